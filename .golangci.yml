@@ -1,0 +1,83 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - forbidigo
+    - gocognit
+    - gocritic
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    gocognit:
+      min-complexity: 25
+    depguard:
+      rules:
+        # Replicas must agree, so the state machine gets no source of difference.
+        fsm:
+          list-mode: strict
+          files: ["**/fsm/*.go", "!$test"]
+          allow:
+            - bufio$
+            - bytes$
+            - cmp$
+            - crypto/sha256$
+            - encoding/binary$
+            - encoding/hex$
+            - errors$
+            - fmt$
+            - io$
+            - math$
+            - slices$
+            - sort$
+            - strconv$
+            - strings$
+            - time$
+            - unicode/utf8$
+            - github.com/agnivade/levenshtein
+            - github.com/ruchehq/ruche/api$
+            - github.com/ruchehq/ruche/internal/refuse
+            - github.com/ruchehq/ruche/internal/store
+            - github.com/ruchehq/ruche/internal/wire
+            - github.com/tidwall/btree
+            - google.golang.org/protobuf
+        # Imports point the way a write flows: transport, cluster, fsm, api.
+        api:
+          files: ["**/api/**", "**/internal/wire/*", "**/internal/pipeline/*", "!$test"]
+          deny:
+            - pkg: github.com/hashicorp/raft
+            - pkg: github.com/ruchehq/ruche/cluster
+            - pkg: github.com/ruchehq/ruche/fsm
+            - pkg: github.com/ruchehq/ruche/transport
+        cluster:
+          files: ["**/cluster/**", "!$test"]
+          deny:
+            - pkg: github.com/ruchehq/ruche/transport
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker|Local|LoadLocation)$
+          msg: the state machine sees only the cluster clock
+        - pattern: ^timestamppb\.Now$
+          msg: the state machine sees only the cluster clock
+  exclusions:
+    generated: strict
+    presets:
+      - std-error-handling
+    rules:
+      - linters: [forbidigo]
+        path-except: ^fsm/
+      - linters: [forbidigo]
+        path: _test\.go$
+
+formatters:
+  enable:
+    - gofmt

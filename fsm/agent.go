@@ -1,0 +1,218 @@
+package fsm
+
+import (
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// maxGrants bounds an agent's grants and its groups, which every call may have to look through.
+const maxGrants = 256
+
+func agentDefaults(req *api.AddAgentRequest) {
+	if len(req.Grants) > 0 || req.NoDefaultGrants {
+		return
+	}
+	for _, action := range []api.Action{actionSend, actionRead, actionWrite, actionTake, actionClaim} {
+		req.Grants = append(req.Grants, &api.Grant{Action: action, Pattern: everything})
+	}
+}
+
+func (t *tx) addAgent(req *api.AddAgentRequest) (*api.AddAgentResponse, *api.Error) {
+	id, err := t.checkName("agent", req.Name)
+	if err != nil {
+		return nil, err
+	}
+	hash, err := checkHash("tokenHash", req.TokenHash)
+	if err != nil {
+		return nil, err
+	}
+	if t.agentByName[name{t.swarm, id}] != nil {
+		return nil, refuse.With(api.ReasonAlreadyExists,
+			"swarm %s has or had an agent %s, and names ignore case and are never reused; choose another", t.swarm, id)
+	}
+	if t.agentByToken[string(hash)] != nil || string(hash) == string(t.root.Operator) {
+		return nil, refuse.Invalid("that token is already in use; make a new one for each agent")
+	}
+	agent := &store.Agent{Swarm: t.swarm, Name: id, TokenHash: hash, CreatedMs: t.root.WallMs}
+	if err := t.extend(agent, req.Groups, req.Grants); err != nil {
+		return nil, err
+	}
+	t.addsData = true
+	agent.Id = t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AGENT_ADDED, Agent: id})
+	t.agents.put(agent)
+	t.inboxes.put(&store.Inbox{Id: agent.Id})
+	return &api.AddAgentResponse{Agent: t.showAgent(agent)}, nil
+}
+
+// extend adds groups and grants to a copy of an agent.
+func (t *tx) extend(agent *store.Agent, groups []string, grants []*api.Grant) *api.Error {
+	tooMany := refuse.With(api.ReasonTooLarge, "an agent has at most %d groups and %d grants; use wider patterns",
+		maxGrants, maxGrants)
+	for _, text := range groups {
+		group, err := t.checkName("group", strings.TrimPrefix(text, typeGroup))
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(agent.Groups, group) {
+			agent.Groups = append(agent.Groups, group)
+		}
+		if len(agent.Groups) > maxGrants {
+			return tooMany
+		}
+	}
+	for _, asked := range grants {
+		grant, err := t.checkGrant(asked.GetAction(), asked.GetPattern())
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(agent.Grants, sameGrant(grant)) {
+			agent.Grants = append(agent.Grants, grant)
+		}
+		if len(agent.Grants) > maxGrants {
+			return tooMany
+		}
+	}
+	return nil
+}
+
+// restrict takes groups and grants from a copy of an agent. A grant that it
+// lacks is refused: the operator would believe that a right had gone.
+func (t *tx) restrict(agent *store.Agent, groups []string, grants []*api.Grant) *api.Error {
+	for _, text := range groups {
+		i := slices.Index(agent.Groups, fold(strings.TrimPrefix(text, typeGroup)))
+		if i < 0 {
+			return refuse.With(api.ReasonNotFound, "%s is not in group %s; list its groups", agent.Name, refuse.Quote(text))
+		}
+		agent.Groups = slices.Delete(agent.Groups, i, i+1)
+	}
+	for _, asked := range grants {
+		grant, err := t.checkGrant(asked.GetAction(), asked.GetPattern())
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(agent.Grants, sameGrant(grant))
+		if i < 0 {
+			return refuse.With(api.ReasonNotFound, "%s has no %s grant on exactly %s; remove the wider one and add what it needs",
+				agent.Name, actionName(grant.Action), refuse.Quote(grant.Pattern))
+		}
+		agent.Grants = slices.Delete(agent.Grants, i, i+1)
+	}
+	return nil
+}
+
+func (t *tx) findAgent(text string) (*store.Agent, *api.Error) {
+	if agent := t.agentByName[name{t.swarm, fold(text)}]; agent != nil {
+		return agent, nil
+	}
+	err := refuse.With(api.ReasonNotFound, "swarm %s has no agent %s", t.swarm, refuse.Quote(text))
+	return nil, suggest(err, nearNames(fold(text), t.agentNames), "list the agents")
+}
+
+func (t *tx) updateAgent(req *api.UpdateAgentRequest) (*api.UpdateAgentResponse, *api.Error) {
+	agent, err := t.findAgent(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	if agent.Revoked {
+		return nil, refuse.Invalid("agent %s has been revoked; add a new one", agent.Name)
+	}
+	next := proto.CloneOf(agent)
+	if err := t.restrict(next, req.RemoveGroups, req.RemoveGrants); err != nil {
+		return nil, err
+	}
+	if err := t.extend(next, req.AddGroups, req.AddGrants); err != nil {
+		return nil, err
+	}
+	if !proto.Equal(agent, next) {
+		t.saveAgent(next, api.EventType_EVENT_TYPE_AGENT_UPDATED)
+	}
+	return &api.UpdateAgentResponse{Agent: t.showAgent(next)}, nil
+}
+
+func (t *tx) saveAgent(agent *store.Agent, change api.EventType) {
+	t.emit(&api.Event{Type: change, Agent: agent.Name})
+	t.agents.put(agent)
+	t.wake(Topic{topicAgent, name{agent.Swarm, agent.Name}})
+}
+
+func (t *tx) revokeAgent(req *api.RevokeAgentRequest) (*api.RevokeAgentResponse, *api.Error) {
+	agent, err := t.findAgent(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	if !agent.Revoked {
+		agent = proto.CloneOf(agent)
+		agent.Revoked, agent.Groups, agent.Grants = true, nil, nil
+		t.saveAgent(agent, api.EventType_EVENT_TYPE_AGENT_REVOKED)
+		t.endAllOf(name{t.swarm, agent.Name}, "the agent was revoked")
+	}
+	return &api.RevokeAgentResponse{Agent: t.showAgent(agent)}, nil
+}
+
+// endAllOf ends what only this agent could have ended, or it would be kept for ever.
+func (t *tx) endAllOf(agent name, cause string) {
+	for _, id := range t.leasesOf.ids(agent) {
+		t.endLease(t.leases.get(id), ending{cause: cause})
+	}
+	for _, id := range t.unfinished.ids(agent) {
+		t.advance(t.deliveries.get(id), stateCancelled, cause)
+	}
+	for _, id := range t.pendingRequests.ids(agent) {
+		t.decide(t.requests.get(id), api.RequestState_REQUEST_STATE_DENIED, cause)
+	}
+}
+
+func (t *tx) getCaller(*api.GetCallerRequest) (*api.GetCallerResponse, *api.Error) {
+	if t.agent == nil {
+		return &api.GetCallerResponse{Operator: true}, nil
+	}
+	return &api.GetCallerResponse{Agent: t.showAgent(t.agent)}, nil
+}
+
+func (t *tx) listAgents(req *api.ListAgentsRequest) (*api.ListAgentsResponse, *api.Error) {
+	response, page := &api.ListAgentsResponse{}, t.page(req.Limit)
+	visit := func(agent *store.Agent) bool {
+		shown := t.showAgent(agent)
+		if !page.take(agent.Name, int64(proto.Size(shown))) {
+			return false
+		}
+		response.Agents = append(response.Agents, shown)
+		return true
+	}
+	if req.Group != "" {
+		t.eachMember(fold(strings.TrimPrefix(req.Group, typeGroup)), req.PageToken, visit)
+	} else {
+		t.agents.ascend(join(t.swarm, req.PageToken), func(a *store.Agent) bool { return a.Swarm == t.swarm && visit(a) })
+	}
+	response.NextPageToken = page.next
+	return response, nil
+}
+
+// eachMember visits a group's agents in order of name, from one on.
+func (t *tx) eachMember(group, from string, visit func(*store.Agent) bool) {
+	prefix := join(t.swarm, group) + separator
+	t.members.Ascend(prefix+from, func(member string) bool {
+		id, ok := strings.CutPrefix(member, prefix)
+		return ok && visit(t.agentByName[name{t.swarm, id}])
+	})
+}
+
+func (t *tx) showAgent(agent *store.Agent) *api.Agent {
+	shown := &api.Agent{
+		Name: agent.Name, Swarm: agent.Swarm, Groups: agent.Groups, Revoked: agent.Revoked,
+		CreateTime: showTime(agent.CreatedMs),
+	}
+	for _, grant := range agent.Grants {
+		shown.Grants = append(shown.Grants, &api.Grant{Action: grant.Action, Pattern: grant.Pattern})
+	}
+	if lease := t.leaseOf[name{agent.Swarm, agent.Name}]; t.isLive(lease) {
+		shown.Lease = t.showLease(lease)
+	}
+	return shown
+}

@@ -1,0 +1,112 @@
+package fsm
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+const maxPendingRequests = 100
+
+// requestAuthority only records a wish. Nothing here may touch a grant.
+func (t *tx) requestAuthority(req *api.RequestAuthorityRequest) (*api.RequestAuthorityResponse, *api.Error) {
+	grant, err := t.checkGrant(req.Action, req.Pattern)
+	if err = firstOf(err, t.checkSize("the reason", req.Reason)); err != nil {
+		return nil, err
+	}
+	pending := t.pendingRequests.ids(t.self())
+	for _, id := range pending {
+		if request := t.requests.get(id); sameGrant(grant)(request.Grant) {
+			return &api.RequestAuthorityResponse{Request: showRequest(request)}, nil
+		}
+	}
+	if len(pending) >= maxPendingRequests {
+		return nil, refuse.With(api.ReasonQuotaExceeded, "%s has %d pending requests; wait for an operator to decide them",
+			t.actor, len(pending))
+	}
+	t.addsData = true
+	request := &store.AuthorityRequest{
+		Id: t.nextRevision(), Swarm: t.swarm, Agent: t.actor, Grant: grant, Reason: req.Reason,
+		State: api.RequestState_REQUEST_STATE_PENDING, CreatedMs: t.root.WallMs,
+	}
+	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AUTHORITY_REQUESTED, Agent: t.actor, RequestId: request.Id})
+	t.requests.put(request)
+	return &api.RequestAuthorityResponse{Request: showRequest(request)}, nil
+}
+
+func (t *tx) decideAuthority(req *api.DecideAuthorityRequest) (*api.DecideAuthorityResponse, *api.Error) {
+	approved := req.State == api.RequestState_REQUEST_STATE_APPROVED
+	if !approved && req.State != api.RequestState_REQUEST_STATE_DENIED {
+		return nil, refuse.Invalid("state must be REQUEST_STATE_APPROVED or REQUEST_STATE_DENIED")
+	}
+	if err := t.checkSize("the note", req.Note); err != nil {
+		return nil, err
+	}
+	request := t.requests.get(req.RequestId)
+	switch {
+	case request.GetSwarm() != t.swarm:
+		return nil, refuse.With(api.ReasonNotFound, "swarm %s has no authority request %d; list them", t.swarm, req.RequestId)
+	case request.State == req.State:
+		return &api.DecideAuthorityResponse{Request: showRequest(request)}, nil
+	case request.State != api.RequestState_REQUEST_STATE_PENDING:
+		return nil, refuse.With(api.ReasonAlreadyFinished, "request %d was already %s; change the agent's grants instead",
+			request.Id, fold(strings.TrimPrefix(request.State.String(), "REQUEST_STATE_")))
+	}
+	request = t.decide(request, req.State, req.Note)
+	if approved {
+		agent := proto.CloneOf(t.agentByName[name{t.swarm, request.Agent}])
+		grant := &api.Grant{Action: request.Grant.Action, Pattern: request.Grant.Pattern}
+		if err := t.extend(agent, nil, []*api.Grant{grant}); err != nil {
+			return nil, err
+		}
+		t.saveAgent(agent, api.EventType_EVENT_TYPE_AGENT_UPDATED)
+	}
+	return &api.DecideAuthorityResponse{Request: showRequest(request)}, nil
+}
+
+func (t *tx) decide(request *store.AuthorityRequest, state api.RequestState, note string) *store.AuthorityRequest {
+	request = proto.CloneOf(request)
+	request.State, request.Note, request.FinishedNs = state, note, t.root.ClockNs
+	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AUTHORITY_DECIDED, Agent: request.Agent, RequestId: request.Id})
+	t.requests.put(request)
+	return request
+}
+
+// oversees reports whether the caller is that agent or reviews it.
+func (t *tx) oversees(agent string) bool {
+	return agent == t.actor || t.may(actionReview, typeAgent, agent)
+}
+
+func (t *tx) listAuthorityRequests(
+	req *api.ListAuthorityRequestsRequest,
+) (*api.ListAuthorityRequestsResponse, *api.Error) {
+	from, err := parsePosition(req.PageToken)
+	if err != nil {
+		return nil, err
+	}
+	response, page := &api.ListAuthorityRequestsResponse{}, t.page(req.Limit)
+	t.requestsIn.ascend(t.swarm, from, func(r ranked) bool {
+		request := t.requests.get(r.id)
+		if !t.oversees(request.Agent) || !req.All && request.State != api.RequestState_REQUEST_STATE_PENDING {
+			return page.skip(position(r.id))
+		}
+		if !page.take(position(r.id), sizeOf(request.Agent, request.Grant.Pattern, request.Reason, request.Note)) {
+			return false
+		}
+		response.Requests = append(response.Requests, showRequest(request))
+		return true
+	})
+	response.NextPageToken = page.next
+	return response, nil
+}
+
+func showRequest(r *store.AuthorityRequest) *api.AuthorityRequest {
+	return &api.AuthorityRequest{
+		Id: r.Id, State: r.State, Agent: r.Agent, Action: r.Grant.Action, Pattern: r.Grant.Pattern,
+		Reason: r.Reason, Note: r.Note, CreateTime: showTime(r.CreatedMs),
+	}
+}

@@ -1,0 +1,179 @@
+package fsm
+
+import (
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// Replay by call: each outcome is kept until its client reports it settled, so
+// memory follows the calls in flight.
+
+const (
+	maxClientNameBytes = 128
+	maxOpenCalls       = 1 << 16
+	// seenStep is how coarsely a client's idleness is tracked, to spare a write on most calls.
+	seenStep = int64(time.Second)
+)
+
+type clientName struct {
+	caller uint64
+	name   string
+}
+
+func callKey(client, sequence uint64) string {
+	var key [16]byte
+	binary.BigEndian.PutUint64(key[:8], client)
+	binary.BigEndian.PutUint64(key[8:], sequence)
+	return string(key[:])
+}
+
+// client returns the record of the request's client, or the one that it would get.
+func (t *tx) client() *store.Client {
+	who := clientName{t.agent.GetId(), t.meta.GetCall().GetClient()}
+	if client := t.clientOf[who]; client != nil {
+		return client
+	}
+	return &store.Client{Caller: who.caller, Name: who.name, Horizon: t.root.Horizon}
+}
+
+// recallCall returns the call's outcome if it has one, and takes in its client's report.
+func (t *tx) recallCall() (*store.Outcome, *api.Error) {
+	call := t.meta.GetCall()
+	if call == nil {
+		return nil, nil
+	}
+	if err := t.checkCall(call); err != nil {
+		return nil, err
+	}
+	client := t.client()
+	outcome := t.calls.get(callKey(client.Serial, call.Sequence)).GetOutcome()
+	if outcome == nil && isStraggler(client, call) {
+		err := refuse.With(api.ReasonCallForgotten,
+			"call %d was settled, or its client was idle for too long, so it will not run now; "+
+				"if it was never sent before, make a new call born at this reply's revision", call.Sequence)
+		err.Applied = api.Applied_APPLIED_UNKNOWN
+		return nil, err
+	}
+	t.hear(client, call)
+	return outcome, nil
+}
+
+func (t *tx) callMayHaveRun() bool {
+	call := t.meta.GetCall()
+	if call == nil {
+		return false
+	}
+	client := t.client()
+	return t.calls.get(callKey(client.Serial, call.Sequence)) != nil || isStraggler(client, call)
+}
+
+func (t *tx) checkCall(call *api.Call) *api.Error {
+	switch {
+	case call.Client == "" || len(call.Client) > maxClientNameBytes || call.Sequence == 0:
+		return refuse.Invalid("meta.call needs a client of 1 to %d bytes and a sequence from 1", maxClientNameBytes)
+	case len(call.Open) > maxOpenCalls:
+		return refuse.Invalid("meta.call.open lists more than %d calls; report a lower `settled`", maxOpenCalls)
+	case call.Born > t.root.Revision:
+		return refuse.Invalid("meta.call.born is %d, and the latest revision is %d; take it from a reply's header",
+			call.Born, t.root.Revision)
+	}
+	return nil
+}
+
+// isStraggler reports whether a call without a record may have had one.
+func isStraggler(client *store.Client, call *api.Call) bool {
+	return call.Born < client.Horizon || isSettled(client.Settled, client.Open, call.Sequence)
+}
+
+// isSettled needs open to be sorted.
+func isSettled(settled uint64, open []uint64, sequence uint64) bool {
+	if sequence > settled {
+		return false
+	}
+	_, waits := slices.BinarySearch(open, sequence)
+	return !waits
+}
+
+// hear notes that the client is alive, and drops the outcomes that it has settled.
+func (t *tx) hear(client *store.Client, call *api.Call) {
+	next := &store.Client{
+		Serial: client.Serial, Caller: client.Caller, Name: client.Name, Horizon: client.Horizon,
+		Born:   max(client.Born, call.Born),
+		SeenNs: t.root.ClockNs - t.root.ClockNs%seenStep + seenStep,
+	}
+	next.Settled, next.Open = mergeReport(client, call)
+	settledMore := next.Settled != client.Settled || len(next.Open) != len(client.Open)
+	if client.Serial == 0 {
+		next.Serial = t.nextSerial()
+	} else if !settledMore && next.Born == client.Born && next.SeenNs == client.SeenNs {
+		return
+	}
+	t.clients.put(next)
+	if settledMore {
+		t.dropCalls(next, next.Settled, next.Open)
+	}
+}
+
+// mergeReport settles whatever either report settles, since they can arrive in any order.
+func mergeReport(client *store.Client, call *api.Call) (settled uint64, open []uint64) {
+	if call.Settled == 0 {
+		return client.Settled, client.Open
+	}
+	// A call cannot settle itself.
+	reported := append(slices.Clone(call.Open), call.Sequence)
+	slices.Sort(reported)
+	settled = max(client.Settled, call.Settled)
+	open = slices.Concat(client.Open, reported)
+	slices.Sort(open)
+	return settled, slices.DeleteFunc(slices.Compact(open), func(sequence uint64) bool {
+		return sequence > settled ||
+			isSettled(client.Settled, client.Open, sequence) || isSettled(call.Settled, reported, sequence)
+	})
+}
+
+// dropCalls removes a client's outcomes up to settled, except those that are open, and counts them.
+func (m *Machine) dropCalls(client *store.Client, settled uint64, open []uint64) int {
+	var done []*store.Call
+	m.calls.ascend(callKey(client.Serial, 0), func(call *store.Call) bool {
+		if call.Client != client.Serial || call.Sequence > settled {
+			return false
+		}
+		if isSettled(settled, open, call.Sequence) {
+			done = append(done, call)
+		}
+		return true
+	})
+	for _, call := range done {
+		m.calls.remove(call)
+	}
+	return len(done)
+}
+
+func (t *tx) keepCall(outcome *store.Outcome) {
+	if call := t.meta.GetCall(); call != nil {
+		t.calls.put(&store.Call{Client: t.client().Serial, Sequence: call.Sequence, Outcome: outcome})
+	}
+}
+
+// clientDue returns the client that has been idle longest, and when to forget it.
+func (m *Machine) clientDue() (*store.Client, int64) {
+	client := m.clients.get(m.idle.first(everyone{}).id)
+	if m.callBytes > int64(m.root.Limits.CallBytes) {
+		return client, m.root.ClockNs
+	}
+	return client, client.GetSeenNs() + m.root.Limits.ClientRetentionNs
+}
+
+// forgetClient moves the horizon past the client's calls, so that none can run twice.
+func (m *Machine) forgetClient(client *store.Client, _ int) int {
+	m.clients.remove(client)
+	m.root.Horizon = max(m.root.Horizon, client.Born+1)
+	// New calls need a revision to be born at.
+	m.root.Revision = max(m.root.Revision, m.root.Horizon)
+	return 1 + m.dropCalls(client, ^uint64(0), nil)
+}

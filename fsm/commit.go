@@ -1,0 +1,112 @@
+package fsm
+
+import (
+	"fmt"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+func commitDefaults(req *api.CommitRequest) {
+	for _, step := range req.Steps {
+		if send := step.GetSend(); send != nil {
+			sendDefaults(send)
+		} else if take := step.GetTake(); take != nil {
+			takeDefaults(take)
+		}
+	}
+}
+
+// commit runs the steps in order; on a refusal the common path rolls them all back.
+func (t *tx) commit(req *api.CommitRequest) (*api.CommitResponse, *api.Error) {
+	if err := t.checkSteps(req.Steps); err != nil {
+		return nil, err
+	}
+	response := &api.CommitResponse{}
+	var first *api.Error
+	for i, step := range req.Steps {
+		result, err := t.step(step)
+		if err != nil && first == nil {
+			if first = err; err != t.fenced {
+				err.Message = fmt.Sprintf("step %d: %s", i+1, err.Message)
+			}
+		}
+		// Once a write has lost, go on, so that every loser is kept.
+		if err != nil && len(t.losers) == 0 && t.fenced == nil {
+			break
+		}
+		response.Results = append(response.Results, result)
+	}
+	return response, first
+}
+
+func (t *tx) checkSteps(steps []*api.Step) *api.Error {
+	if len(steps) == 0 {
+		return refuse.Invalid("the commit has no steps")
+	}
+	if limit := t.root.Limits.Steps; uint64(len(steps)) > limit {
+		return refuse.With(api.ReasonTooLarge, "the commit has %d steps, and the limit is %d; split it", len(steps), limit)
+	}
+	written := map[string]bool{}
+	for i, step := range steps {
+		fields := step.ProtoReflect()
+		kind := fields.WhichOneof(fields.Descriptor().Oneofs().Get(0))
+		if kind == nil {
+			return refuse.Invalid("step %d is empty", i+1)
+		}
+		if fields.Get(kind).Message().Interface().(request).GetMeta() != nil || step.GetTake().GetWait() != nil {
+			return refuse.Invalid("step %d has a meta or a wait; put meta on the commit, which never waits", i+1)
+		}
+		if t.agent == nil && (step.GetTake() != nil || step.GetFinish() != nil) {
+			return refuse.With(api.ReasonForbidden, "step %d: an operator cannot hold work; use an agent's token", i+1)
+		}
+		key := step.GetPut().GetKey() + step.GetDelete().GetKey()
+		if key != "" && written[key] {
+			return refuse.Invalid("step %d writes key %s a second time; keep one write for each key", i+1, refuse.Quote(key))
+		}
+		written[key] = true
+	}
+	return nil
+}
+
+func (t *tx) step(step *api.Step) (*api.StepResult, *api.Error) {
+	switch s := step.Step.(type) {
+	case *api.Step_Put:
+		response, err := t.put(s.Put)
+		return &api.StepResult{Result: &api.StepResult_Put{Put: response}}, err
+	case *api.Step_Delete:
+		response, err := t.delete(s.Delete)
+		return &api.StepResult{Result: &api.StepResult_Delete{Delete: response}}, err
+	case *api.Step_Send:
+		response, err := t.send(s.Send)
+		return &api.StepResult{Result: &api.StepResult_Send{Send: response}}, err
+	case *api.Step_Finish:
+		response, err := t.finish(s.Finish)
+		return &api.StepResult{Result: &api.StepResult_Finish{Finish: response}}, err
+	case *api.Step_Take:
+		// An earlier step may have ended a detached lease by finishing its last work.
+		if t.lease != nil && t.liveLease(t.lease.Id) == nil {
+			t.lease = nil
+		}
+		response, err := t.take(s.Take)
+		return &api.StepResult{Result: &api.StepResult_Take{Take: response}}, err
+	}
+	panic(fmt.Sprintf("fsm: no handler for step %T", step.Step))
+}
+
+func (t *tx) completeCommit(response *api.CommitResponse) *api.Error {
+	// Work that the commit both took and finished has rightly lost its fence.
+	finished := map[uint64]bool{}
+	for _, result := range response.Results {
+		finished[result.GetFinish().GetDelivery().GetId()] = true
+	}
+	for _, result := range response.Results {
+		for _, d := range result.GetTake().GetDeliveries() {
+			if !finished[d.Id] && !t.holdsFence(d.Fence) {
+				return staleFence(d.Fence)
+			}
+		}
+		t.addBodies(result.GetTake().GetDeliveries())
+	}
+	return nil
+}

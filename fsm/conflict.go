@@ -1,0 +1,95 @@
+package fsm
+
+import (
+	"fmt"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// loser is a refused write, to be kept once its command has been rolled back.
+type loser struct {
+	conflict   *store.Conflict
+	supersedes uint64
+}
+
+func isOpen(c *store.Conflict) bool {
+	return c.Resolution == api.Resolution_RESOLUTION_UNSPECIFIED
+}
+
+func (t *tx) lose(conflict *store.Conflict, supersedes uint64) {
+	t.losers = append(t.losers, loser{conflict, supersedes})
+}
+
+// keepLosers records the losers and names them in the refusal. If there is no
+// room it says so instead, because an open conflict is never dropped to make some.
+func (t *tx) keepLosers(refusal *api.Error) *api.Error {
+	if len(t.losers) == 0 {
+		return nil
+	}
+	used := t.usage[t.swarm].state
+	for _, l := range t.losers {
+		t.supersede(l.supersedes)
+		c := l.conflict
+		c.Id, c.Swarm, c.Author, c.CreatedMs = t.nextRevision(), t.swarm, t.actor, t.root.WallMs
+		c.LeaseId, c.Epoch = t.meta.GetLeaseId(), t.root.Epoch
+		t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_RECORDED, c)
+		t.conflicts.put(c)
+		refusal.Conflicts = append(refusal.Conflicts, showConflict(c))
+	}
+	if limit := t.root.Limits.OpenConflicts; uint64(t.openConflicts.count(t.self())) > limit {
+		return refuse.With(api.ReasonQuotaExceeded,
+			"the write lost and cannot be kept, as %s has its limit of %d open conflicts; "+
+				"have a reviewer resolve them, and name your last conflict in supersedes when you retry", t.actor, limit)
+	}
+	refusal.Message += fmt.Sprintf(" (kept for review as conflict %d)", t.losers[0].conflict.Id)
+	return t.checkQuota(used)
+}
+
+// checkSupersedes lets a conflict that is gone or resolved pass: a reviewer may have been quicker.
+func (t *tx) checkSupersedes(w write) *api.Error {
+	c := t.conflicts.get(w.supersedes)
+	switch {
+	case c.GetSwarm() != t.swarm:
+		return nil
+	case c.Author != t.actor:
+		return refuse.With(api.ReasonForbidden, "conflict %d is not yours to supersede; leave supersedes out", c.Id)
+	case c.Key != w.key:
+		return refuse.Invalid("conflict %d is not about key %s; leave supersedes out", c.Id, refuse.Quote(w.key))
+	}
+	return nil
+}
+
+func (t *tx) supersede(id uint64) {
+	if c := t.conflicts.get(id); c.GetSwarm() == t.swarm && isOpen(c) {
+		t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_SUPERSEDED, c)
+		t.conflicts.remove(c)
+	}
+}
+
+func (t *tx) emitConflict(change api.EventType, c *store.Conflict) {
+	t.emit(&api.Event{Type: change, Agent: c.Author, Key: c.Key, DeliveryId: c.DeliveryId, ConflictId: c.Id})
+}
+
+// reviewed returns what a reviewer needs a grant on: the key, or else the author of the late result.
+func reviewed(author, key string) (kind, thing string) {
+	if key == "" {
+		return typeAgent, author
+	}
+	return typeKey, key
+}
+
+func (t *tx) seesConflict(author, key string) bool {
+	kind, thing := reviewed(author, key)
+	return author == t.actor || t.may(actionReview, kind, thing)
+}
+
+// showConflict leaves out the proposed value, so that the result can be stored as an outcome.
+func showConflict(c *store.Conflict) *api.Conflict {
+	return &api.Conflict{
+		Id: c.Id, Kind: c.Kind, Key: c.Key, Author: c.Author, Parent: c.Parent, Winner: c.Winner,
+		LeaseId: c.LeaseId, Epoch: c.Epoch, Delete: c.Delete, DeliveryId: c.DeliveryId, Fence: c.Fence,
+		CreateTime: showTime(c.CreatedMs), Resolution: c.Resolution, Resolver: c.Resolver,
+	}
+}

@@ -1,0 +1,108 @@
+package fsm
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+const (
+	// contentVersion leads every content hash. Receipts outlive upgrades, so
+	// the form below may only change together with it.
+	contentVersion = 1
+	contentBytes   = 16
+)
+
+// inspect refuses what the schema does not allow, and hashes what the request
+// asks for. Protobuf's own encoding is not canonical, so it walks the fields.
+// Meta and wait are left out: a restarted caller sends others.
+func inspect(operation string, message request) ([]byte, *api.Error) {
+	w := walker{form: make([]byte, 0, 512)}
+	w.text(operation)
+	w.message(message.ProtoReflect(), true)
+	if w.err != nil {
+		return nil, w.err
+	}
+	sum := sha256.Sum256(w.form)
+	sum[0] = contentVersion
+	return sum[:contentBytes], nil
+}
+
+type walker struct {
+	form []byte
+	err  *api.Error
+}
+
+func (w *walker) number(n uint64) {
+	w.form = binary.AppendUvarint(w.form, n)
+}
+
+func (w *walker) text(s string) {
+	w.number(uint64(len(s)))
+	w.form = append(w.form, s...)
+}
+
+func (w *walker) message(m protoreflect.Message, top bool) {
+	if len(m.GetUnknown()) > 0 {
+		w.err = refuse.Invalid("%s has a field that this cluster does not know; check the request against Describe",
+			m.Descriptor().Name())
+	}
+	// Fields are declared in the order of their numbers; a test holds them to it.
+	fields := m.Descriptor().Fields()
+	for i := 0; i < fields.Len() && w.err == nil; i++ {
+		field := fields.Get(i)
+		if !m.Has(field) {
+			continue
+		}
+		start := len(w.form)
+		w.field(field, m.Get(field))
+		if top && (field.Name() == "meta" || field.Name() == "wait") {
+			w.form = w.form[:start]
+		}
+	}
+	w.number(0)
+}
+
+func (w *walker) field(field protoreflect.FieldDescriptor, value protoreflect.Value) {
+	w.number(uint64(field.Number()))
+	if !field.IsList() {
+		w.value(field, value)
+		return
+	}
+	list := value.List()
+	w.number(uint64(list.Len()))
+	for i := 0; i < list.Len() && w.err == nil; i++ {
+		w.value(field, list.Get(i))
+	}
+}
+
+func (w *walker) value(field protoreflect.FieldDescriptor, value protoreflect.Value) {
+	switch field.Kind() {
+	case protoreflect.StringKind:
+		w.text(value.String())
+	case protoreflect.Uint32Kind, protoreflect.Uint64Kind:
+		w.number(value.Uint())
+	case protoreflect.Int32Kind, protoreflect.Int64Kind:
+		w.number(uint64(value.Int()))
+	case protoreflect.BoolKind:
+		// A plain bool is only present when it is true.
+	case protoreflect.EnumKind:
+		if field.Enum().Values().ByNumber(value.Enum()) == nil {
+			w.err = refuse.Invalid("%s has no value %d", field.JSONName(), value.Enum())
+		}
+		w.number(uint64(value.Enum()))
+	case protoreflect.MessageKind:
+		if span, ok := value.Message().Interface().(*durationpb.Duration); ok && (!span.IsValid() || span.AsDuration() < 0) {
+			w.err = refuse.Invalid("%s is negative or not a duration", field.JSONName())
+		}
+		w.message(value.Message(), false)
+	default:
+		panic(fmt.Sprintf("fsm: no canonical form for %s", field.FullName()))
+	}
+}

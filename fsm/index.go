@@ -1,0 +1,136 @@
+package fsm
+
+import (
+	"cmp"
+
+	"github.com/tidwall/btree"
+)
+
+// index keeps, for each owner, a list of record ids ordered by rank and then
+// id. It is derived from tables, so it is in no snapshot and needs no undo.
+type index[O comparable] map[O]*btree.BTreeG[ranked]
+
+type ranked struct {
+	rank, id uint64
+}
+
+// place is where a record stands in an index. With id 0, it is not in it.
+type place[O comparable] struct {
+	owner O
+	ranked
+}
+
+func at[O comparable](owner O, rank, id uint64) place[O] {
+	return place[O]{owner, ranked{rank, id}}
+}
+
+// when keeps the place only if the record belongs in the index.
+func (p place[O]) when(belongs bool) place[O] {
+	if !belongs {
+		return place[O]{}
+	}
+	return p
+}
+
+// everyone is the owner in an index that has only one list.
+type everyone struct{}
+
+// indexed returns a new index over a table.
+func indexed[O comparable, K cmp.Ordered, R any](t *table[K, R], placeOf func(*R) place[O]) index[O] {
+	x := index[O]{}
+	addToIndex(x, t, placeOf)
+	return x
+}
+
+func addToIndex[O comparable, K cmp.Ordered, R any](x index[O], t *table[K, R], placeOf func(*R) place[O]) {
+	t.follow(func(old, next *R) {
+		var from, to place[O]
+		if old != nil {
+			from = placeOf(old)
+		}
+		if next != nil {
+			to = placeOf(next)
+		}
+		if from != to {
+			x.add(to)
+			x.remove(from)
+		}
+	})
+}
+
+func (x index[O]) add(p place[O]) {
+	if p.id == 0 {
+		return
+	}
+	list := x[p.owner]
+	if list == nil {
+		list = btree.NewBTreeGOptions(func(a, b ranked) bool {
+			return a.rank < b.rank || a.rank == b.rank && a.id < b.id
+		}, btree.Options{NoLocks: true})
+		x[p.owner] = list
+	}
+	list.Set(p.ranked)
+}
+
+func (x index[O]) remove(p place[O]) {
+	if p.id == 0 {
+		return
+	}
+	list := x[p.owner]
+	list.Delete(p.ranked)
+	if list.Len() == 0 {
+		delete(x, p.owner)
+	}
+}
+
+func (x index[O]) count(owner O) int {
+	if list := x[owner]; list != nil {
+		return list.Len()
+	}
+	return 0
+}
+
+// first returns the zero value if the owner's list is empty.
+func (x index[O]) first(owner O) (first ranked) {
+	if list := x[owner]; list != nil {
+		first, _ = list.Min()
+	}
+	return first
+}
+
+// ascend visits an owner's list from a rank on, until visit returns false. It
+// must not change the tables behind the index.
+func (x index[O]) ascend(owner O, fromRank uint64, visit func(ranked) bool) {
+	if list := x[owner]; list != nil {
+		list.Ascend(ranked{rank: fromRank}, visit)
+	}
+}
+
+// ids copies an owner's list, for a caller that goes on to change it.
+func (x index[O]) ids(owner O) []uint64 {
+	ids := make([]uint64, 0, x.count(owner))
+	x.ascend(owner, 0, func(r ranked) bool {
+		ids = append(ids, r.id)
+		return true
+	})
+	return ids
+}
+
+// lookup returns a map that finds a table's records by another unique key.
+// Records for which keyOf returns the zero key are left out.
+func lookup[L comparable, K cmp.Ordered, R any](t *table[K, R], keyOf func(*R) L) map[L]*R {
+	var none L
+	records := map[L]*R{}
+	t.follow(func(old, next *R) {
+		if old != nil {
+			delete(records, keyOf(old))
+		}
+		if next == nil {
+			return
+		}
+		if key := keyOf(next); key != none {
+			records[key] = next
+		}
+	})
+	return records
+}

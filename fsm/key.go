@@ -1,0 +1,164 @@
+package fsm
+
+import (
+	"strings"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// maxHiddenKeys bounds the unreadable keys that ListKeys passes over. It then
+// refuses, because a page token would give away a key's name.
+const maxHiddenKeys = 100_000
+
+// write is a compare-and-swap on one key.
+type write struct {
+	key, value string
+	delete     bool
+	parent     *uint64
+	supersedes uint64
+}
+
+func (t *tx) checkKey(key string) *api.Error {
+	if key == "" || strings.Contains(key, separator) {
+		return refuse.Invalid("a key must not be empty or hold a NUL character")
+	}
+	return t.checkSize("the key", key)
+}
+
+func (t *tx) entry(key string) *store.Entry {
+	return t.entries.get(join(t.swarm, key))
+}
+
+func (t *tx) put(req *api.PutRequest) (*api.PutResponse, *api.Error) {
+	t.addsData = true
+	entry, err := t.swap(write{key: req.Key, value: req.Value, parent: req.Parent, supersedes: req.Supersedes})
+	return &api.PutResponse{Entry: entry}, err
+}
+
+func (t *tx) delete(req *api.DeleteRequest) (*api.DeleteResponse, *api.Error) {
+	entry, err := t.swap(write{key: req.Key, delete: true, parent: req.Parent, supersedes: req.Supersedes})
+	return &api.DeleteResponse{Entry: entry}, err
+}
+
+// swap applies a write if its parent is the key's revision, and otherwise keeps it as a loser.
+func (t *tx) swap(w write) (*api.Entry, *api.Error) {
+	if err := firstOf(
+		t.checkKey(w.key), t.checkBody("the value", w.value), checkParent(w.parent),
+		t.require(actionWrite, typeKey, w.key), t.checkSupersedes(w),
+	); err != nil {
+		return nil, err
+	}
+	if t.fenced != nil {
+		t.loseWrite(w, api.ConflictKind_CONFLICT_KIND_FENCED)
+		return nil, t.fenced
+	}
+	if kind, err := t.compare(w); err != nil {
+		t.loseWrite(w, kind)
+		return nil, err
+	}
+	t.supersede(w.supersedes)
+	return t.store(w), nil
+}
+
+func checkParent(parent *uint64) *api.Error {
+	if parent == nil {
+		return refuse.Invalid("parent is missing; give the key's present revision, or 0 if it must not exist")
+	}
+	return nil
+}
+
+func (t *tx) compare(w write) (api.ConflictKind, *api.Error) {
+	const advice = "; read it and write again on that parent"
+	current := t.entry(w.key)
+	switch {
+	case current.GetRevision() == *w.parent:
+		return api.ConflictKind_CONFLICT_KIND_UNSPECIFIED, nil
+	case current == nil:
+		return api.ConflictKind_CONFLICT_KIND_DELETED, refuse.With(api.ReasonConflict,
+			"key %s does not exist, and the parent was %d; use parent 0 to create it", refuse.Quote(w.key), *w.parent)
+	case *w.parent == 0:
+		return api.ConflictKind_CONFLICT_KIND_ALREADY_EXISTS, refuse.With(api.ReasonConflict,
+			"key %s exists, written by %s at revision %d"+advice, refuse.Quote(w.key), current.Author, current.Revision)
+	}
+	return api.ConflictKind_CONFLICT_KIND_STALE_PARENT, refuse.With(api.ReasonConflict,
+		"key %s is at revision %d, written by %s, not at %d"+advice,
+		refuse.Quote(w.key), current.Revision, current.Author, *w.parent)
+}
+
+func (t *tx) loseWrite(w write, kind api.ConflictKind) {
+	winner := max(t.entry(w.key).GetRevision(), t.tombstoneOf[name{t.swarm, w.key}].GetRevision())
+	t.lose(&store.Conflict{
+		Kind: kind, Key: w.key, Parent: *w.parent, Proposed: w.value, Delete: w.delete, Winner: winner,
+	}, w.supersedes)
+}
+
+// store applies a write that has won, and returns the key and its revision.
+func (t *tx) store(w write) *api.Entry {
+	if w.delete {
+		return t.erase(w.key)
+	}
+	if tombstone := t.tombstoneOf[name{t.swarm, w.key}]; tombstone != nil {
+		t.tombstones.remove(tombstone)
+	}
+	revision := t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_KEY_PUT, Key: w.key})
+	t.entries.put(&store.Entry{
+		Swarm: t.swarm, Key: w.key, Value: w.value, Revision: revision, Author: t.actor, UpdatedMs: t.root.WallMs,
+	})
+	return &api.Entry{Key: w.key, Revision: revision}
+}
+
+func (t *tx) erase(key string) *api.Entry {
+	entry := t.entry(key)
+	if entry == nil {
+		return &api.Entry{Key: key}
+	}
+	revision := t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_KEY_DELETED, Key: key})
+	t.entries.remove(entry)
+	t.tombstones.put(&store.Tombstone{Revision: revision, Swarm: t.swarm, Key: key, FinishedNs: t.root.ClockNs})
+	return &api.Entry{Key: key, Revision: revision}
+}
+
+func (t *tx) get(req *api.GetRequest) (*api.GetResponse, *api.Error) {
+	if err := firstOf(t.checkKey(req.Key), t.require(actionRead, typeKey, req.Key)); err != nil {
+		return nil, err
+	}
+	entry := t.entry(req.Key)
+	if entry == nil {
+		return nil, refuse.With(api.ReasonNotFound, "there is no key %s; put it with parent 0", refuse.Quote(req.Key))
+	}
+	return &api.GetResponse{Entry: showEntry(entry)}, nil
+}
+
+func (t *tx) listKeys(req *api.ListKeysRequest) (*api.ListKeysResponse, *api.Error) {
+	response, page, hidden := &api.ListKeysResponse{}, t.page(req.Limit), 0
+	t.entries.ascend(join(t.swarm, max(req.Prefix, req.PageToken)), func(entry *store.Entry) bool {
+		if entry.Swarm != t.swarm || !strings.HasPrefix(entry.Key, req.Prefix) {
+			return false
+		}
+		if !t.may(actionRead, typeKey, entry.Key) {
+			hidden++
+			return hidden <= maxHiddenKeys
+		}
+		shown := showEntry(entry)
+		if !req.Values {
+			shown.Value = ""
+		}
+		if !page.take(entry.Key, sizeOf(shown.Key, shown.Value, shown.Author)) {
+			return false
+		}
+		response.Entries = append(response.Entries, shown)
+		return true
+	})
+	if hidden > maxHiddenKeys {
+		return nil, refuse.With(api.ReasonTooLarge, "too many keys under %s are not yours to read; give a longer prefix",
+			refuse.Quote(req.Prefix))
+	}
+	response.NextPageToken = page.next
+	return response, nil
+}
+
+func showEntry(e *store.Entry) *api.Entry {
+	return &api.Entry{Key: e.Key, Value: e.Value, Revision: e.Revision, Author: e.Author, UpdateTime: showTime(e.UpdatedMs)}
+}

@@ -1,0 +1,178 @@
+package fsm
+
+import (
+	"math"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+const (
+	defaultTTL         = 15 * time.Second
+	defaultDetachedTTL = 5 * time.Minute
+	// maxHoldings bounds a renewal's reply, and the work of ending one lease.
+	maxHoldings = 10_000
+)
+
+// ending says how a lease, or an attempt under it, ended.
+type ending struct {
+	cause string
+	// lost costs the work an attempt.
+	lost bool
+	// outcome is set if the holder ended the attempt itself.
+	outcome api.Outcome
+}
+
+var expired = ending{cause: "its lease expired", lost: true}
+
+// isLive goes by the deadline, so a lease is dead whether or not it has been swept.
+func (m *Machine) isLive(lease *store.Lease) bool {
+	return lease != nil && lease.DeadlineNs > m.root.ClockNs
+}
+
+func (m *Machine) liveLease(id uint64) *store.Lease {
+	if lease := m.leases.get(id); m.isLive(lease) {
+		return lease
+	}
+	return nil
+}
+
+func leaseExpired(id uint64) *api.Error {
+	return refuse.With(api.ReasonLeaseExpired, "lease %d has ended; stop its work and open a new lease", id)
+}
+
+func leaseDefaults(req *api.OpenLeaseRequest) {
+	if req.Ttl == nil {
+		req.Ttl = durationpb.New(defaultTTL)
+	}
+}
+
+func (t *tx) checkTTL(ttl *durationpb.Duration) *api.Error {
+	least, most := time.Duration(t.root.Limits.MinTtlNs), time.Duration(t.root.Limits.MaxTtlNs)
+	if asked := ttl.AsDuration(); asked < least || asked > most {
+		return refuse.Invalid("ttl is %v; choose one from %v to %v", asked, least, most)
+	}
+	return nil
+}
+
+func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.Error) {
+	if err := firstOf(t.checkTTL(req.Ttl), t.checkSize("the instance", req.Instance)); err != nil {
+		return nil, err
+	}
+	if req.Inherit && req.Takeover == 0 {
+		return nil, refuse.Invalid("inherit needs takeover, the id of the lease to inherit from")
+	}
+	var inherited []uint64
+	switch old := t.leaseOf[t.self()]; {
+	case old == nil:
+	case !t.isLive(old):
+		t.endLease(old, expired)
+	case old.Id != req.Takeover:
+		err := refuse.With(api.ReasonLeaseHeld,
+			"%s has lease %d, held by instance %s; wait for it to end, or name it in takeover",
+			t.actor, old.Id, refuse.Quote(old.Instance))
+		err.Lease = t.showLease(old)
+		return nil, err
+	default:
+		if req.Inherit {
+			inherited = t.held.ids(old.Id)
+		}
+		t.endLease(old, ending{cause: "its lease was taken over", lost: true})
+	}
+	lease := t.newLease(req.Instance, req.Ttl, false)
+	for _, id := range inherited {
+		if d := t.deliveries.get(id); isReady(d) && t.mayTake(d) == nil {
+			t.accept(d, lease)
+		}
+	}
+	return &api.OpenLeaseResponse{Lease: t.showLease(lease), Holdings: t.holdings(lease)}, nil
+}
+
+func (t *tx) newLease(instance string, ttl *durationpb.Duration, detached bool) *store.Lease {
+	lease := &store.Lease{
+		Id: t.nextRevision(), Swarm: t.swarm, Agent: t.actor, Instance: instance, Detached: detached,
+		TtlNs: int64(ttl.AsDuration()), DeadlineNs: t.root.ClockNs + int64(ttl.AsDuration()),
+	}
+	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_LEASE_OPENED, Agent: t.actor, LeaseId: lease.Id})
+	t.leases.put(lease)
+	return lease
+}
+
+// stillLeased keeps a replay from handing out a lease that has ended.
+func (t *tx) stillLeased(response *api.OpenLeaseResponse) *api.Error {
+	if id := response.GetLease().GetId(); t.liveLease(id) == nil {
+		return leaseExpired(id)
+	}
+	return nil
+}
+
+func (t *tx) renewLease(*api.RenewLeaseRequest) (*api.RenewLeaseResponse, *api.Error) {
+	lease := proto.CloneOf(t.lease)
+	lease.DeadlineNs = t.root.ClockNs + lease.TtlNs
+	t.leases.put(lease)
+	return &api.RenewLeaseResponse{Lease: t.showLease(lease), Holdings: t.holdings(lease)}, nil
+}
+
+func (t *tx) closeLease(*api.CloseLeaseRequest) (*api.CloseLeaseResponse, *api.Error) {
+	t.endLease(t.lease, ending{cause: "its lease was closed"})
+	shown := t.showLease(t.lease)
+	shown.Remaining = nil
+	return &api.CloseLeaseResponse{Lease: shown}, nil
+}
+
+func (t *tx) endLease(lease *store.Lease, how ending) {
+	t.drainLease(lease, how, math.MaxInt)
+}
+
+// drainLease releases up to budget holdings, and removes the lease once it has none.
+func (t *tx) drainLease(lease *store.Lease, how ending, budget int) (released int) {
+	for ; t.held.count(lease.Id) > 0; released++ {
+		if released >= budget {
+			return released
+		}
+		t.endAttempt(t.deliveries.get(t.held.first(lease.Id).id), how)
+	}
+	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_LEASE_ENDED, Agent: lease.Agent, LeaseId: lease.Id, Cause: how.cause})
+	t.leases.remove(lease)
+	t.wake(Topic{topicAgent, name{lease.Swarm, lease.Agent}})
+	return released + 1
+}
+
+// endIfSpent ends a detached lease that holds nothing more.
+func (t *tx) endIfSpent(id uint64) {
+	if lease := t.leases.get(id); lease.GetDetached() && t.held.count(id) == 0 {
+		t.endLease(lease, ending{cause: "it held nothing more"})
+	}
+}
+
+// leaseDue returns the lease with the earliest deadline.
+func (m *Machine) leaseDue() (*store.Lease, int64) {
+	lease := m.leases.get(m.deadlines.first(everyone{}).id)
+	return lease, lease.GetDeadlineNs()
+}
+
+func (m *Machine) expireLease(lease *store.Lease, budget int) int {
+	t := m.beginOwn(lease.Swarm)
+	defer t.keep()
+	return t.drainLease(lease, expired, budget)
+}
+
+func (t *tx) holdings(lease *store.Lease) (holdings []*api.Holding) {
+	t.held.ascend(lease.Id, 0, func(r ranked) bool {
+		holdings = append(holdings, &api.Holding{Fence: r.rank, DeliveryId: r.id})
+		return true
+	})
+	return holdings
+}
+
+func (t *tx) showLease(lease *store.Lease) *api.Lease {
+	return &api.Lease{
+		Id: lease.Id, Agent: lease.Agent, Instance: lease.Instance, Detached: lease.Detached,
+		Ttl: showSpan(lease.TtlNs), Remaining: showSpan(lease.DeadlineNs - t.root.ClockNs),
+	}
+}

@@ -1,0 +1,135 @@
+package fsm
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+const (
+	day  = 24 * time.Hour
+	year = 365 * day
+)
+
+// defaultLimits go into a cluster's first entry; changing them changes only new clusters.
+func defaultLimits() *store.Limits {
+	return &store.Limits{
+		BodyBytes:          1 << 20,
+		NameBytes:          1 << 10,
+		Recipients:         10_000,
+		Steps:              1_000,
+		StateBytes:         2 << 30,
+		ReceiptBytes:       1 << 30,
+		EventBytes:         32 << 20,
+		CallBytes:          256 << 20,
+		OpenConflicts:      1_000,
+		MinTtlNs:           int64(time.Second),
+		MaxTtlNs:           int64(day),
+		ReceiptRetentionNs: int64(day),
+		RetentionNs:        int64(7 * day),
+		MinRetentionNs:     int64(10 * time.Minute),
+		ClientRetentionNs:  int64(10 * time.Minute),
+	}
+}
+
+func showLimits(l *store.Limits) *api.Limits {
+	return &api.Limits{
+		BodyBytes:        l.BodyBytes,
+		RequestBytes:     wire.MaxRequestBytes,
+		NameBytes:        l.NameBytes,
+		Recipients:       l.Recipients,
+		Steps:            l.Steps,
+		StateBytes:       l.StateBytes,
+		ReceiptBytes:     l.ReceiptBytes,
+		EventBytes:       l.EventBytes,
+		CallBytes:        l.CallBytes,
+		OpenConflicts:    l.OpenConflicts,
+		MinTtl:           showSpan(l.MinTtlNs),
+		MaxTtl:           showSpan(l.MaxTtlNs),
+		MaxWait:          durationpb.New(maxWait),
+		ReceiptRetention: showSpan(l.ReceiptRetentionNs),
+		Retention:        showSpan(l.RetentionNs),
+		MinRetention:     showSpan(l.MinRetentionNs),
+		ClientRetention:  showSpan(l.ClientRetentionNs),
+	}
+}
+
+func (t *tx) setLimits(req *api.SetLimitsRequest) (*api.SetLimitsResponse, *api.Error) {
+	asked, next := req.GetLimits(), proto.CloneOf(t.root.Limits)
+	var err *api.Error
+	count := func(name string, field *uint64, value, least, most uint64) {
+		if value != 0 && (value < least || value > most) {
+			err = refuse.Invalid("%s must be from %d to %d", name, least, most)
+		} else if value != 0 {
+			*field = value
+		}
+	}
+	span := func(name string, field *int64, value *durationpb.Duration, least, most time.Duration) {
+		if value != nil && (value.AsDuration() < least || value.AsDuration() > most) {
+			err = refuse.Invalid("%s must be from %v to %v", name, least, most)
+		} else if value != nil {
+			*field = int64(value.AsDuration())
+		}
+	}
+	const mostBytes = 1 << 40
+	count("bodyBytes", &next.BodyBytes, asked.GetBodyBytes(), 1, wire.MaxRequestBytes/2)
+	count("requestBytes", new(uint64), asked.GetRequestBytes(), wire.MaxRequestBytes, wire.MaxRequestBytes)
+	count("nameBytes", &next.NameBytes, asked.GetNameBytes(), 64, 4<<10)
+	count("recipients", &next.Recipients, asked.GetRecipients(), 1, 100_000)
+	count("steps", &next.Steps, asked.GetSteps(), 1, 10_000)
+	count("stateBytes", &next.StateBytes, asked.GetStateBytes(), 1<<10, mostBytes)
+	count("receiptBytes", &next.ReceiptBytes, asked.GetReceiptBytes(), 1, mostBytes)
+	count("eventBytes", &next.EventBytes, asked.GetEventBytes(), 1, mostBytes)
+	count("callBytes", &next.CallBytes, asked.GetCallBytes(), 1<<10, mostBytes)
+	count("openConflicts", &next.OpenConflicts, asked.GetOpenConflicts(), 1, 1_000_000)
+	span("minTtl", &next.MinTtlNs, asked.GetMinTtl(), time.Second, year)
+	span("maxTtl", &next.MaxTtlNs, asked.GetMaxTtl(), time.Second, year)
+	span("maxWait", new(int64), asked.GetMaxWait(), maxWait, maxWait)
+	span("receiptRetention", &next.ReceiptRetentionNs, asked.GetReceiptRetention(), time.Second, year)
+	span("retention", &next.RetentionNs, asked.GetRetention(), time.Second, 10*year)
+	span("minRetention", &next.MinRetentionNs, asked.GetMinRetention(), 0, 10*year)
+	span("clientRetention", &next.ClientRetentionNs, asked.GetClientRetention(), 2*maxWait, year)
+	if err != nil {
+		return nil, err
+	}
+	if next.MinTtlNs > next.MaxTtlNs {
+		return nil, refuse.Invalid("minTtl would be above maxTtl")
+	}
+	old := t.root.Limits
+	t.root.Limits = next
+	t.undo.steps = append(t.undo.steps, func() { t.root.Limits = old })
+	return &api.SetLimitsResponse{Limits: showLimits(next)}, nil
+}
+
+// checkSize bounds a name, key, subject or other short text.
+func (t *tx) checkSize(what, text string) *api.Error {
+	return checkBytes(what, text, t.root.Limits.NameBytes, "shorten it")
+}
+
+// checkBody bounds a body, value or result.
+func (t *tx) checkBody(what, text string) *api.Error {
+	return checkBytes(what, text, t.root.Limits.BodyBytes, "store it elsewhere and send a reference")
+}
+
+func checkBytes(what, text string, limit uint64, advice string) *api.Error {
+	if uint64(len(text)) > limit {
+		return refuse.With(api.ReasonTooLarge, "%s has %d bytes, and the limit is %d; %s", what, len(text), limit, advice)
+	}
+	return nil
+}
+
+// firstOf returns the first refusal among checks that change nothing.
+func firstOf(refusals ...*api.Error) *api.Error {
+	for _, err := range refusals {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+// Package fsm is Ruche's deterministic state machine. Replicas that apply the
+// same batches reach the same state and give the same results.
+//
+// It has no Raft, clock, randomness, goroutine, I/O or configuration: time and
+// limits arrive in the log. It never ranges over a Go map where order could
+// show. It is exported for Ruche's own commands; programs use package client.
+package fsm
+
+import (
+	"fmt"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// Machine holds the replicated state. Apply and Snapshot need exclusive use of
+// it; the other methods may run beside each other.
+type Machine struct {
+	root *store.Root
+	tables
+	indexes
+	usage  map[string]usage
+	rings  map[string]*ring
+	undo   undoLog
+	topics []Topic
+}
+
+// Result is the answer to one request: a reply, an error or a wait.
+type Result struct {
+	// Reply is the encoded response, without its header.
+	Reply    []byte
+	Err      *api.Error
+	Replayed bool
+	// WaitOn is set if there was nothing to return and the request may wait.
+	// Try it again once one of these topics has changed.
+	WaitOn []Topic
+}
+
+// Topic is something that a request can wait for.
+type Topic struct {
+	kind topicKind
+	name name
+}
+
+type topicKind uint8
+
+const (
+	// An agent's inbox, leases or authority changed.
+	topicAgent topicKind = iota
+	// A swarm has a new event.
+	topicEvents
+)
+
+// Applied is what one batch did.
+type Applied struct {
+	// Rejected means that the batch was proposed in another epoch and did nothing.
+	Rejected bool
+	// Results has one element for each command.
+	Results []Result
+	Changed []Topic
+}
+
+// New returns an empty machine, ready for a cluster's first batch.
+func New() *Machine {
+	m := &Machine{
+		root:  &store.Root{Limits: &store.Limits{}},
+		usage: map[string]usage{},
+		rings: map[string]*ring{},
+	}
+	m.wireTables()
+	m.wireIndexes()
+	m.wireMeters()
+	return m
+}
+
+// Apply runs the batch that Raft stored at index, under term. An error means
+// that this build cannot read the batch, and the replica must stop.
+func (m *Machine) Apply(index, term uint64, batch *store.Batch) (Applied, error) {
+	if batch.GetFormat() != store.Format {
+		return Applied{}, fmt.Errorf("log entry %d has format %d, and this build reads format %d; upgrade ruche",
+			index, batch.GetFormat(), store.Format)
+	}
+	m.root.Index = index
+	if !m.enterEpoch(term, batch) {
+		return m.reject(batch), nil
+	}
+	m.root.ClockNs = max(m.root.ClockNs, batch.GetClockNs())
+	m.root.WallMs = batch.GetWallMs()
+	m.topics = nil
+	m.sweep()
+
+	results := make([]Result, len(batch.GetCommands()))
+	for i, command := range batch.GetCommands() {
+		op, message, err := decode(command)
+		if err != nil {
+			return Applied{}, fmt.Errorf("log entry %d: %w; upgrade ruche", index, err)
+		}
+		results[i] = m.begin(op, message).command(command, message)
+	}
+	return Applied{Results: results, Changed: m.topics}, nil
+}
+
+// enterEpoch reports whether the batch belongs to the term it was stored under.
+// A deposed leader that wins again could otherwise commit what it sealed before.
+func (m *Machine) enterEpoch(term uint64, batch *store.Batch) bool {
+	if batch.GetEpoch() != term || term < m.root.Epoch {
+		return false
+	}
+	if genesis := batch.GetGenesis(); genesis != nil && m.root.ClusterId == "" {
+		m.found(genesis)
+	}
+	if node := m.nodes.get(batch.GetBegin()); node != nil {
+		m.root.Epoch, m.root.Coordinator = term, node.Name
+	}
+	return m.root.Epoch == term
+}
+
+func (m *Machine) reject(batch *store.Batch) Applied {
+	results := make([]Result, len(batch.GetCommands()))
+	for i := range results {
+		results[i].Err = refuse.With(api.ReasonNoCoordinator,
+			"the coordinator of epoch %d was replaced before this committed; try again", batch.GetEpoch())
+	}
+	return Applied{Rejected: true, Results: results}
+}
+
+// Header describes the state as it is now.
+func (m *Machine) Header() *api.Header {
+	return &api.Header{
+		ClusterId:   m.root.ClusterId,
+		Coordinator: m.root.Coordinator,
+		Epoch:       m.root.Epoch,
+		Revision:    m.root.Revision,
+	}
+}
+
+func (m *Machine) wake(topic Topic) {
+	m.topics = append(m.topics, topic)
+}

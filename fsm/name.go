@@ -1,0 +1,114 @@
+package fsm
+
+import (
+	"encoding/hex"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// fold lowers ASCII letters only. Unicode tables change between Go releases,
+// and would let "K" (the Kelvin sign) pass for "k".
+func fold(text string) string {
+	return strings.Map(func(r rune) rune {
+		if 'A' <= r && r <= 'Z' {
+			return r + 'a' - 'A'
+		}
+		return r
+	}, text)
+}
+
+// checkName folds the name of an agent, group, swarm or node.
+func (t *tx) checkName(what, text string) (string, *api.Error) {
+	if err := t.checkSize("the "+what+"'s name", text); err != nil {
+		return "", err
+	}
+	folded := fold(text)
+	if !isName(folded) {
+		return "", refuse.Invalid("%s is no valid %s name; use letters, digits and, after the first, . _ or -",
+			refuse.Quote(text), what)
+	}
+	return folded, nil
+}
+
+func isName(text string) bool {
+	for i, c := range []byte(text) {
+		alphanumeric := 'a' <= c && c <= 'z' || '0' <= c && c <= '9'
+		if !alphanumeric && (i == 0 || c != '.' && c != '_' && c != '-') {
+			return false
+		}
+	}
+	return text != ""
+}
+
+func checkHash(field, text string) ([]byte, *api.Error) {
+	hash, err := hex.DecodeString(text)
+	if err != nil || len(hash) != 32 {
+		return nil, refuse.Invalid("%s must be a SHA-256 in 64 hex digits; make a random secret and send its hash", field)
+	}
+	return hash, nil
+}
+
+// nameSource visits names in order from one on, until visit returns false.
+type nameSource func(from string, visit func(string) bool)
+
+func (t *tx) agentNames(from string, visit func(string) bool) {
+	t.agents.ascend(join(t.swarm, from), func(a *store.Agent) bool {
+		return a.Swarm == t.swarm && (a.Revoked || visit(a.Name))
+	})
+}
+
+func (t *tx) groupNames(from string, visit func(string) bool) {
+	for more := true; more; {
+		more = false
+		t.members.Ascend(join(t.swarm, from), func(member string) bool {
+			if rest, ok := strings.CutPrefix(member, t.swarm+separator); ok {
+				group, _, _ := strings.Cut(rest, separator)
+				// \x01 sorts after every member of this group and before the next group.
+				from, more = group+"\x01", visit(group)
+			}
+			return false
+		})
+	}
+}
+
+// nearNames returns up to three names that look like text. In a large swarm it
+// looks only at the first names and at those that begin like text.
+func nearNames(text string, source nameSource) []string {
+	const scanned, longest, offered = 512, 64, 3
+	if text == "" || len(text) > longest {
+		return nil
+	}
+	var near []string
+	for _, from := range []string{"", text[:len(text)/2]} {
+		left := scanned
+		source(from, func(name string) bool {
+			if len(name) <= longest && (strings.HasPrefix(name, text) || levenshtein.ComputeDistance(name, text) <= 2) {
+				near = append(near, name)
+			}
+			left--
+			return left > 0
+		})
+	}
+	slices.Sort(near)
+	near = slices.Compact(near)
+	slices.SortStableFunc(near, func(a, b string) int {
+		return levenshtein.ComputeDistance(a, text) - levenshtein.ComputeDistance(b, text)
+	})
+	return near[:min(len(near), offered)]
+}
+
+// suggest ends a refusal with near names, or else with advice.
+func suggest(err *api.Error, near []string, advice string) *api.Error {
+	if len(near) > 0 {
+		advice = "did you mean " + strings.Join(near, " or ") + "?"
+	}
+	err.Suggestions = near
+	err.Message += "; " + advice
+	return err
+}

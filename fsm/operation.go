@@ -1,0 +1,173 @@
+package fsm
+
+import (
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// rows is the one table of operations. Routes, the pipeline, forwarding and
+// discovery all derive from it and from the services in the .proto files.
+func rows() []*operation {
+	return []*operation{
+		read((*tx).describe, rule{caller: anyone}),
+		read((*tx).getCaller, rule{}),
+		read((*tx).listAgents, rule{}),
+		command((*tx).requestAuthority, rule{caller: agentOnly}),
+		read((*tx).listAuthorityRequests, rule{}),
+
+		command((*tx).openLease, rule{caller: agentOnly, defaults: on(leaseDefaults), complete: then((*tx).stillLeased)}),
+		command((*tx).renewLease, rule{caller: agentOnly, needsLease: true, renewal: true}),
+		command((*tx).closeLease, rule{caller: agentOnly, needsLease: true}),
+
+		command((*tx).send, rule{action: actionSend, defaults: on(sendDefaults)}),
+		command((*tx).fetch, rule{caller: agentOnly, defaults: on(fetchDefaults), complete: then((*tx).completeFetch)}),
+		command((*tx).mark, rule{caller: agentOnly}),
+		command((*tx).advanceCursor, rule{caller: agentOnly}),
+		read((*tx).getMessage, rule{}),
+		read((*tx).listDeliveries, rule{}),
+		command((*tx).take, rule{
+			caller: agentOnly, action: actionTake, defaults: on(takeDefaults), complete: then((*tx).completeTake),
+		}),
+		command((*tx).finish, rule{caller: agentOnly, keepsLosers: true}),
+
+		read((*tx).get, rule{action: actionRead}),
+		read((*tx).listKeys, rule{action: actionRead}),
+		command((*tx).put, rule{action: actionWrite, keepsLosers: true}),
+		command((*tx).delete, rule{action: actionWrite, keepsLosers: true}),
+		read((*tx).listConflicts, rule{}),
+		read((*tx).getConflict, rule{}),
+		command((*tx).resolveConflict, rule{action: actionReview}),
+		command((*tx).commit, rule{keepsLosers: true, defaults: on(commitDefaults), complete: then((*tx).completeCommit)}),
+		read((*tx).getReceipt, rule{}),
+		read((*tx).listEvents, rule{}),
+
+		command((*tx).createSwarm, rule{caller: operatorOnly}),
+		read((*tx).listSwarms, rule{caller: operatorOnly}),
+		command((*tx).addAgent, rule{caller: operatorOnly, defaults: on(agentDefaults)}),
+		command((*tx).updateAgent, rule{caller: operatorOnly}),
+		command((*tx).revokeAgent, rule{caller: operatorOnly}),
+		command((*tx).decideAuthority, rule{caller: operatorOnly}),
+		command((*tx).setLimits, rule{caller: operatorOnly}),
+		command((*tx).createInvite, rule{caller: operatorOnly, defaults: on(inviteDefaults)}),
+		read((*tx).getStatus, rule{caller: operatorOnly}),
+		command((*tx).join, rule{caller: inviteOnly}),
+	}
+}
+
+// rule is what the common path must know about an operation.
+type rule struct {
+	caller callerKind
+	// action is the grant that the handler demands on whatever it touches.
+	action     api.Action
+	needsLease bool
+	// renewal is never replayed, since its reply starts a deadline, and has reserved room in queues.
+	renewal bool
+	// keepsLosers runs the handler even under a dead lease or fence, to keep what it would have written.
+	keepsLosers bool
+	// defaults fills in a request before it is logged, so that a later build replays it alike.
+	defaults func(proto.Message)
+	// complete adds the bodies that a stored outcome leaves out, or refuses a reply that is no longer true.
+	complete func(*tx, proto.Message) *api.Error
+}
+
+type callerKind uint8
+
+const (
+	anyToken callerKind = iota
+	anyone
+	agentOnly
+	operatorOnly
+	inviteOnly
+)
+
+type operation struct {
+	rule
+	name              string
+	read              bool
+	request, response protoreflect.MessageType
+	run               func(*tx, request) (proto.Message, *api.Error)
+}
+
+// request is any operation's request.
+type request interface {
+	proto.Message
+	GetMeta() *api.Meta
+}
+
+var operations = map[string]*operation{}
+
+// Handlers refer to operations, so it cannot be a plain initialiser.
+func init() {
+	for _, op := range rows() {
+		operations[op.name] = op
+	}
+}
+
+func command[Req request, Res proto.Message](handler func(*tx, Req) (Res, *api.Error), r rule) *operation {
+	var (
+		req Req
+		res Res
+	)
+	return &operation{
+		rule:     r,
+		name:     strings.TrimSuffix(string(req.ProtoReflect().Descriptor().Name()), "Request"),
+		request:  req.ProtoReflect().Type(),
+		response: res.ProtoReflect().Type(),
+		run:      func(t *tx, message request) (proto.Message, *api.Error) { return handler(t, message.(Req)) },
+	}
+}
+
+func read[Req request, Res proto.Message](handler func(*tx, Req) (Res, *api.Error), r rule) *operation {
+	op := command(handler, r)
+	op.read = true
+	return op
+}
+
+func on[Req proto.Message](defaults func(Req)) func(proto.Message) {
+	return func(message proto.Message) { defaults(message.(Req)) }
+}
+
+func then[Res proto.Message](complete func(*tx, Res) *api.Error) func(*tx, proto.Message) *api.Error {
+	return func(t *tx, message proto.Message) *api.Error { return complete(t, message.(Res)) }
+}
+
+func (op *operation) decode(payload []byte) (request, error) {
+	message := op.request.New().Interface().(request)
+	return message, proto.Unmarshal(payload, message)
+}
+
+// decode reads a logged command.
+func decode(command *store.Command) (*operation, request, error) {
+	op := operations[command.GetOperation()]
+	if op == nil || op.read {
+		return nil, nil, fmt.Errorf("unknown command %q", command.GetOperation())
+	}
+	message, err := op.decode(command.GetRequest())
+	if err != nil {
+		return nil, nil, fmt.Errorf("decode %s: %w", op.name, err)
+	}
+	return op, message, nil
+}
+
+// encode cannot fail: every string in the state came through a decoder that checks it.
+func encode(message proto.Message) []byte {
+	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(message)
+	if err != nil {
+		panic(fmt.Sprintf("fsm: encode %T: %v", message, err))
+	}
+	return data
+}
+
+// mustDecode reads what encode wrote.
+func mustDecode[M proto.Message](data []byte, message M) M {
+	if err := proto.Unmarshal(data, message); err != nil {
+		panic(fmt.Sprintf("fsm: decode %T: %v", message, err))
+	}
+	return message
+}

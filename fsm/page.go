@@ -1,0 +1,87 @@
+package fsm
+
+import (
+	"strconv"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+const (
+	defaultPage = 100
+	maxPage     = 1_000
+	// maxScan bounds the records that one list looks at, shown or not.
+	maxScan = 10_000
+	// maxReplyBytes keeps replies under the 4 MiB that gRPC clients accept by default.
+	maxReplyBytes = 3 << 20
+)
+
+// fits reserves room in the reply. The first item always fits.
+func (t *tx) fits(bytes int64) bool {
+	if t.replyBytes > 0 && t.replyBytes+int(bytes) > maxReplyBytes {
+		return false
+	}
+	t.replyBytes += int(bytes)
+	return true
+}
+
+// page cuts a list by count, by bytes and by records looked at.
+type page struct {
+	tx            *tx
+	room, scanned int
+	// next is the page token: where the list stopped, if it did.
+	next string
+}
+
+func (t *tx) page(limit uint32) *page {
+	if limit == 0 {
+		limit = defaultPage
+	}
+	return &page{tx: t, room: int(min(limit, maxPage))}
+}
+
+// take makes room for the record at position. If there is none, the page ends there.
+func (p *page) take(position string, bytes int64) bool {
+	if p.room == 0 || !p.tx.fits(bytes) {
+		p.next = position
+		return false
+	}
+	p.room--
+	return true
+}
+
+// skip passes over the record at position, unless too many have been.
+func (p *page) skip(position string) bool {
+	if p.scanned++; p.scanned > maxScan {
+		p.next = position
+		return false
+	}
+	return true
+}
+
+func position(n uint64) string {
+	return strconv.FormatUint(n, 10)
+}
+
+func parsePosition(token string) (uint64, *api.Error) {
+	if token == "" {
+		return 0, nil
+	}
+	n, err := strconv.ParseUint(token, 10, 64)
+	if err != nil {
+		return 0, refuse.Invalid("pageToken %s is not from this list; pass a reply's nextPageToken", refuse.Quote(token))
+	}
+	return n, nil
+}
+
+func showTime(ms int64) *timestamppb.Timestamp {
+	return timestamppb.New(time.UnixMilli(ms))
+}
+
+func showSpan(ns int64) *durationpb.Duration {
+	return durationpb.New(time.Duration(ns))
+}

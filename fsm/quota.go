@@ -1,0 +1,102 @@
+package fsm
+
+import (
+	"cmp"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// recordBytes is the logical size of a record apart from its texts. Logical
+// sizes decide results, so they must not depend on an encoding or a platform.
+const recordBytes = 128
+
+// usage is what a swarm counts against its limits, in logical bytes.
+type usage struct {
+	state, receipts int64
+}
+
+func sizeOf(texts ...string) int64 {
+	size := recordBytes
+	for _, text := range texts {
+		size += len(text)
+	}
+	return int64(size)
+}
+
+func outcomeSize(outcome *store.Outcome) int64 {
+	return recordBytes + int64(len(outcome.GetReply()))
+}
+
+// wireMeters leaves out leases, inboxes and attempt histories: each is bounded
+// by something that is counted, and taking work must succeed at the quota.
+func (m *Machine) wireMeters() {
+	state := func(swarm string, bytes int64) {
+		used := m.usage[swarm]
+		used.state += bytes
+		m.usage[swarm] = used
+	}
+	meter(m.agents, state, func(a *store.Agent) (string, int64) {
+		size := sizeOf(a.Name) + sizeOf(a.Groups...)
+		for _, grant := range a.Grants {
+			size += sizeOf(grant.Pattern)
+		}
+		return a.Swarm, size
+	})
+	meter(m.requests, state, func(r *store.AuthorityRequest) (string, int64) {
+		return r.Swarm, sizeOf(r.Grant.GetPattern(), r.Reason, r.Note)
+	})
+	meter(m.messages, state, func(msg *store.Message) (string, int64) {
+		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance) + sizeOf(msg.To...)
+	})
+	meter(m.deliveries, state, func(d *store.Delivery) (string, int64) { return d.Swarm, sizeOf(d.Recipient, d.Result) })
+	meter(m.entries, state, func(e *store.Entry) (string, int64) { return e.Swarm, sizeOf(e.Key, e.Value) })
+	meter(m.tombstones, state, func(t *store.Tombstone) (string, int64) { return t.Swarm, sizeOf(t.Key) })
+	meter(m.conflicts, state, func(c *store.Conflict) (string, int64) { return c.Swarm, sizeOf(c.Key, c.Proposed) })
+
+	meter(m.receipts, func(swarm string, bytes int64) {
+		used := m.usage[swarm]
+		used.receipts += bytes
+		m.usage[swarm] = used
+	}, func(r *store.Receipt) (string, int64) { return r.Swarm, outcomeSize(r.Outcome) + int64(len(r.Key)) })
+
+	calls := func(_ string, bytes int64) { m.callBytes += bytes }
+	meter(m.clients, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
+	meter(m.calls, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
+}
+
+func meter[K cmp.Ordered, R any](t *table[K, R], charge func(string, int64), measure func(*R) (string, int64)) {
+	t.follow(func(old, next *R) {
+		var (
+			swarm         string
+			before, after int64
+		)
+		if old != nil {
+			swarm, before = measure(old)
+		}
+		if next != nil {
+			swarm, after = measure(next)
+		}
+		if after != before {
+			charge(swarm, after-before)
+		}
+	})
+}
+
+// checkQuota refuses a tx that grew the swarm past its limit. One that only
+// finishes things may use a reserve, and one that grew nothing always passes.
+func (t *tx) checkQuota(usedBefore int64) *api.Error {
+	limits, used := t.root.Limits, t.usage[t.swarm].state
+	limit := limits.StateBytes
+	if !t.addsData {
+		limit += max(limits.StateBytes/8, 2*limits.BodyBytes)
+	}
+	if used <= usedBefore || used <= int64(limit) {
+		return nil
+	}
+	return refuse.With(api.ReasonQuotaExceeded,
+		"swarm %s uses %d of its %d bytes, and this needs %d more; "+
+			"finish messages, delete keys, resolve conflicts, or ask an operator to raise stateBytes",
+		t.swarm, usedBefore, limits.StateBytes, used-usedBefore)
+}

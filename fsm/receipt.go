@@ -1,0 +1,78 @@
+package fsm
+
+import (
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// Replay by idempotency key: a command that changed the state leaves a receipt
+// for a fixed time, and no receipt is dropped early.
+
+type receiptName struct {
+	swarm, caller, key string
+}
+
+func (t *tx) receipt(key string) *store.Receipt {
+	if key == "" {
+		return nil
+	}
+	return t.receiptOf[receiptName{t.swarm, t.actor, key}]
+}
+
+func (t *tx) checkReceiptRoom() *api.Error {
+	key := t.meta.GetIdempotencyKey()
+	if key == "" || t.op.renewal {
+		return nil
+	}
+	if err := t.checkSize("the idempotency key", key); err != nil {
+		return err
+	}
+	if limit := t.root.Limits.ReceiptBytes; t.usage[t.swarm].receipts >= int64(limit) {
+		return refuse.With(api.ReasonQuotaExceeded,
+			"swarm %s has its limit of %d bytes of receipts, so it takes no new idempotency key; "+
+				"wait for receipts to expire, or ask an operator to raise receiptBytes", t.swarm, limit)
+	}
+	return nil
+}
+
+func (t *tx) keepReceipt(outcome *store.Outcome) {
+	if key := t.meta.GetIdempotencyKey(); key != "" {
+		t.receipts.put(&store.Receipt{
+			Serial: t.nextSerial(), Swarm: t.swarm, Caller: t.actor, Key: key, CreatedNs: t.root.ClockNs, Outcome: outcome,
+		})
+	}
+}
+
+// receiptDue returns the oldest receipt, and when to drop it.
+func (m *Machine) receiptDue() (*store.Receipt, int64) {
+	receipt := m.receipts.first()
+	return receipt, receipt.GetCreatedNs() + m.root.Limits.ReceiptRetentionNs
+}
+
+func (m *Machine) dropReceipt(receipt *store.Receipt, _ int) int {
+	m.receipts.remove(receipt)
+	return 1
+}
+
+func (t *tx) getReceipt(req *api.GetReceiptRequest) (*api.GetReceiptResponse, *api.Error) {
+	if req.IdempotencyKey == "" {
+		return nil, refuse.Invalid("idempotencyKey is missing")
+	}
+	outcome := t.receipt(req.IdempotencyKey).GetOutcome()
+	if outcome == nil {
+		return nil, refuse.With(api.ReasonNotFound,
+			"there is no receipt for %s, though its command may still be on its way; resend it with the same key",
+			refuse.Quote(req.IdempotencyKey))
+	}
+	response := &api.GetReceiptResponse{Operation: outcome.Operation}
+	if outcome.Refused {
+		response.Error = mustDecode(outcome.Reply, &api.Error{})
+	} else {
+		kind := operations[outcome.Operation].response.Descriptor().FullName()
+		response.Result = &anypb.Any{TypeUrl: "type.googleapis.com/" + string(kind), Value: outcome.Reply}
+	}
+	return response, nil
+}

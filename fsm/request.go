@@ -1,0 +1,113 @@
+package fsm
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+const maxWait = time.Minute
+
+// Request is a call that has been decoded and checked for form.
+type Request struct {
+	// Command is what to log; nil for a read.
+	Command *store.Command
+	// Wait is how long the caller will wait for something to return.
+	Wait time.Duration
+	// Stale is set on a read that any replica may answer.
+	Stale bool
+	// Renewal is set on a lease renewal, which must get through under overload.
+	Renewal bool
+
+	op         *operation
+	credential []byte
+	message    request
+}
+
+// Prepare decodes a call and resolves its defaults. It needs no state, so it
+// runs beside the machine, on the caller's goroutine.
+func Prepare(operation string, credential, payload []byte) (*Request, *api.Error) {
+	op := operations[operation]
+	if op == nil {
+		return nil, wire.NoSuchOperation(operation)
+	}
+	if len(payload) > wire.MaxRequestBytes {
+		return nil, wire.RequestTooLarge()
+	}
+	message, err := op.decode(payload)
+	if err != nil {
+		return nil, refuse.Invalid("the request is not a %sRequest: %v", op.name, err)
+	}
+	content, refusal := inspect(op.name, message)
+	if refusal != nil {
+		return nil, refusal
+	}
+	r := &Request{op: op, credential: credential, message: message, Renewal: op.renewal, Stale: op.caller == anyone}
+	if m, ok := message.(interface{ GetStale() bool }); ok {
+		r.Stale = m.GetStale()
+	}
+	if m, ok := message.(interface{ GetWait() *durationpb.Duration }); ok {
+		if r.Wait = m.GetWait().AsDuration(); r.Wait > maxWait {
+			return nil, refuse.Invalid("wait is %v, and the most is %v; wait again when it ends", r.Wait, maxWait)
+		}
+	}
+	if op.read {
+		return r, nil
+	}
+	if op.defaults != nil {
+		op.defaults(message)
+		payload = encode(message)
+	}
+	r.Command = &store.Command{
+		Operation: op.name, Credential: credential, Request: payload, Content: content, MayWait: r.Wait > 0,
+	}
+	return r, nil
+}
+
+// Admit refuses a caller that the state does not know, so that strangers
+// cannot fill the log. The refusal holds only once the state is known to be current.
+func (m *Machine) Admit(r *Request) *api.Error {
+	return m.begin(r.op, r.message).authenticate(r.credential)
+}
+
+// Screen returns STALE_EPOCH if that is sure to be the coordinator's answer.
+// It is sure once a later epoch has been applied, because then every command of
+// the earlier ones has been too, and none of them is this one.
+func (m *Machine) Screen(r *Request) *api.Error {
+	if epoch := r.message.GetMeta().GetEpoch(); epoch == 0 || epoch >= m.root.Epoch {
+		return nil
+	}
+	t := m.begin(r.op, r.message)
+	if t.authenticate(r.credential) != nil || t.mayHaveRun() {
+		return nil
+	}
+	return t.checkEpoch()
+}
+
+// Read answers a request that has no Command from the state as it is.
+func (m *Machine) Read(r *Request, mayWait bool) Result {
+	t := m.begin(r.op, r.message)
+	t.behind = r.Stale
+	if err := t.authenticate(r.credential); err != nil {
+		return Result{Err: err}
+	}
+	if err := t.checkEpoch(); err != nil {
+		return Result{Err: err}
+	}
+	if err := t.checkGuards(); err != nil {
+		return Result{Err: err}
+	}
+	response, err := r.op.run(t, r.message)
+	switch {
+	case err != nil:
+		return Result{Err: err}
+	case mayWait && t.waitOn != nil:
+		return Result{WaitOn: t.waitOn}
+	}
+	return Result{Reply: encode(response)}
+}

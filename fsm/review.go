@@ -1,0 +1,114 @@
+package fsm
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+func showProposal(c *store.Conflict) *api.Conflict {
+	shown := showConflict(c)
+	shown.Proposed = c.Proposed
+	return shown
+}
+
+func (t *tx) listConflicts(req *api.ListConflictsRequest) (*api.ListConflictsResponse, *api.Error) {
+	from, err := parsePosition(req.PageToken)
+	if err != nil {
+		return nil, err
+	}
+	response, page := &api.ListConflictsResponse{}, t.page(req.Limit)
+	visit := func(r ranked) bool {
+		c := t.conflicts.get(r.id)
+		if !t.seesConflict(c.Author, c.Key) || !req.All && !isOpen(c) {
+			return page.skip(position(c.Id))
+		}
+		if !page.take(position(c.Id), sizeOf(c.Key, c.Author, c.Proposed, c.Resolver)) {
+			return false
+		}
+		response.Conflicts = append(response.Conflicts, showProposal(c))
+		return true
+	}
+	if req.Key != "" {
+		t.conflictsOn.ascend(name{t.swarm, req.Key}, from, visit)
+	} else {
+		t.conflictsIn.ascend(t.swarm, from, visit)
+	}
+	response.NextPageToken = page.next
+	return response, nil
+}
+
+func (t *tx) findConflict(id uint64) (*store.Conflict, *api.Error) {
+	c := t.conflicts.get(id)
+	if c.GetSwarm() != t.swarm || !t.seesConflict(c.Author, c.Key) {
+		return nil, refuse.With(api.ReasonNotFound,
+			"there is no conflict %d that %s may see; its author may have superseded it, so list them again", id, t.actor)
+	}
+	return c, nil
+}
+
+func (t *tx) getConflict(req *api.GetConflictRequest) (*api.GetConflictResponse, *api.Error) {
+	c, err := t.findConflict(req.ConflictId)
+	if err != nil {
+		return nil, err
+	}
+	response := &api.GetConflictResponse{Conflict: showProposal(c)}
+	if entry := t.entry(c.Key); entry != nil && (t.may(actionRead, typeKey, c.Key) || t.may(actionReview, typeKey, c.Key)) {
+		response.Current = showEntry(entry)
+	}
+	return response, nil
+}
+
+func (t *tx) resolveConflict(req *api.ResolveConflictRequest) (*api.ResolveConflictResponse, *api.Error) {
+	c, err := t.findConflict(req.ConflictId)
+	if err != nil {
+		return nil, err
+	}
+	kind, thing := reviewed(c.Author, c.Key)
+	if err := firstOf(t.require(actionReview, kind, thing), t.checkResolution(c, req)); err != nil {
+		return nil, err
+	}
+	w := write{key: c.Key, value: c.Proposed, delete: c.Delete, parent: req.Parent}
+	merge := req.Resolution == api.Resolution_RESOLUTION_MERGE
+	if merge {
+		w.value, w.delete = req.Value, false
+	}
+	if req.Parent != nil {
+		if kind, err := t.compare(w); err != nil {
+			// Only a merge holds anything that is not already kept.
+			if merge {
+				t.loseWrite(w, kind)
+			}
+			return nil, err
+		}
+	}
+	response := &api.ResolveConflictResponse{}
+	if req.Resolution != api.Resolution_RESOLUTION_KEEP {
+		response.Entry = t.store(w)
+	}
+	c = proto.CloneOf(c)
+	c.Resolution, c.Resolver, c.FinishedNs = req.Resolution, t.actor, t.root.ClockNs
+	t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_RESOLVED, c)
+	t.conflicts.put(c)
+	response.Conflict = showConflict(c)
+	return response, nil
+}
+
+func (t *tx) checkResolution(c *store.Conflict, req *api.ResolveConflictRequest) *api.Error {
+	switch {
+	case req.Resolution == api.Resolution_RESOLUTION_UNSPECIFIED:
+		return refuse.Invalid("resolution is missing; use RESOLUTION_KEEP, RESOLUTION_TAKE or RESOLUTION_MERGE")
+	case req.Resolution != api.Resolution_RESOLUTION_MERGE && req.Value != "":
+		return refuse.Invalid("only a merge takes a value")
+	case !isOpen(c):
+		return refuse.With(api.ReasonAlreadyFinished, "%s has already resolved conflict %d; write the key to change it again",
+			c.Resolver, c.Id)
+	case req.Resolution == api.Resolution_RESOLUTION_KEEP:
+		return nil
+	case c.Key == "":
+		return refuse.Invalid("conflict %d is a late result, and work is completed only by its holder; resolve it with keep", c.Id)
+	}
+	return firstOf(checkParent(req.Parent), t.checkBody("the value", req.Value))
+}

@@ -1,0 +1,62 @@
+package fsm
+
+import (
+	"time"
+)
+
+// sweepBudget bounds the items that each kind of timer releases in one entry,
+// so that a mass expiry cannot stall the commands behind it.
+const sweepBudget = 1024
+
+// timer is one kind of thing that ends by the cluster clock.
+type timer struct {
+	// due returns when the earliest one ends, or false if there is none.
+	due func(*Machine) (int64, bool)
+	// fire ends the earliest one, or part of it, and returns the items released.
+	fire func(m *Machine, budget int) int
+}
+
+func timerOf[R any](due func(*Machine) (*R, int64), fire func(m *Machine, record *R, budget int) int) timer {
+	return timer{
+		due: func(m *Machine) (int64, bool) {
+			record, at := due(m)
+			return at, record != nil
+		},
+		fire: func(m *Machine, budget int) int {
+			record, _ := due(m)
+			return fire(m, record, budget)
+		},
+	}
+}
+
+var timers = []timer{
+	timerOf((*Machine).leaseDue, (*Machine).expireLease),
+	timerOf((*Machine).clientDue, (*Machine).forgetClient),
+	timerOf((*Machine).receiptDue, (*Machine).dropReceipt),
+	timerOf((*Machine).finishedDue, (*Machine).dropFinished),
+}
+
+func (m *Machine) sweep() {
+	for _, timer := range timers {
+		for budget := sweepBudget; budget > 0; {
+			if at, pending := timer.due(m); !pending || at > m.root.ClockNs {
+				break
+			}
+			budget -= timer.fire(m, budget)
+		}
+	}
+	m.undo.clear()
+}
+
+// Clock returns the cluster clock and, if a timer is pending, the time left
+// until the next. While one is, the coordinator must keep committing.
+func (m *Machine) Clock() (now, next time.Duration, pending bool) {
+	for _, timer := range timers {
+		if at, ok := timer.due(m); ok {
+			if left := time.Duration(at - m.root.ClockNs); !pending || left < next {
+				next, pending = left, true
+			}
+		}
+	}
+	return time.Duration(m.root.ClockNs), max(next, 0), pending
+}

@@ -1,0 +1,161 @@
+package fsm
+
+import (
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// The actors that are not agents. No agent's name can begin with @.
+const (
+	actorOperator = "@operator"
+	actorCluster  = "@cluster"
+)
+
+// tx is one request, or one expiry, at work in one swarm. Its changes are kept
+// or rolled back together.
+type tx struct {
+	*Machine
+	op   *operation
+	meta *api.Meta
+
+	swarm string
+	actor string
+	// agent is nil unless an agent is calling.
+	agent *store.Agent
+	// invite is set if a joining node is calling.
+	invite *store.Invite
+	// lease is the live lease that the request names, if it names one.
+	lease *store.Lease
+	// behind is set on a stale read, whose replica may lack the latest epoch.
+	behind bool
+
+	// startRevision is the revision before this tx.
+	startRevision uint64
+	events        []event
+	// fenced is set if the request's lease or a fence is dead, and the handler runs only to find the losers.
+	fenced *api.Error
+	losers []loser
+	// addsData holds the tx to the quota, and keeps it out of the reserve.
+	addsData      bool
+	deliveryCount int
+	replyBytes    int
+	waitOn        []Topic
+}
+
+func (m *Machine) begin(op *operation, message request) *tx {
+	return &tx{Machine: m, op: op, meta: message.GetMeta(), startRevision: m.root.Revision}
+}
+
+// beginOwn starts a change that the cluster makes by itself.
+func (m *Machine) beginOwn(swarm string) *tx {
+	return &tx{Machine: m, swarm: swarm, actor: actorCluster, startRevision: m.root.Revision}
+}
+
+// keep makes the changes so far permanent.
+func (t *tx) keep() {
+	t.undo.clear()
+	t.publish()
+	t.startRevision = t.root.Revision
+}
+
+// rollBack undoes the changes since the last keep. Nobody has seen their revisions.
+func (t *tx) rollBack() {
+	t.undo.rollBack()
+	t.events = nil
+	t.root.Revision = t.startRevision
+}
+
+func (t *tx) changed() bool {
+	return len(t.undo.steps) > 0
+}
+
+func (t *tx) self() name {
+	return name{t.swarm, t.actor}
+}
+
+// authenticate finds out who is calling, and whether that kind of caller may.
+func (t *tx) authenticate(credential []byte) *api.Error {
+	if id := t.meta.GetClusterId(); id != "" && id != t.root.ClusterId {
+		return refuse.With(api.ReasonClusterChanged,
+			"this is cluster %s, not %s; it was restored or replaced, so check its state before you connect afresh",
+			t.root.ClusterId, refuse.Quote(id))
+	}
+	switch {
+	case t.op.caller == anyone:
+		return nil
+	case t.op.caller == inviteOnly:
+		return t.authenticateInvite(credential)
+	case len(credential) > 0 && string(credential) == string(t.root.Operator):
+		return t.authenticateOperator()
+	}
+	return t.authenticateAgent(credential)
+}
+
+func (t *tx) authenticateOperator() *api.Error {
+	if t.op.caller == agentOnly {
+		return refuse.With(api.ReasonForbidden,
+			"only an agent may call %s, and an operator cannot act for one; use the agent's token", t.op.name)
+	}
+	t.actor, t.swarm = actorOperator, defaultSwarm
+	if named := t.meta.GetSwarm(); named != "" {
+		t.swarm = fold(named)
+	}
+	if t.swarms.get(t.swarm) == nil {
+		return refuse.With(api.ReasonNotFound, "there is no swarm %s; create it first", refuse.Quote(t.swarm))
+	}
+	return nil
+}
+
+func (t *tx) authenticateAgent(credential []byte) *api.Error {
+	agent := t.agentByToken[string(credential)]
+	switch named := t.meta.GetSwarm(); {
+	case len(credential) == 0:
+		return refuse.With(api.ReasonUnauthenticated, "the request has no token; send Authorization: Bearer TOKEN")
+	case agent == nil:
+		return refuse.With(api.ReasonUnauthenticated, "this cluster does not know the token; ask an operator for one")
+	case agent.Revoked:
+		return refuse.With(api.ReasonUnauthenticated, "agent %s has been revoked; ask an operator for a new one", agent.Name)
+	case t.op.caller == operatorOnly:
+		return refuse.With(api.ReasonForbidden, "only an operator may call %s; use the operator's token", t.op.name)
+	case named != "" && fold(named) != agent.Swarm:
+		return refuse.With(api.ReasonForbidden, "agent %s belongs to swarm %s and sees no other; leave the swarm out",
+			agent.Name, agent.Swarm)
+	}
+	t.agent, t.actor, t.swarm = agent, agent.Name, agent.Swarm
+	return nil
+}
+
+func (t *tx) checkEpoch() *api.Error {
+	switch epoch := t.meta.GetEpoch(); {
+	case epoch != 0 && epoch < t.root.Epoch:
+		return refuse.With(api.ReasonStaleEpoch, "epoch %d has ended, and %s coordinates epoch %d; resend under that epoch",
+			epoch, t.root.Coordinator, t.root.Epoch)
+	case epoch > t.root.Epoch && !t.behind:
+		return refuse.Invalid("epoch %d has not begun, and the present one is %d; send an epoch from a reply's header",
+			epoch, t.root.Epoch)
+	}
+	return nil
+}
+
+// checkGuards checks the lease and the fences that the request names.
+func (t *tx) checkGuards() *api.Error {
+	if id := t.meta.GetLeaseId(); id != 0 {
+		lease := t.liveLease(id)
+		if lease == nil || lease.Swarm != t.swarm {
+			return leaseExpired(id)
+		}
+		if lease.Agent != t.actor {
+			return refuse.With(api.ReasonForbidden, "lease %d belongs to %s; open your own", id, lease.Agent)
+		}
+		t.lease = lease
+	} else if t.op.needsLease {
+		return refuse.Invalid("%s needs meta.leaseId", t.op.name)
+	}
+	for _, fence := range t.meta.GetFences() {
+		if !t.holdsFence(fence) {
+			return staleFence(fence)
+		}
+	}
+	return nil
+}

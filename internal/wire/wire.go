@@ -1,0 +1,52 @@
+// Package wire holds what both ends of a connection must agree on: routes,
+// size bounds, and how a typed error travels.
+package wire
+
+import (
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+const (
+	// MaxRequestBytes bounds one request.
+	MaxRequestBytes = 4 << 20
+	// MaxReplyBytes is far above any reply; it only guards a client against a broken server.
+	MaxReplyBytes = 256 << 20
+)
+
+// The routes that are not plain unary calls.
+const (
+	PipelinePath  = "/ruche.v1.CoordinatorService/Pipeline"
+	WatchPath     = "/ruche.v1.CoordinatorService/Watch"
+	DiscoveryPath = "/.well-known/ruche.json"
+)
+
+// Methods lists the RPCs of both services.
+func Methods() []protoreflect.MethodDescriptor {
+	var all []protoreflect.MethodDescriptor
+	for _, file := range []protoreflect.FileDescriptor{api.File_ruche_v1_coordinator_proto, api.File_ruche_v1_admin_proto} {
+		methods := file.Services().Get(0).Methods()
+		for i := range methods.Len() {
+			all = append(all, methods.Get(i))
+		}
+	}
+	return all
+}
+
+// Path returns an RPC's route.
+func Path(method protoreflect.MethodDescriptor) string {
+	return "/" + string(method.Parent().FullName()) + "/" + string(method.Name())
+}
+
+// NoSuchOperation is the answer to an operation that does not exist.
+func NoSuchOperation(name string) *api.Error {
+	return refuse.With(api.ReasonUnavailableOperation, "there is no operation %s; %s lists those that exist",
+		refuse.Quote(name), DiscoveryPath)
+}
+
+// RequestTooLarge is the answer to a request over MaxRequestBytes.
+func RequestTooLarge() *api.Error {
+	return refuse.With(api.ReasonTooLarge, "the request is over the limit of %d bytes; split it", MaxRequestBytes)
+}
