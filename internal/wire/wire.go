@@ -3,6 +3,9 @@
 package wire
 
 import (
+	"net/netip"
+	"strings"
+
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/ruchehq/ruche/api"
@@ -16,8 +19,9 @@ const (
 	MaxReplyBytes = 256 << 20
 )
 
-// The routes that are not plain unary calls.
+// The routes that are called or served outside the operation table.
 const (
+	DescribePath  = "/ruche.v1.CoordinatorService/Describe"
 	PipelinePath  = "/ruche.v1.CoordinatorService/Pipeline"
 	WatchPath     = "/ruche.v1.CoordinatorService/Watch"
 	DiscoveryPath = "/.well-known/ruche.json"
@@ -49,4 +53,10 @@ func NoSuchOperation(name string) *api.Error {
 // RequestTooLarge is the answer to a request over MaxRequestBytes.
 func RequestTooLarge() *api.Error {
 	return refuse.With(api.ReasonTooLarge, "the request is over the limit of %d bytes; split it", MaxRequestBytes)
+}
+
+// IsLoopback reports whether a host, without its port, can only mean this machine.
+func IsLoopback(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
 }

@@ -1,0 +1,52 @@
+package client
+
+import (
+	"context"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+// CreateSwarm creates a namespace, for an operator.
+func (c *Client) CreateSwarm(ctx context.Context, req *api.CreateSwarmRequest) (*api.CreateSwarmResponse, error) {
+	return run(ctx, c, req, &api.CreateSwarmResponse{})
+}
+
+// ListSwarms lists the swarms and their use of the quotas, for an operator.
+func (c *Client) ListSwarms(ctx context.Context, req *api.ListSwarmsRequest) (*api.ListSwarmsResponse, error) {
+	return ask(ctx, c, req, &api.ListSwarmsResponse{})
+}
+
+// AddAgent registers an agent, for an operator. Make its token with [NewToken].
+func (c *Client) AddAgent(ctx context.Context, req *api.AddAgentRequest) (*api.AddAgentResponse, error) {
+	return run(ctx, c, req, &api.AddAgentResponse{})
+}
+
+// UpdateAgent changes an agent's groups and grants, for an operator.
+func (c *Client) UpdateAgent(ctx context.Context, req *api.UpdateAgentRequest) (*api.UpdateAgentResponse, error) {
+	return run(ctx, c, req, &api.UpdateAgentResponse{})
+}
+
+// RevokeAgent ends an agent for good, for an operator.
+func (c *Client) RevokeAgent(ctx context.Context, req *api.RevokeAgentRequest) (*api.RevokeAgentResponse, error) {
+	return run(ctx, c, req, &api.RevokeAgentResponse{})
+}
+
+// DecideAuthority approves or denies a pending request, for an operator.
+func (c *Client) DecideAuthority(ctx context.Context, req *api.DecideAuthorityRequest) (*api.DecideAuthorityResponse, error) {
+	return run(ctx, c, req, &api.DecideAuthorityResponse{})
+}
+
+// SetLimits changes the limits that are set in the request, for an operator.
+func (c *Client) SetLimits(ctx context.Context, req *api.SetLimitsRequest) (*api.SetLimitsResponse, error) {
+	return run(ctx, c, req, &api.SetLimitsResponse{})
+}
+
+// CreateInvite lets one new node join, for an operator.
+func (c *Client) CreateInvite(ctx context.Context, req *api.CreateInviteRequest) (*api.CreateInviteResponse, error) {
+	return run(ctx, c, req, &api.CreateInviteResponse{})
+}
+
+// GetStatus lists the nodes, for an operator.
+func (c *Client) GetStatus(ctx context.Context, req *api.GetStatusRequest) (*api.GetStatusResponse, error) {
+	return ask(ctx, c, req, &api.GetStatusResponse{})
+}

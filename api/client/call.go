@@ -1,0 +1,242 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+const (
+	firstPause = 5 * time.Millisecond
+	lastPause  = 250 * time.Millisecond
+)
+
+type request interface {
+	proto.Message
+	GetMeta() *api.Meta
+}
+
+type response interface {
+	proto.Message
+	GetHeader() *api.Header
+}
+
+// call is one request, across all its attempts.
+type call struct {
+	client *Client
+	req    request
+	// command is set if it matters how many times the request applies.
+	command bool
+	// number is the call that this client gave a command; nil if the caller gave its own.
+	number *api.Call
+	start  time.Time
+	wait   time.Duration
+	// unknown is set once an attempt may have applied. Only a replay or a stored outcome settles that.
+	unknown bool
+}
+
+// run sends a command until it has an outcome.
+func run[Res response](ctx context.Context, c *Client, req request, res Res) (Res, error) {
+	k := &call{client: c, req: req, command: true}
+	if req.GetMeta().GetCall() == nil {
+		k.number = c.ledger.begin()
+		defer func() { c.ledger.settle(k.number) }()
+	}
+	return result(res, k.retry(ctx, res))
+}
+
+// ask sends a request that is safe to repeat until it has an answer.
+func ask[Res response](ctx context.Context, c *Client, req request, res Res) (Res, error) {
+	return result(res, (&call{client: c, req: req}).retry(ctx, res))
+}
+
+func result[Res response](res Res, err error) (Res, error) {
+	if err != nil {
+		var none Res
+		return none, err
+	}
+	return res, nil
+}
+
+func (k *call) retry(ctx context.Context, res response) error {
+	if m, ok := k.req.(interface{ GetWait() *durationpb.Duration }); ok {
+		k.wait = m.GetWait().AsDuration()
+	}
+	k.start = time.Now()
+	var last error
+	for attempt := 0; ctx.Err() == nil; attempt++ {
+		via, err := k.client.link(ctx)
+		if err == nil {
+			if err = k.attempt(ctx, via, res, attempt > 0); err == nil {
+				return nil
+			}
+		}
+		var refusal *api.Error
+		if !errors.As(err, &refusal) {
+			if ctx.Err() != nil {
+				break
+			}
+			return k.giveUp(err)
+		}
+		if last = refusal; !k.worthRetrying(refusal, via.to) {
+			if isOutcome(refusal) {
+				return refusal
+			}
+			return k.giveUp(refusal)
+		}
+		if time.Since(k.start) > k.wait+k.client.config.Timeout {
+			return k.giveUp(refusal)
+		}
+		if refusal.Reason != api.ReasonStaleEpoch {
+			pause(ctx, attempt)
+		}
+	}
+	if last == nil && !k.unknown {
+		return ctx.Err()
+	}
+	return fmt.Errorf("%w (%w)", k.giveUp(last), ctx.Err())
+}
+
+// attempt sends the request once.
+func (k *call) attempt(ctx context.Context, via route, res response, again bool) error {
+	payload, err := k.encode(again)
+	if err != nil {
+		return err
+	}
+	replies := make(chan *api.PipelineReply, 1)
+	operation := strings.TrimSuffix(string(k.req.ProtoReflect().Descriptor().Name()), "Request")
+	id := via.Call(&api.PipelineCall{Operation: operation, Request: payload}, func(r *api.PipelineReply) { replies <- r })
+	var reply *api.PipelineReply
+	select {
+	case reply = <-replies:
+	case <-ctx.Done():
+		via.Cancel(id)
+		k.unknown = k.command
+		return ctx.Err()
+	}
+	header := reply.Error.GetHeader()
+	if reply.Error == nil {
+		if err := proto.Unmarshal(reply.Response, res); err != nil {
+			return refuse.Unknown(via.to.url + " sent a reply that cannot be read")
+		}
+		header = res.GetHeader()
+	}
+	latest := k.client.observe(header)
+	if !latest && !k.acceptsStale() && (reply.Error == nil || isOutcome(reply.Error)) {
+		return refuse.Unknown(fmt.Sprintf("%s answered from epoch %d, which has ended", via.to.url, header.GetEpoch()))
+	}
+	if reply.Error != nil {
+		return reply.Error
+	}
+	return nil
+}
+
+func (k *call) acceptsStale() bool {
+	m, ok := k.req.(interface{ GetStale() bool })
+	_, describe := k.req.(*api.DescribeRequest)
+	return describe || ok && m.GetStale()
+}
+
+// encode appends the client's part of meta to the request, which protobuf
+// merges with the caller's. The caller's message is never changed.
+func (k *call) encode(again bool) ([]byte, error) {
+	req, given, seen := k.req, k.req.GetMeta(), k.client.ledger.view()
+	if again && k.wait > 0 {
+		req = proto.CloneOf(req)
+		left := durationpb.New(max(k.wait-time.Since(k.start), 0))
+		req.ProtoReflect().Set(req.ProtoReflect().Descriptor().Fields().ByName("wait"),
+			protoreflect.ValueOfMessage(left.ProtoReflect()))
+	}
+	meta := &api.Meta{Call: k.number}
+	if given.GetClusterId() == "" {
+		meta.ClusterId = seen.clusterID
+	}
+	if given.GetEpoch() == 0 && !k.acceptsStale() {
+		meta.Epoch = seen.epoch
+	}
+	if given.GetSwarm() == "" {
+		meta.Swarm = k.client.config.Swarm
+	}
+	metaBytes := proto.Size(meta)
+	payload, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, 0, proto.Size(req)+metaBytes+4), req)
+	if err == nil {
+		payload = protowire.AppendVarint(protowire.AppendTag(payload, 1, protowire.BytesType), uint64(metaBytes))
+		payload, err = proto.MarshalOptions{}.MarshalAppend(payload, meta)
+	}
+	if err != nil {
+		return nil, refuse.Invalid("the request cannot be encoded (%v); send text as UTF-8, and other bytes as base64", err)
+	}
+	if len(payload) > wire.MaxRequestBytes {
+		return nil, wire.RequestTooLarge()
+	}
+	return payload, nil
+}
+
+// isOutcome tells the state machine's decision on a command from what befell one attempt.
+func isOutcome(refusal *api.Error) bool {
+	switch refusal.Reason {
+	case api.ReasonOutcomeUnknown, api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonStaleEpoch,
+		api.ReasonUnauthenticated, api.ReasonClusterChanged, api.ReasonCallForgotten, api.ReasonUnavailableOperation:
+		return false
+	}
+	return true
+}
+
+// worthRetrying also readies the next attempt. from is nil if no node was reached.
+func (k *call) worthRetrying(refusal *api.Error, from *endpoint) bool {
+	switch refusal.Reason {
+	case api.ReasonOutcomeUnknown, api.ReasonNoCoordinator:
+		k.unknown = k.unknown || k.command && refusal.Reason == api.ReasonOutcomeUnknown
+		k.client.nodes.leave(from)
+		return true
+	case api.ReasonOverloaded:
+		return true
+	case api.ReasonStaleEpoch:
+		return k.req.GetMeta().GetEpoch() == 0
+	case api.ReasonCallForgotten:
+		// A new number is safe if nothing can have applied under the old one, or a key stands behind it.
+		if k.number == nil || k.unknown && k.req.GetMeta().GetIdempotencyKey() == "" {
+			return false
+		}
+		k.client.ledger.settle(k.number)
+		k.number = k.client.ledger.begin()
+		return true
+	}
+	return false
+}
+
+// giveUp returns the last failure, unless the command may have applied before it.
+func (k *call) giveUp(last error) error {
+	switch reason := api.ReasonOf(last); {
+	case !k.command && reason == api.ReasonOutcomeUnknown:
+		return refuse.With(api.ReasonNoCoordinator, "the connection broke before the answer came; try again")
+	case !k.unknown || reason == api.ReasonOutcomeUnknown:
+		return last
+	case last == nil:
+		return refuse.Unknown("the caller stopped waiting")
+	}
+	return refuse.Unknown(fmt.Sprintf("one attempt got no answer, and the last got %q", last.Error()))
+}
+
+// pause backs off, with jitter so that callers who failed together do not return together.
+func pause(ctx context.Context, attempt int) {
+	longest := min(firstPause<<min(attempt, 10), lastPause)
+	timer := time.NewTimer(longest/2 + rand.N(longest/2))
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,134 @@
+// Package client is the Go client for Ruche.
+//
+// A [Client] finds the coordinator, follows it through elections, learns of new
+// nodes, and resends a call until it has its outcome, so that each command
+// applies at most once. A [Lease] keeps itself alive and gives contexts that end
+// before the cluster can hand its work to another.
+//
+// Refusals are [*api.Error] values; tell them apart with [api.ReasonOf]. If one
+// has the reason OUTCOME_UNKNOWN, the client gave up before it learned whether
+// the command applied. Only an idempotency key makes it safe to send again.
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ruchehq/ruche/internal/pipeline"
+	"github.com/ruchehq/ruche/internal/secret"
+)
+
+const (
+	defaultEndpoint = "http://127.0.0.1:7420"
+	defaultTimeout  = 30 * time.Second
+)
+
+// ErrClosed is returned by calls on a closed [Client] or [Lease].
+var ErrClosed = errors.New("ruche: closed")
+
+// Config says where the cluster is and who is calling.
+type Config struct {
+	// Endpoints are URLs of nodes; one is enough. The default is http://127.0.0.1:7420.
+	Endpoints []string
+	// Token is an agent's or the operator's.
+	Token string
+	// CA holds the PEM certificates to trust for https. The default is the system's.
+	CA []byte
+	// Swarm is the swarm that an operator addresses. An agent's token names its own.
+	Swarm string
+	// Timeout is how long a call goes on trying while the cluster cannot answer,
+	// on top of its wait. The default is 30 seconds.
+	Timeout time.Duration
+	// FixedEndpoints keeps the client from using the addresses that nodes
+	// advertise, for when it must go through a proxy.
+	FixedEndpoints bool
+}
+
+// ConfigFromEnv reads RUCHE_ENDPOINTS (URLs, with commas between), RUCHE_TOKEN,
+// RUCHE_CA (the path of a PEM file) and RUCHE_SWARM.
+func ConfigFromEnv() (Config, error) {
+	config := Config{
+		Endpoints: strings.Fields(strings.ReplaceAll(os.Getenv("RUCHE_ENDPOINTS"), ",", " ")),
+		Token:     os.Getenv("RUCHE_TOKEN"),
+		Swarm:     os.Getenv("RUCHE_SWARM"),
+	}
+	if path := os.Getenv("RUCHE_CA"); path != "" {
+		var err error
+		if config.CA, err = os.ReadFile(path); err != nil {
+			return Config{}, fmt.Errorf("RUCHE_CA: %w", err)
+		}
+	}
+	return config, nil
+}
+
+// Client talks to one cluster as one caller. It is safe for concurrent use, and
+// concurrent calls share one connection, so make one and share it.
+type Client struct {
+	config Config
+	http   *http.Client
+	ctx    context.Context
+	stop   context.CancelFunc
+	nodes  nodes
+	ledger ledger
+	// leases maps the id of each lease that this client keeps alive to its *Lease.
+	leases sync.Map
+}
+
+// Connect reaches a node and checks that it speaks this package's contract. It
+// tries each endpoint once.
+func Connect(ctx context.Context, config Config) (*Client, error) {
+	config.Token = strings.TrimSpace(config.Token)
+	if strings.ContainsFunc(config.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return nil, errors.New("the token holds a space or a character that no token has; copy it again")
+	}
+	if len(config.Endpoints) == 0 {
+		config.Endpoints = []string{defaultEndpoint}
+	}
+	if config.Timeout <= 0 {
+		config.Timeout = defaultTimeout
+	}
+	transport := pipeline.NewTransport()
+	if len(config.CA) > 0 {
+		roots := x509.NewCertPool()
+		if !roots.AppendCertsFromPEM(config.CA) {
+			return nil, errors.New("the CA holds no PEM certificate")
+		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+	}
+	c := &Client{config: config, http: &http.Client{Transport: transport}, ledger: newLedger()}
+	if err := c.nodes.seed(config.Endpoints); err != nil {
+		return nil, err
+	}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	if _, err := c.link(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	go c.followCluster()
+	return c, nil
+}
+
+// Close drops the connections and stops renewing leases. Close a [Lease] first
+// to hand back its work at once.
+func (c *Client) Close() {
+	c.stop()
+	for _, e := range c.nodes.all() {
+		e.close()
+	}
+	c.http.CloseIdleConnections()
+}
+
+// NewToken makes a token for a new agent. Send only the hash, to AddAgent.
+func NewToken() (token, hash string) {
+	token = secret.New()
+	return token, hex.EncodeToString(secret.Hash(token))
+}

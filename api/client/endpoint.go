@@ -1,0 +1,142 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/pipeline"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/rpcerror"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+const (
+	dialTimeout = 3 * time.Second
+	// dialPause lets a crowd of callers share one failed dial.
+	dialPause = 20 * time.Millisecond
+)
+
+var requiredFeatures = []string{"pipeline", "call-replay"}
+
+// endpoint is one node's address, and the link to it if there is one.
+type endpoint struct {
+	url  string
+	link atomic.Pointer[pipeline.Link]
+	// dialing is a lock that a caller can give up waiting for. It guards the rest.
+	dialing  chan struct{}
+	failure  error
+	failedAt time.Time
+}
+
+// parseEndpoint takes host:port for a URL too: plain on loopback and TLS elsewhere, as nodes serve.
+func parseEndpoint(text string) (*endpoint, error) {
+	address := strings.TrimRight(strings.TrimSpace(text), "/")
+	if host, _, err := net.SplitHostPort(address); err == nil && !strings.Contains(address, "://") {
+		scheme := "https://"
+		if wire.IsLoopback(host) {
+			scheme = "http://"
+		}
+		address = scheme + address
+	}
+	if u, err := url.Parse(address); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, fmt.Errorf("endpoint %q is not a URL such as %s", text, defaultEndpoint)
+	}
+	return &endpoint{url: address, dialing: make(chan struct{}, 1)}, nil
+}
+
+func (e *endpoint) isLoopback() bool {
+	u, err := url.Parse(e.url)
+	return err == nil && wire.IsLoopback(u.Hostname())
+}
+
+func (e *endpoint) open() *pipeline.Link {
+	if link := e.link.Load(); link != nil && link.Open() {
+		return link
+	}
+	return nil
+}
+
+func (e *endpoint) close() {
+	if link := e.link.Load(); link != nil {
+		link.Close()
+	}
+}
+
+// dial returns the endpoint's link, and opens one if need be.
+func (c *Client) dial(ctx context.Context, e *endpoint) (*pipeline.Link, error) {
+	select {
+	case e.dialing <- struct{}{}:
+		defer func() { <-e.dialing }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if link := e.open(); link != nil {
+		return link, nil
+	}
+	if time.Since(e.failedAt) < dialPause {
+		return nil, e.failure
+	}
+	bounded, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	// The token goes only to a node that has shown itself to be of this cluster.
+	var link *pipeline.Link
+	err := c.describe(bounded, e)
+	if err == nil {
+		link, err = pipeline.Dial(bounded, c.http, e.url, c.config.Token)
+	}
+	if err != nil {
+		if ctx.Err() == nil {
+			e.failure, e.failedAt = err, time.Now()
+		}
+		return nil, err
+	}
+	e.link.Store(link)
+	if c.ctx.Err() != nil {
+		link.Close()
+	}
+	return link, nil
+}
+
+// describe checks a node's contract and cluster, and learns what it knows of the others.
+func (c *Client) describe(ctx context.Context, e *endpoint) error {
+	reply, err := connect.NewClient[api.DescribeRequest, api.DescribeResponse](c.http, e.url+wire.DescribePath,
+		connect.WithReadMaxBytes(wire.MaxRequestBytes),
+	).CallUnary(ctx, connect.NewRequest(&api.DescribeRequest{}))
+	if refusal := rpcerror.Unwrap(err); refusal != nil {
+		return refusal
+	}
+	if network := (*net.OpError)(nil); errors.As(err, &network) {
+		return network.Err
+	}
+	if err != nil {
+		return err
+	}
+	found := reply.Msg
+	if found.Contract != api.Contract {
+		return refuse.With(api.ReasonUnavailableOperation, "%s speaks contract %s, and this client %s; use a client that matches",
+			e.url, refuse.Quote(found.Contract), api.Contract)
+	}
+	for _, feature := range requiredFeatures {
+		if !slices.Contains(found.Features, feature) {
+			return refuse.With(api.ReasonUnavailableOperation, "%s lacks the feature %s; upgrade it", e.url, feature)
+		}
+	}
+	if err := c.ledger.bind(e.url, found.Header); err != nil {
+		return err
+	}
+	if !c.config.FixedEndpoints {
+		c.nodes.learn(e, found.Endpoints)
+	}
+	c.observe(found.Header)
+	return nil
+}

@@ -1,0 +1,115 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+// holdings tracks which of a lease's fences the program knows of. One that it
+// does not, because the reply was lost, must be handed back or it would be
+// stranded for as long as the lease lives.
+type holdings struct {
+	known map[uint64]*fence
+	// takes holds the calls in flight that may bring a fence, numbered in order.
+	takes    map[uint64]struct{}
+	lastTake uint64
+	// suspects maps each unknown fence to the last take that could still bring it.
+	suspects map[uint64]uint64
+}
+
+type fence struct {
+	ctx   context.Context
+	end   context.CancelCauseFunc
+	since time.Time
+}
+
+func newHoldings() holdings {
+	return holdings{known: map[uint64]*fence{}, takes: map[uint64]struct{}{}}
+}
+
+// Holding returns a context that ends when a fence taken under this lease may be lost.
+func (l *Lease) Holding(fence uint64) context.Context {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.checkDeadline()
+	if f := l.known[fence]; f != nil {
+		return f.ctx
+	}
+	ctx, end := context.WithCancelCause(context.Background())
+	end(ErrNotHeld)
+	return ctx
+}
+
+func (h *holdings) know(stretch context.Context, id uint64) {
+	if h.known[id] == nil {
+		ctx, end := context.WithCancelCause(stretch)
+		h.known[id] = &fence{ctx, end, time.Now()}
+	}
+}
+
+// taking notes a call that may bring fences to one of this client's leases.
+// Call the result with those that it brought.
+func (c *Client) taking(req request) func(fences []uint64) {
+	kept, ok := c.leases.Load(req.GetMeta().GetLeaseId())
+	if !ok {
+		return func([]uint64) {}
+	}
+	l := kept.(*Lease)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lastTake++
+	take := l.lastTake
+	l.takes[take] = struct{}{}
+	return func(fences []uint64) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.takes, take)
+		for _, id := range fences {
+			l.know(l.stretch, id)
+		}
+	}
+}
+
+func fencesOf(res *api.TakeResponse) (fences []uint64) {
+	for _, d := range res.GetDeliveries() {
+		fences = append(fences, d.Fence)
+	}
+	return fences
+}
+
+// reconcile compares what the cluster says the lease holds, in answer to a
+// renewal sent at the given time, with what is known. It returns what is stranded.
+func (h *holdings) reconcile(sent time.Time, held []*api.Holding) (stranded []*api.Holding) {
+	oldestTake := h.lastTake + 1
+	for take := range h.takes {
+		oldestTake = min(oldestTake, take)
+	}
+	listed, suspects := map[uint64]bool{}, map[uint64]uint64{}
+	for _, holding := range held {
+		listed[holding.Fence] = true
+		if f := h.known[holding.Fence]; f != nil {
+			// Its work was stopped by a lapse, and the lease survived.
+			if f.ctx.Err() != nil {
+				stranded = append(stranded, holding)
+			}
+			continue
+		}
+		lastTake, seen := h.suspects[holding.Fence]
+		if !seen {
+			lastTake = h.lastTake
+		}
+		if suspects[holding.Fence] = lastTake; lastTake < oldestTake {
+			stranded = append(stranded, holding)
+		}
+	}
+	h.suspects = suspects
+	for id, f := range h.known {
+		if !listed[id] && f.since.Before(sent) {
+			f.end(ErrNotHeld)
+			delete(h.known, id)
+		}
+	}
+	return stranded
+}

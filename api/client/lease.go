@@ -1,0 +1,167 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+var (
+	// ErrLapsed is the cause of a lease's contexts ending because no renewal was
+	// confirmed in time. The lease may have survived: see [Lease.Wait].
+	ErrLapsed = errors.New("ruche: the lease could not be renewed in time and may be lost")
+	// ErrNotHeld is the cause of a fence's context ending because the lease no longer holds it.
+	ErrNotHeld = errors.New("ruche: the lease does not hold this fence")
+)
+
+// Lease is a lease that renews itself until it is closed or the cluster ends it.
+type Lease struct {
+	client *Client
+	id     uint64
+	ttl    time.Duration
+	// life ends when the lease has ended for certain.
+	life context.Context
+	end  context.CancelCauseFunc
+
+	mu sync.Mutex
+	// stretch lasts while renewals come in time. One that comes late starts the next.
+	stretch  context.Context
+	lapse    context.CancelCauseFunc
+	deadline time.Time
+	timer    *time.Timer
+	// resumed is closed, and replaced, when a stretch begins.
+	resumed chan struct{}
+	holdings
+}
+
+// Lease opens the agent's lease and keeps it alive. A nil request takes the
+// defaults; the instance defaults to the host's name and the process's id. If
+// the agent has a lease, the error is LEASE_HELD and names it for req.Takeover.
+func (c *Client) Lease(ctx context.Context, req *api.OpenLeaseRequest) (*Lease, error) {
+	open := &api.OpenLeaseRequest{}
+	proto.Merge(open, req)
+	if open.Instance == "" {
+		host, _ := os.Hostname()
+		open.Instance = fmt.Sprintf("%s/%d", host, os.Getpid())
+	}
+	sent := time.Now()
+	opened, err := c.OpenLease(ctx, open)
+	if err != nil {
+		return nil, err
+	}
+	l := &Lease{
+		client: c, id: opened.Lease.GetId(), ttl: opened.Lease.GetTtl().AsDuration(),
+		resumed: make(chan struct{}), holdings: newHoldings(),
+	}
+	// A replayed reply says nothing of how long the lease has left, and a slow one too little.
+	for fresh := !opened.Header.GetReplayed(); !fresh || time.Since(sent) > l.ttl/2; fresh = true {
+		sent = time.Now()
+		if _, err := c.RenewLease(ctx, &api.RenewLeaseRequest{Meta: l.Meta()}); err != nil {
+			return nil, err
+		}
+	}
+	l.life, l.end = context.WithCancelCause(context.Background())
+	l.extend(sent)
+	for _, inherited := range opened.Holdings {
+		l.know(l.stretch, inherited.Fence)
+	}
+	c.leases.Store(l.id, l)
+	go l.keepAlive()
+	return l, nil
+}
+
+// ID returns the lease's id.
+func (l *Lease) ID() uint64 {
+	return l.id
+}
+
+// Meta returns a new Meta that makes a request depend on this lease.
+func (l *Lease) Meta() *api.Meta {
+	return &api.Meta{LeaseId: l.id}
+}
+
+// Context returns a context that ends when the lease may be lost, by this
+// process's own clock and so before the cluster can give its work to another.
+// [context.Cause] tells why. Work taken before a lapse is handed back if the
+// lease survives it.
+func (l *Lease) Context() context.Context {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.checkDeadline()
+	return l.stretch
+}
+
+// Wait returns nil once the lease is known to be live, so that [Lease.Context]
+// is too. It returns an error if the lease has ended for good.
+func (l *Lease) Wait(ctx context.Context) error {
+	for {
+		l.mu.Lock()
+		l.checkDeadline()
+		live, resumed := l.stretch.Err() == nil, l.resumed
+		l.mu.Unlock()
+		if live {
+			return nil
+		}
+		select {
+		case <-resumed:
+		case <-l.life.Done():
+			return context.Cause(l.life)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Take accepts work under this lease. Do each piece under [Lease.Holding], then Finish it.
+func (l *Lease) Take(ctx context.Context, req *api.TakeRequest) (*api.TakeResponse, error) {
+	take := &api.TakeRequest{}
+	proto.Merge(take, req)
+	proto.Merge(take, &api.TakeRequest{Meta: l.Meta()})
+	return l.client.Take(ctx, take)
+}
+
+// Close ends the lease's contexts, then the lease. Its work is offered again at no cost in attempts.
+func (l *Lease) Close(ctx context.Context) error {
+	l.end(ErrClosed)
+	_, err := l.client.CloseLease(ctx, &api.CloseLeaseRequest{Meta: l.Meta()})
+	if api.ReasonOf(err) == api.ReasonLeaseExpired {
+		return nil
+	}
+	return err
+}
+
+// extend counts the TTL from when a successful renewal was sent, less a margin
+// for clocks that run at different rates. The caller holds mu, or the only reference.
+func (l *Lease) extend(sent time.Time) {
+	if l.stretch != nil {
+		l.checkDeadline()
+	}
+	deadline := sent.Add(l.ttl - l.ttl/50)
+	if !deadline.After(l.deadline) || l.stretch != nil && !deadline.After(time.Now()) {
+		return
+	}
+	l.deadline = deadline
+	if l.stretch == nil || l.stretch.Err() != nil {
+		l.stretch, l.lapse = context.WithCancelCause(l.life)
+		close(l.resumed)
+		l.resumed = make(chan struct{})
+	}
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	l.timer = time.AfterFunc(time.Until(deadline), func() { l.Context() })
+}
+
+// checkDeadline does not wait for the timer, which runs late in a process that was paused.
+func (l *Lease) checkDeadline() {
+	if !time.Now().Before(l.deadline) {
+		l.lapse(ErrLapsed)
+	}
+}

@@ -1,0 +1,163 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/pipeline"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// refreshEvery is how often a client asks which nodes there are, besides at each election.
+const refreshEvery = 10 * time.Second
+
+// nodes is the endpoints that a client knows, and the one that it is using.
+type nodes struct {
+	current atomic.Pointer[endpoint]
+	// elected is signalled when a reply shows a new epoch.
+	elected chan struct{}
+
+	mu        sync.Mutex
+	endpoints []*endpoint
+	byName    map[string]*endpoint
+}
+
+func (n *nodes) seed(urls []string) error {
+	for _, url := range urls {
+		e, err := parseEndpoint(url)
+		if err != nil {
+			return err
+		}
+		n.endpoints = append(n.endpoints, e)
+	}
+	n.elected = make(chan struct{}, 1)
+	n.current.Store(n.endpoints[0])
+	return nil
+}
+
+// learn adds the addresses that nodes advertise. A loopback address means
+// nothing to a client that heard of it from another machine.
+func (n *nodes) learn(source *endpoint, advertised []*api.Endpoint) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.byName = map[string]*endpoint{}
+	for _, node := range advertised {
+		e, err := parseEndpoint(node.Url)
+		if err != nil || e.isLoopback() && !source.isLoopback() {
+			continue
+		}
+		if i := slices.IndexFunc(n.endpoints, func(known *endpoint) bool { return known.url == e.url }); i >= 0 {
+			e = n.endpoints[i]
+		} else {
+			n.endpoints = append(n.endpoints, e)
+		}
+		n.byName[node.Node] = e
+	}
+}
+
+// all returns every endpoint, from the current one on.
+func (n *nodes) all() []*endpoint {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	i := slices.Index(n.endpoints, n.current.Load())
+	return slices.Concat(n.endpoints[i:], n.endpoints[:i])
+}
+
+func (n *nodes) named(name string) *endpoint {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.byName[name]
+}
+
+// leave moves on from an endpoint that failed, unless another caller already has.
+func (n *nodes) leave(failed *endpoint) {
+	if all := n.all(); len(all) > 1 {
+		n.current.CompareAndSwap(failed, all[1])
+	}
+}
+
+// route is a link, and where it leads.
+type route struct {
+	*pipeline.Link
+	to *endpoint
+}
+
+// link returns a working link, and tries each endpoint once to get one.
+func (c *Client) link(ctx context.Context) (route, error) {
+	current := c.nodes.current.Load()
+	if link := current.open(); link != nil {
+		return route{link, current}, nil
+	}
+	var (
+		failures []string
+		refusal  error
+	)
+	for _, e := range c.nodes.all() {
+		if c.ctx.Err() != nil {
+			return route{}, ErrClosed
+		}
+		link, err := c.dial(ctx, e)
+		if err == nil {
+			c.nodes.current.CompareAndSwap(current, e)
+			return route{link, e}, nil
+		}
+		if reason := api.ReasonOf(err); reason != "" && reason != api.ReasonNoCoordinator {
+			refusal = err
+		}
+		failures = append(failures, fmt.Sprintf("%s: %v", e.url, err))
+	}
+	if refusal != nil {
+		return route{}, refusal
+	}
+	return route{}, refuse.With(api.ReasonNoCoordinator,
+		"no node answered (%s); check that the cluster is running and that the endpoints are right", strings.Join(failures, "; "))
+}
+
+// observe takes in a reply's header, and reports whether its epoch is the latest known.
+func (c *Client) observe(header *api.Header) bool {
+	latest, elected := c.ledger.observe(header)
+	if elected {
+		select {
+		case c.nodes.elected <- struct{}{}:
+		default:
+		}
+	}
+	return latest
+}
+
+// followCluster keeps the list of nodes fresh and the client on the coordinator.
+// Any node will do meanwhile, since all of them forward.
+func (c *Client) followCluster() {
+	if c.config.FixedEndpoints {
+		return
+	}
+	ticker := time.NewTicker(refreshEvery)
+	defer ticker.Stop()
+	for {
+		refresh := true
+		select {
+		case <-c.ctx.Done():
+			return
+		case <-ticker.C:
+		case <-c.nodes.elected:
+			refresh = c.nodes.named(c.ledger.view().coordinator) == nil
+		}
+		if refresh {
+			ctx, cancel := context.WithTimeout(c.ctx, dialTimeout)
+			// A node that fails here fails its calls too, and they move on.
+			_ = c.describe(ctx, c.nodes.current.Load())
+			cancel()
+		}
+		if e := c.nodes.named(c.ledger.view().coordinator); e != nil && e != c.nodes.current.Load() {
+			if _, err := c.dial(c.ctx, e); err == nil {
+				c.nodes.current.Store(e)
+			}
+		}
+	}
+}

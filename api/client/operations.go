@@ -1,0 +1,148 @@
+package client
+
+import (
+	"context"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+// Describe returns the contract, the limits and the nodes.
+func (c *Client) Describe(ctx context.Context, req *api.DescribeRequest) (*api.DescribeResponse, error) {
+	return ask(ctx, c, req, &api.DescribeResponse{})
+}
+
+// GetCaller says whose token this is.
+func (c *Client) GetCaller(ctx context.Context, req *api.GetCallerRequest) (*api.GetCallerResponse, error) {
+	return ask(ctx, c, req, &api.GetCallerResponse{})
+}
+
+// ListAgents lists the swarm's agents.
+func (c *Client) ListAgents(ctx context.Context, req *api.ListAgentsRequest) (*api.ListAgentsResponse, error) {
+	return ask(ctx, c, req, &api.ListAgentsResponse{})
+}
+
+// RequestAuthority asks an operator for a grant. By itself it grants nothing.
+func (c *Client) RequestAuthority(ctx context.Context, req *api.RequestAuthorityRequest) (*api.RequestAuthorityResponse, error) {
+	return run(ctx, c, req, &api.RequestAuthorityResponse{})
+}
+
+// ListAuthorityRequests lists the caller's requests, and those of agents that it reviews.
+func (c *Client) ListAuthorityRequests(ctx context.Context, req *api.ListAuthorityRequestsRequest) (*api.ListAuthorityRequestsResponse, error) {
+	return ask(ctx, c, req, &api.ListAuthorityRequestsResponse{})
+}
+
+// OpenLease opens a lease that the caller must renew. [Client.Lease] does both.
+func (c *Client) OpenLease(ctx context.Context, req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, error) {
+	return run(ctx, c, req, &api.OpenLeaseResponse{})
+}
+
+// RenewLease restarts the TTL of the lease in req.Meta.
+func (c *Client) RenewLease(ctx context.Context, req *api.RenewLeaseRequest) (*api.RenewLeaseResponse, error) {
+	return ask(ctx, c, req, &api.RenewLeaseResponse{})
+}
+
+// CloseLease ends the lease in req.Meta and hands back its work.
+func (c *Client) CloseLease(ctx context.Context, req *api.CloseLeaseRequest) (*api.CloseLeaseResponse, error) {
+	return run(ctx, c, req, &api.CloseLeaseResponse{})
+}
+
+// Send makes one delivery for each recipient, or none at all.
+func (c *Client) Send(ctx context.Context, req *api.SendRequest) (*api.SendResponse, error) {
+	return run(ctx, c, req, &api.SendResponse{})
+}
+
+// Fetch returns the deliveries after the cursor, oldest first, and marks them delivered.
+func (c *Client) Fetch(ctx context.Context, req *api.FetchRequest) (*api.FetchResponse, error) {
+	return run(ctx, c, req, &api.FetchResponse{})
+}
+
+// Mark marks the caller's deliveries read or acknowledged.
+func (c *Client) Mark(ctx context.Context, req *api.MarkRequest) (*api.MarkResponse, error) {
+	return run(ctx, c, req, &api.MarkResponse{})
+}
+
+// AdvanceCursor moves the caller's cursor forward.
+func (c *Client) AdvanceCursor(ctx context.Context, req *api.AdvanceCursorRequest) (*api.AdvanceCursorResponse, error) {
+	return run(ctx, c, req, &api.AdvanceCursorResponse{})
+}
+
+// GetMessage returns a message and the state of each delivery.
+func (c *Client) GetMessage(ctx context.Context, req *api.GetMessageRequest) (*api.GetMessageResponse, error) {
+	return ask(ctx, c, req, &api.GetMessageResponse{})
+}
+
+// ListDeliveries lists unfinished deliveries, wherever the cursor is.
+func (c *Client) ListDeliveries(ctx context.Context, req *api.ListDeliveriesRequest) (*api.ListDeliveriesResponse, error) {
+	return ask(ctx, c, req, &api.ListDeliveriesResponse{})
+}
+
+// Take accepts work. Unless req.Meta names a lease, a detached one holds it for
+// req.Ttl, and nothing renews that; for longer work use [Lease.Take].
+func (c *Client) Take(ctx context.Context, req *api.TakeRequest) (*api.TakeResponse, error) {
+	taken := c.taking(req)
+	res, err := run(ctx, c, req, &api.TakeResponse{})
+	taken(fencesOf(res))
+	return res, err
+}
+
+// Finish ends an attempt. If its fence has ended, the result is refused and kept as a conflict.
+func (c *Client) Finish(ctx context.Context, req *api.FinishRequest) (*api.FinishResponse, error) {
+	return run(ctx, c, req, &api.FinishResponse{})
+}
+
+// Get reads a key.
+func (c *Client) Get(ctx context.Context, req *api.GetRequest) (*api.GetResponse, error) {
+	return ask(ctx, c, req, &api.GetResponse{})
+}
+
+// ListKeys lists the keys that the caller may read, in order.
+func (c *Client) ListKeys(ctx context.Context, req *api.ListKeysRequest) (*api.ListKeysResponse, error) {
+	return ask(ctx, c, req, &api.ListKeysResponse{})
+}
+
+// Put writes a key if its revision is req.Parent. See [Client.Update] for a loop that retries.
+func (c *Client) Put(ctx context.Context, req *api.PutRequest) (*api.PutResponse, error) {
+	return run(ctx, c, req, &api.PutResponse{})
+}
+
+// Delete deletes a key if its revision is req.Parent.
+func (c *Client) Delete(ctx context.Context, req *api.DeleteRequest) (*api.DeleteResponse, error) {
+	return run(ctx, c, req, &api.DeleteResponse{})
+}
+
+// ListConflicts lists the caller's conflicts, and those that it reviews.
+func (c *Client) ListConflicts(ctx context.Context, req *api.ListConflictsRequest) (*api.ListConflictsResponse, error) {
+	return ask(ctx, c, req, &api.ListConflictsResponse{})
+}
+
+// GetConflict returns a conflict beside the key's present value.
+func (c *Client) GetConflict(ctx context.Context, req *api.GetConflictRequest) (*api.GetConflictResponse, error) {
+	return ask(ctx, c, req, &api.GetConflictResponse{})
+}
+
+// ResolveConflict closes a conflict, by compare-and-swap.
+func (c *Client) ResolveConflict(ctx context.Context, req *api.ResolveConflictRequest) (*api.ResolveConflictResponse, error) {
+	return run(ctx, c, req, &api.ResolveConflictResponse{})
+}
+
+// Commit applies several steps, all or nothing.
+func (c *Client) Commit(ctx context.Context, req *api.CommitRequest) (*api.CommitResponse, error) {
+	taken := c.taking(req)
+	res, err := run(ctx, c, req, &api.CommitResponse{})
+	var fences []uint64
+	for _, result := range res.GetResults() {
+		fences = append(fences, fencesOf(result.GetTake())...)
+	}
+	taken(fences)
+	return res, err
+}
+
+// GetReceipt returns the result kept for an idempotency key.
+func (c *Client) GetReceipt(ctx context.Context, req *api.GetReceiptRequest) (*api.GetReceiptResponse, error) {
+	return ask(ctx, c, req, &api.GetReceiptResponse{})
+}
+
+// ListEvents returns the events after a revision. See [Client.Watch] for a stream.
+func (c *Client) ListEvents(ctx context.Context, req *api.ListEventsRequest) (*api.ListEventsResponse, error) {
+	return ask(ctx, c, req, &api.ListEventsResponse{})
+}

@@ -1,0 +1,81 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+// keepAlive renews at a third of the TTL. While a renewal is unanswered it
+// sends more, to each node in turn, and lets the earlier ones run on.
+func (l *Lease) keepAlive() {
+	defer l.client.leases.Delete(l.id)
+	retryEvery := min(l.ttl/6, time.Second)
+	renewed := make(chan struct{}, 1)
+	timer := time.NewTimer(retryEvery)
+	defer timer.Stop()
+	for unanswered := 0; ; {
+		select {
+		case <-l.life.Done():
+			return
+		case <-l.client.ctx.Done():
+			l.end(ErrClosed)
+		case <-renewed:
+			unanswered = 0
+			l.mu.Lock()
+			timer.Reset(time.Until(l.deadline) - l.ttl*2/3)
+			l.mu.Unlock()
+		case <-timer.C:
+			endpoints := l.client.nodes.all()
+			go l.renew(endpoints[unanswered%len(endpoints)], renewed)
+			unanswered++
+			timer.Reset(retryEvery)
+		}
+	}
+}
+
+func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
+	ctx, cancel := context.WithTimeout(l.life, min(l.ttl, 10*time.Second))
+	defer cancel()
+	link, err := l.client.dial(ctx, at)
+	if err != nil {
+		l.endIfGone(err)
+		return
+	}
+	k := &call{client: l.client, req: &api.RenewLeaseRequest{Meta: l.Meta()}}
+	reply, sent := &api.RenewLeaseResponse{}, time.Now()
+	if err = k.attempt(ctx, route{link, at}, reply, false); api.ReasonOf(err) == api.ReasonStaleEpoch {
+		err = k.attempt(ctx, route{link, at}, reply, true)
+	}
+	if err != nil {
+		l.endIfGone(err)
+		return
+	}
+	l.mu.Lock()
+	l.extend(sent)
+	stranded := l.reconcile(sent, reply.Holdings)
+	l.mu.Unlock()
+	select {
+	case renewed <- struct{}{}:
+	default:
+	}
+	for _, holding := range stranded {
+		l.handBack(ctx, holding)
+	}
+}
+
+// endIfGone ends the lease if the cluster says that it has. Other failures are for the next renewal.
+func (l *Lease) endIfGone(err error) {
+	switch api.ReasonOf(err) {
+	case api.ReasonLeaseExpired, api.ReasonUnauthenticated, api.ReasonClusterChanged:
+		l.end(err)
+	}
+}
+
+func (l *Lease) handBack(ctx context.Context, holding *api.Holding) {
+	// If this fails, the next renewal lists the holding again.
+	_, _ = l.client.Finish(ctx, &api.FinishRequest{
+		DeliveryId: holding.DeliveryId, Fence: holding.Fence, Outcome: api.Outcome_OUTCOME_HANDED_BACK,
+	})
+}

@@ -1,0 +1,40 @@
+package client
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+// Update reads a key, calls change, and writes the result by compare-and-swap,
+// again and again until it wins. The entry passed to change is nil if the key
+// does not exist; its getters still work. An error from change ends the loop.
+//
+// Each retry supersedes the conflict of the one before, so a loop that wins
+// leaves nothing to review.
+func (c *Client) Update(ctx context.Context, key string, change func(*api.Entry) (string, error)) (*api.Entry, error) {
+	var supersedes uint64
+	for attempt := 0; ; attempt++ {
+		read, err := c.Get(ctx, &api.GetRequest{Key: key})
+		if err != nil && api.ReasonOf(err) != api.ReasonNotFound {
+			return nil, err
+		}
+		parent := read.GetEntry().GetRevision()
+		value, err := change(read.GetEntry())
+		if err != nil {
+			return nil, err
+		}
+		written, err := c.Put(ctx, &api.PutRequest{Key: key, Value: value, Parent: &parent, Supersedes: supersedes})
+		if err == nil {
+			written.Entry.Value = value
+			return written.Entry, nil
+		}
+		var lost *api.Error
+		if !errors.As(err, &lost) || lost.Reason != api.ReasonConflict || len(lost.Conflicts) == 0 {
+			return nil, err
+		}
+		supersedes = lost.Conflicts[0].Id
+		pause(ctx, attempt)
+	}
+}

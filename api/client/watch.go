@@ -1,0 +1,39 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+const watchWait = 30 * time.Second
+
+// Watch yields every event after req.AfterRevision that the caller may see, in
+// order, through elections and lost connections. It ends with an error:
+// COMPACTED if it has fallen too far behind, or that of ctx.
+func (c *Client) Watch(ctx context.Context, req *api.WatchRequest) iter.Seq2[*api.Event, error] {
+	return func(yield func(*api.Event, error) bool) {
+		// The first call does not wait. It pins the revision, which a resent wait would not keep.
+		poll := &api.ListEventsRequest{Meta: req.GetMeta(), KeyPrefix: req.GetKeyPrefix(), Limit: 1000}
+		if req != nil {
+			poll.AfterRevision = req.AfterRevision
+		}
+		for {
+			page, err := c.ListEvents(ctx, poll)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, event := range page.Events {
+				if !yield(event, nil) {
+					return
+				}
+			}
+			poll.AfterRevision, poll.Wait = &page.Revision, durationpb.New(watchWait)
+		}
+	}
+}

@@ -1,0 +1,61 @@
+// Package rpcerror carries a typed error across gRPC and HTTP.
+package rpcerror
+
+import (
+	"errors"
+	"strings"
+
+	"connectrpc.com/connect"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+var codes = map[string]connect.Code{
+	api.ReasonInvalid:              connect.CodeInvalidArgument,
+	api.ReasonTooLarge:             connect.CodeInvalidArgument,
+	api.ReasonKeyReused:            connect.CodeInvalidArgument,
+	api.ReasonUnavailableOperation: connect.CodeUnimplemented,
+	api.ReasonUnauthenticated:      connect.CodeUnauthenticated,
+	api.ReasonForbidden:            connect.CodePermissionDenied,
+	api.ReasonNotRecipient:         connect.CodePermissionDenied,
+	api.ReasonNotFound:             connect.CodeNotFound,
+	api.ReasonUnknownRecipient:     connect.CodeNotFound,
+	api.ReasonAlreadyExists:        connect.CodeAlreadyExists,
+	api.ReasonConflict:             connect.CodeAborted,
+	api.ReasonCompacted:            connect.CodeOutOfRange,
+	api.ReasonQuotaExceeded:        connect.CodeResourceExhausted,
+	api.ReasonOverloaded:           connect.CodeResourceExhausted,
+	api.ReasonNoCoordinator:        connect.CodeUnavailable,
+	// Proxies retry "unavailable", which could apply a command without a key twice.
+	api.ReasonOutcomeUnknown: connect.CodeUnknown,
+}
+
+// Wrap gives a refusal its code, its detail and its headers.
+func Wrap(refusal *api.Error) *connect.Error {
+	code, ok := codes[refusal.GetReason()]
+	if !ok {
+		code = connect.CodeFailedPrecondition
+	}
+	err := connect.NewError(code, refusal)
+	if detail, bad := connect.NewErrorDetail(refusal); bad == nil {
+		err.AddDetail(detail)
+	}
+	err.Meta().Set("Ruche-Reason", refusal.GetReason())
+	err.Meta().Set("Ruche-Applied", strings.ToLower(strings.TrimPrefix(refusal.GetApplied().String(), "APPLIED_")))
+	return err
+}
+
+// Unwrap returns the refusal that a server sent, or nil if err is something else.
+func Unwrap(err error) *api.Error {
+	var failed *connect.Error
+	if !errors.As(err, &failed) {
+		return nil
+	}
+	for _, detail := range failed.Details() {
+		value, _ := detail.Value()
+		if refusal, ok := value.(*api.Error); ok {
+			return refusal
+		}
+	}
+	return nil
+}
