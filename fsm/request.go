@@ -15,6 +15,9 @@ const maxWait = time.Minute
 
 // Request is a call that has been decoded and checked for form.
 type Request struct {
+	Operation string
+	// Bytes is the size of the request as it came.
+	Bytes int
 	// Command is what to log; nil for a read.
 	Command *store.Command
 	// Wait is how long the caller will wait for something to return.
@@ -47,7 +50,10 @@ func Prepare(operation string, credential, payload []byte) (*Request, *api.Error
 	if refusal != nil {
 		return nil, refusal
 	}
-	r := &Request{op: op, credential: credential, message: message, Renewal: op.renewal, Stale: op.caller == anyone}
+	r := &Request{
+		Operation: op.name, Bytes: len(payload), Renewal: op.renewal, Stale: op.caller == anyone,
+		op: op, credential: credential, message: message,
+	}
 	if m, ok := message.(interface{ GetStale() bool }); ok {
 		r.Stale = m.GetStale()
 	}

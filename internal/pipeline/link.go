@@ -124,11 +124,6 @@ func (l *Link) Cancel(id uint64) {
 	}
 }
 
-// Backlog returns the bytes of calls that have yet to be sent.
-func (l *Link) Backlog() int {
-	return l.out.Bytes()
-}
-
 // Open reports whether the link still works, as far as is known.
 func (l *Link) Open() bool {
 	return l.ctx.Err() == nil

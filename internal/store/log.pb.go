@@ -330,8 +330,11 @@ func (x *JoinRequest) GetNode() *Node {
 }
 
 type JoinResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Header        *api.Header            `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Header *api.Header            `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	// In PEM. The node that answers adds these from its own files; they are never in the log.
+	CaCertificate []byte `protobuf:"bytes,2,opt,name=ca_certificate,json=caCertificate,proto3" json:"ca_certificate,omitempty"`
+	CaKey         []byte `protobuf:"bytes,3,opt,name=ca_key,json=caKey,proto3" json:"ca_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -373,6 +376,20 @@ func (x *JoinResponse) GetHeader() *api.Header {
 	return nil
 }
 
+func (x *JoinResponse) GetCaCertificate() []byte {
+	if x != nil {
+		return x.CaCertificate
+	}
+	return nil
+}
+
+func (x *JoinResponse) GetCaKey() []byte {
+	if x != nil {
+		return x.CaKey
+	}
+	return nil
+}
+
 var File_ruche_store_v1_log_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_log_proto_rawDesc = "" +
@@ -403,9 +420,11 @@ const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\x06limits\x18\x05 \x01(\v2\x16.ruche.store.v1.LimitsR\x06limits\"[\n" +
 	"\vJoinRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12(\n" +
-	"\x04node\x18\x02 \x01(\v2\x14.ruche.store.v1.NodeR\x04node\"8\n" +
+	"\x04node\x18\x02 \x01(\v2\x14.ruche.store.v1.NodeR\x04node\"v\n" +
 	"\fJoinResponse\x12(\n" +
-	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06headerB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
+	"\x0eca_certificate\x18\x02 \x01(\fR\rcaCertificate\x12\x15\n" +
+	"\x06ca_key\x18\x03 \x01(\fR\x05caKeyB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
 
 var (
 	file_ruche_store_v1_log_proto_rawDescOnce sync.Once

@@ -1,0 +1,96 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm"
+)
+
+// Reply is an operation's encoded response, or its refusal.
+type Reply struct {
+	Response []byte
+	Err      *api.Error
+}
+
+// call is a request on its way through the proposer.
+type call struct {
+	*fsm.Request
+	ctx  context.Context
+	done func(Reply)
+	// until is when the call's wait ends; zero if it does not wait.
+	until time.Time
+	parking
+}
+
+// Submit hands a request to this node if it is the coordinator, and reports
+// whether it is. If so, done is called once, perhaps before Submit returns; it
+// must not block. Ending ctx stops a wait, but not a command already proposed.
+func (n *Node) Submit(ctx context.Context, request *fsm.Request, done func(Reply)) bool {
+	p := n.proposer.Load()
+	if p == nil {
+		return false
+	}
+	c := &call{Request: request, ctx: ctx, done: done}
+	if request.Wait > 0 {
+		c.until = time.Now().Add(request.Wait)
+	}
+	if refusal := p.queue.add(c); refusal != nil {
+		done(Reply{Err: refusal})
+	}
+	return true
+}
+
+// Answer replies from this node's own state where that is right on any replica:
+// to a stale read, and to a request from an epoch that has ended.
+func (n *Node) Answer(request *fsm.Request) (reply Reply, answered bool) {
+	n.replica.read(func(m *fsm.Machine) {
+		header := m.Header()
+		var result fsm.Result
+		switch {
+		case header.ClusterId == "":
+		case request.Stale:
+			// A token that is new to this replica may be known to the coordinator.
+			result = m.Read(request, false)
+			answered = result.Err.GetReason() != api.ReasonUnauthenticated
+		default:
+			result.Err = m.Screen(request)
+			answered = result.Err != nil
+		}
+		if answered {
+			reply = newHeading(header).reply(result)
+		}
+	})
+	return reply, answered
+}
+
+// heading is a header, encoded once for all the replies of a batch.
+type heading struct {
+	header *api.Header
+	field  []byte
+}
+
+func newHeading(header *api.Header) heading {
+	// A header holds only names that the state machine has checked, so it encodes.
+	data, _ := proto.Marshal(header)
+	return heading{header, protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), data)}
+}
+
+// reply relies on the header being field 1 of every response.
+func (h heading) reply(result fsm.Result) Reply {
+	if result.Replayed {
+		replayed := proto.CloneOf(h.header)
+		replayed.Replayed = true
+		h = newHeading(replayed)
+	}
+	if result.Err != nil {
+		result.Err.Header = h.header
+		return Reply{Err: result.Err}
+	}
+	return Reply{Response: slices.Concat(h.field, result.Reply)}
+}

@@ -1,0 +1,104 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+const (
+	// maxStep is the most that the cluster clock moves in one entry, however
+	// long the leader was frozen. tickEvery stays well inside it, so that the
+	// clock of a working leader loses nothing.
+	maxStep   = 500 * time.Millisecond
+	tickEvery = 200 * time.Millisecond
+	// minTick keeps timers that fall due one after another from costing an entry each.
+	minTick    = 10 * time.Millisecond
+	beginRetry = 50 * time.Millisecond
+)
+
+// errNotApplied marks a batch that is sure to have had no effect.
+var errNotApplied = errors.New("the batch was not applied")
+
+// clock is the leader's side of the cluster clock. It never runs faster than real time.
+type clock struct {
+	stamp  time.Duration
+	sealed time.Time
+}
+
+// seal returns the stamp for an entry sealed now.
+func (c *clock) seal(now time.Time) time.Duration {
+	c.stamp += min(now.Sub(c.sealed), maxStep)
+	c.sealed = now
+	return c.stamp
+}
+
+// lead coordinates an epoch whenever Raft makes this node leader.
+func (n *Node) lead() {
+	for n.ctx.Err() == nil {
+		var retry <-chan time.Time
+		if n.raft.State() == raft.Leader {
+			if err := n.coordinate(n.raft.CurrentTerm()); n.ctx.Err() == nil {
+				n.log.Info("no longer coordinating", "cause", err)
+			}
+			retry = time.After(beginRetry)
+		}
+		select {
+		case <-n.ctx.Done():
+		case <-n.raft.LeaderCh():
+		case <-retry:
+		}
+	}
+}
+
+// coordinate begins an epoch and serves it until it ends. Once the first batch
+// has applied, so has everything that earlier leaders committed.
+func (n *Node) coordinate(epoch uint64) error {
+	if _, err := n.commit(&store.Batch{Epoch: epoch, Begin: n.id}); err != nil {
+		return err
+	}
+	p := newProposer(n, epoch)
+	n.replica.read(func(m *fsm.Machine) { p.clock.stamp, _, _ = m.Clock() })
+	p.clock.sealed = time.Now()
+
+	ctx, cancel := context.WithCancel(n.ctx)
+	defer cancel()
+	n.running.Go(func() { n.admitMembers(ctx) })
+	n.log.Info("coordinating", "epoch", epoch)
+	n.proposer.Store(p)
+	defer p.close()
+	defer n.proposer.Store(nil)
+	return p.run()
+}
+
+// commit replicates a batch and returns what it did. Unless the error is
+// errNotApplied, the batch may yet commit under another leader.
+func (n *Node) commit(batch *store.Batch) (fsm.Applied, error) {
+	batch.Format, batch.WallMs = store.Format, time.Now().UnixMilli()
+	data, err := proto.Marshal(batch)
+	if err != nil {
+		return fsm.Applied{}, errors.Join(errNotApplied, err)
+	}
+	future := n.raft.Apply(data, rpcTimeout)
+	switch err := await(n.ctx, future); {
+	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrEnqueueTimeout),
+		errors.Is(err, raft.ErrLeadershipTransferInProgress):
+		return fsm.Applied{}, errors.Join(errNotApplied, err)
+	case err != nil:
+		return fsm.Applied{}, err
+	}
+	applied, ok := future.Response().(fsm.Applied)
+	switch {
+	case !ok:
+		return applied, errors.New("the batch has no result")
+	case applied.Rejected:
+		return applied, errNotApplied
+	}
+	return applied, nil
+}

@@ -1,0 +1,175 @@
+// Package cluster runs one node: hashicorp/raft and its storage, the state
+// machine on top, and, while the node leads, the epoch, the cluster clock and
+// the proposer.
+//
+// It opens no socket; it is handed its stream layer. It is exported for Ruche's
+// own commands; programs use package client.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+const (
+	defaultElectionTimeout = 500 * time.Millisecond
+	// Raft counts these in entries, and ours hold up to maxBatchBytes each.
+	maxAppendEntries = 16
+	cachedEntries    = 64
+	// closeGrace is how long a failed node waits for goroutines that may be stuck on its disk.
+	closeGrace = 2 * time.Second
+)
+
+// Config is what a node needs to run. None of it affects a command's result.
+type Config struct {
+	// Dir is a folder made by Found or Prepare.
+	Dir string
+	// ID is the one that the folder was made for.
+	ID string
+	// Stream connects the nodes. Its addresses have the form id@host:port.
+	Stream raft.StreamLayer
+	Logger hclog.Logger
+	// ElectionTimeout is how long a follower waits for its leader. The default is 500 ms.
+	ElectionTimeout time.Duration
+	// SnapshotBytes is the least log growth that triggers a snapshot. The default is 64 MiB.
+	SnapshotBytes int64
+}
+
+// Node is one running member of a cluster.
+type Node struct {
+	id      string
+	log     hclog.Logger
+	raft    *raft.Raft
+	storage *storage
+	replica *replica
+	peers   *peers
+	// proposer is set while this node coordinates an epoch.
+	proposer atomic.Pointer[proposer]
+
+	// ctx ends when the node is closed or has failed; its cause says which.
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	running sync.WaitGroup
+}
+
+var errClosed = errors.New("the node is closed")
+
+// Open starts a node on its folder. It never creates a cluster.
+func Open(config Config) (*Node, error) {
+	n := &Node{id: config.ID, log: config.Logger}
+	if n.log == nil {
+		n.log = hclog.NewNullLogger()
+	}
+	n.ctx, n.stop = context.WithCancelCause(context.Background())
+	var err error
+	if n.storage, err = openStorage(config.Dir, config.ID, n.log, n.stop); err != nil {
+		return nil, err
+	}
+	n.replica = newReplica(config.SnapshotBytes, n.stop)
+	n.peers = newPeers(n.ctx, config.Stream, n.log)
+	if err := n.startRaft(cmp.Or(config.ElectionTimeout, defaultElectionTimeout)); err != nil {
+		n.stop(err)
+		return nil, errors.Join(err, n.peers.Close(), n.storage.Close())
+	}
+	n.running.Go(n.lead)
+	n.running.Go(n.takeSnapshots)
+	n.running.Go(func() { n.storage.watch(n.ctx) })
+	return n, nil
+}
+
+func (n *Node) startRaft(timeout time.Duration) error {
+	config := raft.DefaultConfig()
+	config.LocalID = raft.ServerID(n.id)
+	config.Logger = quietLogger{n.log.Named("raft")}
+	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = timeout, timeout, timeout
+	config.MaxAppendEntries = maxAppendEntries
+	// takeSnapshots decides, by bytes.
+	config.SnapshotThreshold = 1 << 62
+	config.NoLegacyTelemetry = true
+	cache, err := raft.NewLogCache(cachedEntries, n.storage)
+	if err != nil {
+		return err
+	}
+	// NewRaft panics, or our storage ends its goroutine, if the log is damaged.
+	started := make(chan struct{})
+	go func() {
+		defer close(started)
+		defer func() {
+			if cause := recover(); cause != nil {
+				n.stop(n.storage.damaged(fmt.Errorf("its log and snapshot do not meet: %v", cause)))
+			}
+		}()
+		if n.raft, err = raft.NewRaft(config, n.replica, cache, n.storage, n.storage.snapshots, n.peers); err != nil {
+			n.stop(n.storage.damaged(err))
+		}
+	}()
+	<-started
+	if n.raft == nil {
+		return context.Cause(n.ctx)
+	}
+	n.peers.raft.Store(n.raft)
+	return nil
+}
+
+// Done is closed when the node has failed or been closed.
+func (n *Node) Done() <-chan struct{} {
+	return n.ctx.Done()
+}
+
+// Close stops the node. If it had failed, Close returns why, and what to do.
+func (n *Node) Close() error {
+	n.stop(errClosed)
+	closed := make(chan error, 1)
+	go func() {
+		// Closing the transport first frees the goroutines that wait on peers.
+		stopped := n.raft.Shutdown()
+		err := errors.Join(n.peers.Close(), stopped.Error())
+		n.running.Wait()
+		closed <- errors.Join(err, n.storage.Close())
+	}()
+	failure := context.Cause(n.ctx)
+	if errors.Is(failure, errClosed) {
+		return <-closed
+	}
+	select {
+	case <-closed:
+	case <-time.After(closeGrace):
+	}
+	return failure
+}
+
+// Header describes the state that this node has applied.
+func (n *Node) Header() (header *api.Header) {
+	n.replica.read(func(m *fsm.Machine) { header = m.Header() })
+	return header
+}
+
+// Leader returns the other node that this one takes for the leader, or false if there is none.
+func (n *Node) Leader() (wire.Peer, bool) {
+	address, id := n.raft.LeaderWithID()
+	return wire.ParsePeer(string(address)), id != "" && string(id) != n.id
+}
+
+// await returns a future's error. A future can hang for ever once Raft has shut down.
+func await(ctx context.Context, future raft.Future) error {
+	done := make(chan error, 1)
+	go func() { done <- future.Error() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,148 @@
+package cluster
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+)
+
+const (
+	rpcTimeout = 5 * time.Second
+	// healthyFor is how long a follower counts as caught up after it last was.
+	healthyFor = time.Second
+	holdPoll   = 20 * time.Millisecond
+)
+
+// peers is Raft's network transport with its traps closed, and a record of how
+// each follower is doing. It embeds the struct, since pre-vote and Close are not in the interface.
+type peers struct {
+	*raft.NetworkTransport
+	ctx  context.Context
+	log  hclog.Logger
+	raft atomic.Pointer[raft.Raft]
+
+	mu       sync.Mutex
+	progress map[raft.ServerID]progress
+}
+
+type progress struct {
+	caughtUp time.Time
+	down     bool
+}
+
+func newPeers(ctx context.Context, stream raft.StreamLayer, log hclog.Logger) *peers {
+	return &peers{
+		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+			Stream: stream, Logger: quietLogger{log.Named("raft")}, MaxPool: 3, Timeout: rpcTimeout,
+			// Raft's pipelining can wedge a follower that still looks healthy (hashicorp/raft#612).
+			MaxRPCsInFlight:         1,
+			MsgpackUseNewTimeFormat: true,
+		}),
+		ctx: ctx, log: log, progress: map[raft.ServerID]progress{},
+	}
+}
+
+// SetHeartbeatHandler keeps heartbeats on Raft's main loop. Its fast path
+// changes the term beside that loop, so a deposed leader can append under the
+// new term and the replicas diverge (hashicorp/raft#695).
+func (*peers) SetHeartbeatHandler(func(raft.RPC)) {}
+
+func (p *peers) AppendEntries(
+	id raft.ServerID, target raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse,
+) error {
+	err := p.NetworkTransport.AppendEntries(id, target, req, resp)
+	heartbeat := req.PrevLogEntry == 0 && len(req.Entries) == 0
+	reached := req.PrevLogEntry + uint64(len(req.Entries))
+	p.note(id, target, err, !heartbeat && resp.Success && reached+maxAppendEntries >= req.LeaderCommitIndex)
+	if err != nil && !heartbeat {
+		p.hold(id, target, req.Term)
+	}
+	return err
+}
+
+func (p *peers) InstallSnapshot(
+	id raft.ServerID, target raft.ServerAddress,
+	req *raft.InstallSnapshotRequest, resp *raft.InstallSnapshotResponse, data io.Reader,
+) error {
+	err := p.NetworkTransport.InstallSnapshot(id, target, req, resp, data)
+	if p.note(id, target, err, false); err != nil {
+		p.hold(id, target, req.Term)
+	}
+	return err
+}
+
+func (p *peers) note(id raft.ServerID, target raft.ServerAddress, err error, caughtUp bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	state := p.progress[id]
+	if err != nil {
+		if !state.down && p.ctx.Err() == nil {
+			p.log.Warn("a node does not answer", "node", target, "error", err)
+		}
+		p.progress[id] = progress{down: true}
+		return
+	}
+	if state.down {
+		p.log.Info("a node answers again", "node", target)
+	}
+	state.down = false
+	if caughtUp {
+		state.caughtUp = time.Now()
+	}
+	p.progress[id] = state
+}
+
+// hold keeps a failure from Raft until the peer answers a heartbeat. Raft backs
+// off further at each one, up to ten seconds, and heartbeats do not reset that.
+func (p *peers) hold(id raft.ServerID, target raft.ServerAddress, term uint64) {
+	for p.of(id).down && p.replicatesTo(target, term) {
+		sleep(p.ctx, holdPoll)
+	}
+}
+
+func (p *peers) replicatesTo(target raft.ServerAddress, term uint64) bool {
+	r := p.raft.Load()
+	return p.ctx.Err() == nil && r != nil && r.State() == raft.Leader && r.CurrentTerm() == term &&
+		slices.ContainsFunc(r.GetConfiguration().Configuration().Servers, func(s raft.Server) bool { return s.Address == target })
+}
+
+func (p *peers) of(id raft.ServerID) progress {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.progress[id]
+}
+
+// isHealthy means something only on the leader.
+func (p *peers) isHealthy(id raft.ServerID) bool {
+	return time.Since(p.of(id).caughtUp) < healthyFor
+}
+
+// quietLogger drops what Raft repeats several times a second while a peer is down. note says it once.
+type quietLogger struct {
+	hclog.Logger
+}
+
+func (l quietLogger) Error(message string, args ...any) {
+	switch message {
+	case "failed to heartbeat to", "failed to appendEntries to", "failed to make requestVote RPC",
+		"failed to decode incoming command", "failed to flush response":
+		l.Debug(message, args...)
+	default:
+		l.Logger.Error(message, args...)
+	}
+}
+
+func sleep(ctx context.Context, span time.Duration) {
+	timer := time.NewTimer(span)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}

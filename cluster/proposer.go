@@ -1,0 +1,179 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// proposer serves one epoch. While one entry is in flight, calls queue; all that
+// wait then form the next. No timer holds anything back.
+//
+// A read is answered after the first entry sealed after it arrived has
+// committed. That proves that this node still led, so the read is linearizable.
+type proposer struct {
+	node  *Node
+	epoch uint64
+	queue queue
+
+	// The rest belongs to run's goroutine.
+	clock clock
+	waits waits
+	woken lane
+}
+
+// batch is the calls that ride one entry.
+type batch struct {
+	entry    *store.Batch
+	commands []*call
+	reads    []*call
+	// refused holds, for a call that was not admitted, the answer once this node is known to be current.
+	refused map[*call]*api.Error
+}
+
+func newProposer(n *Node, epoch uint64) *proposer {
+	return &proposer{
+		node: n, epoch: epoch,
+		queue: queue{filled: make(chan struct{}, 1)},
+		waits: waits{byTopic: map[fsm.Topic]map[*call]struct{}{}},
+	}
+}
+
+// run returns when the epoch is over for this node.
+func (p *proposer) run() error {
+	tick := time.NewTimer(0)
+	defer tick.Stop()
+	for r := p.node.raft; ; {
+		ticked := false
+		select {
+		case <-p.queue.filled:
+		case <-tick.C:
+			ticked = true
+		case <-r.LeaderCh():
+			if r.State() != raft.Leader || r.CurrentTerm() != p.epoch {
+				return raft.ErrLeadershipLost
+			}
+		case <-p.node.ctx.Done():
+			return context.Cause(p.node.ctx)
+		}
+		calls := p.gather()
+		if len(calls) == 0 && !ticked {
+			continue
+		}
+		b := p.seal(calls)
+		applied, err := p.node.commit(b.entry)
+		if err != nil {
+			b.abandon(err)
+			return err
+		}
+		p.node.replica.read(func(m *fsm.Machine) {
+			p.answer(m, b, applied)
+			tick.Stop()
+			if _, next, pending := m.Clock(); pending {
+				tick.Reset(min(max(next, minTick), tickEvery) - time.Since(p.clock.sealed))
+			}
+		})
+	}
+}
+
+// gather returns the calls for the next entry, less those whose callers have gone.
+func (p *proposer) gather() []*call {
+	for _, c := range p.queue.takeNudged() {
+		if p.waits.unpark(c) {
+			p.woken.add(c)
+		}
+	}
+	return slices.DeleteFunc(p.queue.take(&p.woken), func(c *call) bool {
+		if c.ctx.Err() == nil {
+			return false
+		}
+		c.done(Reply{Err: refuse.With(api.ReasonNoCoordinator, "the call was cancelled before it ran; try again")})
+		return true
+	})
+}
+
+func (p *proposer) seal(calls []*call) *batch {
+	now := time.Now()
+	b := &batch{entry: &store.Batch{Epoch: p.epoch, ClockNs: int64(p.clock.seal(now))}, refused: map[*call]*api.Error{}}
+	p.node.replica.read(func(m *fsm.Machine) {
+		for _, c := range calls {
+			if c.Command == nil {
+				b.reads = append(b.reads, c)
+			} else if refusal := m.Admit(c.Request); refusal != nil {
+				b.reads, b.refused[c] = append(b.reads, c), refusal
+			} else {
+				c.Command.MayWait = now.Before(c.until)
+				b.commands, b.entry.Commands = append(b.commands, c), append(b.entry.Commands, c.Command)
+			}
+		}
+	})
+	return b
+}
+
+func (p *proposer) answer(m *fsm.Machine, b *batch, applied fsm.Applied) {
+	heading := newHeading(m.Header())
+	// Park before waking: a later command in this batch may have brought what an earlier one waits for.
+	for i, c := range b.commands {
+		p.settle(c, heading, applied.Results[i])
+	}
+	reads := b.reads
+	for _, c := range p.waits.wake(applied.Changed) {
+		// A woken read has had its proof of leadership, and needs no entry of its own.
+		if c.Command == nil {
+			reads = append(reads, c)
+		} else {
+			p.woken.add(c)
+			p.queue.signal()
+		}
+	}
+	now := time.Now()
+	for _, c := range reads {
+		result := fsm.Result{Err: b.refused[c]}
+		if result.Err == nil {
+			result = m.Read(c.Request, now.Before(c.until))
+		}
+		if c.Operation == "GetStatus" && result.Err == nil {
+			result.Reply = p.node.addHealth(result.Reply)
+		}
+		p.settle(c, heading, result)
+	}
+}
+
+func (p *proposer) settle(c *call, heading heading, result fsm.Result) {
+	if result.WaitOn != nil {
+		if p.waits.park(c, result.WaitOn, p.queue.nudge) {
+			return
+		}
+		result.Err = overloaded()
+	}
+	c.done(heading.reply(result))
+}
+
+// abandon answers the calls of an entry that this node did not see commit.
+func (b *batch) abandon(cause error) {
+	for _, c := range b.commands {
+		if errors.Is(cause, errNotApplied) {
+			c.done(Reply{Err: noCoordinator()})
+		} else {
+			c.done(Reply{Err: refuse.Unknown("the coordinator lost its place while committing")})
+		}
+	}
+	for _, c := range b.reads {
+		c.done(Reply{Err: noCoordinator()})
+	}
+}
+
+// close answers every call that is left. None of them has had any effect.
+func (p *proposer) close() {
+	for _, c := range slices.Concat(p.queue.close(), p.woken.calls, p.waits.wakeAll()) {
+		c.done(Reply{Err: noCoordinator()})
+	}
+}

@@ -1,0 +1,142 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"runtime"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+)
+
+const (
+	// A write that spans stallTicks checks has stalled. Counting checks, not
+	// time, keeps a process that was only paused from seeming so.
+	stallTick  = 250 * time.Millisecond
+	stallTicks = 40
+	// compactStep bounds the entries deleted in one transaction, which appends must wait for.
+	compactStep = 1024
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// storage is Bolt with what Raft needs from it and does not get: checksums, and
+// a node that stops when its disk fails. Errors that Raft looks for pass through unchanged.
+type storage struct {
+	*raftboltdb.BoltStore
+	snapshots raft.SnapshotStore
+	dir       string
+	fail      func(error)
+	// writes is odd while an append is under way. Raft makes one at a time.
+	writes atomic.Uint64
+}
+
+func (s *storage) damaged(cause error) error {
+	return fmt.Errorf("the data folder %s is damaged: %w; the other nodes hold the data, so move the folder aside "+
+		"and join again under a new name and addresses, with: ruche admin invite, then ruche admin join", s.dir, cause)
+}
+
+// recoverDamage turns the panics and faults that Bolt meets in a damaged file into an error.
+func recoverDamage(err *error) func() {
+	before := debug.SetPanicOnFault(true)
+	return func() {
+		debug.SetPanicOnFault(before)
+		if cause := recover(); cause != nil {
+			*err = fmt.Errorf("%s cannot be read: %v", logFile, cause)
+		}
+	}
+}
+
+func checksum(entry *raft.Log) []byte {
+	head := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 17), entry.Index), entry.Term)
+	sum := crc32.Checksum(append(head, byte(entry.Type)), castagnoli)
+	return binary.BigEndian.AppendUint32(nil, crc32.Update(sum, castagnoli, entry.Data))
+}
+
+func (s *storage) StoreLog(entry *raft.Log) error {
+	return s.StoreLogs([]*raft.Log{entry})
+}
+
+// StoreLogs keeps each checksum in Extensions, which nothing else uses. A
+// failure stops the node: a leader that cannot write would go on winning elections.
+func (s *storage) StoreLogs(entries []*raft.Log) error {
+	sealed := make([]*raft.Log, len(entries))
+	for i, entry := range entries {
+		withSum := *entry
+		withSum.Extensions = checksum(entry)
+		sealed[i] = &withSum
+	}
+	s.writes.Add(1)
+	defer s.writes.Add(1)
+	err := s.BoltStore.StoreLogs(sealed)
+	if err != nil {
+		s.fail(fmt.Errorf("cannot write the log in %s: %w; free or repair the disk, and start the node again", s.dir, err))
+	}
+	return err
+}
+
+// GetLog does not return on damage. Raft would panic, or send the entry on.
+func (s *storage) GetLog(index uint64, entry *raft.Log) error {
+	err := s.read(index, entry)
+	if err != nil && !errors.Is(err, raft.ErrLogNotFound) {
+		s.fail(s.damaged(err))
+		runtime.Goexit()
+	}
+	return err
+}
+
+func (s *storage) read(index uint64, entry *raft.Log) (err error) {
+	defer recoverDamage(&err)()
+	if err := s.BoltStore.GetLog(index, entry); err != nil {
+		return err
+	}
+	if entry.Index != index || !bytes.Equal(entry.Extensions, checksum(entry)) {
+		return fmt.Errorf("log entry %d fails its checksum", index)
+	}
+	entry.Extensions = nil
+	return nil
+}
+
+// DeleteRange compacts the front of the log in steps. Any other range goes at
+// once, since a crash between steps would leave a hole.
+func (s *storage) DeleteRange(from, to uint64) error {
+	for {
+		first, err := s.FirstIndex()
+		if err != nil {
+			return err
+		}
+		if first == 0 || first < from || first+compactStep > to {
+			return s.BoltStore.DeleteRange(from, to)
+		}
+		if err := s.BoltStore.DeleteRange(first, first+compactStep-1); err != nil {
+			return err
+		}
+	}
+}
+
+// watch stops the node if a write stalls. Its heartbeats would otherwise keep it leader.
+func (s *storage) watch(ctx context.Context) {
+	ticker := time.NewTicker(stallTick)
+	defer ticker.Stop()
+	for last, ticks := uint64(0), 0; ticks < stallTicks; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if now := s.writes.Load(); now == last && now%2 == 1 {
+			ticks++
+		} else {
+			last, ticks = now, 0
+		}
+	}
+	s.fail(fmt.Errorf("a write to the log in %s has hung for %v; repair the disk, and start the node again",
+		s.dir, stallTick*stallTicks))
+}

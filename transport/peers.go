@@ -1,0 +1,187 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/ruchehq/ruche/internal/pki"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+const (
+	// protocolRaft marks, in the TLS handshake, a connection that carries Raft and not HTTP/2.
+	protocolRaft     = "ruche-raft/1"
+	protocolHTTP     = "h2"
+	handshakeTimeout = 5 * time.Second
+	acceptRetry      = 50 * time.Millisecond
+)
+
+// Peers is the peer port, and the stream layer that package cluster runs Raft over.
+type Peers struct {
+	*connections
+	http *connections
+
+	socket      net.Listener
+	ca          *pki.CA
+	certificate tls.Certificate
+}
+
+// NewPeers takes over a listener. addr is the host:port that the node advertises for it.
+func NewPeers(socket net.Listener, addr string, ca *pki.CA, key pki.Key) (*Peers, error) {
+	certificate, err := ca.NodeCertificate(key)
+	if err != nil {
+		return nil, err
+	}
+	self := wire.Peer{ID: key.NodeID(), Addr: addr}
+	p := &Peers{connections: newConnections(self), http: newConnections(self), socket: socket, ca: ca, certificate: certificate}
+	go p.listen()
+	return p, nil
+}
+
+func (p *Peers) listen() {
+	config := &tls.Config{
+		Certificates: []tls.Certificate{p.certificate},
+		MinVersion:   tls.VersionTLS13,
+		NextProtos:   []string{protocolRaft, protocolHTTP},
+		// A joining node has only its own signature, so membership is checked for each use.
+		ClientAuth: tls.RequireAnyClientCert,
+	}
+	for {
+		conn, err := p.socket.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(acceptRetry)
+			continue
+		}
+		go p.sort(tls.Server(conn, config))
+	}
+}
+
+// sort passes a new connection to Raft or to the HTTP server.
+func (p *Peers) sort(conn *tls.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
+	defer cancel()
+	err := conn.HandshakeContext(ctx)
+	switch state := conn.ConnectionState(); {
+	case err == nil && state.NegotiatedProtocol == protocolHTTP:
+		p.http.offer(conn)
+	case err == nil && state.NegotiatedProtocol == protocolRaft && p.isMember(&state):
+		p.offer(p.track(conn))
+	default:
+		_ = conn.Close()
+	}
+}
+
+func (p *Peers) isMember(state *tls.ConnectionState) bool {
+	return state != nil && len(state.PeerCertificates) > 0 && pki.IsMember(p.ca.Cert, state.PeerCertificates[0])
+}
+
+// clientTLS accepts only the node with this id. A wiped node at the same
+// address has another, so it is never asked for its vote.
+func (p *Peers) clientTLS(to wire.Peer, protocol string) *tls.Config {
+	return &tls.Config{
+		Certificates: []tls.Certificate{p.certificate},
+		MinVersion:   tls.VersionTLS13,
+		NextProtos:   []string{protocol},
+		// Nodes are known by their keys, not by host names; the check below replaces the usual one.
+		InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if !p.isMember(&state) {
+				return fmt.Errorf("the node at %s belongs to another cluster", to.Addr)
+			}
+			if id := pki.NodeID(state.PeerCertificates[0]); id != to.ID {
+				return fmt.Errorf("the node at %s is %s, not %s; its data folder has been replaced", to.Addr, id, to.ID)
+			}
+			return nil
+		},
+	}
+}
+
+// Dial connects Raft to the node at id@host:port.
+func (p *Peers) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(p.ctx, timeout)
+	defer cancel()
+	to := wire.ParsePeer(string(address))
+	conn, err := (&tls.Dialer{Config: p.clientTLS(to, protocolRaft)}).DialContext(ctx, "tcp", to.Addr)
+	if err != nil {
+		return nil, err
+	}
+	return p.track(conn), nil
+}
+
+// Close frees the port and drops Raft's connections.
+func (p *Peers) Close() error {
+	err := p.socket.Close()
+	if errors.Is(err, net.ErrClosed) {
+		err = nil
+	}
+	return errors.Join(err, p.connections.Close(), p.http.Close())
+}
+
+// connections is a listener for connections that have been accepted elsewhere.
+type connections struct {
+	addr     net.Addr
+	accepted chan net.Conn
+	ctx      context.Context
+	stop     context.CancelFunc
+}
+
+func newConnections(addr net.Addr) *connections {
+	c := &connections{addr: addr, accepted: make(chan net.Conn)}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	return c
+}
+
+func (c *connections) offer(conn net.Conn) {
+	select {
+	case c.accepted <- conn:
+	case <-c.ctx.Done():
+		_ = conn.Close()
+	}
+}
+
+// Accept returns the next connection.
+func (c *connections) Accept() (net.Conn, error) {
+	select {
+	case conn := <-c.accepted:
+		return conn, nil
+	case <-c.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+// Addr returns id@host:port.
+func (c *connections) Addr() net.Addr {
+	return c.addr
+}
+
+func (c *connections) Close() error {
+	c.stop()
+	return nil
+}
+
+// track closes a connection with the listener, which Raft does not do for its own.
+func (c *connections) track(conn net.Conn) net.Conn {
+	release := context.AfterFunc(c.ctx, func() { _ = conn.Close() })
+	return &tracked{Conn: conn, close: sync.OnceValue(func() error {
+		release()
+		return conn.Close()
+	})}
+}
+
+type tracked struct {
+	net.Conn
+	close func() error
+}
+
+func (t *tracked) Close() error {
+	return t.close()
+}
