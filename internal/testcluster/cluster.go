@@ -1,0 +1,198 @@
+// Package testcluster runs whole nodes inside a test's process, on loopback,
+// with real storage and TLS, and lets the test stop them and cut them off.
+package testcluster
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/pki"
+	"github.com/ruchehq/ruche/internal/secret"
+	"github.com/ruchehq/ruche/transport"
+)
+
+// patience bounds a wait for something that must happen. It is no measure of speed.
+const patience = time.Minute
+
+// Options shape a cluster.
+type Options struct {
+	Nodes         int
+	SnapshotBytes int64
+	// TLS serves the client ports with the cluster's CA.
+	TLS bool
+}
+
+// Cluster is a running cluster. The test's cleanup stops it.
+type Cluster struct {
+	Nodes         []*Node
+	CA            *pki.CA
+	OperatorToken string
+	Operator      *client.Client
+
+	t       testing.TB
+	options Options
+	log     hclog.Logger
+}
+
+// Start returns once every node is a healthy voter.
+func Start(t testing.TB, options Options) *Cluster {
+	t.Helper()
+	var logs bytes.Buffer
+	c := &Cluster{t: t, options: options, OperatorToken: secret.New(), log: hclog.New(&hclog.LoggerOptions{Output: &logs})}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the nodes' logs:\n%s", &logs)
+		}
+	})
+	id := secret.New()[6:22]
+	var err error
+	c.CA, err = pki.NewCA(id)
+	c.must(err)
+	first := c.NewNode()
+	c.must(cluster.Found(first.Dir, fsm.Genesis(id, pki.Hash(c.CA.Cert), secret.Hash(c.OperatorToken), first.Member())))
+	first.Start()
+	c.Operator = c.Connect(c.OperatorToken)
+	for len(c.Nodes) < options.Nodes {
+		c.Join().Start()
+	}
+	c.AwaitHealthy()
+	return c
+}
+
+func (c *Cluster) must(err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+// NewNode makes ports, a key and an empty folder for a node that has not joined.
+func (c *Cluster) NewNode() *Node {
+	c.t.Helper()
+	key, err := pki.NewKey()
+	c.must(err)
+	n := &Node{
+		Name: fmt.Sprint("n", len(c.Nodes)+1), Dir: c.t.TempDir(), Key: key,
+		Clients: newGate(c.t), Peers: newGate(c.t), cluster: c,
+	}
+	if n.URL = "http://" + n.Clients.Addr(); c.options.TLS {
+		n.URL = "https://" + n.Clients.Addr()
+	}
+	c.t.Cleanup(func() {
+		if err := n.Stop(); err != nil {
+			c.t.Errorf("%s: %v", n.Name, err)
+		}
+	})
+	c.Nodes = append(c.Nodes, n)
+	return n
+}
+
+// Invite returns the secret of a new invite.
+func (c *Cluster) Invite() string {
+	c.t.Helper()
+	invite, hash := client.NewToken()
+	_, err := c.Operator.CreateInvite(context.Background(), &api.CreateInviteRequest{SecretHash: hash})
+	c.must(err)
+	return invite
+}
+
+// Join adds a member, and leaves it to the caller to start.
+func (c *Cluster) Join() *Node {
+	c.t.Helper()
+	invite, n := c.Invite(), c.NewNode()
+	c.Eventually("the join to be accepted", func() bool {
+		_, err := transport.Join(context.Background(), c.Leader().Peers.Addr(), pki.Hash(c.CA.Cert), invite, n.Key, n.Member())
+		return err == nil
+	})
+	c.must(cluster.Prepare(n.Dir, n.Key.NodeID()))
+	return n
+}
+
+// Config is for a client of the whole cluster or, if any are given, of only those nodes.
+func (c *Cluster) Config(token string, only ...*Node) client.Config {
+	config := client.Config{Token: token, CA: c.CA.PEM(), Timeout: patience, FixedEndpoints: len(only) > 0}
+	if len(only) == 0 {
+		only = c.Nodes
+	}
+	for _, n := range only {
+		config.Endpoints = append(config.Endpoints, n.URL)
+	}
+	return config
+}
+
+// Connect returns a client with Config.
+func (c *Cluster) Connect(token string, only ...*Node) *client.Client {
+	c.t.Helper()
+	return c.ConnectWith(c.Config(token, only...))
+}
+
+// ConnectWith returns a client that the test's cleanup closes.
+func (c *Cluster) ConnectWith(config client.Config) (connected *client.Client) {
+	c.t.Helper()
+	c.Eventually("a node to answer", func() bool {
+		var err error
+		if connected, err = client.Connect(context.Background(), config); api.ReasonOf(err) != api.ReasonNoCoordinator {
+			c.must(err)
+		}
+		return err == nil
+	})
+	c.t.Cleanup(connected.Close)
+	return connected
+}
+
+// AddAgent registers an agent with the default grants, and returns its token.
+func (c *Cluster) AddAgent(name string, groups ...string) string {
+	c.t.Helper()
+	token, hash := client.NewToken()
+	_, err := c.Operator.AddAgent(context.Background(), &api.AddAgentRequest{Name: name, TokenHash: hash, Groups: groups})
+	c.must(err)
+	return token
+}
+
+// Status returns the coordinator's view.
+func (c *Cluster) Status() *api.GetStatusResponse {
+	c.t.Helper()
+	status, err := c.Operator.GetStatus(context.Background(), &api.GetStatusRequest{})
+	c.must(err)
+	return status
+}
+
+// Leader returns the coordinator, once there is one.
+func (c *Cluster) Leader() *Node {
+	c.t.Helper()
+	name := c.Status().Coordinator
+	return c.Nodes[slices.IndexFunc(c.Nodes, func(n *Node) bool { return n.Name == name })]
+}
+
+// Others returns every node but one.
+func (c *Cluster) Others(but *Node) []*Node {
+	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool { return n == but })
+}
+
+// AwaitHealthy returns once every member is a healthy voter.
+func (c *Cluster) AwaitHealthy() {
+	c.t.Helper()
+	c.Eventually("every node to be a healthy voter", func() bool {
+		return !slices.ContainsFunc(c.Status().Nodes, func(n *api.Node) bool { return !n.Voter || !n.Healthy })
+	})
+}
+
+// Eventually polls until a condition holds, and fails the test if it never does.
+func (c *Cluster) Eventually(what string, holds func() bool) {
+	c.t.Helper()
+	for start := time.Now(); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Since(start) > patience {
+			c.t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package testcluster
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+// Gate owns a loopback port for a whole test, so that a restarted node gets the
+// same one, and decides what becomes of its connections.
+type Gate struct {
+	socket net.Listener
+	muted  atomic.Bool
+
+	mu    sync.Mutex
+	conns map[*gated]struct{}
+	cut   bool
+	// open is the listener of the node that is running, if one is.
+	open *gateListener
+}
+
+func newGate(t testing.TB) *Gate {
+	socket, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	g := &Gate{socket: socket, conns: map[*gated]struct{}{}}
+	t.Cleanup(func() { _ = socket.Close() })
+	go func() {
+		for {
+			conn, err := socket.Accept()
+			if err != nil {
+				return
+			}
+			g.pass(conn)
+		}
+	}()
+	return g
+}
+
+// Addr returns the port's host:port.
+func (g *Gate) Addr() string {
+	return g.socket.Addr().String()
+}
+
+// Cut drops the port's connections, and refuses new ones until Heal.
+func (g *Gate) Cut() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.cut = true
+	for conn := range g.conns {
+		_ = conn.Conn.Close()
+	}
+}
+
+// Mute lets requests through and loses all that the node sends back, until Heal.
+func (g *Gate) Mute() {
+	g.muted.Store(true)
+}
+
+// Heal takes connections again. Those that were muted are dropped.
+func (g *Gate) Heal() {
+	if g.muted.Load() {
+		g.Cut()
+		g.muted.Store(false)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.cut = false
+}
+
+// adopt puts a connection under the gate's control, or closes it if the gate is cut.
+func (g *Gate) adopt(conn net.Conn) (net.Conn, bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.cut {
+		_ = conn.Close()
+		return nil, false
+	}
+	adopted := &gated{conn, g}
+	g.conns[adopted] = struct{}{}
+	return adopted, true
+}
+
+func (g *Gate) pass(conn net.Conn) {
+	conn, ok := g.adopt(conn)
+	if !ok {
+		return
+	}
+	g.mu.Lock()
+	open := g.open
+	g.mu.Unlock()
+	if open == nil {
+		_ = conn.Close()
+		return
+	}
+	select {
+	case open.conns <- conn:
+	case <-open.closed:
+		_ = conn.Close()
+	}
+}
+
+func (g *Gate) listen() net.Listener {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	closed := make(chan struct{})
+	g.open = &gateListener{g.socket.Addr(), make(chan net.Conn), closed, sync.OnceFunc(func() { close(closed) })}
+	return g.open
+}
+
+type gated struct {
+	net.Conn
+	gate *Gate
+}
+
+func (c *gated) Write(p []byte) (int, error) {
+	if c.gate.muted.Load() {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *gated) Close() error {
+	c.gate.mu.Lock()
+	delete(c.gate.conns, c)
+	c.gate.mu.Unlock()
+	return c.Conn.Close()
+}
+
+type gateListener struct {
+	addr   net.Addr
+	conns  chan net.Conn
+	closed chan struct{}
+	close  func()
+}
+
+func (l *gateListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *gateListener) Close() error {
+	l.close()
+	return nil
+}
+
+func (l *gateListener) Addr() net.Addr {
+	return l.addr
+}

@@ -1,0 +1,89 @@
+package testcluster
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/internal/pki"
+	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/transport"
+)
+
+// Node is one member, running or not.
+type Node struct {
+	Name, Dir, URL string
+	Key            pki.Key
+	// Clients and Peers are its ports. Cutting Peers also cuts the node's own calls to its peers.
+	Clients, Peers *Gate
+	// Running is nil while the node is stopped.
+	Running *cluster.Node
+
+	cluster *Cluster
+	stop    func() error
+}
+
+// Member returns the node as the cluster records it.
+func (n *Node) Member() *store.Node {
+	return &store.Node{Id: n.Key.NodeID(), Name: n.Name, Url: n.URL, PeerAddr: n.Peers.Addr()}
+}
+
+// Start runs the node on its folder.
+func (n *Node) Start() {
+	n.cluster.t.Helper()
+	n.cluster.must(n.TryStart())
+}
+
+// TryStart is Start for a folder that may be damaged.
+func (n *Node) TryStart() error {
+	c := n.cluster
+	peers, err := transport.NewPeers(n.Peers.listen(), n.Peers.Addr(), c.CA, n.Key)
+	if err != nil {
+		return err
+	}
+	running, err := cluster.Open(cluster.Config{
+		Dir: n.Dir, ID: n.Key.NodeID(), Stream: gatedStream{peers, n.Peers}, SnapshotBytes: c.options.SnapshotBytes,
+		Logger: c.log.Named(n.Name),
+	})
+	if err != nil {
+		return errors.Join(err, peers.Close())
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	served := make(chan error, 1)
+	config := transport.Config{Node: running, Peers: peers, Clients: n.Clients.listen(), URL: n.URL}
+	go func() { served <- transport.Serve(ctx, config) }()
+	n.Running, n.stop = running, func() error {
+		cancel()
+		return errors.Join(<-served, running.Close())
+	}
+	return nil
+}
+
+// Stop ends the node with no warning to the others, and returns why it had failed, if it had.
+func (n *Node) Stop() error {
+	if n.Running == nil {
+		return nil
+	}
+	n.Running = nil
+	return n.stop()
+}
+
+type gatedStream struct {
+	*transport.Peers
+	gate *Gate
+}
+
+func (s gatedStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	conn, err := s.Peers.Dial(address, timeout)
+	if err != nil {
+		return nil, err
+	}
+	if conn, ok := s.gate.adopt(conn); ok {
+		return conn, nil
+	}
+	return nil, errors.New("the test has cut this node off")
+}
