@@ -75,11 +75,19 @@ func New() *Machine {
 }
 
 // Apply runs the batch that Raft stored at index, under term. An error means
-// that this build cannot read the batch, and the replica must stop.
+// that this build cannot read the batch: nothing changed, and the replica must stop.
 func (m *Machine) Apply(index, term uint64, batch *store.Batch) (Applied, error) {
 	if batch.GetFormat() != store.Format {
 		return Applied{}, fmt.Errorf("log entry %d has format %d, and this build reads format %d; upgrade ruche",
 			index, batch.GetFormat(), store.Format)
+	}
+	// Decode it all first, so that a batch which cannot be read leaves no trace.
+	ops, messages := make([]*operation, len(batch.GetCommands())), make([]request, len(batch.GetCommands()))
+	for i, command := range batch.GetCommands() {
+		var err error
+		if ops[i], messages[i], err = decode(command); err != nil {
+			return Applied{}, fmt.Errorf("log entry %d: %w; upgrade ruche", index, err)
+		}
 	}
 	m.root.Index = index
 	if !m.enterEpoch(term, batch) {
@@ -92,11 +100,7 @@ func (m *Machine) Apply(index, term uint64, batch *store.Batch) (Applied, error)
 
 	results := make([]Result, len(batch.GetCommands()))
 	for i, command := range batch.GetCommands() {
-		op, message, err := decode(command)
-		if err != nil {
-			return Applied{}, fmt.Errorf("log entry %d: %w; upgrade ruche", index, err)
-		}
-		results[i] = m.begin(op, message).command(command, message)
+		results[i] = m.begin(ops[i], messages[i]).command(command, messages[i])
 	}
 	return Applied{Results: results, Changed: m.topics}, nil
 }

@@ -24,7 +24,7 @@ import (
 const (
 	snapshotMagic  = "RUCHSNAP"
 	kindEnd        = 0
-	maxRecordBytes = 64 << 20
+	bufferBytes    = 64 << 10
 	eventsInRecord = 1024
 )
 
@@ -135,7 +135,7 @@ func (m *Machine) Snapshot() *Snapshot {
 // the same entry have the same digest.
 func (s *Snapshot) Save(w io.Writer) (digest string, err error) {
 	hash := sha256.New()
-	out := bufio.NewWriterSize(io.MultiWriter(w, hash), 1<<20)
+	out := bufio.NewWriterSize(io.MultiWriter(w, hash), bufferBytes)
 	frame := binary.BigEndian.AppendUint32([]byte(snapshotMagic), store.Format)
 	for i, view := range s.views {
 		for record := range view {
@@ -161,7 +161,7 @@ func (s *Snapshot) Save(w io.Writer) (digest string, err error) {
 
 // Restore builds a new machine from a saved snapshot, or fails whole.
 func Restore(r io.Reader) (*Machine, error) {
-	hash, buffered := sha256.New(), bufio.NewReaderSize(r, 1<<20)
+	hash, buffered := sha256.New(), bufio.NewReaderSize(r, bufferBytes)
 	in := io.TeeReader(buffered, hash)
 	start := make([]byte, len(snapshotMagic)+4)
 	if _, err := io.ReadFull(in, start); err != nil || !bytes.HasPrefix(start, []byte(snapshotMagic)) {
@@ -184,7 +184,7 @@ func (m *Machine) loadRecords(in io.Reader) error {
 	sections := m.sections()
 	var (
 		head [5]byte
-		data []byte
+		data bytes.Buffer
 	)
 	for {
 		if _, err := io.ReadFull(in, head[:1]); err != nil || head[0] == kindEnd {
@@ -193,15 +193,17 @@ func (m *Machine) loadRecords(in io.Reader) error {
 		if _, err := io.ReadFull(in, head[1:]); err != nil {
 			return err
 		}
-		kind, size := int(head[0]), int(binary.BigEndian.Uint32(head[1:]))
-		if kind >= len(sections) || size > maxRecordBytes {
-			return fmt.Errorf("a record has kind %d and %d bytes", kind, size)
+		kind, size := int(head[0]), int64(binary.BigEndian.Uint32(head[1:]))
+		if kind >= len(sections) {
+			return fmt.Errorf("a record has the unknown kind %d", kind)
 		}
-		data = slices.Grow(data[:0], size)[:size]
-		if _, err := io.ReadFull(in, data); err != nil {
+		// No cap on size, or a snapshot could be saved and never restored. The
+		// buffer grows only as bytes arrive, so a damaged size costs little.
+		data.Reset()
+		if _, err := io.CopyN(&data, in, size); err != nil {
 			return err
 		}
-		if err := sections[kind].load(data); err != nil {
+		if err := sections[kind].load(data.Bytes()); err != nil {
 			return err
 		}
 	}
