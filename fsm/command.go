@@ -16,7 +16,7 @@ func (t *tx) command(command *store.Command, message request) Result {
 	if err := t.authenticate(command.Credential); err != nil {
 		return Result{Err: err}
 	}
-	earlier, err := t.recall()
+	earlier, err := t.recall(command.Content)
 	t.keep()
 	if err != nil {
 		return Result{Err: err}
@@ -80,14 +80,23 @@ func (t *tx) execute(message request) (proto.Message, *api.Error) {
 }
 
 // recall returns the outcome of an earlier attempt at this command, if one is kept.
-func (t *tx) recall() (*store.Outcome, *api.Error) {
+func (t *tx) recall(content []byte) (*store.Outcome, *api.Error) {
 	if t.op.renewal {
 		return nil, nil
 	}
-	if outcome, err := t.recallCall(); outcome != nil || err != nil {
+	outcome, err := t.recallCall()
+	receipt := t.receipt(t.meta.GetIdempotencyKey()).GetOutcome()
+	switch {
+	case outcome != nil || receipt == nil:
 		return outcome, err
+	case err == nil:
+		// The receipt may expire before the call's next attempt, which must not then run.
+		t.keepCall(receipt)
+		return receipt, nil
+	case err.Reason == api.ReasonCallForgotten && bytes.Equal(receipt.Content, content):
+		return receipt, nil
 	}
-	return t.receipt(t.meta.GetIdempotencyKey()).GetOutcome(), nil
+	return nil, err
 }
 
 // mayHaveRun is recall for a replica that must not change anything.

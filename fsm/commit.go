@@ -2,12 +2,20 @@ package fsm
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
+// mostSteps is the highest that the limit on steps can be set.
+const mostSteps = 10_000
+
 func commitDefaults(req *api.CommitRequest) {
+	// It will be refused, and defaults would swell its log entry well past the request limit.
+	if len(req.Steps) > mostSteps {
+		return
+	}
 	for _, step := range req.Steps {
 		if send := step.GetSend(); send != nil {
 			sendDefaults(send)
@@ -25,6 +33,10 @@ func (t *tx) commit(req *api.CommitRequest) (*api.CommitResponse, *api.Error) {
 	response := &api.CommitResponse{}
 	var first *api.Error
 	for i, step := range req.Steps {
+		// A doomed commit goes on only to find its losers. A send or a take is never one, and can be costly.
+		if doomed := first != nil || t.fenced != nil; doomed && (step.GetSend() != nil || step.GetTake() != nil) {
+			continue
+		}
 		result, err := t.step(step)
 		if err != nil && first == nil {
 			if first = err; err != t.fenced {
@@ -95,12 +107,12 @@ func (t *tx) step(step *api.Step) (*api.StepResult, *api.Error) {
 }
 
 func (t *tx) completeCommit(response *api.CommitResponse) *api.Error {
-	// Work that the commit both took and finished has rightly lost its fence.
+	// Work that a later step finished has rightly lost its fence.
 	finished := map[uint64]bool{}
-	for _, result := range response.Results {
-		finished[result.GetFinish().GetDelivery().GetId()] = true
-	}
-	for _, result := range response.Results {
+	for _, result := range slices.Backward(response.Results) {
+		if d := result.GetFinish().GetDelivery(); d != nil && d.State != stateAccepted {
+			finished[d.Id] = true
+		}
 		for _, d := range result.GetTake().GetDeliveries() {
 			if !finished[d.Id] && !t.holdsFence(d.Fence) {
 				return staleFence(d.Fence)

@@ -30,7 +30,7 @@ func (t *tx) keepLosers(refusal *api.Error) *api.Error {
 	}
 	used := t.usage[t.swarm].state
 	for _, l := range t.losers {
-		t.supersede(l.supersedes)
+		t.supersede(l.supersedes, l.conflict.Key)
 		c := l.conflict
 		c.Id, c.Swarm, c.Author, c.CreatedMs = t.nextRevision(), t.swarm, t.actor, t.root.WallMs
 		c.LeaseId, c.Epoch = t.meta.GetLeaseId(), t.root.Epoch
@@ -61,8 +61,9 @@ func (t *tx) checkSupersedes(w write) *api.Error {
 	return nil
 }
 
-func (t *tx) supersede(id uint64) {
-	if c := t.conflicts.get(id); c.GetSwarm() == t.swarm && isOpen(c) {
+// supersede checks the key again: id may since have gone to another loser of the same commit.
+func (t *tx) supersede(id uint64, key string) {
+	if c := t.conflicts.get(id); c.GetSwarm() == t.swarm && c.Key == key && isOpen(c) {
 		t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_SUPERSEDED, c)
 		t.conflicts.remove(c)
 	}

@@ -58,7 +58,7 @@ func (t *tx) swap(w write) (*api.Entry, *api.Error) {
 		t.loseWrite(w, kind)
 		return nil, err
 	}
-	t.supersede(w.supersedes)
+	t.supersede(w.supersedes, w.key)
 	return t.store(w), nil
 }
 

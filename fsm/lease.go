@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -103,11 +104,13 @@ func (t *tx) newLease(instance string, ttl *durationpb.Duration, detached bool) 
 	return lease
 }
 
-// stillLeased keeps a replay from handing out a lease that has ended.
+// stillLeased keeps a replay from handing out a lease or a fence that has ended.
+// It drops such a fence, since a refusal would strand the live lease.
 func (t *tx) stillLeased(response *api.OpenLeaseResponse) *api.Error {
 	if id := response.GetLease().GetId(); t.liveLease(id) == nil {
 		return leaseExpired(id)
 	}
+	response.Holdings = slices.DeleteFunc(response.Holdings, func(h *api.Holding) bool { return !t.holdsFence(h.Fence) })
 	return nil
 }
 

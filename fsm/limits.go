@@ -82,7 +82,7 @@ func (t *tx) setLimits(req *api.SetLimitsRequest) (*api.SetLimitsResponse, *api.
 	count("requestBytes", new(uint64), asked.GetRequestBytes(), wire.MaxRequestBytes, wire.MaxRequestBytes)
 	count("nameBytes", &next.NameBytes, asked.GetNameBytes(), 64, 4<<10)
 	count("recipients", &next.Recipients, asked.GetRecipients(), 1, 100_000)
-	count("steps", &next.Steps, asked.GetSteps(), 1, 10_000)
+	count("steps", &next.Steps, asked.GetSteps(), 1, mostSteps)
 	count("stateBytes", &next.StateBytes, asked.GetStateBytes(), 1<<10, mostBytes)
 	count("receiptBytes", &next.ReceiptBytes, asked.GetReceiptBytes(), 1, mostBytes)
 	count("eventBytes", &next.EventBytes, asked.GetEventBytes(), 1, mostBytes)
