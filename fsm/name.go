@@ -54,12 +54,17 @@ func checkHash(field, text string) ([]byte, *api.Error) {
 	return hash, nil
 }
 
-// nameSource visits names in order from one on, until visit returns false.
+// nameSource visits names in order from one on, until visit returns false. It
+// gives "" for a name not to offer, so that it still counts as scanned.
 type nameSource func(from string, visit func(string) bool)
 
 func (t *tx) agentNames(from string, visit func(string) bool) {
 	t.agents.ascend(join(t.swarm, from), func(a *store.Agent) bool {
-		return a.Swarm == t.swarm && (a.Revoked || visit(a.Name))
+		offered := a.Name
+		if a.Revoked {
+			offered = ""
+		}
+		return a.Swarm == t.swarm && visit(offered)
 	})
 }
 
@@ -88,7 +93,8 @@ func nearNames(text string, source nameSource) []string {
 	for _, from := range []string{"", text[:len(text)/2]} {
 		left := scanned
 		source(from, func(name string) bool {
-			if len(name) <= longest && (strings.HasPrefix(name, text) || levenshtein.ComputeDistance(name, text) <= 2) {
+			if name != "" && len(name) <= longest &&
+				(strings.HasPrefix(name, text) || levenshtein.ComputeDistance(name, text) <= 2) {
 				near = append(near, name)
 			}
 			left--

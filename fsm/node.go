@@ -85,8 +85,8 @@ func (t *tx) authenticateInvite(credential []byte) *api.Error {
 func (t *tx) join(req *store.JoinRequest) (*store.JoinResponse, *api.Error) {
 	node := proto.CloneOf(req.GetNode())
 	var err *api.Error
-	if node.GetId() == "" {
-		return nil, refuse.Invalid("the joining node has no id")
+	if node.GetId() == "" || node.Url == "" || node.PeerAddr == "" {
+		return nil, refuse.Invalid("a joining node needs an id, a client address and a peer address")
 	}
 	if node.Name, err = t.checkName("node", node.Name); err != nil {
 		return nil, err
@@ -119,7 +119,8 @@ func (t *tx) checkDistinct(node *store.Node) *api.Error {
 				other.Name, other.Url, other.PeerAddr)
 		}
 	}
-	return firstOf(t.checkSize("the client address", node.Url), t.checkSize("the peer address", node.PeerAddr))
+	return firstOf(t.checkSize("the node's id", node.Id),
+		t.checkSize("the client address", node.Url), t.checkSize("the peer address", node.PeerAddr))
 }
 
 // getStatus lists the members. Package cluster adds what only Raft knows.

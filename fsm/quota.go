@@ -29,8 +29,9 @@ func outcomeSize(outcome *store.Outcome) int64 {
 	return recordBytes + int64(len(outcome.GetReply()))
 }
 
-// wireMeters leaves out leases, inboxes and attempt histories: each is bounded
-// by something that is counted, and taking work must succeed at the quota.
+// wireMeters leaves out leases, inboxes, attempt histories and operators' notes:
+// each is bounded by something that is counted, and taking work or revoking an
+// agent must succeed at the quota.
 func (m *Machine) wireMeters() {
 	state := func(swarm string, bytes int64) {
 		used := m.usage[swarm]
@@ -45,7 +46,7 @@ func (m *Machine) wireMeters() {
 		return a.Swarm, size
 	})
 	meter(m.requests, state, func(r *store.AuthorityRequest) (string, int64) {
-		return r.Swarm, sizeOf(r.Grant.GetPattern(), r.Reason, r.Note)
+		return r.Swarm, sizeOf(r.Grant.GetPattern(), r.Reason)
 	})
 	meter(m.messages, state, func(msg *store.Message) (string, int64) {
 		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance) + sizeOf(msg.To...)

@@ -77,6 +77,9 @@ func (t *tx) self() name {
 // authenticate finds out who is calling, and whether that kind of caller may.
 func (t *tx) authenticate(credential []byte) *api.Error {
 	if id := t.meta.GetClusterId(); id != "" && id != t.root.ClusterId {
+		if t.root.ClusterId == "" {
+			return refuse.With(api.ReasonNoCoordinator, "this node has yet to receive its cluster's state; try again")
+		}
 		return refuse.With(api.ReasonClusterChanged,
 			"this is cluster %s, not %s; it was restored or replaced, so check its state before you connect afresh",
 			t.root.ClusterId, refuse.Quote(id))
@@ -140,7 +143,10 @@ func (t *tx) checkEpoch() *api.Error {
 
 // checkGuards checks the lease and the fences that the request names.
 func (t *tx) checkGuards() *api.Error {
-	if id := t.meta.GetLeaseId(); id != 0 {
+	if t.op.caller == anyone {
+		return nil
+	}
+	if id := t.meta.GetLeaseId(); id != 0 && !t.unseen(id) {
 		lease := t.liveLease(id)
 		if lease == nil || lease.Swarm != t.swarm {
 			return leaseExpired(id)
@@ -153,9 +159,15 @@ func (t *tx) checkGuards() *api.Error {
 		return refuse.Invalid("%s needs meta.leaseId", t.op.name)
 	}
 	for _, fence := range t.meta.GetFences() {
-		if !t.holdsFence(fence) {
+		if !t.holdsFence(fence) && !t.unseen(fence) {
 			return staleFence(fence)
 		}
 	}
 	return nil
+}
+
+// unseen reports whether a lease or fence is newer than a stale read's replica.
+// To say that it had ended would make its holder stop for nothing.
+func (t *tx) unseen(id uint64) bool {
+	return t.behind && id > t.root.Revision
 }
