@@ -1,0 +1,238 @@
+package fsm
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"reflect"
+	"slices"
+	"time"
+	"unsafe"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/secret"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// tester is what testing.TB and rapid.T share.
+type tester interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// world plays the coordinator for one machine and its twin, which must always agree.
+type world struct {
+	t tester
+	m *Machine
+	// twin was restored from a snapshot. It is nil until the first call of renewTwin.
+	twin *Machine
+
+	index, epoch uint64
+	clock        time.Duration
+	wall         time.Time
+	// changed gathers the topics that batches have woken.
+	changed []Topic
+	labels  labels
+}
+
+func newWorld(t tester) *world {
+	w := &world{t: t, m: New(), epoch: 1, wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), labels: labels{}}
+	first := &store.Node{Id: "n1", Name: "n1", Url: "http://n1", PeerAddr: "n1:7421"}
+	w.apply(1, Genesis("hive", "ca", credentialOf("operator"), first))
+	return w
+}
+
+// credentialOf makes a caller's name its token.
+func credentialOf(caller string) []byte {
+	if caller == "nobody" {
+		return nil
+	}
+	return secret.Hash(caller)
+}
+
+func (w *world) seal(commands ...*store.Command) *store.Batch {
+	return &store.Batch{
+		Format: store.Format, Epoch: w.epoch, ClockNs: int64(w.clock), WallMs: w.wall.UnixMilli(), Commands: commands,
+	}
+}
+
+func (w *world) apply(term uint64, batch *store.Batch) Applied {
+	w.t.Helper()
+	w.index++
+	applied, err := w.m.Apply(w.index, term, batch)
+	if err != nil {
+		w.t.Fatalf("apply: %v", err)
+	}
+	w.changed = append(w.changed, applied.Changed...)
+	if w.twin == nil {
+		return applied
+	}
+	other, err := w.twin.Apply(w.index, term, mustDecode(encode(batch), &store.Batch{}))
+	if err != nil || other.Rejected != applied.Rejected || !slices.Equal(other.Changed, applied.Changed) ||
+		!slices.EqualFunc(other.Results, applied.Results, sameResult) {
+		w.t.Fatalf("the twin applied\n%v, %v\nand the machine\n%v", other, err, applied)
+	}
+	return applied
+}
+
+func sameResult(a, b Result) bool {
+	return bytes.Equal(a.Reply, b.Reply) && proto.Equal(a.Err, b.Err) && a.Replayed == b.Replayed &&
+		slices.Equal(a.WaitOn, b.WaitOn)
+}
+
+func (w *world) advance(span time.Duration) {
+	w.clock, w.wall = w.clock+span, w.wall.Add(span)
+	w.apply(w.epoch, w.seal())
+}
+
+func (w *world) beginEpoch(node string) {
+	w.epoch++
+	batch := w.seal()
+	batch.Begin = node
+	w.apply(w.epoch, batch)
+}
+
+// attempt is one sending of a request.
+type attempt struct {
+	caller, operation string
+	payload           []byte
+	// final is a wait's last try, whose time has run out.
+	final bool
+	// proposedIn and storedUnder replace the present epoch, if set.
+	proposedIn, storedUnder uint64
+}
+
+func (a attempt) prepare() (*Request, *api.Error) {
+	return Prepare(a.operation, credentialOf(a.caller), a.payload)
+}
+
+// send takes an attempt the way that a coordinator would.
+func (w *world) send(a attempt) Result {
+	w.t.Helper()
+	r, err := a.prepare()
+	if err != nil {
+		return Result{Err: err}
+	}
+	mayWait := r.Wait > 0 && !a.final
+	if r.Command == nil {
+		return w.read(a, mayWait)
+	}
+	r.Command.MayWait = mayWait
+	batch, term := w.seal(r.Command), w.epoch
+	if a.proposedIn != 0 {
+		batch.Epoch = a.proposedIn
+	}
+	if a.storedUnder != 0 {
+		term = a.storedUnder
+	}
+	return w.apply(term, batch).Results[0]
+}
+
+func (w *world) read(a attempt, mayWait bool) Result {
+	w.t.Helper()
+	// A read that waits changes its Request, so each machine gets its own.
+	on := func(m *Machine) Result {
+		r, _ := a.prepare()
+		return m.Read(r, mayWait)
+	}
+	result := on(w.m)
+	if w.twin != nil {
+		if other := on(w.twin); !sameResult(other, result) {
+			w.t.Fatalf("the twin read\n%v\nand the machine\n%v", other, result)
+		}
+	}
+	return result
+}
+
+// renewTwin checks the old twin, and then restores a new one from the machine.
+func (w *world) renewTwin() {
+	w.t.Helper()
+	if w.twin != nil {
+		w.checkTwin()
+	}
+	w.twin = restored(w.t, w.m)
+	w.checkTwin()
+}
+
+func (w *world) checkTwin() {
+	w.t.Helper()
+	if digestOf(w.t, w.m) != digestOf(w.t, w.twin) {
+		w.t.Fatalf("the twin's digest differs after entry %d", w.index)
+	}
+	kept, rebuilt := derived(w.m), derived(w.twin)
+	for name := range kept {
+		if !slices.Equal(kept[name], rebuilt[name]) {
+			w.t.Fatalf("%s is\n%q\nand a restore rebuilt it as\n%q", name, kept[name], rebuilt[name])
+		}
+	}
+}
+
+func saved(t tester, s *Snapshot) []byte {
+	t.Helper()
+	var out bytes.Buffer
+	if _, err := s.Save(&out); err != nil {
+		t.Fatalf("save: %v", err)
+	}
+	return out.Bytes()
+}
+
+func restored(t tester, m *Machine) *Machine {
+	t.Helper()
+	m, err := Restore(bytes.NewReader(saved(t, m.Snapshot())))
+	if err != nil {
+		t.Fatalf("restore: %v", err)
+	}
+	return m
+}
+
+func digestOf(t tester, m *Machine) string {
+	t.Helper()
+	digest, err := m.Snapshot().Save(io.Discard)
+	if err != nil {
+		t.Fatalf("save: %v", err)
+	}
+	return digest
+}
+
+// derived lists what no snapshot holds. It finds the indexes by reflection, so
+// that a new one is checked without being named here.
+func derived(m *Machine) map[string][]string {
+	all := map[string][]string{"usage": nil, "rings": nil}
+	for swarm, used := range m.usage {
+		if used != (usage{}) {
+			all["usage"] = append(all["usage"], fmt.Sprint(swarm, used))
+		}
+	}
+	for swarm, r := range m.rings {
+		all["rings"] = append(all["rings"], fmt.Sprint(swarm, r.bytes, r.compacted, len(r.events)))
+	}
+	for field, value := range reflect.ValueOf(&m.indexes).Elem().Fields() {
+		all[field.Name] = contents(reflect.NewAt(field.Type, unsafe.Pointer(value.UnsafeAddr())))
+	}
+	for _, lines := range all {
+		slices.Sort(lines)
+	}
+	return all
+}
+
+func contents(pointer reflect.Value) (lines []string) {
+	switch index := pointer.Interface().(type) {
+	case interface{ Keys() []string }:
+		return index.Keys()
+	case *int64:
+		return []string{fmt.Sprint(*index)}
+	}
+	for key, value := range pointer.Elem().Seq2() {
+		switch value := value.Interface().(type) {
+		case proto.Message:
+			lines = append(lines, fmt.Sprint(key)+string(encode(value)))
+		case interface{ Items() []ranked }:
+			lines = append(lines, fmt.Sprint(key, value.Items()))
+		default:
+			lines = append(lines, fmt.Sprint(key, value))
+		}
+	}
+	return lines
+}
