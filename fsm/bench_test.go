@@ -1,0 +1,85 @@
+package fsm
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// batchSize is about what a busy coordinator puts in one entry.
+const batchSize = 64
+
+// bench times Apply alone, on commands that carry a call as our clients' do.
+type bench struct {
+	*world
+	b        *testing.B
+	sequence uint64
+}
+
+func newBench(b *testing.B) *bench {
+	w := newWorld(b)
+	w.addAgents("", "a")
+	b.ReportAllocs()
+	b.StopTimer()
+	return &bench{world: w, b: b}
+}
+
+func (x *bench) batch(operation string, count int, build func(i int, meta *api.Meta) request) []Result {
+	settled, commands := x.sequence, make([]*store.Command, count)
+	for i := range commands {
+		x.sequence++
+		meta := &api.Meta{Call: &api.Call{Client: "c", Sequence: x.sequence, Settled: settled}}
+		r, err := Prepare(operation, credentialOf("a"), encode(build(i, meta)))
+		if err != nil {
+			x.b.Fatal(err)
+		}
+		commands[i] = r.Command
+	}
+	x.changed = x.changed[:0]
+	x.b.StartTimer()
+	results := x.apply(x.epoch, x.seal(commands...)).Results
+	x.b.StopTimer()
+	for _, result := range results {
+		if result.Err != nil {
+			x.b.Fatal(result.Err)
+		}
+	}
+	return results
+}
+
+var benchValue = strings.Repeat("v", 256)
+
+func BenchmarkPut(b *testing.B) {
+	x := newBench(b)
+	parents := make([]uint64, batchSize)
+	for left := b.N; left > 0; left -= batchSize {
+		for i, result := range x.batch("Put", min(left, batchSize), func(i int, meta *api.Meta) request {
+			return &api.PutRequest{Meta: meta, Key: strconv.Itoa(i), Value: benchValue, Parent: &parents[i]}
+		}) {
+			parents[i] = mustDecode(result.Reply, &api.PutResponse{}).Entry.Revision
+		}
+	}
+}
+
+// One operation here is a task's whole life: three commands.
+func BenchmarkSendTakeFinish(b *testing.B) {
+	x := newBench(b)
+	x.must("a OpenLease -> $l=id")
+	for left := b.N; left > 0; left -= batchSize {
+		count := min(left, batchSize)
+		x.batch("Send", count, func(_ int, meta *api.Meta) request {
+			return &api.SendRequest{Meta: meta, To: []string{"a"}, Body: benchValue, Work: true}
+		})
+		taken := x.batch("Take", count, func(_ int, meta *api.Meta) request {
+			meta.LeaseId = x.labels["$l"]
+			return &api.TakeRequest{Meta: meta}
+		})
+		x.batch("Finish", count, func(i int, meta *api.Meta) request {
+			d := mustDecode(taken[i].Reply, &api.TakeResponse{}).Deliveries[0]
+			return &api.FinishRequest{Meta: meta, DeliveryId: d.Id, Fence: d.Fence, Outcome: api.Outcome_OUTCOME_COMPLETED}
+		})
+	}
+}

@@ -1,0 +1,224 @@
+package fsm
+
+import (
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// model knows what must hold over a whole history, and nothing of how the machine achieves it.
+type model struct {
+	*world
+	keys map[name]version
+	// ran holds the first result of each call, and keyed the time at which each idempotency key took effect.
+	ran   map[callName]Result
+	keyed map[receiptName]int64
+
+	// These are as they stood after the last step.
+	revision   uint64
+	cursors    map[uint64]uint64
+	deliveries map[uint64]*store.Delivery
+}
+
+type version struct {
+	value    string
+	revision uint64
+}
+
+type callName struct {
+	caller   string
+	sequence uint64
+}
+
+func newModel(w *world) *model {
+	return &model{
+		world: w, keys: map[name]version{}, ran: map[callName]Result{}, keyed: map[receiptName]int64{},
+		cursors: map[uint64]uint64{}, deliveries: map[uint64]*store.Delivery{},
+	}
+}
+
+func (o *model) require(holds bool, format string, args ...any) {
+	o.t.Helper()
+	if !holds {
+		o.t.Fatalf(format, args...)
+	}
+}
+
+// checkCall judges one result, given the state before it.
+func (o *model) checkCall(before *Machine, a attempt, message request, result Result) {
+	op := operations[a.operation]
+	caller := before.begin(op, message)
+	_ = caller.authenticate(credentialOf(a.caller)) // It has no swarm if this fails, and then nothing may change.
+
+	if result.Err != nil || result.Replayed || result.WaitOn != nil || op.read {
+		o.checkUnchanged(before, caller.swarm, result)
+	} else {
+		o.followWrites(caller, message, answerOf(op.name, result))
+	}
+	if put, ok := message.(*api.PutRequest); ok && !result.Replayed && result.Err.GetReason() == api.ReasonConflict {
+		o.require(o.keys[name{caller.swarm, put.Key}].revision != put.GetParent(), "a write on the right parent lost")
+		o.require(len(result.Err.Conflicts) == 1 && o.m.conflicts.get(result.Err.Conflicts[0].Id).GetProposed() == put.Value,
+			"the value that lost was not kept")
+	}
+	if !op.read && !op.renewal {
+		o.checkOnce(before, caller, a, result)
+	}
+	for id, inbox := range o.m.inboxes.rows.Scan {
+		o.require(id == caller.agent.GetId() || inbox.Cursor == before.inboxes.get(id).GetCursor(),
+			"%s moved another's cursor", a.caller)
+	}
+}
+
+// checkUnchanged allows only conflicts, replay records, and the room that any command makes first.
+func (o *model) checkUnchanged(before *Machine, swarm string, result Result) {
+	keptLosers := len(result.Err.GetConflicts()) > 0 && !result.Replayed
+	o.require(keptLosers || o.m.root.Revision == before.root.Revision, "the revision moved, and nothing should have")
+	o.require(proto.Equal(o.m.root.Limits, before.root.Limits), "the limits changed")
+	now := stateOf(o.m, keptLosers)
+	if slices.Equal(now, stateOf(before, keptLosers)) {
+		return
+	}
+	roomier := restored(o.t, before)
+	roomier.beginOwn(swarm).makeRoom()
+	o.require(slices.Equal(now, stateOf(roomier, keptLosers)), "the state changed, and nothing should have")
+}
+
+func stateOf(m *Machine, keptLosers bool) (records []string) {
+	for _, view := range m.Snapshot().views {
+		for record := range view {
+			switch record.(type) {
+			case *store.Root, *store.Client, *store.Call:
+				continue
+			case *store.Conflict, *store.Receipt, *store.Events:
+				if keptLosers {
+					continue
+				}
+			}
+			records = append(records, string(encode(record)))
+		}
+	}
+	return records
+}
+
+// followWrites applies a successful command to the model's keys.
+func (o *model) followWrites(caller *tx, message request, reply proto.Message) {
+	swap := func(key, value string, remove bool, parent *uint64, written *api.Entry) {
+		at := name{caller.swarm, key}
+		o.require(parent != nil && *parent == o.keys[at].revision, "a write of %s on the wrong parent won", key)
+		if delete(o.keys, at); !remove {
+			o.require(written.Revision > o.revision, "revision %d was used again", written.Revision)
+			o.keys[at] = version{value, written.Revision}
+		}
+	}
+	switch req := message.(type) {
+	case *api.PutRequest:
+		swap(req.Key, req.Value, false, req.Parent, reply.(*api.PutResponse).Entry)
+	case *api.DeleteRequest:
+		swap(req.Key, "", true, req.Parent, nil)
+	case *api.ResolveConflictRequest:
+		c, written := caller.conflicts.get(req.ConflictId), reply.(*api.ResolveConflictResponse).Entry
+		switch req.Resolution {
+		case api.Resolution_RESOLUTION_TAKE:
+			swap(c.Key, c.Proposed, c.Delete, req.Parent, written)
+		case api.Resolution_RESOLUTION_MERGE:
+			swap(c.Key, req.Value, false, req.Parent, written)
+		}
+	case *api.CommitRequest:
+		for i, step := range req.Steps {
+			if result := reply.(*api.CommitResponse).Results[i]; step.GetPut() != nil {
+				o.followWrites(caller, step.GetPut(), result.GetPut())
+			} else if step.GetDelete() != nil {
+				o.followWrites(caller, step.GetDelete(), nil)
+			}
+		}
+	}
+}
+
+// checkOnce requires that no call takes effect after it was answered, and no key twice while its receipt must be kept.
+func (o *model) checkOnce(before *Machine, caller *tx, a attempt, result Result) {
+	tookEffect := o.m.root.Revision != before.root.Revision
+	if call := caller.meta.GetCall(); call != nil {
+		id := callName{a.caller, call.Sequence}
+		first, ran := o.ran[id]
+		o.require(!ran || !tookEffect, "call %d took effect after it was answered", call.Sequence)
+		if ran && result.Replayed && first.Err != nil && first.Err.Applied == api.Applied_APPLIED_NO {
+			o.require(proto.Equal(first.Err, result.Err), "call %d was refused with %v, then gave %v", call.Sequence, first.Err, result)
+		}
+		perAttempt := []string{api.ReasonStaleEpoch, api.ReasonUnauthenticated, api.ReasonCallForgotten}
+		if !ran && result.WaitOn == nil && !slices.Contains(perAttempt, result.Err.GetReason()) {
+			o.ran[id] = result
+		}
+	}
+	maps.DeleteFunc(o.keyed, func(_ receiptName, at int64) bool {
+		return at+before.root.Limits.ReceiptRetentionNs <= o.m.root.ClockNs
+	})
+	if key := caller.meta.GetIdempotencyKey(); key != "" && tookEffect {
+		id := receiptName{caller.swarm, caller.actor, key}
+		_, used := o.keyed[id]
+		o.require(!used, "key %s took effect twice", key)
+		o.keyed[id] = o.m.root.ClockNs
+	}
+}
+
+// checkState compares the machine with the model, and with itself a step ago.
+func (o *model) checkState() {
+	keys := map[name]version{}
+	for _, e := range o.m.entries.rows.Scan {
+		keys[name{e.Swarm, e.Key}] = version{e.Value, e.Revision}
+	}
+	o.require(maps.Equal(keys, o.keys), "the keys are %v, and the model's are %v", keys, o.keys)
+
+	for id, inbox := range o.m.inboxes.rows.Scan {
+		o.require(o.cursors[id] <= inbox.Cursor && inbox.Cursor <= inbox.Last, "a cursor went from %d to %v", o.cursors[id], inbox)
+		o.cursors[id] = inbox.Cursor
+	}
+	for id, old := range o.deliveries {
+		if o.m.deliveries.get(id) == nil {
+			o.require(isFinished(old), "%v was dropped unfinished", old)
+			delete(o.deliveries, id)
+		}
+	}
+	unfinished := map[uint64]uint32{}
+	for id, d := range o.m.deliveries.rows.Scan {
+		o.checkDelivery(o.deliveries[id], d)
+		if o.deliveries[id] = d; !isFinished(d) {
+			unfinished[d.MessageId]++
+		}
+	}
+	for id, message := range o.m.messages.rows.Scan {
+		o.require(message.Unfinished == unfinished[id], "%v has %d unfinished deliveries", message, unfinished[id])
+	}
+	for _, lease := range o.m.leases.rows.Scan {
+		o.require(o.m.isLive(lease), "%v was not swept", lease)
+		o.require(!lease.Detached || o.m.held.count(lease.Id) > 0, "%v holds nothing", lease)
+		o.require(lease.Detached || o.m.leaseOf[name{lease.Swarm, lease.Agent}] == lease, "%v is a second lease", lease)
+	}
+	o.require(o.m.root.Revision >= o.revision, "the revision went back")
+	o.revision = o.m.root.Revision
+}
+
+func (o *model) checkDelivery(old, d *store.Delivery) {
+	if d.State == stateAccepted {
+		o.require(o.m.liveLease(d.LeaseId) != nil, "%v has no live lease", d)
+	}
+	if agent := o.m.agentByName[recipientOf(d)]; agent != nil && d.State == statePending {
+		o.require(d.Sequence > o.m.inboxes.get(agent.Id).Cursor, "the cursor passed %v", d)
+	}
+	if d.Fence != 0 && d.Fence != old.GetFence() {
+		o.require(d.Fence > o.revision, "%v has a fence that does not rise", d)
+	}
+	if old == nil {
+		return
+	}
+	// This is what makes a completion happen once.
+	o.require(!isFinished(old) || proto.Equal(old, d), "finished %v became %v", old, d)
+	o.require(d.Attempt > old.Attempt && d.Sequence > old.Sequence || d.Attempt == old.Attempt && d.State >= old.State,
+		"%v went back to %v", old, d)
+	if d.State == stateCompleted && old.State != stateCompleted {
+		o.require(old.State == stateAccepted && old.Fence == d.Fence || d.Fence > o.revision, "%v was completed by no holder", old)
+	}
+}

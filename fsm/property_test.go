@@ -1,0 +1,138 @@
+package fsm
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+const mostBursts, stepsInBurst = 12, 25
+
+// TestProperties runs random histories against the model, and against a twin
+// that is restored at random steps. To search further:
+//
+//	go test ./fsm -run Properties -rapid.seed=0 -rapid.checks=5000
+func TestProperties(t *testing.T) {
+	chosen := false
+	flag.Visit(func(f *flag.Flag) { chosen = chosen || f.Name == "rapid.seed" })
+	if !chosen {
+		if err := flag.Set("rapid.seed", "1"); err != nil {
+			t.Fatal(err)
+		}
+	}
+	var menu []*operation
+	for _, name := range slices.Sorted(maps.Keys(operations)) {
+		if recipes[name].weight == 0 {
+			t.Fatalf("%s has no recipe", name)
+		}
+		menu = append(menu, slices.Repeat([]*operation{operations[name]}, recipes[name].weight)...)
+	}
+	succeeded := map[string]bool{}
+	rapid.Check(t, func(t *rapid.T) {
+		h := &history{world: newWorld(t), rapid: t, menu: menu, succeeded: succeeded, sequences: map[string]uint64{}}
+		h.addCast()
+		h.model = newModel(h.world)
+		h.renewTwin()
+		// rapid favours small numbers and short lists, which would leave most histories
+		// shallow. So it draws a seed and a length, and shrinks a failure by its length.
+		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
+		for range rapid.IntRange(1, mostBursts).Draw(t, "bursts") * stepsInBurst {
+			h.step(random.IntN)
+		}
+		h.checkTwin()
+	})
+	for name := range operations {
+		if !succeeded[name] && !t.Failed() {
+			t.Errorf("%s never succeeded, so its recipe tests little", name)
+		}
+	}
+}
+
+type history struct {
+	*world
+	rapid     *rapid.T
+	model     *model
+	menu      []*operation
+	succeeded map[string]bool
+	// sent holds the commands so far, any of which may arrive again.
+	sent      []attempt
+	sequences map[string]uint64
+}
+
+func (h *history) step(pick func(n int) int) {
+	switch n := pick(100); {
+	case n < 7:
+		span := []time.Duration{time.Second, 2 * time.Second, 6 * time.Second, 11 * time.Minute, 200 * time.Hour}[pick(5)]
+		h.rapid.Logf("advance %v", span)
+		h.advance(span)
+	case n < 9:
+		h.rapid.Logf("epoch")
+		h.beginEpoch("n1")
+	case n < 14:
+		h.rapid.Logf("restore the twin")
+		h.renewTwin()
+	case n < 28 && len(h.sent) > 0:
+		again := h.sent[len(h.sent)-1-pick(1+pick(len(h.sent)))]
+		again.final = pick(2) == 0
+		h.call(again)
+	case n < 38:
+		op := h.menu[pick(len(h.menu))]
+		message := op.request.New()
+		wild(message, h.m.Header().Revision, pick)
+		caller := choose("(a|b|red/a|operator|invite|nobody)", pick)
+		h.call(attempt{caller: caller, operation: op.name, payload: encode(message.Interface())})
+	default:
+		h.call(h.likely(pick))
+	}
+	h.model.checkState()
+}
+
+func (h *history) likely(pick func(n int) int) attempt {
+	op := h.menu[pick(len(h.menu))]
+	caller := callerOf(op, pick)
+	h.aim(caller, pick)
+	fields := recipes[op.name].fields
+	if !op.read {
+		fields += fmt.Sprintf(" (||idempotencyKey=(i|j|$now)) (|||||||epoch=%d|epoch=%d|fences=$fence|leaseId=$lease)",
+			h.epoch, h.epoch-1)
+	}
+	if !op.read && pick(2) == 0 {
+		h.sequences[caller]++
+		sequence := h.sequences[caller]
+		fields += fmt.Sprintf(" call={client=c born=$now sequence=%d (|settled=%d (|open=%d))}", sequence, sequence-1, sequence/2)
+	}
+	return h.parse(caller + " " + op.name + " " + choose(fields, pick)).attempt
+}
+
+func (h *history) call(a attempt) {
+	op := operations[a.operation]
+	message, _ := op.decode(a.payload)
+	h.rapid.Logf("%s %s %.300s", a.caller, a.operation, h.renderMessage(message, nil))
+
+	// The command's entry would begin with the same sweep.
+	h.advance(0)
+	before := restored(h.t, h.m)
+	var screened *api.Error
+	if r, err := a.prepare(); err == nil {
+		screened = h.m.Screen(r)
+	}
+	result := h.send(a)
+	h.rapid.Logf("  %.300q", h.render(line{attempt: a}, result))
+
+	if screened != nil && result.Err.GetReason() != screened.Reason {
+		h.t.Fatalf("a follower answered %v, and the coordinator %v", screened, result)
+	}
+	h.model.checkCall(before, a, message, result)
+	if !op.read {
+		h.sent = append(h.sent, a)
+	}
+	h.succeeded[op.name] = h.succeeded[op.name] || result.Err == nil
+}

@@ -1,0 +1,202 @@
+package fsm
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// recipe is a request that stands a fair chance, written as in a story.
+// (a|b) is a choice, and a label is one of those that aim sets.
+type recipe struct {
+	weight int
+	fields string
+}
+
+const (
+	someAgent  = "(a|b|c)"
+	someText   = "(x|y|x*150)"
+	someGrant  = "action=(review|write|take) pattern=(*|key:k1|agent:a)"
+	someLease  = "(|leaseId=$lease)"
+	sendFields = "to=(a|b|c|group:team|[a b]|d) body=" + someText + " (|work=true|work=true maxAttempts=1)"
+	takeFields = "(|limit=2|deliveryId=$delivery) (|ttl=2s)"
+	endFields  = "deliveryId=$work fence=$fence outcome=(completed result=x|completed|failed|handed_back)"
+	writeK1    = "key=k1 parent=($k1|$k1|0) (||supersedes=$conflict)"
+	writeK2    = "key=k2 parent=($k2|$k2|$k1)"
+)
+
+// recipes must have every operation. The random requests of wild need no help.
+var recipes = map[string]recipe{
+	"Describe":              {1, ""},
+	"GetCaller":             {1, ""},
+	"ListAgents":            {1, "(|group=team|limit=1)"},
+	"RequestAuthority":      {2, someGrant},
+	"ListAuthorityRequests": {1, "(|all=true)"},
+
+	"OpenLease":  {6, "ttl=(2s|1m) (|takeover=$lease|takeover=$lease inherit=true)"},
+	"RenewLease": {2, "leaseId=$lease"},
+	"CloseLease": {2, "leaseId=$lease"},
+
+	"Send":           {14, sendFields},
+	"Fetch":          {4, "(|limit=1|wait=1s|afterSequence=0)"},
+	"Mark":           {5, "deliveryIds=$delivery state=(read|acknowledged) (|advanceCursor=true)"},
+	"AdvanceCursor":  {3, "sequence=(0|1|2|3)"},
+	"GetMessage":     {1, "messageId=$message"},
+	"ListDeliveries": {1, "(|sent=true|all=true|agent=a)"},
+	"Take":           {14, takeFields + " (|wait=1s) " + someLease},
+	"Finish":         {12, endFields},
+
+	"Get":             {1, "key=(k1|k2)"},
+	"ListKeys":        {1, "(|values=true|limit=1)"},
+	"Put":             {8, "(" + writeK1 + "|" + writeK2 + ") value=" + someText},
+	"Delete":          {3, "(" + writeK1 + "|" + writeK2 + ")"},
+	"ListConflicts":   {1, "(|key=k1|all=true)"},
+	"GetConflict":     {1, "conflictId=$conflict"},
+	"ResolveConflict": {4, "conflictId=$conflict resolution=(keep|take|merge value=z) parent=($k1|$k2)"},
+	"Commit": {8, someLease + " steps=[(|{finish={" + endFields + "}}) (|{put={" + writeK1 + "}}) (|{send={" +
+		sendFields + "}}) (|{take={" + takeFields + "}}) (|{delete={" + writeK2 + "}}|{finish={" + endFields + "}})]"},
+	"GetReceipt": {2, "idempotencyKey=(i|j)"},
+	"ListEvents": {1, "afterRevision=(0|$message|$now) (|wait=1s)"},
+
+	"CreateSwarm":     {1, "name=(red|blue)"},
+	"ListSwarms":      {1, ""},
+	"AddAgent":        {1, "name=d tokenHash=#d (|groups=team)"},
+	"UpdateAgent":     {1, "name=" + someAgent + " (addGroups=team|removeGroups=team|removeGrants={action=take pattern=*})"},
+	"RevokeAgent":     {1, "name=(b|c|d)"},
+	"DecideAuthority": {1, "requestId=$request state=(approved|denied)"},
+	"SetLimits":       {2, "limits={" + someLimit + "}"},
+	"CreateInvite":    {1, "secretHash=#invite"},
+	"GetStatus":       {1, ""},
+	"Join":            {1, "node={id=(n2|n3) name=n2 url=u peerAddr=p}"},
+}
+
+const someLimit = "(stateBytes=6000 bodyBytes=200|stateBytes=100000|receiptBytes=600|eventBytes=500|callBytes=1500|" +
+	"openConflicts=1|recipients=1|retention=3s|minRetention=0s|receiptRetention=5s)"
+
+var choicePattern = regexp.MustCompile(`\([^()]*\)`)
+
+// choose settles each choice in a recipe, innermost first.
+func choose(text string, pick func(n int) int) string {
+	for choicePattern.MatchString(text) {
+		text = choicePattern.ReplaceAllStringFunc(text, func(choice string) string {
+			options := strings.Split(choice[1:len(choice)-1], "|")
+			return options[pick(len(options))]
+		})
+	}
+	return text
+}
+
+// aim points the recipes' labels at things that exist, the caller's own where that matters.
+func (w *world) aim(caller string, pick func(n int) int) {
+	self := name{defaultSwarm, caller}
+	if swarm, agent, ok := strings.Cut(caller, "/"); ok {
+		self = name{swarm, agent}
+	}
+	oneOf := func(ids []uint64) uint64 {
+		if len(ids) == 0 {
+			return 1
+		}
+		return ids[pick(len(ids))]
+	}
+	var work, fences []uint64
+	for _, id := range w.m.inbox.ids(self) {
+		// Ended attempts too, for late results.
+		d := w.m.deliveries.get(id)
+		for _, attempt := range append([]*store.Attempt{{Fence: d.Fence}}, d.History...) {
+			if attempt.Fence != 0 {
+				work, fences = append(work, id), append(fences, attempt.Fence)
+			}
+		}
+	}
+	w.labels = labels{
+		"$lease": oneOf(w.m.leasesOf.ids(self)), "$delivery": oneOf(w.m.inbox.ids(self)), "$work": 1, "$fence": 1,
+		"$message": oneOf(w.m.messages.rows.Keys()), "$conflict": oneOf(w.m.conflicts.rows.Keys()),
+		"$request": oneOf(w.m.requests.rows.Keys()),
+		"$k1":      w.m.entries.get(join(self.swarm, "k1")).GetRevision(),
+		"$k2":      w.m.entries.get(join(self.swarm, "k2")).GetRevision(),
+	}
+	if len(work) > 0 {
+		i := pick(len(work))
+		w.labels["$work"], w.labels["$fence"] = work[i], fences[i]
+	}
+}
+
+// callerOf returns someone who may call an operation.
+func callerOf(op *operation, pick func(n int) int) string {
+	switch op.caller {
+	case operatorOnly:
+		return "operator"
+	case inviteOnly:
+		return "invite"
+	case agentOnly:
+		return choose("(a|a|a|b|b|c|red/a)", pick)
+	default:
+		return choose("(a|a|a|b|b|c|red/a|operator)", pick)
+	}
+}
+
+// addCast adds the callers that the recipes use.
+func (w *world) addCast() {
+	w.must("operator CreateSwarm name=red")
+	w.addAgents("groups=team", "a", "b", "c", "red/a")
+	w.must("operator UpdateAgent name=a addGrants={action=review pattern=*}")
+}
+
+var wildTexts = []string{
+	"", "a", "b", "k1", "k2", "red", "group:team", "group:", "*", "key:*", "7", "\x00", "é", strings.Repeat("w", 2000),
+}
+
+// wild sets some of any message's fields, with no regard for sense.
+func wild(m protoreflect.Message, revision uint64, pick func(n int) int) {
+	for i := range m.Descriptor().Fields().Len() {
+		field := m.Descriptor().Fields().Get(i)
+		// The model follows calls, so they must be numbered as a client would. Meta is rare, or little would get past it.
+		if field.Name() == "call" || field.Name() == "meta" && pick(4) > 0 || pick(3) == 0 {
+			continue
+		}
+		if !field.IsList() {
+			m.Set(field, wildValue(field, m.NewField(field), revision, pick))
+			continue
+		}
+		list := m.Mutable(field).List()
+		for range 1 + pick(3) {
+			list.Append(wildValue(field, list.NewElement(), revision, pick))
+		}
+	}
+}
+
+func wildValue(field protoreflect.FieldDescriptor, empty protoreflect.Value, revision uint64, pick func(int) int) protoreflect.Value {
+	number := []uint64{0, 1, 2, 1 << 31, 1 << 63, math.MaxUint64}[pick(6)]
+	if pick(2) == 0 {
+		number = uint64(pick(int(revision) + 2))
+	}
+	switch field.Kind() {
+	case protoreflect.StringKind:
+		return protoreflect.ValueOf(wildTexts[pick(len(wildTexts))])
+	case protoreflect.BoolKind:
+		return protoreflect.ValueOf(true)
+	case protoreflect.Uint64Kind:
+		return protoreflect.ValueOf(number)
+	case protoreflect.Uint32Kind:
+		return protoreflect.ValueOf(uint32(number))
+	case protoreflect.Int32Kind:
+		return protoreflect.ValueOf(int32(number))
+	case protoreflect.EnumKind:
+		return protoreflect.ValueOf(protoreflect.EnumNumber(pick(field.Enum().Values().Len() + 1)))
+	case protoreflect.MessageKind:
+		if span, ok := empty.Message().Interface().(*durationpb.Duration); ok {
+			span.Seconds = int64(number)
+		} else {
+			wild(empty.Message(), revision, pick)
+		}
+		return empty
+	default:
+		panic(fmt.Sprintf("no wild value for %s", field.FullName()))
+	}
+}

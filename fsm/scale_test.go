@@ -1,0 +1,148 @@
+package fsm
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+// These are the stories that are too long to write out.
+
+// https://github.com/anthropics/claude-code/issues/63684
+func TestLongInboxHasNoGap(t *testing.T) {
+	const count = 2000
+	w := newWorld(t)
+	w.addAgents("", "alice", "bob")
+	for i := range count {
+		w.must(fmt.Sprintf("alice Send to=bob body=%d", i))
+	}
+	for next := 0; next < count; {
+		if next == count/2 {
+			// This page's reply is lost, and the cluster restarts.
+			w.must("bob Fetch limit=20")
+			w.m = restored(t, w.m)
+		}
+		page := w.must("bob Fetch limit=20").(*api.FetchResponse).Deliveries
+		if len(page) != 20 {
+			t.Fatalf("the page after %d has %d deliveries", next, len(page))
+		}
+		for _, d := range page {
+			if d.Body != strconv.Itoa(next) || d.State != stateDelivered {
+				t.Fatalf("got %v, want message %d, delivered", d, next)
+			}
+			next++
+		}
+		w.must(fmt.Sprintf("bob AdvanceCursor sequence=%d", page[19].Sequence))
+	}
+}
+
+// https://github.com/nats-io/nats-server/issues/7817
+func TestWorkThatKillsItsWorkerEndsDead(t *testing.T) {
+	w := newWorld(t)
+	w.addAgents("", "bob")
+	for i := range 200 {
+		w.must(fmt.Sprintf("operator Send to=bob work=true body=%d", i%10))
+	}
+	completed := 0
+	for range 180 + 20*defaultAttempts {
+		d := w.must("bob Take ttl=1s").(*api.TakeResponse).Deliveries[0]
+		if d.Body == "0" {
+			w.advance(time.Second)
+			continue
+		}
+		w.must(fmt.Sprintf("bob Finish deliveryId=%d fence=%d outcome=completed", d.Id, d.Fence))
+		completed++
+	}
+	w.advance(year)
+	left := w.must("bob ListDeliveries all=true limit=1000").(*api.ListDeliveriesResponse).Deliveries
+	if completed != 180 || len(left) != 20 {
+		t.Fatalf("%d were completed and %d are left, want 180 and 20", completed, len(left))
+	}
+	for _, d := range left {
+		got := w.must(fmt.Sprintf("bob GetMessage messageId=%d", d.MessageId)).(*api.GetMessageResponse)
+		if d.State != stateDead || got.Message.Body != "0" || len(got.Deliveries[0].History) != defaultAttempts {
+			t.Fatalf("got %v, want dead work with its body and history", got)
+		}
+	}
+}
+
+func TestLeaseIsDeadBeforeItIsSwept(t *testing.T) {
+	const held = 4000
+	for call, want := range map[string]string{
+		"bob RenewLease leaseId=$l":                           api.ReasonLeaseExpired,
+		"bob Finish deliveryId=$d fence=$f outcome=completed": api.ReasonStaleFence,
+		"bob Put key=k parent=0 fences=$f":                    api.ReasonStaleFence,
+		"bob Take deliveryId=$d -> $again=fence":              "",
+		"bob OpenLease":                                       "",
+	} {
+		w := newWorld(t)
+		w.addAgents("", "bob")
+		w.must("bob OpenLease ttl=1s -> $l=id")
+		for range held / 1000 {
+			w.must("bob Commit steps=[" + strings.Repeat("{send={to=bob work=true}}", 1000) + "]")
+			last := w.must("bob Take limit=1000 leaseId=$l").(*api.TakeResponse).Deliveries[999]
+			w.labels["$d"], w.labels["$f"] = last.Id, last.Fence
+		}
+		w.advance(time.Second)
+		if _, next, pending := w.m.Clock(); w.m.held.count(w.labels["$l"]) != held-sweepBudget || !pending || next != 0 {
+			t.Fatal("one entry must release its budget, and leave the rest due at once")
+		}
+		w.renewTwin()
+		if err := w.try(call).Err; err.GetReason() != want {
+			t.Errorf("%s: got %v, want %q", call, err, want)
+		}
+		w.advance(0)
+		w.advance(0)
+		if w.m.leases.get(w.labels["$l"]) != nil {
+			t.Errorf("%s: the sweep did not finish", call)
+		}
+		w.checkTwin()
+	}
+}
+
+func TestDoomedCommitSendsNothing(t *testing.T) {
+	w := populated(t)
+	for _, doom := range []string{"steps={put={key=k1 parent=0}}", "fences=1"} {
+		// A send that ran would wake its recipient, even though it is rolled back.
+		w.changed = nil
+		err := w.try("a Commit " + doom + " steps={send={to=b}}").Err
+		if err == nil || slices.Contains(w.changed, Topic{topicAgent, name{defaultSwarm, "b"}}) {
+			t.Errorf("with %s, the send ran (%v)", doom, err)
+		}
+	}
+}
+
+func TestDefaultsDoNotSwellAnEntry(t *testing.T) {
+	step := encode(&api.CommitRequest{Steps: []*api.Step{{Step: &api.Step_Take{Take: &api.TakeRequest{}}}}})
+	payload := bytes.Repeat(step, wire.MaxRequestBytes/2/len(step))
+	w := populated(t)
+	r, _ := Prepare("Commit", credentialOf("a"), payload)
+	if size := len(r.Command.Request); size > wire.MaxRequestBytes {
+		t.Errorf("a request of %d bytes is logged as %d", len(payload), size)
+	}
+	if err := w.apply(1, w.seal(r.Command)).Results[0].Err; err.GetReason() != api.ReasonTooLarge {
+		t.Errorf("got %v, want TOO_LARGE", err)
+	}
+}
+
+// Names are never reused, so revoked agents pile up for ever.
+func TestSuggestionsCountRevokedAgentsAsScanned(t *testing.T) {
+	w := newWorld(t)
+	w.addAgents("", "a", "b", "c")
+	w.must("operator RevokeAgent name=a")
+	var offered []string
+	w.m.beginOwn(defaultSwarm).agentNames("", func(name string) bool {
+		offered = append(offered, name)
+		return len(offered) < 2
+	})
+	if !slices.Equal(offered, []string{"", "b"}) {
+		t.Errorf("a scan of two gave %q", offered)
+	}
+}

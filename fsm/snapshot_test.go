@@ -1,0 +1,118 @@
+package fsm
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"iter"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// populated returns a world with a record of every kind.
+func populated(t tester) *world {
+	w := newWorld(t)
+	w.addCast()
+	for _, text := range []string{
+		"operator CreateInvite secretHash=#invite",
+		"a RequestAuthority action=read pattern=key:k1",
+		"a OpenLease -> $l=id",
+		"b Send to=[a c] work=true body=job idempotencyKey=i call={client=c sequence=1}",
+		"a Take leaseId=$l",
+		"a Put key=k1 value=v parent=0",
+		"a Put key=k2 parent=0 -> $k=revision",
+		"a Delete key=k2 parent=$k",
+	} {
+		w.must(text)
+	}
+	w.try("a Put key=k1 value=lost parent=0")
+	return w
+}
+
+func TestSnapshotHoldsEveryTable(t *testing.T) {
+	snapshot := populated(t).m.Snapshot()
+	const rootAndEvents = 2
+	if tables := reflect.TypeFor[tables]().NumField(); len(snapshot.views) != tables+rootAndEvents {
+		t.Errorf("there are %d tables and %d sections", tables, len(snapshot.views))
+	}
+	for i, view := range snapshot.views {
+		if len(slices.Collect(iter.Seq[proto.Message](view))) == 0 {
+			t.Errorf("populated makes no record of kind %d", i+1)
+		}
+	}
+}
+
+func TestDamagedSnapshotIsRefused(t *testing.T) {
+	data := saved(t, populated(t).m.Snapshot())
+	refused := func(damaged []byte) bool {
+		m, err := Restore(bytes.NewReader(damaged))
+		return m == nil && err != nil
+	}
+	// Any byte of a stored file may flip, or the file be cut: https://github.com/nats-io/nats-server/issues/7549
+	for i := range data {
+		flipped := slices.Clone(data)
+		flipped[i] ^= 1 << (i % 8)
+		if !refused(flipped) || !refused(data[:i]) {
+			t.Fatalf("a flip or a cut at byte %d went unnoticed", i)
+		}
+	}
+	if !refused(append(data, 0)) {
+		t.Error("a byte past the end went unnoticed")
+	}
+}
+
+func TestSnapshotOfAnotherFormatAsksForAnUpgrade(t *testing.T) {
+	data := saved(t, populated(t).m.Snapshot())
+	binary.BigEndian.PutUint32(data[len(snapshotMagic):], store.Format+1)
+	if _, err := Restore(bytes.NewReader(data)); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("got %v", err)
+	}
+}
+
+// The outcome of a wide Send between long names can be this large.
+func TestAnyRecordThatIsSavedCanBeRestored(t *testing.T) {
+	const size = 65 << 20
+	m := New()
+	m.calls.put(&store.Call{Client: 1, Sequence: 1, Outcome: &store.Outcome{Reply: make([]byte, size)}})
+	if got := len(restored(t, m).calls.first().GetOutcome().GetReply()); got != size {
+		t.Errorf("restored %d bytes of %d", got, size)
+	}
+}
+
+func TestSnapshotIsUnaffectedByLaterWrites(t *testing.T) {
+	w := populated(t)
+	want := digestOf(t, w.m)
+	snapshot := w.m.Snapshot()
+	// Saving beside the writes lets the race detector see any memory that they share.
+	during := make(chan string, 1)
+	go func() {
+		digest, _ := snapshot.Save(io.Discard)
+		during <- digest
+	}()
+	w.must("operator SetLimits limits={eventBytes=500}")
+	w.must("a RenewLease leaseId=$l")
+	w.must("c Fetch")
+	w.must("operator UpdateAgent name=b removeGroups=team removeGrants={action=send pattern=*}")
+	w.must("operator RevokeAgent name=c")
+	for i := range 200 {
+		w.must(fmt.Sprintf("a Put key=key-%d parent=0", i))
+	}
+	w.beginEpoch("n1")
+	w.advance(200 * time.Hour)
+
+	after, err := snapshot.Save(io.Discard)
+	if during := <-during; err != nil || during != want || after != want {
+		t.Errorf("the digest was %s, then %s, then %s (%v)", want, during, after, err)
+	}
+	if digestOf(t, w.m) == want {
+		t.Error("the writes did not change the machine's own digest")
+	}
+}
