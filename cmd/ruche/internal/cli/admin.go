@@ -1,0 +1,174 @@
+package cli
+
+import (
+	"context"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+)
+
+func (a *app) admin() *cobra.Command {
+	return family("admin", "Build a cluster node by node, and look after it",
+		a.adminInit(), a.adminInvite(), a.adminJoin(), a.adminStatus(), a.adminSwarm(), a.adminLimits())
+}
+
+func nodeFlags(cmd *cobra.Command) *node.Settings {
+	s := &node.Settings{}
+	folderFlags(cmd, &s.DataDir, &s.ClientListen, &s.PeerListen)
+	flags := cmd.Flags()
+	flags.StringVar(&s.Name, "name", "", "the node's `name`, unique in its cluster")
+	flags.StringVar(&s.ClientAddr, "client-addr", "127.0.0.1:7420", "`host:port` at which clients reach the node")
+	flags.StringVar(&s.PeerAddr, "peer-addr", "127.0.0.1:7421", "`host:port` at which other nodes reach it")
+	fromEnvironment(flags, "name", "client-addr", "peer-addr")
+	require(cmd, "name")
+	return s
+}
+
+func (a *app) adminInit() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "init --data-dir FOLDER --name NAME",
+		Short: "Create a cluster's first node, and the operator's token",
+		Long: `Create a cluster's first node in an empty folder, and print the operator's token.
+Then run the node with "ruche serve".
+
+The cluster and the token are added to the saved context. If another cluster is
+current there, it stays so.`,
+		Example: `  ruche admin init --data-dir d1 --name n1
+  ruche admin init --data-dir /var/lib/ruche --name n1 --client-addr 10.0.0.1:7420 --peer-addr 10.0.0.1:7421 --json`,
+	}
+	settings := nodeFlags(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		id, token, err := node.Init(*settings)
+		if err != nil {
+			return err
+		}
+		a.remember(id, token)
+		return a.print(map[string]string{"operatorToken": token, "clusterId": id.ClusterID, "url": id.URL}, func() {
+			a.out.Line("Created cluster %s. Run its node %s with:", id.ClusterID, id.Name)
+			a.out.Line("  %s", show.Command("ruche", "serve", "--data-dir", settings.DataDir))
+			a.out.Gap()
+			a.out.Line("To act as its operator from any shell (keep the token secret):")
+			a.out.Line("  export RUCHE_ENDPOINTS=%s", show.Command(id.URL))
+			a.out.Line("  export RUCHE_TOKEN=%s", token)
+			if strings.HasPrefix(id.URL, "https:") {
+				a.out.Line("  export RUCHE_CA=%s  # on another machine, a copy of it", show.Command(caPath(settings.DataDir)))
+			}
+		})
+	}
+	return cmd
+}
+
+func caPath(dataDir string) string {
+	if absolute, err := filepath.Abs(dataDir); err == nil {
+		dataDir = absolute
+	}
+	return filepath.Join(dataDir, "ca.pem")
+}
+
+// remember adds a node to the saved context. The node exists by now, so a failure is only a warning.
+func (a *app) remember(id node.Identity, operatorToken string) {
+	current := ""
+	err := a.updateContext(func(known *saved.Context) {
+		cluster := known.Ensure(id.ClusterID)
+		cluster.AddEndpoints(id.URL)
+		cluster.CA = string(id.CA)
+		if operatorToken != "" {
+			cluster.OperatorToken = operatorToken
+		}
+		if known.Current == "" {
+			known.Current = id.ClusterID
+		}
+		current = known.Current
+	})
+	if err != nil {
+		a.notes.Line("warning: %v", err)
+	} else if current != id.ClusterID && !a.json {
+		a.notes.Line("The current context is still cluster %s. To change it: ruche context use %s", current, id.ClusterID)
+	}
+}
+
+func (a *app) adminInvite() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "invite",
+		Short: "Let one new node join",
+		Long:  `Print a token with which one new node can join. It holds the nodes' addresses and pins the cluster's CA.`,
+		Example: `  ruche admin invite
+  ruche admin invite --ttl 10m --json`,
+	}
+	ttl := cmd.Flags().Duration("ttl", time.Hour, "how long the invite is good for")
+	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+		token, expires, err := node.Invite(ctx, c, *ttl)
+		if err != nil {
+			return err
+		}
+		return a.print(map[string]any{"token": token, "expireTime": expires.UTC()}, func() {
+			a.out.Line("%s", token)
+			a.notes.Line("It admits one node, until %s. On that node, run:", expires.Local().Format(time.DateTime))
+			a.notes.Line("  ruche admin join --data-dir FOLDER --name NAME --client-addr HOST:PORT --peer-addr HOST:PORT TOKEN")
+		})
+	})
+	return cmd
+}
+
+func (a *app) adminJoin() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "join TOKEN --data-dir FOLDER --name NAME",
+		Short: "Add a node to a cluster, with an invite",
+		Long: `Add a node to a cluster with a token from "ruche admin invite", or with - to read the
+token from standard input. Then run the node with "ruche serve"; it votes once it
+has caught up. A join that was cut short is safe to repeat.`,
+		Example: `  ruche admin join - --data-dir d2 --name n2 --client-addr 127.0.0.1:7422 --peer-addr 127.0.0.1:7423 < invite.txt`,
+	}
+	settings := nodeFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		invite := args[0]
+		if invite == stdinPath {
+			if invite, err = a.readDocument(cmd.Context(), stdinPath); err != nil {
+				return err
+			}
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), a.timeout)
+		defer cancel()
+		id, err := node.Join(ctx, *settings, invite)
+		if err != nil {
+			return err
+		}
+		a.remember(id, "")
+		return a.print(map[string]string{"clusterId": id.ClusterID, "url": id.URL}, func() {
+			a.out.Line("Node %s has joined cluster %s. Run it with:", id.Name, id.ClusterID)
+			a.out.Line("  %s", show.Command("ruche", "serve", "--data-dir", settings.DataDir))
+		})
+	}
+	return cmd
+}
+
+func (a *app) adminStatus() *cobra.Command {
+	return &cobra.Command{
+		Use:     "status",
+		Short:   "Show the coordinator, the epoch and each node's health",
+		Example: "  ruche admin status\n  ruche admin status --json",
+		RunE: a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+			res, err := c.GetStatus(ctx, &api.GetStatusRequest{})
+			if err != nil {
+				return err
+			}
+			return a.print(res, func() {
+				a.out.Line("Cluster %s: %s coordinates epoch %d.", res.Header.GetClusterId(), res.Coordinator, res.Epoch)
+				a.out.Gap()
+				table := show.Table{{"NODE", "VOTER", "HEALTHY", "CLIENTS", "PEERS"}}
+				for _, n := range res.Nodes {
+					table.Add(n.Name, show.YesNo(n.Voter), show.YesNo(n.Healthy), n.Url, n.PeerAddr)
+				}
+				a.out.Table(table)
+			})
+		}),
+	}
+}

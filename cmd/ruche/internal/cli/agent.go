@@ -1,0 +1,149 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+func (a *app) agent() *cobra.Command {
+	return family("agent", "Add, list, change and revoke agents",
+		a.agentAdd(), a.agentList(), a.agentShow(), a.agentUpdate(), a.agentRevoke())
+}
+
+func (a *app) agentList() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List the swarm's agents",
+		Example: "  ruche agent list\n  ruche agent list --group writers",
+	}
+	req := &api.ListAgentsRequest{}
+	cmd.Flags().StringVar(&req.Group, "group", "", "only the members of this `group`")
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
+		res, err := allPages(ctx, c.ListAgents, req)
+		if err != nil {
+			return err
+		}
+		table := show.Table{{"AGENT", "STATE", "GROUPS", "GRANTS"}}
+		for _, agent := range res.Agents {
+			table.Add(agent.Name, agentState(agent), commas(agent.Groups), show.Brief(grantList(agent.Grants)))
+		}
+		return a.print(res, func() { a.out.List(table, "No agents.") })
+	})
+	return cmd
+}
+
+func (a *app) agentShow() *cobra.Command {
+	return &cobra.Command{
+		Use:               "show NAME",
+		Short:             "Show an agent's groups, grants and lease",
+		Example:           "  ruche agent show alice",
+		ValidArgsFunction: a.completeAgents,
+		RunE: a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
+			res, err := allPages(ctx, c.ListAgents, &api.ListAgentsRequest{Limit: 1000})
+			if err != nil {
+				return err
+			}
+			i := slices.IndexFunc(res.Agents, func(agent *api.Agent) bool { return strings.EqualFold(agent.Name, args[0]) })
+			if i < 0 {
+				return refuse.With(api.ReasonNotFound, "there is no agent %s; see: %s", refuse.Quote(args[0]), a.next("agent", "list"))
+			}
+			// The same shape as whoami.
+			return a.printAgent(&api.GetCallerResponse{Header: res.Header, Agent: res.Agents[i]})
+		}),
+	}
+}
+
+func (a *app) agentUpdate() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "update NAME",
+		Short: "Change an agent's groups and grants",
+		Long:  "Change an agent's groups and grants. Removals come first, and each names a grant exactly.\n\n" + grantHelp,
+		Example: `  ruche agent update alice --add-group writers --add-grant review
+  ruche agent update bob --remove-grant write --add-grant 'write=key:docs/*'`,
+		ValidArgsFunction: a.completeAgents,
+	}
+	req := &api.UpdateAgentRequest{Meta: keyFlag(cmd)}
+	cmd.Flags().StringSliceVar(&req.AddGroups, "add-group", nil, "join a `group` (repeatable)")
+	cmd.Flags().StringSliceVar(&req.RemoveGroups, "remove-group", nil, "leave a `group` (repeatable)")
+	grantFlag(cmd, &req.AddGrants, "add-grant", "give a `grant` (repeatable)")
+	grantFlag(cmd, &req.RemoveGrants, "remove-grant", "take a `grant` away (repeatable)")
+	cmd.MarkFlagsOneRequired("add-group", "remove-group", "add-grant", "remove-grant")
+	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
+		req.Name = args[0]
+		res, err := c.UpdateAgent(ctx, req)
+		if err != nil {
+			return err
+		}
+		return a.printAgent(res)
+	})
+	return cmd
+}
+
+func (a *app) agentRevoke() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "revoke NAME",
+		Short: "End an agent for good",
+		Long: `End an agent for good. Its token stops working, its leases end and its unfinished
+deliveries are cancelled. The name can never be used again.`,
+		Example:           "  ruche agent revoke alice",
+		ValidArgsFunction: a.completeAgents,
+	}
+	meta := keyFlag(cmd)
+	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
+		res, err := c.RevokeAgent(ctx, &api.RevokeAgentRequest{Meta: meta, Name: args[0]})
+		if err != nil {
+			return err
+		}
+		a.forgetAgent(res.Header.GetClusterId(), res.Agent)
+		return a.print(res, func() { a.out.Line("Revoked %s.", res.Agent.GetName()) })
+	})
+	return cmd
+}
+
+func (a *app) whoami() *cobra.Command {
+	return &cobra.Command{
+		Use:     "whoami",
+		Short:   "Show who you act as, and your grants",
+		Example: "  ruche whoami\n  ruche whoami --as alice",
+		RunE: a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
+			res, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+			if err != nil {
+				return err
+			}
+			if res.Operator {
+				return a.print(res, func() { a.out.Line("The operator of cluster %s.", res.Header.GetClusterId()) })
+			}
+			return a.printAgent(res)
+		}),
+	}
+}
+
+func (a *app) printAgent(res interface{ GetAgent() *api.Agent }) error {
+	agent := res.GetAgent()
+	return a.print(res, func() {
+		a.out.Table(show.Table{
+			{"Agent", agent.GetName()}, {"Swarm", agent.GetSwarm()}, {"State", agentState(agent)},
+			{"Groups", commas(agent.GetGroups())}, {"Grants", grantList(agent.GetGrants())},
+			{"Added", show.Time(agent.GetCreateTime())},
+		})
+	})
+}
+
+func agentState(agent *api.Agent) string {
+	switch lease := agent.GetLease(); {
+	case agent.GetRevoked():
+		return "revoked"
+	case lease != nil:
+		return fmt.Sprintf("lease %d (%s)", lease.Id, show.Brief(lease.Instance))
+	}
+	return "no lease"
+}

@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"github.com/spf13/viper"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+)
+
+// variable is the annotation on a flag that the environment may set.
+const variable = "variable"
+
+// config is the settings that every command takes.
+type config struct {
+	json                                bool
+	as, tokenFile, endpoints, ca, swarm string
+	timeout                             time.Duration
+	// env holds RUCHE_TOKEN and RUCHE_CONTEXT, which have no flag.
+	env *viper.Viper
+	// typed holds the flags that were on the command line itself.
+	typed map[string]string
+}
+
+func (a *app) globalFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	flags.BoolVar(&a.json, "json", false, "print JSON, for programs")
+	flags.StringVar(&a.as, "as", "", "act as this saved `agent`")
+	flags.StringVar(&a.tokenFile, "token-file", "", "read the token from a `file`, in place of RUCHE_TOKEN")
+	flags.StringVar(&a.endpoints, "endpoints", "", "`URLs` of nodes, with commas between")
+	flags.StringVar(&a.ca, "ca", "", "PEM `file` of the certificates to trust")
+	flags.StringVar(&a.swarm, "swarm", "", "`name` of the swarm, if not the default")
+	flags.DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to keep trying while there is no coordinator")
+	fromEnvironment(flags, "as", "token-file", "endpoints", "ca", "swarm", "timeout")
+	cobra.CheckErr(root.RegisterFlagCompletionFunc("as", a.completeAgents))
+}
+
+// fromEnvironment lets RUCHE_* variables stand in for flags. Only settings get
+// this: a stray RUCHE_KEY or RUCHE_PARENT must not change what a command does.
+func fromEnvironment(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		env := "RUCHE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		cobra.CheckErr(flags.SetAnnotation(name, variable, []string{env}))
+		flags.Lookup(name).Usage += " [" + env + "]"
+	}
+}
+
+// readEnvironment fills in the flags that were not typed. Each flag parses its
+// own value, because viper takes a malformed number for zero.
+func (c *config) readEnvironment(flags *pflag.FlagSet) (err error) {
+	c.env, c.typed = viper.New(), map[string]string{}
+	c.env.SetEnvPrefix("ruche")
+	c.env.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
+	c.env.AutomaticEnv()
+	flags.VisitAll(func(flag *pflag.Flag) {
+		switch env := flag.Annotations[variable]; {
+		case flag.Changed:
+			c.typed[flag.Name] = flag.Value.String()
+		case env != nil && c.env.IsSet(flag.Name):
+			if failure := flags.Set(flag.Name, c.env.GetString(flag.Name)); failure != nil {
+				err = fmt.Errorf("%s: %w", env[0], failure)
+			}
+		}
+	})
+	return err
+}
+
+func (c *config) wasTyped(flag string) bool {
+	_, ok := c.typed[flag]
+	return ok
+}
+
+func (c *config) contextPath() (string, error) {
+	if path := c.env.GetString("context"); path != "" {
+		return path, nil
+	}
+	return saved.DefaultPath()
+}
+
+// loadContext returns an empty context to a user who has no folder for one.
+func (c *config) loadContext() (*saved.Context, error) {
+	if path, err := c.contextPath(); err == nil {
+		return saved.Load(path)
+	}
+	return &saved.Context{}, nil
+}
+
+func (c *config) updateContext(change func(*saved.Context)) error {
+	path, err := c.contextPath()
+	if err != nil {
+		return err
+	}
+	return saved.Update(path, change)
+}
+
+// next returns a command for the user to run on the same cluster, as the same caller.
+func (c *config) next(words ...any) string {
+	return c.commandLine(words, "as", "token-file", "swarm", "endpoints", "ca")
+}
+
+// nextByOperator is next for a command that the caller may lack the authority for.
+func (c *config) nextByOperator(words ...any) string {
+	return c.commandLine(words, "swarm", "endpoints", "ca")
+}
+
+func (c *config) commandLine(words []any, carried ...string) string {
+	line := []string{"ruche"}
+	for _, word := range words {
+		line = append(line, fmt.Sprint(word))
+	}
+	for _, flag := range carried {
+		if c.wasTyped(flag) {
+			line = append(line, "--"+flag, c.typed[flag])
+		}
+	}
+	return show.Command(line...)
+}
+
+// completeAgents offers saved names, since completion must not wait for a cluster.
+func (c *config) completeAgents(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if c.readEnvironment(cmd.Flags()) == nil {
+		if context, err := c.loadContext(); err == nil {
+			names = context.Clusters[context.Current].AgentNames(c.swarm)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,174 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+func (a *app) conflict() *cobra.Command {
+	return family("conflict", "Review the writes that lost", a.conflictList(), a.conflictShow(), a.conflictResolve())
+}
+
+func (a *app) conflictList() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list [KEY]",
+		Short:   "List your open conflicts, and those that you review",
+		Example: "  ruche conflict list\n  ruche conflict list plan --all",
+	}
+	req := &api.ListConflictsRequest{}
+	cmd.Flags().BoolVar(&req.All, "all", false, "resolved conflicts too")
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
+		if len(args) > 0 {
+			req.Key = args[0]
+		}
+		res, err := allPages(ctx, c.ListConflicts, req)
+		if err != nil {
+			return err
+		}
+		table := show.Table{{"CONFLICT", "KIND", "ON", "AUTHOR", "STATE", "PROPOSED"}}
+		for _, conflict := range res.Conflicts {
+			table.Add(conflict.Id, show.Word(conflict.Kind), contested(conflict), conflict.Author, conflictState(conflict), proposal(conflict))
+		}
+		return a.print(res, func() { a.out.List(table, "No conflicts.") })
+	})
+	return cmd
+}
+
+func (a *app) conflictShow() *cobra.Command {
+	return &cobra.Command{
+		Use:     "show ID",
+		Short:   "Show a refused write beside the present value",
+		Example: "  ruche conflict show 14",
+		RunE: a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
+			res, err := c.GetConflict(ctx, &api.GetConflictRequest{ConflictId: number(args[0])})
+			if err != nil {
+				return err
+			}
+			return a.print(res, func() {
+				a.showConflict(res.Conflict, res.Current)
+				if res.Conflict.Resolution == api.Resolution_RESOLUTION_UNSPECIFIED {
+					a.showResolutions(res.Conflict, res.Current)
+				}
+			})
+		}),
+	}
+}
+
+func (a *app) showConflict(c *api.Conflict, current *api.Entry) {
+	a.out.Table(show.Table{
+		{"Conflict", c.Id}, {"Kind", show.Word(c.Kind)}, {"On", contested(c)}, {"State", conflictState(c)},
+		{"Recorded", fmt.Sprintf("%s, in epoch %d", show.Time(c.CreateTime), c.Epoch)},
+	})
+	a.out.Gap()
+	switch {
+	case c.Key == "":
+		a.out.Line("%s gave this result after fence %d had ended:", c.Author, c.Fence)
+		a.out.Text(c.Proposed)
+		return
+	case c.Delete:
+		a.out.Line("%s proposed to delete it, on parent %d.", c.Author, c.Parent)
+	default:
+		a.out.Line("%s proposed, on parent %d:", c.Author, c.Parent)
+		a.out.Text(c.Proposed)
+	}
+	if current == nil {
+		a.out.Line("The key does not exist now, or you may not read it.")
+		return
+	}
+	a.out.Line("%s wrote the present value, at revision %d:", current.Author, current.Revision)
+	a.out.Text(current.Value)
+}
+
+func (a *app) showResolutions(c *api.Conflict, current *api.Entry) {
+	a.out.Gap()
+	a.out.Line("The operator, or a reviewer with --as, resolves it:")
+	a.out.Line("  %s", a.nextByOperator("conflict", "resolve", c.Id, "--keep"))
+	if c.Key != "" {
+		a.out.Line("  %s", a.nextByOperator("conflict", "resolve", c.Id, "--take", "--parent", current.GetRevision()))
+		a.out.Line("  %s", a.nextByOperator("conflict", "resolve", c.Id, "--merge", "VALUE", "--parent", current.GetRevision()))
+	}
+}
+
+func (a *app) conflictResolve() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "resolve ID --keep|--take|--merge VALUE",
+		Short: "Keep the present value, take the refused one, or merge",
+		Long: `Close a conflict, as the operator or an agent with a review grant. To take or merge is a
+write like any other, so it names the revision that you reviewed as its --parent.`,
+		Example: `  ruche conflict resolve 14 --keep
+  ruche conflict resolve 14 --take --parent 13
+  ruche conflict resolve 14 --merge "Both drafts" --parent 13 --as carol`,
+	}
+	req := &api.ResolveConflictRequest{Meta: guardFlags(cmd), Resolution: api.Resolution_RESOLUTION_MERGE}
+	flags := cmd.Flags()
+	keep := flags.Bool("keep", false, "leave the present state as it is")
+	take := flags.Bool("take", false, "apply the refused write")
+	flags.StringVar(&req.Value, "merge", "", "write this `value` in place of both")
+	file := flags.String("merge-file", "", "merge with the value in a `file`, or on standard input with -")
+	optionalFlag(cmd, &req.Parent, "parent", "the key's `revision` as you reviewed it, or 0 if it did not exist")
+	cmd.MarkFlagsOneRequired("keep", "take", "merge", "merge-file")
+	cmd.MarkFlagsMutuallyExclusive("keep", "take", "merge", "merge-file")
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
+		req.ConflictId = number(args[0])
+		switch {
+		case *keep:
+			req.Resolution = api.Resolution_RESOLUTION_KEEP
+		case *take:
+			req.Resolution = api.Resolution_RESOLUTION_TAKE
+		case !flags.Changed("merge") && *file == "":
+			return refuse.Invalid("choose --keep, --take, --merge or --merge-file")
+		}
+		if req.Parent == nil && !*keep {
+			if found, _ := c.GetConflict(ctx, &api.GetConflictRequest{ConflictId: req.ConflictId}); found.GetConflict().GetKey() != "" {
+				return missingParent(ctx, c, found.Conflict.Key)
+			}
+		}
+		if req.Value, err = a.text(ctx, "the value", req.Value, *file); err != nil {
+			return err
+		}
+		res, err := c.ResolveConflict(ctx, req)
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() { a.out.Line("Resolved conflict %d. %s.", req.ConflictId, resolved(res)) })
+	})
+	return cmd
+}
+
+func resolved(res *api.ResolveConflictResponse) string {
+	switch c := res.Conflict; {
+	case res.Entry == nil:
+		return "Nothing else changed"
+	case c.GetDelete() && c.GetResolution() == api.Resolution_RESOLUTION_TAKE:
+		return deleted(res.Entry)
+	}
+	return written(res.Entry)
+}
+
+func contested(c *api.Conflict) string {
+	if c.Key == "" {
+		return fmt.Sprintf("delivery %d", c.DeliveryId)
+	}
+	return c.Key
+}
+
+func proposal(c *api.Conflict) string {
+	if c.Delete {
+		return "(delete)"
+	}
+	return show.Brief(c.Proposed)
+}
+
+func conflictState(c *api.Conflict) string {
+	if c.Resolution == api.Resolution_RESOLUTION_UNSPECIFIED {
+		return "open"
+	}
+	return fmt.Sprintf("resolved by %s: %s", c.Resolver, show.Word(c.Resolution))
+}

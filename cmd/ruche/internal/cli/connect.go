@@ -1,0 +1,228 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+// role is who may run a verb.
+type role int
+
+const (
+	anyCaller role = iota
+	agentOnly
+	operatorOnly
+	noToken
+)
+
+// verb is the part of a command that needs the cluster.
+type verb func(ctx context.Context, c *client.Client, args []string) error
+
+// connected returns a cobra RunE that runs a verb with a client for the caller.
+func (a *app) connected(who role, run verb) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) (err error) {
+		ctx := cmd.Context()
+		if a.target, err = a.clientConfig(ctx, who); err != nil {
+			return err
+		}
+		c, err := dial(ctx, a.target)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		if err = run(ctx, c, args); api.ReasonOf(err) == api.ReasonForbidden {
+			return a.explainForbidden(ctx, c, who, err)
+		}
+		return err
+	}
+}
+
+// clientConfig settles where to connect and as whom: by flags, then the environment, then the saved context.
+func (a *app) clientConfig(ctx context.Context, who role) (config client.Config, err error) {
+	config = client.Config{Endpoints: a.givenEndpoints(), Swarm: a.swarm, Timeout: a.timeout}
+	if a.timeout <= 0 {
+		return config, refuse.Invalid("--timeout must be above 0, such as 10s")
+	}
+	if who != noToken {
+		if config.Token, err = a.givenToken(ctx); err != nil {
+			return config, err
+		}
+	}
+	needsToken := who != noToken && config.Token == ""
+	known, err := a.loadContext()
+	if err != nil {
+		if needsToken || len(config.Endpoints) == 0 {
+			return config, err
+		}
+		known = &saved.Context{}
+	}
+	expected := ""
+	if current := known.Clusters[known.Current]; current != nil && len(config.Endpoints) == 0 {
+		config.Endpoints, expected = current.Endpoints, known.Current
+	}
+	config.CA = []byte(known.CAFor(config.Endpoints))
+	if a.ca != "" {
+		if config.CA, err = os.ReadFile(a.ca); err != nil {
+			return config, refuse.Invalid("read the CA: %v", err)
+		}
+	}
+	if !needsToken {
+		return config, nil
+	}
+	return a.withSavedToken(ctx, config, known, expected, who)
+}
+
+func (c *config) givenEndpoints() []string {
+	return strings.Fields(strings.ReplaceAll(c.endpoints, ",", " "))
+}
+
+// givenToken returns "" if the token is to come from the saved context.
+func (a *app) givenToken(ctx context.Context) (string, error) {
+	token := strings.TrimSpace(a.env.GetString("token"))
+	switch as, file := a.wasTyped("as") && a.as != "", a.wasTyped("token-file"); {
+	case as && file:
+		return "", refuse.Invalid("--as and --token-file both say who acts; give one")
+	case as:
+		return "", nil
+	case !file && a.as != "" && token+a.tokenFile != "":
+		return "", refuse.Invalid("RUCHE_AS and a token in the environment both say who acts; unset one, or give --as")
+	case a.tokenFile != "":
+		return a.readToken(ctx, a.tokenFile)
+	}
+	return token, nil
+}
+
+// withSavedToken asks the endpoints which cluster they are before it picks a token, so that none goes to another.
+func (a *app) withSavedToken(ctx context.Context, config client.Config, known *saved.Context, expected string, who role,
+) (client.Config, error) {
+	if len(known.Clusters) == 0 || len(config.Endpoints) == 0 {
+		return config, refuse.With(api.ReasonUnauthenticated, "no token is given and no cluster is saved as current; "+
+			"start one with ruche up, or set RUCHE_ENDPOINTS and RUCHE_TOKEN")
+	}
+	endpoint, id, err := identify(ctx, config)
+	if err != nil {
+		return config, err
+	}
+	cluster := known.Clusters[id]
+	switch {
+	case expected != "" && id != expected:
+		return config, withHint(refuse.With(api.ReasonClusterChanged,
+			"%s is now in cluster %s, not %s, so no saved token was sent; set RUCHE_TOKEN, or choose another context",
+			endpoint, id, expected), "see the saved clusters: ruche context list")
+	case cluster == nil:
+		return config, refuse.With(api.ReasonUnauthenticated,
+			"%s is in cluster %s, for which no token is saved; set RUCHE_TOKEN or give --token-file", endpoint, id)
+	case inTheClear(endpoint):
+		return config, refuse.Invalid("a saved token is never sent to another machine in the clear; use https, not %s", endpoint)
+	}
+	// The client learns of the other nodes from this one, and checks that each is of the same cluster.
+	config.Endpoints = []string{endpoint}
+	// Anyone can claim a cluster's id. Over TLS, only its own CA proves the claim.
+	if a.ca == "" {
+		config.CA = []byte(cluster.CA)
+	}
+	config.Token, err = a.savedToken(cluster, who)
+	return config, err
+}
+
+func (a *app) savedToken(cluster *saved.Cluster, who role) (string, error) {
+	if a.as != "" {
+		key := saved.AgentKey(a.swarm, a.as)
+		if token := cmp.Or(cluster.Agents[key], cluster.Pending[key]); token != "" {
+			return token, nil
+		}
+		return "", refuse.With(api.ReasonUnauthenticated, "no token is saved for %s; %s", refuse.Quote(key), a.offerAgents(cluster))
+	}
+	if who == agentOnly {
+		return "", a.needsAgent(cluster)
+	}
+	if cluster.OperatorToken == "" {
+		return "", refuse.With(api.ReasonUnauthenticated, "no operator's token is saved for this cluster; set RUCHE_TOKEN, or give --as")
+	}
+	return cluster.OperatorToken, nil
+}
+
+func (a *app) needsAgent(cluster *saved.Cluster) error {
+	return refuse.With(api.ReasonForbidden, "only an agent can run %s, so add --as NAME; %s", a.cmd.CommandPath(), a.offerAgents(cluster))
+}
+
+func (a *app) offerAgents(cluster *saved.Cluster) string {
+	const most = 20
+	names := cluster.AgentNames(a.swarm)
+	if len(names) == 0 {
+		return "add an agent first with: " + a.nextByOperator("agent", "add", "NAME")
+	}
+	if len(names) > most {
+		names = append(names[:most], "…")
+	}
+	return "the saved agents are " + strings.Join(names, ", ")
+}
+
+// explainForbidden says how to become the kind of caller that a verb needs.
+func (a *app) explainForbidden(ctx context.Context, c *client.Client, who role, refusal error) error {
+	if who == operatorOnly {
+		return withHint(refusal, "leave out --as and RUCHE_AS, or put the operator's token in RUCHE_TOKEN")
+	}
+	if caller, _ := c.GetCaller(ctx, &api.GetCallerRequest{}); !caller.GetOperator() {
+		return withHint(refusal, "%s lists your grants; ask for another with: %s",
+			a.next("whoami"), a.next("authority", "request", "ACTION=PATTERN"))
+	} else if known, err := a.loadContext(); err == nil && who == agentOnly {
+		return a.needsAgent(known.Clusters[caller.Header.GetClusterId()])
+	}
+	return refusal
+}
+
+// identify returns the first endpoint that answers, and the id of its cluster. It sends no token.
+func identify(ctx context.Context, config client.Config) (endpoint, clusterID string, err error) {
+	var first error
+	for _, endpoint := range config.Endpoints {
+		c, err := dial(ctx, client.Config{Endpoints: []string{endpoint}, CA: config.CA, Timeout: config.Timeout, FixedEndpoints: true})
+		if err == nil {
+			clusterID, err = clusterOf(ctx, c)
+			c.Close()
+		}
+		if err == nil {
+			return endpoint, clusterID, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	if others := config.Endpoints[1:]; len(others) > 0 {
+		first = fmt.Errorf("%w (also tried %s)", first, strings.Join(others, ", "))
+	}
+	return "", "", first
+}
+
+func clusterOf(ctx context.Context, c *client.Client) (string, error) {
+	contract, err := c.Describe(ctx, &api.DescribeRequest{})
+	return contract.GetHeader().GetClusterId(), err
+}
+
+func dial(ctx context.Context, config client.Config) (*client.Client, error) {
+	c, err := client.Connect(ctx, config)
+	switch {
+	case api.ReasonOf(err) == api.ReasonNoCoordinator:
+		return nil, withHint(err, "ruche up starts or resumes a local cluster; --endpoints and --ca reach another")
+	case err != nil && !errors.Is(err, ctx.Err()):
+		// What is not the cluster's refusal is a malformed token, CA or endpoint.
+		return nil, asInvalid(err)
+	}
+	return c, err
+}
+
+func inTheClear(endpoint string) bool {
+	u, err := url.Parse(endpoint)
+	return err == nil && u.Scheme == "http" && !wire.IsLoopback(u.Hostname())
+}

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+func (a *app) contexts() *cobra.Command {
+	cmd := family("context", "List the saved clusters, and choose the current one", a.contextList(), a.contextUse())
+	cmd.Long = `The saved context holds the endpoints, CA and tokens of each cluster that you have set
+up. It is ruche/context.json in your configuration folder, or the file that
+RUCHE_CONTEXT names. A saved token is sent only to the cluster that it belongs to.`
+	return cmd
+}
+
+func (a *app) contextList() *cobra.Command {
+	type entry struct {
+		ClusterID string   `json:"clusterId"`
+		Current   bool     `json:"current"`
+		Endpoints []string `json:"endpoints"`
+	}
+	return &cobra.Command{
+		Use:     "list",
+		Short:   "List the saved clusters, without their tokens",
+		Example: "  ruche context list",
+		RunE: func(*cobra.Command, []string) error {
+			known, err := a.loadContext()
+			if err != nil {
+				return err
+			}
+			entries, table := []entry{}, show.Table{{"CLUSTER", "CURRENT", "OPERATOR", "AGENTS", "ENDPOINTS"}}
+			for _, id := range slices.Sorted(maps.Keys(known.Clusters)) {
+				cluster := known.Clusters[id]
+				entries = append(entries, entry{id, id == known.Current, cluster.Endpoints})
+				table.Add(id, show.YesNo(id == known.Current), show.YesNo(cluster.OperatorToken != ""),
+					len(cluster.Agents), strings.Join(cluster.Endpoints, ","))
+			}
+			return a.print(map[string]any{"clusters": entries}, func() { a.out.List(table, "No cluster is saved. Start one with: ruche up") })
+		},
+	}
+}
+
+func (a *app) contextUse() *cobra.Command {
+	return &cobra.Command{
+		Use:     "use CLUSTER",
+		Short:   "Make a saved cluster the current one",
+		Long:    "Make a saved cluster the current one. The start of its id is enough.",
+		Example: "  ruche context use 4f2a",
+		RunE: func(_ *cobra.Command, args []string) error {
+			id, err := a.findCluster(args[0])
+			if err != nil {
+				return err
+			}
+			if err := a.updateContext(func(known *saved.Context) { known.Current = id }); err != nil {
+				return err
+			}
+			return a.print(map[string]string{"clusterId": id}, func() { a.out.Line("The current context is cluster %s.", id) })
+		},
+	}
+}
+
+// findCluster returns the one saved id that starts so.
+func (a *app) findCluster(start string) (string, error) {
+	known, err := a.loadContext()
+	if err != nil {
+		return "", err
+	}
+	ids := slices.DeleteFunc(slices.Collect(maps.Keys(known.Clusters)), func(id string) bool { return !strings.HasPrefix(id, start) })
+	if len(ids) != 1 {
+		return "", refuse.With(api.ReasonNotFound, "%d saved clusters have an id that starts with %s; see: ruche context list",
+			len(ids), refuse.Quote(start))
+	}
+	return ids[0], nil
+}

@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+)
+
+func (a *app) inbox() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "inbox",
+		Short: "Fetch the deliveries after your cursor",
+		Long: `Fetch the deliveries after your cursor, oldest first, and mark them delivered. They
+stay in the inbox until "ruche ack" moves the cursor past them. With --json, each
+comes with its body.`,
+		Example: `  ruche inbox --as bob
+  ruche inbox --wait 5m --json --as bob
+  ruche inbox --after 0 --as bob`,
+	}
+	req := &api.FetchRequest{}
+	durationFlag(cmd, &req.Wait, "wait", "`duration` to wait if there is nothing")
+	optionalFlag(cmd, &req.AfterSequence, "after", "start after this `sequence`, in place of the cursor")
+	cmd.Flags().Uint32Var(&req.Limit, "limit", 0, "fetch at most this `number`")
+	cmd.RunE = a.connected(agentOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+		res, err := fetchAll(ctx, c, req)
+		if err != nil {
+			return err
+		}
+		table := show.Table{{"DELIVERY", "SEQUENCE", "MESSAGE", "FROM", "KIND", "STATE", "SUBJECT"}}
+		for _, d := range res.Deliveries {
+			table.Add(d.Id, d.Sequence, d.MessageId, d.Sender, kind(d.Work), show.Word(d.State), show.Brief(cmp.Or(d.Subject, d.Body)))
+		}
+		return a.print(res, func() { a.out.List(table, fmt.Sprintf("Nothing new. The cursor is at %d.", res.Cursor)) })
+	})
+	return cmd
+}
+
+// fetchAll fetches until the inbox ends or the limit, if there is one, is reached. Only the first page waits.
+func fetchAll(ctx context.Context, c *client.Client, req *api.FetchRequest) (*api.FetchResponse, error) {
+	limit := int(req.Limit)
+	all, err := await(req.Wait, func(wait *durationpb.Duration) (*api.FetchResponse, error) {
+		req.Wait = wait
+		return c.Fetch(ctx, req)
+	})
+	for page := all; len(page.GetDeliveries()) > 0 && len(all.Deliveries) != limit; {
+		last := all.Deliveries[len(all.Deliveries)-1]
+		page, err = c.Fetch(ctx, &api.FetchRequest{AfterSequence: &last.Sequence, Limit: uint32(max(limit-len(all.Deliveries), 0))})
+		all.Deliveries = append(all.Deliveries, page.GetDeliveries()...)
+	}
+	return all, err
+}
+
+func (a *app) read() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "read DELIVERY...",
+		Short:   "Show deliveries, and mark them read",
+		Example: "  ruche read 4 --as bob",
+	}
+	meta := guardFlags(cmd)
+	cmd.RunE = a.connected(agentOnly, func(ctx context.Context, c *client.Client, args []string) error {
+		res, err := c.Mark(ctx, &api.MarkRequest{Meta: meta, DeliveryIds: numbers(args), State: api.DeliveryState_DELIVERY_STATE_READ})
+		if err != nil {
+			return err
+		}
+		for _, d := range res.Deliveries {
+			found, err := c.GetMessage(ctx, &api.GetMessageRequest{MessageId: d.MessageId, Limit: 1})
+			if err != nil {
+				return err
+			}
+			m := found.Message
+			d.Subject, d.Body, d.ContentType, d.SenderInstance = m.GetSubject(), m.GetBody(), m.GetContentType(), m.GetSenderInstance()
+		}
+		return a.print(res, func() {
+			for i, d := range res.Deliveries {
+				if i > 0 {
+					a.out.Gap()
+				}
+				a.showDelivery(d, show.Table{{"Kind", kind(d.Work)}, {"State", show.Word(d.State)}})
+			}
+		})
+	})
+	return cmd
+}
+
+func (a *app) showDelivery(d *api.Delivery, facts show.Table) {
+	a.out.Table(append(show.Table{
+		{"Delivery", d.Id}, {"Message", d.MessageId}, {"From", from(d.Sender, d.SenderInstance)}, {"Subject", d.Subject},
+	}, facts...))
+	a.showBody(d.Body)
+}
+
+func (a *app) ack() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "ack [DELIVERY...]",
+		Short: "Acknowledge deliveries, and move your cursor past them",
+		Long: `Acknowledge deliveries. The cursor then moves as far as it can without passing one that
+is not acknowledged. Work that has been taken counts as acknowledged, so with no
+arguments this clears it from the inbox.`,
+		Example: "  ruche ack 4 7 --as bob\n  ruche ack --as bob",
+	}
+	req := &api.MarkRequest{Meta: guardFlags(cmd), State: api.DeliveryState_DELIVERY_STATE_ACKNOWLEDGED, AdvanceCursor: true}
+	cmd.RunE = a.connected(agentOnly, func(ctx context.Context, c *client.Client, args []string) error {
+		req.DeliveryIds = numbers(args)
+		res, err := c.Mark(ctx, req)
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() {
+			for _, d := range res.Deliveries {
+				a.out.Line("Delivery %d is %s.", d.Id, show.Word(d.State))
+			}
+			a.out.Line("The cursor is at %d.", res.Cursor)
+		})
+	})
+	return cmd
+}
+
+func (a *app) cursor() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cursor SEQUENCE",
+		Short: "Move your cursor forward, acknowledging nothing",
+		Long: `Move your cursor forward to a sequence that "ruche inbox" has shown, acknowledging
+nothing. "ruche deliveries" still lists what is unfinished.`,
+		Example: "  ruche cursor 2 --as bob",
+	}
+	meta := guardFlags(cmd)
+	cmd.RunE = a.connected(agentOnly, func(ctx context.Context, c *client.Client, args []string) error {
+		res, err := c.AdvanceCursor(ctx, &api.AdvanceCursorRequest{Meta: meta, Sequence: number(args[0])})
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() { a.out.Line("The cursor is at %d.", res.Cursor) })
+	})
+	return cmd
+}
+
+func (a *app) deliveries() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "deliveries",
+		Short: "List unfinished deliveries, received or sent",
+		Long:  "List unfinished deliveries, wherever the cursor is. Unlike \"ruche inbox\", this marks nothing.",
+		Example: `  ruche deliveries --as bob
+  ruche deliveries --sent --all --as alice
+  ruche deliveries --agent bob`,
+	}
+	req := &api.ListDeliveriesRequest{}
+	cmd.Flags().BoolVar(&req.Sent, "sent", false, "those that were sent, in place of those received")
+	cmd.Flags().BoolVar(&req.All, "all", false, "finished ones too")
+	cmd.Flags().StringVar(&req.Agent, "agent", "", "those of another `agent`, for its reviewer or the operator")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("agent", a.completeAgents))
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
+		res, err := allPages(ctx, c.ListDeliveries, req)
+		if api.ReasonOf(err) == api.ReasonInvalid {
+			return withHint(err, "add --agent NAME, --as NAME or --sent")
+		}
+		if err != nil {
+			return err
+		}
+		table := show.Table{{"DELIVERY", "MESSAGE", "FROM", "TO", "KIND", "STATE", "ATTEMPT", "SUBJECT"}}
+		for _, d := range res.Deliveries {
+			table.Add(d.Id, d.MessageId, d.Sender, d.Recipient, kind(d.Work), show.Word(d.State), d.Attempt, show.Brief(d.Subject))
+		}
+		return a.print(res, func() { a.out.List(table, "No deliveries.") })
+	})
+	return cmd
+}
+
+func numbers(args []string) []uint64 {
+	ids := make([]uint64, len(args))
+	for i, arg := range args {
+		ids[i] = number(arg)
+	}
+	return ids
+}

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+// stdinPath is the file name that means standard input.
+const stdinPath = "-"
+
+// text returns a body, value or result exactly as it is: from a file if one is named, or else as typed.
+func (a *app) text(ctx context.Context, what, typed, path string) (string, error) {
+	if path == "" {
+		return typed, checkUTF8(what, typed)
+	}
+	text, err := a.readFile(ctx, path)
+	if err != nil {
+		return "", err
+	}
+	return text, checkUTF8(sourceName(path), text)
+}
+
+// readDocument reads a file that is ours to parse, so a byte order mark is obeyed and dropped.
+func (a *app) readDocument(ctx context.Context, path string) (string, error) {
+	text, err := a.readFile(ctx, path)
+	if err != nil {
+		return "", err
+	}
+	if text, _, err = transform.String(unicode.BOMOverride(transform.Nop), text); err != nil {
+		return "", refuse.Invalid("%s cannot be decoded (%v); save it as UTF-8", sourceName(path), err)
+	}
+	return text, checkUTF8(sourceName(path), text)
+}
+
+func (a *app) readToken(ctx context.Context, path string) (string, error) {
+	text, err := a.readDocument(ctx, path)
+	if err != nil {
+		return "", err
+	}
+	words := strings.Fields(text)
+	if len(words) != 1 {
+		return "", refuse.Invalid("%s must hold one token and nothing else", sourceName(path))
+	}
+	return words[0], nil
+}
+
+// readFile reads no more than one request can carry, and gives way to an interrupt.
+func (a *app) readFile(ctx context.Context, path string) (string, error) {
+	source := a.stdin
+	if path != stdinPath {
+		file, err := os.Open(path)
+		if err != nil {
+			return "", refuse.Invalid("%v", err)
+		}
+		defer file.Close()
+		source = file
+	}
+	if show.IsTerminal(source) {
+		a.notes.Line("Reading from the terminal; end with Ctrl-D.")
+	}
+	var data []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		data, err = io.ReadAll(io.LimitReader(source, wire.MaxRequestBytes+1))
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return "", ctx.Err()
+	case err := <-done:
+		if err != nil {
+			return "", refuse.Invalid("%v", err)
+		}
+	}
+	if len(data) > wire.MaxRequestBytes {
+		return "", refuse.With(api.ReasonTooLarge, "%s is over the limit of %d bytes for a request; "+
+			"store it elsewhere and send a reference", sourceName(path), wire.MaxRequestBytes)
+	}
+	return string(data), nil
+}
+
+func checkUTF8(what, text string) error {
+	line := 0
+	for content := range strings.Lines(text) {
+		if line++; !utf8.ValidString(content) {
+			return refuse.Invalid("%s is not UTF-8 text, at line %d; convert it to UTF-8, or encode other bytes as base64", what, line)
+		}
+	}
+	return nil
+}
+
+func sourceName(path string) string {
+	if path == stdinPath {
+		return "standard input"
+	}
+	return path
+}

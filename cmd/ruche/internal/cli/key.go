@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+const staleUsage = "answer from one node's copy, which may be behind"
+
+func (a *app) get() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "get KEY",
+		Short: "Read a key",
+		Long: `Read a key. A terminal gets its revision and author too; a pipe or a file gets exactly
+the value. A program that means to write it back gets both from --json.`,
+		Example: `  ruche get plan
+  ruche get plan > plan.md
+  ruche get plan --json --as alice`,
+	}
+	req := &api.GetRequest{}
+	cmd.Flags().BoolVar(&req.Stale, "stale", false, staleUsage)
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
+		req.Key = args[0]
+		res, err := c.Get(ctx, req)
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() {
+			e := res.Entry
+			if !show.IsTerminal(a.stdout) {
+				a.out.Raw(e.GetValue())
+				return
+			}
+			a.out.Line("%s is at revision %d, written by %s at %s:", e.GetKey(), e.GetRevision(), e.GetAuthor(), show.Time(e.GetUpdateTime()))
+			a.out.Text(e.GetValue())
+		})
+	})
+	return cmd
+}
+
+func parentFlags(cmd *cobra.Command, parent **uint64, supersedes *uint64) {
+	optionalFlag(cmd, parent, "parent", "the key's `revision` as you read it, or 0 if it must not exist")
+	cmd.Flags().Var((*idValue)(supersedes), "supersedes", "your earlier conflict on this key, which this write replaces")
+}
+
+func (a *app) put() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "put KEY [VALUE] --parent REVISION",
+		Short: "Write a key, if it has not changed since you read it",
+		Long: `Write a key, if it is still at the parent revision. If it is not, nothing is
+overwritten: your value is kept as a conflict, for review.`,
+		Example: `  ruche put plan "First draft" --parent 0 --as alice
+  ruche put plan --file plan.md --parent 12 --as alice
+  ruche put summary "Three pages" --parent 0 --fence 9 --as bob`,
+	}
+	req := &api.PutRequest{Meta: guardFlags(cmd)}
+	parentFlags(cmd, &req.Parent, &req.Supersedes)
+	file := cmd.Flags().String("file", "", "read the value from a `file`, or from standard input with -")
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
+		if (len(args) == 2) == (*file != "") {
+			return refuse.Invalid("give the value once: after the key, or with --file")
+		}
+		if req.Key = args[0]; req.Parent == nil {
+			return missingParent(ctx, c, req.Key)
+		}
+		if req.Value, err = a.text(ctx, "the value", args[len(args)-1], *file); err != nil {
+			return err
+		}
+		res, err := c.Put(ctx, req)
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() { a.out.Line("%s%s.", written(res.Entry), replayed(res.Header)) })
+	})
+	return cmd
+}
+
+func (a *app) delete() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "delete KEY --parent REVISION",
+		Short:   "Delete a key, if it has not changed since you read it",
+		Example: "  ruche delete plan --parent 12 --as alice",
+	}
+	req := &api.DeleteRequest{Meta: guardFlags(cmd)}
+	parentFlags(cmd, &req.Parent, &req.Supersedes)
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
+		if req.Key = args[0]; req.Parent == nil {
+			return missingParent(ctx, c, req.Key)
+		}
+		res, err := c.Delete(ctx, req)
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() { a.out.Line("%s%s.", deleted(res.Entry), replayed(res.Header)) })
+	})
+	return cmd
+}
+
+// missingParent tells the key's revision but never uses it: that would overwrite what the user has not read.
+func missingParent(ctx context.Context, c *client.Client, key string) error {
+	res, err := c.Get(ctx, &api.GetRequest{Key: key})
+	switch {
+	case err == nil:
+		return refuse.Invalid("--parent is missing; key %s is at revision %d, so read it and then add --parent %[2]d",
+			refuse.Quote(key), res.Entry.GetRevision())
+	case api.ReasonOf(err) == api.ReasonNotFound:
+		return refuse.Invalid("--parent is missing; key %s does not exist, so add --parent 0", refuse.Quote(key))
+	}
+	return refuse.Invalid("--parent is missing; give the key's present revision, or 0 if it must not exist")
+}
+
+func written(entry *api.Entry) string {
+	return fmt.Sprintf("Wrote %s at revision %d", entry.GetKey(), entry.GetRevision())
+}
+
+func deleted(entry *api.Entry) string {
+	if entry.GetRevision() == 0 {
+		return entry.GetKey() + " does not exist"
+	}
+	return fmt.Sprintf("Deleted %s at revision %d", entry.GetKey(), entry.GetRevision())
+}
+
+func (a *app) keys() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "keys [PREFIX]",
+		Short:   "List the keys that you may read, with their revisions",
+		Example: "  ruche keys\n  ruche keys docs/ --values --json",
+	}
+	req := &api.ListKeysRequest{}
+	cmd.Flags().BoolVar(&req.Values, "values", false, "include the values")
+	cmd.Flags().BoolVar(&req.Stale, "stale", false, staleUsage)
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
+		if len(args) > 0 {
+			req.Prefix = args[0]
+		}
+		res, err := allPages(ctx, c.ListKeys, req)
+		if err != nil {
+			return err
+		}
+		table := show.Table{{"KEY", "REVISION", "AUTHOR", "WRITTEN", "VALUE"}}
+		for _, e := range res.Entries {
+			table.Add(e.Key, e.Revision, e.Author, show.Time(e.UpdateTime), show.Brief(e.Value))
+		}
+		for i := 0; !req.Values && i < len(table); i++ {
+			table[i] = table[i][:len(table[i])-1]
+		}
+		return a.print(res, func() { a.out.List(table, "No keys.") })
+	})
+	return cmd
+}

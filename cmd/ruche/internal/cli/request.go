@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+// longestWait is the most that one request may wait.
+const longestWait = time.Minute
+
+// keyFlag adds --key, and returns the meta that it fills in.
+func keyFlag(cmd *cobra.Command) *api.Meta {
+	meta := &api.Meta{}
+	cmd.Flags().StringVar(&meta.IdempotencyKey, "key", "", "idempotency `key`: with the same one, a repeat gets the first result")
+	return meta
+}
+
+// leaseFlags adds --key and --lease.
+func leaseFlags(cmd *cobra.Command) *api.Meta {
+	meta := keyFlag(cmd)
+	cmd.Flags().Var((*idValue)(&meta.LeaseId), "lease", "act under this lease, and only while it is live")
+	return meta
+}
+
+// guardFlags adds --key, --lease and --fence.
+func guardFlags(cmd *cobra.Command) *api.Meta {
+	meta := leaseFlags(cmd)
+	cmd.Flags().Func("fence", "act only while the fence with this `id` is live and yours (repeatable)", func(text string) error {
+		var fence idValue
+		err := fence.Set(text)
+		meta.Fences = append(meta.Fences, uint64(fence))
+		return err
+	})
+	return meta
+}
+
+// idValue is a flag for an id. It refuses 0, which the API takes for none: a guard would be dropped in silence.
+type idValue uint64
+
+func (v *idValue) Type() string   { return "id" }
+func (v *idValue) String() string { return strconv.FormatUint(uint64(*v), 10) }
+
+func (v *idValue) Set(text string) error {
+	n, err := strconv.ParseUint(text, 10, 64)
+	if err != nil || n == 0 {
+		return errors.New("an id is a whole number above 0")
+	}
+	*v = idValue(n)
+	return nil
+}
+
+// optionalFlag adds a number for which 0 and absent differ.
+func optionalFlag(cmd *cobra.Command, field **uint64, name, usage string) {
+	cmd.Flags().Func(name, usage, func(text string) error {
+		n, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return errors.New("it must be a whole number")
+		}
+		*field = &n
+		return nil
+	})
+}
+
+// durationFlag adds a duration that stays absent unless it is given, so that the default is the cluster's.
+func durationFlag(cmd *cobra.Command, field **durationpb.Duration, name, usage string) {
+	cmd.Flags().Func(name, usage, func(text string) error {
+		d, err := parseDuration(text)
+		*field = d
+		return err
+	})
+}
+
+func parseDuration(text string) (*durationpb.Duration, error) {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return nil, errors.New("it must be a duration such as 30s, 5m or 24h")
+	}
+	return durationpb.New(d), nil
+}
+
+// await repeats a request until it returns deliveries, so that a user may wait longer than one request can.
+func await[Res interface{ GetDeliveries() []*api.Delivery }](wait *durationpb.Duration, try func(*durationpb.Duration) (Res, error),
+) (Res, error) {
+	for left := wait.AsDuration(); ; left -= longestWait {
+		res, err := try(durationpb.New(min(left, longestWait)))
+		if err != nil || len(res.GetDeliveries()) > 0 || left <= longestWait {
+			return res, err
+		}
+	}
+}
+
+type page interface {
+	proto.Message
+	GetNextPageToken() string
+}
+
+// allPages follows a list to its end, and returns one reply that holds every item.
+func allPages[Req proto.Message, Res page](ctx context.Context, list func(context.Context, Req) (Res, error), req Req) (Res, error) {
+	all, err := list(ctx, req)
+	for err == nil && all.GetNextPageToken() != "" {
+		setField(req, "page_token", protoreflect.ValueOfString(all.GetNextPageToken()))
+		var next Res
+		if next, err = list(ctx, req); err != nil {
+			break
+		}
+		for field, items := range next.ProtoReflect().Range {
+			for i := 0; field.IsList() && i < items.List().Len(); i++ {
+				all.ProtoReflect().Mutable(field).List().Append(items.List().Get(i))
+			}
+		}
+		setField(all, "next_page_token", protoreflect.ValueOfString(next.GetNextPageToken()))
+	}
+	return all, err
+}
+
+func setField(message proto.Message, name protoreflect.Name, value protoreflect.Value) {
+	fields := message.ProtoReflect()
+	fields.Set(fields.Descriptor().Fields().ByName(name), value)
+}
+
+// replayed returns the words to add to a result that an earlier run brought about.
+func replayed(header *api.Header) string {
+	if header.GetReplayed() {
+		return " (replayed: this key had already done it)"
+	}
+	return ""
+}
+
+func commas(words []string) string {
+	return strings.Join(words, ", ")
+}

@@ -1,0 +1,146 @@
+// Package cli is the command line: one file for each family of verbs, listed in
+// [app.root]. Verbs reach a cluster only through the public client, and print
+// only through package show.
+package cli
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+)
+
+// app is what one run of one command shares.
+type app struct {
+	config
+	stdin  io.Reader
+	stdout io.Writer
+	// out takes results; notes takes errors and whatever else a pipe should not get.
+	out, notes *show.Printer
+	// cmd is nil until the command line has proved well formed.
+	cmd *cobra.Command
+	// target is how a verb's client was connected.
+	target client.Config
+}
+
+// Main runs the process's command line and returns its exit code.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// The first signal asks; a second kills.
+	context.AfterFunc(ctx, stop)
+
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, out: show.To(os.Stdout), notes: show.To(os.Stderr)}
+	cmd, err := a.root().ExecuteContextC(ctx)
+	if err == nil {
+		err = a.out.Err()
+	}
+	if err == nil {
+		return exitOK
+	}
+	if a.cmd == nil {
+		// Parsing may have stopped short of the flag.
+		a.json = a.json || slices.Contains(os.Args, "--json")
+		if cmd.Name() == "help" {
+			cmd = cmd.Root()
+		}
+		err = withHint(asInvalid(err), "see: %s --help", cmd.CommandPath())
+	}
+	return a.report(err)
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "ruche",
+		Short: "A replicated coordinator for swarms of agents and workers",
+		Long: `Ruche is a replicated coordinator for swarms of agents and workers. It carries
+their messages and work, and guards the state that they share.
+
+Settings come from flags, then from RUCHE_* variables, then from the context that
+"ruche up" saves. A token comes from --as, --token-file or RUCHE_TOKEN; with none
+of them, the saved operator acts.`,
+		Example: `  ruche up                  # leave it running, and in a second shell:
+  ruche agent add alice
+  ruche send alice --work --body "Summarise the report"
+  ruche take --as alice`,
+		Version:           version(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.readEnvironment(cmd.Flags()) },
+	}
+	a.globalFlags(root)
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	section("Clusters", a.up(), a.serve(), a.admin(), a.contexts(), a.describe())
+	section("Agents", a.agent(), a.whoami(), a.authority(), a.lease())
+	section("Messages and work", a.send(), a.inbox(), a.read(), a.ack(), a.cursor(), a.take(), a.finish(),
+		a.deliveries(), a.message())
+	section("Shared state", a.get(), a.put(), a.delete(), a.keys(), a.commit(), a.conflict(), a.receipt(), a.watch())
+	root.AddCommand(exitCodesTopic())
+	a.complete(root)
+	root.SetHelpCommand(help())
+	return root
+}
+
+func init() {
+	// Commands are listed in the order in which a user meets them.
+	cobra.EnableCommandSorting = false
+}
+
+// complete gives a command, and those below it, what all have in common.
+func (a *app) complete(cmd *cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		a.complete(sub)
+	}
+	switch run := cmd.RunE; {
+	case cmd.HasSubCommands():
+		// Left alone, cobra answers an unknown subcommand with help and success.
+		cmd.Args, cmd.RunE = noSuchCommand, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	case run != nil:
+		cmd.Args = checkArgs
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			a.cmd = cmd
+			return run(cmd, args)
+		}
+		if cmd.ValidArgsFunction == nil {
+			cmd.ValidArgsFunction = cobra.NoFileCompletions
+		}
+	}
+}
+
+// family returns a command that only holds others. Its examples are the first of each of theirs.
+func family(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Example: firstExamples(commands)}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// print shows a reply as JSON, or else calls forPeople.
+func (a *app) print(reply any, forPeople func()) error {
+	if a.json {
+		a.out.JSON(reply)
+	} else {
+		forPeople()
+	}
+	return a.out.Err()
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(unknown)"
+}

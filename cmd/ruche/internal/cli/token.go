@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/internal/secret"
+)
+
+func (a *app) agentAdd() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "add NAME",
+		Short: "Register an agent, and print its token",
+		Long: `Register an agent, and print its token. The cluster keeps only a hash of it. The token
+is also saved in the context, so that --as NAME works.
+
+With no --grant, the agent may do everything in its swarm but review.
+
+` + grantHelp,
+		Example: `  ruche agent add alice
+  ruche agent add bob --group writers --grant read --grant 'write=key:docs/*'
+  ruche agent add worker-7 --no-save --json`,
+	}
+	req := &api.AddAgentRequest{Meta: keyFlag(cmd)}
+	cmd.Flags().StringSliceVar(&req.Groups, "group", nil, "join a `group` (repeatable)")
+	grantFlag(cmd, &req.Grants, "grant", "give this `grant`, in place of the default ones (repeatable)")
+	cmd.Flags().BoolVar(&req.NoDefaultGrants, "no-grants", false, "give no grants at all")
+	noSave := cmd.Flags().Bool("no-save", false, "only print the token, and leave the context alone")
+	cmd.MarkFlagsMutuallyExclusive("grant", "no-grants")
+	// A repeat must offer the same token, which only the context remembers.
+	cmd.MarkFlagsMutuallyExclusive("key", "no-save")
+	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
+		req.Name = args[0]
+		clusterID, err := clusterOf(ctx, c)
+		if err != nil {
+			return err
+		}
+		o := &offer{clusterID: clusterID, key: saved.AgentKey(a.swarm, req.Name), token: secret.New()}
+		if !*noSave {
+			a.reserve(o)
+		}
+		if err := a.register(ctx, c, req, o); err != nil {
+			return err
+		}
+		return a.print(map[string]string{"token": o.token}, func() {
+			a.out.Line("%s", o.token)
+			if o.saved {
+				a.notes.Line("Added %s. Act as it with --as %[1]s, or give it this token as RUCHE_TOKEN.", req.Name)
+			} else {
+				a.notes.Line("Added %s. Give it this token as RUCHE_TOKEN; there is no other copy.", req.Name)
+			}
+		})
+	})
+	return cmd
+}
+
+// offer is a token on its way to the cluster.
+type offer struct {
+	clusterID, key, token string
+	// saved is set once the token is in the context, and resumed if an earlier run left it pending.
+	saved, resumed bool
+}
+
+// reserve saves the token before the cluster hears of it, so that no crash or lost reply can lose it.
+func (a *app) reserve(o *offer) {
+	err := a.updateContext(func(known *saved.Context) {
+		cluster := known.Ensure(o.clusterID)
+		if len(cluster.Endpoints) == 0 {
+			cluster.Endpoints, cluster.CA = a.target.Endpoints, string(a.target.CA)
+		}
+		o.resumed = cluster.Pending[o.key] != ""
+		o.token = cmp.Or(cluster.Agents[o.key], cluster.Pending[o.key], o.token)
+		if cluster.Agents[o.key] == "" {
+			cluster.Pending[o.key] = o.token
+		}
+	})
+	if o.saved = err == nil; !o.saved {
+		a.notes.Line("warning: %v", err)
+	}
+}
+
+// register adds the agent, and settles the pending token once its fate is known.
+func (a *app) register(ctx context.Context, c *client.Client, req *api.AddAgentRequest, o *offer) error {
+	req.TokenHash = hex.EncodeToString(secret.Hash(o.token))
+	_, err := c.AddAgent(ctx, req)
+	refused := err != nil
+	switch reason := api.ReasonOf(err); {
+	case reason == api.ReasonOutcomeUnknown && o.saved:
+		return withHint(err, "the token is saved; run the same command again to settle it")
+	case reason == api.ReasonOutcomeUnknown:
+		return fmt.Errorf("%w (if the agent was added, its token is %s)", err, o.token)
+	case o.resumed && reason == api.ReasonAlreadyExists:
+		switch check := a.tryToken(ctx, o.token); {
+		case check == nil:
+			err, refused = nil, false
+		case api.ReasonOf(check) != api.ReasonUnauthenticated:
+			return check
+		}
+	case refused && (o.resumed || reason != api.ReasonAlreadyExists && reason != api.ReasonInvalid):
+		// Another run may have got the same token accepted, so it stays.
+		return err
+	}
+	if o.saved {
+		// If this fails the token stays pending, where --as finds it too.
+		_ = a.updateContext(func(known *saved.Context) {
+			cluster := known.Ensure(o.clusterID)
+			delete(cluster.Pending, o.key)
+			if !refused {
+				cluster.Agents[o.key] = o.token
+			}
+		})
+	}
+	return err
+}
+
+// tryToken returns nil if the cluster knows a token.
+func (a *app) tryToken(ctx context.Context, token string) error {
+	config := a.target
+	config.Token = token
+	c, err := dial(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	_, err = c.GetCaller(ctx, &api.GetCallerRequest{})
+	return err
+}
+
+// forgetAgent drops a revoked agent's token, if it is saved. One that stays behind is harmless.
+func (a *app) forgetAgent(clusterID string, agent *api.Agent) {
+	if known, err := a.loadContext(); err == nil && known.Clusters[clusterID] != nil {
+		_ = a.updateContext(func(known *saved.Context) {
+			delete(known.Ensure(clusterID).Agents, saved.AgentKey(agent.GetSwarm(), agent.GetName()))
+		})
+	}
+}

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/local"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+func (a *app) up() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Run a durable cluster on this machine",
+		Long: `Run a durable cluster on this machine, in the foreground, until Ctrl-C.
+
+The first run creates the cluster; later runs resume it. It is saved as the current
+context, so other shells need no set-up. The nodes listen on loopback, on two ports
+each, and log to a file in the data folder.`,
+		Example: `  ruche up
+  ruche up --nodes 1 --data-dir ./cluster --port 8420`,
+	}
+	var options local.Options
+	flags := cmd.Flags()
+	flags.StringVar(&options.Dir, "data-dir", "", "`folder` for the cluster; by default ruche/local in your data folder")
+	nodes := flags.Int("nodes", local.DefaultNodes, "how many nodes a new cluster has")
+	port := flags.Int("port", local.DefaultPort, "the first port of a new cluster")
+	fromEnvironment(flags, "data-dir")
+	level := logLevelFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if *nodes < 1 || *port < 1 {
+			return refuse.Invalid("--nodes and --port must be above 0")
+		}
+		if flags.Changed("nodes") {
+			options.Nodes = *nodes
+		}
+		if flags.Changed("port") {
+			options.Port = *port
+		}
+		if options.Dir == "" {
+			options.Dir, err = local.DefaultDir()
+		} else {
+			options.Dir, err = filepath.Abs(options.Dir)
+		}
+		if err != nil {
+			return err
+		}
+		options.LogLevel = *level
+		options.Ready = func(cluster local.Cluster) error { return a.announce(cluster, options.Dir) }
+		return local.Run(cmd.Context(), options)
+	}
+	return cmd
+}
+
+// announce makes a local cluster the current context, and says what to try.
+func (a *app) announce(cluster local.Cluster, dir string) error {
+	id, previous := cluster.Nodes[0].ClusterID, ""
+	err := a.updateContext(func(known *saved.Context) {
+		entry := known.Ensure(id)
+		entry.AddEndpoints(cluster.URLs()...)
+		entry.OperatorToken, entry.CA = cluster.OperatorToken, string(cluster.Nodes[0].CA)
+		previous, known.Current = known.Current, id
+	})
+	if err != nil {
+		return err
+	}
+	return a.print(map[string]any{"clusterId": id, "endpoints": cluster.URLs(), "dataDir": dir, "log": cluster.LogPath}, func() {
+		a.out.Line("Ruche is up. Ctrl-C stops it, and the same command resumes it.")
+		a.out.Gap()
+		a.out.Table(show.Table{{"  Endpoints", strings.Join(cluster.URLs(), ",")}, {"  Data", dir}, {"  Log", cluster.LogPath}})
+		a.out.Gap()
+		if previous != "" && previous != id {
+			a.out.Line("This is now the current context. To go back: ruche context use %s", previous)
+		}
+		if a.env.IsSet("endpoints") || a.env.IsSet("token") {
+			a.out.Line("RUCHE_ENDPOINTS and RUCHE_TOKEN come before the context; unset them to use this cluster.")
+		}
+		a.out.Line("In another shell, try:")
+		a.out.Gap()
+		a.out.Line("  ruche agent add alice")
+		a.out.Line("  ruche agent add bob")
+		a.out.Line(`  ruche send bob --as alice --work --body "Summarise the report"`)
+		a.out.Line("  ruche take --as bob")
+	})
+}

@@ -1,0 +1,163 @@
+package local
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rogpeppe/go-internal/lockedfile"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// What a folder holds, beside one folder for each node.
+const (
+	planFile = "up.json"
+	lockFile = "up.lock"
+	logFile  = "up.log"
+)
+
+// The shape of a new cluster, unless the user gives another.
+const (
+	DefaultNodes = 3
+	DefaultPort  = 7420
+	maxNodes     = 9
+)
+
+// plan is a cluster's shape. It is written before any node, so that a set-up that was cut short can go on.
+type plan struct {
+	Nodes int `json:"nodes"`
+	Port  int `json:"port"`
+	// OperatorToken is empty until the first node exists. No node serves before then.
+	OperatorToken string `json:"operatorToken"`
+}
+
+// DefaultDir returns the folder for a user who names none.
+func DefaultDir() (string, error) {
+	if data := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(data) {
+		return filepath.Join(data, "ruche", "local"), nil
+	}
+	base, err := os.UserConfigDir()
+	if runtime.GOOS != "darwin" && runtime.GOOS != "windows" {
+		base, err = os.UserHomeDir()
+		base = filepath.Join(base, ".local", "share")
+	}
+	if err != nil {
+		return "", fmt.Errorf("there is no default folder (%w); give one with --data-dir", err)
+	}
+	return filepath.Join(base, "ruche", "local"), nil
+}
+
+// checkOurs refuses a folder that holds something else, since a set-up that starts over deletes in it.
+func checkOurs(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	other := ""
+	for _, entry := range entries {
+		switch name := entry.Name(); {
+		case name == planFile:
+			return nil
+		case !strings.HasPrefix(name, "up.") && !strings.HasPrefix(name, ".") && name != "lost+found":
+			other = name
+		}
+	}
+	if other == "" {
+		return nil
+	}
+	if _, err := node.Identify(dir); err == nil {
+		return refuse.Invalid("%s is one node's folder; run it with: ruche serve --data-dir %[1]s", dir)
+	}
+	return refuse.Invalid("%s holds %s, which ruche up did not make; give --data-dir a new or empty folder", dir, other)
+}
+
+// lock takes the folder for this process. It waits a moment, for one that is still stopping.
+func lock(dir string) (unlock func(), err error) {
+	type result struct {
+		unlock func()
+		err    error
+	}
+	locked, late := make(chan result), make(chan struct{})
+	go func() {
+		unlock, err := lockedfile.MutexAt(filepath.Join(dir, lockFile)).Lock()
+		select {
+		case locked <- result{unlock, err}:
+		case <-late:
+			if err == nil {
+				unlock()
+			}
+		}
+	}()
+	select {
+	case r := <-locked:
+		return r.unlock, r.err
+	case <-time.After(time.Second):
+		close(late)
+		return nil, fmt.Errorf("another ruche up is running in %s; use that cluster, stop it first, "+
+			"or start a second one with another --data-dir and --port", dir)
+	}
+}
+
+// loadPlan returns the folder's plan, or a new one if it has no cluster yet.
+func loadPlan(o Options) (plan, error) {
+	var p plan
+	if err := saved.ReadJSON(filepath.Join(o.Dir, planFile), &p); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return p, err
+	}
+	if p.OperatorToken == "" {
+		p.Nodes, p.Port = cmp.Or(o.Nodes, p.Nodes, DefaultNodes), cmp.Or(o.Port, p.Port, DefaultPort)
+	}
+	const advice = "; leave %s out to resume it, or give another --data-dir for a new cluster"
+	switch lastPort := 1<<16 - 2*p.Nodes; {
+	case o.Nodes != 0 && o.Nodes != p.Nodes:
+		return p, refuse.Invalid("the cluster in %s was made with --nodes %d"+advice, o.Dir, p.Nodes, "--nodes")
+	case o.Port != 0 && o.Port != p.Port:
+		return p, refuse.Invalid("the cluster in %s was made with --port %d"+advice, o.Dir, p.Port, "--port")
+	case p.Nodes < 1 || p.Nodes > maxNodes:
+		return p, refuse.Invalid("--nodes is %d; choose from 1 to %d", p.Nodes, maxNodes)
+	case p.Port < 1 || p.Port > lastPort:
+		return p, refuse.Invalid("--port is %d, and each node takes two; choose from 1 to %d", p.Port, lastPort)
+	}
+	return p, nil
+}
+
+func (p plan) save(dir string) error {
+	return saved.WriteJSON(filepath.Join(dir, planFile), p)
+}
+
+func (p plan) address(offset int) string {
+	return net.JoinHostPort("127.0.0.1", strconv.Itoa(p.Port+offset))
+}
+
+// settings returns those of node i, counted from 0.
+func (p plan) settings(dir string, i int) node.Settings {
+	name := "n" + strconv.Itoa(i+1)
+	return node.Settings{DataDir: filepath.Join(dir, name), Name: name, ClientAddr: p.address(2 * i), PeerAddr: p.address(2*i + 1)}
+}
+
+// checkPorts finds a busy port while the user can still choose others.
+func (p plan) checkPorts() error {
+	advice := "stop what is using it, or choose other ports with --port"
+	if p.OperatorToken != "" {
+		advice = "stop what is using it, since this cluster's addresses are fixed"
+	}
+	for offset := range 2 * p.Nodes {
+		listener, err := net.Listen("tcp", p.address(offset))
+		if err != nil {
+			return fmt.Errorf("the nodes need ports %d to %d: %w; %s", p.Port, p.Port+2*p.Nodes-1, err, advice)
+		}
+		listener.Close()
+	}
+	return nil
+}

@@ -1,0 +1,209 @@
+// Package local runs a whole cluster in one process, on loopback, for "ruche up".
+// It builds the cluster as an operator would, through package node, and prints nothing.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
+)
+
+const (
+	healthyWithin = 2 * time.Minute
+	askEvery      = 50 * time.Millisecond
+)
+
+// Options says where the cluster lives.
+type Options struct {
+	Dir string
+	// Nodes and Port may be 0, for what the folder has or else the default.
+	Nodes, Port int
+	LogLevel    hclog.Level
+	// Ready is called once every node is a healthy voter. An error from it stops the cluster.
+	Ready func(Cluster) error
+}
+
+// Cluster is a running cluster.
+type Cluster struct {
+	Nodes         []node.Identity
+	OperatorToken string
+	LogPath       string
+}
+
+// URLs returns where the nodes take requests.
+func (c Cluster) URLs() (urls []string) {
+	for _, n := range c.Nodes {
+		urls = append(urls, n.URL)
+	}
+	return urls
+}
+
+// Run creates or resumes the cluster in a folder. It returns nil once ctx ends, or the failure of any node.
+func Run(ctx context.Context, o Options) error {
+	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
+		return fmt.Errorf("%w; give --data-dir a folder that you can write to", err)
+	}
+	if err := checkOurs(o.Dir); err != nil {
+		return err
+	}
+	unlock, err := lock(o.Dir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	r := &run{dir: o.Dir, Cluster: Cluster{LogPath: filepath.Join(o.Dir, logFile)}}
+	if r.plan, err = loadPlan(o); err != nil {
+		return err
+	}
+	if err := r.plan.checkPorts(); err != nil {
+		return err
+	}
+	log, err := os.OpenFile(r.LogPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	r.logger = hclog.New(&hclog.LoggerOptions{Output: log, Level: o.LogLevel})
+
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	r.stop = stop
+	if err = r.start(running); err == nil {
+		err = o.Ready(r.Cluster)
+	}
+	if err != nil {
+		stop(err)
+	}
+	r.serving.Wait()
+	if cause := context.Cause(running); !errors.Is(cause, context.Cause(ctx)) {
+		return cause
+	}
+	return nil
+}
+
+// run is one life of a cluster.
+type run struct {
+	Cluster
+	dir     string
+	plan    plan
+	logger  hclog.Logger
+	serving sync.WaitGroup
+	// stop ends every node. Its first cause is the one that is reported.
+	stop context.CancelCauseFunc
+}
+
+// start serves the nodes that exist, since a join needs their quorum, and then adds the rest.
+func (r *run) start(ctx context.Context) error {
+	if err := r.found(); err != nil {
+		return err
+	}
+	var missing []node.Settings
+	for i := range r.plan.Nodes {
+		settings := r.plan.settings(r.dir, i)
+		switch id, err := node.Identify(settings.DataDir); {
+		case errors.Is(err, node.ErrEmpty):
+			missing = append(missing, settings)
+		case err != nil:
+			return err
+		default:
+			r.serve(ctx, settings, id)
+		}
+	}
+	if len(r.Nodes) == 0 {
+		return fmt.Errorf("the nodes' folders are gone from %s; put them back, or delete it to start a new cluster", r.dir)
+	}
+	c, err := client.Connect(ctx, client.Config{Endpoints: r.URLs(), Token: r.OperatorToken})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	for _, settings := range missing {
+		if err := r.join(ctx, c, settings); err != nil {
+			return fmt.Errorf("add node %s: %w", settings.Name, err)
+		}
+	}
+	return r.awaitHealthy(ctx, c)
+}
+
+// found creates the first node, unless the plan says that it has been.
+func (r *run) found() (err error) {
+	if r.plan.OperatorToken == "" {
+		if err := r.plan.save(r.dir); err != nil {
+			return err
+		}
+		// A first node whose token was never saved has never served, and nobody could use it.
+		first := r.plan.settings(r.dir, 0)
+		if err := os.RemoveAll(first.DataDir); err != nil {
+			return err
+		}
+		if _, r.plan.OperatorToken, err = node.Init(first); err != nil {
+			return err
+		}
+		err = r.plan.save(r.dir)
+	}
+	r.OperatorToken = r.plan.OperatorToken
+	return err
+}
+
+func (r *run) join(ctx context.Context, c *client.Client, settings node.Settings) error {
+	invite, _, err := node.Invite(ctx, c, healthyWithin)
+	if err != nil {
+		return err
+	}
+	id, err := node.Join(ctx, settings, invite)
+	if err != nil {
+		return err
+	}
+	r.serve(ctx, settings, id)
+	return nil
+}
+
+// serve returns once the node listens, or the cluster has stopped.
+func (r *run) serve(ctx context.Context, settings node.Settings, id node.Identity) {
+	r.Nodes = append(r.Nodes, id)
+	listening := make(chan struct{})
+	r.serving.Go(func() {
+		err := node.Serve(ctx, node.ServeOptions{
+			DataDir: settings.DataDir, Logger: r.logger.Named(id.Name), Ready: func() { close(listening) },
+		})
+		if err != nil {
+			r.stop(fmt.Errorf("node %s: %w", id.Name, err))
+		}
+	})
+	select {
+	case <-listening:
+	case <-ctx.Done():
+	}
+}
+
+func (r *run) awaitHealthy(ctx context.Context, c *client.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, healthyWithin)
+	defer cancel()
+	lags := func(n *api.Node) bool { return !n.Voter || !n.Healthy }
+	for {
+		status, err := c.GetStatus(ctx, &api.GetStatusRequest{})
+		if err != nil {
+			return fmt.Errorf("the nodes did not all become healthy voters (%w); see %s", err, r.LogPath)
+		}
+		// Nodes that an operator joined from outside may well be down.
+		ours := slices.DeleteFunc(status.Nodes, func(n *api.Node) bool { return !slices.Contains(r.URLs(), n.Url) })
+		if len(ours) == r.plan.Nodes && !slices.ContainsFunc(ours, lags) {
+			return nil
+		}
+		select {
+		case <-time.After(askEvery):
+		case <-ctx.Done():
+		}
+	}
+}

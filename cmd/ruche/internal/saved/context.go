@@ -1,0 +1,134 @@
+// Package saved keeps the command line's context: the clusters that this user
+// has set up, and the tokens for each. It never touches the network.
+package saved
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/rogpeppe/go-internal/lockedfile"
+)
+
+// Context holds every cluster, so that turning to a new one loses no token of an old one.
+type Context struct {
+	// Current is the id of the cluster to use when no endpoints are given.
+	Current  string              `json:"current"`
+	Clusters map[string]*Cluster `json:"clusters"`
+}
+
+// Cluster is how to reach one cluster, and who to be there.
+type Cluster struct {
+	Endpoints []string `json:"endpoints"`
+	// CA is in PEM.
+	CA            string `json:"ca,omitempty"`
+	OperatorToken string `json:"operatorToken,omitempty"`
+	// Agents maps an [AgentKey] to its token.
+	Agents map[string]string `json:"agents,omitempty"`
+	// Pending holds the tokens that were offered to the cluster with no answer yet.
+	Pending map[string]string `json:"pending,omitempty"`
+}
+
+// DefaultPath is where the context lives unless the user says otherwise.
+func DefaultPath() (string, error) {
+	dir, err := os.UserConfigDir()
+	if err != nil {
+		return "", fmt.Errorf("there is no folder for the saved context (%w); set RUCHE_CONTEXT to a file", err)
+	}
+	return filepath.Join(dir, "ruche", "context.json"), nil
+}
+
+// Load reads a context. A file that does not exist is an empty one.
+func Load(path string) (*Context, error) {
+	c := &Context{}
+	if err := ReadJSON(path, c); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("read the saved context: %w; repair it, or set RUCHE_CONTEXT to another file", err)
+	}
+	maps.DeleteFunc(c.Clusters, func(_ string, cluster *Cluster) bool { return cluster == nil })
+	return c, nil
+}
+
+// Update changes a context under a lock, so that processes which update it together lose nothing.
+func Update(path string, change func(*Context)) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return fmt.Errorf("save the context: %w", err)
+	}
+	unlock, err := lockedfile.MutexAt(path + ".lock").Lock()
+	if err != nil {
+		return fmt.Errorf("save the context: %w", err)
+	}
+	defer unlock()
+	c, err := Load(path)
+	if err != nil {
+		return err
+	}
+	change(c)
+	if err := WriteJSON(path, c); err != nil {
+		return fmt.Errorf("save the context: %w", err)
+	}
+	return nil
+}
+
+// Ensure returns a cluster's entry, ready to change, and adds it if need be.
+func (c *Context) Ensure(id string) *Cluster {
+	if c.Clusters == nil {
+		c.Clusters = map[string]*Cluster{}
+	}
+	if c.Clusters[id] == nil {
+		c.Clusters[id] = &Cluster{}
+	}
+	cluster := c.Clusters[id]
+	if cluster.Agents == nil {
+		cluster.Agents = map[string]string{}
+	}
+	if cluster.Pending == nil {
+		cluster.Pending = map[string]string{}
+	}
+	return cluster
+}
+
+// CAFor returns the CAs of the clusters that were saved with any of these endpoints.
+func (c *Context) CAFor(endpoints []string) string {
+	var all strings.Builder
+	for _, cluster := range c.Clusters {
+		if slices.ContainsFunc(endpoints, func(url string) bool { return slices.Contains(cluster.Endpoints, url) }) {
+			all.WriteString(cluster.CA)
+		}
+	}
+	return all.String()
+}
+
+// AddEndpoints adds those that the cluster lacks.
+func (c *Cluster) AddEndpoints(urls ...string) {
+	for _, url := range urls {
+		if !slices.Contains(c.Endpoints, url) {
+			c.Endpoints = append(c.Endpoints, url)
+		}
+	}
+}
+
+// AgentKey names an agent within a cluster. Like the cluster, it ignores case and takes "" for the default swarm.
+func AgentKey(swarm, name string) string {
+	if swarm == "" {
+		swarm = "default"
+	}
+	return strings.ToLower(swarm + "/" + name)
+}
+
+// AgentNames lists, in order, the agents of a swarm whose tokens are here. The cluster may be nil.
+func (c *Cluster) AgentNames(swarm string) (names []string) {
+	if c == nil {
+		return nil
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.Agents)) {
+		if name, ok := strings.CutPrefix(key, AgentKey(swarm, "")); ok {
+			names = append(names, name)
+		}
+	}
+	return names
+}

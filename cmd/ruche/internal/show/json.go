@@ -1,0 +1,46 @@
+package show
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+)
+
+// JSON writes a value as an indented document. A protobuf message gets the API's own names.
+func (p *Printer) JSON(value any) {
+	p.encode(value, "  ")
+}
+
+// JSONLine writes a value on one line, as one of a stream.
+func (p *Printer) JSONLine(value any) {
+	p.encode(value, "")
+}
+
+func (p *Printer) encode(value any, indent string) {
+	if message, ok := value.(proto.Message); ok {
+		// protojson varies its spacing on purpose; the encoder below lays it out afresh.
+		data, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(message)
+		p.err, value = cmp.Or(p.err, err), json.RawMessage(data)
+	}
+	var document bytes.Buffer
+	encoder := json.NewEncoder(&document)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	p.err = cmp.Or(p.err, encoder.Encode(value))
+
+	// JSON escapes only the controls below a space. The others can stand only inside strings.
+	var safe strings.Builder
+	for _, r := range document.String() {
+		if r > ' ' && steers(r) {
+			fmt.Fprintf(&safe, `\u%04x`, r)
+		} else {
+			safe.WriteRune(r)
+		}
+	}
+	p.Raw(safe.String())
+}

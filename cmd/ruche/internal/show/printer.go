@@ -1,0 +1,95 @@
+// Package show writes output for people and for programs. Much of that output
+// was written by other agents, so every method but [Printer.Raw] escapes what a
+// terminal would obey. It knows nothing of commands or clusters.
+package show
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"golang.org/x/term"
+)
+
+// Printer writes to one stream, and keeps the first error for [Printer.Err].
+type Printer struct {
+	w   io.Writer
+	err error
+}
+
+// To returns a Printer for a stream.
+func To(w io.Writer) *Printer {
+	return &Printer{w: w}
+}
+
+// Err returns the first failure to write.
+func (p *Printer) Err() error {
+	return p.err
+}
+
+// IsTerminal reports whether a stream is a terminal.
+func IsTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// Raw writes text as it is. It is for a pipe or a file, never a terminal.
+func (p *Printer) Raw(text string) {
+	if p.err == nil {
+		_, p.err = io.WriteString(p.w, text)
+	}
+}
+
+// Line writes exactly one line, whatever the arguments hold.
+func (p *Printer) Line(format string, args ...any) {
+	p.Raw(escape(fmt.Sprintf(format, args...), "") + "\n")
+}
+
+// Gap writes an empty line.
+func (p *Printer) Gap() {
+	p.Raw("\n")
+}
+
+// Text writes a body or a value. It is indented, so that none of its lines can pass for one of ours.
+func (p *Printer) Text(text string) {
+	for line := range strings.Lines(text) {
+		line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")
+		p.Raw("    " + escape(line, "\t") + "\n")
+	}
+}
+
+// Table is rows of cells, each printed as by fmt.Sprint.
+type Table [][]any
+
+// Add appends a row.
+func (t *Table) Add(cells ...any) {
+	*t = append(*t, cells)
+}
+
+// Table writes rows in aligned columns, with a dash for an empty cell.
+func (p *Printer) Table(rows Table) {
+	var aligned strings.Builder
+	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			if cells[i] = escape(fmt.Sprint(cell), ""); cells[i] == "" {
+				cells[i] = "-"
+			}
+		}
+		fmt.Fprintln(w, strings.Join(cells, "\t"))
+	}
+	w.Flush()
+	p.Raw(aligned.String())
+}
+
+// List writes a table whose first row is its heading, or else a sentence that says that it is empty.
+func (p *Printer) List(rows Table, ifEmpty string) {
+	if len(rows) == 1 {
+		p.Line("%s", ifEmpty)
+		return
+	}
+	p.Table(rows)
+}

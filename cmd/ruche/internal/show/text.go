@@ -1,0 +1,84 @@
+package show
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+)
+
+// steers reports whether a terminal would move, restyle or reorder text on meeting r.
+func steers(r rune) bool {
+	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// escape spells out the characters that steer, except those in keep. Bytes that are not UTF-8 become U+FFFD.
+func escape(text, keep string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if steers(r) && !strings.ContainsRune(keep, r) {
+			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			safe.WriteRune(r)
+		}
+	}
+	return safe.String()
+}
+
+// Brief cuts text down to fit a table's cell.
+func Brief(text string) string {
+	const width = 60
+	text = strings.TrimRight(text, "\r\n")
+	if start := fmt.Sprintf("%.*s", width, text); start != text {
+		return start + "…"
+	}
+	return text
+}
+
+// Word returns an enum's value as people say it: DELIVERY_STATE_READ is "read". The unspecified value is "".
+func Word(value protoreflect.Enum) string {
+	values := value.Descriptor().Values()
+	switch known := values.ByNumber(value.Number()); {
+	case value.Number() == 0:
+		return ""
+	case known == nil:
+		return strconv.Itoa(int(value.Number()))
+	default:
+		prefix := strings.TrimSuffix(string(values.ByNumber(0).Name()), "UNSPECIFIED")
+		return strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(string(known.Name()), prefix), "_", "-"))
+	}
+}
+
+// Time returns a moment in local time, or "" if there is none.
+func Time(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return t.AsTime().Local().Format(time.DateTime)
+}
+
+// YesNo returns "yes" or "no".
+func YesNo(yes bool) string {
+	if yes {
+		return "yes"
+	}
+	return "no"
+}
+
+// Command returns words as a line that a shell splits back into them.
+func Command(words ...string) string {
+	special := func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_./:=,@+", r)
+	}
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		if quoted[i] = word; word == "" || strings.ContainsFunc(word, special) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}
