@@ -20,11 +20,10 @@ func (a *app) send() *cobra.Command {
 		Long: `Send a message to agents, or to the members of group:NAME. Each recipient gets a
 delivery of its own; if any recipient is unknown, nothing is sent.
 
-The body is UTF-8 text, from --body or --file. With neither of them and no --subject,
-it is read from standard input.`,
+The body is UTF-8 text, from --body or --file. With neither, it is whatever is piped in.`,
 		Example: `  ruche send bob --subject Hello --body "Are you there?" --as alice
   ruche send bob group:writers --work --file task.md --key task-42 --as alice
-  git diff | ruche send bob --subject "Review this" --file - --as alice`,
+  git diff | ruche send bob --subject "Review this" --as alice`,
 		ValidArgsFunction: a.completeAgents,
 	}
 	req := &api.SendRequest{Meta: guardFlags(cmd)}
@@ -37,14 +36,14 @@ it is read from standard input.`,
 	flags.Uint32Var(&req.MaxAttempts, "max-attempts", 0, "with --work, the `number` of lost leases after which it is dead (default 5)")
 	cmd.MarkFlagsMutuallyExclusive("body", "file")
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
-		// With a subject alone, standard input may be a pipe that belongs to someone else.
-		if !flags.Changed("body") && !flags.Changed("subject") && *file == "" {
+		implicit := !flags.Changed("body") && *file == ""
+		if implicit && !show.IsTerminal(a.stdin) {
 			*file = stdinPath
 		}
 		if req.Body, err = a.text(ctx, "the body", req.Body, *file); err != nil {
 			return err
 		}
-		if *file != "" && !flags.Changed("file") && req.Body == "" {
+		if implicit && req.Body == "" && req.Subject == "" {
 			return refuse.Invalid("there is nothing to send; give --body, --file or --subject")
 		}
 		req.To = strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " "))
