@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+)
+
+var shellWord = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
+
+// arguments returns what a shell would give to the ruche in an example.
+func arguments(example string) []string {
+	words := shellWord.FindAllString(example, -1)
+	words = words[slices.Index(words, "ruche")+1:]
+	for i, word := range words {
+		if strings.ContainsAny(word[:1], "#<>|") {
+			return words[:i]
+		}
+		words[i] = strings.Trim(word, `'"`)
+	}
+	return words
+}
+
+// parse does all that cobra does before it runs a command.
+func parse(args []string) (*cobra.Command, error) {
+	root := (&app{}).root()
+	root.InitDefaultHelpCmd()
+	cmd, rest, err := root.Find(args)
+	if err != nil {
+		return nil, err
+	}
+	err = cmd.ParseFlags(rest)
+	return cmd, errors.Join(err, cmd.ValidateArgs(cmd.Flags().Args()), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+}
+
+func TestEveryCommandHasExamplesThatParse(t *testing.T) {
+	root := (&app{}).root()
+	root.InitDefaultHelpCmd()
+	for queue := []*cobra.Command{root}; len(queue) > 0; queue = queue[1:] {
+		cmd, shown := queue[0], false
+		queue = append(queue, cmd.Commands()...)
+		for example := range strings.Lines(cmd.Example) {
+			found, err := parse(arguments(example))
+			if err != nil {
+				t.Errorf("%s: %v", strings.TrimSpace(example), err)
+				continue
+			}
+			shown = shown || strings.HasPrefix(found.CommandPath(), cmd.CommandPath())
+		}
+		if cmd.Runnable() && !shown {
+			t.Errorf("%s has no example of itself", cmd.CommandPath())
+		}
+	}
+}
