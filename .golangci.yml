@@ -75,7 +75,8 @@ linters:
     rules:
       - linters: [forbidigo]
         path-except: ^fsm/
-      - linters: [forbidigo]
+      # Subtests add up to a score that says nothing of any one of them.
+      - linters: [forbidigo, gocognit]
         path: _test\.go$
 
 formatters:

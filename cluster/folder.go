@@ -6,25 +6,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/internal/disk"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
-)
-
-const (
-	logFile = "raft.db"
-	// lockTimeout is how long to wait for another process to let go of the log.
-	lockTimeout = time.Second
 )
 
 // ownerKey holds the id of the node that the log belongs to. Bolt opens an
@@ -73,46 +62,6 @@ func create(dir, id string, fill func(*storage) error) error {
 	}
 	return errors.Join(err, bolt.Close(), disk.SyncDir(dir))
 }
-
-func openBolt(dir string) (bolt *raftboltdb.BoltStore, err error) {
-	defer recoverDamage(&err)()
-	bolt, err = raftboltdb.New(raftboltdb.Options{
-		Path: filepath.Join(dir, logFile),
-		// Bolt's defaults wait for ever on a lock, and rewrite the free list at each commit.
-		BoltOptions: &bbolt.Options{
-			Timeout: lockTimeout, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, InitialMmapSize: 1 << 30,
-		},
-		MsgpackUseNewTimeFormat: true,
-	})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, locked(dir)
-	}
-	return bolt, err
-}
-
-// CheckFree returns an error if a running node has the folder.
-func CheckFree(dir string) error {
-	file, err := os.Open(filepath.Join(dir, logFile))
-	if err != nil {
-		// Open will say what is wrong with it.
-		return nil
-	}
-	defer file.Close()
-	// A process that was just killed may take a moment to let go.
-	for start := time.Now(); errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK); {
-		if time.Since(start) > lockTimeout {
-			return locked(dir)
-		}
-		time.Sleep(lockTimeout / 20)
-	}
-	return nil
-}
-
-func locked(dir string) error {
-	return fmt.Errorf("%w: %s; stop that process, or use another folder", errLocked, dir)
-}
-
-var errLocked = errors.New("another ruche process is using the data folder")
 
 func openStorage(dir, id string, log hclog.Logger, fail func(error)) (*storage, error) {
 	s := &storage{dir: dir, fail: fail}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"runtime"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -41,17 +40,6 @@ type storage struct {
 func (s *storage) damaged(cause error) error {
 	return fmt.Errorf("the data folder %s is damaged: %w; the other nodes hold the data, so move the folder aside "+
 		"and join again under a new name and addresses, with: ruche admin invite, then ruche admin join", s.dir, cause)
-}
-
-// recoverDamage turns the panics and faults that Bolt meets in a damaged file into an error.
-func recoverDamage(err *error) func() {
-	before := debug.SetPanicOnFault(true)
-	return func() {
-		debug.SetPanicOnFault(before)
-		if cause := recover(); cause != nil {
-			*err = fmt.Errorf("%s cannot be read: %v", logFile, cause)
-		}
-	}
 }
 
 func checksum(entry *raft.Log) []byte {

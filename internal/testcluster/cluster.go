@@ -66,6 +66,9 @@ func Start(t testing.TB, options Options) *Cluster {
 		c.Join().Start()
 	}
 	c.AwaitHealthy()
+	// The first connection would take some seconds to hear of the other nodes.
+	c.Operator.Close()
+	c.Operator = c.Connect(c.OperatorToken)
 	return c
 }
 
@@ -195,4 +198,9 @@ func (c *Cluster) Eventually(what string, holds func() bool) {
 			c.t.Fatalf("gave up waiting for %s", what)
 		}
 	}
+}
+
+// SetSnapshotBytes applies to nodes that start from now on.
+func (c *Cluster) SetSnapshotBytes(bytes int64) {
+	c.options.SnapshotBytes = bytes
 }

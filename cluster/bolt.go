@@ -1,0 +1,105 @@
+package cluster
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+const (
+	logFile = "raft.db"
+	// lockTimeout is how long to wait for another process to let go of the log. Bolt's default is for ever.
+	lockTimeout = time.Second
+)
+
+var errLocked = errors.New("another ruche process is using the data folder")
+
+func locked(dir string) error {
+	return fmt.Errorf("%w: %s; stop that process, or use another folder", errLocked, dir)
+}
+
+// CheckFree returns an error if a running node has the folder.
+func CheckFree(dir string) error {
+	file, err := os.Open(filepath.Join(dir, logFile))
+	if err != nil {
+		// Open will say what is wrong with it.
+		return nil
+	}
+	defer file.Close()
+	// A process that was just killed may take a moment to let go.
+	for start := time.Now(); time.Since(start) < lockTimeout; time.Sleep(lockTimeout / 20) {
+		if !errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
+			return nil
+		}
+	}
+	return locked(dir)
+}
+
+func openBolt(dir string) (bolt *raftboltdb.BoltStore, err error) {
+	path := filepath.Join(dir, logFile)
+	if err = walkBolt(path); err == nil {
+		bolt, err = raftboltdb.New(raftboltdb.Options{
+			Path: path,
+			// By default Bolt rewrites its free list at each commit, and stalls readers to remap.
+			BoltOptions: &bbolt.Options{
+				Timeout: lockTimeout, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, InitialMmapSize: 1 << 30,
+			},
+			MsgpackUseNewTimeFormat: true,
+		})
+	}
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, locked(dir)
+	}
+	return bolt, err
+}
+
+// walkBolt visits every page of an existing file. Opening it for writing does
+// too, but on a goroutine of Bolt's own, where damage would crash the process.
+func walkBolt(path string) (err error) {
+	info, err := os.Stat(path)
+	if err != nil || info.Size() == 0 {
+		return nil
+	}
+	defer recoverDamage(&err)()
+	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: lockTimeout})
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return db.View(func(tx *bbolt.Tx) error {
+		// The size may have changed before the lock was ours.
+		if info, err := os.Stat(path); err != nil || info.Size() < tx.Size() {
+			return errors.Join(fmt.Errorf("%s has been cut short", logFile), err)
+		}
+		return tx.ForEach(func(_ []byte, bucket *bbolt.Bucket) error {
+			var last []byte
+			return bucket.ForEach(func(key, _ []byte) error {
+				if bytes.Compare(last, key) >= 0 {
+					return fmt.Errorf("the keys in %s are out of order", logFile)
+				}
+				last = key
+				return nil
+			})
+		})
+	})
+}
+
+// recoverDamage turns the panics and faults that Bolt meets in a damaged file into an error.
+func recoverDamage(err *error) func() {
+	before := debug.SetPanicOnFault(true)
+	return func() {
+		debug.SetPanicOnFault(before)
+		if cause := recover(); cause != nil {
+			*err = fmt.Errorf("%s cannot be read: %v", logFile, cause)
+		}
+	}
+}

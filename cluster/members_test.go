@@ -1,0 +1,58 @@
+package cluster_test
+
+import (
+	"testing"
+
+	"github.com/ruchehq/ruche/internal/testcluster"
+)
+
+func TestAJoinerGetsNoVoteUntilItHasCaughtUp(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 1})
+	joiner := c.Join()
+	// With a vote, the absent node would be half of the quorum.
+	_, before := c.Nodes[0].Running.Log()
+	c.Eventually("the log to grow by ticks", func() bool {
+		_, last := c.Nodes[0].Running.Log()
+		return last > before+4
+	})
+	writeKeys(t, c.Operator, "k", 3)
+	if node := c.Status().Nodes[1]; node.Name != joiner.Name || node.Voter || node.Healthy {
+		t.Fatalf("the absent node is %v", node)
+	}
+	joiner.Start()
+	c.AwaitHealthy()
+	awaitSameState(c)
+}
+
+func TestNodesThatAreFarBehindInstallASnapshot(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 3, SnapshotBytes: 32 << 10})
+	alice := c.Connect(c.AddAgent("alice"))
+	behind := c.Others(c.Leader())[0]
+	_, reached := behind.Running.Log()
+	stop(t, behind)
+	c.Eventually("status to show the stopped node", func() bool {
+		for _, n := range c.Status().Nodes {
+			if n.Name == behind.Name {
+				return !n.Healthy
+			}
+		}
+		return false
+	})
+	writeKeys(t, alice, "k", 150)
+	for _, n := range c.Others(behind) {
+		c.Eventually("the log to be compacted past the stopped node", func() bool {
+			first, _ := n.Running.Log()
+			return first > reached+1
+		})
+	}
+	behind.Start()
+	c.Join().Start()
+	c.AwaitHealthy()
+	awaitSameState(c)
+
+	// What was installed must also load from disk.
+	stop(t, behind)
+	behind.Start()
+	awaitSameState(c)
+	checkKeys(t, alice, "k", 150)
+}

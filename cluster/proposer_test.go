@@ -1,0 +1,134 @@
+package cluster_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/internal/testcluster"
+)
+
+func TestWaitingCommandsShareAnEntry(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 1})
+	node := c.Leader()
+	_, before := node.Running.Log()
+	const commands = 2000
+	var replies []<-chan cluster.Reply
+	node.Running.HoldingState(func() {
+		for i := range commands {
+			replies = append(replies, submit(t, node, c.OperatorToken, create(fmt.Sprint(i), "")))
+		}
+	})
+	for _, reply := range replies {
+		if err := (<-reply).Err; err != nil {
+			t.Fatal(err)
+		}
+	}
+	if _, after := node.Running.Log(); after-before > commands/20 {
+		t.Fatalf("%d commands took %d entries", commands, after-before)
+	}
+}
+
+func TestAStrangersCommandIsNotLogged(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 1})
+	reply := <-submitToLeader(t, c, "no such token", create("stranger", "was here"))
+	if reply.Err.GetReason() != api.ReasonUnauthenticated {
+		t.Fatalf("got %+v", reply)
+	}
+	if fileHolds(t, c.Nodes[0], "was here") {
+		t.Fatal("the command is in the log")
+	}
+	writeKeys(t, c.Operator, "member", 1)
+	if !fileHolds(t, c.Nodes[0], valueOf("member0")) || fileHolds(t, c.Nodes[0], c.OperatorToken) {
+		t.Fatal("the log must hold a member's command, and not its token")
+	}
+}
+
+func TestWaits(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 1})
+	long := durationpb.New(time.Minute)
+	// A read that has been answered was sealed with or after the wait, which is thus parked.
+	parked := func(t *testing.T, token string, req proto.Message) <-chan cluster.Reply {
+		replies := submitToLeader(t, c, token, req)
+		c.Status()
+		if len(replies) > 0 {
+			t.Fatalf("it did not wait: %+v", <-replies)
+		}
+		return replies
+	}
+
+	t.Run("a send wakes its recipient", func(t *testing.T) {
+		replies := parked(t, c.AddAgent("woken"), &api.FetchRequest{Wait: long})
+		if _, err := c.Operator.Send(t.Context(), &api.SendRequest{To: []string{"woken"}, Body: "hello"}); err != nil {
+			t.Fatal(err)
+		}
+		var fetched api.FetchResponse
+		if err := proto.Unmarshal((<-replies).Response, &fetched); err != nil || len(fetched.Deliveries) != 1 {
+			t.Fatalf("got %v, %v", &fetched, err)
+		}
+	})
+
+	t.Run("it ends empty, and that outcome replays", func(t *testing.T) {
+		agent := c.Connect(c.AddAgent("idle"))
+		call := &api.Call{Client: "test", Sequence: 1}
+		fetch := &api.FetchRequest{Meta: &api.Meta{Call: call}, Wait: durationpb.New(50 * time.Millisecond)}
+		if first, err := agent.Fetch(t.Context(), fetch); err != nil || len(first.Deliveries) > 0 {
+			t.Fatalf("got %v, %v", first, err)
+		}
+		if _, err := c.Operator.Send(t.Context(), &api.SendRequest{To: []string{"idle"}}); err != nil {
+			t.Fatal(err)
+		}
+		if again, err := agent.Fetch(t.Context(), fetch); err != nil || len(again.Deliveries) > 0 || !again.Header.Replayed {
+			t.Fatalf("got %v, %v", again, err)
+		}
+	})
+
+	t.Run("revoking ends it", func(t *testing.T) {
+		replies := parked(t, c.AddAgent("revoked"), &api.TakeRequest{Wait: long})
+		if _, err := c.Operator.RevokeAgent(t.Context(), &api.RevokeAgentRequest{Name: "revoked"}); err != nil {
+			t.Fatal(err)
+		}
+		if reply := <-replies; reply.Err.GetReason() != api.ReasonUnauthenticated {
+			t.Fatalf("got %+v", reply)
+		}
+	})
+
+	t.Run("a caller that has gone takes nothing", func(t *testing.T) {
+		token := c.AddAgent("gone")
+		var replies <-chan cluster.Reply
+		t.Run("caller", func(t *testing.T) { replies = parked(t, token, &api.TakeRequest{Wait: long}) })
+		<-replies
+		if _, err := c.Operator.Send(t.Context(), &api.SendRequest{To: []string{"gone"}, Work: true}); err != nil {
+			t.Fatal(err)
+		}
+		if taken, err := c.Connect(token).Take(t.Context(), &api.TakeRequest{}); len(taken.GetDeliveries()) != 1 {
+			t.Fatalf("got %v, %v", taken, err)
+		}
+	})
+
+	t.Run("ticks expire a lease with no other traffic", func(t *testing.T) {
+		worker := c.Connect(c.AddAgent("worker"))
+		if _, err := c.Operator.Send(t.Context(), &api.SendRequest{To: []string{"worker"}, Work: true}); err != nil {
+			t.Fatal(err)
+		}
+		for attempt := uint32(1); attempt <= 2; attempt++ {
+			taken, err := worker.Take(t.Context(), &api.TakeRequest{Ttl: durationpb.New(time.Second), Wait: long})
+			if len(taken.GetDeliveries()) != 1 || taken.Deliveries[0].Attempt != attempt {
+				t.Fatalf("got %v, %v", taken, err)
+			}
+		}
+	})
+
+	t.Run("the end of the epoch ends it, as not applied", func(t *testing.T) {
+		replies := parked(t, c.AddAgent("last"), &api.FetchRequest{Wait: long})
+		stop(t, c.Nodes[0])
+		if err := (<-replies).Err; err.GetReason() != api.ReasonNoCoordinator || err.GetApplied() != api.Applied_APPLIED_NO {
+			t.Fatalf("got %v", err)
+		}
+	})
+}

@@ -1,0 +1,108 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+)
+
+// newStorage returns a fresh log, and a context that ends if the log would stop its node.
+func newStorage(t *testing.T) (*storage, context.Context) {
+	dir := t.TempDir()
+	if err := Prepare(dir, "id"); err != nil {
+		t.Fatal(err)
+	}
+	ctx, fail := context.WithCancelCause(t.Context())
+	s, err := openStorage(dir, "id", hclog.NewNullLogger(), fail)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = s.Close() })
+	return s, ctx
+}
+
+func TestStoragePassesOnTheErrorsThatRaftLooksFor(t *testing.T) {
+	s, ctx := newStorage(t)
+	//nolint:errorlint // Raft compares with ==.
+	if err := s.GetLog(7, &raft.Log{}); err != raft.ErrLogNotFound || ctx.Err() != nil {
+		t.Errorf("GetLog: %v", err)
+	}
+	if _, err := s.GetUint64([]byte("CurrentTerm")); err == nil || err.Error() != "not found" {
+		t.Errorf("GetUint64: %v", err)
+	}
+}
+
+func TestTheChecksumCoversIndexTermTypeAndData(t *testing.T) {
+	whole := raft.Log{Index: 1, Term: 2, Type: raft.LogCommand, Data: []byte("data")}
+	for name, alter := range map[string]func(*raft.Log){
+		"index": func(l *raft.Log) { l.Index++ },
+		"term":  func(l *raft.Log) { l.Term++ },
+		"type":  func(l *raft.Log) { l.Type = raft.LogNoop },
+		"data":  func(l *raft.Log) { l.Data = []byte("date") },
+	} {
+		s, _ := newStorage(t)
+		altered := whole
+		altered.Extensions = checksum(&whole)
+		alter(&altered)
+		if err := s.BoltStore.StoreLog(&altered); err != nil {
+			t.Fatal(err)
+		}
+		if err := s.read(altered.Index, &raft.Log{}); err == nil {
+			t.Errorf("an altered %s went unnoticed", name)
+		}
+	}
+}
+
+func TestDeleteRangeRemovesExactlyTheRange(t *testing.T) {
+	s, _ := newStorage(t)
+	const count = 3*compactStep + 10
+	var entries []*raft.Log
+	for i := uint64(1); i <= count; i++ {
+		entries = append(entries, &raft.Log{Index: i, Term: 1})
+	}
+	if err := errors.Join(s.StoreLogs(entries), s.DeleteRange(1, 2*compactStep+5), s.DeleteRange(count-2, count)); err != nil {
+		t.Fatal(err)
+	}
+	for i := uint64(1); i <= count; i++ {
+		if kept, want := s.read(i, &raft.Log{}) == nil, i > 2*compactStep+5 && i < count-2; kept != want {
+			t.Fatalf("entry %d: kept is %v", i, kept)
+		}
+	}
+}
+
+// https://github.com/hashicorp/raft/issues/614
+func TestAFailedWriteStopsTheNode(t *testing.T) {
+	s, ctx := newStorage(t)
+	_ = s.Close()
+	if err := s.StoreLog(&raft.Log{Index: 1}); err == nil || !errors.Is(context.Cause(ctx), err) {
+		t.Fatalf("the write gave %v, and the node %v", err, context.Cause(ctx))
+	}
+}
+
+// https://github.com/hashicorp/raft/issues/503
+func TestAHungWriteStopsTheNodeAndABusyDiskDoesNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, fail := context.WithCancelCause(t.Context())
+		s := &storage{fail: fail}
+		go s.watch(ctx)
+		time.Sleep(time.Minute)
+		s.writes.Add(1)
+		for range 60 {
+			time.Sleep(time.Second)
+			s.writes.Add(2)
+		}
+		if ctx.Err() != nil {
+			t.Fatal(context.Cause(ctx))
+		}
+		time.Sleep(time.Minute)
+		if cause := context.Cause(ctx); cause == nil || !strings.Contains(cause.Error(), "has hung") {
+			t.Fatalf("the node gave %v", cause)
+		}
+	})
+}
