@@ -1,0 +1,117 @@
+package demo
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+)
+
+// tone is a terminal's code for a colour.
+type tone string
+
+const (
+	plain tone = ""
+	good  tone = "\x1b[32m"
+	bad   tone = "\x1b[1;31m"
+)
+
+const (
+	barWidth = 25
+	// linesEvery is how many tasks a plain line of progress stands for.
+	linesEvery = 20
+	// faultsShown keeps a check that fails for every task from filling the screen.
+	faultsShown = 5
+)
+
+// screen tells the story. A terminal gets a live line below it, and anything else plain lines.
+type screen struct {
+	out          *show.Printer
+	live, colour bool
+	start        time.Time
+	// status is the live line, if one is showing.
+	status string
+	// reported is the count in the last plain line of progress.
+	reported int
+}
+
+func newScreen(w io.Writer) *screen {
+	live := show.IsTerminal(w) && os.Getenv("TERM") != "dumb"
+	return &screen{out: show.To(w), live: live, colour: live && os.Getenv("NO_COLOR") == "", start: time.Now()}
+}
+
+func (s *screen) elapsed() time.Duration {
+	return time.Since(s.start)
+}
+
+func (s *screen) line(format string, args ...any) {
+	s.out.Line(format, args...)
+}
+
+// tell adds a moment to the story. Its first line gets the time and the tone.
+func (s *screen) tell(t tone, format string, args ...any) {
+	status := s.status
+	s.clear()
+	lines := strings.Split(fmt.Sprintf(format, args...), "\n")
+	s.out.Raw(fmt.Sprintf("%5.1fs  %s\n", s.elapsed().Seconds(), s.paint(t, lines[0])))
+	for _, line := range lines[1:] {
+		s.line("        %s", line)
+	}
+	s.draw(status)
+}
+
+func (s *screen) progress(done int, detail string) {
+	filled := done * barWidth / taskCount
+	full, empty := "#", "."
+	if s.live {
+		full, empty = "█", "░"
+	}
+	status := fmt.Sprintf("%s%s %3d/%d  %s", strings.Repeat(full, filled), strings.Repeat(empty, barWidth-filled), done, taskCount, detail)
+	if done != s.reported && (done == taskCount || !s.live && done%linesEvery == 0) {
+		s.reported = done
+		s.clear()
+		s.tell(plain, "%s", status)
+	} else if s.live && done < taskCount {
+		s.draw(status)
+	}
+}
+
+func (s *screen) draw(status string) {
+	if status != s.status {
+		s.status = status
+		s.out.Raw("\r        " + status + "\x1b[K")
+	}
+}
+
+// clear takes the live line away.
+func (s *screen) clear() {
+	if s.status != "" {
+		s.status = ""
+		s.out.Raw("\r\x1b[K")
+	}
+}
+
+func (s *screen) verdict(v verdict) {
+	mark := s.paint(good, "ok    ")
+	if len(v.faults) > 0 {
+		mark = s.paint(bad, "FAILED")
+	}
+	s.out.Raw("  " + mark)
+	s.line(" %s", v.statement)
+	for _, fault := range v.faults[:min(len(v.faults), faultsShown)] {
+		s.line("           %s", fault)
+	}
+	if more := len(v.faults) - faultsShown; more > 0 {
+		s.line("           and %d more", more)
+	}
+}
+
+func (s *screen) paint(t tone, text string) string {
+	if !s.colour || t == plain {
+		return text
+	}
+	return string(t) + text + "\x1b[0m"
+}

@@ -1,0 +1,186 @@
+package demo
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+// The plot. Progress sets each point, so a slow machine sees the same story.
+const (
+	killLeaderAt    = 20
+	restartLeaderAt = 35
+	doomedTask      = task(50)
+	doomedWorker    = "carol"
+	// Each worker has one task in hand and one waiting.
+	tasksPerWorker = 2
+)
+
+var workerNames = []string{"alice", "bob", doomedWorker, "dave"}
+
+// The instances of the doomed worker. The others only ever have the first.
+const (
+	firstInstance  = "first process"
+	secondInstance = "second process"
+)
+
+// story runs the swarm, and causes the faults as its events go by.
+type story struct {
+	*cluster
+	out     *screen
+	planner *planner
+	tokens  map[string]string
+	// watchdog ends a demo that makes no progress.
+	watchdog *time.Timer
+
+	done  int
+	epoch uint64
+	// deposed is the node that was killed, and epochBefore the epoch that it led.
+	deposed     string
+	epochBefore uint64
+	// interrupted is set once the doomed worker has been killed.
+	interrupted bool
+}
+
+// play returns once every task has completed.
+func (s *story) play(ctx context.Context) error {
+	if err := s.begin(ctx); err != nil {
+		return err
+	}
+	for event, err := range s.operator.Watch(ctx, &api.WatchRequest{AfterRevision: new(uint64)}) {
+		if err == nil {
+			err = s.react(ctx, event)
+		}
+		if err != nil || s.done == taskCount {
+			return err
+		}
+	}
+	return errors.New("the events ended")
+}
+
+func (s *story) begin(ctx context.Context) error {
+	if err := s.build(ctx); err != nil {
+		return err
+	}
+	status, err := s.awaitHealthy(ctx)
+	if err != nil {
+		return err
+	}
+	if faults := unhealthy(status); len(faults) > 0 {
+		return fmt.Errorf("the cluster did not form: %s", strings.Join(faults, "; "))
+	}
+	s.epoch = status.Epoch
+	s.out.tell(plain, "Three nodes are up. %s is the coordinator, in epoch %d.", status.Coordinator, s.epoch)
+
+	for _, name := range append([]string{"planner"}, workerNames...) {
+		if s.tokens[name], err = s.addAgent(ctx, name); err != nil {
+			return fmt.Errorf("add agent %s: %w", name, err)
+		}
+	}
+	for _, name := range workerNames {
+		if err := s.startWorker(name, firstInstance, doomedTask); err != nil {
+			return err
+		}
+	}
+	c, err := s.connect(ctx, s.tokens["planner"])
+	if err != nil {
+		return err
+	}
+	s.planner = &planner{client: c, tasks: map[uint64]task{}}
+	s.out.tell(plain, "A planner sends tasks to %s.\nEach node and each worker is a process of its own.", strings.Join(workerNames, ", "))
+	for i := range tasksPerWorker * len(workerNames) {
+		if err := s.planner.sendNext(ctx, workerNames[i%len(workerNames)]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *story) startWorker(name, instance string, stallOn task) error {
+	stdin, err := json.Marshal(briefing{Endpoints: s.endpoints, Token: s.tokens[name], Instance: instance, StallOn: stallOn})
+	if err != nil {
+		return err
+	}
+	return s.children.start(name, stdin, childCommand, roleWorker)
+}
+
+func (s *story) react(ctx context.Context, event *api.Event) error {
+	defer s.showProgress()
+	doomed := s.planner.tasks[event.MessageId] == doomedTask
+	switch {
+	case completes(event):
+		if doomed {
+			s.out.tell(good, "%s finishes task %d, on attempt %d.", event.Agent, doomedTask, event.Attempt)
+		}
+		return s.advance(ctx, event.Agent)
+	case doomed && event.State == api.DeliveryState_DELIVERY_STATE_ACCEPTED && !s.interrupted:
+		s.interrupted = true
+		s.out.tell(bad, "kill -9 %d: the worker %s dies while holding task %d.\nNobody tells the cluster, but nothing renews her %v lease now.",
+			s.children.kill(doomedWorker), doomedWorker, doomedTask, leaseTTL)
+	case event.Type == api.EventType_EVENT_TYPE_LEASE_ENDED && s.children.running[event.Agent] == nil:
+		s.out.tell(good, "The lease has run out, so task %d is offered again.\n%s restarts: a new process, but the same agent with the same inbox.",
+			doomedTask, event.Agent)
+		return s.startWorker(event.Agent, secondInstance, 0)
+	}
+	return nil
+}
+
+// advance counts a completion, and keeps its worker busy.
+func (s *story) advance(ctx context.Context, worker string) error {
+	s.done++
+	s.watchdog.Reset(2 * patience)
+	s.showProgress()
+	if err := s.planner.sendNext(ctx, worker); err != nil {
+		return err
+	}
+	switch s.done {
+	case killLeaderAt:
+		return s.killLeader(ctx)
+	case restartLeaderAt:
+		s.out.tell(good, "%s restarts from its own disk, and catches up on what it missed.", s.deposed)
+		return s.serve(s.deposed)
+	}
+	return nil
+}
+
+func (s *story) killLeader(ctx context.Context) error {
+	status, err := s.operator.GetStatus(ctx, &api.GetStatusRequest{})
+	if err != nil {
+		return err
+	}
+	s.deposed, s.epochBefore = status.Coordinator, status.Epoch
+	s.out.tell(bad, "kill -9 %d: the coordinator %s dies, with work in flight.", s.children.kill(s.deposed), s.deposed)
+	s.showProgress()
+	killed := time.Now()
+	// Only a coordinator answers this, so it waits out the election.
+	if status, err = s.operator.GetStatus(ctx, &api.GetStatusRequest{}); err != nil {
+		return fmt.Errorf("no node took over from %s: %w", s.deposed, err)
+	}
+	s.epoch = status.Epoch
+	s.out.tell(good, "%s is elected after %.1fs: epoch %d -> %d. The workers find it by themselves.",
+		status.Coordinator, time.Since(killed).Seconds(), s.epochBefore, s.epoch)
+	replayed, err := s.planner.sendAgain(ctx)
+	if err == nil {
+		s.out.tell(plain, "To be safe, the planner sends its first %d tasks again.\n%s knows %d of them by their idempotency keys, and adds %d.",
+			len(s.planner.sent), status.Coordinator, replayed, len(s.planner.sent)-replayed)
+	}
+	return err
+}
+
+func (s *story) showProgress() {
+	s.out.progress(s.done, fmt.Sprintf("epoch %d  nodes %d/%d  workers %d/%d",
+		s.epoch, s.children.alive(nodeNames), len(nodeNames), s.children.alive(workerNames), len(workerNames)))
+}
+
+func (s *story) close() {
+	s.watchdog.Stop()
+	if s.planner != nil {
+		s.planner.client.Close()
+	}
+	s.cluster.close()
+}
