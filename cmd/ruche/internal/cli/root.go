@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/demo"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
@@ -84,12 +85,12 @@ of them, the saved operator acts.`,
 			root.AddCommand(cmd)
 		}
 	}
-	section("Clusters", a.up(), a.serve(), a.admin(), a.contexts(), a.describe())
+	section("Clusters", demo.Command(), a.up(), a.serve(), a.admin(), a.contexts(), a.describe())
 	section("Agents", a.agent(), a.whoami(), a.authority(), a.lease())
 	section("Messages and work", a.send(), a.inbox(), a.read(), a.ack(), a.cursor(), a.take(), a.finish(),
 		a.deliveries(), a.message())
 	section("Shared state", a.get(), a.put(), a.delete(), a.keys(), a.commit(), a.conflict(), a.receipt(), a.watch())
-	root.AddCommand(exitCodesTopic())
+	root.AddCommand(exitCodesTopic(), demo.ChildCommand())
 	a.complete(root)
 	root.SetHelpCommand(help())
 	return root
