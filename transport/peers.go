@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -74,7 +74,8 @@ func (p *Peers) sort(conn *tls.Conn) {
 	case err == nil && state.NegotiatedProtocol == protocolHTTP:
 		p.http.offer(conn)
 	case err == nil && state.NegotiatedProtocol == protocolRaft && p.isMember(&state):
-		p.offer(p.track(conn))
+		// Raft does not close its connections when it shuts down.
+		p.offer(pipeline.CloseWith(p.ctx, conn))
 	default:
 		_ = conn.Close()
 	}
@@ -114,7 +115,7 @@ func (p *Peers) Dial(address raft.ServerAddress, timeout time.Duration) (net.Con
 	if err != nil {
 		return nil, err
 	}
-	return p.track(conn), nil
+	return pipeline.CloseWith(p.ctx, conn), nil
 }
 
 // Close frees the port and drops Raft's connections.
@@ -166,22 +167,4 @@ func (c *connections) Addr() net.Addr {
 func (c *connections) Close() error {
 	c.stop()
 	return nil
-}
-
-// track closes a connection with the listener, which Raft does not do for its own.
-func (c *connections) track(conn net.Conn) net.Conn {
-	release := context.AfterFunc(c.ctx, func() { _ = conn.Close() })
-	return &tracked{Conn: conn, close: sync.OnceValue(func() error {
-		release()
-		return conn.Close()
-	})}
-}
-
-type tracked struct {
-	net.Conn
-	close func() error
-}
-
-func (t *tracked) Close() error {
-	return t.close()
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cluster"
@@ -52,11 +54,18 @@ func (r *router) pipelineHandler(forwarded bool) http.Handler {
 		defer cancel()
 		s := &stream{
 			router: r, ctx: ctx, credential: credentialOf(conn.RequestHeader()), forwarded: forwarded,
-			out: pipeline.NewOutbox(func(reply *api.PipelineReply) int { return len(reply.Response) }),
+			out: pipeline.NewOutbox(replyBytes),
 		}
 		return s.serve(conn)
 	}
 	return connect.NewBidiStreamHandler(wire.PipelinePath, serve, handlerOptions(), connect.WithReadMaxBytes(pipeline.MaxFrameBytes))
+}
+
+func replyBytes(reply *api.PipelineReply) int {
+	if reply.Error != nil {
+		return proto.Size(reply.Error)
+	}
+	return len(reply.Response)
 }
 
 func (s *stream) serve(conn *bidi) error {
@@ -84,15 +93,15 @@ func (s *stream) serve(conn *bidi) error {
 			return nil
 		case connect.CodeOf(err) == connect.CodeResourceExhausted:
 			return s.router.wrap(wire.RequestTooLarge())
-		case connect.CodeOf(err) == connect.CodeInvalidArgument:
-			return s.router.wrap(refuse.Invalid("a frame is not a PipelineRequest"))
+		case err != nil && s.ctx.Err() == nil:
+			return s.router.wrap(refuse.Invalid("a frame is not a whole, uncompressed PipelineRequest; none of its calls ran"))
 		case err != nil:
 			return err
 		}
 		for _, call := range frame.Calls {
 			s.start(call)
+			s.out.WaitBelow(s.ctx, maxUnsentBytes)
 		}
-		s.out.WaitBelow(s.ctx, maxUnsentBytes)
 	}
 }
 
@@ -131,7 +140,19 @@ func (s *stream) start(call *api.PipelineCall) {
 func (s *stream) answer(id uint64, reply cluster.Reply) {
 	defer s.unanswered.Done()
 	if len(reply.Response) > largeReplyBytes && s.out.Bytes() > maxUnsentBytes {
-		reply = cluster.Reply{Err: refuse.Unknown("the caller is too far behind in reading its replies")}
+		dropped := refuse.Unknown("the caller is too far behind in reading its replies")
+		// The coordinator answers while it holds its state, so asking it for a header could deadlock.
+		dropped.Header = headerOf(reply.Response)
+		reply = cluster.Reply{Err: dropped}
 	}
 	s.out.Add(&api.PipelineReply{Id: id, Response: reply.Response, Error: s.router.withHeader(reply.Err)})
+}
+
+// headerOf reads the field that every encoded response starts with.
+func headerOf(response []byte) *api.Header {
+	field, _ := protowire.ConsumeBytes(response[protowire.SizeTag(1):])
+	header := &api.Header{}
+	// An empty header claims no cluster and no epoch.
+	_ = proto.Unmarshal(field, header)
+	return header
 }

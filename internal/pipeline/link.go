@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
-	"time"
 
 	"connectrpc.com/connect"
 
@@ -19,18 +18,6 @@ import (
 
 // MaxFrameBytes is the most that a frame of calls can hold.
 const MaxFrameBytes = frameBytes + wire.MaxRequestBytes + 1<<16
-
-// NewTransport returns an HTTP/2 transport that notices a frozen peer within three seconds.
-func NewTransport() *http.Transport {
-	protocols := &http.Protocols{}
-	protocols.SetHTTP2(true)
-	protocols.SetUnencryptedHTTP2(true)
-	return &http.Transport{
-		Protocols:       protocols,
-		IdleConnTimeout: 30 * time.Second,
-		HTTP2:           &http.HTTP2Config{SendPingTimeout: time.Second, PingTimeout: 2 * time.Second},
-	}
-}
 
 // Link is one open stream.
 type Link struct {

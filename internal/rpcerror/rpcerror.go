@@ -3,9 +3,11 @@ package rpcerror
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
 )
@@ -43,6 +45,21 @@ func Wrap(refusal *api.Error) *connect.Error {
 	err.Meta().Set("Ruche-Reason", refusal.GetReason())
 	err.Meta().Set("Ruche-Applied", strings.ToLower(strings.TrimPrefix(refusal.GetApplied().String(), "APPLIED_")))
 	return err
+}
+
+// FitTrailer drops conflicts from the end of a refusal until it fits in a gRPC
+// trailer. Many clients take only 8 KiB there, and past that lose the reason too.
+func FitTrailer(refusal *api.Error) {
+	// The detail is sent in base64, beside two more copies of the message.
+	const maxBytes = 3 << 10
+	all, bytes := len(refusal.Conflicts), len(refusal.Message)
+	for i, conflict := range refusal.Conflicts {
+		if bytes += proto.Size(conflict); bytes > maxBytes && i > 0 {
+			refusal.Conflicts = refusal.Conflicts[:i]
+			refusal.Message += fmt.Sprintf(" (%d of %d conflicts are attached; ListConflicts has them all)", i, all)
+			return
+		}
+	}
 }
 
 // Unwrap returns the refusal that a server sent, or nil if err is something else.

@@ -1,0 +1,123 @@
+package transport
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"mime"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+// envelopeBytes is what gRPC puts before a message: a byte of flags, then the length.
+const envelopeBytes = 5
+
+var (
+	grpcTypes    = regexp.MustCompile(`^application/grpc(-web)?(\+proto|\+json)?$`)
+	connectTypes = regexp.MustCompile(`^application/connect\+(proto|json)$`)
+	identity     = regexp.MustCompile(`^identity$`)
+)
+
+const uncompressed = "send the request uncompressed"
+
+// headerForms lists the headers that Connect reads, and what it accepts in each.
+var headerForms = []struct {
+	name   string
+	form   *regexp.Regexp
+	advice string
+}{
+	{"Content-Encoding", identity, uncompressed},
+	{"Connect-Content-Encoding", identity, uncompressed},
+	{"Grpc-Encoding", identity, uncompressed},
+	{"Connect-Protocol-Version", regexp.MustCompile(`^1$`), "send 1, or leave it out"},
+	{"Connect-Timeout-Ms", regexp.MustCompile(`^\d{1,10}$`), "send up to ten digits"},
+	{"Grpc-Timeout", regexp.MustCompile(`^\d{1,8}[HMSmun]$`), "send up to eight digits and a unit, such as 30S"},
+}
+
+// checkSource keeps web pages out. Without TLS, only the Host header gives away
+// a page that has pointed its own name at loopback.
+func checkSource(req *http.Request) *api.Error {
+	host, _, err := net.SplitHostPort(req.Host)
+	if err != nil {
+		host = strings.Trim(req.Host, "[]")
+	}
+	if req.TLS == nil && !wire.IsLoopback(host) {
+		return refuse.With(api.ReasonForbidden, "plain HTTP is served only for loopback, not for host %s; use 127.0.0.1",
+			refuse.Quote(req.Host))
+	}
+	if origin := req.Header.Get("Origin"); origin != "" {
+		if page, err := url.Parse(origin); err != nil || page.Host != req.Host {
+			return refuse.With(api.ReasonForbidden, "pages from %s may not call this node; call it from a program",
+				refuse.Quote(origin))
+		}
+	}
+	return nil
+}
+
+// checkForm refuses, with a reason, what Connect would refuse without one.
+func checkForm(req *http.Request) *api.Error {
+	if req.Method != http.MethodPost {
+		return refuse.Invalid("operations take POST, not %s", refuse.Quote(req.Method))
+	}
+	for _, header := range headerForms {
+		if value := req.Header.Get(header.name); value != "" && !header.form.MatchString(value) {
+			return refuse.Invalid("the header %s is %s; %s", header.name, refuse.Quote(value), header.advice)
+		}
+	}
+	streams := req.URL.Path == wire.WatchPath || req.URL.Path == wire.PipelinePath
+	kind, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type"))
+	switch {
+	case req.URL.Path == wire.PipelinePath && req.ProtoMajor < 2:
+		return refuse.Invalid("Pipeline streams both ways, so it needs HTTP/2; over HTTP/1, make each call by itself")
+	case grpcTypes.MatchString(kind), streams && connectTypes.MatchString(kind):
+	case streams:
+		return refuse.Invalid("this operation streams, so it needs gRPC or Connect; with plain JSON, call ListEvents with a wait")
+	case kind == "application/proto":
+	case kind == "application/json", kind == "", kind == "application/x-www-form-urlencoded":
+		// The last is what curl -d sends unless told otherwise.
+		kind = "application/json"
+	default:
+		return refuse.Invalid("the content type is %s; send application/json, application/proto or gRPC", refuse.Quote(kind))
+	}
+	req.Header.Set("Content-Type", kind)
+	return nil
+}
+
+// oneMessage passes on only a request whose body is one whole message within the limit.
+func (r *router) oneMessage(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		body, refusal := readMessage(req)
+		if refusal != nil {
+			r.refuseHTTP(w, req, refusal)
+			return
+		}
+		req.Body = io.NopCloser(bytes.NewReader(body))
+		next.ServeHTTP(w, req)
+	})
+}
+
+// readMessage refuses an oversized request at once if it declares its length, or else as soon as it shows.
+func readMessage(req *http.Request) ([]byte, *api.Error) {
+	const limit = wire.MaxRequestBytes + envelopeBytes
+	if req.ContentLength > limit {
+		return nil, wire.RequestTooLarge()
+	}
+	body, err := io.ReadAll(io.LimitReader(req.Body, limit+1))
+	switch kind := req.Header.Get("Content-Type"); {
+	case len(body) > limit:
+		return nil, wire.RequestTooLarge()
+	case err != nil:
+		return nil, refuse.Invalid("the body broke off (%v); send it again", err)
+	case kind == "application/json", kind == "application/proto":
+	case len(body) < envelopeBytes, body[0] != 0, binary.BigEndian.Uint32(body[1:]) != uint32(len(body)-envelopeBytes):
+		return nil, refuse.Invalid("the body is not one whole %s message; send a zero byte, its length in four bytes, then the message", kind)
+	}
+	return body, nil
+}
