@@ -12,6 +12,8 @@ import (
 type Gate struct {
 	socket net.Listener
 	muted  atomic.Bool
+	// spareDialled keeps muting from the connections that the node makes.
+	spareDialled atomic.Bool
 
 	mu    sync.Mutex
 	conns map[*gated]struct{}
@@ -56,6 +58,14 @@ func (g *Gate) Cut() {
 
 // Mute lets requests through and loses all that the node sends back, until Heal.
 func (g *Gate) Mute() {
+	g.spareDialled.Store(false)
+	g.muted.Store(true)
+}
+
+// MuteAccepted is Mute for only the connections made to the port. On a leader's
+// peer port, it loses the replies to forwarded calls while Raft goes on.
+func (g *Gate) MuteAccepted() {
+	g.spareDialled.Store(true)
 	g.muted.Store(true)
 }
 
@@ -116,7 +126,7 @@ type gated struct {
 }
 
 func (c *gated) Write(p []byte) (int, error) {
-	if c.gate.muted.Load() {
+	if c.gate.muted.Load() && (!c.gate.spareDialled.Load() || c.LocalAddr().String() == c.gate.Addr()) {
 		return len(p), nil
 	}
 	return c.Conn.Write(p)
