@@ -13,13 +13,16 @@ import (
 	"github.com/ruchehq/ruche/internal/testcluster"
 )
 
+// These are read before TestMain points the environment at its own cluster.
+var outerConfig, errOuterConfig = client.ConfigFromEnv()
+
 // BenchmarkPut has closed-loop callers swap 256-byte values, each on a key of
 // its own. With RUCHE_ENDPOINTS and RUCHE_TOKEN it drives that cluster;
 // otherwise three nodes share its process.
 func BenchmarkPut(b *testing.B) {
-	config, err := client.ConfigFromEnv()
-	if err != nil {
-		b.Fatal(err)
+	config := outerConfig
+	if errOuterConfig != nil {
+		b.Fatal(errOuterConfig)
 	}
 	if len(config.Endpoints) == 0 {
 		c := testcluster.Start(b, testcluster.Options{Nodes: 3})

@@ -5,22 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strings"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
-	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const (
 	firstPause = 5 * time.Millisecond
 	lastPause  = 250 * time.Millisecond
+	// longestWait is past any that a node accepts. It keeps sums of durations from overflowing.
+	longestWait = 24 * time.Hour
 )
 
 type request interface {
@@ -72,7 +70,7 @@ func result[Res response](res Res, err error) (Res, error) {
 
 func (k *call) retry(ctx context.Context, res response) error {
 	if m, ok := k.req.(interface{ GetWait() *durationpb.Duration }); ok {
-		k.wait = m.GetWait().AsDuration()
+		k.wait = min(max(m.GetWait().AsDuration(), 0), longestWait)
 	}
 	k.start = time.Now()
 	var last error
@@ -91,15 +89,16 @@ func (k *call) retry(ctx context.Context, res response) error {
 			return k.giveUp(err)
 		}
 		if last = refusal; !k.worthRetrying(refusal, via.to) {
-			if isOutcome(refusal) {
+			// A node that refused the connection has decided nothing about the command.
+			if via.to != nil && isOutcome(refusal) {
 				return refusal
 			}
 			return k.giveUp(refusal)
 		}
-		if time.Since(k.start) > k.wait+k.client.config.Timeout {
+		if time.Since(k.start)-k.wait > k.client.config.Timeout {
 			return k.giveUp(refusal)
 		}
-		if refusal.Reason != api.ReasonStaleEpoch {
+		if refusal.Reason != api.ReasonStaleEpoch || attempt > 0 {
 			pause(ctx, attempt)
 		}
 	}
@@ -107,81 +106,6 @@ func (k *call) retry(ctx context.Context, res response) error {
 		return ctx.Err()
 	}
 	return fmt.Errorf("%w (%w)", k.giveUp(last), ctx.Err())
-}
-
-// attempt sends the request once.
-func (k *call) attempt(ctx context.Context, via route, res response, again bool) error {
-	payload, err := k.encode(again)
-	if err != nil {
-		return err
-	}
-	replies := make(chan *api.PipelineReply, 1)
-	operation := strings.TrimSuffix(string(k.req.ProtoReflect().Descriptor().Name()), "Request")
-	id := via.Call(&api.PipelineCall{Operation: operation, Request: payload}, func(r *api.PipelineReply) { replies <- r })
-	var reply *api.PipelineReply
-	select {
-	case reply = <-replies:
-	case <-ctx.Done():
-		via.Cancel(id)
-		k.unknown = k.command
-		return ctx.Err()
-	}
-	header := reply.Error.GetHeader()
-	if reply.Error == nil {
-		if err := proto.Unmarshal(reply.Response, res); err != nil {
-			return refuse.Unknown(via.to.url + " sent a reply that cannot be read")
-		}
-		header = res.GetHeader()
-	}
-	latest := k.client.observe(header)
-	if !latest && !k.acceptsStale() && (reply.Error == nil || isOutcome(reply.Error)) {
-		return refuse.Unknown(fmt.Sprintf("%s answered from epoch %d, which has ended", via.to.url, header.GetEpoch()))
-	}
-	if reply.Error != nil {
-		return reply.Error
-	}
-	return nil
-}
-
-func (k *call) acceptsStale() bool {
-	m, ok := k.req.(interface{ GetStale() bool })
-	_, describe := k.req.(*api.DescribeRequest)
-	return describe || ok && m.GetStale()
-}
-
-// encode appends the client's part of meta to the request, which protobuf
-// merges with the caller's. The caller's message is never changed.
-func (k *call) encode(again bool) ([]byte, error) {
-	req, given, seen := k.req, k.req.GetMeta(), k.client.ledger.view()
-	if again && k.wait > 0 {
-		req = proto.CloneOf(req)
-		left := durationpb.New(max(k.wait-time.Since(k.start), 0))
-		req.ProtoReflect().Set(req.ProtoReflect().Descriptor().Fields().ByName("wait"),
-			protoreflect.ValueOfMessage(left.ProtoReflect()))
-	}
-	meta := &api.Meta{Call: k.number}
-	if given.GetClusterId() == "" {
-		meta.ClusterId = seen.clusterID
-	}
-	if given.GetEpoch() == 0 && !k.acceptsStale() {
-		meta.Epoch = seen.epoch
-	}
-	if given.GetSwarm() == "" {
-		meta.Swarm = k.client.config.Swarm
-	}
-	metaBytes := proto.Size(meta)
-	payload, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, 0, proto.Size(req)+metaBytes+4), req)
-	if err == nil {
-		payload = protowire.AppendVarint(protowire.AppendTag(payload, 1, protowire.BytesType), uint64(metaBytes))
-		payload, err = proto.MarshalOptions{}.MarshalAppend(payload, meta)
-	}
-	if err != nil {
-		return nil, refuse.Invalid("the request cannot be encoded (%v); send text as UTF-8, and other bytes as base64", err)
-	}
-	if len(payload) > wire.MaxRequestBytes {
-		return nil, wire.RequestTooLarge()
-	}
-	return payload, nil
 }
 
 // isOutcome tells the state machine's decision on a command from what befell one attempt.
@@ -221,11 +145,13 @@ func (k *call) worthRetrying(refusal *api.Error, from *endpoint) bool {
 func (k *call) giveUp(last error) error {
 	switch reason := api.ReasonOf(last); {
 	case !k.command && reason == api.ReasonOutcomeUnknown:
-		return refuse.With(api.ReasonNoCoordinator, "the connection broke before the answer came; try again")
+		return refuse.With(api.ReasonNoCoordinator, "no answer came from the coordinator; try again")
 	case !k.unknown || reason == api.ReasonOutcomeUnknown:
 		return last
 	case last == nil:
 		return refuse.Unknown("the caller stopped waiting")
+	case errors.Is(last, ErrClosed):
+		return fmt.Errorf("%w (%w)", refuse.Unknown("the client was closed"), last)
 	}
 	return refuse.Unknown(fmt.Sprintf("one attempt got no answer, and the last got %q", last.Error()))
 }

@@ -17,6 +17,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -109,6 +110,14 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
+	// A connection whose stream is still ending is not idle, and would outlive Close.
+	transport.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return pipeline.CloseWith(c.ctx, conn), nil
+	}
 	if _, err := c.link(ctx); err != nil {
 		c.Close()
 		return nil, err
@@ -124,7 +133,6 @@ func (c *Client) Close() {
 	for _, e := range c.nodes.all() {
 		e.close()
 	}
-	c.http.CloseIdleConnections()
 }
 
 // NewToken makes a token for a new agent. Send only the hash, to AddAgent.

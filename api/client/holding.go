@@ -2,6 +2,8 @@ package client
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/ruchehq/ruche/api"
@@ -17,6 +19,8 @@ type holdings struct {
 	lastTake uint64
 	// suspects maps each unknown fence to the last take that could still bring it.
 	suspects map[uint64]uint64
+	// inherited maps to its delivery each fence that came with the lease, until the program meets it.
+	inherited map[uint64]uint64
 }
 
 type fence struct {
@@ -26,14 +30,16 @@ type fence struct {
 }
 
 func newHoldings() holdings {
-	return holdings{known: map[uint64]*fence{}, takes: map[uint64]struct{}{}}
+	return holdings{known: map[uint64]*fence{}, takes: map[uint64]struct{}{}, inherited: map[uint64]uint64{}}
 }
 
 // Holding returns a context that ends when a fence taken under this lease may be lost.
+// Until it ends, the work stays held: Finish it, if only to hand it back.
 func (l *Lease) Holding(fence uint64) context.Context {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.checkDeadline()
+	delete(l.inherited, fence)
 	if f := l.known[fence]; f != nil {
 		return f.ctx
 	}
@@ -68,8 +74,48 @@ func (c *Client) taking(req request) func(fences []uint64) {
 		delete(l.takes, take)
 		for _, id := range fences {
 			l.know(l.stretch, id)
+			delete(l.inherited, id)
 		}
 	}
+}
+
+// takeInherited returns the oldest inherited work that the program has yet to
+// meet, or nil. The lease already holds it, so only a Take that names it finds it.
+func (l *Lease) takeInherited(ctx context.Context) (*api.TakeResponse, error) {
+	for {
+		id, delivery := l.nextInherited()
+		if id == 0 {
+			return nil, nil
+		}
+		taken, err := l.client.Take(ctx, &api.TakeRequest{Meta: l.Meta(), DeliveryId: delivery})
+		if len(taken.GetDeliveries()) > 0 {
+			return taken, nil
+		}
+		// Whatever is left of it goes back at the next renewal.
+		l.mu.Lock()
+		l.disown(id)
+		l.mu.Unlock()
+		if err != nil && api.ReasonOf(err) != api.ReasonAlreadyFinished {
+			return nil, err
+		}
+	}
+}
+
+func (l *Lease) nextInherited() (id, delivery uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.inherited) > 0 {
+		id = slices.Min(slices.Collect(maps.Keys(l.inherited)))
+		delivery = l.inherited[id]
+		delete(l.inherited, id)
+	}
+	return id, delivery
+}
+
+// disown ends a fence's context for good, even if a later Take brings the fence again.
+func (h *holdings) disown(id uint64) {
+	h.know(context.Background(), id)
+	h.known[id].end(ErrNotHeld)
 }
 
 func fencesOf(res *api.TakeResponse) (fences []uint64) {
@@ -101,6 +147,7 @@ func (h *holdings) reconcile(sent time.Time, held []*api.Holding) (stranded []*a
 			lastTake = h.lastTake
 		}
 		if suspects[holding.Fence] = lastTake; lastTake < oldestTake {
+			h.disown(holding.Fence)
 			stranded = append(stranded, holding)
 		}
 	}
@@ -109,6 +156,7 @@ func (h *holdings) reconcile(sent time.Time, held []*api.Holding) (stranded []*a
 		if !listed[id] && f.since.Before(sent) {
 			f.end(ErrNotHeld)
 			delete(h.known, id)
+			delete(h.inherited, id)
 		}
 	}
 	return stranded

@@ -21,6 +21,9 @@ var (
 	ErrNotHeld = errors.New("ruche: the lease does not hold this fence")
 )
 
+// openingRenewals bounds the tries at a first deadline, which a slow network would never give.
+const openingRenewals = 3
+
 // Lease is a lease that renews itself until it is closed or the cluster ends it.
 type Lease struct {
 	client *Client
@@ -61,7 +64,7 @@ func (c *Client) Lease(ctx context.Context, req *api.OpenLeaseRequest) (*Lease, 
 		resumed: make(chan struct{}), holdings: newHoldings(),
 	}
 	// A replayed reply says nothing of how long the lease has left, and a slow one too little.
-	for fresh := !opened.Header.GetReplayed(); !fresh || time.Since(sent) > l.ttl/2; fresh = true {
+	for i := 0; i < openingRenewals && (i == 0 && opened.Header.GetReplayed() || time.Since(sent) > l.ttl/2); i++ {
 		sent = time.Now()
 		if _, err := c.RenewLease(ctx, &api.RenewLeaseRequest{Meta: l.Meta()}); err != nil {
 			return nil, err
@@ -71,6 +74,7 @@ func (c *Client) Lease(ctx context.Context, req *api.OpenLeaseRequest) (*Lease, 
 	l.extend(sent)
 	for _, inherited := range opened.Holdings {
 		l.know(l.stretch, inherited.Fence)
+		l.inherited[inherited.Fence] = inherited.DeliveryId
 	}
 	c.leases.Store(l.id, l)
 	go l.keepAlive()
@@ -120,10 +124,16 @@ func (l *Lease) Wait(ctx context.Context) error {
 }
 
 // Take accepts work under this lease. Do each piece under [Lease.Holding], then Finish it.
+// Work that the lease inherited comes first, one piece a call.
 func (l *Lease) Take(ctx context.Context, req *api.TakeRequest) (*api.TakeResponse, error) {
 	take := &api.TakeRequest{}
 	proto.Merge(take, req)
 	proto.Merge(take, &api.TakeRequest{Meta: l.Meta()})
+	if take.DeliveryId == 0 {
+		if taken, err := l.takeInherited(ctx); taken != nil || err != nil {
+			return taken, err
+		}
+	}
 	return l.client.Take(ctx, take)
 }
 

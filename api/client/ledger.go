@@ -61,7 +61,7 @@ func (l *ledger) bind(url string, header *api.Header) *api.Error {
 func (l *ledger) observe(header *api.Header) (latest, elected bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if header.GetClusterId() != l.seen.clusterID {
+	if header == nil || header.ClusterId != l.seen.clusterID {
 		return true, false
 	}
 	if elected = header.Epoch > l.seen.epoch; elected {

@@ -14,7 +14,7 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// refreshEvery is how often a client asks which nodes there are, besides at each election.
+// refreshEvery is how often a client asks which nodes there are, besides whenever it dials one.
 const refreshEvery = 10 * time.Second
 
 // nodes is the endpoints that a client knows, and the one that it is using.
@@ -79,6 +79,13 @@ func (n *nodes) named(name string) *endpoint {
 func (n *nodes) leave(failed *endpoint) {
 	if all := n.all(); len(all) > 1 {
 		n.current.CompareAndSwap(failed, all[1])
+	}
+}
+
+// prefer moves to an endpoint that has answered, if the current one has no link.
+func (n *nodes) prefer(answered *endpoint) {
+	if current := n.current.Load(); current.open() == nil {
+		n.current.CompareAndSwap(current, answered)
 	}
 }
 

@@ -7,7 +7,16 @@ import (
 	"github.com/ruchehq/ruche/api"
 )
 
-// keepAlive renews at a third of the TTL. While a renewal is unanswered it
+// longestGap bounds the time between renewals, since only they find stranded
+// work, forget finished fences and tell of a takeover.
+const longestGap = 30 * time.Second
+
+// renewalGap is the time from one successful renewal to the next.
+func renewalGap(ttl time.Duration) time.Duration {
+	return min(ttl/3, longestGap)
+}
+
+// keepAlive renews until the lease ends. While a renewal is unanswered it
 // sends more, to each node in turn, and lets the earlier ones run on.
 func (l *Lease) keepAlive() {
 	defer l.client.leases.Delete(l.id)
@@ -18,13 +27,16 @@ func (l *Lease) keepAlive() {
 	for unanswered := 0; ; {
 		select {
 		case <-l.life.Done():
+			l.mu.Lock()
+			l.timer.Stop()
+			l.mu.Unlock()
 			return
 		case <-l.client.ctx.Done():
 			l.end(ErrClosed)
 		case <-renewed:
 			unanswered = 0
 			l.mu.Lock()
-			timer.Reset(time.Until(l.deadline) - l.ttl*2/3)
+			timer.Reset(time.Until(l.deadline) - l.ttl + renewalGap(l.ttl))
 			l.mu.Unlock()
 		case <-timer.C:
 			endpoints := l.client.nodes.all()
@@ -39,8 +51,12 @@ func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
 	ctx, cancel := context.WithTimeout(l.life, min(l.ttl, 10*time.Second))
 	defer cancel()
 	link, err := l.client.dial(ctx, at)
-	if err != nil {
+	if api.ReasonOf(err) == api.ReasonClusterChanged {
+		// One address may have passed to another cluster while this one runs on.
+		_, err = l.client.link(ctx)
 		l.endIfGone(err)
+		return
+	} else if err != nil {
 		return
 	}
 	k := &call{client: l.client, req: &api.RenewLeaseRequest{Meta: l.Meta()}}
@@ -52,6 +68,8 @@ func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
 		l.endIfGone(err)
 		return
 	}
+	// An idle worker makes no other call that would move it off a dead node.
+	l.client.nodes.prefer(at)
 	l.mu.Lock()
 	l.extend(sent)
 	stranded := l.reconcile(sent, reply.Holdings)

@@ -14,7 +14,8 @@ const watchWait = 30 * time.Second
 
 // Watch yields every event after req.AfterRevision that the caller may see, in
 // order, through elections and lost connections. It ends with an error:
-// COMPACTED if it has fallen too far behind, or that of ctx.
+// COMPACTED if it has fallen too far behind, NO_COORDINATOR if the cluster stays
+// away for longer than a call tries, or that of ctx.
 func (c *Client) Watch(ctx context.Context, req *api.WatchRequest) iter.Seq2[*api.Event, error] {
 	return func(yield func(*api.Event, error) bool) {
 		// The first call does not wait. It pins the revision, which a resent wait would not keep.

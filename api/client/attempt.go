@@ -1,0 +1,123 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+const (
+	// leastPatience outlasts a node's own wait for an election, whose refusal is worth more than an unknown outcome.
+	leastPatience = 4 * time.Second
+	cancelGrace   = time.Second
+)
+
+// attempt sends the request once.
+func (k *call) attempt(ctx context.Context, via route, res response, again bool) error {
+	payload, err := k.encode(again)
+	if err != nil {
+		return err
+	}
+	reply, err := k.exchange(ctx, via, payload)
+	if err != nil {
+		return err
+	}
+	header := reply.Error.GetHeader()
+	if reply.Error == nil {
+		if err := proto.Unmarshal(reply.Response, res); err != nil {
+			return refuse.Unknown(via.to.url + " sent a reply that cannot be read")
+		}
+		header = res.GetHeader()
+	}
+	latest := k.client.observe(header)
+	if !latest && !k.acceptsStale() && (reply.Error == nil || isOutcome(reply.Error)) {
+		return refuse.Unknown(fmt.Sprintf("%s answered from epoch %d, which has ended", via.to.url, header.GetEpoch()))
+	}
+	if reply.Error != nil {
+		return reply.Error
+	}
+	return nil
+}
+
+// exchange returns a node's reply, or the error of ctx.
+func (k *call) exchange(ctx context.Context, via route, payload []byte) (*api.PipelineReply, error) {
+	replies := make(chan *api.PipelineReply, 1)
+	operation := strings.TrimSuffix(string(k.req.ProtoReflect().Descriptor().Name()), "Request")
+	id := via.Call(&api.PipelineCall{Operation: operation, Request: payload}, func(r *api.PipelineReply) { replies <- r })
+	timer := time.NewTimer(k.wait + min(max(k.client.config.Timeout, leastPatience), longestWait))
+	defer timer.Stop()
+	select {
+	case reply := <-replies:
+		return reply, nil
+	case <-timer.C:
+		via.Cancel(id)
+		return &api.PipelineReply{Error: refuse.Unknown(via.to.url + " took the call and did not answer")}, nil
+	case <-ctx.Done():
+		via.Cancel(id)
+	}
+	// A cancelled wait is answered at once. The answer says that nothing happened, or brings the work that it took.
+	if k.command && k.wait > 0 {
+		timer.Reset(cancelGrace)
+		select {
+		case reply := <-replies:
+			if reply.Error.GetReason() == api.ReasonNoCoordinator {
+				return nil, ctx.Err()
+			}
+			return reply, nil
+		case <-timer.C:
+		}
+	}
+	k.unknown = k.command
+	return nil, ctx.Err()
+}
+
+func (k *call) acceptsStale() bool {
+	m, ok := k.req.(interface{ GetStale() bool })
+	_, describe := k.req.(*api.DescribeRequest)
+	return describe || ok && m.GetStale()
+}
+
+// encode appends the client's part of meta to the request, which protobuf
+// merges with the caller's. The caller's message is never changed.
+func (k *call) encode(again bool) ([]byte, error) {
+	req, given, seen := k.req, k.req.GetMeta(), k.client.ledger.view()
+	if again && k.wait > 0 {
+		req = proto.CloneOf(req)
+		left := durationpb.New(max(k.wait-time.Since(k.start), 0))
+		req.ProtoReflect().Set(req.ProtoReflect().Descriptor().Fields().ByName("wait"),
+			protoreflect.ValueOfMessage(left.ProtoReflect()))
+	}
+	meta := &api.Meta{Call: k.number}
+	if given.GetClusterId() == "" {
+		meta.ClusterId = seen.clusterID
+	}
+	if given.GetEpoch() == 0 && !k.acceptsStale() {
+		meta.Epoch = seen.epoch
+	}
+	if given.GetSwarm() == "" {
+		meta.Swarm = k.client.config.Swarm
+	}
+	metaBytes := proto.Size(meta)
+	payload, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, 0, proto.Size(req)+metaBytes+4), req)
+	if err == nil {
+		payload = protowire.AppendVarint(protowire.AppendTag(payload, 1, protowire.BytesType), uint64(metaBytes))
+		payload, err = proto.MarshalOptions{}.MarshalAppend(payload, meta)
+	}
+	if err != nil {
+		return nil, refuse.Invalid("the request cannot be encoded (%v); send text as UTF-8, and other bytes as base64", err)
+	}
+	if len(payload) > wire.MaxRequestBytes {
+		return nil, wire.RequestTooLarge()
+	}
+	return payload, nil
+}

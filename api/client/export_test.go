@@ -1,0 +1,9 @@
+package client
+
+// Endpoints returns the URLs that the client knows, the one in use first.
+func (c *Client) Endpoints() (urls []string) {
+	for _, e := range c.nodes.all() {
+		urls = append(urls, e.url)
+	}
+	return urls
+}

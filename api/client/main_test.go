@@ -1,0 +1,136 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/internal/testcluster"
+)
+
+// patience bounds a wait for something that must happen.
+const patience = time.Minute
+
+// steady is one node that nothing disturbs, for the examples and the tests that need no fault.
+var steady *testcluster.Cluster
+
+func TestMain(m *testing.M) {
+	whole := &wholeRun{}
+	defer whole.end()
+	steady = testcluster.Start(whole, testcluster.Options{Nodes: 1})
+	whole.check(errors.Join(
+		os.Setenv("RUCHE_ENDPOINTS", steady.Nodes[0].URL),
+		os.Setenv("RUCHE_TOKEN", steady.AddAgent("planner")),
+		os.Setenv("READER_TOKEN", steady.AddAgent("reader")),
+		os.Setenv("BUILDER_TOKEN", steady.AddAgent("builder")),
+		os.Unsetenv("RUCHE_CA"),
+		os.Unsetenv("RUCHE_SWARM"),
+	))
+	m.Run()
+}
+
+// wholeRun stands in for a test as the owner of a cluster that outlives them all.
+type wholeRun struct {
+	testing.TB
+	cleanups []func()
+}
+
+func (*wholeRun) Helper()                           {}
+func (*wholeRun) Failed() bool                      { return false }
+func (*wholeRun) Fatal(args ...any)                 { panic(fmt.Sprint(args...)) }
+func (*wholeRun) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
+func (*wholeRun) Errorf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
+func (w *wholeRun) Cleanup(f func())                { w.cleanups = append(w.cleanups, f) }
+
+func (w *wholeRun) TempDir() string {
+	dir, err := os.MkdirTemp("", "ruche-client")
+	w.check(err)
+	w.Cleanup(func() { w.check(os.RemoveAll(dir)) })
+	return dir
+}
+
+func (w *wholeRun) check(err error) {
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+func (w *wholeRun) end() {
+	for _, cleanup := range slices.Backward(w.cleanups) {
+		cleanup()
+	}
+}
+
+var agents atomic.Int64
+
+// newAgent adds an agent whose name no other test, and no earlier run of this one, has used.
+func newAgent(c *testcluster.Cluster) (name, token string) {
+	name = fmt.Sprint("agent", agents.Add(1))
+	return name, c.AddAgent(name)
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantRefusal(t *testing.T, err error, reason string, applied api.Applied) {
+	t.Helper()
+	var refusal *api.Error
+	if !errors.As(err, &refusal) || refusal.Reason != reason || refusal.Applied != applied {
+		t.Fatalf("got %v (%v), want %s (%v)", err, refusal.GetApplied(), reason, applied)
+	}
+}
+
+// await returns the next value from a channel.
+func await[T any](t *testing.T, from <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(patience):
+		t.Fatal("gave up waiting")
+	}
+	return value
+}
+
+// ended waits for a context to end, and returns why it did.
+func ended(ctx context.Context, t *testing.T) error {
+	t.Helper()
+	await(t, ctx.Done())
+	return context.Cause(ctx)
+}
+
+// inBackground runs a call and delivers its error.
+func inBackground(call func() error) <-chan error {
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	return done
+}
+
+func create(key string) *api.PutRequest {
+	return &api.PutRequest{Key: key, Value: "v", Parent: new(uint64)}
+}
+
+// sendWork returns the one delivery of a new task.
+func sendWork(t *testing.T, c *client.Client, to string) *api.Delivery {
+	t.Helper()
+	sent, err := c.Send(t.Context(), &api.SendRequest{To: []string{to}, Body: "task", Work: true})
+	check(t, err)
+	return sent.Deliveries[0]
+}
+
+func openConflicts(t *testing.T, c *client.Client) []*api.Conflict {
+	t.Helper()
+	listed, err := c.ListConflicts(t.Context(), &api.ListConflictsRequest{})
+	check(t, err)
+	return listed.Conflicts
+}

@@ -1,0 +1,55 @@
+package client_test
+
+import (
+	"errors"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+func TestUpdateUnderContention(t *testing.T) {
+	const writers, each = 8, 10
+	key, token := newAgent(steady)
+	c := steady.Connect(token)
+	// Every writer reads before any writes, so all but one lose at least once.
+	var read, running sync.WaitGroup
+	read.Add(writers)
+	for range writers {
+		meet := sync.OnceFunc(func() {
+			read.Done()
+			read.Wait()
+		})
+		running.Go(func() {
+			for range each {
+				_, err := c.Update(t.Context(), key, func(entry *api.Entry) (string, error) {
+					meet()
+					count, _ := strconv.Atoi(entry.GetValue())
+					return strconv.Itoa(count + 1), nil
+				})
+				if err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	running.Wait()
+	got, err := c.Get(t.Context(), &api.GetRequest{Key: key})
+	if check(t, err); got.Entry.Value != strconv.Itoa(writers*each) {
+		t.Errorf("counted to %s, want %d", got.Entry.Value, writers*each)
+	}
+	if open := openConflicts(t, c); len(open) > 0 {
+		t.Errorf("conflicts are left open: %v", open)
+	}
+}
+
+func TestUpdateStopsWhenTheChangeFails(t *testing.T) {
+	key, token := newAgent(steady)
+	c, declined := steady.Connect(token), errors.New("declined")
+	if _, err := c.Update(t.Context(), key, func(*api.Entry) (string, error) { return "v", declined }); !errors.Is(err, declined) {
+		t.Errorf("got %v", err)
+	}
+	_, err := c.Get(t.Context(), &api.GetRequest{Key: key})
+	wantRefusal(t, err, api.ReasonNotFound, notApplied)
+}
