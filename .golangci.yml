@@ -24,7 +24,7 @@ linters:
         # Replicas must agree, so the state machine gets no source of difference.
         fsm:
           list-mode: strict
-          files: ["**/fsm/*.go", "!$test"]
+          files: ["**/fsm/*.go", "**/internal/glob/*.go", "!$test"]
           allow:
             - bufio$
             - bytes$
@@ -44,6 +44,7 @@ linters:
             - unicode/utf8$
             - github.com/agnivade/levenshtein
             - github.com/ruchehq/ruche/api$
+            - github.com/ruchehq/ruche/internal/glob
             - github.com/ruchehq/ruche/internal/refuse
             - github.com/ruchehq/ruche/internal/store
             - github.com/ruchehq/ruche/internal/wire

@@ -1246,7 +1246,7 @@ var File_ruche_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/admin.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14ruche/v1/agent.proto\x1a\x18ruche/v1/discovery.proto\x1a\x17ruche/v1/envelope.proto\"a\n" +
+	"\x14ruche/v1/admin.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x17ruche/v1/envelope.proto\"a\n" +
 	"\x05Swarm\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vstate_bytes\x18\x02 \x01(\x04R\n" +
@@ -1336,7 +1336,7 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\ahealthy\x18\x03 \x01(\bR\ahealthy\x12\x0e\n" +
 	"\x02id\x18\x04 \x01(\tR\x02id\x12\x10\n" +
 	"\x03url\x18\x05 \x01(\tR\x03url\x12\x1b\n" +
-	"\tpeer_addr\x18\x06 \x01(\tR\bpeerAddr2\xb1\x05\n" +
+	"\tpeer_addr\x18\x06 \x01(\tR\bpeerAddr2\x85\b\n" +
 	"\fAdminService\x12J\n" +
 	"\vCreateSwarm\x12\x1c.ruche.v1.CreateSwarmRequest\x1a\x1d.ruche.v1.CreateSwarmResponse\x12G\n" +
 	"\n" +
@@ -1344,6 +1344,10 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\bAddAgent\x12\x19.ruche.v1.AddAgentRequest\x1a\x1a.ruche.v1.AddAgentResponse\x12J\n" +
 	"\vUpdateAgent\x12\x1c.ruche.v1.UpdateAgentRequest\x1a\x1d.ruche.v1.UpdateAgentResponse\x12J\n" +
 	"\vRevokeAgent\x12\x1c.ruche.v1.RevokeAgentRequest\x1a\x1d.ruche.v1.RevokeAgentResponse\x12V\n" +
+	"\x0fCreateEnrolment\x12 .ruche.v1.CreateEnrolmentRequest\x1a!.ruche.v1.CreateEnrolmentResponse\x12S\n" +
+	"\x0eListEnrolments\x12\x1f.ruche.v1.ListEnrolmentsRequest\x1a .ruche.v1.ListEnrolmentsResponse\x12V\n" +
+	"\x0fRevokeEnrolment\x12 .ruche.v1.RevokeEnrolmentRequest\x1a!.ruche.v1.RevokeEnrolmentResponse\x12M\n" +
+	"\fForceRelease\x12\x1d.ruche.v1.ForceReleaseRequest\x1a\x1e.ruche.v1.ForceReleaseResponse\x12V\n" +
 	"\x0fDecideAuthority\x12 .ruche.v1.DecideAuthorityRequest\x1a!.ruche.v1.DecideAuthorityResponse\x12D\n" +
 	"\tSetLimits\x12\x1a.ruche.v1.SetLimitsRequest\x1a\x1b.ruche.v1.SetLimitsResponse\x12M\n" +
 	"\fCreateInvite\x12\x1d.ruche.v1.CreateInviteRequest\x1a\x1e.ruche.v1.CreateInviteResponse\x12D\n" +
@@ -1392,6 +1396,14 @@ var file_ruche_v1_admin_proto_goTypes = []any{
 	(*Limits)(nil),                  // 26: ruche.v1.Limits
 	(*durationpb.Duration)(nil),     // 27: google.protobuf.Duration
 	(*timestamppb.Timestamp)(nil),   // 28: google.protobuf.Timestamp
+	(*CreateEnrolmentRequest)(nil),  // 29: ruche.v1.CreateEnrolmentRequest
+	(*ListEnrolmentsRequest)(nil),   // 30: ruche.v1.ListEnrolmentsRequest
+	(*RevokeEnrolmentRequest)(nil),  // 31: ruche.v1.RevokeEnrolmentRequest
+	(*ForceReleaseRequest)(nil),     // 32: ruche.v1.ForceReleaseRequest
+	(*CreateEnrolmentResponse)(nil), // 33: ruche.v1.CreateEnrolmentResponse
+	(*ListEnrolmentsResponse)(nil),  // 34: ruche.v1.ListEnrolmentsResponse
+	(*RevokeEnrolmentResponse)(nil), // 35: ruche.v1.RevokeEnrolmentResponse
+	(*ForceReleaseResponse)(nil),    // 36: ruche.v1.ForceReleaseResponse
 }
 var file_ruche_v1_admin_proto_depIdxs = []int32{
 	20, // 0: ruche.v1.CreateSwarmRequest.meta:type_name -> ruche.v1.Meta
@@ -1432,21 +1444,29 @@ var file_ruche_v1_admin_proto_depIdxs = []int32{
 	5,  // 35: ruche.v1.AdminService.AddAgent:input_type -> ruche.v1.AddAgentRequest
 	7,  // 36: ruche.v1.AdminService.UpdateAgent:input_type -> ruche.v1.UpdateAgentRequest
 	9,  // 37: ruche.v1.AdminService.RevokeAgent:input_type -> ruche.v1.RevokeAgentRequest
-	11, // 38: ruche.v1.AdminService.DecideAuthority:input_type -> ruche.v1.DecideAuthorityRequest
-	13, // 39: ruche.v1.AdminService.SetLimits:input_type -> ruche.v1.SetLimitsRequest
-	15, // 40: ruche.v1.AdminService.CreateInvite:input_type -> ruche.v1.CreateInviteRequest
-	17, // 41: ruche.v1.AdminService.GetStatus:input_type -> ruche.v1.GetStatusRequest
-	2,  // 42: ruche.v1.AdminService.CreateSwarm:output_type -> ruche.v1.CreateSwarmResponse
-	4,  // 43: ruche.v1.AdminService.ListSwarms:output_type -> ruche.v1.ListSwarmsResponse
-	6,  // 44: ruche.v1.AdminService.AddAgent:output_type -> ruche.v1.AddAgentResponse
-	8,  // 45: ruche.v1.AdminService.UpdateAgent:output_type -> ruche.v1.UpdateAgentResponse
-	10, // 46: ruche.v1.AdminService.RevokeAgent:output_type -> ruche.v1.RevokeAgentResponse
-	12, // 47: ruche.v1.AdminService.DecideAuthority:output_type -> ruche.v1.DecideAuthorityResponse
-	14, // 48: ruche.v1.AdminService.SetLimits:output_type -> ruche.v1.SetLimitsResponse
-	16, // 49: ruche.v1.AdminService.CreateInvite:output_type -> ruche.v1.CreateInviteResponse
-	18, // 50: ruche.v1.AdminService.GetStatus:output_type -> ruche.v1.GetStatusResponse
-	42, // [42:51] is the sub-list for method output_type
-	33, // [33:42] is the sub-list for method input_type
+	29, // 38: ruche.v1.AdminService.CreateEnrolment:input_type -> ruche.v1.CreateEnrolmentRequest
+	30, // 39: ruche.v1.AdminService.ListEnrolments:input_type -> ruche.v1.ListEnrolmentsRequest
+	31, // 40: ruche.v1.AdminService.RevokeEnrolment:input_type -> ruche.v1.RevokeEnrolmentRequest
+	32, // 41: ruche.v1.AdminService.ForceRelease:input_type -> ruche.v1.ForceReleaseRequest
+	11, // 42: ruche.v1.AdminService.DecideAuthority:input_type -> ruche.v1.DecideAuthorityRequest
+	13, // 43: ruche.v1.AdminService.SetLimits:input_type -> ruche.v1.SetLimitsRequest
+	15, // 44: ruche.v1.AdminService.CreateInvite:input_type -> ruche.v1.CreateInviteRequest
+	17, // 45: ruche.v1.AdminService.GetStatus:input_type -> ruche.v1.GetStatusRequest
+	2,  // 46: ruche.v1.AdminService.CreateSwarm:output_type -> ruche.v1.CreateSwarmResponse
+	4,  // 47: ruche.v1.AdminService.ListSwarms:output_type -> ruche.v1.ListSwarmsResponse
+	6,  // 48: ruche.v1.AdminService.AddAgent:output_type -> ruche.v1.AddAgentResponse
+	8,  // 49: ruche.v1.AdminService.UpdateAgent:output_type -> ruche.v1.UpdateAgentResponse
+	10, // 50: ruche.v1.AdminService.RevokeAgent:output_type -> ruche.v1.RevokeAgentResponse
+	33, // 51: ruche.v1.AdminService.CreateEnrolment:output_type -> ruche.v1.CreateEnrolmentResponse
+	34, // 52: ruche.v1.AdminService.ListEnrolments:output_type -> ruche.v1.ListEnrolmentsResponse
+	35, // 53: ruche.v1.AdminService.RevokeEnrolment:output_type -> ruche.v1.RevokeEnrolmentResponse
+	36, // 54: ruche.v1.AdminService.ForceRelease:output_type -> ruche.v1.ForceReleaseResponse
+	12, // 55: ruche.v1.AdminService.DecideAuthority:output_type -> ruche.v1.DecideAuthorityResponse
+	14, // 56: ruche.v1.AdminService.SetLimits:output_type -> ruche.v1.SetLimitsResponse
+	16, // 57: ruche.v1.AdminService.CreateInvite:output_type -> ruche.v1.CreateInviteResponse
+	18, // 58: ruche.v1.AdminService.GetStatus:output_type -> ruche.v1.GetStatusResponse
+	46, // [46:59] is the sub-list for method output_type
+	33, // [33:46] is the sub-list for method input_type
 	33, // [33:33] is the sub-list for extension type_name
 	33, // [33:33] is the sub-list for extension extendee
 	0,  // [0:33] is the sub-list for field type_name
@@ -1458,7 +1478,9 @@ func file_ruche_v1_admin_proto_init() {
 		return
 	}
 	file_ruche_v1_agent_proto_init()
+	file_ruche_v1_claim_proto_init()
 	file_ruche_v1_discovery_proto_init()
+	file_ruche_v1_enrolment_proto_init()
 	file_ruche_v1_envelope_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

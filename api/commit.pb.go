@@ -32,6 +32,9 @@ type Step struct {
 	//	*Step_Send
 	//	*Step_Finish
 	//	*Step_Take
+	//	*Step_Release
+	//	*Step_Claim
+	//	*Step_Progress
 	Step          isStep_Step `protobuf_oneof:"step"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -119,6 +122,33 @@ func (x *Step) GetTake() *TakeRequest {
 	return nil
 }
 
+func (x *Step) GetRelease() *ReleaseRequest {
+	if x != nil {
+		if x, ok := x.Step.(*Step_Release); ok {
+			return x.Release
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetClaim() *ClaimRequest {
+	if x != nil {
+		if x, ok := x.Step.(*Step_Claim); ok {
+			return x.Claim
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetProgress() *ProgressRequest {
+	if x != nil {
+		if x, ok := x.Step.(*Step_Progress); ok {
+			return x.Progress
+		}
+	}
+	return nil
+}
+
 type isStep_Step interface {
 	isStep_Step()
 }
@@ -143,6 +173,18 @@ type Step_Take struct {
 	Take *TakeRequest `protobuf:"bytes,5,opt,name=take,proto3,oneof"`
 }
 
+type Step_Release struct {
+	Release *ReleaseRequest `protobuf:"bytes,6,opt,name=release,proto3,oneof"`
+}
+
+type Step_Claim struct {
+	Claim *ClaimRequest `protobuf:"bytes,7,opt,name=claim,proto3,oneof"`
+}
+
+type Step_Progress struct {
+	Progress *ProgressRequest `protobuf:"bytes,8,opt,name=progress,proto3,oneof"`
+}
+
 func (*Step_Put) isStep_Step() {}
 
 func (*Step_Delete) isStep_Step() {}
@@ -153,6 +195,12 @@ func (*Step_Finish) isStep_Step() {}
 
 func (*Step_Take) isStep_Step() {}
 
+func (*Step_Release) isStep_Step() {}
+
+func (*Step_Claim) isStep_Step() {}
+
+func (*Step_Progress) isStep_Step() {}
+
 type StepResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Result:
@@ -162,6 +210,9 @@ type StepResult struct {
 	//	*StepResult_Send
 	//	*StepResult_Finish
 	//	*StepResult_Take
+	//	*StepResult_Release
+	//	*StepResult_Claim
+	//	*StepResult_Progress
 	Result        isStepResult_Result `protobuf_oneof:"result"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -249,6 +300,33 @@ func (x *StepResult) GetTake() *TakeResponse {
 	return nil
 }
 
+func (x *StepResult) GetRelease() *ReleaseResponse {
+	if x != nil {
+		if x, ok := x.Result.(*StepResult_Release); ok {
+			return x.Release
+		}
+	}
+	return nil
+}
+
+func (x *StepResult) GetClaim() *ClaimResponse {
+	if x != nil {
+		if x, ok := x.Result.(*StepResult_Claim); ok {
+			return x.Claim
+		}
+	}
+	return nil
+}
+
+func (x *StepResult) GetProgress() *ProgressResponse {
+	if x != nil {
+		if x, ok := x.Result.(*StepResult_Progress); ok {
+			return x.Progress
+		}
+	}
+	return nil
+}
+
 type isStepResult_Result interface {
 	isStepResult_Result()
 }
@@ -273,6 +351,18 @@ type StepResult_Take struct {
 	Take *TakeResponse `protobuf:"bytes,5,opt,name=take,proto3,oneof"`
 }
 
+type StepResult_Release struct {
+	Release *ReleaseResponse `protobuf:"bytes,6,opt,name=release,proto3,oneof"`
+}
+
+type StepResult_Claim struct {
+	Claim *ClaimResponse `protobuf:"bytes,7,opt,name=claim,proto3,oneof"`
+}
+
+type StepResult_Progress struct {
+	Progress *ProgressResponse `protobuf:"bytes,8,opt,name=progress,proto3,oneof"`
+}
+
 func (*StepResult_Put) isStepResult_Result() {}
 
 func (*StepResult_Delete) isStepResult_Result() {}
@@ -282,6 +372,12 @@ func (*StepResult_Send) isStepResult_Result() {}
 func (*StepResult_Finish) isStepResult_Result() {}
 
 func (*StepResult_Take) isStepResult_Result() {}
+
+func (*StepResult_Release) isStepResult_Result() {}
+
+func (*StepResult_Claim) isStepResult_Result() {}
+
+func (*StepResult_Progress) isStepResult_Result() {}
 
 type CommitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -515,21 +611,27 @@ var File_ruche_v1_commit_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_commit_proto_rawDesc = "" +
 	"\n" +
-	"\x15ruche/v1/commit.proto\x12\bruche.v1\x1a\x19google/protobuf/any.proto\x1a\x17ruche/v1/envelope.proto\x1a\x14ruche/v1/error.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\"\xf8\x01\n" +
+	"\x15ruche/v1/commit.proto\x12\bruche.v1\x1a\x19google/protobuf/any.proto\x1a\x14ruche/v1/claim.proto\x1a\x17ruche/v1/envelope.proto\x1a\x14ruche/v1/error.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\x97\x03\n" +
 	"\x04Step\x12(\n" +
 	"\x03put\x18\x01 \x01(\v2\x14.ruche.v1.PutRequestH\x00R\x03put\x121\n" +
 	"\x06delete\x18\x02 \x01(\v2\x17.ruche.v1.DeleteRequestH\x00R\x06delete\x12+\n" +
 	"\x04send\x18\x03 \x01(\v2\x15.ruche.v1.SendRequestH\x00R\x04send\x121\n" +
 	"\x06finish\x18\x04 \x01(\v2\x17.ruche.v1.FinishRequestH\x00R\x06finish\x12+\n" +
-	"\x04take\x18\x05 \x01(\v2\x15.ruche.v1.TakeRequestH\x00R\x04takeB\x06\n" +
-	"\x04step\"\x85\x02\n" +
+	"\x04take\x18\x05 \x01(\v2\x15.ruche.v1.TakeRequestH\x00R\x04take\x124\n" +
+	"\arelease\x18\x06 \x01(\v2\x18.ruche.v1.ReleaseRequestH\x00R\arelease\x12.\n" +
+	"\x05claim\x18\a \x01(\v2\x16.ruche.v1.ClaimRequestH\x00R\x05claim\x127\n" +
+	"\bprogress\x18\b \x01(\v2\x19.ruche.v1.ProgressRequestH\x00R\bprogressB\x06\n" +
+	"\x04step\"\xa7\x03\n" +
 	"\n" +
 	"StepResult\x12)\n" +
 	"\x03put\x18\x01 \x01(\v2\x15.ruche.v1.PutResponseH\x00R\x03put\x122\n" +
 	"\x06delete\x18\x02 \x01(\v2\x18.ruche.v1.DeleteResponseH\x00R\x06delete\x12,\n" +
 	"\x04send\x18\x03 \x01(\v2\x16.ruche.v1.SendResponseH\x00R\x04send\x122\n" +
 	"\x06finish\x18\x04 \x01(\v2\x18.ruche.v1.FinishResponseH\x00R\x06finish\x12,\n" +
-	"\x04take\x18\x05 \x01(\v2\x16.ruche.v1.TakeResponseH\x00R\x04takeB\b\n" +
+	"\x04take\x18\x05 \x01(\v2\x16.ruche.v1.TakeResponseH\x00R\x04take\x125\n" +
+	"\arelease\x18\x06 \x01(\v2\x19.ruche.v1.ReleaseResponseH\x00R\arelease\x12/\n" +
+	"\x05claim\x18\a \x01(\v2\x17.ruche.v1.ClaimResponseH\x00R\x05claim\x128\n" +
+	"\bprogress\x18\b \x01(\v2\x1a.ruche.v1.ProgressResponseH\x00R\bprogressB\b\n" +
 	"\x06result\"Y\n" +
 	"\rCommitRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12$\n" +
@@ -571,15 +673,21 @@ var file_ruche_v1_commit_proto_goTypes = []any{
 	(*SendRequest)(nil),        // 8: ruche.v1.SendRequest
 	(*FinishRequest)(nil),      // 9: ruche.v1.FinishRequest
 	(*TakeRequest)(nil),        // 10: ruche.v1.TakeRequest
-	(*PutResponse)(nil),        // 11: ruche.v1.PutResponse
-	(*DeleteResponse)(nil),     // 12: ruche.v1.DeleteResponse
-	(*SendResponse)(nil),       // 13: ruche.v1.SendResponse
-	(*FinishResponse)(nil),     // 14: ruche.v1.FinishResponse
-	(*TakeResponse)(nil),       // 15: ruche.v1.TakeResponse
-	(*Meta)(nil),               // 16: ruche.v1.Meta
-	(*Header)(nil),             // 17: ruche.v1.Header
-	(*anypb.Any)(nil),          // 18: google.protobuf.Any
-	(*Error)(nil),              // 19: ruche.v1.Error
+	(*ReleaseRequest)(nil),     // 11: ruche.v1.ReleaseRequest
+	(*ClaimRequest)(nil),       // 12: ruche.v1.ClaimRequest
+	(*ProgressRequest)(nil),    // 13: ruche.v1.ProgressRequest
+	(*PutResponse)(nil),        // 14: ruche.v1.PutResponse
+	(*DeleteResponse)(nil),     // 15: ruche.v1.DeleteResponse
+	(*SendResponse)(nil),       // 16: ruche.v1.SendResponse
+	(*FinishResponse)(nil),     // 17: ruche.v1.FinishResponse
+	(*TakeResponse)(nil),       // 18: ruche.v1.TakeResponse
+	(*ReleaseResponse)(nil),    // 19: ruche.v1.ReleaseResponse
+	(*ClaimResponse)(nil),      // 20: ruche.v1.ClaimResponse
+	(*ProgressResponse)(nil),   // 21: ruche.v1.ProgressResponse
+	(*Meta)(nil),               // 22: ruche.v1.Meta
+	(*Header)(nil),             // 23: ruche.v1.Header
+	(*anypb.Any)(nil),          // 24: google.protobuf.Any
+	(*Error)(nil),              // 25: ruche.v1.Error
 }
 var file_ruche_v1_commit_proto_depIdxs = []int32{
 	6,  // 0: ruche.v1.Step.put:type_name -> ruche.v1.PutRequest
@@ -587,24 +695,30 @@ var file_ruche_v1_commit_proto_depIdxs = []int32{
 	8,  // 2: ruche.v1.Step.send:type_name -> ruche.v1.SendRequest
 	9,  // 3: ruche.v1.Step.finish:type_name -> ruche.v1.FinishRequest
 	10, // 4: ruche.v1.Step.take:type_name -> ruche.v1.TakeRequest
-	11, // 5: ruche.v1.StepResult.put:type_name -> ruche.v1.PutResponse
-	12, // 6: ruche.v1.StepResult.delete:type_name -> ruche.v1.DeleteResponse
-	13, // 7: ruche.v1.StepResult.send:type_name -> ruche.v1.SendResponse
-	14, // 8: ruche.v1.StepResult.finish:type_name -> ruche.v1.FinishResponse
-	15, // 9: ruche.v1.StepResult.take:type_name -> ruche.v1.TakeResponse
-	16, // 10: ruche.v1.CommitRequest.meta:type_name -> ruche.v1.Meta
-	0,  // 11: ruche.v1.CommitRequest.steps:type_name -> ruche.v1.Step
-	17, // 12: ruche.v1.CommitResponse.header:type_name -> ruche.v1.Header
-	1,  // 13: ruche.v1.CommitResponse.results:type_name -> ruche.v1.StepResult
-	16, // 14: ruche.v1.GetReceiptRequest.meta:type_name -> ruche.v1.Meta
-	17, // 15: ruche.v1.GetReceiptResponse.header:type_name -> ruche.v1.Header
-	18, // 16: ruche.v1.GetReceiptResponse.result:type_name -> google.protobuf.Any
-	19, // 17: ruche.v1.GetReceiptResponse.error:type_name -> ruche.v1.Error
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	11, // 5: ruche.v1.Step.release:type_name -> ruche.v1.ReleaseRequest
+	12, // 6: ruche.v1.Step.claim:type_name -> ruche.v1.ClaimRequest
+	13, // 7: ruche.v1.Step.progress:type_name -> ruche.v1.ProgressRequest
+	14, // 8: ruche.v1.StepResult.put:type_name -> ruche.v1.PutResponse
+	15, // 9: ruche.v1.StepResult.delete:type_name -> ruche.v1.DeleteResponse
+	16, // 10: ruche.v1.StepResult.send:type_name -> ruche.v1.SendResponse
+	17, // 11: ruche.v1.StepResult.finish:type_name -> ruche.v1.FinishResponse
+	18, // 12: ruche.v1.StepResult.take:type_name -> ruche.v1.TakeResponse
+	19, // 13: ruche.v1.StepResult.release:type_name -> ruche.v1.ReleaseResponse
+	20, // 14: ruche.v1.StepResult.claim:type_name -> ruche.v1.ClaimResponse
+	21, // 15: ruche.v1.StepResult.progress:type_name -> ruche.v1.ProgressResponse
+	22, // 16: ruche.v1.CommitRequest.meta:type_name -> ruche.v1.Meta
+	0,  // 17: ruche.v1.CommitRequest.steps:type_name -> ruche.v1.Step
+	23, // 18: ruche.v1.CommitResponse.header:type_name -> ruche.v1.Header
+	1,  // 19: ruche.v1.CommitResponse.results:type_name -> ruche.v1.StepResult
+	22, // 20: ruche.v1.GetReceiptRequest.meta:type_name -> ruche.v1.Meta
+	23, // 21: ruche.v1.GetReceiptResponse.header:type_name -> ruche.v1.Header
+	24, // 22: ruche.v1.GetReceiptResponse.result:type_name -> google.protobuf.Any
+	25, // 23: ruche.v1.GetReceiptResponse.error:type_name -> ruche.v1.Error
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_commit_proto_init() }
@@ -612,16 +726,21 @@ func file_ruche_v1_commit_proto_init() {
 	if File_ruche_v1_commit_proto != nil {
 		return
 	}
+	file_ruche_v1_claim_proto_init()
 	file_ruche_v1_envelope_proto_init()
 	file_ruche_v1_error_proto_init()
 	file_ruche_v1_message_proto_init()
 	file_ruche_v1_state_proto_init()
+	file_ruche_v1_work_proto_init()
 	file_ruche_v1_commit_proto_msgTypes[0].OneofWrappers = []any{
 		(*Step_Put)(nil),
 		(*Step_Delete)(nil),
 		(*Step_Send)(nil),
 		(*Step_Finish)(nil),
 		(*Step_Take)(nil),
+		(*Step_Release)(nil),
+		(*Step_Claim)(nil),
+		(*Step_Progress)(nil),
 	}
 	file_ruche_v1_commit_proto_msgTypes[1].OneofWrappers = []any{
 		(*StepResult_Put)(nil),
@@ -629,6 +748,9 @@ func file_ruche_v1_commit_proto_init() {
 		(*StepResult_Send)(nil),
 		(*StepResult_Finish)(nil),
 		(*StepResult_Take)(nil),
+		(*StepResult_Release)(nil),
+		(*StepResult_Claim)(nil),
+		(*StepResult_Progress)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -24,19 +24,22 @@ var File_ruche_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/v1/coordinator.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x15ruche/v1/commit.proto\x1a\x18ruche/v1/discovery.proto\x1a\x14ruche/v1/event.proto\x1a\x14ruche/v1/lease.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/pipeline.proto\x1a\x14ruche/v1/state.proto2\xbf\x0f\n" +
+	"\x1aruche/v1/coordinator.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x15ruche/v1/commit.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x14ruche/v1/event.proto\x1a\x12ruche/v1/job.proto\x1a\x14ruche/v1/lease.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/pipeline.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto2\x9a\x16\n" +
 	"\x12CoordinatorService\x12A\n" +
 	"\bDescribe\x12\x19.ruche.v1.DescribeRequest\x1a\x1a.ruche.v1.DescribeResponse\x12D\n" +
 	"\tGetCaller\x12\x1a.ruche.v1.GetCallerRequest\x1a\x1b.ruche.v1.GetCallerResponse\x12G\n" +
 	"\n" +
-	"ListAgents\x12\x1b.ruche.v1.ListAgentsRequest\x1a\x1c.ruche.v1.ListAgentsResponse\x12Y\n" +
+	"ListAgents\x12\x1b.ruche.v1.ListAgentsRequest\x1a\x1c.ruche.v1.ListAgentsResponse\x128\n" +
+	"\x05Enrol\x12\x16.ruche.v1.EnrolRequest\x1a\x17.ruche.v1.EnrolResponse\x12Y\n" +
 	"\x10RequestAuthority\x12!.ruche.v1.RequestAuthorityRequest\x1a\".ruche.v1.RequestAuthorityResponse\x12h\n" +
 	"\x15ListAuthorityRequests\x12&.ruche.v1.ListAuthorityRequestsRequest\x1a'.ruche.v1.ListAuthorityRequestsResponse\x12D\n" +
 	"\tOpenLease\x12\x1a.ruche.v1.OpenLeaseRequest\x1a\x1b.ruche.v1.OpenLeaseResponse\x12G\n" +
 	"\n" +
 	"RenewLease\x12\x1b.ruche.v1.RenewLeaseRequest\x1a\x1c.ruche.v1.RenewLeaseResponse\x12G\n" +
 	"\n" +
-	"CloseLease\x12\x1b.ruche.v1.CloseLeaseRequest\x1a\x1c.ruche.v1.CloseLeaseResponse\x125\n" +
+	"CloseLease\x12\x1b.ruche.v1.CloseLeaseRequest\x1a\x1c.ruche.v1.CloseLeaseResponse\x12G\n" +
+	"\n" +
+	"ListLeases\x12\x1b.ruche.v1.ListLeasesRequest\x1a\x1c.ruche.v1.ListLeasesResponse\x125\n" +
 	"\x04Send\x12\x15.ruche.v1.SendRequest\x1a\x16.ruche.v1.SendResponse\x128\n" +
 	"\x05Fetch\x12\x16.ruche.v1.FetchRequest\x1a\x17.ruche.v1.FetchResponse\x125\n" +
 	"\x04Mark\x12\x15.ruche.v1.MarkRequest\x1a\x16.ruche.v1.MarkResponse\x12P\n" +
@@ -45,7 +48,20 @@ const file_ruche_v1_coordinator_proto_rawDesc = "" +
 	"GetMessage\x12\x1b.ruche.v1.GetMessageRequest\x1a\x1c.ruche.v1.GetMessageResponse\x12S\n" +
 	"\x0eListDeliveries\x12\x1f.ruche.v1.ListDeliveriesRequest\x1a .ruche.v1.ListDeliveriesResponse\x125\n" +
 	"\x04Take\x12\x15.ruche.v1.TakeRequest\x1a\x16.ruche.v1.TakeResponse\x12;\n" +
-	"\x06Finish\x12\x17.ruche.v1.FinishRequest\x1a\x18.ruche.v1.FinishResponse\x122\n" +
+	"\x06Finish\x12\x17.ruche.v1.FinishRequest\x1a\x18.ruche.v1.FinishResponse\x12A\n" +
+	"\bProgress\x12\x19.ruche.v1.ProgressRequest\x1a\x1a.ruche.v1.ProgressResponse\x12>\n" +
+	"\aDecline\x12\x18.ruche.v1.DeclineRequest\x1a\x19.ruche.v1.DeclineResponse\x12;\n" +
+	"\x06Cancel\x12\x17.ruche.v1.CancelRequest\x1a\x18.ruche.v1.CancelResponse\x12>\n" +
+	"\aRequeue\x12\x18.ruche.v1.RequeueRequest\x1a\x19.ruche.v1.RequeueResponse\x12;\n" +
+	"\x06GetJob\x12\x17.ruche.v1.GetJobRequest\x1a\x18.ruche.v1.GetJobResponse\x12A\n" +
+	"\bListJobs\x12\x19.ruche.v1.ListJobsRequest\x1a\x1a.ruche.v1.ListJobsResponse\x12J\n" +
+	"\vListResults\x12\x1c.ruche.v1.ListResultsRequest\x1a\x1d.ruche.v1.ListResultsResponse\x12G\n" +
+	"\n" +
+	"ListQueues\x12\x1b.ruche.v1.ListQueuesRequest\x1a\x1c.ruche.v1.ListQueuesResponse\x128\n" +
+	"\x05Claim\x12\x16.ruche.v1.ClaimRequest\x1a\x17.ruche.v1.ClaimResponse\x12>\n" +
+	"\aRelease\x12\x18.ruche.v1.ReleaseRequest\x1a\x19.ruche.v1.ReleaseResponse\x12G\n" +
+	"\n" +
+	"ListClaims\x12\x1b.ruche.v1.ListClaimsRequest\x1a\x1c.ruche.v1.ListClaimsResponse\x122\n" +
 	"\x03Get\x12\x14.ruche.v1.GetRequest\x1a\x15.ruche.v1.GetResponse\x12A\n" +
 	"\bListKeys\x12\x19.ruche.v1.ListKeysRequest\x1a\x1a.ruche.v1.ListKeysResponse\x122\n" +
 	"\x03Put\x12\x14.ruche.v1.PutRequest\x1a\x15.ruche.v1.PutResponse\x12;\n" +
@@ -65,119 +81,171 @@ var file_ruche_v1_coordinator_proto_goTypes = []any{
 	(*DescribeRequest)(nil),               // 0: ruche.v1.DescribeRequest
 	(*GetCallerRequest)(nil),              // 1: ruche.v1.GetCallerRequest
 	(*ListAgentsRequest)(nil),             // 2: ruche.v1.ListAgentsRequest
-	(*RequestAuthorityRequest)(nil),       // 3: ruche.v1.RequestAuthorityRequest
-	(*ListAuthorityRequestsRequest)(nil),  // 4: ruche.v1.ListAuthorityRequestsRequest
-	(*OpenLeaseRequest)(nil),              // 5: ruche.v1.OpenLeaseRequest
-	(*RenewLeaseRequest)(nil),             // 6: ruche.v1.RenewLeaseRequest
-	(*CloseLeaseRequest)(nil),             // 7: ruche.v1.CloseLeaseRequest
-	(*SendRequest)(nil),                   // 8: ruche.v1.SendRequest
-	(*FetchRequest)(nil),                  // 9: ruche.v1.FetchRequest
-	(*MarkRequest)(nil),                   // 10: ruche.v1.MarkRequest
-	(*AdvanceCursorRequest)(nil),          // 11: ruche.v1.AdvanceCursorRequest
-	(*GetMessageRequest)(nil),             // 12: ruche.v1.GetMessageRequest
-	(*ListDeliveriesRequest)(nil),         // 13: ruche.v1.ListDeliveriesRequest
-	(*TakeRequest)(nil),                   // 14: ruche.v1.TakeRequest
-	(*FinishRequest)(nil),                 // 15: ruche.v1.FinishRequest
-	(*GetRequest)(nil),                    // 16: ruche.v1.GetRequest
-	(*ListKeysRequest)(nil),               // 17: ruche.v1.ListKeysRequest
-	(*PutRequest)(nil),                    // 18: ruche.v1.PutRequest
-	(*DeleteRequest)(nil),                 // 19: ruche.v1.DeleteRequest
-	(*ListConflictsRequest)(nil),          // 20: ruche.v1.ListConflictsRequest
-	(*GetConflictRequest)(nil),            // 21: ruche.v1.GetConflictRequest
-	(*ResolveConflictRequest)(nil),        // 22: ruche.v1.ResolveConflictRequest
-	(*CommitRequest)(nil),                 // 23: ruche.v1.CommitRequest
-	(*GetReceiptRequest)(nil),             // 24: ruche.v1.GetReceiptRequest
-	(*ListEventsRequest)(nil),             // 25: ruche.v1.ListEventsRequest
-	(*WatchRequest)(nil),                  // 26: ruche.v1.WatchRequest
-	(*PipelineRequest)(nil),               // 27: ruche.v1.PipelineRequest
-	(*DescribeResponse)(nil),              // 28: ruche.v1.DescribeResponse
-	(*GetCallerResponse)(nil),             // 29: ruche.v1.GetCallerResponse
-	(*ListAgentsResponse)(nil),            // 30: ruche.v1.ListAgentsResponse
-	(*RequestAuthorityResponse)(nil),      // 31: ruche.v1.RequestAuthorityResponse
-	(*ListAuthorityRequestsResponse)(nil), // 32: ruche.v1.ListAuthorityRequestsResponse
-	(*OpenLeaseResponse)(nil),             // 33: ruche.v1.OpenLeaseResponse
-	(*RenewLeaseResponse)(nil),            // 34: ruche.v1.RenewLeaseResponse
-	(*CloseLeaseResponse)(nil),            // 35: ruche.v1.CloseLeaseResponse
-	(*SendResponse)(nil),                  // 36: ruche.v1.SendResponse
-	(*FetchResponse)(nil),                 // 37: ruche.v1.FetchResponse
-	(*MarkResponse)(nil),                  // 38: ruche.v1.MarkResponse
-	(*AdvanceCursorResponse)(nil),         // 39: ruche.v1.AdvanceCursorResponse
-	(*GetMessageResponse)(nil),            // 40: ruche.v1.GetMessageResponse
-	(*ListDeliveriesResponse)(nil),        // 41: ruche.v1.ListDeliveriesResponse
-	(*TakeResponse)(nil),                  // 42: ruche.v1.TakeResponse
-	(*FinishResponse)(nil),                // 43: ruche.v1.FinishResponse
-	(*GetResponse)(nil),                   // 44: ruche.v1.GetResponse
-	(*ListKeysResponse)(nil),              // 45: ruche.v1.ListKeysResponse
-	(*PutResponse)(nil),                   // 46: ruche.v1.PutResponse
-	(*DeleteResponse)(nil),                // 47: ruche.v1.DeleteResponse
-	(*ListConflictsResponse)(nil),         // 48: ruche.v1.ListConflictsResponse
-	(*GetConflictResponse)(nil),           // 49: ruche.v1.GetConflictResponse
-	(*ResolveConflictResponse)(nil),       // 50: ruche.v1.ResolveConflictResponse
-	(*CommitResponse)(nil),                // 51: ruche.v1.CommitResponse
-	(*GetReceiptResponse)(nil),            // 52: ruche.v1.GetReceiptResponse
-	(*ListEventsResponse)(nil),            // 53: ruche.v1.ListEventsResponse
-	(*WatchResponse)(nil),                 // 54: ruche.v1.WatchResponse
-	(*PipelineResponse)(nil),              // 55: ruche.v1.PipelineResponse
+	(*EnrolRequest)(nil),                  // 3: ruche.v1.EnrolRequest
+	(*RequestAuthorityRequest)(nil),       // 4: ruche.v1.RequestAuthorityRequest
+	(*ListAuthorityRequestsRequest)(nil),  // 5: ruche.v1.ListAuthorityRequestsRequest
+	(*OpenLeaseRequest)(nil),              // 6: ruche.v1.OpenLeaseRequest
+	(*RenewLeaseRequest)(nil),             // 7: ruche.v1.RenewLeaseRequest
+	(*CloseLeaseRequest)(nil),             // 8: ruche.v1.CloseLeaseRequest
+	(*ListLeasesRequest)(nil),             // 9: ruche.v1.ListLeasesRequest
+	(*SendRequest)(nil),                   // 10: ruche.v1.SendRequest
+	(*FetchRequest)(nil),                  // 11: ruche.v1.FetchRequest
+	(*MarkRequest)(nil),                   // 12: ruche.v1.MarkRequest
+	(*AdvanceCursorRequest)(nil),          // 13: ruche.v1.AdvanceCursorRequest
+	(*GetMessageRequest)(nil),             // 14: ruche.v1.GetMessageRequest
+	(*ListDeliveriesRequest)(nil),         // 15: ruche.v1.ListDeliveriesRequest
+	(*TakeRequest)(nil),                   // 16: ruche.v1.TakeRequest
+	(*FinishRequest)(nil),                 // 17: ruche.v1.FinishRequest
+	(*ProgressRequest)(nil),               // 18: ruche.v1.ProgressRequest
+	(*DeclineRequest)(nil),                // 19: ruche.v1.DeclineRequest
+	(*CancelRequest)(nil),                 // 20: ruche.v1.CancelRequest
+	(*RequeueRequest)(nil),                // 21: ruche.v1.RequeueRequest
+	(*GetJobRequest)(nil),                 // 22: ruche.v1.GetJobRequest
+	(*ListJobsRequest)(nil),               // 23: ruche.v1.ListJobsRequest
+	(*ListResultsRequest)(nil),            // 24: ruche.v1.ListResultsRequest
+	(*ListQueuesRequest)(nil),             // 25: ruche.v1.ListQueuesRequest
+	(*ClaimRequest)(nil),                  // 26: ruche.v1.ClaimRequest
+	(*ReleaseRequest)(nil),                // 27: ruche.v1.ReleaseRequest
+	(*ListClaimsRequest)(nil),             // 28: ruche.v1.ListClaimsRequest
+	(*GetRequest)(nil),                    // 29: ruche.v1.GetRequest
+	(*ListKeysRequest)(nil),               // 30: ruche.v1.ListKeysRequest
+	(*PutRequest)(nil),                    // 31: ruche.v1.PutRequest
+	(*DeleteRequest)(nil),                 // 32: ruche.v1.DeleteRequest
+	(*ListConflictsRequest)(nil),          // 33: ruche.v1.ListConflictsRequest
+	(*GetConflictRequest)(nil),            // 34: ruche.v1.GetConflictRequest
+	(*ResolveConflictRequest)(nil),        // 35: ruche.v1.ResolveConflictRequest
+	(*CommitRequest)(nil),                 // 36: ruche.v1.CommitRequest
+	(*GetReceiptRequest)(nil),             // 37: ruche.v1.GetReceiptRequest
+	(*ListEventsRequest)(nil),             // 38: ruche.v1.ListEventsRequest
+	(*WatchRequest)(nil),                  // 39: ruche.v1.WatchRequest
+	(*PipelineRequest)(nil),               // 40: ruche.v1.PipelineRequest
+	(*DescribeResponse)(nil),              // 41: ruche.v1.DescribeResponse
+	(*GetCallerResponse)(nil),             // 42: ruche.v1.GetCallerResponse
+	(*ListAgentsResponse)(nil),            // 43: ruche.v1.ListAgentsResponse
+	(*EnrolResponse)(nil),                 // 44: ruche.v1.EnrolResponse
+	(*RequestAuthorityResponse)(nil),      // 45: ruche.v1.RequestAuthorityResponse
+	(*ListAuthorityRequestsResponse)(nil), // 46: ruche.v1.ListAuthorityRequestsResponse
+	(*OpenLeaseResponse)(nil),             // 47: ruche.v1.OpenLeaseResponse
+	(*RenewLeaseResponse)(nil),            // 48: ruche.v1.RenewLeaseResponse
+	(*CloseLeaseResponse)(nil),            // 49: ruche.v1.CloseLeaseResponse
+	(*ListLeasesResponse)(nil),            // 50: ruche.v1.ListLeasesResponse
+	(*SendResponse)(nil),                  // 51: ruche.v1.SendResponse
+	(*FetchResponse)(nil),                 // 52: ruche.v1.FetchResponse
+	(*MarkResponse)(nil),                  // 53: ruche.v1.MarkResponse
+	(*AdvanceCursorResponse)(nil),         // 54: ruche.v1.AdvanceCursorResponse
+	(*GetMessageResponse)(nil),            // 55: ruche.v1.GetMessageResponse
+	(*ListDeliveriesResponse)(nil),        // 56: ruche.v1.ListDeliveriesResponse
+	(*TakeResponse)(nil),                  // 57: ruche.v1.TakeResponse
+	(*FinishResponse)(nil),                // 58: ruche.v1.FinishResponse
+	(*ProgressResponse)(nil),              // 59: ruche.v1.ProgressResponse
+	(*DeclineResponse)(nil),               // 60: ruche.v1.DeclineResponse
+	(*CancelResponse)(nil),                // 61: ruche.v1.CancelResponse
+	(*RequeueResponse)(nil),               // 62: ruche.v1.RequeueResponse
+	(*GetJobResponse)(nil),                // 63: ruche.v1.GetJobResponse
+	(*ListJobsResponse)(nil),              // 64: ruche.v1.ListJobsResponse
+	(*ListResultsResponse)(nil),           // 65: ruche.v1.ListResultsResponse
+	(*ListQueuesResponse)(nil),            // 66: ruche.v1.ListQueuesResponse
+	(*ClaimResponse)(nil),                 // 67: ruche.v1.ClaimResponse
+	(*ReleaseResponse)(nil),               // 68: ruche.v1.ReleaseResponse
+	(*ListClaimsResponse)(nil),            // 69: ruche.v1.ListClaimsResponse
+	(*GetResponse)(nil),                   // 70: ruche.v1.GetResponse
+	(*ListKeysResponse)(nil),              // 71: ruche.v1.ListKeysResponse
+	(*PutResponse)(nil),                   // 72: ruche.v1.PutResponse
+	(*DeleteResponse)(nil),                // 73: ruche.v1.DeleteResponse
+	(*ListConflictsResponse)(nil),         // 74: ruche.v1.ListConflictsResponse
+	(*GetConflictResponse)(nil),           // 75: ruche.v1.GetConflictResponse
+	(*ResolveConflictResponse)(nil),       // 76: ruche.v1.ResolveConflictResponse
+	(*CommitResponse)(nil),                // 77: ruche.v1.CommitResponse
+	(*GetReceiptResponse)(nil),            // 78: ruche.v1.GetReceiptResponse
+	(*ListEventsResponse)(nil),            // 79: ruche.v1.ListEventsResponse
+	(*WatchResponse)(nil),                 // 80: ruche.v1.WatchResponse
+	(*PipelineResponse)(nil),              // 81: ruche.v1.PipelineResponse
 }
 var file_ruche_v1_coordinator_proto_depIdxs = []int32{
 	0,  // 0: ruche.v1.CoordinatorService.Describe:input_type -> ruche.v1.DescribeRequest
 	1,  // 1: ruche.v1.CoordinatorService.GetCaller:input_type -> ruche.v1.GetCallerRequest
 	2,  // 2: ruche.v1.CoordinatorService.ListAgents:input_type -> ruche.v1.ListAgentsRequest
-	3,  // 3: ruche.v1.CoordinatorService.RequestAuthority:input_type -> ruche.v1.RequestAuthorityRequest
-	4,  // 4: ruche.v1.CoordinatorService.ListAuthorityRequests:input_type -> ruche.v1.ListAuthorityRequestsRequest
-	5,  // 5: ruche.v1.CoordinatorService.OpenLease:input_type -> ruche.v1.OpenLeaseRequest
-	6,  // 6: ruche.v1.CoordinatorService.RenewLease:input_type -> ruche.v1.RenewLeaseRequest
-	7,  // 7: ruche.v1.CoordinatorService.CloseLease:input_type -> ruche.v1.CloseLeaseRequest
-	8,  // 8: ruche.v1.CoordinatorService.Send:input_type -> ruche.v1.SendRequest
-	9,  // 9: ruche.v1.CoordinatorService.Fetch:input_type -> ruche.v1.FetchRequest
-	10, // 10: ruche.v1.CoordinatorService.Mark:input_type -> ruche.v1.MarkRequest
-	11, // 11: ruche.v1.CoordinatorService.AdvanceCursor:input_type -> ruche.v1.AdvanceCursorRequest
-	12, // 12: ruche.v1.CoordinatorService.GetMessage:input_type -> ruche.v1.GetMessageRequest
-	13, // 13: ruche.v1.CoordinatorService.ListDeliveries:input_type -> ruche.v1.ListDeliveriesRequest
-	14, // 14: ruche.v1.CoordinatorService.Take:input_type -> ruche.v1.TakeRequest
-	15, // 15: ruche.v1.CoordinatorService.Finish:input_type -> ruche.v1.FinishRequest
-	16, // 16: ruche.v1.CoordinatorService.Get:input_type -> ruche.v1.GetRequest
-	17, // 17: ruche.v1.CoordinatorService.ListKeys:input_type -> ruche.v1.ListKeysRequest
-	18, // 18: ruche.v1.CoordinatorService.Put:input_type -> ruche.v1.PutRequest
-	19, // 19: ruche.v1.CoordinatorService.Delete:input_type -> ruche.v1.DeleteRequest
-	20, // 20: ruche.v1.CoordinatorService.ListConflicts:input_type -> ruche.v1.ListConflictsRequest
-	21, // 21: ruche.v1.CoordinatorService.GetConflict:input_type -> ruche.v1.GetConflictRequest
-	22, // 22: ruche.v1.CoordinatorService.ResolveConflict:input_type -> ruche.v1.ResolveConflictRequest
-	23, // 23: ruche.v1.CoordinatorService.Commit:input_type -> ruche.v1.CommitRequest
-	24, // 24: ruche.v1.CoordinatorService.GetReceipt:input_type -> ruche.v1.GetReceiptRequest
-	25, // 25: ruche.v1.CoordinatorService.ListEvents:input_type -> ruche.v1.ListEventsRequest
-	26, // 26: ruche.v1.CoordinatorService.Watch:input_type -> ruche.v1.WatchRequest
-	27, // 27: ruche.v1.CoordinatorService.Pipeline:input_type -> ruche.v1.PipelineRequest
-	28, // 28: ruche.v1.CoordinatorService.Describe:output_type -> ruche.v1.DescribeResponse
-	29, // 29: ruche.v1.CoordinatorService.GetCaller:output_type -> ruche.v1.GetCallerResponse
-	30, // 30: ruche.v1.CoordinatorService.ListAgents:output_type -> ruche.v1.ListAgentsResponse
-	31, // 31: ruche.v1.CoordinatorService.RequestAuthority:output_type -> ruche.v1.RequestAuthorityResponse
-	32, // 32: ruche.v1.CoordinatorService.ListAuthorityRequests:output_type -> ruche.v1.ListAuthorityRequestsResponse
-	33, // 33: ruche.v1.CoordinatorService.OpenLease:output_type -> ruche.v1.OpenLeaseResponse
-	34, // 34: ruche.v1.CoordinatorService.RenewLease:output_type -> ruche.v1.RenewLeaseResponse
-	35, // 35: ruche.v1.CoordinatorService.CloseLease:output_type -> ruche.v1.CloseLeaseResponse
-	36, // 36: ruche.v1.CoordinatorService.Send:output_type -> ruche.v1.SendResponse
-	37, // 37: ruche.v1.CoordinatorService.Fetch:output_type -> ruche.v1.FetchResponse
-	38, // 38: ruche.v1.CoordinatorService.Mark:output_type -> ruche.v1.MarkResponse
-	39, // 39: ruche.v1.CoordinatorService.AdvanceCursor:output_type -> ruche.v1.AdvanceCursorResponse
-	40, // 40: ruche.v1.CoordinatorService.GetMessage:output_type -> ruche.v1.GetMessageResponse
-	41, // 41: ruche.v1.CoordinatorService.ListDeliveries:output_type -> ruche.v1.ListDeliveriesResponse
-	42, // 42: ruche.v1.CoordinatorService.Take:output_type -> ruche.v1.TakeResponse
-	43, // 43: ruche.v1.CoordinatorService.Finish:output_type -> ruche.v1.FinishResponse
-	44, // 44: ruche.v1.CoordinatorService.Get:output_type -> ruche.v1.GetResponse
-	45, // 45: ruche.v1.CoordinatorService.ListKeys:output_type -> ruche.v1.ListKeysResponse
-	46, // 46: ruche.v1.CoordinatorService.Put:output_type -> ruche.v1.PutResponse
-	47, // 47: ruche.v1.CoordinatorService.Delete:output_type -> ruche.v1.DeleteResponse
-	48, // 48: ruche.v1.CoordinatorService.ListConflicts:output_type -> ruche.v1.ListConflictsResponse
-	49, // 49: ruche.v1.CoordinatorService.GetConflict:output_type -> ruche.v1.GetConflictResponse
-	50, // 50: ruche.v1.CoordinatorService.ResolveConflict:output_type -> ruche.v1.ResolveConflictResponse
-	51, // 51: ruche.v1.CoordinatorService.Commit:output_type -> ruche.v1.CommitResponse
-	52, // 52: ruche.v1.CoordinatorService.GetReceipt:output_type -> ruche.v1.GetReceiptResponse
-	53, // 53: ruche.v1.CoordinatorService.ListEvents:output_type -> ruche.v1.ListEventsResponse
-	54, // 54: ruche.v1.CoordinatorService.Watch:output_type -> ruche.v1.WatchResponse
-	55, // 55: ruche.v1.CoordinatorService.Pipeline:output_type -> ruche.v1.PipelineResponse
-	28, // [28:56] is the sub-list for method output_type
-	0,  // [0:28] is the sub-list for method input_type
+	3,  // 3: ruche.v1.CoordinatorService.Enrol:input_type -> ruche.v1.EnrolRequest
+	4,  // 4: ruche.v1.CoordinatorService.RequestAuthority:input_type -> ruche.v1.RequestAuthorityRequest
+	5,  // 5: ruche.v1.CoordinatorService.ListAuthorityRequests:input_type -> ruche.v1.ListAuthorityRequestsRequest
+	6,  // 6: ruche.v1.CoordinatorService.OpenLease:input_type -> ruche.v1.OpenLeaseRequest
+	7,  // 7: ruche.v1.CoordinatorService.RenewLease:input_type -> ruche.v1.RenewLeaseRequest
+	8,  // 8: ruche.v1.CoordinatorService.CloseLease:input_type -> ruche.v1.CloseLeaseRequest
+	9,  // 9: ruche.v1.CoordinatorService.ListLeases:input_type -> ruche.v1.ListLeasesRequest
+	10, // 10: ruche.v1.CoordinatorService.Send:input_type -> ruche.v1.SendRequest
+	11, // 11: ruche.v1.CoordinatorService.Fetch:input_type -> ruche.v1.FetchRequest
+	12, // 12: ruche.v1.CoordinatorService.Mark:input_type -> ruche.v1.MarkRequest
+	13, // 13: ruche.v1.CoordinatorService.AdvanceCursor:input_type -> ruche.v1.AdvanceCursorRequest
+	14, // 14: ruche.v1.CoordinatorService.GetMessage:input_type -> ruche.v1.GetMessageRequest
+	15, // 15: ruche.v1.CoordinatorService.ListDeliveries:input_type -> ruche.v1.ListDeliveriesRequest
+	16, // 16: ruche.v1.CoordinatorService.Take:input_type -> ruche.v1.TakeRequest
+	17, // 17: ruche.v1.CoordinatorService.Finish:input_type -> ruche.v1.FinishRequest
+	18, // 18: ruche.v1.CoordinatorService.Progress:input_type -> ruche.v1.ProgressRequest
+	19, // 19: ruche.v1.CoordinatorService.Decline:input_type -> ruche.v1.DeclineRequest
+	20, // 20: ruche.v1.CoordinatorService.Cancel:input_type -> ruche.v1.CancelRequest
+	21, // 21: ruche.v1.CoordinatorService.Requeue:input_type -> ruche.v1.RequeueRequest
+	22, // 22: ruche.v1.CoordinatorService.GetJob:input_type -> ruche.v1.GetJobRequest
+	23, // 23: ruche.v1.CoordinatorService.ListJobs:input_type -> ruche.v1.ListJobsRequest
+	24, // 24: ruche.v1.CoordinatorService.ListResults:input_type -> ruche.v1.ListResultsRequest
+	25, // 25: ruche.v1.CoordinatorService.ListQueues:input_type -> ruche.v1.ListQueuesRequest
+	26, // 26: ruche.v1.CoordinatorService.Claim:input_type -> ruche.v1.ClaimRequest
+	27, // 27: ruche.v1.CoordinatorService.Release:input_type -> ruche.v1.ReleaseRequest
+	28, // 28: ruche.v1.CoordinatorService.ListClaims:input_type -> ruche.v1.ListClaimsRequest
+	29, // 29: ruche.v1.CoordinatorService.Get:input_type -> ruche.v1.GetRequest
+	30, // 30: ruche.v1.CoordinatorService.ListKeys:input_type -> ruche.v1.ListKeysRequest
+	31, // 31: ruche.v1.CoordinatorService.Put:input_type -> ruche.v1.PutRequest
+	32, // 32: ruche.v1.CoordinatorService.Delete:input_type -> ruche.v1.DeleteRequest
+	33, // 33: ruche.v1.CoordinatorService.ListConflicts:input_type -> ruche.v1.ListConflictsRequest
+	34, // 34: ruche.v1.CoordinatorService.GetConflict:input_type -> ruche.v1.GetConflictRequest
+	35, // 35: ruche.v1.CoordinatorService.ResolveConflict:input_type -> ruche.v1.ResolveConflictRequest
+	36, // 36: ruche.v1.CoordinatorService.Commit:input_type -> ruche.v1.CommitRequest
+	37, // 37: ruche.v1.CoordinatorService.GetReceipt:input_type -> ruche.v1.GetReceiptRequest
+	38, // 38: ruche.v1.CoordinatorService.ListEvents:input_type -> ruche.v1.ListEventsRequest
+	39, // 39: ruche.v1.CoordinatorService.Watch:input_type -> ruche.v1.WatchRequest
+	40, // 40: ruche.v1.CoordinatorService.Pipeline:input_type -> ruche.v1.PipelineRequest
+	41, // 41: ruche.v1.CoordinatorService.Describe:output_type -> ruche.v1.DescribeResponse
+	42, // 42: ruche.v1.CoordinatorService.GetCaller:output_type -> ruche.v1.GetCallerResponse
+	43, // 43: ruche.v1.CoordinatorService.ListAgents:output_type -> ruche.v1.ListAgentsResponse
+	44, // 44: ruche.v1.CoordinatorService.Enrol:output_type -> ruche.v1.EnrolResponse
+	45, // 45: ruche.v1.CoordinatorService.RequestAuthority:output_type -> ruche.v1.RequestAuthorityResponse
+	46, // 46: ruche.v1.CoordinatorService.ListAuthorityRequests:output_type -> ruche.v1.ListAuthorityRequestsResponse
+	47, // 47: ruche.v1.CoordinatorService.OpenLease:output_type -> ruche.v1.OpenLeaseResponse
+	48, // 48: ruche.v1.CoordinatorService.RenewLease:output_type -> ruche.v1.RenewLeaseResponse
+	49, // 49: ruche.v1.CoordinatorService.CloseLease:output_type -> ruche.v1.CloseLeaseResponse
+	50, // 50: ruche.v1.CoordinatorService.ListLeases:output_type -> ruche.v1.ListLeasesResponse
+	51, // 51: ruche.v1.CoordinatorService.Send:output_type -> ruche.v1.SendResponse
+	52, // 52: ruche.v1.CoordinatorService.Fetch:output_type -> ruche.v1.FetchResponse
+	53, // 53: ruche.v1.CoordinatorService.Mark:output_type -> ruche.v1.MarkResponse
+	54, // 54: ruche.v1.CoordinatorService.AdvanceCursor:output_type -> ruche.v1.AdvanceCursorResponse
+	55, // 55: ruche.v1.CoordinatorService.GetMessage:output_type -> ruche.v1.GetMessageResponse
+	56, // 56: ruche.v1.CoordinatorService.ListDeliveries:output_type -> ruche.v1.ListDeliveriesResponse
+	57, // 57: ruche.v1.CoordinatorService.Take:output_type -> ruche.v1.TakeResponse
+	58, // 58: ruche.v1.CoordinatorService.Finish:output_type -> ruche.v1.FinishResponse
+	59, // 59: ruche.v1.CoordinatorService.Progress:output_type -> ruche.v1.ProgressResponse
+	60, // 60: ruche.v1.CoordinatorService.Decline:output_type -> ruche.v1.DeclineResponse
+	61, // 61: ruche.v1.CoordinatorService.Cancel:output_type -> ruche.v1.CancelResponse
+	62, // 62: ruche.v1.CoordinatorService.Requeue:output_type -> ruche.v1.RequeueResponse
+	63, // 63: ruche.v1.CoordinatorService.GetJob:output_type -> ruche.v1.GetJobResponse
+	64, // 64: ruche.v1.CoordinatorService.ListJobs:output_type -> ruche.v1.ListJobsResponse
+	65, // 65: ruche.v1.CoordinatorService.ListResults:output_type -> ruche.v1.ListResultsResponse
+	66, // 66: ruche.v1.CoordinatorService.ListQueues:output_type -> ruche.v1.ListQueuesResponse
+	67, // 67: ruche.v1.CoordinatorService.Claim:output_type -> ruche.v1.ClaimResponse
+	68, // 68: ruche.v1.CoordinatorService.Release:output_type -> ruche.v1.ReleaseResponse
+	69, // 69: ruche.v1.CoordinatorService.ListClaims:output_type -> ruche.v1.ListClaimsResponse
+	70, // 70: ruche.v1.CoordinatorService.Get:output_type -> ruche.v1.GetResponse
+	71, // 71: ruche.v1.CoordinatorService.ListKeys:output_type -> ruche.v1.ListKeysResponse
+	72, // 72: ruche.v1.CoordinatorService.Put:output_type -> ruche.v1.PutResponse
+	73, // 73: ruche.v1.CoordinatorService.Delete:output_type -> ruche.v1.DeleteResponse
+	74, // 74: ruche.v1.CoordinatorService.ListConflicts:output_type -> ruche.v1.ListConflictsResponse
+	75, // 75: ruche.v1.CoordinatorService.GetConflict:output_type -> ruche.v1.GetConflictResponse
+	76, // 76: ruche.v1.CoordinatorService.ResolveConflict:output_type -> ruche.v1.ResolveConflictResponse
+	77, // 77: ruche.v1.CoordinatorService.Commit:output_type -> ruche.v1.CommitResponse
+	78, // 78: ruche.v1.CoordinatorService.GetReceipt:output_type -> ruche.v1.GetReceiptResponse
+	79, // 79: ruche.v1.CoordinatorService.ListEvents:output_type -> ruche.v1.ListEventsResponse
+	80, // 80: ruche.v1.CoordinatorService.Watch:output_type -> ruche.v1.WatchResponse
+	81, // 81: ruche.v1.CoordinatorService.Pipeline:output_type -> ruche.v1.PipelineResponse
+	41, // [41:82] is the sub-list for method output_type
+	0,  // [0:41] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -189,13 +257,17 @@ func file_ruche_v1_coordinator_proto_init() {
 		return
 	}
 	file_ruche_v1_agent_proto_init()
+	file_ruche_v1_claim_proto_init()
 	file_ruche_v1_commit_proto_init()
 	file_ruche_v1_discovery_proto_init()
+	file_ruche_v1_enrolment_proto_init()
 	file_ruche_v1_event_proto_init()
+	file_ruche_v1_job_proto_init()
 	file_ruche_v1_lease_proto_init()
 	file_ruche_v1_message_proto_init()
 	file_ruche_v1_pipeline_proto_init()
 	file_ruche_v1_state_proto_init()
+	file_ruche_v1_work_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -201,7 +201,7 @@ type Operation struct {
 	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
 	// "command", "read" or "stream".
 	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
-	// Who may call it: "anyone", "any token", "agent" or "operator".
+	// Who may call it: "anyone", "any token", "agent", "operator" or "enrolment token".
 	Caller string `protobuf:"bytes,4,opt,name=caller,proto3" json:"caller,omitempty"`
 	// The grant that an agent needs on what it touches, if any.
 	Action        string `protobuf:"bytes,5,opt,name=action,proto3" json:"action,omitempty"`

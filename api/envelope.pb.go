@@ -9,6 +9,7 @@ package api
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -214,7 +215,10 @@ type Header struct {
 	// The latest revision when the reply was made.
 	Revision uint64 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The command ran earlier, and this is its original result.
-	Replayed      bool `protobuf:"varint,5,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	Replayed bool `protobuf:"varint,5,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	// What the calling agent has lost since its last command; at most the latest 16.
+	// Reads and renewals repeat it. Any other command reports it for the last time.
+	Lost          []*Loss `protobuf:"bytes,6,rep,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -284,11 +288,107 @@ func (x *Header) GetReplayed() bool {
 	return false
 }
 
+func (x *Header) GetLost() []*Loss {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
+}
+
+// Loss is work or a claim that was taken from its holder.
+type Loss struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Fence uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
+	// The work, if it was work.
+	DeliveryId uint64 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
+	// The first resource, if it was a claim.
+	Resource string `protobuf:"bytes,3,opt,name=resource,proto3" json:"resource,omitempty"`
+	// An agent, "@operator", or "@cluster" for an expiry.
+	Actor string `protobuf:"bytes,4,opt,name=actor,proto3" json:"actor,omitempty"`
+	// Why, for people.
+	Cause         string                 `protobuf:"bytes,5,opt,name=cause,proto3" json:"cause,omitempty"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loss) Reset() {
+	*x = Loss{}
+	mi := &file_ruche_v1_envelope_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loss) ProtoMessage() {}
+
+func (x *Loss) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_envelope_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loss.ProtoReflect.Descriptor instead.
+func (*Loss) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_envelope_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Loss) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+func (x *Loss) GetDeliveryId() uint64 {
+	if x != nil {
+		return x.DeliveryId
+	}
+	return 0
+}
+
+func (x *Loss) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Loss) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Loss) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Loss) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 var File_ruche_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x17ruche/v1/envelope.proto\x12\bruche.v1\"\xd1\x01\n" +
+	"\x17ruche/v1/envelope.proto\x12\bruche.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd1\x01\n" +
 	"\x04Meta\x12'\n" +
 	"\x0fidempotency_key\x18\x01 \x01(\tR\x0eidempotencyKey\x12\"\n" +
 	"\x04call\x18\x02 \x01(\v2\x0e.ruche.v1.CallR\x04call\x12\x1d\n" +
@@ -303,14 +403,23 @@ const file_ruche_v1_envelope_proto_rawDesc = "" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x18\n" +
 	"\asettled\x18\x03 \x01(\x04R\asettled\x12\x12\n" +
 	"\x04open\x18\x04 \x03(\x04R\x04open\x12\x12\n" +
-	"\x04born\x18\x05 \x01(\x04R\x04born\"\x97\x01\n" +
+	"\x04born\x18\x05 \x01(\x04R\x04born\"\xbb\x01\n" +
 	"\x06Header\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12 \n" +
 	"\vcoordinator\x18\x02 \x01(\tR\vcoordinator\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\x04R\brevision\x12\x1a\n" +
-	"\breplayed\x18\x05 \x01(\bR\breplayedB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\breplayed\x18\x05 \x01(\bR\breplayed\x12\"\n" +
+	"\x04lost\x18\x06 \x03(\v2\x0e.ruche.v1.LossR\x04lost\"\xb5\x01\n" +
+	"\x04Loss\x12\x14\n" +
+	"\x05fence\x18\x01 \x01(\x04R\x05fence\x12\x1f\n" +
+	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
+	"deliveryId\x12\x1a\n" +
+	"\bresource\x18\x03 \x01(\tR\bresource\x12\x14\n" +
+	"\x05actor\x18\x04 \x01(\tR\x05actor\x12\x14\n" +
+	"\x05cause\x18\x05 \x01(\tR\x05cause\x12.\n" +
+	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04timeB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_envelope_proto_rawDescOnce sync.Once
@@ -324,19 +433,23 @@ func file_ruche_v1_envelope_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_envelope_proto_rawDescData
 }
 
-var file_ruche_v1_envelope_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_ruche_v1_envelope_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_ruche_v1_envelope_proto_goTypes = []any{
-	(*Meta)(nil),   // 0: ruche.v1.Meta
-	(*Call)(nil),   // 1: ruche.v1.Call
-	(*Header)(nil), // 2: ruche.v1.Header
+	(*Meta)(nil),                  // 0: ruche.v1.Meta
+	(*Call)(nil),                  // 1: ruche.v1.Call
+	(*Header)(nil),                // 2: ruche.v1.Header
+	(*Loss)(nil),                  // 3: ruche.v1.Loss
+	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
 }
 var file_ruche_v1_envelope_proto_depIdxs = []int32{
 	1, // 0: ruche.v1.Meta.call:type_name -> ruche.v1.Call
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	3, // 1: ruche.v1.Header.lost:type_name -> ruche.v1.Loss
+	4, // 2: ruche.v1.Loss.time:type_name -> google.protobuf.Timestamp
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_envelope_proto_init() }
@@ -350,7 +463,7 @@ func file_ruche_v1_envelope_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_envelope_proto_rawDesc), len(file_ruche_v1_envelope_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

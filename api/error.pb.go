@@ -89,7 +89,10 @@ type Error struct {
 	// The lease in the way, with LEASE_HELD.
 	Lease *Lease `protobuf:"bytes,6,opt,name=lease,proto3" json:"lease,omitempty"`
 	// Near names, for a name that does not exist.
-	Suggestions   []string `protobuf:"bytes,7,rep,name=suggestions,proto3" json:"suggestions,omitempty"`
+	Suggestions []string `protobuf:"bytes,7,rep,name=suggestions,proto3" json:"suggestions,omitempty"`
+	// With CLAIM_HELD: the claim in the way, with only the resource that overlaps, and a path or name that both cover.
+	Claim         *Claim `protobuf:"bytes,8,opt,name=claim,proto3" json:"claim,omitempty"`
+	Overlap       string `protobuf:"bytes,9,opt,name=overlap,proto3" json:"overlap,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -173,11 +176,25 @@ func (x *Error) GetSuggestions() []string {
 	return nil
 }
 
+func (x *Error) GetClaim() *Claim {
+	if x != nil {
+		return x.Claim
+	}
+	return nil
+}
+
+func (x *Error) GetOverlap() string {
+	if x != nil {
+		return x.Overlap
+	}
+	return ""
+}
+
 var File_ruche_v1_error_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/error.proto\x12\bruche.v1\x1a\x17ruche/v1/envelope.proto\x1a\x14ruche/v1/lease.proto\x1a\x14ruche/v1/state.proto\"\x8b\x02\n" +
+	"\x14ruche/v1/error.proto\x12\bruche.v1\x1a\x14ruche/v1/claim.proto\x1a\x17ruche/v1/envelope.proto\x1a\x14ruche/v1/lease.proto\x1a\x14ruche/v1/state.proto\"\xcc\x02\n" +
 	"\x05Error\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12+\n" +
@@ -185,7 +202,9 @@ const file_ruche_v1_error_proto_rawDesc = "" +
 	"\x06header\x18\x04 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x120\n" +
 	"\tconflicts\x18\x05 \x03(\v2\x12.ruche.v1.ConflictR\tconflicts\x12%\n" +
 	"\x05lease\x18\x06 \x01(\v2\x0f.ruche.v1.LeaseR\x05lease\x12 \n" +
-	"\vsuggestions\x18\a \x03(\tR\vsuggestions*X\n" +
+	"\vsuggestions\x18\a \x03(\tR\vsuggestions\x12%\n" +
+	"\x05claim\x18\b \x01(\v2\x0f.ruche.v1.ClaimR\x05claim\x12\x18\n" +
+	"\aoverlap\x18\t \x01(\tR\aoverlap*X\n" +
 	"\aApplied\x12\x17\n" +
 	"\x13APPLIED_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -213,17 +232,19 @@ var file_ruche_v1_error_proto_goTypes = []any{
 	(*Header)(nil),   // 2: ruche.v1.Header
 	(*Conflict)(nil), // 3: ruche.v1.Conflict
 	(*Lease)(nil),    // 4: ruche.v1.Lease
+	(*Claim)(nil),    // 5: ruche.v1.Claim
 }
 var file_ruche_v1_error_proto_depIdxs = []int32{
 	0, // 0: ruche.v1.Error.applied:type_name -> ruche.v1.Applied
 	2, // 1: ruche.v1.Error.header:type_name -> ruche.v1.Header
 	3, // 2: ruche.v1.Error.conflicts:type_name -> ruche.v1.Conflict
 	4, // 3: ruche.v1.Error.lease:type_name -> ruche.v1.Lease
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 4: ruche.v1.Error.claim:type_name -> ruche.v1.Claim
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_error_proto_init() }
@@ -231,6 +252,7 @@ func file_ruche_v1_error_proto_init() {
 	if File_ruche_v1_error_proto != nil {
 		return
 	}
+	file_ruche_v1_claim_proto_init()
 	file_ruche_v1_envelope_proto_init()
 	file_ruche_v1_lease_proto_init()
 	file_ruche_v1_state_proto_init()

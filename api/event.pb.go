@@ -42,6 +42,9 @@ const (
 	EventType_EVENT_TYPE_CONFLICT_RECORDED   EventType = 13
 	EventType_EVENT_TYPE_CONFLICT_RESOLVED   EventType = 14
 	EventType_EVENT_TYPE_CONFLICT_SUPERSEDED EventType = 15
+	EventType_EVENT_TYPE_WORK_PROGRESSED     EventType = 16
+	EventType_EVENT_TYPE_CLAIM_TAKEN         EventType = 17
+	EventType_EVENT_TYPE_CLAIM_RELEASED      EventType = 18
 )
 
 // Enum value maps for EventType.
@@ -63,6 +66,9 @@ var (
 		13: "EVENT_TYPE_CONFLICT_RECORDED",
 		14: "EVENT_TYPE_CONFLICT_RESOLVED",
 		15: "EVENT_TYPE_CONFLICT_SUPERSEDED",
+		16: "EVENT_TYPE_WORK_PROGRESSED",
+		17: "EVENT_TYPE_CLAIM_TAKEN",
+		18: "EVENT_TYPE_CLAIM_RELEASED",
 	}
 	EventType_value = map[string]int32{
 		"EVENT_TYPE_UNSPECIFIED":         0,
@@ -81,6 +87,9 @@ var (
 		"EVENT_TYPE_CONFLICT_RECORDED":   13,
 		"EVENT_TYPE_CONFLICT_RESOLVED":   14,
 		"EVENT_TYPE_CONFLICT_SUPERSEDED": 15,
+		"EVENT_TYPE_WORK_PROGRESSED":     16,
+		"EVENT_TYPE_CLAIM_TAKEN":         17,
+		"EVENT_TYPE_CLAIM_RELEASED":      18,
 	}
 )
 
@@ -134,7 +143,11 @@ type Event struct {
 	ConflictId uint64        `protobuf:"varint,14,opt,name=conflict_id,json=conflictId,proto3" json:"conflict_id,omitempty"`
 	RequestId  uint64        `protobuf:"varint,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Why it happened, for people.
-	Cause         string `protobuf:"bytes,16,opt,name=cause,proto3" json:"cause,omitempty"`
+	Cause string `protobuf:"bytes,16,opt,name=cause,proto3" json:"cause,omitempty"`
+	// The queue, if the delivery is addressed to one. `agent` is then its present or last holder.
+	Queue string `protobuf:"bytes,17,opt,name=queue,proto3" json:"queue,omitempty"`
+	// The claim.
+	Fence         uint64 `protobuf:"varint,18,opt,name=fence,proto3" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -279,6 +292,20 @@ func (x *Event) GetCause() string {
 		return x.Cause
 	}
 	return ""
+}
+
+func (x *Event) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *Event) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
 }
 
 type ListEventsRequest struct {
@@ -550,7 +577,7 @@ var File_ruche_v1_event_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/event.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\x1a\x16ruche/v1/message.proto\"\xe4\x03\n" +
+	"\x14ruche/v1/event.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\x1a\x16ruche/v1/message.proto\"\x90\x04\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x16\n" +
 	"\x06commit\x18\x02 \x01(\x04R\x06commit\x12'\n" +
@@ -572,7 +599,9 @@ const file_ruche_v1_event_proto_rawDesc = "" +
 	"conflictId\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\x04R\trequestId\x12\x14\n" +
-	"\x05cause\x18\x10 \x01(\tR\x05cause\"\xda\x01\n" +
+	"\x05cause\x18\x10 \x01(\tR\x05cause\x12\x14\n" +
+	"\x05queue\x18\x11 \x01(\tR\x05queue\x12\x14\n" +
+	"\x05fence\x18\x12 \x01(\x04R\x05fence\"\xda\x01\n" +
 	"\x11ListEventsRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12*\n" +
 	"\x0eafter_revision\x18\x02 \x01(\x04H\x00R\rafterRevision\x88\x01\x01\x12\x1d\n" +
@@ -594,7 +623,7 @@ const file_ruche_v1_event_proto_rawDesc = "" +
 	"\rWatchResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12'\n" +
 	"\x06events\x18\x02 \x03(\v2\x0f.ruche.v1.EventR\x06events\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x04R\brevision*\xf8\x03\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision*\xd3\x04\n" +
 	"\tEventType\x12\x1a\n" +
 	"\x16EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16EVENT_TYPE_AGENT_ADDED\x10\x01\x12\x1c\n" +
@@ -612,7 +641,10 @@ const file_ruche_v1_event_proto_rawDesc = "" +
 	"\x16EVENT_TYPE_KEY_DELETED\x10\f\x12 \n" +
 	"\x1cEVENT_TYPE_CONFLICT_RECORDED\x10\r\x12 \n" +
 	"\x1cEVENT_TYPE_CONFLICT_RESOLVED\x10\x0e\x12\"\n" +
-	"\x1eEVENT_TYPE_CONFLICT_SUPERSEDED\x10\x0fB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x1eEVENT_TYPE_CONFLICT_SUPERSEDED\x10\x0f\x12\x1e\n" +
+	"\x1aEVENT_TYPE_WORK_PROGRESSED\x10\x10\x12\x1a\n" +
+	"\x16EVENT_TYPE_CLAIM_TAKEN\x10\x11\x12\x1d\n" +
+	"\x19EVENT_TYPE_CLAIM_RELEASED\x10\x12B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_event_proto_rawDescOnce sync.Once

@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -22,17 +23,23 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Lease says that one process of an agent is alive. Work is held under it.
+// Lease says that one process of an agent is alive. Work and claims are held under it.
 type Lease struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Id       uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Agent    string                 `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
 	Instance string                 `protobuf:"bytes,3,opt,name=instance,proto3" json:"instance,omitempty"`
 	Ttl      *durationpb.Duration   `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	// Opened by a Take that named no lease. It ends when it holds nothing.
+	// Opened by a Take or Claim that named no lease. It ends when it holds nothing.
 	Detached bool `protobuf:"varint,5,opt,name=detached,proto3" json:"detached,omitempty"`
 	// Time left by the cluster clock, for display. A holder counts `ttl` from when it sent its renewal.
-	Remaining     *durationpb.Duration `protobuf:"bytes,6,opt,name=remaining,proto3" json:"remaining,omitempty"`
+	Remaining *durationpb.Duration `protobuf:"bytes,6,opt,name=remaining,proto3" json:"remaining,omitempty"`
+	// The queues that it has asked for work, up to 64.
+	Queues []string `protobuf:"bytes,7,rep,name=queues,proto3" json:"queues,omitempty"`
+	// How much work and how many claims it holds.
+	Holding uint32 `protobuf:"varint,8,opt,name=holding,proto3" json:"holding,omitempty"`
+	// When it last took, reported on or finished work, to the second. Renewals do not count: they show only that it is alive.
+	ProgressTime  *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=progress_time,json=progressTime,proto3" json:"progress_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -109,11 +116,33 @@ func (x *Lease) GetRemaining() *durationpb.Duration {
 	return nil
 }
 
+func (x *Lease) GetQueues() []string {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+func (x *Lease) GetHolding() uint32 {
+	if x != nil {
+		return x.Holding
+	}
+	return 0
+}
+
+func (x *Lease) GetProgressTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ProgressTime
+	}
+	return nil
+}
+
 // Holding is something held under a lease.
 type Holding struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Fence         uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
-	DeliveryId    uint64                 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Fence uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
+	// 0 for a claim.
+	DeliveryId    uint64 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,7 +200,7 @@ type OpenLeaseRequest struct {
 	Ttl *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// Ends the agent's present lease, if it has this id.
 	Takeover uint64 `protobuf:"varint,4,opt,name=takeover,proto3" json:"takeover,omitempty"`
-	// With `takeover`, moves that lease's work here, as a new attempt under a new fence.
+	// With `takeover`, moves that lease's claims and work (as a new attempt) here, under new fences.
 	Inherit       bool `protobuf:"varint,5,opt,name=inherit,proto3" json:"inherit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -504,18 +533,141 @@ func (x *CloseLeaseResponse) GetLease() *Lease {
 	return nil
 }
 
+type ListLeasesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Limit         uint32                 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	PageToken     string                 `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLeasesRequest) Reset() {
+	*x = ListLeasesRequest{}
+	mi := &file_ruche_v1_lease_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLeasesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLeasesRequest) ProtoMessage() {}
+
+func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_lease_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
+func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_lease_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListLeasesRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *ListLeasesRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *ListLeasesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListLeasesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	Leases        []*Lease               `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
+	NextPageToken string                 `protobuf:"bytes,3,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLeasesResponse) Reset() {
+	*x = ListLeasesResponse{}
+	mi := &file_ruche_v1_lease_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLeasesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLeasesResponse) ProtoMessage() {}
+
+func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_lease_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
+func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_lease_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListLeasesResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *ListLeasesResponse) GetLeases() []*Lease {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+func (x *ListLeasesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 var File_ruche_v1_lease_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_lease_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/lease.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17ruche/v1/envelope.proto\"\xcb\x01\n" +
+	"\x14ruche/v1/lease.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\"\xbe\x02\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x1a\n" +
 	"\binstance\x18\x03 \x01(\tR\binstance\x12+\n" +
 	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1a\n" +
 	"\bdetached\x18\x05 \x01(\bR\bdetached\x127\n" +
-	"\tremaining\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tremaining\"@\n" +
+	"\tremaining\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tremaining\x12\x16\n" +
+	"\x06queues\x18\a \x03(\tR\x06queues\x12\x18\n" +
+	"\aholding\x18\b \x01(\rR\aholding\x12?\n" +
+	"\rprogress_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\fprogressTime\"@\n" +
 	"\aHolding\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x04R\x05fence\x12\x1f\n" +
 	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
@@ -540,7 +692,16 @@ const file_ruche_v1_lease_proto_rawDesc = "" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"e\n" +
 	"\x12CloseLeaseResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
-	"\x05lease\x18\x02 \x01(\v2\x0f.ruche.v1.LeaseR\x05leaseB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x05lease\x18\x02 \x01(\v2\x0f.ruche.v1.LeaseR\x05lease\"l\n" +
+	"\x11ListLeasesRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\rR\x05limit\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"\x8f\x01\n" +
+	"\x12ListLeasesResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12'\n" +
+	"\x06leases\x18\x02 \x03(\v2\x0f.ruche.v1.LeaseR\x06leases\x12&\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageTokenB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_lease_proto_rawDescOnce sync.Once
@@ -554,40 +715,47 @@ func file_ruche_v1_lease_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_lease_proto_rawDescData
 }
 
-var file_ruche_v1_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_ruche_v1_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_ruche_v1_lease_proto_goTypes = []any{
-	(*Lease)(nil),               // 0: ruche.v1.Lease
-	(*Holding)(nil),             // 1: ruche.v1.Holding
-	(*OpenLeaseRequest)(nil),    // 2: ruche.v1.OpenLeaseRequest
-	(*OpenLeaseResponse)(nil),   // 3: ruche.v1.OpenLeaseResponse
-	(*RenewLeaseRequest)(nil),   // 4: ruche.v1.RenewLeaseRequest
-	(*RenewLeaseResponse)(nil),  // 5: ruche.v1.RenewLeaseResponse
-	(*CloseLeaseRequest)(nil),   // 6: ruche.v1.CloseLeaseRequest
-	(*CloseLeaseResponse)(nil),  // 7: ruche.v1.CloseLeaseResponse
-	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
-	(*Meta)(nil),                // 9: ruche.v1.Meta
-	(*Header)(nil),              // 10: ruche.v1.Header
+	(*Lease)(nil),                 // 0: ruche.v1.Lease
+	(*Holding)(nil),               // 1: ruche.v1.Holding
+	(*OpenLeaseRequest)(nil),      // 2: ruche.v1.OpenLeaseRequest
+	(*OpenLeaseResponse)(nil),     // 3: ruche.v1.OpenLeaseResponse
+	(*RenewLeaseRequest)(nil),     // 4: ruche.v1.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),    // 5: ruche.v1.RenewLeaseResponse
+	(*CloseLeaseRequest)(nil),     // 6: ruche.v1.CloseLeaseRequest
+	(*CloseLeaseResponse)(nil),    // 7: ruche.v1.CloseLeaseResponse
+	(*ListLeasesRequest)(nil),     // 8: ruche.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),    // 9: ruche.v1.ListLeasesResponse
+	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*Meta)(nil),                  // 12: ruche.v1.Meta
+	(*Header)(nil),                // 13: ruche.v1.Header
 }
 var file_ruche_v1_lease_proto_depIdxs = []int32{
-	8,  // 0: ruche.v1.Lease.ttl:type_name -> google.protobuf.Duration
-	8,  // 1: ruche.v1.Lease.remaining:type_name -> google.protobuf.Duration
-	9,  // 2: ruche.v1.OpenLeaseRequest.meta:type_name -> ruche.v1.Meta
-	8,  // 3: ruche.v1.OpenLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	10, // 4: ruche.v1.OpenLeaseResponse.header:type_name -> ruche.v1.Header
-	0,  // 5: ruche.v1.OpenLeaseResponse.lease:type_name -> ruche.v1.Lease
-	1,  // 6: ruche.v1.OpenLeaseResponse.holdings:type_name -> ruche.v1.Holding
-	9,  // 7: ruche.v1.RenewLeaseRequest.meta:type_name -> ruche.v1.Meta
-	10, // 8: ruche.v1.RenewLeaseResponse.header:type_name -> ruche.v1.Header
-	0,  // 9: ruche.v1.RenewLeaseResponse.lease:type_name -> ruche.v1.Lease
-	1,  // 10: ruche.v1.RenewLeaseResponse.holdings:type_name -> ruche.v1.Holding
-	9,  // 11: ruche.v1.CloseLeaseRequest.meta:type_name -> ruche.v1.Meta
-	10, // 12: ruche.v1.CloseLeaseResponse.header:type_name -> ruche.v1.Header
-	0,  // 13: ruche.v1.CloseLeaseResponse.lease:type_name -> ruche.v1.Lease
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	10, // 0: ruche.v1.Lease.ttl:type_name -> google.protobuf.Duration
+	10, // 1: ruche.v1.Lease.remaining:type_name -> google.protobuf.Duration
+	11, // 2: ruche.v1.Lease.progress_time:type_name -> google.protobuf.Timestamp
+	12, // 3: ruche.v1.OpenLeaseRequest.meta:type_name -> ruche.v1.Meta
+	10, // 4: ruche.v1.OpenLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	13, // 5: ruche.v1.OpenLeaseResponse.header:type_name -> ruche.v1.Header
+	0,  // 6: ruche.v1.OpenLeaseResponse.lease:type_name -> ruche.v1.Lease
+	1,  // 7: ruche.v1.OpenLeaseResponse.holdings:type_name -> ruche.v1.Holding
+	12, // 8: ruche.v1.RenewLeaseRequest.meta:type_name -> ruche.v1.Meta
+	13, // 9: ruche.v1.RenewLeaseResponse.header:type_name -> ruche.v1.Header
+	0,  // 10: ruche.v1.RenewLeaseResponse.lease:type_name -> ruche.v1.Lease
+	1,  // 11: ruche.v1.RenewLeaseResponse.holdings:type_name -> ruche.v1.Holding
+	12, // 12: ruche.v1.CloseLeaseRequest.meta:type_name -> ruche.v1.Meta
+	13, // 13: ruche.v1.CloseLeaseResponse.header:type_name -> ruche.v1.Header
+	0,  // 14: ruche.v1.CloseLeaseResponse.lease:type_name -> ruche.v1.Lease
+	12, // 15: ruche.v1.ListLeasesRequest.meta:type_name -> ruche.v1.Meta
+	13, // 16: ruche.v1.ListLeasesResponse.header:type_name -> ruche.v1.Header
+	0,  // 17: ruche.v1.ListLeasesResponse.leases:type_name -> ruche.v1.Lease
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_lease_proto_init() }
@@ -602,7 +770,7 @@ func file_ruche_v1_lease_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_lease_proto_rawDesc), len(file_ruche_v1_lease_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

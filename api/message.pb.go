@@ -26,45 +26,57 @@ const (
 type DeliveryState int32
 
 const (
-	DeliveryState_DELIVERY_STATE_UNSPECIFIED  DeliveryState = 0
-	DeliveryState_DELIVERY_STATE_PENDING      DeliveryState = 1
-	DeliveryState_DELIVERY_STATE_DELIVERED    DeliveryState = 2
-	DeliveryState_DELIVERY_STATE_READ         DeliveryState = 3
-	DeliveryState_DELIVERY_STATE_ACKNOWLEDGED DeliveryState = 4
-	DeliveryState_DELIVERY_STATE_ACCEPTED     DeliveryState = 5
-	DeliveryState_DELIVERY_STATE_COMPLETED    DeliveryState = 6
+	DeliveryState_DELIVERY_STATE_UNSPECIFIED DeliveryState = 0
+	// It waits for the messages in `after`.
+	DeliveryState_DELIVERY_STATE_BLOCKED DeliveryState = 1
+	// Available, or about to be: see `available_in`.
+	DeliveryState_DELIVERY_STATE_PENDING      DeliveryState = 2
+	DeliveryState_DELIVERY_STATE_DELIVERED    DeliveryState = 3
+	DeliveryState_DELIVERY_STATE_READ         DeliveryState = 4
+	DeliveryState_DELIVERY_STATE_ACKNOWLEDGED DeliveryState = 5
+	DeliveryState_DELIVERY_STATE_ACCEPTED     DeliveryState = 6
+	DeliveryState_DELIVERY_STATE_COMPLETED    DeliveryState = 7
 	// The holder gave up for good.
-	DeliveryState_DELIVERY_STATE_FAILED DeliveryState = 7
-	// Its attempts are used up. Retention never drops it.
-	DeliveryState_DELIVERY_STATE_DEAD      DeliveryState = 8
-	DeliveryState_DELIVERY_STATE_CANCELLED DeliveryState = 9
+	DeliveryState_DELIVERY_STATE_FAILED DeliveryState = 8
+	// Its attempts are used up. It is kept until it is requeued or cancelled.
+	DeliveryState_DELIVERY_STATE_DEAD      DeliveryState = 9
+	DeliveryState_DELIVERY_STATE_CANCELLED DeliveryState = 10
+	DeliveryState_DELIVERY_STATE_DECLINED  DeliveryState = 11
+	// Nobody accepted or acknowledged it within `expires_in`.
+	DeliveryState_DELIVERY_STATE_EXPIRED DeliveryState = 12
 )
 
 // Enum value maps for DeliveryState.
 var (
 	DeliveryState_name = map[int32]string{
-		0: "DELIVERY_STATE_UNSPECIFIED",
-		1: "DELIVERY_STATE_PENDING",
-		2: "DELIVERY_STATE_DELIVERED",
-		3: "DELIVERY_STATE_READ",
-		4: "DELIVERY_STATE_ACKNOWLEDGED",
-		5: "DELIVERY_STATE_ACCEPTED",
-		6: "DELIVERY_STATE_COMPLETED",
-		7: "DELIVERY_STATE_FAILED",
-		8: "DELIVERY_STATE_DEAD",
-		9: "DELIVERY_STATE_CANCELLED",
+		0:  "DELIVERY_STATE_UNSPECIFIED",
+		1:  "DELIVERY_STATE_BLOCKED",
+		2:  "DELIVERY_STATE_PENDING",
+		3:  "DELIVERY_STATE_DELIVERED",
+		4:  "DELIVERY_STATE_READ",
+		5:  "DELIVERY_STATE_ACKNOWLEDGED",
+		6:  "DELIVERY_STATE_ACCEPTED",
+		7:  "DELIVERY_STATE_COMPLETED",
+		8:  "DELIVERY_STATE_FAILED",
+		9:  "DELIVERY_STATE_DEAD",
+		10: "DELIVERY_STATE_CANCELLED",
+		11: "DELIVERY_STATE_DECLINED",
+		12: "DELIVERY_STATE_EXPIRED",
 	}
 	DeliveryState_value = map[string]int32{
 		"DELIVERY_STATE_UNSPECIFIED":  0,
-		"DELIVERY_STATE_PENDING":      1,
-		"DELIVERY_STATE_DELIVERED":    2,
-		"DELIVERY_STATE_READ":         3,
-		"DELIVERY_STATE_ACKNOWLEDGED": 4,
-		"DELIVERY_STATE_ACCEPTED":     5,
-		"DELIVERY_STATE_COMPLETED":    6,
-		"DELIVERY_STATE_FAILED":       7,
-		"DELIVERY_STATE_DEAD":         8,
-		"DELIVERY_STATE_CANCELLED":    9,
+		"DELIVERY_STATE_BLOCKED":      1,
+		"DELIVERY_STATE_PENDING":      2,
+		"DELIVERY_STATE_DELIVERED":    3,
+		"DELIVERY_STATE_READ":         4,
+		"DELIVERY_STATE_ACKNOWLEDGED": 5,
+		"DELIVERY_STATE_ACCEPTED":     6,
+		"DELIVERY_STATE_COMPLETED":    7,
+		"DELIVERY_STATE_FAILED":       8,
+		"DELIVERY_STATE_DEAD":         9,
+		"DELIVERY_STATE_CANCELLED":    10,
+		"DELIVERY_STATE_DECLINED":     11,
+		"DELIVERY_STATE_EXPIRED":      12,
 	}
 )
 
@@ -95,60 +107,6 @@ func (DeliveryState) EnumDescriptor() ([]byte, []int) {
 	return file_ruche_v1_message_proto_rawDescGZIP(), []int{0}
 }
 
-type Outcome int32
-
-const (
-	Outcome_OUTCOME_UNSPECIFIED Outcome = 0
-	Outcome_OUTCOME_COMPLETED   Outcome = 1
-	// Failed for good; it is not offered again.
-	Outcome_OUTCOME_FAILED Outcome = 2
-	// Offered again at once, at no cost in attempts.
-	Outcome_OUTCOME_HANDED_BACK Outcome = 3
-)
-
-// Enum value maps for Outcome.
-var (
-	Outcome_name = map[int32]string{
-		0: "OUTCOME_UNSPECIFIED",
-		1: "OUTCOME_COMPLETED",
-		2: "OUTCOME_FAILED",
-		3: "OUTCOME_HANDED_BACK",
-	}
-	Outcome_value = map[string]int32{
-		"OUTCOME_UNSPECIFIED": 0,
-		"OUTCOME_COMPLETED":   1,
-		"OUTCOME_FAILED":      2,
-		"OUTCOME_HANDED_BACK": 3,
-	}
-)
-
-func (x Outcome) Enum() *Outcome {
-	p := new(Outcome)
-	*p = x
-	return p
-}
-
-func (x Outcome) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (Outcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_ruche_v1_message_proto_enumTypes[1].Descriptor()
-}
-
-func (Outcome) Type() protoreflect.EnumType {
-	return &file_ruche_v1_message_proto_enumTypes[1]
-}
-
-func (x Outcome) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use Outcome.Descriptor instead.
-func (Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{1}
-}
-
 // Message is what a sender wrote. It is stored once, whatever its fan-out.
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -164,8 +122,14 @@ type Message struct {
 	Work           bool                   `protobuf:"varint,8,opt,name=work,proto3" json:"work,omitempty"`
 	MaxAttempts    uint32                 `protobuf:"varint,9,opt,name=max_attempts,json=maxAttempts,proto3" json:"max_attempts,omitempty"`
 	CreateTime     *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	Priority       int32                  `protobuf:"varint,11,opt,name=priority,proto3" json:"priority,omitempty"`
+	// The ids of its prerequisites, and those of them that have yet to complete.
+	After         []uint64 `protobuf:"varint,12,rep,packed,name=after,proto3" json:"after,omitempty"`
+	BlockedBy     []uint64 `protobuf:"varint,13,rep,packed,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
+	Job           string   `protobuf:"bytes,14,opt,name=job,proto3" json:"job,omitempty"`
+	Step          string   `protobuf:"bytes,15,opt,name=step,proto3" json:"step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Message) Reset() {
@@ -268,19 +232,55 @@ func (x *Message) GetCreateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Message) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Message) GetAfter() []uint64 {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *Message) GetBlockedBy() []uint64 {
+	if x != nil {
+		return x.BlockedBy
+	}
+	return nil
+}
+
+func (x *Message) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Message) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
 // Delivery is one message on its way to one recipient.
 type Delivery struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	MessageId uint64                 `protobuf:"varint,2,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
 	Sender    string                 `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
-	Recipient string                 `protobuf:"bytes,4,opt,name=recipient,proto3" json:"recipient,omitempty"`
-	// Its place in the recipient's inbox. Work offered again gets a new one.
+	// An agent, or queue:NAME.
+	Recipient string `protobuf:"bytes,4,opt,name=recipient,proto3" json:"recipient,omitempty"`
+	// Its place in the recipient's inbox. Work offered again gets a new one. 0 in a queue, and until it is available.
 	Sequence uint64        `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	State    DeliveryState `protobuf:"varint,6,opt,name=state,proto3,enum=ruche.v1.DeliveryState" json:"state,omitempty"`
 	// Numbered from 1.
 	Attempt uint32 `protobuf:"varint,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	// Set by Fetch, Take and ListDeliveries.
+	// Set by Fetch, Take, ListDeliveries and ListResults, as are `job` and `step`.
 	Subject string `protobuf:"bytes,8,opt,name=subject,proto3" json:"subject,omitempty"`
 	// Set by Fetch and Take.
 	Body        string `protobuf:"bytes,9,opt,name=body,proto3" json:"body,omitempty"`
@@ -290,15 +290,28 @@ type Delivery struct {
 	Fence uint64 `protobuf:"varint,12,opt,name=fence,proto3" json:"fence,omitempty"`
 	// The lease that holds or held this attempt.
 	LeaseId uint64 `protobuf:"varint,13,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
-	// Set by GetMessage.
+	// The holder's result, or why the work ended without one. Set by GetMessage and ListResults.
 	Result string `protobuf:"bytes,14,opt,name=result,proto3" json:"result,omitempty"`
 	// When this attempt reached each state.
 	Stamps []*Stamp `protobuf:"bytes,15,rep,name=stamps,proto3" json:"stamps,omitempty"`
 	// Earlier attempts, oldest first; at most the last 20. Set by GetMessage.
 	History        []*Attempt `protobuf:"bytes,16,rep,name=history,proto3" json:"history,omitempty"`
 	SenderInstance string     `protobuf:"bytes,17,opt,name=sender_instance,json=senderInstance,proto3" json:"sender_instance,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The agent that holds or held this attempt.
+	Holder string `protobuf:"bytes,18,opt,name=holder,proto3" json:"holder,omitempty"`
+	Job    string `protobuf:"bytes,19,opt,name=job,proto3" json:"job,omitempty"`
+	Step   string `protobuf:"bytes,20,opt,name=step,proto3" json:"step,omitempty"`
+	// What an earlier Progress saved. Set by Take and GetMessage.
+	Checkpoint string `protobuf:"bytes,21,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// The last Progress of this attempt: when it came and, in GetMessage and ListDeliveries, what it said.
+	ProgressTime *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=progress_time,json=progressTime,proto3" json:"progress_time,omitempty"`
+	Note         string                 `protobuf:"bytes,23,opt,name=note,proto3" json:"note,omitempty"`
+	// What is left of its delay or backoff.
+	AvailableIn *durationpb.Duration `protobuf:"bytes,24,opt,name=available_in,json=availableIn,proto3" json:"available_in,omitempty"`
+	// What is left of this attempt's time, if it has a limit.
+	AttemptRemaining *durationpb.Duration `protobuf:"bytes,25,opt,name=attempt_remaining,json=attemptRemaining,proto3" json:"attempt_remaining,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
@@ -448,6 +461,62 @@ func (x *Delivery) GetSenderInstance() string {
 		return x.SenderInstance
 	}
 	return ""
+}
+
+func (x *Delivery) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+func (x *Delivery) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Delivery) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Delivery) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
+func (x *Delivery) GetProgressTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ProgressTime
+	}
+	return nil
+}
+
+func (x *Delivery) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+func (x *Delivery) GetAvailableIn() *durationpb.Duration {
+	if x != nil {
+		return x.AvailableIn
+	}
+	return nil
+}
+
+func (x *Delivery) GetAttemptRemaining() *durationpb.Duration {
+	if x != nil {
+		return x.AttemptRemaining
+	}
+	return nil
 }
 
 type Stamp struct {
@@ -608,15 +677,36 @@ func (x *Attempt) GetCause() string {
 type SendRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	// Agent ids, or group:NAME for its members at this moment, less the sender.
+	// Agent ids; group:NAME for its members at this moment, less the sender; queue:NAME for any one worker.
 	To      []string `protobuf:"bytes,2,rep,name=to,proto3" json:"to,omitempty"`
 	Subject string   `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
 	Body    string   `protobuf:"bytes,4,opt,name=body,proto3" json:"body,omitempty"`
-	// Makes it a task, which each recipient takes and finishes.
+	// Makes it a task, which each recipient takes and finishes. A message to a queue always is one.
 	Work bool `protobuf:"varint,5,opt,name=work,proto3" json:"work,omitempty"`
 	// For work; 5 if absent.
-	MaxAttempts   uint32 `protobuf:"varint,6,opt,name=max_attempts,json=maxAttempts,proto3" json:"max_attempts,omitempty"`
-	ContentType   string `protobuf:"bytes,7,opt,name=content_type,json=contentType,proto3" json:"content_type,omitempty"`
+	MaxAttempts uint32 `protobuf:"varint,6,opt,name=max_attempts,json=maxAttempts,proto3" json:"max_attempts,omitempty"`
+	ContentType string `protobuf:"bytes,7,opt,name=content_type,json=contentType,proto3" json:"content_type,omitempty"`
+	// Messages whose deliveries must all complete first; a plain one completes when it is acknowledged.
+	// If one fails, expires, or is declined or cancelled, this is cancelled. Dead work keeps it blocked.
+	After []uint64 `protobuf:"varint,8,rep,packed,name=after,proto3" json:"after,omitempty"`
+	// For work: from -1,000 to 1,000. Higher is taken first, and equal in the order offered.
+	Priority int32 `protobuf:"varint,9,opt,name=priority,proto3" json:"priority,omitempty"`
+	// It is not available until this long after the Send.
+	Delay *durationpb.Duration `protobuf:"bytes,10,opt,name=delay,proto3" json:"delay,omitempty"`
+	// It expires unless it is accepted or acknowledged this long after the Send. Running work is left to finish.
+	ExpiresIn *durationpb.Duration `protobuf:"bytes,11,opt,name=expires_in,json=expiresIn,proto3" json:"expires_in,omitempty"`
+	// For work: the pause before the first retry, which doubles up to `max_backoff`; 1 second and 5 minutes if absent.
+	Backoff    *durationpb.Duration `protobuf:"bytes,12,opt,name=backoff,proto3" json:"backoff,omitempty"`
+	MaxBackoff *durationpb.Duration `protobuf:"bytes,13,opt,name=max_backoff,json=maxBackoff,proto3" json:"max_backoff,omitempty"`
+	// For work: an attempt that lasts longer is ended and retried, even if its lease is live.
+	AttemptTimeout *durationpb.Duration `protobuf:"bytes,14,opt,name=attempt_timeout,json=attemptTimeout,proto3" json:"attempt_timeout,omitempty"`
+	// Groups the sender's messages for GetJob, ListResults, Cancel and Requeue.
+	Job string `protobuf:"bytes,15,opt,name=job,proto3" json:"job,omitempty"`
+	// Names this message within the job. Sending the same step again returns the first message, for as long
+	// as that is kept: a day at least. The same step with other content gets KEY_REUSED.
+	Step string `protobuf:"bytes,16,opt,name=step,proto3" json:"step,omitempty"`
+	// Like `after`, by the names of earlier steps of this job.
+	AfterSteps    []string `protobuf:"bytes,17,rep,name=after_steps,json=afterSteps,proto3" json:"after_steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -700,11 +790,83 @@ func (x *SendRequest) GetContentType() string {
 	return ""
 }
 
+func (x *SendRequest) GetAfter() []uint64 {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *SendRequest) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *SendRequest) GetDelay() *durationpb.Duration {
+	if x != nil {
+		return x.Delay
+	}
+	return nil
+}
+
+func (x *SendRequest) GetExpiresIn() *durationpb.Duration {
+	if x != nil {
+		return x.ExpiresIn
+	}
+	return nil
+}
+
+func (x *SendRequest) GetBackoff() *durationpb.Duration {
+	if x != nil {
+		return x.Backoff
+	}
+	return nil
+}
+
+func (x *SendRequest) GetMaxBackoff() *durationpb.Duration {
+	if x != nil {
+		return x.MaxBackoff
+	}
+	return nil
+}
+
+func (x *SendRequest) GetAttemptTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.AttemptTimeout
+	}
+	return nil
+}
+
+func (x *SendRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *SendRequest) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *SendRequest) GetAfterSteps() []string {
+	if x != nil {
+		return x.AfterSteps
+	}
+	return nil
+}
+
 type SendResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	MessageId     uint64                 `protobuf:"varint,2,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
-	Deliveries    []*Delivery            `protobuf:"bytes,3,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Header     *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	MessageId  uint64                 `protobuf:"varint,2,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	Deliveries []*Delivery            `protobuf:"bytes,3,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	// The job already had this step, so nothing new was sent.
+	Existing      bool `protobuf:"varint,4,opt,name=existing,proto3" json:"existing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -758,6 +920,13 @@ func (x *SendResponse) GetDeliveries() []*Delivery {
 		return x.Deliveries
 	}
 	return nil
+}
+
+func (x *SendResponse) GetExisting() bool {
+	if x != nil {
+		return x.Existing
+	}
+	return false
 }
 
 type FetchRequest struct {
@@ -1269,9 +1438,15 @@ type ListDeliveriesRequest struct {
 	// Those that the agent sent, instead of those sent to it.
 	Sent bool `protobuf:"varint,3,opt,name=sent,proto3" json:"sent,omitempty"`
 	// Finished deliveries too.
-	All           bool   `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
-	Limit         uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
-	PageToken     string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	All       bool   `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
+	Limit     uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	PageToken string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Those of a queue, as far as the caller may see them, instead of an agent's.
+	Queue string `protobuf:"bytes,7,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Those of one of the agent's jobs.
+	Job string `protobuf:"bytes,8,opt,name=job,proto3" json:"job,omitempty"`
+	// Only those in this state.
+	State         DeliveryState `protobuf:"varint,9,opt,name=state,proto3,enum=ruche.v1.DeliveryState" json:"state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1348,6 +1523,27 @@ func (x *ListDeliveriesRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListDeliveriesRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *ListDeliveriesRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *ListDeliveriesRequest) GetState() DeliveryState {
+	if x != nil {
+		return x.State
+	}
+	return DeliveryState_DELIVERY_STATE_UNSPECIFIED
+}
+
 type ListDeliveriesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -1408,272 +1604,11 @@ func (x *ListDeliveriesResponse) GetNextPageToken() string {
 	return ""
 }
 
-type TakeRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	// Take this delivery. If absent, take the oldest work in the caller's inbox.
-	DeliveryId uint64 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
-	// 1 if absent; at most 1,000.
-	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
-	// How long to wait if there is nothing; at most 60 seconds.
-	Wait *durationpb.Duration `protobuf:"bytes,4,opt,name=wait,proto3" json:"wait,omitempty"`
-	// Without meta.lease_id, the life of the detached lease that holds the work; 5 minutes if absent.
-	Ttl           *durationpb.Duration `protobuf:"bytes,5,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *TakeRequest) Reset() {
-	*x = TakeRequest{}
-	mi := &file_ruche_v1_message_proto_msgTypes[16]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *TakeRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*TakeRequest) ProtoMessage() {}
-
-func (x *TakeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[16]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use TakeRequest.ProtoReflect.Descriptor instead.
-func (*TakeRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{16}
-}
-
-func (x *TakeRequest) GetMeta() *Meta {
-	if x != nil {
-		return x.Meta
-	}
-	return nil
-}
-
-func (x *TakeRequest) GetDeliveryId() uint64 {
-	if x != nil {
-		return x.DeliveryId
-	}
-	return 0
-}
-
-func (x *TakeRequest) GetLimit() uint32 {
-	if x != nil {
-		return x.Limit
-	}
-	return 0
-}
-
-func (x *TakeRequest) GetWait() *durationpb.Duration {
-	if x != nil {
-		return x.Wait
-	}
-	return nil
-}
-
-func (x *TakeRequest) GetTtl() *durationpb.Duration {
-	if x != nil {
-		return x.Ttl
-	}
-	return nil
-}
-
-type TakeResponse struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	// Empty if there was nothing to take.
-	Deliveries    []*Delivery `protobuf:"bytes,2,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *TakeResponse) Reset() {
-	*x = TakeResponse{}
-	mi := &file_ruche_v1_message_proto_msgTypes[17]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *TakeResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*TakeResponse) ProtoMessage() {}
-
-func (x *TakeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[17]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use TakeResponse.ProtoReflect.Descriptor instead.
-func (*TakeResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{17}
-}
-
-func (x *TakeResponse) GetHeader() *Header {
-	if x != nil {
-		return x.Header
-	}
-	return nil
-}
-
-func (x *TakeResponse) GetDeliveries() []*Delivery {
-	if x != nil {
-		return x.Deliveries
-	}
-	return nil
-}
-
-type FinishRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	DeliveryId    uint64                 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
-	Fence         uint64                 `protobuf:"varint,3,opt,name=fence,proto3" json:"fence,omitempty"`
-	Outcome       Outcome                `protobuf:"varint,4,opt,name=outcome,proto3,enum=ruche.v1.Outcome" json:"outcome,omitempty"`
-	Result        string                 `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *FinishRequest) Reset() {
-	*x = FinishRequest{}
-	mi := &file_ruche_v1_message_proto_msgTypes[18]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *FinishRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*FinishRequest) ProtoMessage() {}
-
-func (x *FinishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[18]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use FinishRequest.ProtoReflect.Descriptor instead.
-func (*FinishRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{18}
-}
-
-func (x *FinishRequest) GetMeta() *Meta {
-	if x != nil {
-		return x.Meta
-	}
-	return nil
-}
-
-func (x *FinishRequest) GetDeliveryId() uint64 {
-	if x != nil {
-		return x.DeliveryId
-	}
-	return 0
-}
-
-func (x *FinishRequest) GetFence() uint64 {
-	if x != nil {
-		return x.Fence
-	}
-	return 0
-}
-
-func (x *FinishRequest) GetOutcome() Outcome {
-	if x != nil {
-		return x.Outcome
-	}
-	return Outcome_OUTCOME_UNSPECIFIED
-}
-
-func (x *FinishRequest) GetResult() string {
-	if x != nil {
-		return x.Result
-	}
-	return ""
-}
-
-type FinishResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	Delivery      *Delivery              `protobuf:"bytes,2,opt,name=delivery,proto3" json:"delivery,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *FinishResponse) Reset() {
-	*x = FinishResponse{}
-	mi := &file_ruche_v1_message_proto_msgTypes[19]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *FinishResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*FinishResponse) ProtoMessage() {}
-
-func (x *FinishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[19]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use FinishResponse.ProtoReflect.Descriptor instead.
-func (*FinishResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{19}
-}
-
-func (x *FinishResponse) GetHeader() *Header {
-	if x != nil {
-		return x.Header
-	}
-	return nil
-}
-
-func (x *FinishResponse) GetDelivery() *Delivery {
-	if x != nil {
-		return x.Delivery
-	}
-	return nil
-}
-
 var File_ruche_v1_message_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
-	"\x16ruche/v1/message.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\"\xaf\x02\n" +
+	"\x16ruche/v1/message.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\"\xa6\x03\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06sender\x18\x02 \x01(\tR\x06sender\x12'\n" +
@@ -1686,7 +1621,13 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\fmax_attempts\x18\t \x01(\rR\vmaxAttempts\x12;\n" +
 	"\vcreate_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"\x81\x04\n" +
+	"createTime\x12\x1a\n" +
+	"\bpriority\x18\v \x01(\x05R\bpriority\x12\x14\n" +
+	"\x05after\x18\f \x03(\x04R\x05after\x12\x1d\n" +
+	"\n" +
+	"blocked_by\x18\r \x03(\x04R\tblockedBy\x12\x10\n" +
+	"\x03job\x18\x0e \x01(\tR\x03job\x12\x12\n" +
+	"\x04step\x18\x0f \x01(\tR\x04step\"\xba\x06\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -1706,7 +1647,17 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\x06result\x18\x0e \x01(\tR\x06result\x12'\n" +
 	"\x06stamps\x18\x0f \x03(\v2\x0f.ruche.v1.StampR\x06stamps\x12+\n" +
 	"\ahistory\x18\x10 \x03(\v2\x11.ruche.v1.AttemptR\ahistory\x12'\n" +
-	"\x0fsender_instance\x18\x11 \x01(\tR\x0esenderInstance\"\x80\x01\n" +
+	"\x0fsender_instance\x18\x11 \x01(\tR\x0esenderInstance\x12\x16\n" +
+	"\x06holder\x18\x12 \x01(\tR\x06holder\x12\x10\n" +
+	"\x03job\x18\x13 \x01(\tR\x03job\x12\x12\n" +
+	"\x04step\x18\x14 \x01(\tR\x04step\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x15 \x01(\tR\n" +
+	"checkpoint\x12?\n" +
+	"\rprogress_time\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\fprogressTime\x12\x12\n" +
+	"\x04note\x18\x17 \x01(\tR\x04note\x12<\n" +
+	"\favailable_in\x18\x18 \x01(\v2\x19.google.protobuf.DurationR\vavailableIn\x12F\n" +
+	"\x11attempt_remaining\x18\x19 \x01(\v2\x19.google.protobuf.DurationR\x10attemptRemaining\"\x80\x01\n" +
 	"\x05Stamp\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.ruche.v1.DeliveryStateR\x05state\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
@@ -1719,7 +1670,7 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
 	"\bend_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x14\n" +
-	"\x05cause\x18\a \x01(\tR\x05cause\"\xc9\x01\n" +
+	"\x05cause\x18\a \x01(\tR\x05cause\"\xe2\x04\n" +
 	"\vSendRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x0e\n" +
 	"\x02to\x18\x02 \x03(\tR\x02to\x12\x18\n" +
@@ -1727,14 +1678,29 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\x04body\x18\x04 \x01(\tR\x04body\x12\x12\n" +
 	"\x04work\x18\x05 \x01(\bR\x04work\x12!\n" +
 	"\fmax_attempts\x18\x06 \x01(\rR\vmaxAttempts\x12!\n" +
-	"\fcontent_type\x18\a \x01(\tR\vcontentType\"\x8b\x01\n" +
+	"\fcontent_type\x18\a \x01(\tR\vcontentType\x12\x14\n" +
+	"\x05after\x18\b \x03(\x04R\x05after\x12\x1a\n" +
+	"\bpriority\x18\t \x01(\x05R\bpriority\x12/\n" +
+	"\x05delay\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\x05delay\x128\n" +
+	"\n" +
+	"expires_in\x18\v \x01(\v2\x19.google.protobuf.DurationR\texpiresIn\x123\n" +
+	"\abackoff\x18\f \x01(\v2\x19.google.protobuf.DurationR\abackoff\x12:\n" +
+	"\vmax_backoff\x18\r \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"maxBackoff\x12B\n" +
+	"\x0fattempt_timeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x0eattemptTimeout\x12\x10\n" +
+	"\x03job\x18\x0f \x01(\tR\x03job\x12\x12\n" +
+	"\x04step\x18\x10 \x01(\tR\x04step\x12\x1f\n" +
+	"\vafter_steps\x18\x11 \x03(\tR\n" +
+	"afterSteps\"\xa7\x01\n" +
 	"\fSendResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x02 \x01(\x04R\tmessageId\x122\n" +
 	"\n" +
 	"deliveries\x18\x03 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
-	"deliveries\"\xb6\x01\n" +
+	"deliveries\x12\x1a\n" +
+	"\bexisting\x18\x04 \x01(\bR\bexisting\"\xb6\x01\n" +
 	"\fFetchRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12-\n" +
@@ -1777,7 +1743,7 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"deliveries\x18\x03 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
 	"deliveries\x12&\n" +
-	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\xac\x01\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\x83\x02\n" +
 	"\x15ListDeliveriesRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x12\n" +
@@ -1785,51 +1751,31 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\x03all\x18\x04 \x01(\bR\x03all\x12\x14\n" +
 	"\x05limit\x18\x05 \x01(\rR\x05limit\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x06 \x01(\tR\tpageToken\"\x9e\x01\n" +
+	"page_token\x18\x06 \x01(\tR\tpageToken\x12\x14\n" +
+	"\x05queue\x18\a \x01(\tR\x05queue\x12\x10\n" +
+	"\x03job\x18\b \x01(\tR\x03job\x12-\n" +
+	"\x05state\x18\t \x01(\x0e2\x17.ruche.v1.DeliveryStateR\x05state\"\x9e\x01\n" +
 	"\x16ListDeliveriesResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x122\n" +
 	"\n" +
 	"deliveries\x18\x02 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
 	"deliveries\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xc4\x01\n" +
-	"\vTakeRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
-	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
-	"deliveryId\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\rR\x05limit\x12-\n" +
-	"\x04wait\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12+\n" +
-	"\x03ttl\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"l\n" +
-	"\fTakeResponse\x12(\n" +
-	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x122\n" +
-	"\n" +
-	"deliveries\x18\x02 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
-	"deliveries\"\xaf\x01\n" +
-	"\rFinishRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
-	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
-	"deliveryId\x12\x14\n" +
-	"\x05fence\x18\x03 \x01(\x04R\x05fence\x12+\n" +
-	"\aoutcome\x18\x04 \x01(\x0e2\x11.ruche.v1.OutcomeR\aoutcome\x12\x16\n" +
-	"\x06result\x18\x05 \x01(\tR\x06result\"j\n" +
-	"\x0eFinishResponse\x12(\n" +
-	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12.\n" +
-	"\bdelivery\x18\x02 \x01(\v2\x12.ruche.v1.DeliveryR\bdelivery*\xb0\x02\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken*\x85\x03\n" +
 	"\rDeliveryState\x12\x1e\n" +
 	"\x1aDELIVERY_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
-	"\x16DELIVERY_STATE_PENDING\x10\x01\x12\x1c\n" +
-	"\x18DELIVERY_STATE_DELIVERED\x10\x02\x12\x17\n" +
-	"\x13DELIVERY_STATE_READ\x10\x03\x12\x1f\n" +
-	"\x1bDELIVERY_STATE_ACKNOWLEDGED\x10\x04\x12\x1b\n" +
-	"\x17DELIVERY_STATE_ACCEPTED\x10\x05\x12\x1c\n" +
-	"\x18DELIVERY_STATE_COMPLETED\x10\x06\x12\x19\n" +
-	"\x15DELIVERY_STATE_FAILED\x10\a\x12\x17\n" +
-	"\x13DELIVERY_STATE_DEAD\x10\b\x12\x1c\n" +
-	"\x18DELIVERY_STATE_CANCELLED\x10\t*f\n" +
-	"\aOutcome\x12\x17\n" +
-	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n" +
-	"\x11OUTCOME_COMPLETED\x10\x01\x12\x12\n" +
-	"\x0eOUTCOME_FAILED\x10\x02\x12\x17\n" +
-	"\x13OUTCOME_HANDED_BACK\x10\x03B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x16DELIVERY_STATE_BLOCKED\x10\x01\x12\x1a\n" +
+	"\x16DELIVERY_STATE_PENDING\x10\x02\x12\x1c\n" +
+	"\x18DELIVERY_STATE_DELIVERED\x10\x03\x12\x17\n" +
+	"\x13DELIVERY_STATE_READ\x10\x04\x12\x1f\n" +
+	"\x1bDELIVERY_STATE_ACKNOWLEDGED\x10\x05\x12\x1b\n" +
+	"\x17DELIVERY_STATE_ACCEPTED\x10\x06\x12\x1c\n" +
+	"\x18DELIVERY_STATE_COMPLETED\x10\a\x12\x19\n" +
+	"\x15DELIVERY_STATE_FAILED\x10\b\x12\x17\n" +
+	"\x13DELIVERY_STATE_DEAD\x10\t\x12\x1c\n" +
+	"\x18DELIVERY_STATE_CANCELLED\x10\n" +
+	"\x12\x1b\n" +
+	"\x17DELIVERY_STATE_DECLINED\x10\v\x12\x1a\n" +
+	"\x16DELIVERY_STATE_EXPIRED\x10\fB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_message_proto_rawDescOnce sync.Once
@@ -1843,74 +1789,69 @@ func file_ruche_v1_message_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_message_proto_rawDescData
 }
 
-var file_ruche_v1_message_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ruche_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_ruche_v1_message_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_ruche_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_ruche_v1_message_proto_goTypes = []any{
 	(DeliveryState)(0),             // 0: ruche.v1.DeliveryState
-	(Outcome)(0),                   // 1: ruche.v1.Outcome
-	(*Message)(nil),                // 2: ruche.v1.Message
-	(*Delivery)(nil),               // 3: ruche.v1.Delivery
-	(*Stamp)(nil),                  // 4: ruche.v1.Stamp
-	(*Attempt)(nil),                // 5: ruche.v1.Attempt
-	(*SendRequest)(nil),            // 6: ruche.v1.SendRequest
-	(*SendResponse)(nil),           // 7: ruche.v1.SendResponse
-	(*FetchRequest)(nil),           // 8: ruche.v1.FetchRequest
-	(*FetchResponse)(nil),          // 9: ruche.v1.FetchResponse
-	(*MarkRequest)(nil),            // 10: ruche.v1.MarkRequest
-	(*MarkResponse)(nil),           // 11: ruche.v1.MarkResponse
-	(*AdvanceCursorRequest)(nil),   // 12: ruche.v1.AdvanceCursorRequest
-	(*AdvanceCursorResponse)(nil),  // 13: ruche.v1.AdvanceCursorResponse
-	(*GetMessageRequest)(nil),      // 14: ruche.v1.GetMessageRequest
-	(*GetMessageResponse)(nil),     // 15: ruche.v1.GetMessageResponse
-	(*ListDeliveriesRequest)(nil),  // 16: ruche.v1.ListDeliveriesRequest
-	(*ListDeliveriesResponse)(nil), // 17: ruche.v1.ListDeliveriesResponse
-	(*TakeRequest)(nil),            // 18: ruche.v1.TakeRequest
-	(*TakeResponse)(nil),           // 19: ruche.v1.TakeResponse
-	(*FinishRequest)(nil),          // 20: ruche.v1.FinishRequest
-	(*FinishResponse)(nil),         // 21: ruche.v1.FinishResponse
-	(*timestamppb.Timestamp)(nil),  // 22: google.protobuf.Timestamp
-	(*Meta)(nil),                   // 23: ruche.v1.Meta
-	(*Header)(nil),                 // 24: ruche.v1.Header
-	(*durationpb.Duration)(nil),    // 25: google.protobuf.Duration
+	(*Message)(nil),                // 1: ruche.v1.Message
+	(*Delivery)(nil),               // 2: ruche.v1.Delivery
+	(*Stamp)(nil),                  // 3: ruche.v1.Stamp
+	(*Attempt)(nil),                // 4: ruche.v1.Attempt
+	(*SendRequest)(nil),            // 5: ruche.v1.SendRequest
+	(*SendResponse)(nil),           // 6: ruche.v1.SendResponse
+	(*FetchRequest)(nil),           // 7: ruche.v1.FetchRequest
+	(*FetchResponse)(nil),          // 8: ruche.v1.FetchResponse
+	(*MarkRequest)(nil),            // 9: ruche.v1.MarkRequest
+	(*MarkResponse)(nil),           // 10: ruche.v1.MarkResponse
+	(*AdvanceCursorRequest)(nil),   // 11: ruche.v1.AdvanceCursorRequest
+	(*AdvanceCursorResponse)(nil),  // 12: ruche.v1.AdvanceCursorResponse
+	(*GetMessageRequest)(nil),      // 13: ruche.v1.GetMessageRequest
+	(*GetMessageResponse)(nil),     // 14: ruche.v1.GetMessageResponse
+	(*ListDeliveriesRequest)(nil),  // 15: ruche.v1.ListDeliveriesRequest
+	(*ListDeliveriesResponse)(nil), // 16: ruche.v1.ListDeliveriesResponse
+	(*timestamppb.Timestamp)(nil),  // 17: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 18: google.protobuf.Duration
+	(*Meta)(nil),                   // 19: ruche.v1.Meta
+	(*Header)(nil),                 // 20: ruche.v1.Header
 }
 var file_ruche_v1_message_proto_depIdxs = []int32{
-	22, // 0: ruche.v1.Message.create_time:type_name -> google.protobuf.Timestamp
+	17, // 0: ruche.v1.Message.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 1: ruche.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	4,  // 2: ruche.v1.Delivery.stamps:type_name -> ruche.v1.Stamp
-	5,  // 3: ruche.v1.Delivery.history:type_name -> ruche.v1.Attempt
-	0,  // 4: ruche.v1.Stamp.state:type_name -> ruche.v1.DeliveryState
-	22, // 5: ruche.v1.Stamp.time:type_name -> google.protobuf.Timestamp
-	22, // 6: ruche.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	22, // 7: ruche.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	23, // 8: ruche.v1.SendRequest.meta:type_name -> ruche.v1.Meta
-	24, // 9: ruche.v1.SendResponse.header:type_name -> ruche.v1.Header
-	3,  // 10: ruche.v1.SendResponse.deliveries:type_name -> ruche.v1.Delivery
-	23, // 11: ruche.v1.FetchRequest.meta:type_name -> ruche.v1.Meta
-	25, // 12: ruche.v1.FetchRequest.wait:type_name -> google.protobuf.Duration
-	24, // 13: ruche.v1.FetchResponse.header:type_name -> ruche.v1.Header
-	3,  // 14: ruche.v1.FetchResponse.deliveries:type_name -> ruche.v1.Delivery
-	23, // 15: ruche.v1.MarkRequest.meta:type_name -> ruche.v1.Meta
-	0,  // 16: ruche.v1.MarkRequest.state:type_name -> ruche.v1.DeliveryState
-	24, // 17: ruche.v1.MarkResponse.header:type_name -> ruche.v1.Header
-	3,  // 18: ruche.v1.MarkResponse.deliveries:type_name -> ruche.v1.Delivery
-	23, // 19: ruche.v1.AdvanceCursorRequest.meta:type_name -> ruche.v1.Meta
-	24, // 20: ruche.v1.AdvanceCursorResponse.header:type_name -> ruche.v1.Header
-	23, // 21: ruche.v1.GetMessageRequest.meta:type_name -> ruche.v1.Meta
-	24, // 22: ruche.v1.GetMessageResponse.header:type_name -> ruche.v1.Header
-	2,  // 23: ruche.v1.GetMessageResponse.message:type_name -> ruche.v1.Message
-	3,  // 24: ruche.v1.GetMessageResponse.deliveries:type_name -> ruche.v1.Delivery
-	23, // 25: ruche.v1.ListDeliveriesRequest.meta:type_name -> ruche.v1.Meta
-	24, // 26: ruche.v1.ListDeliveriesResponse.header:type_name -> ruche.v1.Header
-	3,  // 27: ruche.v1.ListDeliveriesResponse.deliveries:type_name -> ruche.v1.Delivery
-	23, // 28: ruche.v1.TakeRequest.meta:type_name -> ruche.v1.Meta
-	25, // 29: ruche.v1.TakeRequest.wait:type_name -> google.protobuf.Duration
-	25, // 30: ruche.v1.TakeRequest.ttl:type_name -> google.protobuf.Duration
-	24, // 31: ruche.v1.TakeResponse.header:type_name -> ruche.v1.Header
-	3,  // 32: ruche.v1.TakeResponse.deliveries:type_name -> ruche.v1.Delivery
-	23, // 33: ruche.v1.FinishRequest.meta:type_name -> ruche.v1.Meta
-	1,  // 34: ruche.v1.FinishRequest.outcome:type_name -> ruche.v1.Outcome
-	24, // 35: ruche.v1.FinishResponse.header:type_name -> ruche.v1.Header
-	3,  // 36: ruche.v1.FinishResponse.delivery:type_name -> ruche.v1.Delivery
+	3,  // 2: ruche.v1.Delivery.stamps:type_name -> ruche.v1.Stamp
+	4,  // 3: ruche.v1.Delivery.history:type_name -> ruche.v1.Attempt
+	17, // 4: ruche.v1.Delivery.progress_time:type_name -> google.protobuf.Timestamp
+	18, // 5: ruche.v1.Delivery.available_in:type_name -> google.protobuf.Duration
+	18, // 6: ruche.v1.Delivery.attempt_remaining:type_name -> google.protobuf.Duration
+	0,  // 7: ruche.v1.Stamp.state:type_name -> ruche.v1.DeliveryState
+	17, // 8: ruche.v1.Stamp.time:type_name -> google.protobuf.Timestamp
+	17, // 9: ruche.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	17, // 10: ruche.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	19, // 11: ruche.v1.SendRequest.meta:type_name -> ruche.v1.Meta
+	18, // 12: ruche.v1.SendRequest.delay:type_name -> google.protobuf.Duration
+	18, // 13: ruche.v1.SendRequest.expires_in:type_name -> google.protobuf.Duration
+	18, // 14: ruche.v1.SendRequest.backoff:type_name -> google.protobuf.Duration
+	18, // 15: ruche.v1.SendRequest.max_backoff:type_name -> google.protobuf.Duration
+	18, // 16: ruche.v1.SendRequest.attempt_timeout:type_name -> google.protobuf.Duration
+	20, // 17: ruche.v1.SendResponse.header:type_name -> ruche.v1.Header
+	2,  // 18: ruche.v1.SendResponse.deliveries:type_name -> ruche.v1.Delivery
+	19, // 19: ruche.v1.FetchRequest.meta:type_name -> ruche.v1.Meta
+	18, // 20: ruche.v1.FetchRequest.wait:type_name -> google.protobuf.Duration
+	20, // 21: ruche.v1.FetchResponse.header:type_name -> ruche.v1.Header
+	2,  // 22: ruche.v1.FetchResponse.deliveries:type_name -> ruche.v1.Delivery
+	19, // 23: ruche.v1.MarkRequest.meta:type_name -> ruche.v1.Meta
+	0,  // 24: ruche.v1.MarkRequest.state:type_name -> ruche.v1.DeliveryState
+	20, // 25: ruche.v1.MarkResponse.header:type_name -> ruche.v1.Header
+	2,  // 26: ruche.v1.MarkResponse.deliveries:type_name -> ruche.v1.Delivery
+	19, // 27: ruche.v1.AdvanceCursorRequest.meta:type_name -> ruche.v1.Meta
+	20, // 28: ruche.v1.AdvanceCursorResponse.header:type_name -> ruche.v1.Header
+	19, // 29: ruche.v1.GetMessageRequest.meta:type_name -> ruche.v1.Meta
+	20, // 30: ruche.v1.GetMessageResponse.header:type_name -> ruche.v1.Header
+	1,  // 31: ruche.v1.GetMessageResponse.message:type_name -> ruche.v1.Message
+	2,  // 32: ruche.v1.GetMessageResponse.deliveries:type_name -> ruche.v1.Delivery
+	19, // 33: ruche.v1.ListDeliveriesRequest.meta:type_name -> ruche.v1.Meta
+	0,  // 34: ruche.v1.ListDeliveriesRequest.state:type_name -> ruche.v1.DeliveryState
+	20, // 35: ruche.v1.ListDeliveriesResponse.header:type_name -> ruche.v1.Header
+	2,  // 36: ruche.v1.ListDeliveriesResponse.deliveries:type_name -> ruche.v1.Delivery
 	37, // [37:37] is the sub-list for method output_type
 	37, // [37:37] is the sub-list for method input_type
 	37, // [37:37] is the sub-list for extension type_name
@@ -1930,8 +1871,8 @@ func file_ruche_v1_message_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_message_proto_rawDesc), len(file_ruche_v1_message_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   20,
+			NumEnums:      1,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -30,6 +30,8 @@ const (
 	ReasonKeyReused = "KEY_REUSED"
 	// The agent already has a lease.
 	ReasonLeaseHeld = "LEASE_HELD"
+	// Another claim overlaps a resource.
+	ReasonClaimHeld = "CLAIM_HELD"
 	// The lease has ended.
 	ReasonLeaseExpired = "LEASE_EXPIRED"
 	// The fence has ended, or is not the caller's.

@@ -76,17 +76,17 @@ type heading struct {
 }
 
 func newHeading(header *api.Header) heading {
-	// A header holds only names that the state machine has checked, so it encodes.
+	// A header holds only text that the state machine has checked, so it encodes.
 	data, _ := proto.Marshal(header)
 	return heading{header, protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), data)}
 }
 
 // reply relies on the header being field 1 of every response.
 func (h heading) reply(result fsm.Result) Reply {
-	if result.Replayed {
-		replayed := proto.CloneOf(h.header)
-		replayed.Replayed = true
-		h = newHeading(replayed)
+	if result.Replayed || result.Lost != nil {
+		own := proto.CloneOf(h.header)
+		own.Replayed, own.Lost = result.Replayed, result.Lost
+		h = newHeading(own)
 	}
 	if result.Err != nil {
 		result.Err.Header = h.header

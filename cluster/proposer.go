@@ -40,11 +40,7 @@ type batch struct {
 }
 
 func newProposer(n *Node, epoch uint64) *proposer {
-	return &proposer{
-		node: n, epoch: epoch,
-		queue: queue{filled: make(chan struct{}, 1)},
-		waits: waits{byTopic: map[fsm.Topic]map[*call]struct{}{}},
-	}
+	return &proposer{node: n, epoch: epoch, queue: queue{filled: make(chan struct{}, 1)}}
 }
 
 // run returns when the epoch is over for this node.
@@ -65,7 +61,7 @@ func (p *proposer) run() error {
 			return context.Cause(p.node.ctx)
 		}
 		calls := p.gather()
-		if len(calls) == 0 && !ticked {
+		if len(calls) == 0 && !ticked && len(p.waits.rationed) == 0 {
 			continue
 		}
 		b := p.seal(calls)
@@ -125,7 +121,7 @@ func (p *proposer) answer(m *fsm.Machine, b *batch, applied fsm.Applied) {
 		p.settle(c, heading, applied.Results[i])
 	}
 	reads := b.reads
-	for _, c := range p.waits.wake(applied.Changed) {
+	for _, c := range p.waits.wake(applied.Changed, m.Supply) {
 		// A woken read has had its proof of leadership, and needs no entry of its own.
 		if c.Command == nil {
 			reads = append(reads, c)

@@ -15,39 +15,59 @@ import (
 const maxGrants = 256
 
 func agentDefaults(req *api.AddAgentRequest) {
-	if len(req.Grants) > 0 || req.NoDefaultGrants {
-		return
+	req.Grants = grantDefaults(req.Grants, req.NoDefaultGrants)
+}
+
+func grantDefaults(grants []*api.Grant, none bool) []*api.Grant {
+	if len(grants) > 0 || none {
+		return grants
 	}
 	for _, action := range []api.Action{actionSend, actionRead, actionWrite, actionTake, actionClaim} {
-		req.Grants = append(req.Grants, &api.Grant{Action: action, Pattern: everything})
+		grants = append(grants, &api.Grant{Action: action, Pattern: everything})
 	}
+	return grants
 }
 
 func (t *tx) addAgent(req *api.AddAgentRequest) (*api.AddAgentResponse, *api.Error) {
-	id, err := t.checkName("agent", req.Name)
-	if err != nil {
-		return nil, err
-	}
-	hash, err := checkHash("tokenHash", req.TokenHash)
-	if err != nil {
-		return nil, err
-	}
-	if t.agentByName[name{t.swarm, id}] != nil {
-		return nil, refuse.With(api.ReasonAlreadyExists,
-			"swarm %s has or had an agent %s, and names ignore case and are never reused; choose another", t.swarm, id)
-	}
-	if t.agentByToken[string(hash)] != nil || string(hash) == string(t.root.Operator) {
-		return nil, refuse.Invalid("that token is already in use; make a new one for each agent")
-	}
-	agent := &store.Agent{Swarm: t.swarm, Name: id, TokenHash: hash, CreatedMs: t.root.WallMs}
+	agent := &store.Agent{}
 	if err := t.extend(agent, req.Groups, req.Grants); err != nil {
 		return nil, err
 	}
+	if err := t.register(agent, req.Name, req.TokenHash); err != nil {
+		return nil, err
+	}
+	return &api.AddAgentResponse{Agent: t.showAgent(agent)}, nil
+}
+
+// register names and stores a new agent that already has its groups and grants.
+func (t *tx) register(agent *store.Agent, text, tokenHash string) (err *api.Error) {
+	if agent.Name, err = t.checkName("agent", text); err != nil {
+		return err
+	}
+	if t.agentByName[name{t.swarm, agent.Name}] != nil {
+		return refuse.With(api.ReasonAlreadyExists,
+			"swarm %s has or had an agent %s, and names ignore case and are never reused; choose another", t.swarm, agent.Name)
+	}
+	if agent.TokenHash, err = t.checkNewToken(tokenHash); err != nil {
+		return err
+	}
 	t.addsData = true
-	agent.Id = t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AGENT_ADDED, Agent: id})
+	agent.Swarm, agent.CreatedMs = t.swarm, t.root.WallMs
+	agent.Id = t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AGENT_ADDED, Agent: agent.Name})
 	t.agents.put(agent)
 	t.inboxes.put(&store.Inbox{Id: agent.Id})
-	return &api.AddAgentResponse{Agent: t.showAgent(agent)}, nil
+	return nil
+}
+
+func (t *tx) checkNewToken(tokenHash string) ([]byte, *api.Error) {
+	hash, err := checkHash("tokenHash", tokenHash)
+	if err != nil {
+		return nil, err
+	}
+	if t.agentByToken[string(hash)] != nil || t.enrolmentByToken[string(hash)] != nil || string(hash) == string(t.root.Operator) {
+		return nil, refuse.Invalid("that token is already in use; make a new one")
+	}
+	return hash, nil
 }
 
 // extend adds groups and grants to a copy of an agent.
@@ -138,7 +158,7 @@ func (t *tx) updateAgent(req *api.UpdateAgentRequest) (*api.UpdateAgentResponse,
 func (t *tx) saveAgent(agent *store.Agent, change api.EventType) {
 	t.emit(&api.Event{Type: change, Agent: agent.Name})
 	t.agents.put(agent)
-	t.wake(Topic{topicAgent, name{agent.Swarm, agent.Name}})
+	t.wake(Topic{kind: topicAuthority, id: agent.Id})
 }
 
 func (t *tx) revokeAgent(req *api.RevokeAgentRequest) (*api.RevokeAgentResponse, *api.Error) {
@@ -161,8 +181,10 @@ func (t *tx) endAllOf(agent name, cause string) {
 		t.endLease(t.leases.get(id), ending{cause: cause})
 	}
 	for _, id := range t.unfinished.ids(agent) {
-		t.advance(t.deliveries.get(id), stateCancelled, cause)
+		t.conclude(t.deliveries.get(id), stateCancelled, cause)
 	}
+	t.spread(sweepBudget)
+	t.forgetLosses(t.lossesFor(agent))
 	for _, id := range t.pendingRequests.ids(agent) {
 		t.decide(t.requests.get(id), api.RequestState_REQUEST_STATE_DENIED, cause)
 	}
@@ -206,10 +228,7 @@ func (t *tx) eachMember(group, from string, visit func(*store.Agent) bool) {
 func (t *tx) showAgent(agent *store.Agent) *api.Agent {
 	shown := &api.Agent{
 		Name: agent.Name, Swarm: agent.Swarm, Groups: agent.Groups, Revoked: agent.Revoked,
-		CreateTime: showTime(agent.CreatedMs),
-	}
-	for _, grant := range agent.Grants {
-		shown.Grants = append(shown.Grants, &api.Grant{Action: grant.Action, Pattern: grant.Pattern})
+		CreateTime: showTime(agent.CreatedMs), Grants: showGrants(agent.Grants),
 	}
 	if lease := t.leaseOf[name{agent.Swarm, agent.Name}]; t.isLive(lease) {
 		shown.Lease = t.showLease(lease)

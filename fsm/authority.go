@@ -84,24 +84,14 @@ func (t *tx) oversees(agent string) bool {
 func (t *tx) listAuthorityRequests(
 	req *api.ListAuthorityRequestsRequest,
 ) (*api.ListAuthorityRequestsResponse, *api.Error) {
-	from, err := parsePosition(req.PageToken)
-	if err != nil {
-		return nil, err
-	}
-	response, page := &api.ListAuthorityRequestsResponse{}, t.page(req.Limit)
-	t.requestsIn.ascend(t.swarm, from, func(r ranked) bool {
-		request := t.requests.get(r.id)
+	requests, next, err := listed(t, t.requestsIn, t.swarm, req, func(id uint64) *api.AuthorityRequest {
+		request := t.requests.get(id)
 		if !t.oversees(request.Agent) || !req.All && request.State != api.RequestState_REQUEST_STATE_PENDING {
-			return page.skip(position(r.id))
+			return nil
 		}
-		if !page.take(position(r.id), sizeOf(request.Agent, request.Grant.Pattern, request.Reason, request.Note)) {
-			return false
-		}
-		response.Requests = append(response.Requests, showRequest(request))
-		return true
+		return showRequest(request)
 	})
-	response.NextPageToken = page.next
-	return response, nil
+	return &api.ListAuthorityRequestsResponse{Requests: requests, NextPageToken: next}, err
 }
 
 func showRequest(r *store.AuthorityRequest) *api.AuthorityRequest {

@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"encoding/binary"
 	"slices"
 	"time"
 
@@ -25,16 +24,12 @@ type clientName struct {
 	name   string
 }
 
-func callKey(client, sequence uint64) string {
-	var key [16]byte
-	binary.BigEndian.PutUint64(key[:8], client)
-	binary.BigEndian.PutUint64(key[8:], sequence)
-	return string(key[:])
-}
-
 // client returns the record of the request's client, or the one that it would get.
 func (t *tx) client() *store.Client {
 	who := clientName{t.agent.GetId(), t.meta.GetCall().GetClient()}
+	if t.enrolment != nil {
+		who.name = t.actor + "/" + who.name
+	}
 	if client := t.clientOf[who]; client != nil {
 		return client
 	}
@@ -51,7 +46,7 @@ func (t *tx) recallCall() (*store.Outcome, *api.Error) {
 		return nil, err
 	}
 	client := t.client()
-	outcome := t.calls.get(callKey(client.Serial, call.Sequence)).GetOutcome()
+	outcome := t.calls.get(pairKey(client.Serial, call.Sequence)).GetOutcome()
 	if outcome == nil && isStraggler(client, call) {
 		err := refuse.With(api.ReasonCallForgotten,
 			"call %d was settled, or its client was idle for too long, so it will not run now; "+
@@ -69,7 +64,7 @@ func (t *tx) callMayHaveRun() bool {
 		return false
 	}
 	client := t.client()
-	return t.calls.get(callKey(client.Serial, call.Sequence)) != nil || isStraggler(client, call)
+	return t.calls.get(pairKey(client.Serial, call.Sequence)) != nil || isStraggler(client, call)
 }
 
 func (t *tx) checkCall(call *api.Call) *api.Error {
@@ -139,7 +134,7 @@ func mergeReport(client *store.Client, call *api.Call) (settled uint64, open []u
 // dropCalls removes a client's outcomes up to settled, except those that are open, and counts them.
 func (m *Machine) dropCalls(client *store.Client, settled uint64, open []uint64) int {
 	var done []*store.Call
-	m.calls.ascend(callKey(client.Serial, 0), func(call *store.Call) bool {
+	m.calls.ascend(pairKey(client.Serial, 0), func(call *store.Call) bool {
 		if call.Client != client.Serial || call.Sequence > settled {
 			return false
 		}

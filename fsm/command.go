@@ -31,22 +31,27 @@ func (t *tx) command(command *store.Command, message request) Result {
 	t.keep()
 
 	response, err := t.execute(message)
-	if err == nil && command.MayWait && t.waitOn != nil {
+	if command.MayWait && t.waitOn != nil && (err == nil || err.Reason == api.ReasonClaimHeld) {
 		t.keep()
 		return Result{WaitOn: t.waitOn}
 	}
-	outcome := &store.Outcome{Operation: t.op.name, Content: command.Content, Refused: err != nil}
+	outcome := &store.Outcome{Operation: t.op.name, Content: command.Content, Refused: err != nil, Lost: t.lost()}
 	if err != nil {
 		outcome.Reply = encode(err)
 	} else {
 		outcome.Reply = encode(response)
 	}
 	t.remember(outcome)
-	t.keep()
-	if err != nil {
-		return Result{Err: err}
+	if !t.op.renewal {
+		t.forgetLosses(outcome.Lost)
 	}
-	return t.reply(outcome, response)
+	t.keep()
+	result := Result{Err: err}
+	if err == nil {
+		result = t.reply(outcome, response)
+	}
+	result.Lost = showLosses(outcome.Lost)
+	return result
 }
 
 // execute runs the handler. A refusal changes nothing, except that it keeps
@@ -128,7 +133,7 @@ func (t *tx) replay(earlier *store.Outcome, content []byte) Result {
 	} else {
 		result = t.reply(earlier, mustDecode(earlier.Reply, t.op.response.New().Interface()))
 	}
-	result.Replayed = true
+	result.Replayed, result.Lost = true, showLosses(earlier.Lost)
 	return result
 }
 

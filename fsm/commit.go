@@ -21,6 +21,8 @@ func commitDefaults(req *api.CommitRequest) {
 			sendDefaults(send)
 		} else if take := step.GetTake(); take != nil {
 			takeDefaults(take)
+		} else if claim := step.GetClaim(); claim != nil {
+			claimDefaults(claim)
 		}
 	}
 }
@@ -33,8 +35,8 @@ func (t *tx) commit(req *api.CommitRequest) (*api.CommitResponse, *api.Error) {
 	response := &api.CommitResponse{}
 	var first *api.Error
 	for i, step := range req.Steps {
-		// A doomed commit goes on only to find its losers. A send or a take is never one, and can be costly.
-		if doomed := first != nil || t.fenced != nil; doomed && (step.GetSend() != nil || step.GetTake() != nil) {
+		// A doomed commit goes on only to find its losers. Other steps are never one, and can be costly.
+		if doomed := first != nil || t.fenced != nil; doomed && !canLose(step) {
 			continue
 		}
 		result, err := t.step(step)
@@ -52,6 +54,10 @@ func (t *tx) commit(req *api.CommitRequest) (*api.CommitResponse, *api.Error) {
 	return response, first
 }
 
+func canLose(step *api.Step) bool {
+	return step.GetPut() != nil || step.GetDelete() != nil || step.GetFinish() != nil
+}
+
 func (t *tx) checkSteps(steps []*api.Step) *api.Error {
 	if len(steps) == 0 {
 		return refuse.Invalid("the commit has no steps")
@@ -66,11 +72,12 @@ func (t *tx) checkSteps(steps []*api.Step) *api.Error {
 		if kind == nil {
 			return refuse.Invalid("step %d is empty", i+1)
 		}
-		if fields.Get(kind).Message().Interface().(request).GetMeta() != nil || step.GetTake().GetWait() != nil {
+		inner := fields.Get(kind).Message().Interface().(request)
+		if inner.GetMeta() != nil || step.GetTake().GetWait() != nil || step.GetClaim().GetWait() != nil {
 			return refuse.Invalid("step %d has a meta or a wait; put meta on the commit, which never waits", i+1)
 		}
-		if t.agent == nil && (step.GetTake() != nil || step.GetFinish() != nil) {
-			return refuse.With(api.ReasonForbidden, "step %d: an operator cannot hold work; use an agent's token", i+1)
+		if t.agent == nil && operations[operationName(inner)].caller == agentOnly {
+			return refuse.With(api.ReasonForbidden, "step %d: an operator cannot hold work or claims; use an agent's token", i+1)
 		}
 		key := step.GetPut().GetKey() + step.GetDelete().GetKey()
 		if key != "" && written[key] {
@@ -96,12 +103,17 @@ func (t *tx) step(step *api.Step) (*api.StepResult, *api.Error) {
 		response, err := t.finish(s.Finish)
 		return &api.StepResult{Result: &api.StepResult_Finish{Finish: response}}, err
 	case *api.Step_Take:
-		// An earlier step may have ended a detached lease by finishing its last work.
-		if t.lease != nil && t.liveLease(t.lease.Id) == nil {
-			t.lease = nil
-		}
 		response, err := t.take(s.Take)
 		return &api.StepResult{Result: &api.StepResult_Take{Take: response}}, err
+	case *api.Step_Progress:
+		response, err := t.progress(s.Progress)
+		return &api.StepResult{Result: &api.StepResult_Progress{Progress: response}}, err
+	case *api.Step_Claim:
+		response, err := t.claim(s.Claim)
+		return &api.StepResult{Result: &api.StepResult_Claim{Claim: response}}, err
+	case *api.Step_Release:
+		response, err := t.release(s.Release)
+		return &api.StepResult{Result: &api.StepResult_Release{Release: response}}, err
 	}
 	panic(fmt.Sprintf("fsm: no handler for step %T", step.Step))
 }
@@ -119,6 +131,11 @@ func (t *tx) completeCommit(response *api.CommitResponse) *api.Error {
 			}
 		}
 		t.addBodies(result.GetTake().GetDeliveries())
+		if claimed := result.GetClaim(); claimed != nil {
+			if err := t.stillClaimed(claimed); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

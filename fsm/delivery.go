@@ -3,15 +3,13 @@ package fsm
 import (
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
 // The states up to accepted are in order. Any later one ends the attempt.
 const (
+	stateBlocked      = api.DeliveryState_DELIVERY_STATE_BLOCKED
 	statePending      = api.DeliveryState_DELIVERY_STATE_PENDING
 	stateDelivered    = api.DeliveryState_DELIVERY_STATE_DELIVERED
 	stateRead         = api.DeliveryState_DELIVERY_STATE_READ
@@ -21,9 +19,11 @@ const (
 	stateFailed       = api.DeliveryState_DELIVERY_STATE_FAILED
 	stateDead         = api.DeliveryState_DELIVERY_STATE_DEAD
 	stateCancelled    = api.DeliveryState_DELIVERY_STATE_CANCELLED
+	stateDeclined     = api.DeliveryState_DELIVERY_STATE_DECLINED
+	stateExpired      = api.DeliveryState_DELIVERY_STATE_EXPIRED
 )
 
-// stampOf returns a state's place among a delivery's stamps. The ends share the last.
+// stampOf returns a state's place among a delivery's stamps. The ends share the last, and blocked has none.
 func stampOf(state api.DeliveryState) int {
 	return int(min(state, stateCompleted) - statePending)
 }
@@ -36,26 +36,44 @@ func recipientOf(d *store.Delivery) name {
 	return name{d.Swarm, d.Recipient}
 }
 
+// queueOf returns the bare name of a recipient that is a queue, or else "".
+func queueOf(recipient string) string {
+	if queue, ok := strings.CutPrefix(recipient, typeQueue); ok {
+		return queue
+	}
+	return ""
+}
+
 func lastDelivery(message *store.Message) uint64 {
 	return message.Id + uint64(message.Deliveries)
 }
 
+// isWithheld reports whether the delivery is blocked or delayed.
+func isWithheld(d *store.Delivery) bool {
+	return d.Since == 0
+}
+
 // isReady reports whether the delivery is work that can be taken.
 func isReady(d *store.Delivery) bool {
-	return d.Work && d.State < stateAccepted
+	return d.Work && d.State < stateAccepted && !isWithheld(d)
+}
+
+func hasEnded(d *store.Delivery) bool {
+	return d.State > stateAccepted || !d.Work && d.State == stateAcknowledged
 }
 
 // isFinished reports whether nobody need look at the delivery again. Dead work still needs someone.
 func isFinished(d *store.Delivery) bool {
-	if !d.Work {
-		return d.State >= stateAcknowledged
-	}
-	return d.State > stateAccepted && d.State != stateDead
+	return hasEnded(d) && d.State != stateDead
+}
+
+func hasSucceeded(d *store.Delivery) bool {
+	return d.State == stateCompleted || !d.Work && d.State == stateAcknowledged
 }
 
 // advance moves a delivery to a later state of its attempt.
 func (t *tx) advance(d *store.Delivery, state api.DeliveryState, cause string) *store.Delivery {
-	next := proto.CloneOf(d)
+	next := copyDelivery(d)
 	t.stamp(next, state)
 	t.save(next, cause)
 	return next
@@ -76,77 +94,76 @@ func (t *tx) stamp(d *store.Delivery, state api.DeliveryState) {
 	d.StampsMs = append(d.StampsMs, t.root.WallMs)
 }
 
-// offer starts a new attempt on a copy, at the end of its recipient's inbox.
-func (t *tx) offer(d *store.Delivery, cause string) {
-	inbox := t.inboxes.get(t.agentByName[recipientOf(d)].Id)
-	t.inboxes.put(&store.Inbox{Id: inbox.Id, Last: inbox.Last + 1, Cursor: inbox.Cursor})
-	d.Sequence, d.Attempt = inbox.Last+1, d.Attempt+1
-	d.Fence, d.LeaseId, d.Implied = 0, 0, 0
-	t.stamp(d, statePending)
-	t.save(d, cause)
-	t.wake(Topic{topicAgent, recipientOf(d)})
+// offerAgain starts the next attempt on a copy.
+func (t *tx) offerAgain(d *store.Delivery, cause string) {
+	d.Attempt++
+	d.Fence, d.LeaseId, d.Implied, d.DeadlineNs, d.Note, d.ProgressMs, d.Result = 0, 0, 0, 0, "", 0, ""
+	t.offer(d, cause)
 }
 
-// save stores a changed copy, with its event, and keeps its message's count of unfinished deliveries.
+// offer makes a copy pending. Unless it has a delay to wait out, it goes to the
+// end of its inbox or queue. It takes exactly one revision.
+func (t *tx) offer(d *store.Delivery, cause string) {
+	t.stamp(d, statePending)
+	d.Sequence, d.Since = 0, 0
+	switch {
+	case t.isPast(d.ExpiresNs):
+		t.stamp(d, stateExpired)
+		d.Result, cause = causeExpired, causeExpired
+	case d.AvailableNs <= t.root.ClockNs:
+		d.AvailableNs, d.Since = 0, t.nextRevision()
+		if agent := t.agentByName[recipientOf(d)]; agent != nil {
+			inbox := t.inboxes.get(agent.Id)
+			d.Sequence = inbox.Last + 1
+			t.inboxes.put(&store.Inbox{Id: inbox.Id, Last: d.Sequence, Cursor: inbox.Cursor})
+			t.wake(Topic{kind: topicInbox, name: recipientOf(d)})
+		}
+		if d.Work {
+			t.wake(Topic{kind: topicWork, name: recipientOf(d)})
+		}
+	}
+	t.save(d, cause)
+}
+
+// conclude ends an unfinished delivery from outside, and takes it from its holder if it has one.
+func (t *tx) conclude(d *store.Delivery, state api.DeliveryState, cause string) *store.Delivery {
+	next := copyDelivery(d)
+	if d.State == stateAccepted {
+		t.closeAttempt(next, ending{cause: cause, imposed: state != stateDeclined})
+	}
+	next.Result = cause
+	t.stamp(next, state)
+	t.save(next, cause)
+	t.endIfSpent(d.LeaseId)
+	return next
+}
+
+// save stores a changed copy, with its event. It takes exactly one revision.
 func (t *tx) save(d *store.Delivery, cause string) {
 	message := t.messages.get(d.MessageId)
-	t.emit(&api.Event{
-		Type: api.EventType_EVENT_TYPE_DELIVERY_CHANGED, Agent: d.Recipient, Sender: message.Sender,
-		MessageId: message.Id, DeliveryId: d.Id, State: d.State, Attempt: d.Attempt, LeaseId: d.LeaseId, Cause: cause,
-	})
-	t.deliveries.put(d)
+	revision := t.emitDelivery(api.EventType_EVENT_TYPE_DELIVERY_CHANGED, message, d, cause)
+	if hasEnded(d) {
+		d.Since = revision
+		if d.Job != "" {
+			t.wake(Topic{kind: topicJob, name: jobOf(d)})
+		}
+	}
 	// A finished delivery never changes again, so this runs once for each.
 	if isFinished(d) {
-		message = proto.CloneOf(message)
-		message.Unfinished--
-		message.FinishedNs = t.root.ClockNs
-		t.messages.put(message)
+		d.Checkpoint = ""
+		t.countFinished(message, hasSucceeded(d))
 	}
+	t.deliveries.put(d)
+	t.wake(Topic{kind: topicRecord, id: d.Id})
 }
 
-// ownDelivery finds a delivery that is addressed to the caller.
-func (t *tx) ownDelivery(id uint64) (*store.Delivery, *api.Error) {
-	d := t.deliveries.get(id)
-	if d.GetSwarm() != t.swarm {
-		return nil, refuse.With(api.ReasonNotFound,
-			"there is no delivery %d; use a delivery's id from your inbox, not its message's id or its sequence", id)
+func (t *tx) emitDelivery(change api.EventType, message *store.Message, d *store.Delivery, cause string) uint64 {
+	e := &api.Event{
+		Type: change, Agent: d.Recipient, Queue: queueOf(d.Recipient), Sender: message.Sender,
+		MessageId: message.Id, DeliveryId: d.Id, State: d.State, Attempt: d.Attempt, LeaseId: d.LeaseId, Cause: cause,
 	}
-	if d.Recipient != t.actor {
-		return nil, refuse.With(api.ReasonNotRecipient,
-			"delivery %d is not addressed to %s, and only its recipient may move it; use your own delivery", id, t.actor)
+	if e.Queue != "" {
+		e.Agent = d.Holder
 	}
-	return d, nil
-}
-
-// showDelivery leaves out every text but names, so that the result can be stored as an outcome.
-func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
-	shown := &api.Delivery{
-		Id: d.Id, MessageId: d.MessageId, Sender: t.messages.get(d.MessageId).Sender, Recipient: d.Recipient,
-		Sequence: d.Sequence, State: d.State, Attempt: d.Attempt, Work: d.Work, Fence: d.Fence, LeaseId: d.LeaseId,
-	}
-	for i, ms := range d.StampsMs {
-		state := statePending + api.DeliveryState(i)
-		if state > stateAccepted {
-			state = d.State
-		}
-		if ms != 0 {
-			shown.Stamps = append(shown.Stamps, &api.Stamp{State: state, Time: showTime(ms), Implied: d.Implied&(1<<i) != 0})
-		}
-	}
-	return shown
-}
-
-// addBodies completes deliveries from their messages, if retention has kept them.
-func (t *tx) addBodies(deliveries []*api.Delivery) {
-	for _, d := range deliveries {
-		message := t.messages.get(d.MessageId)
-		d.Subject, d.Body = message.GetSubject(), message.GetBody()
-		d.ContentType, d.SenderInstance = message.GetContentType(), message.GetSenderInstance()
-	}
-}
-
-// fullSize is what a delivery adds to a reply once it has its body.
-func (t *tx) fullSize(d *store.Delivery) int64 {
-	message := t.messages.get(d.MessageId)
-	return sizeOf(d.Recipient, message.Sender, message.Subject, message.Body, message.ContentType, message.SenderInstance)
+	return t.emit(e)
 }

@@ -18,10 +18,11 @@ import (
 var features = []string{
 	"swarms", "grants", "authority-requests", "leases", "detached-leases", "messages", "groups", "work",
 	"compare-and-swap", "conflicts", "commit", "watch", "idempotency-keys", "call-replay", "pipeline",
+	"queues", "retries", "dependencies", "cancellation", "jobs", "claims", "enrolment",
 }
 
 var callerNames = map[callerKind]string{
-	anyone: "anyone", anyToken: "any token", agentOnly: "agent", operatorOnly: "operator",
+	anyone: "anyone", anyToken: "any token", agentOnly: "agent", operatorOnly: "operator", enrolmentOnly: "enrolment token",
 }
 
 var schemaDigest = digestSchema()

@@ -72,7 +72,7 @@ func (t *tx) publish() {
 	}
 	r.trim(t.root.Limits.EventBytes)
 	t.events = nil
-	t.wake(Topic{topicEvents, name{swarm: t.swarm}})
+	t.wake(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
 }
 
 func (t *tx) listEvents(req *api.ListEventsRequest) (*api.ListEventsResponse, *api.Error) {
@@ -95,7 +95,7 @@ func (t *tx) listEvents(req *api.ListEventsRequest) (*api.ListEventsResponse, *a
 	if len(response.Events) == 0 {
 		// A waiting request moves on, so that it neither rescans nor is compacted by events that it cannot see.
 		req.AfterRevision = &response.Revision
-		t.waitOn = []Topic{{topicEvents, name{swarm: t.swarm}}}
+		t.wait(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
 	}
 	return response, nil
 }
@@ -123,10 +123,11 @@ func (t *tx) seesEvent(e *api.Event) bool {
 	case e.Key != "":
 		return t.may(actionRead, typeKey, e.Key)
 	case e.MessageId != 0:
-		return t.oversees(e.Sender) || e.Agent != "" && t.oversees(e.Agent)
+		return t.oversees(e.Sender) || e.Agent != "" && t.oversees(e.Agent) ||
+			e.Queue != "" && t.may(actionReview, typeQueue, e.Queue)
 	case e.RequestId != 0, e.Type == api.EventType_EVENT_TYPE_CURSOR_ADVANCED:
 		return t.oversees(e.Agent)
 	}
-	// Who the agents are, and which are alive, is known to the whole swarm.
+	// Who the agents are, which are alive and what they claim is known to the whole swarm.
 	return true
 }

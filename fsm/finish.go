@@ -1,17 +1,21 @@
 package fsm
 
 import (
+	"cmp"
 	"slices"
-
-	"google.golang.org/protobuf/proto"
+	"strings"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// maxHistory bounds the attempts kept, since hand-backs can go on for ever.
-const maxHistory = 20
+const (
+	// maxHistory bounds the attempts kept, since hand-backs can go on for ever.
+	maxHistory = 20
+	// maxCauseBytes bounds what the history keeps of a retry's result.
+	maxCauseBytes = 512
+)
 
 // finalStates maps the outcomes that end work for good.
 var finalStates = map[api.Outcome]api.DeliveryState{
@@ -23,7 +27,7 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	if err := t.checkFinish(req); err != nil {
 		return nil, err
 	}
-	d, err := t.ownWork(req.DeliveryId)
+	d, err := t.findWork(req.DeliveryId)
 	if err != nil {
 		return nil, err
 	}
@@ -32,15 +36,28 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	}
 	leaseID := d.LeaseId
 	if state, final := finalStates[req.Outcome]; final {
-		d = proto.CloneOf(d)
+		d = copyDelivery(d)
 		d.Result = req.Result
 		t.stamp(d, state)
 		t.save(d, "")
 	} else {
-		d = t.endAttempt(d, ending{cause: "it was handed back", outcome: req.Outcome})
+		d = t.endAttempt(d, t.endingOf(d, req))
 	}
 	t.endIfSpent(leaseID)
+	t.noteProgress(leaseID)
+	t.spread(sweepBudget)
 	return &api.FinishResponse{Delivery: t.showDelivery(d)}, nil
+}
+
+func (t *tx) endingOf(d *store.Delivery, req *api.FinishRequest) ending {
+	if req.Outcome == api.Outcome_OUTCOME_HANDED_BACK {
+		return ending{cause: "it was handed back", outcome: req.Outcome}
+	}
+	how := ending{cause: "its holder asked for a retry", outcome: req.Outcome, lost: true, result: req.Result, pauseNs: t.backoff(d)}
+	if req.RetryAfter != nil {
+		how.pauseNs = int64(req.RetryAfter.AsDuration())
+	}
+	return how
 }
 
 func (t *tx) checkFinish(req *api.FinishRequest) *api.Error {
@@ -48,16 +65,19 @@ func (t *tx) checkFinish(req *api.FinishRequest) *api.Error {
 	case req.DeliveryId == 0 || req.Fence == 0:
 		return refuse.Invalid("Finish needs the deliveryId and the fence that Take returned")
 	case req.Outcome == api.Outcome_OUTCOME_UNSPECIFIED:
-		return refuse.Invalid("outcome is missing; use OUTCOME_COMPLETED, OUTCOME_FAILED or OUTCOME_HANDED_BACK")
+		return refuse.Invalid("outcome is missing; use OUTCOME_COMPLETED, OUTCOME_FAILED, OUTCOME_RETRY or OUTCOME_HANDED_BACK")
 	case req.Outcome == api.Outcome_OUTCOME_HANDED_BACK && req.Result != "":
-		return refuse.Invalid("work that is handed back has no result; leave it out")
+		return refuse.Invalid("work that is handed back has no result; leave it out, or save a checkpoint with Progress")
+	case req.Outcome != api.Outcome_OUTCOME_RETRY && req.RetryAfter != nil:
+		return refuse.Invalid("retryAfter goes only with OUTCOME_RETRY")
 	}
-	return t.checkBody("the result", req.Result)
+	return firstOf(t.checkBody("the result", req.Result), checkSpan("retryAfter", req.RetryAfter))
 }
 
 // finishAgain answers a Finish whose fence is not live: a repeat, a contradiction or a late result.
 func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
-	if d.Fence == req.Fence && (d.State == stateCompleted || d.State == stateFailed) {
+	latest := d.Fence == req.Fence && d.Holder == t.actor
+	if latest && (d.State == stateCompleted || d.State == stateFailed) {
 		if d.State != finalStates[req.Outcome] || d.Result != req.Result {
 			return nil, alreadyFinished(d)
 		}
@@ -68,8 +88,9 @@ func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.Finish
 		return &api.FinishResponse{Delivery: t.showDelivery(d)}, nil
 	}
 	// Past the end of the history, the caller gets the benefit of the doubt.
-	forgotten := len(d.History) == maxHistory && d.Id < req.Fence && req.Fence < d.History[0].Fence
-	if _, final := finalStates[req.Outcome]; final && (earlier != nil || d.Fence == req.Fence || forgotten) {
+	forgotten := len(d.History) == maxHistory && d.Id < req.Fence && req.Fence < d.History[0].Fence &&
+		t.mayTake(d.Recipient) == nil
+	if _, final := finalStates[req.Outcome]; final && (earlier != nil || latest || forgotten) {
 		late := &store.Conflict{
 			Kind: api.ConflictKind_CONFLICT_KIND_FENCED, Proposed: req.Result, DeliveryId: d.Id, Fence: req.Fence,
 		}
@@ -92,22 +113,36 @@ func (t *tx) attemptOf(d *store.Delivery, fence uint64) *store.Attempt {
 
 // endAttempt takes accepted work from its holder, and offers it again if it has attempts left.
 func (t *tx) endAttempt(d *store.Delivery, how ending) *store.Delivery {
-	lease, next := t.leases.get(d.LeaseId), proto.CloneOf(d)
-	next.History = append(next.History[max(0, len(next.History)-maxHistory+1):], &store.Attempt{
-		Number: d.Attempt, Agent: lease.Agent, Instance: lease.Instance, Fence: d.Fence,
-		StartedMs: d.StampsMs[stampOf(stateAccepted)], EndedMs: t.root.WallMs, Cause: how.cause, Outcome: how.outcome,
-	})
+	next := copyDelivery(d)
+	t.closeAttempt(next, how)
 	if how.lost {
 		next.Spent++
 	}
 	if next.Spent < t.messages.get(d.MessageId).MaxAttempts {
-		t.offer(next, how.cause)
+		next.AvailableNs = t.root.ClockNs + how.pauseNs
+		t.offerAgain(next, how.cause)
 		return next
 	}
+	next.Result = cmp.Or(how.result, how.cause)
 	t.stamp(next, stateDead)
 	t.save(next, how.cause)
-	t.wake(Topic{topicAgent, recipientOf(d)})
 	return next
+}
+
+// closeAttempt adds the running attempt to a copy's history.
+func (t *tx) closeAttempt(d *store.Delivery, how ending) {
+	attempt := &store.Attempt{
+		Number: d.Attempt, Agent: d.Holder, Instance: t.leases.get(d.LeaseId).Instance, Fence: d.Fence,
+		StartedMs: d.StampsMs[stampOf(stateAccepted)], EndedMs: t.root.WallMs, Cause: how.cause, Outcome: how.outcome,
+	}
+	if how.result != "" {
+		attempt.Cause += ": " + strings.ToValidUTF8(how.result[:min(len(how.result), maxCauseBytes)], "")
+	}
+	d.History = d.History[max(0, len(d.History)-maxHistory+1):]
+	d.History = append(d.History, attempt)
+	if how.imposed {
+		t.tell(d.Holder, &store.Loss{Fence: d.Fence, DeliveryId: d.Id}, how.cause)
+	}
 }
 
 func alreadyFinished(d *store.Delivery) *api.Error {

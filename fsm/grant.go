@@ -61,7 +61,21 @@ func (t *tx) checkGrant(action api.Action, pattern string) (*store.Grant, *api.E
 	if kind == typeAgent || kind == typeGroup || kind == typeQueue {
 		pattern = fold(pattern)
 	}
+	// Spelt as claims are, so that a grant on a folder covers a claim on it. A lone * already covers all.
+	if kind == typePath && glob != everything {
+		var err *api.Error
+		if pattern, err = t.checkResource(pattern); err != nil {
+			return nil, err
+		}
+	}
 	return &store.Grant{Action: action, Pattern: pattern}, nil
+}
+
+func showGrants(grants []*store.Grant) (shown []*api.Grant) {
+	for _, grant := range grants {
+		shown = append(shown, &api.Grant{Action: grant.Action, Pattern: grant.Pattern})
+	}
+	return shown
 }
 
 func sameGrant(grant *store.Grant) func(*store.Grant) bool {
@@ -78,6 +92,10 @@ func (t *tx) may(action api.Action, kind, thing string) bool {
 			return false
 		}
 		glob, typed := strings.CutPrefix(grant.Pattern, kind)
+		// A claim's path is itself a pattern, and one character does not cover its *.
+		if kind == typePath && strings.Contains(glob, "?") && strings.Contains(thing, "*") {
+			return false
+		}
 		return grant.Pattern == everything || typed && matches(glob, thing)
 	})
 }

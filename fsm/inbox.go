@@ -41,7 +41,7 @@ func (t *tx) fetch(req *api.FetchRequest) (*api.FetchResponse, *api.Error) {
 		return len(found) < int(req.Limit)
 	})
 	if len(found) == 0 {
-		t.waitOn = []Topic{{topicAgent, t.self()}}
+		t.wait(Topic{kind: topicInbox, name: t.self()})
 	}
 	response := &api.FetchResponse{Cursor: inbox.Cursor}
 	for _, d := range found {
@@ -74,15 +74,18 @@ func (t *tx) mark(req *api.MarkRequest) (*api.MarkResponse, *api.Error) {
 		if err != nil {
 			return nil, err
 		}
+		if isWithheld(d) {
+			return nil, refuse.Invalid("delivery %d is blocked or delayed, and not in the inbox yet; mark it once it is", id)
+		}
 		if d.State < req.State {
 			d = t.advance(d, req.State, "")
 		}
 		response.Deliveries = append(response.Deliveries, t.showDelivery(d))
 	}
 	if req.AdvanceCursor {
-		inbox := t.ownInbox()
-		t.moveCursor(t.stopBefore(inbox.Last, stateAcknowledged))
+		t.moveCursor(t.stopBefore(t.ownInbox().Last, stateAcknowledged))
 	}
+	t.spread(sweepBudget)
 	response.Cursor = t.ownInbox().Cursor
 	return response, nil
 }

@@ -16,8 +16,6 @@ import (
 const (
 	defaultTTL         = 15 * time.Second
 	defaultDetachedTTL = 5 * time.Minute
-	// maxHoldings bounds a renewal's reply, and the work of ending one lease.
-	maxHoldings = 10_000
 )
 
 // ending says how a lease, or an attempt under it, ended.
@@ -25,11 +23,17 @@ type ending struct {
 	cause string
 	// lost costs the work an attempt.
 	lost bool
+	// imposed ends what the holder believes it has, so the holder is told.
+	imposed bool
 	// outcome is set if the holder ended the attempt itself.
 	outcome api.Outcome
+	// pauseNs is how long until the work is offered again.
+	pauseNs int64
+	// result replaces the cause as the result of work that dies.
+	result string
 }
 
-var expired = ending{cause: "its lease expired", lost: true}
+var expired = ending{cause: "its lease expired", lost: true, imposed: true}
 
 // isLive goes by the deadline, so a lease is dead whether or not it has been swept.
 func (m *Machine) isLive(lease *store.Lease) bool {
@@ -68,7 +72,10 @@ func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.
 	if req.Inherit && req.Takeover == 0 {
 		return nil, refuse.Invalid("inherit needs takeover, the id of the lease to inherit from")
 	}
-	var inherited []uint64
+	var (
+		work   []uint64
+		claims []*store.Claim
+	)
 	switch old := t.leaseOf[t.self()]; {
 	case old == nil:
 	case !t.isLive(old):
@@ -81,16 +88,12 @@ func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.
 		return nil, err
 	default:
 		if req.Inherit {
-			inherited = t.held.ids(old.Id)
+			work, claims = t.heldBy(old)
 		}
-		t.endLease(old, ending{cause: "its lease was taken over", lost: true})
+		t.endLease(old, ending{cause: "its lease was taken over", lost: true, imposed: !req.Inherit})
 	}
 	lease := t.newLease(req.Instance, req.Ttl, false)
-	for _, id := range inherited {
-		if d := t.deliveries.get(id); isReady(d) && t.mayTake(d) == nil {
-			t.accept(d, lease)
-		}
-	}
+	t.inherit(lease, work, claims)
 	return &api.OpenLeaseResponse{Lease: t.showLease(lease), Holdings: t.holdings(lease)}, nil
 }
 
@@ -138,19 +141,16 @@ func (t *tx) drainLease(lease *store.Lease, how ending, budget int) (released in
 		if released >= budget {
 			return released
 		}
-		t.endAttempt(t.deliveries.get(t.held.first(lease.Id).id), how)
+		if id := t.held.first(lease.Id).id; t.claims.get(id) != nil {
+			t.free(t.claims.get(id), how)
+		} else {
+			t.endAttempt(t.deliveries.get(id), how)
+		}
 	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_LEASE_ENDED, Agent: lease.Agent, LeaseId: lease.Id, Cause: how.cause})
 	t.leases.remove(lease)
-	t.wake(Topic{topicAgent, name{lease.Swarm, lease.Agent}})
+	t.wake(Topic{kind: topicRecord, id: lease.Id})
 	return released + 1
-}
-
-// endIfSpent ends a detached lease that holds nothing more.
-func (t *tx) endIfSpent(id uint64) {
-	if lease := t.leases.get(id); lease.GetDetached() && t.held.count(id) == 0 {
-		t.endLease(lease, ending{cause: "it held nothing more"})
-	}
 }
 
 // leaseDue returns the lease with the earliest deadline.
@@ -165,17 +165,20 @@ func (m *Machine) expireLease(lease *store.Lease, budget int) int {
 	return t.drainLease(lease, expired, budget)
 }
 
-func (t *tx) holdings(lease *store.Lease) (holdings []*api.Holding) {
-	t.held.ascend(lease.Id, 0, func(r ranked) bool {
-		holdings = append(holdings, &api.Holding{Fence: r.rank, DeliveryId: r.id})
-		return true
-	})
-	return holdings
-}
-
 func (t *tx) showLease(lease *store.Lease) *api.Lease {
 	return &api.Lease{
 		Id: lease.Id, Agent: lease.Agent, Instance: lease.Instance, Detached: lease.Detached,
 		Ttl: showSpan(lease.TtlNs), Remaining: showSpan(lease.DeadlineNs - t.root.ClockNs),
+		Queues: lease.Queues, Holding: uint32(t.held.count(lease.Id)), ProgressTime: showTime(lease.ProgressMs),
 	}
+}
+
+func (t *tx) listLeases(req *api.ListLeasesRequest) (*api.ListLeasesResponse, *api.Error) {
+	leases, next, err := listed(t, t.leasesIn, t.swarm, req, func(id uint64) *api.Lease {
+		if lease := t.liveLease(id); lease != nil {
+			return t.showLease(lease)
+		}
+		return nil
+	})
+	return &api.ListLeasesResponse{Leases: leases, NextPageToken: next}, err
 }

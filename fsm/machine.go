@@ -32,25 +32,12 @@ type Result struct {
 	Reply    []byte
 	Err      *api.Error
 	Replayed bool
+	// Lost belongs in the reply's header.
+	Lost []*api.Loss
 	// WaitOn is set if there was nothing to return and the request may wait.
 	// Try it again once one of these topics has changed.
 	WaitOn []Topic
 }
-
-// Topic is something that a request can wait for.
-type Topic struct {
-	kind topicKind
-	name name
-}
-
-type topicKind uint8
-
-const (
-	// An agent's inbox, leases or authority changed.
-	topicAgent topicKind = iota
-	// A swarm has a new event.
-	topicEvents
-)
 
 // Applied is what one batch did.
 type Applied struct {
@@ -137,8 +124,4 @@ func (m *Machine) Header() *api.Header {
 		Epoch:       m.root.Epoch,
 		Revision:    m.root.Revision,
 	}
-}
-
-func (m *Machine) wake(topic Topic) {
-	m.topics = append(m.topics, topic)
 }

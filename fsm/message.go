@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"slices"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
@@ -21,7 +23,55 @@ func (t *tx) eachDelivery(message *store.Message, from uint64, visit func(*store
 // sees reports whether the caller sent the message, got it, or reviews someone who did.
 func (t *tx) sees(message *store.Message) bool {
 	return message.GetSwarm() == t.swarm && (t.oversees(message.Sender) ||
-		!t.eachDelivery(message, 0, func(d *store.Delivery) bool { return !t.oversees(d.Recipient) }))
+		!t.eachDelivery(message, 0, func(d *store.Delivery) bool { return !t.receives(d) && !t.reviews(d) }))
+}
+
+// receives reports whether a delivery is the caller's. One in a queue is once the caller has held it.
+func (t *tx) receives(d *store.Delivery) bool {
+	return d.Recipient == t.actor || d.Holder == t.actor ||
+		slices.ContainsFunc(d.History, func(a *store.Attempt) bool { return a.Agent == t.actor })
+}
+
+// reviews reports whether the caller reviews a delivery's recipient.
+func (t *tx) reviews(d *store.Delivery) bool {
+	if queue := queueOf(d.Recipient); queue != "" {
+		return t.may(actionReview, typeQueue, queue) || d.Holder != "" && t.may(actionReview, typeAgent, d.Holder)
+	}
+	return t.may(actionReview, typeAgent, d.Recipient)
+}
+
+func (t *tx) findMessage(id uint64) (*store.Message, *api.Error) {
+	if message := t.messages.get(id); t.sees(message) {
+		return message, nil
+	}
+	return nil, refuse.With(api.ReasonNotFound,
+		"there is no message %d that %s may see, or retention has dropped it; use a message's id, not a delivery's", id, t.actor)
+}
+
+func (t *tx) findDelivery(id uint64) (*store.Delivery, *api.Error) {
+	if d := t.deliveries.get(id); d.GetSwarm() == t.swarm {
+		return d, nil
+	}
+	return nil, refuse.With(api.ReasonNotFound,
+		"there is no delivery %d; use a delivery's id, not its message's id or its sequence", id)
+}
+
+// ownDelivery finds a delivery that is addressed to the caller by name.
+func (t *tx) ownDelivery(id uint64) (*store.Delivery, *api.Error) {
+	d, err := t.findDelivery(id)
+	if err == nil && d.Recipient != t.actor {
+		return nil, t.notRecipient(d)
+	}
+	return d, err
+}
+
+func (t *tx) notRecipient(d *store.Delivery) *api.Error {
+	if queueOf(d.Recipient) != "" {
+		return refuse.With(api.ReasonNotRecipient,
+			"delivery %d is in a queue, where it only moves under a fence; take it, then finish it or hand it back", d.Id)
+	}
+	return refuse.With(api.ReasonNotRecipient,
+		"delivery %d is not addressed to %s, and only its recipient may move it; use your own delivery", d.Id, t.actor)
 }
 
 func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *api.Error) {
@@ -29,20 +79,21 @@ func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *a
 	if err != nil {
 		return nil, err
 	}
-	message := t.messages.get(req.MessageId)
-	if !t.sees(message) {
-		return nil, refuse.With(api.ReasonNotFound,
-			"there is no message %d that %s may see; use a message's id, not a delivery's", req.MessageId, t.actor)
+	message, err := t.findMessage(req.MessageId)
+	if err != nil {
+		return nil, err
 	}
 	response := &api.GetMessageResponse{Message: &api.Message{
 		Id: message.Id, Sender: message.Sender, SenderInstance: message.SenderInstance, To: message.To,
 		Subject: message.Subject, Body: message.Body, ContentType: message.ContentType,
 		Work: message.Work, MaxAttempts: message.MaxAttempts, CreateTime: showTime(message.CreatedMs),
+		Priority: t.deliveries.get(message.Id + 1).Priority, After: message.After, BlockedBy: t.blockers.ids(message.Id),
+		Job: message.Job, Step: message.Step,
 	}}
 	page := t.page(req.Limit)
 	t.eachDelivery(message, from, func(d *store.Delivery) bool {
 		shown := t.showDelivery(d)
-		shown.Result, shown.History = d.Result, showHistory(d)
+		shown.Result, shown.History, shown.Checkpoint, shown.Note = d.Result, showHistory(d), d.Checkpoint, d.Note
 		size := proto.Size(shown)
 		if len(response.Deliveries) == 0 {
 			size += proto.Size(response.Message)
@@ -57,66 +108,79 @@ func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *a
 	return response, nil
 }
 
-func showHistory(d *store.Delivery) (history []*api.Attempt) {
-	for _, a := range d.History {
-		history = append(history, &api.Attempt{
-			Number: a.Number, Agent: a.Agent, Instance: a.Instance, Fence: a.Fence,
-			StartTime: showTime(a.StartedMs), EndTime: showTime(a.EndedMs), Cause: a.Cause,
-		})
+func (t *tx) listDeliveries(req *api.ListDeliveriesRequest) (*api.ListDeliveriesResponse, *api.Error) {
+	owner, err := t.listedOwner(req)
+	if err != nil {
+		return nil, err
 	}
-	return history
+	show := func(id uint64) *api.Delivery {
+		d := t.deliveries.get(id)
+		wanted := req.State == d.State || req.State == 0 && (req.All || !isFinished(d))
+		if wanted && (req.Queue == "" || t.sees(t.messages.get(d.MessageId))) {
+			return t.showHeadline(d)
+		}
+		return nil
+	}
+	if req.Sent && req.Job == "" {
+		return t.listSent(owner, req, show)
+	}
+	from := t.unfinished
+	if req.State == stateDead {
+		from = t.dead
+	} else if req.All || req.State == stateAcknowledged || req.State > stateAccepted {
+		from = t.all
+	}
+	deliveries, next, err := listed(t, from, owner, req, show)
+	return &api.ListDeliveriesResponse{Deliveries: deliveries, NextPageToken: next}, err
 }
 
-func (t *tx) listDeliveries(req *api.ListDeliveriesRequest) (*api.ListDeliveriesResponse, *api.Error) {
+func (t *tx) listSent(
+	sender name, req *api.ListDeliveriesRequest, show func(uint64) *api.Delivery,
+) (*api.ListDeliveriesResponse, *api.Error) {
 	from, err := parsePosition(req.PageToken)
 	if err != nil {
 		return nil, err
 	}
-	owner, err := t.listedAgent(req)
-	if err != nil {
-		return nil, err
-	}
 	response, page := &api.ListDeliveriesResponse{}, t.page(req.Limit)
-	visit := func(d *store.Delivery, rank uint64) bool {
-		if !req.All && isFinished(d) {
-			return page.skip(position(rank))
-		}
-		shown := t.showDelivery(d)
-		shown.Subject = t.messages.get(d.MessageId).Subject
-		if !page.take(position(rank), sizeOf(shown.Sender, shown.Recipient, shown.Subject)) {
-			return false
-		}
-		response.Deliveries = append(response.Deliveries, shown)
-		return true
-	}
-	received := func(r ranked) bool { return visit(t.deliveries.get(r.id), r.rank) }
-	switch {
-	case req.Sent:
-		t.sent.ascend(owner, from, func(r ranked) bool {
-			return t.eachDelivery(t.messages.get(r.id), from, func(d *store.Delivery) bool { return visit(d, d.Id) })
+	t.sent.ascend(sender, from, func(r ranked) bool {
+		return t.eachDelivery(t.messages.get(r.id), from, func(d *store.Delivery) bool {
+			return addTo(page, &response.Deliveries, position(d.Id), show(d.Id))
 		})
-	case req.All:
-		t.inbox.ascend(owner, from, received)
-	default:
-		t.unfinished.ascend(owner, from, received)
-	}
+	})
 	response.NextPageToken = page.next
 	return response, nil
 }
 
-func (t *tx) listedAgent(req *api.ListDeliveriesRequest) (name, *api.Error) {
-	if req.Agent == "" {
-		if t.agent == nil && !req.Sent {
-			return name{}, refuse.Invalid("an operator has no inbox; name an agent")
+// listedOwner returns the agent, queue or job whose deliveries are asked for.
+func (t *tx) listedOwner(req *api.ListDeliveriesRequest) (name, *api.Error) {
+	switch {
+	case req.Queue != "" && (req.Agent != "" || req.Job != "" || req.Sent):
+		return name{}, refuse.Invalid("queue goes with none of agent, job and sent; leave them out")
+	case req.Queue != "":
+		queue, err := t.checkQueue(req.Queue)
+		return name{t.swarm, typeQueue + queue}, err
+	case req.Job != "":
+		return t.findJob(req.Agent, req.Job)
+	case req.Agent == "" && t.agent == nil && !req.Sent:
+		return name{}, refuse.Invalid("an operator has no inbox; name an agent, a queue or a job")
+	}
+	return t.overseen(req.Agent)
+}
+
+// overseen returns the caller if text is empty, or else an agent that the caller is or reviews.
+func (t *tx) overseen(text string) (name, *api.Error) {
+	who := text
+	if text == "" {
+		who = t.actor
+	} else if text != actorOperator {
+		agent, err := t.findAgent(text)
+		if err != nil {
+			return name{}, err
 		}
-		return t.self(), nil
+		who = agent.Name
 	}
-	agent, err := t.findAgent(req.Agent)
-	if err != nil {
-		return name{}, err
+	if who != t.actor {
+		return name{t.swarm, who}, t.require(actionReview, typeAgent, who)
 	}
-	if agent.Name != t.actor {
-		err = t.require(actionReview, typeAgent, agent.Name)
-	}
-	return name{t.swarm, agent.Name}, err
+	return t.self(), nil
 }

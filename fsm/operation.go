@@ -18,12 +18,14 @@ func rows() []*operation {
 		read((*tx).describe, rule{caller: anyone}),
 		read((*tx).getCaller, rule{}),
 		read((*tx).listAgents, rule{}),
+		command((*tx).enrol, rule{caller: enrolmentOnly}),
 		command((*tx).requestAuthority, rule{caller: agentOnly}),
 		read((*tx).listAuthorityRequests, rule{}),
 
 		command((*tx).openLease, rule{caller: agentOnly, defaults: on(leaseDefaults), complete: then((*tx).stillLeased)}),
 		command((*tx).renewLease, rule{caller: agentOnly, needsLease: true, renewal: true}),
 		command((*tx).closeLease, rule{caller: agentOnly, needsLease: true}),
+		read((*tx).listLeases, rule{}),
 
 		command((*tx).send, rule{action: actionSend, defaults: on(sendDefaults)}),
 		command((*tx).fetch, rule{caller: agentOnly, defaults: on(fetchDefaults), complete: then((*tx).completeFetch)}),
@@ -35,6 +37,21 @@ func rows() []*operation {
 			caller: agentOnly, action: actionTake, defaults: on(takeDefaults), complete: then((*tx).completeTake),
 		}),
 		command((*tx).finish, rule{caller: agentOnly, keepsLosers: true}),
+		command((*tx).progress, rule{caller: agentOnly}),
+		command((*tx).decline, rule{caller: agentOnly}),
+		command((*tx).cancel, rule{}),
+		command((*tx).requeue, rule{}),
+
+		read((*tx).getJob, rule{}),
+		read((*tx).listJobs, rule{}),
+		read((*tx).listResults, rule{}),
+		read((*tx).listQueues, rule{action: actionRead}),
+
+		command((*tx).claim, rule{
+			caller: agentOnly, action: actionClaim, defaults: on(claimDefaults), complete: then((*tx).stillClaimed),
+		}),
+		command((*tx).release, rule{caller: agentOnly}),
+		read((*tx).listClaims, rule{}),
 
 		read((*tx).get, rule{action: actionRead}),
 		read((*tx).listKeys, rule{action: actionRead}),
@@ -52,6 +69,10 @@ func rows() []*operation {
 		command((*tx).addAgent, rule{caller: operatorOnly, defaults: on(agentDefaults)}),
 		command((*tx).updateAgent, rule{caller: operatorOnly}),
 		command((*tx).revokeAgent, rule{caller: operatorOnly}),
+		command((*tx).createEnrolment, rule{caller: operatorOnly, defaults: on(enrolmentDefaults)}),
+		read((*tx).listEnrolments, rule{caller: operatorOnly}),
+		command((*tx).revokeEnrolment, rule{caller: operatorOnly}),
+		command((*tx).forceRelease, rule{caller: operatorOnly}),
 		command((*tx).decideAuthority, rule{caller: operatorOnly}),
 		command((*tx).setLimits, rule{caller: operatorOnly}),
 		command((*tx).createInvite, rule{caller: operatorOnly, defaults: on(inviteDefaults)}),
@@ -84,6 +105,7 @@ const (
 	agentOnly
 	operatorOnly
 	inviteOnly
+	enrolmentOnly
 )
 
 type operation struct {
@@ -116,11 +138,15 @@ func command[Req request, Res proto.Message](handler func(*tx, Req) (Res, *api.E
 	)
 	return &operation{
 		rule:     r,
-		name:     strings.TrimSuffix(string(req.ProtoReflect().Descriptor().Name()), "Request"),
+		name:     operationName(req),
 		request:  req.ProtoReflect().Type(),
 		response: res.ProtoReflect().Type(),
 		run:      func(t *tx, message request) (proto.Message, *api.Error) { return handler(t, message.(Req)) },
 	}
+}
+
+func operationName(req request) string {
+	return strings.TrimSuffix(string(req.ProtoReflect().Descriptor().Name()), "Request")
 }
 
 func read[Req request, Res proto.Message](handler func(*tx, Req) (Res, *api.Error), r rule) *operation {

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -63,6 +64,36 @@ func (p *page) skip(position string) bool {
 	return true
 }
 
+// addTo puts an item on a page, or passes over it if it is nil. It reports whether to go on.
+func addTo[M proto.Message](p *page, items *[]M, position string, item M) bool {
+	if !item.ProtoReflect().IsValid() {
+		return p.skip(position)
+	}
+	if !p.take(position, recordBytes+int64(proto.Size(item))) {
+		return false
+	}
+	*items = append(*items, item)
+	return true
+}
+
+type pagedRequest interface {
+	GetLimit() uint32
+	GetPageToken() string
+}
+
+// listed returns a page of one owner's list. show returns nil for a record to leave out.
+func listed[O comparable, M proto.Message](
+	t *tx, x index[O], owner O, req pagedRequest, show func(id uint64) M,
+) (items []M, next string, err *api.Error) {
+	from, err := parsePosition(req.GetPageToken())
+	if err != nil {
+		return nil, "", err
+	}
+	page := t.page(req.GetLimit())
+	x.ascend(owner, from, func(r ranked) bool { return addTo(page, &items, position(r.rank), show(r.id)) })
+	return items, page.next, nil
+}
+
 func position(n uint64) string {
 	return strconv.FormatUint(n, 10)
 }
@@ -78,7 +109,11 @@ func parsePosition(token string) (uint64, *api.Error) {
 	return n, nil
 }
 
+// showTime leaves out a time that never came.
 func showTime(ms int64) *timestamppb.Timestamp {
+	if ms == 0 {
+		return nil
+	}
 	return timestamppb.New(time.UnixMilli(ms))
 }
 

@@ -26,10 +26,10 @@ func sizeOf(texts ...string) int64 {
 }
 
 func outcomeSize(outcome *store.Outcome) int64 {
-	return recordBytes + int64(len(outcome.GetReply()))
+	return recordBytes*int64(1+len(outcome.GetLost())) + int64(len(outcome.GetReply()))
 }
 
-// wireMeters leaves out leases, inboxes, attempt histories and operators' notes:
+// wireMeters leaves out leases, inboxes, losses, attempt histories, notes and causes:
 // each is bounded by something that is counted, and taking work or revoking an
 // agent must succeed at the quota.
 func (m *Machine) wireMeters() {
@@ -49,9 +49,23 @@ func (m *Machine) wireMeters() {
 		return r.Swarm, sizeOf(r.Grant.GetPattern(), r.Reason)
 	})
 	meter(m.messages, state, func(msg *store.Message) (string, int64) {
-		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance) + sizeOf(msg.To...)
+		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance, msg.Job, msg.Step) +
+			sizeOf(msg.To...) + 8*int64(len(msg.After))
 	})
-	meter(m.deliveries, state, func(d *store.Delivery) (string, int64) { return d.Swarm, sizeOf(d.Recipient, d.Result) })
+	meter(m.deliveries, state, func(d *store.Delivery) (string, int64) {
+		if d.State == stateCancelled || d.State == stateExpired {
+			return d.Swarm, sizeOf(d.Recipient)
+		}
+		return d.Swarm, sizeOf(d.Recipient, d.Result, d.Checkpoint)
+	})
+	meter(m.edges, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
+	meter(m.claims, state, func(c *store.Claim) (string, int64) {
+		size := sizeOf(c.Reason)
+		for _, r := range c.Resources {
+			size += sizeOf(r.Resource)
+		}
+		return c.Swarm, size
+	})
 	meter(m.entries, state, func(e *store.Entry) (string, int64) { return e.Swarm, sizeOf(e.Key, e.Value) })
 	meter(m.tombstones, state, func(t *store.Tombstone) (string, int64) { return t.Swarm, sizeOf(t.Key) })
 	meter(m.conflicts, state, func(c *store.Conflict) (string, int64) { return c.Swarm, sizeOf(c.Key, c.Proposed) })

@@ -105,15 +105,18 @@ func (m *Machine) Read(r *Request, mayWait bool) Result {
 	if err := t.checkEpoch(); err != nil {
 		return Result{Err: err}
 	}
-	if err := t.checkGuards(); err != nil {
-		return Result{Err: err}
+	result := Result{Err: t.checkGuards(), Lost: showLosses(t.lost())}
+	if result.Err != nil {
+		return result
 	}
 	response, err := r.op.run(t, r.message)
 	switch {
 	case err != nil:
-		return Result{Err: err}
+		result.Err = err
 	case mayWait && t.waitOn != nil:
 		return Result{WaitOn: t.waitOn}
+	default:
+		result.Reply = encode(response)
 	}
-	return Result{Reply: encode(response)}
+	return result
 }

@@ -15,29 +15,20 @@ func showProposal(c *store.Conflict) *api.Conflict {
 }
 
 func (t *tx) listConflicts(req *api.ListConflictsRequest) (*api.ListConflictsResponse, *api.Error) {
-	from, err := parsePosition(req.PageToken)
-	if err != nil {
-		return nil, err
-	}
-	response, page := &api.ListConflictsResponse{}, t.page(req.Limit)
-	visit := func(r ranked) bool {
-		c := t.conflicts.get(r.id)
-		if !t.seesConflict(c.Author, c.Key) || !req.All && !isOpen(c) {
-			return page.skip(position(c.Id))
+	show := func(id uint64) *api.Conflict {
+		if c := t.conflicts.get(id); t.seesConflict(c.Author, c.Key) && (req.All || isOpen(c)) {
+			return showProposal(c)
 		}
-		if !page.take(position(c.Id), sizeOf(c.Key, c.Author, c.Proposed, c.Resolver)) {
-			return false
-		}
-		response.Conflicts = append(response.Conflicts, showProposal(c))
-		return true
+		return nil
 	}
+	response := &api.ListConflictsResponse{}
+	var err *api.Error
 	if req.Key != "" {
-		t.conflictsOn.ascend(name{t.swarm, req.Key}, from, visit)
+		response.Conflicts, response.NextPageToken, err = listed(t, t.conflictsOn, name{t.swarm, req.Key}, req, show)
 	} else {
-		t.conflictsIn.ascend(t.swarm, from, visit)
+		response.Conflicts, response.NextPageToken, err = listed(t, t.conflictsIn, t.swarm, req, show)
 	}
-	response.NextPageToken = page.next
-	return response, nil
+	return response, err
 }
 
 func (t *tx) findConflict(id uint64) (*store.Conflict, *api.Error) {

@@ -1,129 +1,146 @@
 package fsm
 
 import (
+	"bytes"
+	"slices"
 	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-const defaultAttempts = 5
+const (
+	defaultAttempts   = 5
+	defaultBackoff    = time.Second
+	defaultMaxBackoff = 5 * time.Minute
+	maxPriority       = 1000
+)
 
 func sendDefaults(req *api.SendRequest) {
-	if req.Work && req.MaxAttempts == 0 {
+	req.Work = req.Work || slices.ContainsFunc(req.To, func(to string) bool { return strings.HasPrefix(addressOf(to), typeQueue) })
+	if !req.Work {
+		return
+	}
+	if req.MaxAttempts == 0 {
 		req.MaxAttempts = defaultAttempts
+	}
+	if req.Backoff == nil {
+		req.Backoff = durationpb.New(defaultBackoff)
+	}
+	if req.MaxBackoff == nil {
+		req.MaxBackoff = durationpb.New(max(defaultMaxBackoff, req.Backoff.AsDuration()))
 	}
 }
 
+func (t *tx) checkSend(req *api.SendRequest) *api.Error {
+	forWork := req.MaxAttempts != 0 || req.Priority != 0 || req.Backoff != nil || req.MaxBackoff != nil || req.AttemptTimeout != nil
+	switch {
+	case forWork && !req.Work:
+		return refuse.Invalid("maxAttempts, priority, backoff and attemptTimeout apply only to work; set work, or leave them out")
+	case req.Priority < -maxPriority || req.Priority > maxPriority:
+		return refuse.Invalid("priority must be from %d to %d", -maxPriority, maxPriority)
+	case req.ExpiresIn != nil && req.ExpiresIn.AsDuration() <= req.Delay.AsDuration():
+		return refuse.Invalid("it would expire before it is available; make expiresIn longer than delay, or leave it out")
+	case req.AttemptTimeout != nil && req.AttemptTimeout.AsDuration() == 0:
+		return refuse.Invalid("attemptTimeout is 0; leave it out for no limit")
+	case req.Job == "" && (req.Step != "" || len(req.AfterSteps) > 0):
+		return refuse.Invalid("step and afterSteps need a job")
+	case strings.Contains(req.Job+req.Step, separator):
+		return refuse.Invalid("a job or step must not hold a NUL character")
+	}
+	return firstOf(
+		t.checkSize("the subject", req.Subject), t.checkSize("the content type", req.ContentType),
+		t.checkSize("the job", req.Job), t.checkSize("the step", req.Step), t.checkBody("the body", req.Body),
+		checkSpan("delay", req.Delay), checkSpan("expiresIn", req.ExpiresIn), checkSpan("attemptTimeout", req.AttemptTimeout),
+		checkSpan("backoff", req.Backoff), checkSpan("maxBackoff", req.MaxBackoff),
+	)
+}
+
 func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
-	if err := firstOf(
-		t.checkSize("the subject", req.Subject),
-		t.checkSize("the content type", req.ContentType),
-		t.checkBody("the body", req.Body),
-	); err != nil {
+	if err := t.checkSend(req); err != nil {
 		return nil, err
 	}
-	if !req.Work && req.MaxAttempts != 0 {
-		return nil, refuse.Invalid("maxAttempts applies only to work; set work, or leave it out")
+	message := &store.Message{
+		Id: t.nextRevision(), Swarm: t.swarm, Sender: t.actor, SenderInstance: t.lease.GetInstance(), CreatedMs: t.root.WallMs,
+		Subject: req.Subject, Body: req.Body, ContentType: req.ContentType, Work: req.Work, MaxAttempts: req.MaxAttempts,
+		BackoffNs: int64(req.Backoff.AsDuration()), MaxBackoffNs: int64(req.MaxBackoff.AsDuration()),
+		AttemptTimeoutNs: int64(req.AttemptTimeout.AsDuration()), Job: req.Job, Step: req.Step,
+	}
+	if req.Step != "" {
+		// Prepare has already checked the request's form.
+		message.Content, _ = inspect("Send", req)
+		if first := t.stepOf[stepName(t.self(), req.Job, req.Step)]; first != nil {
+			return t.sendAgain(first, message.Content)
+		}
+		message.FinishedNs = t.root.ClockNs + t.root.Limits.ReceiptRetentionNs
 	}
 	to, recipients, err := t.expand(req.To)
 	if err != nil {
 		return nil, err
 	}
-	t.addsData = true
-	count := uint32(len(recipients))
-	message := &store.Message{
-		Id: t.nextRevision(), Swarm: t.swarm, Sender: t.actor, SenderInstance: t.lease.GetInstance(), To: to,
-		Subject: req.Subject, Body: req.Body, ContentType: req.ContentType, Work: req.Work, MaxAttempts: req.MaxAttempts,
-		Deliveries: count, Unfinished: count, CreatedMs: t.root.WallMs,
+	spoiler, err := t.link(message, req)
+	if err != nil {
+		return nil, err
 	}
+	t.addsData = true
+	message.To, message.Deliveries, message.Unfinished = to, uint32(len(recipients)), uint32(len(recipients))
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_MESSAGE_SENT, Sender: t.actor, MessageId: message.Id})
 	t.messages.put(message)
 
 	response := &api.SendResponse{MessageId: message.Id}
 	for _, recipient := range recipients {
-		// Each offer is one event, so the deliveries' ids follow the message's.
-		d := &store.Delivery{Id: t.nextRevision(), MessageId: message.Id, Swarm: t.swarm, Recipient: recipient, Work: req.Work}
-		t.offer(d, "")
-		response.Deliveries = append(response.Deliveries, t.showDelivery(d))
+		response.Deliveries = append(response.Deliveries, t.showDelivery(t.deliver(message, recipient, req, spoiler)))
 	}
 	return response, nil
 }
 
-// expand returns the distinct addresses, and the distinct recipients behind them, in the order given.
-func (t *tx) expand(addresses []string) (to, recipients []string, err *api.Error) {
-	if len(addresses) == 0 {
-		return nil, nil, refuse.Invalid("the message has no recipient; put an agent or group:NAME in `to`")
+// deliver takes exactly one revision, so that the deliveries' ids follow their message's.
+func (t *tx) deliver(message *store.Message, recipient string, req *api.SendRequest, spoiler uint64) *store.Delivery {
+	d := &store.Delivery{
+		Id: t.nextRevision(), MessageId: message.Id, Swarm: t.swarm, Recipient: recipient, Work: req.Work, Attempt: 1,
+		Priority: req.Priority, AvailableNs: t.after(req.Delay), ExpiresNs: t.after(req.ExpiresIn), State: stateBlocked,
 	}
-	seenAddress, seenRecipient := map[string]bool{}, map[string]bool{}
-	for _, text := range addresses {
-		address := strings.TrimPrefix(fold(text), typeAgent)
-		if seenAddress[address] {
-			continue
-		}
-		seenAddress[address] = true
-		found, err := t.resolve(address)
-		if err != nil {
-			return nil, nil, err
-		}
-		to = append(to, address)
-		for _, recipient := range found {
-			if !seenRecipient[recipient] {
-				seenRecipient[recipient] = true
-				recipients = append(recipients, recipient)
-				t.deliveryCount++
-			}
-		}
-		if limit := t.root.Limits.Recipients; uint64(t.deliveryCount) > limit {
-			return nil, nil, refuse.With(api.ReasonTooLarge, "the request makes more than %d deliveries; split it", limit)
-		}
+	if req.Job != "" {
+		d.Job = jobName(t.actor, req.Job)
 	}
-	return to, recipients, nil
+	switch {
+	case spoiler != 0:
+		return t.conclude(d, stateCancelled, causeSpoiled(spoiler))
+	case t.blockers.count(message.Id) > 0:
+		t.save(d, "")
+	default:
+		t.offer(d, "")
+	}
+	return d
 }
 
-func (t *tx) resolve(address string) ([]string, *api.Error) {
-	if group, ok := strings.CutPrefix(address, typeGroup); ok {
-		return t.resolveGroup(group)
+// sendAgain answers a step that its job already has.
+func (t *tx) sendAgain(first *store.Message, content []byte) (*api.SendResponse, *api.Error) {
+	if !bytes.Equal(first.Content, content) {
+		return nil, refuse.With(api.ReasonKeyReused,
+			"job %s already has a different step %s, message %d; give changed work a new step or job name",
+			refuse.Quote(first.Job), refuse.Quote(first.Step), first.Id)
 	}
-	agent := t.agentByName[name{t.swarm, address}]
-	if agent == nil {
-		err := refuse.With(api.ReasonUnknownRecipient, "there is no agent %s, so nothing was sent", refuse.Quote(address))
-		return nil, suggest(err, append(nearNames(address, t.agentNames), t.nearGroups(address)...), "list the agents")
+	if err := t.countDeliveries(int(first.Deliveries)); err != nil {
+		return nil, err
 	}
-	if agent.Revoked {
-		return nil, refuse.With(api.ReasonUnknownRecipient,
-			"agent %s has been revoked, so nothing was sent; leave it out", agent.Name)
-	}
-	return []string{agent.Name}, t.require(actionSend, typeAgent, agent.Name)
-}
-
-func (t *tx) resolveGroup(group string) ([]string, *api.Error) {
-	var (
-		members []string
-		exists  bool
-	)
-	t.eachMember(group, "", func(agent *store.Agent) bool {
-		if exists = true; agent.Name != t.actor {
-			members = append(members, agent.Name)
-		}
-		return uint64(len(members)) <= t.root.Limits.Recipients
+	response := &api.SendResponse{MessageId: first.Id, Existing: true}
+	t.eachDelivery(first, 0, func(d *store.Delivery) bool {
+		response.Deliveries = append(response.Deliveries, t.showDelivery(d))
+		return true
 	})
-	if !exists {
-		err := refuse.With(api.ReasonUnknownRecipient, "group %s has no members, so nothing was sent", refuse.Quote(group))
-		return nil, suggest(err, t.nearGroups(group), "ask an operator to add agents to it")
-	}
-	if len(members) == 0 {
-		return nil, refuse.With(api.ReasonUnknownRecipient,
-			"group %s has no member but the sender, so nothing was sent; ask an operator to add agents to it", group)
-	}
-	return members, t.require(actionSend, typeGroup, group)
+	return response, nil
 }
 
-func (t *tx) nearGroups(text string) []string {
-	near := nearNames(text, t.groupNames)
-	for i, group := range near {
-		near[i] = typeGroup + group
+// countDeliveries bounds the deliveries of a whole request, over all its steps.
+func (t *tx) countDeliveries(more int) *api.Error {
+	t.deliveryCount += more
+	if limit := t.root.Limits.Recipients; uint64(t.deliveryCount) > limit {
+		return refuse.With(api.ReasonTooLarge, "the request makes more than %d deliveries; split it", limit)
 	}
-	return near
+	return nil
 }

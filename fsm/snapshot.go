@@ -47,6 +47,7 @@ func (m *Machine) sections() []section {
 		sectionOf(m.entries), sectionOf(m.tombstones), sectionOf(m.conflicts),
 		sectionOf(m.receipts), sectionOf(m.clients), sectionOf(m.calls),
 		{m.viewEvents, m.loadEvents},
+		sectionOf(m.edges), sectionOf(m.verdicts), sectionOf(m.claims), sectionOf(m.losses), sectionOf(m.enrolments),
 	}
 }
 

@@ -31,6 +31,8 @@ func timerOf[R any](due func(*Machine) (*R, int64), fire func(m *Machine, record
 
 var timers = []timer{
 	timerOf((*Machine).leaseDue, (*Machine).expireLease),
+	timerOf((*Machine).deliveryDue, (*Machine).fireDelivery),
+	timerOf((*Machine).verdictDue, (*Machine).spreadVerdict),
 	timerOf((*Machine).clientDue, (*Machine).forgetClient),
 	timerOf((*Machine).receiptDue, (*Machine).dropReceipt),
 	timerOf((*Machine).finishedDue, (*Machine).dropFinished),

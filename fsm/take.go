@@ -1,13 +1,22 @@
 package fsm
 
 import (
-	"google.golang.org/protobuf/proto"
+	"strings"
+
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
+
+// revisionBits is room for any revision, since all are below 2^53.
+const revisionBits = 53
+
+// turnOf ranks ready work: higher priority first, then in the order offered.
+func turnOf(d *store.Delivery) uint64 {
+	return uint64(maxPriority-d.Priority)<<revisionBits | d.Since
+}
 
 func takeDefaults(req *api.TakeRequest) {
 	req.Limit = min(max(req.Limit, 1), maxPage)
@@ -16,94 +25,137 @@ func takeDefaults(req *api.TakeRequest) {
 	}
 }
 
-func (t *tx) mayTake(d *store.Delivery) *api.Error {
-	return t.require(actionTake, typeAgent, d.Recipient)
+// checkQueue returns a queue's bare name, given with or without its type.
+func (t *tx) checkQueue(text string) (string, *api.Error) {
+	return t.checkName("queue", strings.TrimPrefix(fold(text), typeQueue))
+}
+
+func (t *tx) mayTake(recipient string) *api.Error {
+	if queue := queueOf(recipient); queue != "" {
+		return t.require(actionTake, typeQueue, queue)
+	}
+	return t.require(actionTake, typeAgent, recipient)
+}
+
+// haul is what one Take has accepted so far.
+type haul struct {
+	req        *api.TakeRequest
+	lease      *store.Lease
+	deliveries []*api.Delivery
 }
 
 func (t *tx) take(req *api.TakeRequest) (*api.TakeResponse, *api.Error) {
-	if t.lease == nil {
-		if err := t.checkTTL(req.Ttl); err != nil {
-			return nil, err
-		}
+	if err := t.checkDetached(req.Ttl); err != nil {
+		return nil, err
 	}
-	find := t.findOldest
+	if req.DeliveryId != 0 && req.Queue != "" {
+		return nil, refuse.Invalid("Take names both a delivery and a queue; name one")
+	}
+	h, gather := &haul{req: req}, t.takeNext
 	if req.DeliveryId != 0 {
-		find = t.findNamed
+		gather = t.takeNamed
 	}
-	found, err := find(req)
-	if err != nil {
+	if err := gather(h); err != nil {
 		return nil, err
 	}
-	response := &api.TakeResponse{}
-	if len(found) == 0 {
-		t.waitOn = []Topic{{topicAgent, t.self()}}
-		return response, nil
+	if h.lease == nil {
+		return &api.TakeResponse{Deliveries: h.deliveries}, nil
 	}
-	lease := t.lease
-	if lease == nil {
-		lease = t.newLease("", req.Ttl, true)
-	}
-	for _, d := range found {
-		if isReady(d) {
-			d = t.accept(d, lease)
-		}
-		response.Deliveries = append(response.Deliveries, t.showDelivery(d))
-	}
-	if t.held.count(lease.Id) > maxHoldings {
-		return nil, refuse.With(api.ReasonQuotaExceeded, "a lease holds at most %d things; finish some first", maxHoldings)
-	}
-	return response, nil
+	t.noteProgress(h.lease.Id)
+	return &api.TakeResponse{Deliveries: h.deliveries}, t.checkHoldings(h.lease)
 }
 
-func (t *tx) findOldest(req *api.TakeRequest) (found []*store.Delivery, err *api.Error) {
-	if err := t.require(actionTake, typeAgent, t.actor); err != nil {
-		return nil, err
-	}
-	t.ready.ascend(t.self(), 0, func(r ranked) bool {
-		d := t.deliveries.get(r.id)
-		if !t.fits(t.fullSize(d)) {
-			return false
+// takeNext takes from the front of a queue or of the caller's inbox.
+func (t *tx) takeNext(h *haul) *api.Error {
+	source := t.self()
+	if h.req.Queue != "" {
+		queue, err := t.checkQueue(h.req.Queue)
+		if err != nil {
+			return err
 		}
-		found = append(found, d)
-		return len(found) < int(req.Limit)
-	})
-	return found, nil
+		source.local = typeQueue + queue
+	}
+	if err := t.mayTake(source.local); err != nil {
+		return err
+	}
+	for budget := sweepBudget; budget > 0 && len(h.deliveries) < int(h.req.Limit) && t.ready.count(source) > 0; {
+		if d := t.catchUp(t.deliveries.get(t.ready.first(source).id)); !isReady(d) {
+			budget--
+		} else if !t.haul(h, d) {
+			break
+		}
+	}
+	serving := h.lease
+	if serving == nil {
+		serving = t.lease
+		t.wait(Topic{kind: topicWork, name: source})
+		if t.ready.count(source) > 0 {
+			// The budget went on expired work, and there is more behind it.
+			t.wake(Topic{kind: topicWork, name: source})
+		}
+	}
+	t.noteServing(serving.GetId(), queueOf(source.local))
+	return nil
 }
 
-// findNamed finds nothing while another lease holds the work. If the request's
-// own lease does, it is a repeat, and gets the same fence.
-func (t *tx) findNamed(req *api.TakeRequest) ([]*store.Delivery, *api.Error) {
-	d, err := t.ownWork(req.DeliveryId)
+// takeNamed finds nothing while the work is withheld, or another lease holds
+// it. If the request's own lease does, it is a repeat, and gets the same fence.
+func (t *tx) takeNamed(h *haul) *api.Error {
+	d, err := t.findWork(h.req.DeliveryId)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := t.mayTake(d); err != nil {
-		return nil, err
+	if err := t.mayTake(d.Recipient); err != nil {
+		return err
 	}
-	if d.State == stateAccepted && t.liveLease(d.LeaseId) == nil {
-		d = t.endAttempt(d, expired)
+	switch d = t.catchUp(d); {
+	case hasEnded(d):
+		return alreadyFinished(d)
+	case isReady(d):
+		t.haul(h, d)
+	case d.State == stateAccepted && d.LeaseId == t.lease.GetId():
+		if t.fits(t.fullSize(d)) {
+			h.deliveries = append(h.deliveries, t.showDelivery(d))
+		}
+	default:
+		t.wait(Topic{kind: topicRecord, id: d.Id})
 	}
+	return nil
+}
+
+// haul accepts ready work, if the reply has room for it.
+func (t *tx) haul(h *haul, d *store.Delivery) bool {
+	if !t.fits(t.fullSize(d)) {
+		return false
+	}
+	if h.lease == nil {
+		h.lease = t.leaseFor(h.req.Ttl)
+	}
+	h.deliveries = append(h.deliveries, t.showDelivery(t.accept(d, h.lease)))
+	return true
+}
+
+// findWork finds work that is addressed to the caller or to a queue.
+func (t *tx) findWork(id uint64) (*store.Delivery, *api.Error) {
+	d, err := t.findDelivery(id)
 	switch {
-	case d.State > stateAccepted:
-		return nil, alreadyFinished(d)
-	case d.State == stateAccepted && d.LeaseId != t.lease.GetId(), !t.fits(t.fullSize(d)):
-		return nil, nil
-	}
-	return []*store.Delivery{d}, nil
-}
-
-func (t *tx) ownWork(id uint64) (*store.Delivery, *api.Error) {
-	d, err := t.ownDelivery(id)
-	if err == nil && !d.Work {
+	case err != nil:
+		return nil, err
+	case d.Recipient != t.actor && queueOf(d.Recipient) == "":
+		return nil, t.notRecipient(d)
+	case !d.Work:
 		return nil, refuse.Invalid("delivery %d is a plain message, not work; acknowledge it instead", id)
 	}
-	return d, err
+	return d, nil
 }
 
 // accept puts ready work under a lease. The revision of its event is the fence.
 func (t *tx) accept(d *store.Delivery, lease *store.Lease) *store.Delivery {
-	next := proto.CloneOf(d)
-	next.Fence, next.LeaseId = t.nextRevision(), lease.Id
+	next := copyDelivery(d)
+	next.Fence, next.LeaseId, next.Holder = t.nextRevision(), lease.Id, lease.Agent
+	if timeout := t.messages.get(d.MessageId).AttemptTimeoutNs; timeout != 0 {
+		next.DeadlineNs = t.root.ClockNs + timeout
+	}
 	t.stamp(next, stateAccepted)
 	t.save(next, "")
 	return next
@@ -118,14 +170,4 @@ func (t *tx) completeTake(response *api.TakeResponse) *api.Error {
 	}
 	t.addBodies(response.Deliveries)
 	return nil
-}
-
-// holdsFence reports whether a fence is live and the caller's.
-func (t *tx) holdsFence(fence uint64) bool {
-	lease := t.liveLease(t.byFence[fence].GetLeaseId())
-	return lease != nil && lease.Swarm == t.swarm && lease.Agent == t.actor
-}
-
-func staleFence(fence uint64) *api.Error {
-	return refuse.With(api.ReasonStaleFence, "fence %d has ended or is not yours; stop the work that it guarded", fence)
 }

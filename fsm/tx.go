@@ -25,6 +25,8 @@ type tx struct {
 	agent *store.Agent
 	// invite is set if a joining node is calling.
 	invite *store.Invite
+	// enrolment is set if an enrolment token is calling.
+	enrolment *store.Enrolment
 	// lease is the live lease that the request names, if it names one.
 	lease *store.Lease
 	// behind is set on a stale read, whose replica may lack the latest epoch.
@@ -39,6 +41,7 @@ type tx struct {
 	// addsData holds the tx to the quota, and keeps it out of the reserve.
 	addsData      bool
 	deliveryCount int
+	matchCost     int
 	replyBytes    int
 	waitOn        []Topic
 }
@@ -89,6 +92,8 @@ func (t *tx) authenticate(credential []byte) *api.Error {
 		return nil
 	case t.op.caller == inviteOnly:
 		return t.authenticateInvite(credential)
+	case t.op.caller == enrolmentOnly:
+		return t.authenticateEnrolment(credential)
 	case len(credential) > 0 && string(credential) == string(t.root.Operator):
 		return t.authenticateOperator()
 	}
@@ -115,6 +120,8 @@ func (t *tx) authenticateAgent(credential []byte) *api.Error {
 	switch named := t.meta.GetSwarm(); {
 	case len(credential) == 0:
 		return refuse.With(api.ReasonUnauthenticated, "the request has no token; send Authorization: Bearer TOKEN")
+	case t.enrolmentByToken[string(credential)] != nil:
+		return refuse.With(api.ReasonForbidden, "an enrolment token only creates agents; call Enrol, then use the agent's own token")
 	case agent == nil:
 		return refuse.With(api.ReasonUnauthenticated, "this cluster does not know the token; ask an operator for one")
 	case agent.Revoked:

@@ -23,6 +23,8 @@ var codes = map[string]connect.Code{
 	api.ReasonNotFound:             connect.CodeNotFound,
 	api.ReasonUnknownRecipient:     connect.CodeNotFound,
 	api.ReasonAlreadyExists:        connect.CodeAlreadyExists,
+	api.ReasonClaimHeld:            connect.CodeAborted,
+	api.ReasonLeaseHeld:            connect.CodeAborted,
 	api.ReasonConflict:             connect.CodeAborted,
 	api.ReasonCompacted:            connect.CodeOutOfRange,
 	api.ReasonQuotaExceeded:        connect.CodeResourceExhausted,

@@ -490,15 +490,17 @@ func (x *Swarm) GetName() string {
 }
 
 type Agent struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Swarm         string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	TokenHash     []byte                 `protobuf:"bytes,4,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
-	Groups        []string               `protobuf:"bytes,5,rep,name=groups,proto3" json:"groups,omitempty"`
-	Grants        []*Grant               `protobuf:"bytes,6,rep,name=grants,proto3" json:"grants,omitempty"`
-	Revoked       bool                   `protobuf:"varint,7,opt,name=revoked,proto3" json:"revoked,omitempty"`
-	CreatedMs     int64                  `protobuf:"varint,8,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Swarm     string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	TokenHash []byte                 `protobuf:"bytes,4,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
+	Groups    []string               `protobuf:"bytes,5,rep,name=groups,proto3" json:"groups,omitempty"`
+	Grants    []*Grant               `protobuf:"bytes,6,rep,name=grants,proto3" json:"grants,omitempty"`
+	Revoked   bool                   `protobuf:"varint,7,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	CreatedMs int64                  `protobuf:"varint,8,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	// The enrolment that created it, if one did.
+	Enrolment     uint64 `protobuf:"varint,9,opt,name=enrolment,proto3" json:"enrolment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -589,6 +591,121 @@ func (x *Agent) GetCreatedMs() int64 {
 	return 0
 }
 
+func (x *Agent) GetEnrolment() uint64 {
+	if x != nil {
+		return x.Enrolment
+	}
+	return 0
+}
+
+type Enrolment struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Serial        uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Swarm         string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	TokenHash     []byte                 `protobuf:"bytes,3,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
+	NamePrefix    string                 `protobuf:"bytes,4,opt,name=name_prefix,json=namePrefix,proto3" json:"name_prefix,omitempty"`
+	Groups        []string               `protobuf:"bytes,5,rep,name=groups,proto3" json:"groups,omitempty"`
+	Grants        []*Grant               `protobuf:"bytes,6,rep,name=grants,proto3" json:"grants,omitempty"`
+	Count         uint32                 `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
+	Used          uint32                 `protobuf:"varint,8,opt,name=used,proto3" json:"used,omitempty"`
+	ExpiresMs     int64                  `protobuf:"varint,9,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Enrolment) Reset() {
+	*x = Enrolment{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Enrolment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Enrolment) ProtoMessage() {}
+
+func (x *Enrolment) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Enrolment.ProtoReflect.Descriptor instead.
+func (*Enrolment) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Enrolment) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Enrolment) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Enrolment) GetTokenHash() []byte {
+	if x != nil {
+		return x.TokenHash
+	}
+	return nil
+}
+
+func (x *Enrolment) GetNamePrefix() string {
+	if x != nil {
+		return x.NamePrefix
+	}
+	return ""
+}
+
+func (x *Enrolment) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *Enrolment) GetGrants() []*Grant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *Enrolment) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Enrolment) GetUsed() uint32 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *Enrolment) GetExpiresMs() int64 {
+	if x != nil {
+		return x.ExpiresMs
+	}
+	return 0
+}
+
 type Grant struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Action        api.Action             `protobuf:"varint,1,opt,name=action,proto3,enum=ruche.v1.Action" json:"action,omitempty"`
@@ -599,7 +716,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +728,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +741,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Grant) GetAction() api.Action {
@@ -658,7 +775,7 @@ type AuthorityRequest struct {
 
 func (x *AuthorityRequest) Reset() {
 	*x = AuthorityRequest{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -670,7 +787,7 @@ func (x *AuthorityRequest) String() string {
 func (*AuthorityRequest) ProtoMessage() {}
 
 func (x *AuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -683,7 +800,7 @@ func (x *AuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthorityRequest.ProtoReflect.Descriptor instead.
 func (*AuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AuthorityRequest) GetId() uint64 {
@@ -758,13 +875,15 @@ type Lease struct {
 	TtlNs         int64                  `protobuf:"varint,5,opt,name=ttl_ns,json=ttlNs,proto3" json:"ttl_ns,omitempty"`
 	DeadlineNs    int64                  `protobuf:"varint,6,opt,name=deadline_ns,json=deadlineNs,proto3" json:"deadline_ns,omitempty"`
 	Detached      bool                   `protobuf:"varint,7,opt,name=detached,proto3" json:"detached,omitempty"`
+	Queues        []string               `protobuf:"bytes,8,rep,name=queues,proto3" json:"queues,omitempty"`
+	ProgressMs    int64                  `protobuf:"varint,9,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +895,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +908,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Lease) GetId() uint64 {
@@ -841,6 +960,266 @@ func (x *Lease) GetDetached() bool {
 	return false
 }
 
+func (x *Lease) GetQueues() []string {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+func (x *Lease) GetProgressMs() int64 {
+	if x != nil {
+		return x.ProgressMs
+	}
+	return 0
+}
+
+// Loss waits for its agent's next command.
+type Loss struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Fence      uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
+	Swarm      string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Agent      string                 `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
+	DeliveryId uint64                 `protobuf:"varint,4,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
+	Resource   string                 `protobuf:"bytes,5,opt,name=resource,proto3" json:"resource,omitempty"`
+	Actor      string                 `protobuf:"bytes,6,opt,name=actor,proto3" json:"actor,omitempty"`
+	Cause      string                 `protobuf:"bytes,7,opt,name=cause,proto3" json:"cause,omitempty"`
+	LostMs     int64                  `protobuf:"varint,8,opt,name=lost_ms,json=lostMs,proto3" json:"lost_ms,omitempty"`
+	// The revision at which it was lost.
+	Revision      uint64 `protobuf:"varint,9,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loss) Reset() {
+	*x = Loss{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loss) ProtoMessage() {}
+
+func (x *Loss) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loss.ProtoReflect.Descriptor instead.
+func (*Loss) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Loss) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+func (x *Loss) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Loss) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Loss) GetDeliveryId() uint64 {
+	if x != nil {
+		return x.DeliveryId
+	}
+	return 0
+}
+
+func (x *Loss) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Loss) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Loss) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Loss) GetLostMs() int64 {
+	if x != nil {
+		return x.LostMs
+	}
+	return 0
+}
+
+func (x *Loss) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type Claim struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Fence         uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
+	Swarm         string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	LeaseId       uint64                 `protobuf:"varint,3,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
+	Resources     []*Resource            `protobuf:"bytes,4,rep,name=resources,proto3" json:"resources,omitempty"`
+	Reason        string                 `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	CreatedMs     int64                  `protobuf:"varint,6,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Claim) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+func (x *Claim) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Claim) GetLeaseId() uint64 {
+	if x != nil {
+		return x.LeaseId
+	}
+	return 0
+}
+
+func (x *Claim) GetResources() []*Resource {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *Claim) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Claim) GetCreatedMs() int64 {
+	if x != nil {
+		return x.CreatedMs
+	}
+	return 0
+}
+
+type Resource struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Shared        bool                   `protobuf:"varint,2,opt,name=shared,proto3" json:"shared,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resource) Reset() {
+	*x = Resource{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resource) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resource) ProtoMessage() {}
+
+func (x *Resource) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resource.ProtoReflect.Descriptor instead.
+func (*Resource) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Resource) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Resource) GetShared() bool {
+	if x != nil {
+		return x.Shared
+	}
+	return false
+}
+
 type Inbox struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The agent's id.
@@ -853,7 +1232,7 @@ type Inbox struct {
 
 func (x *Inbox) Reset() {
 	*x = Inbox{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +1244,7 @@ func (x *Inbox) String() string {
 func (*Inbox) ProtoMessage() {}
 
 func (x *Inbox) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +1257,7 @@ func (x *Inbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inbox.ProtoReflect.Descriptor instead.
 func (*Inbox) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Inbox) GetId() uint64 {
@@ -918,14 +1297,25 @@ type Message struct {
 	Deliveries     uint32                 `protobuf:"varint,11,opt,name=deliveries,proto3" json:"deliveries,omitempty"`
 	Unfinished     uint32                 `protobuf:"varint,12,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
 	CreatedMs      int64                  `protobuf:"varint,13,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
-	FinishedNs     int64                  `protobuf:"varint,14,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// When retention starts to count. A step's is set ahead, so that it outlasts a receipt.
+	FinishedNs int64    `protobuf:"varint,14,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
+	After      []uint64 `protobuf:"varint,15,rep,packed,name=after,proto3" json:"after,omitempty"`
+	// One of its deliveries finished without completing.
+	Spoiled          bool   `protobuf:"varint,16,opt,name=spoiled,proto3" json:"spoiled,omitempty"`
+	BackoffNs        int64  `protobuf:"varint,17,opt,name=backoff_ns,json=backoffNs,proto3" json:"backoff_ns,omitempty"`
+	MaxBackoffNs     int64  `protobuf:"varint,18,opt,name=max_backoff_ns,json=maxBackoffNs,proto3" json:"max_backoff_ns,omitempty"`
+	AttemptTimeoutNs int64  `protobuf:"varint,19,opt,name=attempt_timeout_ns,json=attemptTimeoutNs,proto3" json:"attempt_timeout_ns,omitempty"`
+	Job              string `protobuf:"bytes,20,opt,name=job,proto3" json:"job,omitempty"`
+	Step             string `protobuf:"bytes,21,opt,name=step,proto3" json:"step,omitempty"`
+	// For a step, the canonical hash of its Send.
+	Content       []byte `protobuf:"bytes,22,opt,name=content,proto3" json:"content,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1327,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1340,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Message) GetId() uint64 {
@@ -1051,6 +1441,184 @@ func (x *Message) GetFinishedNs() int64 {
 	return 0
 }
 
+func (x *Message) GetAfter() []uint64 {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *Message) GetSpoiled() bool {
+	if x != nil {
+		return x.Spoiled
+	}
+	return false
+}
+
+func (x *Message) GetBackoffNs() int64 {
+	if x != nil {
+		return x.BackoffNs
+	}
+	return 0
+}
+
+func (x *Message) GetMaxBackoffNs() int64 {
+	if x != nil {
+		return x.MaxBackoffNs
+	}
+	return 0
+}
+
+func (x *Message) GetAttemptTimeoutNs() int64 {
+	if x != nil {
+		return x.AttemptTimeoutNs
+	}
+	return 0
+}
+
+func (x *Message) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Message) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Message) GetContent() []byte {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
+// Edge is a prerequisite that has yet to release a dependant. Both are messages.
+type Edge struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Prerequisite  uint64                 `protobuf:"varint,1,opt,name=prerequisite,proto3" json:"prerequisite,omitempty"`
+	Dependant     uint64                 `protobuf:"varint,2,opt,name=dependant,proto3" json:"dependant,omitempty"`
+	Swarm         string                 `protobuf:"bytes,3,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Edge) Reset() {
+	*x = Edge{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Edge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Edge) ProtoMessage() {}
+
+func (x *Edge) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Edge.ProtoReflect.Descriptor instead.
+func (*Edge) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Edge) GetPrerequisite() uint64 {
+	if x != nil {
+		return x.Prerequisite
+	}
+	return 0
+}
+
+func (x *Edge) GetDependant() uint64 {
+	if x != nil {
+		return x.Dependant
+	}
+	return 0
+}
+
+func (x *Edge) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+// Verdict is a message whose outcome has yet to reach all its dependants.
+type Verdict struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MessageId     uint64                 `protobuf:"varint,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	Swarm         string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Spoiled       bool                   `protobuf:"varint,3,opt,name=spoiled,proto3" json:"spoiled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Verdict) Reset() {
+	*x = Verdict{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Verdict) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Verdict) ProtoMessage() {}
+
+func (x *Verdict) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
+func (*Verdict) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Verdict) GetMessageId() uint64 {
+	if x != nil {
+		return x.MessageId
+	}
+	return 0
+}
+
+func (x *Verdict) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Verdict) GetSpoiled() bool {
+	if x != nil {
+		return x.Spoiled
+	}
+	return false
+}
+
 type Delivery struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1066,18 +1634,31 @@ type Delivery struct {
 	// Bit i is set if stamp i was implied.
 	Implied uint32 `protobuf:"varint,10,opt,name=implied,proto3" json:"implied,omitempty"`
 	// When it reached pending, delivered, read, acknowledged, accepted and its end; 0 if it never did.
-	StampsMs      []int64    `protobuf:"varint,11,rep,packed,name=stamps_ms,json=stampsMs,proto3" json:"stamps_ms,omitempty"`
-	Fence         uint64     `protobuf:"varint,12,opt,name=fence,proto3" json:"fence,omitempty"`
-	LeaseId       uint64     `protobuf:"varint,13,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
-	Result        string     `protobuf:"bytes,14,opt,name=result,proto3" json:"result,omitempty"`
-	History       []*Attempt `protobuf:"bytes,15,rep,name=history,proto3" json:"history,omitempty"`
+	StampsMs []int64    `protobuf:"varint,11,rep,packed,name=stamps_ms,json=stampsMs,proto3" json:"stamps_ms,omitempty"`
+	Fence    uint64     `protobuf:"varint,12,opt,name=fence,proto3" json:"fence,omitempty"`
+	LeaseId  uint64     `protobuf:"varint,13,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
+	Result   string     `protobuf:"bytes,14,opt,name=result,proto3" json:"result,omitempty"`
+	History  []*Attempt `protobuf:"bytes,15,rep,name=history,proto3" json:"history,omitempty"`
+	Holder   string     `protobuf:"bytes,16,opt,name=holder,proto3" json:"holder,omitempty"`
+	Priority int32      `protobuf:"varint,17,opt,name=priority,proto3" json:"priority,omitempty"`
+	// The revision at which it became available, or ended; 0 while it is blocked or delayed.
+	Since uint64 `protobuf:"varint,18,opt,name=since,proto3" json:"since,omitempty"`
+	// Each is 0 if it does not apply. The first is cleared once it has passed.
+	AvailableNs int64  `protobuf:"varint,19,opt,name=available_ns,json=availableNs,proto3" json:"available_ns,omitempty"`
+	ExpiresNs   int64  `protobuf:"varint,20,opt,name=expires_ns,json=expiresNs,proto3" json:"expires_ns,omitempty"`
+	DeadlineNs  int64  `protobuf:"varint,21,opt,name=deadline_ns,json=deadlineNs,proto3" json:"deadline_ns,omitempty"`
+	Checkpoint  string `protobuf:"bytes,22,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Note        string `protobuf:"bytes,23,opt,name=note,proto3" json:"note,omitempty"`
+	ProgressMs  int64  `protobuf:"varint,24,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
+	// The sender, a slash and the job.
+	Job           string `protobuf:"bytes,25,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1670,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1683,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -1210,6 +1791,76 @@ func (x *Delivery) GetHistory() []*Attempt {
 	return nil
 }
 
+func (x *Delivery) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+func (x *Delivery) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Delivery) GetSince() uint64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+func (x *Delivery) GetAvailableNs() int64 {
+	if x != nil {
+		return x.AvailableNs
+	}
+	return 0
+}
+
+func (x *Delivery) GetExpiresNs() int64 {
+	if x != nil {
+		return x.ExpiresNs
+	}
+	return 0
+}
+
+func (x *Delivery) GetDeadlineNs() int64 {
+	if x != nil {
+		return x.DeadlineNs
+	}
+	return 0
+}
+
+func (x *Delivery) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
+func (x *Delivery) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+func (x *Delivery) GetProgressMs() int64 {
+	if x != nil {
+		return x.ProgressMs
+	}
+	return 0
+}
+
+func (x *Delivery) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
 type Attempt struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Number    uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
@@ -1227,7 +1878,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1890,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1903,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -1325,7 +1976,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1337,7 +1988,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1350,7 +2001,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Entry) GetSwarm() string {
@@ -1408,7 +2059,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1420,7 +2071,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1433,7 +2084,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Tombstone) GetRevision() uint64 {
@@ -1489,7 +2140,7 @@ type Conflict struct {
 
 func (x *Conflict) Reset() {
 	*x = Conflict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +2152,7 @@ func (x *Conflict) String() string {
 func (*Conflict) ProtoMessage() {}
 
 func (x *Conflict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +2165,7 @@ func (x *Conflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
 func (*Conflict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Conflict) GetId() uint64 {
@@ -1642,15 +2293,17 @@ type Outcome struct {
 	Operation string                 `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	Content   []byte                 `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
 	// The operation's ruche.v1 reply, or a ruche.v1.Error if refused.
-	Reply         []byte `protobuf:"bytes,3,opt,name=reply,proto3" json:"reply,omitempty"`
-	Refused       bool   `protobuf:"varint,4,opt,name=refused,proto3" json:"refused,omitempty"`
+	Reply   []byte `protobuf:"bytes,3,opt,name=reply,proto3" json:"reply,omitempty"`
+	Refused bool   `protobuf:"varint,4,opt,name=refused,proto3" json:"refused,omitempty"`
+	// What the reply reported as lost.
+	Lost          []*Loss `protobuf:"bytes,5,rep,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1662,7 +2315,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1675,7 +2328,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Outcome) GetOperation() string {
@@ -1706,6 +2359,13 @@ func (x *Outcome) GetRefused() bool {
 	return false
 }
 
+func (x *Outcome) GetLost() []*Loss {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
+}
+
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Serial        uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
@@ -1720,7 +2380,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +2392,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +2405,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Receipt) GetSerial() uint64 {
@@ -1794,7 +2454,7 @@ func (x *Receipt) GetOutcome() *Outcome {
 type Client struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Serial uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
-	// An agent's id, or 0 for the operator.
+	// An agent's id, or 0 for the operator. An enrolment's serial is put before the name.
 	Caller  uint64   `protobuf:"varint,2,opt,name=caller,proto3" json:"caller,omitempty"`
 	Name    string   `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Settled uint64   `protobuf:"varint,4,opt,name=settled,proto3" json:"settled,omitempty"`
@@ -1810,7 +2470,7 @@ type Client struct {
 
 func (x *Client) Reset() {
 	*x = Client{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1822,7 +2482,7 @@ func (x *Client) String() string {
 func (*Client) ProtoMessage() {}
 
 func (x *Client) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1835,7 +2495,7 @@ func (x *Client) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Client.ProtoReflect.Descriptor instead.
 func (*Client) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{18}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Client) GetSerial() uint64 {
@@ -1905,7 +2565,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1917,7 +2577,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1930,7 +2590,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{19}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Call) GetClient() uint64 {
@@ -1968,7 +2628,7 @@ type Events struct {
 
 func (x *Events) Reset() {
 	*x = Events{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2640,7 @@ func (x *Events) String() string {
 func (*Events) ProtoMessage() {}
 
 func (x *Events) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2653,7 @@ func (x *Events) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Events.ProtoReflect.Descriptor instead.
 func (*Events) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{20}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Events) GetSwarm() string {
@@ -2021,7 +2681,7 @@ var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\"\xda\x02\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xda\x02\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -2075,7 +2735,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"expires_ms\x18\x02 \x01(\x03R\texpiresMs\x12\x17\n" +
 	"\anode_id\x18\x03 \x01(\tR\x06nodeId\"\x1b\n" +
 	"\x05Swarm\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xe0\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xfe\x01\n" +
 	"\x05Agent\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
@@ -2086,7 +2746,21 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x06grants\x18\x06 \x03(\v2\x15.ruche.store.v1.GrantR\x06grants\x12\x18\n" +
 	"\arevoked\x18\a \x01(\bR\arevoked\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\b \x01(\x03R\tcreatedMs\"K\n" +
+	"created_ms\x18\b \x01(\x03R\tcreatedMs\x12\x1c\n" +
+	"\tenrolment\x18\t \x01(\x04R\tenrolment\"\x89\x02\n" +
+	"\tEnrolment\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x1d\n" +
+	"\n" +
+	"token_hash\x18\x03 \x01(\fR\ttokenHash\x12\x1f\n" +
+	"\vname_prefix\x18\x04 \x01(\tR\n" +
+	"namePrefix\x12\x16\n" +
+	"\x06groups\x18\x05 \x03(\tR\x06groups\x12-\n" +
+	"\x06grants\x18\x06 \x03(\v2\x15.ruche.store.v1.GrantR\x06grants\x12\x14\n" +
+	"\x05count\x18\a \x01(\rR\x05count\x12\x12\n" +
+	"\x04used\x18\b \x01(\rR\x04used\x12\x1d\n" +
+	"\n" +
+	"expires_ms\x18\t \x01(\x03R\texpiresMs\"K\n" +
 	"\x05Grant\x12(\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x10.ruche.v1.ActionR\x06action\x12\x18\n" +
 	"\apattern\x18\x02 \x01(\tR\apattern\"\x95\x02\n" +
@@ -2101,7 +2775,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"created_ms\x18\b \x01(\x03R\tcreatedMs\x12\x1f\n" +
 	"\vfinished_ns\x18\t \x01(\x03R\n" +
-	"finishedNs\"\xb3\x01\n" +
+	"finishedNs\"\xec\x01\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
@@ -2110,11 +2784,36 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x06ttl_ns\x18\x05 \x01(\x03R\x05ttlNs\x12\x1f\n" +
 	"\vdeadline_ns\x18\x06 \x01(\x03R\n" +
 	"deadlineNs\x12\x1a\n" +
-	"\bdetached\x18\a \x01(\bR\bdetached\"C\n" +
+	"\bdetached\x18\a \x01(\bR\bdetached\x12\x16\n" +
+	"\x06queues\x18\b \x03(\tR\x06queues\x12\x1f\n" +
+	"\vprogress_ms\x18\t \x01(\x03R\n" +
+	"progressMs\"\xe6\x01\n" +
+	"\x04Loss\x12\x14\n" +
+	"\x05fence\x18\x01 \x01(\x04R\x05fence\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
+	"\x05agent\x18\x03 \x01(\tR\x05agent\x12\x1f\n" +
+	"\vdelivery_id\x18\x04 \x01(\x04R\n" +
+	"deliveryId\x12\x1a\n" +
+	"\bresource\x18\x05 \x01(\tR\bresource\x12\x14\n" +
+	"\x05actor\x18\x06 \x01(\tR\x05actor\x12\x14\n" +
+	"\x05cause\x18\a \x01(\tR\x05cause\x12\x17\n" +
+	"\alost_ms\x18\b \x01(\x03R\x06lostMs\x12\x1a\n" +
+	"\brevision\x18\t \x01(\x04R\brevision\"\xbd\x01\n" +
+	"\x05Claim\x12\x14\n" +
+	"\x05fence\x18\x01 \x01(\x04R\x05fence\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x19\n" +
+	"\blease_id\x18\x03 \x01(\x04R\aleaseId\x126\n" +
+	"\tresources\x18\x04 \x03(\v2\x18.ruche.store.v1.ResourceR\tresources\x12\x16\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1d\n" +
+	"\n" +
+	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\">\n" +
+	"\bResource\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12\x16\n" +
+	"\x06shared\x18\x02 \x01(\bR\x06shared\"C\n" +
 	"\x05Inbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x04R\x04last\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\x88\x03\n" +
+	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\xeb\x04\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x16\n" +
@@ -2136,7 +2835,25 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"created_ms\x18\r \x01(\x03R\tcreatedMs\x12\x1f\n" +
 	"\vfinished_ns\x18\x0e \x01(\x03R\n" +
-	"finishedNs\"\xaf\x03\n" +
+	"finishedNs\x12\x14\n" +
+	"\x05after\x18\x0f \x03(\x04R\x05after\x12\x18\n" +
+	"\aspoiled\x18\x10 \x01(\bR\aspoiled\x12\x1d\n" +
+	"\n" +
+	"backoff_ns\x18\x11 \x01(\x03R\tbackoffNs\x12$\n" +
+	"\x0emax_backoff_ns\x18\x12 \x01(\x03R\fmaxBackoffNs\x12,\n" +
+	"\x12attempt_timeout_ns\x18\x13 \x01(\x03R\x10attemptTimeoutNs\x12\x10\n" +
+	"\x03job\x18\x14 \x01(\tR\x03job\x12\x12\n" +
+	"\x04step\x18\x15 \x01(\tR\x04step\x12\x18\n" +
+	"\acontent\x18\x16 \x01(\fR\acontent\"^\n" +
+	"\x04Edge\x12\"\n" +
+	"\fprerequisite\x18\x01 \x01(\x04R\fprerequisite\x12\x1c\n" +
+	"\tdependant\x18\x02 \x01(\x04R\tdependant\x12\x14\n" +
+	"\x05swarm\x18\x03 \x01(\tR\x05swarm\"X\n" +
+	"\aVerdict\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x01 \x01(\x04R\tmessageId\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x18\n" +
+	"\aspoiled\x18\x03 \x01(\bR\aspoiled\"\xc3\x05\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -2154,7 +2871,22 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05fence\x18\f \x01(\x04R\x05fence\x12\x19\n" +
 	"\blease_id\x18\r \x01(\x04R\aleaseId\x12\x16\n" +
 	"\x06result\x18\x0e \x01(\tR\x06result\x121\n" +
-	"\ahistory\x18\x0f \x03(\v2\x17.ruche.store.v1.AttemptR\ahistory\"\xe6\x01\n" +
+	"\ahistory\x18\x0f \x03(\v2\x17.ruche.store.v1.AttemptR\ahistory\x12\x16\n" +
+	"\x06holder\x18\x10 \x01(\tR\x06holder\x12\x1a\n" +
+	"\bpriority\x18\x11 \x01(\x05R\bpriority\x12\x14\n" +
+	"\x05since\x18\x12 \x01(\x04R\x05since\x12!\n" +
+	"\favailable_ns\x18\x13 \x01(\x03R\vavailableNs\x12\x1d\n" +
+	"\n" +
+	"expires_ns\x18\x14 \x01(\x03R\texpiresNs\x12\x1f\n" +
+	"\vdeadline_ns\x18\x15 \x01(\x03R\n" +
+	"deadlineNs\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x16 \x01(\tR\n" +
+	"checkpoint\x12\x12\n" +
+	"\x04note\x18\x17 \x01(\tR\x04note\x12\x1f\n" +
+	"\vprogress_ms\x18\x18 \x01(\x03R\n" +
+	"progressMs\x12\x10\n" +
+	"\x03job\x18\x19 \x01(\tR\x03job\"\xe6\x01\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x1a\n" +
@@ -2202,12 +2934,13 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"resolution\x12\x1a\n" +
 	"\bresolver\x18\x10 \x01(\tR\bresolver\x12\x1f\n" +
 	"\vfinished_ns\x18\x11 \x01(\x03R\n" +
-	"finishedNs\"q\n" +
+	"finishedNs\"\x9b\x01\n" +
 	"\aOutcome\x12\x1c\n" +
 	"\toperation\x18\x01 \x01(\tR\toperation\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\fR\acontent\x12\x14\n" +
 	"\x05reply\x18\x03 \x01(\fR\x05reply\x12\x18\n" +
-	"\arefused\x18\x04 \x01(\bR\arefused\"\xb3\x01\n" +
+	"\arefused\x18\x04 \x01(\bR\arefused\x12(\n" +
+	"\x04lost\x18\x05 \x03(\v2\x14.ruche.store.v1.LossR\x04lost\"\xb3\x01\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x16\n" +
@@ -2246,7 +2979,7 @@ func file_ruche_store_v1_state_proto_rawDescGZIP() []byte {
 	return file_ruche_store_v1_state_proto_rawDescData
 }
 
-var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_ruche_store_v1_state_proto_goTypes = []any{
 	(*Root)(nil),             // 0: ruche.store.v1.Root
 	(*Limits)(nil),           // 1: ruche.store.v1.Limits
@@ -2254,46 +2987,55 @@ var file_ruche_store_v1_state_proto_goTypes = []any{
 	(*Invite)(nil),           // 3: ruche.store.v1.Invite
 	(*Swarm)(nil),            // 4: ruche.store.v1.Swarm
 	(*Agent)(nil),            // 5: ruche.store.v1.Agent
-	(*Grant)(nil),            // 6: ruche.store.v1.Grant
-	(*AuthorityRequest)(nil), // 7: ruche.store.v1.AuthorityRequest
-	(*Lease)(nil),            // 8: ruche.store.v1.Lease
-	(*Inbox)(nil),            // 9: ruche.store.v1.Inbox
-	(*Message)(nil),          // 10: ruche.store.v1.Message
-	(*Delivery)(nil),         // 11: ruche.store.v1.Delivery
-	(*Attempt)(nil),          // 12: ruche.store.v1.Attempt
-	(*Entry)(nil),            // 13: ruche.store.v1.Entry
-	(*Tombstone)(nil),        // 14: ruche.store.v1.Tombstone
-	(*Conflict)(nil),         // 15: ruche.store.v1.Conflict
-	(*Outcome)(nil),          // 16: ruche.store.v1.Outcome
-	(*Receipt)(nil),          // 17: ruche.store.v1.Receipt
-	(*Client)(nil),           // 18: ruche.store.v1.Client
-	(*Call)(nil),             // 19: ruche.store.v1.Call
-	(*Events)(nil),           // 20: ruche.store.v1.Events
-	(api.Action)(0),          // 21: ruche.v1.Action
-	(api.RequestState)(0),    // 22: ruche.v1.RequestState
-	(api.DeliveryState)(0),   // 23: ruche.v1.DeliveryState
-	(api.Outcome)(0),         // 24: ruche.v1.Outcome
-	(api.ConflictKind)(0),    // 25: ruche.v1.ConflictKind
-	(api.Resolution)(0),      // 26: ruche.v1.Resolution
+	(*Enrolment)(nil),        // 6: ruche.store.v1.Enrolment
+	(*Grant)(nil),            // 7: ruche.store.v1.Grant
+	(*AuthorityRequest)(nil), // 8: ruche.store.v1.AuthorityRequest
+	(*Lease)(nil),            // 9: ruche.store.v1.Lease
+	(*Loss)(nil),             // 10: ruche.store.v1.Loss
+	(*Claim)(nil),            // 11: ruche.store.v1.Claim
+	(*Resource)(nil),         // 12: ruche.store.v1.Resource
+	(*Inbox)(nil),            // 13: ruche.store.v1.Inbox
+	(*Message)(nil),          // 14: ruche.store.v1.Message
+	(*Edge)(nil),             // 15: ruche.store.v1.Edge
+	(*Verdict)(nil),          // 16: ruche.store.v1.Verdict
+	(*Delivery)(nil),         // 17: ruche.store.v1.Delivery
+	(*Attempt)(nil),          // 18: ruche.store.v1.Attempt
+	(*Entry)(nil),            // 19: ruche.store.v1.Entry
+	(*Tombstone)(nil),        // 20: ruche.store.v1.Tombstone
+	(*Conflict)(nil),         // 21: ruche.store.v1.Conflict
+	(*Outcome)(nil),          // 22: ruche.store.v1.Outcome
+	(*Receipt)(nil),          // 23: ruche.store.v1.Receipt
+	(*Client)(nil),           // 24: ruche.store.v1.Client
+	(*Call)(nil),             // 25: ruche.store.v1.Call
+	(*Events)(nil),           // 26: ruche.store.v1.Events
+	(api.Action)(0),          // 27: ruche.v1.Action
+	(api.RequestState)(0),    // 28: ruche.v1.RequestState
+	(api.DeliveryState)(0),   // 29: ruche.v1.DeliveryState
+	(api.Outcome)(0),         // 30: ruche.v1.Outcome
+	(api.ConflictKind)(0),    // 31: ruche.v1.ConflictKind
+	(api.Resolution)(0),      // 32: ruche.v1.Resolution
 }
 var file_ruche_store_v1_state_proto_depIdxs = []int32{
 	1,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
-	6,  // 1: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
-	21, // 2: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
-	6,  // 3: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
-	22, // 4: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
-	23, // 5: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	12, // 6: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
-	24, // 7: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
-	25, // 8: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
-	26, // 9: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
-	16, // 10: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
-	16, // 11: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	7,  // 1: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
+	7,  // 2: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
+	27, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
+	7,  // 4: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
+	28, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
+	12, // 6: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
+	29, // 7: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	18, // 8: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
+	30, // 9: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
+	31, // 10: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
+	32, // 11: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
+	10, // 12: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
+	22, // 13: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
+	22, // 14: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_state_proto_init() }
@@ -2307,7 +3049,7 @@ func file_ruche_store_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_state_proto_rawDesc), len(file_ruche_store_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,175 @@
+package fsm
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+const maxResources = 256
+
+func claimDefaults(req *api.ClaimRequest) {
+	if req.Ttl == nil {
+		req.Ttl = durationpb.New(defaultDetachedTTL)
+	}
+}
+
+func (t *tx) claim(req *api.ClaimRequest) (*api.ClaimResponse, *api.Error) {
+	resources, err := t.checkResources(req.Resources)
+	if err = firstOf(err, t.checkDetached(req.Ttl), t.checkSize("the reason", req.Reason), t.mayClaim(resources)); err != nil {
+		return nil, err
+	}
+	for _, wanted := range resources {
+		held, err := t.findOverlap(wanted)
+		if held != nil {
+			t.wait(Topic{kind: topicRecord, id: held.claim.Fence})
+			return nil, t.claimHeld(wanted, held)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	lease := t.leaseFor(req.Ttl)
+	claim := t.grantClaim(lease, resources, req.Reason)
+	return &api.ClaimResponse{Fence: claim.Fence, LeaseId: lease.Id, Resources: showResources(resources)}, t.checkHoldings(lease)
+}
+
+func (t *tx) checkResources(asked []*api.Resource) (resources []*store.Resource, err *api.Error) {
+	if len(asked) == 0 {
+		return nil, refuse.Invalid("the claim has no resources; give path:GLOB or name:TEXT")
+	}
+	if len(asked) > maxResources {
+		return nil, refuse.With(api.ReasonTooLarge, "a claim has at most %d resources; use wider patterns", maxResources)
+	}
+	for _, r := range asked {
+		resource, err := t.checkResource(r.GetResource())
+		if err != nil {
+			return nil, err
+		}
+		resources = append(resources, &store.Resource{Resource: resource, Shared: r.GetShared()})
+	}
+	return resources, nil
+}
+
+func (t *tx) mayClaim(resources []*store.Resource) *api.Error {
+	for _, r := range resources {
+		kind, thing, _ := strings.Cut(r.Resource, ":")
+		if err := t.require(actionClaim, kind+":", thing); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *tx) claimHeld(wanted *store.Resource, held *overlap) *api.Error {
+	claim := t.showClaim(held.claim)
+	claim.Resources = showResources([]*store.Resource{held.resource})
+	advice := "wait for it, or ask the holder"
+	if claim.Agent == t.actor {
+		advice = "that claim is your own, so release it first, or wait for it"
+	}
+	err := refuse.With(api.ReasonClaimHeld, "%s holds %s under fence %d, which covers %s as %s does; %s",
+		claim.Agent, refuse.Quote(held.resource.Resource), claim.Fence, refuse.Quote(held.example), refuse.Quote(wanted.Resource), advice)
+	err.Claim, err.Overlap = claim, held.example
+	return err
+}
+
+// grantClaim records a claim that nothing is in the way of. The revision of its event is the fence.
+func (t *tx) grantClaim(lease *store.Lease, resources []*store.Resource, reason string) *store.Claim {
+	claim := &store.Claim{
+		Fence: t.nextRevision(), Swarm: t.swarm, LeaseId: lease.Id, Resources: resources, Reason: reason, CreatedMs: t.root.WallMs,
+	}
+	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_CLAIM_TAKEN, Agent: lease.Agent, LeaseId: lease.Id, Fence: claim.Fence})
+	t.claims.put(claim)
+	return claim
+}
+
+// stillClaimed keeps a replay from handing out a fence that has ended.
+func (t *tx) stillClaimed(response *api.ClaimResponse) *api.Error {
+	if !t.holdsFence(response.Fence) {
+		return staleFence(response.Fence)
+	}
+	return nil
+}
+
+func (t *tx) free(claim *store.Claim, how ending) {
+	holder := t.leases.get(claim.LeaseId).Agent
+	t.emit(&api.Event{
+		Type: api.EventType_EVENT_TYPE_CLAIM_RELEASED, Agent: holder, LeaseId: claim.LeaseId, Fence: claim.Fence, Cause: how.cause,
+	})
+	t.claims.remove(claim)
+	t.wake(Topic{kind: topicRecord, id: claim.Fence})
+	if how.imposed {
+		t.tell(holder, &store.Loss{Fence: claim.Fence, Resource: claim.Resources[0].Resource}, how.cause)
+	}
+}
+
+func (t *tx) release(req *api.ReleaseRequest) (*api.ReleaseResponse, *api.Error) {
+	claim := t.claims.get(req.Fence)
+	switch {
+	case req.Fence == 0:
+		return nil, refuse.Invalid("Release needs the fence that Claim returned")
+	case !t.holdsFence(req.Fence):
+		return nil, staleFence(req.Fence)
+	case claim == nil:
+		return nil, refuse.Invalid("fence %d holds work, not a claim; finish it or hand it back", req.Fence)
+	}
+	t.free(claim, ending{})
+	t.endIfSpent(claim.LeaseId)
+	return &api.ReleaseResponse{}, nil
+}
+
+func (t *tx) forceRelease(req *api.ForceReleaseRequest) (*api.ForceReleaseResponse, *api.Error) {
+	if strings.TrimSpace(req.Reason) == "" {
+		return nil, refuse.Invalid("reason is missing; say why, since the holder is told")
+	}
+	if err := t.checkSize("the reason", req.Reason); err != nil {
+		return nil, err
+	}
+	claim := t.claims.get(req.Fence)
+	if claim.GetSwarm() != t.swarm {
+		return nil, refuse.With(api.ReasonNotFound, "swarm %s has no claim with fence %d; list the claims", t.swarm, req.Fence)
+	}
+	shown := t.showClaim(claim)
+	t.free(claim, ending{cause: because("an operator released it", req.Reason), imposed: true})
+	t.endIfSpent(claim.LeaseId)
+	return &api.ForceReleaseResponse{Claim: shown}, nil
+}
+
+func (t *tx) listClaims(req *api.ListClaimsRequest) (_ *api.ListClaimsResponse, err *api.Error) {
+	wanted := req.Resource
+	if wanted != "" {
+		if wanted, err = t.checkResource(wanted); err != nil {
+			return nil, err
+		}
+	}
+	claims, next, err := listed(t, t.claimsIn, t.swarm, req, func(fence uint64) *api.Claim {
+		claim, matched := t.claims.get(fence), wanted == ""
+		for i := 0; i < len(claim.Resources) && !matched && t.matchCost <= maxMatchCost; i++ {
+			_, matched = t.overlaps(wanted, claim.Resources[i].Resource)
+		}
+		if matched && t.liveLease(claim.LeaseId) != nil {
+			return t.showClaim(claim)
+		}
+		return nil
+	})
+	return &api.ListClaimsResponse{Claims: claims, NextPageToken: next}, firstOf(err, t.checkMatchCost())
+}
+
+func (t *tx) showClaim(claim *store.Claim) *api.Claim {
+	lease := t.leases.get(claim.LeaseId)
+	return &api.Claim{
+		Fence: claim.Fence, Agent: lease.Agent, Instance: lease.Instance, LeaseId: lease.Id,
+		Resources: showResources(claim.Resources), Reason: claim.Reason, CreateTime: showTime(claim.CreatedMs),
+	}
+}
+
+func showResources(resources []*store.Resource) (shown []*api.Resource) {
+	for _, r := range resources {
+		shown = append(shown, &api.Resource{Resource: r.Resource, Shared: r.Shared})
+	}
+	return shown
+}

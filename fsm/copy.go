@@ -1,0 +1,31 @@
+package fsm
+
+import (
+	"slices"
+
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// These records change often and can hold long lists, which proto.Clone would
+// copy each time. A test checks that no field is left out.
+
+func copyMessage(m *store.Message) *store.Message {
+	return &store.Message{
+		Id: m.Id, Swarm: m.Swarm, Sender: m.Sender, SenderInstance: m.SenderInstance, To: m.To,
+		Subject: m.Subject, Body: m.Body, ContentType: m.ContentType, Work: m.Work, MaxAttempts: m.MaxAttempts,
+		Deliveries: m.Deliveries, Unfinished: m.Unfinished, CreatedMs: m.CreatedMs, FinishedNs: m.FinishedNs,
+		After: m.After, Spoiled: m.Spoiled, BackoffNs: m.BackoffNs, MaxBackoffNs: m.MaxBackoffNs,
+		AttemptTimeoutNs: m.AttemptTimeoutNs, Job: m.Job, Step: m.Step, Content: m.Content,
+	}
+}
+
+// copyDelivery's stamps can be changed, and its history appended to.
+func copyDelivery(d *store.Delivery) *store.Delivery {
+	return &store.Delivery{
+		Id: d.Id, MessageId: d.MessageId, Swarm: d.Swarm, Recipient: d.Recipient, Sequence: d.Sequence, State: d.State,
+		Work: d.Work, Attempt: d.Attempt, Spent: d.Spent, Implied: d.Implied, StampsMs: slices.Clone(d.StampsMs),
+		Fence: d.Fence, LeaseId: d.LeaseId, Result: d.Result, History: slices.Clip(d.History), Holder: d.Holder,
+		Priority: d.Priority, Since: d.Since, AvailableNs: d.AvailableNs, ExpiresNs: d.ExpiresNs, DeadlineNs: d.DeadlineNs,
+		Checkpoint: d.Checkpoint, Note: d.Note, ProgressMs: d.ProgressMs, Job: d.Job,
+	}
+}

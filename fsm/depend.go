@@ -1,0 +1,122 @@
+package fsm
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// A dependant has an edge for each prerequisite that it waits for. When a
+// prerequisite completes or is spoiled, a verdict is queued, and spreads along
+// its edges a bounded number at a time. So a chain or a fan of any size costs
+// one entry little.
+
+// maxAfter bounds one message's prerequisites.
+const maxAfter = 10_000
+
+func causeSpoiled(prerequisite uint64) string {
+	return fmt.Sprintf("message %d, which it waited for, did not complete", prerequisite)
+}
+
+// link gives a new message its edges. If a prerequisite is already spoiled, it returns that instead.
+func (t *tx) link(message *store.Message, req *api.SendRequest) (spoiler uint64, err *api.Error) {
+	if len(req.After)+len(req.AfterSteps) > maxAfter {
+		return 0, refuse.With(api.ReasonTooLarge, "a message waits for at most %d others; put a step between", maxAfter)
+	}
+	after := slices.Clone(req.After)
+	for _, step := range req.AfterSteps {
+		prerequisite := t.stepOf[stepName(t.self(), req.Job, step)]
+		if prerequisite == nil {
+			return 0, refuse.With(api.ReasonNotFound, "job %s has no step %s; send each step before those that wait for it",
+				refuse.Quote(req.Job), refuse.Quote(step))
+		}
+		after = append(after, prerequisite.Id)
+	}
+	slices.Sort(after)
+	message.After = slices.Compact(after)
+	for _, id := range message.After {
+		prerequisite, err := t.findMessage(id)
+		if err != nil {
+			return 0, err
+		}
+		if prerequisite.Spoiled {
+			spoiler = id
+		} else if prerequisite.Unfinished > 0 {
+			t.edges.put(&store.Edge{Prerequisite: id, Dependant: message.Id, Swarm: t.swarm})
+		}
+	}
+	return spoiler, nil
+}
+
+// countFinished notes that one of a message's deliveries has finished, and queues its verdict if that decides it.
+func (t *tx) countFinished(message *store.Message, succeeded bool) {
+	next := copyMessage(message)
+	next.Unfinished--
+	next.Spoiled = message.Spoiled || !succeeded
+	next.FinishedNs = max(message.FinishedNs, t.root.ClockNs)
+	t.messages.put(next)
+	if decided := !message.Spoiled && (next.Spoiled || next.Unfinished == 0); decided && t.firstEdge(message.Id) != nil {
+		t.verdicts.put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Spoiled: next.Spoiled})
+	}
+	if next.Unfinished == 0 {
+		for _, id := range t.blockers.ids(message.Id) {
+			t.edges.remove(&store.Edge{Prerequisite: id, Dependant: message.Id})
+		}
+	}
+}
+
+func (m *Machine) firstEdge(prerequisite uint64) (first *store.Edge) {
+	m.edges.ascend(pairKey(prerequisite, 0), func(edge *store.Edge) bool {
+		if edge.Prerequisite == prerequisite {
+			first = edge
+		}
+		return false
+	})
+	return first
+}
+
+// spread carries the swarm's verdicts to their dependants, and returns the steps that it took.
+func (t *tx) spread(budget int) (steps int) {
+	for steps < budget && t.verdictsIn.count(t.swarm) > 0 {
+		verdict := t.verdicts.get(t.verdictsIn.first(t.swarm).id)
+		steps++
+		if edge := t.firstEdge(verdict.MessageId); edge != nil {
+			t.edges.remove(edge)
+			steps += t.reach(t.messages.get(edge.Dependant), verdict)
+		} else {
+			t.verdicts.remove(verdict)
+		}
+	}
+	return steps
+}
+
+func (t *tx) reach(dependant *store.Message, verdict *store.Verdict) (steps int) {
+	if !verdict.Spoiled && t.blockers.count(dependant.Id) > 0 {
+		return 0
+	}
+	t.eachDelivery(dependant, 0, func(d *store.Delivery) bool {
+		switch {
+		case d.State != stateBlocked:
+		case verdict.Spoiled:
+			t.conclude(d, stateCancelled, causeSpoiled(verdict.MessageId))
+		default:
+			t.offer(copyDelivery(d), "what it waited for has completed")
+		}
+		return true
+	})
+	return int(dependant.Deliveries)
+}
+
+// verdictDue returns a verdict that a command left unspread. It is due at once.
+func (m *Machine) verdictDue() (*store.Verdict, int64) {
+	return m.verdicts.first(), m.root.ClockNs
+}
+
+func (m *Machine) spreadVerdict(verdict *store.Verdict, budget int) int {
+	t := m.beginOwn(verdict.Swarm)
+	defer t.keep()
+	return t.spread(budget)
+}

@@ -1,0 +1,116 @@
+package fsm
+
+import (
+	"cmp"
+	"encoding/hex"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+const (
+	defaultEnrolments = 100
+	// maxEnrolmentTokens bounds a swarm's tokens, spent ones included.
+	maxEnrolmentTokens = 1000
+	enrolmentAdvice    = "; ask an operator for a new one"
+)
+
+func enrolmentDefaults(req *api.CreateEnrolmentRequest) {
+	req.Count, req.Ttl = cmp.Or(req.Count, defaultEnrolments), cmp.Or(req.Ttl, durationpb.New(day))
+	req.Grants = grantDefaults(req.Grants, req.NoDefaultGrants)
+}
+
+func (t *tx) createEnrolment(req *api.CreateEnrolmentRequest) (*api.CreateEnrolmentResponse, *api.Error) {
+	if req.NamePrefix == "" || req.Ttl.AsDuration() == 0 {
+		return nil, refuse.Invalid("an enrolment needs a namePrefix, such as worker-, and a ttl above 0")
+	}
+	prefix, badName := t.checkName("agent", req.NamePrefix)
+	hash, badToken := t.checkNewToken(req.TokenHash)
+	template := &store.Agent{}
+	if err := firstOf(badName, badToken, checkSpan("ttl", req.Ttl), t.extend(template, req.Groups, req.Grants)); err != nil {
+		return nil, err
+	}
+	// Expired tokens stay a while, so that their holders are told why they fail.
+	for _, serial := range t.enrolmentsIn.ids(t.swarm) {
+		if old := t.enrolments.get(serial); old.ExpiresMs+(7*day).Milliseconds() < t.root.WallMs {
+			t.enrolments.remove(old)
+		}
+	}
+	if t.enrolmentsIn.count(t.swarm) >= maxEnrolmentTokens {
+		return nil, refuse.With(api.ReasonQuotaExceeded, "swarm %s has %d enrolment tokens; revoke some", t.swarm, maxEnrolmentTokens)
+	}
+	enrolment := &store.Enrolment{
+		Serial: t.nextSerial(), Swarm: t.swarm, TokenHash: hash, NamePrefix: prefix, Groups: template.Groups,
+		Grants: template.Grants, Count: req.Count, ExpiresMs: t.root.WallMs + req.Ttl.AsDuration().Milliseconds(),
+	}
+	t.enrolments.put(enrolment)
+	return &api.CreateEnrolmentResponse{Enrolment: showEnrolment(enrolment)}, nil
+}
+
+func (t *tx) listEnrolments(req *api.ListEnrolmentsRequest) (*api.ListEnrolmentsResponse, *api.Error) {
+	enrolments, next, err := listed(t, t.enrolmentsIn, t.swarm, req, func(serial uint64) *api.Enrolment {
+		return showEnrolment(t.enrolments.get(serial))
+	})
+	return &api.ListEnrolmentsResponse{Enrolments: enrolments, NextPageToken: next}, err
+}
+
+func (t *tx) revokeEnrolment(req *api.RevokeEnrolmentRequest) (*api.RevokeEnrolmentResponse, *api.Error) {
+	enrolment := t.enrolments.get(req.EnrolmentId)
+	if enrolment.GetSwarm() != t.swarm {
+		return nil, refuse.With(api.ReasonNotFound, "swarm %s has no enrolment %d; list them", t.swarm, req.EnrolmentId)
+	}
+	t.enrolments.remove(enrolment)
+	return &api.RevokeEnrolmentResponse{}, nil
+}
+
+func (t *tx) authenticateEnrolment(credential []byte) *api.Error {
+	if t.enrolment = t.enrolmentByToken[string(credential)]; t.enrolment == nil {
+		return refuse.With(api.ReasonUnauthenticated, "that is not an enrolment token of this cluster, or it was revoked"+enrolmentAdvice)
+	}
+	t.actor, t.swarm = "@enrolment-"+position(t.enrolment.Serial), t.enrolment.Swarm
+	return nil
+}
+
+func (t *tx) enrol(req *api.EnrolRequest) (*api.EnrolResponse, *api.Error) {
+	e := proto.CloneOf(t.enrolment)
+	hash, _ := hex.DecodeString(req.TokenHash)
+	switch earlier := t.agentByToken[string(hash)]; {
+	case earlier.GetEnrolment() == e.Serial && (req.Name == "" || fold(req.Name) == earlier.Name):
+		return &api.EnrolResponse{Agent: t.showAgent(earlier)}, nil
+	case e.ExpiresMs <= t.root.WallMs:
+		return nil, refuse.With(api.ReasonForbidden, "the enrolment token has expired"+enrolmentAdvice)
+	case e.Used >= e.Count:
+		return nil, refuse.With(api.ReasonForbidden, "the enrolment token has created all its %d agents"+enrolmentAdvice, e.Count)
+	case req.Name != "" && !strings.HasPrefix(fold(req.Name), e.NamePrefix):
+		return nil, refuse.With(api.ReasonForbidden, "this token's agents have names that begin with %s; use one, or leave it out",
+			e.NamePrefix)
+	}
+	e.Used++
+	agent := &store.Agent{Groups: e.Groups, Grants: e.Grants, Enrolment: e.Serial}
+	if err := t.register(agent, cmp.Or(req.Name, t.freeName(e)), req.TokenHash); err != nil {
+		return nil, err
+	}
+	t.enrolments.put(e)
+	return &api.EnrolResponse{Agent: t.showAgent(agent)}, nil
+}
+
+// freeName counts from 1. Where another token got there first, it falls back on the new agent's revision.
+func (t *tx) freeName(e *store.Enrolment) string {
+	free := e.NamePrefix + position(uint64(e.Used))
+	for n := t.nextRevision(); t.agentByName[name{t.swarm, free}] != nil; n++ {
+		free = e.NamePrefix + position(n)
+	}
+	return free
+}
+
+func showEnrolment(e *store.Enrolment) *api.Enrolment {
+	return &api.Enrolment{
+		Id: e.Serial, NamePrefix: e.NamePrefix, Groups: e.Groups, Grants: showGrants(e.Grants),
+		Count: e.Count, Used: e.Used, ExpireTime: showTime(e.ExpiresMs),
+	}
+}

@@ -1,0 +1,123 @@
+package fsm
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+const (
+	// maxHoldings bounds a renewal's reply, and the work of ending one lease.
+	maxHoldings = 10_000
+	// maxServed bounds the queues that a lease is recorded as serving.
+	maxServed = 64
+)
+
+// checkDetached checks the TTL of the lease that a Take or Claim would open.
+func (t *tx) checkDetached(ttl *durationpb.Duration) *api.Error {
+	if t.liveLease(t.lease.GetId()) != nil {
+		return nil
+	}
+	return t.checkTTL(ttl)
+}
+
+// leaseFor returns the request's lease, or a new detached one. A named lease
+// can be gone too: a detached one that an earlier step of the commit emptied.
+func (t *tx) leaseFor(ttl *durationpb.Duration) *store.Lease {
+	if lease := t.liveLease(t.lease.GetId()); lease != nil {
+		return lease
+	}
+	return t.newLease("", ttl, true)
+}
+
+func (t *tx) checkHoldings(lease *store.Lease) *api.Error {
+	if t.held.count(lease.Id) > maxHoldings {
+		return refuse.With(api.ReasonQuotaExceeded, "a lease holds at most %d things; finish or release some first", maxHoldings)
+	}
+	return nil
+}
+
+// endIfSpent ends a detached lease that holds nothing more.
+func (t *tx) endIfSpent(id uint64) {
+	if lease := t.leases.get(id); lease.GetDetached() && t.held.count(id) == 0 {
+		t.endLease(lease, ending{cause: "it held nothing more"})
+	}
+}
+
+// holdsFence reports whether a fence is live and the caller's. Like a lease, an
+// attempt is over at its deadline, swept or not.
+func (t *tx) holdsFence(fence uint64) bool {
+	id := t.claims.get(fence).GetLeaseId()
+	if d := t.byFence[fence]; d != nil && !t.isPast(d.DeadlineNs) {
+		id = d.LeaseId
+	}
+	lease := t.liveLease(id)
+	return lease != nil && lease.Swarm == t.swarm && lease.Agent == t.actor
+}
+
+func staleFence(fence uint64) *api.Error {
+	return refuse.With(api.ReasonStaleFence, "fence %d has ended or is not yours; stop the work that it guarded", fence)
+}
+
+func (t *tx) holdings(lease *store.Lease) (holdings []*api.Holding) {
+	t.held.ascend(lease.Id, 0, func(r ranked) bool {
+		holding := &api.Holding{Fence: r.rank}
+		if r.id != r.rank {
+			holding.DeliveryId = r.id
+		}
+		holdings = append(holdings, holding)
+		return true
+	})
+	return holdings
+}
+
+func (t *tx) heldBy(lease *store.Lease) (work []uint64, claims []*store.Claim) {
+	for _, holding := range t.holdings(lease) {
+		if holding.DeliveryId != 0 {
+			work = append(work, holding.DeliveryId)
+		} else {
+			claims = append(claims, t.claims.get(holding.Fence))
+		}
+	}
+	return work, claims
+}
+
+// inherit takes up again what an ended lease has just let go of, as far as the agent's grants still allow.
+func (t *tx) inherit(lease *store.Lease, work []uint64, claims []*store.Claim) {
+	for _, id := range work {
+		if d := t.deliveries.get(id); isReady(d) && t.mayTake(d.Recipient) == nil {
+			t.accept(d, lease)
+		}
+	}
+	for _, claim := range claims {
+		if t.mayClaim(claim.Resources) == nil {
+			t.grantClaim(lease, claim.Resources, claim.Reason)
+		}
+	}
+}
+
+// noteProgress tells a lease that works from one that is only alive. It writes at most once a second.
+func (t *tx) noteProgress(id uint64) {
+	lease := t.leases.get(id)
+	if since := t.root.WallMs - lease.GetProgressMs(); lease != nil && (since < 0 || since >= time.Second.Milliseconds()) {
+		lease = proto.CloneOf(lease)
+		lease.ProgressMs = t.root.WallMs
+		t.leases.put(lease)
+	}
+}
+
+// noteServing records that a lease asks a queue for work, so that queues with no worker stand out.
+func (t *tx) noteServing(id uint64, queue string) {
+	lease := t.leases.get(id)
+	if lease != nil && queue != "" && len(lease.Queues) < maxServed && !slices.Contains(lease.Queues, queue) {
+		lease = proto.CloneOf(lease)
+		lease.Queues = append(lease.Queues, queue)
+		t.leases.put(lease)
+	}
+}

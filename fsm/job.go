@@ -1,0 +1,109 @@
+package fsm
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// A job is the messages that one sender gave the same job name. It has no
+// record of its own, and lasts as long as retention keeps any of them.
+
+// jobName is unambiguous because no sender's name has a slash.
+func jobName(sender, job string) string {
+	return sender + "/" + job
+}
+
+func jobOf(d *store.Delivery) name {
+	return name{d.Swarm, d.Job}
+}
+
+func stepName(sender name, job, step string) name {
+	return name{sender.swarm, join(jobName(sender.local, job), step)}
+}
+
+func (t *tx) findJob(sender, job string) (name, *api.Error) {
+	if job == "" {
+		return name{}, refuse.Invalid("job is missing")
+	}
+	owner, err := t.overseen(sender)
+	if err != nil {
+		return name{}, err
+	}
+	found := name{t.swarm, jobName(owner.local, job)}
+	if _, exists := t.jobs.of[found]; !exists {
+		return name{}, refuse.With(api.ReasonNotFound, "%s has no job %s; list the jobs, and name the sender if it is another's",
+			owner.local, refuse.Quote(job))
+	}
+	return found, nil
+}
+
+func (t *tx) showJob(job name) *api.Job {
+	tally := t.jobs.of[job]
+	shown := &api.Job{Counts: tally.show()}
+	shown.Sender, shown.Name, _ = strings.Cut(job.local, "/")
+	c := shown.Counts
+	// While verdicts are spreading, what is blocked may be about to run.
+	stuck := c.Dead > 0 && t.verdictsIn.count(t.swarm) == 0
+	shown.Settled = c.Delayed+c.Ready+c.Accepted == 0 && (c.Blocked == 0 || stuck)
+	return shown
+}
+
+func (t *tx) getJob(req *api.GetJobRequest) (*api.GetJobResponse, *api.Error) {
+	job, err := t.findJob(req.Sender, req.Job)
+	if err != nil {
+		return nil, err
+	}
+	shown := t.showJob(job)
+	if !shown.Settled {
+		t.wait(Topic{kind: topicJob, name: job})
+	}
+	return &api.GetJobResponse{Job: shown}, nil
+}
+
+func (t *tx) listJobs(req *api.ListJobsRequest) (*api.ListJobsResponse, *api.Error) {
+	prefix := jobName(t.actor, "")
+	if t.agent == nil || slices.ContainsFunc(t.agent.Grants, func(g *store.Grant) bool { return g.Action == actionReview }) {
+		prefix = ""
+	}
+	response, page := &api.ListJobsResponse{}, t.page(req.Limit)
+	t.jobs.ascend(t.swarm, prefix, req.PageToken, func(job string, _ tally) bool {
+		shown := t.showJob(name{t.swarm, job})
+		if !t.oversees(shown.Sender) {
+			shown = nil
+		}
+		return addTo(page, &response.Jobs, job, shown)
+	})
+	response.NextPageToken = page.next
+	return response, nil
+}
+
+func (t *tx) listResults(req *api.ListResultsRequest) (*api.ListResultsResponse, *api.Error) {
+	job, err := t.findJob(req.Sender, req.Job)
+	if err != nil {
+		return nil, err
+	}
+	if req.AfterRevision > t.root.Revision {
+		return nil, refuse.Invalid("afterRevision is %d, and the latest revision is %d; take it from a reply",
+			req.AfterRevision, t.root.Revision)
+	}
+	response, page := &api.ListResultsResponse{Job: t.showJob(job), Revision: req.AfterRevision}, t.page(req.Limit)
+	t.results.ascend(job, req.AfterRevision+1, func(r ranked) bool {
+		d := t.deliveries.get(r.id)
+		result := &api.Result{Revision: r.rank, Delivery: t.showHeadline(d)}
+		result.Delivery.Result = d.Result
+		if !addTo(page, &response.Results, position(r.rank), result) {
+			return false
+		}
+		response.Revision = r.rank
+		return true
+	})
+	response.Done = response.Job.Settled && page.next == ""
+	if len(response.Results) == 0 && !response.Done {
+		t.wait(Topic{kind: topicJob, name: job})
+	}
+	return response, nil
+}

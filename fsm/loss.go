@@ -1,0 +1,46 @@
+package fsm
+
+import (
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// maxLosses bounds what an agent has yet to be told, since every reply's header repeats it.
+const maxLosses = 16
+
+// tell keeps a loss for the next reply to the agent that held it.
+func (t *tx) tell(agent string, loss *store.Loss, cause string) {
+	loss.Swarm, loss.Agent, loss.Actor, loss.Cause = t.swarm, agent, t.actor, cause
+	loss.LostMs, loss.Revision = t.root.WallMs, t.root.Revision
+	t.losses.put(loss)
+	if holder := (name{t.swarm, agent}); t.lossesOf.count(holder) > maxLosses {
+		t.losses.remove(t.losses.get(t.lossesOf.first(holder).id))
+	}
+}
+
+func (t *tx) lost() []*store.Loss {
+	return t.lossesFor(t.self())
+}
+
+func (t *tx) lossesFor(agent name) (losses []*store.Loss) {
+	t.lossesOf.ascend(agent, 0, func(r ranked) bool {
+		losses = append(losses, t.losses.get(r.id))
+		return true
+	})
+	return losses
+}
+
+func (t *tx) forgetLosses(losses []*store.Loss) {
+	for _, loss := range losses {
+		t.losses.remove(loss)
+	}
+}
+
+func showLosses(losses []*store.Loss) (shown []*api.Loss) {
+	for _, l := range losses {
+		shown = append(shown, &api.Loss{
+			Fence: l.Fence, DeliveryId: l.DeliveryId, Resource: l.Resource, Actor: l.Actor, Cause: l.Cause, Time: showTime(l.LostMs),
+		})
+	}
+	return shown
+}

@@ -1,0 +1,87 @@
+package fsm
+
+import (
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// A delivery has up to three times on the cluster clock: when its delay ends,
+// when it expires, and when its attempt runs out. 0 means that it has none.
+
+const causeExpired = "it expired before it was taken up"
+
+func checkSpan(field string, span *durationpb.Duration) *api.Error {
+	if span.AsDuration() > year {
+		return refuse.Invalid("%s is longer than a year; shorten it", field)
+	}
+	return nil
+}
+
+// after returns when a span that starts now will end.
+func (t *tx) after(span *durationpb.Duration) int64 {
+	if span == nil {
+		return 0
+	}
+	return t.root.ClockNs + int64(span.AsDuration())
+}
+
+func (m *Machine) isPast(ns int64) bool {
+	return ns != 0 && ns <= m.root.ClockNs
+}
+
+// dueOf returns the next of a delivery's times that applies in its state.
+func dueOf(d *store.Delivery) int64 {
+	switch {
+	case hasEnded(d):
+		return 0
+	case d.State == stateAccepted:
+		return d.DeadlineNs
+	case d.State == statePending && isWithheld(d) && (d.ExpiresNs == 0 || d.AvailableNs < d.ExpiresNs):
+		return d.AvailableNs
+	}
+	return d.ExpiresNs
+}
+
+// catchUp applies whatever has fallen due for one delivery, ahead of the sweep.
+func (t *tx) catchUp(d *store.Delivery) *store.Delivery {
+	switch {
+	case d.State == stateAccepted && t.liveLease(d.LeaseId) == nil:
+		return t.endAttempt(d, expired)
+	case !t.isPast(dueOf(d)):
+		return d
+	case d.State == stateAccepted:
+		next := t.endAttempt(d, ending{cause: "it ran past its attempt timeout", lost: true, imposed: true, pauseNs: t.backoff(d)})
+		t.endIfSpent(d.LeaseId)
+		return next
+	case t.isPast(d.ExpiresNs):
+		return t.conclude(d, stateExpired, causeExpired)
+	}
+	next := copyDelivery(d)
+	t.offer(next, "its delay has passed")
+	return next
+}
+
+// backoff returns the pause before the retry of an attempt that is about to be spent.
+func (t *tx) backoff(d *store.Delivery) int64 {
+	message := t.messages.get(d.MessageId)
+	pause := message.BackoffNs
+	for spent := d.Spent; spent > 0 && 0 < pause && pause < message.MaxBackoffNs; spent-- {
+		pause *= 2
+	}
+	return min(pause, message.MaxBackoffNs)
+}
+
+func (m *Machine) deliveryDue() (*store.Delivery, int64) {
+	first := m.schedule.first(everyone{})
+	return m.deliveries.get(first.id), int64(first.rank)
+}
+
+func (m *Machine) fireDelivery(d *store.Delivery, _ int) int {
+	t := m.beginOwn(d.Swarm)
+	defer t.keep()
+	t.catchUp(d)
+	return 1
+}

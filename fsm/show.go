@@ -1,0 +1,67 @@
+package fsm
+
+import (
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// showDelivery leaves out every text but names, so that the result can be stored as an outcome.
+func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
+	shown := &api.Delivery{
+		Id: d.Id, MessageId: d.MessageId, Sender: t.messages.get(d.MessageId).Sender, Recipient: d.Recipient,
+		Sequence: d.Sequence, State: d.State, Attempt: d.Attempt, Work: d.Work, Fence: d.Fence, LeaseId: d.LeaseId,
+		ProgressTime: showTime(d.ProgressMs),
+	}
+	if d.Fence != 0 {
+		shown.Holder = d.Holder
+	}
+	if isWithheld(d) && d.AvailableNs > t.root.ClockNs {
+		shown.AvailableIn = showSpan(d.AvailableNs - t.root.ClockNs)
+	}
+	if d.State == stateAccepted && d.DeadlineNs != 0 {
+		shown.AttemptRemaining = showSpan(max(d.DeadlineNs-t.root.ClockNs, 0))
+	}
+	for i, ms := range d.StampsMs {
+		state := statePending + api.DeliveryState(i)
+		if state > stateAccepted {
+			state = d.State
+		}
+		if ms != 0 {
+			shown.Stamps = append(shown.Stamps, &api.Stamp{State: state, Time: showTime(ms), Implied: d.Implied&(1<<i) != 0})
+		}
+	}
+	return shown
+}
+
+// showHeadline is a delivery as lists show it: with its short texts, and no body.
+func (t *tx) showHeadline(d *store.Delivery) *api.Delivery {
+	shown, message := t.showDelivery(d), t.messages.get(d.MessageId)
+	shown.Subject, shown.Job, shown.Step, shown.Note = message.Subject, message.Job, message.Step, d.Note
+	return shown
+}
+
+// addBodies completes deliveries from their records, if retention has kept those.
+func (t *tx) addBodies(deliveries []*api.Delivery) {
+	for _, d := range deliveries {
+		message := t.messages.get(d.MessageId)
+		d.Subject, d.Body, d.Job, d.Step = message.GetSubject(), message.GetBody(), message.GetJob(), message.GetStep()
+		d.ContentType, d.SenderInstance = message.GetContentType(), message.GetSenderInstance()
+		d.Checkpoint = t.deliveries.get(d.Id).GetCheckpoint()
+	}
+}
+
+// fullSize is what a delivery adds to a reply once it has its body.
+func (t *tx) fullSize(d *store.Delivery) int64 {
+	m := t.messages.get(d.MessageId)
+	return sizeOf(d.Recipient, d.Holder, d.Checkpoint, m.Sender, m.Subject, m.Body, m.ContentType, m.SenderInstance, m.Job, m.Step)
+}
+
+func showHistory(d *store.Delivery) (history []*api.Attempt) {
+	for _, a := range d.History {
+		history = append(history, &api.Attempt{
+			Number: a.Number, Agent: a.Agent, Instance: a.Instance, Fence: a.Fence,
+			StartTime: showTime(a.StartedMs), EndTime: showTime(a.EndedMs), Cause: a.Cause,
+		})
+	}
+	return history
+}

@@ -1,0 +1,49 @@
+package fsm
+
+// Topic is something that a request can wait for.
+type Topic struct {
+	kind topicKind
+	name name
+	id   uint64
+}
+
+type topicKind uint8
+
+const (
+	// An agent's inbox has grown.
+	topicInbox topicKind = iota
+	// An agent or a queue has work to take.
+	topicWork
+	// An agent's grants have changed, or it has been revoked.
+	topicAuthority
+	// A delivery has changed, or a lease or a claim has ended. Their ids are all revisions.
+	topicRecord
+	// One of a job's deliveries has ended.
+	topicJob
+	// A swarm has a new event.
+	topicEvents
+)
+
+// Supply returns how many of a topic's waiters could be served now, or false if
+// the topic is news for all of them. It keeps one task from waking a whole fleet.
+func (m *Machine) Supply(topic Topic) (int, bool) {
+	if topic.kind != topicWork {
+		return 0, false
+	}
+	return m.ready.count(topic.name), true
+}
+
+func (m *Machine) wake(topic Topic) {
+	m.topics = append(m.topics, topic)
+}
+
+// wait notes that the request found nothing. A wait also ends with the caller's authority and lease.
+func (t *tx) wait(topic Topic) {
+	t.waitOn = []Topic{topic}
+	if t.agent != nil {
+		t.waitOn = append(t.waitOn, Topic{kind: topicAuthority, id: t.agent.Id})
+	}
+	if t.lease != nil {
+		t.waitOn = append(t.waitOn, Topic{kind: topicRecord, id: t.lease.Id})
+	}
+}

@@ -1,0 +1,87 @@
+// Package glob decides whether two path patterns could match the same path,
+// with no file on disk. The state machine uses it, so it is deterministic.
+//
+// A pattern is relative to a repository's root. Within a segment, * is any run
+// of characters and ? is any one. A whole segment ** is any number of segments,
+// none included. Every other character stands for itself.
+package glob
+
+import (
+	"errors"
+	"slices"
+	"strings"
+)
+
+const (
+	anySegments = "**"
+	wildcards   = "*?"
+)
+
+// Normalise returns the one spelling of a pattern, or says why it would protect nothing.
+//
+// It cannot know which names are folders. One that ends in a slash, or has
+// neither a wildcard nor an extension, is taken for a folder and gets /**.
+func Normalise(pattern string) (string, error) {
+	if err := checkRelative(pattern); err != nil {
+		return "", err
+	}
+	var segments []string
+	for segment := range strings.SplitSeq(pattern, "/") {
+		if err := checkSegment(segment); err != nil {
+			return "", err
+		}
+		if segment != "" && segment != "." {
+			segments = append(segments, segment)
+		}
+	}
+	if len(segments) == 0 || strings.HasSuffix(pattern, "/") || strings.HasSuffix(pattern, "/.") ||
+		looksLikeFolder(segments[len(segments)-1]) {
+		segments = append(segments, anySegments)
+	}
+	segments = slices.CompactFunc(segments, func(a, b string) bool { return a == anySegments && b == anySegments })
+	return strings.Join(segments, "/"), nil
+}
+
+func looksLikeFolder(segment string) bool {
+	return !strings.ContainsAny(segment, wildcards) && !strings.Contains(segment[1:], ".")
+}
+
+func checkRelative(pattern string) error {
+	drive := len(pattern) > 2 && pattern[1:3] == ":/"
+	switch {
+	case pattern == "":
+		return errors.New("it is empty; use ** for every path")
+	case strings.Contains(pattern, `\`):
+		return errors.New("it has a backslash; separate folders with /")
+	case strings.HasPrefix(pattern, "/") || strings.HasPrefix(pattern, "~/") || drive:
+		return errors.New("it is absolute; give it relative to the repository's root")
+	case strings.ContainsFunc(pattern, func(r rune) bool { return r < ' ' || r == 0x7f }):
+		return errors.New("it has a control character; leave that out")
+	case strings.HasPrefix(pattern, " ") || strings.HasSuffix(pattern, " "):
+		return errors.New("it begins or ends with a space; leave that out")
+	}
+	return nil
+}
+
+func checkSegment(segment string) error {
+	_, braced, _ := strings.Cut(segment, "{")
+	switch {
+	case segment == "..":
+		return errors.New("it has ..; give it relative to the repository's root")
+	case segment != anySegments && strings.Contains(segment, anySegments):
+		return errors.New("** must be a whole segment; write, for example, **/*.go")
+	case strings.Contains(braced, ",") && strings.Contains(braced, "}"),
+		strings.Contains(segment, "[") && strings.ContainsAny(segment, wildcards):
+		return errors.New("only *, ? and ** are wildcards; list each choice as a resource of its own")
+	}
+	return nil
+}
+
+// Prefix returns what every matching path begins with, once a slash is put after it. If two
+// patterns overlap, one's prefix begins with the other's.
+func Prefix(pattern string) string {
+	if i := strings.IndexAny(pattern, wildcards); i >= 0 {
+		return pattern[:i]
+	}
+	return pattern + "/"
+}
