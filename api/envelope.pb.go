@@ -218,7 +218,9 @@ type Header struct {
 	Replayed bool `protobuf:"varint,5,opt,name=replayed,proto3" json:"replayed,omitempty"`
 	// What the calling agent has lost since its last command; at most the latest 16.
 	// Reads and renewals repeat it. Any other command reports it for the last time.
-	Lost          []*Loss `protobuf:"bytes,6,rep,name=lost,proto3" json:"lost,omitempty"`
+	Lost []*Loss `protobuf:"bytes,6,rep,name=lost,proto3" json:"lost,omitempty"`
+	// Rises whenever the list of nodes changes. Describe returns the list.
+	Membership    uint64 `protobuf:"varint,7,opt,name=membership,proto3" json:"membership,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -293,6 +295,13 @@ func (x *Header) GetLost() []*Loss {
 		return x.Lost
 	}
 	return nil
+}
+
+func (x *Header) GetMembership() uint64 {
+	if x != nil {
+		return x.Membership
+	}
+	return 0
 }
 
 // Loss is work or a claim that was taken from its holder.
@@ -403,7 +412,7 @@ const file_ruche_v1_envelope_proto_rawDesc = "" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x18\n" +
 	"\asettled\x18\x03 \x01(\x04R\asettled\x12\x12\n" +
 	"\x04open\x18\x04 \x03(\x04R\x04open\x12\x12\n" +
-	"\x04born\x18\x05 \x01(\x04R\x04born\"\xbb\x01\n" +
+	"\x04born\x18\x05 \x01(\x04R\x04born\"\xdb\x01\n" +
 	"\x06Header\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12 \n" +
@@ -411,7 +420,10 @@ const file_ruche_v1_envelope_proto_rawDesc = "" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\x04R\brevision\x12\x1a\n" +
 	"\breplayed\x18\x05 \x01(\bR\breplayed\x12\"\n" +
-	"\x04lost\x18\x06 \x03(\v2\x0e.ruche.v1.LossR\x04lost\"\xb5\x01\n" +
+	"\x04lost\x18\x06 \x03(\v2\x0e.ruche.v1.LossR\x04lost\x12\x1e\n" +
+	"\n" +
+	"membership\x18\a \x01(\x04R\n" +
+	"membership\"\xb5\x01\n" +
 	"\x04Loss\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x04R\x05fence\x12\x1f\n" +
 	"\vdelivery_id\x18\x02 \x01(\x04R\n" +

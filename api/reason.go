@@ -50,6 +50,8 @@ const (
 	ReasonNoCoordinator = "NO_COORDINATOR"
 	// The command may or may not have applied. Send it again with the same key or call.
 	ReasonOutcomeUnknown = "OUTCOME_UNKNOWN"
+	// The caller cancelled the call before it had any effect.
+	ReasonCallCancelled = "CALL_CANCELLED"
 	// The call's record, if it had one, is gone. This attempt was not applied.
 	ReasonCallForgotten = "CALL_FORGOTTEN"
 )

@@ -28,6 +28,13 @@ type proposer struct {
 	clock clock
 	waits waits
 	woken lane
+	// answers are held until the state is unlocked, since a caller's done may read it.
+	answers []answer
+}
+
+type answer struct {
+	to    *call
+	reply Reply
 }
 
 // batch is the calls that ride one entry.
@@ -77,6 +84,11 @@ func (p *proposer) run() error {
 				tick.Reset(min(max(next, minTick), tickEvery) - time.Since(p.clock.sealed))
 			}
 		})
+		for _, a := range p.answers {
+			a.to.done(a.reply)
+		}
+		clear(p.answers)
+		p.answers = p.answers[:0]
 	}
 }
 
@@ -91,7 +103,7 @@ func (p *proposer) gather() []*call {
 		if c.ctx.Err() == nil {
 			return false
 		}
-		c.done(Reply{Err: refuse.With(api.ReasonNoCoordinator, "the call was cancelled before it ran; try again")})
+		c.done(Reply{Err: refuse.With(api.ReasonCallCancelled, "the caller stopped waiting, and nothing was done")})
 		return true
 	})
 }
@@ -150,7 +162,7 @@ func (p *proposer) settle(c *call, heading heading, result fsm.Result) {
 		}
 		result.Err = overloaded()
 	}
-	c.done(heading.reply(result))
+	p.answers = append(p.answers, answer{c, heading.reply(result)})
 }
 
 // abandon answers the calls of an entry that this node did not see commit.

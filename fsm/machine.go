@@ -123,5 +123,6 @@ func (m *Machine) Header() *api.Header {
 		Coordinator: m.root.Coordinator,
 		Epoch:       m.root.Epoch,
 		Revision:    m.root.Revision,
+		Membership:  m.root.Membership,
 	}
 }

@@ -104,7 +104,10 @@ func (t *tx) join(req *store.JoinRequest) (*store.JoinResponse, *api.Error) {
 		return nil, err
 	}
 	t.invites.put(&store.Invite{SecretHash: t.invite.SecretHash, ExpiresMs: t.invite.ExpiresMs, NodeId: node.Id})
-	t.nodes.put(node)
+	if t.nodes.get(node.Id) == nil {
+		t.nodes.put(node)
+		t.root.Membership++
+	}
 	return &store.JoinResponse{}, nil
 }
 

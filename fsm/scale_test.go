@@ -113,7 +113,7 @@ func TestDoomedCommitSendsNothing(t *testing.T) {
 		// A send that ran would wake its recipient, even though it is rolled back.
 		w.changed = nil
 		err := w.try("a Commit " + doom + " steps={send={to=b}}").Err
-		if err == nil || slices.Contains(w.changed, Topic{kind: topicWork, name: name{defaultSwarm, "b"}}) {
+		if err == nil || slices.Contains(w.changed, Topic{kind: topicInbox, name: name{defaultSwarm, "b"}}) {
 			t.Errorf("with %s, the send ran (%v)", doom, err)
 		}
 	}

@@ -221,6 +221,10 @@ func contents(pointer reflect.Value) (lines []string) {
 	switch index := pointer.Interface().(type) {
 	case interface{ Keys() []string }:
 		return index.Keys()
+	case *tallies:
+		return append(contents(reflect.ValueOf(&index.of)), index.names.Keys()...)
+	case *claimIndex:
+		return append(contents(reflect.ValueOf(&index.holders)), index.prefixes.Keys()...)
 	case *int64:
 		return []string{fmt.Sprint(*index)}
 	}

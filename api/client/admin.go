@@ -50,3 +50,23 @@ func (c *Client) CreateInvite(ctx context.Context, req *api.CreateInviteRequest)
 func (c *Client) GetStatus(ctx context.Context, req *api.GetStatusRequest) (*api.GetStatusResponse, error) {
 	return ask(ctx, c, req, &api.GetStatusResponse{})
 }
+
+// CreateEnrolment registers a token that lets workers create their own agents, for an operator.
+func (c *Client) CreateEnrolment(ctx context.Context, req *api.CreateEnrolmentRequest) (*api.CreateEnrolmentResponse, error) {
+	return run(ctx, c, req, &api.CreateEnrolmentResponse{})
+}
+
+// ListEnrolments lists the enrolment tokens, for an operator.
+func (c *Client) ListEnrolments(ctx context.Context, req *api.ListEnrolmentsRequest) (*api.ListEnrolmentsResponse, error) {
+	return ask(ctx, c, req, &api.ListEnrolmentsResponse{})
+}
+
+// RevokeEnrolment ends an enrolment token, for an operator.
+func (c *Client) RevokeEnrolment(ctx context.Context, req *api.RevokeEnrolmentRequest) (*api.RevokeEnrolmentResponse, error) {
+	return run(ctx, c, req, &api.RevokeEnrolmentResponse{})
+}
+
+// ForceRelease frees another's claim and tells the holder why, for an operator.
+func (c *Client) ForceRelease(ctx context.Context, req *api.ForceReleaseRequest) (*api.ForceReleaseResponse, error) {
+	return run(ctx, c, req, &api.ForceReleaseResponse{})
+}

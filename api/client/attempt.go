@@ -70,7 +70,7 @@ func (k *call) exchange(ctx context.Context, via route, payload []byte) (*api.Pi
 		timer.Reset(cancelGrace)
 		select {
 		case reply := <-replies:
-			if reply.Error.GetReason() == api.ReasonNoCoordinator {
+			if reason := reply.Error.GetReason(); reason == api.ReasonCallCancelled || reason == api.ReasonNoCoordinator {
 				return nil, ctx.Err()
 			}
 			return reply, nil

@@ -112,7 +112,8 @@ func (k *call) retry(ctx context.Context, res response) error {
 func isOutcome(refusal *api.Error) bool {
 	switch refusal.Reason {
 	case api.ReasonOutcomeUnknown, api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonStaleEpoch,
-		api.ReasonUnauthenticated, api.ReasonClusterChanged, api.ReasonCallForgotten, api.ReasonUnavailableOperation:
+		api.ReasonUnauthenticated, api.ReasonClusterChanged, api.ReasonCallForgotten, api.ReasonUnavailableOperation,
+		api.ReasonCallCancelled:
 		return false
 	}
 	return true
@@ -125,7 +126,8 @@ func (k *call) worthRetrying(refusal *api.Error, from *endpoint) bool {
 		k.unknown = k.unknown || k.command && refusal.Reason == api.ReasonOutcomeUnknown
 		k.client.nodes.leave(from)
 		return true
-	case api.ReasonOverloaded:
+	case api.ReasonOverloaded, api.ReasonCallCancelled:
+		// This caller is still here, so it was a node on the way that cancelled.
 		return true
 	case api.ReasonStaleEpoch:
 		return k.req.GetMeta().GetEpoch() == 0
@@ -159,10 +161,5 @@ func (k *call) giveUp(last error) error {
 // pause backs off, with jitter so that callers who failed together do not return together.
 func pause(ctx context.Context, attempt int) {
 	longest := min(firstPause<<min(attempt, 10), lastPause)
-	timer := time.NewTimer(longest/2 + rand.N(longest/2))
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
+	sleep(ctx, longest/2+rand.N(longest/2))
 }

@@ -3,7 +3,8 @@
 // A [Client] finds the coordinator, follows it through elections, learns of new
 // nodes, and resends a call until it has its outcome, so that each command
 // applies at most once. A [Lease] keeps itself alive and gives contexts that end
-// before the cluster can hand its work to another.
+// before the cluster can hand its work to another. [Client.Work] runs a worker,
+// and [Client.Submit] and [Client.Results] are its planner's side.
 //
 // Refusals are [*api.Error] values; tell them apart with [api.ReasonOf]. If one
 // has the reason OUTCOME_UNKNOWN, the client gave up before it learned whether

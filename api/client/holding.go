@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -34,7 +35,7 @@ func newHoldings() holdings {
 }
 
 // Holding returns a context that ends when a fence taken under this lease may be lost.
-// Until it ends, the work stays held: Finish it, if only to hand it back.
+// Until it ends, the work or claim stays held: Finish or Release it.
 func (l *Lease) Holding(fence uint64) context.Context {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -123,6 +124,22 @@ func fencesOf(res *api.TakeResponse) (fences []uint64) {
 		fences = append(fences, d.Fence)
 	}
 	return fences
+}
+
+func fenceOf(res *api.ClaimResponse) []uint64 {
+	if res == nil {
+		return nil
+	}
+	return []uint64{res.Fence}
+}
+
+// lose ends a fence's context with the cluster's own account of why.
+func (l *Lease) lose(loss *api.Loss) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if f := l.known[loss.Fence]; f != nil {
+		f.end(fmt.Errorf("%w: %s", ErrNotHeld, loss.Cause))
+	}
 }
 
 // reconcile compares what the cluster says the lease holds, in answer to a

@@ -74,7 +74,9 @@ func (c *Client) Lease(ctx context.Context, req *api.OpenLeaseRequest) (*Lease, 
 	l.extend(sent)
 	for _, inherited := range opened.Holdings {
 		l.know(l.stretch, inherited.Fence)
-		l.inherited[inherited.Fence] = inherited.DeliveryId
+		if inherited.DeliveryId != 0 {
+			l.inherited[inherited.Fence] = inherited.DeliveryId
+		}
 	}
 	c.leases.Store(l.id, l)
 	go l.keepAlive()
@@ -93,8 +95,8 @@ func (l *Lease) Meta() *api.Meta {
 
 // Context returns a context that ends when the lease may be lost, by this
 // process's own clock and so before the cluster can give its work to another.
-// [context.Cause] tells why. Work taken before a lapse is handed back if the
-// lease survives it.
+// [context.Cause] tells why. Work and claims taken before a lapse are given
+// back if the lease survives it.
 func (l *Lease) Context() context.Context {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -135,6 +137,22 @@ func (l *Lease) Take(ctx context.Context, req *api.TakeRequest) (*api.TakeRespon
 		}
 	}
 	return l.client.Take(ctx, take)
+}
+
+// Claim takes paths and names under this lease. Use them under [Lease.Holding], then Release them.
+func (l *Lease) Claim(ctx context.Context, req *api.ClaimRequest) (*api.ClaimResponse, error) {
+	claim := &api.ClaimRequest{}
+	proto.Merge(claim, req)
+	proto.Merge(claim, &api.ClaimRequest{Meta: l.Meta()})
+	return l.client.Claim(ctx, claim)
+}
+
+// Deadline returns when [Lease.Context] will end unless a renewal moves it. It
+// is for a watchdog that must act even if this process is frozen.
+func (l *Lease) Deadline() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.deadline
 }
 
 // Close ends the lease's contexts, then the lease. Its work is offered again at no cost in attempts.

@@ -14,14 +14,14 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// refreshEvery is how often a client asks which nodes there are, besides whenever it dials one.
+// refreshEvery is how often an idle client asks which nodes there are. A busy one hears from its replies.
 const refreshEvery = 10 * time.Second
 
 // nodes is the endpoints that a client knows, and the one that it is using.
 type nodes struct {
 	current atomic.Pointer[endpoint]
-	// elected is signalled when a reply shows a new epoch.
-	elected chan struct{}
+	// changed is signalled when a reply shows a new epoch or list of nodes.
+	changed chan struct{}
 
 	mu        sync.Mutex
 	endpoints []*endpoint
@@ -36,7 +36,7 @@ func (n *nodes) seed(urls []string) error {
 		}
 		n.endpoints = append(n.endpoints, e)
 	}
-	n.elected = make(chan struct{}, 1)
+	n.changed = make(chan struct{}, 1)
 	n.current.Store(n.endpoints[0])
 	return nil
 }
@@ -128,11 +128,16 @@ func (c *Client) link(ctx context.Context) (route, error) {
 
 // observe takes in a reply's header, and reports whether its epoch is the latest known.
 func (c *Client) observe(header *api.Header) bool {
-	latest, elected := c.ledger.observe(header)
-	if elected {
+	latest, changed := c.ledger.observe(header)
+	if changed {
 		select {
-		case c.nodes.elected <- struct{}{}:
+		case c.nodes.changed <- struct{}{}:
 		default:
+		}
+	}
+	for _, loss := range header.GetLost() {
+		for _, lease := range c.leases.Range {
+			lease.(*Lease).lose(loss)
 		}
 	}
 	return latest
@@ -147,20 +152,16 @@ func (c *Client) followCluster() {
 	ticker := time.NewTicker(refreshEvery)
 	defer ticker.Stop()
 	for {
-		refresh := true
 		select {
 		case <-c.ctx.Done():
 			return
 		case <-ticker.C:
-		case <-c.nodes.elected:
-			refresh = c.nodes.named(c.ledger.view().coordinator) == nil
+		case <-c.nodes.changed:
 		}
-		if refresh {
-			ctx, cancel := context.WithTimeout(c.ctx, dialTimeout)
-			// A node that fails here fails its calls too, and they move on.
-			_ = c.describe(ctx, c.nodes.current.Load())
-			cancel()
-		}
+		ctx, cancel := context.WithTimeout(c.ctx, dialTimeout)
+		// A node that fails here fails its calls too, and they move on.
+		_ = c.describe(ctx, c.nodes.current.Load())
+		cancel()
 		if e := c.nodes.named(c.ledger.view().coordinator); e != nil && e != c.nodes.current.Load() {
 			if _, err := c.dial(c.ctx, e); err == nil {
 				c.nodes.current.Store(e)

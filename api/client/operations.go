@@ -132,6 +132,7 @@ func (c *Client) Commit(ctx context.Context, req *api.CommitRequest) (*api.Commi
 	var fences []uint64
 	for _, result := range res.GetResults() {
 		fences = append(fences, fencesOf(result.GetTake())...)
+		fences = append(fences, fenceOf(result.GetClaim())...)
 	}
 	taken(fences)
 	return res, err
@@ -145,4 +146,73 @@ func (c *Client) GetReceipt(ctx context.Context, req *api.GetReceiptRequest) (*a
 // ListEvents returns the events after a revision. See [Client.Watch] for a stream.
 func (c *Client) ListEvents(ctx context.Context, req *api.ListEventsRequest) (*api.ListEventsResponse, error) {
 	return ask(ctx, c, req, &api.ListEventsResponse{})
+}
+
+// Enrol creates an agent. The client's token must be an enrolment token; make the agent's with [NewToken].
+func (c *Client) Enrol(ctx context.Context, req *api.EnrolRequest) (*api.EnrolResponse, error) {
+	return run(ctx, c, req, &api.EnrolResponse{})
+}
+
+// ListLeases lists the live leases, and when each last made progress.
+func (c *Client) ListLeases(ctx context.Context, req *api.ListLeasesRequest) (*api.ListLeasesResponse, error) {
+	return ask(ctx, c, req, &api.ListLeasesResponse{})
+}
+
+// Progress shows that work is moving, and saves a checkpoint for the next attempt.
+func (c *Client) Progress(ctx context.Context, req *api.ProgressRequest) (*api.ProgressResponse, error) {
+	return run(ctx, c, req, &api.ProgressResponse{})
+}
+
+// Decline refuses work in the caller's inbox for good.
+func (c *Client) Decline(ctx context.Context, req *api.DeclineRequest) (*api.DeclineResponse, error) {
+	return run(ctx, c, req, &api.DeclineResponse{})
+}
+
+// Cancel ends unfinished deliveries, running ones too, and their dependants.
+func (c *Client) Cancel(ctx context.Context, req *api.CancelRequest) (*api.CancelResponse, error) {
+	return run(ctx, c, req, &api.CancelResponse{})
+}
+
+// Requeue offers dead work again.
+func (c *Client) Requeue(ctx context.Context, req *api.RequeueRequest) (*api.RequeueResponse, error) {
+	return run(ctx, c, req, &api.RequeueResponse{})
+}
+
+// GetJob counts a job's deliveries by state, and can wait for it to settle.
+func (c *Client) GetJob(ctx context.Context, req *api.GetJobRequest) (*api.GetJobResponse, error) {
+	return ask(ctx, c, req, &api.GetJobResponse{})
+}
+
+// ListJobs lists the caller's jobs, and those of agents that it reviews.
+func (c *Client) ListJobs(ctx context.Context, req *api.ListJobsRequest) (*api.ListJobsResponse, error) {
+	return ask(ctx, c, req, &api.ListJobsResponse{})
+}
+
+// ListResults returns a page of a job's results. See [Client.Results] for a stream.
+func (c *Client) ListResults(ctx context.Context, req *api.ListResultsRequest) (*api.ListResultsResponse, error) {
+	return ask(ctx, c, req, &api.ListResultsResponse{})
+}
+
+// ListQueues lists the queues, with their counts and workers.
+func (c *Client) ListQueues(ctx context.Context, req *api.ListQueuesRequest) (*api.ListQueuesResponse, error) {
+	return ask(ctx, c, req, &api.ListQueuesResponse{})
+}
+
+// Claim takes paths and names, all or none. Unless req.Meta names a lease, a detached
+// one holds them for req.Ttl, and nothing renews that; for longer use [Lease.Claim].
+func (c *Client) Claim(ctx context.Context, req *api.ClaimRequest) (*api.ClaimResponse, error) {
+	taken := c.taking(req)
+	res, err := run(ctx, c, req, &api.ClaimResponse{})
+	taken(fenceOf(res))
+	return res, err
+}
+
+// Release frees a claim.
+func (c *Client) Release(ctx context.Context, req *api.ReleaseRequest) (*api.ReleaseResponse, error) {
+	return run(ctx, c, req, &api.ReleaseResponse{})
+}
+
+// ListClaims lists the live claims.
+func (c *Client) ListClaims(ctx context.Context, req *api.ListClaimsRequest) (*api.ListClaimsResponse, error) {
+	return ask(ctx, c, req, &api.ListClaimsResponse{})
 }

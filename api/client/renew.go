@@ -8,8 +8,8 @@ import (
 )
 
 // longestGap bounds the time between renewals, since only they find stranded
-// work, forget finished fences and tell of a takeover.
-const longestGap = 30 * time.Second
+// work and tell a busy holder of a cancellation or a takeover.
+const longestGap = 5 * time.Second
 
 // renewalGap is the time from one successful renewal to the next.
 func renewalGap(ttl time.Duration) time.Duration {
@@ -93,6 +93,10 @@ func (l *Lease) endIfGone(err error) {
 
 func (l *Lease) handBack(ctx context.Context, holding *api.Holding) {
 	// If this fails, the next renewal lists the holding again.
+	if holding.DeliveryId == 0 {
+		_, _ = l.client.Release(ctx, &api.ReleaseRequest{Fence: holding.Fence})
+		return
+	}
 	_, _ = l.client.Finish(ctx, &api.FinishRequest{
 		DeliveryId: holding.DeliveryId, Fence: holding.Fence, Outcome: api.Outcome_OUTCOME_HANDED_BACK,
 	})

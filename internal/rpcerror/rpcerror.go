@@ -26,6 +26,7 @@ var codes = map[string]connect.Code{
 	api.ReasonClaimHeld:            connect.CodeAborted,
 	api.ReasonLeaseHeld:            connect.CodeAborted,
 	api.ReasonConflict:             connect.CodeAborted,
+	api.ReasonCallCancelled:        connect.CodeCanceled,
 	api.ReasonCompacted:            connect.CodeOutOfRange,
 	api.ReasonQuotaExceeded:        connect.CodeResourceExhausted,
 	api.ReasonOverloaded:           connect.CodeResourceExhausted,

@@ -41,7 +41,9 @@ type Root struct {
 	// The last Raft entry applied.
 	Index uint64 `protobuf:"varint,11,opt,name=index,proto3" json:"index,omitempty"`
 	// The hash of the operator's token.
-	Operator      []byte `protobuf:"bytes,12,opt,name=operator,proto3" json:"operator,omitempty"`
+	Operator []byte `protobuf:"bytes,12,opt,name=operator,proto3" json:"operator,omitempty"`
+	// Counts the changes to the list of nodes.
+	Membership    uint64 `protobuf:"varint,13,opt,name=membership,proto3" json:"membership,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -158,6 +160,13 @@ func (x *Root) GetOperator() []byte {
 		return x.Operator
 	}
 	return nil
+}
+
+func (x *Root) GetMembership() uint64 {
+	if x != nil {
+		return x.Membership
+	}
+	return 0
 }
 
 type Limits struct {
@@ -2681,7 +2690,7 @@ var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xda\x02\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xfa\x02\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -2696,7 +2705,10 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x06serial\x18\n" +
 	" \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05index\x18\v \x01(\x04R\x05index\x12\x1a\n" +
-	"\boperator\x18\f \x01(\fR\boperator\"\x94\x04\n" +
+	"\boperator\x18\f \x01(\fR\boperator\x12\x1e\n" +
+	"\n" +
+	"membership\x18\r \x01(\x04R\n" +
+	"membership\"\x94\x04\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"body_bytes\x18\x01 \x01(\x04R\tbodyBytes\x12\x1d\n" +

@@ -39,14 +39,15 @@ var exits = []struct {
 		api.ReasonNotFound, api.ReasonUnknownRecipient, api.ReasonCompacted,
 	}},
 	4: {"Something else came first, or holds it.", []string{
-		api.ReasonConflict, api.ReasonLeaseHeld, api.ReasonAlreadyExists, api.ReasonAlreadyFinished, api.ReasonKeyReused,
+		api.ReasonConflict, api.ReasonLeaseHeld, api.ReasonClaimHeld,
+		api.ReasonAlreadyExists, api.ReasonAlreadyFinished, api.ReasonKeyReused,
 	}},
 	5: {"The caller is unknown, or lacks the authority.", []string{
 		api.ReasonUnauthenticated, api.ReasonForbidden, api.ReasonNotRecipient,
 	}},
 	6: {"The lease or fence has ended. Stop the work that it guarded.", []string{api.ReasonLeaseExpired, api.ReasonStaleFence}},
 	7: {"The cluster could not answer, and nothing changed. Try again.", []string{
-		api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonStaleEpoch, api.ReasonCallForgotten,
+		api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonStaleEpoch, api.ReasonCallForgotten, api.ReasonCallCancelled,
 	}},
 	8: {"The command may or may not have applied. Repeat it with the same --key.", []string{api.ReasonOutcomeUnknown}},
 	9: {"There was nothing to take.", []string{reasonNothingToTake}},

@@ -78,9 +78,9 @@ func Identify(dataDir string) (Identity, error) {
 func load(dir string) (*folder, error) {
 	data, err := os.ReadFile(filepath.Join(dir, recordFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("data folder %s: %w; to start a new cluster, run: ruche admin init --data-dir %[1]s; "+
+		return nil, fmt.Errorf("data folder %s: %w; to start a new cluster, run: ruche admin init --data-dir %[1]s --name NAME; "+
 			"to add a node to one, or replace a node that lost its folder, run ruche admin invite, "+
-			"then: ruche admin join --data-dir %[1]s", dir, ErrEmpty)
+			"then, with a name and addresses that no node has had: ruche admin join --data-dir %[1]s --name NAME TOKEN", dir, ErrEmpty)
 	} else if err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", dir, err)
 	}
@@ -109,7 +109,7 @@ func load(dir string) (*folder, error) {
 }
 
 func (f *folder) damaged(file string, cause error) error {
-	return fmt.Errorf("data folder %s is damaged: %s: %w; move the folder aside and join again, "+
+	return fmt.Errorf("data folder %s is damaged: %s: %w; move the folder aside and join again under a new name and addresses, "+
 		"with: ruche admin invite, then ruche admin join", f.dir, file, cause)
 }
 

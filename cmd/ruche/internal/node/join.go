@@ -15,6 +15,7 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/internal/pki"
+	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/transport"
 )
@@ -55,7 +56,7 @@ func parseInvite(token string) (invite, error) {
 	encoded, ok := strings.CutPrefix(strings.Join(strings.Fields(token), ""), invitePrefix)
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	if !ok || err != nil || json.Unmarshal(data, &i) != nil || len(i.PeerAddrs) == 0 {
-		return i, errors.New("that is not a whole invite; copy all that ruche admin invite printed, from " + invitePrefix + " on")
+		return i, refuse.Invalid("that is not a whole invite; copy all that ruche admin invite printed, from " + invitePrefix + " on")
 	}
 	return i, nil
 }

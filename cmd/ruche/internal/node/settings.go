@@ -2,13 +2,13 @@ package node
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"net/netip"
 	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -30,7 +30,7 @@ var (
 // folder checks the settings and returns the folder that they describe.
 func (s Settings) folder() (*folder, error) {
 	if !validName.MatchString(s.Name) {
-		return nil, fmt.Errorf("%q is no valid node name; use up to 64 letters, digits and, after the first, . _ or -", s.Name)
+		return nil, refuse.Invalid("%q is no valid node name; use up to 64 letters, digits and, after the first, . _ or -", s.Name)
 	}
 	f := &folder{dir: s.DataDir, record: record{
 		Format: store.Format, Name: strings.ToLower(s.Name), URL: "https://" + s.ClientAddr, PeerAddr: s.PeerAddr,
@@ -44,7 +44,7 @@ func (s Settings) folder() (*folder, error) {
 		return nil, err
 	}
 	if s.ClientAddr == s.PeerAddr || f.ClientListen == f.PeerListen {
-		return nil, fmt.Errorf("clients and peers cannot share %s; give each a port", f.ClientListen)
+		return nil, refuse.Invalid("clients and peers cannot share %s; give each a port", f.ClientListen)
 	}
 	if wire.IsLoopback(clientHost) {
 		f.URL = "http://" + s.ClientAddr
@@ -58,7 +58,7 @@ func (f *folder) checkListen() error {
 		return err
 	}
 	if strings.HasPrefix(f.URL, "http://") && !wire.IsLoopback(host) {
-		return fmt.Errorf("the node advertises %s, which is plain HTTP, so it cannot listen on %s; "+
+		return refuse.Invalid("the node advertises %s, which is plain HTTP, so it cannot listen on %s; "+
 			"listen on loopback, or advertise an address that others reach, which gets TLS", f.URL, f.ClientListen)
 	}
 	_, err = hostOf("peer listen", f.PeerListen)
@@ -68,7 +68,7 @@ func (f *folder) checkListen() error {
 func hostOf(role, addr string) (string, error) {
 	host, port, err := net.SplitHostPort(addr)
 	if number, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || number == 0 || !validHost.MatchString(host) {
-		return "", fmt.Errorf("the %s address %q is not host:port, such as 127.0.0.1:7420", role, addr)
+		return "", refuse.Invalid("the %s address %q is not host:port, such as 127.0.0.1:7420", role, addr)
 	}
 	return host, nil
 }
@@ -76,7 +76,7 @@ func hostOf(role, addr string) (string, error) {
 func advertisedHost(role, addr string) (string, error) {
 	host, err := hostOf(role, addr)
 	if ip, _ := netip.ParseAddr(host); err == nil && (host == "" || ip.IsUnspecified()) {
-		return "", fmt.Errorf("nobody can connect to the %s address %q; advertise this machine's name or address, "+
+		return "", refuse.Invalid("nobody can connect to the %s address %q; advertise this machine's name or address, "+
 			"and give %[2]q as --%[1]s-listen", role, addr)
 	}
 	return host, err

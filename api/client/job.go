@@ -1,0 +1,160 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// The bounds on one of Submit's commits.
+const (
+	submitSteps = 250
+	submitBytes = 1 << 20
+)
+
+// StepError is the failure of one of a job's steps.
+type StepError struct {
+	// Index is the step's place in the list given to [Client.Submit], from 0.
+	Index int
+	Step  string
+	Err   error
+}
+
+func (e *StepError) Error() string {
+	return fmt.Sprintf("step %q: %v", e.Step, e.Err)
+}
+
+// Unwrap returns the refusal.
+func (e *StepError) Unwrap() error {
+	return e.Err
+}
+
+// Submit sends a job's steps, each after those named in its AfterSteps, and
+// returns their replies in the order given. Each needs a Step name of its own.
+// progress, if not nil, hears how many have been sent.
+//
+// It is safe to run again, from any process of the same agent: a step that the
+// job already has keeps its id, and is marked Existing. After an error, the
+// steps that were sent have their replies and the others nil.
+func (c *Client) Submit(ctx context.Context, job string, steps []*api.SendRequest, progress func(sent int)) ([]*api.SendResponse, error) {
+	if job == "" {
+		return nil, refuse.Invalid("the job has no name")
+	}
+	order, err := sortSteps(steps)
+	if err != nil {
+		return nil, err
+	}
+	replies := make([]*api.SendResponse, len(steps))
+	for sent, most := 0, submitSteps; sent < len(order); {
+		batch := commitOf(job, steps, order[sent:min(sent+most, len(order))])
+		committed, err := c.Commit(ctx, batch)
+		var refusal *api.Error
+		switch {
+		case err != nil && (!errors.As(err, &refusal) || !isOutcome(refusal)):
+			return replies, err
+		case err != nil && len(batch.Steps) == 1:
+			return replies, &StepError{order[sent], steps[order[sent]].Step, withoutStepNumber(refusal)}
+		case err != nil:
+			// Halving finds the step at fault, or a size that the cluster's limits allow.
+			most = len(batch.Steps) / 2
+			continue
+		}
+		for _, result := range committed.Results {
+			replies[order[sent]] = result.GetSend()
+			sent++
+		}
+		if progress != nil {
+			progress(sent)
+		}
+	}
+	return replies, nil
+}
+
+func withoutStepNumber(refusal *api.Error) *api.Error {
+	refusal.Message = strings.TrimPrefix(refusal.Message, "step 1: ")
+	return refusal
+}
+
+// commitOf holds the first of the chosen steps, and as many more as fit.
+func commitOf(job string, steps []*api.SendRequest, chosen []int) *api.CommitRequest {
+	commit, bytes := &api.CommitRequest{}, 0
+	for _, i := range chosen {
+		send := proto.CloneOf(steps[i])
+		send.Job = job
+		if bytes += proto.Size(send); bytes > submitBytes && len(commit.Steps) > 0 {
+			break
+		}
+		commit.Steps = append(commit.Steps, &api.Step{Step: &api.Step_Send{Send: send}})
+	}
+	return commit
+}
+
+// sortSteps puts each step after its prerequisites, and otherwise keeps the order.
+// A prerequisite that is not in the list must have been submitted before.
+func sortSteps(steps []*api.SendRequest) (order []int, err error) {
+	index := map[string]int{}
+	for i, step := range steps {
+		if _, repeated := index[step.GetStep()]; repeated || step.GetStep() == "" {
+			return nil, &StepError{i, step.GetStep(), refuse.Invalid("each step needs a name of its own")}
+		}
+		index[step.Step] = i
+	}
+	entered, placed := make([]bool, len(steps)), make([]bool, len(steps))
+	var place func(i int) error
+	place = func(i int) error {
+		if placed[i] {
+			return nil
+		}
+		if entered[i] {
+			return &StepError{i, steps[i].Step, refuse.Invalid("it waits for itself, directly or through others; break the circle")}
+		}
+		entered[i] = true
+		for _, name := range steps[i].AfterSteps {
+			if j, listed := index[name]; listed {
+				if err := place(j); err != nil {
+					return err
+				}
+			}
+		}
+		placed[i], order = true, append(order, i)
+		return nil
+	}
+	for i := range steps {
+		if err := place(i); err != nil {
+			return nil, err
+		}
+	}
+	return order, nil
+}
+
+// Results yields a job's results as they come, and ends once the job has
+// settled; so ranging over it waits for all. To resume in another process, pass
+// the Revision of the last result handled as req.AfterRevision.
+func (c *Client) Results(ctx context.Context, req *api.ListResultsRequest) iter.Seq2[*api.Result, error] {
+	return func(yield func(*api.Result, error) bool) {
+		poll := &api.ListResultsRequest{Limit: 1000}
+		proto.Merge(poll, req)
+		poll.Wait = durationpb.New(watchWait)
+		for done := false; !done; {
+			page, err := c.ListResults(ctx, poll)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, result := range page.Results {
+				if !yield(result, nil) {
+					return
+				}
+			}
+			poll.AfterRevision, done = page.Revision, page.Done
+		}
+	}
+}

@@ -1,0 +1,161 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+const (
+	takeWait = 30 * time.Second
+	// workerPause is the time between tries at something that the cluster cannot grant yet.
+	workerPause = 250 * time.Millisecond
+	// closeTimeout bounds each last word to the cluster once a worker has been told to stop.
+	closeTimeout = 5 * time.Second
+)
+
+// Worker says what [Client.Work] takes, and how.
+type Worker struct {
+	// Queue is the queue's bare name. If empty, the worker takes from its agent's inbox.
+	Queue string
+	// Concurrency is how many tasks run at once. The default is 1.
+	Concurrency int
+	// TTL is how long the work of a worker that has died stays held. The default is 15 seconds.
+	TTL time.Duration
+	// Instance names this process. The default is the host's name and the process's id.
+	Instance string
+	// OnError, if set, hears of the failures that the worker rides out. It may be called concurrently.
+	OnError func(error)
+}
+
+// Handler does one attempt at a task and returns its result. An error makes the
+// task retry after its backoff, unless it is or wraps one from [Fail],
+// [RetryAfter] or [ErrHandBack].
+//
+// It must stop when ctx ends: then the task has been cancelled, has timed out or
+// may go to another worker, or this worker is stopping. [context.Cause] tells which.
+type Handler func(ctx context.Context, task *Task) (result string, err error)
+
+// Work runs handle on each task that it takes, until ctx ends. Then it waits for
+// the handlers, hands back what they left unfinished, and returns nil.
+//
+// It rides out elections and outages, and opens a new lease if it loses one. If
+// a dead process of this agent still has a lease, it waits for that to end. It
+// returns an error only for what waiting cannot mend, such as a revoked token
+// or a live process with the same agent.
+func (c *Client) Work(ctx context.Context, w Worker, handle Handler) error {
+	if w.OnError == nil {
+		w.OnError = func(error) {}
+	}
+	for {
+		lease, err := c.awaitLease(ctx, w)
+		if err == nil {
+			err = (&shift{Worker: w, lease: lease, handle: handle}).run(ctx)
+		}
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case api.ReasonOf(err) != api.ReasonLeaseExpired:
+			return err
+		}
+		w.OnError(err)
+	}
+}
+
+// awaitLease opens the agent's lease once its last has run out. It gives up if that one is being renewed.
+func (c *Client) awaitLease(ctx context.Context, w Worker) (*Lease, error) {
+	open := &api.OpenLeaseRequest{Instance: w.Instance}
+	if w.TTL != 0 {
+		open.Ttl = durationpb.New(w.TTL)
+	}
+	var held *api.Lease
+	// One renewal may be the last of a process that is stopping.
+	for renewals := 0; ; sleep(ctx, workerPause) {
+		lease, err := c.Lease(ctx, open)
+		var refusal *api.Error
+		switch {
+		case isPassing(err) && ctx.Err() == nil:
+			w.OnError(err)
+			continue
+		case !errors.As(err, &refusal) || refusal.Reason != api.ReasonLeaseHeld:
+			return lease, err
+		case refusal.Lease.GetId() != held.GetId():
+			w.OnError(err)
+		case refusal.Lease.GetRemaining().AsDuration() > held.GetRemaining().AsDuration():
+			if renewals++; renewals > 1 {
+				return nil, err
+			}
+		}
+		held = refusal.Lease
+	}
+}
+
+// isPassing reports whether the same request may succeed later.
+func isPassing(err error) bool {
+	switch api.ReasonOf(err) {
+	case api.ReasonNoCoordinator, api.ReasonOutcomeUnknown, api.ReasonOverloaded, api.ReasonQuotaExceeded:
+		return !errors.Is(err, ErrClosed)
+	}
+	return false
+}
+
+// shift is a worker's time under one lease.
+type shift struct {
+	Worker
+	lease  *Lease
+	handle Handler
+}
+
+// run returns the first error that stopped a taker.
+func (s *shift) run(ctx context.Context) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var takers sync.WaitGroup
+	for range max(s.Concurrency, 1) {
+		takers.Go(func() { stop(s.takeAll(ctx)) })
+	}
+	takers.Wait()
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
+	defer cancel()
+	if err := s.lease.Close(closing); err != nil {
+		s.OnError(err)
+	}
+	return context.Cause(ctx)
+}
+
+func (s *shift) takeAll(ctx context.Context) error {
+	for {
+		if err := cmp.Or(ctx.Err(), s.lease.Wait(ctx)); err != nil {
+			return err
+		}
+		taken, err := s.lease.Take(ctx, &api.TakeRequest{Queue: s.Queue, Wait: durationpb.New(takeWait)})
+		switch {
+		case ctx.Err() != nil:
+			// Closing the lease hands back whatever came.
+		case err == nil:
+			for _, d := range taken.Deliveries {
+				s.perform(ctx, &Task{Delivery: d, lease: s.lease})
+			}
+		case isPassing(err) || api.ReasonOf(err) == api.ReasonStaleFence:
+			s.OnError(err)
+			sleep(ctx, workerPause)
+		default:
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, span time.Duration) {
+	timer := time.NewTimer(span)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}
