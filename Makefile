@@ -1,7 +1,4 @@
-GOLANGCI_LINT ?= golangci-lint
-BUF ?= buf
-
-.PHONY: build test race lint generate bench
+.PHONY: build test test-python race lint generate generated bench
 
 build:
 	go build -o ruche ./cmd/ruche
@@ -10,18 +7,28 @@ build:
 test:
 	go test -p 1 ./...
 
+test-python: build
+	cd api/python && RUCHE_BINARY=$(CURDIR)/ruche python3 -m unittest discover -s tests
+
 race:
-	go test -p 1 -race ./api/... ./cluster/... ./internal/... ./transport/...
+	go test -p 1 -race ./api/... ./cluster/... ./transport/...
 
 lint:
 	go vet ./...
-	$(GOLANGCI_LINT) run
-	$(BUF) lint
-	$(BUF) format --diff --exit-code
+	go mod tidy -diff
+	golangci-lint run
+	buf lint
+	buf format --diff --exit-code
+	cd api/python && ruff check && ruff format --check && mypy
 
 generate:
-	$(BUF) format --write
-	$(BUF) generate
+	buf format --write
+	buf generate
+
+# Fails if the committed code is not what the .proto files give.
+generated: generate
+	git diff --exit-code -- '*.pb.go'
+	test -z "$$(git ls-files --others -- '*.pb.go')"
 
 bench:
 	go test -p 1 -run '^$$' -bench . -benchtime 3s ./fsm ./api/client

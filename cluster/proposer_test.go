@@ -132,3 +132,32 @@ func TestWaits(t *testing.T) {
 		}
 	})
 }
+
+func TestWaitingTakersAreServedInTurn(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 1})
+	const takers = 5
+	take := &api.TakeRequest{Queue: "q", Wait: durationpb.New(time.Minute)}
+	var waiting []<-chan cluster.Reply
+	for i := range takers {
+		waiting = append(waiting, submitToLeader(t, c, c.AddAgent(fmt.Sprint("w", i)), take))
+		c.Status()
+	}
+	send := func() {
+		if _, err := c.Operator.Send(t.Context(), &api.SendRequest{To: []string{"queue:q"}}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for i, replies := range waiting {
+		// Each change to an agent wakes its taker in vain, which must not cost it its place.
+		update := &api.UpdateAgentRequest{Name: fmt.Sprint("w", i), AddGroups: []string{"g"}}
+		if _, err := c.Operator.UpdateAgent(t.Context(), update); err != nil {
+			t.Fatal(err)
+		}
+		c.Status()
+		send()
+		var taken api.TakeResponse
+		if err := proto.Unmarshal((<-replies).Response, &taken); err != nil || len(taken.Deliveries) != 1 {
+			t.Fatalf("taker %d got %v, %v", i, &taken, err)
+		}
+	}
+}
