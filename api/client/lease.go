@@ -59,6 +59,11 @@ func (c *Client) Lease(ctx context.Context, req *api.OpenLeaseRequest) (*Lease, 
 	if err != nil {
 		return nil, err
 	}
+	return c.keep(ctx, opened, sent)
+}
+
+// keep starts renewing a lease, given the reply to a request that was sent at that time.
+func (c *Client) keep(ctx context.Context, opened *api.OpenLeaseResponse, sent time.Time) (*Lease, error) {
 	l := &Lease{
 		client: c, id: opened.Lease.GetId(), ttl: opened.Lease.GetTtl().AsDuration(),
 		resumed: make(chan struct{}), holdings: newHoldings(),

@@ -1,0 +1,36 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// Lock takes a claim under a detached lease of its own, with req.Ttl, and keeps
+// that alive. An agent can hold any number beside its one ordinary lease, and they
+// exclude each other. Use the claim under [Lease.Holding]; [Lease.Close] frees it.
+func (c *Client) Lock(ctx context.Context, req *api.ClaimRequest) (*api.ClaimResponse, *Lease, error) {
+	if req.GetMeta().GetLeaseId() != 0 {
+		return nil, nil, refuse.Invalid("Lock opens a lease of its own; leave out meta.leaseId, or use Claim")
+	}
+	claim, err := c.Claim(ctx, req)
+	if err != nil {
+		return nil, nil, err
+	}
+	// The claim's reply may have been replayed or long awaited, so only a renewal gives a deadline.
+	meta, sent := &api.Meta{LeaseId: claim.LeaseId}, time.Now()
+	renewed, err := c.RenewLease(ctx, &api.RenewLeaseRequest{Meta: meta})
+	if err == nil {
+		var lease *Lease
+		if lease, err = c.keep(ctx, &api.OpenLeaseResponse{Lease: renewed.Lease, Holdings: renewed.Holdings}, sent); err == nil {
+			return claim, lease, nil
+		}
+	}
+	// If this fails too, the lease runs out.
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
+	defer cancel()
+	_, _ = c.CloseLease(closing, &api.CloseLeaseRequest{Meta: meta})
+	return nil, nil, err
+}
