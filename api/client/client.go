@@ -123,7 +123,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		c.Close()
 		return nil, err
 	}
-	go c.followCluster()
+	go c.followCluster(refreshEvery)
 	return c, nil
 }
 

@@ -135,7 +135,7 @@ func (c *Client) describe(ctx context.Context, e *endpoint) error {
 		return err
 	}
 	if !c.config.FixedEndpoints {
-		c.nodes.learn(e, found.Endpoints)
+		c.nodes.learn(e, found)
 	}
 	c.observe(found.Header)
 	return nil

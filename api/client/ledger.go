@@ -28,8 +28,8 @@ type ledger struct {
 }
 
 type view struct {
-	clusterID, coordinator      string
-	epoch, revision, membership uint64
+	clusterID, coordinator string
+	epoch, revision        uint64
 }
 
 func newLedger() ledger {
@@ -57,19 +57,18 @@ func (l *ledger) bind(url string, header *api.Header) *api.Error {
 	return nil
 }
 
-// observe reports whether the header's epoch is the latest known, and whether the coordinator or the nodes have changed.
-func (l *ledger) observe(header *api.Header) (latest, changed bool) {
+// observe reports whether the header's epoch is the latest known, and whether it is new.
+func (l *ledger) observe(header *api.Header) (latest, elected bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if header == nil || header.ClusterId != l.seen.clusterID {
 		return true, false
 	}
-	changed = header.Epoch > l.seen.epoch || header.Membership > l.seen.membership
-	if header.Epoch > l.seen.epoch {
+	if elected = header.Epoch > l.seen.epoch; elected {
 		l.seen.epoch, l.seen.coordinator = header.Epoch, header.Coordinator
 	}
-	l.seen.revision, l.seen.membership = max(l.seen.revision, header.Revision), max(l.seen.membership, header.Membership)
-	return header.Epoch == l.seen.epoch, changed
+	l.seen.revision = max(l.seen.revision, header.Revision)
+	return header.Epoch == l.seen.epoch, elected
 }
 
 // begin numbers a call. Now and then the call also reports which others are settled.

@@ -15,13 +15,18 @@ import (
 )
 
 // refreshEvery is how often an idle client asks which nodes there are. A busy one hears from its replies.
-const refreshEvery = 10 * time.Second
+var refreshEvery = 10 * time.Second
+
+// refreshPause spaces out the questions to a node that has yet to hear of a change.
+const refreshPause = 100 * time.Millisecond
 
 // nodes is the endpoints that a client knows, and the one that it is using.
 type nodes struct {
 	current atomic.Pointer[endpoint]
 	// changed is signalled when a reply shows a new epoch or list of nodes.
 	changed chan struct{}
+	// membership is that of the newest list learned. A follower's can be older than the replies that it forwards.
+	membership atomic.Uint64
 
 	mu        sync.Mutex
 	endpoints []*endpoint
@@ -43,11 +48,12 @@ func (n *nodes) seed(urls []string) error {
 
 // learn adds the addresses that nodes advertise. A loopback address means
 // nothing to a client that heard of it from another machine.
-func (n *nodes) learn(source *endpoint, advertised []*api.Endpoint) {
+func (n *nodes) learn(source *endpoint, found *api.DescribeResponse) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.membership.Store(max(n.membership.Load(), found.Header.GetMembership()))
 	n.byName = map[string]*endpoint{}
-	for _, node := range advertised {
+	for _, node := range found.Endpoints {
 		e, err := parseEndpoint(node.Url)
 		if err != nil || e.isLoopback() && !source.isLoopback() {
 			continue
@@ -128,8 +134,8 @@ func (c *Client) link(ctx context.Context) (route, error) {
 
 // observe takes in a reply's header, and reports whether its epoch is the latest known.
 func (c *Client) observe(header *api.Header) bool {
-	latest, changed := c.ledger.observe(header)
-	if changed {
+	latest, elected := c.ledger.observe(header)
+	if elected || header.GetMembership() > c.nodes.membership.Load() {
 		select {
 		case c.nodes.changed <- struct{}{}:
 		default:
@@ -145,11 +151,11 @@ func (c *Client) observe(header *api.Header) bool {
 
 // followCluster keeps the list of nodes fresh and the client on the coordinator.
 // Any node will do meanwhile, since all of them forward.
-func (c *Client) followCluster() {
+func (c *Client) followCluster(every time.Duration) {
 	if c.config.FixedEndpoints {
 		return
 	}
-	ticker := time.NewTicker(refreshEvery)
+	ticker := time.NewTicker(every)
 	defer ticker.Stop()
 	for {
 		select {
@@ -167,5 +173,6 @@ func (c *Client) followCluster() {
 				c.nodes.current.Store(e)
 			}
 		}
+		sleep(c.ctx, refreshPause)
 	}
 }
