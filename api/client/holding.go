@@ -28,6 +28,9 @@ type fence struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	since time.Time
+	// answered is set while a worker will finish it. A hand-back after a lapse
+	// would then race the result, or offer the task while its handler still runs.
+	answered bool
 }
 
 func newHoldings() holdings {
@@ -49,10 +52,37 @@ func (l *Lease) Holding(fence uint64) context.Context {
 	return ctx
 }
 
+// answerFor is Holding for a caller that will finish the work, or else abandon it.
+func (l *Lease) answerFor(id uint64) context.Context {
+	l.mu.Lock()
+	if f := l.known[id]; f != nil {
+		f.answered = true
+	}
+	l.mu.Unlock()
+	return l.Holding(id)
+}
+
+// abandon ends a known fence's context. If it is still held, the next renewal gives it back.
+func (l *Lease) abandon(id uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if f := l.known[id]; f != nil {
+		f.answered = false
+		f.end(ErrNotHeld)
+	}
+}
+
+// mayHold is false once the cluster has shown that a fence has ended.
+func (l *Lease) mayHold(id uint64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.known[id] != nil && l.life.Err() == nil
+}
+
 func (h *holdings) know(stretch context.Context, id uint64) {
 	if h.known[id] == nil {
 		ctx, end := context.WithCancelCause(stretch)
-		h.known[id] = &fence{ctx, end, time.Now()}
+		h.known[id] = &fence{ctx: ctx, end: end, since: time.Now()}
 	}
 }
 
@@ -154,7 +184,7 @@ func (h *holdings) reconcile(sent time.Time, held []*api.Holding) (stranded []*a
 		listed[holding.Fence] = true
 		if f := h.known[holding.Fence]; f != nil {
 			// Its work was stopped by a lapse, and the lease survived.
-			if f.ctx.Err() != nil {
+			if f.ctx.Err() != nil && !f.answered {
 				stranded = append(stranded, holding)
 			}
 			continue

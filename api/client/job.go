@@ -137,7 +137,10 @@ func sortSteps(steps []*api.SendRequest) (order []int, err error) {
 
 // Results yields a job's results as they come, and ends once the job has
 // settled; so ranging over it waits for all. To resume in another process, pass
-// the Revision of the last result handled as req.AfterRevision.
+// the Revision of the last result handled as req.AfterRevision. Do the same after
+// NO_COORDINATOR, which ends it if the cluster stays away for longer than a call tries.
+//
+// Start it once [Client.Submit] has returned: a job that is half sent can settle.
 func (c *Client) Results(ctx context.Context, req *api.ListResultsRequest) iter.Seq2[*api.Result, error] {
 	return func(yield func(*api.Result, error) bool) {
 		poll := &api.ListResultsRequest{Limit: 1000}

@@ -207,9 +207,16 @@ func (c *Client) Claim(ctx context.Context, req *api.ClaimRequest) (*api.ClaimRe
 	return res, err
 }
 
-// Release frees a claim.
+// Release frees a claim and ends its [Lease.Holding]. If the call gets no
+// answer, as when ctx has ended, a [Lease] frees the claim at its next renewal.
 func (c *Client) Release(ctx context.Context, req *api.ReleaseRequest) (*api.ReleaseResponse, error) {
-	return run(ctx, c, req, &api.ReleaseResponse{})
+	res, err := run(ctx, c, req, &api.ReleaseResponse{})
+	if api.ReasonOf(err) == "" || isPassing(err) {
+		for _, lease := range c.leases.Range {
+			lease.(*Lease).abandon(req.GetFence())
+		}
+	}
+	return res, err
 }
 
 // ListClaims lists the live claims.

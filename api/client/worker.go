@@ -14,11 +14,12 @@ import (
 
 const (
 	takeWait = 30 * time.Second
-	// workerPause is the time between tries at something that the cluster cannot grant yet.
-	workerPause = 250 * time.Millisecond
 	// closeTimeout bounds each last word to the cluster once a worker has been told to stop.
 	closeTimeout = 5 * time.Second
 )
+
+// workerPause is the time between tries at something that the cluster cannot grant yet.
+var workerPause = 250 * time.Millisecond
 
 // Worker says what [Client.Work] takes, and how.
 type Worker struct {
@@ -40,6 +41,7 @@ type Worker struct {
 //
 // It must stop when ctx ends: then the task has been cancelled, has timed out or
 // may go to another worker, or this worker is stopping. [context.Cause] tells which.
+// Returning ctx's error, however wrapped, costs no attempt unless time ran out.
 type Handler func(ctx context.Context, task *Task) (result string, err error)
 
 // Work runs handle on each task that it takes, until ctx ends. Then it waits for
@@ -86,6 +88,7 @@ func (c *Client) awaitLease(ctx context.Context, w Worker) (*Lease, error) {
 		case !errors.As(err, &refusal) || refusal.Reason != api.ReasonLeaseHeld:
 			return lease, err
 		case refusal.Lease.GetId() != held.GetId():
+			renewals = 0
 			w.OnError(err)
 		case refusal.Lease.GetRemaining().AsDuration() > held.GetRemaining().AsDuration():
 			if renewals++; renewals > 1 {
@@ -99,7 +102,9 @@ func (c *Client) awaitLease(ctx context.Context, w Worker) (*Lease, error) {
 // isPassing reports whether the same request may succeed later.
 func isPassing(err error) bool {
 	switch api.ReasonOf(err) {
-	case api.ReasonNoCoordinator, api.ReasonOutcomeUnknown, api.ReasonOverloaded, api.ReasonQuotaExceeded:
+	case api.ReasonNoCoordinator, api.ReasonOutcomeUnknown, api.ReasonOverloaded, api.ReasonQuotaExceeded,
+		// A call returns these if its time runs out just as they come.
+		api.ReasonStaleEpoch, api.ReasonCallCancelled:
 		return !errors.Is(err, ErrClosed)
 	}
 	return false
@@ -136,12 +141,12 @@ func (s *shift) takeAll(ctx context.Context) error {
 		}
 		taken, err := s.lease.Take(ctx, &api.TakeRequest{Queue: s.Queue, Wait: durationpb.New(takeWait)})
 		switch {
-		case ctx.Err() != nil:
-			// Closing the lease hands back whatever came.
 		case err == nil:
 			for _, d := range taken.Deliveries {
 				s.perform(ctx, &Task{Delivery: d, lease: s.lease})
 			}
+		case ctx.Err() != nil:
+			return ctx.Err()
 		case isPassing(err) || api.ReasonOf(err) == api.ReasonStaleFence:
 			s.OnError(err)
 			sleep(ctx, workerPause)
