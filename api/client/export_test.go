@@ -1,5 +1,8 @@
 package client
 
+// The intervals that a test may change while no other runs.
+var RefreshEvery, WorkerPause = &refreshEvery, &workerPause
+
 // Endpoints returns the URLs that the client knows, the one in use first.
 func (c *Client) Endpoints() (urls []string) {
 	for _, e := range c.nodes.all() {

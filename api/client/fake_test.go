@@ -32,6 +32,8 @@ type fake struct {
 	// script holds the next replies; the last repeats. Nil is no reply.
 	script []*api.PipelineReply
 	metas  []*api.Meta
+	// described counts the calls to Describe.
+	described int
 }
 
 // hangUp in a script ends the stream.
@@ -109,7 +111,7 @@ func (f *fake) heard() []*api.Meta {
 func (f *fake) describe(context.Context, *api.DescribeRequest) (*api.DescribeResponse, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.refusal != nil {
+	if f.described++; f.refusal != nil {
 		return nil, rpcerror.Wrap(f.refusal)
 	}
 	return proto.CloneOf(f.description), nil

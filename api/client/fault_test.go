@@ -26,6 +26,8 @@ func TestThreeNodes(t *testing.T) {
 		{"32 takers have one winner", testOneWinner},
 		{"a worker that is cut off stops first", testCutOffWorker},
 		{"a watch has no gap across a leader's stop", testWatchAcrossStop},
+		{"a leader's stop disturbs no handler", testWorkerAcrossStop},
+		{"a completion whose reply is lost has one follow-up", testOnCompleteAcrossLostReply},
 		{"paging survives a lost reply and a restart", testPaging},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, cluster) })

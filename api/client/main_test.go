@@ -24,12 +24,16 @@ var steady *testcluster.Cluster
 func TestMain(m *testing.M) {
 	whole := &wholeRun{}
 	defer whole.end()
+	// So whatever a client learns of the nodes, it learns from its replies.
+	*client.RefreshEvery = time.Hour
 	steady = testcluster.Start(whole, testcluster.Options{Nodes: 1})
 	whole.check(errors.Join(
 		os.Setenv("RUCHE_ENDPOINTS", steady.Nodes[0].URL),
 		os.Setenv("RUCHE_TOKEN", steady.AddAgent("planner")),
 		os.Setenv("READER_TOKEN", steady.AddAgent("reader")),
 		os.Setenv("BUILDER_TOKEN", steady.AddAgent("builder")),
+		os.Setenv("WORKER_TOKEN", steady.AddAgent("worker")),
+		os.Setenv("EDITOR_TOKEN", steady.AddAgent("editor")),
 		os.Unsetenv("RUCHE_CA"),
 		os.Unsetenv("RUCHE_SWARM"),
 	))
@@ -107,6 +111,13 @@ func ended(ctx context.Context, t *testing.T) error {
 	t.Helper()
 	await(t, ctx.Done())
 	return context.Cause(ctx)
+}
+
+// setInterval is for tests that are not parallel.
+func setInterval(t *testing.T, interval *time.Duration, to time.Duration) {
+	was := *interval
+	t.Cleanup(func() { *interval = was })
+	*interval = to
 }
 
 // inBackground runs a call and delivers its error.

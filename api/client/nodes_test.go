@@ -3,7 +3,9 @@ package client_test
 import (
 	"slices"
 	"testing"
+	"time"
 
+	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/internal/testcluster"
 )
@@ -18,10 +20,55 @@ func TestClientFindsTheLeaderAndLaterNodes(t *testing.T) {
 
 	late := cluster.Join()
 	late.Start()
-	cluster.Eventually("the client to learn of the new node", func() bool { return slices.Contains(c.Endpoints(), late.URL) })
+	cluster.Eventually("the client to learn of the new node", func() bool {
+		_, err := c.GetCaller(t.Context(), &api.GetCallerRequest{})
+		check(t, err)
+		return slices.Contains(c.Endpoints(), late.URL)
+	})
 	for _, n := range cluster.Others(late) {
 		n.Clients.Cut()
 	}
 	_, err := c.Put(t.Context(), create("k"))
 	check(t, err)
+}
+
+// advertise makes one node list another, as of a membership.
+func (f *fake) advertise(other *fake, membership uint64) {
+	f.change(func() {
+		f.description.Header.Membership = membership
+		f.description.Endpoints = []*api.Endpoint{{Node: "n2", Url: other.url}}
+	})
+}
+
+func TestClientAsksAgainWhileItsNodesListIsBehind(t *testing.T) {
+	reply := refused(api.ReasonNotFound, 5)
+	reply.Error.Header.Membership = 1
+	node, late := startFake(t, reply), startFake(t)
+	c := node.connect(t, client.Config{})
+	get := func() {
+		_, err := c.Get(t.Context(), &api.GetRequest{Key: "k"})
+		wantRefusal(t, err, api.ReasonNotFound, notApplied)
+	}
+	steady.Eventually("the client to ask again and again", func() (asked bool) {
+		get()
+		node.change(func() { asked = node.described > 3 })
+		return asked
+	})
+	node.advertise(late, 1)
+	steady.Eventually("the client to learn of the new node", func() bool {
+		get()
+		return slices.Contains(c.Endpoints(), late.url)
+	})
+}
+
+func TestIdleClientLearnsOfLaterNodes(t *testing.T) {
+	setInterval(t, client.RefreshEvery, time.Millisecond)
+	node, late := startFake(t), startFake(t)
+	c := node.connect(t, client.Config{})
+	steady.Eventually("the client to refresh", func() (asked bool) {
+		node.change(func() { asked = node.described > 2 })
+		return asked
+	})
+	node.advertise(late, 0)
+	steady.Eventually("the client to learn of the new node", func() bool { return slices.Contains(c.Endpoints(), late.url) })
 }

@@ -1,0 +1,221 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/internal/testcluster"
+)
+
+var errBroken = errors.New("broken")
+
+func TestWhatAHandlersReturnMeans(t *testing.T) {
+	returning := func(result string, err error) func() (string, error) {
+		return func() (string, error) { return result, err }
+	}
+	for _, test := range []struct {
+		name    string
+		handle  func() (string, error)
+		state   api.DeliveryState
+		attempt uint32
+		result  string
+	}{
+		{"a result", returning("built", nil), completed, 1, "built"},
+		{"an error", returning("", errBroken), dead, 3, "broken"},
+		{"an error that is not text", returning("", errors.New("a\xffb")), dead, 3, "a\uFFFDb"},
+		{"an error that is too large", returning("", errors.New(strings.Repeat("e", 1<<20+1))), dead, 3, "TOO_LARGE"},
+		{"a deadline of the handler's own", returning("", context.DeadlineExceeded), dead, 3, "deadline exceeded"},
+		{"a panic", func() (string, error) { panic("oops") }, dead, 3, "panic: oops"},
+		{"Fail, wrapped", returning("", fmt.Errorf("link: %w", client.Fail(errBroken))), failed, 1, "link: broken"},
+		{"Fail with no reason", returning("", client.Fail(nil)), failed, 1, "no reason"},
+		{"a result over the limit", returning("start"+strings.Repeat("r", 1<<20), nil), failed, 1, `began "startrrr`},
+		{"a result over a request's limit", returning(strings.Repeat("r", 5<<20), nil), failed, 1, "TOO_LARGE"},
+		{"a result that is not text", returning("a\xffb", nil), failed, 1, `"a\xffb"`},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			c := newCrew(t, steady)
+			task := c.send(&api.SendRequest{MaxAttempts: 3, Backoff: noBackoff})
+			c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return test.handle() })
+			task = c.want(task, test.state, test.attempt, test.result)
+			if test.state == dead && len(task.History) != 3 {
+				t.Fatalf("its history is %v", task.History)
+			}
+			for i, attempt := range task.History {
+				if attempt.Number != uint32(i+1) || attempt.Agent != c.name || !strings.Contains(attempt.Cause, test.result) {
+					t.Errorf("attempt %d is %v", i+1, attempt)
+				}
+			}
+		})
+	}
+}
+
+func TestRetryWaitsOutTheBackoffOrThePauseAskedFor(t *testing.T) {
+	const day = 24 * time.Hour
+	for name, test := range map[string]struct {
+		err  error
+		days time.Duration
+	}{
+		"backoff":                 {errBroken, 1},
+		"RetryAfter":              {client.RetryAfter(3*day, errBroken), 3},
+		"RetryAfter at length":    {client.RetryAfter(3*day, errors.New(strings.Repeat("e", 1<<20+1))), 3},
+		"RetryAfter, over a year": {client.RetryAfter(400*day, errBroken), 1},
+	} {
+		c := newCrew(t, steady)
+		task := c.send(&api.SendRequest{Backoff: durationpb.New(day)})
+		c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return "", test.err })
+		steady.Eventually("the retry", func() bool { return c.look(task).Attempt == 2 })
+		if task = c.look(task); task.State != pending || task.AvailableIn.AsDuration().Round(day) != test.days*day {
+			t.Errorf("%s: the task is %v for %v", name, task.State, task.AvailableIn.AsDuration())
+		}
+	}
+}
+
+func TestHandBackIsFreeAndTheWorkerRestsAfterIt(t *testing.T) {
+	setInterval(t, client.WorkerPause, time.Hour)
+	c := newCrew(t, steady)
+	task := c.send(&api.SendRequest{MaxAttempts: 1})
+	c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) {
+		return "", fmt.Errorf("busy: %w", client.ErrHandBack)
+	})
+	steady.Eventually("the hand-back", func() bool { return c.look(task).Attempt > 1 })
+	// Each of these commits gives a worker that spins a turn.
+	for range 10 {
+		if now := c.look(task); now.State != pending || now.Attempt != 2 {
+			t.Fatalf("the task is %v", now)
+		}
+	}
+}
+
+func TestCheckpointReachesTheNextAttempt(t *testing.T) {
+	c := newCrew(t, steady)
+	task := c.send(&api.SendRequest{Backoff: noBackoff})
+	handle, calls := byHand(t)
+	c.work(client.Worker{}, handle)
+	first := await(t, calls)
+	check(t, first.Save(first.ctx, "page 7"))
+	check(t, first.Progress(first.ctx, "reading"))
+	if note := c.look(task).Note; note != "reading" {
+		t.Errorf("the note is %q", note)
+	}
+	first.answer <- errBroken
+
+	if second := await(t, calls); second.Checkpoint != "page 7" {
+		t.Errorf("the next attempt got %q", second.Checkpoint)
+	}
+	wantRefusal(t, first.Save(t.Context(), "page 8"), api.ReasonStaleFence, notApplied)
+	_, err := c.worker.Put(t.Context(), &api.PutRequest{Meta: first.Meta(), Key: c.name, Parent: new(uint64)})
+	wantRefusal(t, err, api.ReasonStaleFence, notApplied)
+}
+
+func sendStep(to, body string) *api.Step {
+	return &api.Step{Step: &api.Step_Send{Send: &api.SendRequest{To: []string{to}, Body: body}}}
+}
+
+func TestOnCompleteAppliesOnlyWithTheCompletion(t *testing.T) {
+	c := newCrew(t, steady)
+	_, err := c.planner.Put(t.Context(), create(c.name))
+	check(t, err)
+	task := c.send(&api.SendRequest{Backoff: noBackoff})
+	c.work(client.Worker{}, func(_ context.Context, task *client.Task) (string, error) {
+		task.OnComplete(sendStep(c.name, fmt.Sprint("attempt ", task.Attempt)))
+		switch task.Attempt {
+		case 1:
+			return "", errBroken
+		case 2:
+			task.OnComplete(&api.Step{Step: &api.Step_Put{Put: create(c.name)}})
+		case 3:
+			task.OnComplete(&api.Step{Step: &api.Step_Release{Release: &api.ReleaseRequest{Fence: 1}}})
+		}
+		return "done", nil
+	})
+	history := c.want(task, completed, 4, "done").History
+	for i, cause := range []string{"broken", api.ReasonConflict, api.ReasonStaleFence} {
+		if !strings.Contains(history[i].Cause, cause) {
+			t.Errorf("attempt %d ended because %s, not %s", i+1, history[i].Cause, cause)
+		}
+	}
+	wantOneMessage(t, c.worker, "attempt 4")
+}
+
+func wantOneMessage(t *testing.T, c *client.Client, body string) {
+	t.Helper()
+	inbox, err := c.Fetch(t.Context(), &api.FetchRequest{})
+	if check(t, err); len(inbox.Deliveries) != 1 || inbox.Deliveries[0].Body != body {
+		t.Errorf("the inbox holds %v, want only %q", inbox.Deliveries, body)
+	}
+}
+
+func TestCancellationEndsTheHandlerAndKeepsALateResult(t *testing.T) {
+	c := newCrew(t, steady)
+	task := c.send(&api.SendRequest{})
+	handle, calls := byHand(t)
+	c.work(client.Worker{TTL: shortTTL}, handle)
+	call := await(t, calls)
+	_, err := c.planner.Cancel(t.Context(), &api.CancelRequest{DeliveryId: task.Id, Reason: "plans changed"})
+	check(t, err)
+	if cause := ended(call.ctx, t); !errors.Is(cause, client.ErrNotHeld) || !strings.Contains(cause.Error(), "plans changed") {
+		t.Errorf("the handler's context has cause %v", cause)
+	}
+	call.answer <- nil
+	c.hear(api.ReasonStaleFence)
+	if open := openConflicts(t, c.worker); len(open) != 1 || open[0].Fence != call.Fence {
+		t.Errorf("the conflicts are %v", open)
+	}
+}
+
+func TestAttemptTimeoutEndsTheHandlerAndCostsAnAttempt(t *testing.T) {
+	c := newCrew(t, steady)
+	task := c.send(&api.SendRequest{MaxAttempts: 2, Backoff: noBackoff, AttemptTimeout: durationpb.New(50 * time.Millisecond)})
+	causes := make(chan error, 2)
+	stop := c.work(client.Worker{}, func(ctx context.Context, _ *client.Task) (string, error) {
+		<-ctx.Done()
+		causes <- context.Cause(ctx)
+		return "", client.Fail(ctx.Err())
+	})
+	c.want(task, dead, 2, "timeout")
+	// This process's clock and the cluster's race to tell it.
+	if cause := await(t, causes); !strings.Contains(cause.Error(), "timeout") {
+		t.Errorf("the handler's context has cause %v", cause)
+	}
+	if stop(); len(c.heard) > 0 {
+		t.Errorf("the worker took a timeout for a failure of its own: %v", <-c.heard)
+	}
+}
+
+func TestWorkerAtTheClustersLimits(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{Nodes: 1})
+	_, err := cluster.Operator.SetLimits(t.Context(), &api.SetLimitsRequest{Limits: &api.Limits{BodyBytes: 8, OpenConflicts: 1}})
+	check(t, err)
+
+	t.Run("a failure needs no room for its explanation", func(t *testing.T) {
+		c := newCrew(t, cluster)
+		task := c.send(&api.SendRequest{})
+		c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return "over eight bytes", nil })
+		c.want(task, failed, 1, "")
+	})
+
+	t.Run("a late result with no room does not hold up the next task", func(t *testing.T) {
+		c := newCrew(t, cluster)
+		_, err := c.worker.Put(t.Context(), &api.PutRequest{Key: c.name, Parent: new(uint64(1))})
+		wantRefusal(t, err, api.ReasonConflict, notApplied)
+		late, next := c.send(&api.SendRequest{}), c.send(&api.SendRequest{})
+		handle, calls := byHand(t)
+		c.work(client.Worker{TTL: shortTTL}, handle)
+		call := await(t, calls)
+		_, err = c.planner.Cancel(t.Context(), &api.CancelRequest{DeliveryId: late.Id})
+		check(t, err)
+		call.answer <- nil
+		c.hear(api.ReasonQuotaExceeded)
+		await(t, calls).answer <- nil
+		c.want(next, completed, 1, "done")
+	})
+}
