@@ -1,0 +1,60 @@
+// Package child runs a program that must not outlive a deadline, whatever befalls
+// the process that wants it run: the wrapper. It knows nothing of clusters.
+//
+// Each program is started by a watchdog of its own, a second process of this
+// executable, which has the deadline before the program exists. The wrapper moves
+// the deadline over a pipe. The watchdog kills the program's process group when
+// the deadline comes or the pipe closes, so a wrapper that is frozen or killed
+// need do nothing. A process that leaves the group is out of its reach.
+package child
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+)
+
+// WatchdogCommand is the argument with which this executable must call [Watchdog].
+const WatchdogCommand = "watchdog"
+
+// Program is what to run.
+type Program struct {
+	// Path comes from [Find]. Args begins with the program's name.
+	Path      string
+	Args, Env []string
+	// Files maps the name of a variable to the content of a private file, whose
+	// path the variable gets. The file lasts as long as the program.
+	Files map[string]string
+	// Grace is the time from SIGTERM to SIGKILL.
+	Grace time.Duration
+	// Terminal lets the program use the wrapper's terminal. Otherwise it has none.
+	Terminal bool
+	// Nested says that the wrapper is itself a watchdog's program.
+	Nested bool
+}
+
+// Control is the wrapper's hold on a running program.
+type Control struct {
+	// Deadline returns when the group must be dead. It is asked again and again.
+	Deadline func() time.Time
+	// Signals, if set, are passed on to the group.
+	Signals <-chan os.Signal
+}
+
+// End is how a program ended.
+type End struct {
+	// Code is the exit code or, as in a shell, 128 plus the signal that ended it.
+	Code   int
+	Signal syscall.Signal
+	// Stopped is set if it was asked to stop before it ended, and Overdue if the
+	// deadline came first. Either way, its code says nothing of its work.
+	Stopped, Overdue bool
+}
+
+func (e End) String() string {
+	if e.Signal != 0 {
+		return fmt.Sprintf("signal %d (%v)", int(e.Signal), e.Signal)
+	}
+	return fmt.Sprint("exit code ", e.Code)
+}

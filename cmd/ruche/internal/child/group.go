@@ -1,0 +1,129 @@
+//go:build unix
+
+package child
+
+import (
+	"errors"
+	"math"
+	"os"
+	"syscall"
+	"time"
+)
+
+const (
+	never = moment(math.MaxInt64)
+	// linger lets what a program leaves behind, such as a tee, write its last output.
+	linger = 250 * time.Millisecond
+	// dyingTime bounds the wait for killed processes, since one may be stuck in the kernel.
+	dyingTime = time.Second
+	// lookEvery paces the waits that no signal ends.
+	lookEvery = 10 * time.Millisecond
+)
+
+// group is a program's process group, as its watchdog sees it. Its id is that of its leader, the program.
+type group struct {
+	id       int
+	grace    time.Duration
+	terminal *terminal
+
+	deadline, termAt, killAt moment
+	// hadTerm keeps SIGTERM to one, since many programs take a second as "at once".
+	hadTerm bool
+	// ended is set once the leader has been reaped, which makes end final.
+	ended bool
+	end   End
+}
+
+// await returns once the leader has ended and the group is empty.
+func (g *group) await(orders <-chan order, changed <-chan os.Signal) End {
+	for {
+		g.reap()
+		switch {
+		case g.isEmpty():
+			return g.end
+		case g.deadline.left() <= 0:
+			g.end.Overdue = !g.ended
+			return g.kill()
+		case g.killAt.left() <= 0:
+			return g.kill()
+		case g.termAt.left() <= 0:
+			g.stop()
+		}
+		wake := min(g.deadline, g.termAt, g.killAt)
+		if g.ended || !g.terminal.lend() {
+			wake = min(wake, in(lookEvery))
+		}
+		select {
+		case next, open := <-orders:
+			if !open {
+				return g.kill()
+			}
+			g.obey(next)
+		case <-changed:
+		case <-time.After(wake.left()):
+		}
+	}
+}
+
+func (g *group) obey(next order) {
+	g.deadline = next.Deadline
+	if next.Signal != 0 {
+		g.signal(next.Signal)
+	}
+	if next.Stop {
+		g.termAt = now()
+	}
+}
+
+func (g *group) stop() {
+	g.end.Stopped = g.end.Stopped || !g.ended
+	g.termAt, g.killAt = never, min(g.killAt, in(g.grace))
+	if !g.hadTerm {
+		g.signal(syscall.SIGTERM)
+	}
+}
+
+func (g *group) kill() End {
+	for limit := in(dyingTime); !g.isEmpty() && (!g.ended || limit.left() > 0); g.reap() {
+		g.signal(syscall.SIGKILL)
+		time.Sleep(lookEvery)
+	}
+	return g.end
+}
+
+func (g *group) signal(signal syscall.Signal) {
+	g.hadTerm = g.hadTerm || signal == syscall.SIGTERM
+	// The group may have just ended.
+	_ = syscall.Kill(-g.id, signal)
+	if signal == syscall.SIGTERM || signal == syscall.SIGINT || signal == syscall.SIGHUP {
+		// A suspended process would not hear it.
+		_ = syscall.Kill(-g.id, syscall.SIGCONT)
+	}
+}
+
+func (g *group) isEmpty() bool {
+	return g.ended && syscall.Kill(-g.id, 0) != nil
+}
+
+// reap also collects the orphans that the watchdog has adopted.
+func (g *group) reap() {
+	for {
+		var status syscall.WaitStatus
+		switch pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil); {
+		case errors.Is(err, syscall.EINTR):
+		case pid <= 0:
+			return
+		case pid != g.id:
+		case !status.Exited() && !status.Signaled():
+			// On macOS, status.Stopped is false after SIGSTOP.
+			g.terminal.suspended(status.StopSignal())
+		default:
+			end := End{Code: status.ExitStatus()}
+			if status.Signaled() {
+				end = killedBy(status.Signal())
+			}
+			g.ended, g.end.Code, g.end.Signal = true, end.Code, end.Signal
+			g.termAt = min(g.termAt, in(linger))
+		}
+	}
+}

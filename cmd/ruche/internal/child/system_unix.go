@@ -1,0 +1,12 @@
+//go:build unix && !linux
+
+package child
+
+import (
+	"os"
+	"syscall"
+)
+
+func executable() (string, error) { return os.Executable() }
+
+func adopt(program *syscall.SysProcAttr) *syscall.SysProcAttr { return program }

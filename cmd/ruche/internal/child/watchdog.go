@@ -1,0 +1,109 @@
+//go:build unix
+
+package child
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"syscall"
+)
+
+// Watchdog is the whole life of a watchdog process. Its standard streams are the program's.
+func Watchdog() error {
+	for _, fd := range []int{ordersFD, reportsFD} {
+		var stat syscall.Stat_t
+		if syscall.Fstat(fd, &stat) != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFIFO {
+			return errors.New("only ruche work and ruche lock start a watchdog")
+		}
+		syscall.CloseOnExec(fd)
+	}
+	// A signal to every process must not end the watchdog first. Ignoring it would pass to the program.
+	catch(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGTSTP)
+	// Linux ties the program's life to the thread that starts it.
+	runtime.LockOSThread()
+
+	// A wrapper that is gone needs no report.
+	reports := gob.NewEncoder(os.NewFile(reportsFD, "reports"))
+	end, err := watch(gob.NewDecoder(os.NewFile(ordersFD, "orders")), func(id int) { _ = reports.Encode(report{Group: id}) })
+	if err != nil {
+		_ = reports.Encode(report{Failure: err.Error()})
+	} else {
+		_ = reports.Encode(report{Ended: true, End: end})
+	}
+	return nil
+}
+
+func watch(orders *gob.Decoder, started func(group int)) (End, error) {
+	var (
+		program Program
+		first   order
+	)
+	if err := errors.Join(orders.Decode(&program), orders.Decode(&first)); err != nil {
+		return End{}, fmt.Errorf("the watchdog cannot read its orders: %w", err)
+	}
+	if len(program.Files) > 0 {
+		// The folder is the watchdog's, so that a killed wrapper leaves nothing behind.
+		dir, err := os.MkdirTemp("", "ruche-child-")
+		if err == nil {
+			defer os.RemoveAll(dir)
+			err = program.writeFiles(dir)
+		}
+		if err != nil {
+			return End{}, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
+		}
+	}
+	if first.Deadline.left() <= 0 {
+		return End{Overdue: true}, nil
+	}
+	changed := catch(syscall.SIGCHLD)
+	id, err := syscall.ForkExec(program.Path, program.Args, &syscall.ProcAttr{
+		Env: program.Env, Files: []uintptr{0, 1, 2},
+		// With no terminal, a program that asks for a password fails at once instead of hanging.
+		Sys: adopt(&syscall.SysProcAttr{Setpgid: program.Terminal, Setsid: !program.Terminal}),
+	})
+	if err != nil {
+		return End{}, fmt.Errorf("cannot run %q: %w", program.Args[0], err)
+	}
+	started(id)
+	g := &group{id: id, grace: program.Grace, deadline: first.Deadline, termAt: never, killAt: never}
+	if program.Terminal {
+		g.terminal = openTerminal(id, program.Nested)
+		defer g.terminal.takeBack()
+	}
+	return g.await(follow(orders), changed), nil
+}
+
+func (p *Program) writeFiles(dir string) error {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	for name, content := range p.Files {
+		path := filepath.Join(dir, name)
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			return err
+		}
+		p.Env = append(p.Env, name+"="+path)
+	}
+	return nil
+}
+
+// follow delivers orders, and closes the channel when the wrapper has gone.
+func follow(decoder *gob.Decoder) <-chan order {
+	orders := make(chan order)
+	go func() {
+		defer close(orders)
+		for {
+			var next order
+			if decoder.Decode(&next) != nil {
+				return
+			}
+			orders <- next
+		}
+	}()
+	return orders
+}
