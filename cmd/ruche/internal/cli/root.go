@@ -5,6 +5,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"os/signal"
@@ -46,6 +47,9 @@ func Main() int {
 	}
 	if err == nil {
 		return exitOK
+	}
+	if code, ok := errors.AsType[programExit](err); ok {
+		return int(code)
 	}
 	if a.cmd == nil {
 		// Parsing may have stopped short of the flag.
@@ -89,8 +93,9 @@ of them, the saved operator acts.`,
 	section("Agents", a.agent(), a.whoami(), a.authority(), a.lease())
 	section("Messages and work", a.send(), a.inbox(), a.read(), a.ack(), a.cursor(), a.take(), a.finish(),
 		a.deliveries(), a.message())
+	section("Programs", a.work(), a.lock())
 	section("Shared state", a.get(), a.put(), a.delete(), a.keys(), a.commit(), a.conflict(), a.receipt(), a.watch())
-	root.AddCommand(exitCodesTopic(), demo.ChildCommand())
+	root.AddCommand(exitCodesTopic(), demo.ChildCommand(), watchdog())
 	a.complete(root)
 	root.SetHelpCommand(help())
 	return root
@@ -111,7 +116,9 @@ func (a *app) complete(cmd *cobra.Command) {
 		// Left alone, cobra answers an unknown subcommand with help and success.
 		cmd.Args, cmd.RunE = noSuchCommand, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	case run != nil:
-		cmd.Args = checkArgs
+		if cmd.Args == nil {
+			cmd.Args = checkArgs
+		}
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			a.cmd = cmd
 			return run(cmd, args)
