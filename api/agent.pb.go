@@ -235,7 +235,8 @@ type Grant struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Action Action                 `protobuf:"varint,1,opt,name=action,proto3,enum=ruche.v1.Action" json:"action,omitempty"`
 	// "*" for everything, or TYPE:GLOB where TYPE is agent, group, queue, key, path or name.
-	// In GLOB, * matches any run of characters and ? any one.
+	// In GLOB, * matches any run of characters and ? any one. A path's is read as in a claim
+	// instead, so path:src/* stops at one folder; only path:* covers every path.
 	Pattern       string `protobuf:"bytes,2,opt,name=pattern,proto3" json:"pattern,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

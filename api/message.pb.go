@@ -693,7 +693,8 @@ type SendRequest struct {
 	Priority int32 `protobuf:"varint,9,opt,name=priority,proto3" json:"priority,omitempty"`
 	// It is not available until this long after the Send.
 	Delay *durationpb.Duration `protobuf:"bytes,10,opt,name=delay,proto3" json:"delay,omitempty"`
-	// It expires unless it is accepted or acknowledged this long after the Send. Running work is left to finish.
+	// This long after the Send, a plain message expires unless it has been acknowledged, and work unless it is
+	// running. A running attempt is left to finish, but is not retried.
 	ExpiresIn *durationpb.Duration `protobuf:"bytes,11,opt,name=expires_in,json=expiresIn,proto3" json:"expires_in,omitempty"`
 	// For work: the pause before the first retry, which doubles up to `max_backoff`; 1 second and 5 minutes if absent.
 	Backoff    *durationpb.Duration `protobuf:"bytes,12,opt,name=backoff,proto3" json:"backoff,omitempty"`

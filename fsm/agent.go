@@ -112,9 +112,13 @@ func (t *tx) restrict(agent *store.Agent, groups []string, grants []*api.Grant) 
 		agent.Groups = slices.Delete(agent.Groups, i, i+1)
 	}
 	for _, asked := range grants {
-		grant, err := t.checkGrant(asked.GetAction(), asked.GetPattern())
-		if err != nil {
-			return err
+		// A grant named as it is listed can go even if it is longer than the present limit.
+		grant := &store.Grant{Action: asked.GetAction(), Pattern: asked.GetPattern()}
+		if !slices.ContainsFunc(agent.Grants, sameGrant(grant)) {
+			var err *api.Error
+			if grant, err = t.checkGrant(grant.Action, grant.Pattern); err != nil {
+				return err
+			}
 		}
 		i := slices.IndexFunc(agent.Grants, sameGrant(grant))
 		if i < 0 {
@@ -183,7 +187,7 @@ func (t *tx) endAllOf(agent name, cause string) {
 	for _, id := range t.unfinished.ids(agent) {
 		t.conclude(t.deliveries.get(id), stateCancelled, cause)
 	}
-	t.spread(sweepBudget)
+	t.spreadShare()
 	t.forgetLosses(t.lossesFor(agent))
 	for _, id := range t.pendingRequests.ids(agent) {
 		t.decide(t.requests.get(id), api.RequestState_REQUEST_STATE_DENIED, cause)

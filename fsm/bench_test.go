@@ -17,6 +17,8 @@ type bench struct {
 	*world
 	b        *testing.B
 	sequence uint64
+	// around runs the timer around the batches that count.
+	around func(operation string, apply func())
 }
 
 func newBench(b *testing.B) *bench {
@@ -24,7 +26,11 @@ func newBench(b *testing.B) *bench {
 	w.addAgents("", "a")
 	b.ReportAllocs()
 	b.StopTimer()
-	return &bench{world: w, b: b}
+	return &bench{world: w, b: b, around: func(_ string, apply func()) {
+		b.StartTimer()
+		apply()
+		b.StopTimer()
+	}}
 }
 
 func (x *bench) batch(operation string, count int, build func(i int, meta *api.Meta) request) []Result {
@@ -39,9 +45,8 @@ func (x *bench) batch(operation string, count int, build func(i int, meta *api.M
 		commands[i] = r.Command
 	}
 	x.changed = x.changed[:0]
-	x.b.StartTimer()
-	results := x.apply(x.epoch, x.seal(commands...)).Results
-	x.b.StopTimer()
+	var results []Result
+	x.around(operation, func() { results = x.apply(x.epoch, x.seal(commands...)).Results })
 	for _, result := range results {
 		if result.Err != nil {
 			x.b.Fatal(result.Err)

@@ -36,7 +36,7 @@ func (t *tx) decline(req *api.DeclineRequest) (*api.DeclineResponse, *api.Error)
 		return nil, t.notRecipient(d)
 	case !isFinished(d):
 		d = t.conclude(d, stateDeclined, because(t.actor+" declined it", req.Reason))
-		t.spread(sweepBudget)
+		t.spreadShare()
 	case d.State != stateDeclined:
 		return nil, alreadyFinished(d)
 	}
@@ -51,7 +51,7 @@ func (t *tx) cancel(req *api.CancelRequest) (*api.CancelResponse, *api.Error) {
 	for _, d := range selected {
 		t.conclude(d, stateCancelled, because(t.actor+" cancelled it", req.Reason))
 	}
-	t.spread(sweepBudget)
+	t.spreadShare()
 	return &api.CancelResponse{Cancelled: uint32(len(selected)), More: more}, err
 }
 

@@ -103,7 +103,7 @@ func (t *tx) free(claim *store.Claim, how ending) {
 	t.claims.remove(claim)
 	t.wake(Topic{kind: topicRecord, id: claim.Fence})
 	if how.imposed {
-		t.tell(holder, &store.Loss{Fence: claim.Fence, Resource: claim.Resources[0].Resource}, how.cause)
+		t.tell(holder, lossOfClaim(claim), how.cause)
 	}
 }
 

@@ -45,8 +45,8 @@ func (t *tx) commit(req *api.CommitRequest) (*api.CommitResponse, *api.Error) {
 				err.Message = fmt.Sprintf("step %d: %s", i+1, err.Message)
 			}
 		}
-		// Once a write has lost, go on, so that every loser is kept.
-		if err != nil && len(t.losers) == 0 && t.fenced == nil {
+		// Once a write has lost or a fence has ended, go on, so that every loser and late result is kept.
+		if err != nil && len(t.losers) == 0 && t.fenced == nil && first.Reason != api.ReasonStaleFence {
 			break
 		}
 		response.Results = append(response.Results, result)

@@ -78,6 +78,12 @@ func (m *Machine) firstEdge(prerequisite uint64) (first *store.Edge) {
 	return first
 }
 
+// spreadShare lets dependants start in the commit that frees them. All the steps
+// of a request share one budget, and the sweep does the rest.
+func (t *tx) spreadShare() {
+	t.spreadSteps += t.spread(sweepBudget - t.spreadSteps)
+}
+
 // spread carries the swarm's verdicts to their dependants, and returns the steps that it took.
 func (t *tx) spread(budget int) (steps int) {
 	for steps < budget && t.verdictsIn.count(t.swarm) > 0 {
@@ -89,6 +95,9 @@ func (t *tx) spread(budget int) (steps int) {
 		} else {
 			t.verdicts.remove(verdict)
 		}
+	}
+	if steps > 0 && t.verdictsIn.count(t.swarm) == 0 {
+		t.wake(Topic{kind: topicVerdicts, name: name{swarm: t.swarm}})
 	}
 	return steps
 }

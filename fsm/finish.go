@@ -45,7 +45,7 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	}
 	t.endIfSpent(leaseID)
 	t.noteProgress(leaseID)
-	t.spread(sweepBudget)
+	t.spreadShare()
 	return &api.FinishResponse{Delivery: t.showDelivery(d)}, nil
 }
 
@@ -141,7 +141,7 @@ func (t *tx) closeAttempt(d *store.Delivery, how ending) {
 	d.History = d.History[max(0, len(d.History)-maxHistory+1):]
 	d.History = append(d.History, attempt)
 	if how.imposed {
-		t.tell(d.Holder, &store.Loss{Fence: d.Fence, DeliveryId: d.Id}, how.cause)
+		t.tell(d.Holder, lossOfWork(d), how.cause)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/glob"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -52,9 +53,9 @@ func (t *tx) checkGrant(action api.Action, pattern string) (*store.Grant, *api.E
 	if err := t.checkSize("the pattern", pattern); err != nil {
 		return nil, err
 	}
-	kind, glob, _ := strings.Cut(pattern, ":")
+	kind, rest, _ := strings.Cut(pattern, ":")
 	kind += ":"
-	if pattern != everything && (glob == "" || !slices.Contains(types, kind)) {
+	if pattern != everything && (rest == "" || !slices.Contains(types, kind)) {
 		return nil, refuse.Invalid("%s is no pattern for %s; use *, or a glob after %s",
 			refuse.Quote(pattern), actionName(action), strings.Join(types, " or "))
 	}
@@ -62,11 +63,16 @@ func (t *tx) checkGrant(action api.Action, pattern string) (*store.Grant, *api.E
 		pattern = fold(pattern)
 	}
 	// Spelt as claims are, so that a grant on a folder covers a claim on it. A lone * already covers all.
-	if kind == typePath && glob != everything {
-		var err *api.Error
-		if pattern, err = t.checkResource(pattern); err != nil {
+	if kind == typePath && rest != everything {
+		normal, err := t.checkResource(pattern)
+		if err != nil {
 			return nil, err
 		}
+		if normal == typePath+everything {
+			return nil, refuse.Invalid("%s is ambiguous; write path:* for every path, or path:?* for the files at the root",
+				refuse.Quote(pattern))
+		}
+		pattern = normal
 	}
 	return &store.Grant{Action: action, Pattern: pattern}, nil
 }
@@ -91,12 +97,14 @@ func (t *tx) may(action api.Action, kind, thing string) bool {
 		if grant.Action != action {
 			return false
 		}
-		glob, typed := strings.CutPrefix(grant.Pattern, kind)
-		// A claim's path is itself a pattern, and one character does not cover its *.
-		if kind == typePath && strings.Contains(glob, "?") && strings.Contains(thing, "*") {
-			return false
+		pattern, typed := strings.CutPrefix(grant.Pattern, kind)
+		switch {
+		case pattern == everything:
+			return true
+		case kind == typePath:
+			return typed && glob.Covers(pattern, thing)
 		}
-		return grant.Pattern == everything || typed && matches(glob, thing)
+		return typed && matches(pattern, thing)
 	})
 }
 
@@ -108,19 +116,19 @@ func (t *tx) require(action api.Action, kind, thing string) *api.Error {
 		t.actor, actionName(action), refuse.Quote(kind+thing))
 }
 
-// matches reports whether text fits a glob in which * is any run of characters
+// matches reports whether text fits a pattern in which * is any run of characters
 // and ? is any one. It backtracks only to the last star, so it is at worst quadratic.
-func matches(glob, text string) bool {
+func matches(pattern, text string) bool {
 	g, i, star, retry := 0, 0, -1, 0
 	for i < len(text) {
 		switch {
-		case g < len(glob) && glob[g] == '*':
+		case g < len(pattern) && pattern[g] == '*':
 			g++
 			star, retry = g, i
-		case g < len(glob) && glob[g] == '?':
+		case g < len(pattern) && pattern[g] == '?':
 			_, width := utf8.DecodeRuneInString(text[i:])
 			g, i = g+1, i+width
-		case g < len(glob) && glob[g] == text[i]:
+		case g < len(pattern) && pattern[g] == text[i]:
 			g, i = g+1, i+1
 		case star >= 0:
 			_, width := utf8.DecodeRuneInString(text[retry:])
@@ -130,5 +138,5 @@ func matches(glob, text string) bool {
 			return false
 		}
 	}
-	return strings.Trim(glob[g:], "*") == ""
+	return strings.Trim(pattern[g:], "*") == ""
 }

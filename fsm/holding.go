@@ -20,8 +20,9 @@ const (
 )
 
 // checkDetached checks the TTL of the lease that a Take or Claim would open.
+// One that names a detached lease may open another, since that can end midway.
 func (t *tx) checkDetached(ttl *durationpb.Duration) *api.Error {
-	if t.liveLease(t.lease.GetId()) != nil {
+	if t.lease != nil && !t.lease.Detached {
 		return nil
 	}
 	return t.checkTTL(ttl)
@@ -77,10 +78,10 @@ func (t *tx) holdings(lease *store.Lease) (holdings []*api.Holding) {
 	return holdings
 }
 
-func (t *tx) heldBy(lease *store.Lease) (work []uint64, claims []*store.Claim) {
+func (t *tx) heldBy(lease *store.Lease) (work []*store.Delivery, claims []*store.Claim) {
 	for _, holding := range t.holdings(lease) {
 		if holding.DeliveryId != 0 {
-			work = append(work, holding.DeliveryId)
+			work = append(work, t.deliveries.get(holding.DeliveryId))
 		} else {
 			claims = append(claims, t.claims.get(holding.Fence))
 		}
@@ -88,16 +89,26 @@ func (t *tx) heldBy(lease *store.Lease) (work []uint64, claims []*store.Claim) {
 	return work, claims
 }
 
-// inherit takes up again what an ended lease has just let go of, as far as the agent's grants still allow.
-func (t *tx) inherit(lease *store.Lease, work []uint64, claims []*store.Claim) {
-	for _, id := range work {
-		if d := t.deliveries.get(id); isReady(d) && t.mayTake(d.Recipient) == nil {
+// inherit takes up again what an ended lease has just let go of. The agent is
+// told of the rest: work that has now ended, and what its grants no longer allow.
+func (t *tx) inherit(lease *store.Lease, work []*store.Delivery, claims []*store.Claim) {
+	const forbidden = "its lease was taken over, and the agent's grants no longer cover it"
+	for _, held := range work {
+		switch d := t.deliveries.get(held.Id); {
+		case !isReady(d):
+			t.tell(t.actor, lossOfWork(held), "its lease was taken over, and it is now "+stateName(d.State))
+		case t.mayTake(d.Recipient) != nil:
+			t.tell(t.actor, lossOfWork(held), forbidden)
+		default:
 			t.accept(d, lease)
+			t.noteServing(lease.Id, queueOf(d.Recipient))
 		}
 	}
 	for _, claim := range claims {
 		if t.mayClaim(claim.Resources) == nil {
 			t.grantClaim(lease, claim.Resources, claim.Reason)
+		} else {
+			t.tell(t.actor, lossOfClaim(claim), forbidden)
 		}
 	}
 }

@@ -85,7 +85,7 @@ func (t *tx) mark(req *api.MarkRequest) (*api.MarkResponse, *api.Error) {
 	if req.AdvanceCursor {
 		t.moveCursor(t.stopBefore(t.ownInbox().Last, stateAcknowledged))
 	}
-	t.spread(sweepBudget)
+	t.spreadShare()
 	response.Cursor = t.ownInbox().Cursor
 	return response, nil
 }

@@ -52,6 +52,14 @@ func (t *tx) showJob(job name) *api.Job {
 	return shown
 }
 
+// waitForJob also waits for the verdicts: a job with dead work settles when the last has spread, whoever's it is.
+func (t *tx) waitForJob(job name) {
+	t.wait(Topic{kind: topicJob, name: job})
+	if t.verdictsIn.count(t.swarm) > 0 {
+		t.waitOn = append(t.waitOn, Topic{kind: topicVerdicts, name: name{swarm: t.swarm}})
+	}
+}
+
 func (t *tx) getJob(req *api.GetJobRequest) (*api.GetJobResponse, *api.Error) {
 	job, err := t.findJob(req.Sender, req.Job)
 	if err != nil {
@@ -59,7 +67,7 @@ func (t *tx) getJob(req *api.GetJobRequest) (*api.GetJobResponse, *api.Error) {
 	}
 	shown := t.showJob(job)
 	if !shown.Settled {
-		t.wait(Topic{kind: topicJob, name: job})
+		t.waitForJob(job)
 	}
 	return &api.GetJobResponse{Job: shown}, nil
 }
@@ -73,7 +81,8 @@ func (t *tx) listJobs(req *api.ListJobsRequest) (*api.ListJobsResponse, *api.Err
 	t.jobs.ascend(t.swarm, prefix, req.PageToken, func(job string, _ tally) bool {
 		shown := t.showJob(name{t.swarm, job})
 		if !t.oversees(shown.Sender) {
-			shown = nil
+			// A page token must not name a hidden job. This one sorts just after all of its sender's.
+			return page.skip(shown.Sender + "0")
 		}
 		return addTo(page, &response.Jobs, job, shown)
 	})
@@ -103,7 +112,7 @@ func (t *tx) listResults(req *api.ListResultsRequest) (*api.ListResultsResponse,
 	})
 	response.Done = response.Job.Settled && page.next == ""
 	if len(response.Results) == 0 && !response.Done {
-		t.wait(Topic{kind: topicJob, name: job})
+		t.waitForJob(job)
 	}
 	return response, nil
 }

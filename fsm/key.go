@@ -24,7 +24,11 @@ func (t *tx) checkKey(key string) *api.Error {
 	if key == "" || strings.Contains(key, separator) {
 		return refuse.Invalid("a key must not be empty or hold a NUL character")
 	}
-	return t.checkSize("the key", key)
+	// A key may date from before the limit was lowered.
+	if err := t.checkSize("the key", key); err != nil && t.entry(key) == nil {
+		return err
+	}
+	return nil
 }
 
 func (t *tx) entry(key string) *store.Entry {

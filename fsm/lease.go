@@ -73,7 +73,7 @@ func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.
 		return nil, refuse.Invalid("inherit needs takeover, the id of the lease to inherit from")
 	}
 	var (
-		work   []uint64
+		work   []*store.Delivery
 		claims []*store.Claim
 	)
 	switch old := t.leaseOf[t.self()]; {
@@ -94,7 +94,7 @@ func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.
 	}
 	lease := t.newLease(req.Instance, req.Ttl, false)
 	t.inherit(lease, work, claims)
-	return &api.OpenLeaseResponse{Lease: t.showLease(lease), Holdings: t.holdings(lease)}, nil
+	return &api.OpenLeaseResponse{Lease: t.showLease(t.leases.get(lease.Id)), Holdings: t.holdings(lease)}, nil
 }
 
 func (t *tx) newLease(instance string, ttl *durationpb.Duration, detached bool) *store.Lease {
@@ -166,10 +166,14 @@ func (m *Machine) expireLease(lease *store.Lease, budget int) int {
 }
 
 func (t *tx) showLease(lease *store.Lease) *api.Lease {
+	queues := lease.Queues
+	if lease.Agent != t.actor {
+		queues = slices.DeleteFunc(slices.Clone(queues), func(queue string) bool { return !t.seesQueue(queue) })
+	}
 	return &api.Lease{
 		Id: lease.Id, Agent: lease.Agent, Instance: lease.Instance, Detached: lease.Detached,
 		Ttl: showSpan(lease.TtlNs), Remaining: showSpan(lease.DeadlineNs - t.root.ClockNs),
-		Queues: lease.Queues, Holding: uint32(t.held.count(lease.Id)), ProgressTime: showTime(lease.ProgressMs),
+		Queues: queues, Holding: uint32(t.held.count(lease.Id)), ProgressTime: showTime(lease.ProgressMs),
 	}
 }
 

@@ -8,6 +8,14 @@ import (
 // maxLosses bounds what an agent has yet to be told, since every reply's header repeats it.
 const maxLosses = 16
 
+func lossOfWork(d *store.Delivery) *store.Loss {
+	return &store.Loss{Fence: d.Fence, DeliveryId: d.Id}
+}
+
+func lossOfClaim(claim *store.Claim) *store.Loss {
+	return &store.Loss{Fence: claim.Fence, Resource: claim.Resources[0].Resource}
+}
+
 // tell keeps a loss for the next reply to the agent that held it.
 func (t *tx) tell(agent string, loss *store.Loss, cause string) {
 	loss.Swarm, loss.Agent, loss.Actor, loss.Cause = t.swarm, agent, t.actor, cause

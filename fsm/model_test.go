@@ -17,6 +17,10 @@ type model struct {
 	// ran holds the first result of each call, and keyed the time at which each idempotency key took effect.
 	ran   map[callName]Result
 	keyed map[receiptName]int64
+	// completed holds the messages whose deliveries have all succeeded, and outlasts retention.
+	completed map[uint64]bool
+	// waiting holds the latest calls that found nothing and have not been woken.
+	waiting []parked
 
 	// These are as they stood after the last step.
 	revision   uint64
@@ -37,7 +41,7 @@ type callName struct {
 func newModel(w *world) *model {
 	return &model{
 		world: w, keys: map[name]version{}, ran: map[callName]Result{}, keyed: map[receiptName]int64{},
-		cursors: map[uint64]uint64{}, deliveries: map[uint64]*store.Delivery{},
+		cursors: map[uint64]uint64{}, deliveries: map[uint64]*store.Delivery{}, completed: map[uint64]bool{},
 	}
 }
 
@@ -54,6 +58,9 @@ func (o *model) checkCall(before *Machine, a attempt, message request, result Re
 	caller := before.begin(op, message)
 	_ = caller.authenticate(credentialOf(a.caller)) // It has no swarm if this fails, and then nothing may change.
 
+	if result.WaitOn != nil {
+		o.park(a, result.WaitOn)
+	}
 	if result.Err != nil || result.Replayed || result.WaitOn != nil || op.read {
 		o.checkUnchanged(before, caller.swarm, result)
 	} else {
@@ -73,7 +80,7 @@ func (o *model) checkCall(before *Machine, a attempt, message request, result Re
 	}
 }
 
-// checkUnchanged allows only conflicts, replay records, and the room that any command makes first.
+// checkUnchanged allows only conflicts, replay records, losses told, queues asked for, and the room that any command makes first.
 func (o *model) checkUnchanged(before *Machine, swarm string, result Result) {
 	keptLosers := len(result.Err.GetConflicts()) > 0 && !result.Replayed
 	o.require(keptLosers || o.m.root.Revision == before.root.Revision, "the revision moved, and nothing should have")
@@ -90,9 +97,12 @@ func (o *model) checkUnchanged(before *Machine, swarm string, result Result) {
 func stateOf(m *Machine, keptLosers bool) (records []string) {
 	for _, view := range m.Snapshot().views {
 		for record := range view {
-			switch record.(type) {
-			case *store.Root, *store.Client, *store.Call:
+			switch r := record.(type) {
+			case *store.Root, *store.Client, *store.Call, *store.Loss:
 				continue
+			case *store.Lease:
+				r = proto.CloneOf(r)
+				r.Queues, record = nil, r
 			case *store.Conflict, *store.Receipt, *store.Events:
 				if keptLosers {
 					continue
@@ -104,7 +114,7 @@ func stateOf(m *Machine, keptLosers bool) (records []string) {
 	return records
 }
 
-// followWrites applies a successful command to the model's keys.
+// followWrites applies a successful command to the model's keys, and checks that a Send kept its prerequisites.
 func (o *model) followWrites(caller *tx, message request, reply proto.Message) {
 	swap := func(key, value string, remove bool, parent *uint64, written *api.Entry) {
 		at := name{caller.swarm, key}
@@ -119,6 +129,8 @@ func (o *model) followWrites(caller *tx, message request, reply proto.Message) {
 		swap(req.Key, req.Value, false, req.Parent, reply.(*api.PutResponse).Entry)
 	case *api.DeleteRequest:
 		swap(req.Key, "", true, req.Parent, nil)
+	case *api.SendRequest:
+		o.checkSent(req, reply.(*api.SendResponse))
 	case *api.ResolveConflictRequest:
 		c, written := caller.conflicts.get(req.ConflictId), reply.(*api.ResolveConflictResponse).Entry
 		switch req.Resolution {
@@ -133,6 +145,8 @@ func (o *model) followWrites(caller *tx, message request, reply proto.Message) {
 				o.followWrites(caller, step.GetPut(), result.GetPut())
 			} else if step.GetDelete() != nil {
 				o.followWrites(caller, step.GetDelete(), nil)
+			} else if step.GetSend() != nil {
+				o.followWrites(caller, step.GetSend(), result.GetSend())
 			}
 		}
 	}
@@ -197,6 +211,9 @@ func (o *model) checkState() {
 		o.require(!lease.Detached || o.m.held.count(lease.Id) > 0, "%v holds nothing", lease)
 		o.require(lease.Detached || o.m.leaseOf[name{lease.Swarm, lease.Agent}] == lease, "%v is a second lease", lease)
 	}
+	o.checkDependants()
+	o.checkClaims()
+	o.checkTallies()
 	o.require(o.m.root.Revision >= o.revision, "the revision went back")
 	o.revision = o.m.root.Revision
 }
@@ -205,18 +222,20 @@ func (o *model) checkDelivery(old, d *store.Delivery) {
 	if d.State == stateAccepted {
 		o.require(o.m.liveLease(d.LeaseId) != nil, "%v has no live lease", d)
 	}
-	if agent := o.m.agentByName[recipientOf(d)]; agent != nil && d.State == statePending {
+	if agent := o.m.agentByName[recipientOf(d)]; agent != nil && d.State == statePending && !isWithheld(d) {
 		o.require(d.Sequence > o.m.inboxes.get(agent.Id).Cursor, "the cursor passed %v", d)
 	}
 	if d.Fence != 0 && d.Fence != old.GetFence() {
 		o.require(d.Fence > o.revision, "%v has a fence that does not rise", d)
 	}
+	o.checkAttempts(old, d)
 	if old == nil {
 		return
 	}
 	// This is what makes a completion happen once.
 	o.require(!isFinished(old) || proto.Equal(old, d), "finished %v became %v", old, d)
-	o.require(d.Attempt > old.Attempt && d.Sequence > old.Sequence || d.Attempt == old.Attempt && d.State >= old.State,
+	renumbered := d.Sequence == 0 || d.Sequence > old.Sequence
+	o.require(d.Attempt > old.Attempt && renumbered || d.Attempt == old.Attempt && d.State >= old.State,
 		"%v went back to %v", old, d)
 	if d.State == stateCompleted && old.State != stateCompleted {
 		o.require(old.State == stateAccepted && old.Fence == d.Fence || d.Fence > o.revision, "%v was completed by no holder", old)

@@ -22,6 +22,8 @@ func (t *tx) progress(req *api.ProgressRequest) (*api.ProgressResponse, *api.Err
 	d = copyDelivery(d)
 	d.Note, d.ProgressMs = cmp.Or(req.Note, d.Note), t.root.WallMs
 	if req.Checkpoint != nil {
+		// The reserve is for finishing, which checkpoints must not crowd out.
+		t.addsData = t.addsData || len(req.GetCheckpoint()) > len(d.Checkpoint)
 		d.Checkpoint = req.GetCheckpoint()
 	}
 	t.emitDelivery(api.EventType_EVENT_TYPE_WORK_PROGRESSED, t.messages.get(d.MessageId), d, "")

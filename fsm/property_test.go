@@ -16,6 +16,11 @@ import (
 
 const mostBursts, stepsInBurst = 12, 25
 
+// fleetOperations are all that half the histories use, so that work gets through several attempts and dependants.
+var fleetOperations = []string{
+	"OpenLease", "Send", "Take", "Finish", "Progress", "Cancel", "Requeue", "GetJob", "ListResults", "Claim", "Release", "Commit",
+}
+
 // TestProperties runs random histories against the model, and against a twin
 // that is restored at random steps. To search further:
 //
@@ -38,6 +43,9 @@ func TestProperties(t *testing.T) {
 	succeeded := map[string]bool{}
 	rapid.Check(t, func(t *rapid.T) {
 		h := &history{world: newWorld(t), rapid: t, menu: menu, succeeded: succeeded, sequences: map[string]uint64{}}
+		if rapid.Bool().Draw(t, "fleet") {
+			h.menu = slices.DeleteFunc(slices.Clone(menu), func(op *operation) bool { return !slices.Contains(fleetOperations, op.name) })
+		}
 		h.addCast()
 		h.model = newModel(h.world)
 		h.renewTwin()
@@ -87,12 +95,13 @@ func (h *history) step(pick func(n int) int) {
 		op := h.menu[pick(len(h.menu))]
 		message := op.request.New()
 		wild(message, h.m.Header().Revision, pick)
-		caller := choose("(a|b|red/a|operator|invite|nobody)", pick)
+		caller := choose("(a|b|red/a|operator|invite|enrolment|nobody)", pick)
 		h.call(attempt{caller: caller, operation: op.name, payload: encode(message.Interface())})
 	default:
 		h.call(h.likely(pick))
 	}
 	h.model.checkState()
+	h.model.checkWaiters()
 }
 
 func (h *history) likely(pick func(n int) int) attempt {
@@ -101,7 +110,7 @@ func (h *history) likely(pick func(n int) int) attempt {
 	h.aim(caller, pick)
 	fields := recipes[op.name].fields
 	if !op.read {
-		fields += fmt.Sprintf(" (||idempotencyKey=(i|j|$now)) (|||||||epoch=%d|epoch=%d|fences=$fence|leaseId=$lease)",
+		fields += fmt.Sprintf(" (||idempotencyKey=(i|j|$now)) (|||||||epoch=%d|epoch=%d|fences=($fence|$claim)|leaseId=$lease)",
 			h.epoch, h.epoch-1)
 	}
 	if !op.read && pick(2) == 0 {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -22,13 +23,22 @@ type recipe struct {
 const (
 	someAgent  = "(a|b|c)"
 	someText   = "(x|y|x*150)"
-	someGrant  = "action=(review|write|take) pattern=(*|key:k1|agent:a)"
+	someGrant  = "action=(review|write|take|claim) pattern=(*|key:k1|agent:a|path:s)"
 	someLease  = "(|leaseId=$lease)"
-	sendFields = "to=(a|b|c|group:team|[a b]|d) body=" + someText + " (|work=true|work=true maxAttempts=1)"
-	takeFields = "(|limit=2|deliveryId=$delivery) (|ttl=2s)"
-	endFields  = "deliveryId=$work fence=$fence outcome=(completed result=x|completed|failed|handed_back)"
-	writeK1    = "key=k1 parent=($k1|$k1|0) (||supersedes=$conflict)"
-	writeK2    = "key=k2 parent=($k2|$k2|$k1)"
+	someJob    = "job=(j|j|k)"
+	someStep   = "(s|t|u|v)"
+	sendFields = "to=(a|b|c|group:team|[a b]|d|queue:q|queue:q|queue:q|[queue:r a]) body=" + someText +
+		" (|work=true|work=true maxAttempts=1|work=true maxAttempts=(1|2) priority=(1|-1) (|attemptTimeout=2s) (|backoff=0s))" +
+		" (||||delay=2s|expiresIn=(3s|1m)) (||after=$message|after=[$message $other])" +
+		" (|" + someJob + "|" + someJob + " step=" + someStep + " (||afterSteps=" + someStep + "))"
+	takeFields = "(|queue=q|queue=q|queue=r|deliveryId=$delivery) (|limit=2) (|ttl=2s)"
+	endFields  = "deliveryId=$work fence=$fence " +
+		"outcome=(completed result=x|completed|completed|failed|handed_back|retry|retry result=x retryAfter=0s)"
+	progressFields = "deliveryId=$work fence=$fence (|checkpoint=" + someText + ") (|note=n)"
+	someResource   = "(name:n|name:m|path:s|path:s/*.go|path:s/a.go|path:s/a*|path:s/t/b.md|path:**/*.md|path:t|path:?/b.md)"
+	claimFields    = "resources=[{resource=" + someResource + " (|shared=true)} (||{resource=" + someResource + "})] (|ttl=2s)"
+	writeK1        = "key=k1 parent=($k1|$k1|0) (||supersedes=$conflict)"
+	writeK2        = "key=k2 parent=($k2|$k2|$k1)"
 )
 
 // recipes must have every operation. The random requests of wild need no help.
@@ -36,21 +46,36 @@ var recipes = map[string]recipe{
 	"Describe":              {1, ""},
 	"GetCaller":             {1, ""},
 	"ListAgents":            {1, "(|group=team|limit=1)"},
+	"Enrol":                 {1, "tokenHash=(#e|#f|#a) (|name=w-x)"},
 	"RequestAuthority":      {2, someGrant},
 	"ListAuthorityRequests": {1, "(|all=true)"},
 
 	"OpenLease":  {6, "ttl=(2s|1m) (|takeover=$lease|takeover=$lease inherit=true)"},
 	"RenewLease": {2, "leaseId=$lease"},
 	"CloseLease": {2, "leaseId=$lease"},
+	"ListLeases": {1, "(|limit=1)"},
 
-	"Send":           {14, sendFields},
+	"Send":           {24, sendFields},
 	"Fetch":          {4, "(|limit=1|wait=1s|afterSequence=0)"},
 	"Mark":           {5, "deliveryIds=$delivery state=(read|acknowledged) (|advanceCursor=true)"},
 	"AdvanceCursor":  {3, "sequence=(0|1|2|3)"},
 	"GetMessage":     {1, "messageId=$message"},
-	"ListDeliveries": {1, "(|sent=true|all=true|agent=a)"},
-	"Take":           {14, takeFields + " (|wait=1s) " + someLease},
-	"Finish":         {12, endFields},
+	"ListDeliveries": {1, "(|sent=true|all=true|agent=a|queue=q|job=j) (|state=dead)"},
+	"Take":           {24, takeFields + " (|wait=1s) " + someLease},
+	"Finish":         {20, endFields},
+	"Progress":       {3, progressFields},
+	"Decline":        {2, "deliveryId=$delivery (|reason=r)"},
+	"Cancel":         {3, "(deliveryId=$delivery|messageId=$message|messageId=$message|" + someJob + "|queue=r)"},
+	"Requeue":        {4, "(deliveryId=$delivery|messageId=$message|" + someJob + "|queue=q)"},
+
+	"GetJob":      {2, someJob + " (|wait=1s)"},
+	"ListJobs":    {1, "(|limit=1)"},
+	"ListResults": {2, someJob + " afterRevision=(0|$now) (|wait=1s)"},
+	"ListQueues":  {1, "(|limit=1|prefix=q)"},
+
+	"Claim":      {12, claimFields + " (|wait=1s) " + someLease},
+	"Release":    {4, "fence=$claim"},
+	"ListClaims": {1, "(|resource=" + someResource + ")"},
 
 	"Get":             {1, "key=(k1|k2)"},
 	"ListKeys":        {1, "(|values=true|limit=1)"},
@@ -60,7 +85,8 @@ var recipes = map[string]recipe{
 	"GetConflict":     {1, "conflictId=$conflict"},
 	"ResolveConflict": {4, "conflictId=$conflict resolution=(keep|take|merge value=z) parent=($k1|$k2)"},
 	"Commit": {8, someLease + " steps=[(|{finish={" + endFields + "}}) (|{put={" + writeK1 + "}}) (|{send={" +
-		sendFields + "}}) (|{take={" + takeFields + "}}) (|{delete={" + writeK2 + "}}|{finish={" + endFields + "}})]"},
+		sendFields + "}}) (|{take={" + takeFields + "}}) (|{delete={" + writeK2 + "}}|{finish={" + endFields + "}})" +
+		" (|||{claim={" + claimFields + "}}|{release={fence=$claim}}|{progress={" + progressFields + "}})]"},
 	"GetReceipt": {2, "idempotencyKey=(i|j)"},
 	"ListEvents": {1, "afterRevision=(0|$message|$now) (|wait=1s)"},
 
@@ -69,9 +95,13 @@ var recipes = map[string]recipe{
 	"AddAgent":        {1, "name=d tokenHash=#d (|groups=team)"},
 	"UpdateAgent":     {1, "name=" + someAgent + " (addGroups=team|removeGroups=team|removeGrants={action=take pattern=*})"},
 	"RevokeAgent":     {1, "name=(b|c|d)"},
+	"CreateEnrolment": {1, "tokenHash=(#enrolment|#spare) namePrefix=w- (|count=1|ttl=2s)"},
+	"ListEnrolments":  {1, ""},
+	"RevokeEnrolment": {1, "enrolmentId=$enrolment"},
+	"ForceRelease":    {2, "fence=$anyClaim reason=r"},
 	"DecideAuthority": {1, "requestId=$request state=(approved|denied)"},
 	"SetLimits":       {2, "limits={" + someLimit + "}"},
-	"CreateInvite":    {1, "secretHash=#invite"},
+	"CreateInvite":    {1, "secretHash=(#invite|#spare)"},
 	"GetStatus":       {1, ""},
 	"Join":            {1, "node={id=(n2|n3) name=n2 url=u peerAddr=p}"},
 }
@@ -104,22 +134,37 @@ func (w *world) aim(caller string, pick func(n int) int) {
 		}
 		return ids[pick(len(ids))]
 	}
-	var work, fences []uint64
-	for _, id := range w.m.inbox.ids(self) {
-		// Ended attempts too, for late results.
-		d := w.m.deliveries.get(id)
-		for _, attempt := range append([]*store.Attempt{{Fence: d.Fence}}, d.History...) {
-			if attempt.Fence != 0 {
-				work, fences = append(work, id), append(fences, attempt.Fence)
+	var deliveries, work, fences, claims []uint64
+	hold := func(id, fence uint64, times int) {
+		work, fences = append(work, slices.Repeat([]uint64{id}, times)...), append(fences, slices.Repeat([]uint64{fence}, times)...)
+	}
+	for id, d := range w.m.deliveries.rows.Scan {
+		if d.Swarm != self.swarm || d.Recipient != self.local && queueOf(d.Recipient) == "" {
+			continue
+		}
+		deliveries = append(deliveries, id)
+		// Ended attempts too, for repeats and late results.
+		for _, attempt := range append([]*store.Attempt{{Fence: d.Fence, Agent: d.Holder}}, d.History...) {
+			if attempt.Fence != 0 && attempt.Agent == self.local {
+				hold(id, attempt.Fence, 1)
 			}
+		}
+		if d.State == stateAccepted && d.Holder == self.local {
+			hold(id, d.Fence, 8)
+		}
+	}
+	for fence, claim := range w.m.claims.rows.Scan {
+		if w.m.leases.get(claim.LeaseId).Agent == self.local {
+			claims = append(claims, fence)
 		}
 	}
 	w.labels = labels{
-		"$lease": oneOf(w.m.leasesOf.ids(self)), "$delivery": oneOf(w.m.inbox.ids(self)), "$work": 1, "$fence": 1,
-		"$message": oneOf(w.m.messages.rows.Keys()), "$conflict": oneOf(w.m.conflicts.rows.Keys()),
-		"$request": oneOf(w.m.requests.rows.Keys()),
-		"$k1":      w.m.entries.get(join(self.swarm, "k1")).GetRevision(),
-		"$k2":      w.m.entries.get(join(self.swarm, "k2")).GetRevision(),
+		"$lease": oneOf(w.m.leasesOf.ids(self)), "$delivery": oneOf(deliveries), "$work": 1, "$fence": 1,
+		"$message": oneOf(w.m.messages.rows.Keys()), "$other": oneOf(w.m.messages.rows.Keys()),
+		"$claim": oneOf(claims), "$anyClaim": oneOf(w.m.claims.rows.Keys()), "$enrolment": oneOf(w.m.enrolments.rows.Keys()),
+		"$conflict": oneOf(w.m.conflicts.rows.Keys()), "$request": oneOf(w.m.requests.rows.Keys()),
+		"$k1": w.m.entries.get(join(self.swarm, "k1")).GetRevision(),
+		"$k2": w.m.entries.get(join(self.swarm, "k2")).GetRevision(),
 	}
 	if len(work) > 0 {
 		i := pick(len(work))
@@ -134,6 +179,8 @@ func callerOf(op *operation, pick func(n int) int) string {
 		return "operator"
 	case inviteOnly:
 		return "invite"
+	case enrolmentOnly:
+		return "enrolment"
 	case agentOnly:
 		return choose("(a|a|a|b|b|c|red/a)", pick)
 	default:
@@ -141,15 +188,19 @@ func callerOf(op *operation, pick func(n int) int) string {
 	}
 }
 
-// addCast adds the callers that the recipes use.
+// addCast adds the callers that the recipes use, and a request to decide.
 func (w *world) addCast() {
 	w.must("operator CreateSwarm name=red")
 	w.addAgents("groups=team", "a", "b", "c", "red/a")
 	w.must("operator UpdateAgent name=a addGrants={action=review pattern=*}")
+	w.must("operator CreateInvite secretHash=#invite")
+	w.must("operator CreateEnrolment tokenHash=#enrolment namePrefix=w- count=2")
+	w.must("a RequestAuthority action=read pattern=key:k1")
 }
 
 var wildTexts = []string{
 	"", "a", "b", "k1", "k2", "red", "group:team", "group:", "*", "key:*", "7", "\x00", "é", strings.Repeat("w", 2000),
+	"q", "j", "s", "queue:q", "queue:", "name:n", "path:s", "path:**", "path:/", "path:é?",
 }
 
 // wild sets some of any message's fields, with no regard for sense.

@@ -106,6 +106,10 @@ func (w *world) render(l line, result Result) []string {
 			records = append(records, field.JSONName()+": "+text[1:len(text)-1])
 		}
 	})
+	for _, loss := range result.Lost {
+		shown := []string{"fence", "deliveryId", "resource", "actor"}
+		records = append(records, "lost: "+strings.Trim(w.renderMessage(loss, append(shown, l.picked...)), "{}"))
+	}
 	return append([]string{strings.Join(first, " ")}, records...)
 }
 

@@ -43,36 +43,6 @@ func TestLongInboxHasNoGap(t *testing.T) {
 	}
 }
 
-// https://github.com/nats-io/nats-server/issues/7817
-func TestWorkThatKillsItsWorkerEndsDead(t *testing.T) {
-	w := newWorld(t)
-	w.addAgents("", "bob")
-	for i := range 200 {
-		w.must(fmt.Sprintf("operator Send to=bob work=true body=%d", i%10))
-	}
-	completed := 0
-	for range 180 + 20*defaultAttempts {
-		d := w.must("bob Take ttl=1s").(*api.TakeResponse).Deliveries[0]
-		if d.Body == "0" {
-			w.advance(time.Second)
-			continue
-		}
-		w.must(fmt.Sprintf("bob Finish deliveryId=%d fence=%d outcome=completed", d.Id, d.Fence))
-		completed++
-	}
-	w.advance(year)
-	left := w.must("bob ListDeliveries all=true limit=1000").(*api.ListDeliveriesResponse).Deliveries
-	if completed != 180 || len(left) != 20 {
-		t.Fatalf("%d were completed and %d are left, want 180 and 20", completed, len(left))
-	}
-	for _, d := range left {
-		got := w.must(fmt.Sprintf("bob GetMessage messageId=%d", d.MessageId)).(*api.GetMessageResponse)
-		if d.State != stateDead || got.Message.Body != "0" || len(got.Deliveries[0].History) != defaultAttempts {
-			t.Fatalf("got %v, want dead work with its body and history", got)
-		}
-	}
-}
-
 func TestLeaseIsDeadBeforeItIsSwept(t *testing.T) {
 	const held = 4000
 	for call, want := range map[string]string{

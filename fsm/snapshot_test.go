@@ -22,18 +22,24 @@ func populated(t tester) *world {
 	w := newWorld(t)
 	w.addCast()
 	for _, text := range []string{
-		"operator CreateInvite secretHash=#invite",
-		"a RequestAuthority action=read pattern=key:k1",
 		"a OpenLease -> $l=id",
 		"b Send to=[a c] work=true body=job idempotencyKey=i call={client=c sequence=1}",
 		"a Take leaseId=$l",
 		"a Put key=k1 value=v parent=0",
 		"a Put key=k2 parent=0 -> $k=revision",
 		"a Delete key=k2 parent=$k",
+		"a Claim resources={resource=path:s} leaseId=$l",
+		"b Claim resources={resource=name:n} -> $f=fence",
+		"operator ForceRelease fence=$f reason=r",
+		"a Send to=queue:q job=j step=s -> $m=messageId",
+		"a Send to=queue:q job=j step=t afterSteps=s",
 	} {
 		w.must(text)
 	}
 	w.try("a Put key=k1 value=lost parent=0")
+	// Only a fan wider than the sweep budget leaves a verdict behind, and that would slow every test of damage.
+	w.m.verdicts.put(&store.Verdict{MessageId: w.labels["$m"], Swarm: defaultSwarm, Spoiled: true})
+	w.m.undo.clear()
 	return w
 }
 

@@ -155,8 +155,13 @@ func (s *story) screen(l line) []string {
 
 // woken reports each waiter that the last step would have woken, and forgets it.
 func (s *story) woken() (lines []string) {
+	served := map[Topic]int{}
 	s.waiters = slices.DeleteFunc(s.waiters, func(w waiter) bool {
-		wakes := slices.ContainsFunc(w.topics, func(topic Topic) bool { return slices.Contains(s.changed, topic) })
+		wakes := slices.ContainsFunc(w.topics, func(topic Topic) bool {
+			supply, rationed := s.m.Supply(topic)
+			served[topic]++
+			return slices.Contains(s.changed, topic) && (!rationed || served[topic] <= supply)
+		})
 		if wakes {
 			lines = append(lines, "wakes "+w.who)
 		}

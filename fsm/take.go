@@ -27,7 +27,12 @@ func takeDefaults(req *api.TakeRequest) {
 
 // checkQueue returns a queue's bare name, given with or without its type.
 func (t *tx) checkQueue(text string) (string, *api.Error) {
-	return t.checkName("queue", strings.TrimPrefix(fold(text), typeQueue))
+	queue := strings.TrimPrefix(fold(text), typeQueue)
+	// A queue may date from before the limit on names was lowered.
+	if _, exists := t.queues.of[name{t.swarm, queue}]; exists {
+		return queue, nil
+	}
+	return t.checkName("queue", queue)
 }
 
 func (t *tx) mayTake(recipient string) *api.Error {
@@ -106,6 +111,11 @@ func (t *tx) takeNamed(h *haul) *api.Error {
 		return err
 	}
 	if err := t.mayTake(d.Recipient); err != nil {
+		if !t.sees(t.messages.get(d.MessageId)) {
+			// The usual refusal would give away the queue's name.
+			return refuse.With(api.ReasonForbidden, "%s has no take grant on the queue of delivery %d; ask its sender which that is",
+				t.actor, d.Id)
+		}
 		return err
 	}
 	switch d = t.catchUp(d); {

@@ -7,6 +7,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -101,15 +102,24 @@ func (c *tally) show() *api.Counts {
 	return shown
 }
 
+func (t *tx) seesQueue(queue string) bool {
+	return t.may(actionRead, typeQueue, queue) || t.may(actionReview, typeQueue, queue)
+}
+
 func (t *tx) listQueues(req *api.ListQueuesRequest) (*api.ListQueuesResponse, *api.Error) {
 	response, page := &api.ListQueuesResponse{}, t.page(req.Limit)
 	t.queues.ascend(t.swarm, strings.TrimPrefix(fold(req.Prefix), typeQueue), req.PageToken, func(queue string, c tally) bool {
 		var shown *api.Queue
-		if t.may(actionRead, typeQueue, queue) || t.may(actionReview, typeQueue, queue) {
+		if t.seesQueue(queue) {
 			shown = &api.Queue{Name: queue, Counts: c.show(), Workers: uint32(c.workers)}
 		}
 		return addTo(page, &response.Queues, queue, shown)
 	})
+	// The page token would name a hidden queue.
+	if page.scanned > maxScan {
+		return nil, refuse.With(api.ReasonTooLarge, "too many queues under %s are not yours to read; give a longer prefix",
+			refuse.Quote(req.Prefix))
+	}
 	response.NextPageToken = page.next
 	return response, nil
 }

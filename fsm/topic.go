@@ -20,6 +20,8 @@ const (
 	topicRecord
 	// One of a job's deliveries has ended.
 	topicJob
+	// A swarm's verdicts have all spread.
+	topicVerdicts
 	// A swarm has a new event.
 	topicEvents
 )

@@ -41,6 +41,7 @@ type tx struct {
 	// addsData holds the tx to the quota, and keeps it out of the reserve.
 	addsData      bool
 	deliveryCount int
+	spreadSteps   int
 	matchCost     int
 	replyBytes    int
 	waitOn        []Topic

@@ -79,7 +79,8 @@ func (w *world) apply(term uint64, batch *store.Batch) Applied {
 
 func sameResult(a, b Result) bool {
 	return bytes.Equal(a.Reply, b.Reply) && proto.Equal(a.Err, b.Err) && a.Replayed == b.Replayed &&
-		slices.Equal(a.WaitOn, b.WaitOn)
+		slices.Equal(a.WaitOn, b.WaitOn) &&
+		slices.EqualFunc(a.Lost, b.Lost, func(x, y *api.Loss) bool { return proto.Equal(x, y) })
 }
 
 func (w *world) advance(span time.Duration) {

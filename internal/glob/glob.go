@@ -1,5 +1,6 @@
-// Package glob decides whether two path patterns could match the same path,
-// with no file on disk. The state machine uses it, so it is deterministic.
+// Package glob decides whether two path patterns could match the same path, or
+// one covers the other, with no file on disk. The state machine uses it, so it
+// is deterministic.
 //
 // A pattern is relative to a repository's root. Within a segment, * is any run
 // of characters and ? is any one. A whole segment ** is any number of segments,

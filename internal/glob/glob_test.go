@@ -80,14 +80,15 @@ func allPaths() (paths [][]string) {
 	return paths
 }
 
+var somePattern = rapid.SliceOfN(
+	rapid.SampledFrom([]string{"**", "*", "?", "a", "b", "ab", "a*", "*b", "?a", "*a*", "a*b", "?*?"}), 1, 3)
+
 // A yes is proved by its own example, and a no by trying every short path.
 func TestOverlapAgainstBruteForce(t *testing.T) {
 	paths := allPaths()
-	segment := rapid.SampledFrom([]string{"**", "*", "?", "a", "b", "ab", "a*", "*b", "?a", "*a*", "a*b", "?*?"})
-	pattern := rapid.SliceOfN(segment, 1, 3)
 	rapid.Check(t, func(t *rapid.T) {
 		for range 20 {
-			a, b := pattern.Draw(t, "a"), pattern.Draw(t, "b")
+			a, b := somePattern.Draw(t, "a"), somePattern.Draw(t, "b")
 			textA, textB := strings.Join(a, "/"), strings.Join(b, "/")
 			example, ok, _ := Overlap(textA, textB)
 			if !ok {

@@ -1,0 +1,175 @@
+package fsm
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/glob"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// These are the model's rules for work, claims and waits. They scan the tables, and trust no index.
+
+func (o *model) checkSent(req *api.SendRequest, reply *api.SendResponse) {
+	sent, wanted := o.m.messages.get(reply.MessageId), slices.Clone(req.After)
+	for id, other := range o.m.messages.rows.Scan {
+		if other.Swarm != sent.Swarm || other.Sender != sent.Sender || other.Job != req.Job || other.Step == "" {
+			continue
+		}
+		o.require(other.Step != req.Step || id == sent.Id, "step %s was sent twice", req.Step)
+		if slices.Contains(req.AfterSteps, other.Step) {
+			wanted = append(wanted, id)
+		}
+	}
+	slices.Sort(wanted)
+	o.require(reply.Existing || slices.Equal(sent.After, slices.Compact(wanted)), "%v should wait for %v", sent, wanted)
+}
+
+func (o *model) checkAttempts(old, d *store.Delivery) {
+	limit := o.m.messages.get(d.MessageId).MaxAttempts
+	o.require(d.Spent <= limit && d.Spent <= d.Attempt, "%v has spent more than its %d attempts", d, limit)
+	o.require(d.State != stateDead || d.Spent == limit, "%v is dead with attempts left", d)
+	o.require(!d.Work || hasEnded(d) || d.Spent < limit, "%v is live with no attempts left", d)
+	o.require(d.Spent >= old.GetSpent() || old.State == stateDead, "%v got attempts back", old)
+
+	o.require(hasEnded(d) || isWithheld(d) || d.AvailableNs <= o.m.root.ClockNs, "%v came before its delay", d)
+	switch {
+	case d.State == stateAccepted:
+		o.require(!o.m.isPast(d.DeadlineNs), "%v outlived its attempt timeout", d)
+	case !hasEnded(d):
+		o.require(!o.m.isPast(d.ExpiresNs), "%v outlived its expiry", d)
+		o.require(d.State != statePending || !isWithheld(d) || d.AvailableNs > o.m.root.ClockNs, "%v is delayed for ever", d)
+	}
+}
+
+// checkDependants requires that nothing starts early, and that whatever is blocked may yet start.
+func (o *model) checkDependants() {
+	open, spoiled := map[uint64]bool{}, map[uint64]bool{}
+	for _, d := range o.m.deliveries.rows.Scan {
+		open[d.MessageId] = open[d.MessageId] || !isFinished(d)
+		spoiled[d.MessageId] = spoiled[d.MessageId] || isFinished(d) && !hasSucceeded(d)
+	}
+	for id := range open {
+		o.completed[id] = !open[id] && !spoiled[id]
+	}
+	for _, d := range o.m.deliveries.rows.Scan {
+		awaited := slices.DeleteFunc(slices.Clone(o.m.messages.get(d.MessageId).After), func(id uint64) bool { return o.completed[id] })
+		if len(awaited) > 0 {
+			started := d.Sequence != 0 || d.Holder != "" || statePending <= d.State && d.State <= stateDead
+			o.require(!started, "%v started before %v completed", d, awaited)
+		}
+		if d.State == stateBlocked {
+			hopeless := slices.ContainsFunc(awaited, func(id uint64) bool { return !open[id] || spoiled[id] })
+			o.require(len(awaited) > 0 && !hopeless, "%v is blocked for ever on %v", d, awaited)
+		}
+	}
+	for _, edge := range o.m.edges.rows.Scan {
+		o.require(open[edge.Prerequisite] && open[edge.Dependant], "%v was left behind", edge)
+	}
+}
+
+func (o *model) checkClaims() {
+	claims := o.m.claims.rows.Values()
+	for i, a := range claims {
+		o.require(o.m.liveLease(a.LeaseId) != nil, "%v has no live lease", a)
+		for _, b := range claims[:i] {
+			o.require(a.Swarm != b.Swarm || !excludes(a, b), "%v overlaps %v", a, b)
+		}
+	}
+}
+
+func excludes(a, b *store.Claim) bool {
+	return slices.ContainsFunc(a.Resources, func(x *store.Resource) bool {
+		return slices.ContainsFunc(b.Resources, func(y *store.Resource) bool {
+			pathX, isPathX := strings.CutPrefix(x.Resource, typePath)
+			pathY, isPathY := strings.CutPrefix(y.Resource, typePath)
+			overlap := x.Resource == y.Resource
+			if isPathX && isPathY {
+				_, overlap, _ = glob.Overlap(pathX, pathY)
+			}
+			return overlap && (!x.Shared || !y.Shared)
+		})
+	})
+}
+
+// countedAs names the field of api.Counts that a delivery belongs in.
+func countedAs(d *store.Delivery) protoreflect.Name {
+	switch {
+	case d.State == stateAcknowledged && !d.Work:
+		return "completed"
+	case d.State == stateBlocked || d.State >= stateAccepted:
+		return protoreflect.Name(stateName(d.State))
+	case d.AvailableNs != 0:
+		return "delayed"
+	}
+	return "ready"
+}
+
+func (o *model) checkTallies() {
+	queues, jobs, workers := map[name]*api.Counts{}, map[name]*api.Counts{}, map[name]int{}
+	add := func(all map[name]*api.Counts, owner name, fields ...protoreflect.Name) {
+		if all[owner] == nil {
+			all[owner] = &api.Counts{}
+		}
+		for _, field := range fields {
+			counts := all[owner].ProtoReflect()
+			counted := counts.Descriptor().Fields().ByName(field)
+			counts.Set(counted, protoreflect.ValueOf(counts.Get(counted).Uint()+1))
+		}
+	}
+	for _, d := range o.m.deliveries.rows.Scan {
+		if queue := queueOf(d.Recipient); queue != "" {
+			add(queues, name{d.Swarm, queue}, countedAs(d), "total")
+		}
+		if d.Job != "" {
+			add(jobs, jobOf(d), countedAs(d), "total")
+		}
+	}
+	for _, lease := range o.m.leases.rows.Scan {
+		for _, queue := range lease.Queues {
+			add(queues, name{lease.Swarm, queue})
+			workers[name{lease.Swarm, queue}]++
+		}
+	}
+	same := func(c tally, recount *api.Counts) bool { return proto.Equal(c.show(), recount) }
+	o.require(maps.EqualFunc(o.m.queues.of, queues, same), "the queues' tallies are %v, not %v", o.m.queues.of, queues)
+	o.require(maps.EqualFunc(o.m.jobs.of, jobs, same), "the jobs' tallies are %v, not %v", o.m.jobs.of, jobs)
+	for queue, counts := range queues {
+		supply, _ := o.m.Supply(Topic{kind: topicWork, name: name{queue.swarm, typeQueue + queue.local}})
+		o.require(uint64(supply) == counts.Ready, "%v has %v, and would wake %d", queue, counts, supply)
+		o.require(o.m.queues.of[queue].workers == workers[queue], "%v has %d workers", queue, workers[queue])
+	}
+}
+
+type parked struct {
+	attempt
+	topics []Topic
+}
+
+// park keeps only the latest few, since each is tried again after every step.
+func (o *model) park(a attempt, topics []Topic) {
+	const kept = 6
+	o.waiting = append(o.waiting[max(0, len(o.waiting)-kept+1):], parked{a, topics})
+}
+
+// checkWaiters tries, on a copy, each waiter that nothing has woken. None may be served.
+func (o *model) checkWaiters() {
+	o.waiting = slices.DeleteFunc(o.waiting, func(p parked) bool {
+		return slices.ContainsFunc(p.topics, func(topic Topic) bool { return slices.Contains(o.changed, topic) })
+	})
+	if o.changed = nil; len(o.waiting) == 0 {
+		return
+	}
+	trial := *o.world
+	trial.m, trial.twin = restored(o.t, o.m), nil
+	for _, p := range o.waiting {
+		result := trial.send(p.attempt)
+		o.require(result.WaitOn != nil || result.Err != nil || result.Replayed,
+			"%s %s could be served, and was not woken", p.caller, p.operation)
+	}
+}

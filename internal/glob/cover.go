@@ -1,0 +1,36 @@
+package glob
+
+import "strings"
+
+// Covers reports whether outer matches every path that inner does. Both are
+// normalised. It compares them piece by piece, so it can say no to an odd
+// spelling, such as */** for **, but never says yes wrongly.
+func Covers(outer, inner string) bool {
+	return spans(strings.Split(outer, "/"), strings.Split(inner, "/"), anySegments, func(x, y string) bool {
+		return spans([]rune(x), []rune(y), '*', func(x, y rune) bool { return x == '?' || x == y })
+	})
+}
+
+// spans reports whether outer accounts for all of inner. Only a star covers a
+// star. It backtracks only to the last star, so it is at worst quadratic.
+func spans[T comparable](outer, inner []T, star T, covers func(x, y T) bool) bool {
+	o, afterStar, retry := 0, -1, 0
+	for i := 0; i < len(inner); {
+		switch {
+		case o < len(outer) && outer[o] == star:
+			o++
+			afterStar, retry = o, i
+		case o < len(outer) && inner[i] != star && covers(outer[o], inner[i]):
+			o, i = o+1, i+1
+		case afterStar >= 0:
+			retry++
+			o, i = afterStar, retry
+		default:
+			return false
+		}
+	}
+	for o < len(outer) && outer[o] == star {
+		o++
+	}
+	return o == len(outer)
+}
