@@ -1,0 +1,103 @@
+"""The part of Client that claims paths and names."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ._call import LONG_WAIT, call
+from ._codec import duration
+from ._errors import ClaimHeldError, Error, refuse
+from ._holding import Holding
+from ._lease import Lease
+from ._operations import Meta, Operations
+from ._records import Claim, claim_of
+from ._steps import names_of
+from ._task import grace
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Claims(Operations):
+    def claim(
+        self,
+        *exclusive: str,
+        shared: str | Sequence[str] = (),
+        wait: float = 0,
+        ttl: float | None = None,
+        reason: str = "",
+        **meta: Unpack[Meta],
+    ) -> Claim:
+        """Takes path:GLOB and name:TEXT resources, all or none.
+
+        Without lease=, a detached lease holds them for ttl (5 minutes), and nothing renews that: see hold.
+        """
+        resources = [{"resource": each, "shared": False} for each in exclusive]
+        resources += [{"resource": each, "shared": True} for each in names_of(shared)]
+        request = {"resources": resources, "wait": duration(wait), "ttl": duration(ttl), "reason": reason}
+        return claim_of(self._command("Claim", request, meta))
+
+    def release(self, fence: int, **meta: Unpack[Meta]) -> None:
+        """Frees a claim."""
+        self._command("Release", {"fence": fence}, meta)
+
+    @contextlib.contextmanager
+    def hold(
+        self,
+        *exclusive: str,
+        shared: str | Sequence[str] = (),
+        wait: float = 0,
+        ttl: float = 15,
+        reason: str = "",
+        lease: Lease | None = None,
+    ) -> Iterator[Holding]:
+        """Claims resources for a with block, and keeps the claim alive. wait may be of any length, or math.inf.
+
+        Without lease=, it renews a detached lease, and so leaves the agent's own alone.
+        A block that ends after its holding has stopped raises the cause.
+        """
+        deadline = time.monotonic() + wait
+        while True:
+            left = max(deadline - time.monotonic(), 0)
+            try:
+                claim = self.claim(
+                    *exclusive,
+                    shared=shared,
+                    wait=min(left, LONG_WAIT),
+                    ttl=None if lease else ttl,
+                    reason=reason,
+                    lease=lease,
+                )
+                break
+            except ClaimHeldError:
+                if left <= LONG_WAIT:
+                    raise
+        keeper = lease or Lease(self._link, claim.lease_id, ttl, None, {claim.fence: 0})
+        holding = keeper.holding(claim.fence)
+        try:
+            yield holding
+        except BaseException:
+            # The block's own exception matters more.
+            with contextlib.suppress(Error):
+                self._let_go(holding, keeper, detached=lease is None)
+            raise
+        self._let_go(holding, keeper, detached=lease is None)
+
+    def _let_go(self, holding: Holding, keeper: Lease, detached: bool) -> None:
+        lost = holding.cause
+        if keeper._holdings.forked:
+            return
+        try:
+            call(self._link, "Release", {"fence": holding.fence}, grace(holding._stop) if lost else lambda: False)
+        except Error:
+            if not lost:
+                raise
+        finally:
+            keeper._holdings.disown(holding.fence)
+            if detached:
+                keeper._holdings.end(refuse("CLOSED", "the claim was released"))
+        if lost:
+            raise refuse(lost.reason, lost.message, detail=lost.detail)

@@ -1,0 +1,116 @@
+"""Client: its settings, and the methods that belong to none of its parts."""
+
+import base64
+import hashlib
+import inspect
+import os
+import secrets
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ._call import call
+from ._claims import Claims
+from ._endpoint import DEFAULT_URL
+from ._jobs import Jobs
+from ._lease import Lease, open_lease
+from ._link import Link
+from ._messages import Messages
+from ._state import State
+from ._task import Handler
+from ._work import Work
+from ._worker import Worker
+
+
+class Client(Messages, Work, State, Claims, Jobs):
+    """Talks to one cluster as one caller. Threads and forked children may share it.
+
+    It reaches a node at once, trying each endpoint once, and checks that it speaks this package's contract.
+
+    Args:
+        endpoints: URLs of nodes; one is enough. Else RUCHE_ENDPOINTS, else http://127.0.0.1:7420.
+        token: An agent's or the operator's. Else RUCHE_TOKEN.
+        ca: A file of PEM certificates to trust for https. Else RUCHE_CA, else the system's.
+        swarm: The swarm that an operator addresses. Else RUCHE_SWARM.
+        timeout: How many seconds a call goes on trying while the cluster cannot answer, on top of its wait.
+        fixed_endpoints: Keeps it from using the addresses that nodes advertise, to go through a proxy.
+    """
+
+    def __init__(
+        self,
+        endpoints: str | Sequence[str] | None = None,
+        token: str | None = None,
+        *,
+        ca: str | os.PathLike[str] | None = None,
+        swarm: str | None = None,
+        timeout: float = 30,
+        fixed_endpoints: bool = False,
+    ) -> None:
+        if not timeout > 0:
+            raise ValueError(f"timeout must be more than 0 seconds, not {timeout}")
+        if endpoints is None:
+            endpoints = os.environ.get("RUCHE_ENDPOINTS", "").strip() or DEFAULT_URL
+        urls = endpoints.replace(",", " ").split() if isinstance(endpoints, str) else list(endpoints)
+        if not urls:
+            raise ValueError(f"there are no endpoints; give a URL such as {DEFAULT_URL}")
+        self._link = Link(
+            urls,
+            os.environ.get("RUCHE_TOKEN", "") if token is None else token,
+            os.fspath(os.environ.get("RUCHE_CA", "") if ca is None else ca) or None,
+            os.environ.get("RUCHE_SWARM", "") if swarm is None else swarm,
+            timeout,
+            fixed_endpoints,
+        )
+
+    def close(self) -> None:
+        """Ends calls in flight and stops renewing leases. Close a Lease first to hand back its work at once."""
+        self._link.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def call(self, operation: str, request: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Runs any operation of either service, such as "ListAgents", in the contract's JSON, with safe retries."""
+        return call(self._link, operation, dict(request or {}))
+
+    def enrol(self, name: str = "") -> tuple[str, str]:
+        """Creates an agent, and returns its name and token. This client's token must be an enrolment token."""
+        token = "ruche_" + base64.b32encode(secrets.token_bytes(20)).decode().lower()[:26]
+        reply = self.call("Enrol", {"name": name, "tokenHash": hashlib.sha256(token.encode()).hexdigest()})
+        return reply["agent"]["name"], token
+
+    def lease(self, *, ttl: float = 15, instance: str = "", takeover: int = 0, inherit: bool = False) -> Lease:
+        """Opens the agent's one lease and keeps it alive.
+
+        If the agent has one, LeaseHeldError gives its id for takeover. With inherit, its work and claims move here.
+        """
+        return open_lease(self._link, instance, ttl, {"takeover": takeover, "inherit": inherit}, lambda: False)
+
+    def work(
+        self,
+        queue: str,
+        handler: Handler,
+        concurrency: int = 1,
+        ttl: float = 15,
+        *,
+        instance: str = "",
+        stop: threading.Event | None = None,
+        on_error: Callable[[BaseException], None] | None = None,
+    ) -> None:
+        """Runs handler on each task of a queue, or of the agent's inbox if queue is "".
+
+        It goes on until stop is set or, on the main thread, SIGTERM or Ctrl-C comes. Then it waits for the
+        handlers, hands back what they left unfinished, and returns.
+
+        It rides out elections and outages, waits for the lease of a dead process of this agent to end, and opens
+        a new lease if it loses one. on_error hears of such failures, which otherwise go to the "ruche" logger.
+        It raises only what waiting cannot mend, such as a revoked token or a live process with the same agent.
+        """
+        if not callable(handler) or inspect.iscoroutinefunction(handler):
+            raise TypeError("the handler must be a plain function; call asyncio.run inside it for a coroutine")
+        if concurrency < 1:
+            raise ValueError(f"concurrency must be at least 1, not {concurrency}")
+        Worker(self._link, queue, handler, concurrency, ttl, instance, on_error).run(stop or threading.Event())

@@ -1,0 +1,112 @@
+"""One node's address, the idle connections to it, and whether it still answers."""
+
+import ipaddress
+import re
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from ._connection import Check, Connection, within
+
+DEFAULT_URL = "http://127.0.0.1:7420"
+DESCRIBE_PATH = "/ruche.v1.CoordinatorService/Describe"
+
+_MOST_IDLE = 64
+# A long wait and a frozen node are both silent. A second connection tells them apart.
+_PROBE_AFTER = 2.0
+_PROBE_TIMEOUT = 2.0
+
+
+class Endpoint:
+    def __init__(self, text: str, tls: Callable[[], ssl.SSLContext]) -> None:
+        """Takes host:port for a URL too: plain on loopback and TLS elsewhere, as nodes serve."""
+        self.url = text.strip().rstrip("/")
+        try:
+            if "://" not in self.url and (bare := urlsplit(f"//{self.url}")).port:
+                self.url = ("http://" if _is_loopback(bare.hostname) else "https://") + self.url
+            self._parts = parts = urlsplit(self.url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or not re.fullmatch(r"[!-~]+", self.url):
+            raise ValueError(f"endpoint {text!r} is not a URL such as {DEFAULT_URL}")
+        self.is_loopback = _is_loopback(parts.hostname)
+        self.heard = time.monotonic()
+        self._tls = tls
+        self._lock = threading.Lock()
+        self._idle: list[Connection] = []
+        self._closed = False
+        self._probing = threading.Lock()
+        self._found_silent = float("-inf")
+
+    def dial(self) -> Connection:
+        return Connection(self._parts, self._tls() if self._parts.scheme == "https" else None)
+
+    def reuse(self) -> Connection | None:
+        while True:
+            with self._lock:
+                if not self._idle:
+                    return None
+                connection = self._idle.pop()
+            if connection.is_usable():
+                return connection
+            connection.close()
+
+    def keep(self, connection: Connection) -> None:
+        """Takes back a connection that has just been answered."""
+        self.heard = time.monotonic()
+        with self._lock:
+            if not self._closed and len(self._idle) < _MOST_IDLE:
+                self._idle.append(connection)
+                return
+        connection.close()
+
+    def check_alive(self, since: float, check: Check) -> None:
+        """Raises if the node has failed a probe since a call was sent. The calls that wait share one probe."""
+        if time.monotonic() - max(since, self.heard) > _PROBE_AFTER and self._probing.acquire(blocking=False):
+            try:
+                self._probe(check)
+            finally:
+                self._probing.release()
+        if self._found_silent > since:
+            raise TimeoutError("the node has stopped answering")
+
+    def _probe(self, check: Check) -> None:
+        try:
+            pooled = self.reuse()
+            connection = pooled or self.dial()
+            connection.post(DESCRIBE_PATH, b"{}", "", within(_PROBE_TIMEOUT, check))
+        except OSError:
+            self._found_silent = time.monotonic()
+            self._drop_idle()
+            return
+        self.heard = time.monotonic()
+        if pooled:
+            self.keep(connection)
+        else:
+            # Nobody has checked which cluster it leads to.
+            connection.close()
+
+    def _drop_idle(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._drop_idle()
+
+    def after_fork(self) -> None:
+        self._lock, self._probing = threading.Lock(), threading.Lock()
+        while self._idle:
+            self._idle.pop().abandon()
+
+
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,178 @@
+"""Refusals, typed by reason."""
+
+from enum import Enum
+
+from ._codec import Json, decode
+from ._records import Claim, Conflict, claim_of
+
+
+class Applied(Enum):
+    """Whether a command that raised took effect."""
+
+    NO = "no"
+    YES = "yes"
+    UNKNOWN = "unknown"
+
+
+class Error(Exception):
+    """A refusal. A reason with no subclass of its own is raised as this.
+
+    reason is a stable name such as CONFLICT, and detail is the node's ruche.v1.Error as JSON.
+    """
+
+    def __init__(self, reason: str, message: str, applied: Applied = Applied.NO, detail: Json | None = None) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+        self.applied = applied
+        self.detail = detail or {}
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}"
+
+    @property
+    def conflicts(self) -> tuple[Conflict, ...]:
+        """The records that keep the refused writes or result, without their values."""
+        return tuple(decode(Conflict, each) for each in self.detail.get("conflicts", ()))
+
+    @property
+    def suggestions(self) -> tuple[str, ...]:
+        """Near names, for a name that does not exist."""
+        return tuple(self.detail.get("suggestions", ()))
+
+
+class InvalidError(Error):
+    """The request is malformed (INVALID) or over a limit (TOO_LARGE)."""
+
+
+class UnauthenticatedError(Error):
+    """The token is missing, unknown or revoked."""
+
+
+class ForbiddenError(Error):
+    """The caller has no grant for this."""
+
+
+class NotFoundError(Error):
+    """The thing does not exist, or the caller may not see it."""
+
+
+class UnknownRecipientError(Error):
+    """A recipient does not exist, or a group is empty. Nothing was sent."""
+
+
+class AlreadyFinishedError(Error):
+    """The work has already ended in another way."""
+
+
+class ConflictError(Error):
+    """The write lost a compare-and-swap, and is kept for review."""
+
+
+class KeyReusedError(Error):
+    """The idempotency key, or the job's step, was first used with other content."""
+
+
+class LeaseHeldError(Error):
+    """The agent already has a lease."""
+
+    @property
+    def lease_id(self) -> int:
+        """The lease in the way, for a takeover."""
+        return int(self.detail.get("lease", {}).get("id", 0))
+
+
+class ClaimHeldError(Error):
+    """Another claim overlaps a resource."""
+
+    @property
+    def claim(self) -> Claim:
+        """The claim in the way, with only the resource that overlaps."""
+        return claim_of(self.detail.get("claim", {}))
+
+    @property
+    def overlap(self) -> str:
+        """A path or name that both cover."""
+        return str(self.detail.get("overlap", ""))
+
+
+class LeaseExpiredError(Error):
+    """The lease has ended."""
+
+
+class StaleFenceError(Error):
+    """The fence has ended, or is not the caller's."""
+
+
+class ClusterChangedError(Error):
+    """The cluster was restored or replaced since this client connected."""
+
+
+class CompactedError(Error):
+    """The events asked for have been dropped."""
+
+
+class QuotaExceededError(Error):
+    """A quota is used up."""
+
+
+class NoCoordinatorError(Error):
+    """No coordinator could be reached in time. Nothing was applied."""
+
+
+class OutcomeUnknownError(Error):
+    """The command may or may not have applied. Only an idempotency key makes it safe to send again."""
+
+
+_BY_REASON: dict[str, type[Error]] = {
+    "INVALID": InvalidError,
+    "TOO_LARGE": InvalidError,
+    "UNAUTHENTICATED": UnauthenticatedError,
+    "FORBIDDEN": ForbiddenError,
+    "NOT_FOUND": NotFoundError,
+    "UNKNOWN_RECIPIENT": UnknownRecipientError,
+    "ALREADY_FINISHED": AlreadyFinishedError,
+    "CONFLICT": ConflictError,
+    "KEY_REUSED": KeyReusedError,
+    "LEASE_HELD": LeaseHeldError,
+    "CLAIM_HELD": ClaimHeldError,
+    "LEASE_EXPIRED": LeaseExpiredError,
+    "STALE_FENCE": StaleFenceError,
+    "CLUSTER_CHANGED": ClusterChangedError,
+    "COMPACTED": CompactedError,
+    "QUOTA_EXCEEDED": QuotaExceededError,
+    "NO_COORDINATOR": NoCoordinatorError,
+    "OUTCOME_UNKNOWN": OutcomeUnknownError,
+}
+
+# These say what befell one attempt. Any other reason is the state machine's decision on the command.
+_OF_ONE_ATTEMPT = {
+    "OUTCOME_UNKNOWN",
+    "NO_COORDINATOR",
+    "OVERLOADED",
+    "STALE_EPOCH",
+    "UNAUTHENTICATED",
+    "CLUSTER_CHANGED",
+    "CALL_FORGOTTEN",
+    "UNAVAILABLE_OPERATION",
+    "CALL_CANCELLED",
+    "CLOSED",
+}
+
+
+def refuse(reason: str, message: str, applied: Applied = Applied.NO, detail: Json | None = None) -> Error:
+    return _BY_REASON.get(reason, Error)(reason, message, applied, detail)
+
+
+def unknown(why: str) -> Error:
+    advice = "the command may have applied, so send it again only with the same idempotency key"
+    return refuse("OUTCOME_UNKNOWN", f"{why}; {advice}", Applied.UNKNOWN)
+
+
+def is_outcome(error: Error) -> bool:
+    return error.reason not in _OF_ONE_ATTEMPT
+
+
+def is_passing(error: Error) -> bool:
+    """Reports whether the same request may succeed later."""
+    return error.reason in ("NO_COORDINATOR", "OUTCOME_UNKNOWN", "OVERLOADED", "QUOTA_EXCEEDED")

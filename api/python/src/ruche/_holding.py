@@ -1,0 +1,163 @@
+"""What a lease holds, and until when this process may rely on it.
+
+A fence that the program does not know of, because the reply was lost, must be handed back, or it would
+be stranded for as long as the lease lives.
+"""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+
+from ._errors import Error, refuse
+from ._stop import Stop
+
+
+def now() -> float:
+    """The cluster's clock runs on while this machine is suspended, so deadlines must too."""
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.monotonic()
+
+
+class Holding:
+    """Work or a claim under a lease that is kept alive."""
+
+    def __init__(self, fence: int, stop: Stop) -> None:
+        self.fence = fence
+        self._stop = stop
+        self._since = now()
+
+    @property
+    def stopped(self) -> threading.Event:
+        """Set when the fence may be lost: by this process's clock, before the cluster can give it to another."""
+        return self._stop
+
+    @property
+    def cause(self) -> Error | None:
+        """Why stopped is set, or None."""
+        return self._stop.cause if self._stop.is_set() else None
+
+
+class Holdings:
+    def __init__(self, ttl: float, sent: float) -> None:
+        # Guards everything here, and is notified when the deadline moves or the lease ends.
+        self.changed = threading.Condition()
+        # The margin is for clocks that run at different rates.
+        self._span = ttl - ttl / 50
+        self.deadline = sent + self._span
+        # Set when the lease has ended for certain.
+        self.ended: Error | None = None
+        # Set from when the deadline passes until a renewal shows that the lease survived.
+        self.lapsed: Error | None = None
+        # The delivery of each fence that came with the lease, until the program meets it.
+        self.inherited: dict[int, int] = {}
+        self.forked = False
+        self._known: dict[int, Holding] = {}
+        # The calls in flight that may bring a fence, numbered in order.
+        self._takes: set[int] = set()
+        self._last_take = 0
+        # For each unknown fence, the last take that could still bring it.
+        self._suspects: dict[int, int] = {}
+
+    def check_deadline(self) -> None:
+        with self.changed:
+            if not self.lapsed and now() >= self.deadline:
+                self.lapsed = refuse("LEASE_LAPSED", "the lease could not be renewed in time and may be lost")
+                self._stop_all(self.lapsed)
+
+    def extend(self, sent: float) -> None:
+        """Counts the TTL from when a successful renewal was sent."""
+        with self.changed:
+            self.check_deadline()
+            if sent + self._span > max(self.deadline, now()):
+                self.deadline, self.lapsed = sent + self._span, None
+                self.changed.notify_all()
+
+    def end(self, cause: Error) -> None:
+        with self.changed:
+            self.ended = self.ended or cause
+            self._stop_all(cause)
+            self.changed.notify_all()
+
+    def after_fork(self) -> None:
+        """The lease stays the parent's, and nothing in the child would hear of its loss."""
+        self.changed, self.forked = threading.Condition(), True
+        self.end(refuse("CLOSED", "the lease belongs to the parent process"))
+
+    def _stop_all(self, cause: Error) -> None:
+        for holding in self._known.values():
+            holding._stop.fire(cause)
+
+    def holding(self, fence: int) -> Holding:
+        with self.changed:
+            self.inherited.pop(fence, None)
+            if fence in self._known:
+                return self._known[fence]
+        stop = Stop()
+        stop.fire(_not_held(fence))
+        return Holding(fence, stop)
+
+    def know(self, fence: int) -> Stop:
+        with self.changed:
+            if fence not in self._known:
+                self._known[fence] = Holding(fence, Stop(self.check_deadline))
+            stop = self._known[fence]._stop
+            if cause := self.ended or self.lapsed:
+                stop.fire(cause)
+            return stop
+
+    def disown(self, fence: int) -> None:
+        """Stops a fence for good, even if a later take brings it again. The next renewal hands it back."""
+        self.know(fence).fire(_not_held(fence))
+
+    def lose(self, fence: int, cause: str) -> None:
+        """Stops a fence with the cluster's own account of why."""
+        with self.changed:
+            if fence in self._known:
+                self._known[fence]._stop.fire(refuse("STALE_FENCE", f"fence {fence} has ended: {cause}"))
+
+    @contextlib.contextmanager
+    def taking(self) -> Iterator[list[int]]:
+        """Notes a call that may bring fences. Add those that it brought to the list."""
+        with self.changed:
+            self._last_take = take = self._last_take + 1
+            self._takes.add(take)
+        brought: list[int] = []
+        try:
+            yield brought
+        finally:
+            with self.changed:
+                self._takes.remove(take)
+                for fence in brought:
+                    self.know(fence)
+                    self.inherited.pop(fence, None)
+
+    def next_inherited(self) -> tuple[int, int] | None:
+        """Returns the oldest fence and its delivery."""
+        with self.changed:
+            fence = min(self.inherited, default=0)
+            return (fence, self.inherited.pop(fence)) if fence else None
+
+    def reconcile(self, sent: float, held: Mapping[int, int]) -> list[int]:
+        """Compares what is known with the answer to a renewal sent at the given time. Returns the stranded fences."""
+        with self.changed:
+            oldest_take = min(self._takes, default=self._last_take + 1)
+            self._suspects = {
+                fence: self._suspects.get(fence, self._last_take) for fence in held if fence not in self._known
+            }
+            for fence, last_take in self._suspects.items():
+                if last_take < oldest_take:
+                    self.disown(fence)
+            for fence, holding in list(self._known.items()):
+                if fence not in held and holding._since < sent:
+                    holding._stop.fire(_not_held(fence))
+                    del self._known[fence]
+                    self.inherited.pop(fence, None)
+            # Those that were just disowned, and those that were stopped by a lapse that the lease survived.
+            return [fence for fence, holding in self._known.items() if fence in held and holding._stop.cause]
+
+
+def _not_held(fence: int) -> Error:
+    return refuse("STALE_FENCE", f"the lease does not hold fence {fence}")

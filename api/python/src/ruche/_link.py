@@ -1,0 +1,65 @@
+"""A client's tie to one cluster, as one caller: all that its calls and leases share."""
+
+import os
+import re
+import weakref
+from collections.abc import Sequence
+
+from ._codec import Json
+from ._errors import refuse
+from ._holding import Holdings
+from ._ledger import Ledger
+from ._nodes import Nodes
+
+
+class Link:
+    def __init__(
+        self, urls: Sequence[str], token: str, ca: str | None, swarm: str, timeout: float, fixed: bool
+    ) -> None:
+        self.token = token.strip()
+        if not re.fullmatch(r"[!-~]*", self.token):
+            raise ValueError("the token holds a space or a character that no token has; copy it again")
+        self.swarm = swarm
+        self.timeout = timeout
+        self.closed = False
+        self.ledger = Ledger()
+        self.nodes = Nodes(urls, ca, fixed, self.ledger)
+        # What each lease that this client keeps alive holds, by the lease's id.
+        self.leases: dict[int, Holdings] = {}
+        endpoint, connection = self.nodes.reach_any(lambda: None)
+        endpoint.keep(connection)
+        _links.add(self)
+        self.nodes.follow()
+
+    def observe(self, header: Json) -> bool:
+        """Takes in a reply's header, and reports whether its epoch is the latest known."""
+        latest = self.ledger.observe(header)
+        self.nodes.follow()
+        for loss in header.get("lost", ()):
+            for holdings in self.leases.copy().values():
+                holdings.lose(int(loss["fence"]), loss.get("cause", ""))
+        return latest
+
+    def close(self) -> None:
+        self.closed = True
+        for holdings in self.leases.copy().values():
+            holdings.end(refuse("CLOSED", "the client was closed"))
+        self.nodes.close()
+
+    def after_fork(self) -> None:
+        self.ledger.rename()
+        self.nodes.after_fork()
+        while self.leases:
+            self.leases.popitem()[1].after_fork()
+
+
+_links: weakref.WeakSet[Link] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for link in _links:
+        link.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,70 @@
+"""The part of Client that sends and receives messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from ._call import pages
+from ._codec import decode, duration, enum_name
+from ._operations import Meta, Operations
+from ._records import Delivery, DeliveryState, Message, Sent
+from ._steps import Send, deliveries_of, request_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class SendOptions(Meta, total=False):
+    subject: str
+    content_type: str
+    work: bool
+    priority: int
+    max_attempts: int | None
+    delay: float | None
+    expires_in: float | None
+    backoff: float | None
+    max_backoff: float | None
+    attempt_timeout: float | None
+    after: Sequence[int]
+    job: str
+    step: str
+    after_steps: str | Sequence[str]
+
+
+class Messages(Operations):
+    def send(self, to: str | Sequence[str], body: str = "", **options: Unpack[SendOptions]) -> Sent:
+        """Makes one delivery for each recipient, or none at all. The options are the fields of Send."""
+        fields: dict[str, Any] = dict(options)
+        meta = {name: fields.pop(name) for name in Meta.__optional_keys__ & fields.keys()}
+        return decode(Sent, self._command("Send", request_of(Send(to, body, **fields)), cast(Meta, meta)))
+
+    def fetch(
+        self, *, limit: int = 100, wait: float = 0, after_sequence: int | None = None, **meta: Unpack[Meta]
+    ) -> list[Delivery]:
+        """Returns the deliveries after the cursor, oldest first, and marks them delivered."""
+        request = {"limit": limit, "wait": duration(wait), "afterSequence": after_sequence}
+        return deliveries_of(self._command("Fetch", request, meta))
+
+    def mark(
+        self,
+        delivery_ids: int | Iterable[int],
+        state: DeliveryState = DeliveryState.ACKNOWLEDGED,
+        *,
+        advance_cursor: bool = False,
+        **meta: Unpack[Meta],
+    ) -> list[Delivery]:
+        """Marks deliveries read or acknowledged. advance_cursor moves it past the acknowledged prefix."""
+        ids = [delivery_ids] if isinstance(delivery_ids, int) else list(delivery_ids)
+        request = {"deliveryIds": ids, "state": enum_name(state), "advanceCursor": advance_cursor}
+        return deliveries_of(self._command("Mark", request, meta))
+
+    def advance_cursor(self, sequence: int, **meta: Unpack[Meta]) -> int:
+        """Moves the caller's cursor forward, and returns it."""
+        return int(self._command("AdvanceCursor", {"sequence": sequence}, meta)["cursor"])
+
+    def message(self, message_id: int) -> Message:
+        """Returns a message and the state of each delivery."""
+        found = list(pages(self._link, "GetMessage", {"messageId": message_id}))
+        deliveries = [each for page in found for each in page.get("deliveries", ())]
+        return decode(Message, {**found[0]["message"], "deliveries": deliveries})

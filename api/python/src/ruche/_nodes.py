@@ -1,0 +1,162 @@
+"""The nodes that a client knows, the one that it is using, and how it reaches them."""
+
+import contextlib
+import functools
+import ssl
+import threading
+import time
+from collections.abc import Sequence
+
+from ._codec import Json
+from ._connection import DIAL_TIMEOUT, Check, Connection, within
+from ._endpoint import DESCRIBE_PATH, Endpoint
+from ._errors import Error, refuse
+from ._ledger import Ledger
+
+_CONTRACT = "ruche.v1"
+_REQUIRED_FEATURES = ("call-replay",)
+# How often a client that is on another node tries the coordinator again.
+_FOLLOW_EVERY = 10.0
+
+
+class Nodes:
+    def __init__(self, urls: Sequence[str], ca: str | None, fixed: bool, ledger: Ledger) -> None:
+        self._tls = functools.cache(lambda: ssl.create_default_context(cafile=ca))
+        if ca:
+            try:
+                self._tls()
+            except OSError as error:
+                raise ValueError(f"the CA {ca!r} is not a readable file of PEM certificates: {error}") from error
+        self.operations: dict[str, Json] = {}
+        self._fixed = fixed
+        self._ledger = ledger
+        self._lock = threading.Lock()
+        self._endpoints = [Endpoint(url, self._tls) for url in urls]
+        self._current = self._endpoints[0]
+        self._named: dict[str, Endpoint] = {}
+        self._closed = False
+        self._learned = 0
+        self._following = False
+        self._followed = (0, 0)
+        self._follow_at = 0.0
+
+    def all(self) -> list[Endpoint]:
+        """Returns every endpoint, from the current one on."""
+        with self._lock:
+            first = self._endpoints.index(self._current)
+            return self._endpoints[first:] + self._endpoints[:first]
+
+    def leave(self, failed: Endpoint | None) -> None:
+        """Moves on from an endpoint that failed, unless another caller already has."""
+        with self._lock:
+            if failed is self._current:
+                self._current = self._endpoints[(self._endpoints.index(failed) + 1) % len(self._endpoints)]
+
+    def reach_any(self, check: Check) -> tuple[Endpoint, Connection]:
+        """Tries each endpoint once."""
+        failures, refusal = [], None
+        for endpoint in self.all():
+            check()
+            try:
+                return endpoint, self.reach(endpoint, check)
+            except (OSError, Error) as error:
+                if isinstance(error, Error) and error.reason != "NO_COORDINATOR":
+                    refusal = error
+                failures.append(f"{endpoint.url}: {error}")
+                self.leave(endpoint)
+        raise refusal or refuse(
+            "NO_COORDINATOR",
+            f"no node answered ({'; '.join(failures)}); "
+            "check that the cluster is running and that the endpoints are right",
+        )
+
+    def reach(self, endpoint: Endpoint, check: Check) -> Connection:
+        """Returns a connection whose other end has shown itself to be of this cluster, and so may see the token."""
+        return endpoint.reuse() or self._greet(endpoint, check)
+
+    def _greet(self, endpoint: Endpoint, check: Check) -> Connection:
+        connection = endpoint.dial()
+        try:
+            self._accept(endpoint, connection.post(DESCRIBE_PATH, b"{}", "", within(DIAL_TIMEOUT, check)))
+            if not connection.is_usable():
+                # A proxy that allows one request for each connection.
+                connection.close()
+                connection = endpoint.dial()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _accept(self, endpoint: Endpoint, found: Json | Error) -> None:
+        if isinstance(found, Error):
+            raise found
+        if found.get("contract") != _CONTRACT:
+            raise refuse(
+                "UNAVAILABLE_OPERATION",
+                f"{endpoint.url} speaks contract {found.get('contract')!r}, and this client {_CONTRACT}; "
+                "use a client that matches",
+            )
+        for feature in _REQUIRED_FEATURES:
+            if feature not in found.get("features", ()):
+                raise refuse("UNAVAILABLE_OPERATION", f"{endpoint.url} lacks the feature {feature}; upgrade it")
+        self._ledger.bind(endpoint.url, found["header"])
+        self._ledger.observe(found["header"])
+        self.operations.update({each["name"]: each for each in found.get("operations", ())})
+        if not self._fixed:
+            self._learn(endpoint, found)
+
+    def _learn(self, source: Endpoint, found: Json) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._learned = max(self._learned, int(found["header"].get("membership", 0)))
+            for node in found.get("endpoints", ()):
+                try:
+                    endpoint = Endpoint(node["url"], self._tls)
+                except ValueError:
+                    continue
+                # A loopback address means nothing to a client that heard of it from another machine.
+                if endpoint.is_loopback and not source.is_loopback:
+                    continue
+                known = next((each for each in self._endpoints if each.url == endpoint.url), None)
+                if not known:
+                    self._endpoints.append(endpoint)
+                self._named[node["node"]] = known or endpoint
+
+    def follow(self) -> None:
+        """Learns of new nodes and moves to the coordinator, in the background: any node will do meanwhile."""
+        seen = (self._ledger.epoch, self._ledger.membership)
+        with self._lock:
+            settled = self._learned >= seen[1] and self._named.get(self._ledger.coordinator) is self._current
+            tried = seen == self._followed and time.monotonic() < self._follow_at
+            if self._fixed or self._following or settled or tried:
+                return
+            self._following, self._followed, self._follow_at = True, seen, time.monotonic() + _FOLLOW_EVERY
+        try:
+            threading.Thread(target=self._catch_up, name="ruche-follow", daemon=True).start()
+        except RuntimeError:
+            # The interpreter is shutting down, and the caller still needs its reply.
+            self._following = False
+
+    def _catch_up(self) -> None:
+        # A node that fails here fails its calls too, and they move on.
+        with contextlib.suppress(OSError, Error):
+            current = self._current
+            if self._learned < self._ledger.membership or self._ledger.coordinator not in self._named:
+                current.keep(self._greet(current, lambda: None))
+            coordinator = self._named.get(self._ledger.coordinator, current)
+            if coordinator is not current:
+                coordinator.keep(self._greet(coordinator, lambda: None))
+                with self._lock:
+                    self._current = coordinator
+        self._following = False
+
+    def close(self) -> None:
+        self._closed = True
+        for endpoint in self.all():
+            endpoint.close()
+
+    def after_fork(self) -> None:
+        self._lock, self._following = threading.Lock(), False
+        for endpoint in self._endpoints:
+            endpoint.after_fork()

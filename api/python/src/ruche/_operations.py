@@ -1,0 +1,44 @@
+"""What the parts of Client share: its link, and the meta that any command takes."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypedDict
+
+from ._call import call, pages
+from ._codec import Json, Record, decode
+from ._lease import Lease
+from ._link import Link
+
+
+class Meta(TypedDict, total=False):
+    # Makes the command safe to repeat for 24 hours, even from another process.
+    idempotency_key: str
+    # Refuses the command unless this lease is live. What it takes or claims is held under the lease.
+    lease: Lease | None
+    # Refuses the command unless each fence is live and the caller's.
+    fences: Sequence[int]
+    # Refuses the command once a later epoch has begun.
+    epoch: int
+
+
+def meta_of(meta: Meta) -> Json:
+    for name in meta.keys() - Meta.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {name!r}")
+    lease = meta.get("lease")
+    return {
+        "idempotencyKey": meta.get("idempotency_key"),
+        "leaseId": lease.id if lease else None,
+        "fences": list(meta.get("fences", ())),
+        "epoch": meta.get("epoch"),
+    }
+
+
+class Operations:
+    _link: Link
+
+    def _command(self, operation: str, request: Json, meta: Meta) -> Json:
+        return call(self._link, operation, {**request, "meta": meta_of(meta)})
+
+    def _list(self, operation: str, request: Json, field: str, kind: type[Record]) -> Iterator[Record]:
+        for page in pages(self._link, operation, request):
+            for each in page.get(field, ()):
+                yield decode(kind, each)

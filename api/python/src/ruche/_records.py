@@ -1,0 +1,266 @@
+"""What replies hold. Fields have the names and meanings that the .proto files give them.
+
+Durations are seconds. An enum value that this release does not know is read as UNSPECIFIED.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum
+
+from ._codec import Json, decode
+
+
+class DeliveryState(Enum):
+    UNSPECIFIED = "unspecified"
+    BLOCKED = "blocked"
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    READ = "read"
+    ACKNOWLEDGED = "acknowledged"
+    ACCEPTED = "accepted"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    DEAD = "dead"
+    CANCELLED = "cancelled"
+    DECLINED = "declined"
+    EXPIRED = "expired"
+
+
+class Outcome(Enum):
+    UNSPECIFIED = "unspecified"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    HANDED_BACK = "handed_back"
+    RETRY = "retry"
+
+
+class ConflictKind(Enum):
+    UNSPECIFIED = "unspecified"
+    STALE_PARENT = "stale_parent"
+    ALREADY_EXISTS = "already_exists"
+    DELETED = "deleted"
+    FENCED = "fenced"
+
+
+class EventType(Enum):
+    UNSPECIFIED = "unspecified"
+    AGENT_ADDED = "agent_added"
+    AGENT_UPDATED = "agent_updated"
+    AGENT_REVOKED = "agent_revoked"
+    AUTHORITY_REQUESTED = "authority_requested"
+    AUTHORITY_DECIDED = "authority_decided"
+    LEASE_OPENED = "lease_opened"
+    LEASE_ENDED = "lease_ended"
+    MESSAGE_SENT = "message_sent"
+    DELIVERY_CHANGED = "delivery_changed"
+    CURSOR_ADVANCED = "cursor_advanced"
+    KEY_PUT = "key_put"
+    KEY_DELETED = "key_deleted"
+    CONFLICT_RECORDED = "conflict_recorded"
+    CONFLICT_RESOLVED = "conflict_resolved"
+    CONFLICT_SUPERSEDED = "conflict_superseded"
+    WORK_PROGRESSED = "work_progressed"
+    CLAIM_TAKEN = "claim_taken"
+    CLAIM_RELEASED = "claim_released"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stamp:
+    """When an attempt reached a state; implied if the recipient skipped it."""
+
+    state: DeliveryState
+    time: datetime | None
+    implied: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """A try at some work that ended without finishing it."""
+
+    number: int
+    agent: str
+    instance: str
+    fence: int
+    start_time: datetime | None
+    end_time: datetime | None
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    """One message on its way to one recipient. Only fetch and take set the body."""
+
+    id: int
+    message_id: int
+    sender: str
+    sender_instance: str
+    recipient: str
+    sequence: int
+    state: DeliveryState
+    attempt: int
+    subject: str
+    body: str
+    content_type: str
+    work: bool
+    fence: int
+    lease_id: int
+    holder: str
+    result: str
+    job: str
+    step: str
+    checkpoint: str
+    note: str
+    progress_time: datetime | None
+    available_in: float | None
+    attempt_remaining: float | None
+    stamps: tuple[Stamp, ...]
+    history: tuple[Attempt, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    """What a sender wrote, and how far each recipient has got."""
+
+    id: int
+    sender: str
+    sender_instance: str
+    to: tuple[str, ...]
+    subject: str
+    body: str
+    content_type: str
+    work: bool
+    max_attempts: int
+    priority: int
+    after: tuple[int, ...]
+    blocked_by: tuple[int, ...]
+    job: str
+    step: str
+    create_time: datetime | None
+    deliveries: tuple[Delivery, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sent:
+    """The reply to a send; existing if the job already had this step."""
+
+    message_id: int
+    deliveries: tuple[Delivery, ...]
+    existing: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One key of the shared state. The next write names its revision as the parent."""
+
+    key: str
+    value: str
+    revision: int
+    author: str
+    update_time: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conflict:
+    """A write or a late result that lost, kept for review."""
+
+    id: int
+    kind: ConflictKind
+    key: str
+    author: str
+    parent: int
+    proposed: str
+    winner: int
+    lease_id: int
+    epoch: int
+    delete: bool
+    delivery_id: int
+    fence: int
+    create_time: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """Resources held under a lease. The agent, instance and reason are set for a claim that is in the way."""
+
+    fence: int
+    lease_id: int
+    exclusive: tuple[str, ...]
+    shared: tuple[str, ...]
+    agent: str
+    instance: str
+    reason: str
+
+
+def claim_of(fields: Json) -> Claim:
+    resources = fields.get("resources", ())
+    exclusive = [each["resource"] for each in resources if not each.get("shared")]
+    shared = [each["resource"] for each in resources if each.get("shared")]
+    return decode(Claim, {**fields, "exclusive": exclusive, "shared": shared})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One change. It names things and holds no bodies."""
+
+    revision: int
+    commit: int
+    type: EventType
+    actor: str
+    time: datetime | None
+    agent: str
+    key: str
+    sender: str
+    message_id: int
+    delivery_id: int
+    state: DeliveryState
+    attempt: int
+    lease_id: int
+    conflict_id: int
+    request_id: int
+    cause: str
+    queue: str
+    fence: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counts:
+    """The deliveries of a job or a queue, by state."""
+
+    blocked: int
+    delayed: int
+    ready: int
+    accepted: int
+    completed: int
+    failed: int
+    dead: int
+    cancelled: int
+    declined: int
+    expired: int
+    total: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A sender's named group of messages; settled once nothing more can happen without a requeue."""
+
+    name: str
+    sender: str
+    counts: Counts
+    settled: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queue:
+    """With no workers, nobody serves it."""
+
+    name: str
+    counts: Counts
+    workers: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """A delivery that has finished or died, and the revision at which it did."""
+
+    revision: int
+    delivery: Delivery

@@ -1,0 +1,93 @@
+"""Keeps a lease alive, on threads of its own."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+from ._call import Call, call
+from ._codec import Json
+from ._endpoint import Endpoint
+from ._errors import Error
+from ._holding import Holdings, now
+from ._link import Link
+from ._records import Outcome
+from ._steps import Finish, request_of
+
+# Only renewals find stranded work, and tell a busy holder of a cancellation or a takeover.
+_LONGEST_GAP = 5.0
+_LONGEST_RENEWAL = 10.0
+
+
+def held_of(reply: Json) -> dict[int, int]:
+    """Maps each fence that a reply lists to its delivery, or to 0 for a claim."""
+    return {int(each["fence"]): int(each.get("deliveryId", 0)) for each in reply.get("holdings", ())}
+
+
+class Renewer:
+    def __init__(self, link: Link, lease_id: int, ttl: float, holdings: Holdings) -> None:
+        self._link = link
+        self._id = lease_id
+        self._ttl = ttl
+        self._holdings = holdings
+        self._request = {"meta": {"leaseId": lease_id}}
+        self._retry_every = min(ttl / 6, 1.0)
+        self._due = now() + self._retry_every
+        self._unanswered = 0
+
+    def run(self) -> None:
+        """While a renewal is unanswered it sends more, to each node in turn, and lets the earlier ones run on."""
+        holdings = self._holdings
+        with holdings.changed:
+            while not holdings.ended:
+                holdings.check_deadline()
+                if now() >= self._due:
+                    endpoints = self._link.nodes.all()
+                    at = endpoints[self._unanswered % len(endpoints)]
+                    self._unanswered += 1
+                    self._due = now() + self._retry_every
+                    # With no thread to spare, this one must still be here at the deadline.
+                    with contextlib.suppress(RuntimeError):
+                        threading.Thread(target=self._renew, args=(at,), name="ruche-renewal", daemon=True).start()
+                holdings.changed.wait((self._due if holdings.lapsed else min(self._due, holdings.deadline)) - now())
+        self._link.leases.pop(self._id, None)
+
+    def _renew(self, at: Endpoint) -> None:
+        holdings, sent = self._holdings, now()
+
+        def over() -> bool:
+            return bool(holdings.ended) or now() - sent > min(self._ttl, _LONGEST_RENEWAL)
+
+        renewal = Call(self._link, "RenewLease", self._request, over)
+        answer = renewal.once(at)
+        if isinstance(answer, Error) and answer.reason == "STALE_EPOCH":
+            answer = renewal.once(at)
+        if isinstance(answer, Error) and answer.reason == "CLUSTER_CHANGED":
+            # One address may have passed to another cluster while this one runs on.
+            try:
+                answer = renewal.run()
+            except Error as error:
+                answer = error
+        if isinstance(answer, Error):
+            if answer.reason in ("LEASE_EXPIRED", "UNAUTHENTICATED", "CLUSTER_CHANGED"):
+                holdings.end(answer)
+            elif answer.reason in ("NO_COORDINATOR", "OUTCOME_UNKNOWN") and not holdings.ended:
+                # A busy worker makes no other call that would move it off a dead node.
+                self._link.nodes.leave(at)
+            return
+        held = held_of(answer)
+        with holdings.changed:
+            holdings.extend(sent)
+            stranded = holdings.reconcile(sent, held)
+            self._unanswered = 0
+            self._due = holdings.deadline - self._ttl + min(self._ttl / 3, _LONGEST_GAP)
+            holdings.changed.notify_all()
+        for fence in stranded:
+            self._hand_back(fence, held[fence], over)
+
+    def _hand_back(self, fence: int, delivery_id: int, over: Callable[[], bool]) -> None:
+        # If this fails, the next renewal lists the fence again.
+        with contextlib.suppress(Error):
+            if delivery_id:
+                call(self._link, "Finish", request_of(Finish(delivery_id, fence, outcome=Outcome.HANDED_BACK)), over)
+            else:
+                call(self._link, "Release", {"fence": fence}, over)

@@ -1,0 +1,94 @@
+"""The part of Client that reads, writes and watches shared state."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ._call import LONG_WAIT, call, pause
+from ._codec import Json, decode, duration
+from ._errors import ConflictError, NotFoundError
+from ._operations import Meta, Operations
+from ._records import Conflict, Entry, Event
+from ._steps import Delete, Put, Step, decode_result, encode_step, request_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._lease import Lease
+
+
+class State(Operations):
+    def get(self, key: str, *, stale: bool = False) -> Entry | None:
+        """Reads a key, or returns None if it does not exist. A stale read may be behind."""
+        try:
+            return decode(Entry, call(self._link, "Get", {"key": key, "stale": stale})["entry"])
+        except NotFoundError:
+            return None
+
+    def keys(self, prefix: str = "", *, values: bool = False, stale: bool = False) -> Iterator[Entry]:
+        """Yields the keys that the caller may read, in order."""
+        return self._list("ListKeys", {"prefix": prefix, "values": values, "stale": stale}, "entries", Entry)
+
+    def put(self, key: str, value: str, *, parent: int, supersedes: int = 0, **meta: Unpack[Meta]) -> Entry:
+        """Writes a key if its revision is the parent; 0 if it must not exist. A loser is kept as a conflict."""
+        reply = self._command("Put", request_of(Put(key, value, parent=parent, supersedes=supersedes)), meta)
+        return dataclasses.replace(decode(Entry, reply["entry"]), value=value)
+
+    def delete(self, key: str, *, parent: int, supersedes: int = 0, **meta: Unpack[Meta]) -> Entry:
+        """Deletes a key if its revision is the parent."""
+        reply = self._command("Delete", request_of(Delete(key, parent=parent, supersedes=supersedes)), meta)
+        return decode(Entry, reply["entry"])
+
+    def update(
+        self,
+        key: str,
+        change: Callable[[Entry | None], str],
+        *,
+        lease: Lease | None = None,
+        fences: Sequence[int] = (),
+    ) -> Entry:
+        """Reads a key, calls change, and writes the result by compare-and-swap, again and again until it wins.
+
+        Each retry supersedes the conflict of the one before, so a loop that wins leaves nothing to review.
+        """
+        supersedes, attempts = 0, itertools.count()
+        while True:
+            entry = self.get(key)
+            value, parent = change(entry), entry.revision if entry else 0
+            if not isinstance(value, str):
+                raise TypeError(f"change returned a {type(value).__name__}, not a str")
+            try:
+                return self.put(key, value, parent=parent, supersedes=supersedes, lease=lease, fences=fences)
+            except ConflictError as error:
+                if not error.conflicts:
+                    raise
+                supersedes = error.conflicts[0].id
+            pause(next(attempts))
+
+    def conflicts(self, key: str = "") -> Iterator[Conflict]:
+        """Yields the caller's open conflicts, and those that it reviews."""
+        return self._list("ListConflicts", {"key": key}, "conflicts", Conflict)
+
+    def commit(self, *steps: Step, **meta: Unpack[Meta]) -> list[Any]:
+        """Applies steps in order, all or nothing. Each result is of the type that the step's method returns."""
+        reply = self._command("Commit", {"steps": [encode_step(step) for step in steps]}, meta)
+        return [decode_result(result) for result in reply["results"]]
+
+    def watch(self, after_revision: int | None = None, *, key_prefix: str = "") -> Iterator[Event]:
+        """Yields every event after a revision, or from now on, in order, through elections and lost connections.
+
+        It ends only with an error, such as CompactedError if it has fallen too far behind.
+        """
+        poll = {"afterRevision": after_revision, "keyPrefix": key_prefix, "limit": 1000}
+        # The first call is made now and does not wait. It pins the revision, which a resent wait would not keep.
+        return self._events(poll, call(self._link, "ListEvents", poll))
+
+    def _events(self, poll: Json, page: Json) -> Iterator[Event]:
+        while True:
+            for event in page.get("events", ()):
+                yield decode(Event, event)
+            poll |= {"afterRevision": page["revision"], "wait": duration(LONG_WAIT)}
+            page = call(self._link, "ListEvents", poll)

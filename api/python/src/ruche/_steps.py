@@ -1,0 +1,134 @@
+"""The steps of a commit or a job. Each holds the arguments of the Client method of the same name."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, TypeAlias
+
+from ._codec import Json, decode, duration, enum_name, json_name
+from ._records import Delivery, Entry, Outcome, Sent
+
+
+@dataclass(frozen=True)
+class Send:
+    """A message to agent ids, group:NAME or queue:NAME. Durations are seconds."""
+
+    to: str | Sequence[str]
+    body: str = ""
+    _: KW_ONLY
+    subject: str = ""
+    content_type: str = ""
+    work: bool = False
+    priority: int = 0
+    max_attempts: int | None = None
+    delay: float | None = None
+    expires_in: float | None = None
+    backoff: float | None = None
+    max_backoff: float | None = None
+    attempt_timeout: float | None = None
+    after: Sequence[int] = ()
+    job: str = ""
+    step: str = ""
+    after_steps: str | Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Put:
+    """Writes a key if its revision is the parent. With 0, the key must not exist."""
+
+    key: str
+    value: str
+    _: KW_ONLY
+    parent: int
+    supersedes: int = 0
+
+
+@dataclass(frozen=True)
+class Delete:
+    """Deletes a key if its revision is the parent."""
+
+    key: str
+    _: KW_ONLY
+    parent: int
+    supersedes: int = 0
+
+
+@dataclass(frozen=True)
+class Take:
+    """Accepts work from a queue, by its id, or with neither from the caller's inbox."""
+
+    queue: str = ""
+    _: KW_ONLY
+    delivery_id: int = 0
+    limit: int = 1
+    ttl: float | None = None
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Ends an attempt."""
+
+    delivery_id: int
+    fence: int
+    result: str = ""
+    _: KW_ONLY
+    outcome: Outcome = Outcome.COMPLETED
+    retry_after: float | None = None
+
+
+@dataclass(frozen=True)
+class Release:
+    """Frees a claim."""
+
+    fence: int
+
+
+Step: TypeAlias = Send | Put | Delete | Take | Finish | Release
+
+_KINDS = {Send: "send", Put: "put", Delete: "delete", Take: "take", Finish: "finish", Release: "release"}
+_DURATIONS = {"delay", "expires_in", "backoff", "max_backoff", "attempt_timeout", "ttl", "retry_after"}
+
+
+def names_of(names: str | Sequence[str]) -> list[str]:
+    """Takes a lone string for one name, not for a list of letters."""
+    return [names] if isinstance(names, str) else list(names)
+
+
+def request_of(step: Step) -> Json:
+    request = {}
+    for field in fields(step):
+        value = getattr(step, field.name)
+        if field.name in _DURATIONS:
+            value = duration(value)
+        elif field.name in ("to", "after_steps"):
+            value = names_of(value)
+        elif field.name == "after":
+            value = list(value)
+        elif isinstance(value, Outcome):
+            value = enum_name(value)
+        if value not in (None, "", []):
+            request[json_name(field.name)] = value
+    return request
+
+
+def encode_step(step: Step) -> Json:
+    if type(step) not in _KINDS:
+        raise TypeError(f"a step is a Send, Put, Delete, Take, Finish or Release, not {type(step).__name__}")
+    return {_KINDS[type(step)]: request_of(step)}
+
+
+def decode_result(result: Json) -> Any:
+    ((kind, reply),) = result.items()
+    match kind:
+        case "send":
+            return decode(Sent, reply)
+        case "put" | "delete":
+            return decode(Entry, reply["entry"])
+        case "take":
+            return deliveries_of(reply)
+        case "finish":
+            return decode(Delivery, reply["delivery"])
+    return None
+
+
+def deliveries_of(reply: Json) -> list[Delivery]:
+    return [decode(Delivery, each) for each in reply.get("deliveries", ())]

@@ -1,0 +1,180 @@
+"""The worker's loop: a lease, takers under it, and a new lease when it is lost."""
+
+import contextlib
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from ._call import LONG_WAIT
+from ._codec import duration, seconds_of
+from ._errors import Error, LeaseExpiredError, LeaseHeldError, is_passing, refuse
+from ._lease import Lease, open_lease
+from ._link import Link
+from ._steps import deliveries_of
+from ._stop import Stop
+from ._task import CLOSE_TIMEOUT, WORKER_PAUSE, Handler, Task, perform
+
+_log = logging.getLogger("ruche")
+
+_POLL_EVERY = 0.1
+
+
+@dataclass
+class Worker:
+    link: Link
+    queue: str
+    handler: Handler
+    concurrency: int
+    ttl: float
+    instance: str
+    on_error: Callable[[BaseException], None] | None
+    _stop: Stop = field(default_factory=Stop)
+
+    def run(self, asked: threading.Event) -> None:
+        """Leaves the calling thread free to hear signals, whatever the others are blocked on."""
+        failures: list[BaseException] = []
+        stopping = refuse("WORKER_STOPPING", "the worker is stopping")
+        with _hearing_signals() as heard:
+            thread = _start(self._work, failures)
+            try:
+                while thread.is_alive():
+                    if heard or asked.is_set():
+                        self._stop.fire(stopping)
+                    thread.join(_POLL_EVERY)
+            finally:
+                self._stop.fire(stopping)
+        if failures:
+            raise failures[0]
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._shift(self._await_lease())
+            except Error as error:
+                if self._stop.cause:
+                    return
+                if not isinstance(error, LeaseExpiredError):
+                    raise
+                self._tell(error)
+
+    def _await_lease(self) -> Lease:
+        """Opens the agent's lease once its last has run out. It gives up if that one is being renewed."""
+        held, remaining, renewals = 0, 0.0, 0
+        while True:
+            try:
+                return open_lease(self.link, self.instance, self.ttl, {}, self._stop.is_set)
+            except LeaseHeldError as error:
+                left = seconds_of(error.detail.get("lease", {}).get("remaining"))
+                if error.lease_id != held:
+                    self._tell(error)
+                elif left > remaining:
+                    renewals += 1
+                    # One renewal may be the last of a process that is stopping.
+                    if renewals > 1:
+                        raise
+                held, remaining = error.lease_id, left
+            except Error as error:
+                if not is_passing(error) or self._stop.cause:
+                    raise
+                self._tell(error)
+            self._stop.wait(WORKER_PAUSE)
+
+    def _shift(self, lease: Lease) -> None:
+        """Works under one lease, and raises what first stopped a taker."""
+        shift = Stop()
+        failures: list[BaseException] = []
+
+        def taker() -> None:
+            try:
+                self._take_all(lease, shift)
+            except Error as error:
+                shift.fire(error)
+            finally:
+                shift.fire(refuse("WORKER_STOPPING", "one of the worker's threads failed"))
+
+        try:
+            with shift.following(self._stop):
+                for thread in [_start(taker, failures) for _ in range(self.concurrency)]:
+                    thread.join()
+        finally:
+            shift.fire(refuse("WORKER_STOPPING", "the worker could not start its threads"))
+            deadline = time.monotonic() + CLOSE_TIMEOUT
+            try:
+                lease._close(lambda: time.monotonic() > deadline)
+            except Error as error:
+                self._tell(error)
+        assert shift.cause
+        raise failures[0] if failures else shift.cause
+
+    def _take_all(self, lease: Lease, shift: Stop) -> None:
+        while not shift.cause:
+            if not lease.wait(_POLL_EVERY):
+                continue
+            try:
+                taken = lease._take({"queue": self.queue, "wait": duration(LONG_WAIT)}, shift.is_set)
+            except Error as error:
+                if shift.cause or not (is_passing(error) or error.reason == "STALE_FENCE"):
+                    raise
+                self._tell(error)
+                shift.wait(WORKER_PAUSE)
+                continue
+            for delivery in deliveries_of(taken):
+                # Otherwise, closing the lease hands it back.
+                if not shift.cause:
+                    perform(delivery, lease, self.handler, shift, self._tell)
+
+    def _tell(self, error: BaseException, task: Task | None = None) -> None:
+        if self.on_error is None:
+            trace = None if isinstance(error, Error) else error
+            _log.warning("%s%s", f"task {task.id}: " if task else "", error, exc_info=trace)
+            return
+        try:
+            self.on_error(error)
+        except Exception:  # noqa: BLE001 - an outcome may still be waiting to be reported
+            _log.exception("on_error failed")
+
+
+def _start(run: Callable[[], None], failures: list[BaseException]) -> threading.Thread:
+    def guarded() -> None:
+        try:
+            run()
+        except BaseException as error:  # noqa: BLE001 - the thread that joins this one raises it
+            failures.append(error)
+
+    # A daemon, so that a second Ctrl-C ends the program even if a handler never returns.
+    thread = threading.Thread(target=guarded, name="ruche-worker", daemon=True)
+    thread.start()
+    return thread
+
+
+@contextlib.contextmanager
+def _hearing_signals() -> Iterator[list[int]]:
+    """Notes the first SIGTERM or SIGINT. The next has its usual effect."""
+    heard: list[int] = []
+    on_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if on_main else ()
+    before = {number: was for number in numbers if (was := signal.getsignal(number)) not in (signal.SIG_IGN, None)}
+    pid = os.getpid()
+
+    def restore() -> None:
+        for number, was in before.items():
+            signal.signal(number, was)
+
+    def hear(number: int, frame: object) -> None:
+        # It takes no lock: the thread that it interrupts may hold it.
+        restore()
+        heard.append(number)
+        if os.getpid() != pid:
+            # A child that a handler forked has no worker to stop.
+            signal.raise_signal(number)
+
+    for number in before:
+        signal.signal(number, hear)
+    try:
+        yield heard
+    finally:
+        restore()
