@@ -20,7 +20,11 @@ import (
 var binary string
 
 func TestMain(m *testing.M) {
-	if err := buildAndRun(m); err != nil {
+	run := func() error { return buildAndRun(m) }
+	if role := os.Getenv(roleVariable); role != "" {
+		run = func() error { return play(role) }
+	}
+	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

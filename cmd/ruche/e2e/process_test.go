@@ -52,8 +52,10 @@ func (s shell) with(variables ...string) shell {
 }
 
 // command prepares a process, for a test that must adjust it before [shell.launch].
-func (s shell) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(binary, args...)
+func (s shell) command(args ...string) *exec.Cmd { return s.program(binary, args...) }
+
+func (s shell) program(path string, args ...string) *exec.Cmd {
+	cmd := exec.Command(path, args...)
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.home, s.env, dieWithTests()
 	return cmd
 }

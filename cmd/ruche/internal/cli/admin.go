@@ -17,7 +17,7 @@ import (
 
 func (a *app) admin() *cobra.Command {
 	return family("admin", "Build a cluster node by node, and look after it",
-		a.adminInit(), a.adminInvite(), a.adminJoin(), a.adminStatus(), a.adminSwarm(), a.adminLimits())
+		a.adminInit(), a.adminInvite(), a.adminJoin(), a.adminStatus(), a.adminSwarm(), a.adminLimits(), a.adminRelease())
 }
 
 func nodeFlags(cmd *cobra.Command) *node.Settings {

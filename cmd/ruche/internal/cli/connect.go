@@ -93,6 +93,8 @@ func (c *config) givenEndpoints() []string {
 func (a *app) givenToken(ctx context.Context) (string, error) {
 	token := strings.TrimSpace(a.env.GetString("token"))
 	switch as, file := a.wasTyped("as") && a.as != "", a.wasTyped("token-file"); {
+	case a.enrolled != "":
+		return a.enrolled, nil
 	case as && file:
 		return "", refuse.Invalid("--as and --token-file both say who acts; give one")
 	case as:

@@ -23,6 +23,7 @@ const (
 const (
 	reasonFailed        = "FAILED"
 	reasonNothingToTake = "NOTHING_TO_TAKE"
+	reasonJobIncomplete = "JOB_INCOMPLETE"
 )
 
 // exits is indexed by exit code. Scripts depend on it: add to the end, and never renumber.
@@ -49,8 +50,9 @@ var exits = []struct {
 	7: {"The cluster could not answer, and nothing changed. Try again.", []string{
 		api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonStaleEpoch, api.ReasonCallForgotten, api.ReasonCallCancelled,
 	}},
-	8: {"The command may or may not have applied. Repeat it with the same --key.", []string{api.ReasonOutcomeUnknown}},
-	9: {"There was nothing to take.", []string{reasonNothingToTake}},
+	8:  {"The command may or may not have applied. Repeat it with the same --key.", []string{api.ReasonOutcomeUnknown}},
+	9:  {"There was nothing to take.", []string{reasonNothingToTake}},
+	10: {"The job has settled, and not every task completed.", []string{reasonJobIncomplete}},
 }
 
 func exitCode(reason string) int {
@@ -67,7 +69,7 @@ func exitCodesTopic() *cobra.Command {
 	text.WriteString("The exit code tells the kind of failure, and never changes. With --json, standard\n" +
 		"error gets an object with the reason, the message and whether the command applied.\n")
 	for code, exit := range exits {
-		fmt.Fprintf(&text, "\n  %d  %s", code, exit.meaning)
+		fmt.Fprintf(&text, "\n %2d  %s", code, exit.meaning)
 		if exit.reasons != nil {
 			fmt.Fprintf(&text, "\n     %s", strings.Join(exit.reasons, ", "))
 		}
@@ -98,14 +100,23 @@ func asInvalid(err error) error {
 // report prints a failure and returns its exit code.
 func (a *app) report(err error) int {
 	refusal := asRefusal(err)
+	var details []string
+	if bad, ok := errors.AsType[badLines](err); ok {
+		details = bad.details()
+	}
 	if a.json {
+		refusal.Message = strings.Join(append([]string{refusal.Message}, details...), "\n")
 		a.notes.JSONLine(refusal)
 		return exitCode(refusal.Reason)
 	}
+	a.showLosses(refusal.Header)
 	if refusal.Reason == reasonFailed {
 		a.notes.Line("ruche: %s", refusal.Message)
 	} else {
 		a.notes.Line("ruche: %v", refusal)
+	}
+	for _, detail := range details {
+		a.notes.Line("  %s", detail)
 	}
 	if hint := a.hint(err, refusal); hint != "" {
 		a.notes.Line("hint: %s", hint)
@@ -131,6 +142,8 @@ func (a *app) hint(err error, refusal *api.Error) string {
 		return given.hint
 	case len(refusal.Conflicts) > 0:
 		return "review it with: " + a.next("conflict", "show", refusal.Conflicts[0].Id)
+	case refusal.Claim.GetReason() != "":
+		return refusal.Claim.Agent + " gave the reason " + refuse.Quote(refusal.Claim.Reason)
 	case refusal.Lease != nil:
 		return "if that process is gone: " + a.next("lease", "open", "--takeover", refusal.Lease.Id)
 	case refusal.Reason == api.ReasonNotRecipient:

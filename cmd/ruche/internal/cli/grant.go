@@ -12,7 +12,8 @@ import (
 
 const grantHelp = `A grant is ACTION=PATTERN, or ACTION alone for everything. The actions are send, read,
 write, take, claim and review. A pattern is a glob after agent:, group:, queue:, key:,
-path: or name:, in which * matches any run of characters and ? any one.`
+path: or name:, in which * matches any run of characters and ? any one. A path: is read
+as in a claim, where * stays within one folder and ** does not; path:* is every path.`
 
 func parseGrant(text string) (*api.Grant, error) {
 	name, pattern, narrowed := strings.Cut(text, "=")
@@ -49,4 +50,12 @@ func grantList(grants []*api.Grant) string {
 		texts[i] = grantText(grant.Action, grant.Pattern)
 	}
 	return commas(texts)
+}
+
+// authorityFlags adds what a new agent starts with.
+func authorityFlags(cmd *cobra.Command, groups *[]string, grants *[]*api.Grant, none *bool) {
+	cmd.Flags().StringSliceVar(groups, "group", nil, "join a `group` (repeatable)")
+	grantFlag(cmd, grants, "grant", "give this `grant`, in place of the default ones (repeatable)")
+	cmd.Flags().BoolVar(none, "no-grants", false, "give no grants at all")
+	cmd.MarkFlagsMutuallyExclusive("grant", "no-grants")
 }

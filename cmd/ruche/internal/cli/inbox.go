@@ -141,37 +141,6 @@ nothing. "ruche deliveries" still lists what is unfinished.`,
 	return cmd
 }
 
-func (a *app) deliveries() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "deliveries",
-		Short: "List unfinished deliveries, received or sent",
-		Long:  "List unfinished deliveries, wherever the cursor is. Unlike \"ruche inbox\", this marks nothing.",
-		Example: `  ruche deliveries --as bob
-  ruche deliveries --sent --all --as alice
-  ruche deliveries --agent bob`,
-	}
-	req := &api.ListDeliveriesRequest{}
-	cmd.Flags().BoolVar(&req.Sent, "sent", false, "those that were sent, in place of those received")
-	cmd.Flags().BoolVar(&req.All, "all", false, "finished ones too")
-	cmd.Flags().StringVar(&req.Agent, "agent", "", "those of another `agent`, for its reviewer or the operator")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("agent", a.completeAgents))
-	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
-		res, err := allPages(ctx, c.ListDeliveries, req)
-		if api.ReasonOf(err) == api.ReasonInvalid {
-			return withHint(err, "add --agent NAME, --as NAME or --sent")
-		}
-		if err != nil {
-			return err
-		}
-		table := show.Table{{"DELIVERY", "MESSAGE", "FROM", "TO", "KIND", "STATE", "ATTEMPT", "SUBJECT"}}
-		for _, d := range res.Deliveries {
-			table.Add(d.Id, d.MessageId, d.Sender, d.Recipient, kind(d.Work), show.Word(d.State), d.Attempt, show.Brief(d.Subject))
-		}
-		return a.print(res, func() { a.out.List(table, "No deliveries.") })
-	})
-	return cmd
-}
-
 func numbers(args []string) []uint64 {
 	ids := make([]uint64, len(args))
 	for i, arg := range args {

@@ -55,8 +55,18 @@ func (a *app) readToken(ctx context.Context, path string) (string, error) {
 	return words[0], nil
 }
 
-// readFile reads no more than one request can carry, and gives way to an interrupt.
+// readFile reads no more than one request can carry.
 func (a *app) readFile(ctx context.Context, path string) (string, error) {
+	text, err := a.readPast(ctx, path, wire.MaxRequestBytes)
+	if len(text) > wire.MaxRequestBytes {
+		return "", refuse.With(api.ReasonTooLarge, "%s is over the limit of %d bytes for a request; "+
+			"store it elsewhere and send a reference", sourceName(path), wire.MaxRequestBytes)
+	}
+	return text, err
+}
+
+// readPast reads at most one byte past a limit, and gives way to an interrupt.
+func (a *app) readPast(ctx context.Context, path string, limit int64) (string, error) {
 	source := a.stdin
 	if path != stdinPath {
 		file, err := os.Open(path)
@@ -73,7 +83,7 @@ func (a *app) readFile(ctx context.Context, path string) (string, error) {
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		data, err = io.ReadAll(io.LimitReader(source, wire.MaxRequestBytes+1))
+		data, err = io.ReadAll(io.LimitReader(source, limit+1))
 		done <- err
 	}()
 	select {
@@ -83,10 +93,6 @@ func (a *app) readFile(ctx context.Context, path string) (string, error) {
 		if err != nil {
 			return "", refuse.Invalid("%v", err)
 		}
-	}
-	if len(data) > wire.MaxRequestBytes {
-		return "", refuse.With(api.ReasonTooLarge, "%s is over the limit of %d bytes for a request; "+
-			"store it elsewhere and send a reference", sourceName(path), wire.MaxRequestBytes)
 	}
 	return string(data), nil
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -20,7 +21,7 @@ func (a *app) leaseOpen() *cobra.Command {
 		Use:   "open",
 		Short: "Open the agent's one lease",
 		Long: `Open the agent's one lease, which says that one process of it is alive. Nothing renews
-it for you. When it ends, the work that it holds is offered again.
+it for you. When it ends, its work is offered again and its claims are freed.
 
 A single task needs none: "ruche take" opens a detached lease by itself.`,
 		Example: `  ruche lease open --ttl 2m --as bob
@@ -30,7 +31,7 @@ A single task needs none: "ruche take" opens a detached lease by itself.`,
 	cmd.Flags().StringVar(&req.Instance, "instance", "", "`name` of this process, for people; by default the host's")
 	durationFlag(cmd, &req.Ttl, "ttl", "`duration` that it lasts after each renewal (default 15s)")
 	cmd.Flags().Var((*idValue)(&req.Takeover), "takeover", "end the agent's present lease, if it is this one")
-	cmd.Flags().BoolVar(&req.Inherit, "inherit", false, "with --takeover, move its work here under new fences")
+	cmd.Flags().BoolVar(&req.Inherit, "inherit", false, "with --takeover, move its work and claims here under new fences")
 	cmd.RunE = a.connected(agentOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 		if req.Instance == "" {
 			req.Instance, _ = os.Hostname()
@@ -91,8 +92,23 @@ func (a *app) showHoldings(holdings []*api.Holding) {
 	}
 	table := show.Table{{"DELIVERY", "FENCE"}}
 	for _, holding := range holdings {
-		table.Add(holding.DeliveryId, holding.Fence)
+		if holding.DeliveryId == 0 {
+			table.Add("(a claim)", holding.Fence)
+		} else {
+			table.Add(holding.DeliveryId, holding.Fence)
+		}
 	}
 	a.out.Gap()
 	a.out.Table(table)
+}
+
+// showLosses tells an agent what has been taken from it since its last command.
+func (a *app) showLosses(header *api.Header) {
+	for _, loss := range header.GetLost() {
+		what := "your claim on " + loss.Resource
+		if loss.DeliveryId != 0 {
+			what = fmt.Sprint("delivery ", loss.DeliveryId)
+		}
+		a.notes.Line("warning: you lost %s (fence %d) at %s: %s", what, loss.Fence, show.Time(loss.Time), loss.Cause)
+	}
 }

@@ -36,7 +36,9 @@ If an operator releases the claim, COMMAND's process group gets SIGTERM within s
 SIGKILL after --grace at the latest. It gets SIGKILL with no warning if this process is
 killed, or is frozen or cut off until the lease may end: before another can have the claim.
 The exit code is then 6. A process that leaves the group, as under setsid or timeout, is
-not stopped.`
+not stopped.
+
+` + enrolHelp
 
 // programExit is the exit code of a program, which becomes this process's. The program has had its say.
 type programExit int
@@ -61,10 +63,7 @@ func (a *app) lock() *cobra.Command {
 	durationFlag(cmd, &wait, "wait", "`duration` to wait for a holder, or 0 not to (default for ever)")
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "`text` for whoever finds the claim in their way")
 	a.wrap(cmd, &w, "RESOURCE", func(ctx context.Context, c *client.Client, _ *api.Limits) error {
-		req.Ttl = durationpb.New(w.ttl)
-		for _, resource := range w.before {
-			req.Resources = append(req.Resources, &api.Resource{Resource: resource, Shared: *shared})
-		}
+		req.Ttl, req.Resources = durationpb.New(w.ttl), resources(w.before, *shared)
 		claim, lease, err := a.awaitLock(ctx, c, req, wait)
 		if err != nil {
 			return err

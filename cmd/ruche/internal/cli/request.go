@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 )
 
 // longestWait is the most that one request may wait.
@@ -35,13 +36,17 @@ func leaseFlags(cmd *cobra.Command) *api.Meta {
 // guardFlags adds --key, --lease and --fence.
 func guardFlags(cmd *cobra.Command) *api.Meta {
 	meta := leaseFlags(cmd)
-	cmd.Flags().Func("fence", "act only while the fence with this `id` is live and yours (repeatable)", func(text string) error {
-		var fence idValue
-		err := fence.Set(text)
-		meta.Fences = append(meta.Fences, uint64(fence))
+	idsFlag(cmd, &meta.Fences, "fence", "act only while the fence with this `id` is live and yours (repeatable)")
+	return meta
+}
+
+func idsFlag(cmd *cobra.Command, ids *[]uint64, name, usage string) {
+	cmd.Flags().Func(name, usage, func(text string) error {
+		var id idValue
+		err := id.Set(text)
+		*ids = append(*ids, uint64(id))
 		return err
 	})
-	return meta
 }
 
 // idValue is a flag for an id. It refuses 0, which the API takes for none: a guard would be dropped in silence.
@@ -81,22 +86,33 @@ func durationFlag(cmd *cobra.Command, field **durationpb.Duration, name, usage s
 }
 
 func parseDuration(text string) (*durationpb.Duration, error) {
-	d, err := time.ParseDuration(text)
-	if err != nil || d < 0 {
-		return nil, errors.New("it must be a duration such as 30s, 5m or 24h")
+	d, err := span.Parse(text)
+	if err != nil {
+		return nil, err
 	}
 	return durationpb.New(d), nil
 }
 
 // await repeats a request until it returns deliveries, so that a user may wait longer than one request can.
-func await[Res interface{ GetDeliveries() []*api.Delivery }](wait *durationpb.Duration, try func(*durationpb.Duration) (Res, error),
-) (Res, error) {
+func await[Res delivering](wait *durationpb.Duration, try func(*durationpb.Duration) (Res, error)) (Res, error) {
+	var lost []*api.Loss
 	for left := wait.AsDuration(); ; left -= longestWait {
 		res, err := try(durationpb.New(min(left, longestWait)))
-		if err != nil || len(res.GetDeliveries()) > 0 || left <= longestWait {
+		if err != nil {
 			return res, err
 		}
+		// The cluster tells of a loss once.
+		lost = append(lost, res.GetHeader().GetLost()...)
+		if len(res.GetDeliveries()) > 0 || left <= longestWait {
+			res.GetHeader().Lost = lost
+			return res, nil
+		}
 	}
+}
+
+type delivering interface {
+	GetHeader() *api.Header
+	GetDeliveries() []*api.Delivery
 }
 
 type page interface {
@@ -138,4 +154,11 @@ func replayed(header *api.Header) string {
 
 func commas(words []string) string {
 	return strings.Join(words, ", ")
+}
+
+func plural(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return strconv.Itoa(n) + " " + many
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/demo"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
@@ -31,6 +32,8 @@ type app struct {
 	cmd *cobra.Command
 	// target is how a verb's client was connected.
 	target client.Config
+	// enrolled is the token of an agent that this run created, and did not save.
+	enrolled string
 }
 
 // Main runs the process's command line and returns its exit code.
@@ -90,9 +93,11 @@ of them, the saved operator acts.`,
 		}
 	}
 	section("Clusters", demo.Command(), a.up(), a.serve(), a.admin(), a.contexts(), a.describe())
-	section("Agents", a.agent(), a.whoami(), a.authority(), a.lease())
-	section("Messages and work", a.send(), a.inbox(), a.read(), a.ack(), a.cursor(), a.take(), a.finish(),
-		a.deliveries(), a.message())
+	section("Agents", a.agent(), a.whoami(), a.enrolment(), a.enrol(), a.authority(), a.lease())
+	section("Messages and work", a.send(), a.inbox(), a.read(), a.ack(), a.cursor(), a.take(), a.progress(),
+		a.finish(), a.decline(), a.deliveries(), a.message())
+	section("Jobs and queues", a.submit(), a.job(), a.status(), a.cancel(), a.requeue())
+	section("Claims", a.claim(), a.release(), a.claims())
 	section("Programs", a.work(), a.lock())
 	section("Shared state", a.get(), a.put(), a.delete(), a.keys(), a.commit(), a.conflict(), a.receipt(), a.watch())
 	root.AddCommand(exitCodesTopic(), demo.ChildCommand(), watchdog())
@@ -141,6 +146,9 @@ func (a *app) print(reply any, forPeople func()) error {
 	if a.json {
 		a.out.JSON(reply)
 	} else {
+		if reply, ok := reply.(interface{ GetHeader() *api.Header }); ok {
+			a.showLosses(reply.GetHeader())
+		}
 		forPeople()
 	}
 	return a.out.Err()

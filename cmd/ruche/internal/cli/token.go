@@ -29,11 +29,8 @@ With no --grant, the agent may do everything in its swarm but review.
   ruche agent add worker-7 --no-save --json`,
 	}
 	req := &api.AddAgentRequest{Meta: keyFlag(cmd)}
-	cmd.Flags().StringSliceVar(&req.Groups, "group", nil, "join a `group` (repeatable)")
-	grantFlag(cmd, &req.Grants, "grant", "give this `grant`, in place of the default ones (repeatable)")
-	cmd.Flags().BoolVar(&req.NoDefaultGrants, "no-grants", false, "give no grants at all")
+	authorityFlags(cmd, &req.Groups, &req.Grants, &req.NoDefaultGrants)
 	noSave := cmd.Flags().Bool("no-save", false, "only print the token, and leave the context alone")
-	cmd.MarkFlagsMutuallyExclusive("grant", "no-grants")
 	// A repeat must offer the same token, which only the context remembers.
 	cmd.MarkFlagsMutuallyExclusive("key", "no-save")
 	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
@@ -46,19 +43,26 @@ With no --grant, the agent may do everything in its swarm but review.
 		if !*noSave {
 			a.reserve(o)
 		}
-		if err := a.register(ctx, c, req, o); err != nil {
+		err = a.register(ctx, o, func(hash string) error {
+			req.TokenHash = hash
+			_, err := c.AddAgent(ctx, req)
+			return err
+		})
+		if err != nil {
 			return err
 		}
-		return a.print(map[string]string{"token": o.token}, func() {
-			a.out.Line("%s", o.token)
-			if o.saved {
-				a.notes.Line("Added %s. Act as it with --as %[1]s, or give it this token as RUCHE_TOKEN.", req.Name)
-			} else {
-				a.notes.Line("Added %s. Give it this token as RUCHE_TOKEN; there is no other copy.", req.Name)
-			}
-		})
+		return a.print(map[string]string{"token": o.token}, func() { a.showToken(req.Name, o) })
 	})
 	return cmd
+}
+
+func (a *app) showToken(agent string, o *offer) {
+	a.out.Line("%s", o.token)
+	if o.saved {
+		a.notes.Line("Added %s. Act as it with --as %[1]s, or give it this token as RUCHE_TOKEN.", agent)
+	} else {
+		a.notes.Line("Added %s. Give it this token as RUCHE_TOKEN; there is no other copy.", agent)
+	}
 }
 
 // offer is a token on its way to the cluster.
@@ -87,9 +91,8 @@ func (a *app) reserve(o *offer) {
 }
 
 // register adds the agent, and settles the pending token once its fate is known.
-func (a *app) register(ctx context.Context, c *client.Client, req *api.AddAgentRequest, o *offer) error {
-	req.TokenHash = hex.EncodeToString(secret.Hash(o.token))
-	_, err := c.AddAgent(ctx, req)
+func (a *app) register(ctx context.Context, o *offer, add func(tokenHash string) error) error {
+	err := add(hex.EncodeToString(secret.Hash(o.token)))
 	refused := err != nil
 	switch reason := api.ReasonOf(err); {
 	case reason == api.ReasonOutcomeUnknown && o.saved:

@@ -12,7 +12,7 @@ import (
 )
 
 // numbered lists the placeholders of a usage line that stand for numbers.
-var numbered = []string{"ID", "DELIVERY", "LEASE", "SEQUENCE"}
+var numbered = []string{"ID", "DELIVERY", "LEASE", "FENCE", "SEQUENCE"}
 
 // checkArgs holds arguments to the usage line, up to its first flag, so that the two cannot disagree.
 // The line marks an optional argument [SO], and a repeated one SO....
@@ -52,7 +52,7 @@ func noSuchCommand(cmd *cobra.Command, args []string) error {
 	}
 	cmd.SuggestionsMinimumDistance = 2
 	near := cmd.SuggestionsFor(args[0])
-	// The right word may only lack its family, as in "ruche status".
+	// The right word may only lack its family, as in "ruche invite".
 	for _, sub := range cmd.Commands() {
 		if found, _, _ := sub.Find(args[:1]); found != sub {
 			near = append(near, sub.Name()+" "+found.Name())

@@ -57,9 +57,9 @@ func eventLine(e *api.Event) string {
 		name  string
 		value any
 	}{
-		{"agent", e.Agent}, {"key", e.Key}, {"sender", e.Sender}, {"message", e.MessageId}, {"delivery", e.DeliveryId},
-		{"state", show.Word(e.State)}, {"attempt", uint64(e.Attempt)}, {"lease", e.LeaseId}, {"conflict", e.ConflictId},
-		{"request", e.RequestId}, {"cause", e.Cause},
+		{"agent", e.Agent}, {"queue", e.Queue}, {"key", e.Key}, {"sender", e.Sender}, {"message", e.MessageId},
+		{"delivery", e.DeliveryId}, {"state", show.Word(e.State)}, {"attempt", uint64(e.Attempt)}, {"lease", e.LeaseId},
+		{"fence", e.Fence}, {"conflict", e.ConflictId}, {"request", e.RequestId}, {"cause", e.Cause},
 	} {
 		if field.value == "" || field.value == uint64(0) {
 			continue

@@ -57,7 +57,9 @@ that stops cleanly has not thereby finished. What COMMAND leaves running is stop
 
 The group gets SIGKILL with no warning at the attempt's timeout, if this process is killed,
 or if it is frozen or cut off until the lease may end: before another worker can have the
-task. A process that leaves the group, as under setsid or timeout, is not stopped.`
+task. A process that leaves the group, as under setsid or timeout, is not stopped.
+
+` + enrolHelp
 
 func (a *app) work() *cobra.Command {
 	cmd := &cobra.Command{
@@ -76,7 +78,7 @@ func (a *app) work() *cobra.Command {
 		case *concurrency < 1 || *concurrency > mostConcurrency:
 			return refuse.Invalid("--concurrency must be from 1 to %d", mostConcurrency)
 		case w.queue == "" && a.wasTyped("queue"):
-			return refuse.Invalid("--queue is empty; leave it out to take from your inbox")
+			return errEmptyQueue
 		}
 		w.log, w.resultBytes = &workLog{stream: os.Stderr, json: a.json}, int(limits.GetBodyBytes())
 		working, giveUp := context.WithCancelCause(ctx)

@@ -33,7 +33,6 @@ type wrappedVerb func(ctx context.Context, c *client.Client, limits *api.Limits)
 
 // wrap makes cmd a wrapper, which ends with "-- COMMAND [ARG...]". operand names what must precede that, if anything.
 func (a *app) wrap(cmd *cobra.Command, w *wrapper, operand string, run wrappedVerb) {
-	cmd.Annotations = map[string]string{"enrols": "true"}
 	cmd.DisableFlagsInUseLine = true
 	cmd.Flags().DurationVar(&w.ttl, "ttl", 15*time.Second, "how long the lease outlasts this process, and the program an outage")
 	cmd.Flags().DurationVar(&w.program.Grace, "grace", 10*time.Second, "time from SIGTERM to SIGKILL when the program must stop")
@@ -57,6 +56,9 @@ func (a *app) wrap(cmd *cobra.Command, w *wrapper, operand string, run wrappedVe
 		}
 		if w.program.Path, err = child.Find(w.program.Args[0]); err != nil {
 			return asInvalid(err)
+		}
+		if err := a.enrolIfNeeded(cmd.Context()); err != nil {
+			return err
 		}
 		return connected(cmd, args)
 	}

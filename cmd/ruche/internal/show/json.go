@@ -21,11 +21,25 @@ func (p *Printer) JSONLine(value any) {
 	p.encode(value, "")
 }
 
+// Items readies protobuf messages to stand inside another value.
+func Items[M proto.Message](messages []M) []json.Marshaler {
+	items := make([]json.Marshaler, len(messages))
+	for i, message := range messages {
+		items[i] = item{message}
+	}
+	return items
+}
+
+type item struct{ message proto.Message }
+
+// MarshalJSON leaves the layout to the encoder, since protojson varies its spacing on purpose.
+func (i item) MarshalJSON() ([]byte, error) {
+	return protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(i.message)
+}
+
 func (p *Printer) encode(value any, indent string) {
 	if message, ok := value.(proto.Message); ok {
-		// protojson varies its spacing on purpose; the encoder below lays it out afresh.
-		data, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(message)
-		p.err, value = cmp.Or(p.err, err), json.RawMessage(data)
+		value = item{message}
 	}
 	var document bytes.Buffer
 	encoder := json.NewEncoder(&document)

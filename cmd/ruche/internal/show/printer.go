@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"reflect"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -66,6 +68,11 @@ type Table [][]any
 // Add appends a row.
 func (t *Table) Add(cells ...any) {
 	*t = append(*t, cells)
+}
+
+// Filled returns the rows whose last cell is neither empty nor zero.
+func (t Table) Filled() Table {
+	return slices.DeleteFunc(t, func(row []any) bool { return reflect.ValueOf(row[len(row)-1]).IsZero() })
 }
 
 // Table writes rows in aligned columns, with a dash for an empty cell.

@@ -1,0 +1,145 @@
+//go:build unix
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+)
+
+// The same worker in three languages. Each notes in a journal when it starts and ends a task.
+const (
+	shellWorker = `echo "start $RUCHE_STEP" >>journal; sleep 0.05
+		[ "$RUCHE_SUBJECT" != poison ] || [ -e mended ] || exit 1
+		echo "end $RUCHE_STEP" >>journal; read -r body; printf '%s by shell under %s' "$body" "$RUCHE_FENCE"`
+
+	pythonWorker = `
+import os, time, ruche
+
+def do(task):
+    with open("journal", "ab", buffering=0) as journal:
+        journal.write(f"start {task.step}\n".encode())
+        time.sleep(0.05)
+        if task.subject == "poison" and not os.path.exists("mended"):
+            raise ValueError("poison")
+        journal.write(f"end {task.step}\n".encode())
+    return f"{task.body} by python under {task.fence}"
+
+ruche.Client().work("fleet", do, ttl=3)
+`
+)
+
+func goWorker(_ context.Context, task *client.Task) (string, error) {
+	journal, err := os.OpenFile("journal", os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return "", err
+	}
+	defer journal.Close()
+	fmt.Fprintln(journal, "start", task.Step)
+	time.Sleep(50 * time.Millisecond)
+	if _, err := os.Stat("mended"); task.Subject == "poison" && err != nil {
+		return "", errors.New("poison")
+	}
+	fmt.Fprintln(journal, "end", task.Step)
+	return fmt.Sprintf("%s by go under %d", task.Body, task.Fence), nil
+}
+
+// roleVariable makes the test binary play a user's Go program, which can be killed.
+const roleVariable = "E2E_ROLE"
+
+func (s shell) role(role string) *exec.Cmd {
+	return s.with(roleVariable + "=" + role).program(must(os.Executable())(s.t))
+}
+
+func play(role string) error {
+	ctx := context.Background()
+	config, err := client.ConfigFromEnv()
+	if err != nil {
+		return err
+	}
+	c, err := client.Connect(ctx, config)
+	if err != nil {
+		return err
+	}
+	if role == "worker" {
+		return c.Work(ctx, client.Worker{Queue: fleetJob, TTL: 3 * time.Second}, goWorker)
+	}
+	var steps []*api.SendRequest
+	for _, task := range fleetPlan() {
+		steps = append(steps, &api.SendRequest{
+			To: []string{"queue:" + fleetJob}, Step: task.Step, Subject: task.Subject, Body: task.Body,
+			AfterSteps: task.After, MaxAttempts: task.MaxAttempts, Backoff: durationpb.New(10 * time.Millisecond),
+		})
+	}
+	_, err = c.Submit(ctx, fleetJob, steps, func(sent int) {
+		if sent >= fleetTasks/2 {
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		}
+	})
+	return err
+}
+
+// fleet is worker processes whose agents all come from one enrolment token.
+type fleet struct {
+	commands map[string]func(shell) *exec.Cmd
+	workers  []*fleetWorker
+}
+
+type fleetWorker struct {
+	*process
+	shell    shell
+	language string
+}
+
+func newFleet(c *cluster) *fleet {
+	t := c.t
+	f := &fleet{commands: map[string]func(shell) *exec.Cmd{
+		"go": func(s shell) *exec.Cmd { return s.role("worker") },
+		"shell": func(s shell) *exec.Cmd {
+			return s.command("work", "--queue", fleetJob, "--ttl", "3s", "--", "sh", "-c", shellWorker)
+		},
+	}}
+	if python, err := exec.LookPath("python3"); err != nil {
+		t.Log("python3 is not installed, so the fleet has no Python workers")
+	} else {
+		source := must(filepath.Abs("../../../api/python/src"))(t)
+		f.commands["python"] = func(s shell) *exec.Cmd { return s.with("PYTHONPATH="+source).program(python, "-c", pythonWorker) }
+	}
+	secret, hash := client.NewToken()
+	must(c.connect(c.operatorToken).CreateEnrolment(t.Context(),
+		&api.CreateEnrolmentRequest{TokenHash: hash, NamePrefix: "w-", Count: fleetWorkers}))(t)
+	enroller, languages := c.connect(secret), f.languages()
+	for i := range fleetWorkers {
+		token, hash := client.NewToken()
+		w := &fleetWorker{shell: c.with("RUCHE_TOKEN=" + token), language: languages[i%len(languages)]}
+		must(enroller.Enrol(t.Context(), &api.EnrolRequest{TokenHash: hash, Name: fmt.Sprint("w-", w.language, "-", i)}))(t)
+		w.process = w.shell.launch(f.commands[w.language](w.shell))
+		f.workers = append(f.workers, w)
+	}
+	return f
+}
+
+func (f *fleet) languages() []string { return slices.Sorted(maps.Keys(f.commands)) }
+
+// restart kills a worker with SIGKILL and starts it again as the same agent.
+func (f *fleet) restart(i int) {
+	w := f.workers[i]
+	if !w.running() {
+		w.t.Fatalf("a %s worker stopped by itself:\n%s", w.language, w.stderr())
+	}
+	w.kill()
+	w.process = w.shell.launch(f.commands[w.language](w.shell))
+}

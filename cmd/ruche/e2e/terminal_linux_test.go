@@ -1,0 +1,41 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestAProgramUnderALockReadsTheTerminalAndGivesItBack(t *testing.T) {
+	t.Parallel()
+	u := newLoneNode(t).newUser(t)
+	keyboard := must(os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0))(t)
+	defer keyboard.Close()
+	must(0, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))(t)
+	number := must(unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN))(t)
+	terminal := must(os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0))(t)
+	defer terminal.Close()
+
+	cmd := exec.Command("sh", "-c", `
+		ruche lock name:a -- sh -c 'read a; echo "locked $a"; read a; echo "resumed $a"'
+		ruche lock name:a -- ruche lock name:b -- sh -c 'read a; echo "nested $a"'
+		ruche lock name:a -- sh -c 'read a; echo "interrupted $a"; exec cat'
+		echo "code $?"; read a; echo "outside $a"`)
+	cmd.Dir, cmd.Env, cmd.Stdin = u.home, u.env, terminal
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true, Pdeathsig: syscall.SIGKILL}
+	p := u.launch(cmd)
+	const ctrlZ, ctrlC = "\x1a", "\x03"
+	for _, step := range [][2]string{
+		{"1\n", "locked 1"}, {ctrlZ + "2\n", "resumed 2"}, {"3\n", "nested 3"},
+		{"4\n", "interrupted 4"}, {ctrlC, "code 130"}, {"5\n", "outside 5"},
+	} {
+		must(keyboard.WriteString(step[0]))(t)
+		eventually(t, "the script prints "+step[1], func() bool { return strings.Contains(p.stdout(), step[1]) })
+	}
+	p.exits(0, "")
+}

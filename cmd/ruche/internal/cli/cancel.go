@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// selection names deliveries in one of four ways.
+type selection struct {
+	delivery, message  uint64
+	job, sender, queue string
+}
+
+func selectionFlags(cmd *cobra.Command) *selection {
+	s := &selection{}
+	cmd.Flags().Var((*idValue)(&s.message), "message", "all those of this message")
+	cmd.Flags().StringVar(&s.job, "job", "", "all those of the job with this `name`")
+	senderFlag(cmd, &s.sender)
+	cmd.Flags().StringVar(&s.queue, "queue", "", "all those of the queue with this `name`, for its reviewer or the operator")
+	return s
+}
+
+func (s *selection) complete(ctx context.Context, c *client.Client, args []string) (err error) {
+	ways := len(args)
+	for _, given := range []bool{s.message != 0, s.job != "", s.queue != ""} {
+		if given {
+			ways++
+		}
+	}
+	switch {
+	case ways != 1:
+		return refuse.Invalid("give exactly one of DELIVERY, --message, --job and --queue")
+	case len(args) > 0:
+		s.delivery = number(args[0])
+	case s.job != "":
+		s.sender, err = senderOf(ctx, c, s.job, s.sender)
+	}
+	return err
+}
+
+func (a *app) cancel() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cancel [DELIVERY]",
+		Short: "Cancel unfinished work, even if it is running",
+		Long: `Cancel what you sent or review, and whatever waits for it. A running attempt's fence
+ends at once, and its worker stops it within seconds.`,
+		Example: `  ruche cancel 4 --reason "No longer needed" --as alice
+  ruche cancel --job nightly --as alice`,
+	}
+	s := selectionFlags(cmd)
+	reason := cmd.Flags().String("reason", "", "`text` for the worker and the record")
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
+		if err := s.complete(ctx, c, args); err != nil {
+			return err
+		}
+		all := &api.CancelResponse{More: true}
+		for all.More {
+			res, err := c.Cancel(ctx, &api.CancelRequest{
+				DeliveryId: s.delivery, MessageId: s.message, Job: s.job, Sender: s.sender, Queue: s.queue, Reason: *reason,
+			})
+			if err != nil {
+				return err
+			}
+			res.Cancelled += all.Cancelled
+			all = res
+		}
+		return a.print(all, func() { a.sayCount("Cancelled", all.Cancelled, "Nothing there was unfinished.") })
+	})
+	return cmd
+}
+
+func (a *app) requeue() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "requeue [DELIVERY]",
+		Short:   "Offer dead work again",
+		Long:    "Offer dead work again, with all its attempts, and with its checkpoint and history.",
+		Example: "  ruche requeue 4 --as alice\n  ruche requeue --job nightly --as alice",
+	}
+	s := selectionFlags(cmd)
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
+		if err := s.complete(ctx, c, args); err != nil {
+			return err
+		}
+		all := &api.RequeueResponse{More: true}
+		for all.More {
+			res, err := c.Requeue(ctx, &api.RequeueRequest{
+				DeliveryId: s.delivery, MessageId: s.message, Job: s.job, Sender: s.sender, Queue: s.queue,
+			})
+			if err != nil {
+				return err
+			}
+			res.Requeued += all.Requeued
+			all = res
+		}
+		return a.print(all, func() { a.sayCount("Requeued", all.Requeued, "Nothing there was dead.") })
+	})
+	return cmd
+}
+
+func (a *app) sayCount(verb string, n uint32, ifNone string) {
+	if n == 0 {
+		a.out.Line("%s", ifNone)
+	} else {
+		a.out.Line("%s %s.", verb, plural(int(n), "delivery", "deliveries"))
+	}
+}

@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/secret"
+)
+
+const enrolHelp = `With RUCHE_ENROLMENT_TOKEN and no other token, it first adds an agent for itself: a new
+one at each start, or, with --as NAME, one that is saved and kept across restarts.`
+
+func (a *app) enrol() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "enrol [NAME]",
+		Short: "Add an agent with an enrolment token, and print its own",
+		Long: `Add an agent with the token in RUCHE_ENROLMENT_TOKEN, and print the agent's own.
+
+With a NAME, the token is saved, so that --as NAME works and a repeat gives the same agent.
+Without one, the cluster picks a name and nothing is saved.`,
+		Example: "  ruche enrol worker-7\n  ruche enrol --json",
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if a.enrolmentToken() == "" {
+			return refuse.With(api.ReasonUnauthenticated, "RUCHE_ENROLMENT_TOKEN is not set; an operator makes one with: %s",
+				a.nextByOperator("enrolment", "create", "PREFIX"))
+		}
+		name, o, err := a.enrolAs(cmd.Context(), strings.Join(args, ""), false)
+		if err != nil {
+			return err
+		}
+		return a.print(map[string]string{"name": name, "token": o.token}, func() { a.showToken(name, o) })
+	}
+	return cmd
+}
+
+func (c *config) enrolmentToken() string {
+	return strings.TrimSpace(c.env.GetString("enrolment-token"))
+}
+
+// enrolIfNeeded gives a wrapper an agent if it has an enrolment token and no other.
+func (a *app) enrolIfNeeded(ctx context.Context) error {
+	if a.enrolmentToken() == "" || a.tokenFile != "" || a.env.GetString("token") != "" && !a.wasTyped("as") {
+		return nil
+	}
+	name, o, err := a.enrolAs(ctx, a.as, true)
+	if o == nil {
+		return err
+	}
+	if !o.saved {
+		a.enrolled = o.token
+	}
+	if !a.json {
+		a.notes.Line("ruche: enrolled as %s", name)
+	}
+	return nil
+}
+
+// enrolAs adds an agent, whose token is saved if it has a name. With reuse, it returns no offer if one is saved already.
+func (a *app) enrolAs(ctx context.Context, name string, reuse bool) (agent string, o *offer, err error) {
+	if a.target, err = a.clientConfig(ctx, noToken); err != nil {
+		return "", nil, err
+	}
+	a.target.Token = a.enrolmentToken()
+	c, err := dial(ctx, a.target)
+	if err != nil {
+		return "", nil, err
+	}
+	defer c.Close()
+	o = &offer{key: saved.AgentKey(a.swarm, name), token: secret.New()}
+	if o.clusterID, err = clusterOf(ctx, c); err != nil {
+		return "", nil, err
+	}
+	if name != "" {
+		// The enrolment token may be long gone by the time that a worker restarts.
+		if known, err := a.loadContext(); reuse && err == nil && known.Ensure(o.clusterID).Agents[o.key] != "" {
+			return name, nil, nil
+		}
+		a.reserve(o)
+	}
+	err = a.register(ctx, o, func(hash string) error {
+		res, err := c.Enrol(ctx, &api.EnrolRequest{TokenHash: hash, Name: name})
+		agent = res.GetAgent().GetName()
+		return err
+	})
+	if err != nil {
+		return "", nil, err
+	}
+	return agent, o, nil
+}

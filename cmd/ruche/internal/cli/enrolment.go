@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+)
+
+func (a *app) enrolment() *cobra.Command {
+	return family("enrolment", "Make tokens with which workers add their own agents",
+		a.enrolmentCreate(), a.enrolmentList(), a.enrolmentRevoke())
+}
+
+func (a *app) enrolmentCreate() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create PREFIX",
+		Short: "Print a token that can only add agents",
+		Long: `Print a token that can only add agents, whose names begin with PREFIX and whose groups
+and grants are fixed here. Give it to workers as RUCHE_ENROLMENT_TOKEN.
+
+` + grantHelp,
+		Example: `  ruche enrolment create worker-
+  ruche enrolment create builder- --count 40 --ttl 7d --grant take=queue:builds`,
+	}
+	req := &api.CreateEnrolmentRequest{}
+	cmd.Flags().Uint32Var(&req.Count, "count", 0, "the `number` of agents that it may add (default 100)")
+	durationFlag(cmd, &req.Ttl, "ttl", "`duration` for which it adds them (default 24h)")
+	authorityFlags(cmd, &req.Groups, &req.Grants, &req.NoDefaultGrants)
+	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
+		token, hash := client.NewToken()
+		req.NamePrefix, req.TokenHash = args[0], hash
+		res, err := c.CreateEnrolment(ctx, req)
+		if err != nil {
+			return err
+		}
+		e := res.Enrolment
+		return a.print(map[string]any{"token": token, "id": fmt.Sprint(e.Id), "expireTime": e.ExpireTime.AsTime()}, func() {
+			a.out.Line("%s", token)
+			a.notes.Line("Enrolment %d adds up to %d agents, until %s. Give this token to workers as RUCHE_ENROLMENT_TOKEN.",
+				e.Id, e.Count, show.Time(e.ExpireTime))
+		})
+	})
+	return cmd
+}
+
+func (a *app) enrolmentList() *cobra.Command {
+	return &cobra.Command{
+		Use:     "list",
+		Short:   "List the enrolment tokens, and how far each is used",
+		Example: "  ruche enrolment list",
+		RunE: a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+			res, err := allPages(ctx, c.ListEnrolments, &api.ListEnrolmentsRequest{})
+			if err != nil {
+				return err
+			}
+			table := show.Table{{"ENROLMENT", "PREFIX", "USED", "EXPIRES", "GROUPS", "GRANTS"}}
+			for _, e := range res.Enrolments {
+				table.Add(e.Id, e.NamePrefix, fmt.Sprint(e.Used, " of ", e.Count), show.Time(e.ExpireTime),
+					commas(e.Groups), show.Brief(grantList(e.Grants)))
+			}
+			return a.print(res, func() { a.out.List(table, "No enrolment tokens.") })
+		}),
+	}
+}
+
+func (a *app) enrolmentRevoke() *cobra.Command {
+	return &cobra.Command{
+		Use:     "revoke ID",
+		Short:   "End an enrolment token; its agents stay",
+		Example: "  ruche enrolment revoke 2",
+		RunE: a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
+			res, err := c.RevokeEnrolment(ctx, &api.RevokeEnrolmentRequest{EnrolmentId: number(args[0])})
+			if err != nil {
+				return err
+			}
+			return a.print(res, func() { a.out.Line("Revoked enrolment %s. The agents that it added stay.", args[0]) })
+		}),
+	}
+}

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+func (a *app) send() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "send TO... --body TEXT",
+		Short: "Send a message or a task",
+		Long: `Send a message to agents, to the members of group:NAME, or to any one worker of queue:NAME.
+Each recipient gets a delivery of its own; if any recipient is unknown, nothing is sent.
+
+The body is UTF-8 text, from --body or --file. With neither, it is whatever is piped in.`,
+		Example: `  ruche send bob --subject Hello --body "Are you there?" --as alice
+  ruche send bob group:writers --work --file task.md --key task-42 --as alice
+  ruche send queue:builds --body "make test" --priority 10 --attempt-timeout 1h --after 3 --as alice
+  git diff | ruche send bob --subject "Review this" --as alice`,
+		ValidArgsFunction: a.completeAgents,
+	}
+	req := &api.SendRequest{Meta: guardFlags(cmd)}
+	flags := cmd.Flags()
+	flags.StringVar(&req.Subject, "subject", "", "a short `text` that lists show")
+	flags.StringVar(&req.Body, "body", "", "the message's `text`")
+	file := flags.String("file", "", "read the body from a `file`, or from standard input with -")
+	flags.StringVar(&req.ContentType, "content-type", "", "the body's media `type`")
+	flags.BoolVar(&req.Work, "work", false, "make it a task, which each recipient takes and finishes")
+	scheduleFlags(cmd, req)
+	cmd.MarkFlagsMutuallyExclusive("body", "file")
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
+		implicit := !flags.Changed("body") && *file == ""
+		if implicit && !show.IsTerminal(a.stdin) {
+			*file = stdinPath
+		}
+		if req.Body, err = a.text(ctx, "the body", req.Body, *file); err != nil {
+			return err
+		}
+		if implicit && req.Body == "" && req.Subject == "" {
+			return refuse.Invalid("there is nothing to send; give --body, --file or --subject")
+		}
+		req.To = strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " "))
+		res, err := c.Send(ctx, req)
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() { a.out.Line("%s%s.", sent(res), replayed(res.Header)) })
+	})
+	return cmd
+}
+
+// scheduleFlags adds what says when a message is available, and how work is retried.
+func scheduleFlags(cmd *cobra.Command, req *api.SendRequest) {
+	flags := cmd.Flags()
+	flags.StringVar(&req.Job, "job", "", "count it towards the job with this `name`")
+	flags.StringVar(&req.Step, "step", "", "its `name` in the job; a step is sent once, however often you repeat it")
+	idsFlag(cmd, &req.After, "after", "hold it until the message with this `id` has completed (repeatable)")
+	flags.StringArrayVar(&req.AfterSteps, "after-step", nil, "hold it until the job's step with this `name` has completed (repeatable)")
+	durationFlag(cmd, &req.Delay, "delay", "hold it for this `duration`")
+	durationFlag(cmd, &req.ExpiresIn, "expires-in", "`duration` after which it expires, unless it is running or acknowledged")
+	flags.Int32Var(&req.Priority, "priority", 0, "for work, a `number` from -1000 to 1000; higher is taken first")
+	flags.Uint32Var(&req.MaxAttempts, "max-attempts", 0, "for work, the `number` of failed attempts after which it is dead (default 5)")
+	durationFlag(cmd, &req.Backoff, "backoff", "for work, the `duration` before the first retry, which then doubles (default 1s)")
+	durationFlag(cmd, &req.MaxBackoff, "max-backoff", "for work, the longest `duration` between attempts (default 5m)")
+	durationFlag(cmd, &req.AttemptTimeout, "attempt-timeout", "for work, the `duration` after which an attempt is ended and retried")
+}
+
+func sent(res *api.SendResponse) string {
+	const most = 10
+	if res.Existing {
+		return fmt.Sprintf("The job already has this step, as message %d", res.MessageId)
+	}
+	if len(res.Deliveries) > most {
+		return fmt.Sprintf("Sent message %d to %d recipients", res.MessageId, len(res.Deliveries))
+	}
+	recipients := make([]string, len(res.Deliveries))
+	for i, d := range res.Deliveries {
+		recipients[i] = fmt.Sprintf("%s (delivery %d)", d.Recipient, d.Id)
+	}
+	return fmt.Sprintf("Sent message %d to %s", res.MessageId, commas(recipients))
+}

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+)
+
+func (a *app) status() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the queues, the open jobs, and who is working",
+		Long: `Show the queues, the jobs that are not yet complete, and every live lease. A lease shows
+that its process is alive; only taking, reporting on or finishing work is progress.
+
+For the nodes, see "ruche admin status".`,
+		Example: "  ruche status\n  ruche status --stalled 1h",
+	}
+	stalled := cmd.Flags().Duration("stalled", time.Minute, "point out work that has made no progress for this long")
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
+		queues, err := allPages(ctx, c.ListQueues, &api.ListQueuesRequest{})
+		if err != nil {
+			return err
+		}
+		jobs, err := allPages(ctx, c.ListJobs, &api.ListJobsRequest{})
+		if err != nil {
+			return err
+		}
+		leases, err := allPages(ctx, c.ListLeases, &api.ListLeasesRequest{})
+		if err != nil {
+			return err
+		}
+		open := slices.DeleteFunc(jobs.Jobs, func(job *api.Job) bool { return job.Settled && job.Counts.Dead == 0 })
+		reply := map[string]any{"queues": show.Items(queues.Queues), "jobs": show.Items(open), "leases": show.Items(leases.Leases)}
+		return a.print(reply, func() {
+			a.showLosses(leases.Header)
+			a.out.List(queueTable(queues.Queues), "No queues.")
+			a.out.Gap()
+			a.out.List(jobTable(open), "No open jobs.")
+			a.out.Gap()
+			a.out.List(leaseTable(leases.Leases, *stalled), "No live leases.")
+		})
+	})
+	return cmd
+}
+
+func queueTable(queues []*api.Queue) show.Table {
+	table := show.Table{{"QUEUE", "WORKERS", "TASKS"}}
+	for _, q := range queues {
+		tasks := countList(q.Counts)
+		if q.Workers == 0 && q.Counts.Blocked+q.Counts.Delayed+q.Counts.Ready > 0 {
+			tasks += "; no live worker serves it"
+		}
+		table.Add(q.Name, q.Workers, tasks)
+	}
+	return table
+}
+
+func leaseTable(leases []*api.Lease, stalled time.Duration) show.Table {
+	table := show.Table{{"LEASE", "AGENT", "INSTANCE", "QUEUES", "HOLDS", "STATE"}}
+	for _, lease := range leases {
+		table.Add(lease.Id, lease.Agent, show.Brief(lease.Instance), show.Brief(commas(lease.Queues)), lease.Holding, activity(lease, stalled))
+	}
+	return table
+}
+
+// activity tells a process that is only alive from one whose work is moving.
+func activity(lease *api.Lease, stalled time.Duration) string {
+	switch quiet := time.Since(lease.ProgressTime.AsTime()); {
+	case lease.Holding == 0:
+		return "alive, idle"
+	case lease.ProgressTime == nil:
+		return "alive"
+	case quiet >= stalled:
+		return "alive, no progress since " + show.Time(lease.ProgressTime) + " (" + span.Rough(quiet) + ")"
+	default:
+		return "making progress"
+	}
+}

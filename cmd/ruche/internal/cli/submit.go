@@ -1,0 +1,192 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/jobfile"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+const (
+	jobFileBytes = 1 << 30
+	// problemsShown keeps a file that is wrong on every line from filling the screen.
+	problemsShown = 20
+)
+
+const submitHelp = `Send a job's tasks from FILE, or from standard input with -. Each line is a JSON object:
+
+  {"step": "test", "queue": "builds", "body": "make test", "after": ["compile"]}
+
+  step         its name in the job; if absent, one is derived from the line's content
+  queue, to    a queue's name, or a list of agents, group:NAME and queue:NAME
+  body         text, or any other JSON, which the worker gets as it is written
+  after        steps that must complete first, from this file or an earlier one
+  subject, contentType, priority, maxAttempts
+  delay, expiresIn, backoff, maxBackoff, attemptTimeout    durations, such as "90s"
+
+Every line is checked before any is sent. Running it again is safe: a step that the job
+already has is not sent twice, and one whose content has changed is refused. The job is
+named after the file unless you give --job, so to run the same tasks afresh, give a new name.`
+
+func (a *app) submit() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "submit FILE",
+		Short: "Send a job's tasks from JSON Lines; safe to run again",
+		Long:  submitHelp,
+		Example: `  ruche submit nightly.jsonl --as alice
+  ./plan.sh | ruche submit - --job "nightly-$(date +%F)" --queue builds --as alice`,
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+	}
+	s := &submission{}
+	cmd.Flags().StringVar(&s.job, "job", "", "the job's `name` (default the file's, without its extension)")
+	queue := cmd.Flags().String("queue", "", "`name` of the queue for tasks that name no recipient")
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
+		if s.source = sourceName(args[0]); s.job == "" {
+			if s.job, err = a.jobNameOf(args[0]); err != nil {
+				return err
+			}
+		}
+		text, err := a.readPast(ctx, args[0], jobFileBytes)
+		if err != nil {
+			return err
+		}
+		if len(text) > jobFileBytes {
+			return refuse.With(api.ReasonTooLarge, "%s is over 1 GiB; split it, and give each part the same --job", s.source)
+		}
+		if err := s.read(ctx, c, text, *queue); err != nil {
+			return err
+		}
+		if err := s.send(ctx, c, a.bar()); err != nil {
+			return err
+		}
+		return a.print(s.report(), func() {
+			a.out.Line("Job %s: sent %s; %d had been sent before.", s.job, plural(len(s.tasks)-s.existing, "task", "tasks"), s.existing)
+			a.out.Line("Wait for it with: %s", a.next("job", "wait", s.job))
+		})
+	})
+	return cmd
+}
+
+// jobNameOf refuses a pipe's name, which says nothing of the job and differs between runs.
+func (a *app) jobNameOf(path string) (string, error) {
+	base := filepath.Base(path)
+	name := strings.TrimSuffix(base, filepath.Ext(base))
+	if a.wasTyped("job") || name == "" || path == stdinPath || strings.HasPrefix(path, "/dev/") || strings.HasPrefix(path, "/proc/") {
+		return "", refuse.Invalid("the job has no name; give it one with --job")
+	}
+	return name, nil
+}
+
+// submission is one file on its way to the cluster.
+type submission struct {
+	job, source string
+	cluster     jobfile.Cluster
+	tasks       []jobfile.Task
+	// ids holds the message of each step that the cluster has answered for.
+	ids      map[string]uint64
+	existing int
+}
+
+func (s *submission) read(ctx context.Context, c *client.Client, text, queue string) (err error) {
+	if s.cluster, err = clusterFor(ctx, c, s.job); err != nil {
+		return err
+	}
+	if err := jobfile.CheckQueue(queue, s.cluster.Limits); queue != "" && err != nil {
+		return refuse.Invalid("--queue: %v", err)
+	}
+	var problems []jobfile.Problem
+	if s.tasks, problems = jobfile.Read(text, queue, s.cluster); problems == nil {
+		return nil
+	}
+	return badLines{refuse.Invalid("%s has %s, so nothing was sent", s.source, plural(len(problems), "problem", "problems")), problems}
+}
+
+// badLines is a refusal with what is wrong in a file.
+type badLines struct {
+	error
+	problems []jobfile.Problem
+}
+
+func (b badLines) Unwrap() error { return b.error }
+
+func (b badLines) details() (lines []string) {
+	for _, p := range b.problems[:min(len(b.problems), problemsShown)] {
+		lines = append(lines, fmt.Sprintf("line %d: %s", p.Line, p.Cause))
+	}
+	if more := len(b.problems) - problemsShown; more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more", more))
+	}
+	return lines
+}
+
+// clusterFor gathers what the cluster will hold a job's tasks to.
+func clusterFor(ctx context.Context, c *client.Client, job string) (jobfile.Cluster, error) {
+	contract, describing := c.Describe(ctx, &api.DescribeRequest{})
+	caller, asking := c.GetCaller(ctx, &api.GetCallerRequest{})
+	if describing != nil || asking != nil {
+		return jobfile.Cluster{}, cmp.Or(describing, asking)
+	}
+	agents, err := allPages(ctx, c.ListAgents, &api.ListAgentsRequest{Limit: 1000})
+	if err != nil {
+		return jobfile.Cluster{}, err
+	}
+	sent, err := allPages(ctx, c.ListDeliveries, &api.ListDeliveriesRequest{Job: job, All: true, Limit: 1000})
+	if err != nil && api.ReasonOf(err) != api.ReasonNotFound {
+		return jobfile.Cluster{}, err
+	}
+	cluster := jobfile.Cluster{Limits: contract.Limits, Sender: caller.Agent, Agents: agents.Agents, Steps: map[string]bool{}}
+	for _, d := range sent.GetDeliveries() {
+		cluster.Steps[d.Step] = true
+	}
+	return cluster, nil
+}
+
+// send repeats the known steps first. That changes nothing, and finds one that has changed before any new one goes.
+func (s *submission) send(ctx context.Context, c *client.Client, bar *show.Bar) error {
+	defer bar.Clear()
+	s.ids = map[string]uint64{}
+	for _, known := range []bool{true, false} {
+		var steps []*api.SendRequest
+		var lines []int
+		for _, task := range s.tasks {
+			if s.cluster.Steps[task.Send.Step] == known {
+				steps, lines = append(steps, task.Send), append(lines, task.Line)
+			}
+		}
+		before := len(s.ids)
+		replies, err := c.Submit(ctx, s.job, steps, func(sent int) { bar.Draw(before+sent, len(s.tasks), s.job) })
+		for i, reply := range replies {
+			if reply != nil {
+				s.ids[steps[i].Step] = reply.MessageId
+			}
+			if reply.GetExisting() {
+				s.existing++
+			}
+		}
+		if step, ok := errors.AsType[*client.StepError](err); ok {
+			err = fmt.Errorf("%s, line %d: %w", s.source, lines[step.Index], step.Err)
+		}
+		if err != nil {
+			return withHint(err, "new tasks known to be sent: %d; running it again sends none twice", len(s.ids)-s.existing)
+		}
+	}
+	return nil
+}
+
+func (s *submission) report() any {
+	tasks := make([]map[string]any, len(s.tasks))
+	for i, task := range s.tasks {
+		tasks[i] = map[string]any{"line": task.Line, "step": task.Send.Step, "messageId": fmt.Sprint(s.ids[task.Send.Step])}
+	}
+	return map[string]any{"job": s.job, "sent": len(s.tasks) - s.existing, "existing": s.existing, "tasks": tasks}
+}

@@ -1,0 +1,145 @@
+package jobfile
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// Cluster is what the cluster will hold the tasks to.
+type Cluster struct {
+	Limits *api.Limits
+	// Sender is nil for an operator.
+	Sender *api.Agent
+	Agents []*api.Agent
+	// Steps holds the names of those that the job already has.
+	Steps map[string]bool
+}
+
+func (r *reader) checkTimes(task Task) {
+	send := task.Send
+	if send.ExpiresIn != nil && send.ExpiresIn.AsDuration() <= send.Delay.AsDuration() {
+		r.fault(task.Line, `it would expire before it is available; make "expiresIn" longer than "delay", or leave it out`)
+	}
+	if send.AttemptTimeout != nil && send.AttemptTimeout.AsDuration() == 0 {
+		r.fault(task.Line, `"attemptTimeout" is 0; leave it out for no limit`)
+	}
+}
+
+func (r *reader) checkSizes(task Task) {
+	send, limits, before := task.Send, r.cluster.Limits, len(r.problems)
+	check := func(what string, size int, unit string, limit uint64) {
+		if uint64(size) > limit {
+			r.fault(task.Line, "%s has %d %s, and the cluster's limit is %d", what, size, unit, limit)
+		}
+	}
+	check(`"step"`, len(send.Step), "bytes", limits.GetNameBytes())
+	check(`"subject"`, len(send.Subject), "bytes", limits.GetNameBytes())
+	check(`"contentType"`, len(send.ContentType), "bytes", limits.GetNameBytes())
+	check(`"body"`, len(send.Body), "bytes", limits.GetBodyBytes())
+	check(`"after"`, len(send.AfterSteps), "steps", maxAfter)
+	if len(r.problems) == before {
+		check("the task", proto.Size(send), "bytes", limits.GetRequestBytes())
+	}
+}
+
+var validName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
+
+// CheckQueue returns an error unless a queue, with or without "queue:", may have this name.
+func CheckQueue(name string, limits *api.Limits) error {
+	name = strings.TrimPrefix(queueAddress(name), "queue:")
+	if limit := limits.GetNameBytes(); uint64(len(name)) > limit {
+		return fmt.Errorf("the queue's name has %d bytes, and the cluster's limit is %d", len(name), limit)
+	}
+	if !validName.MatchString(name) {
+		return fmt.Errorf("%s is no valid queue name; use letters, digits and, after the first, . _ or -", refuse.Quote(name))
+	}
+	return nil
+}
+
+// recipients knows who is behind each address.
+type recipients struct {
+	Cluster
+	// behind maps an agent's name, or group:NAME, to the agents that would get a delivery.
+	behind map[string][]string
+	// faults keeps each address's verdict, since most lines repeat a few.
+	faults map[string]error
+}
+
+func newRecipients(cluster Cluster) *recipients {
+	rs := &recipients{cluster, map[string][]string{}, map[string]error{}}
+	for _, agent := range cluster.Agents {
+		if agent.Revoked {
+			rs.faults[agent.Name] = fmt.Errorf("agent %s has been revoked", agent.Name)
+			continue
+		}
+		rs.behind[agent.Name] = []string{agent.Name}
+		for _, group := range agent.Groups {
+			if agent.Name != cluster.Sender.GetName() {
+				rs.behind["group:"+group] = append(rs.behind["group:"+group], agent.Name)
+			}
+		}
+	}
+	return rs
+}
+
+func (r *reader) checkRecipients(task Task, rs *recipients) {
+	if len(task.Send.To) == 0 && !task.partial {
+		r.fault(task.Line, `the task has no recipient; give it a "queue" or a "to", or give --queue`)
+	}
+	distinct := map[string]bool{}
+	for _, text := range task.Send.To {
+		address := strings.TrimPrefix(fold(text), "agent:")
+		if _, judged := rs.faults[address]; !judged {
+			rs.faults[address] = rs.check(address)
+		}
+		if err := rs.faults[address]; err != nil {
+			r.fault(task.Line, "%v", err)
+		} else if strings.HasPrefix(address, "queue:") {
+			distinct[address] = true
+		}
+		for _, name := range rs.behind[address] {
+			distinct[name] = true
+		}
+	}
+	if limit := rs.Limits.GetRecipients(); uint64(len(distinct)) > limit {
+		r.fault(task.Line, "the task has %d recipients, and the cluster's limit is %d", len(distinct), limit)
+	}
+}
+
+func (rs *recipients) check(address string) error {
+	switch kind, name, typed := strings.Cut(address, ":"); {
+	case typed && kind == "queue":
+		if err := CheckQueue(address, rs.Limits); err != nil {
+			return err
+		}
+	case rs.behind[address] == nil:
+		near := didYouMean(address, slices.Sorted(maps.Keys(rs.behind)))
+		if typed && kind == "group" {
+			return fmt.Errorf("group %s has no members to send to%s", refuse.Quote(name), near)
+		}
+		if near == "" {
+			near = "; a queue is written queue:NAME, and a group group:NAME"
+		}
+		return fmt.Errorf("there is no agent %s%s", refuse.Quote(address), near)
+	case !typed:
+		address = "agent:" + address
+	}
+	// A valid name has no slash, so path's globs match it as the cluster's do.
+	allows := func(grant *api.Grant) bool {
+		matched, _ := path.Match(grant.Pattern, address)
+		return matched && grant.Action == api.Action_ACTION_SEND
+	}
+	if rs.Sender != nil && !slices.ContainsFunc(rs.Sender.Grants, allows) {
+		return fmt.Errorf("%s has no send grant on %s", rs.Sender.Name, address)
+	}
+	return nil
+}

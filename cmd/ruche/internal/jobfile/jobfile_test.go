@@ -1,0 +1,119 @@
+package jobfile
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+func cluster() Cluster {
+	planner := &api.Agent{Name: "planner", Groups: []string{"alone"}, Grants: []*api.Grant{
+		{Action: api.Action_ACTION_SEND, Pattern: "queue:q*"}, {Action: api.Action_ACTION_SEND, Pattern: "agent:*"},
+	}}
+	return Cluster{
+		Limits: &api.Limits{NameBytes: 30, BodyBytes: 50, RequestBytes: 1000, Recipients: 2},
+		Sender: planner,
+		Agents: []*api.Agent{planner, {Name: "bob"}, {Name: "gone", Revoked: true}},
+		Steps:  map[string]bool{"earlier": true},
+	}
+}
+
+func read(t *testing.T, text string) []Task {
+	t.Helper()
+	tasks, problems := Read(text, "q", cluster())
+	if problems != nil {
+		t.Fatalf("%q has problems: %v", text, problems)
+	}
+	return tasks
+}
+
+func TestEveryFieldIsRead(t *testing.T) {
+	got := read(t, `{"step": "s", "to": ["bob", "queue:q2"], "subject": "S", "body": {"n": 1}, "after": "earlier", "priority": -5.0, `+
+		`"maxAttempts": 3, "delay": "1 min", "expiresIn": "2d", "backoff": "1.5s", "maxBackoff": null, "attemptTimeout": "1h30m"}`)[0].Send
+	want := &api.SendRequest{
+		Work: true, Step: "s", To: []string{"bob", "queue:q2"}, Subject: "S", Body: `{"n": 1}`, ContentType: "application/json",
+		AfterSteps: []string{"earlier"}, Priority: -5, MaxAttempts: 3, Delay: durationpb.New(time.Minute),
+		ExpiresIn: durationpb.New(48 * time.Hour), Backoff: durationpb.New(1500 * time.Millisecond),
+		AttemptTimeout: durationpb.New(90 * time.Minute),
+	}
+	if !proto.Equal(got, want) {
+		t.Errorf("got {%v}, want {%v}", got, want)
+	}
+}
+
+func TestHowAFileWasSavedChangesNoTask(t *testing.T) {
+	const a, b = `{"body": "a", "subject": "é"}`, `{"body": "b"}`
+	want := read(t, a+"\n"+b)
+	for _, text := range []string{
+		"\ufeff" + a + "\r\n" + b + "\r\n\x1a", a + "\r" + b + "\r", "\n \t\n" + a + "  \n\n\ufeff" + b + "\n\n",
+		`{"subject":"\u00e9","body":"a"}` + "\n" + b,
+	} {
+		got := read(t, text)
+		if len(got) != 2 || !proto.Equal(got[0].Send, want[0].Send) || !proto.Equal(got[1].Send, want[1].Send) {
+			t.Errorf("%q gives %v", text, got)
+		}
+	}
+}
+
+// If a derived name changed, a rerun after an upgrade would send its task again.
+func TestDerivedNamesAreFixedAndRepeatedLinesAreDistinct(t *testing.T) {
+	tasks := read(t, "{\"body\": \"a\"}\n{\"body\": \"a\"}")
+	if first, second := tasks[0].Send.Step, tasks[1].Send.Step; first != "task-3f714f8a42a4e223" || second != first+"-2" {
+		t.Errorf("the steps are %s and %s", first, second)
+	}
+}
+
+func TestAProblemNamesItsLineAndCause(t *testing.T) {
+	for line, cause := range map[string]string{
+		`{"body": "a",}`:                                     "remove the last comma",
+		`{'body': 'a'}`:                                      "straight double quotes",
+		`{"body": "C:\dir"}`:                                 `write a backslash as \\`,
+		`{"body": "a"} {"body": "b"}`:                        "one task and nothing after it",
+		`{"body": "a`:                                        "ends before the task does",
+		"{\"body\": \"caf\xe9\"}":                            "not UTF-8, at byte 0xE9",
+		`{"body": "\ud83d"}`:                                 "half of a character",
+		`# note`:                                             "no comments",
+		`"text"`:                                             "is a string, not an object",
+		`{}`:                                                 "says nothing",
+		`{"body": "a", "body": "b"}`:                         "is repeated",
+		`{"max_attempts": 2}`:                                `did you mean "maxAttempts"`,
+		`{"colour": "red"}`:                                  `inside "body"`,
+		`{"step": 7}`:                                        "must be a string",
+		`{"step": "ok"}`:                                     "already on line 1",
+		`{"step": "s", "priority": 1001}`:                    "from -1000 to 1000",
+		`{"step": "s", "maxAttempts": 1.5}`:                  "whole number",
+		`{"step": "s", "delay": 30}`:                         `"30s" for seconds`,
+		`{"step": "s", "delay": "60 weeks"}`:                 "longer than a year",
+		`{"step": "s", "expiresIn": "0s"}`:                   "expire before it is available",
+		`{"step": "s", "after": "earlyer"}`:                  `did you mean "earlier"`,
+		`{"step": "s", "after": ["s"]}`:                      "in a circle",
+		`{"queue": "q", "to": "bob"}`:                        "give one",
+		`{"step": "s", "queue": "q q"}`:                      "no valid queue name",
+		`{"step": "s", "queue": "other"}`:                    "no send grant on queue:other",
+		`{"step": "s", "to": "gone"}`:                        "revoked",
+		`{"step": "s", "to": "group:alone"}`:                 "no members",
+		`{"body": "` + strings.Repeat("x", 51) + `"}`:        "51 bytes",
+		`{"step": "s", "to": ["bob", "planner", "queue:q"]}`: "3 recipients",
+	} {
+		tasks, problems := Read("{\"step\": \"ok\"}\r\n\r\n"+line, "q", cluster())
+		if tasks != nil || len(problems) != 1 || problems[0].Line != 3 || !strings.Contains(problems[0].Cause, cause) {
+			t.Errorf("%s gives %v, want %q on line 3", line, problems, cause)
+		}
+	}
+}
+
+func TestAFileOfAnotherKindIsNamedOnce(t *testing.T) {
+	for text, cause := range map[string]string{
+		" \n": "no tasks", "\xff\xfe{\x00}\x00": "UTF-16", "[\n{\"body\": \"a\"}\n]": "one JSON list", "{\n\"body\": \"a\"\n}": "several lines",
+		`{"body": "a"}`: "no recipient",
+	} {
+		if _, problems := Read(text, "", cluster()); len(problems) != 1 || !strings.Contains(problems[0].Cause, cause) {
+			t.Errorf("%q gives %v, want %q", text, problems, cause)
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package jobfile
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+const jsonType = "application/json"
+
+// stepNames counts the lines that have had each derived name.
+type stepNames map[string]int
+
+// derive names a step by what its line says, however that is spaced or ordered.
+// If the form below changed, a rerun after an upgrade would send every task again.
+func (names stepNames) derive(send *api.SendRequest) string {
+	body := []byte(send.Body)
+	if compact := new(bytes.Buffer); send.ContentType == jsonType && json.Compact(compact, body) == nil {
+		body = compact.Bytes()
+	}
+	hash := sha256.New()
+	texts := func(items ...string) {
+		for _, item := range items {
+			fmt.Fprintf(hash, "%d:%s", len(item), item)
+		}
+		fmt.Fprint(hash, ";")
+	}
+	texts(send.To...)
+	texts(send.AfterSteps...)
+	texts(send.Subject, string(body), send.ContentType)
+	fmt.Fprintf(hash, "%d;%d", send.Priority, send.MaxAttempts)
+	for _, d := range []*durationpb.Duration{send.Delay, send.ExpiresIn, send.Backoff, send.MaxBackoff, send.AttemptTimeout} {
+		fmt.Fprintf(hash, ";%d", d.AsDuration())
+	}
+	name := fmt.Sprintf("task-%x", hash.Sum(nil)[:8])
+	if names[name]++; names[name] > 1 {
+		return fmt.Sprintf("%s-%d", name, names[name])
+	}
+	return name
+}
+
+// checkOrder finds repeated steps, prerequisites that are nowhere, and circles.
+func (r *reader) checkOrder() {
+	index := map[string]int{}
+	for i, task := range r.tasks {
+		if first, repeated := index[task.Send.Step]; repeated {
+			r.fault(task.Line, "step %s is already on line %d; give each a name of its own",
+				refuse.Quote(task.Send.Step), r.tasks[first].Line)
+		} else {
+			index[task.Send.Step] = i
+		}
+	}
+	r.checkPrerequisites(index)
+	r.checkCircles(index)
+}
+
+func (r *reader) checkPrerequisites(index map[string]int) {
+	// Each suggestion reads every name, so only the first few problems get one.
+	suggestions := 20
+	known := slices.Concat(slices.Sorted(maps.Keys(index)), slices.Sorted(maps.Keys(r.cluster.Steps)))
+	for _, task := range r.tasks {
+		for _, step := range task.Send.AfterSteps {
+			if _, listed := index[step]; listed || r.cluster.Steps[step] || r.cluster.Steps[task.Send.Step] || r.mayBeUnread(step) {
+				continue
+			}
+			advice := ""
+			if suggestions--; suggestions >= 0 {
+				advice = didYouMean(step, known)
+			}
+			r.fault(task.Line, `"after" names step %s, which is neither in the file nor already in the job%s`, refuse.Quote(step), advice)
+		}
+	}
+}
+
+func (r *reader) mayBeUnread(step string) bool {
+	// With this many, the file has worse faults than a missing step.
+	const most = 100
+	return len(r.unread) > most || slices.ContainsFunc(r.unread, func(line string) bool { return strings.Contains(line, step) })
+}
+
+func didYouMean(text string, candidates []string) string {
+	if near := nearest(text, candidates); near != "" {
+		return "; did you mean " + refuse.Quote(near) + "?"
+	}
+	return ""
+}
+
+func (r *reader) checkCircles(index map[string]int) {
+	// depth is a task's place on the path, from 1, and -1 once all that it waits for has been seen.
+	depth := make([]int, len(r.tasks))
+	var path []int
+	var visit func(i int)
+	visit = func(i int) {
+		path = append(path, i)
+		depth[i] = len(path)
+		for _, step := range r.tasks[i].Send.AfterSteps {
+			switch j, listed := index[step]; {
+			case listed && depth[j] == 0:
+				visit(j)
+			case listed && depth[j] > 0:
+				r.circle(path[depth[j]-1:])
+			}
+		}
+		path, depth[i] = path[:len(path)-1], -1
+	}
+	for i := range r.tasks {
+		if depth[i] == 0 {
+			visit(i)
+		}
+	}
+}
+
+func (r *reader) circle(members []int) {
+	const most = 8
+	var steps []string
+	for _, i := range members[:min(len(members), most)] {
+		steps = append(steps, fmt.Sprintf("%s (line %d)", refuse.Quote(r.tasks[i].Send.Step), r.tasks[i].Line))
+	}
+	if len(members) > most {
+		steps = append(steps, fmt.Sprintf("%d more", len(members)-most))
+	}
+	first := r.tasks[members[0]]
+	r.fault(first.Line, "steps wait in a circle, so none could start: %s after %s",
+		strings.Join(steps, " after "), refuse.Quote(first.Send.Step))
+}

@@ -1,0 +1,51 @@
+package show
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/term"
+)
+
+const barWidth = 25
+
+// Bar is a line of progress that redraws itself. It writes only to a terminal.
+type Bar struct {
+	p *Printer
+	// terminal is nil if the bar is not to show.
+	terminal *os.File
+	drawn    bool
+}
+
+// Bar returns a progress bar on the printer's stream.
+func (p *Printer) Bar(wanted bool) *Bar {
+	b := &Bar{p: p}
+	if wanted && IsTerminal(p.w) && os.Getenv("TERM") != "dumb" {
+		b.terminal, _ = p.w.(*os.File)
+	}
+	return b
+}
+
+// Draw replaces the line.
+func (b *Bar) Draw(done, total int, detail string) {
+	if b.terminal == nil || total == 0 {
+		return
+	}
+	filled := done * barWidth / total
+	line := fmt.Sprintf("%s%s %d/%d  %s", strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled), done, total, escape(detail, ""))
+	// A line that wraps cannot be drawn over.
+	if width, _, err := term.GetSize(int(b.terminal.Fd())); err == nil && width > 0 {
+		line = fmt.Sprintf("%.*s", width-1, line)
+	}
+	b.p.Raw("\r" + line + "\x1b[K")
+	b.drawn = true
+}
+
+// Clear takes the line away.
+func (b *Bar) Clear() {
+	if b.drawn {
+		b.p.Raw("\r\x1b[K")
+		b.drawn = false
+	}
+}

@@ -1,0 +1,34 @@
+package span
+
+import (
+	"testing"
+	"time"
+)
+
+func TestParse(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		"0": 0, "90s": 90 * time.Second, "1h30m": 90 * time.Minute, " 1h 30m ": 90 * time.Minute, "1.5H": 90 * time.Minute,
+		"1 hour 30 min": 90 * time.Minute, "2d": 48 * time.Hour, "0.1 days": 144 * time.Minute, "1w1d": 8 * day,
+		"1 s 250 ms": 1250 * time.Millisecond,
+	} {
+		if got, err := Parse(text); err != nil || got != want {
+			t.Errorf("Parse(%q) = %v, %v; want %v", text, got, err, want)
+		}
+	}
+	for _, text := range []string{"", "90", "1h30", "-5s", "1M", "1 month", "1,5h", "01:30", "soon", "99999999d", "15000w 15000w"} {
+		if got, err := Parse(text); err == nil {
+			t.Errorf("Parse(%q) = %v, want an error", text, got)
+		}
+	}
+}
+
+func TestRough(t *testing.T) {
+	for want, d := range map[string]time.Duration{
+		"0s": -time.Hour, "40s": 39600 * time.Millisecond, "14m": 14*time.Minute + 50*time.Second,
+		"2h": 2 * time.Hour, "2h10m": 130 * time.Minute, "3d": 3 * day, "1d10h": 34 * time.Hour,
+	} {
+		if got := Rough(d); got != want {
+			t.Errorf("Rough(%v) = %s, want %s", d, got, want)
+		}
+	}
+}
