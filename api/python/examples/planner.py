@@ -11,4 +11,4 @@ steps = [
 with ruche.Client() as client:
     client.submit("count-words", steps)
     for result in client.results("count-words"):
-        print(result.delivery.step, result.delivery.state.value, result.delivery.result)
+        print(result.delivery.step, result.delivery.state, result.delivery.result)

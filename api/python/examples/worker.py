@@ -1,4 +1,4 @@
-"""Counts the words of each task in the queue "words". Needs RUCHE_ENDPOINTS and RUCHE_TOKEN."""
+"""Counts the words of each task in the queue "words". Needs RUCHE_TOKEN or RUCHE_ENROLMENT_TOKEN."""
 
 import ruche
 

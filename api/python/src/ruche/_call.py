@@ -52,6 +52,14 @@ def pages(link: Link, operation: str, request: Json) -> Iterator[Json]:
             return
 
 
+def waits(seconds: float) -> Iterator[float]:
+    """Splits a wait of any length into those that a node accepts. There is always one."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > LONG_WAIT:
+        yield LONG_WAIT
+    yield max(left, 0)
+
+
 def pause(attempt: int) -> None:
     """Backs off, with jitter so that callers who failed together do not return together."""
     longest = min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LAST_PAUSE)

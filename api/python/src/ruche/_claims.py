@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ._call import LONG_WAIT, call
+from ._call import call, waits
 from ._codec import duration
 from ._errors import ClaimHeldError, Error, refuse
 from ._holding import Holding
@@ -15,7 +14,7 @@ from ._lease import Lease
 from ._operations import Meta, Operations
 from ._records import Claim, claim_of
 from ._steps import names_of
-from ._task import grace
+from ._stop import grace
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -59,22 +58,15 @@ class Claims(Operations):
         Without lease=, it renews a detached lease, and so leaves the agent's own alone.
         A block that ends after its holding has stopped raises the cause.
         """
-        deadline = time.monotonic() + wait
-        while True:
-            left = max(deadline - time.monotonic(), 0)
+        own_ttl = None if lease else ttl
+        for each in waits(wait):
             try:
-                claim = self.claim(
-                    *exclusive,
-                    shared=shared,
-                    wait=min(left, LONG_WAIT),
-                    ttl=None if lease else ttl,
-                    reason=reason,
-                    lease=lease,
-                )
+                claim = self.claim(*exclusive, shared=shared, wait=each, ttl=own_ttl, reason=reason, lease=lease)
                 break
-            except ClaimHeldError:
-                if left <= LONG_WAIT:
-                    raise
+            except ClaimHeldError as error:
+                held = error
+        else:
+            raise held
         keeper = lease or Lease(self._link, claim.lease_id, ttl, None, {claim.fence: 0})
         holding = keeper.holding(claim.fence)
         try:

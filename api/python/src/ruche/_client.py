@@ -1,17 +1,15 @@
 """Client: its settings, and the methods that belong to none of its parts."""
 
-import base64
-import hashlib
 import inspect
 import os
-import secrets
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._call import call
 from ._claims import Claims
 from ._endpoint import DEFAULT_URL
+from ._enrolment import enrol, process_token
 from ._jobs import Jobs
 from ._lease import Lease, open_lease
 from ._link import Link
@@ -29,7 +27,8 @@ class Client(Messages, Work, State, Claims, Jobs):
 
     Args:
         endpoints: URLs of nodes; one is enough. Else RUCHE_ENDPOINTS, else http://127.0.0.1:7420.
-        token: An agent's or the operator's. Else RUCHE_TOKEN.
+        token: An agent's or the operator's. Else RUCHE_TOKEN, else that of an agent that this process enrols
+            once with RUCHE_ENROLMENT_TOKEN.
         ca: A file of PEM certificates to trust for https. Else RUCHE_CA, else the system's.
         swarm: The swarm that an operator addresses. Else RUCHE_SWARM.
         timeout: How many seconds a call goes on trying while the cluster cannot answer, on top of its wait.
@@ -53,14 +52,23 @@ class Client(Messages, Work, State, Claims, Jobs):
         urls = endpoints.replace(",", " ").split() if isinstance(endpoints, str) else list(endpoints)
         if not urls:
             raise ValueError(f"there are no endpoints; give a URL such as {DEFAULT_URL}")
+        enrolment = ""
+        if token is None and not (token := os.environ.get("RUCHE_TOKEN", "").strip()):
+            enrolment = os.environ.get("RUCHE_ENROLMENT_TOKEN", "").strip()
         self._link = Link(
             urls,
-            os.environ.get("RUCHE_TOKEN", "") if token is None else token,
+            token or enrolment,
             os.fspath(os.environ.get("RUCHE_CA", "") if ca is None else ca) or None,
             os.environ.get("RUCHE_SWARM", "") if swarm is None else swarm,
             timeout,
             fixed_endpoints,
         )
+        if enrolment:
+            try:
+                self._link.token = process_token(self._link)
+            except BaseException:
+                self.close()
+                raise
 
     def close(self) -> None:
         """Ends calls in flight and stops renewing leases. Close a Lease first to hand back its work at once."""
@@ -78,9 +86,7 @@ class Client(Messages, Work, State, Claims, Jobs):
 
     def enrol(self, name: str = "") -> tuple[str, str]:
         """Creates an agent, and returns its name and token. This client's token must be an enrolment token."""
-        token = "ruche_" + base64.b32encode(secrets.token_bytes(20)).decode().lower()[:26]
-        reply = self.call("Enrol", {"name": name, "tokenHash": hashlib.sha256(token.encode()).hexdigest()})
-        return reply["agent"]["name"], token
+        return enrol(self._link, name)
 
     def lease(self, *, ttl: float = 15, instance: str = "", takeover: int = 0, inherit: bool = False) -> Lease:
         """Opens the agent's one lease and keeps it alive.
@@ -93,12 +99,11 @@ class Client(Messages, Work, State, Claims, Jobs):
         self,
         queue: str,
         handler: Handler,
+        *,
         concurrency: int = 1,
         ttl: float = 15,
-        *,
         instance: str = "",
         stop: threading.Event | None = None,
-        on_error: Callable[[BaseException], None] | None = None,
     ) -> None:
         """Runs handler on each task of a queue, or of the agent's inbox if queue is "".
 
@@ -106,11 +111,11 @@ class Client(Messages, Work, State, Claims, Jobs):
         handlers, hands back what they left unfinished, and returns.
 
         It rides out elections and outages, waits for the lease of a dead process of this agent to end, and opens
-        a new lease if it loses one. on_error hears of such failures, which otherwise go to the "ruche" logger.
+        a new lease if it loses one. Such failures, and the handler's, go to the "ruche" logger.
         It raises only what waiting cannot mend, such as a revoked token or a live process with the same agent.
         """
         if not callable(handler) or inspect.iscoroutinefunction(handler):
             raise TypeError("the handler must be a plain function; call asyncio.run inside it for a coroutine")
         if concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}")
-        Worker(self._link, queue, handler, concurrency, ttl, instance, on_error).run(stop or threading.Event())
+        Worker(self._link, queue, handler, concurrency, ttl, instance).run(stop or threading.Event())

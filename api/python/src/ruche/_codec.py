@@ -1,7 +1,6 @@
 """Turns dataclasses into the contract's JSON, and back."""
 
 import dataclasses
-import enum
 import functools
 import json
 import math
@@ -13,6 +12,8 @@ from typing import Any, TypeVar
 
 Json = dict[str, Any]
 Record = TypeVar("Record")
+
+_ENUM_PREFIX = re.compile("^(DELIVERY_STATE|CONFLICT_KIND|EVENT_TYPE)_")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -32,10 +33,6 @@ def seconds_of(text: str | None) -> float:
     return float(text.removesuffix("s")) if text else 0.0
 
 
-def enum_name(member: enum.Enum) -> str:
-    return _prefix(type(member)) + member.name
-
-
 def dump(request: Json) -> bytes:
     """Fields that are None go as null, which a node reads as absent."""
     return json.dumps(request, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
@@ -47,17 +44,14 @@ def decode(kind: type[Record], fields: Json) -> Record:
 
 
 @functools.cache
-def _prefix(kind: type) -> str:
-    return re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__).upper() + "_"
-
-
-@functools.cache
 def _readers(kind: Any) -> list[tuple[str, str, Callable[[Any], Any]]]:
     return [(field.name, json_name(field.name), _reader(field.type)) for field in dataclasses.fields(kind)]
 
 
 def _reader(kind: Any) -> Callable[[Any], Any]:
     """Returns what reads one field, which is None if the node left out its zero value."""
+    if typing.get_origin(kind) is typing.Literal:
+        return lambda name: _ENUM_PREFIX.sub("", name or "UNSPECIFIED").lower()
     if arguments := typing.get_args(kind):
         read = _reader(arguments[0])
         if typing.get_origin(kind) is tuple:
@@ -67,9 +61,6 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
         return seconds_of
     if kind is datetime:
         return _time_of
-    if issubclass(kind, enum.Enum):
-        members = {enum_name(member): member for member in kind}
-        return lambda name: members.get(name, kind["UNSPECIFIED"])
     if dataclasses.is_dataclass(kind):
         return lambda fields: decode(typing.cast(type, kind), fields or {})
     return lambda value: kind() if value is None else kind(value)

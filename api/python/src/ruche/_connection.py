@@ -133,6 +133,6 @@ def _answer_of(response: http.client.HTTPResponse) -> Json | Error:
     if not reason:
         raise ConnectionError(f"the reply (HTTP {response.status}) is not a Ruche node's")
     detail = (body.get("details") or [{}])[0].get("debug") or {}
-    applied = {"no": Applied.NO, "yes": Applied.YES}.get(response.getheader("Ruche-Applied", ""), Applied.UNKNOWN)
+    applied = cast(Applied, response.getheader("Ruche-Applied") or "unknown")
     message = detail.get("message") or body.get("message", "").removeprefix(f"{reason}: ")
     return refuse(reason, message, applied, detail)

@@ -1,26 +1,21 @@
 """Refusals, typed by reason."""
 
-from enum import Enum
+from typing import Literal
 
 from ._codec import Json, decode
 from ._records import Claim, Conflict, claim_of
 
-
-class Applied(Enum):
-    """Whether a command that raised took effect."""
-
-    NO = "no"
-    YES = "yes"
-    UNKNOWN = "unknown"
+Applied = Literal["no", "yes", "unknown"]
 
 
 class Error(Exception):
     """A refusal. A reason with no subclass of its own is raised as this.
 
-    reason is a stable name such as CONFLICT, and detail is the node's ruche.v1.Error as JSON.
+    reason is a stable name such as CONFLICT, applied says whether the command took effect, and detail is
+    the node's ruche.v1.Error as JSON.
     """
 
-    def __init__(self, reason: str, message: str, applied: Applied = Applied.NO, detail: Json | None = None) -> None:
+    def __init__(self, reason: str, message: str, applied: Applied = "no", detail: Json | None = None) -> None:
         super().__init__(reason, message)
         self.reason = reason
         self.message = message
@@ -42,7 +37,7 @@ class Error(Exception):
 
 
 class InvalidError(Error):
-    """The request is malformed (INVALID) or over a limit (TOO_LARGE)."""
+    """The request is malformed, is over a limit, or reuses a key or a step with other content."""
 
 
 class UnauthenticatedError(Error):
@@ -54,23 +49,11 @@ class ForbiddenError(Error):
 
 
 class NotFoundError(Error):
-    """The thing does not exist, or the caller may not see it."""
-
-
-class UnknownRecipientError(Error):
-    """A recipient does not exist, or a group is empty. Nothing was sent."""
-
-
-class AlreadyFinishedError(Error):
-    """The work has already ended in another way."""
+    """The thing or a recipient does not exist, or the caller may not see it."""
 
 
 class ConflictError(Error):
     """The write lost a compare-and-swap, and is kept for review."""
-
-
-class KeyReusedError(Error):
-    """The idempotency key, or the job's step, was first used with other content."""
 
 
 class LeaseHeldError(Error):
@@ -104,16 +87,8 @@ class StaleFenceError(Error):
     """The fence has ended, or is not the caller's."""
 
 
-class ClusterChangedError(Error):
-    """The cluster was restored or replaced since this client connected."""
-
-
 class CompactedError(Error):
     """The events asked for have been dropped."""
-
-
-class QuotaExceededError(Error):
-    """A quota is used up."""
 
 
 class NoCoordinatorError(Error):
@@ -127,20 +102,17 @@ class OutcomeUnknownError(Error):
 _BY_REASON: dict[str, type[Error]] = {
     "INVALID": InvalidError,
     "TOO_LARGE": InvalidError,
+    "KEY_REUSED": InvalidError,
     "UNAUTHENTICATED": UnauthenticatedError,
     "FORBIDDEN": ForbiddenError,
     "NOT_FOUND": NotFoundError,
-    "UNKNOWN_RECIPIENT": UnknownRecipientError,
-    "ALREADY_FINISHED": AlreadyFinishedError,
+    "UNKNOWN_RECIPIENT": NotFoundError,
     "CONFLICT": ConflictError,
-    "KEY_REUSED": KeyReusedError,
     "LEASE_HELD": LeaseHeldError,
     "CLAIM_HELD": ClaimHeldError,
     "LEASE_EXPIRED": LeaseExpiredError,
     "STALE_FENCE": StaleFenceError,
-    "CLUSTER_CHANGED": ClusterChangedError,
     "COMPACTED": CompactedError,
-    "QUOTA_EXCEEDED": QuotaExceededError,
     "NO_COORDINATOR": NoCoordinatorError,
     "OUTCOME_UNKNOWN": OutcomeUnknownError,
 }
@@ -159,14 +131,17 @@ _OF_ONE_ATTEMPT = {
     "CLOSED",
 }
 
+# A call raises the last two if its time runs out just as they come.
+_PASSING = {"NO_COORDINATOR", "OUTCOME_UNKNOWN", "OVERLOADED", "QUOTA_EXCEEDED", "STALE_EPOCH", "CALL_CANCELLED"}
 
-def refuse(reason: str, message: str, applied: Applied = Applied.NO, detail: Json | None = None) -> Error:
+
+def refuse(reason: str, message: str, applied: Applied = "no", detail: Json | None = None) -> Error:
     return _BY_REASON.get(reason, Error)(reason, message, applied, detail)
 
 
 def unknown(why: str) -> Error:
     advice = "the command may have applied, so send it again only with the same idempotency key"
-    return refuse("OUTCOME_UNKNOWN", f"{why}; {advice}", Applied.UNKNOWN)
+    return refuse("OUTCOME_UNKNOWN", f"{why}; {advice}", "unknown")
 
 
 def is_outcome(error: Error) -> bool:
@@ -175,4 +150,4 @@ def is_outcome(error: Error) -> bool:
 
 def is_passing(error: Error) -> bool:
     """Reports whether the same request may succeed later."""
-    return error.reason in ("NO_COORDINATOR", "OUTCOME_UNKNOWN", "OVERLOADED", "QUOTA_EXCEEDED")
+    return error.reason in _PASSING

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from ._errors import Error, refuse
-from ._stop import Stop
+from ._stop import Stop, Stoppable
 
 
 def now() -> float:
@@ -21,23 +21,16 @@ def now() -> float:
     return time.monotonic()
 
 
-class Holding:
+class Holding(Stoppable):
     """Work or a claim under a lease that is kept alive."""
 
     def __init__(self, fence: int, stop: Stop) -> None:
         self.fence = fence
         self._stop = stop
         self._since = now()
-
-    @property
-    def stopped(self) -> threading.Event:
-        """Set when the fence may be lost: by this process's clock, before the cluster can give it to another."""
-        return self._stop
-
-    @property
-    def cause(self) -> Error | None:
-        """Why stopped is set, or None."""
-        return self._stop.cause if self._stop.is_set() else None
+        # Set while a worker will finish it. A hand-back after a lapse would then race the result,
+        # or offer the task while its handler still runs.
+        self._answered = False
 
 
 class Holdings:
@@ -99,6 +92,17 @@ class Holdings:
         stop.fire(_not_held(fence))
         return Holding(fence, stop)
 
+    def answer_for(self, fence: int) -> Holding:
+        """Is holding, for a caller that will finish the work or else disown it."""
+        with self.changed:
+            holding = self.holding(fence)
+            holding._answered = True
+            return holding
+
+    def may_hold(self, fence: int) -> bool:
+        """Is false once the cluster has shown that a fence has ended."""
+        return fence in self._known and not self.ended
+
     def know(self, fence: int) -> Stop:
         with self.changed:
             if fence not in self._known:
@@ -110,7 +114,9 @@ class Holdings:
 
     def disown(self, fence: int) -> None:
         """Stops a fence for good, even if a later take brings it again. The next renewal hands it back."""
-        self.know(fence).fire(_not_held(fence))
+        with self.changed:
+            self.know(fence).fire(_not_held(fence))
+            self._known[fence]._answered = False
 
     def lose(self, fence: int, cause: str) -> None:
         """Stops a fence with the cluster's own account of why."""
@@ -156,7 +162,11 @@ class Holdings:
                     del self._known[fence]
                     self.inherited.pop(fence, None)
             # Those that were just disowned, and those that were stopped by a lapse that the lease survived.
-            return [fence for fence, holding in self._known.items() if fence in held and holding._stop.cause]
+            return [
+                fence
+                for fence, holding in self._known.items()
+                if fence in held and holding._stop.cause and not holding._answered
+            ]
 
 
 def _not_held(fence: int) -> Error:

@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ._call import LONG_WAIT, call
+from ._call import LONG_WAIT, call, waits
 from ._codec import Json, decode, duration
 from ._errors import Error, is_outcome, refuse
 from ._operations import Operations
-from ._records import Job, Queue, Result, Sent
+from ._records import Job, Result, Sent
 from ._steps import Send, encode_step, names_of
 
 # The bounds on one of submit's commits.
@@ -48,14 +48,18 @@ class Jobs(Operations):
         return [replies[index] for index in range(len(sends))]
 
     def job(self, job: str, *, sender: str = "", wait: float = 0) -> Job:
-        """Counts a job's deliveries by state, and can wait for it to settle."""
-        reply = call(self._link, "GetJob", {"job": job, "sender": sender, "wait": duration(wait)})
+        """Counts a job's deliveries by state, and can wait for it to settle. wait may be math.inf."""
+        for each in waits(wait):
+            reply = call(self._link, "GetJob", {"job": job, "sender": sender, "wait": duration(each)})
+            if reply["job"].get("settled"):
+                break
         return decode(Job, reply["job"])
 
     def results(self, job: str, *, sender: str = "", after_revision: int = 0) -> Iterator[Result]:
         """Yields a job's results as they come, and ends once it has settled.
 
-        To resume in another process, pass the revision of the last result handled.
+        To resume in another process, pass the revision of the last result handled. Start it once submit has
+        returned: a job that is half sent can settle.
         """
         poll = {"job": job, "sender": sender, "limit": 1000, "wait": duration(LONG_WAIT)}
         page: Json = {"revision": after_revision}
@@ -63,10 +67,6 @@ class Jobs(Operations):
             page = call(self._link, "ListResults", {**poll, "afterRevision": page["revision"]})
             for result in page.get("results", ()):
                 yield decode(Result, result)
-
-    def queues(self, prefix: str = "") -> Iterator[Queue]:
-        """Yields the queues that the caller may read, with their counts and workers."""
-        return self._list("ListQueues", {"prefix": prefix}, "queues", Queue)
 
 
 def _fitting(steps: list[Json]) -> list[Json]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from ._call import pages
-from ._codec import decode, duration, enum_name
+from ._codec import decode, duration
 from ._operations import Meta, Operations
-from ._records import Delivery, DeliveryState, Message, Sent
+from ._records import Delivery, Message, Sent
 from ._steps import Send, deliveries_of, request_of
 
 if TYPE_CHECKING:
@@ -49,14 +49,14 @@ class Messages(Operations):
     def mark(
         self,
         delivery_ids: int | Iterable[int],
-        state: DeliveryState = DeliveryState.ACKNOWLEDGED,
+        state: Literal["read", "acknowledged"] = "acknowledged",
         *,
         advance_cursor: bool = False,
         **meta: Unpack[Meta],
     ) -> list[Delivery]:
         """Marks deliveries read or acknowledged. advance_cursor moves it past the acknowledged prefix."""
         ids = [delivery_ids] if isinstance(delivery_ids, int) else list(delivery_ids)
-        request = {"deliveryIds": ids, "state": enum_name(state), "advanceCursor": advance_cursor}
+        request = {"deliveryIds": ids, "state": f"DELIVERY_STATE_{state}".upper(), "advanceCursor": advance_cursor}
         return deliveries_of(self._command("Mark", request, meta))
 
     def advance_cursor(self, sequence: int, **meta: Unpack[Meta]) -> int:

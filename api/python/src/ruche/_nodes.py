@@ -17,6 +17,8 @@ _CONTRACT = "ruche.v1"
 _REQUIRED_FEATURES = ("call-replay",)
 # How often a client that is on another node tries the coordinator again.
 _FOLLOW_EVERY = 10.0
+# Spaces out the questions to a node whose list is behind the replies that it forwards.
+_ASK_EVERY = 0.1
 
 
 class Nodes:
@@ -131,7 +133,8 @@ class Nodes:
             tried = seen == self._followed and time.monotonic() < self._follow_at
             if self._fixed or self._following or settled or tried:
                 return
-            self._following, self._followed, self._follow_at = True, seen, time.monotonic() + _FOLLOW_EVERY
+            gap = _ASK_EVERY if self._learned < seen[1] else _FOLLOW_EVERY
+            self._following, self._followed, self._follow_at = True, seen, time.monotonic() + gap
         try:
             threading.Thread(target=self._catch_up, name="ruche-follow", daemon=True).start()
         except RuntimeError:

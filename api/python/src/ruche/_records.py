@@ -1,67 +1,54 @@
 """What replies hold. Fields have the names and meanings that the .proto files give them.
 
-Durations are seconds. An enum value that this release does not know is read as UNSPECIFIED.
+Durations are seconds. Enum values are strings, in lower case and without their prefix; a later node may send others.
 """
 
 from dataclasses import dataclass
 from datetime import datetime
-from enum import Enum
+from typing import Literal
 
 from ._codec import Json, decode
 
+DeliveryState = Literal[
+    "unspecified",
+    "blocked",
+    "pending",
+    "delivered",
+    "read",
+    "acknowledged",
+    "accepted",
+    "completed",
+    "failed",
+    "dead",
+    "cancelled",
+    "declined",
+    "expired",
+]
 
-class DeliveryState(Enum):
-    UNSPECIFIED = "unspecified"
-    BLOCKED = "blocked"
-    PENDING = "pending"
-    DELIVERED = "delivered"
-    READ = "read"
-    ACKNOWLEDGED = "acknowledged"
-    ACCEPTED = "accepted"
-    COMPLETED = "completed"
-    FAILED = "failed"
-    DEAD = "dead"
-    CANCELLED = "cancelled"
-    DECLINED = "declined"
-    EXPIRED = "expired"
+Outcome = Literal["completed", "failed", "handed_back", "retry"]
 
+ConflictKind = Literal["stale_parent", "already_exists", "deleted", "fenced"]
 
-class Outcome(Enum):
-    UNSPECIFIED = "unspecified"
-    COMPLETED = "completed"
-    FAILED = "failed"
-    HANDED_BACK = "handed_back"
-    RETRY = "retry"
-
-
-class ConflictKind(Enum):
-    UNSPECIFIED = "unspecified"
-    STALE_PARENT = "stale_parent"
-    ALREADY_EXISTS = "already_exists"
-    DELETED = "deleted"
-    FENCED = "fenced"
-
-
-class EventType(Enum):
-    UNSPECIFIED = "unspecified"
-    AGENT_ADDED = "agent_added"
-    AGENT_UPDATED = "agent_updated"
-    AGENT_REVOKED = "agent_revoked"
-    AUTHORITY_REQUESTED = "authority_requested"
-    AUTHORITY_DECIDED = "authority_decided"
-    LEASE_OPENED = "lease_opened"
-    LEASE_ENDED = "lease_ended"
-    MESSAGE_SENT = "message_sent"
-    DELIVERY_CHANGED = "delivery_changed"
-    CURSOR_ADVANCED = "cursor_advanced"
-    KEY_PUT = "key_put"
-    KEY_DELETED = "key_deleted"
-    CONFLICT_RECORDED = "conflict_recorded"
-    CONFLICT_RESOLVED = "conflict_resolved"
-    CONFLICT_SUPERSEDED = "conflict_superseded"
-    WORK_PROGRESSED = "work_progressed"
-    CLAIM_TAKEN = "claim_taken"
-    CLAIM_RELEASED = "claim_released"
+EventType = Literal[
+    "agent_added",
+    "agent_updated",
+    "agent_revoked",
+    "authority_requested",
+    "authority_decided",
+    "lease_opened",
+    "lease_ended",
+    "message_sent",
+    "delivery_changed",
+    "cursor_advanced",
+    "key_put",
+    "key_deleted",
+    "conflict_recorded",
+    "conflict_resolved",
+    "conflict_superseded",
+    "work_progressed",
+    "claim_taken",
+    "claim_released",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,15 +234,6 @@ class Job:
     sender: str
     counts: Counts
     settled: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Queue:
-    """With no workers, nobody serves it."""
-
-    name: str
-    counts: Counts
-    workers: int
 
 
 @dataclass(frozen=True, kw_only=True)

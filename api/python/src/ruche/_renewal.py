@@ -10,7 +10,6 @@ from ._endpoint import Endpoint
 from ._errors import Error
 from ._holding import Holdings, now
 from ._link import Link
-from ._records import Outcome
 from ._steps import Finish, request_of
 
 # Only renewals find stranded work, and tell a busy holder of a cancellation or a takeover.
@@ -88,6 +87,6 @@ class Renewer:
         # If this fails, the next renewal lists the fence again.
         with contextlib.suppress(Error):
             if delivery_id:
-                call(self._link, "Finish", request_of(Finish(delivery_id, fence, outcome=Outcome.HANDED_BACK)), over)
+                call(self._link, "Finish", request_of(Finish(delivery_id, fence, outcome="handed_back")), over)
             else:
                 call(self._link, "Release", {"fence": fence}, over)

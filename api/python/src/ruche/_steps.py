@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, TypeAlias
 
-from ._codec import Json, decode, duration, enum_name, json_name
+from ._codec import Json, decode, duration, json_name
 from ._records import Delivery, Entry, Outcome, Sent
 
 
@@ -53,17 +53,6 @@ class Delete:
 
 
 @dataclass(frozen=True)
-class Take:
-    """Accepts work from a queue, by its id, or with neither from the caller's inbox."""
-
-    queue: str = ""
-    _: KW_ONLY
-    delivery_id: int = 0
-    limit: int = 1
-    ttl: float | None = None
-
-
-@dataclass(frozen=True)
 class Finish:
     """Ends an attempt."""
 
@@ -71,7 +60,7 @@ class Finish:
     fence: int
     result: str = ""
     _: KW_ONLY
-    outcome: Outcome = Outcome.COMPLETED
+    outcome: Outcome = "completed"
     retry_after: float | None = None
 
 
@@ -82,10 +71,10 @@ class Release:
     fence: int
 
 
-Step: TypeAlias = Send | Put | Delete | Take | Finish | Release
+Step: TypeAlias = Send | Put | Delete | Finish | Release
 
-_KINDS = {Send: "send", Put: "put", Delete: "delete", Take: "take", Finish: "finish", Release: "release"}
-_DURATIONS = {"delay", "expires_in", "backoff", "max_backoff", "attempt_timeout", "ttl", "retry_after"}
+_KINDS = {Send: "send", Put: "put", Delete: "delete", Finish: "finish", Release: "release"}
+_DURATIONS = {"delay", "expires_in", "backoff", "max_backoff", "attempt_timeout", "retry_after"}
 
 
 def names_of(names: str | Sequence[str]) -> list[str]:
@@ -103,8 +92,8 @@ def request_of(step: Step) -> Json:
             value = names_of(value)
         elif field.name == "after":
             value = list(value)
-        elif isinstance(value, Outcome):
-            value = enum_name(value)
+        elif field.name == "outcome":
+            value = f"OUTCOME_{value}".upper()
         if value not in (None, "", []):
             request[json_name(field.name)] = value
     return request
@@ -112,7 +101,7 @@ def request_of(step: Step) -> Json:
 
 def encode_step(step: Step) -> Json:
     if type(step) not in _KINDS:
-        raise TypeError(f"a step is a Send, Put, Delete, Take, Finish or Release, not {type(step).__name__}")
+        raise TypeError(f"a step is a Send, Put, Delete, Finish or Release, not {type(step).__name__}")
     return {_KINDS[type(step)]: request_of(step)}
 
 
@@ -123,8 +112,6 @@ def decode_result(result: Json) -> Any:
             return decode(Sent, reply)
         case "put" | "delete":
             return decode(Entry, reply["entry"])
-        case "take":
-            return deliveries_of(reply)
         case "finish":
             return decode(Delivery, reply["delivery"])
     return None

@@ -2,9 +2,13 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 from ._errors import Error
+
+# Bounds each last word to the cluster once work has been told to stop.
+CLOSE_TIMEOUT = 5.0
 
 
 class Stop(threading.Event):
@@ -42,3 +46,32 @@ class Stop(threading.Event):
         finally:
             with leader._firing:
                 leader._followers.remove(self)
+
+
+class Stoppable:
+    """The side of a Stop that a program sees."""
+
+    _stop: Stop
+
+    @property
+    def stopped(self) -> threading.Event:
+        """Set when the work must stop: by this process's clock, before the cluster can give it to another."""
+        return self._stop
+
+    @property
+    def cause(self) -> Error | None:
+        """Why stopped is set, or None."""
+        return self._stop.cause if self._stop.is_set() else None
+
+
+def grace(stop: Stop) -> Callable[[], bool]:
+    """Returns what cancels a call a little while after it finds stop fired."""
+    deadline = float("inf")
+
+    def over() -> bool:
+        nonlocal deadline
+        if stop.cause:
+            deadline = min(deadline, time.monotonic() + CLOSE_TIMEOUT)
+        return time.monotonic() > deadline
+
+    return over

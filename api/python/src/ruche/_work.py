@@ -8,7 +8,7 @@ from ._call import call
 from ._codec import Json, decode, duration
 from ._operations import Meta, Operations, meta_of
 from ._records import Delivery, Outcome
-from ._steps import Finish, Take, deliveries_of, request_of
+from ._steps import Finish, deliveries_of, request_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -29,7 +29,7 @@ class Work(Operations):
 
         Without lease=, a detached lease holds it for ttl (5 minutes), and nothing renews that.
         """
-        request = request_of(Take(queue, delivery_id=delivery_id, limit=limit, ttl=ttl))
+        request: Json = {"queue": queue, "deliveryId": delivery_id, "limit": limit, "ttl": duration(ttl)}
         request |= {"wait": duration(wait), "meta": meta_of(meta)}
         lease = meta.get("lease")
         return deliveries_of(lease._take(request) if lease else call(self._link, "Take", request))
@@ -47,7 +47,7 @@ class Work(Operations):
         fence: int,
         result: str = "",
         *,
-        outcome: Outcome = Outcome.COMPLETED,
+        outcome: Outcome = "completed",
         retry_after: float | None = None,
         **meta: Unpack[Meta],
     ) -> Delivery:

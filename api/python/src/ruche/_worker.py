@@ -1,7 +1,6 @@
 """The worker's loop: a lease, takers under it, and a new lease when it is lost."""
 
 import contextlib
-import logging
 import os
 import signal
 import threading
@@ -14,11 +13,10 @@ from ._codec import duration, seconds_of
 from ._errors import Error, LeaseExpiredError, LeaseHeldError, is_passing, refuse
 from ._lease import Lease, open_lease
 from ._link import Link
+from ._perform import WORKER_PAUSE, log, perform
 from ._steps import deliveries_of
-from ._stop import Stop
-from ._task import CLOSE_TIMEOUT, WORKER_PAUSE, Handler, Task, perform
-
-_log = logging.getLogger("ruche")
+from ._stop import CLOSE_TIMEOUT, Stop
+from ._task import Handler
 
 _POLL_EVERY = 0.1
 
@@ -31,7 +29,6 @@ class Worker:
     concurrency: int
     ttl: float
     instance: str
-    on_error: Callable[[BaseException], None] | None
     _stop: Stop = field(default_factory=Stop)
 
     def run(self, asked: threading.Event) -> None:
@@ -59,7 +56,7 @@ class Worker:
                     return
                 if not isinstance(error, LeaseExpiredError):
                     raise
-                self._tell(error)
+                log.warning("%s", error)
 
     def _await_lease(self) -> Lease:
         """Opens the agent's lease once its last has run out. It gives up if that one is being renewed."""
@@ -70,7 +67,8 @@ class Worker:
             except LeaseHeldError as error:
                 left = seconds_of(error.detail.get("lease", {}).get("remaining"))
                 if error.lease_id != held:
-                    self._tell(error)
+                    renewals = 0
+                    log.warning("%s", error)
                 elif left > remaining:
                     renewals += 1
                     # One renewal may be the last of a process that is stopping.
@@ -80,7 +78,7 @@ class Worker:
             except Error as error:
                 if not is_passing(error) or self._stop.cause:
                     raise
-                self._tell(error)
+                log.warning("%s", error)
             self._stop.wait(WORKER_PAUSE)
 
     def _shift(self, lease: Lease) -> None:
@@ -106,7 +104,7 @@ class Worker:
             try:
                 lease._close(lambda: time.monotonic() > deadline)
             except Error as error:
-                self._tell(error)
+                log.warning("%s", error)
         assert shift.cause
         raise failures[0] if failures else shift.cause
 
@@ -119,23 +117,11 @@ class Worker:
             except Error as error:
                 if shift.cause or not (is_passing(error) or error.reason == "STALE_FENCE"):
                     raise
-                self._tell(error)
+                log.warning("%s", error)
                 shift.wait(WORKER_PAUSE)
                 continue
             for delivery in deliveries_of(taken):
-                # Otherwise, closing the lease hands it back.
-                if not shift.cause:
-                    perform(delivery, lease, self.handler, shift, self._tell)
-
-    def _tell(self, error: BaseException, task: Task | None = None) -> None:
-        if self.on_error is None:
-            trace = None if isinstance(error, Error) else error
-            _log.warning("%s%s", f"task {task.id}: " if task else "", error, exc_info=trace)
-            return
-        try:
-            self.on_error(error)
-        except Exception:  # noqa: BLE001 - an outcome may still be waiting to be reported
-            _log.exception("on_error failed")
+                perform(delivery, lease, self.handler, shift)
 
 
 def _start(run: Callable[[], None], failures: list[BaseException]) -> threading.Thread:

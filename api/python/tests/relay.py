@@ -1,0 +1,54 @@
+"""A proxy in front of one node, which loses the replies that a test picks."""
+
+import contextlib
+import http.client
+import json
+import threading
+from collections import Counter, defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+
+class Relay(ThreadingHTTPServer):
+    def __init__(self, node_port: int) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.node_port = node_port
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        # By operation: how many more replies to lose, and every reply that the node gave.
+        self.lose: Counter[str] = Counter()
+        self.replies: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Relay
+
+    def handle(self) -> None:
+        # A client hangs up on a wait that it no longer wants.
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self) -> None:
+        operation = self.path.rpartition("/")[2]
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.node_port)) as node:
+            node.request("POST", self.path, self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers))
+            reply = node.getresponse()
+            body = reply.read()
+        self.server.replies[operation].append(json.loads(body))
+        if self.server.lose[operation] > 0:
+            self.server.lose[operation] -= 1
+            self.close_connection = True
+            return
+        self.send_response_only(reply.status)
+        for name, value in reply.getheaders():
+            if name.startswith("Ruche-"):
+                self.send_header(name, value)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)

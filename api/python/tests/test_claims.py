@@ -1,0 +1,48 @@
+import math
+
+from case import Case, background
+from nodes import PATIENCE, eventually
+
+import ruche
+
+
+class ClaimsTest(Case):
+    def test_a_refusal_names_the_holder_and_a_released_fence_guards_nothing(self) -> None:
+        claim = self.worker.claim("path:src/**", shared="name:docs", reason="refactoring")
+        self.assertEqual((claim.exclusive, claim.shared), (("path:src/**",), ("name:docs",)))
+        self.planner.claim(shared=["name:docs"])
+        with self.assertRaises(ruche.ClaimHeldError) as caught, self.planner.hold("path:src/a.py", wait=0.05):
+            pass
+        held = caught.exception
+        self.assertEqual((held.claim.agent, held.claim.reason, held.overlap), ("worker", "refactoring", "src/a.py"))
+
+        entry = self.worker.put("key", "guarded", parent=0, fences=[claim.fence])
+        self.worker.release(claim.fence)
+        with self.assertRaises(ruche.StaleFenceError):
+            self.worker.put("key", "late", parent=entry.revision, fences=[claim.fence])
+
+    def test_hold_outlasts_its_ttl_and_then_lets_the_next_in(self) -> None:
+        def wait_for_it() -> int:
+            with self.planner.hold("name:seat", wait=math.inf) as second:
+                return second.fence
+
+        with self.worker.hold("name:seat", ttl=3) as first:
+            waiting = background(wait_for_it)
+            self.assertFalse(first.stopped.wait(3.5))
+            self.assertFalse(waiting.done())
+        self.assertGreater(waiting.result(PATIENCE), first.fence)
+
+    def test_a_block_that_raises_frees_its_claim(self) -> None:
+        with self.worker.lease() as lease:
+            with self.assertRaises(KeyError), self.worker.hold("name:seat", lease=lease):
+                raise KeyError
+            self.assertEqual(self.planner.claim("name:seat").exclusive, ("name:seat",))
+
+    def test_a_block_that_lost_its_claim_hears_and_raises(self) -> None:
+        with (
+            self.worker.lease(ttl=3) as lease,
+            self.assertRaisesRegex(ruche.StaleFenceError, "stuck"),
+            self.worker.hold("name:seat", lease=lease) as holding,
+        ):
+            self.operator.call("ForceRelease", {"fence": holding.fence, "reason": "stuck"})
+            eventually(holding.stopped.is_set)

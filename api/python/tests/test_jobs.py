@@ -1,0 +1,63 @@
+import math
+
+from case import Case, background
+from nodes import PATIENCE
+
+import ruche
+
+
+def step(name: str, *after: str) -> ruche.Send:
+    return ruche.Send("queue:q", name, step=name, after_steps=after, max_attempts=1)
+
+
+class JobsTest(Case):
+    def test_an_interrupted_submit_resumes_with_the_same_ids(self) -> None:
+        # A chain, listed last first, and longer than Python's limit on recursion.
+        steps = [step(str(number), str(number - 1)) for number in range(1100, 0, -1)] + [step("0")]
+        sent_before = []
+
+        def interrupt(sent: int) -> None:
+            sent_before.append(sent)
+            raise KeyboardInterrupt
+
+        with self.assertRaises(KeyboardInterrupt):
+            self.planner.submit("job", steps, progress=interrupt)
+        resumed = self.connect(self.planner_token).submit("job", steps)
+        self.assertEqual([sum(each.existing for each in resumed)], sent_before)
+        again = self.planner.submit("job", steps)
+        self.assertEqual([each.message_id for each in again], [each.message_id for each in resumed])
+        self.assertEqual(self.planner.message(again[0].message_id).step, "1100")
+        counts = self.planner.job("job").counts
+        self.assertEqual((counts.ready, counts.blocked, counts.total), (1, 1100, 1101))
+
+    def test_a_bad_plan_sends_nothing(self) -> None:
+        for plan in ([step("a"), step("a")], [step("")], [step("a"), step("b", "c"), step("c", "b")]):
+            with self.assertRaises(ruche.InvalidError):
+                self.planner.submit("job", plan)
+        self.assertEqual(self.planner.call("ListJobs")["jobs"], [])
+
+    def test_a_refusal_names_its_step(self) -> None:
+        with self.assertRaisesRegex(ruche.NotFoundError, "step 'lost'"):
+            self.planner.submit("job", [step("a"), step("b"), ruche.Send("nobody", step="lost"), step("c")])
+
+    def test_steps_too_large_for_one_request_are_split(self) -> None:
+        steps = [ruche.Send("queue:q", "x" * 900_000, step=name) for name in "abcde"]
+        self.planner.submit("job", steps)
+        self.assertEqual(self.planner.job("job").counts.total, 5)
+
+    def test_results_come_in_order_and_resume_in_another_client(self) -> None:
+        self.planner.submit("job", [step("c", "b"), step("b", "a"), step("a")])
+        self.assertFalse(self.planner.job("job", wait=0.05).settled)
+        settling = background(lambda: self.planner.job("job", wait=math.inf))
+        self.work(lambda task: task.body.upper())
+        first = next(self.planner.results("job"))
+        rest = self.connect(self.planner_token).results("job", after_revision=first.revision)
+        self.assertEqual([each.delivery.result for each in (first, *rest)], ["A", "B", "C"])
+        self.assertEqual(settling.result(PATIENCE).counts.completed, 3)
+
+    def test_results_end_when_only_dead_work_is_in_the_way(self) -> None:
+        self.planner.submit("job", [step("a"), step("b", "a")])
+        self.work(lambda task: str(int(task.body)))
+        self.assertEqual([each.delivery.state for each in self.planner.results("job")], ["dead"])
+        self.planner.cancel(job="job")
+        self.assertEqual(self.planner.job("job").counts.cancelled, 2)

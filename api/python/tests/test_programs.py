@@ -1,0 +1,55 @@
+import signal
+
+from case import ROOT, Case
+
+import ruche
+
+
+class ProgramsTest(Case):
+    def test_the_examples(self) -> None:
+        enrolment = self.issue("CreateEnrolment", namePrefix="bee-")
+        worker = self.python(str(ROOT / "examples/worker.py"), RUCHE_ENROLMENT_TOKEN=enrolment)
+        for _ in range(2):
+            lines = self.output(self.python(str(ROOT / "examples/planner.py"), RUCHE_TOKEN=self.planner_token))
+            self.assertCountEqual(lines.splitlines(), ["first completed 4", "second completed 4", "last completed 1"])
+        self.assertEqual([each.delivery.holder for each in self.planner.results("count-words")], ["bee-1"] * 3)
+        worker.terminate()
+        self.output(worker)
+        self.assertEqual(self.operator.call("ListLeases")["leases"], [])
+
+    def test_the_readme_shows_the_examples(self) -> None:
+        for example in (ROOT / "examples/worker.py", ROOT / "examples/planner.py"):
+            code = example.read_text(encoding="utf-8").partition("\n\n")[2]
+            self.assertIn(code, (ROOT / "README.md").read_text(encoding="utf-8"))
+
+    def test_a_killed_workers_task_resumes_from_its_checkpoint(self) -> None:
+        program = """
+import os, signal, ruche
+
+def do(task):
+    task.save("half")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+ruche.Client().work("q", do, ttl=2)
+"""
+        task = self.send(backoff=0.01)
+        self.assertEqual(self.python("-c", program, RUCHE_TOKEN=self.worker_token).wait(), -signal.SIGKILL)
+        self.work(lambda task: f"from {task.checkpoint}")
+        done = self.reaches(task, "completed")
+        self.assertEqual((done.result, done.attempt), ("from half", 2))
+
+
+class EnrolmentTest(Case):
+    def test_a_process_enrols_once_and_only_without_a_token(self) -> None:
+        enrolment = self.issue("CreateEnrolment", namePrefix="bee-")
+        program = "import ruche; print(*(ruche.Client().call('GetCaller')['agent']['name'] for _ in range(2)))"
+        for token, names in (("", "bee-1 bee-1\n"), (self.worker_token, "worker worker\n"), ("", "bee-2 bee-2\n")):
+            process = self.python("-c", program, RUCHE_TOKEN=token, RUCHE_ENROLMENT_TOKEN=enrolment)
+            self.assertEqual(self.output(process), names)
+
+    def test_enrol_gives_a_token_to_keep(self) -> None:
+        enroller = self.connect(self.issue("CreateEnrolment", namePrefix="scout", count=1))
+        name, token = enroller.enrol("scout")
+        self.assertEqual(self.connect(token).call("GetCaller")["agent"]["name"], name)
+        with self.assertRaises(ruche.ForbiddenError):
+            enroller.enrol("scout-2")

@@ -1,0 +1,88 @@
+import threading
+import time
+
+from case import FOREVER, Case
+from nodes import PATIENCE, eventually
+
+import ruche
+
+
+class WorkerTest(Case):
+    def test_the_lease_is_renewed_while_the_handler_computes(self) -> None:
+        def spin(task: ruche.Task) -> str:
+            end = time.monotonic() + 1.5 * task.lease.ttl
+            while time.monotonic() < end:
+                pass
+            return "done"
+
+        self.work(spin, ttl=3)
+        self.assertEqual(self.reaches(self.send(), "completed").attempt, 1)
+
+    def test_it_runs_and_holds_no_more_than_its_concurrency(self) -> None:
+        together = threading.Barrier(4, timeout=PATIENCE)
+        self.planner.submit("job", [ruche.Send("queue:q", step=str(number)) for number in range(6)])
+        self.work(lambda task: str(together.wait()), concurrency=3)
+        for ready in (3, 0):
+            eventually(lambda: together.n_waiting == 3)
+            counts = self.planner.job("job").counts
+            self.assertEqual((counts.accepted, counts.ready), (3, ready))
+            together.wait()
+        self.assertEqual(self.planner.job("job", wait=PATIENCE).counts.completed, 6)
+
+    def test_stopping_keeps_results_and_hands_back_the_rest(self) -> None:
+        together = threading.Barrier(3, timeout=PATIENCE)
+
+        def handle(task: ruche.Task) -> str | None:
+            together.wait()
+            task.stopped.wait(PATIENCE)
+            return task.body or None
+
+        running = self.work(handle, concurrency=2)
+        finished, unfinished = self.send("result"), self.send(max_attempts=1)
+        together.wait()
+        self.stop.set()
+        running.result(PATIENCE)
+        self.assertEqual(self.reaches(finished, "completed").result, "result")
+        # Had it cost its one attempt, it would be dead.
+        self.reaches(unfinished, "pending")
+        self.assertEqual(self.operator.call("ListLeases")["leases"], [])
+
+    def test_a_lapse_stops_the_task_and_costs_neither_its_result_nor_an_attempt(self) -> None:
+        relay, client = self.relayed()
+
+        def handle(task: ruche.Task) -> str:
+            # The cluster still gets the renewals, so the lease survives.
+            relay.lose["RenewLease"] = FOREVER
+            task.stopped.wait(PATIENCE)
+            relay.lose.clear()
+            task.lease.wait(PATIENCE)
+            renewals = len(relay.replies["RenewLease"])
+            eventually(lambda: len(relay.replies["RenewLease"]) > renewals)
+            return str(task.cause)
+
+        self.work(handle, client, ttl=2)
+        done = self.reaches(self.send(), "completed")
+        self.assertRegex(done.result, "^LEASE_LAPSED")
+        self.assertEqual((done.attempt, done.history), (1, ()))
+
+    def test_it_opens_a_new_lease_when_it_loses_one(self) -> None:
+        self.work(lambda task: None)
+        first = self.reaches(self.send(), "completed").lease_id
+        self.connect(self.worker_token).call("CloseLease", {"meta": {"leaseId": first}})
+        self.assertGreater(self.reaches(self.send(), "completed").lease_id, first)
+
+    def test_it_gives_up_on_a_live_process_of_the_same_agent(self) -> None:
+        with self.connect(self.worker_token).lease(ttl=3):
+            self.assertIsInstance(self.work(lambda task: None).exception(PATIENCE), ruche.LeaseHeldError)
+
+    def test_it_gives_up_on_a_revoked_token(self) -> None:
+        running = self.work(lambda task: None)
+        self.reaches(self.send(), "completed")
+        self.operator.call("RevokeAgent", {"name": "worker"})
+        self.assertIsInstance(running.exception(PATIENCE), ruche.UnauthenticatedError)
+
+    def test_it_refuses_a_coroutine(self) -> None:
+        async def handle(task: ruche.Task) -> None:
+            pass
+
+        self.assertIsInstance(self.work(handle).exception(PATIENCE), TypeError)
