@@ -25,6 +25,8 @@ type call struct {
 	done func(Reply)
 	// until is when the call's wait ends; zero if it does not wait.
 	until time.Time
+	// reserved admits it to the renewals' lane.
+	reserved bool
 	parking
 }
 
@@ -36,7 +38,7 @@ func (n *Node) Submit(ctx context.Context, request *fsm.Request, done func(Reply
 	if p == nil {
 		return false
 	}
-	c := &call{Request: request, ctx: ctx, done: done}
+	c := &call{Request: request, ctx: ctx, done: done, reserved: n.reserves(request)}
 	if request.Wait > 0 {
 		c.until = time.Now().Add(request.Wait)
 	}
@@ -44,6 +46,14 @@ func (n *Node) Submit(ctx context.Context, request *fsm.Request, done func(Reply
 		done(Reply{Err: refusal})
 	}
 	return true
+}
+
+// reserves keeps strangers and padded requests from filling the renewals' lane.
+func (n *Node) reserves(request *fsm.Request) (reserved bool) {
+	if request.Renewal && request.Bytes <= maxRenewalBytes {
+		n.replica.read(func(m *fsm.Machine) { reserved = m.Admit(request) == nil })
+	}
+	return reserved
 }
 
 // Answer replies from this node's own state where that is right on any replica:

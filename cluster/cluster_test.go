@@ -60,9 +60,7 @@ func awaitSameState(c *testcluster.Cluster) {
 	})
 }
 
-// submit hands one attempt straight to a node, with no client to retry it. It
-// returns nil if the node does not take itself for the coordinator.
-func submit(t *testing.T, n *testcluster.Node, token string, req proto.Message) <-chan cluster.Reply {
+func prepare(t *testing.T, token string, req proto.Message) *fsm.Request {
 	t.Helper()
 	payload, err := proto.Marshal(req)
 	if err != nil {
@@ -73,8 +71,15 @@ func submit(t *testing.T, n *testcluster.Node, token string, req proto.Message) 
 	if refusal != nil {
 		t.Fatal(refusal)
 	}
+	return request
+}
+
+// submit hands one attempt straight to a node, with no client to retry it. It
+// returns nil if the node does not take itself for the coordinator.
+func submit(t *testing.T, n *testcluster.Node, token string, req proto.Message) <-chan cluster.Reply {
+	t.Helper()
 	replies := make(chan cluster.Reply, 1)
-	if !n.Running.Submit(t.Context(), request, func(reply cluster.Reply) { replies <- reply }) {
+	if !n.Running.Submit(t.Context(), prepare(t, token, req), func(reply cluster.Reply) { replies <- reply }) {
 		return nil
 	}
 	return replies

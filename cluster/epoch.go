@@ -21,6 +21,9 @@ const (
 	// minTick keeps timers that fall due one after another from costing an entry each.
 	minTick    = 10 * time.Millisecond
 	beginRetry = 50 * time.Millisecond
+	// commitLimit is how long a leader tries to commit an entry before it lets another lead.
+	// Heartbeats can get through where entries do not.
+	commitLimit = 2 * rpcTimeout
 )
 
 // errNotApplied marks a batch that is sure to have had no effect.
@@ -85,6 +88,7 @@ func (n *Node) commit(batch *store.Batch) (fsm.Applied, error) {
 	if err != nil {
 		return fsm.Applied{}, errors.Join(errNotApplied, err)
 	}
+	defer n.peers.abdicateAfter(commitLimit, batch.Epoch)()
 	future := n.raft.Apply(data, rpcTimeout)
 	switch err := await(n.ctx, future); {
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrEnqueueTimeout),

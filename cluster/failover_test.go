@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -163,4 +164,14 @@ func TestNoOldValueIsReadAfterAllNodesRestart(t *testing.T) {
 		}
 	}
 	awaitSameState(c)
+}
+
+func TestALeaderWhoseEntriesAreLostStepsDown(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 3})
+	old := c.Leader()
+	old.Peers.Narrow()
+	reply := <-submit(t, old, c.OperatorToken, create("large", strings.Repeat("x", 64<<10)))
+	if reply.Err.GetReason() != api.ReasonOutcomeUnknown {
+		t.Fatalf("got %v", reply.Err)
+	}
 }

@@ -77,23 +77,11 @@ func openStorage(dir, id string, log hclog.Logger, fail func(error)) (*storage, 
 	if owner, _ := s.Get(ownerKey); string(owner) != id {
 		return nil, errors.Join(s.damaged(fmt.Errorf("%s has been emptied, or is another node's", logFile)), s.Close())
 	}
-	if s.snapshots, err = openSnapshots(dir, log); err != nil {
+	if s.cached, err = raft.NewLogCache(cachedEntries, s); err == nil {
+		s.snapshots, err = openShelf(s, log)
+	}
+	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
-}
-
-func openSnapshots(dir string, log hclog.Logger) (raft.SnapshotStore, error) {
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, 1, log.Named("snapshot"))
-	if err != nil {
-		return nil, err
-	}
-	// Raft never removes a snapshot that a crash left half written.
-	entries, err := os.ReadDir(filepath.Join(dir, "snapshots"))
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".tmp" {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, "snapshots", entry.Name())))
-		}
-	}
-	return snapshots, errors.Join(err, disk.SyncDir(dir))
 }

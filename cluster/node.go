@@ -30,6 +30,8 @@ const (
 	cachedEntries    = 64
 	// closeGrace is how long a failed node waits for goroutines that may be stuck on its disk.
 	closeGrace = 2 * time.Second
+	// closeLimit is how long any other waits. It may have a snapshot to finish.
+	closeLimit = time.Minute
 )
 
 // Config is what a node needs to run. None of it affects a command's result.
@@ -98,10 +100,6 @@ func (n *Node) startRaft(timeout time.Duration) error {
 	// takeSnapshots decides, by bytes.
 	config.SnapshotThreshold = 1 << 62
 	config.NoLegacyTelemetry = true
-	cache, err := raft.NewLogCache(cachedEntries, n.storage)
-	if err != nil {
-		return err
-	}
 	// NewRaft panics, or our storage ends its goroutine, if the log is damaged.
 	started := make(chan struct{})
 	go func() {
@@ -111,7 +109,8 @@ func (n *Node) startRaft(timeout time.Duration) error {
 				n.stop(n.storage.damaged(fmt.Errorf("its log and snapshot do not meet: %v", cause)))
 			}
 		}()
-		if n.raft, err = raft.NewRaft(config, n.replica, cache, n.storage, n.storage.snapshots, n.peers); err != nil {
+		var err error
+		if n.raft, err = raft.NewRaft(config, n.replica, n.storage.cached, n.storage, n.storage.snapshots, n.peers); err != nil {
 			n.stop(n.storage.damaged(err))
 		}
 	}()
@@ -139,15 +138,23 @@ func (n *Node) Close() error {
 		n.running.Wait()
 		closed <- errors.Join(err, n.storage.Close())
 	}()
-	failure := context.Cause(n.ctx)
-	if errors.Is(failure, errClosed) {
-		return <-closed
+	return awaitClosed(closed, context.Cause(n.ctx))
+}
+
+func awaitClosed(closed <-chan error, cause error) error {
+	if !errors.Is(cause, errClosed) {
+		select {
+		case <-closed:
+		case <-time.After(closeGrace):
+		}
+		return cause
 	}
 	select {
-	case <-closed:
-	case <-time.After(closeGrace):
+	case err := <-closed:
+		return err
+	case <-time.After(closeLimit):
+		return fmt.Errorf("the node has not stopped after %v; check its disk", closeLimit)
 	}
-	return failure
 }
 
 // Header describes the state that this node has applied.

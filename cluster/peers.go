@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"io"
 	"slices"
 	"sync"
@@ -17,6 +18,8 @@ const (
 	// healthyFor is how long a follower counts as caught up after it last was.
 	healthyFor = time.Second
 	holdPoll   = 20 * time.Millisecond
+	// maxAppendBytes is where an append is cut, so that a slow link can carry it within rpcTimeout.
+	maxAppendBytes = 2 << 20
 )
 
 // peers is Raft's network transport with its traps closed, and a record of how
@@ -26,6 +29,8 @@ type peers struct {
 	ctx  context.Context
 	log  hclog.Logger
 	raft atomic.Pointer[raft.Raft]
+	// abdicated is a term in which this node sends nothing. Raft has no other way to make a leader step down.
+	abdicated atomic.Uint64
 
 	mu       sync.Mutex
 	progress map[raft.ServerID]progress
@@ -34,12 +39,16 @@ type peers struct {
 type progress struct {
 	caughtUp time.Time
 	down     bool
+	// installed is the index of the last snapshot that the follower took from this node.
+	installed uint64
 }
+
+var errAbdicated = errors.New("this node is giving up the lead")
 
 func newPeers(ctx context.Context, stream raft.StreamLayer, log hclog.Logger) *peers {
 	return &peers{
 		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-			Stream: stream, Logger: quietLogger{log.Named("raft")}, MaxPool: 3, Timeout: rpcTimeout,
+			Stream: impatient{stream}, Logger: quietLogger{log.Named("raft")}, MaxPool: 3, Timeout: rpcTimeout,
 			// Raft's pipelining can wedge a follower that still looks healthy (hashicorp/raft#612).
 			MaxRPCsInFlight:         1,
 			MsgpackUseNewTimeFormat: true,
@@ -56,14 +65,53 @@ func (*peers) SetHeartbeatHandler(func(raft.RPC)) {}
 func (p *peers) AppendEntries(
 	id raft.ServerID, target raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse,
 ) error {
-	err := p.NetworkTransport.AppendEntries(id, target, req, resp)
+	if req.Term == p.abdicated.Load() {
+		return errAbdicated
+	}
+	// Raft learns from req how far the follower got.
+	req.Entries = withinBytes(req.Entries, maxAppendBytes)
 	heartbeat := req.PrevLogEntry == 0 && len(req.Entries) == 0
 	reached := req.PrevLogEntry + uint64(len(req.Entries))
+	sent := *req
+	// A follower commits up to its own last entry, which may be a stale one past those sent.
+	sent.LeaderCommitIndex = min(req.LeaderCommitIndex, reached)
+	if req.PrevLogEntry == p.of(id).installed {
+		// The follower has that entry in a snapshot, but looks for it only in its log. After one
+		// lost reply it would refuse every append, and be sent the same snapshot for ever.
+		sent.PrevLogEntry, sent.PrevLogTerm = 0, 0
+	}
+	err := p.NetworkTransport.AppendEntries(id, target, &sent, resp)
 	p.note(id, target, err, !heartbeat && resp.Success && reached+maxAppendEntries >= req.LeaderCommitIndex)
 	if err != nil && !heartbeat {
 		p.hold(id, target, req.Term)
 	}
 	return err
+}
+
+// abdicateAfter silences this node in a term, from the limit until stop is called.
+func (p *peers) abdicateAfter(limit time.Duration, term uint64) (stop func()) {
+	done := make(chan struct{})
+	timer := time.AfterFunc(limit, func() {
+		defer close(done)
+		p.log.Warn("an entry has not committed, so this node gives up the lead; check the network", "after", limit)
+		p.abdicated.Store(term)
+	})
+	return func() {
+		if !timer.Stop() {
+			<-done
+			p.abdicated.Store(0)
+		}
+	}
+}
+
+// withinBytes keeps at least one entry.
+func withinBytes(entries []*raft.Log, limit int) []*raft.Log {
+	for i, entry := range entries {
+		if limit -= len(entry.Data); limit < 0 && i > 0 {
+			return entries[:i]
+		}
+	}
+	return entries
 }
 
 func (p *peers) InstallSnapshot(
@@ -73,8 +121,18 @@ func (p *peers) InstallSnapshot(
 	err := p.NetworkTransport.InstallSnapshot(id, target, req, resp, data)
 	if p.note(id, target, err, false); err != nil {
 		p.hold(id, target, req.Term)
+	} else if resp.Success {
+		p.noteInstalled(id, req.LastLogIndex)
 	}
 	return err
+}
+
+func (p *peers) noteInstalled(id raft.ServerID, index uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	state := p.progress[id]
+	state.installed = index
+	p.progress[id] = state
 }
 
 func (p *peers) note(id raft.ServerID, target raft.ServerAddress, err error, caughtUp bool) {
@@ -85,7 +143,7 @@ func (p *peers) note(id raft.ServerID, target raft.ServerAddress, err error, cau
 		if !state.down && p.ctx.Err() == nil {
 			p.log.Warn("a node does not answer", "node", target, "error", err)
 		}
-		p.progress[id] = progress{down: true}
+		p.progress[id] = progress{down: true, installed: state.installed}
 		return
 	}
 	if state.down {

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"bytes"
+	"io"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -96,5 +98,63 @@ func TestRaftDoesNotBackOffFromAPeerThatIsDown(t *testing.T) {
 	}
 	if appends := seen.appends.Load(); appends > 0 {
 		t.Fatalf("Raft saw %d failed appends", appends)
+	}
+}
+
+func TestAnAppendIsCutByBytesAndCommitsNoFurtherThanItReaches(t *testing.T) {
+	p := newPlainPeers(t)
+	req := &raft.AppendEntriesRequest{Term: 1, PrevLogEntry: 10, LeaderCommitIndex: 99}
+	for range maxAppendEntries {
+		req.Entries = append(req.Entries, &raft.Log{Data: make([]byte, maxAppendBytes/2)})
+	}
+	go func() { _ = p.AppendEntries("id", p.LocalAddr(), req, &raft.AppendEntriesResponse{}) }()
+	got := (<-p.Consumer()).Command.(*raft.AppendEntriesRequest)
+	if len(got.Entries) != 2 || len(req.Entries) != 2 || got.LeaderCommitIndex != 12 {
+		t.Fatalf("%d entries came, committed to %d, and Raft counts %d", len(got.Entries), got.LeaderCommitIndex, len(req.Entries))
+	}
+	if kept := withinBytes(req.Entries, 1); len(kept) != 1 {
+		t.Fatalf("an entry over the limit left %d", len(kept))
+	}
+}
+
+func TestALeaderThatFreezesInMidSnapshotIsDropped(t *testing.T) {
+	t.Parallel()
+	p := newPlainPeers(t)
+	frozen, thaw := io.Pipe()
+	defer thaw.Close()
+	state := io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), frozen)
+	go func() {
+		_ = p.InstallSnapshot("id", p.LocalAddr(), &raft.InstallSnapshotRequest{Size: 1 << 30}, &raft.InstallSnapshotResponse{}, state)
+	}()
+	if _, err := io.Copy(io.Discard, (<-p.Consumer()).Reader); err == nil {
+		t.Fatal("the snapshot came whole")
+	}
+}
+
+func TestAnAppendThatFollowsASnapshotCanBeSentAgain(t *testing.T) {
+	p, stored := newPlainPeers(t), raft.NewInmemStore()
+	config := raft.DefaultConfig()
+	config.LocalID, config.Logger = "follower", hclog.NewNullLogger()
+	r, err := raft.NewRaft(config, &raft.MockFSM{}, stored, stored, raft.NewInmemSnapshotStore(), p)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Shutdown()
+	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("leader"), Addr: []byte("leader")}
+	emptyList := []byte{0x90}
+	var installed raft.InstallSnapshotResponse
+	if err := p.InstallSnapshot("follower", p.LocalAddr(), &raft.InstallSnapshotRequest{
+		RPCHeader: header, SnapshotVersion: 1, Term: 1, LastLogIndex: 100, LastLogTerm: 1, Size: 1,
+		Configuration: raft.EncodeConfiguration(raft.Configuration{}),
+	}, &installed, bytes.NewReader(emptyList)); err != nil || !installed.Success {
+		t.Fatalf("got %+v, %v", installed, err)
+	}
+	for attempt := range 2 {
+		var appended raft.AppendEntriesResponse
+		if err := p.AppendEntries("follower", p.LocalAddr(), &raft.AppendEntriesRequest{
+			RPCHeader: header, Term: 1, PrevLogEntry: 100, PrevLogTerm: 1, Entries: []*raft.Log{{Index: 101, Term: 1}},
+		}, &appended); err != nil || !appended.Success {
+			t.Fatalf("attempt %d got %+v, %v", attempt, appended, err)
+		}
 	}
 }

@@ -14,6 +14,10 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
+// maxReadBytes bounds the replies to one entry's reads. The rest ride the next, so
+// that many readers of a large value neither fill the memory nor hold up renewals.
+const maxReadBytes = 8 << 20
+
 // proposer serves one epoch. While one entry is in flight, calls queue; all that
 // wait then form the next. No timer holds anything back.
 //
@@ -142,11 +146,16 @@ func (p *proposer) answer(m *fsm.Machine, b *batch, applied fsm.Applied) {
 			p.queue.signal()
 		}
 	}
-	now := time.Now()
+	now, room := time.Now(), maxReadBytes
 	for _, c := range reads {
 		result := fsm.Result{Err: b.refused[c]}
-		if result.Err == nil {
+		if result.Err == nil && room <= 0 {
+			p.woken.add(c)
+			p.queue.signal()
+			continue
+		} else if result.Err == nil {
 			result = m.Read(c.Request, now.Before(c.until))
+			room -= len(result.Reply)
 		}
 		if c.Operation == "GetStatus" && result.Err == nil {
 			result.Reply = p.node.addHealth(result.Reply)

@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -158,6 +159,50 @@ func TestWaitingTakersAreServedInTurn(t *testing.T) {
 		var taken api.TakeResponse
 		if err := proto.Unmarshal((<-replies).Response, &taken); err != nil || len(taken.Deliveries) != 1 {
 			t.Fatalf("taker %d got %v, %v", i, &taken, err)
+		}
+	}
+}
+
+func TestLargeReadsAreSpreadOverEntries(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 1})
+	node := c.Leader()
+	const readers, size = 64, 1 << 20
+	if _, err := c.Operator.Put(t.Context(), create("large", strings.Repeat("x", size))); err != nil {
+		t.Fatal(err)
+	}
+	_, before := node.Running.Log()
+	var replies []<-chan cluster.Reply
+	node.Running.HoldingState(func() {
+		for range readers {
+			replies = append(replies, submit(t, node, c.OperatorToken, &api.GetRequest{Key: "large"}))
+		}
+	})
+	for _, replies := range replies {
+		if reply := <-replies; len(reply.Response) < size {
+			t.Fatalf("got %d bytes, %v", len(reply.Response), reply.Err)
+		}
+	}
+	if _, after := node.Running.Log(); after-before < readers/8 {
+		t.Fatalf("%d MiB of replies came after %d entries", readers, after-before)
+	}
+}
+
+func TestOnlyAMembersSmallRenewalGetsTheReservedRoom(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 1})
+	token := c.AddAgent("member")
+	for name, test := range map[string]struct {
+		token   string
+		padding int
+		want    bool
+	}{
+		"member":   {token, 0, true},
+		"stranger": {"no such token", 0, false},
+		"padded":   {token, 1 << 20, false},
+	} {
+		renewal := prepare(t, test.token, &api.RenewLeaseRequest{Meta: &api.Meta{LeaseId: 1}})
+		renewal.Bytes += test.padding
+		if got := c.Leader().Running.Reserves(renewal); got != test.want {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }

@@ -15,6 +15,8 @@ const (
 	// The bounds on each lane: some 30,000 small calls, or a few dozen of the largest.
 	maxLaneBytes = 32 << 20
 	maxLaneCalls = 1 << 15
+	// maxRenewalBytes is many times what a renewal needs.
+	maxRenewalBytes = 4 << 10
 )
 
 func (c *call) bytes() int {
@@ -70,7 +72,7 @@ func (q *queue) add(c *call) *api.Error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	lane := &q.others
-	if c.Renewal {
+	if c.reserved {
 		lane = &q.renewals
 	}
 	switch {

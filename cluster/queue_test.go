@@ -18,7 +18,7 @@ func TestAFullQueueRefusesCallsButNotRenewals(t *testing.T) {
 		if refusal.GetReason() != api.ReasonOverloaded || queued*size > maxLaneBytes {
 			t.Fatalf("%d calls of %d bytes ended with %v", queued, size, refusal)
 		}
-		renewal := &call{Request: &fsm.Request{Renewal: true}}
+		renewal := &call{Request: &fsm.Request{}, reserved: true}
 		if err := q.add(renewal); err != nil {
 			t.Fatal(err)
 		}

@@ -30,6 +30,8 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // a node that stops when its disk fails. Errors that Raft looks for pass through unchanged.
 type storage struct {
 	*raftboltdb.BoltStore
+	// cached is the log as Raft sees it.
+	cached    raft.LogStore
 	snapshots raft.SnapshotStore
 	dir       string
 	fail      func(error)

@@ -106,3 +106,11 @@ func TestAHungWriteStopsTheNodeAndABusyDiskDoesNot(t *testing.T) {
 		}
 	})
 }
+
+func TestClosingGivesUpOnAHungDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if err := awaitClosed(nil, errClosed); err == nil || !strings.Contains(err.Error(), "has not stopped") {
+			t.Fatalf("got %v", err)
+		}
+	})
+}

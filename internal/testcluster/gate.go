@@ -14,6 +14,7 @@ type Gate struct {
 	muted  atomic.Bool
 	// spareDialled keeps muting from the connections that the node makes.
 	spareDialled atomic.Bool
+	narrowed     atomic.Bool
 
 	mu    sync.Mutex
 	conns map[*gated]struct{}
@@ -67,6 +68,11 @@ func (g *Gate) Mute() {
 func (g *Gate) MuteAccepted() {
 	g.spareDialled.Store(true)
 	g.muted.Store(true)
+}
+
+// Narrow loses, for good, all that the node sends in writes of more than 16 KiB, as a wrong MTU would.
+func (g *Gate) Narrow() {
+	g.narrowed.Store(true)
 }
 
 // Heal takes connections again. Those that were muted are dropped.
@@ -127,6 +133,9 @@ type gated struct {
 
 func (c *gated) Write(p []byte) (int, error) {
 	if c.gate.muted.Load() && (!c.gate.spareDialled.Load() || c.LocalAddr().String() == c.gate.Addr()) {
+		return len(p), nil
+	}
+	if len(p) > 16<<10 && c.gate.narrowed.Load() {
 		return len(p), nil
 	}
 	return c.Conn.Write(p)
