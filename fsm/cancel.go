@@ -102,7 +102,13 @@ func (t *tx) pickedOwner(s selector) (name, *api.Error) {
 		return t.findJob(s.GetSender(), s.GetJob())
 	}
 	queue, err := t.checkQueue(s.GetQueue())
-	return name{t.swarm, typeQueue + queue}, firstOf(err, t.require(actionReview, typeQueue, queue))
+	if err = firstOf(err, t.require(actionReview, typeQueue, queue)); err != nil {
+		return name{}, err
+	}
+	if _, exists := t.queues.of[name{t.swarm, queue}]; !exists {
+		return name{}, refuse.With(api.ReasonNotFound, "there is no queue %s; list the queues", refuse.Quote(queue))
+	}
+	return name{t.swarm, typeQueue + queue}, nil
 }
 
 // pickNamed visits one delivery or those of one message, if the caller sent them or reviews them all.

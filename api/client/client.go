@@ -39,7 +39,8 @@ var ErrClosed = errors.New("ruche: closed")
 
 // Config says where the cluster is and who is calling.
 type Config struct {
-	// Endpoints are URLs of nodes; one is enough. The default is http://127.0.0.1:7420.
+	// Endpoints are URLs of nodes. One must be up at first; the client learns of the
+	// others from it. The default is http://127.0.0.1:7420.
 	Endpoints []string
 	// Token is an agent's or the operator's.
 	Token string

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
@@ -89,7 +91,10 @@ func (c *Client) awaitLease(ctx context.Context, w Worker) (*Lease, error) {
 			return lease, err
 		case refusal.Lease.GetId() != held.GetId():
 			renewals = 0
-			w.OnError(err)
+			waiting := proto.CloneOf(refusal)
+			waiting.Message = fmt.Sprintf("waiting for lease %d, held by instance %q, to end; if that process has died, it ends in %v",
+				refusal.Lease.GetId(), refusal.Lease.GetInstance(), refusal.Lease.GetRemaining().AsDuration().Round(time.Second))
+			w.OnError(waiting)
 		case refusal.Lease.GetRemaining().AsDuration() > held.GetRemaining().AsDuration():
 			if renewals++; renewals > 1 {
 				return nil, err

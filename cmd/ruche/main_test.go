@@ -24,7 +24,21 @@ var nextPort atomic.Int32
 
 func TestMain(m *testing.M) {
 	nextPort.Store(10_000 + rand.Int32N(2_000)*portsEach)
-	testscript.Main(m, map[string]func(){"ruche": main})
+	testscript.Main(m, map[string]func(){"ruche": func() {
+		for _, variable := range os.Environ() {
+			if name, ok := strings.CutSuffix(variable, "="+unsetMark); ok {
+				os.Unsetenv(name)
+			}
+		}
+		main()
+	}})
+}
+
+// unsetMark stands for no value, since testscript cannot remove a variable.
+const unsetMark = "<unset>"
+
+func unset(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Setenv(args[0], unsetMark)
 }
 
 // TestScripts runs the stories in testdata. Beside testscript's own commands, they have:
@@ -37,6 +51,7 @@ func TestMain(m *testing.M) {
 //	capture VAR REGEXP         set $VAR to the first group that matches the last output
 //	json PATH REGEXP           match a field, such as nodes.0.name, of the last output
 //	occupy PORT                listen on a port until the script ends
+//	unset VAR                  remove a variable
 //	write FILE COUNT TEXT      write COUNT copies of a Go string; {} in it counts from 0
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
@@ -45,7 +60,7 @@ func TestScripts(t *testing.T) {
 		Setup:               isolate,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": start, "await": await, "signal": signal, "exits": exits, "until": until,
-			"capture": capture, "json": matchJSON, "occupy": occupy, "write": write,
+			"capture": capture, "json": matchJSON, "occupy": occupy, "write": write, "unset": unset,
 		},
 	})
 }

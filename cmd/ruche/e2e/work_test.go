@@ -165,6 +165,9 @@ func cancellationAndTimeoutStop(t *testing.T, u *user) {
 	cancelled.awaitBirth()
 	must(u.Cancel(t.Context(), &api.CancelRequest{MessageId: task, Reason: "plans changed"}))(t)
 	worker.awaitStderr("plans changed")
+	if strings.Contains(worker.stderr(), "handed-back") {
+		t.Errorf("cancelled work is logged as handed back: %s", worker.stderr())
+	}
 	slow := u.submit(&api.SendRequest{Subject: "slow", MaxAttempts: 1, AttemptTimeout: durationpb.New(2 * time.Second)})
 	worker.awaitStderr("(slow)")
 	if cancelled.alive() || timedOut.alive() {

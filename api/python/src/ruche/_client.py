@@ -26,7 +26,7 @@ class Client(Messages, Work, State, Claims, Jobs):
     It reaches a node at once, trying each endpoint once, and checks that it speaks this package's contract.
 
     Args:
-        endpoints: URLs of nodes; one is enough. Else RUCHE_ENDPOINTS, else http://127.0.0.1:7420.
+        endpoints: URLs of nodes; one that is up is enough. Else RUCHE_ENDPOINTS, else http://127.0.0.1:7420.
         token: An agent's or the operator's. Else RUCHE_TOKEN, else that of an agent that this process enrols
             once with RUCHE_ENROLMENT_TOKEN.
         ca: A file of PEM certificates to trust for https. Else RUCHE_CA, else the system's.

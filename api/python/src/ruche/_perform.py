@@ -91,7 +91,7 @@ def _run(handler: Handler, task: Task) -> Finish:
         # Even if it is late: the cluster then keeps the result for review.
         return Finish(task.id, task.fence, result or "")
     # Another attempt would cost as much, and end the same way.
-    mistake = f"the handler returned a {type(result).__name__}, not a str; {_beginning(repr(result))}"
+    mistake = f"the handler returned {type(result).__name__}, not str; {_beginning(repr(result))}"
     log.error("task %d: %s", task.id, mistake)
     return ending("failed", mistake)
 

@@ -59,7 +59,7 @@ class State(Operations):
             entry = self.get(key)
             value, parent = change(entry), entry.revision if entry else 0
             if not isinstance(value, str):
-                raise TypeError(f"change returned a {type(value).__name__}, not a str")
+                raise TypeError(f"change returned {type(value).__name__}, not str")
             try:
                 return self.put(key, value, parent=parent, supersedes=supersedes, lease=lease, fences=fences)
             except ConflictError as error:

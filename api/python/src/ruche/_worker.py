@@ -68,7 +68,9 @@ class Worker:
                 left = seconds_of(error.detail.get("lease", {}).get("remaining"))
                 if error.lease_id != held:
                     renewals = 0
-                    log.warning("%s", error)
+                    log.warning(
+                        "waiting for lease %d to end; if its process died, that takes %.0f s", error.lease_id, left
+                    )
                 elif left > remaining:
                     renewals += 1
                     # One renewal may be the last of a process that is stopping.

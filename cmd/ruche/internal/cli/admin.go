@@ -56,7 +56,7 @@ current there, it stays so.`,
 			a.out.Line("  %s", show.Command("ruche", "serve", "--data-dir", settings.DataDir))
 			a.out.Gap()
 			a.out.Line("To act as its operator from any shell (keep the token secret):")
-			a.out.Line("  export RUCHE_ENDPOINTS=%s", show.Command(id.URL))
+			a.out.Line("  export RUCHE_ENDPOINTS=%s  # add each node that joins, with commas between", show.Command(id.URL))
 			a.out.Line("  export RUCHE_TOKEN=%s", token)
 			if strings.HasPrefix(id.URL, "https:") {
 				a.out.Line("  export RUCHE_CA=%s  # on another machine, a copy of it", show.Command(caPath(settings.DataDir)))

@@ -47,8 +47,9 @@ func (a *app) cancel() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cancel [DELIVERY]",
 		Short: "Cancel unfinished work, even if it is running",
-		Long: `Cancel what you sent or review, and whatever waits for it. A running attempt's fence
-ends at once, and its worker stops it within seconds.`,
+		Long: `Cancel what you sent or review, and whatever waits for it. Dead work is cancelled too,
+and cannot be requeued after. A running attempt's fence ends at once, and its worker stops it
+within seconds.`,
 		Example: `  ruche cancel 4 --reason "No longer needed" --as alice
   ruche cancel --job nightly --as alice`,
 	}

@@ -151,10 +151,28 @@ func (a *app) savedToken(cluster *saved.Cluster, who role) (string, error) {
 	if who == agentOnly {
 		return "", a.needsAgent(cluster)
 	}
+	if blank := a.blankIdentity(); blank != "" {
+		return "", refuse.With(api.ReasonUnauthenticated, "%s is given but empty; fill it in, or remove it to act as the operator", blank)
+	}
 	if cluster.OperatorToken == "" {
 		return "", refuse.With(api.ReasonUnauthenticated, "no operator's token is saved for this cluster; set RUCHE_TOKEN, or give --as")
 	}
 	return cluster.OperatorToken, nil
+}
+
+// blankIdentity names a setting that was meant to say who acts. A misspelt shell variable must not make a script the operator.
+func (c *config) blankIdentity() string {
+	for _, flag := range []string{"as", "token-file"} {
+		if c.wasTyped(flag) {
+			return "--" + flag
+		}
+	}
+	for _, name := range []string{"RUCHE_TOKEN", "RUCHE_TOKEN_FILE", "RUCHE_AS"} {
+		if _, set := os.LookupEnv(name); set {
+			return name
+		}
+	}
+	return ""
 }
 
 func (a *app) needsAgent(cluster *saved.Cluster) error {
@@ -177,6 +195,10 @@ func (a *app) offerAgents(cluster *saved.Cluster) string {
 func (a *app) explainForbidden(ctx context.Context, c *client.Client, who role, refusal error) error {
 	if who == operatorOnly {
 		return withHint(refusal, "leave out --as and RUCHE_AS, or put the operator's token in RUCHE_TOKEN")
+	}
+	if a.enrolled != "" {
+		return withHint(refusal, "its grants came from the enrolment token; an operator makes one with more by: %s",
+			a.nextByOperator("enrolment", "create", "PREFIX", "--grant", "ACTION=PATTERN"))
 	}
 	if caller, _ := c.GetCaller(ctx, &api.GetCallerRequest{}); !caller.GetOperator() {
 		return withHint(refusal, "%s lists your grants; ask for another with: %s",
@@ -216,7 +238,8 @@ func dial(ctx context.Context, config client.Config) (*client.Client, error) {
 	c, err := client.Connect(ctx, config)
 	switch {
 	case api.ReasonOf(err) == api.ReasonNoCoordinator:
-		return nil, withHint(err, "ruche up starts or resumes a local cluster; --endpoints and --ca reach another")
+		return nil, withHint(err, "ruche up starts or resumes a local cluster; --endpoints and --ca reach another. "+
+			"List several nodes there, so that one may be down")
 	case err != nil && !errors.Is(err, ctx.Err()):
 		// What is not the cluster's refusal is a malformed token, CA or endpoint.
 		return nil, asInvalid(err)

@@ -55,12 +55,16 @@ func queueTable(queues []*api.Queue) show.Table {
 	table := show.Table{{"QUEUE", "WORKERS", "TASKS"}}
 	for _, q := range queues {
 		tasks := countList(q.Counts)
-		if q.Workers == 0 && q.Counts.Blocked+q.Counts.Delayed+q.Counts.Ready > 0 {
+		if isUnserved(q) {
 			tasks += "; no live worker serves it"
 		}
 		table.Add(q.Name, q.Workers, tasks)
 	}
 	return table
+}
+
+func isUnserved(q *api.Queue) bool {
+	return q.Workers == 0 && q.Counts.Blocked+q.Counts.Delayed+q.Counts.Ready > 0
 }
 
 func leaseTable(leases []*api.Lease, stalled time.Duration) show.Table {

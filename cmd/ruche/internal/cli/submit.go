@@ -71,6 +71,12 @@ func (a *app) submit() *cobra.Command {
 		}
 		return a.print(s.report(), func() {
 			a.out.Line("Job %s: sent %s; %d had been sent before.", s.job, plural(len(s.tasks)-s.existing, "task", "tasks"), s.existing)
+			if s.existing == len(s.tasks) {
+				a.out.Line("Those that have ended do not run again; to run them afresh, give a new --job.")
+			}
+			if idle := s.unserved(ctx, c); idle != nil {
+				a.out.Line("No live worker serves %s yet.", show.Brief(commas(idle)))
+			}
 			a.out.Line("Wait for it with: %s", a.next("job", "wait", s.job))
 		})
 	})
@@ -181,6 +187,23 @@ func (s *submission) send(ctx context.Context, c *client.Client, bar *show.Bar) 
 		}
 	}
 	return nil
+}
+
+// unserved lists the job's queues that have no worker, as a misspelt one has not. It is only advice, so a failure gives none.
+func (s *submission) unserved(ctx context.Context, c *client.Client) (names []string) {
+	used := map[string]bool{}
+	for _, task := range s.tasks {
+		for _, to := range task.Send.To {
+			used[strings.ToLower(to)] = true
+		}
+	}
+	queues, _ := allPages(ctx, c.ListQueues, &api.ListQueuesRequest{})
+	for _, queue := range queues.GetQueues() {
+		if used["queue:"+queue.Name] && isUnserved(queue) {
+			names = append(names, "queue:"+queue.Name)
+		}
+	}
+	return names
 }
 
 func (s *submission) report() any {

@@ -52,8 +52,9 @@ Its own ruche commands act as this agent on this cluster, and its environment ha
 To save one: ruche progress "$RUCHE_DELIVERY_ID" --fence "$RUCHE_FENCE" --checkpoint TEXT
 
 On SIGTERM or Ctrl-C, or when its task is cancelled, COMMAND's process group gets SIGTERM,
-and SIGKILL after --grace. The task is handed back whatever the exit code, since a program
-that stops cleanly has not thereby finished. What COMMAND leaves running is stopped too.
+and SIGKILL after --grace. The exit code is then ignored, since a program that stops cleanly
+has not thereby finished: unless it was cancelled, the task is handed back. What COMMAND
+leaves running is stopped too.
 
 The group gets SIGKILL with no warning at the attempt's timeout, if this process is killed,
 or if it is frozen or cut off until the lease may end: before another worker can have the
@@ -106,6 +107,9 @@ type worker struct {
 	giveUp      context.CancelCauseFunc
 	falseStarts atomic.Int32
 }
+
+// outcomeLost is for a task that the cluster has already taken away, as by a cancellation.
+const outcomeLost = api.Outcome_OUTCOME_UNSPECIFIED
 
 // attemptEnd is an outcome, with the result or else the reason.
 type attemptEnd struct {
@@ -169,6 +173,8 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptEnd {
 			"standard output passed the limit of %d bytes for a result; store it elsewhere and print a reference", w.resultBytes)}
 	case end.Overdue && timeoutFirst.Load() || end.Stopped && errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return attemptEnd{api.Outcome_OUTCOME_RETRY, stderr.after("the attempt ran past its timeout")}
+	case end.Stopped && errors.Is(context.Cause(ctx), client.ErrNotHeld):
+		return attemptEnd{outcomeLost, whyLost(context.Cause(ctx))}
 	case end.Overdue || end.Stopped:
 		return attemptEnd{api.Outcome_OUTCOME_HANDED_BACK, "stopped: " + whyLost(context.Cause(ctx))}
 	}

@@ -60,7 +60,11 @@ func (l *workLog) attempt(d *api.Delivery, end attemptEnd, took time.Duration) {
 	if name := cmp.Or(d.Step, d.Subject); name != "" {
 		line += fmt.Sprintf(" (%s)", show.Brief(name))
 	}
-	line += fmt.Sprintf(", attempt %d, %v: %s", d.Attempt, took, show.Word(end.outcome))
+	word := show.Word(end.outcome)
+	if end.outcome == outcomeLost {
+		word = "stopped"
+	}
+	line += fmt.Sprintf(", attempt %d, %v: %s", d.Attempt, took, word)
 	if end.outcome != api.Outcome_OUTCOME_COMPLETED {
 		// The rest is standard error, which has just gone by.
 		cause, _, _ = strings.Cut(end.text, "\n")

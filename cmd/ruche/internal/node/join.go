@@ -80,6 +80,10 @@ func Join(ctx context.Context, s Settings, token string) (Identity, error) {
 	case !errors.Is(err, ErrEmpty):
 		return Identity{}, err
 	}
+	// Once the cluster has recorded the addresses, it is too late to choose others.
+	if err := f.checkPortsFree(); err != nil {
+		return Identity{}, err
+	}
 	if err := f.claim(); err != nil {
 		return Identity{}, err
 	}

@@ -77,3 +77,15 @@ func listen(role, addr string) (net.Listener, error) {
 	}
 	return listener, nil
 }
+
+// checkPortsFree lets other failures pass, since a folder may be made on one machine for another.
+func (f *folder) checkPortsFree() error {
+	for _, port := range [][2]string{{"client", f.ClientListen}, {"peer", f.PeerListen}} {
+		if listener, err := listen(port[0], port[1]); err == nil {
+			_ = listener.Close()
+		} else if errors.Is(err, syscall.EADDRINUSE) {
+			return err
+		}
+	}
+	return nil
+}
