@@ -11,7 +11,7 @@ class OutcomesTest(Case):
         cases: dict[str, tuple[Any, str, int, str]] = {
             "text": ("honey", "completed", 1, "^honey$"),
             "none": (None, "completed", 1, "^$"),
-            "not text": ({"a": 1}, "failed", 1, "dict, not a str"),
+            "not text": ({"a": 1}, "failed", 1, "dict, not str"),
             "too large": ("x" * (2 << 20), "failed", 1, "TOO_LARGE.*xxx"),
             "not UTF-8": ("\ud800", "failed", 1, "INVALID"),
             "fail": (ruche.Fail("hopeless"), "failed", 1, "^hopeless$"),
