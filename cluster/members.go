@@ -9,6 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/sleep"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -18,7 +19,7 @@ const admitEvery = 100 * time.Millisecond
 // nodes, for as long as this node coordinates. A join that an election cuts
 // short is thus finished by the next coordinator.
 func (n *Node) admitMembers(ctx context.Context) {
-	for ; ctx.Err() == nil; sleep(ctx, admitEvery) {
+	for ; ctx.Err() == nil; sleep.For(ctx, admitEvery) {
 		var nodes []*store.Node
 		n.replica.read(func(m *fsm.Machine) { nodes = m.Nodes() })
 		servers := n.servers()

@@ -11,6 +11,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -160,7 +162,7 @@ func (p *peers) note(id raft.ServerID, target raft.ServerAddress, err error, cau
 // off further at each one, up to ten seconds, and heartbeats do not reset that.
 func (p *peers) hold(id raft.ServerID, target raft.ServerAddress, term uint64) {
 	for p.of(id).down && p.replicatesTo(target, term) {
-		sleep(p.ctx, holdPoll)
+		sleep.For(p.ctx, holdPoll)
 	}
 }
 
@@ -193,14 +195,5 @@ func (l quietLogger) Error(message string, args ...any) {
 		l.Debug(message, args...)
 	default:
 		l.Logger.Error(message, args...)
-	}
-}
-
-func sleep(ctx context.Context, span time.Duration) {
-	timer := time.NewTimer(span)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
 	}
 }

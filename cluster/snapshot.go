@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -74,7 +75,7 @@ func (n *Node) takeSnapshots() {
 			err := n.takeSnapshot(trailing)
 			if due = err != nil && n.ctx.Err() == nil; due {
 				n.log.Error("cannot take a snapshot, so the log keeps growing", "error", err)
-				sleep(n.ctx, snapshotRetry)
+				sleep.For(n.ctx, snapshotRetry)
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // maxGrants bounds an agent's grants and its groups, which every call may have to look through.
@@ -105,7 +106,7 @@ func (t *tx) extend(agent *store.Agent, groups []string, grants []*api.Grant) *a
 // lacks is refused: the operator would believe that a right had gone.
 func (t *tx) restrict(agent *store.Agent, groups []string, grants []*api.Grant) *api.Error {
 	for _, text := range groups {
-		i := slices.Index(agent.Groups, fold(strings.TrimPrefix(text, typeGroup)))
+		i := slices.Index(agent.Groups, wire.Fold(strings.TrimPrefix(text, typeGroup)))
 		if i < 0 {
 			return refuse.With(api.ReasonNotFound, "%s is not in group %s; list its groups", agent.Name, refuse.Quote(text))
 		}
@@ -131,11 +132,11 @@ func (t *tx) restrict(agent *store.Agent, groups []string, grants []*api.Grant) 
 }
 
 func (t *tx) findAgent(text string) (*store.Agent, *api.Error) {
-	if agent := t.agentByName[name{t.swarm, fold(text)}]; agent != nil {
+	if agent := t.agentByName[name{t.swarm, wire.Fold(text)}]; agent != nil {
 		return agent, nil
 	}
 	err := refuse.With(api.ReasonNotFound, "swarm %s has no agent %s", t.swarm, refuse.Quote(text))
-	return nil, suggest(err, nearNames(fold(text), t.agentNames), "list the agents")
+	return nil, suggest(err, nearNames(wire.Fold(text), t.agentNames), "list the agents")
 }
 
 func (t *tx) updateAgent(req *api.UpdateAgentRequest) (*api.UpdateAgentResponse, *api.Error) {
@@ -212,7 +213,7 @@ func (t *tx) listAgents(req *api.ListAgentsRequest) (*api.ListAgentsResponse, *a
 		return true
 	}
 	if req.Group != "" {
-		t.eachMember(fold(strings.TrimPrefix(req.Group, typeGroup)), req.PageToken, visit)
+		t.eachMember(wire.Fold(strings.TrimPrefix(req.Group, typeGroup)), req.PageToken, visit)
 	} else {
 		t.agents.ascend(join(t.swarm, req.PageToken), func(a *store.Agent) bool { return a.Swarm == t.swarm && visit(a) })
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const maxPendingRequests = 100
@@ -54,7 +55,7 @@ func (t *tx) decideAuthority(req *api.DecideAuthorityRequest) (*api.DecideAuthor
 		return &api.DecideAuthorityResponse{Request: showRequest(request)}, nil
 	case request.State != api.RequestState_REQUEST_STATE_PENDING:
 		return nil, refuse.With(api.ReasonAlreadyFinished, "request %d was already %s; change the agent's grants instead",
-			request.Id, fold(strings.TrimPrefix(request.State.String(), "REQUEST_STATE_")))
+			request.Id, wire.Fold(strings.TrimPrefix(request.State.String(), "REQUEST_STATE_")))
 	}
 	request = t.decide(request, req.State, req.Note)
 	if approved {

@@ -71,12 +71,12 @@ func (t *tx) claimHeld(wanted *store.Resource, held *overlap) *api.Error {
 	if claim.Agent == t.actor {
 		advice = "that claim is your own, so release it first, or wait for it"
 	}
-	shared := ""
+	where := ""
 	if wanted.Resource != held.resource.Resource {
-		shared = ", which overlaps " + refuse.Quote(wanted.Resource) + " at " + refuse.Quote(held.example)
+		where = ", which overlaps " + refuse.Quote(wanted.Resource) + " at " + refuse.Quote(held.example)
 	}
 	err := refuse.With(api.ReasonClaimHeld, "%s holds %s under fence %d%s; %s",
-		claim.Agent, refuse.Quote(held.resource.Resource), claim.Fence, shared, advice)
+		claim.Agent, refuse.Quote(held.resource.Resource), claim.Fence, where, advice)
 	err.Claim, err.Overlap = claim, held.example
 	return err
 }

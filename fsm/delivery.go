@@ -5,6 +5,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // The states up to accepted are in order. Any later one ends the attempt.
@@ -29,7 +30,7 @@ func stampOf(state api.DeliveryState) int {
 }
 
 func stateName(state api.DeliveryState) string {
-	return fold(strings.TrimPrefix(state.String(), "DELIVERY_STATE_"))
+	return wire.Fold(strings.TrimPrefix(state.String(), "DELIVERY_STATE_"))
 }
 
 func recipientOf(d *store.Delivery) name {

@@ -7,6 +7,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // A dependant has an edge for each prerequisite that it waits for. When a
@@ -14,17 +15,14 @@ import (
 // its edges a bounded number at a time. So a chain or a fan of any size costs
 // one entry little.
 
-// maxAfter bounds one message's prerequisites.
-const maxAfter = 10_000
-
 func causeSpoiled(prerequisite uint64) string {
 	return fmt.Sprintf("message %d, which it waited for, did not complete", prerequisite)
 }
 
 // link gives a new message its edges. If a prerequisite is already spoiled, it returns that instead.
 func (t *tx) link(message *store.Message, req *api.SendRequest) (spoiler uint64, err *api.Error) {
-	if len(req.After)+len(req.AfterSteps) > maxAfter {
-		return 0, refuse.With(api.ReasonTooLarge, "a message waits for at most %d others; put a step between", maxAfter)
+	if len(req.After)+len(req.AfterSteps) > wire.MaxAfter {
+		return 0, refuse.With(api.ReasonTooLarge, "a message waits for at most %d others; put a step between", wire.MaxAfter)
 	}
 	after := slices.Clone(req.After)
 	for _, step := range req.AfterSteps {

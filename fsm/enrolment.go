@@ -11,6 +11,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const (
@@ -80,13 +81,13 @@ func (t *tx) enrol(req *api.EnrolRequest) (*api.EnrolResponse, *api.Error) {
 	e := proto.CloneOf(t.enrolment)
 	hash, _ := hex.DecodeString(req.TokenHash)
 	switch earlier := t.agentByToken[string(hash)]; {
-	case earlier.GetEnrolment() == e.Serial && (req.Name == "" || fold(req.Name) == earlier.Name):
+	case earlier.GetEnrolment() == e.Serial && (req.Name == "" || wire.Fold(req.Name) == earlier.Name):
 		return &api.EnrolResponse{Agent: t.showAgent(earlier)}, nil
 	case e.ExpiresMs <= t.root.WallMs:
 		return nil, refuse.With(api.ReasonForbidden, "the enrolment token has expired"+enrolmentAdvice)
 	case e.Used >= e.Count:
 		return nil, refuse.With(api.ReasonForbidden, "the enrolment token has created all its %d agents"+enrolmentAdvice, e.Count)
-	case req.Name != "" && !strings.HasPrefix(fold(req.Name), e.NamePrefix):
+	case req.Name != "" && !strings.HasPrefix(wire.Fold(req.Name), e.NamePrefix):
 		return nil, refuse.With(api.ReasonForbidden, "this token's agents have names that begin with %s; use one, or leave it out",
 			e.NamePrefix)
 	}

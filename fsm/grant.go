@@ -9,6 +9,7 @@ import (
 	"github.com/ruchehq/ruche/internal/glob"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const (
@@ -42,7 +43,7 @@ var patternTypes = map[api.Action][]string{
 }
 
 func actionName(action api.Action) string {
-	return fold(strings.TrimPrefix(action.String(), "ACTION_"))
+	return wire.Fold(strings.TrimPrefix(action.String(), "ACTION_"))
 }
 
 func (t *tx) checkGrant(action api.Action, pattern string) (*store.Grant, *api.Error) {
@@ -60,7 +61,7 @@ func (t *tx) checkGrant(action api.Action, pattern string) (*store.Grant, *api.E
 			refuse.Quote(pattern), actionName(action), strings.Join(types, " or "))
 	}
 	if kind == typeAgent || kind == typeGroup || kind == typeQueue {
-		pattern = fold(pattern)
+		pattern = wire.Fold(pattern)
 	}
 	// Spelt as claims are, so that a grant on a folder covers a claim on it. A lone * already covers all.
 	if kind == typePath && rest != everything {

@@ -10,25 +10,15 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
-
-// fold lowers ASCII letters only. Unicode tables change between Go releases,
-// and would let "K" (the Kelvin sign) pass for "k".
-func fold(text string) string {
-	return strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' {
-			return r + 'a' - 'A'
-		}
-		return r
-	}, text)
-}
 
 // checkName folds the name of an agent, group, swarm or node.
 func (t *tx) checkName(what, text string) (string, *api.Error) {
 	if err := t.checkSize("the "+what+"'s name", text); err != nil {
 		return "", err
 	}
-	folded := fold(text)
+	folded := wire.Fold(text)
 	if !isName(folded) {
 		return "", refuse.Invalid("%s is no valid %s name; use letters, digits and, after the first, . _ or -",
 			refuse.Quote(text), what)

@@ -6,10 +6,11 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 func addressOf(text string) string {
-	return strings.TrimPrefix(fold(text), typeAgent)
+	return strings.TrimPrefix(wire.Fold(text), typeAgent)
 }
 
 // expand returns the distinct addresses, and the distinct recipients behind them, in the order given.

@@ -11,13 +11,13 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const (
 	defaultAttempts   = 5
 	defaultBackoff    = time.Second
 	defaultMaxBackoff = 5 * time.Minute
-	maxPriority       = 1000
 )
 
 func sendDefaults(req *api.SendRequest) {
@@ -41,8 +41,8 @@ func (t *tx) checkSend(req *api.SendRequest) *api.Error {
 	switch {
 	case forWork && !req.Work:
 		return refuse.Invalid("maxAttempts, priority, backoff and attemptTimeout apply only to work; set work, or leave them out")
-	case req.Priority < -maxPriority || req.Priority > maxPriority:
-		return refuse.Invalid("priority must be from %d to %d", -maxPriority, maxPriority)
+	case req.Priority < -wire.MaxPriority || req.Priority > wire.MaxPriority:
+		return refuse.Invalid("priority must be from %d to %d", -wire.MaxPriority, wire.MaxPriority)
 	case req.ExpiresIn != nil && req.ExpiresIn.AsDuration() <= req.Delay.AsDuration():
 		return refuse.Invalid("it would expire before it is available; make expiresIn longer than delay, or leave it out")
 	case req.AttemptTimeout != nil && req.AttemptTimeout.AsDuration() == 0:

@@ -10,6 +10,8 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // The syntax of a call is described in testdata/scenarios/README.md.
@@ -181,5 +183,5 @@ func (p *parser) number(token string) uint64 {
 // shortName turns DELIVERY_STATE_READ into read.
 func shortName(value protoreflect.EnumValueDescriptor) string {
 	zero := value.Parent().(protoreflect.EnumDescriptor).Values().Get(0)
-	return fold(strings.TrimPrefix(string(value.Name()), strings.TrimSuffix(string(zero.Name()), "UNSPECIFIED")))
+	return wire.Fold(strings.TrimPrefix(string(value.Name()), strings.TrimSuffix(string(zero.Name()), "UNSPECIFIED")))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // revisionBits is room for any revision, since all are below 2^53.
@@ -15,7 +16,7 @@ const revisionBits = 53
 
 // turnOf ranks ready work: higher priority first, then in the order offered.
 func turnOf(d *store.Delivery) uint64 {
-	return uint64(maxPriority-d.Priority)<<revisionBits | d.Since
+	return uint64(wire.MaxPriority-d.Priority)<<revisionBits | d.Since
 }
 
 func takeDefaults(req *api.TakeRequest) {
@@ -27,7 +28,7 @@ func takeDefaults(req *api.TakeRequest) {
 
 // checkQueue returns a queue's bare name, given with or without its type.
 func (t *tx) checkQueue(text string) (string, *api.Error) {
-	queue := strings.TrimPrefix(fold(text), typeQueue)
+	queue := strings.TrimPrefix(wire.Fold(text), typeQueue)
 	// A queue may date from before the limit on names was lowered.
 	if _, exists := t.queues.of[name{t.swarm, queue}]; exists {
 		return queue, nil

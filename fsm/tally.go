@@ -9,6 +9,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // tally counts the deliveries of one queue or job, and a queue's workers.
@@ -108,7 +109,7 @@ func (t *tx) seesQueue(queue string) bool {
 
 func (t *tx) listQueues(req *api.ListQueuesRequest) (*api.ListQueuesResponse, *api.Error) {
 	response, page := &api.ListQueuesResponse{}, t.page(req.Limit)
-	t.queues.ascend(t.swarm, strings.TrimPrefix(fold(req.Prefix), typeQueue), req.PageToken, func(queue string, c tally) bool {
+	t.queues.ascend(t.swarm, strings.TrimPrefix(wire.Fold(req.Prefix), typeQueue), req.PageToken, func(queue string, c tally) bool {
 		var shown *api.Queue
 		if t.seesQueue(queue) {
 			shown = &api.Queue{Name: queue, Counts: c.show(), Workers: uint32(c.workers)}

@@ -4,6 +4,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // The actors that are not agents. No agent's name can begin with @.
@@ -108,7 +109,7 @@ func (t *tx) authenticateOperator() *api.Error {
 	}
 	t.actor, t.swarm = actorOperator, defaultSwarm
 	if named := t.meta.GetSwarm(); named != "" {
-		t.swarm = fold(named)
+		t.swarm = wire.Fold(named)
 	}
 	if t.swarms.get(t.swarm) == nil {
 		return refuse.With(api.ReasonNotFound, "there is no swarm %s; create it first", refuse.Quote(t.swarm))
@@ -129,7 +130,7 @@ func (t *tx) authenticateAgent(credential []byte) *api.Error {
 		return refuse.With(api.ReasonUnauthenticated, "agent %s has been revoked; ask an operator for a new one", agent.Name)
 	case t.op.caller == operatorOnly:
 		return refuse.With(api.ReasonForbidden, "only an operator may call %s; use the operator's token", t.op.name)
-	case named != "" && fold(named) != agent.Swarm:
+	case named != "" && wire.Fold(named) != agent.Swarm:
 		return refuse.With(api.ReasonForbidden, "agent %s belongs to swarm %s and sees no other; leave the swarm out",
 			agent.Name, agent.Swarm)
 	}

@@ -141,7 +141,7 @@ func (s *stream) answer(id uint64, reply cluster.Reply) {
 	defer s.unanswered.Done()
 	if len(reply.Response) > largeReplyBytes && s.out.Bytes() > maxUnsentBytes {
 		dropped := refuse.Unknown("the caller is too far behind in reading its replies")
-		// The coordinator answers while it holds its state, so asking it for a header could deadlock.
+		// The reply's own header may tell of a loss, which the cluster tells only once.
 		dropped.Header = headerOf(reply.Response)
 		reply = cluster.Reply{Err: dropped}
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 func TestSlowReaderLosesLargeReplies(t *testing.T) {
-	// The router has no node: the coordinator calls answer while it holds its state, so answer must not go back to it.
+	// The router has no node: the header must be the reply's own.
 	s := &stream{router: &router{}, out: pipeline.NewOutbox(replyBytes)}
 	header, megabyte := &api.Header{ClusterId: "c", Epoch: 3}, strings.Repeat("v", 1<<20)
 	// Refusals fill the backlog like any reply.

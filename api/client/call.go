@@ -12,6 +12,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -161,5 +162,5 @@ func (k *call) giveUp(last error) error {
 // pause backs off, with jitter so that callers who failed together do not return together.
 func pause(ctx context.Context, attempt int) {
 	longest := min(firstPause<<min(attempt, 10), lastPause)
-	sleep(ctx, longest/2+rand.N(longest/2))
+	sleep.For(ctx, longest/2+rand.N(longest/2))
 }

@@ -54,11 +54,6 @@ func parseEndpoint(text string) (*endpoint, error) {
 	return &endpoint{url: address, dialing: make(chan struct{}, 1)}, nil
 }
 
-func (e *endpoint) isLoopback() bool {
-	u, err := url.Parse(e.url)
-	return err == nil && wire.IsLoopback(u.Hostname())
-}
-
 func (e *endpoint) open() *pipeline.Link {
 	if link := e.link.Load(); link != nil && link.Open() {
 		return link

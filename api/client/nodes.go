@@ -12,6 +12,8 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/sleep"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // refreshEvery is how often an idle client asks which nodes there are. A busy one hears from its replies.
@@ -55,7 +57,7 @@ func (n *nodes) learn(source *endpoint, found *api.DescribeResponse) {
 	n.byName = map[string]*endpoint{}
 	for _, node := range found.Endpoints {
 		e, err := parseEndpoint(node.Url)
-		if err != nil || e.isLoopback() && !source.isLoopback() {
+		if err != nil || wire.IsLoopbackURL(e.url) && !wire.IsLoopbackURL(source.url) {
 			continue
 		}
 		if i := slices.IndexFunc(n.endpoints, func(known *endpoint) bool { return known.url == e.url }); i >= 0 {
@@ -173,6 +175,6 @@ func (c *Client) followCluster(every time.Duration) {
 				c.nodes.current.Store(e)
 			}
 		}
-		sleep(c.ctx, refreshPause)
+		sleep.For(c.ctx, refreshPause)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -50,7 +51,7 @@ func (s *shift) perform(ctx context.Context, task *Task) {
 		}
 	} else if finish.Outcome == api.Outcome_OUTCOME_HANDED_BACK {
 		// Taking it again at once would spin, since a hand-back has no backoff.
-		sleep(ctx, workerPause)
+		sleep.For(ctx, workerPause)
 	}
 }
 
@@ -143,7 +144,7 @@ func (s *shift) report(ctx context.Context, finish *api.FinishRequest, steps []*
 			return err
 		}
 		s.taskError(finish.DeliveryId, err)
-		sleep(reporting, pause)
+		sleep.For(reporting, pause)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -80,7 +81,7 @@ func (c *Client) awaitLease(ctx context.Context, w Worker) (*Lease, error) {
 	}
 	var held *api.Lease
 	// One renewal may be the last of a process that is stopping.
-	for renewals := 0; ; sleep(ctx, workerPause) {
+	for renewals := 0; ; sleep.For(ctx, workerPause) {
 		lease, err := c.Lease(ctx, open)
 		var refusal *api.Error
 		switch {
@@ -154,18 +155,9 @@ func (s *shift) takeAll(ctx context.Context) error {
 			return ctx.Err()
 		case isPassing(err) || api.ReasonOf(err) == api.ReasonStaleFence:
 			s.OnError(err)
-			sleep(ctx, workerPause)
+			sleep.For(ctx, workerPause)
 		default:
 			return err
 		}
-	}
-}
-
-func sleep(ctx context.Context, span time.Duration) {
-	timer := time.NewTimer(span)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
 	}
 }

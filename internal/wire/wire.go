@@ -4,6 +4,7 @@ package wire
 
 import (
 	"net/netip"
+	"net/url"
 	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -59,4 +60,10 @@ func RequestTooLarge() *api.Error {
 func IsLoopback(host string) bool {
 	addr, err := netip.ParseAddr(host)
 	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
+}
+
+// IsLoopbackURL is IsLoopback for a node's URL.
+func IsLoopbackURL(text string) bool {
+	u, err := url.Parse(text)
+	return err == nil && IsLoopback(u.Hostname())
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/child"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -134,10 +135,7 @@ func (w *worker) handle(ctx context.Context, task *client.Task) (string, error) 
 		// To pause until the timeout would cost an attempt.
 		pause = min(pause, time.Until(timeout)/2)
 	}
-	select {
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
+	sleep.For(ctx, pause)
 	return "", client.ErrHandBack
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -83,7 +82,7 @@ func (w *wrapper) actAs(target client.Config, advertised []*api.Endpoint) {
 	// The program may outlive the node that was named. Another machine's loopback is not ours.
 	endpoints := slices.Clone(target.Endpoints)
 	for _, node := range advertised {
-		if !slices.Contains(endpoints, node.Url) && (!isLocal(node.Url) || slices.ContainsFunc(target.Endpoints, isLocal)) {
+		if !slices.Contains(endpoints, node.Url) && (!wire.IsLoopbackURL(node.Url) || slices.ContainsFunc(target.Endpoints, wire.IsLoopbackURL)) {
 			endpoints = append(endpoints, node.Url)
 		}
 	}
@@ -94,11 +93,6 @@ func (w *wrapper) actAs(target client.Config, advertised []*api.Endpoint) {
 	if len(target.CA) > 0 {
 		w.program.Files["RUCHE_CA"] = string(target.CA)
 	}
-}
-
-func isLocal(endpoint string) bool {
-	u, err := url.Parse(endpoint)
-	return err == nil && wire.IsLoopback(u.Hostname())
 }
 
 // withVariables returns a copy of an environment, with some variables set and some unset.

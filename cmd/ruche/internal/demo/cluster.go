@@ -11,6 +11,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -62,7 +63,7 @@ func (c *cluster) found(ctx context.Context, settings node.Settings) error {
 		return err
 	}
 	for {
-		if c.operator, err = c.connect(ctx, token); err == nil || sleep(ctx, askEvery) != nil {
+		if c.operator, err = c.connect(ctx, token); err == nil || !sleep.For(ctx, askEvery) {
 			return err
 		}
 	}
@@ -105,8 +106,8 @@ func (c *cluster) awaitHealthy(ctx context.Context) (*api.GetStatusResponse, err
 		if err != nil || len(unhealthy(status)) == 0 || time.Since(start) > patience {
 			return status, err
 		}
-		if err := sleep(ctx, askEvery); err != nil {
-			return nil, err
+		if !sleep.For(ctx, askEvery) {
+			return nil, context.Cause(ctx)
 		}
 	}
 }
@@ -130,13 +131,4 @@ func freeAddrs(count int) (addrs []string, err error) {
 		}
 	}
 	return nil, fmt.Errorf("found too few free ports on loopback: %w", err)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

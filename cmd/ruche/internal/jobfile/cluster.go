@@ -12,6 +12,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // Cluster is what the cluster will hold the tasks to.
@@ -45,7 +46,7 @@ func (r *reader) checkSizes(task Task) {
 	check(`"subject"`, len(send.Subject), "bytes", limits.GetNameBytes())
 	check(`"contentType"`, len(send.ContentType), "bytes", limits.GetNameBytes())
 	check(`"body"`, len(send.Body), "bytes", limits.GetBodyBytes())
-	check(`"after"`, len(send.AfterSteps), "steps", maxAfter)
+	check(`"after"`, len(send.AfterSteps), "steps", wire.MaxAfter)
 	if len(r.problems) == before {
 		check("the task", proto.Size(send), "bytes", limits.GetRequestBytes())
 	}
@@ -97,7 +98,7 @@ func (r *reader) checkRecipients(task Task, rs *recipients) {
 	}
 	distinct := map[string]bool{}
 	for _, text := range task.Send.To {
-		address := strings.TrimPrefix(fold(text), "agent:")
+		address := strings.TrimPrefix(wire.Fold(text), "agent:")
 		if _, judged := rs.faults[address]; !judged {
 			rs.faults[address] = rs.check(address)
 		}

@@ -19,14 +19,11 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// The cluster's fixed bounds, which Describe does not list.
-const (
-	maxPriority = 1000
-	maxAfter    = 10_000
-	maxSpan     = 365 * 24 * time.Hour
-)
+// maxSpan is the cluster's fixed bound on a duration, which Describe does not list.
+const maxSpan = 365 * 24 * time.Hour
 
 // setter reads one field's value. Its error completes a sentence that begins with the field's name.
 type setter func(value json.RawMessage) error
@@ -40,7 +37,7 @@ func fieldsOf(send *api.SendRequest) map[string]setter {
 		"body":           into(&send.Body, bodyOf),
 		"contentType":    into(&send.ContentType, textOf),
 		"after":          into(&send.AfterSteps, textsOf),
-		"priority":       into(&send.Priority, wholeOf[int32](-maxPriority, maxPriority)),
+		"priority":       into(&send.Priority, wholeOf[int32](-wire.MaxPriority, wire.MaxPriority)),
 		"maxAttempts":    into(&send.MaxAttempts, wholeOf[uint32](1, math.MaxUint32)),
 		"delay":          into(&send.Delay, spanOf),
 		"expiresIn":      into(&send.ExpiresIn, spanOf),
@@ -100,7 +97,7 @@ var otherWords = map[string]string{
 }
 
 func unknownField(name string, known []string) error {
-	plain := strings.NewReplacer("_", "", "-", "", " ", "").Replace(fold(name))
+	plain := strings.NewReplacer("_", "", "-", "", " ", "").Replace(wire.Fold(name))
 	if near := cmp.Or(otherWords[plain], nearest(plain, known)); near != "" {
 		return fmt.Errorf("there is no field %s; did you mean %q?", refuse.Quote(name), near)
 	}
@@ -115,7 +112,7 @@ func nearest(text string, candidates []string) (near string) {
 		if len(text) > longest || len(candidate) > len(text)+within {
 			continue
 		}
-		if distance := levenshtein.ComputeDistance(fold(text), fold(candidate)); distance <= within {
+		if distance := levenshtein.ComputeDistance(wire.Fold(text), wire.Fold(candidate)); distance <= within {
 			near, within = candidate, distance-1
 		}
 	}

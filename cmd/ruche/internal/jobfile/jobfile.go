@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // Task is one line of the file.
@@ -94,16 +95,5 @@ func (r *reader) line(number int, text, queue string) {
 }
 
 func queueAddress(queue string) string {
-	return "queue:" + strings.TrimPrefix(fold(queue), "queue:")
-}
-
-// fold lowers ASCII letters only, as the cluster does.
-func fold(text string) string {
-	lowered := []byte(text)
-	for i, c := range lowered {
-		if 'A' <= c && c <= 'Z' {
-			lowered[i] |= 0x20
-		}
-	}
-	return string(lowered)
+	return "queue:" + strings.TrimPrefix(wire.Fold(queue), "queue:")
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -201,9 +202,6 @@ func (r *run) awaitHealthy(ctx context.Context, c *client.Client) error {
 		if len(ours) == r.plan.Nodes && !slices.ContainsFunc(ours, lags) {
 			return nil
 		}
-		select {
-		case <-time.After(askEvery):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, askEvery)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/sleep"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/transport"
 )
@@ -117,9 +118,7 @@ func (i invite) redeem(ctx context.Context, f *folder) (*store.JoinResponse, err
 			}
 			failures = append(failures, err.Error())
 		}
-		select {
-		case <-time.After(joinPause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, joinPause) {
 			return nil, ctx.Err()
 		}
 	}
