@@ -38,7 +38,7 @@ func (n *Node) Submit(ctx context.Context, request *fsm.Request, done func(Reply
 	if p == nil {
 		return false
 	}
-	c := &call{Request: request, ctx: ctx, done: done, reserved: n.reserves(request)}
+	c := &call{Request: request, ctx: ctx, done: done, reserved: n.Reserves(request)}
 	if request.Wait > 0 {
 		c.until = time.Now().Add(request.Wait)
 	}
@@ -48,8 +48,9 @@ func (n *Node) Submit(ctx context.Context, request *fsm.Request, done func(Reply
 	return true
 }
 
-// reserves keeps strangers and padded requests from filling the renewals' lane.
-func (n *Node) reserves(request *fsm.Request) (reserved bool) {
+// Reserves reports whether a request may use the room kept for renewals, which
+// strangers and padded requests must not fill.
+func (n *Node) Reserves(request *fsm.Request) (reserved bool) {
 	if request.Renewal && request.Bytes <= maxRenewalBytes {
 		n.replica.read(func(m *fsm.Machine) { reserved = m.Admit(request) == nil })
 	}

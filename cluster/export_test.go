@@ -1,10 +1,6 @@
 package cluster
 
-import (
-	"io"
-
-	"github.com/ruchehq/ruche/fsm"
-)
+import "io"
 
 // Digest covers the whole state, the applied index included.
 func (n *Node) Digest() string {
@@ -29,9 +25,4 @@ func (n *Node) HoldingState(f func()) {
 	n.replica.mu.Lock()
 	defer n.replica.mu.Unlock()
 	f()
-}
-
-// Reserves reports whether a request would get the renewals' lane.
-func (n *Node) Reserves(request *fsm.Request) bool {
-	return n.reserves(request)
 }

@@ -80,7 +80,7 @@ func noCoordinator() *api.Error {
 // relay holds a call until the coordinator, whoever that comes to be, has answered it.
 func (r *router) relay(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply)) {
 	bytes, limit := int64(relayedBytes+len(in.payload)), int64(maxRelayedBytes)
-	if request.Renewal {
+	if r.node.Reserves(request) {
 		limit += limit / 4
 	}
 	release := func(reply cluster.Reply) {
