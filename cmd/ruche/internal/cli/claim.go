@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -40,12 +41,16 @@ you. "ruche lock" keeps a claim for as long as a program runs.`,
 			return err
 		}
 		return a.print(res, func() {
-			a.out.Line("Claimed %s under fence %d%s.", resourceList(res.Resources), res.Fence, replayed(res.Header))
+			a.out.Line("%s%s.", claimed(res), replayed(res.Header))
 			a.out.Line("Keep it with:    %s", a.next("lease", "renew", res.LeaseId))
 			a.out.Line("Release it with: %s", a.next("release", res.Fence))
 		})
 	})
 	return cmd
+}
+
+func claimed(res *api.ClaimResponse) string {
+	return fmt.Sprintf("Claimed %s under fence %d", resourceList(res.Resources), res.Fence)
 }
 
 // awaitClaim repeats a request, so that a user may wait longer than one request can.

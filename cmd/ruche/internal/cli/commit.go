@@ -24,7 +24,7 @@ func (a *app) commit() *cobra.Command {
 		Long: `Apply several steps, all or nothing, from a file or else from standard input.
 
 The input is a JSON list of steps, or the API's own {"steps": [...]}. Each step is a
-put, delete, send, finish or take, with the fields of that operation:
+put, delete, send, finish, take, progress, claim or release, with that operation's fields:
 
   [
     {"put": {"key": "summary", "value": "Three pages", "parent": 0}},
@@ -99,6 +99,8 @@ func stepResult(result *api.StepResult) string {
 			taken = append(taken, fmt.Sprintf("delivery %d under fence %d", d.Id, d.Fence))
 		}
 		return "Took " + cmp.Or(commas(taken), "nothing")
+	case *api.StepResult_Claim:
+		return claimed(r.Claim)
 	}
 	return "Done"
 }
