@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"slices"
 	"syscall"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/demo"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/build"
 )
 
 // app is what one run of one command shares.
@@ -79,7 +79,7 @@ of them, the saved operator acts.`,
   ruche agent add alice
   ruche send alice --work --body "Summarise the report"
   ruche take --as alice`,
-		Version:           version(),
+		Version:           build.Version(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.readEnvironment(cmd.Flags()) },
@@ -152,11 +152,4 @@ func (a *app) print(reply any, forPeople func()) error {
 		forPeople()
 	}
 	return a.out.Err()
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(unknown)"
 }
