@@ -1,4 +1,4 @@
-.PHONY: build test test-python race lint generate generated bench
+.PHONY: build test test-python race lint generate generated breaking baseline bench
 
 build:
 	go build -o ruche ./cmd/ruche
@@ -13,7 +13,7 @@ test-python: build
 race:
 	go test -p 1 -race ./api/... ./cluster/... ./transport/...
 
-lint:
+lint: breaking
 	go vet ./...
 	go mod tidy -diff
 	golangci-lint run
@@ -29,6 +29,14 @@ generate:
 generated: generate
 	git diff --exit-code -- '*.pb.go'
 	test -z "$$(git ls-files --others -- '*.pb.go')"
+
+# Fails if the .proto files would break a client, or a data folder, of the last release.
+breaking:
+	buf breaking --against api/baseline.binpb
+
+# Run at a release, and commit the result.
+baseline:
+	buf build --exclude-source-info --output api/baseline.binpb
 
 bench:
 	go test -p 1 -run '^$$' -bench . -benchtime 3s ./fsm ./api/client
