@@ -1,4 +1,4 @@
-.PHONY: build test test-python race lint generate generated breaking baseline bench
+.PHONY: build test test-python race lint generate generated breaking baseline bench dist
 
 build:
 	go build -o ruche ./cmd/ruche
@@ -40,3 +40,6 @@ baseline:
 
 bench:
 	go test -p 1 -run '^$$' -bench . -benchtime 3s ./fsm ./api/client
+
+dist:
+	packaging/dist.sh
