@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
-// variable is the annotation on a flag that the environment may set.
+// variable is the annotation on a flag that the environment or a config file may set.
 const variable = "variable"
 
 // config is the settings that every command takes.
@@ -25,29 +26,48 @@ type config struct {
 	env *viper.Viper
 	// typed holds the flags that were on the command line itself.
 	typed map[string]string
+
+	configFile string
+	fromFile   []fileSetting
+	// fileSaysWho is set if the file has one of the [identityKeys], whether or not it took effect.
+	fileSaysWho bool
 }
 
 func (a *app) globalFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.BoolVar(&a.json, "json", false, "print JSON, for programs")
+	flags.StringVar(&a.configFile, "config", "", "YAML or TOML `file` of settings, which flags and variables override")
 	flags.StringVar(&a.as, "as", "", "act as this saved `agent`")
 	flags.StringVar(&a.tokenFile, "token-file", "", "read the token from a `file`, in place of RUCHE_TOKEN")
 	flags.StringVar(&a.endpoints, "endpoints", "", "`URLs` of nodes, with commas between")
 	flags.StringVar(&a.ca, "ca", "", "PEM `file` of the certificates to trust")
 	flags.StringVar(&a.swarm, "swarm", "", "`name` of the swarm, if not the default")
 	flags.DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to keep trying while there is no coordinator")
-	fromEnvironment(flags, "as", "token-file", "endpoints", "ca", "swarm", "timeout")
+	fromEnvironment(flags, "config", "as", "token-file", "endpoints", "ca", "swarm", "timeout")
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("as", a.completeAgents))
 }
 
-// fromEnvironment lets RUCHE_* variables stand in for flags. Only settings get
-// this: a stray RUCHE_KEY or RUCHE_PARENT must not change what a command does.
+// fromEnvironment lets RUCHE_* variables and a config file's keys stand in for flags. Only
+// settings get this: a stray RUCHE_KEY or RUCHE_PARENT must not change what a command does.
+// In a config file, a flag whose placeholder is `file` or `folder` is a path from the file's folder.
 func fromEnvironment(flags *pflag.FlagSet, names ...string) {
 	for _, name := range names {
-		env := "RUCHE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		env := variableOf(name)
 		cobra.CheckErr(flags.SetAnnotation(name, variable, []string{env}))
 		flags.Lookup(name).Usage += " [" + env + "]"
 	}
+}
+
+func variableOf(setting string) string {
+	return "RUCHE_" + strings.ToUpper(strings.ReplaceAll(setting, "-", "_"))
+}
+
+// readSettings fills in the flags that were not typed: from the environment, and then from the config file.
+func (c *config) readSettings(cmd *cobra.Command) error {
+	if err := c.readEnvironment(cmd.Flags()); err != nil {
+		return err
+	}
+	return c.readConfigFile(cmd)
 }
 
 // readEnvironment fills in the flags that were not typed. Each flag parses its
@@ -100,12 +120,22 @@ func (c *config) updateContext(change func(*saved.Context)) error {
 
 // next returns a command for the user to run on the same cluster, as the same caller.
 func (c *config) next(words ...any) string {
-	return c.commandLine(words, "as", "token-file", "swarm", "endpoints", "ca")
+	return c.commandLine(words, "config", "as", "token-file", "swarm", "endpoints", "ca")
 }
 
 // nextByOperator is next for a command that the caller may lack the authority for.
 func (c *config) nextByOperator(words ...any) string {
-	return c.commandLine(words, "swarm", "endpoints", "ca")
+	where := []string{"swarm", "endpoints", "ca"}
+	if !c.fileSaysWho {
+		return c.commandLine(words, append(where, "config")...)
+	}
+	// With the file, the command would act as the file's caller.
+	for _, s := range c.fromFile {
+		if slices.Contains(where, s.Key) {
+			words = append(words, "--"+s.Key, s.value)
+		}
+	}
+	return c.commandLine(words, where...)
 }
 
 func (c *config) commandLine(words []any, carried ...string) string {
@@ -123,7 +153,7 @@ func (c *config) commandLine(words []any, carried ...string) string {
 
 // completeAgents offers saved names, since completion must not wait for a cluster.
 func (c *config) completeAgents(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	if c.readEnvironment(cmd.Flags()) == nil {
+	if c.readSettings(cmd) == nil {
 		if context, err := c.loadContext(); err == nil {
 			names = context.Clusters[context.Current].AgentNames(c.swarm)
 		}

@@ -62,7 +62,7 @@ func Main() int {
 		}
 		err = withHint(asInvalid(err), "see: %s --help", cmd.CommandPath())
 	}
-	return a.report(err)
+	return a.report(a.traceToFile(err))
 }
 
 func (a *app) root() *cobra.Command {
@@ -82,7 +82,7 @@ of them, the saved operator acts.`,
 		Version:           version(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.readEnvironment(cmd.Flags()) },
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.readSettings(cmd) },
 	}
 	a.globalFlags(root)
 	section := func(title string, commands ...*cobra.Command) {
