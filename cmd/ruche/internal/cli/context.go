@@ -14,7 +14,8 @@ import (
 )
 
 func (a *app) contexts() *cobra.Command {
-	cmd := family("context", "List the saved clusters, and choose the current one", a.contextList(), a.contextUse())
+	cmd := family("context", "Choose among the saved clusters, and take one to another machine",
+		a.contextList(), a.contextUse(), a.contextExport(), a.contextImport())
 	cmd.Long = `The saved context holds the endpoints, CA and tokens of each cluster that you have set
 up. It is ruche/context.json in your configuration folder, or the file that
 RUCHE_CONTEXT names. A saved token is sent only to the cluster that it belongs to.`

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+func (a *app) contextExport() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export FILE",
+		Short: "Write the current cluster and one token, for another machine",
+		Long: `Write the current cluster's id, endpoints and CA to a file for "ruche context import",
+or with - to standard output. --endpoints and --ca take the place of the saved ones.
+
+It holds one saved token: the operator's, or with --as NAME that agent's alone. Only
+you can read the file, and it replaces nothing but an earlier export.`,
+		Example: `  ruche context export alice.json --as alice
+  ruche context export cluster.json --no-token
+  ruche context export - | ssh laptop ruche context import -`,
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+	}
+	withoutToken := cmd.Flags().Bool("no-token", false, "leave out every token")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *withoutToken && a.wasTyped("as") {
+			return refuse.Invalid("--as asks for a token and --no-token for none; give one")
+		}
+		e, cluster, err := a.exportCluster(cmd.Context())
+		if err == nil && !*withoutToken {
+			err = a.exportToken(cmd.Context(), e, cluster)
+		}
+		if err != nil {
+			return err
+		}
+		if err := e.Prepare(); err != nil {
+			return refuse.Invalid("cluster %s cannot be exported: %v", e.ClusterID, err)
+		}
+		if err := a.writeExport(args[0], e); err != nil {
+			return err
+		}
+		return a.announceExport(args[0], e)
+	}
+	return cmd
+}
+
+// exportCluster returns an export of the current cluster with no token, and the cluster's entry.
+func (a *app) exportCluster(ctx context.Context) (*saved.Export, *saved.Cluster, error) {
+	known, err := a.loadContext()
+	if err != nil {
+		return nil, nil, err
+	}
+	cluster := known.Clusters[known.Current]
+	if cluster == nil {
+		return nil, nil, refuse.With(api.ReasonNotFound, "no cluster is saved as current; see: ruche context list")
+	}
+	e := &saved.Export{ClusterID: known.Current, Endpoints: cluster.Endpoints, CA: cluster.CA}
+	// Endpoints from the environment or a config file may be another cluster's.
+	if a.wasTyped("endpoints") {
+		e.Endpoints = a.givenEndpoints()
+	}
+	if a.ca != "" {
+		text, err := a.readDocument(ctx, a.ca)
+		if err != nil {
+			return nil, nil, err
+		}
+		if e.CA, err = saved.CleanCA(text); err != nil {
+			return nil, nil, refuse.Invalid("%s: %v", a.ca, err)
+		}
+	}
+	return e, cluster, nil
+}
+
+// exportToken adds the token that other commands would act with, so that an agent's shell never exports the operator's.
+func (a *app) exportToken(ctx context.Context, e *saved.Export, cluster *saved.Cluster) error {
+	token, err := a.givenToken(ctx)
+	switch {
+	case err != nil:
+		return err
+	case token != "" && token != cluster.OperatorToken:
+		return refuse.Invalid("a token is given that is not the saved operator's, and only a saved one can be exported; " +
+			"give --as NAME or --no-token, or remove RUCHE_TOKEN and the token file from your settings")
+	case token != "":
+		e.OperatorToken = token
+		return nil
+	}
+	if token, err = a.savedToken(cluster, anyCaller); err != nil {
+		return withHint(err, "an export holds a token from the saved context; --no-token leaves it out")
+	}
+	if a.as == "" {
+		e.OperatorToken = token
+	} else {
+		e.Agent = &saved.ExportedAgent{Key: saved.AgentKey(a.swarm, a.as), Token: token}
+	}
+	return nil
+}
+
+func (a *app) writeExport(path string, e *saved.Export) error {
+	if path == "" {
+		return refuse.Invalid("FILE is empty; name a file, or - for standard output")
+	}
+	if path != stdinPath {
+		if err := saved.CheckExportPath(path); err != nil {
+			return asInvalid(err)
+		}
+		return saved.WriteJSON(path, e)
+	}
+	if show.IsTerminal(a.stdout) {
+		return refuse.Invalid("an export is not written to a terminal, where a token would stay on view; name a file, or use a pipe")
+	}
+	data, err := json.MarshalIndent(e, "", "  ")
+	if err != nil {
+		return err
+	}
+	a.out.Raw(string(data) + "\n")
+	return a.out.Err()
+}
+
+func (a *app) announceExport(path string, e *saved.Export) error {
+	if saved.AllLoopback(e.Endpoints) {
+		a.notes.Line("warning: every endpoint is on loopback, so another machine needs a tunnel to reach %s", strings.Join(e.Endpoints, ","))
+	}
+	if path == stdinPath {
+		if !a.json {
+			a.notes.Line("Exported cluster %s with %s.", e.ClusterID, tokenIn(e))
+		}
+		return nil
+	}
+	summary := summarise(e)
+	summary["file"] = path
+	return a.print(summary, func() {
+		a.out.Line("Exported cluster %s with %s. Copy the file privately to the other machine, and run there:", e.ClusterID, tokenIn(e))
+		a.out.Line("  %s", show.Command("ruche", "context", "import", path))
+	})
+}
+
+// tokenIn says whose token an export holds.
+func tokenIn(e *saved.Export) string {
+	switch {
+	case e.Agent != nil:
+		return "the token of " + e.Agent.Key
+	case e.OperatorToken != "":
+		return "the operator's token"
+	}
+	return "no token"
+}
+
+// summarise describes an export to a program, without its token.
+func summarise(e *saved.Export) map[string]any {
+	summary := map[string]any{"clusterId": e.ClusterID, "endpoints": e.Endpoints, "operator": e.OperatorToken != ""}
+	if e.Agent != nil {
+		summary["agent"] = e.Agent.Key
+	}
+	return summary
+}
