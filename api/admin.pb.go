@@ -10,7 +10,6 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
-	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -584,6 +583,128 @@ func (x *UpdateAgentResponse) GetAgent() *Agent {
 	return nil
 }
 
+type RotateTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The SHA-256 of the new token, in hex. If it is the agent's already, nothing changes.
+	TokenHash string `protobuf:"bytes,3,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
+	// How long the present token goes on working. Any before it ends at once.
+	Grace         *durationpb.Duration `protobuf:"bytes,4,opt,name=grace,proto3" json:"grace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateTokenRequest) Reset() {
+	*x = RotateTokenRequest{}
+	mi := &file_ruche_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateTokenRequest) ProtoMessage() {}
+
+func (x *RotateTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateTokenRequest.ProtoReflect.Descriptor instead.
+func (*RotateTokenRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RotateTokenRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *RotateTokenRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RotateTokenRequest) GetTokenHash() string {
+	if x != nil {
+		return x.TokenHash
+	}
+	return ""
+}
+
+func (x *RotateTokenRequest) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
+}
+
+type RotateTokenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	Agent         *Agent                 `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateTokenResponse) Reset() {
+	*x = RotateTokenResponse{}
+	mi := &file_ruche_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateTokenResponse) ProtoMessage() {}
+
+func (x *RotateTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateTokenResponse.ProtoReflect.Descriptor instead.
+func (*RotateTokenResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RotateTokenResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *RotateTokenResponse) GetAgent() *Agent {
+	if x != nil {
+		return x.Agent
+	}
+	return nil
+}
+
 type RevokeAgentRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -594,7 +715,7 @@ type RevokeAgentRequest struct {
 
 func (x *RevokeAgentRequest) Reset() {
 	*x = RevokeAgentRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[9]
+	mi := &file_ruche_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +727,7 @@ func (x *RevokeAgentRequest) String() string {
 func (*RevokeAgentRequest) ProtoMessage() {}
 
 func (x *RevokeAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[9]
+	mi := &file_ruche_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +740,7 @@ func (x *RevokeAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeAgentRequest.ProtoReflect.Descriptor instead.
 func (*RevokeAgentRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RevokeAgentRequest) GetMeta() *Meta {
@@ -646,7 +767,7 @@ type RevokeAgentResponse struct {
 
 func (x *RevokeAgentResponse) Reset() {
 	*x = RevokeAgentResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[10]
+	mi := &file_ruche_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +779,7 @@ func (x *RevokeAgentResponse) String() string {
 func (*RevokeAgentResponse) ProtoMessage() {}
 
 func (x *RevokeAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[10]
+	mi := &file_ruche_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +792,7 @@ func (x *RevokeAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeAgentResponse.ProtoReflect.Descriptor instead.
 func (*RevokeAgentResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RevokeAgentResponse) GetHeader() *Header {
@@ -701,7 +822,7 @@ type DecideAuthorityRequest struct {
 
 func (x *DecideAuthorityRequest) Reset() {
 	*x = DecideAuthorityRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[11]
+	mi := &file_ruche_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +834,7 @@ func (x *DecideAuthorityRequest) String() string {
 func (*DecideAuthorityRequest) ProtoMessage() {}
 
 func (x *DecideAuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[11]
+	mi := &file_ruche_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +847,7 @@ func (x *DecideAuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideAuthorityRequest.ProtoReflect.Descriptor instead.
 func (*DecideAuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DecideAuthorityRequest) GetMeta() *Meta {
@@ -767,7 +888,7 @@ type DecideAuthorityResponse struct {
 
 func (x *DecideAuthorityResponse) Reset() {
 	*x = DecideAuthorityResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[12]
+	mi := &file_ruche_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -779,7 +900,7 @@ func (x *DecideAuthorityResponse) String() string {
 func (*DecideAuthorityResponse) ProtoMessage() {}
 
 func (x *DecideAuthorityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[12]
+	mi := &file_ruche_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -792,7 +913,7 @@ func (x *DecideAuthorityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideAuthorityResponse.ProtoReflect.Descriptor instead.
 func (*DecideAuthorityResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DecideAuthorityResponse) GetHeader() *Header {
@@ -819,7 +940,7 @@ type SetLimitsRequest struct {
 
 func (x *SetLimitsRequest) Reset() {
 	*x = SetLimitsRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[13]
+	mi := &file_ruche_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +952,7 @@ func (x *SetLimitsRequest) String() string {
 func (*SetLimitsRequest) ProtoMessage() {}
 
 func (x *SetLimitsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[13]
+	mi := &file_ruche_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +965,7 @@ func (x *SetLimitsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimitsRequest.ProtoReflect.Descriptor instead.
 func (*SetLimitsRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SetLimitsRequest) GetMeta() *Meta {
@@ -871,7 +992,7 @@ type SetLimitsResponse struct {
 
 func (x *SetLimitsResponse) Reset() {
 	*x = SetLimitsResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[14]
+	mi := &file_ruche_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +1004,7 @@ func (x *SetLimitsResponse) String() string {
 func (*SetLimitsResponse) ProtoMessage() {}
 
 func (x *SetLimitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[14]
+	mi := &file_ruche_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +1017,7 @@ func (x *SetLimitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimitsResponse.ProtoReflect.Descriptor instead.
 func (*SetLimitsResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SetLimitsResponse) GetHeader() *Header {
@@ -913,340 +1034,11 @@ func (x *SetLimitsResponse) GetLimits() *Limits {
 	return nil
 }
 
-type CreateInviteRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	// The SHA-256 of the invite's secret, in hex.
-	SecretHash string `protobuf:"bytes,2,opt,name=secret_hash,json=secretHash,proto3" json:"secret_hash,omitempty"`
-	// One hour if absent.
-	Ttl           *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *CreateInviteRequest) Reset() {
-	*x = CreateInviteRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[15]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *CreateInviteRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*CreateInviteRequest) ProtoMessage() {}
-
-func (x *CreateInviteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[15]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use CreateInviteRequest.ProtoReflect.Descriptor instead.
-func (*CreateInviteRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{15}
-}
-
-func (x *CreateInviteRequest) GetMeta() *Meta {
-	if x != nil {
-		return x.Meta
-	}
-	return nil
-}
-
-func (x *CreateInviteRequest) GetSecretHash() string {
-	if x != nil {
-		return x.SecretHash
-	}
-	return ""
-}
-
-func (x *CreateInviteRequest) GetTtl() *durationpb.Duration {
-	if x != nil {
-		return x.Ttl
-	}
-	return nil
-}
-
-type CreateInviteResponse struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Header    *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	PeerAddrs []string               `protobuf:"bytes,2,rep,name=peer_addrs,json=peerAddrs,proto3" json:"peer_addrs,omitempty"`
-	// The SHA-256 of the cluster's CA certificate, in hex.
-	CaHash        string                 `protobuf:"bytes,3,opt,name=ca_hash,json=caHash,proto3" json:"ca_hash,omitempty"`
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *CreateInviteResponse) Reset() {
-	*x = CreateInviteResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[16]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *CreateInviteResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*CreateInviteResponse) ProtoMessage() {}
-
-func (x *CreateInviteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[16]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use CreateInviteResponse.ProtoReflect.Descriptor instead.
-func (*CreateInviteResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{16}
-}
-
-func (x *CreateInviteResponse) GetHeader() *Header {
-	if x != nil {
-		return x.Header
-	}
-	return nil
-}
-
-func (x *CreateInviteResponse) GetPeerAddrs() []string {
-	if x != nil {
-		return x.PeerAddrs
-	}
-	return nil
-}
-
-func (x *CreateInviteResponse) GetCaHash() string {
-	if x != nil {
-		return x.CaHash
-	}
-	return ""
-}
-
-func (x *CreateInviteResponse) GetExpireTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.ExpireTime
-	}
-	return nil
-}
-
-type GetStatusRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GetStatusRequest) Reset() {
-	*x = GetStatusRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[17]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GetStatusRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GetStatusRequest) ProtoMessage() {}
-
-func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[17]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
-func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{17}
-}
-
-func (x *GetStatusRequest) GetMeta() *Meta {
-	if x != nil {
-		return x.Meta
-	}
-	return nil
-}
-
-type GetStatusResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	Coordinator   string                 `protobuf:"bytes,2,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Nodes         []*Node                `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GetStatusResponse) Reset() {
-	*x = GetStatusResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[18]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GetStatusResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GetStatusResponse) ProtoMessage() {}
-
-func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[18]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
-func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{18}
-}
-
-func (x *GetStatusResponse) GetHeader() *Header {
-	if x != nil {
-		return x.Header
-	}
-	return nil
-}
-
-func (x *GetStatusResponse) GetCoordinator() string {
-	if x != nil {
-		return x.Coordinator
-	}
-	return ""
-}
-
-func (x *GetStatusResponse) GetEpoch() uint64 {
-	if x != nil {
-		return x.Epoch
-	}
-	return 0
-}
-
-func (x *GetStatusResponse) GetNodes() []*Node {
-	if x != nil {
-		return x.Nodes
-	}
-	return nil
-}
-
-type Node struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Voter bool                   `protobuf:"varint,2,opt,name=voter,proto3" json:"voter,omitempty"`
-	// It answers the coordinator and has caught up.
-	Healthy bool `protobuf:"varint,3,opt,name=healthy,proto3" json:"healthy,omitempty"`
-	// Random, and born with the node's data folder.
-	Id            string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
-	Url           string `protobuf:"bytes,5,opt,name=url,proto3" json:"url,omitempty"`
-	PeerAddr      string `protobuf:"bytes,6,opt,name=peer_addr,json=peerAddr,proto3" json:"peer_addr,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Node) Reset() {
-	*x = Node{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[19]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Node) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Node) ProtoMessage() {}
-
-func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[19]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Node.ProtoReflect.Descriptor instead.
-func (*Node) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{19}
-}
-
-func (x *Node) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Node) GetVoter() bool {
-	if x != nil {
-		return x.Voter
-	}
-	return false
-}
-
-func (x *Node) GetHealthy() bool {
-	if x != nil {
-		return x.Healthy
-	}
-	return false
-}
-
-func (x *Node) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Node) GetUrl() string {
-	if x != nil {
-		return x.Url
-	}
-	return ""
-}
-
-func (x *Node) GetPeerAddr() string {
-	if x != nil {
-		return x.PeerAddr
-	}
-	return ""
-}
-
 var File_ruche_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/admin.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x17ruche/v1/envelope.proto\"a\n" +
+	"\x14ruche/v1/admin.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x17ruche/v1/envelope.proto\x1a\x13ruche/v1/node.proto\"a\n" +
 	"\x05Swarm\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vstate_bytes\x18\x02 \x01(\x04R\n" +
@@ -1289,6 +1081,15 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\rremove_grants\x18\x06 \x03(\v2\x0f.ruche.v1.GrantR\fremoveGrants\"f\n" +
 	"\x13UpdateAgentResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
+	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agent\"\x9c\x01\n" +
+	"\x12RotateTokenRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"token_hash\x18\x03 \x01(\tR\ttokenHash\x12/\n" +
+	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"f\n" +
+	"\x13RotateTokenResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
 	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agent\"L\n" +
 	"\x12RevokeAgentRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x12\n" +
@@ -1310,39 +1111,14 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits\"g\n" +
 	"\x11SetLimitsResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12(\n" +
-	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits\"\x87\x01\n" +
-	"\x13CreateInviteRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
-	"\vsecret_hash\x18\x02 \x01(\tR\n" +
-	"secretHash\x12+\n" +
-	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\xb5\x01\n" +
-	"\x14CreateInviteResponse\x12(\n" +
-	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1d\n" +
-	"\n" +
-	"peer_addrs\x18\x02 \x03(\tR\tpeerAddrs\x12\x17\n" +
-	"\aca_hash\x18\x03 \x01(\tR\x06caHash\x12;\n" +
-	"\vexpire_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"6\n" +
-	"\x10GetStatusRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\x9b\x01\n" +
-	"\x11GetStatusResponse\x12(\n" +
-	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12 \n" +
-	"\vcoordinator\x18\x02 \x01(\tR\vcoordinator\x12\x14\n" +
-	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12$\n" +
-	"\x05nodes\x18\x04 \x03(\v2\x0e.ruche.v1.NodeR\x05nodes\"\x89\x01\n" +
-	"\x04Node\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05voter\x18\x02 \x01(\bR\x05voter\x12\x18\n" +
-	"\ahealthy\x18\x03 \x01(\bR\ahealthy\x12\x0e\n" +
-	"\x02id\x18\x04 \x01(\tR\x02id\x12\x10\n" +
-	"\x03url\x18\x05 \x01(\tR\x03url\x12\x1b\n" +
-	"\tpeer_addr\x18\x06 \x01(\tR\bpeerAddr2\x85\b\n" +
+	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits2\xc6\v\n" +
 	"\fAdminService\x12J\n" +
 	"\vCreateSwarm\x12\x1c.ruche.v1.CreateSwarmRequest\x1a\x1d.ruche.v1.CreateSwarmResponse\x12G\n" +
 	"\n" +
 	"ListSwarms\x12\x1b.ruche.v1.ListSwarmsRequest\x1a\x1c.ruche.v1.ListSwarmsResponse\x12A\n" +
 	"\bAddAgent\x12\x19.ruche.v1.AddAgentRequest\x1a\x1a.ruche.v1.AddAgentResponse\x12J\n" +
 	"\vUpdateAgent\x12\x1c.ruche.v1.UpdateAgentRequest\x1a\x1d.ruche.v1.UpdateAgentResponse\x12J\n" +
+	"\vRotateToken\x12\x1c.ruche.v1.RotateTokenRequest\x1a\x1d.ruche.v1.RotateTokenResponse\x12J\n" +
 	"\vRevokeAgent\x12\x1c.ruche.v1.RevokeAgentRequest\x1a\x1d.ruche.v1.RevokeAgentResponse\x12V\n" +
 	"\x0fCreateEnrolment\x12 .ruche.v1.CreateEnrolmentRequest\x1a!.ruche.v1.CreateEnrolmentResponse\x12S\n" +
 	"\x0eListEnrolments\x12\x1f.ruche.v1.ListEnrolmentsRequest\x1a .ruche.v1.ListEnrolmentsResponse\x12V\n" +
@@ -1351,7 +1127,14 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\x0fDecideAuthority\x12 .ruche.v1.DecideAuthorityRequest\x1a!.ruche.v1.DecideAuthorityResponse\x12D\n" +
 	"\tSetLimits\x12\x1a.ruche.v1.SetLimitsRequest\x1a\x1b.ruche.v1.SetLimitsResponse\x12M\n" +
 	"\fCreateInvite\x12\x1d.ruche.v1.CreateInviteRequest\x1a\x1e.ruche.v1.CreateInviteResponse\x12D\n" +
-	"\tGetStatus\x12\x1a.ruche.v1.GetStatusRequest\x1a\x1b.ruche.v1.GetStatusResponseB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\tGetStatus\x12\x1a.ruche.v1.GetStatusRequest\x1a\x1b.ruche.v1.GetStatusResponse\x12G\n" +
+	"\n" +
+	"RemoveNode\x12\x1b.ruche.v1.RemoveNodeRequest\x1a\x1c.ruche.v1.RemoveNodeResponse\x12M\n" +
+	"\fTransferLead\x12\x1d.ruche.v1.TransferLeadRequest\x1a\x1e.ruche.v1.TransferLeadResponse\x12S\n" +
+	"\x0eVerifyReplicas\x12\x1f.ruche.v1.VerifyReplicasRequest\x1a .ruche.v1.VerifyReplicasResponse\x12G\n" +
+	"\n" +
+	"RaiseLevel\x12\x1b.ruche.v1.RaiseLevelRequest\x1a\x1c.ruche.v1.RaiseLevelResponse\x12=\n" +
+	"\x06Backup\x12\x17.ruche.v1.BackupRequest\x1a\x18.ruche.v1.BackupResponse0\x01B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_admin_proto_rawDescOnce sync.Once
@@ -1365,7 +1148,7 @@ func file_ruche_v1_admin_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_admin_proto_rawDescData
 }
 
-var file_ruche_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_ruche_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_ruche_v1_admin_proto_goTypes = []any{
 	(*Swarm)(nil),                   // 0: ruche.v1.Swarm
 	(*CreateSwarmRequest)(nil),      // 1: ruche.v1.CreateSwarmRequest
@@ -1376,100 +1159,119 @@ var file_ruche_v1_admin_proto_goTypes = []any{
 	(*AddAgentResponse)(nil),        // 6: ruche.v1.AddAgentResponse
 	(*UpdateAgentRequest)(nil),      // 7: ruche.v1.UpdateAgentRequest
 	(*UpdateAgentResponse)(nil),     // 8: ruche.v1.UpdateAgentResponse
-	(*RevokeAgentRequest)(nil),      // 9: ruche.v1.RevokeAgentRequest
-	(*RevokeAgentResponse)(nil),     // 10: ruche.v1.RevokeAgentResponse
-	(*DecideAuthorityRequest)(nil),  // 11: ruche.v1.DecideAuthorityRequest
-	(*DecideAuthorityResponse)(nil), // 12: ruche.v1.DecideAuthorityResponse
-	(*SetLimitsRequest)(nil),        // 13: ruche.v1.SetLimitsRequest
-	(*SetLimitsResponse)(nil),       // 14: ruche.v1.SetLimitsResponse
-	(*CreateInviteRequest)(nil),     // 15: ruche.v1.CreateInviteRequest
-	(*CreateInviteResponse)(nil),    // 16: ruche.v1.CreateInviteResponse
-	(*GetStatusRequest)(nil),        // 17: ruche.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),       // 18: ruche.v1.GetStatusResponse
-	(*Node)(nil),                    // 19: ruche.v1.Node
-	(*Meta)(nil),                    // 20: ruche.v1.Meta
-	(*Header)(nil),                  // 21: ruche.v1.Header
-	(*Grant)(nil),                   // 22: ruche.v1.Grant
-	(*Agent)(nil),                   // 23: ruche.v1.Agent
-	(RequestState)(0),               // 24: ruche.v1.RequestState
-	(*AuthorityRequest)(nil),        // 25: ruche.v1.AuthorityRequest
-	(*Limits)(nil),                  // 26: ruche.v1.Limits
-	(*durationpb.Duration)(nil),     // 27: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 28: google.protobuf.Timestamp
-	(*CreateEnrolmentRequest)(nil),  // 29: ruche.v1.CreateEnrolmentRequest
-	(*ListEnrolmentsRequest)(nil),   // 30: ruche.v1.ListEnrolmentsRequest
-	(*RevokeEnrolmentRequest)(nil),  // 31: ruche.v1.RevokeEnrolmentRequest
-	(*ForceReleaseRequest)(nil),     // 32: ruche.v1.ForceReleaseRequest
-	(*CreateEnrolmentResponse)(nil), // 33: ruche.v1.CreateEnrolmentResponse
-	(*ListEnrolmentsResponse)(nil),  // 34: ruche.v1.ListEnrolmentsResponse
-	(*RevokeEnrolmentResponse)(nil), // 35: ruche.v1.RevokeEnrolmentResponse
-	(*ForceReleaseResponse)(nil),    // 36: ruche.v1.ForceReleaseResponse
+	(*RotateTokenRequest)(nil),      // 9: ruche.v1.RotateTokenRequest
+	(*RotateTokenResponse)(nil),     // 10: ruche.v1.RotateTokenResponse
+	(*RevokeAgentRequest)(nil),      // 11: ruche.v1.RevokeAgentRequest
+	(*RevokeAgentResponse)(nil),     // 12: ruche.v1.RevokeAgentResponse
+	(*DecideAuthorityRequest)(nil),  // 13: ruche.v1.DecideAuthorityRequest
+	(*DecideAuthorityResponse)(nil), // 14: ruche.v1.DecideAuthorityResponse
+	(*SetLimitsRequest)(nil),        // 15: ruche.v1.SetLimitsRequest
+	(*SetLimitsResponse)(nil),       // 16: ruche.v1.SetLimitsResponse
+	(*Meta)(nil),                    // 17: ruche.v1.Meta
+	(*Header)(nil),                  // 18: ruche.v1.Header
+	(*Grant)(nil),                   // 19: ruche.v1.Grant
+	(*Agent)(nil),                   // 20: ruche.v1.Agent
+	(*durationpb.Duration)(nil),     // 21: google.protobuf.Duration
+	(RequestState)(0),               // 22: ruche.v1.RequestState
+	(*AuthorityRequest)(nil),        // 23: ruche.v1.AuthorityRequest
+	(*Limits)(nil),                  // 24: ruche.v1.Limits
+	(*CreateEnrolmentRequest)(nil),  // 25: ruche.v1.CreateEnrolmentRequest
+	(*ListEnrolmentsRequest)(nil),   // 26: ruche.v1.ListEnrolmentsRequest
+	(*RevokeEnrolmentRequest)(nil),  // 27: ruche.v1.RevokeEnrolmentRequest
+	(*ForceReleaseRequest)(nil),     // 28: ruche.v1.ForceReleaseRequest
+	(*CreateInviteRequest)(nil),     // 29: ruche.v1.CreateInviteRequest
+	(*GetStatusRequest)(nil),        // 30: ruche.v1.GetStatusRequest
+	(*RemoveNodeRequest)(nil),       // 31: ruche.v1.RemoveNodeRequest
+	(*TransferLeadRequest)(nil),     // 32: ruche.v1.TransferLeadRequest
+	(*VerifyReplicasRequest)(nil),   // 33: ruche.v1.VerifyReplicasRequest
+	(*RaiseLevelRequest)(nil),       // 34: ruche.v1.RaiseLevelRequest
+	(*BackupRequest)(nil),           // 35: ruche.v1.BackupRequest
+	(*CreateEnrolmentResponse)(nil), // 36: ruche.v1.CreateEnrolmentResponse
+	(*ListEnrolmentsResponse)(nil),  // 37: ruche.v1.ListEnrolmentsResponse
+	(*RevokeEnrolmentResponse)(nil), // 38: ruche.v1.RevokeEnrolmentResponse
+	(*ForceReleaseResponse)(nil),    // 39: ruche.v1.ForceReleaseResponse
+	(*CreateInviteResponse)(nil),    // 40: ruche.v1.CreateInviteResponse
+	(*GetStatusResponse)(nil),       // 41: ruche.v1.GetStatusResponse
+	(*RemoveNodeResponse)(nil),      // 42: ruche.v1.RemoveNodeResponse
+	(*TransferLeadResponse)(nil),    // 43: ruche.v1.TransferLeadResponse
+	(*VerifyReplicasResponse)(nil),  // 44: ruche.v1.VerifyReplicasResponse
+	(*RaiseLevelResponse)(nil),      // 45: ruche.v1.RaiseLevelResponse
+	(*BackupResponse)(nil),          // 46: ruche.v1.BackupResponse
 }
 var file_ruche_v1_admin_proto_depIdxs = []int32{
-	20, // 0: ruche.v1.CreateSwarmRequest.meta:type_name -> ruche.v1.Meta
-	21, // 1: ruche.v1.CreateSwarmResponse.header:type_name -> ruche.v1.Header
+	17, // 0: ruche.v1.CreateSwarmRequest.meta:type_name -> ruche.v1.Meta
+	18, // 1: ruche.v1.CreateSwarmResponse.header:type_name -> ruche.v1.Header
 	0,  // 2: ruche.v1.CreateSwarmResponse.swarm:type_name -> ruche.v1.Swarm
-	20, // 3: ruche.v1.ListSwarmsRequest.meta:type_name -> ruche.v1.Meta
-	21, // 4: ruche.v1.ListSwarmsResponse.header:type_name -> ruche.v1.Header
+	17, // 3: ruche.v1.ListSwarmsRequest.meta:type_name -> ruche.v1.Meta
+	18, // 4: ruche.v1.ListSwarmsResponse.header:type_name -> ruche.v1.Header
 	0,  // 5: ruche.v1.ListSwarmsResponse.swarms:type_name -> ruche.v1.Swarm
-	20, // 6: ruche.v1.AddAgentRequest.meta:type_name -> ruche.v1.Meta
-	22, // 7: ruche.v1.AddAgentRequest.grants:type_name -> ruche.v1.Grant
-	21, // 8: ruche.v1.AddAgentResponse.header:type_name -> ruche.v1.Header
-	23, // 9: ruche.v1.AddAgentResponse.agent:type_name -> ruche.v1.Agent
-	20, // 10: ruche.v1.UpdateAgentRequest.meta:type_name -> ruche.v1.Meta
-	22, // 11: ruche.v1.UpdateAgentRequest.add_grants:type_name -> ruche.v1.Grant
-	22, // 12: ruche.v1.UpdateAgentRequest.remove_grants:type_name -> ruche.v1.Grant
-	21, // 13: ruche.v1.UpdateAgentResponse.header:type_name -> ruche.v1.Header
-	23, // 14: ruche.v1.UpdateAgentResponse.agent:type_name -> ruche.v1.Agent
-	20, // 15: ruche.v1.RevokeAgentRequest.meta:type_name -> ruche.v1.Meta
-	21, // 16: ruche.v1.RevokeAgentResponse.header:type_name -> ruche.v1.Header
-	23, // 17: ruche.v1.RevokeAgentResponse.agent:type_name -> ruche.v1.Agent
-	20, // 18: ruche.v1.DecideAuthorityRequest.meta:type_name -> ruche.v1.Meta
-	24, // 19: ruche.v1.DecideAuthorityRequest.state:type_name -> ruche.v1.RequestState
-	21, // 20: ruche.v1.DecideAuthorityResponse.header:type_name -> ruche.v1.Header
-	25, // 21: ruche.v1.DecideAuthorityResponse.request:type_name -> ruche.v1.AuthorityRequest
-	20, // 22: ruche.v1.SetLimitsRequest.meta:type_name -> ruche.v1.Meta
-	26, // 23: ruche.v1.SetLimitsRequest.limits:type_name -> ruche.v1.Limits
-	21, // 24: ruche.v1.SetLimitsResponse.header:type_name -> ruche.v1.Header
-	26, // 25: ruche.v1.SetLimitsResponse.limits:type_name -> ruche.v1.Limits
-	20, // 26: ruche.v1.CreateInviteRequest.meta:type_name -> ruche.v1.Meta
-	27, // 27: ruche.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
-	21, // 28: ruche.v1.CreateInviteResponse.header:type_name -> ruche.v1.Header
-	28, // 29: ruche.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
-	20, // 30: ruche.v1.GetStatusRequest.meta:type_name -> ruche.v1.Meta
-	21, // 31: ruche.v1.GetStatusResponse.header:type_name -> ruche.v1.Header
-	19, // 32: ruche.v1.GetStatusResponse.nodes:type_name -> ruche.v1.Node
-	1,  // 33: ruche.v1.AdminService.CreateSwarm:input_type -> ruche.v1.CreateSwarmRequest
-	3,  // 34: ruche.v1.AdminService.ListSwarms:input_type -> ruche.v1.ListSwarmsRequest
-	5,  // 35: ruche.v1.AdminService.AddAgent:input_type -> ruche.v1.AddAgentRequest
-	7,  // 36: ruche.v1.AdminService.UpdateAgent:input_type -> ruche.v1.UpdateAgentRequest
-	9,  // 37: ruche.v1.AdminService.RevokeAgent:input_type -> ruche.v1.RevokeAgentRequest
-	29, // 38: ruche.v1.AdminService.CreateEnrolment:input_type -> ruche.v1.CreateEnrolmentRequest
-	30, // 39: ruche.v1.AdminService.ListEnrolments:input_type -> ruche.v1.ListEnrolmentsRequest
-	31, // 40: ruche.v1.AdminService.RevokeEnrolment:input_type -> ruche.v1.RevokeEnrolmentRequest
-	32, // 41: ruche.v1.AdminService.ForceRelease:input_type -> ruche.v1.ForceReleaseRequest
-	11, // 42: ruche.v1.AdminService.DecideAuthority:input_type -> ruche.v1.DecideAuthorityRequest
-	13, // 43: ruche.v1.AdminService.SetLimits:input_type -> ruche.v1.SetLimitsRequest
-	15, // 44: ruche.v1.AdminService.CreateInvite:input_type -> ruche.v1.CreateInviteRequest
-	17, // 45: ruche.v1.AdminService.GetStatus:input_type -> ruche.v1.GetStatusRequest
-	2,  // 46: ruche.v1.AdminService.CreateSwarm:output_type -> ruche.v1.CreateSwarmResponse
-	4,  // 47: ruche.v1.AdminService.ListSwarms:output_type -> ruche.v1.ListSwarmsResponse
-	6,  // 48: ruche.v1.AdminService.AddAgent:output_type -> ruche.v1.AddAgentResponse
-	8,  // 49: ruche.v1.AdminService.UpdateAgent:output_type -> ruche.v1.UpdateAgentResponse
-	10, // 50: ruche.v1.AdminService.RevokeAgent:output_type -> ruche.v1.RevokeAgentResponse
-	33, // 51: ruche.v1.AdminService.CreateEnrolment:output_type -> ruche.v1.CreateEnrolmentResponse
-	34, // 52: ruche.v1.AdminService.ListEnrolments:output_type -> ruche.v1.ListEnrolmentsResponse
-	35, // 53: ruche.v1.AdminService.RevokeEnrolment:output_type -> ruche.v1.RevokeEnrolmentResponse
-	36, // 54: ruche.v1.AdminService.ForceRelease:output_type -> ruche.v1.ForceReleaseResponse
-	12, // 55: ruche.v1.AdminService.DecideAuthority:output_type -> ruche.v1.DecideAuthorityResponse
-	14, // 56: ruche.v1.AdminService.SetLimits:output_type -> ruche.v1.SetLimitsResponse
-	16, // 57: ruche.v1.AdminService.CreateInvite:output_type -> ruche.v1.CreateInviteResponse
-	18, // 58: ruche.v1.AdminService.GetStatus:output_type -> ruche.v1.GetStatusResponse
-	46, // [46:59] is the sub-list for method output_type
-	33, // [33:46] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	17, // 6: ruche.v1.AddAgentRequest.meta:type_name -> ruche.v1.Meta
+	19, // 7: ruche.v1.AddAgentRequest.grants:type_name -> ruche.v1.Grant
+	18, // 8: ruche.v1.AddAgentResponse.header:type_name -> ruche.v1.Header
+	20, // 9: ruche.v1.AddAgentResponse.agent:type_name -> ruche.v1.Agent
+	17, // 10: ruche.v1.UpdateAgentRequest.meta:type_name -> ruche.v1.Meta
+	19, // 11: ruche.v1.UpdateAgentRequest.add_grants:type_name -> ruche.v1.Grant
+	19, // 12: ruche.v1.UpdateAgentRequest.remove_grants:type_name -> ruche.v1.Grant
+	18, // 13: ruche.v1.UpdateAgentResponse.header:type_name -> ruche.v1.Header
+	20, // 14: ruche.v1.UpdateAgentResponse.agent:type_name -> ruche.v1.Agent
+	17, // 15: ruche.v1.RotateTokenRequest.meta:type_name -> ruche.v1.Meta
+	21, // 16: ruche.v1.RotateTokenRequest.grace:type_name -> google.protobuf.Duration
+	18, // 17: ruche.v1.RotateTokenResponse.header:type_name -> ruche.v1.Header
+	20, // 18: ruche.v1.RotateTokenResponse.agent:type_name -> ruche.v1.Agent
+	17, // 19: ruche.v1.RevokeAgentRequest.meta:type_name -> ruche.v1.Meta
+	18, // 20: ruche.v1.RevokeAgentResponse.header:type_name -> ruche.v1.Header
+	20, // 21: ruche.v1.RevokeAgentResponse.agent:type_name -> ruche.v1.Agent
+	17, // 22: ruche.v1.DecideAuthorityRequest.meta:type_name -> ruche.v1.Meta
+	22, // 23: ruche.v1.DecideAuthorityRequest.state:type_name -> ruche.v1.RequestState
+	18, // 24: ruche.v1.DecideAuthorityResponse.header:type_name -> ruche.v1.Header
+	23, // 25: ruche.v1.DecideAuthorityResponse.request:type_name -> ruche.v1.AuthorityRequest
+	17, // 26: ruche.v1.SetLimitsRequest.meta:type_name -> ruche.v1.Meta
+	24, // 27: ruche.v1.SetLimitsRequest.limits:type_name -> ruche.v1.Limits
+	18, // 28: ruche.v1.SetLimitsResponse.header:type_name -> ruche.v1.Header
+	24, // 29: ruche.v1.SetLimitsResponse.limits:type_name -> ruche.v1.Limits
+	1,  // 30: ruche.v1.AdminService.CreateSwarm:input_type -> ruche.v1.CreateSwarmRequest
+	3,  // 31: ruche.v1.AdminService.ListSwarms:input_type -> ruche.v1.ListSwarmsRequest
+	5,  // 32: ruche.v1.AdminService.AddAgent:input_type -> ruche.v1.AddAgentRequest
+	7,  // 33: ruche.v1.AdminService.UpdateAgent:input_type -> ruche.v1.UpdateAgentRequest
+	9,  // 34: ruche.v1.AdminService.RotateToken:input_type -> ruche.v1.RotateTokenRequest
+	11, // 35: ruche.v1.AdminService.RevokeAgent:input_type -> ruche.v1.RevokeAgentRequest
+	25, // 36: ruche.v1.AdminService.CreateEnrolment:input_type -> ruche.v1.CreateEnrolmentRequest
+	26, // 37: ruche.v1.AdminService.ListEnrolments:input_type -> ruche.v1.ListEnrolmentsRequest
+	27, // 38: ruche.v1.AdminService.RevokeEnrolment:input_type -> ruche.v1.RevokeEnrolmentRequest
+	28, // 39: ruche.v1.AdminService.ForceRelease:input_type -> ruche.v1.ForceReleaseRequest
+	13, // 40: ruche.v1.AdminService.DecideAuthority:input_type -> ruche.v1.DecideAuthorityRequest
+	15, // 41: ruche.v1.AdminService.SetLimits:input_type -> ruche.v1.SetLimitsRequest
+	29, // 42: ruche.v1.AdminService.CreateInvite:input_type -> ruche.v1.CreateInviteRequest
+	30, // 43: ruche.v1.AdminService.GetStatus:input_type -> ruche.v1.GetStatusRequest
+	31, // 44: ruche.v1.AdminService.RemoveNode:input_type -> ruche.v1.RemoveNodeRequest
+	32, // 45: ruche.v1.AdminService.TransferLead:input_type -> ruche.v1.TransferLeadRequest
+	33, // 46: ruche.v1.AdminService.VerifyReplicas:input_type -> ruche.v1.VerifyReplicasRequest
+	34, // 47: ruche.v1.AdminService.RaiseLevel:input_type -> ruche.v1.RaiseLevelRequest
+	35, // 48: ruche.v1.AdminService.Backup:input_type -> ruche.v1.BackupRequest
+	2,  // 49: ruche.v1.AdminService.CreateSwarm:output_type -> ruche.v1.CreateSwarmResponse
+	4,  // 50: ruche.v1.AdminService.ListSwarms:output_type -> ruche.v1.ListSwarmsResponse
+	6,  // 51: ruche.v1.AdminService.AddAgent:output_type -> ruche.v1.AddAgentResponse
+	8,  // 52: ruche.v1.AdminService.UpdateAgent:output_type -> ruche.v1.UpdateAgentResponse
+	10, // 53: ruche.v1.AdminService.RotateToken:output_type -> ruche.v1.RotateTokenResponse
+	12, // 54: ruche.v1.AdminService.RevokeAgent:output_type -> ruche.v1.RevokeAgentResponse
+	36, // 55: ruche.v1.AdminService.CreateEnrolment:output_type -> ruche.v1.CreateEnrolmentResponse
+	37, // 56: ruche.v1.AdminService.ListEnrolments:output_type -> ruche.v1.ListEnrolmentsResponse
+	38, // 57: ruche.v1.AdminService.RevokeEnrolment:output_type -> ruche.v1.RevokeEnrolmentResponse
+	39, // 58: ruche.v1.AdminService.ForceRelease:output_type -> ruche.v1.ForceReleaseResponse
+	14, // 59: ruche.v1.AdminService.DecideAuthority:output_type -> ruche.v1.DecideAuthorityResponse
+	16, // 60: ruche.v1.AdminService.SetLimits:output_type -> ruche.v1.SetLimitsResponse
+	40, // 61: ruche.v1.AdminService.CreateInvite:output_type -> ruche.v1.CreateInviteResponse
+	41, // 62: ruche.v1.AdminService.GetStatus:output_type -> ruche.v1.GetStatusResponse
+	42, // 63: ruche.v1.AdminService.RemoveNode:output_type -> ruche.v1.RemoveNodeResponse
+	43, // 64: ruche.v1.AdminService.TransferLead:output_type -> ruche.v1.TransferLeadResponse
+	44, // 65: ruche.v1.AdminService.VerifyReplicas:output_type -> ruche.v1.VerifyReplicasResponse
+	45, // 66: ruche.v1.AdminService.RaiseLevel:output_type -> ruche.v1.RaiseLevelResponse
+	46, // 67: ruche.v1.AdminService.Backup:output_type -> ruche.v1.BackupResponse
+	49, // [49:68] is the sub-list for method output_type
+	30, // [30:49] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_admin_proto_init() }
@@ -1482,13 +1284,14 @@ func file_ruche_v1_admin_proto_init() {
 	file_ruche_v1_discovery_proto_init()
 	file_ruche_v1_enrolment_proto_init()
 	file_ruche_v1_envelope_proto_init()
+	file_ruche_v1_node_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_admin_proto_rawDesc), len(file_ruche_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,9 +42,11 @@ const (
 	ReasonClusterChanged = "CLUSTER_CHANGED"
 	// The events asked for have been dropped.
 	ReasonCompacted = "COMPACTED"
+	// The change to the cluster would risk its quorum or strand a node.
+	ReasonUnsafeChange = "UNSAFE_CHANGE"
 	// A quota is used up.
 	ReasonQuotaExceeded = "QUOTA_EXCEEDED"
-	// The node has too much to do. Try again later.
+	// The node has too much to do, or the disks are nearly full. Try again later.
 	ReasonOverloaded = "OVERLOADED"
 	// No coordinator could be reached. Try again.
 	ReasonNoCoordinator = "NO_COORDINATOR"

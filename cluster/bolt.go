@@ -2,8 +2,10 @@ package cluster
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -75,6 +77,9 @@ func walkBolt(path string) (err error) {
 		return err
 	}
 	defer db.Close()
+	if err := checkMetaPages(path, db.Info().PageSize); err != nil {
+		return err
+	}
 	return db.View(func(tx *bbolt.Tx) error {
 		// The size may have changed before the lock was ours.
 		if info, err := os.Stat(path); err != nil || info.Size() < tx.Size() {
@@ -91,6 +96,27 @@ func walkBolt(path string) (err error) {
 			})
 		})
 	})
+}
+
+// checkMetaPages wants both of Bolt's root records whole. Bolt makes do with
+// the older, which forgets the last write, though that may have been acknowledged.
+func checkMetaPages(path string, pageBytes int) error {
+	const headerBytes, metaBytes = 16, 56
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for page := range 2 {
+		meta, sum := make([]byte, metaBytes+8), fnv.New64a()
+		if _, err := file.ReadAt(meta, int64(page*pageBytes+headerBytes)); err != nil {
+			return fmt.Errorf("%s has been cut short: %w", logFile, err)
+		}
+		if sum.Write(meta[:metaBytes]); sum.Sum64() != binary.NativeEndian.Uint64(meta[metaBytes:]) {
+			return fmt.Errorf("page %d of %s fails its checksum", page, logFile)
+		}
+	}
+	return nil
 }
 
 // recoverDamage turns the panics and faults that Bolt meets in a damaged file into an error.

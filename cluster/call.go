@@ -27,6 +27,8 @@ type call struct {
 	until time.Time
 	// reserved admits it to the renewals' lane.
 	reserved bool
+	// audit makes every replica take a digest after the call's entry.
+	audit bool
 	parking
 }
 
@@ -37,6 +39,10 @@ func (n *Node) Submit(ctx context.Context, request *fsm.Request, done func(Reply
 	p := n.proposer.Load()
 	if p == nil {
 		return false
+	}
+	if chore := n.chore(request.Operation); chore != nil {
+		go func() { done(chore(ctx, request)) }()
+		return true
 	}
 	c := &call{Request: request, ctx: ctx, done: done, reserved: n.Reserves(request)}
 	if request.Wait > 0 {

@@ -97,7 +97,7 @@ func damageFile(t *testing.T, pattern string, damage func([]byte) []byte) {
 func TestAFolderInUseIsRefused(t *testing.T) {
 	c := start(t, testcluster.Options{Nodes: 1})
 	node := c.Nodes[0]
-	_, openErr := cluster.Open(cluster.Config{Dir: node.Dir, ID: node.Key.NodeID()})
+	_, openErr := cluster.Open(cluster.Config{Dir: node.Dir, Self: node.Member()})
 	for _, err := range []error{openErr, cluster.CheckFree(node.Dir)} {
 		if err == nil || !strings.Contains(err.Error(), "another ruche process") {
 			t.Errorf("got %v", err)

@@ -44,11 +44,22 @@ func (c *clock) seal(now time.Time) time.Duration {
 
 // lead coordinates an epoch whenever Raft makes this node leader.
 func (n *Node) lead() {
-	for n.ctx.Err() == nil {
+	log := quiet(n.log)
+	for refusals := 0; n.ctx.Err() == nil; {
 		var retry <-chan time.Time
 		if n.raft.State() == raft.Leader {
-			if err := n.coordinate(n.raft.CurrentTerm()); n.ctx.Err() == nil {
-				n.log.Info("no longer coordinating", "cause", err)
+			err := n.coordinate(n.raft.CurrentTerm())
+			if h, ok := errors.AsType[*handover](err); ok {
+				h.done <- await(n.ctx, n.raft.LeadershipTransferToServer(h.to.ID, h.to.Address))
+			}
+			// Raft can be left refusing every entry for a handover long past (hashicorp/raft#696).
+			if refusals++; !errors.Is(err, raft.ErrLeadershipTransferInProgress) {
+				refusals = 0
+			} else if refusals > int(commitLimit/beginRetry) {
+				n.stop(errors.New("a handover has left this node unable to lead; start it again"))
+			}
+			if n.ctx.Err() == nil {
+				log.Info("no longer coordinating", "cause", err)
 			}
 			retry = time.After(beginRetry)
 		}
@@ -72,7 +83,8 @@ func (n *Node) coordinate(epoch uint64) error {
 
 	ctx, cancel := context.WithCancel(n.ctx)
 	defer cancel()
-	n.running.Go(func() { n.admitMembers(ctx) })
+	n.running.Go(func() { n.keepMembers(ctx) })
+	n.running.Go(func() { n.auditRegularly(ctx) })
 	n.log.Info("coordinating", "epoch", epoch)
 	n.proposer.Store(p)
 	defer p.close()
@@ -83,7 +95,8 @@ func (n *Node) coordinate(epoch uint64) error {
 // commit replicates a batch and returns what it did. Unless the error is
 // errNotApplied, the batch may yet commit under another leader.
 func (n *Node) commit(batch *store.Batch) (fsm.Applied, error) {
-	batch.Format, batch.WallMs = store.Format, time.Now().UnixMilli()
+	start := time.Now()
+	batch.Format, batch.WallMs, batch.Committed = store.Format, start.UnixMilli(), n.index()
 	data, err := proto.Marshal(batch)
 	if err != nil {
 		return fsm.Applied{}, errors.Join(errNotApplied, err)
@@ -104,5 +117,6 @@ func (n *Node) commit(batch *store.Batch) (fsm.Applied, error) {
 	case applied.Rejected:
 		return applied, errNotApplied
 	}
+	n.metrics.committed(batch, time.Since(start))
 	return applied, nil
 }

@@ -1,11 +1,9 @@
 package cluster
 
-import "io"
-
 // Digest covers the whole state, the applied index included.
 func (n *Node) Digest() string {
-	view, _ := n.replica.Snapshot()
-	digest, _ := view.(*snapshot).state.Save(io.Discard)
+	view, _ := n.replica.view()
+	digest, _ := view.Digest()
 	return digest
 }
 

@@ -2,7 +2,7 @@
 // machine on top, and, while the node leads, the epoch, the cluster clock and
 // the proposer.
 //
-// It opens no socket; it is handed its stream layer. It is exported for Ruche's
+// It opens no socket; it is handed its network. It is exported for Ruche's
 // own commands; programs use package client.
 package cluster
 
@@ -20,6 +20,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/sleep"
+	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -32,31 +34,52 @@ const (
 	closeGrace = 2 * time.Second
 	// closeLimit is how long any other waits. It may have a snapshot to finish.
 	closeLimit = time.Minute
+	pollEvery  = 5 * time.Millisecond
 )
 
 // Config is what a node needs to run. None of it affects a command's result.
 type Config struct {
 	// Dir is a folder made by Found or Prepare.
 	Dir string
-	// ID is the one that the folder was made for.
-	ID string
-	// Stream connects the nodes. Its addresses have the form id@host:port.
-	Stream raft.StreamLayer
+	// Self is the node that the folder was made for, with its present addresses and build.
+	Self    *store.Node
+	Network Network
+	// Seeds are peer addresses at which to look for members that have moved.
+	Seeds  []string
 	Logger hclog.Logger
 	// ElectionTimeout is how long a follower waits for its leader. The default is 500 ms.
 	ElectionTimeout time.Duration
 	// SnapshotBytes is the least log growth that triggers a snapshot. The default is 64 MiB.
 	SnapshotBytes int64
+	// MinFreeBytes is the room that the disk must have beyond that for a snapshot. 0 turns the check off.
+	MinFreeBytes uint64
+	// AuditEvery is how often the nodes compare their states while this one leads. 0 means never.
+	AuditEvery time.Duration
+}
+
+// Network connects the nodes. Its addresses have the form id@host:port.
+type Network interface {
+	raft.StreamLayer
+	// Exchange gives a report to a member and returns that member's. With no id, any member will do.
+	Exchange(ctx context.Context, to wire.Peer, own *store.Report) (*store.Report, error)
 }
 
 // Node is one running member of a cluster.
 type Node struct {
 	id      string
+	config  Config
 	log     hclog.Logger
 	raft    *raft.Raft
 	storage *storage
 	replica *replica
 	peers   *peers
+	roll    roll
+	auditor auditor
+	metrics *metrics
+	// changing is held over each change to Raft's configuration.
+	changing sync.Mutex
+	// diskLow is about this node's disk. While cramped is set, too few have room for new data.
+	diskLow, cramped atomic.Bool
 	// proposer is set while this node coordinates an epoch.
 	proposer atomic.Pointer[proposer]
 
@@ -70,35 +93,51 @@ var errClosed = errors.New("the node is closed")
 
 // Open starts a node on its folder. It never creates a cluster.
 func Open(config Config) (*Node, error) {
-	n := &Node{id: config.ID, log: config.Logger}
+	n := &Node{id: config.Self.Id, config: config, log: config.Logger, metrics: newMetrics()}
 	if n.log == nil {
 		n.log = hclog.NewNullLogger()
 	}
 	n.ctx, n.stop = context.WithCancelCause(context.Background())
 	var err error
-	if n.storage, err = openStorage(config.Dir, config.ID, n.log, n.stop); err != nil {
+	if n.storage, err = openStorage(config.Dir, n.id, n.log, n.stop); err != nil {
 		return nil, err
 	}
 	n.replica = newReplica(config.SnapshotBytes, n.stop)
-	n.peers = newPeers(n.ctx, config.Stream, n.log)
+	if err := n.recall(); err != nil {
+		return nil, errors.Join(err, n.storage.Close())
+	}
+	n.auditor.init()
+	n.storage.appended, n.replica.watch = n.metrics.appended, n.applied
+	n.peers = newPeers(n.ctx, redirected{config.Network, &n.roll}, n.log)
 	if err := n.startRaft(cmp.Or(config.ElectionTimeout, defaultElectionTimeout)); err != nil {
 		n.stop(err)
 		return nil, errors.Join(err, n.peers.Close(), n.storage.Close())
 	}
 	n.running.Go(n.lead)
 	n.running.Go(n.takeSnapshots)
+	n.running.Go(n.callRoll)
+	n.running.Go(n.takeDigests)
 	n.running.Go(func() { n.storage.watch(n.ctx) })
 	return n, nil
+}
+
+func (n *Node) applied(m *fsm.Machine, batch *store.Batch, applied fsm.Applied) {
+	n.metrics.applied(batch, applied)
+	if batch.Audit {
+		n.auditor.request(m.Index(), m.Snapshot())
+	}
 }
 
 func (n *Node) startRaft(timeout time.Duration) error {
 	config := raft.DefaultConfig()
 	config.LocalID = raft.ServerID(n.id)
-	config.Logger = quietLogger{n.log.Named("raft")}
+	config.Logger = quiet(n.log.Named("raft"))
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = timeout, timeout, timeout
 	config.MaxAppendEntries = maxAppendEntries
 	// takeSnapshots decides, by bytes.
 	config.SnapshotThreshold = 1 << 62
+	// recall has done it.
+	config.NoSnapshotRestoreOnStart = true
 	config.NoLegacyTelemetry = true
 	// NewRaft panics, or our storage ends its goroutine, if the log is damaged.
 	started := make(chan struct{})
@@ -110,7 +149,8 @@ func (n *Node) startRaft(timeout time.Duration) error {
 			}
 		}()
 		var err error
-		if n.raft, err = raft.NewRaft(config, n.replica, n.storage.cached, n.storage, n.storage.snapshots, n.peers); err != nil {
+		n.raft, err = raft.NewRaft(config, n.replica, n.storage.cached, runningFacts{&n.storage.facts}, n.storage.snapshots, n.peers)
+		if err != nil {
 			n.stop(n.storage.damaged(err))
 		}
 	}()
@@ -161,6 +201,35 @@ func awaitClosed(closed <-chan error, cause error) error {
 func (n *Node) Header() (header *api.Header) {
 	n.replica.read(func(m *fsm.Machine) { header = m.Header() })
 	return header
+}
+
+// Knows reports whether this node's state has a working token with this hash.
+func (n *Node) Knows(credential []byte) (known bool) {
+	n.replica.read(func(m *fsm.Machine) { known = m.Knows(credential) })
+	return known
+}
+
+// StateFrom returns this node's state, once that includes a log entry. It returns nil if ctx ends first.
+func (n *Node) StateFrom(ctx context.Context, index uint64) (*fsm.Snapshot, uint64) {
+	if !n.poll(ctx, func() bool { return n.index() >= index }) {
+		return nil, 0
+	}
+	return n.replica.view()
+}
+
+func (n *Node) index() (index uint64) {
+	n.replica.read(func(m *fsm.Machine) { index = m.Index() })
+	return index
+}
+
+// poll reports whether a condition came to hold before ctx ended or the node stopped.
+func (n *Node) poll(ctx context.Context, holds func() bool) bool {
+	for !holds() {
+		if !sleep.For(ctx, pollEvery) || n.ctx.Err() != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // Leader returns the other node that this one takes for the leader, or false if there is none.

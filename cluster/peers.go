@@ -50,7 +50,7 @@ var errAbdicated = errors.New("this node is giving up the lead")
 func newPeers(ctx context.Context, stream raft.StreamLayer, log hclog.Logger) *peers {
 	return &peers{
 		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-			Stream: impatient{stream}, Logger: quietLogger{log.Named("raft")}, MaxPool: 3, Timeout: rpcTimeout,
+			Stream: impatient{stream}, Logger: quiet(log.Named("raft")), MaxPool: 3, Timeout: rpcTimeout,
 			// Raft's pipelining can wedge a follower that still looks healthy (hashicorp/raft#612).
 			MaxRPCsInFlight:         1,
 			MsgpackUseNewTimeFormat: true,
@@ -181,19 +181,4 @@ func (p *peers) of(id raft.ServerID) progress {
 // isHealthy means something only on the leader.
 func (p *peers) isHealthy(id raft.ServerID) bool {
 	return time.Since(p.of(id).caughtUp) < healthyFor
-}
-
-// quietLogger drops what Raft repeats several times a second while a peer is down. note says it once.
-type quietLogger struct {
-	hclog.Logger
-}
-
-func (l quietLogger) Error(message string, args ...any) {
-	switch message {
-	case "failed to heartbeat to", "failed to appendEntries to", "failed to make requestVote RPC",
-		"failed to decode incoming command", "failed to flush response":
-		l.Debug(message, args...)
-	default:
-		l.Logger.Error(message, args...)
-	}
 }

@@ -27,6 +27,9 @@ type proposer struct {
 	node  *Node
 	epoch uint64
 	queue queue
+	// handovers ends the epoch between two entries, when no call's outcome is in doubt.
+	handovers chan *handover
+	ended     chan struct{}
 
 	// The rest belongs to run's goroutine.
 	clock clock
@@ -51,7 +54,10 @@ type batch struct {
 }
 
 func newProposer(n *Node, epoch uint64) *proposer {
-	return &proposer{node: n, epoch: epoch, queue: queue{filled: make(chan struct{}, 1)}}
+	return &proposer{
+		node: n, epoch: epoch, queue: queue{filled: make(chan struct{}, 1)},
+		handovers: make(chan *handover), ended: make(chan struct{}),
+	}
 }
 
 // run returns when the epoch is over for this node.
@@ -68,6 +74,8 @@ func (p *proposer) run() error {
 			if r.State() != raft.Leader || r.CurrentTerm() != p.epoch {
 				return raft.ErrLeadershipLost
 			}
+		case h := <-p.handovers:
+			return h
 		case <-p.node.ctx.Done():
 			return context.Cause(p.node.ctx)
 		}
@@ -118,8 +126,8 @@ func (p *proposer) seal(calls []*call) *batch {
 	p.node.replica.read(func(m *fsm.Machine) {
 		for _, c := range calls {
 			if c.Command == nil {
-				b.reads = append(b.reads, c)
-			} else if refusal := m.Admit(c.Request); refusal != nil {
+				b.reads, b.entry.Audit = append(b.reads, c), b.entry.Audit || c.audit
+			} else if refusal := p.node.admit(m, c.Request); refusal != nil {
 				b.reads, b.refused[c] = append(b.reads, c), refusal
 			} else {
 				c.Command.MayWait = now.Before(c.until)
@@ -157,9 +165,6 @@ func (p *proposer) answer(m *fsm.Machine, b *batch, applied fsm.Applied) {
 			result = m.Read(c.Request, now.Before(c.until))
 			room -= len(result.Reply)
 		}
-		if c.Operation == "GetStatus" && result.Err == nil {
-			result.Reply = p.node.addHealth(result.Reply)
-		}
 		p.settle(c, heading, result)
 	}
 }
@@ -190,6 +195,7 @@ func (b *batch) abandon(cause error) {
 
 // close answers every call that is left. None of them has had any effect.
 func (p *proposer) close() {
+	close(p.ended)
 	for _, c := range slices.Concat(p.queue.close(), p.woken.calls, p.waits.wakeAll()) {
 		c.done(Reply{Err: noCoordinator()})
 	}

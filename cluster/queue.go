@@ -125,8 +125,13 @@ func (q *queue) close() []*call {
 }
 
 func (q *queue) signal() {
+	signal(q.filled)
+}
+
+// signal leaves a signal in a channel with room for one.
+func signal(c chan struct{}) {
 	select {
-	case q.filled <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }

@@ -20,6 +20,8 @@ type replica struct {
 	machine *fsm.Machine
 	growth  growth
 	fail    func(error)
+	// watch, if set, sees the state just after each entry that Raft applies.
+	watch func(*fsm.Machine, *store.Batch, fsm.Applied)
 }
 
 func newReplica(snapshotBytes int64, fail func(error)) *replica {
@@ -48,30 +50,58 @@ func (r *replica) Apply(entry *raft.Log) any {
 	return applied
 }
 
+func decode(entry *raft.Log) (*store.Batch, error) {
+	batch := &store.Batch{}
+	if err := proto.Unmarshal(entry.Data, batch); err != nil {
+		return nil, fmt.Errorf("log entry %d cannot be read: %w; %w", entry.Index, err, fsm.ErrTooNew)
+	}
+	return batch, nil
+}
+
+// apply skips the entries that the node replayed before Raft started.
 func (r *replica) apply(entry *raft.Log) (fsm.Applied, error) {
-	var batch store.Batch
-	if err := proto.Unmarshal(entry.Data, &batch); err != nil {
-		return fsm.Applied{}, fmt.Errorf("log entry %d cannot be read: %w; upgrade ruche", entry.Index, err)
+	batch, err := decode(entry)
+	if err != nil {
+		return fsm.Applied{}, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.machine.Apply(entry.Index, entry.Term, &batch)
+	if entry.Index <= r.machine.Index() {
+		return fsm.Applied{Rejected: true}, nil
+	}
+	applied, err := r.machine.Apply(entry.Index, entry.Term, batch)
+	if err == nil && r.watch != nil {
+		r.watch(r.machine, batch, applied)
+	}
+	return applied, err
+}
+
+func (r *replica) view() (state *fsm.Snapshot, index uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.machine.Snapshot(), r.machine.Index()
 }
 
 // Snapshot holds up Apply, so it only captures a view.
 func (r *replica) Snapshot() (raft.FSMSnapshot, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return &snapshot{r.machine.Snapshot(), &r.growth}, nil
+	state, _ := r.view()
+	return &snapshot{state, &r.growth}, nil
 }
 
-// Restore builds the new state aside, so that a failure leaves the old whole.
 func (r *replica) Restore(source io.ReadCloser) error {
+	err := r.load(source)
+	if err != nil {
+		r.fail(err)
+	}
+	return err
+}
+
+// load builds the new state aside, so that a failure leaves the old whole.
+func (r *replica) load(source io.Reader) error {
 	counted := &counter{}
 	machine, err := fsm.Restore(io.TeeReader(source, counted))
 	if err != nil {
-		r.fail(fmt.Errorf("cannot load a snapshot: %w", err))
-		return err
+		return fmt.Errorf("cannot load a snapshot: %w", err)
 	}
 	r.growth.setSnapshotSize(counted.bytes)
 	r.mu.Lock()

@@ -1,12 +1,14 @@
 package cluster
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"io"
 	"os"
 	"path/filepath"
-	"syscall"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
@@ -14,39 +16,57 @@ import (
 	"github.com/ruchehq/ruche/internal/disk"
 )
 
-// coveredKey holds the index up to which only a snapshot has the data. With an
-// empty log, nothing else would show that the snapshot has gone.
-var coveredKey = []byte("RucheSnapshot")
+const snapshotsFolder = "snapshots"
 
 // shelf is Raft's snapshot store, kept in step with the log.
 type shelf struct {
 	raft.SnapshotStore
 	storage *storage
+	// closing lets one snapshot at a time become the latest.
+	closing sync.Mutex
 }
 
-func openShelf(s *storage, log hclog.Logger) (*shelf, error) {
+func (s *storage) openShelf(log hclog.Logger) error {
+	// Raft would let anyone in.
+	if err := os.MkdirAll(filepath.Join(s.dir, snapshotsFolder), 0o700); err != nil {
+		return err
+	}
+	// Sweeping comes first, since it may free the room that Raft tests for.
+	if err := sweepSnapshots(s.dir); err != nil {
+		return err
+	}
 	files, err := raft.NewFileSnapshotStoreWithLogger(s.dir, 1, log.Named("snapshot"))
 	if err != nil {
-		return nil, err
+		return cannotOpen(s.dir, err)
 	}
-	if err := sweepSnapshots(s.dir); err != nil {
-		return nil, err
+	s.snapshots = &shelf{SnapshotStore: files, storage: s}
+	latest := s.snapshots.latest()
+	if covered, _ := s.facts.GetUint64([]byte(factCovered)); latest.Index < covered {
+		return s.damaged(errors.New("its snapshot is missing or cannot be read"))
 	}
-	sh := &shelf{files, s}
-	latest := sh.latest()
-	if covered, _ := s.GetUint64(coveredKey); latest.Index < covered {
-		return nil, s.damaged(errors.New("its snapshot is missing or cannot be read"))
+	if latest.Index != 0 && !bytes.Contains(s.facts.get(factSnapshots), describe(latest)) {
+		return s.damaged(fmt.Errorf("the description of snapshot %s fails its checksum", latest.ID))
 	}
 	// A crash may have come between a snapshot and this step.
-	return sh, sh.dropUnproven(latest.Index, latest.Term)
+	return s.snapshots.dropUnproven(latest.Index, latest.Term)
+}
+
+// describe returns a checksum of what Raft takes on trust about a snapshot.
+func describe(meta raft.SnapshotMeta) []byte {
+	sum := fnv.New64a()
+	fmt.Fprintln(sum, meta.Version, meta.Index, meta.Term, meta.ConfigurationIndex)
+	for _, server := range meta.Configuration.Servers {
+		fmt.Fprintln(sum, int(server.Suffrage), server.ID, server.Address)
+	}
+	return sum.Sum(nil)
 }
 
 // sweepSnapshots removes what a crash left half written. Raft never does.
 func sweepSnapshots(dir string) error {
-	entries, err := os.ReadDir(filepath.Join(dir, "snapshots"))
+	entries, err := os.ReadDir(filepath.Join(dir, snapshotsFolder))
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) == ".tmp" {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, "snapshots", entry.Name())))
+			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, snapshotsFolder, entry.Name())))
 		}
 	}
 	return errors.Join(err, disk.SyncDir(dir))
@@ -73,8 +93,8 @@ func (sh *shelf) dropUnproven(index, term uint64) error {
 	case err != nil && !errors.Is(err, raft.ErrLogNotFound):
 		return s.damaged(err)
 	}
-	if covered, _ := s.GetUint64(coveredKey); covered < index {
-		if err := s.SetUint64(coveredKey, index); err != nil {
+	if covered, _ := s.facts.GetUint64([]byte(factCovered)); covered < index {
+		if err := s.facts.set(factCovered, number(index)); err != nil {
 			return err
 		}
 	}
@@ -85,7 +105,7 @@ func (sh *shelf) dropUnproven(index, term uint64) error {
 func (sh *shelf) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	meta, state, err := sh.SnapshotStore.Open(id)
 	// An older one may just have been replaced.
-	if err != nil && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) && sh.latest().ID == id {
+	if err != nil && !isNoDamage(err) && sh.latest().ID == id {
 		sh.storage.fail(sh.storage.damaged(fmt.Errorf("snapshot %s cannot be read: %w", id, err)))
 	}
 	return meta, state, err
@@ -98,19 +118,26 @@ func (sh *shelf) Create(
 	if err != nil {
 		return nil, err
 	}
-	return &shelved{SnapshotSink: sink, shelf: sh, index: index, term: term}, nil
+	return &shelved{SnapshotSink: sink, shelf: sh, meta: raft.SnapshotMeta{
+		Version: version, Index: index, Term: term, Configuration: config, ConfigurationIndex: configIndex,
+	}}, nil
 }
 
 type shelved struct {
 	raft.SnapshotSink
-	shelf       *shelf
-	index, term uint64
-	ended       bool
+	shelf *shelf
+	meta  raft.SnapshotMeta
+	ended bool
 }
 
 func (s *shelved) Cancel() error {
 	s.ended = true
-	return s.SnapshotSink.Cancel()
+	return errors.Join(s.SnapshotSink.Cancel(), s.discard())
+}
+
+// discard removes what Raft leaves lying when the disk is full.
+func (s *shelved) discard() error {
+	return os.RemoveAll(filepath.Join(s.shelf.storage.dir, snapshotsFolder, s.ID()+".tmp"))
 }
 
 func (s *shelved) Close() error {
@@ -118,10 +145,16 @@ func (s *shelved) Close() error {
 		return nil
 	}
 	s.ended = true
-	if err := s.SnapshotSink.Close(); err != nil {
-		return err
+	s.shelf.closing.Lock()
+	defer s.shelf.closing.Unlock()
+	// A crash may leave either as the latest.
+	if err := s.shelf.storage.facts.set(factSnapshots, append(describe(s.shelf.latest()), describe(s.meta)...)); err != nil {
+		return errors.Join(err, s.Cancel())
 	}
-	err := s.shelf.dropUnproven(s.index, s.term)
+	if err := s.SnapshotSink.Close(); err != nil {
+		return errors.Join(err, s.discard())
+	}
+	err := s.shelf.dropUnproven(s.meta.Index, s.meta.Term)
 	if err != nil {
 		s.shelf.storage.fail(err)
 	}

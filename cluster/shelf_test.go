@@ -40,8 +40,11 @@ func TestASnapshotDropsTheEntriesThatDoNotLeadToIt(t *testing.T) {
 			if !crash {
 				shelve(t, s, s.snapshots, test.index, test.term)
 			} else {
-				shelve(t, s, s.snapshots.(*shelf).SnapshotStore, test.index, test.term)
-				if _, err := openShelf(s, hclog.NewNullLogger()); err != nil {
+				shelve(t, s, s.snapshots.SnapshotStore, test.index, test.term)
+				if err := s.facts.set(factSnapshots, describe(s.snapshots.latest())); err != nil {
+					t.Fatal(err)
+				}
+				if err := s.openShelf(hclog.NewNullLogger()); err != nil {
 					t.Fatal(err)
 				}
 			}
@@ -60,7 +63,7 @@ func TestALostSnapshotIsNoticedThoughTheLogIsEmpty(t *testing.T) {
 	if err := os.RemoveAll(filepath.Join(s.dir, "snapshots")); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := openShelf(s, hclog.NewNullLogger()); err == nil || !strings.Contains(err.Error(), "is damaged") {
+	if err := s.openShelf(hclog.NewNullLogger()); err == nil || !strings.Contains(err.Error(), "is damaged") {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -36,10 +36,7 @@ func (g *growth) add(bytes int) {
 	defer g.mu.Unlock()
 	g.bytes, g.entries = g.bytes+entryBytes+int64(bytes), g.entries+1
 	if g.bytes >= max(g.least, g.snapshotSize) {
-		select {
-		case g.due <- struct{}{}:
-		default:
-		}
+		signal(g.due)
 	}
 }
 
@@ -47,6 +44,12 @@ func (g *growth) setSnapshotSize(bytes int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.snapshotSize = bytes
+}
+
+func (g *growth) lastSnapshotSize() int64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.snapshotSize
 }
 
 // restart begins a new count if a snapshot is still due. It returns how many
@@ -99,7 +102,7 @@ type snapshot struct {
 // the log would be compacted behind a snapshot that does not exist.
 func (s *snapshot) Persist(sink raft.SnapshotSink) error {
 	counted := &counter{}
-	if _, err := s.state.Save(io.MultiWriter(sink, counted)); err != nil {
+	if err := s.state.Save(io.MultiWriter(sink, counted)); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
 	s.growth.setSnapshotSize(counted.bytes)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,20 +30,48 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // storage is Bolt with what Raft needs from it and does not get: checksums, and
 // a node that stops when its disk fails. Errors that Raft looks for pass through unchanged.
 type storage struct {
-	*raftboltdb.BoltStore
+	bolt  *raftboltdb.BoltStore
+	facts facts
 	// cached is the log as Raft sees it.
 	cached    raft.LogStore
-	snapshots raft.SnapshotStore
+	snapshots *shelf
 	dir       string
 	fail      func(error)
-	// writes is odd while an append is under way. Raft makes one at a time.
+	// appended, if set, is told how long each append took.
+	appended func(time.Duration)
+
+	writing sync.Mutex
+	// writes is odd while one is under way.
 	writes atomic.Uint64
 }
 
-func (s *storage) damaged(cause error) error {
-	return fmt.Errorf("the data folder %s is damaged: %w; the other nodes hold the data, so move the folder aside "+
-		"and join again under a new name and addresses, with: ruche admin invite, then ruche admin join", s.dir, cause)
+// Damaged says what to do about a data folder that cannot be trusted.
+func Damaged(dir string, cause error) error {
+	return fmt.Errorf("the data folder %s is damaged: %w; if most nodes are running, they hold the data, so move the folder "+
+		"aside and replace this node with: ruche admin remove, ruche admin invite, then ruche admin join; "+
+		"if not, keep the folder, and see: ruche admin restore --help", dir, cause)
 }
+
+func (s *storage) damaged(cause error) error {
+	return Damaged(s.dir, cause)
+}
+
+// write stops the node on a failure: a leader that cannot write would go on winning elections.
+func (s *storage) write(transaction func() error) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.writes.Add(1)
+	defer s.writes.Add(1)
+	err := transaction()
+	if err != nil {
+		s.fail(fmt.Errorf("cannot write the log in %s: %w; free or repair the disk, and start the node again", s.dir, err))
+	}
+	return err
+}
+
+func (s *storage) FirstIndex() (uint64, error) { return s.bolt.FirstIndex() }
+func (s *storage) LastIndex() (uint64, error)  { return s.bolt.LastIndex() }
+func (s *storage) Close() error                { return s.bolt.Close() }
 
 func checksum(entry *raft.Log) []byte {
 	head := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 17), entry.Index), entry.Term)
@@ -54,8 +83,7 @@ func (s *storage) StoreLog(entry *raft.Log) error {
 	return s.StoreLogs([]*raft.Log{entry})
 }
 
-// StoreLogs keeps each checksum in Extensions, which nothing else uses. A
-// failure stops the node: a leader that cannot write would go on winning elections.
+// StoreLogs keeps each checksum in Extensions, which nothing else uses.
 func (s *storage) StoreLogs(entries []*raft.Log) error {
 	sealed := make([]*raft.Log, len(entries))
 	for i, entry := range entries {
@@ -63,11 +91,10 @@ func (s *storage) StoreLogs(entries []*raft.Log) error {
 		withSum.Extensions = checksum(entry)
 		sealed[i] = &withSum
 	}
-	s.writes.Add(1)
-	defer s.writes.Add(1)
-	err := s.BoltStore.StoreLogs(sealed)
-	if err != nil {
-		s.fail(fmt.Errorf("cannot write the log in %s: %w; free or repair the disk, and start the node again", s.dir, err))
+	start := time.Now()
+	err := s.write(func() error { return s.bolt.StoreLogs(sealed) })
+	if s.appended != nil {
+		s.appended(time.Since(start))
 	}
 	return err
 }
@@ -84,7 +111,7 @@ func (s *storage) GetLog(index uint64, entry *raft.Log) error {
 
 func (s *storage) read(index uint64, entry *raft.Log) (err error) {
 	defer recoverDamage(&err)()
-	if err := s.BoltStore.GetLog(index, entry); err != nil {
+	if err := s.bolt.GetLog(index, entry); err != nil {
 		return err
 	}
 	if entry.Index != index || !bytes.Equal(entry.Extensions, checksum(entry)) {
@@ -103,9 +130,9 @@ func (s *storage) DeleteRange(from, to uint64) error {
 			return err
 		}
 		if first == 0 || first < from || first+compactStep > to {
-			return s.BoltStore.DeleteRange(from, to)
+			return s.write(func() error { return s.bolt.DeleteRange(from, to) })
 		}
-		if err := s.BoltStore.DeleteRange(first, first+compactStep-1); err != nil {
+		if err := s.write(func() error { return s.bolt.DeleteRange(first, first+compactStep-1) }); err != nil {
 			return err
 		}
 	}

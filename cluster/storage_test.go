@@ -33,7 +33,7 @@ func TestStoragePassesOnTheErrorsThatRaftLooksFor(t *testing.T) {
 	if err := s.GetLog(7, &raft.Log{}); err != raft.ErrLogNotFound || ctx.Err() != nil {
 		t.Errorf("GetLog: %v", err)
 	}
-	if _, err := s.GetUint64([]byte("CurrentTerm")); err == nil || err.Error() != "not found" {
+	if _, err := s.facts.GetUint64([]byte("CurrentTerm")); err == nil || err.Error() != "not found" {
 		t.Errorf("GetUint64: %v", err)
 	}
 }
@@ -50,7 +50,7 @@ func TestTheChecksumCoversIndexTermTypeAndData(t *testing.T) {
 		altered := whole
 		altered.Extensions = checksum(&whole)
 		alter(&altered)
-		if err := s.BoltStore.StoreLog(&altered); err != nil {
+		if err := s.bolt.StoreLog(&altered); err != nil {
 			t.Fatal(err)
 		}
 		if err := s.read(altered.Index, &raft.Log{}); err == nil {

@@ -60,17 +60,6 @@ func (t *tx) register(agent *store.Agent, text, tokenHash string) (err *api.Erro
 	return nil
 }
 
-func (t *tx) checkNewToken(tokenHash string) ([]byte, *api.Error) {
-	hash, err := checkHash("tokenHash", tokenHash)
-	if err != nil {
-		return nil, err
-	}
-	if t.agentByToken[string(hash)] != nil || t.enrolmentByToken[string(hash)] != nil || string(hash) == string(t.root.Operator) {
-		return nil, refuse.Invalid("that token is already in use; make a new one")
-	}
-	return hash, nil
-}
-
 // extend adds groups and grants to a copy of an agent.
 func (t *tx) extend(agent *store.Agent, groups []string, grants []*api.Grant) *api.Error {
 	tooMany := refuse.With(api.ReasonTooLarge, "an agent has at most %d groups and %d grants; use wider patterns",
@@ -139,13 +128,18 @@ func (t *tx) findAgent(text string) (*store.Agent, *api.Error) {
 	return nil, suggest(err, nearNames(wire.Fold(text), t.agentNames), "list the agents")
 }
 
+func (t *tx) findLiveAgent(text string) (*store.Agent, *api.Error) {
+	agent, err := t.findAgent(text)
+	if agent.GetRevoked() {
+		return nil, refuse.Invalid("agent %s has been revoked; add a new one", agent.Name)
+	}
+	return agent, err
+}
+
 func (t *tx) updateAgent(req *api.UpdateAgentRequest) (*api.UpdateAgentResponse, *api.Error) {
-	agent, err := t.findAgent(req.Name)
+	agent, err := t.findLiveAgent(req.Name)
 	if err != nil {
 		return nil, err
-	}
-	if agent.Revoked {
-		return nil, refuse.Invalid("agent %s has been revoked; add a new one", agent.Name)
 	}
 	next := proto.CloneOf(agent)
 	if err := t.restrict(next, req.RemoveGroups, req.RemoveGrants); err != nil {

@@ -37,7 +37,10 @@ func (t *tx) command(command *store.Command, message request) Result {
 	}
 	outcome := &store.Outcome{Operation: t.op.name, Content: command.Content, Refused: err != nil, Lost: t.lost()}
 	if err != nil {
+		// The wording is set aside only for the encoding.
+		outcome.Wording, err.Message = err.Message, ""
 		outcome.Reply = encode(err)
+		err.Message = outcome.Wording
 	} else {
 		outcome.Reply = encode(response)
 	}
@@ -129,12 +132,18 @@ func (t *tx) replay(earlier *store.Outcome, content []byte) Result {
 	}
 	var result Result
 	if earlier.Refused {
-		result.Err = mustDecode(earlier.Reply, &api.Error{})
+		result.Err = refusalOf(earlier)
 	} else {
 		result = t.reply(earlier, mustDecode(earlier.Reply, t.op.response.New().Interface()))
 	}
 	result.Replayed, result.Lost = true, showLosses(earlier.Lost)
 	return result
+}
+
+func refusalOf(outcome *store.Outcome) *api.Error {
+	err := mustDecode(outcome.Reply, &api.Error{})
+	err.Message = outcome.Wording
+	return err
 }
 
 func (t *tx) reply(outcome *store.Outcome, response proto.Message) Result {

@@ -18,7 +18,7 @@ import (
 var features = []string{
 	"swarms", "grants", "authority-requests", "leases", "detached-leases", "messages", "groups", "work",
 	"compare-and-swap", "conflicts", "commit", "watch", "idempotency-keys", "call-replay", "pipeline",
-	"queues", "retries", "dependencies", "cancellation", "jobs", "claims", "enrolment",
+	"queues", "retries", "dependencies", "cancellation", "jobs", "claims", "enrolment", "token-rotation", "backup",
 }
 
 var callerNames = map[callerKind]string{
@@ -53,12 +53,14 @@ func (t *tx) describe(*api.DescribeRequest) (*api.DescribeResponse, *api.Error) 
 
 func showOperation(method protoreflect.MethodDescriptor) *api.Operation {
 	shown := &api.Operation{Name: string(method.Name()), Path: wire.Path(method), Kind: "stream", Caller: callerNames[anyToken]}
-	if method.IsStreamingServer() {
+	op := operations[shown.Name]
+	if op == nil {
 		return shown
 	}
-	op := operations[shown.Name]
-	shown.Kind, shown.Caller, shown.NeedsLease = "command", callerNames[op.caller], op.needsLease
-	if op.read {
+	shown.Caller, shown.NeedsLease = callerNames[op.caller], op.needsLease
+	if !op.read {
+		shown.Kind = "command"
+	} else if !method.IsStreamingServer() {
 		shown.Kind = "read"
 	}
 	if op.action != api.Action_ACTION_UNSPECIFIED {

@@ -9,8 +9,9 @@ import (
 
 // indexes follow the tables, so that no command has to scan.
 type indexes struct {
-	agentByToken map[string]*store.Agent
-	agentByName  map[name]*store.Agent
+	agentByToken    map[string]*store.Agent
+	agentByOldToken map[string]*store.Agent
+	agentByName     map[name]*store.Agent
 	// members holds swarm, group and agent, joined.
 	members          btree.Set[string]
 	requestsIn       index[string]
@@ -74,6 +75,7 @@ func (m *Machine) wireIndexes() {
 
 func (m *Machine) indexAgents() {
 	m.agentByToken = lookup(m.agents, func(a *store.Agent) string { return string(a.TokenHash) })
+	m.agentByOldToken = lookup(m.agents, func(a *store.Agent) string { return string(a.OldTokenHash) })
 	m.agentByName = lookup(m.agents, func(a *store.Agent) name { return name{a.Swarm, a.Name} })
 	m.agents.follow(func(old, next *store.Agent) {
 		for _, group := range old.GetGroups() {

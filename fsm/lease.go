@@ -162,7 +162,11 @@ func (m *Machine) leaseDue() (*store.Lease, int64) {
 func (m *Machine) expireLease(lease *store.Lease, budget int) int {
 	t := m.beginOwn(lease.Swarm)
 	defer t.keep()
-	return t.drainLease(lease, expired, budget)
+	released := t.drainLease(lease, expired, budget)
+	if m.leases.get(lease.Id) == nil {
+		m.expiries.Leases++
+	}
+	return released
 }
 
 func (t *tx) showLease(lease *store.Lease) *api.Lease {

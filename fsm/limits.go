@@ -101,9 +101,7 @@ func (t *tx) setLimits(req *api.SetLimitsRequest) (*api.SetLimitsResponse, *api.
 	if next.MinTtlNs > next.MaxTtlNs {
 		return nil, refuse.Invalid("minTtl would be above maxTtl")
 	}
-	old := t.root.Limits
-	t.root.Limits = next
-	t.undo.steps = append(t.undo.steps, func() { t.root.Limits = old })
+	setRoot(t, &t.root.Limits, next)
 	return &api.SetLimitsResponse{Limits: showLimits(next)}, nil
 }
 

@@ -7,6 +7,7 @@
 package fsm
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/ruchehq/ruche/api"
@@ -14,16 +15,20 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
+// ErrTooNew marks a log entry or a snapshot that only a later build can read.
+var ErrTooNew = errors.New("upgrade ruche")
+
 // Machine holds the replicated state. Apply and Snapshot need exclusive use of
 // it; the other methods may run beside each other.
 type Machine struct {
 	root *store.Root
 	tables
 	indexes
-	usage  map[string]usage
-	rings  map[string]*ring
-	undo   undoLog
-	topics []Topic
+	usage    map[string]usage
+	rings    map[string]*ring
+	undo     undoLog
+	topics   []Topic
+	expiries Expiries
 }
 
 // Result is the answer to one request: a reply, an error or a wait.
@@ -44,8 +49,14 @@ type Applied struct {
 	// Rejected means that the batch was proposed in another epoch and did nothing.
 	Rejected bool
 	// Results has one element for each command.
-	Results []Result
-	Changed []Topic
+	Results  []Result
+	Changed  []Topic
+	Expiries Expiries
+}
+
+// Expiries counts what ran out of time.
+type Expiries struct {
+	Leases, Attempts, Deliveries int
 }
 
 // New returns an empty machine, ready for a cluster's first batch.
@@ -65,15 +76,18 @@ func New() *Machine {
 // that this build cannot read the batch: nothing changed, and the replica must stop.
 func (m *Machine) Apply(index, term uint64, batch *store.Batch) (Applied, error) {
 	if batch.GetFormat() != store.Format {
-		return Applied{}, fmt.Errorf("log entry %d has format %d, and this build reads format %d; upgrade ruche",
-			index, batch.GetFormat(), store.Format)
+		return Applied{}, fmt.Errorf("log entry %d has format %d, and this build reads format %d; %w",
+			index, batch.GetFormat(), store.Format, ErrTooNew)
+	}
+	if err := checkLevel(m.root); err != nil {
+		return Applied{}, err
 	}
 	// Decode it all first, so that a batch which cannot be read leaves no trace.
 	ops, messages := make([]*operation, len(batch.GetCommands())), make([]request, len(batch.GetCommands()))
 	for i, command := range batch.GetCommands() {
 		var err error
 		if ops[i], messages[i], err = decode(command); err != nil {
-			return Applied{}, fmt.Errorf("log entry %d: %w; upgrade ruche", index, err)
+			return Applied{}, fmt.Errorf("log entry %d: %w; %w", index, err, ErrTooNew)
 		}
 	}
 	m.root.Index = index
@@ -82,14 +96,31 @@ func (m *Machine) Apply(index, term uint64, batch *store.Batch) (Applied, error)
 	}
 	m.root.ClockNs = max(m.root.ClockNs, batch.GetClockNs())
 	m.root.WallMs = batch.GetWallMs()
-	m.topics = nil
+	m.topics, m.expiries = nil, Expiries{}
 	m.sweep()
 
 	results := make([]Result, len(batch.GetCommands()))
 	for i, command := range batch.GetCommands() {
 		results[i] = m.begin(ops[i], messages[i]).command(command, messages[i])
 	}
-	return Applied{Results: results, Changed: m.topics}, nil
+	return Applied{Results: results, Changed: m.topics, Expiries: m.expiries}, nil
+}
+
+func checkLevel(root *store.Root) error {
+	if root.Level > store.Level {
+		return fmt.Errorf("the cluster is at feature level %d, and this build has only %d; %w", root.Level, store.Level, ErrTooNew)
+	}
+	return nil
+}
+
+// Root returns what the state says of the cluster as a whole. The caller must not change it.
+func (m *Machine) Root() *store.Root {
+	return m.root
+}
+
+// Index is that of the last entry applied.
+func (m *Machine) Index() uint64 {
+	return m.root.Index
 }
 
 // enterEpoch reports whether the batch belongs to the term it was stored under.

@@ -97,7 +97,7 @@ func TestWaitingWatchKeepsItsPlace(t *testing.T) {
 
 // FuzzApply requires that no request panics, stops a replica, or leaves state that a snapshot loses.
 func FuzzApply(f *testing.F) {
-	callers := []string{"a", "b", "red/a", "operator", "invite", "enrolment", "nobody"}
+	callers := []string{"a", "b", "red/a", "operator", "invite", "enrolment", "node:n1", "nobody"}
 	seed := populated(f)
 	for _, name := range slices.Sorted(maps.Keys(operations)) {
 		for _, pick := range []func(int) int{func(int) int { return 0 }, func(n int) int { return n - 1 }} {

@@ -3,33 +3,29 @@ package fsm
 import (
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
-const (
-	defaultInviteTTL = time.Hour
-	maxInviteTTL     = 7 * day
-)
+const memberPrefix = "node:"
 
-// Genesis returns a cluster's first batch, which belongs to epoch 1.
-func Genesis(clusterID, caHash string, operator []byte, first *store.Node) *store.Batch {
-	return &store.Batch{Format: store.Format, Epoch: 1, Begin: first.GetId(), Genesis: &store.Genesis{
-		ClusterId: clusterID, CaHash: caHash, Operator: operator, Node: first, Limits: defaultLimits(),
-	}}
+// MemberCredential stands for a node that has proved its key. It is too long
+// to be the hash of a token, so no client can present it.
+func MemberCredential(id string) []byte {
+	return []byte(memberPrefix + id)
 }
 
-func (m *Machine) found(genesis *store.Genesis) {
-	m.root.ClusterId, m.root.CaHash = genesis.ClusterId, genesis.CaHash
-	m.root.Operator, m.root.Limits = genesis.Operator, genesis.Limits
-	m.nodes.put(genesis.Node)
-	m.swarms.put(&store.Swarm{Name: defaultSwarm})
+func (t *tx) authenticateMember(credential []byte) *api.Error {
+	if id, ok := strings.CutPrefix(string(credential), memberPrefix); !ok || t.nodes.get(id) == nil {
+		return refuse.With(api.ReasonUnauthenticated, "only a member may call %s; use the data folder of one", t.op.name)
+	}
+	t.actor, t.swarm = actorCluster, defaultSwarm
+	return nil
 }
 
 // Nodes returns the cluster's members, by name. The caller must not change them.
@@ -39,98 +35,123 @@ func (m *Machine) Nodes() []*store.Node {
 	return nodes
 }
 
-func inviteDefaults(req *api.CreateInviteRequest) {
-	if req.Ttl == nil {
-		req.Ttl = durationpb.New(defaultInviteTTL)
-	}
+// IsRemoved reports whether the node with this id was once a member, and is no more.
+func (m *Machine) IsRemoved(id string) bool {
+	return m.removed.get(id) != nil
 }
 
-func (t *tx) createInvite(req *api.CreateInviteRequest) (*api.CreateInviteResponse, *api.Error) {
-	hash, err := checkHash("secretHash", req.SecretHash)
-	if err != nil {
-		return nil, err
-	}
-	if ttl := req.Ttl.AsDuration(); ttl <= 0 || ttl > maxInviteTTL {
-		return nil, refuse.Invalid("ttl is %v; choose one above 0 and up to %v", ttl, maxInviteTTL)
-	}
-	if t.invites.get(string(hash)) != nil {
-		return nil, refuse.Invalid("that secret is already in use; make a new one for each invite")
-	}
-	// Spent invites stay a while, so that their holders are told why they fail.
-	for _, old := range t.invites.rows.Values() {
-		if old.ExpiresMs+maxInviteTTL.Milliseconds() < t.root.WallMs {
-			t.invites.remove(old)
-		}
-	}
-	invite := &store.Invite{SecretHash: hash, ExpiresMs: t.root.WallMs + req.Ttl.AsDuration().Milliseconds()}
-	t.invites.put(invite)
-	response := &api.CreateInviteResponse{CaHash: t.root.CaHash, ExpireTime: showTime(invite.ExpiresMs)}
-	for _, node := range t.Nodes() {
-		response.PeerAddrs = append(response.PeerAddrs, node.PeerAddr)
-	}
-	return response, nil
-}
-
-const inviteAdvice = "; get a new one with: ruche admin invite"
-
-func (t *tx) authenticateInvite(credential []byte) *api.Error {
-	if t.invite = t.invites.get(string(credential)); t.invite == nil {
-		return refuse.With(api.ReasonUnauthenticated, "this cluster does not know the invite"+inviteAdvice)
-	}
-	t.actor, t.swarm = actorCluster, defaultSwarm
-	return nil
-}
-
-// join binds the invite to the node's id, so that only that node can repeat it.
-func (t *tx) join(req *store.JoinRequest) (*store.JoinResponse, *api.Error) {
-	node := proto.CloneOf(req.GetNode())
-	var err *api.Error
+func (t *tx) checkNode(node *store.Node) *api.Error {
 	if node.GetId() == "" || node.Url == "" || node.PeerAddr == "" {
-		return nil, refuse.Invalid("a joining node needs an id, a client address and a peer address")
+		return refuse.Invalid("a node needs an id, a client address and a peer address")
 	}
-	if node.Name, err = t.checkName("node", node.Name); err != nil {
-		return nil, err
-	}
-	switch member := t.nodes.get(node.Id); {
-	case t.invite.NodeId != "" && t.invite.NodeId != node.Id:
-		return nil, refuse.With(api.ReasonForbidden, "the invite has been used by another node"+inviteAdvice)
-	case t.invite.NodeId == "" && t.invite.ExpiresMs <= t.root.WallMs:
-		return nil, refuse.With(api.ReasonForbidden, "the invite has expired"+inviteAdvice)
-	case member != nil && !proto.Equal(member, node):
-		return nil, refuse.Invalid("this data folder has already joined as %s, at %s and %s; repeat those settings",
-			member.Name, member.Url, member.PeerAddr)
-	}
-	if err := t.checkDistinct(node); err != nil {
-		return nil, err
-	}
-	t.invites.put(&store.Invite{SecretHash: t.invite.SecretHash, ExpiresMs: t.invite.ExpiresMs, NodeId: node.Id})
-	if t.nodes.get(node.Id) == nil {
-		t.nodes.put(node)
-		t.root.Membership++
-	}
-	return &store.JoinResponse{}, nil
-}
-
-func (t *tx) checkDistinct(node *store.Node) *api.Error {
-	for _, other := range t.Nodes() {
-		switch {
-		case other.Id == node.Id:
-		case other.Name == node.Name:
-			return refuse.With(api.ReasonAlreadyExists, "the cluster has a node named %s; choose another name", node.Name)
-		case other.PeerAddr == node.PeerAddr || other.Url == node.Url:
-			return refuse.With(api.ReasonAlreadyExists, "node %s has the addresses %s and %s; choose others",
-				other.Name, other.Url, other.PeerAddr)
-		}
-	}
-	return firstOf(t.checkSize("the node's id", node.Id),
+	return firstOf(t.checkSize("the node's id", node.Id), t.checkSize("the version", node.Version),
 		t.checkSize("the client address", node.Url), t.checkSize("the peer address", node.PeerAddr))
 }
 
-// getStatus lists the members. Package cluster adds what only Raft knows.
-func (t *tx) getStatus(*api.GetStatusRequest) (*api.GetStatusResponse, *api.Error) {
-	response := &api.GetStatusResponse{Coordinator: t.root.Coordinator, Epoch: t.root.Epoch}
+// updateNode lets addresses clash: a node that moves may well get that of one which is down.
+func (t *tx) updateNode(req *store.UpdateNodeRequest) (*store.UpdateNodeResponse, *api.Error) {
+	if err := t.checkNode(req.Node); err != nil {
+		return nil, err
+	}
+	member := t.nodes.get(req.Node.Id)
+	if member == nil {
+		return nil, refuse.With(api.ReasonNotFound, "no member has the id %s", refuse.Quote(req.Node.Id))
+	}
+	next := proto.CloneOf(req.Node)
+	if next.Name = member.Name; !proto.Equal(member, next) {
+		t.nodes.put(next)
+		t.root.Membership++
+	}
+	return &store.UpdateNodeResponse{}, nil
+}
+
+func nodeAmong(nodes []*store.Node, nameOrID string) *store.Node {
+	for _, node := range nodes {
+		if node.Id == nameOrID || node.Name == wire.Fold(nameOrID) {
+			return node
+		}
+	}
+	return nil
+}
+
+func (t *tx) findNode(nameOrID string) (*store.Node, *api.Error) {
+	var names []string
 	for _, node := range t.Nodes() {
-		response.Nodes = append(response.Nodes, &api.Node{Name: node.Name, Id: node.Id, Url: node.Url, PeerAddr: node.PeerAddr})
+		names = append(names, node.Name)
+	}
+	if node := nodeAmong(t.Nodes(), nameOrID); node != nil {
+		return node, nil
+	}
+	return nil, refuse.With(api.ReasonNotFound, "the cluster has no node %s; its nodes are %s",
+		refuse.Quote(nameOrID), strings.Join(names, ", "))
+}
+
+// Removes returns the member that a RemoveNode would remove if it ran now. Package
+// cluster takes it from Raft's configuration first, while it still counts as a member.
+func (m *Machine) Removes(r *Request) *store.Node {
+	req, ok := r.message.(*api.RemoveNodeRequest)
+	t := m.begin(r.op, r.message)
+	if !ok || t.authenticate(r.credential) != nil || t.mayHaveRun() || firstOf(t.checkEpoch(), t.checkReceiptRoom(), t.checkGuards()) != nil {
+		return nil
+	}
+	return nodeAmong(m.Nodes(), req.Node)
+}
+
+func (t *tx) removeNode(req *api.RemoveNodeRequest) (*api.RemoveNodeResponse, *api.Error) {
+	node, err := t.findNode(req.Node)
+	switch gone := nodeAmong(t.removed.rows.Values(), req.Node); {
+	case err != nil && gone != nil:
+		return &api.RemoveNodeResponse{Node: showNode(gone), AlreadyRemoved: true}, nil
+	case err != nil:
+		return nil, err
+	case t.nodes.rows.Len() == 1:
+		return nil, refuse.With(api.ReasonUnsafeChange, "%s is the only node; join another first", node.Name)
+	}
+	t.nodes.remove(node)
+	t.removed.put(node)
+	t.root.Membership++
+	return &api.RemoveNodeResponse{Node: showNode(node)}, nil
+}
+
+// raiseLevel is no automatic step, so that an upgrade can be rolled back until it is taken.
+func (t *tx) raiseLevel(*api.RaiseLevelRequest) (*api.RaiseLevelResponse, *api.Error) {
+	byLevel := func(a, b *store.Node) int { return int(a.Level) - int(b.Level) }
+	oldest, newest := slices.MinFunc(t.Nodes(), byLevel), slices.MaxFunc(t.Nodes(), byLevel)
+	response := &api.RaiseLevelResponse{PreviousLevel: t.root.Level, Level: max(t.root.Level, oldest.Level)}
+	if newest.Level > response.Level {
+		return nil, refuse.With(api.ReasonUnsafeChange, "%s has feature level %d, and %s only %d; upgrade or remove %[3]s first",
+			newest.Name, newest.Level, oldest.Name, oldest.Level)
+	}
+	setRoot(t, &t.root.Level, response.Level)
+	return response, nil
+}
+
+func showNode(node *store.Node) *api.Node {
+	return &api.Node{Name: node.Name, Id: node.Id, Url: node.Url, PeerAddr: node.PeerAddr, Version: node.Version, Level: node.Level}
+}
+
+// The reads below give the state's part of an answer. The node adds what only it can know or do.
+
+func (t *tx) getStatus(*api.GetStatusRequest) (*api.GetStatusResponse, *api.Error) {
+	response := &api.GetStatusResponse{Coordinator: t.root.Coordinator, Epoch: t.root.Epoch, Level: t.root.Level}
+	for _, node := range t.Nodes() {
+		response.Nodes = append(response.Nodes, showNode(node))
 	}
 	return response, nil
+}
+
+func (t *tx) transferLead(req *api.TransferLeadRequest) (*api.TransferLeadResponse, *api.Error) {
+	node, err := t.findNode(req.Node)
+	if err != nil {
+		return nil, err
+	}
+	return &api.TransferLeadResponse{Node: showNode(node)}, nil
+}
+
+func (*tx) verifyReplicas(*api.VerifyReplicasRequest) (*api.VerifyReplicasResponse, *api.Error) {
+	return &api.VerifyReplicasResponse{}, nil
+}
+
+func (t *tx) backup(*api.BackupRequest) (*api.BackupResponse, *api.Error) {
+	return &api.BackupResponse{Index: t.root.Index}, nil
 }

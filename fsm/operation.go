@@ -68,6 +68,7 @@ func rows() []*operation {
 		read((*tx).listSwarms, rule{caller: operatorOnly}),
 		command((*tx).addAgent, rule{caller: operatorOnly, defaults: on(agentDefaults)}),
 		command((*tx).updateAgent, rule{caller: operatorOnly}),
+		command((*tx).rotateToken, rule{caller: operatorOnly}),
 		command((*tx).revokeAgent, rule{caller: operatorOnly}),
 		command((*tx).createEnrolment, rule{caller: operatorOnly, defaults: on(enrolmentDefaults)}),
 		read((*tx).listEnrolments, rule{caller: operatorOnly}),
@@ -75,15 +76,25 @@ func rows() []*operation {
 		command((*tx).forceRelease, rule{caller: operatorOnly}),
 		command((*tx).decideAuthority, rule{caller: operatorOnly}),
 		command((*tx).setLimits, rule{caller: operatorOnly}),
+
 		command((*tx).createInvite, rule{caller: operatorOnly, defaults: on(inviteDefaults)}),
 		read((*tx).getStatus, rule{caller: operatorOnly}),
+		command((*tx).removeNode, rule{caller: operatorOnly}),
+		read((*tx).transferLead, rule{caller: operatorOnly}),
+		read((*tx).verifyReplicas, rule{caller: operatorOnly}),
+		command((*tx).raiseLevel, rule{caller: operatorOnly}),
+		read((*tx).backup, rule{caller: operatorOnly}),
 		command((*tx).join, rule{caller: inviteOnly}),
+		command((*tx).updateNode, rule{caller: memberOnly}),
+		command((*tx).setOperator, rule{caller: memberOnly}),
 	}
 }
 
 // rule is what the common path must know about an operation.
 type rule struct {
 	caller callerKind
+	// level is the feature level that the cluster must have reached.
+	level uint32
 	// action is the grant that the handler demands on whatever it touches.
 	action     api.Action
 	needsLease bool
@@ -106,6 +117,7 @@ const (
 	operatorOnly
 	inviteOnly
 	enrolmentOnly
+	memberOnly
 )
 
 type operation struct {

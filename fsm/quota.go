@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
@@ -26,7 +27,12 @@ func sizeOf(texts ...string) int64 {
 }
 
 func outcomeSize(outcome *store.Outcome) int64 {
-	return recordBytes*int64(1+len(outcome.GetLost())) + int64(len(outcome.GetReply()))
+	records := 1 + len(outcome.GetLost())
+	if outcome.GetRefused() {
+		// Its wording counts as one more, whatever its length.
+		records++
+	}
+	return int64(recordBytes*records + len(outcome.GetReply()))
 }
 
 // wireMeters leaves out leases, inboxes, losses, attempt histories, notes and causes:
@@ -114,4 +120,18 @@ func (t *tx) checkQuota(usedBefore int64) *api.Error {
 		"swarm %s uses %d of its %d bytes, and this needs %d more; "+
 			"finish messages, delete keys, resolve conflicts, or ask an operator to raise stateBytes",
 		t.swarm, usedBefore, limits.StateBytes, used-usedBefore)
+}
+
+// AddsData reports whether a command would store a message or a value. A node
+// that is short of disk refuses those; a retry that may replay is let through.
+func (m *Machine) AddsData(r *Request) bool {
+	adds := false
+	switch req := r.message.(type) {
+	case *api.SendRequest, *api.PutRequest:
+		adds = true
+	case *api.CommitRequest:
+		adds = slices.ContainsFunc(req.Steps, func(s *api.Step) bool { return s.GetSend() != nil || s.GetPut() != nil })
+	}
+	t := m.begin(r.op, r.message)
+	return adds && t.authenticate(r.credential) == nil && !t.mayHaveRun()
 }

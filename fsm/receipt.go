@@ -69,7 +69,7 @@ func (t *tx) getReceipt(req *api.GetReceiptRequest) (*api.GetReceiptResponse, *a
 	}
 	response := &api.GetReceiptResponse{Operation: outcome.Operation}
 	if outcome.Refused {
-		response.Error = mustDecode(outcome.Reply, &api.Error{})
+		response.Error = refusalOf(outcome)
 	} else {
 		kind := operations[outcome.Operation].response.Descriptor().FullName()
 		response.Result = &anypb.Any{TypeUrl: "type.googleapis.com/" + string(kind), Value: outcome.Reply}

@@ -103,7 +103,15 @@ var recipes = map[string]recipe{
 	"SetLimits":       {2, "limits={" + someLimit + "}"},
 	"CreateInvite":    {1, "secretHash=(#invite|#spare)"},
 	"GetStatus":       {1, ""},
-	"Join":            {1, "node={id=(n2|n3) name=n2 url=u peerAddr=p}"},
+	"Join":            {1, "node={id=(n2|n3) name=n2 url=u peerAddr=p level=1}"},
+	"RotateToken":     {1, "name=d tokenHash=(#g|#h|#a) (|grace=2s)"},
+	"RemoveNode":      {1, "node=(n2|n2|n9)"},
+	"TransferLead":    {1, "(|node=n1)"},
+	"VerifyReplicas":  {1, ""},
+	"RaiseLevel":      {1, ""},
+	"Backup":          {1, ""},
+	"UpdateNode":      {1, "node={id=(n1|n2) url=(u|v) peerAddr=p level=1}"},
+	"SetOperator":     {1, "tokenHash=(#operator|#a)"},
 }
 
 const someLimit = "(stateBytes=6000 bodyBytes=200|stateBytes=100000|receiptBytes=600|eventBytes=500|callBytes=1500|" +
@@ -179,6 +187,8 @@ func callerOf(op *operation, pick func(n int) int) string {
 		return "operator"
 	case inviteOnly:
 		return "invite"
+	case memberOnly:
+		return "node:n1"
 	case enrolmentOnly:
 		return "enrolment"
 	case agentOnly:

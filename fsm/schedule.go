@@ -82,6 +82,10 @@ func (m *Machine) deliveryDue() (*store.Delivery, int64) {
 func (m *Machine) fireDelivery(d *store.Delivery, _ int) int {
 	t := m.beginOwn(d.Swarm)
 	defer t.keep()
-	t.catchUp(d)
+	if next := t.catchUp(d); d.State == stateAccepted {
+		m.expiries.Attempts++
+	} else if next.State == stateExpired {
+		m.expiries.Deliveries++
+	}
 	return 1
 }

@@ -31,7 +31,7 @@ func TestTableMatchesServices(t *testing.T) {
 		}
 	}
 	for name, op := range unserved {
-		if op.caller != inviteOnly {
+		if op.caller != inviteOnly && op.caller != memberOnly {
 			t.Errorf("%s has no RPC", name)
 		}
 	}

@@ -3,120 +3,29 @@ package fsm
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
 // A snapshot is the magic, the format as four big-endian bytes, records, a zero
 // byte, and the SHA-256 of all that. A record is its kind, its length as four
-// big-endian bytes, and a ruche.store.v1 message.
+// big-endian bytes, and a ruche.store.v1 message. A backup is a snapshot.
 const (
-	snapshotMagic  = "RUCHSNAP"
-	kindEnd        = 0
-	bufferBytes    = 64 << 10
-	eventsInRecord = 1024
+	snapshotMagic = "RUCHSNAP"
+	startBytes    = len(snapshotMagic) + 4
+	headBytes     = 5
+	kindEnd       = 0
+	kindRoot      = 1
+	bufferBytes   = 64 << 10
 )
-
-// section is one kind of record.
-type section struct {
-	// view captures the records as they are now, cheaply, to be walked later.
-	view func() records
-	load func([]byte) error
-}
-
-type records func(yield func(proto.Message) bool)
-
-// sections is indexed by kind, so its order is the format: only append.
-func (m *Machine) sections() []section {
-	return []section{
-		kindEnd: {},
-		{m.viewRoot, func(data []byte) error { return proto.Unmarshal(data, m.root) }},
-		sectionOf(m.nodes), sectionOf(m.invites), sectionOf(m.swarms), sectionOf(m.agents), sectionOf(m.requests),
-		sectionOf(m.leases), sectionOf(m.inboxes), sectionOf(m.messages), sectionOf(m.deliveries),
-		sectionOf(m.entries), sectionOf(m.tombstones), sectionOf(m.conflicts),
-		sectionOf(m.receipts), sectionOf(m.clients), sectionOf(m.calls),
-		{m.viewEvents, m.loadEvents},
-		sectionOf(m.edges), sectionOf(m.verdicts), sectionOf(m.claims), sectionOf(m.losses), sectionOf(m.enrolments),
-	}
-}
-
-func sectionOf[K cmp.Ordered, R any, M interface {
-	*R
-	proto.Message
-}](t *table[K, R]) section {
-	return section{
-		view: func() records {
-			rows := t.rows.Copy()
-			return func(yield func(proto.Message) bool) {
-				rows.Scan(func(_ K, record *R) bool { return yield(M(record)) })
-			}
-		},
-		load: func(data []byte) error {
-			record := new(R)
-			if err := proto.Unmarshal(data, M(record)); err != nil {
-				return err
-			}
-			t.swap(t.keyOf(record), record)
-			return nil
-		},
-	}
-}
-
-func (m *Machine) viewRoot() records {
-	root := proto.CloneOf(m.root)
-	return func(yield func(proto.Message) bool) { yield(root) }
-}
-
-func (m *Machine) viewEvents() records {
-	swarms := m.swarms.rows.Keys()
-	rings := make([]ring, len(swarms))
-	for i, swarm := range swarms {
-		if r := m.rings[swarm]; r != nil {
-			rings[i] = *r
-		}
-	}
-	return func(yield func(proto.Message) bool) {
-		for i, r := range rings {
-			for stretch := range slices.Chunk(r.events, eventsInRecord) {
-				record := &store.Events{Swarm: swarms[i], Compacted: r.compacted}
-				for _, e := range stretch {
-					record.Events = append(record.Events, e.data)
-				}
-				if !yield(record) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func (m *Machine) loadEvents(data []byte) error {
-	var record store.Events
-	if err := proto.Unmarshal(data, &record); err != nil {
-		return err
-	}
-	r := m.ringOf(record.Swarm)
-	r.compacted = record.Compacted
-	for _, encoded := range record.Events {
-		var e api.Event
-		if err := proto.Unmarshal(encoded, &e); err != nil {
-			return err
-		}
-		r.add(event{e.Revision, e.Commit, encoded})
-	}
-	return nil
-}
 
 // Snapshot is the state at one moment. It can be saved while the machine goes on.
 type Snapshot struct {
@@ -132,9 +41,43 @@ func (m *Machine) Snapshot() *Snapshot {
 	return s
 }
 
-// Save writes the snapshot and returns its digest. Replicas that have applied
-// the same entry have the same digest.
-func (s *Snapshot) Save(w io.Writer) (digest string, err error) {
+// Size returns how many bytes Save would write.
+func (s *Snapshot) Size() uint64 {
+	size := uint64(startBytes + 1 + sha256.Size)
+	for _, view := range s.views {
+		for record := range view {
+			size += uint64(headBytes + proto.Size(record))
+		}
+	}
+	return size
+}
+
+// Save writes the snapshot.
+func (s *Snapshot) Save(w io.Writer) error {
+	sum, err := s.write(w, func(record proto.Message) proto.Message { return record })
+	if err == nil {
+		_, err = w.Write(sum)
+	}
+	return err
+}
+
+// Digest is the same on all replicas that have applied the same entry, whatever their builds.
+func (s *Snapshot) Digest() (string, error) {
+	sum, err := s.write(io.Discard, withoutWording)
+	return hex.EncodeToString(sum), err
+}
+
+func withoutWording(record proto.Message) proto.Message {
+	type withOutcome interface{ GetOutcome() *store.Outcome }
+	if kept, ok := record.(withOutcome); ok && kept.GetOutcome().GetWording() != "" {
+		record = proto.Clone(record)
+		record.(withOutcome).GetOutcome().Wording = ""
+	}
+	return record
+}
+
+// write writes all but the checksum, which it returns.
+func (s *Snapshot) write(w io.Writer, edit func(proto.Message) proto.Message) (sum []byte, err error) {
 	hash := sha256.New()
 	out := bufio.NewWriterSize(io.MultiWriter(w, hash), bufferBytes)
 	frame := binary.BigEndian.AppendUint32([]byte(snapshotMagic), store.Format)
@@ -142,49 +85,90 @@ func (s *Snapshot) Save(w io.Writer) (digest string, err error) {
 		for record := range view {
 			start := len(frame)
 			frame = append(frame, byte(i+1), 0, 0, 0, 0)
-			if frame, err = (proto.MarshalOptions{Deterministic: true}).MarshalAppend(frame, record); err != nil {
-				return "", err
+			if frame, err = (proto.MarshalOptions{Deterministic: true}).MarshalAppend(frame, edit(record)); err != nil {
+				return nil, err
 			}
-			binary.BigEndian.PutUint32(frame[start+1:], uint32(len(frame)-start-5))
+			binary.BigEndian.PutUint32(frame[start+1:], uint32(len(frame)-start-headBytes))
 			if _, err := out.Write(frame); err != nil {
-				return "", err
+				return nil, err
 			}
 			frame = frame[:0]
 		}
 	}
-	if err := errors.Join(out.WriteByte(kindEnd), out.Flush()); err != nil {
-		return "", err
-	}
-	sum := hash.Sum(nil)
-	_, err = w.Write(sum)
-	return hex.EncodeToString(sum), err
+	err = errors.Join(out.WriteByte(kindEnd), out.Flush())
+	return hash.Sum(nil), err
 }
 
 // Restore builds a new machine from a saved snapshot, or fails whole.
 func Restore(r io.Reader) (*Machine, error) {
-	hash, buffered := sha256.New(), bufio.NewReaderSize(r, bufferBytes)
-	in := io.TeeReader(buffered, hash)
-	start := make([]byte, len(snapshotMagic)+4)
-	if _, err := io.ReadFull(in, start); err != nil || !bytes.HasPrefix(start, []byte(snapshotMagic)) {
-		return nil, errors.New("this is not a Ruche snapshot")
-	}
-	if format := binary.BigEndian.Uint32(start[len(snapshotMagic):]); format != store.Format {
-		return nil, fmt.Errorf("the snapshot has format %d, and this build reads format %d; upgrade ruche", format, store.Format)
-	}
 	m := New()
-	if err := m.loadRecords(in); err != nil {
-		return nil, fmt.Errorf("the snapshot is damaged: %w", err)
+	sections := m.sections()
+	err := readSnapshot(r, func(kind int, data []byte) (err error) {
+		// Records are indexed before the checksum is reached, and a damaged one can hold anything.
+		defer func() {
+			if cause := recover(); cause != nil {
+				err = fmt.Errorf("a record of kind %d makes no sense: %v", kind, cause)
+			}
+		}()
+		if m.root.Level > store.Level {
+			// It may hold kinds that this build lacks. The checksum tells whether the level is true.
+			return nil
+		}
+		if kind >= len(sections) {
+			return fmt.Errorf("a record has the unknown kind %d", kind)
+		}
+		return sections[kind].load(data)
+	})
+	if err == nil {
+		err = checkLevel(m.root)
 	}
-	if rest, err := io.ReadAll(io.LimitReader(buffered, sha256.Size+1)); err != nil || !bytes.Equal(rest, hash.Sum(nil)) {
-		return nil, errors.Join(errors.New("the snapshot is damaged: its checksum does not match"), err)
+	if err != nil {
+		return nil, err
 	}
 	return m, nil
 }
 
-func (m *Machine) loadRecords(in io.Reader) error {
-	sections := m.sections()
+// Skim checks a saved snapshot without building its state, and returns its root.
+func Skim(r io.Reader) (*store.Root, error) {
+	root := &store.Root{}
+	return root, readSnapshot(r, func(kind int, data []byte) error {
+		if kind != kindRoot {
+			return nil
+		}
+		return proto.Unmarshal(data, root)
+	})
+}
+
+func readSnapshot(r io.Reader, load func(kind int, data []byte) error) error {
+	hash, buffered := sha256.New(), bufio.NewReaderSize(r, bufferBytes)
+	in := io.TeeReader(buffered, hash)
+	start := make([]byte, startBytes)
+	if _, err := io.ReadFull(in, start); err != nil && !isShort(err) {
+		return err
+	} else if err != nil || !bytes.HasPrefix(start, []byte(snapshotMagic)) {
+		return errors.New("it is not a Ruche backup or snapshot")
+	}
+	if format := binary.BigEndian.Uint32(start[len(snapshotMagic):]); format != store.Format {
+		return fmt.Errorf("it has format %d, and this build reads format %d; %w", format, store.Format, ErrTooNew)
+	}
+	if err := readRecords(in, load); isShort(err) {
+		return errors.New("it is damaged: it ends too soon")
+	} else if err != nil {
+		return fmt.Errorf("it is damaged: %w", err)
+	}
+	if rest, err := io.ReadAll(io.LimitReader(buffered, sha256.Size+1)); err != nil || !bytes.Equal(rest, hash.Sum(nil)) {
+		return errors.Join(errors.New("it is damaged: its checksum does not match"), err)
+	}
+	return nil
+}
+
+func isShort(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
+func readRecords(in io.Reader, load func(kind int, data []byte) error) error {
 	var (
-		head [5]byte
+		head [headBytes]byte
 		data bytes.Buffer
 	)
 	for {
@@ -194,17 +178,13 @@ func (m *Machine) loadRecords(in io.Reader) error {
 		if _, err := io.ReadFull(in, head[1:]); err != nil {
 			return err
 		}
-		kind, size := int(head[0]), int64(binary.BigEndian.Uint32(head[1:]))
-		if kind >= len(sections) {
-			return fmt.Errorf("a record has the unknown kind %d", kind)
-		}
 		// No cap on size, or a snapshot could be saved and never restored. The
 		// buffer grows only as bytes arrive, so a damaged size costs little.
 		data.Reset()
-		if _, err := io.CopyN(&data, in, size); err != nil {
+		if _, err := io.CopyN(&data, in, int64(binary.BigEndian.Uint32(head[1:]))); err != nil {
 			return err
 		}
-		if err := sections[kind].load(data.Bytes()); err != nil {
+		if err := load(int(head[0]), data.Bytes()); err != nil {
 			return err
 		}
 	}

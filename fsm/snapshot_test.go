@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"io"
 	"iter"
 	"reflect"
 	"slices"
@@ -22,6 +21,9 @@ func populated(t tester) *world {
 	w := newWorld(t)
 	w.addCast()
 	for _, text := range []string{
+		"operator CreateInvite secretHash=#used",
+		"used Join node={id=gone name=gone url=g peerAddr=g level=1}",
+		"operator RemoveNode node=gone",
 		"a OpenLease -> $l=id",
 		"b Send to=[a c] work=true body=job idempotencyKey=i call={client=c sequence=1}",
 		"a Take leaseId=$l",
@@ -100,7 +102,7 @@ func TestSnapshotIsUnaffectedByLaterWrites(t *testing.T) {
 	// Saving beside the writes lets the race detector see any memory that they share.
 	during := make(chan string, 1)
 	go func() {
-		digest, _ := snapshot.Save(io.Discard)
+		digest, _ := snapshot.Digest()
 		during <- digest
 	}()
 	w.must("operator SetLimits limits={eventBytes=500}")
@@ -114,7 +116,7 @@ func TestSnapshotIsUnaffectedByLaterWrites(t *testing.T) {
 	w.beginEpoch("n1")
 	w.advance(200 * time.Hour)
 
-	after, err := snapshot.Save(io.Discard)
+	after, err := snapshot.Digest()
 	if during := <-during; err != nil || during != want || after != want {
 		t.Errorf("the digest was %s, then %s, then %s (%v)", want, during, after, err)
 	}

@@ -28,6 +28,8 @@ type tables struct {
 	claims     *table[uint64, store.Claim]
 	losses     *table[uint64, store.Loss]
 	enrolments *table[uint64, store.Enrolment]
+	// removed holds the nodes that were members, so that none comes back.
+	removed *table[string, store.Node]
 }
 
 // name is an agent or a key, within its swarm.
@@ -73,6 +75,7 @@ func (m *Machine) wireTables() {
 		claims:     newTable(undo, (*store.Claim).GetFence),
 		losses:     newTable(undo, (*store.Loss).GetFence),
 		enrolments: newTable(undo, (*store.Enrolment).GetSerial),
+		removed:    newTable(undo, (*store.Node).GetId),
 	}
 }
 

@@ -35,6 +35,12 @@ func (t *table[K, R]) remove(record *R) {
 	t.change(t.keyOf(record), nil)
 }
 
+func (t *table[K, R]) clear() {
+	for _, record := range t.rows.Values() {
+		t.remove(record)
+	}
+}
+
 // ascend visits records from a key on, until visit returns false. It must not change the table.
 func (t *table[K, R]) ascend(from K, visit func(*R) bool) {
 	t.rows.Ascend(from, func(_ K, record *R) bool { return visit(record) })

@@ -71,6 +71,13 @@ func (t *tx) rollBack() {
 	t.root.Revision = t.startRevision
 }
 
+// setRoot changes a field of the root, so that it can be undone.
+func setRoot[V any](t *tx, field *V, value V) {
+	old := *field
+	*field = value
+	t.undo.steps = append(t.undo.steps, func() { *field = old })
+}
+
 func (t *tx) changed() bool {
 	return len(t.undo.steps) > 0
 }
@@ -90,8 +97,13 @@ func (t *tx) authenticate(credential []byte) *api.Error {
 			t.root.ClusterId, refuse.Quote(id))
 	}
 	switch {
+	case t.op.level > t.root.Level:
+		return refuse.With(api.ReasonUnavailableOperation,
+			"%s needs feature level %d; once every node has it, run: ruche admin upgrade", t.op.name, t.op.level)
 	case t.op.caller == anyone:
 		return nil
+	case t.op.caller == memberOnly:
+		return t.authenticateMember(credential)
 	case t.op.caller == inviteOnly:
 		return t.authenticateInvite(credential)
 	case t.op.caller == enrolmentOnly:
@@ -118,7 +130,7 @@ func (t *tx) authenticateOperator() *api.Error {
 }
 
 func (t *tx) authenticateAgent(credential []byte) *api.Error {
-	agent := t.agentByToken[string(credential)]
+	agent := t.agentOf(credential)
 	switch named := t.meta.GetSwarm(); {
 	case len(credential) == 0:
 		return refuse.With(api.ReasonUnauthenticated, "the request has no token; send Authorization: Bearer TOKEN")

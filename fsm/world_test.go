@@ -3,9 +3,9 @@ package fsm
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -39,7 +39,7 @@ type world struct {
 
 func newWorld(t tester) *world {
 	w := &world{t: t, m: New(), epoch: 1, wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), labels: labels{}}
-	first := &store.Node{Id: "n1", Name: "n1", Url: "http://n1", PeerAddr: "n1:7421"}
+	first := &store.Node{Id: "n1", Name: "n1", Url: "http://n1", PeerAddr: "n1:7421", Level: 1}
 	w.apply(1, Genesis("hive", "ca", credentialOf("operator"), first))
 	return w
 }
@@ -48,6 +48,9 @@ func newWorld(t tester) *world {
 func credentialOf(caller string) []byte {
 	if caller == "nobody" {
 		return nil
+	}
+	if id, ok := strings.CutPrefix(caller, memberPrefix); ok {
+		return MemberCredential(id)
 	}
 	return secret.Hash(caller)
 }
@@ -173,8 +176,8 @@ func (w *world) checkTwin() {
 func saved(t tester, s *Snapshot) []byte {
 	t.Helper()
 	var out bytes.Buffer
-	if _, err := s.Save(&out); err != nil {
-		t.Fatalf("save: %v", err)
+	if err := s.Save(&out); err != nil || uint64(out.Len()) != s.Size() {
+		t.Fatalf("saved %d bytes of %d: %v", out.Len(), s.Size(), err)
 	}
 	return out.Bytes()
 }
@@ -190,7 +193,7 @@ func restored(t tester, m *Machine) *Machine {
 
 func digestOf(t tester, m *Machine) string {
 	t.Helper()
-	digest, err := m.Snapshot().Save(io.Discard)
+	digest, err := m.Snapshot().Digest()
 	if err != nil {
 		t.Fatalf("save: %v", err)
 	}

@@ -9,7 +9,9 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
@@ -22,7 +24,7 @@ const envelopeBytes = 5
 var (
 	grpcTypes    = regexp.MustCompile(`^application/grpc(-web)?(\+proto|\+json)?$`)
 	connectTypes = regexp.MustCompile(`^application/connect\+(proto|json)$`)
-	identity     = regexp.MustCompile(`^identity$`)
+	plain        = regexp.MustCompile(`^identity$`)
 )
 
 const uncompressed = "send the request uncompressed"
@@ -33,9 +35,9 @@ var headerForms = []struct {
 	form   *regexp.Regexp
 	advice string
 }{
-	{"Content-Encoding", identity, uncompressed},
-	{"Connect-Content-Encoding", identity, uncompressed},
-	{"Grpc-Encoding", identity, uncompressed},
+	{"Content-Encoding", plain, uncompressed},
+	{"Connect-Content-Encoding", plain, uncompressed},
+	{"Grpc-Encoding", plain, uncompressed},
 	{"Connect-Protocol-Version", regexp.MustCompile(`^1$`), "send 1, or leave it out"},
 	{"Connect-Timeout-Ms", regexp.MustCompile(`^\d{1,10}$`), "send up to ten digits"},
 	{"Grpc-Timeout", regexp.MustCompile(`^\d{1,8}[HMSmun]$`), "send up to eight digits and a unit, such as 30S"},
@@ -71,12 +73,14 @@ func checkForm(req *http.Request) *api.Error {
 			return refuse.Invalid("the header %s is %s; %s", header.name, refuse.Quote(value), header.advice)
 		}
 	}
-	streams := req.URL.Path == wire.WatchPath || req.URL.Path == wire.PipelinePath
+	streams := slices.Contains([]string{wire.WatchPath, wire.PipelinePath, wire.BackupPath}, req.URL.Path)
 	kind, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type"))
 	switch {
 	case req.URL.Path == wire.PipelinePath && req.ProtoMajor < 2:
 		return refuse.Invalid("Pipeline streams both ways, so it needs HTTP/2; over HTTP/1, make each call by itself")
 	case grpcTypes.MatchString(kind), streams && connectTypes.MatchString(kind):
+	case req.URL.Path == wire.BackupPath:
+		return refuse.Invalid("Backup streams, so it needs gRPC or Connect; or run: ruche admin backup")
 	case streams:
 		return refuse.Invalid("this operation streams, so it needs gRPC or Connect; with plain JSON, call ListEvents with a wait")
 	case kind == "application/proto":
@@ -98,6 +102,8 @@ func (r *router) oneMessage(next http.Handler) http.Handler {
 			r.refuseHTTP(w, req, refusal)
 			return
 		}
+		// The answer may be a wait or a stream, which the deadline for the body must not end.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 		req.Body = io.NopCloser(bytes.NewReader(body))
 		next.ServeHTTP(w, req)
 	})

@@ -4,36 +4,17 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net/http"
 
 	"connectrpc.com/connect"
 
-	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/refuse"
-	"github.com/ruchehq/ruche/internal/rpcerror"
 	"github.com/ruchehq/ruche/internal/store"
-	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const joinPath = "/ruche.store.v1.Peer/Join"
-
-// peerRoutes serves members' forwarded calls, and joins.
-func (r *router) peerRoutes() http.Handler {
-	forwarded := r.pipelineHandler(true)
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		switch {
-		case req.URL.Path == joinPath:
-			r.joinHandler(pki.NodeID(req.TLS.PeerCertificates[0])).ServeHTTP(w, req)
-		case req.URL.Path == wire.PipelinePath && r.peers.isMember(req.TLS):
-			forwarded.ServeHTTP(w, req)
-		default:
-			r.refuseHTTP(w, req, refuse.With(api.ReasonForbidden, "this is a peer port; clients use the client port"))
-		}
-	})
-}
 
 // joinHandler redeems an invite for the node that has proved it holds the key
 // behind id, and then hands it the CA's key.
@@ -49,7 +30,7 @@ func (r *router) joinHandler(id string) http.Handler {
 		}
 		response.CaCertificate, response.CaKey = r.peers.ca.PEM(), r.peers.ca.Key.PEM()
 		return response, nil
-	}, connect.WithReadMaxBytes(64<<10))
+	}, connect.WithReadMaxBytes(maxPeerBytes))
 }
 
 // Join redeems an invite's secret at one peer address. It shows the secret only
@@ -73,15 +54,5 @@ func Join(ctx context.Context, addr, caHash, secret string, key pki.Key, node *s
 			return nil
 		},
 	}
-	request := connect.NewRequest(&store.JoinRequest{Node: node})
-	request.Header().Set("Authorization", "Bearer "+secret)
-	response, err := connect.NewClient[store.JoinRequest, store.JoinResponse](
-		&http.Client{Transport: transport}, "https://"+addr+joinPath,
-	).CallUnary(ctx, request)
-	if refusal := rpcerror.Unwrap(err); refusal != nil {
-		return nil, refusal
-	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w", addr, err)
-	}
-	return response.Msg, nil
+	return callPeer[store.JoinResponse](ctx, &http.Client{Transport: transport}, addr, joinPath, secret, &store.JoinRequest{Node: node})
 }

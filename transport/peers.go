@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -23,24 +26,38 @@ const (
 	acceptRetry      = 50 * time.Millisecond
 )
 
-// Peers is the peer port, and the stream layer that package cluster runs Raft over.
+// Peers is the peer port, and the network that package cluster runs over.
 type Peers struct {
 	*connections
 	http *connections
 
-	socket      net.Listener
+	identity
+	socket net.Listener
+	// clients maps each wire.Peer that reports are sent to, to its *http.Client.
+	clients sync.Map
+	// node is set once it runs. It knows who has been removed.
+	node atomic.Pointer[cluster.Node]
+}
+
+// identity is what a member proves itself with, and checks others against.
+type identity struct {
 	ca          *pki.CA
 	certificate tls.Certificate
 }
 
+func newIdentity(ca *pki.CA, key pki.Key) (identity, error) {
+	certificate, err := ca.NodeCertificate(key)
+	return identity{ca, certificate}, err
+}
+
 // NewPeers takes over a listener. addr is the host:port that the node advertises for it.
 func NewPeers(socket net.Listener, addr string, ca *pki.CA, key pki.Key) (*Peers, error) {
-	certificate, err := ca.NodeCertificate(key)
+	id, err := newIdentity(ca, key)
 	if err != nil {
 		return nil, err
 	}
 	self := wire.Peer{ID: key.NodeID(), Addr: addr}
-	p := &Peers{connections: newConnections(self), http: newConnections(self), socket: socket, ca: ca, certificate: certificate}
+	p := &Peers{connections: newConnections(self), http: newConnections(self), socket: capped(socket, 1), identity: id}
 	go p.listen()
 	return p, nil
 }
@@ -73,7 +90,7 @@ func (p *Peers) sort(conn *tls.Conn) {
 	switch state := conn.ConnectionState(); {
 	case err == nil && state.NegotiatedProtocol == protocolHTTP:
 		p.http.offer(conn)
-	case err == nil && state.NegotiatedProtocol == protocolRaft && p.isMember(&state):
+	case err == nil && state.NegotiatedProtocol == protocolRaft && p.isMember(&state) && !p.isRemoved(&state):
 		// Raft does not close its connections when it shuts down.
 		p.offer(pipeline.CloseWith(p.ctx, conn))
 	default:
@@ -81,24 +98,29 @@ func (p *Peers) sort(conn *tls.Conn) {
 	}
 }
 
-func (p *Peers) isMember(state *tls.ConnectionState) bool {
-	return state != nil && len(state.PeerCertificates) > 0 && pki.IsMember(p.ca.Cert, state.PeerCertificates[0])
+func (p *Peers) isRemoved(state *tls.ConnectionState) bool {
+	node := p.node.Load()
+	return node != nil && node.IsRemoved(pki.NodeID(state.PeerCertificates[0]))
 }
 
-// clientTLS accepts only the node with this id. A wiped node at the same
-// address has another, so it is never asked for its vote.
-func (p *Peers) clientTLS(to wire.Peer, protocol string) *tls.Config {
+func (i identity) isMember(state *tls.ConnectionState) bool {
+	return state != nil && len(state.PeerCertificates) > 0 && pki.IsMember(i.ca.Cert, state.PeerCertificates[0])
+}
+
+// clientTLS accepts only the node with this id, if one is given. A wiped node
+// at the same address has another, so it is never asked for its vote.
+func (i identity) clientTLS(to wire.Peer, protocol string) *tls.Config {
 	return &tls.Config{
-		Certificates: []tls.Certificate{p.certificate},
+		Certificates: []tls.Certificate{i.certificate},
 		MinVersion:   tls.VersionTLS13,
 		NextProtos:   []string{protocol},
 		// Nodes are known by their keys, not by host names; the check below replaces the usual one.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if !p.isMember(&state) {
+			if !i.isMember(&state) {
 				return fmt.Errorf("the node at %s belongs to another cluster", to.Addr)
 			}
-			if id := pki.NodeID(state.PeerCertificates[0]); id != to.ID {
+			if id := pki.NodeID(state.PeerCertificates[0]); to.ID != "" && id != to.ID {
 				return fmt.Errorf("the node at %s is %s, not %s; its data folder has been replaced", to.Addr, id, to.ID)
 			}
 			return nil

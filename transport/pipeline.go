@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os"
 	"sync"
 
 	"connectrpc.com/connect"
@@ -58,7 +59,8 @@ func (r *router) pipelineHandler(forwarded bool) http.Handler {
 		}
 		return s.serve(conn)
 	}
-	return connect.NewBidiStreamHandler(wire.PipelinePath, serve, handlerOptions(), connect.WithReadMaxBytes(pipeline.MaxFrameBytes))
+	return r.whileKnown(forwarded,
+		connect.NewBidiStreamHandler(wire.PipelinePath, serve, handlerOptions(), connect.WithReadMaxBytes(pipeline.MaxFrameBytes)))
 }
 
 func replyBytes(reply *api.PipelineReply) int {
@@ -93,6 +95,8 @@ func (s *stream) serve(conn *bidi) error {
 			return nil
 		case connect.CodeOf(err) == connect.CodeResourceExhausted:
 			return s.router.wrap(wire.RequestTooLarge())
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return s.router.wrap(refuse.With(api.ReasonUnauthenticated, "the stream has no token that works, so it is closed; open it with one"))
 		case err != nil && s.ctx.Err() == nil:
 			return s.router.wrap(refuse.Invalid("a frame is not a whole, uncompressed PipelineRequest; none of its calls ran"))
 		case err != nil:

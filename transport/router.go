@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,13 @@ type router struct {
 	peers    *Peers
 	upstream *upstream
 	relayed  atomic.Int64
+	patience time.Duration
+
+	// A node that is stopping hands over the lead, then stops serving, then waits for what is unanswered.
+	stopping    atomic.Bool
+	serving     context.Context
+	stopServing context.CancelFunc
+	unanswered  atomic.Int64
 }
 
 // inbound is a call as it arrived.
@@ -40,8 +48,12 @@ type inbound struct {
 	forwarded bool
 }
 
-func newRouter(ctx context.Context, node *cluster.Node, peers *Peers) *router {
-	r := &router{node: node, peers: peers, upstream: &upstream{node: node, peers: peers}}
+func newRouter(ctx context.Context, config Config) *router {
+	r := &router{
+		node: config.Node, peers: config.Peers, upstream: &upstream{node: config.Node, peers: config.Peers},
+		patience: cmp.Or(config.Patience, defaultPatience),
+	}
+	r.serving, r.stopServing = context.WithCancel(ctx)
 	go r.upstream.follow(ctx)
 	return r
 }
@@ -50,14 +62,53 @@ func newRouter(ctx context.Context, node *cluster.Node, peers *Peers) *router {
 // Whatever done gets without a header never reached the state machine.
 func (r *router) dispatch(ctx context.Context, in inbound, done func(cluster.Reply)) {
 	request, refusal := fsm.Prepare(in.operation, in.credential, in.payload)
-	switch {
-	case refusal != nil:
+	if refusal != nil {
 		done(cluster.Reply{Err: refusal})
-	case r.serveHere(ctx, request, done):
+		return
+	}
+	ctx, done = r.count(ctx, request.Wait > 0, done)
+	switch {
+	case r.serving.Err() != nil:
+		done(cluster.Reply{Err: stoppingRefusal()})
 	case in.forwarded:
-		done(cluster.Reply{Err: noCoordinator()})
+		if !r.serveHere(ctx, request, done) {
+			done(cluster.Reply{Err: noCoordinator()})
+		}
+	case in.operation == "GetStatus":
+		r.route(ctx, in, request, r.orOwnStatus(request, done))
 	default:
+		r.route(ctx, in, request, done)
+	}
+}
+
+// route takes a client's call to the coordinator, and follows the lead if this node gives it up.
+func (r *router) route(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply)) {
+	served := r.serveHere(ctx, request, func(reply cluster.Reply) {
+		// A wait would start again from the beginning.
+		if reply.Err.GetReason() == api.ReasonNoCoordinator && request.Wait == 0 {
+			r.relay(ctx, in, request, done)
+		} else {
+			done(reply)
+		}
+	})
+	if !served {
 		r.relay(ctx, in, request, done)
+	}
+}
+
+// orOwnStatus gives this node's view if the coordinator's cannot be had.
+func (r *router) orOwnStatus(request *fsm.Request, done func(cluster.Reply)) func(cluster.Reply) {
+	return func(reply cluster.Reply) {
+		if reply.Err.GetReason() != api.ReasonNoCoordinator {
+			done(reply)
+			return
+		}
+		go func() {
+			if own, answered := r.node.OwnStatus(request); answered {
+				reply = own
+			}
+			done(reply)
+		}()
 	}
 }
 

@@ -6,9 +6,11 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/rpcerror"
 	"github.com/ruchehq/ruche/internal/secret"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -16,15 +18,17 @@ import (
 
 var errorWriter = connect.NewErrorWriter()
 
-// clientRoutes serves every RPC of the .proto files, and discovery.
-func (r *router) clientRoutes() http.Handler {
+// clientRoutes serves every RPC of the .proto files, discovery, and what observers ask for.
+func (r *router) clientRoutes(observers map[string]http.Handler) http.Handler {
 	routes := map[string]http.Handler{}
 	for _, method := range wire.Methods() {
 		switch path := wire.Path(method); path {
 		case wire.PipelinePath:
 			routes[path] = r.pipelineHandler(false)
 		case wire.WatchPath:
-			routes[path] = r.oneMessage(r.watchHandler(method))
+			routes[path] = r.oneMessage(streamHandler(r, method, r.watch))
+		case wire.BackupPath:
+			routes[path] = r.oneMessage(streamHandler(r, method, r.backup))
 		default:
 			routes[path] = r.oneMessage(r.unaryHandler(method))
 		}
@@ -34,13 +38,15 @@ func (r *router) clientRoutes() http.Handler {
 			req.Method, req.URL.Path, req.Body = http.MethodPost, wire.DescribePath, http.NoBody
 			req.Header.Del("Content-Type")
 		}
-		route := routes[req.URL.Path]
-		refusal := checkSource(req)
-		if refusal == nil && route == nil {
-			refusal = wire.NoSuchOperation(req.URL.Path)
-		}
-		if refusal == nil {
+		route, refusal := routes[req.URL.Path], checkSource(req)
+		switch {
+		case refusal != nil:
+		case route != nil:
 			refusal = checkForm(req)
+		default:
+			if route = observers[req.URL.Path]; route == nil {
+				refusal = wire.NoSuchOperation(req.URL.Path)
+			}
 		}
 		if refusal != nil {
 			r.refuseHTTP(w, req, refusal)
@@ -84,4 +90,22 @@ func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler
 		return connect.NewResponse(&encoded{reply.Response, method.Output()}), nil
 	}
 	return connect.NewUnaryHandler(wire.Path(method), serve, handlerOptions())
+}
+
+// streamHandler serves an operation that answers one request with many responses.
+func streamHandler[Req proto.Message, Res any](r *router, method protoreflect.MethodDescriptor,
+	run func(ctx context.Context, credential []byte, req Req, send func(*Res) error) error,
+) http.Handler {
+	serve := func(ctx context.Context, req *connect.Request[received], stream *connect.ServerStream[Res]) error {
+		payload, refusal := req.Msg.binary(method.Input())
+		if refusal != nil {
+			return r.wrap(refusal)
+		}
+		message := newMessage(method.Input())
+		if proto.Unmarshal(payload, message) != nil || len(message.ProtoReflect().GetUnknown()) > 0 {
+			return r.wrap(refuse.Invalid("the request is not a %s; its fields are %s", method.Input().Name(), fieldNames(method.Input())))
+		}
+		return run(ctx, credentialOf(req.Header()), message.(Req), stream.Send)
+	}
+	return connect.NewServerStreamHandler(wire.Path(method), serve, handlerOptions())
 }

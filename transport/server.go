@@ -17,8 +17,10 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -27,43 +29,42 @@ type Config struct {
 	Node  *cluster.Node
 	Peers *Peers
 	// Clients is the client port, and URL what the node advertises for it. An
-	// https URL is served with a certificate from the cluster's CA.
-	Clients net.Listener
-	URL     string
-	Logger  hclog.Logger
+	// https URL is served with Certificate, or else with one from the cluster's CA.
+	Clients     net.Listener
+	URL         string
+	Certificate *pki.Supplied
+	Logger      hclog.Logger
+	// Drain hands over the lead and finishes the calls in flight before Serve returns.
+	Drain bool
+	// Patience bounds a slow caller. The default is 30 seconds.
+	Patience time.Duration
 }
 
 // Serve answers on both ports until ctx ends, the node stops or a port fails.
 func Serve(ctx context.Context, config Config) error {
-	advertised, err := url.Parse(config.URL)
+	clients, gauges, err := config.clientPort()
 	if err != nil {
 		return err
 	}
-	clients := config.Clients
-	if advertised.Scheme == "https" {
-		clients = tls.NewListener(clients, &tls.Config{
-			GetCertificate: config.Peers.ca.ServerCertificates(advertised.Hostname()),
-			NextProtos:     []string{"h2", "http/1.1"},
-		})
-	} else if host, _, _ := net.SplitHostPort(clients.Addr().String()); !wire.IsLoopback(host) {
-		return fmt.Errorf("the node advertises %s, which is plain HTTP, and must not serve that on %s; "+
-			"listen on loopback, or advertise an address that others reach, which gets TLS", config.URL, clients.Addr())
-	}
-
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	r := newRouter(ctx, config.Node, config.Peers)
+	// Calls go on after ctx, while the node drains.
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	config.Peers.node.Store(config.Node)
+	r := newRouter(life, config)
 	failed := make(chan error, 2)
 	for listener, handler := range map[net.Listener]http.Handler{
-		clients:           r.clientRoutes(),
+		clients:           r.clientRoutes(r.observerRoutes(gauges...)),
 		config.Peers.http: r.peerRoutes(),
 	} {
-		server := newServer(handler, config.Logger)
+		server := newServer(r.bounded(handler), r.patience, config.Logger)
 		defer server.Close()
 		go func() { failed <- server.Serve(listener) }()
 	}
 	select {
 	case <-ctx.Done():
+		if config.Drain {
+			r.drain()
+		}
 	case <-config.Node.Done():
 	case err := <-failed:
 		if !errors.Is(err, net.ErrClosed) {
@@ -73,7 +74,35 @@ func Serve(ctx context.Context, config Config) error {
 	return nil
 }
 
-func newServer(handler http.Handler, log hclog.Logger) *http.Server {
+// clientPort returns the listener with its TLS, and what there is to measure about that.
+func (config Config) clientPort() (net.Listener, []prometheus.Collector, error) {
+	advertised, err := url.Parse(config.URL)
+	if err != nil {
+		return nil, nil, err
+	}
+	clients := capped(config.Clients, 6)
+	if advertised.Scheme != "https" {
+		if host, _, _ := net.SplitHostPort(clients.Addr().String()); !wire.IsLoopback(host) {
+			return nil, nil, fmt.Errorf("the node advertises %s, which is plain HTTP, and must not serve that on %s; "+
+				"listen on loopback, or advertise an address that others reach, which gets TLS", config.URL, clients.Addr())
+		}
+		return clients, nil, nil
+	}
+	settings := &tls.Config{
+		GetCertificate: config.Peers.ca.ServerCertificates(advertised.Hostname()),
+		NextProtos:     []string{"h2", "http/1.1"},
+	}
+	var gauges []prometheus.Collector
+	if supplied := config.Certificate; supplied != nil {
+		settings.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return supplied.Current(), nil }
+		gauges = append(gauges, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "ruche_certificate_expiry_timestamp_seconds", Help: "When the supplied certificate runs out.",
+		}, func() float64 { return float64(supplied.Current().Leaf.NotAfter.Unix()) }))
+	}
+	return tls.NewListener(clients, settings), gauges, nil
+}
+
+func newServer(handler http.Handler, patience time.Duration, log hclog.Logger) *http.Server {
 	if log == nil {
 		log = hclog.NewNullLogger()
 	}
@@ -84,11 +113,11 @@ func newServer(handler http.Handler, log hclog.Logger) *http.Server {
 	return &http.Server{
 		Handler:           handler,
 		Protocols:         protocols,
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       2 * time.Minute,
+		ReadHeaderTimeout: patience / 3,
+		IdleTimeout:       4 * patience,
 		MaxHeaderBytes:    64 << 10,
 		// Waits hold streams open, and pings free those of a client that has vanished.
-		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 4096, SendPingTimeout: 30 * time.Second},
+		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 4096, SendPingTimeout: patience, WriteByteTimeout: patience},
 		ErrorLog: log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 }

@@ -56,12 +56,10 @@ func (u *upstream) follow(ctx context.Context) {
 func (u *upstream) dial(ctx context.Context, leader wire.Peer) *pipeline.Link {
 	ctx, cancel := context.WithTimeout(ctx, upstreamTimeout)
 	defer cancel()
-	transport := pipeline.NewTransport()
-	transport.TLSClientConfig = u.peers.clientTLS(leader, protocolHTTP)
-	transport.TLSHandshakeTimeout = handshakeTimeout
+	client := u.peers.client(u.peers.ctx, leader)
 	// The connection serves one link, and goes with it.
-	transport.DisableKeepAlives = true
-	link, _ := pipeline.Dial(ctx, &http.Client{Transport: transport}, "https://"+leader.Addr, "")
+	client.Transport.(*http.Transport).DisableKeepAlives = true
+	link, _ := pipeline.Dial(ctx, client, "https://"+leader.Addr, "")
 	return link
 }
 

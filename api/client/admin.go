@@ -26,6 +26,11 @@ func (c *Client) UpdateAgent(ctx context.Context, req *api.UpdateAgentRequest) (
 	return run(ctx, c, req, &api.UpdateAgentResponse{})
 }
 
+// RotateToken gives an agent a new token, for an operator. Make it with [NewToken].
+func (c *Client) RotateToken(ctx context.Context, req *api.RotateTokenRequest) (*api.RotateTokenResponse, error) {
+	return run(ctx, c, req, &api.RotateTokenResponse{})
+}
+
 // RevokeAgent ends an agent for good, for an operator.
 func (c *Client) RevokeAgent(ctx context.Context, req *api.RevokeAgentRequest) (*api.RevokeAgentResponse, error) {
 	return run(ctx, c, req, &api.RevokeAgentResponse{})
@@ -46,9 +51,29 @@ func (c *Client) CreateInvite(ctx context.Context, req *api.CreateInviteRequest)
 	return run(ctx, c, req, &api.CreateInviteResponse{})
 }
 
-// GetStatus lists the nodes, for an operator.
+// GetStatus lists the nodes, for an operator. Without a quorum it succeeds, and names no coordinator.
 func (c *Client) GetStatus(ctx context.Context, req *api.GetStatusRequest) (*api.GetStatusResponse, error) {
 	return ask(ctx, c, req, &api.GetStatusResponse{})
+}
+
+// RemoveNode takes a node out of the cluster for good, for an operator.
+func (c *Client) RemoveNode(ctx context.Context, req *api.RemoveNodeRequest) (*api.RemoveNodeResponse, error) {
+	return run(ctx, c, req, &api.RemoveNodeResponse{})
+}
+
+// TransferLead makes another node the coordinator, for an operator.
+func (c *Client) TransferLead(ctx context.Context, req *api.TransferLeadRequest) (*api.TransferLeadResponse, error) {
+	return ask(ctx, c, req, &api.TransferLeadResponse{})
+}
+
+// VerifyReplicas compares the nodes' states, for an operator.
+func (c *Client) VerifyReplicas(ctx context.Context, req *api.VerifyReplicasRequest) (*api.VerifyReplicasResponse, error) {
+	return ask(ctx, c, req, &api.VerifyReplicasResponse{})
+}
+
+// RaiseLevel turns on the features that every node has, for an operator.
+func (c *Client) RaiseLevel(ctx context.Context, req *api.RaiseLevelRequest) (*api.RaiseLevelResponse, error) {
+	return run(ctx, c, req, &api.RaiseLevelResponse{})
 }
 
 // CreateEnrolment registers a token that lets workers create their own agents, for an operator.

@@ -46,6 +46,10 @@ func (k *call) attempt(ctx context.Context, via route, res response, again bool)
 	if reply.Error != nil {
 		return reply.Error
 	}
+	if status, ok := res.(*api.GetStatusResponse); ok && status.Coordinator == "" {
+		// This node is cut off, and another may not be.
+		k.client.nodes.leave(via.to)
+	}
 	return nil
 }
 
@@ -82,9 +86,13 @@ func (k *call) exchange(ctx context.Context, via route, payload []byte) (*api.Pi
 }
 
 func (k *call) acceptsStale() bool {
-	m, ok := k.req.(interface{ GetStale() bool })
-	_, describe := k.req.(*api.DescribeRequest)
-	return describe || ok && m.GetStale()
+	switch req := k.req.(type) {
+	case *api.DescribeRequest, *api.GetStatusRequest:
+		return true
+	case interface{ GetStale() bool }:
+		return req.GetStale()
+	}
+	return false
 }
 
 // encode appends the client's part of meta to the request, which protobuf

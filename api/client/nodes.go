@@ -48,12 +48,19 @@ func (n *nodes) seed(urls []string) error {
 	return nil
 }
 
-// learn adds the addresses that nodes advertise. A loopback address means
-// nothing to a client that heard of it from another machine.
+// learn takes the addresses that nodes advertise, and drops those that they no longer do, where
+// a call would only wait. A loopback address means nothing to a client that heard of it from another machine.
 func (n *nodes) learn(source *endpoint, found *api.DescribeResponse) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.membership.Store(max(n.membership.Load(), found.Header.GetMembership()))
+	if found.Header.GetMembership() < n.membership.Load() {
+		return
+	}
+	n.membership.Store(found.Header.GetMembership())
+	gone := map[*endpoint]bool{}
+	for _, e := range n.byName {
+		gone[e] = true
+	}
 	n.byName = map[string]*endpoint{}
 	for _, node := range found.Endpoints {
 		e, err := parseEndpoint(node.Url)
@@ -65,16 +72,20 @@ func (n *nodes) learn(source *endpoint, found *api.DescribeResponse) {
 		} else {
 			n.endpoints = append(n.endpoints, e)
 		}
-		n.byName[node.Node] = e
+		n.byName[node.Node], gone[e] = e, false
+	}
+	if len(n.byName) > 0 {
+		n.endpoints = slices.DeleteFunc(n.endpoints, func(e *endpoint) bool { return gone[e] })
 	}
 }
 
-// all returns every endpoint, from the current one on.
+// all returns every endpoint, from the current one on, even if that has been dropped.
 func (n *nodes) all() []*endpoint {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	i := slices.Index(n.endpoints, n.current.Load())
-	return slices.Concat(n.endpoints[i:], n.endpoints[:i])
+	current := n.current.Load()
+	i := slices.Index(n.endpoints, current)
+	return slices.Concat([]*endpoint{current}, n.endpoints[i+1:], n.endpoints[:max(i, 0)])
 }
 
 func (n *nodes) named(name string) *endpoint {

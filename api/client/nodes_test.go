@@ -72,3 +72,16 @@ func TestIdleClientLearnsOfLaterNodes(t *testing.T) {
 	node.advertise(late, 0)
 	steady.Eventually("the client to learn of the new node", func() bool { return slices.Contains(c.Endpoints(), late.url) })
 }
+
+func TestClientDropsAnAddressThatIsNoLongerAdvertised(t *testing.T) {
+	setInterval(t, client.RefreshEvery, time.Millisecond)
+	node, old, moved := startFake(t), startFake(t), startFake(t)
+	node.advertise(old, 1)
+	c := node.connect(t, client.Config{})
+	if got := c.Endpoints(); !slices.Equal(got, []string{node.url, old.url}) {
+		t.Fatalf("the endpoints are %v", got)
+	}
+	node.advertise(moved, 2)
+	// The first was never advertised, so it may be a proxy.
+	steady.Eventually("the client to follow the move", func() bool { return slices.Equal(c.Endpoints(), []string{node.url, moved.url}) })
+}

@@ -3,18 +3,26 @@ package disk
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 )
 
 // WriteFile replaces a file, durably. Only its owner can read it.
 func WriteFile(path string, data []byte) error {
+	return Fill(path, func(file io.Writer) error {
+		_, err := file.Write(data)
+		return err
+	})
+}
+
+// Fill is WriteFile for content that comes in pieces. If fill fails, the old file stays.
+func Fill(path string, fill func(io.Writer) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.tmp")
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
+	if err = errors.Join(fill(file), file.Sync(), file.Close()); err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {

@@ -115,6 +115,9 @@ func ParseCA(certPEM, keyPEM []byte) (*CA, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := pair.Leaf.CheckSignatureFrom(pair.Leaf); err != nil {
+		return nil, err
+	}
 	key, err := ParseKey(keyPEM)
 	return &CA{pair.Leaf, key}, err
 }

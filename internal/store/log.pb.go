@@ -33,8 +33,12 @@ type Batch struct {
 	WallMs   int64      `protobuf:"varint,4,opt,name=wall_ms,json=wallMs,proto3" json:"wall_ms,omitempty"`
 	Commands []*Command `protobuf:"bytes,5,rep,name=commands,proto3" json:"commands,omitempty"`
 	// Begins the epoch, under the node with this id.
-	Begin         string   `protobuf:"bytes,6,opt,name=begin,proto3" json:"begin,omitempty"`
-	Genesis       *Genesis `protobuf:"bytes,7,opt,name=genesis,proto3" json:"genesis,omitempty"`
+	Begin   string   `protobuf:"bytes,6,opt,name=begin,proto3" json:"begin,omitempty"`
+	Genesis *Genesis `protobuf:"bytes,7,opt,name=genesis,proto3" json:"genesis,omitempty"`
+	// The entries up to this index were known to have committed. A node that restarts applies them unasked.
+	Committed uint64 `protobuf:"varint,8,opt,name=committed,proto3" json:"committed,omitempty"`
+	// Each replica takes a digest of its state after this entry.
+	Audit         bool `protobuf:"varint,9,opt,name=audit,proto3" json:"audit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -116,6 +120,20 @@ func (x *Batch) GetGenesis() *Genesis {
 		return x.Genesis
 	}
 	return nil
+}
+
+func (x *Batch) GetCommitted() uint64 {
+	if x != nil {
+		return x.Committed
+	}
+	return 0
+}
+
+func (x *Batch) GetAudit() bool {
+	if x != nil {
+		return x.Audit
+	}
+	return false
 }
 
 // Command is one request, with its defaults resolved.
@@ -390,11 +408,205 @@ func (x *JoinResponse) GetCaKey() []byte {
 	return nil
 }
 
+// UpdateNodeRequest records a member's new addresses or build. Only nodes send it.
+type UpdateNodeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *api.Meta              `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Node          *Node                  `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateNodeRequest) Reset() {
+	*x = UpdateNodeRequest{}
+	mi := &file_ruche_store_v1_log_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateNodeRequest) ProtoMessage() {}
+
+func (x *UpdateNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_log_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateNodeRequest.ProtoReflect.Descriptor instead.
+func (*UpdateNodeRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_log_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *UpdateNodeRequest) GetMeta() *api.Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *UpdateNodeRequest) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+type UpdateNodeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *api.Header            `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateNodeResponse) Reset() {
+	*x = UpdateNodeResponse{}
+	mi := &file_ruche_store_v1_log_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateNodeResponse) ProtoMessage() {}
+
+func (x *UpdateNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_log_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateNodeResponse.ProtoReflect.Descriptor instead.
+func (*UpdateNodeResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_log_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *UpdateNodeResponse) GetHeader() *api.Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+// SetOperatorRequest replaces the operator's token. It needs a member's key.
+type SetOperatorRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *api.Meta              `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	TokenHash     string                 `protobuf:"bytes,2,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetOperatorRequest) Reset() {
+	*x = SetOperatorRequest{}
+	mi := &file_ruche_store_v1_log_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetOperatorRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetOperatorRequest) ProtoMessage() {}
+
+func (x *SetOperatorRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_log_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetOperatorRequest.ProtoReflect.Descriptor instead.
+func (*SetOperatorRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_log_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SetOperatorRequest) GetMeta() *api.Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *SetOperatorRequest) GetTokenHash() string {
+	if x != nil {
+		return x.TokenHash
+	}
+	return ""
+}
+
+type SetOperatorResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *api.Header            `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetOperatorResponse) Reset() {
+	*x = SetOperatorResponse{}
+	mi := &file_ruche_store_v1_log_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetOperatorResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetOperatorResponse) ProtoMessage() {}
+
+func (x *SetOperatorResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_log_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetOperatorResponse.ProtoReflect.Descriptor instead.
+func (*SetOperatorResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_log_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *SetOperatorResponse) GetHeader() *api.Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
 var File_ruche_store_v1_log_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\n" +
-	"\x18ruche/store/v1/log.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x17ruche/v1/envelope.proto\"\xe7\x01\n" +
+	"\x18ruche/store/v1/log.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x17ruche/v1/envelope.proto\"\x9b\x02\n" +
 	"\x05Batch\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x19\n" +
@@ -402,7 +614,9 @@ const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\awall_ms\x18\x04 \x01(\x03R\x06wallMs\x123\n" +
 	"\bcommands\x18\x05 \x03(\v2\x17.ruche.store.v1.CommandR\bcommands\x12\x14\n" +
 	"\x05begin\x18\x06 \x01(\tR\x05begin\x121\n" +
-	"\agenesis\x18\a \x01(\v2\x17.ruche.store.v1.GenesisR\agenesis\"\x96\x01\n" +
+	"\agenesis\x18\a \x01(\v2\x17.ruche.store.v1.GenesisR\agenesis\x12\x1c\n" +
+	"\tcommitted\x18\b \x01(\x04R\tcommitted\x12\x14\n" +
+	"\x05audit\x18\t \x01(\bR\x05audit\"\x96\x01\n" +
 	"\aCommand\x12\x1c\n" +
 	"\toperation\x18\x01 \x01(\tR\toperation\x12\x1e\n" +
 	"\n" +
@@ -424,7 +638,18 @@ const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\fJoinResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
 	"\x0eca_certificate\x18\x02 \x01(\fR\rcaCertificate\x12\x15\n" +
-	"\x06ca_key\x18\x03 \x01(\fR\x05caKeyB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
+	"\x06ca_key\x18\x03 \x01(\fR\x05caKey\"a\n" +
+	"\x11UpdateNodeRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12(\n" +
+	"\x04node\x18\x02 \x01(\v2\x14.ruche.store.v1.NodeR\x04node\">\n" +
+	"\x12UpdateNodeResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\"W\n" +
+	"\x12SetOperatorRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1d\n" +
+	"\n" +
+	"token_hash\x18\x02 \x01(\tR\ttokenHash\"?\n" +
+	"\x13SetOperatorResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06headerB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
 
 var (
 	file_ruche_store_v1_log_proto_rawDescOnce sync.Once
@@ -438,31 +663,40 @@ func file_ruche_store_v1_log_proto_rawDescGZIP() []byte {
 	return file_ruche_store_v1_log_proto_rawDescData
 }
 
-var file_ruche_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_ruche_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_ruche_store_v1_log_proto_goTypes = []any{
-	(*Batch)(nil),        // 0: ruche.store.v1.Batch
-	(*Command)(nil),      // 1: ruche.store.v1.Command
-	(*Genesis)(nil),      // 2: ruche.store.v1.Genesis
-	(*JoinRequest)(nil),  // 3: ruche.store.v1.JoinRequest
-	(*JoinResponse)(nil), // 4: ruche.store.v1.JoinResponse
-	(*Node)(nil),         // 5: ruche.store.v1.Node
-	(*Limits)(nil),       // 6: ruche.store.v1.Limits
-	(*api.Meta)(nil),     // 7: ruche.v1.Meta
-	(*api.Header)(nil),   // 8: ruche.v1.Header
+	(*Batch)(nil),               // 0: ruche.store.v1.Batch
+	(*Command)(nil),             // 1: ruche.store.v1.Command
+	(*Genesis)(nil),             // 2: ruche.store.v1.Genesis
+	(*JoinRequest)(nil),         // 3: ruche.store.v1.JoinRequest
+	(*JoinResponse)(nil),        // 4: ruche.store.v1.JoinResponse
+	(*UpdateNodeRequest)(nil),   // 5: ruche.store.v1.UpdateNodeRequest
+	(*UpdateNodeResponse)(nil),  // 6: ruche.store.v1.UpdateNodeResponse
+	(*SetOperatorRequest)(nil),  // 7: ruche.store.v1.SetOperatorRequest
+	(*SetOperatorResponse)(nil), // 8: ruche.store.v1.SetOperatorResponse
+	(*Node)(nil),                // 9: ruche.store.v1.Node
+	(*Limits)(nil),              // 10: ruche.store.v1.Limits
+	(*api.Meta)(nil),            // 11: ruche.v1.Meta
+	(*api.Header)(nil),          // 12: ruche.v1.Header
 }
 var file_ruche_store_v1_log_proto_depIdxs = []int32{
-	1, // 0: ruche.store.v1.Batch.commands:type_name -> ruche.store.v1.Command
-	2, // 1: ruche.store.v1.Batch.genesis:type_name -> ruche.store.v1.Genesis
-	5, // 2: ruche.store.v1.Genesis.node:type_name -> ruche.store.v1.Node
-	6, // 3: ruche.store.v1.Genesis.limits:type_name -> ruche.store.v1.Limits
-	7, // 4: ruche.store.v1.JoinRequest.meta:type_name -> ruche.v1.Meta
-	5, // 5: ruche.store.v1.JoinRequest.node:type_name -> ruche.store.v1.Node
-	8, // 6: ruche.store.v1.JoinResponse.header:type_name -> ruche.v1.Header
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	1,  // 0: ruche.store.v1.Batch.commands:type_name -> ruche.store.v1.Command
+	2,  // 1: ruche.store.v1.Batch.genesis:type_name -> ruche.store.v1.Genesis
+	9,  // 2: ruche.store.v1.Genesis.node:type_name -> ruche.store.v1.Node
+	10, // 3: ruche.store.v1.Genesis.limits:type_name -> ruche.store.v1.Limits
+	11, // 4: ruche.store.v1.JoinRequest.meta:type_name -> ruche.v1.Meta
+	9,  // 5: ruche.store.v1.JoinRequest.node:type_name -> ruche.store.v1.Node
+	12, // 6: ruche.store.v1.JoinResponse.header:type_name -> ruche.v1.Header
+	11, // 7: ruche.store.v1.UpdateNodeRequest.meta:type_name -> ruche.v1.Meta
+	9,  // 8: ruche.store.v1.UpdateNodeRequest.node:type_name -> ruche.store.v1.Node
+	12, // 9: ruche.store.v1.UpdateNodeResponse.header:type_name -> ruche.v1.Header
+	11, // 10: ruche.store.v1.SetOperatorRequest.meta:type_name -> ruche.v1.Meta
+	12, // 11: ruche.store.v1.SetOperatorResponse.header:type_name -> ruche.v1.Header
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_log_proto_init() }
@@ -477,7 +711,7 @@ func file_ruche_store_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_log_proto_rawDesc), len(file_ruche_store_v1_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

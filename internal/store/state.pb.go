@@ -43,7 +43,9 @@ type Root struct {
 	// The hash of the operator's token.
 	Operator []byte `protobuf:"bytes,12,opt,name=operator,proto3" json:"operator,omitempty"`
 	// Counts the changes to the list of nodes.
-	Membership    uint64 `protobuf:"varint,13,opt,name=membership,proto3" json:"membership,omitempty"`
+	Membership uint64 `protobuf:"varint,13,opt,name=membership,proto3" json:"membership,omitempty"`
+	// The feature level in force. Every node had it when it was set.
+	Level         uint32 `protobuf:"varint,14,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -165,6 +167,13 @@ func (x *Root) GetOperator() []byte {
 func (x *Root) GetMembership() uint64 {
 	if x != nil {
 		return x.Membership
+	}
+	return 0
+}
+
+func (x *Root) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
 	}
 	return 0
 }
@@ -326,11 +335,14 @@ func (x *Limits) GetClientRetentionNs() int64 {
 }
 
 type Node struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Url           string                 `protobuf:"bytes,3,opt,name=url,proto3" json:"url,omitempty"`
-	PeerAddr      string                 `protobuf:"bytes,4,opt,name=peer_addr,json=peerAddr,proto3" json:"peer_addr,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name     string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Url      string                 `protobuf:"bytes,3,opt,name=url,proto3" json:"url,omitempty"`
+	PeerAddr string                 `protobuf:"bytes,4,opt,name=peer_addr,json=peerAddr,proto3" json:"peer_addr,omitempty"`
+	Version  string                 `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	// The highest feature level that its build has.
+	Level         uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -391,6 +403,20 @@ func (x *Node) GetPeerAddr() string {
 		return x.PeerAddr
 	}
 	return ""
+}
+
+func (x *Node) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Node) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 type Invite struct {
@@ -509,9 +535,12 @@ type Agent struct {
 	Revoked   bool                   `protobuf:"varint,7,opt,name=revoked,proto3" json:"revoked,omitempty"`
 	CreatedMs int64                  `protobuf:"varint,8,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
 	// The enrolment that created it, if one did.
-	Enrolment     uint64 `protobuf:"varint,9,opt,name=enrolment,proto3" json:"enrolment,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Enrolment uint64 `protobuf:"varint,9,opt,name=enrolment,proto3" json:"enrolment,omitempty"`
+	// The token before the last rotation, and when it stops working.
+	OldTokenHash   []byte `protobuf:"bytes,10,opt,name=old_token_hash,json=oldTokenHash,proto3" json:"old_token_hash,omitempty"`
+	OldTokenEndsMs int64  `protobuf:"varint,11,opt,name=old_token_ends_ms,json=oldTokenEndsMs,proto3" json:"old_token_ends_ms,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Agent) Reset() {
@@ -603,6 +632,20 @@ func (x *Agent) GetCreatedMs() int64 {
 func (x *Agent) GetEnrolment() uint64 {
 	if x != nil {
 		return x.Enrolment
+	}
+	return 0
+}
+
+func (x *Agent) GetOldTokenHash() []byte {
+	if x != nil {
+		return x.OldTokenHash
+	}
+	return nil
+}
+
+func (x *Agent) GetOldTokenEndsMs() int64 {
+	if x != nil {
+		return x.OldTokenEndsMs
 	}
 	return 0
 }
@@ -2305,7 +2348,9 @@ type Outcome struct {
 	Reply   []byte `protobuf:"bytes,3,opt,name=reply,proto3" json:"reply,omitempty"`
 	Refused bool   `protobuf:"varint,4,opt,name=refused,proto3" json:"refused,omitempty"`
 	// What the reply reported as lost.
-	Lost          []*Loss `protobuf:"bytes,5,rep,name=lost,proto3" json:"lost,omitempty"`
+	Lost []*Loss `protobuf:"bytes,5,rep,name=lost,proto3" json:"lost,omitempty"`
+	// A refusal's message. Builds may word it differently, so no size or digest counts it.
+	Wording       string `protobuf:"bytes,6,opt,name=wording,proto3" json:"wording,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2373,6 +2418,13 @@ func (x *Outcome) GetLost() []*Loss {
 		return x.Lost
 	}
 	return nil
+}
+
+func (x *Outcome) GetWording() string {
+	if x != nil {
+		return x.Wording
+	}
+	return ""
 }
 
 type Receipt struct {
@@ -2690,7 +2742,7 @@ var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xfa\x02\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\x90\x03\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -2708,7 +2760,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\boperator\x18\f \x01(\fR\boperator\x12\x1e\n" +
 	"\n" +
 	"membership\x18\r \x01(\x04R\n" +
-	"membership\"\x94\x04\n" +
+	"membership\x12\x14\n" +
+	"\x05level\x18\x0e \x01(\rR\x05level\"\x94\x04\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"body_bytes\x18\x01 \x01(\x04R\tbodyBytes\x12\x1d\n" +
@@ -2734,12 +2787,14 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x14receipt_retention_ns\x18\f \x01(\x03R\x12receiptRetentionNs\x12!\n" +
 	"\fretention_ns\x18\r \x01(\x03R\vretentionNs\x12(\n" +
 	"\x10min_retention_ns\x18\x0e \x01(\x03R\x0eminRetentionNs\x12.\n" +
-	"\x13client_retention_ns\x18\x0f \x01(\x03R\x11clientRetentionNs\"Y\n" +
+	"\x13client_retention_ns\x18\x0f \x01(\x03R\x11clientRetentionNs\"\x89\x01\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
 	"\x03url\x18\x03 \x01(\tR\x03url\x12\x1b\n" +
-	"\tpeer_addr\x18\x04 \x01(\tR\bpeerAddr\"a\n" +
+	"\tpeer_addr\x18\x04 \x01(\tR\bpeerAddr\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x12\x14\n" +
+	"\x05level\x18\x06 \x01(\rR\x05level\"a\n" +
 	"\x06Invite\x12\x1f\n" +
 	"\vsecret_hash\x18\x01 \x01(\fR\n" +
 	"secretHash\x12\x1d\n" +
@@ -2747,7 +2802,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"expires_ms\x18\x02 \x01(\x03R\texpiresMs\x12\x17\n" +
 	"\anode_id\x18\x03 \x01(\tR\x06nodeId\"\x1b\n" +
 	"\x05Swarm\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xfe\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xcf\x02\n" +
 	"\x05Agent\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
@@ -2759,7 +2814,10 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\arevoked\x18\a \x01(\bR\arevoked\x12\x1d\n" +
 	"\n" +
 	"created_ms\x18\b \x01(\x03R\tcreatedMs\x12\x1c\n" +
-	"\tenrolment\x18\t \x01(\x04R\tenrolment\"\x89\x02\n" +
+	"\tenrolment\x18\t \x01(\x04R\tenrolment\x12$\n" +
+	"\x0eold_token_hash\x18\n" +
+	" \x01(\fR\foldTokenHash\x12)\n" +
+	"\x11old_token_ends_ms\x18\v \x01(\x03R\x0eoldTokenEndsMs\"\x89\x02\n" +
 	"\tEnrolment\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x1d\n" +
@@ -2946,13 +3004,14 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"resolution\x12\x1a\n" +
 	"\bresolver\x18\x10 \x01(\tR\bresolver\x12\x1f\n" +
 	"\vfinished_ns\x18\x11 \x01(\x03R\n" +
-	"finishedNs\"\x9b\x01\n" +
+	"finishedNs\"\xb5\x01\n" +
 	"\aOutcome\x12\x1c\n" +
 	"\toperation\x18\x01 \x01(\tR\toperation\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\fR\acontent\x12\x14\n" +
 	"\x05reply\x18\x03 \x01(\fR\x05reply\x12\x18\n" +
 	"\arefused\x18\x04 \x01(\bR\arefused\x12(\n" +
-	"\x04lost\x18\x05 \x03(\v2\x14.ruche.store.v1.LossR\x04lost\"\xb3\x01\n" +
+	"\x04lost\x18\x05 \x03(\v2\x14.ruche.store.v1.LossR\x04lost\x12\x18\n" +
+	"\awording\x18\x06 \x01(\tR\awording\"\xb3\x01\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x16\n" +

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -30,6 +31,9 @@ type Options struct {
 	SnapshotBytes int64
 	// TLS serves the client ports with the cluster's CA.
 	TLS bool
+	// These are as in cluster.Config and transport.Config.
+	AuditEvery, Patience time.Duration
+	Drain                bool
 }
 
 // Cluster is a running cluster. The test's cleanup stops it.
@@ -42,16 +46,18 @@ type Cluster struct {
 	t       testing.TB
 	options Options
 	log     hclog.Logger
+	logs    *logBuffer
+	made    int
 }
 
 // Start returns once every node is a healthy voter.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
-	var logs bytes.Buffer
-	c := &Cluster{t: t, options: options, OperatorToken: secret.New(), log: hclog.New(&hclog.LoggerOptions{Output: &logs})}
+	c := &Cluster{t: t, options: options, OperatorToken: secret.New(), logs: &logBuffer{}}
+	c.log = hclog.New(&hclog.LoggerOptions{Output: &c.logs.text, Mutex: c.logs})
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("the nodes' logs:\n%s", &logs)
+			t.Logf("the nodes' logs:\n%s", c.Logs())
 		}
 	})
 	id := secret.New()[6:22]
@@ -72,6 +78,18 @@ func Start(t testing.TB, options Options) *Cluster {
 	return c
 }
 
+type logBuffer struct {
+	sync.Mutex
+	text bytes.Buffer
+}
+
+// Logs returns what the nodes have logged.
+func (c *Cluster) Logs() string {
+	c.logs.Lock()
+	defer c.logs.Unlock()
+	return c.logs.text.String()
+}
+
 func (c *Cluster) must(err error) {
 	c.t.Helper()
 	if err != nil {
@@ -84,13 +102,9 @@ func (c *Cluster) NewNode() *Node {
 	c.t.Helper()
 	key, err := pki.NewKey()
 	c.must(err)
-	n := &Node{
-		Name: fmt.Sprint("n", len(c.Nodes)+1), Dir: c.t.TempDir(), Key: key,
-		Clients: newGate(c.t), Peers: newGate(c.t), cluster: c,
-	}
-	if n.URL = "http://" + n.Clients.Addr(); c.options.TLS {
-		n.URL = "https://" + n.Clients.Addr()
-	}
+	c.made++
+	n := &Node{Name: fmt.Sprint("n", c.made), Dir: c.t.TempDir(), Key: key, cluster: c}
+	n.Move()
 	c.t.Cleanup(func() {
 		if err := n.Stop(); err != nil {
 			c.t.Errorf("%s: %v", n.Name, err)
@@ -162,11 +176,15 @@ func (c *Cluster) AddAgent(name string, groups ...string) string {
 	return token
 }
 
-// Status returns the coordinator's view.
-func (c *Cluster) Status() *api.GetStatusResponse {
+// Status returns the coordinator's view, once there is one.
+func (c *Cluster) Status() (status *api.GetStatusResponse) {
 	c.t.Helper()
-	status, err := c.Operator.GetStatus(context.Background(), &api.GetStatusRequest{})
-	c.must(err)
+	c.Eventually("a coordinator", func() bool {
+		var err error
+		status, err = c.Operator.GetStatus(context.Background(), &api.GetStatusRequest{})
+		c.must(err)
+		return status.Coordinator != ""
+	})
 	return status
 }
 

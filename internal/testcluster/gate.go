@@ -86,6 +86,12 @@ func (g *Gate) Heal() {
 	g.cut = false
 }
 
+func (g *Gate) silencesDialled() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.cut || g.muted.Load() && !g.spareDialled.Load()
+}
+
 // adopt puts a connection under the gate's control, or closes it if the gate is cut.
 func (g *Gate) adopt(conn net.Conn) (net.Conn, bool) {
 	g.mu.Lock()

@@ -11,6 +11,7 @@ import (
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 	"github.com/ruchehq/ruche/transport"
 )
 
@@ -20,6 +21,9 @@ type Node struct {
 	Key            pki.Key
 	// Clients and Peers are its ports. Cutting Peers also cuts the node's own calls to its peers.
 	Clients, Peers *Gate
+	// Seeds and MinFreeBytes apply at the next start.
+	Seeds        []string
+	MinFreeBytes uint64
 	// Running is nil while the node is stopped.
 	Running *cluster.Node
 
@@ -29,7 +33,7 @@ type Node struct {
 
 // Member returns the node as the cluster records it.
 func (n *Node) Member() *store.Node {
-	return &store.Node{Id: n.Key.NodeID(), Name: n.Name, Url: n.URL, PeerAddr: n.Peers.Addr()}
+	return &store.Node{Id: n.Key.NodeID(), Name: n.Name, Url: n.URL, PeerAddr: n.Peers.Addr(), Level: store.Level}
 }
 
 // Start runs the node on its folder.
@@ -46,15 +50,17 @@ func (n *Node) TryStart() error {
 		return err
 	}
 	running, err := cluster.Open(cluster.Config{
-		Dir: n.Dir, ID: n.Key.NodeID(), Stream: gatedStream{peers, n.Peers}, SnapshotBytes: c.options.SnapshotBytes,
-		Logger: c.log.Named(n.Name),
+		Dir: n.Dir, Self: n.Member(), Network: gatedStream{peers, n.Peers}, Seeds: n.Seeds, Logger: c.log.Named(n.Name),
+		SnapshotBytes: c.options.SnapshotBytes, AuditEvery: c.options.AuditEvery, MinFreeBytes: n.MinFreeBytes,
 	})
 	if err != nil {
 		return errors.Join(err, peers.Close())
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error, 1)
-	config := transport.Config{Node: running, Peers: peers, Clients: n.Clients.listen(), URL: n.URL}
+	config := transport.Config{
+		Node: running, Peers: peers, Clients: n.Clients.listen(), URL: n.URL, Drain: c.options.Drain, Patience: c.options.Patience,
+	}
 	go func() { served <- transport.Serve(ctx, config) }()
 	n.Running, n.stop = running, func() error {
 		cancel()
@@ -63,7 +69,15 @@ func (n *Node) TryStart() error {
 	return nil
 }
 
-// Stop ends the node with no warning to the others, and returns why it had failed, if it had.
+// Move gives a stopped node new ports.
+func (n *Node) Move() {
+	n.Clients, n.Peers = newGate(n.cluster.t), newGate(n.cluster.t)
+	if n.URL = "http://" + n.Clients.Addr(); n.cluster.options.TLS {
+		n.URL = "https://" + n.Clients.Addr()
+	}
+}
+
+// Stop ends the node, with no warning unless the cluster drains. It returns why the node had failed, if it had.
 func (n *Node) Stop() error {
 	if n.Running == nil {
 		return nil
@@ -71,6 +85,8 @@ func (n *Node) Stop() error {
 	n.Running = nil
 	return n.stop()
 }
+
+var errCutOff = errors.New("the test has cut this node off")
 
 type gatedStream struct {
 	*transport.Peers
@@ -85,5 +101,12 @@ func (s gatedStream) Dial(address raft.ServerAddress, timeout time.Duration) (ne
 	if conn, ok := s.gate.adopt(conn); ok {
 		return conn, nil
 	}
-	return nil, errors.New("the test has cut this node off")
+	return nil, errCutOff
+}
+
+func (s gatedStream) Exchange(ctx context.Context, to wire.Peer, own *store.Report) (*store.Report, error) {
+	if s.gate.silencesDialled() {
+		return nil, errCutOff
+	}
+	return s.Peers.Exchange(ctx, to, own)
 }

@@ -25,6 +25,7 @@ const (
 	DescribePath  = "/ruche.v1.CoordinatorService/Describe"
 	PipelinePath  = "/ruche.v1.CoordinatorService/Pipeline"
 	WatchPath     = "/ruche.v1.CoordinatorService/Watch"
+	BackupPath    = "/ruche.v1.AdminService/Backup"
 	DiscoveryPath = "/.well-known/ruche.json"
 )
 

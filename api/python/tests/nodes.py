@@ -117,7 +117,11 @@ class Cluster:
 
     def status(self) -> dict[str, Any]:
         with self.connect(self.token) as operator:
-            return operator.call("GetStatus")
+            for _ in range(30):
+                # Without a coordinator, each call first waits two seconds for one.
+                if (status := operator.call("GetStatus"))["coordinator"]:
+                    return status
+        raise TimeoutError("there is no coordinator")
 
     def close(self) -> None:
         for name in list(self._processes):

@@ -145,7 +145,11 @@ func (c *cluster) awaitHealthy() {
 // leader returns the coordinator, its epoch and the other nodes.
 func (c *cluster) leader() (leader *node, epoch uint64, followers []*node) {
 	c.t.Helper()
-	status := c.status()
+	var status *api.GetStatusResponse
+	eventually(c.t, "there is a coordinator", func() bool {
+		status = c.status()
+		return status.Coordinator != ""
+	})
 	i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == status.Coordinator })
 	return c.nodes[i], status.Epoch, slices.Concat(c.nodes[:i], c.nodes[i+1:])
 }

@@ -43,16 +43,21 @@ class Nodes:
         self._follow_at = 0.0
 
     def all(self) -> list[Endpoint]:
-        """Returns every endpoint, from the current one on."""
+        """Returns every endpoint, from the current one on, even if that has been dropped."""
         with self._lock:
-            first = self._endpoints.index(self._current)
-            return self._endpoints[first:] + self._endpoints[:first]
+            return [self._current, *self._others()]
+
+    def _others(self) -> list[Endpoint]:
+        if self._current not in self._endpoints:
+            return self._endpoints
+        at = self._endpoints.index(self._current)
+        return self._endpoints[at + 1 :] + self._endpoints[:at]
 
     def leave(self, failed: Endpoint | None) -> None:
         """Moves on from an endpoint that failed, unless another caller already has."""
         with self._lock:
             if failed is self._current:
-                self._current = self._endpoints[(self._endpoints.index(failed) + 1) % len(self._endpoints)]
+                self._current = next(iter(self._others()), failed)
 
     def reach_any(self, check: Check) -> tuple[Endpoint, Connection]:
         """Tries each endpoint once."""
@@ -109,9 +114,10 @@ class Nodes:
 
     def _learn(self, source: Endpoint, found: Json) -> None:
         with self._lock:
-            if self._closed:
+            membership = int(found["header"].get("membership", 0))
+            if self._closed or membership < self._learned:
                 return
-            self._learned = max(self._learned, int(found["header"].get("membership", 0)))
+            self._learned, before, self._named = membership, self._named, {}
             for node in found.get("endpoints", ()):
                 try:
                     endpoint = Endpoint(node["url"], self._tls)
@@ -124,6 +130,11 @@ class Nodes:
                 if not known:
                     self._endpoints.append(endpoint)
                 self._named[node["node"]] = known or endpoint
+            # A call would only wait at an address that no node advertises any more.
+            for gone in set(before.values()) - set(self._named.values()) if self._named else ():
+                self._endpoints.remove(gone)
+                if gone is not self._current:
+                    gone.close()
 
     def follow(self) -> None:
         """Learns of new nodes and moves to the coordinator, in the background: any node will do meanwhile."""
@@ -161,5 +172,5 @@ class Nodes:
 
     def after_fork(self) -> None:
         self._lock, self._following = threading.Lock(), False
-        for endpoint in self._endpoints:
+        for endpoint in self.all():
             endpoint.after_fork()

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/local"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
@@ -17,17 +17,18 @@ import (
 
 func (a *app) admin() *cobra.Command {
 	return family("admin", "Build a cluster node by node, and look after it",
-		a.adminInit(), a.adminInvite(), a.adminJoin(), a.adminStatus(), a.adminSwarm(), a.adminLimits(), a.adminRelease())
+		a.adminInit(), a.adminInvite(), a.adminJoin(), a.adminStatus(), a.adminRemove(), a.adminTransfer(), a.adminUpgrade(),
+		a.adminBackup(), a.adminRestore(), a.adminVerify(), a.adminOperatorToken(), a.adminSwarm(), a.adminLimits(), a.adminRelease())
 }
 
 func nodeFlags(cmd *cobra.Command) *node.Settings {
 	s := &node.Settings{}
-	folderFlags(cmd, &s.DataDir, &s.ClientListen, &s.PeerListen)
+	s.ClientAddr, s.PeerAddr = "127.0.0.1:7420", "127.0.0.1:7421"
+	folderFlag(cmd, &s.DataDir)
+	addressFlags(cmd, &s.Addresses)
 	flags := cmd.Flags()
 	flags.StringVar(&s.Name, "name", "", "the node's `name`, unique in its cluster")
-	flags.StringVar(&s.ClientAddr, "client-addr", "127.0.0.1:7420", "`host:port` at which clients reach the node")
-	flags.StringVar(&s.PeerAddr, "peer-addr", "127.0.0.1:7421", "`host:port` at which other nodes reach it")
-	fromEnvironment(flags, "name", "client-addr", "peer-addr")
+	fromEnvironment(flags, "name")
 	require(cmd, "name")
 	return s
 }
@@ -46,24 +47,28 @@ current there, it stays so.`,
 	}
 	settings := nodeFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
-		id, token, err := node.Init(*settings)
+		founded, err := node.Init(*settings)
 		if err != nil {
 			return err
 		}
-		a.remember(id, token)
-		return a.print(map[string]string{"operatorToken": token, "clusterId": id.ClusterID, "url": id.URL}, func() {
-			a.out.Line("Created cluster %s. Run its node %s with:", id.ClusterID, id.Name)
-			a.out.Line("  %s", show.Command("ruche", "serve", "--data-dir", settings.DataDir))
-			a.out.Gap()
-			a.out.Line("To act as its operator from any shell (keep the token secret):")
-			a.out.Line("  export RUCHE_ENDPOINTS=%s  # add each node that joins, with commas between", show.Command(id.URL))
-			a.out.Line("  export RUCHE_TOKEN=%s", token)
-			if strings.HasPrefix(id.URL, "https:") {
-				a.out.Line("  export RUCHE_CA=%s  # on another machine, a copy of it", show.Command(caPath(settings.DataDir)))
-			}
-		})
+		return a.announceFounding(founded, settings.DataDir)
 	}
 	return cmd
+}
+
+func (a *app) announceFounding(id node.Founded, dataDir string) error {
+	a.remember(id.Identity, id.OperatorToken)
+	return a.print(map[string]string{"operatorToken": id.OperatorToken, "clusterId": id.ClusterID, "url": id.URL}, func() {
+		a.out.Line("Created cluster %s. Run its node %s with:", id.ClusterID, id.Name)
+		a.out.Line("  %s", a.serveLine(dataDir))
+		a.out.Gap()
+		a.out.Line("To act as its operator from any shell (keep the token secret):")
+		a.out.Line("  export RUCHE_ENDPOINTS=%s  # add each node that joins, with commas between", show.Command(id.URL))
+		a.out.Line("  export RUCHE_TOKEN=%s", id.OperatorToken)
+		if strings.HasPrefix(id.URL, "https:") {
+			a.out.Line("  export RUCHE_CA=%s  # on another machine, a copy of it", show.Command(caPath(dataDir)))
+		}
+	})
 }
 
 func caPath(dataDir string) string {
@@ -112,7 +117,7 @@ func (a *app) adminInvite() *cobra.Command {
 		return a.print(map[string]any{"token": token, "expireTime": expires.UTC()}, func() {
 			a.out.Line("%s", token)
 			a.notes.Line("It admits one node, until %s. On that node, run:", expires.Local().Format(time.DateTime))
-			a.notes.Line("  ruche admin join --data-dir FOLDER --name NAME --client-addr HOST:PORT --peer-addr HOST:PORT TOKEN")
+			a.notes.Line("  ruche admin join - --data-dir FOLDER --name NAME --client-addr HOST:PORT --peer-addr HOST:PORT < FILE_WITH_THE_TOKEN")
 		})
 	})
 	return cmd
@@ -144,31 +149,41 @@ has caught up. A join that was cut short is safe to repeat.`,
 		a.remember(id, "")
 		return a.print(map[string]string{"clusterId": id.ClusterID, "url": id.URL}, func() {
 			a.out.Line("Node %s has joined cluster %s. Run it with:", id.Name, id.ClusterID)
-			a.out.Line("  %s", show.Command("ruche", "serve", "--data-dir", settings.DataDir))
+			a.out.Line("  %s", a.serveLine(settings.DataDir))
 		})
 	}
 	return cmd
 }
 
-func (a *app) adminStatus() *cobra.Command {
-	return &cobra.Command{
-		Use:     "status",
-		Short:   "Show the coordinator, the epoch and each node's health",
-		Example: "  ruche admin status\n  ruche admin status --json",
-		RunE: a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
-			res, err := c.GetStatus(ctx, &api.GetStatusRequest{})
-			if err != nil {
-				return err
-			}
-			return a.print(res, func() {
-				a.out.Line("Cluster %s: %s coordinates epoch %d.", res.Header.GetClusterId(), res.Coordinator, res.Epoch)
-				a.out.Gap()
-				table := show.Table{{"NODE", "VOTER", "HEALTHY", "CLIENTS", "PEERS"}}
-				for _, n := range res.Nodes {
-					table.Add(n.Name, show.YesNo(n.Voter), show.YesNo(n.Healthy), n.Url, n.PeerAddr)
-				}
-				a.out.Table(table)
-			})
-		}),
+func (a *app) serveLine(dataDir string) string {
+	return a.commandLine([]any{"serve", "--data-dir", dataDir}, "config")
+}
+
+func (a *app) adminOperatorToken() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "operator-token --data-dir FOLDER",
+		Short: "Replace the operator's token, from a node's own machine",
+		Long: `Print a new operator's token, and end the old one and every invite. It needs no token:
+run it on the machine of a running node, as a user who can read that node's folder.`,
+		Example: "  ruche admin operator-token --data-dir /var/lib/ruche",
 	}
+	var dataDir string
+	folderFlag(cmd, &dataDir)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, cancel := context.WithTimeout(cmd.Context(), a.timeout)
+		defer cancel()
+		made, err := node.NewOperatorToken(ctx, dataDir)
+		if err != nil {
+			return err
+		}
+		a.remember(made.Identity, made.OperatorToken)
+		if err := local.KeepOperatorToken(dataDir, made.OperatorToken); err != nil {
+			a.notes.Line("warning: %v", err)
+		}
+		return a.print(map[string]string{"operatorToken": made.OperatorToken}, func() {
+			a.out.Line("%s", made.OperatorToken)
+			a.notes.Line("This is now the only operator's token of cluster %s.", made.ClusterID)
+		})
+	}
+	return cmd
 }

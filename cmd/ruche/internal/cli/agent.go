@@ -16,7 +16,7 @@ import (
 
 func (a *app) agent() *cobra.Command {
 	return family("agent", "Add, list, change and revoke agents",
-		a.agentAdd(), a.agentList(), a.agentShow(), a.agentUpdate(), a.agentRevoke())
+		a.agentAdd(), a.agentList(), a.agentShow(), a.agentUpdate(), a.agentRotate(), a.agentRevoke())
 }
 
 func (a *app) agentList() *cobra.Command {

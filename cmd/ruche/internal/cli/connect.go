@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/url"
 	"os"
 	"strings"
@@ -114,10 +113,15 @@ func (a *app) withSavedToken(ctx context.Context, config client.Config, known *s
 		return config, refuse.With(api.ReasonUnauthenticated, "no token is given and no cluster is saved as current; "+
 			"start one with ruche up, or set RUCHE_ENDPOINTS and RUCHE_TOKEN")
 	}
-	endpoint, id, err := identify(ctx, config)
+	if len(config.CA) == 0 {
+		// A node of a saved cluster may be at an address that is not.
+		config.CA = []byte(known.CAs())
+	}
+	endpoint, found, err := identify(ctx, config)
 	if err != nil {
 		return config, err
 	}
+	id := found.Header.GetClusterId()
 	cluster := known.Clusters[id]
 	switch {
 	case expected != "" && id != expected:
@@ -130,6 +134,7 @@ func (a *app) withSavedToken(ctx context.Context, config client.Config, known *s
 	case inTheClear(endpoint):
 		return config, refuse.Invalid("a saved token is never sent to another machine in the clear; use https, not %s", endpoint)
 	}
+	a.refreshEndpoints(cluster, endpoint, found)
 	// The client learns of the other nodes from this one, and checks that each is of the same cluster.
 	config.Endpoints = []string{endpoint}
 	// Anyone can claim a cluster's id. Over TLS, only its own CA proves the claim.
@@ -207,26 +212,6 @@ func (a *app) explainForbidden(ctx context.Context, c *client.Client, who role, 
 		return a.needsAgent(known.Clusters[caller.Header.GetClusterId()])
 	}
 	return refusal
-}
-
-// identify returns the first endpoint that answers, and the id of its cluster. It sends no token.
-func identify(ctx context.Context, config client.Config) (endpoint, clusterID string, err error) {
-	var first error
-	for _, endpoint := range config.Endpoints {
-		c, err := dial(ctx, client.Config{Endpoints: []string{endpoint}, CA: config.CA, Timeout: config.Timeout, FixedEndpoints: true})
-		if err == nil {
-			clusterID, err = clusterOf(ctx, c)
-			c.Close()
-		}
-		if err == nil {
-			return endpoint, clusterID, nil
-		}
-		first = cmp.Or(first, err)
-	}
-	if others := config.Endpoints[1:]; len(others) > 0 {
-		first = fmt.Errorf("%w (also tried %s)", first, strings.Join(others, ", "))
-	}
-	return "", "", first
 }
 
 func clusterOf(ctx context.Context, c *client.Client) (string, error) {

@@ -34,7 +34,7 @@ Without one, the cluster picks a name and nothing is saved.`,
 		if err != nil {
 			return err
 		}
-		return a.print(map[string]string{"name": name, "token": o.token}, func() { a.showToken(name, o) })
+		return a.print(map[string]string{"name": name, "token": o.token}, func() { a.showToken("Added", name, o) })
 	}
 	return cmd
 }

@@ -33,7 +33,7 @@ var exits = []struct {
 }{
 	exitOK: {"Success.", nil},
 	exitOther: {"Any failure that is not listed below.", []string{
-		reasonFailed, api.ReasonQuotaExceeded, api.ReasonClusterChanged, api.ReasonUnavailableOperation,
+		reasonFailed, api.ReasonQuotaExceeded, api.ReasonClusterChanged, api.ReasonUnavailableOperation, api.ReasonUnsafeChange,
 	}},
 	2: {"The command line or its input is wrong.", []string{api.ReasonInvalid, api.ReasonTooLarge}},
 	3: {"Something does not exist, or you may not see it.", []string{

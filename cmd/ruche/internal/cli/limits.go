@@ -83,19 +83,28 @@ func setLimit(limits proto.Message, field protoreflect.FieldDescriptor, text str
 		}
 		return err
 	}
+	n, err := parseCount(text, isSize(field))
+	if err == nil && n == 0 {
+		return errors.New("it must be a whole number above 0")
+	}
+	setField(limits, field.Name(), protoreflect.ValueOfUint64(n))
+	return err
+}
+
+// parseCount reads a whole number. One of bytes may have a unit.
+func parseCount(text string, ofBytes bool) (uint64, error) {
 	shift := 0
 	for i, unit := range sizeUnits {
-		if digits, ok := strings.CutSuffix(text, unit); ok && isSize(field) {
+		if digits, ok := strings.CutSuffix(text, unit); ok && ofBytes {
 			text, shift = digits, 10*(i+1)
 			break
 		}
 	}
 	n, err := strconv.ParseUint(text, 10, 64)
-	if err != nil || n == 0 || n > math.MaxUint64>>shift {
-		return errors.New("it must be a whole number above 0; a size may end in " + commas(sizeUnits))
+	if err != nil || n > math.MaxUint64>>shift {
+		return 0, errors.New("it must be a whole number; a size may end in " + commas(sizeUnits))
 	}
-	setField(limits, field.Name(), protoreflect.ValueOfUint64(n<<shift))
-	return nil
+	return n << shift, nil
 }
 
 func isSize(field protoreflect.FieldDescriptor) bool {

@@ -72,9 +72,9 @@ func (a *app) root() *cobra.Command {
 		Long: `Ruche is a replicated coordinator for swarms of agents and workers. It carries
 their messages and work, and guards the state that they share.
 
-Settings come from flags, then from RUCHE_* variables, then from the context that
-"ruche up" saves. A token comes from --as, --token-file or RUCHE_TOKEN; with none
-of them, the saved operator acts.`,
+Settings come from flags, then RUCHE_* variables, then a --config file, then the
+context that "ruche up" saves. A token comes from --as, --token-file or RUCHE_TOKEN;
+with none of them, the saved operator acts.`,
 		Example: `  ruche up                  # leave it running, and in a second shell:
   ruche agent add alice
   ruche send alice --work --body "Summarise the report"
@@ -92,7 +92,7 @@ of them, the saved operator acts.`,
 			root.AddCommand(cmd)
 		}
 	}
-	section("Clusters", demo.Command(), a.up(), a.serve(), a.admin(), a.contexts(), a.describe())
+	section("Clusters", demo.Command(), a.up(), a.serve(), a.admin(), a.contexts(), a.describe(), a.version())
 	section("Agents", a.agent(), a.whoami(), a.enrolment(), a.enrol(), a.authority(), a.lease())
 	section("Messages and work", a.send(), a.inbox(), a.read(), a.ack(), a.cursor(), a.take(), a.progress(),
 		a.finish(), a.decline(), a.deliveries(), a.message())
@@ -117,7 +117,7 @@ func (a *app) complete(cmd *cobra.Command) {
 		a.complete(sub)
 	}
 	switch run := cmd.RunE; {
-	case cmd.HasSubCommands():
+	case run == nil && cmd.HasSubCommands():
 		// Left alone, cobra answers an unknown subcommand with help and success.
 		cmd.Args, cmd.RunE = noSuchCommand, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	case run != nil:

@@ -7,37 +7,71 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
+	"github.com/ruchehq/ruche/internal/refuse"
 )
 
 func (a *app) serve() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve --data-dir FOLDER",
 		Short: "Run one node",
-		Long: `Run the node in a data folder until SIGINT or SIGTERM, and log to standard error.
+		Long: `Run the node in a data folder, and log to standard error. On SIGTERM or SIGINT it hands
+over the lead, finishes the calls in flight, and exits with 0.
 
 It never creates a cluster. Prepare the folder with "ruche admin init" for a
-cluster's first node, or with "ruche admin join" for each of the others.`,
+cluster's first node, or with "ruche admin join" for each of the others.
+
+The folder keeps the node's addresses. To move the node, give new ones here. If the
+others have moved too, give their new peer addresses as --peers.`,
 		Example: `  ruche serve --data-dir /var/lib/ruche
-  ruche serve --data-dir /var/lib/ruche --client-listen 0.0.0.0:7420 --log-level debug`,
+  ruche serve --data-dir /var/lib/ruche --log-format json --client-listen 0.0.0.0:7420
+  ruche serve --data-dir /var/lib/ruche --client-addr 10.0.0.9:7420 --peer-addr 10.0.0.9:7421`,
 	}
-	var options node.ServeOptions
-	folderFlags(cmd, &options.DataDir, &options.ClientListen, &options.PeerListen)
+	options := node.ServeOptions{MinFree: node.DefaultMinFree, Drain: true}
+	folderFlag(cmd, &options.DataDir)
+	addressFlags(cmd, &options.Addresses)
+	flags := cmd.Flags()
+	flags.StringSliceVar(&options.Seeds, "peers", nil, "other nodes' peer `addresses`, needed only if they have moved")
+	flags.StringVar(&options.CertFile, "tls-cert", "", "PEM `file` of a certificate for the client port, in place of the cluster's own")
+	flags.StringVar(&options.KeyFile, "tls-key", "", "PEM `file` of its key; both are read again when they change")
+	flags.Func("min-free", "`size` of the disk room below which new data is refused (default 256MiB); 0 for no check", func(text string) (err error) {
+		options.MinFree, err = parseCount(text, true)
+		return err
+	})
+	flags.DurationVar(&options.VerifyEvery, "verify-every", node.DefaultVerifyEvery, "how often the nodes compare their states; 0 for never")
+	flags.Func("log-format", "`format`: text (the default) or json", func(text string) error {
+		if text != "text" && text != "json" {
+			return errors.New("choose text or json")
+		}
+		// The reason for stopping is then JSON too.
+		a.json = a.json || text == "json"
+		return nil
+	})
+	fromEnvironment(flags, "peers", "tls-cert", "tls-key", "min-free", "verify-every", "log-format")
 	level := logLevelFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if options.VerifyEvery < 0 {
+			return refuse.Invalid("--verify-every is %v; give 0 or more", options.VerifyEvery)
+		}
 		options.Logger = hclog.New(&hclog.LoggerOptions{Output: cmd.ErrOrStderr(), Level: *level, JSONFormat: a.json})
 		return node.Serve(cmd.Context(), options)
 	}
 	return cmd
 }
 
-// folderFlags adds the flags that preparing a node and running it have in common.
-func folderFlags(cmd *cobra.Command, dataDir, clientListen, peerListen *string) {
-	flags := cmd.Flags()
-	flags.StringVar(dataDir, "data-dir", "", "the node's `folder`")
-	flags.StringVar(clientListen, "client-listen", "", "`host:port` to listen on for clients, if not the advertised one")
-	flags.StringVar(peerListen, "peer-listen", "", "`host:port` to listen on for other nodes, if not the advertised one")
-	fromEnvironment(flags, "data-dir", "client-listen", "peer-listen")
+func folderFlag(cmd *cobra.Command, dataDir *string) {
+	cmd.Flags().StringVar(dataDir, "data-dir", "", "the node's `folder`")
+	fromEnvironment(cmd.Flags(), "data-dir")
 	require(cmd, "data-dir")
+}
+
+// addressFlags takes the defaults from what the addresses are now.
+func addressFlags(cmd *cobra.Command, to *node.Addresses) {
+	flags := cmd.Flags()
+	flags.StringVar(&to.ClientAddr, "client-addr", to.ClientAddr, "`host:port` at which clients reach the node")
+	flags.StringVar(&to.PeerAddr, "peer-addr", to.PeerAddr, "`host:port` at which other nodes reach it")
+	flags.StringVar(&to.ClientListen, "client-listen", "", "`host:port` to listen on for clients, if not the advertised one")
+	flags.StringVar(&to.PeerListen, "peer-listen", "", "`host:port` to listen on for other nodes, if not the advertised one")
+	fromEnvironment(flags, "client-addr", "peer-addr", "client-listen", "peer-listen")
 }
 
 func logLevelFlag(cmd *cobra.Command) *hclog.Level {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -51,17 +52,17 @@ With no --grant, the agent may do everything in its swarm but review.
 		if err != nil {
 			return err
 		}
-		return a.print(map[string]string{"token": o.token}, func() { a.showToken(req.Name, o) })
+		return a.print(map[string]string{"token": o.token}, func() { a.showToken("Added", req.Name, o) })
 	})
 	return cmd
 }
 
-func (a *app) showToken(agent string, o *offer) {
+func (a *app) showToken(did, agent string, o *offer) {
 	a.out.Line("%s", o.token)
 	if o.saved {
-		a.notes.Line("Added %s. Act as it with --as %[1]s, or give it this token as RUCHE_TOKEN.", agent)
+		a.notes.Line("%s %s. Act as it with --as %[2]s, or give it this token as RUCHE_TOKEN.", did, agent)
 	} else {
-		a.notes.Line("Added %s. Give it this token as RUCHE_TOKEN; there is no other copy.", agent)
+		a.notes.Line("%s %s. Give it this token as RUCHE_TOKEN; there is no other copy.", did, agent)
 	}
 }
 
@@ -70,6 +71,8 @@ type offer struct {
 	clusterID, key, token string
 	// saved is set once the token is in the context, and resumed if an earlier run left it pending.
 	saved, resumed bool
+	// replaces is set if it is to take the place of the agent's present token.
+	replaces bool
 }
 
 // reserve saves the token before the cluster hears of it, so that no crash or lost reply can lose it.
@@ -80,8 +83,10 @@ func (a *app) reserve(o *offer) {
 			cluster.Endpoints, cluster.CA = a.target.Endpoints, string(a.target.CA)
 		}
 		o.resumed = cluster.Pending[o.key] != ""
-		o.token = cmp.Or(cluster.Agents[o.key], cluster.Pending[o.key], o.token)
-		if cluster.Agents[o.key] == "" {
+		if held := cluster.Agents[o.key]; held != "" && !o.replaces {
+			o.token = held
+		} else {
+			o.token = cmp.Or(cluster.Pending[o.key], o.token)
 			cluster.Pending[o.key] = o.token
 		}
 	})
@@ -90,15 +95,15 @@ func (a *app) reserve(o *offer) {
 	}
 }
 
-// register adds the agent, and settles the pending token once its fate is known.
+// register offers the token, and settles the pending token once its fate is known.
 func (a *app) register(ctx context.Context, o *offer, add func(tokenHash string) error) error {
 	err := add(hex.EncodeToString(secret.Hash(o.token)))
-	refused := err != nil
+	refused, final := err != nil, []string{api.ReasonAlreadyExists, api.ReasonInvalid, api.ReasonNotFound}
 	switch reason := api.ReasonOf(err); {
 	case reason == api.ReasonOutcomeUnknown && o.saved:
 		return withHint(err, "the token is saved; run the same command again to settle it")
 	case reason == api.ReasonOutcomeUnknown:
-		return fmt.Errorf("%w (if the agent was added, its token is %s)", err, o.token)
+		return fmt.Errorf("%w (if it did, the token is %s)", err, o.token)
 	case o.resumed && reason == api.ReasonAlreadyExists:
 		switch check := a.tryToken(ctx, o.token); {
 		case check == nil:
@@ -106,7 +111,7 @@ func (a *app) register(ctx context.Context, o *offer, add func(tokenHash string)
 		case api.ReasonOf(check) != api.ReasonUnauthenticated:
 			return check
 		}
-	case refused && (o.resumed || reason != api.ReasonAlreadyExists && reason != api.ReasonInvalid):
+	case refused && (o.resumed || !slices.Contains(final, reason)):
 		// Another run may have got the same token accepted, so it stays.
 		return err
 	}

@@ -76,8 +76,8 @@ func (a *app) announce(cluster local.Cluster, dir string) error {
 		if previous != "" && previous != id {
 			a.out.Line("This is now the current context. To go back: ruche context use %s", previous)
 		}
-		if a.env.IsSet("endpoints") || a.env.IsSet("token") {
-			a.out.Line("RUCHE_ENDPOINTS and RUCHE_TOKEN come before the context; unset them to use this cluster.")
+		if a.env.IsSet("endpoints") || a.env.IsSet("token") || a.configFile != "" {
+			a.out.Line("RUCHE_ENDPOINTS, RUCHE_TOKEN and a config file come before the context; unset them to use this cluster.")
 		}
 		a.out.Line("In another shell, try:")
 		a.out.Gap()

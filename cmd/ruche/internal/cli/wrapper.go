@@ -16,7 +16,6 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/child"
 	"github.com/ruchehq/ruche/internal/refuse"
-	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // wrapper is what "ruche work" and "ruche lock" share: a program to run under a lease.
@@ -77,18 +76,18 @@ func (w *wrapper) parse(operand string, args []string, dash int) error {
 }
 
 // actAs lets the program's own ruche commands act as this agent on this cluster, and enrol no other.
-func (w *wrapper) actAs(target client.Config, advertised []*api.Endpoint) {
+func (w *wrapper) actAs(target client.Config, nodes []*api.Endpoint) {
 	w.program.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RUCHE_ENROL") })
-	// The program may outlive the node that was named. Another machine's loopback is not ours.
+	// The program may outlive the node that was named.
 	endpoints := slices.Clone(target.Endpoints)
-	for _, node := range advertised {
-		if !slices.Contains(endpoints, node.Url) && (!wire.IsLoopbackURL(node.Url) || slices.ContainsFunc(target.Endpoints, wire.IsLoopbackURL)) {
-			endpoints = append(endpoints, node.Url)
+	for _, url := range advertised(nodes, target.Endpoints...) {
+		if !slices.Contains(endpoints, url) {
+			endpoints = append(endpoints, url)
 		}
 	}
 	w.program.Env = withVariables(w.program.Env, map[string]string{
 		"RUCHE_ENDPOINTS": strings.Join(endpoints, ","), "RUCHE_TOKEN": target.Token,
-	}, "RUCHE_AS", "RUCHE_TOKEN_FILE", "RUCHE_CA", "RUCHE_SWARM")
+	}, "RUCHE_CONFIG", "RUCHE_AS", "RUCHE_TOKEN_FILE", "RUCHE_CA", "RUCHE_SWARM")
 	w.program.Files = map[string]string{}
 	if len(target.CA) > 0 {
 		w.program.Files["RUCHE_CA"] = string(target.CA)

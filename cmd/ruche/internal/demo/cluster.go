@@ -2,6 +2,7 @@ package demo
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -39,7 +40,9 @@ func (c *cluster) build(ctx context.Context) error {
 	}
 	var nodes []node.Settings
 	for i, name := range nodeNames {
-		nodes = append(nodes, node.Settings{DataDir: c.dataDir(name), Name: name, ClientAddr: addrs[2*i], PeerAddr: addrs[2*i+1]})
+		nodes = append(nodes, node.Settings{
+			DataDir: c.dataDir(name), Name: name, Addresses: node.Addresses{ClientAddr: addrs[2*i], PeerAddr: addrs[2*i+1]},
+		})
 		// From the start, since a client that knows only the first node is lost if that is killed.
 		c.endpoints = append(c.endpoints, "http://"+addrs[2*i])
 	}
@@ -55,7 +58,7 @@ func (c *cluster) build(ctx context.Context) error {
 }
 
 func (c *cluster) found(ctx context.Context, settings node.Settings) error {
-	_, token, err := node.Init(settings)
+	founded, err := node.Init(settings)
 	if err != nil {
 		return err
 	}
@@ -63,7 +66,7 @@ func (c *cluster) found(ctx context.Context, settings node.Settings) error {
 		return err
 	}
 	for {
-		if c.operator, err = c.connect(ctx, token); err == nil || !sleep.For(ctx, askEvery) {
+		if c.operator, err = c.connect(ctx, founded.OperatorToken); err == nil || !sleep.For(ctx, askEvery) {
 			return err
 		}
 	}
@@ -101,9 +104,20 @@ func (c *cluster) addAgent(ctx context.Context, name string) (token string, err 
 // awaitHealthy returns the status once all nodes are healthy voters, or else
 // the last one after some time, for the caller to judge.
 func (c *cluster) awaitHealthy(ctx context.Context) (*api.GetStatusResponse, error) {
+	return c.awaitStatus(ctx, func(status *api.GetStatusResponse) bool { return len(unhealthy(status)) == 0 })
+}
+
+func hasCoordinator(status *api.GetStatusResponse) bool {
+	return status.Coordinator != ""
+}
+
+func (c *cluster) awaitStatus(ctx context.Context, good func(*api.GetStatusResponse) bool) (*api.GetStatusResponse, error) {
 	for start := time.Now(); ; {
 		status, err := c.operator.GetStatus(ctx, &api.GetStatusRequest{})
-		if err != nil || len(unhealthy(status)) == 0 || time.Since(start) > patience {
+		switch late := time.Since(start) > patience; {
+		case err == nil && late && !hasCoordinator(status):
+			return nil, errors.New("the nodes have elected no coordinator")
+		case err != nil || late || good(status):
 			return status, err
 		}
 		if !sleep.For(ctx, askEvery) {

@@ -149,7 +149,7 @@ func (s *story) advance(ctx context.Context, worker string) error {
 }
 
 func (s *story) killLeader(ctx context.Context) error {
-	status, err := s.operator.GetStatus(ctx, &api.GetStatusRequest{})
+	status, err := s.awaitStatus(ctx, hasCoordinator)
 	if err != nil {
 		return err
 	}
@@ -157,8 +157,7 @@ func (s *story) killLeader(ctx context.Context) error {
 	s.out.tell(bad, "kill -9 %d: the coordinator %s dies, with work in flight.", s.children.kill(s.deposed), s.deposed)
 	s.showProgress()
 	killed := time.Now()
-	// Only a coordinator answers this, so it waits out the election.
-	if status, err = s.operator.GetStatus(ctx, &api.GetStatusRequest{}); err != nil {
+	if status, err = s.awaitStatus(ctx, hasCoordinator); err != nil {
 		return fmt.Errorf("no node took over from %s: %w", s.deposed, err)
 	}
 	s.epoch = status.Epoch

@@ -143,7 +143,10 @@ func (p plan) address(offset int) string {
 // settings returns those of node i, counted from 0.
 func (p plan) settings(dir string, i int) node.Settings {
 	name := "n" + strconv.Itoa(i+1)
-	return node.Settings{DataDir: filepath.Join(dir, name), Name: name, ClientAddr: p.address(2 * i), PeerAddr: p.address(2*i + 1)}
+	return node.Settings{
+		DataDir: filepath.Join(dir, name), Name: name,
+		Addresses: node.Addresses{ClientAddr: p.address(2 * i), PeerAddr: p.address(2*i + 1)},
+	}
 }
 
 // checkPorts finds a busy port while the user can still choose others.
@@ -160,4 +163,15 @@ func (p plan) checkPorts() error {
 		listener.Close()
 	}
 	return nil
+}
+
+// KeepOperatorToken gives "ruche up" a new token, if the node's folder is one that it made. It needs the token to resume.
+func KeepOperatorToken(nodeDir, token string) error {
+	var p plan
+	dir := filepath.Join(nodeDir, "..")
+	if err := saved.ReadJSON(filepath.Join(dir, planFile), &p); err != nil {
+		return nil
+	}
+	p.OperatorToken = token
+	return p.save(dir)
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
@@ -121,6 +122,9 @@ func (r *run) start(ctx context.Context) error {
 			r.serve(ctx, settings, id)
 		}
 	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	if len(r.Nodes) == 0 {
 		return fmt.Errorf("the nodes' folders are gone from %s; put them back, or delete it to start a new cluster", r.dir)
 	}
@@ -138,7 +142,7 @@ func (r *run) start(ctx context.Context) error {
 }
 
 // found creates the first node, unless the plan says that it has been.
-func (r *run) found() (err error) {
+func (r *run) found() error {
 	if r.plan.OperatorToken == "" {
 		if err := r.plan.save(r.dir); err != nil {
 			return err
@@ -148,13 +152,17 @@ func (r *run) found() (err error) {
 		if err := os.RemoveAll(first.DataDir); err != nil {
 			return err
 		}
-		if _, r.plan.OperatorToken, err = node.Init(first); err != nil {
+		founded, err := node.Init(first)
+		if err != nil {
 			return err
 		}
-		err = r.plan.save(r.dir)
+		r.plan.OperatorToken = founded.OperatorToken
+		if err := r.plan.save(r.dir); err != nil {
+			return err
+		}
 	}
 	r.OperatorToken = r.plan.OperatorToken
-	return err
+	return nil
 }
 
 func (r *run) join(ctx context.Context, c *client.Client, settings node.Settings) error {
@@ -172,18 +180,24 @@ func (r *run) join(ctx context.Context, c *client.Client, settings node.Settings
 
 // serve returns once the node listens, or the cluster has stopped.
 func (r *run) serve(ctx context.Context, settings node.Settings, id node.Identity) {
-	r.Nodes = append(r.Nodes, id)
-	listening := make(chan struct{})
+	listening, ended := make(chan struct{}), make(chan struct{})
 	r.serving.Go(func() {
+		defer close(ended)
 		err := node.Serve(ctx, node.ServeOptions{
 			DataDir: settings.DataDir, Logger: r.logger.Named(id.Name), Ready: func() { close(listening) },
+			MinFree: node.DefaultMinFree, VerifyEvery: node.DefaultVerifyEvery,
 		})
-		if err != nil {
+		if errors.Is(err, cluster.ErrRemoved) {
+			// The others go on without it.
+			r.logger.Named(id.Name).Warn("not running", "cause", err)
+		} else if err != nil {
 			r.stop(fmt.Errorf("node %s: %w", id.Name, err))
 		}
 	})
 	select {
 	case <-listening:
+		r.Nodes = append(r.Nodes, id)
+	case <-ended:
 	case <-ctx.Done():
 	}
 }
@@ -199,7 +213,7 @@ func (r *run) awaitHealthy(ctx context.Context, c *client.Client) error {
 		}
 		// Nodes that an operator joined from outside may well be down.
 		ours := slices.DeleteFunc(status.Nodes, func(n *api.Node) bool { return !slices.Contains(r.URLs(), n.Url) })
-		if len(ours) == r.plan.Nodes && !slices.ContainsFunc(ours, lags) {
+		if status.Coordinator != "" && !slices.ContainsFunc(ours, lags) {
 			return nil
 		}
 		sleep.For(ctx, askEvery)

@@ -3,7 +3,7 @@
 package node
 
 import (
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,20 +12,24 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/internal/build"
 	"github.com/ruchehq/ruche/internal/disk"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // The files of a data folder, besides the log and snapshots. The record is
 // written last, so a folder that has one is complete.
 const (
-	recordFile     = "node.json"
-	keyFile        = "node.key"
-	caFile         = "ca.pem"
-	caKeyFile      = "ca.key"
-	logFile        = "raft.db"
-	unfinishedFile = "unfinished"
+	recordFile      = "node.json"
+	keyFile         = "node.key"
+	caFile          = "ca.pem"
+	caKeyFile       = "ca.key"
+	logFile         = "raft.db"
+	snapshotsFolder = "snapshots"
+	unfinishedFile  = "unfinished"
 )
 
 // ErrEmpty means that a folder holds no node.
@@ -38,32 +42,33 @@ type Identity struct {
 	CA []byte
 }
 
-// record is the content of node.json.
-type record struct {
-	Format       int    `json:"format"`
-	ClusterID    string `json:"clusterId"`
-	ID           string `json:"id"`
-	Name         string `json:"name"`
-	URL          string `json:"url"`
-	PeerAddr     string `json:"peerAddr"`
-	ClientListen string `json:"clientListen"`
-	PeerListen   string `json:"peerListen"`
-}
-
 // folder is a data folder's identity, in memory.
 type folder struct {
 	record
 	dir string
 	key pki.Key
 	ca  *pki.CA
+	// certificate is the operator's own for the client port, if there is one.
+	certificate *pki.Supplied
 }
 
+// url is plain HTTP only on loopback.
+func (f *folder) url() string {
+	if plain := "http://" + f.ClientAddr; wire.IsLoopbackURL(plain) && f.certificate == nil {
+		return plain
+	}
+	return "https://" + f.ClientAddr
+}
+
+func (f *folder) clientListen() string { return cmp.Or(f.ClientListen, f.ClientAddr) }
+func (f *folder) peerListen() string   { return cmp.Or(f.PeerListen, f.PeerAddr) }
+
 func (f *folder) member() *store.Node {
-	return &store.Node{Id: f.ID, Name: f.Name, Url: f.URL, PeerAddr: f.PeerAddr}
+	return &store.Node{Id: f.ID, Name: f.Name, Url: f.url(), PeerAddr: f.PeerAddr, Version: build.Version(), Level: store.Level}
 }
 
 func (f *folder) identity() Identity {
-	return Identity{ClusterID: f.ClusterID, Name: f.Name, URL: f.URL, CA: f.ca.PEM()}
+	return Identity{ClusterID: f.ClusterID, Name: f.Name, URL: f.url(), CA: f.ca.PEM()}
 }
 
 // Identify says which node a folder holds.
@@ -77,15 +82,18 @@ func Identify(dataDir string) (Identity, error) {
 
 func load(dir string) (*folder, error) {
 	data, err := os.ReadFile(filepath.Join(dir, recordFile))
-	if errors.Is(err, fs.ErrNotExist) {
+	f := &folder{dir: dir}
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && f.has(logFile) && !f.has(unfinishedFile):
+		return nil, f.damaged(recordFile, errors.New("it is missing"))
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("data folder %s: %w; to start a new cluster, run: ruche admin init --data-dir %[1]s --name NAME; "+
-			"to add a node to one, or replace a node that lost its folder, run ruche admin invite, "+
-			"then, with a name and addresses that no node has had: ruche admin join --data-dir %[1]s --name NAME TOKEN", dir, ErrEmpty)
-	} else if err != nil {
+			"to add a node to one, run ruche admin invite, then: ruche admin join - --data-dir %[1]s --name NAME; "+
+			"to replace a node that lost its folder, first run: ruche admin remove NAME", dir, ErrEmpty)
+	case err != nil:
 		return nil, fmt.Errorf("data folder %s: %w", dir, err)
 	}
-	f := &folder{dir: dir}
-	if err := json.Unmarshal(data, &f.record); err != nil {
+	if err := f.decode(data); err != nil {
 		return nil, f.damaged(recordFile, err)
 	}
 	if f.Format != store.Format {
@@ -109,8 +117,15 @@ func load(dir string) (*folder, error) {
 }
 
 func (f *folder) damaged(file string, cause error) error {
-	return fmt.Errorf("data folder %s is damaged: %s: %w; move the folder aside and join again under a new name and addresses, "+
-		"with: ruche admin invite, then ruche admin join", f.dir, file, cause)
+	if errors.Is(cause, fs.ErrPermission) {
+		return fmt.Errorf("data folder %s: %w; run this as the folder's owner", f.dir, cause)
+	}
+	return cluster.Damaged(f.dir, fmt.Errorf("%s: %w", file, cause))
+}
+
+func (f *folder) has(name string) bool {
+	_, err := os.Lstat(filepath.Join(f.dir, name))
+	return err == nil
 }
 
 func readKey(dir string) (pki.Key, error) {
@@ -123,14 +138,14 @@ func readKey(dir string) (pki.Key, error) {
 
 // save completes a folder whose key and log are in place.
 func (f *folder) save() error {
-	data, err := json.MarshalIndent(f.record, "", "  ")
+	data, err := f.encode()
 	if err != nil {
 		return err
 	}
 	for _, file := range []struct {
 		name string
 		data []byte
-	}{{caFile, f.ca.PEM()}, {caKeyFile, f.ca.Key.PEM()}, {unfinishedFile, append(data, '\n')}} {
+	}{{caFile, f.ca.PEM()}, {caKeyFile, f.ca.Key.PEM()}, {unfinishedFile, data}} {
 		if err := disk.WriteFile(filepath.Join(f.dir, file.name), file.data); err != nil {
 			return err
 		}
@@ -143,7 +158,7 @@ func (f *folder) save() error {
 }
 
 // claim readies a folder for a new node and gives it its key. The folder must
-// be empty, or marked as left by an init or join that did not finish: such a
+// be empty, or marked as left by an init, join or restore that did not finish: such a
 // node has never run, so it has promised nothing.
 func (f *folder) claim() error {
 	if err := os.MkdirAll(f.dir, 0o700); err != nil {
@@ -153,16 +168,13 @@ func (f *folder) claim() error {
 	if err != nil {
 		return err
 	}
-	has := func(name string) bool {
-		return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == name })
-	}
-	if i := slices.IndexFunc(entries, isInTheWay); i >= 0 && !has(unfinishedFile) {
+	if i := slices.IndexFunc(entries, isInTheWay); i >= 0 && !f.has(unfinishedFile) {
 		return fmt.Errorf("data folder %s is not empty: it holds %s; use an empty folder", f.dir, entries[i].Name())
 	}
 	if err := disk.WriteFile(filepath.Join(f.dir, unfinishedFile), nil); err != nil {
 		return err
 	}
-	if err := os.RemoveAll(filepath.Join(f.dir, logFile)); err != nil {
+	if err := errors.Join(os.RemoveAll(filepath.Join(f.dir, logFile)), os.RemoveAll(filepath.Join(f.dir, snapshotsFolder))); err != nil {
 		return err
 	}
 	// A join may have been accepted for the key that is there.

@@ -5,37 +5,73 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/secret"
+	"github.com/ruchehq/ruche/internal/store"
 )
 
+// Founded is a new cluster's first node.
+type Founded struct {
+	Identity
+	OperatorToken string
+}
+
 // Init makes the data folder of a new cluster's first node. It needs no network.
-func Init(s Settings) (id Identity, operatorToken string, err error) {
+func Init(s Settings) (Founded, error) {
+	f, err := s.vacantFolder()
+	if err != nil {
+		return Founded{}, err
+	}
+	return f.found(func(genesis *store.Batch) error { return cluster.Found(f.dir, genesis) })
+}
+
+// Restore is Init for a cluster that starts with a backup's state. load is called
+// once the folder has proved vacant, and before anything is written to it.
+func Restore(s Settings, load func() (*fsm.Machine, error)) (Founded, error) {
+	f, err := s.vacantFolder()
+	if err != nil {
+		return Founded{}, err
+	}
+	state, err := load()
+	if err != nil {
+		return Founded{}, err
+	}
+	return f.found(func(genesis *store.Batch) error {
+		state.Refound(genesis.Genesis, time.Now())
+		return cluster.Refound(f.dir, state)
+	})
+}
+
+func (s Settings) vacantFolder() (*folder, error) {
 	f, err := s.folder()
 	if err != nil {
-		return Identity{}, "", err
+		return nil, err
 	}
 	if existing, err := load(f.dir); err == nil {
-		return Identity{}, "", existing.occupied()
+		return nil, existing.occupied()
 	} else if !errors.Is(err, ErrEmpty) {
-		return Identity{}, "", err
+		return nil, err
 	}
+	return f, nil
+}
+
+func (f *folder) found(write func(genesis *store.Batch) error) (founded Founded, err error) {
 	f.ClusterID = strings.ToLower(rand.Text()[:16])
 	if f.ca, err = pki.NewCA(f.ClusterID); err != nil {
-		return Identity{}, "", err
+		return founded, err
 	}
 	if err := f.claim(); err != nil {
-		return Identity{}, "", err
+		return founded, err
 	}
-	operatorToken = secret.New()
-	genesis := fsm.Genesis(f.ClusterID, pki.Hash(f.ca.Cert), secret.Hash(operatorToken), f.member())
-	if err := cluster.Found(f.dir, genesis); err != nil {
-		return Identity{}, "", err
+	founded = Founded{f.identity(), secret.New()}
+	if err := write(fsm.Genesis(f.ClusterID, pki.Hash(f.ca.Cert), secret.Hash(founded.OperatorToken), f.member())); err != nil {
+		return Founded{}, err
 	}
-	return f.identity(), operatorToken, f.save()
+	return founded, f.save()
 }
 
 func (f *folder) occupied() error {

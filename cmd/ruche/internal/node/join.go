@@ -74,14 +74,14 @@ func Join(ctx context.Context, s Settings, token string) (Identity, error) {
 	}
 	switch existing, err := load(f.dir); {
 	case err == nil && pki.Hash(existing.ca.Cert) == i.CAHash &&
-		existing.Name == f.Name && existing.URL == f.URL && existing.PeerAddr == f.PeerAddr:
+		existing.Name == f.Name && existing.ClientAddr == f.ClientAddr && existing.PeerAddr == f.PeerAddr:
 		return existing.identity(), nil
 	case err == nil:
 		return Identity{}, existing.occupied()
 	case !errors.Is(err, ErrEmpty):
 		return Identity{}, err
 	}
-	// Once the cluster has recorded the addresses, it is too late to choose others.
+	// A busy port is best found before the cluster has recorded it.
 	if err := f.checkPortsFree(); err != nil {
 		return Identity{}, err
 	}

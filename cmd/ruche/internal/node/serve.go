@@ -1,25 +1,45 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/internal/build"
+	"github.com/ruchehq/ruche/internal/disk"
+	"github.com/ruchehq/ruche/internal/pki"
+	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/transport"
+)
+
+// The defaults for a node that is given none.
+const (
+	DefaultMinFree     = 256 << 20
+	DefaultVerifyEvery = 10 * time.Minute
 )
 
 // ServeOptions say which node to run.
 type ServeOptions struct {
 	DataDir string
-	// ClientListen and PeerListen replace those kept in the folder.
-	ClientListen, PeerListen string
-	Logger                   hclog.Logger
+	// Addresses replace those kept in the folder. If an advertised one changes, the node has moved, and all are kept.
+	Addresses
+	// Seeds are peer addresses at which to look for the others, if they have moved too.
+	Seeds []string
+	// CertFile and KeyFile, if set, are for the client port.
+	CertFile, KeyFile string
+	// MinFree and VerifyEvery turn their checks off at 0.
+	MinFree     uint64
+	VerifyEvery time.Duration
+	// Drain hands over the lead, and finishes the calls in flight, before the node stops.
+	Drain  bool
+	Logger hclog.Logger
 	// Ready, if set, is called once the node is listening.
 	Ready func()
 }
@@ -30,57 +50,102 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	if err != nil {
 		return err
 	}
-	f.ClientListen, f.PeerListen = cmp.Or(o.ClientListen, f.ClientListen), cmp.Or(o.PeerListen, f.PeerListen)
-	if err := f.checkListen(); err != nil {
+	kept := f.record
+	if err := f.configure(o); err != nil {
 		return err
 	}
 	// A node that is already running holds the ports too, and the folder is the better thing to report.
 	if err := cluster.CheckFree(f.dir); err != nil {
 		return err
 	}
-	clients, err := listen("client", f.ClientListen)
+	clients, err := listen("client", f.clientListen())
 	if err != nil {
 		return err
 	}
 	defer clients.Close()
-	socket, err := listen("peer", f.PeerListen)
+	socket, err := listen("peer", f.peerListen())
 	if err != nil {
 		return err
 	}
 	defer socket.Close()
+	if f.ClientAddr != kept.ClientAddr || f.PeerAddr != kept.PeerAddr {
+		if err := f.saveMove(); err != nil {
+			return fmt.Errorf("cannot record the new addresses: %w", err)
+		}
+	}
 	peers, err := transport.NewPeers(socket, f.PeerAddr, f.ca, f.key)
 	if err != nil {
 		return err
 	}
-	running, err := cluster.Open(cluster.Config{Dir: f.dir, ID: f.ID, Stream: peers, Logger: o.Logger})
+	defer peers.Close()
+	running, err := cluster.Open(cluster.Config{
+		Dir: f.dir, Self: f.member(), Network: peers, Seeds: o.Seeds, Logger: o.Logger,
+		MinFreeBytes: o.MinFree, AuditEvery: o.VerifyEvery,
+	})
 	if err != nil {
 		return err
 	}
-	if o.Logger != nil {
-		o.Logger.Info("serving", "node", f.Name, "cluster", f.ClusterID, "clients", f.URL, "peers", f.PeerAddr)
-	}
+	o.Logger.Info("serving", "node", f.Name, "cluster", f.ClusterID, "clients", f.url(), "peers", f.PeerAddr, "version", build.Version())
 	if o.Ready != nil {
 		o.Ready()
 	}
-	err = transport.Serve(ctx, transport.Config{Node: running, Peers: peers, Clients: clients, URL: f.URL, Logger: o.Logger})
-	return errors.Join(err, running.Close())
+	err = transport.Serve(ctx, transport.Config{
+		Node: running, Peers: peers, Clients: clients, URL: f.url(), Certificate: f.certificate, Logger: o.Logger, Drain: o.Drain,
+	})
+	if err = errors.Join(err, running.Close()); err == nil {
+		o.Logger.Info("stopped", "node", f.Name)
+	}
+	return err
+}
+
+func (f *folder) configure(o ServeOptions) (err error) {
+	for _, seed := range o.Seeds {
+		if _, err := hostOf("peer", seed); err != nil {
+			return err
+		}
+	}
+	if (o.CertFile == "") != (o.KeyFile == "") {
+		return refuse.Invalid("--tls-cert and --tls-key go together; give both, or neither")
+	}
+	if o.CertFile != "" {
+		f.certificate, err = pki.Supply(o.CertFile, o.KeyFile, func(err error) {
+			if err != nil {
+				o.Logger.Warn("the certificate's files have changed, and the last good pair stays in use", "error", err)
+			} else {
+				o.Logger.Info("serving a new certificate", "file", o.CertFile)
+			}
+		})
+		if err != nil {
+			return refuse.Invalid("%v", err)
+		}
+	}
+	return f.place(o.Addresses)
+}
+
+func (f *folder) saveMove() error {
+	data, err := f.encode()
+	if err != nil {
+		return err
+	}
+	return disk.WriteFile(filepath.Join(f.dir, recordFile), data)
 }
 
 func listen(role, addr string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", addr)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("the %s port %s is in use (%w); stop the program that has it, or give the node another port",
+		return nil, fmt.Errorf("the %s port %s is in use (%w); stop the program that has it, or give another as --%[1]s-addr",
 			role, addr, syscall.EADDRINUSE)
 	case err != nil:
-		return nil, fmt.Errorf("cannot listen for %ss: %w; if the address is not this machine's own, give --%[1]s-listen", role, err)
+		return nil, fmt.Errorf("cannot listen for %ss: %w; if this machine's address has changed, give the new one as "+
+			"--%[1]s-addr; if the address only leads here, give --%[1]s-listen", role, err)
 	}
 	return listener, nil
 }
 
 // checkPortsFree lets other failures pass, since a folder may be made on one machine for another.
 func (f *folder) checkPortsFree() error {
-	for _, port := range [][2]string{{"client", f.ClientListen}, {"peer", f.PeerListen}} {
+	for _, port := range [][2]string{{"client", f.clientListen()}, {"peer", f.peerListen()}} {
 		if listener, err := listen(port[0], port[1]); err == nil {
 			_ = listener.Close()
 		} else if errors.Is(err, syscall.EADDRINUSE) {

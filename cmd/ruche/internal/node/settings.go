@@ -16,6 +16,11 @@ import (
 // Settings describe a new node. They are kept in its data folder.
 type Settings struct {
 	DataDir, Name string
+	Addresses
+}
+
+// Addresses say where a node is.
+type Addresses struct {
 	// ClientAddr and PeerAddr are the host:port that the node advertises.
 	ClientAddr, PeerAddr string
 	// ClientListen and PeerListen are where it listens, if that differs.
@@ -32,36 +37,29 @@ func (s Settings) folder() (*folder, error) {
 	if !validName.MatchString(s.Name) {
 		return nil, refuse.Invalid("%q is no valid node name; use up to 64 letters, digits and, after the first, . _ or -", s.Name)
 	}
-	f := &folder{dir: s.DataDir, record: record{
-		Format: store.Format, Name: strings.ToLower(s.Name), URL: "https://" + s.ClientAddr, PeerAddr: s.PeerAddr,
-		ClientListen: cmp.Or(s.ClientListen, s.ClientAddr), PeerListen: cmp.Or(s.PeerListen, s.PeerAddr),
-	}}
-	clientHost, err := advertisedHost("client", s.ClientAddr)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := advertisedHost("peer", s.PeerAddr); err != nil {
-		return nil, err
-	}
-	if s.ClientAddr == s.PeerAddr || f.ClientListen == f.PeerListen {
-		return nil, refuse.Invalid("clients and peers cannot share %s; give each a port", f.ClientListen)
-	}
-	if wire.IsLoopback(clientHost) {
-		f.URL = "http://" + s.ClientAddr
-	}
-	return f, f.checkListen()
+	f := &folder{dir: s.DataDir, record: record{Format: store.Format, Name: strings.ToLower(s.Name)}}
+	return f, f.place(s.Addresses)
 }
 
-func (f *folder) checkListen() error {
-	host, err := hostOf("client listen", f.ClientListen)
+// place takes the addresses that are given, keeps the rest, and checks them all.
+func (f *folder) place(a Addresses) error {
+	f.ClientAddr, f.ClientListen = cmp.Or(a.ClientAddr, f.ClientAddr), cmp.Or(a.ClientListen, f.ClientListen)
+	f.PeerAddr, f.PeerListen = cmp.Or(a.PeerAddr, f.PeerAddr), cmp.Or(a.PeerListen, f.PeerListen)
+	if err := cmp.Or(checkAdvertised("client", f.ClientAddr), checkAdvertised("peer", f.PeerAddr)); err != nil {
+		return err
+	}
+	if f.ClientAddr == f.PeerAddr || f.clientListen() == f.peerListen() {
+		return refuse.Invalid("clients and peers cannot share %s; give each a port", f.clientListen())
+	}
+	host, err := hostOf("client listen", f.clientListen())
 	if err != nil {
 		return err
 	}
-	if strings.HasPrefix(f.URL, "http://") && !wire.IsLoopback(host) {
+	if strings.HasPrefix(f.url(), "http://") && !wire.IsLoopback(host) {
 		return refuse.Invalid("the node advertises %s, which is plain HTTP, so it cannot listen on %s; "+
-			"listen on loopback, or advertise an address that others reach, which gets TLS", f.URL, f.ClientListen)
+			"listen on loopback, or advertise an address that others reach, which gets TLS", f.url(), f.ClientListen)
 	}
-	_, err = hostOf("peer listen", f.PeerListen)
+	_, err = hostOf("peer listen", f.peerListen())
 	return err
 }
 
@@ -73,11 +71,11 @@ func hostOf(role, addr string) (string, error) {
 	return host, nil
 }
 
-func advertisedHost(role, addr string) (string, error) {
+func checkAdvertised(role, addr string) error {
 	host, err := hostOf(role, addr)
 	if ip, _ := netip.ParseAddr(host); err == nil && (host == "" || ip.IsUnspecified()) {
-		return "", refuse.Invalid("nobody can connect to the %s address %q; advertise this machine's name or address, "+
+		return refuse.Invalid("nobody can connect to the %s address %q; advertise this machine's name or address, "+
 			"and give %[2]q as --%[1]s-listen", role, addr)
 	}
-	return host, err
+	return err
 }

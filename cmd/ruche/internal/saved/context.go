@@ -103,6 +103,15 @@ func (c *Context) CAFor(endpoints []string) string {
 	return all.String()
 }
 
+// CAs returns those of all the clusters.
+func (c *Context) CAs() string {
+	var all strings.Builder
+	for _, cluster := range c.Clusters {
+		all.WriteString(cluster.CA)
+	}
+	return all.String()
+}
+
 // AddEndpoints adds those that the cluster lacks.
 func (c *Cluster) AddEndpoints(urls ...string) {
 	for _, url := range urls {

@@ -27,6 +27,11 @@ func (p *Printer) Bar(wanted bool) *Bar {
 	return b
 }
 
+// Shows reports whether the bar is seen.
+func (b *Bar) Shows() bool {
+	return b.terminal != nil
+}
+
 // Draw replaces the line.
 func (b *Bar) Draw(done, total int, detail string) {
 	if b.terminal == nil || total == 0 {

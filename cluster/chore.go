@@ -1,0 +1,74 @@
+package cluster
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// chore returns the handler of an operation that needs more of the coordinator than
+// its state, or nil. Each lets the state machine check the caller before it acts.
+func (n *Node) chore(operation string) func(context.Context, *fsm.Request) Reply {
+	switch operation {
+	case "GetStatus":
+		return n.getStatus
+	case "RemoveNode":
+		return n.removeNode
+	case "TransferLead":
+		return n.transferLead
+	case "VerifyReplicas":
+		return n.verifyReplicas
+	}
+	return nil
+}
+
+// ask takes a call through the proposer, and waits.
+func (n *Node) ask(ctx context.Context, c *call) Reply {
+	p := n.proposer.Load()
+	if p == nil {
+		return Reply{Err: noCoordinator()}
+	}
+	replies := make(chan Reply, 1)
+	// These calls are few, and an operator needs them most when the other lane is full.
+	c.ctx, c.done = ctx, func(reply Reply) { replies <- reply }
+	n.replica.read(func(m *fsm.Machine) { c.reserved = c.Bytes <= maxRenewalBytes && m.Admit(c.Request) == nil })
+	if refusal := p.queue.add(c); refusal != nil {
+		return Reply{Err: refusal}
+	}
+	return <-replies
+}
+
+// askOwn is ask for a request that this node makes.
+func (n *Node) askOwn(ctx context.Context, operation string, message proto.Message, audit bool) *api.Error {
+	payload, err := proto.Marshal(message)
+	if err != nil {
+		return refuse.Invalid("%v", err)
+	}
+	request, refusal := fsm.Prepare(operation, fsm.MemberCredential(n.id), payload)
+	if refusal != nil {
+		return refusal
+	}
+	return n.ask(ctx, &call{Request: request, audit: audit}).Err
+}
+
+// amend lets complete add to the state machine's reply, unless that is a refusal.
+func amend[M proto.Message](reply Reply, response M, complete func(M) *api.Error) Reply {
+	if reply.Err != nil {
+		return reply
+	}
+	err := proto.Unmarshal(reply.Response, response)
+	if err == nil {
+		if refusal := complete(response); refusal != nil {
+			return Reply{Err: refusal}
+		}
+		reply.Response, err = proto.Marshal(response)
+	}
+	if err != nil {
+		return Reply{Err: refuse.Unknown("the reply cannot be encoded")}
+	}
+	return reply
+}

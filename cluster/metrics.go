@@ -1,0 +1,147 @@
+package cluster
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// metrics counts what happens. What can be read off the node is read at each scrape.
+type metrics struct {
+	commit, fsync, batch prometheus.Histogram
+	elections            prometheus.Counter
+	expiries             *prometheus.CounterVec
+	// epoch is the last that an entry began. Only Apply uses it.
+	epoch uint64
+}
+
+func newMetrics() *metrics {
+	histogram := func(name, help string, buckets []float64) prometheus.Histogram {
+		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
+	}
+	seconds := prometheus.ExponentialBuckets(0.00025, 2, 16)
+	m := &metrics{
+		commit: histogram("ruche_commit_seconds", "Time to replicate and apply one log entry, on the coordinator.", seconds),
+		fsync:  histogram("ruche_fsync_seconds", "Time to write and sync one append to this node's log.", seconds),
+		batch: histogram("ruche_batch_commands", "Commands in each log entry that has any, on the coordinator.",
+			prometheus.ExponentialBuckets(1, 2, 13)),
+		elections: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "ruche_elections_total", Help: "Epochs that this node has seen begin.",
+		}),
+		expiries: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "ruche_expiries_total", Help: "Leases, attempts and deliveries that ran out of time. Every node counts each.",
+		}, []string{"kind"}),
+	}
+	m.expired(fsm.Expiries{})
+	return m
+}
+
+func (m *metrics) appended(took time.Duration) {
+	m.fsync.Observe(took.Seconds())
+}
+
+func (m *metrics) committed(batch *store.Batch, took time.Duration) {
+	if m.commit.Observe(took.Seconds()); len(batch.Commands) > 0 {
+		m.batch.Observe(float64(len(batch.Commands)))
+	}
+}
+
+func (m *metrics) applied(batch *store.Batch, applied fsm.Applied) {
+	if batch.Begin != "" && batch.Epoch > m.epoch && !applied.Rejected {
+		m.epoch = batch.Epoch
+		m.elections.Inc()
+	}
+	if applied.Expiries != (fsm.Expiries{}) {
+		m.expired(applied.Expiries)
+	}
+}
+
+func (m *metrics) expired(e fsm.Expiries) {
+	m.expiries.WithLabelValues("lease").Add(float64(e.Leases))
+	m.expiries.WithLabelValues("attempt").Add(float64(e.Attempts))
+	m.expiries.WithLabelValues("delivery").Add(float64(e.Deliveries))
+}
+
+// Metrics returns the node's collectors.
+func (n *Node) Metrics() []prometheus.Collector {
+	m := n.metrics
+	return []prometheus.Collector{m.commit, m.fsync, m.batch, m.elections, m.expiries, gauges(func(g gauge) {
+		n.measureNode(g)
+		n.measureSwarms(g)
+	})}
+}
+
+// gauge reports one value. Its labels are names and values in turn.
+type gauge func(name, help string, value float64, labels ...string)
+
+// gauges is a collector whose series come and go with nodes and swarms.
+type gauges func(gauge)
+
+func (gauges) Describe(chan<- *prometheus.Desc) {}
+
+func (measure gauges) Collect(out chan<- prometheus.Metric) {
+	measure(func(name, help string, value float64, labels ...string) {
+		named := prometheus.Labels{}
+		for i := 0; i < len(labels); i += 2 {
+			named[labels[i]] = labels[i+1]
+		}
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, named), prometheus.GaugeValue, value)
+	})
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+func (n *Node) measureNode(g gauge) {
+	header, coordinates, differing := n.Header(), n.proposer.Load() != nil, 0
+	g("ruche_node_info", "This node's name, cluster and build.", 1,
+		"node", n.config.Self.Name, "cluster_id", header.ClusterId, "version", n.config.Self.Version)
+	g("ruche_ready", "1 if this node coordinates, or follows a coordinator and has caught up.", oneIf(n.Ready() == nil))
+	g("ruche_coordinator", "1 if this node coordinates.", oneIf(coordinates))
+	g("ruche_epoch", "The latest epoch that this node has applied.", float64(header.Epoch))
+	g("ruche_applied_index", "The last log entry that this node has applied.", float64(n.index()))
+	g("ruche_disk_low", "1 if this node's disk is below its floor.", oneIf(n.diskLow.Load()))
+	if free, known := n.freeBytes(); known {
+		g("ruche_disk_free_bytes", "Room on the data folder's disk.", float64(free))
+	}
+	for _, node := range n.members() {
+		if n.auditor.differs(node.Id) != 0 {
+			differing++
+		}
+		if coordinates {
+			g("ruche_member_healthy", "On the coordinator: 1 if a member answers and has caught up.",
+				oneIf(n.isHealthy(node.Id)), "member", node.Name)
+		}
+	}
+	g("ruche_differing_replicas", "Members whose state differed from this node's at their last comparison.", float64(differing))
+	if coordinates {
+		g("ruche_failure_tolerance", "On the coordinator: how many more voters can fail.", float64(n.failureTolerance()))
+	}
+}
+
+func (n *Node) measureSwarms(g gauge) {
+	var swarms []fsm.Figures
+	n.replica.read(func(m *fsm.Machine) { swarms = m.Figures() })
+	for _, f := range swarms {
+		var age time.Duration
+		if !f.Oldest.IsZero() {
+			age = max(time.Since(f.Oldest), 0)
+		}
+		g("ruche_leases", "Leases held.", float64(f.Leases), "swarm", f.Swarm)
+		g("ruche_unfinished_deliveries", "Deliveries that are not finished, dead work among them.", float64(f.Unfinished), "swarm", f.Swarm)
+		g("ruche_oldest_unfinished_delivery_seconds", "Age of the oldest of those.", age.Seconds(), "swarm", f.Swarm)
+		g("ruche_dead_deliveries", "Work that has used up its attempts.", float64(f.Dead), "swarm", f.Swarm)
+		g("ruche_open_conflicts", "Losing writes that wait for review.", float64(f.OpenConflicts), "swarm", f.Swarm)
+		for quota, bytes := range map[string][2]int64{"state": {f.StateBytes, f.StateLimit}, "receipts": {f.ReceiptBytes, f.ReceiptLimit}} {
+			g("ruche_quota_used_bytes", "What a swarm counts against a quota.", float64(bytes[0]), "swarm", f.Swarm, "quota", quota)
+			g("ruche_quota_limit_bytes", "That quota.", float64(bytes[1]), "swarm", f.Swarm, "quota", quota)
+		}
+	}
+}

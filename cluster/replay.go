@@ -1,0 +1,84 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/ruchehq/ruche/fsm"
+)
+
+// recall brings the replica up to what its own log proves to have committed. Raft
+// would wait for a leader, and until then the node could not even check a token.
+func (n *Node) recall() error {
+	s, from := n.storage, n.storage.snapshots.latest()
+	if from.Index != 0 {
+		_, file, err := s.snapshots.SnapshotStore.Open(from.ID)
+		if err != nil {
+			return s.explain(fmt.Errorf("snapshot %s cannot be read: %w", from.ID, err))
+		}
+		defer file.Close()
+		if err := n.replica.load(file); err != nil {
+			return s.explain(err)
+		}
+		// A follower would wait for ever for the rest.
+		if n.replica.growth.lastSnapshotSize() != from.Size {
+			return s.damaged(fmt.Errorf("snapshot %s is not of the size that its description gives", from.ID))
+		}
+	}
+	committed, err := s.committed(from.Index)
+	if err == nil {
+		err = s.replay(n.replica, from, committed)
+	}
+	return s.explain(err)
+}
+
+// explain keeps a folder that is only too new, or out of reach, from being called damaged.
+func (s *storage) explain(err error) error {
+	switch {
+	case err == nil, errors.Is(err, fsm.ErrTooNew):
+		return err
+	case isNoDamage(err):
+		return cannotOpen(s.dir, err)
+	}
+	return s.damaged(err)
+}
+
+// committed returns what the last batch after an index knew to have committed.
+func (s *storage) committed(after uint64) (uint64, error) {
+	index, err := s.LastIndex()
+	for ; err == nil && index > after; index-- {
+		var entry raft.Log
+		if err = s.need(index, &entry); err == nil && entry.Type == raft.LogCommand {
+			batch, err := decode(&entry)
+			return batch.GetCommitted(), err
+		}
+	}
+	return 0, err
+}
+
+func (s *storage) need(index uint64, entry *raft.Log) error {
+	err := s.read(index, entry)
+	if errors.Is(err, raft.ErrLogNotFound) {
+		return fmt.Errorf("log entry %d is missing, and no snapshot has it", index)
+	}
+	return err
+}
+
+// replay applies the entries after a snapshot, up to an index.
+func (s *storage) replay(r *replica, from raft.SnapshotMeta, to uint64) error {
+	for index := from.Index + 1; index <= to; index++ {
+		var entry raft.Log
+		if err := s.need(index, &entry); err != nil {
+			return err
+		}
+		// One of an earlier term was left by a deposed leader, before the snapshot came.
+		if entry.Type == raft.LogCommand && entry.Term >= from.Term {
+			if _, err := r.apply(&entry); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

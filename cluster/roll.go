@@ -1,0 +1,172 @@
+package cluster
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/sleep"
+	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+const (
+	rollEvery = 500 * time.Millisecond
+	// freshFor is how long a report is believed, and how long one may take.
+	freshFor = 2 * time.Second
+)
+
+// roll holds the latest report of each other node. Reports pass between all nodes
+// and need no leader, so they still tell who is where when the quorum is lost.
+type roll struct {
+	mu    sync.Mutex
+	heard map[string]heard
+	// vouched is when a leader last called this node healthy.
+	vouched time.Time
+}
+
+// heard has no Report if the node has not been heard from.
+type heard struct {
+	*store.Report
+	at time.Time
+}
+
+func (h heard) isFresh() bool {
+	return h.Report != nil && time.Since(h.at) < freshFor
+}
+
+func (r *roll) of(id string) heard {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.heard[id]
+}
+
+func (r *roll) note(report *store.Report) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.heard == nil {
+		r.heard = map[string]heard{}
+	}
+	r.heard[report.Node.Id] = heard{report, time.Now()}
+	if report.YouAreHealthy {
+		r.vouched = time.Now()
+	}
+}
+
+func (r *roll) isVouchedFor() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(r.vouched) < freshFor
+}
+
+// locate returns a peer at the address that it last gave.
+func (r *roll) locate(peer wire.Peer) wire.Peer {
+	if h := r.of(peer.ID); h.Report != nil {
+		peer.Addr = h.Node.PeerAddr
+	}
+	return peer
+}
+
+// redirected lets Raft reach a node that has moved. Changing its address in Raft's configuration needs a quorum first.
+type redirected struct {
+	raft.StreamLayer
+	roll *roll
+}
+
+func (s redirected) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	return s.StreamLayer.Dial(raft.ServerAddress(s.roll.locate(wire.ParsePeer(string(address))).String()), timeout)
+}
+
+func (n *Node) callRoll() {
+	for ; n.ctx.Err() == nil; sleep.For(n.ctx, rollEvery) {
+		n.checkRoom()
+		n.compareDigests()
+		n.exchange()
+	}
+}
+
+// exchange starts to trade reports with every other node. The result is closed when all have answered or failed.
+func (n *Node) exchange() <-chan struct{} {
+	addrs := map[string]string{}
+	for id, server := range n.servers() {
+		addrs[id] = wire.ParsePeer(string(server.Address)).Addr
+	}
+	for _, node := range n.members() {
+		addrs[node.Id] = node.PeerAddr
+	}
+	delete(addrs, n.id)
+	var calls sync.WaitGroup
+	missing := false
+	for id, addr := range addrs {
+		missing = missing || !n.roll.of(id).isFresh()
+		calls.Go(func() { n.trade(n.roll.locate(wire.Peer{ID: id, Addr: addr})) })
+	}
+	if missing || len(addrs) == 0 {
+		for _, addr := range n.config.Seeds {
+			calls.Go(func() { n.trade(wire.Peer{Addr: addr}) })
+		}
+	}
+	done := make(chan struct{})
+	go func() {
+		calls.Wait()
+		close(done)
+	}()
+	return done
+}
+
+func (n *Node) trade(with wire.Peer) {
+	ctx, cancel := context.WithTimeout(n.ctx, freshFor)
+	defer cancel()
+	// A failure shows as a report that grows old.
+	if theirs, err := n.config.Network.Exchange(ctx, with, n.report(with.ID)); err == nil {
+		n.hear(theirs)
+	}
+}
+
+// Exchange takes in a member's report, and returns this node's.
+func (n *Node) Exchange(theirs *store.Report) *store.Report {
+	n.hear(theirs)
+	return n.report(theirs.GetNode().GetId())
+}
+
+func (n *Node) hear(report *store.Report) {
+	switch id := report.GetNode().GetId(); {
+	case id == "" || id == n.id || n.ctx.Err() != nil:
+	case report.YouAreRemoved:
+		// If this is not stored, the node is told again when it next starts.
+		_ = n.storage.facts.set(factRemoved, []byte{1})
+		n.stop(removed(n.config.Dir))
+	default:
+		n.roll.note(report)
+	}
+}
+
+var roles = map[raft.RaftState]api.Role{
+	raft.Leader: api.Role_ROLE_LEADER, raft.Follower: api.Role_ROLE_FOLLOWER, raft.Candidate: api.Role_ROLE_CANDIDATE,
+}
+
+// report is for the node with this id.
+func (n *Node) report(to string) *store.Report {
+	report := &store.Report{
+		Node: n.config.Self, Role: roles[n.raft.State()], LastIndex: n.raft.LastIndex(),
+		DiskLow: n.diskLow.Load(), Audits: n.auditor.digests(),
+		YouAreHealthy: n.proposer.Load() != nil && n.peers.isHealthy(raft.ServerID(to)),
+	}
+	n.replica.read(func(m *fsm.Machine) {
+		report.Epoch, report.Applied, report.YouAreRemoved = m.Header().Epoch, m.Index(), m.IsRemoved(to)
+	})
+	return report
+}
+
+// reportOf is roll.of for any node, this one too.
+func (n *Node) reportOf(id string) heard {
+	if id == n.id {
+		return heard{n.report(id), time.Now()}
+	}
+	return n.roll.of(id)
+}

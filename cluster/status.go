@@ -1,0 +1,104 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm"
+)
+
+// statusWait is how long a status waits for fresh reports.
+const statusWait = 300 * time.Millisecond
+
+// Ready returns nil if this node coordinates, or follows a coordinator and has caught up.
+func (n *Node) Ready() error {
+	switch _, follows := n.Leader(); {
+	case n.ctx.Err() != nil:
+		return errors.New("the node has stopped")
+	case n.proposer.Load() != nil:
+		return nil
+	case !follows:
+		return errors.New("the node knows no coordinator")
+	case !n.roll.isVouchedFor():
+		return errors.New("the node has not caught up")
+	}
+	return nil
+}
+
+func (n *Node) getStatus(ctx context.Context, request *fsm.Request) Reply {
+	return amend(n.ask(ctx, &call{Request: request}), &api.GetStatusResponse{}, n.completeStatus)
+}
+
+// OwnStatus answers a GetStatus for which no coordinator can be reached, from this node's state.
+func (n *Node) OwnStatus(request *fsm.Request) (reply Reply, answered bool) {
+	stale := *request
+	stale.Stale = true
+	reply, answered = n.Answer(&stale)
+	return amend(reply, &api.GetStatusResponse{}, func(status *api.GetStatusResponse) *api.Error {
+		status.Coordinator = ""
+		return n.completeStatus(status)
+	}), answered
+}
+
+func (n *Node) completeStatus(status *api.GetStatusResponse) *api.Error {
+	// Lag is counted from before the reports, or the entries since would all be lag.
+	newest := n.index()
+	for _, node := range status.Nodes {
+		newest = max(newest, n.roll.of(node.Id).GetApplied())
+	}
+	select {
+	case <-n.exchange():
+	case <-time.After(statusWait):
+	}
+	voters, coordinates := n.voters(), status.Coordinator != ""
+	for _, node := range status.Nodes {
+		node.Voter, node.Healthy = slices.Contains(voters, node.Id), coordinates && n.isHealthy(node.Id)
+		h := n.reportOf(node.Id)
+		if node.Role = api.Role_ROLE_UNREACHABLE; h.isFresh() {
+			node.Role = h.Role
+		}
+		if h.Report != nil {
+			node.Epoch, node.Lag = h.Epoch, new(newest-min(h.LastIndex, newest))
+			node.LastContact = durationpb.New(time.Since(h.at).Round(time.Millisecond))
+			node.Version, node.Level = h.Node.Version, h.Node.Level
+		}
+	}
+	if status.AnsweredBy, status.Alarms = n.config.Self.Name, n.alarms(); coordinates {
+		status.FailureTolerance = uint32(n.failureTolerance())
+	}
+	return nil
+}
+
+// isHealthy and failureTolerance mean something only on the coordinator.
+func (n *Node) isHealthy(id string) bool {
+	return id == n.id || n.peers.isHealthy(raft.ServerID(id))
+}
+
+func (n *Node) failureTolerance() int {
+	voters := n.voters()
+	needed := quorum(len(voters))
+	return max(len(slices.DeleteFunc(voters, func(id string) bool { return !n.isHealthy(id) }))-needed, 0)
+}
+
+func (n *Node) alarms() (alarms []string) {
+	for _, node := range n.members() {
+		if index := n.auditor.differs(node.Id); index != 0 {
+			alarms = append(alarms, fmt.Sprintf("the states of %s and %s differ at log entry %d; find the odd one with: ruche admin verify",
+				n.config.Self.Name, node.Name, index))
+		}
+		if n.reportOf(node.Id).GetDiskLow() {
+			alarms = append(alarms, fmt.Sprintf("the disk of %s is nearly full; free or enlarge it", node.Name))
+		}
+	}
+	if n.cramped.Load() {
+		alarms = append(alarms, "too few nodes have room, so the cluster takes no new messages or values")
+	}
+	return alarms
+}

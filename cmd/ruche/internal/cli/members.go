@@ -1,0 +1,180 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/sleep"
+)
+
+const statusPause = 100 * time.Millisecond
+
+func (a *app) adminStatus() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the coordinator, each node's health, and how many more may fail",
+		Long: `Show the coordinator, each node's health, and how many more nodes may fail. Any
+node answers: if it can reach no coordinator, it says so and gives its own view.
+
+LAG counts the log entries that a node lacks. CONTACT is how long ago it was heard from.`,
+		Example: "  ruche admin status\n  ruche admin status --wait --timeout 5m\n  ruche admin status --json",
+	}
+	wait := cmd.Flags().Bool("wait", false, "wait until every node is a healthy voter, and fail after --timeout")
+	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+		res, err := a.awaitStatus(ctx, c, func(res *api.GetStatusResponse) bool { return !*wait || len(unsettled(res)) == 0 })
+		if err != nil {
+			return err
+		}
+		if err := a.print(res, func() { a.showStatus(res) }); err != nil || !*wait || len(unsettled(res)) == 0 {
+			return err
+		}
+		return refuse.With(api.ReasonNoCoordinator, "after %v, these are not healthy voters: %s; check their logs", a.timeout, commas(unsettled(res)))
+	})
+	return cmd
+}
+
+// awaitStatus returns the first status that is good, or else the last within --timeout.
+func (a *app) awaitStatus(ctx context.Context, c *client.Client, good func(*api.GetStatusResponse) bool) (*api.GetStatusResponse, error) {
+	for start := time.Now(); ; sleep.For(ctx, statusPause) {
+		res, err := c.GetStatus(ctx, &api.GetStatusRequest{})
+		if err != nil || good(res) || time.Since(start) > a.timeout {
+			return res, err
+		}
+	}
+}
+
+func isSettled(n *api.Node) bool {
+	return n.Voter && n.Healthy
+}
+
+func unsettled(res *api.GetStatusResponse) (names []string) {
+	for _, n := range res.Nodes {
+		if !isSettled(n) {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
+func (a *app) showStatus(res *api.GetStatusResponse) {
+	if id := res.Header.GetClusterId(); res.Coordinator == "" {
+		a.out.Line("Cluster %s: %s can reach no coordinator, so this is its own view. Its last epoch was %d.", id, res.AnsweredBy, res.Epoch)
+	} else {
+		a.out.Line("Cluster %s: %s coordinates epoch %d. Failures that it can take: %d.", id, res.Coordinator, res.Epoch, res.FailureTolerance)
+	}
+	a.out.Gap()
+	table := show.Table{{"NODE", "VOTER", "HEALTHY", "ROLE", "EPOCH", "LAG", "CONTACT", "VERSION", "CLIENTS", "PEERS"}}
+	for _, n := range res.Nodes {
+		var epoch, lag, contact string
+		if n.LastContact != nil {
+			epoch, lag, contact = fmt.Sprint(n.Epoch), fmt.Sprint(n.GetLag()), n.LastContact.AsDuration().Round(100*time.Millisecond).String()
+		}
+		table.Add(n.Name, show.YesNo(n.Voter), show.YesNo(n.Healthy), show.Word(n.Role), epoch, lag, contact, n.Version, n.Url, n.PeerAddr)
+	}
+	a.out.Table(table)
+	if !slices.ContainsFunc(res.Nodes, func(n *api.Node) bool { return n.Level <= res.Level }) {
+		a.out.Gap()
+		a.out.Line("Every node has features beyond level %d. Turn them on with: %s", res.Level, a.next("admin", "upgrade"))
+	}
+	if len(res.Alarms) > 0 {
+		a.out.Gap()
+	}
+	for _, alarm := range res.Alarms {
+		a.out.Line("ALARM: %s", alarm)
+	}
+}
+
+func (a *app) adminRemove() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "remove NODE",
+		Short: "Take a node out of the cluster for good",
+		Long: `Take a node out of the cluster for good, by its name or id. If it is running, it stops,
+and its folder never serves again. Its name and addresses are free for a new node.
+
+It is refused if too few of the remaining voters answer to make a quorum.`,
+		Example: "  ruche admin remove n3",
+	}
+	meta := keyFlag(cmd)
+	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
+		res, err := c.RemoveNode(ctx, &api.RemoveNodeRequest{Meta: meta, Node: args[0]})
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() {
+			if res.AlreadyRemoved {
+				a.out.Line("%s was removed before.", res.Node.GetName())
+			} else {
+				a.out.Line("Removed %s. Delete its data folder, which holds the cluster's data and keys.", res.Node.GetName())
+			}
+		})
+	})
+	return cmd
+}
+
+func (a *app) adminTransfer() *cobra.Command {
+	return &cobra.Command{
+		Use:   "transfer [NODE]",
+		Short: "Make another node the coordinator",
+		Long: `Make a node the coordinator or, with no name, any other healthy voter. Calls pause
+for a moment, and leases go on. A node that gets SIGTERM does this by itself.`,
+		Example: "  ruche admin transfer n2",
+		RunE: a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) (err error) {
+			req := &api.TransferLeadRequest{}
+			if len(args) > 0 {
+				req.Node = args[0]
+			} else if req.Node, err = a.chooseHeir(ctx, c); err != nil {
+				return err
+			}
+			res, err := c.TransferLead(ctx, req)
+			if err != nil {
+				return err
+			}
+			return a.print(res, func() { a.out.Line("%s coordinates epoch %d.", res.Node.GetName(), res.Header.GetEpoch()) })
+		}),
+	}
+}
+
+// chooseHeir names the node before the call, so that a retry does not pass the lead on again.
+func (a *app) chooseHeir(ctx context.Context, c *client.Client) (string, error) {
+	res, err := a.awaitStatus(ctx, c, func(res *api.GetStatusResponse) bool { return res.Coordinator != "" })
+	if err != nil {
+		return "", err
+	}
+	for _, n := range res.Nodes {
+		if isSettled(n) && n.Name != res.Coordinator {
+			return n.Id, nil
+		}
+	}
+	return "", refuse.With(api.ReasonUnsafeChange, "there is no other healthy voter; see: %s", a.next("admin", "status"))
+}
+
+func (a *app) adminUpgrade() *cobra.Command {
+	return &cobra.Command{
+		Use:   "upgrade",
+		Short: "Turn on the features of a release that every node runs",
+		Long: `Raise the cluster's feature level to the one that every node has. Until then a node
+can go back to the older build; afterwards it cannot. Take a backup first.`,
+		Example: "  ruche admin upgrade",
+		RunE: a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+			res, err := c.RaiseLevel(ctx, &api.RaiseLevelRequest{})
+			if err != nil {
+				return err
+			}
+			return a.print(res, func() {
+				if res.Level == res.PreviousLevel {
+					a.out.Line("The cluster is at feature level %d, the highest that its nodes have.", res.Level)
+				} else {
+					a.out.Line("Raised the feature level from %d to %d.", res.PreviousLevel, res.Level)
+				}
+			})
+		}),
+	}
+}

@@ -1,0 +1,52 @@
+package node
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+)
+
+// record is the content of node.json. A listen address is empty if it is the advertised one.
+type record struct {
+	Format       int    `json:"format"`
+	ClusterID    string `json:"clusterId"`
+	ID           string `json:"id"`
+	Name         string `json:"name"`
+	ClientAddr   string `json:"clientAddr"`
+	PeerAddr     string `json:"peerAddr"`
+	ClientListen string `json:"clientListen"`
+	PeerListen   string `json:"peerListen"`
+	Checksum     string `json:"checksum"`
+}
+
+// checksumOf covers whatever fields there are, so that a later format is not taken for damage.
+func checksumOf(data []byte) (string, error) {
+	var fields map[string]any
+	if err := json.Unmarshal(data, &fields); err != nil {
+		return "", err
+	}
+	delete(fields, "checksum")
+	sorted, err := json.Marshal(fields)
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE(sorted)), err
+}
+
+func (r record) encode() ([]byte, error) {
+	data, err := json.Marshal(r)
+	if err != nil {
+		return nil, err
+	}
+	if r.Checksum, err = checksumOf(data); err != nil {
+		return nil, err
+	}
+	data, err = json.MarshalIndent(r, "", "  ")
+	return append(data, '\n'), err
+}
+
+func (r *record) decode(data []byte) error {
+	sum, err := checksumOf(data)
+	if err = errors.Join(err, json.Unmarshal(data, r)); err == nil && sum != r.Checksum {
+		return errors.New("it fails its checksum (if it was edited, undo that, and give new addresses to ruche serve instead)")
+	}
+	return err
+}

@@ -1,0 +1,57 @@
+package fsm
+
+import (
+	"strings"
+	"time"
+)
+
+// Figures is how one swarm stands, for those who watch it.
+type Figures struct {
+	Swarm                                   string
+	Leases, Unfinished, Dead, OpenConflicts int
+	// Oldest is when the oldest unfinished delivery was sent; zero if there is none.
+	Oldest                     time.Time
+	StateBytes, StateLimit     int64
+	ReceiptBytes, ReceiptLimit int64
+}
+
+// Figures takes time in proportion to the agents, queues and jobs, not to what they hold.
+func (m *Machine) Figures() []Figures {
+	all, of := make([]Figures, m.swarms.rows.Len()), map[string]*Figures{}
+	for i, swarm := range m.swarms.rows.Keys() {
+		all[i], of[swarm] = Figures{
+			Swarm: swarm, Leases: m.leasesIn.count(swarm),
+			StateBytes: m.usage[swarm].state, StateLimit: int64(m.root.Limits.StateBytes),
+			ReceiptBytes: m.usage[swarm].receipts, ReceiptLimit: int64(m.root.Limits.ReceiptBytes),
+		}, &all[i]
+	}
+	// Sums and minimums do not show the order of a map.
+	for owner := range m.unfinished {
+		if f := of[owner.swarm]; !isJob(owner) {
+			f.Unfinished += m.unfinished.count(owner)
+			sent := time.UnixMilli(m.messages.get(m.deliveries.get(m.unfinished.first(owner).id).MessageId).CreatedMs)
+			if f.Oldest.IsZero() || sent.Before(f.Oldest) {
+				f.Oldest = sent
+			}
+		}
+	}
+	for owner := range m.dead {
+		if !isJob(owner) {
+			of[owner.swarm].Dead += m.dead.count(owner)
+		}
+	}
+	for author := range m.openConflicts {
+		of[author.swarm].OpenConflicts += m.openConflicts.count(author)
+	}
+	return all
+}
+
+// isJob tells a job, whose deliveries are listed under their recipients too.
+func isJob(owner name) bool {
+	return strings.Contains(owner.local, "/")
+}
+
+// Counts returns how many agents, messages and keys there are, in all swarms.
+func (m *Machine) Counts() (agents, messages, keys int) {
+	return m.agents.rows.Len(), m.messages.rows.Len(), m.entries.rows.Len()
+}

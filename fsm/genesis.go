@@ -1,0 +1,59 @@
+package fsm
+
+import (
+	"time"
+
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+const (
+	// GenesisIndex is where a cluster's state begins in its log, after Raft's first configuration.
+	GenesisIndex = 2
+	// restoreGap is more revisions than a cluster can have used since its backup.
+	restoreGap = 1 << 40
+)
+
+// Genesis returns a cluster's first batch, which belongs to epoch 1.
+func Genesis(clusterID, caHash string, operator []byte, first *store.Node) *store.Batch {
+	return &store.Batch{Format: store.Format, Epoch: 1, Begin: first.GetId(), Committed: GenesisIndex, Genesis: &store.Genesis{
+		ClusterId: clusterID, CaHash: caHash, Operator: operator, Node: first, Limits: defaultLimits(),
+	}}
+}
+
+func (m *Machine) found(genesis *store.Genesis) {
+	m.root.Limits, m.root.Level = genesis.Limits, genesis.Node.Level
+	m.takeIdentity(genesis)
+	m.swarms.put(&store.Swarm{Name: defaultSwarm})
+}
+
+func (m *Machine) takeIdentity(genesis *store.Genesis) {
+	m.root.ClusterId, m.root.CaHash, m.root.Operator = genesis.ClusterId, genesis.CaHash, genesis.Operator
+	m.nodes.put(genesis.Node)
+}
+
+// Refound turns a backup's state into that of a new cluster. The old one may have
+// handed out later revisions, fences and epochs, so the new one starts beyond them.
+// The wall clock keeps a second restore of one backup beyond the first.
+func (m *Machine) Refound(genesis *store.Genesis, now time.Time) {
+	m.nodes.clear()
+	m.removed.clear()
+	m.invites.clear()
+	m.calls.clear()
+	m.clients.clear()
+	m.takeIdentity(genesis)
+
+	root := m.root
+	root.Index, root.WallMs, root.Coordinator = GenesisIndex, now.UnixMilli(), genesis.Node.Name
+	root.Epoch = max(root.Epoch+1, uint64(max(now.Unix(), 0)))
+	root.Revision = max(root.Revision+restoreGap, uint64(max(now.UnixMicro(), 0)))
+	root.Horizon = root.Revision
+	for _, swarm := range m.swarms.rows.Keys() {
+		m.rings[swarm] = &ring{compacted: root.Revision}
+	}
+	for _, lease := range m.leases.rows.Values() {
+		t := m.beginOwn(lease.Swarm)
+		t.endLease(lease, ending{cause: "the cluster was restored from a backup", imposed: true})
+		t.keep()
+	}
+	m.undo.clear()
+}

@@ -1,0 +1,81 @@
+package fsm
+
+import (
+	"testing"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// refound gives the world a new cluster, made from a copy of a machine.
+func (w *world) refound(backup *Machine, now time.Time) {
+	w.m, w.twin = restored(w.t, backup), nil
+	w.m.Refound(Genesis("second", "ca2", credentialOf("heir"), &store.Node{Id: "r1", Name: "r1", Level: 1}).Genesis, now)
+	w.index, w.epoch = GenesisIndex, w.m.Header().Epoch
+	w.renewTwin()
+	w.beginEpoch("r1")
+}
+
+// https://github.com/etcd-io/etcd/issues/16028
+func TestARestoreRefusesWhatTheOldClusterHandedOut(t *testing.T) {
+	w := populated(t)
+	w.must("a Send to=queue:once maxAttempts=1")
+	w.must("b Take queue=once -> $held=fence")
+	backup := restored(t, w.m)
+	w.must("a Get key=k1 -> $before=revision")
+	w.must("a Put key=k1 value=later parent=$before -> $after=revision")
+	w.must("c OpenLease -> $late=id")
+	w.beginEpoch("n1")
+
+	// A wall clock that is far behind must not matter.
+	w.refound(backup, time.Unix(1, 0))
+	for text, want := range map[string]string{
+		"a Get key=k1 clusterId=hive":                               api.ReasonClusterChanged,
+		"operator GetCaller":                                        api.ReasonUnauthenticated,
+		"a RenewLease leaseId=$l":                                   api.ReasonLeaseExpired,
+		"c RenewLease leaseId=$late":                                api.ReasonLeaseExpired,
+		"b Put key=new parent=0 fences=$held":                       api.ReasonStaleFence,
+		"a Put key=k1 parent=$after":                                api.ReasonConflict,
+		"a Get key=k1 epoch=2":                                      api.ReasonStaleEpoch,
+		"a ListEvents afterRevision=$after":                         api.ReasonCompacted,
+		"red/a ListEvents afterRevision=$after":                     api.ReasonCompacted,
+		"b Send to=a call={client=c sequence=2 born=9}":             api.ReasonCallForgotten,
+		"invite Join node={id=n2 name=n2 url=u peerAddr=p level=1}": api.ReasonUnauthenticated,
+	} {
+		if got := w.try(text).Err.GetReason(); got != want {
+			t.Errorf("%s: got %q, want %s", text, got, want)
+		}
+	}
+	if got := w.must("a Get key=k1").(*api.GetResponse).Entry; got.Value != "v" || got.Revision != w.labels["$before"] {
+		t.Errorf("the key is %v", got)
+	}
+	if nodes := w.must("heir GetStatus").(*api.GetStatusResponse).Nodes; len(nodes) != 1 || nodes[0].Name != "r1" {
+		t.Errorf("the nodes are %v", nodes)
+	}
+	// The restore cost the work no attempt, and the receipts are there.
+	if taken := w.must("c Take queue=once").(*api.TakeResponse).Deliveries; len(taken) != 1 || taken[0].Fence < restoreGap {
+		t.Errorf("took %v", taken)
+	}
+	if !w.try("b Send to=[a c] work=true body=job idempotencyKey=i").Replayed {
+		t.Error("a keyed command ran again")
+	}
+	w.checkTwin()
+}
+
+func TestASecondRestoreStartsBeyondTheFirst(t *testing.T) {
+	w := populated(t)
+	backup := w.m
+	w.refound(backup, w.wall)
+	w.must("a Send to=queue:p body=low priority=-1")
+	w.must("a Send to=queue:p body=high priority=1")
+	// Priorities share a number with revisions, which are now very large.
+	if taken := w.must("a Take queue=p").(*api.TakeResponse).Deliveries; taken[0].Body != "high" {
+		t.Errorf("took %v", taken)
+	}
+	first := w.m.Header()
+	w.refound(backup, w.wall.Add(time.Minute))
+	if second := w.m.Header(); second.Revision <= first.Revision || second.Epoch <= first.Epoch {
+		t.Errorf("after %v came %v", first, second)
+	}
+}

@@ -1,0 +1,80 @@
+package fsm
+
+import (
+	"encoding/hex"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// agentOf returns the agent whose token this is, or was until a grace that has not ended.
+func (m *Machine) agentOf(credential []byte) *store.Agent {
+	if agent := m.agentByToken[string(credential)]; agent != nil {
+		return agent
+	}
+	if agent := m.agentByOldToken[string(credential)]; agent != nil && m.root.WallMs < agent.OldTokenEndsMs {
+		return agent
+	}
+	return nil
+}
+
+// Knows reports whether a credential is that of a token which works.
+func (m *Machine) Knows(credential []byte) bool {
+	if agent := m.agentOf(credential); agent != nil {
+		return !agent.Revoked
+	}
+	return len(credential) > 0 && (string(credential) == string(m.root.Operator) || m.enrolmentByToken[string(credential)] != nil)
+}
+
+func (t *tx) checkNewToken(tokenHash string) ([]byte, *api.Error) {
+	hash, err := checkHash("tokenHash", tokenHash)
+	if err != nil {
+		return nil, err
+	}
+	if t.Knows(hash) || t.agentByToken[string(hash)] != nil || t.agentByOldToken[string(hash)] != nil {
+		return nil, refuse.Invalid("that token is already in use; make a new one")
+	}
+	return hash, nil
+}
+
+func isHash(text string, hash []byte) bool {
+	return strings.EqualFold(text, hex.EncodeToString(hash))
+}
+
+func (t *tx) rotateToken(req *api.RotateTokenRequest) (*api.RotateTokenResponse, *api.Error) {
+	agent, err := t.findLiveAgent(req.Name)
+	if err = firstOf(err, checkSpan("grace", req.Grace)); err != nil {
+		return nil, err
+	}
+	if !isHash(req.TokenHash, agent.TokenHash) {
+		agent = proto.CloneOf(agent)
+		agent.OldTokenHash, agent.OldTokenEndsMs = nil, 0
+		// With no grace the token must go, or a wall clock that steps back would revive it.
+		if grace := req.Grace.AsDuration(); grace > 0 {
+			agent.OldTokenHash, agent.OldTokenEndsMs = agent.TokenHash, t.root.WallMs+grace.Milliseconds()
+		}
+		if agent.TokenHash, err = t.checkNewToken(req.TokenHash); err != nil {
+			return nil, err
+		}
+		t.saveAgent(agent, api.EventType_EVENT_TYPE_AGENT_UPDATED)
+	}
+	return &api.RotateTokenResponse{Agent: t.showAgent(agent)}, nil
+}
+
+// setOperator ends the invites too: whoever had the old token may have made some.
+func (t *tx) setOperator(req *store.SetOperatorRequest) (*store.SetOperatorResponse, *api.Error) {
+	if isHash(req.TokenHash, t.root.Operator) {
+		return &store.SetOperatorResponse{}, nil
+	}
+	hash, err := t.checkNewToken(req.TokenHash)
+	if err != nil {
+		return nil, err
+	}
+	setRoot(t, &t.root.Operator, hash)
+	t.invites.clear()
+	return &store.SetOperatorResponse{}, nil
+}

@@ -1,0 +1,66 @@
+package pki
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+)
+
+// rereadEvery bounds how often handshakes read the files.
+const rereadEvery = time.Second
+
+// Supplied is an operator's own certificate for the client port. It follows its files, so a renewal needs no restart.
+type Supplied struct {
+	certFile, keyFile string
+	changed           func(error)
+
+	mu      sync.Mutex
+	current *tls.Certificate
+	content []byte
+	read    time.Time
+}
+
+// Supply reads a certificate and its key. From then on, changed is told of each
+// change to them, with an error if the files are no good and the last good pair stays.
+func Supply(certFile, keyFile string, changed func(error)) (*Supplied, error) {
+	s := &Supplied{certFile: certFile, keyFile: keyFile, changed: changed}
+	_, err := s.reread()
+	return s, err
+}
+
+// Current returns the certificate to serve.
+func (s *Supplied) Current() *tls.Certificate {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.read) >= rereadEvery {
+		if changed, err := s.reread(); changed {
+			s.changed(err)
+		}
+	}
+	return s.current
+}
+
+func (s *Supplied) reread() (changed bool, err error) {
+	cert, certErr := os.ReadFile(s.certFile)
+	key, keyErr := os.ReadFile(s.keyFile)
+	content := bytes.Join([][]byte{cert, key}, []byte{0})
+	if s.read = time.Now(); bytes.Equal(content, s.content) {
+		return false, nil
+	}
+	s.content = content
+	if err := errors.Join(certErr, keyErr); err != nil {
+		return true, fmt.Errorf("cannot read the certificate: %w", err)
+	}
+	// PEM is not found behind a byte order mark.
+	mark := []byte("\uFEFF")
+	pair, err := tls.X509KeyPair(bytes.TrimPrefix(cert, mark), bytes.TrimPrefix(key, mark))
+	if err != nil {
+		return true, fmt.Errorf("%s and %s are not a PEM certificate and its key: %w", s.certFile, s.keyFile, err)
+	}
+	s.current = &pair
+	return true, nil
+}

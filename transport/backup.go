@@ -1,0 +1,53 @@
+package transport
+
+import (
+	"bufio"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+const (
+	backupPieceBytes = 256 << 10
+	// catchUpLimit is how long a follower has to reach the coordinator's entry.
+	catchUpLimit = 10 * time.Second
+)
+
+// backup sends this node's own state, once that holds all that was acknowledged before the call.
+func (r *router) backup(ctx context.Context, credential []byte, req *api.BackupRequest, send func(*api.BackupResponse) error) error {
+	first := &api.BackupResponse{}
+	if refusal := r.invoke(ctx, "Backup", credential, req, first); refusal != nil {
+		return r.wrap(refusal)
+	}
+	bounded, cancel := context.WithTimeout(ctx, catchUpLimit)
+	defer cancel()
+	state, index := r.node.StateFrom(bounded, first.Index)
+	if state == nil {
+		return r.wrap(refuse.With(api.ReasonNoCoordinator, "this node is far behind the coordinator; try again, or ask another"))
+	}
+	total := state.Size()
+	out := bufio.NewWriterSize(writerFunc(func(data []byte) error {
+		for piece := range slices.Chunk(data, backupPieceBytes) {
+			if err := send(&api.BackupResponse{Header: first.Header, Data: piece, TotalBytes: total, Index: index}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}), backupPieceBytes)
+	if err := state.Save(out); err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
+type writerFunc func([]byte) error
+
+func (write writerFunc) Write(p []byte) (int, error) {
+	if err := write(p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}

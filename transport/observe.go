@@ -1,0 +1,76 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"connectrpc.com/connect"
+	"connectrpc.com/grpchealth"
+	"connectrpc.com/grpcreflect"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// maxObserverBytes bounds a health check or a reflection request.
+const maxObserverBytes = 64 << 10
+
+var services = []string{"ruche.v1.CoordinatorService", "ruche.v1.AdminService", grpchealth.HealthV1ServiceName}
+
+// observerRoutes need no token, since probes and scrapers have none. They show counts and names, and no content.
+func (r *router) observerRoutes(more ...prometheus.Collector) map[string]http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(append(more, r.node.Metrics()...)...)
+
+	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxObserverBytes), connect.WithCompression("gzip", nil, nil))
+	healthPath, health := grpchealth.NewHandler(checker{r}, options)
+	reflector := grpcreflect.NewStaticReflector(services...)
+	reflectionPath, reflection := grpcreflect.NewHandlerV1(reflector, options)
+	oldReflectionPath, oldReflection := grpcreflect.NewHandlerV1Alpha(reflector, options)
+	return map[string]http.Handler{
+		"/livez":   probe(func() error { return nil }),
+		"/readyz":  probe(r.ready),
+		"/metrics": promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}),
+
+		healthPath + "Check":                       health,
+		healthPath + "Watch":                       health,
+		reflectionPath + "ServerReflectionInfo":    reflection,
+		oldReflectionPath + "ServerReflectionInfo": oldReflection,
+	}
+}
+
+func (r *router) ready() error {
+	if r.stopping.Load() {
+		return errors.New("the node is stopping")
+	}
+	return r.node.Ready()
+}
+
+func probe(check func() error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		} else {
+			fmt.Fprintln(w, "ok")
+		}
+	})
+}
+
+// checker gives gRPC's health check the answer of /readyz.
+type checker struct {
+	router *router
+}
+
+func (c checker) Check(_ context.Context, req *grpchealth.CheckRequest) (*grpchealth.CheckResponse, error) {
+	switch {
+	case req.Service != "" && !slices.Contains(services, req.Service):
+		return nil, connect.NewError(connect.CodeNotFound, errors.New("this node has no such service"))
+	case c.router.ready() != nil:
+		return &grpchealth.CheckResponse{Status: grpchealth.StatusNotServing}, nil
+	}
+	return &grpchealth.CheckResponse{Status: grpchealth.StatusServing}, nil
+}
