@@ -78,8 +78,13 @@ func prepare(t *testing.T, token string, req proto.Message) *fsm.Request {
 // returns nil if the node does not take itself for the coordinator.
 func submit(t *testing.T, n *testcluster.Node, token string, req proto.Message) <-chan cluster.Reply {
 	t.Helper()
+	return submitTo(t, n.Running, token, req)
+}
+
+func submitTo(t *testing.T, n *cluster.Node, token string, req proto.Message) <-chan cluster.Reply {
+	t.Helper()
 	replies := make(chan cluster.Reply, 1)
-	if !n.Running.Submit(t.Context(), prepare(t, token, req), func(reply cluster.Reply) { replies <- reply }) {
+	if !n.Submit(t.Context(), prepare(t, token, req), func(reply cluster.Reply) { replies <- reply }) {
 		return nil
 	}
 	return replies

@@ -40,8 +40,15 @@ func TestADamagedFolderStopsTheNodeAndSaysWhatToDo(t *testing.T) {
 	writeKeys(t, c.Operator, "new", 1)
 	stop(t, node)
 
-	flip := func(text string) func([]byte) []byte {
-		return func(data []byte) []byte { return bytes.ReplaceAll(data, []byte(text), []byte(strings.ToUpper(text))) }
+	swap := func(text, other string) func([]byte) []byte {
+		return func(data []byte) []byte { return bytes.ReplaceAll(data, []byte(text), []byte(other)) }
+	}
+	flip := func(text string) func([]byte) []byte { return swap(text, strings.ToUpper(text)) }
+	flipAt := func(at int) func([]byte) []byte {
+		return func(data []byte) []byte {
+			data[at] ^= 1
+			return data
+		}
 	}
 	cut := func(data []byte) []byte { return data[:len(data)/2] }
 	for name, test := range map[string]struct {
@@ -56,6 +63,13 @@ func TestADamagedFolderStopsTheNodeAndSaysWhatToDo(t *testing.T) {
 		"altered snapshot":    {"snapshots/*/state.bin", flip(valueOf("old0"))},
 		"truncated snapshot":  {"snapshots/*/state.bin", cut},
 		"unreadable snapshot": {"snapshots/*/meta.json", cut},
+		"missing snapshot":    {"snapshots/*/state.bin", func([]byte) []byte { return nil }},
+		"altered membership":  {"snapshots/*/meta.json", swap(`"Suffrage":0`, `"Suffrage":1`)},
+		"altered size":        {"snapshots/*/meta.json", swap(`"Size":`, `"Size":1`)},
+		"altered term":        {"raft.db", flip("CurrentTerm")},
+		"lost term":           {"raft.db", flip("RucheFacts")},
+		"first root page":     {"raft.db", flipAt(64)},
+		"second root page":    {"raft.db", flipAt(os.Getpagesize() + 64)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			whole := node.Dir

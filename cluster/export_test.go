@@ -24,3 +24,8 @@ func (n *Node) HoldingState(f func()) {
 	defer n.replica.mu.Unlock()
 	f()
 }
+
+// Diverge changes this replica's state alone, as a fault in its memory would.
+func (n *Node) Diverge() {
+	n.HoldingState(func() { n.replica.machine.Root().Serial += 1000 })
+}

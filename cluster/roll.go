@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -64,6 +65,25 @@ func (r *roll) isVouchedFor() bool {
 	return time.Since(r.vouched) < freshFor
 }
 
+// contacts returns the peer addresses of the nodes that are heard from, and of those that they hear from.
+func (r *roll) contacts() (own, theirs []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, h := range r.heard {
+		if h.isFresh() {
+			own, theirs = append(own, h.Node.PeerAddr), append(theirs, h.Contacts...)
+		}
+	}
+	return own, theirs
+}
+
+// leads returns the addresses at which others reach a node that this one does not.
+func (r *roll) leads(self string) []string {
+	own, theirs := r.contacts()
+	slices.Sort(theirs)
+	return slices.DeleteFunc(slices.Compact(theirs), func(addr string) bool { return addr == self || slices.Contains(own, addr) })
+}
+
 // locate returns a peer at the address that it last gave.
 func (r *roll) locate(peer wire.Peer) wire.Peer {
 	if h := r.of(peer.ID); h.Report != nil {
@@ -107,7 +127,7 @@ func (n *Node) exchange() <-chan struct{} {
 		calls.Go(func() { n.trade(n.roll.locate(wire.Peer{ID: id, Addr: addr})) })
 	}
 	if missing || len(addrs) == 0 {
-		for _, addr := range n.config.Seeds {
+		for _, addr := range append(n.roll.leads(n.config.Self.PeerAddr), n.config.Seeds...) {
 			calls.Go(func() { n.trade(wire.Peer{Addr: addr}) })
 		}
 	}
@@ -157,6 +177,7 @@ func (n *Node) report(to string) *store.Report {
 		DiskLow: n.diskLow.Load(), Audits: n.auditor.digests(),
 		YouAreHealthy: n.proposer.Load() != nil && n.peers.isHealthy(raft.ServerID(to)),
 	}
+	report.Contacts, _ = n.roll.contacts()
 	n.replica.read(func(m *fsm.Machine) {
 		report.Epoch, report.Applied, report.YouAreRemoved = m.Header().Epoch, m.Index(), m.IsRemoved(to)
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -82,6 +83,16 @@ func TestAFailedWriteStopsTheNode(t *testing.T) {
 	_ = s.Close()
 	if err := s.StoreLog(&raft.Log{Index: 1}); err == nil || !errors.Is(context.Cause(ctx), err) {
 		t.Fatalf("the write gave %v, and the node %v", err, context.Cause(ctx))
+	}
+}
+
+func TestAFailureToStoreTheTermStopsTheNodeWithoutAPanic(t *testing.T) {
+	s, ctx := newStorage(t)
+	_ = s.Close()
+	var storing sync.WaitGroup
+	storing.Go(func() { t.Errorf("Raft would have got %v", runningFacts{&s.facts}.SetUint64([]byte("CurrentTerm"), 2)) })
+	if storing.Wait(); ctx.Err() == nil {
+		t.Error("the node goes on")
 	}
 }
 

@@ -69,6 +69,11 @@ func TestScripts(t *testing.T) {
 func isolate(env *testscript.Env) error {
 	home := filepath.Join(env.WorkDir, "home")
 	env.Setenv("HOME", home)
+	testdata, err := filepath.Abs("testdata")
+	if err != nil {
+		return err
+	}
+	env.Setenv("TESTDATA", testdata)
 	env.Setenv("XDG_CONFIG_HOME", filepath.Join(home, "config"))
 	env.Setenv("XDG_DATA_HOME", filepath.Join(home, "data"))
 	// The race detector otherwise sleeps for a second at each exit.

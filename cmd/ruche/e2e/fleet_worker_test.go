@@ -74,6 +74,9 @@ func play(role string) error {
 	if err != nil {
 		return err
 	}
+	if role == loadRole {
+		return writeSteadily(ctx, c)
+	}
 	if role == "worker" {
 		return c.Work(ctx, client.Worker{Queue: fleetJob, TTL: 3 * time.Second}, goWorker)
 	}

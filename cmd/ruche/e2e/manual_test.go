@@ -68,7 +68,7 @@ func TestTheManualsCommandsDoWhatItShows(t *testing.T) {
 			if len(commands) == 0 {
 				t.Fatal("the page has no commands")
 			}
-			for i, output := range user.typeIn(commands) {
+			for i, output := range user.typeIn(user.program("bash"), commands) {
 				commands[i].check(t, output)
 			}
 		})
@@ -76,17 +76,16 @@ func TestTheManualsCommandsDoWhatItShows(t *testing.T) {
 }
 
 // typeIn runs the commands in one shell, and returns the output of each, with its exit code as the last line.
-func (s shell) typeIn(commands []typed) []string {
+func (s shell) typeIn(bash *exec.Cmd, commands []typed) []string {
 	const mark = "\x1e"
 	script := "exec 2>&1 </dev/null\n"
 	for _, c := range commands {
 		script += c.command + `printf '\n%d` + mark + `' $?` + "\n"
 	}
-	cmd := exec.Command("bash", "-c", script)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.home, s.env, &syscall.SysProcAttr{Setpgid: true}
-	p := s.launch(cmd)
+	bash.Args, bash.SysProcAttr = append(bash.Args, "-c", script), &syscall.SysProcAttr{Setpgid: true}
+	p := s.launch(bash)
 	// The page may leave workers in the background.
-	defer func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }()
+	defer func() { _ = syscall.Kill(-bash.Process.Pid, syscall.SIGKILL) }()
 	p.wait()
 	outputs := strings.Split(p.stdout(), mark)
 	if len(outputs) != len(commands)+1 {

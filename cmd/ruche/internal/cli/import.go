@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) contextImport() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "import FILE",
 		Short: "Save a cluster that another machine exported",
 		Long: `Add a file from "ruche context export" to the saved context, or with - standard input.
@@ -20,12 +20,14 @@ func (a *app) contextImport() *cobra.Command {
 The tokens of other callers stay, and a repeat is safe. The cluster becomes the
 current one if there is none. Nothing is sent to it.`,
 		Example:           "  ruche context import alice.json\n  ruche context import - < alice.json",
-		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.importCluster(cmd.Context(), args[0]) },
+		ValidArgsFunction: completeFiles,
 	}
+	use := cmd.Flags().Bool("use", false, "make it the current cluster, and let its operator's token replace a saved one")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return a.importCluster(cmd.Context(), args[0], *use) }
+	return cmd
 }
 
-func (a *app) importCluster(ctx context.Context, path string) error {
+func (a *app) importCluster(ctx context.Context, path string, use bool) error {
 	if tokenPattern.MatchString(path) {
 		return refuse.Invalid("FILE is the path of an export, not a token; give a token as RUCHE_TOKEN")
 	}
@@ -43,12 +45,12 @@ func (a *app) importCluster(ctx context.Context, path string) error {
 		clash    error
 	)
 	err = a.updateContext(func(known *saved.Context) {
-		replaced, clash = known.Import(e)
+		replaced, clash = known.Import(e, use)
 		current = known.Current
 	})
 	if clash != nil {
 		return withHint(refuse.With(api.ReasonAlreadyExists, "%v, so nothing was imported", clash),
-			"check where the export came from; to keep both, set RUCHE_CONTEXT to another file")
+			"check where the export came from; to keep both, set RUCHE_CONTEXT to another file; a new operator's token needs --use")
 	}
 	if err != nil {
 		return err

@@ -20,8 +20,8 @@ over the lead, finishes the calls in flight, and exits with 0.
 It never creates a cluster. Prepare the folder with "ruche admin init" for a
 cluster's first node, or with "ruche admin join" for each of the others.
 
-The folder keeps the node's addresses. To move the node, give new ones here. If the
-others have moved too, give their new peer addresses as --peers.`,
+The folder keeps the node's addresses. To move the node, give new ones here. If all
+have moved, also give each the new peer address of another as --peers.`,
 		Example: `  ruche serve --data-dir /var/lib/ruche
   ruche serve --data-dir /var/lib/ruche --log-format json --client-listen 0.0.0.0:7420
   ruche serve --data-dir /var/lib/ruche --client-addr 10.0.0.9:7420 --peer-addr 10.0.0.9:7421`,
@@ -30,7 +30,7 @@ others have moved too, give their new peer addresses as --peers.`,
 	folderFlag(cmd, &options.DataDir)
 	addressFlags(cmd, &options.Addresses)
 	flags := cmd.Flags()
-	flags.StringSliceVar(&options.Seeds, "peers", nil, "other nodes' peer `addresses`, needed only if they have moved")
+	flags.StringSliceVar(&options.Seeds, "peers", nil, "peer `addresses` of other nodes, needed only if all have moved")
 	flags.StringVar(&options.CertFile, "tls-cert", "", "PEM `file` of a certificate for the client port, in place of the cluster's own")
 	flags.StringVar(&options.KeyFile, "tls-key", "", "PEM `file` of its key; both are read again when they change")
 	flags.Func("min-free", "`size` of the disk room below which new data is refused (default 256MiB); 0 for no check", func(text string) (err error) {

@@ -75,7 +75,7 @@ func TestImportTakesOnlyTheSavedCA(t *testing.T) {
 		if err := e.Prepare(); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := known.Import(e); (err == nil) != c.accepted {
+		if _, err := known.Import(e, false); (err == nil) != c.accepted {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

@@ -1,0 +1,69 @@
+# Example Prometheus alerts for one cluster. Fit the thresholds to your work.
+groups:
+  - name: ruche
+    rules:
+      - alert: RucheNoCoordinator
+        expr: absent(ruche_coordinator == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "No node coordinates, so the cluster takes no calls."}
+      - alert: RucheStatesDiffer
+        expr: ruche_differing_replicas > 0
+        labels: {severity: critical}
+        annotations: {summary: "The nodes' states differ. Run ruche admin verify."}
+      - alert: RucheMemberUnhealthy
+        expr: max by (member) (1 - ruche_member_healthy) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.member }} is down or behind."}
+      - alert: RucheNoFailureTolerance
+        expr: max(ruche_failure_tolerance) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "One more failure would stop the cluster."}
+      - alert: RucheFrequentElections
+        expr: increase(ruche_elections_total[15m]) > 8
+        labels: {severity: warning}
+        annotations: {summary: "The lead keeps changing. Check the network, the disks and the load."}
+      - alert: RucheSlowDisk
+        expr: histogram_quantile(0.99, rate(ruche_fsync_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} syncs its log slowly."}
+      - alert: RucheSlowCommits
+        expr: histogram_quantile(0.99, rate(ruche_commit_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Commits are slow."}
+      - alert: RucheDiskLow
+        expr: ruche_disk_low == 1 or predict_linear(ruche_disk_free_bytes[1h], 4 * 3600) < 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The disk of {{ $labels.instance }} is nearly full, or will be in four hours."}
+      - alert: RucheCertificateExpiring
+        expr: ruche_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        labels: {severity: warning}
+        annotations: {summary: "The certificate of {{ $labels.instance }} runs out within a week."}
+      - alert: RucheQuotaNearlyUsed
+        expr: max by (swarm, quota) (ruche_quota_used_bytes / ruche_quota_limit_bytes) > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Swarm {{ $labels.swarm }} has used most of its {{ $labels.quota }} quota."}
+      - alert: RucheOldDelivery
+        expr: max by (swarm) (ruche_oldest_unfinished_delivery_seconds) > 6 * 3600
+        labels: {severity: info}
+        annotations: {summary: "A delivery in swarm {{ $labels.swarm }} is six hours old. Run ruche status."}
+      - alert: RucheDeadWork
+        expr: max by (swarm) (ruche_dead_deliveries) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations: {summary: "Work in swarm {{ $labels.swarm }} has used up its attempts. Requeue or cancel it."}
+      - alert: RucheOpenConflicts
+        expr: max by (swarm) (ruche_open_conflicts) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations: {summary: "Losing writes in swarm {{ $labels.swarm }} wait for review."}
+      - alert: RucheLeasesExpiring
+        expr: max(increase(ruche_expiries_total{kind="lease"}[15m])) > 10
+        labels: {severity: info}
+        annotations: {summary: "Agents are dying, or cannot reach the cluster."}
