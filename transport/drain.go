@@ -7,7 +7,6 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/internal/refuse"
-	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -25,9 +24,8 @@ func (r *router) drain() {
 	r.node.StepAside(ctx)
 
 	r.stopServing()
-	ctx, cancel = context.WithTimeout(context.Background(), drainLimit)
-	defer cancel()
-	for r.unanswered.Load() > 0 && sleep.For(ctx, electionPoll) {
+	for start := time.Now(); r.unanswered.Load() > 0 && time.Since(start) < drainLimit; {
+		time.Sleep(electionPoll)
 	}
 	time.Sleep(drainLinger)
 }

@@ -46,7 +46,7 @@ func TestReflectionGivesTheContract(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	stream := grpcreflect.NewClient(newCaller(t, c, c.Nodes[0], "").http2, c.Nodes[0].URL, connect.WithGRPC()).NewStream(t.Context())
-	defer stream.Close() //nolint:errcheck // The test is over.
+	defer stream.Close()
 	services, err := stream.ListServices()
 	if err != nil || !slices.Contains(services, "ruche.v1.AdminService") {
 		t.Fatalf("got %v, %v", services, err)

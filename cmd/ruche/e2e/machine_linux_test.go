@@ -114,9 +114,9 @@ func (s *site) script(text string, args ...string) string {
 	return p.stdout()
 }
 
-func (s *site) on(machine, text string) string {
+func (s *site) on(machine, text string) {
 	s.t.Helper()
-	return s.script(`ssh "$0" bash -ec "$1"`, machine, text)
+	s.script(`ssh "$0" bash -ec "$1"`, machine, text)
 }
 
 // atDesk prepares a program on the operator's machine. It keeps sight of the others' processes, which ssh needs.

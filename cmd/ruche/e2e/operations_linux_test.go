@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -74,7 +75,7 @@ var definition = regexp.MustCompile(`^\w+\(\) {`)
 
 func (d *drill) follow(title string) {
 	d.t.Helper()
-	commands := append(d.defined, d.sections[title]...)
+	commands := slices.Concat(d.defined, d.sections[title])
 	if d.defined = nil; len(d.sections[title]) == 0 {
 		d.t.Fatalf("the manual has no commands for %q", title)
 	}
