@@ -33,10 +33,8 @@ have moved, also give each the new peer address of another as --peers.`,
 	flags.StringSliceVar(&options.Seeds, "peers", nil, "peer `addresses` of other nodes, needed only if all have moved")
 	flags.StringVar(&options.CertFile, "tls-cert", "", "PEM `file` of a certificate for the client port, in place of the cluster's own")
 	flags.StringVar(&options.KeyFile, "tls-key", "", "PEM `file` of its key; both are read again when they change")
-	flags.Func("min-free", "`size` of the disk room below which new data is refused (default 256MiB); 0 for no check", func(text string) (err error) {
-		options.MinFree, err = parseCount(text, true)
-		return err
-	})
+	sizeFlag(cmd, &options.MinFree, "min-free", "`size` of the disk room below which new data is refused (default 256MiB); 0 for no check")
+	sizeFlag(cmd, &options.SnapshotAfter, "snapshot-after", "least `size` by which the log grows between snapshots (default 64MiB)")
 	flags.DurationVar(&options.VerifyEvery, "verify-every", node.DefaultVerifyEvery, "how often the nodes compare their states; 0 for never")
 	flags.Func("log-format", "`format`: text (the default) or json", func(text string) error {
 		if text != "text" && text != "json" {
@@ -46,7 +44,7 @@ have moved, also give each the new peer address of another as --peers.`,
 		a.json = a.json || text == "json"
 		return nil
 	})
-	fromEnvironment(flags, "peers", "tls-cert", "tls-key", "min-free", "verify-every", "log-format")
+	fromEnvironment(flags, "peers", "tls-cert", "tls-key", "min-free", "snapshot-after", "verify-every", "log-format")
 	level := logLevelFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if options.VerifyEvery < 0 {
@@ -56,6 +54,13 @@ have moved, also give each the new peer address of another as --peers.`,
 		return node.Serve(cmd.Context(), options)
 	}
 	return cmd
+}
+
+func sizeFlag(cmd *cobra.Command, bytes *uint64, name, usage string) {
+	cmd.Flags().Func(name, usage, func(text string) (err error) {
+		*bytes, err = parseCount(text, true)
+		return err
+	})
 }
 
 func folderFlag(cmd *cobra.Command, dataDir *string) {

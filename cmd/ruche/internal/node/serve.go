@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"path/filepath"
 	"syscall"
@@ -37,6 +38,8 @@ type ServeOptions struct {
 	// MinFree and VerifyEvery turn their checks off at 0.
 	MinFree     uint64
 	VerifyEvery time.Duration
+	// SnapshotAfter is the least growth of the log between snapshots; 0 takes the default.
+	SnapshotAfter uint64
 	// Drain hands over the lead, and finishes the calls in flight, before the node stops.
 	Drain  bool
 	Logger hclog.Logger
@@ -80,7 +83,7 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	defer peers.Close()
 	running, err := cluster.Open(cluster.Config{
 		Dir: f.dir, Self: f.member(), Network: peers, Seeds: o.Seeds, Logger: o.Logger,
-		MinFreeBytes: o.MinFree, AuditEvery: o.VerifyEvery,
+		MinFreeBytes: o.MinFree, AuditEvery: o.VerifyEvery, SnapshotBytes: int64(min(o.SnapshotAfter, math.MaxInt64)),
 	})
 	if err != nil {
 		return err

@@ -1,0 +1,85 @@
+package testbuild
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Mutant is one planted bug.
+type Mutant struct {
+	Name string
+	// Check is the one that must catch it, and Faults those that let it show.
+	Check  string
+	Faults []string
+	edits  []edit
+}
+
+// NeedsDisks reports whether only a power cut shows it.
+func (m Mutant) NeedsDisks() bool {
+	return slices.Contains(m.Faults, "power")
+}
+
+// Named returns the mutants with these names.
+func Named(names []string) (found []Mutant, err error) {
+	var known []string
+	for _, m := range Mutants {
+		known = append(known, m.Name)
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return nil, fmt.Errorf("there is no mutant %q; there are %v", name, known)
+		}
+		found = append(found, Mutants[slices.Index(known, name)])
+	}
+	return found, nil
+}
+
+var (
+	elections = []string{"kill-one", "transfer", "isolate"}
+	cutOff    = []string{"isolate", "mute"}
+)
+
+// Mutants has at least one for each check that judges the cluster's answers.
+var Mutants = []Mutant{
+	{"no-epoch-check", "epochs", elections, []edit{{"fsm/tx.go", "case epoch != 0 && epoch < t.root.Epoch:", "case false:"}}},
+	{"no-fence-check", "fences", elections, []edit{{"fsm/tx.go", "if !t.holdsFence(fence) && !t.unseen(fence) {", "if false {"}}},
+	{"local-reads", "linearizable", cutOff, []edit{{"fsm/request.go", "r.Stale = m.GetStale()", "r.Stale = m != nil"}}},
+	// The leader counts an append that has not been answered as stored.
+	{"reply-before-commit", "sends", cutOff, []edit{{"cluster/peers.go",
+		"err := p.NetworkTransport.AppendEntries(id, target, &sent, resp)",
+		`var answer raft.AppendEntriesResponse
+		answered := make(chan error, 1)
+		go func() { answered <- p.NetworkTransport.AppendEntries(id, target, &sent, &answer) }()
+		var err error
+		select {
+		case err = <-answered:
+			*resp = answer
+		case <-time.After(100 * time.Millisecond):
+			*resp = raft.AppendEntriesResponse{Term: req.Term, Success: len(req.Entries) > 0}
+			if !resp.Success {
+				return io.ErrNoProgress
+			}
+		}`}}},
+	{"no-receipts-in-snapshot", "sends", []string{"kill-all", "lag"}, []edit{{"fsm/section.go", "sectionOf(m.receipts),",
+		"sectionOf(newTable(&m.undo, (*store.Receipt).GetSerial)),"}}},
+	// The nodes come back without their logs, and refuse to run.
+	{"no-fsync", "convergence", []string{"power"}, []edit{{"cluster/bolt.go", "Path: path,", "Path: path, NoSync: true,"}}},
+	{"map-order", "digests", elections, []edit{{"fsm/recipient.go", "return to, recipients, nil",
+		"recipients = nil\nfor recipient := range seenRecipient {\nrecipients = append(recipients, recipient)\n}\nreturn to, recipients, nil"}}},
+	{"wiped-voter", "sends", []string{"amnesia"}, []edit{
+		{"cluster/folder.go", "errors.Is(err, fs.ErrNotExist) {", "errors.Is(err, fs.ErrClosed) {"},
+		{"cluster/folder.go", "case string(s.facts.get(factOwner)) != id:", "case id == \"\":"},
+	}},
+	{"unknown-as-refused", "outcomes", []string{"deafen", "kill-one", "pause-most"}, []edit{{"cluster/proposer.go",
+		"if errors.Is(cause, errNotApplied) {", "if errors.Is(cause, cause) {"}}},
+	{"anyone-marks", "inboxes", elections, []edit{{"fsm/inbox.go", "d, err := t.ownDelivery(id)",
+		"d, err := t.ownDelivery(id)\nif other := t.deliveries.get(id); other != nil {\nd, err = other, nil\n}"}}},
+	{"late-finish", "completions", elections, []edit{{"fsm/finish.go", "return nil, staleFence(req.Fence)",
+		"t.losers = nil\nreturn &api.FinishResponse{Delivery: t.showDelivery(d)}, nil"}}},
+	{"fast-clock", "deadlines", elections, []edit{{"cluster/epoch.go", "min(now.Sub(c.sealed), maxStep)", "2 * min(now.Sub(c.sealed), maxStep)"}}},
+	{"wall-clock-leases", "deadlines", []string{"clock"}, []edit{{"cluster/epoch.go", "min(now.Sub(c.sealed), maxStep)",
+		"min(max(now.Round(0).Sub(c.sealed), 0), time.Minute)"}}},
+	{"losers-dropped", "conflicts", elections, []edit{{"fsm/conflict.go", "t.conflicts.put(c)\n\t\trefusal", "refusal"}}},
+	{"watch-gap", "watches", elections, []edit{{"transport/watch.go", "failures, poll.AfterRevision, poll.Wait = 0, &page.Revision,",
+		"failures, poll.AfterRevision, poll.Wait = 0, nil,"}}},
+}

@@ -1,0 +1,178 @@
+// Package trial is one run from start to verdict: a cluster, clients, faults, healing and checks.
+package trial
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/check"
+	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/history"
+	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/nemesis"
+	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/report"
+	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/rig"
+	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/workload"
+	"github.com/ruchehq/ruche/internal/disk"
+)
+
+// Options say which run to make.
+type Options struct {
+	Binary   string
+	Nodes    int
+	Seed     uint64
+	Duration time.Duration
+	// Faults narrows those that are drawn from.
+	Faults            []string
+	Disks, Namespaces bool
+	// Dir must not exist. It gets the report and the result, and after a failure all else.
+	Dir string
+}
+
+// Result is a run's verdict.
+type Result struct {
+	Valid bool   `json:"valid"`
+	Seed  uint64 `json:"seed"`
+	Nodes int    `json:"nodes"`
+	// Operations counts the clients' calls while the faults went on, and Succeeded those that were not refused or lost.
+	Operations int            `json:"operations"`
+	Succeeded  int            `json:"succeeded"`
+	Faults     int            `json:"faults"`
+	ByFault    map[string]int `json:"byFault"`
+	LeftOut    []string       `json:"leftOut,omitempty"`
+	Epochs     int            `json:"epochs"`
+	// Installs counts the snapshots that nodes took from their leader.
+	Installs int             `json:"installs"`
+	Checks   []*check.Result `json:"checks"`
+	Command  string          `json:"command"`
+	Dir      string          `json:"dir,omitempty"`
+
+	History *history.History `json:"-"`
+}
+
+// Failed returns the checks that did not pass.
+func (r *Result) Failed() []*check.Result {
+	return slices.DeleteFunc(slices.Clone(r.Checks), (*check.Result).Passed)
+}
+
+// snapshotSizes run from one every few seconds to several in a second.
+var snapshotSizes = []string{"64KiB", "256KiB", "2MiB"}
+
+// Run returns an error only if the run could not be made.
+func Run(ctx context.Context, o Options) (*Result, error) {
+	if err := os.Mkdir(o.Dir, 0o700); err != nil {
+		return nil, fmt.Errorf("%w; give another --out, or delete what an earlier run left", err)
+	}
+	result := &Result{Seed: o.Seed, Nodes: o.Nodes, Command: o.command(), Dir: o.Dir, History: &history.History{}}
+	if err := result.play(ctx, o); err != nil {
+		return nil, err
+	}
+	result.Checks = check.All(result.History)
+	result.Valid = len(result.Failed()) == 0
+	result.count()
+	return result, result.save()
+}
+
+func (o Options) command() string {
+	text := fmt.Sprintf("ruche-faults --binary %s --nodes %d --seed %d --duration %v", o.Binary, o.Nodes, o.Seed, o.Duration)
+	if len(o.Faults) > 0 {
+		text += " --faults " + strings.Join(o.Faults, ",")
+	}
+	if o.Disks {
+		text += " --disks"
+	}
+	if o.Namespaces {
+		text += " --namespaces"
+	}
+	return text
+}
+
+func (r *Result) play(ctx context.Context, o Options) (err error) {
+	h := r.History
+	cluster, err := rig.New(ctx, rig.Options{
+		Binary: o.Binary, Dir: o.Dir, Nodes: o.Nodes, Disks: o.Disks, Namespaces: o.Namespaces, History: h,
+		SnapshotAfter: snapshotSizes[o.Seed%uint64(len(snapshotSizes))],
+	})
+	defer func() { err = errors.Join(err, cluster.Close()) }()
+	if err != nil {
+		return fmt.Errorf("set the cluster up: %w", err)
+	}
+	faults, leftOut := nemesis.Choose(cluster, o.Faults)
+	if r.LeftOut = leftOut; len(o.Faults) > 0 && len(leftOut) > 0 {
+		return errors.New(strings.Join(leftOut, "; "))
+	}
+	load, err := workload.New(ctx, cluster, o.Seed)
+	defer load.Close()
+	calling, stop := context.WithCancel(ctx)
+	defer stop()
+	if h.Start = history.Now(); err == nil {
+		err = load.Start(calling)
+	}
+	if err != nil {
+		return fmt.Errorf("start the clients: %w", err)
+	}
+	if err = nemesis.Run(ctx, cluster, load, faults, o.Seed, o.Duration); err == nil {
+		err = cluster.AwaitHealthy(ctx)
+	} else if !errors.Is(err, nemesis.ErrStuck) {
+		return err
+	}
+	stop()
+	if h.End = history.Now(); err == nil {
+		err = load.Finish(ctx)
+	}
+	if err != nil {
+		h.Add(history.Record{Incident: &history.Incident{Check: "convergence", Text: err.Error()}})
+	}
+	return ctx.Err()
+}
+
+func (r *Result) count() {
+	epochs := map[uint64]bool{}
+	for _, op := range r.History.Ops {
+		if op.Process == history.Final {
+			continue
+		}
+		if r.Operations++; op.Err == nil {
+			r.Succeeded++
+			epochs[op.Header().GetEpoch()] = true
+		}
+	}
+	r.Epochs, r.Faults, r.ByFault = len(epochs), len(r.History.Windows), map[string]int{}
+	for _, w := range r.History.Windows {
+		r.ByFault[w.Fault]++
+	}
+	for i := range r.Nodes + 1 {
+		// A slot that was never used has no log.
+		log, _ := os.ReadFile(filepath.Join(r.Dir, fmt.Sprintf("n%d.log", i+1)))
+		r.Installs += strings.Count(string(log), "Installed remote snapshot")
+	}
+}
+
+func (r *Result) save() error {
+	files := map[string]func(io.Writer) error{
+		"result.json": func(w io.Writer) error { return json.NewEncoder(w).Encode(r) },
+		"report.html": func(w io.Writer) error {
+			return report.Write(w, report.Run{
+				Title: fmt.Sprintf("Seed %d on %d nodes", r.Seed, r.Nodes), Command: r.Command,
+				Valid: r.Valid, Checks: r.Checks, LeftOut: r.LeftOut, History: r.History,
+			})
+		},
+	}
+	if !r.Valid {
+		files["history.jsonl"] = r.History.Write
+	} else if err := errors.Join(os.RemoveAll(r.Dir), os.Mkdir(r.Dir, 0o700)); err != nil {
+		return err
+	}
+	for name, fill := range files {
+		if err := disk.Fill(filepath.Join(r.Dir, name), fill); err != nil {
+			return err
+		}
+	}
+	return nil
+}

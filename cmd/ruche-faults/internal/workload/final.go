@@ -1,0 +1,125 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/history"
+	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/rig"
+)
+
+const finalPage = 1000
+
+// Finish waits for the workers to do every task, and then reads the whole state into the history.
+// The callers' context must have ended.
+func (w *Workload) Finish(ctx context.Context) error {
+	w.running.Wait()
+	operator, err := w.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer operator.Close()
+	err = rig.Insist(ctx, func() error {
+		left, err := operator.ListDeliveries(ctx, &api.ListDeliveriesRequest{Queue: Queue})
+		if err == nil && len(left.Deliveries) > 0 {
+			return fmt.Errorf("tasks are left undone, such as %v", left.Deliveries[0])
+		}
+		return err
+	})
+	w.Close()
+	// Leases may still run out, and late requests arrive. The state is read until it holds still.
+	var r *reading
+	failure := rig.Insist(ctx, func() error {
+		r = &reading{ctx: ctx, operator: operator}
+		return r.all()
+	})
+	if failure == nil {
+		for _, op := range r.ops {
+			w.record(op)
+		}
+	}
+	return errors.Join(err, failure)
+}
+
+// reading is one try at the whole state.
+type reading struct {
+	ctx      context.Context
+	operator *client.Client
+
+	mu  sync.Mutex
+	ops []*history.Op
+	err error
+}
+
+// read returns nil on a failure, which it keeps.
+func read[Req, Res proto.Message](r *reading, call func(context.Context, Req) (Res, error), req Req) Res {
+	op := &history.Op{Process: history.Final, Agent: Operator, Start: history.Now(), Request: proto.Clone(req)}
+	res, err := call(r.ctx, req)
+	op.Response, op.End = res, history.Now()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil {
+		r.err = err
+	}
+	r.ops = append(r.ops, op)
+	return res
+}
+
+// paged calls page with each token that it returns.
+func paged(page func(token string) (next string)) {
+	for token := page(""); token != ""; {
+		token = page(token)
+	}
+}
+
+func (r *reading) all() error {
+	o := r.operator
+	if leases := read(r, o.ListLeases, &api.ListLeasesRequest{}); len(leases.GetLeases()) > 0 {
+		return fmt.Errorf("a lease that nobody renews lives on: %v", leases.Leases[0])
+	}
+	for after := new(uint64); ; {
+		page := read(r, o.ListEvents, &api.ListEventsRequest{AfterRevision: after, Limit: finalPage})
+		if after = new(page.GetRevision()); len(page.GetEvents()) == 0 {
+			break
+		}
+	}
+	paged(func(token string) string {
+		return read(r, o.ListKeys, &api.ListKeysRequest{Values: true, Limit: finalPage, PageToken: token}).GetNextPageToken()
+	})
+	for _, reader := range readers {
+		paged(func(token string) string {
+			return read(r, o.ListDeliveries, &api.ListDeliveriesRequest{Agent: reader, All: true, Limit: finalPage, PageToken: token}).GetNextPageToken()
+		})
+	}
+	paged(func(token string) string {
+		return read(r, o.ListDeliveries, &api.ListDeliveriesRequest{Queue: Queue, All: true, Limit: finalPage, PageToken: token}).GetNextPageToken()
+	})
+	paged(r.conflicts)
+	read(r, o.VerifyReplicas, &api.VerifyReplicasRequest{})
+	if r.err == nil && r.ops[0].Header().GetRevision() != r.ops[len(r.ops)-1].Header().GetRevision() {
+		return errors.New("the state goes on changing")
+	}
+	return r.err
+}
+
+// conflicts reads a page of them, each with its value.
+func (r *reading) conflicts(token string) (next string) {
+	page := read(r, r.operator.ListConflicts, &api.ListConflictsRequest{Limit: finalPage, PageToken: token})
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	for share := range slices.Chunk(page.GetConflicts(), 20) {
+		readers.Go(func() {
+			for _, conflict := range share {
+				read(r, r.operator.GetConflict, &api.GetConflictRequest{ConflictId: conflict.Id})
+			}
+		})
+	}
+	return page.GetNextPageToken()
+}

@@ -1,0 +1,55 @@
+package workload
+
+import (
+	"context"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+// letters sends to two readers at a time, under a key. It also sends old ones again, long after.
+func (c *caller) letters() func(context.Context) {
+	var sent []*api.SendRequest
+	return func(ctx context.Context) {
+		if len(sent) > 0 && c.oneIn(5) {
+			c.call(ctx, sent[c.random.IntN(len(sent))])
+			return
+		}
+		subject, first := c.unique(), c.random.IntN(len(readers))
+		req := &api.SendRequest{
+			Meta: &api.Meta{IdempotencyKey: subject}, Subject: subject, To: []string{readers[first], readers[(first+1)%len(readers)]},
+		}
+		// One that was refused stays so, for the check that it never applies.
+		if op := c.settle(ctx, req); op.Err == nil || op.Unknown() {
+			sent = append(sent, req)
+		}
+	}
+}
+
+// inbox fetches, marks some of what came, and moves the cursor.
+func (c *caller) inbox() func(context.Context) {
+	return func(ctx context.Context) {
+		fetched, _ := c.call(ctx, &api.FetchRequest{Meta: c.meta(), Limit: 8}).Response.(*api.FetchResponse)
+		if len(fetched.GetDeliveries()) == 0 {
+			return
+		}
+		mark := &api.MarkRequest{Meta: c.meta(), State: api.DeliveryState_DELIVERY_STATE_READ + api.DeliveryState(c.random.IntN(2))}
+		for _, d := range fetched.Deliveries {
+			if c.lastDelivery.Store(d.Id); !c.oneIn(3) {
+				mark.DeliveryIds = append(mark.DeliveryIds, d.Id)
+			}
+		}
+		if len(mark.DeliveryIds) > 0 {
+			c.call(ctx, mark)
+		}
+		if !c.oneIn(3) {
+			c.call(ctx, &api.AdvanceCursorRequest{Meta: c.meta(), Sequence: fetched.Deliveries[len(fetched.Deliveries)-1].Sequence})
+		}
+	}
+}
+
+// intrusions acknowledges a delivery that is most likely another's.
+func (c *caller) intrusions() func(context.Context) {
+	return func(ctx context.Context) {
+		c.call(ctx, &api.MarkRequest{DeliveryIds: []uint64{c.lastDelivery.Load()}, State: api.DeliveryState_DELIVERY_STATE_ACKNOWLEDGED})
+	}
+}

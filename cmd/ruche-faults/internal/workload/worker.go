@@ -1,0 +1,172 @@
+package workload
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/history"
+	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/rig"
+)
+
+const (
+	// WorkerVariable names the agent that this program is to be a worker of. The program must then call Work.
+	WorkerVariable = "RUCHE_FAULTS_WORKER"
+	// WorkerTTL is that of a worker's lease.
+	WorkerTTL = 2 * time.Second
+)
+
+// Worker is a process of its own that uses the client library, so that it can be paused and killed.
+type Worker struct {
+	Name     string
+	workload *Workload
+
+	mu      sync.Mutex
+	process *rig.Process
+	// output is closed, and then read to its end, once the process has gone.
+	output  io.Closer
+	reading sync.WaitGroup
+}
+
+// Start runs the worker, which must not be running.
+func (w *Worker) Start() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	r := w.workload.rig
+	failed := func(text string) {
+		r.History.Add(history.Record{Incident: &history.Incident{Check: "crashes", Text: w.Name + ": " + text}})
+	}
+	records, output := io.Pipe()
+	w.output = output
+	w.reading.Go(func() {
+		if err := r.History.Read(records); err != nil {
+			failed(err.Error())
+		}
+		records.Close()
+	})
+	env := append(r.Environment(w.workload.tokens[w.Name]), WorkerVariable+"="+w.Name)
+	w.process, err = rig.Launch([]string{self}, env, output, filepath.Join(r.Dir, w.Name+".log"), func(_ int, said string) { failed(said) })
+	return err
+}
+
+// Kill returns once all that the worker recorded is in the history.
+func (w *Worker) Kill() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.process.End(syscall.SIGKILL); w.output != nil {
+		w.output.Close()
+	}
+	w.reading.Wait()
+}
+
+// Signal is for pausing and resuming.
+func (w *Worker) Signal(signal syscall.Signal) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.process.Signal(signal)
+}
+
+// labourer is the inside of a worker. It prints what it does.
+type labourer struct {
+	agent  string
+	out    *json.Encoder
+	client *client.Client
+	lease  *client.Lease
+	random *rand.Rand
+}
+
+// Work takes and completes tasks until the process is killed.
+func Work(agent string) error {
+	ctx := context.Background()
+	config, err := client.ConfigFromEnv()
+	if err != nil {
+		return err
+	}
+	l := &labourer{agent: agent, out: json.NewEncoder(os.Stdout), random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
+	if err := rig.Insist(ctx, func() (err error) { l.client, err = client.Connect(ctx, config); return err }); err != nil {
+		return err
+	}
+	for ; ; time.Sleep(100 * time.Millisecond) {
+		// The lease of the last process must run out first.
+		if l.lease, err = l.client.Lease(ctx, &api.OpenLeaseRequest{Ttl: durationpb.New(WorkerTTL)}); err != nil {
+			continue
+		}
+		for l.lease.Wait(ctx) == nil {
+			l.doTask(ctx)
+		}
+	}
+}
+
+func (l *labourer) print(r history.Record) {
+	if l.out.Encode(r) != nil {
+		// The runner has gone.
+		os.Exit(1)
+	}
+}
+
+// recorded makes a call through the library, with all its retries, as one op.
+func recorded[Req, Res proto.Message](ctx context.Context, l *labourer, call func(context.Context, Req) (Res, error), req Req) Res {
+	op := &history.Op{Process: l.agent, Agent: l.agent, Start: history.Now(), Request: req}
+	res, err := call(ctx, req)
+	if op.End = history.Now(); err == nil {
+		op.Response = res
+	} else if !errors.As(err, &op.Err) {
+		op.Err = noReply(err.Error())
+	}
+	l.print(history.Record{Op: op})
+	return res
+}
+
+// hold records the library's own deadline for a fence, and returns how to let go of it.
+func (l *labourer) hold(resource string, fence uint64) (letGo func()) {
+	from := history.Now()
+	extend := func() {
+		// The clock is read first, so that a pause here can only shorten the hold.
+		now := history.Now()
+		if until := now + time.Until(l.lease.Deadline()); l.lease.Holding(fence).Err() == nil {
+			l.print(history.Record{Hold: &history.Hold{Resource: resource, Fence: fence, From: from, Until: until}})
+		}
+	}
+	extend()
+	return func() {
+		extend()
+		l.print(history.Record{Hold: &history.Hold{Resource: resource, Fence: fence, Until: history.Now(), LetGo: true}})
+	}
+}
+
+// doTask goes on even if its lease has lapsed, as a careless worker would. The fences must stop it.
+func (l *labourer) doTask(ctx context.Context) {
+	taken := recorded(ctx, l, l.lease.Take, &api.TakeRequest{Queue: Queue, Wait: durationpb.New(time.Second)})
+	if len(taken.GetDeliveries()) == 0 {
+		return
+	}
+	task := taken.Deliveries[0]
+	letTaskGo := l.hold(TaskResource(task.Id), task.Fence)
+	req := claimOf(l.random)
+	if claim := recorded(ctx, l, l.lease.Claim, req); claim != nil {
+		letGo := l.hold(req.Resources[0].Resource, claim.Fence)
+		time.Sleep(rand.N(20 * time.Millisecond))
+		recorded(ctx, l, l.client.Put, guarded(claim.Fence, fmt.Sprint(l.agent, "#", claim.Fence)))
+		letGo()
+		recorded(ctx, l, l.client.Release, &api.ReleaseRequest{Fence: claim.Fence})
+	}
+	letTaskGo()
+	recorded(ctx, l, l.client.Commit, completion(task))
+}
