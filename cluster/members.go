@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -132,14 +133,25 @@ func (n *Node) muster(ctx context.Context, ids []string, enough int) (present []
 // removeNode takes the node from Raft's configuration, and then from the state. If it
 // is cut off between the two, the node is taken in again, and the caller repeats the call.
 func (n *Node) removeNode(ctx context.Context, request *fsm.Request) Reply {
-	var node *store.Node
-	if n.replica.read(func(m *fsm.Machine) { node = m.Removes(request) }); node == nil {
+	var (
+		node      *store.Node
+		mayReplay bool
+		refusal   *api.Error
+	)
+	if n.replica.read(func(m *fsm.Machine) { node, mayReplay, refusal = m.Removes(request) }); refusal != nil {
+		// It holds only if this node's state is current.
+		return Reply{Err: cmp.Or(n.askOwn(ctx, "Describe", &api.DescribeRequest{}, false), refusal)}
+	} else if node == nil {
 		return n.ask(ctx, &call{Request: request})
 	}
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	if refusal := n.checkRemoval(ctx, node); refusal != nil {
 		return Reply{Err: refusal}
+	}
+	if mayReplay {
+		// If it runs after all, alignMembers follows.
+		return n.ask(ctx, &call{Request: request})
 	}
 	if node.Id == n.id {
 		// The caller, or the node that it called, asks the next coordinator.

@@ -20,16 +20,27 @@ func ReadFolder(dir string) (*fsm.Snapshot, error) {
 	if err := CheckFree(dir); err != nil {
 		return nil, err
 	}
+	if _, err := os.Stat(filepath.Join(dir, logFile)); err != nil && !isFolder(filepath.Join(dir, snapshotsFolder)) {
+		return nil, fmt.Errorf("it is no node's folder: %w", err)
+	}
 	r := newReplica(0, nil)
 	from, err := loadNewest(dir, r)
 	if err != nil {
 		return nil, err
 	}
 	err = errors.Join(walkBolt(filepath.Join(dir, logFile)), replayAll(dir, r, from))
+	if errors.Is(err, fsm.ErrTooNew) || isNoDamage(err) {
+		return nil, err
+	}
 	if r.machine.Header().ClusterId == "" {
 		return nil, errors.Join(errors.New("it holds none of the cluster's state"), err)
 	}
 	return r.machine.Snapshot(), err
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 // loadNewest does without Raft's snapshot store, which writes to the folder as it opens.

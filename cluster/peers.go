@@ -33,6 +33,7 @@ type peers struct {
 	raft atomic.Pointer[raft.Raft]
 	// abdicated is a term in which this node sends nothing. Raft has no other way to make a leader step down.
 	abdicated atomic.Uint64
+	nameOf    func(raft.ServerID) string
 
 	mu       sync.Mutex
 	progress map[raft.ServerID]progress
@@ -55,7 +56,7 @@ func newPeers(ctx context.Context, stream raft.StreamLayer, log hclog.Logger) *p
 			MaxRPCsInFlight:         1,
 			MsgpackUseNewTimeFormat: true,
 		}),
-		ctx: ctx, log: log, progress: map[raft.ServerID]progress{},
+		ctx: ctx, log: log, progress: map[raft.ServerID]progress{}, nameOf: func(id raft.ServerID) string { return string(id) },
 	}
 }
 
@@ -82,8 +83,13 @@ func (p *peers) AppendEntries(
 		// lost reply it would refuse every append, and be sent the same snapshot for ever.
 		sent.PrevLogEntry, sent.PrevLogTerm = 0, 0
 	}
+	goal := req.LeaderCommitIndex
+	if r := p.raft.Load(); r != nil {
+		// A leader that has just restarted knows of nothing committed.
+		goal = r.LastIndex()
+	}
 	err := p.NetworkTransport.AppendEntries(id, target, &sent, resp)
-	p.note(id, target, err, !heartbeat && resp.Success && reached+maxAppendEntries >= req.LeaderCommitIndex)
+	p.note(id, target, err, !heartbeat && resp.Success && reached+maxAppendEntries >= goal)
 	if err != nil && !heartbeat {
 		p.hold(id, target, req.Term)
 	}
@@ -143,13 +149,13 @@ func (p *peers) note(id raft.ServerID, target raft.ServerAddress, err error, cau
 	state := p.progress[id]
 	if err != nil {
 		if !state.down && p.ctx.Err() == nil {
-			p.log.Warn("a node does not answer", "node", target, "error", err)
+			p.log.Warn("a node does not answer", "node", p.nameOf(id), "address", target, "error", err)
 		}
 		p.progress[id] = progress{down: true, installed: state.installed}
 		return
 	}
 	if state.down {
-		p.log.Info("a node answers again", "node", target)
+		p.log.Info("a node answers again", "node", p.nameOf(id))
 	}
 	state.down = false
 	if caughtUp {

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cluster"
@@ -71,4 +74,30 @@ func TestARemovalThatWouldLoseTheQuorumIsRefused(t *testing.T) {
 		t.Fatalf("it stopped with %v", err)
 	}
 	writeKeys(t, c.Operator, "k", 1)
+}
+
+// The entry that carries a removal may first free the room for its receipt.
+func TestARemovalThatWasRefusedForItsKeyIsNotProposedUnchecked(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 3})
+	others := c.Others(c.Leader())
+	stop(t, others[0])
+	keyed := create("k", "")
+	keyed.Meta = &api.Meta{IdempotencyKey: "fills"}
+	_, putErr := c.Operator.Put(t.Context(), keyed)
+	_, limitErr := c.Operator.SetLimits(t.Context(), &api.SetLimitsRequest{Limits: &api.Limits{ReceiptBytes: 1, ReceiptRetention: durationpb.New(time.Second)}})
+	if err := errors.Join(putErr, limitErr); err != nil {
+		t.Fatal(err)
+	}
+	var err error
+	c.Eventually("the receipt to expire", func() bool {
+		for range 50 {
+			if _, err = c.Operator.RemoveNode(t.Context(), &api.RemoveNodeRequest{Meta: &api.Meta{IdempotencyKey: "remove"}, Node: others[1].Name}); api.ReasonOf(err) != api.ReasonQuotaExceeded {
+				return true
+			}
+		}
+		return false
+	})
+	if api.ReasonOf(err) != api.ReasonUnsafeChange {
+		t.Fatalf("the removal gave %v", err)
+	}
 }

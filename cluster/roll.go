@@ -20,6 +20,8 @@ const (
 	rollEvery = 500 * time.Millisecond
 	// freshFor is how long a report is believed, and how long one may take.
 	freshFor = 2 * time.Second
+	// lonelyRolls is how many in a row find no leader before the node says what to do.
+	lonelyRolls = 10
 )
 
 // roll holds the latest report of each other node. Reports pass between all nodes
@@ -103,11 +105,26 @@ func (s redirected) Dial(address raft.ServerAddress, timeout time.Duration) (net
 }
 
 func (n *Node) callRoll() {
-	for ; n.ctx.Err() == nil; sleep.For(n.ctx, rollEvery) {
+	for leaderless := 0; n.ctx.Err() == nil; sleep.For(n.ctx, rollEvery) {
+		if _, leader := n.raft.LeaderWithID(); leader != "" {
+			leaderless = 0
+		} else if leaderless++; leaderless == lonelyRolls {
+			n.log.Warn("there is no coordinator; start the nodes that are silent or, if they have moved, give their peer addresses as --peers",
+				"silent", n.silent())
+		}
 		n.checkRoom()
 		n.compareDigests()
 		n.exchange()
 	}
+}
+
+func (n *Node) silent() (nodes []string) {
+	for _, node := range n.members() {
+		if !n.reportOf(node.Id).isFresh() {
+			nodes = append(nodes, node.Name+" at "+node.PeerAddr)
+		}
+	}
+	return nodes
 }
 
 // exchange starts to trade reports with every other node. The result is closed when all have answered or failed.

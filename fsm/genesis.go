@@ -43,9 +43,10 @@ func (m *Machine) Refound(genesis *store.Genesis, now time.Time) {
 	m.takeIdentity(genesis)
 
 	root := m.root
+	age := uint64(max(now.Sub(time.UnixMilli(root.WallMs)), 0).Microseconds())
 	root.Index, root.WallMs, root.Coordinator = GenesisIndex, now.UnixMilli(), genesis.Node.Name
-	root.Epoch = max(root.Epoch+1, uint64(max(now.Unix(), 0)))
-	root.Revision = max(root.Revision+restoreGap, uint64(max(now.UnixMicro(), 0)))
+	root.Epoch = max(root.Epoch+1+age/1e6, uint64(max(now.Unix(), 0)))
+	root.Revision = max(root.Revision+restoreGap+age, uint64(max(now.UnixMicro(), 0)))
 	root.Horizon = root.Revision
 	for _, swarm := range m.swarms.rows.Keys() {
 		m.rings[swarm] = &ring{compacted: root.Revision}

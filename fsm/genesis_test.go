@@ -65,6 +65,8 @@ func TestARestoreRefusesWhatTheOldClusterHandedOut(t *testing.T) {
 
 func TestASecondRestoreStartsBeyondTheFirst(t *testing.T) {
 	w := populated(t)
+	// The backup of a restored cluster has revisions that the gap takes past the clock.
+	w.refound(w.m, w.wall)
 	backup := w.m
 	w.refound(backup, w.wall)
 	w.must("a Send to=queue:p body=low priority=-1")

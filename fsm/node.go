@@ -86,15 +86,18 @@ func (t *tx) findNode(nameOrID string) (*store.Node, *api.Error) {
 		refuse.Quote(nameOrID), strings.Join(names, ", "))
 }
 
-// Removes returns the member that a RemoveNode would remove if it ran now. Package
-// cluster takes it from Raft's configuration first, while it still counts as a member.
-func (m *Machine) Removes(r *Request) *store.Node {
-	req, ok := r.message.(*api.RemoveNodeRequest)
+// Removes returns the member that a RemoveNode names, which package cluster must check
+// before it proposes the command. If the command may replay, it may also remove nobody.
+// A refusal must be given as it is: by the time that the command ran, its cause could have gone.
+func (m *Machine) Removes(r *Request) (node *store.Node, mayReplay bool, refusal *api.Error) {
 	t := m.begin(r.op, r.message)
-	if !ok || t.authenticate(r.credential) != nil || t.mayHaveRun() || firstOf(t.checkEpoch(), t.checkReceiptRoom(), t.checkGuards()) != nil {
-		return nil
+	if refusal = t.authenticate(r.credential); refusal != nil {
+		return nil, false, refusal
 	}
-	return nodeAmong(m.Nodes(), req.Node)
+	if mayReplay = t.mayHaveRun(); !mayReplay {
+		refusal = firstOf(t.checkEpoch(), t.checkReceiptRoom(), t.checkGuards())
+	}
+	return nodeAmong(m.Nodes(), r.message.(*api.RemoveNodeRequest).Node), mayReplay, refusal
 }
 
 func (t *tx) removeNode(req *api.RemoveNodeRequest) (*api.RemoveNodeResponse, *api.Error) {

@@ -2,6 +2,7 @@ package transport_test
 
 import (
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -41,5 +42,39 @@ func TestADrainingFollowerAnswersTheCallsThatItHolds(t *testing.T) {
 		if refusal := (<-replies).Error; (i == 0 || refusal != nil) && refusal.GetReason() != api.ReasonNoCoordinator {
 			t.Fatalf("call %d got %v", i, refusal)
 		}
+	}
+}
+
+func TestAHandoverLeavesNoForwardedCallUnknown(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
+	token := c.AddAgent("alice")
+	var (
+		callers        sync.WaitGroup
+		done           atomic.Bool
+		sent, unknowns atomic.Int32
+	)
+	for i := range 12 {
+		alice := newCaller(t, c, c.Nodes[i%3], token)
+		callers.Go(func() {
+			for ; !done.Load() && sent.Load() < 100_000; sent.Add(1) {
+				if send(t, alice.http1, alice.request(t, "Send", `{"to": ["queue:q"]}`)).header.Get("Ruche-Applied") == "unknown" {
+					unknowns.Add(1)
+				}
+			}
+		})
+	}
+	const handovers = 12
+	before := c.Status().Epoch
+	for i := range handovers {
+		if _, err := c.Operator.TransferLead(t.Context(), &api.TransferLeadRequest{Node: c.Others(c.Leader())[i%2].Name}); err != nil {
+			t.Error(err)
+		}
+	}
+	done.Store(true)
+	callers.Wait()
+	// A busy machine can bring on an election of its own, which may rightly leave some unknown.
+	if planned := c.Status().Epoch == before+handovers; planned && unknowns.Load() > 0 {
+		t.Errorf("%d of %d calls have no known outcome", unknowns.Load(), sent.Load())
 	}
 }

@@ -15,6 +15,8 @@ import (
 const (
 	leaderPoll      = 20 * time.Millisecond
 	upstreamTimeout = time.Second
+	// linkGrace lets a leader that has handed over answer the calls that are on their way to it.
+	linkGrace = 250 * time.Millisecond
 )
 
 // upstream is a follower's one link to the leader.
@@ -35,7 +37,7 @@ func (u *upstream) follow(ctx context.Context) {
 		link := u.link.Load()
 		if link != nil && (leader != linked || !link.Open() || ctx.Err() != nil) {
 			u.link.Store(nil)
-			link.Close()
+			time.AfterFunc(linkGrace, link.Close)
 			link = nil
 		}
 		if ctx.Err() != nil {

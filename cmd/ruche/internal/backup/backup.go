@@ -73,39 +73,45 @@ func Save(path string, write func(io.Writer) error) (summary Summary, err error)
 	if _, err := os.Stat(filepath.Dir(path)); err != nil {
 		return summary, fmt.Errorf("cannot write %s: %w", path, err)
 	}
-	earlier, err := clusterIn(path)
+	earlier, err := rootIn(path)
 	if err != nil {
 		return summary, err
 	}
 	err = disk.Fill(path, func(file io.Writer) (err error) {
-		if summary, err = Copy(file, write); err == nil && earlier != "" && earlier != summary.ClusterID {
-			return fmt.Errorf("%s is a backup of another cluster, %s; %w", path, earlier, ErrInTheWay)
+		switch summary, err = Copy(file, write); {
+		case err != nil || earlier == nil:
+			return err
+		case earlier.ClusterId != summary.ClusterID:
+			return fmt.Errorf("%s is a backup of another cluster, %s; %w", path, earlier.ClusterId, ErrInTheWay)
+		case earlier.Epoch > summary.Epoch || earlier.Revision > summary.Revision:
+			return fmt.Errorf("%s is at epoch %d and revision %d, and this backup only at %d and %d; %w",
+				path, earlier.Epoch, earlier.Revision, summary.Epoch, summary.Revision, ErrInTheWay)
 		}
-		return err
+		return nil
 	})
 	return summary, err
 }
 
-// clusterIn returns "" for a file that is missing or empty.
-func clusterIn(path string) (string, error) {
+// rootIn returns nil for a file that is missing or empty.
+func rootIn(path string) (*store.Root, error) {
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist), err == nil && info.Mode().IsRegular() && info.Size() == 0:
-		return "", nil
+		return nil, nil
 	case err != nil:
-		return "", err
+		return nil, err
 	case !info.Mode().IsRegular():
-		return "", fmt.Errorf("%s is not a plain file; %w", path, ErrInTheWay)
+		return nil, fmt.Errorf("%s is not a plain file; %w", path, ErrInTheWay)
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer file.Close()
 	// The root comes first, and the rest may be damaged for all that matters here.
 	if root, _ := fsm.Skim(io.LimitReader(file, 64<<10)); root.ClusterId != "" {
-		return root.ClusterId, nil
+		return root, nil
 	}
-	return "", fmt.Errorf("%s exists and is not a backup; %w", path, ErrInTheWay)
+	return nil, fmt.Errorf("%s exists and is not a backup; %w", path, ErrInTheWay)
 }
 
 // Load builds the state that a backup holds.

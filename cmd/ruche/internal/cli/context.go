@@ -15,7 +15,7 @@ import (
 
 func (a *app) contexts() *cobra.Command {
 	cmd := family("context", "Choose among the saved clusters, and take one to another machine",
-		a.contextList(), a.contextUse(), a.contextExport(), a.contextImport())
+		a.contextList(), a.contextUse(), a.contextForget(), a.contextExport(), a.contextImport())
 	cmd.Long = `The saved context holds the endpoints, CA and tokens of each cluster that you have set
 up. It is ruche/context.json in your configuration folder, or the file that
 RUCHE_CONTEXT names. A saved token is sent only to the cluster that it belongs to.`
@@ -64,6 +64,32 @@ func (a *app) contextUse() *cobra.Command {
 				return err
 			}
 			return a.print(map[string]string{"clusterId": id}, func() { a.out.Line("The current context is cluster %s.", id) })
+		},
+	}
+}
+
+func (a *app) contextForget() *cobra.Command {
+	return &cobra.Command{
+		Use:     "forget CLUSTER",
+		Short:   "Drop a saved cluster, with its tokens",
+		Long:    "Drop a saved cluster, with its tokens, which may be the only copies. Give its whole id.",
+		Example: "  ruche context forget 4f2ab7c3d2e5f6ga",
+		RunE: func(_ *cobra.Command, args []string) error {
+			id, err := a.findCluster(args[0])
+			if err == nil && id != args[0] {
+				return refuse.Invalid("this cannot be undone, so give the whole id, %s", id)
+			} else if err != nil {
+				return err
+			}
+			err = a.updateContext(func(known *saved.Context) {
+				if delete(known.Clusters, id); known.Current == id {
+					known.Current = ""
+				}
+			})
+			if err != nil {
+				return err
+			}
+			return a.print(map[string]string{"clusterId": id}, func() { a.out.Line("Forgot cluster %s.", id) })
 		},
 	}
 }

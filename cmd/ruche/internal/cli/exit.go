@@ -131,7 +131,9 @@ func asRefusal(err error) *api.Error {
 		err = errors.New("interrupted")
 	}
 	refusal = proto.CloneOf(refusal)
-	refusal.Message = strings.ToValidUTF8(strings.Replace(err.Error(), refusal.Reason+": ", "", 1), "\uFFFD")
+	// Errors that were joined come one to a line.
+	text := strings.ReplaceAll(strings.Replace(err.Error(), refusal.Reason+": ", "", 1), "\n", "; ")
+	refusal.Message = strings.ToValidUTF8(text, "\uFFFD")
 	return refusal
 }
 

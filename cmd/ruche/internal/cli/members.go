@@ -23,12 +23,15 @@ func (a *app) adminStatus() *cobra.Command {
 		Short: "Show the coordinator, each node's health, and how many more may fail",
 		Long: `Show the coordinator, each node's health, and how many more nodes may fail. Any
 node answers: if it can reach no coordinator, it says so and gives its own view.
+That is no failure of this command; with --wait, it is.
 
 LAG counts the log entries that a node lacks. CONTACT is how long ago it was heard from.`,
 		Example: "  ruche admin status\n  ruche admin status --wait --timeout 5m\n  ruche admin status --json",
 	}
 	wait := cmd.Flags().Bool("wait", false, "wait until every node is a healthy voter, and fail after --timeout")
-	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+	reached := false
+	ask := a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+		reached = true
 		res, err := a.awaitStatus(ctx, c, func(res *api.GetStatusResponse) bool { return !*wait || len(unsettled(res)) == 0 })
 		if err != nil {
 			return err
@@ -38,6 +41,15 @@ LAG counts the log entries that a node lacks. CONTACT is how long ago it was hea
 		}
 		return refuse.With(api.ReasonNoCoordinator, "after %v, these are not healthy voters: %s; check their logs", a.timeout, commas(unsettled(res)))
 	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// The nodes may only be starting.
+		for start := time.Now(); ; {
+			err := ask(cmd, args)
+			if reached || !*wait || api.ReasonOf(err) != api.ReasonNoCoordinator || time.Since(start) > a.timeout || !sleep.For(cmd.Context(), statusPause) {
+				return err
+			}
+		}
+	}
 	return cmd
 }
 
@@ -57,7 +69,7 @@ func isSettled(n *api.Node) bool {
 
 func unsettled(res *api.GetStatusResponse) (names []string) {
 	for _, n := range res.Nodes {
-		if !isSettled(n) {
+		if !isSettled(n) || n.Epoch != res.Epoch {
 			names = append(names, n.Name)
 		}
 	}

@@ -30,6 +30,7 @@ have moved, also give each the new peer address of another as --peers.`,
 	folderFlag(cmd, &options.DataDir)
 	addressFlags(cmd, &options.Addresses)
 	flags := cmd.Flags()
+	flags.StringVar(&options.Name, "name", "", "refuse a folder whose node has another `name`")
 	flags.StringSliceVar(&options.Seeds, "peers", nil, "peer `addresses` of other nodes, needed only if all have moved")
 	flags.StringVar(&options.CertFile, "tls-cert", "", "PEM `file` of a certificate for the client port, in place of the cluster's own")
 	flags.StringVar(&options.KeyFile, "tls-key", "", "PEM `file` of its key; both are read again when they change")
@@ -44,7 +45,7 @@ have moved, also give each the new peer address of another as --peers.`,
 		a.json = a.json || text == "json"
 		return nil
 	})
-	fromEnvironment(flags, "peers", "tls-cert", "tls-key", "min-free", "snapshot-after", "verify-every", "log-format")
+	fromEnvironment(flags, "name", "peers", "tls-cert", "tls-key", "min-free", "snapshot-after", "verify-every", "log-format")
 	level := logLevelFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if options.VerifyEvery < 0 {

@@ -75,7 +75,9 @@ func Join(ctx context.Context, s Settings, token string) (Identity, error) {
 	switch existing, err := load(f.dir); {
 	case err == nil && pki.Hash(existing.ca.Cert) == i.CAHash &&
 		existing.Name == f.Name && existing.ClientAddr == f.ClientAddr && existing.PeerAddr == f.PeerAddr:
-		return existing.identity(), nil
+		// Only the cluster knows whether the node is still a member.
+		_, err := i.redeem(ctx, existing)
+		return existing.identity(), err
 	case err == nil:
 		return Identity{}, existing.occupied()
 	case !errors.Is(err, ErrEmpty):
@@ -92,7 +94,7 @@ func Join(ctx context.Context, s Settings, token string) (Identity, error) {
 	if err != nil {
 		return Identity{}, err
 	}
-	f.ClusterID = joined.GetHeader().GetClusterId()
+	f.ClusterID, f.Seeds = joined.GetHeader().GetClusterId(), strings.Join(i.PeerAddrs, " ")
 	if f.ca, err = pki.ParseCA(joined.CaCertificate, joined.CaKey); err != nil {
 		return Identity{}, err
 	}

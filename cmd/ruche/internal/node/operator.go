@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 
 	"github.com/ruchehq/ruche/api"
@@ -22,8 +21,11 @@ func NewOperatorToken(ctx context.Context, dataDir string) (Founded, error) {
 	}
 	token, hash := client.NewToken()
 	for doubt := false; ; {
+		// A node with no coordinator says so in its own time, which is worth more than an unknown outcome.
+		bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), joinTimeout)
 		// The advertised address may not be reachable from the node's own machine.
-		err := transport.SetOperator(ctx, f.peerListen(), f.ca, f.key, hash)
+		err := transport.SetOperator(bounded, f.peerListen(), f.ca, f.key, hash)
+		cancel()
 		switch reason := api.ReasonOf(err); {
 		case err == nil:
 			return Founded{f.identity(), token}, nil
@@ -38,7 +40,10 @@ func NewOperatorToken(ctx context.Context, dataDir string) (Founded, error) {
 			continue
 		}
 		if doubt {
-			return Founded{}, fmt.Errorf("no answer came, so the old token may have ended; run this again (%w)", ctx.Err())
+			return Founded{}, &api.Error{
+				Reason: api.ReasonOutcomeUnknown, Applied: api.Applied_APPLIED_UNKNOWN,
+				Message: "no answer came, so the old token may have ended; run this again",
+			}
 		}
 		return Founded{}, err
 	}

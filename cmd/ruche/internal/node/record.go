@@ -17,7 +17,9 @@ type record struct {
 	PeerAddr     string `json:"peerAddr"`
 	ClientListen string `json:"clientListen"`
 	PeerListen   string `json:"peerListen"`
-	Checksum     string `json:"checksum"`
+	// Seeds has the invite's peer addresses, with spaces between, for a node that moves before its first contact.
+	Seeds    string `json:"seeds,omitempty"`
+	Checksum string `json:"checksum"`
 }
 
 // checksumOf covers whatever fields there are, so that a later format is not taken for damage.

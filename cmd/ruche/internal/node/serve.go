@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -29,6 +30,8 @@ const (
 // ServeOptions say which node to run.
 type ServeOptions struct {
 	DataDir string
+	// Name, if set, must be that of the folder's node.
+	Name string
 	// Addresses replace those kept in the folder. If an advertised one changes, the node has moved, and all are kept.
 	Addresses
 	// Seeds are peer addresses at which to look for the others, if they have moved too.
@@ -82,7 +85,7 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	}
 	defer peers.Close()
 	running, err := cluster.Open(cluster.Config{
-		Dir: f.dir, Self: f.member(), Network: peers, Seeds: o.Seeds, Logger: o.Logger,
+		Dir: f.dir, Self: f.member(), Network: peers, Seeds: append(strings.Fields(f.Seeds), o.Seeds...), Logger: o.Logger,
 		MinFreeBytes: o.MinFree, AuditEvery: o.VerifyEvery, SnapshotBytes: int64(min(o.SnapshotAfter, math.MaxInt64)),
 	})
 	if err != nil {
@@ -102,6 +105,9 @@ func Serve(ctx context.Context, o ServeOptions) error {
 }
 
 func (f *folder) configure(o ServeOptions) (err error) {
+	if o.Name != "" && !strings.EqualFold(o.Name, f.Name) {
+		return refuse.Invalid("the settings are for node %s, and %s holds node %s; give each its own", o.Name, f.dir, f.Name)
+	}
 	for _, seed := range o.Seeds {
 		if _, err := hostOf("peer", seed); err != nil {
 			return err
@@ -122,7 +128,14 @@ func (f *folder) configure(o ServeOptions) (err error) {
 			return refuse.Invalid("%v", err)
 		}
 	}
-	return f.place(o.Addresses)
+	if err := f.place(o.Addresses); err != nil || f.certificate == nil {
+		return err
+	}
+	// Clients may come by a load balancer's name, so this is no error.
+	if host, _, _ := net.SplitHostPort(f.ClientAddr); f.certificate.Current().Leaf.VerifyHostname(host) != nil {
+		o.Logger.Warn("the certificate is not for the address that this node advertises, so clients will refuse it there", "host", host)
+	}
+	return nil
 }
 
 func (f *folder) saveMove() error {
