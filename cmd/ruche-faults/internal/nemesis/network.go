@@ -2,6 +2,7 @@ package nemesis
 
 import (
 	"errors"
+	"time"
 
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/rig"
 )
@@ -24,21 +25,26 @@ var networkFaults = []Fault{
 		return from != n/2 && to != n/2 && (from < n/2) != (to < n/2)
 	})},
 	{Name: "ring", About: "each node reaches only its neighbours; of three, only the next", family: "network", bring: partition(ring)},
-	{Name: "lag", About: "cut a follower off until it needs a snapshot", family: "network", bring: func(s *scene) (string, error) {
-		s.span *= 2
-		return partition(func(from, to, n int) bool { return from == n-1 || to == n-1 })(s)
+	{Name: "lag", About: "cut a follower off until it needs a snapshot, and fray the network while that comes", family: "network", bring: func(s *scene) (string, error) {
+		s.span += time.Second
+		hit, err := partition(func(from, to, n int) bool { return from == n-1 || to == n-1 })(s)
+		s.span = time.Second / 2
+		_, frayErr := fray(s)
+		return hit, errors.Join(err, frayErr)
 	}},
-	{Name: "fray-peers", About: "delay, drop and repeat what nodes send each other", family: "network", bring: func(s *scene) (string, error) {
-		err := s.Network.Fray()
-		s.last()
-		return slots(s.members), errors.Join(err, s.Network.Heal())
-	}},
+	{Name: "fray-peers", About: "delay, drop and repeat what nodes send each other", family: "network", bring: fray},
 	{Name: "fray-clients", About: "delay, drop and repeat clients' requests and replies", family: "clients", bring: func(s *scene) (string, error) {
 		s.load.Fray(true)
 		defer s.load.Fray(false)
 		s.last()
 		return "callers", nil
 	}},
+}
+
+func fray(s *scene) (string, error) {
+	err := s.Network.Fray()
+	s.last()
+	return slots(s.members), errors.Join(err, s.Network.Heal())
 }
 
 func ring(from, to, n int) bool {

@@ -7,12 +7,15 @@ import (
 	"github.com/ruchehq/ruche/api"
 )
 
-// callsInGroup keeps each group's history short enough to check, and to look at.
-const callsInGroup = 400
+const (
+	// callsInGroup keeps each group's history short enough to check, and to look at.
+	callsInGroup = 400
+	liveGroups   = 3
+)
 
 // registers reads and swaps pairs of keys, singly and together. No two writes have the same value.
 func (c *caller) registers() func(context.Context) {
-	revisions := map[string]uint64{}
+	revisions, last := map[string]uint64{}, ""
 	learn := func(entries ...*api.Entry) {
 		for _, entry := range entries {
 			revisions[entry.GetKey()] = entry.GetRevision()
@@ -22,12 +25,17 @@ func (c *caller) registers() func(context.Context) {
 		return &api.PutRequest{Key: key, Value: value, Parent: new(revisions[key])}
 	}
 	return func(ctx context.Context) {
-		group := fmt.Sprint(RegisterPrefix, 2*(c.registerCalls.Add(1)/(2*callsInGroup))+c.random.Int64N(2), "/")
+		group := fmt.Sprint(RegisterPrefix, liveGroups*(c.registerCalls.Add(1)/(liveGroups*callsInGroup))+c.random.Int64N(liveGroups), "/")
 		key, value, meta, send := group+string("ab"[c.random.IntN(2)]), c.unique(), c.meta(), c.call
 		if c.oneIn(2) {
 			meta.IdempotencyKey, send = value, c.settle
 		}
-		switch choice := c.random.IntN(10); {
+		choice := c.random.IntN(10)
+		if c.oneIn(2) && last != "" {
+			// Writing what it has just read gives a caller a fair chance.
+			group, key = last[:len(last)-1], last
+		}
+		switch last = key; {
 		case choice < 4:
 			res, _ := c.call(ctx, &api.GetRequest{Meta: c.meta(), Key: key}).Response.(*api.GetResponse)
 			learn(res.GetEntry())
