@@ -126,7 +126,7 @@ func (t *tx) remember(outcome *store.Outcome) {
 }
 
 func (t *tx) replay(earlier *store.Outcome, content []byte) Result {
-	if !bytes.Equal(earlier.Content, content) {
+	if earlier.Operation != t.op.name || !bytes.Equal(earlier.Content, content) {
 		return Result{Err: refuse.With(api.ReasonKeyReused,
 			"this idempotency key or call was first used for a different %s; use a new one for new content", earlier.Operation)}
 	}

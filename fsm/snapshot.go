@@ -102,6 +102,8 @@ func (s *Snapshot) write(w io.Writer, edit func(proto.Message) proto.Message) (s
 // Restore builds a new machine from a saved snapshot, or fails whole.
 func Restore(r io.Reader) (*Machine, error) {
 	m := New()
+	// Only a root record may supply them.
+	m.root.Limits = nil
 	sections := m.sections()
 	err := readSnapshot(r, func(kind int, data []byte) (err error) {
 		// Records are indexed before the checksum is reached, and a damaged one can hold anything.
@@ -121,6 +123,9 @@ func Restore(r io.Reader) (*Machine, error) {
 	})
 	if err == nil {
 		err = checkLevel(m.root)
+	}
+	if err == nil {
+		err = m.checkSense()
 	}
 	if err != nil {
 		return nil, err

@@ -1,0 +1,82 @@
+package fsm
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// A checksum shows only that a snapshot is as it was written. These checks refuse one that lacks
+// what commands and timers use without looking. Each must hold after every entry, or a
+// node could save a snapshot and never start from it.
+
+func (m *Machine) checkSense() error {
+	if m.root.Limits == nil {
+		return errors.New("it is damaged: it has no root, or no limits")
+	}
+	for _, err := range []error{
+		checkEach("agent", m.agents, func(a *store.Agent) bool { return m.inboxes.get(a.Id) != nil }),
+		checkEach("request", m.requests, func(r *store.AuthorityRequest) bool {
+			return r.Grant != nil && m.agentByName[name{r.Swarm, r.Agent}] != nil
+		}),
+		checkEach("lease", m.leases, func(l *store.Lease) bool { return m.swarms.get(l.Swarm) != nil }),
+		checkEach("message", m.messages, m.hasItsDeliveries),
+		checkEach("delivery", m.deliveries, m.isAnchored),
+		checkEach("edge", m.edges, func(e *store.Edge) bool { return m.messages.get(e.Dependant) != nil }),
+		checkEach("claim", m.claims, func(c *store.Claim) bool {
+			return c.Fence != 0 && len(c.Resources) > 0 && m.leases.get(c.LeaseId) != nil
+		}),
+		checkEach("enrolment", m.enrolments, func(e *store.Enrolment) bool { return e.Serial != 0 }),
+		// No index lists id 0, so the sweep would wait for ever for such a verdict to spread.
+		checkEach("verdict", m.verdicts, func(v *store.Verdict) bool { return v.MessageId != 0 }),
+		checkEach("receipt", m.receipts, func(r *store.Receipt) bool {
+			return operations[r.Outcome.GetOperation()] != nil && canReplay(r.Outcome)
+		}),
+		checkEach("call", m.calls, func(c *store.Call) bool { return canReplay(c.Outcome) }),
+	} {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkEach[K string | uint64, R any](kind string, t *table[K, R], sound func(*R) bool) error {
+	for key, record := range t.rows.Scan {
+		if !sound(record) {
+			return fmt.Errorf("it is damaged: %s %q does not fit the other records", kind, fmt.Sprint(key))
+		}
+	}
+	return nil
+}
+
+func (m *Machine) hasItsDeliveries(message *store.Message) bool {
+	for i := range uint64(message.Deliveries) {
+		if d := m.deliveries.get(message.Id + 1 + i); d == nil || d.MessageId != message.Id {
+			return false
+		}
+	}
+	return true
+}
+
+func (m *Machine) isAnchored(d *store.Delivery) bool {
+	message := m.messages.get(d.MessageId)
+	// Jobs and recipients share indexes, where one name for both would be removed twice.
+	if message == nil || d.Id <= message.Id || d.Id > lastDelivery(message) || d.Job == d.Recipient {
+		return false
+	}
+	return d.State != stateAccepted || m.leases.get(d.LeaseId) != nil && len(d.StampsMs) > stampOf(stateAccepted)
+}
+
+// canReplay passes the reply of an unknown operation, which no command can match.
+func canReplay(outcome *store.Outcome) bool {
+	if outcome.GetRefused() {
+		return proto.Unmarshal(outcome.Reply, &api.Error{}) == nil
+	}
+	op := operations[outcome.GetOperation()]
+	return op == nil || proto.Unmarshal(outcome.Reply, op.response.New().Interface()) == nil
+}

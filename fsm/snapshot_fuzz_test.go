@@ -1,0 +1,104 @@
+package fsm
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// FuzzRestore requires that a snapshot with a true checksum is refused, or gives a machine that works.
+func FuzzRestore(f *testing.F) {
+	seed := populated(f)
+	add := func(s *Snapshot) {
+		data := saved(f, s)
+		f.Add(data[:len(data)-sha256.Size])
+	}
+	add(seed.m.Snapshot())
+	add(New().Snapshot())
+	// Leaving out one kind of record leaves the ids that point to it dangling.
+	for kind := range seed.m.Snapshot().views {
+		s := seed.m.Snapshot()
+		s.views[kind] = func(func(proto.Message) bool) {}
+		add(s)
+	}
+	for _, name := range slices.Sorted(maps.Keys(nonsense)) {
+		m := restored(f, seed.m)
+		nonsense[name](m)
+		add(m.Snapshot())
+	}
+	// Restore lets this in, so a replay must not decode it as another operation's reply.
+	mislabelled := restored(f, seed.m)
+	outcome := mislabelled.calls.first().Outcome
+	outcome.Operation, outcome.Reply = "Teleport", []byte{0xff}
+	add(mislabelled.Snapshot())
+
+	calls := []attempt{seed.parse("b Send to=[a c] work=true body=job idempotencyKey=i call={client=c sequence=1}").attempt}
+	first := func(int) int { return 0 }
+	for _, name := range slices.Sorted(maps.Keys(operations)) {
+		caller := callerOf(operations[name], first)
+		seed.aim(caller, first)
+		calls = append(calls, seed.parse(caller+" "+name+" "+choose(recipes[name].fields, first)).attempt)
+	}
+
+	f.Fuzz(func(t *testing.T, body []byte) {
+		sum := sha256.Sum256(body)
+		data := slices.Concat(body, sum[:])
+		root, skimErr := Skim(bytes.NewReader(data))
+		m, err := Restore(bytes.NewReader(data))
+		if err != nil {
+			return
+		}
+		if skimErr != nil || !proto.Equal(root, m.root) {
+			t.Fatalf("Restore found the root %v, and Skim %v (%v)", m.root, root, skimErr)
+		}
+		again := restored(t, m)
+		if digestOf(t, again) != digestOf(t, m) {
+			t.Fatal("saving and restoring changed the digest")
+		}
+		w := &world{t: t, m: m, index: root.Index, epoch: root.Epoch, clock: time.Duration(root.ClockNs), wall: seed.wall}
+		for _, call := range calls {
+			w.send(call)
+		}
+		// A second copy meets the timers with nothing tidied by those calls.
+		w.m = again
+		w.advance(10 * year)
+		restored(t, w.m)
+	})
+}
+
+// nonsense is what a machine would trip over later, if Restore let it in.
+var nonsense = map[string]func(*Machine){
+	"no limits":                 func(m *Machine) { m.root.Limits = nil },
+	"a claim of nothing":        func(m *Machine) { m.claims.first().Resources = nil },
+	"a claim with no lease":     func(m *Machine) { m.claims.first().LeaseId++ },
+	"work with no lease":        func(m *Machine) { m.deliveries.first().LeaseId++ },
+	"work with no stamps":       func(m *Machine) { m.deliveries.first().StampsMs = nil },
+	"a delivery of no message":  func(m *Machine) { m.deliveries.first().MessageId++ },
+	"a missing delivery":        func(m *Machine) { m.deliveries.remove(m.deliveries.first()) },
+	"an edge to no message":     func(m *Machine) { m.edges.first().Dependant++ },
+	"a request of no agent":     func(m *Machine) { m.requests.first().Agent = "zed" },
+	"a request for nothing":     func(m *Machine) { m.requests.first().Grant = nil },
+	"a lease in no swarm":       func(m *Machine) { m.leases.first().Swarm = "zed" },
+	"a job named as an agent":   func(m *Machine) { m.deliveries.first().Job = "a" },
+	"a verdict on message 0":    func(m *Machine) { m.verdicts.first().MessageId = 0 },
+	"a garbled call":            func(m *Machine) { m.calls.first().Outcome.Reply = []byte{0xff} },
+	"a receipt of no operation": func(m *Machine) { m.receipts.first().Outcome.Operation = "Teleport" },
+	"a claim with fence 0":      func(m *Machine) { m.claims.first().Fence = 0 },
+	"enrolment 0":               func(m *Machine) { m.enrolments.first().Serial = 0 },
+	"an agent with no inbox":    func(m *Machine) { m.inboxes.remove(m.inboxes.first()) },
+}
+
+func TestNonsenseWithATrueChecksumIsRefused(t *testing.T) {
+	for name, spoil := range nonsense {
+		m := populated(t).m
+		spoil(m)
+		if _, err := Restore(bytes.NewReader(saved(t, m.Snapshot()))); err == nil {
+			t.Errorf("%s went unnoticed", name)
+		}
+	}
+}
