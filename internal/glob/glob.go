@@ -40,7 +40,12 @@ func Normalise(pattern string) (string, error) {
 		segments = append(segments, anySegments)
 	}
 	segments = slices.CompactFunc(segments, func(a, b string) bool { return a == anySegments && b == anySegments })
-	return strings.Join(segments, "/"), nil
+	// Dropping ./ or adding /** can uncover what was refused above, as in ./~/x.
+	normal := strings.Join(segments, "/")
+	if err := checkRelative(normal); err != nil {
+		return "", err
+	}
+	return normal, nil
 }
 
 func looksLikeFolder(segment string) bool {
