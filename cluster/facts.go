@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"maps"
 	"runtime"
@@ -49,7 +50,17 @@ func (f *facts) load() (err error) {
 	case len(record) < crc32.Size || binary.BigEndian.Uint32(record) != crc32.Checksum(record[crc32.Size:], castagnoli):
 		return errors.New("the record of its term and vote fails its checksum")
 	}
-	return json.Unmarshal(record[crc32.Size:], &f.values)
+	if err := json.Unmarshal(record[crc32.Size:], &f.values); err != nil {
+		return err
+	} else if f.values == nil {
+		return errors.New("the record of its term and vote is null")
+	}
+	for _, key := range []string{"CurrentTerm", "LastVoteTerm", factCovered} {
+		if value := f.values[key]; value != nil && len(value) != len(number(0)) {
+			return fmt.Errorf("its record of %s is not a number", key)
+		}
+	}
+	return nil
 }
 
 func (f *facts) get(key string) []byte {
