@@ -1,4 +1,4 @@
-.PHONY: build test test-python race lint generate generated breaking baseline bench dist
+.PHONY: build test test-python race fuzz lint generate generated breaking baseline bench dist
 
 build:
 	go build -o ruche ./cmd/ruche
@@ -12,6 +12,17 @@ test-python: build
 
 race:
 	go test -p 1 -race ./api/... ./cluster/... ./transport/...
+
+FUZZTIME ?= 30s
+
+# Go fuzzes one target at a time. By default it may spend a minute shrinking each new input.
+fuzz:
+	set -e; for package in $$(go list ./...); do \
+		tests=$$(go test -list '^Fuzz' $$package); \
+		for target in $$(echo "$$tests" | grep '^Fuzz'); do \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x $$package; \
+		done; \
+	done
 
 lint: breaking
 	go vet ./...

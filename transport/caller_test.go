@@ -31,7 +31,7 @@ type caller struct {
 	http1, http2 *http.Client
 }
 
-func newCaller(t *testing.T, c *testcluster.Cluster, n *testcluster.Node, token string) caller {
+func newCaller(t testing.TB, c *testcluster.Cluster, n *testcluster.Node, token string) caller {
 	roots := x509.NewCertPool()
 	roots.AddCert(c.CA.Cert)
 	var one, two http.Protocols
@@ -46,7 +46,7 @@ func newCaller(t *testing.T, c *testcluster.Cluster, n *testcluster.Node, token 
 	return caller{n.URL, token, speaking(&one), speaking(&two)}
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

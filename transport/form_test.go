@@ -18,7 +18,7 @@ func envelope(message string) string {
 	return string(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message)))) + message
 }
 
-func encode(t *testing.T, message proto.Message) string {
+func encode(t testing.TB, message proto.Message) string {
 	data, err := proto.Marshal(message)
 	check(t, err)
 	return string(data)

@@ -47,8 +47,13 @@ func Invite(ctx context.Context, c *client.Client, ttl time.Duration) (token str
 	if err != nil {
 		return "", time.Time{}, err
 	}
-	data, err := json.Marshal(invite{secret, created.CaHash, created.PeerAddrs})
-	return invitePrefix + base64.RawURLEncoding.EncodeToString(data), created.ExpireTime.AsTime(), err
+	token, err = invite{secret, created.CaHash, created.PeerAddrs}.token()
+	return token, created.ExpireTime.AsTime(), err
+}
+
+func (i invite) token() (string, error) {
+	data, err := json.Marshal(i)
+	return invitePrefix + base64.RawURLEncoding.EncodeToString(data), err
 }
 
 func parseInvite(token string) (invite, error) {
