@@ -1,4 +1,4 @@
-.PHONY: build test test-python race fuzz lint generate generated breaking baseline bench dist
+.PHONY: build test test-python race fuzz faults mutants lint generate generated breaking baseline bench dist
 
 build:
 	go build -o ruche ./cmd/ruche
@@ -12,6 +12,17 @@ test-python: build
 
 race:
 	go test -p 1 -race ./api/... ./cluster/... ./transport/...
+
+FAULTS ?= --runs 10
+
+# A test build adds clock jumps and slow and failing disks to the faults that any build can have.
+faults:
+	go build -o bin/ ./cmd/ruche-faults
+	bin/ruche-faults build bin/ruche-hooked
+	bin/ruche-faults --binary bin/ruche-hooked $(FAULTS)
+
+mutants:
+	go run ./cmd/ruche-faults mutants
 
 FUZZTIME ?= 30s
 

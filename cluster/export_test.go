@@ -1,5 +1,7 @@
 package cluster
 
+import "github.com/hashicorp/raft"
+
 // Digest covers the whole state, the applied index included.
 func (n *Node) Digest() string {
 	view, _ := n.replica.view()
@@ -28,4 +30,30 @@ func (n *Node) HoldingState(f func()) {
 // Diverge changes this replica's state alone, as a fault in its memory would.
 func (n *Node) Diverge() {
 	n.HoldingState(func() { n.replica.machine.Root().Serial += 1000 })
+}
+
+// Servers counts those in the node's own Raft configuration.
+func (n *Node) Servers() int {
+	return len(n.servers())
+}
+
+// SendSnapshot makes a leader send its latest to a node that may not need it.
+func (n *Node) SendSnapshot(id string) (accepted bool, err error) {
+	meta, state, err := n.storage.snapshots.Open(n.storage.snapshots.latest().ID)
+	if err != nil {
+		return false, err
+	}
+	defer state.Close()
+	to, self, response := n.servers()[id], []byte(addressOf(n.config.Self)), &raft.InstallSnapshotResponse{}
+	err = n.peers.InstallSnapshot(to.ID, to.Address, &raft.InstallSnapshotRequest{
+		RPCHeader:       raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(n.id), Addr: self},
+		SnapshotVersion: meta.Version, Term: n.Term(), LastLogIndex: meta.Index, LastLogTerm: meta.Term, Size: meta.Size,
+		Configuration: raft.EncodeConfiguration(meta.Configuration), ConfigurationIndex: meta.ConfigurationIndex,
+	}, response, state)
+	return response.Success, err
+}
+
+// TakeSnapshot takes one now.
+func (n *Node) TakeSnapshot() error {
+	return n.takeSnapshot(minTrailingEntries)
 }

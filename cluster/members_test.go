@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"testing"
 
+	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/testcluster"
 )
 
@@ -55,4 +56,23 @@ func TestNodesThatAreFarBehindInstallASnapshot(t *testing.T) {
 	behind.Start()
 	awaitSameState(c)
 	checkKeys(t, alice, "k", 150)
+}
+
+// A request that its sender gave up on can lie in a socket's buffer, and arrive after later entries.
+func TestASnapshotThatComesLateUndoesNoChangeOfMembers(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 2})
+	c.Eventually("a snapshot", func() bool { return c.Nodes[0].Running.TakeSnapshot() == nil })
+	c.Join().Start()
+	c.AwaitHealthy()
+	if _, err := c.Operator.TransferLead(t.Context(), &api.TransferLeadRequest{Node: "n1"}); err != nil {
+		t.Fatal(err)
+	}
+	awaitSameState(c)
+	follower := c.Nodes[1]
+	if accepted, err := c.Nodes[0].Running.SendSnapshot(follower.Key.NodeID()); err != nil || !accepted {
+		t.Fatalf("the snapshot gave %v, %v", accepted, err)
+	}
+	if servers := follower.Running.Servers(); servers != 3 {
+		t.Errorf("the follower now counts %d nodes", servers)
+	}
 }

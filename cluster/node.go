@@ -114,6 +114,7 @@ func Open(config Config) (*Node, error) {
 		n.stop(err)
 		return nil, errors.Join(err, n.peers.Close(), n.storage.Close())
 	}
+	n.running.Go(func() { n.peers.screen(n.storage) })
 	n.running.Go(n.lead)
 	n.running.Go(n.takeSnapshots)
 	n.running.Go(n.callRoll)

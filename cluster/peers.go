@@ -33,6 +33,7 @@ type peers struct {
 	raft atomic.Pointer[raft.Raft]
 	// abdicated is a term in which this node sends nothing. Raft has no other way to make a leader step down.
 	abdicated atomic.Uint64
+	screened  chan raft.RPC
 	nameOf    func(raft.ServerID) string
 
 	mu       sync.Mutex
@@ -42,8 +43,6 @@ type peers struct {
 type progress struct {
 	caughtUp time.Time
 	down     bool
-	// installed is the index of the last snapshot that the follower took from this node.
-	installed uint64
 }
 
 var errAbdicated = errors.New("this node is giving up the lead")
@@ -56,7 +55,8 @@ func newPeers(ctx context.Context, stream raft.StreamLayer, log hclog.Logger) *p
 			MaxRPCsInFlight:         1,
 			MsgpackUseNewTimeFormat: true,
 		}),
-		ctx: ctx, log: log, progress: map[raft.ServerID]progress{}, nameOf: func(id raft.ServerID) string { return string(id) },
+		ctx: ctx, log: log, progress: map[raft.ServerID]progress{}, screened: make(chan raft.RPC),
+		nameOf: func(id raft.ServerID) string { return string(id) },
 	}
 }
 
@@ -78,11 +78,6 @@ func (p *peers) AppendEntries(
 	sent := *req
 	// A follower commits up to its own last entry, which may be a stale one past those sent.
 	sent.LeaderCommitIndex = min(req.LeaderCommitIndex, reached)
-	if req.PrevLogEntry == p.of(id).installed {
-		// The follower has that entry in a snapshot, but looks for it only in its log. After one
-		// lost reply it would refuse every append, and be sent the same snapshot for ever.
-		sent.PrevLogEntry, sent.PrevLogTerm = 0, 0
-	}
 	goal := req.LeaderCommitIndex
 	if r := p.raft.Load(); r != nil {
 		// A leader that has just restarted knows of nothing committed.
@@ -129,18 +124,8 @@ func (p *peers) InstallSnapshot(
 	err := p.NetworkTransport.InstallSnapshot(id, target, req, resp, data)
 	if p.note(id, target, err, false); err != nil {
 		p.hold(id, target, req.Term)
-	} else if resp.Success {
-		p.noteInstalled(id, req.LastLogIndex)
 	}
 	return err
-}
-
-func (p *peers) noteInstalled(id raft.ServerID, index uint64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	state := p.progress[id]
-	state.installed = index
-	p.progress[id] = state
 }
 
 func (p *peers) note(id raft.ServerID, target raft.ServerAddress, err error, caughtUp bool) {
@@ -151,7 +136,7 @@ func (p *peers) note(id raft.ServerID, target raft.ServerAddress, err error, cau
 		if !state.down && p.ctx.Err() == nil {
 			p.log.Warn("a node does not answer", "node", p.nameOf(id), "address", target, "error", err)
 		}
-		p.progress[id] = progress{down: true, installed: state.installed}
+		p.progress[id] = progress{down: true}
 		return
 	}
 	if state.down {

@@ -47,7 +47,7 @@ func TestHeartbeatsGoThroughTheMainLoop(t *testing.T) {
 	heartbeat := &raft.AppendEntriesRequest{RPCHeader: raft.RPCHeader{Addr: []byte("leader")}, Term: 1}
 	go func() { _ = p.AppendEntries("id", p.LocalAddr(), heartbeat, &raft.AppendEntriesResponse{}) }()
 	select {
-	case <-p.Consumer():
+	case <-p.NetworkTransport.Consumer():
 	case <-fastPath:
 		t.Fatal("the heartbeat took the fast path")
 	}
@@ -108,7 +108,7 @@ func TestAnAppendIsCutByBytesAndCommitsNoFurtherThanItReaches(t *testing.T) {
 		req.Entries = append(req.Entries, &raft.Log{Data: make([]byte, maxAppendBytes/2)})
 	}
 	go func() { _ = p.AppendEntries("id", p.LocalAddr(), req, &raft.AppendEntriesResponse{}) }()
-	got := (<-p.Consumer()).Command.(*raft.AppendEntriesRequest)
+	got := (<-p.NetworkTransport.Consumer()).Command.(*raft.AppendEntriesRequest)
 	if len(got.Entries) != 2 || len(req.Entries) != 2 || got.LeaderCommitIndex != 12 {
 		t.Fatalf("%d entries came, committed to %d, and Raft counts %d", len(got.Entries), got.LeaderCommitIndex, len(req.Entries))
 	}
@@ -126,20 +126,23 @@ func TestALeaderThatFreezesInMidSnapshotIsDropped(t *testing.T) {
 	go func() {
 		_ = p.InstallSnapshot("id", p.LocalAddr(), &raft.InstallSnapshotRequest{Size: 1 << 30}, &raft.InstallSnapshotResponse{}, state)
 	}()
-	if _, err := io.Copy(io.Discard, (<-p.Consumer()).Reader); err == nil {
+	if _, err := io.Copy(io.Discard, (<-p.NetworkTransport.Consumer()).Reader); err == nil {
 		t.Fatal("the snapshot came whole")
 	}
 }
 
 func TestAnAppendThatFollowsASnapshotCanBeSentAgain(t *testing.T) {
-	p, stored := newPlainPeers(t), raft.NewInmemStore()
+	p := newPlainPeers(t)
+	s, _ := newStorage(t)
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger = "follower", hclog.NewNullLogger()
-	r, err := raft.NewRaft(config, &raft.MockFSM{}, stored, stored, raft.NewInmemSnapshotStore(), p)
+	r, err := raft.NewRaft(config, &raft.MockFSM{}, s.cached, &s.facts, s.snapshots, p)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer r.Shutdown()
+	defer func() { _ = r.Shutdown().Error() }()
+	p.raft.Store(r)
+	go p.screen(s)
 	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("leader"), Addr: []byte("leader")}
 	emptyList := []byte{0x90}
 	var installed raft.InstallSnapshotResponse

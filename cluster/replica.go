@@ -99,7 +99,7 @@ func (r *replica) Restore(source io.ReadCloser) error {
 // load builds the new state aside, so that a failure leaves the old whole.
 func (r *replica) load(source io.Reader) error {
 	counted := &counter{}
-	machine, err := fsm.Restore(io.TeeReader(source, counted))
+	machine, err := fsm.RestoreOwn(io.TeeReader(source, counted))
 	if err != nil {
 		return fmt.Errorf("cannot load a snapshot: %w", err)
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
@@ -24,6 +25,8 @@ type shelf struct {
 	storage *storage
 	// closing lets one snapshot at a time become the latest.
 	closing sync.Mutex
+	// end is the latest, for those who cannot wait for the disk.
+	end atomic.Pointer[raft.SnapshotMeta]
 }
 
 func (s *storage) openShelf(log hclog.Logger) error {
@@ -47,6 +50,7 @@ func (s *storage) openShelf(log hclog.Logger) error {
 	if latest.Index != 0 && !bytes.Contains(s.facts.get(factSnapshots), describe(latest)) {
 		return s.damaged(fmt.Errorf("the description of snapshot %s fails its checksum", latest.ID))
 	}
+	s.snapshots.end.Store(&latest)
 	// A crash may have come between a snapshot and this step.
 	return s.snapshots.dropUnproven(latest.Index, latest.Term)
 }
@@ -154,6 +158,7 @@ func (s *shelved) Close() error {
 	if err := s.SnapshotSink.Close(); err != nil {
 		return errors.Join(err, s.discard())
 	}
+	s.shelf.end.Store(new(s.shelf.latest()))
 	err := s.shelf.dropUnproven(s.meta.Index, s.meta.Term)
 	if err != nil {
 		s.shelf.storage.fail(err)

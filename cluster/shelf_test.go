@@ -81,3 +81,14 @@ func TestADamagedSnapshotStopsARunningNodeAndAReplacedOneDoesNot(t *testing.T) {
 		t.Fatalf("the damaged one gave %v, and the node %v", err, context.Cause(ctx))
 	}
 }
+
+func TestOnlyTheSnapshotsOwnLastEntryIsVouchedFor(t *testing.T) {
+	s, _ := newStorage(t)
+	shelve(t, s, s.snapshots, 9, 2)
+	for previous, want := range map[[2]uint64]uint64{{9, 2}: 0, {9, 1}: 9, {8, 2}: 8, {10, 2}: 10} {
+		req := &raft.AppendEntriesRequest{PrevLogEntry: previous[0], PrevLogTerm: previous[1]}
+		if s.snapshots.vouch(req); req.PrevLogEntry != want {
+			t.Errorf("after %v, Raft is to check entry %d", previous, req.PrevLogEntry)
+		}
+	}
+}

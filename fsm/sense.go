@@ -12,7 +12,7 @@ import (
 
 // A checksum shows only that a snapshot is as it was written. These checks refuse one that lacks
 // what commands and timers use without looking. Each must hold after every entry, or a
-// node could save a snapshot and never start from it.
+// backup could be saved and never restored.
 
 func (m *Machine) checkSense() error {
 	if m.root.Limits == nil {

@@ -101,6 +101,18 @@ func (s *Snapshot) write(w io.Writer, edit func(proto.Message) proto.Message) (s
 
 // Restore builds a new machine from a saved snapshot, or fails whole.
 func Restore(r io.Reader) (*Machine, error) {
+	m, err := RestoreOwn(r)
+	if err == nil {
+		err = m.checkSense()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// RestoreOwn trusts a snapshot whose checksum matches, so that no check of ours can keep a node from its own state.
+func RestoreOwn(r io.Reader) (*Machine, error) {
 	m := New()
 	// Only a root record may supply them.
 	m.root.Limits = nil
@@ -123,9 +135,6 @@ func Restore(r io.Reader) (*Machine, error) {
 	})
 	if err == nil {
 		err = checkLevel(m.root)
-	}
-	if err == nil {
-		err = m.checkSense()
 	}
 	if err != nil {
 		return nil, err

@@ -67,7 +67,7 @@ func huntAll(ctx context.Context, mutants []testbuild.Mutant) (err error) {
 		if !caught {
 			word, err = "MISSED", errInvalid
 		}
-		fmt.Printf("%-22s%s  %s\n", m.Name, word, how)
+		fmt.Printf("%-25s%s  %s\n", m.Name, word, how)
 	}
 	return err
 }

@@ -103,7 +103,7 @@ func (c *campaign) prepare(ctx context.Context) (string, error) {
 		tools = diskTools
 	}
 	if c.Namespaces {
-		tools = append(tools, "nft")
+		tools = append(tools, "nft", "nsenter")
 	}
 	if err := c.check(); err != nil {
 		return "", err

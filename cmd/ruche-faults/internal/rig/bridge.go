@@ -32,7 +32,8 @@ func (b *bridge) place(n *Node) error {
 		}
 	}
 	b.slots = append(b.slots, n.Slot)
-	n.URL, n.launcher = "https://"+hostOf(n)+":7420", []string{"ip", "netns", "exec", n.Slot}
+	// Unlike ip netns exec, this copies no mounts, which would keep a disk alive through a power cut.
+	n.URL, n.launcher = "https://"+hostOf(n)+":7420", []string{"nsenter", "--net=/run/netns/" + n.Slot}
 	n.addresses = []string{"--client-addr", hostOf(n) + ":7420", "--peer-addr", hostOf(n) + ":7421"}
 	return script(`ip netns add %[1]s
 		ip link add %[1]s master lan up type veth peer name eth0 netns %[1]s

@@ -30,15 +30,11 @@ func (r *Rig) Shrink(ctx context.Context, n *Node) {
 
 // join is safe to repeat.
 func (n *Node) join(ctx context.Context) error {
-	identity := n.identity()
-	if _, err := os.Stat(n.Dir()); err != nil {
-		identity = n.newIdentity()
-	}
 	var invite struct{ Token string }
 	if err := n.rig.Command(ctx, &invite, "admin", "invite", "--ttl", "24h"); err != nil {
 		return err
 	}
-	if err := n.rig.Command(ctx, nil, append([]string{"admin", "join", invite.Token}, identity...)...); err != nil {
+	if err := n.rig.Command(ctx, nil, append([]string{"admin", "join", invite.Token}, n.identity()...)...); err != nil {
 		return err
 	}
 	n.change(func() { n.joined = true })
@@ -51,7 +47,7 @@ func (n *Node) leave(ctx context.Context) error {
 		return err
 	}
 	n.Kill()
-	n.change(func() { n.joined, n.ruined = false, false })
+	n.change(func() { n.joined, n.ruined, n.generation = false, false, n.generation+1 })
 	return os.RemoveAll(n.Dir())
 }
 

@@ -56,15 +56,10 @@ func (n *Node) mountPoint() string {
 func (n *Node) Name() string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.generation > 1 {
-		return fmt.Sprint(n.Slot, ".", n.generation)
+	if n.generation > 0 {
+		return fmt.Sprint(n.Slot, ".", n.generation+1)
 	}
 	return n.Slot
-}
-
-func (n *Node) newIdentity() []string {
-	n.change(func() { n.generation++ })
-	return n.identity()
 }
 
 func (n *Node) identity() []string {

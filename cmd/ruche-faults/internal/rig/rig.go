@@ -108,7 +108,7 @@ func New(ctx context.Context, o Options) (*Rig, error) {
 func (r *Rig) found(ctx context.Context) (err error) {
 	first := r.Slots[0]
 	var founded struct{ OperatorToken string }
-	if err := r.Command(ctx, &founded, append([]string{"admin", "init"}, first.newIdentity()...)...); err != nil {
+	if err := r.Command(ctx, &founded, append([]string{"admin", "init"}, first.identity()...)...); err != nil {
 		return err
 	}
 	if r.CA, err = os.ReadFile(filepath.Join(first.Dir(), "ca.pem")); err != nil {
