@@ -129,7 +129,7 @@ func (c *campaign) run(ctx context.Context) error {
 	for i := range c.runs {
 		o := c.Options
 		o.Seed += uint64(i)
-		o.Dir = filepath.Join(dir, fmt.Sprintf("seed-%d-nodes-%d", o.Seed, o.Nodes))
+		o.Dir = unused(filepath.Join(dir, fmt.Sprintf("seed-%d-nodes-%d", o.Seed, o.Nodes)))
 		result, err := trial.Run(ctx, o)
 		if err != nil {
 			return fmt.Errorf("seed %d: %w", o.Seed, err)
@@ -147,6 +147,16 @@ func (c *campaign) run(ctx context.Context) error {
 		return errInvalid
 	}
 	return err
+}
+
+// unused keeps a seed's second run from replacing the evidence of its first.
+func unused(path string) string {
+	for again, free := 2, path; ; again++ {
+		if _, err := os.Lstat(free); err != nil {
+			return free
+		}
+		free = fmt.Sprint(path, "-", again)
+	}
 }
 
 func verdict(valid bool) string {

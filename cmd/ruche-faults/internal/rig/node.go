@@ -90,7 +90,7 @@ func (n *Node) Start(flags ...string) (err error) {
 	args := slices.Concat(n.launcher, []string{
 		n.rig.Binary, "serve", "--data-dir", n.Dir(), "--min-free", "4MiB", "--snapshot-after", n.rig.SnapshotAfter, "--verify-every", "2s",
 	}, flags)
-	env := append(n.rig.Environment(""), HooksVariable+"="+filepath.Join(n.home, "hooks.json"))
+	env := append(n.rig.Environment(""), hooksVariable+"="+filepath.Join(n.home, "hooks.json"))
 	n.process, err = Launch(args, env, nil, n.logPath(), n.ended)
 	return err
 }

@@ -37,7 +37,8 @@ func Launch(args, env []string, stdout io.Writer, logPath string, surprise func(
 		// Its error is the exit status, which ProcessState keeps.
 		_ = p.cmd.Wait()
 		// A process that has only just started dies of SIGTERM.
-		if code := p.cmd.ProcessState.ExitCode(); !(code == -1 && p.killed.Load()) && !(code <= 0 && p.asked.Load()) {
+		code := p.cmd.ProcessState.ExitCode()
+		if expected := code == -1 && p.killed.Load() || code <= 0 && p.asked.Load(); !expected {
 			said, _ := io.ReadAll(io.NewSectionReader(log, from, 1<<30))
 			surprise(code, "\n"+string(said))
 		}

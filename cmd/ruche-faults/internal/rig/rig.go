@@ -24,9 +24,10 @@ import (
 const (
 	// patience bounds the wait for something that a healed cluster must do.
 	patience = time.Minute
-	// HookedVersion is the version of a test build, which obeys the file that HooksVariable names.
+	// HookedVersion is the version of a test build.
 	HookedVersion = "faults"
-	HooksVariable = "RUCHE_FAULTS"
+	// hooksVariable names the file that a test build obeys.
+	hooksVariable = "RUCHE_FAULTS"
 )
 
 // Options shape a rig.

@@ -67,7 +67,7 @@ var snapshotSizes = []string{"64KiB", "256KiB", "2MiB"}
 // Run returns an error only if the run could not be made.
 func Run(ctx context.Context, o Options) (*Result, error) {
 	if err := os.Mkdir(o.Dir, 0o700); err != nil {
-		return nil, fmt.Errorf("%w; give another --out, or delete what an earlier run left", err)
+		return nil, err
 	}
 	result := &Result{Seed: o.Seed, Nodes: o.Nodes, Command: o.command(), Dir: o.Dir, History: &history.History{}}
 	if err := result.play(ctx, o); err != nil {
@@ -108,13 +108,14 @@ func (r *Result) play(ctx context.Context, o Options) (err error) {
 		return errors.New(strings.Join(leftOut, "; "))
 	}
 	load, err := workload.New(ctx, cluster, o.Seed)
+	if err != nil {
+		return fmt.Errorf("add the agents: %w", err)
+	}
 	defer load.Close()
 	calling, stop := context.WithCancel(ctx)
 	defer stop()
-	if h.Start = history.Now(); err == nil {
-		err = load.Start(calling)
-	}
-	if err != nil {
+	h.Start = history.Now()
+	if err := load.Start(calling); err != nil {
 		return fmt.Errorf("start the clients: %w", err)
 	}
 	if err = nemesis.Run(ctx, cluster, load, faults, o.Seed, o.Duration); err == nil {

@@ -65,7 +65,7 @@ type Workload struct {
 	lastDelivery atomic.Uint64
 }
 
-// New adds the agents. Close it even if that fails.
+// New adds the agents.
 func New(ctx context.Context, r *rig.Rig, seed uint64) (*Workload, error) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(r.CA)
@@ -74,18 +74,18 @@ func New(ctx context.Context, r *rig.Rig, seed uint64) (*Workload, error) {
 	}}
 	operator, err := w.connect(ctx)
 	if err != nil {
-		return w, err
+		return nil, err
 	}
 	defer operator.Close()
 	// The checks need every event and every conflict.
 	if _, err := operator.SetLimits(ctx, &api.SetLimitsRequest{Limits: &api.Limits{EventBytes: 1 << 32, OpenConflicts: 1_000_000}}); err != nil {
-		return w, err
+		return nil, err
 	}
 	for _, agents := range [][]string{{writer, sender}, readers, holders, workers} {
 		for _, agent := range agents {
 			token, hash := client.NewToken()
 			if _, err := operator.AddAgent(ctx, &api.AddAgentRequest{Name: agent, TokenHash: hash}); err != nil {
-				return w, err
+				return nil, err
 			}
 			w.tokens[agent] = token
 		}
