@@ -57,5 +57,5 @@ func (p *peers) term() uint64 {
 // holds reports whether the log, or a snapshot, has an entry that has committed.
 func (s *storage) holds(index, term uint64) bool {
 	var entry raft.Log
-	return s.read(index, &entry) == nil && entry.Term == term || s.snapshots.latest().Index >= index
+	return s.read(index, &entry) == nil && entry.Term == term || s.snapshots.end.Load().Index >= index
 }

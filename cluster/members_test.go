@@ -1,6 +1,10 @@
 package cluster_test
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/ruchehq/ruche/api"
@@ -75,4 +79,32 @@ func TestASnapshotThatComesLateUndoesNoChangeOfMembers(t *testing.T) {
 	if servers := follower.Running.Servers(); servers != 3 {
 		t.Errorf("the follower now counts %d nodes", servers)
 	}
+}
+
+func TestANodeThatCannotStoreASnapshotFloodsNoLog(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 1, SnapshotBytes: 32 << 10})
+	writeKeys(t, c.Operator, "k", 100)
+	c.Eventually("the log to be compacted", func() bool {
+		first, _ := c.Nodes[0].Running.Log()
+		return first > 1
+	})
+	joiner := c.Join()
+	joiner.Peers.Cut()
+	joiner.Start()
+	folder := filepath.Join(joiner.Dir, "snapshots")
+	if err := errors.Join(os.Remove(folder), os.WriteFile(folder, nil, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	joiner.Peers.Heal()
+	c.Eventually("three tries", func() bool { return strings.Count(c.Logs(), "failed to install snapshot") == 3 })
+	// Each write is an entry, and so the leader has had cause for many more.
+	writeKeys(t, c.Operator, "more", 100)
+	c.Eventually("the node to be seen as unhealthy", func() bool { return nodeIn(c.Status(), joiner).GetLag() > 200 })
+	if logs := c.Logs(); strings.Count(logs, "answers again") > 1 || strings.Count(logs, "failed to make snapshot") > 3 {
+		t.Error("the logs repeat themselves")
+	}
+	if err := os.Remove(folder); err != nil {
+		t.Fatal(err)
+	}
+	c.AwaitHealthy()
 }

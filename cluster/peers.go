@@ -122,7 +122,8 @@ func (p *peers) InstallSnapshot(
 	req *raft.InstallSnapshotRequest, resp *raft.InstallSnapshotResponse, data io.Reader,
 ) error {
 	err := p.NetworkTransport.InstallSnapshot(id, target, req, resp, data)
-	if p.note(id, target, err, false); err != nil {
+	// Heartbeats say whether the node answers. One with a full disk does, and fails each snapshot.
+	if err != nil {
 		p.hold(id, target, req.Term)
 	}
 	return err

@@ -38,19 +38,19 @@ func (s *storage) openShelf(log hclog.Logger) error {
 	if err := sweepSnapshots(s.dir); err != nil {
 		return err
 	}
-	files, err := raft.NewFileSnapshotStoreWithLogger(s.dir, 1, log.Named("snapshot"))
+	files, err := raft.NewFileSnapshotStoreWithLogger(s.dir, 1, quiet(log.Named("snapshot")))
 	if err != nil {
 		return cannotOpen(s.dir, err)
 	}
 	s.snapshots = &shelf{SnapshotStore: files, storage: s}
 	latest := s.snapshots.latest()
+	s.snapshots.end.Store(&latest)
 	if covered, _ := s.facts.GetUint64([]byte(factCovered)); latest.Index < covered {
 		return s.damaged(errors.New("its snapshot is missing or cannot be read"))
 	}
 	if latest.Index != 0 && !bytes.Contains(s.facts.get(factSnapshots), describe(latest)) {
 		return s.damaged(fmt.Errorf("the description of snapshot %s fails its checksum", latest.ID))
 	}
-	s.snapshots.end.Store(&latest)
 	// A crash may have come between a snapshot and this step.
 	return s.snapshots.dropUnproven(latest.Index, latest.Term)
 }
@@ -152,7 +152,7 @@ func (s *shelved) Close() error {
 	s.shelf.closing.Lock()
 	defer s.shelf.closing.Unlock()
 	// A crash may leave either as the latest.
-	if err := s.shelf.storage.facts.set(factSnapshots, append(describe(s.shelf.latest()), describe(s.meta)...)); err != nil {
+	if err := s.shelf.storage.facts.set(factSnapshots, append(describe(*s.shelf.end.Load()), describe(s.meta)...)); err != nil {
 		return errors.Join(err, s.Cancel())
 	}
 	if err := s.SnapshotSink.Close(); err != nil {

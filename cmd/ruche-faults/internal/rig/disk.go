@@ -37,7 +37,9 @@ func (n *Node) RestorePower() error {
 
 // FillDisk leaves no room, until undo.
 func (n *Node) FillDisk() (undo func() error, err error) {
-	return func() error { return n.onDisk(`rm -f "$disk/junk"`) }, n.onDisk(`fallocate -l 1G "$disk/junk" 2>/dev/null || true`)
+	// Without the sync, a later power cut would bring the junk back.
+	undo = func() error { return n.onDisk(`rm -f "$disk/junk"; sync "$disk"`) }
+	return undo, n.onDisk(`fallocate -l 1G "$disk/junk" 2>/dev/null || true`)
 }
 
 // FreezeDisk makes every write hang, until undo.
