@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"io"
 
 	"github.com/hashicorp/raft"
@@ -14,31 +15,51 @@ func (p *peers) Consumer() <-chan raft.RPC {
 // screen closes two traps in how a follower's snapshot and log meet.
 func (p *peers) screen(s *storage) {
 	for {
-		var rpc raft.RPC
 		select {
-		case rpc = <-p.NetworkTransport.Consumer():
-		case <-p.ctx.Done():
-			return
-		}
-		switch req := rpc.Command.(type) {
-		case *raft.AppendEntriesRequest:
-			s.snapshots.vouch(req)
-		case *raft.InstallSnapshotRequest:
-			// Raft would install one that comes late, take its list of nodes in place
-			// of a later one in the log, and so count votes against the wrong quorum.
-			if req.Term == p.term() && s.holds(req.LastLogIndex, req.LastLogTerm) {
-				go func() {
-					_, err := io.Copy(io.Discard, rpc.Reader)
-					rpc.Respond(&raft.InstallSnapshotResponse{Term: req.Term, Success: true}, err)
-				}()
-				continue
+		case rpc := <-p.NetworkTransport.Consumer():
+			switch req := rpc.Command.(type) {
+			case *raft.InstallSnapshotRequest:
+				p.install(s, rpc, req)
+			case *raft.AppendEntriesRequest:
+				s.snapshots.vouch(req)
+				p.pass(rpc)
+			default:
+				p.pass(rpc)
 			}
-		}
-		select {
-		case p.screened <- rpc:
 		case <-p.ctx.Done():
 			return
 		}
+	}
+}
+
+func (p *peers) pass(rpc raft.RPC) {
+	select {
+	case p.screened <- rpc:
+	case <-p.ctx.Done():
+	}
+}
+
+// settle returns once Raft has finished with all that it was passed. It takes
+// one request at a time, and does nothing with an empty one of term 0.
+func (p *peers) settle() {
+	empty := &raft.AppendEntriesRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}
+	p.pass(raft.RPC{Command: empty, RespChan: make(chan raft.RPCResponse, 1)})
+}
+
+// install keeps a snapshot that comes late from Raft, which would take its list of nodes
+// in place of a later one in the log, and so count votes against the wrong quorum.
+func (p *peers) install(s *storage, rpc raft.RPC, req *raft.InstallSnapshotRequest) {
+	r := p.raft.Load()
+	if p.settle(); req.Term == r.CurrentTerm() && s.holds(req.LastLogIndex, req.LastLogTerm) {
+		go func() {
+			_, err := io.Copy(io.Discard, rpc.Reader)
+			rpc.Respond(&raft.InstallSnapshotResponse{Term: req.Term, Success: true}, err)
+		}()
+		return
+	}
+	p.pass(rpc)
+	if p.settle(); s.snapshots.end.Load().Index > r.AppliedIndex() {
+		s.fail(errors.New("a snapshot was stored and could not be loaded; start the node again"))
 	}
 }
 
@@ -48,10 +69,6 @@ func (sh *shelf) vouch(req *raft.AppendEntriesRequest) {
 	if end := sh.end.Load(); end != nil && req.PrevLogEntry == end.Index && req.PrevLogTerm == end.Term {
 		req.PrevLogEntry, req.PrevLogTerm = 0, 0
 	}
-}
-
-func (p *peers) term() uint64 {
-	return p.raft.Load().CurrentTerm()
 }
 
 // holds reports whether the log, or a snapshot, has an entry that has committed.

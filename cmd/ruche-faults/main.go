@@ -23,7 +23,7 @@ const (
 var errInvalid = errors.New("not valid")
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	var err error
 	if agent := os.Getenv(workload.WorkerVariable); agent != "" {
 		err = workload.Work(agent)

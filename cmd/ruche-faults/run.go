@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -108,16 +109,22 @@ func (c *campaign) prepare(ctx context.Context) (string, error) {
 	if err := c.check(); err != nil {
 		return "", err
 	}
+	dir, err := filepath.Abs(cmp.Or(c.out, os.TempDir()))
+	if err != nil {
+		return "", err
+	}
 	if tools != nil {
+		if strings.HasPrefix(dir+"/", "/run/") {
+			return "", errors.New("with --disks or --namespaces, /run is private and its files vanish; give another --out")
+		}
 		if err := isolate(ctx, tools...); err != nil {
 			return "", err
 		}
 	}
 	if c.out == "" {
-		return os.MkdirTemp("", "ruche-faults-")
+		return os.MkdirTemp(dir, "ruche-faults-")
 	}
-	dir, err := filepath.Abs(c.out)
-	return dir, errors.Join(err, os.MkdirAll(dir, 0o755))
+	return dir, os.MkdirAll(dir, 0o755)
 }
 
 func (c *campaign) run(ctx context.Context) error {
@@ -131,8 +138,12 @@ func (c *campaign) run(ctx context.Context) error {
 		o.Seed += uint64(i)
 		o.Dir = unused(filepath.Join(dir, fmt.Sprintf("seed-%d-nodes-%d", o.Seed, o.Nodes)))
 		result, err := trial.Run(ctx, o)
-		if err != nil {
+		if err != nil && all.Valid {
 			return fmt.Errorf("seed %d: %w", o.Seed, err)
+		} else if err != nil {
+			// A violation matters more.
+			fmt.Fprintf(os.Stderr, "seed %d: %v\n", o.Seed, err)
+			break
 		}
 		describe(result, i == 0)
 		result.History = nil

@@ -64,7 +64,7 @@ var checks = []struct {
 	{"conflicts", "Every write that lost has its conflict.", true, conflicts},
 	{"watches", "A watch has every event, in order.", true, watches},
 	{"digests", "Replicas have the same state at the same entry.", false, digests},
-	{"crashes", "No process ends without cause, or without saying what to do.", false, (*Result).incidents},
+	{"crashes", "No process panics, or ends without cause.", false, (*Result).incidents},
 	{"convergence", "Once the faults end, the cluster heals and finishes its work.", false, (*Result).incidents},
 	{"progress", "Enough work succeeded, under some fault, for the rest to mean something.", false, progress},
 }

@@ -3,16 +3,17 @@ package check
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/history"
 )
 
-// leastEach is how many calls of each kind must succeed. A run of a few seconds has hundreds.
-const leastEach = 20
+// leastEach is how many calls of each kind must succeed once the faults have begun.
+const leastEach = 5
 
 func epochs(r *Result, e *evidence) {
-	coordinators := map[uint64]string{}
+	coordinators, served := map[uint64]string{}, []sighting{}
 	for _, op := range e.Ops {
 		header := op.Header()
 		if header.GetCoordinator() == "" {
@@ -22,13 +23,17 @@ func epochs(r *Result, e *evidence) {
 		r.demand(coordinators[header.Epoch] == header.Coordinator,
 			"epoch %d had %s, and %s for %s", header.Epoch, coordinators[header.Epoch], header.Coordinator, op)
 		named := op.Request.(interface{ GetMeta() *api.Meta }).GetMeta().GetEpoch()
-		if named != 0 && op.Err == nil && !header.Replayed {
-			r.demand(named == header.Epoch, "%s named epoch %d, and ran in epoch %d", op, named, header.Epoch)
+		// A watch's page may have waited in a buffer.
+		if ran := op.Err == nil || hasLost(op); ran && op.Name() != "Watch" {
+			served = append(served, sighting{op, header.Epoch})
+			r.demand(named == 0 || named == header.Epoch || header.Replayed, "%s named epoch %d, and ran in epoch %d", op, named, header.Epoch)
 		}
 	}
+	r.rising("the epoch", served, true)
 }
 
 func digests(r *Result, e *evidence) {
+	r.incidents(e)
 	r.Unfinished = "not every replica gave its digest at the end"
 	history.Calls(e.History, func(op *history.Op, _ *api.VerifyReplicasRequest, res *api.VerifyReplicasResponse) {
 		first, whole := &api.Replica{}, true
@@ -47,7 +52,7 @@ func digests(r *Result, e *evidence) {
 }
 
 func (r *Result) incidents(e *evidence) {
-	r.Checked = len(e.Windows)
+	r.Checked += len(e.Windows)
 	for _, incident := range e.Incidents {
 		if incident.Check == r.Name {
 			r.demand(false, "%s", incident.Text)
@@ -56,9 +61,14 @@ func (r *Result) incidents(e *evidence) {
 }
 
 func progress(r *Result, e *evidence) {
-	done := map[string]int{}
+	if len(e.Windows) == 0 {
+		r.Unfinished = "no fault was brought on; run for longer"
+		return
+	}
+	done, first := map[string]int{}, slices.MinFunc(e.Windows, func(a, b history.Window) int { return cmp.Compare(a.Start, b.Start) })
 	for _, op := range e.Ops {
-		if op.Err == nil && op.Process != history.Final {
+		taken, isTake := op.Response.(*api.TakeResponse)
+		if op.Err == nil && op.Process != history.Final && op.Start > first.Start && (!isTake || len(taken.Deliveries) > 0) {
 			done[op.Name()]++
 		}
 	}
@@ -66,8 +76,5 @@ func progress(r *Result, e *evidence) {
 		if r.Checked += done[name]; done[name] < leastEach {
 			r.Unfinished = fmt.Sprintf("only %d %s calls succeeded, of the %d needed; run for longer", done[name], name, leastEach)
 		}
-	}
-	if len(e.Windows) == 0 {
-		r.Unfinished = "no fault was brought on; run for longer"
 	}
 }

@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/history"
@@ -45,39 +46,47 @@ func sends(r *Result, e *evidence) {
 	}
 }
 
-// tried is the furthest that each recipient asked to move its cursor, and each of its deliveries.
-type tried struct {
-	cursors map[string]uint64
-	states  map[string]map[uint64]api.DeliveryState
+// asks maps a cursor or a delivery's state to how far its recipient asked to move it, and when.
+type asks map[string][]sighting
+
+func cursorOf(agent string) string { return "the cursor of " + agent }
+
+func stateOf(agent string, delivery uint64) string {
+	return fmt.Sprint("the state of ", agent, "'s delivery ", delivery)
 }
 
-func triedBy(e *evidence) tried {
-	t := tried{map[string]uint64{}, map[string]map[uint64]api.DeliveryState{}}
-	history.Calls(e.History, func(op *history.Op, req *api.AdvanceCursorRequest, _ *api.AdvanceCursorResponse) {
+func asksIn(e *evidence) asks {
+	all := asks{}
+	add := func(what string, op *history.Op, value uint64) {
 		if op.Err == nil || op.Unknown() {
-			t.cursors[op.Agent] = max(t.cursors[op.Agent], req.Sequence)
+			all[what] = append(all[what], sighting{op, value})
 		}
+	}
+	history.Calls(e.History, func(op *history.Op, req *api.AdvanceCursorRequest, _ *api.AdvanceCursorResponse) {
+		add(cursorOf(op.Agent), op, req.Sequence)
 	})
 	history.Calls(e.History, func(op *history.Op, req *api.MarkRequest, _ *api.MarkResponse) {
-		if t.states[op.Agent] == nil {
-			t.states[op.Agent] = map[uint64]api.DeliveryState{}
-		}
 		for _, id := range req.DeliveryIds {
-			if op.Err == nil || op.Unknown() {
-				t.states[op.Agent][id] = max(t.states[op.Agent][id], req.State)
-			}
+			add(stateOf(op.Agent, id), op, uint64(req.State))
 		}
 	})
-	return t
+	return all
+}
+
+// explain reports whether the recipient had asked for a value by the time that an op saw it.
+func (all asks) explain(what string, seen sighting) bool {
+	return slices.ContainsFunc(all[what], func(ask sighting) bool { return ask.value == seen.value && ask.op.Start < seen.op.End })
 }
 
 func inboxes(r *Result, e *evidence) {
-	t, seen := triedBy(e), map[string][]sighting{}
+	asked, seen := asksIn(e), map[string][]sighting{}
+	see := func(what string, s sighting, unasked uint64) {
+		seen[what] = append(seen[what], s)
+		r.demand(s.value <= unasked || asked.explain(what, s), "%s is %d for %s, and its recipient had not asked for that", what, s.value, s.op)
+	}
 	for _, op := range e.Ops {
 		if res, ok := op.Response.(interface{ GetCursor() uint64 }); ok {
-			what := "the cursor of " + op.Agent
-			seen[what] = append(seen[what], sighting{op, res.GetCursor()})
-			r.demand(res.GetCursor() <= t.cursors[op.Agent], "%s is at %d for %s, further than it asked", what, res.GetCursor(), op)
+			see(cursorOf(op.Agent), sighting{op, res.GetCursor()}, 0)
 		}
 		res, ok := op.Response.(interface{ GetDeliveries() []*api.Delivery })
 		// A replay gives the deliveries as they were.
@@ -88,10 +97,7 @@ func inboxes(r *Result, e *evidence) {
 			if d.Work {
 				continue
 			}
-			what := fmt.Sprint("the state of delivery ", d.Id)
-			seen[what] = append(seen[what], sighting{op, uint64(d.State)})
-			r.demand(d.State <= max(t.states[d.Recipient][d.Id], api.DeliveryState_DELIVERY_STATE_DELIVERED),
-				"%s is %v for %s, and %s never asked for that", what, d.State, op, d.Recipient)
+			see(stateOf(d.Recipient, d.Id), sighting{op, uint64(d.State)}, uint64(api.DeliveryState_DELIVERY_STATE_DELIVERED))
 			r.demand(op.Name() != "Mark" || op.Agent == d.Recipient, "%s marked a delivery of %s", op, d.Recipient)
 		}
 	}

@@ -43,11 +43,29 @@ func conflicts(r *Result, e *evidence) {
 		kept[[2]string{c.Key, c.Proposed}]++
 		r.demand(kept[[2]string{c.Key, c.Proposed}] == 1, "the write of %s is kept twice", c.Proposed)
 	}
+	// replacedAt maps a key and one of its revisions to the next.
+	type version struct {
+		key      string
+		revision uint64
+	}
+	replacedAt, latest := map[version]uint64{}, map[string]uint64{}
+	for _, event := range e.events {
+		if event.Type == api.EventType_EVENT_TYPE_KEY_PUT {
+			replacedAt[version{event.Key, latest[event.Key]}], latest[event.Key] = event.Revision, event.Revision
+		}
+	}
 	for _, w := range e.intents {
 		if w.lost == nil {
 			continue
 		}
-		r.demand(len(w.lost.Err.Conflicts) > 0, "%s lost, and was given no conflict", w.lost)
+		if r.demand(len(w.lost.Err.Conflicts) > 0, "%s lost, and was given no conflict", w.lost); len(w.lost.Err.Conflicts) == 0 {
+			continue
+		}
+		for _, put := range w.puts {
+			at := replacedAt[version{put.Key, put.GetParent()}]
+			r.demand(at == 0 || at > w.lost.Err.Conflicts[0].Id || kept[[2]string{put.Key, w.mark}] > 0,
+				"the parent of %s had been replaced, and its write of %s is not kept", w.lost, put.Key)
+		}
 		for _, named := range w.lost.Err.Conflicts {
 			c := e.conflicts[named.Id]
 			r.demand(c.GetProposed() == w.mark && c.GetAuthor() == w.lost.Agent && c.GetKey() == named.Key,
@@ -61,6 +79,7 @@ func watches(r *Result, e *evidence) {
 		return sort.Search(len(e.events), func(i int) bool { return e.events[i].Revision > revision })
 	}
 	history.Calls(e.History, func(op *history.Op, req *api.WatchRequest, res *api.WatchResponse) {
+		r.demand(res.Revision >= req.GetAfterRevision(), "%s went back from revision %d to %d", op, req.GetAfterRevision(), res.Revision)
 		want := e.events[after(req.GetAfterRevision()):after(max(res.Revision, req.GetAfterRevision()))]
 		r.demand(slices.EqualFunc(res.Events, want, func(a, b *api.Event) bool { return proto.Equal(a, b) }),
 			"%s gave %d events from revision %d to %d, which are not the %d that the log has",

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 )
 
 // Grow begins to add a node, and Mend finishes that. It returns nil if no slot is free.
@@ -46,7 +45,7 @@ func (n *Node) leave(ctx context.Context) error {
 	if err := n.rig.Command(ctx, nil, "admin", "remove", n.Name()); err != nil {
 		return err
 	}
-	n.Kill()
+	n.endExcuse()
 	n.change(func() { n.joined, n.ruined, n.generation = false, false, n.generation+1 })
 	return os.RemoveAll(n.Dir())
 }
@@ -54,6 +53,9 @@ func (n *Node) leave(ctx context.Context) error {
 // Mend does what an operator would once the faults have ended: it starts what has stopped, and
 // replaces what is ruined. After a change of members it waits, so that no damage ever adds up to a majority.
 func (r *Rig) Mend(ctx context.Context) error {
+	for _, n := range r.Slots {
+		n.endExcuse()
+	}
 	if err := r.startAll(); err != nil {
 		return err
 	}
@@ -110,17 +112,18 @@ func (r *Rig) AwaitHealthy(ctx context.Context) error {
 		if err := r.Command(ctx, &status, "admin", "status"); err != nil {
 			return err
 		}
-		var behind []string
+		var got, want []string
 		for _, n := range status.Nodes {
 			if !n.Voter || !n.Healthy {
-				behind = append(behind, n.Name)
+				n.Name += " (no healthy voter)"
 			}
+			got = append(got, n.Name)
 		}
-		if len(behind) > 0 {
-			return fmt.Errorf("these are not healthy voters: %s", strings.Join(behind, ", "))
+		for _, n := range r.Members() {
+			want = append(want, n.Name())
 		}
-		for _, n := range r.Slots {
-			n.change(func() { n.excused = false })
+		if slices.Sort(want); !slices.Equal(got, want) {
+			return fmt.Errorf("the nodes are %q, and should be %q", got, want)
 		}
 		return nil
 	})

@@ -95,7 +95,7 @@ func (n *Node) Start(flags ...string) (err error) {
 	return err
 }
 
-// ended judges an exit that the rig did not bring about. Even with cause, a node must say what to do.
+// ended judges an exit that the rig did not bring about. Even with cause, a node must stop with an error, not a panic.
 func (n *Node) ended(code int, said string) {
 	n.mu.Lock()
 	excused := n.excused || n.ruined || !n.wanted
@@ -144,9 +144,18 @@ func (n *Node) Pause() { n.running().Signal(syscall.SIGSTOP) }
 // Resume undoes Pause.
 func (n *Node) Resume() { n.running().Signal(syscall.SIGCONT) }
 
-// Excuse lets the node stop by itself, until the cluster is next seen healthy.
+// Excuse lets the node stop by itself, until the next Mend.
 func (n *Node) Excuse() {
 	n.change(func() { n.excused = true })
+}
+
+// endExcuse kills a process that had cause to stop, and may still be about to.
+func (n *Node) endExcuse() {
+	var excused bool
+	if n.change(func() { excused = n.excused }); excused {
+		n.Kill()
+		n.change(func() { n.excused = false })
+	}
 }
 
 // Ruin marks a node whose folder can no longer be trusted. Mend replaces it.

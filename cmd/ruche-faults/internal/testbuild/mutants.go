@@ -62,8 +62,11 @@ var Mutants = []Mutant{
 		}`}}},
 	{"no-receipts-in-snapshot", "sends", []string{"kill-all", "lag"}, []edit{{"fsm/section.go", "sectionOf(m.receipts),",
 		"sectionOf(newTable(&m.undo, (*store.Receipt).GetSerial)),"}}},
-	// The nodes come back without their logs, and refuse to run.
-	{"no-fsync", "convergence", []string{"power"}, []edit{{"cluster/bolt.go", "Path: path,", "Path: path, NoSync: true,"}}},
+	// Votes are still synced, so that the nodes come back, and only entries are lost.
+	{"no-fsync", "sends", []string{"power"}, []edit{
+		{"cluster/bolt.go", "Path: path,", "Path: path, NoSync: true,"},
+		{"cluster/facts.go", "f.storage.bolt.Set(factsKey, record)", "errors.Join(f.storage.bolt.Set(factsKey, record), f.storage.bolt.Sync())"},
+	}},
 	{"map-order", "digests", elections, []edit{{"fsm/recipient.go", "return to, recipients, nil",
 		"recipients = nil\nfor recipient := range seenRecipient {\nrecipients = append(recipients, recipient)\n}\nreturn to, recipients, nil"}}},
 	{"wiped-voter", "sends", []string{"amnesia"}, []edit{

@@ -40,7 +40,7 @@ type Result struct {
 	Valid bool   `json:"valid"`
 	Seed  uint64 `json:"seed"`
 	Nodes int    `json:"nodes"`
-	// Operations counts the clients' calls while the faults went on, and Succeeded those that were not refused or lost.
+	// Operations counts the clients' calls, less those that found no node listening, and Succeeded those that were not refused or lost.
 	Operations int            `json:"operations"`
 	Succeeded  int            `json:"succeeded"`
 	Faults     int            `json:"faults"`
@@ -61,6 +61,8 @@ func (r *Result) Failed() []*check.Result {
 	return slices.DeleteFunc(slices.Clone(r.Checks), (*check.Result).Passed)
 }
 
+const historyFile = "history.jsonl"
+
 // snapshotSizes run from one every few seconds to several in a second.
 var snapshotSizes = []string{"64KiB", "256KiB", "2MiB"}
 
@@ -71,8 +73,10 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 	}
 	result := &Result{Seed: o.Seed, Nodes: o.Nodes, Command: o.command(), Dir: o.Dir, History: &history.History{}}
 	if err := result.play(ctx, o); err != nil {
-		return nil, err
+		err = fmt.Errorf("%w (what there is of the run is in %s)", err, o.Dir)
+		return nil, errors.Join(err, disk.Fill(filepath.Join(o.Dir, historyFile), result.History.Write))
 	}
+	result.readLogs()
 	result.Checks = check.All(result.History)
 	result.Valid = len(result.Failed()) == 0
 	result.count()
@@ -136,7 +140,7 @@ func (r *Result) play(ctx context.Context, o Options) (err error) {
 func (r *Result) count() {
 	epochs := map[uint64]bool{}
 	for _, op := range r.History.Ops {
-		if op.Process == history.Final {
+		if op.Process == history.Final || op.Err.GetReason() == history.ReasonUnreachable {
 			continue
 		}
 		if r.Operations++; op.Err == nil {
@@ -148,10 +152,16 @@ func (r *Result) count() {
 	for _, w := range r.History.Windows {
 		r.ByFault[w.Fault]++
 	}
+}
+
+func (r *Result) readLogs() {
 	for i := range r.Nodes + 1 {
 		// A slot that was never used has no log.
 		log, _ := os.ReadFile(filepath.Join(r.Dir, fmt.Sprintf("n%d.log", i+1)))
 		r.Installs += strings.Count(string(log), "Installed remote snapshot")
+		if strings.Contains(string(log), "state differs") {
+			r.History.Add(history.Record{Incident: &history.Incident{Check: "digests", Text: fmt.Sprintf("n%d raised its alarm", i+1)}})
+		}
 	}
 }
 
@@ -166,7 +176,7 @@ func (r *Result) save() error {
 		},
 	}
 	if !r.Valid {
-		files["history.jsonl"] = r.History.Write
+		files[historyFile] = r.History.Write
 	} else if err := errors.Join(os.RemoveAll(r.Dir), os.Mkdir(r.Dir, 0o700)); err != nil {
 		return err
 	}

@@ -148,7 +148,8 @@ func noReply(cause string) *api.Error {
 
 // send fills in an op's outcome.
 func (w *Workload) send(ctx context.Context, to *rig.Node, op *history.Op) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	// The last calls get their outcomes too, so that none applies after the final reading.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
 	err := w.post(ctx, to, op)
 	op.Node, op.End = to.Slot, history.Now()

@@ -10,7 +10,7 @@ import (
 const (
 	// callsInGroup keeps each group's history short enough to check, and to look at.
 	callsInGroup = 400
-	liveGroups   = 3
+	liveGroups   = 5
 )
 
 // registers reads and swaps pairs of keys, singly and together. No two writes have the same value.

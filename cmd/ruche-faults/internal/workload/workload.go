@@ -110,8 +110,8 @@ func (w *Workload) Start(ctx context.Context) error {
 			}
 		})
 	}
-	for range 15 {
-		every(4*time.Millisecond, writer, (*caller).registers)
+	for range 24 {
+		every(3*time.Millisecond, writer, (*caller).registers)
 	}
 	for range 2 {
 		every(15*time.Millisecond, sender, (*caller).letters)
