@@ -72,7 +72,7 @@ func huntAll(ctx context.Context, mutants []testbuild.Mutant) (err error) {
 	return err
 }
 
-// hunt counts a bug as caught only by the check that is meant for it.
+// hunt counts a bug as caught only by a check that is meant for it.
 func hunt(ctx context.Context, m testbuild.Mutant) (caught bool, how string, err error) {
 	if m.NeedsDisks() && os.Geteuid() != 0 {
 		return false, "it shows only in a power cut, which needs root", nil
@@ -93,10 +93,10 @@ func hunt(ctx context.Context, m testbuild.Mutant) (caught bool, how string, err
 			return false, "", err
 		}
 		for _, failed := range result.Failed() {
-			if failed.Name == m.Check && len(failed.Violations) > 0 {
-				return true, fmt.Sprintf("by %s, with seed %d: %.150s", m.Check, o.Seed, failed.Violations[0]), nil
+			if slices.Contains(m.Checks, failed.Name) && len(failed.Violations) > 0 {
+				return true, fmt.Sprintf("by %s, with seed %d: %.150s", failed.Name, o.Seed, failed.Violations[0]), nil
 			}
 		}
 	}
-	return false, fmt.Sprintf("%s saw nothing in %d runs", m.Check, mutantSeeds), nil
+	return false, fmt.Sprintf("%v saw nothing in %d runs", m.Checks, mutantSeeds), nil
 }

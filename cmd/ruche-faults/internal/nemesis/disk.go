@@ -70,6 +70,8 @@ func freeze(_ *scene, n *rig.Node) (func() error, error) {
 
 // cutPower freezes all the nodes first, so that none acknowledges anything after another has lost its power.
 func cutPower(s *scene) (_ string, err error) {
+	// The last fault may have left no coordinator, and so no fresh writes to lose.
+	s.last()
 	for _, n := range s.members {
 		n.Excuse()
 		n.Pause()

@@ -8,10 +8,9 @@ import (
 // Mutant is one planted bug.
 type Mutant struct {
 	Name string
-	// Check is the one that must catch it, and Faults those that let it show.
-	Check  string
-	Faults []string
-	edits  []edit
+	// One of Checks must catch it. Faults are those that let it show.
+	Checks, Faults []string
+	edits          []edit
 }
 
 // NeedsDisks reports whether only a power cut shows it.
@@ -41,11 +40,11 @@ var (
 
 // Mutants has at least one for each check that judges the cluster's answers.
 var Mutants = []Mutant{
-	{"no-epoch-check", "epochs", elections, []edit{{"fsm/tx.go", "case epoch != 0 && epoch < t.root.Epoch:", "case false:"}}},
-	{"no-fence-check", "fences", elections, []edit{{"fsm/tx.go", "if !t.holdsFence(fence) && !t.unseen(fence) {", "if false {"}}},
-	{"local-reads", "linearizable", cutOff, []edit{{"fsm/request.go", "r.Stale = m.GetStale()", "r.Stale = m != nil"}}},
+	{"no-epoch-check", []string{"epochs"}, elections, []edit{{"fsm/tx.go", "case epoch != 0 && epoch < t.root.Epoch:", "case false:"}}},
+	{"no-fence-check", []string{"fences"}, elections, []edit{{"fsm/tx.go", "if !t.holdsFence(fence) && !t.unseen(fence) {", "if false {"}}},
+	{"local-reads", []string{"linearizable"}, cutOff, []edit{{"fsm/request.go", "r.Stale = m.GetStale()", "r.Stale = m != nil"}}},
 	// The leader counts an append that has not been answered as stored.
-	{"reply-before-commit", "sends", cutOff, []edit{{"cluster/peers.go",
+	{"reply-before-commit", []string{"sends"}, cutOff, []edit{{"cluster/peers.go",
 		"err := p.NetworkTransport.AppendEntries(id, target, &sent, resp)",
 		`var answer raft.AppendEntriesResponse
 		answered := make(chan error, 1)
@@ -60,29 +59,31 @@ var Mutants = []Mutant{
 				return io.ErrNoProgress
 			}
 		}`}}},
-	{"no-receipts-in-snapshot", "sends", []string{"kill-all", "lag"}, []edit{{"fsm/section.go", "sectionOf(m.receipts),",
+	{"no-receipts-in-snapshot", []string{"sends"}, []string{"kill-all", "lag"}, []edit{{"fsm/section.go", "sectionOf(m.receipts),",
 		"sectionOf(newTable(&m.undo, (*store.Receipt).GetSerial)),"}}},
-	// Votes are still synced, so that the nodes come back, and only entries are lost.
-	{"no-fsync", "sends", []string{"power"}, []edit{
+	// Votes and the entries that set the cluster up are still synced. It comes back without
+	// acknowledged sends or, if the kernel had written some pages and not others, with a damaged log.
+	{"no-fsync", []string{"sends", "crashes"}, []string{"power"}, []edit{
 		{"cluster/bolt.go", "Path: path,", "Path: path, NoSync: true,"},
 		{"cluster/facts.go", "f.storage.bolt.Set(factsKey, record)", "errors.Join(f.storage.bolt.Set(factsKey, record), f.storage.bolt.Sync())"},
+		{"cluster/storage.go", "if s.appended != nil {", "if entries[0].Index < 100 {\nerr = errors.Join(err, s.bolt.Sync())\n}\nif s.appended != nil {"},
 	}},
-	{"map-order", "digests", elections, []edit{{"fsm/recipient.go", "return to, recipients, nil",
+	{"map-order", []string{"digests"}, elections, []edit{{"fsm/recipient.go", "return to, recipients, nil",
 		"recipients = nil\nfor recipient := range seenRecipient {\nrecipients = append(recipients, recipient)\n}\nreturn to, recipients, nil"}}},
-	{"wiped-voter", "sends", []string{"amnesia"}, []edit{
+	{"wiped-voter", []string{"sends"}, []string{"amnesia"}, []edit{
 		{"cluster/folder.go", "errors.Is(err, fs.ErrNotExist) {", "errors.Is(err, fs.ErrClosed) {"},
 		{"cluster/folder.go", "case string(s.facts.get(factOwner)) != id:", "case id == \"\":"},
 	}},
-	{"unknown-as-refused", "outcomes", []string{"deafen", "kill-one", "pause-most"}, []edit{{"cluster/proposer.go",
+	{"unknown-as-refused", []string{"outcomes"}, []string{"deafen", "kill-one", "pause-most"}, []edit{{"cluster/proposer.go",
 		"if errors.Is(cause, errNotApplied) {", "if errors.Is(cause, cause) {"}}},
-	{"anyone-marks", "inboxes", elections, []edit{{"fsm/inbox.go", "d, err := t.ownDelivery(id)",
+	{"anyone-marks", []string{"inboxes"}, elections, []edit{{"fsm/inbox.go", "d, err := t.ownDelivery(id)",
 		"d, err := t.ownDelivery(id)\nif other := t.deliveries.get(id); other != nil {\nd, err = other, nil\n}"}}},
-	{"late-finish", "completions", elections, []edit{{"fsm/finish.go", "return nil, staleFence(req.Fence)",
+	{"late-finish", []string{"completions"}, elections, []edit{{"fsm/finish.go", "return nil, staleFence(req.Fence)",
 		"t.losers = nil\nreturn &api.FinishResponse{Delivery: t.showDelivery(d)}, nil"}}},
-	{"fast-clock", "deadlines", elections, []edit{{"cluster/epoch.go", "min(now.Sub(c.sealed), maxStep)", "2 * min(now.Sub(c.sealed), maxStep)"}}},
-	{"wall-clock-leases", "deadlines", []string{"clock"}, []edit{{"cluster/epoch.go", "min(now.Sub(c.sealed), maxStep)",
+	{"fast-clock", []string{"deadlines"}, elections, []edit{{"cluster/epoch.go", "min(now.Sub(c.sealed), maxStep)", "2 * min(now.Sub(c.sealed), maxStep)"}}},
+	{"wall-clock-leases", []string{"deadlines"}, []string{"clock"}, []edit{{"cluster/epoch.go", "min(now.Sub(c.sealed), maxStep)",
 		"min(max(now.Round(0).Sub(c.sealed), 0), time.Minute)"}}},
-	{"losers-dropped", "conflicts", elections, []edit{{"fsm/conflict.go", "t.conflicts.put(c)\n\t\trefusal", "refusal"}}},
-	{"watch-gap", "watches", elections, []edit{{"transport/watch.go", "failures, poll.AfterRevision, poll.Wait = 0, &page.Revision,",
+	{"losers-dropped", []string{"conflicts"}, elections, []edit{{"fsm/conflict.go", "t.conflicts.put(c)\n\t\trefusal", "refusal"}}},
+	{"watch-gap", []string{"watches"}, elections, []edit{{"transport/watch.go", "failures, poll.AfterRevision, poll.Wait = 0, &page.Revision,",
 		"failures, poll.AfterRevision, poll.Wait = 0, nil,"}}},
 }
