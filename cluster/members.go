@@ -51,12 +51,12 @@ func (n *Node) alignMembers(ctx context.Context) error {
 		}
 		id := raft.ServerID(node.Id)
 		switch server, known := servers[node.Id]; {
-		case !known, server.Address != addressOf(node):
-			// A voter stays one. A newcomer gets no vote yet, or the quorum would wait for it.
+		case !known:
+			// It gets no vote yet, or the quorum would wait for it.
 			return await(ctx, n.raft.AddNonvoter(id, addressOf(node), 0, rpcTimeout))
 		case server.Suffrage != raft.Voter && n.peers.isHealthy(id):
 			n.log.Info("a node has caught up and gets its vote", "node", node.Name)
-			return await(ctx, n.raft.AddVoter(id, addressOf(node), 0, rpcTimeout))
+			return await(ctx, n.raft.AddVoter(id, server.Address, 0, rpcTimeout))
 		}
 	}
 	for id, server := range servers {

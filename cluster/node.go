@@ -108,7 +108,7 @@ func Open(config Config) (*Node, error) {
 	}
 	n.auditor.init()
 	n.storage.appended, n.replica.watch = n.metrics.appended, n.applied
-	n.peers = newPeers(n.ctx, redirected{config.Network, &n.roll}, n.log)
+	n.peers = newPeers(n.ctx, redirected{config.Network, n.locate}, n.log)
 	n.peers.nameOf = func(id raft.ServerID) string { return cmp.Or(n.roll.of(string(id)).GetNode().GetName(), string(id)) }
 	if err := n.startRaft(cmp.Or(config.ElectionTimeout, defaultElectionTimeout)); err != nil {
 		n.stop(err)

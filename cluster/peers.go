@@ -84,7 +84,7 @@ func (p *peers) AppendEntries(
 		goal = r.LastIndex()
 	}
 	err := p.NetworkTransport.AppendEntries(id, target, &sent, resp)
-	p.note(id, target, err, !heartbeat && resp.Success && reached+maxAppendEntries >= goal)
+	p.note(id, err, !heartbeat && resp.Success && reached+maxAppendEntries >= goal)
 	if err != nil && !heartbeat {
 		p.hold(id, target, req.Term)
 	}
@@ -129,13 +129,13 @@ func (p *peers) InstallSnapshot(
 	return err
 }
 
-func (p *peers) note(id raft.ServerID, target raft.ServerAddress, err error, caughtUp bool) {
+func (p *peers) note(id raft.ServerID, err error, caughtUp bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	state := p.progress[id]
 	if err != nil {
 		if !state.down && p.ctx.Err() == nil {
-			p.log.Warn("a node does not answer", "node", p.nameOf(id), "address", target, "error", err)
+			p.log.Warn("a node does not answer", "node", p.nameOf(id), "error", err)
 		}
 		p.progress[id] = progress{down: true}
 		return

@@ -86,22 +86,29 @@ func (r *roll) leads(self string) []string {
 	return slices.DeleteFunc(slices.Compact(theirs), func(addr string) bool { return addr == self || slices.Contains(own, addr) })
 }
 
-// locate returns a peer at the address that it last gave.
-func (r *roll) locate(peer wire.Peer) wire.Peer {
-	if h := r.of(peer.ID); h.Report != nil {
+// locate returns a peer at the address that it last gave, to this node or else to the cluster.
+func (n *Node) locate(peer wire.Peer) wire.Peer {
+	if h := n.roll.of(peer.ID); h.Report != nil {
 		peer.Addr = h.Node.PeerAddr
+		return peer
+	}
+	for _, node := range n.members() {
+		if node.Id == peer.ID {
+			peer.Addr = node.PeerAddr
+		}
 	}
 	return peer
 }
 
-// redirected lets Raft reach a node that has moved. Changing its address in Raft's configuration needs a quorum first.
+// redirected lets Raft reach a node that has moved. Raft's configuration keeps the first address:
+// a change there needs a quorum first, and races with the replication to that node.
 type redirected struct {
 	raft.StreamLayer
-	roll *roll
+	locate func(wire.Peer) wire.Peer
 }
 
 func (s redirected) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	return s.StreamLayer.Dial(raft.ServerAddress(s.roll.locate(wire.ParsePeer(string(address))).String()), timeout)
+	return s.StreamLayer.Dial(raft.ServerAddress(s.locate(wire.ParsePeer(string(address))).String()), timeout)
 }
 
 func (n *Node) callRoll() {
@@ -141,7 +148,7 @@ func (n *Node) exchange() <-chan struct{} {
 	missing := false
 	for id, addr := range addrs {
 		missing = missing || !n.roll.of(id).isFresh()
-		calls.Go(func() { n.trade(n.roll.locate(wire.Peer{ID: id, Addr: addr})) })
+		calls.Go(func() { n.trade(n.locate(wire.Peer{ID: id, Addr: addr})) })
 	}
 	if missing || len(addrs) == 0 {
 		for _, addr := range append(n.roll.leads(n.config.Self.PeerAddr), n.config.Seeds...) {
