@@ -113,10 +113,8 @@ func openStorage(dir, id string, log hclog.Logger, fail func(error)) (*storage, 
 	switch {
 	case errors.Is(err, errLocked):
 		return nil, err
-	case isNoDamage(err):
-		return nil, cannotOpen(dir, err)
 	case err != nil:
-		return nil, Damaged(dir, err)
+		return nil, explain(dir, err)
 	case string(s.facts.get(factOwner)) != id:
 		err = s.damaged(fmt.Errorf("%s has been emptied, or is another node's", logFile))
 	case s.facts.get(factRemoved) != nil:

@@ -66,7 +66,7 @@ func (p *peers) install(s *storage, rpc raft.RPC, req *raft.InstallSnapshotReque
 // vouch spares an append the check of its previous entry, if that is the snapshot's last. Raft looks for it
 // only in the log, so once an entry follows the snapshot, one lost reply would have it refuse every append.
 func (sh *shelf) vouch(req *raft.AppendEntriesRequest) {
-	if end := sh.end.Load(); end != nil && req.PrevLogEntry == end.Index && req.PrevLogTerm == end.Term {
+	if end := sh.end.Load(); req.PrevLogEntry == end.Index && req.PrevLogTerm == end.Term {
 		req.PrevLogEntry, req.PrevLogTerm = 0, 0
 	}
 }

@@ -78,8 +78,8 @@ func replayAll(dir string, r *replica, from raft.SnapshotMeta) (err error) {
 	}
 	defer s.Close()
 	last, err := s.LastIndex()
-	if err == nil {
-		err = s.replay(r, from, last)
+	if err != nil {
+		return err
 	}
-	return err
+	return s.replay(r, from, last)
 }

@@ -12,15 +12,15 @@ import (
 // recall brings the replica up to what its own log proves to have committed. Raft
 // would wait for a leader, and until then the node could not even check a token.
 func (n *Node) recall() error {
-	s, from := n.storage, n.storage.snapshots.latest()
+	s, from := n.storage, *n.storage.snapshots.end.Load()
 	if from.Index != 0 {
 		_, file, err := s.snapshots.SnapshotStore.Open(from.ID)
 		if err != nil {
-			return s.explain(fmt.Errorf("snapshot %s cannot be read: %w", from.ID, err))
+			return explain(s.dir, fmt.Errorf("snapshot %s cannot be read: %w", from.ID, err))
 		}
 		defer file.Close()
 		if err := n.replica.load(file); err != nil {
-			return s.explain(err)
+			return explain(s.dir, err)
 		}
 		// A follower would wait for ever for the rest.
 		if n.replica.growth.lastSnapshotSize() != from.Size {
@@ -31,18 +31,18 @@ func (n *Node) recall() error {
 	if err == nil {
 		err = s.replay(n.replica, from, committed)
 	}
-	return s.explain(err)
+	return explain(s.dir, err)
 }
 
 // explain keeps a folder that is only too new, or out of reach, from being called damaged.
-func (s *storage) explain(err error) error {
+func explain(dir string, err error) error {
 	switch {
 	case err == nil, errors.Is(err, fsm.ErrTooNew):
 		return err
 	case isNoDamage(err):
-		return cannotOpen(s.dir, err)
+		return cannotOpen(dir, err)
 	}
-	return s.damaged(err)
+	return Damaged(dir, err)
 }
 
 // committed returns what the last batch after an index knew to have committed.
