@@ -1,0 +1,117 @@
+// Command ruche-bench measures Ruche beside etcd and NATS JetStream, and by itself at scale.
+// It is a module of its own, so that those two are not dependencies of Ruche.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// peerVariable makes this program an etcd or NATS server.
+const peerVariable = "RUCHE_BENCH_PEER"
+
+func main() {
+	var err error
+	switch os.Getenv(peerVariable) {
+	case "etcd":
+		serveEtcd()
+	case "nats":
+		err = serveNATS()
+	default:
+		// The callers share the processors with the servers, so their own collector should take little, for all three alike.
+		debug.SetGCPercent(400)
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		err = root().ExecuteContext(ctx)
+		stop()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "ruche-bench:", err)
+		os.Exit(1)
+	}
+}
+
+// bench is what every kind of run is given.
+type bench struct {
+	binary, dir string
+	quick, json bool
+	progress    io.Writer
+}
+
+// report is a run's result. Its fields are the JSON output.
+type report interface {
+	print(io.Writer)
+}
+
+func root() *cobra.Command {
+	b := &bench{}
+	cmd := b.compareCommand()
+	cmd.SilenceErrors, cmd.SilenceUsage, cmd.CompletionOptions.DisableDefaultCmd = true, true, true
+	flags := cmd.PersistentFlags()
+	flags.StringVar(&b.binary, "binary", "ruche", "`path` of the ruche to measure")
+	flags.StringVar(&b.dir, "dir", os.TempDir(), "`folder` under which the nodes keep their data, on the disk to measure")
+	flags.BoolVar(&b.quick, "quick", false, "a shorter, smaller and noisier run")
+	flags.BoolVar(&b.json, "json", false, "print the result as JSON")
+	cmd.AddCommand(b.scaleCommand(), b.overloadCommand(), b.steadyCommand())
+	return cmd
+}
+
+// running gives a measurement a folder that is gone afterwards, and prints its result.
+func (b *bench) running(measure func(context.Context) (report, error)) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) (err error) {
+		if b.binary, err = exec.LookPath(b.binary); err != nil {
+			return fmt.Errorf("%w; give a ruche as --binary, or run make bench", err)
+		}
+		if b.dir, err = os.MkdirTemp(b.dir, "ruche-bench-"); err != nil {
+			return fmt.Errorf("--dir: %w", err)
+		}
+		defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
+		if b.progress = cmd.ErrOrStderr(); isInMemory(b.dir) {
+			b.say("warning: %s is in memory, where fsync does nothing; give --dir", b.dir)
+		}
+		result, err := measure(cmd.Context())
+		switch {
+		case cmd.Context().Err() != nil:
+			return errors.New("interrupted")
+		case err != nil:
+			return err
+		case b.json:
+			encoder := json.NewEncoder(cmd.OutOrStdout())
+			encoder.SetIndent("", "  ")
+			return encoder.Encode(result)
+		}
+		result.print(cmd.OutOrStdout())
+		return nil
+	}
+}
+
+func (b *bench) say(format string, args ...any) {
+	fmt.Fprintf(b.progress, format+"\n", args...)
+}
+
+// choice is the value of --only. Empty means all.
+type choice []string
+
+func (c choice) has(name string) bool {
+	return len(c) == 0 || slices.Contains(c, name)
+}
+
+func (c choice) check(flag string, known []string) error {
+	for _, name := range c {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("--%s has %q; choose from %s", flag, name, strings.Join(known, ", "))
+		}
+	}
+	return nil
+}

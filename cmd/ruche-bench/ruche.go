@@ -1,0 +1,184 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/internal/sleep"
+)
+
+// ruche is built as the manual says, and runs at its defaults.
+type ruche struct {
+	servers
+	binary, dir, token string
+	urls               map[string]string
+	operator           *client.Client
+	// leader is as settle last found it.
+	leader  string
+	clients []*client.Client
+	spare   *agent
+}
+
+// agent is a caller with a token of its own.
+type agent struct {
+	*client.Client
+	name, token string
+}
+
+func (r *ruche) open(ctx context.Context, b *bench, dir string) error {
+	r.binary, r.dir, r.urls = b.binary, dir, map[string]string{}
+	out, err := r.place(ctx, "init", "--json")
+	if err != nil {
+		return err
+	}
+	var founded struct{ OperatorToken string }
+	if err := errors.Join(json.Unmarshal(out, &founded), r.start()); err != nil {
+		return fmt.Errorf("ruche admin init: %w", err)
+	}
+	r.leader, r.token = r.servers[0].name, founded.OperatorToken
+	if err := eventually(ctx, "the first node", func(ctx context.Context) (err error) {
+		r.operator, err = r.connect(ctx, r.token)
+		return err
+	}); err != nil {
+		return err
+	}
+	r.clients = append(r.clients, r.operator)
+	for len(r.servers) < clusterSize {
+		if err := r.grow(ctx); err != nil {
+			return err
+		}
+	}
+	r.spare, err = r.newAgent(ctx, "spare")
+	return err
+}
+
+// home keeps the user's own settings and saved contexts out of the run.
+func (r *ruche) home() []string {
+	return []string{"XDG_CONFIG_HOME=" + r.dir, "HOME=" + r.dir}
+}
+
+func (r *ruche) admin(ctx context.Context, env []string, args ...string) ([]byte, error) {
+	cmd := exec.CommandContext(ctx, r.binary, append([]string{"admin"}, args...)...)
+	var complaint bytes.Buffer
+	cmd.Env, cmd.Stderr = environment(append(r.home(), env...)...), &complaint
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s admin %s: %w: %s", r.binary, args[0], err, bytes.TrimSpace(complaint.Bytes()))
+	}
+	return out, nil
+}
+
+// place makes the folder of one more node.
+func (r *ruche) place(ctx context.Context, how, last string) ([]byte, error) {
+	name, clients := fmt.Sprint("ruche", len(r.servers)+1), freeAddress()
+	dir := filepath.Join(r.dir, name)
+	out, err := r.admin(ctx, nil, how, "--data-dir", dir, "--name", name, "--client-addr", clients, "--peer-addr", freeAddress(), last)
+	if err == nil {
+		r.servers = append(r.servers, &server{name: name, dir: dir, args: []string{r.binary, "serve", "--data-dir", dir}, env: r.home()})
+		r.urls[name] = "http://" + clients
+	}
+	return out, err
+}
+
+// grow joins a node and starts it.
+func (r *ruche) grow(ctx context.Context) error {
+	out, err := r.admin(ctx, []string{"RUCHE_ENDPOINTS=" + r.urls[r.leader], "RUCHE_TOKEN=" + r.token}, "invite", "--json")
+	var invite struct{ Token string }
+	if err == nil {
+		err = json.Unmarshal(out, &invite)
+	}
+	if err == nil {
+		_, err = r.place(ctx, "join", invite.Token)
+	}
+	if err != nil {
+		return err
+	}
+	return r.servers[len(r.servers)-1].start()
+}
+
+func (r *ruche) connect(ctx context.Context, token string) (*client.Client, error) {
+	return client.Connect(ctx, client.Config{Endpoints: []string{r.urls[r.leader]}, Token: token})
+}
+
+func (r *ruche) register(ctx context.Context, name string, groups ...string) (token string, err error) {
+	token, hash := client.NewToken()
+	_, err = r.operator.AddAgent(ctx, &api.AddAgentRequest{Name: name, TokenHash: hash, Groups: groups})
+	return token, err
+}
+
+func (r *ruche) newAgent(ctx context.Context, name string) (*agent, error) {
+	token, err := r.register(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	c, err := r.connect(ctx, token)
+	if err != nil {
+		return nil, err
+	}
+	r.clients = append(r.clients, c)
+	return &agent{c, name, token}, nil
+}
+
+func (r *ruche) close() {
+	for _, c := range r.clients {
+		c.Close()
+	}
+	r.stop()
+}
+
+func (r *ruche) settle(ctx context.Context) (*server, error) {
+	status, err := r.operator.GetStatus(ctx, &api.GetStatusRequest{})
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range status.Nodes {
+		if !node.Voter || !node.Healthy {
+			return nil, fmt.Errorf("%s is not yet a healthy voter", node.Name)
+		}
+	}
+	r.leader = status.Coordinator
+	return r.named(r.leader)
+}
+
+func (r *ruche) anyNode() keyStore {
+	return r.spare
+}
+
+func (r *ruche) epoch(ctx context.Context) (uint64, error) {
+	status, err := r.operator.GetStatus(ctx, &api.GetStatusRequest{})
+	return status.GetEpoch(), err
+}
+
+// awaitSnapshots returns once no node is writing one.
+func (r *ruche) awaitSnapshots(ctx context.Context) {
+	for start := time.Now(); time.Since(start) < settleLimit; {
+		// The pattern is well formed.
+		if partial, _ := filepath.Glob(filepath.Join(r.dir, "*", "snapshots", "*.tmp")); len(partial) == 0 || !sleep.For(ctx, 50*time.Millisecond) {
+			return
+		}
+	}
+}
+
+// lastSnapshot names the leader's.
+func (r *ruche) lastSnapshot() string {
+	whole, _ := filepath.Glob(filepath.Join(r.dir, r.leader, "snapshots", "*[0-9]"))
+	if len(whole) == 0 {
+		return ""
+	}
+	return whole[len(whole)-1]
+}
+
+func (r *ruche) follower() *server {
+	if r.servers[0].name == r.leader {
+		return r.servers[1]
+	}
+	return r.servers[0]
+}

@@ -1,0 +1,214 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/internal/sleep"
+)
+
+// filling stores so many records, and returns work that uses them.
+type filling func(ctx context.Context, a *agent, size int) (job, error)
+
+// fillDeliveries leaves a queue that stays as long, since each caller sends one task for each that it takes.
+func fillDeliveries(ctx context.Context, a *agent, size int) (job, error) {
+	if err := each(ctx, size, 4*fullCrowd, func(ctx context.Context, i int) error {
+		_, err := a.Send(ctx, &api.SendRequest{To: []string{"queue:" + a.name}, Body: valueOf(0, i)})
+		return err
+	}); err != nil {
+		return job{}, err
+	}
+	return a.taskJob(ctx, fullCrowd, taskOptions{backlog: size})
+}
+
+// fillKeys has each caller swap keys at random, from a share that is spread over them all.
+func fillKeys(ctx context.Context, a *agent, size int) (job, error) {
+	revisions := make([]uint64, size)
+	swap := func(ctx context.Context, i int) (err error) {
+		revisions[i], err = a.swap(ctx, "key-"+strconv.Itoa(i), valueOf(0, i), revisions[i])
+		return err
+	}
+	return job{
+		call: func(ctx context.Context, caller, _ int) error {
+			return swap(ctx, caller+fullCrowd*rand.N(size/fullCrowd))
+		},
+		verify: func(ctx context.Context, _ []int) error {
+			return each(ctx, size/10, fullCrowd, func(ctx context.Context, i int) error {
+				return checkKey(ctx, a, "key-"+strconv.Itoa(10*i), valueOf(0, 10*i), revisions[10*i])
+			})
+		},
+	}, each(ctx, size, 4*fullCrowd, swap)
+}
+
+// keyedKeys gives every swap an idempotency key.
+type keyedKeys struct {
+	*agent
+	last *atomic.Int64
+}
+
+func (k keyedKeys) swap(ctx context.Context, key, value string, parent uint64) (uint64, error) {
+	reply, err := k.Put(ctx, &api.PutRequest{Meta: k.keyed(0, int(k.last.Add(1))), Key: key, Value: value, Parent: &parent})
+	return reply.GetEntry().GetRevision(), err
+}
+
+func fillReceipts(ctx context.Context, a *agent, size int) (job, error) {
+	store := keyedKeys{a, &atomic.Int64{}}
+	_, err := newLoad(swapJob(store, "fill", fullCrowd), fullCrowd).runUntil(ctx, func() bool { return store.last.Load() >= int64(size) })
+	swaps := swapJob(store, "probe", fullCrowd)
+	return job{swaps.call, func(ctx context.Context, made []int) error {
+		_, err := a.GetReceipt(ctx, &api.GetReceiptRequest{IdempotencyKey: a.keyed(0, 1).IdempotencyKey})
+		return cmp.Or(err, swaps.verify(ctx, made))
+	}}, err
+}
+
+// stocked is a cluster that holds so many records.
+type stocked struct {
+	*ruche
+	readings
+	load *load
+	// total sums the turns of the load. snapshots counts those in which the leader took one.
+	total     sample
+	snapshots int
+}
+
+// sideBySide keeps both clusters running, and loads them in turns, since the machine's speed drifts.
+func sideBySide(fill filling) func(*bench, context.Context, int) (readings, readings, error) {
+	return func(b *bench, ctx context.Context, size int) (readings, readings, error) {
+		var tenth, full stocked
+		err := b.withRuche(ctx, func(small *ruche) error {
+			return b.withRuche(ctx, func(large *ruche) error {
+				tenth.ruche, full.ruche = small, large
+				for _, step := range []func() error{
+					func() error { return tenth.stock(ctx, fill, size/10) },
+					func() error { return full.stock(ctx, fill, size) },
+					func() error { return tenth.recover(ctx) },
+					func() error { return full.recover(ctx) },
+					func() error { return b.alternate(ctx, &tenth, &full) },
+				} {
+					if err := step(); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		})
+		return tenth.readings, full.readings, err
+	}
+}
+
+func (s *stocked) stock(ctx context.Context, fill filling, size int) error {
+	a, err := s.newAgent(ctx, "filler")
+	if err != nil {
+		return err
+	}
+	j, err := fill(ctx, a, size)
+	if err != nil {
+		return err
+	}
+	s.load = newLoad(j, fullCrowd)
+	resident, err := s.residentBytes()
+	s.note("resident_mib", resident/(1<<20))
+	s.note("resident_bytes_each", resident/float64(size))
+	s.awaitSnapshots(ctx)
+	return err
+}
+
+// recover times a follower's restart, and a new node's catching up.
+func (s *stocked) recover(ctx context.Context) error {
+	follower := s.follower()
+	follower.kill()
+	for _, step := range []struct {
+		name  string
+		start func() error
+	}{{"restart_ms", follower.start}, {"catch_up_ms", func() error { return s.grow(ctx) }}} {
+		goal, err := s.spare.swap(ctx, step.name, "", 0)
+		start := time.Now()
+		if err = errors.Join(err, step.start()); err != nil {
+			return err
+		}
+		if step.name == "catch_up_ms" {
+			follower = s.servers[clusterSize]
+		}
+		if err := eventually(ctx, follower.name, func(ctx context.Context) error { return s.hasReached(ctx, follower, goal) }); err != nil {
+			return err
+		}
+		s.note(step.name, milliseconds(time.Since(start)))
+	}
+	return s.shrink(ctx)
+}
+
+// hasReached asks a node itself what it has applied.
+func (r *ruche) hasReached(ctx context.Context, node *server, revision uint64) error {
+	c, err := client.Connect(ctx, client.Config{Endpoints: []string{r.urls[node.name]}, FixedEndpoints: true})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	found, err := c.Describe(ctx, &api.DescribeRequest{})
+	if err == nil && found.Header.Revision < revision {
+		err = fmt.Errorf("it is at revision %d, before %d", found.Header.Revision, revision)
+	}
+	return err
+}
+
+// shrink takes out the node that grow added.
+func (r *ruche) shrink(ctx context.Context) error {
+	if _, err := awaitLeader(ctx, r); err != nil {
+		return err
+	}
+	extra := r.servers[clusterSize:]
+	_, err := r.operator.RemoveNode(ctx, &api.RemoveNodeRequest{Node: extra[0].name})
+	extra.stop()
+	r.servers = r.servers[:clusterSize]
+	r.awaitSnapshots(ctx)
+	return err
+}
+
+// alternate goes on until each leader has taken a snapshot under load, unless the run is quick.
+func (b *bench) alternate(ctx context.Context, both ...*stocked) error {
+	turn, turns := 2*time.Second, 4
+	if b.quick {
+		turn, turns = turn/10, 1
+	}
+	for i := 0; i < turns || !b.quick && (both[0].snapshots == 0 || both[1].snapshots == 0); i++ {
+		for _, s := range both {
+			if err := s.takeTurn(ctx, turn); err != nil {
+				return err
+			}
+		}
+	}
+	for _, s := range both {
+		if err := s.load.check(ctx); err != nil {
+			return err
+		}
+		s.note("calls_per_second", s.total.rate())
+		s.note("snapshots", float64(s.snapshots))
+		s.note("longest_pause_ms", milliseconds(s.total.pause))
+	}
+	return nil
+}
+
+// takeTurn runs on while a snapshot is being written, so that the cluster bears all its cost.
+func (s *stocked) takeTurn(ctx context.Context, turn time.Duration) error {
+	var over atomic.Bool
+	before := s.lastSnapshot()
+	go func() {
+		defer over.Store(true)
+		sleep.For(ctx, turn)
+		s.awaitSnapshots(ctx)
+	}()
+	got, err := s.load.runUntil(ctx, over.Load)
+	s.total = sample{calls: s.total.calls + got.calls, took: s.total.took + got.took, pause: max(s.total.pause, got.pause)}
+	if s.lastSnapshot() != before {
+		s.snapshots++
+	}
+	return err
+}
