@@ -3,3 +3,19 @@ plugins:
   - local: [go, run, google.golang.org/protobuf/cmd/protoc-gen-go]
     out: .
     opt: module=github.com/ruchehq/ruche
+  # Faster encoding for the stored records only: on the public API it would export more names.
+  - local: [go, tool, protoc-gen-go-vtproto]
+    out: .
+    opt:
+      - module=github.com/ruchehq/ruche
+      - features=marshal+size+unmarshal_unsafe
+    types: [ruche.store.v1]
+    exclude_types:
+      - ruche.store.v1.Report
+      - ruche.store.v1.Audit
+      - ruche.store.v1.JoinRequest
+      - ruche.store.v1.JoinResponse
+      - ruche.store.v1.UpdateNodeRequest
+      - ruche.store.v1.UpdateNodeResponse
+      - ruche.store.v1.SetOperatorRequest
+      - ruche.store.v1.SetOperatorResponse

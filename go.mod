@@ -12,6 +12,7 @@ require (
 	github.com/hashicorp/raft v1.7.3
 	github.com/hashicorp/raft-boltdb/v2 v2.3.1
 	github.com/pelletier/go-toml/v2 v2.2.4
+	github.com/planetscale/vtprotobuf v0.6.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/spf13/cobra v1.10.2
@@ -54,3 +55,5 @@ require (
 	github.com/subosito/gotenv v1.6.0 // indirect
 	golang.org/x/tools v0.53.0 // indirect
 )
+
+tool github.com/planetscale/vtprotobuf/cmd/protoc-gen-go-vtproto

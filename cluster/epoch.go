@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/store"
@@ -94,13 +93,16 @@ func (n *Node) coordinate(epoch uint64) error {
 
 // commit replicates a batch and returns what it did. Unless the error is
 // errNotApplied, the batch may yet commit under another leader.
-func (n *Node) commit(batch *store.Batch) (fsm.Applied, error) {
+func (n *Node) commit(batch *store.Batch, requests ...*fsm.Request) (fsm.Applied, error) {
 	start := time.Now()
 	batch.Format, batch.WallMs, batch.Committed = store.Format, start.UnixMilli(), n.index()
-	data, err := proto.Marshal(batch)
+	data, err := batch.MarshalVT()
 	if err != nil {
 		return fsm.Applied{}, errors.Join(errNotApplied, err)
 	}
+	n.storage.own.Store(&data[0])
+	n.replica.proposed.Store(&proposal{data, requests})
+	defer n.replica.proposed.Store(nil)
 	defer n.peers.abdicateAfter(commitLimit, batch.Epoch)()
 	future := n.raft.Apply(data, rpcTimeout)
 	switch err := await(n.ctx, future); {

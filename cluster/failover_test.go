@@ -43,6 +43,23 @@ func TestFailoverKeepsEveryWriteAndRaisesTheEpoch(t *testing.T) {
 	awaitSameState(c)
 }
 
+func TestFollowersDoNotWaitOutALeaderWhoseProcessHasGone(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 3})
+	old := c.Leader()
+	for _, follower := range c.Others(old) {
+		stop(t, follower)
+		follower.ElectionTimeout = 10 * time.Second
+		follower.Start()
+		c.AwaitHealthy()
+	}
+	before := c.Status()
+	stop(t, old)
+	old.Peers.Refuse()
+	if after := c.Status(); after.Epoch != before.Epoch+1 || strings.Count(c.Logs(), "stands for election") != 1 {
+		t.Errorf("status went from %v to %v", before, after)
+	}
+}
+
 // cutOffLeader isolates the coordinator and calls use while it still takes itself for one.
 func cutOffLeader(c *testcluster.Cluster, use func(*testcluster.Node) <-chan cluster.Reply) (*testcluster.Node, cluster.Reply) {
 	var (

@@ -80,6 +80,8 @@ type Node struct {
 	changing sync.Mutex
 	// diskLow is about this node's disk. While cramped is set, too few have room for new data.
 	diskLow, cramped atomic.Bool
+	// refusedIn is the last term in which the leader refused this node a connection.
+	refusedIn atomic.Uint64
 	// proposer is set while this node coordinates an epoch.
 	proposer atomic.Pointer[proposer]
 
@@ -109,6 +111,7 @@ func Open(config Config) (*Node, error) {
 	n.auditor.init()
 	n.storage.appended, n.replica.watch = n.metrics.appended, n.applied
 	n.peers = newPeers(n.ctx, redirected{config.Network, n.locate}, n.log)
+	n.replica.awaitWritten, n.peers.writtenOf = n.storage.awaitWritten, n.storage.writtenOf
 	n.peers.nameOf = func(id raft.ServerID) string { return cmp.Or(n.roll.of(string(id)).GetNode().GetName(), string(id)) }
 	if err := n.startRaft(cmp.Or(config.ElectionTimeout, defaultElectionTimeout)); err != nil {
 		n.stop(err)
@@ -118,6 +121,7 @@ func Open(config Config) (*Node, error) {
 	n.running.Go(n.lead)
 	n.running.Go(n.takeSnapshots)
 	n.running.Go(n.callRoll)
+	n.running.Go(n.watchLeader)
 	n.running.Go(n.takeDigests)
 	n.running.Go(func() { n.storage.watch(n.ctx) })
 	return n, nil

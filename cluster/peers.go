@@ -35,6 +35,8 @@ type peers struct {
 	abdicated atomic.Uint64
 	screened  chan raft.RPC
 	nameOf    func(raft.ServerID) string
+	// writtenOf lowers an index to what this node's own disk has.
+	writtenOf func(uint64) uint64
 
 	mu       sync.Mutex
 	progress map[raft.ServerID]progress
@@ -56,7 +58,7 @@ func newPeers(ctx context.Context, stream raft.StreamLayer, log hclog.Logger) *p
 			MsgpackUseNewTimeFormat: true,
 		}),
 		ctx: ctx, log: log, progress: map[raft.ServerID]progress{}, screened: make(chan raft.RPC),
-		nameOf: func(id raft.ServerID) string { return string(id) },
+		nameOf: func(id raft.ServerID) string { return string(id) }, writtenOf: func(index uint64) uint64 { return index },
 	}
 }
 
@@ -77,7 +79,7 @@ func (p *peers) AppendEntries(
 	reached := req.PrevLogEntry + uint64(len(req.Entries))
 	sent := *req
 	// A follower commits up to its own last entry, which may be a stale one past those sent.
-	sent.LeaderCommitIndex = min(req.LeaderCommitIndex, reached)
+	sent.LeaderCommitIndex = p.writtenOf(min(req.LeaderCommitIndex, reached))
 	goal := req.LeaderCommitIndex
 	if r := p.raft.Load(); r != nil {
 		// A leader that has just restarted knows of nothing committed.

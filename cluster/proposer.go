@@ -48,6 +48,7 @@ type answer struct {
 type batch struct {
 	entry    *store.Batch
 	commands []*call
+	requests []*fsm.Request
 	reads    []*call
 	// refused holds, for a call that was not admitted, the answer once this node is known to be current.
 	refused map[*call]*api.Error
@@ -84,7 +85,7 @@ func (p *proposer) run() error {
 			continue
 		}
 		b := p.seal(calls)
-		applied, err := p.node.commit(b.entry)
+		applied, err := p.node.commit(b.entry, b.requests...)
 		if err != nil {
 			b.abandon(err)
 			return err
@@ -123,6 +124,7 @@ func (p *proposer) gather() []*call {
 func (p *proposer) seal(calls []*call) *batch {
 	now := time.Now()
 	b := &batch{entry: &store.Batch{Epoch: p.epoch, ClockNs: int64(p.clock.seal(now))}, refused: map[*call]*api.Error{}}
+	b.commands, b.requests, b.entry.Commands = make([]*call, 0, len(calls)), make([]*fsm.Request, 0, len(calls)), make([]*store.Command, 0, len(calls))
 	p.node.replica.read(func(m *fsm.Machine) {
 		for _, c := range calls {
 			if c.Command == nil {
@@ -132,6 +134,7 @@ func (p *proposer) seal(calls []*call) *batch {
 			} else {
 				c.Command.MayWait = now.Before(c.until)
 				b.commands, b.entry.Commands = append(b.commands, c), append(b.entry.Commands, c.Command)
+				b.requests = append(b.requests, c.Request)
 			}
 		}
 	})

@@ -1,14 +1,15 @@
 package cluster
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/store"
@@ -20,15 +21,25 @@ type replica struct {
 	machine *fsm.Machine
 	growth  growth
 	fail    func(error)
+	// proposed is the entry that this node waits for, if it leads.
+	proposed atomic.Pointer[proposal]
+	// awaitWritten holds back an entry until this node's own disk has it.
+	awaitWritten func(index uint64) error
 	// watch, if set, sees the state just after each entry that Raft applies.
 	watch func(*fsm.Machine, *store.Batch, fsm.Applied)
+}
+
+// proposal is an entry's data, and the requests of its commands.
+type proposal struct {
+	data     []byte
+	requests []*fsm.Request
 }
 
 func newReplica(snapshotBytes int64, fail func(error)) *replica {
 	return &replica{
 		machine: fsm.New(),
 		growth:  growth{least: cmp.Or(snapshotBytes, defaultSnapshotBytes), due: make(chan struct{}, 1)},
-		fail:    fail,
+		fail:    fail, awaitWritten: func(uint64) error { return nil },
 	}
 }
 
@@ -41,7 +52,11 @@ func (r *replica) read(use func(*fsm.Machine)) {
 // Apply returns an fsm.Applied. It does not return from an entry that it
 // cannot read, because Raft would go on to the next.
 func (r *replica) Apply(entry *raft.Log) any {
-	applied, err := r.apply(entry)
+	var applied fsm.Applied
+	err := r.awaitWritten(entry.Index)
+	if err == nil {
+		applied, err = r.apply(entry)
+	}
 	if err != nil {
 		r.fail(err)
 		runtime.Goexit()
@@ -50,9 +65,10 @@ func (r *replica) Apply(entry *raft.Log) any {
 	return applied
 }
 
+// decode returns a batch that shares the entry's memory.
 func decode(entry *raft.Log) (*store.Batch, error) {
 	batch := &store.Batch{}
-	if err := proto.Unmarshal(entry.Data, batch); err != nil {
+	if err := batch.UnmarshalVTUnsafe(entry.Data); err != nil {
 		return nil, fmt.Errorf("log entry %d cannot be read: %w; %w", entry.Index, err, fsm.ErrTooNew)
 	}
 	return batch, nil
@@ -69,7 +85,12 @@ func (r *replica) apply(entry *raft.Log) (fsm.Applied, error) {
 	if entry.Index <= r.machine.Index() {
 		return fsm.Applied{Rejected: true}, nil
 	}
-	applied, err := r.machine.Apply(entry.Index, entry.Term, batch)
+	var applied fsm.Applied
+	if own := r.proposed.Load(); own != nil && bytes.Equal(own.data, entry.Data) {
+		applied, err = r.machine.Apply(entry.Index, entry.Term, batch, own.requests...)
+	} else {
+		applied, err = r.machine.Follow(entry.Index, entry.Term, batch)
+	}
 	if err == nil && r.watch != nil {
 		r.watch(r.machine, batch, applied)
 	}

@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"net"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -163,12 +165,17 @@ func (n *Node) exchange() <-chan struct{} {
 	return done
 }
 
+// trade's failure shows as a report that grows old.
 func (n *Node) trade(with wire.Peer) {
 	ctx, cancel := context.WithTimeout(n.ctx, freshFor)
 	defer cancel()
-	// A failure shows as a report that grows old.
-	if theirs, err := n.config.Network.Exchange(ctx, with, n.report(with.ID)); err == nil {
+	term := n.raft.CurrentTerm()
+	leader, known := n.Leader()
+	theirs, err := n.config.Network.Exchange(ctx, with, n.report(with.ID))
+	if err == nil {
 		n.hear(theirs)
+	} else if known && leader.ID == with.ID && errors.Is(err, syscall.ECONNREFUSED) {
+		n.refusedIn.Store(term)
 	}
 }
 
@@ -198,7 +205,7 @@ var roles = map[raft.RaftState]api.Role{
 func (n *Node) report(to string) *store.Report {
 	report := &store.Report{
 		Node: n.config.Self, Role: roles[n.raft.State()], LastIndex: n.raft.LastIndex(),
-		DiskLow: n.diskLow.Load(), Audits: n.auditor.digests(),
+		DiskLow: n.diskLow.Load(), Audits: n.auditor.digests(), VacantTerm: n.vacantTerm(),
 		YouAreHealthy: n.proposer.Load() != nil && n.peers.isHealthy(raft.ServerID(to)),
 	}
 	report.Contacts, _ = n.roll.contacts()

@@ -2,11 +2,13 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -23,6 +25,10 @@ const (
 	stallTicks = 40
 	// compactStep bounds the entries deleted in one transaction, which appends must wait for.
 	compactStep = 1024
+	// An entry's key in Bolt is its index times keysPerEntry. Spacers follow one of over spacedBytes.
+	keysPerEntry = 8
+	spacers      = 4
+	spacedBytes  = 2 << 10
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -40,7 +46,13 @@ type storage struct {
 	// appended, if set, is told how long each append took.
 	appended func(time.Duration)
 
+	// own is the data of the entry that this node is proposing. behind is set while that is being written.
+	own    atomic.Pointer[byte]
+	behind atomic.Pointer[pendingWrite]
+
+	// writing guards broken, which is the first write that failed.
 	writing sync.Mutex
+	broken  error
 	// writes is odd while one is under way.
 	writes atomic.Uint64
 }
@@ -60,18 +72,39 @@ func (s *storage) damaged(cause error) error {
 func (s *storage) write(transaction func() error) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
+	return s.writeLocked(transaction)
+}
+
+func (s *storage) writeLocked(transaction func() error) error {
+	// A later write that succeeded would leave a hole.
+	if s.broken != nil {
+		return s.broken
+	}
 	s.writes.Add(1)
 	defer s.writes.Add(1)
 	err := transaction()
-	if err != nil {
+	if s.broken = err; err != nil {
 		s.fail(fmt.Errorf("cannot write the log in %s: %w; free or repair the disk, and start the node again", s.dir, err))
 	}
 	return err
 }
 
-func (s *storage) FirstIndex() (uint64, error) { return s.bolt.FirstIndex() }
-func (s *storage) LastIndex() (uint64, error)  { return s.bolt.LastIndex() }
-func (s *storage) Close() error                { return s.bolt.Close() }
+func (s *storage) FirstIndex() (uint64, error) {
+	key, err := s.bolt.FirstIndex()
+	return key / keysPerEntry, err
+}
+
+func (s *storage) LastIndex() (uint64, error) {
+	err := s.awaitWritten(math.MaxUint64)
+	key, failure := s.bolt.LastIndex()
+	return key / keysPerEntry, cmp.Or(err, failure)
+}
+
+func (s *storage) Close() error {
+	// A failure has already stopped the node.
+	_ = s.awaitWritten(math.MaxUint64)
+	return s.bolt.Close()
+}
 
 func checksum(entry *raft.Log) []byte {
 	head := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 17), entry.Index), entry.Term)
@@ -83,20 +116,41 @@ func (s *storage) StoreLog(entry *raft.Log) error {
 	return s.StoreLogs([]*raft.Log{entry})
 }
 
-// StoreLogs keeps each checksum in Extensions, which nothing else uses.
 func (s *storage) StoreLogs(entries []*raft.Log) error {
-	sealed := make([]*raft.Log, len(entries))
-	for i, entry := range entries {
-		withSum := *entry
-		withSum.Extensions = checksum(entry)
-		sealed[i] = &withSum
+	s.writing.Lock()
+	if s.broken == nil && s.isOwn(entries) {
+		s.appendBehind(entries[0])
+		return nil
+	}
+	defer s.writing.Unlock()
+	return s.appendLocked(entries)
+}
+
+func (s *storage) appendLocked(entries []*raft.Log) error {
+	var records []*raft.Log
+	for _, entry := range entries {
+		records = appendRecords(records, entry)
 	}
 	start := time.Now()
-	err := s.write(func() error { return s.bolt.StoreLogs(sealed) })
+	err := s.writeLocked(func() error { return s.bolt.StoreLogs(records) })
 	if s.appended != nil {
 		s.appended(time.Since(start))
 	}
 	return err
+}
+
+// appendRecords keeps the checksum in Extensions, which nothing else uses.
+//
+// Bolt rewrites the whole last leaf at each append, and never splits a leaf of four
+// keys, however large. Empty records push a large entry out of it, to be written once.
+func appendRecords(records []*raft.Log, entry *raft.Log) []*raft.Log {
+	record := *entry
+	record.Index, record.Extensions = entry.Index*keysPerEntry, checksum(entry)
+	records = append(records, &record)
+	for i := uint64(1); i <= spacers && len(entry.Data) > spacedBytes; i++ {
+		records = append(records, &raft.Log{Index: record.Index + i, Type: raft.LogNoop})
+	}
+	return records
 }
 
 // GetLog does not return on damage. Raft would panic, or send the entry on.
@@ -111,10 +165,13 @@ func (s *storage) GetLog(index uint64, entry *raft.Log) error {
 
 func (s *storage) read(index uint64, entry *raft.Log) (err error) {
 	defer recoverDamage(&err)()
-	if err := s.bolt.GetLog(index, entry); err != nil {
+	// If the write failed, the entry is not found.
+	_ = s.awaitWritten(index)
+	if err := s.bolt.GetLog(index*keysPerEntry, entry); err != nil {
 		return err
 	}
-	if entry.Index != index || !bytes.Equal(entry.Extensions, checksum(entry)) {
+	key := entry.Index
+	if entry.Index = index; key != index*keysPerEntry || !bytes.Equal(entry.Extensions, checksum(entry)) {
 		return fmt.Errorf("log entry %d fails its checksum", index)
 	}
 	entry.Extensions = nil
@@ -130,12 +187,16 @@ func (s *storage) DeleteRange(from, to uint64) error {
 			return err
 		}
 		if first == 0 || first < from || first+compactStep > to {
-			return s.write(func() error { return s.bolt.DeleteRange(from, to) })
+			return s.drop(from, to)
 		}
-		if err := s.write(func() error { return s.bolt.DeleteRange(first, first+compactStep-1) }); err != nil {
+		if err := s.drop(first, first+compactStep-1); err != nil {
 			return err
 		}
 	}
+}
+
+func (s *storage) drop(from, to uint64) error {
+	return s.write(func() error { return s.bolt.DeleteRange(from*keysPerEntry, to*keysPerEntry+spacers) })
 }
 
 // watch stops the node if a write stalls. Its heartbeats would otherwise keep it leader.

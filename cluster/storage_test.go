@@ -51,11 +51,13 @@ func TestTheChecksumCoversIndexTermTypeAndData(t *testing.T) {
 		altered := whole
 		altered.Extensions = checksum(&whole)
 		alter(&altered)
-		if err := s.bolt.StoreLog(&altered); err != nil {
+		record := altered
+		record.Index *= keysPerEntry
+		if err := s.bolt.StoreLog(&record); err != nil {
 			t.Fatal(err)
 		}
-		if err := s.read(altered.Index, &raft.Log{}); err == nil {
-			t.Errorf("an altered %s went unnoticed", name)
+		if err := s.read(altered.Index, &raft.Log{}); err == nil || errors.Is(err, raft.ErrLogNotFound) {
+			t.Errorf("an altered %s gave %v", name, err)
 		}
 	}
 }
@@ -65,7 +67,7 @@ func TestDeleteRangeRemovesExactlyTheRange(t *testing.T) {
 	const count = 3*compactStep + 10
 	var entries []*raft.Log
 	for i := uint64(1); i <= count; i++ {
-		entries = append(entries, &raft.Log{Index: i, Term: 1})
+		entries = append(entries, &raft.Log{Index: i, Term: 1, Data: make([]byte, i%3*spacedBytes)})
 	}
 	if err := errors.Join(s.StoreLogs(entries), s.DeleteRange(1, 2*compactStep+5), s.DeleteRange(count-2, count)); err != nil {
 		t.Fatal(err)
@@ -74,6 +76,24 @@ func TestDeleteRangeRemovesExactlyTheRange(t *testing.T) {
 		if kept, want := s.read(i, &raft.Log{}) == nil, i > 2*compactStep+5 && i < count-2; kept != want {
 			t.Fatalf("entry %d: kept is %v", i, kept)
 		}
+	}
+	first, _ := s.FirstIndex()
+	if last, _ := s.LastIndex(); first != 2*compactStep+6 || last != count-3 {
+		t.Errorf("the log runs from %d to %d", first, last)
+	}
+}
+
+func TestALargeEntryIsWrittenOnce(t *testing.T) {
+	s, _ := newStorage(t)
+	const count, size = 20, 256 << 10
+	for i := range uint64(count) {
+		if err := s.StoreLog(&raft.Log{Index: i + 1, Data: make([]byte, size)}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	stats := s.bolt.Stats()
+	if written := stats.TxStats.GetPageAlloc(); written < count*size || written > count*size*3/2 {
+		t.Errorf("%d bytes were written for %d", written, count*size)
 	}
 }
 

@@ -96,17 +96,18 @@ func isSettled(settled uint64, open []uint64, sequence uint64) bool {
 
 // hear notes that the client is alive, and drops the outcomes that it has settled.
 func (t *tx) hear(client *store.Client, call *api.Call) {
+	born, seen := max(client.Born, call.Born), t.root.ClockNs-t.root.ClockNs%seenStep+seenStep
+	settled, open := mergeReport(client, call)
+	settledMore := settled != client.Settled || len(open) != len(client.Open)
+	if client.Serial != 0 && !settledMore && born == client.Born && seen == client.SeenNs {
+		return
+	}
 	next := &store.Client{
 		Serial: client.Serial, Caller: client.Caller, Name: client.Name, Horizon: client.Horizon,
-		Born:   max(client.Born, call.Born),
-		SeenNs: t.root.ClockNs - t.root.ClockNs%seenStep + seenStep,
+		Born: born, SeenNs: seen, Settled: settled, Open: open,
 	}
-	next.Settled, next.Open = mergeReport(client, call)
-	settledMore := next.Settled != client.Settled || len(next.Open) != len(client.Open)
 	if client.Serial == 0 {
 		next.Serial = t.nextSerial()
-	} else if !settledMore && next.Born == client.Born && next.SeenNs == client.SeenNs {
-		return
 	}
 	t.clients.put(next)
 	if settledMore {

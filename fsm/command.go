@@ -35,7 +35,8 @@ func (t *tx) command(command *store.Command, message request) Result {
 		t.keep()
 		return Result{WaitOn: t.waitOn}
 	}
-	outcome := &store.Outcome{Operation: t.op.name, Content: command.Content, Refused: err != nil, Lost: t.lost()}
+	// The command may share its memory with the whole entry.
+	outcome := &store.Outcome{Operation: t.op.name, Content: bytes.Clone(command.Content), Refused: err != nil, Lost: t.lost()}
 	if err != nil {
 		// The wording is set aside only for the encoding.
 		outcome.Wording, err.Message = err.Message, ""
@@ -147,6 +148,9 @@ func refusalOf(outcome *store.Outcome) *api.Error {
 }
 
 func (t *tx) reply(outcome *store.Outcome, response proto.Message) Result {
+	if t.unheard {
+		return Result{}
+	}
 	if t.op.complete == nil {
 		return Result{Reply: outcome.Reply}
 	}

@@ -67,12 +67,10 @@ func (t *tx) checkSteps(steps []*api.Step) *api.Error {
 	}
 	written := map[string]bool{}
 	for i, step := range steps {
-		fields := step.ProtoReflect()
-		kind := fields.WhichOneof(fields.Descriptor().Oneofs().Get(0))
-		if kind == nil {
+		inner := requestOf(step)
+		if inner == nil {
 			return refuse.Invalid("step %d is empty", i+1)
 		}
-		inner := fields.Get(kind).Message().Interface().(request)
 		if inner.GetMeta() != nil || step.GetTake().GetWait() != nil || step.GetClaim().GetWait() != nil {
 			return refuse.Invalid("step %d has a meta or a wait; put meta on the commit, which never waits", i+1)
 		}
@@ -84,6 +82,29 @@ func (t *tx) checkSteps(steps []*api.Step) *api.Error {
 			return refuse.Invalid("step %d writes key %s a second time; keep one write for each key", i+1, refuse.Quote(key))
 		}
 		written[key] = true
+	}
+	return nil
+}
+
+// requestOf returns nil for an empty step.
+func requestOf(step *api.Step) request {
+	switch s := step.GetStep().(type) {
+	case *api.Step_Put:
+		return s.Put
+	case *api.Step_Delete:
+		return s.Delete
+	case *api.Step_Send:
+		return s.Send
+	case *api.Step_Finish:
+		return s.Finish
+	case *api.Step_Take:
+		return s.Take
+	case *api.Step_Progress:
+		return s.Progress
+	case *api.Step_Claim:
+		return s.Claim
+	case *api.Step_Release:
+		return s.Release
 	}
 	return nil
 }

@@ -27,11 +27,11 @@ func (t *tx) link(message *store.Message, req *api.SendRequest) (spoiler uint64,
 	after := slices.Clone(req.After)
 	for _, step := range req.AfterSteps {
 		prerequisite := t.stepOf[stepName(t.self(), req.Job, step)]
-		if prerequisite == nil {
+		if prerequisite == 0 {
 			return 0, refuse.With(api.ReasonNotFound, "job %s has no step %s; send each step before those that wait for it",
 				refuse.Quote(req.Job), refuse.Quote(step))
 		}
-		after = append(after, prerequisite.Id)
+		after = append(after, prerequisite)
 	}
 	slices.Sort(after)
 	message.After = slices.Compact(after)

@@ -1,53 +1,11 @@
 package fsm
 
 import (
-	"sort"
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
-
-// event is kept encoded: there are many, and few are ever read.
-type event struct {
-	revision, commit uint64
-	data             []byte
-}
-
-// eventBytes is the logical size of an event apart from its encoding.
-const eventBytes = 64
-
-// ring holds a swarm's latest events. Its slice is only appended to and cut at
-// the front, so a snapshot can share it.
-type ring struct {
-	events []event
-	bytes  uint64
-	// compacted is the revision of the last event dropped.
-	compacted uint64
-}
-
-func (m *Machine) ringOf(swarm string) *ring {
-	if m.rings[swarm] == nil {
-		m.rings[swarm] = &ring{}
-	}
-	return m.rings[swarm]
-}
-
-func (r *ring) add(e event) {
-	r.events = append(r.events, e)
-	r.bytes += eventBytes + uint64(len(e.data))
-}
-
-// trim drops whole commits from the front, but never the latest.
-func (r *ring) trim(limit uint64) {
-	latest := r.events[len(r.events)-1].commit
-	for r.bytes > limit && r.events[0].commit != latest {
-		for commit := r.events[0].commit; r.events[0].commit == commit; r.events = r.events[1:] {
-			r.bytes -= eventBytes + uint64(len(r.events[0].data))
-			r.compacted = r.events[0].revision
-		}
-	}
-}
 
 // nextRevision is the revision that the next event will take. It is the id of what that event creates.
 func (t *tx) nextRevision() uint64 {
@@ -57,9 +15,18 @@ func (t *tx) nextRevision() uint64 {
 // emit gives an event the next revision, and returns it.
 func (t *tx) emit(e *api.Event) uint64 {
 	t.root.Revision++
-	e.Revision, e.Commit, e.Actor, e.Time = t.root.Revision, t.startRevision+1, t.actor, showTime(t.root.WallMs)
-	t.events = append(t.events, event{e.Revision, e.Commit, encode(e)})
+	e.Revision, e.Commit, e.Actor = t.root.Revision, t.startRevision+1, t.actor
+	var space [256]byte
+	t.events = t.events.with(event{e.Revision, e.Commit, appendEvent(space[:0], e, t.root.WallMs)})
 	return e.Revision
+}
+
+// appendEvent gives the bytes that encode would, with that time set, and allocates nothing. A test holds it to that.
+func appendEvent(data []byte, e *api.Event, wallMs int64) []byte {
+	to := fields(data).number(1, e.Revision).number(2, e.Commit).number(3, uint64(e.Type)).text(4, e.Actor).time(5, wallMs)
+	to = to.text(6, e.Agent).text(7, e.Key).text(8, e.Sender).number(9, e.MessageId).number(10, e.DeliveryId)
+	to = to.number(11, uint64(e.State)).number(12, uint64(e.Attempt)).number(13, e.LeaseId).number(14, e.ConflictId)
+	return to.number(15, e.RequestId).text(16, e.Cause).text(17, e.Queue).number(18, e.Fence)
 }
 
 func (t *tx) publish() {
@@ -67,30 +34,34 @@ func (t *tx) publish() {
 		return
 	}
 	r := t.ringOf(t.swarm)
-	for _, e := range t.events {
+	for rest := t.events; len(rest) > 0; {
+		var e event
+		e, rest = rest.cut()
 		r.add(e)
 	}
 	r.trim(t.root.Limits.EventBytes)
-	t.events = nil
+	t.events = t.events[:0]
 	t.wake(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
 }
 
 func (t *tx) listEvents(req *api.ListEventsRequest) (*api.ListEventsResponse, *api.Error) {
-	events, err := t.eventsAfter(req.AfterRevision)
+	r, err := t.ringFrom(req.AfterRevision)
 	if err != nil {
 		return nil, err
 	}
 	response, room := &api.ListEventsResponse{Revision: t.root.Revision}, t.page(req.Limit).room
-	for i, e := range events {
-		full := len(response.Events) >= room || i >= maxScan || t.replyBytes >= maxReplyBytes/2
-		if full && e.commit != events[i-1].commit {
-			response.Revision = events[i-1].revision
+	last, scanned := event{}, 0
+	for e := range r.after(req.GetAfterRevision()) {
+		full := len(response.Events) >= room || scanned >= maxScan || t.replyBytes >= maxReplyBytes/2
+		if full && e.commit != last.commit {
+			response.Revision = last.revision
 			return response, nil
 		}
 		if shown := mustDecode(e.data, &api.Event{}); t.seesEvent(shown) && strings.HasPrefix(shown.Key, req.KeyPrefix) {
 			response.Events = append(response.Events, shown)
 			t.replyBytes += len(e.data)
 		}
+		last, scanned = e, scanned+1
 	}
 	if len(response.Events) == 0 {
 		// A waiting request moves on, so that it neither rescans nor is compacted by events that it cannot see.
@@ -100,20 +71,21 @@ func (t *tx) listEvents(req *api.ListEventsRequest) (*api.ListEventsResponse, *a
 	return response, nil
 }
 
-func (t *tx) eventsAfter(revision *uint64) ([]event, *api.Error) {
+// ringFrom returns a ring that has all the events after a revision. With no revision, there are none yet.
+func (t *tx) ringFrom(revision *uint64) (*ring, *api.Error) {
 	r := t.rings[t.swarm]
 	switch {
 	case revision != nil && *revision > t.root.Revision:
 		return nil, refuse.Invalid("afterRevision is %d, and the latest revision is %d; take it from a reply",
 			*revision, t.root.Revision)
 	case revision == nil || r == nil:
-		return nil, nil
+		return &ring{}, nil
 	case *revision < r.compacted:
 		return nil, refuse.With(api.ReasonCompacted,
 			"the events up to revision %d have been dropped; read the state again, and watch from that reply's revision",
 			r.compacted)
 	}
-	return r.events[sort.Search(len(r.events), func(i int) bool { return r.events[i].revision > *revision }):], nil
+	return r, nil
 }
 
 func (t *tx) seesEvent(e *api.Event) bool {

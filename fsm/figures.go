@@ -17,8 +17,8 @@ type Figures struct {
 
 // Figures takes time in proportion to the agents, queues and jobs, not to what they hold.
 func (m *Machine) Figures() []Figures {
-	all, of := make([]Figures, m.swarms.rows.Len()), map[string]*Figures{}
-	for i, swarm := range m.swarms.rows.Keys() {
+	all, of := make([]Figures, m.swarms.count), map[string]*Figures{}
+	for i, swarm := range m.swarms.keys() {
 		all[i], of[swarm] = Figures{
 			Swarm: swarm, Leases: m.leasesIn.count(swarm),
 			StateBytes: m.usage[swarm].state, StateLimit: int64(m.root.Limits.StateBytes),
@@ -53,5 +53,5 @@ func isJob(owner name) bool {
 
 // Counts returns how many agents, messages and keys there are, in all swarms.
 func (m *Machine) Counts() (agents, messages, keys int) {
-	return m.agents.rows.Len(), m.messages.rows.Len(), m.entries.rows.Len()
+	return m.agents.count, m.messages.count, m.entries.count
 }

@@ -113,7 +113,7 @@ func TestVerdictsSpreadOverSeveralEntries(t *testing.T) {
 			w.drain()
 			test.want.Total = size + 1
 			wantCounts(t, w.counts(), test.want)
-			if left := w.m.edges.rows.Len(); uint64(left) != test.want.Blocked {
+			if left := w.m.edges.count; uint64(left) != test.want.Blocked {
 				t.Errorf("%d edges are left", left)
 			}
 			w.checkTwin()

@@ -48,10 +48,10 @@ func (m *Machine) Refound(genesis *store.Genesis, now time.Time) {
 	root.Epoch = max(root.Epoch+1+age/1e6, uint64(max(now.Unix(), 0)))
 	root.Revision = max(root.Revision+restoreGap+age, uint64(max(now.UnixMicro(), 0)))
 	root.Horizon = root.Revision
-	for _, swarm := range m.swarms.rows.Keys() {
+	for _, swarm := range m.swarms.keys() {
 		m.rings[swarm] = &ring{compacted: root.Revision}
 	}
-	for _, lease := range m.leases.rows.Values() {
+	for _, lease := range m.leases.values() {
 		t := m.beginOwn(lease.Swarm)
 		t.endLease(lease, ending{cause: "the cluster was restored from a backup", imposed: true})
 		t.keep()

@@ -55,7 +55,7 @@ func (t *tx) endIfSpent(id uint64) {
 // attempt is over at its deadline, swept or not.
 func (t *tx) holdsFence(fence uint64) bool {
 	id := t.claims.get(fence).GetLeaseId()
-	if d := t.byFence[fence]; d != nil && !t.isPast(d.DeadlineNs) {
+	if d := t.deliveries.get(t.byFence[fence]); d != nil && !t.isPast(d.DeadlineNs) {
 		id = d.LeaseId
 	}
 	lease := t.liveLease(id)

@@ -1,18 +1,10 @@
 package fsm
 
-import (
-	"cmp"
-
-	"github.com/tidwall/btree"
-)
+import "cmp"
 
 // index keeps, for each owner, a list of record ids ordered by rank and then
 // id. It is derived from tables, so it is in no snapshot and needs no undo.
-type index[O comparable] map[O]*btree.BTreeG[ranked]
-
-type ranked struct {
-	rank, id uint64
-}
+type index[O comparable] map[O]*list
 
 // place is where a record stands in an index. With id 0, it is not in it.
 type place[O comparable] struct {
@@ -62,14 +54,12 @@ func (x index[O]) add(p place[O]) {
 	if p.id == 0 {
 		return
 	}
-	list := x[p.owner]
-	if list == nil {
-		list = btree.NewBTreeGOptions(func(a, b ranked) bool {
-			return a.rank < b.rank || a.rank == b.rank && a.id < b.id
-		}, btree.Options{NoLocks: true})
-		x[p.owner] = list
+	l := x[p.owner]
+	if l == nil {
+		l = &list{}
+		x[p.owner] = l
 	}
-	list.Set(p.ranked)
+	l.add(p.ranked)
 }
 
 func (x index[O]) remove(p place[O]) {
@@ -77,15 +67,14 @@ func (x index[O]) remove(p place[O]) {
 		return
 	}
 	list := x[p.owner]
-	list.Delete(p.ranked)
-	if list.Len() == 0 {
+	if list.remove(p.ranked); list.count == 0 {
 		delete(x, p.owner)
 	}
 }
 
 func (x index[O]) count(owner O) int {
 	if list := x[owner]; list != nil {
-		return list.Len()
+		return list.count
 	}
 	return 0
 }
@@ -93,7 +82,7 @@ func (x index[O]) count(owner O) int {
 // first returns the zero value if the owner's list is empty.
 func (x index[O]) first(owner O) (first ranked) {
 	if list := x[owner]; list != nil {
-		first, _ = list.Min()
+		first = list.runs[0][0]
 	}
 	return first
 }
@@ -102,7 +91,7 @@ func (x index[O]) first(owner O) (first ranked) {
 // must not change the tables behind the index.
 func (x index[O]) ascend(owner O, fromRank uint64, visit func(ranked) bool) {
 	if list := x[owner]; list != nil {
-		list.Ascend(ranked{rank: fromRank}, visit)
+		list.ascend(ranked{rank: fromRank}, visit)
 	}
 }
 
@@ -119,18 +108,31 @@ func (x index[O]) ids(owner O) []uint64 {
 // lookup returns a map that finds a table's records by another unique key.
 // Records for which keyOf returns the zero key are left out.
 func lookup[L comparable, K cmp.Ordered, R any](t *table[K, R], keyOf func(*R) L) map[L]*R {
+	return mapped(t, keyOf, func(record *R) *R { return record })
+}
+
+// lookupKeys is lookup for a table that is packed, whose records must not be held.
+func lookupKeys[L comparable, K cmp.Ordered, R any](t *table[K, R], keyOf func(*R) L) map[L]K {
+	return mapped(t, keyOf, t.keyOf)
+}
+
+func mapped[L comparable, K cmp.Ordered, R, V any](t *table[K, R], keyOf func(*R) L, valueOf func(*R) V) map[L]V {
 	var none L
-	records := map[L]*R{}
+	values := map[L]V{}
 	t.follow(func(old, next *R) {
+		var from, to L
 		if old != nil {
-			delete(records, keyOf(old))
+			from = keyOf(old)
 		}
-		if next == nil {
-			return
+		if next != nil {
+			to = keyOf(next)
 		}
-		if key := keyOf(next); key != none {
-			records[key] = next
+		if from != none && from != to {
+			delete(values, from)
+		}
+		if to != none {
+			values[to] = valueOf(next)
 		}
 	})
-	return records
+	return values
 }

@@ -26,7 +26,7 @@ type indexes struct {
 	lossesOf  index[name]
 	// held lists a lease's work and claims by fence. A claim's id is its fence.
 	held    index[uint64]
-	byFence map[uint64]*store.Delivery
+	byFence map[uint64]uint64
 
 	// inbox is ranked by sequence, and ready in the order of taking.
 	inbox index[name]
@@ -39,7 +39,7 @@ type indexes struct {
 	// schedule lists deliveries by when their delay, life or attempt runs out.
 	schedule     index[everyone]
 	queues, jobs tallies
-	stepOf       map[name]*store.Message
+	stepOf       map[name]uint64
 	// blockers lists the prerequisites that each message still waits for.
 	blockers   index[uint64]
 	verdictsIn index[string]
@@ -56,7 +56,7 @@ type indexes struct {
 	finished   index[everyone]
 	finishedIn index[string]
 
-	receiptOf map[receiptName]*store.Receipt
+	receiptOf map[receiptName]uint64
 	clientOf  map[clientName]*store.Client
 	idle      index[everyone]
 	callBytes int64
@@ -111,7 +111,7 @@ func (m *Machine) indexLeases() {
 	m.held = indexed(m.deliveries, func(d *store.Delivery) place[uint64] {
 		return at(d.LeaseId, d.Fence, d.Id).when(d.State == stateAccepted)
 	})
-	m.byFence = lookup(m.deliveries, func(d *store.Delivery) uint64 {
+	m.byFence = lookupKeys(m.deliveries, func(d *store.Delivery) uint64 {
 		if d.State != stateAccepted {
 			return 0
 		}
@@ -152,7 +152,7 @@ func (m *Machine) indexJobs() {
 	m.results = indexed(m.deliveries, func(d *store.Delivery) place[name] {
 		return at(jobOf(d), d.Since, d.Id).when(d.Job != "" && hasEnded(d))
 	})
-	m.stepOf = lookup(m.messages, func(msg *store.Message) name {
+	m.stepOf = lookupKeys(m.messages, func(msg *store.Message) name {
 		if msg.Step == "" {
 			return name{}
 		}
@@ -182,7 +182,7 @@ func (m *Machine) indexConflicts() {
 }
 
 func (m *Machine) indexReplay() {
-	m.receiptOf = lookup(m.receipts, func(r *store.Receipt) receiptName { return receiptName{r.Swarm, r.Caller, r.Key} })
+	m.receiptOf = lookupKeys(m.receipts, func(r *store.Receipt) receiptName { return nameReceipt(r.Swarm, r.Caller, r.Key) })
 	m.clientOf = lookup(m.clients, func(c *store.Client) clientName { return clientName{c.Caller, c.Name} })
 	m.idle = indexed(m.clients, func(c *store.Client) place[everyone] {
 		return at(everyone{}, uint64(c.SeenNs), c.Serial)

@@ -17,7 +17,7 @@ import (
 
 func (o *model) checkSent(req *api.SendRequest, reply *api.SendResponse) {
 	sent, wanted := o.m.messages.get(reply.MessageId), slices.Clone(req.After)
-	for id, other := range o.m.messages.rows.Scan {
+	for id, other := range o.m.messages.scan {
 		if other.Swarm != sent.Swarm || other.Sender != sent.Sender || other.Job != req.Job || other.Step == "" {
 			continue
 		}
@@ -50,14 +50,14 @@ func (o *model) checkAttempts(old, d *store.Delivery) {
 // checkDependants requires that nothing starts early, and that whatever is blocked may yet start.
 func (o *model) checkDependants() {
 	open, spoiled := map[uint64]bool{}, map[uint64]bool{}
-	for _, d := range o.m.deliveries.rows.Scan {
+	for _, d := range o.m.deliveries.scan {
 		open[d.MessageId] = open[d.MessageId] || !isFinished(d)
 		spoiled[d.MessageId] = spoiled[d.MessageId] || isFinished(d) && !hasSucceeded(d)
 	}
 	for id := range open {
 		o.completed[id] = !open[id] && !spoiled[id]
 	}
-	for _, d := range o.m.deliveries.rows.Scan {
+	for _, d := range o.m.deliveries.scan {
 		awaited := slices.DeleteFunc(slices.Clone(o.m.messages.get(d.MessageId).After), func(id uint64) bool { return o.completed[id] })
 		if len(awaited) > 0 {
 			started := d.Sequence != 0 || d.Holder != "" || statePending <= d.State && d.State <= stateDead
@@ -68,13 +68,13 @@ func (o *model) checkDependants() {
 			o.require(len(awaited) > 0 && !hopeless, "%v is blocked for ever on %v", d, awaited)
 		}
 	}
-	for _, edge := range o.m.edges.rows.Scan {
+	for _, edge := range o.m.edges.scan {
 		o.require(open[edge.Prerequisite] && open[edge.Dependant], "%v was left behind", edge)
 	}
 }
 
 func (o *model) checkClaims() {
-	claims := o.m.claims.rows.Values()
+	claims := o.m.claims.values()
 	for i, a := range claims {
 		o.require(o.m.liveLease(a.LeaseId) != nil, "%v has no live lease", a)
 		for _, b := range claims[:i] {
@@ -122,7 +122,7 @@ func (o *model) checkTallies() {
 			counts.Set(counted, protoreflect.ValueOf(counts.Get(counted).Uint()+1))
 		}
 	}
-	for _, d := range o.m.deliveries.rows.Scan {
+	for _, d := range o.m.deliveries.scan {
 		if queue := queueOf(d.Recipient); queue != "" {
 			add(queues, name{d.Swarm, queue}, countedAs(d), "total")
 		}
@@ -130,13 +130,13 @@ func (o *model) checkTallies() {
 			add(jobs, jobOf(d), countedAs(d), "total")
 		}
 	}
-	for _, lease := range o.m.leases.rows.Scan {
+	for _, lease := range o.m.leases.scan {
 		for _, queue := range lease.Queues {
 			add(queues, name{lease.Swarm, queue})
 			workers[name{lease.Swarm, queue}]++
 		}
 	}
-	same := func(c tally, recount *api.Counts) bool { return proto.Equal(c.show(), recount) }
+	same := func(c *tally, recount *api.Counts) bool { return proto.Equal(c.show(), recount) }
 	o.require(maps.EqualFunc(o.m.queues.of, queues, same), "the queues' tallies are %v, not %v", o.m.queues.of, queues)
 	o.require(maps.EqualFunc(o.m.jobs.of, jobs, same), "the jobs' tallies are %v, not %v", o.m.jobs.of, jobs)
 	for queue, counts := range queues {

@@ -34,7 +34,7 @@ func (t *tx) createInvite(req *api.CreateInviteRequest) (*api.CreateInviteRespon
 		return nil, refuse.Invalid("that secret is already in use; make a new one for each invite")
 	}
 	// Spent invites stay a while, so that their holders are told why they fail.
-	for _, old := range t.invites.rows.Values() {
+	for _, old := range t.invites.values() {
 		if old.ExpiresMs+maxInviteTTL.Milliseconds() < t.root.WallMs {
 			t.invites.remove(old)
 		}

@@ -78,7 +78,7 @@ func (t *tx) listJobs(req *api.ListJobsRequest) (*api.ListJobsResponse, *api.Err
 		prefix = ""
 	}
 	response, page := &api.ListJobsResponse{}, t.page(req.Limit)
-	t.jobs.ascend(t.swarm, prefix, req.PageToken, func(job string, _ tally) bool {
+	t.jobs.ascend(t.swarm, prefix, req.PageToken, func(job string, _ *tally) bool {
 		shown := t.showJob(name{t.swarm, job})
 		if !t.oversees(shown.Sender) {
 			// A page token must not name a hidden job. This one sorts just after all of its sender's.

@@ -32,7 +32,7 @@ func TestABuildBelowTheClustersLevelStops(t *testing.T) {
 	w.m.root.Level = store.Level + 1
 	_, applyErr := w.m.Apply(w.index+1, 1, w.seal())
 	snapshot := w.m.Snapshot()
-	snapshot.views = append(snapshot.views, records(slices.Values([]proto.Message{&store.Swarm{Name: "a later kind"}})))
+	snapshot.views = append(snapshot.views, view{records: records(slices.Values([][]byte{encode(&store.Swarm{Name: "a later kind"})}))})
 	_, restoreErr := Restore(bytes.NewReader(saved(t, snapshot)))
 	for _, err := range []error{applyErr, restoreErr} {
 		if err == nil || !strings.Contains(err.Error(), "upgrade ruche") {
@@ -46,7 +46,7 @@ func TestWordingChangesNeitherDigestNorQuota(t *testing.T) {
 	w := populated(t)
 	refusal := w.try("a Put key=k1 value=lost parent=0 idempotencyKey=r call={client=c sequence=1}").Err
 	other := restored(t, w.m)
-	reworded := proto.CloneOf(other.receiptOf[receiptName{defaultSwarm, "a", "r"}])
+	reworded := proto.CloneOf(other.receipts.get(other.receiptOf[nameReceipt(defaultSwarm, "a", "r")]))
 	if reworded.Outcome.Wording != refusal.Message || bytes.Contains(reworded.Outcome.Reply, []byte(refusal.Message)) {
 		t.Fatalf("%v was kept as %v", refusal, reworded)
 	}

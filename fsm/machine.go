@@ -24,11 +24,16 @@ type Machine struct {
 	root *store.Root
 	tables
 	indexes
-	usage    map[string]usage
-	rings    map[string]*ring
+	usage map[string]usage
+	rings map[string]*ring
+
+	// The rest is what the batch being applied has done. events are those of a tx that is not yet kept.
 	undo     undoLog
+	events   stretch
 	topics   []Topic
 	expiries Expiries
+	// unheard is set if nobody waits for its results.
+	unheard bool
 }
 
 // Result is the answer to one request: a reply, an error or a wait.
@@ -74,7 +79,9 @@ func New() *Machine {
 
 // Apply runs the batch that Raft stored at index, under term. An error means
 // that this build cannot read the batch: nothing changed, and the replica must stop.
-func (m *Machine) Apply(index, term uint64, batch *store.Batch) (Applied, error) {
+//
+// The coordinator may pass the requests that the commands came from, which spares decoding them.
+func (m *Machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Request) (Applied, error) {
 	if batch.GetFormat() != store.Format {
 		return Applied{}, fmt.Errorf("log entry %d has format %d, and this build reads format %d; %w",
 			index, batch.GetFormat(), store.Format, ErrTooNew)
@@ -86,7 +93,9 @@ func (m *Machine) Apply(index, term uint64, batch *store.Batch) (Applied, error)
 	ops, messages := make([]*operation, len(batch.GetCommands())), make([]request, len(batch.GetCommands()))
 	for i, command := range batch.GetCommands() {
 		var err error
-		if ops[i], messages[i], err = decode(command); err != nil {
+		if len(prepared) > 0 {
+			ops[i], messages[i] = prepared[i].op, prepared[i].message
+		} else if ops[i], messages[i], err = decode(command); err != nil {
 			return Applied{}, fmt.Errorf("log entry %d: %w; %w", index, err, ErrTooNew)
 		}
 	}
@@ -96,14 +105,25 @@ func (m *Machine) Apply(index, term uint64, batch *store.Batch) (Applied, error)
 	}
 	m.root.ClockNs = max(m.root.ClockNs, batch.GetClockNs())
 	m.root.WallMs = batch.GetWallMs()
-	m.topics, m.expiries = nil, Expiries{}
+	m.topics, m.expiries, m.undo.exclusive = make([]Topic, 0, len(m.topics)), Expiries{}, true
 	m.sweep()
 
 	results := make([]Result, len(batch.GetCommands()))
+	t := &tx{}
 	for i, command := range batch.GetCommands() {
-		results[i] = m.begin(ops[i], messages[i]).command(command, messages[i])
+		*t = *m.begin(ops[i], messages[i])
+		results[i] = t.command(command, messages[i])
 	}
+	m.packAbove(maxRecent)
+	m.undo.exclusive = false
 	return Applied{Results: results, Changed: m.topics, Expiries: m.expiries}, nil
+}
+
+// Follow is Apply for a replica that has no caller to answer. Its results lack their replies, and it wakes nothing.
+func (m *Machine) Follow(index, term uint64, batch *store.Batch) (Applied, error) {
+	m.unheard = true
+	defer func() { m.unheard = false }()
+	return m.Apply(index, term, batch)
 }
 
 func checkLevel(root *store.Root) error {

@@ -74,7 +74,7 @@ func (o *model) checkCall(before *Machine, a attempt, message request, result Re
 	if !op.read && !op.renewal {
 		o.checkOnce(before, caller, a, result)
 	}
-	for id, inbox := range o.m.inboxes.rows.Scan {
+	for id, inbox := range o.m.inboxes.scan {
 		o.require(id == caller.agent.GetId() || inbox.Cursor == before.inboxes.get(id).GetCursor(),
 			"%s moved another's cursor", a.caller)
 	}
@@ -95,20 +95,21 @@ func (o *model) checkUnchanged(before *Machine, swarm string, result Result) {
 }
 
 func stateOf(m *Machine, keptLosers bool) (records []string) {
+	m = new(*m)
+	leases := m.leases.values()
+	m.leases = newTable(nil, m.leases.keyOf)
+	for _, lease := range leases {
+		lease = proto.CloneOf(lease)
+		lease.Queues = nil
+		m.leases.swap(lease.Id, lease)
+	}
+	m.root, m.clients, m.calls, m.losses = &store.Root{}, newTable(nil, m.clients.keyOf), newTable(nil, m.calls.keyOf), newTable(nil, m.losses.keyOf)
+	if keptLosers {
+		m.conflicts, m.receipts, m.rings = newTable(nil, m.conflicts.keyOf), newTable(nil, m.receipts.keyOf), nil
+	}
 	for _, view := range m.Snapshot().views {
-		for record := range view {
-			switch r := record.(type) {
-			case *store.Root, *store.Client, *store.Call, *store.Loss:
-				continue
-			case *store.Lease:
-				r = proto.CloneOf(r)
-				r.Queues, record = nil, r
-			case *store.Conflict, *store.Receipt, *store.Events:
-				if keptLosers {
-					continue
-				}
-			}
-			records = append(records, string(encode(record)))
+		for record := range view.records {
+			records = append(records, string(record))
 		}
 	}
 	return records
@@ -171,7 +172,7 @@ func (o *model) checkOnce(before *Machine, caller *tx, a attempt, result Result)
 		return at+before.root.Limits.ReceiptRetentionNs <= o.m.root.ClockNs
 	})
 	if key := caller.meta.GetIdempotencyKey(); key != "" && tookEffect {
-		id := receiptName{caller.swarm, caller.actor, key}
+		id := nameReceipt(caller.swarm, caller.actor, key)
 		_, used := o.keyed[id]
 		o.require(!used, "key %s took effect twice", key)
 		o.keyed[id] = o.m.root.ClockNs
@@ -181,12 +182,12 @@ func (o *model) checkOnce(before *Machine, caller *tx, a attempt, result Result)
 // checkState compares the machine with the model, and with itself a step ago.
 func (o *model) checkState() {
 	keys := map[name]version{}
-	for _, e := range o.m.entries.rows.Scan {
+	for _, e := range o.m.entries.scan {
 		keys[name{e.Swarm, e.Key}] = version{e.Value, e.Revision}
 	}
 	o.require(maps.Equal(keys, o.keys), "the keys are %v, and the model's are %v", keys, o.keys)
 
-	for id, inbox := range o.m.inboxes.rows.Scan {
+	for id, inbox := range o.m.inboxes.scan {
 		o.require(o.cursors[id] <= inbox.Cursor && inbox.Cursor <= inbox.Last, "a cursor went from %d to %v", o.cursors[id], inbox)
 		o.cursors[id] = inbox.Cursor
 	}
@@ -197,16 +198,16 @@ func (o *model) checkState() {
 		}
 	}
 	unfinished := map[uint64]uint32{}
-	for id, d := range o.m.deliveries.rows.Scan {
+	for id, d := range o.m.deliveries.scan {
 		o.checkDelivery(o.deliveries[id], d)
 		if o.deliveries[id] = d; !isFinished(d) {
 			unfinished[d.MessageId]++
 		}
 	}
-	for id, message := range o.m.messages.rows.Scan {
+	for id, message := range o.m.messages.scan {
 		o.require(message.Unfinished == unfinished[id], "%v has %d unfinished deliveries", message, unfinished[id])
 	}
-	for _, lease := range o.m.leases.rows.Scan {
+	for _, lease := range o.m.leases.scan {
 		o.require(o.m.isLive(lease), "%v was not swept", lease)
 		o.require(!lease.Detached || o.m.held.count(lease.Id) > 0, "%v holds nothing", lease)
 		o.require(lease.Detached || o.m.leaseOf[name{lease.Swarm, lease.Agent}] == lease, "%v is a second lease", lease)

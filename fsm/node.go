@@ -30,7 +30,7 @@ func (t *tx) authenticateMember(credential []byte) *api.Error {
 
 // Nodes returns the cluster's members, by name. The caller must not change them.
 func (m *Machine) Nodes() []*store.Node {
-	nodes := m.nodes.rows.Values()
+	nodes := m.nodes.values()
 	slices.SortFunc(nodes, func(a, b *store.Node) int { return strings.Compare(a.Name, b.Name) })
 	return nodes
 }
@@ -102,12 +102,12 @@ func (m *Machine) Removes(r *Request) (node *store.Node, mayReplay bool, refusal
 
 func (t *tx) removeNode(req *api.RemoveNodeRequest) (*api.RemoveNodeResponse, *api.Error) {
 	node, err := t.findNode(req.Node)
-	switch gone := nodeAmong(t.removed.rows.Values(), req.Node); {
+	switch gone := nodeAmong(t.removed.values(), req.Node); {
 	case err != nil && gone != nil:
 		return &api.RemoveNodeResponse{Node: showNode(gone), AlreadyRemoved: true}, nil
 	case err != nil:
 		return nil, err
-	case t.nodes.rows.Len() == 1:
+	case t.nodes.count == 1:
 		return nil, refuse.With(api.ReasonUnsafeChange, "%s is the only node; join another first", node.Name)
 	}
 	t.nodes.remove(node)

@@ -11,9 +11,9 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// rows is the one table of operations. Routes, the pipeline, forwarding and
+// allOperations is the one table of operations. Routes, the pipeline, forwarding and
 // discovery all derive from it and from the services in the .proto files.
-func rows() []*operation {
+func allOperations() []*operation {
 	return []*operation{
 		read((*tx).describe, rule{caller: anyone}),
 		read((*tx).getCaller, rule{}),
@@ -138,7 +138,7 @@ var operations = map[string]*operation{}
 
 // Handlers refer to operations, so it cannot be a plain initialiser.
 func init() {
-	for _, op := range rows() {
+	for _, op := range allOperations() {
 		operations[op.name] = op
 	}
 }

@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"crypto/sha256"
+
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/ruchehq/ruche/api"
@@ -11,15 +13,26 @@ import (
 // Replay by idempotency key: a command that changed the state leaves a receipt
 // for a fixed time, and no receipt is dropped early.
 
-type receiptName struct {
-	swarm, caller, key string
+// receiptName is a hash, so that millions take little room and hold no pointer.
+type receiptName [16]byte
+
+func nameReceipt(swarm, caller, key string) receiptName {
+	text := make([]byte, 0, 128)
+	for _, part := range [...]string{swarm, separator, caller, separator, key} {
+		text = append(text, part...)
+	}
+	sum := sha256.Sum256(text)
+	return receiptName(sum[:len(receiptName{})])
 }
 
 func (t *tx) receipt(key string) *store.Receipt {
 	if key == "" {
 		return nil
 	}
-	return t.receiptOf[receiptName{t.swarm, t.actor, key}]
+	if serial, found := t.receiptOf[nameReceipt(t.swarm, t.actor, key)]; found {
+		return t.receipts.get(serial)
+	}
+	return nil
 }
 
 func (t *tx) checkReceiptRoom() *api.Error {
@@ -53,7 +66,7 @@ func (m *Machine) receiptDue() (*store.Receipt, int64) {
 }
 
 func (m *Machine) dropReceipt(receipt *store.Receipt, _ int) int {
-	m.receipts.remove(receipt)
+	m.receipts.removeFirst(receipt)
 	return 1
 }
 

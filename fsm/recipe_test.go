@@ -146,7 +146,7 @@ func (w *world) aim(caller string, pick func(n int) int) {
 	hold := func(id, fence uint64, times int) {
 		work, fences = append(work, slices.Repeat([]uint64{id}, times)...), append(fences, slices.Repeat([]uint64{fence}, times)...)
 	}
-	for id, d := range w.m.deliveries.rows.Scan {
+	for id, d := range w.m.deliveries.scan {
 		if d.Swarm != self.swarm || d.Recipient != self.local && queueOf(d.Recipient) == "" {
 			continue
 		}
@@ -161,16 +161,16 @@ func (w *world) aim(caller string, pick func(n int) int) {
 			hold(id, d.Fence, 8)
 		}
 	}
-	for fence, claim := range w.m.claims.rows.Scan {
+	for fence, claim := range w.m.claims.scan {
 		if w.m.leases.get(claim.LeaseId).Agent == self.local {
 			claims = append(claims, fence)
 		}
 	}
 	w.labels = labels{
 		"$lease": oneOf(w.m.leasesOf.ids(self)), "$delivery": oneOf(deliveries), "$work": 1, "$fence": 1,
-		"$message": oneOf(w.m.messages.rows.Keys()), "$other": oneOf(w.m.messages.rows.Keys()),
-		"$claim": oneOf(claims), "$anyClaim": oneOf(w.m.claims.rows.Keys()), "$enrolment": oneOf(w.m.enrolments.rows.Keys()),
-		"$conflict": oneOf(w.m.conflicts.rows.Keys()), "$request": oneOf(w.m.requests.rows.Keys()),
+		"$message": oneOf(w.m.messages.keys()), "$other": oneOf(w.m.messages.keys()),
+		"$claim": oneOf(claims), "$anyClaim": oneOf(w.m.claims.keys()), "$enrolment": oneOf(w.m.enrolments.keys()),
+		"$conflict": oneOf(w.m.conflicts.keys()), "$request": oneOf(w.m.requests.keys()),
 		"$k1": w.m.entries.get(join(self.swarm, "k1")).GetRevision(),
 		"$k2": w.m.entries.get(join(self.swarm, "k2")).GetRevision(),
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 func TestTableMatchesServices(t *testing.T) {
-	if len(rows()) != len(operations) {
+	if len(allOperations()) != len(operations) {
 		t.Error("two rows have the same name")
 	}
 	unserved := maps.Clone(operations)

@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"cmp"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -15,11 +14,18 @@ const eventsInRecord = 1024
 // section is one kind of record.
 type section struct {
 	// view captures the records as they are now, cheaply, to be walked later.
-	view func() records
+	view func() view
 	load func([]byte) error
 }
 
-type records func(yield func(proto.Message) bool)
+type view struct {
+	records records
+	// plain, if set, takes from a record what may differ between replicas.
+	plain func([]byte) []byte
+}
+
+// records yields encodings, each of which is good until the next.
+type records func(yield func([]byte) bool)
 
 // sections is indexed by kind, so its order is the format: only append.
 func (m *Machine) sections() []section {
@@ -41,11 +47,9 @@ func sectionOf[K cmp.Ordered, R any, M interface {
 	proto.Message
 }](t *table[K, R]) section {
 	return section{
-		view: func() records {
-			rows := t.rows.Copy()
-			return func(yield func(proto.Message) bool) {
-				rows.Scan(func(_ K, record *R) bool { return yield(M(record)) })
-			}
+		view: func() view {
+			frozen := t.frozen()
+			return view{frozen.encoded, withoutWording[R]()}
 		},
 		load: func(data []byte) error {
 			record := new(R)
@@ -58,36 +62,67 @@ func sectionOf[K cmp.Ordered, R any, M interface {
 	}
 }
 
-func (m *Machine) viewRoot() records {
-	root := proto.CloneOf(m.root)
-	return func(yield func(proto.Message) bool) { yield(root) }
+func (r rows[K, R]) encoded(yield func([]byte) bool) {
+	var (
+		start K
+		space []byte
+	)
+	r.walk(start, func(found row[K, R]) bool {
+		if found.record == nil {
+			return yield(found.data)
+		}
+		space = appendRecord(space[:0], found.record)
+		return yield(space)
+	})
 }
 
-func (m *Machine) viewEvents() records {
-	swarms := m.swarms.rows.Keys()
+// withoutWording returns nil for a kind of record that has none.
+func withoutWording[R any]() func([]byte) []byte {
+	type withOutcome interface{ GetOutcome() *store.Outcome }
+	if _, worded := any((*R)(nil)).(withOutcome); !worded {
+		return nil
+	}
+	return func(data []byte) []byte {
+		record := unpack[R](data)
+		if outcome := any(record).(withOutcome).GetOutcome(); outcome.GetWording() != "" {
+			outcome.Wording = ""
+			return appendRecord(nil, record)
+		}
+		return data
+	}
+}
+
+func (m *Machine) viewRoot() view {
+	root := encode(m.root)
+	return view{records: func(yield func([]byte) bool) { yield(root) }}
+}
+
+func (m *Machine) viewEvents() view {
+	swarms := m.swarms.keys()
 	rings := make([]ring, len(swarms))
 	for i, swarm := range swarms {
-		if r := m.rings[swarm]; r != nil {
-			rings[i] = *r
-		}
+		rings[i] = m.rings[swarm].frozen()
 	}
-	return func(yield func(proto.Message) bool) {
+	return view{records: func(yield func([]byte) bool) {
+		var space []byte
 		for i, r := range rings {
-			// A restore leaves rings that hold nothing but where they were cut.
-			if len(r.events) == 0 && r.compacted != 0 && !yield(&store.Events{Swarm: swarms[i], Compacted: r.compacted}) {
-				return
+			record := &store.Events{Swarm: swarms[i], Compacted: r.compacted}
+			flush := func() bool {
+				space, record.Events = appendRecord(space[:0], record), record.Events[:0]
+				return yield(space)
 			}
-			for stretch := range slices.Chunk(r.events, eventsInRecord) {
-				record := &store.Events{Swarm: swarms[i], Compacted: r.compacted}
-				for _, e := range stretch {
-					record.Events = append(record.Events, e.data)
-				}
-				if !yield(record) {
+			for e := range r.after(0) {
+				if len(record.Events) == eventsInRecord && !flush() {
 					return
 				}
+				record.Events = append(record.Events, e.data)
+			}
+			// A restore leaves rings that hold nothing but where they were cut.
+			if (len(record.Events) > 0 || r.compacted != 0) && !flush() {
+				return
 			}
 		}
-	}
+	}}
 }
 
 func (m *Machine) loadEvents(data []byte) error {

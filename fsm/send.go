@@ -73,8 +73,8 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 	if req.Step != "" {
 		// Prepare has already checked the request's form.
 		message.Content, _ = inspect("Send", req)
-		if first := t.stepOf[stepName(t.self(), req.Job, req.Step)]; first != nil {
-			return t.sendAgain(first, message.Content)
+		if first := t.stepOf[stepName(t.self(), req.Job, req.Step)]; first != 0 {
+			return t.sendAgain(t.messages.get(first), message.Content)
 		}
 		message.FinishedNs = t.root.ClockNs + t.root.Limits.ReceiptRetentionNs
 	}

@@ -46,7 +46,7 @@ func (m *Machine) checkSense() error {
 }
 
 func checkEach[K string | uint64, R any](kind string, t *table[K, R], sound func(*R) bool) error {
-	for key, record := range t.rows.Scan {
+	for key, record := range t.scan {
 		if !sound(record) {
 			return fmt.Errorf("it is damaged: %s %q does not fit the other records", kind, fmt.Sprint(key))
 		}

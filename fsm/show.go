@@ -21,16 +21,26 @@ func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
 	if d.State == stateAccepted && d.DeadlineNs != 0 {
 		shown.AttemptRemaining = showSpan(max(d.DeadlineNs-t.root.ClockNs, 0))
 	}
+	shown.ProtoReflect().SetUnknown(encodeStamps(d))
+	return shown
+}
+
+var stampsField = (*api.Delivery)(nil).ProtoReflect().Descriptor().Fields().ByName("stamps").Number()
+
+// encodeStamps gives the field ready encoded, and a reader sees no difference. As messages, stamps would be a quarter of a task's cost.
+func encodeStamps(d *store.Delivery) []byte {
+	stamps := make(fields, 0, 24*len(d.StampsMs))
 	for i, ms := range d.StampsMs {
 		state := statePending + api.DeliveryState(i)
 		if state > stateAccepted {
 			state = d.State
 		}
 		if ms != 0 {
-			shown.Stamps = append(shown.Stamps, &api.Stamp{State: state, Time: showTime(ms), Implied: d.Implied&(1<<i) != 0})
+			var space [32]byte
+			stamps = stamps.message(stampsField, fields(space[:0]).number(1, uint64(state)).time(2, ms).number(3, uint64(d.Implied>>i&1)))
 		}
 	}
-	return shown
+	return stamps
 }
 
 // showHeadline is a delivery as lists show it: with its short texts, and no body.

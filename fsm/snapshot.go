@@ -29,7 +29,7 @@ const (
 
 // Snapshot is the state at one moment. It can be saved while the machine goes on.
 type Snapshot struct {
-	views []records
+	views []view
 }
 
 // Snapshot takes time in proportion to the swarms, not to their state.
@@ -45,8 +45,8 @@ func (m *Machine) Snapshot() *Snapshot {
 func (s *Snapshot) Size() uint64 {
 	size := uint64(startBytes + 1 + sha256.Size)
 	for _, view := range s.views {
-		for record := range view {
-			size += uint64(headBytes + proto.Size(record))
+		for record := range view.records {
+			size += uint64(headBytes + len(record))
 		}
 	}
 	return size
@@ -54,7 +54,7 @@ func (s *Snapshot) Size() uint64 {
 
 // Save writes the snapshot.
 func (s *Snapshot) Save(w io.Writer) error {
-	sum, err := s.write(w, func(record proto.Message) proto.Message { return record })
+	sum, err := s.write(w, false)
 	if err == nil {
 		_, err = w.Write(sum)
 	}
@@ -63,36 +63,28 @@ func (s *Snapshot) Save(w io.Writer) error {
 
 // Digest is the same on all replicas that have applied the same entry, whatever their builds.
 func (s *Snapshot) Digest() (string, error) {
-	sum, err := s.write(io.Discard, withoutWording)
+	sum, err := s.write(io.Discard, true)
 	return hex.EncodeToString(sum), err
 }
 
-func withoutWording(record proto.Message) proto.Message {
-	type withOutcome interface{ GetOutcome() *store.Outcome }
-	if kept, ok := record.(withOutcome); ok && kept.GetOutcome().GetWording() != "" {
-		record = proto.Clone(record)
-		record.(withOutcome).GetOutcome().Wording = ""
-	}
-	return record
-}
-
 // write writes all but the checksum, which it returns.
-func (s *Snapshot) write(w io.Writer, edit func(proto.Message) proto.Message) (sum []byte, err error) {
+func (s *Snapshot) write(w io.Writer, plain bool) (sum []byte, err error) {
 	hash := sha256.New()
 	out := bufio.NewWriterSize(io.MultiWriter(w, hash), bufferBytes)
-	frame := binary.BigEndian.AppendUint32([]byte(snapshotMagic), store.Format)
+	// A bufio.Writer keeps its first error, and returns it from every later write.
+	_, _ = out.Write(binary.BigEndian.AppendUint32([]byte(snapshotMagic), store.Format))
+	head := make([]byte, headBytes)
 	for i, view := range s.views {
-		for record := range view {
-			start := len(frame)
-			frame = append(frame, byte(i+1), 0, 0, 0, 0)
-			if frame, err = (proto.MarshalOptions{Deterministic: true}).MarshalAppend(frame, edit(record)); err != nil {
+		for record := range view.records {
+			if plain && view.plain != nil {
+				record = view.plain(record)
+			}
+			head[0] = byte(i + 1)
+			binary.BigEndian.PutUint32(head[1:], uint32(len(record)))
+			_, _ = out.Write(head)
+			if _, err := out.Write(record); err != nil {
 				return nil, err
 			}
-			binary.BigEndian.PutUint32(frame[start+1:], uint32(len(frame)-start-headBytes))
-			if _, err := out.Write(frame); err != nil {
-				return nil, err
-			}
-			frame = frame[:0]
 		}
 	}
 	err = errors.Join(out.WriteByte(kindEnd), out.Flush())
@@ -131,6 +123,7 @@ func RestoreOwn(r io.Reader) (*Machine, error) {
 		if kind >= len(sections) {
 			return fmt.Errorf("a record has the unknown kind %d", kind)
 		}
+		m.packAbove(maxRecent)
 		return sections[kind].load(data)
 	})
 	if err == nil {

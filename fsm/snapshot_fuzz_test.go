@@ -23,7 +23,7 @@ func FuzzRestore(f *testing.F) {
 	// Leaving out one kind of record leaves the ids that point to it dangling.
 	for kind := range seed.m.Snapshot().views {
 		s := seed.m.Snapshot()
-		s.views[kind] = func(func(proto.Message) bool) {}
+		s.views[kind].records = func(func([]byte) bool) {}
 		add(s)
 	}
 	for _, name := range slices.Sorted(maps.Keys(nonsense)) {

@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -52,7 +50,7 @@ func TestSnapshotHoldsEveryTable(t *testing.T) {
 		t.Errorf("there are %d tables and %d sections", tables, len(snapshot.views))
 	}
 	for i, view := range snapshot.views {
-		if len(slices.Collect(iter.Seq[proto.Message](view))) == 0 {
+		if len(slices.Collect(iter.Seq[[]byte](view.records))) == 0 {
 			t.Errorf("populated makes no record of kind %d", i+1)
 		}
 	}

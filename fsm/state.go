@@ -84,3 +84,11 @@ func (m *Machine) nextSerial() uint64 {
 	m.root.Serial++
 	return m.root.Serial
 }
+
+// packAbove packs the tables that can grow to millions of records.
+func (m *Machine) packAbove(recent int) {
+	m.messages.packAbove(recent)
+	m.deliveries.packAbove(recent)
+	m.entries.packAbove(recent)
+	m.receipts.packAbove(recent)
+}

@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/tidwall/btree"
 )
@@ -10,20 +9,61 @@ import (
 // table holds one kind of record, in key order. A record is never changed once
 // it is in a table: write a copy. That is what makes snapshots and undo cheap.
 type table[K cmp.Ordered, R any] struct {
-	rows  btree.Map[K, *R]
+	rows[K, R]
 	keyOf func(*R) K
+	count int
+	// floor is at or below the lowest key, so that first need not pass over removals.
+	floor K
 	// followers keep derived state in step. Either record may be nil.
 	followers []func(old, next *R)
 	undo      *undoLog
+	replaced  []row[K, R]
+	// unpacked is the record last read from a pack, since a command reads one many times.
+	unpacked row[K, R]
+}
+
+// rows are a table's records. Those of a table that is packed move from recent to packs.
+type rows[K cmp.Ordered, R any] struct {
+	// recent hides what packs holds under the same key. A nil record is a removal.
+	recent *btree.Map[K, *R]
+	packs  packs[K, R]
+}
+
+// row has a record or its encoding. With neither, the key has no record.
+type row[K cmp.Ordered, R any] struct {
+	key    K
+	record *R
+	data   []byte
+}
+
+func (r row[K, R]) decoded() *R {
+	if r.data != nil {
+		return unpack[R](r.data)
+	}
+	return r.record
 }
 
 func newTable[K cmp.Ordered, R any](undo *undoLog, keyOf func(*R) K) *table[K, R] {
-	return &table[K, R]{keyOf: keyOf, undo: undo}
+	return &table[K, R]{rows: rows[K, R]{&btree.Map[K, *R]{}, packs[K, R]{byFirst: &btree.Map[K, *pack[K, R]]{}}}, keyOf: keyOf, undo: undo}
 }
 
 // get returns nil if there is no such record.
 func (t *table[K, R]) get(key K) *R {
-	record, _ := t.rows.Get(key)
+	if record, found := t.recent.Get(key); found {
+		return record
+	}
+	return t.getPacked(key)
+}
+
+func (t *table[K, R]) getPacked(key K) *R {
+	if t.unpacked.record != nil && t.unpacked.key == key {
+		return t.unpacked.record
+	}
+	record := t.packs.find(key).decoded()
+	// Readers run beside each other, so they change nothing.
+	if record != nil && t.undo.exclusive {
+		t.unpacked = row[K, R]{key: key, record: record}
+	}
 	return record
 }
 
@@ -35,20 +75,76 @@ func (t *table[K, R]) remove(record *R) {
 	t.change(t.keyOf(record), nil)
 }
 
+// removeFirst removes what first returned.
+func (t *table[K, R]) removeFirst(record *R) {
+	t.remove(record)
+	t.floor = t.keyOf(record)
+}
+
 func (t *table[K, R]) clear() {
-	for _, record := range t.rows.Values() {
+	for _, record := range t.values() {
 		t.remove(record)
 	}
 }
 
 // ascend visits records from a key on, until visit returns false. It must not change the table.
 func (t *table[K, R]) ascend(from K, visit func(*R) bool) {
-	t.rows.Ascend(from, func(_ K, record *R) bool { return visit(record) })
+	t.walk(from, func(r row[K, R]) bool { return visit(r.decoded()) })
 }
 
-func (t *table[K, R]) first() *R {
-	_, record, _ := t.rows.Min()
-	return record
+// scan is ascend from the start, as an iterator.
+func (t *table[K, R]) scan(visit func(K, *R) bool) {
+	t.walk(t.floor, func(r row[K, R]) bool { return visit(r.key, r.decoded()) })
+}
+
+func (t *table[K, R]) keys() (keys []K) {
+	for key := range t.scan {
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+func (t *table[K, R]) values() (records []*R) {
+	for _, record := range t.scan {
+		records = append(records, record)
+	}
+	return records
+}
+
+func (t *table[K, R]) first() (first *R) {
+	t.walk(t.floor, func(r row[K, R]) bool {
+		first = t.get(r.key)
+		return false
+	})
+	return first
+}
+
+// walk visits the rows that have a record, in order from a key on.
+func (r rows[K, R]) walk(from K, visit func(row[K, R]) bool) {
+	packed, more := r.packs.seek(from), true
+	r.recent.Ascend(from, func(key K, record *R) bool {
+		for ; more && packed.pack != nil && packed.key() <= key; packed.next() {
+			more = packed.key() == key || visit(packed.row())
+		}
+		more = more && (record == nil || visit(row[K, R]{key: key, record: record}))
+		return more
+	})
+	for ; more && packed.pack != nil; packed.next() {
+		more = visit(packed.row())
+	}
+}
+
+// frozen returns rows that later changes leave alone. It copies none of them.
+func (r rows[K, R]) frozen() rows[K, R] {
+	return rows[K, R]{r.recent.Copy(), packs[K, R]{r.packs.byFirst.Copy(), r.packs.highest}}
+}
+
+// packAbove packs the recent rows if there are more than so many. No result depends on when.
+func (t *table[K, R]) packAbove(count int) {
+	if t.recent.Len() > count {
+		t.packs.absorb(t.recent)
+		t.recent, t.unpacked = &btree.Map[K, *R]{}, row[K, R]{}
+	}
 }
 
 func (t *table[K, R]) follow(follower func(old, next *R)) {
@@ -56,35 +152,37 @@ func (t *table[K, R]) follow(follower func(old, next *R)) {
 }
 
 func (t *table[K, R]) change(key K, next *R) {
-	old := t.swap(key, next)
-	t.undo.steps = append(t.undo.steps, func() { t.swap(key, old) })
+	t.replaced = append(t.replaced, row[K, R]{key: key, record: t.swap(key, next)})
+	t.undo.steps = append(t.undo.steps, t)
+}
+
+func (t *table[K, R]) settle(undo bool) {
+	last := len(t.replaced) - 1
+	if undo {
+		t.swap(t.replaced[last].key, t.replaced[last].record)
+	}
+	t.replaced[last] = row[K, R]{}
+	t.replaced = t.replaced[:last]
 }
 
 func (t *table[K, R]) swap(key K, next *R) (old *R) {
-	if next == nil {
-		old, _ = t.rows.Delete(key)
+	var found bool
+	if next == nil && !t.packs.mayHold(key) {
+		old, found = t.recent.Delete(key)
 	} else {
-		old, _ = t.rows.Set(key, next)
+		old, found = t.recent.Set(key, next)
+	}
+	if !found {
+		old = t.getPacked(key)
+	}
+	if old != nil {
+		t.count--
+	}
+	if next != nil {
+		t.count, t.floor = t.count+1, min(t.floor, key)
 	}
 	for _, follower := range t.followers {
 		follower(old, next)
 	}
 	return old
-}
-
-// undoLog reverses the changes made to any table since it was last cleared.
-type undoLog struct {
-	steps []func()
-}
-
-func (u *undoLog) clear() {
-	clear(u.steps)
-	u.steps = u.steps[:0]
-}
-
-func (u *undoLog) rollBack() {
-	for _, step := range slices.Backward(u.steps) {
-		step()
-	}
-	u.clear()
 }

@@ -21,24 +21,43 @@ type tally struct {
 
 // tallies holds an owner for as long as it has something to count.
 type tallies struct {
-	of    map[name]tally
+	of    map[name]*tally
 	names btree.Set[string]
 }
 
-func (ts *tallies) change(owner name, change func(*tally)) {
-	counted, existed := ts.of[owner]
-	if change(&counted); counted == (tally{}) {
+// open returns an owner's tally, to change and then close.
+func (ts *tallies) open(owner name) *tally {
+	counted := ts.of[owner]
+	if counted == nil {
+		counted = &tally{}
+		ts.of[owner] = counted
+		ts.names.Insert(join(owner.swarm, owner.local))
+	}
+	return counted
+}
+
+func (ts *tallies) close(owner name, counted *tally) {
+	if *counted == (tally{}) {
 		delete(ts.of, owner)
 		ts.names.Delete(join(owner.swarm, owner.local))
-		return
-	}
-	if ts.of[owner] = counted; !existed {
-		ts.names.Insert(join(owner.swarm, owner.local))
 	}
 }
 
+func (ts *tallies) move(owner name, old, next *store.Delivery) {
+	counted := ts.open(owner)
+	counted.count(old, -1)
+	counted.count(next, 1)
+	ts.close(owner, counted)
+}
+
+func (ts *tallies) addWorkers(owner name, count int) {
+	counted := ts.open(owner)
+	counted.workers += count
+	ts.close(owner, counted)
+}
+
 // ascend visits, in order from a name on, a swarm's owners that begin with prefix.
-func (ts *tallies) ascend(swarm, prefix, from string, visit func(string, tally) bool) {
+func (ts *tallies) ascend(swarm, prefix, from string, visit func(string, *tally) bool) {
 	ts.names.Ascend(join(swarm, max(prefix, from)), func(joined string) bool {
 		local, ok := strings.CutPrefix(joined, swarm+separator)
 		return ok && strings.HasPrefix(local, prefix) && visit(local, ts.of[name{swarm, local}])
@@ -60,21 +79,17 @@ func (c *tally) count(d *store.Delivery, by int) {
 }
 
 func (m *Machine) wireTallies() {
-	m.queues.of, m.jobs.of = map[name]tally{}, map[name]tally{}
+	m.queues.of, m.jobs.of = map[name]*tally{}, map[name]*tally{}
 	m.deliveries.follow(func(old, next *store.Delivery) {
 		d := next
 		if d == nil {
 			d = old
 		}
-		move := func(c *tally) {
-			c.count(old, -1)
-			c.count(next, 1)
-		}
 		if queue := queueOf(d.GetRecipient()); queue != "" {
-			m.queues.change(name{d.Swarm, queue}, move)
+			m.queues.move(name{d.Swarm, queue}, old, next)
 		}
 		if d.GetJob() != "" {
-			m.jobs.change(jobOf(d), move)
+			m.jobs.move(jobOf(d), old, next)
 		}
 	})
 	m.leases.follow(func(old, next *store.Lease) {
@@ -82,10 +97,10 @@ func (m *Machine) wireTallies() {
 			return
 		}
 		for _, queue := range next.GetQueues() {
-			m.queues.change(name{next.Swarm, queue}, func(c *tally) { c.workers++ })
+			m.queues.addWorkers(name{next.Swarm, queue}, 1)
 		}
 		for _, queue := range old.GetQueues() {
-			m.queues.change(name{old.Swarm, queue}, func(c *tally) { c.workers-- })
+			m.queues.addWorkers(name{old.Swarm, queue}, -1)
 		}
 	})
 }
@@ -109,7 +124,7 @@ func (t *tx) seesQueue(queue string) bool {
 
 func (t *tx) listQueues(req *api.ListQueuesRequest) (*api.ListQueuesResponse, *api.Error) {
 	response, page := &api.ListQueuesResponse{}, t.page(req.Limit)
-	t.queues.ascend(t.swarm, strings.TrimPrefix(wire.Fold(req.Prefix), typeQueue), req.PageToken, func(queue string, c tally) bool {
+	t.queues.ascend(t.swarm, strings.TrimPrefix(wire.Fold(req.Prefix), typeQueue), req.PageToken, func(queue string, c *tally) bool {
 		var shown *api.Queue
 		if t.seesQueue(queue) {
 			shown = &api.Queue{Name: queue, Counts: c.show(), Workers: uint32(c.workers)}

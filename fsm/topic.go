@@ -36,7 +36,9 @@ func (m *Machine) Supply(topic Topic) (int, bool) {
 }
 
 func (m *Machine) wake(topic Topic) {
-	m.topics = append(m.topics, topic)
+	if !m.unheard {
+		m.topics = append(m.topics, topic)
+	}
 }
 
 // wait notes that the request found nothing. A wait also ends with the caller's authority and lease.

@@ -35,7 +35,6 @@ type tx struct {
 
 	// startRevision is the revision before this tx.
 	startRevision uint64
-	events        []event
 	// fenced is set if the request's lease or a fence is dead, and the handler runs only to find the losers.
 	fenced *api.Error
 	losers []loser
@@ -67,7 +66,7 @@ func (t *tx) keep() {
 // rollBack undoes the changes since the last keep. Nobody has seen their revisions.
 func (t *tx) rollBack() {
 	t.undo.rollBack()
-	t.events = nil
+	t.events = t.events[:0]
 	t.root.Revision = t.startRevision
 }
 
@@ -75,7 +74,7 @@ func (t *tx) rollBack() {
 func setRoot[V any](t *tx, field *V, value V) {
 	old := *field
 	*field = value
-	t.undo.steps = append(t.undo.steps, func() { *field = old })
+	t.undo.steps = append(t.undo.steps, undoFunc(func() { *field = old }))
 }
 
 func (t *tx) changed() bool {

@@ -61,15 +61,24 @@ func (w *world) seal(commands ...*store.Command) *store.Batch {
 	}
 }
 
-func (w *world) apply(term uint64, batch *store.Batch) Applied {
+func (w *world) apply(term uint64, batch *store.Batch, prepared ...*Request) Applied {
 	w.t.Helper()
 	w.index++
-	applied, err := w.m.Apply(w.index, term, batch)
+	applied, err := w.m.Apply(w.index, term, batch, prepared...)
 	if err != nil {
 		w.t.Fatalf("apply: %v", err)
 	}
 	w.changed = append(w.changed, applied.Changed...)
 	if w.twin == nil {
+		return applied
+	}
+	// The twin decodes each command and packs every record, and the machine does neither.
+	defer w.twin.packAbove(0)
+	if w.index%5 == 0 {
+		// A follower gives no replies, so only its digest can show a difference.
+		if _, err := w.twin.Follow(w.index, term, mustDecode(encode(batch), &store.Batch{})); err != nil {
+			w.t.Fatalf("follow: %v", err)
+		}
 		return applied
 	}
 	other, err := w.twin.Apply(w.index, term, mustDecode(encode(batch), &store.Batch{}))
@@ -131,7 +140,7 @@ func (w *world) send(a attempt) Result {
 	if a.storedUnder != 0 {
 		term = a.storedUnder
 	}
-	return w.apply(term, batch).Results[0]
+	return w.apply(term, batch, r).Results[0]
 }
 
 func (w *world) read(a attempt, mayWait bool) Result {
@@ -210,7 +219,7 @@ func derived(m *Machine) map[string][]string {
 		}
 	}
 	for swarm, r := range m.rings {
-		all["rings"] = append(all["rings"], fmt.Sprint(swarm, r.bytes, r.compacted, len(r.events)))
+		all["rings"] = append(all["rings"], fmt.Sprint(swarm, r.bytes, r.compacted, slices.Collect(r.after(0))))
 	}
 	for field, value := range reflect.ValueOf(&m.indexes).Elem().Fields() {
 		all[field.Name] = contents(reflect.NewAt(field.Type, unsafe.Pointer(value.UnsafeAddr())))
@@ -236,8 +245,8 @@ func contents(pointer reflect.Value) (lines []string) {
 		switch value := value.Interface().(type) {
 		case proto.Message:
 			lines = append(lines, fmt.Sprint(key)+string(encode(value)))
-		case interface{ Items() []ranked }:
-			lines = append(lines, fmt.Sprint(key, value.Items()))
+		case *list:
+			lines = append(lines, fmt.Sprint(key, slices.Concat(value.runs...)))
 		default:
 			lines = append(lines, fmt.Sprint(key, value))
 		}

@@ -23,16 +23,45 @@ const (
 // errTimedOut is the cause of a task's context ending at its attempt timeout.
 var errTimedOut = fmt.Errorf("ruche: the attempt ran past its timeout: %w", context.DeadlineExceeded)
 
-// perform runs the handler on a task and reports the outcome.
-func (s *shift) perform(ctx context.Context, task *Task) {
+// perform runs the handler on a task and reports the outcome. It returns the next task, if that came with the reply.
+func (s *shift) perform(ctx context.Context, task *Task) *api.Delivery {
 	held := s.lease.answerFor(task.Fence)
 	if cmp.Or(ctx.Err(), held.Err()) != nil {
 		s.lease.abandon(task.Fence)
-		return
+		return nil
 	}
 	finish := s.attempt(ctx, held, task)
 	finish.DeliveryId, finish.Fence = task.Id, task.Fence
+	if isFinal(finish.Outcome) && len(task.steps) == 0 && cmp.Or(ctx.Err(), held.Err()) == nil {
+		if next, reported := s.finishAndTake(ctx, finish); reported {
+			return next
+		}
+	}
+	s.conclude(ctx, task, finish)
+	return nil
+}
 
+// finishAndTake spares a busy worker one commit for each task. If it fails, a plain Finish is safe.
+func (s *shift) finishAndTake(ctx context.Context, finish *api.FinishRequest) (next *api.Delivery, reported bool) {
+	reply, err := s.lease.client.Commit(ctx, &api.CommitRequest{Meta: s.lease.Meta(), Steps: []*api.Step{
+		{Step: &api.Step_Finish{Finish: finish}}, {Step: &api.Step_Take{Take: &api.TakeRequest{Queue: s.Queue}}},
+	}})
+	if refusal, ok := errors.AsType[*api.Error](err); ok && len(refusal.Conflicts) > 0 {
+		// The result was late, and is now kept for review. A Finish would keep it twice.
+		s.lease.abandon(finish.Fence)
+		s.taskError(finish.DeliveryId, err)
+		return nil, true
+	}
+	for _, result := range reply.GetResults() {
+		if taken := result.GetTake().GetDeliveries(); len(taken) > 0 {
+			next = taken[0]
+		}
+	}
+	return next, err == nil
+}
+
+// conclude reports an outcome or, if the cluster refuses that, the nearest that it accepts.
+func (s *shift) conclude(ctx context.Context, task *Task, finish *api.FinishRequest) {
 	err := s.report(ctx, finish, task.steps)
 	if instead := fallback(finish, err, len(task.steps) > 0); instead != nil {
 		s.taskError(task.Id, err)

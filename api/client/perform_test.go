@@ -153,6 +153,43 @@ func wantOneMessage(t *testing.T, c *client.Client, body string) {
 	}
 }
 
+func TestABusyWorkerFinishesAndTakesInOneCommit(t *testing.T) {
+	c := newCrew(t, steady)
+	first, second := c.send(&api.SendRequest{}), c.send(&api.SendRequest{})
+	c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return "done", nil })
+	c.want(second, completed, 1, "done")
+	page, err := c.planner.ListEvents(t.Context(), &api.ListEventsRequest{AfterRevision: &second.Id})
+	check(t, err)
+	var finished, taken uint64
+	for _, e := range page.Events {
+		if e.DeliveryId == first.Id && e.State == completed {
+			finished = e.Commit
+		} else if e.DeliveryId == second.Id && e.State == api.DeliveryState_DELIVERY_STATE_ACCEPTED {
+			taken = e.Commit
+		}
+	}
+	if finished == 0 || finished != taken {
+		t.Errorf("commit %d finished the first task, and commit %d took the second", finished, taken)
+	}
+}
+
+func TestALateResultThatTheWorkerCouldNotForeseeIsKeptOnce(t *testing.T) {
+	c := newCrew(t, steady)
+	late, next := c.send(&api.SendRequest{}), c.send(&api.SendRequest{})
+	handle, calls := byHand(t)
+	c.work(client.Worker{TTL: time.Hour}, handle)
+	call := await(t, calls)
+	_, err := c.planner.Cancel(t.Context(), &api.CancelRequest{DeliveryId: late.Id})
+	check(t, err)
+	call.answer <- nil
+	c.hear(api.ReasonStaleFence)
+	await(t, calls).answer <- nil
+	c.want(next, completed, 1, "done")
+	if open := openConflicts(t, c.worker); len(open) != 1 || open[0].Fence != call.Fence {
+		t.Errorf("the conflicts are %v", open)
+	}
+}
+
 func TestCancellationEndsTheHandlerAndKeepsALateResult(t *testing.T) {
 	c := newCrew(t, steady)
 	task := c.send(&api.SendRequest{})

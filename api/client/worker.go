@@ -149,7 +149,9 @@ func (s *shift) takeAll(ctx context.Context) error {
 		switch {
 		case err == nil:
 			for _, d := range taken.Deliveries {
-				s.perform(ctx, &Task{Delivery: d, lease: s.lease})
+				for d != nil {
+					d = s.perform(ctx, &Task{Delivery: d, lease: s.lease})
+				}
 			}
 		case ctx.Err() != nil:
 			return ctx.Err()

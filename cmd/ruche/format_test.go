@@ -25,10 +25,10 @@ func TestFormat1GivesTheSameState(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	check("backup", restored.Snapshot(), "be8583fffc6604d71b01a6688ab43237795325f1de6a12a3f51561d04bcd61d0")
+	check("backup", restored.Snapshot(), "99d640b155ef82c34f0ef5f0f292f806274cec7d20c73be055b650ec9a7d569e")
 	replayed, err := cluster.ReadFolder("testdata/format1/folder")
 	if err != nil {
 		t.Fatal(err)
 	}
-	check("folder", replayed, "44044f5cf100d9b66999286318c7e7d5c50684d3d48ac785703f43e5f8443550")
+	check("folder", replayed, "1af8a2222fee746ad40450ac7c71a3de75f2912561dd16f9e522d5da95921c71")
 }

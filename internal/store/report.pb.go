@@ -38,7 +38,9 @@ type Report struct {
 	YouAreHealthy bool `protobuf:"varint,8,opt,name=you_are_healthy,json=youAreHealthy,proto3" json:"you_are_healthy,omitempty"`
 	YouAreRemoved bool `protobuf:"varint,9,opt,name=you_are_removed,json=youAreRemoved,proto3" json:"you_are_removed,omitempty"`
 	// The peer addresses of those that it hears from, so that nodes which have all moved need only one in common.
-	Contacts      []string `protobuf:"bytes,10,rep,name=contacts,proto3" json:"contacts,omitempty"`
+	Contacts []string `protobuf:"bytes,10,rep,name=contacts,proto3" json:"contacts,omitempty"`
+	// The term whose leader has fallen silent and now refuses connections; 0 if that is not so.
+	VacantTerm    uint64 `protobuf:"varint,11,opt,name=vacant_term,json=vacantTerm,proto3" json:"vacant_term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -143,6 +145,13 @@ func (x *Report) GetContacts() []string {
 	return nil
 }
 
+func (x *Report) GetVacantTerm() uint64 {
+	if x != nil {
+		return x.VacantTerm
+	}
+	return 0
+}
+
 // Audit is the digest of a replica's state after one log entry.
 type Audit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -200,7 +209,7 @@ var File_ruche_store_v1_report_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"\n" +
-	"\x1bruche/store/v1/report.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x13ruche/v1/node.proto\"\xdb\x02\n" +
+	"\x1bruche/store/v1/report.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x13ruche/v1/node.proto\"\xfc\x02\n" +
 	"\x06Report\x12(\n" +
 	"\x04node\x18\x01 \x01(\v2\x14.ruche.store.v1.NodeR\x04node\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.ruche.v1.RoleR\x04role\x12\x14\n" +
@@ -213,7 +222,9 @@ const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"\x0fyou_are_healthy\x18\b \x01(\bR\ryouAreHealthy\x12&\n" +
 	"\x0fyou_are_removed\x18\t \x01(\bR\ryouAreRemoved\x12\x1a\n" +
 	"\bcontacts\x18\n" +
-	" \x03(\tR\bcontacts\"5\n" +
+	" \x03(\tR\bcontacts\x12\x1f\n" +
+	"\vvacant_term\x18\v \x01(\x04R\n" +
+	"vacantTerm\"5\n" +
 	"\x05Audit\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digestB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"

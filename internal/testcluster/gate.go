@@ -47,6 +47,12 @@ func (g *Gate) Addr() string {
 	return g.socket.Addr().String()
 }
 
+// Refuse closes the port for good, as the end of its process would.
+func (g *Gate) Refuse() {
+	_ = g.socket.Close()
+	g.Cut()
+}
+
 // Cut drops the port's connections, and refuses new ones until Heal.
 func (g *Gate) Cut() {
 	g.mu.Lock()

@@ -21,9 +21,10 @@ type Node struct {
 	Key            pki.Key
 	// Clients and Peers are its ports. Cutting Peers also cuts the node's own calls to its peers.
 	Clients, Peers *Gate
-	// Seeds and MinFreeBytes apply at the next start.
-	Seeds        []string
-	MinFreeBytes uint64
+	// These apply at the next start.
+	ElectionTimeout time.Duration
+	Seeds           []string
+	MinFreeBytes    uint64
 	// Running is nil while the node is stopped.
 	Running *cluster.Node
 
@@ -52,6 +53,7 @@ func (n *Node) TryStart() error {
 	running, err := cluster.Open(cluster.Config{
 		Dir: n.Dir, Self: n.Member(), Network: gatedStream{peers, n.Peers}, Seeds: n.Seeds, Logger: c.log.Named(n.Name),
 		SnapshotBytes: c.options.SnapshotBytes, AuditEvery: c.options.AuditEvery, MinFreeBytes: n.MinFreeBytes,
+		ElectionTimeout: n.ElectionTimeout,
 	})
 	if err != nil {
 		return errors.Join(err, peers.Close())

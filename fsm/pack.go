@@ -1,0 +1,227 @@
+package fsm
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/tidwall/btree"
+)
+
+// The tables that grow to millions keep most records encoded, many to an allocation.
+// That takes a third of the memory, and gives the garbage collector nothing to follow.
+
+const (
+	// maxRecent is how many changed records a table gathers before it packs them.
+	maxRecent = 4096
+	packBytes = 4 << 10
+	// A record over maxPackedBytes stays as it is, so that no change or read has to copy a large body.
+	maxPackedBytes = 1 << 10
+)
+
+// storable is any record of package store.
+type storable interface {
+	SizeVT() int
+	MarshalToSizedBufferVT([]byte) (int, error)
+	UnmarshalVTUnsafe([]byte) error
+}
+
+// appendRecord gives the same bytes as encode.
+func appendRecord(to []byte, record any) []byte {
+	size := record.(storable).SizeVT()
+	to = slices.Grow(to, size)[:len(to)+size]
+	writeRecord(to[len(to)-size:], record)
+	return to
+}
+
+func writeRecord(space []byte, record any) {
+	if _, err := record.(storable).MarshalToSizedBufferVT(space); err != nil {
+		panic(fmt.Sprintf("fsm: encode %T: %v", record, err))
+	}
+}
+
+// unpack decodes a copy, which the record's texts then share. They would otherwise keep a whole pack alive.
+func unpack[R any](data []byte) *R {
+	record := new(R)
+	if err := any(record).(storable).UnmarshalVTUnsafe(bytes.Clone(data)); err != nil {
+		panic(fmt.Sprintf("fsm: decode %T: %v", record, err))
+	}
+	return record
+}
+
+// pack is a run of encoded records, or one large record. It never changes.
+type pack[K cmp.Ordered, R any] struct {
+	keys []K
+	// ends says where each record ends in data.
+	ends  []uint16
+	data  []byte
+	large *R
+}
+
+func (p *pack[K, R]) row(i int) row[K, R] {
+	if p.large != nil {
+		return row[K, R]{key: p.keys[0], record: p.large}
+	}
+	var start uint16
+	if i > 0 {
+		start = p.ends[i-1]
+	}
+	return row[K, R]{key: p.keys[i], data: p.data[start:p.ends[i]]}
+}
+
+// packs do not overlap.
+type packs[K cmp.Ordered, R any] struct {
+	byFirst *btree.Map[K, *pack[K, R]]
+	// highest is at or above every key, which spares a new id the search.
+	highest K
+}
+
+func (ps *packs[K, R]) mayHold(key K) bool {
+	return ps.byFirst.Len() > 0 && key <= ps.highest
+}
+
+// at returns the last pack that starts at or before a key, or nil.
+func (ps *packs[K, R]) at(key K) (found *pack[K, R]) {
+	ps.byFirst.Descend(key, func(_ K, p *pack[K, R]) bool {
+		found = p
+		return false
+	})
+	return found
+}
+
+// after returns the first pack that starts past a key, or nil.
+func (ps *packs[K, R]) after(key K) (found *pack[K, R]) {
+	ps.byFirst.Ascend(key, func(first K, p *pack[K, R]) bool {
+		if first > key {
+			found = p
+		}
+		return found == nil
+	})
+	return found
+}
+
+func (ps *packs[K, R]) find(key K) row[K, R] {
+	if !ps.mayHold(key) {
+		return row[K, R]{}
+	}
+	if p := ps.at(key); p != nil {
+		if i, found := slices.BinarySearch(p.keys, key); found {
+			return p.row(i)
+		}
+	}
+	return row[K, R]{}
+}
+
+// cursor is a place among packed rows. Past the last, pack is nil.
+type cursor[K cmp.Ordered, R any] struct {
+	in   packs[K, R]
+	pack *pack[K, R]
+	i    int
+}
+
+func (ps *packs[K, R]) seek(from K) cursor[K, R] {
+	if !ps.mayHold(from) {
+		return cursor[K, R]{}
+	}
+	if p := ps.at(from); p != nil {
+		if i, _ := slices.BinarySearch(p.keys, from); i < len(p.keys) {
+			return cursor[K, R]{*ps, p, i}
+		}
+	}
+	return cursor[K, R]{*ps, ps.after(from), 0}
+}
+
+func (c *cursor[K, R]) key() K {
+	return c.pack.keys[c.i]
+}
+
+func (c *cursor[K, R]) row() row[K, R] {
+	return c.pack.row(c.i)
+}
+
+func (c *cursor[K, R]) next() {
+	if c.i++; c.i == len(c.pack.keys) {
+		c.pack, c.i = c.in.after(c.pack.keys[0]), 0
+	}
+}
+
+// absorb rewrites each pack that the changes touch.
+func (ps *packs[K, R]) absorb(changes *btree.Map[K, *R]) {
+	keys, records := changes.KeyValues()
+	var merged []row[K, R]
+	for len(keys) > 0 {
+		old, count := ps.at(keys[0]), len(keys)
+		if next := ps.after(keys[0]); next != nil {
+			count, _ = slices.BinarySearch(keys, next.keys[0])
+		}
+		if old != nil {
+			ps.byFirst.Delete(old.keys[0])
+		} else {
+			old = &pack[K, R]{}
+		}
+		merged = old.merge(merged[:0], keys[:count], records)
+		ps.add(merged)
+		keys, records = keys[count:], records[count:]
+	}
+}
+
+// merge appends the pack's rows, with these changes made.
+func (p *pack[K, R]) merge(merged []row[K, R], keys []K, records []*R) []row[K, R] {
+	kept := 0
+	for i, key := range keys {
+		for ; kept < len(p.keys) && p.keys[kept] <= key; kept++ {
+			if p.keys[kept] != key {
+				merged = append(merged, p.row(kept))
+			}
+		}
+		if records[i] != nil {
+			merged = append(merged, row[K, R]{key: key, record: records[i]})
+		}
+	}
+	for ; kept < len(p.keys); kept++ {
+		merged = append(merged, p.row(kept))
+	}
+	return merged
+}
+
+// add cuts rows into packs. The last two share evenly, or inserts would each split off a tiny one.
+func (ps *packs[K, R]) add(rows []row[K, R]) {
+	sizes, left := make([]int, len(rows)), 0
+	for i, r := range rows {
+		if sizes[i] = len(r.data); r.record != nil {
+			sizes[i] = any(r.record).(storable).SizeVT()
+		}
+		left += sizes[i]
+	}
+	for len(rows) > 0 {
+		room := packBytes
+		if packBytes < left && left < 2*packBytes {
+			room = left/2 + maxPackedBytes/2
+		}
+		count, size := 1, sizes[0]
+		for ; count < len(rows) && max(sizes[0], sizes[count]) <= maxPackedBytes && size+sizes[count] <= min(room, packBytes); count++ {
+			size += sizes[count]
+		}
+		ps.byFirst.Set(rows[0].key, newPack(rows[:count], sizes, size))
+		ps.highest = max(ps.highest, rows[count-1].key)
+		rows, sizes, left = rows[count:], sizes[count:], left-size
+	}
+}
+
+func newPack[K cmp.Ordered, R any](rows []row[K, R], sizes []int, total int) *pack[K, R] {
+	if sizes[0] > maxPackedBytes {
+		return &pack[K, R]{keys: []K{rows[0].key}, large: rows[0].record}
+	}
+	p := &pack[K, R]{keys: make([]K, len(rows)), ends: make([]uint16, len(rows)), data: make([]byte, total)}
+	end := 0
+	for i, r := range rows {
+		space := p.data[end : end+sizes[i]]
+		if copy(space, r.data); r.record != nil {
+			writeRecord(space, r.record)
+		}
+		end += sizes[i]
+		p.keys[i], p.ends[i] = r.key, uint16(end)
+	}
+	return p
+}
