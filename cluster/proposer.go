@@ -19,7 +19,7 @@ import (
 const maxReadBytes = 8 << 20
 
 // proposer serves one epoch. While one entry is in flight, calls queue; all that
-// wait then form the next. No timer holds anything back.
+// wait then form the next. Only a busy crowd is ever held back: see linger.
 //
 // A read is answered after the first entry sealed after it arrived has
 // committed. That proves that this node still led, so the read is linearizable.
@@ -32,9 +32,10 @@ type proposer struct {
 	ended     chan struct{}
 
 	// The rest belongs to run's goroutine.
-	clock clock
-	waits waits
-	woken lane
+	clock  clock
+	linger linger
+	waits  waits
+	woken  lane
 	// answers are held until the state is unlocked, since a caller's done may read it.
 	answers []answer
 }
@@ -80,6 +81,7 @@ func (p *proposer) run() error {
 		case <-p.node.ctx.Done():
 			return context.Cause(p.node.ctx)
 		}
+		p.linger.wait(p.node.ctx, &p.queue)
 		calls := p.gather()
 		if len(calls) == 0 && !ticked && len(p.waits.rationed) == 0 {
 			continue
@@ -97,6 +99,7 @@ func (p *proposer) run() error {
 				tick.Reset(min(max(next, minTick), tickEvery) - time.Since(p.clock.sealed))
 			}
 		})
+		p.linger.plan(len(p.answers), p.queue.length(), time.Since(p.clock.sealed))
 		for _, a := range p.answers {
 			a.to.done(a.reply)
 		}

@@ -58,6 +58,9 @@ type queue struct {
 	// nudged lists parked calls whose wait or context has ended.
 	nudged []*call
 	closed bool
+	// reached, if set, is closed once wanted calls wait.
+	wanted  int
+	reached chan struct{}
 }
 
 func noCoordinator() *api.Error {
@@ -84,7 +87,31 @@ func (q *queue) add(c *call) *api.Error {
 	if lane.add(c); len(lane.calls) == 1 {
 		q.signal()
 	}
+	q.checkReached()
 	return nil
+}
+
+func (q *queue) length() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.renewals.calls) + len(q.others.calls)
+}
+
+// reaches returns a channel that is closed once so many calls wait, or enough to fill an entry.
+func (q *queue) reaches(count int) <-chan struct{} {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	reached := make(chan struct{})
+	q.wanted, q.reached = count, reached
+	q.checkReached()
+	return reached
+}
+
+func (q *queue) checkReached() {
+	if q.reached != nil && (len(q.renewals.calls)+len(q.others.calls) >= q.wanted || q.others.bytes >= maxBatchBytes/2) {
+		close(q.reached)
+		q.reached = nil
+	}
 }
 
 func (q *queue) nudge(c *call) {
