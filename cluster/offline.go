@@ -59,7 +59,7 @@ func loadNewest(dir string, r *replica) (newest raft.SnapshotMeta, err error) {
 	if newest.ID == "" {
 		return newest, nil
 	}
-	file, err := os.Open(filepath.Join(dir, snapshotsFolder, newest.ID, "state.bin"))
+	file, err := os.Open(filepath.Join(dir, snapshotsFolder, newest.ID, stateFile))
 	if err != nil {
 		return newest, err
 	}

@@ -17,7 +17,11 @@ import (
 	"github.com/ruchehq/ruche/internal/disk"
 )
 
-const snapshotsFolder = "snapshots"
+const (
+	snapshotsFolder   = "snapshots"
+	stateFile         = "state.bin"
+	snapshotSyncBytes = 2 << 20
+)
 
 // shelf is Raft's snapshot store, kept in step with the log.
 type shelf struct {
@@ -129,9 +133,28 @@ func (sh *shelf) Create(
 
 type shelved struct {
 	raft.SnapshotSink
-	shelf *shelf
-	meta  raft.SnapshotMeta
-	ended bool
+	shelf    *shelf
+	meta     raft.SnapshotMeta
+	ended    bool
+	unsynced int
+}
+
+// Write syncs as it goes. Appends to the log share the disk, and would wait behind one sync of it all.
+func (s *shelved) Write(p []byte) (int, error) {
+	n, err := s.SnapshotSink.Write(p)
+	if s.unsynced += n; s.unsynced < snapshotSyncBytes || err != nil {
+		return n, err
+	}
+	s.unsynced = 0
+	file, err := os.Open(filepath.Join(s.folder(), stateFile))
+	if err != nil {
+		return n, err
+	}
+	return n, errors.Join(file.Sync(), file.Close())
+}
+
+func (s *shelved) folder() string {
+	return filepath.Join(s.shelf.storage.dir, snapshotsFolder, s.ID()+".tmp")
 }
 
 func (s *shelved) Cancel() error {
@@ -141,7 +164,7 @@ func (s *shelved) Cancel() error {
 
 // discard removes what Raft leaves lying when the disk is full.
 func (s *shelved) discard() error {
-	return os.RemoveAll(filepath.Join(s.shelf.storage.dir, snapshotsFolder, s.ID()+".tmp"))
+	return os.RemoveAll(s.folder())
 }
 
 func (s *shelved) Close() error {

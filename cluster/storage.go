@@ -23,8 +23,10 @@ const (
 	// time, keeps a process that was only paused from seeming so.
 	stallTick  = 250 * time.Millisecond
 	stallTicks = 40
-	// compactStep bounds the entries deleted in one transaction, which appends must wait for.
-	compactStep = 1024
+	// Appends wait for each transaction that compacts the log, so it deletes as many
+	// entries as fit in about compactTime, from leastStep to compactStep.
+	leastStep, compactStep = 16, 1024
+	compactTime            = 10 * time.Millisecond
 	// An entry's key in Bolt is its index times keysPerEntry. Spacers follow one of over spacedBytes.
 	keysPerEntry = 8
 	spacers      = 4
@@ -181,16 +183,22 @@ func (s *storage) read(index uint64, entry *raft.Log) (err error) {
 // DeleteRange compacts the front of the log in steps. Any other range goes at
 // once, since a crash between steps would leave a hole.
 func (s *storage) DeleteRange(from, to uint64) error {
-	for {
+	for step := uint64(leastStep); ; {
 		first, err := s.FirstIndex()
 		if err != nil {
 			return err
 		}
-		if first == 0 || first < from || first+compactStep > to {
+		if first == 0 || first < from || first+step > to {
 			return s.drop(from, to)
 		}
-		if err := s.drop(first, first+compactStep-1); err != nil {
+		start := time.Now()
+		if err := s.drop(first, first+step-1); err != nil {
 			return err
+		}
+		if took := time.Since(start); took < compactTime/2 {
+			step = min(2*step, compactStep)
+		} else if took > compactTime {
+			step = max(step/2, leastStep)
 		}
 	}
 }

@@ -25,12 +25,16 @@ var callerNames = map[callerKind]string{
 	anyone: "anyone", anyToken: "any token", agentOnly: "agent", operatorOnly: "operator", enrolmentOnly: "enrolment token",
 }
 
+// shownOperations is made once, since every client asks as it connects.
+var shownOperations []*api.Operation
+
 var schemaDigest = digestSchema()
 
 func (t *tx) describe(*api.DescribeRequest) (*api.DescribeResponse, *api.Error) {
 	response := &api.DescribeResponse{
 		Contract:     api.Contract,
 		Features:     features,
+		Operations:   shownOperations,
 		SchemaDigest: schemaDigest,
 		Limits:       showLimits(t.root.Limits),
 		Authentication: "Every operation but Describe needs Authorization: Bearer TOKEN. The token alone says who is " +
@@ -41,9 +45,6 @@ func (t *tx) describe(*api.DescribeRequest) (*api.DescribeResponse, *api.Error) 
 		Replay: "Resend a command with the same meta.idempotencyKey or meta.call to get its original result. After " +
 			"OUTCOME_UNKNOWN or a lost reply, only that tells whether it applied. Renewals are never replayed.",
 		Unavailable: "An operation that is not listed here gets UNAVAILABLE_OPERATION and changes nothing.",
-	}
-	for _, method := range wire.Methods() {
-		response.Operations = append(response.Operations, showOperation(method))
 	}
 	for _, node := range t.Nodes() {
 		response.Endpoints = append(response.Endpoints, &api.Endpoint{Node: node.Name, Url: node.Url})

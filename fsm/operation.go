@@ -9,6 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // allOperations is the one table of operations. Routes, the pipeline, forwarding and
@@ -140,6 +141,9 @@ var operations = map[string]*operation{}
 func init() {
 	for _, op := range allOperations() {
 		operations[op.name] = op
+	}
+	for _, method := range wire.Methods() {
+		shownOperations = append(shownOperations, showOperation(method))
 	}
 }
 

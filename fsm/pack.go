@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sort"
 
 	"github.com/tidwall/btree"
 )
@@ -13,8 +14,8 @@ import (
 // That takes a third of the memory, and gives the garbage collector nothing to follow.
 
 const (
-	// maxRecent is how many changed records a table gathers before it packs them.
-	maxRecent = 4096
+	// maxRecent is how many changed records a table leaves unpacked.
+	maxRecent = 2048
 	packBytes = 4 << 10
 	// A record over maxPackedBytes stays as it is, so that no change or read has to copy a large body.
 	maxPackedBytes = 1 << 10
@@ -146,37 +147,36 @@ func (c *cursor[K, R]) next() {
 	}
 }
 
-// absorb rewrites each pack that the changes touch.
-func (ps *packs[K, R]) absorb(changes *btree.Map[K, *R]) {
-	keys, records := changes.KeyValues()
+// absorb rewrites each pack that the changes touch. They are in order, and one with no record is a removal.
+func (ps *packs[K, R]) absorb(changes []row[K, R]) {
 	var merged []row[K, R]
-	for len(keys) > 0 {
-		old, count := ps.at(keys[0]), len(keys)
-		if next := ps.after(keys[0]); next != nil {
-			count, _ = slices.BinarySearch(keys, next.keys[0])
+	for len(changes) > 0 {
+		old, count := ps.at(changes[0].key), len(changes)
+		if next := ps.after(changes[0].key); next != nil {
+			count = sort.Search(count, func(i int) bool { return changes[i].key >= next.keys[0] })
 		}
 		if old != nil {
 			ps.byFirst.Delete(old.keys[0])
 		} else {
 			old = &pack[K, R]{}
 		}
-		merged = old.merge(merged[:0], keys[:count], records)
+		merged = old.merge(slices.Grow(merged[:0], len(old.keys)+count), changes[:count])
 		ps.add(merged)
-		keys, records = keys[count:], records[count:]
+		changes = changes[count:]
 	}
 }
 
 // merge appends the pack's rows, with these changes made.
-func (p *pack[K, R]) merge(merged []row[K, R], keys []K, records []*R) []row[K, R] {
+func (p *pack[K, R]) merge(merged, changes []row[K, R]) []row[K, R] {
 	kept := 0
-	for i, key := range keys {
-		for ; kept < len(p.keys) && p.keys[kept] <= key; kept++ {
-			if p.keys[kept] != key {
+	for _, change := range changes {
+		for ; kept < len(p.keys) && p.keys[kept] <= change.key; kept++ {
+			if p.keys[kept] != change.key {
 				merged = append(merged, p.row(kept))
 			}
 		}
-		if records[i] != nil {
-			merged = append(merged, row[K, R]{key: key, record: records[i]})
+		if change.record != nil {
+			merged = append(merged, change)
 		}
 	}
 	for ; kept < len(p.keys); kept++ {

@@ -139,12 +139,18 @@ func (r rows[K, R]) frozen() rows[K, R] {
 	return rows[K, R]{r.recent.Copy(), packs[K, R]{r.packs.byFirst.Copy(), r.packs.highest}}
 }
 
-// packAbove packs the recent rows if there are more than so many. No result depends on when.
+// packAbove keeps the recent rows to so many. It packs a few at a time, so that no entry takes
+// long, and the lowest keys, which as ids are the oldest. No result depends on when it runs.
 func (t *table[K, R]) packAbove(count int) {
-	if t.recent.Len() > count {
-		t.packs.absorb(t.recent)
-		t.recent, t.unpacked = &btree.Map[K, *R]{}, row[K, R]{}
+	if t.recent.Len() <= count {
+		return
 	}
+	changes := make([]row[K, R], t.recent.Len()-count+count/16)
+	for i := range changes {
+		changes[i].key, changes[i].record, _ = t.recent.PopMin()
+	}
+	t.packs.absorb(changes)
+	t.unpacked = row[K, R]{}
 }
 
 func (t *table[K, R]) follow(follower func(old, next *R)) {

@@ -63,9 +63,9 @@ func TestAPackedTableActsAsAMap(t *testing.T) {
 				undo.rollBack()
 				model = maps.Clone(kept)
 			},
-			"pack": func(*rapid.T) {
+			"pack": func(t *rapid.T) {
 				keep()
-				messages.packAbove(0)
+				messages.packAbove(rapid.SampledFrom([]int{0, 3, 20}).Draw(t, "recent"))
 			},
 			"freeze": func(*rapid.T) { frozen, frozenModel = messages.frozen(), maps.Clone(model) },
 			"": func(t *rapid.T) {

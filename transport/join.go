@@ -40,7 +40,7 @@ func Join(ctx context.Context, addr, caHash, secret string, key pki.Key, node *s
 	if err != nil {
 		return nil, err
 	}
-	transport := pipeline.NewTransport()
+	transport := pipeline.NewTransport(pipeline.Quiet)
 	defer transport.CloseIdleConnections()
 	transport.TLSClientConfig = &tls.Config{
 		Certificates: []tls.Certificate{certificate},

@@ -86,7 +86,7 @@ func (p *Peers) Exchange(ctx context.Context, to wire.Peer, own *store.Report) (
 
 // client returns one for a member's peer port, whose connections end with life.
 func (i identity) client(life context.Context, to wire.Peer) *http.Client {
-	transport := pipeline.NewTransport()
+	transport := pipeline.NewTransport(pipeline.Quiet)
 	transport.TLSClientConfig, transport.TLSHandshakeTimeout = i.clientTLS(to, protocolHTTP), handshakeTimeout
 	transport.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := (&net.Dialer{Timeout: handshakeTimeout}).DialContext(ctx, network, addr)

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -39,6 +40,9 @@ func (k *call) attempt(ctx context.Context, via route, res response, again bool)
 		}
 		header = res.GetHeader()
 	}
+	if header != nil {
+		k.client.nodes.answered.Store(true)
+	}
 	latest := k.client.observe(header)
 	if !latest && !k.acceptsStale() && (reply.Error == nil || isOutcome(reply.Error)) {
 		return refuse.Unknown(fmt.Sprintf("%s answered from epoch %d, which has ended", via.to.url, header.GetEpoch()))
@@ -58,17 +62,23 @@ func (k *call) exchange(ctx context.Context, via route, payload []byte) (*api.Pi
 	replies := make(chan *api.PipelineReply, 1)
 	operation := strings.TrimSuffix(string(k.req.ProtoReflect().Descriptor().Name()), "Request")
 	id := via.Call(&api.PipelineCall{Operation: operation, Request: payload}, func(r *api.PipelineReply) { replies <- r })
-	timer := time.NewTimer(k.wait + min(max(k.client.config.Timeout, leastPatience), longestWait))
+	timer := time.NewTimer(k.wait + pipeline.Quiet)
 	defer timer.Stop()
-	select {
-	case reply := <-replies:
-		return reply, nil
-	case <-timer.C:
-		via.Cancel(id)
-		return &api.PipelineReply{Error: refuse.Unknown(via.to.url + " took the call and did not answer")}, nil
-	case <-ctx.Done():
-		via.Cancel(id)
+	for patience := min(max(k.client.config.Timeout, leastPatience), longestWait) - pipeline.Quiet; ctx.Err() == nil; patience -= pipeline.Quiet {
+		select {
+		case reply := <-replies:
+			return reply, nil
+		case <-timer.C:
+			if patience <= 0 {
+				via.Cancel(id)
+				return &api.PipelineReply{Error: refuse.Unknown(via.to.url + " took the call and did not answer")}, nil
+			}
+			via.Probe()
+			timer.Reset(min(patience, pipeline.Quiet))
+		case <-ctx.Done():
+		}
 	}
+	via.Cancel(id)
 	// A cancelled wait is answered at once. The answer says that nothing happened, or brings the work that it took.
 	if k.command && k.wait > 0 {
 		timer.Reset(cancelGrace)

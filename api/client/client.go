@@ -99,7 +99,8 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if config.Timeout <= 0 {
 		config.Timeout = defaultTimeout
 	}
-	transport := pipeline.NewTransport()
+	// Renewals come sooner than pings, so a fleet sends none. A call that is overdue probes by itself.
+	transport := pipeline.NewTransport(longestGap + pipeline.Quiet)
 	if len(config.CA) > 0 {
 		roots := x509.NewCertPool()
 		if !roots.AppendCertsFromPEM(config.CA) {

@@ -29,6 +29,8 @@ type nodes struct {
 	changed chan struct{}
 	// membership is that of the newest list learned. A follower's can be older than the replies that it forwards.
 	membership atomic.Uint64
+	// answered is set by each reply, whose header would tell of a change.
+	answered atomic.Bool
 
 	mu        sync.Mutex
 	endpoints []*endpoint
@@ -175,17 +177,28 @@ func (c *Client) followCluster(every time.Duration) {
 		case <-c.ctx.Done():
 			return
 		case <-ticker.C:
+			if c.nodes.answered.Swap(false) && c.elsewhere() == nil {
+				continue
+			}
 		case <-c.nodes.changed:
 		}
 		ctx, cancel := context.WithTimeout(c.ctx, dialTimeout)
 		// A node that fails here fails its calls too, and they move on.
 		_ = c.describe(ctx, c.nodes.current.Load())
 		cancel()
-		if e := c.nodes.named(c.ledger.view().coordinator); e != nil && e != c.nodes.current.Load() {
+		if e := c.elsewhere(); e != nil {
 			if _, err := c.dial(c.ctx, e); err == nil {
 				c.nodes.current.Store(e)
 			}
 		}
 		sleep.For(c.ctx, refreshPause)
 	}
+}
+
+// elsewhere returns the coordinator's endpoint, if it is known and the client is using another.
+func (c *Client) elsewhere() *endpoint {
+	if e := c.nodes.named(c.ledger.view().coordinator); e != c.nodes.current.Load() {
+		return e
+	}
+	return nil
 }

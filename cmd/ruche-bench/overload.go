@@ -63,7 +63,7 @@ type flood struct {
 func (r *ruche) newFlood(ctx context.Context) (*flood, error) {
 	f := &flood{}
 	for range floodStreams {
-		link, err := pipeline.Dial(ctx, &http.Client{Transport: pipeline.NewTransport()}, r.urls[r.leader], r.spare.token)
+		link, err := pipeline.Dial(ctx, &http.Client{Transport: pipeline.NewTransport(time.Minute)}, r.urls[r.leader], r.spare.token)
 		if err != nil {
 			return nil, err
 		}

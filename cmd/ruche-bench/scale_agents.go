@@ -145,11 +145,8 @@ func (b *bench) measureFanOut(ctx context.Context, r *ruche, size int) (read rea
 	if err != nil {
 		return nil, err
 	}
-	large, err := r.spare.Send(ctx, &api.SendRequest{To: []string{"group:" + everyone}, Body: strings.Repeat("x", 1<<20)})
-	if err != nil {
-		return nil, err
-	}
-	if err := eventually(ctx, follower.name, func(ctx context.Context) error { return r.hasReached(ctx, follower, large.Header.Revision) }); err != nil {
+	_, err = r.spare.Send(ctx, &api.SendRequest{To: []string{"group:" + everyone}, Body: strings.Repeat("x", 1<<20)})
+	if err = cmp.Or(err, r.awaitCaughtUp(ctx, follower)); err != nil {
 		return nil, err
 	}
 	after, err := follower.residentBytes()

@@ -5,13 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net/http"
+	"regexp"
 	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
@@ -129,7 +131,7 @@ func (s *stocked) recover(ctx context.Context) error {
 		name  string
 		start func() error
 	}{{"restart_ms", follower.start}, {"catch_up_ms", func() error { return s.grow(ctx) }}} {
-		goal, err := s.spare.swap(ctx, step.name, "", 0)
+		_, err := s.spare.swap(ctx, step.name, "", 0)
 		start := time.Now()
 		if err = errors.Join(err, step.start()); err != nil {
 			return err
@@ -137,7 +139,7 @@ func (s *stocked) recover(ctx context.Context) error {
 		if step.name == "catch_up_ms" {
 			follower = s.servers[clusterSize]
 		}
-		if err := eventually(ctx, follower.name, func(ctx context.Context) error { return s.hasReached(ctx, follower, goal) }); err != nil {
+		if err := s.awaitCaughtUp(ctx, follower); err != nil {
 			return err
 		}
 		s.note(step.name, milliseconds(time.Since(start)))
@@ -145,18 +147,40 @@ func (s *stocked) recover(ctx context.Context) error {
 	return s.shrink(ctx)
 }
 
-// hasReached asks a node itself what it has applied.
-func (r *ruche) hasReached(ctx context.Context, node *server, revision uint64) error {
-	c, err := client.Connect(ctx, client.Config{Endpoints: []string{r.urls[node.name]}, FixedEndpoints: true})
+var appliedIndex = regexp.MustCompile(`(?m)^ruche_applied_index (.*)$`)
+
+// applied asks a node itself for the last entry that it has applied.
+func (r *ruche) applied(ctx context.Context, node string) (float64, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.urls[node]+"/metrics", nil)
+	if err != nil {
+		return 0, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	found := appliedIndex.FindSubmatch(text)
+	if found == nil {
+		return 0, cmp.Or(err, fmt.Errorf("%s gives no applied index", node))
+	}
+	return strconv.ParseFloat(string(found[1]), 64)
+}
+
+// awaitCaughtUp returns once a node has applied what the leader has now.
+func (r *ruche) awaitCaughtUp(ctx context.Context, node *server) error {
+	goal, err := r.applied(ctx, r.leader)
 	if err != nil {
 		return err
 	}
-	defer c.Close()
-	found, err := c.Describe(ctx, &api.DescribeRequest{})
-	if err == nil && found.Header.Revision < revision {
-		err = fmt.Errorf("it is at revision %d, before %d", found.Header.Revision, revision)
-	}
-	return err
+	return eventually(ctx, node.name, func(ctx context.Context) error {
+		index, err := r.applied(ctx, node.name)
+		if err == nil && index < goal {
+			err = fmt.Errorf("it is at entry %.0f, before %.0f", index, goal)
+		}
+		return err
+	})
 }
 
 // shrink takes out the node that grow added.

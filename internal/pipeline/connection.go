@@ -5,18 +5,26 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// NewTransport returns an HTTP/2 transport that notices a frozen peer within three seconds.
-func NewTransport() *http.Transport {
+const (
+	// Quiet is how long a node that owes an answer may be silent before it is asked for a sign of life.
+	Quiet = time.Second
+	// lifeLimit is how long it then has to give one.
+	lifeLimit = 2 * time.Second
+)
+
+// NewTransport returns an HTTP/2 transport that pings a node after a silence, and hangs up on one that is frozen.
+func NewTransport(silence time.Duration) *http.Transport {
 	protocols := &http.Protocols{}
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true)
 	return &http.Transport{
 		Protocols:       protocols,
 		IdleConnTimeout: 30 * time.Second,
-		HTTP2:           &http.HTTP2Config{SendPingTimeout: time.Second, PingTimeout: 2 * time.Second},
+		HTTP2:           &http.HTTP2Config{SendPingTimeout: silence, PingTimeout: lifeLimit},
 	}
 }
 
@@ -32,6 +40,13 @@ func CloseWith(ctx context.Context, conn net.Conn) net.Conn {
 type bound struct {
 	net.Conn
 	close func() error
+	reads atomic.Uint64
+}
+
+func (b *bound) Read(p []byte) (int, error) {
+	n, err := b.Conn.Read(p)
+	b.reads.Add(1)
+	return n, err
 }
 
 func (b *bound) Close() error {

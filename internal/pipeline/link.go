@@ -25,6 +25,7 @@ type Link struct {
 	out  *Outbox[*api.PipelineCall]
 	ctx  context.Context
 	stop context.CancelFunc
+	prober
 
 	mu     sync.Mutex
 	lastID uint64
@@ -39,10 +40,11 @@ func Dial(ctx context.Context, client *http.Client, url, token string) (*Link, e
 		out:     NewOutbox(func(call *api.PipelineCall) int { return len(call.Request) }),
 		pending: map[uint64]func(*api.PipelineReply){},
 	}
+	l.client = client
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	stream := connect.NewClient[api.PipelineRequest, api.PipelineResponse](client, url+wire.PipelinePath,
 		connect.WithReadMaxBytes(wire.MaxReplyBytes), connect.WithAcceptCompression("gzip", nil, nil),
-	).CallBidiStream(l.ctx)
+	).CallBidiStream(l.tracing(l.ctx))
 	if token != "" {
 		stream.RequestHeader().Set("Authorization", "Bearer "+token)
 	}
