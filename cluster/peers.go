@@ -160,10 +160,13 @@ func (p *peers) hold(id raft.ServerID, target raft.ServerAddress, term uint64) {
 	}
 }
 
-func (p *peers) replicatesTo(target raft.ServerAddress, term uint64) bool {
+func (p *peers) leadsIn(term uint64) bool {
 	r := p.raft.Load()
-	return p.ctx.Err() == nil && r != nil && r.State() == raft.Leader && r.CurrentTerm() == term &&
-		slices.ContainsFunc(r.GetConfiguration().Configuration().Servers, func(s raft.Server) bool { return s.Address == target })
+	return p.ctx.Err() == nil && r != nil && r.State() == raft.Leader && r.CurrentTerm() == term
+}
+
+func (p *peers) replicatesTo(target raft.ServerAddress, term uint64) bool {
+	return p.leadsIn(term) && slices.ContainsFunc(p.raft.Load().GetConfiguration().Configuration().Servers, func(s raft.Server) bool { return s.Address == target })
 }
 
 func (p *peers) of(id raft.ServerID) progress {

@@ -29,12 +29,16 @@ func (s plainStream) Dial(address raft.ServerAddress, timeout time.Duration) (ne
 	return net.DialTimeout("tcp", string(address), timeout)
 }
 
-func newPlainPeers(t *testing.T) *peers {
+func newListener(t *testing.T) net.Listener {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := newPeers(t.Context(), plainStream{listener}, hclog.NewNullLogger())
+	return listener
+}
+
+func newPlainPeers(t *testing.T) *peers {
+	p := newPeers(t.Context(), plainStream{newListener(t)}, hclog.NewNullLogger())
 	t.Cleanup(func() { _ = p.Close() })
 	return p
 }

@@ -18,11 +18,15 @@ import (
 // that many readers of a large value neither fill the memory nor hold up renewals.
 const maxReadBytes = 8 << 20
 
+// freshEntry bounds how far behind the clocks that a read sees can be.
+const freshEntry = 50 * time.Millisecond
+
 // proposer serves one epoch. While one entry is in flight, calls queue; all that
 // wait then form the next. Only a busy crowd is ever held back: see linger.
 //
 // A read is answered after the first entry sealed after it arrived has
 // committed. That proves that this node still led, so the read is linearizable.
+// Reads with no command beside them may have that proof from a confirmer instead.
 type proposer struct {
 	node  *Node
 	epoch uint64
@@ -32,10 +36,11 @@ type proposer struct {
 	ended     chan struct{}
 
 	// The rest belongs to run's goroutine.
-	clock  clock
-	linger linger
-	waits  waits
-	woken  lane
+	clock     clock
+	linger    linger
+	confirmer confirmer
+	waits     waits
+	woken     lane
 	// answers are held until the state is unlocked, since a caller's done may read it.
 	answers []answer
 }
@@ -86,8 +91,8 @@ func (p *proposer) run() error {
 		if len(calls) == 0 && !ticked && len(p.waits.rationed) == 0 {
 			continue
 		}
-		b := p.seal(calls)
-		applied, err := p.node.commit(b.entry, b.requests...)
+		start, b := time.Now(), p.sort(calls)
+		applied, err := p.carry(b, ticked)
 		if err != nil {
 			b.abandon(err)
 			return err
@@ -99,7 +104,7 @@ func (p *proposer) run() error {
 				tick.Reset(min(max(next, minTick), tickEvery) - time.Since(p.clock.sealed))
 			}
 		})
-		p.linger.plan(len(p.answers), p.queue.length(), time.Since(p.clock.sealed))
+		p.linger.plan(len(p.answers), p.queue.length(), time.Since(start))
 		for _, a := range p.answers {
 			a.to.done(a.reply)
 		}
@@ -124,9 +129,22 @@ func (p *proposer) gather() []*call {
 	})
 }
 
-func (p *proposer) seal(calls []*call) *batch {
+// carry commits the batch's entry, unless it needs none. The state's clocks move only with
+// entries, so reads do without one only while the last is recent.
+func (p *proposer) carry(b *batch, ticked bool) (fsm.Applied, error) {
+	n := p.node
+	if len(b.commands) == 0 && !b.entry.Audit && !ticked && time.Since(p.clock.sealed) < freshEntry &&
+		p.confirmer.confirm(n.peers, raft.ServerID(n.id), p.epoch, n.servers()) {
+		return fsm.Applied{}, nil
+	}
+	b.entry.ClockNs = int64(p.clock.seal(time.Now()))
+	return n.commit(b.entry, b.requests...)
+}
+
+// sort parts the calls into commands and the rest.
+func (p *proposer) sort(calls []*call) *batch {
 	now := time.Now()
-	b := &batch{entry: &store.Batch{Epoch: p.epoch, ClockNs: int64(p.clock.seal(now))}, refused: map[*call]*api.Error{}}
+	b := &batch{entry: &store.Batch{Epoch: p.epoch}, refused: map[*call]*api.Error{}}
 	b.commands, b.requests, b.entry.Commands = make([]*call, 0, len(calls)), make([]*fsm.Request, 0, len(calls)), make([]*store.Command, 0, len(calls))
 	p.node.replica.read(func(m *fsm.Machine) {
 		for _, c := range calls {

@@ -85,10 +85,10 @@ func (m *Machine) nextSerial() uint64 {
 	return m.root.Serial
 }
 
-// packAbove packs the tables that can grow to millions of records.
+// packAbove packs the tables that grow to millions and change mostly at their ends. Keys are
+// written anywhere, and each write would copy a pack.
 func (m *Machine) packAbove(recent int) {
 	m.messages.packAbove(recent)
 	m.deliveries.packAbove(recent)
-	m.entries.packAbove(recent)
 	m.receipts.packAbove(recent)
 }
