@@ -6,6 +6,7 @@ build:
 # One package at a time: several run clusters, which need the processors to hold elections on time.
 test:
 	go test -p 1 ./...
+	go test -C cmd/ruche-bench ./...
 
 test-python: build
 	cd api/python && RUCHE_BINARY=$(CURDIR)/ruche python3 -m unittest discover -s tests
@@ -39,6 +40,7 @@ lint: breaking
 	go vet ./...
 	go mod tidy -diff
 	golangci-lint run
+	cd cmd/ruche-bench && go vet ./... && go mod tidy -diff && golangci-lint run
 	buf lint
 	buf format --diff --exit-code
 	cd api/python && ruff check && ruff format --check && mypy
@@ -60,8 +62,11 @@ breaking:
 baseline:
 	buf build --exclude-source-info --output api/baseline.binpb
 
+# BENCH holds ruche-bench's arguments, such as --quick or scale. Ruche is built as for a release.
 bench:
-	go test -p 1 -run '^$$' -bench . -benchtime 3s ./fsm ./api/client
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/ruche
+	go build -C cmd/ruche-bench -o $(CURDIR)/bin/
+	bin/ruche-bench --binary bin/ruche $(BENCH)
 
 dist:
 	packaging/dist.sh

@@ -54,6 +54,14 @@ func (n *Node) Submit(ctx context.Context, request *fsm.Request, done func(Reply
 	return true
 }
 
+// Shed refuses a call that there is no room for, before any work is spent on decoding it.
+func (n *Node) Shed(operation string) *api.Error {
+	if p := n.proposer.Load(); p != nil && p.queue.isFull() && fsm.IsOrdinary(operation) {
+		return overloaded()
+	}
+	return nil
+}
+
 // Reserves reports whether a request may use the room kept for renewals, which
 // strangers and padded requests must not fill.
 func (n *Node) Reserves(request *fsm.Request) (reserved bool) {

@@ -7,19 +7,27 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// confirmLimit is how long reads wait for heartbeats before they take an entry instead.
-const confirmLimit = 20 * time.Millisecond
+const (
+	// confirmLimit is how long reads wait for heartbeats before they take an entry instead.
+	confirmLimit = 20 * time.Millisecond
+	// confirmRest then spares a cluster with slow links that wait.
+	confirmRest = time.Second
+)
 
 // confirmer proves that this node still leads, with no write to any disk. Raft's
 // VerifyLeader cannot: it counts non-voters, and replies that were sent before it was called.
 type confirmer struct {
 	// asked holds the ids of the voters that have yet to answer, so that a frozen one is asked once.
-	asked sync.Map
+	asked    sync.Map
+	timedOut time.Time
 }
 
 // confirm reports whether most voters were still in this term at some time after it was called.
 // If so, no later leader had been elected when it was.
 func (c *confirmer) confirm(p *peers, self raft.ServerID, term uint64, servers map[string]raft.Server) bool {
+	if time.Since(c.timedOut) < confirmRest {
+		return false
+	}
 	voters, agreed, answers := 0, 0, make(chan bool, len(servers))
 	for _, server := range servers {
 		if server.Suffrage != raft.Voter {
@@ -46,6 +54,7 @@ func (c *confirmer) confirm(p *peers, self raft.ServerID, term uint64, servers m
 				agreed++
 			}
 		case <-timer.C:
+			c.timedOut = time.Now()
 			return false
 		}
 	}

@@ -53,6 +53,7 @@ func TestOnlyMostVotersAskedAfreshConfirmALeader(t *testing.T) {
 		c, got := &confirmer{}, false
 		for i := 0; !got && (i < 5 || test.want && i < 3000); i++ {
 			time.Sleep(confirmLimit / 2)
+			c.timedOut = time.Time{}
 			got = c.confirm(leader, "self", term, servers)
 		}
 		if got != test.want {

@@ -80,7 +80,7 @@ type Node struct {
 	changing sync.Mutex
 	// diskLow is about this node's disk. While cramped is set, too few have room for new data.
 	diskLow, cramped atomic.Bool
-	// refusedIn is the last term in which the leader refused this node a connection.
+	// refusedIn is the term whose leader has refused this node a connection, and not answered since.
 	refusedIn atomic.Uint64
 	// proposer is set while this node coordinates an epoch.
 	proposer atomic.Pointer[proposer]
@@ -203,10 +203,10 @@ func awaitClosed(closed <-chan error, cause error) error {
 	}
 }
 
-// Header describes the state that this node has applied.
-func (n *Node) Header() (header *api.Header) {
-	n.replica.read(func(m *fsm.Machine) { header = m.Header() })
-	return header
+// Header describes the state that this node has applied. It does not wait for an entry that is being applied.
+// The caller must not change it.
+func (n *Node) Header() *api.Header {
+	return n.replica.header.Load()
 }
 
 // Knows reports whether this node's state has a working token with this hash.

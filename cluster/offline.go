@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -81,5 +82,5 @@ func replayAll(dir string, r *replica, from raft.SnapshotMeta) (err error) {
 	if err != nil {
 		return err
 	}
-	return s.replay(r, from, last)
+	return cmp.Or(s.replay(r, from, last), s.checkEnd())
 }

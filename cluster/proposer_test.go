@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -163,27 +164,29 @@ func TestWaitingTakersAreServedInTurn(t *testing.T) {
 	}
 }
 
-func TestLargeReadsAreSpreadOverEntries(t *testing.T) {
+func TestLargeReadsDoNotHoldUpAWrite(t *testing.T) {
 	c := start(t, testcluster.Options{Nodes: 1})
 	node := c.Leader()
 	const readers, size = 64, 1 << 20
 	if _, err := c.Operator.Put(t.Context(), create("large", strings.Repeat("x", size))); err != nil {
 		t.Fatal(err)
 	}
-	_, before := node.Running.Log()
-	var replies []<-chan cluster.Reply
+	// The write arrives as the first read is answered. The channel shows the order of the answers.
+	sizes, write := make(chan int, readers+1), prepare(t, c.OperatorToken, create("small", ""))
+	note := func(reply cluster.Reply) { sizes <- len(reply.Response) }
+	submitWrite := sync.OnceFunc(func() { node.Running.Submit(t.Context(), write, note) })
 	node.Running.HoldingState(func() {
 		for range readers {
-			replies = append(replies, submit(t, node, c.OperatorToken, &api.GetRequest{Key: "large"}))
+			node.Running.Submit(t.Context(), prepare(t, c.OperatorToken, &api.GetRequest{Key: "large"}), func(reply cluster.Reply) {
+				submitWrite()
+				note(reply)
+			})
 		}
 	})
-	for _, replies := range replies {
-		if reply := <-replies; len(reply.Response) < size {
-			t.Fatalf("got %d bytes, %v", len(reply.Response), reply.Err)
+	for i := range readers + 1 {
+		if got := <-sizes; got == 0 || got < size && i > readers/4 {
+			t.Fatalf("answer %d has %d bytes", i+1, got)
 		}
-	}
-	if _, after := node.Running.Log(); after-before < readers/8 {
-		t.Fatalf("%d MiB of replies came after %d entries", readers, after-before)
 	}
 }
 

@@ -42,6 +42,10 @@ func (l *lane) moveTo(batch []*call, bytes int) ([]*call, int) {
 	return batch, bytes
 }
 
+func (l *lane) isFull() bool {
+	return l.bytes >= maxLaneBytes || len(l.calls) >= maxLaneCalls
+}
+
 func (l *lane) add(c *call) {
 	l.calls = append(l.calls, c)
 	l.bytes += c.bytes()
@@ -81,7 +85,7 @@ func (q *queue) add(c *call) *api.Error {
 	switch {
 	case q.closed:
 		return noCoordinator()
-	case lane.bytes >= maxLaneBytes || len(lane.calls) >= maxLaneCalls:
+	case lane.isFull():
 		return overloaded()
 	}
 	if lane.add(c); len(lane.calls) == 1 {
@@ -89,6 +93,12 @@ func (q *queue) add(c *call) *api.Error {
 	}
 	q.checkReached()
 	return nil
+}
+
+func (q *queue) isFull() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.others.isFull()
 }
 
 func (q *queue) length() int {

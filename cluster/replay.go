@@ -58,6 +58,15 @@ func (s *storage) committed(after uint64) (uint64, error) {
 	return 0, err
 }
 
+// checkEnd reads the last entry. If that is not where it should be, no other can be trusted to be, or dropped.
+func (s *storage) checkEnd() error {
+	key, err := s.bolt.LastIndex()
+	if err != nil || key == 0 {
+		return err
+	}
+	return s.need(key/keysPerEntry, &raft.Log{})
+}
+
 func (s *storage) need(index uint64, entry *raft.Log) error {
 	err := s.read(index, entry)
 	if errors.Is(err, raft.ErrLogNotFound) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -19,6 +20,7 @@ import (
 type replica struct {
 	mu      sync.RWMutex
 	machine *fsm.Machine
+	header  atomic.Pointer[api.Header]
 	growth  growth
 	fail    func(error)
 	// proposed is the entry that this node waits for, if it leads.
@@ -36,11 +38,13 @@ type proposal struct {
 }
 
 func newReplica(snapshotBytes int64, fail func(error)) *replica {
-	return &replica{
+	r := &replica{
 		machine: fsm.New(),
 		growth:  growth{least: cmp.Or(snapshotBytes, defaultSnapshotBytes), due: make(chan struct{}, 1)},
 		fail:    fail, awaitWritten: func(uint64) error { return nil },
 	}
+	r.header.Store(r.machine.Header())
+	return r
 }
 
 func (r *replica) read(use func(*fsm.Machine)) {
@@ -91,6 +95,7 @@ func (r *replica) apply(entry *raft.Log) (fsm.Applied, error) {
 	} else {
 		applied, err = r.machine.Follow(entry.Index, entry.Term, batch)
 	}
+	r.header.Store(r.machine.Header())
 	if err == nil && r.watch != nil {
 		r.watch(r.machine, batch, applied)
 	}
@@ -128,5 +133,6 @@ func (r *replica) load(source io.Reader) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.machine = machine
+	r.header.Store(machine.Header())
 	return nil
 }

@@ -174,7 +174,12 @@ func (n *Node) trade(with wire.Peer) {
 	theirs, err := n.config.Network.Exchange(ctx, with, n.report(with.ID))
 	if err == nil {
 		n.hear(theirs)
-	} else if known && leader.ID == with.ID && errors.Is(err, syscall.ECONNREFUSED) {
+	}
+	switch {
+	case !known || leader.ID != with.ID:
+	case err == nil:
+		n.refusedIn.Store(0)
+	case errors.Is(err, syscall.ECONNREFUSED):
 		n.refusedIn.Store(term)
 	}
 }

@@ -55,6 +55,9 @@ func (s *storage) openShelf(log hclog.Logger) error {
 	if latest.Index != 0 && !bytes.Contains(s.facts.get(factSnapshots), describe(latest)) {
 		return s.damaged(fmt.Errorf("the description of snapshot %s fails its checksum", latest.ID))
 	}
+	if err := s.checkEnd(); err != nil {
+		return s.damaged(err)
+	}
 	// A crash may have come between a snapshot and this step.
 	return s.snapshots.dropUnproven(latest.Index, latest.Term)
 }

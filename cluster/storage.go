@@ -183,7 +183,7 @@ func (s *storage) read(index uint64, entry *raft.Log) (err error) {
 // DeleteRange compacts the front of the log in steps. Any other range goes at
 // once, since a crash between steps would leave a hole.
 func (s *storage) DeleteRange(from, to uint64) error {
-	for step := uint64(leastStep); ; {
+	for step, fastest := uint64(leastStep), time.Hour; ; {
 		first, err := s.FirstIndex()
 		if err != nil {
 			return err
@@ -195,9 +195,11 @@ func (s *storage) DeleteRange(from, to uint64) error {
 		if err := s.drop(first, first+step-1); err != nil {
 			return err
 		}
-		if took := time.Since(start); took < compactTime/2 {
+		// A slow disk takes long over any transaction, and smaller ones would not help.
+		took := time.Since(start)
+		if fastest = min(fastest, took); took-fastest < compactTime/2 {
 			step = min(2*step, compactStep)
-		} else if took > compactTime {
+		} else if took-fastest > compactTime {
 			step = max(step/2, leastStep)
 		}
 	}

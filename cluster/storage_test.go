@@ -83,6 +83,22 @@ func TestDeleteRangeRemovesExactlyTheRange(t *testing.T) {
 	}
 }
 
+func TestALogUnderOtherKeysIsRefusedAndKept(t *testing.T) {
+	s, _ := newStorage(t)
+	entry := &raft.Log{Index: 1200, Term: 1}
+	entry.Extensions = checksum(entry)
+	if err := errors.Join(s.bolt.StoreLog(entry), s.Close()); err != nil {
+		t.Fatal(err)
+	}
+	_, opening := openStorage(s.dir, "id", hclog.NewNullLogger(), func(error) {})
+	reading := replayAll(s.dir, newReplica(0, nil), raft.SnapshotMeta{Index: 1000})
+	for _, err := range []error{opening, reading} {
+		if err == nil || !strings.Contains(err.Error(), "fails its checksum") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
 func TestALargeEntryIsWrittenOnce(t *testing.T) {
 	s, _ := newStorage(t)
 	const count, size = 20, 256 << 10

@@ -24,7 +24,9 @@ func (n *Node) quietFor() time.Duration {
 
 func (n *Node) isLeaderQuiet() bool {
 	_, known := n.Leader()
-	return known && time.Since(n.raft.LastContact()) > n.quietFor()
+	silence := time.Since(n.raft.LastContact())
+	// Past two timeouts, Raft would have noticed by itself, so it is this node that is busy.
+	return known && silence > n.quietFor() && silence < 2*quietShare*n.quietFor()
 }
 
 // vacantTerm returns the present term if its leader is gone, or else 0.

@@ -106,7 +106,7 @@ func (m *Machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Req
 	m.root.ClockNs = max(m.root.ClockNs, batch.GetClockNs())
 	m.root.WallMs = batch.GetWallMs()
 	m.topics, m.expiries, m.undo.exclusive = make([]Topic, 0, len(m.topics)), Expiries{}, true
-	m.sweep()
+	m.sweep(len(batch.GetCommands()))
 
 	results := make([]Result, len(batch.GetCommands()))
 	t := &tx{}

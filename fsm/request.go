@@ -120,3 +120,9 @@ func (m *Machine) Read(r *Request, mayWait bool) Result {
 	}
 	return result
 }
+
+// IsOrdinary reports whether an operation is a command that agents may send, other than a renewal.
+func IsOrdinary(operation string) bool {
+	op := operations[operation]
+	return op != nil && !op.read && !op.renewal && (op.caller == anyToken || op.caller == agentOnly)
+}

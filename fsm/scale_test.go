@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -74,6 +75,21 @@ func TestLeaseIsDeadBeforeItIsSwept(t *testing.T) {
 			t.Errorf("%s: the sweep did not finish", call)
 		}
 		w.checkTwin()
+	}
+}
+
+func TestTimersKeepPaceWithFullEntries(t *testing.T) {
+	const sends = 3 * sweepBudget
+	w := newWorld(t)
+	w.addAgents("", "a")
+	w.must("operator SetLimits limits={retention=1s}")
+	r, _ := w.parse("a Send to=queue:q expiresIn=1s").prepare()
+	for range 6 {
+		w.clock += time.Second
+		w.apply(1, w.seal(slices.Repeat([]*store.Command{r.Command}, sends)...))
+	}
+	if w.m.messages.count != 2*sends {
+		t.Errorf("%d messages are kept, and only those of the last two entries should be", w.m.messages.count)
 	}
 }
 

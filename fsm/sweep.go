@@ -8,6 +8,9 @@ import (
 // so that a mass expiry cannot stall the commands behind it.
 const sweepBudget = 1024
 
+// sweepShare is added to that for each command in the entry.
+const sweepShare = 4
+
 // timer is one kind of thing that ends by the cluster clock.
 type timer struct {
 	// due returns when the earliest one ends, or false if there is none.
@@ -38,9 +41,10 @@ var timers = []timer{
 	timerOf((*Machine).finishedDue, (*Machine).dropFinished),
 }
 
-func (m *Machine) sweep() {
+// sweep does more for a large entry, or the timers would fall ever further behind a full load.
+func (m *Machine) sweep(commands int) {
 	for _, timer := range timers {
-		for budget := sweepBudget; budget > 0; {
+		for budget := sweepBudget + sweepShare*commands; budget > 0; {
 			if at, pending := timer.due(m); !pending || at > m.root.ClockNs {
 				break
 			}

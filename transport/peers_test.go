@@ -104,7 +104,7 @@ func TestPeerPort(t *testing.T) {
 func testForwarding(t *testing.T, cluster *testcluster.Cluster) {
 	c := caller{url: "https://" + cluster.Leader().Peers.Addr(), token: cluster.OperatorToken}
 	forward := func(certificate tls.Certificate, operation string) answer {
-		over := pipeline.NewTransport()
+		over := pipeline.NewTransport(pipeline.Quiet)
 		defer over.CloseIdleConnections()
 		over.TLSClientConfig = presenting(certificate, "h2")
 		req := c.request(t, operation, "")

@@ -61,6 +61,10 @@ func newRouter(ctx context.Context, config Config) *router {
 // dispatch calls done once, perhaps before it returns; done must not block.
 // Whatever done gets without a header never reached the state machine.
 func (r *router) dispatch(ctx context.Context, in inbound, done func(cluster.Reply)) {
+	if refusal := r.node.Shed(in.operation); refusal != nil {
+		done(cluster.Reply{Err: refusal})
+		return
+	}
 	request, refusal := fsm.Prepare(in.operation, in.credential, in.payload)
 	if refusal != nil {
 		done(cluster.Reply{Err: refusal})

@@ -43,11 +43,13 @@ func (s *shift) perform(ctx context.Context, task *Task) *api.Delivery {
 
 // finishAndTake spares a busy worker one commit for each task. If it fails, a plain Finish is safe.
 func (s *shift) finishAndTake(ctx context.Context, finish *api.FinishRequest) (next *api.Delivery, reported bool) {
+	ctx, done := outlasting(ctx)
+	defer done()
 	reply, err := s.lease.client.Commit(ctx, &api.CommitRequest{Meta: s.lease.Meta(), Steps: []*api.Step{
 		{Step: &api.Step_Finish{Finish: finish}}, {Step: &api.Step_Take{Take: &api.TakeRequest{Queue: s.Queue}}},
 	}})
-	if refusal, ok := errors.AsType[*api.Error](err); ok && len(refusal.Conflicts) > 0 {
-		// The result was late, and is now kept for review. A Finish would keep it twice.
+	// A late result is now kept for review, and a Finish would keep it twice. Nor is there time for one once ctx has ended.
+	if refusal, ok := errors.AsType[*api.Error](err); ok && len(refusal.Conflicts) > 0 || err != nil && ctx.Err() != nil {
 		s.lease.abandon(finish.Fence)
 		s.taskError(finish.DeliveryId, err)
 		return nil, true
@@ -160,11 +162,20 @@ func fallback(refused *api.FinishRequest, err error, hadSteps bool) *api.FinishR
 	return instead
 }
 
-// report goes on trying for as long as the worker runs, and a little longer: the work has been paid for.
+// outlasting returns a context that ends a little after the worker's: the work has been paid for.
+func outlasting(ctx context.Context) (_ context.Context, done func()) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	unhook := context.AfterFunc(ctx, func() { time.AfterFunc(closeTimeout, cancel) })
+	return later, func() {
+		unhook()
+		cancel()
+	}
+}
+
+// report goes on trying for as long as the worker runs, and a little longer.
 func (s *shift) report(ctx context.Context, finish *api.FinishRequest, steps []*api.Step) error {
-	reporting, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(closeTimeout, cancel) })()
+	reporting, done := outlasting(ctx)
+	defer done()
 	for pause := workerPause; ; pause = min(2*pause, longestReportPause) {
 		err := s.finish(reporting, finish, steps)
 		// A late result that there is no room to keep must not take a worker out of service.

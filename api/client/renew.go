@@ -17,13 +17,11 @@ func renewalGap(ttl time.Duration) time.Duration {
 }
 
 // keepAlive renews until the lease ends. While a renewal is unanswered it
-// sends more, to each node in turn, and lets the earlier ones run on. One that is only
-// slow gets longer than one that failed, or a short stall would have a whole fleet dial every node.
+// sends more, to each node in turn, and lets the earlier ones run on.
 func (l *Lease) keepAlive() {
 	defer l.client.leases.Delete(l.id)
 	retryEvery := min(l.ttl/6, time.Second)
-	outcomes := make(chan bool, 1)
-	var sent time.Time
+	renewed := make(chan struct{}, 1)
 	timer := time.NewTimer(retryEvery)
 	defer timer.Stop()
 	for unanswered := 0; ; {
@@ -35,48 +33,41 @@ func (l *Lease) keepAlive() {
 			return
 		case <-l.client.ctx.Done():
 			l.end(ErrClosed)
-		case renewed := <-outcomes:
-			if !renewed {
-				if unanswered > 0 {
-					timer.Reset(retryEvery - time.Since(sent))
-				}
-				continue
-			}
+		case <-renewed:
 			unanswered = 0
 			l.mu.Lock()
 			timer.Reset(time.Until(l.deadline) - l.ttl + renewalGap(l.ttl))
 			l.mu.Unlock()
 		case <-timer.C:
-			endpoints := l.client.nodes.all()
-			go l.renew(endpoints[unanswered%len(endpoints)], outcomes)
-			sent, unanswered = time.Now(), unanswered+1
-			timer.Reset(min(l.ttl/6, longestGap/2))
+			go l.renew(l.turn(unanswered), renewed)
+			unanswered++
+			timer.Reset(retryEvery)
 		}
 	}
 }
 
-func (l *Lease) renew(at *endpoint, outcomes chan<- bool) {
-	ctx, cancel := context.WithTimeout(l.life, min(l.ttl, 10*time.Second))
-	defer cancel()
-	stranded, renewed := l.renewAt(ctx, at)
-	select {
-	case outcomes <- renewed:
-	case <-l.life.Done():
+// turn returns where to send a renewal after so many unanswered ones. A lease with time to spare
+// first tries its open link again, or a short stall would have a whole fleet dial every node.
+func (l *Lease) turn(unanswered int) *endpoint {
+	const roomyTTL, triesHere = 12 * time.Second, 3
+	endpoints := l.client.nodes.all()
+	if l.ttl >= roomyTTL && endpoints[0].open() != nil {
+		unanswered = max(unanswered-triesHere+1, 0)
 	}
-	for _, holding := range stranded {
-		l.handBack(ctx, holding)
-	}
+	return endpoints[unanswered%len(endpoints)]
 }
 
-func (l *Lease) renewAt(ctx context.Context, at *endpoint) (stranded []*api.Holding, renewed bool) {
+func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
+	ctx, cancel := context.WithTimeout(l.life, min(l.ttl, 10*time.Second))
+	defer cancel()
 	link, err := l.client.dial(ctx, at)
 	if api.ReasonOf(err) == api.ReasonClusterChanged {
 		// One address may have passed to another cluster while this one runs on.
 		_, err = l.client.link(ctx)
 		l.endIfGone(err)
-		return nil, false
+		return
 	} else if err != nil {
-		return nil, false
+		return
 	}
 	k := &call{client: l.client, req: &api.RenewLeaseRequest{Meta: l.Meta()}}
 	reply, sent := &api.RenewLeaseResponse{}, time.Now()
@@ -85,14 +76,21 @@ func (l *Lease) renewAt(ctx context.Context, at *endpoint) (stranded []*api.Hold
 	}
 	if err != nil {
 		l.endIfGone(err)
-		return nil, false
+		return
 	}
 	// An idle worker makes no other call that would move it off a dead node.
 	l.client.nodes.prefer(at)
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.extend(sent)
-	return l.reconcile(sent, reply.Holdings), true
+	stranded := l.reconcile(sent, reply.Holdings)
+	l.mu.Unlock()
+	select {
+	case renewed <- struct{}{}:
+	default:
+	}
+	for _, holding := range stranded {
+		l.handBack(ctx, holding)
+	}
 }
 
 // endIfGone ends the lease if the cluster says that it has. Other failures are for the next renewal.

@@ -52,6 +52,9 @@ func (t target) timed() target {
 	return t
 }
 
+// headlines are the targets whose medians the JSON repeats under ratios.
+var headlines = []string{"cas_vs_etcd", "cas_vs_nats", "send_vs_nats", "task_vs_nats"}
+
 var targets = []target{
 	versus("cas_vs_etcd", "Compare-and-swap, 256 callers", workCAS, systemEtcd, 256, 3),
 	versus("cas_vs_nats", "Compare-and-swap, 256 callers", workCAS, systemNATS, 256, 1.2),

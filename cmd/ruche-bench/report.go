@@ -110,7 +110,9 @@ func (c *comparison) summarise(ctx context.Context, cells []cell) *comparisonRep
 	for _, t := range targets {
 		if ours, theirs := c.samples[t.ours], c.samples[t.theirs]; ours != nil && theirs != nil {
 			v := t.judge(ours, theirs)
-			r.Targets, r.Ratios[t.key] = append(r.Targets, v), v.Ratio.Median
+			if r.Targets = append(r.Targets, v); slices.Contains(headlines, t.key) {
+				r.Ratios[t.key] = v.Ratio.Median
+			}
 		}
 	}
 	return r

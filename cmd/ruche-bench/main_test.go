@@ -1,0 +1,163 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"encoding/xml"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// These check that the program measures what it says. No figure is held to a goal.
+
+var binary string
+
+func TestMain(m *testing.M) {
+	if os.Getenv(peerVariable) != "" {
+		main()
+		return
+	}
+	dir, err := os.MkdirTemp("", "ruche-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(dir)
+	binary = filepath.Join(dir, "ruche")
+	build := exec.Command("go", "build", "-o", binary, "./cmd/ruche")
+	build.Dir = "../.."
+	if out, err := build.CombinedOutput(); err != nil {
+		panic(fmt.Sprint(err, string(out)))
+	}
+	m.Run()
+}
+
+func run(t *testing.T, args ...string) ([]byte, error) {
+	cmd, dir := root(), t.TempDir()
+	var out bytes.Buffer
+	cmd.SetArgs(append([]string{"--binary", binary, "--dir", dir, "--quick", "--json"}, args...))
+	cmd.SetOut(&out)
+	cmd.SetErr(t.Output())
+	err := cmd.ExecuteContext(t.Context())
+	if left, _ := os.ReadDir(dir); len(left) > 0 {
+		t.Errorf("the run left %v", left)
+	}
+	return out.Bytes(), err
+}
+
+// measure also checks that the report's text mentions something.
+func measure[R report](t *testing.T, into R, mention string, args ...string) R {
+	t.Helper()
+	out, err := run(t, args...)
+	if err != nil {
+		t.Fatal(err)
+	} else if err := json.Unmarshal(out, into); err != nil {
+		t.Fatal(err)
+	}
+	var text strings.Builder
+	if into.print(&text); !strings.Contains(text.String(), mention) {
+		t.Errorf("it prints:\n%s", &text)
+	}
+	return into
+}
+
+func TestAComparisonGivesEveryRatio(t *testing.T) {
+	chart := filepath.Join(t.TempDir(), "chart.svg")
+	r := measure(t, &comparisonReport{}, "Whole task", "--rounds", "1", "--duration", "100ms", "--chart", chart)
+	for _, key := range []string{"cas_vs_etcd", "cas_vs_nats", "send_vs_nats", "task_vs_nats"} {
+		if r.Ratios[key] <= 0 {
+			t.Errorf("%s is %v", key, r.Ratios[key])
+		}
+	}
+	if len(r.Targets) != len(targets) {
+		t.Errorf("the targets are %v", r.Targets)
+	}
+	var drawn struct {
+		Bars []struct{} `xml:"rect"`
+	}
+	if svg, err := os.ReadFile(chart); err != nil || xml.Unmarshal(svg, &drawn) != nil || len(drawn.Bars) != 1+6 {
+		t.Errorf("the chart is %s (%v)", svg, err)
+	}
+}
+
+func TestScaleMeasuresBothSizes(t *testing.T) {
+	r := measure(t, &scaleReport{}, "catch_up_ms", "scale", "--only", "deliveries,agents")
+	rates := 0
+	for _, f := range r.Figures {
+		if f.Name == "calls_per_second" && f.Tenth > 0 && f.Full > 0 {
+			rates++
+		}
+	}
+	if rates != 2 {
+		t.Errorf("the figures are %v", r.Figures)
+	}
+}
+
+func TestOverloadAndSteadyRuns(t *testing.T) {
+	if r := measure(t, &overloadReport{}, "OVERLOADED", "overload"); r.Accepted <= 0 || r.ResidentLateMiB <= 0 {
+		t.Errorf("got %+v", r)
+	}
+	if r := measure(t, &steadyReport{}, "PEAK DISK", "steady", "--duration", "2s"); r.Tasks == 0 || r.Peaks[steadyParts-1].DiskMiB <= 0 {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestBadFlagsAreNamed(t *testing.T) {
+	for args, want := range map[string]string{
+		"--only swap":                `--only has "swap"; choose from cas`,
+		"--systems redis":            `--systems has "redis"`,
+		"--only send --systems etcd": "none of --systems",
+		"--rounds -1":                "must not be negative",
+		"--binary ./missing":         "give a ruche as --binary",
+		"scale --only cas":           "choose from deliveries",
+	} {
+		if _, err := run(t, strings.Fields(args)...); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v", args, err)
+		}
+	}
+}
+
+// forgetful acknowledges each write, and keeps none.
+type forgetful struct{}
+
+func (forgetful) swap(_ context.Context, _, _ string, parent uint64) (uint64, error) {
+	return parent + 1, nil
+}
+
+func (forgetful) get(context.Context, string) (string, uint64, error) {
+	return "", 0, nil
+}
+
+func TestWorkThatWasNotDoneIsNoResult(t *testing.T) {
+	l := newLoad(swapJob(forgetful{}, "k", 4), 4)
+	if _, err := l.runFor(t.Context(), time.Millisecond); err != nil {
+		t.Fatal(err)
+	}
+	if err := l.check(t.Context()); err == nil {
+		t.Error("lost writes passed the check")
+	}
+	if checkBody(valueOf(3, 7)) != nil || checkBody(valueOf(3, 7)[:valueBytes-1]+"!") == nil {
+		t.Error("bodies are not told apart")
+	}
+}
+
+func TestRatiosAreTakenWithinEachRound(t *testing.T) {
+	rounds := func(figures ...int) (samples []sample) {
+		for _, n := range figures {
+			samples = append(samples, sample{calls: n, took: time.Second, latencies: []time.Duration{time.Duration(n) * time.Millisecond}})
+		}
+		return samples
+	}
+	ours, theirs := rounds(40, 10, 30), rounds(10, 5, 30)
+	if v := (target{goal: 2}).judge(ours, theirs); v.Ratio != (spread{Median: 2, Min: 1, Max: 4}) || !v.Met {
+		t.Errorf("rates gave %+v", v)
+	}
+	if v := (target{goal: 1.1}).timed().judge(ours, theirs); v.Ratio.Median != 2 || v.Met {
+		t.Errorf("times gave %+v", v)
+	}
+}
