@@ -53,5 +53,5 @@ func isJob(owner name) bool {
 
 // Counts returns how many agents, messages and keys there are, in all swarms.
 func (m *Machine) Counts() (agents, messages, keys int) {
-	return m.agents.count, m.messages.count, m.entries.count
+	return m.agents.count, m.messages.count, m.entries.flat.Len()
 }

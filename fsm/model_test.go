@@ -182,7 +182,8 @@ func (o *model) checkOnce(before *Machine, caller *tx, a attempt, result Result)
 // checkState compares the machine with the model, and with itself a step ago.
 func (o *model) checkState() {
 	keys := map[name]version{}
-	for _, e := range o.m.entries.scan {
+	for place, flat := range o.m.entries.flat.Scan {
+		e := inflate(place, flat)
 		keys[name{e.Swarm, e.Key}] = version{e.Value, e.Revision}
 	}
 	o.require(maps.Equal(keys, o.keys), "the keys are %v, and the model's are %v", keys, o.keys)

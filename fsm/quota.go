@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/ruchehq/ruche/api"
@@ -44,51 +43,51 @@ func (m *Machine) wireMeters() {
 		used.state += bytes
 		m.usage[swarm] = used
 	}
-	meter(m.agents, state, func(a *store.Agent) (string, int64) {
+	meter(m.agents.follow, state, func(a *store.Agent) (string, int64) {
 		size := sizeOf(a.Name) + sizeOf(a.Groups...)
 		for _, grant := range a.Grants {
 			size += sizeOf(grant.Pattern)
 		}
 		return a.Swarm, size
 	})
-	meter(m.requests, state, func(r *store.AuthorityRequest) (string, int64) {
+	meter(m.requests.follow, state, func(r *store.AuthorityRequest) (string, int64) {
 		return r.Swarm, sizeOf(r.Grant.GetPattern(), r.Reason)
 	})
-	meter(m.messages, state, func(msg *store.Message) (string, int64) {
+	meter(m.messages.follow, state, func(msg *store.Message) (string, int64) {
 		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance, msg.Job, msg.Step) +
 			sizeOf(msg.To...) + 8*int64(len(msg.After))
 	})
-	meter(m.deliveries, state, func(d *store.Delivery) (string, int64) {
+	meter(m.deliveries.follow, state, func(d *store.Delivery) (string, int64) {
 		if d.State == stateCancelled || d.State == stateExpired {
 			return d.Swarm, sizeOf(d.Recipient)
 		}
 		return d.Swarm, sizeOf(d.Recipient, d.Result, d.Checkpoint)
 	})
-	meter(m.edges, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
-	meter(m.claims, state, func(c *store.Claim) (string, int64) {
+	meter(m.edges.follow, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
+	meter(m.claims.follow, state, func(c *store.Claim) (string, int64) {
 		size := sizeOf(c.Reason)
 		for _, r := range c.Resources {
 			size += sizeOf(r.Resource)
 		}
 		return c.Swarm, size
 	})
-	meter(m.entries, state, func(e *store.Entry) (string, int64) { return e.Swarm, sizeOf(e.Key, e.Value) })
-	meter(m.tombstones, state, func(t *store.Tombstone) (string, int64) { return t.Swarm, sizeOf(t.Key) })
-	meter(m.conflicts, state, func(c *store.Conflict) (string, int64) { return c.Swarm, sizeOf(c.Key, c.Proposed) })
+	meter(m.entries.follow, state, func(e *store.Entry) (string, int64) { return e.Swarm, sizeOf(e.Key, e.Value) })
+	meter(m.tombstones.follow, state, func(t *store.Tombstone) (string, int64) { return t.Swarm, sizeOf(t.Key) })
+	meter(m.conflicts.follow, state, func(c *store.Conflict) (string, int64) { return c.Swarm, sizeOf(c.Key, c.Proposed) })
 
-	meter(m.receipts, func(swarm string, bytes int64) {
+	meter(m.receipts.follow, func(swarm string, bytes int64) {
 		used := m.usage[swarm]
 		used.receipts += bytes
 		m.usage[swarm] = used
 	}, func(r *store.Receipt) (string, int64) { return r.Swarm, outcomeSize(r.Outcome) + int64(len(r.Key)) })
 
 	calls := func(_ string, bytes int64) { m.callBytes += bytes }
-	meter(m.clients, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
-	meter(m.calls, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
+	meter(m.clients.follow, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
+	meter(m.calls.follow, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
 }
 
-func meter[K cmp.Ordered, R any](t *table[K, R], charge func(string, int64), measure func(*R) (string, int64)) {
-	t.follow(func(old, next *R) {
+func meter[R any](follow func(func(old, next *R)), charge func(string, int64), measure func(*R) (string, int64)) {
+	follow(func(old, next *R) {
 		var (
 			swarm         string
 			before, after int64

@@ -34,7 +34,7 @@ func (m *Machine) sections() []section {
 		{m.viewRoot, func(data []byte) error { return proto.Unmarshal(data, m.root) }},
 		sectionOf(m.nodes), sectionOf(m.invites), sectionOf(m.swarms), sectionOf(m.agents), sectionOf(m.requests),
 		sectionOf(m.leases), sectionOf(m.inboxes), sectionOf(m.messages), sectionOf(m.deliveries),
-		sectionOf(m.entries), sectionOf(m.tombstones), sectionOf(m.conflicts),
+		m.entries.section(), sectionOf(m.tombstones), sectionOf(m.conflicts),
 		sectionOf(m.receipts), sectionOf(m.clients), sectionOf(m.calls),
 		{m.viewEvents, m.loadEvents},
 		sectionOf(m.edges), sectionOf(m.verdicts), sectionOf(m.claims), sectionOf(m.losses), sectionOf(m.enrolments),

@@ -3,6 +3,8 @@ package fsm
 import (
 	"encoding/binary"
 
+	"github.com/tidwall/btree"
+
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -17,7 +19,7 @@ type tables struct {
 	inboxes    *table[uint64, store.Inbox]
 	messages   *table[uint64, store.Message]
 	deliveries *table[uint64, store.Delivery]
-	entries    *table[string, store.Entry]
+	entries    *keyTable
 	tombstones *table[uint64, store.Tombstone]
 	conflicts  *table[uint64, store.Conflict]
 	receipts   *table[uint64, store.Receipt]
@@ -64,7 +66,7 @@ func (m *Machine) wireTables() {
 		inboxes:    newTable(undo, (*store.Inbox).GetId),
 		messages:   newTable(undo, (*store.Message).GetId),
 		deliveries: newTable(undo, (*store.Delivery).GetId),
-		entries:    newTable(undo, func(e *store.Entry) string { return join(e.Swarm, e.Key) }),
+		entries:    &keyTable{flat: &btree.Map[string, string]{}, undo: undo},
 		tombstones: newTable(undo, (*store.Tombstone).GetRevision),
 		conflicts:  newTable(undo, (*store.Conflict).GetId),
 		receipts:   newTable(undo, (*store.Receipt).GetSerial),
@@ -85,8 +87,7 @@ func (m *Machine) nextSerial() uint64 {
 	return m.root.Serial
 }
 
-// packAbove packs the tables that grow to millions and change mostly at their ends. Keys are
-// written anywhere, and each write would copy a pack.
+// packAbove packs the tables that grow to millions and change mostly at their ends.
 func (m *Machine) packAbove(recent int) {
 	m.messages.packAbove(recent)
 	m.deliveries.packAbove(recent)

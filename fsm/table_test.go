@@ -84,6 +84,20 @@ func TestAPackedTableActsAsAMap(t *testing.T) {
 	})
 }
 
+func TestAFlatEntryKeepsEveryField(t *testing.T) {
+	e := &store.Entry{Swarm: "s", Key: "a/é", Value: "v\x00", Revision: 1 << 52, Author: "bob", UpdatedMs: -5}
+	for i, all := 0, e.ProtoReflect().Descriptor().Fields(); i < all.Len(); i++ {
+		if !e.ProtoReflect().Has(all.Get(i)) {
+			t.Errorf("flatten and this test must learn of %s", all.Get(i).Name())
+		}
+	}
+	for _, e := range []*store.Entry{e, {}} {
+		if place, flat := flatten(e); place != join(e.Swarm, e.Key) || !proto.Equal(inflate(place, flat), e) {
+			t.Errorf("%v comes back as %v", e, inflate(place, flat))
+		}
+	}
+}
+
 func TestAListActsAsASortedSet(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		l, model := &list{}, map[ranked]bool{}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/ruchehq/ruche/api"
@@ -167,13 +168,10 @@ func (r *ruche) awaitSnapshots(ctx context.Context) {
 	}
 }
 
-// lastSnapshot names the leader's.
-func (r *ruche) lastSnapshot() string {
-	whole, _ := filepath.Glob(filepath.Join(r.dir, r.leader, "snapshots", "*[0-9]"))
-	if len(whole) == 0 {
-		return ""
-	}
-	return whole[len(whole)-1]
+// snapshotsOf names the finished snapshots of the nodes that match a pattern.
+func (r *ruche) snapshotsOf(nodes string) string {
+	whole, _ := filepath.Glob(filepath.Join(r.dir, nodes, "snapshots", "*[0-9]"))
+	return strings.Join(whole, " ")
 }
 
 func (r *ruche) follower() *server {

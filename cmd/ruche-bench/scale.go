@@ -79,7 +79,7 @@ func (b *bench) scaleCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "scale",
 		Short: "Measure Ruche with a million records or ten thousand agents, and with a tenth of that",
-		Long: `Measures each case at its full size and at a tenth. It takes about ten minutes,
+		Long: `Measures each case at its full size and at a tenth. It takes about twelve minutes,
 6 GB of memory and 11,000 open files. --quick makes all sizes a hundredth.`,
 		Args: cobra.NoArgs,
 		RunE: b.running(func(ctx context.Context) (report, error) { return b.scale(ctx, only) }),

@@ -76,9 +76,11 @@ type stocked struct {
 	*ruche
 	readings
 	load *load
-	// total sums the turns of the load. snapshots counts those in which the leader took one.
-	total     sample
-	snapshots int
+	// since sums the turns after the one in which the leader took its first snapshot, and cycles those up to its latest.
+	since, cycles sample
+	snapshots     int
+	// The longest pauses in turns with a snapshot on any node, and in the others.
+	snapshotPause, otherPause time.Duration
 }
 
 // sideBySide keeps both clusters running, and loads them in turns, since the machine's speed drifts.
@@ -196,26 +198,30 @@ func (r *ruche) shrink(ctx context.Context) error {
 	return err
 }
 
-// alternate goes on until each leader has taken a snapshot under load, unless the run is quick.
-func (b *bench) alternate(ctx context.Context, both ...*stocked) error {
-	turn, turns := 2*time.Second, 4
+// alternate measures from the end of one snapshot to the end of a later one, unless the run is quick.
+// Over any shorter time a large state would bear too much of a snapshot's cost, or none.
+func (b *bench) alternate(ctx context.Context, tenth, full *stocked) error {
+	turn := time.Second
 	if b.quick {
-		turn, turns = turn/10, 1
+		turn /= 10
 	}
-	for i := 0; i < turns || !b.quick && (both[0].snapshots == 0 || both[1].snapshots == 0); i++ {
-		for _, s := range both {
-			if err := s.takeTurn(ctx, turn); err != nil {
-				return err
-			}
+	for first := true; first || !b.quick && min(tenth.snapshots, full.snapshots) < 2; first = false {
+		// The larger state's snapshots are further apart.
+		if err := errors.Join(tenth.takeTurn(ctx, turn), full.takeTurn(ctx, 3*turn)); err != nil {
+			return err
 		}
 	}
-	for _, s := range both {
+	for _, s := range []*stocked{tenth, full} {
 		if err := s.load.check(ctx); err != nil {
 			return err
 		}
-		s.note("calls_per_second", s.total.rate())
+		if s.snapshots == 0 {
+			s.cycles = s.since
+		}
+		s.note("calls_per_second", s.cycles.rate())
 		s.note("snapshots", float64(s.snapshots))
-		s.note("longest_pause_ms", milliseconds(s.total.pause))
+		s.note("snapshot_pause_ms", milliseconds(s.snapshotPause))
+		s.note("other_pause_ms", milliseconds(s.otherPause))
 	}
 	return nil
 }
@@ -223,16 +229,25 @@ func (b *bench) alternate(ctx context.Context, both ...*stocked) error {
 // takeTurn runs on while a snapshot is being written, so that the cluster bears all its cost.
 func (s *stocked) takeTurn(ctx context.Context, turn time.Duration) error {
 	var over atomic.Bool
-	before := s.lastSnapshot()
+	leaders, all := s.snapshotsOf(s.leader), s.snapshotsOf("*")
 	go func() {
 		defer over.Store(true)
 		sleep.For(ctx, turn)
 		s.awaitSnapshots(ctx)
 	}()
 	got, err := s.load.runUntil(ctx, over.Load)
-	s.total = sample{calls: s.total.calls + got.calls, took: s.total.took + got.took, pause: max(s.total.pause, got.pause)}
-	if s.lastSnapshot() != before {
-		s.snapshots++
+	s.since = sample{calls: s.since.calls + got.calls, took: s.since.took + got.took}
+	if s.snapshotsOf("*") != all {
+		s.snapshotPause = max(s.snapshotPause, got.pause)
+	} else {
+		s.otherPause = max(s.otherPause, got.pause)
+	}
+	if s.snapshotsOf(s.leader) != leaders {
+		if s.snapshots++; s.snapshots == 1 {
+			s.cycles, s.since = s.since, sample{}
+		} else {
+			s.cycles = s.since
+		}
 	}
 	return err
 }

@@ -30,8 +30,8 @@ func pace(struct{}) {
 	runtime.AddCleanup(new(*byte), pace, struct{}{})
 }
 
-// percentFor leaves at least as much room as a collection has to scan, which bounds its cost for each byte allocated.
+// percentFor leaves room in proportion to what a collection has to scan, which bounds its cost for each byte allocated.
 func percentFor(live, scanned uint64) int {
-	headroom := max(leastHeadroom, live/4, min(scanned, live))
+	headroom := max(leastHeadroom, live/4, min(4*scanned, live))
 	return int(min(100*headroom/max(live, 1), mostPercent))
 }
