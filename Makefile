@@ -1,7 +1,13 @@
-.PHONY: build test test-python race fuzz faults mutants lint generate generated breaking baseline bench dist
+.PHONY: build node-modules test test-python race fuzz faults mutants lint generate generated breaking baseline bench dist
 
 build:
 	go build -o ruche ./cmd/ruche
+
+TYPESCRIPT = cmd/ruche/e2e/testdata/typescript
+
+# The test of the TypeScript MCP client skips without these.
+node-modules:
+	cd $(TYPESCRIPT) && npm ci --ignore-scripts --no-audit --no-fund
 
 # One package at a time: several run clusters, which need the processors to hold elections on time.
 test:
@@ -36,7 +42,7 @@ fuzz:
 		done; \
 	done
 
-lint: breaking
+lint: breaking node-modules
 	go vet ./...
 	go mod tidy -diff
 	golangci-lint run
@@ -44,6 +50,7 @@ lint: breaking
 	buf lint
 	buf format --diff --exit-code
 	cd api/python && ruff check && ruff format --check && mypy
+	cd $(TYPESCRIPT) && npm run --silent lint
 
 generate:
 	buf format --write

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -28,7 +29,7 @@ func (a *app) agentList() *cobra.Command {
 	req := &api.ListAgentsRequest{}
 	cmd.Flags().StringVar(&req.Group, "group", "", "only the members of this `group`")
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
-		res, err := allPages(ctx, c.ListAgents, req)
+		res, err := pages.All(ctx, c.ListAgents, req)
 		if err != nil {
 			return err
 		}
@@ -48,7 +49,7 @@ func (a *app) agentShow() *cobra.Command {
 		Example:           "  ruche agent show alice",
 		ValidArgsFunction: a.completeAgents,
 		RunE: a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-			res, err := allPages(ctx, c.ListAgents, &api.ListAgentsRequest{Limit: 1000})
+			res, err := pages.All(ctx, c.ListAgents, &api.ListAgentsRequest{Limit: 1000})
 			if err != nil {
 				return err
 			}

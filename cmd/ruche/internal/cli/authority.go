@@ -7,6 +7,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
@@ -52,7 +53,7 @@ func (a *app) authorityList() *cobra.Command {
 	req := &api.ListAuthorityRequestsRequest{}
 	cmd.Flags().BoolVar(&req.All, "all", false, "decided requests too")
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
-		res, err := allPages(ctx, c.ListAuthorityRequests, req)
+		res, err := pages.All(ctx, c.ListAuthorityRequests, req)
 		if err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
@@ -104,7 +105,7 @@ func (a *app) claims() *cobra.Command {
 			if len(args) > 0 {
 				req.Resource = args[0]
 			}
-			res, err := allPages(ctx, c.ListClaims, req)
+			res, err := pages.All(ctx, c.ListClaims, req)
 			if err != nil {
 				return err
 			}

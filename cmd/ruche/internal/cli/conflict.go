@@ -8,6 +8,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -28,7 +29,7 @@ func (a *app) conflictList() *cobra.Command {
 		if len(args) > 0 {
 			req.Key = args[0]
 		}
-		res, err := allPages(ctx, c.ListConflicts, req)
+		res, err := pages.All(ctx, c.ListConflicts, req)
 		if err != nil {
 			return err
 		}

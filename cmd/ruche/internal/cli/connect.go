@@ -132,7 +132,7 @@ func (a *app) withSavedToken(ctx context.Context, config client.Config, known *s
 		return config, refuse.With(api.ReasonUnauthenticated,
 			"%s is in cluster %s, for which no token is saved; set RUCHE_TOKEN or give --token-file", endpoint, id)
 	case inTheClear(endpoint):
-		return config, refuse.Invalid("a saved token is never sent to another machine in the clear; use https, not %s", endpoint)
+		return config, errInTheClear(endpoint)
 	}
 	a.refreshEndpoints(cluster, endpoint, found)
 	// The client learns of the other nodes from this one, and checks that each is of the same cluster.
@@ -235,4 +235,8 @@ func dial(ctx context.Context, config client.Config) (*client.Client, error) {
 func inTheClear(endpoint string) bool {
 	u, err := url.Parse(endpoint)
 	return err == nil && u.Scheme == "http" && !wire.IsLoopback(u.Hostname())
+}
+
+func errInTheClear(endpoint string) error {
+	return refuse.Invalid("a saved token is never sent to another machine in the clear; use https, not %s", endpoint)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
@@ -32,7 +33,7 @@ func (a *app) deliveries() *cobra.Command {
 	stateFlag(cmd, &req.State)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("agent", a.completeAgents))
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
-		res, err := allPages(ctx, c.ListDeliveries, req)
+		res, err := pages.All(ctx, c.ListDeliveries, req)
 		if api.ReasonOf(err) == api.ReasonInvalid {
 			return withHint(err, "give one of --agent NAME, --as NAME, --sent, --queue NAME and --job NAME")
 		}

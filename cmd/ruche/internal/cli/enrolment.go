@@ -8,6 +8,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
@@ -54,7 +55,7 @@ func (a *app) enrolmentList() *cobra.Command {
 		Short:   "List the enrolment tokens, and how far each is used",
 		Example: "  ruche enrolment list",
 		RunE: a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
-			res, err := allPages(ctx, c.ListEnrolments, &api.ListEnrolmentsRequest{})
+			res, err := pages.All(ctx, c.ListEnrolments, &api.ListEnrolmentsRequest{})
 			if err != nil {
 				return err
 			}

@@ -89,6 +89,12 @@ func withHint(err error, format string, args ...any) error {
 	return hinted{err, fmt.Sprintf(format, args...)}
 }
 
+// detailed is an error with several causes, each of which gets a line.
+type detailed interface {
+	error
+	details() []string
+}
+
 // asInvalid gives the reason INVALID to an error that has none.
 func asInvalid(err error) error {
 	if api.ReasonOf(err) != "" {
@@ -101,7 +107,7 @@ func asInvalid(err error) error {
 func (a *app) report(err error) int {
 	refusal := asRefusal(err)
 	var details []string
-	if bad, ok := errors.AsType[badLines](err); ok {
+	if bad, ok := errors.AsType[detailed](err); ok {
 		details = bad.details()
 	}
 	if a.json {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -36,7 +37,7 @@ func senderOf(ctx context.Context, c *client.Client, job, given string) (string,
 	if api.ReasonOf(missing) != api.ReasonNotFound {
 		return "", missing
 	}
-	listed, err := allPages(ctx, c.ListJobs, &api.ListJobsRequest{Limit: 1000})
+	listed, err := pages.All(ctx, c.ListJobs, &api.ListJobsRequest{Limit: 1000})
 	if err != nil {
 		return "", err
 	}
@@ -75,7 +76,7 @@ func (a *app) jobList() *cobra.Command {
 		Short:   "List the jobs that you sent or review",
 		Example: "  ruche job list",
 		RunE: a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
-			res, err := allPages(ctx, c.ListJobs, &api.ListJobsRequest{})
+			res, err := pages.All(ctx, c.ListJobs, &api.ListJobsRequest{})
 			if err != nil {
 				return err
 			}

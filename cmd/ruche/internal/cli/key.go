@@ -8,6 +8,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -140,7 +141,7 @@ func (a *app) keys() *cobra.Command {
 		if len(args) > 0 {
 			req.Prefix = args[0]
 		}
-		res, err := allPages(ctx, c.ListKeys, req)
+		res, err := pages.All(ctx, c.ListKeys, req)
 		if err != nil {
 			return err
 		}

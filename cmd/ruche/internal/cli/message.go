@@ -8,6 +8,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 )
@@ -20,7 +21,7 @@ func (a *app) message() *cobra.Command {
 This changes nothing. Only the sender, the recipients and their reviewers see it.`,
 		Example: "  ruche message 3 --as alice",
 		RunE: a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-			res, err := allPages(ctx, c.GetMessage, &api.GetMessageRequest{MessageId: number(args[0])})
+			res, err := pages.All(ctx, c.GetMessage, &api.GetMessageRequest{MessageId: number(args[0])})
 			if err != nil {
 				return err
 			}

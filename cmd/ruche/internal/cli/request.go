@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"strconv"
 	"strings"
@@ -113,30 +112,6 @@ func await[Res delivering](wait *durationpb.Duration, try func(*durationpb.Durat
 type delivering interface {
 	GetHeader() *api.Header
 	GetDeliveries() []*api.Delivery
-}
-
-type page interface {
-	proto.Message
-	GetNextPageToken() string
-}
-
-// allPages follows a list to its end, and returns one reply that holds every item.
-func allPages[Req proto.Message, Res page](ctx context.Context, list func(context.Context, Req) (Res, error), req Req) (Res, error) {
-	all, err := list(ctx, req)
-	for err == nil && all.GetNextPageToken() != "" {
-		setField(req, "page_token", protoreflect.ValueOfString(all.GetNextPageToken()))
-		var next Res
-		if next, err = list(ctx, req); err != nil {
-			break
-		}
-		for field, items := range next.ProtoReflect().Range {
-			for i := 0; field.IsList() && i < items.List().Len(); i++ {
-				all.ProtoReflect().Mutable(field).List().Append(items.List().Get(i))
-			}
-		}
-		setField(all, "next_page_token", protoreflect.ValueOfString(next.GetNextPageToken()))
-	}
-	return all, err
 }
 
 func setField(message proto.Message, name protoreflect.Name, value protoreflect.Value) {

@@ -102,6 +102,7 @@ func (a *app) inherit(old, restored string) {
 	_ = a.updateContext(func(known *saved.Context) {
 		if known.Clusters[old] != nil {
 			maps.Copy(known.Ensure(restored).Agents, known.Clusters[old].Agents)
+			known.Ensure(restored).Repositories = known.Clusters[old].Repositories
 		}
 		if known.Current == old {
 			known.Current = restored

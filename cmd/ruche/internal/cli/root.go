@@ -99,6 +99,7 @@ with none of them, the saved operator acts.`,
 	section("Jobs and queues", a.submit(), a.job(), a.status(), a.cancel(), a.requeue())
 	section("Claims", a.claim(), a.release(), a.claims())
 	section("Programs", a.work(), a.lock())
+	section("Coding agents", a.setup(), a.guard(), a.mcp(), a.hook())
 	section("Shared state", a.get(), a.put(), a.delete(), a.keys(), a.commit(), a.conflict(), a.receipt(), a.watch())
 	root.AddCommand(exitCodesTopic(), demo.ChildCommand(), watchdog())
 	a.complete(root)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 )
@@ -25,15 +26,15 @@ For the nodes, see "ruche admin status".`,
 	}
 	stalled := cmd.Flags().Duration("stalled", time.Minute, "point out work that has made no progress for this long")
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
-		queues, err := allPages(ctx, c.ListQueues, &api.ListQueuesRequest{})
+		queues, err := pages.All(ctx, c.ListQueues, &api.ListQueuesRequest{})
 		if err != nil {
 			return err
 		}
-		jobs, err := allPages(ctx, c.ListJobs, &api.ListJobsRequest{})
+		jobs, err := pages.All(ctx, c.ListJobs, &api.ListJobsRequest{})
 		if err != nil {
 			return err
 		}
-		leases, err := allPages(ctx, c.ListLeases, &api.ListLeasesRequest{})
+		leases, err := pages.All(ctx, c.ListLeases, &api.ListLeasesRequest{})
 		if err != nil {
 			return err
 		}

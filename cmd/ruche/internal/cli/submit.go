@@ -13,6 +13,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/jobfile"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -142,11 +143,11 @@ func clusterFor(ctx context.Context, c *client.Client, job string) (jobfile.Clus
 	if describing != nil || asking != nil {
 		return jobfile.Cluster{}, cmp.Or(describing, asking)
 	}
-	agents, err := allPages(ctx, c.ListAgents, &api.ListAgentsRequest{Limit: 1000})
+	agents, err := pages.All(ctx, c.ListAgents, &api.ListAgentsRequest{Limit: 1000})
 	if err != nil {
 		return jobfile.Cluster{}, err
 	}
-	sent, err := allPages(ctx, c.ListDeliveries, &api.ListDeliveriesRequest{Job: job, All: true, Limit: 1000})
+	sent, err := pages.All(ctx, c.ListDeliveries, &api.ListDeliveriesRequest{Job: job, All: true, Limit: 1000})
 	if err != nil && api.ReasonOf(err) != api.ReasonNotFound {
 		return jobfile.Cluster{}, err
 	}
@@ -197,7 +198,7 @@ func (s *submission) unserved(ctx context.Context, c *client.Client) (names []st
 			used[strings.ToLower(to)] = true
 		}
 	}
-	queues, _ := allPages(ctx, c.ListQueues, &api.ListQueuesRequest{})
+	queues, _ := pages.All(ctx, c.ListQueues, &api.ListQueuesRequest{})
 	for _, queue := range queues.GetQueues() {
 		if used["queue:"+queue.Name] && isUnserved(queue) {
 			names = append(names, "queue:"+queue.Name)

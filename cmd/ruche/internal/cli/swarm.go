@@ -7,6 +7,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
@@ -37,7 +38,7 @@ func (a *app) swarmList() *cobra.Command {
 		Short:   "List the swarms and their use of the quotas",
 		Example: "  ruche admin swarm list",
 		RunE: a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
-			res, err := allPages(ctx, c.ListSwarms, &api.ListSwarmsRequest{})
+			res, err := pages.All(ctx, c.ListSwarms, &api.ListSwarmsRequest{})
 			if err != nil {
 				return err
 			}

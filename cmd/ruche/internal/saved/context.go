@@ -32,6 +32,8 @@ type Cluster struct {
 	Agents map[string]string `json:"agents,omitempty"`
 	// Pending holds the tokens that were offered to the cluster with no answer yet.
 	Pending map[string]string `json:"pending,omitempty"`
+	// Repositories is keyed by swarm.
+	Repositories map[string]*Repository `json:"repositories,omitempty"`
 }
 
 // DefaultPath is where the context lives unless the user says otherwise.
@@ -76,19 +78,9 @@ func Update(path string, change func(*Context)) error {
 
 // Ensure returns a cluster's entry, ready to change, and adds it if need be.
 func (c *Context) Ensure(id string) *Cluster {
-	if c.Clusters == nil {
-		c.Clusters = map[string]*Cluster{}
-	}
-	if c.Clusters[id] == nil {
-		c.Clusters[id] = &Cluster{}
-	}
-	cluster := c.Clusters[id]
-	if cluster.Agents == nil {
-		cluster.Agents = map[string]string{}
-	}
-	if cluster.Pending == nil {
-		cluster.Pending = map[string]string{}
-	}
+	cluster := entry(&c.Clusters, id)
+	ready(&cluster.Agents)
+	ready(&cluster.Pending)
 	return cluster
 }
 

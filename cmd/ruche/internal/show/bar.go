@@ -38,7 +38,7 @@ func (b *Bar) Draw(done, total int, detail string) {
 		return
 	}
 	filled := done * barWidth / total
-	line := fmt.Sprintf("%s%s %d/%d  %s", strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled), done, total, escape(detail, ""))
+	line := fmt.Sprintf("%s%s %d/%d  %s", strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled), done, total, Escape(detail, ""))
 	// A line that wraps cannot be drawn over.
 	if width, _, err := term.GetSize(int(b.terminal.Fd())); err == nil && width > 0 {
 		line = fmt.Sprintf("%.*s", width-1, line)

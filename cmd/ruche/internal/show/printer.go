@@ -46,7 +46,7 @@ func (p *Printer) Raw(text string) {
 
 // Line writes exactly one line, whatever the arguments hold.
 func (p *Printer) Line(format string, args ...any) {
-	p.Raw(escape(fmt.Sprintf(format, args...), "") + "\n")
+	p.Raw(Escape(fmt.Sprintf(format, args...), "") + "\n")
 }
 
 // Gap writes an empty line.
@@ -58,7 +58,7 @@ func (p *Printer) Gap() {
 func (p *Printer) Text(text string) {
 	for line := range strings.Lines(text) {
 		line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")
-		p.Raw("    " + escape(line, "\t") + "\n")
+		p.Raw("    " + Escape(line, "\t") + "\n")
 	}
 }
 
@@ -82,7 +82,7 @@ func (p *Printer) Table(rows Table) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = escape(fmt.Sprint(cell), ""); cells[i] == "" {
+			if cells[i] = Escape(fmt.Sprint(cell), ""); cells[i] == "" {
 				cells[i] = "-"
 			}
 		}

@@ -16,8 +16,8 @@ func steers(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-// escape spells out the characters that steer, except those in keep. Bytes that are not UTF-8 become U+FFFD.
-func escape(text, keep string) string {
+// Escape spells out the characters that steer, except those in keep. Bytes that are not UTF-8 become U+FFFD.
+func Escape(text, keep string) string {
 	var safe strings.Builder
 	for _, r := range text {
 		if steers(r) && !strings.ContainsRune(keep, r) {

@@ -1,0 +1,76 @@
+package bridge_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+)
+
+func TestAPathIsNormalisedAndEchoedOrRefused(t *testing.T) {
+	s := newSwarm(t)
+	root, link := must(filepath.EvalSymlinks(t.TempDir()))(t), filepath.Join(t.TempDir(), "link")
+	for _, err := range []error{
+		os.MkdirAll(root+"/src", 0o700), os.MkdirAll(root+"/conf.d", 0o700), os.MkdirAll(root+"/web/ui", 0o700), os.Symlink(root, link),
+	} {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	m := s.join("ann", func(c *bridge.Config) { c.Tree = &worktree.Tree{Root: root, Prefix: "web/"} })
+	for given, want := range map[string]string{
+		"src": "src/**", "src/": "src/**", "./src/x.go": "src/x.go", "path:src/*.go": "src/*.go", "conf.d": "conf.d/**",
+		root + "/src/x.go": "src/x.go", link + "/src/new/x.go": "src/new/x.go", root + "/src/**/*.go": "src/**/*.go", root: "**", link: "**",
+		"ui/app.ts": "web/ui/app.ts", "cafe\u0301.md": "café.md", "name:deploy": "name:deploy", "a b.txt": `"a b.txt"`,
+	} {
+		m.ok("claim", args{"paths": given}, "^You hold "+regexp.QuoteMeta(want)+`\.$`)
+		m.ok("release", args{"paths": given}, "You still hold: none")
+	}
+	for _, given := range []string{"../x", "src/../../x", "/etc/passwd", root + "/../x", `src\x.go`, "src/{a,b}.go", " ", "~/x"} {
+		m.refused("claim", args{"paths": []string{"src", given}}, "INVALID: .*would protect nothing")
+	}
+	if held := s.claims(); len(held) != 0 {
+		t.Errorf("the claims are %v", held)
+	}
+	m.ok("claim", args{"paths": []string{"src/*.go", "scr/x.go"}}, "has nothing at scr/x.go yet")
+}
+
+func TestAnAgentsOwnClaimsAreNeverInItsWay(t *testing.T) {
+	s := newSwarm(t)
+	ann, bob := s.join("ann"), s.join("bob")
+	ann.ok("claim", args{"paths": []string{"src/a.go", "docs"}, "reason": "parser"})
+	bob.ok("claim", args{"paths": "src/lib"})
+	ann.ok("claim", args{"paths": []string{"src/a.go", "docs/x.md"}})
+	ann.refused("claim", args{"paths": "src"}, `CLAIM_HELD: bob claimed src/lib/\*\* .*got none.*send bob a message, call wait`)
+	ann.ok("claim", args{"paths": "src/*.go"})
+	ann.ok("claim", args{"paths": "src/a*"})
+	ann.ok("status", nil, `Your claims:\n- docs/\*\*\n- src/\*.go\n- src/a\*\n[^-]`)
+	bob.refused("claim", args{"paths": "docs/x.md", "shared": true}, `with the reason "parser"`)
+
+	ann.refused("release", args{"paths": "docs/x.md"}, `only part of your claim on docs/\*\*`)
+	ann.ok("release", args{"paths": "src"}, `Released: src/\*.go, src/a\*. You still hold: docs/\*\*`)
+	ann.ok("release", args{"paths": "src"}, "Released: none")
+	bob.refused("claim", args{"paths": "docs"})
+	ann.ok("release", nil, "still hold: none")
+
+	ann.ok("claim", args{"paths": "go.mod", "shared": true})
+	bob.ok("claim", args{"paths": "go.mod", "shared": true})
+	ann.refused("claim", args{"paths": "go.mod"}, "bob claimed")
+	bob.ok("release", nil)
+	ann.ok("claim", args{"paths": "go.mod"})
+	bob.refused("claim", args{"paths": "go.mod", "shared": true})
+}
+
+func TestAForcedReleaseIsToldInTheNextReply(t *testing.T) {
+	s := newSwarm(t)
+	ann := s.join("ann")
+	ann.ok("claim", args{"paths": []string{"src", "go.mod"}})
+	must(s.Operator.ForceRelease(t.Context(), &api.ForceReleaseRequest{Fence: s.claims()[0].Fence, Reason: "hotfix"}))(t)
+	ann.refused("take", args{"nonsense": 1}, `\ALOST: your claim on src/\*\*, go.mod, at \d\d:\d\d \(\d+s ago\), by @operator: .*hotfix`)
+	ann.ok("take", nil, "!LOST")
+	ann.ok("status", nil, "LOST.*\n- your claim on src")
+}

@@ -1,0 +1,188 @@
+package bridge
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+const queuePrefix = "queue:"
+
+// message is mail or a task. A model knows it only by the message's id, which is the same for every agent.
+type message struct {
+	*api.Message
+	deliveries []*api.Delivery
+	// delivery is the agent's own, or else one in a queue, or else the first.
+	delivery *api.Delivery
+}
+
+func (t *turn) find(id uint64) (*message, error) {
+	res, err := gather(t, t.c.GetMessage, &api.GetMessageRequest{MessageId: id, Limit: pageSize})
+	if api.ReasonOf(err) == api.ReasonNotFound {
+		return nil, refuse.With(api.ReasonNotFound, "nothing that %s may see has the id %d; status and list give the ids", t.agent, id)
+	} else if err != nil {
+		return nil, err
+	}
+	at := slices.IndexFunc(res.Deliveries, func(d *api.Delivery) bool { return d.Recipient == t.agent })
+	if at < 0 {
+		at = slices.IndexFunc(res.Deliveries, func(d *api.Delivery) bool { return strings.HasPrefix(d.Recipient, queuePrefix) })
+	}
+	return &message{res.Message, res.Deliveries, res.Deliveries[max(at, 0)]}, nil
+}
+
+type readArgs struct {
+	ID     uint64 `arg:"id" doc:"A message, task or conflict."`
+	Key    string `arg:"key" doc:"A key of the shared state."`
+	Offset uint64 `arg:"offset" doc:"Where to go on in a text that was cut."`
+}
+
+func (t *turn) read(args readArgs) error {
+	switch {
+	case args.ID != 0 && args.Key != "":
+		return refuse.Invalid("give id or key, not both")
+	case args.Key != "":
+		return t.readKey(args.Key, args.Offset)
+	case args.ID == 0 && args.Offset != 0:
+		return refuse.Invalid("offset goes with id or key")
+	case args.ID == 0:
+		return t.readMail()
+	}
+	m, err := t.find(args.ID)
+	if api.ReasonOf(err) == api.ReasonNotFound {
+		// Ids come from one counter, so one cannot be both.
+		if other := t.readConflict(args.ID, args.Offset); api.ReasonOf(other) != api.ReasonNotFound {
+			return other
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if m.Work {
+		t.showTask(m, args.Offset)
+		return nil
+	}
+	if d := m.delivery; d.Recipient == t.agent && isWaiting(d) && d.State < acknowledged {
+		if err := t.acknowledge(d.Id); err != nil {
+			return err
+		}
+	}
+	showMail(&t.out, m, args.Offset)
+	if m.Sender == t.agent {
+		t.out.line("Not yet read by: %s.", orNone(recipients(slices.DeleteFunc(m.deliveries, func(d *api.Delivery) bool { return d.State >= acknowledged }))))
+	}
+	return nil
+}
+
+// readMail shows a page of unread mail, and acknowledges just that.
+func (t *turn) readMail() error {
+	in, err := t.inbox()
+	if err != nil {
+		return err
+	}
+	if len(in.mail) == 0 {
+		// The reply to an earlier read may have been lost.
+		past, err := t.allMail()
+		past.title = "No unread mail. The latest, which read id=… shows again"
+		if len(past.items) == 0 {
+			t.out.line("No unread mail.")
+		}
+		t.out.sections([]section{past}, 3*itemBytes)
+		return err
+	}
+	var page reply
+	var shown []uint64
+	for _, d := range in.mail {
+		m, err := t.find(d.MessageId)
+		if err != nil {
+			return err
+		}
+		var one reply
+		if showMail(&one, m, 0); page.Len() > 0 && page.Len()+one.Len() > pageBytes {
+			break
+		}
+		page.WriteString(one.String())
+		shown = append(shown, d.Id)
+	}
+	if err := t.acknowledge(shown...); err != nil {
+		return err
+	}
+	t.out.WriteString(page.String())
+	return nil
+}
+
+func (t *turn) acknowledge(deliveries ...uint64) error {
+	_, err := do(t, t.c.Mark, &api.MarkRequest{Meta: t.meta(), DeliveryIds: deliveries, State: acknowledged, AdvanceCursor: true})
+	return err
+}
+
+func showMail(out *reply, m *message, offset uint64) {
+	out.line("Message %d from %s to %s, %s: %s", m.Id, m.Sender, some(m.To), ago(m.CreateTime), quoted(m.Subject, subjectBytes))
+	out.quote(append(longSubject(m), passage{"Text", m.Sender, m.Body}), offset, fmt.Sprint("read id=", m.Id))
+}
+
+func (t *turn) showTask(m *message, offset uint64) {
+	d := m.delivery
+	t.out.line("Task %d from %s, %s: %s", m.Id, m.Sender, ago(m.CreateTime), quoted(m.Subject, subjectBytes))
+	shown := []*api.Delivery{d}
+	if d.Recipient != t.agent {
+		shown = m.deliveries
+	}
+	passages := append(longSubject(m), passage{"Task", m.Sender, m.Body})
+	var standings []string
+	for _, d := range shown {
+		standings = append(standings, fmt.Sprintf("for %s, %s", d.Recipient, standing(d)))
+		passages = append(passages, passage{"Last progress", reporter(d), d.Checkpoint})
+		if d.State == completed || d.State == api.DeliveryState_DELIVERY_STATE_FAILED {
+			passages = append(passages, passage{"Result", d.Holder, d.Result})
+		} else if d.Result != "" {
+			passages = append(passages, passage{"Why it is " + show.Word(d.State), "the cluster and whoever ended it", d.Result})
+		}
+	}
+	t.out.line("It is %s.", some(standings))
+	if len(m.After) > 0 {
+		t.out.line("It comes after %s, whose results read id=… shows.", ids(m.After))
+	}
+	if len(d.History) > 0 {
+		last := d.History[len(d.History)-1]
+		t.out.line("%s had it until %s (%s), so some of the work may be done.", last.Agent, ago(last.EndTime), preview(last.Cause))
+	}
+	t.out.quote(passages, offset, fmt.Sprint("read id=", m.Id))
+}
+
+// reporter names who may have saved a checkpoint, which the cluster does not record.
+func reporter(d *api.Delivery) string {
+	if d.ProgressTime != nil && d.Note != "" && strings.HasPrefix(d.Checkpoint, strings.TrimSuffix(d.Note, "…")) {
+		return d.Holder
+	}
+	var holders []string
+	for _, attempt := range append(slices.Clone(d.History), &api.Attempt{Agent: d.Holder}) {
+		if attempt.Agent != "" && !slices.Contains(holders, attempt.Agent) {
+			holders = append(holders, attempt.Agent)
+		}
+	}
+	return clip(strings.Join(holders, " or "), itemBytes)
+}
+
+// longSubject gives a subject in full if the heading had to cut it.
+func longSubject(m *message) []passage {
+	if quoted(m.Subject, subjectBytes) != strconv.Quote(m.Subject) {
+		return []passage{{"Subject", m.Sender, m.Subject}}
+	}
+	return nil
+}
+
+func ids(all []uint64) string {
+	return some(strings.Fields(strings.Trim(fmt.Sprint(all), "[]")))
+}
+
+func orNone(text string) string {
+	if text == "" {
+		return "none"
+	}
+	return text
+}

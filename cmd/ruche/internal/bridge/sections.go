@@ -1,0 +1,191 @@
+package bridge
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+)
+
+// stalled is how long an agent can hold work without a report before that is pointed out.
+const stalled = time.Minute
+
+func (s *section) add(format string, args ...any) {
+	s.items = append(s.items, fmt.Sprintf(format, args...))
+}
+
+func (s *section) addHeadlines(deliveries []*api.Delivery) {
+	for _, d := range deliveries {
+		s.add("%d from %s: %s", d.MessageId, d.Sender, subjectOf(d.Subject))
+	}
+}
+
+func (t *turn) heldTasks() (section, error) {
+	s := section{title: "Your tasks (read id=… has the text and your notes)", what: "tasks"}
+	held, err := t.held()
+	s.addHeadlines(held)
+	return s, err
+}
+
+func (t *turn) waitingWork() (section, error) {
+	s := section{title: "Waiting work (call take)", what: "waiting"}
+	in, err := t.inbox()
+	for _, d := range in.tasks {
+		s.add("%d from %s, for you: %s", d.MessageId, d.Sender, subjectOf(d.Subject))
+	}
+	queued, others, failure := t.queued()
+	s.addHeadlines(queued)
+	for _, queue := range slices.Sorted(maps.Keys(others)) {
+		s.add("%d not shown: take queue=%s", others[queue], queue)
+	}
+	return s, errors.Join(err, failure)
+}
+
+func (t *turn) openAssigned() (section, error) {
+	return t.assigned("Unfinished tasks that you assigned", false)
+}
+func (t *turn) allAssigned() (section, error) {
+	return t.assigned("Tasks that you assigned, newest first", true)
+}
+
+func (t *turn) assigned(title string, all bool) (section, error) {
+	res, err := gather(t, t.c.ListDeliveries, &api.ListDeliveriesRequest{Sent: true, All: all, Limit: pageSize})
+	s := section{title: title, what: "assigned", partial: res.GetNextPageToken() != ""}
+	for _, d := range slices.Backward(res.GetDeliveries()) {
+		if d.Work {
+			s.add("%d %s: %s", d.MessageId, subjectOf(d.Subject), standing(d))
+		}
+	}
+	return s, err
+}
+
+func (t *turn) unreadMail() (section, error) {
+	s := section{title: "Unread mail (call read)", what: "mail"}
+	in, err := t.inbox()
+	s.addHeadlines(in.mail)
+	return s, err
+}
+
+func (t *turn) allMail() (section, error) {
+	res, err := gather(t, t.c.ListDeliveries, &api.ListDeliveriesRequest{All: true, Limit: pageSize})
+	s := section{title: "Mail, newest first (read id=… shows one)", what: "mail", partial: res.GetNextPageToken() != ""}
+	for _, d := range slices.Backward(res.GetDeliveries()) {
+		if d.Work || d.State < acknowledged && !isWaiting(d) {
+			continue
+		}
+		if s.addHeadlines([]*api.Delivery{d}); d.State < acknowledged {
+			s.items[len(s.items)-1] += " (unread)"
+		}
+	}
+	return s, err
+}
+
+func (t *turn) ownClaims() (section, error) {
+	own, _, err := t.claims()
+	return section{title: "Your claims", what: "claims", items: pathsOf(resourcesOf(own))}, err
+}
+
+func (t *turn) othersClaims() (section, error) {
+	s := section{title: "Claimed by others", what: "claims"}
+	_, others, err := t.claims()
+	for _, claim := range others {
+		s.add("%s: %s", claim.Agent, some(pathsOf(claim.Resources)))
+	}
+	return s, err
+}
+
+func (t *turn) allClaims() (section, error) {
+	s := section{title: "Claims"}
+	own, others, err := t.claims()
+	for _, claim := range append(own, others...) {
+		for _, path := range pathsOf(claim.Resources) {
+			if s.add("%s: %s, %s", claim.Agent, path, ago(claim.CreateTime)); claim.Reason != "" {
+				s.items[len(s.items)-1] += ", " + preview(claim.Reason)
+			}
+		}
+	}
+	return s, err
+}
+
+// recentLosses counts as telling of them.
+func (t *turn) recentLosses() (section, error) {
+	s := section{title: "LOST in the last hour (not yours, unless listed as yours)", what: "lost"}
+	for _, l := range slices.Backward(t.losses) {
+		s.add("%s", t.lossLine(l))
+		l.told = true
+	}
+	return s, nil
+}
+
+func (t *turn) peers() (section, error) {
+	res, err := gather(t, t.c.ListAgents, &api.ListAgentsRequest{Limit: pageSize})
+	s := section{title: "Peers", what: "peers", partial: res.GetNextPageToken() != ""}
+	var away []string
+	for _, agent := range res.GetAgents() {
+		switch {
+		case agent.Revoked || agent.Name == t.agent:
+		case agent.Lease == nil:
+			away = append(away, agent.Name+": away")
+		default:
+			s.add("%s: %s", agent.Name, activity(agent.Lease))
+		}
+	}
+	s.items = append(s.items, away...)
+	return s, err
+}
+
+// activity tells a bridge that is only alive from a model that is working, and both from one that has gone.
+func activity(lease *api.Lease) string {
+	ttl, left := lease.Ttl.AsDuration(), lease.Remaining.AsDuration()
+	switch moved := lease.ProgressTime.AsTime(); {
+	case ttl-left > 3*longestGap:
+		return fmt.Sprintf("silent for %s; what it holds is freed in %s", span.Rough(ttl-left), span.Rough(left))
+	case lease.Holding == 0:
+		return "alive, idle"
+	case lease.ProgressTime == nil:
+		return "alive"
+	case time.Since(moved) > min(stalled, ttl):
+		return fmt.Sprintf("alive, no progress since %s (%s)", moved.Local().Format("15:04"), ago(lease.ProgressTime))
+	}
+	return "making progress"
+}
+
+func (t *turn) keys(prefix string) (section, error) {
+	res, err := gather(t, t.c.ListKeys, &api.ListKeysRequest{Prefix: prefix, Limit: pageSize})
+	s := section{title: "Keys (read key=… shows one)", partial: res.GetNextPageToken() != ""}
+	for _, e := range res.GetEntries() {
+		s.add("%s by %s, %s", quoted(e.Key, itemBytes), e.Author, ago(e.UpdateTime))
+	}
+	return s, err
+}
+
+func (t *turn) conflicts() (section, error) {
+	res, err := gather(t, t.c.ListConflicts, &api.ListConflictsRequest{})
+	s := section{title: "Open conflicts (read id=… shows one)", what: "conflicts", partial: res.GetNextPageToken() != ""}
+	for _, c := range res.GetConflicts() {
+		s.add("%s", conflictLine(c))
+	}
+	return s, err
+}
+
+func (t *turn) pendingRequests() (section, error) { return t.requests(false) }
+func (t *turn) allRequests() (section, error)     { return t.requests(true) }
+
+func (t *turn) requests(all bool) (section, error) {
+	res, err := gather(t, t.c.ListAuthorityRequests, &api.ListAuthorityRequestsRequest{All: all, Limit: pageSize})
+	s := section{title: "Your requests for authority", what: "requests"}
+	for _, r := range slices.Backward(res.GetRequests()) {
+		if r.Agent != t.agent {
+			continue
+		}
+		if s.add("%d, %s on %s: %s", r.Id, show.Word(r.Action), preview(r.Pattern), show.Word(r.State)); r.Note != "" {
+			s.items[len(s.items)-1] += ", with the operator's note " + preview(r.Note)
+		}
+	}
+	return s, err
+}

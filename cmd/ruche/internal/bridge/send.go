@@ -1,0 +1,141 @@
+package bridge
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+const (
+	// repeatWindow is how long the same message counts as a repeat, and not as saying it again.
+	repeatWindow = 10 * time.Minute
+	// taskAttempts is generous because each restart of a bridge costs its tasks one.
+	taskAttempts = 20
+	subjectBytes = 200
+)
+
+var replyPrefix = regexp.MustCompile(`^Re \d+: `)
+
+type sendArgs struct {
+	To      []string `arg:"to" doc:"Agent names, or group:all for everyone. A reply goes to the sender if you leave it out."`
+	Subject string   `arg:"subject" doc:"One line."`
+	Body    string   `arg:"body,required" doc:"The text."`
+	ReplyTo uint64   `arg:"reply_to" doc:"The id of the message or task that you answer."`
+}
+
+func (t *turn) send(args sendArgs) error {
+	if args.ReplyTo != 0 {
+		original, err := t.find(args.ReplyTo)
+		if err != nil {
+			return err
+		}
+		if len(args.To) == 0 {
+			args.To = t.counterparts(original)
+		}
+		subject := cmp.Or(args.Subject, original.Subject)
+		args.Subject = fmt.Sprintf("Re %d: %s", original.Id, clip(replyPrefix.ReplaceAllString(subject, ""), subjectBytes))
+	}
+	if len(args.To) == 0 {
+		return refuse.Invalid("say whom it is for, in to; see: list what=peers")
+	}
+	for _, to := range args.To {
+		if strings.HasPrefix(strings.ToLower(to), queuePrefix) {
+			return refuse.Invalid("a queue takes only tasks; use assign")
+		}
+	}
+	firstLine, _, _ := strings.Cut(strings.TrimSpace(args.Body), "\n")
+	sent, earlier, err := t.sendOnce(&api.SendRequest{To: args.To, Subject: cmp.Or(args.Subject, clip(firstLine, previewBytes)), Body: args.Body})
+	if earlier != nil {
+		t.out.line("You sent this %s as message %d, so it was not sent twice. To say it again, change the text.", ago(earlier.CreateTime), earlier.Id)
+	} else if err == nil {
+		t.out.line("Sent message %d to %s.", sent.MessageId, recipients(sent.Deliveries))
+	}
+	return err
+}
+
+// counterparts returns a message's sender or, if that is the agent itself, those who have it.
+func (t *turn) counterparts(m *message) (names []string) {
+	if m.Sender != t.agent {
+		return []string{m.Sender}
+	}
+	for _, d := range m.deliveries {
+		if name := cmp.Or(d.Holder, d.Recipient); !strings.HasPrefix(name, queuePrefix) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+type assignArgs struct {
+	Subject string   `arg:"subject,required" doc:"One line that tells this task from the others."`
+	Body    string   `arg:"body" doc:"All that the taker needs: it has none of your context."`
+	To      string   `arg:"to" doc:"An agent, or queue:NAME. Leave it out for whoever is free."`
+	After   []uint64 `arg:"after" doc:"Ids of tasks that must complete first."`
+}
+
+func (t *turn) assign(args assignArgs) error {
+	sent, earlier, err := t.sendOnce(&api.SendRequest{
+		To: []string{cmp.Or(args.To, queuePrefix+Queue)}, Subject: args.Subject, Body: args.Body, After: args.After,
+		Work: true, MaxAttempts: taskAttempts,
+	})
+	if earlier != nil {
+		t.out.line("You assigned this %s, so there is no second one. Task %d: %s.", ago(earlier.CreateTime), earlier.Id, standing(earlier.delivery))
+	} else if err == nil {
+		t.out.line("Assigned task %d to %s: %s.", sent.MessageId, recipients(sent.Deliveries), standing(sent.Deliveries[0]))
+	}
+	return err
+}
+
+// sendOnce returns the earlier message if this one repeats it. The key comes from the content, so a bridge that
+// has restarted knows a repeat too. Each message that is no longer a repeat leads to the key for the next.
+func (t *turn) sendOnce(req *api.SendRequest) (*api.SendResponse, *message, error) {
+	key := keyFor(req)
+	for previous := uint64(0); ; {
+		req.Meta = &api.Meta{LeaseId: t.lease, IdempotencyKey: fmt.Sprint(key, "/", previous)}
+		began := t.renewedAt
+		sent, err := do(t, t.c.Send, req)
+		// The client's own resend is a replay too.
+		if err != nil || !sent.Header.Replayed || sent.MessageId > began {
+			return sent, nil, err
+		}
+		earlier, err := t.find(sent.MessageId)
+		if err != nil && api.ReasonOf(err) != api.ReasonNotFound {
+			return nil, nil, err
+		}
+		if err == nil && stillStands(earlier) {
+			return nil, earlier, nil
+		}
+		previous = sent.MessageId
+	}
+}
+
+func stillStands(m *message) bool {
+	state := m.delivery.State
+	if m.Work && state != completed {
+		return state <= accepted || state == dead
+	}
+	return time.Since(m.CreateTime.AsTime()) < repeatWindow
+}
+
+// keyFor makes an idempotency key from a request that has no meta yet.
+func keyFor(req proto.Message) string {
+	// Text that cannot be encoded is refused when it is sent.
+	content, _ := proto.MarshalOptions{Deterministic: true}.Marshal(req)
+	return fmt.Sprintf("mcp/%.16x", sha256.Sum256(content))
+}
+
+func recipients(deliveries []*api.Delivery) string {
+	names := make([]string, len(deliveries))
+	for i, d := range deliveries {
+		names[i] = d.Recipient
+	}
+	return some(names)
+}

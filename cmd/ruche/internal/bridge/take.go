@@ -1,0 +1,165 @@
+package bridge
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// mostHeld bounds the tasks that are looked up one by one. A model holds one or two.
+const mostHeld = 100
+
+type takeArgs struct {
+	ID    uint64 `arg:"id" doc:"A waiting task."`
+	Queue string `arg:"queue" doc:"Take from this queue instead of the usual one."`
+}
+
+func (t *turn) take(args takeArgs) error {
+	if args.ID != 0 {
+		return t.takeNamed(args.ID)
+	}
+	// A repeat must not take a second task.
+	held, err := t.held()
+	if err != nil {
+		return err
+	}
+	if len(held) > 0 {
+		t.out.line("You already hold this task. End it with update_task, or give an id to take another as well.")
+		return t.showTaken(held[0])
+	}
+	queues := []string{"", Queue}
+	if args.Queue != "" {
+		queues = []string{args.Queue}
+	}
+	for _, queue := range queues {
+		taken, err := do(t, t.c.Take, &api.TakeRequest{Meta: t.meta(), Queue: queue})
+		if len(taken.GetDeliveries()) > 0 {
+			return t.announce(taken.Deliveries[0])
+		}
+		// An agent may be allowed its queue and not its inbox.
+		if err != nil && (queue != "" || api.ReasonOf(err) != api.ReasonForbidden) {
+			return err
+		}
+	}
+	t.out.line("No task is waiting. Call wait to hear of the next.")
+	return nil
+}
+
+func (t *turn) takeNamed(id uint64) error {
+	m, err := t.findTask(id)
+	if err != nil {
+		return err
+	}
+	taken, err := do(t, t.c.Take, &api.TakeRequest{Meta: t.meta(), DeliveryId: m.delivery.Id})
+	if len(taken.GetDeliveries()) > 0 {
+		return t.announce(taken.Deliveries[0])
+	}
+	if err != nil && api.ReasonOf(err) != api.ReasonAlreadyFinished && api.ReasonOf(err) != api.ReasonNotRecipient {
+		return err
+	}
+	reason := cmp.Or(api.ReasonOf(err), reasonNotAvailable)
+	if m, err = t.find(id); err != nil {
+		return err
+	}
+	why := standing(m.delivery)
+	if len(m.BlockedBy) > 0 {
+		why += " by " + ids(m.BlockedBy)
+	}
+	return refuse.With(reason, "task %d is for %s, and is %s. Take another (list what=waiting), or ask %s, who assigned it.",
+		id, m.delivery.Recipient, why, m.Sender)
+}
+
+const reasonNotAvailable = "NOT_AVAILABLE"
+
+func (t *turn) findTask(id uint64) (*message, error) {
+	m, err := t.find(id)
+	if err == nil && !m.Work {
+		return nil, refuse.Invalid("%d is mail, not a task; see: read id=%[1]d", id)
+	}
+	return m, err
+}
+
+func (t *turn) announce(d *api.Delivery) error {
+	t.out.line("Task %d is yours. Claim the paths that you will edit, and end it with update_task.", d.MessageId)
+	return t.showTaken(d)
+}
+
+func (t *turn) showTaken(d *api.Delivery) error {
+	t.remember(d.Fence, taskName(d.MessageId, d.Subject))
+	m, err := t.find(d.MessageId)
+	if err == nil {
+		t.showTask(m, 0)
+	}
+	return err
+}
+
+// held returns the tasks under the lease. Taking what a lease holds changes nothing.
+func (t *turn) held() (tasks []*api.Delivery, err error) {
+	for _, h := range t.holdings {
+		if h.DeliveryId == 0 || len(tasks) == mostHeld {
+			continue
+		}
+		taken, err := do(t, t.c.Take, &api.TakeRequest{Meta: t.meta(), DeliveryId: h.DeliveryId})
+		if err != nil && api.ReasonOf(err) != api.ReasonAlreadyFinished {
+			return nil, err
+		}
+		for _, d := range taken.GetDeliveries() {
+			t.remember(d.Fence, taskName(d.MessageId, d.Subject))
+			tasks = append(tasks, d)
+		}
+	}
+	return tasks, nil
+}
+
+func (t *turn) holdsTask() bool {
+	return slices.ContainsFunc(t.holdings, func(h *api.Holding) bool { return h.DeliveryId != 0 })
+}
+
+// queued returns the ready tasks of the usual queue that the agent may see, and by queue how many others are ready.
+func (t *turn) queued() (seen []*api.Delivery, others map[string]uint64, err error) {
+	queues, err := gather(t, t.c.ListQueues, &api.ListQueuesRequest{Limit: pageSize})
+	others = map[string]uint64{}
+	for _, q := range queues.GetQueues() {
+		if q.Counts.Ready > 0 {
+			others[q.Name] = q.Counts.Ready
+		}
+	}
+	if err != nil || others[Queue] == 0 {
+		return nil, others, err
+	}
+	res, err := do(t, t.c.ListDeliveries, &api.ListDeliveriesRequest{Queue: Queue, State: pending, Limit: pageSize})
+	seen = slices.DeleteFunc(res.GetDeliveries(), func(d *api.Delivery) bool { return !isWaiting(d) })
+	if others[Queue] -= min(others[Queue], uint64(len(seen))); others[Queue] == 0 {
+		delete(others, Queue)
+	}
+	return seen, others, err
+}
+
+func taskName(id uint64, subject string) string {
+	return fmt.Sprintf("task %d %s", id, subjectOf(subject))
+}
+
+// standing says where a task is, in words that follow "it is".
+func standing(d *api.Delivery) string {
+	switch {
+	case d.State == accepted:
+		moved := d.ProgressTime
+		if moved == nil {
+			moved = d.Stamps[len(d.Stamps)-1].Time
+		}
+		return fmt.Sprintf("held by %s, last progress %s", d.Holder, ago(moved))
+	case d.State == dead:
+		return "dead, with its attempts used up"
+	case d.State > accepted && d.Holder != "" && d.State < dead:
+		return show.Word(d.State) + " by " + d.Holder
+	case d.AvailableIn != nil:
+		return "delayed"
+	case isWaiting(d):
+		return "waiting"
+	}
+	return show.Word(d.State)
+}

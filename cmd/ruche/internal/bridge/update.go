@@ -1,0 +1,162 @@
+package bridge
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// noteBytes keeps a note or a reason under the cluster's limit for short texts.
+const noteBytes = 900
+
+type updateArgs struct {
+	ID     uint64 `arg:"id,required" doc:"The task."`
+	Action string `arg:"action,required" enum:"progress complete fail hand_back decline cancel requeue"`
+	Text   string `arg:"text" doc:"The result (name the branch or commit), the reason, or notes for whoever goes on with it."`
+}
+
+func (t *turn) updateTask(args updateArgs) error {
+	m, err := t.findTask(args.ID)
+	if err != nil {
+		return err
+	}
+	switch args.Action {
+	case "progress":
+		err = t.progress(m, args.Text)
+	case "complete":
+		err = t.finish(m, api.Outcome_OUTCOME_COMPLETED, args.Text)
+	case "fail":
+		err = t.finish(m, api.Outcome_OUTCOME_FAILED, args.Text)
+	case "hand_back":
+		err = t.handBack(m, args.Text)
+	case "decline":
+		err = t.decline(m, args.Text)
+	case "cancel":
+		err = t.cancel(m, args.Text)
+	case "requeue":
+		_, err = do(t, t.c.Requeue, &api.RequeueRequest{Meta: t.meta(), MessageId: m.Id})
+	}
+	if err != nil && api.ReasonOf(err) != api.ReasonStaleFence && api.ReasonOf(err) != api.ReasonAlreadyFinished {
+		return err
+	}
+	now, failure := t.find(m.Id)
+	if failure != nil {
+		return failure
+	}
+	if err != nil {
+		return notHeld(now, refusalIn(err))
+	}
+	t.out.line("Task %d is %s.", m.Id, standing(now.delivery))
+	if t.holds(m.delivery) && !t.holds(now.delivery) {
+		t.remindOfClaims()
+	}
+	return nil
+}
+
+func (t *turn) holds(d *api.Delivery) bool {
+	return d.State == accepted && d.Holder == t.agent
+}
+
+func notHeld(m *message, refusal *api.Error) error {
+	advice := fmt.Sprintf("Ask %s, who assigned it, if that is wrong.", m.Sender)
+	if isWaiting(m.delivery) {
+		advice = fmt.Sprintf("If it is for you, call take id=%d, and then report again.", m.Id)
+	}
+	if len(refusal.Conflicts) > 0 {
+		advice = fmt.Sprintf("Your result is kept for review as conflict %d. %s", refusal.Conflicts[0].Id, advice)
+	}
+	return refuse.With(refusal.Reason, "you do not hold task %d: it is %s. %s", m.Id, standing(m.delivery), advice)
+}
+
+var errNotHeld = &api.Error{Reason: api.ReasonStaleFence}
+
+func (t *turn) progress(m *message, text string) error {
+	if !t.holds(m.delivery) {
+		return errNotHeld
+	}
+	req := &api.ProgressRequest{Meta: t.meta(), DeliveryId: m.delivery.Id, Fence: m.delivery.Fence, Note: clip(text, noteBytes)}
+	if text != "" {
+		req.Checkpoint = &text
+	}
+	_, err := do(t, t.c.Progress, req)
+	return err
+}
+
+func (t *turn) finish(m *message, outcome api.Outcome, result string) error {
+	d := m.delivery
+	req := &api.FinishRequest{DeliveryId: d.Id, Fence: t.lastFence(d), Outcome: outcome, Result: result}
+	if req.Fence == 0 {
+		return errNotHeld
+	}
+	// Mail reaches a sender that has restarted, and its hooks. In one commit, it goes exactly once.
+	if t.holds(d) && m.Sender != t.agent && !strings.HasPrefix(m.Sender, "@") {
+		report := &api.SendRequest{
+			To: []string{m.Sender}, Subject: fmt.Sprintf("Task %d %s: %s", m.Id, show.Word(outcome), clip(m.Subject, subjectBytes)), Body: result,
+		}
+		_, err := do(t, t.c.Commit, &api.CommitRequest{
+			Meta: t.meta(), Steps: []*api.Step{{Step: &api.Step_Finish{Finish: req}}, {Step: &api.Step_Send{Send: report}}},
+		})
+		// Mail that cannot be sent must not hold up the result.
+		if !slices.Contains([]string{api.ReasonForbidden, api.ReasonUnknownRecipient, api.ReasonQuotaExceeded, api.ReasonTooLarge}, api.ReasonOf(err)) {
+			return err
+		}
+	}
+	meta := t.meta()
+	if !t.holds(d) {
+		// A late result that is repeated is kept once.
+		meta.IdempotencyKey = keyFor(req)
+	}
+	req.Meta = meta
+	_, err := do(t, t.c.Finish, req)
+	return err
+}
+
+// lastFence returns that of the agent's latest attempt, or 0 if it has made none.
+func (t *turn) lastFence(d *api.Delivery) uint64 {
+	if d.Holder == t.agent {
+		return d.Fence
+	}
+	for _, attempt := range slices.Backward(d.History) {
+		if attempt.Agent == t.agent {
+			return attempt.Fence
+		}
+	}
+	return 0
+}
+
+func (t *turn) handBack(m *message, notes string) error {
+	if !t.holds(m.delivery) {
+		return nil
+	}
+	if notes != "" {
+		if err := t.progress(m, notes); err != nil {
+			return err
+		}
+	}
+	_, err := do(t, t.c.Finish, &api.FinishRequest{
+		Meta: t.meta(), DeliveryId: m.delivery.Id, Fence: m.delivery.Fence, Outcome: api.Outcome_OUTCOME_HANDED_BACK,
+	})
+	return err
+}
+
+func (t *turn) decline(m *message, reason string) error {
+	if m.delivery.Recipient != t.agent {
+		return refuse.With(api.ReasonNotRecipient, "task %d is for %s, so it is not yours to decline. Leave it, or use hand_back if you hold it.",
+			m.Id, m.delivery.Recipient)
+	}
+	_, err := do(t, t.c.Decline, &api.DeclineRequest{Meta: t.meta(), DeliveryId: m.delivery.Id, Reason: clip(reason, noteBytes)})
+	return err
+}
+
+// cancel is stricter than the cluster, where the grant that lets an agent see a queue lets it cancel there too.
+func (t *turn) cancel(m *message, reason string) error {
+	if m.Sender != t.agent {
+		return refuse.With(api.ReasonForbidden, "%s assigned task %d, so ask them to cancel it. If you hold it, use hand_back or fail.", m.Sender, m.Id)
+	}
+	_, err := do(t, t.c.Cancel, &api.CancelRequest{Meta: t.meta(), MessageId: m.Id, Reason: clip(reason, noteBytes)})
+	return err
+}

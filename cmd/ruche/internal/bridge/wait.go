@@ -1,0 +1,116 @@
+package bridge
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/sleep"
+)
+
+const (
+	// longestWait ends before hosts give up on a call.
+	longestWait = 45 * time.Second
+	// lookEvery covers work in a queue whose events the agent may not see.
+	lookEvery = 2 * time.Second
+	// lookPause keeps a busy swarm's events from making a wait spin.
+	lookPause = 100 * time.Millisecond
+)
+
+// offer is one attempt at some waiting work, or else a count of work that the agent may not preview.
+type offer struct {
+	delivery, attempt, unseen uint64
+}
+
+type waitArgs struct {
+	Seconds uint64   `arg:"seconds" doc:"At most 45, the default."`
+	Paths   []string `arg:"paths" doc:"Also return once no other agent claims these."`
+}
+
+func (t *turn) wait(args waitArgs) error {
+	wanted, err := t.resources(args.Paths, false)
+	if err != nil {
+		return err
+	}
+	most := uint64(longestWait / time.Second)
+	seconds := min(cmp.Or(args.Seconds, most), most)
+	for end := time.Now().Add(time.Duration(seconds) * time.Second); ; {
+		if over, err := t.look(wanted); over || err != nil {
+			return err
+		}
+		left := time.Until(end)
+		if left <= 0 {
+			t.out.line("Nothing new in %d s. Call wait again, or status.", seconds)
+			return nil
+		}
+		t.doze(min(left, lookEvery))
+		if err := t.begin(); err != nil {
+			return err
+		}
+	}
+}
+
+// doze returns at the next event, and lets other calls run meanwhile.
+func (t *turn) doze(most time.Duration) {
+	after := t.revision
+	t.mu.Unlock()
+	defer t.mu.Lock()
+	sleep.For(t.ctx, min(most, lookPause))
+	// The next look meets any failure again.
+	_, _ = t.c.ListEvents(t.ctx, &api.ListEventsRequest{AfterRevision: &after, Limit: 1, Wait: durationpb.New(max(most-lookPause, 0))})
+}
+
+// look reports whether there is something to return for. The reply's news tells most of it.
+func (t *turn) look(wanted []*api.Resource) (bool, error) {
+	if err := t.catchUp(); err != nil {
+		return false, err
+	}
+	in, err := t.inbox()
+	if err != nil {
+		return false, err
+	}
+	if len(wanted) > 0 {
+		_, others, err := t.claims()
+		if err != nil {
+			return false, err
+		}
+		if len(touching(others, wanted)) == 0 {
+			t.out.line("No other agent claims %s now. Call claim.", some(pathsOf(wanted)))
+			return true, nil
+		}
+	}
+	fresh, err := t.freshWork(in, len(wanted) == 0 && !t.holdsTask())
+	if fresh {
+		waiting, _ := t.waitingWork()
+		t.out.sections([]section{waiting}, statusBytes/2)
+	}
+	return fresh || len(in.mail)+len(t.updates) > 0 || slices.ContainsFunc(t.losses, func(l *loss) bool { return !l.told }), err
+}
+
+// freshWork reports whether work waits that has not ended a wait yet, so that an agent which leaves it can still wait.
+func (t *turn) freshWork(in inbox, idle bool) (fresh bool, err error) {
+	offered, tasks := map[offer]bool{}, in.tasks
+	if idle {
+		queued, others, err := t.queued()
+		if err != nil {
+			return false, err
+		}
+		tasks = slices.Concat(tasks, queued)
+		for count := range min(others[Queue], pageSize) {
+			offered[offer{unseen: count + 1}] = true
+		}
+	}
+	for _, d := range tasks {
+		if d.Sender != t.agent {
+			offered[offer{delivery: d.Id, attempt: uint64(d.Attempt)}] = true
+		}
+	}
+	for o := range offered {
+		fresh = fresh || !t.offered[o]
+	}
+	t.offered = offered
+	return fresh, nil
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// hookPatience is short because a model waits for the hook after each use of a tool.
+const hookPatience = 2 * time.Second
+
+func (a *app) hook() *cobra.Command {
+	return &cobra.Command{
+		Use:   "hook claude|codex|cursor",
+		Short: "Tell a model that it has mail, from a client's hook",
+		Long: `Tell a model that it has mail, a task or a loss. The hooks of "ruche setup --hooks" run
+this, with the client's event on standard input. It marks nothing as read. It prints nothing
+if there is no news, if the repository is not set up, or if the cluster cannot be reached.`,
+		Example:           "  ruche hook claude < event.json",
+		ValidArgsFunction: cobra.FixedCompletions(host.Names(), cobra.ShellCompDirectiveNoFileComp),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			h, err := host.Named(args[0])
+			if err != nil {
+				return err
+			}
+			if show.IsTerminal(a.stdin) {
+				return refuse.Invalid("this reads a client's event from standard input; to install it, run: ruche setup %s --hooks", h.Name)
+			}
+			event, ours, err := h.ReadEvent(a.stdin)
+			if err != nil {
+				// Not INVALID, whose exit code would make the host block the user's prompt.
+				return fmt.Errorf("read the event: %w", err)
+			}
+			ctx, cancel := context.WithTimeout(cmd.Context(), hookPatience)
+			defer cancel()
+			if line := a.glance(ctx, h, event, ours); line != "" {
+				a.out.JSONLine(h.Context(event, line))
+			}
+			return nil
+		},
+	}
+}
+
+// glance keeps quiet about every failure, which the next tool call will explain.
+func (a *app) glance(ctx context.Context, h host.Host, event host.Event, ours bool) string {
+	if !ours {
+		return ""
+	}
+	tree, _ := findTree(ctx, projectDir(h.Name), event.Dir)
+	r := a.repositoryOf(tree)
+	if r == nil {
+		return ""
+	}
+	cluster, err := r.load()
+	if err != nil || r.agents(cluster)[h.Name] == "" {
+		return ""
+	}
+	c, err := a.worktreeClient(ctx, r, h.Name)
+	if err != nil {
+		return ""
+	}
+	defer c.Close()
+	line, things, _ := bridge.Glance(ctx, c)
+	if line == "" || !remember(filepath.Join(r.GitDir, "ruche-told-"+h.Name), things) && event.IsFrequent() {
+		return ""
+	}
+	return "Ruche (use its MCP tools): " + line
+}
+
+// remember records what a model has been told, and reports whether any of it is new.
+func remember(path string, things []string) bool {
+	text, _ := os.ReadFile(path)
+	told := strings.Fields(string(text))
+	if !slices.ContainsFunc(things, func(thing string) bool { return !slices.Contains(told, thing) }) {
+		return false
+	}
+	// If this fails, the model is only told again.
+	_ = os.WriteFile(path, []byte(strings.Join(things, "\n")), 0o600)
+	return true
+}

@@ -1,0 +1,122 @@
+// Package edit changes text files that belong to the user, and keeps all that it was not
+// asked to change: links, modes, line endings and a byte order mark.
+package edit
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/rogpeppe/go-internal/diff"
+
+	"github.com/ruchehq/ruche/internal/disk"
+)
+
+const byteOrderMark = "\uFEFF"
+
+// File is a file as it was read, and as it is to be.
+type File struct {
+	Path string
+	// Text has no byte order mark, and ends its lines with a line feed if all of them ended alike.
+	Text string
+	Mode fs.FileMode
+
+	original     string
+	marked, crlf bool
+}
+
+// Open reads a file. One that does not exist is empty, and will get the given mode.
+func Open(path string, mode fs.FileMode) (*File, error) {
+	f := &File{Path: path, Mode: mode}
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return f, nil
+	} else if err != nil {
+		return nil, err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !utf8.Valid(data) || strings.Contains(string(data), "\x00") {
+		return nil, fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
+	}
+	f.Text, f.marked = strings.CutPrefix(string(data), byteOrderMark)
+	if lines := strings.Count(f.Text, "\n"); lines > 0 && lines == strings.Count(f.Text, "\r\n") {
+		f.Text, f.crlf = strings.ReplaceAll(f.Text, "\r\n", "\n"), true
+	}
+	f.original, f.Mode = f.Text, info.Mode().Perm()
+	return f, nil
+}
+
+// Changed reports whether [File.Save] would write.
+func (f *File) Changed() bool {
+	return f.Text != f.original
+}
+
+// Diff returns the lines that go and come, marked - and +. The lines around them may hold secrets, and are left out.
+func (f *File) Diff() string {
+	var changes strings.Builder
+	_, hunks, _ := strings.Cut(string(diff.Diff("old", []byte(f.original), "new", []byte(f.Text))), "\n@@")
+	for line := range strings.Lines(hunks) {
+		if line[0] == '-' || line[0] == '+' {
+			changes.WriteString(line)
+		}
+	}
+	return changes.String()
+}
+
+// Save replaces the file at once, or else leaves it as it was.
+func (f *File) Save() error {
+	if !f.Changed() {
+		return nil
+	}
+	path, text := f.Path, f.Text
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	} else if _, err := os.Lstat(path); err == nil {
+		return fmt.Errorf("%s is a link to a file that does not exist; mend or remove it", path)
+	}
+	if f.crlf {
+		text = strings.ReplaceAll(text, "\n", "\r\n")
+	}
+	if f.marked {
+		text = byteOrderMark + text
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if err := disk.WriteFile(path, []byte(text)); err != nil {
+		return err
+	}
+	return os.Chmod(path, f.Mode)
+}
+
+// Block is some lines of ours in a file of the user's, between two marking lines.
+type Block struct{ Begin, Body, End string }
+
+func (b Block) String() string {
+	return b.Begin + "\n" + b.Body + "\n" + b.End + "\n"
+}
+
+// Cut returns the text around the block, whatever its body has become.
+func (b Block) Cut(text string) (before, after string, found bool) {
+	end := strings.Index(text, b.End)
+	begin := strings.LastIndex(text[:max(end, 0)], b.Begin)
+	if begin < 0 {
+		return text, "", false
+	}
+	return text[:begin], strings.TrimPrefix(strings.TrimPrefix(text[end+len(b.End):], "\r"), "\n"), true
+}
+
+// Append adds a paragraph to some text.
+func Append(text, paragraph string) string {
+	for text != "" && !strings.HasSuffix(text, "\n\n") {
+		text += "\n"
+	}
+	return text + paragraph
+}

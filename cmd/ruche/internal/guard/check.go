@@ -1,0 +1,53 @@
+// Package guard keeps a commit from changing paths that another agent has claimed:
+// it finds such paths, and puts the check into git's pre-commit hook.
+package guard
+
+import (
+	"slices"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/glob"
+)
+
+// literal keeps a wildcard in a file's name from acting as one. No claim can hold these characters, so only a wildcard matches them.
+var literal = strings.NewReplacer("*", "\x01", "?", "\x02")
+
+// Trespass is a path under another agent's claim.
+type Trespass struct {
+	Path     string
+	Claim    *api.Claim
+	Resource *api.Resource
+}
+
+// Check returns the paths that others have claimed. One that the committer shares with them is let through.
+func Check(paths []string, claims []*api.Claim, own []string) (found []Trespass) {
+	for _, path := range paths {
+		var theirs *Trespass
+		ours, spelt := false, literal.Replace(norm.NFC.String(path))
+		for _, claim := range claims {
+			at := slices.IndexFunc(claim.Resources, func(r *api.Resource) bool { return matches(r.Resource, spelt) })
+			if at >= 0 && slices.Contains(own, claim.Agent) {
+				ours = true
+			} else if at >= 0 && (theirs == nil || theirs.Resource.Shared) {
+				theirs = &Trespass{path, claim, claim.Resources[at]}
+			}
+		}
+		if theirs != nil && (!ours || !theirs.Resource.Shared) {
+			found = append(found, *theirs)
+		}
+	}
+	return found
+}
+
+// matches takes an accented letter for the same however it is composed, as macOS does.
+func matches(resource, path string) bool {
+	pattern, isPath := strings.CutPrefix(norm.NFC.String(resource), "path:")
+	if prefix := glob.Prefix(pattern); !isPath || !strings.HasPrefix(path+"/", prefix) && !strings.HasPrefix(prefix, path+"/") {
+		return false
+	}
+	_, ok, _ := glob.Overlap(pattern, path)
+	return ok
+}
