@@ -16,6 +16,8 @@ func TestAPathIsNormalisedAndEchoedOrRefused(t *testing.T) {
 	root, link := must(filepath.EvalSymlinks(t.TempDir()))(t), filepath.Join(t.TempDir(), "link")
 	for _, err := range []error{
 		os.MkdirAll(root+"/src", 0o700), os.MkdirAll(root+"/conf.d", 0o700), os.MkdirAll(root+"/web/ui", 0o700), os.Symlink(root, link),
+		os.Symlink("src", root+"/alias"), os.WriteFile(root+"/AGENTS.md", nil, 0o600), os.Symlink("AGENTS.md", root+"/CLAUDE.md"),
+		os.MkdirAll(root+"/nested", 0o700), os.WriteFile(root+"/nested/.git", []byte("gitdir: "+root+"/.git/worktrees/nested\n"), 0o600),
 	} {
 		if err != nil {
 			t.Fatal(err)
@@ -25,6 +27,7 @@ func TestAPathIsNormalisedAndEchoedOrRefused(t *testing.T) {
 	for given, want := range map[string]string{
 		"src": "src/**", "src/": "src/**", "./src/x.go": "src/x.go", "path:src/*.go": "src/*.go", "conf.d": "conf.d/**",
 		root + "/src/x.go": "src/x.go", link + "/src/new/x.go": "src/new/x.go", root + "/src/**/*.go": "src/**/*.go", root: "**", link: "**",
+		"alias/x.go": "src/x.go", "CLAUDE.md": "AGENTS.md", root + "/nested/src/x.go": "src/x.go",
 		"ui/app.ts": "web/ui/app.ts", "cafe\u0301.md": "café.md", "name:deploy": "name:deploy", "a b.txt": `"a b.txt"`,
 	} {
 		m.ok("claim", args{"paths": given}, "^You hold "+regexp.QuoteMeta(want)+`\.$`)
@@ -73,4 +76,24 @@ func TestAForcedReleaseIsToldInTheNextReply(t *testing.T) {
 	ann.refused("take", args{"nonsense": 1}, `\ALOST: your claim on src/\*\*, go.mod, at \d\d:\d\d \(\d+s ago\), by @operator: .*hotfix`)
 	ann.ok("take", nil, "!LOST")
 	ann.ok("status", nil, "LOST.*\n- your claim on src")
+}
+
+func TestALossIsToldOnlyOnce(t *testing.T) {
+	s := newSwarm(t)
+	ann, mail := s.join("ann"), args{"to": "ann", "body": "Note"}
+	lose := func() {
+		ann.ok("claim", args{"paths": "src"})
+		must(s.Operator.ForceRelease(t.Context(), &api.ForceReleaseRequest{Fence: s.claims()[0].Fence, Reason: "hotfix"}))(t)
+	}
+	lose()
+	ann.ok("send", mail, "LOST")
+	ann = s.join("ann")
+	ann.ok("send", mail, "not sent twice", "!LOST")
+
+	lose()
+	ann.ok("status", nil, "LOST")
+	token, _ := s.tokens.Load("ann")
+	if line, _, err := bridge.Glance(t.Context(), s.Connect(token.(string))); err != nil || line != "Unread mail: 1, from ann; call read." {
+		t.Errorf("a hook would say %q (%v)", line, err)
+	}
 }

@@ -29,6 +29,10 @@ type news struct {
 	updates map[uint64]string
 	// offered holds the waiting work that has already ended a wait.
 	offered map[offer]bool
+	// queues are those that take has named, whose work ends a wait too.
+	queues []string
+	// unsettled is set while the cluster would go on repeating a loss.
+	unsettled bool
 }
 
 type loss struct {
@@ -36,11 +40,25 @@ type loss struct {
 	told bool
 }
 
-func (n *news) hear(header *api.Header) {
+func (t *turn) hear(header *api.Header) {
 	for _, lost := range header.GetLost() {
-		if !slices.ContainsFunc(n.losses, func(l *loss) bool { return l.Fence == lost.Fence }) {
-			n.losses = append(n.losses, &loss{Loss: lost})
+		// A replay repeats the losses of its first reply, which may be a day old.
+		old := header.Replayed && !t.heldFence(lost.Fence)
+		if !old && !slices.ContainsFunc(t.losses, func(l *loss) bool { return l.Fence == lost.Fence }) {
+			t.losses, t.unsettled = append(t.losses, &loss{Loss: lost}), true
 		}
+	}
+}
+
+func (t *turn) heldFence(fence uint64) bool {
+	return slices.ContainsFunc(t.holdings, func(h *api.Holding) bool { return h.Fence == fence })
+}
+
+// settleLosses sends a command that changes nothing. Reads and renewals repeat a loss until one comes.
+func (t *turn) settleLosses() {
+	if t.unsettled {
+		_, err := do(t, t.c.Mark, &api.MarkRequest{Meta: t.meta(), State: acknowledged, AdvanceCursor: true})
+		t.unsettled = err != nil
 	}
 }
 
@@ -53,10 +71,9 @@ func (n *news) remember(fence uint64, name string) {
 
 // forget drops old losses, and the names of fences that have ended in peace.
 func (t *turn) forget() {
-	t.losses = slices.DeleteFunc(t.losses, func(l *loss) bool { return l.told && time.Since(l.Time.AsTime()) > lossMemory })
+	t.losses = slices.DeleteFunc(t.losses, func(l *loss) bool { return l.told && !t.unsettled && time.Since(l.Time.AsTime()) > lossMemory })
 	maps.DeleteFunc(t.names, func(fence uint64, _ string) bool {
-		return fence < t.renewedAt && !slices.ContainsFunc(t.losses, func(l *loss) bool { return l.Fence == fence }) &&
-			!slices.ContainsFunc(t.holdings, func(h *api.Holding) bool { return h.Fence == fence })
+		return fence < t.renewedAt && !slices.ContainsFunc(t.losses, func(l *loss) bool { return l.Fence == fence }) && !t.heldFence(fence)
 	})
 }
 
@@ -138,10 +155,14 @@ func (t *turn) withNews(refusal *api.Error) string {
 	answering := t.c != nil && !slices.Contains([]string{api.ReasonNoCoordinator, api.ReasonOutcomeUnknown, reasonReplaced}, refusal.GetReason())
 	if answering {
 		t.tellUpdates(&after)
+		t.settleLosses()
 	}
 	var all reply
 	// A host drops the reply to a call that it cancelled.
 	if t.ctx.Err() == nil {
+		for _, l := range t.listedLosses {
+			l.told = l.told || refusal == nil
+		}
 		t.tellLosses(&all)
 	}
 	if answering {

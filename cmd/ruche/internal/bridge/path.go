@@ -3,6 +3,7 @@ package bridge
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/unicode/norm"
@@ -35,42 +36,49 @@ func (t *turn) resources(paths []string, shared bool) (all []*api.Resource, err 
 
 // fromRoot uses the disk for what the cluster cannot know. What it cannot place, it leaves to be refused.
 func (t *turn) fromRoot(path string) string {
-	if t.Tree == nil || path == "" {
+	if t.Tree == nil || path == "" || slices.Contains(strings.Split(path, "/"), "..") {
 		return path
 	}
-	if first, _, _ := strings.Cut(strings.TrimPrefix(path, "./"), "/"); filepath.IsAbs(path) {
-		if target, _ := filepath.EvalSymlinks(path); target == t.Tree.Root {
-			return "."
+	full := path
+	if !filepath.IsAbs(path) {
+		// The host may run in a subfolder, and the model may have counted from there.
+		if first, _, _ := strings.Cut(strings.TrimPrefix(path, "./"), "/"); !t.exists(first) && t.exists(t.Tree.Prefix+first) {
+			path = t.Tree.Prefix + path
 		}
-		inside, err := filepath.Rel(t.Tree.Root, resolved(path))
-		if err != nil || !filepath.IsLocal(inside) {
-			return path
-		}
-		if strings.HasSuffix(path, "/") {
-			inside += "/"
-		}
-		path = filepath.ToSlash(inside)
-	} else if !t.exists(first) && t.exists(t.Tree.Prefix+first) {
-		// The host runs in a subfolder, and the model has counted from there.
-		path = t.Tree.Prefix + path
+		full = filepath.Join(t.Tree.Root, path)
 	}
-	if info, err := os.Lstat(filepath.Join(t.Tree.Root, path)); err == nil && info.IsDir() {
-		return path + "/"
+	// An edit through a link changes its target.
+	full = resolved(full)
+	inside, err := filepath.Rel(t.rootOf(full), full)
+	if err != nil || !filepath.IsLocal(inside) {
+		return path
 	}
-	return path
+	if info, err := os.Stat(full); err == nil && info.IsDir() || strings.HasSuffix(path, "/") {
+		inside += "/"
+	}
+	return filepath.ToSlash(inside)
 }
 
-// resolved follows the links in a path's folders, as far as those exist.
+// rootOf finds a worktree that lies inside this one, as those of Claude Code do.
+func (t *turn) rootOf(path string) string {
+	for dir := filepath.Dir(path); len(dir) > len(t.Tree.Root) && strings.HasPrefix(dir, t.Tree.Root+"/"); dir = filepath.Dir(dir) {
+		if link, _ := os.ReadFile(filepath.Join(dir, ".git")); filepath.Base(filepath.Dir(string(link))) == "worktrees" {
+			return dir
+		}
+	}
+	return t.Tree.Root
+}
+
+// resolved follows the links in as much of a path as exists.
 func resolved(path string) string {
 	path = filepath.Clean(path)
-	dir := filepath.Dir(path)
-	if dir == path {
-		return path
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
 	}
-	if target, err := filepath.EvalSymlinks(dir); err == nil {
-		return filepath.Join(target, filepath.Base(path))
+	if dir := filepath.Dir(path); dir != path {
+		return filepath.Join(resolved(dir), filepath.Base(path))
 	}
-	return filepath.Join(resolved(dir), filepath.Base(path))
+	return path
 }
 
 func (t *turn) exists(path string) bool {

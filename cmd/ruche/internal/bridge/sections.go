@@ -112,13 +112,12 @@ func (t *turn) allClaims() (section, error) {
 	return s, err
 }
 
-// recentLosses counts as telling of them.
 func (t *turn) recentLosses() (section, error) {
 	s := section{title: "LOST in the last hour (not yours, unless listed as yours)", what: "lost"}
 	for _, l := range slices.Backward(t.losses) {
 		s.add("%s", t.lossLine(l))
-		l.told = true
 	}
+	t.listedLosses = slices.Clone(t.losses)
 	return s, nil
 }
 
@@ -148,7 +147,7 @@ func activity(lease *api.Lease) string {
 	case lease.Holding == 0:
 		return "alive, idle"
 	case lease.ProgressTime == nil:
-		return "alive"
+		return "alive, with no progress reported"
 	case time.Since(moved) > min(stalled, ttl):
 		return fmt.Sprintf("alive, no progress since %s (%s)", moved.Local().Format("15:04"), ago(lease.ProgressTime))
 	}

@@ -82,6 +82,9 @@ type assignArgs struct {
 }
 
 func (t *turn) assign(args assignArgs) error {
+	if strings.HasPrefix(strings.ToLower(args.To), "group:") {
+		return refuse.Invalid("every member of a group would do this task; leave out to, and whoever is free takes it")
+	}
 	sent, earlier, err := t.sendOnce(&api.SendRequest{
 		To: []string{cmp.Or(args.To, queuePrefix+Queue)}, Subject: args.Subject, Body: args.Body, After: args.After,
 		Work: true, MaxAttempts: taskAttempts,

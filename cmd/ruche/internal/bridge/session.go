@@ -48,6 +48,8 @@ type turn struct {
 	out      reply
 	// showedInbox is set by a reply that has already said what is unread.
 	showedInbox bool
+	// listedLosses need no line of their own, if the reply that lists them is given.
+	listedLosses []*loss
 }
 
 func newSession(ctx context.Context, config Config) *session {

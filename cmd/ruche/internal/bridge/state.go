@@ -20,7 +20,7 @@ func (t *turn) readKey(key string, offset uint64) error {
 	}
 	e := res.Entry
 	t.out.line("Key %s has %d bytes, from %s. To change it, call put with parent=%d.", preview(key), len(e.Value), ago(e.UpdateTime), e.Revision)
-	t.out.quote([]passage{{"Value", e.Author, e.Value}}, offset, "read key="+quoted(key, itemBytes))
+	t.out.quote([]passage{{"Value", e.Author, e.Value}}, offset, "the same call with")
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
@@ -33,7 +34,10 @@ func (t *turn) take(args takeArgs) error {
 	}
 	queues := []string{"", Queue}
 	if args.Queue != "" {
-		queues = []string{args.Queue}
+		queues = []string{strings.TrimPrefix(strings.ToLower(args.Queue), queuePrefix)}
+		if !slices.Contains(t.queues, queues[0]) {
+			t.queues = append(t.queues, queues[0])
+		}
 	}
 	for _, queue := range queues {
 		taken, err := do(t, t.c.Take, &api.TakeRequest{Meta: t.meta(), Queue: queue})
@@ -84,6 +88,8 @@ func (t *turn) findTask(id uint64) (*message, error) {
 }
 
 func (t *turn) announce(d *api.Delivery) error {
+	// The work beside this was not passed over, so it may end a later wait.
+	clear(t.offered)
 	t.out.line("Task %d is yours. Claim the paths that you will edit, and end it with update_task.", d.MessageId)
 	return t.showTaken(d)
 }

@@ -94,9 +94,7 @@ func (t *turn) finish(m *message, outcome api.Outcome, result string) error {
 	}
 	// Mail reaches a sender that has restarted, and its hooks. In one commit, it goes exactly once.
 	if t.holds(d) && m.Sender != t.agent && !strings.HasPrefix(m.Sender, "@") {
-		report := &api.SendRequest{
-			To: []string{m.Sender}, Subject: fmt.Sprintf("Task %d %s: %s", m.Id, show.Word(outcome), clip(m.Subject, subjectBytes)), Body: result,
-		}
+		report := reportOn(m, show.Word(outcome), result)
 		_, err := do(t, t.c.Commit, &api.CommitRequest{
 			Meta: t.meta(), Steps: []*api.Step{{Step: &api.Step_Finish{Finish: req}}, {Step: &api.Step_Send{Send: report}}},
 		})
@@ -113,6 +111,10 @@ func (t *turn) finish(m *message, outcome api.Outcome, result string) error {
 	req.Meta = meta
 	_, err := do(t, t.c.Finish, req)
 	return err
+}
+
+func reportOn(m *message, ending, text string) *api.SendRequest {
+	return &api.SendRequest{To: []string{m.Sender}, Subject: fmt.Sprintf("Task %d %s: %s", m.Id, ending, clip(m.Subject, subjectBytes)), Body: text}
 }
 
 // lastFence returns that of the agent's latest attempt, or 0 if it has made none.
@@ -149,6 +151,12 @@ func (t *turn) decline(m *message, reason string) error {
 			m.Id, m.delivery.Recipient)
 	}
 	_, err := do(t, t.c.Decline, &api.DeclineRequest{Meta: t.meta(), DeliveryId: m.delivery.Id, Reason: clip(reason, noteBytes)})
+	if err == nil && m.Sender != t.agent {
+		// No commit can hold a decline, so the key is what sends this once. The decline stands without it.
+		report := reportOn(m, "declined", reason)
+		report.Meta = &api.Meta{LeaseId: t.lease, IdempotencyKey: fmt.Sprint("mcp/declined/", m.delivery.Id)}
+		_, _ = do(t, t.c.Send, report)
+	}
 	return err
 }
 

@@ -23,6 +23,7 @@ const (
 // offer is one attempt at some waiting work, or else a count of work that the agent may not preview.
 type offer struct {
 	delivery, attempt, unseen uint64
+	queue                     string
 }
 
 type waitArgs struct {
@@ -43,7 +44,9 @@ func (t *turn) wait(args waitArgs) error {
 		}
 		left := time.Until(end)
 		if left <= 0 {
-			t.out.line("Nothing new in %d s. Call wait again, or status.", seconds)
+			if t.out.line("Nothing new in %d s. Call wait again, or status.", seconds); len(t.offered) > 0 {
+				t.out.line("Work that you were told of is still waiting; call take.")
+			}
 			return nil
 		}
 		t.doze(min(left, lookEvery))
@@ -99,8 +102,10 @@ func (t *turn) freshWork(in inbox, idle bool) (fresh bool, err error) {
 			return false, err
 		}
 		tasks = slices.Concat(tasks, queued)
-		for count := range min(others[Queue], pageSize) {
-			offered[offer{unseen: count + 1}] = true
+		for _, queue := range append([]string{Queue}, t.queues...) {
+			for count := range min(others[queue], pageSize) {
+				offered[offer{unseen: count + 1, queue: queue}] = true
+			}
 		}
 	}
 	for _, d := range tasks {

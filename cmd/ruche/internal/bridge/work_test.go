@@ -56,6 +56,8 @@ func TestARefusedTakeSaysWhoWhyAndWhatNext(t *testing.T) {
 		ann.ok("update_task", args{"id": hers, "action": "decline", "text": "busy"}, "is declined")
 	}
 	lead.ok("status", nil, f("Task %d, which you assigned, is declined", hers))
+	lead = s.join("lead")
+	lead.ok("read", nil, f(`"Task %d declined: hers"\n.*\n> busy\z`, hers))
 	// Work that came to nothing may be assigned afresh.
 	if lead.assign("hers", "to", "ann") == hers {
 		t.Error("the declined task was taken for a repeat")
@@ -117,10 +119,26 @@ func TestAWaitEndsForWhatIsNewAndHoldsUpNoOtherCall(t *testing.T) {
 	if text := (<-waited).Content[0].(*mcp.TextContent).Text; reply(text).after("Waiting work (call take):\n- ") == 0 {
 		t.Fatalf("the wait gave: %s", text)
 	}
-	ann.ok("wait", args{"seconds": 1}, "Nothing new in 1 s")
+	ann.ok("wait", args{"seconds": 1}, "Nothing new in 1 s", "still waiting")
 	lead.ok("wait", args{"seconds": 1, "paths": "src/a.go"}, "Nothing new")
 	ann.ok("release", nil)
 	lead.ok("wait", args{"paths": "src/a.go"}, "No other agent claims src/a.go")
 	ann.ok("send", args{"to": "group:all", "body": "hello"})
 	lead.ok("wait", nil, "Unread mail: 1, from ann; call read")
+}
+
+func TestAWaitAfterATaskFindsTheWorkThatCameWithIt(t *testing.T) {
+	s := newSwarm(t)
+	lead, ann := s.join("lead"), s.join("ann")
+	first := lead.assign("first")
+	lead.assign("second")
+	ann.ok("wait", nil, "first", "second")
+	ann.ok("take", nil)
+	ann.ok("update_task", args{"id": first, "action": "complete"})
+	ann.ok("wait", nil, "second")
+
+	ann.ok("take", args{"queue": "queue:Review"}, "No task is waiting")
+	lead.assign("third", "to", "queue:review")
+	ann.ok("wait", nil, "take queue=review")
+	lead.refused("assign", args{"subject": "x", "to": "group:all"}, "whoever is free")
 }

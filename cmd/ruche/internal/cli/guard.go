@@ -103,9 +103,14 @@ func (a *app) installGuard(ctx context.Context, tree *worktree.Tree) (guard.Hook
 	if tree.Holds(hook.Path) {
 		a.notes.Line("Each worktree has its own copy of that hook, so commit it; it does nothing for those who lack Ruche.")
 	}
-	for _, other := range tree.Others(ctx) {
-		if theirs, err := hookOf(ctx, other); err == nil && !theirs.IsInstalled() {
-			a.notes.Line("warning: %s has hooks of its own, and no guard yet; run ruche guard there", other.Root)
+	if hook.Husky {
+		a.notes.Line("Git runs no hook in a new worktree until husky is installed there, as by npm install.")
+	}
+	for _, each := range append(tree.Others(ctx), tree) {
+		if theirs, err := hookOf(ctx, each); err == nil && !theirs.IsInstalled() {
+			a.notes.Line("warning: %s has hooks of its own, and no guard yet; run ruche guard there", each.Root)
+		} else if err == nil && !theirs.WillRun() {
+			a.notes.Line("warning: the guard will not run in %s until husky is installed there", each.Root)
 		}
 	}
 	if a.repositoryOf(tree) == nil {

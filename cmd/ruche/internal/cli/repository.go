@@ -147,7 +147,10 @@ func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *saved.C
 	}
 	agent, err := enrolUnder(ctx, c, nameFrom(host+"-"+r.Label(), host), token)
 	if err != nil {
-		return "", err
+		// An earlier enrolment token may have got this one accepted, and the reply been lost.
+		if agent = a.ownerOf(ctx, r, cluster, token); agent == nil {
+			return "", err
+		}
 	}
 	if agent.Swarm != r.swarm {
 		return "", refuse.Invalid("the enrolment token is for swarm %s, not %s; give --swarm %[1]s", agent.Swarm, r.swarm)
@@ -156,6 +159,17 @@ func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *saved.C
 		w.Agents[host], cluster.Agents[saved.AgentKey(r.swarm, agent.Name)] = agent.Name, token
 		delete(w.Pending, host)
 	})
+}
+
+// ownerOf returns nil unless the cluster knows the token.
+func (a *app) ownerOf(ctx context.Context, r *repository, cluster *saved.Cluster, token string) *api.Agent {
+	c, err := a.dialRepository(ctx, r, cluster, token)
+	if err != nil {
+		return nil
+	}
+	defer c.Close()
+	caller, _ := c.GetCaller(ctx, &api.GetCallerRequest{})
+	return caller.GetAgent()
 }
 
 func enrolUnder(ctx context.Context, c *client.Client, name, token string) (agent *api.Agent, err error) {

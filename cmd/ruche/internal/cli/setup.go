@@ -64,6 +64,10 @@ It acts as the operator, unless RUCHE_ENROLMENT_TOKEN and --swarm are given.`,
 		if s.options.Root, s.options.Program = s.tree.Root, "ruche"; !s.options.Project {
 			s.options.Program = a.program()
 		}
+		if !s.wasTyped("swarm") && s.enrolmentToken() == "" {
+			// RUCHE_SWARM may be set to watch some other repository.
+			s.swarm = ""
+		}
 		if s.instructions {
 			s.options.Instructions = bridge.Instructions
 		}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -17,6 +18,8 @@ import (
 )
 
 const byteOrderMark = "\uFEFF"
+
+var words = regexp.MustCompile(`(?s)"[^"\n]*"|\w+|.`)
 
 // File is a file as it was read, and as it is to be.
 type File struct {
@@ -58,16 +61,44 @@ func (f *File) Changed() bool {
 	return f.Text != f.original
 }
 
-// Diff returns the lines that go and come, marked - and +. The lines around them may hold secrets, and are left out.
+// Diff returns the text that goes and comes, in lines marked - and +. What stays may hold
+// secrets, and is left out even where it shares a line with a change.
 func (f *File) Diff() string {
-	var changes strings.Builder
+	var changes, gone, come strings.Builder
 	_, hunks, _ := strings.Cut(string(diff.Diff("old", []byte(f.original), "new", []byte(f.Text))), "\n@@")
-	for line := range strings.Lines(hunks) {
-		if line[0] == '-' || line[0] == '+' {
-			changes.WriteString(line)
+	for line := range strings.Lines(hunks + " ") {
+		switch line[0] {
+		case '-':
+			gone.WriteString(line[1:])
+		case '+':
+			come.WriteString(line[1:])
+		case ' ':
+			before, after := trimAlike(gone.String(), come.String())
+			changes.WriteString(marked("-", before) + marked("+", after))
+			gone.Reset()
+			come.Reset()
 		}
 	}
 	return changes.String()
+}
+
+// trimAlike drops the words with which two texts both begin or end.
+func trimAlike(a, b string) (string, string) {
+	x, y := words.FindAllString(a, -1), words.FindAllString(b, -1)
+	for len(x) > 0 && len(y) > 0 && x[0] == y[0] {
+		x, y = x[1:], y[1:]
+	}
+	for len(x) > 0 && len(y) > 0 && x[len(x)-1] == y[len(y)-1] {
+		x, y = x[:len(x)-1], y[:len(y)-1]
+	}
+	return strings.Join(x, ""), strings.Join(y, "")
+}
+
+func marked(mark, text string) (lines string) {
+	for line := range strings.Lines(text) {
+		lines += mark + strings.TrimSuffix(line, "\n") + "\n"
+	}
+	return lines
 }
 
 // Save replaces the file at once, or else leaves it as it was.

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,9 +27,10 @@ fi`}
 
 const (
 	shebang = "#!/bin/sh\n"
-	// asideSuffix marks a hook that is no shell script, and that a script of ours runs after the check.
+	// asideSuffix marks a hook that is no shell script, and a folder beside the hooks with a link to it.
+	// Run through that link, the hook keeps its name and its depth, on which many depend.
 	asideSuffix = ".before-ruche"
-	runAside    = `exec "$0` + asideSuffix + `" "$@"` + "\n"
+	runAside    = `exec "$(cd "$(dirname "$0")" && pwd -P)` + asideSuffix + `/pre-commit" "$@"` + "\n"
 )
 
 var shellShebang = regexp.MustCompile(`^#!.*[/ ](ba|da|k|z|a)?sh(\s|$)`)
@@ -36,8 +38,8 @@ var shellShebang = regexp.MustCompile(`^#!.*[/ ](ba|da|k|z|a)?sh(\s|$)`)
 // Hook is a pre-commit hook, which may not exist yet.
 type Hook struct {
 	Path string
-	// husky runs its hooks with sh, executable or not.
-	husky bool
+	// Husky runs its hooks with sh, executable or not, and only in a worktree where it has been installed.
+	Husky bool
 }
 
 // HookIn returns the hook to change, given the folder where git looks.
@@ -56,6 +58,12 @@ func (h Hook) IsInstalled() bool {
 	return found
 }
 
+// WillRun reports whether git would reach the check.
+func (h Hook) WillRun() bool {
+	_, err := os.Stat(filepath.Join(filepath.Dir(h.Path), "_", filepath.Base(h.Path)))
+	return h.IsInstalled() && (!h.Husky || err == nil)
+}
+
 // Install puts the check at the top of a shell script, so that the script keeps its name and place,
 // on which hook managers depend. Any other hook is moved aside, and runs after the check.
 func (h Hook) Install() error {
@@ -63,7 +71,7 @@ func (h Hook) Install() error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("git's hooks cannot be changed (%w); see core.hooksPath", err)
 	}
-	if target, err := os.Stat(h.Path); err == nil && target.Mode()&0o100 == 0 && !h.husky {
+	if target, err := os.Stat(h.Path); err == nil && target.Mode()&0o100 == 0 && !h.Husky {
 		return fmt.Errorf("%s is not executable, so git ignores it, and the guard would switch it on; make it executable, or move it away", h.Path)
 	}
 	f, err := edit.Open(h.Path, 0o755)
@@ -95,6 +103,13 @@ func (h Hook) wrap() error {
 	if _, err := os.Lstat(aside); err == nil {
 		return fmt.Errorf("%s must be moved aside, and %s is in the way; remove the one that you do not need", h.Path, aside)
 	}
+	link := h.asideLink()
+	// One may be left from a hook that was replaced since.
+	_ = os.Remove(link)
+	target := filepath.Join("..", filepath.Base(filepath.Dir(aside)), filepath.Base(aside))
+	if err := cmp.Or(os.MkdirAll(filepath.Dir(link), 0o755), os.Symlink(target, link)); err != nil {
+		return err
+	}
 	if err := os.Rename(h.Path, aside); err != nil {
 		return err
 	}
@@ -103,6 +118,10 @@ func (h Hook) wrap() error {
 		return errors.Join(err, os.Rename(aside, h.Path))
 	}
 	return nil
+}
+
+func (h Hook) asideLink() string {
+	return filepath.Join(filepath.Dir(h.Path)+asideSuffix, filepath.Base(h.Path))
 }
 
 // Remove leaves the hook as it was before [Hook.Install].
@@ -119,7 +138,7 @@ func (h Hook) Remove() error {
 	case shebang:
 		return os.Remove(h.Path)
 	case shebang + runAside:
-		return os.Rename(h.Path+asideSuffix, h.Path)
+		return errors.Join(os.Rename(h.Path+asideSuffix, h.Path), os.Remove(h.asideLink()), os.Remove(filepath.Dir(h.asideLink())))
 	}
 	return f.Save()
 }
