@@ -24,7 +24,7 @@ linters:
         # Replicas must agree, so the state machine gets no source of difference.
         fsm:
           list-mode: strict
-          files: ["**/fsm/*.go", "**/internal/glob/*.go", "!$test"]
+          files: ["**/fsm/*.go", "**/internal/glob/*.go", "**/internal/grant/*.go", "!$test"]
           allow:
             - bufio$
             - bytes$
@@ -45,6 +45,7 @@ linters:
             - github.com/agnivade/levenshtein
             - github.com/ruchehq/ruche/api$
             - github.com/ruchehq/ruche/internal/glob
+            - github.com/ruchehq/ruche/internal/grant
             - github.com/ruchehq/ruche/internal/refuse
             - github.com/ruchehq/ruche/internal/store
             - github.com/ruchehq/ruche/internal/wire

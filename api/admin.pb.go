@@ -83,9 +83,11 @@ func (x *Swarm) GetReceiptBytes() uint64 {
 }
 
 type CreateSwarmRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// In place of a name, makes a scratch swarm. The cluster names it, lets it hold 1 MiB, and removes it after this long.
+	Ttl           *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -132,6 +134,13 @@ func (x *CreateSwarmRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *CreateSwarmRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
 }
 
 type CreateSwarmResponse struct {
@@ -186,6 +195,102 @@ func (x *CreateSwarmResponse) GetSwarm() *Swarm {
 	return nil
 }
 
+type RemoveSwarmRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveSwarmRequest) Reset() {
+	*x = RemoveSwarmRequest{}
+	mi := &file_ruche_v1_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveSwarmRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveSwarmRequest) ProtoMessage() {}
+
+func (x *RemoveSwarmRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveSwarmRequest.ProtoReflect.Descriptor instead.
+func (*RemoveSwarmRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RemoveSwarmRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *RemoveSwarmRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type RemoveSwarmResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveSwarmResponse) Reset() {
+	*x = RemoveSwarmResponse{}
+	mi := &file_ruche_v1_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveSwarmResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveSwarmResponse) ProtoMessage() {}
+
+func (x *RemoveSwarmResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveSwarmResponse.ProtoReflect.Descriptor instead.
+func (*RemoveSwarmResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RemoveSwarmResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
 type ListSwarmsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -197,7 +302,7 @@ type ListSwarmsRequest struct {
 
 func (x *ListSwarmsRequest) Reset() {
 	*x = ListSwarmsRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[3]
+	mi := &file_ruche_v1_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -209,7 +314,7 @@ func (x *ListSwarmsRequest) String() string {
 func (*ListSwarmsRequest) ProtoMessage() {}
 
 func (x *ListSwarmsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[3]
+	mi := &file_ruche_v1_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -222,7 +327,7 @@ func (x *ListSwarmsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSwarmsRequest.ProtoReflect.Descriptor instead.
 func (*ListSwarmsRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListSwarmsRequest) GetMeta() *Meta {
@@ -257,7 +362,7 @@ type ListSwarmsResponse struct {
 
 func (x *ListSwarmsResponse) Reset() {
 	*x = ListSwarmsResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[4]
+	mi := &file_ruche_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -269,7 +374,7 @@ func (x *ListSwarmsResponse) String() string {
 func (*ListSwarmsResponse) ProtoMessage() {}
 
 func (x *ListSwarmsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[4]
+	mi := &file_ruche_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -282,7 +387,7 @@ func (x *ListSwarmsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSwarmsResponse.ProtoReflect.Descriptor instead.
 func (*ListSwarmsResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListSwarmsResponse) GetHeader() *Header {
@@ -323,7 +428,7 @@ type AddAgentRequest struct {
 
 func (x *AddAgentRequest) Reset() {
 	*x = AddAgentRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[5]
+	mi := &file_ruche_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -335,7 +440,7 @@ func (x *AddAgentRequest) String() string {
 func (*AddAgentRequest) ProtoMessage() {}
 
 func (x *AddAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[5]
+	mi := &file_ruche_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -348,7 +453,7 @@ func (x *AddAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddAgentRequest.ProtoReflect.Descriptor instead.
 func (*AddAgentRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AddAgentRequest) GetMeta() *Meta {
@@ -403,7 +508,7 @@ type AddAgentResponse struct {
 
 func (x *AddAgentResponse) Reset() {
 	*x = AddAgentResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[6]
+	mi := &file_ruche_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -415,7 +520,7 @@ func (x *AddAgentResponse) String() string {
 func (*AddAgentResponse) ProtoMessage() {}
 
 func (x *AddAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[6]
+	mi := &file_ruche_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -428,7 +533,7 @@ func (x *AddAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddAgentResponse.ProtoReflect.Descriptor instead.
 func (*AddAgentResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AddAgentResponse) GetHeader() *Header {
@@ -461,7 +566,7 @@ type UpdateAgentRequest struct {
 
 func (x *UpdateAgentRequest) Reset() {
 	*x = UpdateAgentRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[7]
+	mi := &file_ruche_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -473,7 +578,7 @@ func (x *UpdateAgentRequest) String() string {
 func (*UpdateAgentRequest) ProtoMessage() {}
 
 func (x *UpdateAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[7]
+	mi := &file_ruche_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -486,7 +591,7 @@ func (x *UpdateAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateAgentRequest.ProtoReflect.Descriptor instead.
 func (*UpdateAgentRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *UpdateAgentRequest) GetMeta() *Meta {
@@ -541,7 +646,7 @@ type UpdateAgentResponse struct {
 
 func (x *UpdateAgentResponse) Reset() {
 	*x = UpdateAgentResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[8]
+	mi := &file_ruche_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +658,7 @@ func (x *UpdateAgentResponse) String() string {
 func (*UpdateAgentResponse) ProtoMessage() {}
 
 func (x *UpdateAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[8]
+	mi := &file_ruche_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +671,7 @@ func (x *UpdateAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateAgentResponse.ProtoReflect.Descriptor instead.
 func (*UpdateAgentResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *UpdateAgentResponse) GetHeader() *Header {
@@ -597,7 +702,7 @@ type RotateTokenRequest struct {
 
 func (x *RotateTokenRequest) Reset() {
 	*x = RotateTokenRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[9]
+	mi := &file_ruche_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -609,7 +714,7 @@ func (x *RotateTokenRequest) String() string {
 func (*RotateTokenRequest) ProtoMessage() {}
 
 func (x *RotateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[9]
+	mi := &file_ruche_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -622,7 +727,7 @@ func (x *RotateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateTokenRequest.ProtoReflect.Descriptor instead.
 func (*RotateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RotateTokenRequest) GetMeta() *Meta {
@@ -663,7 +768,7 @@ type RotateTokenResponse struct {
 
 func (x *RotateTokenResponse) Reset() {
 	*x = RotateTokenResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[10]
+	mi := &file_ruche_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +780,7 @@ func (x *RotateTokenResponse) String() string {
 func (*RotateTokenResponse) ProtoMessage() {}
 
 func (x *RotateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[10]
+	mi := &file_ruche_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +793,7 @@ func (x *RotateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateTokenResponse.ProtoReflect.Descriptor instead.
 func (*RotateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RotateTokenResponse) GetHeader() *Header {
@@ -715,7 +820,7 @@ type RevokeAgentRequest struct {
 
 func (x *RevokeAgentRequest) Reset() {
 	*x = RevokeAgentRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[11]
+	mi := &file_ruche_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -727,7 +832,7 @@ func (x *RevokeAgentRequest) String() string {
 func (*RevokeAgentRequest) ProtoMessage() {}
 
 func (x *RevokeAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[11]
+	mi := &file_ruche_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -740,7 +845,7 @@ func (x *RevokeAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeAgentRequest.ProtoReflect.Descriptor instead.
 func (*RevokeAgentRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RevokeAgentRequest) GetMeta() *Meta {
@@ -767,7 +872,7 @@ type RevokeAgentResponse struct {
 
 func (x *RevokeAgentResponse) Reset() {
 	*x = RevokeAgentResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[12]
+	mi := &file_ruche_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -779,7 +884,7 @@ func (x *RevokeAgentResponse) String() string {
 func (*RevokeAgentResponse) ProtoMessage() {}
 
 func (x *RevokeAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[12]
+	mi := &file_ruche_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -792,7 +897,7 @@ func (x *RevokeAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeAgentResponse.ProtoReflect.Descriptor instead.
 func (*RevokeAgentResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RevokeAgentResponse) GetHeader() *Header {
@@ -822,7 +927,7 @@ type DecideAuthorityRequest struct {
 
 func (x *DecideAuthorityRequest) Reset() {
 	*x = DecideAuthorityRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[13]
+	mi := &file_ruche_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +939,7 @@ func (x *DecideAuthorityRequest) String() string {
 func (*DecideAuthorityRequest) ProtoMessage() {}
 
 func (x *DecideAuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[13]
+	mi := &file_ruche_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +952,7 @@ func (x *DecideAuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideAuthorityRequest.ProtoReflect.Descriptor instead.
 func (*DecideAuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DecideAuthorityRequest) GetMeta() *Meta {
@@ -888,7 +993,7 @@ type DecideAuthorityResponse struct {
 
 func (x *DecideAuthorityResponse) Reset() {
 	*x = DecideAuthorityResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[14]
+	mi := &file_ruche_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -900,7 +1005,7 @@ func (x *DecideAuthorityResponse) String() string {
 func (*DecideAuthorityResponse) ProtoMessage() {}
 
 func (x *DecideAuthorityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[14]
+	mi := &file_ruche_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -913,7 +1018,7 @@ func (x *DecideAuthorityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideAuthorityResponse.ProtoReflect.Descriptor instead.
 func (*DecideAuthorityResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DecideAuthorityResponse) GetHeader() *Header {
@@ -940,7 +1045,7 @@ type SetLimitsRequest struct {
 
 func (x *SetLimitsRequest) Reset() {
 	*x = SetLimitsRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[15]
+	mi := &file_ruche_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1057,7 @@ func (x *SetLimitsRequest) String() string {
 func (*SetLimitsRequest) ProtoMessage() {}
 
 func (x *SetLimitsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[15]
+	mi := &file_ruche_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1070,7 @@ func (x *SetLimitsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimitsRequest.ProtoReflect.Descriptor instead.
 func (*SetLimitsRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SetLimitsRequest) GetMeta() *Meta {
@@ -992,7 +1097,7 @@ type SetLimitsResponse struct {
 
 func (x *SetLimitsResponse) Reset() {
 	*x = SetLimitsResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[16]
+	mi := &file_ruche_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1109,7 @@ func (x *SetLimitsResponse) String() string {
 func (*SetLimitsResponse) ProtoMessage() {}
 
 func (x *SetLimitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[16]
+	mi := &file_ruche_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1122,7 @@ func (x *SetLimitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimitsResponse.ProtoReflect.Descriptor instead.
 func (*SetLimitsResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SetLimitsResponse) GetHeader() *Header {
@@ -1038,18 +1143,24 @@ var File_ruche_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/admin.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x17ruche/v1/envelope.proto\x1a\x13ruche/v1/node.proto\"a\n" +
+	"\x14ruche/v1/admin.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x17ruche/v1/envelope.proto\x1a\x13ruche/v1/node.proto\x1a\x17ruche/v1/workload.proto\"a\n" +
 	"\x05Swarm\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vstate_bytes\x18\x02 \x01(\x04R\n" +
 	"stateBytes\x12#\n" +
-	"\rreceipt_bytes\x18\x03 \x01(\x04R\freceiptBytes\"L\n" +
+	"\rreceipt_bytes\x18\x03 \x01(\x04R\freceiptBytes\"y\n" +
 	"\x12CreateSwarmRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"f\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12+\n" +
+	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"f\n" +
 	"\x13CreateSwarmResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
-	"\x05swarm\x18\x02 \x01(\v2\x0f.ruche.v1.SwarmR\x05swarm\"l\n" +
+	"\x05swarm\x18\x02 \x01(\v2\x0f.ruche.v1.SwarmR\x05swarm\"L\n" +
+	"\x12RemoveSwarmRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"?\n" +
+	"\x13RemoveSwarmResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\"l\n" +
 	"\x11ListSwarmsRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12\x1d\n" +
@@ -1111,11 +1222,14 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits\"g\n" +
 	"\x11SetLimitsResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12(\n" +
-	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits2\xc6\v\n" +
+	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits2\xfc\r\n" +
 	"\fAdminService\x12J\n" +
 	"\vCreateSwarm\x12\x1c.ruche.v1.CreateSwarmRequest\x1a\x1d.ruche.v1.CreateSwarmResponse\x12G\n" +
 	"\n" +
-	"ListSwarms\x12\x1b.ruche.v1.ListSwarmsRequest\x1a\x1c.ruche.v1.ListSwarmsResponse\x12A\n" +
+	"ListSwarms\x12\x1b.ruche.v1.ListSwarmsRequest\x1a\x1c.ruche.v1.ListSwarmsResponse\x12J\n" +
+	"\vRemoveSwarm\x12\x1c.ruche.v1.RemoveSwarmRequest\x1a\x1d.ruche.v1.RemoveSwarmResponse\x12M\n" +
+	"\fPlanWorkload\x12\x1d.ruche.v1.PlanWorkloadRequest\x1a\x1e.ruche.v1.PlanWorkloadResponse\x12P\n" +
+	"\rApplyWorkload\x12\x1e.ruche.v1.ApplyWorkloadRequest\x1a\x1f.ruche.v1.ApplyWorkloadResponse\x12A\n" +
 	"\bAddAgent\x12\x19.ruche.v1.AddAgentRequest\x1a\x1a.ruche.v1.AddAgentResponse\x12J\n" +
 	"\vUpdateAgent\x12\x1c.ruche.v1.UpdateAgentRequest\x1a\x1d.ruche.v1.UpdateAgentResponse\x12J\n" +
 	"\vRotateToken\x12\x1c.ruche.v1.RotateTokenRequest\x1a\x1d.ruche.v1.RotateTokenResponse\x12J\n" +
@@ -1134,7 +1248,9 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\x0eVerifyReplicas\x12\x1f.ruche.v1.VerifyReplicasRequest\x1a .ruche.v1.VerifyReplicasResponse\x12G\n" +
 	"\n" +
 	"RaiseLevel\x12\x1b.ruche.v1.RaiseLevelRequest\x1a\x1c.ruche.v1.RaiseLevelResponse\x12=\n" +
-	"\x06Backup\x12\x17.ruche.v1.BackupRequest\x1a\x18.ruche.v1.BackupResponse0\x01B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x06Backup\x12\x17.ruche.v1.BackupRequest\x1a\x18.ruche.v1.BackupResponse0\x01\x12G\n" +
+	"\n" +
+	"NoteBackup\x12\x1b.ruche.v1.NoteBackupRequest\x1a\x1c.ruche.v1.NoteBackupResponseB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_admin_proto_rawDescOnce sync.Once
@@ -1148,130 +1264,149 @@ func file_ruche_v1_admin_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_admin_proto_rawDescData
 }
 
-var file_ruche_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_ruche_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_ruche_v1_admin_proto_goTypes = []any{
 	(*Swarm)(nil),                   // 0: ruche.v1.Swarm
 	(*CreateSwarmRequest)(nil),      // 1: ruche.v1.CreateSwarmRequest
 	(*CreateSwarmResponse)(nil),     // 2: ruche.v1.CreateSwarmResponse
-	(*ListSwarmsRequest)(nil),       // 3: ruche.v1.ListSwarmsRequest
-	(*ListSwarmsResponse)(nil),      // 4: ruche.v1.ListSwarmsResponse
-	(*AddAgentRequest)(nil),         // 5: ruche.v1.AddAgentRequest
-	(*AddAgentResponse)(nil),        // 6: ruche.v1.AddAgentResponse
-	(*UpdateAgentRequest)(nil),      // 7: ruche.v1.UpdateAgentRequest
-	(*UpdateAgentResponse)(nil),     // 8: ruche.v1.UpdateAgentResponse
-	(*RotateTokenRequest)(nil),      // 9: ruche.v1.RotateTokenRequest
-	(*RotateTokenResponse)(nil),     // 10: ruche.v1.RotateTokenResponse
-	(*RevokeAgentRequest)(nil),      // 11: ruche.v1.RevokeAgentRequest
-	(*RevokeAgentResponse)(nil),     // 12: ruche.v1.RevokeAgentResponse
-	(*DecideAuthorityRequest)(nil),  // 13: ruche.v1.DecideAuthorityRequest
-	(*DecideAuthorityResponse)(nil), // 14: ruche.v1.DecideAuthorityResponse
-	(*SetLimitsRequest)(nil),        // 15: ruche.v1.SetLimitsRequest
-	(*SetLimitsResponse)(nil),       // 16: ruche.v1.SetLimitsResponse
-	(*Meta)(nil),                    // 17: ruche.v1.Meta
-	(*Header)(nil),                  // 18: ruche.v1.Header
-	(*Grant)(nil),                   // 19: ruche.v1.Grant
-	(*Agent)(nil),                   // 20: ruche.v1.Agent
-	(*durationpb.Duration)(nil),     // 21: google.protobuf.Duration
-	(RequestState)(0),               // 22: ruche.v1.RequestState
-	(*AuthorityRequest)(nil),        // 23: ruche.v1.AuthorityRequest
-	(*Limits)(nil),                  // 24: ruche.v1.Limits
-	(*CreateEnrolmentRequest)(nil),  // 25: ruche.v1.CreateEnrolmentRequest
-	(*ListEnrolmentsRequest)(nil),   // 26: ruche.v1.ListEnrolmentsRequest
-	(*RevokeEnrolmentRequest)(nil),  // 27: ruche.v1.RevokeEnrolmentRequest
-	(*ForceReleaseRequest)(nil),     // 28: ruche.v1.ForceReleaseRequest
-	(*CreateInviteRequest)(nil),     // 29: ruche.v1.CreateInviteRequest
-	(*GetStatusRequest)(nil),        // 30: ruche.v1.GetStatusRequest
-	(*RemoveNodeRequest)(nil),       // 31: ruche.v1.RemoveNodeRequest
-	(*TransferLeadRequest)(nil),     // 32: ruche.v1.TransferLeadRequest
-	(*VerifyReplicasRequest)(nil),   // 33: ruche.v1.VerifyReplicasRequest
-	(*RaiseLevelRequest)(nil),       // 34: ruche.v1.RaiseLevelRequest
-	(*BackupRequest)(nil),           // 35: ruche.v1.BackupRequest
-	(*CreateEnrolmentResponse)(nil), // 36: ruche.v1.CreateEnrolmentResponse
-	(*ListEnrolmentsResponse)(nil),  // 37: ruche.v1.ListEnrolmentsResponse
-	(*RevokeEnrolmentResponse)(nil), // 38: ruche.v1.RevokeEnrolmentResponse
-	(*ForceReleaseResponse)(nil),    // 39: ruche.v1.ForceReleaseResponse
-	(*CreateInviteResponse)(nil),    // 40: ruche.v1.CreateInviteResponse
-	(*GetStatusResponse)(nil),       // 41: ruche.v1.GetStatusResponse
-	(*RemoveNodeResponse)(nil),      // 42: ruche.v1.RemoveNodeResponse
-	(*TransferLeadResponse)(nil),    // 43: ruche.v1.TransferLeadResponse
-	(*VerifyReplicasResponse)(nil),  // 44: ruche.v1.VerifyReplicasResponse
-	(*RaiseLevelResponse)(nil),      // 45: ruche.v1.RaiseLevelResponse
-	(*BackupResponse)(nil),          // 46: ruche.v1.BackupResponse
+	(*RemoveSwarmRequest)(nil),      // 3: ruche.v1.RemoveSwarmRequest
+	(*RemoveSwarmResponse)(nil),     // 4: ruche.v1.RemoveSwarmResponse
+	(*ListSwarmsRequest)(nil),       // 5: ruche.v1.ListSwarmsRequest
+	(*ListSwarmsResponse)(nil),      // 6: ruche.v1.ListSwarmsResponse
+	(*AddAgentRequest)(nil),         // 7: ruche.v1.AddAgentRequest
+	(*AddAgentResponse)(nil),        // 8: ruche.v1.AddAgentResponse
+	(*UpdateAgentRequest)(nil),      // 9: ruche.v1.UpdateAgentRequest
+	(*UpdateAgentResponse)(nil),     // 10: ruche.v1.UpdateAgentResponse
+	(*RotateTokenRequest)(nil),      // 11: ruche.v1.RotateTokenRequest
+	(*RotateTokenResponse)(nil),     // 12: ruche.v1.RotateTokenResponse
+	(*RevokeAgentRequest)(nil),      // 13: ruche.v1.RevokeAgentRequest
+	(*RevokeAgentResponse)(nil),     // 14: ruche.v1.RevokeAgentResponse
+	(*DecideAuthorityRequest)(nil),  // 15: ruche.v1.DecideAuthorityRequest
+	(*DecideAuthorityResponse)(nil), // 16: ruche.v1.DecideAuthorityResponse
+	(*SetLimitsRequest)(nil),        // 17: ruche.v1.SetLimitsRequest
+	(*SetLimitsResponse)(nil),       // 18: ruche.v1.SetLimitsResponse
+	(*Meta)(nil),                    // 19: ruche.v1.Meta
+	(*durationpb.Duration)(nil),     // 20: google.protobuf.Duration
+	(*Header)(nil),                  // 21: ruche.v1.Header
+	(*Grant)(nil),                   // 22: ruche.v1.Grant
+	(*Agent)(nil),                   // 23: ruche.v1.Agent
+	(RequestState)(0),               // 24: ruche.v1.RequestState
+	(*AuthorityRequest)(nil),        // 25: ruche.v1.AuthorityRequest
+	(*Limits)(nil),                  // 26: ruche.v1.Limits
+	(*PlanWorkloadRequest)(nil),     // 27: ruche.v1.PlanWorkloadRequest
+	(*ApplyWorkloadRequest)(nil),    // 28: ruche.v1.ApplyWorkloadRequest
+	(*CreateEnrolmentRequest)(nil),  // 29: ruche.v1.CreateEnrolmentRequest
+	(*ListEnrolmentsRequest)(nil),   // 30: ruche.v1.ListEnrolmentsRequest
+	(*RevokeEnrolmentRequest)(nil),  // 31: ruche.v1.RevokeEnrolmentRequest
+	(*ForceReleaseRequest)(nil),     // 32: ruche.v1.ForceReleaseRequest
+	(*CreateInviteRequest)(nil),     // 33: ruche.v1.CreateInviteRequest
+	(*GetStatusRequest)(nil),        // 34: ruche.v1.GetStatusRequest
+	(*RemoveNodeRequest)(nil),       // 35: ruche.v1.RemoveNodeRequest
+	(*TransferLeadRequest)(nil),     // 36: ruche.v1.TransferLeadRequest
+	(*VerifyReplicasRequest)(nil),   // 37: ruche.v1.VerifyReplicasRequest
+	(*RaiseLevelRequest)(nil),       // 38: ruche.v1.RaiseLevelRequest
+	(*BackupRequest)(nil),           // 39: ruche.v1.BackupRequest
+	(*NoteBackupRequest)(nil),       // 40: ruche.v1.NoteBackupRequest
+	(*PlanWorkloadResponse)(nil),    // 41: ruche.v1.PlanWorkloadResponse
+	(*ApplyWorkloadResponse)(nil),   // 42: ruche.v1.ApplyWorkloadResponse
+	(*CreateEnrolmentResponse)(nil), // 43: ruche.v1.CreateEnrolmentResponse
+	(*ListEnrolmentsResponse)(nil),  // 44: ruche.v1.ListEnrolmentsResponse
+	(*RevokeEnrolmentResponse)(nil), // 45: ruche.v1.RevokeEnrolmentResponse
+	(*ForceReleaseResponse)(nil),    // 46: ruche.v1.ForceReleaseResponse
+	(*CreateInviteResponse)(nil),    // 47: ruche.v1.CreateInviteResponse
+	(*GetStatusResponse)(nil),       // 48: ruche.v1.GetStatusResponse
+	(*RemoveNodeResponse)(nil),      // 49: ruche.v1.RemoveNodeResponse
+	(*TransferLeadResponse)(nil),    // 50: ruche.v1.TransferLeadResponse
+	(*VerifyReplicasResponse)(nil),  // 51: ruche.v1.VerifyReplicasResponse
+	(*RaiseLevelResponse)(nil),      // 52: ruche.v1.RaiseLevelResponse
+	(*BackupResponse)(nil),          // 53: ruche.v1.BackupResponse
+	(*NoteBackupResponse)(nil),      // 54: ruche.v1.NoteBackupResponse
 }
 var file_ruche_v1_admin_proto_depIdxs = []int32{
-	17, // 0: ruche.v1.CreateSwarmRequest.meta:type_name -> ruche.v1.Meta
-	18, // 1: ruche.v1.CreateSwarmResponse.header:type_name -> ruche.v1.Header
-	0,  // 2: ruche.v1.CreateSwarmResponse.swarm:type_name -> ruche.v1.Swarm
-	17, // 3: ruche.v1.ListSwarmsRequest.meta:type_name -> ruche.v1.Meta
-	18, // 4: ruche.v1.ListSwarmsResponse.header:type_name -> ruche.v1.Header
-	0,  // 5: ruche.v1.ListSwarmsResponse.swarms:type_name -> ruche.v1.Swarm
-	17, // 6: ruche.v1.AddAgentRequest.meta:type_name -> ruche.v1.Meta
-	19, // 7: ruche.v1.AddAgentRequest.grants:type_name -> ruche.v1.Grant
-	18, // 8: ruche.v1.AddAgentResponse.header:type_name -> ruche.v1.Header
-	20, // 9: ruche.v1.AddAgentResponse.agent:type_name -> ruche.v1.Agent
-	17, // 10: ruche.v1.UpdateAgentRequest.meta:type_name -> ruche.v1.Meta
-	19, // 11: ruche.v1.UpdateAgentRequest.add_grants:type_name -> ruche.v1.Grant
-	19, // 12: ruche.v1.UpdateAgentRequest.remove_grants:type_name -> ruche.v1.Grant
-	18, // 13: ruche.v1.UpdateAgentResponse.header:type_name -> ruche.v1.Header
-	20, // 14: ruche.v1.UpdateAgentResponse.agent:type_name -> ruche.v1.Agent
-	17, // 15: ruche.v1.RotateTokenRequest.meta:type_name -> ruche.v1.Meta
-	21, // 16: ruche.v1.RotateTokenRequest.grace:type_name -> google.protobuf.Duration
-	18, // 17: ruche.v1.RotateTokenResponse.header:type_name -> ruche.v1.Header
-	20, // 18: ruche.v1.RotateTokenResponse.agent:type_name -> ruche.v1.Agent
-	17, // 19: ruche.v1.RevokeAgentRequest.meta:type_name -> ruche.v1.Meta
-	18, // 20: ruche.v1.RevokeAgentResponse.header:type_name -> ruche.v1.Header
-	20, // 21: ruche.v1.RevokeAgentResponse.agent:type_name -> ruche.v1.Agent
-	17, // 22: ruche.v1.DecideAuthorityRequest.meta:type_name -> ruche.v1.Meta
-	22, // 23: ruche.v1.DecideAuthorityRequest.state:type_name -> ruche.v1.RequestState
-	18, // 24: ruche.v1.DecideAuthorityResponse.header:type_name -> ruche.v1.Header
-	23, // 25: ruche.v1.DecideAuthorityResponse.request:type_name -> ruche.v1.AuthorityRequest
-	17, // 26: ruche.v1.SetLimitsRequest.meta:type_name -> ruche.v1.Meta
-	24, // 27: ruche.v1.SetLimitsRequest.limits:type_name -> ruche.v1.Limits
-	18, // 28: ruche.v1.SetLimitsResponse.header:type_name -> ruche.v1.Header
-	24, // 29: ruche.v1.SetLimitsResponse.limits:type_name -> ruche.v1.Limits
-	1,  // 30: ruche.v1.AdminService.CreateSwarm:input_type -> ruche.v1.CreateSwarmRequest
-	3,  // 31: ruche.v1.AdminService.ListSwarms:input_type -> ruche.v1.ListSwarmsRequest
-	5,  // 32: ruche.v1.AdminService.AddAgent:input_type -> ruche.v1.AddAgentRequest
-	7,  // 33: ruche.v1.AdminService.UpdateAgent:input_type -> ruche.v1.UpdateAgentRequest
-	9,  // 34: ruche.v1.AdminService.RotateToken:input_type -> ruche.v1.RotateTokenRequest
-	11, // 35: ruche.v1.AdminService.RevokeAgent:input_type -> ruche.v1.RevokeAgentRequest
-	25, // 36: ruche.v1.AdminService.CreateEnrolment:input_type -> ruche.v1.CreateEnrolmentRequest
-	26, // 37: ruche.v1.AdminService.ListEnrolments:input_type -> ruche.v1.ListEnrolmentsRequest
-	27, // 38: ruche.v1.AdminService.RevokeEnrolment:input_type -> ruche.v1.RevokeEnrolmentRequest
-	28, // 39: ruche.v1.AdminService.ForceRelease:input_type -> ruche.v1.ForceReleaseRequest
-	13, // 40: ruche.v1.AdminService.DecideAuthority:input_type -> ruche.v1.DecideAuthorityRequest
-	15, // 41: ruche.v1.AdminService.SetLimits:input_type -> ruche.v1.SetLimitsRequest
-	29, // 42: ruche.v1.AdminService.CreateInvite:input_type -> ruche.v1.CreateInviteRequest
-	30, // 43: ruche.v1.AdminService.GetStatus:input_type -> ruche.v1.GetStatusRequest
-	31, // 44: ruche.v1.AdminService.RemoveNode:input_type -> ruche.v1.RemoveNodeRequest
-	32, // 45: ruche.v1.AdminService.TransferLead:input_type -> ruche.v1.TransferLeadRequest
-	33, // 46: ruche.v1.AdminService.VerifyReplicas:input_type -> ruche.v1.VerifyReplicasRequest
-	34, // 47: ruche.v1.AdminService.RaiseLevel:input_type -> ruche.v1.RaiseLevelRequest
-	35, // 48: ruche.v1.AdminService.Backup:input_type -> ruche.v1.BackupRequest
-	2,  // 49: ruche.v1.AdminService.CreateSwarm:output_type -> ruche.v1.CreateSwarmResponse
-	4,  // 50: ruche.v1.AdminService.ListSwarms:output_type -> ruche.v1.ListSwarmsResponse
-	6,  // 51: ruche.v1.AdminService.AddAgent:output_type -> ruche.v1.AddAgentResponse
-	8,  // 52: ruche.v1.AdminService.UpdateAgent:output_type -> ruche.v1.UpdateAgentResponse
-	10, // 53: ruche.v1.AdminService.RotateToken:output_type -> ruche.v1.RotateTokenResponse
-	12, // 54: ruche.v1.AdminService.RevokeAgent:output_type -> ruche.v1.RevokeAgentResponse
-	36, // 55: ruche.v1.AdminService.CreateEnrolment:output_type -> ruche.v1.CreateEnrolmentResponse
-	37, // 56: ruche.v1.AdminService.ListEnrolments:output_type -> ruche.v1.ListEnrolmentsResponse
-	38, // 57: ruche.v1.AdminService.RevokeEnrolment:output_type -> ruche.v1.RevokeEnrolmentResponse
-	39, // 58: ruche.v1.AdminService.ForceRelease:output_type -> ruche.v1.ForceReleaseResponse
-	14, // 59: ruche.v1.AdminService.DecideAuthority:output_type -> ruche.v1.DecideAuthorityResponse
-	16, // 60: ruche.v1.AdminService.SetLimits:output_type -> ruche.v1.SetLimitsResponse
-	40, // 61: ruche.v1.AdminService.CreateInvite:output_type -> ruche.v1.CreateInviteResponse
-	41, // 62: ruche.v1.AdminService.GetStatus:output_type -> ruche.v1.GetStatusResponse
-	42, // 63: ruche.v1.AdminService.RemoveNode:output_type -> ruche.v1.RemoveNodeResponse
-	43, // 64: ruche.v1.AdminService.TransferLead:output_type -> ruche.v1.TransferLeadResponse
-	44, // 65: ruche.v1.AdminService.VerifyReplicas:output_type -> ruche.v1.VerifyReplicasResponse
-	45, // 66: ruche.v1.AdminService.RaiseLevel:output_type -> ruche.v1.RaiseLevelResponse
-	46, // 67: ruche.v1.AdminService.Backup:output_type -> ruche.v1.BackupResponse
-	49, // [49:68] is the sub-list for method output_type
-	30, // [30:49] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	19, // 0: ruche.v1.CreateSwarmRequest.meta:type_name -> ruche.v1.Meta
+	20, // 1: ruche.v1.CreateSwarmRequest.ttl:type_name -> google.protobuf.Duration
+	21, // 2: ruche.v1.CreateSwarmResponse.header:type_name -> ruche.v1.Header
+	0,  // 3: ruche.v1.CreateSwarmResponse.swarm:type_name -> ruche.v1.Swarm
+	19, // 4: ruche.v1.RemoveSwarmRequest.meta:type_name -> ruche.v1.Meta
+	21, // 5: ruche.v1.RemoveSwarmResponse.header:type_name -> ruche.v1.Header
+	19, // 6: ruche.v1.ListSwarmsRequest.meta:type_name -> ruche.v1.Meta
+	21, // 7: ruche.v1.ListSwarmsResponse.header:type_name -> ruche.v1.Header
+	0,  // 8: ruche.v1.ListSwarmsResponse.swarms:type_name -> ruche.v1.Swarm
+	19, // 9: ruche.v1.AddAgentRequest.meta:type_name -> ruche.v1.Meta
+	22, // 10: ruche.v1.AddAgentRequest.grants:type_name -> ruche.v1.Grant
+	21, // 11: ruche.v1.AddAgentResponse.header:type_name -> ruche.v1.Header
+	23, // 12: ruche.v1.AddAgentResponse.agent:type_name -> ruche.v1.Agent
+	19, // 13: ruche.v1.UpdateAgentRequest.meta:type_name -> ruche.v1.Meta
+	22, // 14: ruche.v1.UpdateAgentRequest.add_grants:type_name -> ruche.v1.Grant
+	22, // 15: ruche.v1.UpdateAgentRequest.remove_grants:type_name -> ruche.v1.Grant
+	21, // 16: ruche.v1.UpdateAgentResponse.header:type_name -> ruche.v1.Header
+	23, // 17: ruche.v1.UpdateAgentResponse.agent:type_name -> ruche.v1.Agent
+	19, // 18: ruche.v1.RotateTokenRequest.meta:type_name -> ruche.v1.Meta
+	20, // 19: ruche.v1.RotateTokenRequest.grace:type_name -> google.protobuf.Duration
+	21, // 20: ruche.v1.RotateTokenResponse.header:type_name -> ruche.v1.Header
+	23, // 21: ruche.v1.RotateTokenResponse.agent:type_name -> ruche.v1.Agent
+	19, // 22: ruche.v1.RevokeAgentRequest.meta:type_name -> ruche.v1.Meta
+	21, // 23: ruche.v1.RevokeAgentResponse.header:type_name -> ruche.v1.Header
+	23, // 24: ruche.v1.RevokeAgentResponse.agent:type_name -> ruche.v1.Agent
+	19, // 25: ruche.v1.DecideAuthorityRequest.meta:type_name -> ruche.v1.Meta
+	24, // 26: ruche.v1.DecideAuthorityRequest.state:type_name -> ruche.v1.RequestState
+	21, // 27: ruche.v1.DecideAuthorityResponse.header:type_name -> ruche.v1.Header
+	25, // 28: ruche.v1.DecideAuthorityResponse.request:type_name -> ruche.v1.AuthorityRequest
+	19, // 29: ruche.v1.SetLimitsRequest.meta:type_name -> ruche.v1.Meta
+	26, // 30: ruche.v1.SetLimitsRequest.limits:type_name -> ruche.v1.Limits
+	21, // 31: ruche.v1.SetLimitsResponse.header:type_name -> ruche.v1.Header
+	26, // 32: ruche.v1.SetLimitsResponse.limits:type_name -> ruche.v1.Limits
+	1,  // 33: ruche.v1.AdminService.CreateSwarm:input_type -> ruche.v1.CreateSwarmRequest
+	5,  // 34: ruche.v1.AdminService.ListSwarms:input_type -> ruche.v1.ListSwarmsRequest
+	3,  // 35: ruche.v1.AdminService.RemoveSwarm:input_type -> ruche.v1.RemoveSwarmRequest
+	27, // 36: ruche.v1.AdminService.PlanWorkload:input_type -> ruche.v1.PlanWorkloadRequest
+	28, // 37: ruche.v1.AdminService.ApplyWorkload:input_type -> ruche.v1.ApplyWorkloadRequest
+	7,  // 38: ruche.v1.AdminService.AddAgent:input_type -> ruche.v1.AddAgentRequest
+	9,  // 39: ruche.v1.AdminService.UpdateAgent:input_type -> ruche.v1.UpdateAgentRequest
+	11, // 40: ruche.v1.AdminService.RotateToken:input_type -> ruche.v1.RotateTokenRequest
+	13, // 41: ruche.v1.AdminService.RevokeAgent:input_type -> ruche.v1.RevokeAgentRequest
+	29, // 42: ruche.v1.AdminService.CreateEnrolment:input_type -> ruche.v1.CreateEnrolmentRequest
+	30, // 43: ruche.v1.AdminService.ListEnrolments:input_type -> ruche.v1.ListEnrolmentsRequest
+	31, // 44: ruche.v1.AdminService.RevokeEnrolment:input_type -> ruche.v1.RevokeEnrolmentRequest
+	32, // 45: ruche.v1.AdminService.ForceRelease:input_type -> ruche.v1.ForceReleaseRequest
+	15, // 46: ruche.v1.AdminService.DecideAuthority:input_type -> ruche.v1.DecideAuthorityRequest
+	17, // 47: ruche.v1.AdminService.SetLimits:input_type -> ruche.v1.SetLimitsRequest
+	33, // 48: ruche.v1.AdminService.CreateInvite:input_type -> ruche.v1.CreateInviteRequest
+	34, // 49: ruche.v1.AdminService.GetStatus:input_type -> ruche.v1.GetStatusRequest
+	35, // 50: ruche.v1.AdminService.RemoveNode:input_type -> ruche.v1.RemoveNodeRequest
+	36, // 51: ruche.v1.AdminService.TransferLead:input_type -> ruche.v1.TransferLeadRequest
+	37, // 52: ruche.v1.AdminService.VerifyReplicas:input_type -> ruche.v1.VerifyReplicasRequest
+	38, // 53: ruche.v1.AdminService.RaiseLevel:input_type -> ruche.v1.RaiseLevelRequest
+	39, // 54: ruche.v1.AdminService.Backup:input_type -> ruche.v1.BackupRequest
+	40, // 55: ruche.v1.AdminService.NoteBackup:input_type -> ruche.v1.NoteBackupRequest
+	2,  // 56: ruche.v1.AdminService.CreateSwarm:output_type -> ruche.v1.CreateSwarmResponse
+	6,  // 57: ruche.v1.AdminService.ListSwarms:output_type -> ruche.v1.ListSwarmsResponse
+	4,  // 58: ruche.v1.AdminService.RemoveSwarm:output_type -> ruche.v1.RemoveSwarmResponse
+	41, // 59: ruche.v1.AdminService.PlanWorkload:output_type -> ruche.v1.PlanWorkloadResponse
+	42, // 60: ruche.v1.AdminService.ApplyWorkload:output_type -> ruche.v1.ApplyWorkloadResponse
+	8,  // 61: ruche.v1.AdminService.AddAgent:output_type -> ruche.v1.AddAgentResponse
+	10, // 62: ruche.v1.AdminService.UpdateAgent:output_type -> ruche.v1.UpdateAgentResponse
+	12, // 63: ruche.v1.AdminService.RotateToken:output_type -> ruche.v1.RotateTokenResponse
+	14, // 64: ruche.v1.AdminService.RevokeAgent:output_type -> ruche.v1.RevokeAgentResponse
+	43, // 65: ruche.v1.AdminService.CreateEnrolment:output_type -> ruche.v1.CreateEnrolmentResponse
+	44, // 66: ruche.v1.AdminService.ListEnrolments:output_type -> ruche.v1.ListEnrolmentsResponse
+	45, // 67: ruche.v1.AdminService.RevokeEnrolment:output_type -> ruche.v1.RevokeEnrolmentResponse
+	46, // 68: ruche.v1.AdminService.ForceRelease:output_type -> ruche.v1.ForceReleaseResponse
+	16, // 69: ruche.v1.AdminService.DecideAuthority:output_type -> ruche.v1.DecideAuthorityResponse
+	18, // 70: ruche.v1.AdminService.SetLimits:output_type -> ruche.v1.SetLimitsResponse
+	47, // 71: ruche.v1.AdminService.CreateInvite:output_type -> ruche.v1.CreateInviteResponse
+	48, // 72: ruche.v1.AdminService.GetStatus:output_type -> ruche.v1.GetStatusResponse
+	49, // 73: ruche.v1.AdminService.RemoveNode:output_type -> ruche.v1.RemoveNodeResponse
+	50, // 74: ruche.v1.AdminService.TransferLead:output_type -> ruche.v1.TransferLeadResponse
+	51, // 75: ruche.v1.AdminService.VerifyReplicas:output_type -> ruche.v1.VerifyReplicasResponse
+	52, // 76: ruche.v1.AdminService.RaiseLevel:output_type -> ruche.v1.RaiseLevelResponse
+	53, // 77: ruche.v1.AdminService.Backup:output_type -> ruche.v1.BackupResponse
+	54, // 78: ruche.v1.AdminService.NoteBackup:output_type -> ruche.v1.NoteBackupResponse
+	56, // [56:79] is the sub-list for method output_type
+	33, // [33:56] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_admin_proto_init() }
@@ -1285,13 +1420,14 @@ func file_ruche_v1_admin_proto_init() {
 	file_ruche_v1_enrolment_proto_init()
 	file_ruche_v1_envelope_proto_init()
 	file_ruche_v1_node_proto_init()
+	file_ruche_v1_workload_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_admin_proto_rawDesc), len(file_ruche_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

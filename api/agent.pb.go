@@ -296,8 +296,10 @@ type AuthorityRequest struct {
 	Pattern string                 `protobuf:"bytes,5,opt,name=pattern,proto3" json:"pattern,omitempty"`
 	Reason  string                 `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	// What the operator said when deciding.
-	Note          string                 `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	Note       string                 `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// A workload made it, not the agent.
+	Stated        bool `protobuf:"varint,9,opt,name=stated,proto3" json:"stated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -388,6 +390,13 @@ func (x *AuthorityRequest) GetCreateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *AuthorityRequest) GetStated() bool {
+	if x != nil {
+		return x.Stated
+	}
+	return false
+}
+
 type GetCallerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -436,8 +445,10 @@ type GetCallerResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
 	// Absent for an operator.
-	Agent         *Agent `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
-	Operator      bool   `protobuf:"varint,3,opt,name=operator,proto3" json:"operator,omitempty"`
+	Agent    *Agent `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
+	Operator bool   `protobuf:"varint,3,opt,name=operator,proto3" json:"operator,omitempty"`
+	// The agent's cursor.
+	Cursor        uint64 `protobuf:"varint,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -491,6 +502,13 @@ func (x *GetCallerResponse) GetOperator() bool {
 		return x.Operator
 	}
 	return false
+}
+
+func (x *GetCallerResponse) GetCursor() uint64 {
+	if x != nil {
+		return x.Cursor
+	}
+	return 0
 }
 
 type ListAgentsRequest struct {
@@ -888,7 +906,7 @@ const file_ruche_v1_agent_proto_rawDesc = "" +
 	"createTime\"K\n" +
 	"\x05Grant\x12(\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x10.ruche.v1.ActionR\x06action\x12\x18\n" +
-	"\apattern\x18\x02 \x01(\tR\apattern\"\x93\x02\n" +
+	"\apattern\x18\x02 \x01(\tR\apattern\"\xab\x02\n" +
 	"\x10AuthorityRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.ruche.v1.RequestStateR\x05state\x12\x14\n" +
@@ -898,13 +916,15 @@ const file_ruche_v1_agent_proto_rawDesc = "" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x12\n" +
 	"\x04note\x18\a \x01(\tR\x04note\x12;\n" +
 	"\vcreate_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"6\n" +
+	"createTime\x12\x16\n" +
+	"\x06stated\x18\t \x01(\bR\x06stated\"6\n" +
 	"\x10GetCallerRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\x80\x01\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\x98\x01\n" +
 	"\x11GetCallerResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
 	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agent\x12\x1a\n" +
-	"\boperator\x18\x03 \x01(\bR\boperator\"\x82\x01\n" +
+	"\boperator\x18\x03 \x01(\bR\boperator\x12\x16\n" +
+	"\x06cursor\x18\x04 \x01(\x04R\x06cursor\"\x82\x01\n" +
 	"\x11ListAgentsRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +

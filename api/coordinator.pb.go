@@ -24,12 +24,13 @@ var File_ruche_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/v1/coordinator.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x15ruche/v1/commit.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x14ruche/v1/event.proto\x1a\x12ruche/v1/job.proto\x1a\x14ruche/v1/lease.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/pipeline.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto2\x9a\x16\n" +
+	"\x1aruche/v1/coordinator.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x15ruche/v1/commit.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x14ruche/v1/event.proto\x1a\x12ruche/v1/job.proto\x1a\x14ruche/v1/lease.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/pipeline.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\x1a\x17ruche/v1/workload.proto2\xe6\x16\n" +
 	"\x12CoordinatorService\x12A\n" +
 	"\bDescribe\x12\x19.ruche.v1.DescribeRequest\x1a\x1a.ruche.v1.DescribeResponse\x12D\n" +
 	"\tGetCaller\x12\x1a.ruche.v1.GetCallerRequest\x1a\x1b.ruche.v1.GetCallerResponse\x12G\n" +
 	"\n" +
-	"ListAgents\x12\x1b.ruche.v1.ListAgentsRequest\x1a\x1c.ruche.v1.ListAgentsResponse\x128\n" +
+	"ListAgents\x12\x1b.ruche.v1.ListAgentsRequest\x1a\x1c.ruche.v1.ListAgentsResponse\x12J\n" +
+	"\vGetWorkload\x12\x1c.ruche.v1.GetWorkloadRequest\x1a\x1d.ruche.v1.GetWorkloadResponse\x128\n" +
 	"\x05Enrol\x12\x16.ruche.v1.EnrolRequest\x1a\x17.ruche.v1.EnrolResponse\x12Y\n" +
 	"\x10RequestAuthority\x12!.ruche.v1.RequestAuthorityRequest\x1a\".ruche.v1.RequestAuthorityResponse\x12h\n" +
 	"\x15ListAuthorityRequests\x12&.ruche.v1.ListAuthorityRequestsRequest\x1a'.ruche.v1.ListAuthorityRequestsResponse\x12D\n" +
@@ -81,171 +82,175 @@ var file_ruche_v1_coordinator_proto_goTypes = []any{
 	(*DescribeRequest)(nil),               // 0: ruche.v1.DescribeRequest
 	(*GetCallerRequest)(nil),              // 1: ruche.v1.GetCallerRequest
 	(*ListAgentsRequest)(nil),             // 2: ruche.v1.ListAgentsRequest
-	(*EnrolRequest)(nil),                  // 3: ruche.v1.EnrolRequest
-	(*RequestAuthorityRequest)(nil),       // 4: ruche.v1.RequestAuthorityRequest
-	(*ListAuthorityRequestsRequest)(nil),  // 5: ruche.v1.ListAuthorityRequestsRequest
-	(*OpenLeaseRequest)(nil),              // 6: ruche.v1.OpenLeaseRequest
-	(*RenewLeaseRequest)(nil),             // 7: ruche.v1.RenewLeaseRequest
-	(*CloseLeaseRequest)(nil),             // 8: ruche.v1.CloseLeaseRequest
-	(*ListLeasesRequest)(nil),             // 9: ruche.v1.ListLeasesRequest
-	(*SendRequest)(nil),                   // 10: ruche.v1.SendRequest
-	(*FetchRequest)(nil),                  // 11: ruche.v1.FetchRequest
-	(*MarkRequest)(nil),                   // 12: ruche.v1.MarkRequest
-	(*AdvanceCursorRequest)(nil),          // 13: ruche.v1.AdvanceCursorRequest
-	(*GetMessageRequest)(nil),             // 14: ruche.v1.GetMessageRequest
-	(*ListDeliveriesRequest)(nil),         // 15: ruche.v1.ListDeliveriesRequest
-	(*TakeRequest)(nil),                   // 16: ruche.v1.TakeRequest
-	(*FinishRequest)(nil),                 // 17: ruche.v1.FinishRequest
-	(*ProgressRequest)(nil),               // 18: ruche.v1.ProgressRequest
-	(*DeclineRequest)(nil),                // 19: ruche.v1.DeclineRequest
-	(*CancelRequest)(nil),                 // 20: ruche.v1.CancelRequest
-	(*RequeueRequest)(nil),                // 21: ruche.v1.RequeueRequest
-	(*GetJobRequest)(nil),                 // 22: ruche.v1.GetJobRequest
-	(*ListJobsRequest)(nil),               // 23: ruche.v1.ListJobsRequest
-	(*ListResultsRequest)(nil),            // 24: ruche.v1.ListResultsRequest
-	(*ListQueuesRequest)(nil),             // 25: ruche.v1.ListQueuesRequest
-	(*ClaimRequest)(nil),                  // 26: ruche.v1.ClaimRequest
-	(*ReleaseRequest)(nil),                // 27: ruche.v1.ReleaseRequest
-	(*ListClaimsRequest)(nil),             // 28: ruche.v1.ListClaimsRequest
-	(*GetRequest)(nil),                    // 29: ruche.v1.GetRequest
-	(*ListKeysRequest)(nil),               // 30: ruche.v1.ListKeysRequest
-	(*PutRequest)(nil),                    // 31: ruche.v1.PutRequest
-	(*DeleteRequest)(nil),                 // 32: ruche.v1.DeleteRequest
-	(*ListConflictsRequest)(nil),          // 33: ruche.v1.ListConflictsRequest
-	(*GetConflictRequest)(nil),            // 34: ruche.v1.GetConflictRequest
-	(*ResolveConflictRequest)(nil),        // 35: ruche.v1.ResolveConflictRequest
-	(*CommitRequest)(nil),                 // 36: ruche.v1.CommitRequest
-	(*GetReceiptRequest)(nil),             // 37: ruche.v1.GetReceiptRequest
-	(*ListEventsRequest)(nil),             // 38: ruche.v1.ListEventsRequest
-	(*WatchRequest)(nil),                  // 39: ruche.v1.WatchRequest
-	(*PipelineRequest)(nil),               // 40: ruche.v1.PipelineRequest
-	(*DescribeResponse)(nil),              // 41: ruche.v1.DescribeResponse
-	(*GetCallerResponse)(nil),             // 42: ruche.v1.GetCallerResponse
-	(*ListAgentsResponse)(nil),            // 43: ruche.v1.ListAgentsResponse
-	(*EnrolResponse)(nil),                 // 44: ruche.v1.EnrolResponse
-	(*RequestAuthorityResponse)(nil),      // 45: ruche.v1.RequestAuthorityResponse
-	(*ListAuthorityRequestsResponse)(nil), // 46: ruche.v1.ListAuthorityRequestsResponse
-	(*OpenLeaseResponse)(nil),             // 47: ruche.v1.OpenLeaseResponse
-	(*RenewLeaseResponse)(nil),            // 48: ruche.v1.RenewLeaseResponse
-	(*CloseLeaseResponse)(nil),            // 49: ruche.v1.CloseLeaseResponse
-	(*ListLeasesResponse)(nil),            // 50: ruche.v1.ListLeasesResponse
-	(*SendResponse)(nil),                  // 51: ruche.v1.SendResponse
-	(*FetchResponse)(nil),                 // 52: ruche.v1.FetchResponse
-	(*MarkResponse)(nil),                  // 53: ruche.v1.MarkResponse
-	(*AdvanceCursorResponse)(nil),         // 54: ruche.v1.AdvanceCursorResponse
-	(*GetMessageResponse)(nil),            // 55: ruche.v1.GetMessageResponse
-	(*ListDeliveriesResponse)(nil),        // 56: ruche.v1.ListDeliveriesResponse
-	(*TakeResponse)(nil),                  // 57: ruche.v1.TakeResponse
-	(*FinishResponse)(nil),                // 58: ruche.v1.FinishResponse
-	(*ProgressResponse)(nil),              // 59: ruche.v1.ProgressResponse
-	(*DeclineResponse)(nil),               // 60: ruche.v1.DeclineResponse
-	(*CancelResponse)(nil),                // 61: ruche.v1.CancelResponse
-	(*RequeueResponse)(nil),               // 62: ruche.v1.RequeueResponse
-	(*GetJobResponse)(nil),                // 63: ruche.v1.GetJobResponse
-	(*ListJobsResponse)(nil),              // 64: ruche.v1.ListJobsResponse
-	(*ListResultsResponse)(nil),           // 65: ruche.v1.ListResultsResponse
-	(*ListQueuesResponse)(nil),            // 66: ruche.v1.ListQueuesResponse
-	(*ClaimResponse)(nil),                 // 67: ruche.v1.ClaimResponse
-	(*ReleaseResponse)(nil),               // 68: ruche.v1.ReleaseResponse
-	(*ListClaimsResponse)(nil),            // 69: ruche.v1.ListClaimsResponse
-	(*GetResponse)(nil),                   // 70: ruche.v1.GetResponse
-	(*ListKeysResponse)(nil),              // 71: ruche.v1.ListKeysResponse
-	(*PutResponse)(nil),                   // 72: ruche.v1.PutResponse
-	(*DeleteResponse)(nil),                // 73: ruche.v1.DeleteResponse
-	(*ListConflictsResponse)(nil),         // 74: ruche.v1.ListConflictsResponse
-	(*GetConflictResponse)(nil),           // 75: ruche.v1.GetConflictResponse
-	(*ResolveConflictResponse)(nil),       // 76: ruche.v1.ResolveConflictResponse
-	(*CommitResponse)(nil),                // 77: ruche.v1.CommitResponse
-	(*GetReceiptResponse)(nil),            // 78: ruche.v1.GetReceiptResponse
-	(*ListEventsResponse)(nil),            // 79: ruche.v1.ListEventsResponse
-	(*WatchResponse)(nil),                 // 80: ruche.v1.WatchResponse
-	(*PipelineResponse)(nil),              // 81: ruche.v1.PipelineResponse
+	(*GetWorkloadRequest)(nil),            // 3: ruche.v1.GetWorkloadRequest
+	(*EnrolRequest)(nil),                  // 4: ruche.v1.EnrolRequest
+	(*RequestAuthorityRequest)(nil),       // 5: ruche.v1.RequestAuthorityRequest
+	(*ListAuthorityRequestsRequest)(nil),  // 6: ruche.v1.ListAuthorityRequestsRequest
+	(*OpenLeaseRequest)(nil),              // 7: ruche.v1.OpenLeaseRequest
+	(*RenewLeaseRequest)(nil),             // 8: ruche.v1.RenewLeaseRequest
+	(*CloseLeaseRequest)(nil),             // 9: ruche.v1.CloseLeaseRequest
+	(*ListLeasesRequest)(nil),             // 10: ruche.v1.ListLeasesRequest
+	(*SendRequest)(nil),                   // 11: ruche.v1.SendRequest
+	(*FetchRequest)(nil),                  // 12: ruche.v1.FetchRequest
+	(*MarkRequest)(nil),                   // 13: ruche.v1.MarkRequest
+	(*AdvanceCursorRequest)(nil),          // 14: ruche.v1.AdvanceCursorRequest
+	(*GetMessageRequest)(nil),             // 15: ruche.v1.GetMessageRequest
+	(*ListDeliveriesRequest)(nil),         // 16: ruche.v1.ListDeliveriesRequest
+	(*TakeRequest)(nil),                   // 17: ruche.v1.TakeRequest
+	(*FinishRequest)(nil),                 // 18: ruche.v1.FinishRequest
+	(*ProgressRequest)(nil),               // 19: ruche.v1.ProgressRequest
+	(*DeclineRequest)(nil),                // 20: ruche.v1.DeclineRequest
+	(*CancelRequest)(nil),                 // 21: ruche.v1.CancelRequest
+	(*RequeueRequest)(nil),                // 22: ruche.v1.RequeueRequest
+	(*GetJobRequest)(nil),                 // 23: ruche.v1.GetJobRequest
+	(*ListJobsRequest)(nil),               // 24: ruche.v1.ListJobsRequest
+	(*ListResultsRequest)(nil),            // 25: ruche.v1.ListResultsRequest
+	(*ListQueuesRequest)(nil),             // 26: ruche.v1.ListQueuesRequest
+	(*ClaimRequest)(nil),                  // 27: ruche.v1.ClaimRequest
+	(*ReleaseRequest)(nil),                // 28: ruche.v1.ReleaseRequest
+	(*ListClaimsRequest)(nil),             // 29: ruche.v1.ListClaimsRequest
+	(*GetRequest)(nil),                    // 30: ruche.v1.GetRequest
+	(*ListKeysRequest)(nil),               // 31: ruche.v1.ListKeysRequest
+	(*PutRequest)(nil),                    // 32: ruche.v1.PutRequest
+	(*DeleteRequest)(nil),                 // 33: ruche.v1.DeleteRequest
+	(*ListConflictsRequest)(nil),          // 34: ruche.v1.ListConflictsRequest
+	(*GetConflictRequest)(nil),            // 35: ruche.v1.GetConflictRequest
+	(*ResolveConflictRequest)(nil),        // 36: ruche.v1.ResolveConflictRequest
+	(*CommitRequest)(nil),                 // 37: ruche.v1.CommitRequest
+	(*GetReceiptRequest)(nil),             // 38: ruche.v1.GetReceiptRequest
+	(*ListEventsRequest)(nil),             // 39: ruche.v1.ListEventsRequest
+	(*WatchRequest)(nil),                  // 40: ruche.v1.WatchRequest
+	(*PipelineRequest)(nil),               // 41: ruche.v1.PipelineRequest
+	(*DescribeResponse)(nil),              // 42: ruche.v1.DescribeResponse
+	(*GetCallerResponse)(nil),             // 43: ruche.v1.GetCallerResponse
+	(*ListAgentsResponse)(nil),            // 44: ruche.v1.ListAgentsResponse
+	(*GetWorkloadResponse)(nil),           // 45: ruche.v1.GetWorkloadResponse
+	(*EnrolResponse)(nil),                 // 46: ruche.v1.EnrolResponse
+	(*RequestAuthorityResponse)(nil),      // 47: ruche.v1.RequestAuthorityResponse
+	(*ListAuthorityRequestsResponse)(nil), // 48: ruche.v1.ListAuthorityRequestsResponse
+	(*OpenLeaseResponse)(nil),             // 49: ruche.v1.OpenLeaseResponse
+	(*RenewLeaseResponse)(nil),            // 50: ruche.v1.RenewLeaseResponse
+	(*CloseLeaseResponse)(nil),            // 51: ruche.v1.CloseLeaseResponse
+	(*ListLeasesResponse)(nil),            // 52: ruche.v1.ListLeasesResponse
+	(*SendResponse)(nil),                  // 53: ruche.v1.SendResponse
+	(*FetchResponse)(nil),                 // 54: ruche.v1.FetchResponse
+	(*MarkResponse)(nil),                  // 55: ruche.v1.MarkResponse
+	(*AdvanceCursorResponse)(nil),         // 56: ruche.v1.AdvanceCursorResponse
+	(*GetMessageResponse)(nil),            // 57: ruche.v1.GetMessageResponse
+	(*ListDeliveriesResponse)(nil),        // 58: ruche.v1.ListDeliveriesResponse
+	(*TakeResponse)(nil),                  // 59: ruche.v1.TakeResponse
+	(*FinishResponse)(nil),                // 60: ruche.v1.FinishResponse
+	(*ProgressResponse)(nil),              // 61: ruche.v1.ProgressResponse
+	(*DeclineResponse)(nil),               // 62: ruche.v1.DeclineResponse
+	(*CancelResponse)(nil),                // 63: ruche.v1.CancelResponse
+	(*RequeueResponse)(nil),               // 64: ruche.v1.RequeueResponse
+	(*GetJobResponse)(nil),                // 65: ruche.v1.GetJobResponse
+	(*ListJobsResponse)(nil),              // 66: ruche.v1.ListJobsResponse
+	(*ListResultsResponse)(nil),           // 67: ruche.v1.ListResultsResponse
+	(*ListQueuesResponse)(nil),            // 68: ruche.v1.ListQueuesResponse
+	(*ClaimResponse)(nil),                 // 69: ruche.v1.ClaimResponse
+	(*ReleaseResponse)(nil),               // 70: ruche.v1.ReleaseResponse
+	(*ListClaimsResponse)(nil),            // 71: ruche.v1.ListClaimsResponse
+	(*GetResponse)(nil),                   // 72: ruche.v1.GetResponse
+	(*ListKeysResponse)(nil),              // 73: ruche.v1.ListKeysResponse
+	(*PutResponse)(nil),                   // 74: ruche.v1.PutResponse
+	(*DeleteResponse)(nil),                // 75: ruche.v1.DeleteResponse
+	(*ListConflictsResponse)(nil),         // 76: ruche.v1.ListConflictsResponse
+	(*GetConflictResponse)(nil),           // 77: ruche.v1.GetConflictResponse
+	(*ResolveConflictResponse)(nil),       // 78: ruche.v1.ResolveConflictResponse
+	(*CommitResponse)(nil),                // 79: ruche.v1.CommitResponse
+	(*GetReceiptResponse)(nil),            // 80: ruche.v1.GetReceiptResponse
+	(*ListEventsResponse)(nil),            // 81: ruche.v1.ListEventsResponse
+	(*WatchResponse)(nil),                 // 82: ruche.v1.WatchResponse
+	(*PipelineResponse)(nil),              // 83: ruche.v1.PipelineResponse
 }
 var file_ruche_v1_coordinator_proto_depIdxs = []int32{
 	0,  // 0: ruche.v1.CoordinatorService.Describe:input_type -> ruche.v1.DescribeRequest
 	1,  // 1: ruche.v1.CoordinatorService.GetCaller:input_type -> ruche.v1.GetCallerRequest
 	2,  // 2: ruche.v1.CoordinatorService.ListAgents:input_type -> ruche.v1.ListAgentsRequest
-	3,  // 3: ruche.v1.CoordinatorService.Enrol:input_type -> ruche.v1.EnrolRequest
-	4,  // 4: ruche.v1.CoordinatorService.RequestAuthority:input_type -> ruche.v1.RequestAuthorityRequest
-	5,  // 5: ruche.v1.CoordinatorService.ListAuthorityRequests:input_type -> ruche.v1.ListAuthorityRequestsRequest
-	6,  // 6: ruche.v1.CoordinatorService.OpenLease:input_type -> ruche.v1.OpenLeaseRequest
-	7,  // 7: ruche.v1.CoordinatorService.RenewLease:input_type -> ruche.v1.RenewLeaseRequest
-	8,  // 8: ruche.v1.CoordinatorService.CloseLease:input_type -> ruche.v1.CloseLeaseRequest
-	9,  // 9: ruche.v1.CoordinatorService.ListLeases:input_type -> ruche.v1.ListLeasesRequest
-	10, // 10: ruche.v1.CoordinatorService.Send:input_type -> ruche.v1.SendRequest
-	11, // 11: ruche.v1.CoordinatorService.Fetch:input_type -> ruche.v1.FetchRequest
-	12, // 12: ruche.v1.CoordinatorService.Mark:input_type -> ruche.v1.MarkRequest
-	13, // 13: ruche.v1.CoordinatorService.AdvanceCursor:input_type -> ruche.v1.AdvanceCursorRequest
-	14, // 14: ruche.v1.CoordinatorService.GetMessage:input_type -> ruche.v1.GetMessageRequest
-	15, // 15: ruche.v1.CoordinatorService.ListDeliveries:input_type -> ruche.v1.ListDeliveriesRequest
-	16, // 16: ruche.v1.CoordinatorService.Take:input_type -> ruche.v1.TakeRequest
-	17, // 17: ruche.v1.CoordinatorService.Finish:input_type -> ruche.v1.FinishRequest
-	18, // 18: ruche.v1.CoordinatorService.Progress:input_type -> ruche.v1.ProgressRequest
-	19, // 19: ruche.v1.CoordinatorService.Decline:input_type -> ruche.v1.DeclineRequest
-	20, // 20: ruche.v1.CoordinatorService.Cancel:input_type -> ruche.v1.CancelRequest
-	21, // 21: ruche.v1.CoordinatorService.Requeue:input_type -> ruche.v1.RequeueRequest
-	22, // 22: ruche.v1.CoordinatorService.GetJob:input_type -> ruche.v1.GetJobRequest
-	23, // 23: ruche.v1.CoordinatorService.ListJobs:input_type -> ruche.v1.ListJobsRequest
-	24, // 24: ruche.v1.CoordinatorService.ListResults:input_type -> ruche.v1.ListResultsRequest
-	25, // 25: ruche.v1.CoordinatorService.ListQueues:input_type -> ruche.v1.ListQueuesRequest
-	26, // 26: ruche.v1.CoordinatorService.Claim:input_type -> ruche.v1.ClaimRequest
-	27, // 27: ruche.v1.CoordinatorService.Release:input_type -> ruche.v1.ReleaseRequest
-	28, // 28: ruche.v1.CoordinatorService.ListClaims:input_type -> ruche.v1.ListClaimsRequest
-	29, // 29: ruche.v1.CoordinatorService.Get:input_type -> ruche.v1.GetRequest
-	30, // 30: ruche.v1.CoordinatorService.ListKeys:input_type -> ruche.v1.ListKeysRequest
-	31, // 31: ruche.v1.CoordinatorService.Put:input_type -> ruche.v1.PutRequest
-	32, // 32: ruche.v1.CoordinatorService.Delete:input_type -> ruche.v1.DeleteRequest
-	33, // 33: ruche.v1.CoordinatorService.ListConflicts:input_type -> ruche.v1.ListConflictsRequest
-	34, // 34: ruche.v1.CoordinatorService.GetConflict:input_type -> ruche.v1.GetConflictRequest
-	35, // 35: ruche.v1.CoordinatorService.ResolveConflict:input_type -> ruche.v1.ResolveConflictRequest
-	36, // 36: ruche.v1.CoordinatorService.Commit:input_type -> ruche.v1.CommitRequest
-	37, // 37: ruche.v1.CoordinatorService.GetReceipt:input_type -> ruche.v1.GetReceiptRequest
-	38, // 38: ruche.v1.CoordinatorService.ListEvents:input_type -> ruche.v1.ListEventsRequest
-	39, // 39: ruche.v1.CoordinatorService.Watch:input_type -> ruche.v1.WatchRequest
-	40, // 40: ruche.v1.CoordinatorService.Pipeline:input_type -> ruche.v1.PipelineRequest
-	41, // 41: ruche.v1.CoordinatorService.Describe:output_type -> ruche.v1.DescribeResponse
-	42, // 42: ruche.v1.CoordinatorService.GetCaller:output_type -> ruche.v1.GetCallerResponse
-	43, // 43: ruche.v1.CoordinatorService.ListAgents:output_type -> ruche.v1.ListAgentsResponse
-	44, // 44: ruche.v1.CoordinatorService.Enrol:output_type -> ruche.v1.EnrolResponse
-	45, // 45: ruche.v1.CoordinatorService.RequestAuthority:output_type -> ruche.v1.RequestAuthorityResponse
-	46, // 46: ruche.v1.CoordinatorService.ListAuthorityRequests:output_type -> ruche.v1.ListAuthorityRequestsResponse
-	47, // 47: ruche.v1.CoordinatorService.OpenLease:output_type -> ruche.v1.OpenLeaseResponse
-	48, // 48: ruche.v1.CoordinatorService.RenewLease:output_type -> ruche.v1.RenewLeaseResponse
-	49, // 49: ruche.v1.CoordinatorService.CloseLease:output_type -> ruche.v1.CloseLeaseResponse
-	50, // 50: ruche.v1.CoordinatorService.ListLeases:output_type -> ruche.v1.ListLeasesResponse
-	51, // 51: ruche.v1.CoordinatorService.Send:output_type -> ruche.v1.SendResponse
-	52, // 52: ruche.v1.CoordinatorService.Fetch:output_type -> ruche.v1.FetchResponse
-	53, // 53: ruche.v1.CoordinatorService.Mark:output_type -> ruche.v1.MarkResponse
-	54, // 54: ruche.v1.CoordinatorService.AdvanceCursor:output_type -> ruche.v1.AdvanceCursorResponse
-	55, // 55: ruche.v1.CoordinatorService.GetMessage:output_type -> ruche.v1.GetMessageResponse
-	56, // 56: ruche.v1.CoordinatorService.ListDeliveries:output_type -> ruche.v1.ListDeliveriesResponse
-	57, // 57: ruche.v1.CoordinatorService.Take:output_type -> ruche.v1.TakeResponse
-	58, // 58: ruche.v1.CoordinatorService.Finish:output_type -> ruche.v1.FinishResponse
-	59, // 59: ruche.v1.CoordinatorService.Progress:output_type -> ruche.v1.ProgressResponse
-	60, // 60: ruche.v1.CoordinatorService.Decline:output_type -> ruche.v1.DeclineResponse
-	61, // 61: ruche.v1.CoordinatorService.Cancel:output_type -> ruche.v1.CancelResponse
-	62, // 62: ruche.v1.CoordinatorService.Requeue:output_type -> ruche.v1.RequeueResponse
-	63, // 63: ruche.v1.CoordinatorService.GetJob:output_type -> ruche.v1.GetJobResponse
-	64, // 64: ruche.v1.CoordinatorService.ListJobs:output_type -> ruche.v1.ListJobsResponse
-	65, // 65: ruche.v1.CoordinatorService.ListResults:output_type -> ruche.v1.ListResultsResponse
-	66, // 66: ruche.v1.CoordinatorService.ListQueues:output_type -> ruche.v1.ListQueuesResponse
-	67, // 67: ruche.v1.CoordinatorService.Claim:output_type -> ruche.v1.ClaimResponse
-	68, // 68: ruche.v1.CoordinatorService.Release:output_type -> ruche.v1.ReleaseResponse
-	69, // 69: ruche.v1.CoordinatorService.ListClaims:output_type -> ruche.v1.ListClaimsResponse
-	70, // 70: ruche.v1.CoordinatorService.Get:output_type -> ruche.v1.GetResponse
-	71, // 71: ruche.v1.CoordinatorService.ListKeys:output_type -> ruche.v1.ListKeysResponse
-	72, // 72: ruche.v1.CoordinatorService.Put:output_type -> ruche.v1.PutResponse
-	73, // 73: ruche.v1.CoordinatorService.Delete:output_type -> ruche.v1.DeleteResponse
-	74, // 74: ruche.v1.CoordinatorService.ListConflicts:output_type -> ruche.v1.ListConflictsResponse
-	75, // 75: ruche.v1.CoordinatorService.GetConflict:output_type -> ruche.v1.GetConflictResponse
-	76, // 76: ruche.v1.CoordinatorService.ResolveConflict:output_type -> ruche.v1.ResolveConflictResponse
-	77, // 77: ruche.v1.CoordinatorService.Commit:output_type -> ruche.v1.CommitResponse
-	78, // 78: ruche.v1.CoordinatorService.GetReceipt:output_type -> ruche.v1.GetReceiptResponse
-	79, // 79: ruche.v1.CoordinatorService.ListEvents:output_type -> ruche.v1.ListEventsResponse
-	80, // 80: ruche.v1.CoordinatorService.Watch:output_type -> ruche.v1.WatchResponse
-	81, // 81: ruche.v1.CoordinatorService.Pipeline:output_type -> ruche.v1.PipelineResponse
-	41, // [41:82] is the sub-list for method output_type
-	0,  // [0:41] is the sub-list for method input_type
+	3,  // 3: ruche.v1.CoordinatorService.GetWorkload:input_type -> ruche.v1.GetWorkloadRequest
+	4,  // 4: ruche.v1.CoordinatorService.Enrol:input_type -> ruche.v1.EnrolRequest
+	5,  // 5: ruche.v1.CoordinatorService.RequestAuthority:input_type -> ruche.v1.RequestAuthorityRequest
+	6,  // 6: ruche.v1.CoordinatorService.ListAuthorityRequests:input_type -> ruche.v1.ListAuthorityRequestsRequest
+	7,  // 7: ruche.v1.CoordinatorService.OpenLease:input_type -> ruche.v1.OpenLeaseRequest
+	8,  // 8: ruche.v1.CoordinatorService.RenewLease:input_type -> ruche.v1.RenewLeaseRequest
+	9,  // 9: ruche.v1.CoordinatorService.CloseLease:input_type -> ruche.v1.CloseLeaseRequest
+	10, // 10: ruche.v1.CoordinatorService.ListLeases:input_type -> ruche.v1.ListLeasesRequest
+	11, // 11: ruche.v1.CoordinatorService.Send:input_type -> ruche.v1.SendRequest
+	12, // 12: ruche.v1.CoordinatorService.Fetch:input_type -> ruche.v1.FetchRequest
+	13, // 13: ruche.v1.CoordinatorService.Mark:input_type -> ruche.v1.MarkRequest
+	14, // 14: ruche.v1.CoordinatorService.AdvanceCursor:input_type -> ruche.v1.AdvanceCursorRequest
+	15, // 15: ruche.v1.CoordinatorService.GetMessage:input_type -> ruche.v1.GetMessageRequest
+	16, // 16: ruche.v1.CoordinatorService.ListDeliveries:input_type -> ruche.v1.ListDeliveriesRequest
+	17, // 17: ruche.v1.CoordinatorService.Take:input_type -> ruche.v1.TakeRequest
+	18, // 18: ruche.v1.CoordinatorService.Finish:input_type -> ruche.v1.FinishRequest
+	19, // 19: ruche.v1.CoordinatorService.Progress:input_type -> ruche.v1.ProgressRequest
+	20, // 20: ruche.v1.CoordinatorService.Decline:input_type -> ruche.v1.DeclineRequest
+	21, // 21: ruche.v1.CoordinatorService.Cancel:input_type -> ruche.v1.CancelRequest
+	22, // 22: ruche.v1.CoordinatorService.Requeue:input_type -> ruche.v1.RequeueRequest
+	23, // 23: ruche.v1.CoordinatorService.GetJob:input_type -> ruche.v1.GetJobRequest
+	24, // 24: ruche.v1.CoordinatorService.ListJobs:input_type -> ruche.v1.ListJobsRequest
+	25, // 25: ruche.v1.CoordinatorService.ListResults:input_type -> ruche.v1.ListResultsRequest
+	26, // 26: ruche.v1.CoordinatorService.ListQueues:input_type -> ruche.v1.ListQueuesRequest
+	27, // 27: ruche.v1.CoordinatorService.Claim:input_type -> ruche.v1.ClaimRequest
+	28, // 28: ruche.v1.CoordinatorService.Release:input_type -> ruche.v1.ReleaseRequest
+	29, // 29: ruche.v1.CoordinatorService.ListClaims:input_type -> ruche.v1.ListClaimsRequest
+	30, // 30: ruche.v1.CoordinatorService.Get:input_type -> ruche.v1.GetRequest
+	31, // 31: ruche.v1.CoordinatorService.ListKeys:input_type -> ruche.v1.ListKeysRequest
+	32, // 32: ruche.v1.CoordinatorService.Put:input_type -> ruche.v1.PutRequest
+	33, // 33: ruche.v1.CoordinatorService.Delete:input_type -> ruche.v1.DeleteRequest
+	34, // 34: ruche.v1.CoordinatorService.ListConflicts:input_type -> ruche.v1.ListConflictsRequest
+	35, // 35: ruche.v1.CoordinatorService.GetConflict:input_type -> ruche.v1.GetConflictRequest
+	36, // 36: ruche.v1.CoordinatorService.ResolveConflict:input_type -> ruche.v1.ResolveConflictRequest
+	37, // 37: ruche.v1.CoordinatorService.Commit:input_type -> ruche.v1.CommitRequest
+	38, // 38: ruche.v1.CoordinatorService.GetReceipt:input_type -> ruche.v1.GetReceiptRequest
+	39, // 39: ruche.v1.CoordinatorService.ListEvents:input_type -> ruche.v1.ListEventsRequest
+	40, // 40: ruche.v1.CoordinatorService.Watch:input_type -> ruche.v1.WatchRequest
+	41, // 41: ruche.v1.CoordinatorService.Pipeline:input_type -> ruche.v1.PipelineRequest
+	42, // 42: ruche.v1.CoordinatorService.Describe:output_type -> ruche.v1.DescribeResponse
+	43, // 43: ruche.v1.CoordinatorService.GetCaller:output_type -> ruche.v1.GetCallerResponse
+	44, // 44: ruche.v1.CoordinatorService.ListAgents:output_type -> ruche.v1.ListAgentsResponse
+	45, // 45: ruche.v1.CoordinatorService.GetWorkload:output_type -> ruche.v1.GetWorkloadResponse
+	46, // 46: ruche.v1.CoordinatorService.Enrol:output_type -> ruche.v1.EnrolResponse
+	47, // 47: ruche.v1.CoordinatorService.RequestAuthority:output_type -> ruche.v1.RequestAuthorityResponse
+	48, // 48: ruche.v1.CoordinatorService.ListAuthorityRequests:output_type -> ruche.v1.ListAuthorityRequestsResponse
+	49, // 49: ruche.v1.CoordinatorService.OpenLease:output_type -> ruche.v1.OpenLeaseResponse
+	50, // 50: ruche.v1.CoordinatorService.RenewLease:output_type -> ruche.v1.RenewLeaseResponse
+	51, // 51: ruche.v1.CoordinatorService.CloseLease:output_type -> ruche.v1.CloseLeaseResponse
+	52, // 52: ruche.v1.CoordinatorService.ListLeases:output_type -> ruche.v1.ListLeasesResponse
+	53, // 53: ruche.v1.CoordinatorService.Send:output_type -> ruche.v1.SendResponse
+	54, // 54: ruche.v1.CoordinatorService.Fetch:output_type -> ruche.v1.FetchResponse
+	55, // 55: ruche.v1.CoordinatorService.Mark:output_type -> ruche.v1.MarkResponse
+	56, // 56: ruche.v1.CoordinatorService.AdvanceCursor:output_type -> ruche.v1.AdvanceCursorResponse
+	57, // 57: ruche.v1.CoordinatorService.GetMessage:output_type -> ruche.v1.GetMessageResponse
+	58, // 58: ruche.v1.CoordinatorService.ListDeliveries:output_type -> ruche.v1.ListDeliveriesResponse
+	59, // 59: ruche.v1.CoordinatorService.Take:output_type -> ruche.v1.TakeResponse
+	60, // 60: ruche.v1.CoordinatorService.Finish:output_type -> ruche.v1.FinishResponse
+	61, // 61: ruche.v1.CoordinatorService.Progress:output_type -> ruche.v1.ProgressResponse
+	62, // 62: ruche.v1.CoordinatorService.Decline:output_type -> ruche.v1.DeclineResponse
+	63, // 63: ruche.v1.CoordinatorService.Cancel:output_type -> ruche.v1.CancelResponse
+	64, // 64: ruche.v1.CoordinatorService.Requeue:output_type -> ruche.v1.RequeueResponse
+	65, // 65: ruche.v1.CoordinatorService.GetJob:output_type -> ruche.v1.GetJobResponse
+	66, // 66: ruche.v1.CoordinatorService.ListJobs:output_type -> ruche.v1.ListJobsResponse
+	67, // 67: ruche.v1.CoordinatorService.ListResults:output_type -> ruche.v1.ListResultsResponse
+	68, // 68: ruche.v1.CoordinatorService.ListQueues:output_type -> ruche.v1.ListQueuesResponse
+	69, // 69: ruche.v1.CoordinatorService.Claim:output_type -> ruche.v1.ClaimResponse
+	70, // 70: ruche.v1.CoordinatorService.Release:output_type -> ruche.v1.ReleaseResponse
+	71, // 71: ruche.v1.CoordinatorService.ListClaims:output_type -> ruche.v1.ListClaimsResponse
+	72, // 72: ruche.v1.CoordinatorService.Get:output_type -> ruche.v1.GetResponse
+	73, // 73: ruche.v1.CoordinatorService.ListKeys:output_type -> ruche.v1.ListKeysResponse
+	74, // 74: ruche.v1.CoordinatorService.Put:output_type -> ruche.v1.PutResponse
+	75, // 75: ruche.v1.CoordinatorService.Delete:output_type -> ruche.v1.DeleteResponse
+	76, // 76: ruche.v1.CoordinatorService.ListConflicts:output_type -> ruche.v1.ListConflictsResponse
+	77, // 77: ruche.v1.CoordinatorService.GetConflict:output_type -> ruche.v1.GetConflictResponse
+	78, // 78: ruche.v1.CoordinatorService.ResolveConflict:output_type -> ruche.v1.ResolveConflictResponse
+	79, // 79: ruche.v1.CoordinatorService.Commit:output_type -> ruche.v1.CommitResponse
+	80, // 80: ruche.v1.CoordinatorService.GetReceipt:output_type -> ruche.v1.GetReceiptResponse
+	81, // 81: ruche.v1.CoordinatorService.ListEvents:output_type -> ruche.v1.ListEventsResponse
+	82, // 82: ruche.v1.CoordinatorService.Watch:output_type -> ruche.v1.WatchResponse
+	83, // 83: ruche.v1.CoordinatorService.Pipeline:output_type -> ruche.v1.PipelineResponse
+	42, // [42:84] is the sub-list for method output_type
+	0,  // [0:42] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -268,6 +273,7 @@ func file_ruche_v1_coordinator_proto_init() {
 	file_ruche_v1_pipeline_proto_init()
 	file_ruche_v1_state_proto_init()
 	file_ruche_v1_work_proto_init()
+	file_ruche_v1_workload_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -45,6 +45,7 @@ const (
 	EventType_EVENT_TYPE_WORK_PROGRESSED     EventType = 16
 	EventType_EVENT_TYPE_CLAIM_TAKEN         EventType = 17
 	EventType_EVENT_TYPE_CLAIM_RELEASED      EventType = 18
+	EventType_EVENT_TYPE_RECORD_KEPT         EventType = 19
 )
 
 // Enum value maps for EventType.
@@ -69,6 +70,7 @@ var (
 		16: "EVENT_TYPE_WORK_PROGRESSED",
 		17: "EVENT_TYPE_CLAIM_TAKEN",
 		18: "EVENT_TYPE_CLAIM_RELEASED",
+		19: "EVENT_TYPE_RECORD_KEPT",
 	}
 	EventType_value = map[string]int32{
 		"EVENT_TYPE_UNSPECIFIED":         0,
@@ -90,6 +92,7 @@ var (
 		"EVENT_TYPE_WORK_PROGRESSED":     16,
 		"EVENT_TYPE_CLAIM_TAKEN":         17,
 		"EVENT_TYPE_CLAIM_RELEASED":      18,
+		"EVENT_TYPE_RECORD_KEPT":         19,
 	}
 )
 
@@ -623,7 +626,7 @@ const file_ruche_v1_event_proto_rawDesc = "" +
 	"\rWatchResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12'\n" +
 	"\x06events\x18\x02 \x03(\v2\x0f.ruche.v1.EventR\x06events\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x04R\brevision*\xd3\x04\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision*\xef\x04\n" +
 	"\tEventType\x12\x1a\n" +
 	"\x16EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16EVENT_TYPE_AGENT_ADDED\x10\x01\x12\x1c\n" +
@@ -644,7 +647,8 @@ const file_ruche_v1_event_proto_rawDesc = "" +
 	"\x1eEVENT_TYPE_CONFLICT_SUPERSEDED\x10\x0f\x12\x1e\n" +
 	"\x1aEVENT_TYPE_WORK_PROGRESSED\x10\x10\x12\x1a\n" +
 	"\x16EVENT_TYPE_CLAIM_TAKEN\x10\x11\x12\x1d\n" +
-	"\x19EVENT_TYPE_CLAIM_RELEASED\x10\x12B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x19EVENT_TYPE_CLAIM_RELEASED\x10\x12\x12\x1a\n" +
+	"\x16EVENT_TYPE_RECORD_KEPT\x10\x13B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_event_proto_rawDescOnce sync.Once

@@ -128,6 +128,7 @@ type Message struct {
 	BlockedBy     []uint64 `protobuf:"varint,13,rep,packed,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
 	Job           string   `protobuf:"bytes,14,opt,name=job,proto3" json:"job,omitempty"`
 	Step          string   `protobuf:"bytes,15,opt,name=step,proto3" json:"step,omitempty"`
+	CorrelationId string   `protobuf:"bytes,16,opt,name=correlation_id,json=correlationId,proto3" json:"correlation_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -267,6 +268,13 @@ func (x *Message) GetStep() string {
 	return ""
 }
 
+func (x *Message) GetCorrelationId() string {
+	if x != nil {
+		return x.CorrelationId
+	}
+	return ""
+}
+
 // Delivery is one message on its way to one recipient.
 type Delivery struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -280,7 +288,7 @@ type Delivery struct {
 	State    DeliveryState `protobuf:"varint,6,opt,name=state,proto3,enum=ruche.v1.DeliveryState" json:"state,omitempty"`
 	// Numbered from 1.
 	Attempt uint32 `protobuf:"varint,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	// Set by Fetch, Take, ListDeliveries and ListResults, as are `job` and `step`.
+	// Set by Fetch, Take, ListDeliveries and ListResults, as are `job`, `step` and `correlation_id`.
 	Subject string `protobuf:"bytes,8,opt,name=subject,proto3" json:"subject,omitempty"`
 	// Set by Fetch and Take.
 	Body        string `protobuf:"bytes,9,opt,name=body,proto3" json:"body,omitempty"`
@@ -310,6 +318,7 @@ type Delivery struct {
 	AvailableIn *durationpb.Duration `protobuf:"bytes,24,opt,name=available_in,json=availableIn,proto3" json:"available_in,omitempty"`
 	// What is left of this attempt's time, if it has a limit.
 	AttemptRemaining *durationpb.Duration `protobuf:"bytes,25,opt,name=attempt_remaining,json=attemptRemaining,proto3" json:"attempt_remaining,omitempty"`
+	CorrelationId    string               `protobuf:"bytes,26,opt,name=correlation_id,json=correlationId,proto3" json:"correlation_id,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -519,6 +528,13 @@ func (x *Delivery) GetAttemptRemaining() *durationpb.Duration {
 	return nil
 }
 
+func (x *Delivery) GetCorrelationId() string {
+	if x != nil {
+		return x.CorrelationId
+	}
+	return ""
+}
+
 type Stamp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	State DeliveryState          `protobuf:"varint,1,opt,name=state,proto3,enum=ruche.v1.DeliveryState" json:"state,omitempty"`
@@ -707,7 +723,13 @@ type SendRequest struct {
 	// as that is kept: a day at least. The same step with other content gets KEY_REUSED.
 	Step string `protobuf:"bytes,16,opt,name=step,proto3" json:"step,omitempty"`
 	// Like `after`, by the names of earlier steps of this job.
-	AfterSteps    []string `protobuf:"bytes,17,rep,name=after_steps,json=afterSteps,proto3" json:"after_steps,omitempty"`
+	AfterSteps []string `protobuf:"bytes,17,rep,name=after_steps,json=afterSteps,proto3" json:"after_steps,omitempty"`
+	// Ties the messages of one conversation together. The cluster only carries it.
+	CorrelationId string `protobuf:"bytes,18,opt,name=correlation_id,json=correlationId,proto3" json:"correlation_id,omitempty"`
+	// In place of `expires_in`, by the coordinator's wall clock at the Send. A time that has passed is refused.
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// Also keeps the body for review as a value of this key, in a conflict of kind PROPOSED. It needs no grant on the key.
+	ProposeKey    string `protobuf:"bytes,20,opt,name=propose_key,json=proposeKey,proto3" json:"propose_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -861,13 +883,36 @@ func (x *SendRequest) GetAfterSteps() []string {
 	return nil
 }
 
+func (x *SendRequest) GetCorrelationId() string {
+	if x != nil {
+		return x.CorrelationId
+	}
+	return ""
+}
+
+func (x *SendRequest) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+func (x *SendRequest) GetProposeKey() string {
+	if x != nil {
+		return x.ProposeKey
+	}
+	return ""
+}
+
 type SendResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Header     *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
 	MessageId  uint64                 `protobuf:"varint,2,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
 	Deliveries []*Delivery            `protobuf:"bytes,3,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
 	// The job already had this step, so nothing new was sent.
-	Existing      bool `protobuf:"varint,4,opt,name=existing,proto3" json:"existing,omitempty"`
+	Existing bool `protobuf:"varint,4,opt,name=existing,proto3" json:"existing,omitempty"`
+	// The conflict that `propose_key` made.
+	ConflictId    uint64 `protobuf:"varint,5,opt,name=conflict_id,json=conflictId,proto3" json:"conflict_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -928,6 +973,13 @@ func (x *SendResponse) GetExisting() bool {
 		return x.Existing
 	}
 	return false
+}
+
+func (x *SendResponse) GetConflictId() uint64 {
+	if x != nil {
+		return x.ConflictId
+	}
+	return 0
 }
 
 type FetchRequest struct {
@@ -1447,7 +1499,9 @@ type ListDeliveriesRequest struct {
 	// Those of one of the agent's jobs.
 	Job string `protobuf:"bytes,8,opt,name=job,proto3" json:"job,omitempty"`
 	// Only those in this state.
-	State         DeliveryState `protobuf:"varint,9,opt,name=state,proto3,enum=ruche.v1.DeliveryState" json:"state,omitempty"`
+	State DeliveryState `protobuf:"varint,9,opt,name=state,proto3,enum=ruche.v1.DeliveryState" json:"state,omitempty"`
+	// The work that the agent holds now, that from queues too, instead of what was sent to it.
+	Held          bool `protobuf:"varint,10,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1545,6 +1599,13 @@ func (x *ListDeliveriesRequest) GetState() DeliveryState {
 	return DeliveryState_DELIVERY_STATE_UNSPECIFIED
 }
 
+func (x *ListDeliveriesRequest) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
 type ListDeliveriesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -1609,7 +1670,7 @@ var File_ruche_v1_message_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
-	"\x16ruche/v1/message.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\"\xa6\x03\n" +
+	"\x16ruche/v1/message.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\"\xcd\x03\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06sender\x18\x02 \x01(\tR\x06sender\x12'\n" +
@@ -1628,7 +1689,8 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"blocked_by\x18\r \x03(\x04R\tblockedBy\x12\x10\n" +
 	"\x03job\x18\x0e \x01(\tR\x03job\x12\x12\n" +
-	"\x04step\x18\x0f \x01(\tR\x04step\"\xba\x06\n" +
+	"\x04step\x18\x0f \x01(\tR\x04step\x12%\n" +
+	"\x0ecorrelation_id\x18\x10 \x01(\tR\rcorrelationId\"\xe1\x06\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -1658,7 +1720,8 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\rprogress_time\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\fprogressTime\x12\x12\n" +
 	"\x04note\x18\x17 \x01(\tR\x04note\x12<\n" +
 	"\favailable_in\x18\x18 \x01(\v2\x19.google.protobuf.DurationR\vavailableIn\x12F\n" +
-	"\x11attempt_remaining\x18\x19 \x01(\v2\x19.google.protobuf.DurationR\x10attemptRemaining\"\x80\x01\n" +
+	"\x11attempt_remaining\x18\x19 \x01(\v2\x19.google.protobuf.DurationR\x10attemptRemaining\x12%\n" +
+	"\x0ecorrelation_id\x18\x1a \x01(\tR\rcorrelationId\"\x80\x01\n" +
 	"\x05Stamp\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.ruche.v1.DeliveryStateR\x05state\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
@@ -1671,7 +1734,7 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
 	"\bend_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x14\n" +
-	"\x05cause\x18\a \x01(\tR\x05cause\"\xe2\x04\n" +
+	"\x05cause\x18\a \x01(\tR\x05cause\"\xe7\x05\n" +
 	"\vSendRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x0e\n" +
 	"\x02to\x18\x02 \x03(\tR\x02to\x12\x18\n" +
@@ -1693,7 +1756,12 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\x03job\x18\x0f \x01(\tR\x03job\x12\x12\n" +
 	"\x04step\x18\x10 \x01(\tR\x04step\x12\x1f\n" +
 	"\vafter_steps\x18\x11 \x03(\tR\n" +
-	"afterSteps\"\xa7\x01\n" +
+	"afterSteps\x12%\n" +
+	"\x0ecorrelation_id\x18\x12 \x01(\tR\rcorrelationId\x12;\n" +
+	"\vexpire_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\x12\x1f\n" +
+	"\vpropose_key\x18\x14 \x01(\tR\n" +
+	"proposeKey\"\xc8\x01\n" +
 	"\fSendResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1d\n" +
 	"\n" +
@@ -1701,7 +1769,9 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"deliveries\x18\x03 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
 	"deliveries\x12\x1a\n" +
-	"\bexisting\x18\x04 \x01(\bR\bexisting\"\xb6\x01\n" +
+	"\bexisting\x18\x04 \x01(\bR\bexisting\x12\x1f\n" +
+	"\vconflict_id\x18\x05 \x01(\x04R\n" +
+	"conflictId\"\xb6\x01\n" +
 	"\fFetchRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12-\n" +
@@ -1744,7 +1814,7 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"deliveries\x18\x03 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
 	"deliveries\x12&\n" +
-	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\x83\x02\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\x97\x02\n" +
 	"\x15ListDeliveriesRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x12\n" +
@@ -1755,7 +1825,9 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"page_token\x18\x06 \x01(\tR\tpageToken\x12\x14\n" +
 	"\x05queue\x18\a \x01(\tR\x05queue\x12\x10\n" +
 	"\x03job\x18\b \x01(\tR\x03job\x12-\n" +
-	"\x05state\x18\t \x01(\x0e2\x17.ruche.v1.DeliveryStateR\x05state\"\x9e\x01\n" +
+	"\x05state\x18\t \x01(\x0e2\x17.ruche.v1.DeliveryStateR\x05state\x12\x12\n" +
+	"\x04held\x18\n" +
+	" \x01(\bR\x04held\"\x9e\x01\n" +
 	"\x16ListDeliveriesResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x122\n" +
 	"\n" +
@@ -1833,31 +1905,32 @@ var file_ruche_v1_message_proto_depIdxs = []int32{
 	18, // 14: ruche.v1.SendRequest.backoff:type_name -> google.protobuf.Duration
 	18, // 15: ruche.v1.SendRequest.max_backoff:type_name -> google.protobuf.Duration
 	18, // 16: ruche.v1.SendRequest.attempt_timeout:type_name -> google.protobuf.Duration
-	20, // 17: ruche.v1.SendResponse.header:type_name -> ruche.v1.Header
-	2,  // 18: ruche.v1.SendResponse.deliveries:type_name -> ruche.v1.Delivery
-	19, // 19: ruche.v1.FetchRequest.meta:type_name -> ruche.v1.Meta
-	18, // 20: ruche.v1.FetchRequest.wait:type_name -> google.protobuf.Duration
-	20, // 21: ruche.v1.FetchResponse.header:type_name -> ruche.v1.Header
-	2,  // 22: ruche.v1.FetchResponse.deliveries:type_name -> ruche.v1.Delivery
-	19, // 23: ruche.v1.MarkRequest.meta:type_name -> ruche.v1.Meta
-	0,  // 24: ruche.v1.MarkRequest.state:type_name -> ruche.v1.DeliveryState
-	20, // 25: ruche.v1.MarkResponse.header:type_name -> ruche.v1.Header
-	2,  // 26: ruche.v1.MarkResponse.deliveries:type_name -> ruche.v1.Delivery
-	19, // 27: ruche.v1.AdvanceCursorRequest.meta:type_name -> ruche.v1.Meta
-	20, // 28: ruche.v1.AdvanceCursorResponse.header:type_name -> ruche.v1.Header
-	19, // 29: ruche.v1.GetMessageRequest.meta:type_name -> ruche.v1.Meta
-	20, // 30: ruche.v1.GetMessageResponse.header:type_name -> ruche.v1.Header
-	1,  // 31: ruche.v1.GetMessageResponse.message:type_name -> ruche.v1.Message
-	2,  // 32: ruche.v1.GetMessageResponse.deliveries:type_name -> ruche.v1.Delivery
-	19, // 33: ruche.v1.ListDeliveriesRequest.meta:type_name -> ruche.v1.Meta
-	0,  // 34: ruche.v1.ListDeliveriesRequest.state:type_name -> ruche.v1.DeliveryState
-	20, // 35: ruche.v1.ListDeliveriesResponse.header:type_name -> ruche.v1.Header
-	2,  // 36: ruche.v1.ListDeliveriesResponse.deliveries:type_name -> ruche.v1.Delivery
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	17, // 17: ruche.v1.SendRequest.expire_time:type_name -> google.protobuf.Timestamp
+	20, // 18: ruche.v1.SendResponse.header:type_name -> ruche.v1.Header
+	2,  // 19: ruche.v1.SendResponse.deliveries:type_name -> ruche.v1.Delivery
+	19, // 20: ruche.v1.FetchRequest.meta:type_name -> ruche.v1.Meta
+	18, // 21: ruche.v1.FetchRequest.wait:type_name -> google.protobuf.Duration
+	20, // 22: ruche.v1.FetchResponse.header:type_name -> ruche.v1.Header
+	2,  // 23: ruche.v1.FetchResponse.deliveries:type_name -> ruche.v1.Delivery
+	19, // 24: ruche.v1.MarkRequest.meta:type_name -> ruche.v1.Meta
+	0,  // 25: ruche.v1.MarkRequest.state:type_name -> ruche.v1.DeliveryState
+	20, // 26: ruche.v1.MarkResponse.header:type_name -> ruche.v1.Header
+	2,  // 27: ruche.v1.MarkResponse.deliveries:type_name -> ruche.v1.Delivery
+	19, // 28: ruche.v1.AdvanceCursorRequest.meta:type_name -> ruche.v1.Meta
+	20, // 29: ruche.v1.AdvanceCursorResponse.header:type_name -> ruche.v1.Header
+	19, // 30: ruche.v1.GetMessageRequest.meta:type_name -> ruche.v1.Meta
+	20, // 31: ruche.v1.GetMessageResponse.header:type_name -> ruche.v1.Header
+	1,  // 32: ruche.v1.GetMessageResponse.message:type_name -> ruche.v1.Message
+	2,  // 33: ruche.v1.GetMessageResponse.deliveries:type_name -> ruche.v1.Delivery
+	19, // 34: ruche.v1.ListDeliveriesRequest.meta:type_name -> ruche.v1.Meta
+	0,  // 35: ruche.v1.ListDeliveriesRequest.state:type_name -> ruche.v1.DeliveryState
+	20, // 36: ruche.v1.ListDeliveriesResponse.header:type_name -> ruche.v1.Header
+	2,  // 37: ruche.v1.ListDeliveriesResponse.deliveries:type_name -> ruche.v1.Delivery
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_message_proto_init() }

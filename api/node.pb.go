@@ -269,7 +269,9 @@ type GetStatusResponse struct {
 	// The feature level in force.
 	Level uint32 `protobuf:"varint,7,opt,name=level,proto3" json:"level,omitempty"`
 	// What needs an operator, in words.
-	Alarms        []string `protobuf:"bytes,8,rep,name=alarms,proto3" json:"alarms,omitempty"`
+	Alarms []string `protobuf:"bytes,8,rep,name=alarms,proto3" json:"alarms,omitempty"`
+	// The last NoteBackup. Absent if there has been none.
+	BackupTime    *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=backup_time,json=backupTime,proto3" json:"backup_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -356,6 +358,13 @@ func (x *GetStatusResponse) GetLevel() uint32 {
 func (x *GetStatusResponse) GetAlarms() []string {
 	if x != nil {
 		return x.Alarms
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetBackupTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.BackupTime
 	}
 	return nil
 }
@@ -1122,6 +1131,94 @@ func (x *BackupResponse) GetIndex() uint64 {
 	return 0
 }
 
+type NoteBackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NoteBackupRequest) Reset() {
+	*x = NoteBackupRequest{}
+	mi := &file_ruche_v1_node_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NoteBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NoteBackupRequest) ProtoMessage() {}
+
+func (x *NoteBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_node_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NoteBackupRequest.ProtoReflect.Descriptor instead.
+func (*NoteBackupRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_node_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *NoteBackupRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+type NoteBackupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NoteBackupResponse) Reset() {
+	*x = NoteBackupResponse{}
+	mi := &file_ruche_v1_node_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NoteBackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NoteBackupResponse) ProtoMessage() {}
+
+func (x *NoteBackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_node_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NoteBackupResponse.ProtoReflect.Descriptor instead.
+func (*NoteBackupResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_node_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *NoteBackupResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
 var File_ruche_v1_node_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_node_proto_rawDesc = "" +
@@ -1140,7 +1237,7 @@ const file_ruche_v1_node_proto_rawDesc = "" +
 	"\vexpire_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\"6\n" +
 	"\x10GetStatusRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\x97\x02\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\xd4\x02\n" +
 	"\x11GetStatusResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12 \n" +
 	"\vcoordinator\x18\x02 \x01(\tR\vcoordinator\x12\x14\n" +
@@ -1150,7 +1247,9 @@ const file_ruche_v1_node_proto_rawDesc = "" +
 	"answeredBy\x12+\n" +
 	"\x11failure_tolerance\x18\x06 \x01(\rR\x10failureTolerance\x12\x14\n" +
 	"\x05level\x18\a \x01(\rR\x05level\x12\x16\n" +
-	"\x06alarms\x18\b \x03(\tR\x06alarms\"\xd0\x02\n" +
+	"\x06alarms\x18\b \x03(\tR\x06alarms\x12;\n" +
+	"\vbackup_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"backupTime\"\xd0\x02\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05voter\x18\x02 \x01(\bR\x05voter\x12\x18\n" +
@@ -1204,7 +1303,11 @@ const file_ruche_v1_node_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1f\n" +
 	"\vtotal_bytes\x18\x03 \x01(\x04R\n" +
 	"totalBytes\x12\x14\n" +
-	"\x05index\x18\x04 \x01(\x04R\x05index*j\n" +
+	"\x05index\x18\x04 \x01(\x04R\x05index\"7\n" +
+	"\x11NoteBackupRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\">\n" +
+	"\x12NoteBackupResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header*j\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_LEADER\x10\x01\x12\x11\n" +
@@ -1225,7 +1328,7 @@ func file_ruche_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_ruche_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_ruche_v1_node_proto_goTypes = []any{
 	(Role)(0),                      // 0: ruche.v1.Role
 	(*CreateInviteRequest)(nil),    // 1: ruche.v1.CreateInviteRequest
@@ -1244,40 +1347,45 @@ var file_ruche_v1_node_proto_goTypes = []any{
 	(*RaiseLevelResponse)(nil),     // 14: ruche.v1.RaiseLevelResponse
 	(*BackupRequest)(nil),          // 15: ruche.v1.BackupRequest
 	(*BackupResponse)(nil),         // 16: ruche.v1.BackupResponse
-	(*Meta)(nil),                   // 17: ruche.v1.Meta
-	(*durationpb.Duration)(nil),    // 18: google.protobuf.Duration
-	(*Header)(nil),                 // 19: ruche.v1.Header
-	(*timestamppb.Timestamp)(nil),  // 20: google.protobuf.Timestamp
+	(*NoteBackupRequest)(nil),      // 17: ruche.v1.NoteBackupRequest
+	(*NoteBackupResponse)(nil),     // 18: ruche.v1.NoteBackupResponse
+	(*Meta)(nil),                   // 19: ruche.v1.Meta
+	(*durationpb.Duration)(nil),    // 20: google.protobuf.Duration
+	(*Header)(nil),                 // 21: ruche.v1.Header
+	(*timestamppb.Timestamp)(nil),  // 22: google.protobuf.Timestamp
 }
 var file_ruche_v1_node_proto_depIdxs = []int32{
-	17, // 0: ruche.v1.CreateInviteRequest.meta:type_name -> ruche.v1.Meta
-	18, // 1: ruche.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
-	19, // 2: ruche.v1.CreateInviteResponse.header:type_name -> ruche.v1.Header
-	20, // 3: ruche.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
-	17, // 4: ruche.v1.GetStatusRequest.meta:type_name -> ruche.v1.Meta
-	19, // 5: ruche.v1.GetStatusResponse.header:type_name -> ruche.v1.Header
+	19, // 0: ruche.v1.CreateInviteRequest.meta:type_name -> ruche.v1.Meta
+	20, // 1: ruche.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
+	21, // 2: ruche.v1.CreateInviteResponse.header:type_name -> ruche.v1.Header
+	22, // 3: ruche.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
+	19, // 4: ruche.v1.GetStatusRequest.meta:type_name -> ruche.v1.Meta
+	21, // 5: ruche.v1.GetStatusResponse.header:type_name -> ruche.v1.Header
 	5,  // 6: ruche.v1.GetStatusResponse.nodes:type_name -> ruche.v1.Node
-	0,  // 7: ruche.v1.Node.role:type_name -> ruche.v1.Role
-	18, // 8: ruche.v1.Node.last_contact:type_name -> google.protobuf.Duration
-	17, // 9: ruche.v1.RemoveNodeRequest.meta:type_name -> ruche.v1.Meta
-	19, // 10: ruche.v1.RemoveNodeResponse.header:type_name -> ruche.v1.Header
-	5,  // 11: ruche.v1.RemoveNodeResponse.node:type_name -> ruche.v1.Node
-	17, // 12: ruche.v1.TransferLeadRequest.meta:type_name -> ruche.v1.Meta
-	19, // 13: ruche.v1.TransferLeadResponse.header:type_name -> ruche.v1.Header
-	5,  // 14: ruche.v1.TransferLeadResponse.node:type_name -> ruche.v1.Node
-	17, // 15: ruche.v1.VerifyReplicasRequest.meta:type_name -> ruche.v1.Meta
-	18, // 16: ruche.v1.VerifyReplicasRequest.wait:type_name -> google.protobuf.Duration
-	19, // 17: ruche.v1.VerifyReplicasResponse.header:type_name -> ruche.v1.Header
-	12, // 18: ruche.v1.VerifyReplicasResponse.replicas:type_name -> ruche.v1.Replica
-	17, // 19: ruche.v1.RaiseLevelRequest.meta:type_name -> ruche.v1.Meta
-	19, // 20: ruche.v1.RaiseLevelResponse.header:type_name -> ruche.v1.Header
-	17, // 21: ruche.v1.BackupRequest.meta:type_name -> ruche.v1.Meta
-	19, // 22: ruche.v1.BackupResponse.header:type_name -> ruche.v1.Header
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	22, // 7: ruche.v1.GetStatusResponse.backup_time:type_name -> google.protobuf.Timestamp
+	0,  // 8: ruche.v1.Node.role:type_name -> ruche.v1.Role
+	20, // 9: ruche.v1.Node.last_contact:type_name -> google.protobuf.Duration
+	19, // 10: ruche.v1.RemoveNodeRequest.meta:type_name -> ruche.v1.Meta
+	21, // 11: ruche.v1.RemoveNodeResponse.header:type_name -> ruche.v1.Header
+	5,  // 12: ruche.v1.RemoveNodeResponse.node:type_name -> ruche.v1.Node
+	19, // 13: ruche.v1.TransferLeadRequest.meta:type_name -> ruche.v1.Meta
+	21, // 14: ruche.v1.TransferLeadResponse.header:type_name -> ruche.v1.Header
+	5,  // 15: ruche.v1.TransferLeadResponse.node:type_name -> ruche.v1.Node
+	19, // 16: ruche.v1.VerifyReplicasRequest.meta:type_name -> ruche.v1.Meta
+	20, // 17: ruche.v1.VerifyReplicasRequest.wait:type_name -> google.protobuf.Duration
+	21, // 18: ruche.v1.VerifyReplicasResponse.header:type_name -> ruche.v1.Header
+	12, // 19: ruche.v1.VerifyReplicasResponse.replicas:type_name -> ruche.v1.Replica
+	19, // 20: ruche.v1.RaiseLevelRequest.meta:type_name -> ruche.v1.Meta
+	21, // 21: ruche.v1.RaiseLevelResponse.header:type_name -> ruche.v1.Header
+	19, // 22: ruche.v1.BackupRequest.meta:type_name -> ruche.v1.Meta
+	21, // 23: ruche.v1.BackupResponse.header:type_name -> ruche.v1.Header
+	19, // 24: ruche.v1.NoteBackupRequest.meta:type_name -> ruche.v1.Meta
+	21, // 25: ruche.v1.NoteBackupResponse.header:type_name -> ruche.v1.Header
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_node_proto_init() }
@@ -1293,7 +1401,7 @@ func file_ruche_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_node_proto_rawDesc), len(file_ruche_v1_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -34,6 +34,8 @@ const (
 	ConflictKind_CONFLICT_KIND_DELETED ConflictKind = 3
 	// The lease or fence behind the write had ended.
 	ConflictKind_CONFLICT_KIND_FENCED ConflictKind = 4
+	// Its author sent it for review, and tried no write.
+	ConflictKind_CONFLICT_KIND_PROPOSED ConflictKind = 5
 )
 
 // Enum value maps for ConflictKind.
@@ -44,6 +46,7 @@ var (
 		2: "CONFLICT_KIND_ALREADY_EXISTS",
 		3: "CONFLICT_KIND_DELETED",
 		4: "CONFLICT_KIND_FENCED",
+		5: "CONFLICT_KIND_PROPOSED",
 	}
 	ConflictKind_value = map[string]int32{
 		"CONFLICT_KIND_UNSPECIFIED":    0,
@@ -51,6 +54,7 @@ var (
 		"CONFLICT_KIND_ALREADY_EXISTS": 2,
 		"CONFLICT_KIND_DELETED":        3,
 		"CONFLICT_KIND_FENCED":         4,
+		"CONFLICT_KIND_PROPOSED":       5,
 	}
 )
 
@@ -1386,13 +1390,14 @@ const file_ruche_v1_state_proto_rawDesc = "" +
 	"\x17ResolveConflictResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12.\n" +
 	"\bconflict\x18\x02 \x01(\v2\x12.ruche.v1.ConflictR\bconflict\x12%\n" +
-	"\x05entry\x18\x03 \x01(\v2\x0f.ruche.v1.EntryR\x05entry*\xa4\x01\n" +
+	"\x05entry\x18\x03 \x01(\v2\x0f.ruche.v1.EntryR\x05entry*\xc0\x01\n" +
 	"\fConflictKind\x12\x1d\n" +
 	"\x19CONFLICT_KIND_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aCONFLICT_KIND_STALE_PARENT\x10\x01\x12 \n" +
 	"\x1cCONFLICT_KIND_ALREADY_EXISTS\x10\x02\x12\x19\n" +
 	"\x15CONFLICT_KIND_DELETED\x10\x03\x12\x18\n" +
-	"\x14CONFLICT_KIND_FENCED\x10\x04*h\n" +
+	"\x14CONFLICT_KIND_FENCED\x10\x04\x12\x1a\n" +
+	"\x16CONFLICT_KIND_PROPOSED\x10\x05*h\n" +
 	"\n" +
 	"Resolution\x12\x1a\n" +
 	"\x16RESOLUTION_UNSPECIFIED\x10\x00\x12\x13\n" +

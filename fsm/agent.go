@@ -185,7 +185,7 @@ func (t *tx) endAllOf(agent name, cause string) {
 	t.spreadShare()
 	t.forgetLosses(t.lossesFor(agent))
 	for _, id := range t.pendingRequests.ids(agent) {
-		t.decide(t.requests.get(id), api.RequestState_REQUEST_STATE_DENIED, cause)
+		t.decide(t.requests.get(id), requestDenied, cause)
 	}
 }
 
@@ -193,7 +193,7 @@ func (t *tx) getCaller(*api.GetCallerRequest) (*api.GetCallerResponse, *api.Erro
 	if t.agent == nil {
 		return &api.GetCallerResponse{Operator: true}, nil
 	}
-	return &api.GetCallerResponse{Agent: t.showAgent(t.agent)}, nil
+	return &api.GetCallerResponse{Agent: t.showAgent(t.agent), Cursor: t.inboxes.get(t.agent.Id).Cursor}, nil
 }
 
 func (t *tx) listAgents(req *api.ListAgentsRequest) (*api.ListAgentsResponse, *api.Error) {
@@ -213,6 +213,16 @@ func (t *tx) listAgents(req *api.ListAgentsRequest) (*api.ListAgentsResponse, *a
 	}
 	response.NextPageToken = page.next
 	return response, nil
+}
+
+func (t *tx) allAgents() (agents []*store.Agent) {
+	t.agents.ascend(join(t.swarm, ""), func(agent *store.Agent) bool {
+		if agent.Swarm == t.swarm {
+			agents = append(agents, agent)
+		}
+		return agent.Swarm == t.swarm
+	})
+	return agents
 }
 
 // eachMember visits a group's agents in order of name, from one on.

@@ -13,35 +13,47 @@ import (
 
 const maxPendingRequests = 100
 
+const (
+	requestPending  = api.RequestState_REQUEST_STATE_PENDING
+	requestApproved = api.RequestState_REQUEST_STATE_APPROVED
+	requestDenied   = api.RequestState_REQUEST_STATE_DENIED
+)
+
 // requestAuthority only records a wish. Nothing here may touch a grant.
 func (t *tx) requestAuthority(req *api.RequestAuthorityRequest) (*api.RequestAuthorityResponse, *api.Error) {
 	grant, err := t.checkGrant(req.Action, req.Pattern)
 	if err = firstOf(err, t.checkSize("the reason", req.Reason)); err != nil {
 		return nil, err
 	}
-	pending := t.pendingRequests.ids(t.self())
+	request, err := t.ask(&store.AuthorityRequest{Agent: t.actor, Grant: grant, Reason: req.Reason})
+	if err != nil {
+		return nil, err
+	}
+	return &api.RequestAuthorityResponse{Request: showRequest(request)}, nil
+}
+
+// ask returns the agent's pending request for that grant, and makes it if need be.
+func (t *tx) ask(request *store.AuthorityRequest) (*store.AuthorityRequest, *api.Error) {
+	pending := t.pendingRequests.ids(name{t.swarm, request.Agent})
 	for _, id := range pending {
-		if request := t.requests.get(id); sameGrant(grant)(request.Grant) {
-			return &api.RequestAuthorityResponse{Request: showRequest(request)}, nil
+		if earlier := t.requests.get(id); sameGrant(request.Grant)(earlier.Grant) {
+			return earlier, nil
 		}
 	}
 	if len(pending) >= maxPendingRequests {
 		return nil, refuse.With(api.ReasonQuotaExceeded, "%s has %d pending requests; wait for an operator to decide them",
-			t.actor, len(pending))
+			request.Agent, len(pending))
 	}
 	t.addsData = true
-	request := &store.AuthorityRequest{
-		Id: t.nextRevision(), Swarm: t.swarm, Agent: t.actor, Grant: grant, Reason: req.Reason,
-		State: api.RequestState_REQUEST_STATE_PENDING, CreatedMs: t.root.WallMs,
-	}
-	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AUTHORITY_REQUESTED, Agent: t.actor, RequestId: request.Id})
+	request.Id, request.Swarm, request.State, request.CreatedMs = t.nextRevision(), t.swarm, requestPending, t.root.WallMs
+	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AUTHORITY_REQUESTED, Agent: request.Agent, RequestId: request.Id})
 	t.requests.put(request)
-	return &api.RequestAuthorityResponse{Request: showRequest(request)}, nil
+	return request, nil
 }
 
 func (t *tx) decideAuthority(req *api.DecideAuthorityRequest) (*api.DecideAuthorityResponse, *api.Error) {
-	approved := req.State == api.RequestState_REQUEST_STATE_APPROVED
-	if !approved && req.State != api.RequestState_REQUEST_STATE_DENIED {
+	approved := req.State == requestApproved
+	if !approved && req.State != requestDenied {
 		return nil, refuse.Invalid("state must be REQUEST_STATE_APPROVED or REQUEST_STATE_DENIED")
 	}
 	if err := t.checkSize("the note", req.Note); err != nil {
@@ -53,7 +65,7 @@ func (t *tx) decideAuthority(req *api.DecideAuthorityRequest) (*api.DecideAuthor
 		return nil, refuse.With(api.ReasonNotFound, "swarm %s has no authority request %d; list them", t.swarm, req.RequestId)
 	case request.State == req.State:
 		return &api.DecideAuthorityResponse{Request: showRequest(request)}, nil
-	case request.State != api.RequestState_REQUEST_STATE_PENDING:
+	case request.State != requestPending:
 		return nil, refuse.With(api.ReasonAlreadyFinished, "request %d was already %s; change the agent's grants instead",
 			request.Id, wire.Fold(strings.TrimPrefix(request.State.String(), "REQUEST_STATE_")))
 	}
@@ -87,7 +99,7 @@ func (t *tx) listAuthorityRequests(
 ) (*api.ListAuthorityRequestsResponse, *api.Error) {
 	requests, next, err := listed(t, t.requestsIn, t.swarm, req, func(id uint64) *api.AuthorityRequest {
 		request := t.requests.get(id)
-		if !t.oversees(request.Agent) || !req.All && request.State != api.RequestState_REQUEST_STATE_PENDING {
+		if !t.oversees(request.Agent) || !req.All && request.State != requestPending {
 			return nil
 		}
 		return showRequest(request)
@@ -98,6 +110,6 @@ func (t *tx) listAuthorityRequests(
 func showRequest(r *store.AuthorityRequest) *api.AuthorityRequest {
 	return &api.AuthorityRequest{
 		Id: r.Id, State: r.State, Agent: r.Agent, Action: r.Grant.Action, Pattern: r.Grant.Pattern,
-		Reason: r.Reason, Note: r.Note, CreateTime: showTime(r.CreatedMs),
+		Reason: r.Reason, Note: r.Note, CreateTime: showTime(r.CreatedMs), Stated: r.Stated,
 	}
 }

@@ -31,20 +31,40 @@ func (t *tx) keepLosers(refusal *api.Error) *api.Error {
 	used := t.usage[t.swarm].state
 	for _, l := range t.losers {
 		t.supersede(l.supersedes, l.conflict.Key)
-		c := l.conflict
-		c.Id, c.Swarm, c.Author, c.CreatedMs = t.nextRevision(), t.swarm, t.actor, t.root.WallMs
-		c.LeaseId, c.Epoch = t.meta.GetLeaseId(), t.root.Epoch
-		t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_RECORDED, c)
-		t.conflicts.put(c)
-		refusal.Conflicts = append(refusal.Conflicts, showConflict(c))
+		t.keepConflict(l.conflict)
+		refusal.Conflicts = append(refusal.Conflicts, showConflict(l.conflict))
 	}
-	if limit := t.root.Limits.OpenConflicts; uint64(t.openConflicts.count(t.self())) > limit {
+	if t.hasTooManyConflicts() {
 		return refuse.With(api.ReasonQuotaExceeded,
 			"the write lost and cannot be kept, as %s has its limit of %d open conflicts; "+
-				"have a reviewer resolve them, and name your last conflict in supersedes when you retry", t.actor, limit)
+				"have a reviewer resolve them, and name your last conflict in supersedes when you retry", t.actor, t.root.Limits.OpenConflicts)
 	}
 	refusal.Message += fmt.Sprintf(" (kept for review as conflict %d)", t.losers[0].conflict.Id)
 	return t.checkQuota(used)
+}
+
+func (t *tx) keepConflict(c *store.Conflict) {
+	c.Id, c.Swarm, c.Author, c.CreatedMs = t.nextRevision(), t.swarm, t.actor, t.root.WallMs
+	c.LeaseId, c.Epoch = t.meta.GetLeaseId(), t.root.Epoch
+	t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_RECORDED, c)
+	t.conflicts.put(c)
+}
+
+func (t *tx) hasTooManyConflicts() bool {
+	return uint64(t.openConflicts.count(t.self())) > t.root.Limits.OpenConflicts
+}
+
+// propose keeps a value for review, and neither reads nor writes the key.
+func (t *tx) propose(key, value string) (uint64, *api.Error) {
+	if err := t.checkKey(key); err != nil {
+		return 0, err
+	}
+	c := &store.Conflict{Kind: api.ConflictKind_CONFLICT_KIND_PROPOSED, Key: key, Proposed: value}
+	if t.keepConflict(c); t.hasTooManyConflicts() {
+		return 0, refuse.With(api.ReasonQuotaExceeded, "%s has its limit of %d open conflicts, so it can propose no more; "+
+			"have a reviewer resolve them", t.actor, t.root.Limits.OpenConflicts)
+	}
+	return c.Id, nil
 }
 
 // checkSupersedes lets a conflict that is gone or resolved pass: a reviewer may have been quicker.

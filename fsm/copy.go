@@ -15,7 +15,7 @@ func copyMessage(m *store.Message) *store.Message {
 		Subject: m.Subject, Body: m.Body, ContentType: m.ContentType, Work: m.Work, MaxAttempts: m.MaxAttempts,
 		Deliveries: m.Deliveries, Unfinished: m.Unfinished, CreatedMs: m.CreatedMs, FinishedNs: m.FinishedNs,
 		After: m.After, Spoiled: m.Spoiled, BackoffNs: m.BackoffNs, MaxBackoffNs: m.MaxBackoffNs,
-		AttemptTimeoutNs: m.AttemptTimeoutNs, Job: m.Job, Step: m.Step, Content: m.Content,
+		AttemptTimeoutNs: m.AttemptTimeoutNs, Job: m.Job, Step: m.Step, Content: m.Content, CorrelationId: m.CorrelationId,
 	}
 }
 

@@ -19,6 +19,7 @@ var features = []string{
 	"swarms", "grants", "authority-requests", "leases", "detached-leases", "messages", "groups", "work",
 	"compare-and-swap", "conflicts", "commit", "watch", "idempotency-keys", "call-replay", "pipeline",
 	"queues", "retries", "dependencies", "cancellation", "jobs", "claims", "enrolment", "token-rotation", "backup",
+	"workloads", "scratch-swarms", "proposals",
 }
 
 var callerNames = map[callerKind]string{

@@ -7,9 +7,9 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/glob"
+	"github.com/ruchehq/ruche/internal/grant"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
-	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const (
@@ -21,61 +21,26 @@ const (
 	actionReview = api.Action_ACTION_REVIEW
 )
 
-// The types of pattern, and the pattern that has none.
 const (
-	typeAgent  = "agent:"
-	typeGroup  = "group:"
-	typeQueue  = "queue:"
-	typeKey    = "key:"
-	typePath   = "path:"
-	typeName   = "name:"
-	everything = "*"
+	typeAgent  = grant.Agent
+	typeGroup  = grant.Group
+	typeQueue  = grant.Queue
+	typeKey    = grant.Key
+	typePath   = grant.Path
+	typeName   = grant.Name
+	everything = grant.Everything
 )
 
-// patternTypes lists what each action applies to, so that a grant which could never match is refused.
-var patternTypes = map[api.Action][]string{
-	actionSend:   {typeAgent, typeGroup, typeQueue},
-	actionRead:   {typeKey, typeQueue},
-	actionWrite:  {typeKey},
-	actionTake:   {typeAgent, typeQueue},
-	actionClaim:  {typePath, typeName},
-	actionReview: {typeAgent, typeQueue, typeKey},
-}
-
 func actionName(action api.Action) string {
-	return wire.Fold(strings.TrimPrefix(action.String(), "ACTION_"))
+	return grant.Word(action)
 }
 
 func (t *tx) checkGrant(action api.Action, pattern string) (*store.Grant, *api.Error) {
-	types := patternTypes[action]
-	if types == nil {
-		return nil, refuse.Invalid("a grant needs an action: send, read, write, take, claim or review")
-	}
 	if err := t.checkSize("the pattern", pattern); err != nil {
 		return nil, err
 	}
-	kind, rest, _ := strings.Cut(pattern, ":")
-	kind += ":"
-	if pattern != everything && (rest == "" || !slices.Contains(types, kind)) {
-		return nil, refuse.Invalid("%s is no pattern for %s; use *, or a glob after %s",
-			refuse.Quote(pattern), actionName(action), strings.Join(types, " or "))
-	}
-	if kind == typeAgent || kind == typeGroup || kind == typeQueue {
-		pattern = wire.Fold(pattern)
-	}
-	// Spelt as claims are, so that a grant on a folder covers a claim on it. A lone * already covers all.
-	if kind == typePath && rest != everything {
-		normal, err := t.checkResource(pattern)
-		if err != nil {
-			return nil, err
-		}
-		if normal == typePath+everything {
-			return nil, refuse.Invalid("%s is ambiguous; write path:* for every path, or path:?* for the files at the root",
-				refuse.Quote(pattern))
-		}
-		pattern = normal
-	}
-	return &store.Grant{Action: action, Pattern: pattern}, nil
+	normal, err := grant.Normalise(action, pattern)
+	return &store.Grant{Action: action, Pattern: normal}, err
 }
 
 func showGrants(grants []*store.Grant) (shown []*api.Grant) {

@@ -3,7 +3,6 @@ package fsm
 import (
 	"github.com/tidwall/btree"
 
-	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -89,7 +88,7 @@ func (m *Machine) indexAgents() {
 		return at(r.Swarm, r.Id, r.Id)
 	})
 	m.pendingRequests = indexed(m.requests, func(r *store.AuthorityRequest) place[name] {
-		return at(name{r.Swarm, r.Agent}, r.Id, r.Id).when(r.State == api.RequestState_REQUEST_STATE_PENDING)
+		return at(name{r.Swarm, r.Agent}, r.Id, r.Id).when(r.State == requestPending)
 	})
 	m.enrolmentByToken = lookup(m.enrolments, func(e *store.Enrolment) string { return string(e.TokenHash) })
 	m.enrolmentsIn = indexed(m.enrolments, func(e *store.Enrolment) place[string] { return at(e.Swarm, e.Serial, e.Serial) })

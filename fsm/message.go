@@ -88,7 +88,7 @@ func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *a
 		Subject: message.Subject, Body: message.Body, ContentType: message.ContentType,
 		Work: message.Work, MaxAttempts: message.MaxAttempts, CreateTime: showTime(message.CreatedMs),
 		Priority: t.deliveries.get(message.Id + 1).Priority, After: message.After, BlockedBy: t.blockers.ids(message.Id),
-		Job: message.Job, Step: message.Step,
+		Job: message.Job, Step: message.Step, CorrelationId: message.CorrelationId,
 	}}
 	page := t.page(req.Limit)
 	t.eachDelivery(message, from, func(d *store.Delivery) bool {
@@ -125,13 +125,26 @@ func (t *tx) listDeliveries(req *api.ListDeliveriesRequest) (*api.ListDeliveries
 		return t.listSent(owner, req, show)
 	}
 	from := t.unfinished
-	if req.State == stateDead {
+	if req.Held {
+		from = t.heldWork(owner)
+	} else if req.State == stateDead {
 		from = t.dead
 	} else if req.All || req.State == stateAcknowledged || req.State > stateAccepted {
 		from = t.all
 	}
 	deliveries, next, err := listed(t, from, owner, req, show)
 	return &api.ListDeliveriesResponse{Deliveries: deliveries, NextPageToken: next}, err
+}
+
+// heldWork lists the work under an agent's leases.
+func (t *tx) heldWork(agent name) index[name] {
+	work := index[name]{}
+	for _, lease := range t.leasesOf.ids(agent) {
+		for _, id := range t.held.ids(lease) {
+			work.add(at(agent, id, id).when(t.claims.get(id) == nil))
+		}
+	}
+	return work
 }
 
 func (t *tx) listSent(
@@ -154,6 +167,8 @@ func (t *tx) listSent(
 // listedOwner returns the agent, queue or job whose deliveries are asked for.
 func (t *tx) listedOwner(req *api.ListDeliveriesRequest) (name, *api.Error) {
 	switch {
+	case req.Held && (req.Queue != "" || req.Job != "" || req.Sent):
+		return name{}, refuse.Invalid("held goes with none of queue, job and sent; leave them out")
 	case req.Queue != "" && (req.Agent != "" || req.Job != "" || req.Sent):
 		return name{}, refuse.Invalid("queue goes with none of agent, job and sent; leave them out")
 	case req.Queue != "":

@@ -181,6 +181,8 @@ func (o *model) checkOnce(before *Machine, caller *tx, a attempt, result Result)
 
 // checkState compares the machine with the model, and with itself a step ago.
 func (o *model) checkState() {
+	maps.DeleteFunc(o.keys, func(key name, _ version) bool { return o.m.swarms.get(key.swarm) == nil })
+	maps.DeleteFunc(o.deliveries, func(_ uint64, d *store.Delivery) bool { return o.m.swarms.get(d.Swarm) == nil })
 	keys := map[name]version{}
 	for place, flat := range o.m.entries.flat.Scan {
 		e := inflate(place, flat)

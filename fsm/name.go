@@ -19,21 +19,11 @@ func (t *tx) checkName(what, text string) (string, *api.Error) {
 		return "", err
 	}
 	folded := wire.Fold(text)
-	if !isName(folded) {
+	if !wire.IsName(folded) {
 		return "", refuse.Invalid("%s is no valid %s name; use letters, digits and, after the first, . _ or -",
 			refuse.Quote(text), what)
 	}
 	return folded, nil
-}
-
-func isName(text string) bool {
-	for i, c := range []byte(text) {
-		alphanumeric := 'a' <= c && c <= 'z' || '0' <= c && c <= '9'
-		if !alphanumeric && (i == 0 || c != '.' && c != '_' && c != '-') {
-			return false
-		}
-	}
-	return text != ""
 }
 
 func checkHash(field, text string) ([]byte, *api.Error) {

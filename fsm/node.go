@@ -136,7 +136,7 @@ func showNode(node *store.Node) *api.Node {
 // The reads below give the state's part of an answer. The node adds what only it can know or do.
 
 func (t *tx) getStatus(*api.GetStatusRequest) (*api.GetStatusResponse, *api.Error) {
-	response := &api.GetStatusResponse{Coordinator: t.root.Coordinator, Epoch: t.root.Epoch, Level: t.root.Level}
+	response := &api.GetStatusResponse{Coordinator: t.root.Coordinator, Epoch: t.root.Epoch, Level: t.root.Level, BackupTime: showTime(t.root.BackupMs)}
 	for _, node := range t.Nodes() {
 		response.Nodes = append(response.Nodes, showNode(node))
 	}
@@ -157,4 +157,9 @@ func (*tx) verifyReplicas(*api.VerifyReplicasRequest) (*api.VerifyReplicasRespon
 
 func (t *tx) backup(*api.BackupRequest) (*api.BackupResponse, *api.Error) {
 	return &api.BackupResponse{Index: t.root.Index}, nil
+}
+
+func (t *tx) noteBackup(*api.NoteBackupRequest) (*api.NoteBackupResponse, *api.Error) {
+	setRoot(t, &t.root.BackupMs, t.root.WallMs)
+	return &api.NoteBackupResponse{}, nil
 }

@@ -19,6 +19,7 @@ func allOperations() []*operation {
 		read((*tx).describe, rule{caller: anyone}),
 		read((*tx).getCaller, rule{}),
 		read((*tx).listAgents, rule{}),
+		read((*tx).getWorkload, rule{}),
 		command((*tx).enrol, rule{caller: enrolmentOnly}),
 		command((*tx).requestAuthority, rule{caller: agentOnly}),
 		read((*tx).listAuthorityRequests, rule{}),
@@ -67,6 +68,9 @@ func allOperations() []*operation {
 
 		command((*tx).createSwarm, rule{caller: operatorOnly}),
 		read((*tx).listSwarms, rule{caller: operatorOnly}),
+		command((*tx).removeSwarm, rule{caller: operatorOnly}),
+		read((*tx).planWorkload, rule{caller: operatorOnly, newSwarm: true}),
+		command((*tx).applyWorkload, rule{caller: operatorOnly, newSwarm: true}),
 		command((*tx).addAgent, rule{caller: operatorOnly, defaults: on(agentDefaults)}),
 		command((*tx).updateAgent, rule{caller: operatorOnly}),
 		command((*tx).rotateToken, rule{caller: operatorOnly}),
@@ -85,6 +89,7 @@ func allOperations() []*operation {
 		read((*tx).verifyReplicas, rule{caller: operatorOnly}),
 		command((*tx).raiseLevel, rule{caller: operatorOnly}),
 		read((*tx).backup, rule{caller: operatorOnly}),
+		command((*tx).noteBackup, rule{caller: operatorOnly}),
 		command((*tx).join, rule{caller: inviteOnly}),
 		command((*tx).updateNode, rule{caller: memberOnly}),
 		command((*tx).setOperator, rule{caller: memberOnly}),
@@ -101,6 +106,8 @@ type rule struct {
 	needsLease bool
 	// renewal is never replayed, since its reply starts a deadline, and has reserved room in queues.
 	renewal bool
+	// newSwarm lets the request address a swarm that does not exist.
+	newSwarm bool
 	// keepsLosers runs the handler even under a dead lease or fence, to keep what it would have written.
 	keepsLosers bool
 	// defaults fills in a request before it is logged, so that a later build replays it alike.

@@ -41,8 +41,9 @@ func (m *Machine) wireMeters() {
 	state := func(swarm string, bytes int64) {
 		used := m.usage[swarm]
 		used.state += bytes
-		m.usage[swarm] = used
+		m.setUsage(swarm, used)
 	}
+	meter(m.swarms.follow, state, func(s *store.Swarm) (string, int64) { return s.Name, int64(len(s.Record)) })
 	meter(m.agents.follow, state, func(a *store.Agent) (string, int64) {
 		size := sizeOf(a.Name) + sizeOf(a.Groups...)
 		for _, grant := range a.Grants {
@@ -54,7 +55,7 @@ func (m *Machine) wireMeters() {
 		return r.Swarm, sizeOf(r.Grant.GetPattern(), r.Reason)
 	})
 	meter(m.messages.follow, state, func(msg *store.Message) (string, int64) {
-		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance, msg.Job, msg.Step) +
+		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance, msg.Job, msg.Step, msg.CorrelationId) +
 			sizeOf(msg.To...) + 8*int64(len(msg.After))
 	})
 	meter(m.deliveries.follow, state, func(d *store.Delivery) (string, int64) {
@@ -78,12 +79,19 @@ func (m *Machine) wireMeters() {
 	meter(m.receipts.follow, func(swarm string, bytes int64) {
 		used := m.usage[swarm]
 		used.receipts += bytes
-		m.usage[swarm] = used
+		m.setUsage(swarm, used)
 	}, func(r *store.Receipt) (string, int64) { return r.Swarm, outcomeSize(r.Outcome) + int64(len(r.Key)) })
 
 	calls := func(_ string, bytes int64) { m.callBytes += bytes }
 	meter(m.clients.follow, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
 	meter(m.calls.follow, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
+}
+
+// setUsage keeps nothing of a swarm that has gone.
+func (m *Machine) setUsage(swarm string, used usage) {
+	if m.usage[swarm] = used; used == (usage{}) {
+		delete(m.usage, swarm)
+	}
 }
 
 func meter[R any](follow func(func(old, next *R)), charge func(string, int64), measure func(*R) (string, int64)) {
@@ -108,9 +116,13 @@ func meter[R any](follow func(func(old, next *R)), charge func(string, int64), m
 // finishes things may use a reserve, and one that grew nothing always passes.
 func (t *tx) checkQuota(usedBefore int64) *api.Error {
 	limits, used := t.root.Limits, t.usage[t.swarm].state
-	limit := limits.StateBytes
+	quota := limits.StateBytes
+	if isScratch(t.swarm) {
+		quota = min(quota, scratchBytes)
+	}
+	limit := quota
 	if !t.addsData {
-		limit += max(limits.StateBytes/8, 2*limits.BodyBytes)
+		limit += max(quota/8, 2*limits.BodyBytes)
 	}
 	if used <= usedBefore || used <= int64(limit) {
 		return nil
@@ -118,7 +130,7 @@ func (t *tx) checkQuota(usedBefore int64) *api.Error {
 	return refuse.With(api.ReasonQuotaExceeded,
 		"swarm %s uses %d of its %d bytes, and this needs %d more; "+
 			"finish messages, delete keys, resolve conflicts, or ask an operator to raise stateBytes",
-		t.swarm, usedBefore, limits.StateBytes, used-usedBefore)
+		t.swarm, usedBefore, quota, used-usedBefore)
 }
 
 // AddsData reports whether a command would store a message or a value. A node

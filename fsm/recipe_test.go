@@ -29,7 +29,7 @@ const (
 	someStep   = "(s|t|u|v)"
 	sendFields = "to=(a|b|c|group:team|[a b]|d|queue:q|queue:q|queue:q|[queue:r a]) body=" + someText +
 		" (|work=true|work=true maxAttempts=1|work=true maxAttempts=(1|2) priority=(1|-1) (|attemptTimeout=2s) (|backoff=0s))" +
-		" (||||delay=2s|expiresIn=(3s|1m)) (||after=$message|after=[$message $other])" +
+		" (||||delay=2s|expiresIn=(3s|1m)) (|||||||proposeKey=k1) (||after=$message|after=[$message $other])" +
 		" (|" + someJob + "|" + someJob + " step=" + someStep + " (||afterSteps=" + someStep + "))"
 	takeFields = "(|queue=q|queue=q|queue=r|deliveryId=$delivery) (|limit=2) (|ttl=2s)"
 	endFields  = "deliveryId=$work fence=$fence " +
@@ -37,8 +37,10 @@ const (
 	progressFields = "deliveryId=$work fence=$fence (|checkpoint=" + someText + ") (|note=n)"
 	someResource   = "(name:n|name:m|path:s|path:s/*.go|path:s/a.go|path:s/a*|path:s/t/b.md|path:**/*.md|path:t|path:?/b.md)"
 	claimFields    = "resources=[{resource=" + someResource + " (|shared=true)} (||{resource=" + someResource + "})] (|ttl=2s)"
-	writeK1        = "key=k1 parent=($k1|$k1|0) (||supersedes=$conflict)"
-	writeK2        = "key=k2 parent=($k2|$k2|$k1)"
+	workloadFields = "(||swarm=green) workload={record=(r|s) agents=[{name=" + someAgent + " tokenHash=#i (|groups=team) authority={" + someGrant +
+		"}} (|{name=e tokenHash=#j})]} consent={(|approveAuthority=true) (||||prune=true)}"
+	writeK1 = "key=k1 parent=($k1|$k1|0) (||supersedes=$conflict)"
+	writeK2 = "key=k2 parent=($k2|$k2|$k1)"
 )
 
 // recipes must have every operation. The random requests of wild need no help.
@@ -46,6 +48,7 @@ var recipes = map[string]recipe{
 	"Describe":              {1, ""},
 	"GetCaller":             {1, ""},
 	"ListAgents":            {1, "(|group=team|limit=1)"},
+	"GetWorkload":           {1, ""},
 	"Enrol":                 {1, "tokenHash=(#e|#f|#a) (|name=w-x)"},
 	"RequestAuthority":      {2, someGrant},
 	"ListAuthorityRequests": {1, "(|all=true)"},
@@ -60,7 +63,7 @@ var recipes = map[string]recipe{
 	"Mark":           {5, "deliveryIds=$delivery state=(read|acknowledged) (|advanceCursor=true)"},
 	"AdvanceCursor":  {3, "sequence=(0|1|2|3)"},
 	"GetMessage":     {1, "messageId=$message"},
-	"ListDeliveries": {1, "(|sent=true|all=true|agent=a|queue=q|job=j) (|state=dead)"},
+	"ListDeliveries": {1, "(|sent=true|all=true|agent=a|queue=q|job=j|held=true) (|state=dead)"},
 	"Take":           {24, takeFields + " (|wait=1s) " + someLease},
 	"Finish":         {20, endFields},
 	"Progress":       {3, progressFields},
@@ -90,7 +93,11 @@ var recipes = map[string]recipe{
 	"GetReceipt": {2, "idempotencyKey=(i|j)"},
 	"ListEvents": {1, "afterRevision=(0|$message|$now) (|wait=1s)"},
 
-	"CreateSwarm":     {1, "name=(red|blue)"},
+	"CreateSwarm":     {1, "(name=(red|blue)|ttl=2s)"},
+	"RemoveSwarm":     {1, "name=(red|_scratch-1)"},
+	"PlanWorkload":    {1, workloadFields},
+	"ApplyWorkload":   {2, workloadFields},
+	"NoteBackup":      {1, ""},
 	"ListSwarms":      {1, ""},
 	"AddAgent":        {1, "name=d tokenHash=#d (|groups=team)"},
 	"UpdateAgent":     {1, "name=" + someAgent + " (addGroups=team|removeGroups=team|removeGrants={action=take pattern=*})"},
@@ -104,7 +111,7 @@ var recipes = map[string]recipe{
 	"CreateInvite":    {1, "secretHash=(#invite|#spare)"},
 	"GetStatus":       {1, ""},
 	"Join":            {1, "node={id=(n2|n3) name=n2 url=u peerAddr=p level=1}"},
-	"RotateToken":     {1, "name=d tokenHash=(#g|#h|#a) (|grace=2s)"},
+	"RotateToken":     {2, "name=d tokenHash=(#g|#h|#a) (|grace=2s)"},
 	"RemoveNode":      {1, "node=(n2|n2|n9)"},
 	"TransferLead":    {1, "(|node=n1)"},
 	"VerifyReplicas":  {1, ""},
@@ -192,7 +199,7 @@ func callerOf(op *operation, pick func(n int) int) string {
 	case enrolmentOnly:
 		return "enrolment"
 	case agentOnly:
-		return choose("(a|a|a|b|b|c|red/a)", pick)
+		return choose("(a|a|a|b|b|c|red/a|_scratch-1/a)", pick)
 	default:
 		return choose("(a|a|a|b|b|c|red/a|operator)", pick)
 	}
@@ -200,8 +207,9 @@ func callerOf(op *operation, pick func(n int) int) string {
 
 // addCast adds the callers that the recipes use, and a request to decide.
 func (w *world) addCast() {
+	w.must("operator CreateSwarm ttl=300h")
 	w.must("operator CreateSwarm name=red")
-	w.addAgents("groups=team", "a", "b", "c", "red/a")
+	w.addAgents("groups=team", "a", "b", "c", "red/a", "_scratch-1/a")
 	w.must("operator UpdateAgent name=a addGrants={action=review pattern=*}")
 	w.must("operator CreateInvite secretHash=#invite")
 	w.must("operator CreateEnrolment tokenHash=#enrolment namePrefix=w- count=2")
@@ -246,6 +254,8 @@ func wildValue(field protoreflect.FieldDescriptor, empty protoreflect.Value, rev
 		return protoreflect.ValueOf(number)
 	case protoreflect.Uint32Kind:
 		return protoreflect.ValueOf(uint32(number))
+	case protoreflect.Int64Kind:
+		return protoreflect.ValueOf(int64(number))
 	case protoreflect.Int32Kind:
 		return protoreflect.ValueOf(int32(number))
 	case protoreflect.EnumKind:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/glob"
+	"github.com/ruchehq/ruche/internal/grant"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -25,11 +26,7 @@ func (t *tx) checkResource(text string) (string, *api.Error) {
 		return "", err
 	}
 	if pattern, ok := strings.CutPrefix(text, typePath); ok {
-		normal, err := glob.Normalise(pattern)
-		if err != nil {
-			return "", refuse.Invalid("%s would protect nothing: %v", refuse.Quote(text), err)
-		}
-		return typePath + normal, nil
+		return grant.NormalisePath(pattern)
 	}
 	if !strings.HasPrefix(text, typeName) || text == typeName || strings.Contains(text, separator) {
 		return "", refuse.Invalid("%s is no resource; write path:GLOB or name:TEXT", refuse.Quote(text))

@@ -3,7 +3,6 @@ package fsm
 import (
 	"cmp"
 
-	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -19,7 +18,7 @@ func (m *Machine) indexFinished() {
 		return at(c.Swarm, uint64(c.FinishedNs), c.Id).when(!isOpen(c))
 	})
 	retain(m, m.requests, func(r *store.AuthorityRequest) place[string] {
-		return at(r.Swarm, uint64(r.FinishedNs), r.Id).when(r.State != api.RequestState_REQUEST_STATE_PENDING)
+		return at(r.Swarm, uint64(r.FinishedNs), r.Id).when(r.State != requestPending)
 	})
 	retain(m, m.tombstones, func(t *store.Tombstone) place[string] {
 		return at(t.Swarm, uint64(t.FinishedNs), t.Revision)

@@ -45,6 +45,10 @@ func (t *tx) checkSend(req *api.SendRequest) *api.Error {
 		return refuse.Invalid("priority must be from %d to %d", -wire.MaxPriority, wire.MaxPriority)
 	case req.ExpiresIn != nil && req.ExpiresIn.AsDuration() <= req.Delay.AsDuration():
 		return refuse.Invalid("it would expire before it is available; make expiresIn longer than delay, or leave it out")
+	case req.ExpireTime != nil && (req.ExpiresIn != nil || !req.ExpireTime.IsValid()):
+		return refuse.Invalid("expireTime must be a time, and does not go with expiresIn")
+	case req.ExpireTime != nil && t.lifeOf(req).AsDuration() <= req.Delay.AsDuration():
+		return refuse.Invalid("by the coordinator's clock, it expires before it is available; give a later expireTime")
 	case req.AttemptTimeout != nil && req.AttemptTimeout.AsDuration() == 0:
 		return refuse.Invalid("attemptTimeout is 0; leave it out for no limit")
 	case req.Job == "" && (req.Step != "" || len(req.AfterSteps) > 0):
@@ -54,6 +58,7 @@ func (t *tx) checkSend(req *api.SendRequest) *api.Error {
 	}
 	return firstOf(
 		t.checkSize("the subject", req.Subject), t.checkSize("the content type", req.ContentType),
+		t.checkSize("the correlation id", req.CorrelationId),
 		t.checkSize("the job", req.Job), t.checkSize("the step", req.Step), t.checkBody("the body", req.Body),
 		checkSpan("delay", req.Delay), checkSpan("expiresIn", req.ExpiresIn), checkSpan("attemptTimeout", req.AttemptTimeout),
 		checkSpan("backoff", req.Backoff), checkSpan("maxBackoff", req.MaxBackoff),
@@ -68,7 +73,7 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 		Id: t.nextRevision(), Swarm: t.swarm, Sender: t.actor, SenderInstance: t.lease.GetInstance(), CreatedMs: t.root.WallMs,
 		Subject: req.Subject, Body: req.Body, ContentType: req.ContentType, Work: req.Work, MaxAttempts: req.MaxAttempts,
 		BackoffNs: int64(req.Backoff.AsDuration()), MaxBackoffNs: int64(req.MaxBackoff.AsDuration()),
-		AttemptTimeoutNs: int64(req.AttemptTimeout.AsDuration()), Job: req.Job, Step: req.Step,
+		AttemptTimeoutNs: int64(req.AttemptTimeout.AsDuration()), Job: req.Job, Step: req.Step, CorrelationId: req.CorrelationId,
 	}
 	if req.Step != "" {
 		// Prepare has already checked the request's form.
@@ -95,14 +100,26 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 	for _, recipient := range recipients {
 		response.Deliveries = append(response.Deliveries, t.showDelivery(t.deliver(message, recipient, req, spoiler)))
 	}
-	return response, nil
+	if req.ProposeKey != "" {
+		response.ConflictId, err = t.propose(req.ProposeKey, req.Body)
+	}
+	return response, err
+}
+
+// lifeOf returns nil for a message that does not expire. From here on, only the cluster clock counts.
+func (t *tx) lifeOf(req *api.SendRequest) *durationpb.Duration {
+	const century = 100 * 365 * 24 * time.Hour
+	if req.ExpireTime == nil {
+		return req.ExpiresIn
+	}
+	return durationpb.New(min(req.ExpireTime.AsTime().Sub(time.UnixMilli(t.root.WallMs)), century))
 }
 
 // deliver takes exactly one revision, so that the deliveries' ids follow their message's.
 func (t *tx) deliver(message *store.Message, recipient string, req *api.SendRequest, spoiler uint64) *store.Delivery {
 	d := &store.Delivery{
 		Id: t.nextRevision(), MessageId: message.Id, Swarm: t.swarm, Recipient: recipient, Work: req.Work, Attempt: 1,
-		Priority: req.Priority, AvailableNs: t.after(req.Delay), ExpiresNs: t.after(req.ExpiresIn), State: stateBlocked,
+		Priority: req.Priority, AvailableNs: t.after(req.Delay), ExpiresNs: t.after(t.lifeOf(req)), State: stateBlocked,
 	}
 	if req.Job != "" {
 		d.Job = jobName(t.actor, req.Job)

@@ -47,6 +47,7 @@ func encodeStamps(d *store.Delivery) []byte {
 func (t *tx) showHeadline(d *store.Delivery) *api.Delivery {
 	shown, message := t.showDelivery(d), t.messages.get(d.MessageId)
 	shown.Subject, shown.Job, shown.Step, shown.Note = message.Subject, message.Job, message.Step, d.Note
+	shown.CorrelationId = message.CorrelationId
 	return shown
 }
 
@@ -55,7 +56,7 @@ func (t *tx) addBodies(deliveries []*api.Delivery) {
 	for _, d := range deliveries {
 		message := t.messages.get(d.MessageId)
 		d.Subject, d.Body, d.Job, d.Step = message.GetSubject(), message.GetBody(), message.GetJob(), message.GetStep()
-		d.ContentType, d.SenderInstance = message.GetContentType(), message.GetSenderInstance()
+		d.ContentType, d.SenderInstance, d.CorrelationId = message.GetContentType(), message.GetSenderInstance(), message.GetCorrelationId()
 		d.Checkpoint = t.deliveries.get(d.Id).GetCheckpoint()
 	}
 }

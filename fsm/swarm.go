@@ -9,6 +9,9 @@ import (
 const defaultSwarm = "default"
 
 func (t *tx) createSwarm(req *api.CreateSwarmRequest) (*api.CreateSwarmResponse, *api.Error) {
+	if req.Ttl != nil {
+		return t.createScratch(req)
+	}
 	name, err := t.checkName("swarm", req.Name)
 	if err != nil {
 		return nil, err

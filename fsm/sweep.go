@@ -39,6 +39,7 @@ var timers = []timer{
 	timerOf((*Machine).clientDue, (*Machine).forgetClient),
 	timerOf((*Machine).receiptDue, (*Machine).dropReceipt),
 	timerOf((*Machine).finishedDue, (*Machine).dropFinished),
+	timerOf((*Machine).scratchDue, (*Machine).eraseSwarm),
 }
 
 // sweep does more for a large entry, or the timers would fall ever further behind a full load.

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -135,6 +136,9 @@ func (p *parser) value(field protoreflect.FieldDescriptor, empty protoreflect.Va
 			}
 		}
 		return protoreflect.ValueOf(protoreflect.EnumNumber(p.number(token)))
+	}
+	if at, err := time.Parse(time.RFC3339, token); err == nil {
+		return protoreflect.ValueOf(timestamppb.New(at).ProtoReflect())
 	}
 	if token != "{" {
 		span, err := time.ParseDuration(token)

@@ -122,7 +122,7 @@ func (t *tx) authenticateOperator() *api.Error {
 	if named := t.meta.GetSwarm(); named != "" {
 		t.swarm = wire.Fold(named)
 	}
-	if t.swarms.get(t.swarm) == nil {
+	if t.swarms.get(t.swarm) == nil && !t.op.newSwarm {
 		return refuse.With(api.ReasonNotFound, "there is no swarm %s; create it first", refuse.Quote(t.swarm))
 	}
 	return nil

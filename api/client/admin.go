@@ -16,6 +16,21 @@ func (c *Client) ListSwarms(ctx context.Context, req *api.ListSwarmsRequest) (*a
 	return ask(ctx, c, req, &api.ListSwarmsResponse{})
 }
 
+// RemoveSwarm removes a scratch swarm, for an operator.
+func (c *Client) RemoveSwarm(ctx context.Context, req *api.RemoveSwarmRequest) (*api.RemoveSwarmResponse, error) {
+	return run(ctx, c, req, &api.RemoveSwarmResponse{})
+}
+
+// PlanWorkload returns what [Client.ApplyWorkload] would change, for an operator.
+func (c *Client) PlanWorkload(ctx context.Context, req *api.PlanWorkloadRequest) (*api.PlanWorkloadResponse, error) {
+	return ask(ctx, c, req, &api.PlanWorkloadResponse{})
+}
+
+// ApplyWorkload brings a swarm in line with a workload, all or nothing, for an operator.
+func (c *Client) ApplyWorkload(ctx context.Context, req *api.ApplyWorkloadRequest) (*api.ApplyWorkloadResponse, error) {
+	return run(ctx, c, req, &api.ApplyWorkloadResponse{})
+}
+
 // AddAgent registers an agent, for an operator. Make its token with [NewToken].
 func (c *Client) AddAgent(ctx context.Context, req *api.AddAgentRequest) (*api.AddAgentResponse, error) {
 	return run(ctx, c, req, &api.AddAgentResponse{})
@@ -94,4 +109,9 @@ func (c *Client) RevokeEnrolment(ctx context.Context, req *api.RevokeEnrolmentRe
 // ForceRelease frees another's claim and tells the holder why, for an operator.
 func (c *Client) ForceRelease(ctx context.Context, req *api.ForceReleaseRequest) (*api.ForceReleaseResponse, error) {
 	return run(ctx, c, req, &api.ForceReleaseResponse{})
+}
+
+// NoteBackup notes that a backup has just been saved, for an operator.
+func (c *Client) NoteBackup(ctx context.Context, req *api.NoteBackupRequest) (*api.NoteBackupResponse, error) {
+	return run(ctx, c, req, &api.NoteBackupResponse{})
 }

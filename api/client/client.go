@@ -27,10 +27,11 @@ import (
 
 	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/secret"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const (
-	defaultEndpoint = "http://127.0.0.1:7420"
+	defaultEndpoint = wire.DefaultURL
 	defaultTimeout  = 30 * time.Second
 )
 

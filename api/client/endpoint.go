@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/url"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -40,14 +39,7 @@ type endpoint struct {
 
 // parseEndpoint takes host:port for a URL too: plain on loopback and TLS elsewhere, as nodes serve.
 func parseEndpoint(text string) (*endpoint, error) {
-	address := strings.TrimRight(strings.TrimSpace(text), "/")
-	if host, _, err := net.SplitHostPort(address); err == nil && !strings.Contains(address, "://") {
-		scheme := "https://"
-		if wire.IsLoopback(host) {
-			scheme = "http://"
-		}
-		address = scheme + address
-	}
+	address := wire.CompleteURL(text)
 	if u, err := url.Parse(address); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, fmt.Errorf("endpoint %q is not a URL such as %s", text, defaultEndpoint)
 	}

@@ -21,6 +21,11 @@ func (c *Client) ListAgents(ctx context.Context, req *api.ListAgentsRequest) (*a
 	return ask(ctx, c, req, &api.ListAgentsResponse{})
 }
 
+// GetWorkload returns the record that describes the swarm.
+func (c *Client) GetWorkload(ctx context.Context, req *api.GetWorkloadRequest) (*api.GetWorkloadResponse, error) {
+	return ask(ctx, c, req, &api.GetWorkloadResponse{})
+}
+
 // RequestAuthority asks an operator for a grant. By itself it grants nothing.
 func (c *Client) RequestAuthority(ctx context.Context, req *api.RequestAuthorityRequest) (*api.RequestAuthorityResponse, error) {
 	return run(ctx, c, req, &api.RequestAuthorityResponse{})

@@ -46,6 +46,7 @@ type Root struct {
 	Membership uint64 `protobuf:"varint,13,opt,name=membership,proto3" json:"membership,omitempty"`
 	// The feature level in force. Every node had it when it was set.
 	Level         uint32 `protobuf:"varint,14,opt,name=level,proto3" json:"level,omitempty"`
+	BackupMs      int64  `protobuf:"varint,15,opt,name=backup_ms,json=backupMs,proto3" json:"backup_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,6 +175,13 @@ func (x *Root) GetMembership() uint64 {
 func (x *Root) GetLevel() uint32 {
 	if x != nil {
 		return x.Level
+	}
+	return 0
+}
+
+func (x *Root) GetBackupMs() int64 {
+	if x != nil {
+		return x.BackupMs
 	}
 	return 0
 }
@@ -481,8 +489,12 @@ func (x *Invite) GetNodeId() string {
 }
 
 type Swarm struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The workload record.
+	Record string `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
+	// When a scratch swarm is removed.
+	EndsNs        int64 `protobuf:"varint,3,opt,name=ends_ns,json=endsNs,proto3" json:"ends_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -522,6 +534,20 @@ func (x *Swarm) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *Swarm) GetRecord() string {
+	if x != nil {
+		return x.Record
+	}
+	return ""
+}
+
+func (x *Swarm) GetEndsNs() int64 {
+	if x != nil {
+		return x.EndsNs
+	}
+	return 0
 }
 
 type Agent struct {
@@ -821,6 +847,7 @@ type AuthorityRequest struct {
 	Note          string                 `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
 	CreatedMs     int64                  `protobuf:"varint,8,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
 	FinishedNs    int64                  `protobuf:"varint,9,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
+	Stated        bool                   `protobuf:"varint,10,opt,name=stated,proto3" json:"stated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -916,6 +943,13 @@ func (x *AuthorityRequest) GetFinishedNs() int64 {
 		return x.FinishedNs
 	}
 	return 0
+}
+
+func (x *AuthorityRequest) GetStated() bool {
+	if x != nil {
+		return x.Stated
+	}
+	return false
 }
 
 type Lease struct {
@@ -1361,6 +1395,7 @@ type Message struct {
 	Step             string `protobuf:"bytes,21,opt,name=step,proto3" json:"step,omitempty"`
 	// For a step, the canonical hash of its Send.
 	Content       []byte `protobuf:"bytes,22,opt,name=content,proto3" json:"content,omitempty"`
+	CorrelationId string `protobuf:"bytes,23,opt,name=correlation_id,json=correlationId,proto3" json:"correlation_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1547,6 +1582,13 @@ func (x *Message) GetContent() []byte {
 		return x.Content
 	}
 	return nil
+}
+
+func (x *Message) GetCorrelationId() string {
+	if x != nil {
+		return x.CorrelationId
+	}
+	return ""
 }
 
 // Edge is a prerequisite that has yet to release a dependant. Both are messages.
@@ -2742,7 +2784,7 @@ var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\x90\x03\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xad\x03\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -2761,7 +2803,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"membership\x18\r \x01(\x04R\n" +
 	"membership\x12\x14\n" +
-	"\x05level\x18\x0e \x01(\rR\x05level\"\x94\x04\n" +
+	"\x05level\x18\x0e \x01(\rR\x05level\x12\x1b\n" +
+	"\tbackup_ms\x18\x0f \x01(\x03R\bbackupMs\"\x94\x04\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"body_bytes\x18\x01 \x01(\x04R\tbodyBytes\x12\x1d\n" +
@@ -2800,9 +2843,11 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"secretHash\x12\x1d\n" +
 	"\n" +
 	"expires_ms\x18\x02 \x01(\x03R\texpiresMs\x12\x17\n" +
-	"\anode_id\x18\x03 \x01(\tR\x06nodeId\"\x1b\n" +
+	"\anode_id\x18\x03 \x01(\tR\x06nodeId\"L\n" +
 	"\x05Swarm\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xcf\x02\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06record\x18\x02 \x01(\tR\x06record\x12\x17\n" +
+	"\aends_ns\x18\x03 \x01(\x03R\x06endsNs\"\xcf\x02\n" +
 	"\x05Agent\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
@@ -2833,7 +2878,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"expires_ms\x18\t \x01(\x03R\texpiresMs\"K\n" +
 	"\x05Grant\x12(\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x10.ruche.v1.ActionR\x06action\x12\x18\n" +
-	"\apattern\x18\x02 \x01(\tR\apattern\"\x95\x02\n" +
+	"\apattern\x18\x02 \x01(\tR\apattern\"\xad\x02\n" +
 	"\x10AuthorityRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
@@ -2845,7 +2890,9 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"created_ms\x18\b \x01(\x03R\tcreatedMs\x12\x1f\n" +
 	"\vfinished_ns\x18\t \x01(\x03R\n" +
-	"finishedNs\"\xec\x01\n" +
+	"finishedNs\x12\x16\n" +
+	"\x06stated\x18\n" +
+	" \x01(\bR\x06stated\"\xec\x01\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
@@ -2883,7 +2930,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05Inbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x04R\x04last\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\xeb\x04\n" +
+	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\x92\x05\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x16\n" +
@@ -2914,7 +2961,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x12attempt_timeout_ns\x18\x13 \x01(\x03R\x10attemptTimeoutNs\x12\x10\n" +
 	"\x03job\x18\x14 \x01(\tR\x03job\x12\x12\n" +
 	"\x04step\x18\x15 \x01(\tR\x04step\x12\x18\n" +
-	"\acontent\x18\x16 \x01(\fR\acontent\"^\n" +
+	"\acontent\x18\x16 \x01(\fR\acontent\x12%\n" +
+	"\x0ecorrelation_id\x18\x17 \x01(\tR\rcorrelationId\"^\n" +
 	"\x04Edge\x12\"\n" +
 	"\fprerequisite\x18\x01 \x01(\x04R\fprerequisite\x12\x1c\n" +
 	"\tdependant\x18\x02 \x01(\x04R\tdependant\x12\x14\n" +

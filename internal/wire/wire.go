@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"net"
 	"net/netip"
 	"net/url"
 	"strings"
@@ -18,6 +19,8 @@ const (
 	MaxRequestBytes = 4 << 20
 	// MaxReplyBytes is far above any reply; it only guards a client against a broken server.
 	MaxReplyBytes = 256 << 20
+	// DefaultURL is where a client looks if it is told nothing.
+	DefaultURL = "http://127.0.0.1:7420"
 )
 
 // The routes that are called or served outside the operation table.
@@ -67,4 +70,27 @@ func IsLoopback(host string) bool {
 func IsLoopbackURL(text string) bool {
 	u, err := url.Parse(text)
 	return err == nil && IsLoopback(u.Hostname())
+}
+
+// IsName reports whether folded text can name an agent, a group, a queue, a swarm or a node.
+func IsName(text string) bool {
+	for i, c := range []byte(text) {
+		alphanumeric := 'a' <= c && c <= 'z' || '0' <= c && c <= '9'
+		if !alphanumeric && (i == 0 || c != '.' && c != '_' && c != '-') {
+			return false
+		}
+	}
+	return text != ""
+}
+
+// CompleteURL gives host:port its scheme: plain on loopback, and TLS elsewhere.
+func CompleteURL(endpoint string) string {
+	address := strings.TrimRight(strings.TrimSpace(endpoint), "/")
+	switch host, _, err := net.SplitHostPort(address); {
+	case err != nil || strings.Contains(address, "://"):
+		return address
+	case IsLoopback(host):
+		return "http://" + address
+	}
+	return "https://" + address
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from ._call import pages
@@ -30,6 +31,9 @@ class SendOptions(Meta, total=False):
     job: str
     step: str
     after_steps: str | Sequence[str]
+    correlation_id: str
+    expire_time: datetime | None
+    propose_key: str
 
 
 class Messages(Operations):

@@ -27,7 +27,7 @@ DeliveryState = Literal[
 
 Outcome = Literal["completed", "failed", "handed_back", "retry"]
 
-ConflictKind = Literal["stale_parent", "already_exists", "deleted", "fenced"]
+ConflictKind = Literal["stale_parent", "already_exists", "deleted", "fenced", "proposed"]
 
 EventType = Literal[
     "agent_added",
@@ -48,6 +48,7 @@ EventType = Literal[
     "work_progressed",
     "claim_taken",
     "claim_released",
+    "record_kept",
 ]
 
 
@@ -95,6 +96,7 @@ class Delivery:
     result: str
     job: str
     step: str
+    correlation_id: str
     checkpoint: str
     note: str
     progress_time: datetime | None
@@ -122,6 +124,7 @@ class Message:
     blocked_by: tuple[int, ...]
     job: str
     step: str
+    correlation_id: str
     create_time: datetime | None
     deliveries: tuple[Delivery, ...]
 
@@ -133,6 +136,7 @@ class Sent:
     message_id: int
     deliveries: tuple[Delivery, ...]
     existing: bool
+    conflict_id: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
+from datetime import datetime, timezone
 from typing import Any, TypeAlias
 
 from ._codec import Json, decode, duration, json_name
@@ -29,6 +30,9 @@ class Send:
     job: str = ""
     step: str = ""
     after_steps: str | Sequence[str] = ()
+    correlation_id: str = ""
+    expire_time: datetime | None = None
+    propose_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,8 @@ def request_of(step: Step) -> Json:
             value = names_of(value)
         elif field.name == "after":
             value = list(value)
+        elif isinstance(value, datetime):
+            value = value.astimezone(timezone.utc).isoformat()
         elif field.name == "outcome":
             value = f"OUTCOME_{value}".upper()
         if value not in (None, "", []):

@@ -9,6 +9,7 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/grant"
 )
 
 func (a *app) authority() *cobra.Command {
@@ -27,11 +28,11 @@ func (a *app) authorityRequest() *cobra.Command {
 	req := &api.RequestAuthorityRequest{Meta: keyFlag(cmd)}
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "`text` that tells the operator why")
 	cmd.RunE = a.connected(agentOnly, func(ctx context.Context, c *client.Client, args []string) error {
-		grant, err := parseGrant(args[0])
+		asked, err := grant.Parse(args[0])
 		if err != nil {
 			return err
 		}
-		req.Action, req.Pattern = grant.Action, grant.Pattern
+		req.Action, req.Pattern = asked.Action, asked.Pattern
 		res, err := c.RequestAuthority(ctx, req)
 		if err != nil {
 			return err
@@ -59,7 +60,7 @@ func (a *app) authorityList() *cobra.Command {
 		}
 		table := show.Table{{"REQUEST", "AGENT", "GRANT", "STATE", "NOTE", "REASON"}}
 		for _, r := range res.Requests {
-			table.Add(r.Id, r.Agent, grantText(r.Action, r.Pattern), show.Word(r.State), show.Brief(r.Note), r.Reason)
+			table.Add(r.Id, r.Agent, grant.Text(r.Action, r.Pattern), show.Word(r.State), show.Brief(r.Note), r.Reason)
 		}
 		return a.print(res, func() { a.out.List(table, "No requests.") })
 	})
@@ -82,7 +83,7 @@ func (a *app) authorityDecide(name, short string, state api.RequestState) *cobra
 		}
 		return a.print(res, func() {
 			r := res.Request
-			a.out.Line("The request of %s for %s is %s.", r.GetAgent(), grantText(r.GetAction(), r.GetPattern()), show.Word(r.GetState()))
+			a.out.Line("The request of %s for %s is %s.", r.GetAgent(), grant.Text(r.GetAction(), r.GetPattern()), show.Word(r.GetState()))
 		})
 	})
 	return cmd

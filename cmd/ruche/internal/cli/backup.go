@@ -42,7 +42,14 @@ A backup holds every message and value in the clear, but no token and no private
 	cmd.Flags().BoolVar(&req.Stale, "stale", false, "take a running node's own copy, which needs no quorum and may lack the latest writes")
 	cmd.MarkFlagsMutuallyExclusive("data-dir", "stale")
 	online := a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
-		return a.saveBackup(args[0], func(w io.Writer) error { return a.download(ctx, c, req, w) })
+		err := a.saveBackup(args[0], func(w io.Writer) error { return a.download(ctx, c, req, w) })
+		if err != nil || req.Stale {
+			return err
+		}
+		if _, err := c.NoteBackup(ctx, &api.NoteBackupRequest{}); err != nil {
+			a.notes.Line("warning: the backup is whole, but the cluster could not note its time: %v", err)
+		}
+		return nil
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {

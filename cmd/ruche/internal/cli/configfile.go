@@ -15,6 +15,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/configfile"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // identityKeys are the settings that say who acts.
@@ -37,7 +38,7 @@ func (c *config) readConfigFile(cmd *cobra.Command) error {
 		err = c.applySettings(settings, cmd.Flags())
 	}
 	if err != nil {
-		return refuse.Invalid("%s", hideTokens(fmt.Sprintf("config file %s: %v", c.configFile, err)))
+		return refuse.Invalid("%s", wire.HideTokens(fmt.Sprintf("config file %s: %v", c.configFile, err)))
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/configfile"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // settingFlags returns the keys of a config file. They come from every command, so that one file serves all.
@@ -38,7 +39,7 @@ func checkSettings(settings []configfile.Setting, known map[string]*pflag.Flag) 
 			return s.Errorf("takes one value, not a list")
 		}
 		// Later errors would repeat the value.
-		if slices.ContainsFunc(s.Values, tokenPattern.MatchString) {
+		if wire.FindToken(strings.Join(s.Values, " ")) >= 0 {
 			return s.Errorf("holds a token; %s", useTokenFile)
 		}
 		if slices.Contains(identityKeys, s.Key) {

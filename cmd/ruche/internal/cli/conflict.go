@@ -73,6 +73,9 @@ func (a *app) showConflict(c *api.Conflict, current *api.Entry) {
 		a.out.Line("%s gave this result after fence %d had ended:", c.Author, c.Fence)
 		a.out.Text(c.Proposed)
 		return
+	case c.Kind == api.ConflictKind_CONFLICT_KIND_PROPOSED:
+		a.out.Line("%s sent this for review:", c.Author)
+		a.out.Text(c.Proposed)
 	case c.Delete:
 		a.out.Line("%s proposed to delete it, on parent %d.", c.Author, c.Parent)
 	default:

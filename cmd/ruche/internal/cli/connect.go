@@ -85,7 +85,7 @@ func (a *app) clientConfig(ctx context.Context, who role) (config client.Config,
 }
 
 func (c *config) givenEndpoints() []string {
-	return strings.Fields(strings.ReplaceAll(c.endpoints, ",", " "))
+	return namesIn(c.endpoints)
 }
 
 // givenToken returns "" if the token is to come from the saved context.

@@ -24,6 +24,7 @@ const (
 	reasonFailed        = "FAILED"
 	reasonNothingToTake = "NOTHING_TO_TAKE"
 	reasonJobIncomplete = "JOB_INCOMPLETE"
+	reasonNotReady      = "NOT_READY"
 )
 
 // exits is indexed by exit code. Scripts depend on it: add to the end, and never renumber.
@@ -53,6 +54,7 @@ var exits = []struct {
 	8:  {"The command may or may not have applied. Repeat it with the same --key.", []string{api.ReasonOutcomeUnknown}},
 	9:  {"There was nothing to take.", []string{reasonNothingToTake}},
 	10: {"The job has settled, and not every task completed.", []string{reasonJobIncomplete}},
+	11: {"The readiness check ran, and the cluster failed it.", []string{reasonNotReady}},
 }
 
 func exitCode(reason string) int {

@@ -34,7 +34,14 @@ has ended, the result is refused and kept as a conflict.`,
 	cmd.MarkFlagsMutuallyExclusive("failed", "hand-back", "retry")
 	cmd.MarkFlagsMutuallyExclusive("failed", "hand-back", "retry-after")
 	cmd.MarkFlagsMutuallyExclusive("result", "file", "hand-back")
-	cmd.RunE = a.connected(agentOnly, func(ctx context.Context, c *client.Client, args []string) (err error) {
+	finish := a.queueable(cmd, agentOnly, req, func(ctx context.Context, c *client.Client, _ []string) error {
+		res, err := c.Finish(ctx, req)
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() { a.out.Line("%s%s.", finished(res), replayed(res.Header)) })
+	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		req.DeliveryId = number(args[0])
 		switch {
 		case *failed:
@@ -44,15 +51,11 @@ has ended, the result is refused and kept as a conflict.`,
 		case *handBack:
 			req.Outcome = api.Outcome_OUTCOME_HANDED_BACK
 		}
-		if req.Result, err = a.text(ctx, "the result", req.Result, *file); err != nil {
+		if req.Result, err = a.text(cmd.Context(), "the result", req.Result, *file); err != nil {
 			return err
 		}
-		res, err := c.Finish(ctx, req)
-		if err != nil {
-			return err
-		}
-		return a.print(res, func() { a.out.Line("%s%s.", finished(res), replayed(res.Header)) })
-	})
+		return finish(cmd, args)
+	}
 	return cmd
 }
 

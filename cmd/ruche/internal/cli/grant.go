@@ -1,13 +1,10 @@
 package cli
 
 import (
-	"strings"
-
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/grant"
 )
 
 const grantHelp = `A grant is ACTION=PATTERN, or ACTION alone for everything. The actions are send, read,
@@ -15,39 +12,18 @@ write, take, claim and review. A pattern is a glob after agent:, group:, queue:,
 path: or name:, in which * matches any run of characters and ? any one. A path: is read
 as in a claim, where * stays within one folder and ** does not; path:* is every path.`
 
-func parseGrant(text string) (*api.Grant, error) {
-	name, pattern, narrowed := strings.Cut(text, "=")
-	if !narrowed {
-		pattern = "*"
-	}
-	action := api.Action(api.Action_value["ACTION_"+strings.ToUpper(name)])
-	if action == api.Action_ACTION_UNSPECIFIED {
-		return nil, refuse.Invalid("%s is no grant; write ACTION=PATTERN, such as write=key:docs/*, "+
-			"with the action send, read, write, take, claim or review", refuse.Quote(text))
-	}
-	return &api.Grant{Action: action, Pattern: pattern}, nil
-}
-
 func grantFlag(cmd *cobra.Command, grants *[]*api.Grant, name, usage string) {
 	cmd.Flags().Func(name, usage, func(text string) error {
-		grant, err := parseGrant(text)
-		*grants = append(*grants, grant)
+		parsed, err := grant.Parse(text)
+		*grants = append(*grants, parsed)
 		return err
 	})
 }
 
-// grantText writes a grant as parseGrant reads it.
-func grantText(action api.Action, pattern string) string {
-	if pattern == "*" {
-		return show.Word(action)
-	}
-	return show.Word(action) + "=" + pattern
-}
-
 func grantList(grants []*api.Grant) string {
 	texts := make([]string, len(grants))
-	for i, grant := range grants {
-		texts[i] = grantText(grant.Action, grant.Pattern)
+	for i, g := range grants {
+		texts[i] = grant.Text(g.Action, g.Pattern)
 	}
 	return commas(texts)
 }

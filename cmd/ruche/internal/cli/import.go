@@ -9,6 +9,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 func (a *app) contextImport() *cobra.Command {
@@ -28,7 +29,7 @@ current one if there is none. Nothing is sent to it.`,
 }
 
 func (a *app) importCluster(ctx context.Context, path string, use bool) error {
-	if tokenPattern.MatchString(path) {
+	if wire.FindToken(path) >= 0 {
 		return refuse.Invalid("FILE is the path of an export, not a token; give a token as RUCHE_TOKEN")
 	}
 	text, err := a.readDocument(ctx, path)
@@ -37,7 +38,7 @@ func (a *app) importCluster(ctx context.Context, path string, use bool) error {
 	}
 	e, err := saved.ParseExport([]byte(text))
 	if err != nil {
-		return refuse.Invalid("%s cannot be imported: %s", sourceName(path), hideTokens(err.Error()))
+		return refuse.Invalid("%s cannot be imported: %s", sourceName(path), wire.HideTokens(err.Error()))
 	}
 	var (
 		current  string

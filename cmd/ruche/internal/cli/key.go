@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -33,21 +34,22 @@ the value. A program that means to write it back gets both from --json.`,
 		if err != nil {
 			return err
 		}
-		return a.print(res, func() {
-			e := res.Entry
-			if !show.IsTerminal(a.stdout) {
-				a.out.Raw(e.GetValue())
-				return
-			}
-			a.out.Line("%s is at revision %d, written by %s at %s:", e.GetKey(), e.GetRevision(), e.GetAuthor(), show.Time(e.GetUpdateTime()))
-			a.out.Text(e.GetValue())
-		})
+		return a.print(res, func() { a.showEntry(res.Entry) })
 	})
 	return cmd
 }
 
+func (a *app) showEntry(e *api.Entry) {
+	if !show.IsTerminal(a.stdout) {
+		a.out.Raw(e.GetValue())
+		return
+	}
+	a.out.Line("%s is at revision %d, written by %s at %s:", e.GetKey(), e.GetRevision(), e.GetAuthor(), show.Time(e.GetUpdateTime()))
+	a.out.Text(e.GetValue())
+}
+
 func parentFlags(cmd *cobra.Command, parent **uint64, supersedes *uint64) {
-	optionalFlag(cmd, parent, "parent", "the key's `revision` as you read it, or 0 if it must not exist")
+	parentFlag(cmd, parent)
 	cmd.Flags().Var((*idValue)(supersedes), "supersedes", "your earlier conflict on this key, which this write replaces")
 }
 
@@ -64,15 +66,9 @@ overwritten: your value is kept as a conflict, for review.`,
 	req := &api.PutRequest{Meta: guardFlags(cmd)}
 	parentFlags(cmd, &req.Parent, &req.Supersedes)
 	file := cmd.Flags().String("file", "", "read the value from a `file`, or from standard input with -")
-	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
-		if (len(args) == 2) == (*file != "") {
-			return refuse.Invalid("give the value once: after the key, or with --file")
-		}
-		if req.Key = args[0]; req.Parent == nil {
+	put := a.queueable(cmd, anyCaller, req, func(ctx context.Context, c *client.Client, _ []string) error {
+		if req.Parent == nil {
 			return missingParent(ctx, c, req.Key)
-		}
-		if req.Value, err = a.text(ctx, "the value", args[len(args)-1], *file); err != nil {
-			return err
 		}
 		res, err := c.Put(ctx, req)
 		if err != nil {
@@ -80,6 +76,19 @@ overwritten: your value is kept as a conflict, for review.`,
 		}
 		return a.print(res, func() { a.out.Line("%s%s.", written(res.Entry), replayed(res.Header)) })
 	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if (len(args) == 2) == (*file != "") {
+			return refuse.Invalid("give the value once: after the key, or with --file")
+		}
+		req.Key = args[0]
+		if err := cmp.Or(checkUTF8("the key", req.Key), a.checkParent(req.Parent)); err != nil {
+			return err
+		}
+		if req.Value, err = a.text(cmd.Context(), "the value", args[len(args)-1], *file); err != nil {
+			return err
+		}
+		return put(cmd, args)
+	}
 	return cmd
 }
 
@@ -91,8 +100,8 @@ func (a *app) delete() *cobra.Command {
 	}
 	req := &api.DeleteRequest{Meta: guardFlags(cmd)}
 	parentFlags(cmd, &req.Parent, &req.Supersedes)
-	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-		if req.Key = args[0]; req.Parent == nil {
+	erase := a.queueable(cmd, anyCaller, req, func(ctx context.Context, c *client.Client, _ []string) error {
+		if req.Parent == nil {
 			return missingParent(ctx, c, req.Key)
 		}
 		res, err := c.Delete(ctx, req)
@@ -101,6 +110,13 @@ func (a *app) delete() *cobra.Command {
 		}
 		return a.print(res, func() { a.out.Line("%s%s.", deleted(res.Entry), replayed(res.Header)) })
 	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		req.Key = args[0]
+		if err := cmp.Or(checkUTF8("the key", req.Key), a.checkParent(req.Parent)); err != nil {
+			return err
+		}
+		return erase(cmd, args)
+	}
 	return cmd
 }
 

@@ -32,7 +32,7 @@ This changes nothing. Only the sender, the recipients and their reviewers see it
 					{"To", commas(m.GetTo())}, {"Sent", show.Time(m.GetCreateTime())}, {"Subject", m.GetSubject()},
 				}
 				a.out.Table(append(facts, show.Table{
-					{"Job", m.GetJob()}, {"Step", m.GetStep()}, {"Priority", m.GetPriority()},
+					{"Correlation", m.GetCorrelationId()}, {"Job", m.GetJob()}, {"Step", m.GetStep()}, {"Priority", m.GetPriority()},
 					{"After", idList(m.GetAfter())}, {"Blocked by", idList(m.GetBlockedBy())},
 				}.Filled()...))
 				a.showBody(m.GetBody())

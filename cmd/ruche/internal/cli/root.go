@@ -34,6 +34,8 @@ type app struct {
 	target client.Config
 	// enrolled is the token of an agent that this run created, and did not save.
 	enrolled string
+	// offline is set if the verb is only to be queued.
+	offline bool
 }
 
 // Main runs the process's command line and returns its exit code.
@@ -101,6 +103,7 @@ with none of them, the saved operator acts.`,
 	section("Programs", a.work(), a.lock())
 	section("Coding agents", a.setup(), a.guard(), a.mcp(), a.hook())
 	section("Shared state", a.get(), a.put(), a.delete(), a.keys(), a.commit(), a.conflict(), a.receipt(), a.watch())
+	section("Records", a.workload(), a.check(), a.uai(), a.continuity(), a.sync())
 	root.AddCommand(exitCodesTopic(), demo.ChildCommand(), watchdog())
 	a.complete(root)
 	root.SetHelpCommand(help())

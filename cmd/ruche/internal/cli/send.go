@@ -33,28 +33,36 @@ The body is UTF-8 text, from --body or --file. With neither, it is whatever is p
 	flags.StringVar(&req.Body, "body", "", "the message's `text`")
 	file := flags.String("file", "", "read the body from a `file`, or from standard input with -")
 	flags.StringVar(&req.ContentType, "content-type", "", "the body's media `type`")
+	flags.StringVar(&req.CorrelationId, "correlation-id", "", "`text` that ties a conversation's messages together")
 	flags.BoolVar(&req.Work, "work", false, "make it a task, which each recipient takes and finishes")
 	scheduleFlags(cmd, req)
 	cmd.MarkFlagsMutuallyExclusive("body", "file")
-	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
+	send := a.sendable(cmd, req)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		implicit := !flags.Changed("body") && *file == ""
 		if implicit && !show.IsTerminal(a.stdin) {
 			*file = stdinPath
 		}
-		if req.Body, err = a.text(ctx, "the body", req.Body, *file); err != nil {
+		if req.Body, err = a.text(cmd.Context(), "the body", req.Body, *file); err != nil {
 			return err
 		}
 		if implicit && req.Body == "" && req.Subject == "" {
 			return refuse.Invalid("there is nothing to send; give --body, --file or --subject")
 		}
-		req.To = strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " "))
+		req.To = namesIn(strings.Join(args, " "))
+		return send(cmd, args)
+	}
+	return cmd
+}
+
+func (a *app) sendable(cmd *cobra.Command, req *api.SendRequest) func(*cobra.Command, []string) error {
+	return a.queueable(cmd, anyCaller, req, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := c.Send(ctx, req)
 		if err != nil {
 			return err
 		}
 		return a.print(res, func() { a.out.Line("%s%s.", sent(res), replayed(res.Header)) })
 	})
-	return cmd
 }
 
 // scheduleFlags adds what says when a message is available, and how work is retried.
@@ -78,12 +86,16 @@ func sent(res *api.SendResponse) string {
 	if res.Existing {
 		return fmt.Sprintf("The job already has this step, as message %d", res.MessageId)
 	}
+	proposed := ""
+	if res.ConflictId != 0 {
+		proposed = fmt.Sprintf("; it waits for review as conflict %d", res.ConflictId)
+	}
 	if len(res.Deliveries) > most {
-		return fmt.Sprintf("Sent message %d to %d recipients", res.MessageId, len(res.Deliveries))
+		return fmt.Sprintf("Sent message %d to %d recipients%s", res.MessageId, len(res.Deliveries), proposed)
 	}
 	recipients := make([]string, len(res.Deliveries))
 	for i, d := range res.Deliveries {
 		recipients[i] = fmt.Sprintf("%s (delivery %d)", d.Recipient, d.Id)
 	}
-	return fmt.Sprintf("Sent message %d to %s", res.MessageId, commas(recipients))
+	return fmt.Sprintf("Sent message %d to %s%s", res.MessageId, commas(recipients), proposed)
 }

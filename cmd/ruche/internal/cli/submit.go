@@ -126,11 +126,15 @@ type badLines struct {
 
 func (b badLines) Unwrap() error { return b.error }
 
-func (b badLines) details() (lines []string) {
-	for _, p := range b.problems[:min(len(b.problems), problemsShown)] {
-		lines = append(lines, fmt.Sprintf("line %d: %s", p.Line, p.Cause))
+func (b badLines) details() []string {
+	return firstProblems(b.problems, func(p jobfile.Problem) string { return fmt.Sprintf("line %d: %s", p.Line, p.Cause) })
+}
+
+func firstProblems[P any](problems []P, text func(P) string) (lines []string) {
+	for _, p := range problems[:min(len(problems), problemsShown)] {
+		lines = append(lines, text(p))
 	}
-	if more := len(b.problems) - problemsShown; more > 0 {
+	if more := len(problems) - problemsShown; more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", more))
 	}
 	return lines

@@ -78,10 +78,7 @@ type offer struct {
 // reserve saves the token before the cluster hears of it, so that no crash or lost reply can lose it.
 func (a *app) reserve(o *offer) {
 	err := a.updateContext(func(known *saved.Context) {
-		cluster := known.Ensure(o.clusterID)
-		if len(cluster.Endpoints) == 0 {
-			cluster.Endpoints, cluster.CA = a.target.Endpoints, string(a.target.CA)
-		}
+		cluster := a.ensureCluster(known, o.clusterID)
 		o.resumed = cluster.Pending[o.key] != ""
 		if held := cluster.Agents[o.key]; held != "" && !o.replaces {
 			o.token = held
@@ -93,6 +90,14 @@ func (a *app) reserve(o *offer) {
 	if o.saved = err == nil; !o.saved {
 		a.notes.Line("warning: %v", err)
 	}
+}
+
+func (a *app) ensureCluster(known *saved.Context, id string) *saved.Cluster {
+	cluster := known.Ensure(id)
+	if len(cluster.Endpoints) == 0 {
+		cluster.Endpoints, cluster.CA = a.target.Endpoints, string(a.target.CA)
+	}
+	return cluster
 }
 
 // register offers the token, and settles the pending token once its fate is known.

@@ -12,7 +12,7 @@ import (
 )
 
 // numbered lists the placeholders of a usage line that stand for numbers.
-var numbered = []string{"ID", "DELIVERY", "LEASE", "FENCE", "SEQUENCE"}
+var numbered = []string{"ID", "DELIVERY", "LEASE", "FENCE", "SEQUENCE", "ENTRY"}
 
 // checkArgs holds arguments to the usage line, up to its first flag, so that the two cannot disagree.
 // The line marks an optional argument [SO], and a repeated one SO....

@@ -6,7 +6,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"regexp"
 	"slices"
@@ -52,16 +51,8 @@ func (e *Export) Prepare() (err error) {
 	return err
 }
 
-// endpointURL takes host:port as the client does: plain on loopback, and TLS elsewhere.
 func endpointURL(text string) (string, error) {
-	text = strings.TrimRight(text, "/")
-	if host, _, err := net.SplitHostPort(text); err == nil && !strings.Contains(text, "://") {
-		if wire.IsLoopback(host) {
-			text = "http://" + text
-		} else {
-			text = "https://" + text
-		}
-	}
+	text = wire.CompleteURL(text)
 	u, err := url.Parse(text)
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || strings.ContainsAny(text, "@?#, ") {
 		return "", errors.New("is not a URL such as https://10.0.0.1:7420")

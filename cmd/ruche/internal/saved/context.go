@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/rogpeppe/go-internal/lockedfile"
+
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // Context holds every cluster, so that turning to a new one loses no token of an old one.
@@ -93,6 +95,18 @@ func (c *Context) CAFor(endpoints []string) string {
 		}
 	}
 	return all.String()
+}
+
+// At returns the cluster that was saved with one of these endpoints or, with none, the current one. It may be nil.
+func (c *Context) At(endpoints []string) *Cluster {
+	for _, id := range append([]string{c.Current}, slices.Sorted(maps.Keys(c.Clusters))...) {
+		cluster := c.Clusters[id]
+		if len(endpoints) == 0 || cluster != nil &&
+			slices.ContainsFunc(endpoints, func(url string) bool { return slices.Contains(cluster.Endpoints, wire.CompleteURL(url)) }) {
+			return cluster
+		}
+	}
+	return nil
 }
 
 // CAs returns those of all the clusters.

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/outbox"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/secret"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+// queuedParent stands for the revision that the caller's last queued write of a key will get.
+const queuedParent = "queued"
+
+// queueable adds --offline. Its RunE queues a request that is already filled in, or else runs the verb.
+func (a *app) queueable(cmd *cobra.Command, who role, req outbox.Request, online verb) func(*cobra.Command, []string) error {
+	cmd.Flags().BoolVar(&a.offline, "offline", false, `only queue it in the outbox, for "ruche sync"`)
+	fromEnvironment(cmd.Flags(), "offline")
+	return func(cmd *cobra.Command, args []string) error {
+		if a.offline {
+			return a.queue(cmd.Context(), who, req)
+		}
+		return a.connected(who, online)(cmd, args)
+	}
+}
+
+// parentFlag adds a write's --parent. It leaves the field nil for queuedParent.
+func parentFlag(cmd *cobra.Command, parent **uint64) {
+	cmd.Flags().Func("parent", "the key's `revision` as you read it, or 0 if it must not exist; "+
+		"with --offline, "+queuedParent+" follows your last queued write", func(text string) error {
+		n, err := strconv.ParseUint(text, 10, 64)
+		if *parent = &n; text == queuedParent {
+			*parent = nil
+		} else if err != nil {
+			return errors.New("it must be a whole number")
+		}
+		return nil
+	})
+}
+
+func (a *app) checkParent(parent *uint64) error {
+	switch typed := a.wasTyped("parent"); {
+	case a.offline && !typed:
+		return refuse.Invalid("--parent is missing; give the revision from your continuity export, 0 if the key must not exist, or %s", queuedParent)
+	case !a.offline && typed && parent == nil:
+		return refuse.Invalid("--parent %s needs --offline", queuedParent)
+	}
+	return nil
+}
+
+func (a *app) box() (outbox.Box, error) {
+	path, err := a.contextPath()
+	return outbox.Box(filepath.Join(filepath.Dir(path), "outbox")), err
+}
+
+func (a *app) queue(ctx context.Context, who role, req outbox.Request) error {
+	owner, err := a.offlineOwner(ctx, who)
+	if err != nil {
+		return err
+	}
+	if proto.Size(req) > wire.MaxRequestBytes {
+		return wire.RequestTooLarge()
+	}
+	box, err := a.box()
+	if err != nil {
+		return err
+	}
+	// An operator's request must reach this swarm, whichever sync is given.
+	if req.GetMeta().Swarm = wire.Fold(a.swarm); owner.Agent != "" && owner.Agent != operatorName {
+		req.GetMeta().Swarm = ""
+	}
+	q, err := box.Add(owner, req, time.Now())
+	if err != nil {
+		return err
+	}
+	if q.Rival != nil && !a.json {
+		a.notes.Line("warning: your entry %d has the same parent, so this one will become a conflict; --parent %s would follow it", q.Rival.Number, queuedParent)
+	}
+	shown := map[string]any{"queued": true, "entry": q.Number, "idempotencyKey": q.Request.GetMeta().GetIdempotencyKey(), "existing": q.Existing}
+	return a.print(shown, func() {
+		verb := "Queued"
+		if q.Existing {
+			verb = "Already queued"
+		}
+		a.out.Line("%s as entry %d: %v. The cluster has not seen it; to deliver it, run: %s", verb, q.Number, q.Entry, a.next("sync"))
+	})
+}
+
+// operatorName is no agent's key, since those have a swarm.
+const operatorName = "@operator"
+
+func tokenMark(token string) string {
+	return hex.EncodeToString(secret.Hash(token)[:8])
+}
+
+// offlineOwner finds out who acts without asking any node.
+func (a *app) offlineOwner(ctx context.Context, who role) (outbox.Owner, error) {
+	token, err := a.givenToken(ctx)
+	if err != nil {
+		return outbox.Owner{}, err
+	}
+	known, err := a.loadContext()
+	if err != nil {
+		return outbox.Owner{}, err
+	}
+	if token == "" {
+		cluster := known.At(a.givenEndpoints())
+		if cluster == nil {
+			return outbox.Owner{}, refuse.Invalid("no token is given and no such cluster is saved, so there is no telling whose this is; " +
+				"set RUCHE_TOKEN, or import a context")
+		}
+		if token, err = a.savedToken(cluster, who); err != nil {
+			return outbox.Owner{}, err
+		}
+	}
+	return ownerIn(known, token), nil
+}
+
+func ownerIn(known *saved.Context, token string) outbox.Owner {
+	owner := outbox.Owner{Token: tokenMark(token)}
+	// A restored cluster shares its agents' tokens with the one before, so the current one comes last, and wins.
+	ids := []string{known.Current}
+	for id := range known.Clusters {
+		ids = slices.Insert(ids, 0, id)
+	}
+	for _, id := range ids {
+		cluster := known.Clusters[id]
+		if cluster == nil {
+			continue
+		}
+		if cluster.OperatorToken == token {
+			owner.Cluster, owner.Agent = id, operatorName
+		}
+		for key, held := range cluster.Agents {
+			if held == token {
+				owner.Cluster, owner.Agent = id, key
+			}
+		}
+	}
+	return owner
+}

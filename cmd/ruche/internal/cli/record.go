@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/document"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/workload"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// readRecord also settles the swarm: a typed --swarm comes before the record's, and a variable does not.
+func (a *app) readRecord(ctx context.Context, path string) (*workload.Record, error) {
+	text, err := a.readDocument(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	record, err := workload.Parse(text)
+	if err != nil {
+		return nil, inFile(path, err)
+	}
+	if a.wasTyped("swarm") && a.swarm != "" {
+		record.Swarm = a.swarm
+	}
+	a.swarm = record.Swarm
+	return record, nil
+}
+
+// faulty is a file with several faults.
+type faulty struct {
+	error
+	faults document.Faults
+}
+
+func inFile(path string, err error) error {
+	if faults, _ := errors.AsType[document.Faults](err); len(faults) > 1 {
+		return faulty{refuse.Invalid("%s has %d faults:", sourceName(path), len(faults)), faults}
+	}
+	return refuse.Invalid("%s: %v", sourceName(path), err)
+}
+
+func (f faulty) Unwrap() error { return f.error }
+
+func (f faulty) details() []string {
+	return firstProblems(f.faults, document.Fault.String)
+}

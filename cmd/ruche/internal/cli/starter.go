@@ -1,0 +1,136 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/workload"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+const starterComment = `# Authority here is the most that an agent may do. It counts once an operator approves it.
+# "ruche workload schema" describes every field.
+`
+
+func (a *app) workloadInit() *cobra.Command {
+	var kinds strings.Builder
+	for _, kind := range workload.Kinds {
+		fmt.Fprintf(&kinds, "\n  %-11s %s", kind.Name, kind.Summary)
+	}
+	cmd := &cobra.Command{
+		Use:   "init [FILE]",
+		Short: "Write a first record, from a few answers",
+		Long: `Write a first record, to workload.yaml unless a FILE is named. At a terminal it asks for
+what the flags leave out; elsewhere it takes the defaults. The kinds of swarm are:
+` + kinds.String(),
+		Example:           "  ruche workload init\n  ruche workload init village.yaml --kind characters --swarm village --agents innkeeper,smith",
+		ValidArgsFunction: completeFiles,
+	}
+	flags := cmd.Flags()
+	flags.String("kind", "", "the `kind` of swarm (default fleet)")
+	flags.String("agents", "", "the agents' `names`, with commas between")
+	flags.String("queue", "", "a fleet's queue's `name` (default tasks)")
+	force := flags.Bool("force", false, "replace FILE if it exists")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		q := &questions{app: a, ctx: cmd.Context(), lines: bufio.NewScanner(a.stdin)}
+		if show.IsTerminal(a.stdin) && !a.wasTyped("kind") {
+			a.notes.Raw("The kinds of swarm are:" + kinds.String() + "\n")
+		}
+		kind, _ := workload.KindNamed(q.ask("kind", "Kind", workload.Kinds[0].Name, func(text string) error {
+			_, err := workload.KindNamed(text)
+			return err
+		}))
+		swarm := q.ask("swarm", "Swarm", cmp.Or(a.swarm, "default"), checkName)
+		agents := namesIn(q.ask("agents", "Agents", strings.Join(kind.Agents, ","), checkNames))
+		queue := kind.Queue
+		if queue != "" {
+			queue = q.ask("queue", "Queue", queue, checkName)
+		} else if a.wasTyped("queue") && q.err == nil {
+			return refuse.Invalid("--queue is for a fleet; leave it out")
+		}
+		if q.err != nil {
+			return q.err
+		}
+		path := append(args, "workload.yaml")[0]
+		err := a.writeRecord(kind.Start(swarm, agents, queue), path, starterComment, *force)
+		if err == nil && path != stdinPath && !a.json {
+			a.out.Line("Read it, and then run: %s", show.Command("ruche", "workload", "apply", path))
+		}
+		return err
+	}
+	return cmd
+}
+
+func namesIn(text string) []string {
+	return strings.Fields(strings.ReplaceAll(text, ",", " "))
+}
+
+func checkName(text string) error {
+	if !wire.IsName(wire.Fold(text)) {
+		return fmt.Errorf("%s is no name; use letters, digits and, after the first, . _ or -", refuse.Quote(text))
+	}
+	return nil
+}
+
+func checkNames(text string) (err error) {
+	if len(namesIn(text)) == 0 {
+		return checkName(text)
+	}
+	for _, name := range namesIn(text) {
+		err = cmp.Or(err, checkName(name))
+	}
+	return err
+}
+
+// questions keeps its first error, and then asks no more.
+type questions struct {
+	*app
+	ctx   context.Context
+	lines *bufio.Scanner
+	err   error
+}
+
+// ask takes a flag's value, or else asks until the answer passes.
+func (q *questions) ask(flag, question, usual string, check func(string) error) string {
+	if answer, typed := q.typed[flag]; typed || !show.IsTerminal(q.stdin) {
+		if !typed {
+			answer = usual
+		}
+		if err := check(answer); err != nil && q.err == nil {
+			q.err = refuse.Invalid("--%s: %v", flag, err)
+		}
+		return answer
+	}
+	for q.err == nil {
+		q.notes.Raw(fmt.Sprintf("%s [%s]: ", question, show.Escape(usual, "")))
+		answer := cmp.Or(q.readLine(), usual)
+		err := check(answer)
+		if err == nil {
+			return answer
+		}
+		q.notes.Line("%v", err)
+	}
+	return ""
+}
+
+func (q *questions) readLine() string {
+	read := make(chan bool, 1)
+	go func() { read <- q.lines.Scan() }()
+	select {
+	case <-q.ctx.Done():
+		q.err = q.ctx.Err()
+	case more := <-read:
+		if more {
+			return strings.TrimSpace(q.lines.Text())
+		}
+		q.err = refuse.Invalid("the input ended before the last question, so nothing was written")
+	}
+	return ""
+}

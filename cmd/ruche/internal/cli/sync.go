@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/outbox"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+func (a *app) sync() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "sync",
+		Short: "Replay what you queued with --offline",
+		Long: `Replay what you queued with --offline, in order, under the original idempotency keys and
+parents. A write or result that has gone stale becomes a conflict, and the exit code is 4.
+Any other refusal leaves its entry in the outbox, and stops the sync there.
+
+It can be killed at any point, and run again.`,
+		Example: "  ruche sync --as bob\n  ruche sync --keep-going --as bob",
+	}
+	s := &outbox.Sync{}
+	cmd.Flags().BoolVar(&s.KeepGoing, "keep-going", false, "pass over an entry that is refused, which gives up their order")
+	cmd.Flags().BoolVar(&s.Force, "force", false, "also send what is past the record's maxAge, or may have applied too long ago to tell")
+	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
+		if err := a.prepareSync(ctx, c, s); err != nil {
+			return err
+		}
+		// Each entry names its own swarm.
+		config := a.target
+		config.Swarm = ""
+		box, err := a.box()
+		if err == nil {
+			s.Client, err = dial(ctx, config)
+		}
+		if err != nil {
+			return err
+		}
+		defer s.Client.Close()
+		return a.runSync(ctx, s, box)
+	})
+	return cmd
+}
+
+func (a *app) prepareSync(ctx context.Context, c *client.Client, s *outbox.Sync) error {
+	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+	if err != nil {
+		return err
+	}
+	contract, err := c.Describe(ctx, &api.DescribeRequest{})
+	if err != nil {
+		return err
+	}
+	s.ReceiptRetention = contract.Limits.GetReceiptRetention().AsDuration()
+	s.Owner = outbox.Owner{Token: tokenMark(a.target.Token), Cluster: caller.Header.GetClusterId(), Agent: operatorName}
+	if agent := caller.Agent; agent != nil {
+		record, err := keptRecord(ctx, c, agent.Swarm)
+		if err != nil {
+			return err
+		}
+		s.Owner.Agent = saved.AgentKey(agent.Swarm, agent.Name)
+		_, s.MaxAge = record.ContinuityOf(agent.Name)
+	}
+	return nil
+}
+
+func (a *app) runSync(ctx context.Context, s *outbox.Sync, box outbox.Box) error {
+	var (
+		refusal error
+		results = []any{}
+		counts  = map[string]int{}
+	)
+	s.Report = func(r outbox.Result) {
+		results, counts[r.Outcome] = append(results, resultJSON(r)), counts[r.Outcome]+1
+		if r.Outcome == outbox.Kept && refusal == nil {
+			refusal = withHint(fmt.Errorf("entry %d stays in the outbox: %w", r.Number, r.Err),
+				"remove the cause and sync again, or give the entry up with: ruche continuity drop %d", r.Number)
+		}
+		if !a.json {
+			a.showReplay(r)
+		}
+	}
+	left, err := s.Run(ctx, box)
+	if err != nil {
+		return err
+	}
+	own := len(outbox.Of(s.Owner, left))
+	err = a.print(map[string]any{"results": results, "left": own, "leftOfOthers": len(left) - own}, func() {
+		a.out.Line("%d applied, %s, %d still queued.", counts[outbox.Applied], plural(counts[outbox.Conflict], "conflict", "conflicts"), own)
+		if others := len(left) - own; others > 0 {
+			a.out.Line("Other callers have %s here; see: ruche continuity outbox", plural(others, "entry", "entries"))
+		}
+	})
+	if refusal == nil && counts[outbox.Conflict] > 0 {
+		refusal = withHint(refuse.With(api.ReasonConflict, "the sync is complete, and what had gone stale is kept for review"),
+			"list it with: %s", a.next("conflict", "list"))
+	}
+	return cmp.Or(err, refusal)
+}
+
+func resultJSON(r outbox.Result) map[string]any {
+	shown := map[string]any{
+		"entry": r.Number, "operation": r.Operation, "idempotencyKey": r.Request.GetMeta().GetIdempotencyKey(), "outcome": r.Outcome,
+	}
+	if r.Err != nil {
+		shown["error"] = show.Items([]*api.Error{asRefusal(r.Err)})[0]
+	} else {
+		shown["reply"] = show.Items([]proto.Message{r.Reply})[0]
+	}
+	return shown
+}
+
+func (a *app) showReplay(r outbox.Result) {
+	var did string
+	switch reply := r.Reply.(type) {
+	case *api.SendResponse:
+		did = sent(reply)
+	case *api.PutResponse:
+		did = written(reply.Entry)
+	case *api.DeleteResponse:
+		did = deleted(reply.Entry)
+	case *api.FinishResponse:
+		did = finished(reply)
+	}
+	refusal, _ := errors.AsType[*api.Error](r.Err)
+	switch r.Outcome {
+	case outbox.Applied:
+		a.showLosses(r.Reply.(interface{ GetHeader() *api.Header }).GetHeader())
+		a.out.Line("Entry %d: %s.", r.Number, did)
+	case outbox.Conflict:
+		a.showLosses(refusal.Header)
+		a.out.Line("Entry %d (%v) had gone stale, and is kept as conflict %d.", r.Number, r.Entry, refusal.Conflicts[0].Id)
+	default:
+		a.showLosses(refusal.GetHeader())
+		a.out.Line("Entry %d (%v) is still queued: %s.", r.Number, r.Entry, asRefusal(r.Err).Reason)
+	}
+}

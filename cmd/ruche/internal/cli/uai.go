@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/uai"
+	"github.com/ruchehq/ruche/internal/grant"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+func (a *app) uai() *cobra.Command {
+	return family("uai", "Check and carry UAI-1 envelopes", a.uaiValidate(), a.uaiSend())
+}
+
+// readPacket returns the file's text exactly as it is.
+func (a *app) readPacket(ctx context.Context, path string) (string, *uai.Packet, error) {
+	if path == "" {
+		return "", nil, refuse.Invalid("the file's name is empty")
+	}
+	text, err := a.text(ctx, "the packet", "", path)
+	if err != nil {
+		return "", nil, err
+	}
+	packet, err := uai.Parse(text, time.Now())
+	if err != nil {
+		return "", nil, inFile(path, err)
+	}
+	return text, packet, nil
+}
+
+func (a *app) uaiValidate() *cobra.Command {
+	return &cobra.Command{
+		Use:   "validate FILE",
+		Short: "Check a packet against the known rules, with no cluster",
+		Long: `Check a packet against the rules of UAI-1 that are public: the envelope's keys, the ids,
+the expiry, and the bodies of handoffs, memory proposals and blockers. This is no test of
+UAIX conformance.`,
+		Example:           "  ruche uai validate handoff.json",
+		ValidArgsFunction: completeFiles,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			_, packet, err := a.readPacket(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			return a.print(packet, func() {
+				a.out.Line("%s meets the known rules, as a %s packet.", sourceName(args[0]), packet.Profile)
+				if !packet.BodyChecked {
+					a.out.Line("No rules are known for that profile's body, so it was not checked.")
+				}
+			})
+		},
+	}
+}
+
+func (a *app) uaiSend() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "send FILE --to RECIPIENTS",
+		Short: "Send a packet byte for byte",
+		Long: `Send a packet byte for byte, under its own idempotency key, correlation id and expiry.
+It arrives as a plain message from you, whatever it says of its source or its authority.
+It never goes to a queue, where a worker would start on it unattended.
+
+A memory proposal is also kept as a conflict, and reaches its key only if a reviewer takes it.`,
+		Example:           "  ruche uai send handoff.json --to bob --as alice",
+		ValidArgsFunction: completeFiles,
+	}
+	req := &api.SendRequest{ContentType: "application/json"}
+	cmd.Flags().StringSliceVar(&req.To, "to", nil, "`agents` or group:NAME, with commas between")
+	cmd.Flags().StringVar(&req.ProposeKey, "memory-key", "", "the `key` that a memory proposal is for (default memory/PROPOSAL_ID)")
+	require(cmd, "to")
+	send := a.sendable(cmd, req)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		text, packet, err := a.readPacket(cmd.Context(), args[0])
+		switch req.To = namesIn(strings.Join(req.To, ",")); {
+		case err != nil:
+			return err
+		case slices.ContainsFunc(req.To, func(to string) bool { return strings.HasPrefix(wire.Fold(to), grant.Queue) }):
+			return refuse.Invalid("a packet never goes to a queue, where a worker would start on it unattended; send it to an agent or a group")
+		case packet.ProposalID != "":
+			req.ProposeKey = cmp.Or(req.ProposeKey, "memory/"+packet.ProposalID)
+		case req.ProposeKey != "":
+			return refuse.Invalid("--memory-key is for a memory proposal; leave it out")
+		}
+		req.Meta = &api.Meta{IdempotencyKey: packet.IdempotencyKey}
+		req.Body, req.CorrelationId, req.Subject = text, packet.CorrelationID, show.Brief(packet.Profile)+" "+show.Brief(packet.MessageID)
+		if !packet.ExpireTime.IsZero() {
+			req.ExpireTime = timestamppb.New(packet.ExpireTime)
+		}
+		return send(cmd, args)
+	}
+	return cmd
+}

@@ -1,0 +1,167 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// The outcomes of an entry.
+const (
+	Applied  = "applied"
+	Conflict = "conflict"
+	// Kept is for one that is still in the outbox.
+	Kept = "kept"
+)
+
+// Result is what became of one entry. It has a reply if it applied, and otherwise an error.
+type Result struct {
+	*Entry
+	Outcome string
+	Reply   proto.Message
+	Err     error
+}
+
+// Sync says how to replay an outbox.
+type Sync struct {
+	Client *client.Client
+	Owner  Owner
+	// ReceiptRetention is the cluster's. MaxAge is the record's, or 0.
+	ReceiptRetention, MaxAge time.Duration
+	// Force sends what is too old for either.
+	Force bool
+	// KeepGoing passes over a refused entry, where a sync would stop to keep the order.
+	KeepGoing bool
+	Report    func(Result)
+
+	box     Box
+	entries []*Entry
+	// kept holds the numbers of the entries that were passed over.
+	kept map[uint64]bool
+}
+
+// Run replays the owner's entries in order, and returns those of any caller that are left.
+func (s *Sync) Run(ctx context.Context, b Box) (left []*Entry, err error) {
+	unlock, err := b.lock(syncLock)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	s.box, s.kept = b, map[uint64]bool{}
+	if s.entries, err = b.Entries(); err != nil {
+		return nil, err
+	}
+	for i := 0; i < len(s.entries); i++ {
+		e := s.entries[i]
+		if !e.Owner.is(s.Owner) {
+			left = append(left, e)
+			continue
+		}
+		r := s.replay(ctx, e)
+		s.Report(r)
+		if r.Outcome == Kept && (!s.KeepGoing || !isFinal(r.Err)) {
+			return append(left, s.entries[i:]...), nil
+		} else if r.Outcome == Kept {
+			left, s.kept[e.Number] = append(left, e), true
+		}
+	}
+	return left, nil
+}
+
+// isFinal tells a refusal of this entry from a failure that would befall the next too.
+func isFinal(err error) bool {
+	switch api.ReasonOf(err) {
+	case "", api.ReasonOutcomeUnknown, api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonUnauthenticated, api.ReasonClusterChanged:
+		return false
+	}
+	return true
+}
+
+func (s *Sync) replay(ctx context.Context, e *Entry) Result {
+	kept := func(err error) Result { return Result{Entry: e, Outcome: Kept, Err: err} }
+	if err := s.holdBack(ctx, e); err != nil {
+		return kept(err)
+	}
+	first := e.SendTime.IsZero()
+	if first {
+		e.SendTime = time.Now().UTC()
+		if err := s.box.save(e); err != nil {
+			return kept(err)
+		}
+	}
+	reply, parent, err := e.run(ctx, s.Client)
+	refusal, _ := errors.AsType[*api.Error](err)
+	r := Result{Entry: e, Outcome: Applied, Reply: reply}
+	switch {
+	case len(refusal.GetConflicts()) > 0:
+		r = Result{Entry: e, Outcome: Conflict, Err: err}
+	case first && refusal.GetApplied() == api.Applied_APPLIED_NO:
+		e.SendTime = time.Time{}
+		return kept(errors.Join(err, s.box.save(e)))
+	case err != nil:
+		return kept(err)
+	}
+	if err := s.settle(r, parent); err != nil {
+		return kept(err)
+	}
+	return r
+}
+
+// holdBack returns why an entry must not be sent now. One that has a receipt only replays, so nothing holds it.
+func (s *Sync) holdBack(ctx context.Context, e *Entry) error {
+	if !e.SendTime.IsZero() {
+		_, err := s.Client.GetReceipt(ctx, &api.GetReceiptRequest{
+			Meta: &api.Meta{Swarm: e.Request.GetMeta().GetSwarm()}, IdempotencyKey: e.key(),
+		})
+		if api.ReasonOf(err) != api.ReasonNotFound {
+			return err
+		}
+	}
+	switch {
+	case s.kept[e.Follows]:
+		return refuse.Invalid("it follows entry %d, which is still queued", e.Follows)
+	case s.Force:
+	case !e.SendTime.IsZero() && time.Since(e.SendTime) >= s.ReceiptRetention:
+		return refuse.Invalid("it was sent %s ago with no answer, and receipts are not kept so long, so it may have applied; "+
+			"look for its effect, then drop it, or send it with --force", span.Rough(time.Since(e.SendTime)))
+	case s.MaxAge != 0 && time.Since(e.QueueTime) > s.MaxAge:
+		return refuse.Invalid("it has been queued for longer than the record's maxAge of %s; drop it, or send it with --force", span.Rough(s.MaxAge))
+	}
+	return nil
+}
+
+// settle gives followers their parent before the entry goes. After a crash in between, a replay gives the same one.
+func (s *Sync) settle(r Result, parent uint64) error {
+	unlock, err := s.box.lock(filesLock)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	// While this entry is there, what was added meanwhile is numbered on from the last.
+	for {
+		added, err := s.box.read(s.entries[len(s.entries)-1].Number + 1)
+		if errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return err
+		}
+		s.entries = append(s.entries, added)
+	}
+	for _, e := range s.entries {
+		if _, field := write(e.Request); e.Follows == r.Number && r.Outcome == Applied && field != nil {
+			*field = &parent
+			if err := s.box.save(e); err != nil {
+				return err
+			}
+		}
+	}
+	return s.box.remove(r.Number)
+}

@@ -1,0 +1,99 @@
+// Package readiness exercises the rules R1 to R12 against a live cluster, in a scratch
+// swarm that it removes. It touches no other swarm.
+package readiness
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/internal/pipeline"
+	"github.com/ruchehq/ruche/internal/sleep"
+)
+
+const (
+	// scratchLife is when the cluster removes the swarm of a check that was killed.
+	scratchLife = 10 * time.Minute
+	tries       = 3
+)
+
+var rules = []struct {
+	title string
+	check func(*trial)
+}{
+	{"An agent outlives its instances and leases", identityOutlivesLeases},
+	{"A message makes one delivery for each recipient", oneDeliveryEach},
+	{"Each recipient's states are distinct", statesAreDistinct},
+	{"Only a recipient moves its cursor", cursorsAreOwn},
+	{"A retry replays", retriesReplay},
+	{"The coordinator and its epoch are explicit", epochIsExplicit},
+	{"Stale epochs and expired leases are rejected", theStaleIsRejected},
+	{"A write names its exact parent", writesNameTheirParent},
+	{"A losing write is kept for review", losersAreKept},
+	{"The contract can be discovered", contractIsDiscoverable},
+	{"Discovering and asking grant nothing", askingGrantsNothing},
+	{"A record describes, and holds nothing of the runtime", recordsOnlyDescribe},
+}
+
+// Target is the cluster to check.
+type Target struct {
+	// Operator only creates and removes the scratch swarm, and reads the status.
+	Operator *client.Client
+	// URL is the node that the rules are tried on. Nodes are those that must also reject a stale epoch.
+	URL   string
+	Nodes []string
+	// Token is the operator's.
+	Token string
+	CA    []byte
+}
+
+type session struct {
+	Target
+	http  *http.Client
+	swarm string
+}
+
+// Run tells each rule's result as it comes. A rule that fails is no error.
+func Run(ctx context.Context, target Target, tell func(Rule)) (*Report, error) {
+	transport := pipeline.NewTransport(callTimeout)
+	defer transport.CloseIdleConnections()
+	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM(target.CA) {
+		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+	}
+	created, err := target.Operator.CreateSwarm(ctx, &api.CreateSwarmRequest{Ttl: durationpb.New(scratchLife)})
+	if err != nil {
+		return nil, err
+	}
+	s := &session{Target: target, http: &http.Client{Transport: transport}, swarm: created.Swarm.GetName()}
+	report := newReport()
+	for i := 0; i < len(rules) && ctx.Err() == nil; i++ {
+		if rule := s.check(ctx, i); ctx.Err() == nil {
+			report.add(rule)
+			tell(rule)
+		}
+	}
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+	defer cancel()
+	if _, err := target.Operator.RemoveSwarm(leaving, &api.RemoveSwarmRequest{Name: s.swarm}); err != nil {
+		report.Warn("the swarm %s was not removed (%v); the cluster does that within %v", s.swarm, err, scratchLife)
+	}
+	return report, report.inspect(ctx, target.Operator)
+}
+
+func (s *session) check(ctx context.Context, i int) Rule {
+	for attempt := 1; ; attempt++ {
+		t := &trial{session: s, ctx: ctx, prefix: fmt.Sprintf("r%d%c-", i+1, 'a'+attempt-1)}
+		rules[i].check(t)
+		if !t.failed || !t.disturbed || attempt == tries || ctx.Err() != nil {
+			return Rule{ID: fmt.Sprint("R", i+1), Title: rules[i].title, Passed: !t.failed, Evidence: t.evidence}
+		}
+		sleep.For(ctx, time.Second)
+	}
+}

@@ -1,0 +1,167 @@
+// Package workload reads, checks and writes ruche.workload.v1 records. It never touches the network.
+package workload
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+	"github.com/ruchehq/ruche/internal/grant"
+)
+
+// Schema names the format.
+const Schema = "ruche.workload.v1"
+
+// Record describes a swarm. Those that this package returns have each name, grant and path in its one spelling.
+type Record struct {
+	Schema      string           `json:"schema" yaml:"schema"`
+	Swarm       string           `json:"swarm,omitempty" yaml:"swarm"`
+	Description string           `json:"description,omitempty" yaml:"description,omitempty"`
+	Requires    []string         `json:"requires,omitempty" yaml:"requires,omitempty,flow"`
+	Groups      map[string]Group `json:"groups,omitempty" yaml:"groups,omitempty"`
+	Agents      map[string]Agent `json:"agents,omitempty" yaml:"agents,omitempty"`
+	Routing     Routing          `json:"routing,omitzero" yaml:"routing,omitempty"`
+	Evidence    []Evidence       `json:"evidence,omitempty" yaml:"evidence,omitempty"`
+	Continuity  Continuity       `json:"continuity,omitzero" yaml:"continuity,omitempty"`
+}
+
+// Group states its authority for each member.
+type Group struct {
+	Description string   `json:"description,omitempty" yaml:"description,omitempty"`
+	Authority   []string `json:"authority,omitempty" yaml:"authority,omitempty"`
+}
+
+// Agent is one identity, and the most that it may do.
+type Agent struct {
+	Description string     `json:"description,omitempty" yaml:"description,omitempty"`
+	Groups      []string   `json:"groups,omitempty" yaml:"groups,omitempty,flow"`
+	Authority   []string   `json:"authority,omitempty" yaml:"authority,omitempty"`
+	Owns        []string   `json:"owns,omitempty" yaml:"owns,omitempty"`
+	Continuity  Continuity `json:"continuity,omitzero" yaml:"continuity,omitempty"`
+}
+
+// Routing only refers: nothing is created from it, and nothing connects to it.
+type Routing struct {
+	Queues    []string `json:"queues,omitempty" yaml:"queues,omitempty,flow"`
+	Endpoints []string `json:"endpoints,omitempty" yaml:"endpoints,omitempty"`
+}
+
+// Evidence is something that a person has reviewed.
+type Evidence struct {
+	Description string `json:"description,omitempty" yaml:"description,omitempty"`
+	Digest      string `json:"digest" yaml:"digest"`
+	Reviewer    string `json:"reviewer" yaml:"reviewer"`
+	Date        string `json:"date" yaml:"date"`
+}
+
+// Continuity says what an agent takes offline, and for how long.
+type Continuity struct {
+	Keys   []string `json:"keys,omitempty" yaml:"keys,omitempty"`
+	MaxAge string   `json:"maxAge,omitempty" yaml:"maxAge,omitempty"`
+}
+
+// kept is what a cluster keeps. It lacks the swarm's name, so that the same record can set up a swarm of another.
+func (r *Record) kept() string {
+	nameless := *r
+	nameless.Swarm = ""
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	// Strings, lists and maps always encode.
+	_ = encoder.Encode(nameless)
+	return text.String()
+}
+
+// FromCluster reads what a cluster kept for a swarm, which may be nothing.
+func FromCluster(swarm, kept string) (*Record, error) {
+	r := &Record{Schema: Schema}
+	if kept != "" {
+		if err := json.Unmarshal([]byte(kept), r); err != nil || r.Schema != Schema {
+			return nil, fmt.Errorf("the swarm's record is no %s; upgrade ruche, or apply one that is", Schema)
+		}
+	}
+	r.Swarm = swarm
+	return r, nil
+}
+
+// Digest is the same for records that differ only in layout, comments, letter case of names, or swarm.
+func (r *Record) Digest() string {
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(r.kept())))
+}
+
+// YAML returns the record as people edit it.
+func (r *Record) YAML() (string, error) {
+	var text bytes.Buffer
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	err := encoder.Encode(r)
+	return text.String(), err
+}
+
+// Workload returns what to plan or apply. Its agents have no tokens yet.
+func (r *Record) Workload() *api.Workload {
+	w := &api.Workload{Record: r.kept()}
+	for _, name := range slices.Sorted(maps.Keys(r.Agents)) {
+		stated := &api.StatedAgent{Name: name, Groups: r.Agents[name].Groups}
+		for _, text := range r.authorityOf(name) {
+			// Reading the record has checked it.
+			parsed, _ := grant.Parse(text)
+			stated.Authority = append(stated.Authority, parsed)
+		}
+		w.Agents = append(w.Agents, stated)
+	}
+	return w
+}
+
+// authorityOf returns all that the record states for an agent: through its groups, by itself, and by what it owns.
+func (r *Record) authorityOf(name string) (all []string) {
+	agent := r.Agents[name]
+	for _, group := range agent.Groups {
+		all = including(all, r.Groups[group].Authority...)
+	}
+	all = including(all, agent.Authority...)
+	for _, path := range agent.Owns {
+		all = including(all, claimOn(path))
+	}
+	return all
+}
+
+func claimOn(path string) string {
+	return grant.Text(api.Action_ACTION_CLAIM, grant.Path+path)
+}
+
+// including adds those that the list lacks.
+func including(list []string, more ...string) []string {
+	for _, text := range more {
+		if !slices.Contains(list, text) {
+			list = append(list, text)
+		}
+	}
+	return list
+}
+
+// ContinuityOf returns an agent's settings. A maxAge of 0 is no limit.
+func (r *Record) ContinuityOf(agent string) (keys []string, maxAge time.Duration) {
+	for _, c := range []Continuity{r.Continuity, r.Agents[agent].Continuity} {
+		keys = including(keys, c.Keys...)
+		if age, err := span.Parse(c.MaxAge); err == nil {
+			maxAge = age
+		}
+	}
+	return keys, maxAge
+}
+
+// Lacks returns the features that the record needs and a cluster does not have.
+func (r *Record) Lacks(contract *api.DescribeResponse) []string {
+	return slices.DeleteFunc(including([]string{"workloads"}, r.Requires...), func(feature string) bool {
+		return slices.Contains(contract.GetFeatures(), feature)
+	})
+}
