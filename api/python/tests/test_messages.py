@@ -34,3 +34,12 @@ class MessagesTest(Case):
         with self.assertRaises(ruche.Error) as caught:
             self.worker.finish(task.id, task.fence, outcome="failed")
         self.assertEqual(caught.exception.reason, "ALREADY_FINISHED")
+
+    def test_a_proposal_with_a_correlation_id_and_an_expiry(self) -> None:
+        now = datetime.now(timezone(timedelta(hours=-11)))
+        sent = self.planner.send("worker", correlation_id="c1", propose_key="memory", expire_time=now + timedelta(hours=1))
+        self.assertNotEqual(sent.conflict_id, 0)
+        self.assertEqual(self.worker.fetch()[0].correlation_id, "c1")
+        with self.assertRaises(ruche.Error) as caught:
+            self.planner.send("worker", expire_time=now - timedelta(hours=1))
+        self.assertEqual(caught.exception.reason, "INVALID")

@@ -60,7 +60,7 @@ func TestTheManualsCommandsDoWhatItShows(t *testing.T) {
 			t.Skip("the manual's commands need", tool)
 		}
 	}
-	for _, name := range []string{"README.md", "docs/fleet.md"} {
+	for _, name := range []string{"README.md", "docs/fleet.md", "docs/records.md", "docs/offline.md"} {
 		t.Run(name, func(t *testing.T) {
 			user := newShell(t).with("PATH=" + filepath.Dir(binary) + string(os.PathListSeparator) + os.Getenv("PATH"))
 			page := string(must(os.ReadFile(filepath.Join("../../..", name)))(t))

@@ -11,16 +11,34 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
+	keyboard = must(os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0))(t)
+	t.Cleanup(func() { keyboard.Close() })
+	must(0, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))(t)
+	number := must(unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN))(t)
+	terminal = must(os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0))(t)
+	t.Cleanup(func() { terminal.Close() })
+	return keyboard, terminal
+}
+
+func TestWorkloadInitAsksUntilAnAnswerWillDo(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	keyboard, terminal := openTerminal(t)
+	cmd := s.command("workload", "init", "--swarm", "village")
+	cmd.Stdin = terminal
+	p := s.launch(cmd)
+	must(keyboard.WriteString("zoo\nCharacters\nAnn, bob\n"))(t)
+	p.exits(0, `there is no kind "zoo"`)
+	if got := s.run("workload", "validate", "workload.yaml"); !strings.Contains(got, "swarm village, with 2 agents") {
+		t.Errorf("it wrote another record: %s", got)
+	}
+}
+
 func TestAProgramUnderALockReadsTheTerminalAndGivesItBack(t *testing.T) {
 	t.Parallel()
 	u := newLoneNode(t).newUser(t)
-	keyboard := must(os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0))(t)
-	defer keyboard.Close()
-	must(0, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))(t)
-	number := must(unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN))(t)
-	terminal := must(os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0))(t)
-	defer terminal.Close()
-
+	keyboard, terminal := openTerminal(t)
 	cmd := exec.Command("sh", "-c", `
 		ruche lock name:a -- sh -c 'read a; echo "locked $a"; read a; echo "resumed $a"'
 		ruche lock name:a -- ruche lock name:b -- sh -c 'read a; echo "nested $a"'
