@@ -40,7 +40,8 @@ func (t *tx) ask(request *store.AuthorityRequest) (*store.AuthorityRequest, *api
 			return earlier, nil
 		}
 	}
-	if len(pending) >= maxPendingRequests {
+	// An agent must not be able to crowd out an operator's workload.
+	if len(pending) >= maxPendingRequests && !request.Stated {
 		return nil, refuse.With(api.ReasonQuotaExceeded, "%s has %d pending requests; wait for an operator to decide them",
 			request.Agent, len(pending))
 	}

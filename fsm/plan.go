@@ -141,10 +141,10 @@ func (p *planner) planPruning(live, want *store.Agent) {
 	}
 }
 
-// planGrant does not ask again for what an operator has denied to a workload.
+// planGrant does not ask again for what an operator has denied.
 func (p *planner) planGrant(agent string, grant *store.Grant) {
 	request, approve := p.requested[wish{agent, grant.Action, grant.Pattern}], p.consent.GetApproveAuthority()
-	if denied := request.GetState() == requestDenied && request.Stated; !denied && request.GetState() != requestPending {
+	if denied := request.GetState() == requestDenied && !request.Withdrawn; !denied && request.GetState() != requestPending {
 		request = nil
 	}
 	if request == nil && !approve {

@@ -8,6 +8,11 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
+// isProposed is true of the one kind whose author needed no grant on the key, so review alone must not open that key.
+func isProposed(c *store.Conflict) bool {
+	return c.Kind == api.ConflictKind_CONFLICT_KIND_PROPOSED
+}
+
 func showProposal(c *store.Conflict) *api.Conflict {
 	shown := showConflict(c)
 	shown.Proposed = c.Proposed
@@ -46,7 +51,7 @@ func (t *tx) getConflict(req *api.GetConflictRequest) (*api.GetConflictResponse,
 		return nil, err
 	}
 	response := &api.GetConflictResponse{Conflict: showProposal(c)}
-	if entry := t.entry(c.Key); entry != nil && (t.may(actionRead, typeKey, c.Key) || t.may(actionReview, typeKey, c.Key)) {
+	if entry := t.entry(c.Key); entry != nil && (t.may(actionRead, typeKey, c.Key) || !isProposed(c) && t.may(actionReview, typeKey, c.Key)) {
 		response.Current = showEntry(entry)
 	}
 	return response, nil
@@ -100,6 +105,8 @@ func (t *tx) checkResolution(c *store.Conflict, req *api.ResolveConflictRequest)
 		return nil
 	case c.Key == "":
 		return refuse.Invalid("conflict %d is a late result, and work is completed only by its holder; resolve it with keep", c.Id)
+	case isProposed(c) && !t.may(actionWrite, typeKey, c.Key):
+		return t.require(actionWrite, typeKey, c.Key)
 	}
 	return firstOf(checkParent(req.Parent), t.checkBody("the value", req.Value))
 }

@@ -59,9 +59,8 @@ func (t *tx) changeAgent(c *api.Change) (err *api.Error) {
 	case api.ChangeKind_CHANGE_KIND_REMOVE_GRANT:
 		_, err = t.updateAgent(&api.UpdateAgentRequest{Name: c.Agent, RemoveGrants: []*api.Grant{c.Grant}})
 	case api.ChangeKind_CHANGE_KIND_WITHDRAW_REQUEST:
-		// Unmarked, it does not count as a denial if a later workload states it again.
 		request := proto.CloneOf(t.requests.get(c.RequestId))
-		request.Stated = false
+		request.Withdrawn = true
 		t.decide(request, requestDenied, "the workload no longer states it")
 	default:
 		err = t.stateGrant(c)

@@ -837,17 +837,19 @@ func (x *Grant) GetPattern() string {
 }
 
 type AuthorityRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Swarm         string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
-	Agent         string                 `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
-	Grant         *Grant                 `protobuf:"bytes,4,opt,name=grant,proto3" json:"grant,omitempty"`
-	Reason        string                 `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
-	State         api.RequestState       `protobuf:"varint,6,opt,name=state,proto3,enum=ruche.v1.RequestState" json:"state,omitempty"`
-	Note          string                 `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
-	CreatedMs     int64                  `protobuf:"varint,8,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
-	FinishedNs    int64                  `protobuf:"varint,9,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
-	Stated        bool                   `protobuf:"varint,10,opt,name=stated,proto3" json:"stated,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Swarm      string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Agent      string                 `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
+	Grant      *Grant                 `protobuf:"bytes,4,opt,name=grant,proto3" json:"grant,omitempty"`
+	Reason     string                 `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	State      api.RequestState       `protobuf:"varint,6,opt,name=state,proto3,enum=ruche.v1.RequestState" json:"state,omitempty"`
+	Note       string                 `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
+	CreatedMs  int64                  `protobuf:"varint,8,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	FinishedNs int64                  `protobuf:"varint,9,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
+	Stated     bool                   `protobuf:"varint,10,opt,name=stated,proto3" json:"stated,omitempty"`
+	// Denied by pruning, and not by an operator, so a later workload may ask again.
+	Withdrawn     bool `protobuf:"varint,11,opt,name=withdrawn,proto3" json:"withdrawn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -948,6 +950,13 @@ func (x *AuthorityRequest) GetFinishedNs() int64 {
 func (x *AuthorityRequest) GetStated() bool {
 	if x != nil {
 		return x.Stated
+	}
+	return false
+}
+
+func (x *AuthorityRequest) GetWithdrawn() bool {
+	if x != nil {
+		return x.Withdrawn
 	}
 	return false
 }
@@ -2878,7 +2887,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"expires_ms\x18\t \x01(\x03R\texpiresMs\"K\n" +
 	"\x05Grant\x12(\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x10.ruche.v1.ActionR\x06action\x12\x18\n" +
-	"\apattern\x18\x02 \x01(\tR\apattern\"\xad\x02\n" +
+	"\apattern\x18\x02 \x01(\tR\apattern\"\xcb\x02\n" +
 	"\x10AuthorityRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
@@ -2892,7 +2901,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\vfinished_ns\x18\t \x01(\x03R\n" +
 	"finishedNs\x12\x16\n" +
 	"\x06stated\x18\n" +
-	" \x01(\bR\x06stated\"\xec\x01\n" +
+	" \x01(\bR\x06stated\x12\x1c\n" +
+	"\twithdrawn\x18\v \x01(\bR\twithdrawn\"\xec\x01\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -178,7 +177,7 @@ func (a *app) continuityOutbox() *cobra.Command {
 				if !e.SendTime.IsZero() {
 					state = "may have applied"
 				}
-				table.Add(e.Number, cmp.Or(e.Owner.Agent, "an unsaved token"), e.QueueTime.Local().Format(time.DateTime), state, e)
+				table.Add(e.Number, e.Owner, e.QueueTime.Local().Format(time.DateTime), state, e)
 			}
 			return a.print(map[string]any{"entries": append([]*outbox.Entry{}, entries...)}, func() { a.out.List(table, "Nothing is queued.") })
 		},
@@ -196,6 +195,9 @@ func (a *app) continuityDrop() *cobra.Command {
 				return err
 			}
 			return box.Drop(number(args[0]), func(e *outbox.Entry) error {
+				if !e.SendTime.IsZero() && !a.json {
+					a.notes.Line("warning: it was sent with no answer, so it may have applied")
+				}
 				a.out.JSON(e)
 				return a.out.Err()
 			})

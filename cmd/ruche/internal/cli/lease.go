@@ -109,6 +109,9 @@ func (a *app) showLosses(header *api.Header) {
 		if loss.DeliveryId != 0 {
 			what = fmt.Sprint("delivery ", loss.DeliveryId)
 		}
-		a.notes.Line("warning: you lost %s (fence %d) at %s: %s", what, loss.Fence, show.Time(loss.Time), loss.Cause)
+		line := fmt.Sprintf("warning: you lost %s (fence %d) at %s: %s", what, loss.Fence, show.Time(loss.Time), loss.Cause)
+		if _, told := a.toldLosses.LoadOrStore(line, true); !told {
+			a.notes.Line("%s", line)
+		}
 	}
 }

@@ -1,17 +1,20 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/outbox"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/internal/refuse"
@@ -68,15 +71,20 @@ func (a *app) queue(ctx context.Context, who role, req outbox.Request) error {
 	if err != nil {
 		return err
 	}
-	if proto.Size(req) > wire.MaxRequestBytes {
-		return wire.RequestTooLarge()
+	if err := checkQueueable(req); err != nil {
+		return err
 	}
 	box, err := a.box()
 	if err != nil {
 		return err
 	}
 	// An operator's request must reach this swarm, whichever sync is given.
-	if req.GetMeta().Swarm = wire.Fold(a.swarm); owner.Agent != "" && owner.Agent != operatorName {
+	switch swarm := wire.Fold(a.swarm); owner.Agent {
+	case "":
+		req.GetMeta().Swarm = swarm
+	case operatorName:
+		req.GetMeta().Swarm = cmp.Or(swarm, "default")
+	default:
 		req.GetMeta().Swarm = ""
 	}
 	q, err := box.Add(owner, req, time.Now())
@@ -86,6 +94,9 @@ func (a *app) queue(ctx context.Context, who role, req outbox.Request) error {
 	if q.Rival != nil && !a.json {
 		a.notes.Line("warning: your entry %d has the same parent, so this one will become a conflict; --parent %s would follow it", q.Rival.Number, queuedParent)
 	}
+	if proto.Size(req) > usualBodyBytes && !a.json {
+		a.notes.Line("warning: it is over 1 MiB, which a cluster refuses unless its limit has been raised")
+	}
 	shown := map[string]any{"queued": true, "entry": q.Number, "idempotencyKey": q.Request.GetMeta().GetIdempotencyKey(), "existing": q.Existing}
 	return a.print(shown, func() {
 		verb := "Queued"
@@ -94,6 +105,33 @@ func (a *app) queue(ctx context.Context, who role, req outbox.Request) error {
 		}
 		a.out.Line("%s as entry %d: %v. The cluster has not seen it; to deliver it, run: %s", verb, q.Number, q.Entry, a.next("sync"))
 	})
+}
+
+const usualBodyBytes = 1 << 20
+
+// checkQueueable refuses what no cluster would take, which would otherwise hold up the sync.
+func checkQueueable(req outbox.Request) error {
+	if proto.Size(req) > wire.MaxRequestBytes {
+		return wire.RequestTooLarge()
+	}
+	if write, ok := req.(interface{ GetKey() string }); ok && write.GetKey() == "" {
+		return refuse.Invalid("the key is empty")
+	}
+	send, ok := req.(*api.SendRequest)
+	switch {
+	case !ok:
+		return nil
+	case len(send.To) == 0:
+		return refuse.Invalid("the message has no recipient")
+	case send.Priority < -wire.MaxPriority || send.Priority > wire.MaxPriority:
+		return refuse.Invalid("priority must be from %d to %d", -wire.MaxPriority, wire.MaxPriority)
+	}
+	for _, to := range send.To {
+		if err := checkName(to[strings.Index(to, ":")+1:]); err != nil {
+			return asInvalid(err)
+		}
+	}
+	return nil
 }
 
 // operatorName is no agent's key, since those have a swarm.

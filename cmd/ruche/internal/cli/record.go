@@ -7,6 +7,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/document"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/workload"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // readRecord also settles the swarm: a typed --swarm comes before the record's, and a variable does not.
@@ -20,7 +21,10 @@ func (a *app) readRecord(ctx context.Context, path string) (*workload.Record, er
 		return nil, inFile(path, err)
 	}
 	if a.wasTyped("swarm") && a.swarm != "" {
-		record.Swarm = a.swarm
+		if err := checkName(a.swarm); err != nil {
+			return nil, refuse.Invalid("--swarm: %v", err)
+		}
+		record.Swarm = wire.Fold(a.swarm)
 	}
 	a.swarm = record.Swarm
 	return record, nil

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -36,6 +37,8 @@ type app struct {
 	enrolled string
 	// offline is set if the verb is only to be queued.
 	offline bool
+	// toldLosses keeps one that several replies carry from being shown twice.
+	toldLosses sync.Map
 }
 
 // Main runs the process's command line and returns its exit code.

@@ -15,7 +15,7 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-const starterComment = `# Authority here is the most that an agent may do. It counts once an operator approves it.
+const starterComment = `# Authority here counts once an operator approves it. "apply --prune" takes away any other.
 # "ruche workload schema" describes every field.
 `
 

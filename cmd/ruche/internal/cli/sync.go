@@ -30,7 +30,9 @@ It can be killed at any point, and run again.`,
 	}
 	s := &outbox.Sync{}
 	cmd.Flags().BoolVar(&s.KeepGoing, "keep-going", false, "pass over an entry that is refused, which gives up their order")
-	cmd.Flags().BoolVar(&s.Force, "force", false, "also send what is past the record's maxAge, or may have applied too long ago to tell")
+	cmd.Flags().BoolVar(&s.IgnoreAge, "ignore-age", false, "also send what is past the record's maxAge")
+	cmd.Flags().BoolVar(&s.Resend, "resend", false, "also send what may have applied too long ago to tell, at the risk of doing it twice")
+	cmd.Flags().Uint64Var(&s.Adopt, "adopt", 0, "take over this `entry` and its caller's others, after a restore or a new token")
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
 		if err := a.prepareSync(ctx, c, s); err != nil {
 			return err
@@ -82,8 +84,7 @@ func (a *app) runSync(ctx context.Context, s *outbox.Sync, box outbox.Box) error
 	s.Report = func(r outbox.Result) {
 		results, counts[r.Outcome] = append(results, resultJSON(r)), counts[r.Outcome]+1
 		if r.Outcome == outbox.Kept && refusal == nil {
-			refusal = withHint(fmt.Errorf("entry %d stays in the outbox: %w", r.Number, r.Err),
-				"remove the cause and sync again, or give the entry up with: ruche continuity drop %d", r.Number)
+			refusal = staysQueued(r)
 		}
 		if !a.json {
 			a.showReplay(r)
@@ -96,8 +97,12 @@ func (a *app) runSync(ctx context.Context, s *outbox.Sync, box outbox.Box) error
 	own := len(outbox.Of(s.Owner, left))
 	err = a.print(map[string]any{"results": results, "left": own, "leftOfOthers": len(left) - own}, func() {
 		a.out.Line("%d applied, %s, %d still queued.", counts[outbox.Applied], plural(counts[outbox.Conflict], "conflict", "conflicts"), own)
-		if others := len(left) - own; others > 0 {
-			a.out.Line("Other callers have %s here; see: ruche continuity outbox", plural(others, "entry", "entries"))
+		told := map[outbox.Owner]bool{}
+		for _, e := range left {
+			if !told[e.Owner] && len(outbox.Of(s.Owner, []*outbox.Entry{e})) == 0 {
+				a.out.Line("From entry %d, those of %v wait for that caller. If that was you, before a restore or a new token, add --adopt %[1]d.", e.Number, e.Owner)
+			}
+			told[e.Owner] = true
 		}
 	})
 	if refusal == nil && counts[outbox.Conflict] > 0 {
@@ -105,6 +110,15 @@ func (a *app) runSync(ctx context.Context, s *outbox.Sync, box outbox.Box) error
 			"list it with: %s", a.next("conflict", "list"))
 	}
 	return cmp.Or(err, refusal)
+}
+
+func staysQueued(r outbox.Result) error {
+	advice := "remove the cause and sync again, or give the entry up"
+	switch api.ReasonOf(r.Err) {
+	case api.ReasonStaleFence, api.ReasonLeaseExpired, api.ReasonAlreadyFinished:
+		advice = "it can no longer apply, so give the entry up"
+	}
+	return withHint(fmt.Errorf("entry %d stays in the outbox: %w", r.Number, r.Err), "%s with: ruche continuity drop %d", advice, r.Number)
 }
 
 func resultJSON(r outbox.Result) map[string]any {
@@ -141,6 +155,6 @@ func (a *app) showReplay(r outbox.Result) {
 		a.out.Line("Entry %d (%v) had gone stale, and is kept as conflict %d.", r.Number, r.Entry, refusal.Conflicts[0].Id)
 	default:
 		a.showLosses(refusal.GetHeader())
-		a.out.Line("Entry %d (%v) is still queued: %s.", r.Number, r.Entry, asRefusal(r.Err).Reason)
+		a.out.Line("Entry %d (%v) is still queued: %v", r.Number, r.Entry, asRefusal(r.Err))
 	}
 }

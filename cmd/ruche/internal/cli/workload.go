@@ -60,8 +60,8 @@ func (a *app) workloadExport() *cobra.Command {
 		Use:   "export [FILE]",
 		Short: "Write a record of the swarm as it is",
 		Long: `Write a record of the swarm as it is: the one last applied, with the agents, groups and
-grants of now. It is YAML, or JSON with --json or a FILE that ends in .json. It holds no
-token, lease, message or key, and none of the comments of the record that was applied.`,
+grants of now, and the requests that it filed and that still wait. It is YAML, or JSON with
+--json or a FILE that ends in .json. It holds no token, lease, message, key or comment.`,
 		Example:           "  ruche workload export --swarm shop\n  ruche workload export shop.yaml --swarm shop",
 		ValidArgsFunction: completeFiles,
 	}
@@ -83,7 +83,9 @@ token, lease, message or key, and none of the comments of the record that was ap
 		if err != nil {
 			return err
 		}
-		r.Follow(agents.Agents, pending.Requests)
+		if unapproved := r.Follow(agents.Agents, pending.Requests); unapproved > 0 && !a.json {
+			a.notes.Line("warning: the record states %s that no operator has approved yet", plural(unapproved, "grant", "grants"))
+		}
 		return a.writeRecord(r, append(args, stdinPath)[0], "", *force)
 	})
 	return cmd

@@ -102,7 +102,7 @@ func (s *State) addDelivery(ctx context.Context, c *client.Client, d *api.Delive
 	for _, full := range found.Deliveries {
 		if m := found.Message; full.Id == d.Id {
 			full.Subject, full.Body, full.ContentType, full.CorrelationId = m.Subject, m.Body, m.ContentType, m.CorrelationId
-			full.Job, full.Step, full.SenderInstance = m.Job, m.Step, m.SenderInstance
+			full.Job, full.Step, full.SenderInstance, full.LeaseId = m.Job, m.Step, m.SenderInstance, 0
 			s.Deliveries = append(s.Deliveries, Item[api.Delivery]{full})
 		}
 	}

@@ -1,10 +1,12 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,15 +27,20 @@ type Request interface {
 
 // Owner is who queued an entry. Only the same caller replays it.
 type Owner struct {
-	// Token is a short hash of the token. It still fits after a restore, which changes the cluster's id.
+	// Token is a short hash of the token.
 	Token string `json:"tokenHash"`
 	// Cluster and Agent are set if the context knew the token. They still fit after a rotation.
 	Cluster string `json:"clusterId,omitempty"`
 	Agent   string `json:"agent,omitempty"`
 }
 
+// is goes by the token first, so that after a restore an entry is still its caller's, though it is held.
 func (o Owner) is(other Owner) bool {
 	return o.Token == other.Token || o.Agent != "" && o.Agent == other.Agent && o.Cluster == other.Cluster
+}
+
+func (o Owner) String() string {
+	return cmp.Or(o.Agent, "an unsaved token")
 }
 
 // Entry is one queued command, in a file of its own.
@@ -76,6 +83,13 @@ func (e *Entry) decode() error {
 
 func (e *Entry) key() string {
 	return e.Request.GetMeta().GetIdempotencyKey()
+}
+
+// takeGuardsOf makes a follower lose as its leader did, where that one had the right parent and a dead lease or fence.
+func (e *Entry) takeGuardsOf(leader *Entry) {
+	own, lost := e.Request.GetMeta(), leader.Request.GetMeta()
+	own.LeaseId = cmp.Or(lost.LeaseId, own.LeaseId)
+	own.Fences = slices.Compact(slices.Sorted(slices.Values(slices.Concat(own.Fences, lost.Fences))))
 }
 
 // write returns the key and the parent of a Put or a Delete, and otherwise nil.

@@ -72,6 +72,16 @@ func (b Box) remove(number uint64) error {
 	return disk.SyncDir(string(b))
 }
 
+// sweep removes what a killed process left half written. What it cannot remove does no harm.
+func (b Box) sweep() {
+	files, _ := os.ReadDir(string(b))
+	for _, file := range files {
+		if strings.HasSuffix(file.Name(), ".tmp") {
+			_ = os.Remove(filepath.Join(string(b), file.Name()))
+		}
+	}
+}
+
 // Entries returns every caller's, oldest first.
 func (b Box) Entries() ([]*Entry, error) {
 	unlock, err := b.lock(filesLock)
@@ -188,12 +198,32 @@ func (b Box) Drop(number uint64, show func(*Entry) error) error {
 	}
 	e, err := b.read(number)
 	if errors.Is(err, fs.ErrNotExist) {
-		return refuse.With(api.ReasonNotFound, "the outbox has no entry %d", number)
+		return noEntry(number)
 	} else if err != nil {
 		return err
 	}
 	if err := show(e); err != nil {
 		return err
 	}
+	if err := b.relink(e); err != nil {
+		return err
+	}
 	return b.remove(number)
+}
+
+// relink puts the followers of an entry in its place.
+func (b Box) relink(gone *Entry) error {
+	entries, err := b.entries()
+	_, parent := write(gone.Request)
+	for _, e := range entries {
+		if _, field := write(e.Request); e.Follows == gone.Number && field != nil && parent != nil {
+			e.Follows, *field = gone.Follows, *parent
+			err = errors.Join(err, b.save(e))
+		}
+	}
+	return err
+}
+
+func noEntry(number uint64) error {
+	return refuse.With(api.ReasonNotFound, "the outbox has no entry %d", number)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -36,8 +37,10 @@ type Sync struct {
 	Owner  Owner
 	// ReceiptRetention is the cluster's. MaxAge is the record's, or 0.
 	ReceiptRetention, MaxAge time.Duration
-	// Force sends what is too old for either.
-	Force bool
+	// Resend and IgnoreAge send what is too old for the one and the other.
+	Resend, IgnoreAge bool
+	// Adopt is an entry whose caller's entries become the owner's first, or 0.
+	Adopt uint64
 	// KeepGoing passes over a refused entry, where a sync would stop to keep the order.
 	KeepGoing bool
 	Report    func(Result)
@@ -56,7 +59,7 @@ func (s *Sync) Run(ctx context.Context, b Box) (left []*Entry, err error) {
 	}
 	defer unlock()
 	s.box, s.kept = b, map[uint64]bool{}
-	if s.entries, err = b.Entries(); err != nil {
+	if err := s.load(); err != nil {
 		return nil, err
 	}
 	for i := 0; i < len(s.entries); i++ {
@@ -74,6 +77,34 @@ func (s *Sync) Run(ctx context.Context, b Box) (left []*Entry, err error) {
 		}
 	}
 	return left, nil
+}
+
+func (s *Sync) load() error {
+	unlock, err := s.box.lock(filesLock)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	// With both locks held, nobody is writing.
+	s.box.sweep()
+	if s.entries, err = s.box.entries(); err != nil || s.Adopt == 0 {
+		return err
+	}
+	i := slices.IndexFunc(s.entries, func(e *Entry) bool { return e.Number == s.Adopt })
+	if i < 0 {
+		return noEntry(s.Adopt)
+	}
+	former := s.entries[i].Owner
+	if former.Agent != "" && former.Agent != s.Owner.Agent {
+		return refuse.Invalid("%v queued entry %d, and you are %v; sync as that caller", former, s.Adopt, s.Owner)
+	}
+	for _, e := range Of(former, s.entries) {
+		e.Owner = s.Owner
+		if err := s.box.save(e); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // isFinal tells a refusal of this entry from a failure that would befall the next too.
@@ -115,8 +146,12 @@ func (s *Sync) replay(ctx context.Context, e *Entry) Result {
 	return r
 }
 
-// holdBack returns why an entry must not be sent now. One that has a receipt only replays, so nothing holds it.
+// holdBack returns why an entry must not be sent now. One that has a receipt only replays, so no age holds it.
 func (s *Sync) holdBack(ctx context.Context, e *Entry) error {
+	if e.Owner.Cluster != "" && e.Owner.Cluster != s.Owner.Cluster {
+		return refuse.With(api.ReasonClusterChanged, "it was queued for cluster %s, and this is %s; if this one has replaced it, sync with --adopt %d",
+			e.Owner.Cluster, s.Owner.Cluster, e.Number)
+	}
 	if !e.SendTime.IsZero() {
 		_, err := s.Client.GetReceipt(ctx, &api.GetReceiptRequest{
 			Meta: &api.Meta{Swarm: e.Request.GetMeta().GetSwarm()}, IdempotencyKey: e.key(),
@@ -128,12 +163,11 @@ func (s *Sync) holdBack(ctx context.Context, e *Entry) error {
 	switch {
 	case s.kept[e.Follows]:
 		return refuse.Invalid("it follows entry %d, which is still queued", e.Follows)
-	case s.Force:
-	case !e.SendTime.IsZero() && time.Since(e.SendTime) >= s.ReceiptRetention:
+	case !s.Resend && !e.SendTime.IsZero() && time.Since(e.SendTime) >= s.ReceiptRetention:
 		return refuse.Invalid("it was sent %s ago with no answer, and receipts are not kept so long, so it may have applied; "+
-			"look for its effect, then drop it, or send it with --force", span.Rough(time.Since(e.SendTime)))
-	case s.MaxAge != 0 && time.Since(e.QueueTime) > s.MaxAge:
-		return refuse.Invalid("it has been queued for longer than the record's maxAge of %s; drop it, or send it with --force", span.Rough(s.MaxAge))
+			"look for its effect, then drop it, or send it with --resend", span.Rough(time.Since(e.SendTime)))
+	case !s.IgnoreAge && s.MaxAge != 0 && time.Since(e.QueueTime) > s.MaxAge:
+		return refuse.Invalid("it has been queued for longer than the record's maxAge of %s; drop it, or send it with --ignore-age", span.Rough(s.MaxAge))
 	}
 	return nil
 }
@@ -156,8 +190,12 @@ func (s *Sync) settle(r Result, parent uint64) error {
 		s.entries = append(s.entries, added)
 	}
 	for _, e := range s.entries {
-		if _, field := write(e.Request); e.Follows == r.Number && r.Outcome == Applied && field != nil {
-			*field = &parent
+		if _, field := write(e.Request); e.Follows == r.Number && field != nil {
+			if r.Outcome == Applied {
+				*field = &parent
+			} else {
+				e.takeGuardsOf(r.Entry)
+			}
 			if err := s.box.save(e); err != nil {
 				return err
 			}

@@ -47,7 +47,7 @@ func (b breach) apply(t *testing.T, kind protoreflect.MessageDescriptor, data []
 
 // serve returns the URL of a server that is the node with this breach.
 func (b breach) serve(t *testing.T, node string) string {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var method protoreflect.MethodDescriptor
 		body, _ := io.ReadAll(r.Body)
 		for _, m := range wire.Methods() {
@@ -77,6 +77,10 @@ func (b breach) serve(t *testing.T, node string) string {
 		}
 		_, _ = w.Write(body)
 	}))
+	server.Config.Protocols = new(http.Protocols)
+	server.Config.Protocols.SetHTTP1(true)
+	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Start()
 	t.Cleanup(server.Close)
 	return server.URL
 }

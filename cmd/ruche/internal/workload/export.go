@@ -9,7 +9,8 @@ import (
 
 // Follow brings a record in line with a swarm, and keeps its layout where that is still true.
 // A pending request counts only if the record states it: an agent's own wish must not become a record's.
-func (r *Record) Follow(agents []*api.Agent, pending []*api.AuthorityRequest) {
+// It returns how many of those there are.
+func (r *Record) Follow(agents []*api.Agent, pending []*api.AuthorityRequest) (unapproved int) {
 	agents = slices.DeleteFunc(slices.Clone(agents), (*api.Agent).GetRevoked)
 	has := map[string][]string{}
 	for _, agent := range agents {
@@ -20,6 +21,7 @@ func (r *Record) Follow(agents []*api.Agent, pending []*api.AuthorityRequest) {
 	for _, request := range pending {
 		if text := grant.Text(request.Action, request.Pattern); slices.Contains(r.authorityOf(request.Agent), text) {
 			has[request.Agent] = including(has[request.Agent], text)
+			unapproved++
 		}
 	}
 
@@ -47,4 +49,5 @@ func (r *Record) Follow(agents []*api.Agent, pending []*api.AuthorityRequest) {
 		agent.Authority = append(agent.Authority, slices.DeleteFunc(has[name], func(text string) bool { return slices.Contains(stated, text) })...)
 		r.Agents[name] = agent
 	}
+	return unapproved
 }

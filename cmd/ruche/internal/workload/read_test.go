@@ -73,6 +73,13 @@ func TestSpellingsOfOneRecordHaveOneDigest(t *testing.T) {
 	}
 }
 
+func numbered(count int) (text string) {
+	for i := range count {
+		text += fmt.Sprint("n", i, ",")
+	}
+	return text
+}
+
 func aliasBomb() string {
 	text := head + "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
 	for i := range 12 {
@@ -101,6 +108,7 @@ func TestFaultsNameTheirLineAndCause(t *testing.T) {
 		{head + "agents:\n  ann:\n    authority:\n      - read\n      - fly\n", `line 7: `},
 		{head + "agents:\n  ann:\n    owns: [../x]\n", `line 5: `},
 		{head + "agents:\n  ann:\n    owns: [src]\n  bob:\n    owns: ['**/*.go']\n", "both own"},
+		{head + "agents:\n  ann:\n    authority: [read]\n    owns: [" + numbered(maxList) + "]\n", "line 4: ann has 257 grants"},
 		{head + "agents:\n\tann:\n", "indent with spaces"},
 		{head + "continuity:\n  keys: ['a*b']\n", "line 4: \"a*b\" is neither a key nor a prefix"},
 		{head + "continuity:\n  maxAge: soon\n", "line 4: maxAge must be a duration"},

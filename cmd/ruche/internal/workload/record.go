@@ -121,10 +121,17 @@ func (r *Record) Workload() *api.Workload {
 	return w
 }
 
-// authorityOf returns all that the record states for an agent: through its groups, by itself, and by what it owns.
-func (r *Record) authorityOf(name string) (all []string) {
-	agent := r.Agents[name]
+func (r *Record) authorityOf(name string) []string {
+	return r.authorityFor(r.Agents[name])
+}
+
+// authorityFor returns all that the record states for an agent: through its groups, by itself, and by what it owns.
+func (r *Record) authorityFor(agent Agent) (all []string) {
 	for _, group := range agent.Groups {
+		if len(all) > maxList {
+			// It is refused anyway, and each addition searches the list.
+			break
+		}
 		all = including(all, r.Groups[group].Authority...)
 	}
 	all = including(all, agent.Authority...)
