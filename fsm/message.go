@@ -125,11 +125,12 @@ func (t *tx) listDeliveries(req *api.ListDeliveriesRequest) (*api.ListDeliveries
 		return t.listSent(owner, req, show)
 	}
 	from := t.unfinished
-	if req.Held {
+	switch {
+	case req.Held:
 		from = t.heldWork(owner)
-	} else if req.State == stateDead {
+	case req.State == stateDead:
 		from = t.dead
-	} else if req.All || req.State == stateAcknowledged || req.State > stateAccepted {
+	case req.All || req.State == stateAcknowledged || req.State > stateAccepted:
 		from = t.all
 	}
 	deliveries, next, err := listed(t, from, owner, req, show)

@@ -12,31 +12,39 @@ import (
 	"github.com/ruchehq/ruche/api"
 )
 
-func TestKillingSyncLosesAndRepeatsNothing(t *testing.T) {
-	t.Parallel()
-	const rounds = 30
-	u := newLoneNode(t).newUser(t)
-	must(u.Put(t.Context(), &api.PutRequest{Key: "taken", Parent: new(uint64)}))(t)
-	for i, parent := 0, "0"; i < rounds; i, parent = i+1, "queued" {
-		u.run("send", u.name+"-planner", "--body", fmt.Sprint(i), "--offline")
-		u.run("put", "count", fmt.Sprint(i), "--parent", parent, "--offline")
-		u.run("put", "taken", fmt.Sprint(i), "--parent", "0", "--offline")
-	}
-
-	// Each run gets through an entry, and dies at some point of a later one.
-	kills := 0
-	for ; !strings.Contains(u.run("continuity", "outbox"), "Nothing is queued"); kills++ {
+// killSyncs empties the outbox by syncs that each get through an entry, and die at some point of a later one.
+// It returns how many left work undone.
+func (u *user) killSyncs() (cutShort int) {
+	for {
 		p := u.start("sync")
 		for start := time.Now(); p.running() && p.stdout() == "" && time.Since(start) < patience; {
 			time.Sleep(100 * time.Microsecond)
 		}
-		time.Sleep(rand.N(4 * time.Millisecond))
+		time.Sleep(rand.N(8 * time.Millisecond))
 		if p.kill(); p.stdout() == "" {
-			t.Fatal("a sync got nowhere")
+			u.t.Fatal("a sync got nowhere")
 		}
+		if strings.Contains(u.run("continuity", "outbox"), "Nothing is queued") {
+			return cutShort
+		}
+		cutShort++
 	}
-	if kills < 2 {
-		t.Fatal("no sync was cut short")
+}
+
+func TestKillingSyncLosesAndRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	u := newLoneNode(t).newUser(t)
+	must(u.Put(t.Context(), &api.PutRequest{Key: "taken", Parent: new(uint64)}))(t)
+	rounds, parent := 0, "0"
+	for kills := 0; kills < 30; {
+		for range 10 {
+			u.run("send", u.name+"-planner", "--body", fmt.Sprint(rounds), "--offline")
+			u.run("put", "count", fmt.Sprint(rounds), "--parent", parent, "--offline")
+			u.run("put", "taken", fmt.Sprint(rounds), "--parent", "0", "--offline")
+			rounds, parent = rounds+1, "queued"
+		}
+		kills += u.killSyncs()
+		parent = fmt.Sprint(must(u.Get(t.Context(), &api.GetRequest{Key: "count"}))(t).Entry.Revision)
 	}
 
 	mail := must(u.Fetch(t.Context(), &api.FetchRequest{Limit: 1000}))(t).Deliveries

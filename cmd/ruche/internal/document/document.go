@@ -57,7 +57,9 @@ func newNode(value any, line int) *Node {
 
 func (n *Node) appendItem(item *Node) {
 	list := n.Value.([]any)
-	n.inside[strconv.Itoa(len(list))], n.Value = item, append(list, item.Value)
+	n.inside[strconv.Itoa(len(list))] = item
+	list = append(list, item.Value)
+	n.Value = list
 }
 
 func (n *Node) setMember(key string, line int, member *Node) error {

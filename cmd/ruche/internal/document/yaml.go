@@ -38,6 +38,8 @@ func parseYAML(text string) (*Node, error) {
 
 func yamlAdvice(err error, text string) string {
 	switch {
+	case strings.HasPrefix(text, "```"):
+		return "; remove the Markdown fence around it"
 	case strings.Contains(text, "\n\t"):
 		return "; indent with spaces, not tabs"
 	case strings.Contains(text, "\u00A0"):

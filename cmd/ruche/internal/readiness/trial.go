@@ -137,14 +137,20 @@ func must[Res, Req any, R request[Req]](c caller, req R) *Res {
 	return res
 }
 
+// detail is what a rule may ask of a refusal that it expected.
+type detail interface {
+	GetHeader() *api.Header
+	GetConflicts() []*api.Conflict
+}
+
 // refused expects a refusal. The words say what was tried.
-func refused[Req any, R request[Req]](c caller, req R, reason, what string) *api.Error {
+func refused[Req any, R request[Req]](c caller, req R, reason, what string) detail {
 	// Every reply begins with its header, as this one does.
 	_, err := try[api.ReleaseResponse](c, req)
 	return c.expectRefusal(err, reason, what)
 }
 
-func (t *trial) expectRefusal(err error, reason, what string) *api.Error {
+func (t *trial) expectRefusal(err error, reason, what string) detail {
 	refusal, _ := errors.AsType[*api.Error](err)
 	switch {
 	case err == nil:
