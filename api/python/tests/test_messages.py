@@ -37,7 +37,9 @@ class MessagesTest(Case):
 
     def test_a_proposal_with_a_correlation_id_and_an_expiry(self) -> None:
         now = datetime.now(timezone(timedelta(hours=-11)))
-        sent = self.planner.send("worker", correlation_id="c1", propose_key="memory", expire_time=now + timedelta(hours=1))
+        sent = self.planner.send(
+            "worker", correlation_id="c1", propose_key="memory", expire_time=now + timedelta(hours=1)
+        )
         self.assertNotEqual(sent.conflict_id, 0)
         self.assertEqual(self.worker.fetch()[0].correlation_id, "c1")
         with self.assertRaises(ruche.Error) as caught:
