@@ -83,7 +83,7 @@ var Mutants = []Mutant{
 	{"fast-clock", []string{"deadlines"}, elections, []edit{{"cluster/epoch.go", "min(now.Sub(c.sealed), maxStep)", "2 * min(now.Sub(c.sealed), maxStep)"}}},
 	{"wall-clock-leases", []string{"deadlines"}, []string{"clock"}, []edit{{"cluster/epoch.go", "min(now.Sub(c.sealed), maxStep)",
 		"min(max(now.Round(0).Sub(c.sealed), 0), time.Minute)"}}},
-	{"losers-dropped", []string{"conflicts"}, elections, []edit{{"fsm/conflict.go", "t.conflicts.put(c)\n\t\trefusal", "refusal"}}},
+	{"losers-dropped", []string{"conflicts"}, elections, []edit{{"fsm/conflict.go", "RECORDED, c)\n\tt.conflicts.put(c)", "RECORDED, c)"}}},
 	{"watch-gap", []string{"watches"}, elections, []edit{{"transport/watch.go", "failures, poll.AfterRevision, poll.Wait = 0, &page.Revision,",
 		"failures, poll.AfterRevision, poll.Wait = 0, nil,"}}},
 }
