@@ -4,7 +4,7 @@ plugins:
     out: .
     opt: module=github.com/ruchehq/ruche
   # Faster encoding for the stored records only: on the public API it would export more names.
-  - local: [go, tool, protoc-gen-go-vtproto]
+  - local: [go, run, github.com/planetscale/vtprotobuf/cmd/protoc-gen-go-vtproto]
     out: .
     opt:
       - module=github.com/ruchehq/ruche
