@@ -27,7 +27,7 @@ func TestGoInstallBuildsATaggedVersion(t *testing.T) {
 		"GOSUMDB=off", "GOPRIVATE="+module, "GONOPROXY="+module, "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_GLOBAL=/dev/null",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+origin+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module,
 		"CGO_ENABLED=0")
-	// Built as dist.sh builds, the dependencies need no compiling again.
-	user.run(t, "go", "install", "-trimpath", "-modcacherw", module+"/cmd/ruche@"+version)
+	// Built as dist.sh builds, the dependencies need no compiling again. Our own packages do, which is quicker unoptimised.
+	user.run(t, "go", "install", "-trimpath", "-modcacherw", "-gcflags="+module+"/...=-N -l -dwarf=false", module+"/cmd/ruche@"+version)
 	checkRuns(t, filepath.Join(home, "ruche"), version)
 }
