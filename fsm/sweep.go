@@ -15,8 +15,8 @@ const sweepShare = 4
 type timer struct {
 	// due returns when the earliest one ends, or false if there is none.
 	due func(*Machine) (int64, bool)
-	// fire ends the earliest one, or part of it, and returns the items released.
-	fire func(m *Machine, budget int) int
+	// sweep ends those that are due, earliest first, until it has released budget items.
+	sweep func(m *Machine, budget int)
 }
 
 func timerOf[R any](due func(*Machine) (*R, int64), fire func(m *Machine, record *R, budget int) int) timer {
@@ -25,9 +25,14 @@ func timerOf[R any](due func(*Machine) (*R, int64), fire func(m *Machine, record
 			record, at := due(m)
 			return at, record != nil
 		},
-		fire: func(m *Machine, budget int) int {
-			record, _ := due(m)
-			return fire(m, record, budget)
+		sweep: func(m *Machine, budget int) {
+			for budget > 0 {
+				record, at := due(m)
+				if record == nil || at > m.root.ClockNs {
+					return
+				}
+				budget -= fire(m, record, budget)
+			}
 		},
 	}
 }
@@ -45,12 +50,7 @@ var timers = []timer{
 // sweep does more for a large entry, or the timers would fall ever further behind a full load.
 func (m *Machine) sweep(commands int) {
 	for _, timer := range timers {
-		for budget := sweepBudget + sweepShare*commands; budget > 0; {
-			if at, pending := timer.due(m); !pending || at > m.root.ClockNs {
-				break
-			}
-			budget -= timer.fire(m, budget)
-		}
+		timer.sweep(m, sweepBudget+sweepShare*commands)
 	}
 	m.undo.clear()
 }
