@@ -20,7 +20,7 @@ const (
 // defaultLimits go into a cluster's first entry; changing them changes only new clusters.
 func defaultLimits() *store.Limits {
 	return &store.Limits{
-		BodyBytes:          1 << 20,
+		BodyBytes:          wire.DefaultBodyBytes,
 		NameBytes:          1 << 10,
 		Recipients:         10_000,
 		Steps:              1_000,

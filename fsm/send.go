@@ -38,11 +38,11 @@ func sendDefaults(req *api.SendRequest) {
 
 func (t *tx) checkSend(req *api.SendRequest) *api.Error {
 	forWork := req.MaxAttempts != 0 || req.Priority != 0 || req.Backoff != nil || req.MaxBackoff != nil || req.AttemptTimeout != nil
-	switch {
+	switch badPriority := wire.CheckPriority(req.Priority); {
 	case forWork && !req.Work:
 		return refuse.Invalid("maxAttempts, priority, backoff and attemptTimeout apply only to work; set work, or leave them out")
-	case req.Priority < -wire.MaxPriority || req.Priority > wire.MaxPriority:
-		return refuse.Invalid("priority must be from %d to %d", -wire.MaxPriority, wire.MaxPriority)
+	case badPriority != nil:
+		return badPriority
 	case req.ExpiresIn != nil && req.ExpiresIn.AsDuration() <= req.Delay.AsDuration():
 		return refuse.Invalid("it would expire before it is available; make expiresIn longer than delay, or leave it out")
 	case req.ExpireTime != nil && (req.ExpiresIn != nil || !req.ExpireTime.IsValid()):

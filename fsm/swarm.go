@@ -4,9 +4,10 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
-const defaultSwarm = "default"
+const defaultSwarm = wire.DefaultSwarm
 
 func (t *tx) createSwarm(req *api.CreateSwarmRequest) (*api.CreateSwarmResponse, *api.Error) {
 	if req.Ttl != nil {

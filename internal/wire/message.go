@@ -1,6 +1,11 @@
 package wire
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
 
 // The fixed bounds on a message, which Describe does not list.
 const (
@@ -9,6 +14,14 @@ const (
 	// MaxAfter bounds one message's prerequisites.
 	MaxAfter = 10_000
 )
+
+// CheckPriority refuses one beyond MaxPriority.
+func CheckPriority(priority int32) *api.Error {
+	if priority < -MaxPriority || priority > MaxPriority {
+		return refuse.Invalid("priority must be from %d to %d", -MaxPriority, MaxPriority)
+	}
+	return nil
+}
 
 // Fold lowers a name's ASCII letters only. Unicode tables change between Go
 // releases, and would let "K" (the Kelvin sign) pass for "k".

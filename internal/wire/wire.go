@@ -21,6 +21,10 @@ const (
 	MaxReplyBytes = 256 << 20
 	// DefaultURL is where a client looks if it is told nothing.
 	DefaultURL = "http://127.0.0.1:7420"
+	// DefaultSwarm is the one that a request means if it names none.
+	DefaultSwarm = "default"
+	// DefaultBodyBytes is a new cluster's limit on a body or a value.
+	DefaultBodyBytes = 1 << 20
 )
 
 // The routes that are called or served outside the operation table.

@@ -83,7 +83,7 @@ func (a *app) queue(ctx context.Context, who role, req outbox.Request) error {
 	case "":
 		req.GetMeta().Swarm = swarm
 	case operatorName:
-		req.GetMeta().Swarm = cmp.Or(swarm, "default")
+		req.GetMeta().Swarm = cmp.Or(swarm, wire.DefaultSwarm)
 	default:
 		req.GetMeta().Swarm = ""
 	}
@@ -94,7 +94,7 @@ func (a *app) queue(ctx context.Context, who role, req outbox.Request) error {
 	if q.Rival != nil && !a.json {
 		a.notes.Line("warning: your entry %d has the same parent, so this one will become a conflict; --parent %s would follow it", q.Rival.Number, queuedParent)
 	}
-	if proto.Size(req) > usualBodyBytes && !a.json {
+	if proto.Size(req) > wire.DefaultBodyBytes && !a.json {
 		a.notes.Line("warning: it is over 1 MiB, which a cluster refuses unless its limit has been raised")
 	}
 	shown := map[string]any{"queued": true, "entry": q.Number, "idempotencyKey": q.Request.GetMeta().GetIdempotencyKey(), "existing": q.Existing}
@@ -106,8 +106,6 @@ func (a *app) queue(ctx context.Context, who role, req outbox.Request) error {
 		a.out.Line("%s as entry %d: %v. The cluster has not seen it; to deliver it, run: %s", verb, q.Number, q.Entry, a.next("sync"))
 	})
 }
-
-const usualBodyBytes = 1 << 20
 
 // checkQueueable refuses what no cluster would take, which would otherwise hold up the sync.
 func checkQueueable(req outbox.Request) error {
@@ -123,8 +121,9 @@ func checkQueueable(req outbox.Request) error {
 		return nil
 	case len(send.To) == 0:
 		return refuse.Invalid("the message has no recipient")
-	case send.Priority < -wire.MaxPriority || send.Priority > wire.MaxPriority:
-		return refuse.Invalid("priority must be from %d to %d", -wire.MaxPriority, wire.MaxPriority)
+	}
+	if err := wire.CheckPriority(send.Priority); err != nil {
+		return err
 	}
 	for _, to := range send.To {
 		if err := checkName(to[strings.Index(to, ":")+1:]); err != nil {

@@ -47,7 +47,7 @@ what the flags leave out; elsewhere it takes the defaults. The kinds of swarm ar
 			_, err := workload.KindNamed(text)
 			return err
 		}))
-		swarm := q.ask("swarm", "Swarm", cmp.Or(a.swarm, "default"), checkName)
+		swarm := q.ask("swarm", "Swarm", cmp.Or(a.swarm, wire.DefaultSwarm), checkName)
 		agents := namesIn(q.ask("agents", "Agents", strings.Join(kind.Agents, ","), checkNames))
 		queue := kind.Queue
 		if queue != "" {

@@ -99,7 +99,7 @@ func (a *app) runSync(ctx context.Context, s *outbox.Sync, box outbox.Box) error
 		a.out.Line("%d applied, %s, %d still queued.", counts[outbox.Applied], plural(counts[outbox.Conflict], "conflict", "conflicts"), own)
 		told := map[outbox.Owner]bool{}
 		for _, e := range left {
-			if !told[e.Owner] && len(outbox.Of(s.Owner, []*outbox.Entry{e})) == 0 {
+			if !told[e.Owner] && !e.Owner.Is(s.Owner) {
 				a.out.Line("From entry %d, those of %v wait for that caller. If that was you, before a restore or a new token, add --adopt %[1]d.", e.Number, e.Owner)
 			}
 			told[e.Owner] = true

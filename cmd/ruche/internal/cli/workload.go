@@ -67,7 +67,7 @@ grants of now, and the requests that it filed and that still wait. It is YAML, o
 	}
 	force := cmd.Flags().Bool("force", false, "replace FILE if it exists")
 	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
-		r, err := keptRecord(ctx, c, cmp.Or(wire.Fold(a.swarm), "default"))
+		r, err := keptRecord(ctx, c, cmp.Or(wire.Fold(a.swarm), wire.DefaultSwarm))
 		if err != nil {
 			return err
 		}

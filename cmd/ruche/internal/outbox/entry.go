@@ -34,8 +34,8 @@ type Owner struct {
 	Agent   string `json:"agent,omitempty"`
 }
 
-// is goes by the token first, so that after a restore an entry is still its caller's, though it is held.
-func (o Owner) is(other Owner) bool {
+// Is goes by the token first, so that after a restore an entry is still its caller's, though it is held.
+func (o Owner) Is(other Owner) bool {
 	return o.Token == other.Token || o.Agent != "" && o.Agent == other.Agent && o.Cluster == other.Cluster
 }
 

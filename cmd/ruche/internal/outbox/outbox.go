@@ -111,7 +111,7 @@ func (b Box) entries() (entries []*Entry, err error) {
 
 // Of returns the entries that are one caller's.
 func Of(owner Owner, entries []*Entry) []*Entry {
-	return slices.DeleteFunc(slices.Clone(entries), func(e *Entry) bool { return !e.Owner.is(owner) })
+	return slices.DeleteFunc(slices.Clone(entries), func(e *Entry) bool { return !e.Owner.Is(owner) })
 }
 
 // Queued is the result of [Box.Add].

@@ -64,7 +64,7 @@ func (s *Sync) Run(ctx context.Context, b Box) (left []*Entry, err error) {
 	}
 	for i := 0; i < len(s.entries); i++ {
 		e := s.entries[i]
-		if !e.Owner.is(s.Owner) {
+		if !e.Owner.Is(s.Owner) {
 			left = append(left, e)
 			continue
 		}

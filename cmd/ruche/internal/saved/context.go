@@ -130,7 +130,7 @@ func (c *Cluster) AddEndpoints(urls ...string) {
 // AgentKey names an agent within a cluster. Like the cluster, it ignores case and takes "" for the default swarm.
 func AgentKey(swarm, name string) string {
 	if swarm == "" {
-		swarm = "default"
+		swarm = wire.DefaultSwarm
 	}
 	return strings.ToLower(swarm + "/" + name)
 }

@@ -19,7 +19,7 @@ func (r *Record) Follow(agents []*api.Agent, pending []*api.AuthorityRequest) (u
 		}
 	}
 	for _, request := range pending {
-		if text := grant.Text(request.Action, request.Pattern); slices.Contains(r.authorityOf(request.Agent), text) {
+		if text := grant.Text(request.Action, request.Pattern); slices.Contains(r.authorityOf(r.Agents[request.Agent]), text) {
 			has[request.Agent] = including(has[request.Agent], text)
 			unapproved++
 		}
@@ -45,7 +45,7 @@ func (r *Record) Follow(agents []*api.Agent, pending []*api.AuthorityRequest) (u
 		}
 	}
 	for name, agent := range r.Agents {
-		stated := r.authorityOf(name)
+		stated := r.authorityOf(r.Agents[name])
 		agent.Authority = append(agent.Authority, slices.DeleteFunc(has[name], func(text string) bool { return slices.Contains(stated, text) })...)
 		r.Agents[name] = agent
 	}

@@ -87,7 +87,7 @@ func (s *speller) agent(r *Record, name string, agent *Agent, at *document.Node)
 		}
 	}
 	agent.Owns = s.list(agent.Owns, at.At("owns"), spellPath)
-	if count := len(r.authorityFor(*agent)); count > maxList {
+	if count := len(r.authorityOf(*agent)); count > maxList {
 		s.faults.Add(at.Line, "%s has %d grants, with its groups' and its paths; use wider patterns, to keep to %d", name, count, maxList)
 	}
 	s.continuity(&agent.Continuity, at.At("continuity"))

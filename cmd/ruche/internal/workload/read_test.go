@@ -41,7 +41,7 @@ func TestItReadsWhatIsWritten(t *testing.T) {
 	if _, listed := r.Agents["007"]; !listed || r.Evidence[0].Reviewer != "no" || r.Evidence[0].Date != "2026-01-31" {
 		t.Errorf("a scalar did not stay as written: %+v", r)
 	}
-	if got := fmt.Sprint(r.authorityOf("ann")); got != "[send=agent:ann claim=path:src/**]" {
+	if got := fmt.Sprint(r.authorityOf(r.Agents["ann"])); got != "[send=agent:ann claim=path:src/**]" {
 		t.Errorf("ann's authority is %s", got)
 	}
 	if keys, age := r.ContinuityOf("ann"); fmt.Sprint(keys) != "[plan mine/*]" || age != 48*time.Hour {

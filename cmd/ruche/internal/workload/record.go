@@ -111,7 +111,7 @@ func (r *Record) Workload() *api.Workload {
 	w := &api.Workload{Record: r.kept()}
 	for _, name := range slices.Sorted(maps.Keys(r.Agents)) {
 		stated := &api.StatedAgent{Name: name, Groups: r.Agents[name].Groups}
-		for _, text := range r.authorityOf(name) {
+		for _, text := range r.authorityOf(r.Agents[name]) {
 			// Reading the record has checked it.
 			parsed, _ := grant.Parse(text)
 			stated.Authority = append(stated.Authority, parsed)
@@ -121,12 +121,8 @@ func (r *Record) Workload() *api.Workload {
 	return w
 }
 
-func (r *Record) authorityOf(name string) []string {
-	return r.authorityFor(r.Agents[name])
-}
-
-// authorityFor returns all that the record states for an agent: through its groups, by itself, and by what it owns.
-func (r *Record) authorityFor(agent Agent) (all []string) {
+// authorityOf returns all that the record states for an agent: through its groups, by itself, and by what it owns.
+func (r *Record) authorityOf(agent Agent) (all []string) {
 	for _, group := range agent.Groups {
 		if len(all) > maxList {
 			// It is refused anyway, and each addition searches the list.
