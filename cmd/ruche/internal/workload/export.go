@@ -45,7 +45,7 @@ func (r *Record) Follow(agents []*api.Agent, pending []*api.AuthorityRequest) (u
 		}
 	}
 	for name, agent := range r.Agents {
-		stated := r.authorityOf(r.Agents[name])
+		stated := r.authorityOf(agent)
 		agent.Authority = append(agent.Authority, slices.DeleteFunc(has[name], func(text string) bool { return slices.Contains(stated, text) })...)
 		r.Agents[name] = agent
 	}
