@@ -19,6 +19,8 @@ plugins:
       - ruche.store.v1.UpdateNodeResponse
       - ruche.store.v1.SetOperatorRequest
       - ruche.store.v1.SetOperatorResponse
+      - ruche.store.v1.EndClaimWaitRequest
+      - ruche.store.v1.EndClaimWaitResponse
   - local: [go, run, ./internal/protoc-gen-openapi]
     out: api
     strategy: all

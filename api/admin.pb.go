@@ -23,10 +23,12 @@ const (
 )
 
 type Swarm struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	StateBytes    uint64                 `protobuf:"varint,2,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
-	ReceiptBytes  uint64                 `protobuf:"varint,3,opt,name=receipt_bytes,json=receiptBytes,proto3" json:"receipt_bytes,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Name         string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	StateBytes   uint64                 `protobuf:"varint,2,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
+	ReceiptBytes uint64                 `protobuf:"varint,3,opt,name=receipt_bytes,json=receiptBytes,proto3" json:"receipt_bytes,omitempty"`
+	// The limits that have been set for this swarm. For the rest it follows the cluster.
+	Limits        *Limits `protobuf:"bytes,4,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -80,6 +82,13 @@ func (x *Swarm) GetReceiptBytes() uint64 {
 		return x.ReceiptBytes
 	}
 	return 0
+}
+
+func (x *Swarm) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
 }
 
 type CreateSwarmRequest struct {
@@ -196,9 +205,11 @@ func (x *CreateSwarmResponse) GetSwarm() *Swarm {
 }
 
 type RemoveSwarmRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The name again. Only a scratch swarm can do without.
+	Confirm       string `protobuf:"bytes,3,opt,name=confirm,proto3" json:"confirm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -243,6 +254,13 @@ func (x *RemoveSwarmRequest) GetMeta() *Meta {
 func (x *RemoveSwarmRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *RemoveSwarmRequest) GetConfirm() string {
+	if x != nil {
+		return x.Confirm
 	}
 	return ""
 }
@@ -811,9 +829,11 @@ func (x *RotateTokenResponse) GetAgent() *Agent {
 }
 
 type RevokeAgentRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Also drops it from the list of agents. Its name stays reserved.
+	Remove        bool `protobuf:"varint,3,opt,name=remove,proto3" json:"remove,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -860,6 +880,13 @@ func (x *RevokeAgentRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *RevokeAgentRequest) GetRemove() bool {
+	if x != nil {
+		return x.Remove
+	}
+	return false
 }
 
 type RevokeAgentResponse struct {
@@ -914,6 +941,103 @@ func (x *RevokeAgentResponse) GetAgent() *Agent {
 	return nil
 }
 
+type AdmitTokensRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdmitTokensRequest) Reset() {
+	*x = AdmitTokensRequest{}
+	mi := &file_ruche_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdmitTokensRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdmitTokensRequest) ProtoMessage() {}
+
+func (x *AdmitTokensRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdmitTokensRequest.ProtoReflect.Descriptor instead.
+func (*AdmitTokensRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *AdmitTokensRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+type AdmitTokensResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	// False if no tokens were held.
+	Admitted      bool `protobuf:"varint,2,opt,name=admitted,proto3" json:"admitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdmitTokensResponse) Reset() {
+	*x = AdmitTokensResponse{}
+	mi := &file_ruche_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdmitTokensResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdmitTokensResponse) ProtoMessage() {}
+
+func (x *AdmitTokensResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdmitTokensResponse.ProtoReflect.Descriptor instead.
+func (*AdmitTokensResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *AdmitTokensResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *AdmitTokensResponse) GetAdmitted() bool {
+	if x != nil {
+		return x.Admitted
+	}
+	return false
+}
+
 type DecideAuthorityRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Meta      *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -927,7 +1051,7 @@ type DecideAuthorityRequest struct {
 
 func (x *DecideAuthorityRequest) Reset() {
 	*x = DecideAuthorityRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[15]
+	mi := &file_ruche_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1063,7 @@ func (x *DecideAuthorityRequest) String() string {
 func (*DecideAuthorityRequest) ProtoMessage() {}
 
 func (x *DecideAuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[15]
+	mi := &file_ruche_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1076,7 @@ func (x *DecideAuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideAuthorityRequest.ProtoReflect.Descriptor instead.
 func (*DecideAuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DecideAuthorityRequest) GetMeta() *Meta {
@@ -993,7 +1117,7 @@ type DecideAuthorityResponse struct {
 
 func (x *DecideAuthorityResponse) Reset() {
 	*x = DecideAuthorityResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[16]
+	mi := &file_ruche_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1129,7 @@ func (x *DecideAuthorityResponse) String() string {
 func (*DecideAuthorityResponse) ProtoMessage() {}
 
 func (x *DecideAuthorityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[16]
+	mi := &file_ruche_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1142,7 @@ func (x *DecideAuthorityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideAuthorityResponse.ProtoReflect.Descriptor instead.
 func (*DecideAuthorityResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DecideAuthorityResponse) GetHeader() *Header {
@@ -1036,16 +1160,18 @@ func (x *DecideAuthorityResponse) GetRequest() *AuthorityRequest {
 }
 
 type SetLimitsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	Limits        *Limits                `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Meta   *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Limits *Limits                `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
+	// With meta.swarm: first drops the limits that have been set for that swarm.
+	FollowCluster bool `protobuf:"varint,3,opt,name=follow_cluster,json=followCluster,proto3" json:"follow_cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetLimitsRequest) Reset() {
 	*x = SetLimitsRequest{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[17]
+	mi := &file_ruche_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1183,7 @@ func (x *SetLimitsRequest) String() string {
 func (*SetLimitsRequest) ProtoMessage() {}
 
 func (x *SetLimitsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[17]
+	mi := &file_ruche_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1196,7 @@ func (x *SetLimitsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimitsRequest.ProtoReflect.Descriptor instead.
 func (*SetLimitsRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SetLimitsRequest) GetMeta() *Meta {
@@ -1087,17 +1213,25 @@ func (x *SetLimitsRequest) GetLimits() *Limits {
 	return nil
 }
 
+func (x *SetLimitsRequest) GetFollowCluster() bool {
+	if x != nil {
+		return x.FollowCluster
+	}
+	return false
+}
+
 type SetLimitsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	Limits        *Limits                `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	// All the limits that now apply to the swarm, or to the cluster.
+	Limits        *Limits `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetLimitsResponse) Reset() {
 	*x = SetLimitsResponse{}
-	mi := &file_ruche_v1_admin_proto_msgTypes[18]
+	mi := &file_ruche_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1109,7 +1243,7 @@ func (x *SetLimitsResponse) String() string {
 func (*SetLimitsResponse) ProtoMessage() {}
 
 func (x *SetLimitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_admin_proto_msgTypes[18]
+	mi := &file_ruche_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1122,7 +1256,7 @@ func (x *SetLimitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimitsResponse.ProtoReflect.Descriptor instead.
 func (*SetLimitsResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_ruche_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SetLimitsResponse) GetHeader() *Header {
@@ -1143,22 +1277,24 @@ var File_ruche_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/admin.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x17ruche/v1/envelope.proto\x1a\x13ruche/v1/node.proto\x1a\x17ruche/v1/workload.proto\"a\n" +
+	"\x14ruche/v1/admin.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x17ruche/v1/envelope.proto\x1a\x13ruche/v1/node.proto\x1a\x17ruche/v1/workload.proto\"\x8b\x01\n" +
 	"\x05Swarm\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vstate_bytes\x18\x02 \x01(\x04R\n" +
 	"stateBytes\x12#\n" +
-	"\rreceipt_bytes\x18\x03 \x01(\x04R\freceiptBytes\"y\n" +
+	"\rreceipt_bytes\x18\x03 \x01(\x04R\freceiptBytes\x12(\n" +
+	"\x06limits\x18\x04 \x01(\v2\x10.ruche.v1.LimitsR\x06limits\"y\n" +
 	"\x12CreateSwarmRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12+\n" +
 	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"f\n" +
 	"\x13CreateSwarmResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
-	"\x05swarm\x18\x02 \x01(\v2\x0f.ruche.v1.SwarmR\x05swarm\"L\n" +
+	"\x05swarm\x18\x02 \x01(\v2\x0f.ruche.v1.SwarmR\x05swarm\"f\n" +
 	"\x12RemoveSwarmRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"?\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\aconfirm\x18\x03 \x01(\tR\aconfirm\"?\n" +
 	"\x13RemoveSwarmResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\"l\n" +
 	"\x11ListSwarmsRequest\x12\"\n" +
@@ -1201,13 +1337,19 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"f\n" +
 	"\x13RotateTokenResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
-	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agent\"L\n" +
+	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agent\"d\n" +
 	"\x12RevokeAgentRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"f\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
+	"\x06remove\x18\x03 \x01(\bR\x06remove\"f\n" +
 	"\x13RevokeAgentResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
-	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agent\"\x9d\x01\n" +
+	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agent\"8\n" +
+	"\x12AdmitTokensRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"[\n" +
+	"\x13AdmitTokensResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1a\n" +
+	"\badmitted\x18\x02 \x01(\bR\badmitted\"\x9d\x01\n" +
 	"\x16DecideAuthorityRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1d\n" +
 	"\n" +
@@ -1216,13 +1358,14 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\x04note\x18\x04 \x01(\tR\x04note\"y\n" +
 	"\x17DecideAuthorityResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x124\n" +
-	"\arequest\x18\x02 \x01(\v2\x1a.ruche.v1.AuthorityRequestR\arequest\"`\n" +
+	"\arequest\x18\x02 \x01(\v2\x1a.ruche.v1.AuthorityRequestR\arequest\"\x87\x01\n" +
 	"\x10SetLimitsRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12(\n" +
-	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits\"g\n" +
+	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits\x12%\n" +
+	"\x0efollow_cluster\x18\x03 \x01(\bR\rfollowCluster\"g\n" +
 	"\x11SetLimitsResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12(\n" +
-	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits2\x91\x0e\n" +
+	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits2\xdd\x0e\n" +
 	"\fAdminService\x12J\n" +
 	"\vCreateSwarm\x12\x1c.ruche.v1.CreateSwarmRequest\x1a\x1d.ruche.v1.CreateSwarmResponse\x12G\n" +
 	"\n" +
@@ -1233,7 +1376,8 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\bAddAgent\x12\x19.ruche.v1.AddAgentRequest\x1a\x1a.ruche.v1.AddAgentResponse\x12J\n" +
 	"\vUpdateAgent\x12\x1c.ruche.v1.UpdateAgentRequest\x1a\x1d.ruche.v1.UpdateAgentResponse\x12J\n" +
 	"\vRotateToken\x12\x1c.ruche.v1.RotateTokenRequest\x1a\x1d.ruche.v1.RotateTokenResponse\x12J\n" +
-	"\vRevokeAgent\x12\x1c.ruche.v1.RevokeAgentRequest\x1a\x1d.ruche.v1.RevokeAgentResponse\x12V\n" +
+	"\vRevokeAgent\x12\x1c.ruche.v1.RevokeAgentRequest\x1a\x1d.ruche.v1.RevokeAgentResponse\x12J\n" +
+	"\vAdmitTokens\x12\x1c.ruche.v1.AdmitTokensRequest\x1a\x1d.ruche.v1.AdmitTokensResponse\x12V\n" +
 	"\x0fCreateEnrolment\x12 .ruche.v1.CreateEnrolmentRequest\x1a!.ruche.v1.CreateEnrolmentResponse\x12S\n" +
 	"\x0eListEnrolments\x12\x1f.ruche.v1.ListEnrolmentsRequest\x1a .ruche.v1.ListEnrolmentsResponse\x12V\n" +
 	"\x0fRevokeEnrolment\x12 .ruche.v1.RevokeEnrolmentRequest\x1a!.ruche.v1.RevokeEnrolmentResponse\x12M\n" +
@@ -1264,7 +1408,7 @@ func file_ruche_v1_admin_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_admin_proto_rawDescData
 }
 
-var file_ruche_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_ruche_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_ruche_v1_admin_proto_goTypes = []any{
 	(*Swarm)(nil),                       // 0: ruche.v1.Swarm
 	(*CreateSwarmRequest)(nil),          // 1: ruche.v1.CreateSwarmRequest
@@ -1281,132 +1425,139 @@ var file_ruche_v1_admin_proto_goTypes = []any{
 	(*RotateTokenResponse)(nil),         // 12: ruche.v1.RotateTokenResponse
 	(*RevokeAgentRequest)(nil),          // 13: ruche.v1.RevokeAgentRequest
 	(*RevokeAgentResponse)(nil),         // 14: ruche.v1.RevokeAgentResponse
-	(*DecideAuthorityRequest)(nil),      // 15: ruche.v1.DecideAuthorityRequest
-	(*DecideAuthorityResponse)(nil),     // 16: ruche.v1.DecideAuthorityResponse
-	(*SetLimitsRequest)(nil),            // 17: ruche.v1.SetLimitsRequest
-	(*SetLimitsResponse)(nil),           // 18: ruche.v1.SetLimitsResponse
-	(*Meta)(nil),                        // 19: ruche.v1.Meta
-	(*durationpb.Duration)(nil),         // 20: google.protobuf.Duration
-	(*Header)(nil),                      // 21: ruche.v1.Header
-	(*Grant)(nil),                       // 22: ruche.v1.Grant
-	(*Agent)(nil),                       // 23: ruche.v1.Agent
-	(RequestState)(0),                   // 24: ruche.v1.RequestState
-	(*AuthorityRequest)(nil),            // 25: ruche.v1.AuthorityRequest
-	(*Limits)(nil),                      // 26: ruche.v1.Limits
-	(*PlanWorkloadRequest)(nil),         // 27: ruche.v1.PlanWorkloadRequest
-	(*ApplyWorkloadRequest)(nil),        // 28: ruche.v1.ApplyWorkloadRequest
-	(*CreateEnrolmentRequest)(nil),      // 29: ruche.v1.CreateEnrolmentRequest
-	(*ListEnrolmentsRequest)(nil),       // 30: ruche.v1.ListEnrolmentsRequest
-	(*RevokeEnrolmentRequest)(nil),      // 31: ruche.v1.RevokeEnrolmentRequest
-	(*ForceReleaseRequest)(nil),         // 32: ruche.v1.ForceReleaseRequest
-	(*CreateInviteRequest)(nil),         // 33: ruche.v1.CreateInviteRequest
-	(*GetStatusRequest)(nil),            // 34: ruche.v1.GetStatusRequest
-	(*RemoveNodeRequest)(nil),           // 35: ruche.v1.RemoveNodeRequest
-	(*TransferCoordinatorRequest)(nil),  // 36: ruche.v1.TransferCoordinatorRequest
-	(*VerifyReplicasRequest)(nil),       // 37: ruche.v1.VerifyReplicasRequest
-	(*RaiseLevelRequest)(nil),           // 38: ruche.v1.RaiseLevelRequest
-	(*BackupRequest)(nil),               // 39: ruche.v1.BackupRequest
-	(*NoteBackupRequest)(nil),           // 40: ruche.v1.NoteBackupRequest
-	(*PlanWorkloadResponse)(nil),        // 41: ruche.v1.PlanWorkloadResponse
-	(*ApplyWorkloadResponse)(nil),       // 42: ruche.v1.ApplyWorkloadResponse
-	(*CreateEnrolmentResponse)(nil),     // 43: ruche.v1.CreateEnrolmentResponse
-	(*ListEnrolmentsResponse)(nil),      // 44: ruche.v1.ListEnrolmentsResponse
-	(*RevokeEnrolmentResponse)(nil),     // 45: ruche.v1.RevokeEnrolmentResponse
-	(*ForceReleaseResponse)(nil),        // 46: ruche.v1.ForceReleaseResponse
-	(*CreateInviteResponse)(nil),        // 47: ruche.v1.CreateInviteResponse
-	(*GetStatusResponse)(nil),           // 48: ruche.v1.GetStatusResponse
-	(*RemoveNodeResponse)(nil),          // 49: ruche.v1.RemoveNodeResponse
-	(*TransferCoordinatorResponse)(nil), // 50: ruche.v1.TransferCoordinatorResponse
-	(*VerifyReplicasResponse)(nil),      // 51: ruche.v1.VerifyReplicasResponse
-	(*RaiseLevelResponse)(nil),          // 52: ruche.v1.RaiseLevelResponse
-	(*BackupResponse)(nil),              // 53: ruche.v1.BackupResponse
-	(*NoteBackupResponse)(nil),          // 54: ruche.v1.NoteBackupResponse
+	(*AdmitTokensRequest)(nil),          // 15: ruche.v1.AdmitTokensRequest
+	(*AdmitTokensResponse)(nil),         // 16: ruche.v1.AdmitTokensResponse
+	(*DecideAuthorityRequest)(nil),      // 17: ruche.v1.DecideAuthorityRequest
+	(*DecideAuthorityResponse)(nil),     // 18: ruche.v1.DecideAuthorityResponse
+	(*SetLimitsRequest)(nil),            // 19: ruche.v1.SetLimitsRequest
+	(*SetLimitsResponse)(nil),           // 20: ruche.v1.SetLimitsResponse
+	(*Limits)(nil),                      // 21: ruche.v1.Limits
+	(*Meta)(nil),                        // 22: ruche.v1.Meta
+	(*durationpb.Duration)(nil),         // 23: google.protobuf.Duration
+	(*Header)(nil),                      // 24: ruche.v1.Header
+	(*Grant)(nil),                       // 25: ruche.v1.Grant
+	(*Agent)(nil),                       // 26: ruche.v1.Agent
+	(RequestState)(0),                   // 27: ruche.v1.RequestState
+	(*AuthorityRequest)(nil),            // 28: ruche.v1.AuthorityRequest
+	(*PlanWorkloadRequest)(nil),         // 29: ruche.v1.PlanWorkloadRequest
+	(*ApplyWorkloadRequest)(nil),        // 30: ruche.v1.ApplyWorkloadRequest
+	(*CreateEnrolmentRequest)(nil),      // 31: ruche.v1.CreateEnrolmentRequest
+	(*ListEnrolmentsRequest)(nil),       // 32: ruche.v1.ListEnrolmentsRequest
+	(*RevokeEnrolmentRequest)(nil),      // 33: ruche.v1.RevokeEnrolmentRequest
+	(*ForceReleaseRequest)(nil),         // 34: ruche.v1.ForceReleaseRequest
+	(*CreateInviteRequest)(nil),         // 35: ruche.v1.CreateInviteRequest
+	(*GetStatusRequest)(nil),            // 36: ruche.v1.GetStatusRequest
+	(*RemoveNodeRequest)(nil),           // 37: ruche.v1.RemoveNodeRequest
+	(*TransferCoordinatorRequest)(nil),  // 38: ruche.v1.TransferCoordinatorRequest
+	(*VerifyReplicasRequest)(nil),       // 39: ruche.v1.VerifyReplicasRequest
+	(*RaiseLevelRequest)(nil),           // 40: ruche.v1.RaiseLevelRequest
+	(*BackupRequest)(nil),               // 41: ruche.v1.BackupRequest
+	(*NoteBackupRequest)(nil),           // 42: ruche.v1.NoteBackupRequest
+	(*PlanWorkloadResponse)(nil),        // 43: ruche.v1.PlanWorkloadResponse
+	(*ApplyWorkloadResponse)(nil),       // 44: ruche.v1.ApplyWorkloadResponse
+	(*CreateEnrolmentResponse)(nil),     // 45: ruche.v1.CreateEnrolmentResponse
+	(*ListEnrolmentsResponse)(nil),      // 46: ruche.v1.ListEnrolmentsResponse
+	(*RevokeEnrolmentResponse)(nil),     // 47: ruche.v1.RevokeEnrolmentResponse
+	(*ForceReleaseResponse)(nil),        // 48: ruche.v1.ForceReleaseResponse
+	(*CreateInviteResponse)(nil),        // 49: ruche.v1.CreateInviteResponse
+	(*GetStatusResponse)(nil),           // 50: ruche.v1.GetStatusResponse
+	(*RemoveNodeResponse)(nil),          // 51: ruche.v1.RemoveNodeResponse
+	(*TransferCoordinatorResponse)(nil), // 52: ruche.v1.TransferCoordinatorResponse
+	(*VerifyReplicasResponse)(nil),      // 53: ruche.v1.VerifyReplicasResponse
+	(*RaiseLevelResponse)(nil),          // 54: ruche.v1.RaiseLevelResponse
+	(*BackupResponse)(nil),              // 55: ruche.v1.BackupResponse
+	(*NoteBackupResponse)(nil),          // 56: ruche.v1.NoteBackupResponse
 }
 var file_ruche_v1_admin_proto_depIdxs = []int32{
-	19, // 0: ruche.v1.CreateSwarmRequest.meta:type_name -> ruche.v1.Meta
-	20, // 1: ruche.v1.CreateSwarmRequest.ttl:type_name -> google.protobuf.Duration
-	21, // 2: ruche.v1.CreateSwarmResponse.header:type_name -> ruche.v1.Header
-	0,  // 3: ruche.v1.CreateSwarmResponse.swarm:type_name -> ruche.v1.Swarm
-	19, // 4: ruche.v1.RemoveSwarmRequest.meta:type_name -> ruche.v1.Meta
-	21, // 5: ruche.v1.RemoveSwarmResponse.header:type_name -> ruche.v1.Header
-	19, // 6: ruche.v1.ListSwarmsRequest.meta:type_name -> ruche.v1.Meta
-	21, // 7: ruche.v1.ListSwarmsResponse.header:type_name -> ruche.v1.Header
-	0,  // 8: ruche.v1.ListSwarmsResponse.swarms:type_name -> ruche.v1.Swarm
-	19, // 9: ruche.v1.AddAgentRequest.meta:type_name -> ruche.v1.Meta
-	22, // 10: ruche.v1.AddAgentRequest.grants:type_name -> ruche.v1.Grant
-	21, // 11: ruche.v1.AddAgentResponse.header:type_name -> ruche.v1.Header
-	23, // 12: ruche.v1.AddAgentResponse.agent:type_name -> ruche.v1.Agent
-	19, // 13: ruche.v1.UpdateAgentRequest.meta:type_name -> ruche.v1.Meta
-	22, // 14: ruche.v1.UpdateAgentRequest.add_grants:type_name -> ruche.v1.Grant
-	22, // 15: ruche.v1.UpdateAgentRequest.remove_grants:type_name -> ruche.v1.Grant
-	21, // 16: ruche.v1.UpdateAgentResponse.header:type_name -> ruche.v1.Header
-	23, // 17: ruche.v1.UpdateAgentResponse.agent:type_name -> ruche.v1.Agent
-	19, // 18: ruche.v1.RotateTokenRequest.meta:type_name -> ruche.v1.Meta
-	20, // 19: ruche.v1.RotateTokenRequest.grace:type_name -> google.protobuf.Duration
-	21, // 20: ruche.v1.RotateTokenResponse.header:type_name -> ruche.v1.Header
-	23, // 21: ruche.v1.RotateTokenResponse.agent:type_name -> ruche.v1.Agent
-	19, // 22: ruche.v1.RevokeAgentRequest.meta:type_name -> ruche.v1.Meta
-	21, // 23: ruche.v1.RevokeAgentResponse.header:type_name -> ruche.v1.Header
-	23, // 24: ruche.v1.RevokeAgentResponse.agent:type_name -> ruche.v1.Agent
-	19, // 25: ruche.v1.DecideAuthorityRequest.meta:type_name -> ruche.v1.Meta
-	24, // 26: ruche.v1.DecideAuthorityRequest.state:type_name -> ruche.v1.RequestState
-	21, // 27: ruche.v1.DecideAuthorityResponse.header:type_name -> ruche.v1.Header
-	25, // 28: ruche.v1.DecideAuthorityResponse.request:type_name -> ruche.v1.AuthorityRequest
-	19, // 29: ruche.v1.SetLimitsRequest.meta:type_name -> ruche.v1.Meta
-	26, // 30: ruche.v1.SetLimitsRequest.limits:type_name -> ruche.v1.Limits
-	21, // 31: ruche.v1.SetLimitsResponse.header:type_name -> ruche.v1.Header
-	26, // 32: ruche.v1.SetLimitsResponse.limits:type_name -> ruche.v1.Limits
-	1,  // 33: ruche.v1.AdminService.CreateSwarm:input_type -> ruche.v1.CreateSwarmRequest
-	5,  // 34: ruche.v1.AdminService.ListSwarms:input_type -> ruche.v1.ListSwarmsRequest
-	3,  // 35: ruche.v1.AdminService.RemoveSwarm:input_type -> ruche.v1.RemoveSwarmRequest
-	27, // 36: ruche.v1.AdminService.PlanWorkload:input_type -> ruche.v1.PlanWorkloadRequest
-	28, // 37: ruche.v1.AdminService.ApplyWorkload:input_type -> ruche.v1.ApplyWorkloadRequest
-	7,  // 38: ruche.v1.AdminService.AddAgent:input_type -> ruche.v1.AddAgentRequest
-	9,  // 39: ruche.v1.AdminService.UpdateAgent:input_type -> ruche.v1.UpdateAgentRequest
-	11, // 40: ruche.v1.AdminService.RotateToken:input_type -> ruche.v1.RotateTokenRequest
-	13, // 41: ruche.v1.AdminService.RevokeAgent:input_type -> ruche.v1.RevokeAgentRequest
-	29, // 42: ruche.v1.AdminService.CreateEnrolment:input_type -> ruche.v1.CreateEnrolmentRequest
-	30, // 43: ruche.v1.AdminService.ListEnrolments:input_type -> ruche.v1.ListEnrolmentsRequest
-	31, // 44: ruche.v1.AdminService.RevokeEnrolment:input_type -> ruche.v1.RevokeEnrolmentRequest
-	32, // 45: ruche.v1.AdminService.ForceRelease:input_type -> ruche.v1.ForceReleaseRequest
-	15, // 46: ruche.v1.AdminService.DecideAuthority:input_type -> ruche.v1.DecideAuthorityRequest
-	17, // 47: ruche.v1.AdminService.SetLimits:input_type -> ruche.v1.SetLimitsRequest
-	33, // 48: ruche.v1.AdminService.CreateInvite:input_type -> ruche.v1.CreateInviteRequest
-	34, // 49: ruche.v1.AdminService.GetStatus:input_type -> ruche.v1.GetStatusRequest
-	35, // 50: ruche.v1.AdminService.RemoveNode:input_type -> ruche.v1.RemoveNodeRequest
-	36, // 51: ruche.v1.AdminService.TransferCoordinator:input_type -> ruche.v1.TransferCoordinatorRequest
-	37, // 52: ruche.v1.AdminService.VerifyReplicas:input_type -> ruche.v1.VerifyReplicasRequest
-	38, // 53: ruche.v1.AdminService.RaiseLevel:input_type -> ruche.v1.RaiseLevelRequest
-	39, // 54: ruche.v1.AdminService.Backup:input_type -> ruche.v1.BackupRequest
-	40, // 55: ruche.v1.AdminService.NoteBackup:input_type -> ruche.v1.NoteBackupRequest
-	2,  // 56: ruche.v1.AdminService.CreateSwarm:output_type -> ruche.v1.CreateSwarmResponse
-	6,  // 57: ruche.v1.AdminService.ListSwarms:output_type -> ruche.v1.ListSwarmsResponse
-	4,  // 58: ruche.v1.AdminService.RemoveSwarm:output_type -> ruche.v1.RemoveSwarmResponse
-	41, // 59: ruche.v1.AdminService.PlanWorkload:output_type -> ruche.v1.PlanWorkloadResponse
-	42, // 60: ruche.v1.AdminService.ApplyWorkload:output_type -> ruche.v1.ApplyWorkloadResponse
-	8,  // 61: ruche.v1.AdminService.AddAgent:output_type -> ruche.v1.AddAgentResponse
-	10, // 62: ruche.v1.AdminService.UpdateAgent:output_type -> ruche.v1.UpdateAgentResponse
-	12, // 63: ruche.v1.AdminService.RotateToken:output_type -> ruche.v1.RotateTokenResponse
-	14, // 64: ruche.v1.AdminService.RevokeAgent:output_type -> ruche.v1.RevokeAgentResponse
-	43, // 65: ruche.v1.AdminService.CreateEnrolment:output_type -> ruche.v1.CreateEnrolmentResponse
-	44, // 66: ruche.v1.AdminService.ListEnrolments:output_type -> ruche.v1.ListEnrolmentsResponse
-	45, // 67: ruche.v1.AdminService.RevokeEnrolment:output_type -> ruche.v1.RevokeEnrolmentResponse
-	46, // 68: ruche.v1.AdminService.ForceRelease:output_type -> ruche.v1.ForceReleaseResponse
-	16, // 69: ruche.v1.AdminService.DecideAuthority:output_type -> ruche.v1.DecideAuthorityResponse
-	18, // 70: ruche.v1.AdminService.SetLimits:output_type -> ruche.v1.SetLimitsResponse
-	47, // 71: ruche.v1.AdminService.CreateInvite:output_type -> ruche.v1.CreateInviteResponse
-	48, // 72: ruche.v1.AdminService.GetStatus:output_type -> ruche.v1.GetStatusResponse
-	49, // 73: ruche.v1.AdminService.RemoveNode:output_type -> ruche.v1.RemoveNodeResponse
-	50, // 74: ruche.v1.AdminService.TransferCoordinator:output_type -> ruche.v1.TransferCoordinatorResponse
-	51, // 75: ruche.v1.AdminService.VerifyReplicas:output_type -> ruche.v1.VerifyReplicasResponse
-	52, // 76: ruche.v1.AdminService.RaiseLevel:output_type -> ruche.v1.RaiseLevelResponse
-	53, // 77: ruche.v1.AdminService.Backup:output_type -> ruche.v1.BackupResponse
-	54, // 78: ruche.v1.AdminService.NoteBackup:output_type -> ruche.v1.NoteBackupResponse
-	56, // [56:79] is the sub-list for method output_type
-	33, // [33:56] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	21, // 0: ruche.v1.Swarm.limits:type_name -> ruche.v1.Limits
+	22, // 1: ruche.v1.CreateSwarmRequest.meta:type_name -> ruche.v1.Meta
+	23, // 2: ruche.v1.CreateSwarmRequest.ttl:type_name -> google.protobuf.Duration
+	24, // 3: ruche.v1.CreateSwarmResponse.header:type_name -> ruche.v1.Header
+	0,  // 4: ruche.v1.CreateSwarmResponse.swarm:type_name -> ruche.v1.Swarm
+	22, // 5: ruche.v1.RemoveSwarmRequest.meta:type_name -> ruche.v1.Meta
+	24, // 6: ruche.v1.RemoveSwarmResponse.header:type_name -> ruche.v1.Header
+	22, // 7: ruche.v1.ListSwarmsRequest.meta:type_name -> ruche.v1.Meta
+	24, // 8: ruche.v1.ListSwarmsResponse.header:type_name -> ruche.v1.Header
+	0,  // 9: ruche.v1.ListSwarmsResponse.swarms:type_name -> ruche.v1.Swarm
+	22, // 10: ruche.v1.AddAgentRequest.meta:type_name -> ruche.v1.Meta
+	25, // 11: ruche.v1.AddAgentRequest.grants:type_name -> ruche.v1.Grant
+	24, // 12: ruche.v1.AddAgentResponse.header:type_name -> ruche.v1.Header
+	26, // 13: ruche.v1.AddAgentResponse.agent:type_name -> ruche.v1.Agent
+	22, // 14: ruche.v1.UpdateAgentRequest.meta:type_name -> ruche.v1.Meta
+	25, // 15: ruche.v1.UpdateAgentRequest.add_grants:type_name -> ruche.v1.Grant
+	25, // 16: ruche.v1.UpdateAgentRequest.remove_grants:type_name -> ruche.v1.Grant
+	24, // 17: ruche.v1.UpdateAgentResponse.header:type_name -> ruche.v1.Header
+	26, // 18: ruche.v1.UpdateAgentResponse.agent:type_name -> ruche.v1.Agent
+	22, // 19: ruche.v1.RotateTokenRequest.meta:type_name -> ruche.v1.Meta
+	23, // 20: ruche.v1.RotateTokenRequest.grace:type_name -> google.protobuf.Duration
+	24, // 21: ruche.v1.RotateTokenResponse.header:type_name -> ruche.v1.Header
+	26, // 22: ruche.v1.RotateTokenResponse.agent:type_name -> ruche.v1.Agent
+	22, // 23: ruche.v1.RevokeAgentRequest.meta:type_name -> ruche.v1.Meta
+	24, // 24: ruche.v1.RevokeAgentResponse.header:type_name -> ruche.v1.Header
+	26, // 25: ruche.v1.RevokeAgentResponse.agent:type_name -> ruche.v1.Agent
+	22, // 26: ruche.v1.AdmitTokensRequest.meta:type_name -> ruche.v1.Meta
+	24, // 27: ruche.v1.AdmitTokensResponse.header:type_name -> ruche.v1.Header
+	22, // 28: ruche.v1.DecideAuthorityRequest.meta:type_name -> ruche.v1.Meta
+	27, // 29: ruche.v1.DecideAuthorityRequest.state:type_name -> ruche.v1.RequestState
+	24, // 30: ruche.v1.DecideAuthorityResponse.header:type_name -> ruche.v1.Header
+	28, // 31: ruche.v1.DecideAuthorityResponse.request:type_name -> ruche.v1.AuthorityRequest
+	22, // 32: ruche.v1.SetLimitsRequest.meta:type_name -> ruche.v1.Meta
+	21, // 33: ruche.v1.SetLimitsRequest.limits:type_name -> ruche.v1.Limits
+	24, // 34: ruche.v1.SetLimitsResponse.header:type_name -> ruche.v1.Header
+	21, // 35: ruche.v1.SetLimitsResponse.limits:type_name -> ruche.v1.Limits
+	1,  // 36: ruche.v1.AdminService.CreateSwarm:input_type -> ruche.v1.CreateSwarmRequest
+	5,  // 37: ruche.v1.AdminService.ListSwarms:input_type -> ruche.v1.ListSwarmsRequest
+	3,  // 38: ruche.v1.AdminService.RemoveSwarm:input_type -> ruche.v1.RemoveSwarmRequest
+	29, // 39: ruche.v1.AdminService.PlanWorkload:input_type -> ruche.v1.PlanWorkloadRequest
+	30, // 40: ruche.v1.AdminService.ApplyWorkload:input_type -> ruche.v1.ApplyWorkloadRequest
+	7,  // 41: ruche.v1.AdminService.AddAgent:input_type -> ruche.v1.AddAgentRequest
+	9,  // 42: ruche.v1.AdminService.UpdateAgent:input_type -> ruche.v1.UpdateAgentRequest
+	11, // 43: ruche.v1.AdminService.RotateToken:input_type -> ruche.v1.RotateTokenRequest
+	13, // 44: ruche.v1.AdminService.RevokeAgent:input_type -> ruche.v1.RevokeAgentRequest
+	15, // 45: ruche.v1.AdminService.AdmitTokens:input_type -> ruche.v1.AdmitTokensRequest
+	31, // 46: ruche.v1.AdminService.CreateEnrolment:input_type -> ruche.v1.CreateEnrolmentRequest
+	32, // 47: ruche.v1.AdminService.ListEnrolments:input_type -> ruche.v1.ListEnrolmentsRequest
+	33, // 48: ruche.v1.AdminService.RevokeEnrolment:input_type -> ruche.v1.RevokeEnrolmentRequest
+	34, // 49: ruche.v1.AdminService.ForceRelease:input_type -> ruche.v1.ForceReleaseRequest
+	17, // 50: ruche.v1.AdminService.DecideAuthority:input_type -> ruche.v1.DecideAuthorityRequest
+	19, // 51: ruche.v1.AdminService.SetLimits:input_type -> ruche.v1.SetLimitsRequest
+	35, // 52: ruche.v1.AdminService.CreateInvite:input_type -> ruche.v1.CreateInviteRequest
+	36, // 53: ruche.v1.AdminService.GetStatus:input_type -> ruche.v1.GetStatusRequest
+	37, // 54: ruche.v1.AdminService.RemoveNode:input_type -> ruche.v1.RemoveNodeRequest
+	38, // 55: ruche.v1.AdminService.TransferCoordinator:input_type -> ruche.v1.TransferCoordinatorRequest
+	39, // 56: ruche.v1.AdminService.VerifyReplicas:input_type -> ruche.v1.VerifyReplicasRequest
+	40, // 57: ruche.v1.AdminService.RaiseLevel:input_type -> ruche.v1.RaiseLevelRequest
+	41, // 58: ruche.v1.AdminService.Backup:input_type -> ruche.v1.BackupRequest
+	42, // 59: ruche.v1.AdminService.NoteBackup:input_type -> ruche.v1.NoteBackupRequest
+	2,  // 60: ruche.v1.AdminService.CreateSwarm:output_type -> ruche.v1.CreateSwarmResponse
+	6,  // 61: ruche.v1.AdminService.ListSwarms:output_type -> ruche.v1.ListSwarmsResponse
+	4,  // 62: ruche.v1.AdminService.RemoveSwarm:output_type -> ruche.v1.RemoveSwarmResponse
+	43, // 63: ruche.v1.AdminService.PlanWorkload:output_type -> ruche.v1.PlanWorkloadResponse
+	44, // 64: ruche.v1.AdminService.ApplyWorkload:output_type -> ruche.v1.ApplyWorkloadResponse
+	8,  // 65: ruche.v1.AdminService.AddAgent:output_type -> ruche.v1.AddAgentResponse
+	10, // 66: ruche.v1.AdminService.UpdateAgent:output_type -> ruche.v1.UpdateAgentResponse
+	12, // 67: ruche.v1.AdminService.RotateToken:output_type -> ruche.v1.RotateTokenResponse
+	14, // 68: ruche.v1.AdminService.RevokeAgent:output_type -> ruche.v1.RevokeAgentResponse
+	16, // 69: ruche.v1.AdminService.AdmitTokens:output_type -> ruche.v1.AdmitTokensResponse
+	45, // 70: ruche.v1.AdminService.CreateEnrolment:output_type -> ruche.v1.CreateEnrolmentResponse
+	46, // 71: ruche.v1.AdminService.ListEnrolments:output_type -> ruche.v1.ListEnrolmentsResponse
+	47, // 72: ruche.v1.AdminService.RevokeEnrolment:output_type -> ruche.v1.RevokeEnrolmentResponse
+	48, // 73: ruche.v1.AdminService.ForceRelease:output_type -> ruche.v1.ForceReleaseResponse
+	18, // 74: ruche.v1.AdminService.DecideAuthority:output_type -> ruche.v1.DecideAuthorityResponse
+	20, // 75: ruche.v1.AdminService.SetLimits:output_type -> ruche.v1.SetLimitsResponse
+	49, // 76: ruche.v1.AdminService.CreateInvite:output_type -> ruche.v1.CreateInviteResponse
+	50, // 77: ruche.v1.AdminService.GetStatus:output_type -> ruche.v1.GetStatusResponse
+	51, // 78: ruche.v1.AdminService.RemoveNode:output_type -> ruche.v1.RemoveNodeResponse
+	52, // 79: ruche.v1.AdminService.TransferCoordinator:output_type -> ruche.v1.TransferCoordinatorResponse
+	53, // 80: ruche.v1.AdminService.VerifyReplicas:output_type -> ruche.v1.VerifyReplicasResponse
+	54, // 81: ruche.v1.AdminService.RaiseLevel:output_type -> ruche.v1.RaiseLevelResponse
+	55, // 82: ruche.v1.AdminService.Backup:output_type -> ruche.v1.BackupResponse
+	56, // 83: ruche.v1.AdminService.NoteBackup:output_type -> ruche.v1.NoteBackupResponse
+	60, // [60:84] is the sub-list for method output_type
+	36, // [36:60] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_admin_proto_init() }
@@ -1427,7 +1578,7 @@ func file_ruche_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_admin_proto_rawDesc), len(file_ruche_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -149,7 +149,11 @@ type Agent struct {
 	Lease      *Lease                 `protobuf:"bytes,6,opt,name=lease,proto3" json:"lease,omitempty"`
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// Set by ListAgents.
-	Activity      *Activity `protobuf:"bytes,8,opt,name=activity,proto3" json:"activity,omitempty"`
+	Activity *Activity `protobuf:"bytes,8,opt,name=activity,proto3" json:"activity,omitempty"`
+	// It is removed once it has gone. See EnrolRequest.
+	Ephemeral bool `protobuf:"varint,9,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
+	// Its token came with a restored backup, and does not work until it is admitted or rotated.
+	TokenHeld     bool `protobuf:"varint,10,opt,name=token_held,json=tokenHeld,proto3" json:"token_held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -238,6 +242,20 @@ func (x *Agent) GetActivity() *Activity {
 		return x.Activity
 	}
 	return nil
+}
+
+func (x *Agent) GetEphemeral() bool {
+	if x != nil {
+		return x.Ephemeral
+	}
+	return false
+}
+
+func (x *Agent) GetTokenHeld() bool {
+	if x != nil {
+		return x.TokenHeld
+	}
+	return false
 }
 
 // Activity sums up an agent's live leases, detached ones too.
@@ -539,7 +557,9 @@ type GetCallerResponse struct {
 	Agent    *Agent `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
 	Operator bool   `protobuf:"varint,3,opt,name=operator,proto3" json:"operator,omitempty"`
 	// The agent's cursor.
-	Cursor        uint64 `protobuf:"varint,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Cursor uint64 `protobuf:"varint,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// The limits of the caller's swarm.
+	Limits        *Limits `protobuf:"bytes,5,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -600,6 +620,13 @@ func (x *GetCallerResponse) GetCursor() uint64 {
 		return x.Cursor
 	}
 	return 0
+}
+
+func (x *GetCallerResponse) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
 }
 
 type ListAgentsRequest struct {
@@ -1003,7 +1030,7 @@ var File_ruche_v1_agent_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/agent.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\x1a\x14ruche/v1/lease.proto\"\xa0\x02\n" +
+	"\x14ruche/v1/agent.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18ruche/v1/discovery.proto\x1a\x17ruche/v1/envelope.proto\x1a\x14ruche/v1/lease.proto\"\xdd\x02\n" +
 	"\x05Agent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x16\n" +
@@ -1013,7 +1040,11 @@ const file_ruche_v1_agent_proto_rawDesc = "" +
 	"\x05lease\x18\x06 \x01(\v2\x0f.ruche.v1.LeaseR\x05lease\x12;\n" +
 	"\vcreate_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12.\n" +
-	"\bactivity\x18\b \x01(\v2\x12.ruche.v1.ActivityR\bactivity\"\xe7\x01\n" +
+	"\bactivity\x18\b \x01(\v2\x12.ruche.v1.ActivityR\bactivity\x12\x1c\n" +
+	"\tephemeral\x18\t \x01(\bR\tephemeral\x12\x1d\n" +
+	"\n" +
+	"token_held\x18\n" +
+	" \x01(\bR\ttokenHeld\"\xe7\x01\n" +
 	"\bActivity\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\rR\x04work\x12\x16\n" +
 	"\x06claims\x18\x02 \x01(\rR\x06claims\x12?\n" +
@@ -1039,12 +1070,13 @@ const file_ruche_v1_agent_proto_rawDesc = "" +
 	"createTime\x12\x16\n" +
 	"\x06stated\x18\t \x01(\bR\x06stated\"6\n" +
 	"\x10GetCallerRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\x98\x01\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\xc2\x01\n" +
 	"\x11GetCallerResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
 	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agent\x12\x1a\n" +
 	"\boperator\x18\x03 \x01(\bR\boperator\x12\x16\n" +
-	"\x06cursor\x18\x04 \x01(\x04R\x06cursor\"\xd6\x01\n" +
+	"\x06cursor\x18\x04 \x01(\x04R\x06cursor\x12(\n" +
+	"\x06limits\x18\x05 \x01(\v2\x10.ruche.v1.LimitsR\x06limits\"\xd6\x01\n" +
 	"\x11ListAgentsRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
@@ -1124,6 +1156,7 @@ var file_ruche_v1_agent_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),           // 16: google.protobuf.Duration
 	(*Meta)(nil),                          // 17: ruche.v1.Meta
 	(*Header)(nil),                        // 18: ruche.v1.Header
+	(*Limits)(nil),                        // 19: ruche.v1.Limits
 }
 var file_ruche_v1_agent_proto_depIdxs = []int32{
 	4,  // 0: ruche.v1.Agent.grants:type_name -> ruche.v1.Grant
@@ -1139,22 +1172,23 @@ var file_ruche_v1_agent_proto_depIdxs = []int32{
 	17, // 10: ruche.v1.GetCallerRequest.meta:type_name -> ruche.v1.Meta
 	18, // 11: ruche.v1.GetCallerResponse.header:type_name -> ruche.v1.Header
 	2,  // 12: ruche.v1.GetCallerResponse.agent:type_name -> ruche.v1.Agent
-	17, // 13: ruche.v1.ListAgentsRequest.meta:type_name -> ruche.v1.Meta
-	16, // 14: ruche.v1.ListAgentsRequest.stalled_for:type_name -> google.protobuf.Duration
-	18, // 15: ruche.v1.ListAgentsResponse.header:type_name -> ruche.v1.Header
-	2,  // 16: ruche.v1.ListAgentsResponse.agents:type_name -> ruche.v1.Agent
-	17, // 17: ruche.v1.RequestAuthorityRequest.meta:type_name -> ruche.v1.Meta
-	0,  // 18: ruche.v1.RequestAuthorityRequest.action:type_name -> ruche.v1.Action
-	18, // 19: ruche.v1.RequestAuthorityResponse.header:type_name -> ruche.v1.Header
-	5,  // 20: ruche.v1.RequestAuthorityResponse.request:type_name -> ruche.v1.AuthorityRequest
-	17, // 21: ruche.v1.ListAuthorityRequestsRequest.meta:type_name -> ruche.v1.Meta
-	18, // 22: ruche.v1.ListAuthorityRequestsResponse.header:type_name -> ruche.v1.Header
-	5,  // 23: ruche.v1.ListAuthorityRequestsResponse.requests:type_name -> ruche.v1.AuthorityRequest
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	19, // 13: ruche.v1.GetCallerResponse.limits:type_name -> ruche.v1.Limits
+	17, // 14: ruche.v1.ListAgentsRequest.meta:type_name -> ruche.v1.Meta
+	16, // 15: ruche.v1.ListAgentsRequest.stalled_for:type_name -> google.protobuf.Duration
+	18, // 16: ruche.v1.ListAgentsResponse.header:type_name -> ruche.v1.Header
+	2,  // 17: ruche.v1.ListAgentsResponse.agents:type_name -> ruche.v1.Agent
+	17, // 18: ruche.v1.RequestAuthorityRequest.meta:type_name -> ruche.v1.Meta
+	0,  // 19: ruche.v1.RequestAuthorityRequest.action:type_name -> ruche.v1.Action
+	18, // 20: ruche.v1.RequestAuthorityResponse.header:type_name -> ruche.v1.Header
+	5,  // 21: ruche.v1.RequestAuthorityResponse.request:type_name -> ruche.v1.AuthorityRequest
+	17, // 22: ruche.v1.ListAuthorityRequestsRequest.meta:type_name -> ruche.v1.Meta
+	18, // 23: ruche.v1.ListAuthorityRequestsResponse.header:type_name -> ruche.v1.Header
+	5,  // 24: ruche.v1.ListAuthorityRequestsResponse.requests:type_name -> ruche.v1.AuthorityRequest
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_agent_proto_init() }
@@ -1162,6 +1196,7 @@ func file_ruche_v1_agent_proto_init() {
 	if File_ruche_v1_agent_proto != nil {
 		return
 	}
+	file_ruche_v1_discovery_proto_init()
 	file_ruche_v1_envelope_proto_init()
 	file_ruche_v1_lease_proto_init()
 	file_ruche_v1_agent_proto_msgTypes[1].OneofWrappers = []any{}

@@ -177,7 +177,8 @@ type ClaimRequest struct {
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// At most 256.
 	Resources []*Resource `protobuf:"bytes,2,rep,name=resources,proto3" json:"resources,omitempty"`
-	// How long to wait while one is held; at most 60 seconds.
+	// How long to wait while one is held; at most 60 seconds. Claims that wait for the same thing are served in
+	// order. To keep its place, repeat the request within a second of its refusal.
 	Wait *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
 	// Without meta.lease_id, the life of the detached lease that holds the claim; 5 minutes if absent.
 	Ttl *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`

@@ -383,7 +383,9 @@ type CommitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// Applied in order, all or nothing.
-	Steps         []*Step `protobuf:"bytes,2,rep,name=steps,proto3" json:"steps,omitempty"`
+	Steps []*Step `protobuf:"bytes,2,rep,name=steps,proto3" json:"steps,omitempty"`
+	// Makes this one of several commits that send a job.
+	Submission    *Submission `protobuf:"bytes,3,opt,name=submission,proto3" json:"submission,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,6 +434,76 @@ func (x *CommitRequest) GetSteps() []*Step {
 	return nil
 }
 
+func (x *CommitRequest) GetSubmission() *Submission {
+	if x != nil {
+		return x.Submission
+	}
+	return nil
+}
+
+// Submission keeps one of the caller's jobs from settling until all of it has been sent.
+type Submission struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// Tells this submission from others to the same job. A planner that starts again must give the same name.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// This commit ends the submission. Any other begins or continues it.
+	Last          bool `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Submission) Reset() {
+	*x = Submission{}
+	mi := &file_ruche_v1_commit_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Submission) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Submission) ProtoMessage() {}
+
+func (x *Submission) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_commit_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Submission.ProtoReflect.Descriptor instead.
+func (*Submission) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_commit_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Submission) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Submission) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Submission) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
 type CommitResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -443,7 +515,7 @@ type CommitResponse struct {
 
 func (x *CommitResponse) Reset() {
 	*x = CommitResponse{}
-	mi := &file_ruche_v1_commit_proto_msgTypes[3]
+	mi := &file_ruche_v1_commit_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +527,7 @@ func (x *CommitResponse) String() string {
 func (*CommitResponse) ProtoMessage() {}
 
 func (x *CommitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_commit_proto_msgTypes[3]
+	mi := &file_ruche_v1_commit_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +540,7 @@ func (x *CommitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitResponse.ProtoReflect.Descriptor instead.
 func (*CommitResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_commit_proto_rawDescGZIP(), []int{3}
+	return file_ruche_v1_commit_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CommitResponse) GetHeader() *Header {
@@ -495,7 +567,7 @@ type GetReceiptRequest struct {
 
 func (x *GetReceiptRequest) Reset() {
 	*x = GetReceiptRequest{}
-	mi := &file_ruche_v1_commit_proto_msgTypes[4]
+	mi := &file_ruche_v1_commit_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -507,7 +579,7 @@ func (x *GetReceiptRequest) String() string {
 func (*GetReceiptRequest) ProtoMessage() {}
 
 func (x *GetReceiptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_commit_proto_msgTypes[4]
+	mi := &file_ruche_v1_commit_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -520,7 +592,7 @@ func (x *GetReceiptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReceiptRequest.ProtoReflect.Descriptor instead.
 func (*GetReceiptRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_commit_proto_rawDescGZIP(), []int{4}
+	return file_ruche_v1_commit_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetReceiptRequest) GetMeta() *Meta {
@@ -551,7 +623,7 @@ type GetReceiptResponse struct {
 
 func (x *GetReceiptResponse) Reset() {
 	*x = GetReceiptResponse{}
-	mi := &file_ruche_v1_commit_proto_msgTypes[5]
+	mi := &file_ruche_v1_commit_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +635,7 @@ func (x *GetReceiptResponse) String() string {
 func (*GetReceiptResponse) ProtoMessage() {}
 
 func (x *GetReceiptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_commit_proto_msgTypes[5]
+	mi := &file_ruche_v1_commit_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +648,7 @@ func (x *GetReceiptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReceiptResponse.ProtoReflect.Descriptor instead.
 func (*GetReceiptResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_commit_proto_rawDescGZIP(), []int{5}
+	return file_ruche_v1_commit_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetReceiptResponse) GetHeader() *Header {
@@ -632,10 +704,18 @@ const file_ruche_v1_commit_proto_rawDesc = "" +
 	"\arelease\x18\x06 \x01(\v2\x19.ruche.v1.ReleaseResponseH\x00R\arelease\x12/\n" +
 	"\x05claim\x18\a \x01(\v2\x17.ruche.v1.ClaimResponseH\x00R\x05claim\x128\n" +
 	"\bprogress\x18\b \x01(\v2\x1a.ruche.v1.ProgressResponseH\x00R\bprogressB\b\n" +
-	"\x06result\"Y\n" +
+	"\x06result\"\x8f\x01\n" +
 	"\rCommitRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12$\n" +
-	"\x05steps\x18\x02 \x03(\v2\x0e.ruche.v1.StepR\x05steps\"j\n" +
+	"\x05steps\x18\x02 \x03(\v2\x0e.ruche.v1.StepR\x05steps\x124\n" +
+	"\n" +
+	"submission\x18\x03 \x01(\v2\x14.ruche.v1.SubmissionR\n" +
+	"submission\"F\n" +
+	"\n" +
+	"Submission\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04last\x18\x03 \x01(\bR\x04last\"j\n" +
 	"\x0eCommitResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12.\n" +
 	"\aresults\x18\x02 \x03(\v2\x14.ruche.v1.StepResultR\aresults\"`\n" +
@@ -660,65 +740,67 @@ func file_ruche_v1_commit_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_commit_proto_rawDescData
 }
 
-var file_ruche_v1_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_ruche_v1_commit_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_ruche_v1_commit_proto_goTypes = []any{
 	(*Step)(nil),               // 0: ruche.v1.Step
 	(*StepResult)(nil),         // 1: ruche.v1.StepResult
 	(*CommitRequest)(nil),      // 2: ruche.v1.CommitRequest
-	(*CommitResponse)(nil),     // 3: ruche.v1.CommitResponse
-	(*GetReceiptRequest)(nil),  // 4: ruche.v1.GetReceiptRequest
-	(*GetReceiptResponse)(nil), // 5: ruche.v1.GetReceiptResponse
-	(*PutRequest)(nil),         // 6: ruche.v1.PutRequest
-	(*DeleteRequest)(nil),      // 7: ruche.v1.DeleteRequest
-	(*SendRequest)(nil),        // 8: ruche.v1.SendRequest
-	(*FinishRequest)(nil),      // 9: ruche.v1.FinishRequest
-	(*TakeRequest)(nil),        // 10: ruche.v1.TakeRequest
-	(*ReleaseRequest)(nil),     // 11: ruche.v1.ReleaseRequest
-	(*ClaimRequest)(nil),       // 12: ruche.v1.ClaimRequest
-	(*ProgressRequest)(nil),    // 13: ruche.v1.ProgressRequest
-	(*PutResponse)(nil),        // 14: ruche.v1.PutResponse
-	(*DeleteResponse)(nil),     // 15: ruche.v1.DeleteResponse
-	(*SendResponse)(nil),       // 16: ruche.v1.SendResponse
-	(*FinishResponse)(nil),     // 17: ruche.v1.FinishResponse
-	(*TakeResponse)(nil),       // 18: ruche.v1.TakeResponse
-	(*ReleaseResponse)(nil),    // 19: ruche.v1.ReleaseResponse
-	(*ClaimResponse)(nil),      // 20: ruche.v1.ClaimResponse
-	(*ProgressResponse)(nil),   // 21: ruche.v1.ProgressResponse
-	(*Meta)(nil),               // 22: ruche.v1.Meta
-	(*Header)(nil),             // 23: ruche.v1.Header
-	(*anypb.Any)(nil),          // 24: google.protobuf.Any
-	(*Error)(nil),              // 25: ruche.v1.Error
+	(*Submission)(nil),         // 3: ruche.v1.Submission
+	(*CommitResponse)(nil),     // 4: ruche.v1.CommitResponse
+	(*GetReceiptRequest)(nil),  // 5: ruche.v1.GetReceiptRequest
+	(*GetReceiptResponse)(nil), // 6: ruche.v1.GetReceiptResponse
+	(*PutRequest)(nil),         // 7: ruche.v1.PutRequest
+	(*DeleteRequest)(nil),      // 8: ruche.v1.DeleteRequest
+	(*SendRequest)(nil),        // 9: ruche.v1.SendRequest
+	(*FinishRequest)(nil),      // 10: ruche.v1.FinishRequest
+	(*TakeRequest)(nil),        // 11: ruche.v1.TakeRequest
+	(*ReleaseRequest)(nil),     // 12: ruche.v1.ReleaseRequest
+	(*ClaimRequest)(nil),       // 13: ruche.v1.ClaimRequest
+	(*ProgressRequest)(nil),    // 14: ruche.v1.ProgressRequest
+	(*PutResponse)(nil),        // 15: ruche.v1.PutResponse
+	(*DeleteResponse)(nil),     // 16: ruche.v1.DeleteResponse
+	(*SendResponse)(nil),       // 17: ruche.v1.SendResponse
+	(*FinishResponse)(nil),     // 18: ruche.v1.FinishResponse
+	(*TakeResponse)(nil),       // 19: ruche.v1.TakeResponse
+	(*ReleaseResponse)(nil),    // 20: ruche.v1.ReleaseResponse
+	(*ClaimResponse)(nil),      // 21: ruche.v1.ClaimResponse
+	(*ProgressResponse)(nil),   // 22: ruche.v1.ProgressResponse
+	(*Meta)(nil),               // 23: ruche.v1.Meta
+	(*Header)(nil),             // 24: ruche.v1.Header
+	(*anypb.Any)(nil),          // 25: google.protobuf.Any
+	(*Error)(nil),              // 26: ruche.v1.Error
 }
 var file_ruche_v1_commit_proto_depIdxs = []int32{
-	6,  // 0: ruche.v1.Step.put:type_name -> ruche.v1.PutRequest
-	7,  // 1: ruche.v1.Step.delete:type_name -> ruche.v1.DeleteRequest
-	8,  // 2: ruche.v1.Step.send:type_name -> ruche.v1.SendRequest
-	9,  // 3: ruche.v1.Step.finish:type_name -> ruche.v1.FinishRequest
-	10, // 4: ruche.v1.Step.take:type_name -> ruche.v1.TakeRequest
-	11, // 5: ruche.v1.Step.release:type_name -> ruche.v1.ReleaseRequest
-	12, // 6: ruche.v1.Step.claim:type_name -> ruche.v1.ClaimRequest
-	13, // 7: ruche.v1.Step.progress:type_name -> ruche.v1.ProgressRequest
-	14, // 8: ruche.v1.StepResult.put:type_name -> ruche.v1.PutResponse
-	15, // 9: ruche.v1.StepResult.delete:type_name -> ruche.v1.DeleteResponse
-	16, // 10: ruche.v1.StepResult.send:type_name -> ruche.v1.SendResponse
-	17, // 11: ruche.v1.StepResult.finish:type_name -> ruche.v1.FinishResponse
-	18, // 12: ruche.v1.StepResult.take:type_name -> ruche.v1.TakeResponse
-	19, // 13: ruche.v1.StepResult.release:type_name -> ruche.v1.ReleaseResponse
-	20, // 14: ruche.v1.StepResult.claim:type_name -> ruche.v1.ClaimResponse
-	21, // 15: ruche.v1.StepResult.progress:type_name -> ruche.v1.ProgressResponse
-	22, // 16: ruche.v1.CommitRequest.meta:type_name -> ruche.v1.Meta
+	7,  // 0: ruche.v1.Step.put:type_name -> ruche.v1.PutRequest
+	8,  // 1: ruche.v1.Step.delete:type_name -> ruche.v1.DeleteRequest
+	9,  // 2: ruche.v1.Step.send:type_name -> ruche.v1.SendRequest
+	10, // 3: ruche.v1.Step.finish:type_name -> ruche.v1.FinishRequest
+	11, // 4: ruche.v1.Step.take:type_name -> ruche.v1.TakeRequest
+	12, // 5: ruche.v1.Step.release:type_name -> ruche.v1.ReleaseRequest
+	13, // 6: ruche.v1.Step.claim:type_name -> ruche.v1.ClaimRequest
+	14, // 7: ruche.v1.Step.progress:type_name -> ruche.v1.ProgressRequest
+	15, // 8: ruche.v1.StepResult.put:type_name -> ruche.v1.PutResponse
+	16, // 9: ruche.v1.StepResult.delete:type_name -> ruche.v1.DeleteResponse
+	17, // 10: ruche.v1.StepResult.send:type_name -> ruche.v1.SendResponse
+	18, // 11: ruche.v1.StepResult.finish:type_name -> ruche.v1.FinishResponse
+	19, // 12: ruche.v1.StepResult.take:type_name -> ruche.v1.TakeResponse
+	20, // 13: ruche.v1.StepResult.release:type_name -> ruche.v1.ReleaseResponse
+	21, // 14: ruche.v1.StepResult.claim:type_name -> ruche.v1.ClaimResponse
+	22, // 15: ruche.v1.StepResult.progress:type_name -> ruche.v1.ProgressResponse
+	23, // 16: ruche.v1.CommitRequest.meta:type_name -> ruche.v1.Meta
 	0,  // 17: ruche.v1.CommitRequest.steps:type_name -> ruche.v1.Step
-	23, // 18: ruche.v1.CommitResponse.header:type_name -> ruche.v1.Header
-	1,  // 19: ruche.v1.CommitResponse.results:type_name -> ruche.v1.StepResult
-	22, // 20: ruche.v1.GetReceiptRequest.meta:type_name -> ruche.v1.Meta
-	23, // 21: ruche.v1.GetReceiptResponse.header:type_name -> ruche.v1.Header
-	24, // 22: ruche.v1.GetReceiptResponse.result:type_name -> google.protobuf.Any
-	25, // 23: ruche.v1.GetReceiptResponse.error:type_name -> ruche.v1.Error
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	3,  // 18: ruche.v1.CommitRequest.submission:type_name -> ruche.v1.Submission
+	24, // 19: ruche.v1.CommitResponse.header:type_name -> ruche.v1.Header
+	1,  // 20: ruche.v1.CommitResponse.results:type_name -> ruche.v1.StepResult
+	23, // 21: ruche.v1.GetReceiptRequest.meta:type_name -> ruche.v1.Meta
+	24, // 22: ruche.v1.GetReceiptResponse.header:type_name -> ruche.v1.Header
+	25, // 23: ruche.v1.GetReceiptResponse.result:type_name -> google.protobuf.Any
+	26, // 24: ruche.v1.GetReceiptResponse.error:type_name -> ruche.v1.Error
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_commit_proto_init() }
@@ -758,7 +840,7 @@ func file_ruche_v1_commit_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_commit_proto_rawDesc), len(file_ruche_v1_commit_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

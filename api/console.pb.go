@@ -374,7 +374,7 @@ type GetSummaryResponse struct {
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
 	// All the swarm's deliveries, to agents and to queues.
 	Counts *Counts `protobuf:"bytes,2,opt,name=counts,proto3" json:"counts,omitempty"`
-	// The finished deliveries that retention has dropped. With `counts.total`, all that were ever sent.
+	// The finished deliveries that retention or Purge has dropped. With `counts.total`, all that were ever sent.
 	Dropped uint64 `protobuf:"varint,3,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	// Those that are not revoked.
 	Agents          uint64 `protobuf:"varint,4,opt,name=agents,proto3" json:"agents,omitempty"`

@@ -24,7 +24,7 @@ var File_ruche_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/v1/coordinator.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x15ruche/v1/commit.proto\x1a\x16ruche/v1/console.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x14ruche/v1/event.proto\x1a\x12ruche/v1/job.proto\x1a\x14ruche/v1/lease.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/pipeline.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\x1a\x17ruche/v1/workload.proto2\xfb\x18\n" +
+	"\x1aruche/v1/coordinator.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x15ruche/v1/commit.proto\x1a\x16ruche/v1/console.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x14ruche/v1/event.proto\x1a\x12ruche/v1/job.proto\x1a\x14ruche/v1/lease.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/pipeline.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\x1a\x17ruche/v1/workload.proto2\xb8\x1a\n" +
 	"\x12CoordinatorService\x12A\n" +
 	"\bDescribe\x12\x19.ruche.v1.DescribeRequest\x1a\x1a.ruche.v1.DescribeResponse\x12D\n" +
 	"\tGetCaller\x12\x1a.ruche.v1.GetCallerRequest\x1a\x1b.ruche.v1.GetCallerResponse\x12G\n" +
@@ -53,8 +53,11 @@ const file_ruche_v1_coordinator_proto_rawDesc = "" +
 	"\bProgress\x12\x19.ruche.v1.ProgressRequest\x1a\x1a.ruche.v1.ProgressResponse\x12>\n" +
 	"\aDecline\x12\x18.ruche.v1.DeclineRequest\x1a\x19.ruche.v1.DeclineResponse\x12;\n" +
 	"\x06Cancel\x12\x17.ruche.v1.CancelRequest\x1a\x18.ruche.v1.CancelResponse\x12>\n" +
-	"\aRequeue\x12\x18.ruche.v1.RequeueRequest\x1a\x19.ruche.v1.RequeueResponse\x12;\n" +
+	"\aRequeue\x12\x18.ruche.v1.RequeueRequest\x1a\x19.ruche.v1.RequeueResponse\x12>\n" +
+	"\aPreempt\x12\x18.ruche.v1.PreemptRequest\x1a\x19.ruche.v1.PreemptResponse\x128\n" +
+	"\x05Purge\x12\x16.ruche.v1.PurgeRequest\x1a\x17.ruche.v1.PurgeResponse\x12;\n" +
 	"\x06GetJob\x12\x17.ruche.v1.GetJobRequest\x1a\x18.ruche.v1.GetJobResponse\x12A\n" +
+	"\bCloseJob\x12\x19.ruche.v1.CloseJobRequest\x1a\x1a.ruche.v1.CloseJobResponse\x12A\n" +
 	"\bListJobs\x12\x19.ruche.v1.ListJobsRequest\x1a\x1a.ruche.v1.ListJobsResponse\x12J\n" +
 	"\vListResults\x12\x1c.ruche.v1.ListResultsRequest\x1a\x1d.ruche.v1.ListResultsResponse\x12G\n" +
 	"\n" +
@@ -107,75 +110,81 @@ var file_ruche_v1_coordinator_proto_goTypes = []any{
 	(*DeclineRequest)(nil),                // 20: ruche.v1.DeclineRequest
 	(*CancelRequest)(nil),                 // 21: ruche.v1.CancelRequest
 	(*RequeueRequest)(nil),                // 22: ruche.v1.RequeueRequest
-	(*GetJobRequest)(nil),                 // 23: ruche.v1.GetJobRequest
-	(*ListJobsRequest)(nil),               // 24: ruche.v1.ListJobsRequest
-	(*ListResultsRequest)(nil),            // 25: ruche.v1.ListResultsRequest
-	(*ListQueuesRequest)(nil),             // 26: ruche.v1.ListQueuesRequest
-	(*ClaimRequest)(nil),                  // 27: ruche.v1.ClaimRequest
-	(*ReleaseRequest)(nil),                // 28: ruche.v1.ReleaseRequest
-	(*ListClaimsRequest)(nil),             // 29: ruche.v1.ListClaimsRequest
-	(*GetRequest)(nil),                    // 30: ruche.v1.GetRequest
-	(*ListKeysRequest)(nil),               // 31: ruche.v1.ListKeysRequest
-	(*PutRequest)(nil),                    // 32: ruche.v1.PutRequest
-	(*DeleteRequest)(nil),                 // 33: ruche.v1.DeleteRequest
-	(*ListConflictsRequest)(nil),          // 34: ruche.v1.ListConflictsRequest
-	(*GetConflictRequest)(nil),            // 35: ruche.v1.GetConflictRequest
-	(*ResolveConflictRequest)(nil),        // 36: ruche.v1.ResolveConflictRequest
-	(*CommitRequest)(nil),                 // 37: ruche.v1.CommitRequest
-	(*GetReceiptRequest)(nil),             // 38: ruche.v1.GetReceiptRequest
-	(*GetSummaryRequest)(nil),             // 39: ruche.v1.GetSummaryRequest
-	(*CreateSignInRequest)(nil),           // 40: ruche.v1.CreateSignInRequest
-	(*SignInRequest)(nil),                 // 41: ruche.v1.SignInRequest
-	(*SignOutRequest)(nil),                // 42: ruche.v1.SignOutRequest
-	(*ListEventsRequest)(nil),             // 43: ruche.v1.ListEventsRequest
-	(*WatchRequest)(nil),                  // 44: ruche.v1.WatchRequest
-	(*PipelineRequest)(nil),               // 45: ruche.v1.PipelineRequest
-	(*DescribeResponse)(nil),              // 46: ruche.v1.DescribeResponse
-	(*GetCallerResponse)(nil),             // 47: ruche.v1.GetCallerResponse
-	(*ListAgentsResponse)(nil),            // 48: ruche.v1.ListAgentsResponse
-	(*GetWorkloadResponse)(nil),           // 49: ruche.v1.GetWorkloadResponse
-	(*EnrolResponse)(nil),                 // 50: ruche.v1.EnrolResponse
-	(*RequestAuthorityResponse)(nil),      // 51: ruche.v1.RequestAuthorityResponse
-	(*ListAuthorityRequestsResponse)(nil), // 52: ruche.v1.ListAuthorityRequestsResponse
-	(*OpenLeaseResponse)(nil),             // 53: ruche.v1.OpenLeaseResponse
-	(*RenewLeaseResponse)(nil),            // 54: ruche.v1.RenewLeaseResponse
-	(*CloseLeaseResponse)(nil),            // 55: ruche.v1.CloseLeaseResponse
-	(*ListLeasesResponse)(nil),            // 56: ruche.v1.ListLeasesResponse
-	(*SendResponse)(nil),                  // 57: ruche.v1.SendResponse
-	(*FetchResponse)(nil),                 // 58: ruche.v1.FetchResponse
-	(*MarkResponse)(nil),                  // 59: ruche.v1.MarkResponse
-	(*AdvanceCursorResponse)(nil),         // 60: ruche.v1.AdvanceCursorResponse
-	(*GetMessageResponse)(nil),            // 61: ruche.v1.GetMessageResponse
-	(*ListDeliveriesResponse)(nil),        // 62: ruche.v1.ListDeliveriesResponse
-	(*TakeResponse)(nil),                  // 63: ruche.v1.TakeResponse
-	(*FinishResponse)(nil),                // 64: ruche.v1.FinishResponse
-	(*ProgressResponse)(nil),              // 65: ruche.v1.ProgressResponse
-	(*DeclineResponse)(nil),               // 66: ruche.v1.DeclineResponse
-	(*CancelResponse)(nil),                // 67: ruche.v1.CancelResponse
-	(*RequeueResponse)(nil),               // 68: ruche.v1.RequeueResponse
-	(*GetJobResponse)(nil),                // 69: ruche.v1.GetJobResponse
-	(*ListJobsResponse)(nil),              // 70: ruche.v1.ListJobsResponse
-	(*ListResultsResponse)(nil),           // 71: ruche.v1.ListResultsResponse
-	(*ListQueuesResponse)(nil),            // 72: ruche.v1.ListQueuesResponse
-	(*ClaimResponse)(nil),                 // 73: ruche.v1.ClaimResponse
-	(*ReleaseResponse)(nil),               // 74: ruche.v1.ReleaseResponse
-	(*ListClaimsResponse)(nil),            // 75: ruche.v1.ListClaimsResponse
-	(*GetResponse)(nil),                   // 76: ruche.v1.GetResponse
-	(*ListKeysResponse)(nil),              // 77: ruche.v1.ListKeysResponse
-	(*PutResponse)(nil),                   // 78: ruche.v1.PutResponse
-	(*DeleteResponse)(nil),                // 79: ruche.v1.DeleteResponse
-	(*ListConflictsResponse)(nil),         // 80: ruche.v1.ListConflictsResponse
-	(*GetConflictResponse)(nil),           // 81: ruche.v1.GetConflictResponse
-	(*ResolveConflictResponse)(nil),       // 82: ruche.v1.ResolveConflictResponse
-	(*CommitResponse)(nil),                // 83: ruche.v1.CommitResponse
-	(*GetReceiptResponse)(nil),            // 84: ruche.v1.GetReceiptResponse
-	(*GetSummaryResponse)(nil),            // 85: ruche.v1.GetSummaryResponse
-	(*CreateSignInResponse)(nil),          // 86: ruche.v1.CreateSignInResponse
-	(*SignInResponse)(nil),                // 87: ruche.v1.SignInResponse
-	(*SignOutResponse)(nil),               // 88: ruche.v1.SignOutResponse
-	(*ListEventsResponse)(nil),            // 89: ruche.v1.ListEventsResponse
-	(*WatchResponse)(nil),                 // 90: ruche.v1.WatchResponse
-	(*PipelineResponse)(nil),              // 91: ruche.v1.PipelineResponse
+	(*PreemptRequest)(nil),                // 23: ruche.v1.PreemptRequest
+	(*PurgeRequest)(nil),                  // 24: ruche.v1.PurgeRequest
+	(*GetJobRequest)(nil),                 // 25: ruche.v1.GetJobRequest
+	(*CloseJobRequest)(nil),               // 26: ruche.v1.CloseJobRequest
+	(*ListJobsRequest)(nil),               // 27: ruche.v1.ListJobsRequest
+	(*ListResultsRequest)(nil),            // 28: ruche.v1.ListResultsRequest
+	(*ListQueuesRequest)(nil),             // 29: ruche.v1.ListQueuesRequest
+	(*ClaimRequest)(nil),                  // 30: ruche.v1.ClaimRequest
+	(*ReleaseRequest)(nil),                // 31: ruche.v1.ReleaseRequest
+	(*ListClaimsRequest)(nil),             // 32: ruche.v1.ListClaimsRequest
+	(*GetRequest)(nil),                    // 33: ruche.v1.GetRequest
+	(*ListKeysRequest)(nil),               // 34: ruche.v1.ListKeysRequest
+	(*PutRequest)(nil),                    // 35: ruche.v1.PutRequest
+	(*DeleteRequest)(nil),                 // 36: ruche.v1.DeleteRequest
+	(*ListConflictsRequest)(nil),          // 37: ruche.v1.ListConflictsRequest
+	(*GetConflictRequest)(nil),            // 38: ruche.v1.GetConflictRequest
+	(*ResolveConflictRequest)(nil),        // 39: ruche.v1.ResolveConflictRequest
+	(*CommitRequest)(nil),                 // 40: ruche.v1.CommitRequest
+	(*GetReceiptRequest)(nil),             // 41: ruche.v1.GetReceiptRequest
+	(*GetSummaryRequest)(nil),             // 42: ruche.v1.GetSummaryRequest
+	(*CreateSignInRequest)(nil),           // 43: ruche.v1.CreateSignInRequest
+	(*SignInRequest)(nil),                 // 44: ruche.v1.SignInRequest
+	(*SignOutRequest)(nil),                // 45: ruche.v1.SignOutRequest
+	(*ListEventsRequest)(nil),             // 46: ruche.v1.ListEventsRequest
+	(*WatchRequest)(nil),                  // 47: ruche.v1.WatchRequest
+	(*PipelineRequest)(nil),               // 48: ruche.v1.PipelineRequest
+	(*DescribeResponse)(nil),              // 49: ruche.v1.DescribeResponse
+	(*GetCallerResponse)(nil),             // 50: ruche.v1.GetCallerResponse
+	(*ListAgentsResponse)(nil),            // 51: ruche.v1.ListAgentsResponse
+	(*GetWorkloadResponse)(nil),           // 52: ruche.v1.GetWorkloadResponse
+	(*EnrolResponse)(nil),                 // 53: ruche.v1.EnrolResponse
+	(*RequestAuthorityResponse)(nil),      // 54: ruche.v1.RequestAuthorityResponse
+	(*ListAuthorityRequestsResponse)(nil), // 55: ruche.v1.ListAuthorityRequestsResponse
+	(*OpenLeaseResponse)(nil),             // 56: ruche.v1.OpenLeaseResponse
+	(*RenewLeaseResponse)(nil),            // 57: ruche.v1.RenewLeaseResponse
+	(*CloseLeaseResponse)(nil),            // 58: ruche.v1.CloseLeaseResponse
+	(*ListLeasesResponse)(nil),            // 59: ruche.v1.ListLeasesResponse
+	(*SendResponse)(nil),                  // 60: ruche.v1.SendResponse
+	(*FetchResponse)(nil),                 // 61: ruche.v1.FetchResponse
+	(*MarkResponse)(nil),                  // 62: ruche.v1.MarkResponse
+	(*AdvanceCursorResponse)(nil),         // 63: ruche.v1.AdvanceCursorResponse
+	(*GetMessageResponse)(nil),            // 64: ruche.v1.GetMessageResponse
+	(*ListDeliveriesResponse)(nil),        // 65: ruche.v1.ListDeliveriesResponse
+	(*TakeResponse)(nil),                  // 66: ruche.v1.TakeResponse
+	(*FinishResponse)(nil),                // 67: ruche.v1.FinishResponse
+	(*ProgressResponse)(nil),              // 68: ruche.v1.ProgressResponse
+	(*DeclineResponse)(nil),               // 69: ruche.v1.DeclineResponse
+	(*CancelResponse)(nil),                // 70: ruche.v1.CancelResponse
+	(*RequeueResponse)(nil),               // 71: ruche.v1.RequeueResponse
+	(*PreemptResponse)(nil),               // 72: ruche.v1.PreemptResponse
+	(*PurgeResponse)(nil),                 // 73: ruche.v1.PurgeResponse
+	(*GetJobResponse)(nil),                // 74: ruche.v1.GetJobResponse
+	(*CloseJobResponse)(nil),              // 75: ruche.v1.CloseJobResponse
+	(*ListJobsResponse)(nil),              // 76: ruche.v1.ListJobsResponse
+	(*ListResultsResponse)(nil),           // 77: ruche.v1.ListResultsResponse
+	(*ListQueuesResponse)(nil),            // 78: ruche.v1.ListQueuesResponse
+	(*ClaimResponse)(nil),                 // 79: ruche.v1.ClaimResponse
+	(*ReleaseResponse)(nil),               // 80: ruche.v1.ReleaseResponse
+	(*ListClaimsResponse)(nil),            // 81: ruche.v1.ListClaimsResponse
+	(*GetResponse)(nil),                   // 82: ruche.v1.GetResponse
+	(*ListKeysResponse)(nil),              // 83: ruche.v1.ListKeysResponse
+	(*PutResponse)(nil),                   // 84: ruche.v1.PutResponse
+	(*DeleteResponse)(nil),                // 85: ruche.v1.DeleteResponse
+	(*ListConflictsResponse)(nil),         // 86: ruche.v1.ListConflictsResponse
+	(*GetConflictResponse)(nil),           // 87: ruche.v1.GetConflictResponse
+	(*ResolveConflictResponse)(nil),       // 88: ruche.v1.ResolveConflictResponse
+	(*CommitResponse)(nil),                // 89: ruche.v1.CommitResponse
+	(*GetReceiptResponse)(nil),            // 90: ruche.v1.GetReceiptResponse
+	(*GetSummaryResponse)(nil),            // 91: ruche.v1.GetSummaryResponse
+	(*CreateSignInResponse)(nil),          // 92: ruche.v1.CreateSignInResponse
+	(*SignInResponse)(nil),                // 93: ruche.v1.SignInResponse
+	(*SignOutResponse)(nil),               // 94: ruche.v1.SignOutResponse
+	(*ListEventsResponse)(nil),            // 95: ruche.v1.ListEventsResponse
+	(*WatchResponse)(nil),                 // 96: ruche.v1.WatchResponse
+	(*PipelineResponse)(nil),              // 97: ruche.v1.PipelineResponse
 }
 var file_ruche_v1_coordinator_proto_depIdxs = []int32{
 	0,  // 0: ruche.v1.CoordinatorService.Describe:input_type -> ruche.v1.DescribeRequest
@@ -201,77 +210,83 @@ var file_ruche_v1_coordinator_proto_depIdxs = []int32{
 	20, // 20: ruche.v1.CoordinatorService.Decline:input_type -> ruche.v1.DeclineRequest
 	21, // 21: ruche.v1.CoordinatorService.Cancel:input_type -> ruche.v1.CancelRequest
 	22, // 22: ruche.v1.CoordinatorService.Requeue:input_type -> ruche.v1.RequeueRequest
-	23, // 23: ruche.v1.CoordinatorService.GetJob:input_type -> ruche.v1.GetJobRequest
-	24, // 24: ruche.v1.CoordinatorService.ListJobs:input_type -> ruche.v1.ListJobsRequest
-	25, // 25: ruche.v1.CoordinatorService.ListResults:input_type -> ruche.v1.ListResultsRequest
-	26, // 26: ruche.v1.CoordinatorService.ListQueues:input_type -> ruche.v1.ListQueuesRequest
-	27, // 27: ruche.v1.CoordinatorService.Claim:input_type -> ruche.v1.ClaimRequest
-	28, // 28: ruche.v1.CoordinatorService.Release:input_type -> ruche.v1.ReleaseRequest
-	29, // 29: ruche.v1.CoordinatorService.ListClaims:input_type -> ruche.v1.ListClaimsRequest
-	30, // 30: ruche.v1.CoordinatorService.Get:input_type -> ruche.v1.GetRequest
-	31, // 31: ruche.v1.CoordinatorService.ListKeys:input_type -> ruche.v1.ListKeysRequest
-	32, // 32: ruche.v1.CoordinatorService.Put:input_type -> ruche.v1.PutRequest
-	33, // 33: ruche.v1.CoordinatorService.Delete:input_type -> ruche.v1.DeleteRequest
-	34, // 34: ruche.v1.CoordinatorService.ListConflicts:input_type -> ruche.v1.ListConflictsRequest
-	35, // 35: ruche.v1.CoordinatorService.GetConflict:input_type -> ruche.v1.GetConflictRequest
-	36, // 36: ruche.v1.CoordinatorService.ResolveConflict:input_type -> ruche.v1.ResolveConflictRequest
-	37, // 37: ruche.v1.CoordinatorService.Commit:input_type -> ruche.v1.CommitRequest
-	38, // 38: ruche.v1.CoordinatorService.GetReceipt:input_type -> ruche.v1.GetReceiptRequest
-	39, // 39: ruche.v1.CoordinatorService.GetSummary:input_type -> ruche.v1.GetSummaryRequest
-	40, // 40: ruche.v1.CoordinatorService.CreateSignIn:input_type -> ruche.v1.CreateSignInRequest
-	41, // 41: ruche.v1.CoordinatorService.SignIn:input_type -> ruche.v1.SignInRequest
-	42, // 42: ruche.v1.CoordinatorService.SignOut:input_type -> ruche.v1.SignOutRequest
-	43, // 43: ruche.v1.CoordinatorService.ListEvents:input_type -> ruche.v1.ListEventsRequest
-	44, // 44: ruche.v1.CoordinatorService.Watch:input_type -> ruche.v1.WatchRequest
-	45, // 45: ruche.v1.CoordinatorService.Pipeline:input_type -> ruche.v1.PipelineRequest
-	46, // 46: ruche.v1.CoordinatorService.Describe:output_type -> ruche.v1.DescribeResponse
-	47, // 47: ruche.v1.CoordinatorService.GetCaller:output_type -> ruche.v1.GetCallerResponse
-	48, // 48: ruche.v1.CoordinatorService.ListAgents:output_type -> ruche.v1.ListAgentsResponse
-	49, // 49: ruche.v1.CoordinatorService.GetWorkload:output_type -> ruche.v1.GetWorkloadResponse
-	50, // 50: ruche.v1.CoordinatorService.Enrol:output_type -> ruche.v1.EnrolResponse
-	51, // 51: ruche.v1.CoordinatorService.RequestAuthority:output_type -> ruche.v1.RequestAuthorityResponse
-	52, // 52: ruche.v1.CoordinatorService.ListAuthorityRequests:output_type -> ruche.v1.ListAuthorityRequestsResponse
-	53, // 53: ruche.v1.CoordinatorService.OpenLease:output_type -> ruche.v1.OpenLeaseResponse
-	54, // 54: ruche.v1.CoordinatorService.RenewLease:output_type -> ruche.v1.RenewLeaseResponse
-	55, // 55: ruche.v1.CoordinatorService.CloseLease:output_type -> ruche.v1.CloseLeaseResponse
-	56, // 56: ruche.v1.CoordinatorService.ListLeases:output_type -> ruche.v1.ListLeasesResponse
-	57, // 57: ruche.v1.CoordinatorService.Send:output_type -> ruche.v1.SendResponse
-	58, // 58: ruche.v1.CoordinatorService.Fetch:output_type -> ruche.v1.FetchResponse
-	59, // 59: ruche.v1.CoordinatorService.Mark:output_type -> ruche.v1.MarkResponse
-	60, // 60: ruche.v1.CoordinatorService.AdvanceCursor:output_type -> ruche.v1.AdvanceCursorResponse
-	61, // 61: ruche.v1.CoordinatorService.GetMessage:output_type -> ruche.v1.GetMessageResponse
-	62, // 62: ruche.v1.CoordinatorService.ListDeliveries:output_type -> ruche.v1.ListDeliveriesResponse
-	63, // 63: ruche.v1.CoordinatorService.Take:output_type -> ruche.v1.TakeResponse
-	64, // 64: ruche.v1.CoordinatorService.Finish:output_type -> ruche.v1.FinishResponse
-	65, // 65: ruche.v1.CoordinatorService.Progress:output_type -> ruche.v1.ProgressResponse
-	66, // 66: ruche.v1.CoordinatorService.Decline:output_type -> ruche.v1.DeclineResponse
-	67, // 67: ruche.v1.CoordinatorService.Cancel:output_type -> ruche.v1.CancelResponse
-	68, // 68: ruche.v1.CoordinatorService.Requeue:output_type -> ruche.v1.RequeueResponse
-	69, // 69: ruche.v1.CoordinatorService.GetJob:output_type -> ruche.v1.GetJobResponse
-	70, // 70: ruche.v1.CoordinatorService.ListJobs:output_type -> ruche.v1.ListJobsResponse
-	71, // 71: ruche.v1.CoordinatorService.ListResults:output_type -> ruche.v1.ListResultsResponse
-	72, // 72: ruche.v1.CoordinatorService.ListQueues:output_type -> ruche.v1.ListQueuesResponse
-	73, // 73: ruche.v1.CoordinatorService.Claim:output_type -> ruche.v1.ClaimResponse
-	74, // 74: ruche.v1.CoordinatorService.Release:output_type -> ruche.v1.ReleaseResponse
-	75, // 75: ruche.v1.CoordinatorService.ListClaims:output_type -> ruche.v1.ListClaimsResponse
-	76, // 76: ruche.v1.CoordinatorService.Get:output_type -> ruche.v1.GetResponse
-	77, // 77: ruche.v1.CoordinatorService.ListKeys:output_type -> ruche.v1.ListKeysResponse
-	78, // 78: ruche.v1.CoordinatorService.Put:output_type -> ruche.v1.PutResponse
-	79, // 79: ruche.v1.CoordinatorService.Delete:output_type -> ruche.v1.DeleteResponse
-	80, // 80: ruche.v1.CoordinatorService.ListConflicts:output_type -> ruche.v1.ListConflictsResponse
-	81, // 81: ruche.v1.CoordinatorService.GetConflict:output_type -> ruche.v1.GetConflictResponse
-	82, // 82: ruche.v1.CoordinatorService.ResolveConflict:output_type -> ruche.v1.ResolveConflictResponse
-	83, // 83: ruche.v1.CoordinatorService.Commit:output_type -> ruche.v1.CommitResponse
-	84, // 84: ruche.v1.CoordinatorService.GetReceipt:output_type -> ruche.v1.GetReceiptResponse
-	85, // 85: ruche.v1.CoordinatorService.GetSummary:output_type -> ruche.v1.GetSummaryResponse
-	86, // 86: ruche.v1.CoordinatorService.CreateSignIn:output_type -> ruche.v1.CreateSignInResponse
-	87, // 87: ruche.v1.CoordinatorService.SignIn:output_type -> ruche.v1.SignInResponse
-	88, // 88: ruche.v1.CoordinatorService.SignOut:output_type -> ruche.v1.SignOutResponse
-	89, // 89: ruche.v1.CoordinatorService.ListEvents:output_type -> ruche.v1.ListEventsResponse
-	90, // 90: ruche.v1.CoordinatorService.Watch:output_type -> ruche.v1.WatchResponse
-	91, // 91: ruche.v1.CoordinatorService.Pipeline:output_type -> ruche.v1.PipelineResponse
-	46, // [46:92] is the sub-list for method output_type
-	0,  // [0:46] is the sub-list for method input_type
+	23, // 23: ruche.v1.CoordinatorService.Preempt:input_type -> ruche.v1.PreemptRequest
+	24, // 24: ruche.v1.CoordinatorService.Purge:input_type -> ruche.v1.PurgeRequest
+	25, // 25: ruche.v1.CoordinatorService.GetJob:input_type -> ruche.v1.GetJobRequest
+	26, // 26: ruche.v1.CoordinatorService.CloseJob:input_type -> ruche.v1.CloseJobRequest
+	27, // 27: ruche.v1.CoordinatorService.ListJobs:input_type -> ruche.v1.ListJobsRequest
+	28, // 28: ruche.v1.CoordinatorService.ListResults:input_type -> ruche.v1.ListResultsRequest
+	29, // 29: ruche.v1.CoordinatorService.ListQueues:input_type -> ruche.v1.ListQueuesRequest
+	30, // 30: ruche.v1.CoordinatorService.Claim:input_type -> ruche.v1.ClaimRequest
+	31, // 31: ruche.v1.CoordinatorService.Release:input_type -> ruche.v1.ReleaseRequest
+	32, // 32: ruche.v1.CoordinatorService.ListClaims:input_type -> ruche.v1.ListClaimsRequest
+	33, // 33: ruche.v1.CoordinatorService.Get:input_type -> ruche.v1.GetRequest
+	34, // 34: ruche.v1.CoordinatorService.ListKeys:input_type -> ruche.v1.ListKeysRequest
+	35, // 35: ruche.v1.CoordinatorService.Put:input_type -> ruche.v1.PutRequest
+	36, // 36: ruche.v1.CoordinatorService.Delete:input_type -> ruche.v1.DeleteRequest
+	37, // 37: ruche.v1.CoordinatorService.ListConflicts:input_type -> ruche.v1.ListConflictsRequest
+	38, // 38: ruche.v1.CoordinatorService.GetConflict:input_type -> ruche.v1.GetConflictRequest
+	39, // 39: ruche.v1.CoordinatorService.ResolveConflict:input_type -> ruche.v1.ResolveConflictRequest
+	40, // 40: ruche.v1.CoordinatorService.Commit:input_type -> ruche.v1.CommitRequest
+	41, // 41: ruche.v1.CoordinatorService.GetReceipt:input_type -> ruche.v1.GetReceiptRequest
+	42, // 42: ruche.v1.CoordinatorService.GetSummary:input_type -> ruche.v1.GetSummaryRequest
+	43, // 43: ruche.v1.CoordinatorService.CreateSignIn:input_type -> ruche.v1.CreateSignInRequest
+	44, // 44: ruche.v1.CoordinatorService.SignIn:input_type -> ruche.v1.SignInRequest
+	45, // 45: ruche.v1.CoordinatorService.SignOut:input_type -> ruche.v1.SignOutRequest
+	46, // 46: ruche.v1.CoordinatorService.ListEvents:input_type -> ruche.v1.ListEventsRequest
+	47, // 47: ruche.v1.CoordinatorService.Watch:input_type -> ruche.v1.WatchRequest
+	48, // 48: ruche.v1.CoordinatorService.Pipeline:input_type -> ruche.v1.PipelineRequest
+	49, // 49: ruche.v1.CoordinatorService.Describe:output_type -> ruche.v1.DescribeResponse
+	50, // 50: ruche.v1.CoordinatorService.GetCaller:output_type -> ruche.v1.GetCallerResponse
+	51, // 51: ruche.v1.CoordinatorService.ListAgents:output_type -> ruche.v1.ListAgentsResponse
+	52, // 52: ruche.v1.CoordinatorService.GetWorkload:output_type -> ruche.v1.GetWorkloadResponse
+	53, // 53: ruche.v1.CoordinatorService.Enrol:output_type -> ruche.v1.EnrolResponse
+	54, // 54: ruche.v1.CoordinatorService.RequestAuthority:output_type -> ruche.v1.RequestAuthorityResponse
+	55, // 55: ruche.v1.CoordinatorService.ListAuthorityRequests:output_type -> ruche.v1.ListAuthorityRequestsResponse
+	56, // 56: ruche.v1.CoordinatorService.OpenLease:output_type -> ruche.v1.OpenLeaseResponse
+	57, // 57: ruche.v1.CoordinatorService.RenewLease:output_type -> ruche.v1.RenewLeaseResponse
+	58, // 58: ruche.v1.CoordinatorService.CloseLease:output_type -> ruche.v1.CloseLeaseResponse
+	59, // 59: ruche.v1.CoordinatorService.ListLeases:output_type -> ruche.v1.ListLeasesResponse
+	60, // 60: ruche.v1.CoordinatorService.Send:output_type -> ruche.v1.SendResponse
+	61, // 61: ruche.v1.CoordinatorService.Fetch:output_type -> ruche.v1.FetchResponse
+	62, // 62: ruche.v1.CoordinatorService.Mark:output_type -> ruche.v1.MarkResponse
+	63, // 63: ruche.v1.CoordinatorService.AdvanceCursor:output_type -> ruche.v1.AdvanceCursorResponse
+	64, // 64: ruche.v1.CoordinatorService.GetMessage:output_type -> ruche.v1.GetMessageResponse
+	65, // 65: ruche.v1.CoordinatorService.ListDeliveries:output_type -> ruche.v1.ListDeliveriesResponse
+	66, // 66: ruche.v1.CoordinatorService.Take:output_type -> ruche.v1.TakeResponse
+	67, // 67: ruche.v1.CoordinatorService.Finish:output_type -> ruche.v1.FinishResponse
+	68, // 68: ruche.v1.CoordinatorService.Progress:output_type -> ruche.v1.ProgressResponse
+	69, // 69: ruche.v1.CoordinatorService.Decline:output_type -> ruche.v1.DeclineResponse
+	70, // 70: ruche.v1.CoordinatorService.Cancel:output_type -> ruche.v1.CancelResponse
+	71, // 71: ruche.v1.CoordinatorService.Requeue:output_type -> ruche.v1.RequeueResponse
+	72, // 72: ruche.v1.CoordinatorService.Preempt:output_type -> ruche.v1.PreemptResponse
+	73, // 73: ruche.v1.CoordinatorService.Purge:output_type -> ruche.v1.PurgeResponse
+	74, // 74: ruche.v1.CoordinatorService.GetJob:output_type -> ruche.v1.GetJobResponse
+	75, // 75: ruche.v1.CoordinatorService.CloseJob:output_type -> ruche.v1.CloseJobResponse
+	76, // 76: ruche.v1.CoordinatorService.ListJobs:output_type -> ruche.v1.ListJobsResponse
+	77, // 77: ruche.v1.CoordinatorService.ListResults:output_type -> ruche.v1.ListResultsResponse
+	78, // 78: ruche.v1.CoordinatorService.ListQueues:output_type -> ruche.v1.ListQueuesResponse
+	79, // 79: ruche.v1.CoordinatorService.Claim:output_type -> ruche.v1.ClaimResponse
+	80, // 80: ruche.v1.CoordinatorService.Release:output_type -> ruche.v1.ReleaseResponse
+	81, // 81: ruche.v1.CoordinatorService.ListClaims:output_type -> ruche.v1.ListClaimsResponse
+	82, // 82: ruche.v1.CoordinatorService.Get:output_type -> ruche.v1.GetResponse
+	83, // 83: ruche.v1.CoordinatorService.ListKeys:output_type -> ruche.v1.ListKeysResponse
+	84, // 84: ruche.v1.CoordinatorService.Put:output_type -> ruche.v1.PutResponse
+	85, // 85: ruche.v1.CoordinatorService.Delete:output_type -> ruche.v1.DeleteResponse
+	86, // 86: ruche.v1.CoordinatorService.ListConflicts:output_type -> ruche.v1.ListConflictsResponse
+	87, // 87: ruche.v1.CoordinatorService.GetConflict:output_type -> ruche.v1.GetConflictResponse
+	88, // 88: ruche.v1.CoordinatorService.ResolveConflict:output_type -> ruche.v1.ResolveConflictResponse
+	89, // 89: ruche.v1.CoordinatorService.Commit:output_type -> ruche.v1.CommitResponse
+	90, // 90: ruche.v1.CoordinatorService.GetReceipt:output_type -> ruche.v1.GetReceiptResponse
+	91, // 91: ruche.v1.CoordinatorService.GetSummary:output_type -> ruche.v1.GetSummaryResponse
+	92, // 92: ruche.v1.CoordinatorService.CreateSignIn:output_type -> ruche.v1.CreateSignInResponse
+	93, // 93: ruche.v1.CoordinatorService.SignIn:output_type -> ruche.v1.SignInResponse
+	94, // 94: ruche.v1.CoordinatorService.SignOut:output_type -> ruche.v1.SignOutResponse
+	95, // 95: ruche.v1.CoordinatorService.ListEvents:output_type -> ruche.v1.ListEventsResponse
+	96, // 96: ruche.v1.CoordinatorService.Watch:output_type -> ruche.v1.WatchResponse
+	97, // 97: ruche.v1.CoordinatorService.Pipeline:output_type -> ruche.v1.PipelineResponse
+	49, // [49:98] is the sub-list for method output_type
+	0,  // [0:49] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

@@ -344,7 +344,7 @@ func (x *Endpoint) GetUrl() string {
 	return ""
 }
 
-// Limits are replicated, so that every node decides alike.
+// Limits are replicated, so that every node decides alike. Describe gives the cluster's, and GetCaller a swarm's.
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A body, value or result.
@@ -363,7 +363,7 @@ type Limits struct {
 	ReceiptBytes uint64 `protobuf:"varint,7,opt,name=receipt_bytes,json=receiptBytes,proto3" json:"receipt_bytes,omitempty"`
 	// A swarm's events.
 	EventBytes uint64 `protobuf:"varint,8,opt,name=event_bytes,json=eventBytes,proto3" json:"event_bytes,omitempty"`
-	// The outcomes kept for all clients' unsettled calls.
+	// The outcomes kept for all clients' unsettled calls. Not set for a swarm.
 	CallBytes uint64 `protobuf:"varint,9,opt,name=call_bytes,json=callBytes,proto3" json:"call_bytes,omitempty"`
 	// Open conflicts for each author.
 	OpenConflicts uint64               `protobuf:"varint,10,opt,name=open_conflicts,json=openConflicts,proto3" json:"open_conflicts,omitempty"`
@@ -372,11 +372,11 @@ type Limits struct {
 	// Fixed.
 	MaxWait          *durationpb.Duration `protobuf:"bytes,13,opt,name=max_wait,json=maxWait,proto3" json:"max_wait,omitempty"`
 	ReceiptRetention *durationpb.Duration `protobuf:"bytes,14,opt,name=receipt_retention,json=receiptRetention,proto3" json:"receipt_retention,omitempty"`
-	// How long finished messages, resolved conflicts and decided requests are kept.
+	// How long finished jobs and messages, resolved conflicts and decided requests are kept.
 	Retention *durationpb.Duration `protobuf:"bytes,15,opt,name=retention,proto3" json:"retention,omitempty"`
 	// How long they are kept at least, once a swarm has used half of `state_bytes`.
 	MinRetention *durationpb.Duration `protobuf:"bytes,16,opt,name=min_retention,json=minRetention,proto3" json:"min_retention,omitempty"`
-	// How long an idle client's calls are remembered.
+	// How long an idle client's calls are remembered. Not set for a swarm.
 	ClientRetention *durationpb.Duration `protobuf:"bytes,17,opt,name=client_retention,json=clientRetention,proto3" json:"client_retention,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache

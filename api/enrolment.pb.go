@@ -30,10 +30,12 @@ type Enrolment struct {
 	NamePrefix string                 `protobuf:"bytes,2,opt,name=name_prefix,json=namePrefix,proto3" json:"name_prefix,omitempty"`
 	Groups     []string               `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	Grants     []*Grant               `protobuf:"bytes,4,rep,name=grants,proto3" json:"grants,omitempty"`
-	// How many agents it may create, and has.
-	Count         uint32                 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
-	Used          uint32                 `protobuf:"varint,6,opt,name=used,proto3" json:"used,omitempty"`
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// How many agents it may create, and has. Ephemeral agents that have been retired do not count.
+	Count      uint32                 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
+	Used       uint32                 `protobuf:"varint,6,opt,name=used,proto3" json:"used,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// It came with a restored backup, and does not work until it is admitted.
+	TokenHeld     bool `protobuf:"varint,8,opt,name=token_held,json=tokenHeld,proto3" json:"token_held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -115,6 +117,13 @@ func (x *Enrolment) GetExpireTime() *timestamppb.Timestamp {
 		return x.ExpireTime
 	}
 	return nil
+}
+
+func (x *Enrolment) GetTokenHeld() bool {
+	if x != nil {
+		return x.TokenHeld
+	}
+	return false
 }
 
 type CreateEnrolmentRequest struct {
@@ -497,7 +506,11 @@ type EnrolRequest struct {
 	// The SHA-256 of the new agent's own token, in hex.
 	TokenHash string `protobuf:"bytes,2,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
 	// Must begin with the enrolment's prefix. If empty, it is the prefix and a number.
-	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The caller will not save the token. The agent is then retired, which revokes and removes it, a minute after
+	// its last lease ends, or after 10 minutes if it opens none. If the enrolment is full, a new agent
+	// takes the place of one that has no lease sooner than that.
+	Ephemeral     bool `protobuf:"varint,4,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -551,6 +564,13 @@ func (x *EnrolRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *EnrolRequest) GetEphemeral() bool {
+	if x != nil {
+		return x.Ephemeral
+	}
+	return false
 }
 
 type EnrolResponse struct {
@@ -609,7 +629,7 @@ var File_ruche_v1_enrolment_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_enrolment_proto_rawDesc = "" +
 	"\n" +
-	"\x18ruche/v1/enrolment.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14ruche/v1/agent.proto\x1a\x17ruche/v1/envelope.proto\"\xe4\x01\n" +
+	"\x18ruche/v1/enrolment.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14ruche/v1/agent.proto\x1a\x17ruche/v1/envelope.proto\"\x83\x02\n" +
 	"\tEnrolment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1f\n" +
 	"\vname_prefix\x18\x02 \x01(\tR\n" +
@@ -619,7 +639,9 @@ const file_ruche_v1_enrolment_proto_rawDesc = "" +
 	"\x05count\x18\x05 \x01(\rR\x05count\x12\x12\n" +
 	"\x04used\x18\x06 \x01(\rR\x04used\x12;\n" +
 	"\vexpire_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"\xac\x02\n" +
+	"expireTime\x12\x1d\n" +
+	"\n" +
+	"token_held\x18\b \x01(\bR\ttokenHeld\"\xac\x02\n" +
 	"\x16CreateEnrolmentRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1d\n" +
 	"\n" +
@@ -649,12 +671,13 @@ const file_ruche_v1_enrolment_proto_rawDesc = "" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12!\n" +
 	"\fenrolment_id\x18\x02 \x01(\x04R\venrolmentId\"C\n" +
 	"\x17RevokeEnrolmentResponse\x12(\n" +
-	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\"e\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\"\x83\x01\n" +
 	"\fEnrolRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1d\n" +
 	"\n" +
 	"token_hash\x18\x02 \x01(\tR\ttokenHash\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"`\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1c\n" +
+	"\tephemeral\x18\x04 \x01(\bR\tephemeral\"`\n" +
 	"\rEnrolResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
 	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agentB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"

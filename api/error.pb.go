@@ -91,6 +91,7 @@ type Error struct {
 	// Near names, for a name that does not exist.
 	Suggestions []string `protobuf:"bytes,7,rep,name=suggestions,proto3" json:"suggestions,omitempty"`
 	// With CLAIM_HELD: the claim in the way, with only the resource that overlaps, and a path or name that both cover.
+	// Its fence is 0 if it is not held yet, and is waiting ahead of this one.
 	Claim         *Claim `protobuf:"bytes,8,opt,name=claim,proto3" json:"claim,omitempty"`
 	Overlap       string `protobuf:"bytes,9,opt,name=overlap,proto3" json:"overlap,omitempty"`
 	unknownFields protoimpl.UnknownFields

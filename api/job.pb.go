@@ -22,7 +22,66 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Counts tallies the deliveries that retention has kept.
+type JobOutcome int32
+
+const (
+	JobOutcome_JOB_OUTCOME_UNSPECIFIED JobOutcome = 0
+	// It has not settled.
+	JobOutcome_JOB_OUTCOME_RUNNING JobOutcome = 1
+	// Every delivery completed.
+	JobOutcome_JOB_OUTCOME_COMPLETED JobOutcome = 2
+	// Some delivery failed, died, expired or was declined.
+	JobOutcome_JOB_OUTCOME_FAILED JobOutcome = 3
+	// Some were cancelled, and the rest completed.
+	JobOutcome_JOB_OUTCOME_CANCELLED JobOutcome = 4
+)
+
+// Enum value maps for JobOutcome.
+var (
+	JobOutcome_name = map[int32]string{
+		0: "JOB_OUTCOME_UNSPECIFIED",
+		1: "JOB_OUTCOME_RUNNING",
+		2: "JOB_OUTCOME_COMPLETED",
+		3: "JOB_OUTCOME_FAILED",
+		4: "JOB_OUTCOME_CANCELLED",
+	}
+	JobOutcome_value = map[string]int32{
+		"JOB_OUTCOME_UNSPECIFIED": 0,
+		"JOB_OUTCOME_RUNNING":     1,
+		"JOB_OUTCOME_COMPLETED":   2,
+		"JOB_OUTCOME_FAILED":      3,
+		"JOB_OUTCOME_CANCELLED":   4,
+	}
+)
+
+func (x JobOutcome) Enum() *JobOutcome {
+	p := new(JobOutcome)
+	*p = x
+	return p
+}
+
+func (x JobOutcome) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (JobOutcome) Descriptor() protoreflect.EnumDescriptor {
+	return file_ruche_v1_job_proto_enumTypes[0].Descriptor()
+}
+
+func (JobOutcome) Type() protoreflect.EnumType {
+	return &file_ruche_v1_job_proto_enumTypes[0]
+}
+
+func (x JobOutcome) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use JobOutcome.Descriptor instead.
+func (JobOutcome) EnumDescriptor() ([]byte, []int) {
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{0}
+}
+
+// Counts tallies deliveries by state. A job's has all that it ever had; any other, those that have not been dropped.
 type Counts struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Blocked uint64                 `protobuf:"varint,1,opt,name=blocked,proto3" json:"blocked,omitempty"`
@@ -150,13 +209,19 @@ func (x *Counts) GetTotal() uint64 {
 	return 0
 }
 
+// Job is kept whole until all of it has finished and its retention has passed, and is then dropped whole.
 type Job struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Sender string                 `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
 	Counts *Counts                `protobuf:"bytes,3,opt,name=counts,proto3" json:"counts,omitempty"`
-	// Nothing is delayed, ready or accepted; and nothing is blocked, or else some work is dead.
-	Settled       bool `protobuf:"varint,4,opt,name=settled,proto3" json:"settled,omitempty"`
+	// It is not open; nothing is delayed, ready or accepted; and nothing is blocked, or else some work is dead.
+	Settled bool       `protobuf:"varint,4,opt,name=settled,proto3" json:"settled,omitempty"`
+	Outcome JobOutcome `protobuf:"varint,5,opt,name=outcome,proto3,enum=ruche.v1.JobOutcome" json:"outcome,omitempty"`
+	// A submission has begun and not ended, so more may be sent.
+	Open bool `protobuf:"varint,6,opt,name=open,proto3" json:"open,omitempty"`
+	// The deliveries that Purge has dropped. They are in `counts`, and their results are gone.
+	Purged        uint64 `protobuf:"varint,7,opt,name=purged,proto3" json:"purged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,6 +282,27 @@ func (x *Job) GetSettled() bool {
 		return x.Settled
 	}
 	return false
+}
+
+func (x *Job) GetOutcome() JobOutcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return JobOutcome_JOB_OUTCOME_UNSPECIFIED
+}
+
+func (x *Job) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
+func (x *Job) GetPurged() uint64 {
+	if x != nil {
+		return x.Purged
+	}
+	return 0
 }
 
 // Queue exists while it has deliveries or workers.
@@ -403,6 +489,119 @@ func (x *GetJobResponse) GetJob() *Job {
 	return nil
 }
 
+type CloseJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Job   string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// Whose job; the caller's if empty. Another's needs `review`.
+	Sender        string `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseJobRequest) Reset() {
+	*x = CloseJobRequest{}
+	mi := &file_ruche_v1_job_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseJobRequest) ProtoMessage() {}
+
+func (x *CloseJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_job_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseJobRequest.ProtoReflect.Descriptor instead.
+func (*CloseJobRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *CloseJobRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *CloseJobRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *CloseJobRequest) GetSender() string {
+	if x != nil {
+		return x.Sender
+	}
+	return ""
+}
+
+type CloseJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	Job           *Job                   `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseJobResponse) Reset() {
+	*x = CloseJobResponse{}
+	mi := &file_ruche_v1_job_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseJobResponse) ProtoMessage() {}
+
+func (x *CloseJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_job_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseJobResponse.ProtoReflect.Descriptor instead.
+func (*CloseJobResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *CloseJobResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *CloseJobResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
 type ListJobsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -414,7 +613,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_ruche_v1_job_proto_msgTypes[5]
+	mi := &file_ruche_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -426,7 +625,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[5]
+	mi := &file_ruche_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -439,7 +638,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListJobsRequest) GetMeta() *Meta {
@@ -474,7 +673,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_ruche_v1_job_proto_msgTypes[6]
+	mi := &file_ruche_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -486,7 +685,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[6]
+	mi := &file_ruche_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -499,7 +698,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListJobsResponse) GetHeader() *Header {
@@ -539,7 +738,7 @@ type ListResultsRequest struct {
 
 func (x *ListResultsRequest) Reset() {
 	*x = ListResultsRequest{}
-	mi := &file_ruche_v1_job_proto_msgTypes[7]
+	mi := &file_ruche_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +750,7 @@ func (x *ListResultsRequest) String() string {
 func (*ListResultsRequest) ProtoMessage() {}
 
 func (x *ListResultsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[7]
+	mi := &file_ruche_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +763,7 @@ func (x *ListResultsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResultsRequest.ProtoReflect.Descriptor instead.
 func (*ListResultsRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListResultsRequest) GetMeta() *Meta {
@@ -612,7 +811,7 @@ func (x *ListResultsRequest) GetWait() *durationpb.Duration {
 type ListResultsResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	// In the order in which they ended. Dead work comes again if it is requeued and ends again.
+	// In the order in which they ended. Work that is requeued comes again when it ends again.
 	Results []*Result `protobuf:"bytes,2,rep,name=results,proto3" json:"results,omitempty"`
 	// Pass this as `after_revision` to go on.
 	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -625,7 +824,7 @@ type ListResultsResponse struct {
 
 func (x *ListResultsResponse) Reset() {
 	*x = ListResultsResponse{}
-	mi := &file_ruche_v1_job_proto_msgTypes[8]
+	mi := &file_ruche_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -637,7 +836,7 @@ func (x *ListResultsResponse) String() string {
 func (*ListResultsResponse) ProtoMessage() {}
 
 func (x *ListResultsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[8]
+	mi := &file_ruche_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -650,7 +849,7 @@ func (x *ListResultsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResultsResponse.ProtoReflect.Descriptor instead.
 func (*ListResultsResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListResultsResponse) GetHeader() *Header {
@@ -700,7 +899,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ruche_v1_job_proto_msgTypes[9]
+	mi := &file_ruche_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -712,7 +911,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[9]
+	mi := &file_ruche_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -725,7 +924,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Result) GetRevision() uint64 {
@@ -755,7 +954,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_ruche_v1_job_proto_msgTypes[10]
+	mi := &file_ruche_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +966,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[10]
+	mi := &file_ruche_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +979,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListQueuesRequest) GetMeta() *Meta {
@@ -822,7 +1021,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_ruche_v1_job_proto_msgTypes[11]
+	mi := &file_ruche_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +1033,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[11]
+	mi := &file_ruche_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +1046,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListQueuesResponse) GetHeader() *Header {
@@ -888,12 +1087,15 @@ const file_ruche_v1_job_proto_rawDesc = "" +
 	"\bdeclined\x18\t \x01(\x04R\bdeclined\x12\x18\n" +
 	"\aexpired\x18\n" +
 	" \x01(\x04R\aexpired\x12\x14\n" +
-	"\x05total\x18\v \x01(\x04R\x05total\"u\n" +
+	"\x05total\x18\v \x01(\x04R\x05total\"\xd1\x01\n" +
 	"\x03Job\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06sender\x18\x02 \x01(\tR\x06sender\x12(\n" +
 	"\x06counts\x18\x03 \x01(\v2\x10.ruche.v1.CountsR\x06counts\x12\x18\n" +
-	"\asettled\x18\x04 \x01(\bR\asettled\"_\n" +
+	"\asettled\x18\x04 \x01(\bR\asettled\x12.\n" +
+	"\aoutcome\x18\x05 \x01(\x0e2\x14.ruche.v1.JobOutcomeR\aoutcome\x12\x12\n" +
+	"\x04open\x18\x06 \x01(\bR\x04open\x12\x16\n" +
+	"\x06purged\x18\a \x01(\x04R\x06purged\"_\n" +
 	"\x05Queue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x06counts\x18\x02 \x01(\v2\x10.ruche.v1.CountsR\x06counts\x12\x18\n" +
@@ -904,6 +1106,13 @@ const file_ruche_v1_job_proto_rawDesc = "" +
 	"\x06sender\x18\x03 \x01(\tR\x06sender\x12-\n" +
 	"\x04wait\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"[\n" +
 	"\x0eGetJobResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1f\n" +
+	"\x03job\x18\x02 \x01(\v2\r.ruche.v1.JobR\x03job\"_\n" +
+	"\x0fCloseJobRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x12\x16\n" +
+	"\x06sender\x18\x03 \x01(\tR\x06sender\"]\n" +
+	"\x10CloseJobResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1f\n" +
 	"\x03job\x18\x02 \x01(\v2\r.ruche.v1.JobR\x03job\"j\n" +
 	"\x0fListJobsRequest\x12\"\n" +
@@ -940,7 +1149,14 @@ const file_ruche_v1_job_proto_rawDesc = "" +
 	"\x12ListQueuesResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12'\n" +
 	"\x06queues\x18\x02 \x03(\v2\x0f.ruche.v1.QueueR\x06queues\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageTokenB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken*\x90\x01\n" +
+	"\n" +
+	"JobOutcome\x12\x1b\n" +
+	"\x17JOB_OUTCOME_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13JOB_OUTCOME_RUNNING\x10\x01\x12\x19\n" +
+	"\x15JOB_OUTCOME_COMPLETED\x10\x02\x12\x16\n" +
+	"\x12JOB_OUTCOME_FAILED\x10\x03\x12\x19\n" +
+	"\x15JOB_OUTCOME_CANCELLED\x10\x04B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_job_proto_rawDescOnce sync.Once
@@ -954,49 +1170,57 @@ func file_ruche_v1_job_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_job_proto_rawDescData
 }
 
-var file_ruche_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_ruche_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_ruche_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_ruche_v1_job_proto_goTypes = []any{
-	(*Counts)(nil),              // 0: ruche.v1.Counts
-	(*Job)(nil),                 // 1: ruche.v1.Job
-	(*Queue)(nil),               // 2: ruche.v1.Queue
-	(*GetJobRequest)(nil),       // 3: ruche.v1.GetJobRequest
-	(*GetJobResponse)(nil),      // 4: ruche.v1.GetJobResponse
-	(*ListJobsRequest)(nil),     // 5: ruche.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),    // 6: ruche.v1.ListJobsResponse
-	(*ListResultsRequest)(nil),  // 7: ruche.v1.ListResultsRequest
-	(*ListResultsResponse)(nil), // 8: ruche.v1.ListResultsResponse
-	(*Result)(nil),              // 9: ruche.v1.Result
-	(*ListQueuesRequest)(nil),   // 10: ruche.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),  // 11: ruche.v1.ListQueuesResponse
-	(*Meta)(nil),                // 12: ruche.v1.Meta
-	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
-	(*Header)(nil),              // 14: ruche.v1.Header
-	(*Delivery)(nil),            // 15: ruche.v1.Delivery
+	(JobOutcome)(0),             // 0: ruche.v1.JobOutcome
+	(*Counts)(nil),              // 1: ruche.v1.Counts
+	(*Job)(nil),                 // 2: ruche.v1.Job
+	(*Queue)(nil),               // 3: ruche.v1.Queue
+	(*GetJobRequest)(nil),       // 4: ruche.v1.GetJobRequest
+	(*GetJobResponse)(nil),      // 5: ruche.v1.GetJobResponse
+	(*CloseJobRequest)(nil),     // 6: ruche.v1.CloseJobRequest
+	(*CloseJobResponse)(nil),    // 7: ruche.v1.CloseJobResponse
+	(*ListJobsRequest)(nil),     // 8: ruche.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),    // 9: ruche.v1.ListJobsResponse
+	(*ListResultsRequest)(nil),  // 10: ruche.v1.ListResultsRequest
+	(*ListResultsResponse)(nil), // 11: ruche.v1.ListResultsResponse
+	(*Result)(nil),              // 12: ruche.v1.Result
+	(*ListQueuesRequest)(nil),   // 13: ruche.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),  // 14: ruche.v1.ListQueuesResponse
+	(*Meta)(nil),                // 15: ruche.v1.Meta
+	(*durationpb.Duration)(nil), // 16: google.protobuf.Duration
+	(*Header)(nil),              // 17: ruche.v1.Header
+	(*Delivery)(nil),            // 18: ruche.v1.Delivery
 }
 var file_ruche_v1_job_proto_depIdxs = []int32{
-	0,  // 0: ruche.v1.Job.counts:type_name -> ruche.v1.Counts
-	0,  // 1: ruche.v1.Queue.counts:type_name -> ruche.v1.Counts
-	12, // 2: ruche.v1.GetJobRequest.meta:type_name -> ruche.v1.Meta
-	13, // 3: ruche.v1.GetJobRequest.wait:type_name -> google.protobuf.Duration
-	14, // 4: ruche.v1.GetJobResponse.header:type_name -> ruche.v1.Header
-	1,  // 5: ruche.v1.GetJobResponse.job:type_name -> ruche.v1.Job
-	12, // 6: ruche.v1.ListJobsRequest.meta:type_name -> ruche.v1.Meta
-	14, // 7: ruche.v1.ListJobsResponse.header:type_name -> ruche.v1.Header
-	1,  // 8: ruche.v1.ListJobsResponse.jobs:type_name -> ruche.v1.Job
-	12, // 9: ruche.v1.ListResultsRequest.meta:type_name -> ruche.v1.Meta
-	13, // 10: ruche.v1.ListResultsRequest.wait:type_name -> google.protobuf.Duration
-	14, // 11: ruche.v1.ListResultsResponse.header:type_name -> ruche.v1.Header
-	9,  // 12: ruche.v1.ListResultsResponse.results:type_name -> ruche.v1.Result
-	1,  // 13: ruche.v1.ListResultsResponse.job:type_name -> ruche.v1.Job
-	15, // 14: ruche.v1.Result.delivery:type_name -> ruche.v1.Delivery
-	12, // 15: ruche.v1.ListQueuesRequest.meta:type_name -> ruche.v1.Meta
-	14, // 16: ruche.v1.ListQueuesResponse.header:type_name -> ruche.v1.Header
-	2,  // 17: ruche.v1.ListQueuesResponse.queues:type_name -> ruche.v1.Queue
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	1,  // 0: ruche.v1.Job.counts:type_name -> ruche.v1.Counts
+	0,  // 1: ruche.v1.Job.outcome:type_name -> ruche.v1.JobOutcome
+	1,  // 2: ruche.v1.Queue.counts:type_name -> ruche.v1.Counts
+	15, // 3: ruche.v1.GetJobRequest.meta:type_name -> ruche.v1.Meta
+	16, // 4: ruche.v1.GetJobRequest.wait:type_name -> google.protobuf.Duration
+	17, // 5: ruche.v1.GetJobResponse.header:type_name -> ruche.v1.Header
+	2,  // 6: ruche.v1.GetJobResponse.job:type_name -> ruche.v1.Job
+	15, // 7: ruche.v1.CloseJobRequest.meta:type_name -> ruche.v1.Meta
+	17, // 8: ruche.v1.CloseJobResponse.header:type_name -> ruche.v1.Header
+	2,  // 9: ruche.v1.CloseJobResponse.job:type_name -> ruche.v1.Job
+	15, // 10: ruche.v1.ListJobsRequest.meta:type_name -> ruche.v1.Meta
+	17, // 11: ruche.v1.ListJobsResponse.header:type_name -> ruche.v1.Header
+	2,  // 12: ruche.v1.ListJobsResponse.jobs:type_name -> ruche.v1.Job
+	15, // 13: ruche.v1.ListResultsRequest.meta:type_name -> ruche.v1.Meta
+	16, // 14: ruche.v1.ListResultsRequest.wait:type_name -> google.protobuf.Duration
+	17, // 15: ruche.v1.ListResultsResponse.header:type_name -> ruche.v1.Header
+	12, // 16: ruche.v1.ListResultsResponse.results:type_name -> ruche.v1.Result
+	2,  // 17: ruche.v1.ListResultsResponse.job:type_name -> ruche.v1.Job
+	18, // 18: ruche.v1.Result.delivery:type_name -> ruche.v1.Delivery
+	15, // 19: ruche.v1.ListQueuesRequest.meta:type_name -> ruche.v1.Meta
+	17, // 20: ruche.v1.ListQueuesResponse.header:type_name -> ruche.v1.Header
+	3,  // 21: ruche.v1.ListQueuesResponse.queues:type_name -> ruche.v1.Queue
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_job_proto_init() }
@@ -1011,13 +1235,14 @@ func file_ruche_v1_job_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_job_proto_rawDesc), len(file_ruche_v1_job_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   12,
+			NumEnums:      1,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_ruche_v1_job_proto_goTypes,
 		DependencyIndexes: file_ruche_v1_job_proto_depIdxs,
+		EnumInfos:         file_ruche_v1_job_proto_enumTypes,
 		MessageInfos:      file_ruche_v1_job_proto_msgTypes,
 	}.Build()
 	File_ruche_v1_job_proto = out.File

@@ -720,7 +720,7 @@ type SendRequest struct {
 	// Groups the sender's messages for GetJob, ListResults, Cancel and Requeue.
 	Job string `protobuf:"bytes,15,opt,name=job,proto3" json:"job,omitempty"`
 	// Names this message within the job. Sending the same step again returns the first message, for as long
-	// as that is kept: a day at least. The same step with other content gets KEY_REUSED.
+	// as the job is kept: a day at least after it has finished. The same step with other content gets KEY_REUSED.
 	Step string `protobuf:"bytes,16,opt,name=step,proto3" json:"step,omitempty"`
 	// Like `after`, by the names of earlier steps of this job.
 	AfterSteps []string `protobuf:"bytes,17,rep,name=after_steps,json=afterSteps,proto3" json:"after_steps,omitempty"`

@@ -276,8 +276,10 @@ type GetStatusResponse struct {
 	// that they took in all. Two readings give the mean latency between them.
 	Commits        uint64               `protobuf:"varint,10,opt,name=commits,proto3" json:"commits,omitempty"`
 	CommitDuration *durationpb.Duration `protobuf:"bytes,11,opt,name=commit_duration,json=commitDuration,proto3" json:"commit_duration,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The tokens that came with a restored backup do not work yet. See AdmitTokens.
+	TokensHeld    bool `protobuf:"varint,12,opt,name=tokens_held,json=tokensHeld,proto3" json:"tokens_held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetStatusResponse) Reset() {
@@ -385,6 +387,13 @@ func (x *GetStatusResponse) GetCommitDuration() *durationpb.Duration {
 		return x.CommitDuration
 	}
 	return nil
+}
+
+func (x *GetStatusResponse) GetTokensHeld() bool {
+	if x != nil {
+		return x.TokensHeld
+	}
+	return false
 }
 
 type Node struct {
@@ -1255,7 +1264,7 @@ const file_ruche_v1_node_proto_rawDesc = "" +
 	"\vexpire_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\"6\n" +
 	"\x10GetStatusRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\xb2\x03\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\xd3\x03\n" +
 	"\x11GetStatusResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12 \n" +
 	"\vcoordinator\x18\x02 \x01(\tR\vcoordinator\x12\x14\n" +
@@ -1270,7 +1279,9 @@ const file_ruche_v1_node_proto_rawDesc = "" +
 	"backupTime\x12\x18\n" +
 	"\acommits\x18\n" +
 	" \x01(\x04R\acommits\x12B\n" +
-	"\x0fcommit_duration\x18\v \x01(\v2\x19.google.protobuf.DurationR\x0ecommitDuration\"\xd0\x02\n" +
+	"\x0fcommit_duration\x18\v \x01(\v2\x19.google.protobuf.DurationR\x0ecommitDuration\x12\x1f\n" +
+	"\vtokens_held\x18\f \x01(\bR\n" +
+	"tokensHeld\"\xd0\x02\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05voter\x18\x02 \x01(\bR\x05voter\x12\x18\n" +

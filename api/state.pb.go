@@ -647,9 +647,11 @@ type PutRequest struct {
 	// Required: the key's present revision, or 0 if it must not exist.
 	Parent *uint64 `protobuf:"varint,4,opt,name=parent,proto3,oneof" json:"parent,omitempty"`
 	// The caller's own earlier conflict on this key, which this write replaces.
-	Supersedes    uint64 `protobuf:"varint,5,opt,name=supersedes,proto3" json:"supersedes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Supersedes uint64 `protobuf:"varint,5,opt,name=supersedes,proto3" json:"supersedes,omitempty"`
+	// If the write loses, it is refused as usual and not kept as a conflict.
+	DiscardOnConflict bool `protobuf:"varint,6,opt,name=discard_on_conflict,json=discardOnConflict,proto3" json:"discard_on_conflict,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *PutRequest) Reset() {
@@ -717,6 +719,13 @@ func (x *PutRequest) GetSupersedes() uint64 {
 	return 0
 }
 
+func (x *PutRequest) GetDiscardOnConflict() bool {
+	if x != nil {
+		return x.DiscardOnConflict
+	}
+	return false
+}
+
 type PutResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -775,10 +784,11 @@ type DeleteRequest struct {
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Key   string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// Required, as in Put. With 0 it only checks that the key does not exist.
-	Parent        *uint64 `protobuf:"varint,3,opt,name=parent,proto3,oneof" json:"parent,omitempty"`
-	Supersedes    uint64  `protobuf:"varint,4,opt,name=supersedes,proto3" json:"supersedes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Parent            *uint64 `protobuf:"varint,3,opt,name=parent,proto3,oneof" json:"parent,omitempty"`
+	Supersedes        uint64  `protobuf:"varint,4,opt,name=supersedes,proto3" json:"supersedes,omitempty"`
+	DiscardOnConflict bool    `protobuf:"varint,5,opt,name=discard_on_conflict,json=discardOnConflict,proto3" json:"discard_on_conflict,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *DeleteRequest) Reset() {
@@ -837,6 +847,13 @@ func (x *DeleteRequest) GetSupersedes() uint64 {
 		return x.Supersedes
 	}
 	return 0
+}
+
+func (x *DeleteRequest) GetDiscardOnConflict() bool {
+	if x != nil {
+		return x.DiscardOnConflict
+	}
+	return false
 }
 
 type DeleteResponse struct {
@@ -1351,7 +1368,7 @@ const file_ruche_v1_state_proto_rawDesc = "" +
 	"\x10ListKeysResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12)\n" +
 	"\aentries\x18\x02 \x03(\v2\x0f.ruche.v1.EntryR\aentries\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xa0\x01\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xd0\x01\n" +
 	"\n" +
 	"PutRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x10\n" +
@@ -1360,18 +1377,20 @@ const file_ruche_v1_state_proto_rawDesc = "" +
 	"\x06parent\x18\x04 \x01(\x04H\x00R\x06parent\x88\x01\x01\x12\x1e\n" +
 	"\n" +
 	"supersedes\x18\x05 \x01(\x04R\n" +
-	"supersedesB\t\n" +
+	"supersedes\x12.\n" +
+	"\x13discard_on_conflict\x18\x06 \x01(\bR\x11discardOnConflictB\t\n" +
 	"\a_parent\"^\n" +
 	"\vPutResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
-	"\x05entry\x18\x02 \x01(\v2\x0f.ruche.v1.EntryR\x05entry\"\x8d\x01\n" +
+	"\x05entry\x18\x02 \x01(\v2\x0f.ruche.v1.EntryR\x05entry\"\xbd\x01\n" +
 	"\rDeleteRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1b\n" +
 	"\x06parent\x18\x03 \x01(\x04H\x00R\x06parent\x88\x01\x01\x12\x1e\n" +
 	"\n" +
 	"supersedes\x18\x04 \x01(\x04R\n" +
-	"supersedesB\t\n" +
+	"supersedes\x12.\n" +
+	"\x13discard_on_conflict\x18\x05 \x01(\bR\x11discardOnConflictB\t\n" +
 	"\a_parent\"a\n" +
 	"\x0eDeleteResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +

@@ -27,7 +27,7 @@ type Outcome int32
 const (
 	Outcome_OUTCOME_UNSPECIFIED Outcome = 0
 	Outcome_OUTCOME_COMPLETED   Outcome = 1
-	// Failed for good; it is not offered again.
+	// It is not offered again unless it is requeued.
 	Outcome_OUTCOME_FAILED Outcome = 2
 	// Offered again at once, at no cost in attempts.
 	Outcome_OUTCOME_HANDED_BACK Outcome = 3
@@ -701,8 +701,9 @@ type CancelResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
 	// The deliveries that were unfinished. Dependants that are cancelled in turn may be left out.
+	// All are cancelled at once, but lists and counts catch up with a large number over some seconds.
 	Cancelled uint32 `protobuf:"varint,2,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
-	// One call does at most 10,000; call again.
+	// Only at feature level 1, where one call does at most 10,000: call again.
 	More          bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -759,15 +760,19 @@ func (x *CancelResponse) GetMore() bool {
 	return false
 }
 
-// RequeueRequest names dead work as CancelRequest does. It gets all its attempts back, and keeps its checkpoint.
+// RequeueRequest names deliveries as CancelRequest does. Each gets all its attempts back, and dead work keeps its checkpoint.
 type RequeueRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	DeliveryId    uint64                 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
-	MessageId     uint64                 `protobuf:"varint,3,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
-	Job           string                 `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
-	Sender        string                 `protobuf:"bytes,5,opt,name=sender,proto3" json:"sender,omitempty"`
-	Queue         string                 `protobuf:"bytes,6,opt,name=queue,proto3" json:"queue,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Meta       *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	DeliveryId uint64                 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
+	MessageId  uint64                 `protobuf:"varint,3,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	Job        string                 `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
+	Sender     string                 `protobuf:"bytes,5,opt,name=sender,proto3" json:"sender,omitempty"`
+	Queue      string                 `protobuf:"bytes,6,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Which of dead, failed, cancelled, declined and expired to requeue. If empty, any of them for a
+	// delivery or a message, and dead and failed for a job or a queue.
+	States        []DeliveryState `protobuf:"varint,7,rep,packed,name=states,proto3,enum=ruche.v1.DeliveryState" json:"states,omitempty"`
+	PageToken     string          `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -844,12 +849,30 @@ func (x *RequeueRequest) GetQueue() string {
 	return ""
 }
 
+func (x *RequeueRequest) GetStates() []DeliveryState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *RequeueRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
 type RequeueResponse struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Header   *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	Requeued uint32                 `protobuf:"varint,2,opt,name=requeued,proto3" json:"requeued,omitempty"`
-	// One call does at most 10,000; call again.
-	More          bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	// Dependants that are restored in turn are left out.
+	Requeued uint32 `protobuf:"varint,2,opt,name=requeued,proto3" json:"requeued,omitempty"`
+	// The call stopped early. Call again, with `next_page_token`.
+	More          bool   `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	NextPageToken string `protobuf:"bytes,4,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// Those that cannot run: the recipient has been revoked, or something that they wait for did not complete.
+	Skipped       uint32 `protobuf:"varint,5,opt,name=skipped,proto3" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -903,6 +926,302 @@ func (x *RequeueResponse) GetMore() bool {
 		return x.More
 	}
 	return false
+}
+
+func (x *RequeueResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *RequeueResponse) GetSkipped() uint32 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+// PreemptRequest needs `review` on the task's queue or on its holder.
+type PreemptRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Meta       *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	DeliveryId uint64                 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
+	// If set, only the attempt with this fence is ended.
+	Fence uint64 `protobuf:"varint,3,opt,name=fence,proto3" json:"fence,omitempty"`
+	// The holder is told.
+	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreemptRequest) Reset() {
+	*x = PreemptRequest{}
+	mi := &file_ruche_v1_work_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreemptRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreemptRequest) ProtoMessage() {}
+
+func (x *PreemptRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_work_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreemptRequest.ProtoReflect.Descriptor instead.
+func (*PreemptRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_work_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PreemptRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *PreemptRequest) GetDeliveryId() uint64 {
+	if x != nil {
+		return x.DeliveryId
+	}
+	return 0
+}
+
+func (x *PreemptRequest) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+func (x *PreemptRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+type PreemptResponse struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Header   *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	Delivery *Delivery              `protobuf:"bytes,2,opt,name=delivery,proto3" json:"delivery,omitempty"`
+	// The agent that it was taken from.
+	Holder        string `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreemptResponse) Reset() {
+	*x = PreemptResponse{}
+	mi := &file_ruche_v1_work_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreemptResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreemptResponse) ProtoMessage() {}
+
+func (x *PreemptResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_work_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreemptResponse.ProtoReflect.Descriptor instead.
+func (*PreemptResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_work_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PreemptResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *PreemptResponse) GetDelivery() *Delivery {
+	if x != nil {
+		return x.Delivery
+	}
+	return nil
+}
+
+func (x *PreemptResponse) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+// PurgeRequest names a job or a queue, as CancelRequest does. A job that has finished is dropped whole. Any other
+// job keeps its counts and its outcome. A step that has been purged runs again if it is sent again.
+//
+// For a queue, it leaves the tasks of jobs that have not finished, and messages that went to other recipients too.
+type PurgeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Job           string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Sender        string                 `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
+	Queue         string                 `protobuf:"bytes,4,opt,name=queue,proto3" json:"queue,omitempty"`
+	PageToken     string                 `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PurgeRequest) Reset() {
+	*x = PurgeRequest{}
+	mi := &file_ruche_v1_work_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PurgeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PurgeRequest) ProtoMessage() {}
+
+func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_work_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PurgeRequest.ProtoReflect.Descriptor instead.
+func (*PurgeRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_work_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PurgeRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *PurgeRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *PurgeRequest) GetSender() string {
+	if x != nil {
+		return x.Sender
+	}
+	return ""
+}
+
+func (x *PurgeRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *PurgeRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type PurgeResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	// The deliveries that were dropped, and the finished ones that were left.
+	Purged  uint64 `protobuf:"varint,2,opt,name=purged,proto3" json:"purged,omitempty"`
+	Skipped uint64 `protobuf:"varint,3,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	// If set, the call stopped early. Call again with it.
+	NextPageToken string `protobuf:"bytes,4,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PurgeResponse) Reset() {
+	*x = PurgeResponse{}
+	mi := &file_ruche_v1_work_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PurgeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PurgeResponse) ProtoMessage() {}
+
+func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_work_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PurgeResponse.ProtoReflect.Descriptor instead.
+func (*PurgeResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_work_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *PurgeResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *PurgeResponse) GetPurged() uint64 {
+	if x != nil {
+		return x.Purged
+	}
+	return 0
+}
+
+func (x *PurgeResponse) GetSkipped() uint64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+func (x *PurgeResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 var File_ruche_v1_work_proto protoreflect.FileDescriptor
@@ -969,7 +1288,7 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"\x0eCancelResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1c\n" +
 	"\tcancelled\x18\x02 \x01(\rR\tcancelled\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\"\xb4\x01\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\x84\x02\n" +
 	"\x0eRequeueRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
 	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
@@ -978,11 +1297,38 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"message_id\x18\x03 \x01(\x04R\tmessageId\x12\x10\n" +
 	"\x03job\x18\x04 \x01(\tR\x03job\x12\x16\n" +
 	"\x06sender\x18\x05 \x01(\tR\x06sender\x12\x14\n" +
-	"\x05queue\x18\x06 \x01(\tR\x05queue\"k\n" +
+	"\x05queue\x18\x06 \x01(\tR\x05queue\x12/\n" +
+	"\x06states\x18\a \x03(\x0e2\x17.ruche.v1.DeliveryStateR\x06states\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\b \x01(\tR\tpageToken\"\xad\x01\n" +
 	"\x0fRequeueResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1a\n" +
 	"\brequeued\x18\x02 \x01(\rR\brequeued\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more*y\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x12&\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\x12\x18\n" +
+	"\askipped\x18\x05 \x01(\rR\askipped\"\x83\x01\n" +
+	"\x0ePreemptRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
+	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
+	"deliveryId\x12\x14\n" +
+	"\x05fence\x18\x03 \x01(\x04R\x05fence\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"\x83\x01\n" +
+	"\x0fPreemptResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12.\n" +
+	"\bdelivery\x18\x02 \x01(\v2\x12.ruche.v1.DeliveryR\bdelivery\x12\x16\n" +
+	"\x06holder\x18\x03 \x01(\tR\x06holder\"\x91\x01\n" +
+	"\fPurgeRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x12\x16\n" +
+	"\x06sender\x18\x03 \x01(\tR\x06sender\x12\x14\n" +
+	"\x05queue\x18\x04 \x01(\tR\x05queue\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"\x93\x01\n" +
+	"\rPurgeResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x16\n" +
+	"\x06purged\x18\x02 \x01(\x04R\x06purged\x12\x18\n" +
+	"\askipped\x18\x03 \x01(\x04R\askipped\x12&\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken*y\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11OUTCOME_COMPLETED\x10\x01\x12\x12\n" +
@@ -1003,7 +1349,7 @@ func file_ruche_v1_work_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_v1_work_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_ruche_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_ruche_v1_work_proto_goTypes = []any{
 	(Outcome)(0),                // 0: ruche.v1.Outcome
 	(*TakeRequest)(nil),         // 1: ruche.v1.TakeRequest
@@ -1018,37 +1364,48 @@ var file_ruche_v1_work_proto_goTypes = []any{
 	(*CancelResponse)(nil),      // 10: ruche.v1.CancelResponse
 	(*RequeueRequest)(nil),      // 11: ruche.v1.RequeueRequest
 	(*RequeueResponse)(nil),     // 12: ruche.v1.RequeueResponse
-	(*Meta)(nil),                // 13: ruche.v1.Meta
-	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
-	(*Header)(nil),              // 15: ruche.v1.Header
-	(*Delivery)(nil),            // 16: ruche.v1.Delivery
+	(*PreemptRequest)(nil),      // 13: ruche.v1.PreemptRequest
+	(*PreemptResponse)(nil),     // 14: ruche.v1.PreemptResponse
+	(*PurgeRequest)(nil),        // 15: ruche.v1.PurgeRequest
+	(*PurgeResponse)(nil),       // 16: ruche.v1.PurgeResponse
+	(*Meta)(nil),                // 17: ruche.v1.Meta
+	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
+	(*Header)(nil),              // 19: ruche.v1.Header
+	(*Delivery)(nil),            // 20: ruche.v1.Delivery
+	(DeliveryState)(0),          // 21: ruche.v1.DeliveryState
 }
 var file_ruche_v1_work_proto_depIdxs = []int32{
-	13, // 0: ruche.v1.TakeRequest.meta:type_name -> ruche.v1.Meta
-	14, // 1: ruche.v1.TakeRequest.wait:type_name -> google.protobuf.Duration
-	14, // 2: ruche.v1.TakeRequest.ttl:type_name -> google.protobuf.Duration
-	15, // 3: ruche.v1.TakeResponse.header:type_name -> ruche.v1.Header
-	16, // 4: ruche.v1.TakeResponse.deliveries:type_name -> ruche.v1.Delivery
-	13, // 5: ruche.v1.FinishRequest.meta:type_name -> ruche.v1.Meta
+	17, // 0: ruche.v1.TakeRequest.meta:type_name -> ruche.v1.Meta
+	18, // 1: ruche.v1.TakeRequest.wait:type_name -> google.protobuf.Duration
+	18, // 2: ruche.v1.TakeRequest.ttl:type_name -> google.protobuf.Duration
+	19, // 3: ruche.v1.TakeResponse.header:type_name -> ruche.v1.Header
+	20, // 4: ruche.v1.TakeResponse.deliveries:type_name -> ruche.v1.Delivery
+	17, // 5: ruche.v1.FinishRequest.meta:type_name -> ruche.v1.Meta
 	0,  // 6: ruche.v1.FinishRequest.outcome:type_name -> ruche.v1.Outcome
-	14, // 7: ruche.v1.FinishRequest.retry_after:type_name -> google.protobuf.Duration
-	15, // 8: ruche.v1.FinishResponse.header:type_name -> ruche.v1.Header
-	16, // 9: ruche.v1.FinishResponse.delivery:type_name -> ruche.v1.Delivery
-	13, // 10: ruche.v1.ProgressRequest.meta:type_name -> ruche.v1.Meta
-	15, // 11: ruche.v1.ProgressResponse.header:type_name -> ruche.v1.Header
-	16, // 12: ruche.v1.ProgressResponse.delivery:type_name -> ruche.v1.Delivery
-	13, // 13: ruche.v1.DeclineRequest.meta:type_name -> ruche.v1.Meta
-	15, // 14: ruche.v1.DeclineResponse.header:type_name -> ruche.v1.Header
-	16, // 15: ruche.v1.DeclineResponse.delivery:type_name -> ruche.v1.Delivery
-	13, // 16: ruche.v1.CancelRequest.meta:type_name -> ruche.v1.Meta
-	15, // 17: ruche.v1.CancelResponse.header:type_name -> ruche.v1.Header
-	13, // 18: ruche.v1.RequeueRequest.meta:type_name -> ruche.v1.Meta
-	15, // 19: ruche.v1.RequeueResponse.header:type_name -> ruche.v1.Header
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	18, // 7: ruche.v1.FinishRequest.retry_after:type_name -> google.protobuf.Duration
+	19, // 8: ruche.v1.FinishResponse.header:type_name -> ruche.v1.Header
+	20, // 9: ruche.v1.FinishResponse.delivery:type_name -> ruche.v1.Delivery
+	17, // 10: ruche.v1.ProgressRequest.meta:type_name -> ruche.v1.Meta
+	19, // 11: ruche.v1.ProgressResponse.header:type_name -> ruche.v1.Header
+	20, // 12: ruche.v1.ProgressResponse.delivery:type_name -> ruche.v1.Delivery
+	17, // 13: ruche.v1.DeclineRequest.meta:type_name -> ruche.v1.Meta
+	19, // 14: ruche.v1.DeclineResponse.header:type_name -> ruche.v1.Header
+	20, // 15: ruche.v1.DeclineResponse.delivery:type_name -> ruche.v1.Delivery
+	17, // 16: ruche.v1.CancelRequest.meta:type_name -> ruche.v1.Meta
+	19, // 17: ruche.v1.CancelResponse.header:type_name -> ruche.v1.Header
+	17, // 18: ruche.v1.RequeueRequest.meta:type_name -> ruche.v1.Meta
+	21, // 19: ruche.v1.RequeueRequest.states:type_name -> ruche.v1.DeliveryState
+	19, // 20: ruche.v1.RequeueResponse.header:type_name -> ruche.v1.Header
+	17, // 21: ruche.v1.PreemptRequest.meta:type_name -> ruche.v1.Meta
+	19, // 22: ruche.v1.PreemptResponse.header:type_name -> ruche.v1.Header
+	20, // 23: ruche.v1.PreemptResponse.delivery:type_name -> ruche.v1.Delivery
+	17, // 24: ruche.v1.PurgeRequest.meta:type_name -> ruche.v1.Meta
+	19, // 25: ruche.v1.PurgeResponse.header:type_name -> ruche.v1.Header
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_work_proto_init() }
@@ -1065,7 +1422,7 @@ func file_ruche_v1_work_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_work_proto_rawDesc), len(file_ruche_v1_work_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -125,9 +125,10 @@ func (n *Node) audit(ctx context.Context) *api.Error {
 }
 
 // auditRegularly counts from the last audit under any coordinator, so elections do not put it off.
+// A cluster that has logged nothing since is left alone.
 func (n *Node) auditRegularly(ctx context.Context) {
 	for every := n.config.VerifyEvery; every > 0 && sleep.For(ctx, min(every, time.Second)); {
-		if _, asked := n.auditor.latest(); time.Since(asked) >= every {
+		if index, asked := n.auditor.latest(); time.Since(asked) >= every && n.index() > index {
 			// One that fails is still due.
 			_ = n.audit(ctx)
 		}

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -74,6 +73,11 @@ func (n *Node) Reserves(request *fsm.Request) (reserved bool) {
 // Answer replies from this node's own state where that is right on any replica:
 // to a stale read, and to a request from an epoch that has ended.
 func (n *Node) Answer(request *fsm.Request) (reply Reply, answered bool) {
+	var now fsm.Time
+	if request.Stale {
+		// A token that has ended by either clock is left to the coordinator.
+		now.WallMs = max(n.wallMs(), time.Now().UnixMilli())
+	}
 	n.replica.read(func(m fsm.Machine) {
 		header := m.Header()
 		var result fsm.Result
@@ -81,7 +85,7 @@ func (n *Node) Answer(request *fsm.Request) (reply Reply, answered bool) {
 		case header.ClusterId == "":
 		case request.Stale:
 			// A token that is new to this replica may be known to the coordinator.
-			result = m.Read(request, false)
+			result = m.Read(request, now, false)
 			answered = result.Err.GetReason() != api.ReasonUnauthenticated
 		default:
 			result.Err = m.Screen(request)
@@ -117,5 +121,5 @@ func (h heading) reply(result fsm.Result) Reply {
 		result.Err.Header = h.header
 		return Reply{Err: result.Err}
 	}
-	return Reply{Response: slices.Concat(h.field, result.Reply)}
+	return Reply{Response: result.Reply.AppendTo(append(make([]byte, 0, len(h.field)+result.Reply.Size()), h.field...))}
 }

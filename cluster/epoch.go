@@ -12,13 +12,6 @@ import (
 )
 
 const (
-	// maxStep is the most that the cluster clock moves in one entry, however
-	// long the leader was frozen. tickEvery stays well inside it, so that the
-	// clock of a working leader loses nothing.
-	maxStep   = 500 * time.Millisecond
-	tickEvery = 200 * time.Millisecond
-	// minTick keeps timers that fall due one after another from costing an entry each.
-	minTick    = 10 * time.Millisecond
 	beginRetry = 50 * time.Millisecond
 	// commitLimit is how long a leader tries to commit an entry before it lets another lead.
 	// Heartbeats can get through where entries do not.
@@ -27,19 +20,6 @@ const (
 
 // errNotApplied marks a batch that is sure to have had no effect.
 var errNotApplied = errors.New("the batch was not applied")
-
-// clock is the leader's side of the cluster clock. It never runs faster than real time.
-type clock struct {
-	stamp  time.Duration
-	sealed time.Time
-}
-
-// seal returns the stamp for an entry sealed now.
-func (c *clock) seal(now time.Time) time.Duration {
-	c.stamp += min(now.Sub(c.sealed), maxStep)
-	c.sealed = now
-	return c.stamp
-}
 
 // lead coordinates an epoch whenever Raft makes this node leader.
 func (n *Node) lead() {
@@ -73,12 +53,10 @@ func (n *Node) lead() {
 // coordinate begins an epoch and serves it until it ends. Once the first batch
 // has applied, so has everything that earlier leaders committed.
 func (n *Node) coordinate(epoch uint64) error {
-	if _, err := n.commit(&store.Batch{Epoch: epoch, Begin: n.id}); err != nil {
+	if _, err := n.commit(&store.Batch{Epoch: epoch, Begin: n.id, WallMs: n.wallMs()}); err != nil {
 		return err
 	}
 	p := newProposer(n, epoch)
-	n.replica.read(func(m fsm.Machine) { p.clock.stamp, _, _ = m.Clock() })
-	p.clock.sealed = time.Now()
 
 	ctx, cancel := context.WithCancel(n.ctx)
 	defer cancel()
@@ -95,7 +73,7 @@ func (n *Node) coordinate(epoch uint64) error {
 // errNotApplied, the batch may yet commit under another leader.
 func (n *Node) commit(batch *store.Batch, requests ...*fsm.Request) (fsm.Applied, error) {
 	start := time.Now()
-	batch.Format, batch.WallMs, batch.Committed = store.Format, start.UnixMilli(), n.index()
+	n.replica.read(func(m fsm.Machine) { batch.Format, batch.Committed = store.FormatAt(m.Root().Level), m.Index() })
 	data, err := batch.MarshalVT()
 	if err != nil {
 		return fsm.Applied{}, errors.Join(errNotApplied, err)

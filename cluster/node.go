@@ -84,6 +84,9 @@ type Node struct {
 	diskLow, cramped atomic.Bool
 	// refusedIn is the term whose leader has refused this node a connection, and not answered since.
 	refusedIn atomic.Uint64
+	wallClock wallClock
+	// clockReading is from the last epoch that this node led.
+	clockReading atomic.Pointer[clockReading]
 	// proposer is set while this node coordinates an epoch.
 	proposer atomic.Pointer[proposer]
 
@@ -213,7 +216,8 @@ func (n *Node) Header() *api.Header {
 
 // Knows reports whether this node's state has a working token with this hash.
 func (n *Node) Knows(credential []byte) (known bool) {
-	n.replica.read(func(m fsm.Machine) { known = m.Knows(credential) })
+	now := fsm.Time{WallMs: n.wallMs()}
+	n.replica.read(func(m fsm.Machine) { known = m.Knows(credential, now) })
 	return known
 }
 

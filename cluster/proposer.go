@@ -18,9 +18,6 @@ import (
 // that many readers of a large value neither fill the memory nor hold up renewals.
 const maxReadBytes = 8 << 20
 
-// freshEntry bounds how far behind the clocks that a read sees can be.
-const freshEntry = 50 * time.Millisecond
-
 // proposer serves one epoch. While one entry is in flight, calls queue; all that
 // wait then form the next. Only a busy crowd is ever held back: see linger.
 //
@@ -52,7 +49,10 @@ type answer struct {
 
 // batch is the calls that ride one entry.
 type batch struct {
-	entry    *store.Batch
+	entry *store.Batch
+	// now is the time that its calls see. due is set if the clocks need an entry, whatever the calls do.
+	now      fsm.Time
+	due      bool
 	commands []*call
 	requests []*fsm.Request
 	reads    []*call
@@ -62,7 +62,7 @@ type batch struct {
 
 func newProposer(n *Node, epoch uint64) *proposer {
 	return &proposer{
-		node: n, epoch: epoch, queue: queue{filled: make(chan struct{}, 1)},
+		node: n, epoch: epoch, clock: newClock(n, epoch), queue: queue{filled: make(chan struct{}, 1)},
 		handovers: make(chan *handover), ended: make(chan struct{}),
 	}
 }
@@ -92,7 +92,7 @@ func (p *proposer) run() error {
 			continue
 		}
 		start, b := time.Now(), p.sort(calls)
-		applied, err := p.carry(b, ticked)
+		applied, err := p.carry(b)
 		if err != nil {
 			b.abandon(err)
 			return err
@@ -100,8 +100,8 @@ func (p *proposer) run() error {
 		p.node.replica.read(func(m fsm.Machine) {
 			p.answer(m, b, applied)
 			tick.Stop()
-			if _, next, pending := m.Clock(); pending {
-				tick.Reset(min(max(next, minTick), tickEvery) - time.Since(p.clock.sealed))
+			if wait, pending := p.clock.nextReading(m, b.now); pending {
+				tick.Reset(wait)
 			}
 		})
 		p.linger.plan(len(p.answers), p.queue.length(), time.Since(start))
@@ -129,22 +129,24 @@ func (p *proposer) gather() []*call {
 	})
 }
 
-// carry commits the batch's entry, unless it needs none. The state's clocks move only with
-// entries, so reads do without one only while the last is recent.
-func (p *proposer) carry(b *batch, ticked bool) (fsm.Applied, error) {
+// carry commits the batch's entry, unless it needs none.
+func (p *proposer) carry(b *batch) (fsm.Applied, error) {
 	n := p.node
-	if len(b.commands) == 0 && !b.entry.Audit && !ticked && time.Since(p.clock.sealed) < freshEntry &&
-		p.confirmer.confirm(n.peers, raft.ServerID(n.id), p.epoch, n.servers()) {
+	if len(b.commands) == 0 && !b.entry.Audit && !b.due &&
+		(len(b.reads) == 0 || p.confirmer.confirm(n.peers, raft.ServerID(n.id), p.epoch, n.servers())) {
 		return fsm.Applied{}, nil
 	}
-	b.entry.ClockNs = int64(p.clock.seal(time.Now()))
+	b.now.Stamp(b.entry)
+	p.clock.seal()
+	// The state is about to be at that time.
+	b.now = fsm.Time{}
 	return n.commit(b.entry, b.requests...)
 }
 
 // sort parts the calls into commands and the rest.
 func (p *proposer) sort(calls []*call) *batch {
 	now := time.Now()
-	b := &batch{entry: &store.Batch{Epoch: p.epoch}, refused: map[*call]*api.Error{}}
+	b := &batch{entry: &store.Batch{Epoch: p.epoch}, now: p.clock.read(), refused: map[*call]*api.Error{}}
 	b.commands, b.requests, b.entry.Commands = make([]*call, 0, len(calls)), make([]*fsm.Request, 0, len(calls)), make([]*store.Command, 0, len(calls))
 	p.node.replica.read(func(m fsm.Machine) {
 		for _, c := range calls {
@@ -158,6 +160,7 @@ func (p *proposer) sort(calls []*call) *batch {
 				b.requests = append(b.requests, c.Request)
 			}
 		}
+		b.due = len(b.commands) == 0 && p.clock.needsEntry(m, b.now)
 	})
 	return b
 }
@@ -186,14 +189,19 @@ func (p *proposer) answer(m fsm.Machine, b *batch, applied fsm.Applied) {
 			p.queue.signal()
 			continue
 		} else if result.Err == nil {
-			result = m.Read(c.Request, now.Before(c.until))
-			room -= len(result.Reply)
+			result = m.Read(c.Request, b.now, now.Before(c.until))
+			room -= result.Reply.Size()
 		}
 		p.settle(c, heading, result)
 	}
 }
 
 func (p *proposer) settle(c *call, heading heading, result fsm.Result) {
+	if result.Deferred {
+		p.woken.add(c)
+		p.queue.signal()
+		return
+	}
 	if result.WaitOn != nil {
 		if p.waits.park(c, result.WaitOn, p.queue.nudge) {
 			return

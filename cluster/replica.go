@@ -18,11 +18,15 @@ import (
 
 // replica adapts the state machine to Raft, and guards it.
 type replica struct {
-	mu      sync.RWMutex
+	mu      sync.Mutex
 	machine fsm.Machine
-	header  atomic.Pointer[api.Header]
-	growth  growth
-	fail    func(error)
+	// previousEpoch is the one that the present epoch followed. mu guards it too.
+	previousEpoch uint64
+	// wallMs is that of the last entry.
+	wallMs atomic.Int64
+	header atomic.Pointer[api.Header]
+	growth growth
+	fail   func(error)
 	// proposed is the entry that this node waits for, if it leads.
 	proposed atomic.Pointer[proposal]
 	// awaitWritten holds back an entry until this node's own disk has it.
@@ -48,8 +52,8 @@ func newReplica(snapshotBytes int64, fail func(error)) *replica {
 }
 
 func (r *replica) read(use func(fsm.Machine)) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	use(r.machine)
 }
 
@@ -95,11 +99,20 @@ func (r *replica) apply(entry *raft.Log) (fsm.Applied, error) {
 	} else {
 		applied, err = r.machine.Follow(entry.Index, entry.Term, batch)
 	}
-	r.header.Store(r.machine.Header())
+	r.publish()
 	if err == nil && r.watch != nil {
 		r.watch(r.machine, batch, applied)
 	}
 	return applied, err
+}
+
+// publish copies out what others need without waiting for the lock.
+func (r *replica) publish() {
+	header := r.machine.Header()
+	if before := r.header.Swap(header); before.Epoch != header.Epoch {
+		r.previousEpoch = before.Epoch
+	}
+	r.wallMs.Store(r.machine.Root().WallMs)
 }
 
 func (r *replica) view() (state *fsm.Snapshot, index uint64) {
@@ -133,6 +146,6 @@ func (r *replica) load(source io.Reader) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.machine = machine
-	r.header.Store(machine.Header())
+	r.publish()
 	return nil
 }

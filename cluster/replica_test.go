@@ -5,7 +5,6 @@ import (
 	"errors"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
@@ -88,19 +87,6 @@ func TestASnapshotIsDueWhenTheLogOutweighsTheLast(t *testing.T) {
 		trailing, due := g.restart()
 		if want := max(least, snapshotSize) / (entry + entryBytes); entries != want || !due || trailing != 64 {
 			t.Errorf("due after %d entries, not %d, keeping %d", entries, want, trailing)
-		}
-	}
-}
-
-func TestTheClockFollowsRealTimeButNotAFreeze(t *testing.T) {
-	now := time.Now()
-	c := clock{stamp: time.Hour, sealed: now}
-	for _, step := range []struct{ real, want time.Duration }{
-		{0, 0}, {tickEvery, tickEvery}, {time.Minute, 500 * time.Millisecond}, {time.Millisecond, time.Millisecond},
-	} {
-		now = now.Add(step.real)
-		if before := c.stamp; c.seal(now)-before != step.want {
-			t.Errorf("%v moved the clock by %v", step.real, c.stamp-before)
 		}
 	}
 }

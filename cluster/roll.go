@@ -215,9 +215,13 @@ func (n *Node) report(to string) *store.Report {
 		YouAreHealthy: n.proposer.Load() != nil && n.peers.isHealthy(raft.ServerID(to)),
 	}
 	report.Contacts, _ = n.roll.contacts()
+	if reading := n.clockReading.Load(); reading != nil {
+		report.ClockEpoch, report.ClockNs = reading.epoch, int64(reading.stamp)
+	}
 	n.replica.read(func(m fsm.Machine) {
 		report.Epoch, report.Applied, report.YouAreRemoved = m.Header().Epoch, m.Index(), m.IsRemoved(to)
 	})
+	report.WallMs = time.Now().UnixMilli()
 	return report
 }
 

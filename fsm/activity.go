@@ -34,26 +34,31 @@ func (t *tx) listAgents(req *api.ListAgentsRequest) (*api.ListAgentsResponse, *a
 	return response, nil
 }
 
-// activity is what an agent does under all its live leases.
+// activity is what an agent does under all its leases.
 type activity struct {
 	work, claims int
 	progressMs   int64
 	stalled      time.Duration
 }
 
-func (t *tx) activityOf(agent name) (doing activity) {
-	t.leasesOf.ascend(agent, 0, func(r ranked) bool {
-		lease := t.liveLease(r.id)
-		if lease == nil {
-			return true
-		}
-		doing.claims += t.claimsUnder.count(lease.Id)
-		doing.progressMs = max(doing.progressMs, lease.ProgressMs)
-		doing.work += t.workUnder(lease.Id)
-		doing.stalled = max(doing.stalled, t.stalledUnder(lease.Id))
-		return true
-	})
+func (t *tx) activityOf(agent name) activity {
+	doing := activity{work: t.workOf.count(agent), claims: t.claimsOf.count(agent)}
+	if latest := t.progressOf.first(agent); latest.id != 0 {
+		doing.progressMs = int64(^latest.rank)
+	}
+	if doing.work > 0 {
+		doing.stalled = time.Duration(max(t.root.WallMs-int64(t.stalest.first(agent).rank), 0)) * time.Millisecond
+	}
 	return doing
+}
+
+// lastMoved returns when accepted work was taken, or last made progress.
+func lastMoved(d *store.Delivery) int64 {
+	if len(d.StampsMs) <= stampOf(stateAccepted) {
+		// Restore refuses such a record, but only after it has been indexed.
+		return 0
+	}
+	return max(d.StampsMs[stampOf(stateAccepted)], d.ProgressMs)
 }
 
 // stalledUnder looks at each task, since a worker's other tasks must not hide one that hangs.
@@ -65,7 +70,7 @@ func (t *tx) stalledUnder(lease uint64) time.Duration {
 		}
 		d := t.deliveries.get(r.id)
 		taken := d.StampsMs[stampOf(stateAccepted)]
-		oldest = min(oldest, max(taken, d.ProgressMs))
+		oldest = min(oldest, lastMoved(d))
 		// Those with later fences were taken later still.
 		return taken < oldest
 	})

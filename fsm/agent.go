@@ -45,7 +45,7 @@ func (t *tx) register(agent *store.Agent, text, tokenHash string) (err *api.Erro
 	if agent.Name, err = t.checkName("agent", text); err != nil {
 		return err
 	}
-	if t.agentByName[name{t.swarm, agent.Name}] != nil {
+	if t.agentNamed(agent.Name) != nil {
 		return refuse.With(api.ReasonAlreadyExists,
 			"swarm %s has or had an agent %s, and names ignore case and are never reused; choose another", t.swarm, agent.Name)
 	}
@@ -64,6 +64,7 @@ func (t *tx) register(agent *store.Agent, text, tokenHash string) (err *api.Erro
 func (t *tx) extend(agent *store.Agent, groups []string, grants []*api.Grant) *api.Error {
 	tooMany := refuse.With(api.ReasonTooLarge, "an agent has at most %d groups and %d grants; use wider patterns",
 		maxGrants, maxGrants)
+	t.meter.charge(stepCost * (len(groups) + len(grants)) * min(len(groups)+len(grants)+len(agent.Groups)+len(agent.Grants), maxGrants))
 	for _, text := range groups {
 		group, err := t.checkName("group", strings.TrimPrefix(text, typeGroup))
 		if err != nil {
@@ -120,12 +121,24 @@ func (t *tx) restrict(agent *store.Agent, groups []string, grants []*api.Grant) 
 	return nil
 }
 
+// agentNamed returns nil only for a name that has never been used. An agent that has been removed is a revoked one with no id.
+func (t *tx) agentNamed(local string) *store.Agent {
+	t.meter.charge(stepCost)
+	if agent := t.agentByName[name{t.swarm, local}]; agent != nil {
+		return agent
+	}
+	if t.reserved.get(join(t.swarm, local)) != nil {
+		return &store.Agent{Swarm: t.swarm, Name: local, Revoked: true}
+	}
+	return nil
+}
+
 func (t *tx) findAgent(text string) (*store.Agent, *api.Error) {
-	if agent := t.agentByName[name{t.swarm, wire.Fold(text)}]; agent != nil {
+	if agent := t.agentNamed(wire.Fold(text)); agent != nil {
 		return agent, nil
 	}
 	err := refuse.With(api.ReasonNotFound, "swarm %s has no agent %s", t.swarm, refuse.Quote(text))
-	return nil, suggest(err, nearNames(wire.Fold(text), t.agentNames), "list the agents")
+	return nil, suggest(err, t.nearNames(wire.Fold(text), t.agentNames), "list the agents")
 }
 
 func (t *tx) findLiveAgent(text string) (*store.Agent, *api.Error) {
@@ -160,41 +173,11 @@ func (t *tx) saveAgent(agent *store.Agent, change api.EventType) {
 	t.wake(Topic{kind: topicAuthority, id: agent.Id})
 }
 
-func (t *tx) revokeAgent(req *api.RevokeAgentRequest) (*api.RevokeAgentResponse, *api.Error) {
-	agent, err := t.findAgent(req.Name)
-	if err != nil {
-		return nil, err
-	}
-	if !agent.Revoked {
-		agent = proto.CloneOf(agent)
-		agent.Revoked, agent.Groups, agent.Grants = true, nil, nil
-		t.saveAgent(agent, api.EventType_EVENT_TYPE_AGENT_REVOKED)
-		t.endAllOf(name{t.swarm, agent.Name}, "the agent was revoked")
-		removeAll(t.signIns, t.signInsOf.ids(agent.Id))
-	}
-	return &api.RevokeAgentResponse{Agent: t.showAgent(agent)}, nil
-}
-
-// endAllOf ends what only this agent could have ended, or it would be kept for ever.
-func (t *tx) endAllOf(agent name, cause string) {
-	for _, id := range t.leasesOf.ids(agent) {
-		t.endLease(t.leases.get(id), ending{cause: cause})
-	}
-	for _, id := range t.unfinished.ids(agent) {
-		t.conclude(t.deliveries.get(id), stateCancelled, cause)
-	}
-	t.spreadShare()
-	t.forgetLosses(t.lossesFor(agent))
-	for _, id := range t.pendingRequests.ids(agent) {
-		t.decide(t.requests.get(id), requestDenied, cause)
-	}
-}
-
 func (t *tx) getCaller(*api.GetCallerRequest) (*api.GetCallerResponse, *api.Error) {
 	if t.agent == nil {
-		return &api.GetCallerResponse{Operator: true}, nil
+		return &api.GetCallerResponse{Operator: true, Limits: showLimits(t.limits())}, nil
 	}
-	return &api.GetCallerResponse{Agent: t.showAgent(t.agent), Cursor: t.inboxes.get(t.agent.Id).Cursor}, nil
+	return &api.GetCallerResponse{Agent: t.showAgent(t.agent), Cursor: t.ownInbox().Cursor, Limits: showLimits(t.limits())}, nil
 }
 
 func (t *tx) allAgents() (agents []*store.Agent) {
@@ -210,7 +193,7 @@ func (t *tx) allAgents() (agents []*store.Agent) {
 // eachMember visits a group's agents in order of name, from one on.
 func (t *tx) eachMember(group, from string, visit func(*store.Agent) bool) {
 	prefix := join(t.swarm, group) + separator
-	t.members.Ascend(prefix+from, func(member string) bool {
+	t.members.ascend(prefix+from, func(member string) bool {
 		id, ok := strings.CutPrefix(member, prefix)
 		return ok && visit(t.agentByName[name{t.swarm, id}])
 	})
@@ -220,6 +203,7 @@ func (t *tx) showAgent(agent *store.Agent) *api.Agent {
 	shown := &api.Agent{
 		Name: agent.Name, Swarm: agent.Swarm, Groups: agent.Groups, Revoked: agent.Revoked,
 		CreateTime: showTime(agent.CreatedMs), Grants: showGrants(agent.Grants),
+		Ephemeral: agent.Ephemeral, TokenHeld: t.isHeld(agent.Restored) && !agent.Revoked,
 	}
 	if lease := t.leaseOf[name{agent.Swarm, agent.Name}]; t.isLive(lease) {
 		shown.Lease = t.showLease(lease)

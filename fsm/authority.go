@@ -84,7 +84,7 @@ func (t *tx) decideAuthority(req *api.DecideAuthorityRequest) (*api.DecideAuthor
 
 func (t *tx) decide(request *store.AuthorityRequest, state api.RequestState, note string) *store.AuthorityRequest {
 	request = proto.CloneOf(request)
-	request.State, request.Note, request.FinishedNs = state, note, t.root.ClockNs
+	request.State, request.Note, request.FinishedNs = state, note, t.now()
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AUTHORITY_DECIDED, Agent: request.Agent, RequestId: request.Id})
 	t.requests.put(request)
 	return request

@@ -64,7 +64,7 @@ func BenchmarkPut(b *testing.B) {
 		for i, result := range x.batch("Put", min(left, batchSize), func(i int, meta *api.Meta) request {
 			return &api.PutRequest{Meta: meta, Key: strconv.Itoa(i), Value: benchValue, Parent: &parents[i]}
 		}) {
-			parents[i] = mustDecode(result.Reply, &api.PutResponse{}).Entry.Revision
+			parents[i] = mustDecode(result.Reply.AppendTo(nil), &api.PutResponse{}).Entry.Revision
 		}
 	}
 }
@@ -83,7 +83,7 @@ func BenchmarkSendTakeFinish(b *testing.B) {
 			return &api.TakeRequest{Meta: meta}
 		})
 		x.batch("Finish", count, func(i int, meta *api.Meta) request {
-			d := mustDecode(taken[i].Reply, &api.TakeResponse{}).Deliveries[0]
+			d := mustDecode(taken[i].Reply.AppendTo(nil), &api.TakeResponse{}).Deliveries[0]
 			return &api.FinishRequest{Meta: meta, DeliveryId: d.Id, Fence: d.Fence, Outcome: api.Outcome_OUTCOME_COMPLETED}
 		})
 	}

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 const (
 	maxClientNameBytes = 128
 	maxOpenCalls       = 1 << 16
+	// leastDropped is how many settled outcomes go even if the request has no share left.
+	leastDropped = 16
 	// seenStep is how coarsely a client's idleness is tracked, to spare a write on most calls.
 	seenStep = int64(time.Second)
 )
@@ -96,7 +99,8 @@ func isSettled(settled uint64, open []uint64, sequence uint64) bool {
 
 // hear notes that the client is alive, and drops the outcomes that it has settled.
 func (t *tx) hear(client *store.Client, call *api.Call) {
-	born, seen := max(client.Born, call.Born), t.root.ClockNs-t.root.ClockNs%seenStep+seenStep
+	born, seen := max(client.Born, call.Born), t.now()-t.now()%seenStep+seenStep
+	t.meter.charge(stepCost * (len(client.Open) + len(call.Open)))
 	settled, open := mergeReport(client, call)
 	settledMore := settled != client.Settled || len(open) != len(client.Open)
 	if client.Serial != 0 && !settledMore && born == client.Born && seen == client.SeenNs {
@@ -111,7 +115,8 @@ func (t *tx) hear(client *store.Client, call *api.Call) {
 	}
 	t.clients.put(next)
 	if settledMore {
-		t.dropCalls(next, next.Settled, next.Open)
+		// Any that are left go with the next report, or with the client.
+		t.dropCalls(next.Serial, next.Settled, next.Open)
 	}
 }
 
@@ -132,22 +137,26 @@ func mergeReport(client *store.Client, call *api.Call) (settled uint64, open []u
 	})
 }
 
-// dropCalls removes a client's outcomes up to settled, except those that are open, and counts them.
-func (m *machine) dropCalls(client *store.Client, settled uint64, open []uint64) int {
-	var done []*store.Call
-	m.calls.ascend(pairKey(client.Serial, 0), func(call *store.Call) bool {
-		if call.Client != client.Serial || call.Sequence > settled {
-			return false
+// dropCalls removes a client's outcomes up to settled, except those that are open. It stops when
+// the meter's share is used up, and reports whether it got to the end.
+func (m *machine) dropCalls(client, settled uint64, open []uint64) (dropped int, all bool) {
+	for sequence := uint64(0); ; {
+		var next *store.Call
+		m.calls.ascend(pairKey(client, sequence), func(call *store.Call) bool {
+			if call.Client != client || call.Sequence > settled {
+				return false
+			}
+			if isSettled(settled, open, call.Sequence) {
+				next = call
+			}
+			return next == nil
+		})
+		if next == nil || dropped >= leastDropped && !m.meter.hasShare() {
+			return dropped, next == nil
 		}
-		if isSettled(settled, open, call.Sequence) {
-			done = append(done, call)
-		}
-		return true
-	})
-	for _, call := range done {
-		m.calls.remove(call)
+		m.calls.remove(next)
+		sequence, dropped = next.Sequence, dropped+1
 	}
-	return len(done)
 }
 
 func (t *tx) keepCall(outcome *store.Outcome) {
@@ -156,13 +165,15 @@ func (t *tx) keepCall(outcome *store.Outcome) {
 	}
 }
 
-// clientDue returns the client that has been idle longest, and when to forget it.
+// clientDue returns the client that has been idle longest, and when to forget it. An outage
+// does not count, since the client may have been retrying all through it.
 func (m *machine) clientDue() (*store.Client, int64) {
 	client := m.clients.get(m.idle.first(everyone{}).id)
-	if m.callBytes > int64(m.root.Limits.CallBytes) {
-		return client, m.root.ClockNs
+	// The calls of a client that has just been forgotten may be all that is over the limit.
+	if m.callBytes > int64(m.root.Limits.CallBytes) && m.cleanupsIn.count("") == 0 {
+		return client, m.now()
 	}
-	return client, client.GetSeenNs() + m.root.Limits.ClientRetentionNs
+	return client, max(client.GetSeenNs(), m.root.EpochBeganNs) + m.root.Limits.ClientRetentionNs
 }
 
 // forgetClient moves the horizon past the client's calls, so that none can run twice.
@@ -171,5 +182,14 @@ func (m *machine) forgetClient(client *store.Client, _ int) int {
 	m.root.Horizon = max(m.root.Horizon, client.Born+1)
 	// New calls need a revision to be born at.
 	m.root.Revision = max(m.root.Revision, m.root.Horizon)
-	return 1 + m.dropCalls(client, ^uint64(0), nil)
+	dropped, all := m.dropCalls(client.Serial, math.MaxUint64, nil)
+	if !all {
+		m.beginOwn("").postpone(&store.Cleanup{Kind: cleanupForgetCalls, Target: position(client.Serial), NextId: client.Serial})
+	}
+	return 1 + dropped
+}
+
+func (t *tx) forgetCalls(c *store.Cleanup) (done bool) {
+	_, done = t.dropCalls(c.NextId, math.MaxUint64, nil)
+	return done
 }

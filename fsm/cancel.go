@@ -2,21 +2,8 @@ package fsm
 
 import (
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
-
-// maxSelected bounds the deliveries that one Cancel or Requeue touches.
-const maxSelected = 10_000
-
-// selector names some deliveries in one of four ways.
-type selector interface {
-	GetDeliveryId() uint64
-	GetMessageId() uint64
-	GetJob() string
-	GetSender() string
-	GetQueue() string
-}
 
 // because adds a person's reason to a cause.
 func because(cause, reason string) string {
@@ -44,88 +31,89 @@ func (t *tx) decline(req *api.DeclineRequest) (*api.DeclineResponse, *api.Error)
 }
 
 func (t *tx) cancel(req *api.CancelRequest) (*api.CancelResponse, *api.Error) {
-	if err := t.checkSize("the reason", req.Reason); err != nil {
+	if err := firstOf(t.checkSize("the reason", req.Reason), checkSelector(req)); err != nil {
 		return nil, err
 	}
-	selected, more, err := t.pick(req, t.unfinished, func(d *store.Delivery) bool { return !isFinished(d) })
-	for _, d := range selected {
-		t.conclude(d, stateCancelled, because(t.actor+" cancelled it", req.Reason))
+	cancel := t.cancelOwned
+	if req.Job == "" && req.Queue == "" {
+		cancel = t.cancelNamed
 	}
+	cancelled, err := cancel(req, because(t.actor+" cancelled it", req.Reason))
 	t.spreadShare()
-	return &api.CancelResponse{Cancelled: uint32(len(selected)), More: more}, err
+	return &api.CancelResponse{Cancelled: uint32(cancelled)}, err
 }
 
-func (t *tx) requeue(req *api.RequeueRequest) (*api.RequeueResponse, *api.Error) {
-	selected, more, err := t.pick(req, t.inState[stateDead], func(d *store.Delivery) bool { return d.State == stateDead })
-	for _, d := range selected {
-		next := copyDelivery(d)
-		next.Spent, next.AvailableNs, next.ExpiresNs = 0, 0, 0
-		t.offerAgain(next, t.actor+" requeued it")
+func (t *tx) cancelNamed(req *api.CancelRequest, cause string) (int, *api.Error) {
+	message, err := t.findSelected(req)
+	if err != nil {
+		return 0, err
 	}
-	return &api.RequeueResponse{Requeued: uint32(len(selected)), More: more}, err
+	if req.DeliveryId == 0 {
+		t.cleanUp(&store.Cleanup{
+			Kind: cleanupCancel, Target: messageTarget(message.Id), Cause: cause, NextId: message.Id + 1, LastId: lastDelivery(message),
+		})
+		return int(message.Unfinished), nil
+	}
+	d := t.deliveries.get(req.DeliveryId)
+	if isFinished(d) {
+		return 0, nil
+	}
+	t.conclude(d, stateCancelled, cause)
+	return 1, nil
 }
 
-// pick returns the wanted deliveries that a selector names. owned must list just those, by queue and job.
-func (t *tx) pick(s selector, owned index[name], wanted func(*store.Delivery) bool) (picked []*store.Delivery, more bool, err *api.Error) {
-	ways := countTrue(s.GetDeliveryId() != 0, s.GetMessageId() != 0, s.GetJob() != "", s.GetQueue() != "")
-	if ways != 1 || s.GetSender() != "" && s.GetJob() == "" {
-		return nil, false, refuse.Invalid("name exactly one of deliveryId, messageId, job (with or without sender) and queue")
+func (t *tx) cancelOwned(req *api.CancelRequest, cause string) (int, *api.Error) {
+	owner, err := t.findOwner(req)
+	if err != nil {
+		return 0, err
 	}
-	add := func(d *store.Delivery) bool {
-		if wanted(d) {
-			if more = len(picked) == maxSelected; !more {
-				picked = append(picked, d)
-			}
-		}
-		return !more
-	}
-	if s.GetJob() == "" && s.GetQueue() == "" {
-		err = t.pickNamed(s, add)
-	} else if owner, refusal := t.pickedOwner(s); refusal != nil {
-		err = refusal
+	t.endSubmissions(owner)
+	unfinished := t.unfinished.count(owner)
+	t.cleanUp(&store.Cleanup{Kind: cleanupCancel, Target: owner.local, Cause: cause, LastId: t.root.Revision})
+	return unfinished, nil
+}
+
+func messageTarget(id uint64) string {
+	return "#" + position(id)
+}
+
+func (t *tx) cancelNext(c *store.Cleanup) (done bool) {
+	// Only a message's deliveries are numbered in a row.
+	id := c.NextId
+	if id == 0 {
+		id = t.unfinished.first(name{t.swarm, c.Target}).id
 	} else {
-		owned.ascend(owner, 0, func(r ranked) bool { return add(t.deliveries.get(r.id)) })
+		c.NextId++
 	}
-	if err != nil {
-		return nil, false, err
+	if id == 0 || id > c.LastId {
+		return true
 	}
-	return picked, more, nil
+	if d := t.deliveries.get(id); d != nil && !isFinished(d) {
+		t.conclude(d, stateCancelled, c.Cause)
+	}
+	return false
 }
 
-func (t *tx) pickedOwner(s selector) (name, *api.Error) {
-	if s.GetJob() != "" {
-		return t.findJob(s.GetSender(), s.GetJob())
+// cancellationOf returns a cancellation that covers a delivery and has yet to finish, or nil.
+func (m *machine) cancellationOf(d *store.Delivery) *store.Cleanup {
+	if m.cleanupsIn.count(d.Swarm) == 0 {
+		return nil
 	}
-	queue, err := t.checkQueue(s.GetQueue())
-	if err = firstOf(err, t.require(actionReview, typeQueue, queue)); err != nil {
-		return name{}, err
+	for _, target := range []string{d.Recipient, d.Job, messageTarget(d.MessageId)} {
+		if c := m.cleanupOf[cleanupName{cleanupCancel, name{d.Swarm, target}}]; c != nil && d.Id <= c.LastId {
+			return c
+		}
 	}
-	if _, exists := t.queues.of[name{t.swarm, queue}]; !exists {
-		return name{}, refuse.With(api.ReasonNotFound, "there is no queue %s; list the queues", refuse.Quote(queue))
-	}
-	return name{t.swarm, typeQueue + queue}, nil
+	return nil
 }
 
-// pickNamed visits one delivery or those of one message, if the caller sent them or reviews them all.
-func (t *tx) pickNamed(s selector, visit func(*store.Delivery) bool) (err *api.Error) {
-	id, only := s.GetMessageId(), s.GetDeliveryId()
-	if only != 0 {
-		d, err := t.findDelivery(only)
-		if err != nil {
-			return err
-		}
-		id = d.MessageId
+// applyCancellation cancels a delivery ahead of the cleanup that covers it, so that nobody can move it meanwhile.
+func (t *tx) applyCancellation(d *store.Delivery) *store.Delivery {
+	c := t.cancellationOf(d)
+	if c == nil || isFinished(d) {
+		return d
 	}
-	message, err := t.findMessage(id)
-	if err != nil {
-		return err
-	}
-	t.eachDelivery(message, only, func(d *store.Delivery) bool {
-		if !t.oversees(message.Sender) && !t.reviews(d) {
-			err = refuse.With(api.ReasonForbidden, "only %s, who sent message %d, or a reviewer may do this; ask one of them",
-				message.Sender, id)
-		}
-		return err == nil && visit(d) && only == 0
-	})
-	return err
+	defer func(caller string) { t.actor = caller }(t.actor)
+	t.actor = c.Actor
+	return t.conclude(d, stateCancelled, c.Cause)
 }

@@ -23,14 +23,8 @@ func (t *tx) claim(req *api.ClaimRequest) (*api.ClaimResponse, *api.Error) {
 	if err = firstOf(err, t.checkDetached(req.Ttl), t.checkSize("the reason", req.Reason), t.mayClaim(resources)); err != nil {
 		return nil, err
 	}
-	for _, wanted := range resources {
-		held, err := t.findOverlap(wanted)
-		if held != nil {
-			t.wait(Topic{kind: topicRecord, id: held.claim.Fence})
-			return nil, t.claimHeld(wanted, held)
-		} else if err != nil {
-			return nil, err
-		}
+	if err := t.rules().checkClaim(t, req, resources); err != nil {
+		return nil, err
 	}
 	lease := t.leaseFor(req.Ttl)
 	claim := t.grantClaim(lease, resources, req.Reason)
@@ -64,8 +58,8 @@ func (t *tx) mayClaim(resources []*store.Resource) *api.Error {
 	return nil
 }
 
-func (t *tx) claimHeld(wanted *store.Resource, held *overlap) *api.Error {
-	claim := t.showClaim(held.claim)
+func (t *tx) claimHeld(held *overlap) *api.Error {
+	wanted, claim := held.wanted, t.showClaim(held.claim)
 	claim.Resources = showResources([]*store.Resource{held.resource})
 	advice := "wait for it, or ask the holder"
 	if claim.Agent == t.actor {
@@ -150,35 +144,27 @@ func (t *tx) listClaims(req *api.ListClaimsRequest) (_ *api.ListClaimsResponse, 
 			return nil, err
 		}
 	}
-	from := t.claimsIn
-	if req.Agent != "" {
-		if from, err = t.claimsOf(req.Agent); err != nil {
-			return nil, err
-		}
-	}
-	claims, next, err := listed(t, from, t.swarm, req, func(fence uint64) *api.Claim {
+	show := func(fence uint64) *api.Claim {
 		claim, matched := t.claims.get(fence), wanted == ""
-		for i := 0; i < len(claim.Resources) && !matched && t.matchCost <= maxMatchCost; i++ {
-			_, matched = t.overlaps(wanted, claim.Resources[i].Resource)
+		for i := 0; i < len(claim.Resources) && !matched; i++ {
+			_, matched, _ = t.overlaps(wanted, claim.Resources[i].Resource)
 		}
 		if matched && t.liveLease(claim.LeaseId) != nil {
 			return t.showClaim(claim)
 		}
 		return nil
-	})
-	return &api.ListClaimsResponse{Claims: claims, NextPageToken: next}, firstOf(err, t.checkMatchCost())
-}
-
-// claimsOf lists, under the swarm, the claims of an agent's leases.
-func (t *tx) claimsOf(text string) (index[string], *api.Error) {
-	agent, err := t.findAgent(text)
-	claims := index[string]{}
-	for _, lease := range t.leasesOf.ids(name{t.swarm, agent.GetName()}) {
-		for _, fence := range t.claimsUnder.ids(lease) {
-			claims.add(at(t.swarm, fence, fence))
-		}
 	}
-	return claims, err
+	response := &api.ListClaimsResponse{}
+	if req.Agent == "" {
+		response.Claims, response.NextPageToken, err = listed(t, t.claimsIn, t.swarm, req, show)
+		return response, err
+	}
+	agent, err := t.findAgent(req.Agent)
+	if err != nil {
+		return nil, err
+	}
+	response.Claims, response.NextPageToken, err = listed(t, t.claimsOf, name{t.swarm, agent.Name}, req, show)
+	return response, err
 }
 
 func (t *tx) showClaim(claim *store.Claim) *api.Claim {

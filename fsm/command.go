@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"bytes"
+	"cmp"
 
 	"google.golang.org/protobuf/proto"
 
@@ -13,6 +14,8 @@ import (
 // command is the one path that every logged request takes: who is calling,
 // has it run before, is its epoch current, run it, remember the outcome.
 func (t *tx) command(command *store.Command, message request) Result {
+	t.meter.charge(commandCost + len(command.Request)/bytesPerUnit)
+	t.content, t.mayWait = command.Content, command.MayWait
 	if err := t.authenticate(command.Credential); err != nil {
 		return Result{Err: err}
 	}
@@ -27,13 +30,18 @@ func (t *tx) command(command *store.Command, message request) Result {
 	if err := t.checkEpoch(); err != nil {
 		return Result{Err: err}
 	}
-	t.makeRoom()
+	t.rules().makeRoom(t)
 	t.keep()
 
 	response, err := t.execute(message)
+	if err.GetReason() == api.ReasonOverloaded {
+		// It is no outcome, so the same call can be sent again.
+		return Result{Err: err}
+	}
 	if command.MayWait && t.waitOn != nil && (err == nil || err.Reason == api.ReasonClaimHeld) {
+		ticket := t.waitInLine()
 		t.keep()
-		return Result{WaitOn: t.waitOn}
+		return Result{WaitOn: t.waitOn, Ticket: ticket}
 	}
 	// The command may share its memory with the whole entry.
 	outcome := &store.Outcome{Operation: t.op.name, Content: bytes.Clone(command.Content), Refused: err != nil, Lost: t.lost()}
@@ -46,6 +54,7 @@ func (t *tx) command(command *store.Command, message request) Result {
 		outcome.Reply = encode(response)
 	}
 	t.remember(outcome)
+	t.settleWait(err)
 	if !t.op.renewal {
 		t.forgetLosses(outcome.Lost)
 	}
@@ -64,28 +73,32 @@ func (t *tx) execute(message request) (proto.Message, *api.Error) {
 	if err := t.checkReceiptRoom(); err != nil {
 		return nil, err
 	}
+	used := t.usage[t.swarm].state
+	response, err := t.withinBudget(t.rules().budget(t), func() (proto.Message, *api.Error) { return t.runGuarded(message) })
+	if err == nil {
+		err = t.checkQuota(used)
+	}
+	if err == nil {
+		return response, nil
+	}
+	t.rollBack()
+	return nil, t.keepLosers(err)
+}
+
+// runGuarded checks the lease and the fences that the request names, and runs the handler.
+func (t *tx) runGuarded(message request) (proto.Message, *api.Error) {
 	if err := t.checkGuards(); err != nil {
 		if !t.op.keepsLosers || err.Reason != api.ReasonLeaseExpired && err.Reason != api.ReasonStaleFence {
 			return nil, err
 		}
 		t.fenced = err
 	}
-	used := t.usage[t.swarm].state
-	response, err := t.op.run(t, message)
-	if t.fenced != nil {
-		err = t.fenced
+	run := t.op.run
+	if earlier := t.rules().handlers[t.op.name]; earlier != nil {
+		run = earlier.run
 	}
-	if err == nil {
-		if err = t.checkQuota(used); err == nil {
-			return response, nil
-		}
-	}
-	t.rollBack()
-	if full := t.keepLosers(err); full != nil {
-		t.rollBack()
-		return nil, full
-	}
-	return nil, err
+	response, err := run(t, message)
+	return response, cmp.Or(t.fenced, err)
 }
 
 // recall returns the outcome of an earlier attempt at this command, if one is kept.
@@ -132,6 +145,7 @@ func (t *tx) replay(earlier *store.Outcome, content []byte) Result {
 			"this idempotency key or call was first used for a different %s; use a new one for new content", earlier.Operation)}
 	}
 	var result Result
+	t.meter.charge(len(earlier.Reply))
 	if earlier.Refused {
 		result.Err = refusalOf(earlier)
 	} else {
@@ -152,11 +166,13 @@ func (t *tx) reply(outcome *store.Outcome, response proto.Message) Result {
 		return Result{}
 	}
 	if t.op.complete == nil {
-		return Result{Reply: outcome.Reply}
+		return Result{Reply: Reply{data: outcome.Reply}}
 	}
+	// Only the coordinator gets here, so the meter must not show it.
+	defer func(before meter) { t.meter = before }(t.meter)
 	if err := t.op.complete(t, response); err != nil {
 		err.Applied = api.Applied_APPLIED_YES
 		return Result{Err: err}
 	}
-	return Result{Reply: encode(response)}
+	return Result{Reply: replyOf(response)}
 }

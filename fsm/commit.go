@@ -46,10 +46,13 @@ func (t *tx) commit(req *api.CommitRequest) (*api.CommitResponse, *api.Error) {
 			}
 		}
 		// Once a write has lost or a fence has ended, go on, so that every loser and late result is kept.
-		if err != nil && len(t.losers) == 0 && t.fenced == nil && first.Reason != api.ReasonStaleFence {
+		if err != nil && len(t.losers) == 0 && !t.lostWrite && t.fenced == nil && first.Reason != api.ReasonStaleFence {
 			break
 		}
 		response.Results = append(response.Results, result)
+	}
+	if first == nil && t.fenced == nil && req.Submission != nil {
+		first = t.noteSubmission(req.Submission)
 	}
 	return response, first
 }
@@ -62,7 +65,7 @@ func (t *tx) checkSteps(steps []*api.Step) *api.Error {
 	if len(steps) == 0 {
 		return refuse.Invalid("the commit has no steps")
 	}
-	if limit := t.root.Limits.Steps; uint64(len(steps)) > limit {
+	if limit := t.limits().Steps; uint64(len(steps)) > limit {
 		return refuse.With(api.ReasonTooLarge, "the commit has %d steps, and the limit is %d; split it", len(steps), limit)
 	}
 	written := map[string]bool{}

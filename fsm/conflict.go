@@ -22,25 +22,38 @@ func (t *tx) lose(conflict *store.Conflict, supersedes uint64) {
 	t.losers = append(t.losers, loser{conflict, supersedes})
 }
 
-// keepLosers records the losers and names them in the refusal. If there is no
-// room it says so instead, because an open conflict is never dropped to make some.
+// keepLosers records the losers, and returns the refusal that names them. An open conflict is
+// never dropped to make room, so without room they are not kept.
 func (t *tx) keepLosers(refusal *api.Error) *api.Error {
 	if len(t.losers) == 0 {
-		return nil
+		return refusal
 	}
 	used := t.usage[t.swarm].state
+	t.resultBytes = 0
+	var kept []*api.Conflict
 	for _, l := range t.losers {
 		t.supersede(l.supersedes, l.conflict.Key)
 		t.keepConflict(l.conflict)
-		refusal.Conflicts = append(refusal.Conflicts, showConflict(l.conflict))
+		kept = append(kept, showConflict(l.conflict))
 	}
+	full := t.checkQuota(used)
 	if t.hasTooManyConflicts() {
-		return refuse.With(api.ReasonQuotaExceeded,
-			"the write lost and cannot be kept, as %s has its limit of %d open conflicts; "+
-				"have a reviewer resolve them, and name your last conflict in supersedes when you retry", t.actor, t.root.Limits.OpenConflicts)
+		full = refuse.With(api.ReasonQuotaExceeded, "%s has its limit of %d open conflicts; have a reviewer resolve them",
+			t.actor, t.limits().OpenConflicts)
 	}
-	refusal.Message += fmt.Sprintf(" (kept for review as conflict %d)", t.losers[0].conflict.Id)
-	return t.checkQuota(used)
+	if full != nil {
+		t.rollBack()
+		return t.rules().loserNotKept(refusal, full)
+	}
+	refusal.Conflicts = kept
+	refusal.Message += fmt.Sprintf(" (kept for review as conflict %d)", kept[0].Id)
+	return refusal
+}
+
+// loserNotKept keeps the reason: a caller must be able to tell that it lost, however many it has lost before.
+func loserNotKept(lost, full *api.Error) *api.Error {
+	lost.Message += " (not kept for review: " + full.Message + ")"
+	return lost
 }
 
 func (t *tx) keepConflict(c *store.Conflict) {
@@ -51,7 +64,7 @@ func (t *tx) keepConflict(c *store.Conflict) {
 }
 
 func (t *tx) hasTooManyConflicts() bool {
-	return uint64(t.openConflicts.count(t.self())) > t.root.Limits.OpenConflicts
+	return uint64(t.openConflicts.count(t.self())) > t.limits().OpenConflicts
 }
 
 // propose keeps a value for review, and neither reads nor writes the key.
@@ -62,7 +75,7 @@ func (t *tx) propose(key, value string) (uint64, *api.Error) {
 	c := &store.Conflict{Kind: api.ConflictKind_CONFLICT_KIND_PROPOSED, Key: key, Proposed: value}
 	if t.keepConflict(c); t.hasTooManyConflicts() {
 		return 0, refuse.With(api.ReasonQuotaExceeded, "%s has its limit of %d open conflicts, so it can propose no more; "+
-			"have a reviewer resolve them", t.actor, t.root.Limits.OpenConflicts)
+			"have a reviewer resolve them", t.actor, t.limits().OpenConflicts)
 	}
 	return c.Id, nil
 }

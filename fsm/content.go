@@ -22,21 +22,24 @@ const (
 // inspect refuses what the schema does not allow, and hashes what the request
 // asks for. Protobuf's own encoding is not canonical, so it walks the fields.
 // Meta and wait are left out: a restarted caller sends others.
-func inspect(operation string, message request) ([]byte, *api.Error) {
+//
+// needs names a field of the request that feature level 1 lacks, if it has one.
+func inspect(operation string, message request) (content []byte, needs string, err *api.Error) {
 	w := walker{form: make([]byte, 0, 512)}
 	w.text(operation)
 	w.message(message.ProtoReflect(), true)
 	if w.err != nil {
-		return nil, w.err
+		return nil, "", w.err
 	}
 	sum := sha256.Sum256(w.form)
 	sum[0] = contentVersion
-	return sum[:contentBytes], nil
+	return sum[:contentBytes], w.needs, nil
 }
 
 type walker struct {
-	form []byte
-	err  *api.Error
+	form  []byte
+	needs string
+	err   *api.Error
 }
 
 func (w *walker) number(n uint64) {
@@ -59,6 +62,9 @@ func (w *walker) message(m protoreflect.Message, top bool) {
 		field := fields.Get(i)
 		if !m.Has(field) {
 			continue
+		}
+		if level2Fields[field.FullName()] {
+			w.needs = field.JSONName()
 		}
 		start := len(w.form)
 		w.field(field, m.Get(field))

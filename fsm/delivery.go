@@ -37,6 +37,10 @@ func recipientOf(d *store.Delivery) name {
 	return name{d.Swarm, d.Recipient}
 }
 
+func holderOf(d *store.Delivery) name {
+	return name{d.Swarm, d.Holder}
+}
+
 // queueOf returns the bare name of a recipient that is a queue, or else "".
 func queueOf(recipient string) string {
 	if queue, ok := strings.CutPrefix(recipient, typeQueue); ok {
@@ -116,7 +120,7 @@ func (t *tx) offer(d *store.Delivery, cause string) {
 	case t.isPast(d.ExpiresNs):
 		t.stamp(d, stateExpired)
 		d.Result, cause = causeExpired, causeExpired
-	case d.AvailableNs <= t.root.ClockNs:
+	case d.AvailableNs <= t.now():
 		d.AvailableNs, d.Since = 0, t.nextRevision()
 		if agent := t.agentByName[recipientOf(d)]; agent != nil {
 			inbox := t.inboxes.get(agent.Id)
@@ -154,12 +158,15 @@ func (t *tx) save(d *store.Delivery, cause string) {
 			t.wake(Topic{kind: topicJob, name: jobOf(d)})
 		}
 	}
-	// A finished delivery never changes again, so this runs once for each.
+	// A finished delivery is not saved again unless it has been requeued, so this runs once for each end.
 	if isFinished(d) {
 		d.Checkpoint = ""
 		t.countFinished(message, hasSucceeded(d))
 	}
 	t.deliveries.put(d)
+	if d.Job != "" {
+		t.rules().trackJob(t, jobOf(d))
+	}
 	t.wake(Topic{kind: topicRecord, id: d.Id})
 }
 

@@ -1,8 +1,8 @@
 package fsm
 
 import (
-	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
@@ -13,10 +13,26 @@ import (
 // A dependant has an edge for each prerequisite that it waits for. When a
 // prerequisite completes or is spoiled, a verdict is queued, and spreads along
 // its edges a bounded number at a time. So a chain or a fan of any size costs
-// one entry little.
+// one entry little. When a spoiled prerequisite is requeued, a verdict restores what it cancelled.
+
+const spoiledBefore, spoiledAfter = "message ", ", which it waited for, did not complete"
 
 func causeSpoiled(prerequisite uint64) string {
-	return fmt.Sprintf("message %d, which it waited for, did not complete", prerequisite)
+	return spoiledBefore + position(prerequisite) + spoiledAfter
+}
+
+// failedPrerequisite returns the message that a delivery was cancelled for, or 0. Only the cause records it.
+func failedPrerequisite(d *store.Delivery) uint64 {
+	if d.State != stateCancelled {
+		return 0
+	}
+	rest, starts := strings.CutPrefix(d.Result, spoiledBefore)
+	number, ends := strings.CutSuffix(rest, spoiledAfter)
+	if !starts || !ends {
+		return 0
+	}
+	id, _ := parsePosition(number)
+	return id
 }
 
 // link gives a new message its edges. If a prerequisite is already spoiled, it returns that instead.
@@ -54,15 +70,23 @@ func (t *tx) countFinished(message *store.Message, succeeded bool) {
 	next := copyMessage(message)
 	next.Unfinished--
 	next.Spoiled = message.Spoiled || !succeeded
-	next.FinishedNs = max(message.FinishedNs, t.root.ClockNs)
+	next.FinishedNs = max(message.FinishedNs, t.now())
 	t.messages.put(next)
-	if decided := !message.Spoiled && (next.Spoiled || next.Unfinished == 0); decided && t.firstEdge(message.Id) != nil {
-		t.verdicts.put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Spoiled: next.Spoiled})
+	if decided := !message.Spoiled && (next.Spoiled || next.Unfinished == 0); decided {
+		restoring := t.requeuesIn.count(t.swarm) > 0 && t.verdicts.get(message.Id).GetRequeued()
+		if restoring || t.firstEdge(message.Id) != nil {
+			t.verdicts.put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Spoiled: next.Spoiled, Requeued: restoring && !next.Spoiled})
+		}
 	}
 	if next.Unfinished == 0 {
-		for _, id := range t.blockers.ids(message.Id) {
-			t.edges.remove(&store.Edge{Prerequisite: id, Dependant: message.Id})
-		}
+		t.unlink(message.Id)
+	}
+}
+
+// unlink removes the edges to a message's prerequisites.
+func (t *tx) unlink(dependant uint64) {
+	for t.blockers.count(dependant) > 0 {
+		t.edges.remove(t.edges.get(pairKey(t.blockers.first(dependant).id, dependant)))
 	}
 }
 
@@ -79,25 +103,33 @@ func (m *machine) firstEdge(prerequisite uint64) (first *store.Edge) {
 // spreadShare lets dependants start in the commit that frees them. All the steps
 // of a request share one budget, and the sweep does the rest.
 func (t *tx) spreadShare() {
-	t.spreadSteps += t.spread(sweepBudget - t.spreadSteps)
+	t.exempt(func() { t.spreadSteps += t.spread(sweepBudget - t.spreadSteps) })
 }
 
 // spread carries the swarm's verdicts to their dependants, and returns the steps that it took.
 func (t *tx) spread(budget int) (steps int) {
-	for steps < budget && t.verdictsIn.count(t.swarm) > 0 {
-		verdict := t.verdicts.get(t.verdictsIn.first(t.swarm).id)
-		steps++
-		if edge := t.firstEdge(verdict.MessageId); edge != nil {
-			t.edges.remove(edge)
-			steps += t.reach(t.messages.get(edge.Dependant), verdict)
-		} else {
-			t.verdicts.remove(verdict)
-		}
+	for steps < budget && t.meter.hasShare() && t.verdictsIn.count(t.swarm) > 0 {
+		steps += 1 + t.spreadOnce(t.verdicts.get(t.verdictsIn.first(t.swarm).id))
 	}
 	if steps > 0 && t.verdictsIn.count(t.swarm) == 0 {
 		t.wake(Topic{kind: topicVerdicts, name: name{swarm: t.swarm}})
 	}
 	return steps
+}
+
+// spreadOnce carries a verdict to one dependant, or removes it if it has reached them all.
+func (t *tx) spreadOnce(verdict *store.Verdict) (steps int) {
+	id := verdict.MessageId
+	if verdict.Requeued && t.cancelledBy.count(id) > 0 {
+		return t.restoreDependant(id)
+	}
+	edge := t.firstEdge(id)
+	if undecided := verdict.Requeued && t.messages.get(id).GetUnfinished() > 0; undecided || edge == nil {
+		t.verdicts.remove(verdict)
+		return 0
+	}
+	t.edges.remove(edge)
+	return t.reach(t.messages.get(edge.Dependant), verdict)
 }
 
 func (t *tx) reach(dependant *store.Message, verdict *store.Verdict) (steps int) {
@@ -119,7 +151,7 @@ func (t *tx) reach(dependant *store.Message, verdict *store.Verdict) (steps int)
 
 // verdictDue returns a verdict that a command left unspread. It is due at once.
 func (m *machine) verdictDue() (*store.Verdict, int64) {
-	return m.verdicts.first(), m.root.ClockNs
+	return m.verdicts.first(), 0
 }
 
 func (m *machine) spreadVerdict(verdict *store.Verdict, budget int) int {

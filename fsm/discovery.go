@@ -22,6 +22,12 @@ var features = []string{
 	"workloads", "scratch-swarms", "proposals", "sign-ins",
 }
 
+// level2Features work once the cluster is at feature level 2.
+var level2Features = []string{
+	"job-submissions", "requeue-states", "preempt", "purge", "swarm-removal", "swarm-limits", "agent-removal",
+	"ephemeral-agents", "discard-on-conflict", "ordered-claims", "calendar-time",
+}
+
 var callerNames = map[callerKind]string{
 	anyone: "anyone", anyToken: "any token", agentOnly: "agent", operatorOnly: "operator", enrolmentOnly: "enrolment token",
 	codeOnly: "sign-in code",
@@ -47,6 +53,9 @@ func (t *tx) describe(*api.DescribeRequest) (*api.DescribeResponse, *api.Error) 
 		Replay: "Resend a command with the same meta.idempotencyKey or meta.call to get its original result. After " +
 			"OUTCOME_UNKNOWN or a lost reply, only that tells whether it applied. Renewals are never replayed.",
 		Unavailable: "An operation that is not listed here gets UNAVAILABLE_OPERATION and changes nothing.",
+	}
+	if t.root.Level >= 2 {
+		response.Features = slices.Concat(features, level2Features)
 	}
 	for _, node := range t.Nodes() {
 		response.Endpoints = append(response.Endpoints, &api.Endpoint{Node: node.Name, Url: node.Url})

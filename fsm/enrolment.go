@@ -50,12 +50,12 @@ func (t *tx) createEnrolment(req *api.CreateEnrolmentRequest) (*api.CreateEnrolm
 		Grants: template.Grants, Count: req.Count, ExpiresMs: t.root.WallMs + req.Ttl.AsDuration().Milliseconds(),
 	}
 	t.enrolments.put(enrolment)
-	return &api.CreateEnrolmentResponse{Enrolment: showEnrolment(enrolment)}, nil
+	return &api.CreateEnrolmentResponse{Enrolment: t.showEnrolment(enrolment)}, nil
 }
 
 func (t *tx) listEnrolments(req *api.ListEnrolmentsRequest) (*api.ListEnrolmentsResponse, *api.Error) {
 	enrolments, next, err := listed(t, t.enrolmentsIn, t.swarm, req, func(serial uint64) *api.Enrolment {
-		return showEnrolment(t.enrolments.get(serial))
+		return t.showEnrolment(t.enrolments.get(serial))
 	})
 	return &api.ListEnrolmentsResponse{Enrolments: enrolments, NextPageToken: next}, err
 }
@@ -70,29 +70,42 @@ func (t *tx) revokeEnrolment(req *api.RevokeEnrolmentRequest) (*api.RevokeEnrolm
 }
 
 func (t *tx) authenticateEnrolment(credential []byte) *api.Error {
-	if t.enrolment = t.enrolmentByToken[string(credential)]; t.enrolment == nil {
+	if t.enrolment = t.enrolmentByToken[string(credential)]; t.enrolment == nil || t.isRemoving(t.enrolment.Swarm) {
 		return refuse.With(api.ReasonUnauthenticated, "that is not an enrolment token of this cluster, or it was revoked"+enrolmentAdvice)
+	}
+	if t.isHeld(t.enrolment.Restored) {
+		return tokenHeld()
 	}
 	t.actor, t.swarm = "@enrolment-"+position(t.enrolment.Serial), t.enrolment.Swarm
 	return nil
 }
 
 func (t *tx) enrol(req *api.EnrolRequest) (*api.EnrolResponse, *api.Error) {
-	e := proto.CloneOf(t.enrolment)
+	e := t.enrolment
 	hash, _ := hex.DecodeString(req.TokenHash)
 	switch earlier := t.agentByToken[string(hash)]; {
 	case earlier.GetEnrolment() == e.Serial && (req.Name == "" || wire.Fold(req.Name) == earlier.Name):
 		return &api.EnrolResponse{Agent: t.showAgent(earlier)}, nil
 	case e.ExpiresMs <= t.root.WallMs:
 		return nil, refuse.With(api.ReasonForbidden, "the enrolment token has expired"+enrolmentAdvice)
-	case e.Used >= e.Count:
+	case isFull(e) && t.replaceableAgent(e) == nil && req.Ephemeral:
+		return nil, refuse.With(api.ReasonOverloaded,
+			"the enrolment token has all its %d agents; try again once one has gone, or ask an operator for a larger count", e.Count)
+	case isFull(e) && t.replaceableAgent(e) == nil:
 		return nil, refuse.With(api.ReasonForbidden, "the enrolment token has created all its %d agents"+enrolmentAdvice, e.Count)
 	case req.Name != "" && !strings.HasPrefix(wire.Fold(req.Name), e.NamePrefix):
 		return nil, refuse.With(api.ReasonForbidden, "this token's agents have names that begin with %s; use one, or leave it out",
 			e.NamePrefix)
 	}
+	if isFull(e) {
+		t.retire(t.replaceableAgent(e))
+	}
+	e = proto.CloneOf(t.enrolments.get(e.Serial))
 	e.Used++
-	agent := &store.Agent{Groups: e.Groups, Grants: e.Grants, Enrolment: e.Serial}
+	agent := &store.Agent{Groups: e.Groups, Grants: e.Grants, Enrolment: e.Serial, Ephemeral: req.Ephemeral}
+	if req.Ephemeral {
+		agent.ReplaceableNs, agent.RetiresNs = t.root.ClockNs+int64(defaultTTL), t.root.ClockNs+int64(firstLeaseWithin)
+	}
 	if err := t.register(agent, cmp.Or(req.Name, t.freeName(e)), req.TokenHash); err != nil {
 		return nil, err
 	}
@@ -100,18 +113,30 @@ func (t *tx) enrol(req *api.EnrolRequest) (*api.EnrolResponse, *api.Error) {
 	return &api.EnrolResponse{Agent: t.showAgent(agent)}, nil
 }
 
+func isFull(e *store.Enrolment) bool {
+	return e.Used-e.Retired >= e.Count
+}
+
+// replaceableAgent returns an ephemeral agent of the enrolment that has gone, or nil.
+func (t *tx) replaceableAgent(e *store.Enrolment) *store.Agent {
+	if first := t.replaceable.first(e.Serial); int64(first.rank) <= t.root.ClockNs {
+		return t.agentByID[first.id]
+	}
+	return nil
+}
+
 // freeName counts from 1. Where another token got there first, it falls back on the new agent's revision.
 func (t *tx) freeName(e *store.Enrolment) string {
 	free := e.NamePrefix + position(uint64(e.Used))
-	for n := t.nextRevision(); t.agentByName[name{t.swarm, free}] != nil; n++ {
+	for n := t.nextRevision(); t.agentNamed(free) != nil; n++ {
 		free = e.NamePrefix + position(n)
 	}
 	return free
 }
 
-func showEnrolment(e *store.Enrolment) *api.Enrolment {
+func (t *tx) showEnrolment(e *store.Enrolment) *api.Enrolment {
 	return &api.Enrolment{
 		Id: e.Serial, NamePrefix: e.NamePrefix, Groups: e.Groups, Grants: showGrants(e.Grants),
-		Count: e.Count, Used: e.Used, ExpireTime: showTime(e.ExpiresMs),
+		Count: e.Count, Used: e.Used - e.Retired, TokenHeld: t.isHeld(e.Restored), ExpireTime: showTime(e.ExpiresMs),
 	}
 }

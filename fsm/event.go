@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
@@ -19,7 +20,9 @@ func (t *tx) emit(e *api.Event) uint64 {
 	t.root.Revision++
 	e.Revision, e.Commit, e.Actor = t.root.Revision, t.startRevision+1, t.actor
 	var space [256]byte
-	t.events = t.events.with(event{e.Revision, e.Commit, appendEvent(space[:0], e, t.root.WallMs)})
+	data := appendEvent(space[:0], e, t.root.WallMs)
+	t.meter.charge(eventCost + len(data)/bytesPerUnit)
+	t.events = t.events.with(event{e.Revision, e.Commit, data})
 	return e.Revision
 }
 
@@ -41,30 +44,34 @@ func (t *tx) publish() {
 		e, rest = rest.cut()
 		r.add(e)
 	}
-	r.trim(t.root.Limits.EventBytes)
+	r.trim(t.limits().EventBytes)
 	t.events = t.events[:0]
 	t.wake(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
 }
 
 func (t *tx) listEvents(req *api.ListEventsRequest) (*api.ListEventsResponse, *api.Error) {
-	if req.Back > 0 {
-		if req.AfterRevision != nil || req.Back > maxBack {
-			return nil, refuse.Invalid("back takes the place of afterRevision, and is at most %d", maxBack)
-		}
-		req.AfterRevision, req.Back = new(t.rings[t.swarm].before(int(req.Back))), 0
+	if req.Back > 0 && (req.AfterRevision != nil || req.Back > maxBack) {
+		return nil, refuse.Invalid("back takes the place of afterRevision, and is at most %d", maxBack)
 	}
-	r, err := t.ringFrom(req.AfterRevision)
+	after := cmp.Or(*t.eventsAfter, req.AfterRevision)
+	if after == nil && req.Back > 0 {
+		t.meter.charge(stepCost * int(req.Back))
+		after = new(t.rings[t.swarm].before(int(req.Back)))
+	}
+	r, err := t.ringFrom(after)
 	if err != nil {
 		return nil, err
 	}
 	response, room := &api.ListEventsResponse{Revision: t.root.Revision}, t.page(req.Limit).room
 	last, scanned := event{}, 0
-	for e := range r.after(req.GetAfterRevision()) {
-		full := len(response.Events) >= room || scanned >= maxScan || t.replyBytes >= maxReplyBytes/2
+	for e := range r.after(*cmp.Or(after, &response.Revision)) {
+		full := len(response.Events) >= room || scanned >= maxScan || t.replyBytes >= maxReplyBytes/2 ||
+			scanned > 0 && !t.meter.hasShare()
 		if full && e.commit != last.commit {
 			response.Revision = last.revision
 			return response, nil
 		}
+		t.meter.charge(eventCost + len(e.data)/bytesPerUnit)
 		if shown := mustDecode(e.data, &api.Event{}); t.seesEvent(shown) && strings.HasPrefix(shown.Key, req.KeyPrefix) {
 			response.Events = append(response.Events, shown)
 			t.replyBytes += len(e.data)
@@ -73,7 +80,7 @@ func (t *tx) listEvents(req *api.ListEventsRequest) (*api.ListEventsResponse, *a
 	}
 	if len(response.Events) == 0 {
 		// A waiting request moves on, so that it neither rescans nor is compacted by events that it cannot see.
-		req.AfterRevision = &response.Revision
+		*t.eventsAfter = new(response.Revision)
 		t.wait(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
 	}
 	return response, nil

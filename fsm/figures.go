@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"github.com/ruchehq/ruche/api"
@@ -18,32 +17,25 @@ type Figures struct {
 	ReceiptBytes, ReceiptLimit int64
 }
 
-func (m *machine) Figures() []Figures {
-	all, of := make([]Figures, m.swarms.count), map[string]*Figures{}
-	for i, swarm := range m.swarms.keys() {
-		all[i], of[swarm] = Figures{
-			Swarm: swarm, Leases: m.leasesIn.count(swarm),
-			Dead: m.inState[stateDead].count(name{swarm: swarm}), OpenConflicts: m.openConflictsIn.count(swarm),
-			StateBytes: m.usage[swarm].state, StateLimit: int64(m.root.Limits.StateBytes),
-			ReceiptBytes: m.usage[swarm].receipts, ReceiptLimit: int64(m.root.Limits.ReceiptBytes),
-		}, &all[i]
-	}
-	// Sums and minimums do not show the order of a map.
-	for owner := range m.unfinished {
-		if f := of[owner.swarm]; !isJob(owner) {
-			f.Unfinished += m.unfinished.count(owner)
-			sent := time.UnixMilli(m.messages.get(m.deliveries.get(m.unfinished.first(owner).id).MessageId).CreatedMs)
-			if f.Oldest.IsZero() || sent.Before(f.Oldest) {
-				f.Oldest = sent
-			}
+func (m *machine) Figures() (all []Figures) {
+	for _, swarm := range m.swarms.keys() {
+		limits, counts := m.limitsOf(swarm), m.countsOf(swarm)
+		f := Figures{
+			Swarm: swarm, Leases: m.leasesIn.count(swarm), OpenConflicts: m.openConflictsIn.count(swarm),
+			Dead: int(counts.Dead), Unfinished: int(counts.Blocked + counts.Delayed + counts.Ready + counts.Accepted + counts.Dead),
+			StateBytes: m.usage[swarm].state, StateLimit: int64(limits.StateBytes),
+			ReceiptBytes: m.usage[swarm].receipts, ReceiptLimit: int64(limits.ReceiptBytes),
 		}
+		if oldest := m.messages.get(m.unfinishedIn.first(swarm).id); oldest != nil {
+			f.Oldest = time.UnixMilli(oldest.CreatedMs)
+		}
+		all = append(all, f)
 	}
 	return all
 }
 
-// isJob tells a job, whose deliveries are listed under their recipients too.
-func isJob(owner name) bool {
-	return strings.Contains(owner.local, "/")
+func (m *machine) countsOf(swarm string) *api.Counts {
+	return cmp.Or(m.totals.of[name{swarm: swarm}], &tally{}).show()
 }
 
 func (t *tx) getSummary(*api.GetSummaryRequest) (*api.GetSummaryResponse, *api.Error) {
@@ -52,7 +44,7 @@ func (t *tx) getSummary(*api.GetSummaryRequest) (*api.GetSummaryResponse, *api.E
 	}
 	count := func(x index[string]) uint64 { return uint64(x.count(t.swarm)) }
 	return &api.GetSummaryResponse{
-		Counts: cmp.Or(t.totals.of[name{swarm: t.swarm}], &tally{}).show(), Dropped: t.swarms.get(t.swarm).GetDropped(),
+		Counts: t.countsOf(t.swarm), Dropped: t.swarms.get(t.swarm).GetDropped(),
 		Agents: count(t.liveAgents), Leases: count(t.leasesIn), Claims: count(t.claimsIn),
 		OpenConflicts: count(t.openConflictsIn), PendingRequests: count(t.pendingRequestsIn),
 	}, nil

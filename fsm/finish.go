@@ -34,7 +34,7 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	if d.Fence != req.Fence || !t.holdsFence(req.Fence) || t.fenced != nil {
 		return t.finishAgain(d, req)
 	}
-	leaseID := d.LeaseId
+	leaseID, used := d.LeaseId, t.usage[t.swarm].state
 	if state, final := finalStates[req.Outcome]; final {
 		d = copyDelivery(d)
 		d.Result = req.Result
@@ -43,6 +43,7 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	} else {
 		d = t.endAttempt(d, t.endingOf(d, req))
 	}
+	t.resultBytes += max(t.usage[t.swarm].state-used, 0)
 	t.endIfSpent(leaseID)
 	t.noteProgress(leaseID)
 	t.spreadShare()
@@ -119,7 +120,7 @@ func (t *tx) endAttempt(d *store.Delivery, how ending) *store.Delivery {
 		next.Spent++
 	}
 	if next.Spent < t.messages.get(d.MessageId).MaxAttempts {
-		next.AvailableNs = t.root.ClockNs + how.pauseNs
+		next.AvailableNs = t.now() + how.pauseNs
 		t.offerAgain(next, how.cause)
 		return next
 	}
@@ -132,7 +133,7 @@ func (t *tx) endAttempt(d *store.Delivery, how ending) *store.Delivery {
 // closeAttempt adds the running attempt to a copy's history.
 func (t *tx) closeAttempt(d *store.Delivery, how ending) {
 	attempt := &store.Attempt{
-		Number: d.Attempt, Agent: d.Holder, Instance: t.leases.get(d.LeaseId).Instance, Fence: d.Fence,
+		Number: d.Attempt, Agent: d.Holder, Instance: t.leases.get(d.LeaseId).GetInstance(), Fence: d.Fence,
 		StartedMs: d.StampsMs[stampOf(stateAccepted)], EndedMs: t.root.WallMs, Cause: how.cause, Outcome: how.outcome,
 	}
 	if how.result != "" {

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
 )
 
 // These are the stories of queues, jobs and claims that are too long to write out.
@@ -35,8 +37,8 @@ func (w *world) counts() *api.Counts {
 // drain ticks while anything is overdue.
 func (w *world) drain() {
 	w.t.Helper()
-	for range 100 {
-		if _, next, pending := w.m.Clock(); !pending || next > 0 {
+	for range 10_000 {
+		if w.nextTimer() > 0 {
 			return
 		}
 		w.advance(0)
@@ -223,7 +225,7 @@ func TestClaimLooksOnlyAtItsNeighbours(t *testing.T) {
 	}
 	for resource, want := range map[string]int{"path:src/p7/a.md": 1, "path:src/p7*": 11, "path:docs/**": 0, "name:n7": 1} {
 		seen := 0
-		w.m.claimed.candidates(defaultSwarm, resource, false, func(ranked) bool {
+		w.m.claimed.rivals(defaultSwarm, &store.Resource{Resource: resource}, math.MaxUint64, func(uint64, int) bool {
 			seen++
 			return true
 		})

@@ -20,8 +20,8 @@ import (
 // ErrTooNew marks a log entry or a snapshot that only a later build can read.
 var ErrTooNew = errors.New("upgrade ruche")
 
-// Machine holds the replicated state. Apply and Snapshot need exclusive use of
-// it; the other methods may run beside each other. Later releases may add methods.
+// Machine holds the replicated state. Each method needs exclusive use of it.
+// Later releases may add methods.
 type Machine interface {
 	// Apply runs the batch that Raft stored at index, under term. An error means
 	// that this build cannot read the batch: nothing changed, and the replica must stop.
@@ -35,10 +35,17 @@ type Machine interface {
 	// Refound turns a backup's state into that of a new cluster. The old one may have
 	// handed out later revisions, fences and epochs, so the new one starts beyond them.
 	// The wall clock keeps a second restore of one backup beyond the first.
-	Refound(genesis *store.Genesis, now time.Time)
+	//
+	// Unless keepTokens is set, its agents' and enrolments' tokens do not work until an operator admits
+	// them, since some may have been revoked after the backup.
+	Refound(genesis *store.Genesis, now time.Time, keepTokens bool)
 
 	// Read answers a request that has no Command from the state as it is.
-	Read(r *Request, mayWait bool) Result
+	// It goes by the later of now and the state's clocks. No timer may be due at now, unless the read is stale.
+	Read(r *Request, now Time, mayWait bool) Result
+
+	// SwarmOf returns the swarm that a request would run in, or "" if its caller is not known.
+	SwarmOf(r *Request) string
 	// Admit refuses a caller that the state does not know, so that strangers
 	// cannot fill the log. The refusal holds only once the state is known to be current.
 	Admit(r *Request) *api.Error
@@ -46,15 +53,15 @@ type Machine interface {
 	// It is sure once a later epoch has been applied, because then every command of
 	// the earlier ones has been too, and none of them is this one.
 	Screen(r *Request) *api.Error
-	// AddsData reports whether a command would store a message or a value. A node
-	// that is short of disk refuses those; a retry that may replay is let through.
+	// AddsData reports whether a command would store more than a little new data. A node
+	// that is short of disk or memory refuses those; a retry that may replay is let through.
 	AddsData(r *Request) bool
 	// Removes returns the member that a RemoveNode names, which package cluster must check
 	// before it proposes the command. If the command may replay, it may also remove nobody.
 	// A refusal must be given as it is: by the time that the command ran, its cause could have gone.
 	Removes(r *Request) (node *store.Node, mayReplay bool, refusal *api.Error)
-	// Knows reports whether a credential is that of a token which works.
-	Knows(credential []byte) bool
+	// Knows reports whether a credential is that of a token which works, at the later of now and the state's time.
+	Knows(credential []byte, now Time) bool
 	// Supply returns how many of a topic's waiters could be served now, or false if
 	// the topic is news for all of them. It keeps one task from waking a whole fleet.
 	Supply(topic Topic) (int, bool)
@@ -65,16 +72,16 @@ type Machine interface {
 	Header() *api.Header
 	// Index is that of the last entry applied.
 	Index() uint64
-	// Clock returns the cluster clock and, if a timer is pending, the time left
-	// until the next. While one is, the coordinator must keep committing.
-	Clock() (now, next time.Duration, pending bool)
+	// Due returns how long after now the next timer of each clock is due, or Never. The
+	// coordinator must then commit an entry.
+	Due(now Time) (onClusterClock, onCalendar time.Duration)
 	// Nodes returns the cluster's members, by name. The caller must not change them.
 	Nodes() []*store.Node
 	// IsRemoved reports whether the node with this id was once a member, and is no more.
 	IsRemoved(id string) bool
 	// Counts returns how many agents, messages and keys there are, in all swarms.
 	Counts() (agents, messages, keys int)
-	// Figures takes time in proportion to the agents, queues and jobs, not to what they hold.
+	// Figures takes time in proportion to the swarms, not to what they hold.
 	Figures() []Figures
 
 	sealed()
@@ -89,8 +96,7 @@ func New() Machine {
 
 // Result is the answer to one request: a reply, an error or a wait.
 type Result struct {
-	// Reply is the encoded response, without its header.
-	Reply    []byte
+	Reply    Reply
 	Err      *api.Error
 	Replayed bool
 	// Lost belongs in the reply's header.
@@ -98,6 +104,13 @@ type Result struct {
 	// WaitOn is set if there was nothing to return and the request may wait.
 	// Try it again once one of these topics has changed.
 	WaitOn []Topic
+	// Ticket is set if the request waits and has a place in line. If it then ends in anything but a reply
+	// or CLAIM_HELD, the coordinator must propose an EndClaimWait for the ticket.
+	Ticket uint64
+	// Deferred means that the entry had used up its budget, so the command did not run. Propose it again.
+	Deferred bool
+	// Cost is the work that the request took, in the units of EntryBudget.
+	Cost int
 }
 
 // Applied is what one batch did.
@@ -108,6 +121,8 @@ type Applied struct {
 	Results  []Result
 	Changed  []Topic
 	Expiries Expiries
+	// Cost is the work of its commands and its timers.
+	Cost int
 }
 
 // Expiries counts what ran out of time.

@@ -3,6 +3,8 @@ package fsm
 import (
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -15,7 +17,7 @@ const (
 
 // Genesis returns a cluster's first batch, which belongs to epoch 1.
 func Genesis(clusterID, caHash string, operator []byte, first *store.Node) *store.Batch {
-	return &store.Batch{Format: store.Format, Epoch: 1, Begin: first.GetId(), Committed: GenesisIndex, Genesis: &store.Genesis{
+	return &store.Batch{Format: store.FormatAt(first.GetLevel()), Epoch: 1, Begin: first.GetId(), Committed: GenesisIndex, Genesis: &store.Genesis{
 		ClusterId: clusterID, CaHash: caHash, Operator: operator, Node: first, Limits: defaultLimits(),
 	}}
 }
@@ -31,18 +33,25 @@ func (m *machine) takeIdentity(genesis *store.Genesis) {
 	m.nodes.put(genesis.Node)
 }
 
-func (m *machine) Refound(genesis *store.Genesis, now time.Time) {
+func (m *machine) Refound(genesis *store.Genesis, now time.Time, keepTokens bool) {
+	m.meter = unlimited
 	m.nodes.clear()
 	m.removed.clear()
 	m.invites.clear()
 	m.signIns.clear()
 	m.calls.clear()
 	m.clients.clear()
+	m.waiters.clear()
 	m.takeIdentity(genesis)
 
 	root := m.root
 	age := uint64(max(now.Sub(time.UnixMilli(root.WallMs)), 0).Microseconds())
-	root.Index, root.WallMs, root.Coordinator = GenesisIndex, now.UnixMilli(), genesis.Node.Name
+	// A backup of feature level 1 has no calendar time, so none has passed for it.
+	m.moveClocks(Time{WallMs: now.UnixMilli()})
+	m.beginOwn("").setLevel(genesis.Node.Level)
+	m.dropLevel1Indexes()
+	root.Index, root.Coordinator, root.RestoredNs, root.TokensHeld = GenesisIndex, genesis.Node.Name, m.now(), !keepTokens
+	m.retention.limits = nil
 	root.Epoch = max(root.Epoch+1+age/1e6, uint64(max(now.Unix(), 0)))
 	root.Revision = max(root.Revision+restoreGap+age, uint64(max(now.UnixMicro(), 0)))
 	root.Horizon = root.Revision
@@ -54,5 +63,19 @@ func (m *machine) Refound(genesis *store.Genesis, now time.Time) {
 		t.endLease(lease, ending{cause: "the cluster was restored from a backup", imposed: true})
 		t.keep()
 	}
+	m.markRestored()
 	m.undo.clear()
+}
+
+func (m *machine) markRestored() {
+	for _, agent := range m.agents.values() {
+		agent = proto.CloneOf(agent)
+		agent.Restored = true
+		m.agents.put(agent)
+	}
+	for _, enrolment := range m.enrolments.values() {
+		enrolment = proto.CloneOf(enrolment)
+		enrolment.Restored = true
+		m.enrolments.put(enrolment)
+	}
 }

@@ -11,7 +11,7 @@ import (
 // refound gives the world a new cluster, made from a copy of a machine.
 func (w *world) refound(backup *machine, now time.Time) {
 	w.m, w.twin = restored(w.t, backup), nil
-	w.m.Refound(Genesis("second", "ca2", credentialOf("heir"), &store.Node{Id: "r1", Name: "r1", Level: 1}).Genesis, now)
+	w.m.Refound(Genesis("second", "ca2", credentialOf("heir"), &store.Node{Id: "r1", Name: "r1", Level: store.Level}).Genesis, now, true)
 	w.index, w.epoch = GenesisIndex, w.m.Header().Epoch
 	w.renewTwin()
 	w.beginEpoch("r1")
@@ -41,7 +41,7 @@ func TestARestoreRefusesWhatTheOldClusterHandedOut(t *testing.T) {
 		"a ListEvents afterRevision=$after":                         api.ReasonCompacted,
 		"red/a ListEvents afterRevision=$after":                     api.ReasonCompacted,
 		"b Send to=a call={client=c sequence=2 born=9}":             api.ReasonCallForgotten,
-		"invite Join node={id=n2 name=n2 url=u peerAddr=p level=1}": api.ReasonUnauthenticated,
+		"invite Join node={id=n2 name=n2 url=u peerAddr=p level=2}": api.ReasonUnauthenticated,
 	} {
 		if got := w.try(text).Err.GetReason(); got != want {
 			t.Errorf("%s: got %q, want %s", text, got, want)

@@ -59,19 +59,28 @@ func (t *tx) may(action api.Action, kind, thing string) bool {
 	if t.agent == nil {
 		return true
 	}
+	t.meter.charge(len(t.agent.Grants) / matchStepsPerUnit)
 	return slices.ContainsFunc(t.agent.Grants, func(grant *store.Grant) bool {
 		if grant.Action != action {
 			return false
 		}
 		pattern, typed := strings.CutPrefix(grant.Pattern, kind)
-		switch {
-		case pattern == everything:
-			return true
-		case kind == typePath:
-			return typed && glob.Covers(pattern, thing)
+		if pattern == everything || !typed {
+			return pattern == everything
 		}
-		return typed && matches(pattern, thing)
+		match := matches
+		if kind == typePath {
+			match = glob.Covers
+		}
+		ok, steps := match(pattern, thing)
+		t.meter.charge(1 + steps/matchStepsPerUnit)
+		return ok
 	})
+}
+
+// mayReview reports whether the caller reviews anything at all.
+func (t *tx) mayReview() bool {
+	return t.agent == nil || slices.ContainsFunc(t.agent.Grants, func(g *store.Grant) bool { return g.Action == actionReview })
 }
 
 func (t *tx) require(action api.Action, kind, thing string) *api.Error {
@@ -84,9 +93,9 @@ func (t *tx) require(action api.Action, kind, thing string) *api.Error {
 
 // matches reports whether text fits a pattern in which * is any run of characters
 // and ? is any one. It backtracks only to the last star, so it is at worst quadratic.
-func matches(pattern, text string) bool {
+func matches(pattern, text string) (ok bool, steps int) {
 	g, i, star, retry := 0, 0, -1, 0
-	for i < len(text) {
+	for ; i < len(text); steps++ {
 		switch {
 		case g < len(pattern) && pattern[g] == '*':
 			g++
@@ -101,8 +110,8 @@ func matches(pattern, text string) bool {
 			retry += width
 			g, i = star, retry
 		default:
-			return false
+			return false, steps
 		}
 	}
-	return strings.Trim(pattern[g:], "*") == ""
+	return strings.Trim(pattern[g:], "*") == "", steps + len(pattern) - g
 }

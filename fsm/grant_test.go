@@ -28,7 +28,7 @@ func TestMatches(t *testing.T) {
 		// A matcher that backtracks to every star would not return.
 		{strings.Repeat("*a", 50) + "b", strings.Repeat("a", 1000), false},
 	} {
-		if got := matches(c.glob, c.text); got != c.want {
+		if got, _ := matches(c.glob, c.text); got != c.want {
 			t.Errorf("matches(%q, %q) = %v", c.glob, c.text, got)
 		}
 	}
@@ -40,7 +40,7 @@ func TestMatchesAgreesWithRegexp(t *testing.T) {
 		glob := texts.Draw(t, "glob")
 		pattern := regexp.MustCompile("^" + strings.NewReplacer("*", ".*", "?", ".").Replace(glob) + "$")
 		for _, text := range rapid.SliceOfN(texts, 20, 20).Draw(t, "texts") {
-			if got := matches(glob, text); got != pattern.MatchString(text) {
+			if got, _ := matches(glob, text); got != pattern.MatchString(text) {
 				t.Fatalf("matches(%q, %q) = %v", glob, text, got)
 			}
 		}

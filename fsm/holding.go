@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// maxHoldings bounds a renewal's reply, and the work of ending one lease.
+	// maxHoldings bounds a renewal's reply, and the work of inheriting from one lease.
 	maxHoldings = 10_000
 	// maxServed bounds the queues that a lease is recorded as serving.
 	maxServed = 64
@@ -55,7 +55,7 @@ func (t *tx) endIfSpent(id uint64) {
 // attempt is over at its deadline, swept or not.
 func (t *tx) holdsFence(fence uint64) bool {
 	id := t.claims.get(fence).GetLeaseId()
-	if d := t.deliveries.get(t.byFence[fence]); d != nil && !t.isPast(d.DeadlineNs) {
+	if d := t.deliveries.get(t.byFence[fence]); d != nil && !t.isOverdue(d.DeadlineNs) && t.cancellationOf(d) == nil {
 		id = d.LeaseId
 	}
 	lease := t.liveLease(id)
@@ -72,6 +72,7 @@ func (t *tx) holdings(lease *store.Lease) (holdings []*api.Holding) {
 		if r.id != r.rank {
 			holding.DeliveryId = r.id
 		}
+		t.meter.charge(readCost / 2)
 		holdings = append(holdings, holding)
 		return true
 	})

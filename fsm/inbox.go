@@ -45,6 +45,7 @@ func (t *tx) fetch(req *api.FetchRequest) (*api.FetchResponse, *api.Error) {
 	}
 	response := &api.FetchResponse{Cursor: inbox.Cursor}
 	for _, d := range found {
+		d = t.applyCancellation(d)
 		if d.State == statePending {
 			d = t.advance(d, stateDelivered, "")
 		}
@@ -83,22 +84,18 @@ func (t *tx) mark(req *api.MarkRequest) (*api.MarkResponse, *api.Error) {
 		response.Deliveries = append(response.Deliveries, t.showDelivery(d))
 	}
 	if req.AdvanceCursor {
-		t.moveCursor(t.stopBefore(t.ownInbox().Last, stateAcknowledged))
+		t.moveCursor(t.stopBefore(t.ownInbox().Last, t.unacknowledged))
 	}
 	t.spreadShare()
 	response.Cursor = t.ownInbox().Cursor
 	return response, nil
 }
 
-// stopBefore returns how far towards goal the cursor can go without passing a
-// delivery that has yet to reach state.
-func (t *tx) stopBefore(goal uint64, state api.DeliveryState) uint64 {
-	t.eachAfter(t.ownInbox().Cursor, func(d *store.Delivery) bool {
-		if d.Sequence <= goal && d.State < state {
-			goal = d.Sequence - 1
-		}
-		return d.Sequence < goal
-	})
+// stopBefore returns how far towards goal the cursor can go without passing one of some deliveries.
+func (t *tx) stopBefore(goal uint64, deliveries index[name]) uint64 {
+	if first := deliveries.from(t.self(), t.ownInbox().Cursor+1); first.id != 0 {
+		return min(goal, first.rank-1)
+	}
 	return goal
 }
 
@@ -112,7 +109,7 @@ func (t *tx) advanceCursor(req *api.AdvanceCursorRequest) (*api.AdvanceCursorRes
 		return nil, refuse.Invalid("the inbox ends at %d, before %d; use a delivery's sequence, not its id",
 			inbox.Last, req.Sequence)
 	}
-	if stop := t.stopBefore(req.Sequence, stateDelivered); stop < req.Sequence {
+	if stop := t.stopBefore(req.Sequence, t.unfetched); stop < req.Sequence {
 		return nil, refuse.Invalid("the delivery at sequence %d is still pending; fetch it before you move past it", stop+1)
 	}
 	t.moveCursor(req.Sequence)

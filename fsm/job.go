@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
@@ -9,8 +8,7 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// A job is the messages that one sender gave the same job name. It has no
-// record of its own, and lasts as long as retention keeps any of them.
+// A job is the messages that one sender gave the same job name. Its counts are derived from them.
 
 // jobName is unambiguous because no sender's name has a slash.
 func jobName(sender, job string) string {
@@ -34,8 +32,8 @@ func (t *tx) findJob(sender, job string) (name, *api.Error) {
 		return name{}, err
 	}
 	found := name{t.swarm, jobName(owner.local, job)}
-	if _, exists := t.jobs.of[found]; !exists {
-		return name{}, refuse.With(api.ReasonNotFound, "%s has no job %s; list the jobs, and name the sender if it is another's",
+	if _, exists := t.jobs.of[found]; !exists || t.isDropping(found) {
+		return name{}, refuse.With(api.ReasonNotFound, "%s has no job %s, or it has been dropped; list the jobs, and name the sender if it is another's",
 			owner.local, refuse.Quote(job))
 	}
 	return found, nil
@@ -48,8 +46,24 @@ func (t *tx) showJob(job name) *api.Job {
 	c := shown.Counts
 	// While verdicts are spreading, what is blocked may be about to run.
 	stuck := c.Dead > 0 && t.verdictsIn.count(t.swarm) == 0
-	shown.Settled = c.Delayed+c.Ready+c.Accepted == 0 && (c.Blocked == 0 || stuck)
+	// Likewise, what was cancelled may be about to be restored.
+	restoring := c.Cancelled > 0 && t.requeuesIn.count(t.swarm) > 0
+	shown.Open = len(t.jobByName[job].GetSubmissions()) > 0
+	shown.Settled = c.Delayed+c.Ready+c.Accepted == 0 && (c.Blocked == 0 || stuck) && !restoring && !shown.Open
+	shown.Outcome, shown.Purged = outcomeOf(shown), c.Total-uint64(t.all.count(job))
 	return shown
+}
+
+func outcomeOf(job *api.Job) api.JobOutcome {
+	switch c := job.Counts; {
+	case !job.Settled:
+		return api.JobOutcome_JOB_OUTCOME_RUNNING
+	case c.Completed == c.Total:
+		return api.JobOutcome_JOB_OUTCOME_COMPLETED
+	case c.Completed+c.Cancelled == c.Total:
+		return api.JobOutcome_JOB_OUTCOME_CANCELLED
+	}
+	return api.JobOutcome_JOB_OUTCOME_FAILED
 }
 
 // waitForJob also waits for the verdicts: a job with dead work settles when the last has spread, whoever's it is.
@@ -74,7 +88,7 @@ func (t *tx) getJob(req *api.GetJobRequest) (*api.GetJobResponse, *api.Error) {
 
 func (t *tx) listJobs(req *api.ListJobsRequest) (*api.ListJobsResponse, *api.Error) {
 	prefix := jobName(t.actor, "")
-	if t.agent == nil || slices.ContainsFunc(t.agent.Grants, func(g *store.Grant) bool { return g.Action == actionReview }) {
+	if t.mayReview() {
 		prefix = ""
 	}
 	response, page := &api.ListJobsResponse{}, t.page(req.Limit)
@@ -83,6 +97,9 @@ func (t *tx) listJobs(req *api.ListJobsRequest) (*api.ListJobsResponse, *api.Err
 		if !t.oversees(shown.Sender) {
 			// A page token must not name a hidden job. This one sorts just after all of its sender's.
 			return page.skip(shown.Sender + "0")
+		}
+		if t.isDropping(name{t.swarm, job}) {
+			shown = nil
 		}
 		return addTo(page, &response.Jobs, job, shown)
 	})

@@ -18,6 +18,8 @@ type write struct {
 	delete     bool
 	parent     *uint64
 	supersedes uint64
+	// discard is set if the write is not to be kept when it loses.
+	discard bool
 }
 
 func (t *tx) checkKey(key string) *api.Error {
@@ -37,12 +39,12 @@ func (t *tx) entry(key string) *store.Entry {
 
 func (t *tx) put(req *api.PutRequest) (*api.PutResponse, *api.Error) {
 	t.addsData = true
-	entry, err := t.swap(write{key: req.Key, value: req.Value, parent: req.Parent, supersedes: req.Supersedes})
+	entry, err := t.swap(write{key: req.Key, value: req.Value, parent: req.Parent, supersedes: req.Supersedes, discard: req.DiscardOnConflict})
 	return &api.PutResponse{Entry: entry}, err
 }
 
 func (t *tx) delete(req *api.DeleteRequest) (*api.DeleteResponse, *api.Error) {
-	entry, err := t.swap(write{key: req.Key, delete: true, parent: req.Parent, supersedes: req.Supersedes})
+	entry, err := t.swap(write{key: req.Key, delete: true, parent: req.Parent, supersedes: req.Supersedes, discard: req.DiscardOnConflict})
 	return &api.DeleteResponse{Entry: entry}, err
 }
 
@@ -92,6 +94,10 @@ func (t *tx) compare(w write) (api.ConflictKind, *api.Error) {
 }
 
 func (t *tx) loseWrite(w write, kind api.ConflictKind) {
+	t.lostWrite = true
+	if w.discard {
+		return
+	}
 	winner := max(t.entry(w.key).GetRevision(), t.tombstoneOf[name{t.swarm, w.key}].GetRevision())
 	t.lose(&store.Conflict{
 		Kind: kind, Key: w.key, Parent: *w.parent, Proposed: w.value, Delete: w.delete, Winner: winner,
@@ -120,7 +126,7 @@ func (t *tx) erase(key string) *api.Entry {
 	}
 	revision := t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_KEY_DELETED, Key: key})
 	t.entries.remove(entry)
-	t.tombstones.put(&store.Tombstone{Revision: revision, Swarm: t.swarm, Key: key, FinishedNs: t.root.ClockNs})
+	t.tombstones.put(&store.Tombstone{Revision: revision, Swarm: t.swarm, Key: key, FinishedNs: t.now()})
 	return &api.Entry{Key: key, Revision: revision}
 }
 

@@ -16,6 +16,7 @@ type keyTable struct {
 	flat     *btree.Map[string, string]
 	follower func(old, next *store.Entry)
 	undo     *undoLog
+	meter    *meter
 	// replaced holds places, and what was there: "" for nothing.
 	replaced [][2]string
 }
@@ -45,6 +46,7 @@ func inflate(place, flat string) *store.Entry {
 }
 
 func (t *keyTable) get(place string) *store.Entry {
+	t.meter.charge(readCost)
 	flat, _ := t.flat.Get(place)
 	return inflate(place, flat)
 }
@@ -58,7 +60,10 @@ func (t *keyTable) remove(e *store.Entry) {
 }
 
 func (t *keyTable) ascend(from string, visit func(*store.Entry) bool) {
-	t.flat.Ascend(from, func(place, flat string) bool { return visit(inflate(place, flat)) })
+	t.flat.Ascend(from, func(place, flat string) bool {
+		t.meter.charge(readCost)
+		return visit(inflate(place, flat))
+	})
 }
 
 func (t *keyTable) follow(follower func(old, next *store.Entry)) {
@@ -66,6 +71,7 @@ func (t *keyTable) follow(follower func(old, next *store.Entry)) {
 }
 
 func (t *keyTable) change(place, flat string) {
+	t.meter.charge(writeCost + len(flat)/bytesPerUnit)
 	t.replaced = append(t.replaced, [2]string{place, t.swap(place, flat)})
 	t.undo.steps = append(t.undo.steps, t)
 }

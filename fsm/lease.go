@@ -1,7 +1,7 @@
 package fsm
 
 import (
-	"math"
+	"cmp"
 	"slices"
 	"time"
 
@@ -58,7 +58,7 @@ func leaseDefaults(req *api.OpenLeaseRequest) {
 }
 
 func (t *tx) checkTTL(ttl *durationpb.Duration) *api.Error {
-	least, most := time.Duration(t.root.Limits.MinTtlNs), time.Duration(t.root.Limits.MaxTtlNs)
+	least, most := time.Duration(t.limits().MinTtlNs), time.Duration(t.limits().MaxTtlNs)
 	if asked := ttl.AsDuration(); asked < least || asked > most {
 		return refuse.Invalid("ttl is %v; choose one from %v to %v", asked, least, most)
 	}
@@ -87,10 +87,14 @@ func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.
 		err.Lease = t.showLease(old)
 		return nil, err
 	default:
+		how := ending{cause: "its lease was taken over", lost: true, imposed: !req.Inherit}
 		if req.Inherit {
 			work, claims = t.heldBy(old)
+			for t.held.count(old.Id) > 0 {
+				t.releaseFirst(old, how)
+			}
 		}
-		t.endLease(old, ending{cause: "its lease was taken over", lost: true, imposed: !req.Inherit})
+		t.endLease(old, how)
 	}
 	lease := t.newLease(req.Instance, req.Ttl, false)
 	t.inherit(lease, work, claims)
@@ -104,6 +108,7 @@ func (t *tx) newLease(instance string, ttl *durationpb.Duration, detached bool) 
 	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_LEASE_OPENED, Agent: t.actor, LeaseId: lease.Id})
 	t.leases.put(lease)
+	t.trackPresence(t.self())
 	return lease
 }
 
@@ -131,24 +136,49 @@ func (t *tx) closeLease(*api.CloseLeaseRequest) (*api.CloseLeaseResponse, *api.E
 	return &api.CloseLeaseResponse{Lease: shown}, nil
 }
 
+// endLease ends a lease at once. What the request has no share to release is left to the sweep.
 func (t *tx) endLease(lease *store.Lease, how ending) {
-	t.drainLease(lease, how, math.MaxInt)
+	t.exempt(func() {
+		t.drainLease(lease, endingOfLease(lease, how), noLimit)
+		if t.held.count(lease.Id) == 0 || lease.Ending != nil {
+			return
+		}
+		lease = proto.CloneOf(lease)
+		lease.DeadlineNs = min(lease.DeadlineNs, t.root.ClockNs)
+		lease.Ending = &store.Ending{Actor: t.actor, Cause: how.cause, Lost: how.lost, Imposed: how.imposed}
+		t.leases.put(lease)
+		t.wake(Topic{kind: topicRecord, id: lease.Id})
+	})
 }
 
-// drainLease releases up to budget holdings, and removes the lease once it has none.
+// endingOfLease returns how a lease has been ended, if it has.
+func endingOfLease(lease *store.Lease, otherwise ending) ending {
+	if e := lease.GetEnding(); e != nil {
+		return ending{cause: e.Cause, lost: e.Lost, imposed: e.Imposed}
+	}
+	return otherwise
+}
+
+func (t *tx) releaseFirst(lease *store.Lease, how ending) {
+	id := t.held.first(lease.Id).id
+	if claim := t.claims.get(id); claim != nil {
+		t.free(claim, how)
+	} else {
+		t.endAttempt(t.deliveries.get(id), how)
+	}
+}
+
+// drainLease releases up to budget holdings within the share, and removes the lease once it has none.
 func (t *tx) drainLease(lease *store.Lease, how ending, budget int) (released int) {
 	for ; t.held.count(lease.Id) > 0; released++ {
-		if released >= budget {
+		if released >= budget || released > 0 && !t.meter.hasShare() {
 			return released
 		}
-		if id := t.held.first(lease.Id).id; t.claims.get(id) != nil {
-			t.free(t.claims.get(id), how)
-		} else {
-			t.endAttempt(t.deliveries.get(id), how)
-		}
+		t.releaseFirst(lease, how)
 	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_LEASE_ENDED, Agent: lease.Agent, LeaseId: lease.Id, Cause: how.cause})
 	t.leases.remove(lease)
+	t.trackPresence(name{lease.Swarm, lease.Agent})
 	t.wake(Topic{kind: topicRecord, id: lease.Id})
 	return released + 1
 }
@@ -160,10 +190,10 @@ func (m *machine) leaseDue() (*store.Lease, int64) {
 }
 
 func (m *machine) expireLease(lease *store.Lease, budget int) int {
-	t := m.beginOwn(lease.Swarm)
+	t := m.beginFor(lease.Swarm, cmp.Or(lease.Ending.GetActor(), actorCluster))
 	defer t.keep()
-	released := t.drainLease(lease, expired, budget)
-	if m.leases.get(lease.Id) == nil {
+	released := t.drainLease(lease, endingOfLease(lease, expired), budget)
+	if m.leases.get(lease.Id) == nil && lease.Ending == nil {
 		m.expiries.Leases++
 	}
 	return released

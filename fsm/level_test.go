@@ -8,25 +8,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/store"
 )
-
-func TestAnOperationOfALaterLevelIsKeptOutOfTheLog(t *testing.T) {
-	w := populated(t)
-	r, _ := w.parse("a Put key=new parent=0").prepare()
-	put := operations["Put"]
-	defer func(level uint32) { put.level = level }(put.level)
-	put.level = 2
-	if err := w.m.Admit(r); err.GetReason() != api.ReasonUnavailableOperation {
-		t.Errorf("at level 1: %v", err)
-	}
-	w.must("node:n1 UpdateNode node={id=n1 url=u peerAddr=p level=2}")
-	w.must("operator RaiseLevel")
-	if err := w.m.Admit(r); err != nil {
-		t.Errorf("at level 2: %v", err)
-	}
-}
 
 func TestABuildBelowTheClustersLevelStops(t *testing.T) {
 	w := populated(t)

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
@@ -15,6 +16,8 @@ import (
 const (
 	day  = 24 * time.Hour
 	year = 365 * day
+
+	defaultRecipients = 10_000
 )
 
 // defaultLimits go into a cluster's first entry; changing them changes only new clusters.
@@ -22,7 +25,7 @@ func defaultLimits() *store.Limits {
 	return &store.Limits{
 		BodyBytes:          wire.DefaultBodyBytes,
 		NameBytes:          1 << 10,
-		Recipients:         10_000,
+		Recipients:         defaultRecipients,
 		Steps:              1_000,
 		StateBytes:         2 << 30,
 		ReceiptBytes:       1 << 30,
@@ -60,9 +63,79 @@ func showLimits(l *store.Limits) *api.Limits {
 	}
 }
 
+// swarmLimits are the limits that have been set for a swarm. merged caches them laid over base, the cluster's.
+type swarmLimits struct {
+	own          *api.Limits
+	base, merged *store.Limits
+}
+
+// ownLimitsOf returns nil for a swarm that follows the cluster.
+func ownLimitsOf(swarm *store.Swarm) *api.Limits {
+	if len(swarm.GetLimits()) == 0 {
+		return nil
+	}
+	return mustDecode(swarm.Limits, &api.Limits{})
+}
+
+func (m *machine) limitsOf(swarm string) *store.Limits {
+	l := m.swarmLimits[swarm]
+	if l == nil {
+		return m.root.Limits
+	}
+	if l.base != m.root.Limits {
+		// Each of the swarm's own limits was checked when it was set.
+		l.base = m.root.Limits
+		l.merged, _ = withLimits(l.base, l.own)
+	}
+	return l.merged
+}
+
+func (t *tx) limits() *store.Limits {
+	return t.limitsOf(t.swarm)
+}
+
 func (t *tx) setLimits(req *api.SetLimitsRequest) (*api.SetLimitsResponse, *api.Error) {
-	asked, next := req.GetLimits(), proto.CloneOf(t.root.Limits)
-	var err *api.Error
+	switch asked := req.GetLimits(); {
+	case t.meta.GetSwarm() == "" && req.FollowCluster:
+		return nil, refuse.Invalid("followCluster is for one swarm; name it in meta.swarm")
+	case t.meta.GetSwarm() == "":
+		return t.setClusterLimits(req)
+	case t.isRemoving(t.swarm):
+		return nil, stillRemoving(t.swarm)
+	case asked.GetCallBytes() != 0 || asked.GetClientRetention() != nil:
+		return nil, refuse.Invalid("callBytes and clientRetention are for the whole cluster; set them without a swarm")
+	}
+	swarm := proto.CloneOf(t.swarms.get(t.swarm))
+	own := ownLimitsOf(swarm)
+	if own == nil || req.FollowCluster {
+		own = &api.Limits{}
+	}
+	// proto.Merge would mix the seconds of one duration with the nanoseconds of another.
+	req.GetLimits().ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		own.ProtoReflect().Set(field, value)
+		return true
+	})
+	next, err := withLimits(t.root.Limits, own)
+	if err != nil {
+		return nil, err
+	}
+	swarm.Limits = encode(own)
+	t.swarms.put(swarm)
+	return &api.SetLimitsResponse{Limits: showLimits(next)}, nil
+}
+
+func (t *tx) setClusterLimits(req *api.SetLimitsRequest) (*api.SetLimitsResponse, *api.Error) {
+	next, err := withLimits(t.root.Limits, req.GetLimits())
+	if err != nil {
+		return nil, err
+	}
+	setRoot(t, &t.root.Limits, next)
+	return &api.SetLimitsResponse{Limits: showLimits(next)}, nil
+}
+
+// withLimits returns a copy of base with those of the asked limits that are set and within range.
+func withLimits(base *store.Limits, asked *api.Limits) (next *store.Limits, err *api.Error) {
+	next = proto.CloneOf(base)
 	count := func(name string, field *uint64, value, least, most uint64) {
 		if value != 0 && (value < least || value > most) {
 			err = refuse.Invalid("%s must be from %d to %d", name, least, most)
@@ -95,24 +168,20 @@ func (t *tx) setLimits(req *api.SetLimitsRequest) (*api.SetLimitsResponse, *api.
 	span("retention", &next.RetentionNs, asked.GetRetention(), time.Second, 10*year)
 	span("minRetention", &next.MinRetentionNs, asked.GetMinRetention(), 0, 10*year)
 	span("clientRetention", &next.ClientRetentionNs, asked.GetClientRetention(), 2*maxWait, year)
-	if err != nil {
-		return nil, err
+	if err == nil && next.MinTtlNs > next.MaxTtlNs {
+		err = refuse.Invalid("minTtl would be above maxTtl")
 	}
-	if next.MinTtlNs > next.MaxTtlNs {
-		return nil, refuse.Invalid("minTtl would be above maxTtl")
-	}
-	setRoot(t, &t.root.Limits, next)
-	return &api.SetLimitsResponse{Limits: showLimits(next)}, nil
+	return next, err
 }
 
 // checkSize bounds a name, key, subject or other short text.
 func (t *tx) checkSize(what, text string) *api.Error {
-	return checkBytes(what, text, t.root.Limits.NameBytes, "shorten it")
+	return checkBytes(what, text, t.limits().NameBytes, "shorten it")
 }
 
 // checkBody bounds a body, value or result.
 func (t *tx) checkBody(what, text string) *api.Error {
-	return checkBytes(what, text, t.root.Limits.BodyBytes, "store it elsewhere and send a reference")
+	return checkBytes(what, text, t.limits().BodyBytes, "store it elsewhere and send a reference")
 }
 
 func checkBytes(what, text string, limit uint64, advice string) *api.Error {

@@ -87,25 +87,14 @@ func (t *tx) eachOwned(req *api.ListDeliveriesRequest, from uint64, visit func(*
 		t.sent.ascend(owner, from, func(r ranked) bool { return t.eachDelivery(t.messages.get(r.id), from, visit) })
 		return nil
 	case req.Held:
-		owned = t.heldWork(owner)
-	case t.inState[req.State] != nil:
+		owned = t.workOf
+	case t.inState[req.State].lists != nil:
 		owned = t.inState[req.State]
 	case req.All || req.State == stateAcknowledged || req.State == stateCompleted:
 		owned = t.all
 	}
 	owned.ascend(owner, from, func(r ranked) bool { return visit(t.deliveries.get(r.id)) })
 	return nil
-}
-
-// heldWork lists the work under an agent's leases.
-func (t *tx) heldWork(agent name) index[name] {
-	work := index[name]{}
-	for _, lease := range t.leasesOf.ids(agent) {
-		for _, id := range t.held.ids(lease) {
-			work.add(at(agent, id, id).when(t.claims.get(id) == nil))
-		}
-	}
-	return work
 }
 
 // listedOwner returns the swarm, queue, job or agent whose deliveries are asked for.

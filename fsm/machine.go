@@ -14,8 +14,12 @@ type machine struct {
 	root *store.Root
 	tables
 	indexes
-	usage map[string]usage
-	rings map[string]*ring
+	usage     map[string]usage
+	rings     map[string]*ring
+	retention retentionSchedule
+	// level1 is nil from feature level 2 on.
+	level1 *level1Indexes
+	meter  meter
 
 	// The rest is what the batch being applied has done. events are those of a tx that is not yet kept.
 	undo     undoLog
@@ -33,16 +37,18 @@ func newMachine() *machine {
 		root:  &store.Root{Limits: &store.Limits{}},
 		usage: map[string]usage{},
 		rings: map[string]*ring{},
+		meter: unlimited,
 	}
 	m.wireTables()
 	m.wireIndexes()
-	m.wireMeters()
+	m.wireQuotas()
+	m.wireLevel1()
 	return m
 }
 
 func (m *machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Request) (Applied, error) {
-	if batch.GetFormat() != store.Format {
-		return Applied{}, fmt.Errorf("log entry %d has format %d, and this build reads format %d; %w",
+	if !store.CanRead(batch.GetFormat()) {
+		return Applied{}, fmt.Errorf("log entry %d has format %d, and this build reads up to format %d; %w",
 			index, batch.GetFormat(), store.Format, ErrTooNew)
 	}
 	if err := checkLevel(m.root); err != nil {
@@ -62,20 +68,29 @@ func (m *machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Req
 	if !m.enterEpoch(term, batch) {
 		return m.reject(batch), nil
 	}
-	m.root.ClockNs = max(m.root.ClockNs, batch.GetClockNs())
-	m.root.WallMs = batch.GetWallMs()
-	m.topics, m.expiries, m.undo.exclusive = make([]Topic, 0, len(m.topics)), Expiries{}, true
-	m.sweep(len(batch.GetCommands()))
+	m.moveClocks(timeOf(batch))
+	if batch.GetBegin() != "" {
+		m.rules().beginEpoch(m)
+	}
+	m.topics, m.expiries = make([]Topic, 0, len(m.topics)), Expiries{}
+	cost := m.sweep(len(batch.GetCommands()))
 
 	results := make([]Result, len(batch.GetCommands()))
-	t := &tx{}
+	t, spent := &tx{}, 0
 	for i, command := range batch.GetCommands() {
+		if spent >= m.rules().entryBudget {
+			results[i].Deferred = true
+			continue
+		}
 		*t = *m.begin(ops[i], messages[i])
+		m.meter.start(m.rules().share)
 		results[i] = t.command(command, messages[i])
+		results[i].Cost = m.meter.used
+		spent += m.meter.used
 	}
+	m.dropLevel1Indexes()
 	m.packAbove(maxRecent)
-	m.undo.exclusive = false
-	return Applied{Results: results, Changed: m.topics, Expiries: m.expiries}, nil
+	return Applied{Results: results, Changed: m.topics, Expiries: m.expiries, Cost: cost + spent}, nil
 }
 
 func (m *machine) Follow(index, term uint64, batch *store.Batch) (Applied, error) {

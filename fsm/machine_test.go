@@ -61,7 +61,7 @@ func TestCommandsOfABatchStandAlone(t *testing.T) {
 // CLUSTER_CHANGED would make the client give up, and the node is only new.
 func TestEmptyReplicaDoesNotClaimAnotherCluster(t *testing.T) {
 	r, _ := newWorld(t).parse("a Get key=k stale=true clusterId=hive").prepare()
-	if err := newMachine().Read(r, false).Err; err.GetReason() != api.ReasonNoCoordinator {
+	if err := newMachine().Read(r, Time{}, false).Err; err.GetReason() != api.ReasonNoCoordinator {
 		t.Errorf("got %v, want NO_COORDINATOR", err)
 	}
 }
@@ -84,12 +84,12 @@ func TestWaitingWatchKeepsItsPlace(t *testing.T) {
 	w.must("operator SetLimits limits={eventBytes=1}")
 	// Each of these compacts the one before, which the watcher has already passed.
 	for _, key := range []string{"other-1", "other-2", "mine"} {
-		if result := w.m.Read(r, true); result.WaitOn == nil {
+		if result := w.m.Read(r, Time{}, true); result.WaitOn == nil {
 			t.Fatalf("before %s: got %v, want a wait", key, result)
 		}
 		w.must("a Put parent=0 key=" + key)
 	}
-	answer := answerOf("ListEvents", w.m.Read(r, true))
+	answer := answerOf("ListEvents", w.m.Read(r, Time{}, true))
 	if reply, _ := answer.(*api.ListEventsResponse); len(reply.GetEvents()) != 1 || reply.Events[0].Key != "mine" {
 		t.Errorf("got %v, want the one event", answer)
 	}

@@ -22,8 +22,26 @@ func (t *tx) eachDelivery(message *store.Message, from uint64, visit func(*store
 
 // sees reports whether the caller sent the message, got it, or reviews someone who did.
 func (t *tx) sees(message *store.Message) bool {
-	return message.GetSwarm() == t.swarm && (t.oversees(message.Sender) ||
-		!t.eachDelivery(message, 0, func(d *store.Delivery) bool { return !t.receives(d) && !t.reviews(d) }))
+	if message.GetSwarm() != t.swarm {
+		return false
+	}
+	own := t.all.from(t.self(), message.Id).id
+	if own != 0 && own <= lastDelivery(message) || t.visible[message.Id] || t.oversees(message.Sender) {
+		return true
+	}
+	// What is left takes a search, which a request makes only once for each message that it may see.
+	t.meter.charge(len(message.To))
+	if !t.mayReview() && !slices.ContainsFunc(message.To, func(to string) bool { return queueOf(to) != "" }) {
+		return false
+	}
+	if t.eachDelivery(message, 0, func(d *store.Delivery) bool { return !t.receives(d) && !t.reviews(d) }) {
+		return false
+	}
+	if t.visible == nil {
+		t.visible = map[uint64]bool{}
+	}
+	t.visible[message.Id] = true
+	return true
 }
 
 // receives reports whether a delivery is the caller's. One in a queue is once the caller has held it.
@@ -45,12 +63,13 @@ func (t *tx) findMessage(id uint64) (*store.Message, *api.Error) {
 		return message, nil
 	}
 	return nil, refuse.With(api.ReasonNotFound,
-		"there is no message %d that %s may see, or retention has dropped it; use a message's id, not a delivery's", id, t.actor)
+		"there is no message %d that %s may see, or it has been dropped; use a message's id, not a delivery's", id, t.actor)
 }
 
+// findDelivery is for commands, since it may cancel the delivery.
 func (t *tx) findDelivery(id uint64) (*store.Delivery, *api.Error) {
 	if d := t.deliveries.get(id); d.GetSwarm() == t.swarm {
-		return d, nil
+		return t.applyCancellation(d), nil
 	}
 	return nil, refuse.With(api.ReasonNotFound,
 		"there is no delivery %d; use a delivery's id, not its message's id or its sequence", id)

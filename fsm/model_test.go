@@ -97,15 +97,15 @@ func (o *model) checkUnchanged(before *machine, swarm string, result Result) {
 func stateOf(m *machine, keptLosers bool) (records []string) {
 	m = new(*m)
 	leases := m.leases.values()
-	m.leases = newTable(nil, m.leases.keyOf)
+	m.leases = newTable(nil, &m.meter, m.leases.keyOf)
 	for _, lease := range leases {
 		lease = proto.CloneOf(lease)
 		lease.Queues = nil
 		m.leases.swap(lease.Id, lease)
 	}
-	m.root, m.clients, m.calls, m.losses = &store.Root{}, newTable(nil, m.clients.keyOf), newTable(nil, m.calls.keyOf), newTable(nil, m.losses.keyOf)
+	m.root, m.clients, m.calls, m.losses = &store.Root{}, newTable(nil, &m.meter, m.clients.keyOf), newTable(nil, &m.meter, m.calls.keyOf), newTable(nil, &m.meter, m.losses.keyOf)
 	if keptLosers {
-		m.conflicts, m.receipts, m.rings = newTable(nil, m.conflicts.keyOf), newTable(nil, m.receipts.keyOf), nil
+		m.conflicts, m.receipts, m.rings = newTable(nil, &m.meter, m.conflicts.keyOf), newTable(nil, &m.meter, m.receipts.keyOf), nil
 	}
 	for _, view := range m.Snapshot().views {
 		for record := range view.records {

@@ -51,7 +51,7 @@ func (t *tx) agentNames(from string, visit func(string) bool) {
 func (t *tx) groupNames(from string, visit func(string) bool) {
 	for more := true; more; {
 		more = false
-		t.members.Ascend(join(t.swarm, from), func(member string) bool {
+		t.members.ascend(join(t.swarm, from), func(member string) bool {
 			if rest, ok := strings.CutPrefix(member, t.swarm+separator); ok {
 				group, _, _ := strings.Cut(rest, separator)
 				// \x01 sorts after every member of this group and before the next group.
@@ -64,7 +64,7 @@ func (t *tx) groupNames(from string, visit func(string) bool) {
 
 // nearNames returns up to three names that look like text. In a large swarm it
 // looks only at the first names and at those that begin like text.
-func nearNames(text string, source nameSource) []string {
+func (t *tx) nearNames(text string, source nameSource) []string {
 	const scanned, longest, offered = 512, 64, 3
 	if text == "" || len(text) > longest {
 		return nil
@@ -73,6 +73,7 @@ func nearNames(text string, source nameSource) []string {
 	for _, from := range []string{"", text[:len(text)/2]} {
 		left := scanned
 		source(from, func(name string) bool {
+			t.meter.charge(min(len(name), longest) * len(text) / matchStepsPerUnit)
 			if name != "" && len(name) <= longest &&
 				(strings.HasPrefix(name, text) || levenshtein.ComputeDistance(name, text) <= 2) {
 				near = append(near, name)

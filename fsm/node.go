@@ -120,8 +120,15 @@ func (t *tx) raiseLevel(*api.RaiseLevelRequest) (*api.RaiseLevelResponse, *api.E
 		return nil, refuse.With(api.ReasonUnsafeChange, "%s has feature level %d, and %s only %d; upgrade or remove %[3]s first",
 			newest.Name, newest.Level, oldest.Name, oldest.Level)
 	}
-	setRoot(t, &t.root.Level, response.Level)
+	t.setLevel(response.Level)
 	return response, nil
+}
+
+func (t *tx) setLevel(level uint32) {
+	if t.root.Level < 2 && level >= 2 {
+		t.leaveLevel1()
+	}
+	setRoot(t, &t.root.Level, level)
 }
 
 func showNode(node *store.Node) *api.Node {
@@ -131,7 +138,9 @@ func showNode(node *store.Node) *api.Node {
 // The reads below give the state's part of an answer. The node adds what only it can know or do.
 
 func (t *tx) getStatus(*api.GetStatusRequest) (*api.GetStatusResponse, *api.Error) {
-	response := &api.GetStatusResponse{Coordinator: t.root.Coordinator, Epoch: t.root.Epoch, Level: t.root.Level, BackupTime: showTime(t.root.BackupMs)}
+	response := &api.GetStatusResponse{
+		Coordinator: t.root.Coordinator, Epoch: t.root.Epoch, Level: t.root.Level, BackupTime: showTime(t.root.BackupMs), TokensHeld: t.root.TokensHeld,
+	}
 	for _, node := range t.Nodes() {
 		response.Nodes = append(response.Nodes, showNode(node))
 	}

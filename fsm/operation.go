@@ -17,7 +17,7 @@ import (
 func allOperations() []*operation {
 	return []*operation{
 		read((*tx).describe, rule{caller: anyone}),
-		read((*tx).getCaller, rule{}),
+		read((*tx).getCaller, rule{clusterWide: true}),
 		read((*tx).listAgents, rule{}),
 		read((*tx).getWorkload, rule{}),
 		command((*tx).enrol, rule{caller: enrolmentOnly}),
@@ -44,6 +44,9 @@ func allOperations() []*operation {
 		command((*tx).cancel, rule{console: true}),
 		command((*tx).requeue, rule{console: true}),
 
+		command((*tx).preempt, rule{level: 2, action: actionReview, console: true}),
+		command((*tx).purge, rule{level: 2}),
+		command((*tx).closeJob, rule{level: 2}),
 		read((*tx).getJob, rule{}),
 		read((*tx).listJobs, rule{}),
 		read((*tx).listResults, rule{}),
@@ -67,37 +70,39 @@ func allOperations() []*operation {
 		read((*tx).listEvents, rule{}),
 
 		read((*tx).getSummary, rule{action: actionReview}),
-		command((*tx).createSignIn, rule{}),
-		command((*tx).signIn, rule{caller: codeOnly}),
-		command((*tx).signOut, rule{console: true}),
+		command((*tx).createSignIn, rule{clusterWide: true}),
+		command((*tx).signIn, rule{caller: codeOnly, clusterWide: true}),
+		command((*tx).signOut, rule{console: true, clusterWide: true}),
 
-		command((*tx).createSwarm, rule{caller: operatorOnly}),
-		read((*tx).listSwarms, rule{caller: operatorOnly, console: true}),
-		command((*tx).removeSwarm, rule{caller: operatorOnly}),
+		command((*tx).createSwarm, rule{caller: operatorOnly, clusterWide: true}),
+		read((*tx).listSwarms, rule{caller: operatorOnly, console: true, clusterWide: true}),
+		command((*tx).removeSwarm, rule{caller: operatorOnly, clusterWide: true}),
 		read((*tx).planWorkload, rule{caller: operatorOnly, newSwarm: true}),
 		command((*tx).applyWorkload, rule{caller: operatorOnly, newSwarm: true}),
 		command((*tx).addAgent, rule{caller: operatorOnly, defaults: on(agentDefaults)}),
 		command((*tx).updateAgent, rule{caller: operatorOnly}),
 		command((*tx).rotateToken, rule{caller: operatorOnly}),
 		command((*tx).revokeAgent, rule{caller: operatorOnly}),
+		command((*tx).admitTokens, rule{caller: operatorOnly, level: 2, clusterWide: true}),
 		command((*tx).createEnrolment, rule{caller: operatorOnly, defaults: on(enrolmentDefaults)}),
 		read((*tx).listEnrolments, rule{caller: operatorOnly}),
 		command((*tx).revokeEnrolment, rule{caller: operatorOnly}),
 		command((*tx).forceRelease, rule{caller: operatorOnly, console: true}),
 		command((*tx).decideAuthority, rule{caller: operatorOnly, console: true}),
-		command((*tx).setLimits, rule{caller: operatorOnly}),
+		command((*tx).setLimits, rule{caller: operatorOnly, clusterWide: true}),
 
-		command((*tx).createInvite, rule{caller: operatorOnly, defaults: on(inviteDefaults)}),
-		read((*tx).getStatus, rule{caller: operatorOnly, console: true}),
-		command((*tx).removeNode, rule{caller: operatorOnly}),
-		read((*tx).transferCoordinator, rule{caller: operatorOnly}),
-		read((*tx).verifyReplicas, rule{caller: operatorOnly}),
-		command((*tx).raiseLevel, rule{caller: operatorOnly}),
-		read((*tx).backup, rule{caller: operatorOnly}),
-		command((*tx).noteBackup, rule{caller: operatorOnly}),
+		command((*tx).createInvite, rule{caller: operatorOnly, defaults: on(inviteDefaults), clusterWide: true}),
+		read((*tx).getStatus, rule{caller: operatorOnly, console: true, clusterWide: true}),
+		command((*tx).removeNode, rule{caller: operatorOnly, clusterWide: true}),
+		read((*tx).transferCoordinator, rule{caller: operatorOnly, clusterWide: true}),
+		read((*tx).verifyReplicas, rule{caller: operatorOnly, clusterWide: true}),
+		command((*tx).raiseLevel, rule{caller: operatorOnly, clusterWide: true}),
+		read((*tx).backup, rule{caller: operatorOnly, clusterWide: true}),
+		command((*tx).noteBackup, rule{caller: operatorOnly, clusterWide: true}),
 		command((*tx).join, rule{caller: inviteOnly}),
 		command((*tx).updateNode, rule{caller: memberOnly}),
-		command((*tx).setOperator, rule{caller: memberOnly}),
+		command((*tx).setOperator, rule{caller: memberOnly, clusterWide: true}),
+		command((*tx).endClaimWait, rule{caller: memberOnly, level: 2}),
 	}
 }
 
@@ -113,6 +118,8 @@ type rule struct {
 	renewal bool
 	// newSwarm lets the request address a swarm that does not exist.
 	newSwarm bool
+	// clusterWide is about no one swarm, so it works while the swarm that it addresses is being removed.
+	clusterWide bool
 	// keepsLosers runs the handler even under a dead lease or fence, to keep what it would have written.
 	keepsLosers bool
 	// console opens a command, or an operator's read, to a sign-in. Other reads are open anyway.

@@ -27,13 +27,18 @@ func (t *tx) fits(bytes int64) bool {
 		return false
 	}
 	t.replyBytes += int(bytes)
+	t.meter.charge(int(bytes) / bytesPerUnit)
 	return true
 }
 
-// page cuts a list by count, by bytes and by records looked at.
+// page cuts a list by count, by bytes, by records looked at and by cost.
 type page struct {
 	tx            *tx
 	room, scanned int
+	// begun is set once a record has been taken or passed over. Until then, cost does not end the page.
+	begun bool
+	// endedHidden is set if the page ended at a record that it would have passed over.
+	endedHidden bool
 	// next is the page token: where the list stopped, if it did.
 	next string
 }
@@ -47,7 +52,7 @@ func (t *tx) page(limit uint32) *page {
 
 // take makes room for the record at position. If there is none, the page ends there.
 func (p *page) take(position string, bytes int64) bool {
-	if p.room == 0 || !p.tx.fits(bytes) {
+	if p.room == 0 || p.isCostly() || !p.tx.fits(bytes) {
 		p.next = position
 		return false
 	}
@@ -57,11 +62,19 @@ func (p *page) take(position string, bytes int64) bool {
 
 // skip passes over the record at position, unless too many have been.
 func (p *page) skip(position string) bool {
-	if p.scanned++; p.scanned > maxScan {
-		p.next = position
+	p.scanned++
+	if p.scanned > maxScan || p.isCostly() {
+		p.next, p.endedHidden = position, true
 		return false
 	}
 	return true
+}
+
+// isCostly is asked once for each record.
+func (p *page) isCostly() bool {
+	costly := p.begun && !p.tx.meter.hasShare()
+	p.begun = true
+	return costly
 }
 
 // addTo puts an item on a page, or passes over it if it is nil. It reports whether to go on.

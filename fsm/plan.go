@@ -101,7 +101,7 @@ func (p *planner) planAgent(stated *api.StatedAgent) (err *api.Error) {
 	if err := p.extend(want, stated.Groups, stated.Authority); err != nil {
 		return err
 	}
-	live := p.agentByName[name{p.swarm, want.Name}]
+	live := p.agentNamed(want.Name)
 	if live.GetRevoked() {
 		return refuse.Invalid("agent %s has been revoked, and names are never reused; rename it in the record, or remove it", want.Name)
 	}

@@ -49,7 +49,7 @@ func TestProperties(t *testing.T) {
 		h.addCast()
 		// Few histories would get far enough to have a node to remove, or an agent whose token may change.
 		h.must("operator CreateInvite secretHash=#joined")
-		h.must("joined Join node={id=n4 name=n4 url=u4 peerAddr=p4 level=1}")
+		h.must("joined Join node={id=n4 name=n4 url=u4 peerAddr=p4 level=2}")
 		h.must("operator AddAgent name=extra tokenHash=#extra")
 		h.model = newModel(h.world)
 		h.renewTwin()

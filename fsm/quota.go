@@ -3,6 +3,8 @@ package fsm
 import (
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
@@ -11,6 +13,9 @@ import (
 // recordBytes is the logical size of a record apart from its texts. Logical
 // sizes decide results, so they must not depend on an encoding or a platform.
 const recordBytes = 128
+
+// reservedBytes is that of a reserved name.
+const reservedBytes = 32
 
 // usage is what a swarm counts against its limits, in logical bytes.
 type usage struct {
@@ -34,67 +39,78 @@ func outcomeSize(outcome *store.Outcome) int64 {
 	return int64(recordBytes*records + len(outcome.GetReply()))
 }
 
-// wireMeters leaves out leases, inboxes, losses, attempt histories, notes and causes:
+// wireQuotas leaves out leases, waiting claims, cleanups, inboxes, losses, attempt histories, notes and causes:
 // each is bounded by something that is counted, and taking work or revoking an
 // agent must succeed at the quota.
-func (m *machine) wireMeters() {
+func (m *machine) wireQuotas() {
 	state := func(swarm string, bytes int64) {
 		used := m.usage[swarm]
 		used.state += bytes
 		m.setUsage(swarm, used)
 	}
-	meter(m.swarms.follow, state, func(s *store.Swarm) (string, int64) { return s.Name, int64(len(s.Record)) })
-	meter(m.agents.follow, state, func(a *store.Agent) (string, int64) {
+	account(m.swarms.follow, state, func(s *store.Swarm) (string, int64) { return s.Name, int64(len(s.Record)) })
+	account(m.agents.follow, state, func(a *store.Agent) (string, int64) {
 		size := sizeOf(a.Name) + sizeOf(a.Groups...)
 		for _, grant := range a.Grants {
 			size += sizeOf(grant.Pattern)
 		}
 		return a.Swarm, size
 	})
-	meter(m.requests.follow, state, func(r *store.AuthorityRequest) (string, int64) {
+	account(m.requests.follow, state, func(r *store.AuthorityRequest) (string, int64) {
 		return r.Swarm, sizeOf(r.Grant.GetPattern(), r.Reason)
 	})
-	meter(m.messages.follow, state, func(msg *store.Message) (string, int64) {
+	account(m.reserved.follow, state, func(r *store.ReservedName) (string, int64) { return r.Swarm, int64(reservedBytes + len(r.Name)) })
+	account(m.jobRecords.follow, state, func(job *store.Job) (string, int64) { return job.Swarm, sizeOf(job.Submissions...) })
+	// A message keeps its size, and its list of addresses is too long to measure at each change.
+	arrivals := func(hook func(old, next *store.Message)) {
+		m.messages.follow(func(old, next *store.Message) {
+			if old == nil || next == nil {
+				hook(old, next)
+			}
+		})
+	}
+	account(arrivals, state, func(msg *store.Message) (string, int64) {
 		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance, msg.Job, msg.Step, msg.CorrelationId) +
 			sizeOf(msg.To...) + 8*int64(len(msg.After))
 	})
-	meter(m.deliveries.follow, state, func(d *store.Delivery) (string, int64) {
+	account(m.deliveries.follow, state, func(d *store.Delivery) (string, int64) {
 		if d.State == stateCancelled || d.State == stateExpired {
 			return d.Swarm, sizeOf(d.Recipient)
 		}
 		return d.Swarm, sizeOf(d.Recipient, d.Result, d.Checkpoint)
 	})
-	meter(m.edges.follow, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
-	meter(m.claims.follow, state, func(c *store.Claim) (string, int64) {
+	account(m.edges.follow, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
+	account(m.claims.follow, state, func(c *store.Claim) (string, int64) {
 		size := sizeOf(c.Reason)
 		for _, r := range c.Resources {
 			size += sizeOf(r.Resource)
 		}
 		return c.Swarm, size
 	})
-	meter(m.entries.follow, state, func(e *store.Entry) (string, int64) { return e.Swarm, sizeOf(e.Key, e.Value) })
-	meter(m.tombstones.follow, state, func(t *store.Tombstone) (string, int64) { return t.Swarm, sizeOf(t.Key) })
-	meter(m.conflicts.follow, state, func(c *store.Conflict) (string, int64) { return c.Swarm, sizeOf(c.Key, c.Proposed) })
+	account(m.entries.follow, state, func(e *store.Entry) (string, int64) { return e.Swarm, sizeOf(e.Key, e.Value) })
+	account(m.tombstones.follow, state, func(t *store.Tombstone) (string, int64) { return t.Swarm, sizeOf(t.Key) })
+	account(m.conflicts.follow, state, func(c *store.Conflict) (string, int64) { return c.Swarm, sizeOf(c.Key, c.Proposed) })
 
-	meter(m.receipts.follow, func(swarm string, bytes int64) {
+	account(m.receipts.follow, func(swarm string, bytes int64) {
 		used := m.usage[swarm]
 		used.receipts += bytes
 		m.setUsage(swarm, used)
 	}, func(r *store.Receipt) (string, int64) { return r.Swarm, outcomeSize(r.Outcome) + int64(len(r.Key)) })
 
 	calls := func(_ string, bytes int64) { m.callBytes += bytes }
-	meter(m.clients.follow, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
-	meter(m.calls.follow, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
+	account(m.clients.follow, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
+	account(m.calls.follow, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
 }
 
 // setUsage keeps nothing of a swarm that has gone.
 func (m *machine) setUsage(swarm string, used usage) {
+	m.retention.changed[swarm] = true
 	if m.usage[swarm] = used; used == (usage{}) {
 		delete(m.usage, swarm)
 	}
 }
 
-func meter[R any](follow func(func(old, next *R)), charge func(string, int64), measure func(*R) (string, int64)) {
+func account[R any](follow func(func(old, next *R)), charge func(string, int64), measure func(*R) (string, int64)) {
 	follow(func(old, next *R) {
 		var (
 			swarm         string
@@ -115,7 +131,7 @@ func meter[R any](follow func(func(old, next *R)), charge func(string, int64), m
 // checkQuota refuses a tx that grew the swarm past its limit. One that only
 // finishes things may use a reserve, and one that grew nothing always passes.
 func (t *tx) checkQuota(usedBefore int64) *api.Error {
-	limits, used := t.root.Limits, t.usage[t.swarm].state
+	limits, used := t.limits(), t.rules().usedForQuota(t)
 	quota := limits.StateBytes
 	if isScratch(t.swarm) {
 		quota = min(quota, scratchBytes)
@@ -129,18 +145,34 @@ func (t *tx) checkQuota(usedBefore int64) *api.Error {
 	}
 	return refuse.With(api.ReasonQuotaExceeded,
 		"swarm %s uses %d of its %d bytes, and this needs %d more; "+
-			"finish messages, delete keys, resolve conflicts, or ask an operator to raise stateBytes",
+			"purge finished jobs and queues, cancel work, delete keys, resolve conflicts, or ask an operator to raise stateBytes",
 		t.swarm, usedBefore, quota, used-usedBefore)
 }
 
+// usedWithoutResults lets work that was admitted always end.
+func (t *tx) usedWithoutResults() int64 {
+	return t.usage[t.swarm].state - t.resultBytes
+}
+
+// littleBytes is the text that a command may store even when the nodes are short of room.
+const littleBytes = 4 << 10
+
 func (m *machine) AddsData(r *Request) bool {
-	adds := false
-	switch req := r.message.(type) {
-	case *api.SendRequest, *api.PutRequest:
-		adds = true
-	case *api.CommitRequest:
-		adds = slices.ContainsFunc(req.Steps, func(s *api.Step) bool { return s.GetSend() != nil || s.GetPut() != nil })
-	}
 	t := m.beginRequest(r)
-	return adds && t.authenticate(r.credential) == nil && !t.mayHaveRun()
+	return addsData(r.message) && t.authenticate(r.credential) == nil && !t.mayHaveRun()
+}
+
+// addsData passes only what is known to store little, so that work can still be taken, finished and cleared away.
+func addsData(message request) bool {
+	switch req := message.(type) {
+	case *api.SendRequest, *api.PutRequest, *api.RequestAuthorityRequest, *api.AddAgentRequest, *api.ApplyWorkloadRequest:
+		return true
+	case *api.ProgressRequest:
+		return req.GetCheckpoint() != ""
+	case *api.FinishRequest, *api.ClaimRequest, *api.ResolveConflictRequest:
+		return proto.Size(req) > littleBytes
+	case *api.CommitRequest:
+		return slices.ContainsFunc(req.Steps, func(s *api.Step) bool { return addsData(requestOf(s)) })
+	}
+	return false
 }

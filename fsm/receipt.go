@@ -43,7 +43,7 @@ func (t *tx) checkReceiptRoom() *api.Error {
 	if err := t.checkSize("the idempotency key", key); err != nil {
 		return err
 	}
-	if limit := t.root.Limits.ReceiptBytes; t.usage[t.swarm].receipts >= int64(limit) {
+	if limit := t.limits().ReceiptBytes; t.usage[t.swarm].receipts >= int64(limit) {
 		return refuse.With(api.ReasonQuotaExceeded,
 			"swarm %s has its limit of %d bytes of receipts, so it takes no new idempotency key; "+
 				"wait for receipts to expire, or ask an operator to raise receiptBytes", t.swarm, limit)
@@ -54,20 +54,9 @@ func (t *tx) checkReceiptRoom() *api.Error {
 func (t *tx) keepReceipt(outcome *store.Outcome) {
 	if key := t.meta.GetIdempotencyKey(); key != "" {
 		t.receipts.put(&store.Receipt{
-			Serial: t.nextSerial(), Swarm: t.swarm, Caller: t.actor, Key: key, CreatedNs: t.root.ClockNs, Outcome: outcome,
+			Serial: t.nextSerial(), Swarm: t.swarm, Caller: t.actor, Key: key, CreatedNs: t.now(), Outcome: outcome,
 		})
 	}
-}
-
-// receiptDue returns the oldest receipt, and when to drop it.
-func (m *machine) receiptDue() (*store.Receipt, int64) {
-	receipt := m.receipts.first()
-	return receipt, receipt.GetCreatedNs() + m.root.Limits.ReceiptRetentionNs
-}
-
-func (m *machine) dropReceipt(receipt *store.Receipt, _ int) int {
-	m.receipts.removeFirst(receipt)
-	return 1
 }
 
 func (t *tx) getReceipt(req *api.GetReceiptRequest) (*api.GetReceiptResponse, *api.Error) {

@@ -116,14 +116,14 @@ var recipes = map[string]recipe{
 	"SetLimits":           {2, "limits={" + someLimit + "}"},
 	"CreateInvite":        {1, "secretHash=(#invite|#spare)"},
 	"GetStatus":           {1, ""},
-	"Join":                {1, "node={id=(n2|n3) name=n2 url=u peerAddr=p level=1}"},
+	"Join":                {1, "node={id=(n2|n3) name=n2 url=u peerAddr=p level=2}"},
 	"RotateToken":         {2, "name=(d|extra) tokenHash=(#g|#h|#a) (|grace=2s)"},
 	"RemoveNode":          {3, "node=(n2|n4|n9)"},
 	"TransferCoordinator": {1, "(|node=n1)"},
 	"VerifyReplicas":      {1, ""},
 	"RaiseLevel":          {1, ""},
 	"Backup":              {1, ""},
-	"UpdateNode":          {1, "node={id=(n1|n2) url=(u|v) peerAddr=p level=1}"},
+	"UpdateNode":          {1, "node={id=(n1|n2) url=(u|v) peerAddr=p level=2}"},
 	"SetOperator":         {1, "tokenHash=(#operator|#a)"},
 }
 

@@ -52,10 +52,10 @@ func (t *tx) resolve(address string) ([]string, *api.Error) {
 		queue, err := t.checkQueue(address)
 		return []string{typeQueue + queue}, firstOf(err, t.require(actionSend, typeQueue, queue))
 	}
-	agent := t.agentByName[name{t.swarm, address}]
+	agent := t.agentNamed(address)
 	if agent == nil {
 		err := refuse.With(api.ReasonUnknownRecipient, "there is no agent %s, so nothing was sent", refuse.Quote(address))
-		return nil, suggest(err, append(nearNames(address, t.agentNames), t.nearGroups(address)...), "list the agents")
+		return nil, suggest(err, append(t.nearNames(address, t.agentNames), t.nearGroups(address)...), "list the agents")
 	}
 	if agent.Revoked {
 		return nil, refuse.With(api.ReasonUnknownRecipient,
@@ -73,7 +73,7 @@ func (t *tx) resolveGroup(group string) ([]string, *api.Error) {
 		if exists = true; agent.Name != t.actor {
 			members = append(members, agent.Name)
 		}
-		return uint64(len(members)) <= t.root.Limits.Recipients
+		return uint64(len(members)) <= t.limits().Recipients
 	})
 	if !exists {
 		err := refuse.With(api.ReasonUnknownRecipient, "group %s has no members, so nothing was sent", refuse.Quote(group))
@@ -87,7 +87,7 @@ func (t *tx) resolveGroup(group string) ([]string, *api.Error) {
 }
 
 func (t *tx) nearGroups(text string) []string {
-	near := nearNames(text, t.groupNames)
+	near := t.nearNames(text, t.groupNames)
 	for i, group := range near {
 		near[i] = typeGroup + group
 	}

@@ -33,7 +33,7 @@ func answerOf(operation string, result Result) proto.Message {
 	case result.WaitOn != nil:
 		return nil
 	}
-	return mustDecode(result.Reply, operations[operation].response.New().Interface())
+	return mustDecode(result.Reply.AppendTo(nil), operations[operation].response.New().Interface())
 }
 
 // eachSet visits the fields that are set, in the order of their declaration, which Range does not promise.

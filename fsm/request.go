@@ -3,6 +3,7 @@ package fsm
 import (
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
@@ -28,7 +29,12 @@ type Request struct {
 	Renewal bool
 
 	credential []byte
-	message    request
+	// message never changes: the coordinator applies it again after a wait, and followers decode their own.
+	message request
+	// needs is what in the request is new since feature level 1, if anything is.
+	needs string
+	// eventsAfter is how far a ListEvents that waits has looked.
+	eventsAfter *uint64
 }
 
 // Prepare decodes a call and resolves its defaults. It needs no state, so it
@@ -45,13 +51,13 @@ func Prepare(operation string, credential, payload []byte) (*Request, *api.Error
 	if err != nil {
 		return nil, refuse.Invalid("the request is not a %sRequest: %v", op.name, err)
 	}
-	content, refusal := inspect(op.name, message)
+	content, needs, refusal := inspect(op.name, message)
 	if refusal != nil {
 		return nil, refusal
 	}
 	r := &Request{
 		Operation: op.name, Bytes: len(payload), Renewal: op.renewal, Stale: op.caller == anyone,
-		credential: credential, message: message,
+		credential: credential, message: message, needs: needs,
 	}
 	if m, ok := message.(interface{ GetStale() bool }); ok {
 		r.Stale = m.GetStale()
@@ -79,7 +85,19 @@ func (m *machine) beginRequest(r *Request) *tx {
 }
 
 func (m *machine) Admit(r *Request) *api.Error {
-	return m.beginRequest(r).authenticate(r.credential)
+	t := m.beginRequest(r)
+	if err := t.authenticate(r.credential); err != nil {
+		return err
+	}
+	return t.rules().admit(r)
+}
+
+func (m *machine) SwarmOf(r *Request) string {
+	t := m.beginRequest(r)
+	if t.authenticate(r.credential) != nil {
+		return ""
+	}
+	return t.swarm
 }
 
 func (m *machine) Screen(r *Request) *api.Error {
@@ -93,29 +111,32 @@ func (m *machine) Screen(r *Request) *api.Error {
 	return t.checkEpoch()
 }
 
-func (m *machine) Read(r *Request, mayWait bool) Result {
+func (m *machine) Read(r *Request, now Time, mayWait bool) Result {
+	defer m.viewAt(now)()
+	m.meter.start(readShare)
+	m.meter.charge(commandCost + r.Bytes/bytesPerUnit)
 	t := m.beginRequest(r)
-	t.behind = r.Stale
+	t.behind, t.eventsAfter = r.Stale, &r.eventsAfter
+	result := t.read(r, mayWait)
+	result.Cost = m.meter.used
+	return result
+}
+
+func (t *tx) read(r *Request, mayWait bool) Result {
 	if err := t.authenticate(r.credential); err != nil {
 		return Result{Err: err}
 	}
 	if err := t.checkEpoch(); err != nil {
 		return Result{Err: err}
 	}
-	result := Result{Err: t.checkGuards(), Lost: showLosses(t.lost())}
-	if result.Err != nil {
-		return result
-	}
-	response, err := t.op.run(t, r.message)
+	response, err := t.withinBudget(t.requestBudget(), func() (proto.Message, *api.Error) { return t.runGuarded(r.message) })
 	switch {
 	case err != nil:
-		result.Err = err
+		return Result{Err: err, Lost: showLosses(t.lost())}
 	case mayWait && t.waitOn != nil:
 		return Result{WaitOn: t.waitOn}
-	default:
-		result.Reply = encode(response)
 	}
-	return result
+	return Result{Reply: replyOf(response), Lost: showLosses(t.lost())}
 }
 
 // IsOrdinary reports whether an operation is a command that agents may send, other than a renewal.

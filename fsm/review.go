@@ -94,7 +94,7 @@ func (t *tx) resolveConflict(req *api.ResolveConflictRequest) (*api.ResolveConfl
 		response.Entry = t.store(w)
 	}
 	c = proto.CloneOf(c)
-	c.Resolution, c.Resolver, c.FinishedNs = req.Resolution, t.actor, t.root.ClockNs
+	c.Resolution, c.Resolver, c.FinishedNs = req.Resolution, t.actor, t.now()
 	t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_RESOLVED, c)
 	t.conflicts.put(c)
 	response.Conflict = showConflict(c)

@@ -112,7 +112,7 @@ func (f *fleet) work(count int) {
 		return &api.TakeRequest{Meta: meta, Queue: "q"}
 	})
 	f.batch("Finish", count, func(i int, meta *api.Meta) request {
-		d := mustDecode(taken[i].Reply, &api.TakeResponse{}).Deliveries[0]
+		d := mustDecode(taken[i].Reply.AppendTo(nil), &api.TakeResponse{}).Deliveries[0]
 		return &api.FinishRequest{Meta: meta, DeliveryId: d.Id, Fence: d.Fence, Outcome: api.Outcome_OUTCOME_COMPLETED}
 	})
 	f.send(count)
@@ -129,6 +129,6 @@ func (f *fleet) claimAndRelease(count int) {
 		return &api.ClaimRequest{Meta: meta, Resources: resourceAt((first+i*stride)%f.claims*2 + 1)}
 	})
 	f.batch("Release", count, func(i int, meta *api.Meta) request {
-		return &api.ReleaseRequest{Meta: meta, Fence: mustDecode(claimed[i].Reply, &api.ClaimResponse{}).Fence}
+		return &api.ReleaseRequest{Meta: meta, Fence: mustDecode(claimed[i].Reply.AppendTo(nil), &api.ClaimResponse{}).Fence}
 	})
 }

@@ -62,7 +62,7 @@ func TestLeaseIsDeadBeforeItIsSwept(t *testing.T) {
 			w.labels["$d"], w.labels["$f"] = last.Id, last.Fence
 		}
 		w.advance(time.Second)
-		if _, next, pending := w.m.Clock(); w.m.held.count(w.labels["$l"]) != held-sweepBudget || !pending || next != 0 {
+		if w.m.held.count(w.labels["$l"]) != held-sweepBudget || w.nextTimer() != 0 {
 			t.Fatal("one entry must release its budget, and leave the rest due at once")
 		}
 		w.renewTwin()
@@ -85,7 +85,7 @@ func TestTimersKeepPaceWithFullEntries(t *testing.T) {
 	w.must("operator SetLimits limits={retention=1s}")
 	r, _ := w.parse("a Send to=queue:q expiresIn=1s").prepare()
 	for range 6 {
-		w.clock += time.Second
+		w.clock, w.wall = w.clock+time.Second, w.wall.Add(time.Second)
 		w.apply(1, w.seal(slices.Repeat([]*store.Command{r.Command}, sends)...))
 	}
 	if w.m.messages.count != 2*sends {

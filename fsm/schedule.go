@@ -8,8 +8,8 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// A delivery has up to three times on the cluster clock: when its delay ends,
-// when it expires, and when its attempt runs out. 0 means that it has none.
+// A delivery has up to three times: when its delay ends and when it expires, on the calendar clock, and
+// when its attempt runs out, on the cluster clock. 0 means that it has none.
 
 const causeExpired = "it expired before it was taken up"
 
@@ -25,20 +25,14 @@ func (t *tx) after(span *durationpb.Duration) int64 {
 	if span == nil {
 		return 0
 	}
-	return t.root.ClockNs + int64(span.AsDuration())
+	return t.now() + int64(span.AsDuration())
 }
 
-func (m *machine) isPast(ns int64) bool {
-	return ns != 0 && ns <= m.root.ClockNs
-}
-
-// dueOf returns the next of a delivery's times that applies in its state.
+// dueOf returns the next of a delivery's calendar times that applies in its state.
 func dueOf(d *store.Delivery) int64 {
 	switch {
-	case hasEnded(d):
+	case hasEnded(d), d.State == stateAccepted:
 		return 0
-	case d.State == stateAccepted:
-		return d.DeadlineNs
 	case d.State == statePending && isWithheld(d) && (d.ExpiresNs == 0 || d.AvailableNs < d.ExpiresNs):
 		return d.AvailableNs
 	}
@@ -47,15 +41,16 @@ func dueOf(d *store.Delivery) int64 {
 
 // catchUp applies whatever has fallen due for one delivery, ahead of the sweep.
 func (t *tx) catchUp(d *store.Delivery) *store.Delivery {
+	d = t.applyCancellation(d)
 	switch {
 	case d.State == stateAccepted && t.liveLease(d.LeaseId) == nil:
-		return t.endAttempt(d, expired)
-	case !t.isPast(dueOf(d)):
-		return d
-	case d.State == stateAccepted:
+		return t.endAttempt(d, endingOfLease(t.leases.get(d.LeaseId), expired))
+	case d.State == stateAccepted && t.isOverdue(d.DeadlineNs):
 		next := t.endAttempt(d, ending{cause: "it ran past its attempt timeout", lost: true, imposed: true, pauseNs: t.backoff(d)})
 		t.endIfSpent(d.LeaseId)
 		return next
+	case !t.isPast(dueOf(d)):
+		return d
 	case t.isPast(d.ExpiresNs):
 		return t.conclude(d, stateExpired, causeExpired)
 	}
@@ -76,6 +71,11 @@ func (t *tx) backoff(d *store.Delivery) int64 {
 
 func (m *machine) deliveryDue() (*store.Delivery, int64) {
 	first := m.schedule.first(everyone{})
+	return m.deliveries.get(first.id), int64(first.rank)
+}
+
+func (m *machine) timeoutDue() (*store.Delivery, int64) {
+	first := m.timeouts.first(everyone{})
 	return m.deliveries.get(first.id), int64(first.rank)
 }
 

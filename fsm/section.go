@@ -31,7 +31,7 @@ type records func(yield func([]byte) bool)
 func (m *machine) sections() []section {
 	return []section{
 		kindEnd: {},
-		{m.viewRoot, func(data []byte) error { return proto.Unmarshal(data, m.root) }},
+		{m.viewRoot, m.loadRoot},
 		sectionOf(m.nodes), sectionOf(m.invites), sectionOf(m.swarms), sectionOf(m.agents), sectionOf(m.requests),
 		sectionOf(m.leases), sectionOf(m.inboxes), sectionOf(m.messages), sectionOf(m.deliveries),
 		m.entries.section(), sectionOf(m.tombstones), sectionOf(m.conflicts),
@@ -39,6 +39,7 @@ func (m *machine) sections() []section {
 		{m.viewEvents, m.loadEvents},
 		sectionOf(m.edges), sectionOf(m.verdicts), sectionOf(m.claims), sectionOf(m.losses), sectionOf(m.enrolments),
 		sectionOf(m.removed), sectionOf(m.signIns),
+		sectionOf(m.jobRecords), sectionOf(m.reserved), sectionOf(m.waiters), sectionOf(m.cleanups),
 	}
 }
 
@@ -95,6 +96,11 @@ func withoutWording[R any]() func([]byte) []byte {
 func (m *machine) viewRoot() view {
 	root := encode(m.root)
 	return view{records: func(yield func([]byte) bool) { yield(root) }}
+}
+
+func (m *machine) loadRoot(data []byte) error {
+	defer m.dropLevel1Indexes()
+	return proto.Unmarshal(data, m.root)
 }
 
 func (m *machine) viewEvents() view {

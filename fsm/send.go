@@ -75,13 +75,15 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 		BackoffNs: int64(req.Backoff.AsDuration()), MaxBackoffNs: int64(req.MaxBackoff.AsDuration()),
 		AttemptTimeoutNs: int64(req.AttemptTimeout.AsDuration()), Job: req.Job, Step: req.Step, CorrelationId: req.CorrelationId,
 	}
+	if err := t.rules().beforeSend(t, message); err != nil {
+		return nil, err
+	}
 	if req.Step != "" {
 		// Prepare has already checked the request's form.
-		message.Content, _ = inspect("Send", req)
+		message.Content, _, _ = inspect("Send", req)
 		if first := t.stepOf[stepName(t.self(), req.Job, req.Step)]; first != 0 {
 			return t.sendAgain(t.messages.get(first), message.Content)
 		}
-		message.FinishedNs = t.root.ClockNs + t.root.Limits.ReceiptRetentionNs
 	}
 	to, recipients, err := t.expand(req.To)
 	if err != nil {
@@ -106,7 +108,7 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 	return response, err
 }
 
-// lifeOf returns nil for a message that does not expire. From here on, only the cluster clock counts.
+// lifeOf returns nil for a message that does not expire. From here on, only the calendar clock counts.
 func (t *tx) lifeOf(req *api.SendRequest) *durationpb.Duration {
 	const century = 100 * 365 * 24 * time.Hour
 	if req.ExpireTime == nil {
@@ -156,7 +158,7 @@ func (t *tx) sendAgain(first *store.Message, content []byte) (*api.SendResponse,
 // countDeliveries bounds the deliveries of a whole request, over all its steps.
 func (t *tx) countDeliveries(more int) *api.Error {
 	t.deliveryCount += more
-	if limit := t.root.Limits.Recipients; uint64(t.deliveryCount) > limit {
+	if limit := t.limits().Recipients; uint64(t.deliveryCount) > limit {
 		return refuse.With(api.ReasonTooLarge, "the request makes more than %d deliveries; split it", limit)
 	}
 	return nil

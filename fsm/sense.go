@@ -21,7 +21,8 @@ func (m *machine) checkSense() error {
 	for _, err := range []error{
 		checkEach("agent", m.agents, func(a *store.Agent) bool { return m.inboxes.get(a.Id) != nil }),
 		checkEach("request", m.requests, func(r *store.AuthorityRequest) bool {
-			return r.Grant != nil && m.agentByName[name{r.Swarm, r.Agent}] != nil
+			return r.Grant != nil && (m.agentByName[name{r.Swarm, r.Agent}] != nil ||
+				r.State != requestPending && m.reserved.get(join(r.Swarm, r.Agent)) != nil)
 		}),
 		checkEach("lease", m.leases, func(l *store.Lease) bool { return m.swarms.get(l.Swarm) != nil }),
 		checkEach("message", m.messages, m.isWhole),
@@ -36,6 +37,13 @@ func (m *machine) checkSense() error {
 		checkEach("verdict", m.verdicts, func(v *store.Verdict) bool { return v.MessageId != 0 }),
 		checkEach("receipt", m.receipts, func(r *store.Receipt) bool {
 			return operations[r.Outcome.GetOperation()] != nil && canReplay(r.Outcome)
+		}),
+		checkEach("job", m.jobRecords, func(job *store.Job) bool {
+			return job.Serial != 0 && m.jobByName[nameOfJob(job)] == job && (job.Purged == nil || len(job.Purged) == len(tally{}.states))
+		}),
+		checkEach("waiter", m.waiters, func(w *store.ClaimWaiter) bool { return w.Ticket != 0 }),
+		checkEach("cleanup", m.cleanups, func(c *store.Cleanup) bool {
+			return c.Turn != 0 && stepOfCleanup(c.Kind) != nil && (c.Kind != cleanupRemoveSwarm || m.swarms.get(c.Swarm) != nil)
 		}),
 		checkEach("call", m.calls, func(c *store.Call) bool { return canReplay(c.Outcome) }),
 	} {

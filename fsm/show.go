@@ -15,8 +15,8 @@ func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
 	if d.Fence != 0 {
 		shown.Holder = d.Holder
 	}
-	if isWithheld(d) && d.AvailableNs > t.root.ClockNs {
-		shown.AvailableIn = showSpan(d.AvailableNs - t.root.ClockNs)
+	if isWithheld(d) && d.AvailableNs > t.now() {
+		shown.AvailableIn = showSpan(d.AvailableNs - t.now())
 	}
 	if d.State == stateAccepted && d.DeadlineNs != 0 {
 		shown.AttemptRemaining = showSpan(max(d.DeadlineNs-t.root.ClockNs, 0))

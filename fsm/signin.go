@@ -87,7 +87,7 @@ func (t *tx) authenticateCode(credential []byte) *api.Error {
 
 func (t *tx) authenticateSignIn(credential []byte) *api.Error {
 	switch t.browser = t.signInByToken[string(credential)]; {
-	case !t.Knows(credential):
+	case !t.knows(credential):
 		return refuse.With(api.ReasonUnauthenticated, "the sign-in has ended"+signInAdvice)
 	case !t.op.isOpenToSignIn():
 		return refuse.With(api.ReasonForbidden, "a sign-in only reads and reviews, so it may not call %s; use a token", t.op.name)

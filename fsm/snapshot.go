@@ -29,11 +29,12 @@ const (
 
 // Snapshot is the state at one moment. It can be saved while the machine goes on.
 type Snapshot struct {
-	views []view
+	format uint32
+	views  []view
 }
 
 func (m *machine) Snapshot() *Snapshot {
-	s := &Snapshot{}
+	s := &Snapshot{format: store.FormatAt(m.root.Level)}
 	for _, section := range m.sections()[1:] {
 		s.views = append(s.views, section.view())
 	}
@@ -71,7 +72,7 @@ func (s *Snapshot) write(w io.Writer, plain bool) (sum []byte, err error) {
 	hash := sha256.New()
 	out := bufio.NewWriterSize(io.MultiWriter(w, hash), bufferBytes)
 	// A bufio.Writer keeps its first error, and returns it from every later write.
-	_, _ = out.Write(binary.BigEndian.AppendUint32([]byte(snapshotMagic), store.Format))
+	_, _ = out.Write(binary.BigEndian.AppendUint32([]byte(snapshotMagic), s.format))
 	head := make([]byte, headBytes)
 	for i, view := range s.views {
 		for record := range view.records {
@@ -164,8 +165,8 @@ func readSnapshot(r io.Reader, load func(kind int, data []byte) error) error {
 	} else if err != nil || !bytes.HasPrefix(start, []byte(snapshotMagic)) {
 		return errors.New("it is not a Ruche backup or snapshot")
 	}
-	if format := binary.BigEndian.Uint32(start[len(snapshotMagic):]); format != store.Format {
-		return fmt.Errorf("it has format %d, and this build reads format %d; %w", format, store.Format, ErrTooNew)
+	if format := binary.BigEndian.Uint32(start[len(snapshotMagic):]); !store.CanRead(format) {
+		return fmt.Errorf("it has format %d, and this build reads up to format %d; %w", format, store.Format, ErrTooNew)
 	}
 	if err := readRecords(in, load); isShort(err) {
 		return errors.New("it is damaged: it ends too soon")

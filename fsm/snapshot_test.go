@@ -20,7 +20,7 @@ func populated(t tester) *world {
 	w.addCast()
 	for _, text := range []string{
 		"operator CreateInvite secretHash=#used",
-		"used Join node={id=gone name=gone url=g peerAddr=g level=1}",
+		"used Join node={id=gone name=gone url=g peerAddr=g level=2}",
 		"operator RemoveNode node=gone",
 		"a OpenLease -> $l=id",
 		"b Send to=[a c] work=true body=job idempotencyKey=i call={client=c sequence=1}",

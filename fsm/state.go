@@ -31,8 +31,12 @@ type tables struct {
 	losses     *table[uint64, store.Loss]
 	enrolments *table[uint64, store.Enrolment]
 	// removed holds the nodes that were members, so that none comes back.
-	removed *table[string, store.Node]
-	signIns *table[uint64, store.SignIn]
+	removed    *table[string, store.Node]
+	signIns    *table[uint64, store.SignIn]
+	jobRecords *table[uint64, store.Job]
+	reserved   *table[string, store.ReservedName]
+	waiters    *table[uint64, store.ClaimWaiter]
+	cleanups   *table[uint64, store.Cleanup]
 }
 
 // name is an agent or a key, within its swarm.
@@ -56,31 +60,38 @@ func pairKey(first, second uint64) string {
 }
 
 func (m *machine) wireTables() {
-	undo := &m.undo
+	undo, meter := &m.undo, &m.meter
 	m.tables = tables{
-		nodes:      newTable(undo, (*store.Node).GetId),
-		invites:    newTable(undo, func(i *store.Invite) string { return string(i.SecretHash) }),
-		swarms:     newTable(undo, (*store.Swarm).GetName),
-		agents:     newTable(undo, func(a *store.Agent) string { return join(a.Swarm, a.Name) }),
-		requests:   newTable(undo, (*store.AuthorityRequest).GetId),
-		leases:     newTable(undo, (*store.Lease).GetId),
-		inboxes:    newTable(undo, (*store.Inbox).GetId),
-		messages:   newTable(undo, (*store.Message).GetId),
-		deliveries: newTable(undo, (*store.Delivery).GetId),
-		entries:    &keyTable{flat: &btree.Map[string, string]{}, undo: undo},
-		tombstones: newTable(undo, (*store.Tombstone).GetRevision),
-		conflicts:  newTable(undo, (*store.Conflict).GetId),
-		receipts:   newTable(undo, (*store.Receipt).GetSerial),
-		clients:    newTable(undo, (*store.Client).GetSerial),
-		calls:      newTable(undo, func(c *store.Call) string { return pairKey(c.Client, c.Sequence) }),
-		edges:      newTable(undo, func(e *store.Edge) string { return pairKey(e.Prerequisite, e.Dependant) }),
-		verdicts:   newTable(undo, (*store.Verdict).GetMessageId),
-		claims:     newTable(undo, (*store.Claim).GetFence),
-		losses:     newTable(undo, (*store.Loss).GetFence),
-		enrolments: newTable(undo, (*store.Enrolment).GetSerial),
-		removed:    newTable(undo, (*store.Node).GetId),
-		signIns:    newTable(undo, (*store.SignIn).GetSerial),
+		nodes:      newTable(undo, meter, (*store.Node).GetId),
+		invites:    newTable(undo, meter, func(i *store.Invite) string { return string(i.SecretHash) }),
+		swarms:     newTable(undo, meter, (*store.Swarm).GetName),
+		agents:     newTable(undo, meter, func(a *store.Agent) string { return join(a.Swarm, a.Name) }),
+		requests:   newTable(undo, meter, (*store.AuthorityRequest).GetId),
+		leases:     newTable(undo, meter, (*store.Lease).GetId),
+		inboxes:    newTable(undo, meter, (*store.Inbox).GetId),
+		messages:   newTable(undo, meter, (*store.Message).GetId),
+		deliveries: newTable(undo, meter, (*store.Delivery).GetId),
+		entries:    &keyTable{flat: &btree.Map[string, string]{}, undo: undo, meter: meter},
+		tombstones: newTable(undo, meter, (*store.Tombstone).GetRevision),
+		conflicts:  newTable(undo, meter, (*store.Conflict).GetId),
+		receipts:   newTable(undo, meter, (*store.Receipt).GetSerial),
+		clients:    newTable(undo, meter, (*store.Client).GetSerial),
+		calls:      newTable(undo, meter, func(c *store.Call) string { return pairKey(c.Client, c.Sequence) }),
+		edges:      newTable(undo, meter, func(e *store.Edge) string { return pairKey(e.Prerequisite, e.Dependant) }),
+		verdicts:   newTable(undo, meter, (*store.Verdict).GetMessageId),
+		claims:     newTable(undo, meter, (*store.Claim).GetFence),
+		losses:     newTable(undo, meter, (*store.Loss).GetFence),
+		enrolments: newTable(undo, meter, (*store.Enrolment).GetSerial),
+		removed:    newTable(undo, meter, (*store.Node).GetId),
+		signIns:    newTable(undo, meter, (*store.SignIn).GetSerial),
+		jobRecords: newTable(undo, meter, (*store.Job).GetSerial),
+		reserved:   newTable(undo, meter, func(r *store.ReservedName) string { return join(r.Swarm, r.Name) }),
+		waiters:    newTable(undo, meter, (*store.ClaimWaiter).GetTicket),
+		cleanups:   newTable(undo, meter, (*store.Cleanup).GetTurn),
 	}
+	m.agents.parts = func(a *store.Agent) int { return len(a.Groups) + len(a.Grants) }
+	m.claims.parts = func(c *store.Claim) int { return partsOf(c.Resources) }
+	m.waiters.parts = func(w *store.ClaimWaiter) int { return partsOf(w.Resources) }
 }
 
 // nextSerial numbers a record that must not use up a revision.
@@ -94,4 +105,5 @@ func (m *machine) packAbove(recent int) {
 	m.messages.packAbove(recent)
 	m.deliveries.packAbove(recent)
 	m.receipts.packAbove(recent)
+	m.reserved.packAbove(recent)
 }

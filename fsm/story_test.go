@@ -92,6 +92,11 @@ func (s *story) step(text string) []string {
 	case "wall":
 		s.wall = s.wall.Add(s.span(rest))
 		s.advance(0)
+	case "outage":
+		s.wall = s.wall.Add(s.span(rest))
+		s.beginEpoch("n1")
+	case "release1":
+		s.world = newWorldAt(s.t, 1)
 	case "epoch":
 		s.beginEpoch(cmp.Or(rest, "n1"))
 		return []string{fmt.Sprintf("epoch=%d coordinator=%s", s.m.Header().Epoch, s.m.Header().Coordinator)}
@@ -100,7 +105,7 @@ func (s *story) step(text string) []string {
 	case "label":
 		s.labels[rest] = s.m.Header().Revision
 	case "timers":
-		if _, next, pending := s.m.Clock(); pending {
+		if next := s.nextTimer(); next != Never {
 			return []string{"next in " + next.String()}
 		}
 		return []string{"none"}

@@ -1,6 +1,10 @@
 package fsm
 
 import (
+	"bytes"
+	"cmp"
+	"strings"
+
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
@@ -9,6 +13,28 @@ import (
 
 const defaultSwarm = wire.DefaultSwarm
 
+func (m *machine) indexSwarms() {
+	m.swarmLimits = map[string]*swarmLimits{}
+	m.swarms.follow(func(old, next *store.Swarm) {
+		if bytes.Equal(old.GetLimits(), next.GetLimits()) {
+			return
+		}
+		swarm := cmp.Or(next, old).Name
+		m.retention.changed[swarm] = true
+		delete(m.swarmLimits, swarm)
+		if own := ownLimitsOf(next); own != nil {
+			m.swarmLimits[swarm] = &swarmLimits{own: own}
+		}
+	})
+	m.scratchEnds = indexed(m.swarms, func(s *store.Swarm) place[everyone] {
+		if s.EndsNs == 0 {
+			return place[everyone]{}
+		}
+		serial, _ := parsePosition(strings.TrimPrefix(s.Name, scratchPrefix))
+		return at(everyone{}, uint64(s.EndsNs), serial)
+	})
+}
+
 func (t *tx) createSwarm(req *api.CreateSwarmRequest) (*api.CreateSwarmResponse, *api.Error) {
 	if req.Ttl != nil {
 		return t.createScratch(req)
@@ -16,6 +42,9 @@ func (t *tx) createSwarm(req *api.CreateSwarmRequest) (*api.CreateSwarmResponse,
 	name, err := t.checkName("swarm", req.Name)
 	if err != nil {
 		return nil, err
+	}
+	if t.isRemoving(name) {
+		return nil, stillRemoving(name)
 	}
 	if t.swarms.get(name) != nil {
 		return nil, refuse.With(api.ReasonAlreadyExists, "swarm %s exists; use it, or choose another name", name)
@@ -27,13 +56,13 @@ func (t *tx) createSwarm(req *api.CreateSwarmRequest) (*api.CreateSwarmResponse,
 func (t *tx) listSwarms(req *api.ListSwarmsRequest) (*api.ListSwarmsResponse, *api.Error) {
 	response, page := &api.ListSwarmsResponse{}, t.page(req.Limit)
 	t.swarms.ascend(req.PageToken, func(swarm *store.Swarm) bool {
-		if !page.take(swarm.Name, sizeOf(swarm.Name)) {
-			return false
+		var shown *api.Swarm
+		if used := t.usage[swarm.Name]; !t.isRemoving(swarm.Name) {
+			shown = &api.Swarm{
+				Name: swarm.Name, StateBytes: uint64(used.state), ReceiptBytes: uint64(used.receipts), Limits: ownLimitsOf(swarm),
+			}
 		}
-		used := t.usage[swarm.Name]
-		response.Swarms = append(response.Swarms,
-			&api.Swarm{Name: swarm.Name, StateBytes: uint64(used.state), ReceiptBytes: uint64(used.receipts)})
-		return true
+		return addTo(page, &response.Swarms, swarm.Name, shown)
 	})
 	response.NextPageToken = page.next
 	return response, nil

@@ -4,31 +4,51 @@ import (
 	"time"
 )
 
-// sweepBudget bounds the items that each kind of timer releases in one entry,
-// so that a mass expiry cannot stall the commands behind it.
-const sweepBudget = 1024
+const (
+	// sweepBudget bounds the items that each kind of timer releases in one entry,
+	// so that a mass expiry cannot stall the commands behind it. The meter's share bounds their cost.
+	sweepBudget = 1024
+	// An entry with many commands sweeps more, or the timers would fall ever further behind a full load.
+	itemsPerCommand = 4
+	sharePerCommand = 1000
+	// sweepShares is how many shares all the timers of one entry may use.
+	sweepShares = 2
+)
 
-// sweepShare is added to that for each command in the entry.
-const sweepShare = 4
+type clockKind bool
 
-// timer is one kind of thing that ends by the cluster clock.
+const (
+	clusterClock  clockKind = false
+	calendarClock clockKind = true
+)
+
+// timer is one kind of thing that ends with time.
 type timer struct {
+	clock clockKind
 	// due returns when the earliest one ends, or false if there is none.
 	due func(*machine) (int64, bool)
-	// sweep ends those that are due, earliest first, until it has released budget items.
+	// sweep ends those that are due, earliest first, until it has released budget items or used its share.
 	sweep func(m *machine, budget int)
 }
 
-func timerOf[R any](due func(*machine) (*R, int64), fire func(m *machine, record *R, budget int) int) timer {
+func (m *machine) read(clock clockKind) int64 {
+	if clock == calendarClock {
+		return m.now()
+	}
+	return m.root.ClockNs
+}
+
+func timerOf[R any](clock clockKind, due func(*machine) (*R, int64), fire func(m *machine, record *R, budget int) int) timer {
 	return timer{
+		clock: clock,
 		due: func(m *machine) (int64, bool) {
 			record, at := due(m)
 			return at, record != nil
 		},
 		sweep: func(m *machine, budget int) {
-			for budget > 0 {
+			for budget > 0 && m.meter.hasShare() {
 				record, at := due(m)
-				if record == nil || at > m.root.ClockNs {
+				if record == nil || at > m.read(clock) {
 					return
 				}
 				budget -= fire(m, record, budget)
@@ -37,31 +57,51 @@ func timerOf[R any](due func(*machine) (*R, int64), fire func(m *machine, record
 	}
 }
 
-var timers = []timer{
-	timerOf((*machine).leaseDue, (*machine).expireLease),
-	timerOf((*machine).deliveryDue, (*machine).fireDelivery),
-	timerOf((*machine).verdictDue, (*machine).spreadVerdict),
-	timerOf((*machine).clientDue, (*machine).forgetClient),
-	timerOf((*machine).receiptDue, (*machine).dropReceipt),
-	timerOf((*machine).finishedDue, (*machine).dropFinished),
-	timerOf((*machine).scratchDue, (*machine).eraseSwarm),
-}
-
-// sweep does more for a large entry, or the timers would fall ever further behind a full load.
-func (m *machine) sweep(commands int) {
-	for _, timer := range timers {
-		timer.sweep(m, sweepBudget+sweepShare*commands)
+// allTimers has first what others wait for, since the last may be left to a later entry.
+func allTimers() []timer {
+	return []timer{
+		timerOf(clusterClock, (*machine).leaseDue, (*machine).expireLease),
+		timerOf(clusterClock, (*machine).timeoutDue, (*machine).fireDelivery),
+		timerOf(clusterClock, (*machine).waiterDue, (*machine).expireWaiter),
+		timerOf(calendarClock, (*machine).deliveryDue, (*machine).fireDelivery),
+		timerOf(calendarClock, (*machine).verdictDue, (*machine).spreadVerdict),
+		timerOf(clusterClock, (*machine).retirementDue, (*machine).retireGone),
+		timerOf(calendarClock, (*machine).scratchDue, (*machine).expireScratch),
+		timerOf(calendarClock, (*machine).clientDue, (*machine).forgetClient),
+		timerOf(calendarClock, (*machine).cleanupDue, (*machine).continueCleanup),
+		timerOf(calendarClock, (*machine).retentionDue, (*machine).applyRetention),
 	}
-	m.undo.clear()
 }
 
-func (m *machine) Clock() (now, next time.Duration, pending bool) {
-	for _, timer := range timers {
-		if at, ok := timer.due(m); ok {
-			if left := time.Duration(at - m.root.ClockNs); !pending || left < next {
-				next, pending = left, true
-			}
+// sweep fires the timers that are due, and returns what that cost.
+func (m *machine) sweep(commands int) (cost int) {
+	share := m.rules().share + sharePerCommand*commands
+	for _, timer := range m.rules().timers {
+		if cost/sweepShares >= share {
+			break
+		}
+		m.meter.start(share)
+		timer.sweep(m, sweepBudget+itemsPerCommand*commands)
+		m.undo.clear()
+		cost += m.meter.used
+	}
+	return cost
+}
+
+func (m *machine) Due(now Time) (onClusterClock, onCalendar time.Duration) {
+	defer m.viewAt(now)()
+	onClusterClock, onCalendar = Never, Never
+	for _, timer := range m.rules().timers {
+		at, pending := timer.due(m)
+		if !pending {
+			continue
+		}
+		left := time.Duration(max(at-m.read(timer.clock), 0))
+		if timer.clock == calendarClock {
+			onCalendar = min(onCalendar, left)
+		} else {
+			onClusterClock = min(onClusterClock, left)
 		}
 	}
-	return time.Duration(m.root.ClockNs), max(next, 0), pending
+	return onClusterClock, onCalendar
 }

@@ -17,7 +17,10 @@ type table[K cmp.Ordered, R any] struct {
 	// followers keep derived state in step. Either record may be nil.
 	followers []func(old, next *R)
 	undo      *undoLog
-	replaced  []row[K, R]
+	meter     *meter
+	// parts, if set, counts the elements of a record that its hooks have to go through.
+	parts    func(*R) int
+	replaced []row[K, R]
 	// unpacked is the record last read from a pack, since a command reads one many times.
 	unpacked row[K, R]
 }
@@ -43,12 +46,14 @@ func (r row[K, R]) decoded() *R {
 	return r.record
 }
 
-func newTable[K cmp.Ordered, R any](undo *undoLog, keyOf func(*R) K) *table[K, R] {
-	return &table[K, R]{rows: rows[K, R]{&btree.Map[K, *R]{}, packs[K, R]{byFirst: &btree.Map[K, *pack[K, R]]{}}}, keyOf: keyOf, undo: undo}
+func newTable[K cmp.Ordered, R any](undo *undoLog, meter *meter, keyOf func(*R) K) *table[K, R] {
+	empty := rows[K, R]{&btree.Map[K, *R]{}, packs[K, R]{byFirst: &btree.Map[K, *pack[K, R]]{}}}
+	return &table[K, R]{rows: empty, keyOf: keyOf, undo: undo, meter: meter}
 }
 
 // get returns nil if there is no such record.
 func (t *table[K, R]) get(key K) *R {
+	t.meter.charge(readCost)
 	if record, found := t.recent.Get(key); found {
 		return record
 	}
@@ -60,19 +65,28 @@ func (t *table[K, R]) getPacked(key K) *R {
 		return t.unpacked.record
 	}
 	record := t.packs.find(key).decoded()
-	// Readers run beside each other, so they change nothing.
-	if record != nil && t.undo.exclusive {
+	if record != nil {
 		t.unpacked = row[K, R]{key: key, record: record}
 	}
 	return record
 }
 
 func (t *table[K, R]) put(record *R) {
+	t.chargeWrite(record)
 	t.change(t.keyOf(record), record)
 }
 
 func (t *table[K, R]) remove(record *R) {
+	t.chargeWrite(record)
 	t.change(t.keyOf(record), nil)
+}
+
+func (t *table[K, R]) chargeWrite(record *R) {
+	cost := writeCost
+	if t.parts != nil {
+		cost += partCost * t.parts(record)
+	}
+	t.meter.charge(cost)
 }
 
 // removeFirst removes what first returned.
@@ -89,12 +103,15 @@ func (t *table[K, R]) clear() {
 
 // ascend visits records from a key on, until visit returns false. It must not change the table.
 func (t *table[K, R]) ascend(from K, visit func(*R) bool) {
-	t.walk(from, func(r row[K, R]) bool { return visit(r.decoded()) })
+	t.walk(from, func(r row[K, R]) bool {
+		t.meter.charge(readCost)
+		return visit(r.decoded())
+	})
 }
 
 // scan is ascend from the start, as an iterator.
 func (t *table[K, R]) scan(visit func(K, *R) bool) {
-	t.walk(t.floor, func(r row[K, R]) bool { return visit(r.key, r.decoded()) })
+	t.ascend(t.floor, func(record *R) bool { return visit(t.keyOf(record), record) })
 }
 
 func (t *table[K, R]) keys() (keys []K) {

@@ -18,8 +18,8 @@ import (
 
 func TestAPackedTableActsAsAMap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		undo := &undoLog{exclusive: rapid.Bool().Draw(t, "exclusive")}
-		messages := newTable(undo, (*store.Message).GetId)
+		undo := &undoLog{}
+		messages := newTable(undo, new(unlimited), (*store.Message).GetId)
 		model, kept, frozenModel := map[uint64]string{}, map[uint64]string{}, map[uint64]string{}
 		frozen, id := messages.frozen(), rapid.Uint64Range(0, 80)
 		keep := func() {

@@ -87,6 +87,9 @@ func (t *tx) takeNext(h *haul) *api.Error {
 	for budget := sweepBudget; budget > 0 && len(h.deliveries) < int(h.req.Limit) && t.ready.count(source) > 0; {
 		if d := t.catchUp(t.deliveries.get(t.ready.first(source).id)); !isReady(d) {
 			budget--
+			if !t.meter.hasShare() {
+				break
+			}
 		} else if !t.haul(h, d) {
 			break
 		}
@@ -96,7 +99,7 @@ func (t *tx) takeNext(h *haul) *api.Error {
 		serving = t.lease
 		t.wait(Topic{kind: topicWork, name: source})
 		if t.ready.count(source) > 0 {
-			// The budget went on expired work, and there is more behind it.
+			// The budget went on expired or cancelled work, and there is more behind it.
 			t.wake(Topic{kind: topicWork, name: source})
 		}
 	}

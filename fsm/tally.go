@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidwall/btree"
-
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
@@ -17,12 +15,14 @@ type tally struct {
 	// states counts ready deliveries as pending, and successes as completed.
 	states           [stateExpired + 1]int
 	delayed, workers int
+	// records is 1 for a job that has a record.
+	records int
 }
 
 // tallies holds an owner for as long as it has something to count.
 type tallies struct {
 	of    map[name]*tally
-	names btree.Set[string]
+	names sortedSet
 }
 
 // open returns an owner's tally, to change and then close.
@@ -56,9 +56,22 @@ func (ts *tallies) addWorkers(owner name, count int) {
 	ts.close(owner, counted)
 }
 
+// countRecord keeps what has been purged in a job's counts.
+func (ts *tallies) countRecord(job *store.Job, by int) {
+	if job == nil {
+		return
+	}
+	counted := ts.open(nameOfJob(job))
+	counted.records += by
+	for state, count := range job.Purged {
+		counted.states[state] += by * int(count)
+	}
+	ts.close(nameOfJob(job), counted)
+}
+
 // ascend visits, in order from a name on, a swarm's owners that begin with prefix.
 func (ts *tallies) ascend(swarm, prefix, from string, visit func(string, *tally) bool) {
-	ts.names.Ascend(join(swarm, max(prefix, from)), func(joined string) bool {
+	ts.names.ascend(join(swarm, max(prefix, from)), func(joined string) bool {
 		local, ok := strings.CutPrefix(joined, swarm+separator)
 		return ok && strings.HasPrefix(local, prefix) && visit(local, ts.of[name{swarm, local}])
 	})
@@ -92,6 +105,11 @@ func (m *machine) wireTallies() {
 		if d.GetJob() != "" {
 			m.jobs.move(jobOf(d), old, next)
 		}
+	})
+	m.queues.names.meter, m.jobs.names.meter, m.totals.names.meter = &m.meter, &m.meter, &m.meter
+	m.jobRecords.follow(func(old, next *store.Job) {
+		m.jobs.countRecord(next, 1)
+		m.jobs.countRecord(old, -1)
 	})
 	m.leases.follow(func(old, next *store.Lease) {
 		if slices.Equal(old.GetQueues(), next.GetQueues()) {
@@ -133,7 +151,7 @@ func (t *tx) listQueues(req *api.ListQueuesRequest) (*api.ListQueuesResponse, *a
 		return addTo(page, &response.Queues, queue, shown)
 	})
 	// The page token would name a hidden queue.
-	if page.scanned > maxScan {
+	if page.endedHidden {
 		return nil, refuse.With(api.ReasonTooLarge, "too many queues under %s are not yours to read; give a longer prefix",
 			refuse.Quote(req.Prefix))
 	}

@@ -22,14 +22,38 @@ func (m *machine) agentOf(credential []byte) *store.Agent {
 	return nil
 }
 
-func (m *machine) Knows(credential []byte) bool {
+func (m *machine) Knows(credential []byte, now Time) bool {
+	defer m.viewAt(now)()
+	return m.knows(credential)
+}
+
+func (m *machine) knows(credential []byte) bool {
 	if agent := m.agentOf(credential); agent != nil {
-		return !agent.Revoked
+		return !agent.Revoked && !m.isHeld(agent.Restored) && !m.isRemoving(agent.Swarm)
 	}
 	if s := m.signInByToken[string(credential)]; s != nil {
 		return m.root.WallMs < s.TokenEndsMs && m.ownerStands(s)
 	}
-	return len(credential) > 0 && (string(credential) == string(m.root.Operator) || m.enrolmentByToken[string(credential)] != nil)
+	if e := m.enrolmentByToken[string(credential)]; e != nil {
+		return !m.isHeld(e.Restored) && !m.isRemoving(e.Swarm)
+	}
+	return len(credential) > 0 && string(credential) == string(m.root.Operator)
+}
+
+// isHeld reports whether a token has to wait for an operator.
+func (m *machine) isHeld(restored bool) bool {
+	return restored && m.root.TokensHeld
+}
+
+func tokenHeld() *api.Error {
+	return refuse.With(api.ReasonUnauthenticated, "the cluster was restored from a backup, and the tokens in it are held; "+
+		"an operator revokes those that had ended since, then runs: ruche admin admit-tokens")
+}
+
+func (t *tx) admitTokens(*api.AdmitTokensRequest) (*api.AdmitTokensResponse, *api.Error) {
+	response := &api.AdmitTokensResponse{Admitted: t.root.TokensHeld}
+	setRoot(t, &t.root.TokensHeld, false)
+	return response, nil
 }
 
 func (t *tx) checkNewToken(tokenHash string) ([]byte, *api.Error) {
@@ -43,7 +67,8 @@ func (t *tx) checkNewSecret(field, text string) ([]byte, *api.Error) {
 		return nil, err
 	}
 	key := string(hash)
-	if t.Knows(hash) || t.agentByToken[key] != nil || t.agentByOldToken[key] != nil || t.signInByCode[key] != nil || t.signInByToken[key] != nil {
+	if t.knows(hash) || t.enrolmentByToken[key] != nil || t.agentByToken[key] != nil || t.agentByOldToken[key] != nil ||
+		t.signInByCode[key] != nil || t.signInByToken[key] != nil {
 		return nil, refuse.Invalid("that token is already in use; make a new one")
 	}
 	return hash, nil
@@ -62,9 +87,10 @@ func (t *tx) rotateToken(req *api.RotateTokenRequest) (*api.RotateTokenResponse,
 		agent = proto.CloneOf(agent)
 		agent.OldTokenHash, agent.OldTokenEndsMs = nil, 0
 		// With no grace the token must go, or a wall clock that steps back would revive it.
-		if grace := req.Grace.AsDuration(); grace > 0 {
+		if grace := req.Grace.AsDuration(); grace > 0 && !t.isHeld(agent.Restored) {
 			agent.OldTokenHash, agent.OldTokenEndsMs = agent.TokenHash, t.root.WallMs+grace.Milliseconds()
 		}
+		agent.Restored = false
 		if agent.TokenHash, err = t.checkNewToken(req.TokenHash); err != nil {
 			return nil, err
 		}

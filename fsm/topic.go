@@ -24,6 +24,10 @@ const (
 	topicVerdicts
 	// A swarm has a new event.
 	topicEvents
+	// A waiting claim has left the line. The id is its ticket.
+	topicWaiter
+	// One of an agent's claims has come to be waited for.
+	topicWaitedFor
 )
 
 func (m *machine) Supply(topic Topic) (int, bool) {

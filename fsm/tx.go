@@ -21,8 +21,11 @@ type tx struct {
 	meta *api.Meta
 
 	credential []byte
-	swarm      string
-	actor      string
+	// content is the hash of a command, and mayWait is whether it can still wait.
+	content []byte
+	mayWait bool
+	swarm   string
+	actor   string
 	// agent is nil unless an agent is calling.
 	agent *store.Agent
 	// invite is set if a joining node is calling.
@@ -41,13 +44,23 @@ type tx struct {
 	// fenced is set if the request's lease or a fence is dead, and the handler runs only to find the losers.
 	fenced *api.Error
 	losers []loser
+	// lostWrite is set once a write has lost, whether or not it is to be kept.
+	lostWrite bool
 	// addsData holds the tx to the quota, and keeps it out of the reserve.
-	addsData      bool
-	deliveryCount int
-	spreadSteps   int
-	matchCost     int
-	replyBytes    int
-	waitOn        []Topic
+	addsData bool
+	// resultBytes is what finishing work has added to the swarm.
+	resultBytes     int64
+	deliveryCount   int
+	spreadSteps     int
+	level1MatchCost int
+	replyBytes      int
+	waitOn          []Topic
+	// blocked is set if a Claim found something in its way.
+	blocked *blockedClaim
+	// visible holds the messages that a search has shown the caller may see.
+	visible map[uint64]bool
+	// eventsAfter is how far a ListEvents that waits has looked.
+	eventsAfter **uint64
 }
 
 func (m *machine) begin(op *operation, message request) *tx {
@@ -56,7 +69,12 @@ func (m *machine) begin(op *operation, message request) *tx {
 
 // beginOwn starts a change that the cluster makes by itself.
 func (m *machine) beginOwn(swarm string) *tx {
-	return &tx{machine: m, swarm: swarm, actor: actorCluster, startRevision: m.root.Revision}
+	return m.beginFor(swarm, actorCluster)
+}
+
+// beginFor starts a change that finishes what an actor began in an earlier entry.
+func (m *machine) beginFor(swarm, actor string) *tx {
+	return &tx{machine: m, swarm: swarm, actor: actor, startRevision: m.root.Revision}
 }
 
 // keep makes the changes so far permanent.
@@ -101,8 +119,7 @@ func (t *tx) authenticate(credential []byte) *api.Error {
 	t.credential = credential
 	switch {
 	case t.op.level > t.root.Level:
-		return refuse.With(api.ReasonUnavailableOperation,
-			"%s needs feature level %d; once every node has it, run: ruche admin upgrade", t.op.name, t.op.level)
+		return needsLevel(t.op.name, t.op.level)
 	case t.op.caller == anyone:
 		return nil
 	case t.op.caller == memberOnly:
@@ -117,6 +134,11 @@ func (t *tx) authenticate(credential []byte) *api.Error {
 		return t.authenticateSignIn(credential)
 	}
 	return t.authenticateToken(credential)
+}
+
+func needsLevel(what string, level uint32) *api.Error {
+	return refuse.With(api.ReasonUnavailableOperation,
+		"%s needs feature level %d; once every node has it, run: ruche admin upgrade", what, level)
 }
 
 func (t *tx) authenticateToken(credential []byte) *api.Error {
@@ -135,7 +157,11 @@ func (t *tx) authenticateOperator() *api.Error {
 	if named := t.meta.GetSwarm(); named != "" {
 		t.swarm = wire.Fold(named)
 	}
-	if t.swarms.get(t.swarm) == nil && !t.op.newSwarm {
+	removing := t.isRemoving(t.swarm) && !t.op.clusterWide
+	switch {
+	case removing && (t.op.newSwarm || t.swarm == defaultSwarm):
+		return stillRemoving(t.swarm)
+	case removing, t.swarms.get(t.swarm) == nil && !t.op.newSwarm:
 		return refuse.With(api.ReasonNotFound, "there is no swarm %s; create it first", refuse.Quote(t.swarm))
 	}
 	return nil
@@ -148,10 +174,12 @@ func (t *tx) authenticateAgent(credential []byte) *api.Error {
 		return refuse.With(api.ReasonUnauthenticated, "the request has no token; send Authorization: Bearer TOKEN")
 	case t.enrolmentByToken[string(credential)] != nil:
 		return refuse.With(api.ReasonForbidden, "an enrolment token only creates agents; call Enrol, then use the agent's own token")
-	case agent == nil:
+	case agent == nil || t.isRemoving(agent.Swarm):
 		return refuse.With(api.ReasonUnauthenticated, "this cluster does not know the token; ask an operator for one")
 	case agent.Revoked:
 		return refuse.With(api.ReasonUnauthenticated, "agent %s has been revoked; ask an operator for a new one", agent.Name)
+	case t.isHeld(agent.Restored):
+		return tokenHeld()
 	case t.op.caller == operatorOnly:
 		return refuse.With(api.ReasonForbidden, "only an operator may call %s; use the operator's token", t.op.name)
 	case named != "" && wire.Fold(named) != agent.Swarm:

@@ -5,8 +5,6 @@ import "slices"
 // undoLog reverses the changes made to any table since it was last cleared.
 type undoLog struct {
 	steps []undoStep
-	// exclusive is set while a batch is applied, when nothing reads beside it.
-	exclusive bool
 }
 
 // undoStep is what has changed. It is settled once for each change, the latest first.

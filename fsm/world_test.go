@@ -39,8 +39,12 @@ type world struct {
 }
 
 func newWorld(t tester) *world {
+	return newWorldAt(t, store.Level)
+}
+
+func newWorldAt(t tester, level uint32) *world {
 	w := &world{t: t, m: newMachine(), epoch: 1, wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), labels: labels{}}
-	first := &store.Node{Id: "n1", Name: "n1", Url: "http://n1", PeerAddr: "n1:7421", Level: 1}
+	first := &store.Node{Id: "n1", Name: "n1", Url: "http://n1", PeerAddr: "n1:7421", Level: level}
 	w.apply(1, Genesis("hive", "ca", credentialOf("operator"), first))
 	return w
 }
@@ -58,7 +62,7 @@ func credentialOf(caller string) []byte {
 
 func (w *world) seal(commands ...*store.Command) *store.Batch {
 	return &store.Batch{
-		Format: store.Format, Epoch: w.epoch, ClockNs: int64(w.clock), WallMs: w.wall.UnixMilli(), Commands: commands,
+		Format: store.FormatAt(w.m.root.Level), Epoch: w.epoch, ClockNs: int64(w.clock), WallMs: w.wall.UnixMilli(), Commands: commands,
 	}
 }
 
@@ -77,13 +81,14 @@ func (w *world) apply(term uint64, batch *store.Batch, prepared ...*Request) App
 	defer w.twin.packAbove(0)
 	if w.index%5 == 0 {
 		// A follower gives no replies, so only its digest can show a difference.
-		if _, err := w.twin.Follow(w.index, term, mustDecode(encode(batch), &store.Batch{})); err != nil {
-			w.t.Fatalf("follow: %v", err)
+		followed, err := w.twin.Follow(w.index, term, mustDecode(encode(batch), &store.Batch{}))
+		if err != nil || followed.Cost != applied.Cost {
+			w.t.Fatalf("following cost %d, and leading %d: %v", followed.Cost, applied.Cost, err)
 		}
 		return applied
 	}
 	other, err := w.twin.Apply(w.index, term, mustDecode(encode(batch), &store.Batch{}))
-	if err != nil || other.Rejected != applied.Rejected || !slices.Equal(other.Changed, applied.Changed) ||
+	if err != nil || other.Rejected != applied.Rejected || other.Cost != applied.Cost || !slices.Equal(other.Changed, applied.Changed) ||
 		!slices.EqualFunc(other.Results, applied.Results, sameResult) {
 		w.t.Fatalf("the twin applied\n%v, %v\nand the machine\n%v", other, err, applied)
 	}
@@ -91,7 +96,8 @@ func (w *world) apply(term uint64, batch *store.Batch, prepared ...*Request) App
 }
 
 func sameResult(a, b Result) bool {
-	return bytes.Equal(a.Reply, b.Reply) && proto.Equal(a.Err, b.Err) && a.Replayed == b.Replayed &&
+	return bytes.Equal(a.Reply.AppendTo(nil), b.Reply.AppendTo(nil)) &&
+		a.Ticket == b.Ticket && a.Deferred == b.Deferred && a.Cost == b.Cost && proto.Equal(a.Err, b.Err) && a.Replayed == b.Replayed &&
 		slices.Equal(a.WaitOn, b.WaitOn) &&
 		slices.EqualFunc(a.Lost, b.Lost, func(x, y *api.Loss) bool { return proto.Equal(x, y) })
 }
@@ -133,6 +139,10 @@ func (w *world) send(a attempt) Result {
 	if r.Command == nil {
 		return w.read(a, mayWait)
 	}
+	if err := w.m.rules().admit(r); err != nil {
+		return Result{Err: err}
+	}
+	defer w.checkUntouched(r, proto.Clone(r.message))
 	r.Command.MayWait = mayWait
 	batch, term := w.seal(r.Command), w.epoch
 	if a.proposedIn != 0 {
@@ -144,12 +154,31 @@ func (w *world) send(a attempt) Result {
 	return w.apply(term, batch, r).Results[0]
 }
 
+// checkUntouched fails if a handler has changed its request. The coordinator would apply the changed one
+// after a wait, and its followers the original.
+func (w *world) checkUntouched(r *Request, before proto.Message) {
+	if !proto.Equal(r.message, before) {
+		w.t.Fatalf("%s changed its request from %v to %v", r.Operation, before, r.message)
+	}
+}
+
+func (w *world) now() Time {
+	return Time{Clock: w.clock, WallMs: w.wall.UnixMilli()}
+}
+
+// nextTimer returns the time until the next timer of either clock, or Never.
+func (w *world) nextTimer() time.Duration {
+	onClusterClock, onCalendar := w.m.Due(Time{})
+	return min(onClusterClock, onCalendar)
+}
+
 func (w *world) read(a attempt, mayWait bool) Result {
 	w.t.Helper()
-	// A read that waits changes its Request, so each machine gets its own.
+	// A read that waits notes its place in its Request, so each machine gets its own.
 	on := func(m *machine) Result {
 		r, _ := a.prepare()
-		return m.Read(r, mayWait)
+		defer w.checkUntouched(r, proto.Clone(r.message))
+		return m.Read(r, w.now(), mayWait)
 	}
 	result := on(w.m)
 	if w.twin != nil {
@@ -225,6 +254,8 @@ func derived(m *machine) map[string][]string {
 	for field, value := range reflect.ValueOf(&m.indexes).Elem().Fields() {
 		all[field.Name] = contents(reflect.NewAt(field.Type, unsafe.Pointer(value.UnsafeAddr())))
 	}
+	m.updateSchedule()
+	all["retention"] = m.retention.order.Keys()
 	for _, lines := range all {
 		slices.Sort(lines)
 	}
@@ -244,8 +275,10 @@ func contents(pointer reflect.Value) (lines []string) {
 			}
 		}
 		return lines
-	case *claimIndex:
-		return append(contents(reflect.ValueOf(&index.holders)), index.prefixes.Keys()...)
+	case *resourceIndex:
+		return index.keys.Keys()
+	case interface{ lines() []string }:
+		return index.lines()
 	case *int64:
 		return []string{fmt.Sprint(*index)}
 	}
@@ -253,8 +286,8 @@ func contents(pointer reflect.Value) (lines []string) {
 		switch value := value.Interface().(type) {
 		case proto.Message:
 			lines = append(lines, fmt.Sprint(key)+string(encode(value)))
-		case *list:
-			lines = append(lines, fmt.Sprint(key, slices.Concat(value.runs...)))
+		case *swarmLimits:
+			lines = append(lines, fmt.Sprint(key)+string(encode(value.own)))
 		default:
 			lines = append(lines, fmt.Sprint(key, value))
 		}
@@ -267,4 +300,11 @@ func restoreChecked(r io.Reader) (*machine, error) {
 	m, err := Restore(r)
 	inner, _ := m.(*machine)
 	return inner, err
+}
+
+func (x *index[O]) lines() (lines []string) {
+	for owner, list := range x.lists {
+		lines = append(lines, fmt.Sprint(owner, slices.Concat(list.runs...)))
+	}
+	return lines
 }

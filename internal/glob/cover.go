@@ -4,11 +4,17 @@ import "strings"
 
 // Covers reports whether outer matches every path that inner does. Both are
 // normalised. It compares them piece by piece, so it can say no to an odd
-// spelling, such as */** for **, but never says yes wrongly.
-func Covers(outer, inner string) bool {
-	return spans(strings.Split(outer, "/"), strings.Split(inner, "/"), anySegments, func(x, y string) bool {
-		return spans([]rune(x), []rune(y), '*', func(x, y rune) bool { return x == '?' || x == y })
+// spelling, such as */** for **, but never says yes wrongly. cost counts its steps.
+func Covers(outer, inner string) (ok bool, cost int) {
+	cost = len(outer) + len(inner)
+	ok = spans(strings.Split(outer, "/"), strings.Split(inner, "/"), anySegments, func(x, y string) bool {
+		cost += len(x) + len(y)
+		return spans([]rune(x), []rune(y), '*', func(x, y rune) bool {
+			cost++
+			return x == '?' || x == y
+		})
 	})
+	return ok, cost
 }
 
 // spans reports whether outer accounts for all of inner. Only a star covers a

@@ -14,7 +14,7 @@ func TestCovers(t *testing.T) {
 		{"src/**", "src2/**"}: false, {"src/**", "**"}: false, {"src/*", "src/**"}: false, {"src/*", "src/a/b.go"}: false,
 		{"*.md", "**/*.md"}: false, {"?.go", "*.go"}: false, {"a.go", "?.go"}: false,
 	} {
-		if got := Covers(pair[0], pair[1]); got != want {
+		if got, _ := Covers(pair[0], pair[1]); got != want {
 			t.Errorf("%q gave %v", pair, got)
 		}
 	}
@@ -25,7 +25,7 @@ func TestCoversAgainstBruteForce(t *testing.T) {
 	paths := allPaths()
 	rapid.Check(t, func(t *rapid.T) {
 		outer := somePattern.Draw(t, "outer")
-		covers := func(inner []string) bool { return Covers(strings.Join(outer, "/"), strings.Join(inner, "/")) }
+		covers := func(inner []string) bool { return isCovered(strings.Join(outer, "/"), strings.Join(inner, "/")) }
 		var outside [][]string
 		for _, p := range paths {
 			if covers(p) != matches(outer, p) {
@@ -46,4 +46,9 @@ func TestCoversAgainstBruteForce(t *testing.T) {
 			}
 		}
 	})
+}
+
+func isCovered(outer, inner string) bool {
+	ok, _ := Covers(outer, inner)
+	return ok
 }

@@ -24,14 +24,14 @@ func FuzzGlob(f *testing.F) {
 			t.Fatalf("%q and %q overlap in only one order", a, b)
 		}
 		if !ok {
-			if Covers(a, b) || Covers(b, a) {
+			if isCovered(a, b) || isCovered(b, a) {
 				t.Fatalf("one of %q and %q covers the other, and they do not overlap", a, b)
 			}
 			return
 		}
 		for _, path := range []string{example, mirrored} {
 			// A plain name also stands for what is below it.
-			fits := func(pattern string) bool { return Covers(pattern, path) || strings.HasPrefix(path, pattern+"/") }
+			fits := func(pattern string) bool { return isCovered(pattern, path) || strings.HasPrefix(path, pattern+"/") }
 			if !fits(a) || !fits(b) || strings.ContainsAny(path, wildcards) || strings.Contains("/"+path+"/", "//") {
 				t.Fatalf("%q and %q gave %q", a, b, path)
 			}

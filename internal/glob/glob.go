@@ -91,3 +91,17 @@ func Prefix(pattern string) string {
 	}
 	return pattern + "/"
 }
+
+// Suffix returns what every matching path ends with, once a slash is put before it. If two patterns
+// overlap, one's suffix ends with the other's, unless one is a plain name that the other spells out as a folder.
+func Suffix(pattern string) string {
+	if i := strings.LastIndexAny(pattern, wildcards); i >= 0 {
+		return pattern[i+1:]
+	}
+	return "/" + pattern
+}
+
+// IsPlain reports whether a pattern has no wildcard.
+func IsPlain(pattern string) bool {
+	return !strings.ContainsAny(pattern, wildcards)
+}

@@ -38,7 +38,10 @@ type Batch struct {
 	// The entries up to this index were known to have committed. A node that restarts applies them unasked.
 	Committed uint64 `protobuf:"varint,8,opt,name=committed,proto3" json:"committed,omitempty"`
 	// Each replica takes a digest of its state after this entry.
-	Audit         bool `protobuf:"varint,9,opt,name=audit,proto3" json:"audit,omitempty"`
+	Audit bool `protobuf:"varint,9,opt,name=audit,proto3" json:"audit,omitempty"`
+	// The time since the coordinator sealed its last entry, by its monotonic clock. It keeps the calendar
+	// clock going while the wall clock is behind.
+	ElapsedNs     int64 `protobuf:"varint,10,opt,name=elapsed_ns,json=elapsedNs,proto3" json:"elapsed_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -134,6 +137,13 @@ func (x *Batch) GetAudit() bool {
 		return x.Audit
 	}
 	return false
+}
+
+func (x *Batch) GetElapsedNs() int64 {
+	if x != nil {
+		return x.ElapsedNs
+	}
+	return 0
 }
 
 // Command is one request, with its defaults resolved.
@@ -602,11 +612,108 @@ func (x *SetOperatorResponse) GetHeader() *api.Header {
 	return nil
 }
 
+// EndClaimWaitRequest gives up the place in line of a Claim whose caller has gone. Only nodes send it.
+type EndClaimWaitRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *api.Meta              `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Ticket        uint64                 `protobuf:"varint,2,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndClaimWaitRequest) Reset() {
+	*x = EndClaimWaitRequest{}
+	mi := &file_ruche_store_v1_log_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndClaimWaitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndClaimWaitRequest) ProtoMessage() {}
+
+func (x *EndClaimWaitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_log_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndClaimWaitRequest.ProtoReflect.Descriptor instead.
+func (*EndClaimWaitRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_log_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *EndClaimWaitRequest) GetMeta() *api.Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *EndClaimWaitRequest) GetTicket() uint64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+type EndClaimWaitResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *api.Header            `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndClaimWaitResponse) Reset() {
+	*x = EndClaimWaitResponse{}
+	mi := &file_ruche_store_v1_log_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndClaimWaitResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndClaimWaitResponse) ProtoMessage() {}
+
+func (x *EndClaimWaitResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_log_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndClaimWaitResponse.ProtoReflect.Descriptor instead.
+func (*EndClaimWaitResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_log_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *EndClaimWaitResponse) GetHeader() *api.Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
 var File_ruche_store_v1_log_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\n" +
-	"\x18ruche/store/v1/log.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x17ruche/v1/envelope.proto\"\x9b\x02\n" +
+	"\x18ruche/store/v1/log.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x17ruche/v1/envelope.proto\"\xba\x02\n" +
 	"\x05Batch\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x19\n" +
@@ -616,7 +723,10 @@ const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\x05begin\x18\x06 \x01(\tR\x05begin\x121\n" +
 	"\agenesis\x18\a \x01(\v2\x17.ruche.store.v1.GenesisR\agenesis\x12\x1c\n" +
 	"\tcommitted\x18\b \x01(\x04R\tcommitted\x12\x14\n" +
-	"\x05audit\x18\t \x01(\bR\x05audit\"\x96\x01\n" +
+	"\x05audit\x18\t \x01(\bR\x05audit\x12\x1d\n" +
+	"\n" +
+	"elapsed_ns\x18\n" +
+	" \x01(\x03R\telapsedNs\"\x96\x01\n" +
 	"\aCommand\x12\x1c\n" +
 	"\toperation\x18\x01 \x01(\tR\toperation\x12\x1e\n" +
 	"\n" +
@@ -649,6 +759,11 @@ const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\n" +
 	"token_hash\x18\x02 \x01(\tR\ttokenHash\"?\n" +
 	"\x13SetOperatorResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\"Q\n" +
+	"\x13EndClaimWaitRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x16\n" +
+	"\x06ticket\x18\x02 \x01(\x04R\x06ticket\"@\n" +
+	"\x14EndClaimWaitResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06headerB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
 
 var (
@@ -663,40 +778,44 @@ func file_ruche_store_v1_log_proto_rawDescGZIP() []byte {
 	return file_ruche_store_v1_log_proto_rawDescData
 }
 
-var file_ruche_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_ruche_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_ruche_store_v1_log_proto_goTypes = []any{
-	(*Batch)(nil),               // 0: ruche.store.v1.Batch
-	(*Command)(nil),             // 1: ruche.store.v1.Command
-	(*Genesis)(nil),             // 2: ruche.store.v1.Genesis
-	(*JoinRequest)(nil),         // 3: ruche.store.v1.JoinRequest
-	(*JoinResponse)(nil),        // 4: ruche.store.v1.JoinResponse
-	(*UpdateNodeRequest)(nil),   // 5: ruche.store.v1.UpdateNodeRequest
-	(*UpdateNodeResponse)(nil),  // 6: ruche.store.v1.UpdateNodeResponse
-	(*SetOperatorRequest)(nil),  // 7: ruche.store.v1.SetOperatorRequest
-	(*SetOperatorResponse)(nil), // 8: ruche.store.v1.SetOperatorResponse
-	(*Node)(nil),                // 9: ruche.store.v1.Node
-	(*Limits)(nil),              // 10: ruche.store.v1.Limits
-	(*api.Meta)(nil),            // 11: ruche.v1.Meta
-	(*api.Header)(nil),          // 12: ruche.v1.Header
+	(*Batch)(nil),                // 0: ruche.store.v1.Batch
+	(*Command)(nil),              // 1: ruche.store.v1.Command
+	(*Genesis)(nil),              // 2: ruche.store.v1.Genesis
+	(*JoinRequest)(nil),          // 3: ruche.store.v1.JoinRequest
+	(*JoinResponse)(nil),         // 4: ruche.store.v1.JoinResponse
+	(*UpdateNodeRequest)(nil),    // 5: ruche.store.v1.UpdateNodeRequest
+	(*UpdateNodeResponse)(nil),   // 6: ruche.store.v1.UpdateNodeResponse
+	(*SetOperatorRequest)(nil),   // 7: ruche.store.v1.SetOperatorRequest
+	(*SetOperatorResponse)(nil),  // 8: ruche.store.v1.SetOperatorResponse
+	(*EndClaimWaitRequest)(nil),  // 9: ruche.store.v1.EndClaimWaitRequest
+	(*EndClaimWaitResponse)(nil), // 10: ruche.store.v1.EndClaimWaitResponse
+	(*Node)(nil),                 // 11: ruche.store.v1.Node
+	(*Limits)(nil),               // 12: ruche.store.v1.Limits
+	(*api.Meta)(nil),             // 13: ruche.v1.Meta
+	(*api.Header)(nil),           // 14: ruche.v1.Header
 }
 var file_ruche_store_v1_log_proto_depIdxs = []int32{
 	1,  // 0: ruche.store.v1.Batch.commands:type_name -> ruche.store.v1.Command
 	2,  // 1: ruche.store.v1.Batch.genesis:type_name -> ruche.store.v1.Genesis
-	9,  // 2: ruche.store.v1.Genesis.node:type_name -> ruche.store.v1.Node
-	10, // 3: ruche.store.v1.Genesis.limits:type_name -> ruche.store.v1.Limits
-	11, // 4: ruche.store.v1.JoinRequest.meta:type_name -> ruche.v1.Meta
-	9,  // 5: ruche.store.v1.JoinRequest.node:type_name -> ruche.store.v1.Node
-	12, // 6: ruche.store.v1.JoinResponse.header:type_name -> ruche.v1.Header
-	11, // 7: ruche.store.v1.UpdateNodeRequest.meta:type_name -> ruche.v1.Meta
-	9,  // 8: ruche.store.v1.UpdateNodeRequest.node:type_name -> ruche.store.v1.Node
-	12, // 9: ruche.store.v1.UpdateNodeResponse.header:type_name -> ruche.v1.Header
-	11, // 10: ruche.store.v1.SetOperatorRequest.meta:type_name -> ruche.v1.Meta
-	12, // 11: ruche.store.v1.SetOperatorResponse.header:type_name -> ruche.v1.Header
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 2: ruche.store.v1.Genesis.node:type_name -> ruche.store.v1.Node
+	12, // 3: ruche.store.v1.Genesis.limits:type_name -> ruche.store.v1.Limits
+	13, // 4: ruche.store.v1.JoinRequest.meta:type_name -> ruche.v1.Meta
+	11, // 5: ruche.store.v1.JoinRequest.node:type_name -> ruche.store.v1.Node
+	14, // 6: ruche.store.v1.JoinResponse.header:type_name -> ruche.v1.Header
+	13, // 7: ruche.store.v1.UpdateNodeRequest.meta:type_name -> ruche.v1.Meta
+	11, // 8: ruche.store.v1.UpdateNodeRequest.node:type_name -> ruche.store.v1.Node
+	14, // 9: ruche.store.v1.UpdateNodeResponse.header:type_name -> ruche.v1.Header
+	13, // 10: ruche.store.v1.SetOperatorRequest.meta:type_name -> ruche.v1.Meta
+	14, // 11: ruche.store.v1.SetOperatorResponse.header:type_name -> ruche.v1.Header
+	13, // 12: ruche.store.v1.EndClaimWaitRequest.meta:type_name -> ruche.v1.Meta
+	14, // 13: ruche.store.v1.EndClaimWaitResponse.header:type_name -> ruche.v1.Header
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_log_proto_init() }
@@ -711,7 +830,7 @@ func file_ruche_store_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_log_proto_rawDesc), len(file_ruche_store_v1_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

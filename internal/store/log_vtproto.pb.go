@@ -49,6 +49,11 @@ func (m *Batch) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.ElapsedNs != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ElapsedNs))
+		i--
+		dAtA[i] = 0x50
+	}
 	if m.Audit {
 		i--
 		if m.Audit {
@@ -298,6 +303,9 @@ func (m *Batch) SizeVT() (n int) {
 	}
 	if m.Audit {
 		n += 2
+	}
+	if m.ElapsedNs != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.ElapsedNs))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -612,6 +620,25 @@ func (m *Batch) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Audit = bool(v != 0)
+		case 10:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ElapsedNs", wireType)
+			}
+			m.ElapsedNs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ElapsedNs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -40,7 +40,12 @@ type Report struct {
 	// The peer addresses of those that it hears from, so that nodes which have all moved need only one in common.
 	Contacts []string `protobuf:"bytes,10,rep,name=contacts,proto3" json:"contacts,omitempty"`
 	// The term whose leader has fallen silent and now refuses connections; 0 if that is not so.
-	VacantTerm    uint64 `protobuf:"varint,11,opt,name=vacant_term,json=vacantTerm,proto3" json:"vacant_term,omitempty"`
+	VacantTerm uint64 `protobuf:"varint,11,opt,name=vacant_term,json=vacantTerm,proto3" json:"vacant_term,omitempty"`
+	// Its wall clock as it made this report.
+	WallMs int64 `protobuf:"varint,20,opt,name=wall_ms,json=wallMs,proto3" json:"wall_ms,omitempty"`
+	// The last epoch that it led, and the cluster clock as it last read it then.
+	ClockEpoch    uint64 `protobuf:"varint,21,opt,name=clock_epoch,json=clockEpoch,proto3" json:"clock_epoch,omitempty"`
+	ClockNs       int64  `protobuf:"varint,22,opt,name=clock_ns,json=clockNs,proto3" json:"clock_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -152,6 +157,27 @@ func (x *Report) GetVacantTerm() uint64 {
 	return 0
 }
 
+func (x *Report) GetWallMs() int64 {
+	if x != nil {
+		return x.WallMs
+	}
+	return 0
+}
+
+func (x *Report) GetClockEpoch() uint64 {
+	if x != nil {
+		return x.ClockEpoch
+	}
+	return 0
+}
+
+func (x *Report) GetClockNs() int64 {
+	if x != nil {
+		return x.ClockNs
+	}
+	return 0
+}
+
 // Audit is the digest of a replica's state after one log entry.
 type Audit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -209,7 +235,7 @@ var File_ruche_store_v1_report_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"\n" +
-	"\x1bruche/store/v1/report.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x13ruche/v1/node.proto\"\xfc\x02\n" +
+	"\x1bruche/store/v1/report.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x13ruche/v1/node.proto\"\xd1\x03\n" +
 	"\x06Report\x12(\n" +
 	"\x04node\x18\x01 \x01(\v2\x14.ruche.store.v1.NodeR\x04node\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.ruche.v1.RoleR\x04role\x12\x14\n" +
@@ -224,7 +250,11 @@ const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"\bcontacts\x18\n" +
 	" \x03(\tR\bcontacts\x12\x1f\n" +
 	"\vvacant_term\x18\v \x01(\x04R\n" +
-	"vacantTerm\"5\n" +
+	"vacantTerm\x12\x17\n" +
+	"\awall_ms\x18\x14 \x01(\x03R\x06wallMs\x12\x1f\n" +
+	"\vclock_epoch\x18\x15 \x01(\x04R\n" +
+	"clockEpoch\x12\x19\n" +
+	"\bclock_ns\x18\x16 \x01(\x03R\aclockNs\"5\n" +
 	"\x05Audit\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digestB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"

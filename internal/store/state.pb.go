@@ -22,6 +22,75 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type CleanupKind int32
+
+const (
+	CleanupKind_CLEANUP_KIND_UNSPECIFIED CleanupKind = 0
+	// The target is an agent.
+	CleanupKind_CLEANUP_KIND_REVOKE_AGENT CleanupKind = 1
+	CleanupKind_CLEANUP_KIND_REMOVE_AGENT CleanupKind = 2
+	// The target is a job, a queue, or # and a message's id.
+	CleanupKind_CLEANUP_KIND_CANCEL CleanupKind = 3
+	// The target is a job.
+	CleanupKind_CLEANUP_KIND_DROP_JOB     CleanupKind = 4
+	CleanupKind_CLEANUP_KIND_REMOVE_SWARM CleanupKind = 5
+	// The target is a client's serial.
+	CleanupKind_CLEANUP_KIND_FORGET_CALLS CleanupKind = 6
+	// Gives a Job record to each job from feature level 1.
+	CleanupKind_CLEANUP_KIND_RECORD_JOBS CleanupKind = 7
+)
+
+// Enum value maps for CleanupKind.
+var (
+	CleanupKind_name = map[int32]string{
+		0: "CLEANUP_KIND_UNSPECIFIED",
+		1: "CLEANUP_KIND_REVOKE_AGENT",
+		2: "CLEANUP_KIND_REMOVE_AGENT",
+		3: "CLEANUP_KIND_CANCEL",
+		4: "CLEANUP_KIND_DROP_JOB",
+		5: "CLEANUP_KIND_REMOVE_SWARM",
+		6: "CLEANUP_KIND_FORGET_CALLS",
+		7: "CLEANUP_KIND_RECORD_JOBS",
+	}
+	CleanupKind_value = map[string]int32{
+		"CLEANUP_KIND_UNSPECIFIED":  0,
+		"CLEANUP_KIND_REVOKE_AGENT": 1,
+		"CLEANUP_KIND_REMOVE_AGENT": 2,
+		"CLEANUP_KIND_CANCEL":       3,
+		"CLEANUP_KIND_DROP_JOB":     4,
+		"CLEANUP_KIND_REMOVE_SWARM": 5,
+		"CLEANUP_KIND_FORGET_CALLS": 6,
+		"CLEANUP_KIND_RECORD_JOBS":  7,
+	}
+)
+
+func (x CleanupKind) Enum() *CleanupKind {
+	p := new(CleanupKind)
+	*p = x
+	return p
+}
+
+func (x CleanupKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CleanupKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_ruche_store_v1_state_proto_enumTypes[0].Descriptor()
+}
+
+func (CleanupKind) Type() protoreflect.EnumType {
+	return &file_ruche_store_v1_state_proto_enumTypes[0]
+}
+
+func (x CleanupKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CleanupKind.Descriptor instead.
+func (CleanupKind) EnumDescriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{0}
+}
+
 // Root opens a snapshot.
 type Root struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -29,11 +98,12 @@ type Root struct {
 	CaHash    string                 `protobuf:"bytes,2,opt,name=ca_hash,json=caHash,proto3" json:"ca_hash,omitempty"`
 	Epoch     uint64                 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// A node's name.
-	Coordinator string  `protobuf:"bytes,4,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
-	Revision    uint64  `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
-	ClockNs     int64   `protobuf:"varint,6,opt,name=clock_ns,json=clockNs,proto3" json:"clock_ns,omitempty"`
-	WallMs      int64   `protobuf:"varint,7,opt,name=wall_ms,json=wallMs,proto3" json:"wall_ms,omitempty"`
-	Limits      *Limits `protobuf:"bytes,8,opt,name=limits,proto3" json:"limits,omitempty"`
+	Coordinator string `protobuf:"bytes,4,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
+	Revision    uint64 `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The cluster clock.
+	ClockNs int64   `protobuf:"varint,6,opt,name=clock_ns,json=clockNs,proto3" json:"clock_ns,omitempty"`
+	WallMs  int64   `protobuf:"varint,7,opt,name=wall_ms,json=wallMs,proto3" json:"wall_ms,omitempty"`
+	Limits  *Limits `protobuf:"bytes,8,opt,name=limits,proto3" json:"limits,omitempty"`
 	// A call born before this revision may belong to a client that has been forgotten.
 	Horizon uint64 `protobuf:"varint,9,opt,name=horizon,proto3" json:"horizon,omitempty"`
 	// Numbers the records that take no revision.
@@ -45,8 +115,17 @@ type Root struct {
 	// Counts the changes to the list of nodes.
 	Membership uint64 `protobuf:"varint,13,opt,name=membership,proto3" json:"membership,omitempty"`
 	// The feature level in force. Every node had it when it was set.
-	Level         uint32 `protobuf:"varint,14,opt,name=level,proto3" json:"level,omitempty"`
-	BackupMs      int64  `protobuf:"varint,15,opt,name=backup_ms,json=backupMs,proto3" json:"backup_ms,omitempty"`
+	Level    uint32 `protobuf:"varint,14,opt,name=level,proto3" json:"level,omitempty"`
+	BackupMs int64  `protobuf:"varint,15,opt,name=backup_ms,json=backupMs,proto3" json:"backup_ms,omitempty"`
+	// The calendar clock is the cluster clock plus this.
+	CalendarLeadNs int64 `protobuf:"varint,16,opt,name=calendar_lead_ns,json=calendarLeadNs,proto3" json:"calendar_lead_ns,omitempty"`
+	// The wall time at which the calendar clock read 0.
+	CalendarOriginNs int64 `protobuf:"varint,17,opt,name=calendar_origin_ns,json=calendarOriginNs,proto3" json:"calendar_origin_ns,omitempty"`
+	EpochBeganNs     int64 `protobuf:"varint,18,opt,name=epoch_began_ns,json=epochBeganNs,proto3" json:"epoch_began_ns,omitempty"`
+	// When the cluster was restored from a backup. No retention counts from earlier.
+	RestoredNs int64 `protobuf:"varint,19,opt,name=restored_ns,json=restoredNs,proto3" json:"restored_ns,omitempty"`
+	// The tokens that came with the backup do not work until an operator admits them.
+	TokensHeld    bool `protobuf:"varint,20,opt,name=tokens_held,json=tokensHeld,proto3" json:"tokens_held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +263,41 @@ func (x *Root) GetBackupMs() int64 {
 		return x.BackupMs
 	}
 	return 0
+}
+
+func (x *Root) GetCalendarLeadNs() int64 {
+	if x != nil {
+		return x.CalendarLeadNs
+	}
+	return 0
+}
+
+func (x *Root) GetCalendarOriginNs() int64 {
+	if x != nil {
+		return x.CalendarOriginNs
+	}
+	return 0
+}
+
+func (x *Root) GetEpochBeganNs() int64 {
+	if x != nil {
+		return x.EpochBeganNs
+	}
+	return 0
+}
+
+func (x *Root) GetRestoredNs() int64 {
+	if x != nil {
+		return x.RestoredNs
+	}
+	return 0
+}
+
+func (x *Root) GetTokensHeld() bool {
+	if x != nil {
+		return x.TokensHeld
+	}
+	return false
 }
 
 type Limits struct {
@@ -495,8 +609,10 @@ type Swarm struct {
 	Record string `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
 	// When a scratch swarm is removed.
 	EndsNs int64 `protobuf:"varint,3,opt,name=ends_ns,json=endsNs,proto3" json:"ends_ns,omitempty"`
-	// Counts the deliveries that retention has dropped.
-	Dropped       uint64 `protobuf:"varint,4,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	// Counts the deliveries that have been dropped.
+	Dropped uint64 `protobuf:"varint,4,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	// A ruche.v1.Limits with those that have been set for this swarm.
+	Limits        []byte `protobuf:"bytes,5,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -559,6 +675,13 @@ func (x *Swarm) GetDropped() uint64 {
 	return 0
 }
 
+func (x *Swarm) GetLimits() []byte {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
 type Agent struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -574,8 +697,16 @@ type Agent struct {
 	// The token before the last rotation, and when it stops working.
 	OldTokenHash   []byte `protobuf:"bytes,10,opt,name=old_token_hash,json=oldTokenHash,proto3" json:"old_token_hash,omitempty"`
 	OldTokenEndsMs int64  `protobuf:"varint,11,opt,name=old_token_ends_ms,json=oldTokenEndsMs,proto3" json:"old_token_ends_ms,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Its token came with a backup.
+	Restored bool `protobuf:"varint,12,opt,name=restored,proto3" json:"restored,omitempty"`
+	// It is retired once it has been without a lease for a while.
+	Ephemeral bool `protobuf:"varint,13,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
+	// While an ephemeral agent has no lease: from when a new one may take its place, and when it is retired
+	// in any case. Both are on the cluster clock.
+	ReplaceableNs int64 `protobuf:"varint,14,opt,name=replaceable_ns,json=replaceableNs,proto3" json:"replaceable_ns,omitempty"`
+	RetiresNs     int64 `protobuf:"varint,15,opt,name=retires_ns,json=retiresNs,proto3" json:"retires_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Agent) Reset() {
@@ -685,17 +816,49 @@ func (x *Agent) GetOldTokenEndsMs() int64 {
 	return 0
 }
 
+func (x *Agent) GetRestored() bool {
+	if x != nil {
+		return x.Restored
+	}
+	return false
+}
+
+func (x *Agent) GetEphemeral() bool {
+	if x != nil {
+		return x.Ephemeral
+	}
+	return false
+}
+
+func (x *Agent) GetReplaceableNs() int64 {
+	if x != nil {
+		return x.ReplaceableNs
+	}
+	return 0
+}
+
+func (x *Agent) GetRetiresNs() int64 {
+	if x != nil {
+		return x.RetiresNs
+	}
+	return 0
+}
+
 type Enrolment struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Serial        uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
-	Swarm         string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
-	TokenHash     []byte                 `protobuf:"bytes,3,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
-	NamePrefix    string                 `protobuf:"bytes,4,opt,name=name_prefix,json=namePrefix,proto3" json:"name_prefix,omitempty"`
-	Groups        []string               `protobuf:"bytes,5,rep,name=groups,proto3" json:"groups,omitempty"`
-	Grants        []*Grant               `protobuf:"bytes,6,rep,name=grants,proto3" json:"grants,omitempty"`
-	Count         uint32                 `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
-	Used          uint32                 `protobuf:"varint,8,opt,name=used,proto3" json:"used,omitempty"`
-	ExpiresMs     int64                  `protobuf:"varint,9,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Serial     uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Swarm      string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	TokenHash  []byte                 `protobuf:"bytes,3,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
+	NamePrefix string                 `protobuf:"bytes,4,opt,name=name_prefix,json=namePrefix,proto3" json:"name_prefix,omitempty"`
+	Groups     []string               `protobuf:"bytes,5,rep,name=groups,proto3" json:"groups,omitempty"`
+	Grants     []*Grant               `protobuf:"bytes,6,rep,name=grants,proto3" json:"grants,omitempty"`
+	Count      uint32                 `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
+	Used       uint32                 `protobuf:"varint,8,opt,name=used,proto3" json:"used,omitempty"`
+	ExpiresMs  int64                  `protobuf:"varint,9,opt,name=expires_ms,json=expiresMs,proto3" json:"expires_ms,omitempty"`
+	// Its ephemeral agents that have been retired. They no longer count against `count`.
+	Retired uint32 `protobuf:"varint,10,opt,name=retired,proto3" json:"retired,omitempty"`
+	// Its token came with a backup.
+	Restored      bool `protobuf:"varint,11,opt,name=restored,proto3" json:"restored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -791,6 +954,20 @@ func (x *Enrolment) GetExpiresMs() int64 {
 		return x.ExpiresMs
 	}
 	return 0
+}
+
+func (x *Enrolment) GetRetired() uint32 {
+	if x != nil {
+		return x.Retired
+	}
+	return 0
+}
+
+func (x *Enrolment) GetRestored() bool {
+	if x != nil {
+		return x.Restored
+	}
+	return false
 }
 
 // SignIn lets a browser act for an agent or the operator. Each hash is of a secret.
@@ -1067,16 +1244,19 @@ func (x *AuthorityRequest) GetWithdrawn() bool {
 }
 
 type Lease struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Swarm         string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
-	Agent         string                 `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
-	Instance      string                 `protobuf:"bytes,4,opt,name=instance,proto3" json:"instance,omitempty"`
-	TtlNs         int64                  `protobuf:"varint,5,opt,name=ttl_ns,json=ttlNs,proto3" json:"ttl_ns,omitempty"`
-	DeadlineNs    int64                  `protobuf:"varint,6,opt,name=deadline_ns,json=deadlineNs,proto3" json:"deadline_ns,omitempty"`
-	Detached      bool                   `protobuf:"varint,7,opt,name=detached,proto3" json:"detached,omitempty"`
-	Queues        []string               `protobuf:"bytes,8,rep,name=queues,proto3" json:"queues,omitempty"`
-	ProgressMs    int64                  `protobuf:"varint,9,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Id       uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Swarm    string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Agent    string                 `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
+	Instance string                 `protobuf:"bytes,4,opt,name=instance,proto3" json:"instance,omitempty"`
+	TtlNs    int64                  `protobuf:"varint,5,opt,name=ttl_ns,json=ttlNs,proto3" json:"ttl_ns,omitempty"`
+	// On the cluster clock.
+	DeadlineNs int64    `protobuf:"varint,6,opt,name=deadline_ns,json=deadlineNs,proto3" json:"deadline_ns,omitempty"`
+	Detached   bool     `protobuf:"varint,7,opt,name=detached,proto3" json:"detached,omitempty"`
+	Queues     []string `protobuf:"bytes,8,rep,name=queues,proto3" json:"queues,omitempty"`
+	ProgressMs int64    `protobuf:"varint,9,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
+	// Set if it has been ended, and has yet to let go of all that it held.
+	Ending        *Ending `protobuf:"bytes,10,opt,name=ending,proto3" json:"ending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1172,6 +1352,13 @@ func (x *Lease) GetProgressMs() int64 {
 		return x.ProgressMs
 	}
 	return 0
+}
+
+func (x *Lease) GetEnding() *Ending {
+	if x != nil {
+		return x.Ending
+	}
+	return nil
 }
 
 // Loss waits for its agent's next command.
@@ -1497,7 +1684,7 @@ type Message struct {
 	Deliveries     uint32                 `protobuf:"varint,11,opt,name=deliveries,proto3" json:"deliveries,omitempty"`
 	Unfinished     uint32                 `protobuf:"varint,12,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
 	CreatedMs      int64                  `protobuf:"varint,13,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
-	// When retention starts to count. A step's is set ahead, so that it outlasts a receipt.
+	// When retention starts to count, for a message that has no job.
 	FinishedNs int64    `protobuf:"varint,14,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
 	After      []uint64 `protobuf:"varint,15,rep,packed,name=after,proto3" json:"after,omitempty"`
 	// One of its deliveries finished without completing.
@@ -1768,10 +1955,12 @@ func (x *Edge) GetSwarm() string {
 
 // Verdict is a message whose outcome has yet to reach all its dependants.
 type Verdict struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	MessageId     uint64                 `protobuf:"varint,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
-	Swarm         string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
-	Spoiled       bool                   `protobuf:"varint,3,opt,name=spoiled,proto3" json:"spoiled,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	MessageId uint64                 `protobuf:"varint,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	Swarm     string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Spoiled   bool                   `protobuf:"varint,3,opt,name=spoiled,proto3" json:"spoiled,omitempty"`
+	// The message has been requeued, and the dependants that it cancelled have yet to be restored.
+	Requeued      bool `protobuf:"varint,4,opt,name=requeued,proto3" json:"requeued,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1827,6 +2016,13 @@ func (x *Verdict) GetSpoiled() bool {
 	return false
 }
 
+func (x *Verdict) GetRequeued() bool {
+	if x != nil {
+		return x.Requeued
+	}
+	return false
+}
+
 type Delivery struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1852,12 +2048,13 @@ type Delivery struct {
 	// The revision at which it became available, or ended; 0 while it is blocked or delayed.
 	Since uint64 `protobuf:"varint,18,opt,name=since,proto3" json:"since,omitempty"`
 	// Each is 0 if it does not apply. The first is cleared once it has passed.
-	AvailableNs int64  `protobuf:"varint,19,opt,name=available_ns,json=availableNs,proto3" json:"available_ns,omitempty"`
-	ExpiresNs   int64  `protobuf:"varint,20,opt,name=expires_ns,json=expiresNs,proto3" json:"expires_ns,omitempty"`
-	DeadlineNs  int64  `protobuf:"varint,21,opt,name=deadline_ns,json=deadlineNs,proto3" json:"deadline_ns,omitempty"`
-	Checkpoint  string `protobuf:"bytes,22,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
-	Note        string `protobuf:"bytes,23,opt,name=note,proto3" json:"note,omitempty"`
-	ProgressMs  int64  `protobuf:"varint,24,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
+	AvailableNs int64 `protobuf:"varint,19,opt,name=available_ns,json=availableNs,proto3" json:"available_ns,omitempty"`
+	ExpiresNs   int64 `protobuf:"varint,20,opt,name=expires_ns,json=expiresNs,proto3" json:"expires_ns,omitempty"`
+	// On the cluster clock.
+	DeadlineNs int64  `protobuf:"varint,21,opt,name=deadline_ns,json=deadlineNs,proto3" json:"deadline_ns,omitempty"`
+	Checkpoint string `protobuf:"bytes,22,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Note       string `protobuf:"bytes,23,opt,name=note,proto3" json:"note,omitempty"`
+	ProgressMs int64  `protobuf:"varint,24,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
 	// The sender, a slash and the job.
 	Job           string `protobuf:"bytes,25,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2894,11 +3091,482 @@ func (x *Events) GetEvents() [][]byte {
 	return nil
 }
 
+// Ending says how a lease was ended.
+type Ending struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Actor string                 `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
+	Cause string                 `protobuf:"bytes,2,opt,name=cause,proto3" json:"cause,omitempty"`
+	// Its work loses an attempt.
+	Lost bool `protobuf:"varint,3,opt,name=lost,proto3" json:"lost,omitempty"`
+	// Its holder is told.
+	Imposed       bool `protobuf:"varint,4,opt,name=imposed,proto3" json:"imposed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ending) Reset() {
+	*x = Ending{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ending) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ending) ProtoMessage() {}
+
+func (x *Ending) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ending.ProtoReflect.Descriptor instead.
+func (*Ending) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Ending) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Ending) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Ending) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
+}
+
+func (x *Ending) GetImposed() bool {
+	if x != nil {
+		return x.Imposed
+	}
+	return false
+}
+
+// ReservedName is all that remains of an agent that has been removed.
+type ReservedName struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Swarm         string                 `protobuf:"bytes,1,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReservedName) Reset() {
+	*x = ReservedName{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReservedName) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReservedName) ProtoMessage() {}
+
+func (x *ReservedName) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReservedName.ProtoReflect.Descriptor instead.
+func (*ReservedName) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ReservedName) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *ReservedName) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// Job holds what a job's messages do not say.
+type Job struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Serial uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Swarm  string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	// The sender, a slash and the job.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The submissions that have begun and not ended.
+	Submissions []string `protobuf:"bytes,4,rep,name=submissions,proto3" json:"submissions,omitempty"`
+	// It has a named step, so it is kept for at least as long as a receipt.
+	HasSteps bool `protobuf:"varint,5,opt,name=has_steps,json=hasSteps,proto3" json:"has_steps,omitempty"`
+	// It has no submission and no unfinished delivery, since `finished_ns`.
+	Finished   bool  `protobuf:"varint,6,opt,name=finished,proto3" json:"finished,omitempty"`
+	FinishedNs int64 `protobuf:"varint,7,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
+	// Counts the deliveries that have been purged, by ruche.v1.DeliveryState.
+	Purged        []uint64 `protobuf:"varint,8,rep,packed,name=purged,proto3" json:"purged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Job) Reset() {
+	*x = Job{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Job) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Job) ProtoMessage() {}
+
+func (x *Job) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Job.ProtoReflect.Descriptor instead.
+func (*Job) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Job) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Job) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Job) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Job) GetSubmissions() []string {
+	if x != nil {
+		return x.Submissions
+	}
+	return nil
+}
+
+func (x *Job) GetHasSteps() bool {
+	if x != nil {
+		return x.HasSteps
+	}
+	return false
+}
+
+func (x *Job) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
+}
+
+func (x *Job) GetFinishedNs() int64 {
+	if x != nil {
+		return x.FinishedNs
+	}
+	return 0
+}
+
+func (x *Job) GetPurged() []uint64 {
+	if x != nil {
+		return x.Purged
+	}
+	return nil
+}
+
+// ClaimWaiter is the place in line of a Claim that waits.
+type ClaimWaiter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A lower ticket is served first.
+	Ticket uint64 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	Swarm  string `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Agent  string `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
+	// A hash that is the same for the caller's next try.
+	Identity  []byte      `protobuf:"bytes,4,opt,name=identity,proto3" json:"identity,omitempty"`
+	Resources []*Resource `protobuf:"bytes,5,rep,name=resources,proto3" json:"resources,omitempty"`
+	Reason    string      `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The place is given up when this epoch ends, or at this time on the cluster clock.
+	Epoch  uint64 `protobuf:"varint,7,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	EndsNs int64  `protobuf:"varint,8,opt,name=ends_ns,json=endsNs,proto3" json:"ends_ns,omitempty"`
+	// Its wait has run out, and the place is kept briefly for the next.
+	BetweenWaits bool `protobuf:"varint,9,opt,name=between_waits,json=betweenWaits,proto3" json:"between_waits,omitempty"`
+	// The claim that it waits for and that claim's agent. Empty if it waits for another waiter.
+	Fence         uint64 `protobuf:"varint,10,opt,name=fence,proto3" json:"fence,omitempty"`
+	Holder        string `protobuf:"bytes,11,opt,name=holder,proto3" json:"holder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClaimWaiter) Reset() {
+	*x = ClaimWaiter{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClaimWaiter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClaimWaiter) ProtoMessage() {}
+
+func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClaimWaiter.ProtoReflect.Descriptor instead.
+func (*ClaimWaiter) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ClaimWaiter) GetTicket() uint64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+func (x *ClaimWaiter) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *ClaimWaiter) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *ClaimWaiter) GetIdentity() []byte {
+	if x != nil {
+		return x.Identity
+	}
+	return nil
+}
+
+func (x *ClaimWaiter) GetResources() []*Resource {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *ClaimWaiter) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ClaimWaiter) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *ClaimWaiter) GetEndsNs() int64 {
+	if x != nil {
+		return x.EndsNs
+	}
+	return 0
+}
+
+func (x *ClaimWaiter) GetBetweenWaits() bool {
+	if x != nil {
+		return x.BetweenWaits
+	}
+	return false
+}
+
+func (x *ClaimWaiter) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+func (x *ClaimWaiter) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+// Cleanup is the rest of an operation that has taken effect, and is too large for one entry.
+type Cleanup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Cleanups take turns, the lowest first.
+	Turn   uint64      `protobuf:"varint,1,opt,name=turn,proto3" json:"turn,omitempty"`
+	Kind   CleanupKind `protobuf:"varint,2,opt,name=kind,proto3,enum=ruche.store.v1.CleanupKind" json:"kind,omitempty"`
+	Swarm  string      `protobuf:"bytes,3,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Target string      `protobuf:"bytes,4,opt,name=target,proto3" json:"target,omitempty"`
+	Actor  string      `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
+	Cause  string      `protobuf:"bytes,6,opt,name=cause,proto3" json:"cause,omitempty"`
+	// It has got as far as `next_id` or `next_name`, and ends with `last_id`.
+	NextId        uint64 `protobuf:"varint,7,opt,name=next_id,json=nextId,proto3" json:"next_id,omitempty"`
+	NextName      string `protobuf:"bytes,8,opt,name=next_name,json=nextName,proto3" json:"next_name,omitempty"`
+	LastId        uint64 `protobuf:"varint,9,opt,name=last_id,json=lastId,proto3" json:"last_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cleanup) Reset() {
+	*x = Cleanup{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cleanup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cleanup) ProtoMessage() {}
+
+func (x *Cleanup) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
+func (*Cleanup) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *Cleanup) GetTurn() uint64 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+func (x *Cleanup) GetKind() CleanupKind {
+	if x != nil {
+		return x.Kind
+	}
+	return CleanupKind_CLEANUP_KIND_UNSPECIFIED
+}
+
+func (x *Cleanup) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Cleanup) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Cleanup) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Cleanup) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Cleanup) GetNextId() uint64 {
+	if x != nil {
+		return x.NextId
+	}
+	return 0
+}
+
+func (x *Cleanup) GetNextName() string {
+	if x != nil {
+		return x.NextName
+	}
+	return ""
+}
+
+func (x *Cleanup) GetLastId() uint64 {
+	if x != nil {
+		return x.LastId
+	}
+	return 0
+}
+
 var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xad\x03\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xed\x04\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -2918,7 +3586,14 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"membership\x18\r \x01(\x04R\n" +
 	"membership\x12\x14\n" +
 	"\x05level\x18\x0e \x01(\rR\x05level\x12\x1b\n" +
-	"\tbackup_ms\x18\x0f \x01(\x03R\bbackupMs\"\x94\x04\n" +
+	"\tbackup_ms\x18\x0f \x01(\x03R\bbackupMs\x12(\n" +
+	"\x10calendar_lead_ns\x18\x10 \x01(\x03R\x0ecalendarLeadNs\x12,\n" +
+	"\x12calendar_origin_ns\x18\x11 \x01(\x03R\x10calendarOriginNs\x12$\n" +
+	"\x0eepoch_began_ns\x18\x12 \x01(\x03R\fepochBeganNs\x12\x1f\n" +
+	"\vrestored_ns\x18\x13 \x01(\x03R\n" +
+	"restoredNs\x12\x1f\n" +
+	"\vtokens_held\x18\x14 \x01(\bR\n" +
+	"tokensHeld\"\x94\x04\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"body_bytes\x18\x01 \x01(\x04R\tbodyBytes\x12\x1d\n" +
@@ -2957,12 +3632,13 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"secretHash\x12\x1d\n" +
 	"\n" +
 	"expires_ms\x18\x02 \x01(\x03R\texpiresMs\x12\x17\n" +
-	"\anode_id\x18\x03 \x01(\tR\x06nodeId\"f\n" +
+	"\anode_id\x18\x03 \x01(\tR\x06nodeId\"~\n" +
 	"\x05Swarm\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06record\x18\x02 \x01(\tR\x06record\x12\x17\n" +
 	"\aends_ns\x18\x03 \x01(\x03R\x06endsNs\x12\x18\n" +
-	"\adropped\x18\x04 \x01(\x04R\adropped\"\xcf\x02\n" +
+	"\adropped\x18\x04 \x01(\x04R\adropped\x12\x16\n" +
+	"\x06limits\x18\x05 \x01(\fR\x06limits\"\xcf\x03\n" +
 	"\x05Agent\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
@@ -2977,7 +3653,12 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\tenrolment\x18\t \x01(\x04R\tenrolment\x12$\n" +
 	"\x0eold_token_hash\x18\n" +
 	" \x01(\fR\foldTokenHash\x12)\n" +
-	"\x11old_token_ends_ms\x18\v \x01(\x03R\x0eoldTokenEndsMs\"\x89\x02\n" +
+	"\x11old_token_ends_ms\x18\v \x01(\x03R\x0eoldTokenEndsMs\x12\x1a\n" +
+	"\brestored\x18\f \x01(\bR\brestored\x12\x1c\n" +
+	"\tephemeral\x18\r \x01(\bR\tephemeral\x12%\n" +
+	"\x0ereplaceable_ns\x18\x0e \x01(\x03R\rreplaceableNs\x12\x1d\n" +
+	"\n" +
+	"retires_ns\x18\x0f \x01(\x03R\tretiresNs\"\xbf\x02\n" +
 	"\tEnrolment\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x1d\n" +
@@ -2990,7 +3671,10 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05count\x18\a \x01(\rR\x05count\x12\x12\n" +
 	"\x04used\x18\b \x01(\rR\x04used\x12\x1d\n" +
 	"\n" +
-	"expires_ms\x18\t \x01(\x03R\texpiresMs\"\xd7\x01\n" +
+	"expires_ms\x18\t \x01(\x03R\texpiresMs\x12\x18\n" +
+	"\aretired\x18\n" +
+	" \x01(\rR\aretired\x12\x1a\n" +
+	"\brestored\x18\v \x01(\bR\brestored\"\xd7\x01\n" +
 	"\x06SignIn\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\x04R\x05owner\x12\x1d\n" +
@@ -3019,7 +3703,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"finishedNs\x12\x16\n" +
 	"\x06stated\x18\n" +
 	" \x01(\bR\x06stated\x12\x1c\n" +
-	"\twithdrawn\x18\v \x01(\bR\twithdrawn\"\xec\x01\n" +
+	"\twithdrawn\x18\v \x01(\bR\twithdrawn\"\x9c\x02\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
@@ -3031,7 +3715,9 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\bdetached\x18\a \x01(\bR\bdetached\x12\x16\n" +
 	"\x06queues\x18\b \x03(\tR\x06queues\x12\x1f\n" +
 	"\vprogress_ms\x18\t \x01(\x03R\n" +
-	"progressMs\"\xe6\x01\n" +
+	"progressMs\x12.\n" +
+	"\x06ending\x18\n" +
+	" \x01(\v2\x16.ruche.store.v1.EndingR\x06ending\"\xe6\x01\n" +
 	"\x04Loss\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x04R\x05fence\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
@@ -3093,12 +3779,13 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x04Edge\x12\"\n" +
 	"\fprerequisite\x18\x01 \x01(\x04R\fprerequisite\x12\x1c\n" +
 	"\tdependant\x18\x02 \x01(\x04R\tdependant\x12\x14\n" +
-	"\x05swarm\x18\x03 \x01(\tR\x05swarm\"X\n" +
+	"\x05swarm\x18\x03 \x01(\tR\x05swarm\"t\n" +
 	"\aVerdict\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\x04R\tmessageId\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x18\n" +
-	"\aspoiled\x18\x03 \x01(\bR\aspoiled\"\xc3\x05\n" +
+	"\aspoiled\x18\x03 \x01(\bR\aspoiled\x12\x1a\n" +
+	"\brequeued\x18\x04 \x01(\bR\brequeued\"\xc3\x05\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -3211,7 +3898,57 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x06Events\x12\x14\n" +
 	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x1c\n" +
 	"\tcompacted\x18\x02 \x01(\x04R\tcompacted\x12\x16\n" +
-	"\x06events\x18\x03 \x03(\fR\x06eventsB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
+	"\x06events\x18\x03 \x03(\fR\x06events\"b\n" +
+	"\x06Ending\x12\x14\n" +
+	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x14\n" +
+	"\x05cause\x18\x02 \x01(\tR\x05cause\x12\x12\n" +
+	"\x04lost\x18\x03 \x01(\bR\x04lost\x12\x18\n" +
+	"\aimposed\x18\x04 \x01(\bR\aimposed\"8\n" +
+	"\fReservedName\x12\x14\n" +
+	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xdb\x01\n" +
+	"\x03Job\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12 \n" +
+	"\vsubmissions\x18\x04 \x03(\tR\vsubmissions\x12\x1b\n" +
+	"\thas_steps\x18\x05 \x01(\bR\bhasSteps\x12\x1a\n" +
+	"\bfinished\x18\x06 \x01(\bR\bfinished\x12\x1f\n" +
+	"\vfinished_ns\x18\a \x01(\x03R\n" +
+	"finishedNs\x12\x16\n" +
+	"\x06purged\x18\b \x03(\x04R\x06purged\"\xbf\x02\n" +
+	"\vClaimWaiter\x12\x16\n" +
+	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
+	"\x05agent\x18\x03 \x01(\tR\x05agent\x12\x1a\n" +
+	"\bidentity\x18\x04 \x01(\fR\bidentity\x126\n" +
+	"\tresources\x18\x05 \x03(\v2\x18.ruche.store.v1.ResourceR\tresources\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05epoch\x18\a \x01(\x04R\x05epoch\x12\x17\n" +
+	"\aends_ns\x18\b \x01(\x03R\x06endsNs\x12#\n" +
+	"\rbetween_waits\x18\t \x01(\bR\fbetweenWaits\x12\x14\n" +
+	"\x05fence\x18\n" +
+	" \x01(\x04R\x05fence\x12\x16\n" +
+	"\x06holder\x18\v \x01(\tR\x06holder\"\xf7\x01\n" +
+	"\aCleanup\x12\x12\n" +
+	"\x04turn\x18\x01 \x01(\x04R\x04turn\x12/\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x1b.ruche.store.v1.CleanupKindR\x04kind\x12\x14\n" +
+	"\x05swarm\x18\x03 \x01(\tR\x05swarm\x12\x16\n" +
+	"\x06target\x18\x04 \x01(\tR\x06target\x12\x14\n" +
+	"\x05actor\x18\x05 \x01(\tR\x05actor\x12\x14\n" +
+	"\x05cause\x18\x06 \x01(\tR\x05cause\x12\x17\n" +
+	"\anext_id\x18\a \x01(\x04R\x06nextId\x12\x1b\n" +
+	"\tnext_name\x18\b \x01(\tR\bnextName\x12\x17\n" +
+	"\alast_id\x18\t \x01(\x04R\x06lastId*\xf9\x01\n" +
+	"\vCleanupKind\x12\x1c\n" +
+	"\x18CLEANUP_KIND_UNSPECIFIED\x10\x00\x12\x1d\n" +
+	"\x19CLEANUP_KIND_REVOKE_AGENT\x10\x01\x12\x1d\n" +
+	"\x19CLEANUP_KIND_REMOVE_AGENT\x10\x02\x12\x17\n" +
+	"\x13CLEANUP_KIND_CANCEL\x10\x03\x12\x19\n" +
+	"\x15CLEANUP_KIND_DROP_JOB\x10\x04\x12\x1d\n" +
+	"\x19CLEANUP_KIND_REMOVE_SWARM\x10\x05\x12\x1d\n" +
+	"\x19CLEANUP_KIND_FORGET_CALLS\x10\x06\x12\x1c\n" +
+	"\x18CLEANUP_KIND_RECORD_JOBS\x10\aB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
 
 var (
 	file_ruche_store_v1_state_proto_rawDescOnce sync.Once
@@ -3225,64 +3962,74 @@ func file_ruche_store_v1_state_proto_rawDescGZIP() []byte {
 	return file_ruche_store_v1_state_proto_rawDescData
 }
 
-var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_ruche_store_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_ruche_store_v1_state_proto_goTypes = []any{
-	(*Root)(nil),             // 0: ruche.store.v1.Root
-	(*Limits)(nil),           // 1: ruche.store.v1.Limits
-	(*Node)(nil),             // 2: ruche.store.v1.Node
-	(*Invite)(nil),           // 3: ruche.store.v1.Invite
-	(*Swarm)(nil),            // 4: ruche.store.v1.Swarm
-	(*Agent)(nil),            // 5: ruche.store.v1.Agent
-	(*Enrolment)(nil),        // 6: ruche.store.v1.Enrolment
-	(*SignIn)(nil),           // 7: ruche.store.v1.SignIn
-	(*Grant)(nil),            // 8: ruche.store.v1.Grant
-	(*AuthorityRequest)(nil), // 9: ruche.store.v1.AuthorityRequest
-	(*Lease)(nil),            // 10: ruche.store.v1.Lease
-	(*Loss)(nil),             // 11: ruche.store.v1.Loss
-	(*Claim)(nil),            // 12: ruche.store.v1.Claim
-	(*Resource)(nil),         // 13: ruche.store.v1.Resource
-	(*Inbox)(nil),            // 14: ruche.store.v1.Inbox
-	(*Message)(nil),          // 15: ruche.store.v1.Message
-	(*Edge)(nil),             // 16: ruche.store.v1.Edge
-	(*Verdict)(nil),          // 17: ruche.store.v1.Verdict
-	(*Delivery)(nil),         // 18: ruche.store.v1.Delivery
-	(*Attempt)(nil),          // 19: ruche.store.v1.Attempt
-	(*Entry)(nil),            // 20: ruche.store.v1.Entry
-	(*Tombstone)(nil),        // 21: ruche.store.v1.Tombstone
-	(*Conflict)(nil),         // 22: ruche.store.v1.Conflict
-	(*Outcome)(nil),          // 23: ruche.store.v1.Outcome
-	(*Receipt)(nil),          // 24: ruche.store.v1.Receipt
-	(*Client)(nil),           // 25: ruche.store.v1.Client
-	(*Call)(nil),             // 26: ruche.store.v1.Call
-	(*Events)(nil),           // 27: ruche.store.v1.Events
-	(api.Action)(0),          // 28: ruche.v1.Action
-	(api.RequestState)(0),    // 29: ruche.v1.RequestState
-	(api.DeliveryState)(0),   // 30: ruche.v1.DeliveryState
-	(api.Outcome)(0),         // 31: ruche.v1.Outcome
-	(api.ConflictKind)(0),    // 32: ruche.v1.ConflictKind
-	(api.Resolution)(0),      // 33: ruche.v1.Resolution
+	(CleanupKind)(0),         // 0: ruche.store.v1.CleanupKind
+	(*Root)(nil),             // 1: ruche.store.v1.Root
+	(*Limits)(nil),           // 2: ruche.store.v1.Limits
+	(*Node)(nil),             // 3: ruche.store.v1.Node
+	(*Invite)(nil),           // 4: ruche.store.v1.Invite
+	(*Swarm)(nil),            // 5: ruche.store.v1.Swarm
+	(*Agent)(nil),            // 6: ruche.store.v1.Agent
+	(*Enrolment)(nil),        // 7: ruche.store.v1.Enrolment
+	(*SignIn)(nil),           // 8: ruche.store.v1.SignIn
+	(*Grant)(nil),            // 9: ruche.store.v1.Grant
+	(*AuthorityRequest)(nil), // 10: ruche.store.v1.AuthorityRequest
+	(*Lease)(nil),            // 11: ruche.store.v1.Lease
+	(*Loss)(nil),             // 12: ruche.store.v1.Loss
+	(*Claim)(nil),            // 13: ruche.store.v1.Claim
+	(*Resource)(nil),         // 14: ruche.store.v1.Resource
+	(*Inbox)(nil),            // 15: ruche.store.v1.Inbox
+	(*Message)(nil),          // 16: ruche.store.v1.Message
+	(*Edge)(nil),             // 17: ruche.store.v1.Edge
+	(*Verdict)(nil),          // 18: ruche.store.v1.Verdict
+	(*Delivery)(nil),         // 19: ruche.store.v1.Delivery
+	(*Attempt)(nil),          // 20: ruche.store.v1.Attempt
+	(*Entry)(nil),            // 21: ruche.store.v1.Entry
+	(*Tombstone)(nil),        // 22: ruche.store.v1.Tombstone
+	(*Conflict)(nil),         // 23: ruche.store.v1.Conflict
+	(*Outcome)(nil),          // 24: ruche.store.v1.Outcome
+	(*Receipt)(nil),          // 25: ruche.store.v1.Receipt
+	(*Client)(nil),           // 26: ruche.store.v1.Client
+	(*Call)(nil),             // 27: ruche.store.v1.Call
+	(*Events)(nil),           // 28: ruche.store.v1.Events
+	(*Ending)(nil),           // 29: ruche.store.v1.Ending
+	(*ReservedName)(nil),     // 30: ruche.store.v1.ReservedName
+	(*Job)(nil),              // 31: ruche.store.v1.Job
+	(*ClaimWaiter)(nil),      // 32: ruche.store.v1.ClaimWaiter
+	(*Cleanup)(nil),          // 33: ruche.store.v1.Cleanup
+	(api.Action)(0),          // 34: ruche.v1.Action
+	(api.RequestState)(0),    // 35: ruche.v1.RequestState
+	(api.DeliveryState)(0),   // 36: ruche.v1.DeliveryState
+	(api.Outcome)(0),         // 37: ruche.v1.Outcome
+	(api.ConflictKind)(0),    // 38: ruche.v1.ConflictKind
+	(api.Resolution)(0),      // 39: ruche.v1.Resolution
 }
 var file_ruche_store_v1_state_proto_depIdxs = []int32{
-	1,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
-	8,  // 1: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
-	8,  // 2: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
-	28, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
-	8,  // 4: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
-	29, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
-	13, // 6: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
-	30, // 7: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	19, // 8: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
-	31, // 9: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
-	32, // 10: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
-	33, // 11: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
-	11, // 12: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
-	23, // 13: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
-	23, // 14: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	2,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
+	9,  // 1: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
+	9,  // 2: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
+	34, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
+	9,  // 4: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
+	35, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
+	29, // 6: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
+	14, // 7: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
+	36, // 8: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	20, // 9: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
+	37, // 10: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
+	38, // 11: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
+	39, // 12: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
+	12, // 13: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
+	24, // 14: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
+	24, // 15: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
+	14, // 16: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
+	0,  // 17: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_state_proto_init() }
@@ -3295,13 +4042,14 @@ func file_ruche_store_v1_state_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_state_proto_rawDesc), len(file_ruche_store_v1_state_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   28,
+			NumEnums:      1,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_ruche_store_v1_state_proto_goTypes,
 		DependencyIndexes: file_ruche_store_v1_state_proto_depIdxs,
+		EnumInfos:         file_ruche_store_v1_state_proto_enumTypes,
 		MessageInfos:      file_ruche_store_v1_state_proto_msgTypes,
 	}.Build()
 	File_ruche_store_v1_state_proto = out.File

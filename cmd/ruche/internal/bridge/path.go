@@ -125,5 +125,8 @@ func overlaps(a, b *api.Resource) bool {
 
 // covers reports whether whoever holds outer has no need of inner.
 func covers(outer, inner *api.Resource) bool {
-	return (inner.Shared || !outer.Shared) && compare(outer, inner, glob.Covers)
+	return (inner.Shared || !outer.Shared) && compare(outer, inner, func(outer, inner string) bool {
+		ok, _ := glob.Covers(outer, inner)
+		return ok
+	})
 }

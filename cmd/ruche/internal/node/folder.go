@@ -96,8 +96,8 @@ func load(dir string) (*folder, error) {
 	if err := f.decode(data); err != nil {
 		return nil, f.damaged(recordFile, err)
 	}
-	if f.Format != store.Format {
-		return nil, fmt.Errorf("data folder %s has format %d, and this build reads format %d; upgrade ruche",
+	if !store.CanRead(f.Format) {
+		return nil, fmt.Errorf("data folder %s has format %d, and this build reads up to format %d; upgrade ruche",
 			dir, f.Format, store.Format)
 	}
 	if f.key, err = readKey(dir); err != nil {

@@ -31,7 +31,8 @@ func Init(s Settings) (Founded, error) {
 
 // Restore is Init for a cluster that starts with a backup's state. load is called
 // once the folder has proved vacant, and before anything is written to it.
-func Restore(s Settings, load func() (fsm.Machine, error)) (Founded, error) {
+// Unless keepTokens is set, the backup's tokens are held until an operator admits them.
+func Restore(s Settings, keepTokens bool, load func() (fsm.Machine, error)) (Founded, error) {
 	f, err := s.vacantFolder()
 	if err != nil {
 		return Founded{}, err
@@ -41,7 +42,7 @@ func Restore(s Settings, load func() (fsm.Machine, error)) (Founded, error) {
 		return Founded{}, err
 	}
 	return f.found(func(genesis *store.Batch) error {
-		state.Refound(genesis.Genesis, time.Now())
+		state.Refound(genesis.Genesis, time.Now(), keepTokens)
 		return cluster.Refound(f.dir, state)
 	})
 }

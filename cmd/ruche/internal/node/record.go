@@ -9,7 +9,7 @@ import (
 
 // record is the content of node.json. A listen address is empty if it is the advertised one.
 type record struct {
-	Format       int    `json:"format"`
+	Format       uint32 `json:"format"`
 	ClusterID    string `json:"clusterId"`
 	ID           string `json:"id"`
 	Name         string `json:"name"`

@@ -1,0 +1,103 @@
+package fsm
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// Some operations must succeed at any size. Each takes effect at once, and then cleans up in small steps:
+// as many as its request has a share for, and the rest over later entries. The state is whole between any
+// two steps. While a cleanup is pending, its record is what marks its target as cancelled or gone.
+
+const (
+	cleanupRevokeAgent = store.CleanupKind_CLEANUP_KIND_REVOKE_AGENT
+	cleanupRemoveAgent = store.CleanupKind_CLEANUP_KIND_REMOVE_AGENT
+	cleanupCancel      = store.CleanupKind_CLEANUP_KIND_CANCEL
+	cleanupDropJob     = store.CleanupKind_CLEANUP_KIND_DROP_JOB
+	cleanupRemoveSwarm = store.CleanupKind_CLEANUP_KIND_REMOVE_SWARM
+	cleanupForgetCalls = store.CleanupKind_CLEANUP_KIND_FORGET_CALLS
+	cleanupRecordJobs  = store.CleanupKind_CLEANUP_KIND_RECORD_JOBS
+
+	// stepsPerTurn is how many steps a cleanup takes before the next has its turn.
+	stepsPerTurn = 128
+)
+
+type cleanupName struct {
+	kind store.CleanupKind
+	name
+}
+
+func nameOfCleanup(c *store.Cleanup) cleanupName {
+	return cleanupName{c.Kind, name{c.Swarm, c.Target}}
+}
+
+func (m *machine) indexCleanups() {
+	m.cleanupOf = lookup(m.cleanups, nameOfCleanup)
+	m.cleanupsIn = indexed(m.cleanups, func(c *store.Cleanup) place[string] { return at(c.Swarm, c.Turn, c.Turn) })
+}
+
+// stepOfCleanup returns what takes a cleanup's next step, or reports that there is none. It is nil for an unknown kind.
+func stepOfCleanup(kind store.CleanupKind) func(*tx, *store.Cleanup) (done bool) {
+	switch kind {
+	case cleanupRevokeAgent, cleanupRemoveAgent:
+		return (*tx).revokeNext
+	case cleanupCancel:
+		return (*tx).cancelNext
+	case cleanupDropJob:
+		return (*tx).dropNextOfJob
+	case cleanupRemoveSwarm:
+		return (*tx).removeNextOfSwarm
+	case cleanupForgetCalls:
+		return (*tx).forgetCalls
+	case cleanupRecordJobs:
+		return (*tx).recordNextJob
+	}
+	return nil
+}
+
+// cleanUp starts a cleanup in the tx's swarm, in place of any of the same kind and target.
+func (t *tx) cleanUp(c *store.Cleanup) {
+	t.exempt(func() {
+		c.Swarm, c.Actor = t.swarm, t.actor
+		if earlier := t.cleanupOf[nameOfCleanup(c)]; earlier != nil {
+			t.cleanups.remove(earlier)
+		}
+		t.runCleanup(c, noLimit)
+	})
+}
+
+func (t *tx) runCleanup(c *store.Cleanup, steps int) {
+	for step := stepOfCleanup(c.Kind); steps > 0 && t.meter.hasShare(); steps-- {
+		if step(t, c) {
+			return
+		}
+	}
+	t.postpone(c)
+}
+
+// postpone puts a cleanup behind the others.
+func (t *tx) postpone(c *store.Cleanup) {
+	c.Turn = t.nextSerial()
+	t.cleanups.put(c)
+}
+
+// cleanupDue returns the cleanup whose turn it is. It is due at once.
+func (m *machine) cleanupDue() (*store.Cleanup, int64) {
+	return m.cleanups.first(), 0
+}
+
+func (m *machine) continueCleanup(c *store.Cleanup, _ int) int {
+	t := m.beginFor(c.Swarm, c.Actor)
+	defer t.keep()
+	m.cleanups.remove(c)
+	t.runCleanup(proto.CloneOf(c), stepsPerTurn)
+	return 1
+}
+
+// cleaningUp refuses a request that has to wait for a cleanup. Clients try such a request again by themselves.
+func cleaningUp(format string, args ...any) *api.Error {
+	return refuse.With(api.ReasonOverloaded, format+"; try again in a few seconds", args...)
+}

@@ -1,0 +1,146 @@
+package fsm
+
+import (
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// A job's record says whether it is open and since when it has been finished. Retention goes by the record,
+// and drops the job whole. So it can change no count, and a job is never taken for a success by what is left of it.
+
+// maxSubmissions bounds those that one job has open.
+const maxSubmissions = 100
+
+func nameOfJob(job *store.Job) name {
+	return name{job.Swarm, job.Name}
+}
+
+// isDropping reports whether a job has been dropped, and its messages have yet to go.
+func (m *machine) isDropping(job name) bool {
+	return m.cleanupOf[cleanupName{cleanupDropJob, job}] != nil
+}
+
+func (t *tx) checkNotDropping(job name) *api.Error {
+	if !t.isDropping(job) {
+		return nil
+	}
+	_, bare, _ := strings.Cut(job.local, "/")
+	return cleaningUp("an earlier job %s is still being dropped", refuse.Quote(bare))
+}
+
+// copyJob returns a copy of a job's record, or else the record that it would get.
+func (t *tx) copyJob(job name) *store.Job {
+	if record := t.jobByName[job]; record != nil {
+		return proto.CloneOf(record)
+	}
+	// A job that has deliveries and no record dates from feature level 1, and may have steps.
+	return &store.Job{Swarm: job.swarm, Name: job.local, HasSteps: t.all.count(job) > 0}
+}
+
+func (t *tx) isJobFinished(record *store.Job) bool {
+	return len(record.Submissions) == 0 && t.unfinished.count(nameOfJob(record)) == 0
+}
+
+func (t *tx) saveJob(record *store.Job) {
+	if record.Serial == 0 {
+		record.Serial = t.nextSerial()
+	}
+	finished := t.isJobFinished(record)
+	if finished && !record.Finished {
+		record.FinishedNs = t.now()
+	}
+	record.Finished = finished
+	t.jobRecords.put(record)
+}
+
+// trackJob follows a change to one of the job's deliveries.
+func (t *tx) trackJob(job name) {
+	if record := t.jobByName[job]; record == nil || record.Finished != t.isJobFinished(record) {
+		t.saveJob(t.copyJob(job))
+	}
+}
+
+// joinJob readies a job for a message that is about to be sent.
+func (t *tx) joinJob(message *store.Message) *api.Error {
+	if message.Job == "" {
+		return nil
+	}
+	job := name{t.swarm, jobName(t.actor, message.Job)}
+	if err := t.checkNotDropping(job); err != nil {
+		return err
+	}
+	if record := t.jobByName[job]; record == nil || message.Step != "" && !record.HasSteps {
+		record = t.copyJob(job)
+		record.HasSteps = record.HasSteps || message.Step != ""
+		t.saveJob(record)
+	}
+	return nil
+}
+
+// noteSubmission begins, continues or ends a submission.
+func (t *tx) noteSubmission(s *api.Submission) *api.Error {
+	if s.Job == "" || s.Name == "" || strings.Contains(s.Job, separator) {
+		return refuse.Invalid("a submission needs a name, and a job that holds no NUL character")
+	}
+	job := name{t.swarm, jobName(t.actor, s.Job)}
+	if err := firstOf(t.checkSize("the job", s.Job), t.checkSize("the submission's name", s.Name), t.checkNotDropping(job)); err != nil {
+		return err
+	}
+	open := t.jobByName[job].GetSubmissions()
+	i := slices.Index(open, s.Name)
+	switch {
+	case s.Last && i >= 0:
+		t.setSubmissions(job, slices.Delete(slices.Clone(open), i, i+1))
+	case s.Last || i >= 0:
+	case len(open) >= maxSubmissions:
+		return refuse.With(api.ReasonQuotaExceeded, "job %s has %d submissions that have not ended; finish them, or close the job",
+			refuse.Quote(s.Job), len(open))
+	default:
+		t.setSubmissions(job, append(slices.Clone(open), s.Name))
+	}
+	return nil
+}
+
+func (t *tx) setSubmissions(job name, open []string) {
+	record := t.copyJob(job)
+	record.Submissions = open
+	t.saveJob(record)
+	t.wake(Topic{kind: topicJob, name: job})
+}
+
+func (t *tx) endSubmissions(job name) {
+	if len(t.jobByName[job].GetSubmissions()) > 0 {
+		t.setSubmissions(job, nil)
+	}
+}
+
+func (t *tx) closeJob(req *api.CloseJobRequest) (*api.CloseJobResponse, *api.Error) {
+	job, err := t.findJob(req.Sender, req.Job)
+	if err != nil {
+		return nil, err
+	}
+	t.endSubmissions(job)
+	return &api.CloseJobResponse{Job: t.showJob(job)}, nil
+}
+
+// dropJob drops a finished job. It is gone at once, and its messages follow.
+func (t *tx) dropJob(serial uint64) (items int) {
+	record := t.jobRecords.get(serial)
+	t.jobRecords.remove(record)
+	t.cleanUp(&store.Cleanup{Kind: cleanupDropJob, Target: record.Name})
+	return 1
+}
+
+func (t *tx) dropNextOfJob(c *store.Cleanup) (done bool) {
+	job := name{t.swarm, c.Target}
+	if d := t.deliveries.get(t.all.first(job).id); d != nil {
+		t.dropMessage(t.messages.get(d.MessageId))
+	}
+	return t.all.count(job) == 0
+}

@@ -1,0 +1,162 @@
+package fsm
+
+import (
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// At feature level 1, a cluster may have nodes of the first release, and may go back to it. So every entry
+// must leave the very state that it leaves there, faults included. The files named level1 hold what that
+// takes, and the step up to level 2. TestLevel1LogsReplayToTheSameState holds them to it.
+
+func newLevel1Rules() rules {
+	handlers := map[string]*operation{}
+	for _, op := range []*operation{
+		command((*tx).cancelAtLevel1, rule{}), command((*tx).requeueAtLevel1, rule{}),
+		command((*tx).removeSwarmAtLevel1, rule{}), command((*tx).setClusterLimits, rule{}),
+	} {
+		handlers[op.name] = op
+	}
+	return rules{
+		handlers: handlers,
+		admit:    admitAtLevel1,
+		// Nothing is refused or put off for its cost, so every cleanup ends within its command.
+		budget:      func(*tx) int { return noLimit },
+		entryBudget: noLimit,
+		share:       noLimit,
+		// There is one clock.
+		calendarAt: func(m *machine, now Time) int64 { return max(m.root.ClockNs, int64(now.Clock)) },
+		beginEpoch: func(*machine) {},
+		timers:     level1Timers(),
+		makeRoom:   (*tx).makeRoomAtLevel1,
+		// Jobs have no records. A step outlasts a receipt by counting as finished only then.
+		beforeSend: func(t *tx, message *store.Message) *api.Error {
+			if message.Step != "" {
+				message.FinishedNs = t.root.ClockNs + t.root.Limits.ReceiptRetentionNs
+			}
+			return nil
+		},
+		trackJob:     func(*tx, name) {},
+		checkClaim:   (*tx).checkClaimAtLevel1,
+		usedForQuota: func(t *tx) int64 { return t.usage[t.swarm].state },
+		loserNotKept: func(_, full *api.Error) *api.Error { return full },
+	}
+}
+
+// level2Fields are the fields of level 1's requests that the first release would ignore.
+var level2Fields = map[protoreflect.FullName]bool{
+	"ruche.v1.CommitRequest.submission":          true,
+	"ruche.v1.DeleteRequest.discard_on_conflict": true,
+	"ruche.v1.EnrolRequest.ephemeral":            true,
+	"ruche.v1.PutRequest.discard_on_conflict":    true,
+	"ruche.v1.RemoveSwarmRequest.confirm":        true,
+	"ruche.v1.RequeueRequest.page_token":         true,
+	"ruche.v1.RequeueRequest.states":             true,
+	"ruche.v1.RevokeAgentRequest.remove":         true,
+	"ruche.v1.SetLimitsRequest.follow_cluster":   true,
+}
+
+// admitAtLevel1 keeps out of the log what the first release would apply in another way.
+func admitAtLevel1(r *Request) *api.Error {
+	switch {
+	case r.needs != "":
+		return needsLevel(r.Operation+" with "+r.needs, 2)
+	case r.Operation == "SetLimits" && r.message.GetMeta().GetSwarm() != "":
+		return needsLevel("setting the limits of one swarm", 2)
+	}
+	return nil
+}
+
+// leaveLevel1 takes the state to level 2. The calendar clock starts from the cluster clock, so every stored time stays true.
+func (t *tx) leaveLevel1() {
+	setRoot(t, &t.root.CalendarOriginNs, t.root.WallMs*int64(time.Millisecond)-t.root.ClockNs)
+	if t.jobs.names.Len() > 0 {
+		t.postpone(&store.Cleanup{Kind: cleanupRecordJobs, Swarm: allSwarms})
+	}
+}
+
+// allSwarms is the swarm of a cleanup that is about them all.
+const allSwarms = "*"
+
+// recordNextJob gives a job its record. The retention of one that had finished starts afresh.
+func (t *tx) recordNextJob(c *store.Cleanup) (done bool) {
+	joined := t.jobs.names.atOrAfter(c.NextName)
+	if joined == "" {
+		return true
+	}
+	c.NextName = joined + separator
+	swarm, local, _ := strings.Cut(joined, separator)
+	if job := (name{swarm, local}); !t.isDropping(job) && !t.isRemoving(swarm) {
+		t.trackJob(job)
+	}
+	return false
+}
+
+// maxSelected bounds the deliveries that one Cancel or Requeue touches.
+const maxSelected = 10_000
+
+func (t *tx) cancelAtLevel1(req *api.CancelRequest) (*api.CancelResponse, *api.Error) {
+	if err := t.checkSize("the reason", req.Reason); err != nil {
+		return nil, err
+	}
+	selected, more, err := t.pick(req, t.unfinished, func(d *store.Delivery) bool { return !isFinished(d) })
+	for _, d := range selected {
+		t.conclude(d, stateCancelled, because(t.actor+" cancelled it", req.Reason))
+	}
+	t.spreadShare()
+	return &api.CancelResponse{Cancelled: uint32(len(selected)), More: more}, err
+}
+
+func (t *tx) requeueAtLevel1(req *api.RequeueRequest) (*api.RequeueResponse, *api.Error) {
+	selected, more, err := t.pick(req, t.inState[stateDead], func(d *store.Delivery) bool { return d.State == stateDead })
+	for _, d := range selected {
+		t.runAgain(d, &requeuing{cause: t.actor + " requeued it"})
+	}
+	return &api.RequeueResponse{Requeued: uint32(len(selected)), More: more}, err
+}
+
+// pick returns the wanted deliveries that a selector names. owned must list just those, by queue and job.
+func (t *tx) pick(s selector, owned index[name], wanted func(*store.Delivery) bool) (picked []*store.Delivery, more bool, err *api.Error) {
+	if err := checkSelector(s); err != nil {
+		return nil, false, err
+	}
+	add := func(d *store.Delivery) bool {
+		if !wanted(d) {
+			return true
+		}
+		more = len(picked) == maxSelected
+		if !more {
+			picked = append(picked, d)
+		}
+		return !more
+	}
+	if s.GetJob() == "" && s.GetQueue() == "" {
+		_, err = t.eachSelected(s, add)
+	} else if owner, refusal := t.findOwner(s); refusal != nil {
+		err = refusal
+	} else {
+		owned.ascend(owner, 0, func(r ranked) bool { return add(t.deliveries.get(r.id)) })
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	return picked, more, nil
+}
+
+func (t *tx) removeSwarmAtLevel1(req *api.RemoveSwarmRequest) (*api.RemoveSwarmResponse, *api.Error) {
+	swarm, err := t.findSwarm(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	if !isScratch(swarm.Name) {
+		return nil, refuse.Invalid("%s is no scratch swarm; to remove it, first run: ruche admin upgrade", swarm.Name)
+	}
+	t.eraseScratch(swarm, 0)
+	return &api.RemoveSwarmResponse{}, nil
+}

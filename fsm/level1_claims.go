@@ -1,0 +1,110 @@
+package fsm
+
+import (
+	"strings"
+
+	"github.com/tidwall/btree"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/glob"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// A stored refusal names the first claim that the search met, so level 1 keeps its own index and order.
+
+const (
+	// maxMatchCost bounds the glob matching of one request, in the steps that package glob counts.
+	maxMatchCost = 1 << 25
+	// candidateCost is charged for each claim looked at.
+	candidateCost = 64
+)
+
+// checkClaimAtLevel1 knows no line: all who wait for a claim race for it.
+func (t *tx) checkClaimAtLevel1(_ *api.ClaimRequest, resources []*store.Resource) *api.Error {
+	for _, wanted := range resources {
+		if held := t.firstOverlap(wanted); held != nil {
+			t.wait(Topic{kind: topicRecord, id: held.claim.Fence})
+			return t.claimHeld(held)
+		}
+		if t.level1MatchCost > maxMatchCost {
+			return refuse.With(api.ReasonTooLarge,
+				"the patterns are too costly to compare with the claims held; use fewer or shorter ones that begin with a folder")
+		}
+	}
+	return nil
+}
+
+func (t *tx) firstOverlap(wanted *store.Resource) (found *overlap) {
+	visit := func(r ranked) bool {
+		claim := t.claims.get(r.rank)
+		held := claim.Resources[r.id-1]
+		example, ok, steps := t.overlaps(wanted.Resource, held.Resource)
+		t.level1MatchCost += candidateCost + steps
+		if ok && t.liveLease(claim.LeaseId) != nil {
+			found = &overlap{wanted, held, example, claim}
+		}
+		return found == nil && t.level1MatchCost <= maxMatchCost
+	}
+	if t.level1.claimed.candidates(t.swarm, wanted.Resource, false, visit) && !wanted.Shared {
+		t.level1.claimed.candidates(t.swarm, wanted.Resource, true, visit)
+	}
+	return found
+}
+
+// prefixIndex files each claimed resource under its mode and literal prefix.
+type prefixIndex struct {
+	// holders ranks by fence; the id is the resource's place in its claim, from 1.
+	holders  index[name]
+	prefixes btree.Set[string]
+}
+
+// prefixOf returns where a resource is filed. Shared ones are apart, since they never stop each other.
+func prefixOf(resource string, shared bool) string {
+	mode := "x"
+	if shared {
+		mode = "s"
+	}
+	if pattern, ok := strings.CutPrefix(resource, typePath); ok {
+		return mode + typePath + glob.Prefix(pattern)
+	}
+	return mode + resource
+}
+
+func (x *prefixIndex) follow(old, next *store.Claim) {
+	for i, r := range old.GetResources() {
+		filed := name{old.Swarm, prefixOf(r.Resource, r.Shared)}
+		if x.holders.remove(at(filed, old.Fence, uint64(i+1))); x.holders.count(filed) == 0 {
+			x.prefixes.Delete(join(filed.swarm, filed.local))
+		}
+	}
+	for i, r := range next.GetResources() {
+		filed := name{next.Swarm, prefixOf(r.Resource, r.Shared)}
+		x.holders.add(at(filed, next.Fence, uint64(i+1)))
+		x.prefixes.Insert(join(filed.swarm, filed.local))
+	}
+}
+
+// candidates visits the resources of one mode that could overlap this one, and
+// reports whether it saw them all. For a path, those are filed above it or below it.
+func (x *prefixIndex) candidates(swarm, resource string, shared bool, visit func(ranked) bool) bool {
+	filed, more := prefixOf(resource, shared), true
+	browse := func(local string) bool {
+		x.holders.ascend(name{swarm, local}, 0, func(r ranked) bool {
+			more = visit(r)
+			return more
+		})
+		return more
+	}
+	if !strings.HasPrefix(resource, typePath) {
+		return browse(filed)
+	}
+	for end := 1 + len(typePath); end < len(filed) && more; end++ {
+		browse(filed[:end])
+	}
+	below := join(swarm, filed)
+	x.prefixes.Ascend(below, func(joined string) bool {
+		return more && strings.HasPrefix(joined, below) && browse(joined[len(swarm)+len(separator):])
+	})
+	return more
+}

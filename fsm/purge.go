@@ -1,0 +1,88 @@
+package fsm
+
+import (
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+func (t *tx) purge(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
+	if (req.Job == "") == (req.Queue == "") || req.Sender != "" && req.Job == "" {
+		return nil, refuse.Invalid("name either a job (with or without sender) or a queue")
+	}
+	from, badToken := parsePosition(req.PageToken)
+	owner, err := t.findOwner(req)
+	if err = firstOf(badToken, err); err != nil {
+		return nil, err
+	}
+	response := &api.PurgeResponse{}
+	if req.Job != "" && t.isJobFinished(t.copyJob(owner)) {
+		response.Purged = uint64(t.all.count(owner))
+		t.trackJob(owner)
+		t.dropJob(t.jobByName[owner].Serial)
+		return response, nil
+	}
+	next := func(from uint64) uint64 { return t.all.from(owner, from).id }
+	response.NextPageToken = t.eachMessageFrom(from, next, func(message *store.Message, d *store.Delivery) {
+		if message.Unfinished == 0 && (req.Job != "" || t.isQueuesToPurge(message, d)) {
+			response.Purged += uint64(message.Deliveries)
+			t.purgeMessage(message)
+		} else if isFinished(d) {
+			response.Skipped++
+		}
+	})
+	return response, nil
+}
+
+// eachMessageFrom visits the message of each delivery that next finds from an id on, until the request's share
+// is used up. It then returns the page token with which to go on.
+func (t *tx) eachMessageFrom(from uint64, next func(from uint64) uint64, visit func(*store.Message, *store.Delivery)) (token string) {
+	t.exempt(func() {
+		for begun := false; ; begun = true {
+			d := t.deliveries.get(next(from))
+			if d == nil {
+				return
+			}
+			if begun && !t.meter.hasShare() {
+				token = position(d.Id)
+				return
+			}
+			message := t.messages.get(d.MessageId)
+			visit(message, d)
+			from = lastDelivery(message) + 1
+		}
+	})
+	return token
+}
+
+// isQueuesToPurge reports whether a queue's reviewer may drop a finished message.
+// Its other recipients, or a job that is still running, may need it.
+func (t *tx) isQueuesToPurge(message *store.Message, d *store.Delivery) bool {
+	return message.Deliveries == 1 && (d.Job == "" || t.isJobFinished(t.copyJob(jobOf(d))))
+}
+
+// purgeMessage keeps a message in its job's counts. A finished job goes with its last message.
+func (t *tx) purgeMessage(message *store.Message) {
+	job := name{t.swarm, jobName(message.Sender, message.Job)}
+	if message.Job == "" || t.isDropping(job) {
+		t.dropMessage(message)
+		return
+	}
+	record := t.copyJob(job)
+	if record.Purged == nil {
+		record.Purged = make([]uint64, stateExpired+1)
+	}
+	t.eachDelivery(message, 0, func(d *store.Delivery) bool {
+		if hasSucceeded(d) {
+			record.Purged[stateCompleted]++
+		} else {
+			record.Purged[d.State]++
+		}
+		return true
+	})
+	t.dropMessage(message)
+	t.saveJob(record)
+	if record.Finished && t.all.count(job) == 0 {
+		t.jobRecords.remove(record)
+	}
+}

@@ -1,0 +1,145 @@
+package fsm
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+// isRemoving reports whether a swarm has been removed, and its records have yet to go.
+func (m *machine) isRemoving(swarm string) bool {
+	return m.cleanupOf[cleanupName{cleanupRemoveSwarm, name{swarm: swarm}}] != nil
+}
+
+func stillRemoving(swarm string) *api.Error {
+	return cleaningUp("swarm %s is still being removed", swarm)
+}
+
+func (t *tx) findSwarm(text string) (*store.Swarm, *api.Error) {
+	swarm := t.swarms.get(wire.Fold(text))
+	if swarm == nil || t.isRemoving(swarm.Name) {
+		return nil, refuse.With(api.ReasonNotFound, "there is no swarm %s; list them", refuse.Quote(text))
+	}
+	return swarm, nil
+}
+
+func (t *tx) removeSwarm(req *api.RemoveSwarmRequest) (*api.RemoveSwarmResponse, *api.Error) {
+	swarm, err := t.findSwarm(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	if wire.Fold(req.Confirm) != swarm.Name && (req.Confirm != "" || !isScratch(swarm.Name)) {
+		return nil, refuse.Invalid("removing swarm %s destroys its agents, messages and keys for good; to go ahead, confirm with its name",
+			swarm.Name)
+	}
+	t.beginOwn(swarm.Name).beginRemoval()
+	return &api.RemoveSwarmResponse{}, nil
+}
+
+// beginRemoval emits no event, so it can run inside another swarm's command.
+func (t *tx) beginRemoval() {
+	t.wake(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
+	t.cleanUp(&store.Cleanup{Kind: cleanupRemoveSwarm})
+}
+
+func (t *tx) removeNextOfSwarm(c *store.Cleanup) (done bool) {
+	if t.removeNextRecord() || t.removeNextReceipt(c) {
+		return false
+	}
+	t.removeEmptySwarm()
+	if t.swarm == defaultSwarm {
+		t.swarms.put(&store.Swarm{Name: defaultSwarm})
+	}
+	return true
+}
+
+// removeNextRecord reports whether the swarm had one left. Each kind goes before those that it refers to.
+func (t *tx) removeNextRecord() bool {
+	return removeFirst(t.cleanups, t.cleanupsIn, t.swarm) ||
+		removeFirst(t.waiters, t.waitersIn, t.swarm) ||
+		removeFirst(t.claims, t.claimsIn, t.swarm) ||
+		t.removeNextMessage() ||
+		removeFirst(t.verdicts, t.verdictsIn, t.swarm) ||
+		removeFirst(t.leases, t.leasesIn, t.swarm) ||
+		removeFirst(t.requests, t.requestsIn, t.swarm) ||
+		removeFirst(t.conflicts, t.conflictsIn, t.swarm) ||
+		removeFirst(t.enrolments, t.enrolmentsIn, t.swarm) ||
+		removeNextNamed(t.agents.ascend, t.swarm, t.removeAgent) ||
+		removeNextNamed(t.reserved.ascend, t.swarm, t.reserved.remove) ||
+		removeNextNamed(t.entries.ascend, t.swarm, t.entries.remove)
+}
+
+// removeNextMessage also removes jobs, and whatever else retention would have.
+func (t *tx) removeNextMessage() bool {
+	if id := cmp.Or(t.unfinishedIn.first(t.swarm).id, t.finishedIn.first(t.swarm).id); id != 0 {
+		t.dropFinished(id)
+		return true
+	}
+	local, hasJob := strings.CutPrefix(t.jobs.names.atOrAfter(join(t.swarm, "")), join(t.swarm, ""))
+	if !hasJob {
+		return false
+	}
+	job := name{t.swarm, local}
+	if record := t.jobByName[job]; record != nil {
+		t.jobRecords.remove(record)
+	} else {
+		t.dropNextOfJob(&store.Cleanup{Target: local})
+	}
+	return true
+}
+
+// removeNextReceipt leaves the receipts of commands that were about the cluster, so that those still replay.
+func (t *tx) removeNextReceipt(c *store.Cleanup) bool {
+	receipt := t.receipts.get(t.receiptsIn.from(t.swarm, c.NextId).id)
+	if receipt == nil {
+		return false
+	}
+	c.NextId = receipt.Serial + 1
+	if !operations[receipt.Outcome.Operation].clusterWide {
+		t.receipts.remove(receipt)
+	}
+	return true
+}
+
+func (t *tx) removeEmptySwarm() {
+	t.swarms.remove(t.swarms.get(t.swarm))
+	if events := t.rings[t.swarm]; events != nil {
+		delete(t.rings, t.swarm)
+		t.undo.steps = append(t.undo.steps, undoFunc(func() { t.rings[t.swarm] = events }))
+	}
+	t.wake(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
+}
+
+func removeFirst[R any](from *table[uint64, R], x index[string], swarm string) bool {
+	if x.count(swarm) == 0 {
+		return false
+	}
+	from.remove(from.get(x.first(swarm).id))
+	return true
+}
+
+// removeNextNamed is removeFirst for a table whose keys begin with the swarm.
+func removeNextNamed[R interface{ GetSwarm() string }](ascend func(string, func(R) bool), swarm string, remove func(R)) bool {
+	var (
+		first R
+		found bool
+	)
+	ascend(join(swarm, ""), func(record R) bool {
+		first, found = record, record.GetSwarm() == swarm
+		return false
+	})
+	if found {
+		remove(first)
+	}
+	return found
+}
+
+func removeAll[R any](from *table[uint64, R], ids []uint64) {
+	for _, id := range ids {
+		from.remove(from.get(id))
+	}
+}

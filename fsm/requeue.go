@@ -1,0 +1,252 @@
+package fsm
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// requeueable are the ends that Requeue can undo. For a job or a queue it undoes only the first two
+// unless asked, since the others were someone's decision.
+var requeueable = []api.DeliveryState{stateDead, stateFailed, stateCancelled, stateDeclined, stateExpired}
+
+// requeuing is one pass over deliveries that are to run again.
+type requeuing struct {
+	wanted func(*store.Delivery) bool
+	cause  string
+	// restores is set for dependants. They keep their delay and expiry, and one that cannot run is given the new reason.
+	restores bool
+
+	requeued, skipped uint32
+	// whySkipped is why the last of those cannot run.
+	whySkipped string
+	// cancelling is set if one was skipped only because a cancellation has yet to finish.
+	cancelling bool
+}
+
+func (t *tx) requeue(req *api.RequeueRequest) (*api.RequeueResponse, *api.Error) {
+	from, badToken := parsePosition(req.PageToken)
+	states, badStates := statesToRequeue(req)
+	if err := firstOf(checkSelector(req), badToken, badStates); err != nil {
+		return nil, err
+	}
+	r := &requeuing{cause: t.actor + " requeued it"}
+	response := &api.RequeueResponse{}
+	var err *api.Error
+	if req.Job == "" && req.Queue == "" {
+		err = t.requeueNamed(req, states, r)
+	} else {
+		response.NextPageToken, err = t.requeueOwned(req, states, from, r)
+	}
+	if r.cancelling {
+		return nil, cleaningUp("this work is still being cancelled or dropped")
+	}
+	t.spreadShare()
+	response.Requeued, response.Skipped, response.More = r.requeued, r.skipped, response.NextPageToken != ""
+	return response, err
+}
+
+func statesToRequeue(req *api.RequeueRequest) ([]api.DeliveryState, *api.Error) {
+	switch {
+	case slices.ContainsFunc(req.States, func(state api.DeliveryState) bool { return !slices.Contains(requeueable, state) }):
+		return nil, refuse.Invalid("states may hold only dead, failed, cancelled, declined and expired")
+	case len(req.States) > 0:
+		return slices.Compact(slices.Sorted(slices.Values(req.States))), nil
+	case req.Job != "" || req.Queue != "":
+		return requeueable[:2], nil
+	}
+	return requeueable, nil
+}
+
+func (t *tx) requeueNamed(req *api.RequeueRequest, states []api.DeliveryState, r *requeuing) *api.Error {
+	message, err := t.findSelected(req)
+	if err != nil {
+		return err
+	}
+	r.wanted = func(d *store.Delivery) bool {
+		return slices.Contains(states, d.State) && (req.DeliveryId == 0 || d.Id == req.DeliveryId)
+	}
+	r.cancelling = t.cancellationOf(t.deliveries.get(cmp.Or(req.DeliveryId, message.Id+1))) != nil
+	t.exempt(func() { t.requeueMessage(message, r) })
+	if r.requeued == 0 && r.skipped > 0 {
+		return refuse.Invalid("message %d cannot run again, because %s", message.Id, r.whySkipped)
+	}
+	return nil
+}
+
+func (t *tx) requeueOwned(req *api.RequeueRequest, states []api.DeliveryState, from uint64, r *requeuing) (string, *api.Error) {
+	owner, err := t.findOwner(req)
+	if err != nil {
+		return "", err
+	}
+	r.wanted = func(d *store.Delivery) bool {
+		return slices.Contains(states, d.State) && (req.Job != "" || d.Recipient == owner.local && !t.isDropping(jobOf(d)))
+	}
+	r.cancelling = t.cleanupOf[cleanupName{cleanupCancel, owner}] != nil
+	next := func(from uint64) (lowest uint64) {
+		for _, state := range states {
+			if id := t.inState[state].from(owner, from).id; id != 0 {
+				lowest = min(cmp.Or(lowest, id), id)
+			}
+		}
+		return lowest
+	}
+	// Prerequisites have lower ids than their dependants, so they come first.
+	return t.eachMessageFrom(from, next, func(message *store.Message, _ *store.Delivery) { t.requeueMessage(message, r) }), nil
+}
+
+// restoreDependant undoes what a prerequisite's failure did to one of its dependants, now that it has been requeued.
+func (t *tx) restoreDependant(prerequisite uint64) (steps int) {
+	dependant := t.messages.get(t.deliveries.get(t.cancelledBy.first(prerequisite).id).MessageId)
+	t.requeueMessage(dependant, &requeuing{
+		wanted:   func(d *store.Delivery) bool { return failedPrerequisite(d) == prerequisite },
+		cause:    fmt.Sprintf("message %d, which it waits for, was requeued", prerequisite),
+		restores: true,
+	})
+	return int(dependant.Deliveries)
+}
+
+// requeueMessage offers a message's wanted deliveries again, or blocks them until their prerequisites complete.
+func (t *tx) requeueMessage(message *store.Message, r *requeuing) {
+	var picked []*store.Delivery
+	t.eachDelivery(message, 0, func(d *store.Delivery) bool {
+		if r.wanted(d) {
+			picked = append(picked, d)
+		}
+		return true
+	})
+	var (
+		awaited  []uint64
+		hopeless string
+	)
+	if slices.ContainsFunc(picked, wasNeverOffered) {
+		awaited, hopeless = t.prerequisitesOf(message)
+	}
+	picked = slices.DeleteFunc(picked, func(d *store.Delivery) bool { return t.skipsRequeue(d, hopeless, r) })
+	if slices.ContainsFunc(picked, wasNeverOffered) {
+		for _, id := range awaited {
+			t.edges.put(&store.Edge{Prerequisite: id, Dependant: message.Id, Swarm: t.swarm})
+		}
+	}
+	t.reopen(message, picked)
+	for _, d := range picked {
+		t.runAgain(d, r)
+	}
+	r.requeued += uint32(len(picked))
+}
+
+// wasNeverOffered reports whether a delivery ended while it was blocked.
+func wasNeverOffered(d *store.Delivery) bool {
+	return len(d.StampsMs) == 0 || d.StampsMs[stampOf(statePending)] == 0
+}
+
+// prerequisitesOf returns those that a message would have to wait for, or else why it cannot run.
+func (t *tx) prerequisitesOf(message *store.Message) (awaited []uint64, hopeless string) {
+	for _, id := range message.After {
+		switch prerequisite := t.messages.get(id); {
+		case prerequisite == nil:
+			return nil, fmt.Sprintf("message %d, which it waited for, has been dropped", id)
+		case prerequisite.Spoiled:
+			return nil, causeSpoiled(id)
+		case prerequisite.Unfinished > 0:
+			awaited = append(awaited, id)
+		}
+	}
+	return awaited, ""
+}
+
+// skipsRequeue reports whether a delivery cannot run again, and notes why.
+func (t *tx) skipsRequeue(d *store.Delivery, hopeless string, r *requeuing) bool {
+	var why string
+	switch cancellation := t.cancellationOf(d); {
+	case cancellation != nil:
+		why, r.cancelling = cancellation.Cause, true
+	case t.isDropping(jobOf(d)):
+		why, r.cancelling = "its job was dropped", true
+	case queueOf(d.Recipient) == "" && t.agentNamed(d.Recipient).GetRevoked():
+		why = "its recipient has been revoked"
+	case hopeless != "" && wasNeverOffered(d):
+		why = hopeless
+	default:
+		return false
+	}
+	r.skipped, r.whySkipped = r.skipped+1, why
+	if r.restores {
+		next := copyDelivery(d)
+		next.Result = why
+		t.deliveries.put(next)
+	}
+	return true
+}
+
+// reopen counts deliveries as unfinished again. If the message can now complete, its dependants are restored.
+func (t *tx) reopen(message *store.Message, deliveries []*store.Delivery) {
+	reopened := 0
+	for _, d := range deliveries {
+		if isFinished(d) {
+			reopened++
+		}
+	}
+	if reopened == 0 {
+		return
+	}
+	unsuccessful := 0
+	t.eachDelivery(message, 0, func(d *store.Delivery) bool {
+		if isFinished(d) && !hasSucceeded(d) {
+			unsuccessful++
+		}
+		return true
+	})
+	next := copyMessage(message)
+	next.Unfinished, next.Spoiled = message.Unfinished+uint32(reopened), unsuccessful > reopened
+	t.messages.put(next)
+	if !next.Spoiled && (t.cancelledBy.count(message.Id) > 0 || t.verdicts.get(message.Id) != nil) {
+		t.verdicts.put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Requeued: true})
+	}
+}
+
+func (t *tx) runAgain(d *store.Delivery, r *requeuing) {
+	next := copyDelivery(d)
+	if d.State == stateFailed {
+		t.closeAttempt(next, ending{cause: "it failed", outcome: api.Outcome_OUTCOME_FAILED, result: d.Result})
+	}
+	if !r.restores {
+		next.Spent, next.AvailableNs, next.ExpiresNs = 0, 0, 0
+	}
+	if !wasNeverOffered(d) {
+		t.offerAgain(next, r.cause)
+		return
+	}
+	next.Result, next.StampsMs, next.Since, next.State = "", nil, 0, stateBlocked
+	if t.blockers.count(d.MessageId) > 0 {
+		t.save(next, r.cause)
+	} else {
+		t.offer(next, r.cause)
+	}
+}
+
+func (t *tx) preempt(req *api.PreemptRequest) (*api.PreemptResponse, *api.Error) {
+	d, err := t.findDelivery(req.DeliveryId)
+	if err = firstOf(err, t.checkSize("the reason", req.Reason)); err != nil {
+		return nil, err
+	}
+	switch {
+	case !t.reviews(d):
+		return nil, refuse.With(api.ReasonForbidden,
+			"only an operator, or a reviewer of its queue or its holder, may preempt delivery %d; ask one of them", d.Id)
+	case hasEnded(d):
+		return nil, alreadyFinished(d)
+	case req.Fence != 0 && req.Fence != d.Fence:
+		return nil, refuse.With(api.ReasonStaleFence, "fence %d no longer holds delivery %d; look at it again", req.Fence, d.Id)
+	case d.State != stateAccepted:
+		return nil, refuse.Invalid("delivery %d is %s, and nobody holds it", d.Id, stateName(d.State))
+	}
+	next := t.endAttempt(d, ending{cause: because(t.actor+" preempted it", req.Reason), imposed: true})
+	t.endIfSpent(d.LeaseId)
+	t.spreadShare()
+	return &api.PreemptResponse{Delivery: t.showDelivery(next), Holder: d.Holder}, nil
+}

@@ -1,0 +1,117 @@
+package fsm
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+const (
+	// An ephemeral agent is retired once it has had no lease for retireAfter, or has opened none in firstLeaseWithin.
+	retireAfter      = time.Minute
+	firstLeaseWithin = 10 * time.Minute
+)
+
+func (t *tx) revokeAgent(req *api.RevokeAgentRequest) (*api.RevokeAgentResponse, *api.Error) {
+	agent, err := t.findAgent(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	// An agent that has been removed has no id.
+	if !agent.Revoked || req.Remove && agent.Id != 0 {
+		agent = t.revoke(agent, "the agent was revoked", req.Remove)
+	}
+	return &api.RevokeAgentResponse{Agent: t.showAgent(agent)}, nil
+}
+
+func (t *tx) revoke(agent *store.Agent, cause string, remove bool) *store.Agent {
+	if !agent.Revoked {
+		agent = proto.CloneOf(agent)
+		agent.Revoked, agent.Groups, agent.Grants = true, nil, nil
+		t.saveAgent(agent, api.EventType_EVENT_TYPE_AGENT_REVOKED)
+		removeAll(t.signIns, t.signInsOf.ids(agent.Id))
+	}
+	kind := cleanupRevokeAgent
+	if remove {
+		kind = cleanupRemoveAgent
+	}
+	t.cleanUp(&store.Cleanup{Kind: kind, Target: agent.Name, Cause: cause})
+	return agent
+}
+
+// revokeNext ends something that only the revoked agent could have ended, or it would be kept for ever.
+func (t *tx) revokeNext(c *store.Cleanup) (done bool) {
+	agent := name{t.swarm, c.Target}
+	if t.leasesOf.count(agent) > 0 {
+		t.endLease(t.leases.get(t.leasesOf.first(agent).id), ending{cause: c.Cause})
+		return false
+	}
+	if t.unfinished.count(agent) > 0 {
+		t.conclude(t.deliveries.get(t.unfinished.first(agent).id), stateCancelled, c.Cause)
+		return false
+	}
+	t.spreadShare()
+	t.forgetLosses(t.lossesFor(agent))
+	if t.pendingRequests.count(agent) > 0 {
+		t.decide(t.requests.get(t.pendingRequests.first(agent).id), requestDenied, c.Cause)
+		return false
+	}
+	if record := t.agentByName[agent]; record != nil && c.Kind == cleanupRemoveAgent {
+		t.removeAgent(record)
+		t.reserved.put(&store.ReservedName{Swarm: t.swarm, Name: record.Name})
+	}
+	return true
+}
+
+func (t *tx) removeAgent(agent *store.Agent) {
+	t.forgetLosses(t.lossesFor(name{t.swarm, agent.Name}))
+	removeAll(t.signIns, t.signInsOf.ids(agent.Id))
+	t.inboxes.remove(t.inboxes.get(agent.Id))
+	t.agents.remove(agent)
+	t.wake(Topic{kind: topicAuthority, id: agent.Id})
+}
+
+func isRetiring(agent *store.Agent) bool {
+	return agent.RetiresNs != 0 && !agent.Revoked
+}
+
+// trackPresence follows the opening or the end of one of an agent's leases.
+func (t *tx) trackPresence(who name) {
+	agent := t.agentByName[who]
+	gone := t.leasesOf.count(who) == 0
+	if !agent.GetEphemeral() || agent.Revoked || gone == isRetiring(agent) {
+		return
+	}
+	agent = proto.CloneOf(agent)
+	agent.ReplaceableNs, agent.RetiresNs = 0, 0
+	if gone {
+		agent.ReplaceableNs, agent.RetiresNs = t.root.ClockNs, t.root.ClockNs+int64(retireAfter)
+	}
+	t.agents.put(agent)
+}
+
+// retirementDue goes by the cluster clock, so that an outage retires nobody.
+func (m *machine) retirementDue() (*store.Agent, int64) {
+	agent := m.agentByID[m.retiring.first(everyone{}).id]
+	return agent, agent.GetRetiresNs()
+}
+
+func (m *machine) retireGone(agent *store.Agent, _ int) int {
+	t := m.beginOwn(agent.Swarm)
+	defer t.keep()
+	t.retire(agent)
+	return 1
+}
+
+// retire removes an ephemeral agent, and gives its place back to its enrolment.
+func (t *tx) retire(agent *store.Agent) {
+	t.revoke(agent, "the agent had gone, and was retired", true)
+	if e := t.enrolments.get(agent.Enrolment); e != nil {
+		e = proto.CloneOf(e)
+		e.Retired++
+		t.enrolments.put(e)
+	}
+}

@@ -1,0 +1,60 @@
+package fsm
+
+import (
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+// rules are the steps that feature levels take differently. Until a cluster's level is raised, each entry
+// must do exactly what it does on the earlier build. Those steps are in the files named level1.
+type rules struct {
+	// handlers replace the operations of the same names.
+	handlers map[string]*operation
+	admit    func(*Request) *api.Error
+
+	budget             func(*tx) int
+	entryBudget, share int
+
+	calendarAt func(*machine, Time) int64
+	beginEpoch func(*machine)
+	timers     []timer
+	makeRoom   func(*tx)
+
+	beforeSend func(*tx, *store.Message) *api.Error
+	trackJob   func(*tx, name)
+	checkClaim func(*tx, *api.ClaimRequest, []*store.Resource) *api.Error
+
+	// usedForQuota is what a tx leaves the swarm with, as far as that can get it refused.
+	usedForQuota func(*tx) int64
+	// loserNotKept is the answer to a write that lost, when there is no room to keep it.
+	loserNotKept func(lost, full *api.Error) *api.Error
+}
+
+var currentRules, level1Rules rules
+
+// The steps refer to the rules, so these cannot be plain initialisers.
+func init() {
+	currentRules = rules{
+		admit:        func(*Request) *api.Error { return nil },
+		budget:       (*tx).requestBudget,
+		entryBudget:  EntryBudget,
+		share:        commandShare,
+		calendarAt:   (*machine).calendarAt,
+		beginEpoch:   func(m *machine) { m.root.EpochBeganNs = m.now() },
+		timers:       allTimers(),
+		makeRoom:     (*tx).makeRoom,
+		beforeSend:   (*tx).joinJob,
+		trackJob:     (*tx).trackJob,
+		checkClaim:   (*tx).checkClaim,
+		usedForQuota: (*tx).usedWithoutResults,
+		loserNotKept: loserNotKept,
+	}
+	level1Rules = newLevel1Rules()
+}
+
+func (m *machine) rules() *rules {
+	if m.root.Level < 2 {
+		return &level1Rules
+	}
+	return &currentRules
+}
