@@ -35,7 +35,14 @@ func pause(_ *scene, n *rig.Node) (func() error, error) {
 }
 
 var otherFaults = []Fault{
-	{Name: "clock", About: "jump some wall clocks by up to a year, and back", family: "clock", lacks: hooks, bring: upon((*scene).any, skew)},
+	{
+		Name: "clock", About: "jump some or all wall clocks by up to four minutes, and back",
+		family: "clock", lacks: hooks, bring: upon((*scene).any, skewByMinutes),
+	},
+	{
+		Name: "calendar", About: "jump one node's wall clock by up to 512 days, and back",
+		family: "clock", lacks: hooks, bring: upon((*scene).one, skewByDays),
+	},
 	{Name: "pause-worker", About: "freeze a worker past its lease", family: "worker", bring: pauseWorker},
 	{Name: "kill-worker", About: "kill -9 a worker", family: "worker", bring: killWorker},
 }
@@ -47,9 +54,24 @@ func hooks(r *rig.Rig) string {
 	return "a test build"
 }
 
-func skew(s *scene, n *rig.Node) (func() error, error) {
-	seconds := (int64(1) << s.random.IntN(26)) * int64(1-2*s.random.IntN(2))
-	return func() error { return n.Hook(func(h *rig.Hooks) { h.SkewSeconds = 0 }) }, n.Hook(func(h *rig.Hooks) { h.SkewSeconds = seconds })
+// skewByMinutes stays below the shortest retention. A cluster believes a majority of its clocks,
+// so after a longer jump it would rightly drop what the checks look for.
+func skewByMinutes(s *scene, n *rig.Node) (func() error, error) {
+	return skew(s, n, 1<<s.random.IntN(9))
+}
+
+func skewByDays(s *scene, n *rig.Node) (func() error, error) {
+	const day = 24 * 60 * 60
+	return skew(s, n, day<<s.random.IntN(10))
+}
+
+// skew moves a node's wall clock forward or back.
+func skew(s *scene, n *rig.Node, seconds int64) (func() error, error) {
+	if s.random.IntN(2) == 0 {
+		seconds = -seconds
+	}
+	undo := func() error { return n.Hook(func(h *rig.Hooks) { h.SkewSeconds = 0 }) }
+	return undo, n.Hook(func(h *rig.Hooks) { h.SkewSeconds = seconds })
 }
 
 func pauseWorker(s *scene) (string, error) {
