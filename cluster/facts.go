@@ -27,6 +27,13 @@ const (
 	factRemoved   = "removed"
 )
 
+// Raft's own keys.
+const (
+	factTerm          = "CurrentTerm"
+	factVoteTerm      = "LastVoteTerm"
+	factVoteCandidate = "LastVoteCand"
+)
+
 var factsKey = []byte("RucheFacts")
 
 // facts is Raft's stable store. All of it is one record, a CRC-32C and then JSON,
@@ -55,7 +62,7 @@ func (f *facts) load() (err error) {
 	} else if f.values == nil {
 		return errors.New("the record of its term and vote is null")
 	}
-	for _, key := range []string{"CurrentTerm", "LastVoteTerm", factCovered} {
+	for _, key := range []string{factTerm, factVoteTerm, factCovered} {
 		if value := f.values[key]; value != nil && len(value) != len(number(0)) {
 			return fmt.Errorf("its record of %s is not a number", key)
 		}
@@ -74,6 +81,11 @@ func (f *facts) set(key string, value []byte) error {
 	defer f.mu.Unlock()
 	next := maps.Clone(f.values)
 	next[key] = bytes.Clone(value)
+	if key == factVoteTerm {
+		// Raft stores a vote's term and then its candidate. A crash between the two would leave the previous
+		// candidate with a vote in the new term, whatever its log (hashicorp/raft#661).
+		delete(next, factVoteCandidate)
+	}
 	data, err := json.Marshal(next)
 	if err != nil {
 		return err

@@ -55,7 +55,7 @@ func Refound(dir string, state fsm.Machine) error {
 	node, term := state.Nodes()[0], state.Header().Epoch
 	return create(dir, node.Id, func(s *storage) error {
 		// Epochs are terms, so Raft must count on from this one.
-		if err := errors.Join(s.facts.set("CurrentTerm", number(term)), s.openShelf(hclog.NewNullLogger())); err != nil {
+		if err := errors.Join(s.facts.set(factTerm, number(term)), s.openShelf(hclog.NewNullLogger())); err != nil {
 			return err
 		}
 		// Raft wants a transport only to spell addresses for its oldest versions.
