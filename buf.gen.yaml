@@ -13,6 +13,8 @@ plugins:
     exclude_types:
       - ruche.store.v1.Report
       - ruche.store.v1.Audit
+      - ruche.store.v1.Mark
+      - ruche.store.v1.Marks
       - ruche.store.v1.JoinRequest
       - ruche.store.v1.JoinResponse
       - ruche.store.v1.UpdateNodeRequest

@@ -1,6 +1,11 @@
 package cluster
 
-import "github.com/hashicorp/raft"
+import (
+	"errors"
+	"math"
+
+	"github.com/hashicorp/raft"
+)
 
 // Digest covers the whole state, the applied index included.
 func (n *Node) Digest() string {
@@ -56,4 +61,30 @@ func (n *Node) SendSnapshot(id string) (accepted bool, err error) {
 // TakeSnapshot takes one now.
 func (n *Node) TakeSnapshot() error {
 	return n.takeSnapshot(minTrailingEntries)
+}
+
+// HoldingSnapshots runs f while no snapshot can be completed, as on a slow disk.
+func (n *Node) HoldingSnapshots(f func()) {
+	n.storage.snapshots.closing.Lock()
+	defer n.storage.snapshots.closing.Unlock()
+	f()
+}
+
+// KeepForFollowers bounds the bytes of log that the node keeps for them.
+func (n *Node) KeepForFollowers(bytes int64) {
+	n.peers.followers.limit.Store(bytes)
+}
+
+// RememberedIndex is how far the node has been told that its own log had got.
+func (n *Node) RememberedIndex() uint64 {
+	return n.peers.marks.of(n.id).log.index
+}
+
+// LoseEntriesAfter shortens a stopped node's log, as damage to Bolt's page links can.
+func LoseEntriesAfter(dir string, index uint64) error {
+	s, err := openLog(dir, func(error) {})
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.bolt.DeleteRange((index+1)*keysPerEntry, math.MaxUint64), s.Close())
 }

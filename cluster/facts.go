@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 )
 
@@ -25,6 +26,10 @@ const (
 	// factSnapshots holds the checksums of the last two snapshots' descriptions.
 	factSnapshots = "snapshots"
 	factRemoved   = "removed"
+	// factFurthest is the term and index that the log had reached when its end was last deleted.
+	factFurthest = "furthest"
+	// factMarks is how far each node is known to have got.
+	factMarks = "marks"
 )
 
 // Raft's own keys.
@@ -67,6 +72,7 @@ func (f *facts) load() (err error) {
 			return fmt.Errorf("its record of %s is not a number", key)
 		}
 	}
+	f.storage.durable.raise(markOf(f.values))
 	return nil
 }
 
@@ -95,6 +101,7 @@ func (f *facts) set(key string, value []byte) error {
 		return err
 	}
 	f.values = next
+	f.storage.durable.raise(markOf(next))
 	return nil
 }
 
@@ -130,6 +137,17 @@ func (f *facts) SetUint64(key []byte, value uint64) error {
 // would panic. The node has been told why it must stop.
 type runningFacts struct {
 	*facts
+	// self is the address by which Raft names this node as a candidate.
+	self       raft.ServerAddress
+	isHeldBack func() bool
+}
+
+// Set refuses a held-back node its own vote. A folder from when it was the only voter would need no other.
+func (f runningFacts) Set(key, value []byte) error {
+	if string(key) == factVoteCandidate && string(value) == string(f.self) && f.isHeldBack() {
+		return errHeldBack
+	}
+	return f.facts.Set(key, value)
 }
 
 func (f runningFacts) SetUint64(key []byte, value uint64) error {

@@ -12,20 +12,31 @@ func (p *peers) Consumer() <-chan raft.RPC {
 	return p.screened
 }
 
-// screen closes two traps in how a follower's snapshot and log meet.
+// screen stands between Raft and its requests. It closes two traps in how a follower's snapshot
+// and log meet, and applies the rules of votes.go.
 func (p *peers) screen(s *storage) {
 	for {
 		select {
 		case rpc := <-p.NetworkTransport.Consumer():
+			p.restoreTerm(s)
 			switch req := rpc.Command.(type) {
 			case *raft.InstallSnapshotRequest:
 				p.install(s, rpc, req)
 			case *raft.AppendEntriesRequest:
+				p.marks.learnFromLeader(req)
 				s.snapshots.vouch(req)
 				p.pass(rpc)
+			case *raft.RequestPreVoteRequest:
+				p.screenPreVote(rpc, req)
+			case *raft.RequestVoteRequest:
+				p.screenVote(s, rpc, req)
+			case *raft.TimeoutNowRequest:
+				p.screenHandover(rpc, req)
 			default:
 				p.pass(rpc)
 			}
+		case term := <-p.vacated:
+			p.standAfter(term)
 		case <-p.ctx.Done():
 			return
 		}
@@ -42,8 +53,15 @@ func (p *peers) pass(rpc raft.RPC) {
 // settle returns once Raft has finished with all that it was passed. It takes
 // one request at a time, and does nothing with an empty one of term 0.
 func (p *peers) settle() {
-	empty := &raft.AppendEntriesRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}
-	p.pass(raft.RPC{Command: empty, RespChan: make(chan raft.RPCResponse, 1)})
+	p.inject(&raft.AppendEntriesRequest{RPCHeader: localHeader})
+}
+
+// localHeader names no sender.
+var localHeader = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}
+
+// inject gives Raft a request that no peer sent, and drops the answer.
+func (p *peers) inject(request any) {
+	p.pass(raft.RPC{Command: request, RespChan: make(chan raft.RPCResponse, 1)})
 }
 
 // install keeps a snapshot that comes late from Raft, which would take its list of nodes

@@ -112,6 +112,8 @@ func (n *Node) measureNode(g gauge) {
 	g("ruche_coordinator", "1 if this node coordinates.", oneIf(coordinates))
 	g("ruche_epoch", "The latest epoch that this node has applied.", float64(header.Epoch))
 	g("ruche_applied_index", "The last log entry that this node has applied.", float64(n.index()))
+	g("ruche_held_back", "1 if this node has lost data, and stays out of elections until it has caught up.",
+		oneIf(n.isHeldBack()))
 	g("ruche_disk_low", "1 if this node's disk is below its floor.", oneIf(n.diskLow.Load()))
 	if free, known := n.freeBytes(); known {
 		g("ruche_disk_free_bytes", "Room on the data folder's disk.", float64(free))
@@ -123,6 +125,8 @@ func (n *Node) measureNode(g gauge) {
 		if coordinates {
 			g("ruche_member_healthy", "On the coordinator: 1 if a member answers and has caught up.",
 				oneIf(n.isHealthy(node.Id)), "member", node.Name)
+			g("ruche_member_too_slow", "On the coordinator: 1 if the log that a member needed to catch up was dropped.",
+				oneIf(n.isTooSlow(node.Id)), "member", node.Name)
 		}
 	}
 	g("ruche_differing_replicas", "Members whose state differed from this node's at their last comparison.", float64(differing))

@@ -68,16 +68,17 @@ type Network interface {
 
 // Node is one running member of a cluster.
 type Node struct {
-	id      string
-	config  Config
-	log     hclog.Logger
-	raft    *raft.Raft
-	storage *storage
-	replica *replica
-	peers   *peers
-	roll    roll
-	auditor auditor
-	metrics *metrics
+	id       string
+	config   Config
+	log      hclog.Logger
+	raft     *raft.Raft
+	storage  *storage
+	replica  *replica
+	peers    *peers
+	roll     roll
+	holdback holdback
+	auditor  auditor
+	metrics  *metrics
 	// changing is held over each change to Raft's configuration.
 	changing sync.Mutex
 	// diskLow is about this node's disk. While cramped is set, too few have room for new data.
@@ -115,14 +116,21 @@ func Open(config Config) (*Node, error) {
 	}
 	n.auditor.init()
 	n.storage.appended, n.replica.watch = n.metrics.appended, n.applied
+	n.holdback.asked = make(chan struct{})
 	n.peers = newPeers(n.ctx, redirected{config.Network, n.locate}, n.log)
+	n.peers.self, n.peers.rules = n.id, n
 	n.replica.awaitWritten, n.peers.writtenOf = n.storage.awaitWritten, n.storage.writtenOf
 	n.peers.nameOf = func(id raft.ServerID) string { return cmp.Or(n.roll.of(string(id)).GetNode().GetName(), string(id)) }
-	if err := n.startRaft(cmp.Or(config.ElectionTimeout, defaultElectionTimeout)); err != nil {
+	if err := n.startRaft(); err != nil {
 		n.stop(err)
 		return nil, errors.Join(err, n.peers.Close(), n.storage.Close())
 	}
-	n.running.Go(func() { n.peers.screen(n.storage) })
+	n.running.Go(func() {
+		// Raft gets no request until then.
+		n.askPeers()
+		n.peers.screen(n.storage)
+	})
+	n.running.Go(func() { n.peers.marks.keepSaved(n.ctx, &n.storage.facts, n.IsRemoved) })
 	n.running.Go(n.lead)
 	n.running.Go(n.takeSnapshots)
 	n.running.Go(n.callRoll)
@@ -139,8 +147,17 @@ func (n *Node) applied(m fsm.Machine, batch *store.Batch, applied fsm.Applied) {
 	}
 }
 
-func (n *Node) startRaft(timeout time.Duration) error {
-	config := raft.DefaultConfig()
+func (n *Node) electionTimeout() time.Duration {
+	return cmp.Or(n.config.ElectionTimeout, defaultElectionTimeout)
+}
+
+func (n *Node) startRaft() error {
+	if err := n.peers.marks.load(&n.storage.facts); err != nil {
+		return n.storage.damaged(err)
+	}
+	logs := retainingLog{n.storage.cached, n.limitCompaction}
+	stable := runningFacts{&n.storage.facts, n.peers.LocalAddr(), n.isHeldBack}
+	config, timeout := raft.DefaultConfig(), n.electionTimeout()
 	config.LocalID = raft.ServerID(n.id)
 	config.Logger = quiet(n.log.Named("raft"))
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = timeout, timeout, timeout
@@ -160,7 +177,7 @@ func (n *Node) startRaft(timeout time.Duration) error {
 			}
 		}()
 		var err error
-		n.raft, err = raft.NewRaft(config, n.replica, n.storage.cached, runningFacts{&n.storage.facts}, n.storage.snapshots, n.peers)
+		n.raft, err = raft.NewRaft(config, n.replica, logs, stable, n.storage.snapshots, n.peers)
 		if err != nil {
 			n.stop(n.storage.damaged(err))
 		}

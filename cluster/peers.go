@@ -34,6 +34,12 @@ type peers struct {
 	// abdicated is a term in which this node sends nothing. Raft has no other way to make a leader step down.
 	abdicated atomic.Uint64
 	screened  chan raft.RPC
+	// vacated takes a term whose leader has gone, and whose heir this node is.
+	vacated   chan uint64
+	self      string
+	rules     electionRules
+	marks     marks
+	followers followers
 	nameOf    func(raft.ServerID) string
 	// writtenOf lowers an index to what this node's own disk has.
 	writtenOf func(uint64) uint64
@@ -58,7 +64,8 @@ func newPeers(ctx context.Context, stream raft.StreamLayer, log hclog.Logger) *p
 			MsgpackUseNewTimeFormat: true,
 		}),
 		ctx: ctx, log: log, progress: map[raft.ServerID]progress{}, screened: make(chan raft.RPC),
-		nameOf: func(id raft.ServerID) string { return string(id) }, writtenOf: func(index uint64) uint64 { return index },
+		vacated: make(chan uint64),
+		nameOf:  func(id raft.ServerID) string { return string(id) }, writtenOf: func(index uint64) uint64 { return index },
 	}
 }
 
@@ -85,12 +92,61 @@ func (p *peers) AppendEntries(
 		// A leader that has just restarted knows of nothing committed.
 		goal = r.LastIndex()
 	}
+	matched := p.followers.of(id, req.Term).matched
 	err := p.NetworkTransport.AppendEntries(id, target, &sent, resp)
-	p.note(id, err, !heartbeat && resp.Success && reached+maxAppendEntries >= goal)
-	if err != nil && !heartbeat {
-		p.hold(id, target, req.Term)
+	caughtUp := !heartbeat && resp.Success && reached+maxAppendEntries >= goal
+	p.note(id, err, caughtUp)
+	if err != nil {
+		if !heartbeat {
+			p.hold(id, target, req.Term)
+		}
+		return err
 	}
-	return err
+	if resp.Term == req.Term && resp.LastLog < matched {
+		p.disownMatch(id, req.Term, matched)
+	}
+	// An answer that was on its way must not complete a quorum either.
+	if req.Term == p.abdicated.Load() {
+		return errAbdicated
+	}
+	if !heartbeat {
+		p.noteAppend(id, req, resp, caughtUp)
+	}
+	return nil
+}
+
+// noteAppend records what a follower's answer shows of its log.
+func (p *peers) noteAppend(
+	id raft.ServerID, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse, caughtUp bool,
+) {
+	if !resp.Success {
+		p.followers.update(id, req.Term, func(f *follower) { f.needs = min(req.PrevLogEntry, resp.LastLog) })
+		return
+	}
+	end := position{req.PrevLogTerm, req.PrevLogEntry}
+	if len(req.Entries) > 0 {
+		end = positionOf(req.Entries[len(req.Entries)-1])
+	}
+	p.marks.raise(string(id), mark{term: req.Term, log: end})
+	p.followers.update(id, req.Term, func(f *follower) {
+		f.matched, f.needs = max(f.matched, end.index), end.index
+		f.tooSlow = f.tooSlow && !caughtUp
+	})
+}
+
+// disownMatch keeps Raft from counting entries that a voter acknowledged and has lost. Raft never lowers a match
+// index within a term, so if any of them has yet to commit, this node gives up the lead.
+func (p *peers) disownMatch(id raft.ServerID, term, matched uint64) {
+	if !p.leadsIn(term) {
+		return
+	}
+	r := p.raft.Load()
+	isVoter := slices.ContainsFunc(r.GetConfiguration().Configuration().Servers, func(s raft.Server) bool {
+		return s.ID == id && s.Suffrage == raft.Voter
+	})
+	if isVoter && matched > r.CommitIndex() && p.abdicated.Swap(term) != term {
+		p.log.Warn("a node has lost entries that it acknowledged, so this node gives up the lead", "node", p.nameOf(id))
+	}
 }
 
 // abdicateAfter silences this node in a term, from the limit until stop is called.
@@ -123,7 +179,13 @@ func (p *peers) InstallSnapshot(
 	id raft.ServerID, target raft.ServerAddress,
 	req *raft.InstallSnapshotRequest, resp *raft.InstallSnapshotResponse, data io.Reader,
 ) error {
+	p.followers.update(id, req.Term, func(f *follower) { f.needs, f.installing = req.LastLogIndex, true })
 	err := p.NetworkTransport.InstallSnapshot(id, target, req, resp, data)
+	if err == nil {
+		// The heartbeats that waited behind the snapshot may have timed out.
+		p.note(id, nil, false)
+	}
+	p.followers.update(id, req.Term, func(f *follower) { f.installing = false })
 	// Heartbeats say whether the node answers. One with a full disk does, and fails each snapshot.
 	if err != nil {
 		p.hold(id, target, req.Term)

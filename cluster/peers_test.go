@@ -37,8 +37,16 @@ func newListener(t *testing.T) net.Listener {
 	return listener
 }
 
+// openElections lets every vote through.
+type openElections struct{}
+
+func (openElections) isHeldBack() bool                { return false }
+func (openElections) mayAsk(raft.ServerAddress) error { return nil }
+func (openElections) mayVote(string, position) bool   { return true }
+
 func newPlainPeers(t *testing.T) *peers {
 	p := newPeers(t.Context(), plainStream{newListener(t)}, hclog.NewNullLogger())
+	p.self, p.rules = "follower", openElections{}
 	t.Cleanup(func() { _ = p.Close() })
 	return p
 }
@@ -80,23 +88,27 @@ func (f *failures) Error(message string, _ ...any) {
 	}
 }
 
-func TestRaftDoesNotBackOffFromAPeerThatIsDown(t *testing.T) {
-	p, seen, stored := newPlainPeers(t), &failures{Logger: hclog.NewNullLogger()}, raft.NewInmemStore()
-	config := raft.DefaultConfig()
-	config.LocalID, config.Logger = "self", seen
-	config.HeartbeatTimeout, config.ElectionTimeout = 50*time.Millisecond, 50*time.Millisecond
-	config.LeaderLeaseTimeout = config.HeartbeatTimeout
+// bootstrap runs Raft as "self", in a new cluster with some others.
+func bootstrap(t *testing.T, p *peers, log hclog.Logger, timeout time.Duration, others ...raft.Server) *raft.Raft {
+	config, stored := raft.DefaultConfig(), raft.NewInmemStore()
+	config.LocalID, config.Logger = "self", log
+	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = timeout, timeout, timeout
 	r, err := raft.NewRaft(config, &raft.MockFSM{}, stored, stored, raft.NewInmemSnapshotStore(), p)
 	if err != nil {
 		t.Fatal(err)
 	}
 	p.raft.Store(r)
-	defer r.Shutdown()
-	if err := r.BootstrapCluster(raft.Configuration{Servers: []raft.Server{
-		{ID: "self", Address: p.LocalAddr()}, {ID: "down", Address: "down", Suffrage: raft.Nonvoter},
-	}}).Error(); err != nil {
+	t.Cleanup(func() { r.Shutdown() })
+	servers := append(others, raft.Server{ID: "self", Address: p.LocalAddr()})
+	if err := r.BootstrapCluster(raft.Configuration{Servers: servers}).Error(); err != nil {
 		t.Fatal(err)
 	}
+	return r
+}
+
+func TestRaftDoesNotBackOffFromAPeerThatIsDown(t *testing.T) {
+	p, seen := newPlainPeers(t), &failures{Logger: hclog.NewNullLogger()}
+	bootstrap(t, p, seen, 50*time.Millisecond, raft.Server{ID: "down", Address: "down", Suffrage: raft.Nonvoter})
 	for seen.heartbeats.Load() < 10 {
 		time.Sleep(time.Millisecond)
 	}

@@ -58,13 +58,19 @@ func (s *storage) committed(after uint64) (uint64, error) {
 	return 0, err
 }
 
-// checkEnd reads the last entry. If that is not where it should be, no other can be trusted to be, or dropped.
+// checkEnd reads the last entry, and notes its position.
+// If that is not where it should be, no other can be trusted to be, or dropped.
 func (s *storage) checkEnd() error {
 	key, err := s.bolt.LastIndex()
 	if err != nil || key == 0 {
 		return err
 	}
-	return s.need(key/keysPerEntry, &raft.Log{})
+	var last raft.Log
+	if err := s.need(key/keysPerEntry, &last); err != nil {
+		return err
+	}
+	s.durable.appended(positionOf(&last))
+	return nil
 }
 
 func (s *storage) need(index uint64, entry *raft.Log) error {

@@ -199,6 +199,8 @@ func (n *Node) hear(report *store.Report) {
 		_ = n.storage.facts.set(factRemoved, []byte{1})
 		n.stop(removed(n.config.Dir))
 	default:
+		// Once the report is noted, votes may pass between the two nodes.
+		n.checkAgainst(report)
 		n.roll.note(report)
 	}
 }
@@ -210,7 +212,7 @@ var roles = map[raft.RaftState]api.Role{
 // report is for the node with this id.
 func (n *Node) report(to string) *store.Report {
 	report := &store.Report{
-		Node: n.config.Self, Role: roles[n.raft.State()], LastIndex: n.raft.LastIndex(),
+		Node: n.config.Self, Marks: n.reportedMarks(), HeldBack: n.isHeldBack(),
 		DiskLow: n.diskLow.Load(), Audits: n.auditor.digests(), VacantTerm: n.vacantTerm(),
 		YouAreHealthy: n.proposer.Load() != nil && n.peers.isHealthy(raft.ServerID(to)),
 	}
@@ -221,6 +223,10 @@ func (n *Node) report(to string) *store.Report {
 	n.replica.read(func(m fsm.Machine) {
 		report.Epoch, report.Applied, report.YouAreRemoved = m.Header().Epoch, m.Index(), m.IsRemoved(to)
 	})
+	// In this order, a leader's last index is never one from before its epoch.
+	_, last := n.storage.durable.get()
+	report.LastTerm, report.LastIndex = last.term, n.raft.LastIndex()
+	report.Role = roles[n.raft.State()]
 	report.WallMs = time.Now().UnixMilli()
 	return report
 }

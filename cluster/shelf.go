@@ -58,6 +58,7 @@ func (s *storage) openShelf(log hclog.Logger) error {
 	if err := s.checkEnd(); err != nil {
 		return s.damaged(err)
 	}
+	s.durable.snapshotted(position{latest.Term, latest.Index})
 	// A crash may have come between a snapshot and this step.
 	return s.snapshots.dropUnproven(latest.Index, latest.Term)
 }
@@ -184,6 +185,7 @@ func (s *shelved) Close() error {
 	if err := s.SnapshotSink.Close(); err != nil {
 		return errors.Join(err, s.discard())
 	}
+	s.shelf.storage.durable.snapshotted(position{s.meta.Term, s.meta.Index})
 	s.shelf.end.Store(new(s.shelf.latest()))
 	err := s.shelf.dropUnproven(s.meta.Index, s.meta.Term)
 	if err != nil {

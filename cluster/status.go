@@ -26,7 +26,7 @@ func (n *Node) Ready() error {
 		return nil
 	case !follows:
 		return errors.New("the node knows no coordinator")
-	case !n.roll.isVouchedFor():
+	case !n.roll.isVouchedFor() || n.isHeldBack():
 		return errors.New("the node has not caught up")
 	}
 	return nil
@@ -87,7 +87,7 @@ func (n *Node) completeStatus(status *api.GetStatusResponse) *api.Error {
 
 // isHealthy and failureTolerance mean something only on the coordinator.
 func (n *Node) isHealthy(id string) bool {
-	return id == n.id || n.peers.isHealthy(raft.ServerID(id))
+	return id == n.id || n.peers.isHealthy(raft.ServerID(id)) && !n.roll.of(id).GetHeldBack()
 }
 
 func (n *Node) failureTolerance() int {
@@ -102,8 +102,18 @@ func (n *Node) alarms() (alarms []string) {
 			alarms = append(alarms, fmt.Sprintf("the states of %s and %s differ at log entry %d; find the odd one with: ruche admin verify",
 				n.config.Self.Name, node.Name, index))
 		}
-		if n.reportOf(node.Id).GetDiskLow() {
+		report := n.reportOf(node.Id)
+		if report.GetDiskLow() {
 			alarms = append(alarms, fmt.Sprintf("the disk of %s is nearly full; free or enlarge it", node.Name))
+		}
+		if report.GetHeldBack() {
+			alarms = append(alarms, fmt.Sprintf("%s is held back from elections until it has caught up, because it has "+
+				"lost data or was started on an older copy of its folder; start any node that is down or, "+
+				"if none has the data, see: ruche admin restore --help", node.Name))
+		}
+		if n.isTooSlow(node.Id) {
+			alarms = append(alarms, fmt.Sprintf("%s is too slow to catch up before the log that it needs is dropped; "+
+				"check its disk and network, or write less for a while", node.Name))
 		}
 	}
 	if n.cramped.Load() {

@@ -38,8 +38,9 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // storage is Bolt with what Raft needs from it and does not get: checksums, and
 // a node that stops when its disk fails. Errors that Raft looks for pass through unchanged.
 type storage struct {
-	bolt  *raftboltdb.BoltStore
-	facts facts
+	bolt    *raftboltdb.BoltStore
+	facts   facts
+	durable durable
 	// cached is the log as Raft sees it.
 	cached    raft.LogStore
 	snapshots *shelf
@@ -135,6 +136,9 @@ func (s *storage) appendLocked(entries []*raft.Log) error {
 	}
 	start := time.Now()
 	err := s.writeLocked(func() error { return s.bolt.StoreLogs(records) })
+	if err == nil {
+		s.durable.appended(positionOf(entries[len(entries)-1]))
+	}
 	if s.appended != nil {
 		s.appended(time.Since(start))
 	}
@@ -183,6 +187,9 @@ func (s *storage) read(index uint64, entry *raft.Log) (err error) {
 // DeleteRange compacts the front of the log in steps. Any other range goes at
 // once, since a crash between steps would leave a hole.
 func (s *storage) DeleteRange(from, to uint64) error {
+	if err := s.keepFurthest(to); err != nil {
+		return err
+	}
 	for step, fastest := uint64(leastStep), time.Hour; ; {
 		first, err := s.FirstIndex()
 		if err != nil {

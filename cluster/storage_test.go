@@ -126,7 +126,9 @@ func TestAFailureToStoreTheTermStopsTheNodeWithoutAPanic(t *testing.T) {
 	s, ctx := newStorage(t)
 	_ = s.Close()
 	var storing sync.WaitGroup
-	storing.Go(func() { t.Errorf("Raft would have got %v", runningFacts{&s.facts}.SetUint64([]byte("CurrentTerm"), 2)) })
+	storing.Go(func() {
+		t.Errorf("Raft would have got %v", runningFacts{facts: &s.facts}.SetUint64([]byte("CurrentTerm"), 2))
+	})
 	if storing.Wait(); ctx.Err() == nil {
 		t.Error("the node goes on")
 	}

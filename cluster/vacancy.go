@@ -19,7 +19,7 @@ import (
 const quietShare = 5
 
 func (n *Node) quietFor() time.Duration {
-	return cmp.Or(n.config.ElectionTimeout, defaultElectionTimeout) / quietShare
+	return n.electionTimeout() / quietShare
 }
 
 func (n *Node) isLeaderQuiet() bool {
@@ -29,9 +29,9 @@ func (n *Node) isLeaderQuiet() bool {
 	return known && silence > n.quietFor() && silence < 2*quietShare*n.quietFor()
 }
 
-// vacantTerm returns the present term if its leader is gone, or else 0.
+// vacantTerm returns the present term if its leader is gone, or else 0. A held-back node takes no part.
 func (n *Node) vacantTerm() uint64 {
-	if term := n.raft.CurrentTerm(); n.refusedIn.Load() == term && n.isLeaderQuiet() {
+	if term := n.raft.CurrentTerm(); n.refusedIn.Load() == term && n.isLeaderQuiet() && !n.isHeldBack() {
 		return term
 	}
 	return 0
@@ -49,10 +49,10 @@ func (n *Node) watchLeader() {
 		if term := n.vacantTerm(); term > stoodAfter && heirOf(term, n.voterReports()) == n.id {
 			stoodAfter = term
 			n.log.Info("the coordinator's process has gone, so this node stands for election")
-			n.peers.pass(raft.RPC{
-				Command:  &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}},
-				RespChan: make(chan raft.RPCResponse, 1),
-			})
+			select {
+			case n.peers.vacated <- term:
+			case <-n.ctx.Done():
+			}
 		}
 		// A frozen leader holds up each exchange, and they must not pile up.
 		if asked == nil || isClosed(asked) {
@@ -82,13 +82,19 @@ func (n *Node) voterReports() (reports []*store.Report) {
 	return reports
 }
 
-// heirOf returns the id of the voter with the longest log among those that find a term vacant, if most do.
+// heirOf returns the id of the voter with the most up-to-date log among those that find a term vacant, if most do.
 func heirOf(term uint64, voters []*store.Report) string {
 	agreed := slices.DeleteFunc(slices.Clone(voters), func(r *store.Report) bool { return r.GetVacantTerm() != term })
 	if len(agreed) <= len(voters)/2 {
 		return ""
 	}
+	// A build that reports no last term goes by index alone, and all must choose the same heir.
+	byIndex := slices.ContainsFunc(agreed, func(r *store.Report) bool { return r.LastTerm == 0 })
 	return slices.MaxFunc(agreed, func(a, b *store.Report) int {
-		return cmp.Or(cmp.Compare(a.LastIndex, b.LastIndex), cmp.Compare(a.Node.Id, b.Node.Id))
+		order := endOf(a).compare(endOf(b))
+		if byIndex {
+			order = cmp.Compare(a.LastIndex, b.LastIndex)
+		}
+		return cmp.Or(order, cmp.Compare(a.Node.Id, b.Node.Id))
 	}).Node.Id
 }

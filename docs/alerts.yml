@@ -16,6 +16,16 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.member }} is down or behind."}
+      - alert: RucheMemberTooSlow
+        expr: max by (member) (ruche_member_too_slow) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.member }} cannot catch up with the writes. Check its disk and network."}
+      - alert: RucheNodeHeldBack
+        expr: ruche_held_back == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has lost data, and does not vote until it has caught up."}
       - alert: RucheNoFailureTolerance
         expr: max(ruche_failure_tolerance) == 0
         for: 10m

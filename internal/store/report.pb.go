@@ -41,6 +41,12 @@ type Report struct {
 	Contacts []string `protobuf:"bytes,10,rep,name=contacts,proto3" json:"contacts,omitempty"`
 	// The term whose leader has fallen silent and now refuses connections; 0 if that is not so.
 	VacantTerm uint64 `protobuf:"varint,11,opt,name=vacant_term,json=vacantTerm,proto3" json:"vacant_term,omitempty"`
+	// The term of the last entry that it holds; 0 from a build that does not say.
+	LastTerm uint64 `protobuf:"varint,12,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
+	// How far it knows each node to have got, itself included.
+	Marks []*Mark `protobuf:"bytes,13,rep,name=marks,proto3" json:"marks,omitempty"`
+	// It has lost data, and stays out of elections until it has caught up.
+	HeldBack bool `protobuf:"varint,14,opt,name=held_back,json=heldBack,proto3" json:"held_back,omitempty"`
 	// Its wall clock as it made this report.
 	WallMs int64 `protobuf:"varint,20,opt,name=wall_ms,json=wallMs,proto3" json:"wall_ms,omitempty"`
 	// The last epoch that it led, and the cluster clock as it last read it then.
@@ -157,6 +163,27 @@ func (x *Report) GetVacantTerm() uint64 {
 	return 0
 }
 
+func (x *Report) GetLastTerm() uint64 {
+	if x != nil {
+		return x.LastTerm
+	}
+	return 0
+}
+
+func (x *Report) GetMarks() []*Mark {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *Report) GetHeldBack() bool {
+	if x != nil {
+		return x.HeldBack
+	}
+	return false
+}
+
 func (x *Report) GetWallMs() int64 {
 	if x != nil {
 		return x.WallMs
@@ -178,6 +205,130 @@ func (x *Report) GetClockNs() int64 {
 	return 0
 }
 
+// Mark is how far a node has got on its disk. No part of it ever falls, unless the node loses data.
+type Mark struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	Term   uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	// The last term in which it voted.
+	VoteTerm uint64 `protobuf:"varint,3,opt,name=vote_term,json=voteTerm,proto3" json:"vote_term,omitempty"`
+	// The furthest entry that its log has held.
+	LogTerm       uint64 `protobuf:"varint,4,opt,name=log_term,json=logTerm,proto3" json:"log_term,omitempty"`
+	LogIndex      uint64 `protobuf:"varint,5,opt,name=log_index,json=logIndex,proto3" json:"log_index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mark) Reset() {
+	*x = Mark{}
+	mi := &file_ruche_store_v1_report_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mark) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mark) ProtoMessage() {}
+
+func (x *Mark) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_report_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mark.ProtoReflect.Descriptor instead.
+func (*Mark) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Mark) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *Mark) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Mark) GetVoteTerm() uint64 {
+	if x != nil {
+		return x.VoteTerm
+	}
+	return 0
+}
+
+func (x *Mark) GetLogTerm() uint64 {
+	if x != nil {
+		return x.LogTerm
+	}
+	return 0
+}
+
+func (x *Mark) GetLogIndex() uint64 {
+	if x != nil {
+		return x.LogIndex
+	}
+	return 0
+}
+
+// Marks is how a node stores the marks that it knows, beside its term and vote.
+type Marks struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Marks         []*Mark                `protobuf:"bytes,1,rep,name=marks,proto3" json:"marks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Marks) Reset() {
+	*x = Marks{}
+	mi := &file_ruche_store_v1_report_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Marks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Marks) ProtoMessage() {}
+
+func (x *Marks) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_report_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Marks.ProtoReflect.Descriptor instead.
+func (*Marks) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Marks) GetMarks() []*Mark {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
 // Audit is the digest of a replica's state after one log entry.
 type Audit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -189,7 +340,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_ruche_store_v1_report_proto_msgTypes[1]
+	mi := &file_ruche_store_v1_report_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -201,7 +352,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_report_proto_msgTypes[1]
+	mi := &file_ruche_store_v1_report_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -214,7 +365,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{1}
+	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Audit) GetIndex() uint64 {
@@ -235,7 +386,7 @@ var File_ruche_store_v1_report_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"\n" +
-	"\x1bruche/store/v1/report.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x13ruche/v1/node.proto\"\xd1\x03\n" +
+	"\x1bruche/store/v1/report.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x13ruche/v1/node.proto\"\xb7\x04\n" +
 	"\x06Report\x12(\n" +
 	"\x04node\x18\x01 \x01(\v2\x14.ruche.store.v1.NodeR\x04node\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.ruche.v1.RoleR\x04role\x12\x14\n" +
@@ -250,11 +401,22 @@ const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"\bcontacts\x18\n" +
 	" \x03(\tR\bcontacts\x12\x1f\n" +
 	"\vvacant_term\x18\v \x01(\x04R\n" +
-	"vacantTerm\x12\x17\n" +
+	"vacantTerm\x12\x1b\n" +
+	"\tlast_term\x18\f \x01(\x04R\blastTerm\x12*\n" +
+	"\x05marks\x18\r \x03(\v2\x14.ruche.store.v1.MarkR\x05marks\x12\x1b\n" +
+	"\theld_back\x18\x0e \x01(\bR\bheldBack\x12\x17\n" +
 	"\awall_ms\x18\x14 \x01(\x03R\x06wallMs\x12\x1f\n" +
 	"\vclock_epoch\x18\x15 \x01(\x04R\n" +
 	"clockEpoch\x12\x19\n" +
-	"\bclock_ns\x18\x16 \x01(\x03R\aclockNs\"5\n" +
+	"\bclock_ns\x18\x16 \x01(\x03R\aclockNs\"\x88\x01\n" +
+	"\x04Mark\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x1b\n" +
+	"\tvote_term\x18\x03 \x01(\x04R\bvoteTerm\x12\x19\n" +
+	"\blog_term\x18\x04 \x01(\x04R\alogTerm\x12\x1b\n" +
+	"\tlog_index\x18\x05 \x01(\x04R\blogIndex\"3\n" +
+	"\x05Marks\x12*\n" +
+	"\x05marks\x18\x01 \x03(\v2\x14.ruche.store.v1.MarkR\x05marks\"5\n" +
 	"\x05Audit\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digestB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
@@ -271,22 +433,26 @@ func file_ruche_store_v1_report_proto_rawDescGZIP() []byte {
 	return file_ruche_store_v1_report_proto_rawDescData
 }
 
-var file_ruche_store_v1_report_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_ruche_store_v1_report_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_ruche_store_v1_report_proto_goTypes = []any{
 	(*Report)(nil), // 0: ruche.store.v1.Report
-	(*Audit)(nil),  // 1: ruche.store.v1.Audit
-	(*Node)(nil),   // 2: ruche.store.v1.Node
-	(api.Role)(0),  // 3: ruche.v1.Role
+	(*Mark)(nil),   // 1: ruche.store.v1.Mark
+	(*Marks)(nil),  // 2: ruche.store.v1.Marks
+	(*Audit)(nil),  // 3: ruche.store.v1.Audit
+	(*Node)(nil),   // 4: ruche.store.v1.Node
+	(api.Role)(0),  // 5: ruche.v1.Role
 }
 var file_ruche_store_v1_report_proto_depIdxs = []int32{
-	2, // 0: ruche.store.v1.Report.node:type_name -> ruche.store.v1.Node
-	3, // 1: ruche.store.v1.Report.role:type_name -> ruche.v1.Role
-	1, // 2: ruche.store.v1.Report.audits:type_name -> ruche.store.v1.Audit
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4, // 0: ruche.store.v1.Report.node:type_name -> ruche.store.v1.Node
+	5, // 1: ruche.store.v1.Report.role:type_name -> ruche.v1.Role
+	3, // 2: ruche.store.v1.Report.audits:type_name -> ruche.store.v1.Audit
+	1, // 3: ruche.store.v1.Report.marks:type_name -> ruche.store.v1.Mark
+	1, // 4: ruche.store.v1.Marks.marks:type_name -> ruche.store.v1.Mark
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_report_proto_init() }
@@ -301,7 +467,7 @@ func file_ruche_store_v1_report_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_report_proto_rawDesc), len(file_ruche_store_v1_report_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
