@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -11,7 +10,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/store"
 )
 
 // These are the stories of queues, jobs and claims that are too long to write out.
@@ -72,7 +70,7 @@ func TestWorkThatKillsItsWorkerEndsDead(t *testing.T) {
 
 	w.advance(year)
 	w.renewTwin()
-	wantCounts(t, w.counts(), &api.Counts{Dead: 20, Total: 20})
+	wantCounts(t, w.counts(), &api.Counts{Completed: 180, Dead: 20, Total: 200})
 	for _, d := range w.must("alice ListDeliveries queue=q state=dead").(*api.ListDeliveriesResponse).Deliveries {
 		got := w.must(fmt.Sprintf("alice GetMessage messageId=%d", d.MessageId)).(*api.GetMessageResponse)
 		if got.Message.Body != "0" || len(got.Deliveries[0].History) != defaultAttempts {
@@ -81,7 +79,7 @@ func TestWorkThatKillsItsWorkerEndsDead(t *testing.T) {
 		w.must(fmt.Sprintf("alice Requeue deliveryId=%d", d.Id))
 	}
 	work("", 20)
-	wantCounts(t, w.counts(), &api.Counts{Completed: 20, Total: 20})
+	wantCounts(t, w.counts(), &api.Counts{Completed: 200, Total: 200})
 	w.checkTwin()
 }
 
@@ -188,17 +186,6 @@ func TestTimesHoldBeforeTheyAreSwept(t *testing.T) {
 	}
 }
 
-func TestOneCancelIsBounded(t *testing.T) {
-	w := newWorld(t)
-	w.addAgents("", "alice")
-	w.sendMany(maxSelected+1, func(int) string { return "to=queue:q job=j" })
-	for _, want := range []*api.CancelResponse{{Cancelled: maxSelected, More: true}, {Cancelled: 1}} {
-		if got := w.must("alice Cancel job=j"); !proto.Equal(got, want) {
-			t.Errorf("got %v, want %v", got, want)
-		}
-	}
-}
-
 func TestRefusalsAndPageTokensNameNothingHidden(t *testing.T) {
 	w := newWorld(t)
 	w.addAgents("", "alice", "bob")
@@ -217,30 +204,13 @@ func TestRefusalsAndPageTokensNameNothingHidden(t *testing.T) {
 	}
 }
 
-func TestClaimLooksOnlyAtItsNeighbours(t *testing.T) {
-	w := newWorld(t)
-	w.addAgents("", "alice")
-	for i := range 100 {
-		w.must(fmt.Sprintf("alice Claim resources=[{resource=path:src/p%d/*.go} {resource=name:n%d}]", i, i))
-	}
-	for resource, want := range map[string]int{"path:src/p7/a.md": 1, "path:src/p7*": 11, "path:docs/**": 0, "name:n7": 1} {
-		seen := 0
-		w.m.claimed.rivals(defaultSwarm, &store.Resource{Resource: resource}, math.MaxUint64, func(uint64, int) bool {
-			seen++
-			return true
-		})
-		if seen != want {
-			t.Errorf("%s is compared with %d claims, want %d", resource, seen, want)
-		}
-	}
-}
-
 func TestCostlyPatternsAreRefused(t *testing.T) {
 	w := newWorld(t)
 	w.addAgents("", "alice")
 	pattern := "path:" + strings.Repeat("*a", 500)
-	w.must("alice Claim resources=[" + strings.Repeat("{resource="+pattern+"b}", 40) + "]")
-	if err := w.try("alice Claim resources={resource=" + pattern + "c}").Err; err.GetReason() != api.ReasonTooLarge {
+	// These differ only in the middle, where no index can tell them apart.
+	w.must("alice Claim resources=[" + strings.Repeat("{resource="+pattern+"b/*.go}", 80) + "]")
+	if err := w.try("alice Claim resources={resource=" + pattern + "c/*.go}").Err; err.GetReason() != api.ReasonTooLarge {
 		t.Errorf("got %v, want TOO_LARGE", err)
 	}
 }
@@ -253,5 +223,66 @@ func TestOnlyTheLatestLossesAreKept(t *testing.T) {
 	w.advance(time.Second)
 	if lost := w.try("bob GetCaller").Lost; len(lost) != maxLosses || lost[0].Fence != taken[maxLosses].Fence {
 		t.Errorf("got %v, want the last %d", lost, maxLosses)
+	}
+}
+
+func TestALargeJobIsRequeuedAndDroppedInSteps(t *testing.T) {
+	const size = 10 * sweepBudget
+	w := newWorld(t)
+	w.addAgents("", "alice")
+	w.must("alice Send to=queue:q job=j step=0")
+	w.sendMany(size, func(i int) string { return fmt.Sprintf("to=queue:q job=j step=%d afterSteps=%d", i+1, i/2) })
+	w.must("alice Take queue=q -> $d=id $f=fence")
+	w.must("alice Finish deliveryId=$d fence=$f outcome=failed")
+	// The requeue comes while the failure is still spreading.
+	w.must("alice Requeue job=j")
+	w.drain()
+	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Blocked: size, Total: size + 1})
+
+	w.must("alice Cancel job=j")
+	w.drain()
+	calls := 0
+	for page := (&api.RequeueResponse{More: true}); page.More; calls++ {
+		page = w.must(fmt.Sprintf("alice Requeue job=j states=cancelled pageToken=%q", page.NextPageToken)).(*api.RequeueResponse)
+	}
+	if w.drain(); calls < 2 {
+		t.Errorf("%d call requeued them all", calls)
+	}
+	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Blocked: size, Total: size + 1})
+
+	w.must("alice Cancel job=j")
+	w.drain()
+	w.advance(7 * day)
+	w.renewTwin()
+	for call, want := range map[string]string{
+		"alice GetJob job=j": api.ReasonNotFound,
+		"alice Send to=queue:q job=j step=0 call={client=c sequence=1 born=$now}": api.ReasonOverloaded,
+	} {
+		if err := w.try(call).Err; err.GetReason() != want {
+			t.Errorf("while it is dropped, %s got %v", call, err)
+		}
+	}
+	w.drain()
+	w.must("alice Send to=queue:q job=j step=0 call={client=c sequence=1 born=$now}")
+	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Total: 1})
+	w.checkTwin()
+}
+
+func TestAClientWithManyCallsIsForgottenInSteps(t *testing.T) {
+	const calls = 20_000
+	w := newWorld(t)
+	w.addAgents("", "alice")
+	for i := range calls {
+		w.must(fmt.Sprintf("alice Put key=%d parent=0 call={client=c sequence=%d}", i, i+1))
+	}
+	w.advance(time.Hour)
+	if w.m.calls.count == 0 || w.m.calls.count == calls {
+		t.Fatalf("one entry left %d calls", w.m.calls.count)
+	}
+	if err := w.try("alice Put key=0 parent=0 call={client=c sequence=1}").Err; err.GetReason() != api.ReasonCallForgotten {
+		t.Errorf("got %v", err)
+	}
+	if w.drain(); w.m.calls.count != 0 {
+		t.Errorf("%d calls are left", w.m.calls.count)
 	}
 }

@@ -81,3 +81,52 @@ func TestASecondRestoreStartsBeyondTheFirst(t *testing.T) {
 		t.Errorf("after %v came %v", first, second)
 	}
 }
+
+func TestARestoreHoldsTheBackupsTokens(t *testing.T) {
+	w := populated(t)
+	w.must("operator RotateToken name=c tokenHash=#c2 grace=1000h")
+	w.m.Refound(Genesis("second", "ca2", credentialOf("heir"), &store.Node{Id: "r1", Name: "r1", Level: store.Level}).Genesis, w.wall, false)
+	w.index, w.epoch = GenesisIndex, w.m.Header().Epoch
+	w.renewTwin()
+	works := func(want map[string]bool) {
+		t.Helper()
+		for caller, want := range want {
+			call := caller + " GetCaller"
+			if caller == "enrolment" {
+				call = "enrolment Enrol tokenHash=#new"
+			}
+			if err := w.try(call).Err; (err == nil) != want || w.m.Knows(credentialOf(caller), Time{}) != want {
+				t.Errorf("%s got %v", caller, err)
+			}
+		}
+	}
+	works(map[string]bool{"a": false, "red/a": false, "c": false, "c2": false, "enrolment": false, "heir": true})
+	// Tokens that are made now work at once, and a held one gets no grace.
+	w.must("heir RevokeAgent name=b")
+	w.must("heir RotateToken name=a tokenHash=#a2 grace=1h")
+	w.must("heir AddAgent name=fresh tokenHash=#fresh")
+	works(map[string]bool{"a": false, "a2": true, "fresh": true})
+	w.must("heir AdmitTokens")
+	works(map[string]bool{"a": false, "b": false, "red/a": true, "c2": true, "enrolment": true})
+	w.checkTwin()
+}
+
+// Whoever restores an old backup wants what is in it, though its delays have long passed.
+func TestRetentionStartsAfreshAtARestore(t *testing.T) {
+	w := newWorld(t)
+	w.addAgents("", "a")
+	w.must("a Send to=queue:q job=j")
+	w.must("a Cancel job=j")
+	w.must("a Send to=queue:later delay=1000h")
+	w.wall = w.wall.Add(year)
+	w.refound(w.m, w.wall)
+	w.advance(7*day - time.Second)
+	w.must("a GetJob job=j")
+	if taken := w.must("a Take queue=later").(*api.TakeResponse).Deliveries; len(taken) != 1 {
+		t.Errorf("took %v", taken)
+	}
+	w.advance(time.Second)
+	if err := w.try("a GetJob job=j").Err; err.GetReason() != api.ReasonNotFound {
+		t.Errorf("after its retention, got %v", err)
+	}
+}

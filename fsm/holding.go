@@ -72,7 +72,7 @@ func (t *tx) holdings(lease *store.Lease) (holdings []*api.Holding) {
 		if r.id != r.rank {
 			holding.DeliveryId = r.id
 		}
-		t.meter.charge(readCost / 2)
+		t.meter.charge(readCost / 4)
 		holdings = append(holdings, holding)
 		return true
 	})

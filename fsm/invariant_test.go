@@ -35,15 +35,15 @@ func (o *model) checkAttempts(old, d *store.Delivery) {
 	o.require(d.Spent <= limit && d.Spent <= d.Attempt, "%v has spent more than its %d attempts", d, limit)
 	o.require(d.State != stateDead || d.Spent == limit, "%v is dead with attempts left", d)
 	o.require(!d.Work || hasEnded(d) || d.Spent < limit, "%v is live with no attempts left", d)
-	o.require(d.Spent >= old.GetSpent() || old.State == stateDead, "%v got attempts back", old)
+	o.require(d.Spent >= old.GetSpent() || o.requeued, "%v got attempts back", old)
 
-	o.require(hasEnded(d) || isWithheld(d) || d.AvailableNs <= o.m.root.ClockNs, "%v came before its delay", d)
+	o.require(hasEnded(d) || isWithheld(d) || d.AvailableNs <= o.m.now(), "%v came before its delay", d)
 	switch {
 	case d.State == stateAccepted:
-		o.require(!o.m.isPast(d.DeadlineNs), "%v outlived its attempt timeout", d)
+		o.require(!o.m.isOverdue(d.DeadlineNs), "%v outlived its attempt timeout", d)
 	case !hasEnded(d):
 		o.require(!o.m.isPast(d.ExpiresNs), "%v outlived its expiry", d)
-		o.require(d.State != statePending || !isWithheld(d) || d.AvailableNs > o.m.root.ClockNs, "%v is delayed for ever", d)
+		o.require(d.State != statePending || !isWithheld(d) || d.AvailableNs > o.m.now(), "%v is delayed for ever", d)
 	}
 }
 
@@ -66,6 +66,9 @@ func (o *model) checkDependants() {
 		if d.State == stateBlocked {
 			hopeless := slices.ContainsFunc(awaited, func(id uint64) bool { return !open[id] || spoiled[id] })
 			o.require(len(awaited) > 0 && !hopeless, "%v is blocked for ever on %v", d, awaited)
+		}
+		if cause := failedPrerequisite(d); cause != 0 {
+			o.require(spoiled[cause] || o.m.messages.get(cause) == nil, "%v stays cancelled for a message that was requeued", d)
 		}
 	}
 	for _, edge := range o.m.edges.scan {
@@ -132,6 +135,14 @@ func (o *model) checkTallies() {
 			add(jobs, jobOf(d), countedAs(d), "total")
 		}
 	}
+	for _, job := range o.m.jobRecords.scan {
+		add(jobs, nameOfJob(job))
+		for state, count := range job.Purged {
+			for range count {
+				add(jobs, nameOfJob(job), protoreflect.Name(stateName(api.DeliveryState(state))), "total")
+			}
+		}
+	}
 	for _, lease := range o.m.leases.scan {
 		for _, queue := range lease.Queues {
 			add(queues, name{lease.Swarm, queue})
@@ -146,6 +157,35 @@ func (o *model) checkTallies() {
 		supply, _ := o.m.Supply(Topic{kind: topicWork, name: name{queue.swarm, typeQueue + queue.local}})
 		o.require(uint64(supply) == counts.Ready, "%v has %v, and would wake %d", queue, counts, supply)
 		o.require(o.m.queues.of[queue].workers == workers[queue], "%v has %d workers", queue, workers[queue])
+	}
+}
+
+// checkJobs requires that a job loses no count for as long as it exists, and is finished only when all of it is.
+func (o *model) checkJobs() {
+	if o.m.root.Level == 1 {
+		return
+	}
+	unfinished := map[name]bool{}
+	for _, d := range o.m.deliveries.scan {
+		o.require(d.Job == "" || o.m.jobByName[jobOf(d)] != nil, "%v has outlived its job", d)
+		unfinished[jobOf(d)] = unfinished[jobOf(d)] || !isFinished(d)
+	}
+	for serial, job := range o.m.jobRecords.scan {
+		was, is := o.jobs[serial], o.m.jobs.of[nameOfJob(job)].show()
+		o.require(is.Total >= was.GetTotal() && is.Completed >= was.GetCompleted() && (is.Failed >= was.GetFailed() || o.requeued),
+			"job %s went from %v to %v", job.Name, was, is)
+		o.require(job.Finished == (!unfinished[nameOfJob(job)] && len(job.Submissions) == 0), "%v has %v", job, is)
+		o.jobs[serial] = is
+	}
+}
+
+// checkCancelled requires that a Cancel takes effect at once, however long its cleanup takes.
+func (o *model) checkCancelled() {
+	for id := range o.cancelled {
+		if d := o.m.deliveries.get(id); d != nil {
+			o.require(!hasSucceeded(d) && d.State != stateFailed, "%v was cancelled", d)
+			o.require(d.State != stateAccepted || !o.m.beginFor(d.Swarm, d.Holder).holdsFence(d.Fence), "%v kept its fence", d)
+		}
 	}
 }
 

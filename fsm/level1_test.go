@@ -9,6 +9,10 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/reflect/protodesc"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/descriptorpb"
+
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -55,5 +59,36 @@ func TestLevel1LogsReplayToTheSameState(t *testing.T) {
 	}
 	if logs < 100 {
 		t.Errorf("replayed only %d logs", logs)
+	}
+}
+
+// A field that is missing from the list would be logged at level 1, where the first release ignores it.
+func TestEveryNewFieldWaitsForLevel2(t *testing.T) {
+	data, err := os.ReadFile("../api/baseline.binpb")
+	if err != nil {
+		t.Fatal(err)
+	}
+	released, err := protodesc.NewFiles(mustDecode(data, &descriptorpb.FileDescriptorSet{}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var check func(protoreflect.MessageDescriptor)
+	check = func(message protoreflect.MessageDescriptor) {
+		for i := range message.Fields().Len() {
+			field := message.Fields().Get(i)
+			if level2Fields[field.FullName()] {
+				continue
+			}
+			if _, err := released.FindDescriptorByName(field.FullName()); err != nil {
+				t.Errorf("%s is new, and not in level2Fields", field.FullName())
+			} else if field.Message() != nil {
+				check(field.Message())
+			}
+		}
+	}
+	for _, op := range operations {
+		if op.level < 2 {
+			check(op.request.Descriptor())
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/store"
@@ -121,4 +122,48 @@ func FuzzApply(f *testing.F) {
 		w.advance(10 * year)
 		w.checkTwin()
 	})
+}
+
+func TestAReadGoesByThePresentTime(t *testing.T) {
+	w := populated(t)
+	w.must("operator RotateToken name=a tokenHash=#new grace=1m")
+	before := digestOf(t, w.m)
+	r, _ := w.parse("a Get key=k1 stale=true").prepare()
+	for after, want := range map[time.Duration]string{59 * time.Second: "", time.Minute: api.ReasonUnauthenticated} {
+		now := Time{WallMs: w.wall.Add(after).UnixMilli()}
+		if err := w.m.Read(r, now, false).Err; err.GetReason() != want || w.m.Knows(credentialOf("a"), now) != (want == "") {
+			t.Errorf("after %v, with no entry since, got %v", after, err)
+		}
+	}
+	if digestOf(t, w.m) != before {
+		t.Error("a read changed the state")
+	}
+}
+
+func TestFinishedWorkNeedsNoEntryUntilItsRetentionEnds(t *testing.T) {
+	w := newWorld(t)
+	w.addAgents("", "a")
+	w.must("a Send to=a -> $d=id")
+	w.must("a Mark deliveryIds=$d state=acknowledged")
+	if onClusterClock, onCalendar := w.m.Due(Time{Elapsed: day}); onClusterClock != Never || onCalendar != 6*day {
+		t.Errorf("the next timers are due in %v and %v", onClusterClock, onCalendar)
+	}
+}
+
+func TestAddsDataCoversAllThatStoresMuch(t *testing.T) {
+	w := populated(t)
+	for text, want := range map[string]bool{
+		"a Progress checkpoint=x":                        true,
+		"a Finish result=x*5000":                         true,
+		"a Commit steps={progress={checkpoint=x}}":       true,
+		"a ResolveConflict value=x*5000":                 true,
+		"operator ApplyWorkload":                         true,
+		"a Progress note=x":                              false,
+		"a Commit steps=[{finish={result=x}} {take={}}]": false,
+		"a Purge job=j":                                  false,
+	} {
+		if r, _ := w.parse(text).prepare(); w.m.AddsData(r) != want {
+			t.Errorf("%s: want %v", text, want)
+		}
+	}
 }

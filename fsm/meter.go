@@ -17,14 +17,14 @@ import (
 const (
 	// stepCost is for an element of an index or a list.
 	stepCost    = 2
-	readCost    = 20
-	eventCost   = 40
+	readCost    = 40
+	eventCost   = 60
 	commandCost = 200
 	writeCost   = 200
-	// partCost is added to a write for each group, grant or resource of the record.
+	// partCost is added to a write for each part of the record that has index entries of its own.
 	partCost = 100
 	// overlapCost is for comparing two resources, apart from the steps of the match.
-	overlapCost       = 60
+	overlapCost       = 120
 	matchStepsPerUnit = 2
 	bytesPerUnit      = 8
 )
@@ -33,7 +33,7 @@ const (
 	// EntryBudget is the work after which an entry starts no more commands.
 	EntryBudget = 4_000_000
 	// requestBudget is the most that one request may need. It fits a takeover of the 10,000 tasks that a lease can hold.
-	requestBudget = 16_000_000
+	requestBudget = 12_000_000
 	// commandShare is the work after which a command leaves its cleanup to later entries.
 	commandShare = 1_500_000
 	// readShare is the work after which a list ends its page.

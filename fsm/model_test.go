@@ -3,6 +3,7 @@ package fsm
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,13 +17,20 @@ type model struct {
 	keys map[name]version
 	// ran holds the first result of each call, and keyed the time at which each idempotency key took effect.
 	ran   map[callName]Result
-	keyed map[receiptName]int64
+	keyed map[name]int64
 	// completed holds the messages whose deliveries have all succeeded, and outlasts retention.
 	completed map[uint64]bool
 	// waiting holds the latest calls that found nothing and have not been woken.
 	waiting []parked
 
+	// stepwise is set if cleanups can be pending when a call is made, so that any entry may change the state.
+	stepwise bool
+	// cancelled holds the deliveries that a Cancel has covered, and requeued whether anything may have undone an end.
+	cancelled map[uint64]bool
+	requeued  bool
+
 	// These are as they stood after the last step.
+	jobs       map[uint64]*api.Counts
 	revision   uint64
 	cursors    map[uint64]uint64
 	deliveries map[uint64]*store.Delivery
@@ -40,8 +48,9 @@ type callName struct {
 
 func newModel(w *world) *model {
 	return &model{
-		world: w, keys: map[name]version{}, ran: map[callName]Result{}, keyed: map[receiptName]int64{},
+		world: w, keys: map[name]version{}, ran: map[callName]Result{}, keyed: map[name]int64{},
 		cursors: map[uint64]uint64{}, deliveries: map[uint64]*store.Delivery{}, completed: map[uint64]bool{},
+		cancelled: map[uint64]bool{}, jobs: map[uint64]*api.Counts{},
 	}
 }
 
@@ -65,10 +74,12 @@ func (o *model) checkCall(before *machine, a attempt, message request, result Re
 		o.checkUnchanged(before, caller.swarm, result)
 	} else {
 		o.followWrites(caller, message, answerOf(op.name, result))
+		o.followEnds(caller, message)
 	}
 	if put, ok := message.(*api.PutRequest); ok && !result.Replayed && result.Err.GetReason() == api.ReasonConflict {
+		excused := put.DiscardOnConflict || strings.Contains(result.Err.Message, "not kept")
 		o.require(o.keys[name{caller.swarm, put.Key}].revision != put.GetParent(), "a write on the right parent lost")
-		o.require(len(result.Err.Conflicts) == 1 && o.m.conflicts.get(result.Err.Conflicts[0].Id).GetProposed() == put.Value,
+		o.require(excused && len(result.Err.Conflicts) == 0 || len(result.Err.Conflicts) == 1 && o.m.conflicts.get(result.Err.Conflicts[0].Id).GetProposed() == put.Value,
 			"the value that lost was not kept")
 	}
 	if !op.read && !op.renewal {
@@ -80,8 +91,11 @@ func (o *model) checkCall(before *machine, a attempt, message request, result Re
 	}
 }
 
-// checkUnchanged allows only conflicts, replay records, losses told, queues asked for, and the room that any command makes first.
+// checkUnchanged allows only conflicts, replay records, losses told, places in line, queues asked for, and the room that any command makes first.
 func (o *model) checkUnchanged(before *machine, swarm string, result Result) {
+	if o.stepwise {
+		return
+	}
 	keptLosers := len(result.Err.GetConflicts()) > 0 && !result.Replayed
 	o.require(keptLosers || o.m.root.Revision == before.root.Revision, "the revision moved, and nothing should have")
 	o.require(proto.Equal(o.m.root.Limits, before.root.Limits), "the limits changed")
@@ -90,7 +104,7 @@ func (o *model) checkUnchanged(before *machine, swarm string, result Result) {
 		return
 	}
 	roomier := restored(o.t, before)
-	roomier.beginOwn(swarm).makeRoom()
+	roomier.rules().makeRoom(roomier.beginOwn(swarm))
 	o.require(slices.Equal(now, stateOf(roomier, keptLosers)), "the state changed, and nothing should have")
 }
 
@@ -104,6 +118,7 @@ func stateOf(m *machine, keptLosers bool) (records []string) {
 		m.leases.swap(lease.Id, lease)
 	}
 	m.root, m.clients, m.calls, m.losses = &store.Root{}, newTable(nil, &m.meter, m.clients.keyOf), newTable(nil, &m.meter, m.calls.keyOf), newTable(nil, &m.meter, m.losses.keyOf)
+	m.waiters = newTable(nil, &m.meter, m.waiters.keyOf)
 	if keptLosers {
 		m.conflicts, m.receipts, m.rings = newTable(nil, &m.meter, m.conflicts.keyOf), newTable(nil, &m.meter, m.receipts.keyOf), nil
 	}
@@ -153,9 +168,36 @@ func (o *model) followWrites(caller *tx, message request, reply proto.Message) {
 	}
 }
 
+// followEnds notes what a successful command has cancelled, requeued or removed.
+func (o *model) followEnds(caller *tx, message request) {
+	switch req := message.(type) {
+	case *api.RequeueRequest:
+		o.requeued = true
+		clear(o.cancelled)
+	case *api.CancelRequest:
+		for id, d := range caller.deliveries.scan {
+			named := req.DeliveryId == id || req.MessageId == d.MessageId ||
+				d.Job == jobName(caller.actor, req.Job) && req.Sender == "" || d.Recipient == typeQueue+req.Queue
+			if named && d.Swarm == caller.swarm && !isFinished(d) {
+				o.cancelled[id] = true
+			}
+		}
+	case *api.RemoveSwarmRequest:
+		maps.DeleteFunc(o.keys, func(key name, _ version) bool { return key.swarm == req.Name })
+		maps.DeleteFunc(o.keyed, func(key name, _ int64) bool { return key.swarm == req.Name })
+		maps.DeleteFunc(o.deliveries, func(_ uint64, d *store.Delivery) bool { return d.Swarm == req.Name })
+	}
+}
+
+// mayHaveEnded reports whether a delivery could have ended and been dropped since the model last looked.
+func (o *model) mayHaveEnded(old *store.Delivery) bool {
+	limits := o.m.limitsOf(old.Swarm)
+	return o.stepwise || limits.MinRetentionNs == 0 && o.m.root.Level > 1
+}
+
 // checkOnce requires that no call takes effect after it was answered, and no key twice while its receipt must be kept.
 func (o *model) checkOnce(before *machine, caller *tx, a attempt, result Result) {
-	tookEffect := o.m.root.Revision != before.root.Revision
+	tookEffect := o.m.root.Revision != before.root.Revision && !o.stepwise
 	if call := caller.meta.GetCall(); call != nil {
 		id := callName{a.caller, call.Sequence}
 		first, ran := o.ran[id]
@@ -163,19 +205,20 @@ func (o *model) checkOnce(before *machine, caller *tx, a attempt, result Result)
 		if ran && result.Replayed && first.Err != nil && first.Err.Applied == api.Applied_APPLIED_NO {
 			o.require(proto.Equal(first.Err, result.Err), "call %d was refused with %v, then gave %v", call.Sequence, first.Err, result)
 		}
-		perAttempt := []string{api.ReasonStaleEpoch, api.ReasonUnauthenticated, api.ReasonCallForgotten}
+		perAttempt := []string{api.ReasonOverloaded, api.ReasonUnavailableOperation, api.ReasonStaleEpoch, api.ReasonUnauthenticated, api.ReasonCallForgotten}
 		if !ran && result.WaitOn == nil && !slices.Contains(perAttempt, result.Err.GetReason()) {
 			o.ran[id] = result
 		}
 	}
-	maps.DeleteFunc(o.keyed, func(_ receiptName, at int64) bool {
-		return at+before.root.Limits.ReceiptRetentionNs <= o.m.root.ClockNs
+	maps.DeleteFunc(o.keyed, func(key name, at int64) bool {
+		keep := min(before.limitsOf(key.swarm).ReceiptRetentionNs, o.m.limitsOf(key.swarm).ReceiptRetentionNs)
+		return at+keep <= o.m.now()
 	})
 	if key := caller.meta.GetIdempotencyKey(); key != "" && tookEffect {
-		id := nameReceipt(caller.swarm, caller.actor, key)
+		id := name{caller.swarm, join(caller.actor, key)}
 		_, used := o.keyed[id]
 		o.require(!used, "key %s took effect twice", key)
-		o.keyed[id] = o.m.root.ClockNs
+		o.keyed[id] = o.m.now()
 	}
 }
 
@@ -196,7 +239,8 @@ func (o *model) checkState() {
 	}
 	for id, old := range o.deliveries {
 		if o.m.deliveries.get(id) == nil {
-			o.require(isFinished(old), "%v was dropped unfinished", old)
+			// Between two looks, it may have both ended and gone.
+			o.require(isFinished(old) || o.mayHaveEnded(old), "%v was dropped unfinished", old)
 			delete(o.deliveries, id)
 		}
 	}
@@ -218,6 +262,9 @@ func (o *model) checkState() {
 	o.checkDependants()
 	o.checkClaims()
 	o.checkTallies()
+	o.checkJobs()
+	o.checkCancelled()
+	o.requeued = false
 	o.require(o.m.root.Revision >= o.revision, "the revision went back")
 	o.revision = o.m.root.Revision
 }
@@ -237,7 +284,10 @@ func (o *model) checkDelivery(old, d *store.Delivery) {
 		return
 	}
 	// This is what makes a completion happen once.
-	o.require(!isFinished(old) || proto.Equal(old, d), "finished %v became %v", old, d)
+	o.require(!isFinished(old) || proto.Equal(old, d) || o.requeued && !hasSucceeded(old), "finished %v became %v", old, d)
+	if o.requeued && wasNeverOffered(old) {
+		return
+	}
 	renumbered := d.Sequence == 0 || d.Sequence > old.Sequence
 	o.require(d.Attempt > old.Attempt && renumbered || d.Attempt == old.Attempt && d.State >= old.State,
 		"%v went back to %v", old, d)

@@ -12,12 +12,14 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
 )
 
 const mostBursts, stepsInBurst = 12, 25
 
 // fleetOperations are all that half the histories use, so that work gets through several attempts and dependants.
 var fleetOperations = []string{
+	"Preempt", "Purge", "CloseJob",
 	"OpenLease", "Send", "Take", "Finish", "Progress", "Decline", "Cancel", "Requeue", "GetJob", "ListResults", "Claim", "Release", "Commit",
 }
 
@@ -42,7 +44,15 @@ func TestProperties(t *testing.T) {
 	}
 	succeeded := map[string]int{}
 	rapid.Check(t, func(t *rapid.T) {
-		h := &history{world: newWorld(t), rapid: t, menu: menu, succeeded: succeeded, sequences: map[string]uint64{}}
+		// Some begin at level 1, and are upgraded on the way.
+		level := rapid.SampledFrom([]uint32{store.Level, store.Level, 1}).Draw(t, "level")
+		h := &history{world: newWorldAt(t, level), rapid: t, menu: menu, succeeded: succeeded, sequences: map[string]uint64{}}
+		// In some, a request has a share for only a step or two, so these small states are cleaned up as large ones are.
+		h.stepwise = rapid.Bool().Draw(t, "stepwise")
+		if h.stepwise {
+			defer func(share int) { currentRules.share = share }(currentRules.share)
+			currentRules.share = 5 * writeCost
+		}
 		if rapid.Bool().Draw(t, "fleet") {
 			h.menu = slices.DeleteFunc(slices.Clone(menu), func(op *operation) bool { return !slices.Contains(fleetOperations, op.name) })
 		}
@@ -52,6 +62,7 @@ func TestProperties(t *testing.T) {
 		h.must("joined Join node={id=n4 name=n4 url=u4 peerAddr=p4 level=2}")
 		h.must("operator AddAgent name=extra tokenHash=#extra")
 		h.model = newModel(h.world)
+		h.model.stepwise = h.stepwise
 		h.renewTwin()
 		// rapid favours small numbers and short lists, which would leave most histories
 		// shallow. So it draws a seed and a length, and shrinks a failure by its length.
@@ -78,6 +89,7 @@ type history struct {
 	// sent holds the commands so far, any of which may arrive again.
 	sent      []attempt
 	sequences map[string]uint64
+	stepwise  bool
 }
 
 func (h *history) step(pick func(n int) int) {
@@ -86,6 +98,9 @@ func (h *history) step(pick func(n int) int) {
 		span := []time.Duration{time.Second, 2 * time.Second, 6 * time.Second, 11 * time.Minute, 200 * time.Hour}[pick(5)]
 		h.rapid.Logf("advance %v", span)
 		h.advance(span)
+	case n < 9 && h.m.root.Level == 1:
+		h.rapid.Logf("upgrade")
+		h.upgrade()
 	case n < 9:
 		h.rapid.Logf("epoch")
 		h.beginEpoch("n1")
@@ -105,6 +120,13 @@ func (h *history) step(pick func(n int) int) {
 	default:
 		h.call(h.likely(pick))
 	}
+	if h.stepwise && pick(5) > 0 {
+		// The state must be whole between any two steps of a cleanup.
+		restored(h.t, h.m)
+		h.model.checkCancelled()
+		return
+	}
+	h.drain()
 	h.model.checkState()
 	h.model.checkWaiters()
 }
@@ -133,6 +155,9 @@ func (h *history) call(a attempt) {
 
 	// The command's entry would begin with the same sweep.
 	h.advance(0)
+	if !h.stepwise {
+		h.drain()
+	}
 	before := restored(h.t, h.m)
 	var screened *api.Error
 	if r, err := a.prepare(); err == nil {

@@ -49,7 +49,7 @@ var recipes = map[string]recipe{
 	"GetCaller":             {1, ""},
 	"ListAgents":            {1, "(|group=team|limit=1|prefix=a|stalledFor=1s)"},
 	"GetWorkload":           {1, ""},
-	"Enrol":                 {1, "tokenHash=(#e|#f|#a) (|name=w-x)"},
+	"Enrol":                 {1, "tokenHash=(#e|#f|#g|#a) (|name=w-x) (|ephemeral=true|ephemeral=true)"},
 	"RequestAuthority":      {2, someGrant},
 	"ListAuthorityRequests": {1, "(|all=true)"},
 
@@ -70,7 +70,10 @@ var recipes = map[string]recipe{
 	"Progress": {3, progressFields},
 	"Decline":  {6, "deliveryId=$delivery (|reason=r)"},
 	"Cancel":   {3, "(deliveryId=$delivery|messageId=$message|messageId=$message|" + someJob + "|queue=r)"},
-	"Requeue":  {4, "(deliveryId=$delivery|messageId=$message|" + someJob + "|queue=q)"},
+	"Requeue":  {6, "(deliveryId=$delivery|messageId=$message|" + someJob + "|queue=q) (||states=[cancelled expired failed])"},
+	"Preempt":  {2, "deliveryId=$work (|fence=$fence)"},
+	"Purge":    {2, "(" + someJob + "|queue=q)"},
+	"CloseJob": {1, someJob},
 
 	"GetJob":      {2, someJob + " (|wait=1s)"},
 	"ListJobs":    {1, "(|limit=1)"},
@@ -83,12 +86,12 @@ var recipes = map[string]recipe{
 
 	"Get":             {1, "key=(k1|k2)"},
 	"ListKeys":        {1, "(|values=true|limit=1)"},
-	"Put":             {8, "(" + writeK1 + "|" + writeK2 + ") value=" + someText},
+	"Put":             {8, "(" + writeK1 + "|" + writeK2 + ") (||||discardOnConflict=true) value=" + someText},
 	"Delete":          {3, "(" + writeK1 + "|" + writeK2 + ")"},
 	"ListConflicts":   {1, "(|key=k1|all=true)"},
 	"GetConflict":     {1, "conflictId=$conflict"},
 	"ResolveConflict": {4, "conflictId=$conflict resolution=(keep|take|merge value=z) parent=($k1|$k2)"},
-	"Commit": {8, someLease + " steps=[(|{finish={" + endFields + "}}) (|{put={" + writeK1 + "}}) (|{send={" +
+	"Commit": {8, someLease + " (||submission={" + someJob + " name=(x|y) (|last=true)}) steps=[(|{finish={" + endFields + "}}) (|{put={" + writeK1 + "}}) (|{send={" +
 		sendFields + "}}) (|{take={" + takeFields + "}}) (|{delete={" + writeK2 + "}}|{finish={" + endFields + "}})" +
 		" (|||{claim={" + claimFields + "}}|{release={fence=$claim}}|{progress={" + progressFields + "}})]"},
 	"GetReceipt": {2, "idempotencyKey=(i|j)"},
@@ -100,20 +103,22 @@ var recipes = map[string]recipe{
 	"SignOut":      {1, ""},
 
 	"CreateSwarm":         {1, "(name=(red|blue)|ttl=2s)"},
-	"RemoveSwarm":         {2, "name=(red|_scratch-1)"},
+	"RemoveSwarm":         {2, "(name=red confirm=red|name=_scratch-1)"},
 	"PlanWorkload":        {1, workloadFields},
 	"ApplyWorkload":       {2, workloadFields},
 	"NoteBackup":          {1, ""},
 	"ListSwarms":          {1, ""},
 	"AddAgent":            {1, "name=d tokenHash=#d (|groups=team)"},
 	"UpdateAgent":         {1, "name=" + someAgent + " (addGroups=team|removeGroups=team|removeGrants={action=take pattern=*})"},
-	"RevokeAgent":         {1, "name=(b|c|d)"},
+	"RevokeAgent":         {1, "name=(b|c|d) (|remove=true)"},
 	"CreateEnrolment":     {1, "tokenHash=(#enrolment|#spare) namePrefix=w- (|count=1|ttl=2s)"},
 	"ListEnrolments":      {1, ""},
 	"RevokeEnrolment":     {1, "enrolmentId=$enrolment"},
 	"ForceRelease":        {2, "fence=$anyClaim reason=r"},
 	"DecideAuthority":     {1, "requestId=$request state=(approved|denied)"},
-	"SetLimits":           {2, "limits={" + someLimit + "}"},
+	"SetLimits":           {2, "limits={" + someLimit + "} (||swarm=default (|||followCluster=true))"},
+	"AdmitTokens":         {1, ""},
+	"EndClaimWait":        {1, "ticket=$ticket"},
 	"CreateInvite":        {1, "secretHash=(#invite|#spare)"},
 	"GetStatus":           {1, ""},
 	"Join":                {1, "node={id=(n2|n3) name=n2 url=u peerAddr=p level=2}"},
@@ -180,7 +185,8 @@ func (w *world) aim(caller string, pick func(n int) int) {
 		}
 	}
 	w.labels = labels{
-		"$lease": oneOf(w.m.leasesOf.ids(self)), "$delivery": oneOf(deliveries), "$work": 1, "$fence": 1,
+		"$ticket": oneOf(w.m.waiters.keys()),
+		"$lease":  oneOf(w.m.leasesOf.ids(self)), "$delivery": oneOf(deliveries), "$work": 1, "$fence": 1,
 		"$message": oneOf(w.m.messages.keys()), "$other": oneOf(w.m.messages.keys()),
 		"$claim": oneOf(claims), "$anyClaim": oneOf(w.m.claims.keys()), "$enrolment": oneOf(w.m.enrolments.keys()),
 		"$conflict": oneOf(w.m.conflicts.keys()), "$request": oneOf(w.m.requests.keys()),
@@ -210,7 +216,7 @@ func callerOf(op *operation, pick func(n int) int) string {
 	case enrolmentOnly:
 		return "enrolment"
 	case agentOnly:
-		return choose("(a|a|a|b|b|c|red/a|_scratch-1/a)", pick)
+		return choose("(a|a|a|a|b|b|b|c|red/a|_scratch-1/a|e)", pick)
 	default:
 		return choose("(a|a|a|b|b|c|red/a|operator)", pick)
 	}

@@ -32,13 +32,17 @@ func populated(t tester) *world {
 		"b Claim resources={resource=name:n} -> $f=fence",
 		"operator ForceRelease fence=$f reason=r",
 		"a Send to=queue:q job=j step=s -> $m=messageId",
+		"operator AddAgent name=removed tokenHash=#removed",
+		"operator RevokeAgent name=removed remove=true",
 		"a Send to=queue:q job=j step=t afterSteps=s",
 	} {
 		w.must(text)
 	}
 	w.try("a Put key=k1 value=lost parent=0")
+	w.try("c Claim resources={resource=path:s} wait=1s")
 	// Only a fan wider than the sweep budget leaves a verdict behind, and that would slow every test of damage.
 	w.m.verdicts.put(&store.Verdict{MessageId: w.labels["$m"], Swarm: defaultSwarm, Spoiled: true})
+	w.m.beginOwn(defaultSwarm).postpone(&store.Cleanup{Kind: cleanupCancel, Target: "queue:none"})
 	w.m.undo.clear()
 	return w
 }

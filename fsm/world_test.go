@@ -104,7 +104,9 @@ func sameResult(a, b Result) bool {
 
 func (w *world) advance(span time.Duration) {
 	w.clock, w.wall = w.clock+span, w.wall.Add(span)
-	w.apply(w.epoch, w.seal())
+	batch := w.seal()
+	batch.ElapsedNs = int64(span)
+	w.apply(w.epoch, batch)
 }
 
 func (w *world) beginEpoch(node string) {
@@ -307,4 +309,13 @@ func (x *index[O]) lines() (lines []string) {
 		lines = append(lines, fmt.Sprint(owner, slices.Concat(list.runs...)))
 	}
 	return lines
+}
+
+// upgrade takes a world from feature level 1 to this build's.
+func (w *world) upgrade() {
+	w.t.Helper()
+	for _, node := range w.m.Nodes() {
+		w.must(fmt.Sprintf("node:%s UpdateNode node={id=%[1]s url=%s peerAddr=%s level=%d}", node.Id, node.Url, node.PeerAddr, store.Level))
+	}
+	w.must("operator RaiseLevel")
 }

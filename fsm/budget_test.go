@@ -1,0 +1,390 @@
+package fsm
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+const (
+	// crowd is more deliveries than any budget could change.
+	crowd = 40_000
+	// mostForRequest allows for the step that ends a share, which no state here makes larger than a share.
+	mostForRequest = requestBudget + 2*commandShare
+	mostForTimers  = (sweepShares + 2) * (commandShare + sharePerCommand)
+)
+
+// repeat makes count steps as a caller, so many to a commit.
+func (w *world) repeat(caller string, count, each int, step func(i int) string) {
+	w.t.Helper()
+	for start := 0; start < count; start += each {
+		var steps strings.Builder
+		for i := start; i < min(count, start+each); i++ {
+			steps.WriteString(step(i))
+		}
+		w.must(caller + " steps=[" + steps.String() + "]")
+	}
+}
+
+func always(step string) func(int) string {
+	return func(int) string { return step }
+}
+
+// large is a state in which everything that the recipes name is large.
+var large = sync.OnceValues(func() ([]byte, labels) {
+	w := newWorld(panicking{})
+	w.addCast()
+	for i := range 2000 {
+		w.addAgents("groups=team", fmt.Sprint("member-", i))
+	}
+	for range 5 {
+		w.must("c Send to=group:team -> $other=messageId")
+	}
+	// A job with a finished part, a wide fan and a backlog; a deep inbox; and a swarm as large.
+	w.repeat("a Commit", crowd, 1000, always("{send={to=queue:q job=j maxAttempts=1}}"))
+	for range 5 {
+		w.must("b Take queue=q limit=1000 ttl=1s")
+		w.advance(time.Second)
+		w.drain()
+	}
+	w.must("a Send to=queue:r job=k step=s -> $message=messageId $delivery=id")
+	w.repeat("a Commit", crowd/2, 1000, always("{send={to=b work=true job=k afterSteps=s}}"))
+	w.repeat("a Commit", crowd/2, 1000, always("{send={to=b expiresIn=5m}}"))
+	w.repeat("red/a Commit", crowd/2, 1000, always("{send={to=a}}"))
+	// One lease that holds all that it may, and many that hold one thing each.
+	w.must("a OpenLease ttl=1m -> $lease=id")
+	w.repeat("a Commit leaseId=$lease", 1000, 1000, func(i int) string {
+		// No index can tell the paths apart.
+		if i < 100 {
+			return fmt.Sprintf("{claim={resources={resource=path:x/*/%d/*.c}}}", i)
+		}
+		return fmt.Sprintf("{claim={resources={resource=name:%d}}}", i)
+	})
+	for range 9 {
+		w.must("a Take queue=q limit=1000 leaseId=$lease -> $work=id $fence=fence")
+	}
+	w.repeat("c Commit", 5000, 1000, always("{take={queue=q}}"))
+	w.repeat("c Commit", 5000, 1000, func(i int) string { return fmt.Sprintf("{claim={resources={resource=path:**/file%d.go}}}", i) })
+	w.repeat("a Commit", 12_000, 1000, func(i int) string { return fmt.Sprintf("{put={key=k%d parent=0}}", i) })
+	w.must("a Get key=k1 -> $k1=revision")
+	w.try("b Put key=k1 parent=0 -> $conflict=id")
+	for _, label := range []string{"$claim", "$anyClaim"} {
+		w.labels[label] = w.m.claims.first().Fence
+	}
+	w.labels["$k2"], w.labels["$ticket"], w.labels["$request"], w.labels["$enrolment"] = 0, 1, w.m.requests.first().Id, 1
+	return saved(w.t, w.m.Snapshot()), w.labels
+})
+
+// panicking stands in for a test in what several share.
+type panicking struct{}
+
+func (panicking) Helper() {}
+
+func (panicking) Fatalf(format string, args ...any) {
+	panic(fmt.Sprintf(format, args...))
+}
+
+func largeWorld(t testing.TB) *world {
+	data, labels := large()
+	m, err := restore(bytes.NewReader(data))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &world{
+		t: t, m: m, index: m.root.Index, epoch: m.root.Epoch, labels: maps.Clone(labels),
+		clock: time.Duration(m.root.ClockNs), wall: time.UnixMilli(m.root.WallMs),
+	}
+}
+
+// bounded makes a call, and fails if it or its entry's timers pass a budget. It also counts what they
+// allocate, which shows work that has got past the meter.
+func (w *world) bounded(text string) Result {
+	w.t.Helper()
+	l := w.parse(text)
+	var result Result
+	w.checkCost(text, func() (request, all int) {
+		r, err := l.prepare()
+		switch {
+		case err != nil:
+			result.Err = err
+		case r.Command == nil:
+			result = w.m.Read(r, w.now(), true)
+			return result.Cost, result.Cost
+		default:
+			applied := w.apply(w.epoch, w.seal(r.Command), r)
+			result = applied.Results[0]
+			return result.Cost, applied.Cost
+		}
+		return 0, 0
+	})
+	return result
+}
+
+func (w *world) checkCost(what string, run func() (request, all int)) {
+	w.t.Helper()
+	var before, after runtime.MemStats
+	w.changed = nil
+	runtime.ReadMemStats(&before)
+	request, all := run()
+	runtime.ReadMemStats(&after)
+	if request > mostForRequest || all-request > mostForTimers {
+		w.t.Fatalf("%.100s cost %d, and its timers %d", what, request, all-request)
+	}
+	const unitsPerAllocation, spare = 8, 5000
+	if allocations := int(after.Mallocs - before.Mallocs); allocations > all/unitsPerAllocation+spare {
+		w.t.Fatalf("%.100s made %d allocations, and the meter saw only %d", what, allocations, all)
+	}
+}
+
+// drainBounded ticks while anything is overdue, and returns how many entries that took.
+func (w *world) drainBounded() (entries int) {
+	w.t.Helper()
+	for ; w.nextTimer() == 0; entries++ {
+		w.checkCost("a tick", func() (request, all int) { return 0, w.apply(w.epoch, w.seal()).Cost })
+	}
+	return entries
+}
+
+func TestEveryOperationKeepsToTheBudgetOnALargeState(t *testing.T) {
+	const rounds, triesEach = 3, 3
+	for seed := range uint64(rounds) {
+		w, random := largeWorld(t), rand.New(rand.NewPCG(seed, 0))
+		names := slices.Sorted(maps.Keys(operations))
+		random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+		// Reads come first, while everything is still there, and again beside the cleanups.
+		reads := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !operations[name].read })
+		for _, name := range slices.Concat(reads, names) {
+			for range triesEach {
+				text := callerOf(operations[name], random.IntN) + " " + name + " " + choose(recipes[name].fields, random.IntN)
+				if err := w.bounded(text).Err; err.GetReason() == api.ReasonTooLarge && strings.Contains(err.Message, "more work") {
+					t.Errorf("%s is a small request, and got %v", text, err)
+				}
+			}
+		}
+		// Everything that can run out then does, all at once.
+		for range 2 {
+			w.clock, w.wall = w.clock+year, w.wall.Add(year)
+			w.checkCost("a year", func() (request, all int) { return 0, w.apply(w.epoch, w.seal()).Cost })
+			w.drainBounded()
+		}
+	}
+}
+
+// Each of these is too large for one entry. The check runs in the entry after it, and again once all is cleaned up.
+func TestLargeOperationsTakeEffectAtOnce(t *testing.T) {
+	for operation, test := range map[string]struct {
+		check, reason string
+		left          func(*machine) int
+	}{
+		"operator RevokeAgent name=b": {"b Fetch", api.ReasonUnauthenticated, func(m *machine) int {
+			return m.unfinished.count(name{defaultSwarm, "b"})
+		}},
+		"operator RevokeAgent name=c remove=true": {"a Send to=c", api.ReasonUnknownRecipient, func(m *machine) int {
+			return m.leasesOf.count(name{defaultSwarm, "c"})
+		}},
+		"a Cancel queue=q": {"a Finish deliveryId=$work fence=$fence outcome=completed", api.ReasonStaleFence, func(m *machine) int {
+			return m.unfinished.count(name{defaultSwarm, "queue:q"})
+		}},
+		"a Cancel job=j": {"a Progress deliveryId=$work fence=$fence", api.ReasonStaleFence, func(m *machine) int {
+			return m.unfinished.count(name{defaultSwarm, "a/j"})
+		}},
+		"a CloseLease leaseId=$lease": {"a Put key=new parent=0 fences=$fence", api.ReasonStaleFence, func(m *machine) int {
+			return m.workOf.count(name{defaultSwarm, "a"})
+		}},
+		"a OpenLease takeover=$lease": {"a RenewLease leaseId=$lease", api.ReasonLeaseExpired, func(m *machine) int {
+			return m.workOf.count(name{defaultSwarm, "a"})
+		}},
+		"operator RemoveSwarm name=default confirm=default": {"a GetCaller", api.ReasonUnauthenticated, func(m *machine) int {
+			return int(m.usage[defaultSwarm].state) + m.leases.count + m.edges.count + m.inboxes.count - 2
+		}},
+	} {
+		t.Run(operation, func(t *testing.T) {
+			w := largeWorld(t)
+			if err := w.bounded(operation).Err; err != nil || test.left(w.m) == 0 {
+				t.Fatalf("got %v, and %d is left for later entries", err, test.left(w.m))
+			}
+			if err := w.bounded(test.check).Err; err.GetReason() != test.reason {
+				t.Errorf("%s got %v at once, want %s", test.check, err, test.reason)
+			}
+			// A restart in the middle loses nothing.
+			w.m = restored(t, w.m)
+			w.drainBounded()
+			if err := w.bounded(test.check).Err; err.GetReason() != test.reason || test.left(w.m) != 0 {
+				t.Errorf("%s got %v in the end, and %d is left", test.check, err, test.left(w.m))
+			}
+		})
+	}
+}
+
+func TestNobodyTakesWorkWhoseCancellationIsPending(t *testing.T) {
+	w := largeWorld(t)
+	if got := w.must("a Cancel job=j").(*api.CancelResponse); got.Cancelled != crowd || got.More {
+		t.Fatalf("got %v", got)
+	}
+	fresh := w.must("a Send to=queue:q job=j priority=-1").(*api.SendResponse).Deliveries[0].Id
+	if err := w.bounded("a Requeue job=j states=cancelled").Err; err.GetReason() != api.ReasonOverloaded {
+		t.Errorf("a requeue in the middle got %v", err)
+	}
+	var taken []*api.Delivery
+	for len(taken) == 0 {
+		taken = w.must("b Take queue=q limit=10").(*api.TakeResponse).Deliveries
+	}
+	if len(taken) != 1 || taken[0].Id != fresh {
+		t.Errorf("took %v, want only what was sent after the cancel", taken)
+	}
+}
+
+// The budget must never refuse what the documented limits allow.
+func TestRequestsAtTheLimitsFit(t *testing.T) {
+	w := largeWorld(t)
+	if held := w.must("a OpenLease takeover=$lease inherit=true").(*api.OpenLeaseResponse).Holdings; len(held) != 1000 {
+		t.Errorf("inherited %d claims; the tasks had one attempt each", len(held))
+	}
+	w = newWorld(t)
+	var agents, after strings.Builder
+	for i := range defaultRecipients {
+		fmt.Fprintf(&agents, "{name=m%d tokenHash=#m%[1]d groups=all}", i)
+	}
+	w.must("operator ApplyWorkload workload={record=r agents=[" + strings.Replace(agents.String(), " groups=all", "", 2) + "]}")
+	w.addAgents("", "a")
+	w.must("a Send to=[m0 m1 group:all] work=true job=j -> $m=messageId")
+	w.must("a Cancel messageId=$m")
+	w.drainBounded()
+	if got := w.must("a Requeue messageId=$m").(*api.RequeueResponse).Requeued; got != defaultRecipients {
+		t.Errorf("requeued %d", got)
+	}
+	w.repeat("a Commit", maxHoldings, 1000, always("{send={to=queue:q job=k}}"))
+	w.must("a OpenLease -> $l=id")
+	for range maxHoldings / 1000 {
+		for _, d := range w.must("a Take queue=q limit=1000 leaseId=$l").(*api.TakeResponse).Deliveries {
+			fmt.Fprint(&after, d.MessageId, " ")
+		}
+	}
+	w.must("a Send to=queue:r after=[" + after.String() + "]")
+	if held := w.must("a OpenLease takeover=$l inherit=true").(*api.OpenLeaseResponse).Holdings; len(held) != maxHoldings {
+		t.Errorf("inherited %d", len(held))
+	}
+}
+
+func TestARequestOverItsBudgetChangesNothing(t *testing.T) {
+	w := largeWorld(t)
+	var after strings.Builder
+	for _, id := range w.m.unfinishedIn.ids(defaultSwarm)[:1000] {
+		fmt.Fprint(&after, id, " ")
+	}
+	edges, revision := w.m.edges.count, w.m.root.Revision
+	// Each send is within every limit. Together they would make 100,000 edges.
+	err := w.bounded("a Commit steps=[" + strings.Repeat("{send={to=b after=["+after.String()+"]}}", 100) + "]").Err
+	if err.GetReason() != api.ReasonTooLarge || w.m.edges.count != edges || w.m.root.Revision != revision {
+		t.Errorf("got %v, with %d new edges", err, w.m.edges.count-edges)
+	}
+}
+
+func TestCostlyGrantsAreMetered(t *testing.T) {
+	w := newWorld(t)
+	var grants strings.Builder
+	for i := range maxGrants {
+		fmt.Fprintf(&grants, "{action=read pattern=key:*%s%d}", strings.Repeat("a", 500), i)
+	}
+	w.addAgents("grants=["+grants.String()+"]", "reader")
+	w.repeat("operator Commit", 100, 100, func(i int) string { return fmt.Sprintf("{put={key=%d%s parent=0}}", i, strings.Repeat("a", 1000)) })
+	if err := w.bounded("reader ListKeys").Err; err.GetReason() != api.ReasonTooLarge {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnEntryLeavesWhatDoesNotFitToTheNext(t *testing.T) {
+	w := largeWorld(t)
+	broadcast := w.command("c Send to=group:team call={client=c sequence=1 born=$now}")
+	commands := []*store.Command{broadcast}
+	for range 20 {
+		commands = append(commands, w.command("c Send to=group:team"))
+	}
+	last := w.command("a Put key=new parent=0 call={client=c sequence=1 born=$now}")
+	applied := w.apply(w.epoch, w.seal(append(commands, last)...))
+	ran := slices.IndexFunc(applied.Results, func(r Result) bool { return r.Deferred })
+	if ran < 1 || !applied.Results[len(commands)].Deferred || applied.Cost > EntryBudget+applied.Results[0].Cost {
+		t.Fatalf("%d commands ran, at a cost of %d", ran, applied.Cost)
+	}
+	if result := w.apply(w.epoch, w.seal(last)).Results[0]; result.Err != nil || result.Replayed || result.Deferred {
+		t.Errorf("the command that was put off then got %v", result)
+	}
+}
+
+func TestWaitingForABroadcastCostsARecipientWhatItCostsTheSender(t *testing.T) {
+	w := largeWorld(t)
+	commit := " Commit steps=[" + strings.Repeat("{send={to=a after=$other}}", 1000) + "]"
+	w.addAgents("", "reviewer")
+	w.must("operator UpdateAgent name=reviewer addGrants={action=review pattern=agent:member-999}")
+	sender := w.bounded("c" + commit)
+	for _, caller := range []string{"member-999", "reviewer"} {
+		if got := w.bounded(caller + commit); got.Err != nil || sender.Err != nil || got.Cost > sender.Cost*11/10 {
+			t.Errorf("%s: %v at a cost of %d, and the sender's is %d", caller, got.Err, got.Cost, sender.Cost)
+		}
+	}
+}
+
+func TestAClaimCostsNoMoreBesideThousands(t *testing.T) {
+	const claim = "c Claim resources={resource=path:**/another.go}"
+	few := newWorld(t)
+	few.addAgents("", "c")
+	w := largeWorld(t)
+	w.must("a CloseLease leaseId=$lease")
+	w.drainBounded()
+	if alone, beside := few.bounded(claim), w.bounded(claim); beside.Err != nil || beside.Cost > 2*alone.Cost {
+		t.Errorf("it costs %d alone, and %d beside 5,000: %v", alone.Cost, beside.Cost, beside.Err)
+	}
+}
+
+func TestAReleaseWakesOneOfAThousandWaiters(t *testing.T) {
+	w := newWorld(t)
+	w.addAgents("", "holder", "a")
+	w.must("holder Claim resources={resource=path:**/file.go} -> $f=fence")
+	var waits [][]Topic
+	for i := range 1000 {
+		result := w.bounded(fmt.Sprintf("a Claim resources={resource=path:**/file.go} reason=%d wait=1m", i))
+		if waits = append(waits, result.WaitOn); result.Cost > 5000 {
+			t.Fatalf("waiter %d cost %d", i, result.Cost)
+		}
+	}
+	w.bounded("holder Release fence=$f")
+	for i, topics := range waits {
+		if woken := slices.ContainsFunc(topics, func(topic Topic) bool { return slices.Contains(w.changed, topic) }); woken != (i == 0) {
+			t.Fatalf("waiter %d: woken is %v", i, woken)
+		}
+	}
+}
+
+// BenchmarkUnit shows how long one unit of the meter takes in different kinds of work.
+func BenchmarkUnit(b *testing.B) {
+	for _, text := range []string{
+		"c Send to=group:team", "a Cancel job=j", "operator RevokeAgent name=b", "a OpenLease takeover=$lease inherit=true",
+		"a RenewLease leaseId=$lease", "a ListDeliveries queue=q state=read", "a ListEvents afterRevision=$fence keyPrefix=none",
+		"b Claim resources={resource=path:**/*.md shared=true} resources={resource=path:x/*/none/*}", "a Requeue job=j",
+		"a ListKeys limit=1000", "operator RemoveSwarm name=default confirm=default", "a ListAgents limit=1000",
+	} {
+		b.Run(strings.Fields(text)[1], func(b *testing.B) {
+			cost := 0
+			for range b.N {
+				b.StopTimer()
+				w := largeWorld(b)
+				l := w.parse(text)
+				runtime.GC()
+				b.StartTimer()
+				cost += w.send(l.attempt).Cost
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(cost), "ns/unit")
+			b.ReportMetric(float64(cost/b.N), "units/op")
+		})
+	}
+}

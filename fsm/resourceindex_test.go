@@ -1,0 +1,61 @@
+package fsm
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/ruchehq/ruche/internal/glob"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+func rivalsOf(x *resourceIndex, resource string) map[uint64]bool {
+	found := map[uint64]bool{}
+	x.rivals(defaultSwarm, &store.Resource{Resource: resource}, math.MaxUint64, func(id uint64, _ int) bool {
+		found[id] = true
+		return true
+	})
+	return found
+}
+
+func TestTheIndexMissesNoOverlap(t *testing.T) {
+	segment := rapid.SampledFrom([]string{"a", "ab", "a.d", "b.d", "a.go", "é.go", "*", "**", "?", "a*", "*.go", "*b", "a?d", "*.d"})
+	pattern := rapid.Map(rapid.SliceOfN(segment, 1, 4), func(segments []string) string {
+		normal, _ := glob.Normalise(strings.Join(segments, "/"))
+		return normal
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		x, held := &resourceIndex{sortedSet{meter: new(unlimited)}}, rapid.SliceOfN(pattern, 1, 60).Draw(t, "held")
+		for i, p := range held {
+			x.add(defaultSwarm, uint64(i+1), []*store.Resource{{Resource: typePath + p, Shared: i%2 == 0}})
+		}
+		for _, wanted := range held {
+			found := rivalsOf(x, typePath+wanted)
+			for i, p := range held {
+				if _, overlaps, _ := glob.Overlap(wanted, p); overlaps && !found[uint64(i+1)] {
+					t.Fatalf("a search for %s misses %s", wanted, p)
+				}
+			}
+		}
+	})
+}
+
+func TestClaimLooksOnlyAtItsNeighbours(t *testing.T) {
+	x := &resourceIndex{sortedSet{meter: new(unlimited)}}
+	for i := range uint64(100) {
+		for kind, form := range []string{"path:src/p%d/*.go", "name:n%d", "path:**/file%d.md", "path:lib/x%d.c"} {
+			x.add(defaultSwarm, 4*i+uint64(kind)+1, []*store.Resource{{Resource: fmt.Sprintf(form, i)}})
+		}
+	}
+	for resource, want := range map[string]int{
+		"path:src/p7/a.go": 1, "path:src/p7/a.c": 0, "path:src/p7*.go": 11, "path:docs/*.txt": 0, "name:n7": 1,
+		"path:**/file7.md": 1, "path:**/x7.c": 1, "path:lib/x7.c/*.h": 1,
+	} {
+		if seen := len(rivalsOf(x, resource)); seen != want {
+			t.Errorf("%s is compared with %d claims, want %d", resource, seen, want)
+		}
+	}
+}
