@@ -119,7 +119,7 @@ func (n *Node) wallMs() int64 {
 	defer w.mu.Unlock()
 	expected := n.replica.wallMs.Load()
 	if !w.at.IsZero() {
-		expected = w.ms + now.Sub(w.at).Milliseconds()
+		expected = max(expected, w.ms+now.Sub(w.at).Milliseconds())
 	}
 	agreed := medianOf(heard, len(voters), expected)
 	if agreed != expected || w.at.IsZero() {

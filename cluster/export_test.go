@@ -3,8 +3,11 @@ package cluster
 import (
 	"errors"
 	"math"
+	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/ruchehq/ruche/fsm"
 )
 
 // Digest covers the whole state, the applied index included.
@@ -87,4 +90,13 @@ func LoseEntriesAfter(dir string, index uint64) error {
 		return err
 	}
 	return errors.Join(s.bolt.DeleteRange((index+1)*keysPerEntry, math.MaxUint64), s.Close())
+}
+
+// Clock returns the cluster clock as this node has logged it, and as it last read it while it led.
+func (n *Node) Clock() (logged, read time.Duration) {
+	n.replica.read(func(m fsm.Machine) { logged = time.Duration(m.Root().ClockNs) })
+	if reading := n.clockReading.Load(); reading != nil {
+		read = reading.stamp
+	}
+	return logged, read
 }

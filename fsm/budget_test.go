@@ -146,13 +146,12 @@ func (w *world) checkCost(what string, run func() (request, all int)) {
 	}
 }
 
-// drainBounded ticks while anything is overdue, and returns how many entries that took.
-func (w *world) drainBounded() (entries int) {
+// drainBounded ticks while anything is overdue.
+func (w *world) drainBounded() {
 	w.t.Helper()
-	for ; w.nextTimer() == 0; entries++ {
+	for w.nextTimer() == 0 {
 		w.checkCost("a tick", func() (request, all int) { return 0, w.apply(w.epoch, w.seal()).Cost })
 	}
-	return entries
 }
 
 func TestEveryOperationKeepsToTheBudgetOnALargeState(t *testing.T) {
@@ -327,8 +326,9 @@ func TestWaitingForABroadcastCostsARecipientWhatItCostsTheSender(t *testing.T) {
 	w.addAgents("", "reviewer")
 	w.must("operator UpdateAgent name=reviewer addGrants={action=review pattern=agent:member-999}")
 	sender := w.bounded("c" + commit)
-	for _, caller := range []string{"member-999", "reviewer"} {
-		if got := w.bounded(caller + commit); got.Err != nil || sender.Err != nil || got.Cost > sender.Cost*11/10 {
+	// A reviewer has to look through the recipients, but only once.
+	for caller, extra := range map[string]int{"member-999": 0, "reviewer": 2 * 2000 * readCost} {
+		if got := w.bounded(caller + commit); got.Err != nil || sender.Err != nil || got.Cost > sender.Cost*101/100+extra {
 			t.Errorf("%s: %v at a cost of %d, and the sender's is %d", caller, got.Err, got.Cost, sender.Cost)
 		}
 	}
