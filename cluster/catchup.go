@@ -28,8 +28,9 @@ type follower struct {
 	// matched is Raft's match index: the last entry that the follower has acknowledged in this term.
 	matched uint64
 	// needs is the entry that the next append will follow. Raft reads its term from the log.
-	needs      uint64
-	installing bool
+	needs uint64
+	// catchingUp is set from the start of a snapshot until the follower has caught up, or needs another.
+	catchingUp bool
 	// tooSlow is set from when entries that it needs are dropped until it has caught up.
 	tooSlow bool
 }
@@ -88,8 +89,8 @@ func (n *Node) limitCompaction(from, to uint64) uint64 {
 	servers, oldestNeeded := n.servers(), to+1
 	for id, f := range byID {
 		_, isMember := servers[string(id)]
-		// A follower answers no heartbeat while it installs a snapshot.
-		isThere := f.installing || !n.peers.of(id).down
+		// A follower answers no heartbeat while it installs a snapshot, and one lost append must not cost it another.
+		isThere := f.catchingUp || !n.peers.of(id).down
 		if isMember && isThere {
 			oldestNeeded = min(oldestNeeded, max(f.needs, from))
 		} else {
@@ -104,7 +105,7 @@ func (n *Node) limitCompaction(from, to uint64) uint64 {
 			last = min(last, needs-1)
 			continue
 		}
-		n.peers.followers.update(id, term, func(f *follower) { f.tooSlow = true })
+		n.peers.followers.update(id, term, func(f *follower) { f.tooSlow, f.catchingUp = true, false })
 		if !f.tooSlow {
 			n.log.Warn("a node is too slow to catch up, so the log that it needs is dropped; check its disk and network",
 				"node", n.peers.nameOf(id), "limit_bytes", bound)

@@ -21,6 +21,12 @@ func outwriteAnInstall(t *testing.T, c *testcluster.Cluster, during func()) (slo
 			t.Fatal(err)
 		}
 	}
+	// Raft allows a snapshot 5 seconds for each 256 KiB, and a busy machine needs more than the first 5.
+	for i := range 48 {
+		if _, err := direct.Put(t.Context(), create(fmt.Sprint("large", i), strings.Repeat("x", 64<<10))); err != nil {
+			t.Fatal(err)
+		}
+	}
 	slow.Peers.Cut()
 	compact(0)
 	slow.Running.HoldingSnapshots(func() {

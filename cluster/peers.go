@@ -130,7 +130,9 @@ func (p *peers) noteAppend(
 	p.marks.raise(string(id), mark{term: req.Term, log: end})
 	p.followers.update(id, req.Term, func(f *follower) {
 		f.matched, f.needs = max(f.matched, end.index), end.index
-		f.tooSlow = f.tooSlow && !caughtUp
+		if caughtUp {
+			f.catchingUp, f.tooSlow = false, false
+		}
 	})
 }
 
@@ -179,13 +181,12 @@ func (p *peers) InstallSnapshot(
 	id raft.ServerID, target raft.ServerAddress,
 	req *raft.InstallSnapshotRequest, resp *raft.InstallSnapshotResponse, data io.Reader,
 ) error {
-	p.followers.update(id, req.Term, func(f *follower) { f.needs, f.installing = req.LastLogIndex, true })
+	p.followers.update(id, req.Term, func(f *follower) { f.needs, f.catchingUp = req.LastLogIndex, true })
 	err := p.NetworkTransport.InstallSnapshot(id, target, req, resp, data)
-	if err == nil {
-		// The heartbeats that waited behind the snapshot may have timed out.
-		p.note(id, nil, false)
+	if err != nil || !resp.Success {
+		// Raft starts again from its latest snapshot.
+		p.followers.update(id, req.Term, func(f *follower) { f.catchingUp = false })
 	}
-	p.followers.update(id, req.Term, func(f *follower) { f.installing = false })
 	// Heartbeats say whether the node answers. One with a full disk does, and fails each snapshot.
 	if err != nil {
 		p.hold(id, target, req.Term)

@@ -99,7 +99,7 @@ func bootstrap(t *testing.T, p *peers, log hclog.Logger, timeout time.Duration, 
 	}
 	p.raft.Store(r)
 	t.Cleanup(func() { r.Shutdown() })
-	servers := append(others, raft.Server{ID: "self", Address: p.LocalAddr()})
+	servers := append([]raft.Server{{ID: "self", Address: p.LocalAddr()}}, others...)
 	if err := r.BootstrapCluster(raft.Configuration{Servers: servers}).Error(); err != nil {
 		t.Fatal(err)
 	}

@@ -73,6 +73,7 @@ var Mutants = []Mutant{
 	{"wiped-voter", []string{"sends"}, []string{"amnesia"}, []edit{
 		{"cluster/folder.go", "errors.Is(err, fs.ErrNotExist) {", "errors.Is(err, fs.ErrClosed) {"},
 		{"cluster/folder.go", "case string(s.facts.get(factOwner)) != id:", "case id == \"\":"},
+		{"cluster/holdback.go", "behind := !own.covers(remembered)", "behind := false"},
 	}},
 	{"unknown-as-refused", []string{"outcomes"}, []string{"fray-peers", "kill-one"}, []edit{{"internal/refuse/refuse.go",
 		"err.Applied = api.Applied_APPLIED_UNKNOWN", "err.Applied = api.Applied_APPLIED_NO"}}},
