@@ -4,10 +4,23 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/testcluster"
 )
+
+// startSteady returns three nodes whose leader outlasts the pauses of a busy machine.
+func startSteady(t *testing.T) *testcluster.Cluster {
+	c := start(t, testcluster.Options{Nodes: 3})
+	stop(t, c.Nodes...)
+	for _, n := range c.Nodes {
+		n.ElectionTimeout = 5 * time.Second
+		n.Start()
+	}
+	c.AwaitHealthy()
+	return c
+}
 
 // outwriteAnInstall makes the leader compact its log twice while a follower stores a snapshot.
 // The follower stays stuck until during returns.
@@ -46,7 +59,7 @@ func snapshotsBegun(c *testcluster.Cluster, n *testcluster.Node) int {
 }
 
 func TestAFollowerThatInstallsSlowlyNeedsOnlyOneSnapshot(t *testing.T) {
-	c := start(t, testcluster.Options{Nodes: 3})
+	c := startSteady(t)
 	slow := outwriteAnInstall(t, c, func() {})
 	if begun := snapshotsBegun(c, slow); begun != 1 {
 		t.Errorf("it needed %d snapshots", begun)
@@ -62,7 +75,7 @@ func TestAFollowerThatInstallsSlowlyNeedsOnlyOneSnapshot(t *testing.T) {
 }
 
 func TestPastTheBoundTheLogIsDroppedAndAnAlarmRaised(t *testing.T) {
-	c := start(t, testcluster.Options{Nodes: 3})
+	c := startSteady(t)
 	leader := c.Leader()
 	leader.Running.KeepForFollowers(32 << 10)
 	direct := c.Connect(c.OperatorToken, leader)
