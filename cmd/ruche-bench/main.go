@@ -19,7 +19,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// peerVariable makes this program an etcd or NATS server.
+// peerVariable makes this program an etcd or NATS server, or the neighbour of a heavy swarm.
 const peerVariable = "RUCHE_BENCH_PEER"
 
 func main() {
@@ -29,6 +29,8 @@ func main() {
 		serveEtcd()
 	case "nats":
 		err = serveNATS()
+	case "neighbour":
+		err = playNeighbour(context.Background())
 	default:
 		// The callers share the processors with the servers, so their own collector should take little, for all three alike.
 		debug.SetGCPercent(400)
@@ -54,6 +56,11 @@ type report interface {
 	print(io.Writer)
 }
 
+// judgedReport has goals that the run must meet. It is printed even if it misses them.
+type judgedReport interface {
+	failure() error
+}
+
 func root() *cobra.Command {
 	b := &bench{}
 	cmd := b.compareCommand()
@@ -63,7 +70,7 @@ func root() *cobra.Command {
 	flags.StringVar(&b.dir, "dir", os.TempDir(), "`folder` under which the nodes keep their data, on the disk to measure")
 	flags.BoolVar(&b.quick, "quick", false, "a shorter, smaller and noisier run")
 	flags.BoolVar(&b.json, "json", false, "print the result as JSON")
-	cmd.AddCommand(b.scaleCommand(), b.overloadCommand(), b.steadyCommand())
+	cmd.AddCommand(b.scaleCommand(), b.overloadCommand(), b.steadyCommand(), b.neighbourCommand(), b.idleCommand())
 	return cmd
 }
 
@@ -89,10 +96,14 @@ func (b *bench) running(measure func(context.Context) (report, error)) func(*cob
 		case b.json:
 			encoder := json.NewEncoder(cmd.OutOrStdout())
 			encoder.SetIndent("", "  ")
-			return encoder.Encode(result)
+			err = encoder.Encode(result)
+		default:
+			result.print(cmd.OutOrStdout())
 		}
-		result.print(cmd.OutOrStdout())
-		return nil
+		if judged, ok := result.(judgedReport); ok {
+			err = errors.Join(err, judged.failure())
+		}
+		return err
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -107,6 +109,48 @@ func TestOverloadAndSteadyRuns(t *testing.T) {
 	}
 }
 
+func TestEveryHeavyCaseGivesTheRightAnswer(t *testing.T) {
+	out, err := run(t, "neighbour", "--sizes", "tenth")
+	r := &neighbourReport{}
+	// On a busy machine a run may miss its goals, and then must fail.
+	if json.Unmarshal(out, r) != nil || len(r.Rows) != len(heavyCases) || (err == nil) != (r.failure() == nil) {
+		t.Fatalf("it gave %v, and printed %s", err, out)
+	}
+	for _, row := range r.Rows {
+		if row.Wrong != "" || row.Renewals == 0 || row.RenewalMs <= 0 || row.OperationMs <= 0 || slices.Min(row.PeakMiB) <= 0 {
+			t.Errorf("got %+v", row)
+		}
+	}
+}
+
+func TestEachMissedGoalFailsTheRunAndShowsInBold(t *testing.T) {
+	for want, row := range map[string]neighbourRow{
+		"":           {RenewalMs: 500, PeakMiB: []float64{1024}},
+		"**501 ms**": {RenewalMs: 501, PeakMiB: []float64{1}},
+		"**1**":      {Elections: 1, PeakMiB: []float64{2}},
+		"**1025**":   {PeakMiB: []float64{1, 1025, 1}},
+		"**Wrong**":  {Wrong: "a node has died", PeakMiB: []float64{1}},
+	} {
+		r := &neighbourReport{Rows: []neighbourRow{row}}
+		var text strings.Builder
+		r.print(&text)
+		missed := want != ""
+		if (r.failure() != nil) != missed || strings.Contains(text.String(), "**") != missed || !strings.Contains(text.String(), want) {
+			t.Errorf("%+v gave %v, and printed:\n%s", row, r.failure(), &text)
+		}
+	}
+}
+
+func TestIdleCountsRenewalsAndEntries(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux counts the bytes that a process writes")
+	}
+	r := measure(t, &idleReport{}, "| 100 |", "idle")
+	if r.Rows[0].Renewals != 0 || r.Rows[1].Renewals <= 0 || r.Rows[1].Entries <= 0 {
+		t.Errorf("got %+v", r.Rows)
+	}
+}
+
 func TestBadFlagsAreNamed(t *testing.T) {
 	for args, want := range map[string]string{
 		"--only swap":                `--only has "swap"; choose from cas`,
@@ -115,6 +159,8 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"--rounds -1":                "must not be negative",
 		"--binary ./missing":         "give a ruche as --binary",
 		"scale --only cas":           "choose from deliveries",
+		"neighbour --only cas":       "choose from revoke",
+		"neighbour --sizes half":     "choose from tenth",
 	} {
 		if _, err := run(t, strings.Fields(args)...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v", args, err)

@@ -26,6 +26,9 @@ type ruche struct {
 	leader  string
 	clients []*client.Client
 	spare   *agent
+	// confine, if set, adjusts each node before it starts. timeout, if set, is that of the clients.
+	confine func(*server) error
+	timeout time.Duration
 }
 
 // agent is a caller with a token of its own.
@@ -82,9 +85,13 @@ func (r *ruche) place(ctx context.Context, how, last string) ([]byte, error) {
 	name, clients := fmt.Sprint("ruche", len(r.servers)+1), freeAddress()
 	dir := filepath.Join(r.dir, name)
 	out, err := r.admin(ctx, nil, how, "--data-dir", dir, "--name", name, "--client-addr", clients, "--peer-addr", freeAddress(), last)
-	if err == nil {
-		r.servers = append(r.servers, &server{name: name, dir: dir, args: []string{r.binary, "serve", "--data-dir", dir}, env: r.home()})
-		r.urls[name] = "http://" + clients
+	if err != nil {
+		return nil, err
+	}
+	node := &server{name: name, dir: dir, args: []string{r.binary, "serve", "--data-dir", dir}, env: r.home()}
+	r.servers, r.urls[name] = append(r.servers, node), "http://"+clients
+	if r.confine != nil {
+		err = r.confine(node)
 	}
 	return out, err
 }
@@ -106,7 +113,7 @@ func (r *ruche) grow(ctx context.Context) error {
 }
 
 func (r *ruche) connect(ctx context.Context, token string) (*client.Client, error) {
-	return client.Connect(ctx, client.Config{Endpoints: []string{r.urls[r.leader]}, Token: token})
+	return client.Connect(ctx, client.Config{Endpoints: []string{r.urls[r.leader]}, Token: token, Timeout: r.timeout})
 }
 
 func (r *ruche) register(ctx context.Context, name string, groups ...string) (token string, err error) {
