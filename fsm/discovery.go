@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -33,8 +34,8 @@ var callerNames = map[callerKind]string{
 	codeOnly: "sign-in code",
 }
 
-// shownOperations is made once, since every client asks as it connects.
-var shownOperations []*api.Operation
+// shownOperations holds those that work at each feature level. It is made once, since every client asks as it connects.
+var shownOperations [store.Level + 1][]*api.Operation
 
 var schemaDigest = digestSchema()
 
@@ -42,7 +43,7 @@ func (t *tx) describe(*api.DescribeRequest) (*api.DescribeResponse, *api.Error) 
 	response := &api.DescribeResponse{
 		Contract:     api.Contract,
 		Features:     features,
-		Operations:   shownOperations,
+		Operations:   shownOperations[min(t.root.Level, store.Level)],
 		SchemaDigest: schemaDigest,
 		Limits:       showLimits(t.root.Limits),
 		Authentication: "Every operation but Describe needs Authorization: Bearer TOKEN. The token alone says who is " +

@@ -165,7 +165,12 @@ func init() {
 		operations[op.name] = op
 	}
 	for _, method := range wire.Methods() {
-		shownOperations = append(shownOperations, showOperation(method))
+		shown := showOperation(method)
+		for level := range shownOperations {
+			if op := operations[shown.Name]; op == nil || int(op.level) <= level {
+				shownOperations[level] = append(shownOperations[level], shown)
+			}
+		}
 	}
 }
 
