@@ -115,6 +115,7 @@ func (t *tx) release(req *api.ReleaseRequest) (*api.ReleaseResponse, *api.Error)
 	case claim == nil:
 		return nil, refuse.Invalid("fence %d holds work, not a claim; finish it or hand it back", req.Fence)
 	}
+	t.noteRelease(claim)
 	t.free(claim, ending{})
 	t.endIfSpent(claim.LeaseId)
 	return &api.ReleaseResponse{}, nil

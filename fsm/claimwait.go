@@ -75,7 +75,7 @@ func (t *tx) findHolder(resources []*store.Resource) (found *overlap) {
 }
 
 func (t *tx) findWaiterAhead(resources []*store.Resource) (ahead *store.ClaimWaiter, found *overlap) {
-	if t.waitersIn.count(t.swarm) == 0 || t.isWaitedFor() {
+	if t.waitersIn.count(t.swarm) == 0 || t.passesLine || t.isWaitedFor() {
 		return nil, nil
 	}
 	own, below := t.ownPlace(), uint64(math.MaxUint64)
@@ -111,6 +111,21 @@ func (t *tx) isWaitedFor() bool {
 		}
 	}
 	return false
+}
+
+// noteRelease keeps the exception for a commit that swaps a claim for others. Its agent never let go,
+// so a waiter must not keep it from narrowing or widening what it holds.
+func (t *tx) noteRelease(claim *store.Claim) {
+	if t.op.name != "Commit" || t.waitersIn.count(t.swarm) == 0 {
+		return
+	}
+	for _, held := range claim.Resources {
+		t.wanted.rivals(t.swarm, held, math.MaxUint64, func(ticket uint64, place int) bool {
+			w := t.waiters.get(ticket)
+			t.passesLine = t.passesLine || t.isInLine(w) && t.overlapOf(held, w.Resources[place], nil) != nil
+			return !t.passesLine
+		})
+	}
 }
 
 // waiterIdentity is the same for each try of one caller's claim.

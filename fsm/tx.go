@@ -57,6 +57,8 @@ type tx struct {
 	waitOn          []Topic
 	// blocked is set if a Claim found something in its way.
 	blocked *blockedClaim
+	// passesLine is set once a commit has released a claim that is waited for.
+	passesLine bool
 	// visible holds the messages that a search has shown the caller may see.
 	visible map[uint64]bool
 	// eventsAfter is how far a ListEvents that waits has looked.
