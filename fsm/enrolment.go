@@ -76,6 +76,11 @@ func (t *tx) authenticateEnrolment(credential []byte) *api.Error {
 	if t.isHeld(t.enrolment.Restored) {
 		return tokenHeld()
 	}
+	// At feature level 1 the log must apply as it does on the first release, which ignores the swarm.
+	if named := t.meta.GetSwarm(); named != "" && wire.Fold(named) != t.enrolment.Swarm && t.root.Level >= 2 {
+		return refuse.With(api.ReasonForbidden, "the enrolment token is for swarm %s, not %s; name that one, or leave the swarm out",
+			t.enrolment.Swarm, refuse.Quote(named))
+	}
 	t.actor, t.swarm = "@enrolment-"+position(t.enrolment.Serial), t.enrolment.Swarm
 	return nil
 }
