@@ -16,7 +16,7 @@ func (c *Client) ListSwarms(ctx context.Context, req *api.ListSwarmsRequest) (*a
 	return ask(ctx, c, req, &api.ListSwarmsResponse{})
 }
 
-// RemoveSwarm removes a scratch swarm, for an operator.
+// RemoveSwarm removes a swarm and all that it holds, for an operator. Unless it is a scratch swarm, req.Confirm repeats its name.
 func (c *Client) RemoveSwarm(ctx context.Context, req *api.RemoveSwarmRequest) (*api.RemoveSwarmResponse, error) {
 	return run(ctx, c, req, &api.RemoveSwarmResponse{})
 }
@@ -51,13 +51,22 @@ func (c *Client) RevokeAgent(ctx context.Context, req *api.RevokeAgentRequest) (
 	return run(ctx, c, req, &api.RevokeAgentResponse{})
 }
 
+// AdmitTokens lets the tokens that came with a restored backup work again, for an operator.
+func (c *Client) AdmitTokens(ctx context.Context, req *api.AdmitTokensRequest) (*api.AdmitTokensResponse, error) {
+	return run(ctx, c, req, &api.AdmitTokensResponse{})
+}
+
 // DecideAuthority approves or denies a pending request, for an operator.
 func (c *Client) DecideAuthority(ctx context.Context, req *api.DecideAuthorityRequest) (*api.DecideAuthorityResponse, error) {
 	return run(ctx, c, req, &api.DecideAuthorityResponse{})
 }
 
-// SetLimits changes the limits that are set in the request, for an operator.
+// SetLimits changes the limits that are set in the request, for an operator. They are those of the swarm
+// that req.Meta or [Config] names. To change the cluster's, name none in either.
 func (c *Client) SetLimits(ctx context.Context, req *api.SetLimitsRequest) (*api.SetLimitsResponse, error) {
+	if err := c.checkSwarmLimits(ctx, req); err != nil {
+		return nil, err
+	}
 	return run(ctx, c, req, &api.SetLimitsResponse{})
 }
 

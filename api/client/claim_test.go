@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -96,4 +97,42 @@ func TestStrandedClaimsAreReleased(t *testing.T) {
 	waiter.claim(t, "name:unheard-"+holder.name)
 	waiter.claim(t, "name:unsent-"+holder.name)
 	check(t, kept.Err())
+}
+
+func TestAClaimThatIsRepeatedKeepsItsPlace(t *testing.T) {
+	holder, first, second := newClaimant(t), newClaimant(t), newClaimant(t)
+	seat, desk := "name:seat-"+holder.name, "name:desk-"+holder.name
+	fence, _ := holder.claim(t, seat)
+	brief := claimOf(seat)
+	brief.Wait = durationpb.New(20 * time.Millisecond)
+	_, err := first.Claim(t.Context(), brief)
+	wantRefusal(t, err, api.ReasonClaimHeld, notApplied)
+	firstDone := inBackground(func() error {
+		for {
+			if _, err := first.Claim(t.Context(), brief); api.ReasonOf(err) != api.ReasonClaimHeld {
+				return err
+			}
+		}
+	})
+	// The second waits in one call, and so would be ahead of any repeat that had lost its place.
+	both := claimOf(seat)
+	both.Resources = append(both.Resources, &api.Resource{Resource: desk})
+	secondDone := inBackground(func() error {
+		_, err := second.Claim(t.Context(), both)
+		return err
+	})
+	prober := newClaimant(t)
+	steady.Eventually("the second to be in line", func() bool {
+		claimed, err := prober.Claim(t.Context(), &api.ClaimRequest{Resources: claimOf(desk).Resources})
+		if err == nil {
+			_, err = prober.c.Release(t.Context(), &api.ReleaseRequest{Fence: claimed.Fence})
+		}
+		return api.ReasonOf(err) == api.ReasonClaimHeld
+	})
+	time.Sleep(5 * brief.Wait.AsDuration())
+	_, err = holder.c.Release(t.Context(), &api.ReleaseRequest{Fence: fence})
+	check(t, err)
+	check(t, await(t, firstDone))
+	check(t, first.Close(t.Context()))
+	check(t, await(t, secondDone))
 }

@@ -76,12 +76,13 @@ func ConfigFromEnv() (Config, error) {
 // Client talks to one cluster as one caller. It is safe for concurrent use, and
 // concurrent calls share one connection, so make one and share it.
 type Client struct {
-	config Config
-	http   *http.Client
-	ctx    context.Context
-	stop   context.CancelFunc
-	nodes  nodes
-	ledger ledger
+	config   Config
+	http     *http.Client
+	ctx      context.Context
+	stop     context.CancelFunc
+	nodes    nodes
+	ledger   ledger
+	features features
 	// leases maps the id of each lease that this client keeps alive to its *Lease.
 	leases sync.Map
 }

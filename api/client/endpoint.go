@@ -121,6 +121,7 @@ func (c *Client) describe(ctx context.Context, e *endpoint) error {
 	if err := c.ledger.bind(e.url, found.Header); err != nil {
 		return err
 	}
+	c.features.learn(found.Features)
 	if !c.config.FixedEndpoints {
 		c.nodes.learn(e, found)
 	}

@@ -1,7 +1,7 @@
 package client
 
 // The intervals that a test may change while no other runs.
-var RefreshEvery, WorkerPause = &refreshEvery, &workerPause
+var RefreshEvery, WorkerPause, FeaturesLast = &refreshEvery, &workerPause, &featuresLast
 
 // Endpoints returns the URLs that the client knows, the one in use first.
 func (c *Client) Endpoints() (urls []string) {

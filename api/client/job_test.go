@@ -35,6 +35,13 @@ func (c *crew) submit(steps []*api.SendRequest) []*api.SendResponse {
 	return replies
 }
 
+func (c *crew) job() *api.Job {
+	c.t.Helper()
+	got, err := c.planner.GetJob(c.t.Context(), &api.GetJobRequest{Job: c.name})
+	check(c.t, err)
+	return got.Job
+}
+
 // results returns each result as "step:STATE", and the last one's revision. It stops after most.
 func (c *crew) results(req *api.ListResultsRequest, most int) (results []string, revision uint64) {
 	c.t.Helper()
@@ -131,6 +138,12 @@ func TestInterruptedSubmitResumesWithTheSameIds(t *testing.T) {
 	if !errors.Is(err, context.Canceled) || sent == 0 || slices.Index(first, nil) != sent {
 		t.Fatalf("got %v after %d steps, and %d replies", err, sent, slices.Index(first, nil))
 	}
+	// All that was sent completes, and the job is still no success.
+	c.work(client.Worker{}, byStep)
+	c.results(&api.ListResultsRequest{}, sent)
+	if job := c.job(); !job.Open || job.Settled || job.Outcome != api.JobOutcome_JOB_OUTCOME_RUNNING {
+		t.Errorf("half sent, the job is %v", job)
+	}
 	second, third := c.submit(steps), c.submit(steps)
 	for i := range steps {
 		if second[i].Existing != (i < sent) || i < sent && second[i].MessageId != first[i].MessageId ||
@@ -138,9 +151,38 @@ func TestInterruptedSubmitResumesWithTheSameIds(t *testing.T) {
 			t.Fatalf("step %d got %v, then %v, then %v", i, first[i], second[i], third[i])
 		}
 	}
-	got, err := c.planner.GetJob(t.Context(), &api.GetJobRequest{Job: c.name})
-	if check(t, err); got.Job.Counts.Total != uint64(len(steps)) {
-		t.Errorf("the job has %v", got.Job.Counts)
+	if job := c.job(); job.Counts.Total != uint64(len(steps)) || job.Open {
+		t.Errorf("the job is %v", job)
+	}
+}
+
+func TestResubmitEndsTheSameSubmissionWhateverIsKnown(t *testing.T) {
+	c := newCrew(t, steady)
+	c.submit(c.steps("old"))
+	steps := c.steps("new", "old", "lost")
+	steps[2].To, steps[2].Work = []string{"nobody"}, true
+	_, err := c.planner.Resubmit(t.Context(), c.name, steps, map[string]bool{"old": true}, nil)
+	wantStepError(t, err, 2, "lost", api.ReasonUnknownRecipient)
+	if job := c.job(); !job.Open || job.Counts.Total != 2 {
+		t.Fatalf("refused halfway, the job is %v", job)
+	}
+	_, err = c.planner.Resubmit(t.Context(), c.name, c.steps("new", "old", "lost"), map[string]bool{"old": true, "new": true}, nil)
+	check(t, err)
+	if job := c.job(); job.Open {
+		t.Errorf("after the rerun, the job is %v", job)
+	}
+}
+
+func TestSubmitWaitsUntilAJobOfTheSameNameHasBeenDropped(t *testing.T) {
+	c := newCrew(t, steady)
+	c.submit(c.numberedSteps(10_000))
+	_, err := c.planner.Cancel(t.Context(), &api.CancelRequest{Job: c.name})
+	check(t, err)
+	steady.Eventually("the job to settle", func() bool { return c.job().Settled })
+	_, err = c.planner.Purge(t.Context(), &api.PurgeRequest{Job: c.name})
+	check(t, err)
+	if c.submit(c.steps("s9999"))[0].Existing || c.job().Counts.Total != 1 {
+		t.Errorf("the new job is %v", c.job())
 	}
 }
 

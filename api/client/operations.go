@@ -11,9 +11,13 @@ func (c *Client) Describe(ctx context.Context, req *api.DescribeRequest) (*api.D
 	return ask(ctx, c, req, &api.DescribeResponse{})
 }
 
-// GetCaller says whose token this is.
+// GetCaller says whose token this is, and gives the limits of the caller's swarm.
 func (c *Client) GetCaller(ctx context.Context, req *api.GetCallerRequest) (*api.GetCallerResponse, error) {
-	return ask(ctx, c, req, &api.GetCallerResponse{})
+	res, err := ask(ctx, c, req, &api.GetCallerResponse{})
+	if err != nil {
+		return nil, err
+	}
+	return result(res, c.addLimits(ctx, res))
 }
 
 // ListAgents lists the swarm's agents.
@@ -154,6 +158,7 @@ func (c *Client) ListEvents(ctx context.Context, req *api.ListEventsRequest) (*a
 }
 
 // Enrol creates an agent. The client's token must be an enrolment token; make the agent's with [NewToken].
+// If that will not be saved, set req.Ephemeral where [Client.Supports] allows it, and see [ErrAbsent].
 func (c *Client) Enrol(ctx context.Context, req *api.EnrolRequest) (*api.EnrolResponse, error) {
 	return run(ctx, c, req, &api.EnrolResponse{})
 }
@@ -178,24 +183,47 @@ func (c *Client) Cancel(ctx context.Context, req *api.CancelRequest) (*api.Cance
 	return run(ctx, c, req, &api.CancelResponse{})
 }
 
-// Requeue offers dead work again.
+// Requeue offers again what ended without completing. While the reply has More, call again with its NextPageToken.
 func (c *Client) Requeue(ctx context.Context, req *api.RequeueRequest) (*api.RequeueResponse, error) {
 	return run(ctx, c, req, &api.RequeueResponse{})
 }
 
+// Preempt takes a running task from its holder and offers it again, for a reviewer or an operator.
+func (c *Client) Preempt(ctx context.Context, req *api.PreemptRequest) (*api.PreemptResponse, error) {
+	return run(ctx, c, req, &api.PreemptResponse{})
+}
+
+// Purge drops a job's or a queue's finished work. While the reply has a NextPageToken, call again with it.
+func (c *Client) Purge(ctx context.Context, req *api.PurgeRequest) (*api.PurgeResponse, error) {
+	return run(ctx, c, req, &api.PurgeResponse{})
+}
+
+// CloseJob ends the submissions that keep a job open, for a planner that will not be run again.
+func (c *Client) CloseJob(ctx context.Context, req *api.CloseJobRequest) (*api.CloseJobResponse, error) {
+	return run(ctx, c, req, &api.CloseJobResponse{})
+}
+
 // GetJob counts a job's deliveries by state, and can wait for it to settle.
 func (c *Client) GetJob(ctx context.Context, req *api.GetJobRequest) (*api.GetJobResponse, error) {
-	return ask(ctx, c, req, &api.GetJobResponse{})
+	res, err := ask(ctx, c, req, &api.GetJobResponse{})
+	addOutcome(res.GetJob())
+	return res, err
 }
 
 // ListJobs lists the caller's jobs, and those of agents that it reviews.
 func (c *Client) ListJobs(ctx context.Context, req *api.ListJobsRequest) (*api.ListJobsResponse, error) {
-	return ask(ctx, c, req, &api.ListJobsResponse{})
+	res, err := ask(ctx, c, req, &api.ListJobsResponse{})
+	for _, job := range res.GetJobs() {
+		addOutcome(job)
+	}
+	return res, err
 }
 
 // ListResults returns a page of a job's results. See [Client.Results] for a stream.
 func (c *Client) ListResults(ctx context.Context, req *api.ListResultsRequest) (*api.ListResultsResponse, error) {
-	return ask(ctx, c, req, &api.ListResultsResponse{})
+	res, err := ask(ctx, c, req, &api.ListResultsResponse{})
+	addOutcome(res.GetJob())
+	return res, err
 }
 
 // ListQueues lists the queues, with their counts and workers.

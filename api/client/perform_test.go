@@ -251,7 +251,7 @@ func TestWorkerAtTheClustersLimits(t *testing.T) {
 		_, err = c.planner.Cancel(t.Context(), &api.CancelRequest{DeliveryId: late.Id})
 		check(t, err)
 		call.answer <- nil
-		c.hear(api.ReasonQuotaExceeded)
+		c.hear(api.ReasonStaleFence)
 		await(t, calls).answer <- nil
 		c.want(next, completed, 1, "done")
 	})

@@ -97,6 +97,10 @@ func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
 func (l *Lease) endIfGone(err error) {
 	switch api.ReasonOf(err) {
 	case api.ReasonLeaseExpired, api.ReasonUnauthenticated, api.ReasonClusterChanged:
+		// If the deadline has passed, the lapse came first, and is the cause that the lease's contexts give.
+		l.mu.Lock()
+		l.checkDeadline()
+		l.mu.Unlock()
 		l.end(err)
 	}
 }

@@ -15,7 +15,7 @@ import (
 // the Revision of the last result handled as req.AfterRevision. Do the same after
 // NO_COORDINATOR, which ends it if the cluster stays away for longer than a call tries.
 //
-// Start it once [Client.Submit] has returned: a job that is half sent can settle.
+// That it ends does not mean success: [Client.GetJob] gives the job's outcome.
 func (c *Client) Results(ctx context.Context, req *api.ListResultsRequest) iter.Seq2[*api.Result, error] {
 	return func(yield func(*api.Result, error) bool) {
 		poll := &api.ListResultsRequest{Limit: 1000}

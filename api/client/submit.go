@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -42,17 +43,38 @@ func (e *StepError) Unwrap() error {
 // It is safe to run again, from any process of the same agent: a step that the
 // job already has keeps its id, and is marked Existing. After an error, the
 // steps that were sent have their replies and the others nil.
+//
+// The job is open from the first commit to the last, so it cannot settle half sent. After
+// an error it stays open until a Submit with the same first step succeeds, or until
+// [Client.CloseJob]. A cluster at feature level 1 keeps no job open.
 func (c *Client) Submit(ctx context.Context, job string, steps []*api.SendRequest, progress func(sent int)) ([]*api.SendResponse, error) {
+	return c.Resubmit(ctx, job, steps, nil, progress)
+}
+
+// Resubmit is [Client.Submit] for a caller that knows which steps the job already has. It repeats
+// those first, so that one whose content has changed is refused before any new step is sent.
+func (c *Client) Resubmit(
+	ctx context.Context, job string, steps []*api.SendRequest, known map[string]bool, progress func(sent int),
+) ([]*api.SendResponse, error) {
 	if job == "" {
 		return nil, refuse.Invalid("the job has no name")
 	}
-	order, err := sortSteps(steps)
+	sorted, err := sortSteps(steps)
 	if err != nil {
 		return nil, err
 	}
 	replies := make([]*api.SendResponse, len(steps))
+	keepsOpen, err := c.Supports(ctx, api.FeatureJobSubmissions)
+	if err != nil {
+		return replies, err
+	}
+	order := knownFirst(steps, sorted, known)
 	for sent, most := 0, submitSteps; sent < len(order); {
 		batch := commitOf(job, steps, order[sent:min(sent+most, len(order))])
+		if keepsOpen {
+			// The name must not depend on how far an earlier run got.
+			batch.Submission = &api.Submission{Job: job, Name: steps[sorted[0]].Step, Last: sent+len(batch.Steps) == len(order)}
+		}
 		committed, err := c.Commit(ctx, batch)
 		var refusal *api.Error
 		switch {
@@ -74,6 +96,18 @@ func (c *Client) Submit(ctx context.Context, job string, steps []*api.SendReques
 		}
 	}
 	return replies, nil
+}
+
+func knownFirst(steps []*api.SendRequest, order []int, known map[string]bool) []int {
+	var old, fresh []int
+	for _, i := range order {
+		if known[steps[i].Step] {
+			old = append(old, i)
+		} else {
+			fresh = append(fresh, i)
+		}
+	}
+	return slices.Concat(old, fresh)
 }
 
 func withoutStepNumber(refusal *api.Error) *api.Error {

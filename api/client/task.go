@@ -22,7 +22,8 @@ type verdict struct {
 
 func (v verdict) Unwrap() error { return v.error }
 
-// Fail marks a [Handler]'s error as permanent: the task is not tried again, and its dependants are cancelled.
+// Fail marks a [Handler]'s error as permanent: the task's dependants are cancelled,
+// and it is not tried again unless it is requeued.
 func Fail(err error) error {
 	return verdict{error: orUnexplained(err), outcome: api.Outcome_OUTCOME_FAILED}
 }

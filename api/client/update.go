@@ -30,11 +30,14 @@ func (c *Client) Update(ctx context.Context, key string, change func(*api.Entry)
 			written.Entry.Value = value
 			return written.Entry, nil
 		}
-		var lost *api.Error
-		if !errors.As(err, &lost) || lost.Reason != api.ReasonConflict || len(lost.Conflicts) == 0 {
+		lost, _ := errors.AsType[*api.Error](err)
+		if lost.GetReason() != api.ReasonConflict {
 			return nil, err
 		}
-		supersedes = lost.Conflicts[0].Id
+		// A loser that there was no room to keep has superseded nothing.
+		if len(lost.Conflicts) > 0 {
+			supersedes = lost.Conflicts[0].Id
+		}
 		pause(ctx, attempt)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/testcluster"
 )
 
 func TestUpdateUnderContention(t *testing.T) {
@@ -52,4 +53,24 @@ func TestUpdateStopsWhenTheChangeFails(t *testing.T) {
 	}
 	_, err := c.Get(t.Context(), &api.GetRequest{Key: key})
 	wantRefusal(t, err, api.ReasonNotFound, notApplied)
+}
+
+func TestUpdateNeedsNoRoomForConflicts(t *testing.T) {
+	cluster := testcluster.Start(t, testcluster.Options{Nodes: 1})
+	_, err := cluster.Operator.SetLimits(t.Context(), &api.SetLimitsRequest{Limits: &api.Limits{OpenConflicts: 1}})
+	check(t, err)
+	c := cluster.Connect(cluster.AddAgent("ann"))
+	_, err = c.Put(t.Context(), &api.PutRequest{Key: "other", Parent: new(uint64(1))})
+	wantRefusal(t, err, api.ReasonConflict, notApplied)
+	entry, err := c.Update(t.Context(), "k", func(entry *api.Entry) (string, error) {
+		if entry != nil {
+			return entry.Value + "+", nil
+		}
+		_, err := c.Put(t.Context(), create("k"))
+		return "lost", err
+	})
+	check(t, err)
+	if entry.Value != "v+" {
+		t.Errorf("the entry is %v", entry)
+	}
 }

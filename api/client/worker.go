@@ -21,6 +21,16 @@ const (
 	closeTimeout = 5 * time.Second
 )
 
+// ErrAbsent matches an UNAUTHENTICATED error from [Client.Work] that came while the worker had no live
+// lease. Only then can an ephemeral agent have been retired, so its worker should enrol again. A worker
+// whose token ends under a live lease was revoked, and should not.
+var ErrAbsent = errors.New("ruche: the token ended while its worker had no lease")
+
+// absence is a refusal that also matches ErrAbsent.
+type absence struct{ error }
+
+func (a absence) Unwrap() []error { return []error{a.error, ErrAbsent} }
+
 // workerPause is the time between tries at something that the cluster cannot grant yet.
 var workerPause = 250 * time.Millisecond
 
@@ -66,6 +76,8 @@ func (c *Client) Work(ctx context.Context, w Worker, handle Handler) error {
 		switch {
 		case ctx.Err() != nil:
 			return nil
+		case api.ReasonOf(err) == api.ReasonUnauthenticated && (lease == nil || errors.Is(context.Cause(lease.Context()), ErrLapsed)):
+			return absence{err}
 		case api.ReasonOf(err) != api.ReasonLeaseExpired:
 			return err
 		}

@@ -1,0 +1,55 @@
+package client
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+// featuresLast is how long a client believes that the cluster lacks a feature.
+var featuresLast = 10 * time.Second
+
+// features is what the nodes have said that the cluster can do. A cluster never loses a feature,
+// so a node that is behind cannot take one away.
+type features struct {
+	mu    sync.Mutex
+	names map[string]bool
+	heard time.Time
+}
+
+func (f *features) learn(names []string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.names == nil {
+		f.names = map[string]bool{}
+	}
+	for _, name := range names {
+		f.names[name] = true
+	}
+	f.heard = time.Now()
+}
+
+func (f *features) has(name string) (found, fresh bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.names[name], time.Since(f.heard) < featuresLast
+}
+
+// Supports reports whether the cluster has a feature, such as [api.FeatureEphemeralAgents].
+// It goes by what the client heard as it connected. While a feature is missing, it asks
+// again at most every 10 seconds, so that a running program notices an upgrade.
+func (c *Client) Supports(ctx context.Context, feature string) (bool, error) {
+	found, fresh := c.features.has(feature)
+	if found || fresh {
+		return found, nil
+	}
+	contract, err := c.Describe(ctx, &api.DescribeRequest{})
+	if err != nil {
+		return false, err
+	}
+	c.features.learn(contract.Features)
+	found, _ = c.features.has(feature)
+	return found, nil
+}

@@ -1,0 +1,57 @@
+package client
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+// At feature level 1 the coordinator may be a node of the first release, whose answers differ from this build's.
+
+// addOutcome gives a job the outcome that such a node leaves out.
+func addOutcome(job *api.Job) {
+	if job == nil || job.Outcome != api.JobOutcome_JOB_OUTCOME_UNSPECIFIED {
+		return
+	}
+	counts := job.Counts
+	switch {
+	case !job.Settled:
+		job.Outcome = api.JobOutcome_JOB_OUTCOME_RUNNING
+	case counts.GetCompleted() == counts.GetTotal():
+		job.Outcome = api.JobOutcome_JOB_OUTCOME_COMPLETED
+	case counts.GetCompleted()+counts.GetCancelled() == counts.GetTotal():
+		job.Outcome = api.JobOutcome_JOB_OUTCOME_CANCELLED
+	default:
+		job.Outcome = api.JobOutcome_JOB_OUTCOME_FAILED
+	}
+}
+
+// addLimits gives a caller the cluster's limits, since such a node has none for a swarm.
+func (c *Client) addLimits(ctx context.Context, caller *api.GetCallerResponse) error {
+	if caller.Limits != nil {
+		return nil
+	}
+	contract, err := c.Describe(ctx, &api.DescribeRequest{})
+	caller.Limits = contract.GetLimits()
+	return err
+}
+
+// checkSwarmLimits keeps one swarm's limits from such a node, which would apply them to every swarm.
+func (c *Client) checkSwarmLimits(ctx context.Context, req *api.SetLimitsRequest) error {
+	if cmp.Or(req.GetMeta().GetSwarm(), c.config.Swarm) == "" {
+		return nil
+	}
+	supported, err := c.Supports(ctx, api.FeatureSwarmLimits)
+	if supported || err != nil {
+		return err
+	}
+	// The level may have been raised a moment ago.
+	status, err := c.GetStatus(ctx, &api.GetStatusRequest{})
+	if err != nil || status.Level >= 2 {
+		return err
+	}
+	return refuse.With(api.ReasonUnavailableOperation,
+		"setting the limits of one swarm needs feature level 2; once every node has it, run: ruche admin upgrade")
+}

@@ -1,0 +1,13 @@
+package api
+
+// The features that a client must find in [DescribeResponse] before it relies on them. They come with feature level 2.
+const (
+	// [CommitRequest] takes a submission, which keeps a job open.
+	FeatureJobSubmissions = "job-submissions"
+	// [RequeueRequest] takes states, and undoes more than dead work.
+	FeatureRequeueStates = "requeue-states"
+	// [SetLimitsRequest] goes by meta.swarm.
+	FeatureSwarmLimits = "swarm-limits"
+	// [EnrolRequest] takes ephemeral.
+	FeatureEphemeralAgents = "ephemeral-agents"
+)
