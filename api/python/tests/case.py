@@ -60,7 +60,7 @@ class Case(unittest.TestCase):
 
     def setUp(self) -> None:
         self.cluster = self.make_cluster()
-        swarm = f"test-{secrets.token_hex(4)}"
+        self.swarm = swarm = f"test-{secrets.token_hex(4)}"
         self.connect(self.cluster.token).call("CreateSwarm", {"name": swarm})
         self.operator = self.connect(self.cluster.token, swarm=swarm)
         self.planner_token = self.issue("AddAgent", name="planner")

@@ -51,7 +51,8 @@ def _listens(port: int) -> bool:
 
 
 class Cluster:
-    def __init__(self, size: int, *, tls: bool = False) -> None:
+    def __init__(self, size: int, *, tls: bool = False, folder: Path | None = None) -> None:
+        """With a folder, the first node runs on a copy of it."""
         binary = os.environ.get("RUCHE_BINARY")
         if not binary:
             raise RuntimeError("set RUCHE_BINARY to the path of ruche, or run `make test-python`")
@@ -64,7 +65,8 @@ class Cluster:
         self.urls = {name: f"{'https' if tls else 'http'}://127.0.0.1:{port}" for name, port in self.ports.items()}
         self.ca = self._home / "n1" / "ca.pem"
         try:
-            self.token: str = json.loads(self._create("n1", "init", "--json"))["operatorToken"]
+            made = self._adopt(folder) if folder else self._create("n1", "init", "--json")
+            self.token: str = json.loads(made)["operatorToken"]
             for name in list(self.ports)[1:]:
                 self._create(name, "join", json.loads(self._run("admin", "invite", "--json"))["token"])
             eventually(lambda: sum(node["voter"] and node["healthy"] for node in self.status()["nodes"]) == size)
@@ -89,8 +91,13 @@ class Cluster:
         self.start(name)
         return output
 
-    def start(self, name: str) -> None:
-        command = [self._binary, "serve", f"--data-dir={self._home / name}"]
+    def _adopt(self, folder: Path) -> str:
+        shutil.copytree(folder, self._home / "n1")
+        self.start("n1", f"--client-addr=127.0.0.1:{self.ports['n1']}", f"--peer-addr=127.0.0.1:{free_port()}")
+        return self._run("admin", "operator-token", f"--data-dir={self._home / 'n1'}", "--json")
+
+    def start(self, name: str, *flags: str) -> None:
+        command = [self._binary, "serve", f"--data-dir={self._home / name}", *flags]
         log = self._home / f"{name}.log"
         with log.open("ab") as output:
             self._processes[name] = process = subprocess.Popen(command, env=self._env, stderr=output)

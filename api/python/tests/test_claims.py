@@ -1,4 +1,6 @@
 import math
+import time
+from unittest import mock
 
 from case import Case, background
 from nodes import PATIENCE, eventually
@@ -31,6 +33,31 @@ class ClaimsTest(Case):
             self.assertFalse(first.stopped.wait(3.5))
             self.assertFalse(waiting.done())
         self.assertGreater(waiting.result(PATIENCE), first.fence)
+
+    def test_a_lock_keeps_its_place_from_one_wait_to_the_next(self) -> None:
+        def lock(client: ruche.Client, own: str) -> int:
+            with client.lock("name:seat", own, wait=math.inf) as holding:
+                return holding.fence
+
+        def waiter_for(resource: str) -> ruche.Claim | None:
+            try:
+                prober.release(prober.claim(resource).fence)
+            except ruche.ClaimHeldError as error:
+                return error.claim
+            return None
+
+        holder, prober = (self.connect(self.issue("AddAgent", name=name)) for name in ("holder", "prober"))
+        held = holder.claim("name:seat")
+        with mock.patch("ruche._call.LONG_WAIT", 0.05):
+            first = background(lambda: lock(self.worker, "name:first"))
+            waiter = eventually(lambda: waiter_for("name:first"))
+            self.assertEqual((waiter.agent, waiter.fence), ("worker", 0))
+            # The second waits in one call, and so would be ahead of any repeat that had lost its place.
+            second = background(lambda: self.planner.claim("name:seat", "name:second", wait=PATIENCE))
+            eventually(lambda: waiter_for("name:second"))
+            time.sleep(0.2)
+            holder.release(held.fence)
+            self.assertLess(first.result(PATIENCE), second.result(PATIENCE).fence)
 
     def test_a_block_that_raises_frees_its_claim(self) -> None:
         with self.worker.lease() as lease:

@@ -34,7 +34,7 @@ class ContractTest(unittest.TestCase):
                     self.assertEqual(extra, added.get(name, set()))
 
     def test_enums_have_the_contracts_values(self) -> None:
-        for name in ("DeliveryState", "Outcome", "ConflictKind", "EventType"):
+        for name in ("DeliveryState", "Outcome", "ConflictKind", "EventType", "JobOutcome"):
             prefix = re.sub(r"(?<=.)(?=[A-Z])", "_", name)
             values = {f"{prefix}_{value}".upper() for value in ("unspecified", *typing.get_args(vars(_records)[name]))}
             self.assertEqual(values, declared(name))

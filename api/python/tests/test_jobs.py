@@ -2,6 +2,7 @@ import math
 
 from case import Case, background
 from nodes import PATIENCE
+from relay import Relay
 
 import ruche
 
@@ -22,6 +23,7 @@ class JobsTest(Case):
 
         with self.assertRaises(KeyboardInterrupt):
             self.planner.submit("job", steps, progress=interrupt)
+        self.assertTrue(self.planner.job("job").open)
         resumed = self.connect(self.planner_token).submit("job", steps)
         self.assertEqual([sum(each.existing for each in resumed)], sent_before)
         again = self.planner.submit("job", steps)
@@ -29,6 +31,7 @@ class JobsTest(Case):
         self.assertEqual(self.planner.message(again[0].message_id).step, "1100")
         counts = self.planner.job("job").counts
         self.assertEqual((counts.ready, counts.blocked, counts.total), (1, 1100, 1101))
+        self.assertFalse(self.planner.job("job").open)
 
     def test_a_bad_plan_sends_nothing(self) -> None:
         for plan in ([step("a"), step("a")], [step("")], [step("a"), step("b", "c"), step("c", "b")]):
@@ -39,6 +42,50 @@ class JobsTest(Case):
     def test_a_refusal_names_its_step(self) -> None:
         with self.assertRaisesRegex(ruche.NotFoundError, "step 'lost'"):
             self.planner.submit("job", [step("a"), step("b"), ruche.Send("nobody", step="lost"), step("c")])
+
+    def test_a_job_that_was_refused_halfway_settles_only_once_it_is_closed(self) -> None:
+        with self.assertRaises(ruche.NotFoundError):
+            self.planner.submit("job", [step("a"), ruche.Send("nobody", step="lost")])
+        self.work(lambda task: "done")
+        next(self.planner.results("job"))
+        self.assertEqual(self.planner.job("job").outcome, "running")
+        self.assertEqual(self.planner.close_job("job").outcome, "completed")
+
+    def test_failed_work_is_requeued_with_its_dependants_and_then_purged(self) -> None:
+        def fail_at_first(task: ruche.Task) -> None:
+            if task.step == "a" and task.attempt == 1:
+                raise ruche.Fail
+
+        self.planner.submit("job", [step("a"), step("b", "a")])
+        self.work(fail_at_first)
+        self.assertEqual(self.planner.job("job", wait=PATIENCE).outcome, "failed")
+        with self.assertLogs("ruche", "WARNING"):
+            self.assertEqual(self.planner.requeue(job="job", states="cancelled"), 0)
+        self.assertEqual(self.planner.requeue(job="job"), 1)
+        self.assertEqual(self.planner.job("job", wait=PATIENCE).outcome, "completed")
+        self.assertEqual(self.planner.purge(job="job"), 2)
+        with self.assertRaises(ruche.NotFoundError):
+            self.planner.job("job")
+
+    def test_requeue_and_purge_follow_their_pages(self) -> None:
+        self.planner.submit("job", [step(str(number)) for number in range(6000)])
+        self.planner.cancel(job="job")
+        relay = Relay(self.cluster.ports["n1"])
+        self.addCleanup(relay.close)
+        operator = self.connect(self.cluster.token, swarm=self.swarm, endpoints=relay.url, fixed_endpoints=True)
+        self.assertEqual(operator.requeue(queue="q", states=["cancelled"]), 6000)
+        self.planner.cancel(job="job")
+        self.planner.job("job", wait=PATIENCE)
+        self.assertEqual(operator.purge(queue="q"), 6000)
+        for operation in ("Requeue", "Purge"):
+            self.assertTrue(any(reply.get("nextPageToken") for reply in relay.replies[operation]), operation)
+
+    def test_preempt_ends_the_holders_fence(self) -> None:
+        self.send()
+        (task,) = self.worker.take("q")
+        self.assertEqual(self.operator.preempt(task.id, "stalled").state, "pending")
+        with self.assertRaises(ruche.StaleFenceError):
+            self.worker.finish(task.id, task.fence)
 
     def test_steps_too_large_for_one_request_are_split(self) -> None:
         steps = [ruche.Send("queue:q", "x" * 900_000, step=name) for name in "abcde"]

@@ -1,6 +1,7 @@
 import signal
 
 from case import ROOT, Case
+from nodes import PATIENCE, eventually
 
 import ruche
 
@@ -46,6 +47,45 @@ class EnrolmentTest(Case):
         for token, names in (("", "bee-1 bee-1\n"), (self.worker_token, "worker worker\n"), ("", "bee-2 bee-2\n")):
             process = self.python("-c", program, RUCHE_TOKEN=token, RUCHE_ENROLMENT_TOKEN=enrolment)
             self.assertEqual(self.output(process), names)
+
+    def leaseholders(self) -> list[str]:
+        return [lease["agent"] for lease in self.operator.call("ListLeases")["leases"]]
+
+    def test_a_worker_that_was_retired_enrols_again_and_one_that_was_revoked_does_not(self) -> None:
+        enrolment = self.issue("CreateEnrolment", namePrefix="bee-", count=1)
+        program = """
+import logging, sys, ruche
+logging.disable()
+try:
+    ruche.Client().work("q", lambda task: task.holder, ttl=3)
+except ruche.UnauthenticatedError:
+    sys.exit(5)
+"""
+        frozen = self.python("-c", program, RUCHE_ENROLMENT_TOKEN=enrolment)
+        self.assertEqual(self.reaches(self.send(), "completed").result, "bee-1")
+        frozen.send_signal(signal.SIGSTOP)
+        # The count is 1, so this takes the first one's place as soon as its lease has ended.
+        crashing = self.python("-c", program, RUCHE_ENROLMENT_TOKEN=enrolment)
+        eventually(lambda: "bee-2" in self.leaseholders())
+        crashing.kill()
+        frozen.send_signal(signal.SIGCONT)
+        eventually(lambda: "bee-3" in self.leaseholders())
+        self.assertEqual(self.reaches(self.send(), "completed").result, "bee-3")
+        self.operator.call("RevokeAgent", {"name": "bee-3", "remove": True})
+        self.assertEqual(frozen.wait(PATIENCE), 5)
+
+    def test_a_process_with_no_lease_keeps_its_agent_and_can_still_work(self) -> None:
+        program = """
+import ruche, ruche._enrolment
+ruche._enrolment._STANDBY_EVERY = 0.05
+client = ruche.Client()
+client.fetch(wait=30)
+client.work("q", lambda task: task.holder)
+"""
+        self.python("-c", program, RUCHE_ENROLMENT_TOKEN=self.issue("CreateEnrolment", namePrefix="bee-"))
+        eventually(lambda: "bee-1" in self.leaseholders())
+        self.planner.send("bee-1", "go")
+        self.assertEqual(self.reaches(self.send(), "completed").result, "bee-1")
 
     def test_enrol_gives_a_token_to_keep(self) -> None:
         enroller = self.connect(self.issue("CreateEnrolment", namePrefix="scout", count=1))

@@ -27,6 +27,20 @@ class StateTest(Case):
         self.assertEqual(self.value("count"), "40")
         self.assertEqual(list(self.worker.conflicts()), [])
 
+    def test_a_loser_that_is_not_kept_still_loses_and_update_goes_on(self) -> None:
+        self.operator.call("SetLimits", {"limits": {"openConflicts": 1}})
+        for discard, kept in ((True, 0), (False, 1), (False, 0)):
+            with self.assertRaises(ruche.ConflictError) as caught:
+                self.worker.put("absent", "", parent=1, discard_on_conflict=discard)
+            self.assertEqual(len(caught.exception.conflicts), kept)
+
+        def lose_once(entry: ruche.Entry | None) -> str:
+            if entry:
+                return entry.value + "+"
+            return self.planner.put("key", "first", parent=0).value
+
+        self.assertEqual(self.worker.update("key", lose_once).value, "first+")
+
     def test_commit_is_all_or_nothing(self) -> None:
         steps = ruche.Put("a", "1", parent=0), ruche.Send("worker", "see a")
         with self.assertRaises(ruche.ConflictError):

@@ -20,6 +20,8 @@ _LAST_PAUSE = 0.25
 # Outlasts a node's own wait for an election, whose refusal is worth more than an unknown outcome.
 _LEAST_PATIENCE = 4.0
 _MOST_REQUEST_BYTES = 4 << 20
+# How long a client believes that the cluster lacks a feature.
+_FEATURES_LAST = 10.0
 
 # It leaves alone the sequence of a program that has seeded the global generator.
 _jitter = random.SystemRandom()
@@ -31,6 +33,8 @@ class _Abandoned(Exception):
 
 def call(link: Link, operation: str, request: Json, cancelled: Callable[[], bool] = lambda: False) -> Json:
     """Sends a request until it has an outcome, and tells the lease that it names of the fences that it brings."""
+    if operation not in link.nodes.operations:
+        _describe(link)
     this = Call(link, operation, request, cancelled)
     holdings = link.leases.get(int(this.meta.get("leaseId", 0)))
     if holdings is None or operation not in ("Take", "Claim", "Commit"):
@@ -43,10 +47,24 @@ def call(link: Link, operation: str, request: Json, cancelled: Callable[[], bool
     return reply
 
 
-def pages(link: Link, operation: str, request: Json) -> Iterator[Json]:
+def supports(link: Link, feature: str) -> bool:
+    """Goes by what the client heard as it connected. While a feature is missing, it asks again now and then."""
+    if feature not in link.nodes.features and time.monotonic() - link.nodes.described > _FEATURES_LAST:
+        _describe(link)
+    return feature in link.nodes.features
+
+
+def _describe(link: Link) -> None:
+    """Lets a running program notice an upgrade."""
+    link.nodes.note_contract(Call(link, "Describe", {}, lambda: False).run())
+
+
+def pages(link: Link, operation: str, request: Json, limit: int | None = 1000) -> Iterator[Json]:
     token = ""
+    if limit:
+        request = {**request, "limit": limit}
     while True:
-        page = call(link, operation, {**request, "limit": 1000, "pageToken": token})
+        page = call(link, operation, {**request, "pageToken": token})
         yield page
         if not (token := page.get("nextPageToken", "")):
             return
@@ -71,7 +89,8 @@ class Call:
         found = link.nodes.operations.get(operation)
         if found is None or found["kind"] == "stream":
             raise refuse(
-                "UNAVAILABLE_OPERATION", f"there is no operation {operation!r} with one reply; Describe lists them"
+                "UNAVAILABLE_OPERATION",
+                f"there is no operation {operation!r} with one reply; Describe lists those at this feature level",
             )
         self.meta = {json_name(name): value for name, value in (request.get("meta") or {}).items() if value}
         self._link = link

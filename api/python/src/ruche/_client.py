@@ -1,17 +1,19 @@
 """Client: its settings, and the methods that belong to none of its parts."""
 
+import functools
 import inspect
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._call import call
+from ._call import call, supports
 from ._claims import Claims
 from ._endpoint import DEFAULT_URL
-from ._enrolment import enrol, process_token
+from ._enrolment import ProcessAgent, enrol, process_agent
+from ._errors import refuse
 from ._jobs import Jobs
-from ._lease import Lease, open_lease
+from ._lease import Lease, open_lease, request_lease
 from ._link import Link
 from ._messages import Messages
 from ._state import State
@@ -28,7 +30,7 @@ class Client(Messages, Work, State, Claims, Jobs):
     Args:
         endpoints: URLs of nodes; one that is up is enough. Else RUCHE_ENDPOINTS, else http://127.0.0.1:7420.
         token: An agent's or the operator's. Else RUCHE_TOKEN, else that of an agent that this process enrols
-            once with RUCHE_ENROLMENT_TOKEN.
+            with RUCHE_ENROLMENT_TOKEN, and that is retired once the process has gone.
         ca: A file of PEM certificates to trust for https. Else RUCHE_CA, else the system's.
         swarm: The swarm that an operator addresses. Else RUCHE_SWARM.
         timeout: How many seconds a call goes on trying while the cluster cannot answer, on top of its wait.
@@ -55,17 +57,19 @@ class Client(Messages, Work, State, Claims, Jobs):
         enrolment = ""
         if token is None and not (token := os.environ.get("RUCHE_TOKEN", "").strip()):
             enrolment = os.environ.get("RUCHE_ENROLMENT_TOKEN", "").strip()
-        self._link = Link(
+        connect = functools.partial(
+            Link,
             urls,
-            token or enrolment,
-            os.fspath(os.environ.get("RUCHE_CA", "") if ca is None else ca) or None,
-            os.environ.get("RUCHE_SWARM", "") if swarm is None else swarm,
-            timeout,
-            fixed_endpoints,
+            ca=os.fspath(os.environ.get("RUCHE_CA", "") if ca is None else ca) or None,
+            swarm=os.environ.get("RUCHE_SWARM", "") if swarm is None else swarm,
+            timeout=timeout,
+            fixed=fixed_endpoints,
         )
+        self._link = connect(token or enrolment)
+        self._agent: ProcessAgent | None = None
         if enrolment:
             try:
-                self._link.token = process_token(self._link)
+                self._agent = process_agent(self._link, connect)
             except BaseException:
                 self.close()
                 raise
@@ -82,7 +86,19 @@ class Client(Messages, Work, State, Claims, Jobs):
 
     def call(self, operation: str, request: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Runs any operation of either service, such as "ListAgents", in the contract's JSON, with safe retries."""
-        return call(self._link, operation, dict(request or {}))
+        fields = dict(request or {})
+        if operation == "OpenLease":
+            return request_lease(self._link, fields)
+        if operation == "SetLimits" and (self._link.swarm or (fields.get("meta") or {}).get("swarm")):
+            self._check_swarm_limits()
+        return call(self._link, operation, fields)
+
+    def _check_swarm_limits(self) -> None:
+        """Keeps one swarm's limits from a node of the first release, which would apply them to every swarm."""
+        # The level may have been raised a moment ago.
+        if not supports(self._link, "swarm-limits") and call(self._link, "GetStatus", {})["level"] < 2:
+            advice = "once every node has it, run: ruche admin upgrade"
+            raise refuse("UNAVAILABLE_OPERATION", f"setting the limits of one swarm needs feature level 2; {advice}")
 
     def enrol(self, name: str = "") -> tuple[str, str]:
         """Creates an agent, and returns its name and token. This client's token must be an enrolment token."""
@@ -111,11 +127,12 @@ class Client(Messages, Work, State, Claims, Jobs):
         handlers, hands back what they left unfinished, and returns.
 
         It rides out elections and outages, waits for the lease of a dead process of this agent to end, and opens
-        a new lease if it loses one. Such failures, and the handler's, go to the "ruche" logger.
+        a new lease if it loses one. If the agent that this process enrolled was retired meanwhile, it enrols again.
+        Such failures, and the handler's, go to the "ruche" logger.
         It raises only what waiting cannot mend, such as a revoked token or a live process with the same agent.
         """
         if not callable(handler) or inspect.iscoroutinefunction(handler):
             raise TypeError("the handler must be a plain function; call asyncio.run inside it for a coroutine")
         if concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}")
-        Worker(self._link, queue, handler, concurrency, ttl, instance).run(stop or threading.Event())
+        Worker(self._link, queue, handler, concurrency, ttl, instance, self._agent).run(stop or threading.Event())

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 Json = dict[str, Any]
 Record = TypeVar("Record")
 
-_ENUM_PREFIX = re.compile("^(DELIVERY_STATE|CONFLICT_KIND|EVENT_TYPE)_")
+_ENUM_PREFIX = re.compile("^(DELIVERY_STATE|CONFLICT_KIND|EVENT_TYPE|JOB_OUTCOME)_")
 
 
 @functools.lru_cache(maxsize=1024)

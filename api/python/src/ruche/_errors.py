@@ -53,7 +53,7 @@ class NotFoundError(Error):
 
 
 class ConflictError(Error):
-    """The write lost a compare-and-swap, and is kept for review."""
+    """The write lost a compare-and-swap. conflicts is empty if it was not kept for review."""
 
 
 class LeaseHeldError(Error):
@@ -70,7 +70,7 @@ class ClaimHeldError(Error):
 
     @property
     def claim(self) -> Claim:
-        """The claim in the way, with only the resource that overlaps."""
+        """The claim in the way, with only the resource that overlaps. Its fence is 0 if it is waiting ahead in line."""
         return claim_of(self.detail.get("claim", {}))
 
     @property

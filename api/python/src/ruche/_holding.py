@@ -56,7 +56,7 @@ class Holdings:
 
     def check_deadline(self) -> None:
         with self.changed:
-            if not self.lapsed and now() >= self.deadline:
+            if not self.lapsed and not self.ended and now() >= self.deadline:
                 self.lapsed = refuse("LEASE_LAPSED", "the lease could not be renewed in time and may be lost")
                 self._stop_all(self.lapsed)
 
@@ -70,6 +70,8 @@ class Holdings:
 
     def end(self, cause: Error) -> None:
         with self.changed:
+            # So lapsed tells for good whether the deadline came before the end.
+            self.check_deadline()
             self.ended = self.ended or cause
             self._stop_all(cause)
             self.changed.notify_all()

@@ -1,14 +1,20 @@
 """The planner's part of Client."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from ._call import LONG_WAIT, call, waits
+from ._call import LONG_WAIT, call, pages, supports, waits
 from ._codec import Json, decode, duration
 from ._errors import Error, is_outcome, refuse
-from ._operations import Operations
-from ._records import Job, Result, Sent
+from ._operations import Meta, Operations
+from ._records import Job, Result, Sent, job_of
 from ._steps import Send, encode_step, names_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 # The bounds on one of submit's commits.
 _MOST_STEPS = 250
@@ -21,6 +27,10 @@ class Jobs(Operations):
 
         Each needs a step name of its own. progress hears how many have been sent. It is safe to run again,
         from any process of the same agent: a step that the job already has keeps its id.
+
+        The job is open from the first commit to the last, so it cannot settle half sent. After an error it stays
+        open until a submit with the same first step succeeds, or until close_job. A cluster at feature level 1
+        keeps no job open.
         """
         if not job:
             raise refuse("INVALID", "the job has no name")
@@ -29,10 +39,15 @@ class Jobs(Operations):
         encoded = [encode_step(sends[index]) for index in order]
         replies: dict[int, Sent] = {}
         most = _MOST_STEPS
+        keeps_open = supports(self._link, "job-submissions")
         while (sent := len(replies)) < len(order):
             batch = _fitting(encoded[sent : sent + most])
+            commit: Json = {"steps": batch}
+            if keeps_open:
+                last = sent + len(batch) == len(order)
+                commit["submission"] = {"job": job, "name": sends[order[0]].step, "last": last}
             try:
-                results = call(self._link, "Commit", {"steps": batch})["results"]
+                results = call(self._link, "Commit", commit)["results"]
             except Error as error:
                 if not is_outcome(error):
                     raise
@@ -48,18 +63,27 @@ class Jobs(Operations):
         return [replies[index] for index in range(len(sends))]
 
     def job(self, job: str, *, sender: str = "", wait: float = 0) -> Job:
-        """Counts a job's deliveries by state, and can wait for it to settle. wait may be math.inf."""
+        """Gives a job's outcome and counts, and can wait for it to settle. wait may be math.inf."""
         for each in waits(wait):
             reply = call(self._link, "GetJob", {"job": job, "sender": sender, "wait": duration(each)})
             if reply["job"].get("settled"):
                 break
-        return decode(Job, reply["job"])
+        return job_of(reply["job"])
+
+    def close_job(self, job: str, *, sender: str = "", **meta: Unpack[Meta]) -> Job:
+        """Lets an open job settle with the steps that it has, for a planner that will not be run again."""
+        return job_of(self._command("CloseJob", {"job": job, "sender": sender}, meta)["job"])
+
+    def purge(self, *, job: str = "", sender: str = "", queue: str = "") -> int:
+        """Drops a job's or a queue's finished work, with its results. Returns how many deliveries."""
+        replies = pages(self._link, "Purge", {"job": job, "sender": sender, "queue": queue}, limit=None)
+        return sum(int(reply.get("purged", 0)) for reply in replies)
 
     def results(self, job: str, *, sender: str = "", after_revision: int = 0) -> Iterator[Result]:
         """Yields a job's results as they come, and ends once it has settled.
 
-        To resume in another process, pass the revision of the last result handled. Start it once submit has
-        returned: a job that is half sent can settle.
+        To resume in another process, pass the revision of the last result handled. That it ends does not mean
+        success: job gives the outcome.
         """
         poll = {"job": job, "sender": sender, "limit": 1000, "wait": duration(LONG_WAIT)}
         page: Json = {"revision": after_revision}

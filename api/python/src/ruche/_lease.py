@@ -8,13 +8,15 @@ from collections.abc import Callable, Mapping
 
 from ._call import call
 from ._codec import Json, duration, seconds_of
-from ._errors import Error, LeaseExpiredError, refuse
+from ._errors import Error, LeaseExpiredError, LeaseHeldError, refuse
 from ._holding import Holding, Holdings, now
 from ._link import Link
 from ._renewal import Renewer, held_of
 
 # Bounds the tries at a first deadline, which a slow network would never give.
 _OPENING_RENEWALS = 3
+# Ends the instance of a lease that only keeps an ephemeral agent from being retired. Any other takes its place.
+STANDBY = " (standby)"
 
 
 class Lease:
@@ -100,9 +102,23 @@ class Lease:
         self.close()
 
 
+def this_instance() -> str:
+    return f"{socket.gethostname()}/{os.getpid()}"
+
+
+def request_lease(link: Link, request: Json, cancelled: Callable[[], bool] = lambda: False) -> Json:
+    """Calls OpenLease, and takes over a standby lease that is in the way."""
+    try:
+        return call(link, "OpenLease", request, cancelled)
+    except LeaseHeldError as error:
+        if not error.detail.get("lease", {}).get("instance", "").endswith(STANDBY):
+            raise
+        return call(link, "OpenLease", {**request, "takeover": error.lease_id}, cancelled)
+
+
 def open_lease(link: Link, instance: str, ttl: float, more: Json, cancelled: Callable[[], bool]) -> Lease:
-    request = {"instance": instance or f"{socket.gethostname()}/{os.getpid()}", "ttl": duration(ttl), **more}
+    request = {"instance": instance or this_instance(), "ttl": duration(ttl), **more}
     sent = now()
-    reply = call(link, "OpenLease", request, cancelled)
+    reply = request_lease(link, request, cancelled)
     lease, replayed = reply["lease"], reply["header"].get("replayed")
     return Lease(link, int(lease["id"]), seconds_of(lease["ttl"]), None if replayed else sent, held_of(reply))

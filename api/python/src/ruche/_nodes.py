@@ -30,6 +30,9 @@ class Nodes:
             except OSError as error:
                 raise ValueError(f"the CA {ca!r} is not a readable file of PEM certificates: {error}") from error
         self.operations: dict[str, Json] = {}
+        # A cluster never loses a feature, so a node that is behind cannot take one away.
+        self.features: set[str] = set()
+        self.described = 0.0
         self._fixed = fixed
         self._ledger = ledger
         self._lock = threading.Lock()
@@ -108,9 +111,14 @@ class Nodes:
                 raise refuse("UNAVAILABLE_OPERATION", f"{endpoint.url} lacks the feature {feature}; upgrade it")
         self._ledger.bind(endpoint.url, found["header"])
         self._ledger.observe(found["header"])
-        self.operations.update({each["name"]: each for each in found.get("operations", ())})
+        self.note_contract(found)
         if not self._fixed:
             self._learn(endpoint, found)
+
+    def note_contract(self, found: Json) -> None:
+        self.operations.update({each["name"]: each for each in found.get("operations", ())})
+        self.features.update(found.get("features", ()))
+        self.described = time.monotonic()
 
     def _learn(self, source: Endpoint, found: Json) -> None:
         with self._lock:

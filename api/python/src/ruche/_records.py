@@ -3,7 +3,7 @@
 Durations are seconds. Enum values are strings, in lower case and without their prefix; a later node may send others.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
@@ -26,6 +26,8 @@ DeliveryState = Literal[
 ]
 
 Outcome = Literal["completed", "failed", "handed_back", "retry"]
+
+JobOutcome = Literal["running", "completed", "failed", "cancelled"]
 
 ConflictKind = Literal["stale_parent", "already_exists", "deleted", "fenced", "proposed"]
 
@@ -232,12 +234,31 @@ class Counts:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """A sender's named group of messages; settled once nothing more can happen without a requeue."""
+    """A sender's named group of messages; settled once nothing more can happen without a requeue.
+
+    It is open while a submit has not ended. purged counts the deliveries whose results are gone.
+    """
 
     name: str
     sender: str
     counts: Counts
     settled: bool
+    outcome: JobOutcome
+    open: bool
+    purged: int
+
+
+def job_of(fields: Json) -> Job:
+    job = decode(Job, fields)
+    if "outcome" in fields:
+        return job
+    # At feature level 1 the coordinator may be a node of the first release, which gives no outcome.
+    counts = job.counts
+    if not job.settled:
+        return replace(job, outcome="running")
+    if counts.completed == counts.total:
+        return replace(job, outcome="completed")
+    return replace(job, outcome="cancelled" if counts.completed + counts.cancelled == counts.total else "failed")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,15 +32,30 @@ class State(Operations):
         """Yields the keys that the caller may read, in order."""
         return self._list("ListKeys", {"prefix": prefix, "values": values, "stale": stale}, "entries", Entry)
 
-    def put(self, key: str, value: str, *, parent: int, supersedes: int = 0, **meta: Unpack[Meta]) -> Entry:
-        """Writes a key if its revision is the parent; 0 if it must not exist. A loser is kept as a conflict."""
-        reply = self._command("Put", request_of(Put(key, value, parent=parent, supersedes=supersedes)), meta)
+    def put(
+        self,
+        key: str,
+        value: str,
+        *,
+        parent: int,
+        supersedes: int = 0,
+        discard_on_conflict: bool = False,
+        **meta: Unpack[Meta],
+    ) -> Entry:
+        """Writes a key if its revision is the parent; 0 if it must not exist.
+
+        A loser raises ConflictError, and is kept for review unless discard_on_conflict is set.
+        """
+        step = Put(key, value, parent=parent, supersedes=supersedes, discard_on_conflict=discard_on_conflict)
+        reply = self._command("Put", request_of(step), meta)
         return dataclasses.replace(decode(Entry, reply["entry"]), value=value)
 
-    def delete(self, key: str, *, parent: int, supersedes: int = 0, **meta: Unpack[Meta]) -> Entry:
-        """Deletes a key if its revision is the parent."""
-        reply = self._command("Delete", request_of(Delete(key, parent=parent, supersedes=supersedes)), meta)
-        return decode(Entry, reply["entry"])
+    def delete(
+        self, key: str, *, parent: int, supersedes: int = 0, discard_on_conflict: bool = False, **meta: Unpack[Meta]
+    ) -> Entry:
+        """Deletes a key if its revision is the parent. A loser is treated as in put."""
+        step = Delete(key, parent=parent, supersedes=supersedes, discard_on_conflict=discard_on_conflict)
+        return decode(Entry, self._command("Delete", request_of(step), meta)["entry"])
 
     def update(
         self,
@@ -63,9 +78,9 @@ class State(Operations):
             try:
                 return self.put(key, value, parent=parent, supersedes=supersedes, lease=lease, fences=fences)
             except ConflictError as error:
-                if not error.conflicts:
-                    raise
-                supersedes = error.conflicts[0].id
+                # A loser that there was no room to keep has superseded nothing.
+                if error.conflicts:
+                    supersedes = error.conflicts[0].id
             pause(next(attempts))
 
     def conflicts(self, key: str = "") -> Iterator[Conflict]:

@@ -44,6 +44,7 @@ class Put:
     _: KW_ONLY
     parent: int
     supersedes: int = 0
+    discard_on_conflict: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Delete:
     _: KW_ONLY
     parent: int
     supersedes: int = 0
+    discard_on_conflict: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,8 @@ def request_of(step: Step) -> Json:
             value = value.astimezone(timezone.utc).isoformat()
         elif field.name == "outcome":
             value = f"OUTCOME_{value}".upper()
-        if value not in (None, "", []):
+        # A node that does not know a field refuses it, even with its default value.
+        if value is not False and value not in (None, "", []):
             request[json_name(field.name)] = value
     return request
 

@@ -12,7 +12,7 @@ from ._stop import Stop, Stoppable, grace
 
 
 class Fail(Exception):
-    """Raised by a handler: the task is not tried again, and its dependants are cancelled."""
+    """Raised by a handler: the task's dependants are cancelled, and it is not tried again unless it is requeued."""
 
 
 class Retry(Exception):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ._call import call
 from ._codec import Json, decode, duration
 from ._operations import Meta, Operations, meta_of
-from ._records import Delivery, Outcome
-from ._steps import Finish, deliveries_of, request_of
+from ._perform import log
+from ._records import Delivery, DeliveryState, Outcome
+from ._steps import Finish, deliveries_of, names_of, request_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -72,19 +74,51 @@ class Work(Operations):
     ) -> int:
         """Ends the unfinished deliveries of whichever is named, and their dependants. Returns how many."""
         request = {"deliveryId": delivery_id, "messageId": message_id, "job": job, "sender": sender, "queue": queue}
-        return self._until_done("Cancel", {**request, "reason": reason}, "cancelled")
+        return _total(self._until_done("Cancel", {**request, "reason": reason}), "cancelled")
 
     def requeue(
-        self, *, delivery_id: int = 0, message_id: int = 0, job: str = "", sender: str = "", queue: str = ""
+        self,
+        *,
+        delivery_id: int = 0,
+        message_id: int = 0,
+        job: str = "",
+        sender: str = "",
+        queue: str = "",
+        states: DeliveryState | Sequence[DeliveryState] = (),
     ) -> int:
-        """Offers the dead work of whichever is named again, with all its attempts. Returns how much."""
-        request = {"deliveryId": delivery_id, "messageId": message_id, "job": job, "sender": sender, "queue": queue}
-        return self._until_done("Requeue", request, "requeued")
+        """Offers again what ended without completing, and restores the dependants that it cancelled. Returns how much.
 
-    def _until_done(self, operation: str, request: Json, counter: str) -> int:
-        count = 0
+        states is any of dead, failed, cancelled, declined and expired. By default it is all of them for a delivery
+        or a message, and dead and failed for a job or a queue. What cannot run again is left, with a warning to the
+        "ruche" logger.
+        """
+        request = {"deliveryId": delivery_id, "messageId": message_id, "job": job, "sender": sender, "queue": queue}
+        if states:
+            request["states"] = [f"DELIVERY_STATE_{state}".upper() for state in names_of(states)]
+        replies = list(self._until_done("Requeue", request))
+        if skipped := _total(replies, "skipped"):
+            why = "the recipient was revoked, or a prerequisite did not complete"
+            log.warning("%d of the deliveries cannot run again: %s", skipped, why)
+        return _total(replies, "requeued")
+
+    def preempt(self, delivery_id: int, reason: str = "", *, fence: int = 0, **meta: Unpack[Meta]) -> Delivery:
+        """Takes a running task from its holder and offers it again, at no cost in attempts. It needs review.
+
+        With fence, it ends only that attempt.
+        """
+        request = {"deliveryId": delivery_id, "fence": fence, "reason": reason}
+        return decode(Delivery, self._command("Preempt", request, meta)["delivery"])
+
+    def _until_done(self, operation: str, request: Json) -> Iterator[Json]:
         while True:
             reply = call(self._link, operation, request)
-            count += int(reply.get(counter, 0))
+            yield reply
             if not reply.get("more"):
-                return count
+                return
+            # Feature level 1 gives no token, and goes on where it left off.
+            if token := reply.get("nextPageToken"):
+                request = {**request, "pageToken": token}
+
+
+def _total(replies: Iterable[Json], counter: str) -> int:
+    return sum(int(reply.get(counter, 0)) for reply in replies)

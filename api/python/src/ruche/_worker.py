@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 
 from ._call import LONG_WAIT
 from ._codec import duration, seconds_of
-from ._errors import Error, LeaseExpiredError, LeaseHeldError, is_passing, refuse
+from ._enrolment import ProcessAgent
+from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedError, is_passing, refuse
 from ._lease import Lease, open_lease
 from ._link import Link
 from ._perform import WORKER_PAUSE, log, perform
@@ -29,6 +30,8 @@ class Worker:
     concurrency: int
     ttl: float
     instance: str
+    # Set if this process enrolled the agent for itself.
+    agent: ProcessAgent | None
     _stop: Stop = field(default_factory=Stop)
 
     def run(self, asked: threading.Event) -> None:
@@ -49,14 +52,31 @@ class Worker:
 
     def _work(self) -> None:
         while True:
+            token, lease = self.link.token, None
             try:
-                self._shift(self._await_lease())
+                lease = self._await_lease()
+                self._shift(lease)
             except Error as error:
                 if self._stop.cause:
                     return
-                if not isinstance(error, LeaseExpiredError):
+                # A token that ends under a live lease was revoked, and enrolling again would undo that.
+                absent = lease is None or lease._holdings.lapsed is not None
+                retired = isinstance(error, UnauthenticatedError) and absent and self._enrol_again(token)
+                if not retired and not isinstance(error, LeaseExpiredError):
                     raise
                 log.warning("%s", error)
+                if retired:
+                    self._stop.wait(WORKER_PAUSE)
+
+    def _enrol_again(self, token: str) -> bool:
+        """Returns False if the agent is not one that can be retired. After a passing failure, the loop comes back."""
+        try:
+            return self.agent is not None and self.agent.replace(token)
+        except Error as error:
+            if not is_passing(error):
+                raise
+            log.warning("could not enrol again: %s", error)
+            return True
 
     def _await_lease(self) -> Lease:
         """Opens the agent's lease once its last has run out. It gives up if that one is being renewed."""

@@ -1,0 +1,32 @@
+"""The client on a cluster that has yet to be upgraded: the data folder that the first release made."""
+
+from unittest import mock
+
+from case import ROOT, Case
+from nodes import Cluster
+
+import ruche
+
+
+class Level1Test(Case):
+    def make_cluster(self) -> Cluster:
+        cluster = Cluster(1, folder=ROOT.parent.parent / "cmd/ruche/testdata/format1/folder")
+        self.addCleanup(cluster.close)
+        return cluster
+
+    def test_everyday_calls_send_nothing_new(self) -> None:
+        self.planner.submit("job", [ruche.Send("queue:q", "a b", step="a")])
+        enrolment = self.issue("CreateEnrolment", namePrefix="bee-")
+        self.python("-c", "import ruche; ruche.Client().work('q', lambda task: '')", RUCHE_ENROLMENT_TOKEN=enrolment)
+        self.assertEqual(self.planner.job("job", wait=30).outcome, "completed")
+        self.assertEqual(self.planner.requeue(job="job"), 0)
+        self.assertEqual(self.planner.update("key", lambda entry: "value").value, "value")
+
+    def test_a_running_client_notices_the_upgrade(self) -> None:
+        with self.assertRaisesRegex(ruche.Error, "UNAVAILABLE_OPERATION"):
+            self.planner.close_job("job")
+        self.operator.call("RaiseLevel")
+        with mock.patch("ruche._call._FEATURES_LAST", 0), self.assertRaises(ruche.NotFoundError):
+            self.planner.submit("job", [ruche.Send("queue:q", step="a"), ruche.Send("nobody", step="lost")])
+        self.assertTrue(self.planner.job("job").open)
+        self.assertFalse(self.planner.close_job("job").open)
