@@ -35,6 +35,24 @@ func TestWorkloadInitAsksUntilAnAnswerWillDo(t *testing.T) {
 	}
 }
 
+func TestRemovingASwarmAsksForItsName(t *testing.T) {
+	t.Parallel()
+	c := newLoneNode(t)
+	c.run("admin", "swarm", "create", "trial")
+	keyboard, terminal := openTerminal(t)
+	answer := func(text string) *process {
+		cmd := c.command("admin", "swarm", "remove", "trial")
+		cmd.Stdin = terminal
+		must(keyboard.WriteString(text))(t)
+		return c.launch(cmd)
+	}
+	answer("yes\n").exits(2, "nothing was removed")
+	answer("trial\n").exits(0, "type its name")
+	if listed := c.run("admin", "swarm", "list"); strings.Contains(listed, "trial") {
+		t.Errorf("the swarms are:\n%s", listed)
+	}
+}
+
 func TestAProgramUnderALockReadsTheTerminalAndGivesItBack(t *testing.T) {
 	t.Parallel()
 	u := newLoneNode(t).newUser(t)

@@ -5,6 +5,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
@@ -96,4 +99,23 @@ func TestALossIsToldOnlyOnce(t *testing.T) {
 	if line, _, err := bridge.Glance(t.Context(), s.Connect(token.(string))); err != nil || line != "Unread messages: 1, from ann; call read." {
 		t.Errorf("a hook would say %q (%v)", line, err)
 	}
+}
+
+func TestAWaiterGoesFirstButNeverKeepsAHolderFromChangingItsClaim(t *testing.T) {
+	s := newSwarm(t)
+	ann, bob := s.join("ann"), s.join("bob")
+	ann.ok("claim", args{"paths": []string{"src/a.go", "src/b.go", "docs"}})
+	waiter := s.Connect(s.AddAgent("carol"))
+	go func() {
+		_, _ = waiter.Claim(t.Context(), &api.ClaimRequest{
+			Resources: []*api.Resource{{Resource: "path:src/a.go"}, {Resource: "name:desk"}}, Wait: durationpb.New(time.Minute),
+		})
+	}()
+	for refused := false; !refused; {
+		bob.ok("release", nil)
+		_, refused = bob.call("claim", args{"paths": "name:desk"})
+	}
+	bob.refused("claim", args{"paths": "name:desk"}, `CLAIM_HELD: carol is waiting to claim name:desk, and goes first`)
+	ann.ok("release", args{"paths": "docs"}, "You still hold: src/a.go, src/b.go")
+	ann.ok("claim", args{"paths": "src"})
 }

@@ -131,8 +131,11 @@ func (t *turn) write(args putArgs, supersedes uint64) error {
 
 func lostWrite(err error) error {
 	refusal := refusalIn(err)
-	if refusal.GetReason() != api.ReasonConflict || len(refusal.Conflicts) == 0 {
+	if refusal.GetReason() != api.ReasonConflict {
 		return err
+	}
+	if len(refusal.Conflicts) == 0 {
+		return refuse.With(api.ReasonConflict, "%s. Read the key, merge your text into it, and call put again.", refusal.Message)
 	}
 	id := strconv.FormatUint(refusal.Conflicts[0].Id, 10)
 	return refuse.With(api.ReasonConflict, "%s. See both with read id=%s, merge them, and call put again with conflict=%[2]s.", refusal.Message, id)

@@ -54,3 +54,11 @@ func TestAReviewerSettlesAConflictInEachWay(t *testing.T) {
 		ann.ok("read", args{"key": action}, "> "+want, "lead has resolved your conflict")
 	}
 }
+
+func TestALoserThatIsNotKeptIsToldHowToGoOn(t *testing.T) {
+	s := newSwarm(t)
+	must(s.Operator.SetLimits(t.Context(), &api.SetLimitsRequest{Limits: &api.Limits{OpenConflicts: 1}}))(t)
+	ann := s.join("ann")
+	ann.refused("put", args{"key": "a", "value": "A", "parent": 1}, "conflict=")
+	ann.refused("put", args{"key": "b", "value": "B", "parent": 1}, "CONFLICT: .*not kept.*Read the key", "!conflict=")
+}

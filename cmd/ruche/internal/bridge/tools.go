@@ -41,7 +41,7 @@ func tools() []tool {
 				"With no id: the task that you already hold, or else the next that is ready."),
 		define("update_task", (*turn).updateTask,
 			"Report on a task that you hold (progress, complete, fail, hand_back), refuse one that was given to you (decline), "+
-				"or manage one that you assigned (cancel; requeue when its attempts are used up)."),
+				"or manage one that you assigned (cancel; requeue once it has ended uncompleted)."),
 		define("claim", (*turn).claim,
 			"Claim paths before you edit them: all or none. They stay yours until you release them."),
 		define("release", (*turn).release, "Give up claims."),

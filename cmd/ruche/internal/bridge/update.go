@@ -38,7 +38,7 @@ func (t *turn) updateTask(args updateArgs) error {
 	case "cancel":
 		err = t.cancel(m, args.Text)
 	case "requeue":
-		_, err = do(t, t.c.Requeue, &api.RequeueRequest{Meta: t.meta(), MessageId: m.Id})
+		err = t.requeue(m)
 	}
 	if err != nil && api.ReasonOf(err) != api.ReasonStaleFence && api.ReasonOf(err) != api.ReasonAlreadyFinished {
 		return err
@@ -166,5 +166,18 @@ func (t *turn) cancel(m *message, reason string) error {
 		return refuse.With(api.ReasonForbidden, "%s assigned task %d, so ask them to cancel it. If you hold it, use hand_back or fail.", m.Sender, m.Id)
 	}
 	_, err := do(t, t.c.Cancel, &api.CancelRequest{Meta: t.meta(), MessageId: m.Id, Reason: clip(reason, noteBytes)})
+	return err
+}
+
+// requeue changes nothing if the task is unfinished, so it is safe to repeat.
+func (t *turn) requeue(m *message) error {
+	// The grant that lets an agent see a queue must not let it undo another's cancellation.
+	if m.delivery.State == api.DeliveryState_DELIVERY_STATE_CANCELLED && m.Sender != t.agent {
+		return refuse.With(api.ReasonForbidden, "task %d was cancelled. %s assigned it, so ask them to requeue it.", m.Id, m.Sender)
+	}
+	res, err := do(t, t.c.Requeue, &api.RequeueRequest{Meta: t.meta(), MessageId: m.Id})
+	if err == nil && res.Requeued == 0 {
+		t.out.line("Nothing was requeued.")
+	}
 	return err
 }

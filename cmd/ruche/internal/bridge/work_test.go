@@ -91,6 +91,19 @@ func TestDeadWorkIsRequeued(t *testing.T) {
 	}
 }
 
+func TestFailedWorkIsRequeuedAndCancelledWorkOnlyByItsSender(t *testing.T) {
+	s := newSwarm(t)
+	lead, ann := s.join("lead"), s.join("ann")
+	id := lead.assign("parse")
+	ann.ok("take", nil)
+	ann.ok("update_task", args{"id": id, "action": "fail", "text": "no"})
+	lead.ok("update_task", args{"id": id, "action": "requeue"}, "is ready", "!Nothing was requeued")
+	lead.ok("update_task", args{"id": id, "action": "requeue"}, "Nothing was requeued")
+	lead.ok("update_task", args{"id": id, "action": "cancel"})
+	ann.refused("update_task", args{"id": id, "action": "requeue"}, "FORBIDDEN: .*lead assigned it")
+	lead.ok("update_task", args{"id": id, "action": "requeue"}, "is ready")
+}
+
 func TestAnAgentWithFewGrantsStillWorks(t *testing.T) {
 	s := newSwarm(t)
 	lead, ann := s.join("lead"), s.join("ann")

@@ -17,8 +17,10 @@ import (
 
 func (a *app) admin() *cobra.Command {
 	return family("admin", "Build a cluster node by node, and look after it",
-		a.adminInit(), a.adminInvite(), a.adminJoin(), a.adminStatus(), a.adminRemove(), a.adminTransfer(), a.adminUpgrade(),
-		a.adminBackup(), a.adminRestore(), a.adminVerify(), a.adminOperatorToken(), a.adminSwarm(), a.adminLimits(), a.adminRelease())
+		standalone(a.adminInit()), clusterWide(a.adminInvite()), standalone(a.adminJoin(), "timeout"), clusterWide(a.adminStatus()),
+		clusterWide(a.adminRemove()), clusterWide(a.adminTransfer()), clusterWide(a.adminUpgrade()), clusterWide(a.adminBackup()),
+		standalone(a.adminRestore()), clusterWide(a.adminAdmitTokens()), clusterWide(a.adminVerify()),
+		standalone(a.adminOperatorToken(), "timeout"), a.adminSwarm(), a.adminLimits(), a.adminRelease())
 }
 
 func nodeFlags(cmd *cobra.Command) *node.Settings {

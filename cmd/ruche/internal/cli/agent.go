@@ -18,8 +18,8 @@ import (
 )
 
 func (a *app) agent() *cobra.Command {
-	return family("agent", "Add, list, change and revoke agents",
-		a.agentAdd(), a.agentList(), a.agentShow(), a.agentUpdate(), a.agentRotate(), a.agentRevoke())
+	return family("agent", "Add, list, change, revoke and remove agents",
+		a.agentAdd(), a.agentList(), a.agentShow(), a.agentUpdate(), a.agentRotate(), a.agentRevoke(), a.agentRemove())
 }
 
 func (a *app) agentList() *cobra.Command {
@@ -39,7 +39,12 @@ func (a *app) agentList() *cobra.Command {
 		for _, agent := range res.Agents {
 			table.Add(agent.Name, agentState(agent), commas(agent.Groups), show.Brief(grantList(agent.Grants)))
 		}
-		return a.print(res, func() { a.out.List(table, "No agents.") })
+		return a.print(res, func() {
+			a.out.List(table, "No agents.")
+			if slices.ContainsFunc(res.Agents, (*api.Agent).GetTokenHeld) {
+				a.sayTokensHeld()
+			}
+		})
 	})
 	return cmd
 }
@@ -97,17 +102,34 @@ func (a *app) agentRevoke() *cobra.Command {
 		Short: "End an agent for good",
 		Long: `End an agent for good. Its token stops working, its leases end and its unfinished
 deliveries are cancelled. The name can never be used again.`,
-		Example:           "  ruche agent revoke alice",
-		ValidArgsFunction: a.completeAgents,
+		Example: "  ruche agent revoke alice",
 	}
-	meta := keyFlag(cmd)
+	return a.endAgent(cmd, &api.RevokeAgentRequest{}, "Revoked %s.")
+}
+
+func (a *app) agentRemove() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "remove NAME",
+		Short: "Revoke an agent, and drop it from the list",
+		Long: `Revoke an agent, if it has not been, and drop it from the list of agents. What it sent
+and wrote stays, and its name can never be used again.`,
+		Example: "  ruche agent remove alice",
+	}
+	return a.endAgent(cmd, &api.RevokeAgentRequest{Remove: true}, "Removed %s. Its name stays reserved.")
+}
+
+// endAgent makes cmd send the request for the agent that it names.
+func (a *app) endAgent(cmd *cobra.Command, req *api.RevokeAgentRequest, done string) *cobra.Command {
+	req.Meta = keyFlag(cmd)
+	cmd.ValidArgsFunction = a.completeAgents
 	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
-		res, err := c.RevokeAgent(ctx, &api.RevokeAgentRequest{Meta: meta, Name: args[0]})
+		req.Name = args[0]
+		res, err := c.RevokeAgent(ctx, req)
 		if err != nil {
 			return err
 		}
 		a.forgetAgent(res.Header.GetClusterId(), res.Agent)
-		return a.print(res, func() { a.out.Line("Revoked %s.", res.Agent.GetName()) })
+		return a.print(res, func() { a.out.Line(done, res.Agent.GetName()) })
 	})
 	return cmd
 }
@@ -142,13 +164,19 @@ func (a *app) printAgent(res interface{ GetAgent() *api.Agent }) error {
 }
 
 func agentState(agent *api.Agent) string {
+	state := "no lease"
 	switch lease := agent.GetLease(); {
 	case agent.GetRevoked():
 		return "revoked"
+	case agent.GetTokenHeld():
+		state = "token held"
 	case lease != nil:
-		return fmt.Sprintf("lease %d (%s)", lease.Id, show.Brief(lease.Instance))
+		state = fmt.Sprintf("lease %d (%s)", lease.Id, show.Brief(lease.Instance))
 	}
-	return "no lease"
+	if agent.GetEphemeral() {
+		state += ", ephemeral"
+	}
+	return state
 }
 
 func (a *app) agentAdd() *cobra.Command {

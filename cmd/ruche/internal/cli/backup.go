@@ -54,13 +54,16 @@ A backup holds every message and value in the clear, but no token and no private
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
 		case a.wasTyped("data-dir"):
+			if err := a.refuseTyped("with --data-dir", clientFlags...); err != nil {
+				return err
+			}
 			return a.saveBackup(args[0], func(w io.Writer) error { return a.readFolder(*dataDir, *salvage, w) })
 		case *salvage:
 			return refuse.Invalid("--salvage is for a stopped node's folder; give --data-dir too")
 		}
 		return online(cmd, args)
 	}
-	cmd.AddCommand(a.backupVerify())
+	cmd.AddCommand(standalone(a.backupVerify()))
 	return cmd
 }
 

@@ -35,6 +35,8 @@ func (s *selection) complete(ctx context.Context, c *client.Client, args []strin
 	switch {
 	case ways != 1:
 		return refuse.Invalid("give exactly one of DELIVERY, --message, --job and --queue")
+	case s.sender != "" && s.job == "":
+		return noEffect("sender", "without --job")
 	case len(args) > 0:
 		s.delivery = number(args[0])
 	case s.job != "":
@@ -47,9 +49,9 @@ func (a *app) cancel() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cancel [DELIVERY]",
 		Short: "Cancel unfinished work, even if it is running",
-		Long: `Cancel what you sent or review, and whatever waits for it. Dead work is cancelled too,
-and cannot be requeued after. A running attempt's fence ends at once, and its worker stops it
-within seconds.`,
+		Long: `Cancel what you sent or review, and whatever waits for it. Dead work is cancelled too.
+A running attempt's fence ends at once, and its worker stops it within seconds. To undo
+it, see "ruche requeue".`,
 		Example: `  ruche cancel 4 --reason "No longer needed" --as alice
   ruche cancel --job nightly --as alice`,
 	}
@@ -65,48 +67,28 @@ within seconds.`,
 				DeliveryId: s.delivery, MessageId: s.message, Job: s.job, Sender: s.sender, Queue: s.queue, Reason: *reason,
 			})
 			if err != nil {
-				return err
+				return afterSome(err, "cancelled", uint64(all.Cancelled))
 			}
 			res.Cancelled += all.Cancelled
 			all = res
 		}
-		return a.print(all, func() { a.sayCount("Cancelled", all.Cancelled, "Nothing there was unfinished.") })
+		return a.print(all, func() { a.sayCount("Cancelled", uint64(all.Cancelled), "Nothing there was unfinished.") })
 	})
 	return cmd
 }
 
-func (a *app) requeue() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "requeue [DELIVERY]",
-		Short:   "Offer dead work again",
-		Long:    "Offer dead work again, with all its attempts, and with its checkpoint and history.",
-		Example: "  ruche requeue 4 --as alice\n  ruche requeue --job nightly --as alice",
-	}
-	s := selectionFlags(cmd)
-	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-		if err := s.complete(ctx, c, args); err != nil {
-			return err
-		}
-		all := &api.RequeueResponse{More: true}
-		for all.More {
-			res, err := c.Requeue(ctx, &api.RequeueRequest{
-				DeliveryId: s.delivery, MessageId: s.message, Job: s.job, Sender: s.sender, Queue: s.queue,
-			})
-			if err != nil {
-				return err
-			}
-			res.Requeued += all.Requeued
-			all = res
-		}
-		return a.print(all, func() { a.sayCount("Requeued", all.Requeued, "Nothing there was dead.") })
-	})
-	return cmd
-}
-
-func (a *app) sayCount(verb string, n uint32, ifNone string) {
+func (a *app) sayCount(verb string, n uint64, ifNone string) {
 	if n == 0 {
 		a.out.Line("%s", ifNone)
 	} else {
 		a.out.Line("%s %s.", verb, plural(int(n), "delivery", "deliveries"))
 	}
+}
+
+// afterSome says what the earlier calls of a series did, since a failure alone would suggest that nothing changed.
+func afterSome(err error, done string, n uint64) error {
+	if n == 0 {
+		return err
+	}
+	return withHint(err, "%s had been %s by then; run it again for the rest", plural(int(n), "delivery", "deliveries"), done)
 }

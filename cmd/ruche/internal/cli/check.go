@@ -20,7 +20,7 @@ func (a *app) check() *cobra.Command {
 		Short: "Prove the cluster's twelve rules, and warn of what is unsafe",
 		Long: `Exercise each of the rules R1 to R12 against the live cluster, refusals included, and
 print the evidence. It works in a scratch swarm, which it then removes. It also warns of
-one voter, an even count of them, and no recent backup.
+one voter, an even count of them, no recent backup, and an upgrade that is not finished.
 
 With a RECORD, the cluster must also have the features that it requires, and a swarm that
 differs from it is a warning. A record's evidence can cite the digest that --json gives.`,
@@ -33,6 +33,8 @@ differs from it is a warning. A record's evidence can cite the digest that --jso
 			if record, err = a.readRecord(cmd.Context(), args[0]); err != nil {
 				return err
 			}
+		} else if err := a.refuseTyped("without a RECORD, since the check makes a swarm of its own", "swarm"); err != nil {
+			return err
 		}
 		a.swarm = ""
 		return a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {

@@ -21,7 +21,7 @@ func (a *app) claim() *cobra.Command {
 		Long: `Claim every RESOURCE or none. Each is name:TEXT, or path:GLOB from the repository's root.
 In GLOB, * and ? stay within one folder, and ** is any number of folders. A path with no
 wildcard and no extension is taken for a folder. Two globs conflict if some path could
-match both, whatever is on disk.
+match both, whatever is on disk. Claims that wait for the same thing are served in order.
 
 Without --lease, a detached lease holds the claim for --ttl, and nothing renews it for
 you. "ruche lock" keeps a claim for as long as a program runs.`,

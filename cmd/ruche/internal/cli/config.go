@@ -26,6 +26,8 @@ type config struct {
 	env *viper.Viper
 	// typed holds the flags that were on the command line itself.
 	typed map[string]string
+	// commands is the root of the command tree.
+	commands *cobra.Command
 
 	configFile string
 	fromFile   []fileSetting
@@ -95,6 +97,13 @@ func (c *config) wasTyped(flag string) bool {
 	return ok
 }
 
+// shortenTimeout is for a command that something is waiting on. A timeout that was typed stands.
+func (c *config) shortenTimeout(most time.Duration) {
+	if !c.wasTyped("timeout") {
+		c.timeout = min(c.timeout, most)
+	}
+}
+
 func (c *config) contextPath() (string, error) {
 	if path := c.env.GetString("context"); path != "" {
 		return path, nil
@@ -143,8 +152,10 @@ func (c *config) commandLine(words []any, carried ...string) string {
 	for _, word := range words {
 		line = append(line, fmt.Sprint(word))
 	}
+	// A suggestion must not hold a flag that its command refuses.
+	suggested, _, _ := c.commands.Find(line[1:])
 	for _, flag := range carried {
-		if c.wasTyped(flag) {
+		if c.wasTyped(flag) && !slices.Contains(unusedBy(suggested), flag) {
 			line = append(line, "--"+flag, c.typed[flag])
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/url"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -30,16 +32,37 @@ func (a *app) connected(who role, run verb) func(*cobra.Command, []string) error
 			return err
 		}
 		defer c.Close()
-		if err = run(ctx, c, args); api.ReasonOf(err) == api.ReasonForbidden {
+		err = run(ctx, c, args)
+		switch api.ReasonOf(err) {
+		case api.ReasonForbidden:
 			return a.explainForbidden(ctx, c, who, err)
+		case api.ReasonInvalid, api.ReasonUnavailableOperation:
+			return explainUnknown(ctx, c, err)
 		}
 		return err
 	}
 }
 
+// explainUnknown adds what a node of an earlier release cannot say of an operation or a field that it does not know.
+func explainUnknown(ctx context.Context, c *client.Client, refusal error) error {
+	text := refusal.Error()
+	if !strings.Contains(text, "a field that this cluster does not know") && !strings.Contains(text, "there is no operation") {
+		return refusal
+	}
+	upgraded, err := c.Supports(ctx, api.FeatureJobSubmissions)
+	if upgraded || err != nil {
+		return refusal
+	}
+	return withHint(refusal, "this needs feature level 2; once every node has it, an operator runs: ruche admin upgrade")
+}
+
 // clientConfig settles where to connect and as whom: by flags, then the environment, then the saved context.
 func (a *app) clientConfig(ctx context.Context, who role) (config client.Config, err error) {
 	config = client.Config{Endpoints: a.givenEndpoints(), Swarm: a.swarm, Timeout: a.timeout}
+	if slices.Contains(unusedBy(a.cmd), "swarm") {
+		// RUCHE_SWARM may name one that has been removed.
+		config.Swarm = ""
+	}
 	if a.timeout <= 0 {
 		return config, refuse.Invalid("--timeout must be above 0, such as 10s")
 	}

@@ -15,7 +15,8 @@ import (
 
 func (a *app) contexts() *cobra.Command {
 	cmd := family("context", "Choose among the saved clusters, and take one to another machine",
-		a.contextList(), a.contextUse(), a.contextForget(), a.contextExport(), a.contextImport())
+		standalone(a.contextList()), standalone(a.contextUse()), standalone(a.contextForget()),
+		without(a.contextExport(), "timeout"), standalone(a.contextImport()))
 	cmd.Long = `The saved context holds the endpoints, CA and tokens of each cluster that you have set
 up. It is ruche/context.json in your configuration folder, or the file that
 RUCHE_CONTEXT names. A saved token is sent only to the cluster that it belongs to.`

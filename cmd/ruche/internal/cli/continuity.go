@@ -22,7 +22,7 @@ import (
 
 func (a *app) continuity() *cobra.Command {
 	return family("continuity", "Take an agent's state offline, and see what it has queued",
-		a.continuityExport(), a.continuityShow(), a.continuityOutbox(), a.continuityDrop())
+		a.continuityExport(), standalone(a.continuityShow()), standalone(a.continuityOutbox()), standalone(a.continuityDrop()))
 }
 
 func (a *app) continuityExport() *cobra.Command {

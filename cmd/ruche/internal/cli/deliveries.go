@@ -55,11 +55,15 @@ func stateFlag(cmd *cobra.Command, state *api.DeliveryState) {
 		words = append(words, show.Word(api.DeliveryState(n)))
 	}
 	cmd.Flags().Func("state", "only those in this `state`, such as dead", func(text string) error {
-		*state = api.DeliveryState(api.DeliveryState_value["DELIVERY_STATE_"+strings.ToUpper(text)])
+		*state = stateNamed(text)
 		if *state == api.DeliveryState_DELIVERY_STATE_UNSPECIFIED {
 			return fmt.Errorf("the states are %s", commas(words))
 		}
 		return nil
 	})
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
+}
+
+func stateNamed(word string) api.DeliveryState {
+	return api.DeliveryState(api.DeliveryState_value["DELIVERY_STATE_"+strings.ToUpper(word)])
 }

@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -10,10 +12,15 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/secret"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-const enrolHelp = `With RUCHE_ENROLMENT_TOKEN and no other token, it first adds an agent for itself: a new
-one at each start, or, with --as NAME, one that is saved and kept across restarts.`
+// enrolPause spaces out a worker's tries at enrolling again.
+const enrolPause = time.Second
+
+const enrolHelp = `With RUCHE_ENROLMENT_TOKEN and no other token, it first adds an agent for itself. With
+--as NAME, that is saved and kept across restarts. Otherwise it is ephemeral: the cluster
+retires it once this process has gone, and this process enrols again if it was only cut off.`
 
 func (a *app) enrol() *cobra.Command {
 	cmd := &cobra.Command{
@@ -22,7 +29,7 @@ func (a *app) enrol() *cobra.Command {
 		Long: `Add an agent with the token in RUCHE_ENROLMENT_TOKEN, and print the agent's own.
 
 With a NAME, the token is saved, so that --as NAME works and a repeat gives the same agent.
-Without one, the cluster picks a name and nothing is saved.`,
+Without one, the cluster picks a name and nothing is saved. Either agent stays until it is revoked.`,
 		Example: "  ruche enrol worker-7\n  ruche enrol --json",
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -48,7 +55,23 @@ func (a *app) enrolIfNeeded(ctx context.Context) error {
 	if a.enrolmentToken() == "" || a.tokenFile != "" || a.env.GetString("token") != "" && !a.wasTyped("as") {
 		return nil
 	}
-	name, o, err := a.enrolAs(ctx, a.as, true)
+	return a.enrolWrapper(ctx, a.as)
+}
+
+// enrolAgain replaces an ephemeral agent that has been retired. Like the worker, it rides out an outage.
+func (a *app) enrolAgain(ctx context.Context) error {
+	passing := []string{api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonOutcomeUnknown}
+	for sleep.For(ctx, enrolPause) {
+		err := a.enrolWrapper(ctx, "")
+		if !slices.Contains(passing, api.ReasonOf(err)) {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (a *app) enrolWrapper(ctx context.Context, name string) error {
+	name, o, err := a.enrolAs(ctx, name, true)
 	if o == nil {
 		return err
 	}
@@ -61,8 +84,9 @@ func (a *app) enrolIfNeeded(ctx context.Context) error {
 	return nil
 }
 
-// enrolAs adds an agent, whose token is saved if it has a name. With reuse, it returns no offer if one is saved already.
-func (a *app) enrolAs(ctx context.Context, name string, reuse bool) (agent string, o *offer, err error) {
+// enrolAs adds an agent, whose token is saved if it has a name. For a wrapper, it returns no offer
+// if one is saved already, and an agent whose token is not saved is ephemeral, since nobody else will see the token.
+func (a *app) enrolAs(ctx context.Context, name string, wrapper bool) (agent string, o *offer, err error) {
 	if a.target, err = a.clientConfig(ctx, noToken); err != nil {
 		return "", nil, err
 	}
@@ -78,13 +102,19 @@ func (a *app) enrolAs(ctx context.Context, name string, reuse bool) (agent strin
 	}
 	if name != "" {
 		// The enrolment token may be long gone by the time that a worker restarts.
-		if known, err := a.loadContext(); reuse && err == nil && known.Ensure(o.clusterID).Agents[o.key] != "" {
+		if known, err := a.loadContext(); wrapper && err == nil && known.Ensure(o.clusterID).Agents[o.key] != "" {
 			return name, nil, nil
 		}
 		a.reserve(o)
 	}
+	if wrapper && !o.saved {
+		a.ephemeral, err = c.Supports(ctx, api.FeatureEphemeralAgents)
+		if err != nil {
+			return "", nil, err
+		}
+	}
 	err = a.register(ctx, o, func(hash string) error {
-		res, err := c.Enrol(ctx, &api.EnrolRequest{TokenHash: hash, Name: name})
+		res, err := c.Enrol(ctx, &api.EnrolRequest{TokenHash: hash, Name: name, Ephemeral: a.ephemeral})
 		agent = res.GetAgent().GetName()
 		return err
 	})

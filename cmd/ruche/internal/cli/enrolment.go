@@ -29,7 +29,7 @@ and grants are fixed here. Give it to workers as RUCHE_ENROLMENT_TOKEN.
   ruche enrolment create builder- --count 40 --ttl 7d --grant take=queue:builds`,
 	}
 	req := &api.CreateEnrolmentRequest{}
-	cmd.Flags().Uint32Var(&req.Count, "count", 0, "the `number` of agents that it may add (default 100)")
+	countFlag(cmd, &req.Count, "count", "the `number` of agents that it may add, not counting retired ones (default 100)")
 	durationFlag(cmd, &req.Ttl, "ttl", "`duration` for which it adds them (default 24h)")
 	authorityFlags(cmd, &req.Groups, &req.Grants, &req.NoDefaultGrants)
 	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
@@ -61,8 +61,11 @@ func (a *app) enrolmentList() *cobra.Command {
 			}
 			table := show.Table{{"ENROLMENT", "PREFIX", "USED", "EXPIRES", "GROUPS", "GRANTS"}}
 			for _, e := range res.Enrolments {
-				table.Add(e.Id, e.NamePrefix, fmt.Sprint(e.Used, " of ", e.Count), show.Time(e.ExpireTime),
-					commas(e.Groups), show.Brief(grantList(e.Grants)))
+				used := fmt.Sprint(e.Used, " of ", e.Count)
+				if e.TokenHeld {
+					used += ", token held"
+				}
+				table.Add(e.Id, e.NamePrefix, used, show.Time(e.ExpireTime), commas(e.Groups), show.Brief(grantList(e.Grants)))
 			}
 			return a.print(res, func() { a.out.List(table, "No enrolment tokens.") })
 		}),

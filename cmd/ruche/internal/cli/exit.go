@@ -53,7 +53,7 @@ var exits = []struct {
 	}},
 	8:  {"The command may or may not have applied. Repeat it with the same --idempotency-key.", []string{api.ReasonOutcomeUnknown}},
 	9:  {"There was nothing to take.", []string{reasonNothingToTake}},
-	10: {"The job has settled, and not every task completed.", []string{reasonJobIncomplete}},
+	10: {"The job has settled, and its outcome is failed or cancelled.", []string{reasonJobIncomplete}},
 	11: {"The readiness check ran, and the cluster failed it.", []string{reasonNotReady}},
 }
 

@@ -32,6 +32,9 @@ you can read the file, and it replaces nothing but an earlier export.`,
 		if *withoutToken && a.wasTyped("as") {
 			return refuse.Invalid("--as asks for a token and --no-token for none; give one")
 		}
+		if err := a.checkExportFlags(*withoutToken); err != nil {
+			return err
+		}
 		e, cluster, err := a.exportCluster(cmd.Context())
 		if err == nil && !*withoutToken {
 			err = a.exportToken(cmd.Context(), e, cluster)
@@ -48,6 +51,16 @@ you can read the file, and it replaces nothing but an earlier export.`,
 		return a.announceExport(args[0], e)
 	}
 	return cmd
+}
+
+func (a *app) checkExportFlags(withoutToken bool) error {
+	switch {
+	case withoutToken:
+		return a.refuseTyped("with --no-token", "token-file", "swarm")
+	case a.as == "":
+		return a.refuseTyped("without --as, since the operator's token is for every swarm", "swarm")
+	}
+	return nil
 }
 
 // exportCluster returns an export of the current cluster with no token, and the cluster's entry.

@@ -26,7 +26,7 @@ has ended, the result is refused and kept as a conflict.`,
 	flags.Var((*idValue)(&req.Fence), "fence", "the fence of your attempt")
 	flags.StringVar(&req.Result, "result", "", "the result's `text`")
 	file := flags.String("file", "", "read the result from a `file`, or from standard input with -")
-	fail := flags.Bool("fail", false, "fail it for good")
+	fail := flags.Bool("fail", false, "fail it, with no retry")
 	handBack := flags.Bool("hand-back", false, "offer it again, at no cost in attempts")
 	retry := flags.Bool("retry", false, "offer it again after its backoff, at the cost of an attempt")
 	durationFlag(cmd, &req.RetryAfter, "retry-after", "as --retry, with this `duration` in place of the backoff")
@@ -103,7 +103,7 @@ func (a *app) decline() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "decline DELIVERY",
 		Short:   "Refuse work that was sent to you",
-		Long:    "Refuse, for good, work that was sent to you by name. Whatever waits for it is cancelled.",
+		Long:    "Refuse work that was sent to you by name. Whatever waits for it is cancelled.",
 		Example: `  ruche decline 4 --reason "I do not read Greek" --as bob`,
 	}
 	req := &api.DeclineRequest{Meta: guardFlags(cmd)}

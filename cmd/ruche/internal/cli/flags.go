@@ -56,6 +56,18 @@ func (v *idValue) Set(text string) error {
 	return nil
 }
 
+// countFlag adds a number that the API takes for absent if it is 0, so a typed 0 would be ignored.
+func countFlag(cmd *cobra.Command, field *uint32, name, usage string) {
+	cmd.Flags().Func(name, usage, func(text string) error {
+		n, err := strconv.ParseUint(text, 10, 32)
+		if err != nil || n == 0 {
+			return errors.New("it must be a whole number above 0")
+		}
+		*field = uint32(n)
+		return nil
+	})
+}
+
 // optionalFlag adds a number for which 0 and absent differ.
 func optionalFlag(cmd *cobra.Command, field **uint64, name, usage string) {
 	cmd.Flags().Func(name, usage, func(text string) error {

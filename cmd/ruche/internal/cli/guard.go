@@ -42,9 +42,9 @@ If the cluster cannot be reached, the check says so and lets the commit through;
 	})
 	cmd.AddCommand(&cobra.Command{
 		Use: "check", Short: "Check the staged changes, as the hook does", Example: "  ruche guard check", RunE: inWorktree(a.checkStaged),
-	}, &cobra.Command{
+	}, standalone(&cobra.Command{
 		Use: "remove", Short: "Take the check out again", Example: "  ruche guard remove", RunE: inWorktree(a.removeGuard),
-	})
+	}))
 	return cmd
 }
 

@@ -75,7 +75,7 @@ func (a *app) suggestAfterImport(e *saved.Export, current string) {
 	switch {
 	case e.Agent != nil:
 		swarm, name, _ := strings.Cut(e.Agent.Key, "/")
-		if check = append(check, "--as", name); e.Agent.Key != saved.AgentKey(a.swarm, name) || a.wasTyped("swarm") {
+		if check = append(check, "--as", name); e.Agent.Key != saved.AgentKey(a.swarm, name) {
 			check = append(check, "--swarm", swarm)
 		}
 	case e.OperatorToken == "":

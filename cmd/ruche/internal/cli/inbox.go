@@ -27,7 +27,7 @@ comes with its body.`,
 	req := &api.FetchRequest{}
 	durationFlag(cmd, &req.Wait, "wait", "`duration` to wait if there is nothing")
 	optionalFlag(cmd, &req.AfterSequence, "after-sequence", "start after this `sequence`, in place of the cursor")
-	cmd.Flags().Uint32Var(&req.Limit, "limit", 0, "fetch at most this `number`")
+	countFlag(cmd, &req.Limit, "limit", "fetch at most this `number`")
 	cmd.RunE = a.connected(agentOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := fetchAll(ctx, c, req)
 		if err != nil {

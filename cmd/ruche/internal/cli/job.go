@@ -21,7 +21,7 @@ const redrawEvery = time.Second
 
 func (a *app) job() *cobra.Command {
 	return family("job", "Count a job's tasks, wait for them, and read their results",
-		a.jobList(), a.jobShow(), a.jobWait(), a.jobResults())
+		a.jobList(), a.jobShow(), a.jobWait(), a.jobResults(), a.jobClose())
 }
 
 func senderFlag(cmd *cobra.Command, sender *string) {
@@ -86,33 +86,78 @@ func (a *app) jobList() *cobra.Command {
 }
 
 func jobTable(jobs []*api.Job) show.Table {
-	table := show.Table{{"JOB", "SENDER", "SETTLED", "TASKS"}}
+	table := show.Table{{"JOB", "SENDER", "OUTCOME", "TASKS"}}
 	for _, job := range jobs {
-		table.Add(job.Name, job.Sender, show.YesNo(job.Settled), countList(job.Counts))
+		table.Add(job.Name, job.Sender, outcomeOf(job), taskList(job))
 	}
 	return table
 }
 
+func outcomeOf(job *api.Job) string {
+	if job.Open {
+		return show.Word(job.Outcome) + " (open)"
+	}
+	return show.Word(job.Outcome)
+}
+
+func taskList(job *api.Job) string {
+	tasks := countList(job.Counts)
+	if job.Purged > 0 {
+		tasks += "; " + plural(int(job.Purged), "result", "results") + " purged"
+	}
+	return tasks
+}
+
 // countList names the states that have any deliveries.
 func countList(c *api.Counts) string {
-	var words []string
-	for _, row := range (show.Table{
+	return stateCounts(countRows(c))
+}
+
+func countRows(c *api.Counts) show.Table {
+	if c == nil {
+		return nil
+	}
+	return show.Table{
 		{"blocked", c.Blocked}, {"delayed", c.Delayed}, {"ready", c.Ready}, {"accepted", c.Accepted}, {"completed", c.Completed},
 		{"failed", c.Failed}, {"dead", c.Dead}, {"cancelled", c.Cancelled}, {"declined", c.Declined}, {"expired", c.Expired},
-	}).Filled() {
+	}.Filled()
+}
+
+// stateCounts puts rows of a state and its count in words.
+func stateCounts(rows show.Table) string {
+	var words []string
+	for _, row := range rows {
 		words = append(words, fmt.Sprint(row[1], " ", row[0]))
 	}
 	return commas(words)
 }
 
+// aboutJob returns a command for the user to run on the same job.
+func (a *app) aboutJob(words ...any) string {
+	if a.wasTyped("sender") {
+		words = append(words, "--sender", a.typed["sender"])
+	}
+	return a.next(words...)
+}
+
+func (a *app) whyOpen(job *api.Job) string {
+	return fmt.Sprintf("Job %s is open, so it cannot settle: a submit is under way, or was cut short. "+
+		"Run that again or, to do without the rest: %s", job.Name, a.aboutJob("job", "close", job.Name))
+}
+
 func (a *app) jobShow() *cobra.Command {
-	cmd := &cobra.Command{Use: "show JOB", Short: "Count a job's tasks by state", Example: "  ruche job show nightly --json"}
+	cmd := &cobra.Command{Use: "show JOB", Short: "Show a job's outcome, and count its tasks", Example: "  ruche job show nightly --json"}
 	return a.jobVerb(cmd, func(ctx context.Context, c *client.Client, req *api.GetJobRequest) error {
 		res, err := c.GetJob(ctx, req)
 		if err != nil {
 			return err
 		}
-		return a.print(res, func() { a.out.Table(jobTable([]*api.Job{res.Job})) })
+		return a.print(res, func() {
+			a.out.Table(jobTable([]*api.Job{res.Job}))
+			if res.Job.Open {
+				a.out.Line("%s", a.whyOpen(res.Job))
+			}
+		})
 	})
 }
 
@@ -120,8 +165,9 @@ func (a *app) jobWait() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait JOB",
 		Short: "Wait until nothing more of a job can run",
-		Long: `Wait until a job has settled: each task has ended, or waits for one that is dead. Unless
-every task completed, the exit code is 10.`,
+		Long: `Wait until a job has settled: all of it has been submitted, and each task has ended or
+waits for one that is dead. Unless its outcome is completed, the exit code is 10. For a job
+that has been dropped, it is 3.`,
 		Example: "  ruche job wait nightly --as alice",
 	}
 	return a.jobVerb(cmd, func(ctx context.Context, c *client.Client, req *api.GetJobRequest) error {
@@ -129,32 +175,75 @@ every task completed, the exit code is 10.`,
 		if err != nil {
 			return err
 		}
-		counts := res.Job.Counts
-		if err := a.print(res, func() { a.out.Line("Job %s has settled: %s.", req.Job, countList(counts)) }); err != nil {
-			return err
-		}
-		if counts.Completed == counts.Total {
-			return nil
-		}
-		incomplete := refuse.With(reasonJobIncomplete, "%d of %d tasks did not complete", counts.Total-counts.Completed, counts.Total)
-		if counts.Dead > 0 {
-			return withHint(incomplete, "see why with: %s; then: %s", a.next("job", "results", req.Job), a.next("requeue", "--job", req.Job))
-		}
-		return withHint(incomplete, "see why with: %s", a.next("job", "results", req.Job))
+		err = a.print(res, func() {
+			a.out.Line("Job %s has settled: %s.", req.Job, taskList(res.Job))
+			a.out.Line("Outcome: %s.", outcomeOf(res.Job))
+		})
+		return cmp.Or(err, a.unlessCompleted(res.Job, "see why with: "+a.aboutJob("job", "results", req.Job)+"; then "))
 	})
+}
+
+// unlessCompleted returns the failure that a settled job's outcome calls for. Its hint begins with first.
+func (a *app) unlessCompleted(job *api.Job, first string) error {
+	if job.Outcome == api.JobOutcome_JOB_OUTCOME_COMPLETED {
+		return nil
+	}
+	n := job.Counts
+	incomplete := refuse.With(reasonJobIncomplete, "%d of %d tasks did not complete, so the job's outcome is %s",
+		n.Total-n.Completed, n.Total, outcomeOf(job))
+	requeue := []any{"requeue", "--job", job.Name}
+	if n.Dead+n.Failed == 0 {
+		requeue = append(requeue, "--state", "cancelled,declined,expired")
+	}
+	return withHint(incomplete, "%srun them again with: %s", first, a.aboutJob(requeue...))
 }
 
 func (a *app) awaitJob(ctx context.Context, c *client.Client, req *api.GetJobRequest) (*api.GetJobResponse, error) {
 	bar := a.bar()
 	defer bar.Clear()
+	told := false
 	for ; ; req.Wait = durationpb.New(redrawEvery) {
 		res, err := c.GetJob(ctx, req)
 		if err != nil || res.Job.Settled {
 			return res, err
 		}
+		if res.Job.Open && !told {
+			told = true
+			bar.Clear()
+			a.noteJob(res.Job, a.whyOpen(res.Job))
+		}
 		n := res.Job.Counts
 		bar.Draw(int(n.Total-n.Blocked-n.Delayed-n.Ready-n.Accepted), int(n.Total), countList(n))
 	}
+}
+
+// noteJob tells of a job on standard error, which leaves standard output to what was asked for.
+func (a *app) noteJob(job *api.Job, forPeople string) {
+	if a.json {
+		a.notes.JSONLine(&api.GetJobResponse{Job: job})
+	} else {
+		a.notes.Line("%s", forPeople)
+	}
+}
+
+func (a *app) jobClose() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "close JOB",
+		Short: "Let a job whose submit was cut short settle",
+		Long: `A job is open until all of it has been submitted. If its planner has died and will not be
+run again, this lets it settle. Its outcome then goes by the tasks that it has. To give it
+up altogether, run "ruche cancel --job", which closes it too.`,
+		Example: "  ruche job close nightly --as alice",
+	}
+	return a.jobVerb(cmd, func(ctx context.Context, c *client.Client, req *api.GetJobRequest) error {
+		res, err := c.CloseJob(ctx, &api.CloseJobRequest{Job: req.Job, Sender: req.Sender})
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() {
+			a.out.Line("Job %s is closed, with %s. Outcome: %s.", req.Job, taskList(res.Job), outcomeOf(res.Job))
+		})
+	})
 }
 
 // bar returns a progress bar, which shows only to a person.
@@ -167,7 +256,9 @@ func (a *app) jobResults() *cobra.Command {
 		Use:   "results JOB",
 		Short: "Print a job's results, in the order in which they came",
 		Long: `Print each task that has ended, on one line or as one JSON object with its whole result.
-Each has a revision; to resume, give the last that you handled to --after-revision.`,
+Each has a revision; to resume, give the last that you handled to --after-revision.
+
+Standard error gets the job's outcome. With --follow, the exit code is that of "ruche job wait".`,
 		Example: `  ruche job results nightly --as alice
   ruche job results nightly --follow --after-revision 1250 --json --as alice`,
 	}
@@ -175,23 +266,42 @@ Each has a revision; to resume, give the last that you handled to --after-revisi
 	follow := cmd.Flags().Bool("follow", false, "go on until the job has settled")
 	return a.jobVerb(cmd, func(ctx context.Context, c *client.Client, job *api.GetJobRequest) error {
 		req := &api.ListResultsRequest{Job: job.Job, Sender: job.Sender, AfterRevision: *after, Limit: 1000}
-		if *follow {
+		last, err := a.showResults(ctx, c, req, *follow)
+		if err != nil {
+			return err
+		}
+		summary := fmt.Sprintf("Job %s has %s. Outcome: %s.", last.Name, taskList(last), outcomeOf(last))
+		a.noteJob(last, summary)
+		if !*follow {
+			return nil
+		}
+		return a.unlessCompleted(last, "")
+	})
+}
+
+// showResults returns the job as it was at the last page.
+func (a *app) showResults(ctx context.Context, c *client.Client, req *api.ListResultsRequest, follow bool) (*api.Job, error) {
+	told := false
+	for {
+		page, err := c.ListResults(ctx, req)
+		if err != nil {
+			return nil, err
+		}
+		for _, result := range page.Results {
+			a.showResult(result)
+		}
+		if page.Done || !follow && len(page.Results) == 0 || a.out.Err() != nil {
+			return page.Job, a.out.Err()
+		}
+		if follow && page.Job.Open && !told {
+			told = true
+			a.noteJob(page.Job, a.whyOpen(page.Job))
+		}
+		req.AfterRevision = page.Revision
+		if follow {
 			req.Wait = durationpb.New(longestWait)
 		}
-		for a.out.Err() == nil {
-			page, err := c.ListResults(ctx, req)
-			if err != nil {
-				return err
-			}
-			for _, result := range page.Results {
-				a.showResult(result)
-			}
-			if req.AfterRevision = page.Revision; page.Done || !*follow && len(page.Results) == 0 {
-				break
-			}
-		}
-		return nil
-	})
+	}
 }
 
 func (a *app) showResult(result *api.Result) {

@@ -48,9 +48,10 @@ func (a *app) showEntry(e *api.Entry) {
 	a.out.Text(e.GetValue())
 }
 
-func parentFlags(cmd *cobra.Command, parent **uint64, supersedes *uint64) {
+func writeFlags(cmd *cobra.Command, parent **uint64, supersedes *uint64, discard *bool) {
 	parentFlag(cmd, parent)
 	cmd.Flags().Var((*idValue)(supersedes), "supersedes", "your earlier conflict on this key, which this write replaces")
+	cmd.Flags().BoolVar(discard, "discard-on-conflict", false, "if the write loses, do not keep it for review")
 }
 
 func (a *app) put() *cobra.Command {
@@ -58,13 +59,15 @@ func (a *app) put() *cobra.Command {
 		Use:   "put KEY [VALUE] --parent REVISION",
 		Short: "Write a key, if it has not changed since you read it",
 		Long: `Write a key, if it is still at the parent revision. If it is not, nothing is
-overwritten: your value is kept as a conflict, for review.`,
+overwritten: your value is kept as a conflict, for review, unless you give
+--discard-on-conflict or the error says that there is no room for it.`,
 		Example: `  ruche put plan "First draft" --parent 0 --as alice
   ruche put plan --file plan.md --parent 12 --as alice
-  ruche put summary "Three pages" --parent 0 --fence 9 --as bob`,
+  ruche put summary "Three pages" --parent 0 --fence 9 --as bob
+  ruche put seen/example.org yes --parent 0 --discard-on-conflict --as bob`,
 	}
 	req := &api.PutRequest{Meta: guardFlags(cmd)}
-	parentFlags(cmd, &req.Parent, &req.Supersedes)
+	writeFlags(cmd, &req.Parent, &req.Supersedes, &req.DiscardOnConflict)
 	file := cmd.Flags().String("file", "", "read the value from a `file`, or from standard input with -")
 	put := a.queueable(cmd, anyCaller, req, func(ctx context.Context, c *client.Client, _ []string) error {
 		if req.Parent == nil {
@@ -99,7 +102,7 @@ func (a *app) delete() *cobra.Command {
 		Example: "  ruche delete plan --parent 12 --as alice",
 	}
 	req := &api.DeleteRequest{Meta: guardFlags(cmd)}
-	parentFlags(cmd, &req.Parent, &req.Supersedes)
+	writeFlags(cmd, &req.Parent, &req.Supersedes, &req.DiscardOnConflict)
 	erase := a.queueable(cmd, anyCaller, req, func(ctx context.Context, c *client.Client, _ []string) error {
 		if req.Parent == nil {
 			return missingParent(ctx, c, req.Key)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,7 +17,10 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // limitUsage explains the limits that an operator can change. The rest are fixed.
@@ -27,14 +32,14 @@ var limitUsage = map[string]string{
 	"state-bytes":       "largest `size` of a swarm's state",
 	"receipt-bytes":     "largest `size` of a swarm's receipts",
 	"event-bytes":       "largest `size` of a swarm's events",
-	"call-bytes":        "largest `size` of the outcomes kept for unsettled calls",
+	"call-bytes":        "largest `size` of the outcomes kept for unsettled calls; only for the cluster",
 	"open-conflicts":    "largest `number` of open conflicts for each author",
 	"min-ttl":           "shortest `duration` of a lease",
 	"max-ttl":           "longest `duration` of a lease",
 	"receipt-retention": "`duration` for which receipts are kept",
 	"retention":         "`duration` for which finished things are kept",
 	"min-retention":     "`duration` to which --retention shrinks once a swarm is half full",
-	"client-retention":  "`duration` for which an idle client's calls are kept",
+	"client-retention":  "`duration` for which an idle client's calls are kept; only for the cluster",
 }
 
 // sizeUnits are the suffixes of a size, each 1,024 times the one before.
@@ -43,26 +48,115 @@ var sizeUnits = []string{"KiB", "MiB", "GiB", "TiB"}
 func (a *app) adminLimits() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "limits",
-		Short: "Show or change the cluster's limits",
-		Long:  "Show the cluster's limits, after changing those given as flags. A size is in bytes, KiB, MiB, GiB or TiB.",
+		Short: "Show or change the limits of the cluster, or of one swarm",
+		Long: `Show the limits, after changing those given as flags. A size is in bytes, KiB, MiB, GiB or TiB.
+
+With --swarm or RUCHE_SWARM they are that swarm's alone. Otherwise they are the cluster's,
+which every swarm follows wherever it has no limit of its own.`,
 		Example: `  ruche admin limits
-  ruche admin limits --state-bytes 4GiB --retention 72h`,
+  ruche admin limits --state-bytes 4GiB --retention 72h
+  ruche admin limits --swarm trial --state-bytes 2MiB
+  ruche admin limits --swarm trial --follow-cluster`,
 	}
 	req := &api.SetLimitsRequest{Meta: keyFlag(cmd), Limits: &api.Limits{}}
+	ofCluster := cmd.Flags().Bool("cluster", false, "the cluster's limits, even if RUCHE_SWARM or a config file names a swarm")
+	cmd.Flags().BoolVar(&req.FollowCluster, "follow-cluster", false, "first drop the swarm's own limits")
 	for name, field := range limitFields {
 		if usage, ok := limitUsage[name]; ok {
 			cmd.Flags().Func(name, usage, func(text string) error { return setLimit(req.Limits, field, text) })
 		}
 	}
-	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
-		// Describe would answer from one node's copy. A change of nothing gets the coordinator's.
-		res, err := c.SetLimits(ctx, req)
-		if err != nil {
+	connected := a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+		res, err := a.applyLimits(ctx, c, req)
+		if err != nil && a.swarm != "" && !a.wasTyped("swarm") {
+			return withHint(err, "your settings name swarm %s; for the cluster's limits, add --cluster", a.swarm)
+		} else if err != nil {
 			return err
 		}
-		return a.print(res, func() { a.out.Table(limitTable(res.Limits)) })
+		return a.showLimits(ctx, c, res)
 	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *ofCluster {
+			a.swarm = ""
+		}
+		switch {
+		case a.wasTyped("swarm") && *ofCluster:
+			return refuse.Invalid("--swarm and --cluster both say whose limits are meant; give one")
+		case a.wasTyped("swarm") && a.swarm == "":
+			return refuse.Invalid("--swarm is empty; name a swarm, or give --cluster for the limits of them all")
+		case req.FollowCluster && a.swarm == "":
+			return noEffect("follow-cluster", "without --swarm")
+		case !changesLimits(req) && a.wasTyped("idempotency-key"):
+			return noEffect("idempotency-key", "unless a limit is changed")
+		}
+		return connected(cmd, args)
+	}
 	return cmd
+}
+
+func changesLimits(req *api.SetLimitsRequest) bool {
+	return req.FollowCluster || proto.Size(req.Limits) > 0
+}
+
+// applyLimits returns the limits that hold once the request's changes, if it has any, are made.
+func (a *app) applyLimits(ctx context.Context, c *client.Client, req *api.SetLimitsRequest) (*api.SetLimitsResponse, error) {
+	if changesLimits(req) || a.swarm == "" {
+		// Describe would answer from one node's copy. A change of nothing gets the coordinator's.
+		return c.SetLimits(ctx, req)
+	}
+	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+	return &api.SetLimitsResponse{Header: caller.GetHeader(), Limits: caller.GetLimits()}, err
+}
+
+// showLimits says whose the limits are. For a swarm, it also says which of them are its own.
+func (a *app) showLimits(ctx context.Context, c *client.Client, res *api.SetLimitsResponse) error {
+	swarms, err := pages.All(ctx, c.ListSwarms, &api.ListSwarmsRequest{Limit: 1000})
+	if err != nil {
+		return err
+	}
+	own := map[string]*api.Limits{}
+	for _, swarm := range swarms.Swarms {
+		if proto.Size(swarm.Limits) > 0 {
+			own[swarm.Name] = swarm.Limits
+		}
+	}
+	swarm, table := wire.Fold(a.swarm), limitTable(res.Limits)
+	reply := map[string]any{
+		"header": show.Items([]*api.Header{res.Header})[0], "limits": show.Items([]*api.Limits{res.Limits})[0], "swarm": swarm,
+	}
+	return a.print(reply, func() {
+		if swarm == "" {
+			a.out.Line("The limits of the cluster:")
+			a.out.Table(table)
+			if len(own) > 0 {
+				a.out.Line("These swarms have limits of their own, which come first: %s", show.Brief(commas(slices.Sorted(maps.Keys(own)))))
+			}
+			return
+		}
+		table[0] = append(table[0], "SET FOR")
+		row := 1
+		for _, field := range limitFields {
+			setFor := "the cluster"
+			if own[swarm].ProtoReflect().Has(field) {
+				setFor = "this swarm"
+			}
+			table[row] = append(table[row], setFor)
+			row++
+		}
+		a.out.Line("The limits of swarm %s:", swarm)
+		a.out.Table(table)
+	})
+}
+
+// ownLimits lists the limits that are set, each as its flag would take it.
+func ownLimits(limits *api.Limits) string {
+	var words []string
+	for name, field := range limitFields {
+		if limits.ProtoReflect().Has(field) {
+			words = append(words, name+" "+limitText(limits, field))
+		}
+	}
+	return commas(words)
 }
 
 // limitFields yields each limit under the name of its flag.
@@ -111,24 +205,27 @@ func isSize(field protoreflect.FieldDescriptor) bool {
 	return strings.HasSuffix(string(field.Name()), "_bytes")
 }
 
-// limitTable writes each value as its flag would take it.
 func limitTable(limits *api.Limits) show.Table {
 	table := show.Table{{"LIMIT", "VALUE"}}
 	for name, field := range limitFields {
-		value := limits.ProtoReflect().Get(field)
-		if field.Kind() == protoreflect.MessageKind {
-			table.Add(name, value.Message().Interface().(*durationpb.Duration).AsDuration())
-			continue
-		}
-		n, suffix := value.Uint(), ""
-		for _, unit := range sizeUnits {
-			if isSize(field) && n > 0 && n%1024 == 0 {
-				n, suffix = n/1024, unit
-			}
-		}
-		table.Add(name, fmt.Sprint(n, suffix))
+		table.Add(name, limitText(limits, field))
 	}
 	return table
+}
+
+// limitText writes a limit as its flag would take it.
+func limitText(limits *api.Limits, field protoreflect.FieldDescriptor) string {
+	value := limits.ProtoReflect().Get(field)
+	if field.Kind() == protoreflect.MessageKind {
+		return value.Message().Interface().(*durationpb.Duration).AsDuration().String()
+	}
+	n, suffix := value.Uint(), ""
+	for _, unit := range sizeUnits {
+		if isSize(field) && n > 0 && n%1024 == 0 {
+			n, suffix = n/1024, unit
+		}
+	}
+	return fmt.Sprint(n, suffix)
 }
 
 func setField(message proto.Message, name protoreflect.Name, value protoreflect.Value) {

@@ -20,7 +20,7 @@ import (
 const (
 	// lockPause is the time between tries at a claim while the cluster cannot answer.
 	lockPause = 250 * time.Millisecond
-	// inquiryTime bounds the search for why a claim was lost.
+	// inquiryTime bounds a look at the cluster that only explains a failure.
 	inquiryTime = 5 * time.Second
 )
 
@@ -64,13 +64,34 @@ func (a *app) lock() *cobra.Command {
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "`text` for whoever finds the claim in their way")
 	a.wrap(cmd, &w, "RESOURCE", func(ctx context.Context, c *client.Client, _ *api.Limits) error {
 		req.Ttl, req.Resources = durationpb.New(w.ttl), resources(w.before, *shared)
-		claim, lease, err := a.awaitLock(ctx, c, req, wait)
+		claim, lease, err := a.awaitLockPresent(ctx, c, req, wait)
 		if err != nil {
 			return err
 		}
 		return a.runLocked(ctx, c, w.program, claim.Fence, lease)
 	})
 	return cmd
+}
+
+// awaitLockPresent gives an ephemeral agent a lease while it waits, or the cluster would take it for gone.
+func (a *app) awaitLockPresent(ctx context.Context, c *client.Client, req *api.ClaimRequest, wait *durationpb.Duration,
+) (*api.ClaimResponse, *client.Lease, error) {
+	if !a.ephemeral {
+		return a.awaitLock(ctx, c, req, wait)
+	}
+	presence, err := c.Lease(ctx, &api.OpenLeaseRequest{Ttl: req.Ttl})
+	if err != nil {
+		return nil, nil, err
+	}
+	claim, lease, err := a.awaitLock(ctx, c, req, wait)
+	if api.ReasonOf(err) == api.ReasonUnauthenticated && errors.Is(context.Cause(presence.Context()), client.ErrLapsed) {
+		err = errors.Join(err, client.ErrAbsent)
+	}
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), inquiryTime)
+	defer cancel()
+	// If this fails, the lease runs out.
+	_ = presence.Close(closing)
+	return claim, lease, err
 }
 
 // awaitLock waits for ever if wait is nil. Its first try does not wait, so as to learn who is in the way.
@@ -112,10 +133,17 @@ func (a *app) sayWaiting(refusal *api.Error) {
 	case len(held.GetResources()) == 0:
 		a.notes.Line("ruche: still trying, after %v", refusal)
 	case held.Reason == "":
-		a.notes.Line("ruche: waiting for %s, who holds %s under fence %d", held.Agent, held.Resources[0].Resource, held.Fence)
+		a.notes.Line("ruche: waiting for %s", whoIsInTheWay(held))
 	default:
-		a.notes.Line("ruche: waiting for %s, who holds %s under fence %d: %s", held.Agent, held.Resources[0].Resource, held.Fence, held.Reason)
+		a.notes.Line("ruche: waiting for %s: %s", whoIsInTheWay(held), held.Reason)
 	}
+}
+
+func whoIsInTheWay(claim *api.Claim) string {
+	if claim.Fence == 0 {
+		return fmt.Sprintf("%s, who is ahead in line for %s", claim.Agent, claim.Resources[0].Resource)
+	}
+	return fmt.Sprintf("%s, who holds %s under fence %d", claim.Agent, claim.Resources[0].Resource, claim.Fence)
 }
 
 func (a *app) runLocked(ctx context.Context, c *client.Client, program child.Program, fence uint64, lease *client.Lease) error {

@@ -53,7 +53,12 @@ and claims of any earlier bridge. It keeps them until it exits, and for --ttl af
 		if show.IsTerminal(a.stdin) {
 			a.notes.Line("ruche: waiting for an MCP client on standard input; to connect one, see: ruche setup --help")
 		}
-		a.timeout = min(a.timeout, bridgePatience)
+		if !a.namesAgent(*hostName) {
+			if err := a.refuseTyped(forWorktreeAgent, "endpoints", "ca", "swarm"); err != nil {
+				return err
+			}
+		}
+		a.shortenTimeout(bridgePatience)
 		config := a.bridgeConfig(ctx, *hostName, *dir)
 		config.TTL = ttl.AsDuration()
 		return bridge.Serve(ctx, config, &mcp.StdioTransport{})
@@ -61,10 +66,15 @@ and claims of any earlier bridge. It keeps them until it exits, and for --ttl af
 	return cmd
 }
 
+// namesAgent reports whether the settings say who the bridge is. Otherwise it is the worktree's agent.
+func (a *app) namesAgent(hostName string) bool {
+	return a.wasTyped("as") || a.wasTyped("token-file") || hostName == "" && a.as+a.tokenFile+a.env.GetString("token") != ""
+}
+
 func (a *app) bridgeConfig(ctx context.Context, hostName, dir string) bridge.Config {
 	dirs := []string{dir, projectDir(hostName)}
 	tree, _ := findTree(ctx, dirs...)
-	named := a.wasTyped("as") || a.wasTyped("token-file") || hostName == "" && a.as+a.tokenFile+a.env.GetString("token") != ""
+	named := a.namesAgent(hostName)
 	config := bridge.Config{Tree: tree, Dormant: !named && hostName != "" && a.repositoryOf(tree) == nil}
 	config.Connect = func(ctx context.Context) (*client.Client, error) {
 		if named {

@@ -3,13 +3,13 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/readiness"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
@@ -92,9 +92,12 @@ func (a *app) showStatus(res *api.GetStatusResponse) {
 		table.Add(n.Name, show.YesNo(n.Voter), show.YesNo(n.Healthy), show.Word(n.Role), epoch, lag, contact, n.Version, n.Url, n.PeerAddr)
 	}
 	a.out.Table(table)
-	if !slices.ContainsFunc(res.Nodes, func(n *api.Node) bool { return n.Level <= res.Level }) {
+	if advice := readiness.UpgradeAdvice(res, a.next("admin", "upgrade")); advice != "" {
 		a.out.Gap()
-		a.out.Line("Every node has features beyond level %d. Turn them on with: %s", res.Level, a.next("admin", "upgrade"))
+		a.out.Line("The %s", advice)
+	}
+	if res.TokensHeld {
+		a.sayTokensHeld()
 	}
 	if len(res.Alarms) > 0 {
 		a.out.Gap()

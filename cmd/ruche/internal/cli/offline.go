@@ -29,10 +29,14 @@ func (a *app) queueable(cmd *cobra.Command, who role, req outbox.Request, online
 	cmd.Flags().BoolVar(&a.offline, "offline", false, `only queue it in the outbox, for "ruche sync"`)
 	fromEnvironment(cmd.Flags(), "offline")
 	return func(cmd *cobra.Command, args []string) error {
-		if a.offline {
-			return a.queue(cmd.Context(), who, req)
+		if !a.offline {
+			return a.connected(who, online)(cmd, args)
 		}
-		return a.connected(who, online)(cmd, args)
+		// With RUCHE_OFFLINE, one script runs both ways.
+		if err := a.refuseTyped("with --offline", "ca", "timeout"); err != nil && a.wasTyped("offline") {
+			return err
+		}
+		return a.queue(cmd.Context(), who, req)
 	}
 }
 
@@ -102,8 +106,16 @@ func (a *app) queue(ctx context.Context, who role, req outbox.Request) error {
 		if q.Existing {
 			verb = "Already queued"
 		}
-		a.out.Line("%s as entry %d: %v. The cluster has not seen it; to deliver it, run: %s", verb, q.Number, q.Entry, a.next("sync"))
+		a.out.Line("%s as entry %d: %v. The cluster has not seen it; to deliver it, run: %s", verb, q.Number, q.Entry, a.syncLine())
 	})
+}
+
+// syncLine carries --swarm only to choose among the saved agents, since each entry names its own.
+func (a *app) syncLine() string {
+	if a.as != "" {
+		return a.next("sync")
+	}
+	return a.commandLine([]any{"sync"}, "config", "token-file", "endpoints", "ca")
 }
 
 // checkQueueable refuses what no cluster would take, which would otherwise hold up the sync.

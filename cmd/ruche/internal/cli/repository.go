@@ -26,6 +26,9 @@ const (
 	settingContext = "context"
 )
 
+// forWorktreeAgent says why flags cannot move a worktree's agent.
+const forWorktreeAgent = "without --as or a token, since a worktree's agent stays with its repository's cluster and swarm"
+
 // mostNameTries bounds the search for a name that is free.
 const mostNameTries = 1000
 

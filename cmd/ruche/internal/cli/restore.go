@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/backup"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
@@ -66,9 +69,10 @@ func (a *app) adminRestore() *cobra.Command {
 		Long: `Create a new cluster's first node from a backup, in an empty folder. Then run it with
 "ruche serve", and add the others with "ruche admin invite" and "join".
 
-The cluster has a new id, CA and operator's token. Agents keep their tokens, so revoke
-again any that were revoked or rotated after the backup. Leases end, and their work is
-offered again. Revisions and epochs restart beyond any that the old cluster used.
+The cluster has a new id, CA and operator's token. The backup's agent and enrolment tokens
+are held, since some may have been revoked or rotated after it was taken. End those again,
+then run "ruche admin admit-tokens". Leases end, and their work is offered again. Revisions
+and epochs restart beyond any that the old cluster used.
 
 After the quorum is lost for good, stop the nodes that are left, back each up with
 "ruche admin backup FILE --data-dir FOLDER", and restore the one with the highest
@@ -91,9 +95,47 @@ epoch and, among those, the highest revision.`,
 		if !a.json {
 			a.out.Line("Restored %s.", from)
 		}
-		a.notes.Line("warning: tokens that were revoked or rotated after the backup work again; end them once more")
+		if *keepTokens {
+			a.notes.Line("warning: tokens that were revoked or rotated after the backup work again; end them once more")
+		} else {
+			a.notes.Line("%s", tokensHeld+"ruche admin admit-tokens")
+		}
 		return a.announceFounding(founded, settings.DataDir)
 	}
+	return cmd
+}
+
+// tokensHeld is followed by the command that admits them.
+const tokensHeld = "The backup's agent and enrolment tokens are held. Revoke or rotate any that ended after it was taken, then run: "
+
+func (a *app) sayTokensHeld() {
+	a.out.Gap()
+	a.out.Line("%s", tokensHeld+a.nextByOperator("admin", "admit-tokens"))
+}
+
+func (a *app) adminAdmitTokens() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "admit-tokens",
+		Short: "Let the tokens of a restored backup work again",
+		Long: `Let the agent and enrolment tokens that came with a restored backup work again, in every
+swarm. First revoke or rotate any that were ended after the backup was taken: "ruche agent
+list" and "ruche enrolment list" show those that are held.`,
+		Example: "  ruche admin admit-tokens",
+	}
+	meta := keyFlag(cmd)
+	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+		res, err := c.AdmitTokens(ctx, &api.AdmitTokensRequest{Meta: meta})
+		if err != nil {
+			return err
+		}
+		return a.print(res, func() {
+			if res.Admitted {
+				a.out.Line("The backup's agent and enrolment tokens work again%s.", replayed(res.Header))
+			} else {
+				a.out.Line("No tokens were held.")
+			}
+		})
+	})
 	return cmd
 }
 

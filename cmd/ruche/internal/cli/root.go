@@ -4,6 +4,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -35,6 +36,8 @@ type app struct {
 	target client.Config
 	// enrolled is the token of an agent that this run created, and did not save.
 	enrolled string
+	// ephemeral is set if the cluster will retire that agent once it has no lease.
+	ephemeral bool
 	// offline is set if the verb is only to be queued.
 	offline bool
 	// toldLosses keeps one that several replies carry from being shown twice.
@@ -97,19 +100,22 @@ with none of them, the saved operator acts.`,
 			root.AddCommand(cmd)
 		}
 	}
-	section("Clusters", demo.Command(), a.up(), a.ui(), a.serve(), a.admin(), a.contexts(), a.describe(), a.version())
-	section("Agents", a.agent(), a.whoami(), a.enrolment(), a.enrol(), a.authority(), a.lease())
+	section("Clusters", without(standalone(demo.Command()), "config"), standalone(a.up()), a.ui(), standalone(a.serve()),
+		a.admin(), a.contexts(), standalone(a.describe(), whereFlags...), standalone(a.version()))
+	section("Agents", a.agent(), a.whoami(), a.enrolment(), without(a.enrol(), whoFlags...), a.authority(), a.lease())
 	section("Messages and work", a.send(), a.inbox(), a.read(), a.ack(), a.cursor(), a.take(), a.progress(),
 		a.finish(), a.decline(), a.deliveries(), a.message())
-	section("Jobs and queues", a.submit(), a.job(), a.status(), a.cancel(), a.requeue())
+	section("Jobs and queues", a.submit(), a.job(), a.status(), a.cancel(), a.requeue(), a.preempt(), a.purge())
 	section("Claims", a.claim(), a.release(), a.claims())
 	section("Programs", a.work(), a.lock())
-	section("Coding agents", a.setup(), a.guard(), a.mcp(), a.hook())
+	section("Coding agents", a.setup(), standalone(a.guard()), a.mcp(), standalone(a.hook()))
 	section("Shared state", a.get(), a.put(), a.delete(), a.keys(), a.commit(), a.conflict(), a.receipt(), a.watch())
 	section("Records", a.workload(), a.check(), a.uai(), a.continuity(), a.sync())
-	root.AddCommand(exitCodesTopic(), demo.ChildCommand(), watchdog())
+	root.AddCommand(exitCodesTopic(), without(standalone(demo.ChildCommand()), "config"), standalone(watchdog()))
 	a.complete(root)
 	root.SetHelpCommand(help())
+	hideUnusedFlags(root)
+	a.commands = root
 	return root
 }
 
@@ -128,9 +134,11 @@ func (a *app) complete(cmd *cobra.Command) {
 		// Left alone, cobra answers an unknown subcommand with help and success.
 		cmd.Args, cmd.RunE = noSuchCommand, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	case run != nil:
-		if cmd.Args == nil {
-			cmd.Args = checkArgs
+		check := cmd.Args
+		if check == nil {
+			check = checkArgs
 		}
+		cmd.Args = func(cmd *cobra.Command, args []string) error { return cmp.Or(check(cmd, args), checkFlags(cmd)) }
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			a.cmd = cmd
 			return run(cmd, args)

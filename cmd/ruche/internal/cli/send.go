@@ -75,7 +75,7 @@ func scheduleFlags(cmd *cobra.Command, req *api.SendRequest) {
 	durationFlag(cmd, &req.Delay, "delay", "hold it for this `duration`")
 	durationFlag(cmd, &req.ExpiresIn, "expires-in", "`duration` after which it expires, unless it is running or acknowledged")
 	flags.Int32Var(&req.Priority, "priority", 0, "for work, a `number` from -1000 to 1000; higher is taken first")
-	flags.Uint32Var(&req.MaxAttempts, "max-attempts", 0, "for work, the `number` of failed attempts after which it is dead (default 5)")
+	countFlag(cmd, &req.MaxAttempts, "max-attempts", "for work, the `number` of failed attempts after which it is dead (default 5)")
 	durationFlag(cmd, &req.Backoff, "backoff", "for work, the `duration` before the first retry, which then doubles (default 1s)")
 	durationFlag(cmd, &req.MaxBackoff, "max-backoff", "for work, the longest `duration` between attempts (default 5m)")
 	durationFlag(cmd, &req.AttemptTimeout, "attempt-timeout", "for work, the `duration` after which an attempt is ended and retried")

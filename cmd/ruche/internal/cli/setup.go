@@ -62,6 +62,11 @@ It acts as the operator, unless RUCHE_ENROLMENT_TOKEN and --swarm are given.`,
 			// RUCHE_SWARM may be set to watch some other repository.
 			s.swarm = ""
 		}
+		if s.enrolmentToken() != "" {
+			if err := s.refuseTyped("while RUCHE_ENROLMENT_TOKEN is set", whoFlags...); err != nil {
+				return err
+			}
+		}
 		if s.instructions {
 			s.options.Instructions = bridge.Instructions
 		}

@@ -22,6 +22,11 @@ import (
 const guardPatience = 8 * time.Second
 
 func (a *app) checkStaged(ctx context.Context, tree *worktree.Tree) error {
+	if a.repositoryOf(tree) != nil && !a.wasTyped("as") && !a.wasTyped("token-file") {
+		if err := a.refuseTyped(forWorktreeAgent, "endpoints", "ca", "swarm"); err != nil {
+			return err
+		}
+	}
 	paths, err := tree.Staged(ctx)
 	if err != nil || len(paths) == 0 {
 		return err
@@ -55,7 +60,7 @@ func trespassLine(t guard.Trespass) string {
 
 // claimsFor returns the swarm's claims, and the agents that may be committing. Those of one worktree share its index, so they count as one.
 func (a *app) claimsFor(ctx context.Context, tree *worktree.Tree) (claims []*api.Claim, own []string, err error) {
-	a.timeout = min(a.timeout, guardPatience)
+	a.shortenTimeout(guardPatience)
 	ctx, cancel := context.WithTimeout(ctx, 2*a.timeout)
 	defer cancel()
 	list := func(ctx context.Context, c *client.Client) error {

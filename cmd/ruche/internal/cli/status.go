@@ -19,7 +19,7 @@ import (
 func (a *app) status() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show the queues, the open jobs, and who is working",
+		Short: "Show the queues, the unfinished jobs, and who is working",
 		Long: `Show the queues, the jobs that are not yet complete, and every live lease. A lease shows
 that its process is alive; only taking, reporting on or finishing work is progress.
 
@@ -40,13 +40,13 @@ For the nodes, see "ruche admin status".`,
 		if err != nil {
 			return err
 		}
-		open := slices.DeleteFunc(jobs.Jobs, func(job *api.Job) bool { return job.Settled && job.Counts.Dead == 0 })
-		reply := map[string]any{"queues": show.Items(queues.Queues), "jobs": show.Items(open), "leases": show.Items(leases.Leases)}
+		unfinished := slices.DeleteFunc(jobs.Jobs, func(job *api.Job) bool { return job.Settled && job.Counts.Dead == 0 })
+		reply := map[string]any{"queues": show.Items(queues.Queues), "jobs": show.Items(unfinished), "leases": show.Items(leases.Leases)}
 		return a.print(reply, func() {
 			a.showLosses(leases.Header)
 			a.out.List(queueTable(queues.Queues), "No queues.")
 			a.out.Gap()
-			a.out.List(jobTable(open), "No open jobs.")
+			a.out.List(jobTable(unfinished), "No unfinished jobs.")
 			a.out.Gap()
 			a.out.List(leaseTable(leases.Leases, *stalled), "No live leases.")
 		})

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +33,10 @@ const submitHelp = `Send a job's tasks from FILE, or from standard input with -.
 
 Every line is checked before any is sent. Running it again is safe: a step that the job
 already has is not sent twice, and one whose content has changed is refused. The job is
-named after the file unless you give --job, so to run the same tasks afresh, give a new name.`
+named after the file unless you give --job, so to run the same tasks afresh, give a new name.
+
+The job is open until its last task is sent, so it cannot settle halfway. A submit that is
+refused or killed leaves it open, until you run it again or run "ruche job close".`
 
 func (a *app) submit() *cobra.Command {
 	cmd := &cobra.Command{
@@ -65,7 +67,7 @@ func (a *app) submit() *cobra.Command {
 			return err
 		}
 		if err := s.send(ctx, c, a.bar()); err != nil {
-			return err
+			return withHint(err, "new tasks known to be sent: %d; running it again sends none twice%s", len(s.ids)-s.existing, a.ifLeftOpen(ctx, c, s.job))
 		}
 		return a.print(s.report(), func() {
 			a.out.Line("Job %s: sent %s; %d had been sent before.", s.job, plural(len(s.tasks)-s.existing, "task", "tasks"), s.existing)
@@ -75,10 +77,25 @@ func (a *app) submit() *cobra.Command {
 			if idle := s.unserved(ctx, c); idle != nil {
 				a.out.Line("No live worker serves %s yet.", show.Brief(commas(idle)))
 			}
+			if res, _ := c.GetJob(ctx, &api.GetJobRequest{Job: s.job}); res.GetJob().GetOpen() {
+				a.out.Line("Another submit, with a different first step, keeps the job open. If that will not be run again: %s",
+					a.next("job", "close", s.job))
+			}
 			a.out.Line("Wait for it with: %s", a.next("job", "wait", s.job))
 		})
 	})
 	return cmd
+}
+
+// ifLeftOpen returns the words to add to the hint of a submit that failed. It is only advice, so it does not wait long.
+func (a *app) ifLeftOpen(ctx context.Context, c *client.Client, job string) string {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), inquiryTime)
+	defer cancel()
+	res, _ := c.GetJob(ctx, &api.GetJobRequest{Job: job})
+	if !res.GetJob().GetOpen() {
+		return ""
+	}
+	return ". Until then the job stays open and cannot settle; to do without the rest: " + a.next("job", "close", job)
 }
 
 // jobNameOf refuses a pipe's name, which says nothing of the job and differs between runs.
@@ -122,10 +139,9 @@ func (s *submission) read(ctx context.Context, c *client.Client, text, queue str
 
 // clusterFor gathers what the cluster will hold a job's tasks to.
 func clusterFor(ctx context.Context, c *client.Client, job string) (jobfile.Cluster, error) {
-	contract, describing := c.Describe(ctx, &api.DescribeRequest{})
-	caller, asking := c.GetCaller(ctx, &api.GetCallerRequest{})
-	if describing != nil || asking != nil {
-		return jobfile.Cluster{}, cmp.Or(describing, asking)
+	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+	if err != nil {
+		return jobfile.Cluster{}, err
 	}
 	agents, err := pages.All(ctx, c.ListAgents, &api.ListAgentsRequest{Limit: 1000})
 	if err != nil {
@@ -135,43 +151,33 @@ func clusterFor(ctx context.Context, c *client.Client, job string) (jobfile.Clus
 	if err != nil && api.ReasonOf(err) != api.ReasonNotFound {
 		return jobfile.Cluster{}, err
 	}
-	cluster := jobfile.Cluster{Limits: contract.Limits, Sender: caller.Agent, Agents: agents.Agents, Steps: map[string]bool{}}
+	cluster := jobfile.Cluster{Limits: caller.Limits, Sender: caller.Agent, Agents: agents.Agents, Steps: map[string]bool{}}
 	for _, d := range sent.GetDeliveries() {
 		cluster.Steps[d.Step] = true
 	}
 	return cluster, nil
 }
 
-// send repeats the known steps first. That changes nothing, and finds one that has changed before any new one goes.
 func (s *submission) send(ctx context.Context, c *client.Client, bar *show.Bar) error {
 	defer bar.Clear()
+	steps := make([]*api.SendRequest, len(s.tasks))
+	for i, task := range s.tasks {
+		steps[i] = task.Send
+	}
+	replies, err := c.Resubmit(ctx, s.job, steps, s.cluster.Steps, func(sent int) { bar.Draw(sent, len(steps), s.job) })
 	s.ids = map[string]uint64{}
-	for _, known := range []bool{true, false} {
-		var steps []*api.SendRequest
-		var lines []int
-		for _, task := range s.tasks {
-			if s.cluster.Steps[task.Send.Step] == known {
-				steps, lines = append(steps, task.Send), append(lines, task.Line)
-			}
+	for i, reply := range replies {
+		if reply != nil {
+			s.ids[steps[i].Step] = reply.MessageId
 		}
-		before := len(s.ids)
-		replies, err := c.Submit(ctx, s.job, steps, func(sent int) { bar.Draw(before+sent, len(s.tasks), s.job) })
-		for i, reply := range replies {
-			if reply != nil {
-				s.ids[steps[i].Step] = reply.MessageId
-			}
-			if reply.GetExisting() {
-				s.existing++
-			}
-		}
-		if step, ok := errors.AsType[*client.StepError](err); ok {
-			err = fmt.Errorf("%s, line %d: %w", s.source, lines[step.Index], step.Err)
-		}
-		if err != nil {
-			return withHint(err, "new tasks known to be sent: %d; running it again sends none twice", len(s.ids)-s.existing)
+		if reply.GetExisting() {
+			s.existing++
 		}
 	}
-	return nil
+	if step, ok := errors.AsType[*client.StepError](err); ok {
+		return fmt.Errorf("%s, line %d: %w", s.source, s.tasks[step.Index].Line, step.Err)
+	}
+	return err
 }
 
 // unserved lists the job's queues that have no worker, as a misspelt one has not. It is only advice, so a failure gives none.

@@ -32,7 +32,7 @@ It can be killed at any point, and run again.`,
 	cmd.Flags().BoolVar(&s.KeepGoing, "keep-going", false, "pass over an entry that is refused, which gives up their order")
 	cmd.Flags().BoolVar(&s.IgnoreAge, "ignore-age", false, "also send what is past the record's maxAge")
 	cmd.Flags().BoolVar(&s.Resend, "resend", false, "also send what may have applied too long ago to tell, at the risk of doing it twice")
-	cmd.Flags().Uint64Var(&s.Adopt, "adopt", 0, "take over this `entry` and its caller's others, after a restore or a new token")
+	cmd.Flags().Var((*idValue)(&s.Adopt), "adopt", "take over this `entry` and its caller's others, after a restore or a new token")
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
 		if err := a.prepareSync(ctx, c, s); err != nil {
 			return err
@@ -58,11 +58,9 @@ func (a *app) prepareSync(ctx context.Context, c *client.Client, s *outbox.Sync)
 	if err != nil {
 		return err
 	}
-	contract, err := c.Describe(ctx, &api.DescribeRequest{})
-	if err != nil {
+	if err := a.refuseTyped("for the operator, whose entries each name their swarm", "swarm"); err != nil && caller.Operator {
 		return err
 	}
-	s.ReceiptRetention = contract.Limits.GetReceiptRetention().AsDuration()
 	s.Owner = outbox.Owner{Token: tokenMark(a.target.Token), Cluster: caller.Header.GetClusterId(), Agent: operatorName}
 	if agent := caller.Agent; agent != nil {
 		record, err := keptRecord(ctx, c, agent.Swarm)
@@ -97,6 +95,9 @@ func (a *app) runSync(ctx context.Context, s *outbox.Sync, box outbox.Box) error
 	own := len(outbox.Of(s.Owner, left))
 	err = a.print(map[string]any{"results": results, "left": own, "leftOfOthers": len(left) - own}, func() {
 		a.out.Line("%d applied, %s, %d still queued.", counts[outbox.Applied], plural(counts[outbox.Conflict], "conflict", "conflicts"), own)
+		if n := counts[outbox.Discarded]; n > 0 {
+			a.out.Line("Discarded %s that had gone stale.", plural(n, "write", "writes"))
+		}
 		told := map[outbox.Owner]bool{}
 		for _, e := range left {
 			if !told[e.Owner] && !e.Owner.Is(s.Owner) {
@@ -109,12 +110,17 @@ func (a *app) runSync(ctx context.Context, s *outbox.Sync, box outbox.Box) error
 		refusal = withHint(refuse.With(api.ReasonConflict, "the sync is complete, and what had gone stale is kept for review"),
 			"list it with: %s", a.next("conflict", "list"))
 	}
+	if refusal == nil && counts[outbox.Discarded] > 0 {
+		refusal = refuse.With(api.ReasonConflict, "the sync is complete, and what had gone stale was discarded, as it asked to be")
+	}
 	return cmp.Or(err, refusal)
 }
 
 func staysQueued(r outbox.Result) error {
 	advice := "remove the cause and sync again, or give the entry up"
 	switch api.ReasonOf(r.Err) {
+	case api.ReasonConflict:
+		advice = "make room for its conflict and sync again, or give the entry up"
 	case api.ReasonStaleFence, api.ReasonLeaseExpired, api.ReasonAlreadyFinished:
 		advice = "it can no longer apply, so give the entry up"
 	}
@@ -153,6 +159,9 @@ func (a *app) showReplay(r outbox.Result) {
 	case outbox.Conflict:
 		a.showLosses(refusal.Header)
 		a.out.Line("Entry %d (%v) had gone stale, and is kept as conflict %d.", r.Number, r.Entry, refusal.Conflicts[0].Id)
+	case outbox.Discarded:
+		a.showLosses(refusal.Header)
+		a.out.Line("Entry %d (%v) had gone stale, and was discarded.", r.Number, r.Entry)
 	default:
 		a.showLosses(refusal.GetHeader())
 		a.out.Line("Entry %d (%v) is still queued: %v", r.Number, r.Entry, asRefusal(r.Err))

@@ -19,7 +19,7 @@ import (
 )
 
 func (a *app) uai() *cobra.Command {
-	return family("uai", "Check and carry UAI-1 envelopes", a.uaiValidate(), a.uaiSend())
+	return family("uai", "Check and carry UAI-1 envelopes", standalone(a.uaiValidate()), a.uaiSend())
 }
 
 // readPacket returns the file's text exactly as it is.

@@ -10,6 +10,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
 )
 
 func (a *app) up() *cobra.Command {
@@ -18,9 +19,9 @@ func (a *app) up() *cobra.Command {
 		Short: "Run a durable cluster on this machine",
 		Long: `Run a durable cluster on this machine, in the foreground, until Ctrl-C.
 
-The first run creates the cluster; later runs resume it. It is saved as the current
-context, so other shells need no set-up. The nodes listen on loopback, on two ports
-each, and log to a file in the data folder.`,
+The first run creates the cluster; later runs resume it, and upgrade one that an earlier
+release made. It is saved as the current context, so other shells need no set-up. The
+nodes listen on loopback, on two ports each, and log to a file in the data folder.`,
 		Example: `  ruche up
   ruche up --nodes 1 --data-dir ./cluster --port 8420`,
 	}
@@ -77,6 +78,9 @@ func (a *app) announce(cluster local.Cluster, dir string) error {
 			{"  Endpoints", strings.Join(cluster.URLs(), ",")}, {"  Console", console}, {"  Data", dir}, {"  Log", cluster.LogPath},
 		})
 		a.out.Gap()
+		if cluster.Upgraded {
+			a.out.Line("The cluster was upgraded to feature level %d, so earlier releases can no longer run it.", store.Level)
+		}
 		if previous != "" && previous != id {
 			a.out.Line("This is now the current context. To go back: ruche context use %s", previous)
 		}

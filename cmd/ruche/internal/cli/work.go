@@ -41,7 +41,7 @@ characters escaped for a terminal, and its end is kept as the reason for a failu
 The exit code is the outcome:
 
   0      completed
-  65     failed for good
+  65     failed, with no retry
   75     handed back a second later, at no cost in attempts
   other  retried after the task's backoff, as is death by a signal
 

@@ -24,7 +24,8 @@ import (
 
 func (a *app) workload() *cobra.Command {
 	return family("workload", "Describe a swarm in a file, and set one up from it",
-		a.workloadInit(), a.workloadValidate(), a.workloadPlan(), a.workloadApply(), a.workloadExport(), a.workloadSchema())
+		standalone(a.workloadInit(), "swarm"), standalone(a.workloadValidate(), "swarm"), a.workloadPlan(), a.workloadApply(),
+		a.workloadExport(), standalone(a.workloadSchema()))
 }
 
 func (a *app) workloadValidate() *cobra.Command {
@@ -50,8 +51,10 @@ func (a *app) workloadSchema() *cobra.Command {
 		Use:     "schema",
 		Short:   "Print the record's JSON Schema",
 		Example: "  ruche workload schema > workload.schema.json",
-		Run:     func(*cobra.Command, []string) { a.out.Raw(schemas.Workload()) },
-		Args:    checkArgs,
+		RunE: func(*cobra.Command, []string) error {
+			a.out.Raw(schemas.Workload())
+			return nil
+		},
 	}
 }
 
@@ -111,6 +114,9 @@ func (a *app) writeRecord(r *workload.Record, path, comment string, force bool) 
 		return refuse.Invalid("the record would not be valid, so it was not written: %v", cmp.Or(err, invalid))
 	}
 	if path == stdinPath {
+		if err := a.refuseTyped("without a FILE", "force"); err != nil {
+			return err
+		}
 		a.out.Raw(text)
 		return nil
 	}

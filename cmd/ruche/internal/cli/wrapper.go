@@ -45,8 +45,12 @@ func (a *app) wrap(cmd *cobra.Command, w *wrapper, operand string, run wrappedVe
 		if err != nil {
 			return err
 		}
+		caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+		if err != nil {
+			return err
+		}
 		w.actAs(a.target, contract.Endpoints)
-		return run(ctx, c, contract.Limits)
+		return run(ctx, c, caller.Limits)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if w.ttl <= 0 || w.program.Grace < 0 {
@@ -58,7 +62,18 @@ func (a *app) wrap(cmd *cobra.Command, w *wrapper, operand string, run wrappedVe
 		if err := a.enrolIfNeeded(cmd.Context()); err != nil {
 			return err
 		}
-		return connected(cmd, args)
+		for {
+			err := connected(cmd, args)
+			if !a.ephemeral || !errors.Is(err, client.ErrAbsent) {
+				return err
+			}
+			if !a.json {
+				a.notes.Line("ruche: the agent was retired while this process was cut off")
+			}
+			if err := a.enrolAgain(cmd.Context()); err != nil {
+				return err
+			}
+		}
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
 	"github.com/ruchehq/ruche/internal/sleep"
+	"github.com/ruchehq/ruche/internal/store"
 )
 
 const (
@@ -41,6 +42,8 @@ type Cluster struct {
 	Nodes         []node.Identity
 	OperatorToken string
 	LogPath       string
+	// Upgraded is set if this run raised the cluster's feature level.
+	Upgraded bool
 }
 
 // URLs returns where the nodes take requests.
@@ -138,7 +141,10 @@ func (r *run) start(ctx context.Context) error {
 			return fmt.Errorf("add node %s: %w", settings.Name, err)
 		}
 	}
-	return r.awaitHealthy(ctx, c)
+	if err := r.awaitHealthy(ctx, c); err != nil {
+		return err
+	}
+	return r.upgrade(ctx, c)
 }
 
 // found creates the first node, unless the plan says that it has been.
@@ -216,6 +222,30 @@ func (r *run) awaitHealthy(ctx context.Context, c *client.Client) error {
 		if status.Coordinator != "" && !slices.ContainsFunc(ours, lags) {
 			return nil
 		}
+		sleep.For(ctx, askEvery)
+	}
+}
+
+// upgrade raises the feature level of a cluster that an earlier release made. Its nodes all run
+// in this process, so no rolling upgrade is under way, unless an operator has joined others.
+func (r *run) upgrade(ctx context.Context, c *client.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, healthyWithin)
+	defer cancel()
+	holdsBack := func(n *api.Node) bool { return n.Level < store.Level && !slices.Contains(r.URLs(), n.Url) }
+	for {
+		status, err := c.GetStatus(ctx, &api.GetStatusRequest{})
+		if err != nil {
+			return fmt.Errorf("raise the feature level: %w; see %s", err, r.LogPath)
+		}
+		if status.Level >= store.Level || slices.ContainsFunc(status.Nodes, holdsBack) {
+			return nil
+		}
+		// The cluster learns each node's level a moment after the node starts.
+		raised, err := c.RaiseLevel(ctx, &api.RaiseLevelRequest{})
+		if err != nil && api.ReasonOf(err) != api.ReasonUnsafeChange {
+			return fmt.Errorf("raise the feature level: %w; see %s", err, r.LogPath)
+		}
+		r.Upgraded = r.Upgraded || raised.GetLevel() > raised.GetPreviousLevel()
 		sleep.For(ctx, askEvery)
 	}
 }

@@ -19,6 +19,8 @@ import (
 const (
 	Applied  = "applied"
 	Conflict = "conflict"
+	// Discarded is for a write that lost, and had asked not to be kept.
+	Discarded = "discarded"
 	// Kept is for one that is still in the outbox.
 	Kept = "kept"
 )
@@ -35,9 +37,9 @@ type Result struct {
 type Sync struct {
 	Client *client.Client
 	Owner  Owner
-	// ReceiptRetention is the cluster's. MaxAge is the record's, or 0.
-	ReceiptRetention, MaxAge time.Duration
-	// Resend and IgnoreAge send what is too old for the one and the other.
+	// MaxAge is the record's, or 0.
+	MaxAge time.Duration
+	// Resend sends what may have applied longer ago than receipts are kept. IgnoreAge sends what is past MaxAge.
 	Resend, IgnoreAge bool
 	// Adopt is an entry whose caller's entries become the owner's first, or 0.
 	Adopt uint64
@@ -134,6 +136,8 @@ func (s *Sync) replay(ctx context.Context, e *Entry) Result {
 	switch {
 	case len(refusal.GetConflicts()) > 0:
 		r = Result{Entry: e, Outcome: Conflict, Err: err}
+	case isDiscarded(e.Request, refusal):
+		r = Result{Entry: e, Outcome: Discarded, Err: err}
 	case first && refusal.GetApplied() == api.Applied_APPLIED_NO:
 		e.SendTime = time.Time{}
 		return kept(errors.Join(err, s.box.save(e)))
@@ -146,24 +150,37 @@ func (s *Sync) replay(ctx context.Context, e *Entry) Result {
 	return r
 }
 
+// isDiscarded is false for a loser that the cluster had no room to keep. The outbox then has its only copy.
+func isDiscarded(req Request, refusal *api.Error) bool {
+	write, ok := req.(interface{ GetDiscardOnConflict() bool })
+	lost := []string{api.ReasonConflict, api.ReasonStaleFence, api.ReasonLeaseExpired}
+	return ok && write.GetDiscardOnConflict() && slices.Contains(lost, refusal.GetReason())
+}
+
 // holdBack returns why an entry must not be sent now. One that has a receipt only replays, so no age holds it.
 func (s *Sync) holdBack(ctx context.Context, e *Entry) error {
 	if e.Owner.Cluster != "" && e.Owner.Cluster != s.Owner.Cluster {
 		return refuse.With(api.ReasonClusterChanged, "it was queued for cluster %s, and this is %s; if this one has replaced it, sync with --adopt %d",
 			e.Owner.Cluster, s.Owner.Cluster, e.Number)
 	}
+	var receiptRetention time.Duration
 	if !e.SendTime.IsZero() {
-		_, err := s.Client.GetReceipt(ctx, &api.GetReceiptRequest{
-			Meta: &api.Meta{Swarm: e.Request.GetMeta().GetSwarm()}, IdempotencyKey: e.key(),
-		})
+		// An operator's entries may be for several swarms, each with limits of its own.
+		meta := &api.Meta{Swarm: e.Request.GetMeta().GetSwarm()}
+		_, err := s.Client.GetReceipt(ctx, &api.GetReceiptRequest{Meta: meta, IdempotencyKey: e.key()})
 		if api.ReasonOf(err) != api.ReasonNotFound {
 			return err
 		}
+		caller, err := s.Client.GetCaller(ctx, &api.GetCallerRequest{Meta: meta})
+		if err != nil {
+			return err
+		}
+		receiptRetention = caller.Limits.GetReceiptRetention().AsDuration()
 	}
 	switch {
 	case s.kept[e.Follows]:
 		return refuse.Invalid("it follows entry %d, which is still queued", e.Follows)
-	case !s.Resend && !e.SendTime.IsZero() && time.Since(e.SendTime) >= s.ReceiptRetention:
+	case !s.Resend && !e.SendTime.IsZero() && time.Since(e.SendTime) >= receiptRetention:
 		return refuse.Invalid("it was sent %s ago with no answer, and receipts are not kept so long, so it may have applied; "+
 			"look for its effect, then drop it, or send it with --resend", span.Rough(time.Since(e.SendTime)))
 	case !s.IgnoreAge && s.MaxAge != 0 && time.Since(e.QueueTime) > s.MaxAge:

@@ -6,11 +6,13 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+	"github.com/ruchehq/ruche/internal/store"
 )
 
 // backupAge is the age past which a backup is not recent. It leaves a nightly one some slack.
@@ -94,9 +96,36 @@ func (r *Report) warnOf(status *api.GetStatusResponse) {
 	} else if age > backupAge {
 		r.Warn("the last backup was %s ago; run ruche admin backup FILE", span.Rough(age))
 	}
+	if advice := UpgradeAdvice(status, "ruche admin upgrade"); advice != "" {
+		r.Warn("the %s", advice)
+	}
+	if status.TokensHeld {
+		r.Warn("the tokens of the restored backup are held; end those that should not work, then run ruche admin admit-tokens")
+	}
 	for _, alarm := range status.Alarms {
 		r.Warn("%s", alarm)
 	}
+}
+
+// UpgradeAdvice says how to finish an upgrade, in words that follow "the". It is empty if this build and the nodes
+// have nothing beyond the cluster's feature level.
+func UpgradeAdvice(status *api.GetStatusResponse, command string) string {
+	newest := uint32(store.Level)
+	var behind []string
+	for _, node := range status.Nodes {
+		newest = max(newest, node.Level)
+		if node.Level <= status.Level {
+			behind = append(behind, node.Name)
+		}
+	}
+	switch {
+	case newest <= status.Level || len(status.Nodes) == 0:
+		return ""
+	case len(behind) > 0:
+		return fmt.Sprintf("cluster is at feature level %d; for level %d, upgrade %s, and then run: %s",
+			status.Level, newest, strings.Join(behind, ", "), command)
+	}
+	return fmt.Sprintf("cluster is at feature level %d, and every node has more; turn that on with: %s", status.Level, command)
 }
 
 // Seal sets the digest: the SHA-256 of the rest, as JSON with sorted keys and no spaces.

@@ -127,6 +127,14 @@ func (c *Cluster) AddEndpoints(urls ...string) {
 	}
 }
 
+// ForgetSwarm drops all the tokens of a swarm.
+func (c *Cluster) ForgetSwarm(swarm string) {
+	inSwarm := func(key, _ string) bool { return strings.HasPrefix(key, AgentKey(swarm, "")) }
+	maps.DeleteFunc(c.Agents, inSwarm)
+	maps.DeleteFunc(c.Pending, inSwarm)
+	delete(c.Repositories, swarm)
+}
+
 // AgentKey names an agent within a cluster. Like the cluster, it ignores case and takes "" for the default swarm.
 func AgentKey(swarm, name string) string {
 	if swarm == "" {

@@ -28,7 +28,7 @@ export const requeue = (d) =>
 export const cancel = (d) =>
   action("Cancel", {
     title: `Cancel message ${d.messageId} for ${d.recipient}?`,
-    detail: "It ends for good, and so does all that waits for it.",
+    detail: "It ends, and so does all that waits for it.",
     field: { label: "Reason" },
     verb: "Cancel it",
     async run(reason) {
@@ -37,17 +37,30 @@ export const cancel = (d) =>
     },
   });
 
-/** @type {(what: string, dead: string, selector: Api["RequeueRequest"]) => Content} */
-export const requeueAll = (what, dead, selector) =>
-  Number(dead) > 0 && action("Requeue all dead work", {
-    title: `Requeue all dead work of ${what}?`,
-    detail: `There is ${number(dead)} now. Each is offered again with all its attempts.`,
+/** @param {Api["RequeueRequest"]} selector */
+async function requeueEach(selector) {
+  let [request, requeued, skipped] = [selector, 0, 0];
+  for (let more = true; more;) {
+    const reply = await command("Requeue", request);
+    requeued += reply.requeued;
+    // A node of the first release gives neither this count nor a token, and goes on where it left off.
+    skipped += reply.skipped || 0;
+    if (reply.nextPageToken) request = { ...selector, pageToken: reply.nextPageToken };
+    more = reply.more;
+  }
+  return `Requeued ${counted(requeued, "delivery", "deliveries")}.${skipped ? ` ${number(skipped)} cannot run again.` : ""}`;
+}
+
+/** @type {(what: string, counts: Api["Counts"], selector: Api["RequeueRequest"]) => Content} */
+export function requeueAll(what, { dead, failed }, selector) {
+  const which = Number(failed) > 0 ? "dead and failed" : "dead";
+  return Number(dead) > 0 && action(`Requeue all ${which} work`, {
+    title: `Requeue all ${which} work of ${what}?`,
+    detail: `There is ${number(Number(dead) + Number(failed))} now. Each is offered again with all its attempts.`,
     verb: "Requeue all",
-    async run() {
-      const { requeued, more } = await command("Requeue", selector);
-      return `Requeued ${counted(requeued, "delivery", "deliveries")}.${more ? " More are dead, so do it again." : ""}`;
-    },
+    run: () => requeueEach(selector),
   });
+}
 
 /** @param {Api["Delivery"]} d */
 export const stateOf = (d) => [stateBadge(d.state), d.availableIn && el("span.muted", ` in ${span(seconds(d.availableIn))}`)];

@@ -35,7 +35,7 @@ export async function queue(query) {
   return () => [
     heading(`Queue ${name}`,
       shown && badge(isUnserved(shown) ? "warn" : "plain", counted(shown.workers, "worker")),
-      shown && requeueAll(`queue ${name}`, shown.counts.dead, { queue: name })),
+      shown && requeueAll(`queue ${name}`, shown.counts, { queue: name })),
     shown && isUnserved(shown) && empty("No live worker serves it. To start one:", `ruche work --as AGENT --queue ${name} -- PROGRAM`),
     !shown && el("p.notice.warn", "No queue of this name is in use, as far as you may see."),
     deliveries(shown?.counts),
@@ -48,7 +48,8 @@ export async function job(query) {
   const [{ job: shown }, deliveries] = await Promise.all([ask("GetJob", { job: name, sender }), byState(query, { job: name, agent: sender })]);
   return () => [
     heading(`Job ${name}`, el("span", "from ", who(sender)), shown?.settled && badge("plain", "settled"),
-      shown && requeueAll(`job ${name}`, shown.counts.dead, { job: name, sender })),
+      shown?.open && badge("warn", "still being submitted"), Number(shown?.purged) > 0 && badge("plain", `${number(shown?.purged ?? 0)} purged`),
+      shown && requeueAll(`job ${name}`, shown.counts, { job: name, sender })),
     deliveries(shown?.counts),
   ];
 }
