@@ -40,6 +40,8 @@ func TestTheOperationsManualTakesAClusterThroughItsLife(t *testing.T) {
 		}
 	}
 	d.followUnderLoad("Shrinking")
+	d.followUnderLoad("Setting limits")
+	d.followUnderLoad("Removing things")
 	backedUp := d.acknowledged()
 	d.followUnderLoad("Backing up")
 	d.checkKeys(d.acknowledged())
