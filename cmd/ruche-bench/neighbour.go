@@ -39,6 +39,7 @@ var heavyCases = []heavyCase{
 	{"cancel", "Cancel a queue of %s", 800_000, (*heavyRun).cancelQueue},
 	{"remove", "Remove a swarm with %s messages", 800_000, (*heavyRun).removeSwarm},
 	{"drop", "Retention drops a job of %s", 800_000, (*heavyRun).dropJob},
+	{"purge", "Purge a job of %s", 800_000, (*heavyRun).purgeJob},
 	{"requeue", "Fail, requeue and complete a task with %s dependants", 100_000, (*heavyRun).requeue},
 	{"lease", "Take over and close a lease with %s holdings", 10_000, (*heavyRun).takeOverLease},
 	{"broadcasts", "%s callers each send to 10,000 agents", 50, (*heavyRun).broadcast},

@@ -165,6 +165,17 @@ func (h *heavyRun) dropJob(ctx context.Context) error {
 	})
 }
 
+func (h *heavyRun) purgeJob(ctx context.Context) error {
+	return h.endJob(ctx, func() error {
+		reply, err := h.spare.Purge(ctx, &api.PurgeRequest{Job: heavyJob})
+		if err != nil {
+			return err
+		}
+		gone, err := h.isJobGone(ctx)
+		return cmp.Or(err, expect("the count purged", int(reply.Purged), h.size), expect("whether the job is gone", gone, true))
+	})
+}
+
 func (h *heavyRun) requeue(ctx context.Context) error {
 	root, err := h.spare.Send(ctx, &api.SendRequest{To: []string{"queue:root"}, Job: heavyJob})
 	if err != nil {
