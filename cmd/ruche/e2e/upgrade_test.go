@@ -139,9 +139,9 @@ func (u *upgrade) checkLevel2IsOff() {
 		if reason := api.ReasonOf(err); reason != api.ReasonUnavailableOperation && reason != api.ReasonInvalid {
 			u.t.Errorf("at level 1, a Put with discardOnConflict through %s gave %v", n.name, err)
 		}
-	}
-	if level := u.status().Level; level != 1 {
-		u.t.Fatalf("the cluster went to level %d by itself", level)
+		if level := u.status(n).Level; level != 1 {
+			u.t.Fatalf("%s says that the cluster went to level %d by itself", n.name, level)
+		}
 	}
 }
 
