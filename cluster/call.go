@@ -4,122 +4,79 @@ import (
 	"context"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
-
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm"
 )
-
-// Reply is an operation's encoded response, or its refusal.
-type Reply struct {
-	Response []byte
-	Err      *api.Error
-}
 
 // call is a request on its way through the proposer.
 type call struct {
 	*fsm.Request
 	ctx  context.Context
 	done func(Reply)
+	// swarm is "" if the caller is not known.
+	swarm string
+	// backlog is where the call last queued.
+	backlog *backlog
 	// until is when the call's wait ends; zero if it does not wait.
 	until time.Time
 	// reserved admits it to the renewals' lane.
 	reserved bool
 	// audit makes every replica take a digest after the call's entry.
 	audit bool
+	// claimTicket is the place in line of a Claim that has waited.
+	claimTicket uint64
 	parking
 }
 
 // Submit hands a request to this node if it is the coordinator, and reports
 // whether it is. If so, done is called once, perhaps before Submit returns; it
 // must not block. Ending ctx stops a wait, but not a command already proposed.
+//
+// The request takes its turn with those of callers whose swarm is not known.
 func (n *Node) Submit(ctx context.Context, request *fsm.Request, done func(Reply)) bool {
+	encode := func(reply Reply) { done(reply.Encoded()) }
+	return n.submit(&call{Request: request, ctx: ctx, done: encode, reserved: n.Reserves(request)})
+}
+
+// SubmitIn is Submit for a request whose swarm is known, from SwarmOf. It never waits for an entry that
+// is being applied, and it leaves a large reply for the caller to encode.
+func (n *Node) SubmitIn(ctx context.Context, swarm string, request *fsm.Request, done func(Reply)) bool {
+	return n.submit(&call{Request: request, ctx: ctx, done: done, swarm: swarm, reserved: IsRenewal(swarm, request)})
+}
+
+func (n *Node) submit(c *call) bool {
 	p := n.proposer.Load()
 	if p == nil {
 		return false
 	}
-	if chore := n.chore(request.Operation); chore != nil {
-		go func() { done(chore(ctx, request)) }()
+	if chore := n.chore(c.Operation); chore != nil {
+		go func() { c.done(chore(c.ctx, c.Request)) }()
 		return true
 	}
-	c := &call{Request: request, ctx: ctx, done: done, reserved: n.Reserves(request)}
-	if request.Wait > 0 {
-		c.until = time.Now().Add(request.Wait)
+	if c.Wait > 0 {
+		c.until = time.Now().Add(c.Wait)
 	}
 	if refusal := p.queue.add(c); refusal != nil {
-		done(Reply{Err: refusal})
+		c.done(Reply{Err: refusal})
 	}
 	return true
 }
 
-// Shed refuses a call that there is no room for, before any work is spent on decoding it.
-func (n *Node) Shed(operation string) *api.Error {
-	if p := n.proposer.Load(); p != nil && p.queue.isFull() && fsm.IsOrdinary(operation) {
+// Shed refuses a call that its swarm has no room for, before any work is spent on decoding it.
+func (n *Node) Shed(swarm, operation string) *api.Error {
+	if p := n.proposer.Load(); p != nil && p.queue.isFull(swarm) && fsm.IsOrdinary(operation) {
 		return overloaded()
 	}
 	return nil
 }
 
-// Reserves reports whether a request may use the room kept for renewals, which
+// IsRenewal reports whether a request from a swarm may use the room kept for renewals, which
 // strangers and padded requests must not fill.
-func (n *Node) Reserves(request *fsm.Request) (reserved bool) {
-	if request.Renewal && request.Bytes <= maxRenewalBytes {
-		n.replica.read(func(m fsm.Machine) { reserved = m.Admit(request) == nil })
-	}
-	return reserved
+func IsRenewal(swarm string, request *fsm.Request) bool {
+	return request.Renewal && request.Bytes <= maxRenewalBytes && swarm != ""
 }
 
-// Answer replies from this node's own state where that is right on any replica:
-// to a stale read, and to a request from an epoch that has ended.
-func (n *Node) Answer(request *fsm.Request) (reply Reply, answered bool) {
-	var now fsm.Time
-	if request.Stale {
-		// A token that has ended by either clock is left to the coordinator.
-		now.WallMs = max(n.wallMs(), time.Now().UnixMilli())
-	}
-	n.replica.read(func(m fsm.Machine) {
-		header := m.Header()
-		var result fsm.Result
-		switch {
-		case header.ClusterId == "":
-		case request.Stale:
-			// A token that is new to this replica may be known to the coordinator.
-			result = m.Read(request, now, false)
-			answered = result.Err.GetReason() != api.ReasonUnauthenticated
-		default:
-			result.Err = m.Screen(request)
-			answered = result.Err != nil
-		}
-		if answered {
-			reply = newHeading(header).reply(result)
-		}
-	})
-	return reply, answered
-}
-
-// heading is a header, encoded once for all the replies of a batch.
-type heading struct {
-	header *api.Header
-	field  []byte
-}
-
-func newHeading(header *api.Header) heading {
-	// A header holds only text that the state machine has checked, so it encodes.
-	data, _ := proto.Marshal(header)
-	return heading{header, protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), data)}
-}
-
-// reply relies on the header being field 1 of every response.
-func (h heading) reply(result fsm.Result) Reply {
-	if result.Replayed || result.Lost != nil {
-		own := proto.CloneOf(h.header)
-		own.Replayed, own.Lost = result.Replayed, result.Lost
-		h = newHeading(own)
-	}
-	if result.Err != nil {
-		result.Err.Header = h.header
-		return Reply{Err: result.Err}
-	}
-	return Reply{Response: result.Reply.AppendTo(append(make([]byte, 0, len(h.field)+result.Reply.Size()), h.field...))}
+// Reserves is IsRenewal for a request whose swarm is not known yet.
+func (n *Node) Reserves(request *fsm.Request) bool {
+	return request.Renewal && IsRenewal(n.swarmOfRequest(request), request)
 }

@@ -34,8 +34,11 @@ func (n *Node) ask(ctx context.Context, c *call) Reply {
 	}
 	replies := make(chan Reply, 1)
 	// These calls are few, and an operator needs them most when the other lane is full.
-	c.ctx, c.done = ctx, func(reply Reply) { replies <- reply }
-	n.replica.read(func(m fsm.Machine) { c.reserved = c.Bytes <= maxRenewalBytes && m.Admit(c.Request) == nil })
+	c.ctx, c.done = ctx, func(reply Reply) { replies <- reply.Encoded() }
+	n.replica.read(func(m fsm.Machine) {
+		c.swarm = m.SwarmOf(c.Request)
+		c.reserved = c.Bytes <= maxRenewalBytes && m.Admit(c.Request) == nil
+	})
 	if refusal := p.queue.add(c); refusal != nil {
 		return Reply{Err: refusal}
 	}
@@ -44,15 +47,19 @@ func (n *Node) ask(ctx context.Context, c *call) Reply {
 
 // askOwn is ask for a request that this node makes.
 func (n *Node) askOwn(ctx context.Context, operation string, message proto.Message, audit bool) *api.Error {
-	payload, err := proto.Marshal(message)
-	if err != nil {
-		return refuse.Invalid("%v", err)
-	}
-	request, refusal := fsm.Prepare(operation, fsm.MemberCredential(n.id), payload)
+	request, refusal := n.prepareOwn(operation, message)
 	if refusal != nil {
 		return refusal
 	}
 	return n.ask(ctx, &call{Request: request, audit: audit}).Err
+}
+
+func (n *Node) prepareOwn(operation string, message proto.Message) (*fsm.Request, *api.Error) {
+	payload, err := proto.Marshal(message)
+	if err != nil {
+		return nil, refuse.Invalid("%v", err)
+	}
+	return fsm.Prepare(operation, fsm.MemberCredential(n.id), payload)
 }
 
 // amend lets complete add to the state machine's reply, unless that is a refusal.

@@ -26,7 +26,7 @@ func TestLingerWaitsOnlyForACrowdThatComesStraightBack(t *testing.T) {
 				held time.Duration
 			)
 			for range entries {
-				q := &queue{}
+				q := newQueue(nil)
 				l.plan(test.answered, 0, took)
 				time.AfterFunc(test.after, func() {
 					for range test.returning {

@@ -22,6 +22,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/fair"
 	"github.com/ruchehq/ruche/internal/sleep"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -79,6 +80,10 @@ type Node struct {
 	holdback holdback
 	auditor  auditor
 	metrics  *metrics
+	callers  callers
+	// replies counts what callers have yet to be sent.
+	replies    *fair.Budget
+	staleReads *queue
 	// changing is held over each change to Raft's configuration.
 	changing sync.Mutex
 	// diskLow is about this node's disk. While cramped is set, too few have room for new data.
@@ -102,6 +107,8 @@ var errClosed = errors.New("the node is closed")
 // Open starts a node on its folder. It never creates a cluster.
 func Open(config Config) (*Node, error) {
 	n := &Node{id: config.Self.Id, config: config, log: config.Logger, metrics: newMetrics()}
+	n.replies = fair.NewBudget(maxReplyBytes)
+	n.staleReads = newQueue(n.replies)
 	if n.log == nil {
 		n.log = hclog.NewNullLogger()
 	}
@@ -132,6 +139,7 @@ func Open(config Config) (*Node, error) {
 	})
 	n.running.Go(func() { n.peers.marks.keepSaved(n.ctx, &n.storage.facts, n.IsRemoved) })
 	n.running.Go(n.lead)
+	n.running.Go(n.serveStaleReads)
 	n.running.Go(n.takeSnapshots)
 	n.running.Go(n.callRoll)
 	n.running.Go(n.watchLeader)

@@ -1,55 +1,21 @@
 package cluster
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/fair"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
 const (
-	// callBytes is charged for each call, so that a bound on bytes is one on calls too.
-	callBytes = 256
 	// maxBatchBytes is where an entry is cut. Its last command may take it past that.
 	maxBatchBytes = 1 << 20
-	// The bounds on each lane: some 30,000 small calls, or a few dozen of the largest.
-	maxLaneBytes = 32 << 20
-	maxLaneCalls = 1 << 15
 	// maxRenewalBytes is many times what a renewal needs.
 	maxRenewalBytes = 4 << 10
 )
-
-func (c *call) bytes() int {
-	return callBytes + c.Bytes
-}
-
-// lane is a bounded list of calls, first in, first out.
-type lane struct {
-	calls []*call
-	bytes int
-}
-
-// moveTo fills a batch that already holds the given bytes.
-func (l *lane) moveTo(batch []*call, bytes int) ([]*call, int) {
-	count := 0
-	for ; count < len(l.calls) && bytes < maxBatchBytes; count++ {
-		bytes += l.calls[count].bytes()
-		l.bytes -= l.calls[count].bytes()
-	}
-	batch = append(batch, l.calls[:count]...)
-	clear(l.calls[:count])
-	l.calls = l.calls[count:]
-	return batch, bytes
-}
-
-func (l *lane) isFull() bool {
-	return l.bytes >= maxLaneBytes || len(l.calls) >= maxLaneCalls
-}
-
-func (l *lane) add(c *call) {
-	l.calls = append(l.calls, c)
-	l.bytes += c.bytes()
-}
 
 // queue holds the calls that wait for the next batch. Renewals have a lane of
 // their own and go first, so that overload costs nobody a lease.
@@ -67,44 +33,90 @@ type queue struct {
 	reached chan struct{}
 }
 
+func newQueue(replies *fair.Budget) *queue {
+	return &queue{filled: make(chan struct{}, 1), renewals: newLane(nil), others: newLane(replies)}
+}
+
 func noCoordinator() *api.Error {
 	return refuse.With(api.ReasonNoCoordinator, "this node stopped coordinating before it got to the request; try again")
 }
 
 func overloaded() *api.Error {
-	return refuse.With(api.ReasonOverloaded, "the coordinator has too many calls waiting; try again after a pause")
+	return refuse.With(api.ReasonOverloaded, "this swarm has too many calls waiting; try again after a pause")
 }
 
+func callCancelled() *api.Error {
+	return refuse.With(api.ReasonCallCancelled, "the caller stopped waiting, and nothing was done")
+}
+
+func (q *queue) laneOf(c *call) *lane {
+	if c.reserved {
+		return &q.renewals
+	}
+	return &q.others
+}
+
+// add queues a new call, if its swarm has room.
 func (q *queue) add(c *call) *api.Error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	lane := &q.others
-	if c.reserved {
-		lane = &q.renewals
-	}
+	lane := q.laneOf(c)
 	switch {
 	case q.closed:
 		return noCoordinator()
-	case lane.isFull():
+	case !lane.room.TryAdd(c.swarm, c.queuedBytes()):
 		return overloaded()
 	}
-	if lane.add(c); len(lane.calls) == 1 {
+	b := lane.enter(c)
+	b.fresh = append(b.fresh, c)
+	if len(b.fresh) == 1 {
 		q.signal()
 	}
 	q.checkReached()
 	return nil
 }
 
-func (q *queue) isFull() bool {
+// addWoken queues a call ahead of its swarm's new ones. It needs no room, since it had some while it was parked.
+func (q *queue) addWoken(c *call) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.others.isFull()
+	b := q.laneOf(c).enter(c)
+	b.woken = append(b.woken, c)
+	q.signal()
+}
+
+// putBack returns calls that were taken and did not run to the head of their swarms' backlogs, in order.
+func (q *queue) putBack(calls []*call) {
+	if len(calls) == 0 {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	returned := map[*backlog][]*call{}
+	for _, c := range calls {
+		b := q.laneOf(c).enter(c)
+		returned[b] = append(returned[b], c)
+	}
+	for b, first := range returned {
+		b.deferred = append(first, b.deferred...)
+	}
+	q.signal()
+}
+
+func (q *queue) isFull(swarm string) bool {
+	return !q.others.room.HasRoom(swarm)
+}
+
+func (q *queue) hasRenewals() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.renewals.calls > 0
 }
 
 func (q *queue) length() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.renewals.calls) + len(q.others.calls)
+	return q.renewals.calls + q.others.calls
 }
 
 // reaches returns a channel that is closed once so many calls wait, or enough to fill an entry.
@@ -118,7 +130,7 @@ func (q *queue) reaches(count int) <-chan struct{} {
 }
 
 func (q *queue) checkReached() {
-	if q.reached != nil && (len(q.renewals.calls)+len(q.others.calls) >= q.wanted || q.others.bytes >= maxBatchBytes/2) {
+	if q.reached != nil && (q.renewals.calls+q.others.calls >= q.wanted || q.others.bytes >= maxBatchBytes/2) {
 		close(q.reached)
 		q.reached = nil
 	}
@@ -139,18 +151,20 @@ func (q *queue) takeNudged() []*call {
 	return nudged
 }
 
-// take returns the next batch. Waits that became ready go before newcomers.
-func (q *queue) take(woken *lane) []*call {
+// take returns the next batch: as many calls as an entry is likely to have the budget for.
+func (q *queue) take(onlyRenewals bool) []*call {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	batch, _ := q.renewals.moveTo(nil, 0)
-	// Renewals do not count against the rest, which a flood of them would starve.
-	batch, bytes := woken.moveTo(batch, 0)
-	batch, _ = q.others.moveTo(batch, min(bytes, maxBatchBytes/2))
-	if len(q.renewals.calls)+len(woken.calls)+len(q.others.calls) > 0 {
+	// Renewals get half of the budget at most, or a flood of them would starve the rest.
+	const half = fsm.EntryBudget / 2
+	left := allowance{maxBatchBytes, half}
+	batch := q.renewals.take(nil, &left, q.signal)
+	if onlyRenewals {
 		q.signal()
+		return batch
 	}
-	return batch
+	left = allowance{maxBatchBytes, half + max(left.cost, 0)}
+	return q.others.take(batch, &left, q.signal)
 }
 
 // close returns the calls that will now never be proposed.
@@ -158,7 +172,7 @@ func (q *queue) close() []*call {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
-	return append(q.renewals.calls, q.others.calls...)
+	return slices.Concat(q.renewals.all(), q.others.all())
 }
 
 func (q *queue) signal() {

@@ -11,10 +11,11 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/fair"
 )
 
-// maxParkedBytes bounds the calls that wait: some 200,000 of the usual size.
-const maxParkedBytes = 64 << 20
+// maxParkedBytes bounds the calls that wait. One swarm can have two thirds: some 200,000 of the usual size.
+const maxParkedBytes = 96 << 20
 
 // parking is a call's place among those that wait.
 type parking struct {
@@ -33,24 +34,25 @@ type waits struct {
 	// rationed lists topics that woke only some of their waiters. Those may fail
 	// or leave without taking anything, so the supply is checked again after each batch.
 	rationed   []fsm.Topic
-	bytes      int
+	room       *fair.Budget
 	lastTicket uint64
 }
 
-// park reports false if there is no room. nudge is called, from another
+func newWaits() waits {
+	return waits{byTopic: map[fsm.Topic]*btree.Map[uint64, *call]{}, room: fair.NewBudget(maxParkedBytes)}
+}
+
+// park reports false if the call's swarm has no room. nudge is called, from another
 // goroutine, when the call's wait or context ends.
 func (w *waits) park(c *call, topics []fsm.Topic, nudge func(*call)) bool {
-	if w.bytes >= maxParkedBytes {
+	if !w.room.TryAdd(c.swarm, c.bytes()) {
 		return false
-	}
-	if w.byTopic == nil {
-		w.byTopic = map[fsm.Topic]*btree.Map[uint64, *call]{}
 	}
 	if c.ticket == 0 {
 		w.lastTicket++
 		c.ticket = w.lastTicket
 	}
-	c.topics, w.bytes = topics, w.bytes+c.bytes()
+	c.topics = topics
 	for _, topic := range topics {
 		if w.byTopic[topic] == nil {
 			w.byTopic[topic] = &btree.Map[uint64, *call]{}
@@ -74,7 +76,8 @@ func (w *waits) unpark(c *call) bool {
 	}
 	c.timer.Stop()
 	c.unhook()
-	c.topics, w.bytes = nil, w.bytes-c.bytes()
+	c.topics = nil
+	w.room.Remove(c.swarm, c.bytes())
 	return true
 }
 

@@ -10,7 +10,7 @@ import (
 
 func TestWorkWakesOnlyAsManyAsItCanServeUntilItIsTaken(t *testing.T) {
 	var (
-		w      waits
+		w      = newWaits()
 		calls  []*call
 		topics = []fsm.Topic{{}}
 	)
@@ -34,7 +34,7 @@ func TestWorkWakesOnlyAsManyAsItCanServeUntilItIsTaken(t *testing.T) {
 			t.Fatalf("step %d woke %d calls, or the wrong ones", i, len(woken))
 		}
 	}
-	if w.bytes != 0 || len(w.byTopic) != 0 || len(w.rationed) != 0 {
+	if w.room.Held() != 0 || len(w.byTopic) != 0 || len(w.rationed) != 0 {
 		t.Fatalf("left behind: %+v", w)
 	}
 }

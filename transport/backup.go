@@ -12,6 +12,8 @@ import (
 
 const (
 	backupPieceBytes = 256 << 10
+	// maxBackups bounds those that a node sends at once. Each keeps in memory whatever the state has dropped since it began.
+	maxBackups = 2
 	// catchUpLimit is how long a follower has to reach the coordinator's entry.
 	catchUpLimit = 10 * time.Second
 )
@@ -21,6 +23,11 @@ func (r *router) backup(ctx context.Context, credential []byte, req *api.BackupR
 	first := &api.BackupResponse{}
 	if refusal := r.invoke(ctx, "Backup", credential, req, first); refusal != nil {
 		return r.wrap(refusal)
+	}
+	defer r.backups.Add(-1)
+	if r.backups.Add(1) > maxBackups {
+		return r.wrap(refuse.With(api.ReasonOverloaded,
+			"this node is already sending %d backups; try again when one has ended, or ask another node", maxBackups))
 	}
 	bounded, cancel := context.WithTimeout(ctx, catchUpLimit)
 	defer cancel()

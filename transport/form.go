@@ -74,7 +74,9 @@ func checkForm(req *http.Request) *api.Error {
 // oneMessage passes on only a request whose body is one whole message within the limit.
 func (r *router) oneMessage(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		body, refusal := readMessage(req)
+		var room hold
+		defer room.release()
+		body, refusal := r.readMessage(req, &room)
 		if refusal != nil {
 			r.refuseHTTP(w, req, refusal)
 			return
@@ -87,20 +89,50 @@ func (r *router) oneMessage(next http.Handler) http.Handler {
 }
 
 // readMessage refuses an oversized request at once if it declares its length, or else as soon as it shows.
-func readMessage(req *http.Request) ([]byte, *api.Error) {
+// A large one needs room, and is refused without it: to wait would hold up the other requests on its connection.
+func (r *router) readMessage(req *http.Request, room *hold) ([]byte, *api.Error) {
 	const limit = wire.MaxRequestBytes + envelopeBytes
 	if req.ContentLength > limit {
 		return nil, wire.RequestTooLarge()
 	}
-	body, err := io.ReadAll(io.LimitReader(req.Body, limit+1))
-	switch kind := req.Header.Get("Content-Type"); {
+	kind := req.Header.Get("Content-Type")
+	enveloped := kind != "application/json" && kind != "application/proto"
+	source := io.LimitReader(req.Body, limit+1)
+	body, err := io.ReadAll(io.LimitReader(source, largeRequestBytes))
+	if len(body) == largeRequestBytes && err == nil {
+		size := int64(limit)
+		if req.ContentLength > 0 {
+			size = req.ContentLength
+		} else if enveloped {
+			size = min(envelopeBytes+int64(binary.BigEndian.Uint32(body[1:])), limit)
+		}
+		swarm := r.node.SwarmOf(credentialOf(req.Header), "")
+		if !r.bodies.TryAdd(swarm, int(size)) {
+			// A caller that is still sending might not see the refusal.
+			_, _ = io.Copy(io.Discard, source)
+			return nil, tooManyLargeRequests()
+		}
+		*room = hold{r.bodies, swarm, int(size)}
+		body, err = readRest(body, source, size)
+	}
+	switch {
 	case len(body) > limit:
 		return nil, wire.RequestTooLarge()
 	case err != nil:
 		return nil, refuse.Invalid("the body broke off (%v); send it again", err)
-	case kind == "application/json", kind == "application/proto":
+	case !enveloped:
 	case len(body) < envelopeBytes, body[0] != 0, binary.BigEndian.Uint32(body[1:]) != uint32(len(body)-envelopeBytes):
 		return nil, refuse.Invalid("the body is not one whole %s message; send a zero byte, its length in four bytes, then the message", kind)
 	}
 	return body, nil
+}
+
+// readRest keeps up to one byte more than a body should have, which is enough to show that it is too long.
+func readRest(start []byte, source io.Reader, size int64) ([]byte, error) {
+	rest, err := io.ReadAll(io.LimitReader(source, size+1-int64(len(start))))
+	return append(start, rest...), err
+}
+
+func tooManyLargeRequests() *api.Error {
+	return refuse.With(api.ReasonOverloaded, "this node is receiving too many large requests from the swarm; try again after a pause")
 }

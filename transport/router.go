@@ -19,9 +19,6 @@ const (
 	// that callers without retries ride out an election.
 	electionGrace = 2 * time.Second
 	electionPoll  = 10 * time.Millisecond
-	// maxRelayedBytes bounds the calls that this node holds for the coordinator. Renewals may use a quarter more.
-	maxRelayedBytes = 64 << 20
-	relayedBytes    = 512
 )
 
 // router takes each call to where it can be answered.
@@ -29,8 +26,10 @@ type router struct {
 	node     *cluster.Node
 	peers    *Peers
 	upstream *upstream
-	relayed  atomic.Int64
 	patience time.Duration
+	budgets
+	// backups counts those that are being sent.
+	backups atomic.Int32
 
 	// A node that is stopping hands over the lead, then stops serving, then waits for what is unanswered.
 	stopping    atomic.Bool
@@ -46,38 +45,44 @@ type inbound struct {
 	payload    []byte
 	// forwarded is set if another node sent it, and it must go no further.
 	forwarded bool
+
+	// dispatch fills in the rest. swarm is "" if this node does not know the caller. epoch is the one that the request names.
+	swarm   string
+	epoch   uint64
+	renewal bool
 }
 
 func newRouter(ctx context.Context, config Config) *router {
 	r := &router{
 		node: config.Node, peers: config.Peers, upstream: &upstream{node: config.Node, peers: config.Peers},
-		patience: cmp.Or(config.Patience, defaultPatience),
+		patience: cmp.Or(config.Patience, defaultPatience), budgets: newBudgets(config.Node.Replies()),
 	}
 	r.serving, r.stopServing = context.WithCancel(ctx)
 	go r.upstream.follow(ctx)
 	return r
 }
 
-// dispatch calls done once, perhaps before it returns; done must not block.
-// Whatever done gets without a header never reached the state machine.
-func (r *router) dispatch(ctx context.Context, in inbound, done func(cluster.Reply)) {
-	if refusal := r.node.Shed(in.operation); refusal != nil {
-		done(cluster.Reply{Err: refusal})
-		return
+// dispatch calls answer once, perhaps before it returns; answer must not block.
+// Whatever it gets without a header never reached the state machine.
+func (r *router) dispatch(ctx context.Context, in inbound, answer func(outgoing)) {
+	named, epoch := peekMeta(in.payload)
+	in.swarm, in.epoch = r.node.SwarmOf(in.credential, named), epoch
+	var request *fsm.Request
+	refusal := r.node.Shed(in.swarm, in.operation)
+	if refusal == nil {
+		request, refusal = fsm.Prepare(in.operation, in.credential, in.payload)
 	}
-	request, refusal := fsm.Prepare(in.operation, in.credential, in.payload)
 	if refusal != nil {
-		done(cluster.Reply{Err: refusal})
+		answer(r.holdReply(in, cluster.Reply{Err: refusal}))
 		return
 	}
-	ctx, done = r.count(ctx, request.Wait > 0, done)
+	in.renewal = cluster.IsRenewal(in.swarm, request)
+	ctx, done := r.count(ctx, request.Wait > 0, r.holding(in, named, answer))
 	switch {
 	case r.serving.Err() != nil:
 		done(cluster.Reply{Err: stoppingRefusal()})
 	case in.forwarded:
-		if !r.serveHere(ctx, request, done) {
-			done(cluster.Reply{Err: noCoordinator()})
-		}
+		r.serveHere(ctx, in, request, done, func() { done(cluster.Reply{Err: noCoordinator()}) })
 	case in.operation == "GetStatus":
 		r.route(ctx, in, request, r.orOwnStatus(request, done))
 	default:
@@ -85,19 +90,29 @@ func (r *router) dispatch(ctx context.Context, in inbound, done func(cluster.Rep
 	}
 }
 
+// holding returns the done that counts a call's reply, and passes it on.
+func (r *router) holding(in inbound, named string, answer func(outgoing)) func(cluster.Reply) {
+	// The payload may be large, and is not needed for this.
+	in.payload = nil
+	return func(reply cluster.Reply) {
+		if in.swarm != "" && reply.Err.GetReason() == api.ReasonUnauthenticated {
+			r.node.ForgetCaller(in.credential, named)
+		}
+		answer(r.holdReply(in, reply))
+	}
+}
+
 // route takes a client's call to the coordinator, and follows the lead if this node gives it up.
 func (r *router) route(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply)) {
-	served := r.serveHere(ctx, request, func(reply cluster.Reply) {
+	relay := func() { r.relay(ctx, in, request, done) }
+	r.serveHere(ctx, in, request, func(reply cluster.Reply) {
 		// A wait would start again from the beginning.
 		if reply.Err.GetReason() == api.ReasonNoCoordinator && request.Wait == 0 {
-			r.relay(ctx, in, request, done)
+			relay()
 		} else {
 			done(reply)
 		}
-	})
-	if !served {
-		r.relay(ctx, in, request, done)
-	}
+	}, relay)
 }
 
 // orOwnStatus gives this node's view if the coordinator's cannot be had.
@@ -116,15 +131,37 @@ func (r *router) orOwnStatus(request *fsm.Request, done func(cluster.Reply)) fun
 	}
 }
 
-func (r *router) serveHere(ctx context.Context, request *fsm.Request, done func(cluster.Reply)) bool {
-	if !request.Stale && r.node.Submit(ctx, request, done) {
-		return true
+// serveHere calls done if this node can answer the call, and otherwise pass. For a caller
+// that it knows, it does not wait for an entry that is being applied, unless the call's epoch has ended.
+func (r *router) serveHere(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply), pass func()) {
+	if request.Stale {
+		r.node.ReadStale(ctx, in.swarm, request, func(reply cluster.Reply, answered bool) {
+			if answered {
+				done(reply)
+			} else if !r.submit(ctx, in, request, done) {
+				pass()
+			}
+		})
+		return
 	}
-	if reply, answered := r.node.Answer(request); answered {
-		done(reply)
-		return true
+	if r.submit(ctx, in, request, done) {
+		return
 	}
-	return request.Stale && r.node.Submit(ctx, request, done)
+	if in.epoch != 0 && in.epoch < r.node.Header().Epoch {
+		if reply, answered := r.node.Answer(request); answered {
+			done(reply)
+			return
+		}
+	}
+	pass()
+}
+
+func (r *router) submit(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply)) bool {
+	if in.swarm == "" {
+		// The token may have reached this node's state since, and a renewal then needs its lane.
+		return r.node.Submit(ctx, request, done)
+	}
+	return r.node.SubmitIn(ctx, in.swarm, request, done)
 }
 
 func noCoordinator() *api.Error {
@@ -134,18 +171,18 @@ func noCoordinator() *api.Error {
 
 // relay holds a call until the coordinator, whoever that comes to be, has answered it.
 func (r *router) relay(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply)) {
-	bytes, limit := int64(relayedBytes+len(in.payload)), int64(maxRelayedBytes)
-	if r.node.Reserves(request) {
-		limit += limit / 4
+	room := hold{r.relayed, in.swarm, itemBytes + len(in.payload)}
+	if in.renewal {
+		room.budget = r.relayedRenewals
+	}
+	if !room.budget.TryAdd(room.owner, room.bytes) {
+		done(cluster.Reply{Err: refuse.With(api.ReasonOverloaded,
+			"this node holds too many of the swarm's calls for the coordinator; try again after a pause")})
+		return
 	}
 	release := func(reply cluster.Reply) {
-		r.relayed.Add(-bytes)
+		room.release()
 		done(reply)
-	}
-	if r.relayed.Add(bytes) > limit {
-		release(cluster.Reply{Err: refuse.With(api.ReasonOverloaded,
-			"this node holds too many calls for the coordinator; try again after a pause")})
-		return
 	}
 	giveUp := time.Now().Add(electionGrace)
 	var try func()
@@ -155,11 +192,7 @@ func (r *router) relay(ctx context.Context, in inbound, request *fsm.Request, do
 			reply.Err = noCoordinator()
 		}
 		if reply.Err.GetReason() == api.ReasonNoCoordinator && ctx.Err() == nil && time.Now().Before(giveUp) {
-			time.AfterFunc(electionPoll, func() {
-				if !r.serveHere(ctx, request, release) {
-					try()
-				}
-			})
+			time.AfterFunc(electionPoll, func() { r.serveHere(ctx, in, request, release, try) })
 			return
 		}
 		release(reply)
@@ -168,29 +201,43 @@ func (r *router) relay(ctx context.Context, in inbound, request *fsm.Request, do
 	try()
 }
 
-// call dispatches and waits.
-func (r *router) call(ctx context.Context, in inbound) cluster.Reply {
-	replies := make(chan cluster.Reply, 1)
-	r.dispatch(ctx, in, func(reply cluster.Reply) { replies <- reply })
+// call dispatches, and waits until the reply is encoded and there is room for so many copies of it.
+func (r *router) call(ctx context.Context, in inbound, copies int) outgoing {
+	replies := make(chan outgoing, 1)
+	r.dispatch(ctx, in, func(reply outgoing) { replies <- reply })
 	select {
 	case reply := <-replies:
-		return reply
+		if r.awaitEncoding(ctx, &reply, copies) == nil {
+			return reply
+		}
+		reply.release()
 	case <-ctx.Done():
-		return cluster.Reply{Err: refuse.Unknown("the caller's deadline passed")}
+		go func() {
+			late := <-replies
+			late.release()
+		}()
 	}
+	return outgoing{Reply: cluster.Reply{Err: refuse.Unknown("the caller's deadline passed")}}
 }
 
-// invoke is call for this package's own requests.
+// invoke is call for this package's own requests, whose replies are small.
 func (r *router) invoke(ctx context.Context, operation string, credential []byte, request, response proto.Message) *api.Error {
+	reply := r.fetch(ctx, operation, credential, request, response)
+	reply.release()
+	return reply.Err
+}
+
+// fetch is invoke for a response that may be large. It counts until the result is released.
+func (r *router) fetch(ctx context.Context, operation string, credential []byte, request, response proto.Message) outgoing {
 	payload, err := proto.Marshal(request)
 	if err != nil {
-		return refuse.Invalid("%v", err)
+		return outgoing{Reply: cluster.Reply{Err: refuse.Invalid("%v", err)}}
 	}
-	reply := r.call(ctx, inbound{operation: operation, credential: credential, payload: payload})
+	reply := r.call(ctx, inbound{operation: operation, credential: credential, payload: payload}, decodedCopies)
 	if reply.Err == nil && proto.Unmarshal(reply.Response, response) != nil {
-		return refuse.Unknown("the coordinator's reply cannot be read")
+		reply.Err = refuse.Unknown("the coordinator's reply cannot be read")
 	}
-	return reply.Err
+	return reply
 }
 
 // withHeader gives a refusal this node's header, if it has none.

@@ -86,13 +86,22 @@ func credentialOf(header http.Header) []byte {
 	return secret.Hash(token)
 }
 
+// replyKey finds, in a context, where a unary call keeps its reply until Connect has written it.
+type replyKey struct{}
+
 func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler {
 	serve := func(ctx context.Context, req *connect.Request[received]) (*connect.Response[encoded], error) {
 		payload, refusal := req.Msg.binary(method.Input())
 		if refusal != nil {
 			return nil, r.wrap(refusal)
 		}
-		reply := r.call(ctx, inbound{operation: string(method.Name()), credential: credentialOf(req.Header()), payload: payload})
+		copies := binaryCopies
+		if req.Msg.isJSON {
+			copies = decodedCopies
+		}
+		in := inbound{operation: string(method.Name()), credential: credentialOf(req.Header()), payload: payload}
+		reply := ctx.Value(replyKey{}).(*outgoing)
+		*reply = r.call(ctx, in, copies)
 		if reply.Err != nil {
 			if req.Peer().Protocol == connect.ProtocolGRPC {
 				rpcerror.FitTrailer(reply.Err)
@@ -101,7 +110,12 @@ func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler
 		}
 		return connect.NewResponse(&encoded{reply.Response, method.Output()}), nil
 	}
-	return connect.NewUnaryHandler(wire.Path(method), serve, handlerOptions())
+	handler := connect.NewUnaryHandler(wire.Path(method), serve, handlerOptions())
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		reply := &outgoing{}
+		defer reply.release()
+		handler.ServeHTTP(w, req.WithContext(context.WithValue(req.Context(), replyKey{}, reply)))
+	})
 }
 
 // streamHandler serves an operation that answers one request with many responses.

@@ -26,6 +26,9 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
+// clientWindowBytes is what a client can send on one HTTP/2 connection before the node has room to read it.
+const clientWindowBytes = 256 << 10
+
 // Config is what a node serves, and where.
 type Config struct {
 	Node  *cluster.Node
@@ -58,7 +61,10 @@ func Serve(ctx context.Context, config Config) error {
 		clients:           r.clientRoutes(r.observerRoutes(gauges...)),
 		config.Peers.http: r.peerRoutes(),
 	} {
-		server := newServer(r.bounded(handler), r.patience, config.Logger)
+		server := newServer(r.bounded(handler, listener == clients), r.patience, config.Logger)
+		if listener == clients {
+			server.HTTP2.MaxReceiveBufferPerConnection = clientWindowBytes
+		}
 		defer server.Close()
 		go func() { failed <- server.Serve(listener) }()
 	}
@@ -118,6 +124,9 @@ func newServer(handler http.Handler, patience time.Duration, log hclog.Logger) *
 		ReadHeaderTimeout: patience / 3,
 		IdleTimeout:       4 * patience,
 		MaxHeaderBytes:    64 << 10,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
 		// Waits hold streams open, and pings free those of a client that has vanished.
 		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 4096, SendPingTimeout: patience, WriteByteTimeout: patience},
 		ErrorLog: log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,72 +18,173 @@ const (
 	upstreamTimeout = time.Second
 	// linkGrace lets a leader that has handed over answer the calls that are on their way to it.
 	linkGrace = 250 * time.Millisecond
+	// linkIdle is how long a swarm's link stays open after its last call, which is far longer than any call takes.
+	linkIdle = 10 * time.Minute
 )
 
-// upstream is a follower's one link to the leader.
+// upstream is a follower's way to the leader.
 type upstream struct {
 	node  *cluster.Node
 	peers *Peers
-	link  atomic.Pointer[pipeline.Link]
+	links atomic.Pointer[links]
 }
 
-// follow keeps the link on whoever leads. Closing the old link frees the calls
+// links are the streams to one leader. Renewals have a connection to themselves, which is always read. Each swarm
+// has a stream on a second one. The follower stops reading that stream while the swarm's callers are behind with
+// their replies; the leader then stops running the swarm's calls, and nobody else's.
+type links struct {
+	leader   wire.Peer
+	renewals *pipeline.Link
+	client   *http.Client
+	// ctx ends when the links are closed.
+	ctx   context.Context
+	close context.CancelFunc
+
+	mu     sync.Mutex
+	swarms map[string]*swarmLink
+}
+
+type swarmLink struct {
+	// link is nil while it is being opened, and waiting then holds the calls for it.
+	link    *pipeline.Link
+	waiting []func(*pipeline.Link)
+	usedAt  time.Time
+}
+
+// follow keeps the links on whoever leads. Closing the old ones frees the calls
 // that a frozen or cut-off leader would hold for ever.
 func (u *upstream) follow(ctx context.Context) {
 	ticker := time.NewTicker(leaderPoll)
 	defer ticker.Stop()
-	var linked wire.Peer
+	idle := time.NewTicker(linkIdle)
+	defer idle.Stop()
 	for {
 		leader, known := u.node.Leader()
-		link := u.link.Load()
-		if link != nil && (leader != linked || !link.Open() || ctx.Err() != nil) {
-			u.link.Store(nil)
-			time.AfterFunc(linkGrace, link.Close)
-			link = nil
+		current := u.links.Load()
+		if current != nil && (leader != current.leader || !current.renewals.Open() || ctx.Err() != nil) {
+			u.links.Store(nil)
+			time.AfterFunc(linkGrace, current.close)
+			current = nil
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		if link == nil && known {
-			u.link.Store(u.dial(ctx, leader))
-			linked = leader
+		if current == nil && known {
+			u.links.Store(u.connect(ctx, leader))
 		}
 		select {
 		case <-ticker.C:
+		case <-idle.C:
+			if current != nil {
+				current.closeIdle()
+			}
 		case <-ctx.Done():
 		}
 	}
 }
 
-// dial returns nil on failure, which Raft's own connections will have logged.
-func (u *upstream) dial(ctx context.Context, leader wire.Peer) *pipeline.Link {
+// connect returns nil on failure, which Raft's own connections will have logged.
+func (u *upstream) connect(ctx context.Context, leader wire.Peer) *links {
+	l := &links{leader: leader, swarms: map[string]*swarmLink{}}
+	l.ctx, l.close = context.WithCancel(u.peers.ctx)
+	l.client = u.peers.client(l.ctx, leader)
+	l.renewals = l.dial(ctx, u.peers.client(l.ctx, leader))
+	if l.renewals == nil {
+		l.close()
+		return nil
+	}
+	return l
+}
+
+// dial returns nil on failure. A link breaks when l.ctx ends, since its connection then closes.
+func (l *links) dial(ctx context.Context, client *http.Client) *pipeline.Link {
 	ctx, cancel := context.WithTimeout(ctx, upstreamTimeout)
 	defer cancel()
-	client := u.peers.client(u.peers.ctx, leader)
-	// The connection serves one link, and goes with it.
-	client.Transport.(*http.Transport).DisableKeepAlives = true
-	link, _ := pipeline.Dial(ctx, client, "https://"+leader.Addr, "")
+	link, _ := pipeline.Dial(ctx, client, "https://"+l.leader.Addr, "")
 	return link
 }
 
+// withLink calls use, now or later, with the swarm's link, or with nil if none can be opened.
+func (l *links) withLink(swarm string, use func(*pipeline.Link)) {
+	l.mu.Lock()
+	s := l.swarms[swarm]
+	if s == nil || s.link != nil && !s.link.Open() {
+		s = &swarmLink{}
+		l.swarms[swarm] = s
+		go l.open(swarm, s)
+	}
+	s.usedAt = time.Now()
+	link := s.link
+	if link == nil {
+		s.waiting = append(s.waiting, use)
+	}
+	l.mu.Unlock()
+	if link != nil {
+		use(link)
+	}
+}
+
+// open publishes the link only once no call waits for it, so that calls keep their order.
+func (l *links) open(swarm string, s *swarmLink) {
+	link := l.dial(l.ctx, l.client)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for len(s.waiting) > 0 {
+		waiting := s.waiting
+		s.waiting = nil
+		l.mu.Unlock()
+		for _, use := range waiting {
+			use(link)
+		}
+		l.mu.Lock()
+	}
+	s.link = link
+	if link == nil {
+		delete(l.swarms, swarm)
+	}
+}
+
+func (l *links) closeIdle() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for swarm, s := range l.swarms {
+		if s.link != nil && time.Since(s.usedAt) > linkIdle {
+			delete(l.swarms, swarm)
+			go s.link.Close()
+		}
+	}
+}
+
 func (u *upstream) forward(ctx context.Context, in inbound, waits bool, done func(cluster.Reply)) {
-	link := u.link.Load()
+	l := u.links.Load()
+	switch {
+	case l == nil:
+		done(cluster.Reply{Err: noCoordinator()})
+	case in.renewal:
+		callOver(ctx, l.renewals, in, waits, done)
+	default:
+		l.withLink(in.swarm, func(link *pipeline.Link) {
+			callOver(ctx, link, in, waits, func(reply cluster.Reply) {
+				if !isSmallRefusal(reply) {
+					// This holds up the swarm's link. If the links close meanwhile, the reply is here and goes on anyway.
+					_ = u.node.Replies().Acquire(l.ctx, in.swarm, 0)
+				}
+				done(reply)
+			})
+		})
+	}
+}
+
+// callOver makes a call on a link, which may be nil. If the call waits, ctx must end once it is answered.
+func callOver(ctx context.Context, link *pipeline.Link, in inbound, waits bool, done func(cluster.Reply)) {
 	if link == nil {
 		done(cluster.Reply{Err: noCoordinator()})
 		return
 	}
 	call := &api.PipelineCall{Operation: in.operation, Credential: in.credential, Request: in.payload}
-	if !waits {
-		link.Call(call, func(reply *api.PipelineReply) { done(cluster.Reply{Response: reply.Response, Err: reply.Error}) })
-		return
+	id := link.Call(call, func(reply *api.PipelineReply) { done(cluster.Reply{Response: reply.Response, Err: reply.Error}) })
+	if waits {
+		// A wait must end with its caller, or it would take work for nobody.
+		context.AfterFunc(ctx, func() { link.Cancel(id) })
 	}
-	// A wait must end with its caller, or it would take work for nobody.
-	answered := make(chan *api.PipelineReply, 1)
-	id := link.Call(call, func(reply *api.PipelineReply) { answered <- reply })
-	go func() {
-		unhook := context.AfterFunc(ctx, func() { link.Cancel(id) })
-		reply := <-answered
-		unhook()
-		done(cluster.Reply{Response: reply.Response, Err: reply.Error})
-	}()
 }

@@ -22,7 +22,13 @@ func (r *router) watch(ctx context.Context, credential []byte, req *api.WatchReq
 	poll := &api.ListEventsRequest{Meta: req.Meta, AfterRevision: req.AfterRevision, KeyPrefix: req.KeyPrefix, Limit: 1000}
 	for failures := 0; ; {
 		page := &api.ListEventsResponse{}
-		refusal := r.invoke(ctx, "ListEvents", credential, poll, page)
+		reply := r.fetch(ctx, "ListEvents", credential, poll, page)
+		refusal := reply.Err
+		var err error
+		if refusal == nil {
+			err = send(&api.WatchResponse{Header: page.Header, Events: page.Events, Revision: page.Revision})
+		}
+		reply.release()
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -31,10 +37,9 @@ func (r *router) watch(ctx context.Context, credential []byte, req *api.WatchReq
 			continue
 		case refusal != nil:
 			return r.wrap(refusal)
-		}
-		if err := send(&api.WatchResponse{Header: page.Header, Events: page.Events, Revision: page.Revision}); err != nil {
+		case err != nil:
 			return err
 		}
-		failures, poll.AfterRevision, poll.Wait = 0, &page.Revision, durationpb.New(watchBeat)
+		failures, poll.AfterRevision, poll.Wait = 0, new(page.Revision), durationpb.New(watchBeat)
 	}
 }

@@ -89,7 +89,7 @@ func (l *Link) receive(stream *connect.BidiStreamForClient[api.PipelineRequest, 
 }
 
 // Call sends a call and returns its id. It calls done once, perhaps before it
-// returns; done must not block.
+// returns. While done blocks, the link reads no more replies.
 func (l *Link) Call(call *api.PipelineCall, done func(*api.PipelineReply)) uint64 {
 	l.mu.Lock()
 	if l.pending == nil {
@@ -108,7 +108,10 @@ func (l *Link) Call(call *api.PipelineCall, done func(*api.PipelineReply)) uint6
 
 // Cancel asks the node to stop a call's wait. The call is still answered.
 func (l *Link) Cancel(id uint64) {
-	if l.Open() {
+	l.mu.Lock()
+	_, unanswered := l.pending[id]
+	l.mu.Unlock()
+	if unanswered {
 		l.out.Add(&api.PipelineCall{Id: id, Cancel: true})
 	}
 }

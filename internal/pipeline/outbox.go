@@ -17,9 +17,10 @@ const (
 type Outbox[T any] struct {
 	size func(T) int
 
-	mu    sync.Mutex
-	items []T
-	bytes int
+	mu     sync.Mutex
+	items  []T
+	bytes  int
+	closed bool
 	// filled and drained each hold at most one signal.
 	filled, drained chan struct{}
 }
@@ -33,9 +34,13 @@ func NewOutbox[T any](size func(T) int) *Outbox[T] {
 	}
 }
 
-// Add never blocks.
-func (o *Outbox[T]) Add(item T) {
+// Add never blocks. It reports false, and keeps nothing, if the outbox is closed.
+func (o *Outbox[T]) Add(item T) bool {
 	o.mu.Lock()
+	if o.closed {
+		o.mu.Unlock()
+		return false
+	}
 	o.items = append(o.items, item)
 	o.bytes += o.size(item)
 	first := len(o.items) == 1
@@ -43,6 +48,17 @@ func (o *Outbox[T]) Add(item T) {
 	if first {
 		signal(o.filled)
 	}
+	return true
+}
+
+// Close returns the items that will now never be sent.
+func (o *Outbox[T]) Close() []T {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	unsent := o.items
+	o.items, o.bytes, o.closed = nil, 0, true
+	signal(o.drained)
+	return unsent
 }
 
 // Bytes returns the size of what has yet to be sent.
@@ -62,7 +78,7 @@ func (o *Outbox[T]) WaitBelow(ctx context.Context, limit int) {
 	}
 }
 
-// Drain sends frames until send fails or ctx ends.
+// Drain sends frames until send fails or ctx ends. send must not keep the slice.
 func (o *Outbox[T]) Drain(ctx context.Context, send func([]T) error) error {
 	for {
 		select {
@@ -76,6 +92,8 @@ func (o *Outbox[T]) Drain(ctx context.Context, send func([]T) error) error {
 			if err := send(frame); err != nil {
 				return err
 			}
+			// The items that follow share its array, which would keep these in memory.
+			clear(frame)
 			signal(o.drained)
 		}
 	}

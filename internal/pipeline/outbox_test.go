@@ -23,7 +23,7 @@ func TestOutboxCutsFramesAndHoldsBackItsProducer(t *testing.T) {
 		var frames [][]int
 		go func() {
 			_ = out.Drain(t.Context(), func(frame []int) error {
-				frames = append(frames, frame)
+				frames = append(frames, slices.Clone(frame))
 				return nil
 			})
 		}()

@@ -1,0 +1,97 @@
+package cluster
+
+import (
+	"context"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/sleep"
+)
+
+// restAfterCost is the cost of a stale read that is followed by a rest: about a millisecond of work.
+const restAfterCost = fsm.EntryBudget / 40
+
+// ReadStale queues a stale read, to be answered from this node's own state. It calls done once, perhaps
+// before it returns; done must not block. answered is false if only the coordinator can say.
+func (n *Node) ReadStale(ctx context.Context, swarm string, request *fsm.Request, done func(reply Reply, answered bool)) {
+	c := &call{Request: request, ctx: ctx, swarm: swarm}
+	c.done = func(reply Reply) { done(reply, reply.Err != nil || reply.Response != nil) }
+	if refusal := n.staleReads.add(c); refusal != nil {
+		c.done(Reply{Err: refusal})
+	}
+}
+
+// serveStaleReads runs them one at a time, so that Apply and the proposer never find more than one ahead of them
+// at the state's lock. After a costly read it rests for as long again, which leaves them the lock half of the time.
+func (n *Node) serveStaleReads() {
+	for {
+		select {
+		case <-n.staleReads.filled:
+			n.readBatch(n.staleReads.take(false))
+		case <-n.ctx.Done():
+			for _, c := range n.staleReads.close() {
+				c.done(Reply{Err: noCoordinator()})
+			}
+			return
+		}
+	}
+}
+
+func (n *Node) readBatch(calls []*call) {
+	now, cost := n.staleTime(), 0
+	for i, c := range calls {
+		if cost >= fsm.EntryBudget {
+			n.staleReads.putBack(calls[i:])
+			return
+		}
+		if c.ctx.Err() != nil {
+			c.done(Reply{Err: callCancelled()})
+			continue
+		}
+		reply, result, took := n.readOwnState(c.Request, now)
+		cost += c.charge(result)
+		c.done(reply)
+		if result.Cost >= restAfterCost {
+			sleep.For(n.ctx, took)
+		}
+	}
+}
+
+// staleTime leaves a token that has ended by either clock to the coordinator.
+func (n *Node) staleTime() fsm.Time {
+	return fsm.Time{WallMs: max(n.wallMs(), time.Now().UnixMilli())}
+}
+
+// readOwnState returns an empty reply if only the coordinator can answer. took is how long it held the lock.
+func (n *Node) readOwnState(request *fsm.Request, now fsm.Time) (reply Reply, result fsm.Result, took time.Duration) {
+	var header *api.Header
+	n.replica.read(func(m fsm.Machine) {
+		start := time.Now()
+		header = m.Header()
+		if header.ClusterId != "" {
+			result = m.Read(request, now, false)
+		}
+		took = time.Since(start)
+	})
+	// A token that is new to this replica may be known to the coordinator.
+	if header.ClusterId == "" || result.Err.GetReason() == api.ReasonUnauthenticated {
+		return Reply{}, result, took
+	}
+	return newHeading(header).reply(result), result, took
+}
+
+// Answer replies at once from this node's own state where that is right on any replica: to a request from an
+// epoch that has ended, and to a stale read. Callers' stale reads go through ReadStale, where they take turns.
+func (n *Node) Answer(request *fsm.Request) (reply Reply, answered bool) {
+	if request.Stale {
+		reply, _, _ = n.readOwnState(request, n.staleTime())
+		return reply.Encoded(), reply.Size() > 0
+	}
+	n.replica.read(func(m fsm.Machine) {
+		if refusal := m.Screen(request); refusal != nil {
+			reply, answered = newHeading(m.Header()).reply(fsm.Result{Err: refusal}), true
+		}
+	})
+	return reply, answered
+}
