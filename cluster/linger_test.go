@@ -4,8 +4,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/ruchehq/ruche/fsm"
 )
 
 func TestLingerWaitsOnlyForACrowdThatComesStraightBack(t *testing.T) {
@@ -30,7 +28,7 @@ func TestLingerWaitsOnlyForACrowdThatComesStraightBack(t *testing.T) {
 				l.plan(test.answered, 0, took)
 				time.AfterFunc(test.after, func() {
 					for range test.returning {
-						_ = q.add(&call{Request: &fsm.Request{Bytes: test.bytes}})
+						_ = q.add(callOf("", test.bytes))
 					}
 				})
 				start := time.Now()

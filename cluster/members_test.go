@@ -15,11 +15,7 @@ func TestAJoinerGetsNoVoteUntilItHasCaughtUp(t *testing.T) {
 	c := start(t, testcluster.Options{Nodes: 1})
 	joiner := c.Join()
 	// With a vote, the absent node would be half of the quorum.
-	_, before := c.Nodes[0].Running.Log()
-	c.Eventually("the log to grow by ticks", func() bool {
-		_, last := c.Nodes[0].Running.Log()
-		return last > before+4
-	})
+	c.Eventually("Raft to know the joiner", func() bool { return c.Nodes[0].Running.Servers() == 2 })
 	writeKeys(t, c.Operator, "k", 3)
 	if node := c.Status().Nodes[1]; node.Name != joiner.Name || node.Voter || node.Healthy {
 		t.Fatalf("the absent node is %v", node)
@@ -65,6 +61,8 @@ func TestNodesThatAreFarBehindInstallASnapshot(t *testing.T) {
 // A request that its sender gave up on can lie in a socket's buffer, and arrive after later entries.
 func TestASnapshotThatComesLateUndoesNoChangeOfMembers(t *testing.T) {
 	c := start(t, testcluster.Options{Nodes: 2})
+	// Raft takes no snapshot until an entry has followed the last change of members.
+	writeKeys(t, c.Operator, "early", 1)
 	c.Eventually("a snapshot", func() bool { return c.Nodes[0].Running.TakeSnapshot() == nil })
 	c.Join().Start()
 	c.AwaitHealthy()

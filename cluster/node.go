@@ -56,6 +56,8 @@ type Config struct {
 	SnapshotBytes int64
 	// MinFreeBytes is the room that the disk must have beyond that for a snapshot. 0 turns the check off.
 	MinFreeBytes uint64
+	// Memory, if set, lets the node have new data refused when it nears its memory limit.
+	Memory Memory
 	// VerifyEvery is how often the nodes compare their states while this one leads. 0 means never.
 	VerifyEvery time.Duration
 }
@@ -81,6 +83,7 @@ type Node struct {
 	auditor  auditor
 	metrics  *metrics
 	callers  callers
+	memory   memoryState
 	// replies counts what callers have yet to be sent.
 	replies    *fair.Budget
 	staleReads *queue
@@ -140,6 +143,7 @@ func Open(config Config) (*Node, error) {
 	n.running.Go(func() { n.peers.marks.keepSaved(n.ctx, &n.storage.facts, n.IsRemoved) })
 	n.running.Go(n.lead)
 	n.running.Go(n.serveStaleReads)
+	n.running.Go(n.watchMemory)
 	n.running.Go(n.takeSnapshots)
 	n.running.Go(n.callRoll)
 	n.running.Go(n.watchLeader)

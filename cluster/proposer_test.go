@@ -209,3 +209,73 @@ func TestOnlyAMembersSmallRenewalGetsTheReservedRoom(t *testing.T) {
 		}
 	}
 }
+
+func TestCostlyCommandsRunInOrderAndLetRenewalsGoBetweenThem(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 1})
+	c.AddGroup("crowd", 1000)
+	token := c.AddNeighbour("neighbour")
+	lease := must(c.Connect(token).OpenLease(t.Context(), &api.OpenLeaseRequest{Ttl: durationpb.New(5 * time.Minute)}))(t)
+	renewal := prepare(t, token, &api.RenewLeaseRequest{Meta: &api.Meta{LeaseId: lease.Lease.Id}})
+	costly := &api.CommitRequest{}
+	for range 10 {
+		costly.Steps = append(costly.Steps, &api.Step{Step: &api.Step_Send{Send: &api.SendRequest{To: []string{"group:crowd"}}}})
+	}
+
+	// A renewal arrives as each command is answered.
+	const commands, renewed = 5, -1
+	type answer struct {
+		call  int
+		entry uint64
+	}
+	node, answers := c.Leader().Running, make(chan answer, 2*commands)
+	note := func(call int, reply cluster.Reply) {
+		if reply.Err != nil {
+			t.Error(reply.Err)
+		}
+		_, entry := node.Log()
+		answers <- answer{call, entry}
+	}
+	node.HoldingState(func() {
+		for i := range commands {
+			node.SubmitIn(t.Context(), "default", prepare(t, c.OperatorToken, costly), func(reply cluster.Reply) {
+				note(i, reply)
+				node.SubmitIn(t.Context(), "neighbour", renewal, func(reply cluster.Reply) { note(renewed, reply) })
+			})
+		}
+	})
+	var last uint64
+	for i := range commands {
+		command, renewal := <-answers, <-answers
+		if command.call != i || renewal.call != renewed || command.entry <= last || renewal.entry <= command.entry {
+			t.Fatalf("after entry %d came %+v and %+v", last, command, renewal)
+		}
+		last = renewal.entry
+	}
+}
+
+func TestACrowdOfStaleReadsWaitsInTurnAndNotAtTheLock(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 1})
+	node, token := c.Leader().Running, c.AddNeighbour("neighbour")
+	must(c.Operator.Put(t.Context(), create("large", strings.Repeat("x", 1<<20))))(t)
+	const crowd = 200
+	swarms := make(chan string, crowd+1)
+	read := func(swarm, token string) {
+		node.ReadStale(t.Context(), swarm, prepare(t, token, &api.GetRequest{Key: "large", Stale: true}), func(_ cluster.Reply, answered bool) {
+			if !answered {
+				t.Error("a read was left to the coordinator")
+			}
+			swarms <- swarm
+		})
+	}
+	node.HoldingState(func() {
+		for range crowd {
+			read("default", c.OperatorToken)
+		}
+		read("neighbour", token)
+	})
+	for i := range crowd + 1 {
+		if <-swarms == "neighbour" && i > crowd/4 {
+			t.Errorf("the neighbour's read was behind %d of the crowd's", i)
+		}
+	}
+}

@@ -17,14 +17,14 @@ const (
 	maxRenewalBytes = 4 << 10
 )
 
-// queue holds the calls that wait for the next batch. Renewals have a lane of
-// their own and go first, so that overload costs nobody a lease.
+// queue holds the calls that wait for the next batch. Renewals have a lane of their own and go first, so that
+// overload costs nobody a lease. Reads have another, so that a swarm's large reads do not hold up its writes.
 type queue struct {
 	// filled holds a signal whenever there may be something to take.
 	filled chan struct{}
 
-	mu               sync.Mutex
-	renewals, others lane
+	mu                        sync.Mutex
+	renewals, commands, reads lane
 	// nudged lists parked calls whose wait or context has ended.
 	nudged []*call
 	closed bool
@@ -34,7 +34,7 @@ type queue struct {
 }
 
 func newQueue(replies *fair.Budget) *queue {
-	return &queue{filled: make(chan struct{}, 1), renewals: newLane(nil), others: newLane(replies)}
+	return &queue{filled: make(chan struct{}, 1), renewals: newLane(nil), commands: newLane(replies), reads: newLane(replies)}
 }
 
 func noCoordinator() *api.Error {
@@ -50,10 +50,13 @@ func callCancelled() *api.Error {
 }
 
 func (q *queue) laneOf(c *call) *lane {
-	if c.reserved {
+	switch {
+	case c.reserved:
 		return &q.renewals
+	case c.Command == nil:
+		return &q.reads
 	}
-	return &q.others
+	return &q.commands
 }
 
 // add queues a new call, if its swarm has room.
@@ -104,7 +107,7 @@ func (q *queue) putBack(calls []*call) {
 }
 
 func (q *queue) isFull(swarm string) bool {
-	return !q.others.room.HasRoom(swarm)
+	return !q.commands.room.HasRoom(swarm)
 }
 
 func (q *queue) hasRenewals() bool {
@@ -116,7 +119,11 @@ func (q *queue) hasRenewals() bool {
 func (q *queue) length() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.renewals.calls + q.others.calls
+	return q.count()
+}
+
+func (q *queue) count() int {
+	return q.renewals.calls + q.commands.calls + q.reads.calls
 }
 
 // reaches returns a channel that is closed once so many calls wait, or enough to fill an entry.
@@ -130,7 +137,7 @@ func (q *queue) reaches(count int) <-chan struct{} {
 }
 
 func (q *queue) checkReached() {
-	if q.reached != nil && (q.renewals.calls+q.others.calls >= q.wanted || q.others.bytes >= maxBatchBytes/2) {
+	if q.reached != nil && (q.count() >= q.wanted || q.commands.bytes >= maxBatchBytes/2) {
 		close(q.reached)
 		q.reached = nil
 	}
@@ -164,7 +171,8 @@ func (q *queue) take(onlyRenewals bool) []*call {
 		return batch
 	}
 	left = allowance{maxBatchBytes, half + max(left.cost, 0)}
-	return q.others.take(batch, &left, q.signal)
+	batch = q.commands.take(batch, &left, q.signal)
+	return q.reads.take(batch, &allowance{maxBatchBytes, fsm.EntryBudget}, q.signal)
 }
 
 // close returns the calls that will now never be proposed.
@@ -172,7 +180,7 @@ func (q *queue) close() []*call {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
-	return slices.Concat(q.renewals.all(), q.others.all())
+	return slices.Concat(q.renewals.all(), q.commands.all(), q.reads.all())
 }
 
 func (q *queue) signal() {

@@ -7,10 +7,11 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/fair"
+	"github.com/ruchehq/ruche/internal/store"
 )
 
 func callOf(swarm string, bytes int) *call {
-	return &call{Request: &fsm.Request{Bytes: bytes}, swarm: swarm}
+	return &call{Request: &fsm.Request{Bytes: bytes, Command: &store.Command{}}, swarm: swarm}
 }
 
 func mustAdd(t *testing.T, q *queue, c *call) *call {

@@ -213,7 +213,7 @@ var roles = map[raft.RaftState]api.Role{
 func (n *Node) report(to string) *store.Report {
 	report := &store.Report{
 		Node: n.config.Self, Marks: n.reportedMarks(), HeldBack: n.isHeldBack(),
-		DiskLow: n.diskLow.Load(), Audits: n.auditor.digests(), VacantTerm: n.vacantTerm(),
+		DiskLow: n.diskLow.Load(), MemoryLow: n.memory.low.Load(), Audits: n.auditor.digests(), VacantTerm: n.vacantTerm(),
 		YouAreHealthy: n.proposer.Load() != nil && n.peers.isHealthy(raft.ServerID(to)),
 	}
 	report.Contacts, _ = n.roll.contacts()

@@ -43,5 +43,9 @@ func (n *Node) admit(m fsm.Machine, request *fsm.Request) *api.Error {
 		return refuse.With(api.ReasonOverloaded, "the nodes' disks are nearly full, so the cluster takes no new messages or values; "+
 			"ask an operator to make room (see: ruche admin status), then try again")
 	}
+	if n.memory.anyLow.Load() && m.AddsData(request) {
+		return refuse.With(api.ReasonOverloaded, "a node's memory is nearly full, so the cluster takes no new messages or values; "+
+			"ask an operator to make room (see: ruche admin status), then try again")
+	}
 	return m.Admit(request)
 }

@@ -106,6 +106,10 @@ func (n *Node) alarms() (alarms []string) {
 		if report.GetDiskLow() {
 			alarms = append(alarms, fmt.Sprintf("the disk of %s is nearly full; free or enlarge it", node.Name))
 		}
+		if report.isFresh() && report.MemoryLow {
+			alarms = append(alarms, fmt.Sprintf("the memory of %s is nearly full, so the cluster takes no new messages or values; "+
+				"purge or delete data, or restart it with a higher limit", node.Name))
+		}
 		if report.GetHeldBack() {
 			alarms = append(alarms, fmt.Sprintf("%s is held back from elections until it has caught up, because it has "+
 				"lost data or was started on an older copy of its folder; start any node that is down or, "+

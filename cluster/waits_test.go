@@ -38,3 +38,21 @@ func TestWorkWakesOnlyAsManyAsItCanServeUntilItIsTaken(t *testing.T) {
 		t.Fatalf("left behind: %+v", w)
 	}
 }
+
+func TestOneSwarmCannotUseAllTheRoomToWait(t *testing.T) {
+	w := newWaits()
+	defer w.wakeAll()
+	park := func(swarm string) bool {
+		c := callOf(swarm, 1<<20)
+		c.ctx, c.until = t.Context(), time.Now().Add(time.Hour)
+		return w.park(c, []fsm.Topic{{}}, func(*call) {})
+	}
+	for parked := 0; park("flood"); parked++ {
+		if parked<<20 > maxParkedBytes {
+			t.Fatal("there is no limit")
+		}
+	}
+	if !park("neighbour") {
+		t.Error("the neighbour has no room")
+	}
+}

@@ -50,8 +50,10 @@ type Report struct {
 	// Its wall clock as it made this report.
 	WallMs int64 `protobuf:"varint,20,opt,name=wall_ms,json=wallMs,proto3" json:"wall_ms,omitempty"`
 	// The last epoch that it led, and the cluster clock as it last read it then.
-	ClockEpoch    uint64 `protobuf:"varint,21,opt,name=clock_epoch,json=clockEpoch,proto3" json:"clock_epoch,omitempty"`
-	ClockNs       int64  `protobuf:"varint,22,opt,name=clock_ns,json=clockNs,proto3" json:"clock_ns,omitempty"`
+	ClockEpoch uint64 `protobuf:"varint,21,opt,name=clock_epoch,json=clockEpoch,proto3" json:"clock_epoch,omitempty"`
+	ClockNs    int64  `protobuf:"varint,22,opt,name=clock_ns,json=clockNs,proto3" json:"clock_ns,omitempty"`
+	// It is near its memory limit.
+	MemoryLow     bool `protobuf:"varint,30,opt,name=memory_low,json=memoryLow,proto3" json:"memory_low,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +205,13 @@ func (x *Report) GetClockNs() int64 {
 		return x.ClockNs
 	}
 	return 0
+}
+
+func (x *Report) GetMemoryLow() bool {
+	if x != nil {
+		return x.MemoryLow
+	}
+	return false
 }
 
 // Mark is how far a node has got on its disk. No part of it ever falls, unless the node loses data.
@@ -386,7 +395,7 @@ var File_ruche_store_v1_report_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"\n" +
-	"\x1bruche/store/v1/report.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x13ruche/v1/node.proto\"\xb7\x04\n" +
+	"\x1bruche/store/v1/report.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x13ruche/v1/node.proto\"\xd6\x04\n" +
 	"\x06Report\x12(\n" +
 	"\x04node\x18\x01 \x01(\v2\x14.ruche.store.v1.NodeR\x04node\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.ruche.v1.RoleR\x04role\x12\x14\n" +
@@ -408,7 +417,9 @@ const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"\awall_ms\x18\x14 \x01(\x03R\x06wallMs\x12\x1f\n" +
 	"\vclock_epoch\x18\x15 \x01(\x04R\n" +
 	"clockEpoch\x12\x19\n" +
-	"\bclock_ns\x18\x16 \x01(\x03R\aclockNs\"\x88\x01\n" +
+	"\bclock_ns\x18\x16 \x01(\x03R\aclockNs\x12\x1d\n" +
+	"\n" +
+	"memory_low\x18\x1e \x01(\bR\tmemoryLow\"\x88\x01\n" +
 	"\x04Mark\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x1b\n" +

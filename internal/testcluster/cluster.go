@@ -5,6 +5,7 @@ package testcluster
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -32,8 +33,8 @@ type Options struct {
 	// TLS serves the client ports with the cluster's CA.
 	TLS bool
 	// These are as in cluster.Config and transport.Config.
-	VerifyEvery, Patience time.Duration
-	Drain                 bool
+	VerifyEvery, Patience, ElectionTimeout time.Duration
+	Drain                                  bool
 }
 
 // Cluster is a running cluster. The test's cleanup stops it.
@@ -104,6 +105,7 @@ func (c *Cluster) NewNode() *Node {
 	c.must(err)
 	c.made++
 	n := &Node{Name: fmt.Sprint("n", c.made), Dir: c.t.TempDir(), Key: key, cluster: c}
+	n.ElectionTimeout = c.options.ElectionTimeout
 	n.Move()
 	c.t.Cleanup(func() {
 		if err := n.Stop(); err != nil {
@@ -170,10 +172,40 @@ func (c *Cluster) ConnectWith(config client.Config) (connected *client.Client) {
 // AddAgent registers an agent with the default grants, and returns its token.
 func (c *Cluster) AddAgent(name string, groups ...string) string {
 	c.t.Helper()
+	return c.AddAgentIn("", name, groups...)
+}
+
+// AddNeighbour creates a swarm with one agent, both of this name, and returns the agent's token.
+func (c *Cluster) AddNeighbour(name string) string {
+	c.t.Helper()
+	_, err := c.Operator.CreateSwarm(context.Background(), &api.CreateSwarmRequest{Name: name})
+	c.must(err)
+	return c.AddAgentIn(name, name)
+}
+
+// AddAgentIn is AddAgent for any swarm.
+func (c *Cluster) AddAgentIn(swarm, name string, groups ...string) string {
+	c.t.Helper()
 	token, hash := client.NewToken()
-	_, err := c.Operator.AddAgent(context.Background(), &api.AddAgentRequest{Name: name, TokenHash: hash, Groups: groups})
+	req := &api.AddAgentRequest{Meta: &api.Meta{Swarm: swarm}, Name: name, TokenHash: hash, Groups: groups}
+	_, err := c.Operator.AddAgent(context.Background(), req)
 	c.must(err)
 	return token
+}
+
+// AddGroup registers so many agents in one group, and returns their tokens.
+func (c *Cluster) AddGroup(group string, count int) []string {
+	c.t.Helper()
+	tokens, errs := make([]string, count), make([]error, count)
+	var adding sync.WaitGroup
+	for i := range tokens {
+		req := &api.AddAgentRequest{Name: fmt.Sprint(group, i), Groups: []string{group}}
+		tokens[i], req.TokenHash = client.NewToken()
+		adding.Go(func() { _, errs[i] = c.Operator.AddAgent(context.Background(), req) })
+	}
+	adding.Wait()
+	c.must(errors.Join(errs...))
+	return tokens
 }
 
 // Status returns the coordinator's view, once there is one.

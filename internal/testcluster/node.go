@@ -25,6 +25,7 @@ type Node struct {
 	ElectionTimeout time.Duration
 	Seeds           []string
 	MinFreeBytes    uint64
+	Memory          cluster.Memory
 	// Running is nil while the node is stopped.
 	Running *cluster.Node
 
@@ -53,7 +54,7 @@ func (n *Node) TryStart() error {
 	running, err := cluster.Open(cluster.Config{
 		Dir: n.Dir, Self: n.Member(), Network: gatedStream{peers, n.Peers}, Seeds: n.Seeds, Logger: c.log.Named(n.Name),
 		SnapshotBytes: c.options.SnapshotBytes, VerifyEvery: c.options.VerifyEvery, MinFreeBytes: n.MinFreeBytes,
-		ElectionTimeout: n.ElectionTimeout,
+		ElectionTimeout: n.ElectionTimeout, Memory: n.Memory,
 	})
 	if err != nil {
 		return errors.Join(err, peers.Close())

@@ -85,9 +85,11 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	}
 	defer peers.Close()
 	paceCollector()
+	limitMemory(o.Logger)
 	running, err := cluster.Open(cluster.Config{
 		Dir: f.dir, Self: f.member(), Network: peers, Seeds: append(strings.Fields(f.Seeds), o.Seeds...), Logger: o.Logger,
 		MinFreeBytes: o.MinFree, VerifyEvery: o.VerifyEvery, SnapshotBytes: int64(min(o.SnapshotAfter, math.MaxInt64)),
+		Memory: processMemory{},
 	})
 	if err != nil {
 		return err

@@ -1,0 +1,53 @@
+package transport
+
+import (
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/internal/fair"
+)
+
+func TestUnreadRenewalsCostOnlyTheirOwnAgent(t *testing.T) {
+	b := newBudgets(fair.NewBudget(0))
+	reply := cluster.Reply{Response: make([]byte, 100<<10)}
+	renew := func(token string) outgoing {
+		return b.holdReply(inbound{swarm: "swarm", credential: []byte(token), renewal: true}, reply)
+	}
+	first, last := renew("deaf"), renew("deaf")
+	for last.Err == nil && b.renewalReplies.Held() <= maxRenewalReplyBytes {
+		last = renew("deaf")
+	}
+	// The lease was renewed, so the refusal must not say that nothing happened.
+	if last.Err.GetApplied() != api.Applied_APPLIED_UNKNOWN {
+		t.Fatalf("with %d bytes unread, a renewal gave %v", b.renewalReplies.Held(), last.Err)
+	}
+	first.release()
+	for _, token := range []string{"deaf", "another"} {
+		if got := renew(token); got.Err != nil || !got.urgent {
+			t.Errorf("%s got %v", token, got.Err)
+		}
+	}
+}
+
+func TestPeekMetaAgreesWithDecoding(t *testing.T) {
+	for _, metas := range [][]*api.Meta{
+		{nil},
+		{{Swarm: "a", Epoch: 300, IdempotencyKey: "k", Fences: []uint64{1}}},
+		{{Swarm: "a", Epoch: 1}, {Epoch: 2}, {Call: &api.Call{Client: "c"}}},
+	} {
+		var payload []byte
+		for _, meta := range metas {
+			payload, _ = proto.MarshalOptions{}.MarshalAppend(payload, &api.PutRequest{Meta: meta, Key: "key", Parent: new(uint64)})
+		}
+		var want api.PutRequest
+		if err := proto.Unmarshal(payload, &want); err != nil {
+			t.Fatal(err)
+		}
+		if swarm, epoch := peekMeta(payload); swarm != want.Meta.GetSwarm() || epoch != want.Meta.GetEpoch() {
+			t.Errorf("got %q and %d, want those of %v", swarm, epoch, want.Meta)
+		}
+	}
+}
