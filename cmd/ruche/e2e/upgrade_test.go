@@ -34,6 +34,7 @@ func TestUpgradingFromTheLastReleaseUnderLoadLosesNothing(t *testing.T) {
 	u.replace(n3, binary)
 	u.lead(n1)
 	u.checkLevel2IsOff()
+	u.checkOldBuildRestoresBackup()
 
 	t.Log("n3 is rolled back, and gets a snapshot that this build wrote")
 	u.replaceAndInstallSnapshot(n3, release.ruche)
@@ -142,6 +143,21 @@ func (u *upgrade) checkLevel2IsOff() {
 		if level := u.status(n).Level; level != 1 {
 			u.t.Fatalf("%s says that the cluster went to level %d by itself", n.name, level)
 		}
+	}
+}
+
+// checkOldBuildRestoresBackup tries the only way back that is left once the level has been raised.
+func (u *upgrade) checkOldBuildRestoresBackup() {
+	u.t.Helper()
+	u.run("admin", "backup", "level1.backup")
+	restored := u.newNode("restored")
+	token := u.oldField("operatorToken", append([]string{"admin", "restore", "level1.backup"}, restored.flags()...)...)
+	u.serveWith(u.release.ruche, restored)
+	defer restored.kill()
+	asker := u.as(token)
+	asker.shell = asker.with("RUCHE_ENDPOINTS=" + restored.url())
+	if plan := asker.runOld("get", "plan"); plan != "Draft A" {
+		u.t.Errorf("the restored plan is %q", plan)
 	}
 }
 
