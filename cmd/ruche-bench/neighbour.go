@@ -146,6 +146,7 @@ func (h *heavyRun) measure(ctx context.Context, c heavyCase) error {
 	renewals, lost := neighbour.stop()
 	h.row.RenewalMs = milliseconds(renewals.Longest)
 	h.row.RenewalInSetUp = renewals.LongestEnded.Before(h.began)
+	h.row.Forwarded = renewals.Forwarded
 	h.row.Renewals = renewals.Count
 	asking, cancel := context.WithTimeout(ctx, neighbourTTL)
 	defer cancel()

@@ -40,6 +40,8 @@ type renewals struct {
 	Count        int
 	Longest      time.Duration
 	LongestEnded time.Time
+	// Forwarded is set if the longest went through the follower.
+	Forwarded bool
 }
 
 // startNeighbour returns once it holds its lease and its claim.
@@ -79,7 +81,7 @@ func (n *neighbour) stop() (got renewals, err error) {
 	return got, err
 }
 
-// playNeighbour renews one lease through each of its endpoints, until its input ends.
+// playNeighbour renews one lease through each of its endpoints, the coordinator's and a follower's, until its input ends.
 // It prints its renewals when it has begun, and at the end.
 func playNeighbour(ctx context.Context) error {
 	config, err := client.ConfigFromEnv()
@@ -123,7 +125,7 @@ func playNeighbour(ctx context.Context) error {
 			mu.Lock()
 			got.Count++
 			if waited > got.Longest {
-				got.Longest, got.LongestEnded = waited, time.Now()
+				got.Longest, got.LongestEnded, got.Forwarded = waited, time.Now(), i > 0
 			}
 			mu.Unlock()
 			if err != nil {

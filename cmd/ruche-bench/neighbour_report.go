@@ -29,6 +29,7 @@ type neighbourRow struct {
 	Renewals       int       `json:"renewals"`
 	RenewalMs      float64   `json:"longest_renewal_ms"`
 	RenewalInSetUp bool      `json:"longest_renewal_in_set_up"`
+	Forwarded      bool      `json:"longest_renewal_through_follower"`
 	Elections      uint64    `json:"elections"`
 	PeakMiB        []float64 `json:"peak_resident_mib"`
 	OperationMs    float64   `json:"operation_ms"`
@@ -75,6 +76,9 @@ func (r *neighbourReport) print(w io.Writer) {
 // markdown puts in bold what misses a goal.
 func (r neighbourRow) markdown() string {
 	renewal := boldIf(r.RenewalMs > mostRenewalMs, formatMs(r.RenewalMs))
+	if r.Forwarded {
+		renewal += ", forwarded"
+	}
 	if r.RenewalInSetUp {
 		renewal += ", in set-up"
 	}
