@@ -12,6 +12,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -33,7 +34,7 @@ type stream struct {
 	credential []byte
 	forwarded  bool
 	out        *sender
-	// cancels maps the id of each call that may be waiting to its context.CancelFunc.
+	// cancels maps the id of each call that may be cancelled to its context.CancelFunc.
 	cancels sync.Map
 }
 
@@ -106,7 +107,9 @@ func (s *stream) start(call *api.PipelineCall) {
 		s.refuse(id, refuse.Invalid("only nodes set credential; put the token in the stream's header"))
 		return
 	}
-	if !waiting[call.Operation] {
+	// A member also cancels the reads of callers that have gone.
+	mayBeRead := s.forwarded && !fsm.IsOrdinary(call.Operation)
+	if !waiting[call.Operation] && !mayBeRead {
 		s.router.dispatch(s.ctx, in, func(reply outgoing) { s.out.add(id, reply) })
 		return
 	}

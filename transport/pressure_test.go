@@ -31,8 +31,9 @@ const longPatience = time.Hour
 // steadyPair keeps its coordinator on a busy machine, since an election would end the calls under test.
 var steadyPair = testcluster.Options{Nodes: 2, Patience: longPatience, ElectionTimeout: 3 * time.Second}
 
-func liveHeap() int {
-	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+// heapBytes returns those that are "live", or all the "allocs" so far.
+func heapBytes(kind string) int {
+	sample := []metrics.Sample{{Name: "/gc/heap/" + kind + ":bytes"}}
 	metrics.Read(sample)
 	return int(sample[0].Value.Uint64())
 }
@@ -75,7 +76,7 @@ func TestACrowdGetsALargeMessageInBoundedMemory(t *testing.T) {
 		n.http2.Transport.(*http.Transport).HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}
 	}
 	runtime.GC()
-	before := liveHeap()
+	before := heapBytes("live")
 
 	// Nobody reads until the nodes have stopped making replies. Each has one try.
 	mayRead := make(chan struct{})
@@ -110,7 +111,7 @@ func TestACrowdGetsALargeMessageInBoundedMemory(t *testing.T) {
 	c.Eventually("the replies to be held back", func() bool { return !leader.Replies().HasRoom("default") })
 	time.Sleep(time.Second)
 	runtime.GC()
-	grown := liveHeap() - before
+	grown := heapBytes("live") - before
 	t.Logf("the heap of two nodes and their callers grew by %d MiB", grown/mib)
 	if grown > crowd*mib/2 {
 		t.Errorf("the heap grew by %d MiB", grown/mib)
@@ -121,10 +122,10 @@ func TestACrowdGetsALargeMessageInBoundedMemory(t *testing.T) {
 }
 
 // stallReads asks for a large value many times on one stream, and reads nothing.
-func stallReads(t *testing.T, c *testcluster.Cluster, n *testcluster.Node, stale bool) *pipe {
+func stallReads(t *testing.T, c *testcluster.Cluster, n *testcluster.Node, count uint64, stale bool) *pipe {
 	get := encode(t, &api.GetRequest{Key: "large", Stale: stale})
 	var calls []*api.PipelineCall
-	for id := range uint64(300) {
+	for id := range count {
 		calls = append(calls, &api.PipelineCall{Id: id + 1, Operation: "Get", Request: []byte(get)})
 	}
 	return openPipe(t, newCaller(t, c, n, c.OperatorToken), calls...)
@@ -148,7 +149,7 @@ func TestUnreadRepliesHoldUpNeitherRenewalsNorNeighbours(t *testing.T) {
 	for _, node := range c.Nodes {
 		for _, stale := range []bool{false, true} {
 			t.Run(fmt.Sprintf("leader=%v,stale=%v", node == leader, stale), func(t *testing.T) {
-				stalled := stallReads(t, c, node, stale)
+				stalled := stallReads(t, c, node, 300, stale)
 				c.Eventually("the swarm to be held back", func() bool {
 					return !node.Running.Replies().HasRoom("default") && (stale || !leader.Running.Replies().HasRoom("default"))
 				})
@@ -177,11 +178,30 @@ func TestUnreadRepliesHoldUpNeitherRenewalsNorNeighbours(t *testing.T) {
 	}
 }
 
+func TestAFollowerCancelsTheReadsOfACallerThatHasGone(t *testing.T) {
+	const reads = 3000
+	c := testcluster.Start(t, steadyPair)
+	putLarge(t, c)
+	leader := c.Leader()
+	follower := c.Others(leader)[0]
+	before := heapBytes("allocs")
+	t.Run("caller", func(t *testing.T) {
+		stallReads(t, c, follower, reads, false)
+		c.Eventually("the swarm to be held back", func() bool { return !leader.Running.Replies().HasRoom("default") })
+	})
+	// This is behind all the others.
+	newCaller(t, c, follower, c.OperatorToken).post(t, "Get", `{"key": "large"}`).want(t, "entry.key", "large")
+	// To send a reply through a follower takes several copies of it.
+	if allocated := heapBytes("allocs") - before; allocated > reads*mib {
+		t.Errorf("the nodes allocated %d MiB", allocated/mib)
+	}
+}
+
 func TestASwarmGoesOnOnceItsStuckCallerIsDropped(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Patience: 12 * time.Second})
 	putLarge(t, c)
-	stallReads(t, c, c.Nodes[0], false)
+	stallReads(t, c, c.Nodes[0], 300, false)
 	c.Eventually("the swarm to be held back", func() bool { return !c.Nodes[0].Running.Replies().HasRoom("default") })
 	newCaller(t, c, c.Nodes[0], c.OperatorToken).post(t, "Get", `{"key": "large"}`).want(t, "entry.key", "large")
 	awaitNoUnsentReplies(c)

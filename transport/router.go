@@ -197,7 +197,9 @@ func (r *router) relay(ctx context.Context, in inbound, request *fsm.Request, do
 		}
 		release(reply)
 	}
-	try = func() { r.upstream.forward(ctx, in, request.Wait > 0, settle) }
+	// These must end with their callers, or the coordinator would take work, or send large replies, for nobody.
+	cancellable := request.Command == nil || waiting[in.operation]
+	try = func() { r.upstream.forward(ctx, in, cancellable, settle) }
 	try()
 }
 

@@ -155,16 +155,17 @@ func (l *links) closeIdle() {
 	}
 }
 
-func (u *upstream) forward(ctx context.Context, in inbound, waits bool, done func(cluster.Reply)) {
+// forward passes on the end of ctx if the call is cancellable.
+func (u *upstream) forward(ctx context.Context, in inbound, cancellable bool, done func(cluster.Reply)) {
 	l := u.links.Load()
 	switch {
 	case l == nil:
 		done(cluster.Reply{Err: noCoordinator()})
 	case in.renewal:
-		callOver(ctx, l.renewals, in, waits, done)
+		callOver(ctx, l.renewals, in, cancellable, done)
 	default:
 		l.withLink(in.swarm, func(link *pipeline.Link) {
-			callOver(ctx, link, in, waits, func(reply cluster.Reply) {
+			callOver(ctx, link, in, cancellable, func(reply cluster.Reply) {
 				if !isSmallRefusal(reply) {
 					// This holds up the swarm's link. If the links close meanwhile, the reply is here and goes on anyway.
 					_ = u.node.Replies().Acquire(l.ctx, in.swarm, 0)
@@ -175,16 +176,26 @@ func (u *upstream) forward(ctx context.Context, in inbound, waits bool, done fun
 	}
 }
 
-// callOver makes a call on a link, which may be nil. If the call waits, ctx must end once it is answered.
-func callOver(ctx context.Context, link *pipeline.Link, in inbound, waits bool, done func(cluster.Reply)) {
+// callOver makes a call on a link, which may be nil.
+func callOver(ctx context.Context, link *pipeline.Link, in inbound, cancellable bool, done func(cluster.Reply)) {
 	if link == nil {
 		done(cluster.Reply{Err: noCoordinator()})
 		return
 	}
 	call := &api.PipelineCall{Operation: in.operation, Credential: in.credential, Request: in.payload}
-	id := link.Call(call, func(reply *api.PipelineReply) { done(cluster.Reply{Response: reply.Response, Err: reply.Error}) })
-	if waits {
-		// A wait must end with its caller, or it would take work for nobody.
-		context.AfterFunc(ctx, func() { link.Cancel(id) })
+	if !cancellable {
+		link.Call(call, func(reply *api.PipelineReply) { done(cluster.Reply{Response: reply.Response, Err: reply.Error}) })
+		return
+	}
+	var id atomic.Uint64
+	cancel := func() { link.Cancel(id.Load()) }
+	unhook := context.AfterFunc(ctx, cancel)
+	id.Store(link.Call(call, func(reply *api.PipelineReply) {
+		unhook()
+		done(cluster.Reply{Response: reply.Response, Err: reply.Error})
+	}))
+	// It may have ended before the call had its id.
+	if ctx.Err() != nil {
+		cancel()
 	}
 }
