@@ -13,9 +13,10 @@ const (
 	// is for garbage, for calls in flight, and for what arrives before the coordinator has heard.
 	lowPercent   = 70
 	roomyPercent = 65
-	// While memory is low, garbage is collected at most this often, and for at most a twentieth of the time.
-	collectEvery = 2 * time.Second
-	collectShare = 20
+	// While memory is low, garbage is collected for about a twentieth of the time, with a pause within these bounds.
+	collectShare      = 20
+	leastCollectPause = 2 * time.Second
+	mostCollectPause  = 10 * time.Second
 )
 
 // Memory measures the process that a node runs in.
@@ -42,9 +43,10 @@ func (n *Node) watchMemory() {
 		}
 		n.memory.anyLow.Store(n.memory.low.Load() || n.roll.anyLowOnMemory())
 		// A node that takes no data makes little garbage, so it would be minutes before a collection showed new room.
-		if start := time.Now(); n.memory.low.Load() && start.After(nextCollection) {
+		start := time.Now()
+		if n.memory.low.Load() && start.After(nextCollection) {
 			n.config.Memory.Collect()
-			nextCollection = time.Now().Add(max(collectEvery, collectShare*time.Since(start)))
+			nextCollection = time.Now().Add(min(max(collectShare*time.Since(start), leastCollectPause), mostCollectPause))
 		}
 	}
 }
