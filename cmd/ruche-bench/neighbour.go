@@ -48,7 +48,7 @@ var heavyCases = []heavyCase{
 	{"unread-follower", "%s callers never read them, through a follower", 1_000, (*heavyRun).leaveUnreadAtFollower},
 	{"reads", "%s callers make costly reads", 1_000, (*heavyRun).readCostly},
 	{"stale-reads", "%s callers make costly stale reads", 1_000, (*heavyRun).readStale},
-	{"watchers", "%s watchers follow 5,000 writes", 1_000, (*heavyRun).watchWrites},
+	{"watchers", "%s watchers follow 2,000 writes", 1_000, (*heavyRun).watchWrites},
 }
 
 func (b *bench) neighbourCommand() *cobra.Command {

@@ -13,8 +13,6 @@ import (
 // These cases are crowds of readers.
 
 const (
-	// readRounds is how many times each caller of a crowd makes its reads.
-	readRounds = 3
 	// hiddenKeys fills the scan of one page.
 	hiddenKeys = 10_000
 	pageKeys   = 1000
@@ -56,8 +54,8 @@ func (h *heavyRun) newReaders(ctx context.Context, nodes servers) (fleet, error)
 	})
 }
 
-// readInRounds has each reader list the keys, and make one more read if that is given.
-func (h *heavyRun) readInRounds(ctx context.Context, stale bool, more func(context.Context, *client.Client) error) error {
+// readAtOnce has each reader list the keys, and then do more.
+func (h *heavyRun) readAtOnce(ctx context.Context, stale bool, more func(context.Context, *client.Client) error) error {
 	if err := h.stockReads(ctx); err != nil {
 		return err
 	}
@@ -71,12 +69,7 @@ func (h *heavyRun) readInRounds(ctx context.Context, stale bool, more func(conte
 	}
 	return h.operation(func() error {
 		return f.atOnce(ctx, func(ctx context.Context, c *client.Client) error {
-			for range readRounds {
-				if err := cmp.Or(listKeys(ctx, c, stale), more(ctx, c)); err != nil {
-					return err
-				}
-			}
-			return nil
+			return cmp.Or(listKeys(ctx, c, stale), more(ctx, c))
 		})
 	})
 }
@@ -108,7 +101,7 @@ func (h *heavyRun) readCostly(ctx context.Context) error {
 	if _, err := h.claimGlobs(ctx, count); err != nil {
 		return err
 	}
-	return h.readInRounds(ctx, false, func(ctx context.Context, c *client.Client) error {
+	return h.readAtOnce(ctx, false, func(ctx context.Context, c *client.Client) error {
 		list, found := &api.ListClaimsRequest{Resource: "path:**/*e7.g?"}, 0
 		for {
 			page, err := c.ListClaims(ctx, list)
@@ -125,13 +118,13 @@ func (h *heavyRun) readCostly(ctx context.Context) error {
 }
 
 func (h *heavyRun) readStale(ctx context.Context) error {
-	return h.readInRounds(ctx, true, func(context.Context, *client.Client) error { return nil })
+	return h.readAtOnce(ctx, true, func(context.Context, *client.Client) error { return nil })
 }
 
 // watchWrites lasts until every watcher has had every write, in order.
 func (h *heavyRun) watchWrites(ctx context.Context) error {
 	const prefix, perCommit = "watched/", 10
-	writes := h.bench.shrunk(5000)
+	writes := h.bench.shrunk(2000)
 	return h.withFleet(ctx, h.size, func(f fleet) error {
 		caller, err := h.spare.GetCaller(ctx, &api.GetCallerRequest{})
 		if err != nil {
