@@ -55,6 +55,12 @@ func (t *tx) cancelNamed(req *api.CancelRequest, cause string) (int, *api.Error)
 		return int(message.Unfinished), nil
 	}
 	d := t.deliveries.get(req.DeliveryId)
+	if failedPrerequisite(d) != 0 && t.isRestoring() {
+		// With this cause, a restore that is on its way passes it by.
+		d = copyDelivery(d)
+		d.Result = cause
+		t.deliveries.put(d)
+	}
 	if isFinished(d) {
 		return 0, nil
 	}
@@ -78,6 +84,11 @@ func messageTarget(id uint64) string {
 }
 
 func (t *tx) cancelNext(c *store.Cleanup) (done bool) {
+	// An earlier Requeue goes first, or it would bring work back after the cancellation had finished.
+	if t.isRestoring() {
+		t.spread(1)
+		return false
+	}
 	// Only a message's deliveries are numbered in a row.
 	id := c.NextId
 	if id == 0 {

@@ -73,7 +73,7 @@ func (t *tx) countFinished(message *store.Message, succeeded bool) {
 	next.FinishedNs = max(message.FinishedNs, t.now())
 	t.messages.put(next)
 	if decided := !message.Spoiled && (next.Spoiled || next.Unfinished == 0); decided {
-		restoring := t.requeuesIn.count(t.swarm) > 0 && t.verdicts.get(message.Id).GetRequeued()
+		restoring := t.isRestoring() && t.verdicts.get(message.Id).GetRequeued()
 		if restoring || t.firstEdge(message.Id) != nil {
 			t.verdicts.put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Spoiled: next.Spoiled, Requeued: restoring && !next.Spoiled})
 		}

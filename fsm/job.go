@@ -47,7 +47,7 @@ func (t *tx) showJob(job name) *api.Job {
 	// While verdicts are spreading, what is blocked may be about to run.
 	stuck := c.Dead > 0 && t.verdictsIn.count(t.swarm) == 0
 	// Likewise, what was cancelled may be about to be restored.
-	restoring := c.Cancelled > 0 && t.requeuesIn.count(t.swarm) > 0
+	restoring := c.Cancelled > 0 && t.isRestoring()
 	shown.Open = len(t.jobByName[job].GetSubmissions()) > 0
 	shown.Settled = c.Delayed+c.Ready+c.Accepted == 0 && (c.Blocked == 0 || stuck) && !restoring && !shown.Open
 	shown.Outcome, shown.Purged = outcomeOf(shown), c.Total-uint64(t.all.count(job))

@@ -99,6 +99,11 @@ func (t *tx) requeueOwned(req *api.RequeueRequest, states []api.DeliveryState, f
 	return t.eachMessageFrom(from, next, func(message *store.Message, _ *store.Delivery) { t.requeueMessage(message, r) }), nil
 }
 
+// isRestoring reports whether a Requeue has yet to reach all of its dependants. Until then, they look finished.
+func (t *tx) isRestoring() bool {
+	return t.requeuesIn.count(t.swarm) > 0
+}
+
 // restoreDependant undoes what a prerequisite's failure did to one of its dependants, now that it has been requeued.
 func (t *tx) restoreDependant(prerequisite uint64) (steps int) {
 	dependant := t.messages.get(t.deliveries.get(t.cancelledBy.first(prerequisite).id).MessageId)

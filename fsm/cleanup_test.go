@@ -1,0 +1,50 @@
+package fsm
+
+import (
+	"testing"
+
+	"github.com/ruchehq/ruche/api"
+)
+
+// These tests start one operation while the cleanup of another is still pending. The outcome must be
+// what it would have been had the first finished at once.
+
+// fanOut is more dependants than a few entries can reach.
+const fanOut = 8000
+
+// fanWorld has a prerequisite, $root, and job k, whose tasks in queue r all wait for it. The last is $last.
+func fanWorld(t *testing.T) *world {
+	w := newWorld(t)
+	w.addAgents("", "a")
+	w.must("a Send to=queue:q -> $root=messageId")
+	w.repeat("a Commit", fanOut-1, 1000, always("{send={to=queue:r job=k after=$root}}"))
+	w.must("a Send to=queue:r job=k after=$root -> $last=messageId $lastDelivery=id")
+	return w
+}
+
+// restoringWorld is a fanWorld whose prerequisite was cancelled, and has just been requeued.
+func restoringWorld(t *testing.T) *world {
+	w := fanWorld(t)
+	w.must("a Cancel messageId=$root")
+	w.drain()
+	w.must("a Requeue messageId=$root")
+	return w
+}
+
+func (w *world) countsOfJob(job string) *api.Counts {
+	w.t.Helper()
+	return w.must("a GetJob job=" + job).(*api.GetJobResponse).Job.Counts
+}
+
+func TestACancelCoversDependantsThatAreStillBeingRestored(t *testing.T) {
+	for selector, cancelled := range map[string]uint64{
+		"job=k sender=a": fanOut, "queue=r": fanOut, "messageId=$last": 1, "deliveryId=$lastDelivery": 1,
+	} {
+		t.Run(selector, func(t *testing.T) {
+			w := restoringWorld(t)
+			w.must("operator Cancel " + selector)
+			w.drain()
+			wantCounts(t, w.countsOfJob("k"), &api.Counts{Cancelled: cancelled, Blocked: fanOut - cancelled, Total: fanOut})
+		})
+	}
+}
