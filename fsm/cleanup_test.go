@@ -48,3 +48,13 @@ func TestACancelCoversDependantsThatAreStillBeingRestored(t *testing.T) {
 		})
 	}
 }
+
+func TestARequeueDoesNotRestoreWhatWasCancelledBeforeItsPrerequisite(t *testing.T) {
+	w := fanWorld(t)
+	w.must("a Cancel job=k")
+	w.must("a Cancel deliveryId=$root+1")
+	w.drain()
+	w.must("a Requeue messageId=$root")
+	w.drain()
+	wantCounts(t, w.countsOfJob("k"), &api.Counts{Cancelled: fanOut, Total: fanOut})
+}

@@ -137,6 +137,8 @@ func (t *tx) reach(dependant *store.Message, verdict *store.Verdict) (steps int)
 		return 0
 	}
 	t.eachDelivery(dependant, 0, func(d *store.Delivery) bool {
+		// What someone has cancelled must keep that cause, or a requeue of the prerequisite would restore it.
+		d = t.applyCancellation(d)
 		switch {
 		case d.State != stateBlocked:
 		case verdict.Spoiled:
