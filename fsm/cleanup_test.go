@@ -58,3 +58,13 @@ func TestARequeueDoesNotRestoreWhatWasCancelledBeforeItsPrerequisite(t *testing.
 	w.drain()
 	wantCounts(t, w.countsOfJob("k"), &api.Counts{Cancelled: fanOut, Total: fanOut})
 }
+
+func TestAPurgeLeavesDependantsThatAreStillBeingRestored(t *testing.T) {
+	w := restoringWorld(t)
+	if err := w.try("a Purge job=k pageToken=" + position(w.labels["$last"])).Err; err.GetReason() != api.ReasonOverloaded {
+		t.Errorf("a purge in the middle got %v", err)
+	}
+	w.drain()
+	w.must("a Purge job=k")
+	wantCounts(t, w.countsOfJob("k"), &api.Counts{Blocked: fanOut, Total: fanOut})
+}

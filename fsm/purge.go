@@ -15,6 +15,9 @@ func (t *tx) purge(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
 	if err = firstOf(badToken, err); err != nil {
 		return nil, err
 	}
+	if t.isRestoring() {
+		return nil, cleaningUp("the dependants of requeued work are still being restored")
+	}
 	response := &api.PurgeResponse{}
 	if req.Job != "" && t.isJobFinished(t.copyJob(owner)) {
 		response.Purged = uint64(t.all.count(owner))
