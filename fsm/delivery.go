@@ -163,7 +163,11 @@ func (t *tx) save(d *store.Delivery, cause string) {
 		d.Checkpoint = ""
 		t.countFinished(message, hasSucceeded(d))
 	}
+	used := t.usage[t.swarm].state
 	t.deliveries.put(d)
+	if d.State > stateAccepted && isResultCounted(d) {
+		t.resultBytes += max(t.usage[t.swarm].state-used, 0)
+	}
 	if d.Job != "" {
 		t.rules().trackJob(t, jobOf(d))
 	}

@@ -34,7 +34,7 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	if d.Fence != req.Fence || !t.holdsFence(req.Fence) || t.fenced != nil {
 		return t.finishAgain(d, req)
 	}
-	leaseID, used := d.LeaseId, t.usage[t.swarm].state
+	leaseID := d.LeaseId
 	if state, final := finalStates[req.Outcome]; final {
 		d = copyDelivery(d)
 		d.Result = req.Result
@@ -43,7 +43,6 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	} else {
 		d = t.endAttempt(d, t.endingOf(d, req))
 	}
-	t.resultBytes += max(t.usage[t.swarm].state-used, 0)
 	t.endIfSpent(leaseID)
 	t.noteProgress(leaseID)
 	t.spreadShare()

@@ -74,7 +74,7 @@ func (m *machine) wireQuotas() {
 			sizeOf(msg.To...) + 8*int64(len(msg.After))
 	})
 	account(m.deliveries.follow, state, func(d *store.Delivery) (string, int64) {
-		if d.State == stateCancelled || d.State == stateExpired {
+		if !isResultCounted(d) {
 			return d.Swarm, sizeOf(d.Recipient)
 		}
 		return d.Swarm, sizeOf(d.Recipient, d.Result, d.Checkpoint)
@@ -100,6 +100,11 @@ func (m *machine) wireQuotas() {
 	calls := func(_ string, bytes int64) { m.callBytes += bytes }
 	account(m.clients.follow, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
 	account(m.calls.follow, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
+}
+
+// isResultCounted is false if a delivery's result is only the cause of its end.
+func isResultCounted(d *store.Delivery) bool {
+	return d.State != stateCancelled && d.State != stateExpired
 }
 
 // setUsage keeps nothing of a swarm that has gone.

@@ -48,7 +48,7 @@ type tx struct {
 	lostWrite bool
 	// addsData holds the tx to the quota, and keeps it out of the reserve.
 	addsData bool
-	// resultBytes is what finishing work has added to the swarm.
+	// resultBytes is what the results of ended work have added to the swarm.
 	resultBytes     int64
 	deliveryCount   int
 	spreadSteps     int
