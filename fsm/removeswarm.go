@@ -99,10 +99,19 @@ func (t *tx) removeNextReceipt(c *store.Cleanup) bool {
 		return false
 	}
 	c.NextId = receipt.Serial + 1
-	if !operations[receipt.Outcome.Operation].clusterWide {
+	if !isAboutCluster(receipt) {
 		t.receipts.remove(receipt)
 	}
 	return true
+}
+
+func isAboutCluster(receipt *store.Receipt) bool {
+	// SetLimits is about the swarm that it names. One that names none has its receipt in the default swarm.
+	if receipt.Outcome.Operation == "SetLimits" {
+		return receipt.Swarm == defaultSwarm
+	}
+	byAgent := receipt.Caller != actorOperator && receipt.Caller != actorCluster
+	return operations[receipt.Outcome.Operation].clusterWide && !byAgent
 }
 
 func (t *tx) removeEmptySwarm() {
