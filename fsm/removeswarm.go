@@ -52,9 +52,18 @@ func (t *tx) removeNextOfSwarm(c *store.Cleanup) (done bool) {
 	}
 	t.removeEmptySwarm()
 	if t.swarm == defaultSwarm {
-		t.swarms.put(&store.Swarm{Name: defaultSwarm})
+		t.renewDefaultSwarm()
 	}
 	return true
+}
+
+// renewDefaultSwarm starts its events past every revision so far. The removal left no events, so
+// a watcher would otherwise go on as if nothing had changed.
+func (t *tx) renewDefaultSwarm() {
+	t.swarms.put(&store.Swarm{Name: defaultSwarm})
+	t.root.Revision++
+	t.rings[defaultSwarm] = &ring{compacted: t.root.Revision}
+	t.undo.steps = append(t.undo.steps, undoFunc(func() { delete(t.rings, defaultSwarm) }))
 }
 
 // removeNextRecord reports whether the swarm had one left. Each kind goes before those that it refers to.
