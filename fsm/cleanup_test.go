@@ -1,12 +1,15 @@
 package fsm
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
 )
 
-// These tests start one operation while the cleanup of another is still pending. The outcome must be
+// Most of these tests start one operation while the cleanup of another is still pending. The outcome must be
 // what it would have been had the first finished at once.
 
 // fanOut is more dependants than a few entries can reach.
@@ -67,4 +70,38 @@ func TestAPurgeLeavesDependantsThatAreStillBeingRestored(t *testing.T) {
 	w.drain()
 	w.must("a Purge job=k")
 	wantCounts(t, w.countsOfJob("k"), &api.Counts{Blocked: fanOut, Total: fanOut})
+}
+
+// reservedWorld has more reserved names in the default swarm than one entry can remove, and one in swarm red.
+func reservedWorld(t tester) *world {
+	w := newWorld(t)
+	w.must("operator CreateSwarm name=red")
+	w.m.reserved.put(&store.ReservedName{Swarm: "red", Name: "worker"})
+	for i := range 20_000 {
+		w.m.reserved.put(&store.ReservedName{Swarm: defaultSwarm, Name: fmt.Sprint("worker-", i)})
+	}
+	w.advance(0)
+	return w
+}
+
+func TestRemovingASwarmFreesAllItsReservedNames(t *testing.T) {
+	w := reservedWorld(t)
+	w.must("operator RemoveSwarm name=default confirm=default")
+	w.m = restored(t, w.m)
+	w.drain()
+	if left := w.m.reserved.keys(); !slices.Equal(left, []string{join("red", "worker")}) {
+		t.Errorf("%d names are left", len(left))
+	}
+}
+
+// BenchmarkRemoveReservedNames should show about the same time for a unit as BenchmarkUnit does.
+func BenchmarkRemoveReservedNames(b *testing.B) {
+	cost := 0
+	for range b.N {
+		b.StopTimer()
+		w := reservedWorld(b)
+		b.StartTimer()
+		cost += w.try("operator RemoveSwarm name=default confirm=default").Cost
+	}
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(cost), "ns/unit")
 }

@@ -47,7 +47,7 @@ func (t *tx) beginRemoval() {
 }
 
 func (t *tx) removeNextOfSwarm(c *store.Cleanup) (done bool) {
-	if t.removeNextRecord() || t.removeNextReceipt(c) {
+	if t.removeNextRecord() || t.removeNextReservedName(c) || t.removeNextReceipt(c) {
 		return false
 	}
 	t.removeEmptySwarm()
@@ -77,9 +77,17 @@ func (t *tx) removeNextRecord() bool {
 		removeFirst(t.requests, t.requestsIn, t.swarm) ||
 		removeFirst(t.conflicts, t.conflictsIn, t.swarm) ||
 		removeFirst(t.enrolments, t.enrolmentsIn, t.swarm) ||
-		removeNextNamed(t.agents.ascend, t.swarm, t.removeAgent) ||
-		removeNextNamed(t.reserved.ascend, t.swarm, t.reserved.remove) ||
-		removeNextNamed(t.entries.ascend, t.swarm, t.entries.remove)
+		removeNextNamed(t.agents.ascend, name{swarm: t.swarm}, t.removeAgent) ||
+		removeNextNamed(t.entries.ascend, name{swarm: t.swarm}, t.entries.remove)
+}
+
+// removeNextReservedName goes on from the last one. Their table is packed, so a search from the start would pass
+// over every removal so far, unseen by the meter. The agents have gone, so no new name can be reserved.
+func (t *tx) removeNextReservedName(c *store.Cleanup) bool {
+	return removeNextNamed(t.reserved.ascend, name{t.swarm, c.NextName}, func(reserved *store.ReservedName) {
+		c.NextName = reserved.Name
+		t.reserved.remove(reserved)
+	})
 }
 
 // removeNextMessage also removes jobs, and whatever else retention would have.
@@ -140,14 +148,14 @@ func removeFirst[R any](from *table[uint64, R], x index[string], swarm string) b
 	return true
 }
 
-// removeNextNamed is removeFirst for a table whose keys begin with the swarm.
-func removeNextNamed[R interface{ GetSwarm() string }](ascend func(string, func(R) bool), swarm string, remove func(R)) bool {
+// removeNextNamed is removeFirst for a table whose keys are a swarm and a name. It looks from one name on.
+func removeNextNamed[R interface{ GetSwarm() string }](ascend func(string, func(R) bool), from name, remove func(R)) bool {
 	var (
 		first R
 		found bool
 	)
-	ascend(join(swarm, ""), func(record R) bool {
-		first, found = record, record.GetSwarm() == swarm
+	ascend(join(from.swarm, from.local), func(record R) bool {
+		first, found = record, record.GetSwarm() == from.swarm
 		return false
 	})
 	if found {
