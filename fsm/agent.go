@@ -194,6 +194,7 @@ func (t *tx) allAgents() (agents []*store.Agent) {
 func (t *tx) eachMember(group, from string, visit func(*store.Agent) bool) {
 	prefix := join(t.swarm, group) + separator
 	t.members.ascend(prefix+from, func(member string) bool {
+		t.meter.charge(readCost)
 		id, ok := strings.CutPrefix(member, prefix)
 		return ok && visit(t.agentByName[name{t.swarm, id}])
 	})

@@ -365,6 +365,21 @@ func TestAReleaseWakesOneOfAThousandWaiters(t *testing.T) {
 	}
 }
 
+func TestEachMemberOfOverlappingGroupsIsMetered(t *testing.T) {
+	const members, groups = 100, 50
+	var addresses strings.Builder
+	for i := range groups {
+		fmt.Fprintf(&addresses, "group:g%d ", i)
+	}
+	w := newWorld(t)
+	for i := range members {
+		w.addAgents("groups=["+addresses.String()+"]", fmt.Sprint("member-", i))
+	}
+	if got := w.bounded("operator Send to=[" + addresses.String() + "]"); got.Err != nil || got.Cost < members*groups*readCost {
+		t.Errorf("got %v at a cost of %d", got.Err, got.Cost)
+	}
+}
+
 // BenchmarkUnit shows how long one unit of the meter takes in different kinds of work.
 func BenchmarkUnit(b *testing.B) {
 	for _, text := range []string{
