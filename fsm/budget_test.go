@@ -380,6 +380,16 @@ func TestEachMemberOfOverlappingGroupsIsMetered(t *testing.T) {
 	}
 }
 
+func TestTheBytesOfAnOutcomeAreMetered(t *testing.T) {
+	w, agent := newWorld(t), strings.Repeat("n", 1000)
+	w.addAgents("", agent)
+	w.must(agent + " Send to=" + agent + " -> $d=id")
+	got := w.bounded(agent + " Mark state=read deliveryIds=[" + strings.Repeat("$d ", 1000) + "]")
+	if got.Err != nil || got.Cost < got.Reply.Size()/bytesPerUnit {
+		t.Errorf("got %v, and %d bytes at a cost of %d", got.Err, got.Reply.Size(), got.Cost)
+	}
+}
+
 // BenchmarkUnit shows how long one unit of the meter takes in different kinds of work.
 func BenchmarkUnit(b *testing.B) {
 	for _, text := range []string{

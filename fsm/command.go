@@ -53,6 +53,7 @@ func (t *tx) command(command *store.Command, message request) Result {
 	} else {
 		outcome.Reply = encode(response)
 	}
+	t.meter.charge(len(outcome.Reply) / bytesPerUnit)
 	t.remember(outcome)
 	t.settleWait(err)
 	if !t.op.renewal {
