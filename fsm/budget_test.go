@@ -390,6 +390,20 @@ func TestTheBytesOfAnOutcomeAreMetered(t *testing.T) {
 	}
 }
 
+func TestAnAgentWithManyGrantsCanListItsQueuesAmongThousands(t *testing.T) {
+	var grants strings.Builder
+	for i := range 50 {
+		fmt.Fprintf(&grants, "{action=read pattern=queue:project-%d-*}", i)
+	}
+	w := newWorld(t)
+	w.addAgents("grants=["+grants.String()+"]", "a")
+	w.repeat("operator Commit", 5000, 1000, func(i int) string { return fmt.Sprintf("{send={to=queue:project-%d}}", i) })
+	w.must("operator Send to=queue:project-9-build")
+	if queues := w.must("a ListQueues").(*api.ListQueuesResponse).Queues; len(queues) != 1 {
+		t.Errorf("got %v", queues)
+	}
+}
+
 // BenchmarkUnit shows how long one unit of the meter takes in different kinds of work.
 func BenchmarkUnit(b *testing.B) {
 	for _, text := range []string{

@@ -143,6 +143,8 @@ func (t *tx) seesQueue(queue string) bool {
 
 func (t *tx) listQueues(req *api.ListQueuesRequest) (*api.ListQueuesResponse, *api.Error) {
 	response, page := &api.ListQueuesResponse{}, t.page(req.Limit)
+	// A page cannot end among hidden queues, so only the request's budget bounds the cost of passing over them.
+	t.meter.share = noLimit
 	t.queues.ascend(t.swarm, strings.TrimPrefix(wire.Fold(req.Prefix), typeQueue), req.PageToken, func(queue string, c *tally) bool {
 		var shown *api.Queue
 		if t.seesQueue(queue) {
