@@ -202,7 +202,9 @@ func (o *model) checkOnce(before *machine, caller *tx, a attempt, result Result)
 		id := callName{a.caller, call.Sequence}
 		first, ran := o.ran[id]
 		o.require(!ran || !tookEffect, "call %d took effect after it was answered", call.Sequence)
-		if ran && result.Replayed && first.Err != nil && first.Err.Applied == api.Applied_APPLIED_NO {
+		// Once a call's outcome has gone, its key's receipt answers for it, and another call may have left that.
+		byReceipt := caller.meta.GetIdempotencyKey() != "" && isStraggler(caller.client(), call)
+		if ran && result.Replayed && !byReceipt && first.Err != nil && first.Err.Applied == api.Applied_APPLIED_NO {
 			o.require(proto.Equal(first.Err, result.Err), "call %d was refused with %v, then gave %v", call.Sequence, first.Err, result)
 		}
 		perAttempt := []string{api.ReasonOverloaded, api.ReasonUnavailableOperation, api.ReasonStaleEpoch, api.ReasonUnauthenticated, api.ReasonCallForgotten}
