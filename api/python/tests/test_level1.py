@@ -1,11 +1,23 @@
 """The client on a cluster that has yet to be upgraded: the data folder that the first release made."""
 
+import unittest
 from unittest import mock
 
 from case import ROOT, Case
 from nodes import Cluster
 
 import ruche
+from ruche._records import job_of
+
+
+class OutcomeTest(unittest.TestCase):
+    def test_a_job_has_an_outcome_even_if_the_coordinator_gives_none(self) -> None:
+        # A node of this release that relays such an answer adds the field's zero value.
+        for relayed in ({}, {"outcome": "JOB_OUTCOME_UNSPECIFIED"}):
+            for state in ("completed", "cancelled", "failed"):
+                job = job_of({"settled": True, "counts": {state: "1", "total": "1"}, **relayed})
+                self.assertEqual(job.outcome, state)
+            self.assertEqual(job_of({"counts": {"ready": "1", "total": "1"}, **relayed}).outcome, "running")
 
 
 class Level1Test(Case):

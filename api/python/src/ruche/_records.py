@@ -250,7 +250,7 @@ class Job:
 
 def job_of(fields: Json) -> Job:
     job = decode(Job, fields)
-    if "outcome" in fields:
+    if fields.get("outcome", "JOB_OUTCOME_UNSPECIFIED") != "JOB_OUTCOME_UNSPECIFIED":
         return job
     # At feature level 1 the coordinator may be a node of the first release, which gives no outcome.
     counts = job.counts
