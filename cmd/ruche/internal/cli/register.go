@@ -114,7 +114,7 @@ func (s *setup) newEnrolment(ctx context.Context, c *client.Client, swarm string
 	return saved.Enrolment{ID: res.GetEnrolment().GetId(), Token: token}, err
 }
 
-// ensureAgent replaces an agent whose token no longer works.
+// ensureAgent replaces an agent whose token no longer works, unless that is only held after a restore.
 func (s *setup) ensureAgent(ctx context.Context, r *repository) (string, error) {
 	check := func() (string, error) {
 		c, err := s.worktreeClient(ctx, r, s.host.Name)
@@ -125,7 +125,8 @@ func (s *setup) ensureAgent(ctx context.Context, r *repository) (string, error) 
 		caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
 		return caller.GetAgent().GetName(), err
 	}
-	if name, err := check(); api.ReasonOf(err) != api.ReasonUnauthenticated {
+	name, err := check()
+	if api.ReasonOf(err) != api.ReasonUnauthenticated || strings.Contains(err.Error(), "admit-tokens") {
 		return name, err
 	}
 	if err := r.update(func(_ *saved.Cluster, w *saved.Worktree) { delete(w.Agents, s.host.Name) }); err != nil {
