@@ -42,7 +42,7 @@ var (
 	// invocation is ruche where a shell would run it, or ssh would, up to the end of its arguments.
 	invocation   = regexp.MustCompile(`(?:^|[$|;&] |\$\(|\b(?:ssh|on) \S+ )ruche( [^|;&#<>)]*)`)
 	longFlag     = regexp.MustCompile(`(?:^|[ '])--([a-z][a-z-]*)`)
-	declaredFlag = regexp.MustCompile(`(?m)^\tflags\.\w+\([^"]*"([a-z-]+)"`)
+	declaredFlag = regexp.MustCompile(`(?m)^\t(?:flags|cmd\.Flags\(\))\.\w+\([^"]*"([a-z-]+)"`)
 	// ofTools begins a command of the fault tests or the benchmarks.
 	ofTools = regexp.MustCompile(`^(bin/)?ruche-(faults|bench) |^make (faults|bench) `)
 )
