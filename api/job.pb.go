@@ -32,7 +32,7 @@ const (
 	JobOutcome_JOB_OUTCOME_COMPLETED JobOutcome = 2
 	// Some delivery failed, died, expired or was declined.
 	JobOutcome_JOB_OUTCOME_FAILED JobOutcome = 3
-	// Some were cancelled, and the rest completed.
+	// Some were cancelled and the rest completed, or it was cancelled while it was open.
 	JobOutcome_JOB_OUTCOME_CANCELLED JobOutcome = 4
 )
 

@@ -41,21 +41,31 @@ type clockReading struct {
 	stamp time.Duration
 }
 
-// newClock goes on from what the last epoch's leader reported, so that an election does not give a dead lease
-// the time that was never logged. That is safe for no other epoch: a later one may have renewed leases at a lower stamp.
 func newClock(n *Node, epoch uint64) clock {
 	c := clock{node: n, epoch: epoch}
 	var previous uint64
 	n.replica.read(func(m fsm.Machine) { c.logged, previous = time.Duration(m.Root().ClockNs), n.replica.previousEpoch })
-	c.stamp = c.logged
+	var readings []clockReading
 	for _, member := range n.members() {
-		if report := n.reportOf(member.Id); report.GetClockEpoch() == previous {
-			c.stamp = max(c.stamp, time.Duration(report.GetClockNs()))
-		}
+		report := n.reportOf(member.Id)
+		readings = append(readings, clockReading{report.GetClockEpoch(), time.Duration(report.GetClockNs())})
 	}
+	c.stamp = max(c.logged, readingToResume(readings, previous, epoch))
 	c.readAt = time.Now()
 	c.sealedAt = c.readAt
 	return c
+}
+
+// readingToResume returns the clock of the last leader, so that an election does not give a dead lease the time that
+// was never logged. After a handover that failed, the last leader is this one. An earlier reading is not safe
+// to take up: leases may have been renewed at lower stamps since, and the jump would end them early.
+func readingToResume(readings []clockReading, previous, epoch uint64) time.Duration {
+	for _, wanted := range []uint64{epoch, previous} {
+		if i := slices.IndexFunc(readings, func(r clockReading) bool { return r.epoch == wanted }); i >= 0 {
+			return readings[i].stamp
+		}
+	}
+	return 0
 }
 
 func (c *clock) advance(now time.Time) {

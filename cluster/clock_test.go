@@ -42,3 +42,19 @@ func TestOneWrongWallClockChangesNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestTheClockResumesOnlyFromTheLastLeader(t *testing.T) {
+	const previous, epoch = 5, 7
+	for name, test := range map[string]struct {
+		readings []clockReading
+		want     time.Duration
+	}{
+		"the last epoch's":                 {[]clockReading{{4, 90}, {previous, 20}, {}}, 20},
+		"only an earlier epoch's":          {[]clockReading{{4, 90}, {}}, 0},
+		"its own, after a failed handover": {[]clockReading{{previous, 90}, {epoch, 30}}, 30},
+	} {
+		if got := readingToResume(test.readings, previous, epoch); got != test.want {
+			t.Errorf("%s: got %v, want %v", name, got, test.want)
+		}
+	}
+}

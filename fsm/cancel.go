@@ -73,7 +73,7 @@ func (t *tx) cancelOwned(req *api.CancelRequest, cause string) (int, *api.Error)
 	if err != nil {
 		return 0, err
 	}
-	t.endSubmissions(owner)
+	t.cutShort(owner)
 	unfinished := t.unfinished.count(owner)
 	t.cleanUp(&store.Cleanup{Kind: cleanupCancel, Target: owner.local, Cause: cause, LastId: t.root.Revision})
 	return unfinished, nil

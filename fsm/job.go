@@ -50,15 +50,15 @@ func (t *tx) showJob(job name) *api.Job {
 	restoring := c.Cancelled > 0 && t.isRestoring()
 	shown.Open = len(t.jobByName[job].GetSubmissions()) > 0
 	shown.Settled = c.Delayed+c.Ready+c.Accepted == 0 && (c.Blocked == 0 || stuck) && !restoring && !shown.Open
-	shown.Outcome, shown.Purged = outcomeOf(shown), c.Total-uint64(t.all.count(job))
+	shown.Outcome, shown.Purged = outcomeOf(shown, t.jobByName[job].GetCutShort()), c.Total-uint64(t.all.count(job))
 	return shown
 }
 
-func outcomeOf(job *api.Job) api.JobOutcome {
+func outcomeOf(job *api.Job, cutShort bool) api.JobOutcome {
 	switch c := job.Counts; {
 	case !job.Settled:
 		return api.JobOutcome_JOB_OUTCOME_RUNNING
-	case c.Completed == c.Total:
+	case c.Completed == c.Total && !cutShort:
 		return api.JobOutcome_JOB_OUTCOME_COMPLETED
 	case c.Completed+c.Cancelled == c.Total:
 		return api.JobOutcome_JOB_OUTCOME_CANCELLED

@@ -95,8 +95,8 @@ func (t *tx) noteSubmission(s *api.Submission) *api.Error {
 	open := t.jobByName[job].GetSubmissions()
 	i := slices.Index(open, s.Name)
 	switch {
-	case s.Last && i >= 0:
-		t.setSubmissions(job, slices.Delete(slices.Clone(open), i, i+1))
+	case s.Last && (i >= 0 || t.jobByName[job].GetCutShort()):
+		t.setSubmissions(job, slices.DeleteFunc(slices.Clone(open), func(other string) bool { return other == s.Name }))
 	case s.Last || i >= 0:
 	case len(open) >= maxSubmissions:
 		return refuse.With(api.ReasonQuotaExceeded, "job %s has %d submissions that have not ended; finish them, or close the job",
@@ -109,15 +109,20 @@ func (t *tx) noteSubmission(s *api.Submission) *api.Error {
 
 func (t *tx) setSubmissions(job name, open []string) {
 	record := t.copyJob(job)
-	record.Submissions = open
+	record.Submissions, record.CutShort = open, false
 	t.saveJob(record)
 	t.wake(Topic{kind: topicJob, name: job})
 }
 
-func (t *tx) endSubmissions(job name) {
-	if len(t.jobByName[job].GetSubmissions()) > 0 {
-		t.setSubmissions(job, nil)
+// cutShort ends the submissions of a job that is being cancelled. It cannot count as completed until it is submitted again.
+func (t *tx) cutShort(job name) {
+	if len(t.jobByName[job].GetSubmissions()) == 0 {
+		return
 	}
+	t.setSubmissions(job, nil)
+	record := t.copyJob(job)
+	record.CutShort = true
+	t.saveJob(record)
 }
 
 func (t *tx) closeJob(req *api.CloseJobRequest) (*api.CloseJobResponse, *api.Error) {
@@ -125,7 +130,9 @@ func (t *tx) closeJob(req *api.CloseJobRequest) (*api.CloseJobResponse, *api.Err
 	if err != nil {
 		return nil, err
 	}
-	t.endSubmissions(job)
+	if len(t.jobByName[job].GetSubmissions()) > 0 {
+		t.setSubmissions(job, nil)
+	}
 	return &api.CloseJobResponse{Job: t.showJob(job)}, nil
 }
 

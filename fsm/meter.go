@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"math"
 
 	"google.golang.org/protobuf/proto"
@@ -83,8 +84,8 @@ func (t *tx) withinBudget(budget int, run func() (proto.Message, *api.Error)) (r
 		case nil:
 		case overBudget:
 			t.losers, t.waitOn, t.blocked = nil, nil, nil
-			err = refuse.With(api.ReasonTooLarge, "this %s needs more work than one request may take; "+
-				"split it, or use fewer and simpler recipients, prerequisites and patterns", t.op.name)
+			err = refuse.With(api.ReasonTooLarge, "this %s needs more work than one request may take; %s", t.op.name,
+				cmp.Or(t.op.ifTooLarge, "split it, or use fewer and simpler recipients, prerequisites and patterns"))
 		default:
 			panic(cause)
 		}

@@ -24,7 +24,9 @@ func allOperations() []*operation {
 		command((*tx).requestAuthority, rule{caller: agentOnly}),
 		read((*tx).listAuthorityRequests, rule{}),
 
-		command((*tx).openLease, rule{caller: agentOnly, defaults: on(leaseDefaults), complete: then((*tx).stillLeased)}),
+		command((*tx).openLease, rule{
+			caller: agentOnly, defaults: on(leaseDefaults), complete: then((*tx).stillLeased), ifTooLarge: "take over without inherit",
+		}),
 		command((*tx).renewLease, rule{caller: agentOnly, needsLease: true, renewal: true}),
 		command((*tx).closeLease, rule{caller: agentOnly, needsLease: true}),
 		read((*tx).listLeases, rule{}),
@@ -78,7 +80,7 @@ func allOperations() []*operation {
 		read((*tx).listSwarms, rule{caller: operatorOnly, console: true, clusterWide: true}),
 		command((*tx).removeSwarm, rule{caller: operatorOnly, clusterWide: true}),
 		read((*tx).planWorkload, rule{caller: operatorOnly, newSwarm: true}),
-		command((*tx).applyWorkload, rule{caller: operatorOnly, newSwarm: true}),
+		command((*tx).applyWorkload, rule{caller: operatorOnly, newSwarm: true, ifTooLarge: "apply it with some of its agents first"}),
 		command((*tx).addAgent, rule{caller: operatorOnly, defaults: on(agentDefaults)}),
 		command((*tx).updateAgent, rule{caller: operatorOnly}),
 		command((*tx).rotateToken, rule{caller: operatorOnly}),
@@ -124,6 +126,8 @@ type rule struct {
 	keepsLosers bool
 	// console opens a command, or an operator's read, to a sign-in. Other reads are open anyway.
 	console bool
+	// ifTooLarge replaces the usual advice for a request that is over its budget.
+	ifTooLarge string
 	// defaults fills in a request before it is logged, so that a later build replays it alike.
 	defaults func(proto.Message)
 	// complete adds the bodies that a stored outcome leaves out, or refuses a reply that is no longer true.

@@ -3230,7 +3230,9 @@ type Job struct {
 	Finished   bool  `protobuf:"varint,6,opt,name=finished,proto3" json:"finished,omitempty"`
 	FinishedNs int64 `protobuf:"varint,7,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
 	// Counts the deliveries that have been purged, by ruche.v1.DeliveryState.
-	Purged        []uint64 `protobuf:"varint,8,rep,packed,name=purged,proto3" json:"purged,omitempty"`
+	Purged []uint64 `protobuf:"varint,8,rep,packed,name=purged,proto3" json:"purged,omitempty"`
+	// It was cancelled while it was open, so some of it may never have been sent.
+	CutShort      bool `protobuf:"varint,9,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3319,6 +3321,13 @@ func (x *Job) GetPurged() []uint64 {
 		return x.Purged
 	}
 	return nil
+}
+
+func (x *Job) GetCutShort() bool {
+	if x != nil {
+		return x.CutShort
+	}
+	return false
 }
 
 // ClaimWaiter is the place in line of a Claim that waits.
@@ -3906,7 +3915,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\aimposed\x18\x04 \x01(\bR\aimposed\"8\n" +
 	"\fReservedName\x12\x14\n" +
 	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xdb\x01\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xf8\x01\n" +
 	"\x03Job\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
@@ -3916,7 +3925,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\bfinished\x18\x06 \x01(\bR\bfinished\x12\x1f\n" +
 	"\vfinished_ns\x18\a \x01(\x03R\n" +
 	"finishedNs\x12\x16\n" +
-	"\x06purged\x18\b \x03(\x04R\x06purged\"\xbf\x02\n" +
+	"\x06purged\x18\b \x03(\x04R\x06purged\x12\x1b\n" +
+	"\tcut_short\x18\t \x01(\bR\bcutShort\"\xbf\x02\n" +
 	"\vClaimWaiter\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
