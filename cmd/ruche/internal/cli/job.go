@@ -189,6 +189,9 @@ func (a *app) unlessCompleted(job *api.Job, first string) error {
 		return nil
 	}
 	n := job.Counts
+	if n.Completed == n.Total {
+		return withHint(refuse.With(reasonJobIncomplete, "the job was cancelled before all of it had been sent"), "submit it again")
+	}
 	incomplete := refuse.With(reasonJobIncomplete, "%d of %d tasks did not complete, so the job's outcome is %s",
 		n.Total-n.Completed, n.Total, outcomeOf(job))
 	requeue := []any{"requeue", "--job", job.Name}
