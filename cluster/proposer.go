@@ -17,6 +17,9 @@ import (
 // costlyWork is the cost of an entry, or of the reads after it, past which renewals go by themselves.
 const costlyWork = fsm.EntryBudget / 2
 
+// readBudget is the cost past which a batch runs no more reads. It can be small, since reads need no entry.
+const readBudget = costlyWork
+
 // proposer serves one epoch. While one entry is in flight, calls queue; all that
 // wait then form the next. Only a busy crowd is ever held back: see linger.
 //
@@ -227,12 +230,12 @@ func (p *proposer) answer(m fsm.Machine, b *batch, applied fsm.Applied) {
 	}
 }
 
-// read runs the proven reads until they have used an entry's budget, and returns their cost. The rest queue again.
+// read runs the proven reads until they have used their budget, and returns their cost. The rest queue again.
 func (p *proposer) read(m fsm.Machine, heading heading, now fsm.Time) (cost int) {
 	var deferred []*call
 	started := time.Now()
 	for _, c := range p.proven {
-		if cost >= fsm.EntryBudget || !c.reserved && !p.node.replies.HasRoom(c.swarm) {
+		if cost >= readBudget || !c.reserved && !p.node.replies.HasRoom(c.swarm) {
 			deferred = append(deferred, c)
 			continue
 		}

@@ -172,7 +172,7 @@ func (q *queue) take(onlyRenewals bool) []*call {
 	}
 	left = allowance{maxBatchBytes, half + max(left.cost, 0)}
 	batch = q.commands.take(batch, &left, q.signal)
-	return q.reads.take(batch, &allowance{maxBatchBytes, fsm.EntryBudget}, q.signal)
+	return q.reads.take(batch, &allowance{maxBatchBytes, readBudget}, q.signal)
 }
 
 // close returns the calls that will now never be proposed.

@@ -41,7 +41,7 @@ func (n *Node) serveStaleReads() {
 func (n *Node) readBatch(calls []*call) {
 	now, cost := n.staleTime(), 0
 	for i, c := range calls {
-		if cost >= fsm.EntryBudget {
+		if cost >= readBudget {
 			n.staleReads.putBack(calls[i:])
 			return
 		}
