@@ -56,7 +56,7 @@ put() {
 # The manual goes with all that it links to.
 put_manual() {
 	local file
-	for file in README.md docs/* api/{openapi.json,python/README.md,ruche/v1/*.proto,schemas/*.json,client/example*} testdata/{scenarios,workloads}/*; do
+	for file in README.md CHANGELOG.md docs/* api/{openapi.json,python/README.md,ruche/v1/*.proto,schemas/*.json,client/example*} testdata/{scenarios,workloads}/*; do
 		put 644 "$file" "$1/$file"
 	done
 }

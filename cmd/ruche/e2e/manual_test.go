@@ -59,7 +59,7 @@ const repositoryRoot = "../../.."
 // manual returns the text of each page, by its path in the repository.
 func manual(t *testing.T) map[string]string {
 	repository, pages := os.DirFS(repositoryRoot), map[string]string{}
-	for _, pattern := range []string{"README.md", "docs/*.md", "api/*/README.md"} {
+	for _, pattern := range []string{"README.md", "CHANGELOG.md", "docs/*.md", "api/*/README.md"} {
 		names := must(fs.Glob(repository, pattern))(t)
 		if len(names) == 0 {
 			t.Fatal("no page matches", pattern)

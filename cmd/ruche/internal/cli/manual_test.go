@@ -101,7 +101,7 @@ func TestTheManualsVerbsAndFlagsExist(t *testing.T) {
 		}
 	}
 	commands := 0
-	for name, page := range readAll(t, "README.md", "docs/*.md", "api/*/README.md") {
+	for name, page := range readAll(t, "README.md", "CHANGELOG.md", "docs/*.md", "api/*/README.md") {
 		for _, code := range quoted(page) {
 			for _, match := range invocation.FindAllStringSubmatch(code, -1) {
 				commands++
