@@ -117,9 +117,7 @@ func (n *Node) measureNode(g gauge) {
 	g("ruche_disk_low", "1 if this node's disk is below its floor.", oneIf(n.diskLow.Load()))
 	g("ruche_memory_low", "1 if this node is near its memory limit.", oneIf(n.memory.low.Load()))
 	g("ruche_memory_used_bytes", "Memory in use as of the last garbage collection.", float64(n.memory.used.Load()))
-	if limit := n.memory.limit.Load(); limit > 0 {
-		g("ruche_memory_limit_bytes", "The limit on that, from the cgroup or GOMEMLIMIT.", float64(limit))
-	}
+	g("ruche_memory_limit_bytes", "The limit on that, from the cgroup or GOMEMLIMIT; 0 if there is none.", float64(n.memory.limit.Load()))
 	g("ruche_unsent_reply_bytes", "Replies that this node has yet to send to its callers.", float64(n.replies.Held()))
 	if free, known := n.freeBytes(); known {
 		g("ruche_disk_free_bytes", "Room on the data folder's disk.", float64(free))

@@ -51,7 +51,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The disk of {{ $labels.instance }} is nearly full, or will be in four hours."}
       - alert: RucheMemoryLow
-        expr: ruche_memory_used_bytes / ruche_memory_limit_bytes > 0.6
+        expr: ruche_memory_used_bytes / (ruche_memory_limit_bytes > 0) > 0.6
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The memory of {{ $labels.instance }} is filling. At 70% the cluster takes no new data."}
