@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 
+	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/internal/fair"
 	"github.com/ruchehq/ruche/internal/refuse"
@@ -38,6 +39,8 @@ type budgets struct {
 	relayed, relayedRenewals *fair.Budget
 	// These count large requests: unary ones until they are answered, and Pipeline frames until their calls have queued.
 	bodies, frames *fair.Budget
+	// decoding has no bytes to share, so each swarm gets only the least share: about one large request at a time.
+	decoding *fair.Budget
 }
 
 func newBudgets(replies *fair.Budget) budgets {
@@ -49,12 +52,26 @@ func newBudgets(replies *fair.Budget) budgets {
 		relayedRenewals: fair.NewBudget(maxRelayedRenewals),
 		bodies:          fair.NewBudget(maxBodyBytes),
 		frames:          fair.NewBudget(maxFrameBytes),
+		decoding:        fair.NewBudget(0),
 	}
 }
 
 // isContended reports whether calls may be waiting for memory that a caller holds by not reading.
 func (b *budgets) isContended() bool {
 	return b.replies.IsShort() || b.encoded.IsShort() || b.frames.IsShort()
+}
+
+// decodeInTurn has a swarm's large requests decoded one after another. A crowd
+// of them at once would keep the proposer and Raft from the processors.
+func (b *budgets) decodeInTurn(ctx context.Context, swarm string, bytes int, decode func() *api.Error) *api.Error {
+	if bytes <= largeRequestBytes {
+		return decode()
+	}
+	if b.decoding.Acquire(ctx, swarm, bytes) != nil {
+		return refuse.With(api.ReasonCallCancelled, "the caller stopped waiting, and nothing was done")
+	}
+	defer b.decoding.Remove(swarm, bytes)
+	return decode()
 }
 
 // hold is bytes that are counted in a budget. The zero value holds nothing.

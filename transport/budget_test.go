@@ -2,6 +2,7 @@ package transport
 
 import (
 	"testing"
+	"testing/synctest"
 
 	"google.golang.org/protobuf/proto"
 
@@ -30,6 +31,31 @@ func TestUnreadRenewalsCostOnlyTheirOwnAgent(t *testing.T) {
 			t.Errorf("%s got %v", token, got.Err)
 		}
 	}
+}
+
+func TestASwarmsLargeRequestsAreDecodedOneAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudgets(nil)
+		began, finish := make(chan struct{}, 4), make(chan struct{})
+		decode := func(swarm string, bytes int) {
+			_ = b.decodeInTurn(t.Context(), swarm, bytes, func() *api.Error {
+				began <- struct{}{}
+				<-finish
+				return nil
+			})
+		}
+		go decode("flood", 1<<20)
+		go decode("flood", 1<<20)
+		go decode("flood", 100)
+		go decode("neighbour", 1<<20)
+		synctest.Wait()
+		atOnce := len(began)
+		close(finish)
+		synctest.Wait()
+		if atOnce != 3 || len(began) != 4 {
+			t.Errorf("%d began at once, and %d in all", atOnce, len(began))
+		}
+	})
 }
 
 func TestPeekMetaAgreesWithDecoding(t *testing.T) {

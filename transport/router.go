@@ -68,9 +68,18 @@ func (r *router) dispatch(ctx context.Context, in inbound, answer func(outgoing)
 	named, epoch := peekMeta(in.payload)
 	in.swarm, in.epoch = r.node.SwarmOf(in.credential, named), epoch
 	var request *fsm.Request
-	refusal := r.node.Shed(in.swarm, in.operation)
-	if refusal == nil {
+	prepare := func() (refusal *api.Error) {
 		request, refusal = fsm.Prepare(in.operation, in.credential, in.payload)
+		return refusal
+	}
+	refusal := r.node.Shed(in.swarm, in.operation)
+	switch {
+	case refusal != nil:
+	case in.forwarded:
+		// A member's stream must not wait, and brings its calls one at a time anyway.
+		refusal = prepare()
+	default:
+		refusal = r.decodeInTurn(ctx, in.swarm, len(in.payload), prepare)
 	}
 	if refusal != nil {
 		answer(r.holdReply(in, cluster.Reply{Err: refusal}))

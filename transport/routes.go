@@ -91,15 +91,18 @@ type replyKey struct{}
 
 func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler {
 	serve := func(ctx context.Context, req *connect.Request[received]) (*connect.Response[encoded], error) {
-		payload, refusal := req.Msg.binary(method.Input())
-		if refusal != nil {
-			return nil, r.wrap(refusal)
-		}
+		in := inbound{operation: string(method.Name()), credential: credentialOf(req.Header()), payload: req.Msg.data}
 		copies := binaryCopies
 		if req.Msg.isJSON {
 			copies = decodedCopies
+			refusal := r.decodeInTurn(ctx, r.node.SwarmOf(in.credential, ""), len(in.payload), func() (refusal *api.Error) {
+				in.payload, refusal = req.Msg.binary(method.Input())
+				return refusal
+			})
+			if refusal != nil {
+				return nil, r.wrap(refusal)
+			}
 		}
-		in := inbound{operation: string(method.Name()), credential: credentialOf(req.Header()), payload: payload}
 		reply := ctx.Value(replyKey{}).(*outgoing)
 		*reply = r.call(ctx, in, copies)
 		if reply.Err != nil {
