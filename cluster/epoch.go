@@ -90,11 +90,14 @@ func (n *Node) commit(batch *store.Batch, requests ...*fsm.Request) (fsm.Applied
 	case err != nil:
 		return fsm.Applied{}, err
 	}
-	applied, ok := future.Response().(fsm.Applied)
-	switch {
-	case !ok:
-		return applied, errors.New("the batch has no result")
-	case applied.Rejected:
+	response, ok := future.Response().(*fsm.Applied)
+	if !ok {
+		return fsm.Applied{}, errors.New("the batch has no result")
+	}
+	// Raft's entry is part of its future, so the log's cache would keep all these replies alive.
+	applied := *response
+	*response = fsm.Applied{}
+	if applied.Rejected {
 		return applied, errNotApplied
 	}
 	n.metrics.committed(batch, time.Since(start))

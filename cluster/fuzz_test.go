@@ -63,7 +63,7 @@ func FuzzEntry(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte, term uint64) {
 		r, _ := foundedReplica(t)
-		for _, result := range r.Apply(entryOf(t, 2, setUp)).(fsm.Applied).Results {
+		for _, result := range r.Apply(entryOf(t, 2, setUp)).(*fsm.Applied).Results {
 			if result.Err != nil {
 				t.Fatal(result.Err)
 			}

@@ -57,7 +57,7 @@ func (r *replica) read(use func(fsm.Machine)) {
 	use(r.machine)
 }
 
-// Apply returns an fsm.Applied. It does not return from an entry that it
+// Apply returns a *fsm.Applied. It does not return from an entry that it
 // cannot read, because Raft would go on to the next.
 func (r *replica) Apply(entry *raft.Log) any {
 	var applied fsm.Applied
@@ -70,7 +70,7 @@ func (r *replica) Apply(entry *raft.Log) any {
 		runtime.Goexit()
 	}
 	r.growth.add(len(entry.Data))
-	return applied
+	return &applied
 }
 
 // decode returns a batch that shares the entry's memory.

@@ -20,7 +20,7 @@ const (
 	// crowd is more deliveries than any budget could change.
 	crowd = 40_000
 	// mostForRequest allows for the step that ends a share, which no state here makes larger than a share.
-	mostForRequest = requestBudget + 2*commandShare
+	mostForRequest = largeBudget + 2*commandShare
 	mostForTimers  = (sweepShares + 2) * (commandShare + sharePerCommand)
 )
 
@@ -269,7 +269,7 @@ func TestRequestsAtTheLimitsFit(t *testing.T) {
 			fmt.Fprint(&after, d.MessageId, " ")
 		}
 	}
-	w.must("a Send to=queue:r after=[" + after.String() + "]")
+	w.must("a Send to=[m0 m1 group:all] job=j after=[" + after.String() + "]")
 	if held := w.must("a OpenLease takeover=$l inherit=true").(*api.OpenLeaseResponse).Holdings; len(held) != maxHoldings {
 		t.Errorf("inherited %d", len(held))
 	}

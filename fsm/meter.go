@@ -33,8 +33,10 @@ const (
 const (
 	// EntryBudget is the work after which an entry starts no more commands.
 	EntryBudget = 4_000_000
-	// requestBudget is the most that one request may need. It fits a takeover of the 10,000 tasks that a lease can hold.
-	requestBudget = 12_000_000
+	// requestBudget is the most that one request may need. It fits a message with 10,000 recipients and as many prerequisites.
+	requestBudget = 8_500_000
+	// largeBudget is for the few operations that need more, such as a takeover of the 10,000 tasks that a lease can hold.
+	largeBudget = 12_000_000
 	// commandShare is the work after which a command leaves its cleanup to later entries.
 	commandShare = 1_500_000
 	// readShare is the work after which a list ends its page.
@@ -70,9 +72,9 @@ func (m *meter) hasShare() bool {
 	return m.used < m.share
 }
 
-// requestBudget grows with the limit on recipients, so that a Send within that limit always fits.
+// requestBudget grows with the limit on recipients, so that a Send to that many fits.
 func (t *tx) requestBudget() int {
-	return requestBudget * int(max(t.limits().Recipients, defaultRecipients)) / defaultRecipients
+	return cmp.Or(t.op.budget, requestBudget) * int(max(t.limits().Recipients, defaultRecipients)) / defaultRecipients
 }
 
 // withinBudget refuses a request at the moment that it passes its budget.

@@ -25,7 +25,8 @@ func allOperations() []*operation {
 		read((*tx).listAuthorityRequests, rule{}),
 
 		command((*tx).openLease, rule{
-			caller: agentOnly, defaults: on(leaseDefaults), complete: then((*tx).stillLeased), ifTooLarge: "take over without inherit",
+			caller: agentOnly, defaults: on(leaseDefaults), complete: then((*tx).stillLeased),
+			budget: largeBudget, ifTooLarge: "take over without inherit",
 		}),
 		command((*tx).renewLease, rule{caller: agentOnly, needsLease: true, renewal: true}),
 		command((*tx).closeLease, rule{caller: agentOnly, needsLease: true}),
@@ -80,7 +81,9 @@ func allOperations() []*operation {
 		read((*tx).listSwarms, rule{caller: operatorOnly, console: true, clusterWide: true}),
 		command((*tx).removeSwarm, rule{caller: operatorOnly, clusterWide: true}),
 		read((*tx).planWorkload, rule{caller: operatorOnly, newSwarm: true}),
-		command((*tx).applyWorkload, rule{caller: operatorOnly, newSwarm: true, ifTooLarge: "apply it with some of its agents first"}),
+		command((*tx).applyWorkload, rule{
+			caller: operatorOnly, newSwarm: true, budget: largeBudget, ifTooLarge: "apply it with some of its agents first",
+		}),
 		command((*tx).addAgent, rule{caller: operatorOnly, defaults: on(agentDefaults)}),
 		command((*tx).updateAgent, rule{caller: operatorOnly}),
 		command((*tx).rotateToken, rule{caller: operatorOnly}),
@@ -126,7 +129,8 @@ type rule struct {
 	keepsLosers bool
 	// console opens a command, or an operator's read, to a sign-in. Other reads are open anyway.
 	console bool
-	// ifTooLarge replaces the usual advice for a request that is over its budget.
+	// budget replaces requestBudget, and ifTooLarge the usual advice for a request that is over it.
+	budget     int
 	ifTooLarge string
 	// defaults fills in a request before it is logged, so that a later build replays it alike.
 	defaults func(proto.Message)

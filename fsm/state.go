@@ -90,6 +90,7 @@ func (m *machine) wireTables() {
 		cleanups:   newTable(undo, meter, (*store.Cleanup).GetTurn),
 	}
 	m.agents.parts = func(a *store.Agent) int { return len(a.Groups) + len(a.Grants)/16 }
+	m.edges.parts = func(*store.Edge) int { return 1 }
 	m.claims.parts = func(c *store.Claim) int { return partsOf(c.Resources) }
 	m.waiters.parts = func(w *store.ClaimWaiter) int { return partsOf(w.Resources) }
 }
