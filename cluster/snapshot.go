@@ -19,6 +19,9 @@ const (
 	// minTrailingEntries stays far above the one entry in flight, which Raft must find in the log.
 	minTrailingEntries = 32
 	snapshotRetry      = 5 * time.Second
+	// A snapshot rests for as long as it has worked, so it takes at most half a core.
+	snapshotSpell       = 10 * time.Millisecond
+	longestSnapshotRest = 100 * time.Millisecond
 )
 
 // growth measures the log since the last snapshot. A snapshot is due once the
@@ -102,7 +105,7 @@ type snapshot struct {
 // the log would be compacted behind a snapshot that does not exist.
 func (s *snapshot) Persist(sink raft.SnapshotSink) error {
 	counted := &counter{}
-	if err := s.state.Save(io.MultiWriter(sink, counted)); err != nil {
+	if err := s.state.Save(io.MultiWriter(sink, counted, &pacer{resumed: time.Now()})); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
 	s.growth.setSnapshotSize(counted.bytes)
@@ -110,6 +113,20 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) error {
 }
 
 func (*snapshot) Release() {}
+
+// pacer makes whoever writes to it rest between spells of work. Every node reaches the point of a snapshot at the
+// same entry, so at full speed they would slow every quorum at once.
+type pacer struct {
+	resumed time.Time
+}
+
+func (p *pacer) Write(data []byte) (int, error) {
+	if worked := time.Since(p.resumed); worked >= snapshotSpell {
+		time.Sleep(min(worked, longestSnapshotRest))
+		p.resumed = time.Now()
+	}
+	return len(data), nil
+}
 
 type counter struct {
 	bytes int64
