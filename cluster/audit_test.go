@@ -42,6 +42,8 @@ func TestNodesNoticeByThemselvesThatOneDiffers(t *testing.T) {
 	}
 	odd := c.Others(c.Leader())[0]
 	odd.Running.Diverge()
+	// Nodes compare only if something has been written since they last did.
+	writeKeys(t, c.Operator, "k", 1)
 	c.Eventually("an alarm", func() bool { return strings.Contains(strings.Join(c.Status().Alarms, ""), odd.Name) })
 	if !strings.Contains(c.Logs(), "state differs") {
 		t.Error("nothing was logged")

@@ -140,8 +140,9 @@ func (r *Rig) Environment(token string) []string {
 // Command runs ruche as the operator, and decodes what it prints unless into is nil.
 func (r *Rig) Command(ctx context.Context, into any, args ...string) error {
 	var said bytes.Buffer
-	cmd := exec.CommandContext(ctx, r.Binary, append(args, "--json", "--timeout", "5s")...)
-	cmd.Env, cmd.Stderr = r.Environment(r.OperatorToken), &said
+	cmd := exec.CommandContext(ctx, r.Binary, append(args, "--json")...)
+	// As a flag, the timeout would be refused by the commands that call no cluster.
+	cmd.Env, cmd.Stderr = append(r.Environment(r.OperatorToken), "RUCHE_TIMEOUT=5s"), &said
 	out, err := cmd.Output()
 	if err != nil {
 		return fmt.Errorf("ruche %s: %w: %s", strings.Join(args[:min(len(args), 2)], " "), err, bytes.TrimSpace(said.Bytes()))

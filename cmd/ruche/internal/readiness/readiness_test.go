@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/testcluster"
 )
 
@@ -148,7 +149,7 @@ func TestWarnings(t *testing.T) {
 	}{
 		{3, time.Hour, ""}, {1, time.Hour, "one voter"}, {4, time.Hour, "even count"}, {5, 0, "no backup"}, {3, 48 * time.Hour, "last backup"},
 	} {
-		report, status := newReport(), &api.GetStatusResponse{}
+		report, status := newReport(), &api.GetStatusResponse{Level: store.Level}
 		status.Nodes = append(slices.Repeat([]*api.Node{{Voter: true, Healthy: true}}, test.voters), &api.Node{Healthy: true})
 		if test.backup != 0 {
 			status.BackupTime = timestamppb.New(report.Time.Add(-test.backup))
