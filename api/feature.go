@@ -10,4 +10,6 @@ const (
 	FeatureSwarmLimits = "swarm-limits"
 	// [EnrolRequest] takes ephemeral.
 	FeatureEphemeralAgents = "ephemeral-agents"
+	// [FinishRequest] takes OUTCOME_DEAD, and a hand-back with a pause or a reason.
+	FeatureRecoverableOutcomes = "recoverable-outcomes"
 )

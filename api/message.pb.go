@@ -38,7 +38,7 @@ const (
 	DeliveryState_DELIVERY_STATE_COMPLETED    DeliveryState = 7
 	// The holder gave up for good.
 	DeliveryState_DELIVERY_STATE_FAILED DeliveryState = 8
-	// Its attempts are used up. It is kept until it is requeued or cancelled.
+	// Its attempts are used up, or its worker was at fault. It is kept until it is requeued or cancelled.
 	DeliveryState_DELIVERY_STATE_DEAD      DeliveryState = 9
 	DeliveryState_DELIVERY_STATE_CANCELLED DeliveryState = 10
 	DeliveryState_DELIVERY_STATE_DECLINED  DeliveryState = 11
@@ -319,8 +319,11 @@ type Delivery struct {
 	// What is left of this attempt's time, if it has a limit.
 	AttemptRemaining *durationpb.Duration `protobuf:"bytes,25,opt,name=attempt_remaining,json=attemptRemaining,proto3" json:"attempt_remaining,omitempty"`
 	CorrelationId    string               `protobuf:"bytes,26,opt,name=correlation_id,json=correlationId,proto3" json:"correlation_id,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Set once it has been lost together with other tasks, any of which may have crashed their worker.
+	// The cluster then gives its next holder no more than this many tasks at once, so 1 means that it runs alone.
+	MaxConcurrency uint32 `protobuf:"varint,27,opt,name=max_concurrency,json=maxConcurrency,proto3" json:"max_concurrency,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
@@ -533,6 +536,13 @@ func (x *Delivery) GetCorrelationId() string {
 		return x.CorrelationId
 	}
 	return ""
+}
+
+func (x *Delivery) GetMaxConcurrency() uint32 {
+	if x != nil {
+		return x.MaxConcurrency
+	}
+	return 0
 }
 
 type Stamp struct {
@@ -1717,7 +1727,7 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"blocked_by\x18\r \x03(\x04R\tblockedBy\x12\x10\n" +
 	"\x03job\x18\x0e \x01(\tR\x03job\x12\x12\n" +
 	"\x04step\x18\x0f \x01(\tR\x04step\x12%\n" +
-	"\x0ecorrelation_id\x18\x10 \x01(\tR\rcorrelationId\"\xe1\x06\n" +
+	"\x0ecorrelation_id\x18\x10 \x01(\tR\rcorrelationId\"\x8a\a\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -1748,7 +1758,8 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\x04note\x18\x17 \x01(\tR\x04note\x12<\n" +
 	"\favailable_in\x18\x18 \x01(\v2\x19.google.protobuf.DurationR\vavailableIn\x12F\n" +
 	"\x11attempt_remaining\x18\x19 \x01(\v2\x19.google.protobuf.DurationR\x10attemptRemaining\x12%\n" +
-	"\x0ecorrelation_id\x18\x1a \x01(\tR\rcorrelationId\"\x80\x01\n" +
+	"\x0ecorrelation_id\x18\x1a \x01(\tR\rcorrelationId\x12'\n" +
+	"\x0fmax_concurrency\x18\x1b \x01(\rR\x0emaxConcurrency\"\x80\x01\n" +
 	"\x05Stamp\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.ruche.v1.DeliveryStateR\x05state\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +

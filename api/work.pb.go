@@ -29,10 +29,13 @@ const (
 	Outcome_OUTCOME_COMPLETED   Outcome = 1
 	// It is not offered again unless it is requeued.
 	Outcome_OUTCOME_FAILED Outcome = 2
-	// Offered again at once, at no cost in attempts.
+	// Offered again at no cost in attempts: at once, or after `retry_after`. The result may say why.
 	Outcome_OUTCOME_HANDED_BACK Outcome = 3
 	// Offered again after a backoff, at the cost of an attempt. The result says what went wrong.
 	Outcome_OUTCOME_RETRY Outcome = 4
+	// The worker is at fault, and another attempt would end the same way. The work is dead at once, so its
+	// dependants wait until it is requeued. The result says what went wrong.
+	Outcome_OUTCOME_DEAD Outcome = 5
 )
 
 // Enum value maps for Outcome.
@@ -43,6 +46,7 @@ var (
 		2: "OUTCOME_FAILED",
 		3: "OUTCOME_HANDED_BACK",
 		4: "OUTCOME_RETRY",
+		5: "OUTCOME_DEAD",
 	}
 	Outcome_value = map[string]int32{
 		"OUTCOME_UNSPECIFIED": 0,
@@ -50,6 +54,7 @@ var (
 		"OUTCOME_FAILED":      2,
 		"OUTCOME_HANDED_BACK": 3,
 		"OUTCOME_RETRY":       4,
+		"OUTCOME_DEAD":        5,
 	}
 )
 
@@ -173,7 +178,10 @@ type TakeResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
 	// Empty if there was nothing to take.
-	Deliveries    []*Delivery `protobuf:"bytes,2,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	Deliveries []*Delivery `protobuf:"bytes,2,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	// Set if the lease was given nothing because of this delivery's `max_concurrency`. The lease holds
+	// that delivery or is to take it next, and must first finish some of what it holds.
+	LimitedBy     uint64 `protobuf:"varint,3,opt,name=limited_by,json=limitedBy,proto3" json:"limited_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -222,6 +230,13 @@ func (x *TakeResponse) GetDeliveries() []*Delivery {
 	return nil
 }
 
+func (x *TakeResponse) GetLimitedBy() uint64 {
+	if x != nil {
+		return x.LimitedBy
+	}
+	return 0
+}
+
 type FinishRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Meta       *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -229,7 +244,7 @@ type FinishRequest struct {
 	Fence      uint64                 `protobuf:"varint,3,opt,name=fence,proto3" json:"fence,omitempty"`
 	Outcome    Outcome                `protobuf:"varint,4,opt,name=outcome,proto3,enum=ruche.v1.Outcome" json:"outcome,omitempty"`
 	Result     string                 `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
-	// With a retry, replaces the backoff.
+	// The pause before the work is offered again, after a hand-back or in place of a retry's backoff.
 	RetryAfter    *durationpb.Duration `protobuf:"bytes,6,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1236,12 +1251,14 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12-\n" +
 	"\x04wait\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12+\n" +
 	"\x03ttl\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x14\n" +
-	"\x05queue\x18\x06 \x01(\tR\x05queue\"l\n" +
+	"\x05queue\x18\x06 \x01(\tR\x05queue\"\x8b\x01\n" +
 	"\fTakeResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x122\n" +
 	"\n" +
 	"deliveries\x18\x02 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
-	"deliveries\"\xeb\x01\n" +
+	"deliveries\x12\x1d\n" +
+	"\n" +
+	"limited_by\x18\x03 \x01(\x04R\tlimitedBy\"\xeb\x01\n" +
 	"\rFinishRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
 	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
@@ -1328,13 +1345,14 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x16\n" +
 	"\x06purged\x18\x02 \x01(\x04R\x06purged\x12\x18\n" +
 	"\askipped\x18\x03 \x01(\x04R\askipped\x12&\n" +
-	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken*y\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken*\x8b\x01\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11OUTCOME_COMPLETED\x10\x01\x12\x12\n" +
 	"\x0eOUTCOME_FAILED\x10\x02\x12\x17\n" +
 	"\x13OUTCOME_HANDED_BACK\x10\x03\x12\x11\n" +
-	"\rOUTCOME_RETRY\x10\x04B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\rOUTCOME_RETRY\x10\x04\x12\x10\n" +
+	"\fOUTCOME_DEAD\x10\x05B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_work_proto_rawDescOnce sync.Once

@@ -117,7 +117,7 @@ func (t *tx) release(req *api.ReleaseRequest) (*api.ReleaseResponse, *api.Error)
 	}
 	t.noteRelease(claim)
 	t.free(claim, ending{})
-	t.endIfSpent(claim.LeaseId)
+	t.afterRelease(claim.LeaseId)
 	return &api.ReleaseResponse{}, nil
 }
 
@@ -134,7 +134,7 @@ func (t *tx) forceRelease(req *api.ForceReleaseRequest) (*api.ForceReleaseRespon
 	}
 	shown := t.showClaim(claim)
 	t.free(claim, ending{cause: because("an operator released it", req.Reason), imposed: true})
-	t.endIfSpent(claim.LeaseId)
+	t.afterRelease(claim.LeaseId)
 	return &api.ForceReleaseResponse{Claim: shown}, nil
 }
 

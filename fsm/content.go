@@ -99,8 +99,11 @@ func (w *walker) value(field protoreflect.FieldDescriptor, value protoreflect.Va
 	case protoreflect.BoolKind:
 		// A plain bool is only present when it is true.
 	case protoreflect.EnumKind:
-		if field.Enum().Values().ByNumber(value.Enum()) == nil {
+		known := field.Enum().Values().ByNumber(value.Enum())
+		if known == nil {
 			w.err = refuse.Invalid("%s has no value %d", field.JSONName(), value.Enum())
+		} else if level2Fields[known.FullName()] {
+			w.needs = string(known.Name())
 		}
 		w.number(uint64(value.Enum()))
 	case protoreflect.MessageKind:

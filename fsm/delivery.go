@@ -144,7 +144,7 @@ func (t *tx) conclude(d *store.Delivery, state api.DeliveryState, cause string) 
 	next.Result = cause
 	t.stamp(next, state)
 	t.save(next, cause)
-	t.endIfSpent(d.LeaseId)
+	t.afterRelease(d.LeaseId)
 	return next
 }
 
@@ -170,6 +170,9 @@ func (t *tx) save(d *store.Delivery, cause string) {
 	}
 	if d.Job != "" {
 		t.rules().trackJob(t, jobOf(d))
+	}
+	if isSuspect(d) {
+		t.noteSuspect(d)
 	}
 	t.wake(Topic{kind: topicRecord, id: d.Id})
 }

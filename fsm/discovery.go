@@ -26,7 +26,8 @@ var features = []string{
 // level2Features work once the cluster is at feature level 2.
 var level2Features = []string{
 	"job-submissions", "requeue-states", "preempt", "purge", "swarm-removal", "swarm-limits", "agent-removal",
-	"ephemeral-agents", "discard-on-conflict", "ordered-claims", "calendar-time",
+	"ephemeral-agents", "discard-on-conflict", "ordered-claims", "calendar-time", "recoverable-outcomes",
+	"crash-isolation",
 }
 
 var callerNames = map[callerKind]string{

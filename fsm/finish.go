@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -43,17 +44,22 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	} else {
 		d = t.endAttempt(d, t.endingOf(d, req))
 	}
-	t.endIfSpent(leaseID)
+	t.afterRelease(leaseID)
 	t.noteProgress(leaseID)
 	t.spreadShare()
 	return &api.FinishResponse{Delivery: t.showDelivery(d)}, nil
 }
 
 func (t *tx) endingOf(d *store.Delivery, req *api.FinishRequest) ending {
-	if req.Outcome == api.Outcome_OUTCOME_HANDED_BACK {
-		return ending{cause: "it was handed back", outcome: req.Outcome}
+	how := ending{outcome: req.Outcome, result: req.Result}
+	switch req.Outcome {
+	case api.Outcome_OUTCOME_HANDED_BACK:
+		how.cause = "it was handed back"
+	case api.Outcome_OUTCOME_DEAD:
+		how.cause = "its holder could not finish it"
+	default:
+		how.cause, how.lost, how.pauseNs = "its holder asked for a retry", true, t.backoff(d)
 	}
-	how := ending{cause: "its holder asked for a retry", outcome: req.Outcome, lost: true, result: req.Result, pauseNs: t.backoff(d)}
 	if req.RetryAfter != nil {
 		how.pauseNs = int64(req.RetryAfter.AsDuration())
 	}
@@ -66,12 +72,21 @@ func (t *tx) checkFinish(req *api.FinishRequest) *api.Error {
 		return refuse.Invalid("Finish needs the deliveryId and the fence that Take returned")
 	case req.Outcome == api.Outcome_OUTCOME_UNSPECIFIED:
 		return refuse.Invalid("outcome is missing; use OUTCOME_COMPLETED, OUTCOME_FAILED, OUTCOME_RETRY or OUTCOME_HANDED_BACK")
-	case req.Outcome == api.Outcome_OUTCOME_HANDED_BACK && req.Result != "":
-		return refuse.Invalid("work that is handed back has no result; leave it out, or save a checkpoint with Progress")
-	case req.Outcome != api.Outcome_OUTCOME_RETRY && req.RetryAfter != nil:
-		return refuse.Invalid("retryAfter goes only with OUTCOME_RETRY")
 	}
-	return firstOf(t.checkBody("the result", req.Result), checkSpan("retryAfter", req.RetryAfter))
+	return firstOf(t.rules().checkOutcome(req), t.checkBody("the result", req.Result), checkSpan("retryAfter", req.RetryAfter))
+}
+
+func checkOutcome(req *api.FinishRequest) *api.Error {
+	if req.RetryAfter != nil && endsWork(req.Outcome) {
+		return refuse.Invalid("retryAfter goes only with OUTCOME_RETRY and OUTCOME_HANDED_BACK")
+	}
+	return nil
+}
+
+// endsWork reports whether an outcome leaves no further attempt.
+func endsWork(outcome api.Outcome) bool {
+	_, final := finalStates[outcome]
+	return final || outcome == api.Outcome_OUTCOME_DEAD
 }
 
 // finishAgain answers a Finish whose fence is not live: a repeat, a contradiction or a late result.
@@ -90,7 +105,7 @@ func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.Finish
 	// Past the end of the history, the caller gets the benefit of the doubt.
 	forgotten := len(d.History) == maxHistory && d.Id < req.Fence && req.Fence < d.History[0].Fence &&
 		t.mayTake(d.Recipient) == nil
-	if _, final := finalStates[req.Outcome]; final && (earlier != nil || latest || forgotten) {
+	if endsWork(req.Outcome) && (earlier != nil || latest || forgotten) {
 		late := &store.Conflict{
 			Kind: api.ConflictKind_CONFLICT_KIND_FENCED, Proposed: req.Result, DeliveryId: d.Id, Fence: req.Fence,
 		}
@@ -114,11 +129,25 @@ func (t *tx) attemptOf(d *store.Delivery, fence uint64) *store.Attempt {
 // endAttempt takes accepted work from its holder, and offers it again if it has attempts left.
 func (t *tx) endAttempt(d *store.Delivery, how ending) *store.Delivery {
 	next := copyDelivery(d)
+	if how.crashed {
+		if together := t.rules().isolate(t, next); together > 0 {
+			how.lost = false
+			how.cause += fmt.Sprintf(" while it held %d tasks, so this one is retried with fewer beside it", together)
+		}
+	}
 	t.closeAttempt(next, how)
-	if how.lost {
+	maxAttempts := t.messages.get(d.MessageId).MaxAttempts
+	switch {
+	case how.outcome == api.Outcome_OUTCOME_DEAD:
+		next.Spent = maxAttempts
+	case how.lost:
 		next.Spent++
 	}
-	if next.Spent < t.messages.get(d.MessageId).MaxAttempts {
+	if how.outcome == api.Outcome_OUTCOME_RETRY {
+		// Its holder lived to report, so it is no longer a suspect.
+		next.MaxConcurrency = 0
+	}
+	if next.Spent < maxAttempts {
 		next.AvailableNs = t.now() + how.pauseNs
 		t.offerAgain(next, how.cause)
 		return next

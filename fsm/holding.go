@@ -44,8 +44,12 @@ func (t *tx) checkHoldings(lease *store.Lease) *api.Error {
 	return nil
 }
 
-// endIfSpent ends a detached lease that holds nothing more.
-func (t *tx) endIfSpent(id uint64) {
+// afterRelease follows a lease's letting go of work or a claim. It ends a detached lease that holds nothing more.
+func (t *tx) afterRelease(id uint64) {
+	t.wake(Topic{kind: topicRoom, id: id})
+	if t.workUnder(id) == 0 {
+		t.wake(Topic{kind: topicIdle, id: id})
+	}
 	if lease := t.leases.get(id); lease.GetDetached() && t.held.count(id) == 0 {
 		t.endLease(lease, ending{cause: "it held nothing more"})
 	}
@@ -79,8 +83,8 @@ func (t *tx) holdings(lease *store.Lease) (holdings []*api.Holding) {
 	return holdings
 }
 
-func (t *tx) workUnder(lease uint64) int {
-	return t.held.count(lease) - t.claimsUnder.count(lease)
+func (m *machine) workUnder(lease uint64) int {
+	return m.held.count(lease) - m.claimsUnder.count(lease)
 }
 
 func (t *tx) heldBy(lease *store.Lease) (work []*store.Delivery, claims []*store.Claim) {

@@ -41,9 +41,15 @@ type indexes struct {
 	// progressOf lists an agent's leases, the latest to make progress first.
 	progressOf index[name]
 
-	// inbox is ranked by sequence, and ready in the order of taking.
-	inbox index[name]
-	ready index[name]
+	// inbox is ranked by sequence. The work that can be taken is in ready or in suspects, in the order of taking.
+	inbox           index[name]
+	ready, suspects index[name]
+	// limitOfSuspect has the MaxConcurrency of each in suspects, and suspectsUnder ranks those that a lease holds by it.
+	limitOfSuspect map[uint64]uint32
+	suspectsUnder  index[uint64]
+	// makingRoom lists the leases that keep room for a recipient's suspects, and roomWantedFor is its reverse.
+	makingRoom    index[name]
+	roomWantedFor map[uint64]name
 	// unfetched and unacknowledged are the parts of each inbox that can stop its cursor.
 	unfetched, unacknowledged index[name]
 	// unfinishedIn lists a swarm's messages that have an unfinished delivery.
@@ -207,8 +213,9 @@ func (m *machine) indexInboxes() {
 func (m *machine) indexDeliveries() {
 	m.indexInboxes()
 	m.ready = indexed(m.deliveries, func(d *store.Delivery) place[name] {
-		return at(recipientOf(d), turnOf(d), d.Id).when(isReady(d))
+		return at(recipientOf(d), turnOf(d), d.Id).when(isReady(d) && !isSuspect(d))
 	})
+	m.indexSuspects()
 	m.all = m.indexOwned(func(*store.Delivery) bool { return true })
 	m.unfinished = m.indexOwned(func(d *store.Delivery) bool { return !isFinished(d) })
 	m.indexStates()

@@ -154,8 +154,10 @@ func (o *model) checkTallies() {
 	o.require(maps.EqualFunc(o.m.jobs.of, jobs, same), "the jobs' tallies are %v, not %v", o.m.jobs.of, jobs)
 	o.require(maps.EqualFunc(o.m.totals.of, totals, same), "the swarms' tallies are %v, not %v", o.m.totals.of, totals)
 	for queue, counts := range queues {
-		supply, _ := o.m.Supply(Topic{kind: topicWork, name: name{queue.swarm, typeQueue + queue.local}})
-		o.require(uint64(supply) == counts.Ready, "%v has %v, and would wake %d", queue, counts, supply)
+		source := name{queue.swarm, typeQueue + queue.local}
+		supply, _ := o.m.Supply(Topic{kind: topicWork, name: source})
+		suspects := o.m.suspects.count(source)
+		o.require(uint64(supply+suspects) == counts.Ready, "%v has %v and %d suspects, and would wake %d", queue, counts, suspects, supply)
 		o.require(o.m.queues.of[queue].workers == workers[queue], "%v has %d workers", queue, workers[queue])
 	}
 }

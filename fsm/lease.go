@@ -23,6 +23,8 @@ type ending struct {
 	cause string
 	// lost costs the work an attempt.
 	lost bool
+	// crashed is set if the holder's process may have died, which any task under its lease can have caused.
+	crashed bool
 	// imposed ends what the holder believes it has, so the holder is told.
 	imposed bool
 	// outcome is set if the holder ended the attempt itself.
@@ -33,7 +35,7 @@ type ending struct {
 	result string
 }
 
-var expired = ending{cause: "its lease expired", lost: true, imposed: true}
+var expired = ending{cause: "its lease expired", lost: true, crashed: true, imposed: true}
 
 // isLive goes by the deadline, so a lease is dead whether or not it has been swept.
 func (m *machine) isLive(lease *store.Lease) bool {
@@ -87,7 +89,7 @@ func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.
 		err.Lease = t.showLease(old)
 		return nil, err
 	default:
-		how := ending{cause: "its lease was taken over", lost: true, imposed: !req.Inherit}
+		how := ending{cause: "its lease was taken over", lost: true, crashed: !req.Inherit, imposed: !req.Inherit}
 		if req.Inherit {
 			work, claims = t.heldBy(old)
 			for t.held.count(old.Id) > 0 {
@@ -143,7 +145,8 @@ func (t *tx) endLease(lease *store.Lease, how ending) {
 		if t.held.count(lease.Id) == 0 || lease.Ending != nil {
 			return
 		}
-		lease = proto.CloneOf(lease)
+		// Releasing work can change the lease's record.
+		lease = proto.CloneOf(t.leases.get(lease.Id))
 		lease.DeadlineNs = min(lease.DeadlineNs, t.root.ClockNs)
 		lease.Ending = &store.Ending{Actor: t.actor, Cause: how.cause, Lost: how.lost, Imposed: how.imposed}
 		t.leases.put(lease)
@@ -154,7 +157,7 @@ func (t *tx) endLease(lease *store.Lease, how ending) {
 // endingOfLease returns how a lease has been ended, if it has.
 func endingOfLease(lease *store.Lease, otherwise ending) ending {
 	if e := lease.GetEnding(); e != nil {
-		return ending{cause: e.Cause, lost: e.Lost, imposed: e.Imposed}
+		return ending{cause: e.Cause, lost: e.Lost, crashed: e.Lost, imposed: e.Imposed}
 	}
 	return otherwise
 }

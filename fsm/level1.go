@@ -44,16 +44,19 @@ func newLevel1Rules() rules {
 		},
 		trackJob:     func(*tx, name) {},
 		checkClaim:   (*tx).checkClaimAtLevel1,
+		checkOutcome: checkOutcomeAtLevel1,
+		isolate:      func(*tx, *store.Delivery) int { return 0 },
 		usedForQuota: func(t *tx) int64 { return t.usage[t.swarm].state },
 		loserNotKept: func(_, full *api.Error) *api.Error { return full },
 	}
 }
 
-// level2Fields are the fields of level 1's requests that the first release would ignore.
+// level2Fields are the fields and enum values of level 1's requests that the first release does not know.
 var level2Fields = map[protoreflect.FullName]bool{
 	"ruche.v1.CommitRequest.submission":          true,
 	"ruche.v1.DeleteRequest.discard_on_conflict": true,
 	"ruche.v1.EnrolRequest.ephemeral":            true,
+	"ruche.v1.OUTCOME_DEAD":                      true,
 	"ruche.v1.PutRequest.discard_on_conflict":    true,
 	"ruche.v1.RemoveSwarmRequest.confirm":        true,
 	"ruche.v1.RequeueRequest.page_token":         true,
@@ -71,6 +74,13 @@ func admitAtLevel1(r *Request) *api.Error {
 		return needsLevel("setting the limits of one swarm", 2)
 	}
 	return nil
+}
+
+func checkOutcomeAtLevel1(req *api.FinishRequest) *api.Error {
+	if req.Outcome == api.Outcome_OUTCOME_HANDED_BACK && (req.Result != "" || req.RetryAfter != nil) {
+		return refuse.Invalid("a hand-back with a pause or a reason needs feature level 2; leave them out, or run: ruche admin upgrade")
+	}
+	return checkOutcome(req)
 }
 
 // leaveLevel1 takes the state to level 2. The calendar clock starts from the cluster clock, so every stored time stays true.

@@ -151,7 +151,7 @@ func withLimits(base *store.Limits, asked *api.Limits) (next *store.Limits, err 
 		}
 	}
 	const mostBytes = 1 << 40
-	count("bodyBytes", &next.BodyBytes, asked.GetBodyBytes(), 1, wire.MaxRequestBytes/2)
+	count("bodyBytes", &next.BodyBytes, asked.GetBodyBytes(), 1, wire.MaxBodyBytes)
 	count("requestBytes", new(uint64), asked.GetRequestBytes(), wire.MaxRequestBytes, wire.MaxRequestBytes)
 	count("nameBytes", &next.NameBytes, asked.GetNameBytes(), 64, 4<<10)
 	count("recipients", &next.Recipients, asked.GetRecipients(), 1, 100_000)

@@ -33,7 +33,8 @@ const (
 		" (|" + someJob + "|" + someJob + " step=" + someStep + " (||afterSteps=" + someStep + "))"
 	takeFields = "(|queue=q|queue=q|queue=r|deliveryId=$delivery) (|limit=2) (|ttl=2s)"
 	endFields  = "deliveryId=$work fence=$fence " +
-		"outcome=(completed result=x|completed|completed|failed|handed_back|retry|retry result=x retryAfter=0s)"
+		"outcome=(completed result=x|completed|completed|failed|handed_back|retry|retry result=x retryAfter=0s|" +
+		"handed_back retryAfter=2s|dead result=x)"
 	progressFields = "deliveryId=$work fence=$fence (|checkpoint=" + someText + ") (|note=n)"
 	someResource   = "(name:n|name:m|path:s|path:s/*.go|path:s/a.go|path:s/a*|path:s/t/b.md|path:**/*.md|path:t|path:?/b.md)"
 	claimFields    = "resources=[{resource=" + someResource + " (|shared=true)} (||{resource=" + someResource + "})] (|ttl=2s)"

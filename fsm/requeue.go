@@ -251,7 +251,7 @@ func (t *tx) preempt(req *api.PreemptRequest) (*api.PreemptResponse, *api.Error)
 		return nil, refuse.Invalid("delivery %d is %s, and nobody holds it", d.Id, stateName(d.State))
 	}
 	next := t.endAttempt(d, ending{cause: because(t.actor+" preempted it", req.Reason), imposed: true})
-	t.endIfSpent(d.LeaseId)
+	t.afterRelease(d.LeaseId)
 	t.spreadShare()
 	return &api.PreemptResponse{Delivery: t.showDelivery(next), Holder: d.Holder}, nil
 }

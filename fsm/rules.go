@@ -24,6 +24,9 @@ type rules struct {
 	trackJob   func(*tx, name)
 	checkClaim func(*tx, *api.ClaimRequest, []*store.Resource) *api.Error
 
+	checkOutcome func(*api.FinishRequest) *api.Error
+	isolate      func(*tx, *store.Delivery) int
+
 	// usedForQuota is what a tx leaves the swarm with, as far as that can get it refused.
 	usedForQuota func(*tx) int64
 	// loserNotKept is the answer to a write that lost, when there is no room to keep it.
@@ -46,6 +49,8 @@ func init() {
 		beforeSend:   (*tx).joinJob,
 		trackJob:     (*tx).trackJob,
 		checkClaim:   (*tx).checkClaim,
+		checkOutcome: checkOutcome,
+		isolate:      (*tx).isolate,
 		usedForQuota: (*tx).usedWithoutResults,
 		loserNotKept: loserNotKept,
 	}

@@ -47,7 +47,7 @@ func (t *tx) catchUp(d *store.Delivery) *store.Delivery {
 		return t.endAttempt(d, endingOfLease(t.leases.get(d.LeaseId), expired))
 	case d.State == stateAccepted && t.isOverdue(d.DeadlineNs):
 		next := t.endAttempt(d, ending{cause: "it ran past its attempt timeout", lost: true, imposed: true, pauseNs: t.backoff(d)})
-		t.endIfSpent(d.LeaseId)
+		t.afterRelease(d.LeaseId)
 		return next
 	case !t.isPast(dueOf(d)):
 		return d

@@ -10,7 +10,7 @@ func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
 	shown := &api.Delivery{
 		Id: d.Id, MessageId: d.MessageId, Sender: t.messages.get(d.MessageId).Sender, Recipient: d.Recipient,
 		Sequence: d.Sequence, State: d.State, Attempt: d.Attempt, Work: d.Work, Fence: d.Fence, LeaseId: d.LeaseId,
-		ProgressTime: showTime(d.ProgressMs),
+		ProgressTime: showTime(d.ProgressMs), MaxConcurrency: d.MaxConcurrency,
 	}
 	if d.Fence != 0 {
 		shown.Holder = d.Holder

@@ -48,6 +48,7 @@ type haul struct {
 	req        *api.TakeRequest
 	lease      *store.Lease
 	deliveries []*api.Delivery
+	limitedBy  uint64
 }
 
 func (t *tx) take(req *api.TakeRequest) (*api.TakeResponse, *api.Error) {
@@ -65,7 +66,7 @@ func (t *tx) take(req *api.TakeRequest) (*api.TakeResponse, *api.Error) {
 		return nil, err
 	}
 	if h.lease == nil {
-		return &api.TakeResponse{Deliveries: h.deliveries}, nil
+		return &api.TakeResponse{Deliveries: h.deliveries, LimitedBy: h.limitedBy}, nil
 	}
 	t.noteProgress(h.lease.Id)
 	return &api.TakeResponse{Deliveries: h.deliveries}, t.checkHoldings(h.lease)
@@ -84,8 +85,12 @@ func (t *tx) takeNext(h *haul) *api.Error {
 	if err := t.mayTake(source.local); err != nil {
 		return err
 	}
-	for budget := sweepBudget; budget > 0 && len(h.deliveries) < int(h.req.Limit) && t.ready.count(source) > 0; {
-		if d := t.catchUp(t.deliveries.get(t.ready.first(source).id)); !isReady(d) {
+	for budget := sweepBudget; budget > 0 && len(h.deliveries) < int(h.req.Limit); {
+		id := t.nextToTake(source, t.holderFor(h))
+		if id == 0 {
+			break
+		}
+		if d := t.catchUp(t.deliveries.get(id)); !isReady(d) {
 			budget--
 			if !t.meter.hasShare() {
 				break
@@ -97,14 +102,37 @@ func (t *tx) takeNext(h *haul) *api.Error {
 	serving := h.lease
 	if serving == nil {
 		serving = t.lease
-		t.wait(Topic{kind: topicWork, name: source})
-		if t.ready.count(source) > 0 {
-			// The budget went on expired or cancelled work, and there is more behind it.
-			t.wake(Topic{kind: topicWork, name: source})
-		}
+		t.waitForWork(h, source)
 	}
 	t.noteServing(serving.GetId(), queueOf(source.local))
 	return nil
+}
+
+// holderFor returns the lease that would hold the next task, or nil if one would be opened.
+func (t *tx) holderFor(h *haul) *store.Lease {
+	if h.lease != nil {
+		return h.lease
+	}
+	return t.liveLease(t.lease.GetId())
+}
+
+// waitForWork notes what a Take that found nothing must wait for.
+func (t *tx) waitForWork(h *haul, source name) {
+	lease := t.holderFor(h).GetId()
+	if t.roomUnder(lease) == 0 {
+		_, h.limitedBy = t.concurrencyLimit(lease)
+		t.wait(Topic{kind: topicRoom, id: lease})
+		return
+	}
+	work, suspects := Topic{kind: topicWork, name: source}, Topic{kind: topicSuspects, name: source}
+	t.wait(work, suspects)
+	if t.suspects.count(source) > 0 {
+		t.waitOn = append(t.waitOn, Topic{kind: topicIdle, id: lease})
+	}
+	if t.ready.count(source) > 0 {
+		// The budget went on expired or cancelled work, and there is more behind it.
+		t.wake(work)
+	}
 }
 
 // takeNamed finds nothing while the work is withheld, or another lease holds

@@ -28,13 +28,22 @@ const (
 	topicWaiter
 	// One of an agent's claims has come to be waited for.
 	topicWaitedFor
+	// A lease may have room for more work.
+	topicRoom
+	// A lease holds no work any more.
+	topicIdle
+	// One of an agent's or a queue's suspects has changed.
+	topicSuspects
 )
 
 func (m *machine) Supply(topic Topic) (int, bool) {
-	if topic.kind != topicWork {
-		return 0, false
+	if topic.kind == topicWork {
+		return m.ready.count(topic.name), true
 	}
-	return m.ready.count(topic.name), true
+	if topic.kind == topicRoom {
+		return m.roomUnder(topic.id), true
+	}
+	return 0, false
 }
 
 func (m *machine) wake(topic Topic) {
@@ -44,8 +53,8 @@ func (m *machine) wake(topic Topic) {
 }
 
 // wait notes that the request found nothing. A wait also ends with the caller's authority and lease.
-func (t *tx) wait(topic Topic) {
-	t.waitOn = []Topic{topic}
+func (t *tx) wait(topics ...Topic) {
+	t.waitOn = topics
 	if t.agent != nil {
 		t.waitOn = append(t.waitOn, Topic{kind: topicAuthority, id: t.agent.Id})
 	}

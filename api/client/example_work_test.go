@@ -30,7 +30,7 @@ func ExampleClient_Work() {
 			}
 			return "", client.RetryAfter(0, errors.New("the model is busy"))
 		}
-		stop() // A result still counts once the worker is stopping.
+		stop() // The worker takes no more, and lets this task finish.
 		return "le manuel", nil
 	})
 	if err != nil {

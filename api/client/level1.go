@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -54,4 +56,19 @@ func (c *Client) checkSwarmLimits(ctx context.Context, req *api.SetLimitsRequest
 	}
 	return refuse.With(api.ReasonUnavailableOperation,
 		"setting the limits of one swarm needs feature level 2; once every node has it, run: ruche admin upgrade")
+}
+
+// nearestOutcome returns finish or, if the cluster lacks its outcome, a retry, which also leaves work that can be requeued.
+func (c *Client) nearestOutcome(ctx context.Context, finish *api.FinishRequest) (*api.FinishRequest, error) {
+	explained := finish.Outcome == api.Outcome_OUTCOME_HANDED_BACK && (finish.RetryAfter != nil || finish.Result != "")
+	if !explained && finish.Outcome != api.Outcome_OUTCOME_DEAD {
+		return finish, nil
+	}
+	supported, err := c.Supports(ctx, api.FeatureRecoverableOutcomes)
+	if supported || err != nil {
+		return finish, err
+	}
+	retry := proto.CloneOf(finish)
+	retry.Outcome = api.Outcome_OUTCOME_RETRY
+	return retry, nil
 }

@@ -30,22 +30,23 @@ func TestWhatAHandlersReturnMeans(t *testing.T) {
 	}{
 		{"a result", returning("built", nil), completed, 1, "built"},
 		{"an error", returning("", errBroken), dead, 3, "broken"},
-		{"an error that is not text", returning("", errors.New("a\xffb")), dead, 3, "a\uFFFDb"},
-		{"an error that is too large", returning("", errors.New(strings.Repeat("e", 1<<20+1))), dead, 3, "TOO_LARGE"},
+		{"an error that is not text", returning("", errors.New("a\xffb")), dead, 3, `a\xffb`},
+		{"an error that is too large", returning("", errors.New(strings.Repeat("e", 1<<20+1))), dead, 3, "eeee"},
 		{"a deadline of the handler's own", returning("", context.DeadlineExceeded), dead, 3, "deadline exceeded"},
 		{"a panic", func() (string, error) { panic("oops") }, dead, 3, "panic: oops"},
 		{"Fail, wrapped", returning("", fmt.Errorf("link: %w", client.Fail(errBroken))), failed, 1, "link: broken"},
 		{"Fail with no reason", returning("", client.Fail(nil)), failed, 1, "no reason"},
-		{"a result over the limit", returning("start"+strings.Repeat("r", 1<<20), nil), failed, 1, `began "startrrr`},
-		{"a result over a request's limit", returning(strings.Repeat("r", 5<<20), nil), failed, 1, "TOO_LARGE"},
-		{"a result that is not text", returning("a\xffb", nil), failed, 1, `"a\xffb"`},
+		{"Fail at length", returning("", client.Fail(errors.New(strings.Repeat("é", 1<<20)))), failed, 1, "éééé"},
+		{"a result over the limit", returning("start"+strings.Repeat("r", 1<<20), nil), dead, 1, "began:\nstartrrr"},
+		{"a result over a request's limit", returning(strings.Repeat("r", 5<<20), nil), dead, 1, "limit of 1048576 bytes"},
+		{"a result that is not text", returning("caf\xe9 \uFFFD", nil), completed, 1, "caf\\xe9 \uFFFD"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			c := newCrew(t, steady)
 			task := c.send(&api.SendRequest{MaxAttempts: 3, Backoff: noBackoff})
 			c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return test.handle() })
 			task = c.want(task, test.state, test.attempt, test.result)
-			if test.state == dead && len(task.History) != 3 {
+			if test.state == dead && len(task.History) != int(test.attempt) {
 				t.Fatalf("its history is %v", task.History)
 			}
 			for i, attempt := range task.History {
@@ -67,6 +68,7 @@ func TestRetryWaitsOutTheBackoffOrThePauseAskedFor(t *testing.T) {
 		"RetryAfter":              {client.RetryAfter(3*day, errBroken), 3},
 		"RetryAfter at length":    {client.RetryAfter(3*day, errors.New(strings.Repeat("e", 1<<20+1))), 3},
 		"RetryAfter, over a year": {client.RetryAfter(400*day, errBroken), 1},
+		"HandBackAfter":           {client.HandBackAfter(3*day, errBroken), 3},
 	} {
 		c := newCrew(t, steady)
 		task := c.send(&api.SendRequest{Backoff: durationpb.New(day)})
@@ -91,6 +93,97 @@ func TestHandBackIsFreeAndTheWorkerRestsAfterIt(t *testing.T) {
 		if now := c.look(task); now.State != pending || now.Attempt != 2 {
 			t.Fatalf("the task is %v", now)
 		}
+	}
+}
+
+func TestRateLimitsCostNoAttempt(t *testing.T) {
+	setInterval(t, client.WorkerPause, time.Millisecond)
+	c := newCrew(t, steady)
+	task := c.send(&api.SendRequest{MaxAttempts: 1})
+	c.work(client.Worker{}, func(_ context.Context, task *client.Task) (string, error) {
+		if task.Attempt <= 5 {
+			return "", client.HandBackAfter(time.Millisecond, errors.New("status 429"))
+		}
+		return "done", nil
+	})
+	if cause := c.want(task, completed, 6, "done").History[0].Cause; !strings.Contains(cause, "status 429") {
+		t.Errorf("the first attempt ended because %s", cause)
+	}
+}
+
+func TestAnEscapedResultSaysSo(t *testing.T) {
+	c := newCrew(t, steady)
+	task := c.send(&api.SendRequest{})
+	c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return "\xe9", nil })
+	if note := c.want(task, completed, 1, `\xe9`).Note; !strings.Contains(note, "not UTF-8") {
+		t.Errorf("the note is %q", note)
+	}
+}
+
+func TestAWorkersMistakeLeavesWorkThatCanBeRequeued(t *testing.T) {
+	for name, mistake := range map[string]func(*client.Task) string{
+		"a result that is too large": func(*client.Task) string { return "paid for" + strings.Repeat(".", 1<<20) },
+		"a follow-up to nobody": func(task *client.Task) string {
+			task.OnComplete(sendStep("nobody", ""))
+			return "paid for"
+		},
+		"an empty step": func(task *client.Task) string {
+			task.OnComplete(&api.Step{})
+			return "paid for"
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCrew(t, steady)
+			task := c.send(&api.SendRequest{})
+			dependant := c.send(&api.SendRequest{After: []uint64{task.MessageId}})
+			c.work(client.Worker{}, func(_ context.Context, running *client.Task) (string, error) {
+				if running.Id == task.Id && running.Attempt == 1 {
+					return mistake(running), nil
+				}
+				return "done", nil
+			})
+			c.want(task, dead, 1, "paid for")
+			if state := c.look(dependant).State; state != api.DeliveryState_DELIVERY_STATE_BLOCKED {
+				t.Errorf("its dependant is %v", state)
+			}
+			_, err := c.planner.Requeue(t.Context(), &api.RequeueRequest{DeliveryId: task.Id})
+			check(t, err)
+			c.want(dependant, completed, 1, "done")
+		})
+	}
+}
+
+func TestAFailureCarriesItsOwnStepsAndSaysWhatItLeftOut(t *testing.T) {
+	c := newCrew(t, steady)
+	prepared, unprepared := c.send(&api.SendRequest{Body: "prepared"}), c.send(&api.SendRequest{})
+	c.work(client.Worker{}, func(_ context.Context, task *client.Task) (string, error) {
+		task.OnComplete(sendStep(c.name, "publish"))
+		if task.Body == "prepared" {
+			task.OnFail(sendStep(c.name, "clean up"))
+		}
+		return "", client.Fail(errBroken)
+	})
+	c.want(prepared, failed, 1, "broken")
+	c.want(unprepared, failed, 1, "broken")
+	wantOneMessage(t, c.worker, "clean up")
+	if err := await(t, c.heard); !strings.Contains(err.Error(), fmt.Sprintf("delivery %d: it failed, so its OnComplete", unprepared.Id)) {
+		t.Errorf("the worker said: %v", err)
+	}
+}
+
+func TestAResultThatCannotBeRecordedGoesToOnError(t *testing.T) {
+	c := newCrew(t, steady)
+	task := c.send(&api.SendRequest{})
+	err := c.run(t.Context(), client.Worker{}, func(ctx context.Context, _ *client.Task) (string, error) {
+		_, err := steady.Operator.RevokeAgent(ctx, &api.RevokeAgentRequest{Name: c.name})
+		return "paid for", err
+	})
+	wantRefusal(t, err, api.ReasonUnauthenticated, notApplied)
+	var unrecorded *client.UnrecordedError
+	for !errors.As(await(t, c.heard), &unrecorded) {
+	}
+	if unrecorded.DeliveryID != task.Id || unrecorded.Result != "paid for" {
+		t.Errorf("got %+v", unrecorded)
 	}
 }
 
@@ -233,11 +326,11 @@ func TestWorkerAtTheClustersLimits(t *testing.T) {
 	_, err := cluster.Operator.SetLimits(t.Context(), &api.SetLimitsRequest{Limits: &api.Limits{BodyBytes: 8, OpenConflicts: 1}})
 	check(t, err)
 
-	t.Run("a failure needs no room for its explanation", func(t *testing.T) {
+	t.Run("a mistake needs no room for its explanation", func(t *testing.T) {
 		c := newCrew(t, cluster)
 		task := c.send(&api.SendRequest{})
 		c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return "over eight bytes", nil })
-		c.want(task, failed, 1, "")
+		c.want(task, dead, 1, "")
 	})
 
 	t.Run("a late result with no room does not hold up the next task", func(t *testing.T) {

@@ -33,6 +33,12 @@ func RetryAfter(pause time.Duration, err error) error {
 	return verdict{orUnexplained(err), api.Outcome_OUTCOME_RETRY, durationpb.New(max(pause, 0))}
 }
 
+// HandBackAfter makes a [Handler]'s error offer the task again after this pause, at no cost in attempts.
+// It is for trouble that is not the task's, such as a provider's rate limit.
+func HandBackAfter(pause time.Duration, err error) error {
+	return verdict{orUnexplained(err), api.Outcome_OUTCOME_HANDED_BACK, durationpb.New(max(pause, 0))}
+}
+
 func orUnexplained(err error) error {
 	if err == nil {
 		return errors.New("the handler gave no reason")
@@ -44,7 +50,8 @@ func orUnexplained(err error) error {
 type Task struct {
 	*api.Delivery
 	lease *Lease
-	steps []*api.Step
+	// These are the steps that apply with a completion, and with a failure.
+	onComplete, onFail []*api.Step
 }
 
 // Lease returns the lease that holds the task, for claims that it needs.
@@ -70,9 +77,26 @@ func (t *Task) Save(ctx context.Context, checkpoint string) error {
 	return err
 }
 
-// OnComplete adds writes and follow-ups that apply together with the task's
-// completion, and so exactly once. If one is refused, the task is retried; if one
-// is malformed or too large, the task fails. It is not safe for concurrent use.
+// OnComplete adds writes and follow-ups that apply together with the task's completion, and so exactly once.
+// If one loses a race, the task is retried. If one is refused for any other reason, the task is dead,
+// with its result kept. It is not safe for concurrent use.
 func (t *Task) OnComplete(steps ...*api.Step) {
-	t.steps = append(t.steps, steps...)
+	t.onComplete = append(t.onComplete, steps...)
+}
+
+// OnFail is like [Task.OnComplete], for steps that apply if the handler returns an error from [Fail].
+func (t *Task) OnFail(steps ...*api.Step) {
+	t.onFail = append(t.onFail, steps...)
+}
+
+// stepsFor returns the steps that go with an outcome.
+func (t *Task) stepsFor(outcome api.Outcome) []*api.Step {
+	switch outcome {
+	case api.Outcome_OUTCOME_COMPLETED:
+		return t.onComplete
+	case api.Outcome_OUTCOME_FAILED:
+		return t.onFail
+	default:
+		return nil
+	}
 }

@@ -16,8 +16,11 @@ import (
 )
 
 const (
+	// DefaultGrace leaves a worker time to report and exit within the 30 seconds that Kubernetes allows.
+	DefaultGrace = 25 * time.Second
+
 	takeWait = 30 * time.Second
-	// closeTimeout bounds each last word to the cluster once a worker has been told to stop.
+	// closeTimeout bounds each last word to the cluster once a worker's grace has ended.
 	closeTimeout = 5 * time.Second
 )
 
@@ -25,6 +28,9 @@ const (
 // lease. Only then can an ephemeral agent have been retired, so its worker should enrol again. A worker
 // whose token ends under a live lease was revoked, and should not.
 var ErrAbsent = errors.New("ruche: the token ended while its worker had no lease")
+
+// ErrStopping is the cause of a handler's context ending because its worker's grace has run out.
+var ErrStopping = fmt.Errorf("ruche: the worker is stopping: %w", context.Canceled)
 
 // absence is a refusal that also matches ErrAbsent.
 type absence struct{ error }
@@ -42,6 +48,8 @@ type Worker struct {
 	Concurrency int
 	// TTL is how long the work of a worker that has died stays held. The default is 15 seconds.
 	TTL time.Duration
+	// Grace is how long running tasks get to finish once the worker is told to stop. The default is [DefaultGrace].
+	Grace time.Duration
 	// Instance names this process. The default is the host's name and the process's id.
 	Instance string
 	// OnError, if set, hears of the failures that the worker rides out. It may be called concurrently.
@@ -50,24 +58,29 @@ type Worker struct {
 
 // Handler does one attempt at a task and returns its result. An error makes the
 // task retry after its backoff, unless it is or wraps one from [Fail],
-// [RetryAfter] or [ErrHandBack].
+// [RetryAfter], [HandBackAfter] or [ErrHandBack].
+//
+// Bytes of the result that are not UTF-8 are stored as escapes such as \xe9. A result that is over
+// the cluster's limit makes the task dead, with as much of it kept as fits.
 //
 // It must stop when ctx ends: then the task has been cancelled, has timed out or
-// may go to another worker, or this worker is stopping. [context.Cause] tells which.
+// may go to another worker, or the worker's grace has run out. [context.Cause] tells which.
 // Returning ctx's error, however wrapped, costs no attempt unless time ran out.
 type Handler func(ctx context.Context, task *Task) (result string, err error)
 
-// Work runs handle on each task that it takes, until ctx ends. Then it waits for
-// the handlers, hands back what they left unfinished, and returns nil.
+// Work runs handle on each task that it takes, until ctx ends. Then it drains: it takes no
+// more, and lets the running handlers finish. Their contexts end only once the grace has
+// passed. When all have returned, it hands back what they left unfinished and returns nil.
 //
 // It rides out elections and outages, and opens a new lease if it loses one. If
-// a dead process of this agent still has a lease, it waits for that to end. It
+// a dead or draining process of this agent still has a lease, it waits for that to end. It
 // returns an error only for what waiting cannot mend, such as a revoked token
 // or a live process with the same agent.
 func (c *Client) Work(ctx context.Context, w Worker, handle Handler) error {
 	if w.OnError == nil {
 		w.OnError = func(error) {}
 	}
+	w.Grace = cmp.Or(w.Grace, DefaultGrace)
 	for {
 		lease, err := c.awaitLease(ctx, w)
 		if err == nil {
@@ -85,13 +98,17 @@ func (c *Client) Work(ctx context.Context, w Worker, handle Handler) error {
 	}
 }
 
-// awaitLease opens the agent's lease once its last has run out. It gives up if that one is being renewed.
+// awaitLease opens the agent's lease once its last has run out. It gives up if that one is
+// still being renewed after a grace, by when a process that was draining would have ended.
 func (c *Client) awaitLease(ctx context.Context, w Worker) (*Lease, error) {
 	open := &api.OpenLeaseRequest{Instance: w.Instance}
 	if w.TTL != 0 {
 		open.Ttl = durationpb.New(w.TTL)
 	}
-	var held *api.Lease
+	var (
+		held *api.Lease
+		met  time.Time
+	)
 	// One renewal may be the last of a process that is stopping.
 	for renewals := 0; ; sleep.For(ctx, workerPause) {
 		lease, err := c.Lease(ctx, open)
@@ -103,13 +120,14 @@ func (c *Client) awaitLease(ctx context.Context, w Worker) (*Lease, error) {
 		case !errors.As(err, &refusal) || refusal.Reason != api.ReasonLeaseHeld:
 			return lease, err
 		case refusal.Lease.GetId() != held.GetId():
-			renewals = 0
+			renewals, met = 0, time.Now()
 			waiting := proto.CloneOf(refusal)
 			waiting.Message = fmt.Sprintf("waiting for lease %d, held by instance %q, to end; if that process has died, it ends in %v",
 				refusal.Lease.GetId(), refusal.Lease.GetInstance(), refusal.Lease.GetRemaining().AsDuration().Round(time.Second))
 			w.OnError(waiting)
-		case refusal.Lease.GetRemaining().AsDuration() > held.GetRemaining().AsDuration():
-			if renewals++; renewals > 1 {
+		case time.Since(met) > w.Grace && refusal.Lease.GetRemaining().AsDuration() > held.GetRemaining().AsDuration():
+			renewals++
+			if renewals > 1 {
 				return nil, err
 			}
 		}
@@ -133,15 +151,30 @@ type shift struct {
 	Worker
 	lease  *Lease
 	handle Handler
+	// working is the parent of the handlers' contexts. It ends a grace after the taking does.
+	working context.Context
+	// reporting ends a little later still, since the work has been paid for.
+	reporting context.Context
 }
 
 // run returns the first error that stopped a taker.
 func (s *shift) run(ctx context.Context) error {
-	ctx, stop := context.WithCancelCause(ctx)
+	taking, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
+	var endWorking, endReporting func()
+	s.working, endWorking = outlast(taking, s.Grace, ErrStopping)
+	defer endWorking()
+	s.reporting, endReporting = outlast(s.working, closeTimeout, ErrStopping)
+	defer endReporting()
+
 	var takers sync.WaitGroup
 	for range max(s.Concurrency, 1) {
-		takers.Go(func() { stop(s.takeAll(ctx)) })
+		takers.Go(func() {
+			err := s.takeAll(taking)
+			// If the lease is gone, the other handlers must stop now, and not at the end of the grace.
+			s.lease.endIfGone(err)
+			stop(err)
+		})
 	}
 	takers.Wait()
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
@@ -149,7 +182,20 @@ func (s *shift) run(ctx context.Context) error {
 	if err := s.lease.Close(closing); err != nil {
 		s.OnError(err)
 	}
-	return context.Cause(ctx)
+	return context.Cause(taking)
+}
+
+// outlast returns a context that ends, with the given cause, this long after ctx does.
+func outlast(ctx context.Context, by time.Duration, cause error) (_ context.Context, done func()) {
+	later, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	unhook := context.AfterFunc(ctx, func() {
+		sleep.For(later, by)
+		cancel(cause)
+	})
+	return later, func() {
+		unhook()
+		cancel(cause)
+	}
 }
 
 func (s *shift) takeAll(ctx context.Context) error {

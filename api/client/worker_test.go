@@ -36,7 +36,32 @@ func TestWorkerRunsAndHoldsNoMoreThanItsConcurrency(t *testing.T) {
 	}
 }
 
-func TestStoppingKeepsResultsAndHandsBackTheRestAtNoCost(t *testing.T) {
+func TestStoppingDrains(t *testing.T) {
+	t.Parallel()
+	c := newCrew(t, steady)
+	task := c.send(&api.SendRequest{})
+	handle, calls := byHand(t)
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	stopped := inBackground(func() error { return c.run(ctx, client.Worker{TTL: shortTTL, Concurrency: 2}, handle) })
+	call := await(t, calls)
+	stop()
+	// A successor of the same agent waits, however often the draining worker renews.
+	nextHandle, nextCalls := byHand(t)
+	c.work(client.Worker{}, nextHandle)
+	for range 3 {
+		awaitRenewal(call.Lease(), shortTTL)
+	}
+	later := c.send(&api.SendRequest{})
+	check(t, context.Cause(call.ctx))
+	call.answer <- nil
+	check(t, await(t, stopped))
+	c.want(task, completed, 1, "done")
+	await(t, nextCalls).answer <- nil
+	c.want(later, completed, 1, "done")
+}
+
+func TestAfterTheGraceResultsAreKeptAndTheRestIsHandedBackAtNoCost(t *testing.T) {
 	c := newCrew(t, steady)
 	answers := map[string]error{
 		"finishes": nil, "stops": context.Canceled, "breaks": errBroken,
@@ -46,9 +71,12 @@ func TestStoppingKeepsResultsAndHandsBackTheRestAtNoCost(t *testing.T) {
 	for body := range answers {
 		tasks[body] = c.send(&api.SendRequest{Body: body, MaxAttempts: 1})
 	}
-	stop := c.work(client.Worker{Concurrency: len(answers) + 1}, func(ctx context.Context, task *client.Task) (string, error) {
+	stop := c.work(client.Worker{Concurrency: len(answers) + 1, Grace: time.Millisecond}, func(ctx context.Context, task *client.Task) (string, error) {
 		started <- struct{}{}
 		<-ctx.Done()
+		if cause := context.Cause(ctx); !errors.Is(cause, client.ErrStopping) {
+			t.Errorf("the handler's context has cause %v", cause)
+		}
 		return "done", answers[task.Body]
 	})
 	for range answers {
@@ -99,7 +127,7 @@ func TestWorkerGivesUpOnWhatWaitingCannotMend(t *testing.T) {
 	c.send(&api.SendRequest{})
 	live := start(c, client.Worker{TTL: shortTTL})
 	call := await(t, calls)
-	wantRefusal(t, await(t, start(c, client.Worker{})), api.ReasonLeaseHeld, notApplied)
+	wantRefusal(t, await(t, start(c, client.Worker{Grace: time.Millisecond})), api.ReasonLeaseHeld, notApplied)
 	check(t, call.ctx.Err())
 
 	_, err := steady.Operator.RevokeAgent(t.Context(), &api.RevokeAgentRequest{Name: c.name})

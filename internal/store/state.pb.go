@@ -1256,7 +1256,11 @@ type Lease struct {
 	Queues     []string `protobuf:"bytes,8,rep,name=queues,proto3" json:"queues,omitempty"`
 	ProgressMs int64    `protobuf:"varint,9,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
 	// Set if it has been ended, and has yet to let go of all that it held.
-	Ending        *Ending `protobuf:"bytes,10,opt,name=ending,proto3" json:"ending,omitempty"`
+	Ending *Ending `protobuf:"bytes,10,opt,name=ending,proto3" json:"ending,omitempty"`
+	// A queue or an inbox, for whose next suspect it keeps room.
+	MakingRoomFor string `protobuf:"bytes,11,opt,name=making_room_for,json=makingRoomFor,proto3" json:"making_room_for,omitempty"`
+	// How many tasks it held when it was lost; 0 until the first of them is released.
+	WorkAtLoss    uint32 `protobuf:"varint,12,opt,name=work_at_loss,json=workAtLoss,proto3" json:"work_at_loss,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1359,6 +1363,20 @@ func (x *Lease) GetEnding() *Ending {
 		return x.Ending
 	}
 	return nil
+}
+
+func (x *Lease) GetMakingRoomFor() string {
+	if x != nil {
+		return x.MakingRoomFor
+	}
+	return ""
+}
+
+func (x *Lease) GetWorkAtLoss() uint32 {
+	if x != nil {
+		return x.WorkAtLoss
+	}
+	return 0
 }
 
 // Loss waits for its agent's next command.
@@ -2056,9 +2074,11 @@ type Delivery struct {
 	Note       string `protobuf:"bytes,23,opt,name=note,proto3" json:"note,omitempty"`
 	ProgressMs int64  `protobuf:"varint,24,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
 	// The sender, a slash and the job.
-	Job           string `protobuf:"bytes,25,opt,name=job,proto3" json:"job,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Job string `protobuf:"bytes,25,opt,name=job,proto3" json:"job,omitempty"`
+	// Set if it is suspected of crashing its worker.
+	MaxConcurrency uint32 `protobuf:"varint,26,opt,name=max_concurrency,json=maxConcurrency,proto3" json:"max_concurrency,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
@@ -2264,6 +2284,13 @@ func (x *Delivery) GetJob() string {
 		return x.Job
 	}
 	return ""
+}
+
+func (x *Delivery) GetMaxConcurrency() uint32 {
+	if x != nil {
+		return x.MaxConcurrency
+	}
+	return 0
 }
 
 type Attempt struct {
@@ -3712,7 +3739,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"finishedNs\x12\x16\n" +
 	"\x06stated\x18\n" +
 	" \x01(\bR\x06stated\x12\x1c\n" +
-	"\twithdrawn\x18\v \x01(\bR\twithdrawn\"\x9c\x02\n" +
+	"\twithdrawn\x18\v \x01(\bR\twithdrawn\"\xe6\x02\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
@@ -3726,7 +3753,10 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\vprogress_ms\x18\t \x01(\x03R\n" +
 	"progressMs\x12.\n" +
 	"\x06ending\x18\n" +
-	" \x01(\v2\x16.ruche.store.v1.EndingR\x06ending\"\xe6\x01\n" +
+	" \x01(\v2\x16.ruche.store.v1.EndingR\x06ending\x12&\n" +
+	"\x0fmaking_room_for\x18\v \x01(\tR\rmakingRoomFor\x12 \n" +
+	"\fwork_at_loss\x18\f \x01(\rR\n" +
+	"workAtLoss\"\xe6\x01\n" +
 	"\x04Loss\x12\x14\n" +
 	"\x05fence\x18\x01 \x01(\x04R\x05fence\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
@@ -3794,7 +3824,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"message_id\x18\x01 \x01(\x04R\tmessageId\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x18\n" +
 	"\aspoiled\x18\x03 \x01(\bR\aspoiled\x12\x1a\n" +
-	"\brequeued\x18\x04 \x01(\bR\brequeued\"\xc3\x05\n" +
+	"\brequeued\x18\x04 \x01(\bR\brequeued\"\xec\x05\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -3827,7 +3857,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x04note\x18\x17 \x01(\tR\x04note\x12\x1f\n" +
 	"\vprogress_ms\x18\x18 \x01(\x03R\n" +
 	"progressMs\x12\x10\n" +
-	"\x03job\x18\x19 \x01(\tR\x03job\"\xe6\x01\n" +
+	"\x03job\x18\x19 \x01(\tR\x03job\x12'\n" +
+	"\x0fmax_concurrency\x18\x1a \x01(\rR\x0emaxConcurrency\"\xe6\x01\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x1a\n" +

@@ -990,6 +990,18 @@ func (m *Lease) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.WorkAtLoss != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.WorkAtLoss))
+		i--
+		dAtA[i] = 0x60
+	}
+	if len(m.MakingRoomFor) > 0 {
+		i -= len(m.MakingRoomFor)
+		copy(dAtA[i:], m.MakingRoomFor)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.MakingRoomFor)))
+		i--
+		dAtA[i] = 0x5a
+	}
 	if m.Ending != nil {
 		size, err := m.Ending.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -1680,6 +1692,13 @@ func (m *Delivery) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.MaxConcurrency != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.MaxConcurrency))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xd0
 	}
 	if len(m.Job) > 0 {
 		i -= len(m.Job)
@@ -3468,6 +3487,13 @@ func (m *Lease) SizeVT() (n int) {
 		l = m.Ending.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
+	l = len(m.MakingRoomFor)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.WorkAtLoss != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.WorkAtLoss))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -3816,6 +3842,9 @@ func (m *Delivery) SizeVT() (n int) {
 	l = len(m.Job)
 	if l > 0 {
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.MaxConcurrency != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.MaxConcurrency))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -7483,6 +7512,61 @@ func (m *Lease) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 11:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MakingRoomFor", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			var stringValue string
+			if intStringLen > 0 {
+				stringValue = unsafe.String(&dAtA[iNdEx], intStringLen)
+			}
+			m.MakingRoomFor = stringValue
+			iNdEx = postIndex
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field WorkAtLoss", wireType)
+			}
+			m.WorkAtLoss = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.WorkAtLoss |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -9937,6 +10021,25 @@ func (m *Delivery) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 			m.Job = stringValue
 			iNdEx = postIndex
+		case 26:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MaxConcurrency", wireType)
+			}
+			m.MaxConcurrency = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.MaxConcurrency |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -25,6 +25,8 @@ const (
 	DefaultSwarm = "default"
 	// DefaultBodyBytes is a new cluster's limit on a body or a value.
 	DefaultBodyBytes = 1 << 20
+	// MaxBodyBytes is the highest that this limit can be set.
+	MaxBodyBytes = MaxRequestBytes / 2
 )
 
 // The routes that are called or served outside the operation table.

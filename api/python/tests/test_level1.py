@@ -34,6 +34,15 @@ class Level1Test(Case):
         self.assertEqual(self.planner.requeue(job="job"), 0)
         self.assertEqual(self.planner.update("key", lambda entry: "value").value, "value")
 
+    def test_new_outcomes_become_retries(self) -> None:
+        def handle(task: ruche.Task) -> object:
+            if task.attempt == 1:
+                raise ruche.HandBack(0.01)
+            return object()
+
+        self.work(handle)
+        self.assertEqual(self.reaches(self.send(max_attempts=2), "dead").attempt, 2)
+
     def test_a_running_client_notices_the_upgrade(self) -> None:
         with self.assertRaisesRegex(ruche.Error, "UNAVAILABLE_OPERATION"):
             self.planner.close_job("job")

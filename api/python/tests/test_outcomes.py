@@ -1,3 +1,4 @@
+import asyncio
 from typing import Any
 
 from case import Case
@@ -11,9 +12,15 @@ class OutcomesTest(Case):
         cases: dict[str, tuple[Any, str, int, str]] = {
             "text": ("honey", "completed", 1, "^honey$"),
             "none": (None, "completed", 1, "^$"),
-            "not text": ({"a": 1}, "failed", 1, "dict, not str"),
-            "too large": ("x" * (2 << 20), "failed", 1, "TOO_LARGE.*xxx"),
-            "not UTF-8": ("\ud800", "failed", 1, "INVALID"),
+            "JSON": ({"é": [1, None]}, "completed", 1, r'^{"é": \[1, null\]}$'),
+            "zero": (0, "completed", 1, "^0$"),
+            "bytes": (b"caf\xe9", "completed", 1, r"^caf\\xe9$"),
+            "not UTF-8": ("\ud800", "completed", 1, r"^\\ud800$"),
+            "not JSON": ({"a": {7}}, "dead", 1, r"(?s)not text or JSON.*{'a': \{7}}"),
+            "not a number": (float("nan"), "dead", 1, "not text or JSON"),
+            "coroutine": (asyncio.sleep(0), "dead", 1, "asyncio.run"),
+            "too large": ("é" * (3 << 20), "dead", 1, "(?s)over the limit of 1048576 bytes.*ééé"),
+            "fail at length": (ruche.Fail("e" * (2 << 20)), "failed", 1, "^eeee"),
             "fail": (ruche.Fail("hopeless"), "failed", 1, "^hopeless$"),
             "exception": (ValueError("oops"), "dead", 2, "ValueError: oops"),
             "exit": (SystemExit(3), "dead", 2, "SystemExit"),
@@ -63,6 +70,55 @@ class OutcomesTest(Case):
 
         self.work(handle)
         self.assertEqual(self.reaches(self.send(max_attempts=1), "completed").attempt, 2)
+
+    def test_rate_limits_cost_no_attempt(self) -> None:
+        def handle(task: ruche.Task) -> None:
+            raise ruche.HandBack(0.01 if task.attempt <= 5 else 3600, "status 429")
+
+        self.work(handle)
+        task = self.send(max_attempts=1)
+        (waiting,) = eventually(lambda: [each for each in self.planner.message(task).deliveries if each.attempt == 7])
+        self.assertEqual(waiting.state, "pending")
+        self.assertGreater(waiting.available_in or 0, 3000)
+        self.assertIn("status 429", waiting.history[0].cause)
+
+    def test_a_workers_mistake_leaves_work_that_can_be_requeued(self) -> None:
+        def handle(task: ruche.Task) -> str:
+            if task.body and task.attempt == 1:
+                task.on_complete(ruche.Send("nobody"))
+            return "paid for"
+
+        self.work(handle)
+        task = self.send("first")
+        dependant = self.send(after=[task])
+        self.assertRegex(self.reaches(task, "dead").result, "(?s)UNKNOWN_RECIPIENT.*paid for")
+        self.reaches(dependant, "blocked")
+        self.assertEqual(self.planner.requeue(message_id=task), 1)
+        self.reaches(dependant, "completed")
+
+    def test_a_failure_carries_its_own_steps_and_says_what_it_left_out(self) -> None:
+        def handle(task: ruche.Task) -> None:
+            task.on_complete(ruche.Put("published", "", parent=0))
+            if task.body:
+                task.on_fail(ruche.Put("cleaned", "", parent=0))
+            raise ruche.Fail("hopeless")
+
+        self.work(handle)
+        self.reaches(self.send("prepared"), "failed")
+        with self.assertLogs("ruche") as logs:
+            self.reaches(self.send(), "failed")
+        self.assertIn("on_complete steps were left out", "".join(logs.output))
+        self.assertEqual([each.key for each in self.planner.list_keys()], ["cleaned"])
+
+    def test_a_result_that_cannot_be_recorded_goes_to_the_log(self) -> None:
+        def handle(task: ruche.Task) -> str:
+            self.operator.call("RevokeAgent", {"name": "worker"})
+            return "paid for"
+
+        self.send()
+        with self.assertLogs("ruche", "ERROR") as logs:
+            self.assertIsInstance(self.work(handle).exception(PATIENCE), ruche.UnauthenticatedError)
+        self.assertIn("paid for", [getattr(record, "result", None) for record in logs.records])
 
     def test_on_complete_applies_only_with_the_completion(self) -> None:
         def handle(task: ruche.Task) -> None:
@@ -115,4 +171,4 @@ class LimitsTest(Case):
 
         self.work(handle, ttl=3)
         self.send("late")
-        self.assertEqual(self.reaches(self.send(), "failed").attempt, 1)
+        self.assertEqual(self.reaches(self.send(), "dead").attempt, 1)

@@ -1,7 +1,7 @@
 import threading
 import time
 
-from case import FOREVER, Case
+from case import FOREVER, Case, background
 from nodes import PATIENCE, eventually
 
 import ruche
@@ -29,7 +29,43 @@ class WorkerTest(Case):
             together.wait()
         self.assertEqual(self.planner.job("job", wait=PATIENCE).counts.completed, 6)
 
-    def test_stopping_keeps_results_and_hands_back_the_rest(self) -> None:
+    def test_stopping_drains(self) -> None:
+        started, go = threading.Event(), threading.Event()
+
+        def handle(task: ruche.Task) -> str:
+            started.set()
+            go.wait(PATIENCE)
+            return f"stopped: {task.stopped.is_set()}"
+
+        relay, client = self.relayed()
+        running, task = self.work(handle, client, concurrency=2, ttl=2), self.send()
+        started.wait(PATIENCE)
+        self.stop.set()
+        # A successor of the same agent waits, however often the draining worker renews.
+        stop_successor = threading.Event()
+        successor = background(lambda: self.worker.work("q", lambda task: "successor", stop=stop_successor))
+        self.addCleanup(successor.result, PATIENCE)
+        self.addCleanup(stop_successor.set)
+        renewals = len(relay.replies["RenewLease"])
+        eventually(lambda: len(relay.replies["RenewLease"]) > renewals + 3)
+        later = self.send()
+        go.set()
+        running.result(PATIENCE)
+        done = self.reaches(task, "completed")
+        self.assertEqual((done.result, done.attempt), ("stopped: False", 1))
+        self.assertEqual(self.reaches(later, "completed").result, "successor")
+
+    def test_a_handler_that_finishes_after_the_grace_with_no_result_is_not_run_again(self) -> None:
+        def handle(task: ruche.Task) -> None:
+            self.stop.set()
+            # A handler that never looks at task.stopped.
+            eventually(lambda: task._stop.cause)
+
+        task = self.send()
+        self.work(handle, grace=0).result(PATIENCE)
+        self.assertEqual(self.reaches(task, "completed").attempt, 1)
+
+    def test_after_the_grace_results_are_kept_and_the_rest_is_handed_back(self) -> None:
         together = threading.Barrier(3, timeout=PATIENCE)
 
         def handle(task: ruche.Task) -> str | None:
@@ -37,7 +73,7 @@ class WorkerTest(Case):
             task.stopped.wait(PATIENCE)
             return task.body or None
 
-        running = self.work(handle, concurrency=2)
+        running = self.work(handle, concurrency=2, grace=0.01)
         finished, unfinished = self.send("result"), self.send(max_attempts=1)
         together.wait()
         self.stop.set()
@@ -73,7 +109,7 @@ class WorkerTest(Case):
 
     def test_it_gives_up_on_a_live_process_of_the_same_agent(self) -> None:
         with self.connect(self.worker_token).lease(ttl=3):
-            self.assertIsInstance(self.work(lambda task: None).exception(PATIENCE), ruche.LeaseHeldError)
+            self.assertIsInstance(self.work(lambda task: None, grace=0).exception(PATIENCE), ruche.LeaseHeldError)
 
     def test_it_gives_up_on_a_revoked_token(self) -> None:
         running = self.work(lambda task: None)

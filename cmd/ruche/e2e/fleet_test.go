@@ -57,7 +57,7 @@ func TestAFleetFinishesItsJobWhileWorkersThePlannerAndTheLeaderAreKilled(t *test
 	token := c.addAgent("planner")
 	planner, operator := c.connect(token), c.connect(c.operatorToken)
 	begun := must(planner.ListEvents(t.Context(), &api.ListEventsRequest{}))(t).Revision
-	f := newFleet(c)
+	f := newFleet(c, fleetWorkers, 1)
 
 	asPlanner := c.with("RUCHE_TOKEN=" + token)
 	if code := asPlanner.launch(asPlanner.role("planner")).wait(); code != -1 {

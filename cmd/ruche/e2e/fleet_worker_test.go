@@ -9,8 +9,10 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -18,6 +20,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 // The same worker in three languages. Each notes in a journal when it starts and ends a task.
@@ -32,24 +35,27 @@ import os, time, ruche
 def do(task):
     with open("journal", "ab", buffering=0) as journal:
         journal.write(f"start {task.step}\n".encode())
-        time.sleep(0.05)
+        if task.stopped.wait(0.05):
+            return None
         if task.subject == "poison" and not os.path.exists("mended"):
             raise ValueError("poison")
         journal.write(f"end {task.step}\n".encode())
     return f"{task.body} by python under {task.fence}"
 
-ruche.Client().work("fleet", do, ttl=3)
+ruche.Client().work("fleet", do, ttl=3, concurrency=int(os.environ["E2E_CONCURRENCY"]))
 `
 )
 
-func goWorker(_ context.Context, task *client.Task) (string, error) {
+func goWorker(ctx context.Context, task *client.Task) (string, error) {
 	journal, err := os.OpenFile("journal", os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return "", err
 	}
 	defer journal.Close()
 	fmt.Fprintln(journal, "start", task.Step)
-	time.Sleep(50 * time.Millisecond)
+	if !sleep.For(ctx, 50*time.Millisecond) {
+		return "", ctx.Err()
+	}
 	if _, err := os.Stat("mended"); task.Subject == "poison" && err != nil {
 		return "", errors.New("poison")
 	}
@@ -59,6 +65,8 @@ func goWorker(_ context.Context, task *client.Task) (string, error) {
 
 // roleVariable makes the test binary play a user's Go program, which can be killed.
 const roleVariable = "E2E_ROLE"
+
+const concurrencyVariable = "E2E_CONCURRENCY"
 
 func (s shell) role(role string) *exec.Cmd {
 	return s.with(roleVariable + "=" + role).program(must(os.Executable())(s.t))
@@ -78,7 +86,13 @@ func play(role string) error {
 		return writeSteadily(ctx, c)
 	}
 	if role == "worker" {
-		return c.Work(ctx, client.Worker{Queue: fleetJob, TTL: 3 * time.Second}, goWorker)
+		ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
+		defer stop()
+		concurrency, err := strconv.Atoi(os.Getenv(concurrencyVariable))
+		if err != nil {
+			return err
+		}
+		return c.Work(ctx, client.Worker{Queue: fleetJob, TTL: 3 * time.Second, Concurrency: concurrency}, goWorker)
 	}
 	var steps []*api.SendRequest
 	for _, task := range fleetPlan() {
@@ -107,12 +121,12 @@ type fleetWorker struct {
 	language string
 }
 
-func newFleet(c *cluster) *fleet {
+func newFleet(c *cluster, workers, concurrency int) *fleet {
 	t := c.t
 	f := &fleet{commands: map[string]func(shell) *exec.Cmd{
 		"go": func(s shell) *exec.Cmd { return s.role("worker") },
 		"shell": func(s shell) *exec.Cmd {
-			return s.command("work", "--queue", fleetJob, "--ttl", "3s", "--", "sh", "-c", shellWorker)
+			return s.command("work", "--queue", fleetJob, "--ttl", "3s", "--concurrency", strconv.Itoa(concurrency), "--", "sh", "-c", shellWorker)
 		},
 	}}
 	if python, err := exec.LookPath("python3"); err != nil {
@@ -123,13 +137,13 @@ func newFleet(c *cluster) *fleet {
 	}
 	secret, hash := client.NewToken()
 	must(c.connect(c.operatorToken).CreateEnrolment(t.Context(),
-		&api.CreateEnrolmentRequest{TokenHash: hash, NamePrefix: "w-", Count: fleetWorkers}))(t)
+		&api.CreateEnrolmentRequest{TokenHash: hash, NamePrefix: "w-", Count: uint32(workers)}))(t)
 	enroller, languages := c.connect(secret), f.languages()
-	for i := range fleetWorkers {
+	for i := range workers {
 		token, hash := client.NewToken()
-		w := &fleetWorker{shell: c.with("RUCHE_TOKEN=" + token), language: languages[i%len(languages)]}
+		w := &fleetWorker{shell: c.with("RUCHE_TOKEN="+token, fmt.Sprint(concurrencyVariable, "=", concurrency)), language: languages[i%len(languages)]}
 		must(enroller.Enrol(t.Context(), &api.EnrolRequest{TokenHash: hash, Name: fmt.Sprint("w-", w.language, "-", i)}))(t)
-		w.process = w.shell.launch(f.commands[w.language](w.shell))
+		f.start(w)
 		f.workers = append(f.workers, w)
 	}
 	return f
@@ -144,5 +158,9 @@ func (f *fleet) restart(i int) {
 		w.t.Fatalf("a %s worker stopped by itself:\n%s", w.language, w.stderr())
 	}
 	w.kill()
+	f.start(w)
+}
+
+func (f *fleet) start(w *fleetWorker) {
 	w.process = w.shell.launch(f.commands[w.language](w.shell))
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -26,7 +27,12 @@ func TestWork(t *testing.T) {
 		"a checkpoint reaches the next attempt":  checkpointReachesNextAttempt,
 		"any checkpoint leaves a task runnable":  anyCheckpointRuns,
 		"tasks run at once, from the inbox":      tasksRunAtOnce,
-		"SIGTERM hands work back":                sigtermHandsBack,
+		"SIGTERM lets a program finish":          sigtermDrains,
+		"the grace ends with a hand-back":        sigtermHandsBack,
+		"a second signal stops at once":          secondSignalStops,
+		"SIGTERM to all completes nothing":       sigtermToEveryProcess,
+		"a program can hand back for longer":     programHandsBackForLonger,
+		"an unrecorded result is saved":          unrecordedResultIsSaved,
 		"cancellation and timeouts stop a group": cancellationAndTimeoutStop,
 		"what cannot run costs no attempt":       unrunnableCostsNothing,
 	})
@@ -41,7 +47,9 @@ func exitCodeIsOutcome(t *testing.T, u *user) {
 		retry) echo flaky >&2; exit 1;;
 		signal) kill -KILL $$;;
 		later) [ -e asked ] || { : >asked; exit 75; };;
-		binary) printf '\377';;
+		binary) printf 'caf\351';;
+		large) head -c 3000000 /dev/zero | tr '\0' x;;
+		noisy) head -c 3000000 /dev/zero; exit 1;;
 		endless) yes;;
 		esac`, "--json", "--concurrency", "2")
 	cases := []struct {
@@ -55,8 +63,10 @@ func exitCodeIsOutcome(t *testing.T, u *user) {
 		{"retry", dead, "exit code 1\nflaky", 2},
 		{"signal", dead, "signal 9", 2},
 		{"later", completed, "", 2},
-		{"binary", failed, "not UTF-8", 1},
-		{"endless", failed, "passed the limit", 1},
+		{"binary", completed, `caf\xe9`, 1},
+		{"large", dead, "it began:\nxxxx", 1},
+		{"noisy", dead, "exit code 1", 2},
+		{"endless", dead, "over the limit of 1048576 bytes", 1},
 	}
 	for _, c := range cases {
 		task := &api.SendRequest{Subject: c.subject, Body: strings.Repeat("x", 200_000), MaxAttempts: 2, Backoff: soon}
@@ -143,6 +153,89 @@ func tasksRunAtOnce(t *testing.T, u *user) {
 	}
 }
 
+func sigtermDrains(t *testing.T, u *user) {
+	task := u.submit(&api.SendRequest{})
+	worker := u.work(`: >started; `+until("go")+`echo done`, "--concurrency", "2")
+	u.awaitFile("started")
+	worker.signal(syscall.SIGTERM)
+	worker.awaitStderr("waiting up to 25s for 1 task to finish")
+	u.letGo()
+	worker.exits(0, "completed")
+	if d := u.ends(task, completed, "done"); d.Attempt != 1 {
+		t.Errorf("the task ran again: %v", d)
+	}
+}
+
+func secondSignalStops(t *testing.T, u *user) {
+	g := u.newGrandchild("g")
+	task := u.submit(&api.SendRequest{MaxAttempts: 1})
+	worker := u.work(g.script()+`wait`, "--grace", "1h")
+	g.awaitBirth()
+	worker.signal(syscall.SIGTERM)
+	worker.awaitStderr("a second signal")
+	worker.signal(syscall.SIGINT)
+	worker.exits(0, "stopped: the worker is stopping")
+	if g.alive() {
+		t.Error("the grandchild outlived the worker")
+	}
+	u.wantHandedBack(task)
+}
+
+// sigtermToEveryProcess stops a worker as systemd does by default.
+func sigtermToEveryProcess(t *testing.T, u *user) {
+	task := u.submit(&api.SendRequest{MaxAttempts: 1})
+	worker := u.work(`trap 'echo half done; exit 0' TERM; echo $PPID $$ >new; mv new pids; ` + until("go"))
+	u.awaitFile("pids")
+	worker.signal(syscall.SIGTERM)
+	for _, pid := range strings.Fields(string(must(os.ReadFile(filepath.Join(u.home, "pids")))(t))) {
+		must(0, syscall.Kill(must(strconv.Atoi(pid))(t), syscall.SIGTERM))(t)
+	}
+	worker.exits(0, "KillMode=mixed")
+	u.wantHandedBack(task)
+	u.wantKeptForReview(task, "half done\n")
+}
+
+func (u *user) wantHandedBack(task uint64) {
+	u.t.Helper()
+	if taken := must(u.Take(u.t.Context(), &api.TakeRequest{Queue: u.name}))(u.t).Deliveries; len(taken) != 1 {
+		u.t.Errorf("the task's only attempt is gone: %v", u.delivery(task))
+	}
+}
+
+func (u *user) wantKeptForReview(task uint64, output string) {
+	u.t.Helper()
+	id := u.delivery(task).Id
+	for _, conflict := range must(u.operator.ListConflicts(u.t.Context(), &api.ListConflictsRequest{}))(u.t).Conflicts {
+		if conflict.DeliveryId == id && conflict.Proposed == output {
+			return
+		}
+	}
+	u.t.Errorf("no conflict keeps the output %q", output)
+}
+
+func programHandsBackForLonger(t *testing.T, u *user) {
+	task := u.submit(&api.SendRequest{MaxAttempts: 1})
+	u.work(`[ "$RUCHE_SUBJECT" ] && exit
+		ruche finish "$RUCHE_DELIVERY_ID" --fence "$RUCHE_FENCE" --hand-back --retry-after 1h --result "status 429"; exit 75`)
+	u.ends(u.submit(&api.SendRequest{Subject: "next"}), completed, "")
+	if d := u.delivery(task); d.AvailableIn.AsDuration() < 50*time.Minute || len(d.History) != 1 || !strings.Contains(d.History[0].Cause, "429") {
+		t.Errorf("the task is %v", d)
+	}
+}
+
+func unrecordedResultIsSaved(t *testing.T, u *user) {
+	u.submit(&api.SendRequest{})
+	worker := u.work(`trap '' TERM; : >started; `+until("go")+`echo paid for`, "--ttl", "1h")
+	u.awaitFile("started")
+	must(u.operator.RevokeAgent(t.Context(), &api.RevokeAgentRequest{Name: u.name}))(t)
+	u.letGo()
+	worker.wait()
+	saved := must(filepath.Glob(filepath.Join(u.home, "ruche-result-*")))(t)
+	if len(saved) != 1 || string(must(os.ReadFile(saved[0]))(t)) != "paid for\n" || !strings.Contains(worker.stderr(), saved[0]) {
+		t.Errorf("it saved %v, and said: %s", saved, worker.stderr())
+	}
+}
+
 func sigtermHandsBack(t *testing.T, u *user) {
 	g := u.newGrandchild("g")
 	task := u.submit(&api.SendRequest{MaxAttempts: 1})
@@ -152,9 +245,8 @@ func sigtermHandsBack(t *testing.T, u *user) {
 	if worker.exits(0, "stopped: the worker is stopping"); g.alive() {
 		t.Error("the grandchild outlived the worker")
 	}
-	if taken := must(u.Take(t.Context(), &api.TakeRequest{Queue: u.name}))(t).Deliveries; len(taken) != 1 {
-		t.Errorf("the task's only attempt is gone: %v", u.delivery(task))
-	}
+	u.wantHandedBack(task)
+	u.wantKeptForReview(task, "half done\n")
 }
 
 func cancellationAndTimeoutStop(t *testing.T, u *user) {

@@ -118,21 +118,26 @@ class Client(Messages, Work, State, Claims, Jobs):
         *,
         concurrency: int = 1,
         ttl: float = 15,
+        grace: float = 25,
         instance: str = "",
         stop: threading.Event | None = None,
     ) -> None:
         """Runs handler on each task of a queue, or of the agent's inbox if queue is "".
 
-        It goes on until stop is set or, on the main thread, SIGTERM or Ctrl-C comes. Then it waits for the
-        handlers, hands back what they left unfinished, and returns.
+        It goes on until stop is set or, on the main thread, SIGTERM or Ctrl-C comes. Then it drains: it takes no
+        more, and gives the running handlers grace seconds before it sets task.stopped. When all have returned, it
+        hands back what they left unfinished and returns. A second signal has its usual effect at once.
 
-        It rides out elections and outages, waits for the lease of a dead process of this agent to end, and opens
-        a new lease if it loses one. If the agent that this process enrolled was retired meanwhile, it enrols again.
-        Such failures, and the handler's, go to the "ruche" logger.
+        It rides out elections and outages, waits for the lease of a dead or draining process of this agent to end,
+        and opens a new lease if it loses one. If the agent that this process enrolled was retired meanwhile, it enrols
+        again. Such failures, and the handler's, go to the "ruche" logger.
         It raises only what waiting cannot mend, such as a revoked token or a live process with the same agent.
         """
         if not callable(handler) or inspect.iscoroutinefunction(handler):
             raise TypeError("the handler must be a plain function; call asyncio.run inside it for a coroutine")
         if concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}")
-        Worker(self._link, queue, handler, concurrency, ttl, instance, self._agent).run(stop or threading.Event())
+        if not grace >= 0:
+            raise ValueError(f"grace must be 0 seconds or more, not {grace}")
+        worker = Worker(self._link, queue, handler, concurrency, ttl, grace, instance, self._agent)
+        worker.run(stop or threading.Event())

@@ -16,7 +16,7 @@ from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedEr
 from ._holding import now
 from ._lease import STANDBY, this_instance
 from ._link import Link
-from ._perform import log
+from ._report import log
 
 # The cluster's default TTL, which is also how long it keeps a new agent's place.
 _STANDBY_TTL = 15.0

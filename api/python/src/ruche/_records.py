@@ -25,7 +25,7 @@ DeliveryState = Literal[
     "expired",
 ]
 
-Outcome = Literal["completed", "failed", "handed_back", "retry"]
+Outcome = Literal["completed", "failed", "handed_back", "retry", "dead"]
 
 JobOutcome = Literal["running", "completed", "failed", "cancelled"]
 
@@ -104,6 +104,7 @@ class Delivery:
     progress_time: datetime | None
     available_in: float | None
     attempt_remaining: float | None
+    max_concurrency: int
     stamps: tuple[Stamp, ...]
     history: tuple[Attempt, ...]
 

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from ._errors import Error
 
@@ -17,6 +18,8 @@ class Stop(threading.Event):
     def __init__(self, refresh: Callable[[], None] = lambda: None) -> None:
         super().__init__()
         self.cause: Error | None = None
+        # Set once some code has looked, and found it set.
+        self.noticed = False
         self._refresh = refresh
         self._firing = threading.Lock()
         self._followers: list[Stop] = []
@@ -24,7 +27,15 @@ class Stop(threading.Event):
     def is_set(self) -> bool:
         # The thread that keeps a deadline runs late in a process that was paused.
         self._refresh()
-        return super().is_set()
+        return self._notice(super().is_set())
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._notice(super().wait(timeout))
+
+    def _notice(self, is_set: bool) -> bool:
+        if is_set:
+            self.noticed = True
+        return is_set
 
     def fire(self, cause: Error) -> None:
         with self._firing:
@@ -46,6 +57,16 @@ class Stop(threading.Event):
         finally:
             with leader._firing:
                 leader._followers.remove(self)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The two stages in which a worker's time under one lease ends."""
+
+    # Fired when it is to take no more.
+    taking: Stop = field(default_factory=Stop)
+    # Fired a grace later, when its handlers must stop.
+    working: Stop = field(default_factory=Stop)
 
 
 class Stoppable:

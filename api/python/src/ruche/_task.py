@@ -15,9 +15,7 @@ class Fail(Exception):
     """Raised by a handler: the task's dependants are cancelled, and it is not tried again unless it is requeued."""
 
 
-class Retry(Exception):
-    """Raised by a handler: the task is tried again after this many seconds, instead of its backoff."""
-
+class _Later(Exception):
     def __init__(self, after: float | None = None, message: str = "") -> None:
         # Refuses here, in the handler, what could not be reported later.
         duration(after)
@@ -28,20 +26,35 @@ class Retry(Exception):
         return str(self.args[1])
 
 
-class HandBack(Exception):
-    """Raised by a handler: the task is offered again at once, at no cost in attempts."""
+class Retry(_Later):
+    """Raised by a handler: the task is tried again after this many seconds, instead of its backoff."""
+
+
+class HandBack(_Later):
+    """Raised by a handler: the task is offered again at no cost in attempts, at once or after this many seconds.
+
+    It is for trouble that is not the task's, such as a provider's rate limit.
+    """
+
+    def __init__(self, after: float | str | None = None, message: str = "") -> None:
+        if isinstance(after, str):
+            # Like any exception, it can be raised with only a message.
+            super().__init__(None, after)
+        else:
+            super().__init__(after, message)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task(Delivery, Stoppable):
     """One attempt at some work. Its lease can hold the claims that it needs.
 
-    stopped is set when it is cancelled, times out or may go to another worker, or this worker is stopping.
+    stopped is set when it is cancelled, times out or may go to another worker, or this worker's grace has run out.
     """
 
     lease: Lease = field(repr=False, compare=False)
     _stop: Stop = field(repr=False, compare=False)
-    _steps: list[Json] = field(repr=False, compare=False, default_factory=list)
+    _on_complete: list[Json] = field(repr=False, compare=False, default_factory=list)
+    _on_fail: list[Json] = field(repr=False, compare=False, default_factory=list)
 
     def progress(self, note: str = "") -> None:
         """Shows that the task is moving, with a note for people."""
@@ -58,9 +71,15 @@ class Task(Delivery, Stoppable):
     def on_complete(self, *steps: Step) -> None:
         """Adds writes and follow-ups that apply together with the task's completion, and so exactly once.
 
-        If one is refused, the task is retried; if one is malformed or too large, the task fails.
+        If one loses a race, the task is retried. If one is refused for any other reason, the task is dead, with its
+        result kept.
         """
-        self._steps.extend([encode_step(step) for step in steps])
+        self._on_complete.extend([encode_step(step) for step in steps])
+
+    def on_fail(self, *steps: Step) -> None:
+        """Is like on_complete, for steps that apply if the handler raises Fail."""
+        self._on_fail.extend([encode_step(step) for step in steps])
 
 
-Handler = Callable[[Task], str | None]
+# It returns text, bytes, None or any value that JSON can hold.
+Handler = Callable[[Task], object]

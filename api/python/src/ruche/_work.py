@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from ._call import call
 from ._codec import Json, decode, duration
 from ._operations import Meta, Operations, meta_of
-from ._perform import log
 from ._records import Delivery, DeliveryState, Outcome
+from ._report import log
 from ._steps import Finish, deliveries_of, names_of, request_of
 
 if TYPE_CHECKING:
@@ -53,7 +53,10 @@ class Work(Operations):
         retry_after: float | None = None,
         **meta: Unpack[Meta],
     ) -> Delivery:
-        """Ends an attempt. If its fence has ended, the result is refused and kept as a conflict."""
+        """Ends an attempt. If its fence has ended, the result is refused and kept as a conflict.
+
+        retry_after delays the next attempt, after the outcome "retry" or "handed_back".
+        """
         request = request_of(Finish(delivery_id, fence, result, outcome=outcome, retry_after=retry_after))
         return decode(Delivery, self._command("Finish", request, meta)["delivery"])
 

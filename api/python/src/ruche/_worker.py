@@ -14,9 +14,10 @@ from ._enrolment import ProcessAgent
 from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedError, is_passing, refuse
 from ._lease import Lease, open_lease
 from ._link import Link
-from ._perform import WORKER_PAUSE, log, perform
+from ._perform import perform
+from ._report import WORKER_PAUSE, log
 from ._steps import deliveries_of
-from ._stop import CLOSE_TIMEOUT, Stop
+from ._stop import CLOSE_TIMEOUT, Shift, Stop
 from ._task import Handler
 
 _POLL_EVERY = 0.1
@@ -29,24 +30,27 @@ class Worker:
     handler: Handler
     concurrency: int
     ttl: float
+    grace: float
     instance: str
     # Set if this process enrolled the agent for itself.
     agent: ProcessAgent | None
     _stop: Stop = field(default_factory=Stop)
+    # Fired when there is to be no grace, as after a second Ctrl-C.
+    _abort: Stop = field(default_factory=Stop)
 
     def run(self, asked: threading.Event) -> None:
         """Leaves the calling thread free to hear signals, whatever the others are blocked on."""
         failures: list[BaseException] = []
-        stopping = refuse("WORKER_STOPPING", "the worker is stopping")
         with _hearing_signals() as heard:
             thread = _start(self._work, failures)
             try:
                 while thread.is_alive():
                     if heard or asked.is_set():
-                        self._stop.fire(stopping)
+                        self._stop.fire(_stopping())
                     thread.join(_POLL_EVERY)
             finally:
-                self._stop.fire(stopping)
+                self._stop.fire(_stopping())
+                self._abort.fire(_stopping())
         if failures:
             raise failures[0]
 
@@ -79,19 +83,22 @@ class Worker:
             return True
 
     def _await_lease(self) -> Lease:
-        """Opens the agent's lease once its last has run out. It gives up if that one is being renewed."""
-        held, remaining, renewals = 0, 0.0, 0
+        """Opens the agent's lease once its last has run out.
+
+        It gives up if that one is still being renewed after a grace, by when a draining process would have ended.
+        """
+        held, remaining, renewals, met = 0, 0.0, 0, 0.0
         while True:
             try:
                 return open_lease(self.link, self.instance, self.ttl, {}, self._stop.is_set)
             except LeaseHeldError as error:
                 left = seconds_of(error.detail.get("lease", {}).get("remaining"))
                 if error.lease_id != held:
-                    renewals = 0
+                    renewals, met = 0, time.monotonic()
                     log.warning(
                         "waiting for lease %d to end; if its process died, that takes %.0f s", error.lease_id, left
                     )
-                elif left > remaining:
+                elif left > remaining and time.monotonic() - met > self.grace:
                     renewals += 1
                     # One renewal may be the last of a process that is stopping.
                     if renewals > 1:
@@ -105,45 +112,63 @@ class Worker:
 
     def _shift(self, lease: Lease) -> None:
         """Works under one lease, and raises what first stopped a taker."""
-        shift = Stop()
+        shift = Shift()
         failures: list[BaseException] = []
 
         def taker() -> None:
             try:
                 self._take_all(lease, shift)
             except Error as error:
-                shift.fire(error)
+                if isinstance(error, LeaseExpiredError | UnauthenticatedError):
+                    # The other handlers must stop now, and not at the end of the grace.
+                    lease._holdings.end(error)
+                shift.taking.fire(error)
             finally:
-                shift.fire(refuse("WORKER_STOPPING", "one of the worker's threads failed"))
+                shift.taking.fire(refuse("WORKER_STOPPING", "one of the worker's threads failed"))
 
         try:
-            with shift.following(self._stop):
-                for thread in [_start(taker, failures) for _ in range(self.concurrency)]:
-                    thread.join()
+            with shift.taking.following(self._stop), shift.working.following(self._abort):
+                self._drain([_start(taker, failures) for _ in range(self.concurrency)], shift)
         finally:
-            shift.fire(refuse("WORKER_STOPPING", "the worker could not start its threads"))
+            for stage in (shift.taking, shift.working):
+                stage.fire(refuse("WORKER_STOPPING", "the worker could not start its threads"))
             deadline = time.monotonic() + CLOSE_TIMEOUT
             try:
                 lease._close(lambda: time.monotonic() > deadline)
             except Error as error:
                 log.warning("%s", error)
-        assert shift.cause
-        raise failures[0] if failures else shift.cause
+        assert shift.taking.cause
+        raise failures[0] if failures else shift.taking.cause
 
-    def _take_all(self, lease: Lease, shift: Stop) -> None:
-        while not shift.cause:
+    def _drain(self, takers: list[threading.Thread], shift: Shift) -> None:
+        """Waits for the taking to end, and then for the takers. After the grace, it tells their handlers to stop."""
+        shift.taking.wait()
+        deadline = time.monotonic() + self.grace
+        for thread in takers:
+            thread.join(min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
+        shift.working.fire(_stopping())
+        for thread in takers:
+            thread.join()
+
+    def _take_all(self, lease: Lease, shift: Shift) -> None:
+        taking = shift.taking
+        while not taking.cause:
             if not lease.wait(_POLL_EVERY):
                 continue
             try:
-                taken = lease._take({"queue": self.queue, "wait": duration(LONG_WAIT)}, shift.is_set)
+                taken = lease._take({"queue": self.queue, "wait": duration(LONG_WAIT)}, taking.is_set)
             except Error as error:
-                if shift.cause or not (is_passing(error) or error.reason == "STALE_FENCE"):
+                if taking.cause or not (is_passing(error) or error.reason == "STALE_FENCE"):
                     raise
                 log.warning("%s", error)
-                shift.wait(WORKER_PAUSE)
+                taking.wait(WORKER_PAUSE)
                 continue
             for delivery in deliveries_of(taken):
                 perform(delivery, lease, self.handler, shift)
+
+
+def _stopping() -> Error:
+    return refuse("WORKER_STOPPING", "the worker is stopping")
 
 
 def _start(run: Callable[[], None], failures: list[BaseException]) -> threading.Thread:

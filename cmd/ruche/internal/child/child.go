@@ -50,6 +50,9 @@ type End struct {
 	// Stopped is set if it was asked to stop before it ended, and Overdue if the
 	// deadline came first. Either way, its code says nothing of its work.
 	Stopped, Overdue bool
+	// Signalled is set if the watchdog itself got SIGTERM. A service manager sends that
+	// to every process, so the program was probably asked to stop too.
+	Signalled bool
 }
 
 func (e End) String() string {

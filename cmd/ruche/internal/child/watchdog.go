@@ -22,7 +22,8 @@ func Watchdog() error {
 		syscall.CloseOnExec(fd)
 	}
 	// A signal to every process must not end the watchdog first. Ignoring it would pass to the program.
-	catch(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGTSTP)
+	catch(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTSTP)
+	terminated := catch(syscall.SIGTERM)
 	// Linux ties the program's life to the thread that starts it.
 	runtime.LockOSThread()
 
@@ -32,6 +33,7 @@ func Watchdog() error {
 	if err != nil {
 		_ = reports.Encode(report{Failure: err.Error()})
 	} else {
+		end.Signalled = len(terminated) > 0
 		_ = reports.Encode(report{Ended: true, End: end})
 	}
 	return nil

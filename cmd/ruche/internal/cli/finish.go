@@ -18,8 +18,8 @@ func (a *app) finish() *cobra.Command {
 has ended, the result is refused and kept as a conflict.`,
 		Example: `  ruche finish 4 --fence 9 --result "Three pages, no surprises" --as bob
   ruche finish 4 --fence 9 --fail --file errors.txt --as bob
-  ruche finish 4 --fence 9 --retry-after 10m --result "Rate limited" --as bob
-  ruche finish 4 --fence 9 --hand-back --as bob`,
+  ruche finish 4 --fence 9 --retry-after 10m --result "The site is down" --as bob
+  ruche finish 4 --fence 9 --hand-back --retry-after 30s --result "Rate limited" --as bob`,
 	}
 	req := &api.FinishRequest{Meta: leaseFlags(cmd), Outcome: api.Outcome_OUTCOME_COMPLETED}
 	flags := cmd.Flags()
@@ -29,11 +29,11 @@ has ended, the result is refused and kept as a conflict.`,
 	fail := flags.Bool("fail", false, "fail it, with no retry")
 	handBack := flags.Bool("hand-back", false, "offer it again, at no cost in attempts")
 	retry := flags.Bool("retry", false, "offer it again after its backoff, at the cost of an attempt")
-	durationFlag(cmd, &req.RetryAfter, "retry-after", "as --retry, with this `duration` in place of the backoff")
+	durationFlag(cmd, &req.RetryAfter, "retry-after", "offer it again after this `duration`; without --hand-back, at the cost of an attempt")
 	require(cmd, "fence")
 	cmd.MarkFlagsMutuallyExclusive("fail", "hand-back", "retry")
-	cmd.MarkFlagsMutuallyExclusive("fail", "hand-back", "retry-after")
-	cmd.MarkFlagsMutuallyExclusive("result", "file", "hand-back")
+	cmd.MarkFlagsMutuallyExclusive("fail", "retry-after")
+	cmd.MarkFlagsMutuallyExclusive("result", "file")
 	finish := a.queueable(cmd, agentOnly, req, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := c.Finish(ctx, req)
 		if err != nil {
@@ -46,10 +46,10 @@ has ended, the result is refused and kept as a conflict.`,
 		switch {
 		case *fail:
 			req.Outcome = api.Outcome_OUTCOME_FAILED
-		case *retry || req.RetryAfter != nil:
-			req.Outcome = api.Outcome_OUTCOME_RETRY
 		case *handBack:
 			req.Outcome = api.Outcome_OUTCOME_HANDED_BACK
+		case *retry || req.RetryAfter != nil:
+			req.Outcome = api.Outcome_OUTCOME_RETRY
 		}
 		if req.Result, err = a.text(cmd.Context(), "the result", req.Result, *file); err != nil {
 			return err

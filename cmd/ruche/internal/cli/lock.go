@@ -62,7 +62,8 @@ func (a *app) lock() *cobra.Command {
 	shared := cmd.Flags().Bool("shared", false, "exclude only claims that are not shared")
 	durationFlag(cmd, &wait, "wait", "`duration` to wait for a holder, or 0 not to (default for ever)")
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "`text` for whoever finds the claim in their way")
-	a.wrap(cmd, &w, "RESOURCE", func(ctx context.Context, c *client.Client, _ *api.Limits) error {
+	cmd.Flags().DurationVar(&w.program.Grace, "grace", 10*time.Second, "time from SIGTERM to SIGKILL when the program must stop")
+	a.wrap(cmd, &w, "RESOURCE", func(ctx context.Context, c *client.Client) error {
 		req.Ttl, req.Resources = durationpb.New(w.ttl), resources(w.before, *shared)
 		claim, lease, err := a.awaitLockPresent(ctx, c, req, wait)
 		if err != nil {

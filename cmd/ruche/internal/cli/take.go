@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -50,6 +51,10 @@ that time, or the work is offered again and your fence ends.`,
 		})
 		if err != nil {
 			return err
+		}
+		if res.LimitedBy != 0 {
+			nothing = fmt.Sprintf("delivery %d was lost together with other tasks, so it must run with fewer beside it; "+
+				"finish what this lease holds first", res.LimitedBy)
 		}
 		if len(res.Deliveries) == 0 {
 			return &api.Error{Reason: reasonNothingToTake, Message: nothing, Applied: api.Applied_APPLIED_NO, Header: res.Header}

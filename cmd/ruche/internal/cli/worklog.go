@@ -2,18 +2,29 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// tailBytes leaves room for the exit code in what an attempt's history keeps.
-const tailBytes = 450
+const (
+	// tailBytes leaves room for the exit code in what an attempt's history keeps.
+	tailBytes = 450
+	headBytes = wire.MaxBodyBytes + 1
+	// runawayBytes is how much output shows that a program will not end by itself.
+	runawayBytes = 100 << 20
+)
 
 // workLog is a worker's standard error, which its own lines share with its programs'.
 type workLog struct {
@@ -50,7 +61,32 @@ func (l *workLog) line(forPrograms any, forPeople string) {
 }
 
 func (l *workLog) warn(err error) {
-	l.line(asRefusal(err), err.Error())
+	unrecorded, ok := errors.AsType[*client.UnrecordedError](err)
+	if !ok || unrecorded.Result == "" {
+		l.line(asRefusal(err), err.Error())
+		return
+	}
+	refusal := proto.CloneOf(asRefusal(err))
+	refusal.Message = fmt.Sprintf("%v; %s", err, saveResult(unrecorded))
+	l.line(refusal, refusal.Message)
+}
+
+// saveResult puts a result that the cluster may lack in a private file, and says where.
+func saveResult(unrecorded *client.UnrecordedError) string {
+	file, err := os.CreateTemp("", fmt.Sprintf("ruche-result-%d-*", unrecorded.DeliveryID))
+	if err == nil {
+		_, err = file.WriteString(unrecorded.Result)
+		err = errors.Join(err, file.Close())
+	}
+	if err != nil {
+		return fmt.Sprint("it could not be saved either: ", err)
+	}
+	return "it is saved in " + file.Name()
+}
+
+func (l *workLog) draining(tasks int, grace time.Duration) {
+	l.line(map[string]any{"draining": tasks, "graceSeconds": grace.Seconds()},
+		fmt.Sprintf("waiting up to %v for %s to finish; a second signal stops at once", grace, plural(tasks, "task", "tasks")))
 }
 
 // attempt logs how a program ended, before the cluster has heard. If that is refused or unanswered, a warning follows.
@@ -97,19 +133,23 @@ func (t *tail) after(reason string) string {
 	return strings.TrimSpace(reason + "\n" + strings.ToValidUTF8(string(t.text), ""))
 }
 
-// head keeps a program's standard output, unless that passes a limit.
+// head keeps the start of a program's standard output: more than any cluster accepts, so that the cluster is the judge.
 type head struct {
-	limit      int
-	overflow   func()
-	text       []byte
-	overflowed bool
+	text  []byte
+	total int
+	// runaway is called once the output has passed runawayBytes.
+	runaway func()
 }
 
 func (h *head) Write(output []byte) (int, error) {
-	if h.overflowed = h.overflowed || len(h.text)+len(output) > h.limit; h.overflowed {
-		h.overflow()
-	} else {
-		h.text = append(h.text, output...)
+	h.total += len(output)
+	h.text = append(h.text, output[:min(len(output), headBytes-len(h.text))]...)
+	if h.ranAway() {
+		h.runaway()
 	}
 	return len(output), nil
+}
+
+func (h *head) ranAway() bool {
+	return h.total > runawayBytes
 }

@@ -27,13 +27,12 @@ type wrapper struct {
 }
 
 // wrappedVerb is the part of a wrapper that needs the cluster.
-type wrappedVerb func(ctx context.Context, c *client.Client, limits *api.Limits) error
+type wrappedVerb func(ctx context.Context, c *client.Client) error
 
 // wrap makes cmd a wrapper, which ends with "-- COMMAND [ARG...]". operand names what must precede that, if anything.
 func (a *app) wrap(cmd *cobra.Command, w *wrapper, operand string, run wrappedVerb) {
 	cmd.DisableFlagsInUseLine = true
 	cmd.Flags().DurationVar(&w.ttl, "ttl", 15*time.Second, "how long the lease outlasts this process, and the program an outage")
-	cmd.Flags().DurationVar(&w.program.Grace, "grace", 10*time.Second, "time from SIGTERM to SIGKILL when the program must stop")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if err := w.parse(operand, args, cmd.ArgsLenAtDash()); err != nil {
 			return fmt.Errorf("%w; the form is: %s", err, cmd.UseLine())
@@ -45,12 +44,8 @@ func (a *app) wrap(cmd *cobra.Command, w *wrapper, operand string, run wrappedVe
 		if err != nil {
 			return err
 		}
-		caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
-		if err != nil {
-			return err
-		}
 		w.actAs(a.target, contract.Endpoints)
-		return run(ctx, c, caller.Limits)
+		return run(ctx, c)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if w.ttl <= 0 || w.program.Grace < 0 {
