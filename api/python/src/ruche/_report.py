@@ -37,7 +37,8 @@ def conclude(task: Task, asked: Finish, steps: list[Json], shift: Shift) -> None
         instead = _fallback(task.lease._link, finish, refusal, bool(steps), over)
         if not instead:
             break
-        log.warning("delivery %d: %s", task.id, refusal)
+        outcome = "; the task is marked dead, and can be requeued" if instead.outcome == "dead" else ""
+        log.warning("delivery %d: %s%s", task.id, refusal, outcome)
         finish, steps = instead, []
         refusal = _report(task, finish, steps, shift, over)
     if refusal:
