@@ -3,9 +3,9 @@ package client
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/boottime"
 )
 
 // holdings tracks which of a lease's fences the program knows of. One that it
@@ -25,7 +25,7 @@ type holdings struct {
 type fence struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
-	since time.Time
+	since boottime.Time
 	// answered is set while a worker will finish it. A hand-back after a lapse
 	// would then race the result, or offer the task while its handler still runs.
 	answered bool
@@ -80,7 +80,7 @@ func (l *Lease) mayHold(id uint64) bool {
 func (h *holdings) know(stretch context.Context, id uint64) {
 	if h.known[id] == nil {
 		ctx, end := context.WithCancelCause(stretch)
-		h.known[id] = &fence{ctx: ctx, end: end, since: time.Now()}
+		h.known[id] = &fence{ctx: ctx, end: end, since: boottime.Now()}
 	}
 }
 
@@ -139,7 +139,7 @@ func (l *Lease) lose(loss *api.Loss) {
 
 // reconcile compares what the cluster says the lease holds, in answer to a
 // renewal sent at the given time, with what is known. It returns what is stranded.
-func (h *holdings) reconcile(sent time.Time, held []*api.Holding) (stranded []*api.Holding) {
+func (h *holdings) reconcile(sent boottime.Time, held []*api.Holding) (stranded []*api.Holding) {
 	oldestTake := h.lastTake + 1
 	for take := range h.takes {
 		oldestTake = min(oldestTake, take)
@@ -165,7 +165,7 @@ func (h *holdings) reconcile(sent time.Time, held []*api.Holding) (stranded []*a
 	}
 	h.suspects = suspects
 	for id, f := range h.known {
-		if !listed[id] && f.since.Before(sent) {
+		if !listed[id] && f.since < sent {
 			f.end(ErrNotHeld)
 			delete(h.known, id)
 			delete(h.inherited, id)

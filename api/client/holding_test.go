@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/boottime"
 )
 
 var fence7 = []*api.Holding{{Fence: 7, DeliveryId: 3}}
@@ -14,20 +15,20 @@ var fence7 = []*api.Holding{{Fence: 7, DeliveryId: 3}}
 func TestFenceOnItsWayIsNotHandedBack(t *testing.T) {
 	h := newHoldings()
 	h.lastTake, h.takes[1] = 1, struct{}{}
-	if stranded := h.reconcile(time.Now(), fence7); len(stranded) > 0 {
+	if stranded := h.reconcile(boottime.Now(), fence7); len(stranded) > 0 {
 		t.Fatal("handed back a fence that a Take in flight may bring")
 	}
 	// A worker always has a Take waiting, and a later one must not excuse the fence.
 	delete(h.takes, 1)
 	h.lastTake, h.takes[2] = 2, struct{}{}
-	if stranded := h.reconcile(time.Now(), fence7); len(stranded) != 1 {
+	if stranded := h.reconcile(boottime.Now(), fence7); len(stranded) != 1 {
 		t.Fatal("kept a fence that no Take brought")
 	}
 }
 
 func TestFenceBeingHandedBackIsNotHeld(t *testing.T) {
 	h := newHoldings()
-	h.reconcile(time.Now(), fence7)
+	h.reconcile(boottime.Now(), fence7)
 	// A Take that names the delivery gets the same fence until the hand-back applies.
 	h.know(t.Context(), 7)
 	if cause := context.Cause(h.known[7].ctx); !errors.Is(cause, ErrNotHeld) {
@@ -39,10 +40,10 @@ func TestOnlyALaterRenewalEndsAFence(t *testing.T) {
 	h := newHoldings()
 	h.know(t.Context(), 7)
 	held := h.known[7].ctx
-	if h.reconcile(time.Now().Add(-time.Hour), nil); held.Err() != nil {
+	if h.reconcile(boottime.Now().Add(-time.Hour), nil); held.Err() != nil {
 		t.Fatal("a renewal sent before the Take ended its fence")
 	}
-	if h.reconcile(time.Now().Add(time.Hour), nil); held.Err() == nil || len(h.known) > 0 {
+	if h.reconcile(boottime.Now().Add(time.Hour), nil); held.Err() == nil || len(h.known) > 0 {
 		t.Error("a fence that the lease no longer holds is still kept")
 	}
 }

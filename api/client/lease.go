@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/boottime"
 )
 
 var (
@@ -37,7 +38,7 @@ type Lease struct {
 	// stretch lasts while renewals come in time. One that comes late starts the next.
 	stretch  context.Context
 	lapse    context.CancelCauseFunc
-	deadline time.Time
+	deadline boottime.Time
 	timer    *time.Timer
 	// resumed is closed, and replaced, when a stretch begins.
 	resumed chan struct{}
@@ -54,7 +55,7 @@ func (c *Client) Lease(ctx context.Context, req *api.OpenLeaseRequest) (*Lease, 
 		host, _ := os.Hostname()
 		open.Instance = fmt.Sprintf("%s/%d", host, os.Getpid())
 	}
-	sent := time.Now()
+	sent := boottime.Now()
 	opened, err := c.OpenLease(ctx, open)
 	if err != nil {
 		return nil, err
@@ -63,19 +64,23 @@ func (c *Client) Lease(ctx context.Context, req *api.OpenLeaseRequest) (*Lease, 
 }
 
 // keep starts renewing a lease, given the reply to a request that was sent at that time.
-func (c *Client) keep(ctx context.Context, opened *api.OpenLeaseResponse, sent time.Time) (*Lease, error) {
+func (c *Client) keep(ctx context.Context, opened *api.OpenLeaseResponse, sent boottime.Time) (*Lease, error) {
 	l := &Lease{
 		client: c, id: opened.Lease.GetId(), ttl: opened.Lease.GetTtl().AsDuration(),
 		resumed: make(chan struct{}), holdings: newHoldings(),
 	}
 	// A replayed reply says nothing of how long the lease has left, and a slow one too little.
-	for i := 0; i < openingRenewals && (i == 0 && opened.Header.GetReplayed() || time.Since(sent) > l.ttl/2); i++ {
-		sent = time.Now()
+	for i := 0; i < openingRenewals && (i == 0 && opened.Header.GetReplayed() || boottime.Since(sent) > l.ttl/2); i++ {
+		sent = boottime.Now()
 		if _, err := c.RenewLease(ctx, &api.RenewLeaseRequest{Meta: l.Meta()}); err != nil {
 			return nil, err
 		}
 	}
 	l.life, l.end = context.WithCancelCause(context.Background())
+	woke, unhook := boottime.Wakes()
+	// The first timer may fire at once.
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.extend(sent)
 	for _, inherited := range opened.Holdings {
 		l.know(l.stretch, inherited.Fence)
@@ -84,7 +89,7 @@ func (c *Client) keep(ctx context.Context, opened *api.OpenLeaseResponse, sent t
 		}
 	}
 	c.leases.Store(l.id, l)
-	go l.keepAlive()
+	go l.keepAlive(woke, unhook)
 	return l, nil
 }
 
@@ -100,8 +105,8 @@ func (l *Lease) Meta() *api.Meta {
 
 // Context returns a context that ends when the lease may be lost, by this
 // process's own clock and so before the cluster can give its work to another.
-// [context.Cause] tells why. Work and claims taken before a lapse are given
-// back if the lease survives it.
+// That clock counts the time that the machine is suspended. [context.Cause] tells why
+// it ended. Work and claims taken before a lapse are given back if the lease survives it.
 func (l *Lease) Context() context.Context {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -153,16 +158,17 @@ func (l *Lease) Claim(ctx context.Context, req *api.ClaimRequest) (*api.ClaimRes
 }
 
 // Deadline returns when [Lease.Context] will end unless a renewal moves it. It
-// is for a watchdog that must act even if this process is frozen.
+// is for a watchdog that must act even if this process is frozen. Ask again at each
+// use: Go's clock stops while the machine is suspended, so the answer is earlier after that.
 func (l *Lease) Deadline() time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.deadline
+	return l.deadline.Std()
 }
 
 // Close ends the lease's contexts, then the lease. Its work is offered again at no cost in attempts.
 func (l *Lease) Close(ctx context.Context) error {
-	l.end(ErrClosed)
+	l.endWith(ErrClosed)
 	_, err := l.client.CloseLease(ctx, &api.CloseLeaseRequest{Meta: l.Meta()})
 	if api.ReasonOf(err) == api.ReasonLeaseExpired {
 		return nil
@@ -170,14 +176,23 @@ func (l *Lease) Close(ctx context.Context) error {
 	return err
 }
 
+// endWith ends the lease for good. If its deadline has passed, the lapse
+// came first, and is the cause that the lease's contexts give.
+func (l *Lease) endWith(cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.checkDeadline()
+	l.end(cause)
+}
+
 // extend counts the TTL from when a successful renewal was sent, less a margin
-// for clocks that run at different rates. The caller holds mu, or the only reference.
-func (l *Lease) extend(sent time.Time) {
+// for clocks that run at different rates. The caller holds mu.
+func (l *Lease) extend(sent boottime.Time) {
 	if l.stretch != nil {
 		l.checkDeadline()
 	}
 	deadline := sent.Add(l.ttl - l.ttl/50)
-	if !deadline.After(l.deadline) || l.stretch != nil && !deadline.After(time.Now()) {
+	if deadline <= l.deadline || l.stretch != nil && deadline <= boottime.Now() {
 		return
 	}
 	l.deadline = deadline
@@ -186,15 +201,30 @@ func (l *Lease) extend(sent time.Time) {
 		close(l.resumed)
 		l.resumed = make(chan struct{})
 	}
+	l.setTimer()
+}
+
+// setTimer has the deadline checked when it comes. The caller holds mu.
+func (l *Lease) setTimer() {
 	if l.timer != nil {
 		l.timer.Stop()
 	}
-	l.timer = time.AfterFunc(time.Until(deadline), func() { l.Context() })
+	l.timer = time.AfterFunc(boottime.Until(l.deadline), l.recheck)
 }
 
-// checkDeadline does not wait for the timer, which runs late in a process that was paused.
+// recheck lapses the lease or else sets the timer again, since the timer's clock is not the deadline's.
+func (l *Lease) recheck() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.checkDeadline()
+	if l.stretch.Err() == nil {
+		l.setTimer()
+	}
+}
+
+// checkDeadline does not wait for the timer, which runs late in a process that was paused or suspended.
 func (l *Lease) checkDeadline() {
-	if !time.Now().Before(l.deadline) {
+	if boottime.Now() >= l.deadline {
 		l.lapse(ErrLapsed)
 	}
 }

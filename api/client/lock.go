@@ -2,9 +2,9 @@ package client
 
 import (
 	"context"
-	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/boottime"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -20,7 +20,7 @@ func (c *Client) Lock(ctx context.Context, req *api.ClaimRequest) (*api.ClaimRes
 		return nil, nil, err
 	}
 	// The claim's reply may have been replayed or long awaited, so only a renewal gives a deadline.
-	meta, sent := &api.Meta{LeaseId: claim.LeaseId}, time.Now()
+	meta, sent := &api.Meta{LeaseId: claim.LeaseId}, boottime.Now()
 	renewed, err := c.RenewLease(ctx, &api.RenewLeaseRequest{Meta: meta})
 	if err == nil {
 		var lease *Lease

@@ -51,7 +51,7 @@ func (s *shift) attempt(taking, held context.Context, task *Task) *api.FinishReq
 	defer context.AfterFunc(held, func() { stop(context.Cause(held)) })()
 	if left := task.AttemptRemaining; left != nil {
 		var cancel context.CancelFunc
-		working, cancel = context.WithTimeoutCause(working, left.AsDuration(), errTimedOut)
+		working, cancel = s.lease.withAttemptTimeout(working, task.Fence, left.AsDuration())
 		defer cancel()
 	}
 	result, err := s.call(working, task)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/boottime"
 )
 
 // longestGap bounds the time between renewals, since only they find stranded
@@ -18,7 +19,8 @@ func renewalGap(ttl time.Duration) time.Duration {
 
 // keepAlive renews until the lease ends. While a renewal is unanswered it
 // sends more, to each node in turn, and lets the earlier ones run on.
-func (l *Lease) keepAlive() {
+func (l *Lease) keepAlive(woke <-chan struct{}, unhook func()) {
+	defer unhook()
 	defer l.client.leases.Delete(l.id)
 	retryEvery := min(l.ttl/6, time.Second)
 	renewed := make(chan struct{}, 1)
@@ -32,11 +34,14 @@ func (l *Lease) keepAlive() {
 			l.mu.Unlock()
 			return
 		case <-l.client.ctx.Done():
-			l.end(ErrClosed)
+			l.endWith(ErrClosed)
+		case <-woke:
+			l.recheck()
+			timer.Reset(0)
 		case <-renewed:
 			unanswered = 0
 			l.mu.Lock()
-			timer.Reset(time.Until(l.deadline) - l.ttl + renewalGap(l.ttl))
+			timer.Reset(boottime.Until(l.deadline) - l.ttl + renewalGap(l.ttl))
 			l.mu.Unlock()
 		case <-timer.C:
 			go l.renew(l.turn(unanswered), renewed)
@@ -70,7 +75,7 @@ func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
 		return
 	}
 	k := &call{client: l.client, req: &api.RenewLeaseRequest{Meta: l.Meta()}}
-	reply, sent := &api.RenewLeaseResponse{}, time.Now()
+	reply, sent := &api.RenewLeaseResponse{}, boottime.Now()
 	if err = k.attempt(ctx, route{link, at}, reply, false); api.ReasonOf(err) == api.ReasonStaleEpoch {
 		err = k.attempt(ctx, route{link, at}, reply, true)
 	}
@@ -97,11 +102,7 @@ func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
 func (l *Lease) endIfGone(err error) {
 	switch api.ReasonOf(err) {
 	case api.ReasonLeaseExpired, api.ReasonUnauthenticated, api.ReasonClusterChanged:
-		// If the deadline has passed, the lapse came first, and is the cause that the lease's contexts give.
-		l.mu.Lock()
-		l.checkDeadline()
-		l.mu.Unlock()
-		l.end(err)
+		l.endWith(err)
 	}
 }
 

@@ -30,6 +30,7 @@ func TestMain(m *testing.M) {
 				os.Unsetenv(name)
 			}
 		}
+		suspendOnCue(os.Getenv(suspendCue))
 		main()
 	}})
 }

@@ -11,9 +11,9 @@ import weakref
 from collections.abc import Callable
 
 from ._call import call, supports
+from ._clock import now
 from ._codec import Json
 from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedError, is_passing
-from ._holding import now
 from ._lease import STANDBY, this_instance
 from ._link import Link
 from ._report import log

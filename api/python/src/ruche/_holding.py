@@ -5,20 +5,13 @@ be stranded for as long as the lease lives.
 """
 
 import contextlib
-import sys
+import math
 import threading
-import time
 from collections.abc import Iterator, Mapping
 
+from ._clock import now
 from ._errors import Error, refuse
 from ._stop import Stop, Stoppable
-
-
-def now() -> float:
-    """The cluster's clock runs on while this machine is suspended, so deadlines must too."""
-    if sys.platform == "linux":
-        return time.clock_gettime(time.CLOCK_BOOTTIME)
-    return time.monotonic()
 
 
 class Holding(Stoppable):
@@ -53,12 +46,40 @@ class Holdings:
         self._last_take = 0
         # For each unknown fence, the last take that could still bring it.
         self._suspects: dict[int, int] = {}
+        # When each running attempt times out.
+        self._timeouts: dict[Stop, float] = {}
 
     def check_deadline(self) -> None:
+        """Stops what has run out of time. After a suspend the lapse comes first, since it costs no attempt."""
         with self.changed:
             if not self.lapsed and not self.ended and now() >= self.deadline:
                 self.lapsed = refuse("LEASE_LAPSED", "the lease could not be renewed in time and may be lost")
                 self._stop_all(self.lapsed)
+            if self._timeouts:
+                self._check_timeouts()
+
+    def _check_timeouts(self) -> None:
+        checked = now()
+        for stop in [stop for stop, due in self._timeouts.items() if due <= checked]:
+            del self._timeouts[stop]
+            stop.fire(refuse("ATTEMPT_TIMED_OUT", "the attempt ran past its timeout"))
+
+    def next_deadline(self) -> float:
+        """Returns when check_deadline will next have something to stop."""
+        with self.changed:
+            return min([math.inf if self.lapsed else self.deadline, *self._timeouts.values()])
+
+    @contextlib.contextmanager
+    def timing_out(self, stop: Stop, seconds: float | None) -> Iterator[None]:
+        """Fires an attempt's stop after so many seconds, if it has a timeout."""
+        if seconds is not None:
+            with self.changed:
+                self._timeouts[stop] = now() + seconds
+        try:
+            yield
+        finally:
+            with self.changed:
+                self._timeouts.pop(stop, None)
 
     def extend(self, sent: float) -> None:
         """Counts the TTL from when a successful renewal was sent."""

@@ -7,9 +7,10 @@ import threading
 from collections.abc import Callable, Mapping
 
 from ._call import call
+from ._clock import now
 from ._codec import Json, duration, seconds_of
 from ._errors import Error, LeaseExpiredError, LeaseHeldError, refuse
-from ._holding import Holding, Holdings, now
+from ._holding import Holding, Holdings
 from ._link import Link
 from ._renewal import Renewer, held_of
 

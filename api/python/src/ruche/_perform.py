@@ -1,12 +1,9 @@
 """Runs a handler on one task, and reads what it returned or raised."""
 
-import contextlib
 import inspect
 import json
-import threading
 import traceback
 
-from ._errors import refuse
 from ._lease import Lease
 from ._records import Delivery, Outcome
 from ._report import conclude, log
@@ -23,12 +20,8 @@ def perform(delivery: Delivery, lease: Lease, handler: Handler, shift: Shift) ->
         return
     stop = Stop(holdings.check_deadline)
     task = Task(**vars(delivery), lease=lease, _stop=stop)
-    with stop.following(holding._stop), stop.following(shift.working), contextlib.ExitStack() as timers:
-        if task.attempt_remaining is not None:
-            late = refuse("ATTEMPT_TIMED_OUT", "the attempt ran past its timeout")
-            timer = threading.Timer(task.attempt_remaining, stop.fire, [late])
-            timers.callback(timer.cancel)
-            timer.start()
+    timeout = holdings.timing_out(stop, task.attempt_remaining)
+    with stop.following(holding._stop), stop.following(shift.working), timeout:
         finish = _run(handler, task, shift)
     steps = {"completed": task._on_complete, "failed": task._on_fail}.get(finish.outcome, [])
     if finish.outcome == "failed" and task._on_complete and not steps:

@@ -5,10 +5,11 @@ import threading
 from collections.abc import Callable
 
 from ._call import Call, call
+from ._clock import LONGEST_WAIT, now
 from ._codec import Json
 from ._endpoint import Endpoint
 from ._errors import Error
-from ._holding import Holdings, now
+from ._holding import Holdings
 from ._link import Link
 from ._steps import Finish, request_of
 
@@ -47,7 +48,8 @@ class Renewer:
                     # With no thread to spare, this one must still be here at the deadline.
                     with contextlib.suppress(RuntimeError):
                         threading.Thread(target=self._renew, args=(at,), name="ruche-renewal", daemon=True).start()
-                holdings.changed.wait((self._due if holdings.lapsed else min(self._due, holdings.deadline)) - now())
+                wake = min(self._due, holdings.next_deadline())
+                holdings.changed.wait(min(wake - now(), LONGEST_WAIT))
         self._link.leases.pop(self._id, None)
 
     def _renew(self, at: Endpoint) -> None:

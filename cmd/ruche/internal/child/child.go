@@ -36,7 +36,8 @@ type Program struct {
 
 // Control is the wrapper's hold on a running program.
 type Control struct {
-	// Deadline returns when the group must be dead. It is asked again and again.
+	// Deadline returns when the group must be dead. It is asked again and again, and
+	// must answer with an earlier time after a suspend, which Go's clock does not count.
 	Deadline func() time.Time
 	// Signals, if set, are passed on to the group.
 	Signals <-chan os.Signal

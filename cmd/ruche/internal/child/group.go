@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/ruchehq/ruche/internal/boottime"
 )
 
 const (
@@ -36,6 +38,8 @@ type group struct {
 
 // await returns once the leader has ended and the group is empty.
 func (g *group) await(orders <-chan order, changed <-chan os.Signal) End {
+	woke, unhook := boottime.Wakes()
+	defer unhook()
 	for {
 		g.reap()
 		switch {
@@ -60,6 +64,7 @@ func (g *group) await(orders <-chan order, changed <-chan os.Signal) End {
 			}
 			g.obey(next)
 		case <-changed:
+		case <-woke:
 		case <-time.After(wake.left()):
 		}
 	}

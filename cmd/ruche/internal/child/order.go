@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/ruchehq/ruche/internal/boottime"
 )
 
 // The watchdog's ends of its two pipes. Down one go a Program and then orders, and up the other reports.
@@ -30,16 +30,12 @@ type report struct {
 	Failure string
 }
 
-// moment is a reading of the system's monotonic clock, which processes share.
+// moment is a reading of the system's boot clock, which processes share and which counts a suspend.
 // A time left would grow stale in the pipe, and a wall clock can be set back.
 type moment time.Duration
 
 func now() moment {
-	var reading unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &reading); err != nil {
-		panic(err)
-	}
-	return moment(reading.Nano())
+	return moment(boottime.Now())
 }
 
 // momentOf reads the shared clock first, so that a pause between the two readings errs early.

@@ -6,12 +6,15 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/ruchehq/ruche/internal/boottime"
 )
 
 // leaveGroup is the argument with which the tests' executable starts a daemon that keeps its output open.
@@ -20,6 +23,7 @@ const leaveGroup = "leave-group"
 func TestMain(m *testing.M) {
 	switch os.Args[len(os.Args)-1] {
 	case WatchdogCommand:
+		suspendOn(syscall.SIGUSR1)
 		if Watchdog() != nil {
 			os.Exit(1)
 		}
@@ -32,6 +36,16 @@ func TestMain(m *testing.M) {
 	default:
 		m.Run()
 	}
+}
+
+// suspendOn makes a signal stand for a suspend of two hours.
+func suspendOn(cue os.Signal) {
+	received := make(chan os.Signal, 1)
+	signal.Notify(received, cue)
+	go func() {
+		<-received
+		boottime.SimulateSuspend(2 * time.Hour)
+	}()
 }
 
 func script(text string) Program {
@@ -97,6 +111,16 @@ func TestTheDeadlineCutsTheGraceShort(t *testing.T) {
 		stop()
 	})
 	if want := (End{Code: 137, Signal: syscall.SIGKILL, Stopped: true, Overdue: true}); end != want {
+		t.Errorf("got %#v, want %#v", end, want)
+	}
+}
+
+func TestTheWatchdogCountsASuspend(t *testing.T) {
+	// The deadline does not move, so the watchdog gets no order that would wake it.
+	deadline := endless()
+	program := script(`sleep 0.2; kill -USR1 $PPID; exec sleep 60`)
+	end, _ := run(t.Context(), t, program, func() time.Time { return deadline }, nil)
+	if want := (End{Code: 137, Signal: syscall.SIGKILL, Overdue: true}); end != want {
 		t.Errorf("got %#v, want %#v", end, want)
 	}
 }

@@ -163,8 +163,9 @@ func (a *app) runLocked(ctx context.Context, c *client.Client, program child.Pro
 	ctx = context.WithoutCancel(ctx)
 	cause := context.Cause(held)
 
-	// Past the deadline the claim frees itself, so there is no use in trying for longer.
-	releasing, cancel := context.WithDeadline(ctx, lease.Deadline().Add(time.Second))
+	// Past the deadline the claim frees itself, so there is no use in trying for long. It is
+	// still worth one try, since a cluster that was suspended with this process has not counted that time.
+	releasing, cancel := context.WithTimeout(ctx, max(time.Until(lease.Deadline()), 0)+time.Second)
 	defer cancel()
 	_, unreleased := c.Release(releasing, &api.ReleaseRequest{Fence: fence})
 	switch lapsed := errors.Is(context.Cause(held), client.ErrLapsed); {

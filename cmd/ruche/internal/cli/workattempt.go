@@ -93,10 +93,11 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptEnd {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	stdout, stderr := &head{runaway: stop}, &tail{log: w.log}
-	timeout, hasTimeout := ctx.Deadline()
 	allowed, timeoutFirst := w.deadlineFor(ctx, task), atomic.Bool{}
 	control := child.Control{Deadline: func() time.Time {
 		deadline := allowed()
+		// A suspend brings the timeout closer, so it is read each time.
+		timeout, hasTimeout := ctx.Deadline()
 		timeoutFirst.Store(hasTimeout && timeout.Before(deadline))
 		if timeoutFirst.Load() {
 			return timeout

@@ -15,6 +15,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/child"
+	"github.com/ruchehq/ruche/internal/boottime"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -120,12 +121,12 @@ func withVariables(env []string, set map[string]string, unset ...string) []strin
 // deadlineOf follows a lease's deadline for as long as it holds a fence, and no further:
 // a lease that survives a lapse or a cancellation must not keep the program alive.
 func deadlineOf(lease *client.Lease, fence uint64) func() time.Time {
-	held, last := lease.Holding(fence), time.Time{}
+	held, last := lease.Holding(fence), boottime.Time(0)
 	return func() time.Time {
-		if deadline := lease.Deadline(); held.Err() == nil {
+		if deadline := boottime.FromStd(lease.Deadline()); held.Err() == nil {
 			last = deadline
 		}
-		return last
+		return last.Std()
 	}
 }
 
