@@ -25,6 +25,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/internal/pipeline"
+	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/secret"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -39,8 +40,8 @@ var ErrClosed = errors.New("ruche: closed")
 
 // Config says where the cluster is and who is calling.
 type Config struct {
-	// Endpoints are URLs of nodes. One must be up at first; the client learns of the
-	// others from it. The default is http://127.0.0.1:7420.
+	// Endpoints are URLs of nodes. The client learns of the others from the first
+	// that answers. The default is http://127.0.0.1:7420.
 	Endpoints []string
 	// Token is an agent's or the operator's.
 	Token string
@@ -48,8 +49,8 @@ type Config struct {
 	CA []byte
 	// Swarm is the swarm that an operator addresses. An agent's token names its own.
 	Swarm string
-	// Timeout is how long a call goes on trying while the cluster cannot answer,
-	// on top of its wait. The default is 30 seconds.
+	// Timeout is how long Connect, or a call, goes on trying while the cluster cannot
+	// answer, on top of the call's wait. The default is 30 seconds.
 	Timeout time.Duration
 	// FixedEndpoints keeps the client from using the addresses that nodes
 	// advertise, for when it must go through a proxy.
@@ -87,8 +88,8 @@ type Client struct {
 	leases sync.Map
 }
 
-// Connect reaches a node and checks that it speaks this package's contract. It
-// tries each endpoint once.
+// Connect reaches a node and checks that it speaks this package's contract. It tries
+// the endpoints side by side, and goes on trying until the timeout while none is up.
 func Connect(ctx context.Context, config Config) (*Client, error) {
 	config.Token = strings.TrimSpace(config.Token)
 	if strings.ContainsFunc(config.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
@@ -122,7 +123,11 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		}
 		return pipeline.CloseWith(c.ctx, conn), nil
 	}
-	if _, err := c.link(ctx); err != nil {
+	err := reach.Retry(ctx, config.Timeout, func() error {
+		_, err := c.link(ctx)
+		return err
+	})
+	if err != nil {
 		c.Close()
 		return nil, err
 	}

@@ -31,6 +31,8 @@ var requiredFeatures = []string{"pipeline", "call-replay"}
 type endpoint struct {
 	url  string
 	link atomic.Pointer[pipeline.Link]
+	// ours is set if the address is known to lead to this cluster from here, so that another cluster there has replaced it.
+	ours atomic.Bool
 	// dialing is a lock that a caller can give up waiting for. It guards the rest.
 	dialing  chan struct{}
 	failure  error
@@ -94,8 +96,20 @@ func (c *Client) dial(ctx context.Context, e *endpoint) (*pipeline.Link, error) 
 	return link, nil
 }
 
-// describe checks a node's contract and cluster, and learns what it knows of the others.
+// describe is greet, but only an address that is ours can refuse the client. Any other was heard of
+// through a tunnel or a proxy, and may mean something else here. If it refuses, it is forgotten.
 func (c *Client) describe(ctx context.Context, e *endpoint) error {
+	err := c.greet(ctx, e)
+	reason := api.ReasonOf(err)
+	if reason == "" || reason == api.ReasonNoCoordinator || e.ours.Load() {
+		return err
+	}
+	c.nodes.forget(e)
+	return fmt.Errorf("from here, this advertised address is not a node of this cluster (%s)", reason)
+}
+
+// greet checks a node's contract and cluster, and learns what it knows of the others. It sends no token.
+func (c *Client) greet(ctx context.Context, e *endpoint) error {
 	reply, err := connect.NewClient[api.DescribeRequest, api.DescribeResponse](c.http, e.url+wire.DescribePath,
 		connect.WithReadMaxBytes(wire.MaxRequestBytes),
 	).CallUnary(ctx, connect.NewRequest(&api.DescribeRequest{}))
@@ -121,6 +135,7 @@ func (c *Client) describe(ctx context.Context, e *endpoint) error {
 	if err := c.ledger.bind(e.url, found.Header); err != nil {
 		return err
 	}
+	e.ours.Store(true)
 	c.features.learn(found.Features)
 	if !c.config.FixedEndpoints {
 		c.nodes.learn(e, found)

@@ -34,6 +34,8 @@ type fake struct {
 	metas  []*api.Meta
 	// described counts the calls to Describe.
 	described int
+	// tokens counts the requests that came with one.
+	tokens int
 }
 
 // hangUp in a script ends the stream.
@@ -65,7 +67,12 @@ func startFake(t *testing.T, script ...*api.PipelineReply) *fake {
 	routes := http.NewServeMux()
 	routes.Handle(wire.DescribePath, connect.NewUnaryHandlerSimple(wire.DescribePath, f.describe))
 	routes.Handle(wire.PipelinePath, connect.NewBidiStreamHandler(wire.PipelinePath, f.serve))
-	server := httptest.NewUnstartedServer(routes)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if req.Header.Get("Authorization") != "" {
+			f.change(func() { f.tokens++ })
+		}
+		routes.ServeHTTP(w, req)
+	}))
 	server.Config.Protocols = &http.Protocols{}
 	server.Config.Protocols.SetUnencryptedHTTP2(true)
 	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {

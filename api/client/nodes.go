@@ -1,6 +1,7 @@
 package client
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,8 @@ type nodes struct {
 	mu        sync.Mutex
 	endpoints []*endpoint
 	byName    map[string]*endpoint
+	// forgotten holds the advertised URLs that led elsewhere, until the list of nodes changes.
+	forgotten map[string]bool
 }
 
 func (n *nodes) seed(urls []string) error {
@@ -37,8 +40,10 @@ func (n *nodes) seed(urls []string) error {
 		if err != nil {
 			return err
 		}
+		e.ours.Store(true)
 		n.endpoints = append(n.endpoints, e)
 	}
+	n.forgotten = map[string]bool{}
 	n.changed = make(chan struct{}, 1)
 	n.current.Store(n.endpoints[0])
 	return nil
@@ -52,7 +57,12 @@ func (n *nodes) learn(source *endpoint, found *api.DescribeResponse) {
 	if found.Header.GetMembership() < n.membership.Load() {
 		return
 	}
+	if found.Header.GetMembership() > n.membership.Load() {
+		clear(n.forgotten)
+	}
 	n.membership.Store(found.Header.GetMembership())
+	// A client that reached a node at its advertised address sees the network as the nodes do.
+	direct := slices.ContainsFunc(found.Endpoints, func(node *api.Endpoint) bool { return node.Url == source.url })
 	gone := map[*endpoint]bool{}
 	for _, e := range n.byName {
 		gone[e] = true
@@ -60,7 +70,7 @@ func (n *nodes) learn(source *endpoint, found *api.DescribeResponse) {
 	n.byName = map[string]*endpoint{}
 	for _, node := range found.Endpoints {
 		e, err := parseEndpoint(node.Url)
-		if err != nil || wire.IsLoopbackURL(e.url) && !wire.IsLoopbackURL(source.url) {
+		if err != nil || n.forgotten[e.url] || wire.IsLoopbackURL(e.url) && !wire.IsLoopbackURL(source.url) {
 			continue
 		}
 		if i := slices.IndexFunc(n.endpoints, func(known *endpoint) bool { return known.url == e.url }); i >= 0 {
@@ -68,11 +78,24 @@ func (n *nodes) learn(source *endpoint, found *api.DescribeResponse) {
 		} else {
 			n.endpoints = append(n.endpoints, e)
 		}
+		if direct {
+			e.ours.Store(true)
+		}
 		n.byName[node.Node], gone[e] = e, false
 	}
 	if len(n.byName) > 0 {
 		n.endpoints = slices.DeleteFunc(n.endpoints, func(e *endpoint) bool { return gone[e] })
 	}
+}
+
+// forget drops a learned endpoint, and keeps it from being learned again.
+func (n *nodes) forget(stranger *endpoint) {
+	n.leave(stranger)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.forgotten[stranger.url] = true
+	n.endpoints = slices.DeleteFunc(n.endpoints, func(e *endpoint) bool { return e == stranger })
+	maps.DeleteFunc(n.byName, func(_ string, e *endpoint) bool { return e == stranger })
 }
 
 // all returns every endpoint, from the current one on, even if that has been dropped.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/pipeline"
+	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
@@ -24,29 +25,39 @@ func (c *Client) link(ctx context.Context) (route, error) {
 	if link := current.open(); link != nil {
 		return route{link, current}, nil
 	}
-	var (
-		failures []string
-		refusal  error
-	)
-	for _, e := range c.nodes.all() {
-		if c.ctx.Err() != nil {
-			return route{}, ErrClosed
-		}
-		link, err := c.dial(ctx, e)
-		if err == nil {
-			c.nodes.current.CompareAndSwap(current, e)
-			return route{link, e}, nil
-		}
+	if c.ctx.Err() != nil {
+		return route{}, ErrClosed
+	}
+	endpoints := c.nodes.all()
+	// A dial that loses runs on. Otherwise a distant node could never take over from one that has a link and is cut off.
+	found, failures := reach.First(ctx, endpoints, func(e *endpoint) (route, error) {
+		link, err := c.dial(c.ctx, e)
+		return route{link, e}, err
+	})
+	switch {
+	case failures == nil:
+		c.nodes.current.CompareAndSwap(endpoints[0], found.to)
+		return found, nil
+	case ctx.Err() != nil:
+		return route{}, ctx.Err()
+	case c.ctx.Err() != nil:
+		return route{}, ErrClosed
+	}
+	return route{}, unreached(endpoints, failures)
+}
+
+// unreached returns a refusal that one of the endpoints gave, or else says how each failed.
+func unreached(endpoints []*endpoint, failures []error) error {
+	var accounts []string
+	for i, err := range failures {
 		if reason := api.ReasonOf(err); reason != "" && reason != api.ReasonNoCoordinator {
-			refusal = err
+			return err
 		}
-		failures = append(failures, fmt.Sprintf("%s: %v", e.url, err))
+		accounts = append(accounts, fmt.Sprintf("%s: %v", endpoints[i].url, err))
 	}
-	if refusal != nil {
-		return route{}, refusal
-	}
-	return route{}, refuse.With(api.ReasonNoCoordinator,
-		"no node answered (%s); check that the cluster is running and that the endpoints are right", strings.Join(failures, "; "))
+	summary := refuse.With(api.ReasonNoCoordinator,
+		"no node answered (%s); check that the cluster is running and that the endpoints are right", strings.Join(accounts, "; "))
+	return reach.WithCauses(summary, failures)
 }
 
 // observe takes in a reply's header, and reports whether its epoch is the latest known.

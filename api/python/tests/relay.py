@@ -17,6 +17,8 @@ class Relay(ThreadingHTTPServer):
         # By operation: how many more replies to lose, and every reply that the node gave.
         self.lose: Counter[str] = Counter()
         self.replies: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        # If set, the node seems to advertise this URL in place of its own.
+        self.advertise = ""
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self) -> None:
@@ -40,6 +42,8 @@ class _Handler(BaseHTTPRequestHandler):
             node.request("POST", self.path, self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers))
             reply = node.getresponse()
             body = reply.read()
+        if operation == "Describe" and self.server.advertise:
+            body = body.replace(f"http://127.0.0.1:{self.server.node_port}".encode(), self.server.advertise.encode())
         self.server.replies[operation].append(json.loads(body))
         if self.server.lose[operation] > 0:
             self.server.lose[operation] -= 1

@@ -64,7 +64,7 @@ class ErrorsTest(Case):
     def test_connecting_needs_one_node_that_answers(self) -> None:
         dead = f"127.0.0.1:{free_port()}"
         with self.assertRaisesRegex(ruche.NoCoordinatorError, dead):
-            self.connect(self.worker_token, endpoints=dead)
+            self.connect(self.worker_token, endpoints=dead, timeout=0.1)
         client = self.connect(self.worker_token, endpoints=f"{dead}, {self.cluster.urls['n2']}")
         self.assertEqual(client.call("GetCaller")["agent"]["name"], "worker")
 

@@ -25,7 +25,8 @@ from ._worker import Worker
 class Client(Messages, Work, State, Claims, Jobs):
     """Talks to one cluster as one caller. Threads and forked children may share it.
 
-    It reaches a node at once, trying each endpoint once, and checks that it speaks this package's contract.
+    It reaches a node at once, and checks that it speaks this package's contract. It tries the endpoints side by side,
+    and goes on trying until the timeout while none is up.
 
     Args:
         endpoints: URLs of nodes; one that is up is enough. Else RUCHE_ENDPOINTS, else http://127.0.0.1:7420.

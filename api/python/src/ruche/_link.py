@@ -26,8 +26,7 @@ class Link:
         self.nodes = Nodes(urls, ca, fixed, self.ledger)
         # What each lease that this client keeps alive holds, by the lease's id.
         self.leases: dict[int, Holdings] = {}
-        endpoint, connection = self.nodes.reach_any(lambda: None)
-        endpoint.keep(connection)
+        self.nodes.connect(timeout)
         _links.add(self)
         self.nodes.follow()
 

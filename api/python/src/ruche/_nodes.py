@@ -2,16 +2,18 @@
 
 import contextlib
 import functools
+import logging
 import ssl
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ._codec import Json
 from ._connection import DIAL_TIMEOUT, Check, Connection, within
 from ._endpoint import DESCRIBE_PATH, Endpoint
-from ._errors import Error, refuse
+from ._errors import Error, NoCoordinatorError, refuse
 from ._ledger import Ledger
+from ._race import Race
 
 _CONTRACT = "ruche.v1"
 _REQUIRED_FEATURES = ("call-replay",)
@@ -19,6 +21,9 @@ _REQUIRED_FEATURES = ("call-replay",)
 _FOLLOW_EVERY = 10.0
 # Spaces out the questions to a node whose list is behind the replies that it forwards.
 _ASK_EVERY = 0.1
+_ROUND_PAUSE = 0.1
+# Keeps a node's restart from being worth a warning.
+_NOTICE_AFTER = 1.0
 
 
 class Nodes:
@@ -39,6 +44,10 @@ class Nodes:
         self._endpoints = [Endpoint(url, self._tls) for url in urls]
         self._current = self._endpoints[0]
         self._named: dict[str, Endpoint] = {}
+        # The URLs that are known to lead to this cluster from here, so that another cluster there has replaced it.
+        self._ours = {endpoint.url for endpoint in self._endpoints}
+        # The advertised URLs that led elsewhere, until the list of nodes changes.
+        self._forgotten: set[str] = set()
         self._closed = False
         self._learned = 0
         self._following = False
@@ -62,29 +71,69 @@ class Nodes:
             if failed is self._current:
                 self._current = next(iter(self._others()), failed)
 
+    def connect(self, timeout: float) -> None:
+        """Goes on trying while no node is up. The timeout does not cut a round of tries short."""
+        start, said = time.monotonic(), False
+        while True:
+            try:
+                endpoint, connection = self.reach_any(lambda: None)
+            except NoCoordinatorError as error:
+                waited = time.monotonic() - start
+                # A node that is up and fails the TLS handshake shows a mistake in the settings.
+                if waited >= timeout or isinstance(error.__cause__, ssl.SSLError):
+                    raise
+                if waited > _NOTICE_AFTER and not said:
+                    logging.getLogger("ruche").warning("still trying, for up to %g s: %s", timeout, error.message)
+                    said = True
+                time.sleep(_ROUND_PAUSE)
+            else:
+                endpoint.keep(connection)
+                return
+
     def reach_any(self, check: Check) -> tuple[Endpoint, Connection]:
         """Tries each endpoint once."""
-        failures, refusal = [], None
-        for endpoint in self.all():
-            check()
-            try:
-                return endpoint, self.reach(endpoint, check)
-            except (OSError, Error) as error:
-                if isinstance(error, Error) and error.reason != "NO_COORDINATOR":
-                    refusal = error
-                failures.append(f"{endpoint.url}: {error}")
-                self.leave(endpoint)
-        raise refusal or refuse(
-            "NO_COORDINATOR",
-            f"no node answered ({'; '.join(failures)}); "
-            "check that the cluster is running and that the endpoints are right",
-        )
+        check()
+        current = self._current
+        connection = current.reuse()
+        if connection:
+            return current, connection
+        endpoints = self.all()
+        race = Race(endpoints, lambda endpoint: self.reach(endpoint, lambda: None))
+        winner = race.run(check)
+        if winner is None:
+            raise _unreached({endpoint: race.failures[endpoint] for endpoint in endpoints})
+        with self._lock:
+            if self._current is endpoints[0]:
+                self._current = winner[0]
+        return winner
 
     def reach(self, endpoint: Endpoint, check: Check) -> Connection:
         """Returns a connection whose other end has shown itself to be of this cluster, and so may see the token."""
         return endpoint.reuse() or self._greet(endpoint, check)
 
     def _greet(self, endpoint: Endpoint, check: Check) -> Connection:
+        """Only an address that is ours can refuse the client.
+
+        Any other was heard of through a tunnel or a proxy, and may mean something else here.
+        """
+        try:
+            return self._describe(endpoint, check)
+        except Error as refusal:
+            if refusal.reason == "NO_COORDINATOR" or endpoint.url in self._ours:
+                raise
+            self._forget(endpoint)
+            raise ConnectionError(
+                f"from here, this advertised address is not a node of this cluster ({refusal.reason})"
+            ) from None
+
+    def _forget(self, stranger: Endpoint) -> None:
+        self.leave(stranger)
+        with self._lock:
+            self._forgotten.add(stranger.url)
+            self._endpoints = [each for each in self._endpoints if each is not stranger]
+            self._named = {name: each for name, each in self._named.items() if each is not stranger}
+
+    def _describe(self, endpoint: Endpoint, check: Check) -> Connection:
         connection = endpoint.dial()
         try:
             self._accept(endpoint, connection.post(DESCRIBE_PATH, b"{}", "", within(DIAL_TIMEOUT, check)))
@@ -110,6 +159,7 @@ class Nodes:
             if feature not in found.get("features", ()):
                 raise refuse("UNAVAILABLE_OPERATION", f"{endpoint.url} lacks the feature {feature}; upgrade it")
         self._ledger.bind(endpoint.url, found["header"])
+        self._ours.add(endpoint.url)
         self._ledger.observe(found["header"])
         self.note_contract(found)
         if not self._fixed:
@@ -125,6 +175,12 @@ class Nodes:
             membership = int(found["header"].get("membership", 0))
             if self._closed or membership < self._learned:
                 return
+            if membership > self._learned:
+                self._forgotten.clear()
+            advertised = {node["url"] for node in found.get("endpoints", ())}
+            # A client that reached a node at its advertised address sees the network as the nodes do.
+            if source.url in advertised:
+                self._ours |= advertised
             self._learned, before, self._named = membership, self._named, {}
             for node in found.get("endpoints", ()):
                 try:
@@ -132,7 +188,7 @@ class Nodes:
                 except ValueError:
                     continue
                 # A loopback address means nothing to a client that heard of it from another machine.
-                if endpoint.is_loopback and not source.is_loopback:
+                if endpoint.url in self._forgotten or (endpoint.is_loopback and not source.is_loopback):
                     continue
                 known = next((each for each in self._endpoints if each.url == endpoint.url), None)
                 if not known:
@@ -182,3 +238,23 @@ class Nodes:
         self._lock, self._following = threading.Lock(), False
         for endpoint in self.all():
             endpoint.after_fork()
+
+
+def _unreached(failures: Mapping[Endpoint, Exception]) -> Exception:
+    """Returns a refusal that one of the endpoints gave, or else says how each failed."""
+    for failure in failures.values():
+        if not isinstance(failure, OSError | NoCoordinatorError):
+            return failure
+    accounts = "; ".join(f"{endpoint.url}: {failure}" for endpoint, failure in failures.items())
+    summary = refuse(
+        "NO_COORDINATOR",
+        f"no node answered ({accounts}); check that the cluster is running and that the endpoints are right",
+    )
+    summary.__cause__ = next((each for each in failures.values() if _is_tls_mistake(each)), None)
+    return summary
+
+
+def _is_tls_mistake(failure: Exception) -> bool:
+    """Leaves out a handshake that only broke off, as it does at a proxy whose node is not up yet."""
+    not_tls = isinstance(failure, ssl.SSLError) and failure.reason == "WRONG_VERSION_NUMBER"
+    return not_tls or isinstance(failure, ssl.SSLCertVerificationError)

@@ -46,15 +46,13 @@ differs from it is a warning. A record's evidence can cite the digest that --jso
 
 func (a *app) runCheck(ctx context.Context, c *client.Client, record *workload.Record) error {
 	config := a.target
-	if len(config.Endpoints) == 0 {
-		config.Endpoints = []string{wire.DefaultURL}
-	}
 	endpoint, contract, err := identify(ctx, config)
 	if err != nil {
 		return err
 	}
 	url := wire.CompleteURL(endpoint)
-	others := slices.DeleteFunc(advertised(contract.Endpoints, url), func(other string) bool { return other == url })
+	config.Endpoints = []string{url}
+	others := slices.DeleteFunc(safeForToken(ctx, config, contract), func(other string) bool { return other == url })
 	report, err := readiness.Run(ctx, readiness.Target{Operator: c, URL: url, Nodes: others, Token: config.Token, CA: config.CA}, a.showRule)
 	if err == nil && record != nil {
 		err = checkRecord(ctx, c, record, contract, report)

@@ -44,7 +44,7 @@ func (a *app) globalFlags(root *cobra.Command) {
 	flags.StringVar(&a.endpoints, "endpoints", "", "`URLs` of nodes, with commas between")
 	flags.StringVar(&a.ca, "ca", "", "PEM `file` of the certificates to trust")
 	flags.StringVar(&a.swarm, "swarm", "", "`name` of the swarm, if not the default")
-	flags.DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to keep trying while there is no coordinator")
+	flags.DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to keep trying while no node answers or there is no coordinator")
 	fromEnvironment(flags, "config", "as", "token-file", "endpoints", "ca", "swarm", "timeout")
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("as", a.completeAgents))
 }

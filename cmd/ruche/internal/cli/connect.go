@@ -114,7 +114,7 @@ func (a *app) withSavedToken(ctx context.Context, config client.Config, known *s
 		// A node of a saved cluster may be at an address that is not.
 		config.CA = []byte(known.CAs())
 	}
-	endpoint, found, err := identify(ctx, config)
+	endpoint, found, err := identifyPreferring(ctx, config, expected)
 	if err != nil {
 		return config, err
 	}

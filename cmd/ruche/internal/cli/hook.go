@@ -14,6 +14,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -42,7 +43,7 @@ if there is no news, if the repository is not set up, or if the cluster cannot b
 				// Not INVALID, whose exit code would make the host block the user's prompt.
 				return fmt.Errorf("read the event: %w", err)
 			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), hookPatience)
+			ctx, cancel := context.WithTimeout(reach.Once(cmd.Context()), hookPatience)
 			defer cancel()
 			if line := a.glance(ctx, h, event, ours); line != "" {
 				a.out.JSONLine(h.Context(event, line))

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,54 +11,95 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// headStart is how long an endpoint has before the next is tried beside it. A dead machine answers nothing.
-const headStart = 250 * time.Millisecond
+// checkTime bounds the look at which cluster an address on this machine leads to.
+const checkTime = time.Second
+
+// identity is what an endpoint says of its cluster.
+type identity struct {
+	endpoint string
+	found    *api.DescribeResponse
+}
+
+// otherCluster is the failure of an endpoint that answered for a cluster that was not wanted.
+type otherCluster struct{ identity }
+
+func (o otherCluster) Error() string { return o.endpoint + " is in another cluster" }
 
 // identify returns the first endpoint that answers, and what it says of its cluster. It sends no token.
 func identify(ctx context.Context, config client.Config) (string, *api.DescribeResponse, error) {
-	type answer struct {
-		at    int
-		found *api.DescribeResponse
-		err   error
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	endpoints := config.Endpoints
-	answers, failures := make(chan answer, len(endpoints)), make([]error, len(endpoints))
-	for asked, failed := 0, 0; failed < len(endpoints); {
-		var next <-chan time.Time
-		if at := asked; at < len(endpoints) {
-			go func() {
-				found, err := describeAt(ctx, endpoints[at], config)
-				answers <- answer{at, found, err}
-			}()
-			asked, next = asked+1, time.After(headStart)
-		}
-		select {
-		case <-next:
-		case a := <-answers:
-			if a.err == nil {
-				return endpoints[a.at], a.found, nil
-			}
-			failures[a.at], failed = a.err, failed+1
-		}
-	}
-	if len(endpoints) > 1 {
-		return "", nil, fmt.Errorf("%w (also tried %s)", failures[0], strings.Join(endpoints[1:], ", "))
-	}
-	return "", nil, failures[0]
+	return identifyPreferring(ctx, config, "")
 }
 
-func describeAt(ctx context.Context, endpoint string, config client.Config) (*api.DescribeResponse, error) {
-	c, err := dial(ctx, client.Config{Endpoints: []string{endpoint}, CA: config.CA, Timeout: config.Timeout, FixedEndpoints: true})
+// identifyPreferring is identify for a cluster whose id is known.
+// It returns an endpoint of another cluster only if no endpoint of that one answers.
+func identifyPreferring(ctx context.Context, config client.Config, id string) (string, *api.DescribeResponse, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if len(config.Endpoints) == 0 {
+		config.Endpoints = []string{wire.DefaultURL}
+	}
+	var answer identity
+	err := reach.Retry(ctx, config.Timeout, func() (err error) {
+		answer, err = askEach(ctx, config, id)
+		return err
+	})
+	return answer.endpoint, answer.found, err
+}
+
+func askEach(ctx context.Context, config client.Config, id string) (identity, error) {
+	answer, failures := reach.First(ctx, config.Endpoints, func(endpoint string) (identity, error) {
+		return describeAt(ctx, endpoint, config, id)
+	})
+	if failures == nil {
+		return answer, nil
+	}
+	if other, ok := errors.AsType[otherCluster](errors.Join(failures...)); ok {
+		return other.identity, nil
+	}
+	if len(failures) == 1 {
+		return identity{}, failures[0]
+	}
+	summary := fmt.Errorf("%w (also tried %s)", failures[0], strings.Join(config.Endpoints[1:], ", "))
+	return identity{}, reach.WithCauses(summary, failures)
+}
+
+// describeAt tries one endpoint once. Unless id is empty, any other cluster is an otherCluster error.
+func describeAt(ctx context.Context, endpoint string, config client.Config, id string) (identity, error) {
+	c, err := dial(reach.Once(ctx), client.Config{Endpoints: []string{endpoint}, CA: config.CA, Timeout: config.Timeout, FixedEndpoints: true})
 	if err != nil {
-		return nil, err
+		return identity{}, err
 	}
 	defer c.Close()
-	return c.Describe(ctx, &api.DescribeRequest{})
+	found, err := c.Describe(ctx, &api.DescribeRequest{})
+	if err == nil && id != "" && found.Header.GetClusterId() != id {
+		return identity{}, otherCluster{identity{endpoint, found}}
+	}
+	return identity{endpoint, found}, err
+}
+
+// safeForToken returns the advertised URLs that may be given to a caller which will send its token there unchecked.
+// Seen through a tunnel, a loopback address can be another cluster's, and no certificate would show it.
+func safeForToken(ctx context.Context, config client.Config, found *api.DescribeResponse) []string {
+	return slices.DeleteFunc(advertised(found.Endpoints, config.Endpoints...), func(url string) bool {
+		if !wire.IsLoopbackURL(url) || slices.Contains(config.Endpoints, url) {
+			return false
+		}
+		ctx, cancel := context.WithTimeout(ctx, checkTime)
+		defer cancel()
+		_, err := describeAt(ctx, url, config, found.Header.GetClusterId())
+		return err != nil
+	})
+}
+
+// sayStillTrying explains a command that would otherwise seem to hang until its timeout.
+func (a *app) sayStillTrying(cause error) {
+	if !a.json {
+		a.notes.Line("ruche: still trying, for up to %v: %s", a.timeout, asRefusal(cause).Message)
+	}
 }
 
 // advertised returns the nodes' URLs that mean something here. Another machine's loopback is not ours.

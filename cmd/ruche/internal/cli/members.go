@@ -29,9 +29,7 @@ LAG counts the log entries that a node lacks. CONTACT is how long ago it was hea
 		Example: "  ruche admin status\n  ruche admin status --wait --timeout 5m\n  ruche admin status --json",
 	}
 	wait := cmd.Flags().Bool("wait", false, "wait until every node is a healthy voter, and fail after --timeout")
-	reached := false
-	ask := a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
-		reached = true
+	cmd.RunE = a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := a.awaitStatus(ctx, c, func(res *api.GetStatusResponse) bool { return !*wait || len(unsettled(res)) == 0 })
 		if err != nil {
 			return err
@@ -41,15 +39,6 @@ LAG counts the log entries that a node lacks. CONTACT is how long ago it was hea
 		}
 		return refuse.With(api.ReasonNoCoordinator, "after %v, these are not healthy voters: %s; check their logs", a.timeout, commas(unsettled(res)))
 	})
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		// The nodes may only be starting.
-		for start := time.Now(); ; {
-			err := ask(cmd, args)
-			if reached || !*wait || api.ReasonOf(err) != api.ReasonNoCoordinator || time.Since(start) > a.timeout || !sleep.For(cmd.Context(), statusPause) {
-				return err
-			}
-		}
-	}
 	return cmd
 }
 

@@ -84,7 +84,7 @@ func (r *repository) agents(cluster *saved.Cluster) map[string]string {
 // dialRepository ignores the tokens and endpoints in the environment, which every worktree would share.
 func (a *app) dialRepository(ctx context.Context, r *repository, cluster *saved.Cluster, token string) (*client.Client, error) {
 	config := client.Config{Endpoints: cluster.Endpoints, CA: []byte(cluster.CA), Timeout: a.timeout}
-	endpoint, found, err := identify(ctx, config)
+	endpoint, found, err := identifyPreferring(ctx, config, r.clusterID)
 	switch {
 	case err != nil:
 		return nil, err

@@ -21,6 +21,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/demo"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/build"
+	"github.com/ruchehq/ruche/internal/reach"
 )
 
 // app is what one run of one command shares.
@@ -52,7 +53,7 @@ func Main() int {
 	context.AfterFunc(ctx, stop)
 
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, out: show.To(os.Stdout), notes: show.To(os.Stderr)}
-	cmd, err := a.root().ExecuteContextC(ctx)
+	cmd, err := a.root().ExecuteContextC(reach.WithNotice(ctx, a.sayStillTrying))
 	if err == nil {
 		err = a.out.Err()
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -61,7 +62,8 @@ func trespassLine(t guard.Trespass) string {
 // claimsFor returns the swarm's claims, and the agents that may be committing. Those of one worktree share its index, so they count as one.
 func (a *app) claimsFor(ctx context.Context, tree *worktree.Tree) (claims []*api.Claim, own []string, err error) {
 	a.shortenTimeout(guardPatience)
-	ctx, cancel := context.WithTimeout(ctx, 2*a.timeout)
+	// A cluster that is not running must not hold up every commit.
+	ctx, cancel := context.WithTimeout(reach.Once(ctx), 2*a.timeout)
 	defer cancel()
 	list := func(ctx context.Context, c *client.Client) error {
 		res, err := pages.All(ctx, c.ListClaims, &api.ListClaimsRequest{Limit: 1000})

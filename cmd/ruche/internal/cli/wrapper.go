@@ -45,7 +45,7 @@ func (a *app) wrap(cmd *cobra.Command, w *wrapper, operand string, run wrappedVe
 		if err != nil {
 			return err
 		}
-		w.actAs(a.target, contract.Endpoints)
+		w.actAs(a.target, safeForToken(ctx, a.target, contract))
 		return run(ctx, c)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -87,11 +87,11 @@ func (w *wrapper) parse(operand string, args []string, dash int) error {
 }
 
 // actAs lets the program's own ruche commands act as this agent on this cluster, and enrol no other.
-func (w *wrapper) actAs(target client.Config, nodes []*api.Endpoint) {
+func (w *wrapper) actAs(target client.Config, nodes []string) {
 	w.program.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RUCHE_ENROL") })
 	// The program may outlive the node that was named.
 	endpoints := slices.Clone(target.Endpoints)
-	for _, url := range advertised(nodes, target.Endpoints...) {
+	for _, url := range nodes {
 		if !slices.Contains(endpoints, url) {
 			endpoints = append(endpoints, url)
 		}

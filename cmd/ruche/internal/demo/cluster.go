@@ -65,11 +65,8 @@ func (c *cluster) found(ctx context.Context, settings node.Settings) error {
 	if err := c.serve(settings.Name); err != nil {
 		return err
 	}
-	for {
-		if c.operator, err = c.connect(ctx, founded.OperatorToken); err == nil || !sleep.For(ctx, askEvery) {
-			return err
-		}
-	}
+	c.operator, err = c.connect(ctx, founded.OperatorToken)
+	return err
 }
 
 func (c *cluster) join(ctx context.Context, settings node.Settings) error {

@@ -1,0 +1,124 @@
+// Package reach finds one address that answers, among several that may be dead or not up yet.
+// It decides when each is tried, and leaves what a try is to its caller.
+package reach
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/sleep"
+)
+
+const (
+	// headStart is how long the first address has before the others are tried beside it. A dead machine answers nothing.
+	headStart  = 250 * time.Millisecond
+	roundPause = 100 * time.Millisecond
+	// noticeAfter keeps a node's restart from being worth a message.
+	noticeAfter = time.Second
+)
+
+// First returns the result of the first try that succeeds or else, in order, the failure of each.
+// It tries the first address alone. The next starts as soon as a try fails, and all the rest after
+// the head start. Tries that are still running when it returns are left to end by themselves.
+// If ctx ends, that is the only failure.
+func First[Address, Result any](ctx context.Context, addresses []Address, try func(Address) (Result, error)) (Result, []error) {
+	type outcome struct {
+		index  int
+		result Result
+		err    error
+	}
+	outcomes := make(chan outcome, len(addresses))
+	started := 0
+	startUpTo := func(count int) {
+		for ; started < min(count, len(addresses)); started++ {
+			go func(index int) {
+				result, err := try(addresses[index])
+				outcomes <- outcome{index, result, err}
+			}(started)
+		}
+	}
+	startUpTo(1)
+	slow := time.NewTimer(headStart)
+	defer slow.Stop()
+	var none Result
+	failures := make([]error, len(addresses))
+	for slices.Contains(failures, nil) {
+		select {
+		case <-ctx.Done():
+			return none, []error{ctx.Err()}
+		case <-slow.C:
+			startUpTo(len(addresses))
+		case ended := <-outcomes:
+			if ended.err == nil {
+				return ended.result, nil
+			}
+			failures[ended.index] = ended.err
+			startUpTo(started + 1)
+		}
+	}
+	return none, failures
+}
+
+// Retry repeats a round of tries while it fails with NO_COORDINATOR, until the timeout or the end of ctx.
+// The timeout does not cut a round short. It returns the error of the last round that ran to its end.
+func Retry(ctx context.Context, timeout time.Duration, round func() error) error {
+	start := time.Now()
+	notify, _ := ctx.Value(noticeKey{}).(func(error))
+	err := round()
+	for isPassing(err) && ctx.Value(onceKey{}) == nil && time.Since(start) < timeout {
+		if notify != nil && time.Since(start) > noticeAfter {
+			notify(err)
+			notify = nil
+		}
+		if !sleep.For(ctx, roundPause) {
+			return fmt.Errorf("%w (%w)", err, ctx.Err())
+		}
+		next := round()
+		if next != nil && ctx.Err() != nil {
+			return fmt.Errorf("%w (%w)", err, ctx.Err())
+		}
+		err = next
+	}
+	return err
+}
+
+// isPassing is false for a node that is up and fails the TLS handshake, since that is a mistake in the settings.
+func isPassing(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	return api.ReasonOf(err) == api.ReasonNoCoordinator && !untrusted && !notTLS
+}
+
+// WithCauses returns an error that reads as summary does, and through which [Retry] can see the failures.
+func WithCauses(summary error, failures []error) error {
+	return withCauses{summary, failures}
+}
+
+type withCauses struct {
+	error
+	failures []error
+}
+
+func (w withCauses) Unwrap() []error {
+	return append([]error{w.error}, w.failures...)
+}
+
+type (
+	onceKey   struct{}
+	noticeKey struct{}
+)
+
+// Once returns a context under which [Retry] makes one round. It is for a caller that can do without the cluster.
+func Once(ctx context.Context) context.Context {
+	return context.WithValue(ctx, onceKey{}, true)
+}
+
+// WithNotice returns a context under which [Retry] tells why it is taking long, once for each call.
+func WithNotice(ctx context.Context, notify func(cause error)) context.Context {
+	return context.WithValue(ctx, noticeKey{}, notify)
+}
