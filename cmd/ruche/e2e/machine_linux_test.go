@@ -61,7 +61,12 @@ func newSite(t *testing.T, names ...string) *site {
 	for i, name := range names {
 		hosts += fmt.Sprintf("10.77.0.%d %s\n", i+1, name)
 	}
-	s.write(filepath.Join(s.home, "hosts"), hosts)
+	s.write(filepath.Join(s.home, operatorsMachine+".hosts"), hosts)
+	for i, name := range names {
+		// As on Debian, a machine's own name is a loopback address there.
+		own := strings.Replace(hosts, fmt.Sprintf("10.77.0.%d ", i+1), "127.0.1.1 ", 1)
+		s.write(filepath.Join(s.home, name+".hosts"), own)
+	}
 
 	s.boot(operatorsMachine)
 	s.on(operatorsMachine, "ip link add lan type bridge; ip address add 10.77.0.254/24 dev lan; ip link set lan up")
@@ -83,7 +88,7 @@ func (s *site) write(path, text string) {
 // boot starts a machine's first process, and returns its id. When that ends, so does all else on the machine.
 func (s *site) boot(name string) int {
 	dir := filepath.Join(s.home, name)
-	cmd := s.program("bash", "-ec", `mkdir -p "$0/lib/ruche"; mount --bind "$0/lib" /var/lib; mount --bind hosts /etc/hosts
+	cmd := s.program("bash", "-ec", `mkdir -p "$0/lib/ruche"; mount --bind "$0/lib" /var/lib; mount --bind "$0.hosts" /etc/hosts
 		ip link set lo up; echo up; while :; do sleep 60; done`, dir)
 	cmd.SysProcAttr.Cloneflags, cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNET|syscall.CLONE_NEWPID, syscall.CLONE_NEWNS
 	p := s.launch(cmd)

@@ -89,7 +89,7 @@ func Join(ctx context.Context, s Settings, token string) (Identity, error) {
 		return Identity{}, err
 	}
 	// A busy port is best found before the cluster has recorded it.
-	if err := f.checkPortsFree(); err != nil {
+	if err := f.checkPortsFree(ctx); err != nil {
 		return Identity{}, err
 	}
 	if err := f.claim(); err != nil {

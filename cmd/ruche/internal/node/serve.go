@@ -8,7 +8,6 @@ import (
 	"net"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -64,12 +63,12 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	if err := cluster.CheckFree(f.dir); err != nil {
 		return err
 	}
-	clients, err := listen("client", f.clientListen())
+	clients, err := listen(ctx, "client", f.clientListen())
 	if err != nil {
 		return err
 	}
 	defer clients.Close()
-	socket, err := listen("peer", f.peerListen())
+	socket, err := listen(ctx, "peer", f.peerListen())
 	if err != nil {
 		return err
 	}
@@ -94,7 +93,8 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	if err != nil {
 		return err
 	}
-	o.Logger.Info("serving", "node", f.Name, "cluster", f.ClusterID, "clients", f.url(), "peers", f.PeerAddr, "version", build.Version())
+	o.Logger.Info("serving", "node", f.Name, "cluster", f.ClusterID, "clients", f.url(), "peers", f.PeerAddr,
+		"listening", fmt.Sprint(clients.Addr(), " ", socket.Addr()), "version", build.Version())
 	if o.Ready != nil {
 		o.Ready()
 	}
@@ -147,29 +147,4 @@ func (f *folder) saveMove() error {
 		return err
 	}
 	return disk.WriteFile(filepath.Join(f.dir, recordFile), data)
-}
-
-func listen(role, addr string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", addr)
-	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("the %s port %s is in use (%w); stop the program that has it, or give another as --%[1]s-addr",
-			role, addr, syscall.EADDRINUSE)
-	case err != nil:
-		return nil, fmt.Errorf("cannot listen for %ss: %w; if this machine's address has changed, give the new one as "+
-			"--%[1]s-addr; if the address only leads here, give --%[1]s-listen", role, err)
-	}
-	return listener, nil
-}
-
-// checkPortsFree lets other failures pass, since a folder may be made on one machine for another.
-func (f *folder) checkPortsFree() error {
-	for _, port := range [][2]string{{"client", f.clientListen()}, {"peer", f.peerListen()}} {
-		if listener, err := listen(port[0], port[1]); err == nil {
-			_ = listener.Close()
-		} else if errors.Is(err, syscall.EADDRINUSE) {
-			return err
-		}
-	}
-	return nil
 }
