@@ -139,6 +139,12 @@ func (t *tx) read(r *Request, mayWait bool) Result {
 	return Result{Reply: replyOf(response), Lost: showLosses(t.lost())}
 }
 
+// IsRead reports whether an operation changes nothing in the state.
+func IsRead(operation string) bool {
+	op := operations[operation]
+	return op != nil && op.read
+}
+
 // IsOrdinary reports whether an operation is a command that agents may send, other than a renewal.
 //
 //go:noinline

@@ -22,7 +22,7 @@ const (
 func (r *router) backup(ctx context.Context, credential []byte, req *api.BackupRequest, send func(*api.BackupResponse) error) error {
 	first := &api.BackupResponse{}
 	if refusal := r.invoke(ctx, "Backup", credential, req, first); refusal != nil {
-		return r.wrap(refusal)
+		return r.wrapWithin(ctx, refusal)
 	}
 	defer r.backups.Add(-1)
 	if r.backups.Add(1) > maxBackups {

@@ -68,7 +68,7 @@ func (b *budgets) decodeInTurn(ctx context.Context, swarm string, bytes int, dec
 		return decode()
 	}
 	if b.decoding.Acquire(ctx, swarm, bytes) != nil {
-		return refuse.With(api.ReasonCallCancelled, "the caller stopped waiting, and nothing was done")
+		return callerGone()
 	}
 	defer b.decoding.Remove(swarm, bytes)
 	return decode()

@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"bytes"
+	"compress/gzip"
 	"testing"
 	"testing/synctest"
 
@@ -75,5 +77,28 @@ func TestPeekMetaAgreesWithDecoding(t *testing.T) {
 		if swarm, epoch := peekMeta(payload); swarm != want.Meta.GetSwarm() || epoch != want.Meta.GetEpoch() {
 			t.Errorf("got %q and %d, want those of %v", swarm, epoch, want.Meta)
 		}
+	}
+}
+
+func TestACompressedRequestCountsAtItsInflatedSize(t *testing.T) {
+	const size = 3 << 20
+	var body bytes.Buffer
+	writer := gzip.NewWriter(&body)
+	if _, err := writer.Write(make([]byte, size)); err != nil || writer.Close() != nil {
+		t.Fatal(err)
+	}
+	b := newBudgets(nil)
+	var refusal *api.Error
+	admitted := 0
+	for ; admitted <= maxBodyBytes/size; admitted++ {
+		if _, refusal = b.inflateBody(t.Context(), "flood", body.Bytes(), false, &hold{}); refusal != nil {
+			break
+		}
+	}
+	if refusal.GetReason() != api.ReasonOverloaded || b.bodies.Held() != admitted*size {
+		t.Fatalf("after %d requests, %d bytes are held, and the next got %v", admitted, b.bodies.Held(), refusal)
+	}
+	if _, refusal := b.inflateBody(t.Context(), "neighbour", body.Bytes(), false, &hold{}); refusal != nil {
+		t.Errorf("another swarm got %v", refusal)
 	}
 }

@@ -29,7 +29,7 @@ type encoded struct {
 	kind protoreflect.MessageDescriptor
 }
 
-// handlerOptions turns compression off: it would let a small request grow past the limit.
+// handlerOptions turns off Connect's compression. Replies get none, and requests are inflated before it sees them.
 func handlerOptions() connect.HandlerOption {
 	return connect.WithHandlerOptions(
 		connect.WithCodec(codec{"proto"}),

@@ -21,10 +21,10 @@ const envelopeBytes = 5
 var (
 	grpcTypes    = regexp.MustCompile(`^application/grpc(-web)?(\+proto|\+json)?$`)
 	connectTypes = regexp.MustCompile(`^application/connect\+(proto|json)$`)
-	plain        = regexp.MustCompile(`^identity$`)
+	encodings    = regexp.MustCompile(`(?i)^(identity|gzip)$`)
 )
 
-const uncompressed = "send the request uncompressed"
+const encodingAdvice = "send the request uncompressed, or with gzip"
 
 // headerForms lists the headers that Connect reads, and what it accepts in each.
 var headerForms = []struct {
@@ -32,9 +32,9 @@ var headerForms = []struct {
 	form   *regexp.Regexp
 	advice string
 }{
-	{"Content-Encoding", plain, uncompressed},
-	{"Connect-Content-Encoding", plain, uncompressed},
-	{"Grpc-Encoding", plain, uncompressed},
+	{"Content-Encoding", encodings, encodingAdvice},
+	{"Connect-Content-Encoding", encodings, encodingAdvice},
+	{"Grpc-Encoding", encodings, encodingAdvice},
 	{"Connect-Protocol-Version", regexp.MustCompile(`^1$`), "send 1, or leave it out"},
 	{"Connect-Timeout-Ms", regexp.MustCompile(`^\d{1,10}$`), "send up to ten digits"},
 	{"Grpc-Timeout", regexp.MustCompile(`^\d{1,8}[HMSmun]$`), "send up to eight digits and a unit, such as 30S"},
@@ -76,13 +76,20 @@ func (r *router) oneMessage(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		var room hold
 		defer room.release()
-		body, refusal := r.readMessage(req, &room)
+		gzipped := takeEncoding(req.Header)
+		body, refusal := r.readMessage(req, gzipped, &room)
+		if refusal == nil {
+			// The answer may be a wait or a stream, which the deadline for the body must not end.
+			_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+		}
+		if refusal == nil && gzipped {
+			swarm := r.node.SwarmOf(credentialOf(req.Header), "")
+			body, refusal = r.inflateBody(req.Context(), swarm, body, isEnveloped(req), &room)
+		}
 		if refusal != nil {
 			r.refuseHTTP(w, req, refusal)
 			return
 		}
-		// The answer may be a wait or a stream, which the deadline for the body must not end.
-		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 		req.Body = io.NopCloser(bytes.NewReader(body))
 		next.ServeHTTP(w, req)
 	})
@@ -90,17 +97,19 @@ func (r *router) oneMessage(next http.Handler) http.Handler {
 
 // readMessage refuses an oversized request at once if it declares its length, or else as soon as it shows.
 // A large one needs room, and is refused without it: to wait would hold up the other requests on its connection.
-func (r *router) readMessage(req *http.Request, room *hold) ([]byte, *api.Error) {
-	const limit = wire.MaxRequestBytes + envelopeBytes
+func (r *router) readMessage(req *http.Request, gzipped bool, room *hold) ([]byte, *api.Error) {
+	limit, highestFlag := int64(wire.MaxRequestBytes+envelopeBytes), byte(0)
+	if gzipped {
+		limit, highestFlag = limit+gzipOverheadBytes, compressedFlag
+	}
 	if req.ContentLength > limit {
 		return nil, wire.RequestTooLarge()
 	}
-	kind := req.Header.Get("Content-Type")
-	enveloped := kind != "application/json" && kind != "application/proto"
+	enveloped := isEnveloped(req)
 	source := io.LimitReader(req.Body, limit+1)
 	body, err := io.ReadAll(io.LimitReader(source, largeRequestBytes))
 	if len(body) == largeRequestBytes && err == nil {
-		size := int64(limit)
+		size := limit
 		if req.ContentLength > 0 {
 			size = req.ContentLength
 		} else if enveloped {
@@ -116,15 +125,21 @@ func (r *router) readMessage(req *http.Request, room *hold) ([]byte, *api.Error)
 		body, err = readRest(body, source, size)
 	}
 	switch {
-	case len(body) > limit:
+	case int64(len(body)) > limit:
 		return nil, wire.RequestTooLarge()
 	case err != nil:
 		return nil, refuse.Invalid("the body broke off (%v); send it again", err)
 	case !enveloped:
-	case len(body) < envelopeBytes, body[0] != 0, binary.BigEndian.Uint32(body[1:]) != uint32(len(body)-envelopeBytes):
-		return nil, refuse.Invalid("the body is not one whole %s message; send a zero byte, its length in four bytes, then the message", kind)
+	case len(body) < envelopeBytes, body[0] > highestFlag, binary.BigEndian.Uint32(body[1:]) != uint32(len(body)-envelopeBytes):
+		return nil, refuse.Invalid("the body is not one whole %s message; send a zero byte, its length in four bytes, then the message",
+			req.Header.Get("Content-Type"))
 	}
 	return body, nil
+}
+
+func isEnveloped(req *http.Request) bool {
+	kind := req.Header.Get("Content-Type")
+	return kind != "application/json" && kind != "application/proto"
 }
 
 // readRest keeps up to one byte more than a body should have, which is enough to show that it is too long.

@@ -22,6 +22,9 @@ func (r *router) withFrameBudget(next http.Handler) http.Handler {
 		body := &frameReader{ReadCloser: req.Body, router: r, ctx: req.Context(), credential: credentialOf(req.Header)}
 		defer body.held.release()
 		req.Body = body
+		if takeEncoding(req.Header) {
+			req.Body = &inflatedFrames{frameReader: body}
+		}
 		next.ServeHTTP(w, req)
 	})
 }

@@ -63,7 +63,10 @@ func (s *stream) serve(conn *bidi) error {
 	}
 	for {
 		frame, err := conn.Receive()
+		refusal, refused := errors.AsType[*api.Error](err)
 		switch {
+		case refused:
+			return s.router.wrap(refusal)
 		case errors.Is(err, io.EOF):
 			// The caller has no more calls, and may still want its answers.
 			s.out.unsent.Wait()
@@ -75,7 +78,7 @@ func (s *stream) serve(conn *bidi) error {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return s.router.wrap(refuse.With(api.ReasonUnauthenticated, "the stream has no token that works, so it is closed; open it with one"))
 		case err != nil && s.ctx.Err() == nil:
-			return s.router.wrap(refuse.Invalid("a frame is not a whole, uncompressed PipelineRequest; none of its calls ran"))
+			return s.router.wrap(refuse.Invalid("a frame is not a whole PipelineRequest; none of its calls ran"))
 		case err != nil:
 			return err
 		}

@@ -19,6 +19,7 @@ const (
 	// that callers without retries ride out an election.
 	electionGrace = 2 * time.Second
 	electionPoll  = 10 * time.Millisecond
+	cancelGrace   = time.Second
 )
 
 // router takes each call to where it can be answered.
@@ -216,19 +217,41 @@ func (r *router) relay(ctx context.Context, in inbound, request *fsm.Request, do
 func (r *router) call(ctx context.Context, in inbound, copies int) outgoing {
 	replies := make(chan outgoing, 1)
 	r.dispatch(ctx, in, func(reply outgoing) { replies <- reply })
-	select {
-	case reply := <-replies:
-		if r.awaitEncoding(ctx, &reply, copies) == nil {
-			return reply
-		}
-		reply.release()
-	case <-ctx.Done():
-		go func() {
-			late := <-replies
-			late.release()
-		}()
+	reply, answered := awaitReply(ctx, replies, waiting[in.operation])
+	if answered && r.awaitEncoding(ctx, &reply, copies) == nil {
+		return reply
+	}
+	reply.release()
+	if fsm.IsRead(in.operation) {
+		return outgoing{Reply: cluster.Reply{Err: callerGone()}}
 	}
 	return outgoing{Reply: cluster.Reply{Err: refuse.Unknown("the caller's deadline passed")}}
+}
+
+// awaitReply gives up when ctx ends. A call that waits is answered as soon as it is cancelled,
+// so it gets a little longer: the answer says that nothing happened, or brings the work that it took.
+func awaitReply(ctx context.Context, replies <-chan outgoing, waits bool) (_ outgoing, answered bool) {
+	select {
+	case reply := <-replies:
+		return reply, true
+	case <-ctx.Done():
+	}
+	if waits {
+		select {
+		case reply := <-replies:
+			return reply, true
+		case <-time.After(cancelGrace):
+		}
+	}
+	go func() {
+		late := <-replies
+		late.release()
+	}()
+	return outgoing{}, false
+}
+
+func callerGone() *api.Error {
+	return refuse.With(api.ReasonCallCancelled, "the caller stopped waiting, and nothing was done")
 }
 
 // invoke is call for this package's own requests, whose replies are small.

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -77,6 +78,18 @@ func (r *router) wrap(refusal *api.Error) error {
 	return rpcerror.Wrap(r.withHeader(refusal))
 }
 
+// wrapWithin is wrap for a call that may have run past its caller's deadline. If that is why
+// nothing was done, the refusal has the code that callers expect of a deadline.
+func (r *router) wrapWithin(ctx context.Context, refusal *api.Error) error {
+	reason := refusal.GetReason()
+	stopped := reason == api.ReasonCallCancelled || reason == api.ReasonNoCoordinator
+	if !stopped || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return r.wrap(refusal)
+	}
+	late := refuse.With(api.ReasonCallCancelled, "the caller's deadline passed, and nothing was done; allow more time, or ask for a shorter wait")
+	return rpcerror.WrapAs(connect.CodeDeadlineExceeded, r.withHeader(late))
+}
+
 // credentialOf returns the hash of the bearer token, or nil.
 func credentialOf(header http.Header) []byte {
 	scheme, token, _ := strings.Cut(header.Get("Authorization"), " ")
@@ -100,7 +113,7 @@ func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler
 				return refusal
 			})
 			if refusal != nil {
-				return nil, r.wrap(refusal)
+				return nil, r.wrapWithin(ctx, refusal)
 			}
 		}
 		reply := ctx.Value(replyKey{}).(*outgoing)
@@ -109,7 +122,7 @@ func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler
 			if req.Peer().Protocol == connect.ProtocolGRPC {
 				rpcerror.FitTrailer(reply.Err)
 			}
-			return nil, r.wrap(reply.Err)
+			return nil, r.wrapWithin(ctx, reply.Err)
 		}
 		return connect.NewResponse(&encoded{reply.Response, method.Output()}), nil
 	}

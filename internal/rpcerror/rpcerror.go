@@ -41,6 +41,11 @@ func Wrap(refusal *api.Error) *connect.Error {
 	if !ok {
 		code = connect.CodeFailedPrecondition
 	}
+	return WrapAs(code, refusal)
+}
+
+// WrapAs is Wrap with a code other than the reason's own.
+func WrapAs(code connect.Code, refusal *api.Error) *connect.Error {
 	err := connect.NewError(code, refusal)
 	if detail, bad := connect.NewErrorDetail(refusal); bad == nil {
 		err.AddDetail(detail)

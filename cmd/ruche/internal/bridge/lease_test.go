@@ -9,6 +9,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
+	"github.com/ruchehq/ruche/internal/reach"
 )
 
 func TestAModelThatMakesNoCallKeepsItsWork(t *testing.T) {
@@ -115,7 +116,10 @@ func TestAnOutageCostsAModelNothing(t *testing.T) {
 	if err := s.Nodes[0].Stop(); err != nil {
 		t.Fatal(err)
 	}
-	late := s.join("ann")
+	late := s.join("ann", func(c *bridge.Config) {
+		connect := c.Connect
+		c.Connect = func(ctx context.Context) (*client.Client, error) { return connect(reach.Once(ctx)) }
+	})
 	must(late.ListTools(t.Context(), nil))(t)
 	late.refused("status", nil, "NO_COORDINATOR: the Ruche cluster cannot be reached")
 	time.Sleep(3 * time.Second)
