@@ -33,6 +33,10 @@ func TestAnExpiredDeadline(t *testing.T) {
 
 	// The follower passes calls on, and hears no answers. Only of a command is the outcome then unknown.
 	follower := cluster.Others(leader)[0]
+	follower.AwaitToken(token)
+	// This opens the swarm's link to the leader, which cannot be done through a muted gate.
+	_, err := cluster.Connect(token, follower).GetCaller(t.Context(), &api.GetCallerRequest{})
+	check(t, err)
 	leader.Peers.MuteAccepted()
 	hurried(follower, "Put", `{"key": "k", "parent": 0}`).want(t, "details.debug.reason", api.ReasonOutcomeUnknown)
 	wantExceeded(hurried(follower, "Get", `{"key": "k"}`))

@@ -48,6 +48,8 @@ func testLostReply(t *testing.T, cluster *testcluster.Cluster) {
 		case "leader to follower":
 			gate = leader.Peers
 		}
+		// The first write must open the swarm's link to the leader, since none can be opened through a muted gate.
+		via.AwaitToken(token)
 		c, observer := cluster.Connect(token, via), cluster.Connect(token, witness)
 		before, err := c.Put(t.Context(), create(key))
 		check(t, err)

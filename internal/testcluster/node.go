@@ -10,6 +10,7 @@ import (
 
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/internal/pki"
+	"github.com/ruchehq/ruche/internal/secret"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
 	"github.com/ruchehq/ruche/transport"
@@ -70,6 +71,12 @@ func (n *Node) TryStart() error {
 		return errors.Join(<-served, running.Close())
 	}
 	return nil
+}
+
+// AwaitToken waits until the node has applied the entry that added a token.
+func (n *Node) AwaitToken(token string) {
+	n.cluster.t.Helper()
+	n.cluster.Eventually(n.Name+" to know the token", func() bool { return n.Running.SwarmOf(secret.Hash(token), "") != "" })
 }
 
 // Move gives a stopped node new ports.
