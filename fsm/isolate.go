@@ -107,7 +107,10 @@ func (t *tx) noteSuspect(d *store.Delivery) {
 	if t.makingRoom.count(source) > t.suspects.count(source) {
 		t.makeRoomFor(t.makingRoom.first(source).id, "")
 	}
-	t.wake(Topic{kind: topicSuspects, name: source})
+	// This wakes every worker that waits, so it is only for when one of them may have something to do.
+	if t.suspects.count(source) > 0 {
+		t.wake(Topic{kind: topicSuspects, name: source})
+	}
 }
 
 // indexSuspects keeps what only suspects need behind one test, since nearly every delivery is not one.

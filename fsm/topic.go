@@ -32,7 +32,7 @@ const (
 	topicRoom
 	// A lease holds no work any more.
 	topicIdle
-	// One of an agent's or a queue's suspects has changed.
+	// One of an agent's or a queue's suspects has changed, and some are ready.
 	topicSuspects
 )
 
