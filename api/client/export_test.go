@@ -3,6 +3,9 @@ package client
 // The intervals that a test may change while no other runs.
 var RefreshEvery, WorkerPause, FeaturesLast = &refreshEvery, &workerPause, &featuresLast
 
+// CloseTimeout is how long a report may take once the grace has ended.
+const CloseTimeout = closeTimeout
+
 // Endpoints returns the URLs that the client knows, the one in use first.
 func (c *Client) Endpoints() (urls []string) {
 	for _, e := range c.nodes.all() {

@@ -26,17 +26,20 @@ func (s *shift) perform(taking context.Context, task *Task) *api.Delivery {
 	}
 	finish := s.attempt(taking, held, task)
 	finish.DeliveryId, finish.Fence = task.Id, task.Fence
-	s.escapeResult(task, finish)
+	reporting, done := outlast(s.working, closeTimeout, ErrStopping)
+	defer done()
+	r := reporter{s, reporting}
+	r.escapeResult(task, finish)
 	steps := task.stepsFor(finish.Outcome)
 	if finish.Outcome == api.Outcome_OUTCOME_FAILED && len(steps) == 0 && len(task.onComplete) > 0 {
 		s.taskError(task.Id, errNotOnFail)
 	}
 	if isFinal(finish.Outcome) && len(steps) == 0 && cmp.Or(taking.Err(), held.Err()) == nil {
-		if next, reported := s.finishAndTake(finish); reported {
+		if next, reported := r.finishAndTake(finish); reported {
 			return next
 		}
 	}
-	s.conclude(taking, finish, steps)
+	r.conclude(taking, finish, steps)
 	return nil
 }
 

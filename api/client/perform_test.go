@@ -174,13 +174,15 @@ func TestAFailureCarriesItsOwnStepsAndSaysWhatItLeftOut(t *testing.T) {
 func TestAResultThatCannotBeRecordedGoesToOnError(t *testing.T) {
 	c := newCrew(t, steady)
 	task := c.send(&api.SendRequest{})
-	err := c.run(t.Context(), client.Worker{}, func(ctx context.Context, _ *client.Task) (string, error) {
+	err := c.run(t.Context(), client.Worker{}, func(ctx context.Context, task *client.Task) (string, error) {
+		task.OnComplete(sendStep(c.name, "publish"))
 		_, err := steady.Operator.RevokeAgent(ctx, &api.RevokeAgentRequest{Name: c.name})
 		return "paid for", err
 	})
 	wantRefusal(t, err, api.ReasonUnauthenticated, notApplied)
 	var unrecorded *client.UnrecordedError
-	for !errors.As(await(t, c.heard), &unrecorded) {
+	if first := await(t, c.heard); !errors.As(first, &unrecorded) {
+		t.Fatalf("the worker said: %v", first)
 	}
 	if unrecorded.DeliveryID != task.Id || unrecorded.Result != "paid for" {
 		t.Errorf("got %+v", unrecorded)

@@ -36,12 +36,19 @@ func (e *UnrecordedError) Error() string {
 
 func (e *UnrecordedError) Unwrap() error { return e.Err }
 
+// reporter reports the outcome of one attempt.
+type reporter struct {
+	*shift
+	// reporting ends a little after the grace does, or after the handler returns if that is later.
+	reporting context.Context
+}
+
 func isFinal(outcome api.Outcome) bool {
 	return outcome == api.Outcome_OUTCOME_COMPLETED || outcome == api.Outcome_OUTCOME_FAILED
 }
 
 // escapeResult makes a result text, which is all that the cluster stores, and says so where its reader will look.
-func (s *shift) escapeResult(task *Task, finish *api.FinishRequest) {
+func (r reporter) escapeResult(task *Task, finish *api.FinishRequest) {
 	if utf8.ValidString(finish.Result) {
 		return
 	}
@@ -57,20 +64,20 @@ func (s *shift) escapeResult(task *Task, finish *api.FinishRequest) {
 	}
 	finish.Result = text.String()
 	if finish.Outcome == api.Outcome_OUTCOME_COMPLETED {
-		s.taskError(task.Id, errors.New(noteEscaped))
+		r.taskError(task.Id, errors.New(noteEscaped))
 		// The result matters more than the note, and its report will meet whatever is wrong.
-		_ = task.Progress(s.reporting, noteEscaped)
+		_ = task.Progress(r.reporting, noteEscaped)
 	}
 }
 
 // finishAndTake spares a busy worker one commit for each task. If it fails, a plain Finish is safe.
-func (s *shift) finishAndTake(finish *api.FinishRequest) (next *api.Delivery, reported bool) {
-	reply, err := s.lease.client.Commit(s.reporting, &api.CommitRequest{Meta: s.lease.Meta(), Steps: []*api.Step{
-		{Step: &api.Step_Finish{Finish: finish}}, {Step: &api.Step_Take{Take: &api.TakeRequest{Queue: s.Queue}}},
+func (r reporter) finishAndTake(finish *api.FinishRequest) (next *api.Delivery, reported bool) {
+	reply, err := r.lease.client.Commit(r.reporting, &api.CommitRequest{Meta: r.lease.Meta(), Steps: []*api.Step{
+		{Step: &api.Step_Finish{Finish: finish}}, {Step: &api.Step_Take{Take: &api.TakeRequest{Queue: r.Queue}}},
 	}})
 	// A Finish would keep a late result twice. Nor is there time for one once the reporting has ended.
-	if keptLate(err) || err != nil && s.reporting.Err() != nil {
-		s.giveUp(finish, err)
+	if keptLate(err) || err != nil && r.reporting.Err() != nil {
+		r.giveUp(finish, err)
 		return nil, true
 	}
 	for _, result := range reply.GetResults() {
@@ -96,23 +103,23 @@ func keptLate(err error) bool {
 }
 
 // conclude reports an outcome or, if the cluster refuses that, the nearest that it accepts.
-func (s *shift) conclude(taking context.Context, finish *api.FinishRequest, steps []*api.Step) {
+func (r reporter) conclude(taking context.Context, finish *api.FinishRequest, steps []*api.Step) {
 	asked := finish
-	err := s.report(finish, steps)
+	err := r.report(finish, steps)
 	for i := 0; i < mostFallbacks && err != nil && !keptLate(err); i++ {
-		instead := s.fallback(finish, err, len(steps) > 0)
+		instead := r.fallback(finish, err, len(steps) > 0)
 		if instead == nil {
 			break
 		}
 		if instead.Outcome == api.Outcome_OUTCOME_DEAD {
 			err = fmt.Errorf("%w; the task is marked dead, and can be requeued", err)
 		}
-		s.taskError(finish.DeliveryId, err)
+		r.taskError(finish.DeliveryId, err)
 		finish, steps = instead, nil
-		err = s.report(finish, nil)
+		err = r.report(finish, nil)
 	}
 	if err != nil {
-		s.giveUp(asked, err)
+		r.giveUp(asked, err)
 	} else if finish.Outcome == api.Outcome_OUTCOME_HANDED_BACK {
 		// Taking more at once would spin, or rush a whole queue at a provider that is refusing.
 		sleep.For(taking, workerPause)
@@ -120,23 +127,26 @@ func (s *shift) conclude(taking context.Context, finish *api.FinishRequest, step
 }
 
 // giveUp ends an attempt whose outcome the cluster did not accept.
-func (s *shift) giveUp(finish *api.FinishRequest, err error) {
-	s.lease.abandon(finish.Fence)
+func (r reporter) giveUp(finish *api.FinishRequest, err error) {
+	r.lease.abandon(finish.Fence)
 	switch {
 	case finish.Outcome == api.Outcome_OUTCOME_COMPLETED && !keptLate(err):
-		s.OnError(&UnrecordedError{finish.DeliveryId, finish.Result, err})
+		r.OnError(&UnrecordedError{finish.DeliveryId, finish.Result, err})
 	case isFinal(finish.Outcome) || api.ReasonOf(err) != api.ReasonStaleFence:
 		// An attempt that the cluster ended first has lost nothing, unless it had a result.
-		s.taskError(finish.DeliveryId, err)
+		r.taskError(finish.DeliveryId, err)
 	}
 }
 
 // fallback returns what to report instead of an outcome that the cluster refused, or nil.
 // It never turns an outcome into a failure, which would cancel the task's dependants.
-func (s *shift) fallback(refused *api.FinishRequest, err error, hadSteps bool) *api.FinishRequest {
+func (r reporter) fallback(refused *api.FinishRequest, err error, hadSteps bool) *api.FinishRequest {
 	instead, reason := proto.CloneOf(refused), api.ReasonOf(err)
 	switch {
 	case reason == "" || isPassing(err):
+		return nil
+	case reason == api.ReasonUnauthenticated || reason == api.ReasonClusterChanged || reason == api.ReasonCallForgotten:
+		// These say nothing of what was reported, so another outcome would not help.
 		return nil
 	case hadSteps:
 		// Another attempt would cost as much and end the same way, unless a step only lost a race.
@@ -147,7 +157,7 @@ func (s *shift) fallback(refused *api.FinishRequest, err error, hadSteps bool) *
 		}
 		instead.Result = fmt.Sprintf("the outcome was refused (%v); the result was:\n%s", err, refused.Result)
 	case reason == api.ReasonTooLarge:
-		caller, err := s.lease.client.GetCaller(s.reporting, &api.GetCallerRequest{})
+		caller, err := r.lease.client.GetCaller(r.reporting, &api.GetCallerRequest{})
 		if err != nil {
 			return nil
 		}
@@ -167,30 +177,34 @@ func (s *shift) fallback(refused *api.FinishRequest, err error, hadSteps bool) *
 }
 
 // report goes on trying for as long as the worker runs, through its grace, and a little longer.
-func (s *shift) report(finish *api.FinishRequest, steps []*api.Step) error {
+func (r reporter) report(finish *api.FinishRequest, steps []*api.Step) error {
 	for pause := workerPause; ; pause = min(2*pause, longestReportPause) {
-		err := s.finish(s.reporting, finish, steps)
+		err := r.finish(r.reporting, finish, steps)
 		// A late result that there is no room to keep must not take a worker out of service.
-		unwanted := api.ReasonOf(err) == api.ReasonQuotaExceeded && !s.lease.mayHold(finish.Fence)
-		if !isPassing(err) || unwanted || s.reporting.Err() != nil {
+		unwanted := api.ReasonOf(err) == api.ReasonQuotaExceeded && !r.lease.mayHold(finish.Fence)
+		if !isPassing(err) || unwanted || r.reporting.Err() != nil {
 			return err
 		}
-		s.taskError(finish.DeliveryId, err)
-		sleep.For(s.reporting, pause)
+		r.taskError(finish.DeliveryId, err)
+		select {
+		case <-time.After(pause):
+		case <-r.reporting.Done():
+		case <-r.lease.client.ctx.Done():
+		}
 	}
 }
 
 // finish is safe to repeat: a Finish as it is, and the other steps by their key.
-func (s *shift) finish(ctx context.Context, finish *api.FinishRequest, steps []*api.Step) error {
-	finish, err := s.lease.client.nearestOutcome(ctx, finish)
+func (r reporter) finish(ctx context.Context, finish *api.FinishRequest, steps []*api.Step) error {
+	finish, err := r.lease.client.nearestOutcome(ctx, finish)
 	if err != nil {
 		return err
 	}
 	if len(steps) == 0 {
-		_, err = s.lease.client.Finish(ctx, finish)
+		_, err = r.lease.client.Finish(ctx, finish)
 		return err
 	}
-	_, err = s.lease.client.Commit(ctx, &api.CommitRequest{
+	_, err = r.lease.client.Commit(ctx, &api.CommitRequest{
 		Meta:  &api.Meta{IdempotencyKey: fmt.Sprint("ruche/finish/", finish.Fence)},
 		Steps: append([]*api.Step{{Step: &api.Step_Finish{Finish: finish}}}, steps...),
 	})

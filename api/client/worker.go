@@ -21,7 +21,8 @@ const (
 
 	takeWait = 30 * time.Second
 	// closeTimeout bounds each last word to the cluster once a worker's grace has ended.
-	closeTimeout = 5 * time.Second
+	// With the default grace, a result that cannot be recorded then reaches OnError within those 30 seconds.
+	closeTimeout = 4 * time.Second
 )
 
 // ErrAbsent matches an UNAUTHENTICATED error from [Client.Work] that came while the worker had no live
@@ -153,19 +154,15 @@ type shift struct {
 	handle Handler
 	// working is the parent of the handlers' contexts. It ends a grace after the taking does.
 	working context.Context
-	// reporting ends a little later still, since the work has been paid for.
-	reporting context.Context
 }
 
 // run returns the first error that stopped a taker.
 func (s *shift) run(ctx context.Context) error {
 	taking, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	var endWorking, endReporting func()
+	var endWorking func()
 	s.working, endWorking = outlast(taking, s.Grace, ErrStopping)
 	defer endWorking()
-	s.reporting, endReporting = outlast(s.working, closeTimeout, ErrStopping)
-	defer endReporting()
 
 	var takers sync.WaitGroup
 	for range max(s.Concurrency, 1) {

@@ -61,6 +61,29 @@ func TestStoppingDrains(t *testing.T) {
 	c.want(later, completed, 1, "done")
 }
 
+func TestAResultThatComesLongAfterTheGraceIsRecorded(t *testing.T) {
+	t.Parallel()
+	c := newCrew(t, steady)
+	task := c.send(&api.SendRequest{})
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	check(t, c.run(ctx, client.Worker{Grace: time.Millisecond}, func(ctx context.Context, _ *client.Task) (string, error) {
+		stop()
+		<-ctx.Done()
+		time.Sleep(client.CloseTimeout + time.Second)
+		return "paid for", nil
+	}))
+	if got := c.look(task); got.State != completed || got.Result != "paid for" {
+		t.Errorf("the task is %v", got)
+	}
+}
+
+func TestAWorkerGivesUpOnAReportBeforeKubernetesKillsIt(t *testing.T) {
+	if last := client.DefaultGrace + client.CloseTimeout; last >= 30*time.Second {
+		t.Errorf("OnError hears of an unrecorded result only after %v", last)
+	}
+}
+
 func TestAfterTheGraceResultsAreKeptAndTheRestIsHandedBackAtNoCost(t *testing.T) {
 	c := newCrew(t, steady)
 	answers := map[string]error{

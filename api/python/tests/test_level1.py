@@ -43,6 +43,15 @@ class Level1Test(Case):
         self.work(handle)
         self.assertEqual(self.reaches(self.send(max_attempts=2), "dead").attempt, 2)
 
+    def test_a_step_that_needs_level_2_does_not_run_its_task_for_ever(self) -> None:
+        def handle(task: ruche.Task) -> str:
+            task.on_complete(ruche.Put("seen", "", parent=0, discard_on_conflict=True))
+            return "paid for"
+
+        self.work(handle)
+        dead = self.reaches(self.send(max_attempts=1), "dead")
+        self.assertRegex(dead.result, "(?s)UNAVAILABLE_OPERATION.*paid for")
+
     def test_a_running_client_notices_the_upgrade(self) -> None:
         with self.assertRaisesRegex(ruche.Error, "UNAVAILABLE_OPERATION"):
             self.planner.close_job("job")

@@ -13,6 +13,7 @@ class OutcomesTest(Case):
             "text": ("honey", "completed", 1, "^honey$"),
             "none": (None, "completed", 1, "^$"),
             "JSON": ({"é": [1, None]}, "completed", 1, r'^{"é": \[1, null\]}$'),
+            "JSON that is not UTF-8": (["caf\udce9"], "completed", 1, r'^\["caf\\udce9"\]$'),
             "zero": (0, "completed", 1, "^0$"),
             "bytes": (b"caf\xe9", "completed", 1, r"^caf\\xe9$"),
             "not UTF-8": ("\ud800", "completed", 1, r"^\\ud800$"),

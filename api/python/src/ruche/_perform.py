@@ -77,7 +77,8 @@ def _text_of(result: object) -> str:
         return result or ""
     if isinstance(result, bytes | bytearray):
         return result.decode(errors="surrogateescape")
-    return json.dumps(result, ensure_ascii=False, allow_nan=False)
+    # A surrogate needs JSON's own escape, since \xe9 is not one.
+    return json.dumps(result, ensure_ascii=False, allow_nan=False).encode(errors="backslashreplace").decode()
 
 
 def _describe(result: object) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ._call import call, supports
 from ._codec import Json
-from ._errors import Error, is_outcome, is_passing
+from ._errors import Error, is_passing
 from ._link import Link
 from ._steps import Finish, request_of
 from ._stop import Shift, grace
@@ -23,6 +23,8 @@ WORKER_PAUSE = 0.25
 _LONGEST_REPORT_PAUSE = 4.0
 # Covers a pause that is too long, a step that is refused and a text that is too large.
 _MOST_FALLBACKS = 3
+# These say nothing of what was reported, so another outcome would not help.
+_NOT_OF_THE_REPORT = ("UNAUTHENTICATED", "CLUSTER_CHANGED", "CALL_FORGOTTEN")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOTE_ESCAPED = r"the result was not UTF-8 text, so some of its bytes are written as escapes such as \xe9"
 
@@ -84,7 +86,7 @@ def _give_up(task: Task, finish: Finish, refusal: Error) -> None:
 
 def _fallback(link: Link, refused: Finish, refusal: Error, had_steps: bool, over: Callable[[], bool]) -> Finish | None:
     """Never turns an outcome into a failure, which would cancel the task's dependants."""
-    if is_passing(refusal) or not is_outcome(refusal):
+    if is_passing(refusal) or refusal.reason in _NOT_OF_THE_REPORT:
         return None
     if had_steps:
         # Another attempt would cost as much and end the same way, unless a step only lost a race.

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from ._errors import Error
 
 # Bounds each last word to the cluster once work has been told to stop.
-CLOSE_TIMEOUT = 5.0
+# With the default grace, a result that cannot be recorded is then logged within the 30 seconds that Kubernetes allows.
+CLOSE_TIMEOUT = 4.0
 
 
 class Stop(threading.Event):
