@@ -229,10 +229,44 @@ func unrecordedResultIsSaved(t *testing.T, u *user) {
 	u.awaitFile("started")
 	must(u.operator.RevokeAgent(t.Context(), &api.RevokeAgentRequest{Name: u.name}))(t)
 	u.letGo()
+	u.wantSaved(worker, "paid for\n")
+}
+
+func TestASecondSignalInAnOutageSavesTheResult(t *testing.T) {
+	t.Parallel()
+	c := newLoneNode(t)
+	u := c.newUser(t)
+	u.submit(&api.SendRequest{})
+	worker := u.work(`: >started; `+until("go")+`echo paid for`, "--ttl", "1h", "--grace", "1h")
+	u.awaitFile("started")
+	c.nodes[0].kill()
+	worker.signal(syscall.SIGTERM)
+	worker.awaitStderr("a second signal")
+	u.letGo()
+	worker.awaitStderr("completed")
+	worker.signal(syscall.SIGTERM)
+	u.wantSaved(worker, "paid for\n")
+}
+
+func TestTheOutputOfAProgramThatIsStoppedInAnOutageIsSaved(t *testing.T) {
+	t.Parallel()
+	c := newLoneNode(t)
+	u := c.newUser(t)
+	u.submit(&api.SendRequest{})
+	worker := u.work(`trap 'echo half done; exit 0' TERM; : >started; `+until("go"), "--ttl", "1h", "--grace", "2s")
+	u.awaitFile("started")
+	c.nodes[0].kill()
+	worker.signal(syscall.SIGTERM)
+	u.wantSaved(worker, "half done\n")
+}
+
+// wantSaved waits for a worker to exit, and checks that it left a result in a file that its log names.
+func (u *user) wantSaved(worker *process, result string) {
+	u.t.Helper()
 	worker.wait()
-	saved := must(filepath.Glob(filepath.Join(u.home, "ruche-result-*")))(t)
-	if len(saved) != 1 || string(must(os.ReadFile(saved[0]))(t)) != "paid for\n" || !strings.Contains(worker.stderr(), saved[0]) {
-		t.Errorf("it saved %v, and said: %s", saved, worker.stderr())
+	saved := must(filepath.Glob(filepath.Join(u.home, "ruche-result-*")))(u.t)
+	if len(saved) != 1 || string(must(os.ReadFile(saved[0]))(u.t)) != result || !strings.Contains(worker.stderr(), saved[0]) {
+		u.t.Errorf("it saved %v, and said: %s", saved, worker.stderr())
 	}
 }
 

@@ -113,6 +113,12 @@ func (w *worker) run(ctx context.Context, concurrency int) error {
 			}
 			return err
 		case <-outOfTime:
+			// Closing ends the reports that are under way, and so has their results saved.
+			w.client.Close()
+			select {
+			case <-ended:
+			case <-time.After(abortTime):
+			}
 			return nil
 		case <-signals:
 			heard++

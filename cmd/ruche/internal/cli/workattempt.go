@@ -66,7 +66,11 @@ func (w *worker) handle(ctx context.Context, task *client.Task) (string, error) 
 		return "", client.Fail(errors.New(end.text))
 	case end.outcome == api.Outcome_OUTCOME_RETRY:
 		return "", errors.New(end.text)
-	case end.unsure != "" && w.handBack(ctx, task):
+	case end.unsure != "":
+		if err := w.handBack(ctx, task); err != nil {
+			w.log.warn(&client.UnrecordedError{DeliveryID: task.Id, Result: end.unsure, Err: err})
+			return "", client.ErrHandBack
+		}
 		// The fence has ended, so the cluster keeps this for review and does not take it for the result.
 		return end.unsure, nil
 	case end.outcome == outcomeStopped:
@@ -81,12 +85,15 @@ func (w *worker) handle(ctx context.Context, task *client.Task) (string, error) 
 	return "", client.ErrHandBack
 }
 
-// handBack reports whether the attempt has ended for certain.
-func (w *worker) handBack(ctx context.Context, task *client.Task) bool {
+// handBack returns nil if the attempt has ended for certain.
+func (w *worker) handBack(ctx context.Context, task *client.Task) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	_, err := w.client.Finish(ctx, &api.FinishRequest{DeliveryId: task.Id, Fence: task.Fence, Outcome: api.Outcome_OUTCOME_HANDED_BACK})
-	return err == nil || api.ReasonOf(err) == api.ReasonStaleFence
+	if api.ReasonOf(err) == api.ReasonStaleFence {
+		return nil
+	}
+	return err
 }
 
 func (w *worker) attempt(ctx context.Context, task *client.Task) attemptEnd {
