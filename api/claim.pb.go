@@ -119,10 +119,15 @@ func (x *Claim) GetCreateTime() *timestamppb.Timestamp {
 type Resource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// name:TEXT, or path:GLOB relative to a repository's root. In GLOB, * and ? stay within one folder,
-	// and ** is any number of folders. A path with no wildcard and no extension is taken for a folder: P/**.
+	// and ** is any number of folders. A path with no wildcard and no extension is taken for a folder, P/**,
+	// unless it ends in a name that files usually have, such as Makefile.
 	Resource string `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
 	// Shared claims exclude only exclusive ones.
-	Shared        bool `protobuf:"varint,2,opt,name=shared,proto3" json:"shared,omitempty"`
+	Shared bool `protobuf:"varint,2,opt,name=shared,proto3" json:"shared,omitempty"`
+	// The path is a file, though it has no extension.
+	File bool `protobuf:"varint,3,opt,name=file,proto3" json:"file,omitempty"`
+	// The path also overlaps those that differ from it only in the case of Latin, Greek or Cyrillic letters.
+	IgnoreCase    bool `protobuf:"varint,4,opt,name=ignore_case,json=ignoreCase,proto3" json:"ignore_case,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +172,20 @@ func (x *Resource) GetResource() string {
 func (x *Resource) GetShared() bool {
 	if x != nil {
 		return x.Shared
+	}
+	return false
+}
+
+func (x *Resource) GetFile() bool {
+	if x != nil {
+		return x.File
+	}
+	return false
+}
+
+func (x *Resource) GetIgnoreCase() bool {
+	if x != nil {
+		return x.IgnoreCase
 	}
 	return false
 }
@@ -682,10 +701,13 @@ const file_ruche_v1_claim_proto_rawDesc = "" +
 	"\tresources\x18\x05 \x03(\v2\x12.ruche.v1.ResourceR\tresources\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12;\n" +
 	"\vcreate_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\">\n" +
+	"createTime\"s\n" +
 	"\bResource\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x16\n" +
-	"\x06shared\x18\x02 \x01(\bR\x06shared\"\xd8\x01\n" +
+	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x12\n" +
+	"\x04file\x18\x03 \x01(\bR\x04file\x12\x1f\n" +
+	"\vignore_case\x18\x04 \x01(\bR\n" +
+	"ignoreCase\"\xd8\x01\n" +
 	"\fClaimRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x120\n" +
 	"\tresources\x18\x02 \x03(\v2\x12.ruche.v1.ResourceR\tresources\x12-\n" +

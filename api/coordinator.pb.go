@@ -24,14 +24,15 @@ var File_ruche_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/v1/coordinator.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x15ruche/v1/commit.proto\x1a\x16ruche/v1/console.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x14ruche/v1/event.proto\x1a\x12ruche/v1/job.proto\x1a\x14ruche/v1/lease.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/pipeline.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\x1a\x17ruche/v1/workload.proto2\xb8\x1a\n" +
+	"\x1aruche/v1/coordinator.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x15ruche/v1/commit.proto\x1a\x16ruche/v1/console.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x14ruche/v1/event.proto\x1a\x12ruche/v1/job.proto\x1a\x14ruche/v1/lease.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/pipeline.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\x1a\x17ruche/v1/workload.proto2\xf5\x1a\n" +
 	"\x12CoordinatorService\x12A\n" +
 	"\bDescribe\x12\x19.ruche.v1.DescribeRequest\x1a\x1a.ruche.v1.DescribeResponse\x12D\n" +
 	"\tGetCaller\x12\x1a.ruche.v1.GetCallerRequest\x1a\x1b.ruche.v1.GetCallerResponse\x12G\n" +
 	"\n" +
 	"ListAgents\x12\x1b.ruche.v1.ListAgentsRequest\x1a\x1c.ruche.v1.ListAgentsResponse\x12J\n" +
 	"\vGetWorkload\x12\x1c.ruche.v1.GetWorkloadRequest\x1a\x1d.ruche.v1.GetWorkloadResponse\x128\n" +
-	"\x05Enrol\x12\x16.ruche.v1.EnrolRequest\x1a\x17.ruche.v1.EnrolResponse\x12Y\n" +
+	"\x05Enrol\x12\x16.ruche.v1.EnrolRequest\x1a\x17.ruche.v1.EnrolResponse\x12;\n" +
+	"\x06Retire\x12\x17.ruche.v1.RetireRequest\x1a\x18.ruche.v1.RetireResponse\x12Y\n" +
 	"\x10RequestAuthority\x12!.ruche.v1.RequestAuthorityRequest\x1a\".ruche.v1.RequestAuthorityResponse\x12h\n" +
 	"\x15ListAuthorityRequests\x12&.ruche.v1.ListAuthorityRequestsRequest\x1a'.ruche.v1.ListAuthorityRequestsResponse\x12D\n" +
 	"\tOpenLease\x12\x1a.ruche.v1.OpenLeaseRequest\x1a\x1b.ruche.v1.OpenLeaseResponse\x12G\n" +
@@ -92,99 +93,101 @@ var file_ruche_v1_coordinator_proto_goTypes = []any{
 	(*ListAgentsRequest)(nil),             // 2: ruche.v1.ListAgentsRequest
 	(*GetWorkloadRequest)(nil),            // 3: ruche.v1.GetWorkloadRequest
 	(*EnrolRequest)(nil),                  // 4: ruche.v1.EnrolRequest
-	(*RequestAuthorityRequest)(nil),       // 5: ruche.v1.RequestAuthorityRequest
-	(*ListAuthorityRequestsRequest)(nil),  // 6: ruche.v1.ListAuthorityRequestsRequest
-	(*OpenLeaseRequest)(nil),              // 7: ruche.v1.OpenLeaseRequest
-	(*RenewLeaseRequest)(nil),             // 8: ruche.v1.RenewLeaseRequest
-	(*CloseLeaseRequest)(nil),             // 9: ruche.v1.CloseLeaseRequest
-	(*ListLeasesRequest)(nil),             // 10: ruche.v1.ListLeasesRequest
-	(*SendRequest)(nil),                   // 11: ruche.v1.SendRequest
-	(*FetchRequest)(nil),                  // 12: ruche.v1.FetchRequest
-	(*MarkRequest)(nil),                   // 13: ruche.v1.MarkRequest
-	(*AdvanceCursorRequest)(nil),          // 14: ruche.v1.AdvanceCursorRequest
-	(*GetMessageRequest)(nil),             // 15: ruche.v1.GetMessageRequest
-	(*ListDeliveriesRequest)(nil),         // 16: ruche.v1.ListDeliveriesRequest
-	(*TakeRequest)(nil),                   // 17: ruche.v1.TakeRequest
-	(*FinishRequest)(nil),                 // 18: ruche.v1.FinishRequest
-	(*ProgressRequest)(nil),               // 19: ruche.v1.ProgressRequest
-	(*DeclineRequest)(nil),                // 20: ruche.v1.DeclineRequest
-	(*CancelRequest)(nil),                 // 21: ruche.v1.CancelRequest
-	(*RequeueRequest)(nil),                // 22: ruche.v1.RequeueRequest
-	(*PreemptRequest)(nil),                // 23: ruche.v1.PreemptRequest
-	(*PurgeRequest)(nil),                  // 24: ruche.v1.PurgeRequest
-	(*GetJobRequest)(nil),                 // 25: ruche.v1.GetJobRequest
-	(*CloseJobRequest)(nil),               // 26: ruche.v1.CloseJobRequest
-	(*ListJobsRequest)(nil),               // 27: ruche.v1.ListJobsRequest
-	(*ListResultsRequest)(nil),            // 28: ruche.v1.ListResultsRequest
-	(*ListQueuesRequest)(nil),             // 29: ruche.v1.ListQueuesRequest
-	(*ClaimRequest)(nil),                  // 30: ruche.v1.ClaimRequest
-	(*ReleaseRequest)(nil),                // 31: ruche.v1.ReleaseRequest
-	(*ListClaimsRequest)(nil),             // 32: ruche.v1.ListClaimsRequest
-	(*GetRequest)(nil),                    // 33: ruche.v1.GetRequest
-	(*ListKeysRequest)(nil),               // 34: ruche.v1.ListKeysRequest
-	(*PutRequest)(nil),                    // 35: ruche.v1.PutRequest
-	(*DeleteRequest)(nil),                 // 36: ruche.v1.DeleteRequest
-	(*ListConflictsRequest)(nil),          // 37: ruche.v1.ListConflictsRequest
-	(*GetConflictRequest)(nil),            // 38: ruche.v1.GetConflictRequest
-	(*ResolveConflictRequest)(nil),        // 39: ruche.v1.ResolveConflictRequest
-	(*CommitRequest)(nil),                 // 40: ruche.v1.CommitRequest
-	(*GetReceiptRequest)(nil),             // 41: ruche.v1.GetReceiptRequest
-	(*GetSummaryRequest)(nil),             // 42: ruche.v1.GetSummaryRequest
-	(*CreateSignInRequest)(nil),           // 43: ruche.v1.CreateSignInRequest
-	(*SignInRequest)(nil),                 // 44: ruche.v1.SignInRequest
-	(*SignOutRequest)(nil),                // 45: ruche.v1.SignOutRequest
-	(*ListEventsRequest)(nil),             // 46: ruche.v1.ListEventsRequest
-	(*WatchRequest)(nil),                  // 47: ruche.v1.WatchRequest
-	(*PipelineRequest)(nil),               // 48: ruche.v1.PipelineRequest
-	(*DescribeResponse)(nil),              // 49: ruche.v1.DescribeResponse
-	(*GetCallerResponse)(nil),             // 50: ruche.v1.GetCallerResponse
-	(*ListAgentsResponse)(nil),            // 51: ruche.v1.ListAgentsResponse
-	(*GetWorkloadResponse)(nil),           // 52: ruche.v1.GetWorkloadResponse
-	(*EnrolResponse)(nil),                 // 53: ruche.v1.EnrolResponse
-	(*RequestAuthorityResponse)(nil),      // 54: ruche.v1.RequestAuthorityResponse
-	(*ListAuthorityRequestsResponse)(nil), // 55: ruche.v1.ListAuthorityRequestsResponse
-	(*OpenLeaseResponse)(nil),             // 56: ruche.v1.OpenLeaseResponse
-	(*RenewLeaseResponse)(nil),            // 57: ruche.v1.RenewLeaseResponse
-	(*CloseLeaseResponse)(nil),            // 58: ruche.v1.CloseLeaseResponse
-	(*ListLeasesResponse)(nil),            // 59: ruche.v1.ListLeasesResponse
-	(*SendResponse)(nil),                  // 60: ruche.v1.SendResponse
-	(*FetchResponse)(nil),                 // 61: ruche.v1.FetchResponse
-	(*MarkResponse)(nil),                  // 62: ruche.v1.MarkResponse
-	(*AdvanceCursorResponse)(nil),         // 63: ruche.v1.AdvanceCursorResponse
-	(*GetMessageResponse)(nil),            // 64: ruche.v1.GetMessageResponse
-	(*ListDeliveriesResponse)(nil),        // 65: ruche.v1.ListDeliveriesResponse
-	(*TakeResponse)(nil),                  // 66: ruche.v1.TakeResponse
-	(*FinishResponse)(nil),                // 67: ruche.v1.FinishResponse
-	(*ProgressResponse)(nil),              // 68: ruche.v1.ProgressResponse
-	(*DeclineResponse)(nil),               // 69: ruche.v1.DeclineResponse
-	(*CancelResponse)(nil),                // 70: ruche.v1.CancelResponse
-	(*RequeueResponse)(nil),               // 71: ruche.v1.RequeueResponse
-	(*PreemptResponse)(nil),               // 72: ruche.v1.PreemptResponse
-	(*PurgeResponse)(nil),                 // 73: ruche.v1.PurgeResponse
-	(*GetJobResponse)(nil),                // 74: ruche.v1.GetJobResponse
-	(*CloseJobResponse)(nil),              // 75: ruche.v1.CloseJobResponse
-	(*ListJobsResponse)(nil),              // 76: ruche.v1.ListJobsResponse
-	(*ListResultsResponse)(nil),           // 77: ruche.v1.ListResultsResponse
-	(*ListQueuesResponse)(nil),            // 78: ruche.v1.ListQueuesResponse
-	(*ClaimResponse)(nil),                 // 79: ruche.v1.ClaimResponse
-	(*ReleaseResponse)(nil),               // 80: ruche.v1.ReleaseResponse
-	(*ListClaimsResponse)(nil),            // 81: ruche.v1.ListClaimsResponse
-	(*GetResponse)(nil),                   // 82: ruche.v1.GetResponse
-	(*ListKeysResponse)(nil),              // 83: ruche.v1.ListKeysResponse
-	(*PutResponse)(nil),                   // 84: ruche.v1.PutResponse
-	(*DeleteResponse)(nil),                // 85: ruche.v1.DeleteResponse
-	(*ListConflictsResponse)(nil),         // 86: ruche.v1.ListConflictsResponse
-	(*GetConflictResponse)(nil),           // 87: ruche.v1.GetConflictResponse
-	(*ResolveConflictResponse)(nil),       // 88: ruche.v1.ResolveConflictResponse
-	(*CommitResponse)(nil),                // 89: ruche.v1.CommitResponse
-	(*GetReceiptResponse)(nil),            // 90: ruche.v1.GetReceiptResponse
-	(*GetSummaryResponse)(nil),            // 91: ruche.v1.GetSummaryResponse
-	(*CreateSignInResponse)(nil),          // 92: ruche.v1.CreateSignInResponse
-	(*SignInResponse)(nil),                // 93: ruche.v1.SignInResponse
-	(*SignOutResponse)(nil),               // 94: ruche.v1.SignOutResponse
-	(*ListEventsResponse)(nil),            // 95: ruche.v1.ListEventsResponse
-	(*WatchResponse)(nil),                 // 96: ruche.v1.WatchResponse
-	(*PipelineResponse)(nil),              // 97: ruche.v1.PipelineResponse
+	(*RetireRequest)(nil),                 // 5: ruche.v1.RetireRequest
+	(*RequestAuthorityRequest)(nil),       // 6: ruche.v1.RequestAuthorityRequest
+	(*ListAuthorityRequestsRequest)(nil),  // 7: ruche.v1.ListAuthorityRequestsRequest
+	(*OpenLeaseRequest)(nil),              // 8: ruche.v1.OpenLeaseRequest
+	(*RenewLeaseRequest)(nil),             // 9: ruche.v1.RenewLeaseRequest
+	(*CloseLeaseRequest)(nil),             // 10: ruche.v1.CloseLeaseRequest
+	(*ListLeasesRequest)(nil),             // 11: ruche.v1.ListLeasesRequest
+	(*SendRequest)(nil),                   // 12: ruche.v1.SendRequest
+	(*FetchRequest)(nil),                  // 13: ruche.v1.FetchRequest
+	(*MarkRequest)(nil),                   // 14: ruche.v1.MarkRequest
+	(*AdvanceCursorRequest)(nil),          // 15: ruche.v1.AdvanceCursorRequest
+	(*GetMessageRequest)(nil),             // 16: ruche.v1.GetMessageRequest
+	(*ListDeliveriesRequest)(nil),         // 17: ruche.v1.ListDeliveriesRequest
+	(*TakeRequest)(nil),                   // 18: ruche.v1.TakeRequest
+	(*FinishRequest)(nil),                 // 19: ruche.v1.FinishRequest
+	(*ProgressRequest)(nil),               // 20: ruche.v1.ProgressRequest
+	(*DeclineRequest)(nil),                // 21: ruche.v1.DeclineRequest
+	(*CancelRequest)(nil),                 // 22: ruche.v1.CancelRequest
+	(*RequeueRequest)(nil),                // 23: ruche.v1.RequeueRequest
+	(*PreemptRequest)(nil),                // 24: ruche.v1.PreemptRequest
+	(*PurgeRequest)(nil),                  // 25: ruche.v1.PurgeRequest
+	(*GetJobRequest)(nil),                 // 26: ruche.v1.GetJobRequest
+	(*CloseJobRequest)(nil),               // 27: ruche.v1.CloseJobRequest
+	(*ListJobsRequest)(nil),               // 28: ruche.v1.ListJobsRequest
+	(*ListResultsRequest)(nil),            // 29: ruche.v1.ListResultsRequest
+	(*ListQueuesRequest)(nil),             // 30: ruche.v1.ListQueuesRequest
+	(*ClaimRequest)(nil),                  // 31: ruche.v1.ClaimRequest
+	(*ReleaseRequest)(nil),                // 32: ruche.v1.ReleaseRequest
+	(*ListClaimsRequest)(nil),             // 33: ruche.v1.ListClaimsRequest
+	(*GetRequest)(nil),                    // 34: ruche.v1.GetRequest
+	(*ListKeysRequest)(nil),               // 35: ruche.v1.ListKeysRequest
+	(*PutRequest)(nil),                    // 36: ruche.v1.PutRequest
+	(*DeleteRequest)(nil),                 // 37: ruche.v1.DeleteRequest
+	(*ListConflictsRequest)(nil),          // 38: ruche.v1.ListConflictsRequest
+	(*GetConflictRequest)(nil),            // 39: ruche.v1.GetConflictRequest
+	(*ResolveConflictRequest)(nil),        // 40: ruche.v1.ResolveConflictRequest
+	(*CommitRequest)(nil),                 // 41: ruche.v1.CommitRequest
+	(*GetReceiptRequest)(nil),             // 42: ruche.v1.GetReceiptRequest
+	(*GetSummaryRequest)(nil),             // 43: ruche.v1.GetSummaryRequest
+	(*CreateSignInRequest)(nil),           // 44: ruche.v1.CreateSignInRequest
+	(*SignInRequest)(nil),                 // 45: ruche.v1.SignInRequest
+	(*SignOutRequest)(nil),                // 46: ruche.v1.SignOutRequest
+	(*ListEventsRequest)(nil),             // 47: ruche.v1.ListEventsRequest
+	(*WatchRequest)(nil),                  // 48: ruche.v1.WatchRequest
+	(*PipelineRequest)(nil),               // 49: ruche.v1.PipelineRequest
+	(*DescribeResponse)(nil),              // 50: ruche.v1.DescribeResponse
+	(*GetCallerResponse)(nil),             // 51: ruche.v1.GetCallerResponse
+	(*ListAgentsResponse)(nil),            // 52: ruche.v1.ListAgentsResponse
+	(*GetWorkloadResponse)(nil),           // 53: ruche.v1.GetWorkloadResponse
+	(*EnrolResponse)(nil),                 // 54: ruche.v1.EnrolResponse
+	(*RetireResponse)(nil),                // 55: ruche.v1.RetireResponse
+	(*RequestAuthorityResponse)(nil),      // 56: ruche.v1.RequestAuthorityResponse
+	(*ListAuthorityRequestsResponse)(nil), // 57: ruche.v1.ListAuthorityRequestsResponse
+	(*OpenLeaseResponse)(nil),             // 58: ruche.v1.OpenLeaseResponse
+	(*RenewLeaseResponse)(nil),            // 59: ruche.v1.RenewLeaseResponse
+	(*CloseLeaseResponse)(nil),            // 60: ruche.v1.CloseLeaseResponse
+	(*ListLeasesResponse)(nil),            // 61: ruche.v1.ListLeasesResponse
+	(*SendResponse)(nil),                  // 62: ruche.v1.SendResponse
+	(*FetchResponse)(nil),                 // 63: ruche.v1.FetchResponse
+	(*MarkResponse)(nil),                  // 64: ruche.v1.MarkResponse
+	(*AdvanceCursorResponse)(nil),         // 65: ruche.v1.AdvanceCursorResponse
+	(*GetMessageResponse)(nil),            // 66: ruche.v1.GetMessageResponse
+	(*ListDeliveriesResponse)(nil),        // 67: ruche.v1.ListDeliveriesResponse
+	(*TakeResponse)(nil),                  // 68: ruche.v1.TakeResponse
+	(*FinishResponse)(nil),                // 69: ruche.v1.FinishResponse
+	(*ProgressResponse)(nil),              // 70: ruche.v1.ProgressResponse
+	(*DeclineResponse)(nil),               // 71: ruche.v1.DeclineResponse
+	(*CancelResponse)(nil),                // 72: ruche.v1.CancelResponse
+	(*RequeueResponse)(nil),               // 73: ruche.v1.RequeueResponse
+	(*PreemptResponse)(nil),               // 74: ruche.v1.PreemptResponse
+	(*PurgeResponse)(nil),                 // 75: ruche.v1.PurgeResponse
+	(*GetJobResponse)(nil),                // 76: ruche.v1.GetJobResponse
+	(*CloseJobResponse)(nil),              // 77: ruche.v1.CloseJobResponse
+	(*ListJobsResponse)(nil),              // 78: ruche.v1.ListJobsResponse
+	(*ListResultsResponse)(nil),           // 79: ruche.v1.ListResultsResponse
+	(*ListQueuesResponse)(nil),            // 80: ruche.v1.ListQueuesResponse
+	(*ClaimResponse)(nil),                 // 81: ruche.v1.ClaimResponse
+	(*ReleaseResponse)(nil),               // 82: ruche.v1.ReleaseResponse
+	(*ListClaimsResponse)(nil),            // 83: ruche.v1.ListClaimsResponse
+	(*GetResponse)(nil),                   // 84: ruche.v1.GetResponse
+	(*ListKeysResponse)(nil),              // 85: ruche.v1.ListKeysResponse
+	(*PutResponse)(nil),                   // 86: ruche.v1.PutResponse
+	(*DeleteResponse)(nil),                // 87: ruche.v1.DeleteResponse
+	(*ListConflictsResponse)(nil),         // 88: ruche.v1.ListConflictsResponse
+	(*GetConflictResponse)(nil),           // 89: ruche.v1.GetConflictResponse
+	(*ResolveConflictResponse)(nil),       // 90: ruche.v1.ResolveConflictResponse
+	(*CommitResponse)(nil),                // 91: ruche.v1.CommitResponse
+	(*GetReceiptResponse)(nil),            // 92: ruche.v1.GetReceiptResponse
+	(*GetSummaryResponse)(nil),            // 93: ruche.v1.GetSummaryResponse
+	(*CreateSignInResponse)(nil),          // 94: ruche.v1.CreateSignInResponse
+	(*SignInResponse)(nil),                // 95: ruche.v1.SignInResponse
+	(*SignOutResponse)(nil),               // 96: ruche.v1.SignOutResponse
+	(*ListEventsResponse)(nil),            // 97: ruche.v1.ListEventsResponse
+	(*WatchResponse)(nil),                 // 98: ruche.v1.WatchResponse
+	(*PipelineResponse)(nil),              // 99: ruche.v1.PipelineResponse
 }
 var file_ruche_v1_coordinator_proto_depIdxs = []int32{
 	0,  // 0: ruche.v1.CoordinatorService.Describe:input_type -> ruche.v1.DescribeRequest
@@ -192,101 +195,103 @@ var file_ruche_v1_coordinator_proto_depIdxs = []int32{
 	2,  // 2: ruche.v1.CoordinatorService.ListAgents:input_type -> ruche.v1.ListAgentsRequest
 	3,  // 3: ruche.v1.CoordinatorService.GetWorkload:input_type -> ruche.v1.GetWorkloadRequest
 	4,  // 4: ruche.v1.CoordinatorService.Enrol:input_type -> ruche.v1.EnrolRequest
-	5,  // 5: ruche.v1.CoordinatorService.RequestAuthority:input_type -> ruche.v1.RequestAuthorityRequest
-	6,  // 6: ruche.v1.CoordinatorService.ListAuthorityRequests:input_type -> ruche.v1.ListAuthorityRequestsRequest
-	7,  // 7: ruche.v1.CoordinatorService.OpenLease:input_type -> ruche.v1.OpenLeaseRequest
-	8,  // 8: ruche.v1.CoordinatorService.RenewLease:input_type -> ruche.v1.RenewLeaseRequest
-	9,  // 9: ruche.v1.CoordinatorService.CloseLease:input_type -> ruche.v1.CloseLeaseRequest
-	10, // 10: ruche.v1.CoordinatorService.ListLeases:input_type -> ruche.v1.ListLeasesRequest
-	11, // 11: ruche.v1.CoordinatorService.Send:input_type -> ruche.v1.SendRequest
-	12, // 12: ruche.v1.CoordinatorService.Fetch:input_type -> ruche.v1.FetchRequest
-	13, // 13: ruche.v1.CoordinatorService.Mark:input_type -> ruche.v1.MarkRequest
-	14, // 14: ruche.v1.CoordinatorService.AdvanceCursor:input_type -> ruche.v1.AdvanceCursorRequest
-	15, // 15: ruche.v1.CoordinatorService.GetMessage:input_type -> ruche.v1.GetMessageRequest
-	16, // 16: ruche.v1.CoordinatorService.ListDeliveries:input_type -> ruche.v1.ListDeliveriesRequest
-	17, // 17: ruche.v1.CoordinatorService.Take:input_type -> ruche.v1.TakeRequest
-	18, // 18: ruche.v1.CoordinatorService.Finish:input_type -> ruche.v1.FinishRequest
-	19, // 19: ruche.v1.CoordinatorService.Progress:input_type -> ruche.v1.ProgressRequest
-	20, // 20: ruche.v1.CoordinatorService.Decline:input_type -> ruche.v1.DeclineRequest
-	21, // 21: ruche.v1.CoordinatorService.Cancel:input_type -> ruche.v1.CancelRequest
-	22, // 22: ruche.v1.CoordinatorService.Requeue:input_type -> ruche.v1.RequeueRequest
-	23, // 23: ruche.v1.CoordinatorService.Preempt:input_type -> ruche.v1.PreemptRequest
-	24, // 24: ruche.v1.CoordinatorService.Purge:input_type -> ruche.v1.PurgeRequest
-	25, // 25: ruche.v1.CoordinatorService.GetJob:input_type -> ruche.v1.GetJobRequest
-	26, // 26: ruche.v1.CoordinatorService.CloseJob:input_type -> ruche.v1.CloseJobRequest
-	27, // 27: ruche.v1.CoordinatorService.ListJobs:input_type -> ruche.v1.ListJobsRequest
-	28, // 28: ruche.v1.CoordinatorService.ListResults:input_type -> ruche.v1.ListResultsRequest
-	29, // 29: ruche.v1.CoordinatorService.ListQueues:input_type -> ruche.v1.ListQueuesRequest
-	30, // 30: ruche.v1.CoordinatorService.Claim:input_type -> ruche.v1.ClaimRequest
-	31, // 31: ruche.v1.CoordinatorService.Release:input_type -> ruche.v1.ReleaseRequest
-	32, // 32: ruche.v1.CoordinatorService.ListClaims:input_type -> ruche.v1.ListClaimsRequest
-	33, // 33: ruche.v1.CoordinatorService.Get:input_type -> ruche.v1.GetRequest
-	34, // 34: ruche.v1.CoordinatorService.ListKeys:input_type -> ruche.v1.ListKeysRequest
-	35, // 35: ruche.v1.CoordinatorService.Put:input_type -> ruche.v1.PutRequest
-	36, // 36: ruche.v1.CoordinatorService.Delete:input_type -> ruche.v1.DeleteRequest
-	37, // 37: ruche.v1.CoordinatorService.ListConflicts:input_type -> ruche.v1.ListConflictsRequest
-	38, // 38: ruche.v1.CoordinatorService.GetConflict:input_type -> ruche.v1.GetConflictRequest
-	39, // 39: ruche.v1.CoordinatorService.ResolveConflict:input_type -> ruche.v1.ResolveConflictRequest
-	40, // 40: ruche.v1.CoordinatorService.Commit:input_type -> ruche.v1.CommitRequest
-	41, // 41: ruche.v1.CoordinatorService.GetReceipt:input_type -> ruche.v1.GetReceiptRequest
-	42, // 42: ruche.v1.CoordinatorService.GetSummary:input_type -> ruche.v1.GetSummaryRequest
-	43, // 43: ruche.v1.CoordinatorService.CreateSignIn:input_type -> ruche.v1.CreateSignInRequest
-	44, // 44: ruche.v1.CoordinatorService.SignIn:input_type -> ruche.v1.SignInRequest
-	45, // 45: ruche.v1.CoordinatorService.SignOut:input_type -> ruche.v1.SignOutRequest
-	46, // 46: ruche.v1.CoordinatorService.ListEvents:input_type -> ruche.v1.ListEventsRequest
-	47, // 47: ruche.v1.CoordinatorService.Watch:input_type -> ruche.v1.WatchRequest
-	48, // 48: ruche.v1.CoordinatorService.Pipeline:input_type -> ruche.v1.PipelineRequest
-	49, // 49: ruche.v1.CoordinatorService.Describe:output_type -> ruche.v1.DescribeResponse
-	50, // 50: ruche.v1.CoordinatorService.GetCaller:output_type -> ruche.v1.GetCallerResponse
-	51, // 51: ruche.v1.CoordinatorService.ListAgents:output_type -> ruche.v1.ListAgentsResponse
-	52, // 52: ruche.v1.CoordinatorService.GetWorkload:output_type -> ruche.v1.GetWorkloadResponse
-	53, // 53: ruche.v1.CoordinatorService.Enrol:output_type -> ruche.v1.EnrolResponse
-	54, // 54: ruche.v1.CoordinatorService.RequestAuthority:output_type -> ruche.v1.RequestAuthorityResponse
-	55, // 55: ruche.v1.CoordinatorService.ListAuthorityRequests:output_type -> ruche.v1.ListAuthorityRequestsResponse
-	56, // 56: ruche.v1.CoordinatorService.OpenLease:output_type -> ruche.v1.OpenLeaseResponse
-	57, // 57: ruche.v1.CoordinatorService.RenewLease:output_type -> ruche.v1.RenewLeaseResponse
-	58, // 58: ruche.v1.CoordinatorService.CloseLease:output_type -> ruche.v1.CloseLeaseResponse
-	59, // 59: ruche.v1.CoordinatorService.ListLeases:output_type -> ruche.v1.ListLeasesResponse
-	60, // 60: ruche.v1.CoordinatorService.Send:output_type -> ruche.v1.SendResponse
-	61, // 61: ruche.v1.CoordinatorService.Fetch:output_type -> ruche.v1.FetchResponse
-	62, // 62: ruche.v1.CoordinatorService.Mark:output_type -> ruche.v1.MarkResponse
-	63, // 63: ruche.v1.CoordinatorService.AdvanceCursor:output_type -> ruche.v1.AdvanceCursorResponse
-	64, // 64: ruche.v1.CoordinatorService.GetMessage:output_type -> ruche.v1.GetMessageResponse
-	65, // 65: ruche.v1.CoordinatorService.ListDeliveries:output_type -> ruche.v1.ListDeliveriesResponse
-	66, // 66: ruche.v1.CoordinatorService.Take:output_type -> ruche.v1.TakeResponse
-	67, // 67: ruche.v1.CoordinatorService.Finish:output_type -> ruche.v1.FinishResponse
-	68, // 68: ruche.v1.CoordinatorService.Progress:output_type -> ruche.v1.ProgressResponse
-	69, // 69: ruche.v1.CoordinatorService.Decline:output_type -> ruche.v1.DeclineResponse
-	70, // 70: ruche.v1.CoordinatorService.Cancel:output_type -> ruche.v1.CancelResponse
-	71, // 71: ruche.v1.CoordinatorService.Requeue:output_type -> ruche.v1.RequeueResponse
-	72, // 72: ruche.v1.CoordinatorService.Preempt:output_type -> ruche.v1.PreemptResponse
-	73, // 73: ruche.v1.CoordinatorService.Purge:output_type -> ruche.v1.PurgeResponse
-	74, // 74: ruche.v1.CoordinatorService.GetJob:output_type -> ruche.v1.GetJobResponse
-	75, // 75: ruche.v1.CoordinatorService.CloseJob:output_type -> ruche.v1.CloseJobResponse
-	76, // 76: ruche.v1.CoordinatorService.ListJobs:output_type -> ruche.v1.ListJobsResponse
-	77, // 77: ruche.v1.CoordinatorService.ListResults:output_type -> ruche.v1.ListResultsResponse
-	78, // 78: ruche.v1.CoordinatorService.ListQueues:output_type -> ruche.v1.ListQueuesResponse
-	79, // 79: ruche.v1.CoordinatorService.Claim:output_type -> ruche.v1.ClaimResponse
-	80, // 80: ruche.v1.CoordinatorService.Release:output_type -> ruche.v1.ReleaseResponse
-	81, // 81: ruche.v1.CoordinatorService.ListClaims:output_type -> ruche.v1.ListClaimsResponse
-	82, // 82: ruche.v1.CoordinatorService.Get:output_type -> ruche.v1.GetResponse
-	83, // 83: ruche.v1.CoordinatorService.ListKeys:output_type -> ruche.v1.ListKeysResponse
-	84, // 84: ruche.v1.CoordinatorService.Put:output_type -> ruche.v1.PutResponse
-	85, // 85: ruche.v1.CoordinatorService.Delete:output_type -> ruche.v1.DeleteResponse
-	86, // 86: ruche.v1.CoordinatorService.ListConflicts:output_type -> ruche.v1.ListConflictsResponse
-	87, // 87: ruche.v1.CoordinatorService.GetConflict:output_type -> ruche.v1.GetConflictResponse
-	88, // 88: ruche.v1.CoordinatorService.ResolveConflict:output_type -> ruche.v1.ResolveConflictResponse
-	89, // 89: ruche.v1.CoordinatorService.Commit:output_type -> ruche.v1.CommitResponse
-	90, // 90: ruche.v1.CoordinatorService.GetReceipt:output_type -> ruche.v1.GetReceiptResponse
-	91, // 91: ruche.v1.CoordinatorService.GetSummary:output_type -> ruche.v1.GetSummaryResponse
-	92, // 92: ruche.v1.CoordinatorService.CreateSignIn:output_type -> ruche.v1.CreateSignInResponse
-	93, // 93: ruche.v1.CoordinatorService.SignIn:output_type -> ruche.v1.SignInResponse
-	94, // 94: ruche.v1.CoordinatorService.SignOut:output_type -> ruche.v1.SignOutResponse
-	95, // 95: ruche.v1.CoordinatorService.ListEvents:output_type -> ruche.v1.ListEventsResponse
-	96, // 96: ruche.v1.CoordinatorService.Watch:output_type -> ruche.v1.WatchResponse
-	97, // 97: ruche.v1.CoordinatorService.Pipeline:output_type -> ruche.v1.PipelineResponse
-	49, // [49:98] is the sub-list for method output_type
-	0,  // [0:49] is the sub-list for method input_type
+	5,  // 5: ruche.v1.CoordinatorService.Retire:input_type -> ruche.v1.RetireRequest
+	6,  // 6: ruche.v1.CoordinatorService.RequestAuthority:input_type -> ruche.v1.RequestAuthorityRequest
+	7,  // 7: ruche.v1.CoordinatorService.ListAuthorityRequests:input_type -> ruche.v1.ListAuthorityRequestsRequest
+	8,  // 8: ruche.v1.CoordinatorService.OpenLease:input_type -> ruche.v1.OpenLeaseRequest
+	9,  // 9: ruche.v1.CoordinatorService.RenewLease:input_type -> ruche.v1.RenewLeaseRequest
+	10, // 10: ruche.v1.CoordinatorService.CloseLease:input_type -> ruche.v1.CloseLeaseRequest
+	11, // 11: ruche.v1.CoordinatorService.ListLeases:input_type -> ruche.v1.ListLeasesRequest
+	12, // 12: ruche.v1.CoordinatorService.Send:input_type -> ruche.v1.SendRequest
+	13, // 13: ruche.v1.CoordinatorService.Fetch:input_type -> ruche.v1.FetchRequest
+	14, // 14: ruche.v1.CoordinatorService.Mark:input_type -> ruche.v1.MarkRequest
+	15, // 15: ruche.v1.CoordinatorService.AdvanceCursor:input_type -> ruche.v1.AdvanceCursorRequest
+	16, // 16: ruche.v1.CoordinatorService.GetMessage:input_type -> ruche.v1.GetMessageRequest
+	17, // 17: ruche.v1.CoordinatorService.ListDeliveries:input_type -> ruche.v1.ListDeliveriesRequest
+	18, // 18: ruche.v1.CoordinatorService.Take:input_type -> ruche.v1.TakeRequest
+	19, // 19: ruche.v1.CoordinatorService.Finish:input_type -> ruche.v1.FinishRequest
+	20, // 20: ruche.v1.CoordinatorService.Progress:input_type -> ruche.v1.ProgressRequest
+	21, // 21: ruche.v1.CoordinatorService.Decline:input_type -> ruche.v1.DeclineRequest
+	22, // 22: ruche.v1.CoordinatorService.Cancel:input_type -> ruche.v1.CancelRequest
+	23, // 23: ruche.v1.CoordinatorService.Requeue:input_type -> ruche.v1.RequeueRequest
+	24, // 24: ruche.v1.CoordinatorService.Preempt:input_type -> ruche.v1.PreemptRequest
+	25, // 25: ruche.v1.CoordinatorService.Purge:input_type -> ruche.v1.PurgeRequest
+	26, // 26: ruche.v1.CoordinatorService.GetJob:input_type -> ruche.v1.GetJobRequest
+	27, // 27: ruche.v1.CoordinatorService.CloseJob:input_type -> ruche.v1.CloseJobRequest
+	28, // 28: ruche.v1.CoordinatorService.ListJobs:input_type -> ruche.v1.ListJobsRequest
+	29, // 29: ruche.v1.CoordinatorService.ListResults:input_type -> ruche.v1.ListResultsRequest
+	30, // 30: ruche.v1.CoordinatorService.ListQueues:input_type -> ruche.v1.ListQueuesRequest
+	31, // 31: ruche.v1.CoordinatorService.Claim:input_type -> ruche.v1.ClaimRequest
+	32, // 32: ruche.v1.CoordinatorService.Release:input_type -> ruche.v1.ReleaseRequest
+	33, // 33: ruche.v1.CoordinatorService.ListClaims:input_type -> ruche.v1.ListClaimsRequest
+	34, // 34: ruche.v1.CoordinatorService.Get:input_type -> ruche.v1.GetRequest
+	35, // 35: ruche.v1.CoordinatorService.ListKeys:input_type -> ruche.v1.ListKeysRequest
+	36, // 36: ruche.v1.CoordinatorService.Put:input_type -> ruche.v1.PutRequest
+	37, // 37: ruche.v1.CoordinatorService.Delete:input_type -> ruche.v1.DeleteRequest
+	38, // 38: ruche.v1.CoordinatorService.ListConflicts:input_type -> ruche.v1.ListConflictsRequest
+	39, // 39: ruche.v1.CoordinatorService.GetConflict:input_type -> ruche.v1.GetConflictRequest
+	40, // 40: ruche.v1.CoordinatorService.ResolveConflict:input_type -> ruche.v1.ResolveConflictRequest
+	41, // 41: ruche.v1.CoordinatorService.Commit:input_type -> ruche.v1.CommitRequest
+	42, // 42: ruche.v1.CoordinatorService.GetReceipt:input_type -> ruche.v1.GetReceiptRequest
+	43, // 43: ruche.v1.CoordinatorService.GetSummary:input_type -> ruche.v1.GetSummaryRequest
+	44, // 44: ruche.v1.CoordinatorService.CreateSignIn:input_type -> ruche.v1.CreateSignInRequest
+	45, // 45: ruche.v1.CoordinatorService.SignIn:input_type -> ruche.v1.SignInRequest
+	46, // 46: ruche.v1.CoordinatorService.SignOut:input_type -> ruche.v1.SignOutRequest
+	47, // 47: ruche.v1.CoordinatorService.ListEvents:input_type -> ruche.v1.ListEventsRequest
+	48, // 48: ruche.v1.CoordinatorService.Watch:input_type -> ruche.v1.WatchRequest
+	49, // 49: ruche.v1.CoordinatorService.Pipeline:input_type -> ruche.v1.PipelineRequest
+	50, // 50: ruche.v1.CoordinatorService.Describe:output_type -> ruche.v1.DescribeResponse
+	51, // 51: ruche.v1.CoordinatorService.GetCaller:output_type -> ruche.v1.GetCallerResponse
+	52, // 52: ruche.v1.CoordinatorService.ListAgents:output_type -> ruche.v1.ListAgentsResponse
+	53, // 53: ruche.v1.CoordinatorService.GetWorkload:output_type -> ruche.v1.GetWorkloadResponse
+	54, // 54: ruche.v1.CoordinatorService.Enrol:output_type -> ruche.v1.EnrolResponse
+	55, // 55: ruche.v1.CoordinatorService.Retire:output_type -> ruche.v1.RetireResponse
+	56, // 56: ruche.v1.CoordinatorService.RequestAuthority:output_type -> ruche.v1.RequestAuthorityResponse
+	57, // 57: ruche.v1.CoordinatorService.ListAuthorityRequests:output_type -> ruche.v1.ListAuthorityRequestsResponse
+	58, // 58: ruche.v1.CoordinatorService.OpenLease:output_type -> ruche.v1.OpenLeaseResponse
+	59, // 59: ruche.v1.CoordinatorService.RenewLease:output_type -> ruche.v1.RenewLeaseResponse
+	60, // 60: ruche.v1.CoordinatorService.CloseLease:output_type -> ruche.v1.CloseLeaseResponse
+	61, // 61: ruche.v1.CoordinatorService.ListLeases:output_type -> ruche.v1.ListLeasesResponse
+	62, // 62: ruche.v1.CoordinatorService.Send:output_type -> ruche.v1.SendResponse
+	63, // 63: ruche.v1.CoordinatorService.Fetch:output_type -> ruche.v1.FetchResponse
+	64, // 64: ruche.v1.CoordinatorService.Mark:output_type -> ruche.v1.MarkResponse
+	65, // 65: ruche.v1.CoordinatorService.AdvanceCursor:output_type -> ruche.v1.AdvanceCursorResponse
+	66, // 66: ruche.v1.CoordinatorService.GetMessage:output_type -> ruche.v1.GetMessageResponse
+	67, // 67: ruche.v1.CoordinatorService.ListDeliveries:output_type -> ruche.v1.ListDeliveriesResponse
+	68, // 68: ruche.v1.CoordinatorService.Take:output_type -> ruche.v1.TakeResponse
+	69, // 69: ruche.v1.CoordinatorService.Finish:output_type -> ruche.v1.FinishResponse
+	70, // 70: ruche.v1.CoordinatorService.Progress:output_type -> ruche.v1.ProgressResponse
+	71, // 71: ruche.v1.CoordinatorService.Decline:output_type -> ruche.v1.DeclineResponse
+	72, // 72: ruche.v1.CoordinatorService.Cancel:output_type -> ruche.v1.CancelResponse
+	73, // 73: ruche.v1.CoordinatorService.Requeue:output_type -> ruche.v1.RequeueResponse
+	74, // 74: ruche.v1.CoordinatorService.Preempt:output_type -> ruche.v1.PreemptResponse
+	75, // 75: ruche.v1.CoordinatorService.Purge:output_type -> ruche.v1.PurgeResponse
+	76, // 76: ruche.v1.CoordinatorService.GetJob:output_type -> ruche.v1.GetJobResponse
+	77, // 77: ruche.v1.CoordinatorService.CloseJob:output_type -> ruche.v1.CloseJobResponse
+	78, // 78: ruche.v1.CoordinatorService.ListJobs:output_type -> ruche.v1.ListJobsResponse
+	79, // 79: ruche.v1.CoordinatorService.ListResults:output_type -> ruche.v1.ListResultsResponse
+	80, // 80: ruche.v1.CoordinatorService.ListQueues:output_type -> ruche.v1.ListQueuesResponse
+	81, // 81: ruche.v1.CoordinatorService.Claim:output_type -> ruche.v1.ClaimResponse
+	82, // 82: ruche.v1.CoordinatorService.Release:output_type -> ruche.v1.ReleaseResponse
+	83, // 83: ruche.v1.CoordinatorService.ListClaims:output_type -> ruche.v1.ListClaimsResponse
+	84, // 84: ruche.v1.CoordinatorService.Get:output_type -> ruche.v1.GetResponse
+	85, // 85: ruche.v1.CoordinatorService.ListKeys:output_type -> ruche.v1.ListKeysResponse
+	86, // 86: ruche.v1.CoordinatorService.Put:output_type -> ruche.v1.PutResponse
+	87, // 87: ruche.v1.CoordinatorService.Delete:output_type -> ruche.v1.DeleteResponse
+	88, // 88: ruche.v1.CoordinatorService.ListConflicts:output_type -> ruche.v1.ListConflictsResponse
+	89, // 89: ruche.v1.CoordinatorService.GetConflict:output_type -> ruche.v1.GetConflictResponse
+	90, // 90: ruche.v1.CoordinatorService.ResolveConflict:output_type -> ruche.v1.ResolveConflictResponse
+	91, // 91: ruche.v1.CoordinatorService.Commit:output_type -> ruche.v1.CommitResponse
+	92, // 92: ruche.v1.CoordinatorService.GetReceipt:output_type -> ruche.v1.GetReceiptResponse
+	93, // 93: ruche.v1.CoordinatorService.GetSummary:output_type -> ruche.v1.GetSummaryResponse
+	94, // 94: ruche.v1.CoordinatorService.CreateSignIn:output_type -> ruche.v1.CreateSignInResponse
+	95, // 95: ruche.v1.CoordinatorService.SignIn:output_type -> ruche.v1.SignInResponse
+	96, // 96: ruche.v1.CoordinatorService.SignOut:output_type -> ruche.v1.SignOutResponse
+	97, // 97: ruche.v1.CoordinatorService.ListEvents:output_type -> ruche.v1.ListEventsResponse
+	98, // 98: ruche.v1.CoordinatorService.Watch:output_type -> ruche.v1.WatchResponse
+	99, // 99: ruche.v1.CoordinatorService.Pipeline:output_type -> ruche.v1.PipelineResponse
+	50, // [50:100] is the sub-list for method output_type
+	0,  // [0:50] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

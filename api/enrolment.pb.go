@@ -30,7 +30,7 @@ type Enrolment struct {
 	NamePrefix string                 `protobuf:"bytes,2,opt,name=name_prefix,json=namePrefix,proto3" json:"name_prefix,omitempty"`
 	Groups     []string               `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	Grants     []*Grant               `protobuf:"bytes,4,rep,name=grants,proto3" json:"grants,omitempty"`
-	// How many agents it may create, and has. Ephemeral agents that have been retired do not count.
+	// How many agents it may create, and has. Agents that have been retired do not count.
 	Count      uint32                 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
 	Used       uint32                 `protobuf:"varint,6,opt,name=used,proto3" json:"used,omitempty"`
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
@@ -625,6 +625,96 @@ func (x *EnrolResponse) GetAgent() *Agent {
 	return nil
 }
 
+// RetireRequest is sent by an agent that an enrolment token created. The agent is revoked and removed, and
+// its place goes back to the enrolment. Its token then stops working, so a repeat gets UNAUTHENTICATED.
+type RetireRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetireRequest) Reset() {
+	*x = RetireRequest{}
+	mi := &file_ruche_v1_enrolment_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetireRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetireRequest) ProtoMessage() {}
+
+func (x *RetireRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_enrolment_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetireRequest.ProtoReflect.Descriptor instead.
+func (*RetireRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_enrolment_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RetireRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+type RetireResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetireResponse) Reset() {
+	*x = RetireResponse{}
+	mi := &file_ruche_v1_enrolment_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetireResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetireResponse) ProtoMessage() {}
+
+func (x *RetireResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_enrolment_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetireResponse.ProtoReflect.Descriptor instead.
+func (*RetireResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_enrolment_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RetireResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
 var File_ruche_v1_enrolment_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_enrolment_proto_rawDesc = "" +
@@ -680,7 +770,11 @@ const file_ruche_v1_enrolment_proto_rawDesc = "" +
 	"\tephemeral\x18\x04 \x01(\bR\tephemeral\"`\n" +
 	"\rEnrolResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
-	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agentB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x05agent\x18\x02 \x01(\v2\x0f.ruche.v1.AgentR\x05agent\"3\n" +
+	"\rRetireRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\":\n" +
+	"\x0eRetireResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06headerB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_enrolment_proto_rawDescOnce sync.Once
@@ -694,7 +788,7 @@ func file_ruche_v1_enrolment_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_enrolment_proto_rawDescData
 }
 
-var file_ruche_v1_enrolment_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_ruche_v1_enrolment_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_ruche_v1_enrolment_proto_goTypes = []any{
 	(*Enrolment)(nil),               // 0: ruche.v1.Enrolment
 	(*CreateEnrolmentRequest)(nil),  // 1: ruche.v1.CreateEnrolmentRequest
@@ -705,34 +799,38 @@ var file_ruche_v1_enrolment_proto_goTypes = []any{
 	(*RevokeEnrolmentResponse)(nil), // 6: ruche.v1.RevokeEnrolmentResponse
 	(*EnrolRequest)(nil),            // 7: ruche.v1.EnrolRequest
 	(*EnrolResponse)(nil),           // 8: ruche.v1.EnrolResponse
-	(*Grant)(nil),                   // 9: ruche.v1.Grant
-	(*timestamppb.Timestamp)(nil),   // 10: google.protobuf.Timestamp
-	(*Meta)(nil),                    // 11: ruche.v1.Meta
-	(*durationpb.Duration)(nil),     // 12: google.protobuf.Duration
-	(*Header)(nil),                  // 13: ruche.v1.Header
-	(*Agent)(nil),                   // 14: ruche.v1.Agent
+	(*RetireRequest)(nil),           // 9: ruche.v1.RetireRequest
+	(*RetireResponse)(nil),          // 10: ruche.v1.RetireResponse
+	(*Grant)(nil),                   // 11: ruche.v1.Grant
+	(*timestamppb.Timestamp)(nil),   // 12: google.protobuf.Timestamp
+	(*Meta)(nil),                    // 13: ruche.v1.Meta
+	(*durationpb.Duration)(nil),     // 14: google.protobuf.Duration
+	(*Header)(nil),                  // 15: ruche.v1.Header
+	(*Agent)(nil),                   // 16: ruche.v1.Agent
 }
 var file_ruche_v1_enrolment_proto_depIdxs = []int32{
-	9,  // 0: ruche.v1.Enrolment.grants:type_name -> ruche.v1.Grant
-	10, // 1: ruche.v1.Enrolment.expire_time:type_name -> google.protobuf.Timestamp
-	11, // 2: ruche.v1.CreateEnrolmentRequest.meta:type_name -> ruche.v1.Meta
-	12, // 3: ruche.v1.CreateEnrolmentRequest.ttl:type_name -> google.protobuf.Duration
-	9,  // 4: ruche.v1.CreateEnrolmentRequest.grants:type_name -> ruche.v1.Grant
-	13, // 5: ruche.v1.CreateEnrolmentResponse.header:type_name -> ruche.v1.Header
+	11, // 0: ruche.v1.Enrolment.grants:type_name -> ruche.v1.Grant
+	12, // 1: ruche.v1.Enrolment.expire_time:type_name -> google.protobuf.Timestamp
+	13, // 2: ruche.v1.CreateEnrolmentRequest.meta:type_name -> ruche.v1.Meta
+	14, // 3: ruche.v1.CreateEnrolmentRequest.ttl:type_name -> google.protobuf.Duration
+	11, // 4: ruche.v1.CreateEnrolmentRequest.grants:type_name -> ruche.v1.Grant
+	15, // 5: ruche.v1.CreateEnrolmentResponse.header:type_name -> ruche.v1.Header
 	0,  // 6: ruche.v1.CreateEnrolmentResponse.enrolment:type_name -> ruche.v1.Enrolment
-	11, // 7: ruche.v1.ListEnrolmentsRequest.meta:type_name -> ruche.v1.Meta
-	13, // 8: ruche.v1.ListEnrolmentsResponse.header:type_name -> ruche.v1.Header
+	13, // 7: ruche.v1.ListEnrolmentsRequest.meta:type_name -> ruche.v1.Meta
+	15, // 8: ruche.v1.ListEnrolmentsResponse.header:type_name -> ruche.v1.Header
 	0,  // 9: ruche.v1.ListEnrolmentsResponse.enrolments:type_name -> ruche.v1.Enrolment
-	11, // 10: ruche.v1.RevokeEnrolmentRequest.meta:type_name -> ruche.v1.Meta
-	13, // 11: ruche.v1.RevokeEnrolmentResponse.header:type_name -> ruche.v1.Header
-	11, // 12: ruche.v1.EnrolRequest.meta:type_name -> ruche.v1.Meta
-	13, // 13: ruche.v1.EnrolResponse.header:type_name -> ruche.v1.Header
-	14, // 14: ruche.v1.EnrolResponse.agent:type_name -> ruche.v1.Agent
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	13, // 10: ruche.v1.RevokeEnrolmentRequest.meta:type_name -> ruche.v1.Meta
+	15, // 11: ruche.v1.RevokeEnrolmentResponse.header:type_name -> ruche.v1.Header
+	13, // 12: ruche.v1.EnrolRequest.meta:type_name -> ruche.v1.Meta
+	15, // 13: ruche.v1.EnrolResponse.header:type_name -> ruche.v1.Header
+	16, // 14: ruche.v1.EnrolResponse.agent:type_name -> ruche.v1.Agent
+	13, // 15: ruche.v1.RetireRequest.meta:type_name -> ruche.v1.Meta
+	15, // 16: ruche.v1.RetireResponse.header:type_name -> ruche.v1.Header
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_enrolment_proto_init() }
@@ -748,7 +846,7 @@ func file_ruche_v1_enrolment_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_enrolment_proto_rawDesc), len(file_ruche_v1_enrolment_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

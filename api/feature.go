@@ -12,4 +12,8 @@ const (
 	FeatureEphemeralAgents = "ephemeral-agents"
 	// [FinishRequest] takes OUTCOME_DEAD, and a hand-back with a pause or a reason.
 	FeatureRecoverableOutcomes = "recoverable-outcomes"
+	// [Resource] takes file and ignore_case.
+	FeaturePathOptions = "path-options"
+	// An enrolled agent may send [RetireRequest].
+	FeatureRetire = "retire"
 )

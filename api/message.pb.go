@@ -311,6 +311,8 @@ type Delivery struct {
 	Step   string `protobuf:"bytes,20,opt,name=step,proto3" json:"step,omitempty"`
 	// What an earlier Progress saved. Set by Take and GetMessage.
 	Checkpoint string `protobuf:"bytes,21,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// Who saved it. Set by GetMessage, unless it was saved at feature level 1.
+	CheckpointAuthor string `protobuf:"bytes,30,opt,name=checkpoint_author,json=checkpointAuthor,proto3" json:"checkpoint_author,omitempty"`
 	// The last Progress of this attempt: when it came and, in GetMessage and ListDeliveries, what it said.
 	ProgressTime *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=progress_time,json=progressTime,proto3" json:"progress_time,omitempty"`
 	Note         string                 `protobuf:"bytes,23,opt,name=note,proto3" json:"note,omitempty"`
@@ -499,6 +501,13 @@ func (x *Delivery) GetStep() string {
 func (x *Delivery) GetCheckpoint() string {
 	if x != nil {
 		return x.Checkpoint
+	}
+	return ""
+}
+
+func (x *Delivery) GetCheckpointAuthor() string {
+	if x != nil {
+		return x.CheckpointAuthor
 	}
 	return ""
 }
@@ -1727,7 +1736,7 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"blocked_by\x18\r \x03(\x04R\tblockedBy\x12\x10\n" +
 	"\x03job\x18\x0e \x01(\tR\x03job\x12\x12\n" +
 	"\x04step\x18\x0f \x01(\tR\x04step\x12%\n" +
-	"\x0ecorrelation_id\x18\x10 \x01(\tR\rcorrelationId\"\x8a\a\n" +
+	"\x0ecorrelation_id\x18\x10 \x01(\tR\rcorrelationId\"\xb7\a\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -1753,7 +1762,8 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\x04step\x18\x14 \x01(\tR\x04step\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x15 \x01(\tR\n" +
-	"checkpoint\x12?\n" +
+	"checkpoint\x12+\n" +
+	"\x11checkpoint_author\x18\x1e \x01(\tR\x10checkpointAuthor\x12?\n" +
 	"\rprogress_time\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\fprogressTime\x12\x12\n" +
 	"\x04note\x18\x17 \x01(\tR\x04note\x12<\n" +
 	"\favailable_in\x18\x18 \x01(\v2\x19.google.protobuf.DurationR\vavailableIn\x12F\n" +

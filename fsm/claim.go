@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/glob"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -39,11 +40,11 @@ func (t *tx) checkResources(asked []*api.Resource) (resources []*store.Resource,
 		return nil, refuse.With(api.ReasonTooLarge, "a claim has at most %d resources; use wider patterns", maxResources)
 	}
 	for _, r := range asked {
-		resource, err := t.checkResource(r.GetResource())
+		resource, err := t.checkResource(r)
 		if err != nil {
 			return nil, err
 		}
-		resources = append(resources, &store.Resource{Resource: resource, Shared: r.GetShared()})
+		resources = append(resources, resource)
 	}
 	return resources, nil
 }
@@ -139,16 +140,16 @@ func (t *tx) forceRelease(req *api.ForceReleaseRequest) (*api.ForceReleaseRespon
 }
 
 func (t *tx) listClaims(req *api.ListClaimsRequest) (_ *api.ListClaimsResponse, err *api.Error) {
-	wanted := req.Resource
-	if wanted != "" {
-		if wanted, err = t.checkResource(wanted); err != nil {
+	var wanted *store.Resource
+	if req.Resource != "" {
+		if wanted, err = t.checkResource(&api.Resource{Resource: req.Resource}); err != nil {
 			return nil, err
 		}
 	}
 	show := func(fence uint64) *api.Claim {
-		claim, matched := t.claims.get(fence), wanted == ""
+		claim, matched := t.claims.get(fence), wanted == nil
 		for i := 0; i < len(claim.Resources) && !matched; i++ {
-			_, matched, _ = t.overlaps(wanted, claim.Resources[i].Resource)
+			_, matched, _ = t.overlaps(wanted, claim.Resources[i])
 		}
 		if matched && t.liveLease(claim.LeaseId) != nil {
 			return t.showClaim(claim)
@@ -178,7 +179,10 @@ func (t *tx) showClaim(claim *store.Claim) *api.Claim {
 
 func showResources(resources []*store.Resource) (shown []*api.Resource) {
 	for _, r := range resources {
-		shown = append(shown, &api.Resource{Resource: r.Resource, Shared: r.Shared})
+		// With file set, a resource that is claimed again as it was shown means the same.
+		pattern, isPath := strings.CutPrefix(r.Resource, typePath)
+		file := isPath && glob.LooksLikeFolder(pattern)
+		shown = append(shown, &api.Resource{Resource: r.Resource, Shared: r.Shared, File: file, IgnoreCase: r.IgnoreCase})
 	}
 	return shown
 }

@@ -114,9 +114,16 @@ func reviewed(author, key string) (kind, thing string) {
 	return typeKey, key
 }
 
-func (t *tx) seesConflict(author, key string) bool {
+// seesConflict takes the delivery of a late result, or else 0.
+func (t *tx) seesConflict(author, key string, delivery uint64) bool {
 	kind, thing := reviewed(author, key)
-	return author == t.actor || t.may(actionReview, kind, thing)
+	return author == t.actor || t.may(actionReview, kind, thing) || t.rules().assigned(t, delivery)
+}
+
+// assigned reports whether the caller sent the message of a delivery that is still kept.
+func (t *tx) assigned(delivery uint64) bool {
+	d := t.deliveries.get(delivery)
+	return d != nil && t.messages.get(d.MessageId).GetSender() == t.actor
 }
 
 // showConflict leaves out the proposed value, so that the result can be stored as an outcome.

@@ -26,6 +26,7 @@ func copyDelivery(d *store.Delivery) *store.Delivery {
 		Work: d.Work, Attempt: d.Attempt, Spent: d.Spent, Implied: d.Implied, StampsMs: slices.Clone(d.StampsMs),
 		Fence: d.Fence, LeaseId: d.LeaseId, Result: d.Result, History: slices.Clip(d.History), Holder: d.Holder,
 		Priority: d.Priority, Since: d.Since, AvailableNs: d.AvailableNs, ExpiresNs: d.ExpiresNs, DeadlineNs: d.DeadlineNs,
-		Checkpoint: d.Checkpoint, Note: d.Note, ProgressMs: d.ProgressMs, Job: d.Job, MaxConcurrency: d.MaxConcurrency,
+		Checkpoint: d.Checkpoint, CheckpointAuthor: d.CheckpointAuthor, Note: d.Note, ProgressMs: d.ProgressMs, Job: d.Job,
+		MaxConcurrency: d.MaxConcurrency,
 	}
 }

@@ -160,7 +160,7 @@ func (t *tx) save(d *store.Delivery, cause string) {
 	}
 	// A finished delivery is not saved again unless it has been requeued, so this runs once for each end.
 	if isFinished(d) {
-		d.Checkpoint = ""
+		d.Checkpoint, d.CheckpointAuthor = "", ""
 		t.countFinished(message, hasSucceeded(d))
 	}
 	used := t.usage[t.swarm].state

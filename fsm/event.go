@@ -106,7 +106,7 @@ func (t *tx) ringFrom(revision *uint64) (*ring, *api.Error) {
 func (t *tx) seesEvent(e *api.Event) bool {
 	switch {
 	case e.ConflictId != 0:
-		return t.seesConflict(e.Agent, e.Key)
+		return t.seesConflict(e.Agent, e.Key, e.DeliveryId)
 	case e.Key != "":
 		return t.may(actionRead, typeKey, e.Key)
 	case e.MessageId != 0:

@@ -92,6 +92,9 @@ func excludes(a, b *store.Claim) bool {
 			pathX, isPathX := strings.CutPrefix(x.Resource, typePath)
 			pathY, isPathY := strings.CutPrefix(y.Resource, typePath)
 			overlap := x.Resource == y.Resource
+			if x.IgnoreCase || y.IgnoreCase {
+				pathX, pathY = strings.ToLower(pathX), strings.ToLower(pathY)
+			}
 			if isPathX && isPathY {
 				_, overlap, _ = glob.Overlap(pathX, pathY)
 			}

@@ -42,12 +42,17 @@ func newLevel1Rules() rules {
 			}
 			return nil
 		},
-		trackJob:     func(*tx, name) {},
-		checkClaim:   (*tx).checkClaimAtLevel1,
-		checkOutcome: checkOutcomeAtLevel1,
-		isolate:      func(*tx, *store.Delivery) int { return 0 },
-		usedForQuota: func(t *tx) int64 { return t.usage[t.swarm].state },
-		loserNotKept: func(_, full *api.Error) *api.Error { return full },
+		trackJob:   func(*tx, name) {},
+		checkClaim: (*tx).checkClaimAtLevel1,
+		// Every name with no extension is a folder's.
+		namesFile: func(string) bool { return false },
+		// Only its author and reviewers see a late result.
+		assigned:         func(*tx, uint64) bool { return false },
+		checkpointAuthor: func(*tx) string { return "" },
+		checkOutcome:     checkOutcomeAtLevel1,
+		isolate:          func(*tx, *store.Delivery) int { return 0 },
+		usedForQuota:     func(t *tx) int64 { return t.usage[t.swarm].state },
+		loserNotKept:     func(_, full *api.Error) *api.Error { return full },
 	}
 }
 
@@ -61,6 +66,8 @@ var level2Fields = map[protoreflect.FullName]bool{
 	"ruche.v1.RemoveSwarmRequest.confirm":        true,
 	"ruche.v1.RequeueRequest.page_token":         true,
 	"ruche.v1.RequeueRequest.states":             true,
+	"ruche.v1.Resource.file":                     true,
+	"ruche.v1.Resource.ignore_case":              true,
 	"ruche.v1.RevokeAgentRequest.remove":         true,
 	"ruche.v1.SetLimitsRequest.follow_cluster":   true,
 }

@@ -39,7 +39,7 @@ func (t *tx) firstOverlap(wanted *store.Resource) (found *overlap) {
 	visit := func(r ranked) bool {
 		claim := t.claims.get(r.rank)
 		held := claim.Resources[r.id-1]
-		example, ok, steps := t.overlaps(wanted.Resource, held.Resource)
+		example, ok, steps := t.overlaps(wanted, held)
 		t.level1MatchCost += candidateCost + steps
 		if ok && t.liveLease(claim.LeaseId) != nil {
 			found = &overlap{wanted, held, example, claim}

@@ -113,6 +113,7 @@ func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *a
 	t.eachDelivery(message, from, func(d *store.Delivery) bool {
 		shown := t.showDelivery(d)
 		shown.Result, shown.History, shown.Checkpoint, shown.Note = d.Result, showHistory(d), d.Checkpoint, d.Note
+		shown.CheckpointAuthor = d.CheckpointAuthor
 		size := proto.Size(shown)
 		if len(response.Deliveries) == 0 {
 			size += proto.Size(response.Message)

@@ -21,6 +21,7 @@ func allOperations() []*operation {
 		read((*tx).listAgents, rule{}),
 		read((*tx).getWorkload, rule{}),
 		command((*tx).enrol, rule{caller: enrolmentOnly}),
+		command((*tx).retireSelf, rule{caller: agentOnly, level: 2}),
 		command((*tx).requestAuthority, rule{caller: agentOnly}),
 		read((*tx).listAuthorityRequests, rule{}),
 

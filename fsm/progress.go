@@ -24,7 +24,7 @@ func (t *tx) progress(req *api.ProgressRequest) (*api.ProgressResponse, *api.Err
 	if req.Checkpoint != nil {
 		// The reserve is for finishing, which checkpoints must not crowd out.
 		t.addsData = t.addsData || len(req.GetCheckpoint()) > len(d.Checkpoint)
-		d.Checkpoint = req.GetCheckpoint()
+		d.Checkpoint, d.CheckpointAuthor = req.GetCheckpoint(), t.rules().checkpointAuthor(t)
 	}
 	t.emitDelivery(api.EventType_EVENT_TYPE_WORK_PROGRESSED, t.messages.get(d.MessageId), d, "")
 	t.deliveries.put(d)

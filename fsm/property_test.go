@@ -57,10 +57,12 @@ func TestProperties(t *testing.T) {
 			h.menu = slices.DeleteFunc(slices.Clone(menu), func(op *operation) bool { return !slices.Contains(fleetOperations, op.name) })
 		}
 		h.addCast()
-		// Few histories would get far enough to have a node to remove, or an agent whose token may change.
+		// Few histories would get far enough to have a node to remove, or an agent that may retire or change its token.
 		h.must("operator CreateInvite secretHash=#joined")
 		h.must("joined Join node={id=n4 name=n4 url=u4 peerAddr=p4 level=2}")
 		h.must("operator AddAgent name=extra tokenHash=#extra")
+		h.must("operator CreateEnrolment tokenHash=#single namePrefix=x- count=1")
+		h.must("single Enrol tokenHash=#enrolled")
 		h.model = newModel(h.world)
 		h.model.stepwise = h.stepwise
 		h.renewTwin()

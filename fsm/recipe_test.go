@@ -37,7 +37,8 @@ const (
 		"handed_back retryAfter=2s|dead result=x)"
 	progressFields = "deliveryId=$work fence=$fence (|checkpoint=" + someText + ") (|note=n)"
 	someResource   = "(name:n|name:m|path:s|path:s/*.go|path:s/a.go|path:s/a*|path:s/t/b.md|path:**/*.md|path:t|path:?/b.md)"
-	claimFields    = "resources=[{resource=" + someResource + " (|shared=true)} (||{resource=" + someResource + "})] (|ttl=2s)"
+	pathOptions    = "resource=(path:t|path:S/A.go|path:s/Makefile) (|file=true) (|ignoreCase=true)"
+	claimFields    = "resources=[{resource=" + someResource + " (|shared=true)} (|||{resource=" + someResource + "}|{" + pathOptions + "})] (|ttl=2s)"
 	workloadFields = "(||swarm=green) workload={record=(r|s) agents=[{name=" + someAgent + " tokenHash=#i (|groups=team) authority={" + someGrant +
 		"}} (|{name=e tokenHash=#j})]} consent={(|approveAuthority=true) (||||prune=true)}"
 	writeK1 = "key=k1 parent=($k1|$k1|0) (||supersedes=$conflict)"
@@ -51,6 +52,7 @@ var recipes = map[string]recipe{
 	"ListAgents":            {1, "(|group=team|limit=1|prefix=a|stalledFor=1s)"},
 	"GetWorkload":           {1, ""},
 	"Enrol":                 {1, "tokenHash=(#e|#f|#g|#a) (|name=w-x) (|ephemeral=true|ephemeral=true)"},
+	"Retire":                {1, ""},
 	"RequestAuthority":      {2, someGrant},
 	"ListAuthorityRequests": {1, "(|all=true)"},
 
@@ -204,6 +206,9 @@ func (w *world) aim(caller string, pick func(n int) int) {
 func callerOf(op *operation, pick func(n int) int) string {
 	if op.name == "SignOut" {
 		return "browser"
+	}
+	if op.name == "Retire" {
+		return choose("(enrolled|enrolled|e|a)", pick)
 	}
 	switch op.caller {
 	case codeOnly:

@@ -10,18 +10,23 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// checkResource returns a resource's one spelling.
-func (t *tx) checkResource(text string) (string, *api.Error) {
+// checkResource returns a resource in its one spelling.
+func (t *tx) checkResource(r *api.Resource) (*store.Resource, *api.Error) {
+	text := r.GetResource()
 	if err := t.checkSize("the resource", text); err != nil {
-		return "", err
+		return nil, err
 	}
-	if pattern, ok := strings.CutPrefix(text, typePath); ok {
-		return grant.NormalisePath(pattern)
+	pattern, isPath := strings.CutPrefix(text, typePath)
+	switch {
+	case isPath:
+		normal, err := grant.NormalisePath(pattern, r.File || t.rules().namesFile(pattern))
+		return &store.Resource{Resource: normal, Shared: r.Shared, IgnoreCase: r.IgnoreCase}, err
+	case !strings.HasPrefix(text, typeName) || text == typeName || strings.Contains(text, separator):
+		return nil, refuse.Invalid("%s is no resource; write path:GLOB or name:TEXT", refuse.Quote(text))
+	case r.File || r.IgnoreCase:
+		return nil, refuse.Invalid("%s is a name, and file and ignoreCase go only with a path", refuse.Quote(text))
 	}
-	if !strings.HasPrefix(text, typeName) || text == typeName || strings.Contains(text, separator) {
-		return "", refuse.Invalid("%s is no resource; write path:GLOB or name:TEXT", refuse.Quote(text))
-	}
-	return text, nil
+	return &store.Resource{Resource: text, Shared: r.Shared}, nil
 }
 
 // overlap is a resource that is wanted, another that is in its way, and something that both cover.
@@ -34,7 +39,7 @@ type overlap struct {
 
 // overlapOf returns nil if there is none.
 func (t *tx) overlapOf(wanted, other *store.Resource, claim *store.Claim) *overlap {
-	example, ok, _ := t.overlaps(wanted.Resource, other.Resource)
+	example, ok, _ := t.overlaps(wanted, other)
 	if !ok {
 		return nil
 	}
@@ -42,11 +47,15 @@ func (t *tx) overlapOf(wanted, other *store.Resource, claim *store.Claim) *overl
 }
 
 // overlaps returns a path or name that two resources both cover, and the steps that the match took.
-func (t *tx) overlaps(a, b string) (example string, ok bool, steps int) {
+func (t *tx) overlaps(first, second *store.Resource) (example string, ok bool, steps int) {
+	a, b := first.Resource, second.Resource
 	patternA, isPathA := strings.CutPrefix(a, typePath)
 	patternB, isPathB := strings.CutPrefix(b, typePath)
 	example, ok = strings.TrimPrefix(a, typeName), a == b
 	if isPathA && isPathB {
+		if first.IgnoreCase || second.IgnoreCase {
+			patternA, patternB = glob.Fold(patternA), glob.Fold(patternB)
+		}
 		example, ok, steps = glob.Overlap(patternA, patternB)
 	}
 	t.meter.charge(overlapCost + (steps+len(a)+len(b))/matchStepsPerUnit)

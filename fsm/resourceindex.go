@@ -14,7 +14,8 @@ import (
 //
 // Two patterns overlap only if one's literal prefix begins with the other's, and likewise their
 // suffixes, read backwards. So each path is filed twice: by prefix and then suffix, and the other way
-// round. A search starts from the longer of the two, which rules out more.
+// round. A search starts from the longer of the two, which rules out more. Paths are filed in lower
+// case, since some claims ignore case.
 //
 // A key is a section, two texts that each end in NUL, the owner's id, and the resource's place in its list.
 type resourceIndex struct {
@@ -69,7 +70,7 @@ func eachResourceKey(swarm string, id uint64, resources []*store.Resource, do fu
 			do(bucketOf(resourceSection(swarm, r.Shared, byName), r.Resource, "") + tailOf(id, i))
 			continue
 		}
-		prefix, suffix := anchorsOf(pattern)
+		prefix, suffix := anchorsOf(glob.Fold(pattern))
 		do(bucketOf(resourceSection(swarm, r.Shared, byPrefix), prefix, suffix) + tailOf(id, i))
 		do(bucketOf(resourceSection(swarm, r.Shared, bySuffix), suffix, prefix) + tailOf(id, i))
 	}
@@ -108,6 +109,7 @@ func (x *resourceIndex) buckets(swarm, resource string, shared bool, visit func(
 	if !isPath {
 		return visit(bucketOf(resourceSection(swarm, shared, byName), resource, ""))
 	}
+	pattern = glob.Fold(pattern)
 	prefix, suffix := anchorsOf(pattern)
 	section, first, second := resourceSection(swarm, shared, byPrefix), prefix, suffix
 	if len(suffix) > len(prefix) {

@@ -22,7 +22,7 @@ func rivalsOf(x *resourceIndex, resource string) map[uint64]bool {
 }
 
 func TestTheIndexMissesNoOverlap(t *testing.T) {
-	segment := rapid.SampledFrom([]string{"a", "ab", "a.d", "b.d", "a.go", "é.go", "*", "**", "?", "a*", "*.go", "*b", "a?d", "*.d"})
+	segment := rapid.SampledFrom([]string{"a", "ab", "a.d", "b.d", "a.go", "A.go", "É.go", "é.go", "*", "**", "?", "a*", "*.go", "*b", "a?d", "*.d"})
 	pattern := rapid.Map(rapid.SliceOfN(segment, 1, 4), func(segments []string) string {
 		normal, _ := glob.Normalise(strings.Join(segments, "/"))
 		return normal
@@ -35,7 +35,7 @@ func TestTheIndexMissesNoOverlap(t *testing.T) {
 		for _, wanted := range held {
 			found := rivalsOf(x, typePath+wanted)
 			for i, p := range held {
-				if _, overlaps, _ := glob.Overlap(wanted, p); overlaps && !found[uint64(i+1)] {
+				if _, overlaps, _ := glob.Overlap(glob.Fold(wanted), glob.Fold(p)); overlaps && !found[uint64(i+1)] {
 					t.Fatalf("a search for %s misses %s", wanted, p)
 				}
 			}

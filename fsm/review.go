@@ -23,7 +23,7 @@ func showProposal(c *store.Conflict) *api.Conflict {
 
 func (t *tx) listConflicts(req *api.ListConflictsRequest) (*api.ListConflictsResponse, *api.Error) {
 	show := func(id uint64) *api.Conflict {
-		if c := t.conflicts.get(id); t.seesConflict(c.Author, c.Key) && (req.All || isOpen(c)) {
+		if c := t.conflicts.get(id); t.seesConflict(c.Author, c.Key, c.DeliveryId) && (req.All || isOpen(c)) {
 			shown := showProposal(c)
 			if req.Brief {
 				shown.Proposed = fmt.Sprintf("%.200s", c.Proposed)
@@ -47,7 +47,7 @@ func (t *tx) listConflicts(req *api.ListConflictsRequest) (*api.ListConflictsRes
 
 func (t *tx) findConflict(id uint64) (*store.Conflict, *api.Error) {
 	c := t.conflicts.get(id)
-	if c.GetSwarm() != t.swarm || !t.seesConflict(c.Author, c.Key) {
+	if c.GetSwarm() != t.swarm || !t.seesConflict(c.Author, c.Key, c.DeliveryId) {
 		return nil, refuse.With(api.ReasonNotFound,
 			"there is no conflict %d that %s may see; its author may have superseded it, so list them again", id, t.actor)
 	}
@@ -71,8 +71,7 @@ func (t *tx) resolveConflict(req *api.ResolveConflictRequest) (*api.ResolveConfl
 	if err != nil {
 		return nil, err
 	}
-	kind, thing := reviewed(c.Author, c.Key)
-	if err := firstOf(t.require(actionReview, kind, thing), t.checkResolution(c, req)); err != nil {
+	if err := firstOf(t.mayResolve(c), t.checkResolution(c, req)); err != nil {
 		return nil, err
 	}
 	w := write{key: c.Key, value: c.Proposed, delete: c.Delete, parent: req.Parent}
@@ -99,6 +98,14 @@ func (t *tx) resolveConflict(req *api.ResolveConflictRequest) (*api.ResolveConfl
 	t.conflicts.put(c)
 	response.Conflict = showConflict(c)
 	return response, nil
+}
+
+func (t *tx) mayResolve(c *store.Conflict) *api.Error {
+	if t.rules().assigned(t, c.DeliveryId) {
+		return nil
+	}
+	kind, thing := reviewed(c.Author, c.Key)
+	return t.require(actionReview, kind, thing)
 }
 
 func (t *tx) checkResolution(c *store.Conflict, req *api.ResolveConflictRequest) *api.Error {

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -106,7 +107,15 @@ func (m *machine) retireGone(agent *store.Agent, _ int) int {
 	return 1
 }
 
-// retire removes an ephemeral agent, and gives its place back to its enrolment.
+func (t *tx) retireSelf(*api.RetireRequest) (*api.RetireResponse, *api.Error) {
+	if t.agent.Enrolment == 0 {
+		return nil, refuse.With(api.ReasonForbidden, "%s did not enrol, so only an operator can remove it", t.actor)
+	}
+	t.retire(t.agent)
+	return &api.RetireResponse{}, nil
+}
+
+// retire removes an enrolled agent, and gives its place back to its enrolment.
 func (t *tx) retire(agent *store.Agent) {
 	t.revoke(agent, "the agent had gone, and was retired", true)
 	if e := t.enrolments.get(agent.Enrolment); e != nil {

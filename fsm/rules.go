@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/glob"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -23,6 +24,11 @@ type rules struct {
 	beforeSend func(*tx, *store.Message) *api.Error
 	trackJob   func(*tx, name)
 	checkClaim func(*tx, *api.ClaimRequest, []*store.Resource) *api.Error
+	// namesFile reports whether a claim's path is a file by its name alone.
+	namesFile func(pattern string) bool
+	// assigned reports whether the caller may review a delivery's late results, as the sender of the work.
+	assigned         func(t *tx, delivery uint64) bool
+	checkpointAuthor func(*tx) string
 
 	checkOutcome func(*api.FinishRequest) *api.Error
 	isolate      func(*tx, *store.Delivery) int
@@ -38,21 +44,24 @@ var currentRules, level1Rules rules
 // The steps refer to the rules, so these cannot be plain initialisers.
 func init() {
 	currentRules = rules{
-		admit:        func(*Request) *api.Error { return nil },
-		budget:       (*tx).requestBudget,
-		entryBudget:  EntryBudget,
-		share:        commandShare,
-		calendarAt:   (*machine).calendarAt,
-		beginEpoch:   func(m *machine) { m.root.EpochBeganNs = m.now() },
-		timers:       allTimers(),
-		makeRoom:     (*tx).makeRoom,
-		beforeSend:   (*tx).joinJob,
-		trackJob:     (*tx).trackJob,
-		checkClaim:   (*tx).checkClaim,
-		checkOutcome: checkOutcome,
-		isolate:      (*tx).isolate,
-		usedForQuota: (*tx).usedWithoutResults,
-		loserNotKept: loserNotKept,
+		admit:            func(*Request) *api.Error { return nil },
+		budget:           (*tx).requestBudget,
+		entryBudget:      EntryBudget,
+		share:            commandShare,
+		calendarAt:       (*machine).calendarAt,
+		beginEpoch:       func(m *machine) { m.root.EpochBeganNs = m.now() },
+		timers:           allTimers(),
+		makeRoom:         (*tx).makeRoom,
+		beforeSend:       (*tx).joinJob,
+		trackJob:         (*tx).trackJob,
+		checkClaim:       (*tx).checkClaim,
+		namesFile:        glob.NamesFile,
+		assigned:         (*tx).assigned,
+		checkpointAuthor: func(t *tx) string { return t.actor },
+		checkOutcome:     checkOutcome,
+		isolate:          (*tx).isolate,
+		usedForQuota:     (*tx).usedWithoutResults,
+		loserNotKept:     loserNotKept,
 	}
 	level1Rules = newLevel1Rules()
 }

@@ -163,6 +163,11 @@ func (c *Client) Enrol(ctx context.Context, req *api.EnrolRequest) (*api.EnrolRe
 	return run(ctx, c, req, &api.EnrolResponse{})
 }
 
+// Retire ends the client's own agent for good, and frees its place in the enrolment that created it.
+func (c *Client) Retire(ctx context.Context, req *api.RetireRequest) (*api.RetireResponse, error) {
+	return run(ctx, c, req, &api.RetireResponse{})
+}
+
 // ListLeases lists the live leases, and when each last made progress.
 func (c *Client) ListLeases(ctx context.Context, req *api.ListLeasesRequest) (*api.ListLeasesResponse, error) {
 	return ask(ctx, c, req, &api.ListLeasesResponse{})

@@ -23,6 +23,11 @@ const (
 // It cannot know which names are folders. One that ends in a slash, or has
 // neither a wildcard nor an extension, is taken for a folder and gets /**.
 func Normalise(pattern string) (string, error) {
+	return NormaliseAs(pattern, false)
+}
+
+// NormaliseAs is [Normalise] for a caller that may know that the pattern's last segment names a file.
+func NormaliseAs(pattern string, isFile bool) (string, error) {
 	if err := checkRelative(pattern); err != nil {
 		return "", err
 	}
@@ -36,7 +41,7 @@ func Normalise(pattern string) (string, error) {
 		}
 	}
 	if len(segments) == 0 || strings.HasSuffix(pattern, "/") || strings.HasSuffix(pattern, "/.") ||
-		looksLikeFolder(segments[len(segments)-1]) {
+		!isFile && LooksLikeFolder(segments[len(segments)-1]) {
 		segments = append(segments, anySegments)
 	}
 	segments = slices.CompactFunc(segments, func(a, b string) bool { return a == anySegments && b == anySegments })
@@ -46,10 +51,6 @@ func Normalise(pattern string) (string, error) {
 		return "", err
 	}
 	return normal, nil
-}
-
-func looksLikeFolder(segment string) bool {
-	return !strings.ContainsAny(segment, wildcards) && !strings.Contains(segment[1:], ".")
 }
 
 func checkRelative(pattern string) error {

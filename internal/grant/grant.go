@@ -56,16 +56,16 @@ func Normalise(action api.Action, pattern string) (string, *api.Error) {
 		return pattern, nil
 	}
 	// Spelt as claims are, so that a grant on a folder covers a claim on it. A lone * already covers all.
-	normal, err := NormalisePath(rest)
+	normal, err := NormalisePath(rest, false)
 	if normal == Path+Everything {
 		return "", refuse.Invalid("%s is ambiguous; write path:* for every path, or path:?* for the files at the root", refuse.Quote(pattern))
 	}
 	return normal, err
 }
 
-// NormalisePath returns the resource for a glob.
-func NormalisePath(pattern string) (string, *api.Error) {
-	normal, err := glob.Normalise(pattern)
+// NormalisePath returns the resource for a glob. isFile keeps it from being taken for a folder.
+func NormalisePath(pattern string, isFile bool) (string, *api.Error) {
+	normal, err := glob.NormaliseAs(pattern, isFile)
 	if err != nil {
 		return "", refuse.Invalid("%s would protect nothing: %v", refuse.Quote(Path+pattern), err)
 	}

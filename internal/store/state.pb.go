@@ -1577,6 +1577,7 @@ type Resource struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
 	Shared        bool                   `protobuf:"varint,2,opt,name=shared,proto3" json:"shared,omitempty"`
+	IgnoreCase    bool                   `protobuf:"varint,3,opt,name=ignore_case,json=ignoreCase,proto3" json:"ignore_case,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1621,6 +1622,13 @@ func (x *Resource) GetResource() string {
 func (x *Resource) GetShared() bool {
 	if x != nil {
 		return x.Shared
+	}
+	return false
+}
+
+func (x *Resource) GetIgnoreCase() bool {
+	if x != nil {
+		return x.IgnoreCase
 	}
 	return false
 }
@@ -2071,8 +2079,10 @@ type Delivery struct {
 	// On the cluster clock.
 	DeadlineNs int64  `protobuf:"varint,21,opt,name=deadline_ns,json=deadlineNs,proto3" json:"deadline_ns,omitempty"`
 	Checkpoint string `protobuf:"bytes,22,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
-	Note       string `protobuf:"bytes,23,opt,name=note,proto3" json:"note,omitempty"`
-	ProgressMs int64  `protobuf:"varint,24,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
+	// Not recorded at feature level 1.
+	CheckpointAuthor string `protobuf:"bytes,30,opt,name=checkpoint_author,json=checkpointAuthor,proto3" json:"checkpoint_author,omitempty"`
+	Note             string `protobuf:"bytes,23,opt,name=note,proto3" json:"note,omitempty"`
+	ProgressMs       int64  `protobuf:"varint,24,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
 	// The sender, a slash and the job.
 	Job string `protobuf:"bytes,25,opt,name=job,proto3" json:"job,omitempty"`
 	// Set if it is suspected of crashing its worker.
@@ -2261,6 +2271,13 @@ func (x *Delivery) GetDeadlineNs() int64 {
 func (x *Delivery) GetCheckpoint() string {
 	if x != nil {
 		return x.Checkpoint
+	}
+	return ""
+}
+
+func (x *Delivery) GetCheckpointAuthor() string {
+	if x != nil {
+		return x.CheckpointAuthor
 	}
 	return ""
 }
@@ -3775,10 +3792,12 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\tresources\x18\x04 \x03(\v2\x18.ruche.store.v1.ResourceR\tresources\x12\x16\n" +
 	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\">\n" +
+	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\"_\n" +
 	"\bResource\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x16\n" +
-	"\x06shared\x18\x02 \x01(\bR\x06shared\"C\n" +
+	"\x06shared\x18\x02 \x01(\bR\x06shared\x12\x1f\n" +
+	"\vignore_case\x18\x03 \x01(\bR\n" +
+	"ignoreCase\"C\n" +
 	"\x05Inbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x04R\x04last\x12\x16\n" +
@@ -3824,7 +3843,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"message_id\x18\x01 \x01(\x04R\tmessageId\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x18\n" +
 	"\aspoiled\x18\x03 \x01(\bR\aspoiled\x12\x1a\n" +
-	"\brequeued\x18\x04 \x01(\bR\brequeued\"\xec\x05\n" +
+	"\brequeued\x18\x04 \x01(\bR\brequeued\"\x99\x06\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -3853,7 +3872,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"deadlineNs\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x16 \x01(\tR\n" +
-	"checkpoint\x12\x12\n" +
+	"checkpoint\x12+\n" +
+	"\x11checkpoint_author\x18\x1e \x01(\tR\x10checkpointAuthor\x12\x12\n" +
 	"\x04note\x18\x17 \x01(\tR\x04note\x12\x1f\n" +
 	"\vprogress_ms\x18\x18 \x01(\x03R\n" +
 	"progressMs\x12\x10\n" +

@@ -152,7 +152,7 @@ func spellGrant(text string) (string, error) {
 }
 
 func spellPath(text string) (string, error) {
-	resource, refusal := grant.NormalisePath(strings.TrimPrefix(text, grant.Path))
+	resource, refusal := grant.NormalisePath(strings.TrimPrefix(text, grant.Path), false)
 	if refusal != nil {
 		return "", refusal
 	}
