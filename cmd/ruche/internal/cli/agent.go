@@ -210,13 +210,18 @@ With no --grant, the agent may do everything in its swarm but review.
 		}
 		err = a.register(ctx, o, func(hash string) error {
 			req.TokenHash = hash
-			_, err := c.AddAgent(ctx, req)
+			res, err := c.AddAgent(ctx, req)
+			o.agent = res.GetAgent()
 			return err
 		})
 		if err != nil {
 			return err
 		}
-		return a.print(map[string]string{"token": o.token}, func() { a.showToken("Added", req.Name, o) })
+		reply := map[string]any{"token": o.token, "swarm": o.agent.GetSwarm(), "grants": show.Items(o.agent.GetGrants())}
+		return a.print(reply, func() {
+			a.showToken("Added", req.Name, o)
+			a.sayGrants("It has", o.agent.GetGrants())
+		})
 	})
 	return cmd
 }

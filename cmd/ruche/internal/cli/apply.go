@@ -85,7 +85,7 @@ func (a *app) settleTokens(ctx context.Context, clusterID string, w *api.Workloa
 	for _, stated := range w.Agents {
 		key := saved.AgentKey(a.swarm, stated.Name)
 		token := known.Clusters[clusterID].Pending[key]
-		if token != "" && (slices.ContainsFunc(added, func(c *api.Change) bool { return c.Agent == stated.Name }) || a.tryToken(ctx, token) == nil) {
+		if token != "" && (slices.ContainsFunc(added, func(c *api.Change) bool { return c.Agent == stated.Name }) || a.tryToken(ctx, &offer{token: token}) == nil) {
 			accepted[key] = token
 		}
 	}

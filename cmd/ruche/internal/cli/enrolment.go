@@ -44,6 +44,7 @@ and grants are fixed here. Give it to workers as RUCHE_ENROLMENT_TOKEN.
 			a.out.Line("%s", token)
 			a.notes.Line("Enrolment %d adds up to %d agents, until %s. Give this token to workers as RUCHE_ENROLMENT_TOKEN.",
 				e.Id, e.Count, show.Time(e.ExpireTime))
+			a.sayGrants("Each gets", e.Grants)
 		})
 	})
 	return cmd

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
@@ -26,6 +28,18 @@ func grantList(grants []*api.Grant) string {
 		texts[i] = grant.Text(g.Action, g.Pattern)
 	}
 	return commas(texts)
+}
+
+// sayGrants shows what a new agent may do, since the default grants are wide. It leaves standard output to the token.
+func (a *app) sayGrants(whoHas string, grants []*api.Grant) {
+	if len(grants) == 0 {
+		a.notes.Line("%s no grants.", whoHas)
+		return
+	}
+	a.notes.Line("%s these grants: %s.", whoHas, grantList(grants))
+	if slices.ContainsFunc(grants, func(g *api.Grant) bool { return g.Pattern == grant.Everything }) {
+		a.notes.Line("A grant with no pattern covers the whole swarm. --grant gives narrower ones.")
+	}
 }
 
 // authorityFlags adds what a new agent starts with.

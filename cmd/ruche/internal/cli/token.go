@@ -27,6 +27,8 @@ type offer struct {
 	saved, resumed bool
 	// replaces is set if it is to take the place of the agent's present token.
 	replaces bool
+	// agent is the token's owner, if the cluster has shown it.
+	agent *api.Agent
 }
 
 // reserve saves the token before the cluster hears of it, so that no crash or lost reply can lose it.
@@ -64,7 +66,7 @@ func (a *app) register(ctx context.Context, o *offer, add func(tokenHash string)
 	case reason == api.ReasonOutcomeUnknown:
 		return fmt.Errorf("%w (if it did, the token is %s)", err, o.token)
 	case o.resumed && reason == api.ReasonAlreadyExists:
-		switch check := a.tryToken(ctx, o.token); {
+		switch check := a.tryToken(ctx, o); {
 		case check == nil:
 			err, refused = nil, false
 		case api.ReasonOf(check) != api.ReasonUnauthenticated:
@@ -87,16 +89,17 @@ func (a *app) register(ctx context.Context, o *offer, add func(tokenHash string)
 	return err
 }
 
-// tryToken returns nil if the cluster knows a token.
-func (a *app) tryToken(ctx context.Context, token string) error {
+// tryToken returns nil if the cluster knows the token, and notes whose it is.
+func (a *app) tryToken(ctx context.Context, o *offer) error {
 	config := a.target
-	config.Token = token
+	config.Token = o.token
 	c, err := dial(ctx, config)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	_, err = c.GetCaller(ctx, &api.GetCallerRequest{})
+	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+	o.agent = caller.GetAgent()
 	return err
 }
 

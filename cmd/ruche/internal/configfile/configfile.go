@@ -100,6 +100,10 @@ func lineAfter(before []byte) int {
 }
 
 func check(settings []Setting) error {
+	// A file that failed to be filled in may have been meant to say who acts.
+	if len(settings) == 0 {
+		return errors.New("it has no settings; add one, or name no config file")
+	}
 	lines := map[string]int{}
 	for _, s := range settings {
 		if first, repeated := lines[s.Key]; repeated {
