@@ -11,11 +11,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
-
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
 // A lead splits a feature among four others. One loses its context, one crashes, one sits idle
@@ -69,10 +66,9 @@ func TestFiveCodingAgentsShareOneRepository(t *testing.T) {
 	finish(steady, tasks[steady], "api")
 
 	// A new session knows nothing, and status is enough to go on with.
-	before := forgetful
-	forgetful = before.open("claude")
+	must(0, forgetful.session.Close())(t)
+	forgetful = forgetful.open("claude")
 	task := forgetful.call("status", nil, `You are claude-forgetful.*Your tasks[^\n]*\n- (\d+) from claude: "Write db".*Your claims:\n- db/`)
-	before.call("status", nil, "REPLACED")
 	finish(forgetful, task, "db")
 
 	eventually(t, "the crashed agent's task is offered again", func() bool { return strings.Contains(steady.say("wait", nil), "Write ui") })
@@ -123,20 +119,15 @@ func TestTheTypeScriptClientDrivesEveryTool(t *testing.T) {
 	}
 }
 
-func TestBridgesThatStartTogetherInANewWorktreeAreOneAgent(t *testing.T) {
+func TestARevokedAgentDoesNotComeBackByItself(t *testing.T) {
 	second := team(t).addWorktree("second")
-	var calls sync.WaitGroup
-	for range 4 {
-		session := second.open("claude").session
-		calls.Go(func() { _, _ = session.CallTool(t.Context(), &mcp.CallToolParams{Name: "status"}) })
+	first := second.open("claude")
+	first.call("status", nil, "You are claude-second,")
+	must(0, first.session.Close())(t)
+	second.do(binary, "agent", "revoke", "claude-second")
+	for range 2 {
+		second.open("claude").call("status", nil, "claude-second, this worktree's agent, has been revoked")
 	}
-	calls.Wait()
-	if agents := second.do(binary, "agent", "list", "--swarm", "shop"); strings.Count(agents, "\nclaude") != 2 {
-		t.Errorf("the agents are:\n%s", agents)
-	}
-	// A revoked agent does not come back by itself.
-	second.do(binary, "agent", "revoke", "claude-second", "--swarm", "shop")
-	second.open("claude").call("status", nil, "claude-second, this worktree's agent, has been revoked")
 	second.newRepository("other").open("claude").call("status", nil, "Ruche is not set up for .*other")
 }
 

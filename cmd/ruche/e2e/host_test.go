@@ -78,6 +78,8 @@ type coder struct {
 	worktree
 	session *mcp.ClientSession
 	bridge  *exec.Cmd
+	// thread is what Codex would name in each call.
+	thread string
 }
 
 // open does what a host does: it starts the server in its config, with few of the user's variables.
@@ -104,12 +106,16 @@ func (w worktree) open(host string, flags ...string) *coder {
 	}
 	session := must(mcp.NewClient(&mcp.Implementation{Name: host}, nil).Connect(w.t.Context(), &mcp.CommandTransport{Command: cmd}, nil))(w.t)
 	w.t.Cleanup(func() { _ = session.Close() })
-	return &coder{w, session, cmd}
+	return &coder{worktree: w, session: session, bridge: cmd}
 }
 
 func (c *coder) say(tool string, args arguments) string {
 	c.t.Helper()
-	res := must(c.session.CallTool(c.t.Context(), &mcp.CallToolParams{Name: tool, Arguments: args}))(c.t)
+	params := &mcp.CallToolParams{Name: tool, Arguments: args}
+	if c.thread != "" {
+		params.Meta = mcp.Meta{"threadId": c.thread}
+	}
+	res := must(c.session.CallTool(c.t.Context(), params))(c.t)
 	return res.Content[0].(*mcp.TextContent).Text
 }
 

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
 )
 
 const (
@@ -40,7 +42,8 @@ type shell struct {
 func newShell(t *testing.T) shell {
 	home := t.TempDir()
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, "RUCHE_") || strings.HasPrefix(v, "XDG_")
+		name, _, _ := strings.Cut(v, "=")
+		return strings.HasPrefix(name, "RUCHE_") || strings.HasPrefix(name, "XDG_") || host.IsMarker(name)
 	})
 	return shell{t, home, append(env, "HOME="+home)}
 }

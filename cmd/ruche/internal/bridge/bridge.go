@@ -14,6 +14,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
 	"github.com/ruchehq/ruche/internal/build"
 )
@@ -33,6 +34,12 @@ const Queue = "tasks"
 type Config struct {
 	// Connect is called at the first tool call, and again whenever the token or the cluster may have changed.
 	Connect func(context.Context) (*client.Client, error)
+	// Session shows the bridge to the others on this machine, and them to it.
+	Session *sessions.Session
+	// Yield, if set, makes Connect choose another agent. It is called when a live session turns out to have this one.
+	Yield func()
+	// Tidy, if set, retires the agents that can never run again. It is called at the first lease, and before agents are listed.
+	Tidy func(context.Context, *client.Client)
 	// Tree is the agent's worktree, or nil.
 	Tree *worktree.Tree
 	// TTL is how long the agent's tasks and claims outlast the bridge.
@@ -53,6 +60,9 @@ func Serve(ctx context.Context, config Config, transport mcp.Transport) error {
 	server := mcp.NewServer(&mcp.Implementation{Name: "ruche", Version: build.Version()}, options)
 	for _, tool := range offered {
 		server.AddTool(tool.Tool, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			// Codex says which of its threads is calling.
+			thread, _ := req.Params.Meta["threadId"].(string)
+			config.Session.CalledBy(thread)
 			return result(s.call(ctx, tool, req.Params.Arguments)), nil
 		})
 	}

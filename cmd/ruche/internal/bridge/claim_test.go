@@ -90,7 +90,7 @@ func TestALossIsToldOnlyOnce(t *testing.T) {
 	}
 	lose()
 	ann.ok("send", note, "LOST")
-	ann = s.join("ann")
+	ann = s.restart("ann")
 	ann.ok("send", note, "not sent twice", "!LOST")
 
 	lose()
@@ -118,4 +118,28 @@ func TestAWaiterGoesFirstButNeverKeepsAHolderFromChangingItsClaim(t *testing.T) 
 	bob.refused("claim", args{"paths": "name:desk"}, `CLAIM_HELD: carol is waiting to claim name:desk, and goes first`)
 	ann.ok("release", args{"paths": "docs"}, "You still hold: src/a.go, src/b.go")
 	ann.ok("claim", args{"paths": "src"})
+}
+
+func TestAFileWithNoExtensionIsNotTakenForAFolder(t *testing.T) {
+	s := newSwarm(t)
+	root := must(filepath.EvalSymlinks(t.TempDir()))(t)
+	must(0, os.WriteFile(root+"/configure", nil, 0o600))(t)
+	must(0, os.Mkdir(root+"/LICENSE", 0o700))(t)
+	inTree := func(c *bridge.Config) { c.Tree = &worktree.Tree{Root: root} }
+	ann, bob := s.join("ann", inTree), s.join("bob", inTree)
+	ann.ok("claim", args{"paths": []string{"Makefile", "configure", "go.mod"}}, `^You hold Makefile, configure, go.mod\.$`)
+	bob.ok("claim", args{"paths": "**/*.css"})
+	// What stays is claimed again, and is still a file.
+	ann.ok("release", args{"paths": "go.mod"}, `still hold: Makefile, configure\.`)
+	ann.refused("claim", args{"paths": "LICENSE"}, "at LICENSE/")
+	bob.refused("claim", args{"paths": "conf*"}, "ann claimed configure")
+}
+
+func TestWhereGitIgnoresCaseTwoSpellingsAreOnePath(t *testing.T) {
+	s := newSwarm(t)
+	ann := s.join("ann", func(c *bridge.Config) { c.Tree = &worktree.Tree{Root: t.TempDir(), IgnoreCase: true} })
+	ann.ok("claim", args{"paths": "docs/Notes.md"}, "You hold docs/Notes.md")
+	s.join("bob").refused("claim", args{"paths": "docs/notes.md"}, "ann claimed docs/Notes.md")
+	ann.ok("claim", args{"paths": "Docs/NOTES.md"})
+	ann.ok("release", args{"paths": "DOCS"}, "Released: docs/Notes.md. You still hold: none")
 }

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
@@ -16,11 +17,13 @@ import (
 
 const (
 	reasonReplaced = "REPLACED"
-	longestGap     = 10 * time.Second
+	longestGap     = 5 * time.Second
 	// closeTime is about what hosts allow between asking a server to stop and killing it.
 	closeTime = 400 * time.Millisecond
 	// openTries covers bridges that start together.
 	openTries = 3
+	// mostYields bounds the agents that one call finds to be in use.
+	mostYields = 8
 )
 
 // tenure is the bridge's hold on its agent.
@@ -30,32 +33,42 @@ type tenure struct {
 	lease uint64
 	// renewedAt is a revision at which the lease was live.
 	renewedAt uint64
-	// started is set by the first lease. Only that one takes over from another process.
+	// started is set by the first lease.
 	started bool
-	// replaced is final.
+	// replaced is set from when another process takes the lease over until the model has been told.
 	replaced bool
 }
 
 // begin makes sure that the lease is live, and learns what it holds.
-func (t *turn) begin() (err error) {
-	for range 2 {
-		if !t.replaced {
-			if t.c, err = t.client(t.ctx); err == nil {
-				err = t.hold()
-			}
-		}
-		if t.replaced {
-			return refuse.With(reasonReplaced, "a newer session now acts as %s, with its tasks and claims, so this one has stopped for good. "+
-				"Edit nothing more, and tell your user. Restarting this MCP server takes them back; a worktree of its own gives another agent.", t.agent)
-		}
-		if !t.dropIfStale(t.c, err) {
-			break
-		}
+func (t *turn) begin() error {
+	err := t.connectAndHold()
+	if t.dropIfStale(t.c, err) {
+		err = t.connectAndHold()
+	}
+	for yields := 0; yields < mostYields && t.Yield != nil && api.ReasonOf(err) == api.ReasonLeaseHeld; yields++ {
+		t.Yield()
+		t.drop(t.c)
+		err = t.connectAndHold()
 	}
 	if err != nil {
+		t.dropIfStale(t.c, err)
 		t.c = nil
 	}
 	return err
+}
+
+func (t *turn) connectAndHold() (err error) {
+	t.c, err = t.client(t.ctx)
+	if err == nil && !t.replaced {
+		err = t.hold()
+	}
+	if !t.replaced {
+		return err
+	}
+	// A host drops the reply to a call that it cancelled.
+	t.replaced = t.ctx.Err() != nil
+	return refuse.With(reasonReplaced, "another process took over as %s, with its tasks and claims, and this call did nothing. "+
+		"Stop that work, and call status.", t.agent)
 }
 
 func (t *turn) hold() error {
@@ -99,32 +112,54 @@ func (t *turn) open() error {
 		return refuse.With(api.ReasonUnauthenticated, "ruche mcp was given the operator's token, and acts only as an agent; "+
 			"run ruche setup in the repository, or give it --as NAME")
 	}
+	before := t.agent
 	t.agent, t.swarm = caller.Agent.Name, caller.Agent.Swarm
-	if !t.started {
-		t.revision = caller.Header.Revision
+	if err := t.openAfter(caller.Agent.Lease); err != nil {
+		t.agent = before
+		return err
 	}
-	holder := caller.Agent.Lease
+	t.Session.ActsAs(sessions.Swarm{Cluster: caller.Header.ClusterId, Name: t.swarm}, t.agent)
+	go t.keepAlive(t.lease)
+	if !t.started {
+		t.started, t.revision = true, caller.Header.Revision
+		t.tidy()
+	} else if t.agent != before {
+		t.out.line("You are now %s, and hold nothing that %s held.", t.agent, before)
+	}
+	return nil
+}
+
+// openAfter opens a lease. If the agent has one whose process has ended, it inherits all that that holds.
+func (t *turn) openAfter(holder *api.Lease) error {
 	for try := 1; ; try++ {
-		if t.replaced = t.started && holder != nil && holder.Instance != t.instance; t.replaced {
-			return nil
+		if holder != nil && holder.Instance != t.Session.Instance() {
+			if err := t.requireGone(holder); err != nil {
+				return err
+			}
 		}
 		opened, err := do(t, t.c.OpenLease, &api.OpenLeaseRequest{
-			Instance: t.instance, Ttl: durationpb.New(t.TTL), Takeover: holder.GetId(), Inherit: holder != nil,
+			Instance: t.Session.Instance(), Ttl: durationpb.New(t.TTL), Takeover: holder.GetId(), Inherit: holder != nil,
 		})
 		if err == nil {
-			t.lease, t.renewedAt, t.holdings, t.started = opened.Lease.Id, opened.Lease.Id, opened.Holdings, true
-			go t.keepAlive(t.lease)
+			t.lease, t.renewedAt, t.holdings = opened.Lease.Id, opened.Lease.Id, opened.Holdings
 		}
-		if holder = refusalIn(err).GetLease(); holder == nil || try == openTries {
+		holder = refusalIn(err).GetLease()
+		if holder == nil || try == openTries {
 			return err
 		}
+	}
+}
+
+func (t *turn) tidy() {
+	if t.Tidy != nil {
+		t.Tidy(t.ctx, t.c)
 	}
 }
 
 // keepAlive renews one lease until it ends. It never waits for a tool call.
 func (s *session) keepAlive(lease uint64) {
 	for {
-		if sleep.For(s.life, min(s.TTL/4, longestGap)); s.life.Err() != nil {
+		if sleep.For(s.life, renewalGap(s.TTL)); s.life.Err() != nil {
 			return
 		}
 		c, err := s.client(s.life)

@@ -23,7 +23,7 @@ func TestAModelThatMakesNoCallKeepsItsWork(t *testing.T) {
 	idle.ok("update_task", args{"id": id, "action": "complete"}, "is completed", "!LOST")
 }
 
-func TestOnlyARealCallReplacesABridgeAndThatIsForGood(t *testing.T) {
+func TestALiveBridgeKeepsItsAgentAndADeadOneIsInheritedFrom(t *testing.T) {
 	s := newSwarm(t)
 	lead, first := s.join("lead"), s.join("ann")
 	id := lead.assign("parse")
@@ -33,26 +33,39 @@ func TestOnlyARealCallReplacesABridgeAndThatIsForGood(t *testing.T) {
 	held := s.claims()[0].Fence
 
 	second := s.join("ann")
-	must(second.ListTools(t.Context(), nil))(t)
-	second.quit()
-	if first.ok("status", nil, "parse"); s.claims()[0].Fence != held {
-		t.Fatal("listing the tools moved the claim")
+	second.refused("status", nil, `LEASE_HELD: another session \("mcp .*"\) is acting as ann`)
+	first.ok("status", nil, "parse")
+	if s.claims()[0].Fence != held {
+		t.Fatal("the second bridge moved the claim")
 	}
 
-	third := s.join("ann")
-	third.ok("status", nil, `Your tasks.*\n.*"parse"`, `Your claims:\n- src/\*\*`, "!LOST")
-	third.ok("take", nil, "You already hold", "> half done")
+	first.quit()
+	second.ok("status", nil, `Your tasks.*\n.*"parse"`, `Your claims:\n- src/\*\*`, "!LOST")
+	second.ok("take", nil, "You already hold", "> half done")
 	lead.ok("list", args{"what": "assigned"}, "held by ann", "!ready again")
-	third.ok("update_task", args{"id": id, "action": "complete"})
-	third.ok("release", nil)
-	third.quit()
-	// Its successor has been and gone before it hears of it.
-	for range 2 {
-		first.refused("claim", args{"paths": "src"}, "REPLACED: a newer session now acts as ann")
-	}
-	if leases := s.leases(); len(leases) != 1 || leases[0].Agent != "lead" {
-		t.Errorf("the leases are %v", leases)
-	}
+}
+
+func TestABridgeOnAnotherMachineIsJudgedByItsRenewals(t *testing.T) {
+	s := newSwarm(t)
+	first, second := s.join("ann", elsewhere, ttl(12*time.Second)), s.join("ann")
+	first.ok("claim", args{"paths": "src"})
+	second.refused("status", nil, "LEASE_HELD")
+	first.ok("status", nil, "Your claims")
+	first.quit()
+	second.ok("status", nil, `Your claims:\n- src`, "!LOST")
+}
+
+func TestAWorkersLeaseIsLeftAloneAndATakeoverIsToldOnce(t *testing.T) {
+	s := newSwarm(t)
+	ann := s.join("ann")
+	ann.ok("claim", args{"paths": "src"})
+	token, _ := s.tokens.Load("ann")
+	worker := s.Connect(token.(string))
+	opened := must(worker.OpenLease(t.Context(), &api.OpenLeaseRequest{Instance: "worker", Takeover: s.leases()[0].Id, Inherit: true}))(t)
+	ann.refused("claim", args{"paths": "docs"}, "REPLACED: another process took over as ann")
+	ann.refused("status", nil, `LEASE_HELD: another session \("worker"\)`)
+	must(worker.CloseLease(t.Context(), &api.CloseLeaseRequest{Meta: &api.Meta{LeaseId: opened.Lease.Id}}))(t)
+	ann.ok("status", nil, "You hold no task and no claim")
 }
 
 func TestWorkOutlastsABridgeForItsTTLAndTheLossIsTold(t *testing.T) {
@@ -106,7 +119,7 @@ func TestABridgeThatWasCutOffForATTLGoesOnUnlessAnotherHasStarted(t *testing.T) 
 	lapse()
 	s.join("ann").ok("status", nil)
 	cut.Store(false)
-	ann.refused("status", nil, "REPLACED")
+	ann.refused("status", nil, "LEASE_HELD")
 }
 
 func TestAnOutageCostsAModelNothing(t *testing.T) {
@@ -125,6 +138,7 @@ func TestAnOutageCostsAModelNothing(t *testing.T) {
 	time.Sleep(3 * time.Second)
 	s.Nodes[0].Start()
 	ann.ok("status", nil, `Your claims:\n- src`, "!LOST")
+	ann.quit()
 	late.ok("status", nil, `Your claims:\n- src`)
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
 	"github.com/ruchehq/ruche/internal/testcluster"
 )
 
@@ -28,11 +29,14 @@ type swarm struct {
 	*testcluster.Cluster
 	t      *testing.T
 	tokens sync.Map
+	// machine holds the records of the bridges' sessions, and latest the last model to join as each agent.
+	machine sessions.Folder
+	latest  map[string]*model
 }
 
 func newSwarm(t *testing.T) *swarm {
 	t.Parallel()
-	return &swarm{Cluster: testcluster.Start(t, testcluster.Options{Nodes: 1}), t: t}
+	return &swarm{Cluster: testcluster.Start(t, testcluster.Options{Nodes: 1}), t: t, machine: sessions.Folder(t.TempDir()), latest: map[string]*model{}}
 }
 
 // join starts a bridge for an agent. A new one can preview queues, as those of ruche setup can.
@@ -48,7 +52,23 @@ func (s *swarm) join(name string, adjust ...func(*bridge.Config)) *model {
 	for _, change := range adjust {
 		change(&config)
 	}
-	return start(s.t, config)
+	if config.Session == nil {
+		config.Session = sessions.New(sessions.Origin{})
+		config.Session.Open(s.machine)
+	}
+	s.latest[name] = start(s.t, config)
+	return s.latest[name]
+}
+
+// restart ends an agent's bridge, and starts another.
+func (s *swarm) restart(name string) *model {
+	s.latest[name].quit()
+	return s.join(name)
+}
+
+// elsewhere puts a bridge on another machine, so that only its lease shows whether it is live.
+func elsewhere(c *bridge.Config) {
+	c.Session = sessions.New(sessions.Origin{})
 }
 
 func (s *swarm) change(req *api.UpdateAgentRequest) {
@@ -88,6 +108,7 @@ func start(t *testing.T, config bridge.Config) *model {
 		if err := <-served; err != nil {
 			t.Errorf("the bridge ended with: %v", err)
 		}
+		config.Session.Close()
 	})
 	t.Cleanup(m.quit)
 	return m

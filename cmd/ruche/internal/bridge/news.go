@@ -68,6 +68,8 @@ func (t *turn) catchUp() (err error) {
 			}
 		case e.Type == api.EventType_EVENT_TYPE_AUTHORITY_DECIDED && e.Agent == t.agent:
 			t.updates[e.RequestId] = fmt.Sprintf("An operator has decided your request %d; see: list what=requests", e.RequestId)
+		case e.Type == api.EventType_EVENT_TYPE_CONFLICT_RECORDED && e.DeliveryId != 0:
+			t.updates[e.ConflictId] = fmt.Sprintf("%s gave a result after it had lost the task; see: read id=%d", e.Agent, e.ConflictId)
 		case e.Type == api.EventType_EVENT_TYPE_CONFLICT_RESOLVED && e.Agent == t.agent:
 			t.updates[e.ConflictId] = fmt.Sprintf("%s has resolved your conflict; see: read id=%d", e.Actor, e.ConflictId)
 		}

@@ -16,16 +16,26 @@ import (
 
 // resources spells paths as the cluster does, from the repository's root, whichever way a model gave them.
 func (t *turn) resources(paths []string, shared bool) (all []*api.Resource, err error) {
+	hasOptions, err := t.c.Supports(t.ctx, api.FeaturePathOptions)
+	if err != nil {
+		return nil, err
+	}
 	for _, path := range paths {
-		resource := path
-		if !strings.HasPrefix(path, grant.Name) {
-			pattern, err := glob.Normalise(norm.NFC.String(t.fromRoot(strings.TrimPrefix(path, grant.Path))))
-			if err != nil {
-				return nil, refuse.Invalid("%s would protect nothing: %v", refuse.Quote(path), err)
-			}
-			resource = grant.Path + pattern
+		r := &api.Resource{Resource: path, Shared: shared}
+		all = append(all, r)
+		if strings.HasPrefix(path, grant.Name) {
+			continue
 		}
-		all = append(all, &api.Resource{Resource: resource, Shared: shared})
+		pattern := t.fromRoot(strings.TrimPrefix(path, grant.Path))
+		if hasOptions {
+			r.File = glob.NamesFile(pattern) || t.Tree.HasFile(pattern)
+			r.IgnoreCase = t.Tree != nil && t.Tree.IgnoreCase
+		}
+		pattern, err = glob.NormaliseAs(norm.NFC.String(pattern), r.File)
+		if err != nil {
+			return nil, refuse.Invalid("%s would protect nothing: %v", refuse.Quote(path), err)
+		}
+		r.Resource = grant.Path + pattern
 	}
 	return all, nil
 }
@@ -113,6 +123,9 @@ func pathsOf(resources []*api.Resource) (paths []string) {
 func compare(a, b *api.Resource, test func(a, b string) bool) bool {
 	patternA, isPathA := strings.CutPrefix(a.Resource, grant.Path)
 	patternB, isPathB := strings.CutPrefix(b.Resource, grant.Path)
+	if a.IgnoreCase || b.IgnoreCase {
+		patternA, patternB = glob.Fold(patternA), glob.Fold(patternB)
+	}
 	return a.Resource == b.Resource || isPathA && isPathB && test(patternA, patternB)
 }
 

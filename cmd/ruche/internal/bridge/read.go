@@ -153,8 +153,11 @@ func (t *turn) showTask(m *message, offset uint64) {
 	t.out.quote(passages, offset, fmt.Sprint("read id=", m.Id))
 }
 
-// reporter names who may have saved a checkpoint, which the cluster does not record.
+// reporter names who saved a checkpoint or, at feature level 1, which does not record that, who may have.
 func reporter(d *api.Delivery) string {
+	if d.CheckpointAuthor != "" {
+		return d.CheckpointAuthor
+	}
 	if d.ProgressTime != nil && d.Note != "" && strings.HasPrefix(d.Checkpoint, strings.TrimSuffix(d.Note, "…")) {
 		return d.Holder
 	}

@@ -15,8 +15,11 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 )
 
-// stalled is how long an agent can hold work without a report before that is pointed out.
-const stalled = time.Minute
+// An agent is pointed out once it has held work for stalled without a report, or has not renewed its lease for silentAfter.
+const (
+	stalled     = time.Minute
+	silentAfter = 30 * time.Second
+)
 
 func (s *section) add(format string, args ...any) {
 	s.items = append(s.items, fmt.Sprintf(format, args...))
@@ -125,6 +128,7 @@ func (t *turn) recentLosses() (section, error) {
 }
 
 func (t *turn) otherAgents() (section, error) {
+	t.tidy()
 	res, err := gather(t, t.c.ListAgents, &api.ListAgentsRequest{Limit: pageSize})
 	s := section{title: "Other agents", what: "agents", partial: res.GetNextPageToken() != ""}
 	var away []string
@@ -144,8 +148,8 @@ func (t *turn) otherAgents() (section, error) {
 // presence also tells a bridge that has gone, whose lease outlasts it by minutes.
 func presence(lease *api.Lease) string {
 	ttl, left := lease.Ttl.AsDuration(), lease.Remaining.AsDuration()
-	if ttl-left > 3*longestGap {
-		return fmt.Sprintf("silent for %s; what it holds is freed in %s", span.Rough(ttl-left), span.Rough(left))
+	if silenceOf(lease) > silentAfter {
+		return fmt.Sprintf("silent for %s; what it holds is freed in %s", span.Rough(silenceOf(lease)), span.Rough(left))
 	}
 	return activity.Of(lease, min(stalled, ttl), "alive, with claims and no task", func(moved *timestamppb.Timestamp) string {
 		return fmt.Sprintf("%s (%s)", moved.AsTime().Local().Format("15:04"), ago(moved))

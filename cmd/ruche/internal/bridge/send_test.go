@@ -12,8 +12,7 @@ func TestAMessageIsSentOnceAndAnswered(t *testing.T) {
 	ann, bob := s.join("ann"), s.join("bob")
 	note := args{"to": []string{"bob"}, "subject": "Schema", "body": "Which one?"}
 	id := ann.ok("send", note, "Sent").after("message ")
-	s.join("ann").ok("send", note, f("as message %d, so it was not sent twice", id))
-	ann = s.join("ann")
+	ann.ok("send", note, f("as message %d, so it was not sent twice", id))
 	ann.ok("read", args{"id": id}, "Not yet read by: bob")
 	bob.ok("list", args{"what": "agents"}, "Unread messages: 1, from ann")
 	bob.ok("read", args{"id": id}, "> Which one", "!Unread")

@@ -2,11 +2,7 @@ package bridge
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
-	"fmt"
-	"os"
-	"strings"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
@@ -25,9 +21,8 @@ const (
 // session is what lasts from one tool call to the next.
 type session struct {
 	Config
-	life     context.Context
-	stop     context.CancelFunc
-	instance string
+	life context.Context
+	stop context.CancelFunc
 
 	dialing   sync.Mutex
 	connected *client.Client
@@ -53,9 +48,7 @@ type turn struct {
 }
 
 func newSession(ctx context.Context, config Config) *session {
-	host, _ := os.Hostname()
-	// A container may give every bridge the same host name and process id.
-	s := &session{Config: config, instance: fmt.Sprintf("mcp %s/%d/%.4s", host, os.Getpid(), strings.ToLower(rand.Text()))}
+	s := &session{Config: config}
 	s.life, s.stop = context.WithCancel(ctx)
 	return s
 }
@@ -70,7 +63,7 @@ func (s *session) call(ctx context.Context, tool tool, arguments json.RawMessage
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := &turn{session: s, ctx: ctx}
-	// A malformed first call is no reason to replace another bridge.
+	// A malformed first call is no reason to take an agent.
 	if err == nil || s.started {
 		if failure := t.begin(); failure != nil {
 			err = failure
@@ -99,12 +92,18 @@ func (s *session) dropIfStale(c *client.Client, err error) bool {
 	if reason := api.ReasonOf(err); c == nil || reason != api.ReasonUnauthenticated && reason != api.ReasonClusterChanged {
 		return false
 	}
+	s.drop(c)
+	return true
+}
+
+// drop closes a client, so that the next call connects again.
+func (s *session) drop(c *client.Client) {
 	s.dialing.Lock()
 	defer s.dialing.Unlock()
-	if c.Close(); s.connected == c {
+	c.Close()
+	if s.connected == c {
 		s.connected = nil
 	}
-	return true
 }
 
 // meta keeps a bridge that has lost its lease from changing anything.

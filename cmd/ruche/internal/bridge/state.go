@@ -34,6 +34,9 @@ func (t *turn) readConflict(id, offset uint64) error {
 	if c.Key != "" && c.Resolver == "" {
 		t.out.line("To resolve it, call put with conflict=%d, parent=%d, and a merged value or the action keep or take.", id, res.Current.GetRevision())
 	}
+	if res.MessageId != 0 && c.Resolver == "" {
+		t.out.line("It is for task %d. Whoever assigned that can dismiss it: put conflict=%d action=keep.", res.MessageId, id)
+	}
 	t.out.quote([]passage{
 		{"Refused text", c.Author, c.Proposed}, {"Present value", res.Current.GetAuthor(), res.Current.GetValue()},
 	}, offset, fmt.Sprint("read id=", id))

@@ -130,18 +130,19 @@ func (t *turn) lastFence(d *api.Delivery) uint64 {
 	return 0
 }
 
+// handBack leaves it to the cluster to tell a repeat from a call that comes after the task was taken away.
 func (t *turn) handBack(m *message, notes string) error {
-	if !t.holds(m.delivery) {
-		return nil
+	d := m.delivery
+	fence := t.lastFence(d)
+	if fence == 0 {
+		return errNotHeld
 	}
-	if notes != "" {
+	if notes != "" && t.holds(d) {
 		if err := t.progress(m, notes); err != nil {
 			return err
 		}
 	}
-	_, err := do(t, t.c.Finish, &api.FinishRequest{
-		Meta: t.meta(), DeliveryId: m.delivery.Id, Fence: m.delivery.Fence, Outcome: api.Outcome_OUTCOME_HANDED_BACK,
-	})
+	_, err := do(t, t.c.Finish, &api.FinishRequest{Meta: t.meta(), DeliveryId: d.Id, Fence: fence, Outcome: api.Outcome_OUTCOME_HANDED_BACK})
 	return err
 }
 
@@ -150,11 +151,14 @@ func (t *turn) decline(m *message, reason string) error {
 		return refuse.With(api.ReasonNotRecipient, "task %d is for %s, so it is not yours to decline. Leave it, or use hand_back if you hold it.",
 			m.Id, m.delivery.Recipient)
 	}
-	_, err := do(t, t.c.Decline, &api.DeclineRequest{Meta: t.meta(), DeliveryId: m.delivery.Id, Reason: clip(reason, noteBytes)})
+	res, err := do(t, t.c.Decline, &api.DeclineRequest{Meta: t.meta(), DeliveryId: m.delivery.Id, Reason: clip(reason, noteBytes)})
 	if err == nil && m.Sender != t.agent {
 		// No commit can hold a decline, so the key is what sends this once. The decline stands without it.
 		report := reportOn(m, "declined", reason)
-		report.Meta = &api.Meta{LeaseId: t.lease, IdempotencyKey: fmt.Sprint("mcp/declined/", m.delivery.Id)}
+		// A task that is requeued can be declined again.
+		d := res.Delivery
+		key := fmt.Sprintf("mcp/declined/%d/%d/%d", d.Id, d.Attempt, d.Stamps[len(d.Stamps)-1].Time.AsTime().UnixMilli())
+		report.Meta = &api.Meta{LeaseId: t.lease, IdempotencyKey: key}
 		_, _ = do(t, t.c.Send, report)
 	}
 	return err
@@ -176,8 +180,15 @@ func (t *turn) requeue(m *message) error {
 		return refuse.With(api.ReasonForbidden, "task %d was cancelled. %s assigned it, so ask them to requeue it.", m.Id, m.Sender)
 	}
 	res, err := do(t, t.c.Requeue, &api.RequeueRequest{Meta: t.meta(), MessageId: m.Id})
-	if err == nil && res.Requeued == 0 {
-		t.out.line("Nothing was requeued.")
+	switch state := m.delivery.State; {
+	case err != nil || res.Requeued > 0:
+		return err
+	case state == completed:
+		return refuse.Invalid("task %d has completed, so it cannot be requeued. To have it done again, use assign.", m.Id)
+	case state > accepted:
+		return refuse.With(api.ReasonUnavailableOperation, "task %d is %s, and this cluster requeues only dead work. "+
+			"Use assign, or ask your user to run: ruche admin upgrade", m.Id, show.Word(state))
 	}
-	return err
+	t.out.line("Nothing was requeued, since it has not ended.")
+	return nil
 }

@@ -13,9 +13,6 @@ func TestEachStepOfATaskIsSafeToRepeat(t *testing.T) {
 	lead, ann := s.join("lead"), s.join("ann")
 	id := lead.assign("parse")
 	next := lead.assign("print")
-	// Even from a new bridge.
-	lead = s.join("lead")
-	lead.ok("assign", args{"subject": "parse", "body": "Do parse"}, f("no second one. Task %d: ready", id))
 	for range 2 {
 		ann.ok("take", nil, f("Task %d from lead", id), "> Do parse")
 		ann.ok("take", args{"id": id}, "> Do parse")
@@ -56,7 +53,7 @@ func TestARefusedTakeSaysWhoWhyAndWhatNext(t *testing.T) {
 		ann.ok("update_task", args{"id": hers, "action": "decline", "text": "busy"}, "is declined")
 	}
 	lead.ok("status", nil, f("Task %d, which you assigned, is declined", hers))
-	lead = s.join("lead")
+	lead = s.restart("lead")
 	lead.ok("read", nil, f(`"Task %d declined: hers"\n.*\n> busy\z`, hers))
 	// Work that came to nothing may be assigned afresh.
 	if lead.assign("hers", "to", "ann") == hers {
@@ -84,7 +81,7 @@ func TestDeadWorkIsRequeued(t *testing.T) {
 	sent := must(s.Connect(token.(string)).Send(t.Context(), &api.SendRequest{To: []string{"queue:tasks"}, MaxAttempts: 1}))(t)
 	lead.ok("status", nil)
 	s.join("ann").ok("take", nil, `\(no subject\)|""`)
-	s.join("ann").ok("status", nil, "LOST.*\n.*it is now dead")
+	s.restart("ann").ok("status", nil, "LOST.*\n.*it is now dead")
 	lead.ok("wait", nil, "is dead")
 	for range 2 {
 		lead.ok("update_task", args{"id": sent.MessageId, "action": "requeue"}, "is ready")
@@ -102,6 +99,34 @@ func TestFailedWorkIsRequeuedAndCancelledWorkOnlyByItsSender(t *testing.T) {
 	lead.ok("update_task", args{"id": id, "action": "cancel"})
 	ann.refused("update_task", args{"id": id, "action": "requeue"}, "FORBIDDEN: .*lead assigned it")
 	lead.ok("update_task", args{"id": id, "action": "requeue"}, "is ready")
+	ann.ok("take", nil)
+	ann.ok("update_task", args{"id": id, "action": "complete"})
+	lead.refused("update_task", args{"id": id, "action": "requeue"}, "has completed.*use assign")
+}
+
+func TestNotesKeepTheirAuthorAsATaskChangesHands(t *testing.T) {
+	s := newSwarm(t)
+	lead, ann, bob := s.join("lead"), s.join("ann"), s.join("bob")
+	id := lead.assign("parse")
+	ann.ok("take", nil)
+	ann.ok("update_task", args{"id": id, "action": "hand_back", "text": "tried fmt"})
+	bob.ok("take", nil, `Last progress, written by ann \(`)
+	bob.ok("update_task", args{"id": id, "action": "hand_back"})
+	lead.ok("take", args{"id": id}, `Last progress, written by ann \(.*\n> tried fmt`)
+}
+
+func TestTheAssignerReadsALateResult(t *testing.T) {
+	s := newSwarm(t)
+	lead, ann, bob := s.join("lead"), s.join("ann"), s.join("bob")
+	id := lead.assign("parse")
+	ann.ok("take", nil)
+	lead.ok("update_task", args{"id": id, "action": "cancel"})
+	ann.refused("update_task", args{"id": id, "action": "hand_back", "text": "notes"}, "you do not hold")
+	late := ann.refused("update_task", args{"id": id, "action": "complete", "text": "at abc123"}).after("as conflict ")
+	lead.ok("wait", nil, f("ann gave a result after it had lost the task; see: read id=%d", late))
+	lead.ok("read", args{"id": late}, "written by ann .*\n> at abc123", f("It is for task %d", id))
+	bob.refused("read", args{"id": late}, "NOT_FOUND")
+	lead.ok("put", args{"conflict": late, "action": "keep"}, "lead resolved it")
 }
 
 func TestAnAgentWithFewGrantsStillWorks(t *testing.T) {

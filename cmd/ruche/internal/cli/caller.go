@@ -20,6 +20,9 @@ const (
 	agentOnly
 	operatorOnly
 	noToken
+	// commitGuard is like anyCaller, but may use the operator's token under a coding agent too.
+	// It only lists claims, and prints only those that the commit touches.
+	commitGuard
 )
 
 // givenToken returns "" if the token is to come from the saved context.
@@ -50,6 +53,11 @@ func (a *app) savedToken(cluster *saved.Cluster, who role) (string, error) {
 			return token, nil
 		}
 		return "", refuse.With(api.ReasonUnauthenticated, "no token is saved for %s; %s", refuse.Quote(key), a.offerAgents(cluster))
+	}
+	if who != commitGuard {
+		if err := a.refuseFallback(cluster, who); err != nil {
+			return "", err
+		}
 	}
 	if who == agentOnly {
 		return "", a.needsAgent(cluster)
@@ -82,6 +90,9 @@ func (c *config) blankIdentity() string {
 func (a *app) needsOperator(header *api.Header) error {
 	refusal := refuse.With(api.ReasonForbidden, "only the operator can run %s", a.cmd.CommandPath())
 	refusal.Header = header
+	if a.environment().Marker != "" {
+		return withHint(refusal, askYourUser)
+	}
 	return withHint(refusal, "leave out --as and RUCHE_AS, or put the operator's token in RUCHE_TOKEN")
 }
 

@@ -37,6 +37,7 @@ differs from it is a warning. A record's evidence can cite the digest that --jso
 			return err
 		}
 		a.swarm = ""
+		a.ignoreRepository()
 		return a.connected(operatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 			return a.runCheck(ctx, c, record)
 		})(cmd, args)

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,7 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/internal/grant"
 )
 
 func (a *app) claim() *cobra.Command {
@@ -20,8 +22,9 @@ func (a *app) claim() *cobra.Command {
 		Short: "Claim paths or names, and get a fence",
 		Long: `Claim every RESOURCE or none. Each is name:TEXT, or path:GLOB from the repository's root.
 In GLOB, * and ? stay within one folder, and ** is any number of folders. A path with no
-wildcard and no extension is taken for a folder. Two globs conflict if some path could
-match both, whatever is on disk. Claims that wait for the same thing are served in order.
+wildcard and no extension is taken for a folder, unless it is a file in this worktree or
+has a name like Makefile. Two globs conflict if some path could match both, in any case if
+git's core.ignorecase is set. Claims that wait for the same thing are served in order.
 
 Without --lease, a detached lease holds the claim for --ttl, and nothing renews it for
 you. "ruche lock" keeps a claim for as long as a program runs.`,
@@ -36,7 +39,11 @@ you. "ruche lock" keeps a claim for as long as a program runs.`,
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "`text` for whoever finds the claim in their way")
 	cmd.MarkFlagsMutuallyExclusive("ttl", "lease")
 	cmd.RunE = a.connected(agentOnly, func(ctx context.Context, c *client.Client, args []string) error {
-		req.Resources = resources(args, *shared)
+		var err error
+		req.Resources, err = a.resources(ctx, c, args, *shared)
+		if err != nil {
+			return err
+		}
 		res, err := awaitClaim(ctx, c, req, wait.AsDuration())
 		if err != nil {
 			return err
@@ -64,12 +71,19 @@ func awaitClaim(ctx context.Context, c *client.Client, req *api.ClaimRequest, wa
 	}
 }
 
-func resources(args []string, shared bool) []*api.Resource {
-	all := make([]*api.Resource, len(args))
-	for i, arg := range args {
-		all[i] = &api.Resource{Resource: arg, Shared: shared}
+// resources adds to each path what only the worktree knows of it.
+func (a *app) resources(ctx context.Context, c *client.Client, args []string, shared bool) (all []*api.Resource, err error) {
+	hasOptions, err := c.Supports(ctx, api.FeaturePathOptions)
+	for _, arg := range args {
+		r := &api.Resource{Resource: arg, Shared: shared}
+		path, isPath := strings.CutPrefix(arg, grant.Path)
+		if isPath && hasOptions && a.worktree(ctx) != nil {
+			tree := a.worktree(ctx)
+			r.File, r.IgnoreCase = tree.HasFile(path), tree.IgnoreCase
+		}
+		all = append(all, r)
 	}
-	return all
+	return all, err
 }
 
 func resourceList(resources []*api.Resource) string {

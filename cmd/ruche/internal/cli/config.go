@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,6 +30,9 @@ type config struct {
 	// commands is the root of the command tree.
 	commands *cobra.Command
 
+	// repositoryContext is the context's path once the enclosing repository has chosen the cluster.
+	repositoryContext string
+
 	configFile string
 	fromFile   []fileSetting
 	// fileSaysWho is set if the file has one of the [identityKeys], whether or not it took effect.
@@ -43,7 +47,7 @@ func (a *app) globalFlags(root *cobra.Command) {
 	flags.StringVar(&a.tokenFile, "token-file", "", "read the token from a `file`, in place of RUCHE_TOKEN")
 	flags.StringVar(&a.endpoints, "endpoints", "", "`URLs` of nodes, with commas between")
 	flags.StringVar(&a.ca, "ca", "", "PEM `file` of the certificates to trust")
-	flags.StringVar(&a.swarm, "swarm", "", "`name` of the swarm, if not the default")
+	flags.StringVar(&a.swarm, "swarm", "", "`name` of the swarm, if not the repository's or the default")
 	flags.DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to keep trying while no node answers or there is no coordinator")
 	fromEnvironment(flags, "config", "as", "token-file", "endpoints", "ca", "swarm", "timeout")
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("as", a.completeAgents))
@@ -105,7 +109,7 @@ func (c *config) shortenTimeout(most time.Duration) {
 }
 
 func (c *config) contextPath() (string, error) {
-	if path := c.env.GetString("context"); path != "" {
+	if path := cmp.Or(c.env.GetString("context"), c.repositoryContext); path != "" {
 		return path, nil
 	}
 	return saved.DefaultPath()

@@ -72,6 +72,13 @@ func (a *app) clientConfig(ctx context.Context, who role) (config client.Config,
 		}
 	}
 	needsToken := who != noToken && config.Token == ""
+	var r *repository
+	if needsToken {
+		r, err = a.followRepository(ctx)
+		if err != nil {
+			return config, err
+		}
+	}
 	known, err := a.loadContext()
 	if err != nil {
 		if needsToken || len(config.Endpoints) == 0 {
@@ -80,6 +87,9 @@ func (a *app) clientConfig(ctx context.Context, who role) (config client.Config,
 		known = &saved.Context{}
 	}
 	expected := ""
+	if r != nil {
+		known.Current = r.clusterID
+	}
 	if current := known.Clusters[known.Current]; current != nil && len(config.Endpoints) == 0 {
 		config.Endpoints, expected = current.Endpoints, known.Current
 	}
@@ -89,10 +99,17 @@ func (a *app) clientConfig(ctx context.Context, who role) (config client.Config,
 			return config, refuse.Invalid("read the CA: %v", err)
 		}
 	}
-	if !needsToken {
+	switch {
+	case who == noToken:
 		return config, nil
+	case !needsToken:
+		return a.withOperatorsSwarm(ctx, config, known)
 	}
-	return a.withSavedToken(ctx, config, known, expected, who)
+	config, err = a.withSavedToken(ctx, config, known, expected, who)
+	if r != nil && api.ReasonOf(err) == api.ReasonClusterChanged {
+		err = withHint(err, "this repository was set up with the old cluster; run ruche setup here again")
+	}
+	return config, err
 }
 
 // givenEndpoints makes URLs of them, since they are compared with saved ones and given to browsers.
@@ -137,6 +154,9 @@ func (a *app) withSavedToken(ctx context.Context, config client.Config, known *s
 	// Anyone can claim a cluster's id. Over TLS, only its own CA proves the claim.
 	if a.ca == "" {
 		config.CA = []byte(cluster.CA)
+	}
+	if a.resolveCaller(ctx, id, who) {
+		config.Swarm = a.swarm
 	}
 	config.Token, err = a.savedToken(cluster, who)
 	return config, err

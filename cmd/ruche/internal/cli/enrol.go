@@ -87,6 +87,8 @@ func (a *app) enrolWrapper(ctx context.Context, name string) error {
 // enrolAs adds an agent, whose token is saved if it has a name. For a wrapper, it returns no offer
 // if one is saved already, and an agent whose token is not saved is ephemeral, since nobody else will see the token.
 func (a *app) enrolAs(ctx context.Context, name string, wrapper bool) (agent string, o *offer, err error) {
+	// The enrolment token says which swarm the agent is in.
+	a.ignoreRepository()
 	if a.target, err = a.clientConfig(ctx, noToken); err != nil {
 		return "", nil, err
 	}

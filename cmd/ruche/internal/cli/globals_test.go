@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/testcluster"
@@ -84,7 +85,7 @@ func prepareShell(t *testing.T) (delivery string) {
 	cluster, home := testcluster.Start(t, testcluster.Options{Nodes: 1}), t.TempDir()
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
-		if slices.ContainsFunc([]string{"RUCHE_", "GIT_", "CLAUDE_"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+		if host.IsMarker(name) || slices.ContainsFunc([]string{"RUCHE_", "GIT_", "CLAUDE_"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
 			// Setenv restores it after the test.
 			t.Setenv(name, "")
 			os.Unsetenv(name)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -59,7 +58,7 @@ func inWorktree(run func(context.Context, *worktree.Tree) error) func(*cobra.Com
 }
 
 func isStrict(tree *worktree.Tree) bool {
-	return slices.Contains([]string{"true", "yes", "on", "1"}, tree.Setting(settingStrict))
+	return worktree.IsTrue(tree.Setting(settingStrict))
 }
 
 func hookOf(ctx context.Context, tree *worktree.Tree) (guard.Hook, error) {

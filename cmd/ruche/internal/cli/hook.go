@@ -13,6 +13,8 @@ import (
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/refuse"
@@ -58,25 +60,50 @@ func (a *app) glance(ctx context.Context, h host.Host, event host.Event, ours bo
 	if !ours {
 		return ""
 	}
-	tree, _ := findTree(ctx, projectDir(h.Name), event.Dir)
+	tree, _ := findTree(ctx, event.Dir, projectDir(h.Name))
 	r := a.repositoryOf(tree)
 	if r == nil {
 		return ""
 	}
 	cluster, err := r.load()
-	if err != nil || r.agents(cluster)[h.Name] == "" {
+	if err != nil {
 		return ""
 	}
-	c, err := a.worktreeClient(ctx, r, h.Name)
+	agent := hookAgent(r, cluster, h, event)
+	token := cluster.Agents[saved.AgentKey(r.swarm, agent)]
+	if token == "" {
+		return ""
+	}
+	c, err := a.dialRepository(ctx, r, cluster, token)
 	if err != nil {
 		return ""
 	}
 	defer c.Close()
 	line, things, _ := bridge.Glance(ctx, c)
-	if line == "" || !remember(filepath.Join(r.GitDir, "ruche-told-"+h.Name), things) && event.IsFrequent() {
+	if line == "" || !remember(filepath.Join(r.GitDir, "ruche-told-"+agent), things) && event.IsFrequent() {
 		return ""
 	}
 	return "Ruche (use its MCP tools): " + line
+}
+
+// hookAgent returns the agent of the session that had the event or, before it has one, the agent that it is likely to get.
+func hookAgent(r *repository, cluster *saved.Cluster, h host.Host, event host.Event) string {
+	records := r.sessions().Records()
+	own, certain := callerIn(r.Tree, h.EnvironmentOf(event)).Identify(records)
+	// A session may start before its bridge does, and must not be taken for the one beside it.
+	if sole, ok := sessions.SoleAgent(own); ok && (certain || !event.IsStart()) {
+		if sole.Swarm != r.swarmID() {
+			return ""
+		}
+		return sole.Agent
+	}
+	busy := agentsIn(records, r.swarmID(), func(s sessions.Record) bool { return s.Live })
+	for n := 1; ; n++ {
+		agent := r.agents(cluster)[saved.SeatOf(h.Name, n)]
+		if !slices.Contains(busy, agent) {
+			return agent
+		}
+	}
 }
 
 // remember records what a model has been told, and reports whether any of it is new.

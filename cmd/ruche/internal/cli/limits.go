@@ -76,6 +76,8 @@ which every swarm follows wherever it has no limit of its own.`,
 		return a.showLimits(ctx, c, res)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// Limits are a swarm's only if that is named.
+		a.ignoreRepository()
 		if *ofCluster {
 			a.swarm = ""
 		}

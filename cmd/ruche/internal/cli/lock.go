@@ -64,7 +64,11 @@ func (a *app) lock() *cobra.Command {
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "`text` for whoever finds the claim in their way")
 	cmd.Flags().DurationVar(&w.program.Grace, "grace", 10*time.Second, "time from SIGTERM to SIGKILL when the program must stop")
 	a.wrap(cmd, &w, "RESOURCE", func(ctx context.Context, c *client.Client) error {
-		req.Ttl, req.Resources = durationpb.New(w.ttl), resources(w.before, *shared)
+		resources, err := a.resources(ctx, c, w.before, *shared)
+		if err != nil {
+			return err
+		}
+		req.Ttl, req.Resources = durationpb.New(w.ttl), resources
 		claim, lease, err := a.awaitLockPresent(ctx, c, req, wait)
 		if err != nil {
 			return err

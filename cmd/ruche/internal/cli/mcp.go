@@ -9,11 +9,14 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/process"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
@@ -28,9 +31,10 @@ func (a *app) mcp() *cobra.Command {
 		Long: `Serve one agent's tools to a model, over MCP on standard input and output. An MCP
 client starts this; "ruche setup" tells it how.
 
-It acts as the agent of --as or of the token given or, with --client or neither, as the
-worktree's own. At the first tool call it takes the agent's lease, and with it the tasks
-and claims of any earlier bridge. It keeps them until it exits, and for --ttl after.`,
+It acts as the agent of --as or of the token given or, with --client or neither, as one of
+the worktree's that no live session has. At the first tool call it takes the agent's lease,
+and inherits the tasks and claims of a bridge that has ended, but never of a live one. It
+keeps them until it exits, and for --ttl after.`,
 		Example: "  ruche mcp --client claude\n  ruche mcp --as alice --ttl 10m",
 	}
 	ttl := durationpb.New(5 * time.Minute)
@@ -60,6 +64,7 @@ and claims of any earlier bridge. It keeps them until it exits, and for --ttl af
 		}
 		a.shortenTimeout(bridgePatience)
 		config := a.bridgeConfig(ctx, *hostName, *dir)
+		defer config.Session.Close()
 		config.TTL = ttl.AsDuration()
 		return bridge.Serve(ctx, config, &mcp.StdioTransport{})
 	}
@@ -72,30 +77,48 @@ func (a *app) namesAgent(hostName string) bool {
 }
 
 func (a *app) bridgeConfig(ctx context.Context, hostName, dir string) bridge.Config {
-	dirs := []string{dir, projectDir(hostName)}
-	tree, _ := findTree(ctx, dirs...)
-	named := a.namesAgent(hostName)
-	config := bridge.Config{Tree: tree, Dormant: !named && hostName != "" && a.repositoryOf(tree) == nil}
+	project := projectDir(hostName)
+	if _, err := os.Stat(dir); err == nil {
+		// A folder that was named comes before the variable.
+		project = ""
+	}
+	locate := func(ctx context.Context) (*worktree.Tree, error) { return findTree(ctx, dir, project) }
+	tree, _ := locate(ctx)
+	a.enclosing = func() *worktree.Tree { return tree }
+	config := bridge.Config{Tree: tree, Session: sessions.New(originOf(hostName, tree))}
+	r := a.repositoryOf(tree)
+	if r != nil {
+		config.Session.Open(r.sessions())
+	}
+	if !a.namesAgent(hostName) {
+		seated := &seatedSession{app: a, session: config.Session, client: hostName, locate: locate, barred: map[saved.Seat]bool{}}
+		config.Connect, config.Yield, config.Tidy = seated.connect, seated.yield, seated.tidy
+		config.Dormant = hostName != "" && r == nil
+		return config
+	}
+	if path, err := a.contextPath(); err == nil {
+		config.Session.Open(sessions.Beside(path))
+	}
 	config.Connect = func(ctx context.Context) (*client.Client, error) {
-		if named {
-			target, err := a.clientConfig(ctx, agentOnly)
-			if err != nil {
-				return nil, err
-			}
-			return dial(ctx, target)
-		}
-		// It may have been set up since the bridge started.
-		tree, err := findTree(ctx, dirs...)
+		target, err := a.clientConfig(ctx, agentOnly)
 		if err != nil {
-			return nil, refuse.With(api.ReasonUnauthenticated, "%v, so there is no agent to act as; start in one, or give ruche mcp --dir or --as", err)
+			return nil, err
 		}
-		r := a.repositoryOf(tree)
-		if r == nil {
-			return nil, refuse.With(api.ReasonUnauthenticated, "Ruche is not set up for %s; to use it, run ruche setup there, and restart this MCP server", tree.Root)
-		}
-		return a.worktreeClient(ctx, r, hostName)
+		return dial(ctx, target)
 	}
 	return config
+}
+
+func originOf(hostName string, tree *worktree.Tree) sessions.Origin {
+	origin := sessions.Origin{Client: hostName, Host: process.Parent()}
+	// Another host may only have inherited the variable.
+	if hostName == "claude" || hostName == "" {
+		origin.SessionID = host.ReadEnvironment(false).SessionID
+	}
+	if tree != nil {
+		origin.Root, origin.GitDir = tree.Root, tree.GitDir
+	}
+	return origin
 }
 
 // projectDir is where Claude Code says that it was started. Other hosts may only have inherited the variable.

@@ -157,21 +157,37 @@ func (a *app) offlineOwner(ctx context.Context, who role) (outbox.Owner, error) 
 	if err != nil {
 		return outbox.Owner{}, err
 	}
+	var r *repository
+	if token == "" {
+		r, err = a.followRepository(ctx)
+	}
+	if err != nil {
+		return outbox.Owner{}, err
+	}
 	known, err := a.loadContext()
 	if err != nil {
 		return outbox.Owner{}, err
 	}
+	if r != nil {
+		known.Current = r.clusterID
+	}
 	if token == "" {
-		cluster := known.At(a.givenEndpoints())
+		id := known.At(a.givenEndpoints())
+		cluster := known.Clusters[id]
 		if cluster == nil {
 			return outbox.Owner{}, refuse.Invalid("no token is given and no such cluster is saved, so there is no telling whose this is; " +
 				"set RUCHE_TOKEN, or import a context")
 		}
+		a.resolveCaller(ctx, id, who)
 		if token, err = a.savedToken(cluster, who); err != nil {
 			return outbox.Owner{}, err
 		}
 	}
-	return ownerIn(known, token), nil
+	owner := ownerIn(known, token)
+	if owner.Agent == operatorName {
+		a.useRepositorySwarm(ctx, owner.Cluster)
+	}
+	return owner, nil
 }
 
 func ownerIn(known *saved.Context, token string) outbox.Owner {

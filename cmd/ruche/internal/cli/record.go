@@ -27,6 +27,7 @@ func (a *app) readRecord(ctx context.Context, path string) (*workload.Record, er
 		record.Swarm = wire.Fold(a.swarm)
 	}
 	a.swarm = record.Swarm
+	a.ignoreRepository()
 	return record, nil
 }
 

@@ -114,23 +114,42 @@ func (s *setup) newEnrolment(ctx context.Context, c *client.Client, swarm string
 	return saved.Enrolment{ID: res.GetEnrolment().GetId(), Token: token}, err
 }
 
-// ensureAgent replaces an agent whose token no longer works, unless that is only held after a restore.
+// ensureAgent returns the client's first agent in this worktree. It drops those whose tokens no longer work,
+// so that new ones take their seats, and retires the agents of deleted worktrees.
 func (s *setup) ensureAgent(ctx context.Context, r *repository) (string, error) {
-	check := func() (string, error) {
-		c, err := s.worktreeClient(ctx, r, s.host.Name)
-		if err != nil {
-			return "", err
-		}
-		defer c.Close()
-		caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
-		return caller.GetAgent().GetName(), err
-	}
-	name, err := check()
-	if api.ReasonOf(err) != api.ReasonUnauthenticated || strings.Contains(err.Error(), "admit-tokens") {
-		return name, err
-	}
-	if err := r.update(func(_ *saved.Cluster, w *saved.Worktree) { delete(w.Agents, s.host.Name) }); err != nil {
+	cluster, err := r.load()
+	if err != nil {
 		return "", err
 	}
-	return check()
+	for seat := range r.agents(cluster) {
+		if seat.Client() != s.host.Name || !isRevoked(s.checkSeat(ctx, r, seat)) {
+			continue
+		}
+		if err := r.update(func(_ *saved.Cluster, w *saved.Worktree) { delete(w.Agents, seat) }); err != nil {
+			return "", err
+		}
+	}
+	c, err := s.seatClient(ctx, r, saved.SeatOf(s.host.Name, 1))
+	if err != nil {
+		return "", err
+	}
+	defer c.Close()
+	s.retireDeleted(ctx, r, c)
+	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+	return caller.GetAgent().GetName(), err
+}
+
+func (s *setup) checkSeat(ctx context.Context, r *repository, seat saved.Seat) error {
+	c, err := s.seatClient(ctx, r, seat)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	_, err = c.GetCaller(ctx, &api.GetCallerRequest{})
+	return err
+}
+
+// isRevoked tells a token that has ended from one that is only held after a restore.
+func isRevoked(err error) bool {
+	return api.ReasonOf(err) == api.ReasonUnauthenticated && !strings.Contains(err.Error(), "admit-tokens")
 }

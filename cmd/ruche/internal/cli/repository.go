@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/secret"
@@ -46,14 +46,30 @@ func (a *app) repositoryOf(tree *worktree.Tree) *repository {
 	return &repository{tree, tree.Setting(settingCluster), tree.Setting(settingSwarm), cmp.Or(a.env.GetString("context"), tree.Setting(settingContext))}
 }
 
-// findTree returns the worktree of the first folder that is in one. A host may leave a variable unset or unexpanded.
-func findTree(ctx context.Context, dirs ...string) (*worktree.Tree, error) {
-	for _, dir := range append(dirs, ".") {
-		if _, missing := os.Stat(dir); missing == nil {
-			return worktree.Find(ctx, dir)
-		}
+// findTree returns the worktree that a session works in. dir is the folder that the host names, which may be
+// empty or unexpanded, and project the one where Claude Code was started. Claude Code leaves that as it
+// was when it enters another worktree, so dir wins unless it has left the repository.
+func findTree(ctx context.Context, dir, project string) (*worktree.Tree, error) {
+	if _, err := os.Stat(dir); err != nil {
+		dir = "."
 	}
-	return nil, os.ErrNotExist
+	tree, err := worktree.Find(ctx, dir)
+	if project == "" {
+		return tree, err
+	}
+	home, failure := worktree.Find(ctx, project)
+	if failure != nil || err == nil && tree.SharesRepository(home) {
+		return tree, err
+	}
+	return home, nil
+}
+
+func (r *repository) sessions() sessions.Folder {
+	return sessions.Beside(r.contextPath)
+}
+
+func (r *repository) swarmID() sessions.Swarm {
+	return sessions.Swarm{Cluster: r.clusterID, Name: r.swarm}
 }
 
 func (r *repository) load() (*saved.Cluster, error) {
@@ -76,8 +92,8 @@ func (r *repository) update(change func(*saved.Cluster, *saved.Worktree)) error 
 	})
 }
 
-// agents returns this worktree's, by client.
-func (r *repository) agents(cluster *saved.Cluster) map[string]string {
+// agents returns this worktree's, by seat.
+func (r *repository) agents(cluster *saved.Cluster) map[saved.Seat]string {
 	return cluster.Repository(r.swarm).Worktree(r.GitDir).Agents
 }
 
@@ -98,36 +114,55 @@ func (a *app) dialRepository(ctx context.Context, r *repository, cluster *saved.
 	return dial(ctx, config)
 }
 
-// worktreeClient acts as a client's agent in a worktree, and adds that agent if it is the first time.
-// With no client's name, any that is set up will do.
-func (a *app) worktreeClient(ctx context.Context, r *repository, host string) (*client.Client, error) {
+// askAsAnyAgent makes a read that every agent of the swarm may make. It tries the tokens of the
+// preferred agents first, and then the others, since some may have been revoked.
+func (a *app) askAsAnyAgent(ctx context.Context, r *repository, cluster *saved.Cluster, preferred []string, ask func(*client.Client) error) error {
+	var err error = refuse.With(api.ReasonUnauthenticated, "no agent of swarm %s has a saved token; run ruche setup here again", r.swarm)
+	for _, name := range slices.Concat(preferred, cluster.AgentNames(r.swarm)) {
+		token := cluster.Agents[saved.AgentKey(r.swarm, name)]
+		if token != "" && api.ReasonOf(err) == api.ReasonUnauthenticated {
+			err = a.askWith(ctx, r, cluster, token, ask)
+		}
+	}
+	return err
+}
+
+func (a *app) askWith(ctx context.Context, r *repository, cluster *saved.Cluster, token string, ask func(*client.Client) error) error {
+	c, err := a.dialRepository(ctx, r, cluster, token)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return ask(c)
+}
+
+// seatClient acts as the agent of one of the worktree's seats, and adds that agent if it is the first time.
+func (a *app) seatClient(ctx context.Context, r *repository, seat saved.Seat) (*client.Client, error) {
 	cluster, err := r.load()
 	if err != nil {
 		return nil, err
 	}
-	if host == "" {
-		hosts := slices.Concat(slices.Sorted(maps.Keys(r.agents(cluster))), slices.Sorted(maps.Keys(cluster.Repository(r.swarm).Enrolments)))
-		host = cmp.Or(append(hosts, "claude")...)
-	}
-	if r.agents(cluster)[host] == "" {
-		if _, err := a.enrolWorktree(ctx, r, cluster, host); err != nil {
+	if r.agents(cluster)[seat] == "" {
+		if _, err := a.enrolWorktree(ctx, r, cluster, seat); err != nil {
 			return nil, err
 		}
 		if cluster, err = r.load(); err != nil {
 			return nil, err
 		}
 	}
-	name := r.agents(cluster)[host]
+	name := r.agents(cluster)[seat]
 	token := cluster.Agents[saved.AgentKey(r.swarm, name)]
 	if token == "" {
 		// A new agent in its place would undo the revocation.
-		return nil, refuse.With(api.ReasonUnauthenticated, "%s, this worktree's agent, has been revoked; ruche setup %s here adds a new one", name, host)
+		return nil, refuse.With(api.ReasonUnauthenticated, "%s, this worktree's agent, has been revoked; ruche setup %s here adds a new one",
+			name, seat.Client())
 	}
 	return a.dialRepository(ctx, r, cluster, token)
 }
 
 // enrolWorktree saves the token before the cluster hears of it, so bridges that start together, or crash, end up with one agent.
-func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *saved.Cluster, host string) (name string, err error) {
+func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *saved.Cluster, seat saved.Seat) (name string, err error) {
+	host := seat.Client()
 	enrolment := cluster.Repository(r.swarm).Enrolments[host].Token
 	if enrolment == "" {
 		return "", refuse.With(api.ReasonUnauthenticated, "this repository is not set up for %s; run in it: ruche setup %[1]s", host)
@@ -139,9 +174,10 @@ func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *saved.C
 	defer c.Close()
 	token := secret.New()
 	err = r.update(func(_ *saved.Cluster, w *saved.Worktree) {
-		if name = w.Agents[host]; name == "" {
-			token = cmp.Or(w.Pending[host], token)
-			w.Pending[host] = token
+		name = w.Agents[seat]
+		if name == "" {
+			token = cmp.Or(w.Pending[seat], token)
+			w.Pending[seat] = token
 		}
 	})
 	if err != nil || name != "" {
@@ -158,8 +194,8 @@ func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *saved.C
 		return "", refuse.Invalid("the enrolment token is for swarm %s, not %s; give --swarm %[1]s", agent.Swarm, r.swarm)
 	}
 	return agent.Name, r.update(func(cluster *saved.Cluster, w *saved.Worktree) {
-		w.Agents[host], cluster.Agents[saved.AgentKey(r.swarm, agent.Name)] = agent.Name, token
-		delete(w.Pending, host)
+		w.Agents[seat], cluster.Agents[saved.AgentKey(r.swarm, agent.Name)] = agent.Name, token
+		delete(w.Pending, seat)
 	})
 }
 

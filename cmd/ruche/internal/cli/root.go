@@ -20,6 +20,7 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/demo"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
 	"github.com/ruchehq/ruche/internal/build"
 	"github.com/ruchehq/ruche/internal/reach"
 )
@@ -41,6 +42,10 @@ type app struct {
 	ephemeral bool
 	// offline is set if the verb is only to be queued.
 	offline bool
+	// enclosing returns the worktree that the command runs in, or nil. It is set when first needed.
+	enclosing func() *worktree.Tree
+	// skipsRepository is set if that worktree's repository is not to choose the cluster and the swarm.
+	skipsRepository bool
 	// toldLosses keeps one that several replies carry from being shown twice.
 	toldLosses sync.Map
 }
@@ -83,7 +88,8 @@ their messages and work, and guards the state that they share.
 
 Settings come from flags, then RUCHE_* variables, then a --config file, then the
 context that "ruche up" saves. A token comes from --as, --token-file or RUCHE_TOKEN;
-with none of them, the saved operator acts.`,
+with none of them, the saved operator acts, but never for a model or a task's program.
+Inside a repository that "ruche setup" has prepared, commands use its swarm.`,
 		Example: `  ruche up                  # leave it running, and in a second shell:
   ruche agent add alice
   ruche send alice --work --body "Summarise the report"

@@ -33,7 +33,7 @@ func (a *app) setup() *cobra.Command {
 client, in any worktree; it is safe to run again.
 
 The first run makes a swarm for the repository, or joins the one that --swarm names. From
-then on, each worktree gets its own agent when the client first calls a tool there. Tokens
+then on, each session gets its own agent when it first calls a tool. Tokens
 stay in the saved context. The client's config gains one entry, and keeps the rest.
 
 It acts as the operator, unless RUCHE_ENROLMENT_TOKEN and --swarm are given.`,
@@ -58,6 +58,8 @@ It acts as the operator, unless RUCHE_ENROLMENT_TOKEN and --swarm are given.`,
 		if s.options.Root, s.options.Program = s.tree.Root, "ruche"; !s.options.Project {
 			s.options.Program = a.program()
 		}
+		// This may be what moves the repository to another cluster.
+		s.ignoreRepository()
 		if !s.wasTyped("swarm") && s.enrolmentToken() == "" {
 			// RUCHE_SWARM may be set to watch some other repository.
 			s.swarm = ""
@@ -129,7 +131,7 @@ func (s *setup) preview(files []*edit.File) error {
 }
 
 func (s *setup) summarise(r *repository, agent string, files []*edit.File) {
-	s.out.Line("%s is agent %s in this worktree. Every other worktree gets an agent of its own.", s.host.Title, agent)
+	s.out.Line("%s is agent %s in this worktree. Every other worktree, and every further session, gets an agent of its own.", s.host.Title, agent)
 	for _, f := range files {
 		if f.Changed() {
 			s.out.Line("Changed %s.", f.Path)
@@ -141,7 +143,8 @@ func (s *setup) summarise(r *repository, agent string, files []*edit.File) {
 	if s.options.Hooks && s.host.Advice != "" {
 		s.out.Line("%s", s.host.Advice)
 	}
-	s.out.Line("Restart %s if it is running. Watch the agents with: ruche status --swarm %s", s.host.Title, r.swarm)
+	s.out.Line("Restart %s if it is running. Commands in this repository now use swarm %s; watch it with: ruche status",
+		s.host.Title, r.swarm)
 	if !s.options.Hooks && !s.instructions {
 		s.out.Line("With --hooks, a model hears of messages while it works. --instructions reminds it to claim before it edits.")
 	}

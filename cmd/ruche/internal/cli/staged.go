@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/guard"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
 	"github.com/ruchehq/ruche/internal/reach"
@@ -42,7 +44,7 @@ func (a *app) checkStaged(ctx context.Context, tree *worktree.Tree) error {
 		a.notes.Line("ruche: warning: claims could not be checked, so the commit goes ahead: %v", err)
 		return nil
 	}
-	found := guard.Check(paths, claims, own)
+	found := guard.Check(paths, claims, own, tree.IgnoreCase)
 	if len(found) == 0 {
 		return nil
 	}
@@ -59,48 +61,94 @@ func trespassLine(t guard.Trespass) string {
 	return line
 }
 
-// claimsFor returns the swarm's claims, and the agents that may be committing. Those of one worktree share its index, so they count as one.
+// claimsFor returns the swarm's claims, and the agents that may be committing.
 func (a *app) claimsFor(ctx context.Context, tree *worktree.Tree) (claims []*api.Claim, own []string, err error) {
 	a.shortenTimeout(guardPatience)
 	// A cluster that is not running must not hold up every commit.
 	ctx, cancel := context.WithTimeout(reach.Once(ctx), 2*a.timeout)
 	defer cancel()
-	list := func(ctx context.Context, c *client.Client) error {
+	list := func(c *client.Client) error {
 		res, err := pages.All(ctx, c.ListClaims, &api.ListClaimsRequest{Limit: 1000})
 		claims = res.GetClaims()
 		return err
 	}
 	r := a.repositoryOf(tree)
 	if r == nil || a.wasTyped("as") || a.wasTyped("token-file") {
-		if a.target, err = a.clientConfig(ctx, anyCaller); err != nil {
-			return nil, nil, err
-		}
-		c, err := dial(ctx, a.target)
-		if err != nil {
-			return nil, nil, err
-		}
-		defer c.Close()
-		caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
-		if err == nil {
-			err = list(ctx, c)
-		}
-		return claims, []string{caller.GetAgent().GetName()}, err
+		own, err = a.askAsCaller(ctx, tree, list)
+		return claims, own, err
 	}
 	cluster, err := r.load()
 	if err != nil {
 		return nil, nil, err
 	}
-	own = append(slices.Sorted(maps.Values(r.agents(cluster))), wire.Fold(a.as))
-	// Every agent sees every claim, so a worktree with none borrows a token. Some may have been revoked.
-	err = refuse.With(api.ReasonUnauthenticated, "no agent of swarm %s has a saved token; run ruche setup here again", r.swarm)
-	for _, name := range slices.Concat(own, cluster.AgentNames(r.swarm)) {
-		if token := cluster.Agents[saved.AgentKey(r.swarm, name)]; token != "" && api.ReasonOf(err) == api.ReasonUnauthenticated {
-			var c *client.Client
-			if c, err = a.dialRepository(ctx, r, cluster, token); err == nil {
-				err = list(ctx, c)
-				c.Close()
-			}
+	own = append(a.committers(tree, r.sessions(), r.swarmID(), cluster.Repository(r.swarm)), wire.Fold(a.as), a.wrappedAgent(ctx, r))
+	// Every agent sees every claim, so a worktree with none borrows a token.
+	err = a.askAsAnyAgent(ctx, r, cluster, own, list)
+	return claims, own, err
+}
+
+// wrappedAgent returns the agent that ruche work or ruche lock runs the commit as, or "" if that is none of the repository's.
+func (a *app) wrappedAgent(ctx context.Context, r *repository) string {
+	if !isWrapped() {
+		return ""
+	}
+	target, err := a.clientConfig(ctx, agentOnly)
+	if err != nil {
+		return ""
+	}
+	c, err := dial(ctx, target)
+	if err != nil {
+		return ""
+	}
+	defer c.Close()
+	caller, _ := c.GetCaller(ctx, &api.GetCallerRequest{})
+	if caller.GetHeader().GetClusterId() != r.clusterID || caller.GetAgent().GetSwarm() != r.swarm {
+		return ""
+	}
+	return caller.Agent.Name
+}
+
+// askAsCaller makes a read as the settings say, and returns the agents that may be committing.
+func (a *app) askAsCaller(ctx context.Context, tree *worktree.Tree, ask func(*client.Client) error) (own []string, err error) {
+	a.target, err = a.clientConfig(ctx, commitGuard)
+	if err != nil {
+		return nil, err
+	}
+	c, err := dial(ctx, a.target)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+	if err != nil {
+		return nil, err
+	}
+	if caller.Agent != nil {
+		return []string{caller.Agent.Name}, ask(c)
+	}
+	swarm := sessions.Swarm{Cluster: caller.Header.GetClusterId(), Name: cmp.Or(wire.Fold(a.swarm), wire.DefaultSwarm)}
+	return a.committers(tree, a.sessions(), swarm, &saved.Repository{}), ask(c)
+}
+
+// committers returns the agents whose claims a commit may touch: that of the session which makes it, and those
+// of the worktree. If the session is known, the other live ones are left out. A person commits for them all.
+func (a *app) committers(tree *worktree.Tree, folder sessions.Folder, swarm sessions.Swarm, known *saved.Repository) []string {
+	records := folder.Records()
+	own, certain := callerIn(tree, a.environment()).Identify(records)
+	gitDirs := []string{tree.GitDir}
+	for _, session := range own {
+		// It has yet to inherit what was left where it started.
+		if session.Agent == "" {
+			gitDirs = append(gitDirs, session.GitDir)
 		}
 	}
-	return claims, own, err
+	agents := agentsIn(records, swarm, func(s sessions.Record) bool { return s.GitDir == tree.GitDir })
+	for _, gitDir := range gitDirs {
+		agents = append(agents, slices.Sorted(maps.Values(known.Worktree(gitDir).Agents))...)
+	}
+	if certain {
+		busy := agentsIn(records, swarm, func(s sessions.Record) bool { return s.Live })
+		agents = slices.DeleteFunc(agents, func(agent string) bool { return slices.Contains(busy, agent) })
+	}
+	return append(agentsIn(own, swarm, func(sessions.Record) bool { return true }), agents...)
 }

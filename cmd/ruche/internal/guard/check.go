@@ -23,12 +23,13 @@ type Trespass struct {
 }
 
 // Check returns the paths that others have claimed. One that the committer shares with them is let through.
-func Check(paths []string, claims []*api.Claim, own []string) (found []Trespass) {
+// With ignoreCase, every claim covers each spelling of its paths.
+func Check(paths []string, claims []*api.Claim, own []string, ignoreCase bool) (found []Trespass) {
 	for _, path := range paths {
 		var theirs *Trespass
 		ours, spelt := false, literal.Replace(norm.NFC.String(path))
 		for _, claim := range claims {
-			at := slices.IndexFunc(claim.Resources, func(r *api.Resource) bool { return matches(r.Resource, spelt) })
+			at := slices.IndexFunc(claim.Resources, func(r *api.Resource) bool { return matches(r.Resource, spelt, ignoreCase || r.IgnoreCase) })
 			if at >= 0 && slices.Contains(own, claim.Agent) {
 				ours = true
 			} else if at >= 0 && (theirs == nil || theirs.Resource.Shared) {
@@ -43,8 +44,11 @@ func Check(paths []string, claims []*api.Claim, own []string) (found []Trespass)
 }
 
 // matches takes an accented letter for the same however it is composed, as macOS does.
-func matches(resource, path string) bool {
+func matches(resource, path string, ignoreCase bool) bool {
 	pattern, isPath := strings.CutPrefix(norm.NFC.String(resource), "path:")
+	if ignoreCase {
+		pattern, path = glob.Fold(pattern), glob.Fold(path)
+	}
 	if prefix := glob.Prefix(pattern); !isPath || !strings.HasPrefix(path+"/", prefix) && !strings.HasPrefix(prefix, path+"/") {
 		return false
 	}

@@ -67,6 +67,9 @@ type Event struct {
 	Dir            string   `json:"cwd"`
 	WorkspaceRoots []string `json:"workspace_roots"`
 	CursorVersion  string   `json:"cursor_version"`
+	SessionID      string   `json:"session_id"`
+	// AgentID is set inside a subagent.
+	AgentID string `json:"agent_id"`
 }
 
 // ReadEvent reports false for an event that is not this host's: Cursor also runs Claude Code's hooks.
@@ -76,6 +79,25 @@ func (h Host) ReadEvent(input io.Reader) (e Event, ours bool, err error) {
 		e.Dir = e.WorkspaceRoots[0]
 	}
 	return e, h.flat || e.CursorVersion == "", err
+}
+
+// EnvironmentOf returns what a command of the session that had the event would find in its variables.
+func (h Host) EnvironmentOf(e Event) Environment {
+	env := Environment{Clients: []string{h.Name}}
+	switch h.Name {
+	case "claude":
+		// Its subagents share the session's servers.
+		env.SessionID, env.PID = e.SessionID, ReadEnvironment(false).PID
+	case "codex":
+		// The session's id is that of its first thread.
+		env.Thread = cmp.Or(e.AgentID, e.SessionID)
+	}
+	return env
+}
+
+// IsStart reports whether the event begins a session.
+func (e Event) IsStart() bool {
+	return strings.EqualFold(e.Name, "SessionStart")
 }
 
 // IsFrequent reports whether the event follows every use of a tool.

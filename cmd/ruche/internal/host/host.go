@@ -30,6 +30,8 @@ type Host struct {
 	// The files of MCP servers and of hooks, from folder.
 	servers, projectServers, hooks string
 	instructions                   string
+	// fallbacks are the files of instructions that it reads if it finds none of its own.
+	fallbacks []string
 	// flat is Cursor's form of hooks. The others share one.
 	flat bool
 	args []string
@@ -39,6 +41,7 @@ var all = []Host{
 	{
 		Name: "claude", Title: "Claude Code", folder: ".claude", variable: "CLAUDE_CONFIG_DIR",
 		servers: "../.claude.json", projectServers: "../.mcp.json", hooks: "settings.json", instructions: "CLAUDE.md",
+		fallbacks: []string{"AGENTS.md", ".claude/AGENTS.md"},
 	},
 	{
 		Name: "codex", Title: "Codex", folder: ".codex", variable: "CODEX_HOME", Advice: "Codex runs a new hook once you have trusted it, in /hooks.",
@@ -112,13 +115,31 @@ func (h Host) Plan(o Options) (files []*edit.File, err error) {
 	if o.Instructions != "" {
 		block := edit.Block{Begin: "<!-- ruche: begin -->", Body: "## Working with other agents\n\n" + o.Instructions, End: "<!-- ruche: end -->"}
 		plan(filepath.Join(o.Root, h.instructions), 0o644, func(text string) (string, error) {
-			if before, after, found := block.Cut(text); found {
+			before, after, found := block.Cut(text)
+			if strings.TrimSpace(before+after) == "" {
+				return edit.Append(h.imports(o.Root), block.String()), nil
+			}
+			if found {
 				return before + block.String() + after, nil
 			}
 			return edit.Append(text, block.String()), nil
 		})
 	}
 	return files, err
+}
+
+// imports returns the lines that keep a file of only our instructions from hiding the user's own.
+// Claude Code reads AGENTS.md only where it finds no CLAUDE.md.
+func (h Host) imports(root string) (lines string) {
+	own, _ := os.Stat(filepath.Join(root, h.instructions))
+	for _, name := range h.fallbacks {
+		info, err := os.Stat(filepath.Join(root, name))
+		// One may be a link to the other.
+		if err == nil && !os.SameFile(info, own) {
+			lines += "@" + name + "\n"
+		}
+	}
+	return lines
 }
 
 func (h Host) paths(o Options) (servers, hooks string, err error) {

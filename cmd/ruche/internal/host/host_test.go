@@ -65,6 +65,43 @@ func TestAConfigKeepsAllButOurEntry(t *testing.T) {
 	}
 }
 
+func TestANewCLAUDEmdDoesNotHideAGENTSmd(t *testing.T) {
+	const ours = "<!-- ruche: begin -->\n## Working with other agents\n\nClaim first.\n<!-- ruche: end -->\n"
+	for name, test := range map[string]struct{ before, after string }{
+		"none":                 {"", "@AGENTS.md\n\n" + ours},
+		"only ours":            {ours, "@AGENTS.md\n\n" + ours},
+		"ours, with an import": {"@AGENTS.md\n\n" + ours, "@AGENTS.md\n\n" + ours},
+		"the user's own":       {"Mine\n", "Mine\n\n" + ours},
+	} {
+		root := t.TempDir()
+		err := os.WriteFile(filepath.Join(root, "AGENTS.md"), []byte("Use tabs.\n"), 0o600)
+		if err == nil && test.before != "" {
+			err = os.WriteFile(filepath.Join(root, "CLAUDE.md"), []byte(test.before), 0o600)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		files, err := all[0].Plan(Options{Root: root, Project: true, Instructions: "Claim first."})
+		if err != nil || files[1].Text != test.after {
+			t.Errorf("%s: %v:\n%s", name, err, files[1].Text)
+		}
+	}
+}
+
+func TestAPersonAtAnEditorsTerminalIsNoModel(t *testing.T) {
+	for _, m := range markers {
+		t.Setenv(m.variable, "")
+	}
+	t.Setenv("CLAUDECODE", "1")
+	if person, model := ReadEnvironment(true), ReadEnvironment(false); person.Marker != "" || model.Marker != "CLAUDECODE" {
+		t.Errorf("at a terminal it is %+v, and without one %+v", person, model)
+	}
+	t.Setenv("CLAUDE_CODE_CHILD_SESSION", "1")
+	if ReadEnvironment(true).Marker == "" {
+		t.Error("a model's command with a terminal is taken for a person's")
+	}
+}
+
 func TestAnEmptyConfigIsFilledIn(t *testing.T) {
 	for _, before := range []string{"", " \n", "{}", `{"mcpServers": null}`, `{"mcpServers": {"db": {},},}`} {
 		got, err := merge(t, "cursor", ".cursor/mcp.json", before)

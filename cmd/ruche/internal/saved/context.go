@@ -97,16 +97,16 @@ func (c *Context) CAFor(endpoints []string) string {
 	return all.String()
 }
 
-// At returns the cluster that was saved with one of these endpoints or, with none, the current one. It may be nil.
-func (c *Context) At(endpoints []string) *Cluster {
+// At returns the id of the cluster that was saved with one of these endpoints or, with none, of the current one. It may be empty.
+func (c *Context) At(endpoints []string) string {
 	for _, id := range append([]string{c.Current}, slices.Sorted(maps.Keys(c.Clusters))...) {
 		cluster := c.Clusters[id]
 		if len(endpoints) == 0 || cluster != nil &&
 			slices.ContainsFunc(endpoints, func(url string) bool { return slices.Contains(cluster.Endpoints, wire.CompleteURL(url)) }) {
-			return cluster
+			return id
 		}
 	}
-	return nil
+	return ""
 }
 
 // CAs returns those of all the clusters.

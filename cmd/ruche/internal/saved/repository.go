@@ -1,5 +1,10 @@
 package saved
 
+import (
+	"fmt"
+	"strings"
+)
+
 // Repository is the agents of a swarm that ruche setup made for a git repository.
 type Repository struct {
 	// Enrolments holds, by client, what adds an agent for a new worktree.
@@ -14,12 +19,29 @@ type Enrolment struct {
 	Token string `json:"token"`
 }
 
-// Worktree has an agent for each client that has run in it.
+// Seat is a place for one session of a client in a worktree: claude, then claude#2 for a second at the same time.
+type Seat string
+
+// SeatOf counts from 1.
+func SeatOf(client string, n int) Seat {
+	if n == 1 {
+		return Seat(client)
+	}
+	return Seat(fmt.Sprint(client, "#", n))
+}
+
+// Client returns the name of the client that the seat is for.
+func (s Seat) Client() string {
+	client, _, _ := strings.Cut(string(s), "#")
+	return client
+}
+
+// Worktree has an agent for each seat that a session has had in it.
 type Worktree struct {
-	// Agents maps a client to its agent's name. The token is with the cluster's others.
-	Agents map[string]string `json:"agents,omitempty"`
-	// Pending maps a client to a token that was offered to the cluster with no answer yet.
-	Pending map[string]string `json:"pending,omitempty"`
+	// Agents holds their names. The tokens are with the cluster's others.
+	Agents map[Seat]string `json:"agents,omitempty"`
+	// Pending holds the tokens that were offered to the cluster with no answer yet.
+	Pending map[Seat]string `json:"pending,omitempty"`
 }
 
 // Repository returns a swarm's entry, ready to change, and adds it if need be.
@@ -44,8 +66,8 @@ func entry[V any](entries *map[string]*V, key string) *V {
 	return (*entries)[key]
 }
 
-func ready[V any](m *map[string]V) {
+func ready[K ~string, V any](m *map[K]V) {
 	if *m == nil {
-		*m = map[string]V{}
+		*m = map[K]V{}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -22,6 +24,8 @@ type Tree struct {
 	GitDir string
 	// Prefix leads from Root to the folder that [Find] was given. It is empty or ends in a slash.
 	Prefix string
+	// IgnoreCase is git's core.ignorecase, which it sets where the file system takes Notes.md for notes.md.
+	IgnoreCase bool
 
 	commonDir string
 	settings  map[string]string
@@ -39,14 +43,83 @@ func Find(ctx context.Context, dir string) (*Tree, error) {
 		return nil, errors.New("git did not name the worktree; Ruche needs git 2.31 or later, and a path with no line break")
 	}
 	t := &Tree{Root: lines[0], GitDir: lines[1], commonDir: lines[2], Prefix: lines[3], settings: map[string]string{}}
-	out, err = git(ctx, t.Root, "config", "--local", "--list", "-z")
-	for _, entry := range fields(out) {
-		key, value, _ := strings.Cut(entry, "\n")
-		if name, ours := strings.CutPrefix(key, section); ours {
-			t.settings[name] = value
+	return t, t.readConfig(ctx)
+}
+
+// Around returns the worktree that holds the present folder, or nil. Outside one, it does not run git, which may be missing.
+func Around(ctx context.Context) *Tree {
+	dir, err := os.Getwd()
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	for ; err == nil; dir = filepath.Dir(dir) {
+		if !isMissing(filepath.Join(dir, ".git")) {
+			tree, _ := Find(ctx, ".")
+			return tree
+		}
+		if dir == filepath.Dir(dir) {
+			break
 		}
 	}
-	return t, err
+	return nil
+}
+
+func (t *Tree) readConfig(ctx context.Context) error {
+	out, err := git(ctx, t.Root, "config", "--list", "--show-scope", "-z")
+	for entry := range slices.Chunk(fields(out), 2) {
+		scope := entry[0]
+		key, value, hasValue := strings.Cut(entry[len(entry)-1], "\n")
+		name, ours := strings.CutPrefix(key, section)
+		if ours && scope == "local" {
+			t.settings[name] = value
+		}
+		if key == "core.ignorecase" {
+			t.IgnoreCase = !hasValue || IsTrue(value)
+		}
+	}
+	return err
+}
+
+// IsTrue reads a setting's value as git reads a boolean.
+func IsTrue(value string) bool {
+	return slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(value))
+}
+
+// HasFile reports whether a path from the root is a plain file. The tree may be nil.
+func (t *Tree) HasFile(path string) bool {
+	if t == nil || strings.HasSuffix(path, "/") {
+		return false
+	}
+	info, err := os.Stat(filepath.Join(t.Root, path))
+	return err == nil && info.Mode().IsRegular()
+}
+
+// WasDeleted reports whether gitDir belonged to a linked worktree of this repository that has been removed,
+// or that git worktree prune would remove.
+func (t *Tree) WasDeleted(gitDir string) bool {
+	if filepath.Dir(gitDir) != filepath.Join(t.commonDir, "worktrees") || isMissing(t.commonDir) {
+		return false
+	}
+	link, err := os.ReadFile(filepath.Join(gitDir, "gitdir"))
+	if err != nil {
+		return isMissing(gitDir)
+	}
+	dotGit := strings.TrimSpace(string(link))
+	if !filepath.IsAbs(dotGit) {
+		dotGit = filepath.Join(gitDir, dotGit)
+	}
+	// A worktree is locked if it is on a drive that comes and goes.
+	return isMissing(dotGit) && isMissing(filepath.Join(gitDir, "locked"))
+}
+
+func isMissing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// SharesRepository reports whether two worktrees are of one repository.
+func (t *Tree) SharesRepository(other *Tree) bool {
+	return t.commonDir == other.commonDir
 }
 
 // Repository returns the name that a person would give the repository.
@@ -112,7 +185,7 @@ func (t *Tree) Others(ctx context.Context) (others []*Tree) {
 	out, _ := git(ctx, t.Root, "worktree", "list", "--porcelain")
 	for line := range strings.Lines(out) {
 		if dir, ok := strings.CutPrefix(strings.TrimSuffix(line, "\n"), "worktree "); ok {
-			if other, err := Find(ctx, dir); err == nil && other.commonDir == t.commonDir && other.GitDir != t.GitDir {
+			if other, err := Find(ctx, dir); err == nil && t.SharesRepository(other) && other.GitDir != t.GitDir {
 				others = append(others, other)
 			}
 		}

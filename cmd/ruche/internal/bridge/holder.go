@@ -1,0 +1,62 @@
+package bridge
+
+import (
+	"strings"
+	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/sleep"
+)
+
+// missedRenewals is how many a bridge on another machine must miss before it is taken for dead.
+const missedRenewals = 3
+
+func renewalGap(ttl time.Duration) time.Duration {
+	return min(ttl/4, longestGap)
+}
+
+// silenceOf returns how long ago a lease was renewed, on the cluster clock, which stops in an outage.
+func silenceOf(lease *api.Lease) time.Duration {
+	return lease.Ttl.AsDuration() - lease.Remaining.AsDuration()
+}
+
+// requireGone returns nil once the process that holds the agent's lease is known to have ended.
+func (t *turn) requireGone(holder *api.Lease) error {
+	live, known := t.Session.IsLive(holder.Instance)
+	if !known {
+		var err error
+		live, err = t.seeRenewal(holder)
+		if err != nil {
+			return err
+		}
+	}
+	if !live {
+		return nil
+	}
+	return refuse.With(api.ReasonLeaseHeld, "another session (%s) is acting as %s, and keeps its tasks and claims. Edit nothing, "+
+		"and tell your user: they can end that session, or give this one an agent of its own. Then call status.", preview(holder.Instance), t.agent)
+}
+
+// seeRenewal watches a lease until it is renewed, or has been silent for too long.
+func (t *turn) seeRenewal(lease *api.Lease) (renewed bool, err error) {
+	// Other programs renew at their own pace, so their leases must run out.
+	if !strings.HasPrefix(lease.Instance, sessions.InstancePrefix) {
+		return true, nil
+	}
+	gap := renewalGap(lease.Ttl.AsDuration())
+	for silenceOf(lease) <= missedRenewals*gap {
+		sleep.For(t.ctx, gap/10)
+		caller, err := do(t, t.c.GetCaller, &api.GetCallerRequest{})
+		now := caller.GetAgent().GetLease()
+		if err != nil || now == nil {
+			return false, err
+		}
+		if now.Id != lease.Id || silenceOf(now) < silenceOf(lease) {
+			return true, nil
+		}
+		lease = now
+	}
+	return false, nil
+}
