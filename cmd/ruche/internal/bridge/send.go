@@ -2,13 +2,9 @@ package bridge
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"regexp"
 	"strings"
-	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/grant"
@@ -16,11 +12,10 @@ import (
 )
 
 const (
-	// repeatWindow is how long the same message counts as a repeat, and not as saying it again.
-	repeatWindow = 10 * time.Minute
 	// taskAttempts is generous because each restart of a bridge costs its tasks one.
 	taskAttempts = 20
 	subjectBytes = 200
+	howToRepeat  = "If you do want another, call status first, and then make this call again."
 )
 
 var replyPrefix = regexp.MustCompile(`^Re \d+: `)
@@ -55,7 +50,8 @@ func (t *turn) send(args sendArgs) error {
 	firstLine, _, _ := strings.Cut(strings.TrimSpace(args.Body), "\n")
 	sent, earlier, err := t.sendOnce(&api.SendRequest{To: args.To, Subject: cmp.Or(args.Subject, clip(firstLine, previewBytes)), Body: args.Body})
 	if earlier != nil {
-		t.out.line("You sent this %s as message %d, so it was not sent twice. To say it again, change the text.", ago(earlier.CreateTime), earlier.Id)
+		t.out.line("You sent this %s as message %d, so it was not sent twice. %s",
+			ago(earlier.CreateTime), earlier.Id, howToRepeat)
 	} else if err == nil {
 		t.out.line("Sent message %d to %s.", sent.MessageId, recipients(sent.Deliveries))
 	}
@@ -91,49 +87,12 @@ func (t *turn) assign(args assignArgs) error {
 		Work: true, MaxAttempts: taskAttempts,
 	})
 	if earlier != nil {
-		t.out.line("You assigned this %s, so there is no second one. Task %d: %s.", ago(earlier.CreateTime), earlier.Id, standing(earlier.delivery))
+		t.out.line("You assigned this %s, so there is no second one. Task %d: %s. %s",
+			ago(earlier.CreateTime), earlier.Id, standing(earlier.delivery), howToRepeat)
 	} else if err == nil {
 		t.out.line("Assigned task %d to %s: %s.", sent.MessageId, recipients(sent.Deliveries), standing(sent.Deliveries[0]))
 	}
 	return err
-}
-
-// sendOnce returns the earlier message if this one repeats it. The key comes from the content, so a bridge that
-// has restarted knows a repeat too. Each message that is no longer a repeat leads to the key for the next.
-func (t *turn) sendOnce(req *api.SendRequest) (*api.SendResponse, *message, error) {
-	key := keyFor(req)
-	for previous := uint64(0); ; {
-		req.Meta = &api.Meta{LeaseId: t.lease, IdempotencyKey: fmt.Sprint(key, "/", previous)}
-		began := t.renewedAt
-		sent, err := do(t, t.c.Send, req)
-		// The client's own resend is a replay too.
-		if err != nil || !sent.Header.Replayed || sent.MessageId > began {
-			return sent, nil, err
-		}
-		earlier, err := t.find(sent.MessageId)
-		if err != nil && api.ReasonOf(err) != api.ReasonNotFound {
-			return nil, nil, err
-		}
-		if err == nil && stillStands(earlier) {
-			return nil, earlier, nil
-		}
-		previous = sent.MessageId
-	}
-}
-
-func stillStands(m *message) bool {
-	state := m.delivery.State
-	if m.Work && state != completed {
-		return state <= accepted || state == dead
-	}
-	return time.Since(m.CreateTime.AsTime()) < repeatWindow
-}
-
-// keyFor makes an idempotency key from a request that has no meta yet.
-func keyFor(req proto.Message) string {
-	// Text that cannot be encoded is refused when it is sent.
-	content, _ := proto.MarshalOptions{Deterministic: true}.Marshal(req)
-	return fmt.Sprintf("mcp/%.16x", sha256.Sum256(content))
 }
 
 func recipients(deliveries []*api.Delivery) string {

@@ -31,6 +31,7 @@ type session struct {
 	mu sync.Mutex
 	tenure
 	news
+	sends
 }
 
 // turn is one tool call.
@@ -68,6 +69,7 @@ func (s *session) call(ctx context.Context, tool tool, arguments json.RawMessage
 		if failure := t.begin(); failure != nil {
 			err = failure
 		} else if err == nil {
+			s.calls++
 			err = run(t)
 		}
 	}

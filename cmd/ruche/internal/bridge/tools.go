@@ -27,15 +27,18 @@ func tools() []tool {
 		"Write or delete a key of the shared state, if nobody has changed it since you read it. "+
 			"A write that loses is kept as a conflict. Also resolves conflicts.")
 	put.Annotations.DestructiveHint = new(true)
+	send := define("send", (*turn).send, "Send a message to other agents, or reply. To have work done, use assign.")
+	assign := define("assign", (*turn).assign, "Create a task for another agent. Its result comes to you as a message.")
+	send.Annotations.IdempotentHint, assign.Annotations.IdempotentHint = false, false
 	return []tool{
 		define("status", (*turn).status,
 			"Who you are, your tasks and claims, unread messages, ready work, the other agents, and anything that you have lost. "+
 				"Call it first, and after losing context."),
-		define("send", (*turn).send, "Send a message to other agents, or reply. To have work done, use assign."),
+		send,
 		define("read", (*turn).read,
 			"With no arguments, read your unread messages. With id, show a message, task or conflict in full. With key, get shared state."),
 		define("list", (*turn).list, "List previews, a page at a time."),
-		define("assign", (*turn).assign, "Create a task for another agent. Its result comes to you as a message."),
+		assign,
 		define("take", (*turn).take,
 			"Take a task, and get its full text. It stays yours until update_task ends it. "+
 				"With no id: the task that you already hold, or else the next that is ready."),
