@@ -72,7 +72,7 @@ func TestFiveCodingAgentsShareOneRepository(t *testing.T) {
 	finish(forgetful, task, "db")
 
 	eventually(t, "the crashed agent's task is offered again", func() bool { return strings.Contains(steady.say("wait", nil), "Write ui") })
-	lead.call("status", nil, fmt.Sprintf("cursor-doomed: away.*Task %d, which you assigned, is ready again", tasks[doomed]))
+	lead.call("status", nil, fmt.Sprintf("cursor-doomed: away.*Task %d, which you assigned, will be offered again", tasks[doomed]))
 	steady.call("take", nil, "> The form is drawn")
 	steady.call("claim", arguments{"paths": []string{"ui"}}, "You hold")
 	finish(steady, tasks[doomed], "ui")

@@ -42,7 +42,7 @@ func TestALiveBridgeKeepsItsAgentAndADeadOneIsInheritedFrom(t *testing.T) {
 	first.quit()
 	second.ok("status", nil, `Your tasks.*\n.*"parse"`, `Your claims:\n- src/\*\*`, "!LOST")
 	second.ok("take", nil, "You already hold", "> half done")
-	lead.ok("list", args{"what": "assigned"}, "held by ann", "!ready again")
+	lead.ok("list", args{"what": "assigned"}, "held by ann", "!offered again")
 }
 
 func TestABridgeOnAnotherMachineIsJudgedByItsRenewals(t *testing.T) {
@@ -75,7 +75,7 @@ func TestWorkOutlastsABridgeForItsTTLAndTheLossIsTold(t *testing.T) {
 	ann.ok("take", nil)
 	ann.ok("claim", args{"paths": "src"})
 	ann.quit()
-	lead.ok("wait", nil, f(`Task %d, which you assigned, is ready again: ann left it \("its lease expired"\)`, id))
+	lead.ok("wait", nil, f(`Task %d, which you assigned, will be offered again: ann left it \("its lease expired"\)`, id))
 
 	bob := s.join("bob")
 	bob.ok("take", nil, "ann had it until")

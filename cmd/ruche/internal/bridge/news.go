@@ -80,7 +80,7 @@ func (t *turn) catchUp() (err error) {
 func taskUpdate(e *api.Event) string {
 	switch {
 	case e.State == pending && e.Attempt > 1:
-		return fmt.Sprintf("Task %d, which you assigned, is ready again: %s left it (%s).", e.MessageId, e.Agent, preview(e.Cause))
+		return fmt.Sprintf("Task %d, which you assigned, will be offered again: %s left it (%s).", e.MessageId, e.Agent, preview(e.Cause))
 	case e.State > accepted:
 		return fmt.Sprintf("Task %d, which you assigned, is %s; see: read id=%[1]d", e.MessageId, show.Word(e.State))
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 	"github.com/ruchehq/ruche/internal/grant"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -30,7 +31,7 @@ func (t *turn) take(args takeArgs) error {
 		return err
 	}
 	if len(held) > 0 {
-		t.out.line("You already hold this task. End it with update_task, or give an id to take another as well.")
+		t.out.line("You already hold this task. %s", howToTakeAnother(held))
 		return t.showTaken(held[0])
 	}
 	queues := []string{"", Queue}
@@ -52,6 +53,18 @@ func (t *turn) take(args takeArgs) error {
 	}
 	t.out.line("No task is ready. Call wait to hear of the next.")
 	return nil
+}
+
+// howToTakeAnother explains the cluster's limit on what runs beside a task that may have crashed its holder.
+// No Take of the bridge's is refused for that limit: one with no id is sent only while no task is held.
+func howToTakeAnother(held []*api.Delivery) string {
+	for _, d := range held {
+		if d.MaxConcurrency != 0 && len(held) >= int(d.MaxConcurrency) {
+			return fmt.Sprintf("Task %d was lost together with other tasks when its holder stopped, and may have been the cause. "+
+				"End it with update_task before you take another.", d.MessageId)
+		}
+	}
+	return "End it with update_task, or give an id to take another as well."
 }
 
 func (t *turn) takeNamed(id uint64) error {
@@ -164,7 +177,7 @@ func standing(d *api.Delivery) string {
 	case d.State > accepted && d.Holder != "" && d.State < dead:
 		return show.Word(d.State) + " by " + d.Holder
 	case d.AvailableIn != nil:
-		return "delayed"
+		return "delayed for " + span.Rough(d.AvailableIn.AsDuration())
 	case isReady(d):
 		return "ready"
 	}

@@ -4,22 +4,33 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// noteBytes keeps a note or a reason under the cluster's limit for short texts.
-const noteBytes = 900
+const (
+	// noteBytes keeps a note or a reason under the cluster's limit for short texts.
+	noteBytes = 900
+	// longestDelay is a day, in seconds. It keeps a slip from hiding a task for months.
+	longestDelay = 24 * 60 * 60
+)
 
 type updateArgs struct {
 	ID     uint64 `arg:"id,required" doc:"The task."`
 	Action string `arg:"action,required" enum:"progress complete fail hand_back decline cancel requeue"`
 	Text   string `arg:"text" doc:"The result (name the branch or commit), the reason, or notes for whoever goes on with it."`
+	Delay  uint64 `arg:"delay" doc:"With hand_back: seconds until it is offered again, as after a rate limit."`
 }
 
 func (t *turn) updateTask(args updateArgs) error {
+	if err := t.checkDelay(args); err != nil {
+		return err
+	}
 	m, err := t.findTask(args.ID)
 	if err != nil {
 		return err
@@ -32,7 +43,7 @@ func (t *turn) updateTask(args updateArgs) error {
 	case "fail":
 		err = t.finish(m, api.Outcome_OUTCOME_FAILED, args.Text)
 	case "hand_back":
-		err = t.handBack(m, args.Text)
+		err = t.handBack(m, args.Text, time.Duration(args.Delay)*time.Second)
 	case "decline":
 		err = t.decline(m, args.Text)
 	case "cancel":
@@ -55,6 +66,23 @@ func (t *turn) updateTask(args updateArgs) error {
 		t.remindOfClaims()
 	}
 	return nil
+}
+
+func (t *turn) checkDelay(args updateArgs) error {
+	switch {
+	case args.Delay == 0:
+		return nil
+	case args.Action != "hand_back":
+		return refuse.Invalid("delay goes only with hand_back; leave it out")
+	case args.Delay > longestDelay:
+		return refuse.Invalid("delay is in seconds, and at most %d, which is a day", longestDelay)
+	}
+	supported, err := t.c.Supports(t.ctx, api.FeatureRecoverableOutcomes)
+	if err != nil || supported {
+		return err
+	}
+	return refuse.With(api.ReasonUnavailableOperation,
+		"this cluster cannot delay a hand-back. Leave out delay, or ask your user to run: ruche admin upgrade")
 }
 
 func (t *turn) holds(d *api.Delivery) bool {
@@ -131,7 +159,7 @@ func (t *turn) lastFence(d *api.Delivery) uint64 {
 }
 
 // handBack leaves it to the cluster to tell a repeat from a call that comes after the task was taken away.
-func (t *turn) handBack(m *message, notes string) error {
+func (t *turn) handBack(m *message, notes string, delay time.Duration) error {
 	d := m.delivery
 	fence := t.lastFence(d)
 	if fence == 0 {
@@ -142,7 +170,11 @@ func (t *turn) handBack(m *message, notes string) error {
 			return err
 		}
 	}
-	_, err := do(t, t.c.Finish, &api.FinishRequest{Meta: t.meta(), DeliveryId: d.Id, Fence: fence, Outcome: api.Outcome_OUTCOME_HANDED_BACK})
+	req := &api.FinishRequest{Meta: t.meta(), DeliveryId: d.Id, Fence: fence, Outcome: api.Outcome_OUTCOME_HANDED_BACK}
+	if delay > 0 {
+		req.RetryAfter = durationpb.New(delay)
+	}
+	_, err := do(t, t.c.Finish, req)
 	return err
 }
 

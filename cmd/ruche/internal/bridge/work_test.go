@@ -2,6 +2,7 @@ package bridge_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -113,6 +114,41 @@ func TestNotesKeepTheirAuthorAsATaskChangesHands(t *testing.T) {
 	bob.ok("take", nil, `Last progress, written by ann \(`)
 	bob.ok("update_task", args{"id": id, "action": "hand_back"})
 	lead.ok("take", args{"id": id}, `Last progress, written by ann \(.*\n> tried fmt`)
+}
+
+func TestAHandBackCanCarryADelay(t *testing.T) {
+	s := newSwarm(t)
+	lead, ann := s.join("lead"), s.join("ann")
+	long, short := lead.assign("parse"), lead.assign("print")
+	ann.ok("take", nil)
+	ann.refused("update_task", args{"id": long, "action": "complete", "delay": 60}, "delay goes only with hand_back")
+	ann.refused("update_task", args{"id": long, "action": "hand_back", "delay": 600_000}, "delay is in seconds")
+	for range 2 {
+		ann.ok("update_task", args{"id": long, "action": "hand_back", "delay": 630}, `is delayed for \d+m`)
+	}
+	ann.refused("take", args{"id": long}, "is delayed for")
+	ann.ok("take", nil, f("Task %d is yours", short))
+	ann.ok("update_task", args{"id": short, "action": "hand_back", "delay": 1, "text": "rate limited"})
+	ann.ok("wait", nil, f("Ready work.*\n- %d ", short))
+	ann.ok("take", nil, "> rate limited")
+}
+
+func TestATaskThatMustRunAloneSaysWhy(t *testing.T) {
+	s := newSwarm(t)
+	lead, ann := s.join("lead"), s.join("ann", ttl(2*time.Second))
+	lead.ok("status", nil)
+	token, _ := s.tokens.Load("lead")
+	sender := s.Connect(token.(string))
+	for range 2 {
+		sent := must(sender.Send(t.Context(), &api.SendRequest{To: []string{"queue:tasks"}, MaxAttempts: 1}))(t)
+		ann.ok("take", args{"id": sent.MessageId})
+	}
+	ann.ok("take", nil, "give an id to take another")
+	ann.quit()
+	bob := s.join("bob")
+	bob.ok("wait", nil, "Ready work")
+	bob.ok("take", nil, "is yours")
+	bob.ok("take", nil, "was lost together with other tasks.*before you take another")
 }
 
 func TestTheAssignerReadsALateResult(t *testing.T) {
