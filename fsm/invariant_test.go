@@ -32,7 +32,9 @@ func (o *model) checkSent(req *api.SendRequest, reply *api.SendResponse) {
 
 func (o *model) checkAttempts(old, d *store.Delivery) {
 	limit := o.m.messages.get(d.MessageId).MaxAttempts
-	o.require(d.Spent <= limit && d.Spent <= d.Attempt, "%v has spent more than its %d attempts", d, limit)
+	// OUTCOME_DEAD spends every attempt at once.
+	declaredDead := len(d.History) > 0 && d.History[len(d.History)-1].Outcome == api.Outcome_OUTCOME_DEAD
+	o.require(d.Spent <= limit && (d.Spent <= d.Attempt || declaredDead), "%v has spent more than its %d attempts", d, limit)
 	o.require(d.State != stateDead || d.Spent == limit, "%v is dead with attempts left", d)
 	o.require(!d.Work || hasEnded(d) || d.Spent < limit, "%v is live with no attempts left", d)
 	o.require(d.Spent >= old.GetSpent() || o.requeued, "%v got attempts back", old)
