@@ -1526,7 +1526,10 @@ type ListDeliveriesRequest struct {
 	// Those that wait for this message.
 	BlockedBy uint64 `protobuf:"varint,12,opt,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
 	// Those that this message waits for.
-	Blocking      uint64 `protobuf:"varint,13,opt,name=blocking,proto3" json:"blocking,omitempty"`
+	Blocking uint64 `protobuf:"varint,13,opt,name=blocking,proto3" json:"blocking,omitempty"`
+	// Match `state` as Counts does. Pending then covers all that is delayed or ready, though its recipient
+	// has fetched it, and completed covers plain messages that have been acknowledged.
+	AsCounted     bool `protobuf:"varint,14,opt,name=as_counted,json=asCounted,proto3" json:"as_counted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1650,6 +1653,13 @@ func (x *ListDeliveriesRequest) GetBlocking() uint64 {
 		return x.Blocking
 	}
 	return 0
+}
+
+func (x *ListDeliveriesRequest) GetAsCounted() bool {
+	if x != nil {
+		return x.AsCounted
+	}
+	return false
 }
 
 type ListDeliveriesResponse struct {
@@ -1862,7 +1872,7 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"deliveries\x18\x03 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
 	"deliveries\x12&\n" +
-	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\xf3\x02\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\x92\x03\n" +
 	"\x15ListDeliveriesRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x12\n" +
@@ -1880,7 +1890,9 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"wholeSwarm\x12\x1d\n" +
 	"\n" +
 	"blocked_by\x18\f \x01(\x04R\tblockedBy\x12\x1a\n" +
-	"\bblocking\x18\r \x01(\x04R\bblocking\"\x9e\x01\n" +
+	"\bblocking\x18\r \x01(\x04R\bblocking\x12\x1d\n" +
+	"\n" +
+	"as_counted\x18\x0e \x01(\bR\tasCounted\"\x9e\x01\n" +
 	"\x16ListDeliveriesResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x122\n" +
 	"\n" +

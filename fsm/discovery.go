@@ -27,7 +27,7 @@ var features = []string{
 var level2Features = []string{
 	"job-submissions", "requeue-states", "preempt", "purge", "swarm-removal", "swarm-limits", "agent-removal",
 	"ephemeral-agents", "discard-on-conflict", "ordered-claims", "calendar-time", "recoverable-outcomes",
-	"crash-isolation", "path-options", "retire",
+	"crash-isolation", "path-options", "retire", "list-as-counted",
 }
 
 var callerNames = map[callerKind]string{

@@ -61,6 +61,7 @@ var level2Fields = map[protoreflect.FullName]bool{
 	"ruche.v1.CommitRequest.submission":          true,
 	"ruche.v1.DeleteRequest.discard_on_conflict": true,
 	"ruche.v1.EnrolRequest.ephemeral":            true,
+	"ruche.v1.ListDeliveriesRequest.as_counted":  true,
 	"ruche.v1.OUTCOME_DEAD":                      true,
 	"ruche.v1.PutRequest.discard_on_conflict":    true,
 	"ruche.v1.RemoveSwarmRequest.confirm":        true,

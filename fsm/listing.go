@@ -18,7 +18,11 @@ func (t *tx) listDeliveries(req *api.ListDeliveriesRequest) (*api.ListDeliveries
 	response, page := &api.ListDeliveriesResponse{}, t.page(req.Limit)
 	visit := func(d *store.Delivery) bool {
 		var shown *api.Delivery
-		wanted := req.State == d.State || req.State == 0 && (req.All || !isFinished(d))
+		state := d.State
+		if req.AsCounted {
+			state = countedState(d)
+		}
+		wanted := req.State == state || req.State == 0 && (req.All || !isFinished(d))
 		if wanted && (!mixed || t.sees(t.messages.get(d.MessageId))) {
 			shown = t.showHeadline(d)
 		}

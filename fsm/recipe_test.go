@@ -67,7 +67,7 @@ var recipes = map[string]recipe{
 	"AdvanceCursor": {3, "sequence=(0|1|2|3)"},
 	"GetMessage":    {1, "messageId=$message"},
 	"ListDeliveries": {1, "(|sent=true|all=true|agent=a|queue=q|job=j|held=true|wholeSwarm=true|blockedBy=$message|blocking=$message)" +
-		" (|state=dead|state=blocked|state=accepted)"},
+		" (|state=dead|state=blocked|state=accepted|state=pending) (|asCounted=true)"},
 	"Take":     {24, takeFields + " (|wait=1s) " + someLease},
 	"Finish":   {20, endFields},
 	"Progress": {3, progressFields},

@@ -80,15 +80,22 @@ func (ts *tallies) ascend(swarm, prefix, from string, visit func(string, *tally)
 func (c *tally) count(d *store.Delivery, by int) {
 	switch {
 	case d == nil:
-	case hasSucceeded(d):
-		c.states[stateCompleted] += by
 	case d.State == statePending && isWithheld(d):
 		c.delayed += by
-	case statePending <= d.State && d.State < stateAccepted:
-		c.states[statePending] += by
 	default:
-		c.states[d.State] += by
+		c.states[countedState(d)] += by
 	}
+}
+
+// countedState returns the state under which a tally counts a delivery.
+func countedState(d *store.Delivery) api.DeliveryState {
+	switch {
+	case hasSucceeded(d):
+		return stateCompleted
+	case statePending <= d.State && d.State < stateAccepted:
+		return statePending
+	}
+	return d.State
 }
 
 func (m *machine) wireTallies() {
