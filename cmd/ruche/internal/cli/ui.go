@@ -3,25 +3,17 @@ package cli
 import (
 	"context"
 	"encoding/hex"
-	"errors"
 	"net/url"
-	"os"
-	"os/exec"
-	"runtime"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/browser"
 	"github.com/ruchehq/ruche/internal/secret"
 	"github.com/ruchehq/ruche/internal/wire"
 )
-
-// browserPatience is how long an opener has to fail. One that is the browser itself never returns.
-const browserPatience = 2 * time.Second
 
 func (a *app) ui() *cobra.Command {
 	cmd := &cobra.Command{
@@ -31,7 +23,8 @@ func (a *app) ui() *cobra.Command {
 works once, within two minutes. The browser never gets the caller's token, and its own
 can only read and review, for 12 hours.
 
-BROWSER names the program to open it with. If none opens, the address is printed.`,
+BROWSER names the program to open it with. That gets the address through a file that
+only you can read. If no browser opens, the address is printed.`,
 		Example: "  ruche ui\n  ruche ui --as reviewer --print",
 	}
 	onlyPrint := cmd.Flags().Bool("print", false, "only print the address")
@@ -55,8 +48,9 @@ BROWSER names the program to open it with. If none opens, the address is printed
 			a.notes.Line("The browser must trust every node's certificate, or the page cannot fail over. With the cluster's own, import its ca.pem.")
 		}
 		if !*onlyPrint && !a.json {
-			if err = openInBrowser(address); err == nil {
+			if err = browser.Open(address); err == nil {
 				a.out.Line("Opened %s in your browser.", consoleURL(endpoint))
+				a.notes.Line("If the console does not appear, add --print and open the address yourself.")
 				return nil
 			}
 			a.notes.Line("No browser opened (%v). Open this address within two minutes:", err)
@@ -68,37 +62,4 @@ BROWSER names the program to open it with. If none opens, the address is printed
 
 func consoleURL(endpoint string) string {
 	return strings.TrimSuffix(endpoint, "/") + wire.ConsolePath
-}
-
-func openInBrowser(address string) error {
-	program := os.Getenv("BROWSER")
-	switch {
-	case program != "":
-	case runtime.GOOS == "darwin":
-		program = "open"
-	case os.Getenv("DISPLAY")+os.Getenv("WAYLAND_DISPLAY") == "":
-		// xdg-open would start a text browser, which cannot run the console.
-		return errors.New("there is no display")
-	default:
-		program = "xdg-open"
-	}
-	// BROWSER is a path, which may hold spaces, or a program with its arguments.
-	words := []string{program}
-	if _, err := exec.LookPath(program); err != nil && strings.TrimSpace(program) != "" {
-		words = strings.Fields(program)
-	}
-	opener := exec.Command(words[0], append(words[1:], address)...)
-	// A browser outlives this command, and must not keep its token.
-	opener.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RUCHE_") })
-	if err := opener.Start(); err != nil {
-		return err
-	}
-	ended := make(chan error, 1)
-	go func() { ended <- opener.Wait() }()
-	select {
-	case err := <-ended:
-		return err
-	case <-time.After(browserPatience):
-		return nil
-	}
 }
