@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -31,7 +32,9 @@ func scripts(t *testing.T) string {
 var measureConsole = flag.Bool("measure-console", false, "fill a swarm, and report how long each view of the console takes")
 
 func TestTheConsoleInChromium(t *testing.T) {
-	browse(t, "console.test.js", 5*patience)
+	for _, script := range []string{"console", "sign-out", "drafts", "work"} {
+		t.Run(script, func(t *testing.T) { browse(t, script+".test.js", 5*patience) })
+	}
 }
 
 func TestMeasureTheConsole(t *testing.T) {
@@ -84,16 +87,23 @@ func browse(t *testing.T, name string, limit time.Duration) string {
 	return out
 }
 
-// obey kills the node that is named, or with "heal" starts all that are dead.
+// obey kills the node that is named. "freeze" stops every node, and "heal" has them all running again.
 func (c *cluster) obey(order string) {
-	if order != "heal" {
-		c.nodes[slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == order })].kill()
-		return
-	}
-	for _, n := range c.nodes {
-		if !n.running() {
-			c.serve(n)
+	switch order {
+	case "freeze":
+		for _, n := range c.nodes {
+			n.signal(syscall.SIGSTOP)
 		}
+	case "heal":
+		for _, n := range c.nodes {
+			if n.running() {
+				n.signal(syscall.SIGCONT)
+			} else {
+				c.serve(n)
+			}
+		}
+		c.awaitHealthy()
+	default:
+		c.nodes[slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == order })].kill()
 	}
-	c.awaitHealthy()
 }

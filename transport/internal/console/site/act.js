@@ -1,9 +1,13 @@
 // Commands that a person gives, and what came of the last. A live list can shift under
 // the pointer, so each command given from one first names its object in a dialog.
 
+import { swarm } from "./address.js";
+import { draftNamed, dropDraft, keepDraft } from "./drafts.js";
+import { sentence } from "./format.js";
 import { el } from "./html.js";
 import { asRefusal } from "./nodes.js";
-import { redraw, refresh, signedIn } from "./state.js";
+import { perSignIn, signedIn } from "./session.js";
+import { redraw, refresh } from "./signals.js";
 
 /**
  * @typedef {object} Question
@@ -11,19 +15,22 @@ import { redraw, refresh, signedIn } from "./state.js";
  * @property {Content} detail
  * @property {string} verb
  * @property {{ label: string, required?: boolean }} [field]
- * @property {(text: string) => Promise<string>} run Returns what to tell the person.
+ * @property {(text: string) => Promise<string>} [run] Gives the command, and returns what to tell the person.
+ * @property {(agreed: boolean) => void} [answer] Hears the answer, where there is no command.
  */
 
-/** @type {(Question & { askedAt: string, busy?: boolean, problem?: string }) | undefined} */
+/** @typedef {Question & { askedAt: string, draftName: string, busy?: boolean, problem?: string }} OpenQuestion */
+
+/** @type {OpenQuestion | undefined} */
 let open;
-let told = { text: "", bad: false };
+const told = perSignIn(() => ({ text: "", bad: false }));
 
 /** A command goes to the swarm in the address, as whoever is signed in. So a question must not outlast either. */
-const place = () => `${signedIn()?.token} ${location.hash}`;
+const place = () => `${signedIn()?.token} ${swarm()} ${location.hash.split("?")[0]}`;
 
 /** @type {(text: string, bad?: boolean) => void} */
 export function tell(text, bad = false) {
-  told = { text, bad };
+  [told.text, told.bad] = [text, bad];
   redraw();
 }
 
@@ -38,43 +45,78 @@ export const toast = () =>
   el("div.toast", { role: "status" }, told.text &&
     el(told.bad ? "p.notice.bad" : "p.notice.good", el("span", told.text), el("button", { onClick: () => tell("") }, "Dismiss")));
 
+/** Takes the open question away. What was typed in it still counts as unsent. */
+export function withdraw() {
+  open?.answer?.(false);
+  open = undefined;
+}
+
+/** @param {Question} question */
+function ask(question) {
+  withdraw();
+  open = { ...question, askedAt: place(), draftName: `${swarm()} ${question.title}` };
+  tell("");
+}
+
 /** @type {(label: string, question: Question, kind?: string) => Content} */
 export const action = (label, question, kind = "") =>
-  el(`button${kind}`, {
-    "aria-label": question.title.replace(/\?$/, ""),
-    onClick() {
-      open = { ...question, askedAt: place() };
-      tell("");
-    },
-  }, label);
+  el(`button${kind}`, { "aria-label": question.title.replace(/\?$/, ""), onClick: () => ask(question) }, label);
+
+/** Asks before something is lost. @type {(question: Question) => Promise<boolean>} */
+export const agrees = (question) => new Promise((answer) => ask({ ...question, answer }));
+
+/** @type {(draftName: string) => boolean} */
+export const isInDialog = (draftName) => open?.draftName === draftName;
+
+/** @type {(question: OpenQuestion, text: string) => void} */
+function keepText(question, text) {
+  if (text === "") return dropDraft(question.draftName);
+  const title = `${question.field?.label.toLowerCase()} for “${question.title}”`;
+  keepDraft(question.draftName, { title, address: location.hash, text, unsent: true });
+}
 
 /** @param {SubmitEvent & { currentTarget: HTMLFormElement }} event */
 async function submit(event) {
   event.preventDefault();
-  const [question, form] = [open, event.currentTarget];
+  const [question, box] = [open, event.currentTarget.closest("dialog")];
   if (question?.askedAt !== place() || question.busy) return;
+  if (!question.run) {
+    question.answer?.(true);
+    return box?.close();
+  }
   question.busy = true;
   redraw();
   try {
-    const result = await question.run(String(new FormData(form).get("text") ?? ""));
-    form.closest("dialog")?.close();
+    const result = await question.run(draftNamed(question.draftName)?.text ?? "");
+    dropDraft(question.draftName);
+    box?.close();
     done(result);
   } catch (error) {
-    [question.busy, question.problem] = [false, asRefusal(error).message];
+    [question.busy, question.problem] = [false, sentence(asRefusal(error).message)];
     if (open !== question) tell(question.problem, true);
     refresh();
   }
+}
+
+/** @param {OpenQuestion} question */
+function field(question) {
+  /** @param {Event & { currentTarget: HTMLInputElement }} event */
+  const onInput = (event) => keepText(question, event.currentTarget.value);
+  return question.field && el("label", question.field.label, el("input", {
+    value: draftNamed(question.draftName)?.text ?? "", onInput, required: question.field.required, readOnly: question.busy, autocomplete: "off",
+  }));
 }
 
 /** @param {HTMLDialogElement | null} element */
 const show = (element) => element?.showModal();
 
 export function dialog() {
-  if (open?.askedAt !== place()) open = undefined;
+  if (open?.askedAt !== place()) withdraw();
   const question = open;
   if (!question) return undefined;
   const onClose = () => {
-    if (open === question) open = undefined;
+    if (open !== question) return;
+    withdraw();
     redraw();
   };
   /** @param {Event & { currentTarget: HTMLElement }} event */
@@ -83,9 +125,10 @@ export function dialog() {
     el("form", { onSubmit: submit },
       el("h2", { id: "question" }, question.title),
       el("p", question.detail),
-      question.field && el("label", question.field.label, el("input", { name: "text", required: question.field.required, autocomplete: "off" })),
+      field(question),
       question.problem && el("p.notice.bad", { role: "alert" }, question.problem),
       el("div.buttons",
         el("button.primary", { "aria-disabled": question.busy }, question.busy ? "Waiting for the cluster…" : question.verb),
-        el("button", { type: "button", onClick: back }, question.busy ? "Hide" : "Back"))));
+        // A second Enter must not agree to a loss.
+        el("button", { type: "button", onClick: back, autofocus: !question.run }, question.busy ? "Hide" : "Back"))));
 }

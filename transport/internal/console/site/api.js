@@ -1,7 +1,10 @@
 // Reads and commands of the public API, as the signed-in caller.
 
+import { forgetPage, swarm } from "./address.js";
 import { asRefusal, attempt, nodeCount, Refusal } from "./nodes.js";
-import { forgetPage, signedIn, swarm } from "./state.js";
+import { credentials } from "./session.js";
+
+/** @typedef {import("./session.js").Credentials} Credentials */
 
 const commandMs = 30_000;
 const pauseMs = 250;
@@ -9,14 +12,13 @@ const pauseMs = 250;
 /** @type {(ms: number) => Promise<void>} */
 export const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
 
-const ownToken = () => signedIn()?.token ?? "";
-
-/** Tries each node once. @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>, token?: string) => Promise<ReplyOf<Name>>} */
-export async function read(name, request, token = ownToken()) {
+/** Tries each node once. @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>) => Promise<ReplyOf<Name>>} */
+export async function read(name, request) {
+  const as = credentials();
   let answer;
   for (let tried = 1; ; tried++) {
     try {
-      return await attempt(name, request, token);
+      return await attempt(name, request, as);
     } catch (error) {
       const { passing, reason } = asRefusal(error);
       // What one node says tells more than another's silence.
@@ -54,13 +56,13 @@ export async function page(name, request) {
 
 /**
  * Repeats a request that is safe to repeat until it is answered, through an election if need be.
- * @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>, token: string) => Promise<ReplyOf<Name>>}
+ * @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>, as: Credentials) => Promise<ReplyOf<Name>>}
  */
-export async function insist(name, request, token) {
+export async function insist(name, request, as) {
   let unknown = false;
   for (const end = Date.now() + commandMs; ; await sleep(pauseMs)) {
     try {
-      return await attempt(name, request, token);
+      return await attempt(name, request, as);
     } catch (error) {
       const refusal = asRefusal(error);
       if (!refusal.passing) throw error;
@@ -75,15 +77,15 @@ export async function insist(name, request, token) {
 }
 
 /**
- * Runs a command once, however often it is sent. Unless it is given a token, that is in the swarm that is shown.
- * @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>, token?: string) => Promise<ReplyOf<Name>>}
+ * Runs a command once, however often it is sent. Unless the request names a swarm, that is in the one that is shown.
+ * @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>, as?: Credentials) => Promise<ReplyOf<Name>>}
  */
-export async function command(name, request, given) {
+export async function command(name, request, as = credentials()) {
   // The address may change meanwhile.
-  const [token, meta] = [given ?? ownToken(), { swarm: given ? "" : swarm() }];
-  const { header } = await insist("GetCaller", {}, token);
+  const meta = { swarm: swarm(), ...request.meta };
+  const { header } = await insist("GetCaller", {}, as);
   const call = { client: `console-${crypto.randomUUID()}`, sequence: "1", born: header.revision };
-  return insist(name, { ...request, meta: { ...meta, call } }, token);
+  return insist(name, { ...request, meta: { ...meta, call } }, as);
 }
 
 /** Turns a refusal for want of authority into undefined. @type {<Reply>(reading: Promise<Reply>) => Promise<Reply | undefined>} */

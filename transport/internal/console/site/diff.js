@@ -12,7 +12,7 @@ const [contextChars, mostChangedChars] = [200, 2000];
 /** @typedef {{ left?: Line, right?: Line, changed?: boolean, skipped?: number }} Row */
 
 /** Texts that are too unlike to compare in time differ whole. @type {(left: string[], right: string[], ms: number) => import("diff").ChangeObject<string[]>[]} */
-const changes = (left, right, ms) =>
+export const changes = (left, right, ms) =>
   diffArrays(left, right, { timeout: ms }) ?? [
     { value: left, removed: true, added: false, count: left.length },
     { value: right, removed: false, added: true, count: right.length },

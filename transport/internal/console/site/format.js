@@ -30,7 +30,13 @@ export function clock(time) {
 
 /** Turns DELIVERY_STATE_DEAD into "dead". @type {(value: string) => string} */
 export const word = (value) =>
-  value.replace(/^(DELIVERY_STATE|REQUEST_STATE|CONFLICT_KIND|EVENT_TYPE|RESOLUTION|ACTION|ROLE)_/, "").toLowerCase().replaceAll("_", " ");
+  value.replace(/^(DELIVERY_STATE|REQUEST_STATE|CONFLICT_KIND|EVENT_TYPE|JOB_OUTCOME|RESOLUTION|ACTION|ROLE)_/, "").toLowerCase().replaceAll("_", " ");
+
+/** @type {(text: string) => string} */
+export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+
+/** Makes a sentence of a refusal. One that begins with a name keeps its case. @type {(text: string) => string} */
+export const sentence = (text) => `${text.replace(/^(an?|another|no|only|the|there|this)(?= )/, capitalised)}.`;
 
 /** @type {(text: string, most?: number) => string} */
 export const brief = (text, most = 120) => (text.length > most ? `${text.slice(0, most)}…` : text);

@@ -1,12 +1,15 @@
 // What surrounds every view: the navigation, the swarm, the caller and the state of the connection.
 
-import { dialog, toast } from "./act.js";
-import { number } from "./format.js";
+import { agrees, dialog, isInDialog, toast } from "./act.js";
+import { href, isId, route, swarm } from "./address.js";
+import { dropDraft, unsentDrafts } from "./drafts.js";
+import { brief, number } from "./format.js";
 import { el } from "./html.js";
 import { link } from "./parts.js";
-import { summary, swarms } from "./pulse.js";
+import { caller, summary, swarms } from "./pulse.js";
+import { isOperator, signedIn } from "./session.js";
 import { signOut } from "./signin.js";
-import { href, isOperator, signedIn, swarm } from "./state.js";
+import { mergeName } from "./views/draft.js";
 
 /** @param {string} shown */
 function navigation(shown) {
@@ -25,17 +28,34 @@ function navigation(shown) {
 function jump(event) {
   event.preventDefault();
   const text = String(new FormData(event.currentTarget).get("text")).trim();
-  event.currentTarget.reset();
   if (text.startsWith("queue:")) location.hash = href("queue", { name: text.slice("queue:".length) });
-  else location.hash = /^\d+$/.test(text) ? href("message", { id: text }) : href("agents", { prefix: text });
+  else location.hash = isId(text) ? href("message", { id: text }) : href("agents", { prefix: text });
 }
 
 function swarmChoice() {
   const names = [...new Set([swarm(), ...(swarms.value ?? []).map((s) => s.name)])].sort();
   /** @param {Event & { currentTarget: HTMLSelectElement }} event */
-  const onChange = (event) => (location.hash = href("", { swarm: event.currentTarget.value }));
+  const onChange = (event) => {
+    location.hash = href("", { swarm: event.currentTarget.value });
+  };
   return el("select", { "aria-label": "Swarm", onChange, value: swarm(), disabled: !isOperator() },
     names.map((name) => el("option", { key: name, value: name }, name)));
+}
+
+/** @param {string | undefined} outage */
+function liveness(outage) {
+  if (outage) return el("span.live.lost", "Stale");
+  return caller.value ? el("span.live", "Live") : el("span.live.lost", "Connecting");
+}
+
+/** Points to typed text that the view does not show. */
+function unsentElsewhere() {
+  const here = route().view === "conflict" && mergeName(route().query.get("id") ?? "");
+  return unsentDrafts().filter(([name]) => name !== here && !isInDialog(name)).map(([name, { title, address, text }]) => {
+    const onClick = async () => (await agrees({ title: `Discard your ${title}?`, detail: el("code", brief(text, 200)), verb: "Discard it" })) && dropDraft(name);
+    return el("p.notice", { key: name },
+      el("span", "Not sent yet: your ", el("a", { href: address }, title), "."), el("button", { onClick, "aria-label": `Discard your ${title}` }, "Discard"));
+  });
 }
 
 /** @type {(shown: string, outage: string | undefined, content: Content) => Content} */
@@ -46,13 +66,16 @@ export const frame = (shown, outage, content) => [
     navigation(shown),
     el("div.tools",
       el("form", { role: "search", onSubmit: jump },
-        el("input", { name: "text", type: "search", required: true, placeholder: "Message id or agent", "aria-label": "Go to a message or an agent" })),
+        el("input", {
+          name: "text", type: "search", required: true, autocomplete: "off", placeholder: "Message id or agent", "aria-label": "Go to a message or an agent",
+        })),
       swarmChoice(),
-      el(outage ? "span.live.lost" : "span.live", outage ? "Reconnecting" : "Live"),
+      liveness(outage),
       el("span.muted", signedIn()?.agent ?? "operator"),
       el("button", { onClick: signOut }, "Sign out"))),
-  el("main",
-    el("div", { role: "alert" }, outage && el("p.notice.warn", `${outage} What you see may be out of date, and comes back by itself.`)),
+  el(outage ? "main.stale" : "main",
+    el("div.outage", { role: "alert" }, outage && el("p.notice.warn", `${outage} What you see may be out of date, and comes back by itself.`)),
+    el("div", unsentElsewhere()),
     content),
   toast(),
   dialog(),

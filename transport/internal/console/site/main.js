@@ -1,15 +1,18 @@
 // Follows the address, and draws the view that it names.
 
-import { tell } from "./act.js";
+import { tell, withdraw } from "./act.js";
+import { claimAddress, route } from "./address.js";
+import { sentence } from "./format.js";
 import { frame } from "./frame.js";
 import { el } from "./html.js";
 import { render } from "./lib/preact/preact.js";
 import { Refusal } from "./nodes.js";
 import { heading } from "./parts.js";
 import { Poll } from "./poll.js";
-import { status, summary } from "./pulse.js";
+import { caller, status, summary } from "./pulse.js";
+import { followSignIn, onSignInChange, perSignIn, signedIn } from "./session.js";
+import { refresh, signals } from "./signals.js";
 import { isSigningIn, signIn, signInPage } from "./signin.js";
-import { hrefWith, refresh, route, signals, signedIn } from "./state.js";
 import { agent } from "./views/agent.js";
 import { agents } from "./views/agents.js";
 import { conflict } from "./views/conflict.js";
@@ -40,10 +43,16 @@ const named = () => views.get(route().view) ?? [unknown, ""];
 // A list's pages and filters leave its last reading up until the next comes, which keeps the focus and the scroll.
 const subject = () => [route().view, ...["swarm", "id", "name", "sender"].map((name) => route().query.get(name))].join("\n");
 
-const shown = new Poll(() => named()[0](route().query), subject);
+/** What a view asks for and offers depends on the cluster's features and the caller's grants, so those are read first. */
+async function readView() {
+  caller.value ??= await caller.read();
+  return named()[0](route().query);
+}
+
+const shown = new Poll(readView, subject);
 
 /** The subject whose heading last got the focus. */
-let focused = "";
+const focused = perSignIn(() => ({ subject: "" }));
 
 function content() {
   const [own, wanted] = [signedIn()?.swarm, route().query.get("swarm")];
@@ -51,55 +60,81 @@ function content() {
     return [heading("This cannot be shown"), el("p.notice.bad", `This address is in swarm ${wanted}, and you are signed in to ${own}.`)];
   }
   if (shown.value) return shown.value();
-  if (shown.failure && !shown.failure.passing) return [heading("This cannot be shown"), el("p.notice.bad", shown.failure.message)];
+  if (shown.failure && !shown.failure.passing) return [heading("This cannot be shown"), el("p.notice.bad", sentence(shown.failure.message))];
   return named()[0] === overview && status.value ? overviewWithoutQuorum() : el("p.muted", "Loading…");
 }
 
 function outage() {
-  const failure = [shown.failure, summary.failure].find((each) => each?.passing);
+  const failure = [caller.failure, shown.failure, summary.failure].find((each) => each?.passing);
   if (failure?.reason === "OVERLOADED") return "The cluster is overloaded.";
   if (failure?.reason === "UNREACHABLE") {
     return `No node answers. Is the cluster running${location.protocol === "https:" ? ", and does this browser trust each node's certificate" : ""}?`;
   }
-  return failure && "No node that answers can reach a coordinator.";
+  if (failure) return "No node that answers can reach a coordinator.";
+  return caller.late ? "The cluster is slow to answer." : undefined;
 }
 
 function draw() {
   const root = /** @type {HTMLElement} */ (document.getElementById("console"));
   const ready = signedIn() && !isSigningIn();
-  render(ready ? frame(named()[1], outage(), el("div", { key: subject() }, content())) : signInPage(), root);
+  const page = ready ? frame(named()[1], outage(), el("div", { key: subject() }, content())) : signInPage();
+  // The key keeps one sign-in's fields and components from the next.
+  render(el("div", { key: signedIn()?.token }, page), root);
   const title = document.querySelector("h1");
   document.title = ready && title ? `${title.textContent} · Ruche` : "Ruche";
   // Someone who has gone on to another control keeps it.
-  if (ready && title && focused !== subject()) {
-    if (focused && !document.activeElement?.matches("select")) title.focus();
-    focused = subject();
+  if (ready && title && focused.subject !== subject()) {
+    if (focused.subject && !document.activeElement?.matches("select")) title.focus();
+    focused.subject = subject();
   }
 }
 
 async function follow() {
-  const code = route().query.get("code");
+  const { view, query } = route();
+  const code = query.get("code");
+  withdraw();
   tell("");
-  if (!code) return refresh();
-  history.replaceState(null, "", hrefWith({ code: "" }));
+  if (!code) {
+    claimAddress();
+    return refresh();
+  }
+  query.delete("code");
+  history.replaceState(null, "", `#/${view}${query.size > 0 ? "?" : ""}${query}`);
   const problem = await signIn(async () => code);
+  claimAddress();
   // An earlier sign-in may be another caller's, so a failure must show.
-  if (problem && signedIn()) tell(`The earlier sign-in goes on, because ${problem}`, true);
+  if (problem && signedIn()) tell(sentence(`the earlier sign-in goes on, because ${problem}`), true);
 }
 
 let queued = false;
-for (const signal of ["draw", "refresh"]) {
-  signals.addEventListener(signal, () => {
-    if (queued) return;
-    queued = true;
-    queueMicrotask(() => {
-      queued = false;
-      draw();
-    });
+function queueDraw() {
+  if (queued) return;
+  queued = true;
+  queueMicrotask(() => {
+    queued = false;
+    draw();
   });
 }
+
+/** Another tab may have signed in or out, perhaps while this one was frozen. */
+function resume() {
+  followSignIn();
+  refresh();
+}
+
+/** The first click of two often brings another button under the pointer. @param {MouseEvent} event */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+onSignInChange(claimAddress);
+signals.addEventListener("refresh", queueDraw);
+signals.addEventListener("draw", queueDraw);
+addEventListener("click", ignoreSecondClick, { capture: true });
 addEventListener("hashchange", follow);
-// Another tab may sign in or out.
-addEventListener("storage", refresh);
-document.addEventListener("visibilitychange", refresh);
+addEventListener("storage", resume);
+addEventListener("pageshow", (event) => event.persisted && resume());
+document.addEventListener("visibilitychange", resume);
 follow();

@@ -1,5 +1,7 @@
 // Sends one attempt to one node, and moves on to another when that one fails.
 
+/** @typedef {import("./session.js").Credentials} Credentials */
+
 const attemptMs = 5000;
 const admin = new Set(["GetStatus", "ListSwarms", "DecideAuthority", "ForceRelease"]);
 
@@ -28,19 +30,20 @@ let membership = "";
 
 export const nodeCount = () => urls.length;
 
-/** @type {<Name extends OperationName>(url: string, name: Name, request: RequestOf<Name>, token?: string) => Promise<ReplyOf<Name>>} */
-async function post(url, name, request, token) {
+/** @type {<Name extends OperationName>(url: string, name: Name, request: RequestOf<Name>, as?: Credentials) => Promise<ReplyOf<Name>>} */
+async function post(url, name, request, as) {
+  const timeout = AbortSignal.timeout(attemptMs);
   let response, body;
   try {
     response = await fetch(`${url}/ruche.v1.${admin.has(name) ? "Admin" : "Coordinator"}Service/${name}`, {
       method: "POST",
-      headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
+      headers: { "Content-Type": "application/json", ...(as && { Authorization: `Bearer ${as.token}` }) },
       body: JSON.stringify(request),
-      signal: AbortSignal.timeout(attemptMs),
+      signal: as?.signal ? AbortSignal.any([timeout, as.signal]) : timeout,
     });
     body = await response.json();
   } catch {
-    throw new Refusal("UNREACHABLE", `${url} does not answer`, token !== undefined);
+    throw new Refusal("UNREACHABLE", `${url} does not answer`, as !== undefined);
   }
   if (response.ok) return body;
   // An error without a reason is a proxy's.
@@ -67,15 +70,25 @@ async function identify(url) {
 /** @type {Promise<void> | undefined} */
 let identified;
 
-/** @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>, token: string) => Promise<ReplyOf<Name>>} */
-export async function attempt(name, request, token) {
+/** @type {() => Promise<never>} */
+const never = () => new Promise(() => {});
+
+/**
+ * Once its sign-in has ended, an attempt is not sent, and never settles. So no code that was waiting
+ * for it can retry it, go on to another command, or show its reply to whoever signs in next.
+ * @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>, as: Credentials) => Promise<ReplyOf<Name>>}
+ */
+export async function attempt(name, request, as) {
   const url = current;
   try {
-    await (identified ??= identify(url));
-    const reply = await post(url, name, request, token);
+    identified ??= identify(url);
+    await identified;
+    const reply = await post(url, name, request, as);
+    as.signal?.throwIfAborted();
     if (reply.header.membership !== membership) identified = undefined;
     return reply;
   } catch (error) {
+    if (as.signal?.aborted) return never();
     if (url === current) {
       identified = undefined;
       if (asRefusal(error).passing) current = urls[(urls.indexOf(url) + 1) % urls.length];

@@ -1,8 +1,9 @@
 // Pieces that several views are made of.
 
+import { href, hrefWith, route, swarm } from "./address.js";
 import { ago, clock, number, word } from "./format.js";
 import { el } from "./html.js";
-import { href, hrefWith, route, signedIn, swarm } from "./state.js";
+import { signedIn } from "./session.js";
 
 export const none = () => el("span.muted", "–");
 
@@ -44,11 +45,14 @@ export const at = (time) => (time ? el("time", { dateTime: time, title: time }, 
 /** @type {(text: Content, view: string, query?: Record<string, string>) => Content} */
 export const link = (text, view, query) => el("a", { href: href(view, query) }, text);
 
+/** Links a name, which stays on one line if it can. @type {(name: string, view: string, query: Record<string, string>) => Content} */
+export const named = (name, view, query) => el("a.name", { href: href(view, query) }, name);
+
 /** Links an agent or a queue. The operator and the cluster have no page. @type {(name: string) => Content} */
 export function who(name) {
   if (!name) return none();
-  if (name.startsWith("queue:")) return link(name, "queue", { name: name.slice("queue:".length) });
-  return name.startsWith("@") ? name : link(name, "agent", { name });
+  if (name.startsWith("queue:")) return named(name, "queue", { name: name.slice("queue:".length) });
+  return name.startsWith("@") ? name : named(name, "agent", { name });
 }
 
 /** Shows a user's text whole, in a box that the keyboard can scroll. @type {(text: string) => Content} */
@@ -69,10 +73,10 @@ export function table(rows, keyOf, columns, isFlagged) {
   const all = Object.entries(columns).map(([name, cell]) => ({
     name: name.replace("#", ""), kind: name.startsWith("#") ? ".number" : name === "Actions" ? ".actions" : "", cell,
   }));
-  return el("table",
+  return el("div.wide", el("table",
     el("thead", el("tr", all.map(({ name, kind }) => el(`th${kind}`, { scope: "col" }, el("span", name))))),
     el("tbody", rows.map((row) => el(isFlagged?.(row) ? "tr.flagged" : "tr", { key: keyOf(row) },
-      all.map(({ name, kind, cell }) => el(`td${kind}`, { "data-label": name }, el("div", cell(row))))))));
+      all.map(({ name, kind, cell }) => el(`td${kind}`, { "data-label": name }, el("div", cell(row)))))))));
 }
 
 /** Links a list's pages. @type {(name: string, next: string) => Content} */

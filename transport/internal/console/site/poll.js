@@ -1,10 +1,12 @@
 // Keeps one reading up to date. Polling costs the same however busy the swarm is, which a stream of its events would not.
 
 import { asRefusal } from "./nodes.js";
-import { forgetSignIn, isSigningIn } from "./signin.js";
-import { redraw, signals, signedIn } from "./state.js";
+import { signedIn } from "./session.js";
+import { redraw, signals } from "./signals.js";
+import { endSignIn, isSigningIn } from "./signin.js";
 
 const everyMs = 1000;
+const lateMs = 1500;
 
 /** @template Value */
 export class Poll {
@@ -12,34 +14,51 @@ export class Poll {
   value;
   /** @type {import("./nodes.js").Refusal | undefined} */
   failure;
+  /** The next reading is overdue. A node that hangs takes much longer to count as failed. */
+  late = false;
   #about = "";
   #round = 0;
   #timer = 0;
+  #lateTimer = 0;
 
   /**
    * @param {() => Promise<Value>} read
-   * @param {() => string} subject Names what is read. When that changes, the old reading is dropped.
+   * @param {() => string} subject Names what is read. When that or the sign-in changes, the old reading is dropped.
+   * @param {number} longestPauseMs
    */
-  constructor(read, subject) {
+  constructor(read, subject = () => "", longestPauseMs = 3 * everyMs) {
     this.read = read;
     this.subject = subject;
+    this.longestPauseMs = longestPauseMs;
     signals.addEventListener("refresh", () => this.#run());
+  }
+
+  #stopWaiting() {
+    clearTimeout(this.#lateTimer);
+    [this.#lateTimer, this.late] = [0, false];
   }
 
   async #run() {
     clearTimeout(this.#timer);
-    const [round, start, token] = [++this.#round, performance.now(), signedIn()?.token];
-    const about = `${token} ${this.subject()}`;
+    this.#round++;
+    const [round, start, signIn] = [this.#round, performance.now(), signedIn()];
+    const about = `${signIn?.token} ${this.subject()}`;
     if (about !== this.#about) [this.#about, this.value, this.failure] = [about, undefined, undefined];
-    if (!token || isSigningIn() || document.hidden) return;
+    if (signIn && Date.now() >= signIn.endsAt) return endSignIn(signIn);
+    if (!signIn || isSigningIn() || document.hidden) return this.#stopWaiting();
+    this.#lateTimer ||= setTimeout(() => {
+      this.late = true;
+      redraw();
+    }, lateMs);
     const [result] = await Promise.allSettled([this.read()]);
     if (round !== this.#round) return;
+    this.#stopWaiting();
     this.failure = result.status === "rejected" ? asRefusal(result.reason) : undefined;
     if (!this.failure?.passing) this.value = result.status === "fulfilled" ? result.value : undefined;
-    if (this.failure?.reason === "UNAUTHENTICATED" && token === signedIn()?.token) return forgetSignIn("the sign-in has ended");
+    if (this.failure?.reason === "UNAUTHENTICATED") return endSignIn(signIn);
     redraw();
     // A slow cluster is asked less often, but one that is electing is not left waiting.
-    const pause = this.failure ? everyMs / 2 : Math.min(Math.max(everyMs, 4 * (performance.now() - start)), 3 * everyMs);
+    const pause = this.failure ? everyMs / 2 : Math.min(Math.max(everyMs, 4 * (performance.now() - start)), this.longestPauseMs);
     this.#timer = setTimeout(() => this.#run(), pause);
   }
 }

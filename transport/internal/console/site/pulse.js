@@ -1,16 +1,17 @@
 // The readings that go on under every view, so that the plots have a past.
 
+import { swarm } from "./address.js";
 import { ask, ifAllowed, read } from "./api.js";
 import { seconds } from "./format.js";
 import { Poll } from "./poll.js";
-import { isOperator, swarm } from "./state.js";
+import { isOperator, perSignIn } from "./session.js";
 
 export const windowMs = 120_000;
 
 /** @typedef {{ at: number, value: number }} Point */
 
 /** @type {Record<"sent" | "finished" | "backlog" | "accepted" | "commit" | "read", Point[]>} */
-export const series = { sent: [], finished: [], backlog: [], accepted: [], commit: [], read: [] };
+export const series = perSignIn(() => ({ sent: [], finished: [], backlog: [], accepted: [], commit: [], read: [] }));
 
 /** @type {(points: Point[], value: number) => void} */
 function add(points, value) {
@@ -22,8 +23,11 @@ function add(points, value) {
 /** @type {(counts: Api["Counts"]) => number} */
 const backlogOf = (counts) => Number(counts.ready) + Number(counts.delayed) + Number(counts.blocked);
 
-/** @type {{ swarm: string, at: number, sent: number, finished: number } | undefined} */
-let last;
+/**
+ * The readings before these, which rates are worked out from.
+ * @type {{ totals?: { swarm: string, at: number, sent: number, finished: number }, status?: Api["GetStatusResponse"] }}
+ */
+const earlier = perSignIn(() => ({ totals: undefined, status: undefined }));
 
 async function readSummary() {
   const [start, shown] = [performance.now(), swarm()];
@@ -32,6 +36,7 @@ async function readSummary() {
   const sent = Number(reply.counts.total) + Number(reply.dropped);
   const backlog = backlogOf(reply.counts);
   const now = { swarm: shown, at: performance.now(), sent, finished: sent - backlog - Number(reply.counts.accepted) - Number(reply.counts.dead) };
+  const last = earlier.totals;
   if (last?.swarm !== shown) {
     for (const points of [series.sent, series.finished, series.backlog, series.accepted]) points.length = 0;
   } else if (now.at - last.at < 500) {
@@ -44,23 +49,35 @@ async function readSummary() {
   add(series.backlog, backlog);
   add(series.accepted, Number(reply.counts.accepted));
   add(series.read, now.at - start);
-  last = now;
+  earlier.totals = now;
   return reply;
 }
-
-/** @type {Api["GetStatusResponse"] | undefined} */
-let lastStatus;
 
 async function readStatus() {
   if (!isOperator()) return undefined;
   const reply = await read("GetStatus", {});
+  const lastStatus = earlier.status;
   const commits = Number(reply.commits) - Number(lastStatus?.commits);
   if (lastStatus?.answeredBy === reply.answeredBy && lastStatus.epoch === reply.epoch && commits > 0) {
     add(series.commit, (1000 * (seconds(reply.commitDuration) - seconds(lastStatus.commitDuration))) / commits);
   }
-  return (lastStatus = reply);
+  earlier.status = reply;
+  return reply;
 }
 
+/** @returns {Promise<{ grants: Api["Grant"][], features: string[] }>} */
+async function readCaller() {
+  const known = caller.value?.features;
+  const [{ agent }, features] = await Promise.all([
+    read("GetCaller", {}),
+    // A cluster never loses a feature, and this is the newest that the page uses.
+    known?.includes("list-as-counted") ? known : read("Describe", {}).then((contract) => contract.features),
+  ]);
+  return { grants: agent?.grants ?? [], features };
+}
+
+/** This also tells whether the page is live. It never slows down, so it is late within 2.5 seconds of a node's hanging. */
+export const caller = new Poll(readCaller, () => "", 1000);
 export const summary = new Poll(readSummary, swarm);
-export const status = new Poll(readStatus, () => "");
-export const swarms = new Poll(async () => (isOperator() ? (await read("ListSwarms", { limit: 200 })).swarms : []), () => "");
+export const status = new Poll(readStatus);
+export const swarms = new Poll(async () => (isOperator() ? (await read("ListSwarms", { limit: 200 })).swarms : []));

@@ -1,11 +1,17 @@
 // Exchanges a code, or a pasted token, for a token that only reads and reviews.
 
+import { agrees, dialog } from "./act.js";
 import { command, insist } from "./api.js";
+import { discardEverywhere, draftOwners, dropAll, unsentDrafts } from "./drafts.js";
+import { sentence } from "./format.js";
 import { el } from "./html.js";
-import { asRefusal } from "./nodes.js";
-import { keepSignIn, redraw, refresh, signedIn } from "./state.js";
+import { asRefusal, Refusal } from "./nodes.js";
+import { followSignIn, keepSignIn, perSignIn, signedIn } from "./session.js";
+import { redraw, refresh } from "./signals.js";
 
-let problem = "";
+const lifeMs = 12 * 60 * 60 * 1000;
+
+const page = perSignIn(() => ({ problem: "" }));
 let busy = false;
 
 export const isSigningIn = () => busy;
@@ -21,49 +27,90 @@ async function hashOf(secret) {
   return Array.from(new Uint8Array(hash), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
+/** Ends a token that this browser no longer keeps. @param {string} token */
+async function revoke(token) {
+  try {
+    await insist("SignOut", {}, { token });
+  } catch (error) {
+    if (asRefusal(error).reason === "UNAUTHENTICATED") return;
+    page.problem = "this browser has forgotten its sign-in, but could not tell the cluster; it ends by itself within 12 hours";
+    redraw();
+  }
+}
+
+/** Discards some callers' unsent text in every tab, if the person agrees. @type {(owners: string[], title: string, verb: string) => Promise<boolean>} */
+async function clearDrafts(owners, title, verb) {
+  if (owners.length === 0) return true;
+  const agreed = await agrees({ title, verb, detail: "A merge or a note was typed in this browser, and has not been sent. It will be lost." });
+  if (agreed) await discardEverywhere(owners);
+  return agreed;
+}
+
+/** @param {string} code */
+async function exchange(code) {
+  const token = newSecret();
+  await insist("SignIn", { tokenHash: await hashOf(token) }, { token: code });
+  const { header, agent } = await insist("GetCaller", {}, { token });
+  const owner = await hashOf(JSON.stringify([header.clusterId, agent?.swarm, agent?.name, agent?.createTime]));
+  const others = (await draftOwners()).filter((each) => each !== owner);
+  if (!(await clearDrafts(others, `Sign in as ${agent?.name ?? "the operator"}, and discard another caller's text?`, "Discard and sign in"))) {
+    revoke(token);
+    throw new Refusal("", "the new sign-in was called off");
+  }
+  followSignIn();
+  const earlier = signedIn();
+  keepSignIn({ token, owner, agent: agent?.name, swarm: agent?.swarm, endsAt: Date.now() + lifeMs });
+  // Nothing could end it later.
+  if (earlier) revoke(earlier.token);
+}
+
 /** @param {() => Promise<string>} getCode @returns {Promise<string>} What went wrong, if anything. */
 export async function signIn(getCode) {
-  [busy, problem] = [true, ""];
+  [busy, page.problem] = [true, ""];
   redraw();
   try {
-    const token = newSecret();
-    await insist("SignIn", { tokenHash: await hashOf(token) }, await getCode());
-    const { agent } = await insist("GetCaller", {}, token);
-    const earlier = signedIn();
-    keepSignIn({ token, agent: agent?.name, swarm: agent?.swarm });
-    // Nothing could end it later. It may have ended already.
-    if (earlier) await command("SignOut", {}, earlier.token).catch(() => {});
+    await exchange(await getCode());
   } catch (error) {
-    problem = asRefusal(error).message;
+    page.problem = asRefusal(error).message;
   }
   busy = false;
   refresh();
-  return problem;
+  return page.problem;
 }
 
 /** @param {string} token */
 async function codeFor(token) {
   const code = newSecret();
-  await command("CreateSignIn", { codeHash: await hashOf(code) }, token);
+  await command("CreateSignIn", { meta: { swarm: "" }, codeHash: await hashOf(code) }, { token });
   return code;
 }
 
-/** @param {string} why */
-export function forgetSignIn(why) {
+/** Forgets a sign-in that has ended by itself, unless another tab has replaced it. @param {import("./session.js").SignIn} ended */
+export function endSignIn(ended) {
+  followSignIn();
+  if (signedIn()?.token !== ended.token) return;
   keepSignIn(undefined);
-  problem = why;
-  refresh();
+  page.problem = "the sign-in has ended";
 }
 
+/** Forgets the sign-in before it tells the cluster, which may be down. */
 export async function signOut() {
-  try {
-    await command("SignOut", {}, signedIn()?.token);
-    forgetSignIn("");
-  } catch (error) {
-    const ended = asRefusal(error).reason === "UNAUTHENTICATED";
-    forgetSignIn(ended ? "" : "this browser has forgotten its sign-in, but could not tell the cluster; it ends by itself within 12 hours");
-  }
+  if (!(await clearDrafts(await draftOwners(), "Sign out, and discard what you typed?", "Discard and sign out"))) return;
+  dropAll();
+  followSignIn();
+  const token = signedIn()?.token;
+  keepSignIn(undefined);
+  if (token) revoke(token);
 }
+
+async function discardHeld() {
+  if (await agrees({ title: "Discard the hidden text?", verb: "Discard it", detail: "What was typed will be lost." })) dropAll();
+}
+
+const heldNotice = () =>
+  el("p.notice.warn",
+    el("span", "Text that was typed in this tab has not been sent. It is hidden until the same caller signs in again."),
+    el("button", { onClick: discardHeld }, "Discard it"));
 
 /** @param {SubmitEvent & { currentTarget: HTMLFormElement }} event */
 function submit(event) {
@@ -73,10 +120,11 @@ function submit(event) {
   signIn(() => codeFor(token));
 }
 
-export const signInPage = () =>
+export const signInPage = () => [
   el("main.sign-in",
     el("h1", el("img", { src: "icon.svg", alt: "" }), "Ruche"),
-    problem && el("p.notice.bad", { role: "alert" }, problem),
+    page.problem && el("p.notice.bad", { role: "alert" }, sentence(page.problem)),
+    !busy && unsentDrafts().length > 0 && heldNotice(),
     busy ? el("p", { role: "status" }, "Signing in…") : [
       el("p", "To open the console signed in, run:"),
       el("pre", "ruche ui"),
@@ -86,4 +134,6 @@ export const signInPage = () =>
         })),
         el("button.primary", "Sign in")),
       el("p.muted", "It is not kept. This browser gets a token of its own, which reads and reviews for 12 hours."),
-    ]);
+    ]),
+  dialog(),
+];

@@ -5,12 +5,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
 const { RUCHE_BINARY, RUCHE_ENDPOINTS, RUCHE_TOKEN, FAULTS } = process.env;
-const admin = new Set(["AddAgent", "CreateSwarm", "GetStatus", "RevokeAgent"]);
+const admin = new Set(["AddAgent", "CreateSwarm", "GetStatus", "RevokeAgent", "UpdateAgent"]);
 
 export const ruche = async (args, env = {}) =>
   JSON.parse((await promisify(execFile)(RUCHE_BINARY, [...args, "--json"], { env: { ...process.env, ...env } })).stdout);
 
 export const kill = (node) => fetch(`${FAULTS}/${node.name}`);
+export const freeze = () => fetch(`${FAULTS}/freeze`);
 export const heal = () => fetch(`${FAULTS}/heal`);
 
 export async function call(token, name, request = {}) {
@@ -43,6 +44,10 @@ function caller(token, meta) {
   };
 }
 
+/** Reads grants such as "review=key:*". */
+export const grants = (...texts) =>
+  texts.map((text) => text.split("=")).map(([action, pattern]) => ({ action: `ACTION_${action.toUpperCase()}`, pattern }));
+
 export async function newSwarm(name) {
   await caller(RUCHE_TOKEN, {}).run("CreateSwarm", { name });
   const operator = caller(RUCHE_TOKEN, { swarm: name });
@@ -63,6 +68,9 @@ export async function newSwarm(name) {
     return refusal.message.match(/conflict (\d+)/)[1];
   }
 
+  const valueOf = async (key) => (await operator.read("Get", { key })).entry.value;
+  const rewrite = async (author, key, value) => author.run("Put", { key, value, parent: (await operator.read("Get", { key })).entry.revision });
+
   /** Sends a task that uses up its attempts. */
   async function deadWork(queue, sender, worker, message, cause = "exit status 1") {
     const sent = await sender.run("Send", { to: [`queue:${queue}`], maxAttempts: 2, backoff: "0.001s", ...message });
@@ -73,5 +81,5 @@ export async function newSwarm(name) {
     return sent.messageId;
   }
 
-  return { name, operator, addAgent, conflict, deadWork };
+  return { name, operator, addAgent, conflict, valueOf, rewrite, deadWork };
 }

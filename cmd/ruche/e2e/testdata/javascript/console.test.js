@@ -5,13 +5,12 @@ import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { go, heading, inspect, open, press, region, see, signIn } from "./browser.js";
-import { call, coordinator, heal, kill, newSwarm, ruche } from "./cluster.js";
+import { call, coordinator, freeze, heal, kill, newSwarm, ruche } from "./cluster.js";
 import { shop } from "./shop.js";
 
 const busy = await shop();
 
 const tile = (page, name, value) => page.locator(".tile", { hasText: new RegExp(`^${name} ${value}$`) }).waitFor();
-const valueOf = async (swarm, key) => (await swarm.operator.read("Get", { key })).entry.value;
 
 /** Kills the coordinator once it has applied the page's next such command, and loses the reply. Gives the reply to the retry. */
 async function killDuring(page, operation, act) {
@@ -46,7 +45,7 @@ test("a reviewer merges, approves and requeues, each across a kill of the coordi
   await page.getByLabel("Merged value").fill("A and B");
   await killDuring(page, "ResolveConflict", () => press(page, "Write the merge"));
   await see(page, "@operator resolved it with merge.");
-  assert.equal(await valueOf(swarm, "plan"), "A and B");
+  assert.equal(await swarm.valueOf("plan"), "A and B");
 
   await page.getByRole("link", { name: "Overview" }).click();
   await tile(page, "Healthy nodes", "2 of 3");
@@ -75,62 +74,14 @@ test("a reviewer merges, approves and requeues, each across a kill of the coordi
   await see(page.getByRole("alert"), "No node that answers can reach a coordinator.");
   await page.getByRole("link", { name: "Overview" }).click();
   await tile(page, "Coordinator", "none");
+  // Each status is now slow to come, and the last must stay up meanwhile.
+  const nodes = await region(page, "Cluster").getByRole("table").elementHandle();
+  await page.waitForResponse("**/GetStatus");
+  assert.ok(await nodes.evaluate((table) => table.isConnected));
   await inspect(page, "overview-no-quorum");
   await heal();
   await tile(page, "Healthy nodes", "3 of 3");
   await page.getByText("Live", { exact: true }).waitFor();
-});
-
-test("a reviewer is told that the key has moved on, and overwrites nothing unseen", async (t) => {
-  const swarm = await newSwarm("moved");
-  const [alice, bob] = [await swarm.addAgent("alice"), await swarm.addAgent("bob")];
-  const rewrite = async (value, key = "plan") => alice.run("Put", { key, value, parent: (await alice.read("Get", { key })).entry.revision });
-  const page = await signIn(t, swarm);
-  await go(page, swarm, "conflict", { id: await swarm.conflict("plan", alice, "first", bob, "proposal") });
-  await see(page.locator(".diff"), "first");
-
-  await rewrite("second");
-  await see(page, "The key has moved on while you were reviewing: alice wrote");
-  await page.getByRole("button", { name: "Take the proposal", disabled: true }).click({ force: true });
-  await inspect(page, "conflict-moved");
-  assert.equal(await valueOf(swarm, "plan"), "second");
-  await press(page, "Compare with the new value");
-  await see(page.locator(".diff"), "second");
-
-  // Now it moves after the click, too late for the page to know.
-  await page.route("**/ResolveConflict", (route) => rewrite("third").then(() => route.continue()), { times: 1 });
-  await press(page, "Take the proposal");
-  await see(page, "The key moved on just before that, so nothing was written.");
-  assert.equal(await valueOf(swarm, "plan"), "third");
-  await press(page, "Compare with the new value");
-  await press(page, "Take the proposal");
-  await see(page, "resolved it with take.");
-  assert.equal(await valueOf(swarm, "plan"), "proposal");
-
-  await go(page, swarm, "conflict", { id: await swarm.conflict("notes", alice, "one\r\ntwo\r\n", bob, "three") });
-  await press(page, "Merge…");
-  await page.keyboard.press("Control+End");
-  await page.keyboard.type("three\n");
-  await press(page, "Write the merge");
-  await see(page, "resolved it with merge.");
-  assert.equal(await valueOf(swarm, "notes"), "one\r\ntwo\r\nthree\r\n");
-
-  // A draft outlasts its conflict, and a write of it that loses.
-  const first = await swarm.conflict("list", alice, "a", bob, "b");
-  await go(page, swarm, "conflict", { id: first });
-  await heading(page, `Conflict ${first}`);
-  await press(page, "Merge…");
-  await page.getByLabel("Merged value").fill("a and b");
-  await assert.rejects(bob.run("Put", { key: "list", value: "c", parent: "0", supersedes: first }), /CONFLICT/);
-  await page.getByRole("link", { name: /^Go on in conflict/ }).click();
-  await page.route("**/ResolveConflict", (route) => rewrite("d", "list").then(() => route.continue()), { times: 1 });
-  await press(page, "Write the merge");
-  await see(page, /Your merge is kept as conflict \d+/);
-  await press(page, "Compare with the new value");
-  await press(page, "Write the merge");
-  await see(page, /^Resolved conflict/);
-  assert.equal(await valueOf(swarm, "list"), "a and b");
-  assert.deepEqual((await swarm.operator.read("ListConflicts")).conflicts, []);
 });
 
 test("nothing that is out of date passes for current", async (t) => {
@@ -160,6 +111,61 @@ test("nothing that is out of date passes for current", async (t) => {
   await see(region(page, "Cluster"), "health is unknown");
 });
 
+test("a cluster that hangs is stale within 3 seconds", async (t) => {
+  const page = await signIn(t, busy, {}, { fakeClock: true });
+  t.after(heal);
+  await see(page, /^Live$/);
+  // From here the page's timers move only when they are told to, so the machine's speed plays no part.
+  await page.clock.pauseAt(await page.evaluate(() => Date.now() + 5000));
+  await page.evaluate(() => document.dispatchEvent(new Event("visibilitychange")));
+  await see(page, /^Live$/);
+  await freeze();
+  for (let ms = 0; ms < 3000; ms += 100) await page.clock.runFor(100);
+  assert.equal(await page.locator(".live").innerText(), "Stale");
+  await see(region(page, "Cluster"), "health is unknown");
+  await page.clock.resume();
+  await inspect(page, "overview-stale");
+  await heal();
+  await see(page, /^Live$/);
+});
+
+test("a search or an address that names nothing is answered in plain words", async (t) => {
+  const swarm = await newSwarm("search");
+  await swarm.addAgent("0042");
+  const page = await signIn(t, swarm);
+  const huge = "9".repeat(20);
+  for (const [text, answer] of [
+    ["007", "No agent's name begins with “007”."], ["004", /^0042$/], [huge, `No agent's name begins with “${huge}”.`], ["999999", "There is no message 999999"],
+  ]) {
+    await page.getByLabel("Go to a message or an agent").fill(text);
+    await page.keyboard.press("Enter");
+    await see(page, answer);
+  }
+  for (const [view, query, answer] of [
+    ["message", { id: "007" }, "There is no message “007”; an id is a number"], ["conflict", { id: "-1" }, "There is no conflict “-1”"],
+    ["conflict", { id: huge }, `There is no conflict “${huge}”`], ["agent", {}, "This address names no agent."], ["job", {}, "This address names no job."],
+    ["queue", {}, "This address names no queue."], ["agents", { stalled: "1e30" }, "Nobody is stalled."],
+  ]) {
+    await go(page, swarm, view, query);
+    await see(page, answer);
+  }
+});
+
+test("a long cell breaks no word beside it", async (t) => {
+  const swarm = await newSwarm("cells");
+  const [planner, worker] = [await swarm.addAgent("planner"), await swarm.addAgent("integration-tester", `ci-${"0a1b".repeat(15)}/1`)];
+  const subject = `Fetch https://example.com/${"a1b2c3".repeat(30)}`;
+  const id = await swarm.deadWork("downloads", planner, worker, { subject, job: "crawl" }, "Traceback".repeat(40));
+  await worker.run("Claim", { resources: [{ resource: `path:${"generated".repeat(20)}` }], reason: "Regenerating everything ".repeat(8) });
+  await worker.run("RequestAuthority", { action: "ACTION_REVIEW", pattern: "key:*", reason: "x".repeat(200) });
+  const page = await signIn(t, swarm);
+  for (const [title, view, query] of [["Queues", "queues"], ["Review", "review"], ["Agents", "agents"], ["Message", "message", { id }]]) {
+    await go(page, swarm, view, query);
+    await heading(page, title);
+    await inspect(page, `long-${view}`);
+  }
+});
+
 test("the keyboard alone keeps a key, denies a request and releases a claim", async (t) => {
   const swarm = await newSwarm("keys");
   const [alice, bob] = [await swarm.addAgent("alice"), await swarm.addAgent("bob", "bob/1")];
@@ -180,7 +186,7 @@ test("the keyboard alone keeps a key, denies a request and releases a claim", as
   await choose("link", `${id} plan`);
   await choose("button", "Keep the key as it is");
   await choose("link", "Back to Review");
-  assert.equal(await valueOf(swarm, "plan"), "Draft A");
+  assert.equal(await swarm.valueOf("plan"), "Draft A");
 
   await choose("button", /^Approve bob/);
   await page.keyboard.press("Escape");

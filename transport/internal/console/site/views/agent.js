@@ -1,8 +1,10 @@
 // One agent: what it holds, and what it has been sent.
 
+import { nameIn } from "../address.js";
 import { ifAllowed, page } from "../api.js";
 import { grantText } from "../format.js";
 import { el } from "../html.js";
+import { Refusal } from "../nodes.js";
 import { empty, facts, heading, pager, section, since, tabs } from "../parts.js";
 import { agentState, leaseOf } from "./agents.js";
 import { claimTable } from "./claims.js";
@@ -19,7 +21,7 @@ function deliveries(list, pageName, otherwise) {
 
 /** @type {View} */
 export async function agent(query) {
-  const [name, list] = [query.get("name") ?? "", query.get("list") ?? ""];
+  const [name, list] = [nameIn(query, "agent"), query.get("list") ?? ""];
   const [found, claims, held, listed] = await Promise.all([
     page("ListAgents", { prefix: name, limit: 1 }),
     // This refuses a name that does not exist, and suggests others.
@@ -30,6 +32,7 @@ export async function agent(query) {
     })),
   ]);
   const [shown] = found.agents;
+  if (shown?.name !== name.toLowerCase()) throw new Refusal("NOT_FOUND", `there is no agent “${name}”`);
   return () => [
     heading(shown.name, agentState(shown)),
     facts({

@@ -1,10 +1,10 @@
 // Every agent, with those that are stalled first.
 
+import { hrefWith } from "../address.js";
 import { page } from "../api.js";
 import { brief, seconds, span } from "../format.js";
 import { el } from "../html.js";
 import { amount, badge, empty, heading, none, pager, section, since, table, tabs, who } from "../parts.js";
-import { hrefWith } from "../state.js";
 
 /** How long work may go without progress before it is pointed out, as in "ruche status". */
 export const stalledSeconds = 60;
@@ -15,6 +15,7 @@ const isStalled = ({ activity }, after) => activity?.stalledFor !== undefined &&
 /** @type {(agent: Api["Agent"], after?: number) => Content} */
 export function agentState(agent, after = stalledSeconds) {
   if (agent.revoked) return badge("plain", "revoked");
+  if (agent.tokenHeld) return badge("warn", "token held");
   if (isStalled(agent, after)) return badge("bad", `stalled for ${span(seconds(agent.activity?.stalledFor))}`);
   if (agent.activity?.work) return badge("busy", "working");
   return agent.lease || agent.activity?.claims ? badge("good", "alive") : badge("plain", "away");
@@ -49,19 +50,26 @@ function filter(prefix) {
   // The field is set only when the address changes, or each refresh would undo typing.
   /** @param {HTMLInputElement | null} field */
   const ref = (field) => {
-    if (field && field.dataset.prefix !== prefix) field.value = field.dataset.prefix = prefix;
+    if (field && field.dataset.prefix !== prefix) [field.value, field.dataset.prefix] = [prefix, prefix];
   };
   return el("form.filter", { onSubmit },
-    el("input", { name: "prefix", type: "search", ref, placeholder: "Name begins with", "aria-label": "Name begins with" }), el("button", "Filter"));
+    el("input", { name: "prefix", type: "search", ref, autocomplete: "off", placeholder: "Name begins with", "aria-label": "Name begins with" }), el("button", "Filter"));
+}
+
+/** @param {URLSearchParams} query */
+function stalledAfter(query) {
+  const given = query.get("stalled") ?? "";
+  return /^[1-9]\d{0,8}$/.test(given) ? Number(given) : stalledSeconds;
 }
 
 /** @type {View} */
 export async function agents(query) {
-  const [prefix, after] = [query.get("prefix") ?? "", Number(query.get("stalled")) || stalledSeconds];
+  const [prefix, after] = [query.get("prefix") ?? "", stalledAfter(query)];
   const [stalled, all] = await Promise.all([
     page("ListAgents", { prefix, stalledFor: `${after}s`, limit: 10, pageToken: query.get("stalledPage") ?? "" }),
     page("ListAgents", { prefix, limit: 50, pageToken: query.get("page") ?? "" }),
   ]);
+  const [live, revoked] = [all.agents.filter((agent) => !agent.revoked), all.agents.filter((agent) => agent.revoked)];
   const nobody = prefix ? empty(`No agent's name begins with “${prefix}”.`) : empty("There are no agents yet. Add one:", "ruche agent add alice");
   return () => [
     heading("Agents", filter(prefix)),
@@ -69,6 +77,11 @@ export async function agents(query) {
       el("div.choice", "Holding work, with no progress for", tabs("stalled", [["10", "10s"], ["60", "1m"], ["600", "10m"], ["3600", "1h"]], String(after))),
       stalled.agents.length > 0 ? agentTable(stalled.agents, after) : empty("Nobody is stalled."),
       pager("stalledPage", stalled.nextPageToken)),
-    section("All agents", all.agents.length > 0 ? agentTable(all.agents, after) : nobody, pager("page", all.nextPageToken)),
+    section("All agents",
+      live.length > 0 && agentTable(live, after),
+      // The overview does not count these.
+      revoked.length > 0 && el("p.muted", "Revoked: ", revoked.map((agent, i) => [i > 0 && ", ", who(agent.name)])),
+      all.agents.length === 0 && nobody,
+      pager("page", all.nextPageToken)),
   ];
 }

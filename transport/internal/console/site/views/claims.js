@@ -5,7 +5,7 @@ import { command } from "../api.js";
 import { brief, counted } from "../format.js";
 import { el } from "../html.js";
 import { none, since, table, who } from "../parts.js";
-import { isOperator } from "../state.js";
+import { isOperator } from "../session.js";
 
 const mostResources = 5;
 

@@ -1,10 +1,13 @@
 // One message: each recipient's way through the states, its attempts, and what blocks what.
 
+import { idIn } from "../address.js";
 import { ask, page } from "../api.js";
 import { seconds, span, word } from "../format.js";
+import { mayChange, oversees } from "../grants.js";
 import { el } from "../html.js";
+import { asRefusal } from "../nodes.js";
 import { at, badge, facts, heading, link, none, pager, section, since, table, verbatim, who } from "../parts.js";
-import { cancel, deliveryTable, isDead, requeue, stateOf } from "./deliveries.js";
+import { cancel, deliveryTable, mayPreempt, mayRequeue, preempt, requeue, stateOf, wasOffered } from "./deliveries.js";
 
 const messagePath = ["pending", "delivered", "read", "acknowledged"];
 const workPath = [...messagePath, "accepted", "completed"];
@@ -33,12 +36,38 @@ const attempts = (history) =>
   });
 
 /** @type {(d: Api["Delivery"]) => boolean} */
-const isUnfinished = (d) => isDead(d) || ["blocked", ...(d.work ? workPath : messagePath).slice(0, -1)].includes(word(d.state));
+const isUnfinished = (d) => ["blocked", "dead", ...(d.work ? workPath : messagePath).slice(0, -1)].includes(word(d.state));
 
-/** @param {Api["Delivery"]} d */
-const delivery = (d) =>
+/** @type {(d: Api["Delivery"]) => boolean} */
+const hasGivenUp = (d) => ["failed", "cancelled", "declined", "expired"].includes(word(d.state));
+
+const mostPrerequisites = 20;
+
+/** Finds a prerequisite that must be requeued before a message can run. @param {Api["Message"]} m */
+async function failedPrerequisite(m) {
+  for (const id of m.after.slice(0, mostPrerequisites)) {
+    try {
+      const { deliveries } = await ask("GetMessage", { messageId: id });
+      if (deliveries.some(hasGivenUp)) return id;
+    } catch (error) {
+      if (asRefusal(error).reason !== "NOT_FOUND") throw error;
+    }
+  }
+  return undefined;
+}
+
+/** @type {(d: Api["Delivery"], obstacle: string | undefined) => Content} */
+function actions(d, obstacle) {
+  if (obstacle && hasGivenUp(d) && !wasOffered(d)) {
+    return el("span.muted", "It cannot run until ", link(`message ${obstacle}`, "message", { id: obstacle }), " is requeued.");
+  }
+  return [mayRequeue(d) && requeue(d), mayPreempt(d) && preempt(d), isUnfinished(d) && mayChange(d) && cancel(d)];
+}
+
+/** @type {(d: Api["Delivery"], obstacle: string | undefined) => Content} */
+const delivery = (d, obstacle) =>
   el("article", { key: d.id, "aria-label": `Delivery to ${d.recipient}` },
-    el("div.heading", el("h3", who(d.recipient)), el("span", stateOf(d)), el("div.buttons", isDead(d) && requeue(d), isUnfinished(d) && cancel(d))),
+    el("div.heading", el("h3", who(d.recipient)), el("span", stateOf(d)), el("div.buttons", actions(d, obstacle))),
     path(d),
     facts({
       Delivery: d.id,
@@ -60,13 +89,14 @@ const linked = (title, list, pageName) => {
 
 /** @type {View} */
 export async function message(query) {
-  const id = query.get("id") ?? "0";
+  const id = idIn(query, "message");
   const found = await ask("GetMessage", { messageId: id, limit: 25, pageToken: query.get("page") ?? "" });
   const [before, after] = await Promise.all([
     page("ListDeliveries", { blocking: id, limit: 10, pageToken: query.get("beforePage") ?? "" }),
     page("ListDeliveries", { blockedBy: id, limit: 10, pageToken: query.get("afterPage") ?? "" }),
   ]);
   const m = /** @type {Api["Message"]} */ (found.message);
+  const obstacle = found.deliveries.some((d) => hasGivenUp(d) && !wasOffered(d)) ? await failedPrerequisite(m) : undefined;
   return () => [
     heading(`Message ${m.id}`, m.work && badge("plain", "work")),
     m.subject && el("p.subject", m.subject),
@@ -74,7 +104,7 @@ export async function message(query) {
       From: [who(m.sender), m.senderInstance && el("span.muted", ` ${m.senderInstance}`)],
       To: m.to.slice(0, 10).join(", ") + (m.to.length > 10 ? ", …" : ""),
       Sent: at(m.createTime),
-      Job: m.job && link(m.job, "job", { name: m.job, sender: m.sender }),
+      Job: m.job && (oversees(m.sender) ? link(m.job, "job", { name: m.job, sender: m.sender }) : m.job),
       Step: m.step,
       Priority: m.priority,
       "Most attempts": m.work && m.maxAttempts,
@@ -82,7 +112,7 @@ export async function message(query) {
       "Correlation id": m.correlationId,
     }),
     m.body && verbatim(m.body),
-    section("Recipients", found.deliveries.map(delivery), pager("page", found.nextPageToken)),
+    section("Recipients", found.deliveries.map((d) => delivery(d, obstacle)), pager("page", found.nextPageToken)),
     linked("It waits for", before, "beforePage"),
     linked("It blocks", after, "afterPage"),
   ];

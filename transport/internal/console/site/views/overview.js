@@ -1,12 +1,13 @@
 // The cluster's health, the swarm's pace, and what needs a person.
 
+import { href, swarm } from "../address.js";
 import { ask, page, read } from "../api.js";
 import { brief, number, seconds, span, word } from "../format.js";
 import { el } from "../html.js";
 import { at, badge, empty, heading, link, none, section, stateBadge, table, who } from "../parts.js";
 import { plot } from "../plot.js";
 import { series, status, summary } from "../pulse.js";
-import { href, isOperator, swarm } from "../state.js";
+import { isOperator } from "../session.js";
 import { stalledSeconds } from "./agents.js";
 
 const eventsShown = 8;
@@ -31,7 +32,9 @@ const nodes = (cluster) =>
 /** @param {Api["DescribeResponse"] | undefined} contract What an agent may know of the cluster. */
 function clusterPart(contract) {
   const cluster = status.value;
-  if (cluster && status.failure) return section("Cluster", el("p.notice.bad", "The nodes' health is unknown, since none of them answers."));
+  // A node that has no coordinator always answers late, because it first waits for an election.
+  const overdue = status.late && cluster?.coordinator;
+  if (cluster && (status.failure || overdue)) return section("Cluster", el("p.notice.bad", "The nodes' health is unknown until one of them answers."));
   if (!cluster) {
     return contract && section("Cluster",
       el("div.tiles", tile("Coordinator", contract.header.coordinator), tile("Epoch", contract.header.epoch), tile("Nodes", contract.endpoints.length)),

@@ -1,55 +1,74 @@
 // The deliveries of one queue or one job, by state.
 
+import { nameIn } from "../address.js";
 import { ask, page } from "../api.js";
 import { counted, number } from "../format.js";
+import { may, supports } from "../grants.js";
 import { el } from "../html.js";
 import { badge, empty, heading, pager, tabs, who } from "../parts.js";
-import { deliveryTable, requeueAll } from "./deliveries.js";
-import { isUnserved } from "./queues.js";
+import { deliveryTable, requeueAll, stateNamed } from "./deliveries.js";
+import { isUnserved, jobBadges } from "./queues.js";
 
-const states = /** @type {const} */ (["pending", "blocked", "accepted", "dead", "completed", "failed", "cancelled", "declined", "expired"]);
+const unfinished = ["pending", "blocked", "accepted", "dead"];
+const states = [...unfinished, "completed", "failed", "cancelled", "declined", "expired"];
+const lists = ["all", "unfinished", ...states];
 
-/** @type {(query: URLSearchParams, owner: Api["ListDeliveriesRequest"]) => Promise<(counts: Api["Counts"] | undefined) => Content>} */
-async function byState(query, owner) {
-  const chosen = states.find((state) => state === query.get("state"));
-  const state = /** @type {Api["DeliveryState"] | undefined} */ (chosen && `DELIVERY_STATE_${chosen.toUpperCase()}`);
-  const list = await page("ListDeliveries", { ...owner, state, limit: 50, pageToken: query.get("page") ?? "" });
-  return (counts) => {
-    /** @type {(state: (typeof states)[number]) => number} */
-    const countOf = (state) => (!counts ? 0 : state === "pending" ? Number(counts.ready) + Number(counts.delayed) : Number(counts[state]));
-    /** @type {[string, Content][]} */
-    const choices = states.filter((s) => s === chosen || countOf(s) > 0).map((s) => [s, [`${s} `, el("b", number(countOf(s)))]]);
+/** @type {(counts: Api["Counts"], list: string) => number} */
+function countOf(counts, list) {
+  if (list === "all") return Number(counts.total);
+  if (list === "unfinished") return unfinished.reduce((sum, state) => sum + countOf(counts, state), 0);
+  if (list === "pending") return Number(counts.ready) + Number(counts.delayed);
+  return Number(counts[/** @type {keyof Api["Counts"]} */ (list)]);
+}
+
+/** @type {(query: URLSearchParams, usual: string) => string} */
+const chosenIn = (query, usual) => lists.find((list) => list === query.get("state")) ?? usual;
+
+/** @type {(query: URLSearchParams, chosen: string, owner: Api["ListDeliveriesRequest"]) => Promise<Api["ListDeliveriesResponse"]>} */
+async function readList(query, chosen, owner) {
+  const request = { ...owner, all: chosen === "all", limit: 50, pageToken: query.get("page") ?? "" };
+  if (!states.includes(chosen)) return page("ListDeliveries", request);
+  return page("ListDeliveries", { ...request, state: stateNamed(chosen), ...(supports("list-as-counted") && { asCounted: true }) });
+}
+
+/** @type {(list: Api["ListDeliveriesResponse"], chosen: string, counts: Api["Counts"] | undefined, caveat: string | false) => Content} */
+function byState(list, chosen, counts, caveat) {
+  const offered = lists.filter((each) => each === chosen || !states.includes(each) || (counts && countOf(counts, each) > 0));
+  const nothing = chosen === "all" ? "There is nothing to show." : `Nothing here is ${chosen}.`;
+  return [
+    tabs("state", offered.map((each) => [each, [each, counts && [" ", el("b", number(countOf(counts, each)))]]]), chosen),
+    caveat && el("p.muted", caveat),
+    list.deliveries.length > 0 ? deliveryTable(list.deliveries) : empty(list.nextPageToken ? "None has been found so far. Go on to the next page." : nothing),
+    pager("page", list.nextPageToken),
+  ];
+}
+
+/** @type {View} */
+export async function queue(query) {
+  const [name, chosen] = [nameIn(query, "queue").toLowerCase(), chosenIn(query, "unfinished")];
+  const [found, list] = await Promise.all([ask("ListQueues", { prefix: name, limit: 1 }), readList(query, chosen, { queue: name })]);
+  const shown = found.queues.find((each) => each.name === name);
+  return () => {
+    const reviews = may("REVIEW", "queue:", name);
     return [
-      tabs("state", [["", "unfinished"], ...choices], chosen ?? ""),
-      list.deliveries.length > 0 ? deliveryTable(list.deliveries) : empty(`Nothing here that you may see is ${chosen ?? "unfinished"}.`),
-      pager("page", list.nextPageToken),
+      heading(`Queue ${name}`,
+        shown && badge(isUnserved(shown) ? "warn" : "plain", counted(shown.workers, "worker")),
+        shown && reviews && requeueAll(`queue ${name}`, shown.counts, { queue: name }, chosen)),
+      shown && isUnserved(shown) && empty("No live worker serves it. To start one:", `ruche work --as AGENT --queue ${name} -- PROGRAM`),
+      !shown && el("p.notice.warn", "No queue of this name is in use, as far as you may see."),
+      byState(list, chosen, shown?.counts, !!shown && !reviews && "The counts are of the whole queue, and the list has only what you may see."),
     ];
   };
 }
 
 /** @type {View} */
-export async function queue(query) {
-  const name = (query.get("name") ?? "").toLowerCase();
-  const [found, deliveries] = await Promise.all([ask("ListQueues", { prefix: name, limit: 1 }), byState(query, { queue: name })]);
-  const shown = found.queues.find((each) => each.name === name);
-  return () => [
-    heading(`Queue ${name}`,
-      shown && badge(isUnserved(shown) ? "warn" : "plain", counted(shown.workers, "worker")),
-      shown && requeueAll(`queue ${name}`, shown.counts, { queue: name })),
-    shown && isUnserved(shown) && empty("No live worker serves it. To start one:", `ruche work --as AGENT --queue ${name} -- PROGRAM`),
-    !shown && el("p.notice.warn", "No queue of this name is in use, as far as you may see."),
-    deliveries(shown?.counts),
-  ];
-}
-
-/** @type {View} */
 export async function job(query) {
-  const [name, sender] = [query.get("name") ?? "", query.get("sender") ?? ""];
-  const [{ job: shown }, deliveries] = await Promise.all([ask("GetJob", { job: name, sender }), byState(query, { job: name, agent: sender })]);
+  const [name, sender, chosen] = [nameIn(query, "job"), query.get("sender") ?? "", chosenIn(query, "all")];
+  const [found, list] = await Promise.all([ask("GetJob", { job: name, sender }), readList(query, chosen, { job: name, agent: sender })]);
+  const shown = /** @type {Api["Job"]} */ (found.job);
+  const purged = Number(shown.purged) > 0 && `The counts include ${counted(shown.purged, "purged delivery", "purged deliveries")}, which no list has.`;
   return () => [
-    heading(`Job ${name}`, el("span", "from ", who(sender)), shown?.settled && badge("plain", "settled"),
-      shown?.open && badge("warn", "still being submitted"), Number(shown?.purged) > 0 && badge("plain", `${number(shown?.purged ?? 0)} purged`),
-      shown && requeueAll(`job ${name}`, shown.counts, { job: name, sender })),
-    deliveries(shown?.counts),
+    heading(`Job ${name}`, el("span", "from ", who(shown.sender)), jobBadges(shown), requeueAll(`job ${name}`, shown.counts, { job: name, sender }, chosen)),
+    byState(list, chosen, shown.counts, purged),
   ];
 }

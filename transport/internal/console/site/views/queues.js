@@ -1,41 +1,62 @@
 // The queues and jobs, and the work that is dead or blocked anywhere in the swarm.
 
 import { ask, page } from "../api.js";
+import { capitalised, word } from "../format.js";
 import { el } from "../html.js";
 import { asRefusal } from "../nodes.js";
-import { amount, badge, empty, heading, link, pager, section, stateBadge, table, who } from "../parts.js";
-import { isOperator } from "../state.js";
+import { amount, badge, empty, heading, named, pager, section, stateBadge, table, who } from "../parts.js";
+import { isOperator } from "../session.js";
 import { deliveryTable, messageLink } from "./deliveries.js";
 
 /** @type {(queue: Api["Queue"]) => boolean} */
 export const isUnserved = ({ workers, counts }) => workers === 0 && Number(counts.ready) + Number(counts.delayed) + Number(counts.blocked) > 0;
 
-/** @type {Record<string, (row: { counts: Api["Counts"] }) => Content>} */
-const countColumns = {
-  "#Ready": ({ counts }) => amount(counts.ready),
-  "#Delayed": ({ counts }) => amount(counts.delayed),
-  "#Blocked": ({ counts }) => amount(counts.blocked),
-  "#Accepted": ({ counts }) => amount(counts.accepted),
-  "#Completed": ({ counts }) => amount(counts.completed),
-  "#Failed": ({ counts }) => amount(counts.failed),
-  "#Dead": ({ counts }) => el(Number(counts.dead) > 0 ? "b.bad" : "span", amount(counts.dead)),
-};
+/** @type {(keyof Api["Counts"])[]} */
+const states = ["ready", "delayed", "blocked", "accepted", "completed", "failed", "dead", "cancelled", "declined", "expired"];
+const usual = ["ready", "accepted", "completed"];
+
+/** Has a column for each state that some row is in, so that each row adds up. @param {{ counts: Api["Counts"] }[]} rows */
+function countColumns(rows) {
+  /** @type {Record<string, (row: { counts: Api["Counts"] }) => Content>} */
+  const columns = {};
+  for (const state of states.filter((each) => usual.includes(each) || rows.some((row) => Number(row.counts[each]) > 0))) {
+    const isBad = state === "dead" || state === "failed";
+    columns[`#${capitalised(state)}`] = ({ counts }) => el(isBad && Number(counts[state]) > 0 ? "b.bad" : "span", amount(counts[state]));
+  }
+  columns["#Total"] = ({ counts }) => amount(counts.total);
+  return columns;
+}
 
 /** @param {Api["Queue"][]} list */
 const queueTable = (list) =>
   table(list, (queue) => queue.name, {
-    Queue: (queue) => [link(queue.name, "queue", { name: queue.name }), " ", isUnserved(queue) && badge("warn", "no worker")],
+    Queue: (queue) => [named(queue.name, "queue", { name: queue.name }), " ", isUnserved(queue) && badge("warn", "no worker")],
     "#Workers": (queue) => amount(queue.workers),
-    ...countColumns,
+    ...countColumns(list),
   });
+
+/** A node of the first release gives no outcome. @param {Api["Job"]} job */
+function outcomeOf({ outcome, settled, counts }) {
+  if (outcome && outcome !== "JOB_OUTCOME_UNSPECIFIED") return word(outcome);
+  if (!settled) return "running";
+  if (counts.completed === counts.total) return "completed";
+  return Number(counts.completed) + Number(counts.cancelled) === Number(counts.total) ? "cancelled" : "failed";
+}
+
+/** @type {Record<string, "good" | "warn" | "bad" | "busy">} */
+const tones = { running: "busy", completed: "good", failed: "bad", cancelled: "warn" };
+
+/** @type {(job: Api["Job"]) => Content} */
+export const jobBadges = (job) => [badge(tones[outcomeOf(job)], outcomeOf(job)), " ", job.open && badge("warn", "still being submitted")];
 
 /** @param {Api["Job"][]} list */
 const jobTable = (list) =>
   table(list, (job) => `${job.sender}/${job.name}`, {
-    Job: (job) => link(job.name, "job", { name: job.name, sender: job.sender }),
+    Job: (job) => named(job.name, "job", { name: job.name, sender: job.sender }),
+    Outcome: jobBadges,
     Sender: (job) => who(job.sender),
-    ...countColumns,
-  });
+    ...countColumns(list),
+  }, (job) => outcomeOf(job) === "failed");
 
 /** @param {Api["Delivery"]} delivery */
 async function withBlockers(delivery) {

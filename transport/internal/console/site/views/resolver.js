@@ -1,163 +1,179 @@
 // Keeps, takes or merges one conflict, against the value that the reviewer has seen.
 
-import { done } from "../act.js";
+import { done, tell } from "../act.js";
+import { swarm } from "../address.js";
 import { command } from "../api.js";
 import { sideBySide } from "../diff.js";
-import { word } from "../format.js";
+import { dropDraft } from "../drafts.js";
+import { sentence, word } from "../format.js";
+import { mayKeep, mayReadKey, mayWriteKey } from "../grants.js";
 import { el } from "../html.js";
 import { Component } from "../lib/preact/preact.js";
+import { hasMarks } from "../merge.js";
 import { asRefusal } from "../nodes.js";
 import { link, section, verbatim } from "../parts.js";
-import { isOperator, refresh, swarm } from "../state.js";
+import { perSignIn } from "../session.js";
+import { redraw, refresh } from "../signals.js";
+import { catchUp, changeMerge, discardButton, editor, mergeOf, startMerge, startOver, valueOf } from "./draft.js";
 
 /** @typedef {{ conflict: Api["Conflict"], current?: Api["Entry"], messageId: string }} Found */
-/** @typedef {{ text: string, like: string, lostAs?: string[] }} Merge Each write of it that loses is kept as a conflict. */
 
-/** Unwritten merges outlast their page, and go on in a conflict that supersedes theirs. @type {Map<string, { merge: Merge, seen?: Api["Entry"] }>} */
-const drafts = new Map();
-/** @param {Api["Conflict"]} conflict */
-const draftName = (conflict) => JSON.stringify([swarm(), conflict.key, conflict.author]);
-/** @param {Api["Conflict"]} conflict */
-export const draftOf = (conflict) => drafts.get(draftName(conflict));
-addEventListener("beforeunload", (event) => drafts.size > 0 && event.preventDefault());
+/** The conflicts that have been sent a resolution. That outlasts a visit to another view. */
+const sent = perSignIn(() => ({ ids: new Set() }));
 
 /** @type {(entry: Api["Entry"] | undefined) => string} */
 const revisionOf = (entry) => entry?.revision ?? "0";
 
-/** A text box turns every line end into LF, which must not change a value that has only CRLF. @type {(text: string, like: string) => string} */
-const withLineEnds = (text, like) => (like.includes("\r\n") && !/(^|[^\r])\n/.test(like) ? text.replaceAll("\n", "\r\n") : text);
+/** @type {(conflict: Api["Conflict"], entry: Api["Entry"] | undefined, moved: boolean) => string} */
+function keyTitle(conflict, entry, moved) {
+  if (entry) return `The key ${moved ? "as you saw it" : "now"}: revision ${entry.revision}, by ${entry.author}`;
+  if (!mayReadKey(conflict)) return "The key is not yours to read";
+  return moved ? "The key did not exist" : "The key does not exist";
+}
 
-/** @type {(conflict: Api["Conflict"], entry: Api["Entry"] | undefined) => Content} */
-const comparison = (conflict, entry) => [
+/** @type {(conflict: Api["Conflict"], entry: Api["Entry"] | undefined, title: string) => Content} */
+const comparison = (conflict, entry, title) => [
   sideBySide(
-    { title: entry ? `The key now: revision ${entry.revision}, by ${entry.author}` : `The key does not exist${isOperator() ? "" : ", or is not yours to read"}`, text: entry?.value },
+    { title, text: entry?.value },
     { title: `${conflict.author} proposed${conflict.delete ? " to delete it" : ""}`, text: conflict.delete ? undefined : conflict.proposed }),
   el("details", el("summary", "The whole texts"), el("div.pair", verbatim(entry?.value ?? ""), verbatim(conflict.proposed))),
 ];
 
-/** @typedef {{ seen?: Api["Entry"], shown: Content, merge?: Merge, busy?: boolean, problem?: string }} Review */
+/** @type {(conflict: Api["Conflict"], refusal: import("../nodes.js").Refusal) => string} */
+function explain(conflict, { reason, message, keptAs }) {
+  if (reason !== "CONFLICT") return sentence(message);
+  const lost = mayReadKey(conflict) ? "The key moved on just before that, so nothing was written."
+    : "The key exists, so nothing was written. To replace it you must see it, which takes a grant to read it.";
+  return lost + (keptAs ? ` Your merge is kept as conflict ${keptAs}.` : "");
+}
 
 /**
- * Holds the value that the reviewer has seen. That is the parent of the resolution, and it changes only when they ask.
- * @extends {Component<Found, Review>}
+ * Holds the value that the reviewer has seen. That is the parent of a write, and it changes only when they ask.
+ * @extends {Component<Found>}
  */
 export class Resolver extends Component {
+  problem = "";
+  /** A comparison is slow to make, so the last is kept. @type {{ title: string, content: Content } | undefined} */
+  compared;
+
   /** @param {Found} props */
   constructor(props) {
     super(props);
-    this.draftName = draftName(props.conflict);
-    const draft = props.conflict.resolution === "RESOLUTION_UNSPECIFIED" ? draftOf(props.conflict) : undefined;
-    this.state = { ...this.against(draft ? draft.seen : props.current), merge: draft?.merge };
+    const merge = mergeOf(props.conflict.id);
+    this.seen = merge ? merge.seen : props.current;
   }
 
-  /** @override @param {Found} _ @param {Review} before */
-  componentDidUpdate(_, before) {
-    const { merge, seen } = this.state;
-    if (merge) drafts.set(this.draftName, { merge, seen });
-    else if (before.merge) drafts.delete(this.draftName);
-  }
-
-  /** @param {Api["Entry"] | undefined} seen @returns {Review} */
-  against(seen) {
-    const { conflict } = this.props;
-    return { seen, shown: conflict.key ? comparison(conflict, seen) : verbatim(conflict.proposed), problem: "" };
-  }
-
-  hasMoved() {
-    return revisionOf(this.props.current) !== revisionOf(this.state.seen);
-  }
+  isOpen = () => this.props.conflict.resolution === "RESOLUTION_UNSPECIFIED";
+  isBusy = () => this.isOpen() && sent.ids.has(this.props.conflict.id);
+  hasMoved = () => revisionOf(this.props.current) !== revisionOf(this.seen);
 
   /** @param {"KEEP" | "TAKE" | "MERGE"} how */
   async resolve(how) {
-    const [{ conflict }, { seen, merge, busy }] = [this.props, this.state];
-    if (busy || this.hasMoved()) return;
-    this.setState({ busy: true, problem: "" });
+    const { conflict } = this.props;
+    const [merge, meta] = [how === "MERGE" ? mergeOf(conflict.id) : undefined, { swarm: swarm() }];
+    sent.ids.add(conflict.id);
+    this.problem = "";
+    redraw();
     try {
       const { entry } = await command("ResolveConflict", {
-        conflictId: conflict.id, resolution: `RESOLUTION_${how}`,
-        value: how === "MERGE" && merge ? withLineEnds(merge.text, merge.like) : "",
-        // To keep a key that the reviewer may not read needs no parent.
-        parent: seen || how !== "KEEP" ? revisionOf(seen) : undefined,
+        meta, conflictId: conflict.id, resolution: `RESOLUTION_${how}`, value: merge && valueOf(merge),
+        // To keep the key writes nothing, so it does not matter how often that has changed.
+        parent: how === "KEEP" ? undefined : revisionOf(this.seen),
       });
+      if (merge) dropDraft(merge.address);
       // The merge's earlier tries have served their purpose. One that this misses only stays open.
-      const tries = (how === "MERGE" && merge?.lostAs) || [];
-      await Promise.allSettled(tries.map((conflictId) => command("ResolveConflict", { conflictId, resolution: "RESOLUTION_KEEP" })));
-      drafts.delete(this.draftName);
-      this.setState({ merge: undefined });
+      const tries = merge?.lostAs ?? [];
+      await Promise.allSettled(tries.map((conflictId) => command("ResolveConflict", { meta, conflictId, resolution: "RESOLUTION_KEEP" })));
       done(`Resolved conflict ${conflict.id}.${entry ? "" : " Nothing was written."}`);
     } catch (error) {
-      const { reason, message, keptAs } = asRefusal(error);
-      const lost = seen || isOperator() ? "The key moved on just before that, so nothing was written."
-        : "The key exists, so nothing was written. To replace it you must see it, which takes a grant to read it.";
-      this.setState(({ merge }) => ({
-        busy: false,
-        problem: reason === "CONFLICT" ? lost + (keptAs ? ` Your merge is kept as conflict ${keptAs}.` : "") : message,
-        merge: merge && keptAs ? { ...merge, lostAs: [...(merge.lostAs ?? []), keptAs] } : merge,
-      }));
+      const refusal = asRefusal(error);
+      sent.ids.delete(conflict.id);
+      if (merge && refusal.keptAs) changeMerge(merge, { lostAs: [...merge.lostAs, refusal.keptAs] });
+      this.problem = explain(conflict, refusal);
+      if (this.left) tell(`Conflict ${conflict.id} is not resolved. ${this.problem}`, true);
       refresh();
     }
   }
 
+  /** @override */
+  componentWillUnmount() {
+    this.left = true;
+  }
+
   movedNotice() {
-    const { current } = this.props;
+    const { conflict, current } = this.props;
     const onClick = () => {
-      this.setState(this.against(current));
-      document.querySelector("h1")?.focus();
+      const merge = mergeOf(conflict.id);
+      if (merge) catchUp(merge, current);
+      [this.seen, this.problem] = [current, ""];
+      document.querySelector(merge ? "textarea" : "h1")?.focus();
+      redraw();
     };
     return el("p.notice.warn",
       el("span", "The key has moved on while you were reviewing: ", current ? `${current.author} wrote revision ${current.revision}.` : "it was deleted."),
       el("button", { onClick }, "Compare with the new value"));
   }
 
-  /** @type {(label: string, onClick: () => void, kind?: string) => Content} */
-  button = (label, onClick, kind = "") => el(`button${kind}`, { onClick, "aria-disabled": this.state.busy || this.hasMoved() }, label);
+  /** @type {(label: string, how: "KEEP" | "TAKE" | "MERGE", blocked: boolean, kind?: string) => Content} */
+  button(label, how, blocked, kind = "") {
+    const onClick = () => !blocked && !this.isBusy() && this.resolve(how);
+    return el(`button${kind}`, { key: how, onClick, "aria-disabled": blocked || this.isBusy() }, label);
+  }
 
-  /** @param {string} text */
-  startMerge = (text) => this.setState({ merge: { ...this.state.merge, text: text.replace(/\r\n?/g, "\n"), like: text } });
-
-  /** @param {HTMLElement | null} element */
-  focus = (element) => element?.focus();
-
-  /** @param {Merge} merge */
-  editor(merge) {
-    /** @param {Event & { currentTarget: HTMLTextAreaElement }} event */
-    const onInput = (event) => this.setState({ merge: { ...merge, text: event.currentTarget.value } });
-    const mixed = withLineEnds(merge.like.replace(/\r\n?/g, "\n"), merge.like) !== merge.like;
+  /** @param {import("./draft.js").Merge | undefined} merge */
+  choices(merge) {
+    const { conflict } = this.props;
+    const writes = this.isOpen() && mayWriteKey(conflict);
+    if (merge) {
+      const editable = !this.isBusy();
+      return [
+        writes && this.button("Write the merge", "MERGE", this.hasMoved() || hasMarks(merge.text), ".primary"),
+        writes && editable && !conflict.delete && el("button", { key: "over", onClick: () => startOver(merge) }, "Start over from the proposal"),
+        editable && discardButton(merge),
+      ];
+    }
+    if (!this.isOpen() || !mayKeep(conflict)) return undefined;
+    if (!conflict.key) return this.button("Keep the work as it is", "KEEP", false, ".primary");
+    const onClick = () => !this.isBusy() && startMerge(conflict, this.seen);
     return [
-      el("label", "Merged value", el("textarea", { rows: 12, spellcheck: false, ref: this.focus, value: merge.text, onInput })),
-      mixed && el("p.notice.warn", "The text has mixed line ends, and the merge will have only one kind."),
+      this.button("Keep the key as it is", "KEEP", false),
+      writes && this.button("Take the proposal", "TAKE", this.hasMoved()),
+      writes && el("button", { key: "merge", onClick, "aria-disabled": this.isBusy() }, "Merge…"),
     ];
   }
 
-  choices() {
-    const [{ conflict }, { seen, merge }] = [this.props, this.state];
-    if (!conflict.key) return [this.button("Keep the work as it is", () => this.resolve("KEEP"), ".primary")];
-    if (merge) {
-      return [
-        this.button("Write the merge", () => this.resolve("MERGE"), ".primary"),
-        el("button", { onClick: () => this.startMerge(conflict.proposed) }, "Start over from the proposal"),
-        el("button", { onClick: () => this.setState({ merge: undefined }) }, "Discard the merge"),
-      ];
+  /** Says why there are fewer choices than usual, or none. */
+  standing() {
+    const { conflict } = this.props;
+    if (!this.isOpen()) {
+      return el("p.notice.good", el("span", `${conflict.resolver} resolved it with ${word(conflict.resolution)}.`), link("Back to Review", "review"));
     }
-    return [
-      this.button("Keep the key as it is", () => this.resolve("KEEP")),
-      this.button("Take the proposal", () => this.resolve("TAKE")),
-      el("button", { onClick: () => this.startMerge(seen?.value ?? conflict.proposed) }, "Merge…"),
-    ];
+    if (!mayKeep(conflict)) return el("p.muted", `It waits for someone with a grant to review ${conflict.key ? "this key" : conflict.author}.`);
+    return conflict.key && !mayWriteKey(conflict) && el("p.muted", "To take or merge a proposal, you also need a grant to write its key.");
+  }
+
+  difference() {
+    const { conflict } = this.props;
+    const title = keyTitle(conflict, this.seen, this.hasMoved());
+    if (this.compared?.title !== title) this.compared = { title, content: comparison(conflict, this.seen, title) };
+    return section("What differs", this.compared.content);
   }
 
   render() {
-    const [{ conflict }, { seen, shown, merge, busy, problem }] = [this.props, this.state];
-    const open = conflict.resolution === "RESOLUTION_UNSPECIFIED";
-    const changedBefore = conflict.key && conflict.winner !== "0" && seen && seen.revision !== conflict.winner;
+    const { conflict, current } = this.props;
+    const merge = mergeOf(conflict.id);
+    // With nothing to write, there is no reason to hold on to an old value.
+    if (!this.isOpen() || (!merge && !mayWriteKey(conflict))) this.seen = current;
+    const changedBefore = conflict.key && conflict.winner !== "0" && this.seen && this.seen.revision !== conflict.winner;
     return [
-      open && changedBefore && el("p.notice", `It lost to revision ${conflict.winner}, and the key has been written again since.`),
-      section(conflict.key ? "What differs" : "The result that was refused", shown),
-      el("div", { role: "alert" }, open && this.hasMoved() && this.movedNotice(), problem && el("p.notice.bad", problem)),
+      this.isOpen() && changedBefore && el("p.notice", `It lost to revision ${conflict.winner}, and the key has been written again since.`),
+      conflict.key ? this.difference() : section("The result that was refused", verbatim(conflict.proposed)),
       // A draft stays even if another reviewer gets there first.
-      merge && this.editor(merge),
-      open ? el("div.buttons", this.choices(), busy && el("span.muted", "Waiting for the cluster…"))
-        : el("p.notice.good", el("span", `${conflict.resolver} resolved it with ${word(conflict.resolution)}.`), link("Back to Review", "review")),
+      el("div", merge && editor(merge, this.isBusy())),
+      el("div.buttons", this.choices(merge), this.isBusy() && el("span.muted", "Waiting for the cluster…")),
+      // These come last, so that they cannot move a button under the pointer.
+      el("div", { role: "alert" }, this.hasMoved() && !this.isBusy() && this.movedNotice(), this.problem && el("p.notice.bad", this.problem)),
+      this.standing(),
     ];
   }
 }

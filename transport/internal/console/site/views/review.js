@@ -5,7 +5,7 @@ import { command, page } from "../api.js";
 import { brief, grantText, word } from "../format.js";
 import { el } from "../html.js";
 import { badge, empty, heading, link, none, pager, section, since, table, who } from "../parts.js";
-import { isOperator } from "../state.js";
+import { isOperator } from "../session.js";
 import { claimTable } from "./claims.js";
 
 /** @param {Api["Conflict"][]} conflicts */

@@ -1,0 +1,6 @@
+// How any part of the page has it drawn again.
+
+/** "draw" shows what is known, and "refresh" reads it again first. */
+export const signals = new EventTarget();
+export const redraw = () => signals.dispatchEvent(new Event("draw"));
+export const refresh = () => signals.dispatchEvent(new Event("refresh"));
