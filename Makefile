@@ -12,8 +12,9 @@ node-modules:
 
 # One package at a time: several run clusters, which need the processors to hold elections on time.
 # No cached results: some tests build the binary themselves, from files that Go's cache does not watch.
+# On a busy machine, the end-to-end tests take longer than the ten minutes that Go allows by default.
 test:
-	go test -count=1 -p 1 ./...
+	go test -count=1 -p 1 -timeout 30m ./...
 	go test -C cmd/ruche-bench -count=1 ./...
 
 test-python: build
