@@ -1,4 +1,4 @@
-.PHONY: build node-modules test test-python race fuzz faults mutants lint generate generated breaking baseline bench bench-console dist
+.PHONY: build node-modules test test-system test-python race fuzz faults mutants lint generate generated breaking baseline bench bench-console dist
 
 build:
 	go build -o ruche ./cmd/ruche
@@ -10,15 +10,24 @@ JAVASCRIPT = $(CONSOLE) cmd/ruche/e2e/testdata/javascript
 node-modules:
 	set -e; for folder in $(JAVASCRIPT); do (cd $$folder && npm ci --ignore-scripts --no-audit --no-fund); done
 
-# One package at a time: several run clusters, which need the processors to hold elections on time.
-# No cached results: some tests build the binary themselves, from files that Go's cache does not watch.
-# On a busy machine, the end-to-end tests take longer than the ten minutes that Go allows by default.
+# The unit, story and in-process tests.
 test:
-	go test -count=1 -p 1 -timeout 30m ./...
-	go test -C cmd/ruche-bench -count=1 ./...
+	go test ./...
+
+# Every test of these packages runs real processes. Elsewhere, the slow tests have names that start with TestSystem.
+SYSTEM_PACKAGES = ./cmd/ruche ./cmd/ruche/e2e ./cmd/ruche-faults ./packaging
+
+test-system test-python: export RUCHE_BINARY = $(CURDIR)/ruche
+
+# One package at a time: several run clusters, which need the processors to hold elections on time.
+# No cached results: Go's cache does not watch the binary.
+test-system: build
+	go test -tags system -count=1 -p 1 -timeout 30m $(SYSTEM_PACKAGES)
+	go test -tags system -count=1 -p 1 -run '^TestSystem' $$(grep -rl --include '*_test.go' '^func TestSystem' . | xargs dirname | sort -u)
+	go test -C cmd/ruche-bench -tags system -count=1 ./...
 
 test-python: build
-	cd api/python && RUCHE_BINARY=$(CURDIR)/ruche python3 -m unittest discover -s tests
+	cd api/python && python3 -m unittest discover -s tests
 
 race:
 	go test -p 1 -race $(RACEFLAGS) ./api/... ./cluster/... ./transport/...
@@ -50,10 +59,10 @@ fuzz:
 export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 
 lint: breaking node-modules
-	go vet ./...
+	go vet -tags system ./...
 	go mod tidy -diff
 	golangci-lint run
-	cd cmd/ruche-bench && go vet ./... && go mod tidy -diff && golangci-lint run
+	cd cmd/ruche-bench && go vet -tags system ./... && go mod tidy -diff && golangci-lint run
 	buf lint
 	buf format --diff --exit-code
 	cd api/python && ruff check && ruff format --check && mypy
@@ -86,7 +95,7 @@ bench:
 	bin/ruche-bench --binary bin/ruche $(BENCH)
 
 bench-console: node-modules
-	go test ./cmd/ruche/e2e -count=1 -timeout 30m -run MeasureTheConsole -v -measure-console
+	go test ./cmd/ruche/e2e -tags system -count=1 -timeout 30m -run MeasureTheConsole -v -measure-console
 
 dist:
 	packaging/dist.sh

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func verify(t *testing.T, c *testcluster.Cluster) *api.VerifyReplicasResponse {

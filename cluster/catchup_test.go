@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 // startSteady returns three nodes whose leader outlasts the pauses of a busy machine.

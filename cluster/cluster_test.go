@@ -12,7 +12,7 @@ import (
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/secret"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func start(t *testing.T, options testcluster.Options) *testcluster.Cluster {

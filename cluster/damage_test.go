@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/ruchehq/ruche/cluster"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func readFile(t *testing.T, path string) []byte {

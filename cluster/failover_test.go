@@ -11,7 +11,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cluster"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func TestFailoverKeepsEveryWriteAndRaisesTheEpoch(t *testing.T) {

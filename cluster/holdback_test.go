@@ -9,7 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cluster"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 // copyFolder stops a node for as long as the copy takes.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func TestAJoinerGetsNoVoteUntilItHasCaughtUp(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/fsm"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func keysIn(t *testing.T, state *fsm.Snapshot) int {

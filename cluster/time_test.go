@@ -8,7 +8,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/secret"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 // awaitSilentLog waits for a stretch in which nothing is logged. An election on a busy machine only puts it off.

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build system && linux
 
 // Package packaging holds the script that builds the release files. Its tests
 // use those files as a user would, and install nothing on the machine.

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func TestAnExpiredDeadline(t *testing.T) {

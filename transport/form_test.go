@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/testcluster"
 	"github.com/ruchehq/ruche/internal/wire"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func envelope(message string) string {

@@ -9,8 +9,8 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/testcluster"
 	"github.com/ruchehq/ruche/internal/wire"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func gzipped(text string) string {

@@ -12,8 +12,8 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/testcluster"
 	"github.com/ruchehq/ruche/internal/wire"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 const jsonSchema = "/content/application~1json/schema"

@@ -16,8 +16,8 @@ import (
 	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/store"
-	"github.com/ruchehq/ruche/internal/testcluster"
 	"github.com/ruchehq/ruche/internal/wire"
+	"github.com/ruchehq/ruche/tests/testcluster"
 	"github.com/ruchehq/ruche/transport"
 )
 

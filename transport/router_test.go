@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func TestFollowerThatIsCutOff(t *testing.T) {

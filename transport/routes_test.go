@@ -12,8 +12,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/rpcerror"
-	"github.com/ruchehq/ruche/internal/testcluster"
 	"github.com/ruchehq/ruche/internal/wire"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func TestLeaderAndFollowerServeAlike(t *testing.T) {

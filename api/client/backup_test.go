@@ -8,7 +8,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/fsm"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 // keysInBackup returns how many a backup holds.

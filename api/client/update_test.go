@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 func TestUpdateUnderContention(t *testing.T) {

@@ -1,3 +1,5 @@
+//go:build system
+
 package main
 
 import (
@@ -5,15 +7,15 @@ import (
 	"context"
 	"encoding/json"
 	"encoding/xml"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/ruchehq/ruche/tests/testbinary"
 )
 
 // These check that the program measures what it says. No figure is held to a goal.
@@ -25,18 +27,14 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
-	dir, err := os.MkdirTemp("", "ruche-")
-	if err != nil {
+	// The binary is built in the product's module, whose versions of libraries may differ from this one's.
+	if err := os.Chdir("../.."); err != nil {
 		panic(err)
 	}
-	defer os.RemoveAll(dir)
-	binary = filepath.Join(dir, "ruche")
-	build := exec.Command("go", "build", "-o", binary, "./cmd/ruche")
-	build.Dir = "../.."
-	if out, err := build.CombinedOutput(); err != nil {
-		panic(fmt.Sprint(err, string(out)))
-	}
-	m.Run()
+	testbinary.Use(func(path string) {
+		binary = path
+		m.Run()
+	})
 }
 
 func run(t *testing.T, args ...string) ([]byte, error) {

@@ -1,3 +1,5 @@
+//go:build system
+
 package main
 
 import (
@@ -14,9 +16,7 @@ import (
 
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/trial"
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/workload"
-
-	// The test cache cannot see what "go build" reads. With this, a change to the node reruns the tests.
-	_ "github.com/ruchehq/ruche/transport"
+	"github.com/ruchehq/ruche/tests/testbinary"
 )
 
 // asProgram makes the test binary act as ruche-faults.
@@ -29,16 +29,10 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
-	dir, err := os.MkdirTemp("", "ruche-faults-test-")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(dir)
-	binary = filepath.Join(dir, "ruche")
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "../ruche").CombinedOutput(); err != nil {
-		panic(string(out))
-	}
-	m.Run()
+	testbinary.Use(func(path string) {
+		binary = path
+		m.Run()
+	})
 }
 
 func runProgram(t *testing.T, args ...string) (printed summary, said string, code int) {

@@ -24,6 +24,9 @@ func TestImportsPointOneWay(t *testing.T) {
 	}
 	for line := range strings.Lines(string(listed)) {
 		paths := strings.Fields(line)
+		if strings.HasPrefix(paths[0], module+"tests/") {
+			t.Errorf("the product imports %s, which is only for tests", paths[0])
+		}
 		for _, prefix := range barred[paths[0]] {
 			if i := slices.IndexFunc(paths[1:], func(path string) bool { return strings.HasPrefix(path, prefix) }); i >= 0 {
 				t.Errorf("%s depends on %s", paths[0], paths[1+i])

@@ -16,7 +16,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 // spoilers gives each flag a value that a command cannot overlook, and the words that then show that it was used.

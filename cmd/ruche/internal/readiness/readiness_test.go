@@ -14,7 +14,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/store"
-	"github.com/ruchehq/ruche/internal/testcluster"
+	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
 var forgetsKeys = editing(func(m *api.SendRequest) { m.Meta.IdempotencyKey = "" })

@@ -1,3 +1,5 @@
+//go:build system
+
 package main
 
 import (
@@ -36,7 +38,13 @@ func start(ts *testscript.TestScript, _ bool, args []string) {
 	log, err := os.Create(ts.MkAbs(args[0] + ".log"))
 	ts.Check(err)
 	defer log.Close()
-	p := &process{exec.Command("ruche", args[2:]...), make(chan struct{})}
+	program := binaryPath
+	if ts.Getenv(suspendCue) != "" {
+		// Only the test binary can simulate a suspend. TestMain makes it act as ruche.
+		program, err = os.Executable()
+		ts.Check(err)
+	}
+	p := &process{exec.Command(program, args[2:]...), make(chan struct{})}
 	p.Dir, p.Stdout, p.Stderr = ts.MkAbs("."), log, log
 	for _, name := range inherited {
 		p.Env = append(p.Env, name+"="+ts.Getenv(name))

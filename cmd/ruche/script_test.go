@@ -1,3 +1,5 @@
+//go:build system
+
 package main
 
 import (
@@ -14,6 +16,8 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/ruchehq/ruche/tests/testbinary"
 )
 
 // portsEach is how many ports a script gets, as $P0, $P1 and so on.
@@ -22,24 +26,33 @@ const portsEach = 10
 // nextPort starts below the range from which systems give ports to outgoing connections.
 var nextPort atomic.Int32
 
+// binaryPath is the path of the ruche under test.
+var binaryPath string
+
 func TestMain(m *testing.M) {
-	nextPort.Store(10_000 + rand.Int32N(2_000)*portsEach)
-	testscript.Main(m, map[string]func(){"ruche": func() {
-		for _, variable := range os.Environ() {
-			if name, ok := strings.CutSuffix(variable, "="+unsetMark); ok {
-				os.Unsetenv(name)
-			}
-		}
-		suspendOnCue(os.Getenv(suspendCue))
+	if cue := os.Getenv(suspendCue); cue != "" {
+		suspendOnCue(cue)
 		main()
-	}})
+	}
+	nextPort.Store(10_000 + rand.Int32N(2_000)*portsEach)
+	testbinary.Use(func(path string) {
+		binaryPath = path
+		m.Run()
+	})
 }
 
-// unsetMark stands for no value, since testscript cannot remove a variable.
-const unsetMark = "<unset>"
+// launcher is the ruche on a script's PATH. Testscript cannot remove a variable, so unset
+// marks it and adds its name to $UNSET, and the launcher removes those that are still marked.
+const launcher = `#!/bin/sh
+for name in $UNSET; do
+	if eval "test \"\$$name\" = '<unset>'"; then unset "$name"; fi
+done
+exec '%s' "$@"
+`
 
 func unset(ts *testscript.TestScript, _ bool, args []string) {
-	ts.Setenv(args[0], unsetMark)
+	ts.Setenv(args[0], "<unset>")
+	ts.Setenv("UNSET", ts.Getenv("UNSET")+" "+args[0])
 }
 
 // TestScripts runs the stories in testdata. Beside testscript's own commands, they have:
@@ -55,10 +68,16 @@ func unset(ts *testscript.TestScript, _ bool, args []string) {
 //	unset VAR                  remove a variable
 //	write FILE COUNT TEXT      write COUNT copies of a Go string; {} in it counts from 0
 func TestScripts(t *testing.T) {
+	bin := t.TempDir()
+	if err := os.WriteFile(filepath.Join(bin, "ruche"), fmt.Appendf(nil, launcher, binaryPath), 0o700); err != nil {
+		t.Fatal(err)
+	}
 	testscript.Run(t, testscript.Params{
-		Dir:                 "testdata",
-		RequireExplicitExec: true,
-		Setup:               isolate,
+		Dir: "testdata",
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("PATH", bin+string(os.PathListSeparator)+env.Getenv("PATH"))
+			return isolate(env)
+		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": start, "await": await, "signal": signal, "exits": exits, "until": until,
 			"capture": capture, "json": matchJSON, "occupy": occupy, "write": write, "unset": unset,
