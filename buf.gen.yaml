@@ -23,6 +23,6 @@ plugins:
       - ruche.store.v1.SetOperatorResponse
       - ruche.store.v1.EndClaimWaitRequest
       - ruche.store.v1.EndClaimWaitResponse
-  - local: [go, run, ./internal/protoc-gen-openapi]
+  - local: [go, run, ./tools/protoc-gen-openapi]
     out: api
     strategy: all
