@@ -27,7 +27,7 @@ type Swarm struct {
 	Name         string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	StateBytes   uint64                 `protobuf:"varint,2,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
 	ReceiptBytes uint64                 `protobuf:"varint,3,opt,name=receipt_bytes,json=receiptBytes,proto3" json:"receipt_bytes,omitempty"`
-	// The limits that have been set for this swarm. For the rest it follows the cluster.
+	// The limits that have been set for this swarm. The cluster's limits apply to the rest.
 	Limits        *Limits `protobuf:"bytes,4,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -95,7 +95,8 @@ type CreateSwarmRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// In place of a name, makes a scratch swarm. The cluster names it, lets it hold 1 MiB, and removes it after this long.
+	// Set instead of `name` to create a scratch swarm. The cluster names it, limits it to 1 MiB, and removes it after
+	// this long.
 	Ttl           *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -208,7 +209,7 @@ type RemoveSwarmRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The name again. Only a scratch swarm can do without.
+	// Must repeat `name`, except for a scratch swarm.
 	Confirm       string `protobuf:"bytes,3,opt,name=confirm,proto3" json:"confirm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -436,9 +437,9 @@ type AddAgentRequest struct {
 	// The SHA-256 of the agent's token, in hex. The caller makes the token and keeps it.
 	TokenHash string   `protobuf:"bytes,3,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
 	Groups    []string `protobuf:"bytes,4,rep,name=groups,proto3" json:"groups,omitempty"`
-	// If empty, every action but review on everything in the swarm.
+	// If empty, the agent gets the default grants: every action except review, on everything in the swarm.
 	Grants []*Grant `protobuf:"bytes,5,rep,name=grants,proto3" json:"grants,omitempty"`
-	// Leaves an empty `grants` empty.
+	// With empty `grants`, gives the agent no grants instead of the default ones.
 	NoDefaultGrants bool `protobuf:"varint,6,opt,name=no_default_grants,json=noDefaultGrants,proto3" json:"no_default_grants,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -568,7 +569,7 @@ func (x *AddAgentResponse) GetAgent() *Agent {
 	return nil
 }
 
-// UpdateAgentRequest removes first, then adds.
+// UpdateAgentRequest applies its removals before its additions.
 type UpdateAgentRequest struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Meta         *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -576,7 +577,7 @@ type UpdateAgentRequest struct {
 	AddGroups    []string               `protobuf:"bytes,3,rep,name=add_groups,json=addGroups,proto3" json:"add_groups,omitempty"`
 	RemoveGroups []string               `protobuf:"bytes,4,rep,name=remove_groups,json=removeGroups,proto3" json:"remove_groups,omitempty"`
 	AddGrants    []*Grant               `protobuf:"bytes,5,rep,name=add_grants,json=addGrants,proto3" json:"add_grants,omitempty"`
-	// Each must be a grant that the agent has, exactly.
+	// Each must exactly match a grant that the agent has.
 	RemoveGrants  []*Grant `protobuf:"bytes,6,rep,name=remove_grants,json=removeGrants,proto3" json:"remove_grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -710,9 +711,9 @@ type RotateTokenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The SHA-256 of the new token, in hex. If it is the agent's already, nothing changes.
+	// The SHA-256 of the new token, in hex. If the agent already has this token, nothing changes.
 	TokenHash string `protobuf:"bytes,3,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
-	// How long the present token goes on working. Any before it ends at once.
+	// How long the current token keeps working. Any older token stops working at once.
 	Grace         *durationpb.Duration `protobuf:"bytes,4,opt,name=grace,proto3" json:"grace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -832,7 +833,7 @@ type RevokeAgentRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Also drops it from the list of agents. Its name stays reserved.
+	// Also removes it from the list of agents. Its name stays reserved.
 	Remove        bool `protobuf:"varint,3,opt,name=remove,proto3" json:"remove,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -988,7 +989,7 @@ func (x *AdmitTokensRequest) GetMeta() *Meta {
 type AdmitTokensResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	// False if no tokens were held.
+	// False if no restored tokens were waiting to be admitted.
 	Admitted      bool `protobuf:"varint,2,opt,name=admitted,proto3" json:"admitted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1163,7 +1164,7 @@ type SetLimitsRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Meta   *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Limits *Limits                `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
-	// With meta.swarm: first drops the limits that have been set for that swarm.
+	// With meta.swarm: clears that swarm's own limits before `limits` is applied.
 	FollowCluster bool `protobuf:"varint,3,opt,name=follow_cluster,json=followCluster,proto3" json:"follow_cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -150,7 +150,7 @@ type Agent struct {
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// Set by ListAgents.
 	Activity *Activity `protobuf:"bytes,8,opt,name=activity,proto3" json:"activity,omitempty"`
-	// It is removed once it has gone. See EnrolRequest.
+	// The agent is removed automatically once it has no lease. See EnrolRequest.
 	Ephemeral bool `protobuf:"varint,9,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	// Its token came with a restored backup, and does not work until it is admitted or rotated.
 	TokenHeld     bool `protobuf:"varint,10,opt,name=token_held,json=tokenHeld,proto3" json:"token_held,omitempty"`
@@ -258,13 +258,13 @@ func (x *Agent) GetTokenHeld() bool {
 	return false
 }
 
-// Activity sums up an agent's live leases, detached ones too.
+// Activity summarises an agent's live leases, including detached ones.
 type Activity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How much work and how many claims it holds.
+	// How many tasks and claims it holds.
 	Work   uint32 `protobuf:"varint,1,opt,name=work,proto3" json:"work,omitempty"`
 	Claims uint32 `protobuf:"varint,2,opt,name=claims,proto3" json:"claims,omitempty"`
-	// The latest progress under any of them.
+	// The time of the latest progress under any of its leases.
 	ProgressTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=progress_time,json=progressTime,proto3" json:"progress_time,omitempty"`
 	// The longest that any task which it holds has gone without progress. Absent if it holds no work.
 	StalledFor *durationpb.Duration `protobuf:"bytes,4,opt,name=stalled_for,json=stalledFor,proto3" json:"stalled_for,omitempty"`
@@ -344,8 +344,8 @@ type Grant struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Action Action                 `protobuf:"varint,1,opt,name=action,proto3,enum=ruche.v1.Action" json:"action,omitempty"`
 	// "*" for everything, or TYPE:GLOB where TYPE is agent, group, queue, key, path or name.
-	// In GLOB, * matches any run of characters and ? any one. A path's is read as in a claim
-	// instead, so path:src/* stops at one folder; only path:* covers every path.
+	// In GLOB, * matches any run of characters and ? any one character. A path's GLOB follows the rules of a claim
+	// instead, so path:src/* matches only within one folder. Only path:* matches every path.
 	Pattern       string `protobuf:"bytes,2,opt,name=pattern,proto3" json:"pattern,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -407,7 +407,7 @@ type AuthorityRequest struct {
 	// What the operator said when deciding.
 	Note       string                 `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	// A workload made it, not the agent.
+	// The request was created by ApplyWorkload, not by the agent.
 	Stated        bool `protobuf:"varint,9,opt,name=stated,proto3" json:"stated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -556,7 +556,7 @@ type GetCallerResponse struct {
 	// Absent for an operator.
 	Agent    *Agent `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
 	Operator bool   `protobuf:"varint,3,opt,name=operator,proto3" json:"operator,omitempty"`
-	// The agent's cursor.
+	// The agent's inbox cursor.
 	Cursor uint64 `protobuf:"varint,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// The limits of the caller's swarm.
 	Limits        *Limits `protobuf:"bytes,5,opt,name=limits,proto3" json:"limits,omitempty"`
@@ -636,7 +636,7 @@ type ListAgentsRequest struct {
 	Group     string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	Limit     uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	// Only agents whose names begin so.
+	// Only agents whose names begin with this prefix.
 	Prefix string `protobuf:"bytes,5,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// Only agents that hold work, and have made no progress for at least this long.
 	StalledFor    *durationpb.Duration `protobuf:"bytes,6,opt,name=stalled_for,json=stalledFor,proto3" json:"stalled_for,omitempty"`
@@ -900,7 +900,7 @@ func (x *RequestAuthorityResponse) GetRequest() *AuthorityRequest {
 type ListAuthorityRequestsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	// Decided requests too.
+	// Include decided requests.
 	All           bool   `protobuf:"varint,2,opt,name=all,proto3" json:"all,omitempty"`
 	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`

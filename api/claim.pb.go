@@ -119,10 +119,10 @@ func (x *Claim) GetCreateTime() *timestamppb.Timestamp {
 type Resource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// name:TEXT, or path:GLOB relative to a repository's root. In GLOB, * and ? stay within one folder,
-	// and ** is any number of folders. A path with no wildcard and no extension is taken for a folder, P/**,
+	// and ** is any number of folders. A path with no wildcard and no extension is treated as a folder, P/**,
 	// unless it ends in a name that files usually have, such as Makefile.
 	Resource string `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
-	// Shared claims exclude only exclusive ones.
+	// A shared claim conflicts only with exclusive claims.
 	Shared bool `protobuf:"varint,2,opt,name=shared,proto3" json:"shared,omitempty"`
 	// The path is a file, though it has no extension.
 	File bool `protobuf:"varint,3,opt,name=file,proto3" json:"file,omitempty"`
@@ -190,18 +190,18 @@ func (x *Resource) GetIgnoreCase() bool {
 	return false
 }
 
-// ClaimRequest takes all its resources or none. The caller's own claims are in its way like any others.
+// ClaimRequest takes all its resources or none. The caller's own claims block it like any others.
 type ClaimRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// At most 256.
 	Resources []*Resource `protobuf:"bytes,2,rep,name=resources,proto3" json:"resources,omitempty"`
-	// How long to wait while one is held; at most 60 seconds. Claims that wait for the same thing are served in
+	// How long to wait while a resource is held; at most 60 seconds. Claims that wait for the same resource are served in
 	// order. To keep its place, repeat the request within a second of its refusal.
 	Wait *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
-	// Without meta.lease_id, the life of the detached lease that holds the claim; 5 minutes if absent.
+	// Without meta.lease_id, the TTL of the detached lease that holds the claim; 5 minutes if absent.
 	Ttl *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	// Shown to whoever finds the claim in their way.
+	// Shown to callers that this claim blocks.
 	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -277,7 +277,7 @@ type ClaimResponse struct {
 	Header  *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
 	Fence   uint64                 `protobuf:"varint,2,opt,name=fence,proto3" json:"fence,omitempty"`
 	LeaseId uint64                 `protobuf:"varint,3,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
-	// As they were normalised.
+	// The resources, in normalised form.
 	Resources     []*Resource `protobuf:"bytes,4,rep,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -579,7 +579,7 @@ type ForceReleaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Fence uint64                 `protobuf:"varint,2,opt,name=fence,proto3" json:"fence,omitempty"`
-	// Required. The holder is told.
+	// Required. It is reported to the holder.
 	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -445,9 +445,9 @@ func (x *CommitRequest) GetSubmission() *Submission {
 type Submission struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	// Tells this submission from others to the same job. A planner that starts again must give the same name.
+	// Distinguishes this submission from others to the same job. A planner that restarts must use the same name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// This commit ends the submission. Any other begins or continues it.
+	// This commit ends the submission. If false, the commit begins or continues it.
 	Last          bool `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -135,7 +135,7 @@ type SignInRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// The SHA-256, in hex, of the token that the browser makes. That token may call the operations that Describe
-	// marks `open_to_sign_in`, for 12 hours, and for no longer than the token behind the code works.
+	// marks `open_to_sign_in`, for 12 hours, or until the token that created the code stops working.
 	TokenHash     string `protobuf:"bytes,2,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -374,9 +374,9 @@ type GetSummaryResponse struct {
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
 	// All the swarm's deliveries, to agents and to queues.
 	Counts *Counts `protobuf:"bytes,2,opt,name=counts,proto3" json:"counts,omitempty"`
-	// The finished deliveries that retention or Purge has dropped. With `counts.total`, all that were ever sent.
+	// The finished deliveries that retention or Purge has dropped. Add `counts.total` to get all that were ever sent.
 	Dropped uint64 `protobuf:"varint,3,opt,name=dropped,proto3" json:"dropped,omitempty"`
-	// Those that are not revoked.
+	// The agents that are not revoked.
 	Agents          uint64 `protobuf:"varint,4,opt,name=agents,proto3" json:"agents,omitempty"`
 	Leases          uint64 `protobuf:"varint,5,opt,name=leases,proto3" json:"leases,omitempty"`
 	Claims          uint64 `protobuf:"varint,6,opt,name=claims,proto3" json:"claims,omitempty"`

@@ -73,10 +73,10 @@ type DescribeResponse struct {
 	// "ruche.v1". Clients check this and `features`.
 	Contract string   `protobuf:"bytes,2,opt,name=contract,proto3" json:"contract,omitempty"`
 	Features []string `protobuf:"bytes,3,rep,name=features,proto3" json:"features,omitempty"`
-	// Identifies the exact schema, for records. It changes with every addition.
+	// A hash of the exact schema. It changes with every addition, so log it but do not check it.
 	SchemaDigest string       `protobuf:"bytes,4,opt,name=schema_digest,json=schemaDigest,proto3" json:"schema_digest,omitempty"`
 	Operations   []*Operation `protobuf:"bytes,5,rep,name=operations,proto3" json:"operations,omitempty"`
-	// The next three, and `unavailable`, state the rules in words.
+	// The next three, and `unavailable`, describe the API's rules as human-readable text.
 	Authentication string      `protobuf:"bytes,6,opt,name=authentication,proto3" json:"authentication,omitempty"`
 	Delivery       string      `protobuf:"bytes,7,opt,name=delivery,proto3" json:"delivery,omitempty"`
 	Replay         string      `protobuf:"bytes,8,opt,name=replay,proto3" json:"replay,omitempty"`
@@ -206,7 +206,7 @@ type Operation struct {
 	// The grant that an agent needs on what it touches, if any.
 	Action     string `protobuf:"bytes,5,opt,name=action,proto3" json:"action,omitempty"`
 	NeedsLease bool   `protobuf:"varint,6,opt,name=needs_lease,json=needsLease,proto3" json:"needs_lease,omitempty"`
-	// A signed-in browser may call it, if whoever it acts for may.
+	// A signed-in browser may call it, if the agent or operator that it acts for may.
 	OpenToSignIn  bool `protobuf:"varint,7,opt,name=open_to_sign_in,json=openToSignIn,proto3" json:"open_to_sign_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -291,7 +291,7 @@ func (x *Operation) GetOpenToSignIn() bool {
 	return false
 }
 
-// Endpoint is where a node takes requests.
+// Endpoint is the URL at which a node accepts requests.
 type Endpoint struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -344,14 +344,14 @@ func (x *Endpoint) GetUrl() string {
 	return ""
 }
 
-// Limits are replicated, so that every node decides alike. Describe gives the cluster's, and GetCaller a swarm's.
+// Limits are replicated, so that every node makes the same decisions. Describe gives the cluster's, and GetCaller a swarm's.
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A body, value or result.
+	// The largest body, value or result.
 	BodyBytes uint64 `protobuf:"varint,1,opt,name=body_bytes,json=bodyBytes,proto3" json:"body_bytes,omitempty"`
-	// A whole request. Fixed.
+	// The largest request. It cannot be changed.
 	RequestBytes uint64 `protobuf:"varint,2,opt,name=request_bytes,json=requestBytes,proto3" json:"request_bytes,omitempty"`
-	// A name, key, subject or pattern.
+	// The longest name, key, subject or pattern.
 	NameBytes uint64 `protobuf:"varint,3,opt,name=name_bytes,json=nameBytes,proto3" json:"name_bytes,omitempty"`
 	// Deliveries made by one request.
 	Recipients uint64 `protobuf:"varint,4,opt,name=recipients,proto3" json:"recipients,omitempty"`
@@ -363,20 +363,20 @@ type Limits struct {
 	ReceiptBytes uint64 `protobuf:"varint,7,opt,name=receipt_bytes,json=receiptBytes,proto3" json:"receipt_bytes,omitempty"`
 	// A swarm's events.
 	EventBytes uint64 `protobuf:"varint,8,opt,name=event_bytes,json=eventBytes,proto3" json:"event_bytes,omitempty"`
-	// The outcomes kept for all clients' unsettled calls. Not set for a swarm.
+	// The outcomes kept for all clients' unsettled calls. Only the cluster has this limit.
 	CallBytes uint64 `protobuf:"varint,9,opt,name=call_bytes,json=callBytes,proto3" json:"call_bytes,omitempty"`
 	// Open conflicts for each author.
 	OpenConflicts uint64               `protobuf:"varint,10,opt,name=open_conflicts,json=openConflicts,proto3" json:"open_conflicts,omitempty"`
 	MinTtl        *durationpb.Duration `protobuf:"bytes,11,opt,name=min_ttl,json=minTtl,proto3" json:"min_ttl,omitempty"`
 	MaxTtl        *durationpb.Duration `protobuf:"bytes,12,opt,name=max_ttl,json=maxTtl,proto3" json:"max_ttl,omitempty"`
-	// Fixed.
+	// It cannot be changed.
 	MaxWait          *durationpb.Duration `protobuf:"bytes,13,opt,name=max_wait,json=maxWait,proto3" json:"max_wait,omitempty"`
 	ReceiptRetention *durationpb.Duration `protobuf:"bytes,14,opt,name=receipt_retention,json=receiptRetention,proto3" json:"receipt_retention,omitempty"`
 	// How long finished jobs and messages, resolved conflicts and decided requests are kept.
 	Retention *durationpb.Duration `protobuf:"bytes,15,opt,name=retention,proto3" json:"retention,omitempty"`
-	// How long they are kept at least, once a swarm has used half of `state_bytes`.
+	// The shorter retention that applies once a swarm has used half of `state_bytes`.
 	MinRetention *durationpb.Duration `protobuf:"bytes,16,opt,name=min_retention,json=minRetention,proto3" json:"min_retention,omitempty"`
-	// How long an idle client's calls are remembered. Not set for a swarm.
+	// How long an idle client's calls are remembered. Only the cluster has this limit.
 	ClientRetention *durationpb.Duration `protobuf:"bytes,17,opt,name=client_retention,json=clientRetention,proto3" json:"client_retention,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache

@@ -30,7 +30,7 @@ type Enrolment struct {
 	NamePrefix string                 `protobuf:"bytes,2,opt,name=name_prefix,json=namePrefix,proto3" json:"name_prefix,omitempty"`
 	Groups     []string               `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	Grants     []*Grant               `protobuf:"bytes,4,rep,name=grants,proto3" json:"grants,omitempty"`
-	// How many agents it may create, and has. Agents that have been retired do not count.
+	// How many agents it may create, and how many it has created. Agents that have been retired do not count.
 	Count      uint32                 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
 	Used       uint32                 `protobuf:"varint,6,opt,name=used,proto3" json:"used,omitempty"`
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
@@ -131,7 +131,7 @@ type CreateEnrolmentRequest struct {
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// The SHA-256 of the enrolment token, in hex.
 	TokenHash string `protobuf:"bytes,2,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
-	// Each agent's name begins so, such as "worker-".
+	// Each agent's name begins with this prefix, such as "worker-".
 	NamePrefix string `protobuf:"bytes,3,opt,name=name_prefix,json=namePrefix,proto3" json:"name_prefix,omitempty"`
 	// 100 if absent.
 	Count uint32 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
@@ -509,7 +509,7 @@ type EnrolRequest struct {
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// The caller will not save the token. The agent is then retired, which revokes and removes it, a minute after
 	// its last lease ends, or after 10 minutes if it opens none. If the enrolment is full, a new agent
-	// takes the place of one that has no lease sooner than that.
+	// can replace one that has no lease before that time.
 	Ephemeral     bool `protobuf:"varint,4,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -626,7 +626,7 @@ func (x *EnrolResponse) GetAgent() *Agent {
 }
 
 // RetireRequest is sent by an agent that an enrolment token created. The agent is revoked and removed, and
-// its place goes back to the enrolment. Its token then stops working, so a repeat gets UNAUTHENTICATED.
+// no longer counts against the enrolment. Its token stops working, so a repeat gets UNAUTHENTICATED.
 type RetireRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`

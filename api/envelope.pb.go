@@ -28,7 +28,7 @@ type Meta struct {
 	// Makes a command safe to repeat for 24 hours, even from another process.
 	// The same key with other content gets KEY_REUSED.
 	IdempotencyKey string `protobuf:"bytes,1,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
-	// Makes a command safe to repeat while its client lives. Client libraries set it.
+	// Makes a command safe to repeat while its client process runs. Client libraries set it.
 	Call *Call `protobuf:"bytes,2,opt,name=call,proto3" json:"call,omitempty"`
 	// Refuses the request with CLUSTER_CHANGED on any other cluster.
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
@@ -130,11 +130,13 @@ type Call struct {
 	Client string `protobuf:"bytes,1,opt,name=client,proto3" json:"client,omitempty"`
 	// Numbers the client's calls from 1.
 	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// The client will not resend any call up to and including this one, except those in `open`.
+	// The client will not resend any call up to and including this one, except those in `open`, so the cluster can drop
+	// their outcomes.
 	Settled uint64 `protobuf:"varint,3,opt,name=settled,proto3" json:"settled,omitempty"`
 	// Calls up to `settled` that still wait for an answer.
 	Open []uint64 `protobuf:"varint,4,rep,packed,name=open,proto3" json:"open,omitempty"`
-	// A `header.revision` that the client saw before it first sent this call.
+	// A `header.revision` that the client saw before it first sent this call. The cluster uses it to tell whether it may
+	// have forgotten an earlier attempt.
 	Born          uint64 `protobuf:"varint,5,opt,name=born,proto3" json:"born,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -219,7 +221,7 @@ type Header struct {
 	// What the calling agent has lost since its last command; at most the latest 16.
 	// Reads and renewals repeat it. Any other command reports it for the last time.
 	Lost []*Loss `protobuf:"bytes,6,rep,name=lost,proto3" json:"lost,omitempty"`
-	// Rises whenever the list of nodes changes. Describe returns the list.
+	// Increases whenever the list of nodes changes. Describe returns the list.
 	Membership    uint64 `protobuf:"varint,7,opt,name=membership,proto3" json:"membership,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -308,13 +310,13 @@ func (x *Header) GetMembership() uint64 {
 type Loss struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Fence uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
-	// The work, if it was work.
+	// Set if a task was lost.
 	DeliveryId uint64 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
-	// The first resource, if it was a claim.
+	// Set if a claim was lost: its first resource.
 	Resource string `protobuf:"bytes,3,opt,name=resource,proto3" json:"resource,omitempty"`
 	// An agent, "@operator", or "@cluster" for an expiry.
 	Actor string `protobuf:"bytes,4,opt,name=actor,proto3" json:"actor,omitempty"`
-	// Why, for people.
+	// The reason, as human-readable text.
 	Cause         string                 `protobuf:"bytes,5,opt,name=cause,proto3" json:"cause,omitempty"`
 	Time          *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields

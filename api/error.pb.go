@@ -86,12 +86,12 @@ type Error struct {
 	Header  *Header `protobuf:"bytes,4,opt,name=header,proto3" json:"header,omitempty"`
 	// The records that keep the refused writes, without their values.
 	Conflicts []*Conflict `protobuf:"bytes,5,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
-	// The lease in the way, with LEASE_HELD.
+	// With LEASE_HELD: the agent's existing lease.
 	Lease *Lease `protobuf:"bytes,6,opt,name=lease,proto3" json:"lease,omitempty"`
-	// Near names, for a name that does not exist.
+	// Similar names, for a name that does not exist.
 	Suggestions []string `protobuf:"bytes,7,rep,name=suggestions,proto3" json:"suggestions,omitempty"`
-	// With CLAIM_HELD: the claim in the way, with only the resource that overlaps, and a path or name that both cover.
-	// Its fence is 0 if it is not held yet, and is waiting ahead of this one.
+	// With CLAIM_HELD: the blocking claim, with only the resource that overlaps, and a path or name that both cover. Its
+	// fence is 0 if it is not held yet, and is waiting ahead of this one.
 	Claim         *Claim `protobuf:"bytes,8,opt,name=claim,proto3" json:"claim,omitempty"`
 	Overlap       string `protobuf:"bytes,9,opt,name=overlap,proto3" json:"overlap,omitempty"`
 	unknownFields protoimpl.UnknownFields

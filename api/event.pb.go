@@ -145,11 +145,11 @@ type Event struct {
 	LeaseId    uint64        `protobuf:"varint,13,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
 	ConflictId uint64        `protobuf:"varint,14,opt,name=conflict_id,json=conflictId,proto3" json:"conflict_id,omitempty"`
 	RequestId  uint64        `protobuf:"varint,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Why it happened, for people.
+	// Why it happened, as human-readable text.
 	Cause string `protobuf:"bytes,16,opt,name=cause,proto3" json:"cause,omitempty"`
 	// The queue, if the delivery is addressed to one. `agent` is then its present or last holder.
 	Queue string `protobuf:"bytes,17,opt,name=queue,proto3" json:"queue,omitempty"`
-	// The claim.
+	// The claim's fence.
 	Fence         uint64 `protobuf:"varint,18,opt,name=fence,proto3" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -318,11 +318,12 @@ type ListEventsRequest struct {
 	AfterRevision *uint64 `protobuf:"varint,2,opt,name=after_revision,json=afterRevision,proto3,oneof" json:"after_revision,omitempty"`
 	// Only events about keys with this prefix.
 	KeyPrefix string `protobuf:"bytes,3,opt,name=key_prefix,json=keyPrefix,proto3" json:"key_prefix,omitempty"`
-	// A page passes this limit rather than split a commit.
+	// A page exceeds this limit if it would otherwise split a commit.
 	Limit uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
-	// How long to wait if there is nothing; at most 60 seconds.
+	// How long to wait if there is nothing to return; at most 60 seconds.
 	Wait *durationpb.Duration `protobuf:"bytes,5,opt,name=wait,proto3" json:"wait,omitempty"`
-	// In place of `after_revision`: begin this many of the swarm's events back, at most 1,000, counting any that the caller may not see.
+	// Instead of `after_revision`: start this many events before the swarm's latest; at most 1,000. Events that the
+	// caller may not see are counted too.
 	Back          uint32 `protobuf:"varint,6,opt,name=back,proto3" json:"back,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -404,7 +405,7 @@ type ListEventsResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
 	Events []*Event               `protobuf:"bytes,2,rep,name=events,proto3" json:"events,omitempty"`
-	// Pass this as `after_revision` to go on.
+	// Pass this as `after_revision` to continue.
 	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

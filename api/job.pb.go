@@ -81,7 +81,7 @@ func (JobOutcome) EnumDescriptor() ([]byte, []int) {
 	return file_ruche_v1_job_proto_rawDescGZIP(), []int{0}
 }
 
-// Counts tallies deliveries by state. A job's has all that it ever had; any other, those that have not been dropped.
+// Counts gives the number of deliveries in each state. A job's counts include dropped deliveries; other counts do not.
 type Counts struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Blocked uint64                 `protobuf:"varint,1,opt,name=blocked,proto3" json:"blocked,omitempty"`
@@ -90,7 +90,7 @@ type Counts struct {
 	// Work that can be taken, and plain messages that have yet to be acknowledged.
 	Ready    uint64 `protobuf:"varint,3,opt,name=ready,proto3" json:"ready,omitempty"`
 	Accepted uint64 `protobuf:"varint,4,opt,name=accepted,proto3" json:"accepted,omitempty"`
-	// With plain messages that have been acknowledged.
+	// Completed work, and plain messages that have been acknowledged.
 	Completed     uint64 `protobuf:"varint,5,opt,name=completed,proto3" json:"completed,omitempty"`
 	Failed        uint64 `protobuf:"varint,6,opt,name=failed,proto3" json:"failed,omitempty"`
 	Dead          uint64 `protobuf:"varint,7,opt,name=dead,proto3" json:"dead,omitempty"`
@@ -215,7 +215,8 @@ type Job struct {
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Sender string                 `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
 	Counts *Counts                `protobuf:"bytes,3,opt,name=counts,proto3" json:"counts,omitempty"`
-	// It is not open; nothing is delayed, ready or accepted; and nothing is blocked, or else some work is dead.
+	// The job can make no more progress by itself: it is not open, nothing is delayed, ready or accepted, and either
+	// nothing is blocked or some work is dead.
 	Settled bool       `protobuf:"varint,4,opt,name=settled,proto3" json:"settled,omitempty"`
 	Outcome JobOutcome `protobuf:"varint,5,opt,name=outcome,proto3,enum=ruche.v1.JobOutcome" json:"outcome,omitempty"`
 	// A submission has begun and not ended, so more may be sent.
@@ -310,7 +311,7 @@ type Queue struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Counts *Counts                `protobuf:"bytes,2,opt,name=counts,proto3" json:"counts,omitempty"`
-	// The leases that have asked it for work. With 0, nobody serves it.
+	// The leases that have asked it for work. 0 means that no worker serves it.
 	Workers       uint32 `protobuf:"varint,3,opt,name=workers,proto3" json:"workers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -371,7 +372,7 @@ type GetJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Job   string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	// Whose job; the caller's if empty. Another's needs `review`.
+	// The agent that sent the job; the caller if empty. Another agent's job needs the `review` grant.
 	Sender string `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
 	// How long to wait for it to settle; at most 60 seconds.
 	Wait          *durationpb.Duration `protobuf:"bytes,4,opt,name=wait,proto3" json:"wait,omitempty"`
@@ -493,7 +494,7 @@ type CloseJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Job   string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	// Whose job; the caller's if empty. Another's needs `review`.
+	// The agent that sent the job; the caller if empty. Another agent's job needs the `review` grant.
 	Sender        string `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -811,9 +812,9 @@ func (x *ListResultsRequest) GetWait() *durationpb.Duration {
 type ListResultsResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	// In the order in which they ended. Work that is requeued comes again when it ends again.
+	// In the order in which they ended. Requeued work is listed again when it ends again.
 	Results []*Result `protobuf:"bytes,2,rep,name=results,proto3" json:"results,omitempty"`
-	// Pass this as `after_revision` to go on.
+	// Pass this as `after_revision` to continue.
 	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	Job      *Job   `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
 	// The job has settled, and these are its last results.
@@ -944,7 +945,7 @@ func (x *Result) GetDelivery() *Delivery {
 type ListQueuesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	// Only queues whose names begin so.
+	// Only queues whose names begin with this prefix.
 	Prefix        string `protobuf:"bytes,2,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`

@@ -36,7 +36,7 @@ type Lease struct {
 	Remaining *durationpb.Duration `protobuf:"bytes,6,opt,name=remaining,proto3" json:"remaining,omitempty"`
 	// The queues that it has asked for work, up to 64.
 	Queues []string `protobuf:"bytes,7,rep,name=queues,proto3" json:"queues,omitempty"`
-	// How much work it holds.
+	// How many tasks it holds.
 	Work uint32 `protobuf:"varint,8,opt,name=work,proto3" json:"work,omitempty"`
 	// When it last took, reported on or finished work, to the second. Renewals do not count: they show only that it is alive.
 	ProgressTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=progress_time,json=progressTime,proto3" json:"progress_time,omitempty"`
@@ -155,7 +155,7 @@ func (x *Lease) GetStalledFor() *durationpb.Duration {
 	return nil
 }
 
-// Holding is something held under a lease.
+// Holding is a task or a claim that is held under a lease.
 type Holding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Fence uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
@@ -212,7 +212,7 @@ func (x *Holding) GetDeliveryId() uint64 {
 type OpenLeaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	// Names this process, for people.
+	// A human-readable name for this process.
 	Instance string `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	// From 1 second to 24 hours; 15 seconds if absent.
 	Ttl *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`

@@ -36,7 +36,7 @@ const (
 	DeliveryState_DELIVERY_STATE_ACKNOWLEDGED DeliveryState = 5
 	DeliveryState_DELIVERY_STATE_ACCEPTED     DeliveryState = 6
 	DeliveryState_DELIVERY_STATE_COMPLETED    DeliveryState = 7
-	// The holder gave up for good.
+	// The holder reported a permanent failure.
 	DeliveryState_DELIVERY_STATE_FAILED DeliveryState = 8
 	// Its attempts are used up, or its worker was at fault. It is kept until it is requeued or cancelled.
 	DeliveryState_DELIVERY_STATE_DEAD      DeliveryState = 9
@@ -107,7 +107,7 @@ func (DeliveryState) EnumDescriptor() ([]byte, []int) {
 	return file_ruche_v1_message_proto_rawDescGZIP(), []int{0}
 }
 
-// Message is what a sender wrote. It is stored once, whatever its fan-out.
+// Message is what a sender wrote. It is stored once, however many recipients it has.
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -294,7 +294,7 @@ type Delivery struct {
 	Body        string `protobuf:"bytes,9,opt,name=body,proto3" json:"body,omitempty"`
 	ContentType string `protobuf:"bytes,10,opt,name=content_type,json=contentType,proto3" json:"content_type,omitempty"`
 	Work        bool   `protobuf:"varint,11,opt,name=work,proto3" json:"work,omitempty"`
-	// Set once this attempt is accepted. Finish presents it.
+	// Set once this attempt is accepted. Pass it to Finish.
 	Fence uint64 `protobuf:"varint,12,opt,name=fence,proto3" json:"fence,omitempty"`
 	// The lease that holds or held this attempt.
 	LeaseId uint64 `protobuf:"varint,13,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
@@ -321,8 +321,8 @@ type Delivery struct {
 	// What is left of this attempt's time, if it has a limit.
 	AttemptRemaining *durationpb.Duration `protobuf:"bytes,25,opt,name=attempt_remaining,json=attemptRemaining,proto3" json:"attempt_remaining,omitempty"`
 	CorrelationId    string               `protobuf:"bytes,26,opt,name=correlation_id,json=correlationId,proto3" json:"correlation_id,omitempty"`
-	// Set once it has been lost together with other tasks, any of which may have crashed their worker.
-	// The cluster then gives its next holder no more than this many tasks at once, so 1 means that it runs alone.
+	// Set once this task has been lost together with others, any of which may have crashed their worker. The cluster then
+	// gives its next holder at most this many tasks at once, so 1 means that it runs alone.
 	MaxConcurrency uint32 `protobuf:"varint,27,opt,name=max_concurrency,json=maxConcurrency,proto3" json:"max_concurrency,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -615,7 +615,7 @@ func (x *Stamp) GetImplied() bool {
 	return false
 }
 
-// Attempt is a try at some work that ended without finishing it.
+// Attempt records an attempt that ended without finishing its task.
 type Attempt struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Number    uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
@@ -624,7 +624,7 @@ type Attempt struct {
 	Fence     uint64                 `protobuf:"varint,4,opt,name=fence,proto3" json:"fence,omitempty"`
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	EndTime   *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
-	// Why it ended, for people.
+	// Why it ended, as human-readable text.
 	Cause         string `protobuf:"bytes,7,opt,name=cause,proto3" json:"cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -712,7 +712,7 @@ func (x *Attempt) GetCause() string {
 type SendRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	// Agent ids; group:NAME for its members at this moment, less the sender; queue:NAME for any one worker.
+	// Agent ids; group:NAME for its members at this moment, except the sender; queue:NAME for any one worker.
 	To      []string `protobuf:"bytes,2,rep,name=to,proto3" json:"to,omitempty"`
 	Subject string   `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
 	Body    string   `protobuf:"bytes,4,opt,name=body,proto3" json:"body,omitempty"`
@@ -724,7 +724,7 @@ type SendRequest struct {
 	// Messages whose deliveries must all complete first; a plain one completes when it is acknowledged.
 	// If one fails, expires, or is declined or cancelled, this is cancelled. Dead work keeps it blocked.
 	After []uint64 `protobuf:"varint,8,rep,packed,name=after,proto3" json:"after,omitempty"`
-	// For work: from -1,000 to 1,000. Higher is taken first, and equal in the order offered.
+	// For work: from -1,000 to 1,000. Higher priorities are taken first, and equal ones in the order offered.
 	Priority int32 `protobuf:"varint,9,opt,name=priority,proto3" json:"priority,omitempty"`
 	// It is not available until this long after the Send.
 	Delay *durationpb.Duration `protobuf:"bytes,10,opt,name=delay,proto3" json:"delay,omitempty"`
@@ -743,9 +743,9 @@ type SendRequest struct {
 	Step string `protobuf:"bytes,16,opt,name=step,proto3" json:"step,omitempty"`
 	// Like `after`, by the names of earlier steps of this job.
 	AfterSteps []string `protobuf:"bytes,17,rep,name=after_steps,json=afterSteps,proto3" json:"after_steps,omitempty"`
-	// Ties the messages of one conversation together. The cluster only carries it.
+	// Ties the messages of one conversation together. The cluster does not interpret it.
 	CorrelationId string `protobuf:"bytes,18,opt,name=correlation_id,json=correlationId,proto3" json:"correlation_id,omitempty"`
-	// In place of `expires_in`, by the coordinator's wall clock at the Send. A time that has passed is refused.
+	// An alternative to `expires_in`, compared with the coordinator's wall clock at the Send. A past time is refused.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// Also keeps the body for review as a value of this key, in a conflict of kind PROPOSED. It needs no grant on the key.
 	ProposeKey    string `protobuf:"bytes,20,opt,name=propose_key,json=proposeKey,proto3" json:"propose_key,omitempty"`
@@ -1006,7 +1006,7 @@ type FetchRequest struct {
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// 100 if absent; at most 1,000.
 	Limit uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
-	// How long to wait if there is nothing; at most 60 seconds.
+	// How long to wait if there is nothing to return; at most 60 seconds.
 	Wait *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
 	// Start here instead of at the cursor.
 	AfterSequence *uint64 `protobuf:"varint,4,opt,name=after_sequence,json=afterSequence,proto3,oneof" json:"after_sequence,omitempty"`
@@ -1505,27 +1505,27 @@ func (x *GetMessageResponse) GetNextPageToken() string {
 type ListDeliveriesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	// Whose deliveries; the caller's if empty. Another agent's need `review`.
+	// The agent whose deliveries to list; the caller if empty. Another agent's need the `review` grant.
 	Agent string `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
-	// Those that the agent sent, instead of those sent to it.
+	// List the deliveries that the agent sent, instead of those sent to it.
 	Sent bool `protobuf:"varint,3,opt,name=sent,proto3" json:"sent,omitempty"`
-	// Finished deliveries too.
+	// Include finished deliveries.
 	All       bool   `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
 	Limit     uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
 	PageToken string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	// Those of a queue, as far as the caller may see them, instead of an agent's.
+	// List this queue's deliveries that the caller may see, instead of an agent's.
 	Queue string `protobuf:"bytes,7,opt,name=queue,proto3" json:"queue,omitempty"`
-	// Those of one of the agent's jobs.
+	// List the deliveries of this job of the agent's.
 	Job string `protobuf:"bytes,8,opt,name=job,proto3" json:"job,omitempty"`
-	// Only those in this state.
+	// Only deliveries in this state.
 	State DeliveryState `protobuf:"varint,9,opt,name=state,proto3,enum=ruche.v1.DeliveryState" json:"state,omitempty"`
-	// The work that the agent holds now, that from queues too, instead of what was sent to it.
+	// List the tasks that the agent holds now, including those from queues, instead of what was sent to it.
 	Held bool `protobuf:"varint,10,opt,name=held,proto3" json:"held,omitempty"`
-	// Those of the whole swarm, as far as the caller may see them. `state` must be blocked or dead.
+	// List all the swarm's deliveries that the caller may see. `state` must be blocked or dead.
 	WholeSwarm bool `protobuf:"varint,11,opt,name=whole_swarm,json=wholeSwarm,proto3" json:"whole_swarm,omitempty"`
-	// Those that wait for this message.
+	// List the deliveries that wait for this message.
 	BlockedBy uint64 `protobuf:"varint,12,opt,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
-	// Those that this message waits for.
+	// List the deliveries that this message waits for.
 	Blocking uint64 `protobuf:"varint,13,opt,name=blocking,proto3" json:"blocking,omitempty"`
 	// Match `state` as Counts does. Pending then covers all that is delayed or ready, though its recipient
 	// has fetched it, and completed covers plain messages that have been acknowledged.

@@ -258,19 +258,19 @@ func (x *GetStatusRequest) GetMeta() *Meta {
 type GetStatusResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	// Empty if the node that answered could reach none. The rest may then be out of date.
+	// Empty if the answering node could not reach a coordinator. The other fields may then be out of date.
 	Coordinator string  `protobuf:"bytes,2,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
 	Epoch       uint64  `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Nodes       []*Node `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// The node whose view this is.
+	// The node that produced this status.
 	AnsweredBy string `protobuf:"bytes,5,opt,name=answered_by,json=answeredBy,proto3" json:"answered_by,omitempty"`
 	// How many more voters can fail before the cluster stops.
 	FailureTolerance uint32 `protobuf:"varint,6,opt,name=failure_tolerance,json=failureTolerance,proto3" json:"failure_tolerance,omitempty"`
 	// The feature level in force.
 	Level uint32 `protobuf:"varint,7,opt,name=level,proto3" json:"level,omitempty"`
-	// What needs an operator, in words.
+	// Problems that need an operator, as human-readable text.
 	Alarms []string `protobuf:"bytes,8,rep,name=alarms,proto3" json:"alarms,omitempty"`
-	// The last NoteBackup. Absent if there has been none.
+	// The time of the last NoteBackup. Absent if there has been none.
 	BackupTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=backup_time,json=backupTime,proto3" json:"backup_time,omitempty"`
 	// The log entries that the answering node has committed as coordinator since it started, and the time
 	// that they took in all. Two readings give the mean latency between them.
@@ -402,19 +402,19 @@ type Node struct {
 	Voter bool                   `protobuf:"varint,2,opt,name=voter,proto3" json:"voter,omitempty"`
 	// It answers the coordinator and has caught up.
 	Healthy bool `protobuf:"varint,3,opt,name=healthy,proto3" json:"healthy,omitempty"`
-	// Random, and born with the node's data folder.
+	// A random id, generated when the node's data folder is created.
 	Id       string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
 	Url      string `protobuf:"bytes,5,opt,name=url,proto3" json:"url,omitempty"`
 	PeerAddr string `protobuf:"bytes,6,opt,name=peer_addr,json=peerAddr,proto3" json:"peer_addr,omitempty"`
 	Role     Role   `protobuf:"varint,7,opt,name=role,proto3,enum=ruche.v1.Role" json:"role,omitempty"`
-	// The latest that it was known to have applied.
+	// The latest epoch that it is known to have applied.
 	Epoch uint64 `protobuf:"varint,8,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// How many log entries it lacks. Absent if it has not been heard from.
 	Lag *uint64 `protobuf:"varint,9,opt,name=lag,proto3,oneof" json:"lag,omitempty"`
-	// How long ago it was heard from. Absent if not since the answering node started.
+	// How long ago it was heard from. Absent if the answering node has not heard from it since starting.
 	LastContact *durationpb.Duration `protobuf:"bytes,10,opt,name=last_contact,json=lastContact,proto3" json:"last_contact,omitempty"`
 	Version     string               `protobuf:"bytes,11,opt,name=version,proto3" json:"version,omitempty"`
-	// The highest feature level that its build has.
+	// The highest feature level that its build supports.
 	Level         uint32 `protobuf:"varint,12,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1037,7 +1037,7 @@ func (x *RaiseLevelResponse) GetPreviousLevel() uint32 {
 type BackupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	// Takes the answering node's copy as it is, which needs no quorum and may lack the latest writes.
+	// Backs up the answering node's local state, which needs no quorum and may lack the latest writes.
 	Stale         bool `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

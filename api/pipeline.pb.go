@@ -76,7 +76,7 @@ type PipelineCall struct {
 	Request []byte `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitempty"`
 	// Instead of making a call, stops the wait of the call with this id.
 	Cancel bool `protobuf:"varint,4,opt,name=cancel,proto3" json:"cancel,omitempty"`
-	// Set only between nodes: the hash of the first caller's token.
+	// Set only between nodes: the hash of the original caller's token.
 	Credential    []byte `protobuf:"bytes,5,opt,name=credential,proto3" json:"credential,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -32,7 +32,7 @@ const (
 	ConflictKind_CONFLICT_KIND_ALREADY_EXISTS ConflictKind = 2
 	// The key does not exist.
 	ConflictKind_CONFLICT_KIND_DELETED ConflictKind = 3
-	// The lease or fence behind the write had ended.
+	// The lease or fence that guarded the write had ended.
 	ConflictKind_CONFLICT_KIND_FENCED ConflictKind = 4
 	// Its author sent it for review, and tried no write.
 	ConflictKind_CONFLICT_KIND_PROPOSED ConflictKind = 5
@@ -218,12 +218,12 @@ func (x *Entry) GetUpdateTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// Conflict keeps a write that lost, until someone reviews it.
+// Conflict keeps a refused write or result until someone reviews it.
 type Conflict struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Kind  ConflictKind           `protobuf:"varint,2,opt,name=kind,proto3,enum=ruche.v1.ConflictKind" json:"kind,omitempty"`
-	// Empty for the late result of some work.
+	// Empty for a task's late result.
 	Key    string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	Author string `protobuf:"bytes,4,opt,name=author,proto3" json:"author,omitempty"`
 	Parent uint64 `protobuf:"varint,5,opt,name=parent,proto3" json:"parent,omitempty"`
@@ -648,7 +648,7 @@ type PutRequest struct {
 	Parent *uint64 `protobuf:"varint,4,opt,name=parent,proto3,oneof" json:"parent,omitempty"`
 	// The caller's own earlier conflict on this key, which this write replaces.
 	Supersedes uint64 `protobuf:"varint,5,opt,name=supersedes,proto3" json:"supersedes,omitempty"`
-	// If the write loses, it is refused as usual and not kept as a conflict.
+	// If the write is refused, do not keep it as a conflict.
 	DiscardOnConflict bool `protobuf:"varint,6,opt,name=discard_on_conflict,json=discardOnConflict,proto3" json:"discard_on_conflict,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
@@ -913,7 +913,7 @@ type ListConflictsRequest struct {
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// Only conflicts on this key.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
-	// Resolved conflicts too.
+	// Include resolved conflicts.
 	All       bool   `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
 	Limit     uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`

@@ -29,9 +29,9 @@ const (
 	Outcome_OUTCOME_COMPLETED   Outcome = 1
 	// It is not offered again unless it is requeued.
 	Outcome_OUTCOME_FAILED Outcome = 2
-	// Offered again at no cost in attempts: at once, or after `retry_after`. The result may say why.
+	// Offered again without using up an attempt: at once, or after `retry_after`. The result may say why.
 	Outcome_OUTCOME_HANDED_BACK Outcome = 3
-	// Offered again after a backoff, at the cost of an attempt. The result says what went wrong.
+	// Offered again after a backoff, which uses up an attempt. The result says what went wrong.
 	Outcome_OUTCOME_RETRY Outcome = 4
 	// The worker is at fault, and another attempt would end the same way. The work is dead at once, so its
 	// dependants wait until it is requeued. The result says what went wrong.
@@ -92,11 +92,11 @@ type TakeRequest struct {
 	DeliveryId uint64 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
 	// 1 if absent; at most 1,000.
 	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
-	// How long to wait if there is nothing; at most 60 seconds.
+	// How long to wait if there is nothing to return; at most 60 seconds.
 	Wait *durationpb.Duration `protobuf:"bytes,4,opt,name=wait,proto3" json:"wait,omitempty"`
-	// Without meta.lease_id, the life of the detached lease that holds the work; 5 minutes if absent.
+	// Without meta.lease_id, the TTL of the detached lease that holds the work; 5 minutes if absent.
 	Ttl *durationpb.Duration `protobuf:"bytes,5,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	// Take from this queue, by its bare name. Takers that wait are served in turn.
+	// Take from this queue, named without the queue: prefix. Callers that wait are served in turn.
 	Queue         string `protobuf:"bytes,6,opt,name=queue,proto3" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -381,7 +381,7 @@ type ProgressRequest struct {
 	Fence      uint64                 `protobuf:"varint,3,opt,name=fence,proto3" json:"fence,omitempty"`
 	// Replaces what the next attempt receives.
 	Checkpoint *string `protobuf:"bytes,4,opt,name=checkpoint,proto3,oneof" json:"checkpoint,omitempty"`
-	// For people.
+	// A human-readable status.
 	Note          string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -625,7 +625,7 @@ type CancelRequest struct {
 	DeliveryId uint64                 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
 	MessageId  uint64                 `protobuf:"varint,3,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
 	Job        string                 `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
-	// Whose job; the caller's if empty.
+	// The agent that sent the job; the caller if empty.
 	Sender        string `protobuf:"bytes,5,opt,name=sender,proto3" json:"sender,omitempty"`
 	Queue         string `protobuf:"bytes,6,opt,name=queue,proto3" json:"queue,omitempty"`
 	Reason        string `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -886,7 +886,7 @@ type RequeueResponse struct {
 	// The call stopped early. Call again, with `next_page_token`.
 	More          bool   `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
 	NextPageToken string `protobuf:"bytes,4,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	// Those that cannot run: the recipient has been revoked, or something that they wait for did not complete.
+	// Deliveries that cannot run: the recipient has been revoked, or something that they wait for did not complete.
 	Skipped       uint32 `protobuf:"varint,5,opt,name=skipped,proto3" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -964,7 +964,7 @@ type PreemptRequest struct {
 	DeliveryId uint64                 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
 	// If set, only the attempt with this fence is ended.
 	Fence uint64 `protobuf:"varint,3,opt,name=fence,proto3" json:"fence,omitempty"`
-	// The holder is told.
+	// It is reported to the holder.
 	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

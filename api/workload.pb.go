@@ -94,7 +94,7 @@ func (ChangeKind) EnumDescriptor() ([]byte, []int) {
 	return file_ruche_v1_workload_proto_rawDescGZIP(), []int{0}
 }
 
-// Workload is a record, and what it says of agents. It addresses meta.swarm, which need not exist yet.
+// Workload is a workload record and the agents that it declares. It addresses meta.swarm, which need not exist yet.
 type Workload struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A ruche.workload.v1 document, in JSON. The cluster keeps it, and only checks that it holds no token.
@@ -152,7 +152,7 @@ type StatedAgent struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Groups []string               `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
-	// The most that it may do. Each becomes a pending request.
+	// The grants that the record declares for it. Each becomes a pending request.
 	Authority []*Grant `protobuf:"bytes,3,rep,name=authority,proto3" json:"authority,omitempty"`
 	// As in AddAgent. ApplyWorkload needs it if the agent is new, and otherwise ignores it.
 	TokenHash     string `protobuf:"bytes,4,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
@@ -218,14 +218,14 @@ func (x *StatedAgent) GetTokenHash() string {
 	return ""
 }
 
-// Consent lets a workload do more than add and ask.
+// Consent allows further changes. Without it, a workload only adds things and requests grants.
 type Consent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Approves all the authority that it states.
+	// Approves every grant that the workload declares.
 	ApproveAuthority bool `protobuf:"varint,1,opt,name=approve_authority,json=approveAuthority,proto3" json:"approve_authority,omitempty"`
-	// Takes from its agents the groups and grants that it does not state, and withdraws earlier workloads' requests.
+	// Removes from its agents the groups and grants that it does not declare, and withdraws earlier workloads' requests.
 	Prune bool `protobuf:"varint,2,opt,name=prune,proto3" json:"prune,omitempty"`
-	// Revokes, for good, every agent that it does not list.
+	// Permanently revokes every agent that it does not list.
 	RevokeUnlisted bool `protobuf:"varint,3,opt,name=revoke_unlisted,json=revokeUnlisted,proto3" json:"revoke_unlisted,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -285,7 +285,7 @@ func (x *Consent) GetRevokeUnlisted() bool {
 // Plan is the difference between a workload and a swarm.
 type Plan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the order in which they are made. None if the swarm already matches.
+	// In the order in which they are made. Empty if the swarm already matches.
 	Changes []*Change `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
 	// The changes that lack consent; at most the first 1,000.
 	Withheld      []*Change `protobuf:"bytes,2,rep,name=withheld,proto3" json:"withheld,omitempty"`
@@ -701,7 +701,7 @@ func (x *GetWorkloadRequest) GetMeta() *Meta {
 type GetWorkloadResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	// As it was last applied, or empty. The swarm may have changed since.
+	// The record that was last applied, or empty. The swarm may have changed since.
 	Record        string `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -32,14 +32,14 @@ type Batch struct {
 	ClockNs  int64      `protobuf:"varint,3,opt,name=clock_ns,json=clockNs,proto3" json:"clock_ns,omitempty"`
 	WallMs   int64      `protobuf:"varint,4,opt,name=wall_ms,json=wallMs,proto3" json:"wall_ms,omitempty"`
 	Commands []*Command `protobuf:"bytes,5,rep,name=commands,proto3" json:"commands,omitempty"`
-	// Begins the epoch, under the node with this id.
+	// Set in an epoch's first entry: the id of the node that leads it.
 	Begin   string   `protobuf:"bytes,6,opt,name=begin,proto3" json:"begin,omitempty"`
 	Genesis *Genesis `protobuf:"bytes,7,opt,name=genesis,proto3" json:"genesis,omitempty"`
-	// The entries up to this index were known to have committed. A node that restarts applies them unasked.
+	// The entries up to this index were known to have committed. A node that restarts applies them without waiting for a leader.
 	Committed uint64 `protobuf:"varint,8,opt,name=committed,proto3" json:"committed,omitempty"`
 	// Each replica takes a digest of its state after this entry.
 	Audit bool `protobuf:"varint,9,opt,name=audit,proto3" json:"audit,omitempty"`
-	// The time since the coordinator sealed its last entry, by its monotonic clock. It keeps the calendar
+	// The time since the coordinator proposed its last entry, by its monotonic clock. It keeps the calendar
 	// clock going while the wall clock is behind.
 	ElapsedNs     int64 `protobuf:"varint,10,opt,name=elapsed_ns,json=elapsedNs,proto3" json:"elapsed_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields

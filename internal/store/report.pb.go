@@ -22,7 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Report is what a node tells each of the others about itself, beside Raft. It is never stored.
+// Report is what a node tells each of the others about itself, outside Raft. It is never stored.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  *Node                  `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -37,13 +37,13 @@ type Report struct {
 	// From a leader: the receiver answers it and has caught up.
 	YouAreHealthy bool `protobuf:"varint,8,opt,name=you_are_healthy,json=youAreHealthy,proto3" json:"you_are_healthy,omitempty"`
 	YouAreRemoved bool `protobuf:"varint,9,opt,name=you_are_removed,json=youAreRemoved,proto3" json:"you_are_removed,omitempty"`
-	// The peer addresses of those that it hears from, so that nodes which have all moved need only one in common.
+	// The peer addresses of the nodes it hears from, so that nodes whose addresses have all changed can find each other.
 	Contacts []string `protobuf:"bytes,10,rep,name=contacts,proto3" json:"contacts,omitempty"`
-	// The term whose leader has fallen silent and now refuses connections; 0 if that is not so.
+	// The term whose leader has stopped sending and now refuses connections, or 0. It triggers a fast election.
 	VacantTerm uint64 `protobuf:"varint,11,opt,name=vacant_term,json=vacantTerm,proto3" json:"vacant_term,omitempty"`
-	// The term of the last entry that it holds; 0 from a build that does not say.
+	// The term of the last entry that it holds; 0 from a build that does not report it.
 	LastTerm uint64 `protobuf:"varint,12,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
-	// How far it knows each node to have got, itself included.
+	// The durable progress that it knows each node to have made, including itself.
 	Marks []*Mark `protobuf:"bytes,13,rep,name=marks,proto3" json:"marks,omitempty"`
 	// It has lost data, and stays out of elections until it has caught up.
 	HeldBack bool `protobuf:"varint,14,opt,name=held_back,json=heldBack,proto3" json:"held_back,omitempty"`
@@ -214,7 +214,7 @@ func (x *Report) GetMemoryLow() bool {
 	return false
 }
 
-// Mark is how far a node has got on its disk. No part of it ever falls, unless the node loses data.
+// Mark is a high-water mark of what a node has on disk. No field ever decreases, unless the node loses data.
 type Mark struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
@@ -293,7 +293,7 @@ func (x *Mark) GetLogIndex() uint64 {
 	return 0
 }
 
-// Marks is how a node stores the marks that it knows, beside its term and vote.
+// Marks is how a node stores the marks that it knows, next to its term and vote.
 type Marks struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Marks         []*Mark                `protobuf:"bytes,1,rep,name=marks,proto3" json:"marks,omitempty"`

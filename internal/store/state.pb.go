@@ -104,7 +104,7 @@ type Root struct {
 	ClockNs int64   `protobuf:"varint,6,opt,name=clock_ns,json=clockNs,proto3" json:"clock_ns,omitempty"`
 	WallMs  int64   `protobuf:"varint,7,opt,name=wall_ms,json=wallMs,proto3" json:"wall_ms,omitempty"`
 	Limits  *Limits `protobuf:"bytes,8,opt,name=limits,proto3" json:"limits,omitempty"`
-	// A call born before this revision may belong to a client that has been forgotten.
+	// A call whose `born` is before this revision may belong to a client that has been forgotten.
 	Horizon uint64 `protobuf:"varint,9,opt,name=horizon,proto3" json:"horizon,omitempty"`
 	// Numbers the records that take no revision.
 	Serial uint64 `protobuf:"varint,10,opt,name=serial,proto3" json:"serial,omitempty"`
@@ -1255,9 +1255,9 @@ type Lease struct {
 	Detached   bool     `protobuf:"varint,7,opt,name=detached,proto3" json:"detached,omitempty"`
 	Queues     []string `protobuf:"bytes,8,rep,name=queues,proto3" json:"queues,omitempty"`
 	ProgressMs int64    `protobuf:"varint,9,opt,name=progress_ms,json=progressMs,proto3" json:"progress_ms,omitempty"`
-	// Set if it has been ended, and has yet to let go of all that it held.
+	// Set if it has been ended, and has not yet released everything that it held.
 	Ending *Ending `protobuf:"bytes,10,opt,name=ending,proto3" json:"ending,omitempty"`
-	// A queue or an inbox, for whose next suspect it keeps room.
+	// A queue or an inbox whose next task has a `max_concurrency`. The lease is holding less work, so that the task fits.
 	MakingRoomFor string `protobuf:"bytes,11,opt,name=making_room_for,json=makingRoomFor,proto3" json:"making_room_for,omitempty"`
 	// How many tasks it held when it was lost; 0 until the first of them is released.
 	WorkAtLoss    uint32 `protobuf:"varint,12,opt,name=work_at_loss,json=workAtLoss,proto3" json:"work_at_loss,omitempty"`
@@ -1379,7 +1379,7 @@ func (x *Lease) GetWorkAtLoss() uint32 {
 	return 0
 }
 
-// Loss waits for its agent's next command.
+// Loss is kept until its agent's next command reports it.
 type Loss struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Fence      uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
@@ -3072,7 +3072,7 @@ func (x *Call) GetOutcome() *Outcome {
 	return nil
 }
 
-// Events is a stretch of one swarm's events.
+// Events is a consecutive range of one swarm's events.
 type Events struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Swarm string                 `protobuf:"bytes,1,opt,name=swarm,proto3" json:"swarm,omitempty"`
@@ -3140,9 +3140,9 @@ type Ending struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Actor string                 `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
 	Cause string                 `protobuf:"bytes,2,opt,name=cause,proto3" json:"cause,omitempty"`
-	// Its work loses an attempt.
+	// Each of its tasks uses up an attempt.
 	Lost bool `protobuf:"varint,3,opt,name=lost,proto3" json:"lost,omitempty"`
-	// Its holder is told.
+	// Someone other than its holder ended it, so the holder is told.
 	Imposed       bool `protobuf:"varint,4,opt,name=imposed,proto3" json:"imposed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3259,7 +3259,7 @@ func (x *ReservedName) GetName() string {
 	return ""
 }
 
-// Job holds what a job's messages do not say.
+// Job holds the state of a job that cannot be derived from its messages.
 type Job struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Serial uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
@@ -3514,7 +3514,7 @@ type Cleanup struct {
 	Target string      `protobuf:"bytes,4,opt,name=target,proto3" json:"target,omitempty"`
 	Actor  string      `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
 	Cause  string      `protobuf:"bytes,6,opt,name=cause,proto3" json:"cause,omitempty"`
-	// It has got as far as `next_id` or `next_name`, and ends with `last_id`.
+	// It resumes at `next_id` or `next_name`, and ends with `last_id`.
 	NextId        uint64 `protobuf:"varint,7,opt,name=next_id,json=nextId,proto3" json:"next_id,omitempty"`
 	NextName      string `protobuf:"bytes,8,opt,name=next_name,json=nextName,proto3" json:"next_name,omitempty"`
 	LastId        uint64 `protobuf:"varint,9,opt,name=last_id,json=lastId,proto3" json:"last_id,omitempty"`
