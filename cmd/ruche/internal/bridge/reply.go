@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 )
 
 // Budgets, in bytes. With the news that every reply carries, none passes 8 KB.
@@ -110,7 +110,7 @@ func subjectOf(subject string) string {
 }
 
 func ago(t *timestamppb.Timestamp) string {
-	return span.Rough(time.Since(t.AsTime())) + " ago"
+	return duration.Rough(time.Since(t.AsTime())) + " ago"
 }
 
 // some joins as many words as fit in a short line, and counts the rest.

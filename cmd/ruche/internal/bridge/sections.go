@@ -11,8 +11,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/activity"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 )
 
 // An agent is pointed out once it has held work for stalled without a report, or has not renewed its lease for silentAfter.
@@ -149,7 +149,7 @@ func (t *turn) otherAgents() (section, error) {
 func presence(lease *api.Lease) string {
 	ttl, left := lease.Ttl.AsDuration(), lease.Remaining.AsDuration()
 	if silenceOf(lease) > silentAfter {
-		return fmt.Sprintf("silent for %s; what it holds is freed in %s", span.Rough(silenceOf(lease)), span.Rough(left))
+		return fmt.Sprintf("silent for %s; what it holds is freed in %s", duration.Rough(silenceOf(lease)), duration.Rough(left))
 	}
 	return activity.Of(lease, min(stalled, ttl), "alive, with claims and no task", func(moved *timestamppb.Timestamp) string {
 		return fmt.Sprintf("%s (%s)", moved.AsTime().Local().Format("15:04"), ago(moved))

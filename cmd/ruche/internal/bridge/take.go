@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 	"github.com/ruchehq/ruche/internal/grant"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -177,7 +177,7 @@ func standing(d *api.Delivery) string {
 	case d.State > accepted && d.Holder != "" && d.State < dead:
 		return show.Word(d.State) + " by " + d.Holder
 	case d.AvailableIn != nil:
-		return "delayed for " + span.Rough(d.AvailableIn.AsDuration())
+		return "delayed for " + duration.Rough(d.AvailableIn.AsDuration())
 	case isReady(d):
 		return "ready"
 	}

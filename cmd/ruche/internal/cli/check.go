@@ -8,8 +8,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/readiness"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/workload"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/configfile"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/configfile"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/configfile"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/configfile"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 

@@ -14,9 +14,9 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/continuity"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/workload"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 

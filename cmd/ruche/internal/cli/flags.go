@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 )
 
 // keyFlag adds --idempotency-key, and returns the meta that it fills in.
@@ -90,7 +90,7 @@ func durationFlag(cmd *cobra.Command, field **durationpb.Duration, name, usage s
 }
 
 func parseDuration(text string) (*durationpb.Duration, error) {
-	d, err := span.Parse(text)
+	d, err := duration.Parse(text)
 	if err != nil {
 		return nil, err
 	}

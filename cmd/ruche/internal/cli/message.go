@@ -8,9 +8,9 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 )
 
 func (a *app) message() *cobra.Command {
@@ -76,7 +76,7 @@ func (a *app) showLabelled(label, text string) {
 func stateOf(d *api.Delivery) string {
 	switch state := show.Word(d.State); {
 	case d.AvailableIn.AsDuration() > 0:
-		return state + " for " + span.Rough(d.AvailableIn.AsDuration())
+		return state + " for " + duration.Rough(d.AvailableIn.AsDuration())
 	case d.Holder != "" && d.Holder != d.Recipient && d.State == api.DeliveryState_DELIVERY_STATE_ACCEPTED:
 		return state + " by " + d.Holder
 	default:

@@ -9,8 +9,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/workload"
 	"github.com/ruchehq/ruche/internal/grant"
 	"github.com/ruchehq/ruche/internal/refuse"
 )

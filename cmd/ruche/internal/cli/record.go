@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/document"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/workload"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/document"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )

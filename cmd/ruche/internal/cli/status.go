@@ -11,9 +11,9 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/activity"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
 )
 
 func (a *app) status() *cobra.Command {
@@ -80,5 +80,5 @@ func leaseTable(leases []*api.Lease, stalled time.Duration) show.Table {
 }
 
 func timeAndAge(t *timestamppb.Timestamp) string {
-	return show.Time(t) + " (" + span.Rough(time.Since(t.AsTime())) + ")"
+	return show.Time(t) + " (" + duration.Rough(time.Since(t.AsTime())) + ")"
 }

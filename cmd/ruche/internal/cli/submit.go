@@ -12,7 +12,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/jobfile"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/jobfile"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"

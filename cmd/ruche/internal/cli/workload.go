@@ -15,9 +15,9 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/api/schemas"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/edit"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/workload"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )

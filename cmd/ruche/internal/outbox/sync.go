@@ -11,7 +11,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -182,9 +182,9 @@ func (s *Sync) holdBack(ctx context.Context, e *Entry) error {
 		return refuse.Invalid("it follows entry %d, which is still queued", e.Follows)
 	case !s.Resend && !e.SendTime.IsZero() && time.Since(e.SendTime) >= receiptRetention:
 		return refuse.Invalid("it was sent %s ago with no answer, and receipts are not kept so long, so it may have applied; "+
-			"look for its effect, then drop it, or send it with --resend", span.Rough(time.Since(e.SendTime)))
+			"look for its effect, then drop it, or send it with --resend", duration.Rough(time.Since(e.SendTime)))
 	case !s.IgnoreAge && s.MaxAge != 0 && time.Since(e.QueueTime) > s.MaxAge:
-		return refuse.Invalid("it has been queued for longer than the record's maxAge of %s; drop it, or send it with --ignore-age", span.Rough(s.MaxAge))
+		return refuse.Invalid("it has been queued for longer than the record's maxAge of %s; drop it, or send it with --ignore-age", duration.Rough(s.MaxAge))
 	}
 	return nil
 }

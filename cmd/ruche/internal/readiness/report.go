@@ -11,7 +11,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -94,7 +94,7 @@ func (r *Report) warnOf(status *api.GetStatusResponse) {
 	if age := r.Time.Sub(status.BackupTime.AsTime()); status.BackupTime == nil {
 		r.Warn("no backup has been taken; run ruche admin backup FILE")
 	} else if age > backupAge {
-		r.Warn("the last backup was %s ago; run ruche admin backup FILE", span.Rough(age))
+		r.Warn("the last backup was %s ago; run ruche admin backup FILE", duration.Rough(age))
 	}
 	if advice := UpgradeAdvice(status, "ruche admin upgrade"); advice != "" {
 		r.Warn("the %s", advice)

@@ -1,5 +1,5 @@
-// Package span reads and writes durations as people do. It knows no clock.
-package span
+// Package duration reads and writes durations as people do. It knows no clock.
+package duration
 
 import (
 	"errors"

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/document"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/document"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 

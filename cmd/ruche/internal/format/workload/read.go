@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/document"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/document"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/internal/grant"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -95,7 +95,7 @@ func (s *speller) agent(r *Record, name string, agent *Agent, at *document.Node)
 
 func (s *speller) continuity(c *Continuity, at *document.Node) {
 	c.Keys = s.list(c.Keys, at.At("keys"), func(text string) (string, error) { return text, CheckKeys(text) })
-	if age, err := span.Parse(c.MaxAge); c.MaxAge != "" && (err != nil || age <= 0) {
+	if age, err := duration.Parse(c.MaxAge); c.MaxAge != "" && (err != nil || age <= 0) {
 		s.faults.Add(at.At("maxAge").Line, "maxAge must be a duration above 0, such as 36h")
 	}
 }

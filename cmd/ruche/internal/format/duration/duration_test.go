@@ -1,4 +1,4 @@
-package span
+package duration
 
 import (
 	"testing"

@@ -13,7 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/internal/grant"
 )
 
@@ -155,7 +155,7 @@ func including(list []string, more ...string) []string {
 func (r *Record) ContinuityOf(agent string) (keys []string, maxAge time.Duration) {
 	for _, c := range []Continuity{r.Continuity, r.Agents[agent].Continuity} {
 		keys = including(keys, c.Keys...)
-		if age, err := span.Parse(c.MaxAge); err == nil {
+		if age, err := duration.Parse(c.MaxAge); err == nil {
 			maxAge = age
 		}
 	}

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/span"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -197,7 +197,7 @@ func spanOf(value json.RawMessage) (*durationpb.Duration, error) {
 	if err != nil {
 		return nil, err
 	}
-	d, err := span.Parse(text)
+	d, err := duration.Parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("is %s; %w", refuse.Quote(text), err)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
 
 	"github.com/ruchehq/ruche/api/schemas"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/document"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/document"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 

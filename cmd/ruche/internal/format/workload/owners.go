@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/document"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/document"
 	"github.com/ruchehq/ruche/internal/glob"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
