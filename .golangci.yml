@@ -27,7 +27,7 @@ linters:
         # Replicas must agree, so the state machine gets no source of difference.
         fsm:
           list-mode: strict
-          files: ["**/fsm/*.go", "**/internal/glob/*.go", "**/internal/grant/*.go", "!$test"]
+          files: ["**/fsm/*.go", "**/internal/glob/*.go", "**/internal/grant/*.go", "**/internal/spelling/*.go", "!$test"]
           allow:
             - bufio$
             - bytes$
@@ -50,6 +50,7 @@ linters:
             - github.com/ruchehq/ruche/internal/glob
             - github.com/ruchehq/ruche/internal/grant
             - github.com/ruchehq/ruche/internal/refuse
+            - github.com/ruchehq/ruche/internal/spelling
             - github.com/ruchehq/ruche/internal/store
             - github.com/ruchehq/ruche/internal/wire
             - github.com/tidwall/btree

@@ -2,13 +2,11 @@ package fsm
 
 import (
 	"encoding/hex"
-	"slices"
 	"strings"
-
-	"github.com/agnivade/levenshtein"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/spelling"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -65,35 +63,27 @@ func (t *tx) groupNames(from string, visit func(string) bool) {
 // nearNames returns up to three names that look like text. In a large swarm it
 // looks only at the first names and at those that begin like text.
 func (t *tx) nearNames(text string, source nameSource) []string {
-	const scanned, longest, offered = 512, 64, 3
-	if text == "" || len(text) > longest {
+	const scanned = 512
+	if text == "" || len(text) > spelling.MaxBytes {
 		return nil
 	}
-	var near []string
+	var names []string
 	for _, from := range []string{"", text[:len(text)/2]} {
 		left := scanned
 		source(from, func(name string) bool {
-			t.meter.charge(min(len(name), longest) * len(text) / matchStepsPerUnit)
-			if name != "" && len(name) <= longest &&
-				(strings.HasPrefix(name, text) || levenshtein.ComputeDistance(name, text) <= 2) {
-				near = append(near, name)
-			}
+			t.meter.charge(min(len(name), spelling.MaxBytes) * len(text) / matchStepsPerUnit)
+			names = append(names, name)
 			left--
 			return left > 0
 		})
 	}
-	slices.Sort(near)
-	near = slices.Compact(near)
-	slices.SortStableFunc(near, func(a, b string) int {
-		return levenshtein.ComputeDistance(a, text) - levenshtein.ComputeDistance(b, text)
-	})
-	return near[:min(len(near), offered)]
+	return spelling.Near(text, names)
 }
 
 // suggest ends a refusal with near names, or else with advice.
 func suggest(err *api.Error, near []string, advice string) *api.Error {
 	if len(near) > 0 {
-		advice = "did you mean " + strings.Join(near, " or ") + "?"
+		advice = spelling.DidYouMean(near...)
 	}
 	err.Suggestions = near
 	err.Message += "; " + advice

@@ -5,9 +5,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
+
+	"github.com/ruchehq/ruche/internal/textfile"
 )
 
 // rereadEvery bounds how often handshakes read the files.
@@ -45,8 +46,8 @@ func (s *Supplied) Current() *tls.Certificate {
 }
 
 func (s *Supplied) reread() (changed bool, err error) {
-	cert, certErr := os.ReadFile(s.certFile)
-	key, keyErr := os.ReadFile(s.keyFile)
+	cert, certErr := textfile.ReadPEM(s.certFile)
+	key, keyErr := textfile.ReadPEM(s.keyFile)
 	content := bytes.Join([][]byte{cert, key}, []byte{0})
 	if s.read = time.Now(); bytes.Equal(content, s.content) {
 		return false, nil
@@ -55,9 +56,7 @@ func (s *Supplied) reread() (changed bool, err error) {
 	if err := errors.Join(certErr, keyErr); err != nil {
 		return true, fmt.Errorf("cannot read the certificate: %w", err)
 	}
-	// PEM is not found behind a byte order mark.
-	mark := []byte("\uFEFF")
-	pair, err := tls.X509KeyPair(bytes.TrimPrefix(cert, mark), bytes.TrimPrefix(key, mark))
+	pair, err := tls.X509KeyPair(cert, key)
 	if err != nil {
 		return true, fmt.Errorf("%s and %s are not a PEM certificate and its key: %w", s.certFile, s.keyFile, err)
 	}
