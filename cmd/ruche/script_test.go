@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/ruchehq/ruche/tests/testbinary"
 )
@@ -66,6 +67,7 @@ func unset(ts *testscript.TestScript, _ bool, args []string) {
 //	json PATH REGEXP           match a field, such as nodes.0.name, of the last output
 //	occupy PORT                listen on a port until the script ends
 //	unset VAR                  remove a variable
+//	utf16 FILE                 save a file again as UTF-16, as Windows PowerShell does
 //	write FILE COUNT TEXT      write COUNT copies of a Go string; {} in it counts from 0
 func TestScripts(t *testing.T) {
 	bin := t.TempDir()
@@ -80,7 +82,7 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": start, "await": await, "signal": signal, "exits": exits, "until": until,
-			"capture": capture, "json": matchJSON, "occupy": occupy, "write": write, "unset": unset,
+			"capture": capture, "json": matchJSON, "occupy": occupy, "write": write, "unset": unset, "utf16": saveAsUTF16,
 		},
 	})
 }
@@ -169,4 +171,10 @@ func write(ts *testscript.TestScript, _ bool, args []string) {
 		content.WriteString(strings.ReplaceAll(text, "{}", strconv.Itoa(i)))
 	}
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(content.String()), 0o600))
+}
+
+func saveAsUTF16(ts *testscript.TestScript, _ bool, args []string) {
+	text, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(ts.ReadFile(args[0]))
+	ts.Check(err)
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(text), 0o600))
 }

@@ -78,7 +78,7 @@ func (a *app) runCheck(ctx context.Context, c *client.Client, record *workload.R
 }
 
 func checkRecord(ctx context.Context, c *client.Client, r *workload.Record, contract *api.DescribeResponse, report *readiness.Report) error {
-	report.Record = &readiness.Record{Swarm: r.Swarm, Digest: r.Digest(), MissingFeatures: r.Lacks(contract)}
+	report.Record = &readiness.Record{Swarm: r.Swarm, Digest: r.Digest(), MissingFeatures: r.MissingFeatures(contract)}
 	report.Passed = report.Passed && len(report.Record.MissingFeatures) == 0
 	res, err := c.PlanWorkload(ctx, &api.PlanWorkloadRequest{Meta: &api.Meta{Swarm: r.Swarm}, Workload: r.Workload()})
 	if api.ReasonOf(err) == api.ReasonInvalid {

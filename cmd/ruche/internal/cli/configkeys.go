@@ -3,13 +3,14 @@ package cli
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/configfile"
+	"github.com/ruchehq/ruche/internal/spelling"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -56,34 +57,19 @@ const useTokenFile = `put the token in a file of its own, and give that file's p
 
 func unknownKey(s configfile.Setting, keys []string) error {
 	limits := slices.Sorted(maps.Keys(limitUsage))
-	switch near := nearestKey(s.Key, slices.Concat(keys, limits, []string{"token", "enrolment-token", "context", "config"})); {
+	// The key may have been written as its variable, such as RUCHE_DATA_DIR.
+	key := strings.TrimPrefix(spelling.Plain(s.Key), "ruche")
+	switch near := spelling.Nearest(key, slices.Concat(keys, limits, []string{"token", "enrolment-token", "context", "config"})); {
 	case slices.Contains(keys, near):
-		return s.Errorf("is no setting; did you mean %q?", near)
+		return s.Errorf("is no setting; %s", spelling.DidYouMean(strconv.Quote(near)))
 	case slices.Contains(limits, near):
 		return s.Errorf("is no setting: the cluster keeps its limits, so that every node agrees; use: ruche admin limits --%s VALUE", near)
 	case near == "config":
 		return s.Errorf("is no setting; one config file cannot name another")
 	case near == "context" || near == "enrolment-token":
 		return s.Errorf("is no setting; set %s in the environment", variableOf(near))
-	case near == "token" || strings.HasSuffix(plainKey(s.Key), "token"):
+	case near == "token" || strings.HasSuffix(key, "token"):
 		return s.Errorf("is no setting; %s", useTokenFile)
 	}
 	return s.Errorf("is no setting; the keys are %s", commas(keys))
-}
-
-// nearestKey returns the candidate that a key is most likely a slip for, or "".
-func nearestKey(key string, candidates []string) (near string) {
-	key = plainKey(key)
-	within := min(len(key)/2, 2)
-	for _, candidate := range candidates {
-		if distance := levenshtein.ComputeDistance(key, plainKey(candidate)); distance <= within {
-			near, within = candidate, distance-1
-		}
-	}
-	return near
-}
-
-// plainKey spells data-dir, data_dir, dataDir and RUCHE_DATA_DIR alike.
-func plainKey(key string) string {
-	return strings.TrimPrefix(strings.NewReplacer("-", "", "_", "", " ", "").Replace(strings.ToLower(key)), "ruche")
 }

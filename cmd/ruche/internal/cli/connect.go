@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/textfile"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -95,7 +95,8 @@ func (a *app) clientConfig(ctx context.Context, who role) (config client.Config,
 	}
 	config.CA = []byte(known.CAFor(config.Endpoints))
 	if a.ca != "" {
-		if config.CA, err = os.ReadFile(a.ca); err != nil {
+		config.CA, err = textfile.ReadPEM(a.ca)
+		if err != nil {
 			return config, refuse.Invalid("read the CA: %v", err)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -116,7 +115,7 @@ func (a *app) continuityShow() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			state, err := continuity.Parse(strings.TrimPrefix(text, "\uFEFF"))
+			state, err := continuity.Parse(text)
 			if err != nil {
 				return inFile(args[0], err)
 			}

@@ -5,14 +5,11 @@ import (
 	"io"
 	"os"
 	"strings"
-	"unicode/utf8"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/textfile"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -31,16 +28,21 @@ func (a *app) text(ctx context.Context, what, typed, path string) (string, error
 	return text, checkUTF8(sourceName(path), text)
 }
 
-// readDocument reads a file that is ours to parse, so a byte order mark is obeyed and dropped.
+// readDocument reads and decodes a file that ruche itself parses.
 func (a *app) readDocument(ctx context.Context, path string) (string, error) {
 	text, err := a.readFile(ctx, path)
 	if err != nil {
 		return "", err
 	}
-	if text, _, err = transform.String(unicode.BOMOverride(transform.Nop), text); err != nil {
-		return "", refuse.Invalid("%s cannot be decoded (%v); save it as UTF-8", sourceName(path), err)
+	return decodeFile(path, text)
+}
+
+func decodeFile(path, raw string) (string, error) {
+	text, err := textfile.Decode(raw)
+	if err != nil {
+		return "", refuse.Invalid("%s: %v", sourceName(path), err)
 	}
-	return text, checkUTF8(sourceName(path), text)
+	return text, nil
 }
 
 func (a *app) readToken(ctx context.Context, path string) (string, error) {
@@ -98,11 +100,8 @@ func (a *app) readPast(ctx context.Context, path string, limit int64) (string, e
 }
 
 func checkUTF8(what, text string) error {
-	line := 0
-	for content := range strings.Lines(text) {
-		if line++; !utf8.ValidString(content) {
-			return refuse.Invalid("%s is not UTF-8 text, at line %d; convert it to UTF-8, or encode other bytes as base64", what, line)
-		}
+	if line := textfile.InvalidLine(text); line > 0 {
+		return refuse.Invalid("%s is not UTF-8 text, at line %d; convert it to UTF-8, or encode other bytes as base64", what, line)
 	}
 	return nil
 }

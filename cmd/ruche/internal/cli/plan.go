@@ -35,7 +35,7 @@ func (a *app) withRecord(run func(context.Context, *client.Client, *workload.Rec
 			if err != nil {
 				return err
 			}
-			if missing := r.Lacks(contract); len(missing) > 0 {
+			if missing := r.MissingFeatures(contract); len(missing) > 0 {
 				return withHint(refuse.With(api.ReasonUnavailableOperation,
 					"the record requires %s, which this cluster lacks, so nothing changed", commas(missing)),
 					"%s lists the features", a.next("describe"))

@@ -32,8 +32,8 @@ func (a *app) readRecord(ctx context.Context, path string) (*workload.Record, er
 }
 
 func inFile(path string, err error) error {
-	if faults, _ := errors.AsType[document.Faults](err); len(faults) > 1 {
-		return withDetails(refuse.Invalid("%s has %d faults:", sourceName(path), len(faults)), faults, document.Fault.String)
+	if problems, _ := errors.AsType[document.Problems](err); len(problems) > 1 {
+		return withDetails(refuse.Invalid("%s has %d problems:", sourceName(path), len(problems)), problems, document.Problem.String)
 	}
 	return refuse.Invalid("%s: %v", sourceName(path), err)
 }

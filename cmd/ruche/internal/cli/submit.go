@@ -63,6 +63,10 @@ func (a *app) submit() *cobra.Command {
 		if len(text) > jobFileBytes {
 			return refuse.With(api.ReasonTooLarge, "%s is over 1 GiB; split it, and give each part the same --job", s.source)
 		}
+		text, err = decodeFile(args[0], text)
+		if err != nil {
+			return err
+		}
 		if err := s.read(ctx, c, text, *queue); err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -22,18 +23,25 @@ func (a *app) uai() *cobra.Command {
 	return family("uai", "Check and carry UAI-1 envelopes", standalone(a.uaiValidate()), a.uaiSend())
 }
 
-// readPacket returns the file's text exactly as it is.
+// readPacket returns the body to send: a UTF-8 file exactly as it is, or a UTF-16 file as UTF-8.
 func (a *app) readPacket(ctx context.Context, path string) (string, *uai.Packet, error) {
 	if path == "" {
 		return "", nil, refuse.Invalid("the file's name is empty")
 	}
-	text, err := a.text(ctx, "the packet", "", path)
+	raw, err := a.readFile(ctx, path)
+	if err != nil {
+		return "", nil, err
+	}
+	text, err := decodeFile(path, raw)
 	if err != nil {
 		return "", nil, err
 	}
 	packet, err := uai.Parse(text, time.Now())
 	if err != nil {
 		return "", nil, inFile(path, err)
+	}
+	if utf8.ValidString(raw) {
+		return raw, packet, nil
 	}
 	return text, packet, nil
 }
@@ -67,6 +75,7 @@ func (a *app) uaiSend() *cobra.Command {
 		Use:   "send FILE --to RECIPIENTS",
 		Short: "Send a packet byte for byte",
 		Long: `Send a packet byte for byte, under its own idempotency key, correlation id and expiry.
+A UTF-16 file is sent as UTF-8.
 It arrives as a plain message from you, whatever it says of its source or its authority.
 It never goes to a queue, where a worker would start on it unattended.
 

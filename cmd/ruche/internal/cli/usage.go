@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/spelling"
 )
 
 // numbered lists the placeholders of a usage line that stand for numbers.
@@ -61,7 +62,7 @@ func noSuchCommand(cmd *cobra.Command, args []string) error {
 	if len(near) == 0 {
 		return fmt.Errorf("%s has no command %s", cmd.CommandPath(), refuse.Quote(args[0]))
 	}
-	return fmt.Errorf("%s has no command %s; did you mean %s?", cmd.CommandPath(), refuse.Quote(args[0]), strings.Join(near, " or "))
+	return fmt.Errorf("%s has no command %s; %s", cmd.CommandPath(), refuse.Quote(args[0]), spelling.DidYouMean(near...))
 }
 
 // help replaces cobra's own, which succeeds on an unknown topic.

@@ -86,7 +86,7 @@ grants of now, and the requests that it filed and that still wait. It is YAML, o
 		if err != nil {
 			return err
 		}
-		if unapproved := r.Follow(agents.Agents, pending.Requests); unapproved > 0 && !a.json {
+		if unapproved := r.UpdateFrom(agents.Agents, pending.Requests); unapproved > 0 && !a.json {
 			a.notes.Line("warning: the record states %s that no operator has approved yet", plural(unapproved, "grant", "grants"))
 		}
 		return a.writeRecord(r, append(args, stdinPath)[0], "", *force)

@@ -17,6 +17,7 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/textfile"
 )
 
 const schema = "ruche.continuity.v1"
@@ -51,7 +52,11 @@ func (i *Item[M]) UnmarshalJSON(data []byte) error {
 }
 
 // Parse reads an export.
-func Parse(text string) (*State, error) {
+func Parse(raw string) (*State, error) {
+	text, err := textfile.Decode(raw)
+	if err != nil {
+		return nil, err
+	}
 	s := &State{}
 	if err := json.Unmarshal([]byte(text), s); err != nil {
 		return nil, fmt.Errorf("it is no %s export, or is damaged: %w", schema, err)

@@ -1,5 +1,6 @@
 // Package edit changes text files that belong to the user, and keeps all that it was not
-// asked to change: links, modes, line endings and a byte order mark.
+// asked to change: links, modes, line endings and a byte order mark. A UTF-16 file is saved as
+// UTF-8, which is what the programs that read these files expect.
 package edit
 
 import (
@@ -15,9 +16,8 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 
 	"github.com/ruchehq/ruche/internal/disk"
+	"github.com/ruchehq/ruche/internal/textfile"
 )
-
-const byteOrderMark = "\uFEFF"
 
 var words = regexp.MustCompile(`(?s)"[^"\n]*"|\w+|.`)
 
@@ -27,9 +27,12 @@ type File struct {
 	// Text has no byte order mark, and ends its lines with a line feed if all of them ended alike.
 	Text string
 	Mode fs.FileMode
+	// WasUTF16 is set if saving will change the file's encoding.
+	WasUTF16 bool
 
-	original     string
-	marked, crlf bool
+	original      string
+	byteOrderMark string
+	crlf          bool
 }
 
 // Open reads a file. One that does not exist is empty, and will get the given mode.
@@ -45,10 +48,14 @@ func Open(path string, mode fs.FileMode) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !utf8.Valid(data) || strings.Contains(string(data), "\x00") {
-		return nil, fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
+	f.Text, err = textfile.Decode(string(data))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	f.Text, f.marked = strings.CutPrefix(string(data), byteOrderMark)
+	f.WasUTF16 = !utf8.Valid(data)
+	if !f.WasUTF16 {
+		f.byteOrderMark = strings.TrimSuffix(string(data), f.Text)
+	}
 	if lines := strings.Count(f.Text, "\n"); lines > 0 && lines == strings.Count(f.Text, "\r\n") {
 		f.Text, f.crlf = strings.ReplaceAll(f.Text, "\r\n", "\n"), true
 	}
@@ -58,7 +65,7 @@ func Open(path string, mode fs.FileMode) (*File, error) {
 
 // Changed reports whether [File.Save] would write.
 func (f *File) Changed() bool {
-	return f.Text != f.original
+	return f.Text != f.original || f.WasUTF16
 }
 
 // Diff returns the text that goes and comes, in lines marked - and +. What stays may hold
@@ -106,7 +113,7 @@ func (f *File) Save() error {
 	if !f.Changed() {
 		return nil
 	}
-	path, text := f.Path, f.Text
+	path, text := f.Path, f.byteOrderMark+f.Text
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	} else if _, err := os.Lstat(path); err == nil {
@@ -114,9 +121,6 @@ func (f *File) Save() error {
 	}
 	if f.crlf {
 		text = strings.ReplaceAll(text, "\n", "\r\n")
-	}
-	if f.marked {
-		text = byteOrderMark + text
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err

@@ -76,7 +76,8 @@ func (h Hook) Install() error {
 	}
 	f, err := edit.Open(h.Path, 0o755)
 	isLink := info != nil && !info.Mode().IsRegular()
-	if info != nil && !h.IsInstalled() && (err != nil || isLink || strings.HasPrefix(f.Text, "#!") && !shellShebang.MatchString(f.Text)) {
+	isShellScript := err == nil && !f.WasUTF16 && (!strings.HasPrefix(f.Text, "#!") || shellShebang.MatchString(f.Text))
+	if info != nil && !h.IsInstalled() && (isLink || !isShellScript) {
 		return h.wrap()
 	} else if err != nil {
 		return err

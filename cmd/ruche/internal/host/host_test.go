@@ -115,12 +115,20 @@ func TestAnEmptyConfigIsFilledIn(t *testing.T) {
 	}
 }
 
+func TestAUTF16ConfigIsMergedAndSavedAsUTF8(t *testing.T) {
+	want, _ := merge(t, "claude", ".mcp.json", `{"é": 1}`)
+	got, err := merge(t, "claude", ".mcp.json", "\xff\xfe{\x00\"\x00\xe9\x00\"\x00:\x00 \x001\x00}\x00")
+	if err != nil || got != want || !strings.Contains(got, `"é"`) {
+		t.Errorf("got %q (%v), want %q", got, err, want)
+	}
+}
+
 func TestAConfigThatCannotBeMergedIsNamedWithTheCause(t *testing.T) {
 	for _, test := range []struct{ host, file, before, cause string }{
 		{"claude", ".mcp.json", "{\n\"a\": }", "line 2"},
 		{"claude", ".mcp.json", "[]", "does not hold a JSON object"},
 		{"claude", ".mcp.json", `{"mcpServers": []}`, "mcpServers is not an object"},
-		{"claude", ".mcp.json", "\xff\xfe{\x00}\x00", "save it as UTF-8"},
+		{"claude", ".mcp.json", "{\"caf\xe9\": 1}", "save it as UTF-8"},
 		{"claude", ".claude/settings.json", `{"hooks": {"PostToolUse": {}}}`, "hooks.PostToolUse is not a list"},
 		{"codex", ".codex/config.toml", "a = 1\nb = \n", "line 2"},
 		{"codex", ".codex/config.toml", "mcp_servers = { db = { command = 'x' } }\n", "make [mcp_servers.ruche] hold: command ="},

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/ruchehq/ruche/internal/textfile"
 )
 
 const (
@@ -106,7 +108,9 @@ func CheckExportPath(path string) error {
 		if err != nil {
 			return err
 		}
-		if _, err := parseHeader(bytes.TrimPrefix(data, []byte("\uFEFF"))); err == nil {
+		// A file that is not text decodes to nothing, which is no export.
+		text, _ := textfile.Decode(string(data))
+		if _, err := parseHeader([]byte(text)); err == nil {
 			return nil
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/document"
 )
 
 func read(t *testing.T, extension, text string) ([]Setting, error) {
@@ -41,7 +43,17 @@ func TestYAMLMayUseAliasesBlocksAndMarkers(t *testing.T) {
 	}
 }
 
-func TestFaultsNameTheirPlace(t *testing.T) {
+// viper lower-cases keys and splits them at dots, which must not hide one from the check for unknown keys.
+func TestKeysStayAsWritten(t *testing.T) {
+	for _, key := range []string{"AS", "Swarm", "as.b", ""} {
+		got, err := read(t, "yaml", "as: one\n'"+key+"': two")
+		if err != nil || got[len(got)-1].Key != key {
+			t.Errorf("%q: got %v, %v", key, got, err)
+		}
+	}
+}
+
+func TestProblemsNameTheirPlace(t *testing.T) {
 	for _, c := range []struct{ extension, text, want string }{
 		{"yaml", "a: 1\nb: 2\na: 3", `line 3: "a" is already set on line 1`},
 		{"toml", "a = 1\nb = 2\na = 3", `line 3: "a" is already set on line 1`},
@@ -57,20 +69,22 @@ func TestFaultsNameTheirPlace(t *testing.T) {
 		{"yaml", "a: [b, ~]", `"a" has no value`},
 		{"toml", "a = ' '", `"a" has no value`},
 		{"toml", "a = []", `"a" has no value`},
-		{"yaml", "a: !env HOME", `"a" has a YAML tag`},
+		{"yaml", "# a: 1", "no settings"},
+		{"toml", "", "no settings"},
+		{"yaml", "a: !env HOME", "line 1: a YAML tag"},
 		{"yaml", "a: 1\n---\nb: 2", "line 2: a second YAML document"},
 		{"yaml", "a = 1", `line 1: write each setting as "key: value"`},
 		{"yaml", "a: 1\nb: c: d", "malformed YAML: line 2"},
-		{"toml", "a = 1\nb = 30s\nc = 2", `line 2: "b" has a malformed value`},
-		{"toml", "a = 1\nb = no\nc = 2", `line 2: "b" has a malformed value`},
-		{"toml", "a = 1\nb =", `line 2: "b" has a malformed value`},
-		{"toml", "a = 1\nb = \"C:\\Users\"\nc = 2", `line 2: "b" has a malformed value`},
+		{"toml", "a = 1\nb = 30s\nc = 2", "line 2: malformed TOML at column"},
+		{"toml", "a = 1\nb = no\nc = 2", "line 2: malformed TOML at column"},
+		{"toml", "a = 1\nb =", "line 2: malformed TOML at column"},
+		{"toml", "a = 1\nb = \"C:\\Users\"\nc = 2", "line 2: malformed TOML at column"},
 		{"toml", "a = 1\nb: 2\nc = 2", "line 2: malformed TOML"},
-		{"yaml", "# A node.\na:\u00A01\nb: 2", "line 2 has a no-break space"},
-		{"toml", "a = 1\rb = 2", "lone CR"},
-		{"yaml", "\xff\xfea\x00:\x00", "UTF-16"},
+		{"yaml", "# A node.\na:\u00A01\nb: 2", "malformed YAML: line 3"},
+		{"toml", "a = 1\rb = 2", "line 1: malformed TOML at column 6"},
+		{"yaml", "a\x00:\x00", "UTF-16"},
 		{"toml", "a = 'caf\xe9'", "not UTF-8"},
-		{"yaml", strings.Repeat("#", maxBytes+1), "over the limit"},
+		{"yaml", strings.Repeat("#", document.MaxBytes+1), "over the limit"},
 	} {
 		if _, err := read(t, c.extension, c.text); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.40q in %s: got %v, want %s", c.text, c.extension, err, c.want)

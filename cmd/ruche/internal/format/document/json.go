@@ -9,45 +9,43 @@ import (
 	"github.com/tailscale/hujson"
 )
 
-// maxBrackets bounds the stack of a parser that has no limit of its own.
+// maxBrackets bounds the recursion of hujson, which has no limit of its own.
 const maxBrackets = 100_000
 
-// StrictJSON reads JSON as its standard has it, after any byte order mark.
+// StrictJSON reads standard JSON, with no comments or trailing commas.
 func StrictJSON(text string) (*Node, error) {
-	text = strings.TrimPrefix(text, byteOrderMark)
-	if err := checkText(text); err != nil {
+	if err := checkSource(text); err != nil {
 		return nil, err
 	}
 	var raw json.RawMessage
 	if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), &raw)); ok {
-		return nil, Fail(1+strings.Count(text[:max(bad.Offset-1, 0)], "\n"), "malformed JSON: %v", bad)
+		return nil, Errorf(1+strings.Count(text[:max(bad.Offset-1, 0)], "\n"), "malformed JSON: %v", bad)
 	}
-	return checkTexts(parseJSON(text))
+	return checkStrings(parseJSON(text))
 }
 
-// Parse reads YAML, or JSON that may have comments. Every YAML scalar is text, so that 007 and 2026-01-02 stay as written.
+// Parse reads YAML, or JSON that may have comments. It refuses a document that is empty or holds a token.
 func Parse(text string) (*Node, error) {
-	text = strings.TrimPrefix(text, byteOrderMark)
-	if err := checkText(text); err != nil {
+	if err := checkSource(text); err != nil {
 		return nil, err
 	}
 	start := strings.TrimSpace(text)
 	isJSON := strings.HasPrefix(start, "//") || strings.HasPrefix(start, "/*") ||
 		start[0] == '{' && strings.IndexAny(strings.TrimSpace(start[1:]), `"/`) == 0
 	if !isJSON {
-		return checkTexts(parseYAML(text))
+		return checkStrings(YAML(text))
 	}
 	if strings.Count(text, "[")+strings.Count(text, "{") > maxBrackets {
-		return nil, Fail(0, "it has over %d lists and objects", maxBrackets)
+		return nil, Errorf(0, "it has over %d lists and objects", maxBrackets)
 	}
-	// A comment on the last line must end.
-	return checkTexts(parseJSON(text + "\n"))
+	// hujson needs a line break after a comment on the last line.
+	return checkStrings(parseJSON(text + "\n"))
 }
 
 func parseJSON(text string) (*Node, error) {
-	top, err := hujson.Parse([]byte(text))
+	root, err := hujson.Parse([]byte(text))
 	if err != nil {
-		return nil, Fail(0, "malformed JSON: %s", strings.TrimPrefix(err.Error(), "hujson: "))
+		return nil, Errorf(0, "malformed JSON: %s", strings.TrimPrefix(err.Error(), "hujson: "))
 	}
 	var breaks lineBreaks
 	for i := range len(text) {
@@ -55,9 +53,10 @@ func parseJSON(text string) (*Node, error) {
 			breaks = append(breaks, i)
 		}
 	}
-	return breaks.convert(top, 0)
+	return breaks.convert(root, 0)
 }
 
+// lineBreaks holds the offset of each line feed, in order.
 type lineBreaks []int
 
 func (b lineBreaks) lineOf(v hujson.Value) int {

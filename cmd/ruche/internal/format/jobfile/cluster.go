@@ -12,26 +12,27 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/spelling"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// Cluster is what the cluster will hold the tasks to.
+// Cluster is the state that tasks are validated against.
 type Cluster struct {
 	Limits *api.Limits
 	// Sender is nil for an operator.
 	Sender *api.Agent
 	Agents []*api.Agent
-	// Steps holds the names of those that the job already has.
+	// Steps holds the names of the steps that the job already has.
 	Steps map[string]bool
 }
 
-func (r *reader) checkTimes(task Task) {
+func (r *reader) checkDurations(task Task) {
 	send := task.Send
 	if send.ExpiresIn != nil && send.ExpiresIn.AsDuration() <= send.Delay.AsDuration() {
-		r.fault(task.Line, `it would expire before it is available; make "expiresIn" longer than "delay", or leave it out`)
+		r.report(task.Line, `it would expire before it is available; make "expiresIn" longer than "delay", or leave it out`)
 	}
 	if send.AttemptTimeout != nil && send.AttemptTimeout.AsDuration() == 0 {
-		r.fault(task.Line, `"attemptTimeout" is 0; leave it out for no limit`)
+		r.report(task.Line, `"attemptTimeout" is 0; leave it out for no limit`)
 	}
 }
 
@@ -39,7 +40,7 @@ func (r *reader) checkSizes(task Task) {
 	send, limits, before := task.Send, r.cluster.Limits, len(r.problems)
 	check := func(what string, size int, unit string, limit uint64) {
 		if uint64(size) > limit {
-			r.fault(task.Line, "%s has %d %s, and the cluster's limit is %d", what, size, unit, limit)
+			r.report(task.Line, "%s has %d %s, and the cluster's limit is %d", what, size, unit, limit)
 		}
 	}
 	check(`"step"`, len(send.Step), "bytes", limits.GetNameBytes())
@@ -64,26 +65,26 @@ func CheckQueue(name string, limits *api.Limits) error {
 	return nil
 }
 
-// recipients knows who is behind each address.
+// recipients resolves and validates addresses.
 type recipients struct {
 	Cluster
-	// behind maps an agent's name, or group:NAME, to the agents that would get a delivery.
-	behind map[string][]string
-	// faults keeps each address's verdict, since most lines repeat a few.
-	faults map[string]error
+	// agents maps an agent's name, or group:NAME, to the agents that would get a delivery.
+	agents map[string][]string
+	// checked caches the result of check, since most lines repeat a few addresses.
+	checked map[string]error
 }
 
 func newRecipients(cluster Cluster) *recipients {
 	rs := &recipients{cluster, map[string][]string{}, map[string]error{}}
 	for _, agent := range cluster.Agents {
 		if agent.Revoked {
-			rs.faults[agent.Name] = fmt.Errorf("agent %s has been revoked", agent.Name)
+			rs.checked[agent.Name] = fmt.Errorf("agent %s has been revoked", agent.Name)
 			continue
 		}
-		rs.behind[agent.Name] = []string{agent.Name}
+		rs.agents[agent.Name] = []string{agent.Name}
 		for _, group := range agent.Groups {
 			if agent.Name != cluster.Sender.GetName() {
-				rs.behind["group:"+group] = append(rs.behind["group:"+group], agent.Name)
+				rs.agents["group:"+group] = append(rs.agents["group:"+group], agent.Name)
 			}
 		}
 	}
@@ -91,26 +92,26 @@ func newRecipients(cluster Cluster) *recipients {
 }
 
 func (r *reader) checkRecipients(task Task, rs *recipients) {
-	if len(task.Send.To) == 0 && !task.partial {
-		r.fault(task.Line, `the task has no recipient; give it a "queue" or a "to", or give --queue`)
+	if len(task.Send.To) == 0 {
+		r.report(task.Line, `the task has no recipient; give it a "queue" or a "to", or give --queue`)
 	}
 	distinct := map[string]bool{}
 	for _, text := range task.Send.To {
 		address := strings.TrimPrefix(wire.Fold(text), "agent:")
-		if _, judged := rs.faults[address]; !judged {
-			rs.faults[address] = rs.check(address)
+		if _, ok := rs.checked[address]; !ok {
+			rs.checked[address] = rs.check(address)
 		}
-		if err := rs.faults[address]; err != nil {
+		if err := rs.checked[address]; err != nil {
 			r.problems = append(r.problems, Problem{Line: task.Line, Cause: err.Error(), Forbidden: errors.Is(err, errNoGrant)})
 		} else if strings.HasPrefix(address, "queue:") {
 			distinct[address] = true
 		}
-		for _, name := range rs.behind[address] {
+		for _, name := range rs.agents[address] {
 			distinct[name] = true
 		}
 	}
 	if limit := rs.Limits.GetRecipients(); uint64(len(distinct)) > limit {
-		r.fault(task.Line, "the task has %d recipients, and the cluster's limit is %d", len(distinct), limit)
+		r.report(task.Line, "the task has %d recipients, and the cluster's limit is %d", len(distinct), limit)
 	}
 }
 
@@ -122,8 +123,8 @@ func (rs *recipients) check(address string) error {
 		if err := CheckQueue(address, rs.Limits); err != nil {
 			return err
 		}
-	case rs.behind[address] == nil:
-		near := didYouMean(address, slices.Sorted(maps.Keys(rs.behind)))
+	case rs.agents[address] == nil:
+		near := suggestion(spelling.Nearest(address, slices.Sorted(maps.Keys(rs.agents))))
 		if typed && kind == "group" {
 			return fmt.Errorf("group %s has no members to send to%s", refuse.Quote(name), near)
 		}

@@ -2,207 +2,198 @@ package jobfile
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
-	"regexp"
-	"slices"
-	"strconv"
+	"reflect"
 	"strings"
 	"time"
+	"unicode/utf8"
 
-	"github.com/agnivade/levenshtein"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/spelling"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// maxSpan is the cluster's fixed bound on a duration, which Describe does not list.
-const maxSpan = 365 * 24 * time.Hour
+// maxDuration is the cluster's fixed bound on a duration, which Describe does not list.
+const maxDuration = 365 * 24 * time.Hour
 
-// setter reads one field's value. Its error completes a sentence that begins with the field's name.
-type setter func(value json.RawMessage) error
-
-func fieldsOf(send *api.SendRequest) map[string]setter {
-	return map[string]setter{
-		"step":           into(&send.Step, stepOf),
-		"queue":          into(&send.To, queueOf),
-		"to":             into(&send.To, textsOf),
-		"subject":        into(&send.Subject, textOf),
-		"body":           into(&send.Body, bodyOf),
-		"contentType":    into(&send.ContentType, textOf),
-		"afterSteps":     into(&send.AfterSteps, textsOf),
-		"priority":       into(&send.Priority, wholeOf[int32](-wire.MaxPriority, wire.MaxPriority)),
-		"maxAttempts":    into(&send.MaxAttempts, wholeOf[uint32](1, math.MaxUint32)),
-		"delay":          into(&send.Delay, spanOf),
-		"expiresIn":      into(&send.ExpiresIn, spanOf),
-		"backoff":        into(&send.Backoff, spanOf),
-		"maxBackoff":     into(&send.MaxBackoff, spanOf),
-		"attemptTimeout": into(&send.AttemptTimeout, spanOf),
-	}
+// fields is one line of the file. Exports from a table write null for an empty cell and 5.0 for 5,
+// so null is the same as an absent field, and the counts are floats.
+type fields struct {
+	Step           *string      `json:"step"`
+	Queue          *string      `json:"queue"`
+	To             *names       `json:"to"`
+	Subject        string       `json:"subject"`
+	Body           body         `json:"body"`
+	ContentType    string       `json:"contentType"`
+	AfterSteps     names        `json:"afterSteps"`
+	Priority       float64      `json:"priority"`
+	MaxAttempts    *float64     `json:"maxAttempts"`
+	Delay          jsonDuration `json:"delay"`
+	ExpiresIn      jsonDuration `json:"expiresIn"`
+	Backoff        jsonDuration `json:"backoff"`
+	MaxBackoff     jsonDuration `json:"maxBackoff"`
+	AttemptTimeout jsonDuration `json:"attemptTimeout"`
 }
 
-func into[T any](field *T, read func(json.RawMessage) (T, error)) setter {
-	return func(value json.RawMessage) error {
-		v, err := read(value)
-		if err == nil {
-			*field = v
+// parseLine decodes in two passes. A body that is JSON goes to the worker as written, even if it has a repeated name
+// or half of a character, so the first pass allows those and sets the body aside. The second pass is strict.
+func parseLine(line string) (*api.SendRequest, error) {
+	var parts struct {
+		Body body           `json:"body"`
+		Rest jsontext.Value `json:",embed"` //nolint:staticcheck // It knows only an older name for this option.
+	}
+	if err := json.Unmarshal([]byte(line), &parts, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)); err != nil {
+		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+			return nil, fmt.Errorf("malformed JSON at column %d: %w", utf8.RuneCountInString(line[:syntax.ByteOffset])+1, syntax.Err)
 		}
+		return nil, fieldError(err)
+	}
+	f := fields{Body: parts.Body}
+	if len(parts.Rest) > 0 {
+		if err := json.Unmarshal(parts.Rest, &f, json.RejectUnknownMembers(true)); err != nil {
+			return nil, fieldError(err)
+		}
+	}
+	return f.request(), f.validate()
+}
+
+func (f *fields) validate() error {
+	switch {
+	case f.Step != nil && (*f.Step == "" || strings.Contains(*f.Step, "\x00")):
+		return errors.New(`"step" is empty or holds a NUL; name the step, or leave the field out`)
+	case f.Queue != nil && f.To != nil:
+		return errors.New(`"queue" and "to" both say who gets it; give one, and put queue:NAME in "to" to have both`)
+	case !isWhole(f.Priority, -wire.MaxPriority, wire.MaxPriority):
+		return fmt.Errorf(`"priority" must be a whole number from %d to %d`, -wire.MaxPriority, wire.MaxPriority)
+	case f.MaxAttempts != nil && !isWhole(*f.MaxAttempts, 1, math.MaxUint32):
+		return fmt.Errorf(`"maxAttempts" must be a whole number from 1 to %d`, uint32(math.MaxUint32))
+	case f.Step == nil && !f.Body.given && f.Subject == "":
+		return errors.New(`the task says nothing; give it a "body", a "subject" or a "step"`)
+	}
+	return nil
+}
+
+func isWhole(n, least, most float64) bool {
+	return n == math.Trunc(n) && least <= n && n <= most
+}
+
+func (f *fields) request() *api.SendRequest {
+	send := &api.SendRequest{
+		Work: true, Step: orZero(f.Step), To: orZero(f.To), Subject: f.Subject, AfterSteps: f.AfterSteps,
+		Body: f.Body.text, ContentType: cmp.Or(f.ContentType, f.Body.contentType),
+		Priority: int32(f.Priority), MaxAttempts: uint32(orZero(f.MaxAttempts)),
+		Delay: f.Delay.value, ExpiresIn: f.ExpiresIn.value, AttemptTimeout: f.AttemptTimeout.value,
+		Backoff: f.Backoff.value, MaxBackoff: f.MaxBackoff.value,
+	}
+	if f.Queue != nil {
+		send.To = []string{queueAddress(*f.Queue)}
+	}
+	return send
+}
+
+func orZero[T any](p *T) T {
+	return *cmp.Or(p, new(T))
+}
+
+// body is a string's text, or else any other JSON as it was written.
+type body struct {
+	text, contentType string
+	given             bool
+}
+
+func (b *body) UnmarshalJSON(data []byte) error {
+	if b.given {
+		return jsontext.ErrDuplicateName
+	}
+	b.given = true
+	if data[0] != '"' {
+		b.text, b.contentType = string(data), jsonType
+		return nil
+	}
+	// The position in a wrapped error would count from the body, and not from the line.
+	return errors.Unwrap(json.Unmarshal(data, &b.text))
+}
+
+// names is one name or a list of them.
+type names []string
+
+func (n *names) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' {
+		data = fmt.Appendf(nil, "[%s]", data)
+	}
+	if json.Unmarshal(data, (*[]string)(n)) != nil {
+		return errors.New("it must be a name in quotes, or a list of them")
+	}
+	return nil
+}
+
+type jsonDuration struct{ value *durationpb.Duration }
+
+func (j *jsonDuration) UnmarshalText(text []byte) error {
+	d, err := duration.Parse(string(text))
+	if d > maxDuration {
+		return errors.New("it is longer than a year; shorten it")
+	}
+	j.value = durationpb.New(d)
+	return err
+}
+
+// expected says what JSON each Go type takes.
+var expected = map[reflect.Type]string{
+	reflect.TypeFor[string]():       "a string in quotes",
+	reflect.TypeFor[float64]():      "a whole number",
+	reflect.TypeFor[jsonDuration](): `a duration in quotes, such as "30s" for seconds, "1h30m" or "2d"`,
+}
+
+// fieldError names the field in a decoding error, and leaves out the Go types.
+func fieldError(err error) error {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return fmt.Errorf("%s: %w", refuse.Quote(syntax.JSONPointer.LastToken()), syntax.Err)
+	}
+	bad, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
 		return err
 	}
+	switch name := bad.JSONPointer.LastToken(); {
+	case bad.JSONPointer == "":
+		return errors.New(`the line is not an object such as {"body": "Compile"}`)
+	case errors.Is(err, json.ErrUnknownName):
+		return unknownField(name)
+	case expected[bad.GoType] != "" && bad.JSONKind != '"' || bad.Err == nil:
+		return fmt.Errorf("%q must be %s", name, expected[bad.GoType])
+	default:
+		return fmt.Errorf("%q: %w", name, bad.Err)
+	}
 }
 
-// sendOf reads all the fields that it can.
-func sendOf(members []member) (send *api.SendRequest, faults []error) {
-	send = &api.SendRequest{Work: true}
-	fields, seen, given := fieldsOf(send), map[string]bool{}, map[string]json.RawMessage{}
-	for _, m := range members {
-		switch set := fields[m.name]; {
-		case set == nil:
-			faults = append(faults, unknownField(m.name, slices.Sorted(maps.Keys(fields))))
-		case seen[m.name]:
-			faults = append(faults, fmt.Errorf("%q is repeated; give it once", m.name))
-		case string(m.value) == "null" && m.name != "body":
-			// Exports from a table write null for an empty cell.
-		default:
-			given[m.name] = m.value
-			if err := set(m.value); err != nil {
-				faults = append(faults, fmt.Errorf("%q %w", m.name, err))
-			}
-		}
-		seen[m.name] = true
-	}
-	if given["queue"] != nil && given["to"] != nil {
-		faults = append(faults, errors.New(`"queue" and "to" both say who gets it; give one, and put queue:NAME in "to" to have both`))
-	}
-	if body := given["body"]; body != nil && body[0] != '"' {
-		send.ContentType = cmp.Or(send.ContentType, jsonType)
-	}
-	if len(faults) == 0 && given["body"] == nil && given["step"] == nil && send.Subject == "" {
-		faults = append(faults, errors.New(`the task says nothing; give it a "body", a "subject" or a "step"`))
-	}
-	return send, faults
-}
-
-// otherWords maps what other tools call a field, in lower case and without separators, to ours.
-var otherWords = map[string]string{
+// synonyms maps other tools' names for a field, in their [spelling.Plain] form, to ours.
+var synonyms = map[string]string{
 	"id": "step", "name": "step", "title": "subject", "payload": "body", "data": "body", "prompt": "body", "input": "body",
 	"dependson": "afterSteps", "needs": "afterSteps", "deps": "afterSteps", "after": "afterSteps",
 	"timeout": "attemptTimeout", "retries": "maxAttempts", "attempts": "maxAttempts",
 }
 
-func unknownField(name string, known []string) error {
-	plain := strings.NewReplacer("_", "", "-", "", " ", "").Replace(wire.Fold(name))
-	if near := cmp.Or(otherWords[plain], nearest(plain, known)); near != "" {
-		return fmt.Errorf("there is no field %s; did you mean %q?", refuse.Quote(name), near)
+func unknownField(name string) error {
+	var known []string
+	for field := range reflect.TypeFor[fields]().Fields() {
+		known = append(known, field.Tag.Get("json"))
 	}
-	return fmt.Errorf(`there is no field %s; put your own data inside "body"`, refuse.Quote(name))
+	near := cmp.Or(synonyms[spelling.Plain(name)], spelling.Nearest(name, known))
+	return fmt.Errorf("there is no field %s%s", refuse.Quote(name), cmp.Or(suggestion(near), `; put your own data inside "body"`))
 }
 
-// nearest returns the candidate that text is most likely a slip for, or "".
-func nearest(text string, candidates []string) (near string) {
-	const longest = 200
-	within := min((len(text)+1)/2, 2)
-	for _, candidate := range candidates {
-		if len(text) > longest || len(candidate) > len(text)+within {
-			continue
-		}
-		if distance := levenshtein.ComputeDistance(wire.Fold(text), wire.Fold(candidate)); distance <= within {
-			near, within = candidate, distance-1
-		}
+// suggestion returns the end of a message that offers a name, or "" if there is no name.
+func suggestion(name string) string {
+	if name == "" {
+		return ""
 	}
-	return near
-}
-
-// escapes matches each escape in a JSON string, and captures half of a surrogate pair that stands alone.
-var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.`)
-
-func textOf(value json.RawMessage) (text string, err error) {
-	if value[0] != '"' {
-		return "", fmt.Errorf("must be a string in quotes, not %s", kindOf(value))
-	}
-	// The decoder puts U+FFFD for such a half, in silence.
-	if err = json.Unmarshal(value, &text); strings.ContainsRune(text, '\uFFFD') {
-		for _, match := range escapes.FindAllSubmatch(value, -1) {
-			if match[1] != nil {
-				return "", fmt.Errorf("holds %s, which is half of a character; the text was probably cut there", match[1])
-			}
-		}
-	}
-	return text, err
-}
-
-func textsOf(value json.RawMessage) ([]string, error) {
-	var items []json.RawMessage
-	if value[0] != '[' || json.Unmarshal(value, &items) != nil {
-		items = []json.RawMessage{value}
-	}
-	texts := make([]string, len(items))
-	for i, item := range items {
-		if item[0] != '"' {
-			return nil, fmt.Errorf("must be a name in quotes or a list of them, but has %s", kindOf(item))
-		}
-		var err error
-		if texts[i], err = textOf(item); err != nil {
-			return nil, err
-		}
-	}
-	return texts, nil
-}
-
-func stepOf(value json.RawMessage) (string, error) {
-	step, err := textOf(value)
-	if err == nil && (step == "" || strings.Contains(step, "\x00")) {
-		err = errors.New("is empty or holds a NUL; name the step, or leave the field out")
-	}
-	return step, err
-}
-
-func queueOf(value json.RawMessage) ([]string, error) {
-	queue, err := textOf(value)
-	return []string{queueAddress(queue)}, err
-}
-
-func bodyOf(value json.RawMessage) (string, error) {
-	if value[0] == '"' {
-		return textOf(value)
-	}
-	return string(value), nil
-}
-
-// wholeOf takes 5.0 for 5, as exports from a table write it.
-func wholeOf[T int32 | uint32](least, most T) func(json.RawMessage) (T, error) {
-	return func(value json.RawMessage) (T, error) {
-		if kind := kindOf(value); kind != "a number" {
-			return 0, fmt.Errorf("must be a number, not %s", kind)
-		}
-		n, _ := strconv.ParseFloat(string(value), 64)
-		if n != math.Trunc(n) || n < float64(least) || n > float64(most) {
-			return 0, fmt.Errorf("must be a whole number from %d to %d, not %.24s", least, most, value)
-		}
-		return T(n), nil
-	}
-}
-
-func spanOf(value json.RawMessage) (*durationpb.Duration, error) {
-	if kindOf(value) == "a number" {
-		return nil, fmt.Errorf(`needs a unit and quotes, such as "%.24ss" for seconds`, value)
-	}
-	text, err := textOf(value)
-	if err != nil {
-		return nil, err
-	}
-	d, err := duration.Parse(text)
-	if err != nil {
-		return nil, fmt.Errorf("is %s; %w", refuse.Quote(text), err)
-	}
-	if d > maxSpan {
-		return nil, errors.New("is longer than a year; shorten it")
-	}
-	return durationpb.New(d), nil
+	return "; " + spelling.DidYouMean(refuse.Quote(name))
 }

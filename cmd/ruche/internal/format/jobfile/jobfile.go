@@ -1,6 +1,5 @@
-// Package jobfile reads a job's tasks from JSON Lines, and finds what is wrong
-// with them before any is sent. It touches no file and no network: what it must
-// know of the cluster is handed to it.
+// Package jobfile reads a job's tasks from JSON Lines, and validates them all before any is sent.
+// It touches no file and no network: the caller passes in what it needs to know of the cluster.
 package jobfile
 
 import (
@@ -19,35 +18,33 @@ type Task struct {
 	Line int
 	// Send has its step, and no job.
 	Send *api.SendRequest
-	// partial is set if some field could not be read, so that its absence is not reported too.
-	partial bool
 }
 
 // Problem is one reason to send nothing.
 type Problem struct {
 	Line  int
 	Cause string
-	// Forbidden is set if the line is sound, and the sender lacks a grant for it.
+	// Forbidden is set if the line is valid, and the sender lacks a grant for it.
 	Forbidden bool
 }
 
-// Read returns a file's tasks in the order written, or else every problem that it finds, by line.
+// Read returns a file's tasks in the order written, or else its problems, by line.
 // A task that names no recipient goes to queue, if that is not empty.
 func Read(text, queue string, cluster Cluster) ([]Task, []Problem) {
-	lines, problem := split(text)
+	lines, problem := splitLines(text)
 	if problem != nil {
 		return nil, []Problem{*problem}
 	}
 	r := &reader{cluster: cluster, names: stepNames{}}
 	for i, line := range lines {
 		if line != "" {
-			r.line(i+1, line, queue)
+			r.readLine(i+1, line, queue)
 		}
 	}
 	recipients := newRecipients(cluster)
 	for _, task := range r.tasks {
-		r.checkTimes(task)
-		// The cluster answers a step that it has without looking at its size or recipients again.
+		r.checkDurations(task)
+		// The cluster does not check the size or the recipients of a step that it already has.
 		if !cluster.Steps[task.Send.Step] {
 			r.checkSizes(task)
 			r.checkRecipients(task, recipients)
@@ -61,39 +58,34 @@ func Read(text, queue string, cluster Cluster) ([]Task, []Problem) {
 	return r.tasks, nil
 }
 
-// reader is what has been read so far.
+// reader collects tasks and problems.
 type reader struct {
 	cluster  Cluster
 	names    stepNames
 	tasks    []Task
 	problems []Problem
-	// unread holds the lines that are no JSON object. Steps that seem to be missing may be there.
-	unread []string
+	// invalid holds the lines that could not be decoded. A step that seems to be missing may be on one of them.
+	invalid []string
 }
 
-func (r *reader) fault(line int, format string, args ...any) {
+func (r *reader) report(line int, format string, args ...any) {
 	r.problems = append(r.problems, Problem{Line: line, Cause: fmt.Sprintf(format, args...)})
 }
 
-func (r *reader) line(number int, text, queue string) {
-	members, err := parseObject(text)
+func (r *reader) readLine(number int, text, queue string) {
+	send, err := parseLine(text)
 	if err != nil {
-		r.fault(number, "%v", err)
-		r.unread = append(r.unread, text)
+		r.report(number, "%v", err)
+		r.invalid = append(r.invalid, text)
 		return
 	}
-	send, faults := sendOf(members)
-	for _, err := range faults {
-		r.fault(number, "%v", err)
-	}
-	task := Task{Line: number, Send: send, partial: len(faults) > 0}
 	if send.Step == "" {
 		send.Step = r.names.derive(send)
 	}
-	if len(send.To) == 0 && queue != "" && !task.partial {
+	if len(send.To) == 0 && queue != "" {
 		send.To = []string{queueAddress(queue)}
 	}
-	r.tasks = append(r.tasks, task)
+	r.tasks = append(r.tasks, Task{Line: number, Send: send})
 }
 
 func queueAddress(queue string) string {

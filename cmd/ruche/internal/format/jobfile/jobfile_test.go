@@ -60,6 +60,22 @@ func TestHowAFileWasSavedChangesNoTask(t *testing.T) {
 	}
 }
 
+func TestABodyThatIsJSONStaysAsWritten(t *testing.T) {
+	for _, body := range []string{`null`, `1.50`, `[ 1,2 ]`, `{"a": 1, "a": 2}`, `{"cut": "\ud83d"}`} {
+		got := read(t, `{"to": null, "queue": "q", "afterSteps": null, "body": `+body+` }`)[0].Send
+		if got.Body != body || got.ContentType != jsonType {
+			t.Errorf("%s gives {%v}", body, got)
+		}
+	}
+}
+
+func TestAStepOnAnInvalidLineIsNotAlsoReportedMissing(t *testing.T) {
+	_, problems := Read(`{"step": "first", "delay": 1}`+"\n"+`{"step": "second", "afterSteps": "first"}`, "q", cluster())
+	if len(problems) != 1 || problems[0].Line != 1 {
+		t.Errorf("got %v", problems)
+	}
+}
+
 // If a derived name changed, a rerun after an upgrade would send its task again.
 func TestDerivedNamesAreFixedAndRepeatedLinesAreDistinct(t *testing.T) {
 	tasks := read(t, "{\"body\": \"a\"}\n{\"body\": \"a\"}")
@@ -70,17 +86,26 @@ func TestDerivedNamesAreFixedAndRepeatedLinesAreDistinct(t *testing.T) {
 
 func TestAProblemNamesItsLineAndCause(t *testing.T) {
 	for line, cause := range map[string]string{
-		`{"body": "a",}`:                                     "remove the last comma",
-		`{'body': 'a'}`:                                      "straight double quotes",
-		`{"body": "C:\dir"}`:                                 `write a backslash as \\`,
-		`{"body": "a"} {"body": "b"}`:                        "one task and nothing after it",
-		`{"body": "a`:                                        "ends before the task does",
-		"{\"body\": \"caf\xe9\"}":                            "not UTF-8, at byte 0xE9",
-		`{"body": "\ud83d"}`:                                 "half of a character",
-		`# note`:                                             "no comments",
-		`"text"`:                                             "is a string, not an object",
+		`{"body": "a",}`:                                     "at column 13: invalid character ','",
+		`{'body': 'a'}`:                                      "at column 2: invalid character",
+		`{"body": "C:\dir"}`:                                 "at column 13: invalid escape sequence",
+		`{"body": "a"} {"body": "b"}`:                        "at column 15: invalid character '{' after top-level value",
+		`{"body": "a`:                                        "at column 12: unexpected EOF",
+		`{"subject": "é", “body”: "a"}`:                      "at column 18: invalid character '“'",
+		`{"subject": "\ud83d"}`:                              `"subject": invalid surrogate pair`,
+		`{"step": "a", "step": null}`:                        `"step": duplicate`,
+		`{"Body": "a"}`:                                      `did you mean "body"`,
+		`{"step": ""}`:                                       "is empty",
+		`{"step": "s", "to": [7]}`:                           `"to": it must be a name in quotes`,
+		`{"step": "s", "priority": "1"}`:                     `"priority" must be a whole number`,
+		`{"step": "s", "maxAttempts": 0}`:                    "from 1 to",
+		`{"step": "s", "delay": "soon"}`:                     `"delay": it must be a duration`,
+		`{"step": "s", "delay": ""}`:                         `"delay": it must be a duration`,
+		`{"body": "\ud83d"}`:                                 `"body": invalid surrogate pair`,
+		`# note`:                                             "at column 1: invalid character '#'",
+		`"text"`:                                             "not an object",
 		`{}`:                                                 "says nothing",
-		`{"body": "a", "body": "b"}`:                         "is repeated",
+		`{"body": "a", "body": "b"}`:                         `"body": duplicate`,
 		`{"max_attempts": 2}`:                                `did you mean "maxAttempts"`,
 		`{"after": ["ok"]}`:                                  `did you mean "afterSteps"`,
 		`{"colour": "red"}`:                                  `inside "body"`,
@@ -110,7 +135,7 @@ func TestAProblemNamesItsLineAndCause(t *testing.T) {
 
 func TestAFileOfAnotherKindIsNamedOnce(t *testing.T) {
 	for text, cause := range map[string]string{
-		" \n": "no tasks", "\xff\xfe{\x00}\x00": "UTF-16", "[\n{\"body\": \"a\"}\n]": "one JSON list", "{\n\"body\": \"a\"\n}": "several lines",
+		" \n": "no tasks", "[\n{\"body\": \"a\"}\n]": "one JSON list", "{\n\"body\": \"a\"\n}": "several lines",
 		`{"body": "a"}`: "no recipient",
 	} {
 		if _, problems := Read(text, "", cluster()); len(problems) != 1 || !strings.Contains(problems[0].Cause, cause) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/spelling"
 )
 
 const jsonType = "application/json"
@@ -20,8 +21,8 @@ const jsonType = "application/json"
 // stepNames counts the lines that have had each derived name.
 type stepNames map[string]int
 
-// derive names a step by what its line says, however that is spaced or ordered.
-// If the form below changed, a rerun after an upgrade would send every task again.
+// derive names a step by a hash of its fields, so spacing and field order do not matter.
+// If the hashed form changed, a rerun after an upgrade would send every task again.
 func (names stepNames) derive(send *api.SendRequest) string {
 	body := []byte(send.Body)
 	if compact := new(bytes.Buffer); send.ContentType == jsonType && json.Compact(compact, body) == nil {
@@ -42,25 +43,26 @@ func (names stepNames) derive(send *api.SendRequest) string {
 		fmt.Fprintf(hash, ";%d", d.AsDuration())
 	}
 	name := fmt.Sprintf("task-%x", hash.Sum(nil)[:8])
-	if names[name]++; names[name] > 1 {
+	names[name]++
+	if names[name] > 1 {
 		return fmt.Sprintf("%s-%d", name, names[name])
 	}
 	return name
 }
 
-// checkOrder finds repeated steps, prerequisites that are nowhere, and circles.
+// checkOrder finds repeated steps, missing prerequisites, and cycles.
 func (r *reader) checkOrder() {
 	index := map[string]int{}
 	for i, task := range r.tasks {
 		if first, repeated := index[task.Send.Step]; repeated {
-			r.fault(task.Line, "step %s is already on line %d; give each a name of its own",
+			r.report(task.Line, "step %s is already on line %d; give each a name of its own",
 				refuse.Quote(task.Send.Step), r.tasks[first].Line)
 		} else {
 			index[task.Send.Step] = i
 		}
 	}
 	r.checkPrerequisites(index)
-	r.checkCircles(index)
+	r.checkCycles(index)
 }
 
 func (r *reader) checkPrerequisites(index map[string]int) {
@@ -69,33 +71,28 @@ func (r *reader) checkPrerequisites(index map[string]int) {
 	known := slices.Concat(slices.Sorted(maps.Keys(index)), slices.Sorted(maps.Keys(r.cluster.Steps)))
 	for _, task := range r.tasks {
 		for _, step := range task.Send.AfterSteps {
-			if _, listed := index[step]; listed || r.cluster.Steps[step] || r.cluster.Steps[task.Send.Step] || r.mayBeUnread(step) {
+			if _, listed := index[step]; listed || r.cluster.Steps[step] || r.cluster.Steps[task.Send.Step] || r.mayBeOnInvalidLine(step) {
 				continue
 			}
 			advice := ""
-			if suggestions--; suggestions >= 0 {
-				advice = didYouMean(step, known)
+			if suggestions > 0 {
+				suggestions--
+				advice = suggestion(spelling.Nearest(step, known))
 			}
-			r.fault(task.Line, `"afterSteps" names step %s, which is neither in the file nor already in the job%s`, refuse.Quote(step), advice)
+			r.report(task.Line, `"afterSteps" names step %s, which is neither in the file nor already in the job%s`,
+				refuse.Quote(step), advice)
 		}
 	}
 }
 
-func (r *reader) mayBeUnread(step string) bool {
-	// With this many, the file has worse faults than a missing step.
+func (r *reader) mayBeOnInvalidLine(step string) bool {
+	// Past this many invalid lines, missing steps are not worth the search.
 	const most = 100
-	return len(r.unread) > most || slices.ContainsFunc(r.unread, func(line string) bool { return strings.Contains(line, step) })
+	return len(r.invalid) > most || slices.ContainsFunc(r.invalid, func(line string) bool { return strings.Contains(line, step) })
 }
 
-func didYouMean(text string, candidates []string) string {
-	if near := nearest(text, candidates); near != "" {
-		return "; did you mean " + refuse.Quote(near) + "?"
-	}
-	return ""
-}
-
-func (r *reader) checkCircles(index map[string]int) {
-	// depth is a task's place on the path, from 1, and -1 once all that it waits for has been seen.
+func (r *reader) checkCycles(index map[string]int) {
+	// This is a depth-first search. A task's depth is 0 until it is visited, then its position on the path, and -1 once it is done.
 	depth := make([]int, len(r.tasks))
 	var path []int
 	var visit func(i int)
@@ -107,7 +104,7 @@ func (r *reader) checkCircles(index map[string]int) {
 			case listed && depth[j] == 0:
 				visit(j)
 			case listed && depth[j] > 0:
-				r.circle(path[depth[j]-1:])
+				r.reportCycle(path[depth[j]-1:])
 			}
 		}
 		path, depth[i] = path[:len(path)-1], -1
@@ -119,7 +116,7 @@ func (r *reader) checkCircles(index map[string]int) {
 	}
 }
 
-func (r *reader) circle(members []int) {
+func (r *reader) reportCycle(members []int) {
 	const most = 8
 	var steps []string
 	for _, i := range members[:min(len(members), most)] {
@@ -129,6 +126,6 @@ func (r *reader) circle(members []int) {
 		steps = append(steps, fmt.Sprintf("%d more", len(members)-most))
 	}
 	first := r.tasks[members[0]]
-	r.fault(first.Line, "steps wait in a circle, so none could start: %s after %s",
+	r.report(first.Line, "steps wait in a circle, so none could start: %s after %s",
 		strings.Join(steps, " after "), refuse.Quote(first.Send.Step))
 }

@@ -1,5 +1,5 @@
-// Package uai checks UAI-1 envelopes against the rules that are public, which are not all of them.
-// It reads only what it must, and nothing that it reads says who is calling or what they may do.
+// Package uai validates UAI-1 envelopes against the rules that have been published, which are not all of them.
+// It extracts only the fields that sending needs. Nothing in a packet identifies the caller or grants authority.
 package uai
 
 import (
@@ -22,22 +22,26 @@ var envelopeKeys = []string{
 	"integrity", "extensions",
 }
 
-// bodyKeys holds the profiles whose bodies are known.
+// bodyKeys holds the required keys of the body, for each profile whose rules are known.
 var bodyKeys = map[string][]string{
 	"uai.agent.handoff.v1": {
-		"task_id", "target_agent_id", "context_summary", "handoff_reason", "exact_next_action", "delegated_authorization", "support_boundary",
+		"task_id", "target_agent_id", "context_summary", "handoff_reason", "exact_next_action",
+		"delegated_authorization", "support_boundary",
 	},
 	memoryProposal: {
-		"proposal_id", "source_type", "proposed_facts", "proposed_status", "task_execution_separation", "review_required", "support_boundary",
+		"proposal_id", "source_type", "proposed_facts", "proposed_status",
+		"task_execution_separation", "review_required", "support_boundary",
 	},
-	"uai.agent.blocker.v1": {"blocker_id", "blocker_type", "description", "human_review_required", "proposed_resolution", "support_boundary"},
+	"uai.agent.blocker.v1": {
+		"blocker_id", "blocker_type", "description", "human_review_required", "proposed_resolution", "support_boundary",
+	},
 }
 
 // secretPattern matches private keys, passwords in URLs, and the tokens of some well-known services.
 var secretPattern = regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY|://[^/\s:@]+:[^/\s@]+@|` +
 	`\b(AKIA[0-9A-Z]{16}|gh[pousr]_\w{36}|github_pat_\w{22}|sk-[\w-]{32}|xox[abprs]-[\w-]{10}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.)`)
 
-// Packet is what a carrier needs from an envelope.
+// Packet holds the fields of an envelope that sending needs.
 type Packet struct {
 	Profile        string    `json:"profile"`
 	MessageID      string    `json:"messageId"`
@@ -51,55 +55,56 @@ type Packet struct {
 }
 
 type checker struct {
-	top    *document.Node
-	faults document.Faults
+	root     *document.Node
+	problems document.Problems
 }
 
-// Parse checks a packet. Its error is a [document.Faults].
+// Parse checks a packet. Its error is a [document.Problems].
 func Parse(text string, now time.Time) (*Packet, error) {
-	top, err := document.StrictJSON(text)
+	root, err := document.StrictJSON(text)
 	if err != nil {
 		return nil, err
 	}
-	c := &checker{top: top}
-	if c.checkEnvelope(); len(c.faults) > 0 {
-		return nil, c.faults.Err()
+	c := &checker{root: root}
+	c.checkEnvelope()
+	if len(c.problems) > 0 {
+		return nil, c.problems.Err()
 	}
 	p := &Packet{
 		Profile: c.text("profile"), MessageID: c.text("message_id"), ExpireTime: c.expiry(now),
 		CorrelationID: c.text("conversation", "correlation_id"), IdempotencyKey: c.text("delivery", "idempotency_key"),
 	}
-	if version := top.At("uai_version"); version.Value != "1.0" {
-		c.faults.Add(version.Line, `uai_version must be the text "1.0"`)
+	if version := root.At("uai_version"); version.Value != "1.0" {
+		c.problems.Add(version.Line, `uai_version must be the text "1.0"`)
 	}
 	c.require("delivery", "fallback_directive")
 	c.checkCount("timeout_ms")
 	c.checkCount("retry_count")
 	c.checkBody(p)
-	return p, c.faults.Err()
+	return p, c.problems.Err()
 }
 
 func (c *checker) checkEnvelope() {
-	fields, ok := c.top.Value.(map[string]any)
+	fields, ok := c.root.Value.(map[string]any)
 	if !ok {
-		c.faults.Add(c.top.Line, "a packet is one JSON object")
+		c.problems.Add(c.root.Line, "a packet is one JSON object")
 		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
 		if !slices.Contains(envelopeKeys, key) {
-			c.faults.Add(c.top.At(key).Line, "the envelope has no key %s; put what is yours under extensions", refuse.Quote(key))
+			c.problems.Add(c.root.At(key).Line, "the envelope has no key %s; put what is yours under extensions", refuse.Quote(key))
 		}
 	}
 	for _, key := range envelopeKeys[:len(envelopeKeys)-1] {
 		if _, present := fields[key]; !present {
-			c.faults.Add(c.top.Line, "%s is missing", key)
+			c.problems.Add(c.root.Line, "%s is missing", key)
 		}
 	}
 }
 
 // find returns nil for what is absent or null.
 func (c *checker) find(path ...string) any {
-	value := c.top.Value
+	value := c.root.Value
 	for _, key := range path {
 		fields, _ := value.(map[string]any)
 		value = fields[key]
@@ -108,7 +113,7 @@ func (c *checker) find(path ...string) any {
 }
 
 func (c *checker) fail(path []string, format string, args ...any) {
-	c.faults.Add(c.top.At(path...).Line, strings.Join(path, ".")+" "+format, args...)
+	c.problems.Add(c.root.At(path...).Line, strings.Join(path, ".")+" "+format, args...)
 }
 
 func (c *checker) require(path ...string) any {
@@ -165,9 +170,9 @@ func (c *checker) checkBody(p *Packet) {
 		return
 	}
 	p.ProposalID = c.text("body", "proposal_id")
-	c.top.Texts(func(text string, line int) {
+	c.root.VisitStrings(func(text string, line int) {
 		if secretPattern.MatchString(text) {
-			c.faults.Add(line, "this looks like a secret, and a memory proposal holds none; remove it")
+			c.problems.Add(line, "this looks like a secret, and a memory proposal holds none; remove it")
 		}
 	})
 }

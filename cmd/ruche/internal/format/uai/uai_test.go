@@ -15,17 +15,18 @@ const proposal = `{"uai_version": "1.0", "profile": "uai.agent.memory-proposal.v
 
 var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func TestItReadsWhatACarrierNeeds(t *testing.T) {
+func TestItReadsWhatSendingNeeds(t *testing.T) {
 	want := Packet{memoryProposal, "m", "c", "k", now.Add(time.Second), "p", true}
 	if got, err := Parse(proposal, now); err != nil || *got != want {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if got, err := Parse(strings.Replace(proposal, "memory-proposal", "ack", 1), now); err != nil || got.BodyChecked || got.ProposalID != "" {
+	got, err := Parse(strings.Replace(proposal, "memory-proposal", "ack", 1), now)
+	if err != nil || got.BodyChecked || got.ProposalID != "" {
 		t.Errorf("with a profile whose body is unknown, got %+v, %v", got, err)
 	}
 }
 
-func TestFaults(t *testing.T) {
+func TestProblemsNameTheirLineAndCause(t *testing.T) {
 	for _, test := range [][3]string{
 		{proposal, "[]", "one JSON object"},
 		{`"m",`, `"m", // Mine`, "line 1: malformed JSON"},

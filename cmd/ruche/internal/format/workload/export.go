@@ -7,20 +7,21 @@ import (
 	"github.com/ruchehq/ruche/internal/grant"
 )
 
-// Follow brings a record in line with a swarm, and keeps its layout where that is still true.
-// A pending request counts only if the record states it: an agent's own wish must not become a record's.
-// It returns how many of those there are.
-func (r *Record) Follow(agents []*api.Agent, pending []*api.AuthorityRequest) (unapproved int) {
+// UpdateFrom changes the record to match a swarm's agents and grants, and keeps its layout where that is still true.
+// A grant that awaits approval is included only if the record already has it, so an agent cannot add one by requesting it.
+// It returns the number of such grants.
+func (r *Record) UpdateFrom(agents []*api.Agent, pending []*api.AuthorityRequest) (unapproved int) {
 	agents = slices.DeleteFunc(slices.Clone(agents), (*api.Agent).GetRevoked)
 	has := map[string][]string{}
 	for _, agent := range agents {
 		for _, g := range agent.Grants {
-			has[agent.Name] = including(has[agent.Name], grant.Text(g.Action, g.Pattern))
+			has[agent.Name] = appendUnique(has[agent.Name], grant.Text(g.Action, g.Pattern))
 		}
 	}
 	for _, request := range pending {
-		if text := grant.Text(request.Action, request.Pattern); slices.Contains(r.authorityOf(r.Agents[request.Agent]), text) {
-			has[request.Agent] = including(has[request.Agent], text)
+		text := grant.Text(request.Action, request.Pattern)
+		if slices.Contains(r.grantsOf(r.Agents[request.Agent]), text) {
+			has[request.Agent] = appendUnique(has[request.Agent], text)
 			unapproved++
 		}
 	}
@@ -34,7 +35,7 @@ func (r *Record) Follow(agents []*api.Agent, pending []*api.AuthorityRequest) (u
 		lacks := func(text string) bool { return !slices.Contains(has[live.Name], text) }
 		agent := before[live.Name]
 		agent.Groups = slices.DeleteFunc(agent.Groups, func(group string) bool { return !slices.Contains(live.Groups, group) })
-		agent.Groups = including(agent.Groups, live.Groups...)
+		agent.Groups = appendUnique(agent.Groups, live.Groups...)
 		agent.Authority = slices.DeleteFunc(agent.Authority, lacks)
 		agent.Owns = slices.DeleteFunc(agent.Owns, func(path string) bool { return lacks(claimOn(path)) })
 		r.Agents[live.Name] = agent
@@ -45,8 +46,9 @@ func (r *Record) Follow(agents []*api.Agent, pending []*api.AuthorityRequest) (u
 		}
 	}
 	for name, agent := range r.Agents {
-		stated := r.authorityOf(agent)
-		agent.Authority = append(agent.Authority, slices.DeleteFunc(has[name], func(text string) bool { return slices.Contains(stated, text) })...)
+		stated := r.grantsOf(agent)
+		unstated := slices.DeleteFunc(has[name], func(text string) bool { return slices.Contains(stated, text) })
+		agent.Authority = append(agent.Authority, unstated...)
 		r.Agents[name] = agent
 	}
 	return unapproved

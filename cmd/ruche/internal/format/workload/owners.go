@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// maxCost is in the steps that package glob counts. Each pair costs at least pairCost.
+	// maxCost bounds the comparisons, in the steps that package glob counts. Each pair costs at least pairCost.
 	maxCost  = 1 << 28
 	pairCost = 64
 )
@@ -20,9 +20,9 @@ type ownedPath struct {
 	line        int
 }
 
-// checkOwners refuses a path that two agents own, by the matcher that claims use.
-func checkOwners(owned []ownedPath, faults *document.Faults) {
-	// Two globs can only meet if one's literal prefix begins the other's, which sorting puts next to it.
+// checkOwners refuses a path that two agents own. It uses the same matcher as claims do.
+func checkOwners(owned []ownedPath, problems *document.Problems) {
+	// Two globs can overlap only if one's literal prefix begins with the other's. Sorting puts such globs together.
 	slices.SortStableFunc(owned, func(a, b ownedPath) int { return strings.Compare(glob.Prefix(a.glob), glob.Prefix(b.glob)) })
 	spent := 0
 	for i, a := range owned {
@@ -31,12 +31,13 @@ func checkOwners(owned []ownedPath, faults *document.Faults) {
 				break
 			}
 			path, overlaps, cost := glob.Overlap(a.glob, b.glob)
-			if spent += pairCost + cost; spent > maxCost {
-				faults.Add(b.line, "the owned paths are too costly to compare; use fewer or shorter ones that begin with a folder")
+			spent += pairCost + cost
+			if spent > maxCost {
+				problems.Add(b.line, "the owned paths are too costly to compare; use fewer or shorter ones that begin with a folder")
 				return
 			}
 			if overlaps && a.agent != b.agent {
-				faults.Add(b.line, "%s and, on line %d, %s both own %s; give it one owner, or state claim=path:… for both",
+				problems.Add(b.line, "%s and, on line %d, %s both own %s; give it one owner, or state claim=path:… for both",
 					b.agent, a.line, a.agent, refuse.Quote(path))
 				break
 			}

@@ -22,124 +22,124 @@ import (
 // maxList is as many groups or grants as a cluster lets an agent have. It bounds every list of texts.
 const maxList = 256
 
-// Parse reads a record in YAML or JSON. Its error is a [document.Faults].
+// Parse reads a record in YAML or JSON. Its error is a [document.Problems].
 func Parse(text string) (*Record, error) {
-	top, err := document.Parse(text)
+	root, err := document.Parse(text)
 	if err == nil {
-		err = checkShape(top)
+		err = checkSchema(root)
 	}
 	if err != nil {
 		return nil, err
 	}
 	r := &Record{}
-	// The schema has vouched for the types.
-	plain, _ := json.Marshal(top.Value)
+	// The schema has checked the types.
+	plain, _ := json.Marshal(root.Value)
 	if err := json.Unmarshal(plain, r); err != nil {
-		return nil, document.Fail(0, "%v", err)
+		return nil, document.Errorf(0, "%v", err)
 	}
-	s := &speller{}
-	s.record(r, top)
-	if len(s.faults) == 0 && len(r.kept()) > document.MaxBytes {
-		s.faults.Add(0, "written out in full, it is over the limit of %d bytes", document.MaxBytes)
+	n := &normaliser{}
+	n.record(r, root)
+	if len(n.problems) == 0 && len(r.stored()) > document.MaxBytes {
+		n.problems.Add(0, "written out in full, it is over the limit of %d bytes", document.MaxBytes)
 	}
-	return r, s.faults.Err()
+	return r, n.problems.Err()
 }
 
-// speller gives each thing its one spelling, and finds the faults that a schema cannot.
-type speller struct {
-	faults document.Faults
-	owned  []ownedPath
+// normaliser puts each name, grant and path in its canonical form, and finds the problems that the schema cannot.
+type normaliser struct {
+	problems document.Problems
+	owned    []ownedPath
 }
 
-func (s *speller) record(r *Record, at *document.Node) {
+func (n *normaliser) record(r *Record, at *document.Node) {
 	r.Swarm = wire.Fold(r.Swarm)
-	r.Requires = s.list(r.Requires, at.At("requires"), spellName)
-	r.Groups = named(s, r.Groups, at.At("groups"), func(_ string, group *Group, at *document.Node) {
-		group.Authority = s.list(group.Authority, at.At("authority"), spellGrant)
+	r.Requires = n.list(r.Requires, at.At("requires"), normaliseName)
+	r.Groups = foldNames(n, r.Groups, at.At("groups"), func(_ string, group *Group, at *document.Node) {
+		group.Authority = n.list(group.Authority, at.At("authority"), normaliseGrant)
 	})
-	r.Agents = named(s, r.Agents, at.At("agents"), func(name string, agent *Agent, at *document.Node) {
-		s.agent(r, name, agent, at)
+	r.Agents = foldNames(n, r.Agents, at.At("agents"), func(name string, agent *Agent, at *document.Node) {
+		n.agent(r, name, agent, at)
 	})
-	r.Routing.Queues = s.list(r.Routing.Queues, at.At("routing", "queues"), spellName)
-	r.Routing.Endpoints = s.list(r.Routing.Endpoints, at.At("routing", "endpoints"), spellEndpoint)
+	r.Routing.Queues = n.list(r.Routing.Queues, at.At("routing", "queues"), normaliseName)
+	r.Routing.Endpoints = n.list(r.Routing.Endpoints, at.At("routing", "endpoints"), checkEndpoint)
 	for i := range r.Evidence {
 		e := &r.Evidence[i]
 		e.Digest = wire.Fold(e.Digest)
 		if _, err := time.Parse(time.DateOnly, e.Date); err != nil {
-			s.faults.Add(at.At("evidence", strconv.Itoa(i), "date").Line, "there is no day %s", e.Date)
+			n.problems.Add(at.At("evidence", strconv.Itoa(i), "date").Line, "there is no day %s", e.Date)
 		}
 	}
-	s.continuity(&r.Continuity, at.At("continuity"))
-	checkOwners(s.owned, &s.faults)
+	n.continuity(&r.Continuity, at.At("continuity"))
+	checkOwners(n.owned, &n.problems)
 }
 
-func (s *speller) agent(r *Record, name string, agent *Agent, at *document.Node) {
-	agent.Groups = s.list(agent.Groups, at.At("groups"), func(text string) (string, error) {
+func (n *normaliser) agent(r *Record, name string, agent *Agent, at *document.Node) {
+	agent.Groups = n.list(agent.Groups, at.At("groups"), func(text string) (string, error) {
 		if _, listed := r.Groups[wire.Fold(text)]; !listed {
 			return "", fmt.Errorf("there is no group %s; add it under groups", refuse.Quote(text))
 		}
-		return spellName(text)
+		return normaliseName(text)
 	})
-	agent.Authority = s.list(agent.Authority, at.At("authority"), spellGrant)
+	agent.Authority = n.list(agent.Authority, at.At("authority"), normaliseGrant)
 	for i, text := range agent.Owns {
-		if path, err := spellPath(text); err == nil {
-			s.owned = append(s.owned, ownedPath{name, path, at.At("owns", strconv.Itoa(i)).Line})
+		if path, err := normalisePath(text); err == nil {
+			n.owned = append(n.owned, ownedPath{name, path, at.At("owns", strconv.Itoa(i)).Line})
 		}
 	}
-	agent.Owns = s.list(agent.Owns, at.At("owns"), spellPath)
-	if count := len(r.authorityOf(*agent)); count > maxList {
-		s.faults.Add(at.Line, "%s has %d grants, with its groups' and its paths; use wider patterns, to keep to %d", name, count, maxList)
+	agent.Owns = n.list(agent.Owns, at.At("owns"), normalisePath)
+	if count := len(r.grantsOf(*agent)); count > maxList {
+		n.problems.Add(at.Line, "%s has %d grants, with its groups' and its paths; use wider patterns, to keep to %d", name, count, maxList)
 	}
-	s.continuity(&agent.Continuity, at.At("continuity"))
+	n.continuity(&agent.Continuity, at.At("continuity"))
 }
 
-func (s *speller) continuity(c *Continuity, at *document.Node) {
-	c.Keys = s.list(c.Keys, at.At("keys"), func(text string) (string, error) { return text, CheckKeys(text) })
+func (n *normaliser) continuity(c *Continuity, at *document.Node) {
+	c.Keys = n.list(c.Keys, at.At("keys"), func(text string) (string, error) { return text, CheckKeys(text) })
 	if age, err := duration.Parse(c.MaxAge); c.MaxAge != "" && (err != nil || age <= 0) {
-		s.faults.Add(at.At("maxAge").Line, "maxAge must be a duration above 0, such as 36h")
+		n.problems.Add(at.At("maxAge").Line, "maxAge must be a duration above 0, such as 36h")
 	}
 }
 
-// named folds the names in a map, in the order of the file.
-func named[V any](s *speller, written map[string]V, at *document.Node, spell func(string, *V, *document.Node)) map[string]V {
+// foldNames lower-cases the keys of a map and normalises its values, in the order of the file.
+func foldNames[V any](n *normaliser, written map[string]V, at *document.Node, visit func(string, *V, *document.Node)) map[string]V {
 	folded, lines := map[string]V{}, map[string]int{}
-	for _, name := range slices.SortedStableFunc(slices.Values(slices.Sorted(maps.Keys(written))), func(a, b string) int {
-		return at.At(a).Line - at.At(b).Line
-	}) {
+	names := slices.Sorted(maps.Keys(written))
+	slices.SortStableFunc(names, func(a, b string) int { return at.At(a).Line - at.At(b).Line })
+	for _, name := range names {
 		value, id := written[name], wire.Fold(name)
 		if first, repeated := lines[id]; repeated {
-			s.faults.Add(at.At(name).Line, "%s is already on line %d, and names ignore case; keep one", refuse.Quote(name), first)
+			n.problems.Add(at.At(name).Line, "%s is already on line %d, and names ignore case; keep one", refuse.Quote(name), first)
 		}
-		spell(id, &value, at.At(name))
+		visit(id, &value, at.At(name))
 		folded[id], lines[id] = value, at.At(name).Line
 	}
 	return folded
 }
 
-// list drops repeats.
-func (s *speller) list(written []string, at *document.Node, spell func(string) (string, error)) (spelt []string) {
+// list normalises each entry, and drops duplicates.
+func (n *normaliser) list(written []string, at *document.Node, normalise func(string) (string, error)) (result []string) {
 	if len(written) > maxList {
-		s.faults.Add(at.Line, "this list has over %d entries; use wider patterns", maxList)
+		n.problems.Add(at.Line, "this list has over %d entries; use wider patterns", maxList)
 		return nil
 	}
 	for i, text := range written {
-		normal, err := spell(text)
+		normal, err := normalise(text)
 		if refusal, ok := errors.AsType[*api.Error](err); ok {
 			err = errors.New(refusal.Message)
 		}
 		if err != nil {
-			s.faults.Add(at.At(strconv.Itoa(i)).Line, "%v", err)
+			n.problems.Add(at.At(strconv.Itoa(i)).Line, "%v", err)
 		}
-		spelt = including(spelt, normal)
+		result = appendUnique(result, normal)
 	}
-	return spelt
+	return result
 }
 
-func spellName(text string) (string, error) {
+func normaliseName(text string) (string, error) {
 	return wire.Fold(text), nil
 }
 
-func spellGrant(text string) (string, error) {
+func normaliseGrant(text string) (string, error) {
 	parsed, err := grant.Parse(text)
 	if err != nil {
 		return "", err
@@ -151,7 +151,7 @@ func spellGrant(text string) (string, error) {
 	return grant.Text(parsed.Action, pattern), nil
 }
 
-func spellPath(text string) (string, error) {
+func normalisePath(text string) (string, error) {
 	resource, refusal := grant.NormalisePath(strings.TrimPrefix(text, grant.Path), false)
 	if refusal != nil {
 		return "", refusal
@@ -163,8 +163,8 @@ func spellPath(text string) (string, error) {
 	return strings.TrimPrefix(resource, grant.Path), nil
 }
 
-// spellEndpoint does not repeat the text, which may hold a password.
-func spellEndpoint(text string) (string, error) {
+// checkEndpoint does not repeat the text, which may hold a password.
+func checkEndpoint(text string) (string, error) {
 	switch u, err := url.Parse(text); {
 	case err != nil || u.Scheme == "" || u.Host == "":
 		return "", errors.New("an endpoint is a URL, such as https://ruche.example:7420")
@@ -174,7 +174,7 @@ func spellEndpoint(text string) (string, error) {
 	return text, nil
 }
 
-// CheckKeys refuses a choice of keys that is neither a key nor a prefix.
+// CheckKeys returns an error unless text is a key, or a prefix that ends in *.
 func CheckKeys(text string) error {
 	if text == "" || strings.Contains(strings.TrimSuffix(text, "*"), "*") {
 		return fmt.Errorf("%s is neither a key nor a prefix; * can only come last", refuse.Quote(text))

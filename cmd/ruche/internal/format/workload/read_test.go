@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/ruchehq/ruche/internal/textfile"
 )
 
 const (
@@ -29,6 +31,10 @@ var token = "ruche_" + strings.Repeat("a", 26)
 
 func parsed(t *testing.T, text string) *Record {
 	t.Helper()
+	text, err := textfile.Decode(text)
+	if err != nil {
+		t.Fatal(err)
+	}
 	r, err := Parse(text)
 	if err != nil {
 		t.Fatalf("%v in:\n%s", err, text)
@@ -41,7 +47,7 @@ func TestItReadsWhatIsWritten(t *testing.T) {
 	if _, listed := r.Agents["007"]; !listed || r.Evidence[0].Reviewer != "no" || r.Evidence[0].Date != "2026-01-31" {
 		t.Errorf("a scalar did not stay as written: %+v", r)
 	}
-	if got := fmt.Sprint(r.authorityOf(r.Agents["ann"])); got != "[send=agent:ann claim=path:src/**]" {
+	if got := fmt.Sprint(r.grantsOf(r.Agents["ann"])); got != "[send=agent:ann claim=path:src/**]" {
 		t.Errorf("ann's authority is %s", got)
 	}
 	if keys, age := r.ContinuityOf("ann"); fmt.Sprint(keys) != "[plan mine/*]" || age != 48*time.Hour {
@@ -89,12 +95,11 @@ func aliasBomb() string {
 	return text
 }
 
-func TestFaultsNameTheirLineAndCause(t *testing.T) {
+func TestProblemsNameTheirLineAndCause(t *testing.T) {
 	for _, test := range [][2]string{
 		{"", "it is empty"},
 		{"# Later\n", "it is empty"},
-		{"\xff\xfes\x00c\x00", "it is UTF-16"},
-		{"```yaml\n" + head + "```\n", "remove the Markdown fence"},
+		{"```yaml\n" + head + "```\n", "malformed YAML: found character that cannot start any token"},
 		{"- a\n", "line 1: the record must be a set of fields"},
 		{"swarm: shop\n", "line 1: the record lacks schema"},
 		{"swarm: shop\nschema: ruche.workload.v2\n", `line 2: "schema" must be ruche.workload.v1`},
@@ -111,7 +116,7 @@ func TestFaultsNameTheirLineAndCause(t *testing.T) {
 		{head + "agents:\n  ann:\n    owns: [../x]\n", `line 5: `},
 		{head + "agents:\n  ann:\n    owns: [src]\n  bob:\n    owns: ['**/*.go']\n", "both own"},
 		{head + "agents:\n  ann:\n    authority: [read]\n    owns: [" + numbered(maxList) + "]\n", "line 4: ann has 257 grants"},
-		{head + "agents:\n\tann:\n", "indent with spaces"},
+		{head + "agents:\n\tann:\n", "malformed YAML: line 4"},
 		{head + "continuity:\n  keys: ['a*b']\n", "line 4: \"a*b\" is neither a key nor a prefix"},
 		{head + "continuity:\n  maxAge: soon\n", "line 4: maxAge must be a duration"},
 		{strings.Replace(sample, "01-31", "02-31", 1), "line 13: there is no day 2026-02-31"},
@@ -126,7 +131,8 @@ func TestFaultsNameTheirLineAndCause(t *testing.T) {
 		{`{"a":` + strings.Repeat("[", 200_000), "over 100000 lists"},
 	} {
 		_, err := Parse(test[0])
-		if said := fmt.Sprint(err); !strings.Contains(said, test[1]) || strings.Contains(said, token[1:]) || strings.Contains(said, "hunter2") {
+		said := fmt.Sprint(err)
+		if !strings.Contains(said, test[1]) || strings.Contains(said, token[1:]) || strings.Contains(said, "hunter2") {
 			t.Errorf("%.100q gave %v, want %q", test[0], err, test[1])
 		}
 	}

@@ -20,7 +20,7 @@ import (
 // Schema names the format.
 const Schema = "ruche.workload.v1"
 
-// Record describes a swarm. Those that this package returns have each name, grant and path in its one spelling.
+// Record describes a swarm. Those that this package returns have each name, grant and path in its canonical form.
 type Record struct {
 	Schema      string           `json:"schema" yaml:"schema"`
 	Swarm       string           `json:"swarm,omitempty" yaml:"swarm"`
@@ -33,7 +33,7 @@ type Record struct {
 	Continuity  Continuity       `json:"continuity,omitzero" yaml:"continuity,omitempty"`
 }
 
-// Group states its authority for each member.
+// Group gives its authority to each member.
 type Group struct {
 	Description string   `json:"description,omitempty" yaml:"description,omitempty"`
 	Authority   []string `json:"authority,omitempty" yaml:"authority,omitempty"`
@@ -48,7 +48,7 @@ type Agent struct {
 	Continuity  Continuity `json:"continuity,omitzero" yaml:"continuity,omitempty"`
 }
 
-// Routing only refers: nothing is created from it, and nothing connects to it.
+// Routing is for information only: nothing is created from it, and nothing connects to it.
 type Routing struct {
 	Queues    []string `json:"queues,omitempty" yaml:"queues,omitempty,flow"`
 	Endpoints []string `json:"endpoints,omitempty" yaml:"endpoints,omitempty"`
@@ -68,8 +68,8 @@ type Continuity struct {
 	MaxAge string   `json:"maxAge,omitempty" yaml:"maxAge,omitempty"`
 }
 
-// kept is what a cluster keeps. It lacks the swarm's name, so that the same record can set up a swarm of another.
-func (r *Record) kept() string {
+// stored returns the JSON that a cluster stores. It omits the swarm's name, so that one record can set up several swarms.
+func (r *Record) stored() string {
 	nameless := *r
 	nameless.Swarm = ""
 	var text bytes.Buffer
@@ -80,11 +80,11 @@ func (r *Record) kept() string {
 	return text.String()
 }
 
-// FromCluster reads what a cluster kept for a swarm, which may be nothing.
-func FromCluster(swarm, kept string) (*Record, error) {
+// FromCluster reads the record that a cluster stored for a swarm. An empty string gives an empty record.
+func FromCluster(swarm, stored string) (*Record, error) {
 	r := &Record{Schema: Schema}
-	if kept != "" {
-		if err := json.Unmarshal([]byte(kept), r); err != nil || r.Schema != Schema {
+	if stored != "" {
+		if err := json.Unmarshal([]byte(stored), r); err != nil || r.Schema != Schema {
 			return nil, fmt.Errorf("the swarm's record is no %s; upgrade ruche, or apply one that is", Schema)
 		}
 	}
@@ -94,7 +94,7 @@ func FromCluster(swarm, kept string) (*Record, error) {
 
 // Digest is the same for records that differ only in layout, comments, letter case of names, or swarm.
 func (r *Record) Digest() string {
-	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(r.kept())))
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(r.stored())))
 }
 
 // YAML returns the record as people edit it.
@@ -108,10 +108,10 @@ func (r *Record) YAML() (string, error) {
 
 // Workload returns what to plan or apply. Its agents have no tokens yet.
 func (r *Record) Workload() *api.Workload {
-	w := &api.Workload{Record: r.kept()}
+	w := &api.Workload{Record: r.stored()}
 	for _, name := range slices.Sorted(maps.Keys(r.Agents)) {
 		stated := &api.StatedAgent{Name: name, Groups: r.Agents[name].Groups}
-		for _, text := range r.authorityOf(r.Agents[name]) {
+		for _, text := range r.grantsOf(r.Agents[name]) {
 			// Reading the record has checked it.
 			parsed, _ := grant.Parse(text)
 			stated.Authority = append(stated.Authority, parsed)
@@ -121,18 +121,18 @@ func (r *Record) Workload() *api.Workload {
 	return w
 }
 
-// authorityOf returns all that the record states for an agent: through its groups, by itself, and by what it owns.
-func (r *Record) authorityOf(agent Agent) (all []string) {
+// grantsOf returns an agent's grants: those of its groups, its own, and a claim on each path that it owns.
+func (r *Record) grantsOf(agent Agent) (all []string) {
 	for _, group := range agent.Groups {
 		if len(all) > maxList {
-			// It is refused anyway, and each addition searches the list.
+			// The record will be refused, and each append searches the whole list.
 			break
 		}
-		all = including(all, r.Groups[group].Authority...)
+		all = appendUnique(all, r.Groups[group].Authority...)
 	}
-	all = including(all, agent.Authority...)
+	all = appendUnique(all, agent.Authority...)
 	for _, path := range agent.Owns {
-		all = including(all, claimOn(path))
+		all = appendUnique(all, claimOn(path))
 	}
 	return all
 }
@@ -141,8 +141,8 @@ func claimOn(path string) string {
 	return grant.Text(api.Action_ACTION_CLAIM, grant.Path+path)
 }
 
-// including adds those that the list lacks.
-func including(list []string, more ...string) []string {
+// appendUnique appends the strings that are not yet in the list.
+func appendUnique(list []string, more ...string) []string {
 	for _, text := range more {
 		if !slices.Contains(list, text) {
 			list = append(list, text)
@@ -154,7 +154,7 @@ func including(list []string, more ...string) []string {
 // ContinuityOf returns an agent's settings. A maxAge of 0 is no limit.
 func (r *Record) ContinuityOf(agent string) (keys []string, maxAge time.Duration) {
 	for _, c := range []Continuity{r.Continuity, r.Agents[agent].Continuity} {
-		keys = including(keys, c.Keys...)
+		keys = appendUnique(keys, c.Keys...)
 		if age, err := duration.Parse(c.MaxAge); err == nil {
 			maxAge = age
 		}
@@ -162,9 +162,9 @@ func (r *Record) ContinuityOf(agent string) (keys []string, maxAge time.Duration
 	return keys, maxAge
 }
 
-// Lacks returns the features that the record needs and a cluster does not have.
-func (r *Record) Lacks(contract *api.DescribeResponse) []string {
-	return slices.DeleteFunc(including([]string{"workloads"}, r.Requires...), func(feature string) bool {
+// MissingFeatures returns the features that the record needs and a cluster does not have.
+func (r *Record) MissingFeatures(contract *api.DescribeResponse) []string {
+	return slices.DeleteFunc(appendUnique([]string{"workloads"}, r.Requires...), func(feature string) bool {
 		return slices.Contains(contract.GetFeatures(), feature)
 	})
 }

@@ -7,22 +7,22 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
 
 	"github.com/ruchehq/ruche/api/schemas"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/document"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/spelling"
 )
 
 const schemaURL = "urn:ruche:workload:v1"
 
-// compiler holds the published schema, so that what validate says and what an editor says agree.
+// compiler holds the published schema, so that ruche and an editor accept the same records.
 var compiler = sync.OnceValue(func() *jsonschema.Compiler {
 	c := jsonschema.NewCompiler()
 	schema, err := jsonschema.UnmarshalJSON(strings.NewReader(schemas.Workload()))
-	if err = errors.Join(err, c.AddResource(schemaURL, schema)); err != nil {
+	if err := errors.Join(err, c.AddResource(schemaURL, schema)); err != nil {
 		panic(err)
 	}
 	return c
@@ -31,48 +31,48 @@ var compiler = sync.OnceValue(func() *jsonschema.Compiler {
 // compiling guards the compiler's cache.
 var compiling sync.Mutex
 
-var typeWords = map[string]string{
+var typeNames = map[string]string{
 	"object": "a set of fields", "array": "a list", "string": "text", "null": "empty", "number": "a number", "boolean": "true or false",
 }
 
-// shape words the schema's complaints for people.
-type shape struct {
-	top    *document.Node
-	faults document.Faults
+// schemaErrors turns the validator's errors into problems with line numbers.
+type schemaErrors struct {
+	root     *document.Node
+	problems document.Problems
 }
 
-func checkShape(top *document.Node) error {
+func checkSchema(root *document.Node) error {
 	compiling.Lock()
 	defer compiling.Unlock()
-	s := &shape{top: top}
-	if bad, ok := errors.AsType[*jsonschema.ValidationError](compiler().MustCompile(schemaURL).Validate(top.Value)); ok {
+	s := &schemaErrors{root: root}
+	if bad, ok := errors.AsType[*jsonschema.ValidationError](compiler().MustCompile(schemaURL).Validate(root.Value)); ok {
 		s.explain(bad)
 	}
-	return s.faults.Err()
+	return s.problems.Err()
 }
 
-func (s *shape) explain(bad *jsonschema.ValidationError) {
-	node, schema, where := s.top.At(bad.InstanceLocation...), compiler().MustCompile(bad.SchemaURL), placeOf(bad.InstanceLocation)
+func (s *schemaErrors) explain(bad *jsonschema.ValidationError) {
+	node, schema, where := s.root.At(bad.InstanceLocation...), compiler().MustCompile(bad.SchemaURL), describePath(bad.InstanceLocation)
 	switch k := bad.ErrorKind.(type) {
 	case *kind.AdditionalProperties:
 		for _, field := range k.Properties {
-			s.faults.Add(node.At(field).Line, "%s has no field %s; %s", where, refuse.Quote(field), advice(field, schema))
+			s.problems.Add(node.At(field).Line, "%s has no field %s; %s", where, refuse.Quote(field), advice(field, schema))
 		}
 	case *kind.Required:
-		s.faults.Add(node.Line, "%s lacks %s", where, strings.Join(k.Missing, " and "))
+		s.problems.Add(node.Line, "%s lacks %s", where, strings.Join(k.Missing, " and "))
 	case *kind.Type:
 		wanted := slices.DeleteFunc(k.Want, func(name string) bool { return name == "null" })
-		s.faults.Add(node.Line, "%s must be %s, and is %s", where, typeWords[wanted[0]], typeWords[k.Got])
+		s.problems.Add(node.Line, "%s must be %s, and is %s", where, typeNames[wanted[0]], typeNames[k.Got])
 	case *kind.MaxLength:
-		s.faults.Add(node.Line, "%s is over the limit of %d characters", where, k.Want)
+		s.problems.Add(node.Line, "%s is over the limit of %d characters", where, k.Want)
 	case *kind.PropertyNames:
-		// The library does not say where. The schema's location does.
+		// The library gives no location in the record for this error, so the section comes from the schema's URL.
 		section := strings.Split(bad.SchemaURL, "/")[2]
-		s.faults.Add(s.top.At(section, k.Property).Line, "%s in %s must be %s",
+		s.problems.Add(s.root.At(section, k.Property).Line, "%s in %s must be %s",
 			refuse.Quote(k.Property), section, compiler().MustCompile(schemaURL+"#/$defs/id").Title)
 	default:
 		if len(bad.Causes) == 0 {
-			s.faults.Add(node.Line, "%s must be %s", where, schema.Title)
+			s.problems.Add(node.Line, "%s must be %s", where, schema.Title)
 		}
 		for _, cause := range bad.Causes {
 			s.explain(cause)
@@ -80,7 +80,7 @@ func (s *shape) explain(bad *jsonschema.ValidationError) {
 	}
 }
 
-func placeOf(path []string) string {
+func describePath(path []string) string {
 	if len(path) == 0 {
 		return "the record"
 	}
@@ -88,12 +88,9 @@ func placeOf(path []string) string {
 }
 
 func advice(field string, schema *jsonschema.Schema) string {
-	const longest = 64
 	known := slices.DeleteFunc(slices.Sorted(maps.Keys(schema.Properties)), func(name string) bool { return name[0] == '$' })
-	for _, name := range known {
-		if len(field) < longest && levenshtein.ComputeDistance(strings.ToLower(field), strings.ToLower(name)) <= 2 {
-			return "did you mean " + name + "?"
-		}
+	if near := spelling.Nearest(field, known); near != "" {
+		return spelling.DidYouMean(near)
 	}
 	return "its fields are " + strings.Join(known, ", ")
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// Kind is a kind of swarm that there is a starting record for.
+// Kind is a template for a new record.
 type Kind struct {
 	Name, Summary string
 	// Agents and Queue are the defaults. A kind with no queue has "".
@@ -17,14 +17,14 @@ type Kind struct {
 	fill   func(r *Record, agents []string, queue string)
 }
 
-// Kinds lists them, the default first.
+// Kinds lists the templates, the default first.
 var Kinds = []Kind{
 	{"fleet", "the first agent plans, and the others work", []string{"planner", "worker-1", "worker-2"}, "tasks", fillFleet},
 	{"coding", "coding agents on one repository", []string{"lead", "backend", "frontend"}, "", fillCoding},
 	{"characters", "each agent writes only its own keys", []string{"innkeeper", "smith"}, "", fillCharacters},
 }
 
-// KindNamed ignores case.
+// KindNamed finds a template by its name, in any letter case.
 func KindNamed(name string) (Kind, error) {
 	i := slices.IndexFunc(Kinds, func(k Kind) bool { return k.Name == wire.Fold(name) })
 	if i < 0 {
@@ -38,7 +38,7 @@ func (k Kind) Start(swarm string, agents []string, queue string) *Record {
 	r := &Record{Schema: Schema, Swarm: wire.Fold(swarm), Groups: map[string]Group{}, Agents: map[string]Agent{}}
 	var folded []string
 	for _, name := range agents {
-		folded = including(folded, wire.Fold(name))
+		folded = appendUnique(folded, wire.Fold(name))
 	}
 	k.fill(r, folded, wire.Fold(queue))
 	return r
