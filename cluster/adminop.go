@@ -10,9 +10,9 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// chore returns the handler of an operation that needs more of the coordinator than
-// its state, or nil. Each lets the state machine check the caller before it acts.
-func (n *Node) chore(operation string) func(context.Context, *fsm.Request) Reply {
+// adminOp returns the handler of an operation that needs more than the state machine, such as Raft's configuration.
+// It returns nil for any other. Each handler has the state machine check the caller before it acts.
+func (n *Node) adminOp(operation string) func(context.Context, *fsm.Request) Reply {
 	switch operation {
 	case "GetStatus":
 		return n.getStatus
@@ -26,18 +26,18 @@ func (n *Node) chore(operation string) func(context.Context, *fsm.Request) Reply
 	return nil
 }
 
-// ask takes a call through the proposer, and waits.
-func (n *Node) ask(ctx context.Context, c *call) Reply {
+// submitAndWait takes a call through the proposer, and returns its reply.
+func (n *Node) submitAndWait(ctx context.Context, c *call) Reply {
 	p := n.proposer.Load()
 	if p == nil {
 		return Reply{Err: noCoordinator()}
 	}
 	replies := make(chan Reply, 1)
-	// These calls are few, and an operator needs them most when the other lane is full.
 	c.ctx, c.done = ctx, func(reply Reply) { replies <- reply.Encoded() }
 	n.replica.read(func(m fsm.Machine) {
 		c.swarm = m.SwarmOf(c.Request)
-		c.reserved = c.Bytes <= maxRenewalBytes && m.Admit(c.Request) == nil
+		// These calls are few, and an operator needs them most when the other lanes are full.
+		c.priority = c.Bytes <= maxRenewalBytes && m.Admit(c.Request) == nil
 	})
 	if refusal := p.queue.add(c); refusal != nil {
 		return Reply{Err: refusal}
@@ -45,13 +45,13 @@ func (n *Node) ask(ctx context.Context, c *call) Reply {
 	return <-replies
 }
 
-// askOwn is ask for a request that this node makes.
-func (n *Node) askOwn(ctx context.Context, operation string, message proto.Message, audit bool) *api.Error {
+// submitOwn is submitAndWait for a request that this node makes.
+func (n *Node) submitOwn(ctx context.Context, operation string, message proto.Message, audit bool) *api.Error {
 	request, refusal := n.prepareOwn(operation, message)
 	if refusal != nil {
 		return refusal
 	}
-	return n.ask(ctx, &call{Request: request, audit: audit}).Err
+	return n.submitAndWait(ctx, &call{Request: request, audit: audit}).Err
 }
 
 func (n *Node) prepareOwn(operation string, message proto.Message) (*fsm.Request, *api.Error) {
@@ -62,8 +62,8 @@ func (n *Node) prepareOwn(operation string, message proto.Message) (*fsm.Request
 	return fsm.Prepare(operation, fsm.MemberCredential(n.id), payload)
 }
 
-// amend lets complete add to the state machine's reply, unless that is a refusal.
-func amend[M proto.Message](reply Reply, response M, complete func(M) *api.Error) Reply {
+// completeReply decodes the state machine's reply and lets complete add to it, unless it is a refusal.
+func completeReply[M proto.Message](reply Reply, response M, complete func(M) *api.Error) Reply {
 	if reply.Err != nil {
 		return reply
 	}

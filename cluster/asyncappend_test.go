@@ -2,22 +2,52 @@ package cluster
 
 import (
 	"errors"
+	"net"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
+	"github.com/ruchehq/ruche/cluster/internal/raftnet"
+	"github.com/ruchehq/ruche/cluster/internal/raftstore"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
+type tcpStream struct {
+	net.Listener
+}
+
+func (tcpStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	return net.DialTimeout("tcp", string(address), timeout)
+}
+
+func newStoreAndTransport(t *testing.T) (*raftstore.Store, *raftnet.Transport) {
+	dir, log := t.TempDir(), hclog.NewNullLogger()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err := errors.Join(err, raftstore.Create(dir, "id")); err != nil {
+		t.Fatal(err)
+	}
+	s, err := raftstore.Open(dir, "id", log, func(err error) { t.Error(err) })
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := raftnet.New(t.Context(), raftnet.Config{
+		Stream: tcpStream{listener}, Store: s, Logger: log,
+		Locate: func(address raft.ServerAddress) raft.ServerAddress { return address },
+	})
+	t.Cleanup(func() { _ = errors.Join(p.Close(), s.Close()) })
+	return s, p
+}
+
 // storeOwn returns once Raft has been told that an entry is stored. The write lasts until finish is called.
-func storeOwn(t *testing.T, s *storage, entry *raft.Log) (finish func()) {
+func storeOwn(t *testing.T, s *raftstore.Store, entry *raft.Log) (finish func()) {
 	release := make(chan struct{})
 	finish = sync.OnceFunc(func() { close(release) })
 	t.Cleanup(finish)
-	s.appended = func(time.Duration) { <-release }
-	s.own.Store(&entry.Data[0])
+	s.OnAppend = func(time.Duration) { <-release }
+	s.ExpectOwn(entry.Data)
 	if err := s.StoreLog(entry); err != nil {
 		t.Fatal(err)
 	}
@@ -25,10 +55,9 @@ func storeOwn(t *testing.T, s *storage, entry *raft.Log) (finish func()) {
 }
 
 func TestNothingRestsOnALeadersEntryUntilItIsOnItsDisk(t *testing.T) {
-	s, _ := newStorage(t)
+	s, p := newStoreAndTransport(t)
 	r, _ := foundedReplica(t)
-	p := newPlainPeers(t)
-	r.awaitWritten, p.writtenOf = s.awaitWritten, s.writtenOf
+	r.awaitSynced = s.AwaitSynced
 	entry := entryOf(t, 2, &store.Batch{Format: store.Format, Epoch: 1})
 	finish := storeOwn(t, s, entry)
 
@@ -38,12 +67,13 @@ func TestNothingRestsOnALeadersEntryUntilItIsOnItsDisk(t *testing.T) {
 		done <- "the entry was applied"
 	}()
 	go func() {
-		_ = s.facts.set("LastVoteTerm", number(2))
+		_ = s.Stable.SetUint64([]byte("LastVoteTerm"), 2)
 		done <- "a vote was stored"
 	}()
 	toldOf := func() uint64 {
 		go func() {
-			_ = p.AppendEntries("id", p.LocalAddr(), &raft.AppendEntriesRequest{Term: 1, PrevLogEntry: 2, LeaderCommitIndex: 2}, &raft.AppendEntriesResponse{})
+			req := &raft.AppendEntriesRequest{Term: 1, PrevLogEntry: 2, LeaderCommitIndex: 2}
+			_ = p.AppendEntries("id", p.LocalAddr(), req, &raft.AppendEntriesResponse{})
 		}()
 		rpc := <-p.NetworkTransport.Consumer()
 		rpc.Respond(&raft.AppendEntriesResponse{}, nil)
@@ -62,28 +92,5 @@ func TestNothingRestsOnALeadersEntryUntilItIsOnItsDisk(t *testing.T) {
 	<-done
 	if committed := toldOf(); committed != 2 || r.machine.Index() != 2 {
 		t.Errorf("once written, %d has committed and %d is applied", committed, r.machine.Index())
-	}
-}
-
-func TestAnEntryThatTheLeaderFailedToWriteNeverCounts(t *testing.T) {
-	s, ctx := newStorage(t)
-	_ = s.Close()
-	storeOwn(t, s, &raft.Log{Index: 2, Data: []byte("own")})()
-	if err := s.awaitWritten(2); err == nil || ctx.Err() == nil {
-		t.Fatalf("the write gave %v, and the node goes on", err)
-	}
-	next := &raft.Log{Index: 3, Data: []byte("next")}
-	s.own.Store(&next.Data[0])
-	if err := s.StoreLog(next); !errors.Is(err, s.broken) || s.awaitWritten(3) == nil || s.writtenOf(3) != 1 {
-		t.Errorf("the next write gave %v, and entries up to %d count", err, s.writtenOf(3))
-	}
-}
-
-func TestAFollowerIsNeverToldEarly(t *testing.T) {
-	s, _ := newStorage(t)
-	s.own.Store(&[]byte("same")[0])
-	_ = s.Close()
-	if err := s.StoreLog(&raft.Log{Index: 2, Data: []byte("same")}); err == nil {
-		t.Error("an entry with the same bytes as this node's own was acknowledged before it was written")
 	}
 }

@@ -18,35 +18,31 @@ const (
 	defaultVerifyWait = 20 * time.Second
 )
 
-// auditor holds the digests that this replica took at the entries which asked for one.
+// auditor holds the digests of the state that this replica took at audit entries, to compare with those of the other nodes.
 type auditor struct {
-	filled chan struct{}
+	notify chan struct{}
 
 	mu sync.Mutex
-	// next is the state at index. A later one replaces it, so that views never pile up.
-	next  *fsm.Snapshot
-	index uint64
-	asked time.Time
-	taken []*store.Audit
-	// differing maps the id of each node whose state is not this one's to where that showed.
+	// next is the state at index, which has yet to be hashed. A later audit replaces it, so that old states never pile up.
+	next        *fsm.Snapshot
+	index       uint64
+	requestedAt time.Time
+	taken       []*store.Audit
+	// differing maps the id of each node whose state is not this one's to the index at which that showed.
 	differing map[string]uint64
-}
-
-func (a *auditor) init() {
-	a.filled, a.asked = make(chan struct{}, 1), time.Now()
 }
 
 func (a *auditor) request(index uint64, state *fsm.Snapshot) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.next, a.index, a.asked = state, index, time.Now()
-	signal(a.filled)
+	a.next, a.index, a.requestedAt = state, index, time.Now()
+	signal(a.notify)
 }
 
-func (a *auditor) latest() (index uint64, asked time.Time) {
+func (a *auditor) latest() (index uint64, requestedAt time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.index, a.asked
+	return a.index, a.requestedAt
 }
 
 func (a *auditor) digests() []*store.Audit {
@@ -55,19 +51,20 @@ func (a *auditor) digests() []*store.Audit {
 	return slices.Clone(a.taken)
 }
 
-// differs returns 0 for a node that is not known to.
+// differs returns the index at which a node's state differed from this one's, or 0.
 func (a *auditor) differs(id string) (index uint64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.differing[id]
 }
 
-func (n *Node) takeDigests() {
-	for a := &n.auditor; ; {
+func (n *Node) digestLoop() {
+	a := &n.auditor
+	for {
 		select {
 		case <-n.ctx.Done():
 			return
-		case <-a.filled:
+		case <-a.notify:
 		}
 		a.mu.Lock()
 		state, index := a.next, a.index
@@ -84,7 +81,7 @@ func (n *Node) takeDigests() {
 		a.mu.Lock()
 		a.taken = append(a.taken[max(len(a.taken)+1-keptDigests, 0):], &store.Audit{Index: index, Digest: digest})
 		a.mu.Unlock()
-		n.exchange()
+		n.exchangeAll()
 	}
 }
 
@@ -95,21 +92,22 @@ func digestAt(audits []*store.Audit, index uint64) string {
 	return ""
 }
 
-// compareDigests goes by the last entry at which both nodes took one. An alarm
-// stands until they agree or the other is removed, so a restart does not silence it.
+// compareDigests compares with each node at the last entry for which both have a digest. An alarm
+// lasts until they agree or the other node is removed, so restarting that node does not clear it.
 func (n *Node) compareDigests() {
 	own, differing := n.auditor.digests(), map[string]uint64{}
 	for _, node := range n.members() {
 		was := n.auditor.differs(node.Id)
 		at := was
 		for _, audit := range own {
-			if theirs := digestAt(n.roll.of(node.Id).GetAudits(), audit.Index); theirs == audit.Digest {
+			if theirs := digestAt(n.reports.of(node.Id).GetAudits(), audit.Index); theirs == audit.Digest {
 				at = 0
 			} else if theirs != "" {
 				at = audit.Index
 			}
 		}
-		if differing[node.Id] = at; at != 0 && was == 0 {
+		differing[node.Id] = at
+		if at != 0 && was == 0 {
 			n.log.Error("another node's state differs from this one's; find the odd one with: ruche admin verify",
 				"node", node.Name, "index", at)
 		}
@@ -121,22 +119,24 @@ func (n *Node) compareDigests() {
 
 // audit commits an entry at which every replica takes a digest.
 func (n *Node) audit(ctx context.Context) *api.Error {
-	return n.askOwn(ctx, "Describe", &api.DescribeRequest{}, true)
+	return n.submitOwn(ctx, "Describe", &api.DescribeRequest{}, true)
 }
 
-// auditRegularly counts from the last audit under any coordinator, so elections do not put it off.
-// A cluster that has logged nothing since is left alone.
-func (n *Node) auditRegularly(ctx context.Context) {
-	for every := n.config.VerifyEvery; every > 0 && sleep.For(ctx, min(every, time.Second)); {
-		if index, asked := n.auditor.latest(); time.Since(asked) >= every && n.index() > index {
-			// One that fails is still due.
+// auditLoop counts its interval from the last audit under any leader, so elections do not put it off.
+// It skips the audit if nothing has been logged since.
+func (n *Node) auditLoop(ctx context.Context) {
+	every := n.config.VerifyEvery
+	for every > 0 && sleep.For(ctx, min(every, time.Second)) {
+		if index, requestedAt := n.auditor.latest(); time.Since(requestedAt) >= every && n.index() > index {
+			// After a failure the audit is still due, so it is tried again.
 			_ = n.audit(ctx)
 		}
 	}
 }
 
 func (n *Node) verifyReplicas(ctx context.Context, request *fsm.Request) Reply {
-	return amend(n.ask(ctx, &call{Request: request}), &api.VerifyReplicasResponse{}, func(res *api.VerifyReplicasResponse) *api.Error {
+	reply := n.submitAndWait(ctx, &call{Request: request})
+	return completeReply(reply, &api.VerifyReplicasResponse{}, func(res *api.VerifyReplicasResponse) *api.Error {
 		if refusal := n.audit(ctx); refusal != nil {
 			return refusal
 		}
@@ -145,7 +145,7 @@ func (n *Node) verifyReplicas(ctx context.Context, request *fsm.Request) Reply {
 		defer cancel()
 		n.poll(ctx, func() bool {
 			awaited := n.gatherDigests(res, from)
-			return !slices.ContainsFunc(awaited, func(id string) bool { return n.reportOf(id).isFresh() || time.Since(began) < freshFor })
+			return !slices.ContainsFunc(awaited, func(id string) bool { return n.reportOf(id).isFresh() || time.Since(began) < reportTTL })
 		})
 		res.Agree = !slices.ContainsFunc(res.Replicas, func(r *api.Replica) bool {
 			return r.Digest == "" || r.Digest != res.Replicas[0].Digest
@@ -155,7 +155,8 @@ func (n *Node) verifyReplicas(ctx context.Context, request *fsm.Request) Reply {
 	})
 }
 
-// gatherDigests picks the entry, from one on, at which most nodes have a digest. It returns the ids of the rest.
+// gatherDigests fills in the digests of the audit, at or after an index, for which the most nodes have one.
+// It returns the ids of the nodes that have none.
 func (n *Node) gatherDigests(res *api.VerifyReplicasResponse, from uint64) (missing []string) {
 	indexes := []uint64{from}
 	for _, audit := range n.auditor.digests() {
@@ -170,7 +171,8 @@ func (n *Node) gatherDigests(res *api.VerifyReplicasResponse, from uint64) (miss
 		)
 		for _, node := range n.members() {
 			digest := digestAt(n.reportOf(node.Id).GetAudits(), index)
-			if replicas = append(replicas, &api.Replica{Node: node.Name, Digest: digest}); digest == "" {
+			replicas = append(replicas, &api.Replica{Node: node.Name, Digest: digest})
+			if digest == "" {
 				lacking = append(lacking, node.Id)
 			}
 		}

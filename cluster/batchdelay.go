@@ -6,48 +6,52 @@ import (
 )
 
 const (
-	// leastCrowd is the fewest answers whose callers are waited for. Below it, no call is ever held back.
-	leastCrowd  = 16
-	longestStay = 20 * time.Millisecond
-	mostSkips   = 64
+	// minCallsToDelay is how many calls the last entry must have answered for the next to be delayed.
+	minCallsToDelay = 16
+	maxBatchDelay   = 20 * time.Millisecond
+	maxSkips        = 64
 )
 
-// linger holds an entry back for callers that were just answered. Without it, a busy crowd
-// splits into groups that take turns, and each call sits through the syncs of the others.
+// batchDelay delays an entry until the callers that were just answered have sent their next calls. Without it, many busy
+// callers split into groups that take turns, and each call waits through the syncs of the other groups.
 //
-// It waits no longer than the last entry took, which is the most that it can save. Where
-// callers do not come straight back, it soon tries only once in mostSkips entries.
-type linger struct {
+// It waits no longer than the last entry took, which is the most that it can save. If callers do not come
+// straight back, it backs off until it tries only once in maxSkips entries.
+type batchDelay struct {
 	// expected is how many calls to wait for, and until is for how long.
 	expected int
 	until    time.Time
-	// skips is how many chances to let pass. backoff is that after the next miss.
+	// skips is how many more entries go without a delay. It is set to backoff when a delay times out.
 	skips, backoff int
 }
 
 // plan is called as an entry's answers go out, with the calls that are already queued.
-func (l *linger) plan(answered, queued int, took time.Duration) {
-	switch l.expected = 0; {
-	case answered < leastCrowd:
-	case l.skips > 0:
-		l.skips--
+func (d *batchDelay) plan(answered, queued int, took time.Duration) {
+	d.expected = 0
+	switch {
+	case answered < minCallsToDelay:
+	case d.skips > 0:
+		d.skips--
 	default:
-		l.expected, l.until = queued+answered-answered/leastCrowd, time.Now().Add(min(took, longestStay))
+		// It does not wait for the last few callers.
+		d.expected = queued + answered - answered/minCallsToDelay
+		d.until = time.Now().Add(min(took, maxBatchDelay))
 	}
 }
 
-func (l *linger) wait(ctx context.Context, q *queue) {
-	if l.expected == 0 {
+func (d *batchDelay) wait(ctx context.Context, q *queue) {
+	if d.expected == 0 {
 		return
 	}
-	timer := time.NewTimer(time.Until(l.until))
+	timer := time.NewTimer(time.Until(d.until))
 	defer timer.Stop()
 	select {
-	case <-q.reaches(l.expected):
-		l.backoff /= 2
+	case <-q.reaches(d.expected):
+		d.backoff /= 2
 	case <-timer.C:
-		l.skips, l.backoff = l.backoff, min(2*l.backoff+1, mostSkips)
+		d.skips = d.backoff
+		d.backoff = min(2*d.backoff+1, maxSkips)
 	case <-ctx.Done():
 	}
-	l.expected = 0
+	d.expected = 0
 }

@@ -6,13 +6,13 @@ import (
 	"time"
 )
 
-func TestLingerWaitsOnlyForACrowdThatComesStraightBack(t *testing.T) {
+func TestABatchIsDelayedOnlyForManyCallersThatComeStraightBack(t *testing.T) {
 	const took, entries = 8 * time.Millisecond, 640
 	for name, test := range map[string]struct {
 		answered, returning, bytes int
 		after, least, most         time.Duration
 	}{
-		"a few callers":           {leastCrowd - 1, leastCrowd - 1, 0, time.Millisecond, 0, 0},
+		"a few callers":           {minCallsToDelay - 1, minCallsToDelay - 1, 0, time.Millisecond, 0, 0},
 		"a crowd":                 {256, 256, 0, time.Millisecond, entries * time.Millisecond, entries * time.Millisecond},
 		"a crowd that fills one":  {256, 1, maxBatchBytes, time.Millisecond, entries * time.Millisecond, entries * time.Millisecond},
 		"callers that go":         {256, 100, 0, time.Millisecond, took, entries * took / 32},
@@ -20,7 +20,7 @@ func TestLingerWaitsOnlyForACrowdThatComesStraightBack(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var (
-				l    linger
+				l    batchDelay
 				held time.Duration
 			)
 			for range entries {

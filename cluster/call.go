@@ -19,8 +19,8 @@ type call struct {
 	backlog *backlog
 	// until is when the call's wait ends; zero if it does not wait.
 	until time.Time
-	// reserved admits it to the renewals' lane.
-	reserved bool
+	// priority puts it in the renewals' lane.
+	priority bool
 	// audit makes every replica take a digest after the call's entry.
 	audit bool
 	// claimTicket is the place in line of a Claim that has waited.
@@ -28,29 +28,22 @@ type call struct {
 	parking
 }
 
-// Submit hands a request to this node if it is the coordinator, and reports
-// whether it is. If so, done is called once, perhaps before Submit returns; it
-// must not block. Ending ctx stops a wait, but not a command already proposed.
+// Submit hands a request to this node if it is the coordinator, and reports whether it is. If so, done is called once,
+// perhaps before Submit returns; it must not block. Ending ctx stops a wait, but not a command already proposed.
 //
-// The request takes its turn with those of callers whose swarm is not known.
-func (n *Node) Submit(ctx context.Context, request *fsm.Request, done func(Reply)) bool {
-	encode := func(reply Reply) { done(reply.Encoded()) }
-	return n.submit(&call{Request: request, ctx: ctx, done: encode, reserved: n.Reserves(request)})
-}
-
-// SubmitIn is Submit for a request whose swarm is known, from SwarmOf. It never waits for an entry that
-// is being applied, and it leaves a large reply for the caller to encode.
-func (n *Node) SubmitIn(ctx context.Context, swarm string, request *fsm.Request, done func(Reply)) bool {
-	return n.submit(&call{Request: request, ctx: ctx, done: done, swarm: swarm, reserved: IsRenewal(swarm, request)})
-}
-
-func (n *Node) submit(c *call) bool {
+// swarm comes from SwarmOf. If it is known, Submit never waits for an entry that is being applied, and a large reply
+// is left for the caller to encode. All the requests whose swarm is "" share one turn.
+func (n *Node) Submit(ctx context.Context, swarm string, request *fsm.Request, done func(Reply)) bool {
+	c := &call{Request: request, ctx: ctx, done: done, swarm: swarm, priority: n.hasPriority(swarm, request)}
+	if swarm == "" {
+		c.done = func(reply Reply) { done(reply.Encoded()) }
+	}
 	p := n.proposer.Load()
 	if p == nil {
 		return false
 	}
-	if chore := n.chore(c.Operation); chore != nil {
-		go func() { c.done(chore(c.ctx, c.Request)) }()
+	if handle := n.adminOp(c.Operation); handle != nil {
+		go func() { c.done(handle(ctx, request)) }()
 		return true
 	}
 	if c.Wait > 0 {
@@ -62,7 +55,16 @@ func (n *Node) submit(c *call) bool {
 	return true
 }
 
-// Shed refuses a call that its swarm has no room for, before any work is spent on decoding it.
+// hasPriority reports whether a request may use the renewals' lane.
+func (n *Node) hasPriority(swarm string, request *fsm.Request) bool {
+	if swarm == "" && request.Renewal {
+		// The token may have reached this node's state since the caller looked for its swarm.
+		swarm = n.swarmOfRequest(request)
+	}
+	return IsRenewal(swarm, request)
+}
+
+// Shed refuses a call whose swarm's queue is full, before any work is spent on decoding it.
 func (n *Node) Shed(swarm, operation string) *api.Error {
 	if p := n.proposer.Load(); p != nil && p.queue.isFull(swarm) && fsm.IsOrdinary(operation) {
 		return overloaded()
@@ -70,13 +72,8 @@ func (n *Node) Shed(swarm, operation string) *api.Error {
 	return nil
 }
 
-// IsRenewal reports whether a request from a swarm may use the room kept for renewals, which
-// strangers and padded requests must not fill.
+// IsRenewal reports whether a request may use the memory that is reserved for renewals.
+// Unknown callers and padded requests must not fill that.
 func IsRenewal(swarm string, request *fsm.Request) bool {
 	return request.Renewal && request.Bytes <= maxRenewalBytes && swarm != ""
-}
-
-// Reserves is IsRenewal for a request whose swarm is not known yet.
-func (n *Node) Reserves(request *fsm.Request) bool {
-	return request.Renewal && IsRenewal(n.swarmOfRequest(request), request)
 }

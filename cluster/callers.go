@@ -13,7 +13,8 @@ import (
 const maxCallers = 1 << 17
 
 // callers remembers the swarm of each token, so that a call can queue while an entry is being applied.
-// That decides only whose turn and whose room a call uses. The state machine checks the token itself.
+// The swarm decides only whose turn and whose memory a call uses.
+// The state machine still checks the token.
 type callers struct {
 	mu     sync.RWMutex
 	swarms map[callerKey]string
@@ -57,7 +58,7 @@ func (n *Node) SwarmOf(credential []byte, named string) string {
 	return swarm
 }
 
-// ForgetCaller makes SwarmOf look again. It keeps a token that has stopped working from using its swarm's room.
+// ForgetCaller makes SwarmOf look again. It keeps a token that has stopped working from using its swarm's memory.
 func (n *Node) ForgetCaller(credential []byte, named string) {
 	n.callers.mu.Lock()
 	defer n.callers.mu.Unlock()

@@ -9,7 +9,7 @@ func TestTheClockFollowsRealTimeButNotAFreeze(t *testing.T) {
 	now := time.Now()
 	c := clock{stamp: time.Hour, readAt: now}
 	for _, step := range []struct{ real, want time.Duration }{
-		{0, 0}, {readEvery, readEvery}, {time.Minute, 500 * time.Millisecond}, {time.Millisecond, time.Millisecond},
+		{0, 0}, {clockInterval, clockInterval}, {time.Minute, 500 * time.Millisecond}, {time.Millisecond, time.Millisecond},
 	} {
 		before := c.stamp
 		now = now.Add(step.real)

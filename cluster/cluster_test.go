@@ -84,7 +84,7 @@ func submit(t *testing.T, n *testcluster.Node, token string, req proto.Message) 
 func submitTo(t *testing.T, n *cluster.Node, token string, req proto.Message) <-chan cluster.Reply {
 	t.Helper()
 	replies := make(chan cluster.Reply, 1)
-	if !n.Submit(t.Context(), prepare(t, token, req), func(reply cluster.Reply) { replies <- reply }) {
+	if !n.Submit(t.Context(), "", prepare(t, token, req), func(reply cluster.Reply) { replies <- reply }) {
 		return nil
 	}
 	return replies

@@ -15,37 +15,37 @@ func (n *Node) freeBytes() (uint64, bool) {
 	return stat.Bavail * uint64(stat.Bsize), err == nil && stat.Blocks > 0
 }
 
-// checkRoom keeps the cluster from filling the disks that its quorum needs. A node
-// whose disk does fill stops, which the others can bear while enough have room.
-func (n *Node) checkRoom() {
+// checkDiskSpace has new data refused before the disks that a quorum needs are full. A node whose disk does fill
+// stops, which the cluster survives while a quorum has space.
+func (n *Node) checkDiskSpace() {
 	free, known := n.freeBytes()
 	floor := n.config.MinFreeBytes + uint64(n.replica.growth.lastSnapshotSize())
 	low := known && n.config.MinFreeBytes > 0 && free < floor
-	if was := n.diskLow.Swap(low); low && !was {
+	was := n.diskLow.Swap(low)
+	if low && !was {
 		n.log.Warn("the disk is nearly full; free or enlarge it", "folder", n.config.Dir, "free", free, "needed", floor)
 	} else if was && !low {
 		n.log.Info("the disk has room again", "folder", n.config.Dir)
 	}
-	voters, short, roomy := n.voters(), 0, 0
+	voters, lowVoters, okVoters := n.voters(), 0, 0
 	for _, id := range voters {
-		if h := n.reportOf(id); h.isFresh() && h.DiskLow {
-			short++
-		} else if h.isFresh() {
-			roomy++
+		if report := n.reportOf(id); report.isFresh() && report.DiskLow {
+			lowVoters++
+		} else if report.isFresh() {
+			okVoters++
 		}
 	}
-	n.cramped.Store(short > 0 && roomy < quorum(len(voters)))
+	n.quorumDiskLow.Store(lowVoters > 0 && okVoters < quorum(len(voters)))
 }
 
-// admit refuses a command before it is logged.
+// admit returns the refusal of a command that must not be logged, or nil.
 func (n *Node) admit(m fsm.Machine, request *fsm.Request) *api.Error {
-	if n.cramped.Load() && m.AddsData(request) {
-		return refuse.With(api.ReasonOverloaded, "the nodes' disks are nearly full, so the cluster takes no new messages or values; "+
-			"ask an operator to make room (see: ruche admin status), then try again")
-	}
-	if n.memory.anyLow.Load() && m.AddsData(request) {
-		return refuse.With(api.ReasonOverloaded, "a node's memory is nearly full, so the cluster takes no new messages or values; "+
-			"ask an operator to make room (see: ruche admin status), then try again")
+	const advice = "so the cluster takes no new messages or values; ask an operator to make room (see: ruche admin status), then try again"
+	switch {
+	case n.quorumDiskLow.Load() && m.AddsData(request):
+		return refuse.With(api.ReasonOverloaded, "the nodes' disks are nearly full, "+advice)
+	case n.memory.anyLow.Load() && m.AddsData(request):
+		return refuse.With(api.ReasonOverloaded, "a node's memory is nearly full, "+advice)
 	}
 	return m.Admit(request)
 }

@@ -7,34 +7,40 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/ruchehq/ruche/cluster/internal/quietlog"
+	"github.com/ruchehq/ruche/cluster/internal/raftnet"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
 const (
 	beginRetry = 50 * time.Millisecond
-	// commitLimit is how long a leader tries to commit an entry before it lets another lead.
-	// Heartbeats can get through where entries do not.
-	commitLimit = 2 * rpcTimeout
+	// commitTimeout is how long a leader tries to commit an entry before it lets another lead.
+	// Raft's own check is not enough, because heartbeats can get through where entries do not.
+	commitTimeout = 2 * raftnet.RPCTimeout
 )
 
 // errNotApplied marks a batch that is sure to have had no effect.
 var errNotApplied = errors.New("the batch was not applied")
 
-// lead coordinates an epoch whenever Raft makes this node leader.
-func (n *Node) lead() {
-	log := quiet(n.log)
-	for refusals := 0; n.ctx.Err() == nil; {
+// leaderLoop runs an epoch whenever Raft makes this node leader.
+func (n *Node) leaderLoop() {
+	log := quietlog.New(n.log)
+	blocked := 0
+	for n.ctx.Err() == nil {
 		var retry <-chan time.Time
 		if n.raft.State() == raft.Leader {
-			err := n.coordinate(n.raft.CurrentTerm())
+			err := n.runEpoch(n.raft.CurrentTerm())
 			if h, ok := errors.AsType[*handover](err); ok {
 				h.done <- await(n.ctx, n.raft.LeadershipTransferToServer(h.to.ID, h.to.Address))
 			}
-			// Raft can be left refusing every entry for a handover long past (hashicorp/raft#696).
-			if refusals++; !errors.Is(err, raft.ErrLeadershipTransferInProgress) {
-				refusals = 0
-			} else if refusals > int(commitLimit/beginRetry) {
+			// Raft can be left refusing every entry for a handover that ended long ago (hashicorp/raft#696).
+			if errors.Is(err, raft.ErrLeadershipTransferInProgress) {
+				blocked++
+			} else {
+				blocked = 0
+			}
+			if blocked > int(commitTimeout/beginRetry) {
 				n.stop(errors.New("a handover has left this node unable to lead; start it again"))
 			}
 			if n.ctx.Err() == nil {
@@ -50,18 +56,18 @@ func (n *Node) lead() {
 	}
 }
 
-// coordinate begins an epoch and serves it until it ends. Once the first batch
+// runEpoch begins an epoch and serves it until it ends. Once the first batch
 // has applied, so has everything that earlier leaders committed.
-func (n *Node) coordinate(epoch uint64) error {
-	if _, err := n.commit(&store.Batch{Epoch: epoch, Begin: n.id, WallMs: n.wallMs()}); err != nil {
+func (n *Node) runEpoch(epoch uint64) error {
+	if _, err := n.commit(&store.Batch{Epoch: epoch, Begin: n.id, WallMs: n.calendarMs()}); err != nil {
 		return err
 	}
 	p := newProposer(n, epoch)
 
 	ctx, cancel := context.WithCancel(n.ctx)
 	defer cancel()
-	n.running.Go(func() { n.keepMembers(ctx) })
-	n.running.Go(func() { n.auditRegularly(ctx) })
+	n.running.Go(func() { n.reconcileLoop(ctx) })
+	n.running.Go(func() { n.auditLoop(ctx) })
 	n.log.Info("coordinating", "epoch", epoch)
 	n.proposer.Store(p)
 	defer p.close()
@@ -73,16 +79,20 @@ func (n *Node) coordinate(epoch uint64) error {
 // errNotApplied, the batch may yet commit under another leader.
 func (n *Node) commit(batch *store.Batch, requests ...*fsm.Request) (fsm.Applied, error) {
 	start := time.Now()
-	n.replica.read(func(m fsm.Machine) { batch.Format, batch.Committed = store.FormatAt(m.Root().Level), m.Index() })
+	n.replica.read(func(m fsm.Machine) {
+		batch.Format = store.FormatAt(m.Root().Level)
+		batch.Committed = m.Index()
+	})
 	data, err := batch.MarshalVT()
 	if err != nil {
 		return fsm.Applied{}, errors.Join(errNotApplied, err)
 	}
-	n.storage.own.Store(&data[0])
+	n.store.ExpectOwn(data)
 	n.replica.proposed.Store(&proposal{data, requests})
 	defer n.replica.proposed.Store(nil)
-	defer n.peers.abdicateAfter(commitLimit, batch.Epoch)()
-	future := n.raft.Apply(data, rpcTimeout)
+	stopTimer := n.transport.StepDownAfter(commitTimeout, batch.Epoch)
+	defer stopTimer()
+	future := n.raft.Apply(data, raftnet.RPCTimeout)
 	switch err := await(n.ctx, future); {
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrEnqueueTimeout),
 		errors.Is(err, raft.ErrLeadershipTransferInProgress):
@@ -94,7 +104,7 @@ func (n *Node) commit(batch *store.Batch, requests ...*fsm.Request) (fsm.Applied
 	if !ok {
 		return fsm.Applied{}, errors.New("the batch has no result")
 	}
-	// Raft's entry is part of its future, so the log's cache would keep all these replies alive.
+	// Raft's entry is part of its future, so the log's cache would keep all these replies in memory.
 	applied := *response
 	*response = fsm.Applied{}
 	if applied.Rejected {

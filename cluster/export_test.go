@@ -3,9 +3,11 @@ package cluster
 import (
 	"errors"
 	"math"
+	"path/filepath"
 	"time"
 
 	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	"github.com/ruchehq/ruche/fsm"
 )
@@ -19,7 +21,7 @@ func (n *Node) Digest() string {
 
 // Log returns the first and last index that the node keeps.
 func (n *Node) Log() (first, last uint64) {
-	first, _ = n.storage.FirstIndex()
+	first, _ = n.store.FirstIndex()
 	return first, n.raft.LastIndex()
 }
 
@@ -28,7 +30,7 @@ func (n *Node) Term() uint64 {
 	return n.raft.CurrentTerm()
 }
 
-// HoldingState runs f while nothing can be sealed or applied.
+// HoldingState runs f while nothing can be proposed or applied.
 func (n *Node) HoldingState(f func()) {
 	n.replica.mu.Lock()
 	defer n.replica.mu.Unlock()
@@ -42,18 +44,18 @@ func (n *Node) Diverge() {
 
 // Servers counts those in the node's own Raft configuration.
 func (n *Node) Servers() int {
-	return len(n.servers())
+	return len(n.transport.Servers())
 }
 
 // SendSnapshot makes a leader send its latest to a node that may not need it.
 func (n *Node) SendSnapshot(id string) (accepted bool, err error) {
-	meta, state, err := n.storage.snapshots.Open(n.storage.snapshots.latest().ID)
+	meta, state, err := n.store.Snapshots.Open(n.store.Snapshots.Latest().ID)
 	if err != nil {
 		return false, err
 	}
 	defer state.Close()
-	to, self, response := n.servers()[id], []byte(addressOf(n.config.Self)), &raft.InstallSnapshotResponse{}
-	err = n.peers.InstallSnapshot(to.ID, to.Address, &raft.InstallSnapshotRequest{
+	to, self, response := n.transport.Servers()[id], []byte(serverOf(n.config.Self).Address), &raft.InstallSnapshotResponse{}
+	err = n.transport.InstallSnapshot(to.ID, to.Address, &raft.InstallSnapshotRequest{
 		RPCHeader:       raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(n.id), Addr: self},
 		SnapshotVersion: meta.Version, Term: n.Term(), LastLogIndex: meta.Index, LastLogTerm: meta.Term, Size: meta.Size,
 		Configuration: raft.EncodeConfiguration(meta.Configuration), ConfigurationIndex: meta.ConfigurationIndex,
@@ -66,30 +68,31 @@ func (n *Node) TakeSnapshot() error {
 	return n.takeSnapshot(minTrailingEntries)
 }
 
-// HoldingSnapshots runs f while no snapshot can be completed, as on a slow disk.
+// HoldingSnapshots runs f while no snapshot can finish loading, as on a slow disk.
 func (n *Node) HoldingSnapshots(f func()) {
-	n.storage.snapshots.closing.Lock()
-	defer n.storage.snapshots.closing.Unlock()
+	n.replica.growth.mu.Lock()
+	defer n.replica.growth.mu.Unlock()
 	f()
 }
 
 // KeepForFollowers bounds the bytes of log that the node keeps for them.
 func (n *Node) KeepForFollowers(bytes int64) {
-	n.peers.followers.limit.Store(bytes)
+	n.catchUpLimit.Store(bytes)
 }
 
 // RememberedIndex is how far the node has been told that its own log had got.
 func (n *Node) RememberedIndex() uint64 {
-	return n.peers.marks.of(n.id).log.index
+	return n.store.Marks.Of(n.id).Log.Index
 }
 
 // LoseEntriesAfter shortens a stopped node's log, as damage to Bolt's page links can.
 func LoseEntriesAfter(dir string, index uint64) error {
-	s, err := openLog(dir, func(error) {})
+	const keysPerEntry = 8
+	bolt, err := raftboltdb.NewBoltStore(filepath.Join(dir, "raft.db"))
 	if err != nil {
 		return err
 	}
-	return errors.Join(s.bolt.DeleteRange((index+1)*keysPerEntry, math.MaxUint64), s.Close())
+	return errors.Join(bolt.DeleteRange((index+1)*keysPerEntry, math.MaxUint64), bolt.Close())
 }
 
 // Clock returns the cluster clock as this node has logged it, and as it last read it while it led.
@@ -99,4 +102,9 @@ func (n *Node) Clock() (logged, read time.Duration) {
 		read = reading.stamp
 	}
 	return logged, read
+}
+
+// HasPriority reports whether a request from a caller whose swarm is not known may use the renewals' lane.
+func (n *Node) HasPriority(request *fsm.Request) bool {
+	return n.hasPriority("", request)
 }

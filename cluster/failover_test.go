@@ -70,7 +70,8 @@ func cutOffLeader(c *testcluster.Cluster, use func(*testcluster.Node) <-chan clu
 		c.AwaitHealthy()
 		leader = c.Leader()
 		leader.Peers.Cut()
-		if replies = use(leader); replies == nil {
+		replies = use(leader)
+		if replies == nil {
 			leader.Peers.Heal()
 		}
 		return replies != nil

@@ -3,8 +3,6 @@ package cluster
 import (
 	"testing"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -30,46 +28,8 @@ func TestOnlyMostVotersTogetherCanCutALeadersTimeShort(t *testing.T) {
 		"one that gives no term": {[]*store.Report{nil, voter("a", 7, 10), endingIn(7, voter("b", 7, 9))}, "a"},
 		"equal logs":             {[]*store.Report{voter("b", 7, 9), nil, voter("a", 7, 9)}, "b"},
 	} {
-		if got := heirOf(7, test.voters); got != test.want {
-			t.Errorf("%s: the heir is %q", name, got)
+		if got := successorOf(7, test.voters); got != test.want {
+			t.Errorf("%s: the successor is %q", name, got)
 		}
-	}
-}
-
-func TestOnlyThePresentLeaderCanHandOver(t *testing.T) {
-	s, _ := newStorage(t)
-	p, r := startFollower(t, s)
-	followLeader(t, p, "old", 1)
-	followLeader(t, p, "new", 2)
-	for _, sender := range []string{"old", "new"} {
-		req := &raft.TimeoutNowRequest{RPCHeader: headerOf(sender)}
-		err := p.TimeoutNow("follower", p.LocalAddr(), req, &raft.TimeoutNowResponse{})
-		p.settle()
-		if want := sender == "new"; (err == nil) != want || (r.State() == raft.Candidate) != want {
-			t.Fatalf("the %s leader got %v, and the node is a %v", sender, err, r.State())
-		}
-	}
-}
-
-func TestAnEarlyElectionForAPastTermIsDropped(t *testing.T) {
-	s, _ := newStorage(t)
-	p, r := startFollower(t, s)
-	followLeader(t, p, "new", 2)
-	for _, vacant := range []uint64{1, 2} {
-		p.vacated <- vacant
-		// The screen takes one thing at a time, and term 0 is always past.
-		p.vacated <- 0
-		p.settle()
-		if (r.State() == raft.Candidate) != (vacant == 2) {
-			t.Fatalf("once term %d is found vacant, the node is a %v", vacant, r.State())
-		}
-	}
-}
-
-func followLeader(t *testing.T, p *peers, leader string, term uint64) {
-	t.Helper()
-	heartbeat := &raft.AppendEntriesRequest{RPCHeader: headerOf(leader), Term: term}
-	if err := p.AppendEntries("follower", p.LocalAddr(), heartbeat, &raft.AppendEntriesResponse{}); err != nil {
-		t.Fatal(err)
 	}
 }

@@ -2,18 +2,13 @@ package cluster
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/hex"
 	"errors"
-	"hash/crc32"
-	"maps"
 	"math"
-	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
@@ -102,46 +97,4 @@ func replicaDigest(t *testing.T, r *replica) string {
 		t.Fatal(err)
 	}
 	return digest
-}
-
-// FuzzFacts requires that a record which loads has its checksum, can be read, and loses nothing when added to.
-func FuzzFacts(f *testing.F) {
-	bolt, err := raftboltdb.New(raftboltdb.Options{Path: filepath.Join(f.TempDir(), logFile), NoSync: true})
-	if err != nil {
-		f.Fatal(err)
-	}
-	f.Cleanup(func() { _ = bolt.Close() })
-	for _, text := range []string{
-		`{"CurrentTerm":"AAAAAAAAAAc=","LastVoteTerm":"AAAAAAAAAAc=","covered":"AAAAAAAAAAI=","owner":"aWQ="}`,
-		`{"owner":"aWQ=","removed":"AQ=="}`, `{"owner":1}`, "{}", "",
-		// These loaded, and then made a write or a read panic.
-		"null", `{"CurrentTerm":"Bw=="}`,
-	} {
-		f.Add([]byte(text), uint32(0))
-		f.Add([]byte(text), uint32(1))
-	}
-	f.Fuzz(func(t *testing.T, text []byte, damage uint32) {
-		record := append(binary.BigEndian.AppendUint32(nil, crc32.Checksum(text, castagnoli)^damage), text...)
-		if err := bolt.Set(factsKey, record); err != nil {
-			t.Fatal(err)
-		}
-		s := &storage{bolt: bolt, fail: func(err error) { t.Error(err) }}
-		first, second := &facts{storage: s}, &facts{storage: s}
-		if first.load() != nil {
-			return
-		} else if damage != 0 {
-			t.Fatal("a wrong checksum went unnoticed")
-		}
-		for _, key := range []string{"CurrentTerm", "LastVoteTerm", factCovered} {
-			if value, err := first.GetUint64([]byte(key)); err == nil && !bytes.Equal(number(value), first.get(key)) {
-				t.Fatalf("%s is %x, and was read as %d", key, first.get(key), value)
-			}
-		}
-		want := map[string][]byte{}
-		maps.Copy(want, first.values)
-		want[factOwner] = []byte("id")
-		if err := errors.Join(first.set(factOwner, want[factOwner]), second.load()); err != nil || !maps.EqualFunc(second.values, want, bytes.Equal) {
-			t.Fatalf("%q came back as %q (%v)", want, second.values, err)
-		}
-	})
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// handoverLimit is how long the next epoch has to begin.
-const handoverLimit = 2 * time.Second
+// handoverTimeout is how long the next epoch has to begin.
+const handoverTimeout = 2 * time.Second
 
-// handover asks the proposer to stop, and is then why it has.
+// handover asks the proposer to stop between two entries. The proposer then returns it as its error.
 type handover struct {
 	to   raft.Server
 	done chan error
@@ -24,8 +24,8 @@ func (h *handover) Error() string {
 	return "handing over to " + string(h.to.Address)
 }
 
-// StepAside passes the lead to another voter, if this node has it and one can take it.
-func (n *Node) StepAside(ctx context.Context) {
+// StepDown passes the lead to another voter, if this node has it and one can take it.
+func (n *Node) StepDown(ctx context.Context) {
 	if others := without(n.voters(), n.id); n.proposer.Load() != nil && len(others) > 0 {
 		if refusal := n.handOver(ctx, others); refusal != nil {
 			n.log.Warn("no other node took the lead", "cause", refusal.Message)
@@ -33,17 +33,18 @@ func (n *Node) StepAside(ctx context.Context) {
 	}
 }
 
-// handOver passes the lead to the first of some voters to show that it has caught up.
+// handOver passes the lead to the first of the candidates to show that it has caught up.
 // It returns once another epoch has begun, whoever has won it.
-func (n *Node) handOver(ctx context.Context, heirs []string) *api.Error {
-	present, p := n.muster(ctx, heirs, 1), n.proposer.Load()
+func (n *Node) handOver(ctx context.Context, candidates []string) *api.Error {
+	caughtUp := n.awaitCaughtUp(ctx, candidates, 1)
+	p := n.proposer.Load()
 	if p == nil || n.raft.State() != raft.Leader {
 		return noCoordinator()
 	}
-	if len(present) == 0 {
-		return refuse.With(api.ReasonUnsafeChange, "%s does not answer, or has not caught up; see: ruche admin status", n.names(heirs))
+	if len(caughtUp) == 0 {
+		return refuse.With(api.ReasonUnsafeChange, "%s does not answer, or has not caught up; see: ruche admin status", n.names(candidates))
 	}
-	h := &handover{to: n.servers()[present[0]], done: make(chan error, 1)}
+	h := &handover{to: n.transport.Servers()[caughtUp[0]], done: make(chan error, 1)}
 	select {
 	case p.handovers <- h:
 	case <-p.ended:
@@ -51,29 +52,32 @@ func (n *Node) handOver(ctx context.Context, heirs []string) *api.Error {
 	case <-ctx.Done():
 		return noCoordinator()
 	}
-	ctx, cancel := context.WithTimeout(ctx, handoverLimit)
+	ctx, cancel := context.WithTimeout(ctx, handoverTimeout)
 	defer cancel()
-	// Raft reports success for any loss of the lead.
-	if err := <-h.done; err != nil || !n.poll(ctx, func() bool { return n.Header().Epoch > p.epoch }) {
-		return refuse.With(api.ReasonNoCoordinator, "%s did not take the lead in time; try again", n.names(present[:1]))
+	err := <-h.done
+	// Raft reports success for any loss of the lead, so only a new epoch proves the handover.
+	if err != nil || !n.poll(ctx, func() bool { return n.Header().Epoch > p.epoch }) {
+		return refuse.With(api.ReasonNoCoordinator, "%s did not take the lead in time; try again", n.names(caughtUp[:1]))
 	}
 	return nil
 }
 
 func (n *Node) transferCoordinator(ctx context.Context, request *fsm.Request) Reply {
-	return amend(n.ask(ctx, &call{Request: request}), &api.TransferCoordinatorResponse{}, func(res *api.TransferCoordinatorResponse) *api.Error {
-		heir := res.Node
-		if heir.Id == n.id {
+	reply := n.submitAndWait(ctx, &call{Request: request})
+	return completeReply(reply, &api.TransferCoordinatorResponse{}, func(res *api.TransferCoordinatorResponse) *api.Error {
+		successor := res.Node
+		if successor.Id == n.id {
 			return nil
 		}
-		if server, known := n.servers()[heir.Id]; !known || server.Suffrage != raft.Voter {
-			return refuse.With(api.ReasonUnsafeChange, "%s has no vote yet; wait until it is healthy", heir.Name)
+		if server, known := n.transport.Servers()[successor.Id]; !known || server.Suffrage != raft.Voter {
+			return refuse.With(api.ReasonUnsafeChange, "%s has no vote yet; wait until it is healthy", successor.Name)
 		}
-		if refusal := n.handOver(ctx, []string{heir.Id}); refusal != nil {
+		if refusal := n.handOver(ctx, []string{successor.Id}); refusal != nil {
 			return refusal
 		}
-		if res.Header = n.Header(); res.Header.Coordinator != heir.Name {
-			return refuse.With(api.ReasonNoCoordinator, "%s took the lead, not %s; try again", res.Header.Coordinator, heir.Name)
+		res.Header = n.Header()
+		if res.Header.Coordinator != successor.Name {
+			return refuse.With(api.ReasonNoCoordinator, "%s took the lead, not %s; try again", res.Header.Coordinator, successor.Name)
 		}
 		return nil
 	})

@@ -17,11 +17,11 @@ import (
 func TestTheLeadGoesRoundAndEveryNodeCanLeadAgain(t *testing.T) {
 	c := start(t, testcluster.Options{Nodes: 3})
 	for i := range 6 {
-		heir := c.Nodes[(i+1)%3]
+		successor := c.Nodes[(i+1)%3]
 		for range 2 {
-			res, err := c.Operator.TransferCoordinator(t.Context(), &api.TransferCoordinatorRequest{Node: heir.Name})
-			if err != nil || res.Header.Coordinator != heir.Name {
-				t.Fatalf("the transfer to %s gave %v, %v", heir.Name, res, err)
+			res, err := c.Operator.TransferCoordinator(t.Context(), &api.TransferCoordinatorRequest{Node: successor.Name})
+			if err != nil || res.Header.Coordinator != successor.Name {
+				t.Fatalf("the transfer to %s gave %v, %v", successor.Name, res, err)
 			}
 		}
 		writeKeys(t, c.Operator, fmt.Sprint("k", i, "-"), 1)

@@ -13,9 +13,9 @@ const (
 	// callBytes is charged for each call, so that a bound on bytes is one on calls too.
 	callBytes = 256
 	// One swarm can fill two thirds of a lane: some 30,000 small calls, or 32 MiB of large ones.
-	maxLaneBytes     = 48 << 20
-	leastQueuedBytes = 1 << 10
-	// cheapCost is the cost of a call that is not worth remembering once its swarm is idle.
+	maxLaneBytes   = 48 << 20
+	minQueuedBytes = 1 << 10
+	// An idle swarm's estimate is forgotten if it is at most cheapCost.
 	cheapCost = fsm.EntryBudget / 256
 )
 
@@ -24,14 +24,14 @@ func (c *call) bytes() int {
 }
 
 func (c *call) queuedBytes() int {
-	return max(c.bytes(), leastQueuedBytes)
+	return max(c.bytes(), minQueuedBytes)
 }
 
 // lane holds calls by swarm, and fills each batch from the swarms in turn. Its queue's lock guards it.
 type lane struct {
-	// room bounds each swarm's new calls.
-	room *fair.Budget
-	// replies, if set, holds back a swarm whose callers have too many replies yet to read.
+	// budget bounds the bytes of each swarm's new calls.
+	budget *fair.Budget
+	// replies, if set, pauses a swarm whose callers have too many unread replies.
 	replies *fair.Budget
 	swarms  map[string]*backlog
 	// active lists the backlogs that have calls, or had some at the last take.
@@ -42,16 +42,16 @@ type lane struct {
 // backlog is one swarm's calls in a lane, and what its calls have been costing.
 type backlog struct {
 	swarm string
-	// Calls go in this order: those that a batch had no budget for, waits that became ready, and new calls.
+	// Calls go in this order: those that a batch had no budget for, parked calls that were woken, and new calls.
 	deferred, woken, fresh []*call
 	isActive               bool
-	awaitsRoom             atomic.Bool
+	awaitsBudget           atomic.Bool
 
 	// The rest belongs to the goroutine that takes from the queue.
 	// ran counts the calls that have run since the last take, and spent is their cost.
 	ran, spent int
-	// estimate is the cost of the next call. It rises at once and falls by halves, so that a mix of
-	// cheap and costly commands does not get a full entry logged for each costly one.
+	// estimate is the cost of the next call. It rises at once and falls by halves. Otherwise, in a mix of cheap and costly
+	// commands, each costly one would cut a full entry short, and the rest would be logged again.
 	estimate int
 	// recent is the cost of the last few batches. The swarm with the least goes first.
 	recent int
@@ -67,14 +67,14 @@ func (a allowance) isLeft() bool {
 }
 
 func newLane(replies *fair.Budget) lane {
-	return lane{room: fair.NewBudget(maxLaneBytes), replies: replies, swarms: map[string]*backlog{}}
+	return lane{budget: fair.NewBudget(maxLaneBytes), replies: replies, swarms: map[string]*backlog{}}
 }
 
 func (b *backlog) length() int {
 	return len(b.deferred) + len(b.woken) + len(b.fresh)
 }
 
-// enter counts a call, and returns the backlog that it must be put in.
+// enter counts a call, and returns the backlog that the caller must add it to.
 func (l *lane) enter(c *call) *backlog {
 	b := l.swarms[c.swarm]
 	if b == nil {
@@ -99,9 +99,12 @@ func (l *lane) take(batch []*call, left *allowance, wake func()) []*call {
 	for _, b := range l.active {
 		if l.replies == nil || l.replies.HasRoom(b.swarm) {
 			ready = append(ready, b)
-		} else if !b.awaitsRoom.Swap(true) {
+			continue
+		}
+		alreadyWaiting := b.awaitsBudget.Swap(true)
+		if !alreadyWaiting {
 			l.replies.WhenRoom(b.swarm, func() {
-				b.awaitsRoom.Store(false)
+				b.awaitsBudget.Store(false)
 				wake()
 			})
 		}
@@ -138,7 +141,7 @@ func (l *lane) takeFrom(b *backlog, batch []*call, share allowance, left *allowa
 		*calls = (*calls)[count:]
 		l.calls -= count
 	}
-	l.room.Remove(b.swarm, freed)
+	l.budget.Remove(b.swarm, freed)
 	return batch
 }
 
@@ -165,7 +168,7 @@ func (l *lane) all() (calls []*call) {
 	return calls
 }
 
-// charge notes that a call has run, and returns its cost. A reply counts too, since it has to be
+// charge adds the cost of a call that has run to its swarm, and returns it. The reply counts too, because it has to be
 // encoded and sent: 8 MiB of replies are worth an entry's budget.
 func (c *call) charge(result fsm.Result) int {
 	cost := result.Cost + result.Reply.Size()/2

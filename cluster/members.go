@@ -11,6 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cluster/internal/quietlog"
+	"github.com/ruchehq/ruche/cluster/internal/raftnet"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
@@ -18,31 +20,30 @@ import (
 )
 
 const (
-	keepEvery = 100 * time.Millisecond
-	// musterLimit is how long voters have to show that they are there.
-	musterLimit = 3 * time.Second
+	reconcileInterval = 100 * time.Millisecond
+	// caughtUpTimeout is how long voters have to show that they are alive and have caught up.
+	caughtUpTimeout = 3 * time.Second
 )
 
-// keepMembers brings Raft's configuration in line with the replicated list of nodes,
-// and that with what the nodes say of themselves, for as long as this node
-// coordinates. What an election cuts short, the next coordinator finishes.
-func (n *Node) keepMembers(ctx context.Context) {
-	log := quiet(n.log)
-	for ; ctx.Err() == nil; sleep.For(ctx, keepEvery) {
-		if err := n.alignMembers(ctx); err != nil && ctx.Err() == nil {
+// reconcileLoop runs on the leader. It keeps the replicated list of nodes in line with what the nodes report of themselves,
+// and Raft's configuration in line with that list. If an election interrupts a change, the next leader finishes it.
+func (n *Node) reconcileLoop(ctx context.Context) {
+	log := quietlog.New(n.log)
+	for ; ctx.Err() == nil; sleep.For(ctx, reconcileInterval) {
+		if err := n.reconcileMembers(ctx); err != nil && ctx.Err() == nil {
 			log.Warn("cannot change the membership yet", "error", err)
 		}
 	}
 }
 
-// alignMembers makes at most one change.
-func (n *Node) alignMembers(ctx context.Context) error {
-	n.changing.Lock()
-	defer n.changing.Unlock()
-	servers := n.servers()
+// reconcileMembers makes at most one change.
+func (n *Node) reconcileMembers(ctx context.Context) error {
+	n.configMu.Lock()
+	defer n.configMu.Unlock()
+	servers := n.transport.Servers()
 	for _, node := range n.members() {
-		if own := n.describes(node.Id); own != nil && !proto.Equal(own, node) {
-			if refusal := n.askOwn(ctx, "UpdateNode", &store.UpdateNodeRequest{Node: own}, false); refusal != nil {
+		if own := n.selfDescription(node.Id); own != nil && !proto.Equal(own, node) {
+			if refusal := n.submitOwn(ctx, "UpdateNode", &store.UpdateNodeRequest{Node: own}, false); refusal != nil {
 				return refusal
 			}
 			n.log.Info("a node has new addresses or a new build",
@@ -53,27 +54,27 @@ func (n *Node) alignMembers(ctx context.Context) error {
 		switch server, known := servers[node.Id]; {
 		case !known:
 			// It gets no vote yet, or the quorum would wait for it.
-			return await(ctx, n.raft.AddNonvoter(id, addressOf(node), 0, rpcTimeout))
-		case server.Suffrage != raft.Voter && n.peers.isHealthy(id):
+			return await(ctx, n.raft.AddNonvoter(id, serverOf(node).Address, 0, raftnet.RPCTimeout))
+		case server.Suffrage != raft.Voter && n.transport.IsHealthy(node.Id):
 			n.log.Info("a node has caught up and gets its vote", "node", node.Name)
-			return await(ctx, n.raft.AddVoter(id, server.Address, 0, rpcTimeout))
+			return await(ctx, n.raft.AddVoter(id, server.Address, 0, raftnet.RPCTimeout))
 		}
 	}
 	for id, server := range servers {
 		if n.IsRemoved(id) {
-			return await(ctx, n.raft.RemoveServer(server.ID, 0, rpcTimeout))
+			return await(ctx, n.raft.RemoveServer(server.ID, 0, raftnet.RPCTimeout))
 		}
 	}
 	return nil
 }
 
-// describes returns what a node has lately said of itself, or nil.
-func (n *Node) describes(id string) *store.Node {
+// selfDescription returns the addresses and the build that a node has lately reported, or nil.
+func (n *Node) selfDescription(id string) *store.Node {
 	if id == n.id {
 		return n.config.Self
 	}
-	if h := n.roll.of(id); h.isFresh() {
-		return h.Node
+	if report := n.reports.of(id); report.isFresh() {
+		return report.Node
 	}
 	return nil
 }
@@ -89,17 +90,9 @@ func (n *Node) IsRemoved(id string) (removed bool) {
 	return removed
 }
 
-func (n *Node) servers() map[string]raft.Server {
-	servers := map[string]raft.Server{}
-	for _, server := range n.raft.GetConfiguration().Configuration().Servers {
-		servers[string(server.ID)] = server
-	}
-	return servers
-}
-
-// voters returns their ids.
+// voters returns the ids of the voters in Raft's latest configuration.
 func (n *Node) voters() (ids []string) {
-	for id, server := range n.servers() {
+	for id, server := range n.transport.Servers() {
 		if server.Suffrage == raft.Voter {
 			ids = append(ids, id)
 		}
@@ -115,55 +108,57 @@ func quorum(voters int) int {
 	return voters/2 + 1
 }
 
-// muster waits for enough of some nodes to show that they have caught up, and returns those
+// awaitCaughtUp waits for enough of some nodes to show that they have caught up, and returns those
 // that have. It counts only answers from now on: a node that died a moment ago still looks healthy.
-func (n *Node) muster(ctx context.Context, ids []string, enough int) (present []string) {
+func (n *Node) awaitCaughtUp(ctx context.Context, ids []string, enough int) (caughtUp []string) {
 	began := time.Now()
-	ctx, cancel := context.WithTimeout(ctx, musterLimit)
+	ctx, cancel := context.WithTimeout(ctx, caughtUpTimeout)
 	defer cancel()
 	n.poll(ctx, func() bool {
-		present = slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
-			return id != n.id && !n.peers.of(raft.ServerID(id)).caughtUp.After(began)
+		caughtUp = slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
+			return id != n.id && !n.transport.CaughtUpAt(id).After(began)
 		})
-		return len(present) >= min(enough, len(ids)) || n.raft.State() != raft.Leader
+		return len(caughtUp) >= min(enough, len(ids)) || n.raft.State() != raft.Leader
 	})
-	return present
+	return caughtUp
 }
 
-// removeNode takes the node from Raft's configuration, and then from the state. If it
-// is cut off between the two, the node is taken in again, and the caller repeats the call.
+// removeNode takes the node out of Raft's configuration, and then out of the state. If an election comes
+// between the two, the node is added to Raft again, and the caller repeats the call.
 func (n *Node) removeNode(ctx context.Context, request *fsm.Request) Reply {
 	var (
 		node      *store.Node
 		mayReplay bool
 		refusal   *api.Error
 	)
-	if n.replica.read(func(m fsm.Machine) { node, mayReplay, refusal = m.Removes(request) }); refusal != nil {
-		// It holds only if this node's state is current.
-		return Reply{Err: cmp.Or(n.askOwn(ctx, "Describe", &api.DescribeRequest{}, false), refusal)}
-	} else if node == nil {
-		return n.ask(ctx, &call{Request: request})
+	n.replica.read(func(m fsm.Machine) { node, mayReplay, refusal = m.Removes(request) })
+	if refusal != nil {
+		// The refusal is right only if this node's state is current, which a linearizable read proves.
+		return Reply{Err: cmp.Or(n.submitOwn(ctx, "Describe", &api.DescribeRequest{}, false), refusal)}
 	}
-	n.changing.Lock()
-	defer n.changing.Unlock()
+	if node == nil {
+		return n.submitAndWait(ctx, &call{Request: request})
+	}
+	n.configMu.Lock()
+	defer n.configMu.Unlock()
 	if refusal := n.checkRemoval(ctx, node); refusal != nil {
 		return Reply{Err: refusal}
 	}
 	if mayReplay {
-		// If it runs after all, alignMembers follows.
-		return n.ask(ctx, &call{Request: request})
+		// It may be a retry, which must change nothing. If it does remove the node, reconcileMembers updates Raft.
+		return n.submitAndWait(ctx, &call{Request: request})
 	}
 	if node.Id == n.id {
-		// The caller, or the node that it called, asks the next coordinator.
+		// A leader does not remove itself. The call is retried, and reaches the next leader.
 		if refusal := n.handOver(ctx, without(n.voters(), n.id)); refusal != nil {
 			return Reply{Err: refusal}
 		}
 		return Reply{Err: noCoordinator()}
 	}
-	if await(n.ctx, n.raft.RemoveServer(raft.ServerID(node.Id), 0, rpcTimeout)) != nil {
+	if err := await(n.ctx, n.raft.RemoveServer(raft.ServerID(node.Id), 0, raftnet.RPCTimeout)); err != nil {
 		return Reply{Err: noCoordinator()}
 	}
-	reply := n.ask(n.ctx, &call{Request: request})
+	reply := n.submitAndWait(n.ctx, &call{Request: request})
 	if reply.Err == nil {
 		n.log.Info("a node has been removed", "node", node.Name)
 	}
@@ -175,17 +170,17 @@ func (n *Node) checkRemoval(ctx context.Context, node *store.Node) *api.Error {
 	if len(left) == 0 {
 		return refuse.With(api.ReasonUnsafeChange, "%s is the only voter; join another first, and wait until it is healthy", node.Name)
 	}
-	present := n.muster(ctx, left, quorum(len(left)))
+	caughtUp := n.awaitCaughtUp(ctx, left, quorum(len(left)))
 	switch {
 	case n.proposer.Load() == nil || n.raft.State() != raft.Leader || ctx.Err() != nil:
 		return noCoordinator()
-	case len(present) >= quorum(len(left)):
+	case len(caughtUp) >= quorum(len(left)):
 		return nil
 	}
-	absent := slices.DeleteFunc(slices.Clone(left), func(id string) bool { return slices.Contains(present, id) })
+	absent := slices.DeleteFunc(slices.Clone(left), func(id string) bool { return slices.Contains(caughtUp, id) })
 	return refuse.With(api.ReasonUnsafeChange,
 		"without %s, the cluster would need %d of its %d voters and have %d; first bring back or remove %s",
-		node.Name, quorum(len(left)), len(left), len(present), n.names(absent))
+		node.Name, quorum(len(left)), len(left), len(caughtUp), n.names(absent))
 }
 
 // names lists the members that have these ids.

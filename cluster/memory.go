@@ -8,15 +8,15 @@ import (
 )
 
 const (
-	memoryEvery = 100 * time.Millisecond
-	// Memory is low from lowPercent of the limit until use falls below roomyPercent. The rest
+	memoryInterval = 100 * time.Millisecond
+	// Memory is low from lowPercent of the limit until use falls below recoveredPercent. The rest
 	// is for garbage, for calls in flight, and for what arrives before the coordinator has heard.
-	lowPercent   = 70
-	roomyPercent = 65
+	lowPercent       = 70
+	recoveredPercent = 65
 	// While memory is low, garbage is collected for about a twentieth of the time, with a pause within these bounds.
-	collectShare      = 20
-	leastCollectPause = 2 * time.Second
-	mostCollectPause  = 10 * time.Second
+	collectShare    = 20
+	minCollectPause = 2 * time.Second
+	maxCollectPause = 10 * time.Second
 )
 
 // Memory measures the process that a node runs in.
@@ -34,19 +34,19 @@ type memoryState struct {
 	low, anyLow atomic.Bool
 }
 
-// watchMemory keeps the cluster from taking data that one of its nodes would die of.
+// watchMemory has new data refused before any node runs out of memory.
 func (n *Node) watchMemory() {
 	var nextCollection time.Time
-	for ; n.ctx.Err() == nil; sleep.For(n.ctx, memoryEvery) {
+	for ; n.ctx.Err() == nil; sleep.For(n.ctx, memoryInterval) {
 		if n.config.Memory != nil {
 			n.measureMemory()
 		}
-		n.memory.anyLow.Store(n.memory.low.Load() || n.roll.anyLowOnMemory())
-		// A node that takes no data makes little garbage, so it would be minutes before a collection showed new room.
+		n.memory.anyLow.Store(n.memory.low.Load() || n.reports.anyLowOnMemory())
+		// A node that takes no data makes little garbage, so it would be minutes before a collection showed the freed memory.
 		start := time.Now()
 		if n.memory.low.Load() && start.After(nextCollection) {
 			n.config.Memory.Collect()
-			nextCollection = time.Now().Add(min(max(collectShare*time.Since(start), leastCollectPause), mostCollectPause))
+			nextCollection = time.Now().Add(min(max(collectShare*time.Since(start), minCollectPause), maxCollectPause))
 		}
 	}
 }
@@ -68,16 +68,16 @@ func (n *Node) measureMemory() {
 func isMemoryLow(used, limit uint64, was bool) bool {
 	percent := uint64(lowPercent)
 	if was {
-		percent = roomyPercent
+		percent = recoveredPercent
 	}
 	return limit > 0 && used >= limit/100*percent
 }
 
-func (r *roll) anyLowOnMemory() bool {
+func (r *peerReports) anyLowOnMemory() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, h := range r.heard {
-		if h.isFresh() && h.MemoryLow {
+	for _, report := range r.byID {
+		if report.isFresh() && report.MemoryLow {
 			return true
 		}
 	}

@@ -10,14 +10,14 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// metrics counts what happens. What can be read off the node is read at each scrape.
+// metrics holds the counters and histograms. Gauges are read from the node at each scrape.
 type metrics struct {
 	commit, fsync, batch prometheus.Histogram
 	elections            prometheus.Counter
 	expiries             *prometheus.CounterVec
 	// commits and commitNs repeat the histogram's count and sum, for GetStatus.
 	commits, commitNs atomic.Uint64
-	// epoch is the last that an entry began. Only Apply uses it.
+	// epoch is the last that was counted in elections. Only Apply uses it.
 	epoch uint64
 }
 
@@ -42,14 +42,11 @@ func newMetrics() *metrics {
 	return m
 }
 
-func (m *metrics) appended(took time.Duration) {
-	m.fsync.Observe(took.Seconds())
-}
-
 func (m *metrics) committed(batch *store.Batch, took time.Duration) {
 	m.commits.Add(1)
 	m.commitNs.Add(uint64(took))
-	if m.commit.Observe(took.Seconds()); len(batch.Commands) > 0 {
+	m.commit.Observe(took.Seconds())
+	if len(batch.Commands) > 0 {
 		m.batch.Observe(float64(len(batch.Commands)))
 	}
 }
@@ -130,7 +127,7 @@ func (n *Node) measureNode(g gauge) {
 			g("ruche_member_healthy", "On the coordinator: 1 if a member answers and has caught up.",
 				oneIf(n.isHealthy(node.Id)), "member", node.Name)
 			g("ruche_member_too_slow", "On the coordinator: 1 if the log that a member needed to catch up was dropped.",
-				oneIf(n.isTooSlow(node.Id)), "member", node.Name)
+				oneIf(n.transport.IsTooSlow(node.Id)), "member", node.Name)
 		}
 	}
 	g("ruche_differing_replicas", "Members whose state differed from this node's at their last comparison.", float64(differing))

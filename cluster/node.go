@@ -1,11 +1,8 @@
-// Package cluster runs one node: hashicorp/raft and its storage, the state
-// machine on top, and, while the node leads, the epoch, the cluster clock and
-// the proposer.
+// Package cluster runs one node: hashicorp/raft, the state machine on top of it and, while the node leads, the epoch,
+// the cluster clock, the proposer and the membership. The nodes also exchange reports, which need no leader.
 //
-// It opens no socket; it is handed its network.
-//
-// Later releases keep its exported names, but not the internal types that some
-// of them use. It serves Ruche's own commands; programs use package client.
+// It opens no socket: it is handed its network. Its files on disk belong to internal/raftstore, and Raft's messages to
+// internal/raftnet. docs/design.md says why each safety mechanism holds.
 package cluster
 
 import (
@@ -21,6 +18,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cluster/internal/raftnet"
+	"github.com/ruchehq/ruche/cluster/internal/raftstore"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/fair"
 	"github.com/ruchehq/ruche/internal/sleep"
@@ -29,20 +28,16 @@ import (
 )
 
 const (
-	defaultElectionTimeout = 500 * time.Millisecond
-	// Raft counts these in entries, and ours hold up to maxBatchBytes each.
-	maxAppendEntries = 16
-	cachedEntries    = 64
 	// closeGrace is how long a failed node waits for goroutines that may be stuck on its disk.
 	closeGrace = 2 * time.Second
-	// closeLimit is how long any other waits. It may have a snapshot to finish.
-	closeLimit = time.Minute
-	pollEvery  = 5 * time.Millisecond
+	// closeTimeout is how long a healthy node waits. It may have a snapshot to finish.
+	closeTimeout = time.Minute
+	pollInterval = 5 * time.Millisecond
 )
 
 // Config is what a node needs to run. None of it affects a command's result.
 type Config struct {
-	// Dir is a folder made by Found or Prepare.
+	// Dir is a folder made by Bootstrap, BootstrapFromState or PrepareJoin.
 	Dir string
 	// Self is the node that the folder was made for, with its present addresses and build.
 	Self    *store.Node
@@ -54,7 +49,7 @@ type Config struct {
 	ElectionTimeout time.Duration
 	// SnapshotBytes is the least log growth that triggers a snapshot. The default is 64 MiB.
 	SnapshotBytes int64
-	// MinFreeBytes is the room that the disk must have beyond that for a snapshot. 0 turns the check off.
+	// MinFreeBytes is the space that the disk must have beyond what a snapshot needs. 0 turns the check off.
 	MinFreeBytes uint64
 	// Memory, if set, lets the node have new data refused when it nears its memory limit.
 	Memory Memory
@@ -71,30 +66,32 @@ type Network interface {
 
 // Node is one running member of a cluster.
 type Node struct {
-	id       string
-	config   Config
-	log      hclog.Logger
-	raft     *raft.Raft
-	storage  *storage
-	replica  *replica
-	peers    *peers
-	roll     roll
-	holdback holdback
-	auditor  auditor
-	metrics  *metrics
-	callers  callers
-	memory   memoryState
-	// replies counts what callers have yet to be sent.
+	id        string
+	config    Config
+	log       hclog.Logger
+	raft      *raft.Raft
+	store     *raftstore.Store
+	transport *raftnet.Transport
+	replica   *replica
+	reports   peerReports
+	holdback  holdback
+	auditor   auditor
+	metrics   *metrics
+	callers   callers
+	memory    memoryState
+	// replies counts the replies that have yet to be sent to their callers.
 	replies    *fair.Budget
 	staleReads *queue
-	// changing is held over each change to Raft's configuration.
-	changing sync.Mutex
-	// diskLow is about this node's disk. While cramped is set, too few have room for new data.
-	diskLow, cramped atomic.Bool
+	// configMu is held during each change to Raft's configuration.
+	configMu sync.Mutex
+	// diskLow is about this node's disk. quorumDiskLow is set while the voters with disk space are fewer than a quorum.
+	diskLow, quorumDiskLow atomic.Bool
+	// catchUpLimit, if a test sets it, replaces the bound that catchUpBytes works out.
+	catchUpLimit atomic.Int64
 	// refusedIn is the term whose leader has refused this node a connection, and not answered since.
-	refusedIn atomic.Uint64
-	wallClock wallClock
-	// clockReading is from the last epoch that this node led.
+	refusedIn     atomic.Uint64
+	calendarClock calendarClock
+	// clockReading is the latest reading of the cluster clock, from the last epoch that this node led.
 	clockReading atomic.Pointer[clockReading]
 	// proposer is set while this node coordinates an epoch.
 	proposer atomic.Pointer[proposer]
@@ -109,46 +106,43 @@ var errClosed = errors.New("the node is closed")
 
 // Open starts a node on its folder. It never creates a cluster.
 func Open(config Config) (*Node, error) {
-	n := &Node{id: config.Self.Id, config: config, log: config.Logger, metrics: newMetrics()}
+	n := &Node{id: config.Self.Id, config: config, log: cmp.Or(config.Logger, hclog.NewNullLogger()), metrics: newMetrics()}
+	n.ctx, n.stop = context.WithCancelCause(context.Background())
 	n.replies = fair.NewBudget(maxReplyBytes)
 	n.staleReads = newQueue(n.replies)
-	if n.log == nil {
-		n.log = hclog.NewNullLogger()
-	}
-	n.ctx, n.stop = context.WithCancelCause(context.Background())
+	n.auditor.notify = make(chan struct{}, 1)
+	n.holdback.exchanged = make(chan struct{})
 	var err error
-	if n.storage, err = openStorage(config.Dir, n.id, n.log, n.stop); err != nil {
+	n.store, err = raftstore.Open(config.Dir, n.id, n.log, n.stop)
+	if err != nil {
 		return nil, err
 	}
+	n.store.OnAppend = func(took time.Duration) { n.metrics.fsync.Observe(took.Seconds()) }
 	n.replica = newReplica(config.SnapshotBytes, n.stop)
-	if err := n.recall(); err != nil {
-		return nil, errors.Join(err, n.storage.Close())
+	if err := n.recoverState(); err != nil {
+		return nil, errors.Join(err, n.store.Close())
 	}
-	n.auditor.init()
-	n.storage.appended, n.replica.watch = n.metrics.appended, n.applied
-	n.holdback.asked = make(chan struct{})
-	n.peers = newPeers(n.ctx, redirected{config.Network, n.locate}, n.log)
-	n.peers.self, n.peers.rules = n.id, n
-	n.replica.awaitWritten, n.peers.writtenOf = n.storage.awaitWritten, n.storage.writtenOf
-	n.peers.nameOf = func(id raft.ServerID) string { return cmp.Or(n.roll.of(string(id)).GetNode().GetName(), string(id)) }
+	n.auditor.requestedAt = time.Now()
+	n.replica.awaitSynced, n.replica.onApply = n.store.AwaitSynced, n.applied
 	if err := n.startRaft(); err != nil {
+		// The store may already have stopped the node, with a more exact cause.
 		n.stop(err)
-		return nil, errors.Join(err, n.peers.Close(), n.storage.Close())
+		return nil, errors.Join(context.Cause(n.ctx), n.transport.Close(), n.store.Close())
 	}
 	n.running.Go(func() {
-		// Raft gets no request until then.
-		n.askPeers()
-		n.peers.screen(n.storage)
+		// Raft gets no request until this node has had the chance to learn that it has lost data.
+		n.exchangeAtStart()
+		n.transport.Serve()
 	})
-	n.running.Go(func() { n.peers.marks.keepSaved(n.ctx, &n.storage.facts, n.IsRemoved) })
-	n.running.Go(n.lead)
+	n.running.Go(func() { n.store.SaveMarksUntil(n.ctx, n.IsRemoved) })
+	n.running.Go(func() { n.store.WatchWrites(n.ctx) })
+	n.running.Go(n.leaderLoop)
 	n.running.Go(n.serveStaleReads)
 	n.running.Go(n.watchMemory)
-	n.running.Go(n.takeSnapshots)
-	n.running.Go(n.callRoll)
+	n.running.Go(n.snapshotLoop)
+	n.running.Go(n.reportLoop)
 	n.running.Go(n.watchLeader)
-	n.running.Go(n.takeDigests)
-	n.running.Go(func() { n.storage.watch(n.ctx) })
+	n.running.Go(n.digestLoop)
 	return n, nil
 }
 
@@ -157,49 +151,6 @@ func (n *Node) applied(m fsm.Machine, batch *store.Batch, applied fsm.Applied) {
 	if batch.Audit {
 		n.auditor.request(m.Index(), m.Snapshot())
 	}
-}
-
-func (n *Node) electionTimeout() time.Duration {
-	return cmp.Or(n.config.ElectionTimeout, defaultElectionTimeout)
-}
-
-func (n *Node) startRaft() error {
-	if err := n.peers.marks.load(&n.storage.facts); err != nil {
-		return n.storage.damaged(err)
-	}
-	logs := retainingLog{n.storage.cached, n.limitCompaction}
-	stable := runningFacts{&n.storage.facts, n.peers.LocalAddr(), n.isHeldBack}
-	config, timeout := raft.DefaultConfig(), n.electionTimeout()
-	config.LocalID = raft.ServerID(n.id)
-	config.Logger = quiet(n.log.Named("raft"))
-	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = timeout, timeout, timeout
-	config.MaxAppendEntries = maxAppendEntries
-	// takeSnapshots decides, by bytes.
-	config.SnapshotThreshold = 1 << 62
-	// recall has done it.
-	config.NoSnapshotRestoreOnStart = true
-	config.NoLegacyTelemetry = true
-	// NewRaft panics, or our storage ends its goroutine, if the log is damaged.
-	started := make(chan struct{})
-	go func() {
-		defer close(started)
-		defer func() {
-			if cause := recover(); cause != nil {
-				n.stop(n.storage.damaged(fmt.Errorf("its log and snapshot do not meet: %v", cause)))
-			}
-		}()
-		var err error
-		n.raft, err = raft.NewRaft(config, n.replica, logs, stable, n.storage.snapshots, n.peers)
-		if err != nil {
-			n.stop(n.storage.damaged(err))
-		}
-	}()
-	<-started
-	if n.raft == nil {
-		return context.Cause(n.ctx)
-	}
-	n.peers.raft.Store(n.raft)
-	return nil
 }
 
 // Done is closed when the node has failed or been closed.
@@ -214,13 +165,14 @@ func (n *Node) Close() error {
 	go func() {
 		// Closing the transport first frees the goroutines that wait on peers.
 		stopped := n.raft.Shutdown()
-		err := errors.Join(n.peers.Close(), stopped.Error())
+		err := errors.Join(n.transport.Close(), stopped.Error())
 		n.running.Wait()
-		closed <- errors.Join(err, n.storage.Close())
+		closed <- errors.Join(err, n.store.Close())
 	}()
 	return awaitClosed(closed, context.Cause(n.ctx))
 }
 
+// awaitClosed bounds the wait for a node to close, because a hung disk would make it endless.
 func awaitClosed(closed <-chan error, cause error) error {
 	if !errors.Is(cause, errClosed) {
 		select {
@@ -232,8 +184,8 @@ func awaitClosed(closed <-chan error, cause error) error {
 	select {
 	case err := <-closed:
 		return err
-	case <-time.After(closeLimit):
-		return fmt.Errorf("the node has not stopped after %v; check its disk", closeLimit)
+	case <-time.After(closeTimeout):
+		return fmt.Errorf("the node has not stopped after %v; check its disk", closeTimeout)
 	}
 }
 
@@ -245,7 +197,7 @@ func (n *Node) Header() *api.Header {
 
 // Knows reports whether this node's state has a working token with this hash.
 func (n *Node) Knows(credential []byte) (known bool) {
-	now := fsm.Time{WallMs: n.wallMs()}
+	now := fsm.Time{WallMs: n.calendarMs()}
 	n.replica.read(func(m fsm.Machine) { known = m.Knows(credential, now) })
 	return known
 }
@@ -263,10 +215,10 @@ func (n *Node) index() (index uint64) {
 	return index
 }
 
-// poll reports whether a condition came to hold before ctx ended or the node stopped.
+// poll reports whether a condition became true before ctx ended or the node stopped.
 func (n *Node) poll(ctx context.Context, holds func() bool) bool {
 	for !holds() {
-		if !sleep.For(ctx, pollEvery) || n.ctx.Err() != nil {
+		if !sleep.For(ctx, pollInterval) || n.ctx.Err() != nil {
 			return false
 		}
 	}
@@ -277,16 +229,4 @@ func (n *Node) poll(ctx context.Context, holds func() bool) bool {
 func (n *Node) Leader() (wire.Peer, bool) {
 	address, id := n.raft.LeaderWithID()
 	return wire.ParsePeer(string(address)), id != "" && string(id) != n.id
-}
-
-// await returns a future's error. A future can hang for ever once Raft has shut down.
-func await(ctx context.Context, future raft.Future) error {
-	done := make(chan error, 1)
-	go func() { done <- future.Error() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

@@ -46,13 +46,15 @@ func TestAStoppedFolderGivesItsLastWriteOrWhatPrecedesDamage(t *testing.T) {
 		t.Fatalf("the whole folder gave %v, or lacks keys, or has changed", err)
 	}
 	damageFile(t, log, func(data []byte) []byte { return bytes.ReplaceAll(data, []byte("new1."), []byte("NEW1.")) })
-	if state, err = cluster.ReadFolder(node.Dir); err == nil || keysIn(t, state) != 101 {
+	state, err = cluster.ReadFolder(node.Dir)
+	if err == nil || keysIn(t, state) != 101 {
 		t.Errorf("the damaged folder gave %v, and %d keys", err, keysIn(t, state))
 	}
 	if err := os.RemoveAll(filepath.Join(node.Dir, "snapshots")); err != nil {
 		t.Fatal(err)
 	}
-	if state, err = cluster.ReadFolder(node.Dir); err == nil || state != nil {
+	state, err = cluster.ReadFolder(node.Dir)
+	if err == nil || state != nil {
 		t.Errorf("without its snapshot it gave %v", err)
 	}
 }

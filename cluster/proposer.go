@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cluster/internal/raftnet"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
@@ -20,15 +21,13 @@ const costlyWork = fsm.EntryBudget / 2
 // readBudget is the cost past which a batch runs no more reads. It can be small, since reads need no entry.
 const readBudget = costlyWork
 
-// proposer serves one epoch. While one entry is in flight, calls queue; all that
-// wait then form the next. Only a busy crowd is ever held back: see linger.
+// proposer serves one epoch. It keeps one entry in flight, and the calls that queue meanwhile form the next batch.
 //
-// A read is answered after the first entry sealed after it arrived has
-// committed. That proves that this node still led, so the read is linearizable.
-// Reads with no command beside them may have that proof from a confirmer instead.
+// A read is answered only after this node has proved that it still led when the read arrived, so reads are linearizable.
+// The commit of the batch's entry is that proof. A batch of only reads uses ReadIndex instead, and logs nothing.
 //
-// A renewal waits for about one costly step at most. After a costly entry, or costly
-// reads, the renewals that have arrived get an entry before anything else runs.
+// After a costly entry, or costly reads, the waiting renewals get an entry to themselves before anything else runs.
+// So a renewal waits for about one costly step at most.
 type proposer struct {
 	node  *Node
 	epoch uint64
@@ -38,33 +37,34 @@ type proposer struct {
 	ended     chan struct{}
 
 	// The rest belongs to run's goroutine.
-	clock     clock
-	linger    linger
-	confirmer confirmer
-	waits     waits
+	clock      clock
+	batchDelay batchDelay
+	readIndex  raftnet.ReadIndex
+	waits      waits
 	// renewalsFirst is set after costly work.
 	renewalsFirst bool
-	// proven holds reads that have had their proof of leadership, while renewals go first.
-	proven []*call
+	// confirmedReads have had their proof of leadership. They wait here while renewals go first.
+	confirmedReads []*call
 	// answers are held until the state is unlocked, since a caller's done may read it.
 	answers []answer
 }
 
+// answer is a reply that has yet to be given to its call.
 type answer struct {
 	to    *call
 	reply Reply
 }
 
-// batch is the calls that ride one entry.
+// batch is the calls that share one entry, or one ReadIndex.
 type batch struct {
 	entry *store.Batch
-	// now is the time that its calls see. due is set if the clocks need an entry, whatever the calls do.
+	// now is the time that its calls see. due is set if the clocks need an entry even though there is no command.
 	now      fsm.Time
 	due      bool
 	commands []*call
 	requests []*fsm.Request
 	reads    []*call
-	// refused holds the answers to calls that were not admitted, until this node is known to be current.
+	// refused holds the answers to calls that were not admitted, until this node has proved that it still leads.
 	refused []refusedCall
 	// onlyRenewals is set if the other calls were left in the queue.
 	onlyRenewals bool
@@ -86,10 +86,11 @@ func newProposer(n *Node, epoch uint64) *proposer {
 func (p *proposer) run() error {
 	tick := time.NewTimer(0)
 	defer tick.Stop()
-	for r := p.node.raft; ; {
+	r := p.node.raft
+	for {
 		ticked := false
 		select {
-		case <-p.queue.filled:
+		case <-p.queue.notify:
 		case <-tick.C:
 			ticked = true
 		case <-r.LeaderCh():
@@ -107,19 +108,20 @@ func (p *proposer) run() error {
 	}
 }
 
-// step carries one batch, answers its calls, and sets tick for the next reading of the clock.
+// step commits one batch, answers its calls, and sets tick for the next reading of the clock.
 func (p *proposer) step(tick *time.Timer, ticked bool) error {
 	onlyRenewals := p.renewalsFirst && p.queue.hasRenewals()
 	if !onlyRenewals {
-		p.linger.wait(p.node.ctx, p.queue)
+		p.batchDelay.wait(p.node.ctx, p.queue)
 	}
-	calls := p.gather(onlyRenewals)
-	if len(calls)+len(p.proven)+len(p.waits.rationed) == 0 && !ticked {
+	calls := p.nextCalls(onlyRenewals)
+	if len(calls)+len(p.confirmedReads)+len(p.waits.partlyWoken) == 0 && !ticked {
 		return nil
 	}
-	start, b := time.Now(), p.sort(calls)
+	start := time.Now()
+	b := p.newBatch(calls)
 	b.onlyRenewals = onlyRenewals
-	applied, err := p.carry(b)
+	applied, err := p.commitBatch(b)
 	if err != nil {
 		b.abandon(err)
 		return err
@@ -131,7 +133,7 @@ func (p *proposer) step(tick *time.Timer, ticked bool) error {
 			tick.Reset(wait)
 		}
 	})
-	p.linger.plan(len(p.answers), p.queue.length(), time.Since(start))
+	p.batchDelay.plan(len(p.answers), p.queue.length(), time.Since(start))
 	for _, a := range p.answers {
 		a.to.done(a.reply)
 	}
@@ -140,10 +142,11 @@ func (p *proposer) step(tick *time.Timer, ticked bool) error {
 	return nil
 }
 
-// gather returns the calls for the next entry, less those whose callers have gone.
-func (p *proposer) gather(onlyRenewals bool) []*call {
-	for _, c := range p.queue.takeNudged() {
-		if p.waits.unpark(c) && !p.dropIfCancelled(c) {
+// nextCalls returns the calls for the next entry, less those whose callers have gone.
+func (p *proposer) nextCalls(onlyRenewals bool) []*call {
+	for _, c := range p.queue.takeEndedWaits() {
+		wasParked := p.waits.unpark(c)
+		if wasParked && !p.dropIfCancelled(c) {
 			p.queue.addWoken(c)
 		}
 	}
@@ -159,34 +162,42 @@ func (p *proposer) dropIfCancelled(c *call) bool {
 	return true
 }
 
-// carry commits the batch's entry, unless it needs none.
-func (p *proposer) carry(b *batch) (fsm.Applied, error) {
+// commitBatch commits the batch's entry, unless it needs none.
+func (p *proposer) commitBatch(b *batch) (fsm.Applied, error) {
 	n := p.node
-	if len(b.commands) == 0 && !b.entry.Audit && !b.due &&
-		(len(b.reads)+len(b.refused) == 0 || p.confirmer.confirm(n.peers, raft.ServerID(n.id), p.epoch, n.servers())) {
+	needsEntry := len(b.commands) > 0 || b.entry.Audit || b.due
+	if !needsEntry && len(b.reads)+len(b.refused) > 0 {
+		// If the heartbeats do not prove leadership in time, an empty entry must.
+		needsEntry = !p.readIndex.Confirm(n.transport, p.epoch, n.transport.Servers())
+	}
+	if !needsEntry {
 		return fsm.Applied{}, nil
 	}
 	b.now.Stamp(b.entry)
-	p.clock.seal()
-	// The state is about to be at that time.
+	p.clock.markLogged()
+	// The entry moves the state to that time, so the reads use the state's own.
 	b.now = fsm.Time{}
 	return n.commit(b.entry, b.requests...)
 }
 
-// sort parts the calls into commands and the rest.
-func (p *proposer) sort(calls []*call) *batch {
+// newBatch sorts the calls into commands, reads, and commands that are refused before they are logged.
+func (p *proposer) newBatch(calls []*call) *batch {
 	now := time.Now()
 	b := &batch{entry: &store.Batch{Epoch: p.epoch}, now: p.clock.read()}
-	b.commands, b.requests, b.entry.Commands = make([]*call, 0, len(calls)), make([]*fsm.Request, 0, len(calls)), make([]*store.Command, 0, len(calls))
+	b.commands = make([]*call, 0, len(calls))
+	b.requests = make([]*fsm.Request, 0, len(calls))
+	b.entry.Commands = make([]*store.Command, 0, len(calls))
 	p.node.replica.read(func(m fsm.Machine) {
 		for _, c := range calls {
 			if c.Command == nil {
-				b.reads, b.entry.Audit = append(b.reads, c), b.entry.Audit || c.audit
+				b.reads = append(b.reads, c)
+				b.entry.Audit = b.entry.Audit || c.audit
 			} else if refusal := p.node.admit(m, c.Request); refusal != nil {
 				b.refused = append(b.refused, refusedCall{c, refusal})
 			} else {
 				c.Command.MayWait = now.Before(c.until)
-				b.commands, b.entry.Commands = append(b.commands, c), append(b.entry.Commands, c.Command)
+				b.commands = append(b.commands, c)
+				b.entry.Commands = append(b.entry.Commands, c.Command)
 				b.requests = append(b.requests, c.Request)
 			}
 		}
@@ -195,8 +206,9 @@ func (p *proposer) sort(calls []*call) *batch {
 	return b
 }
 
+// answer handles the results of a committed batch, wakes the calls that it unblocks, and runs the reads.
 func (p *proposer) answer(m fsm.Machine, b *batch, applied fsm.Applied) {
-	heading := newHeading(m.Header())
+	header := encodeHeader(m.Header())
 	var deferred []*call
 	// Park before waking: a later command in this batch may have brought what an earlier one waits for.
 	for i, c := range b.commands {
@@ -204,55 +216,56 @@ func (p *proposer) answer(m fsm.Machine, b *batch, applied fsm.Applied) {
 			deferred = append(deferred, c)
 		} else {
 			c.charge(result)
-			p.settle(c, heading, result)
+			p.parkOrAnswer(c, header, result)
 		}
 	}
 	p.queue.putBack(deferred)
 	for _, c := range b.refused {
-		p.settle(c.call, heading, fsm.Result{Err: c.refusal})
+		p.parkOrAnswer(c.call, header, fsm.Result{Err: c.refusal})
 	}
-	p.proven = append(p.proven, b.reads...)
+	p.confirmedReads = append(p.confirmedReads, b.reads...)
 	for _, c := range p.waits.wake(applied.Changed, m.Supply) {
 		// A woken read has had its proof of leadership, and needs no entry of its own.
 		if c.Command == nil {
-			p.proven = append(p.proven, c)
+			p.confirmedReads = append(p.confirmedReads, c)
 		} else {
 			p.queue.addWoken(c)
 		}
 	}
-	// An entry of renewals is never followed by another, however costly it was.
+	// Two entries of only renewals never come in a row, or costly renewals would starve the rest.
 	p.renewalsFirst = applied.Cost >= costlyWork && !b.onlyRenewals
 	if p.renewalsFirst && p.queue.hasRenewals() {
 		return
 	}
-	if p.read(m, heading, b.now) >= costlyWork {
+	cost := p.runReads(m, header, b.now)
+	if cost >= costlyWork {
 		p.renewalsFirst = true
 	}
 }
 
-// read runs the proven reads until they have used their budget, and returns their cost. The rest queue again.
-func (p *proposer) read(m fsm.Machine, heading heading, now fsm.Time) (cost int) {
+// runReads runs the confirmed reads until they have used their budget, and returns their cost. The rest queue again.
+func (p *proposer) runReads(m fsm.Machine, header encodedHeader, now fsm.Time) (cost int) {
 	var deferred []*call
 	started := time.Now()
-	for _, c := range p.proven {
-		if cost >= readBudget || !c.reserved && !p.node.replies.HasRoom(c.swarm) {
+	for _, c := range p.confirmedReads {
+		if cost >= readBudget || !c.priority && !p.node.replies.HasRoom(c.swarm) {
 			deferred = append(deferred, c)
 			continue
 		}
 		result := m.Read(c.Request, now, started.Before(c.until))
 		cost += c.charge(result)
-		p.settle(c, heading, result)
+		p.parkOrAnswer(c, header, result)
 	}
 	p.queue.putBack(deferred)
-	p.proven = nil
+	p.confirmedReads = nil
 	return cost
 }
 
-// settle parks a call that has run, or gives it its answer.
-func (p *proposer) settle(c *call, heading heading, result fsm.Result) {
+// parkOrAnswer parks a call that has run and must wait, and otherwise prepares its answer.
+func (p *proposer) parkOrAnswer(c *call, header encodedHeader, result fsm.Result) {
 	if result.WaitOn != nil {
 		c.claimTicket = result.Ticket
-		if p.waits.park(c, result.WaitOn, p.queue.nudge) {
+		if p.waits.park(c, result.WaitOn, p.queue.endWait) {
 			return
 		}
 		result.Err = overloaded()
@@ -260,7 +273,7 @@ func (p *proposer) settle(c *call, heading heading, result fsm.Result) {
 	if result.Err != nil && result.Err.Reason != api.ReasonClaimHeld {
 		p.endClaimWait(c)
 	}
-	p.answers = append(p.answers, answer{c, heading.reply(result)})
+	p.answers = append(p.answers, answer{c, header.reply(result)})
 }
 
 // endClaimWait gives up a call's place in the line for a claim, if it has one, so that those behind it go on.
@@ -274,7 +287,7 @@ func (p *proposer) endClaimWait(c *call) {
 		p.node.log.Error("cannot end a claim's wait, so it keeps its place until that expires", "error", refusal)
 		return
 	}
-	p.queue.addWoken(&call{Request: request, ctx: p.node.ctx, done: func(Reply) {}, swarm: c.swarm, reserved: true})
+	p.queue.addWoken(&call{Request: request, ctx: p.node.ctx, done: func(Reply) {}, swarm: c.swarm, priority: true})
 }
 
 // abandon answers the calls of an entry that this node did not see commit.
@@ -297,7 +310,7 @@ func (b *batch) abandon(cause error) {
 // close answers every call that is left. None of them has had any effect.
 func (p *proposer) close() {
 	close(p.ended)
-	for _, c := range slices.Concat(p.queue.close(), p.proven, p.waits.wakeAll()) {
+	for _, c := range slices.Concat(p.queue.close(), p.confirmedReads, p.waits.wakeAll()) {
 		c.done(Reply{Err: noCoordinator()})
 	}
 }

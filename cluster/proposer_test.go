@@ -54,7 +54,7 @@ func TestAStrangersCommandIsNotLogged(t *testing.T) {
 func TestWaits(t *testing.T) {
 	c := start(t, testcluster.Options{Nodes: 1})
 	long := durationpb.New(time.Minute)
-	// A read that has been answered was sealed with or after the wait, which is thus parked.
+	// A read that has been answered was batched with or after the wait, which is thus parked.
 	parked := func(t *testing.T, token string, req proto.Message) <-chan cluster.Reply {
 		replies := submitToLeader(t, c, token, req)
 		c.Status()
@@ -174,10 +174,10 @@ func TestLargeReadsDoNotHoldUpAWrite(t *testing.T) {
 	// The write arrives as the first read is answered. The channel shows the order of the answers.
 	sizes, write := make(chan int, readers+1), prepare(t, c.OperatorToken, create("small", ""))
 	note := func(reply cluster.Reply) { sizes <- len(reply.Response) }
-	submitWrite := sync.OnceFunc(func() { node.Running.Submit(t.Context(), write, note) })
+	submitWrite := sync.OnceFunc(func() { node.Running.Submit(t.Context(), "", write, note) })
 	node.Running.HoldingState(func() {
 		for range readers {
-			node.Running.Submit(t.Context(), prepare(t, c.OperatorToken, &api.GetRequest{Key: "large"}), func(reply cluster.Reply) {
+			node.Running.Submit(t.Context(), "", prepare(t, c.OperatorToken, &api.GetRequest{Key: "large"}), func(reply cluster.Reply) {
 				submitWrite()
 				note(reply)
 			})
@@ -204,7 +204,7 @@ func TestOnlyAMembersSmallRenewalGetsTheReservedRoom(t *testing.T) {
 	} {
 		renewal := prepare(t, test.token, &api.RenewLeaseRequest{Meta: &api.Meta{LeaseId: 1}})
 		renewal.Bytes += test.padding
-		if got := c.Leader().Running.Reserves(renewal); got != test.want {
+		if got := c.Leader().Running.HasPriority(renewal); got != test.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
@@ -237,9 +237,9 @@ func TestCostlyCommandsRunInOrderAndLetRenewalsGoBetweenThem(t *testing.T) {
 	}
 	node.HoldingState(func() {
 		for i := range commands {
-			node.SubmitIn(t.Context(), "default", prepare(t, c.OperatorToken, costly), func(reply cluster.Reply) {
+			node.Submit(t.Context(), "default", prepare(t, c.OperatorToken, costly), func(reply cluster.Reply) {
 				note(i, reply)
-				node.SubmitIn(t.Context(), "neighbour", renewal, func(reply cluster.Reply) { note(renewed, reply) })
+				node.Submit(t.Context(), "neighbour", renewal, func(reply cluster.Reply) { note(renewed, reply) })
 			})
 		}
 	})

@@ -20,21 +20,21 @@ const (
 // queue holds the calls that wait for the next batch. Renewals have a lane of their own and go first, so that
 // overload costs nobody a lease. Reads have another, so that a swarm's large reads do not hold up its writes.
 type queue struct {
-	// filled holds a signal whenever there may be something to take.
-	filled chan struct{}
+	// notify holds a signal whenever there may be something to take.
+	notify chan struct{}
 
 	mu                        sync.Mutex
 	renewals, commands, reads lane
-	// nudged lists parked calls whose wait or context has ended.
-	nudged []*call
-	closed bool
+	// endedWaits lists parked calls whose wait or context has ended.
+	endedWaits []*call
+	closed     bool
 	// reached, if set, is closed once wanted calls wait.
 	wanted  int
 	reached chan struct{}
 }
 
 func newQueue(replies *fair.Budget) *queue {
-	return &queue{filled: make(chan struct{}, 1), renewals: newLane(nil), commands: newLane(replies), reads: newLane(replies)}
+	return &queue{notify: make(chan struct{}, 1), renewals: newLane(nil), commands: newLane(replies), reads: newLane(replies)}
 }
 
 func noCoordinator() *api.Error {
@@ -51,7 +51,7 @@ func callCancelled() *api.Error {
 
 func (q *queue) laneOf(c *call) *lane {
 	switch {
-	case c.reserved:
+	case c.priority:
 		return &q.renewals
 	case c.Command == nil:
 		return &q.reads
@@ -59,15 +59,16 @@ func (q *queue) laneOf(c *call) *lane {
 	return &q.commands
 }
 
-// add queues a new call, if its swarm has room.
+// add queues a new call, unless its swarm has used up its share of the lane.
 func (q *queue) add(c *call) *api.Error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	lane := q.laneOf(c)
-	switch {
-	case q.closed:
+	if q.closed {
 		return noCoordinator()
-	case !lane.room.TryAdd(c.swarm, c.queuedBytes()):
+	}
+	added := lane.budget.TryAdd(c.swarm, c.queuedBytes())
+	if !added {
 		return overloaded()
 	}
 	b := lane.enter(c)
@@ -79,7 +80,7 @@ func (q *queue) add(c *call) *api.Error {
 	return nil
 }
 
-// addWoken queues a call ahead of its swarm's new ones. It needs no room, since it had some while it was parked.
+// addWoken queues a call ahead of its swarm's new ones. It is never refused, because it was counted while it was parked.
 func (q *queue) addWoken(c *call) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -107,7 +108,7 @@ func (q *queue) putBack(calls []*call) {
 }
 
 func (q *queue) isFull(swarm string) bool {
-	return !q.commands.room.HasRoom(swarm)
+	return !q.commands.budget.HasRoom(swarm)
 }
 
 func (q *queue) hasRenewals() bool {
@@ -143,19 +144,20 @@ func (q *queue) checkReached() {
 	}
 }
 
-func (q *queue) nudge(c *call) {
+// endWait tells the proposer that a parked call's wait or context has ended.
+func (q *queue) endWait(c *call) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.nudged = append(q.nudged, c)
+	q.endedWaits = append(q.endedWaits, c)
 	q.signal()
 }
 
-func (q *queue) takeNudged() []*call {
+func (q *queue) takeEndedWaits() []*call {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	nudged := q.nudged
-	q.nudged = nil
-	return nudged
+	endedWaits := q.endedWaits
+	q.endedWaits = nil
+	return endedWaits
 }
 
 // take returns the next batch: as many calls as an entry is likely to have the budget for.
@@ -184,7 +186,7 @@ func (q *queue) close() []*call {
 }
 
 func (q *queue) signal() {
-	signal(q.filled)
+	signal(q.notify)
 }
 
 // signal leaves a signal in a channel with room for one.

@@ -33,21 +33,21 @@ func runEntry(q *queue, batch []*call, cost func(*call) int) []*call {
 }
 
 func TestAFullLaneRefusesOnlyItsOwnSwarm(t *testing.T) {
-	for _, reserved := range []bool{false, true} {
+	for _, priority := range []bool{false, true} {
 		for _, size := range []int{0, 1 << 20} {
 			q := newQueue(nil)
 			var refusal *api.Error
 			queued := -1
-			for ; refusal == nil && queued <= maxLaneBytes/leastQueuedBytes; queued++ {
+			for ; refusal == nil && queued <= maxLaneBytes/minQueuedBytes; queued++ {
 				flood := callOf("flood", size)
-				flood.reserved = reserved
+				flood.priority = priority
 				refusal = q.add(flood)
 			}
 			if refusal.GetReason() != api.ReasonOverloaded || queued*size > maxLaneBytes {
 				t.Fatalf("%d calls of %d bytes ended with %v", queued, size, refusal)
 			}
 			neighbour, otherLane := callOf("neighbour", 0), callOf("flood", 0)
-			neighbour.reserved, otherLane.reserved = reserved, !reserved
+			neighbour.priority, otherLane.priority = priority, !priority
 			mustAdd(t, q, neighbour)
 			mustAdd(t, q, otherLane)
 			first := runEntry(q, q.take(false), func(c *call) int { return 1 + c.Bytes })
@@ -55,7 +55,7 @@ func TestAFullLaneRefusesOnlyItsOwnSwarm(t *testing.T) {
 			if !slices.Contains(first, otherLane) || !slices.Contains(slices.Concat(first, second), neighbour) {
 				t.Fatalf("a call is behind the flood's %d of %d bytes", queued, size)
 			}
-			if (len(first)-3)*(size+callBytes) >= maxBatchBytes || !first[0].reserved {
+			if (len(first)-3)*(size+callBytes) >= maxBatchBytes || !first[0].priority {
 				t.Fatalf("the batch has %d calls, or does not start with a renewal", len(first))
 			}
 			if out := len(q.close()) + len(first) + len(second); out != queued+2 {
@@ -122,15 +122,15 @@ func TestASwarmWithUnreadRepliesRunsOnlyRenewals(t *testing.T) {
 	q := newQueue(replies)
 	replies.Add("slow", maxReplyBytes)
 	renewal := callOf("slow", 0)
-	renewal.reserved = true
+	renewal.priority = true
 	held, neighbour := mustAdd(t, q, callOf("slow", 0)), mustAdd(t, q, callOf("neighbour", 0))
 	mustAdd(t, q, renewal)
-	<-q.filled
-	if batch := q.take(false); !slices.Equal(batch, []*call{renewal, neighbour}) || len(q.filled) > 0 {
+	<-q.notify
+	if batch := q.take(false); !slices.Equal(batch, []*call{renewal, neighbour}) || len(q.notify) > 0 {
 		t.Fatalf("the batch has %d calls, or the queue asks for another", len(batch))
 	}
 	replies.Remove("slow", maxReplyBytes)
-	if len(q.filled) == 0 || !slices.Equal(q.take(false), []*call{held}) {
+	if len(q.notify) == 0 || !slices.Equal(q.take(false), []*call{held}) {
 		t.Fatal("the call did not go on once there was room")
 	}
 }

@@ -91,7 +91,8 @@ func TestARemovalThatWasRefusedForItsKeyIsNotProposedUnchecked(t *testing.T) {
 	var err error
 	c.Eventually("the receipt to expire", func() bool {
 		for range 50 {
-			if _, err = c.Operator.RemoveNode(t.Context(), &api.RemoveNodeRequest{Meta: &api.Meta{IdempotencyKey: "remove"}, Node: others[1].Name}); api.ReasonOf(err) != api.ReasonQuotaExceeded {
+			_, err = c.Operator.RemoveNode(t.Context(), &api.RemoveNodeRequest{Meta: &api.Meta{IdempotencyKey: "remove"}, Node: others[1].Name})
+			if api.ReasonOf(err) != api.ReasonQuotaExceeded {
 				return true
 			}
 		}

@@ -16,26 +16,26 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// replica adapts the state machine to Raft, and guards it.
+// replica is the state machine as Raft's FSM, with the lock that guards it.
 type replica struct {
 	mu      sync.Mutex
 	machine fsm.Machine
 	// previousEpoch is the one that the present epoch followed. mu guards it too.
 	previousEpoch uint64
-	// wallMs is that of the last entry.
-	wallMs atomic.Int64
-	header atomic.Pointer[api.Header]
-	growth growth
-	fail   func(error)
+	// calendarMs is the calendar time of the last entry.
+	calendarMs atomic.Int64
+	header     atomic.Pointer[api.Header]
+	growth     logGrowth
+	fail       func(error)
 	// proposed is the entry that this node waits for, if it leads.
 	proposed atomic.Pointer[proposal]
-	// awaitWritten holds back an entry until this node's own disk has it.
-	awaitWritten func(index uint64) error
-	// watch, if set, sees the state just after each entry that Raft applies.
-	watch func(fsm.Machine, *store.Batch, fsm.Applied)
+	// awaitSynced blocks until this node's own disk has an entry.
+	awaitSynced func(index uint64) error
+	// onApply, if set, sees the state just after each entry that Raft applies.
+	onApply func(fsm.Machine, *store.Batch, fsm.Applied)
 }
 
-// proposal is an entry's data, and the requests of its commands.
+// proposal is an entry's data with the decoded requests of its commands, so that the leader need not decode them again.
 type proposal struct {
 	data     []byte
 	requests []*fsm.Request
@@ -44,8 +44,8 @@ type proposal struct {
 func newReplica(snapshotBytes int64, fail func(error)) *replica {
 	r := &replica{
 		machine: fsm.New(),
-		growth:  growth{least: cmp.Or(snapshotBytes, defaultSnapshotBytes), due: make(chan struct{}, 1)},
-		fail:    fail, awaitWritten: func(uint64) error { return nil },
+		growth:  logGrowth{minBytes: cmp.Or(snapshotBytes, defaultSnapshotBytes), due: make(chan struct{}, 1)},
+		fail:    fail, awaitSynced: func(uint64) error { return nil },
 	}
 	r.header.Store(r.machine.Header())
 	return r
@@ -57,11 +57,11 @@ func (r *replica) read(use func(fsm.Machine)) {
 	use(r.machine)
 }
 
-// Apply returns a *fsm.Applied. It does not return from an entry that it
-// cannot read, because Raft would go on to the next.
+// Apply returns a *fsm.Applied. If it cannot apply an entry, it stops the node and ends the calling goroutine,
+// because Raft would go on to the next entry.
 func (r *replica) Apply(entry *raft.Log) any {
 	var applied fsm.Applied
-	err := r.awaitWritten(entry.Index)
+	err := r.awaitSynced(entry.Index)
 	if err == nil {
 		applied, err = r.apply(entry)
 	}
@@ -100,19 +100,25 @@ func (r *replica) apply(entry *raft.Log) (fsm.Applied, error) {
 		applied, err = r.machine.Follow(entry.Index, entry.Term, batch)
 	}
 	r.publish()
-	if err == nil && r.watch != nil {
-		r.watch(r.machine, batch, applied)
+	if err == nil && r.onApply != nil {
+		r.onApply(r.machine, batch, applied)
 	}
 	return applied, err
 }
 
-// publish copies out what others need without waiting for the lock.
+// replay is apply for an entry that is read from the disk.
+func (r *replica) replay(entry *raft.Log) error {
+	_, err := r.apply(entry)
+	return err
+}
+
+// publish copies out the values that are read without the lock.
 func (r *replica) publish() {
 	header := r.machine.Header()
 	if before := r.header.Swap(header); before.Epoch != header.Epoch {
 		r.previousEpoch = before.Epoch
 	}
-	r.wallMs.Store(r.machine.Root().WallMs)
+	r.calendarMs.Store(r.machine.Root().WallMs)
 }
 
 func (r *replica) view() (state *fsm.Snapshot, index uint64) {
@@ -121,7 +127,7 @@ func (r *replica) view() (state *fsm.Snapshot, index uint64) {
 	return r.machine.Snapshot(), r.machine.Index()
 }
 
-// Snapshot holds up Apply, so it only captures a view.
+// Snapshot only captures a view of the state, because Raft applies nothing while it runs.
 func (r *replica) Snapshot() (raft.FSMSnapshot, error) {
 	state, _ := r.view()
 	return &snapshot{state, &r.growth}, nil
@@ -135,9 +141,9 @@ func (r *replica) Restore(source io.ReadCloser) error {
 	return err
 }
 
-// load builds the new state aside, so that a failure leaves the old whole.
+// load replaces the state with a snapshot. A failure leaves the old state as it was.
 func (r *replica) load(source io.Reader) error {
-	counted := &counter{}
+	counted := &byteCounter{}
 	machine, err := fsm.RestoreOwn(io.TeeReader(source, counted))
 	if err != nil {
 		return fmt.Errorf("cannot load a snapshot: %w", err)

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ruchehq/ruche/cluster/internal/raftstore"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -75,9 +77,9 @@ func TestPersistLetsWritesGoOnAndReportsAFailedClose(t *testing.T) {
 }
 
 func TestASnapshotIsDueWhenTheLogOutweighsTheLast(t *testing.T) {
-	const least, entry = 1 << 20, 7 << 10
-	g := growth{least: least, due: make(chan struct{}, 1)}
-	for _, snapshotSize := range []int64{0, 4 * least} {
+	const minBytes, entry = 1 << 20, 7 << 10
+	g := logGrowth{minBytes: minBytes, due: make(chan struct{}, 1)}
+	for _, snapshotSize := range []int64{0, 4 * minBytes} {
 		g.setSnapshotSize(snapshotSize)
 		entries := int64(0)
 		for ; len(g.due) == 0; entries++ {
@@ -85,8 +87,16 @@ func TestASnapshotIsDueWhenTheLogOutweighsTheLast(t *testing.T) {
 		}
 		<-g.due
 		trailing, due := g.restart()
-		if want := max(least, snapshotSize) / (entry + entryBytes); entries != want || !due || trailing != 64 {
+		if want := max(minBytes, snapshotSize) / (entry + raftstore.EntryOverhead); entries != want || !due || trailing != 64 {
 			t.Errorf("due after %d entries, not %d, keeping %d", entries, want, trailing)
 		}
 	}
+}
+
+func TestClosingGivesUpOnAHungDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if err := awaitClosed(nil, errClosed); err == nil || !strings.Contains(err.Error(), "has not stopped") {
+			t.Fatalf("got %v", err)
+		}
+	})
 }

@@ -19,7 +19,7 @@ const (
 
 // Reply is an operation's response, or its refusal.
 type Reply struct {
-	// Response is the encoded response. In a large reply from SubmitIn or ReadStale it has only the header: see Encoded.
+	// Response is the encoded response. In a large reply from Submit or ReadStale it has only the header: see Encoded.
 	Response []byte
 	Err      *api.Error
 	// rest is what has yet to be encoded.
@@ -43,29 +43,29 @@ func (r Reply) Encoded() Reply {
 }
 
 // Replies is the budget of the replies that wait to be sent, by swarm. Whoever holds a reply for a caller counts
-// it there. While a swarm has no room, this node runs none of its calls but renewals, so no reply has to be dropped.
+// it there. While a swarm is over its share, this node runs none of its calls but renewals, so no reply has to be dropped.
 func (n *Node) Replies() *fair.Budget {
 	return n.replies
 }
 
-// heading is a header, encoded once for all the replies of a batch.
-type heading struct {
+// encodedHeader is a header, encoded once for all the replies of a batch.
+type encodedHeader struct {
 	header *api.Header
 	field  []byte
 }
 
-func newHeading(header *api.Header) heading {
+func encodeHeader(header *api.Header) encodedHeader {
 	// A header holds only text that the state machine has checked, so it encodes.
 	data, _ := proto.Marshal(header)
-	return heading{header, protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), data)}
+	return encodedHeader{header, protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), data)}
 }
 
 // reply relies on the header being field 1 of every response.
-func (h heading) reply(result fsm.Result) Reply {
+func (h encodedHeader) reply(result fsm.Result) Reply {
 	if result.Replayed || result.Lost != nil {
 		own := proto.CloneOf(h.header)
 		own.Replayed, own.Lost = result.Replayed, result.Lost
-		h = newHeading(own)
+		h = encodeHeader(own)
 	}
 	if result.Err != nil {
 		result.Err.Header = h.header

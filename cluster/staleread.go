@@ -9,8 +9,8 @@ import (
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-// restAfterCost is the cost of a stale read that is followed by a rest: about a millisecond of work.
-const restAfterCost = fsm.EntryBudget / 40
+// pauseAfterCost is the cost of a stale read that is followed by a pause: about a millisecond of work.
+const pauseAfterCost = fsm.EntryBudget / 40
 
 // ReadStale queues a stale read, to be answered from this node's own state. It calls done once, perhaps
 // before it returns; done must not block. answered is false if only the coordinator can say.
@@ -22,12 +22,12 @@ func (n *Node) ReadStale(ctx context.Context, swarm string, request *fsm.Request
 	}
 }
 
-// serveStaleReads runs them one at a time, so that Apply and the proposer never find more than one ahead of them
-// at the state's lock. After a costly read it rests for as long again, which leaves them the lock half of the time.
+// serveStaleReads runs stale reads one at a time, so that Apply and the proposer never wait behind more than one for the
+// state's lock. After a costly read it pauses for as long as that took, which leaves the lock free half of the time.
 func (n *Node) serveStaleReads() {
 	for {
 		select {
-		case <-n.staleReads.filled:
+		case <-n.staleReads.notify:
 			n.readBatch(n.staleReads.take(false))
 		case <-n.ctx.Done():
 			for _, c := range n.staleReads.close() {
@@ -52,15 +52,16 @@ func (n *Node) readBatch(calls []*call) {
 		reply, result, took := n.readOwnState(c.Request, now)
 		cost += c.charge(result)
 		c.done(reply)
-		if result.Cost >= restAfterCost {
+		if result.Cost >= pauseAfterCost {
 			sleep.For(n.ctx, took)
 		}
 	}
 }
 
-// staleTime leaves a token that has ended by either clock to the coordinator.
+// staleTime returns the later of calendar time and this node's own wall clock. A token that has expired by either
+// is refused here, and so goes to the coordinator to be judged.
 func (n *Node) staleTime() fsm.Time {
-	return fsm.Time{WallMs: max(n.wallMs(), time.Now().UnixMilli())}
+	return fsm.Time{WallMs: max(n.calendarMs(), time.Now().UnixMilli())}
 }
 
 // readOwnState returns an empty reply if only the coordinator can answer. took is how long it held the lock.
@@ -78,11 +79,11 @@ func (n *Node) readOwnState(request *fsm.Request, now fsm.Time) (reply Reply, re
 	if header.ClusterId == "" || result.Err.GetReason() == api.ReasonUnauthenticated {
 		return Reply{}, result, took
 	}
-	return newHeading(header).reply(result), result, took
+	return encodeHeader(header).reply(result), result, took
 }
 
-// Answer replies at once from this node's own state where that is right on any replica: to a request from an
-// epoch that has ended, and to a stale read. Callers' stale reads go through ReadStale, where they take turns.
+// Answer replies at once from this node's own state where any replica may: to a request from an epoch that has ended,
+// and to a stale read. Callers' stale reads should use ReadStale, where swarms take turns.
 func (n *Node) Answer(request *fsm.Request) (reply Reply, answered bool) {
 	if request.Stale {
 		reply, _, _ = n.readOwnState(request, n.staleTime())
@@ -90,7 +91,7 @@ func (n *Node) Answer(request *fsm.Request) (reply Reply, answered bool) {
 	}
 	n.replica.read(func(m fsm.Machine) {
 		if refusal := m.Screen(request); refusal != nil {
-			reply, answered = newHeading(m.Header()).reply(fsm.Result{Err: refusal}), true
+			reply, answered = encodeHeader(m.Header()).reply(fsm.Result{Err: refusal}), true
 		}
 	})
 	return reply, answered

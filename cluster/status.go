@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
@@ -26,7 +25,7 @@ func (n *Node) Ready() error {
 		return nil
 	case !follows:
 		return errors.New("the node knows no coordinator")
-	case !n.roll.isVouchedFor() || n.isHeldBack():
+	case !n.reports.isCalledHealthy() || n.isHeldBack():
 		return errors.New("the node has not caught up")
 	}
 	return nil
@@ -41,7 +40,7 @@ func (n *Node) URLs() (urls []string) {
 }
 
 func (n *Node) getStatus(ctx context.Context, request *fsm.Request) Reply {
-	return amend(n.ask(ctx, &call{Request: request}), &api.GetStatusResponse{}, n.completeStatus)
+	return completeReply(n.submitAndWait(ctx, &call{Request: request}), &api.GetStatusResponse{}, n.completeStatus)
 }
 
 // OwnStatus answers a GetStatus for which no coordinator can be reached, from this node's state.
@@ -49,37 +48,41 @@ func (n *Node) OwnStatus(request *fsm.Request) (reply Reply, answered bool) {
 	stale := *request
 	stale.Stale = true
 	reply, answered = n.Answer(&stale)
-	return amend(reply, &api.GetStatusResponse{}, func(status *api.GetStatusResponse) *api.Error {
+	return completeReply(reply, &api.GetStatusResponse{}, func(status *api.GetStatusResponse) *api.Error {
 		status.Coordinator = ""
 		return n.completeStatus(status)
 	}), answered
 }
 
 func (n *Node) completeStatus(status *api.GetStatusResponse) *api.Error {
-	// Lag is counted from before the reports, or the entries since would all be lag.
+	// The newest index is read before the reports arrive. Entries written meanwhile would otherwise all count as lag.
 	newest := n.index()
 	for _, node := range status.Nodes {
-		newest = max(newest, n.roll.of(node.Id).GetApplied())
+		newest = max(newest, n.reports.of(node.Id).GetApplied())
 	}
 	select {
-	case <-n.exchange():
+	case <-n.exchangeAll():
 	case <-time.After(statusWait):
 	}
 	voters, coordinates := n.voters(), status.Coordinator != ""
 	for _, node := range status.Nodes {
-		node.Voter, node.Healthy = slices.Contains(voters, node.Id), coordinates && n.isHealthy(node.Id)
-		h := n.reportOf(node.Id)
-		if node.Role = api.Role_ROLE_UNREACHABLE; h.isFresh() {
-			node.Role = h.Role
+		node.Voter = slices.Contains(voters, node.Id)
+		node.Healthy = coordinates && n.isHealthy(node.Id)
+		report := n.reportOf(node.Id)
+		node.Role = api.Role_ROLE_UNREACHABLE
+		if report.isFresh() {
+			node.Role = report.Role
 		}
-		if h.Report != nil {
-			node.Epoch, node.Lag = h.Epoch, new(newest-min(h.LastIndex, newest))
-			node.LastContact = durationpb.New(time.Since(h.at).Round(time.Millisecond))
-			node.Version, node.Level = h.Node.Version, h.Node.Level
+		if report.Report != nil {
+			node.Epoch, node.Lag = report.Epoch, new(newest-min(report.LastIndex, newest))
+			node.LastContact = durationpb.New(time.Since(report.at).Round(time.Millisecond))
+			node.Version, node.Level = report.Node.Version, report.Node.Level
 		}
 	}
-	status.Commits, status.CommitDuration = n.metrics.commits.Load(), durationpb.New(time.Duration(n.metrics.commitNs.Load()))
-	if status.AnsweredBy, status.Alarms = n.config.Self.Name, n.alarms(); coordinates {
+	status.Commits = n.metrics.commits.Load()
+	status.CommitDuration = durationpb.New(time.Duration(n.metrics.commitNs.Load()))
+	status.AnsweredBy, status.Alarms = n.config.Self.Name, n.alarms()
+	if coordinates {
 		status.FailureTolerance = uint32(n.failureTolerance())
 	}
 	return nil
@@ -87,13 +90,14 @@ func (n *Node) completeStatus(status *api.GetStatusResponse) *api.Error {
 
 // isHealthy and failureTolerance mean something only on the coordinator.
 func (n *Node) isHealthy(id string) bool {
-	return id == n.id || n.peers.isHealthy(raft.ServerID(id)) && !n.roll.of(id).GetHeldBack()
+	return id == n.id || n.transport.IsHealthy(id) && !n.reports.of(id).GetHeldBack()
 }
 
 func (n *Node) failureTolerance() int {
 	voters := n.voters()
 	needed := quorum(len(voters))
-	return max(len(slices.DeleteFunc(voters, func(id string) bool { return !n.isHealthy(id) }))-needed, 0)
+	healthy := slices.DeleteFunc(voters, func(id string) bool { return !n.isHealthy(id) })
+	return max(len(healthy)-needed, 0)
 }
 
 func (n *Node) alarms() (alarms []string) {
@@ -115,12 +119,12 @@ func (n *Node) alarms() (alarms []string) {
 				"lost data or was started on an older copy of its folder; start any node that is down or, "+
 				"if none has the data, see: ruche admin restore --help", node.Name))
 		}
-		if n.isTooSlow(node.Id) {
+		if n.transport.IsTooSlow(node.Id) {
 			alarms = append(alarms, fmt.Sprintf("%s is too slow to catch up before the log that it needs is dropped; "+
 				"check its disk and network, or write less for a while", node.Name))
 		}
 	}
-	if n.cramped.Load() {
+	if n.quorumDiskLow.Load() {
 		alarms = append(alarms, "too few nodes have room, so the cluster takes no new messages or values")
 	}
 	return alarms

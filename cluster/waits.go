@@ -19,33 +19,33 @@ const maxParkedBytes = 96 << 20
 
 // parking is a call's place among those that wait.
 type parking struct {
-	// ticket orders waiters by when they first waited, so one that is woken in vain keeps its place.
+	// ticket orders waiters by when they first waited, so one that is woken and finds nothing keeps its place.
 	ticket uint64
 	// topics is nil unless the call is parked.
-	topics []fsm.Topic
-	timer  *time.Timer
-	unhook func() bool
+	topics       []fsm.Topic
+	timer        *time.Timer
+	stopWatching func() bool
 }
 
 // waits holds the calls that found nothing, until what they wait for changes.
 // It belongs to the proposer's goroutine and is no part of the replicated state.
 type waits struct {
 	byTopic map[fsm.Topic]*btree.Map[uint64, *call]
-	// rationed lists topics that woke only some of their waiters. Those may fail
+	// partlyWoken lists topics that woke only some of their waiters. Those may fail
 	// or leave without taking anything, so the supply is checked again after each batch.
-	rationed   []fsm.Topic
-	room       *fair.Budget
-	lastTicket uint64
+	partlyWoken []fsm.Topic
+	budget      *fair.Budget
+	lastTicket  uint64
 }
 
 func newWaits() waits {
-	return waits{byTopic: map[fsm.Topic]*btree.Map[uint64, *call]{}, room: fair.NewBudget(maxParkedBytes)}
+	return waits{byTopic: map[fsm.Topic]*btree.Map[uint64, *call]{}, budget: fair.NewBudget(maxParkedBytes)}
 }
 
-// park reports false if the call's swarm has no room. nudge is called, from another
+// park reports false if the call's swarm has used up its share. endWait is called, from another
 // goroutine, when the call's wait or context ends.
-func (w *waits) park(c *call, topics []fsm.Topic, nudge func(*call)) bool {
-	if !w.room.TryAdd(c.swarm, c.bytes()) {
+func (w *waits) park(c *call, topics []fsm.Topic, endWait func(*call)) bool {
+	if !w.budget.TryAdd(c.swarm, c.bytes()) {
 		return false
 	}
 	if c.ticket == 0 {
@@ -59,8 +59,8 @@ func (w *waits) park(c *call, topics []fsm.Topic, nudge func(*call)) bool {
 		}
 		w.byTopic[topic].Set(c.ticket, c)
 	}
-	c.timer = time.AfterFunc(time.Until(c.until), func() { nudge(c) })
-	c.unhook = context.AfterFunc(c.ctx, func() { nudge(c) })
+	c.timer = time.AfterFunc(time.Until(c.until), func() { endWait(c) })
+	c.stopWatching = context.AfterFunc(c.ctx, func() { endWait(c) })
 	return true
 }
 
@@ -70,28 +70,30 @@ func (w *waits) unpark(c *call) bool {
 		return false
 	}
 	for _, topic := range c.topics {
-		if w.byTopic[topic].Delete(c.ticket); w.byTopic[topic].Len() == 0 {
+		w.byTopic[topic].Delete(c.ticket)
+		if w.byTopic[topic].Len() == 0 {
 			delete(w.byTopic, topic)
 		}
 	}
 	c.timer.Stop()
-	c.unhook()
+	c.stopWatching()
 	c.topics = nil
-	w.room.Remove(c.swarm, c.bytes())
+	w.budget.Remove(c.swarm, c.bytes())
 	return true
 }
 
 // wake unparks the calls that the changed topics can serve, longest waiting first.
 func (w *waits) wake(changed []fsm.Topic, supply func(fsm.Topic) (int, bool)) (woken []*call) {
-	changed, w.rationed = append(changed, w.rationed...), nil
+	changed = append(changed, w.partlyWoken...)
+	w.partlyWoken = nil
 	served := map[fsm.Topic]bool{}
 	for _, topic := range changed {
 		if w.byTopic[topic] == nil || served[topic] {
 			continue
 		}
 		served[topic] = true
-		count, rationed := supply(topic)
-		if !rationed {
+		count, limited := supply(topic)
+		if !limited {
 			count = math.MaxInt
 		}
 		for i := 0; i < count && w.byTopic[topic] != nil; i++ {
@@ -100,7 +102,7 @@ func (w *waits) wake(changed []fsm.Topic, supply func(fsm.Topic) (int, bool)) (w
 			woken = append(woken, c)
 		}
 		if count > 0 && w.byTopic[topic] != nil {
-			w.rationed = append(w.rationed, topic)
+			w.partlyWoken = append(w.partlyWoken, topic)
 		}
 	}
 	slices.SortFunc(woken, func(a, b *call) int { return cmp.Compare(a.ticket, b.ticket) })

@@ -34,7 +34,7 @@ func TestWorkWakesOnlyAsManyAsItCanServeUntilItIsTaken(t *testing.T) {
 			t.Fatalf("step %d woke %d calls, or the wrong ones", i, len(woken))
 		}
 	}
-	if w.room.Held() != 0 || len(w.byTopic) != 0 || len(w.rationed) != 0 {
+	if w.budget.Held() != 0 || len(w.byTopic) != 0 || len(w.partlyWoken) != 0 {
 		t.Fatalf("left behind: %+v", w)
 	}
 }

@@ -21,7 +21,7 @@ func (r *router) drain() {
 	r.stopping.Store(true)
 	ctx, cancel := context.WithTimeout(context.Background(), stepAsideLimit)
 	defer cancel()
-	r.node.StepAside(ctx)
+	r.node.StepDown(ctx)
 
 	r.stopServing()
 	for start := time.Now(); r.unanswered.Load() > 0 && time.Since(start) < drainLimit; {

@@ -148,13 +148,13 @@ func (r *router) serveHere(ctx context.Context, in inbound, request *fsm.Request
 		r.node.ReadStale(ctx, in.swarm, request, func(reply cluster.Reply, answered bool) {
 			if answered {
 				done(reply)
-			} else if !r.submit(ctx, in, request, done) {
+			} else if !r.node.Submit(ctx, in.swarm, request, done) {
 				pass()
 			}
 		})
 		return
 	}
-	if r.submit(ctx, in, request, done) {
+	if r.node.Submit(ctx, in.swarm, request, done) {
 		return
 	}
 	if in.epoch != 0 && in.epoch < r.node.Header().Epoch {
@@ -166,13 +166,6 @@ func (r *router) serveHere(ctx context.Context, in inbound, request *fsm.Request
 	pass()
 }
 
-func (r *router) submit(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply)) bool {
-	if in.swarm == "" {
-		// The token may have reached this node's state since, and a renewal then needs its lane.
-		return r.node.Submit(ctx, request, done)
-	}
-	return r.node.SubmitIn(ctx, in.swarm, request, done)
-}
 
 func noCoordinator() *api.Error {
 	return refuse.With(api.ReasonNoCoordinator,

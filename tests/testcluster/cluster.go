@@ -66,7 +66,7 @@ func Start(t testing.TB, options Options) *Cluster {
 	c.CA, err = pki.NewCA(id)
 	c.must(err)
 	first := c.NewNode()
-	c.must(cluster.Found(first.Dir, fsm.Genesis(id, pki.Hash(c.CA.Cert), secret.Hash(c.OperatorToken), first.Member())))
+	c.must(cluster.Bootstrap(first.Dir, fsm.Genesis(id, pki.Hash(c.CA.Cert), secret.Hash(c.OperatorToken), first.Member())))
 	first.Start()
 	c.Operator = c.Connect(c.OperatorToken)
 	for len(c.Nodes) < options.Nodes {
@@ -133,7 +133,7 @@ func (c *Cluster) Join() *Node {
 		_, err := transport.Join(context.Background(), c.Leader().Peers.Addr(), pki.Hash(c.CA.Cert), invite, n.Key, n.Member())
 		return err == nil
 	})
-	c.must(cluster.Prepare(n.Dir, n.Key.NodeID()))
+	c.must(cluster.PrepareJoin(n.Dir, n.Key.NodeID()))
 	return n
 }
 

@@ -1,4 +1,6 @@
-package cluster
+// Package quietlog limits how often a message is logged, so that a dead peer or a lost quorum does not flood the log.
+// It drops nothing: what is over the limit is logged at debug level.
+package quietlog
 
 import (
 	"sync"
@@ -7,14 +9,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 )
 
-// A message is logged at most quietBurst times in each quietSpan. The rest are for debugging.
+// A message is logged at most burst times in each window.
 const (
-	quietBurst = 3
-	quietSpan  = 5 * time.Minute
+	burst  = 3
+	window = 5 * time.Minute
 )
 
-// quietLogger keeps a dead peer, or a lost quorum, from flooding the log.
-type quietLogger struct {
+type logger struct {
 	hclog.Logger
 
 	mu     sync.Mutex
@@ -22,34 +23,37 @@ type quietLogger struct {
 	counts map[string]int
 }
 
-func quiet(log hclog.Logger) hclog.Logger {
-	return &quietLogger{Logger: log}
+// New returns a logger that writes to log within the limit.
+func New(log hclog.Logger) hclog.Logger {
+	return &logger{Logger: log}
 }
 
-func (l *quietLogger) Info(message string, args ...any) {
+func (l *logger) Info(message string, args ...any) {
 	l.Log(l.level(hclog.Info, message), message, args...)
 }
-func (l *quietLogger) Warn(message string, args ...any) {
+
+func (l *logger) Warn(message string, args ...any) {
 	l.Log(l.level(hclog.Warn, message), message, args...)
 }
 
-func (l *quietLogger) Error(message string, args ...any) {
+func (l *logger) Error(message string, args ...any) {
 	l.Log(l.level(hclog.Error, message), message, args...)
 }
 
-func (l *quietLogger) level(asked hclog.Level, message string) hclog.Level {
+func (l *logger) level(asked hclog.Level, message string) hclog.Level {
 	switch message {
 	case "failed to heartbeat to", "failed to appendEntries to", "failed to make requestVote RPC", "failed to contact",
 		"failed to decode incoming command", "failed to flush response":
-		// peers.note says it once.
+		// Raft repeats these for as long as a node is down. Package raftnet reports that once.
 		return hclog.Debug
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if time.Since(l.since) > quietSpan {
+	if time.Since(l.since) > window {
 		l.since, l.counts = time.Now(), map[string]int{}
 	}
-	if l.counts[message]++; l.counts[message] > quietBurst {
+	l.counts[message]++
+	if l.counts[message] > burst {
 		return hclog.Debug
 	}
 	return asked

@@ -1,89 +1,94 @@
-package cluster
+package raftnet
 
 import (
 	"errors"
 
 	"github.com/hashicorp/raft"
-)
 
-// electionRules is the node's say in Raft's elections. holdback.go gives the reasons.
-type electionRules interface {
-	isHeldBack() bool
-	mayAsk(voter raft.ServerAddress) error
-	mayVote(candidate string, end position) bool
-}
+	"github.com/ruchehq/ruche/cluster/internal/raftstore"
+)
 
 var errStaleHandover = errors.New("the handover does not come from this node's leader")
 
-func (p *peers) RequestPreVote(
+// RequestPreVote sends the request only if Config.MayRequestVote allows it.
+func (t *Transport) RequestPreVote(
 	id raft.ServerID, target raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse,
 ) error {
-	if err := p.rules.mayAsk(target); err != nil {
+	if err := t.config.MayRequestVote(target); err != nil {
 		return err
 	}
-	return p.NetworkTransport.RequestPreVote(id, target, req, resp)
+	return t.NetworkTransport.RequestPreVote(id, target, req, resp)
 }
 
-func (p *peers) RequestVote(
+// RequestVote sends the request only if Config.MayRequestVote allows it. A vote raises the voter's mark.
+func (t *Transport) RequestVote(
 	id raft.ServerID, target raft.ServerAddress, req *raft.RequestVoteRequest, resp *raft.RequestVoteResponse,
 ) error {
-	if err := p.rules.mayAsk(target); err != nil {
+	if err := t.config.MayRequestVote(target); err != nil {
 		return err
 	}
-	err := p.NetworkTransport.RequestVote(id, target, req, resp)
+	err := t.NetworkTransport.RequestVote(id, target, req, resp)
 	if err == nil && resp.Granted {
-		p.marks.raise(string(id), mark{term: req.Term, voteTerm: req.Term})
+		t.config.Store.Marks.Raise(string(id), raftstore.Mark{Term: req.Term, VoteTerm: req.Term})
 	}
 	return err
 }
 
-func (p *peers) screenPreVote(rpc raft.RPC, req *raft.RequestPreVoteRequest) {
-	if !p.rules.mayVote(string(req.ID), position{req.LastLogTerm, req.LastLogIndex}) {
-		rpc.Respond(&raft.RequestPreVoteResponse{Term: p.raft.Load().CurrentTerm()}, nil)
+func (t *Transport) filterPreVote(rpc raft.RPC, req *raft.RequestPreVoteRequest) {
+	if !t.config.MayVote(string(req.ID), raftstore.Position{Term: req.LastLogTerm, Index: req.LastLogIndex}) {
+		rpc.Respond(&raft.RequestPreVoteResponse{Term: t.raft.Load().CurrentTerm()}, nil)
 		return
 	}
-	p.pass(rpc)
+	t.deliver(rpc)
 }
 
-func (p *peers) screenVote(s *storage, rpc raft.RPC, req *raft.RequestVoteRequest) {
-	own, _ := s.durable.get()
-	voted := p.marks.of(p.self).voteTerm
-	forgotVote := own.voteTerm < voted && req.Term <= voted
-	if forgotVote || !p.rules.mayVote(string(req.ID), position{req.LastLogTerm, req.LastLogIndex}) {
-		rpc.Respond(&raft.RequestVoteResponse{Term: p.raft.Load().CurrentTerm()}, nil)
+// filterVote also refuses a vote in a term in which this node has voted and lost the record.
+func (t *Transport) filterVote(rpc raft.RPC, req *raft.RequestVoteRequest) {
+	stored := t.config.Store.OwnMark().VoteTerm
+	remembered := t.config.Store.Marks.Of(t.config.Self).VoteTerm
+	forgotVote := stored < remembered && req.Term <= remembered
+	if forgotVote || !t.config.MayVote(string(req.ID), raftstore.Position{Term: req.LastLogTerm, Index: req.LastLogIndex}) {
+		rpc.Respond(&raft.RequestVoteResponse{Term: t.raft.Load().CurrentTerm()}, nil)
 		return
 	}
-	p.pass(rpc)
+	t.deliver(rpc)
 }
 
-// screenHandover drops a TimeoutNow that comes late. It carries no term, and would depose the leader elected since.
-func (p *peers) screenHandover(rpc raft.RPC, req *raft.TimeoutNowRequest) {
-	p.settle()
-	_, leader := p.raft.Load().LeaderWithID()
+// filterTimeoutNow refuses a handover that arrives late. It carries no term, and would depose the leader elected since.
+func (t *Transport) filterTimeoutNow(rpc raft.RPC, req *raft.TimeoutNowRequest) {
+	t.barrier()
+	_, leader := t.raft.Load().LeaderWithID()
 	switch {
 	case string(leader) != string(req.ID):
 		rpc.Respond(nil, errStaleHandover)
-	case p.rules.isHeldBack():
-		rpc.Respond(nil, errHeldBack)
+	case t.config.IsHeldBack():
+		rpc.Respond(nil, raftstore.ErrHeldBack)
 	default:
-		p.pass(rpc)
+		t.deliver(rpc)
 	}
 }
 
-// standAfter starts an election at once, unless Raft has left the term whose leader is gone.
-func (p *peers) standAfter(term uint64) {
-	p.settle()
-	r := p.raft.Load()
-	if r.CurrentTerm() == term && r.State() == raft.Follower && !p.rules.isHeldBack() {
-		p.inject(&raft.TimeoutNowRequest{RPCHeader: localHeader})
+// StartElection makes this node stand at once, unless Raft has already left the term whose leader has gone.
+func (t *Transport) StartElection(vacantTerm uint64) {
+	select {
+	case t.vacantTerms <- vacantTerm:
+	case <-t.ctx.Done():
 	}
 }
 
-// restoreTerm returns Raft to a term that this node has forgotten, so that it follows no leader of an earlier one.
-func (p *peers) restoreTerm(s *storage) {
-	term := p.marks.of(p.self).term
-	own, _ := s.durable.get()
-	if own.term < term {
-		p.inject(&raft.AppendEntriesRequest{RPCHeader: localHeader, Term: term})
+// startElection runs on Serve's goroutine, so no request can change the term between the check and the election.
+func (t *Transport) startElection(vacantTerm uint64) {
+	t.barrier()
+	r := t.raft.Load()
+	if r.CurrentTerm() == vacantTerm && r.State() == raft.Follower && !t.config.IsHeldBack() {
+		t.inject(&raft.TimeoutNowRequest{RPCHeader: localHeader})
+	}
+}
+
+// restoreTerm returns Raft to a term that this node has lost the record of, so that it follows no leader of an earlier one.
+func (t *Transport) restoreTerm() {
+	remembered := t.config.Store.Marks.Of(t.config.Self).Term
+	if t.config.Store.OwnMark().Term < remembered {
+		t.inject(&raft.AppendEntriesRequest{RPCHeader: localHeader, Term: remembered})
 	}
 }

@@ -1,96 +1,109 @@
-package cluster
+package raftnet
 
 import (
 	"errors"
 	"io"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/ruchehq/ruche/cluster/internal/raftstore"
 )
 
-// Consumer gives Raft the requests that screen has let through.
-func (p *peers) Consumer() <-chan raft.RPC {
-	return p.screened
+// Consumer gives Raft the requests that Serve has let through.
+func (t *Transport) Consumer() <-chan raft.RPC {
+	return t.toRaft
 }
 
-// screen stands between Raft and its requests. It closes two traps in how a follower's snapshot
-// and log meet, and applies the rules of votes.go.
-func (p *peers) screen(s *storage) {
+// Serve filters the inbound requests, one at a time, and passes them to Raft until the transport's context ends.
+func (t *Transport) Serve() {
 	for {
 		select {
-		case rpc := <-p.NetworkTransport.Consumer():
-			p.restoreTerm(s)
+		case rpc := <-t.NetworkTransport.Consumer():
+			t.restoreTerm()
 			switch req := rpc.Command.(type) {
 			case *raft.InstallSnapshotRequest:
-				p.install(s, rpc, req)
+				t.filterSnapshot(rpc, req)
 			case *raft.AppendEntriesRequest:
-				p.marks.learnFromLeader(req)
-				s.snapshots.vouch(req)
-				p.pass(rpc)
+				t.config.Store.Marks.Raise(string(req.ID), markOfLeader(req))
+				skipCheckOfSnapshotEnd(req, t.config.Store.Snapshots.Latest())
+				t.deliver(rpc)
 			case *raft.RequestPreVoteRequest:
-				p.screenPreVote(rpc, req)
+				t.filterPreVote(rpc, req)
 			case *raft.RequestVoteRequest:
-				p.screenVote(s, rpc, req)
+				t.filterVote(rpc, req)
 			case *raft.TimeoutNowRequest:
-				p.screenHandover(rpc, req)
+				t.filterTimeoutNow(rpc, req)
 			default:
-				p.pass(rpc)
+				t.deliver(rpc)
 			}
-		case term := <-p.vacated:
-			p.standAfter(term)
-		case <-p.ctx.Done():
+		case term := <-t.vacantTerms:
+			t.startElection(term)
+		case <-t.ctx.Done():
 			return
 		}
 	}
 }
 
-func (p *peers) pass(rpc raft.RPC) {
+func (t *Transport) deliver(rpc raft.RPC) {
 	select {
-	case p.screened <- rpc:
-	case <-p.ctx.Done():
+	case t.toRaft <- rpc:
+	case <-t.ctx.Done():
 	}
-}
-
-// settle returns once Raft has finished with all that it was passed. It takes
-// one request at a time, and does nothing with an empty one of term 0.
-func (p *peers) settle() {
-	p.inject(&raft.AppendEntriesRequest{RPCHeader: localHeader})
 }
 
 // localHeader names no sender.
 var localHeader = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}
 
 // inject gives Raft a request that no peer sent, and drops the answer.
-func (p *peers) inject(request any) {
-	p.pass(raft.RPC{Command: request, RespChan: make(chan raft.RPCResponse, 1)})
+func (t *Transport) inject(request any) {
+	t.deliver(raft.RPC{Command: request, RespChan: make(chan raft.RPCResponse, 1)})
 }
 
-// install keeps a snapshot that comes late from Raft, which would take its list of nodes
-// in place of a later one in the log, and so count votes against the wrong quorum.
-func (p *peers) install(s *storage, rpc raft.RPC, req *raft.InstallSnapshotRequest) {
-	r := p.raft.Load()
-	if p.settle(); req.Term == r.CurrentTerm() && s.holds(req.LastLogIndex, req.LastLogTerm) {
+// barrier returns once Raft has finished with every request delivered so far.
+// Raft takes one request at a time, and ignores an append of term 0.
+func (t *Transport) barrier() {
+	t.inject(&raft.AppendEntriesRequest{RPCHeader: localHeader})
+}
+
+// filterSnapshot acknowledges and discards a snapshot that arrives after the entries it covers. Raft would take its
+// configuration in place of a later one in the log, and so count votes against the wrong quorum.
+func (t *Transport) filterSnapshot(rpc raft.RPC, req *raft.InstallSnapshotRequest) {
+	r, store := t.raft.Load(), t.config.Store
+	t.barrier()
+	if req.Term == r.CurrentTerm() && store.HasCommitted(raftstore.Position{Term: req.LastLogTerm, Index: req.LastLogIndex}) {
 		go func() {
 			_, err := io.Copy(io.Discard, rpc.Reader)
 			rpc.Respond(&raft.InstallSnapshotResponse{Term: req.Term, Success: true}, err)
 		}()
 		return
 	}
-	p.pass(rpc)
-	if p.settle(); s.snapshots.end.Load().Index > r.AppliedIndex() {
-		s.fail(errors.New("a snapshot was stored and could not be loaded; start the node again"))
+	t.deliver(rpc)
+	t.barrier()
+	// Raft would go on with its old state, and the check above would acknowledge the leader's next attempt.
+	if store.Snapshots.Latest().Index > r.AppliedIndex() {
+		t.config.Fail(errors.New("a snapshot was stored and could not be loaded; start the node again"))
 	}
 }
 
-// vouch spares an append the check of its previous entry, if that is the snapshot's last. Raft looks for it
-// only in the log, so once an entry follows the snapshot, one lost reply would have it refuse every append.
-func (sh *shelf) vouch(req *raft.AppendEntriesRequest) {
-	if end := sh.end.Load(); req.PrevLogEntry == end.Index && req.PrevLogTerm == end.Term {
+// skipCheckOfSnapshotEnd removes an append's previous entry if that is the snapshot's last, which is known to match.
+// Once an entry follows the snapshot, Raft looks for it only in the log. One lost reply would then make it refuse every append.
+func skipCheckOfSnapshotEnd(req *raft.AppendEntriesRequest, snapshot raft.SnapshotMeta) {
+	if req.PrevLogEntry == snapshot.Index && req.PrevLogTerm == snapshot.Term {
 		req.PrevLogEntry, req.PrevLogTerm = 0, 0
 	}
 }
 
-// holds reports whether the log, or a snapshot, has an entry that has committed.
-func (s *storage) holds(index, term uint64) bool {
-	var entry raft.Log
-	return s.read(index, &entry) == nil && entry.Term == term || s.snapshots.end.Load().Index >= index
+// markOfLeader returns what an append proves of its sender. A leader sends entries before it has synced them,
+// so only those that it calls committed are sure to be on its disk.
+func markOfLeader(req *raft.AppendEntriesRequest) raftstore.Mark {
+	mark := raftstore.Mark{Term: req.Term, VoteTerm: req.Term}
+	if req.PrevLogEntry <= req.LeaderCommitIndex {
+		mark.Log = raftstore.Position{Term: req.PrevLogTerm, Index: req.PrevLogEntry}
+	}
+	for _, entry := range req.Entries {
+		if entry.Index <= req.LeaderCommitIndex {
+			mark.Log = raftstore.PositionOf(entry)
+		}
+	}
+	return mark
 }

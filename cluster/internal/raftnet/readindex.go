@@ -1,4 +1,4 @@
-package cluster
+package raftnet
 
 import (
 	"sync"
@@ -8,44 +8,36 @@ import (
 )
 
 const (
-	// confirmLimit is how long reads wait for heartbeats before they take an entry instead.
-	confirmLimit = 20 * time.Millisecond
-	// confirmRest then spares a cluster with slow links that wait.
-	confirmRest = time.Second
+	// confirmTimeout is how long Confirm waits for heartbeats.
+	confirmTimeout = 20 * time.Millisecond
+	// confirmPause is how long Confirm then fails at once, so that a cluster with slow links does not wait at every read.
+	confirmPause = time.Second
 )
 
-// confirmer proves that this node still leads, with no write to any disk. Raft's
-// VerifyLeader cannot: it counts non-voters, and replies that were sent before it was called.
-type confirmer struct {
-	// asked holds the ids of the voters that have yet to answer, so that a frozen one is asked once.
-	asked    sync.Map
-	timedOut time.Time
+// ReadIndex proves with a round of heartbeats that this node still leads, so that a read needs no log entry. Raft's
+// VerifyLeader is not safe for that: it counts non-voters, and replies that were sent before it was called.
+//
+// Only one goroutine at a time may use it.
+type ReadIndex struct {
+	// inFlight holds the ids of the voters that have yet to answer, so that heartbeats to a frozen one do not pile up.
+	inFlight   sync.Map
+	timedOutAt time.Time
 }
 
-// confirm reports whether most voters were still in this term at some time after it was called.
-// If so, no later leader had been elected when it was.
-func (c *confirmer) confirm(p *peers, self raft.ServerID, term uint64, servers map[string]raft.Server) bool {
-	if time.Since(c.timedOut) < confirmRest {
+// Confirm reports whether a quorum of the servers were in this term at some time after it was called.
+// If so, no later leader had been elected when it was called.
+func (r *ReadIndex) Confirm(t *Transport, term uint64, servers map[string]raft.Server) bool {
+	if time.Since(r.timedOutAt) < confirmPause {
 		return false
 	}
 	voters, agreed, answers := 0, 0, make(chan bool, len(servers))
 	for _, server := range servers {
-		if server.Suffrage != raft.Voter {
-			continue
-		}
-		if voters++; server.ID == self {
-			answers <- p.leadsIn(term)
-		} else if _, busy := c.asked.LoadOrStore(server.ID, true); busy {
-			answers <- false
-		} else {
-			go func() {
-				follows := p.isFollowedBy(server, self, term)
-				c.asked.Delete(server.ID)
-				answers <- follows
-			}()
+		if server.Suffrage == raft.Voter {
+			voters++
+			r.ask(t, server, term, answers)
 		}
 	}
-	timer := time.NewTimer(confirmLimit)
+	timer := time.NewTimer(confirmTimeout)
 	defer timer.Stop()
 	for left := voters; left > 0 && agreed <= voters/2; left-- {
 		select {
@@ -54,18 +46,39 @@ func (c *confirmer) confirm(p *peers, self raft.ServerID, term uint64, servers m
 				agreed++
 			}
 		case <-timer.C:
-			c.timedOut = time.Now()
+			r.timedOutAt = time.Now()
 			return false
 		}
 	}
 	return agreed > voters/2
 }
 
-// isFollowedBy sends a heartbeat of its own.
-func (p *peers) isFollowedBy(server raft.Server, id raft.ServerID, term uint64) bool {
-	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(id), Addr: p.EncodePeer(id, p.LocalAddr())}
-	var answer raft.AppendEntriesResponse
-	return !p.of(server.ID).down &&
-		p.AppendEntries(server.ID, server.Address, &raft.AppendEntriesRequest{RPCHeader: header, Term: term}, &answer) == nil &&
-		answer.Success && answer.Term == term
+// ask sends one voter's answer to a channel, now or later.
+func (r *ReadIndex) ask(t *Transport, voter raft.Server, term uint64, answers chan<- bool) {
+	if string(voter.ID) == t.config.Self {
+		answers <- t.LeadsIn(term)
+		return
+	}
+	_, busy := r.inFlight.LoadOrStore(voter.ID, true)
+	if busy {
+		answers <- false
+		return
+	}
+	go func() {
+		follows := t.heartbeat(voter, term)
+		r.inFlight.Delete(voter.ID)
+		answers <- follows
+	}()
+}
+
+// heartbeat reports whether a server accepts this node as the leader of a term.
+func (t *Transport) heartbeat(server raft.Server, term uint64) bool {
+	if t.healthOf(string(server.ID)).down {
+		return false
+	}
+	self := raft.ServerID(t.config.Self)
+	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(self), Addr: t.EncodePeer(self, t.LocalAddr())}
+	var resp raft.AppendEntriesResponse
+	err := t.AppendEntries(server.ID, server.Address, &raft.AppendEntriesRequest{RPCHeader: header, Term: term}, &resp)
+	return err == nil && resp.Success && resp.Term == term
 }

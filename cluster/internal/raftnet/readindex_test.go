@@ -1,11 +1,10 @@
-package cluster
+package raftnet
 
 import (
 	"net"
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 )
 
@@ -33,10 +32,9 @@ func TestOnlyMostVotersAskedAfreshConfirmALeader(t *testing.T) {
 		"with non-voters":      {[]member{{raft.Voter, term}, {raft.Nonvoter, term}, {raft.Nonvoter, term}, {raft.Voter, silent}}, false},
 		"most in a later term": {[]member{{raft.Voter, term}, {raft.Voter, term + 1}, {raft.Voter, term + 1}}, false},
 	} {
-		leader, servers := newPeers(t.Context(), openStream{newListener(t)}, hclog.NewNullLogger()), map[string]raft.Server{}
-		t.Cleanup(func() { _ = leader.Close() })
+		leader, servers := newLeader(t), map[string]raft.Server{}
 		for i, m := range test.members {
-			follower, id := newPlainPeers(t), string(rune('a'+i))
+			follower, id := newLoopback(t), string(rune('a'+i))
 			servers[id] = raft.Server{Suffrage: m.suffrage, ID: raft.ServerID(id), Address: follower.LocalAddr()}
 			go func() {
 				for m.term != silent {
@@ -50,11 +48,11 @@ func TestOnlyMostVotersAskedAfreshConfirmALeader(t *testing.T) {
 			}()
 		}
 		// A busy machine may miss the limit, and a late answer must not count for the next round.
-		c, got := &confirmer{}, false
+		c, got := &ReadIndex{}, false
 		for i := 0; !got && (i < 5 || test.want && i < 3000); i++ {
-			time.Sleep(confirmLimit / 2)
-			c.timedOut = time.Time{}
-			got = c.confirm(leader, "self", term, servers)
+			time.Sleep(confirmTimeout / 2)
+			c.timedOutAt = time.Time{}
+			got = c.Confirm(leader, term, servers)
 		}
 		if got != test.want {
 			t.Errorf("%s: confirmed is %v", name, got)

@@ -1,4 +1,4 @@
-package cluster
+package raftnet
 
 import (
 	"net"
@@ -7,33 +7,42 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// silenceLimit is how long a peer may fall silent in the middle of a request.
-const silenceLimit = 3 * time.Second
+// midRequestTimeout is how long a peer may be silent in the middle of a request.
+const midRequestTimeout = 3 * time.Second
 
-// impatient gives Raft connections that drop such a peer. Raft reads a snapshot on
-// its main loop with no deadline, so a leader that froze then would keep this node from voting.
-type impatient struct {
+// streamLayer follows nodes that have moved, and drops peers that freeze.
+type streamLayer struct {
 	raft.StreamLayer
+	locate func(raft.ServerAddress) raft.ServerAddress
 }
 
-func (s impatient) Accept() (net.Conn, error) {
+// Dial reaches a node at its present address. Raft's configuration keeps the first one, because a change there needs
+// a quorum first, and races with the replication to that node.
+func (s streamLayer) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	return s.StreamLayer.Dial(s.locate(address), timeout)
+}
+
+func (s streamLayer) Accept() (net.Conn, error) {
 	conn, err := s.StreamLayer.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return &inbound{Conn: conn}, nil
+	return &deadlineConn{Conn: conn}, nil
 }
 
-// inbound relies on requests and replies taking turns. Between a reply and the next request it may idle.
-type inbound struct {
+// deadlineConn has a read deadline in the middle of a request. Raft reads a snapshot on its main loop with none,
+// so a leader that froze then would keep this node from voting.
+//
+// It relies on requests and replies taking turns. Between a reply and the next request, a connection may be idle.
+type deadlineConn struct {
 	net.Conn
 	midRequest bool
 }
 
-func (c *inbound) Read(p []byte) (int, error) {
+func (c *deadlineConn) Read(p []byte) (int, error) {
 	var deadline time.Time
 	if c.midRequest {
-		deadline = time.Now().Add(silenceLimit)
+		deadline = time.Now().Add(midRequestTimeout)
 	}
 	if err := c.SetReadDeadline(deadline); err != nil {
 		return 0, err
@@ -41,13 +50,13 @@ func (c *inbound) Read(p []byte) (int, error) {
 	c.midRequest = true
 	n, err := c.Conn.Read(p)
 	if err != nil {
-		// Raft would go on to drain the rest.
+		// Raft would otherwise wait again, to drain the rest of the request.
 		_ = c.Close()
 	}
 	return n, err
 }
 
-func (c *inbound) Write(p []byte) (int, error) {
+func (c *deadlineConn) Write(p []byte) (int, error) {
 	c.midRequest = false
 	return c.Conn.Write(p)
 }

@@ -1,4 +1,4 @@
-package cluster
+package raftnet
 
 import (
 	"bytes"
@@ -10,19 +10,21 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+
+	"github.com/ruchehq/ruche/cluster/internal/raftstore"
 )
 
 var _ interface {
 	raft.WithPreVote
 	raft.WithClose
-} = (*peers)(nil)
+} = (*Transport)(nil)
 
-// plainStream dials only itself; any other peer is down.
-type plainStream struct {
+// loopbackStream dials only itself; any other peer is down.
+type loopbackStream struct {
 	net.Listener
 }
 
-func (s plainStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+func (s loopbackStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	if string(address) != s.Addr().String() {
 		return nil, net.ErrClosed
 	}
@@ -37,23 +39,46 @@ func newListener(t *testing.T) net.Listener {
 	return listener
 }
 
-// openElections lets every vote through.
-type openElections struct{}
+func openStore(t *testing.T, dir string) *raftstore.Store {
+	if err := raftstore.Create(dir, "id"); err != nil {
+		t.Fatal(err)
+	}
+	s, err := raftstore.Open(dir, "id", hclog.NewNullLogger(), func(error) {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
 
-func (openElections) isHeldBack() bool                { return false }
-func (openElections) mayAsk(raft.ServerAddress) error { return nil }
-func (openElections) mayVote(string, position) bool   { return true }
-
-func newPlainPeers(t *testing.T) *peers {
-	p := newPeers(t.Context(), plainStream{newListener(t)}, hclog.NewNullLogger())
-	p.self, p.rules = "follower", openElections{}
+// newTransport returns the transport of the node "self", which may take part in every election.
+func newTransport(t *testing.T, stream raft.StreamLayer, s *raftstore.Store) *Transport {
+	p := New(t.Context(), Config{
+		Self: "self", Stream: stream, Store: s, Logger: hclog.NewNullLogger(),
+		Fail:           func(err error) { t.Error(err) },
+		Locate:         func(address raft.ServerAddress) raft.ServerAddress { return address },
+		NameOf:         func(id string) string { return id },
+		IsHeldBack:     func() bool { return false },
+		MayRequestVote: func(raft.ServerAddress) error { return nil },
+		MayVote:        func(string, raftstore.Position) bool { return true },
+	})
 	t.Cleanup(func() { _ = p.Close() })
 	return p
 }
 
+// newLoopback returns a transport that sends its requests to itself.
+func newLoopback(t *testing.T) *Transport {
+	return newTransport(t, loopbackStream{newListener(t)}, openStore(t, t.TempDir()))
+}
+
+// newLeader returns a transport that can reach others.
+func newLeader(t *testing.T) *Transport {
+	return newTransport(t, openStream{newListener(t)}, openStore(t, t.TempDir()))
+}
+
 // https://github.com/hashicorp/raft/issues/695
 func TestHeartbeatsGoThroughTheMainLoop(t *testing.T) {
-	p := newPlainPeers(t)
+	p := newLoopback(t)
 	fastPath := make(chan raft.RPC, 1)
 	p.SetHeartbeatHandler(func(rpc raft.RPC) { fastPath <- rpc })
 	heartbeat := &raft.AppendEntriesRequest{RPCHeader: raft.RPCHeader{Addr: []byte("leader")}, Term: 1}
@@ -67,7 +92,7 @@ func TestHeartbeatsGoThroughTheMainLoop(t *testing.T) {
 
 // https://github.com/hashicorp/raft/issues/612
 func TestAppendsAreNotPipelined(t *testing.T) {
-	p := newPlainPeers(t)
+	p := newLoopback(t)
 	if _, err := p.AppendEntriesPipeline("id", p.LocalAddr()); err == nil {
 		t.Fatal("Raft got a pipeline")
 	}
@@ -89,7 +114,7 @@ func (f *failures) Error(message string, _ ...any) {
 }
 
 // bootstrap runs Raft as "self", in a new cluster with some others.
-func bootstrap(t *testing.T, p *peers, log hclog.Logger, timeout time.Duration, others ...raft.Server) *raft.Raft {
+func bootstrap(t *testing.T, p *Transport, log hclog.Logger, timeout time.Duration, others ...raft.Server) *raft.Raft {
 	config, stored := raft.DefaultConfig(), raft.NewInmemStore()
 	config.LocalID, config.Logger = "self", log
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = timeout, timeout, timeout
@@ -107,7 +132,7 @@ func bootstrap(t *testing.T, p *peers, log hclog.Logger, timeout time.Duration, 
 }
 
 func TestRaftDoesNotBackOffFromAPeerThatIsDown(t *testing.T) {
-	p, seen := newPlainPeers(t), &failures{Logger: hclog.NewNullLogger()}
+	p, seen := newLoopback(t), &failures{Logger: hclog.NewNullLogger()}
 	bootstrap(t, p, seen, 50*time.Millisecond, raft.Server{ID: "down", Address: "down", Suffrage: raft.Nonvoter})
 	for seen.heartbeats.Load() < 10 {
 		time.Sleep(time.Millisecond)
@@ -118,7 +143,7 @@ func TestRaftDoesNotBackOffFromAPeerThatIsDown(t *testing.T) {
 }
 
 func TestAnAppendIsCutByBytesAndCommitsNoFurtherThanItReaches(t *testing.T) {
-	p := newPlainPeers(t)
+	p := newLoopback(t)
 	req := &raft.AppendEntriesRequest{Term: 1, PrevLogEntry: 10, LeaderCommitIndex: 99}
 	for range maxAppendEntries {
 		req.Entries = append(req.Entries, &raft.Log{Data: make([]byte, maxAppendBytes/2)})
@@ -135,7 +160,7 @@ func TestAnAppendIsCutByBytesAndCommitsNoFurtherThanItReaches(t *testing.T) {
 
 func TestALeaderThatFreezesInMidSnapshotIsDropped(t *testing.T) {
 	t.Parallel()
-	p := newPlainPeers(t)
+	p := newLoopback(t)
 	frozen, thaw := io.Pipe()
 	defer thaw.Close()
 	state := io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), frozen)
@@ -148,18 +173,9 @@ func TestALeaderThatFreezesInMidSnapshotIsDropped(t *testing.T) {
 }
 
 func TestAnAppendThatFollowsASnapshotCanBeSentAgain(t *testing.T) {
-	p := newPlainPeers(t)
-	s, _ := newStorage(t)
-	config := raft.DefaultConfig()
-	config.LocalID, config.Logger = "follower", hclog.NewNullLogger()
-	r, err := raft.NewRaft(config, &raft.MockFSM{}, s.cached, &s.facts, s.snapshots, p)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = r.Shutdown().Error() }()
-	p.raft.Store(r)
-	go p.screen(s)
-	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("leader"), Addr: []byte("leader")}
+	p := newLoopback(t)
+	startFollower(t, p)
+	header := headerOf("leader")
 	emptyList := []byte{0x90}
 	var installed raft.InstallSnapshotResponse
 	if err := p.InstallSnapshot("follower", p.LocalAddr(), &raft.InstallSnapshotRequest{
@@ -174,6 +190,16 @@ func TestAnAppendThatFollowsASnapshotCanBeSentAgain(t *testing.T) {
 			RPCHeader: header, Term: 1, PrevLogEntry: 100, PrevLogTerm: 1, Entries: []*raft.Log{{Index: 101, Term: 1}},
 		}, &appended); err != nil || !appended.Success {
 			t.Fatalf("attempt %d got %+v, %v", attempt, appended, err)
+		}
+	}
+}
+
+func TestOnlyTheSnapshotsOwnLastEntryGoesUnchecked(t *testing.T) {
+	for previous, want := range map[[2]uint64]uint64{{9, 2}: 0, {9, 1}: 9, {8, 2}: 8, {10, 2}: 10} {
+		req := &raft.AppendEntriesRequest{PrevLogEntry: previous[0], PrevLogTerm: previous[1]}
+		skipCheckOfSnapshotEnd(req, raft.SnapshotMeta{Index: 9, Term: 2})
+		if req.PrevLogEntry != want {
+			t.Errorf("after %v, Raft is to check entry %d", previous, req.PrevLogEntry)
 		}
 	}
 }

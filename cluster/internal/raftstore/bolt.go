@@ -1,4 +1,4 @@
-package cluster
+package raftstore
 
 import (
 	"bytes"
@@ -19,15 +19,9 @@ import (
 
 const (
 	logFile = "raft.db"
-	// lockTimeout is how long to wait for another process to let go of the log. Bolt's default is for ever.
+	// lockTimeout is how long to wait for another process to unlock the log. Bolt's default is for ever.
 	lockTimeout = time.Second
 )
-
-var errLocked = errors.New("another ruche process is using the data folder")
-
-func locked(dir string) error {
-	return fmt.Errorf("%w: %s; stop that process, or use another folder", errLocked, dir)
-}
 
 // CheckFree returns an error if a running node has the folder.
 func CheckFree(dir string) error {
@@ -37,36 +31,32 @@ func CheckFree(dir string) error {
 		return nil
 	}
 	defer file.Close()
-	// A process that was just killed may take a moment to let go.
+	// A process that was just killed may take a moment to release its lock.
 	for start := time.Now(); time.Since(start) < lockTimeout; time.Sleep(lockTimeout / 20) {
 		if !errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
 			return nil
 		}
 	}
-	return locked(dir)
+	return lockedError(dir)
 }
 
 func openBolt(dir string) (bolt *raftboltdb.BoltStore, err error) {
 	path := filepath.Join(dir, logFile)
-	if err = walkBolt(path); err == nil {
-		bolt, err = raftboltdb.New(raftboltdb.Options{
-			Path: path,
-			// By default Bolt rewrites its free list at each commit, and stalls readers to remap.
-			BoltOptions: &bbolt.Options{
-				Timeout: lockTimeout, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, InitialMmapSize: 1 << 30,
-			},
-			MsgpackUseNewTimeFormat: true,
-		})
+	err = checkBolt(path)
+	if err == nil {
+		// By default Bolt rewrites its free list at each commit, and stalls readers whenever it maps more of the file.
+		options := &bbolt.Options{Timeout: lockTimeout, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, InitialMmapSize: 1 << 30}
+		bolt, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: options, MsgpackUseNewTimeFormat: true})
 	}
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, locked(dir)
+		return nil, lockedError(dir)
 	}
 	return bolt, err
 }
 
-// walkBolt visits every page of an existing file. Opening it for writing does
+// checkBolt visits every page of an existing file. Opening it for writing does
 // too, but on a goroutine of Bolt's own, where damage would crash the process.
-func walkBolt(path string) (err error) {
+func checkBolt(path string) (err error) {
 	info, err := os.Stat(path)
 	if err != nil || info.Size() == 0 {
 		return nil
@@ -81,7 +71,7 @@ func walkBolt(path string) (err error) {
 		return err
 	}
 	return db.View(func(tx *bbolt.Tx) error {
-		// The size may have changed before the lock was ours.
+		// The size may have changed before this process had the lock.
 		if info, err := os.Stat(path); err != nil || info.Size() < tx.Size() {
 			return errors.Join(fmt.Errorf("%s has been cut short", logFile), err)
 		}
@@ -98,8 +88,8 @@ func walkBolt(path string) (err error) {
 	})
 }
 
-// checkMetaPages wants both of Bolt's root records whole. Bolt makes do with
-// the older, which forgets the last write, though that may have been acknowledged.
+// checkMetaPages requires both of Bolt's meta pages to be intact. Bolt falls back to the older one,
+// which loses the last write, though that may have been acknowledged.
 func checkMetaPages(path string, pageBytes int) error {
 	const headerBytes, metaBytes = 16, 56
 	file, err := os.Open(path)
@@ -112,7 +102,8 @@ func checkMetaPages(path string, pageBytes int) error {
 		if _, err := file.ReadAt(meta, int64(page*pageBytes+headerBytes)); err != nil {
 			return fmt.Errorf("%s has been cut short: %w", logFile, err)
 		}
-		if sum.Write(meta[:metaBytes]); sum.Sum64() != binary.NativeEndian.Uint64(meta[metaBytes:]) {
+		sum.Write(meta[:metaBytes])
+		if sum.Sum64() != binary.NativeEndian.Uint64(meta[metaBytes:]) {
 			return fmt.Errorf("page %d of %s fails its checksum", page, logFile)
 		}
 	}

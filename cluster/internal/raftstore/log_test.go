@@ -1,4 +1,4 @@
-package cluster
+package raftstore
 
 import (
 	"context"
@@ -13,14 +13,14 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// newStorage returns a fresh log, and a context that ends if the log would stop its node.
-func newStorage(t *testing.T) (*storage, context.Context) {
+// newStore returns a fresh log, and a context that ends if the log would stop its node.
+func newStore(t *testing.T) (*Store, context.Context) {
 	dir := t.TempDir()
-	if err := Prepare(dir, "id"); err != nil {
+	if err := Create(dir, "id"); err != nil {
 		t.Fatal(err)
 	}
 	ctx, fail := context.WithCancelCause(t.Context())
-	s, err := openStorage(dir, "id", hclog.NewNullLogger(), fail)
+	s, err := Open(dir, "id", hclog.NewNullLogger(), fail)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,13 +28,25 @@ func newStorage(t *testing.T) (*storage, context.Context) {
 	return s, ctx
 }
 
-func TestStoragePassesOnTheErrorsThatRaftLooksFor(t *testing.T) {
-	s, ctx := newStorage(t)
+func reopen(t *testing.T, s *Store) *Store {
+	if err := s.Close(); err != nil {
+		t.Fatal(err)
+	}
+	s, err := Open(s.dir, "id", hclog.NewNullLogger(), s.fail)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+func TestTheStoresReturnTheErrorsThatRaftLooksFor(t *testing.T) {
+	s, ctx := newStore(t)
 	//nolint:errorlint // Raft compares with ==.
 	if err := s.GetLog(7, &raft.Log{}); err != raft.ErrLogNotFound || ctx.Err() != nil {
 		t.Errorf("GetLog: %v", err)
 	}
-	if _, err := s.facts.GetUint64([]byte("CurrentTerm")); err == nil || err.Error() != "not found" {
+	if _, err := s.Stable.GetUint64([]byte("CurrentTerm")); err == nil || err.Error() != "not found" {
 		t.Errorf("GetUint64: %v", err)
 	}
 }
@@ -47,7 +59,7 @@ func TestTheChecksumCoversIndexTermTypeAndData(t *testing.T) {
 		"type":  func(l *raft.Log) { l.Type = raft.LogNoop },
 		"data":  func(l *raft.Log) { l.Data = []byte("date") },
 	} {
-		s, _ := newStorage(t)
+		s, _ := newStore(t)
 		altered := whole
 		altered.Extensions = checksum(&whole)
 		alter(&altered)
@@ -63,35 +75,35 @@ func TestTheChecksumCoversIndexTermTypeAndData(t *testing.T) {
 }
 
 func TestDeleteRangeRemovesExactlyTheRange(t *testing.T) {
-	s, _ := newStorage(t)
-	const count = 3*compactStep + 10
+	s, _ := newStore(t)
+	const count = 3*maxCompactStep + 10
 	var entries []*raft.Log
 	for i := uint64(1); i <= count; i++ {
-		entries = append(entries, &raft.Log{Index: i, Term: 1, Data: make([]byte, i%3*spacedBytes)})
+		entries = append(entries, &raft.Log{Index: i, Term: 1, Data: make([]byte, i%3*paddedBytes)})
 	}
-	if err := errors.Join(s.StoreLogs(entries), s.DeleteRange(1, 2*compactStep+5), s.DeleteRange(count-2, count)); err != nil {
+	if err := errors.Join(s.StoreLogs(entries), s.DeleteRange(1, 2*maxCompactStep+5), s.DeleteRange(count-2, count)); err != nil {
 		t.Fatal(err)
 	}
 	for i := uint64(1); i <= count; i++ {
-		if kept, want := s.read(i, &raft.Log{}) == nil, i > 2*compactStep+5 && i < count-2; kept != want {
+		if kept, want := s.read(i, &raft.Log{}) == nil, i > 2*maxCompactStep+5 && i < count-2; kept != want {
 			t.Fatalf("entry %d: kept is %v", i, kept)
 		}
 	}
 	first, _ := s.FirstIndex()
-	if last, _ := s.LastIndex(); first != 2*compactStep+6 || last != count-3 {
+	if last, _ := s.LastIndex(); first != 2*maxCompactStep+6 || last != count-3 {
 		t.Errorf("the log runs from %d to %d", first, last)
 	}
 }
 
 func TestALogUnderOtherKeysIsRefusedAndKept(t *testing.T) {
-	s, _ := newStorage(t)
+	s, _ := newStore(t)
 	entry := &raft.Log{Index: 1200, Term: 1}
 	entry.Extensions = checksum(entry)
 	if err := errors.Join(s.bolt.StoreLog(entry), s.Close()); err != nil {
 		t.Fatal(err)
 	}
-	_, opening := openStorage(s.dir, "id", hclog.NewNullLogger(), func(error) {})
-	reading := replayAll(s.dir, newReplica(0, nil), raft.SnapshotMeta{Index: 1000})
+	_, opening := Open(s.dir, "id", hclog.NewNullLogger(), func(error) {})
+	reading := ReadLog(s.dir, Position{Index: 1000}, nil)
 	for _, err := range []error{opening, reading} {
 		if err == nil || !strings.Contains(err.Error(), "fails its checksum") {
 			t.Errorf("got %v", err)
@@ -100,7 +112,7 @@ func TestALogUnderOtherKeysIsRefusedAndKept(t *testing.T) {
 }
 
 func TestALargeEntryIsWrittenOnce(t *testing.T) {
-	s, _ := newStorage(t)
+	s, _ := newStore(t)
 	const count, size = 20, 256 << 10
 	for i := range uint64(count) {
 		if err := s.StoreLog(&raft.Log{Index: i + 1, Data: make([]byte, size)}); err != nil {
@@ -115,7 +127,7 @@ func TestALargeEntryIsWrittenOnce(t *testing.T) {
 
 // https://github.com/hashicorp/raft/issues/614
 func TestAFailedWriteStopsTheNode(t *testing.T) {
-	s, ctx := newStorage(t)
+	s, ctx := newStore(t)
 	_ = s.Close()
 	if err := s.StoreLog(&raft.Log{Index: 1}); err == nil || !errors.Is(context.Cause(ctx), err) {
 		t.Fatalf("the write gave %v, and the node %v", err, context.Cause(ctx))
@@ -123,13 +135,14 @@ func TestAFailedWriteStopsTheNode(t *testing.T) {
 }
 
 func TestAFailureToStoreTheTermStopsTheNodeWithoutAPanic(t *testing.T) {
-	s, ctx := newStorage(t)
+	s, ctx := newStore(t)
 	_ = s.Close()
 	var storing sync.WaitGroup
 	storing.Go(func() {
-		t.Errorf("Raft would have got %v", runningFacts{facts: &s.facts}.SetUint64([]byte("CurrentTerm"), 2))
+		t.Errorf("Raft would have got %v", guardedStableStore{StableStore: &s.Stable}.SetUint64([]byte("CurrentTerm"), 2))
 	})
-	if storing.Wait(); ctx.Err() == nil {
+	storing.Wait()
+	if ctx.Err() == nil {
 		t.Error("the node goes on")
 	}
 }
@@ -138,8 +151,8 @@ func TestAFailureToStoreTheTermStopsTheNodeWithoutAPanic(t *testing.T) {
 func TestAHungWriteStopsTheNodeAndABusyDiskDoesNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, fail := context.WithCancelCause(t.Context())
-		s := &storage{fail: fail}
-		go s.watch(ctx)
+		s := &Store{fail: fail}
+		go s.WatchWrites(ctx)
 		time.Sleep(time.Minute)
 		s.writes.Add(1)
 		for range 60 {
@@ -152,14 +165,6 @@ func TestAHungWriteStopsTheNodeAndABusyDiskDoesNot(t *testing.T) {
 		time.Sleep(time.Minute)
 		if cause := context.Cause(ctx); cause == nil || !strings.Contains(cause.Error(), "has hung") {
 			t.Fatalf("the node gave %v", cause)
-		}
-	})
-}
-
-func TestClosingGivesUpOnAHungDisk(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		if err := awaitClosed(nil, errClosed); err == nil || !strings.Contains(err.Error(), "has not stopped") {
-			t.Fatalf("got %v", err)
 		}
 	})
 }

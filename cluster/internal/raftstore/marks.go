@@ -1,4 +1,4 @@
-package cluster
+package raftstore
 
 import (
 	"context"
@@ -7,121 +7,112 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/internal/sleep"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// saveMarksEvery bounds the cost of storing the marks, and how much of them a crash loses.
-const saveMarksEvery = time.Second
+// saveMarksInterval bounds the cost of storing the marks, and how much of them a crash loses.
+const saveMarksInterval = time.Second
 
-// marks holds the highest mark that each node is known to have reached, by its id. It learns from Raft's
-// messages and from reports, which pass all of it on. This node's own element is what others know of it.
-type marks struct {
+// Marks holds the highest mark that each node is known to have reached, by its id. It learns from Raft's messages
+// and from the nodes' reports. This node's own element is what the others know of it, which its disk may have lost.
+type Marks struct {
 	mu    sync.Mutex
-	known map[string]mark
+	known map[string]Mark
 	// saved is what the disk has. Only one goroutine at a time saves.
-	saved map[string]mark
+	saved map[string]Mark
 }
 
-func (m *marks) of(id string) mark {
+// Of returns the zero mark for a node that is not known.
+func (m *Marks) Of(id string) Mark {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.known[id]
 }
 
-func (m *marks) all() map[string]mark {
+// All returns a copy.
+func (m *Marks) All() map[string]Mark {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	known := make(map[string]mark, len(m.known)+1)
-	maps.Copy(known, m.known)
-	return known
+	return maps.Clone(m.known)
 }
 
-func (m *marks) raise(id string, reached mark) {
+// Raise records that a node has reached a mark.
+func (m *Marks) Raise(id string, reached Mark) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.known == nil {
-		m.known = map[string]mark{}
-	}
 	m.known[id] = m.known[id].merge(reached)
 }
 
-func (m *marks) forget(id string) {
+func (m *Marks) forget(id string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.known, id)
 }
 
-// learnFromLeader notes what an append proves of its sender. Only entries that it calls committed are sure
-// to be on its disk; see behind.go.
-func (m *marks) learnFromLeader(req *raft.AppendEntriesRequest) {
-	reached := mark{term: req.Term, voteTerm: req.Term}
-	if req.PrevLogEntry <= req.LeaderCommitIndex {
-		reached.log = position{req.PrevLogTerm, req.PrevLogEntry}
-	}
-	for _, entry := range req.Entries {
-		if entry.Index <= req.LeaderCommitIndex {
-			reached.log = positionOf(entry)
-		}
-	}
-	m.raise(string(req.ID), reached)
-}
-
-func (m *marks) learn(encoded []*store.Mark) {
+// Learn raises the marks to those in a report.
+func (m *Marks) Learn(encoded []*store.Mark) {
 	for _, e := range encoded {
-		m.raise(e.NodeId, mark{e.Term, e.VoteTerm, position{e.LogTerm, e.LogIndex}})
+		m.Raise(e.NodeId, Mark{e.Term, e.VoteTerm, Position{e.LogTerm, e.LogIndex}})
 	}
 }
 
-func encodeMarks(known map[string]mark) (encoded []*store.Mark) {
+// ReportMarks returns all the marks that this node knows, with its own present one under the id self.
+func (s *Store) ReportMarks(self string) []*store.Mark {
+	known := s.Marks.All()
+	known[self] = known[self].merge(s.OwnMark())
+	return encodeMarks(known)
+}
+
+func encodeMarks(known map[string]Mark) (encoded []*store.Mark) {
 	for id, m := range known {
 		encoded = append(encoded, &store.Mark{
-			NodeId: id, Term: m.term, VoteTerm: m.voteTerm, LogTerm: m.log.term, LogIndex: m.log.index,
+			NodeId: id, Term: m.Term, VoteTerm: m.VoteTerm, LogTerm: m.Log.Term, LogIndex: m.Log.Index,
 		})
 	}
 	return encoded
 }
 
-func (m *marks) load(f *facts) error {
+func (s *Store) loadMarks() error {
 	var stored store.Marks
-	if err := proto.Unmarshal(f.get(factMarks), &stored); err != nil {
-		return fmt.Errorf("its record of how far the nodes had got cannot be read: %w", err)
+	if err := proto.Unmarshal(s.Stable.get(keyMarks), &stored); err != nil {
+		return Damaged(s.dir, fmt.Errorf("its record of how far the nodes had got cannot be read: %w", err))
 	}
-	m.learn(stored.Marks)
-	m.saved = m.all()
+	s.Marks.known = map[string]Mark{}
+	s.Marks.Learn(stored.Marks)
+	s.Marks.saved = s.Marks.All()
 	return nil
 }
 
-// save writes nothing if nothing has changed, so an idle cluster leaves its disks alone.
-func (m *marks) save(f *facts) error {
-	known := m.all()
-	if maps.Equal(known, m.saved) {
+// saveMarks writes nothing if nothing has changed, so an idle cluster leaves its disks alone.
+func (s *Store) saveMarks() error {
+	known := s.Marks.All()
+	if maps.Equal(known, s.Marks.saved) {
 		return nil
 	}
 	data, err := proto.Marshal(&store.Marks{Marks: encodeMarks(known)})
 	if err != nil {
 		return err
 	}
-	if err := f.set(factMarks, data); err != nil {
+	if err := s.Stable.set(keyMarks, data); err != nil {
 		return err
 	}
-	m.saved = known
+	s.Marks.saved = known
 	return nil
 }
 
-// keepSaved saves once more when ctx ends.
-func (m *marks) keepSaved(ctx context.Context, f *facts, isRemoved func(id string) bool) {
+// SaveMarksUntil stores the marks regularly, and once more when ctx ends. It forgets those of removed nodes.
+func (s *Store) SaveMarksUntil(ctx context.Context, isRemoved func(id string) bool) {
 	for running := true; running; {
-		running = sleep.For(ctx, saveMarksEvery)
-		for id := range m.all() {
+		running = sleep.For(ctx, saveMarksInterval)
+		for id := range s.Marks.All() {
 			if isRemoved(id) {
-				m.forget(id)
+				s.Marks.forget(id)
 			}
 		}
 		// A failed write has stopped the node, and said why.
-		_ = m.save(f)
+		_ = s.saveMarks()
 	}
 }

@@ -1,4 +1,4 @@
-package cluster
+package raftstore
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
+	"github.com/ruchehq/ruche/cluster/internal/quietlog"
 	"github.com/ruchehq/ruche/internal/disk"
 )
 
@@ -23,48 +24,48 @@ const (
 	snapshotSyncBytes = 2 << 20
 )
 
-// shelf is Raft's snapshot store, kept in step with the log.
-type shelf struct {
+// SnapshotStore is Raft's file snapshot store, kept consistent with the log.
+type SnapshotStore struct {
 	raft.SnapshotStore
-	storage *storage
-	// closing lets one snapshot at a time become the latest.
-	closing sync.Mutex
-	// end is the latest, for those who cannot wait for the disk.
-	end atomic.Pointer[raft.SnapshotMeta]
+	store *Store
+	// closeMu lets one snapshot at a time become the latest.
+	closeMu sync.Mutex
+	latest  atomic.Pointer[raft.SnapshotMeta]
 }
 
-func (s *storage) openShelf(log hclog.Logger) error {
-	// Raft would let anyone in.
+func (s *Store) openSnapshots(log hclog.Logger) error {
+	// Raft would create the folder readable by everyone.
 	if err := os.MkdirAll(filepath.Join(s.dir, snapshotsFolder), 0o700); err != nil {
 		return err
 	}
-	// Sweeping comes first, since it may free the room that Raft tests for.
-	if err := sweepSnapshots(s.dir); err != nil {
+	// This comes first, because it may free the space for the test file that Raft writes.
+	if err := removeUnfinished(s.dir); err != nil {
 		return err
 	}
-	files, err := raft.NewFileSnapshotStoreWithLogger(s.dir, 1, quiet(log.Named("snapshot")))
+	files, err := raft.NewFileSnapshotStoreWithLogger(s.dir, 1, quietlog.New(log.Named("snapshot")))
 	if err != nil {
 		return cannotOpen(s.dir, err)
 	}
-	s.snapshots = &shelf{SnapshotStore: files, storage: s}
-	latest := s.snapshots.latest()
-	s.snapshots.end.Store(&latest)
-	if covered, _ := s.facts.GetUint64([]byte(factCovered)); latest.Index < covered {
-		return s.damaged(errors.New("its snapshot is missing or cannot be read"))
+	s.Snapshots = &SnapshotStore{SnapshotStore: files, store: s}
+	latest := s.Snapshots.readLatest()
+	s.Snapshots.latest.Store(&latest)
+	if covered, _ := s.Stable.GetUint64([]byte(keyCovered)); latest.Index < covered {
+		return Damaged(s.dir, errors.New("its snapshot is missing or cannot be read"))
 	}
-	if latest.Index != 0 && !bytes.Contains(s.facts.get(factSnapshots), describe(latest)) {
-		return s.damaged(fmt.Errorf("the description of snapshot %s fails its checksum", latest.ID))
+	if latest.Index != 0 && !bytes.Contains(s.Stable.get(keySnapshots), metaChecksum(latest)) {
+		return Damaged(s.dir, fmt.Errorf("the description of snapshot %s fails its checksum", latest.ID))
 	}
-	if err := s.checkEnd(); err != nil {
-		return s.damaged(err)
+	if err := s.checkLastEntry(); err != nil {
+		return Damaged(s.dir, err)
 	}
-	s.durable.snapshotted(position{latest.Term, latest.Index})
-	// A crash may have come between a snapshot and this step.
-	return s.snapshots.dropUnproven(latest.Index, latest.Term)
+	end := Position{latest.Term, latest.Index}
+	s.durable.snapshotted(end)
+	// A crash may have come between storing a snapshot and this step.
+	return s.deleteUnlessMatching(end)
 }
 
-// describe returns a checksum of what Raft takes on trust about a snapshot.
-func describe(meta raft.SnapshotMeta) []byte {
+// metaChecksum covers the parts of a snapshot's description that Raft does not check.
+func metaChecksum(meta raft.SnapshotMeta) []byte {
 	sum := fnv.New64a()
 	fmt.Fprintln(sum, meta.Version, meta.Index, meta.Term, meta.ConfigurationIndex)
 	for _, server := range meta.Configuration.Servers {
@@ -73,8 +74,8 @@ func describe(meta raft.SnapshotMeta) []byte {
 	return sum.Sum(nil)
 }
 
-// sweepSnapshots removes what a crash left half written. Raft never does.
-func sweepSnapshots(dir string) error {
+// removeUnfinished removes the snapshots that a crash left half written. Raft never does.
+func removeUnfinished(dir string) error {
 	entries, err := os.ReadDir(filepath.Join(dir, snapshotsFolder))
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) == ".tmp" {
@@ -84,69 +85,75 @@ func sweepSnapshots(dir string) error {
 	return errors.Join(err, disk.SyncDir(dir))
 }
 
-func (sh *shelf) latest() raft.SnapshotMeta {
-	if list, _ := sh.List(); len(list) > 0 {
+// Latest describes the latest snapshot without reading the disk. Its index is 0 if there is none.
+func (ss *SnapshotStore) Latest() raft.SnapshotMeta {
+	return *ss.latest.Load()
+}
+
+func (ss *SnapshotStore) readLatest() raft.SnapshotMeta {
+	if list, _ := ss.List(); len(list) > 0 {
 		return *list[0]
 	}
 	return raft.SnapshotMeta{}
 }
 
-// dropUnproven removes the entries up to a snapshot that the log does not lead to. Raft
-// keeps them, though some may never have committed, and as leader would send them on.
-func (sh *shelf) dropUnproven(index, term uint64) error {
-	if index == 0 {
+// deleteUnlessMatching deletes the log up to a snapshot's end, unless the log has that very entry. Raft keeps
+// those entries, though some may never have committed, and as leader would send them to others.
+func (s *Store) deleteUnlessMatching(end Position) error {
+	if end.Index == 0 {
 		return nil
 	}
-	s := sh.storage
 	var entry raft.Log
-	switch err := s.read(index, &entry); {
-	case err == nil && entry.Term == term:
+	switch err := s.read(end.Index, &entry); {
+	case err == nil && entry.Term == end.Term:
 		return nil
 	case err != nil && !errors.Is(err, raft.ErrLogNotFound):
-		return s.damaged(err)
+		return Damaged(s.dir, err)
 	}
-	if covered, _ := s.facts.GetUint64([]byte(factCovered)); covered < index {
-		if err := s.facts.set(factCovered, number(index)); err != nil {
+	if covered, _ := s.Stable.GetUint64([]byte(keyCovered)); covered < end.Index {
+		if err := s.Stable.set(keyCovered, encodeUint64(end.Index)); err != nil {
 			return err
 		}
 	}
-	return s.cached.DeleteRange(0, index)
+	return s.cache.DeleteRange(0, end.Index)
 }
 
-// Open stops the node if its snapshot is damaged. Raft would try it again for ever, and no follower could catch up.
-func (sh *shelf) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
-	meta, state, err := sh.SnapshotStore.Open(id)
-	// An older one may just have been replaced.
-	if err != nil && !isNoDamage(err) && sh.latest().ID == id {
-		sh.storage.fail(sh.storage.damaged(fmt.Errorf("snapshot %s cannot be read: %w", id, err)))
+// Open stops the node if its latest snapshot is damaged. Raft would try it again for ever, and no follower could catch up.
+func (ss *SnapshotStore) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
+	meta, state, err := ss.SnapshotStore.Open(id)
+	// An older snapshot may just have been replaced, which is no damage.
+	if err != nil && !IsEnvironmental(err) && ss.readLatest().ID == id {
+		ss.store.fail(Damaged(ss.store.dir, fmt.Errorf("snapshot %s cannot be read: %w", id, err)))
 	}
 	return meta, state, err
 }
 
-func (sh *shelf) Create(
+// Create implements raft.SnapshotStore.
+func (ss *SnapshotStore) Create(
 	version raft.SnapshotVersion, index, term uint64, config raft.Configuration, configIndex uint64, trans raft.Transport,
 ) (raft.SnapshotSink, error) {
-	sink, err := sh.SnapshotStore.Create(version, index, term, config, configIndex, trans)
+	sink, err := ss.SnapshotStore.Create(version, index, term, config, configIndex, trans)
 	if err != nil {
 		return nil, err
 	}
-	return &shelved{SnapshotSink: sink, shelf: sh, meta: raft.SnapshotMeta{
+	return &snapshotSink{SnapshotSink: sink, store: ss.store, meta: raft.SnapshotMeta{
 		Version: version, Index: index, Term: term, Configuration: config, ConfigurationIndex: configIndex,
 	}}, nil
 }
 
-type shelved struct {
+type snapshotSink struct {
 	raft.SnapshotSink
-	shelf    *shelf
+	store    *Store
 	meta     raft.SnapshotMeta
 	ended    bool
 	unsynced int
 }
 
-// Write syncs as it goes. Appends to the log share the disk, and would wait behind one sync of it all.
-func (s *shelved) Write(p []byte) (int, error) {
+// Write syncs as it goes. Appends to the log share the disk, and would wait behind one sync of the whole snapshot.
+func (s *snapshotSink) Write(p []byte) (int, error) {
 	n, err := s.SnapshotSink.Write(p)
-	if s.unsynced += n; s.unsynced < snapshotSyncBytes || err != nil {
+	s.unsynced += n
+	if s.unsynced < snapshotSyncBytes || err != nil {
 		return n, err
 	}
 	s.unsynced = 0
@@ -157,39 +164,38 @@ func (s *shelved) Write(p []byte) (int, error) {
 	return n, errors.Join(file.Sync(), file.Close())
 }
 
-func (s *shelved) folder() string {
-	return filepath.Join(s.shelf.storage.dir, snapshotsFolder, s.ID()+".tmp")
+// folder is where Raft writes the snapshot until it is complete. Raft leaves it behind when the disk is full.
+func (s *snapshotSink) folder() string {
+	return filepath.Join(s.store.dir, snapshotsFolder, s.ID()+".tmp")
 }
 
-func (s *shelved) Cancel() error {
+func (s *snapshotSink) Cancel() error {
 	s.ended = true
-	return errors.Join(s.SnapshotSink.Cancel(), s.discard())
+	return errors.Join(s.SnapshotSink.Cancel(), os.RemoveAll(s.folder()))
 }
 
-// discard removes what Raft leaves lying when the disk is full.
-func (s *shelved) discard() error {
-	return os.RemoveAll(s.folder())
-}
-
-func (s *shelved) Close() error {
+func (s *snapshotSink) Close() error {
 	if s.ended {
 		return nil
 	}
 	s.ended = true
-	s.shelf.closing.Lock()
-	defer s.shelf.closing.Unlock()
-	// A crash may leave either as the latest.
-	if err := s.shelf.storage.facts.set(factSnapshots, append(describe(*s.shelf.end.Load()), describe(s.meta)...)); err != nil {
+	snapshots := s.store.Snapshots
+	snapshots.closeMu.Lock()
+	defer snapshots.closeMu.Unlock()
+	// Both checksums are stored, because a crash may leave either snapshot as the latest.
+	checksums := append(metaChecksum(snapshots.Latest()), metaChecksum(s.meta)...)
+	if err := s.store.Stable.set(keySnapshots, checksums); err != nil {
 		return errors.Join(err, s.Cancel())
 	}
 	if err := s.SnapshotSink.Close(); err != nil {
-		return errors.Join(err, s.discard())
+		return errors.Join(err, os.RemoveAll(s.folder()))
 	}
-	s.shelf.storage.durable.snapshotted(position{s.meta.Term, s.meta.Index})
-	s.shelf.end.Store(new(s.shelf.latest()))
-	err := s.shelf.dropUnproven(s.meta.Index, s.meta.Term)
+	end := Position{s.meta.Term, s.meta.Index}
+	s.store.durable.snapshotted(end)
+	snapshots.latest.Store(new(snapshots.readLatest()))
+	err := s.store.deleteUnlessMatching(end)
 	if err != nil {
-		s.shelf.storage.fail(err)
+		s.store.fail(err)
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-package cluster
+package raftstore
 
 import (
 	"context"
@@ -12,10 +12,10 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// shelve stores entries 1 to 5 in term 1, and then a snapshot.
-func shelve(t *testing.T, s *storage, on raft.SnapshotStore, index, term uint64) (id string) {
+// storeSnapshot stores entries 1 to 5 in term 1, and then a snapshot.
+func storeSnapshot(t *testing.T, s *Store, on raft.SnapshotStore, index, term uint64) (id string) {
 	for i := uint64(1); i <= 5; i++ {
-		if err := s.cached.StoreLog(&raft.Log{Index: i, Term: 1}); err != nil {
+		if err := s.cache.StoreLog(&raft.Log{Index: i, Term: 1}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -36,20 +36,20 @@ func TestASnapshotDropsTheEntriesThatDoNotLeadToIt(t *testing.T) {
 		"the log ends before it":     {9, 2, 5},
 	} {
 		for _, crash := range []bool{false, true} {
-			s, _ := newStorage(t)
+			s, _ := newStore(t)
 			if !crash {
-				shelve(t, s, s.snapshots, test.index, test.term)
+				storeSnapshot(t, s, s.Snapshots, test.index, test.term)
 			} else {
-				shelve(t, s, s.snapshots.SnapshotStore, test.index, test.term)
-				if err := s.facts.set(factSnapshots, describe(s.snapshots.latest())); err != nil {
+				storeSnapshot(t, s, s.Snapshots.SnapshotStore, test.index, test.term)
+				if err := s.Stable.set(keySnapshots, metaChecksum(s.Snapshots.readLatest())); err != nil {
 					t.Fatal(err)
 				}
-				if err := s.openShelf(hclog.NewNullLogger()); err != nil {
+				if err := s.openSnapshots(hclog.NewNullLogger()); err != nil {
 					t.Fatal(err)
 				}
 			}
 			for i := uint64(1); i <= 5; i++ {
-				if kept := s.cached.GetLog(i, &raft.Log{}) == nil; kept != (i > test.dropped) {
+				if kept := s.cache.GetLog(i, &raft.Log{}) == nil; kept != (i > test.dropped) {
 					t.Errorf("%s, crash %v: entry %d: kept is %v", name, crash, i, kept)
 				}
 			}
@@ -58,37 +58,26 @@ func TestASnapshotDropsTheEntriesThatDoNotLeadToIt(t *testing.T) {
 }
 
 func TestALostSnapshotIsNoticedThoughTheLogIsEmpty(t *testing.T) {
-	s, _ := newStorage(t)
-	shelve(t, s, s.snapshots, 9, 2)
+	s, _ := newStore(t)
+	storeSnapshot(t, s, s.Snapshots, 9, 2)
 	if err := os.RemoveAll(filepath.Join(s.dir, "snapshots")); err != nil {
 		t.Fatal(err)
 	}
-	if err := s.openShelf(hclog.NewNullLogger()); err == nil || !strings.Contains(err.Error(), "is damaged") {
+	if err := s.openSnapshots(hclog.NewNullLogger()); err == nil || !strings.Contains(err.Error(), "is damaged") {
 		t.Fatalf("got %v", err)
 	}
 }
 
 func TestADamagedSnapshotStopsARunningNodeAndAReplacedOneDoesNot(t *testing.T) {
-	s, ctx := newStorage(t)
-	old, latest := shelve(t, s, s.snapshots, 3, 1), shelve(t, s, s.snapshots, 4, 1)
-	if _, _, err := s.snapshots.Open(old); err == nil || ctx.Err() != nil {
+	s, ctx := newStore(t)
+	old, latest := storeSnapshot(t, s, s.Snapshots, 3, 1), storeSnapshot(t, s, s.Snapshots, 4, 1)
+	if _, _, err := s.Snapshots.Open(old); err == nil || ctx.Err() != nil {
 		t.Fatalf("the replaced one gave %v, and the node %v", err, context.Cause(ctx))
 	}
 	if err := os.WriteFile(filepath.Join(s.dir, "snapshots", latest, "state.bin"), []byte("stale"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, _, err := s.snapshots.Open(latest); err == nil || ctx.Err() == nil {
+	if _, _, err := s.Snapshots.Open(latest); err == nil || ctx.Err() == nil {
 		t.Fatalf("the damaged one gave %v, and the node %v", err, context.Cause(ctx))
-	}
-}
-
-func TestOnlyTheSnapshotsOwnLastEntryIsVouchedFor(t *testing.T) {
-	s, _ := newStorage(t)
-	shelve(t, s, s.snapshots, 9, 2)
-	for previous, want := range map[[2]uint64]uint64{{9, 2}: 0, {9, 1}: 9, {8, 2}: 8, {10, 2}: 10} {
-		req := &raft.AppendEntriesRequest{PrevLogEntry: previous[0], PrevLogTerm: previous[1]}
-		if s.snapshots.vouch(req); req.PrevLogEntry != want {
-			t.Errorf("after %v, Raft is to check entry %d", previous, req.PrevLogEntry)
-		}
 	}
 }

@@ -1,4 +1,4 @@
-package cluster
+package raftstore
 
 import (
 	"bytes"
@@ -15,45 +15,46 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 )
 
-// The facts that we keep beside Raft's term and vote.
+// The keys that Ruche adds to Raft's.
 const (
-	// factOwner is the id of the node that the log belongs to. Bolt opens an empty file
-	// as a new one; without this, such a node would vote as if it had never acknowledged anything.
-	factOwner = "owner"
-	// factCovered is the index up to which only a snapshot has the data. With an
-	// empty log, nothing else would show that the snapshot has gone.
-	factCovered = "covered"
-	// factSnapshots holds the checksums of the last two snapshots' descriptions.
-	factSnapshots = "snapshots"
-	factRemoved   = "removed"
-	// factFurthest is the term and index that the log had reached when its end was last deleted.
-	factFurthest = "furthest"
-	// factMarks is how far each node is known to have got.
-	factMarks = "marks"
+	// keyOwner is the id of the node that the log belongs to. Bolt opens an empty file as a new one,
+	// so without this key, a node whose file was emptied would vote as if it had never acknowledged anything.
+	keyOwner = "owner"
+	// keyCovered is the index up to which only the snapshot has the data. With an
+	// empty log, nothing else would show that the snapshot is missing.
+	keyCovered = "covered"
+	// keySnapshots holds the checksums of the last two snapshots' descriptions.
+	keySnapshots = "snapshots"
+	// keyRemoved is set once the node has been removed from its cluster.
+	keyRemoved = "removed"
+	// keyFurthest is the term and index that the log had reached when its end was last deleted.
+	keyFurthest = "furthest"
+	// keyMarks holds the mark that each node is known to have reached.
+	keyMarks = "marks"
 )
 
 // Raft's own keys.
 const (
-	factTerm          = "CurrentTerm"
-	factVoteTerm      = "LastVoteTerm"
-	factVoteCandidate = "LastVoteCand"
+	keyTerm          = "CurrentTerm"
+	keyVoteTerm      = "LastVoteTerm"
+	keyVoteCandidate = "LastVoteCand"
 )
 
-var factsKey = []byte("RucheFacts")
+var recordKey = []byte("RucheFacts")
 
-// facts is Raft's stable store. All of it is one record, a CRC-32C and then JSON,
-// so that no damage can pass for a term or a vote that was never stored.
-type facts struct {
-	storage *storage
+// StableStore is Raft's stable store. All of it is one Bolt record, a CRC-32C and then JSON,
+// so that damage cannot pass for a term or a vote that was never stored.
+type StableStore struct {
+	store *Store
 
 	mu     sync.Mutex
 	values map[string][]byte
 }
 
-func (f *facts) load() (err error) {
+func (ss *StableStore) load() (err error) {
 	defer recoverDamage(&err)()
-	f.values = map[string][]byte{}
-	record, err := f.storage.bolt.Get(factsKey)
+	ss.values = map[string][]byte{}
+	record, err := ss.store.bolt.Get(recordKey)
 	switch {
 	case errors.Is(err, raftboltdb.ErrKeyNotFound):
 		return nil
@@ -62,96 +63,100 @@ func (f *facts) load() (err error) {
 	case len(record) < crc32.Size || binary.BigEndian.Uint32(record) != crc32.Checksum(record[crc32.Size:], castagnoli):
 		return errors.New("the record of its term and vote fails its checksum")
 	}
-	if err := json.Unmarshal(record[crc32.Size:], &f.values); err != nil {
+	if err := json.Unmarshal(record[crc32.Size:], &ss.values); err != nil {
 		return err
-	} else if f.values == nil {
+	}
+	if ss.values == nil {
 		return errors.New("the record of its term and vote is null")
 	}
-	for _, key := range []string{factTerm, factVoteTerm, factCovered} {
-		if value := f.values[key]; value != nil && len(value) != len(number(0)) {
+	for _, key := range []string{keyTerm, keyVoteTerm, keyCovered} {
+		if value := ss.values[key]; value != nil && len(value) != len(encodeUint64(0)) {
 			return fmt.Errorf("its record of %s is not a number", key)
 		}
 	}
-	f.storage.durable.raise(markOf(f.values))
+	ss.store.durable.raise(markOf(ss.values))
 	return nil
 }
 
-func (f *facts) get(key string) []byte {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return bytes.Clone(f.values[key])
+func (ss *StableStore) get(key string) []byte {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	return bytes.Clone(ss.values[key])
 }
 
-func (f *facts) set(key string, value []byte) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	next := maps.Clone(f.values)
+func (ss *StableStore) set(key string, value []byte) error {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	next := maps.Clone(ss.values)
 	next[key] = bytes.Clone(value)
-	if key == factVoteTerm {
+	if key == keyVoteTerm {
 		// Raft stores a vote's term and then its candidate. A crash between the two would leave the previous
 		// candidate with a vote in the new term, whatever its log (hashicorp/raft#661).
-		delete(next, factVoteCandidate)
+		delete(next, keyVoteCandidate)
 	}
 	data, err := json.Marshal(next)
 	if err != nil {
 		return err
 	}
 	record := append(binary.BigEndian.AppendUint32(nil, crc32.Checksum(data, castagnoli)), data...)
-	if err := f.storage.write(func() error { return f.storage.bolt.Set(factsKey, record) }); err != nil {
+	if err := ss.store.write(func() error { return ss.store.bolt.Set(recordKey, record) }); err != nil {
 		return err
 	}
-	f.values = next
-	f.storage.durable.raise(markOf(next))
+	ss.values = next
+	ss.store.durable.raise(markOf(next))
 	return nil
 }
 
-func number(value uint64) []byte {
+func encodeUint64(value uint64) []byte {
 	return binary.BigEndian.AppendUint64(nil, value)
 }
 
-// Get gives the very error that Raft looks for.
-func (f *facts) Get(key []byte) ([]byte, error) {
-	if value := f.get(string(key)); value != nil {
+// Get returns the error that Raft expects for a missing key, which it recognises by its text.
+func (ss *StableStore) Get(key []byte) ([]byte, error) {
+	if value := ss.get(string(key)); value != nil {
 		return value, nil
 	}
 	return nil, raftboltdb.ErrKeyNotFound
 }
 
-func (f *facts) GetUint64(key []byte) (uint64, error) {
-	value, err := f.Get(key)
+// GetUint64 implements raft.StableStore.
+func (ss *StableStore) GetUint64(key []byte) (uint64, error) {
+	value, err := ss.Get(key)
 	if err != nil {
 		return 0, err
 	}
 	return binary.BigEndian.Uint64(value), nil
 }
 
-func (f *facts) Set(key, value []byte) error {
-	return f.set(string(key), value)
+// Set implements raft.StableStore.
+func (ss *StableStore) Set(key, value []byte) error {
+	return ss.set(string(key), value)
 }
 
-func (f *facts) SetUint64(key []byte, value uint64) error {
-	return f.Set(key, number(value))
+// SetUint64 implements raft.StableStore.
+func (ss *StableStore) SetUint64(key []byte, value uint64) error {
+	return ss.Set(key, encodeUint64(value))
 }
 
-// runningFacts does not return from a failure to store the term, at which Raft
-// would panic. The node has been told why it must stop.
-type runningFacts struct {
-	*facts
+// guardedStableStore is the stable store as a running Raft sees it.
+type guardedStableStore struct {
+	*StableStore
 	// self is the address by which Raft names this node as a candidate.
 	self       raft.ServerAddress
 	isHeldBack func() bool
 }
 
-// Set refuses a held-back node its own vote. A folder from when it was the only voter would need no other.
-func (f runningFacts) Set(key, value []byte) error {
-	if string(key) == factVoteCandidate && string(value) == string(f.self) && f.isHeldBack() {
-		return errHeldBack
+// Set refuses a held-back node's vote for itself. On a folder from when it was the only voter, that vote would elect it.
+func (ss guardedStableStore) Set(key, value []byte) error {
+	if string(key) == keyVoteCandidate && string(value) == string(ss.self) && ss.isHeldBack() {
+		return ErrHeldBack
 	}
-	return f.facts.Set(key, value)
+	return ss.StableStore.Set(key, value)
 }
 
-func (f runningFacts) SetUint64(key []byte, value uint64) error {
-	if f.facts.SetUint64(key, value) != nil {
+// SetUint64 ends the calling goroutine if the write fails, because Raft would panic. The failure has stopped the node.
+func (ss guardedStableStore) SetUint64(key []byte, value uint64) error {
+	if err := ss.StableStore.SetUint64(key, value); err != nil {
 		runtime.Goexit()
 	}
 	return nil

@@ -64,12 +64,12 @@ func overlayOf(ctx context.Context, mutants []Mutant) (overlay, error) {
 		return nil, err
 	}
 	o := overlay{
-		filepath.Join(root, "cluster/hooks.go"):   hooksSource,
-		filepath.Join(goroot, "src/time/skew.go"): "package time\n\nimport \"sync/atomic\"\n\nvar Skew atomic.Int64\n",
+		filepath.Join(root, "cluster/internal/raftstore/hooks.go"): hooksSource,
+		filepath.Join(goroot, "src/time/skew.go"):                  "package time\n\nimport \"sync/atomic\"\n\nvar Skew atomic.Int64\n",
 	}
 	err = errors.Join(
 		o.apply(goroot, edit{"src/time/time.go", "\tsec, nsec, mono := runtimeNow()\n", "\tsec, nsec, mono := runtimeNow()\n\tsec += Skew.Load()\n"}),
-		o.apply(root, edit{"cluster/storage.go", "err := transaction()", "err := throughHooks(transaction)"}))
+		o.apply(root, edit{"cluster/internal/raftstore/store.go", "err := transaction()", "err := throughHooks(transaction)"}))
 	for _, m := range mutants {
 		for _, e := range m.edits {
 			err = errors.Join(err, o.apply(root, e))

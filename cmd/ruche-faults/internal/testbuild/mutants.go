@@ -44,11 +44,11 @@ var Mutants = []Mutant{
 	{"no-fence-check", []string{"fences"}, elections, []edit{{"fsm/tx.go", "if !t.holdsFence(fence) && !t.unseen(fence) {", "if false {"}}},
 	{"local-reads", []string{"linearizable"}, cutOff, []edit{{"fsm/request.go", "r.Stale = m.GetStale()", "r.Stale = m != nil"}}},
 	// The leader counts an append that has not been answered as stored.
-	{"reply-before-commit", []string{"sends"}, cutOff, []edit{{"cluster/peers.go",
-		"err := p.NetworkTransport.AppendEntries(id, target, &sent, resp)",
+	{"reply-before-commit", []string{"sends"}, cutOff, []edit{{"cluster/internal/raftnet/replication.go",
+		"err := t.NetworkTransport.AppendEntries(id, target, &sent, resp)",
 		`var answer raft.AppendEntriesResponse
 		answered := make(chan error, 1)
-		go func() { answered <- p.NetworkTransport.AppendEntries(id, target, &sent, &answer) }()
+		go func() { answered <- t.NetworkTransport.AppendEntries(id, target, &sent, &answer) }()
 		var err error
 		select {
 		case err = <-answered:
@@ -64,16 +64,18 @@ var Mutants = []Mutant{
 	// Votes and the entries that set the cluster up are still synced. It comes back without
 	// acknowledged sends or, if the kernel had written some pages and not others, with a damaged log.
 	{"no-fsync", []string{"sends", "crashes"}, []string{"power"}, []edit{
-		{"cluster/bolt.go", "Path: path,", "Path: path, NoSync: true,"},
-		{"cluster/facts.go", "f.storage.bolt.Set(factsKey, record)", "errors.Join(f.storage.bolt.Set(factsKey, record), f.storage.bolt.Sync())"},
-		{"cluster/storage.go", "if s.appended != nil {", "if entries[0].Index < 100 {\nerr = errors.Join(err, s.bolt.Sync())\n}\nif s.appended != nil {"},
+		{"cluster/internal/raftstore/bolt.go", "Path: path,", "Path: path, NoSync: true,"},
+		{"cluster/internal/raftstore/stable.go", "ss.store.bolt.Set(recordKey, record)",
+			"errors.Join(ss.store.bolt.Set(recordKey, record), ss.store.bolt.Sync())"},
+		{"cluster/internal/raftstore/log.go", "if s.OnAppend != nil {",
+			"if entries[0].Index < 100 {\nerr = errors.Join(err, s.bolt.Sync())\n}\nif s.OnAppend != nil {"},
 	}},
 	{"map-order", []string{"digests"}, elections, []edit{{"fsm/recipient.go", "return to, recipients, nil",
 		"recipients = nil\nfor recipient := range seenRecipient {\nrecipients = append(recipients, recipient)\n}\nreturn to, recipients, nil"}}},
 	{"wiped-voter", []string{"sends"}, []string{"amnesia"}, []edit{
-		{"cluster/folder.go", "errors.Is(err, fs.ErrNotExist) {", "errors.Is(err, fs.ErrClosed) {"},
-		{"cluster/folder.go", "case string(s.facts.get(factOwner)) != id:", "case id == \"\":"},
-		{"cluster/holdback.go", "behind := !own.covers(remembered)", "behind := false"},
+		{"cluster/internal/raftstore/store.go", "errors.Is(err, fs.ErrNotExist) {", "errors.Is(err, fs.ErrClosed) {"},
+		{"cluster/internal/raftstore/store.go", "case string(s.Stable.get(keyOwner)) != id:", "case id == \"\":"},
+		{"cluster/holdback.go", "behind := !own.Covers(remembered)", "behind := false"},
 	}},
 	{"unknown-as-refused", []string{"outcomes"}, []string{"fray-peers", "kill-one"}, []edit{{"internal/refuse/refuse.go",
 		"err.Applied = api.Applied_APPLIED_UNKNOWN", "err.Applied = api.Applied_APPLIED_NO"}}},

@@ -26,7 +26,7 @@ func Init(s Settings) (Founded, error) {
 	if err != nil {
 		return Founded{}, err
 	}
-	return f.found(func(genesis *store.Batch) error { return cluster.Found(f.dir, genesis) })
+	return f.found(func(genesis *store.Batch) error { return cluster.Bootstrap(f.dir, genesis) })
 }
 
 // Restore is Init for a cluster that starts with a backup's state. load is called
@@ -43,7 +43,7 @@ func Restore(s Settings, keepTokens bool, load func() (fsm.Machine, error)) (Fou
 	}
 	return f.found(func(genesis *store.Batch) error {
 		state.Refound(genesis.Genesis, time.Now(), keepTokens)
-		return cluster.Refound(f.dir, state)
+		return cluster.BootstrapFromState(f.dir, state)
 	})
 }
 

@@ -103,7 +103,7 @@ func Join(ctx context.Context, s Settings, token string) (Identity, error) {
 	if f.ca, err = pki.ParseCA(joined.CaCertificate, joined.CaKey); err != nil {
 		return Identity{}, err
 	}
-	if err := cluster.Prepare(f.dir, f.ID); err != nil {
+	if err := cluster.PrepareJoin(f.dir, f.ID); err != nil {
 		return Identity{}, err
 	}
 	return f.identity(), f.save()
