@@ -29,7 +29,8 @@ func TestTheLeadGoesRoundAndEveryNodeCanLeadAgain(t *testing.T) {
 	dead := c.Others(c.Leader())[0]
 	stop(t, dead)
 	for _, unfit := range []*testcluster.Node{dead, c.Join()} {
-		if _, err := c.Operator.TransferCoordinator(t.Context(), &api.TransferCoordinatorRequest{Node: unfit.Name}); api.ReasonOf(err) != api.ReasonUnsafeChange {
+		_, err := c.Operator.TransferCoordinator(t.Context(), &api.TransferCoordinatorRequest{Node: unfit.Name})
+		if api.ReasonOf(err) != api.ReasonUnsafeChange {
 			t.Errorf("the transfer to %s gave %v", unfit.Name, err)
 		}
 	}

@@ -260,7 +260,8 @@ func TestACrowdOfStaleReadsWaitsInTurnAndNotAtTheLock(t *testing.T) {
 	const crowd = 200
 	swarms := make(chan string, crowd+1)
 	read := func(swarm, token string) {
-		node.ReadStale(t.Context(), swarm, prepare(t, token, &api.GetRequest{Key: "large", Stale: true}), func(_ cluster.Reply, answered bool) {
+		get := prepare(t, token, &api.GetRequest{Key: "large", Stale: true})
+		node.ReadStale(t.Context(), swarm, get, func(_ cluster.Reply, answered bool) {
 			if !answered {
 				t.Error("a read was left to the coordinator")
 			}

@@ -28,7 +28,8 @@ func TestARemovedNodeStopsAndNeverServesAgain(t *testing.T) {
 			t.Fatalf("the removal gave %v, %v", res, err)
 		}
 		<-gone.Running.Done()
-		if stopped, restarted := gone.Stop(), gone.TryStart(); !errors.Is(stopped, cluster.ErrRemoved) || !errors.Is(restarted, cluster.ErrRemoved) {
+		stopped, restarted := gone.Stop(), gone.TryStart()
+		if !errors.Is(stopped, cluster.ErrRemoved) || !errors.Is(restarted, cluster.ErrRemoved) {
 			t.Fatalf("it stopped with %v, and restarted with %v", stopped, restarted)
 		}
 		if res, err := remove(t, c, gone); err != nil || !res.AlreadyRemoved {
@@ -55,7 +56,8 @@ func TestARemovalThatWouldLoseTheQuorumIsRefused(t *testing.T) {
 			t.Fatalf("removing %s gave %v", n.Name, err)
 		}
 	}
-	if _, err := c.Connect(c.AddAgent("alice")).RemoveNode(t.Context(), &api.RemoveNodeRequest{Node: dead.Name}); api.ReasonOf(err) != api.ReasonForbidden {
+	_, err := c.Connect(c.AddAgent("alice")).RemoveNode(t.Context(), &api.RemoveNodeRequest{Node: dead.Name})
+	if api.ReasonOf(err) != api.ReasonForbidden {
 		t.Fatalf("an agent's removal gave %v", err)
 	}
 	if nodes := c.Status().Nodes; len(nodes) != 3 || slices.ContainsFunc(nodes, func(n *api.Node) bool { return !n.Voter }) {
@@ -84,14 +86,16 @@ func TestARemovalThatWasRefusedForItsKeyIsNotProposedUnchecked(t *testing.T) {
 	keyed := create("k", "")
 	keyed.Meta = &api.Meta{IdempotencyKey: "fills"}
 	_, putErr := c.Operator.Put(t.Context(), keyed)
-	_, limitErr := c.Operator.SetLimits(t.Context(), &api.SetLimitsRequest{Limits: &api.Limits{ReceiptBytes: 1, ReceiptRetention: durationpb.New(time.Second)}})
+	limits := &api.Limits{ReceiptBytes: 1, ReceiptRetention: durationpb.New(time.Second)}
+	_, limitErr := c.Operator.SetLimits(t.Context(), &api.SetLimitsRequest{Limits: limits})
 	if err := errors.Join(putErr, limitErr); err != nil {
 		t.Fatal(err)
 	}
 	var err error
 	c.Eventually("the receipt to expire", func() bool {
 		for range 50 {
-			_, err = c.Operator.RemoveNode(t.Context(), &api.RemoveNodeRequest{Meta: &api.Meta{IdempotencyKey: "remove"}, Node: others[1].Name})
+			req := &api.RemoveNodeRequest{Meta: &api.Meta{IdempotencyKey: "remove"}, Node: others[1].Name}
+			_, err = c.Operator.RemoveNode(t.Context(), req)
 			if api.ReasonOf(err) != api.ReasonQuotaExceeded {
 				return true
 			}

@@ -115,7 +115,8 @@ func (r *replica) replay(entry *raft.Log) error {
 // publish copies out the values that are read without the lock.
 func (r *replica) publish() {
 	header := r.machine.Header()
-	if before := r.header.Swap(header); before.Epoch != header.Epoch {
+	before := r.header.Swap(header)
+	if before.Epoch != header.Epoch {
 		r.previousEpoch = before.Epoch
 	}
 	r.calendarMs.Store(r.machine.Root().WallMs)

@@ -40,8 +40,8 @@ type peerReport struct {
 	at time.Time
 }
 
-func (report peerReport) isFresh() bool {
-	return report.Report != nil && time.Since(report.at) < reportTTL
+func (r peerReport) isFresh() bool {
+	return r.Report != nil && time.Since(r.at) < reportTTL
 }
 
 func (r *peerReports) of(id string) peerReport {
@@ -111,8 +111,8 @@ func (n *Node) reportLoop() {
 			leaderless++
 		}
 		if leaderless == leaderlessRounds {
-			n.log.Warn("there is no coordinator; start the nodes that are silent or, if they have moved, give their peer addresses as --peers",
-				"silent", n.silentMembers())
+			n.log.Warn("there is no coordinator; start the nodes that are silent or, "+
+				"if they have moved, give their peer addresses as --peers", "silent", n.silentMembers())
 		}
 		n.checkDiskSpace()
 		n.compareDigests()

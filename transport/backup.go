@@ -12,24 +12,26 @@ import (
 
 const (
 	backupPieceBytes = 256 << 10
-	// maxBackups bounds those that a node sends at once. Each keeps in memory whatever the state has dropped since it began.
+	// maxBackups bounds those that a node sends at once.
+	// Each keeps in memory whatever the state has dropped since it began.
 	maxBackups = 2
-	// catchUpLimit is how long a follower has to reach the coordinator's entry.
-	catchUpLimit = 10 * time.Second
+	// catchUpTimeout is how long a follower has to reach the coordinator's entry.
+	catchUpTimeout = 10 * time.Second
 )
 
-// backup sends this node's own state, once that holds all that was acknowledged before the call.
+// backup sends this node's own state, once that includes every write acknowledged before the call.
 func (r *router) backup(ctx context.Context, credential []byte, req *api.BackupRequest, send func(*api.BackupResponse) error) error {
 	first := &api.BackupResponse{}
 	if refusal := r.invoke(ctx, "Backup", credential, req, first); refusal != nil {
-		return r.wrapWithin(ctx, refusal)
+		return r.wrapWithDeadline(ctx, refusal)
 	}
+	running := r.backups.Add(1)
 	defer r.backups.Add(-1)
-	if r.backups.Add(1) > maxBackups {
+	if running > maxBackups {
 		return r.wrap(refuse.With(api.ReasonOverloaded,
 			"this node is already sending %d backups; try again when one has ended, or ask another node", maxBackups))
 	}
-	bounded, cancel := context.WithTimeout(ctx, catchUpLimit)
+	bounded, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
 	state, index := r.node.StateFrom(bounded, first.Index)
 	if state == nil {

@@ -17,7 +17,7 @@ func TestUnreadRenewalsCostOnlyTheirOwnAgent(t *testing.T) {
 	b := newBudgets(fair.NewBudget(0))
 	reply := cluster.Reply{Response: make([]byte, 100<<10)}
 	renew := func(token string) outgoing {
-		return b.holdReply(inbound{swarm: "swarm", credential: []byte(token), renewal: true}, reply)
+		return b.reserveReply(inbound{swarm: "swarm", credential: []byte(token), renewal: true}, reply)
 	}
 	first, last := renew("deaf"), renew("deaf")
 	for last.Err == nil && b.renewalReplies.Held() <= maxRenewalReplyBytes {
@@ -91,14 +91,15 @@ func TestACompressedRequestCountsAtItsInflatedSize(t *testing.T) {
 	var refusal *api.Error
 	admitted := 0
 	for ; admitted <= maxBodyBytes/size; admitted++ {
-		if _, refusal = b.inflateBody(t.Context(), "flood", body.Bytes(), false, &hold{}); refusal != nil {
+		_, refusal = b.inflateBody(t.Context(), "flood", body.Bytes(), false, &reservation{})
+		if refusal != nil {
 			break
 		}
 	}
 	if refusal.GetReason() != api.ReasonOverloaded || b.bodies.Held() != admitted*size {
 		t.Fatalf("after %d requests, %d bytes are held, and the next got %v", admitted, b.bodies.Held(), refusal)
 	}
-	if _, refusal := b.inflateBody(t.Context(), "neighbour", body.Bytes(), false, &hold{}); refusal != nil {
+	if _, refusal := b.inflateBody(t.Context(), "neighbour", body.Bytes(), false, &reservation{}); refusal != nil {
 		t.Errorf("another swarm got %v", refusal)
 	}
 }

@@ -21,8 +21,8 @@ import (
 
 const (
 	service = "/ruche.v1.CoordinatorService/"
-	// patience bounds a wait for something that must happen.
-	patience = time.Minute
+	// testTimeout bounds a wait for something that must happen.
+	testTimeout = time.Minute
 )
 
 // caller uses one node as curl or a gRPC library would, without the Go client.
@@ -39,9 +39,9 @@ func newCaller(t testing.TB, c *testcluster.Cluster, n *testcluster.Node, token 
 	two.SetHTTP2(true)
 	two.SetUnencryptedHTTP2(true)
 	speaking := func(protocols *http.Protocols) *http.Client {
-		transport := &http.Transport{Protocols: protocols, TLSClientConfig: &tls.Config{RootCAs: roots}, ExpectContinueTimeout: patience}
+		transport := &http.Transport{Protocols: protocols, TLSClientConfig: &tls.Config{RootCAs: roots}, ExpectContinueTimeout: testTimeout}
 		t.Cleanup(transport.CloseIdleConnections)
-		return &http.Client{Transport: transport, Timeout: patience}
+		return &http.Client{Transport: transport, Timeout: testTimeout}
 	}
 	return caller{n.URL, token, speaking(&one), speaking(&two)}
 }
@@ -87,14 +87,15 @@ func send(t *testing.T, client *http.Client, req *http.Request) answer {
 func (c caller) post(t *testing.T, operation, body string) (a answer) {
 	t.Helper()
 	for range 20 {
-		if a = send(t, c.http1, c.request(t, operation, body)); !isPassing(a.header.Get("Ruche-Reason")) {
+		a = send(t, c.http1, c.request(t, operation, body))
+		if !isTransient(a.header.Get("Ruche-Reason")) {
 			break
 		}
 	}
 	return a
 }
 
-func isPassing(reason string) bool {
+func isTransient(reason string) bool {
 	return reason == api.ReasonNoCoordinator || reason == api.ReasonOutcomeUnknown
 }
 
@@ -149,7 +150,7 @@ func unary[Res, Req any](ctx context.Context, c caller, operation string, req *R
 		res, err := grpc[Req, Res](c, operation).CallUnary(ctx, connect.NewRequest(req))
 		if err == nil {
 			return res.Msg, nil
-		} else if tries == 20 || !isPassing(rpcerror.Unwrap(err).GetReason()) {
+		} else if tries == 20 || !isTransient(rpcerror.Unwrap(err).GetReason()) {
 			return nil, err
 		}
 	}

@@ -16,15 +16,15 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// received is a request as it came. Handlers decode it themselves, because
-// Connect's own refusal of a malformed one would have no reason.
-type received struct {
+// rawRequest is a request as it arrived. Handlers decode it themselves, because
+// Connect's own refusal of a malformed one would carry no reason.
+type rawRequest struct {
 	data   []byte
 	isJSON bool
 }
 
-// encoded is a response in protobuf's binary form.
-type encoded struct {
+// rawResponse is a response in protobuf's binary form.
+type rawResponse struct {
 	data []byte
 	kind protoreflect.MessageDescriptor
 }
@@ -52,9 +52,9 @@ func (c codec) isJSON() bool {
 }
 
 func (c codec) Unmarshal(data []byte, into any) error {
-	if r, ok := into.(*received); ok {
+	if r, ok := into.(*rawRequest); ok {
 		// Connect reuses its buffer.
-		*r = received{bytes.Clone(data), c.isJSON()}
+		*r = rawRequest{bytes.Clone(data), c.isJSON()}
 		return nil
 	}
 	if c.isJSON() {
@@ -65,7 +65,7 @@ func (c codec) Unmarshal(data []byte, into any) error {
 
 func (c codec) Marshal(value any) ([]byte, error) {
 	message, _ := value.(proto.Message)
-	if e, ok := value.(*encoded); ok {
+	if e, ok := value.(*rawResponse); ok {
 		if !c.isJSON() {
 			return e.data, nil
 		}
@@ -100,7 +100,7 @@ var protojsonPrefix = regexp.MustCompile(`^proto:[\s\x{a0}]*`)
 
 // binary returns the request in protobuf's binary form. JSON with an unknown
 // field is refused, since a misspelt guard would otherwise guard nothing.
-func (r *received) binary(kind protoreflect.MessageDescriptor) ([]byte, *api.Error) {
+func (r *rawRequest) binary(kind protoreflect.MessageDescriptor) ([]byte, *api.Error) {
 	if !r.isJSON {
 		return r.data, nil
 	}

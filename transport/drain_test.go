@@ -29,7 +29,7 @@ func TestADrainingFollowerAnswersTheCallsThatItHolds(t *testing.T) {
 		link.Call(&api.PipelineCall{Operation: operation, Request: payload}, func(reply *api.PipelineReply) { replies <- reply })
 		return replies
 	}
-	held := []<-chan *api.PipelineReply{call("Fetch", &api.FetchRequest{Wait: durationpb.New(patience)})}
+	held := []<-chan *api.PipelineReply{call("Fetch", &api.FetchRequest{Wait: durationpb.New(testTimeout)})}
 	for range 200 {
 		held = append(held, call("Send", &api.SendRequest{To: []string{"queue:q"}}))
 	}
@@ -67,7 +67,8 @@ func TestAHandoverLeavesNoForwardedCallUnknown(t *testing.T) {
 	const handovers = 12
 	before := c.Status().Epoch
 	for i := range handovers {
-		if _, err := c.Operator.TransferCoordinator(t.Context(), &api.TransferCoordinatorRequest{Node: c.Others(c.Leader())[i%2].Name}); err != nil {
+		_, err := c.Operator.TransferCoordinator(t.Context(), &api.TransferCoordinatorRequest{Node: c.Others(c.Leader())[i%2].Name})
+		if err != nil {
 			t.Error(err)
 		}
 	}

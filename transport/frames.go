@@ -11,12 +11,12 @@ import (
 	"github.com/ruchehq/ruche/internal/pipeline"
 )
 
-// largeRequestBytes is the size past which a request or a frame needs room in a budget before it is read.
+// largeRequestBytes is the size past which a request or a frame is counted in a budget before it is read.
 const largeRequestBytes = 16 << 10
 
-var errNoRoomForFrame = errors.New("there is no room for the frame")
+var errFrameOverBudget = errors.New("the frame does not fit in its swarm's budget")
 
-// withFrameBudget makes each large frame of a client's stream wait for room before it is read.
+// withFrameBudget makes each large frame of a client's stream wait for its swarm's budget before it is read.
 func (r *router) withFrameBudget(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		body := &frameReader{ReadCloser: req.Body, router: r, ctx: req.Context(), credential: credentialOf(req.Header)}
@@ -29,17 +29,17 @@ func (r *router) withFrameBudget(next http.Handler) http.Handler {
 	})
 }
 
-// frameReader follows the envelopes of a stream. A frame has its room until the next one is asked for.
+// frameReader tracks the frame boundaries of a stream. A frame stays counted until the next one is read.
 type frameReader struct {
 	io.ReadCloser
 	router     *router
 	ctx        context.Context
 	credential []byte
 
-	// envelope is what has come of the next one. left is what has yet to come of the frame after the last.
+	// envelope is the part of the next envelope that has been read. left is the unread bytes of the present frame.
 	envelope []byte
 	left     int
-	held     hold
+	held     reservation
 }
 
 func (f *frameReader) Read(p []byte) (int, error) {
@@ -48,13 +48,13 @@ func (f *frameReader) Read(p []byte) (int, error) {
 	}
 	// Connect discards a frame that is over the limit.
 	if f.held.budget == nil && f.left > largeRequestBytes && f.left <= pipeline.MaxFrameBytes {
-		if err := f.awaitRoom(); err != nil {
+		if err := f.reserve(); err != nil {
 			return 0, err
 		}
 	}
 	if f.held.budget != nil {
-		// A caller that stops halfway must not keep the room.
-		stalled := time.AfterFunc(f.router.patience, func() { _ = f.Close() })
+		// A caller that stops halfway must not keep its reservation.
+		stalled := time.AfterFunc(f.router.callerTimeout, func() { _ = f.Close() })
 		defer stalled.Stop()
 	}
 	n, err := f.ReadCloser.Read(p[:min(len(p), f.left)])
@@ -73,14 +73,15 @@ func (f *frameReader) readEnvelope(p []byte) (int, error) {
 	return n, err
 }
 
-// awaitRoom gives up in the end: streams that wait can fill the window of a connection that they share with one that has room.
-func (f *frameReader) awaitRoom() error {
-	ctx, cancel := context.WithTimeout(f.ctx, f.router.patience)
+// reserve has a timeout, to break a deadlock: streams that wait can fill the flow-control window of a connection
+// that they share with the stream which holds the budget.
+func (f *frameReader) reserve() error {
+	ctx, cancel := context.WithTimeout(f.ctx, f.router.callerTimeout)
 	defer cancel()
-	room := hold{f.router.frames, f.router.node.SwarmOf(f.credential, ""), f.left}
-	if room.budget.Acquire(ctx, room.owner, room.bytes) != nil {
-		return errNoRoomForFrame
+	reserved := reservation{f.router.frames, f.router.node.SwarmOf(f.credential, ""), f.left}
+	if err := reserved.budget.Acquire(ctx, reserved.owner, reserved.bytes); err != nil {
+		return errFrameOverBudget
 	}
-	f.held = room
+	f.held = reserved
 	return nil
 }

@@ -53,10 +53,11 @@ func inflateUpTo(compressed []byte, limit int) ([]byte, *api.Error) {
 	return message, nil
 }
 
-// inflate returns the message. A large one waits for its swarm's turn, since a few bytes from a caller can cost
-// the node milliseconds and megabytes. It then needs its whole size in the budget, which room holds in place of the compressed
-// size. Without that it is refused: to wait would keep the turn from the requests that hold the budget.
-func (b *budgets) inflate(ctx context.Context, compressed []byte, limit int, budget *fair.Budget, swarm string, room *hold,
+// inflate returns the decompressed message. A large one waits for its swarm's turn, because a few bytes from a caller can cost
+// the node milliseconds and megabytes. Its whole size then replaces the compressed size in reserved. If that does not fit
+// in the budget it is refused, because waiting would keep the turn from the requests that hold the budget.
+func (b *budgets) inflate(
+	ctx context.Context, compressed []byte, limit int, budget *fair.Budget, swarm string, reserved *reservation,
 ) ([]byte, *api.Error) {
 	message, refusal := inflateUpTo(compressed, largeRequestBytes)
 	if len(message) <= largeRequestBytes {
@@ -71,18 +72,18 @@ func (b *budgets) inflate(ctx context.Context, compressed []byte, limit int, bud
 		case len(message) > limit:
 			return wire.RequestTooLarge()
 		}
-		room.release()
+		reserved.release()
 		if !budget.TryAdd(swarm, len(message)) {
 			return tooManyLargeRequests()
 		}
-		*room = hold{budget, swarm, len(message)}
+		*reserved = reservation{budget, swarm, len(message)}
 		return nil
 	})
 	return message, refusal
 }
 
 // inflateBody returns a request's body as it would have been without gzip.
-func (b *budgets) inflateBody(ctx context.Context, swarm string, body []byte, enveloped bool, room *hold) ([]byte, *api.Error) {
+func (b *budgets) inflateBody(ctx context.Context, swarm string, body []byte, enveloped bool, reserved *reservation) ([]byte, *api.Error) {
 	if enveloped {
 		// Each message of gRPC says for itself whether it is compressed.
 		if body[0] != compressedFlag {
@@ -90,7 +91,7 @@ func (b *budgets) inflateBody(ctx context.Context, swarm string, body []byte, en
 		}
 		body = body[envelopeBytes:]
 	}
-	message, refusal := b.inflate(ctx, body, wire.MaxRequestBytes, b.bodies, swarm, room)
+	message, refusal := b.inflate(ctx, body, wire.MaxRequestBytes, b.bodies, swarm, reserved)
 	if refusal != nil || !enveloped {
 		return message, refusal
 	}
@@ -132,7 +133,7 @@ func (f *inflatedFrames) next() ([]byte, error) {
 	if size > pipeline.MaxFrameBytes {
 		return nil, wire.RequestTooLarge()
 	}
-	// The buffer grows only as the bytes come, and so after the frame has its room.
+	// The buffer grows only as the bytes come, and so after the frame has its reservation.
 	data, err := io.ReadAll(io.LimitReader(f.frameReader, int64(size)))
 	switch {
 	case err != nil:

@@ -54,7 +54,8 @@ func TestGzipRequests(t *testing.T) {
 					key, value := fmt.Sprint(protocol, way, size), strings.Repeat("v", size)
 					check(t, put(&api.PutRequest{Key: key, Value: value, Parent: new(uint64)}))
 					got, err := cluster.Operator.Get(t.Context(), &api.GetRequest{Key: key})
-					if check(t, err); got.Entry.Value != value {
+					check(t, err)
+					if got.Entry.Value != value {
 						t.Errorf("%s has %d bytes", key, len(got.Entry.Value))
 					}
 				}

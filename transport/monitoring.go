@@ -15,18 +15,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// maxObserverBytes bounds a health check or a reflection request.
-const maxObserverBytes = 64 << 10
+// maxMonitoringBytes bounds a health check or a reflection request.
+const maxMonitoringBytes = 64 << 10
 
 var services = []string{"ruche.v1.CoordinatorService", "ruche.v1.AdminService", grpchealth.HealthV1ServiceName}
 
-// observerRoutes need no token, since probes and scrapers have none. They show counts and names, and no content.
-func (r *router) observerRoutes(more ...prometheus.Collector) map[string]http.Handler {
+// monitoringRoutes serves probes, metrics and gRPC reflection. They need no token, because probes and scrapers have none.
+// They show counts and names, and no content.
+func (r *router) monitoringRoutes(more ...prometheus.Collector) map[string]http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	registry.MustRegister(append(more, r.node.Metrics()...)...)
 
-	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxObserverBytes), connect.WithCompression("gzip", nil, nil))
+	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxMonitoringBytes), connect.WithCompression("gzip", nil, nil))
 	healthPath, health := grpchealth.NewHandler(checker{r}, options)
 	reflector := grpcreflect.NewStaticReflector(services...)
 	reflectionPath, reflection := grpcreflect.NewHandlerV1(reflector, options)

@@ -13,9 +13,9 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// checkSource keeps out all web pages but the members' own, so that a console can outlive the node that served it.
-// Without TLS, only the Host header gives away a page that has pointed its own name at loopback.
-func (r *router) checkSource(w http.ResponseWriter, req *http.Request) *api.Error {
+// checkOrigin refuses calls from web pages, except the consoles of members, so that a console can outlive the node that served it.
+// Without TLS, only the Host header reveals DNS rebinding, in which a page has pointed its own name at loopback.
+func (r *router) checkOrigin(w http.ResponseWriter, req *http.Request) *api.Error {
 	host, _, err := net.SplitHostPort(req.Host)
 	if err != nil {
 		host = strings.Trim(req.Host, "[]")
@@ -39,7 +39,7 @@ func (r *router) checkSource(w http.ResponseWriter, req *http.Request) *api.Erro
 	return nil
 }
 
-// isServedBy takes all names of loopback for one, since people type localhost.
+// isServedBy treats all names of loopback as the same host, because people type localhost.
 func isServedBy(page *url.URL, member string) bool {
 	own, err := url.Parse(member)
 	return err == nil && page.Scheme == own.Scheme && portOf(page) == portOf(own) &&
@@ -55,7 +55,7 @@ func isPreflight(req *http.Request) bool {
 	return req.Method == http.MethodOptions && req.Header.Get("Origin") != ""
 }
 
-// preflight tells a browser, once checkSource has passed its page, what that may send.
+// preflight answers a browser's CORS preflight request, which checkOrigin has passed.
 func preflight(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Access-Control-Allow-Headers", "Authorization, Content-Type")
 	w.Header().Set("Access-Control-Max-Age", "600")

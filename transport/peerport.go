@@ -28,8 +28,8 @@ const (
 
 // Peers is the peer port, and the network that package cluster runs over.
 type Peers struct {
-	*connections
-	http *connections
+	*connQueue
+	http *connQueue
 
 	identity
 	socket net.Listener
@@ -57,7 +57,7 @@ func NewPeers(socket net.Listener, addr string, ca *pki.CA, key pki.Key) (*Peers
 		return nil, err
 	}
 	self := wire.Peer{ID: key.NodeID(), Addr: addr}
-	p := &Peers{connections: newConnections(self), http: newConnections(self), socket: capped(socket, 1), identity: id}
+	p := &Peers{connQueue: newConnQueue(self), http: newConnQueue(self), socket: limitConnections(socket, 1), identity: id}
 	go p.listen()
 	return p, nil
 }
@@ -74,16 +74,17 @@ func (p *Peers) listen() {
 		conn, err := p.socket.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			time.Sleep(acceptRetry)
 			continue
 		}
-		go p.sort(tls.Server(conn, config))
+		go p.demux(tls.Server(conn, config))
 	}
 }
 
-// sort passes a new connection to Raft or to the HTTP server.
-func (p *Peers) sort(conn *tls.Conn) {
+// demux passes a new connection to Raft or to the HTTP server.
+func (p *Peers) demux(conn *tls.Conn) {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
 	err := conn.HandshakeContext(ctx)
@@ -146,24 +147,24 @@ func (p *Peers) Close() error {
 	if errors.Is(err, net.ErrClosed) {
 		err = nil
 	}
-	return errors.Join(err, p.connections.Close(), p.http.Close())
+	return errors.Join(err, p.connQueue.Close(), p.http.Close())
 }
 
-// connections is a listener for connections that have been accepted elsewhere.
-type connections struct {
+// connQueue is a listener for connections that have been accepted elsewhere.
+type connQueue struct {
 	addr     net.Addr
 	accepted chan net.Conn
 	ctx      context.Context
 	stop     context.CancelFunc
 }
 
-func newConnections(addr net.Addr) *connections {
-	c := &connections{addr: addr, accepted: make(chan net.Conn)}
+func newConnQueue(addr net.Addr) *connQueue {
+	c := &connQueue{addr: addr, accepted: make(chan net.Conn)}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	return c
 }
 
-func (c *connections) offer(conn net.Conn) {
+func (c *connQueue) offer(conn net.Conn) {
 	select {
 	case c.accepted <- conn:
 	case <-c.ctx.Done():
@@ -172,7 +173,7 @@ func (c *connections) offer(conn net.Conn) {
 }
 
 // Accept returns the next connection.
-func (c *connections) Accept() (net.Conn, error) {
+func (c *connQueue) Accept() (net.Conn, error) {
 	select {
 	case conn := <-c.accepted:
 		return conn, nil
@@ -182,11 +183,11 @@ func (c *connections) Accept() (net.Conn, error) {
 }
 
 // Addr returns id@host:port.
-func (c *connections) Addr() net.Addr {
+func (c *connQueue) Addr() net.Addr {
 	return c.addr
 }
 
-func (c *connections) Close() error {
+func (c *connQueue) Close() error {
 	c.stop()
 	return nil
 }

@@ -62,12 +62,12 @@ func TestDialChecksWhoAnswers(t *testing.T) {
 	from, to, foreign := newPeers(t, ca), newPeers(t, ca), newPeers(t, newCA(t))
 	wiped := wire.Peer{ID: newKey(t).NodeID(), Addr: wire.ParsePeer(to.Addr().String()).Addr}
 	for want, address := range map[string]net.Addr{"another cluster": foreign.Addr(), "has been replaced": wiped} {
-		if _, err := from.Dial(raft.ServerAddress(address.String()), patience); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := from.Dial(raft.ServerAddress(address.String()), testTimeout); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 
-	dialled, err := from.Dial(raft.ServerAddress(to.Addr().String()), patience)
+	dialled, err := from.Dial(raft.ServerAddress(to.Addr().String()), testTimeout)
 	check(t, err)
 	_, err = to.Accept()
 	check(t, err)
@@ -78,7 +78,7 @@ func TestDialChecksWhoAnswers(t *testing.T) {
 func wantHangUp(t *testing.T, who string, conn net.Conn) {
 	t.Helper()
 	defer conn.Close()
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	if _, err := conn.Read(make([]byte, 1)); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("%s: the connection stayed open: %v", who, err)
 	}
@@ -128,7 +128,7 @@ func testJoin(t *testing.T, cluster *testcluster.Cluster) {
 	join := func(at int, hash, invite string, key pki.Key, as *testcluster.Node) (joined *store.JoinResponse, err error) {
 		cluster.Eventually("an answer to a join", func() bool {
 			joined, err = transport.Join(t.Context(), cluster.Nodes[at].Peers.Addr(), hash, invite, key, as.Member())
-			return !isPassing(api.ReasonOf(err))
+			return !isTransient(api.ReasonOf(err))
 		})
 		return joined, err
 	}
@@ -150,7 +150,8 @@ func testJoin(t *testing.T, cluster *testcluster.Cluster) {
 		joined, err := join(at, hash, invite, first.Key, first)
 		check(t, err)
 		ca, err := pki.ParseCA(joined.CaCertificate, joined.CaKey)
-		if check(t, err); pki.Hash(ca.Cert) != hash {
+		check(t, err)
+		if pki.Hash(ca.Cert) != hash {
 			t.Error("the joiner was given another CA")
 		}
 	}

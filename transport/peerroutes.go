@@ -32,12 +32,13 @@ func (r *router) peerRoutes() http.Handler {
 		return r.node.Exchange(theirs), nil
 	}, connect.WithReadMaxBytes(maxPeerBytes), connect.WithCompression("gzip", nil, nil))
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		id, path, member := pki.NodeID(req.TLS.PeerCertificates[0]), req.URL.Path, r.peers.isMember(req.TLS)
+		id := pki.NodeID(req.TLS.PeerCertificates[0])
+		path, member := req.URL.Path, r.peers.isMember(req.TLS)
 		switch {
 		case path == joinPath:
 			r.joinHandler(id).ServeHTTP(w, req)
 		case path == exchangePath && member:
-			// This is how a removed node hears of it.
+			// A removed node may still exchange reports, which is how it learns of its removal.
 			exchange.ServeHTTP(w, req)
 		case member && r.node.IsRemoved(id):
 			r.refuseHTTP(w, req, refuse.With(api.ReasonForbidden, "the calling node was removed from the cluster; use a member"))
@@ -84,7 +85,7 @@ func (p *Peers) Exchange(ctx context.Context, to wire.Peer, own *store.Report) (
 	return callPeer[store.Report](ctx, client.(*http.Client), to.Addr, exchangePath, "", own)
 }
 
-// client returns one for a member's peer port, whose connections end with life.
+// client returns an HTTP client for a member's peer port. Its connections close when life ends.
 func (i identity) client(life context.Context, to wire.Peer) *http.Client {
 	transport := pipeline.NewTransport(pipeline.Quiet)
 	transport.TLSClientConfig, transport.TLSHandshakeTimeout = i.clientTLS(to, protocolHTTP), handshakeTimeout
@@ -107,7 +108,8 @@ func callPeer[Res, Req any](ctx context.Context, client *http.Client, addr, path
 	response, err := connect.NewClient[Req, Res](client, "https://"+addr+path, connect.WithReadMaxBytes(maxPeerBytes)).CallUnary(ctx, request)
 	if refusal := rpcerror.Unwrap(err); refusal != nil {
 		return nil, refusal
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", addr, err)
 	}
 	return response.Msg, nil

@@ -18,8 +18,8 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// waiting holds the operations that have a wait, and so can be cancelled.
-var waiting = func() map[string]bool {
+// hasWait has an element for each public operation. It is true if the operation can wait, and so can be cancelled.
+var hasWait = func() map[string]bool {
 	names := map[string]bool{}
 	for _, method := range wire.Methods() {
 		names[string(method.Name())] = method.Input().Fields().ByName("wait") != nil
@@ -49,11 +49,11 @@ func (r *router) pipelineHandler(forwarded bool) http.Handler {
 	}
 	var handler http.Handler = connect.NewBidiStreamHandler(
 		wire.PipelinePath, serve, handlerOptions(), connect.WithReadMaxBytes(pipeline.MaxFrameBytes))
-	// A member's streams are always read, since they share a connection. Its own limit on relayed calls bounds them.
+	// A member's streams are always read, since they share a connection. Its own limit on forwarded calls bounds them.
 	if !forwarded {
 		handler = r.withFrameBudget(handler)
 	}
-	return r.whileKnown(forwarded, handler)
+	return r.withTokenCheck(forwarded, handler)
 }
 
 func (s *stream) serve(conn *bidi) error {
@@ -73,10 +73,11 @@ func (s *stream) serve(conn *bidi) error {
 			return nil
 		case connect.CodeOf(err) == connect.CodeResourceExhausted:
 			return s.router.wrap(wire.RequestTooLarge())
-		case errors.Is(err, errNoRoomForFrame):
+		case errors.Is(err, errFrameOverBudget):
 			return s.router.wrap(tooManyLargeRequests())
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return s.router.wrap(refuse.With(api.ReasonUnauthenticated, "the stream has no token that works, so it is closed; open it with one"))
+			return s.router.wrap(refuse.With(api.ReasonUnauthenticated,
+				"the stream has no token that works, so it is closed; open it with one"))
 		case err != nil && s.ctx.Err() == nil:
 			return s.router.wrap(refuse.Invalid("a frame is not a whole PipelineRequest; none of its calls ran"))
 		case err != nil:
@@ -103,7 +104,7 @@ func (s *stream) start(call *api.PipelineCall) {
 	in := inbound{operation: call.Operation, credential: s.credential, payload: call.Request, forwarded: s.forwarded}
 	if s.forwarded {
 		in.credential = call.Credential
-	} else if _, public := waiting[call.Operation]; !public {
+	} else if _, public := hasWait[call.Operation]; !public {
 		s.refuse(id, wire.NoSuchOperation(call.Operation))
 		return
 	} else if len(call.Credential) > 0 {
@@ -112,7 +113,7 @@ func (s *stream) start(call *api.PipelineCall) {
 	}
 	// A member also cancels the reads of callers that have gone.
 	mayBeRead := s.forwarded && !fsm.IsOrdinary(call.Operation)
-	if !waiting[call.Operation] && !mayBeRead {
+	if !hasWait[call.Operation] && !mayBeRead {
 		s.router.dispatch(s.ctx, in, func(reply outgoing) { s.out.add(id, reply) })
 		return
 	}

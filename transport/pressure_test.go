@@ -25,11 +25,11 @@ import (
 
 const mib = 1 << 20
 
-// longPatience keeps a node from dropping a caller that a test has stalled.
-const longPatience = time.Hour
+// longTimeout keeps a node from dropping a caller that a test has stalled.
+const longTimeout = time.Hour
 
 // steadyPair keeps its coordinator on a busy machine, since an election would end the calls under test.
-var steadyPair = testcluster.Options{Nodes: 2, Patience: longPatience, ElectionTimeout: 3 * time.Second}
+var steadyPair = testcluster.Options{Nodes: 2, CallerTimeout: longTimeout, ElectionTimeout: 3 * time.Second}
 
 // heapBytes returns those that are "live", or all the "allocs" so far.
 func heapBytes(kind string) int {
@@ -108,7 +108,7 @@ func TestACrowdGetsALargeMessageInBoundedMemory(t *testing.T) {
 	_, err := c.Operator.Send(t.Context(), &api.SendRequest{To: []string{"group:crowd"}, Body: strings.Repeat("x", mib)})
 	check(t, err)
 	leader := c.Leader().Running
-	c.Eventually("the replies to be held back", func() bool { return !leader.Replies().HasRoom("default") })
+	c.Eventually("the replies to be paused", func() bool { return !leader.Replies().HasRoom("default") })
 	time.Sleep(time.Second)
 	runtime.GC()
 	grown := heapBytes("live") - before
@@ -150,7 +150,7 @@ func TestUnreadRepliesHoldUpNeitherRenewalsNorNeighbours(t *testing.T) {
 		for _, stale := range []bool{false, true} {
 			t.Run(fmt.Sprintf("leader=%v,stale=%v", node == leader, stale), func(t *testing.T) {
 				stalled := stallReads(t, c, node, 300, stale)
-				c.Eventually("the swarm to be held back", func() bool {
+				c.Eventually("the swarm to be paused", func() bool {
 					return !node.Running.Replies().HasRoom("default") && (stale || !leader.Running.Replies().HasRoom("default"))
 				})
 				renewal := fmt.Sprintf(`{"meta": {"leaseId": %d}}`, lease.Lease.Id)
@@ -187,7 +187,7 @@ func TestAFollowerCancelsTheReadsOfACallerThatHasGone(t *testing.T) {
 	before := heapBytes("allocs")
 	t.Run("caller", func(t *testing.T) {
 		stallReads(t, c, follower, reads, false)
-		c.Eventually("the swarm to be held back", func() bool { return !leader.Running.Replies().HasRoom("default") })
+		c.Eventually("the swarm to be paused", func() bool { return !leader.Running.Replies().HasRoom("default") })
 	})
 	// This is behind all the others.
 	newCaller(t, c, follower, c.OperatorToken).post(t, "Get", `{"key": "large"}`).want(t, "entry.key", "large")
@@ -199,17 +199,17 @@ func TestAFollowerCancelsTheReadsOfACallerThatHasGone(t *testing.T) {
 
 func TestASwarmGoesOnOnceItsStuckCallerIsDropped(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Patience: 12 * time.Second})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1, CallerTimeout: 12 * time.Second})
 	putLarge(t, c)
 	stallReads(t, c, c.Nodes[0], 300, false)
-	c.Eventually("the swarm to be held back", func() bool { return !c.Nodes[0].Running.Replies().HasRoom("default") })
+	c.Eventually("the swarm to be paused", func() bool { return !c.Nodes[0].Running.Replies().HasRoom("default") })
 	newCaller(t, c, c.Nodes[0], c.OperatorToken).post(t, "Get", `{"key": "large"}`).want(t, "entry.key", "large")
 	awaitNoUnsentReplies(c)
 }
 
 func TestLargeBodiesAreRefusedOnlyForTheSwarmThatSendsTooMany(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Patience: longPatience})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1, CallerTimeout: longTimeout})
 	flood, neighbour := newCaller(t, c, c.Nodes[0], c.AddAgent("flood")), newCaller(t, c, c.Nodes[0], c.AddNeighbour("neighbour"))
 	large := `{"key": "k"}` + strings.Repeat(" ", mib)
 	isRefused := func(c caller, body string) bool {
@@ -230,7 +230,7 @@ func TestLargeBodiesAreRefusedOnlyForTheSwarmThatSendsTooMany(t *testing.T) {
 
 func TestLargeFramesWaitForTheirSwarmsRoom(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Patience: longPatience})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1, CallerTimeout: longTimeout})
 	flood, neighbour := c.AddAgent("flood"), c.AddNeighbour("neighbour")
 	get := []byte(encode(t, &api.GetRequest{Key: strings.Repeat("k", mib)}))
 	sendLarge := func(token string) <-chan *api.PipelineReply {
@@ -273,7 +273,7 @@ func TestLargeFramesWaitForTheirSwarmsRoom(t *testing.T) {
 
 func TestANodeSendsOnlyAFewBackupsAtOnce(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Patience: longPatience})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1, CallerTimeout: longTimeout})
 	for i := range 8 {
 		_, err := c.Operator.Put(t.Context(), &api.PutRequest{Key: fmt.Sprint(i), Value: strings.Repeat("x", mib), Parent: new(uint64)})
 		check(t, err)

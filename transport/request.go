@@ -26,11 +26,11 @@ var (
 
 const encodingAdvice = "send the request uncompressed, or with gzip"
 
-// headerForms lists the headers that Connect reads, and what it accepts in each.
-var headerForms = []struct {
-	name   string
-	form   *regexp.Regexp
-	advice string
+// headerPatterns lists the headers that Connect reads, and what it accepts in each.
+var headerPatterns = []struct {
+	name    string
+	pattern *regexp.Regexp
+	advice  string
 }{
 	{"Content-Encoding", encodings, encodingAdvice},
 	{"Connect-Content-Encoding", encodings, encodingAdvice},
@@ -40,13 +40,13 @@ var headerForms = []struct {
 	{"Grpc-Timeout", regexp.MustCompile(`^\d{1,8}[HMSmun]$`), "send up to eight digits and a unit, such as 30S"},
 }
 
-// checkForm refuses, with a reason, what Connect would refuse without one.
-func checkForm(req *http.Request) *api.Error {
+// checkHTTP checks the method and the headers. It refuses, with a reason, what Connect would refuse without one.
+func checkHTTP(req *http.Request) *api.Error {
 	if req.Method != http.MethodPost {
 		return refuse.Invalid("operations take POST, not %s", refuse.Quote(req.Method))
 	}
-	for _, header := range headerForms {
-		if value := req.Header.Get(header.name); value != "" && !header.form.MatchString(value) {
+	for _, header := range headerPatterns {
+		if value := req.Header.Get(header.name); value != "" && !header.pattern.MatchString(value) {
 			return refuse.Invalid("the header %s is %s; %s", header.name, refuse.Quote(value), header.advice)
 		}
 	}
@@ -71,20 +71,20 @@ func checkForm(req *http.Request) *api.Error {
 	return nil
 }
 
-// oneMessage passes on only a request whose body is one whole message within the limit.
-func (r *router) oneMessage(next http.Handler) http.Handler {
+// withWholeBody passes on only a request whose body is one whole message within the limit.
+func (r *router) withWholeBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		var room hold
-		defer room.release()
+		var reserved reservation
+		defer reserved.release()
 		gzipped := takeEncoding(req.Header)
-		body, refusal := r.readMessage(req, gzipped, &room)
+		body, refusal := r.readMessage(req, gzipped, &reserved)
 		if refusal == nil {
 			// The answer may be a wait or a stream, which the deadline for the body must not end.
 			_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 		}
 		if refusal == nil && gzipped {
 			swarm := r.node.SwarmOf(credentialOf(req.Header), "")
-			body, refusal = r.inflateBody(req.Context(), swarm, body, isEnveloped(req), &room)
+			body, refusal = r.inflateBody(req.Context(), swarm, body, isEnveloped(req), &reserved)
 		}
 		if refusal != nil {
 			r.refuseHTTP(w, req, refusal)
@@ -95,9 +95,9 @@ func (r *router) oneMessage(next http.Handler) http.Handler {
 	})
 }
 
-// readMessage refuses an oversized request at once if it declares its length, or else as soon as it shows.
-// A large one needs room, and is refused without it: to wait would hold up the other requests on its connection.
-func (r *router) readMessage(req *http.Request, gzipped bool, room *hold) ([]byte, *api.Error) {
+// readMessage refuses an oversized request at once if it declares its length, and otherwise as soon as it passes the limit.
+// A large one is refused if its swarm's budget is used up, because waiting would block the other requests on its connection.
+func (r *router) readMessage(req *http.Request, gzipped bool, reserved *reservation) ([]byte, *api.Error) {
 	limit, highestFlag := int64(wire.MaxRequestBytes+envelopeBytes), byte(0)
 	if gzipped {
 		limit, highestFlag = limit+gzipOverheadBytes, compressedFlag
@@ -121,7 +121,7 @@ func (r *router) readMessage(req *http.Request, gzipped bool, room *hold) ([]byt
 			_, _ = io.Copy(io.Discard, source)
 			return nil, tooManyLargeRequests()
 		}
-		*room = hold{r.bodies, swarm, int(size)}
+		*reserved = reservation{r.bodies, swarm, int(size)}
 		body, err = readRest(body, source, size)
 	}
 	switch {

@@ -31,11 +31,12 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 	const (
 		good = `{"key": "k", "parent": 0}`
 		// field99 is an unknown field, and group opens one that nests.
-		field99, group        = "\x98\x06\x01", "\x9b\x06"
-		asProto, asGRPC       = "Content-Type: application/proto", "Content-Type: application/grpc"
-		invalid, large, taboo = api.ReasonInvalid, api.ReasonTooLarge, api.ReasonForbidden
+		field99, group            = "\x98\x06\x01", "\x9b\x06"
+		asProto, asGRPC           = "Content-Type: application/proto", "Content-Type: application/grpc"
+		invalid, large, forbidden = api.ReasonInvalid, api.ReasonTooLarge, api.ReasonForbidden
 	)
 	put, huge := encode(t, &api.PutRequest{Key: "k", Parent: new(uint64)}), strings.Repeat("v", wire.MaxRequestBytes+100)
+	padded := good + strings.Repeat(" ", wire.MaxRequestBytes)
 	before := cluster.Status().Header.Revision
 
 	for name, test := range map[string]struct {
@@ -70,17 +71,17 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 		"an oversized frame":      {operation: "Pipeline", header: asGRPC, body: envelope(huge + huge), reason: large},
 		"a body that is not gzip": {header: "Content-Encoding: gzip", body: good, reason: invalid},
 		"gzip that is cut short":  {header: "Content-Encoding: gzip", body: gzipped(good)[:30], reason: invalid},
-		"oversized once inflated": {header: "Content-Encoding: gzip", body: gzipped(good + strings.Repeat(" ", wire.MaxRequestBytes)), reason: large},
+		"oversized once inflated": {header: "Content-Encoding: gzip", body: gzipped(padded), reason: large},
 		"another compression":     {header: "Content-Encoding: br", body: good, reason: invalid},
 		"another content type":    {header: "Content-Type: text/plain", body: good, reason: invalid},
 		"half a content type":     {header: "Content-Type: application/grpc+", body: envelope(put), reason: invalid},
 		"a bad timeout":           {header: "Connect-Timeout-Ms: soon", body: good, reason: invalid},
 		"a later Connect version": {header: "Connect-Protocol-Version: 2", body: good, reason: invalid},
 
-		"a foreign Host":   {header: "Host: ruche.example", body: good, reason: taboo},
-		"a foreign Origin": {header: "Origin: http://ruche.example", body: good, reason: taboo},
-		"another port's":   {header: "Origin: http://127.0.0.1:1", body: good, reason: taboo},
-		"a null Origin":    {header: "Origin: null", body: good, reason: taboo},
+		"a foreign Host":   {header: "Host: ruche.example", body: good, reason: forbidden},
+		"a foreign Origin": {header: "Origin: http://ruche.example", body: good, reason: forbidden},
+		"another port's":   {header: "Origin: http://127.0.0.1:1", body: good, reason: forbidden},
+		"a null Origin":    {header: "Origin: null", body: good, reason: forbidden},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if test.operation == "" {

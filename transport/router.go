@@ -24,10 +24,10 @@ const (
 
 // router takes each call to where it can be answered.
 type router struct {
-	node     *cluster.Node
-	peers    *Peers
-	upstream *upstream
-	patience time.Duration
+	node          *cluster.Node
+	peers         *Peers
+	upstream      *upstream
+	callerTimeout time.Duration
 	budgets
 	// backups counts those that are being sent.
 	backups atomic.Int32
@@ -56,15 +56,15 @@ type inbound struct {
 func newRouter(ctx context.Context, config Config) *router {
 	r := &router{
 		node: config.Node, peers: config.Peers, upstream: &upstream{node: config.Node, peers: config.Peers},
-		patience: cmp.Or(config.Patience, defaultPatience), budgets: newBudgets(config.Node.Replies()),
+		callerTimeout: cmp.Or(config.CallerTimeout, defaultCallerTimeout), budgets: newBudgets(config.Node.Replies()),
 	}
 	r.serving, r.stopServing = context.WithCancel(ctx)
 	go r.upstream.follow(ctx)
 	return r
 }
 
-// dispatch calls answer once, perhaps before it returns; answer must not block.
-// Whatever it gets without a header never reached the state machine.
+// dispatch decodes a call and routes it. It calls answer once, perhaps before it returns; answer must not block.
+// A refusal that has no header never reached the state machine.
 func (r *router) dispatch(ctx context.Context, in inbound, answer func(outgoing)) {
 	named, epoch := peekMeta(in.payload)
 	in.swarm, in.epoch = r.node.SwarmOf(in.credential, named), epoch
@@ -83,16 +83,16 @@ func (r *router) dispatch(ctx context.Context, in inbound, answer func(outgoing)
 		refusal = r.decodeInTurn(ctx, in.swarm, len(in.payload), prepare)
 	}
 	if refusal != nil {
-		answer(r.holdReply(in, cluster.Reply{Err: refusal}))
+		answer(r.reserveReply(in, cluster.Reply{Err: refusal}))
 		return
 	}
 	in.renewal = cluster.IsRenewal(in.swarm, request)
-	ctx, done := r.count(ctx, request.Wait > 0, r.holding(in, named, answer))
+	ctx, done := r.trackCall(ctx, request.Wait > 0, r.countingReply(in, named, answer))
 	switch {
 	case r.serving.Err() != nil:
 		done(cluster.Reply{Err: stoppingRefusal()})
 	case in.forwarded:
-		r.serveHere(ctx, in, request, done, func() { done(cluster.Reply{Err: noCoordinator()}) })
+		r.serveLocally(ctx, in, request, done, func() { done(cluster.Reply{Err: noCoordinator()}) })
 	case in.operation == "GetStatus":
 		r.route(ctx, in, request, r.orOwnStatus(request, done))
 	default:
@@ -100,32 +100,32 @@ func (r *router) dispatch(ctx context.Context, in inbound, answer func(outgoing)
 	}
 }
 
-// holding returns the done that counts a call's reply, and passes it on.
-func (r *router) holding(in inbound, named string, answer func(outgoing)) func(cluster.Reply) {
+// countingReply returns a done function that counts the reply in its budget, and passes it to answer.
+func (r *router) countingReply(in inbound, named string, answer func(outgoing)) func(cluster.Reply) {
 	// The payload may be large, and is not needed for this.
 	in.payload = nil
 	return func(reply cluster.Reply) {
 		if in.swarm != "" && reply.Err.GetReason() == api.ReasonUnauthenticated {
 			r.node.ForgetCaller(in.credential, named)
 		}
-		answer(r.holdReply(in, reply))
+		answer(r.reserveReply(in, reply))
 	}
 }
 
-// route takes a client's call to the coordinator, and follows the lead if this node gives it up.
+// route takes a client's call to the coordinator. If this node stops leading first, the call is forwarded to the next.
 func (r *router) route(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply)) {
-	relay := func() { r.relay(ctx, in, request, done) }
-	r.serveHere(ctx, in, request, func(reply cluster.Reply) {
-		// A wait would start again from the beginning.
+	forward := func() { r.forward(ctx, in, request, done) }
+	r.serveLocally(ctx, in, request, func(reply cluster.Reply) {
+		// A call with a wait is not forwarded, because its wait would start again from the beginning.
 		if reply.Err.GetReason() == api.ReasonNoCoordinator && request.Wait == 0 {
-			relay()
+			forward()
 		} else {
 			done(reply)
 		}
-	}, relay)
+	}, forward)
 }
 
-// orOwnStatus gives this node's view if the coordinator's cannot be had.
+// orOwnStatus wraps done to answer a GetStatus with this node's own view, if no coordinator can be reached.
 func (r *router) orOwnStatus(request *fsm.Request, done func(cluster.Reply)) func(cluster.Reply) {
 	return func(reply cluster.Reply) {
 		if reply.Err.GetReason() != api.ReasonNoCoordinator {
@@ -141,9 +141,9 @@ func (r *router) orOwnStatus(request *fsm.Request, done func(cluster.Reply)) fun
 	}
 }
 
-// serveHere calls done if this node can answer the call, and otherwise pass. For a caller
+// serveLocally calls done if this node can answer the call, and otherwise pass. For a caller
 // that it knows, it does not wait for an entry that is being applied, unless the call's epoch has ended.
-func (r *router) serveHere(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply), pass func()) {
+func (r *router) serveLocally(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply), pass func()) {
 	if request.Stale {
 		r.node.ReadStale(ctx, in.swarm, request, func(reply cluster.Reply, answered bool) {
 			if answered {
@@ -166,51 +166,50 @@ func (r *router) serveHere(ctx context.Context, in inbound, request *fsm.Request
 	pass()
 }
 
-
 func noCoordinator() *api.Error {
 	return refuse.With(api.ReasonNoCoordinator,
 		"this node cannot reach a coordinator; an election takes a second or two, and needs most nodes running, so try again")
 }
 
-// relay holds a call until the coordinator, whoever that comes to be, has answered it.
-func (r *router) relay(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply)) {
-	room := hold{r.relayed, in.swarm, itemBytes + len(in.payload)}
+// forward sends a call to the coordinator, and tries again through an election.
+func (r *router) forward(ctx context.Context, in inbound, request *fsm.Request, done func(cluster.Reply)) {
+	reserved := reservation{r.forwardedCalls, in.swarm, itemBytes + len(in.payload)}
 	if in.renewal {
-		room.budget = r.relayedRenewals
+		reserved.budget = r.forwardedRenewals
 	}
-	if !room.budget.TryAdd(room.owner, room.bytes) {
+	if !reserved.budget.TryAdd(reserved.owner, reserved.bytes) {
 		done(cluster.Reply{Err: refuse.With(api.ReasonOverloaded,
 			"this node holds too many of the swarm's calls for the coordinator; try again after a pause")})
 		return
 	}
 	release := func(reply cluster.Reply) {
-		room.release()
+		reserved.release()
 		done(reply)
 	}
 	giveUp := time.Now().Add(electionGrace)
 	var try func()
 	// Only an attempt that is sure to have had no effect is made again.
-	settle := func(reply cluster.Reply) {
+	retryOrRelease := func(reply cluster.Reply) {
 		if request.Command == nil && reply.Err.GetReason() == api.ReasonOutcomeUnknown {
 			reply.Err = noCoordinator()
 		}
 		if reply.Err.GetReason() == api.ReasonNoCoordinator && ctx.Err() == nil && time.Now().Before(giveUp) {
-			time.AfterFunc(electionPoll, func() { r.serveHere(ctx, in, request, release, try) })
+			time.AfterFunc(electionPoll, func() { r.serveLocally(ctx, in, request, release, try) })
 			return
 		}
 		release(reply)
 	}
-	// These must end with their callers, or the coordinator would take work, or send large replies, for nobody.
-	cancellable := request.Command == nil || waiting[in.operation]
-	try = func() { r.upstream.forward(ctx, in, cancellable, settle) }
+	// Reads and waits must end with their callers, or the coordinator would take work, or send large replies, for nobody.
+	cancellable := request.Command == nil || hasWait[in.operation]
+	try = func() { r.upstream.forward(ctx, in, cancellable, retryOrRelease) }
 	try()
 }
 
-// call dispatches, and waits until the reply is encoded and there is room for so many copies of it.
+// call dispatches, and waits until the budget allows so many copies of the reply and it is encoded.
 func (r *router) call(ctx context.Context, in inbound, copies int) outgoing {
 	replies := make(chan outgoing, 1)
 	r.dispatch(ctx, in, func(reply outgoing) { replies <- reply })
-	reply, answered := awaitReply(ctx, replies, waiting[in.operation])
+	reply, answered := awaitReply(ctx, replies, hasWait[in.operation])
 	if answered && r.awaitEncoding(ctx, &reply, copies) == nil {
 		return reply
 	}
@@ -249,13 +248,13 @@ func callerGone() *api.Error {
 
 // invoke is call for this package's own requests, whose replies are small.
 func (r *router) invoke(ctx context.Context, operation string, credential []byte, request, response proto.Message) *api.Error {
-	reply := r.fetch(ctx, operation, credential, request, response)
+	reply := r.invokeLarge(ctx, operation, credential, request, response)
 	reply.release()
 	return reply.Err
 }
 
-// fetch is invoke for a response that may be large. It counts until the result is released.
-func (r *router) fetch(ctx context.Context, operation string, credential []byte, request, response proto.Message) outgoing {
+// invokeLarge is invoke for a response that may be large. It counts in the budgets until the result is released.
+func (r *router) invokeLarge(ctx context.Context, operation string, credential []byte, request, response proto.Message) outgoing {
 	payload, err := proto.Marshal(request)
 	if err != nil {
 		return outgoing{Reply: cluster.Reply{Err: refuse.Invalid("%v", err)}}

@@ -40,7 +40,8 @@ func TestFollowerThatIsCutOff(t *testing.T) {
 	post("Get", `{"key": "early", "stale": true}`).want(t, "entry.value", "v")
 
 	fresh := post("Get", `{"key": "early"}`)
-	if fresh.wantRefusal(t, api.ReasonNoCoordinator); fresh.status != http.StatusServiceUnavailable {
+	fresh.wantRefusal(t, api.ReasonNoCoordinator)
+	if fresh.status != http.StatusServiceUnavailable {
 		t.Errorf("NO_COORDINATOR has status %d", fresh.status)
 	}
 	// Replay comes before the epoch, and only a coordinator replays.

@@ -20,19 +20,19 @@ import (
 
 var errorWriter = connect.NewErrorWriter()
 
-// clientRoutes serves every RPC of the .proto files, discovery, the console, and what observers ask for.
-func (r *router) clientRoutes(observers map[string]http.Handler) http.Handler {
+// clientRoutes serves every RPC of the .proto files, discovery, the console, and the monitoring routes.
+func (r *router) clientRoutes(monitoring map[string]http.Handler) http.Handler {
 	routes := map[string]http.Handler{}
 	for _, method := range wire.Methods() {
 		switch path := wire.Path(method); path {
 		case wire.PipelinePath:
 			routes[path] = r.pipelineHandler(false)
 		case wire.WatchPath:
-			routes[path] = r.oneMessage(streamHandler(r, method, r.watch))
+			routes[path] = r.withWholeBody(streamHandler(r, method, r.watch))
 		case wire.BackupPath:
-			routes[path] = r.oneMessage(streamHandler(r, method, r.backup))
+			routes[path] = r.withWholeBody(streamHandler(r, method, r.backup))
 		default:
-			routes[path] = r.oneMessage(r.unaryHandler(method))
+			routes[path] = r.withWholeBody(r.unaryHandler(method))
 		}
 	}
 	pages := console.Handler(r.node.URLs)
@@ -41,7 +41,8 @@ func (r *router) clientRoutes(observers map[string]http.Handler) http.Handler {
 			req.Method, req.URL.Path, req.Body = http.MethodPost, wire.DescribePath, http.NoBody
 			req.Header.Del("Content-Type")
 		}
-		route, refusal := routes[req.URL.Path], r.checkSource(w, req)
+		route := routes[req.URL.Path]
+		refusal := r.checkOrigin(w, req)
 		switch {
 		case refusal != nil:
 		case isPreflight(req):
@@ -49,9 +50,10 @@ func (r *router) clientRoutes(observers map[string]http.Handler) http.Handler {
 		case isForConsole(req):
 			route = pages
 		case route != nil:
-			refusal = checkForm(req)
+			refusal = checkHTTP(req)
 		default:
-			if route = observers[req.URL.Path]; route == nil {
+			route = monitoring[req.URL.Path]
+			if route == nil {
 				refusal = wire.NoSuchOperation(req.URL.Path)
 			}
 		}
@@ -78,22 +80,24 @@ func (r *router) wrap(refusal *api.Error) error {
 	return rpcerror.Wrap(r.withHeader(refusal))
 }
 
-// wrapWithin is wrap for a call that may have run past its caller's deadline. If that is why
+// wrapWithDeadline is wrap for a call that may have run past its caller's deadline. If that is why
 // nothing was done, the refusal has the code that callers expect of a deadline.
-func (r *router) wrapWithin(ctx context.Context, refusal *api.Error) error {
+func (r *router) wrapWithDeadline(ctx context.Context, refusal *api.Error) error {
 	reason := refusal.GetReason()
 	stopped := reason == api.ReasonCallCancelled || reason == api.ReasonNoCoordinator
 	if !stopped || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return r.wrap(refusal)
 	}
-	late := refuse.With(api.ReasonCallCancelled, "the caller's deadline passed, and nothing was done; allow more time, or ask for a shorter wait")
+	late := refuse.With(api.ReasonCallCancelled,
+		"the caller's deadline passed, and nothing was done; allow more time, or ask for a shorter wait")
 	return rpcerror.WrapAs(connect.CodeDeadlineExceeded, r.withHeader(late))
 }
 
 // credentialOf returns the hash of the bearer token, or nil.
 func credentialOf(header http.Header) []byte {
 	scheme, token, _ := strings.Cut(header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); token == "" || !strings.EqualFold(scheme, "Bearer") {
+	token = strings.TrimSpace(token)
+	if token == "" || !strings.EqualFold(scheme, "Bearer") {
 		return nil
 	}
 	return secret.Hash(token)
@@ -103,7 +107,7 @@ func credentialOf(header http.Header) []byte {
 type replyKey struct{}
 
 func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler {
-	serve := func(ctx context.Context, req *connect.Request[received]) (*connect.Response[encoded], error) {
+	serve := func(ctx context.Context, req *connect.Request[rawRequest]) (*connect.Response[rawResponse], error) {
 		in := inbound{operation: string(method.Name()), credential: credentialOf(req.Header()), payload: req.Msg.data}
 		copies := binaryCopies
 		if req.Msg.isJSON {
@@ -113,7 +117,7 @@ func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler
 				return refusal
 			})
 			if refusal != nil {
-				return nil, r.wrapWithin(ctx, refusal)
+				return nil, r.wrapWithDeadline(ctx, refusal)
 			}
 		}
 		reply := ctx.Value(replyKey{}).(*outgoing)
@@ -122,9 +126,9 @@ func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler
 			if req.Peer().Protocol == connect.ProtocolGRPC {
 				rpcerror.FitTrailer(reply.Err)
 			}
-			return nil, r.wrapWithin(ctx, reply.Err)
+			return nil, r.wrapWithDeadline(ctx, reply.Err)
 		}
-		return connect.NewResponse(&encoded{reply.Response, method.Output()}), nil
+		return connect.NewResponse(&rawResponse{reply.Response, method.Output()}), nil
 	}
 	handler := connect.NewUnaryHandler(wire.Path(method), serve, handlerOptions())
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -138,7 +142,7 @@ func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler
 func streamHandler[Req proto.Message, Res any](r *router, method protoreflect.MethodDescriptor,
 	run func(ctx context.Context, credential []byte, req Req, send func(*Res) error) error,
 ) http.Handler {
-	serve := func(ctx context.Context, req *connect.Request[received], stream *connect.ServerStream[Res]) error {
+	serve := func(ctx context.Context, req *connect.Request[rawRequest], stream *connect.ServerStream[Res]) error {
 		payload, refusal := req.Msg.binary(method.Input())
 		if refusal != nil {
 			return r.wrap(refusal)

@@ -134,7 +134,8 @@ func TestClientPortWithTLS(t *testing.T) {
 	}
 	c.url = strings.Replace(c.url, "https", "http", 1)
 	if res, err := c.http1.Do(c.request(t, "GetCaller", "")); err == nil {
-		if res.Body.Close(); res.StatusCode != http.StatusBadRequest {
+		res.Body.Close()
+		if res.StatusCode != http.StatusBadRequest {
 			t.Errorf("plain HTTP got %s", res.Status)
 		}
 	}

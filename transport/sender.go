@@ -28,7 +28,7 @@ type sender struct {
 
 // replyLane gets a goroutine when it is first used, since a node may have thousands of quiet streams.
 type replyLane struct {
-	*pipeline.Outbox[*pipelineReply]
+	*pipeline.SendQueue[*pipelineReply]
 	start func()
 }
 
@@ -46,7 +46,7 @@ func newSender(ctx context.Context, r *router, write func(*api.PipelineResponse)
 }
 
 func (s *sender) newLane(send func([]*pipelineReply) error) replyLane {
-	out := pipeline.NewOutbox((*pipelineReply).Size)
+	out := pipeline.NewSendQueue((*pipelineReply).Size)
 	drain := func() {
 		_ = out.Drain(s.ctx, send)
 		s.stop()

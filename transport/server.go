@@ -2,13 +2,11 @@
 // JSON; the peer port, which carries Raft, forwarded calls and joins over mutual
 // TLS; and the routing of each call to the coordinator.
 //
-// It decides nothing about a request but where it goes.
-//
-// Later releases keep its exported names, but not the internal types that some
-// of them use. It serves Ruche's own commands; programs use package client.
+// It bounds the time and the memory that callers use. It never decides a request's result: package fsm does.
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -26,7 +24,7 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// clientWindowBytes is what a client can send on one HTTP/2 connection before the node has room to read it.
+// clientWindowBytes is what a client can send on one HTTP/2 connection before the node reads it.
 const clientWindowBytes = 256 << 10
 
 // Config is what a node serves, and where.
@@ -41,8 +39,9 @@ type Config struct {
 	Logger      hclog.Logger
 	// Drain hands over the lead and finishes the calls in flight before Serve returns.
 	Drain bool
-	// Patience bounds a slow caller. The default is 30 seconds.
-	Patience time.Duration
+	// CallerTimeout is how long a caller has to send a request, to read a reply, or to show a token on a stream.
+	// The default is 30 seconds.
+	CallerTimeout time.Duration
 }
 
 // Serve answers on both ports until ctx ends, the node stops or a port fails.
@@ -56,12 +55,13 @@ func Serve(ctx context.Context, config Config) error {
 	defer end()
 	config.Peers.node.Store(config.Node)
 	r := newRouter(life, config)
+	log := cmp.Or(config.Logger, hclog.NewNullLogger())
 	failed := make(chan error, 2)
 	for listener, handler := range map[net.Listener]http.Handler{
-		clients:           r.clientRoutes(r.observerRoutes(gauges...)),
+		clients:           r.clientRoutes(r.monitoringRoutes(gauges...)),
 		config.Peers.http: r.peerRoutes(),
 	} {
-		server := newServer(r.bounded(handler, listener == clients), r.patience, config.Logger)
+		server := newServer(r.withTimeouts(handler, listener == clients), r.callerTimeout, log)
 		if listener == clients {
 			server.HTTP2.MaxReceiveBufferPerConnection = clientWindowBytes
 		}
@@ -82,13 +82,13 @@ func Serve(ctx context.Context, config Config) error {
 	return nil
 }
 
-// clientPort returns the listener with its TLS, and what there is to measure about that.
+// clientPort returns the listener with its TLS, and the gauge of a supplied certificate.
 func (config Config) clientPort() (net.Listener, []prometheus.Collector, error) {
 	advertised, err := url.Parse(config.URL)
 	if err != nil {
 		return nil, nil, err
 	}
-	clients := capped(config.Clients, 6)
+	clients := limitConnections(config.Clients, 6)
 	if advertised.Scheme != "https" {
 		if host, _, _ := net.SplitHostPort(clients.Addr().String()); !wire.IsLoopback(host) {
 			return nil, nil, fmt.Errorf("the node advertises %s, which is plain HTTP, and must not serve that on %s; "+
@@ -110,10 +110,7 @@ func (config Config) clientPort() (net.Listener, []prometheus.Collector, error) 
 	return tls.NewListener(clients, settings), gauges, nil
 }
 
-func newServer(handler http.Handler, patience time.Duration, log hclog.Logger) *http.Server {
-	if log == nil {
-		log = hclog.NewNullLogger()
-	}
+func newServer(handler http.Handler, callerTimeout time.Duration, log hclog.Logger) *http.Server {
 	protocols := &http.Protocols{}
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)
@@ -121,14 +118,14 @@ func newServer(handler http.Handler, patience time.Duration, log hclog.Logger) *
 	return &http.Server{
 		Handler:           handler,
 		Protocols:         protocols,
-		ReadHeaderTimeout: patience / 3,
-		IdleTimeout:       4 * patience,
+		ReadHeaderTimeout: callerTimeout / 3,
+		IdleTimeout:       4 * callerTimeout,
 		MaxHeaderBytes:    64 << 10,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, conn)
 		},
 		// Waits hold streams open, and pings free those of a client that has vanished.
-		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 4096, SendPingTimeout: patience, WriteByteTimeout: patience},
+		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 4096, SendPingTimeout: callerTimeout, WriteByteTimeout: callerTimeout},
 		ErrorLog: log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 }

@@ -76,7 +76,8 @@ func (p *pipe) next(t *testing.T, id uint64) *api.PipelineReply {
 		p.unread = frame.Replies
 	}
 	reply := p.unread[0]
-	if p.unread = p.unread[1:]; reply.Id != id {
+	p.unread = p.unread[1:]
+	if reply.Id != id {
 		t.Fatalf("got %v, want the reply to call %d", reply, id)
 	}
 	return reply
@@ -84,7 +85,7 @@ func (p *pipe) next(t *testing.T, id uint64) *api.PipelineReply {
 
 // waitingTake opens a stream whose call 1 waits for work, and whose call 2 has overtaken it.
 func waitingTake(t *testing.T, c caller) *pipe {
-	take := encode(t, &api.TakeRequest{Wait: durationpb.New(patience)})
+	take := encode(t, &api.TakeRequest{Wait: durationpb.New(testTimeout)})
 	p := openPipe(t, c, &api.PipelineCall{Id: 1, Operation: "Take", Request: []byte(take)}, &api.PipelineCall{Id: 2, Operation: "GetCaller"})
 	if reply := p.next(t, 2); reply.Error != nil {
 		t.Fatal(reply.Error)
@@ -99,7 +100,8 @@ func testOutOfOrder(t *testing.T, cluster *testcluster.Cluster, c caller, agent 
 	check(t, err)
 	var taken api.TakeResponse
 	reply := p.next(t, 1)
-	if check(t, proto.Unmarshal(reply.Response, &taken)); len(taken.Deliveries) != 1 {
+	check(t, proto.Unmarshal(reply.Response, &taken))
+	if len(taken.Deliveries) != 1 {
 		t.Fatalf("after a half-close the wait got %v", reply)
 	}
 	if _, err := p.Receive(); !errors.Is(err, io.EOF) {

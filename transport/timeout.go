@@ -15,18 +15,17 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// defaultPatience is how long a caller has to send a request, to take a reply, or to show a token on a stream.
-const defaultPatience = 30 * time.Second
+const defaultCallerTimeout = 30 * time.Second
 
-// stallChecks is how often, within its patience, a node looks at a write that is not getting on.
+// stallChecks is how often, within the caller timeout, a node checks a write that is making no progress.
 const stallChecks = 6
 
 // connKey finds a request's connection in its context.
 type connKey struct{}
 
-// capped keeps a port's connections to a share of the process's files, so that
-// Raft and the disk never run out. Past it, callers wait to be accepted.
-func capped(listener net.Listener, eighths uint64) net.Listener {
+// limitConnections limits a port to so many eighths of the process's file descriptors, so that Raft and
+// the disk never run out. Past the limit, callers wait to be accepted.
+func limitConnections(listener net.Listener, eighths uint64) net.Listener {
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil {
 		return listener
@@ -34,30 +33,31 @@ func capped(listener net.Listener, eighths uint64) net.Listener {
 	return netutil.LimitListener(listener, int(min(files.Cur, 1<<20)*eighths/8))
 }
 
-// bounded ends a request that does not arrive, or whose reply is not taken. A
-// handler that goes on after it has read its request lifts the read deadline.
+// withTimeouts ends a request that does not arrive in time, or whose reply is not read. A handler that goes on
+// after it has read its request must clear the read deadline.
 //
-// A client's unread reply is given less time while others wait for the memory that it holds.
-// A member's is not, since a member stops reading only for its own clients. A backup holds none of that memory.
-func (r *router) bounded(next http.Handler, clients bool) http.Handler {
+// A client's unread reply gets less time while other calls wait for the memory that it holds. A member's does not,
+// because a member stops reading only for its own clients. Nor does a backup, which holds none of that memory.
+func (r *router) withTimeouts(next http.Handler, clients bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		// Setting a deadline fails only if the caller has gone.
 		control := http.NewResponseController(w)
-		_ = control.SetReadDeadline(time.Now().Add(r.patience))
-		watched := &watchedWriter{ResponseWriter: w, interval: r.patience / stallChecks}
-		yields := clients && req.URL.Path != wire.BackupPath
-		givenUp := false
+		_ = control.SetReadDeadline(time.Now().Add(r.callerTimeout))
+		watched := &watchedWriter{ResponseWriter: w, interval: r.callerTimeout / stallChecks}
+		mayCutShort := clients && req.URL.Path != wire.BackupPath
+		aborted := false
 		check, finish := untilFinished(func() {
 			if !watched.writing.Load() {
 				return
 			}
-			switch stalls := watched.stalls.Add(1); {
-			case givenUp:
+			stalls := watched.stalls.Add(1)
+			switch {
+			case aborted:
 				// HTTP/2 cannot end one stream while the whole connection is stuck.
 				_ = req.Context().Value(connKey{}).(net.Conn).Close()
 				return
-			case stalls >= stallChecks, yields && r.isContended():
-				givenUp = true
+			case stalls >= stallChecks, mayCutShort && r.isContended():
+				aborted = true
 				_ = control.SetWriteDeadline(time.Now())
 			}
 			watched.timer.Reset(watched.interval)
@@ -67,33 +67,34 @@ func (r *router) bounded(next http.Handler, clients bool) http.Handler {
 		next.ServeHTTP(watched, req)
 		finish()
 		// The server has yet to send what is buffered.
-		_ = control.SetWriteDeadline(time.Now().Add(r.patience))
+		_ = control.SetWriteDeadline(time.Now().Add(r.callerTimeout))
 	})
 }
 
-// untilFinished guards an act on a response, which must not come after its handler has returned.
-func untilFinished(act func()) (guarded, finish func()) {
+// untilFinished wraps an action on a response, which must not run after its handler has returned.
+// After finish, guarded does nothing.
+func untilFinished(action func()) (guarded, finish func()) {
 	var mu sync.Mutex
 	guarded = func() {
 		mu.Lock()
 		defer mu.Unlock()
-		act()
+		action()
 	}
 	return guarded, func() {
 		mu.Lock()
 		defer mu.Unlock()
-		act = func() {}
+		action = func() {}
 	}
 }
 
-// watchedWriter runs its timer during each write. A deadline would end a stream that is only quiet.
+// watchedWriter runs its timer only during a write. A write deadline would also end a stream that is merely idle.
 type watchedWriter struct {
 	http.ResponseWriter
 	interval time.Duration
 	timer    *time.Timer
 	// stalls counts how often the timer has fired during this write.
 	stalls atomic.Int32
-	// writing is there because the timer sets itself again, and so can fire after the write has ended.
+	// writing is needed because the timer resets itself, and so can fire after the write has ended.
 	writing atomic.Bool
 }
 
@@ -130,8 +131,8 @@ func (w *watchedWriter) Unwrap() http.ResponseWriter {
 	return w.ResponseWriter
 }
 
-// whileKnown lets a stream stay open for as long as its token works. A member's needs none.
-func (r *router) whileKnown(member bool, next http.Handler) http.Handler {
+// withTokenCheck closes a client's stream once its token no longer works. A member's stream needs no token.
+func (r *router) withTokenCheck(member bool, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		control := http.NewResponseController(w)
 		_ = control.SetReadDeadline(time.Time{})
@@ -144,7 +145,7 @@ func (r *router) whileKnown(member bool, next http.Handler) http.Handler {
 		hangUp, finish := untilFinished(func() { _ = control.SetReadDeadline(time.Now()) })
 		defer finish()
 		go func(credential []byte) {
-			for sleep.For(ctx, r.patience) {
+			for sleep.For(ctx, r.callerTimeout) {
 				if !r.node.Knows(credential) {
 					hangUp()
 				}

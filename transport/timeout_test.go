@@ -15,13 +15,13 @@ import (
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
-const shortPatience = 600 * time.Millisecond
+const shortTimeout = 600 * time.Millisecond
 
 func dialRaw(t *testing.T, addr, text string) net.Conn {
 	conn, err := net.Dial("tcp", addr)
 	check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	_, err = io.WriteString(conn, text)
 	check(t, err)
 	return conn
@@ -29,7 +29,7 @@ func dialRaw(t *testing.T, addr, text string) net.Conn {
 
 func TestSlowAndIdleCallersAreDropped(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Patience: shortPatience})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1, CallerTimeout: shortTimeout})
 	const host = " HTTP/1.1\r\nHost: localhost\r\n"
 	conns := map[string]net.Conn{}
 	for name, text := range map[string]string{
@@ -51,7 +51,7 @@ func TestSlowAndIdleCallersAreDropped(t *testing.T) {
 
 func TestACallerThatTakesNoRepliesIsDropped(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Patience: shortPatience})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1, CallerTimeout: shortTimeout})
 	_, err := c.Operator.Put(t.Context(), &api.PutRequest{Key: "k", Value: strings.Repeat("x", 1<<20), Parent: new(uint64)})
 	check(t, err)
 	get := fmt.Sprintf("POST %sGet HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Length: 11\r\n\r\n"+`{"key":"k"}`,
@@ -66,7 +66,7 @@ func TestACallerThatTakesNoRepliesIsDropped(t *testing.T) {
 
 func TestOnlyAStreamWithAWorkingTokenStaysOpen(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Patience: shortPatience})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1, CallerTimeout: shortTimeout})
 	alice := newCaller(t, c, c.Nodes[0], c.AddAgent("alice"))
 	known, err := pipeline.Dial(t.Context(), alice.http2, alice.url, alice.token)
 	check(t, err)
@@ -75,7 +75,7 @@ func TestOnlyAStreamWithAWorkingTokenStaysOpen(t *testing.T) {
 	check(t, err)
 	defer stranger.Close()
 
-	// A wait outlasts the patience too.
+	// A wait outlasts the caller timeout too.
 	if waited := alice.post(t, "Fetch", `{"wait": "2s"}`); waited.status != 200 {
 		t.Errorf("the wait gave %v", waited)
 	}

@@ -22,7 +22,7 @@ const (
 	linkIdle = 10 * time.Minute
 )
 
-// upstream is a follower's way to the leader.
+// upstream holds a follower's connections to the leader.
 type upstream struct {
 	node  *cluster.Node
 	peers *Peers
@@ -31,7 +31,7 @@ type upstream struct {
 
 // links are the streams to one leader. Renewals have a connection to themselves, which is always read. Each swarm
 // has a stream on a second one. The follower stops reading that stream while the swarm's callers are behind with
-// their replies; the leader then stops running the swarm's calls, and nobody else's.
+// their replies; the leader then stops running the swarm's calls, and no other swarm's.
 type links struct {
 	leader   wire.Peer
 	renewals *pipeline.Link
@@ -51,7 +51,7 @@ type swarmLink struct {
 	usedAt  time.Time
 }
 
-// follow keeps the links on whoever leads. Closing the old ones frees the calls
+// follow keeps the links connected to the present leader. Closing the old ones ends the calls
 // that a frozen or cut-off leader would hold for ever.
 func (u *upstream) follow(ctx context.Context) {
 	ticker := time.NewTicker(leaderPoll)
@@ -167,7 +167,7 @@ func (u *upstream) forward(ctx context.Context, in inbound, cancellable bool, do
 		l.withLink(in.swarm, func(link *pipeline.Link) {
 			callOver(ctx, link, in, cancellable, func(reply cluster.Reply) {
 				if !isSmallRefusal(reply) {
-					// This holds up the swarm's link. If the links close meanwhile, the reply is here and goes on anyway.
+					// This blocks the swarm's link while the swarm is over its budget. If the links close, the reply goes on anyway.
 					_ = u.node.Replies().Acquire(l.ctx, in.swarm, 0)
 				}
 				done(reply)
@@ -189,9 +189,9 @@ func callOver(ctx context.Context, link *pipeline.Link, in inbound, cancellable 
 	}
 	var id atomic.Uint64
 	cancel := func() { link.Cancel(id.Load()) }
-	unhook := context.AfterFunc(ctx, cancel)
+	stopWatching := context.AfterFunc(ctx, cancel)
 	id.Store(link.Call(call, func(reply *api.PipelineReply) {
-		unhook()
+		stopWatching()
 		done(cluster.Reply{Response: reply.Response, Err: reply.Error})
 	}))
 	// It may have ended before the call had its id.

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// watchBeat is the longest that a Watch stays silent.
-	watchBeat = 15 * time.Second
+	// watchHeartbeat is the longest that a Watch stays silent.
+	watchHeartbeat = 15 * time.Second
 	// watchRetries is how many polls in a row may find no coordinator. Each waits out an election first.
 	watchRetries = 5
 )
@@ -20,9 +20,10 @@ const (
 // authorised afresh for each page and outlives elections.
 func (r *router) watch(ctx context.Context, credential []byte, req *api.WatchRequest, send func(*api.WatchResponse) error) error {
 	poll := &api.ListEventsRequest{Meta: req.Meta, AfterRevision: req.AfterRevision, KeyPrefix: req.KeyPrefix, Limit: 1000}
-	for failures := 0; ; {
+	failures := 0
+	for {
 		page := &api.ListEventsResponse{}
-		reply := r.fetch(ctx, "ListEvents", credential, poll, page)
+		reply := r.invokeLarge(ctx, "ListEvents", credential, poll, page)
 		refusal := reply.Err
 		var err error
 		if refusal == nil {
@@ -40,6 +41,8 @@ func (r *router) watch(ctx context.Context, credential []byte, req *api.WatchReq
 		case err != nil:
 			return err
 		}
-		failures, poll.AfterRevision, poll.Wait = 0, new(page.Revision), durationpb.New(watchBeat)
+		failures = 0
+		poll.AfterRevision = new(page.Revision)
+		poll.Wait = durationpb.New(watchHeartbeat)
 	}
 }

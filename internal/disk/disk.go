@@ -1,4 +1,4 @@
-// Package disk writes files so that a crash leaves either the old or the new.
+// Package disk writes files so that a crash leaves either the old or the new. It knows nothing of their formats.
 package disk
 
 import (
@@ -22,7 +22,8 @@ func Fill(path string, fill func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(fill(file), file.Sync(), file.Close()); err == nil {
+	err = errors.Join(fill(file), file.Sync(), file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {

@@ -8,11 +8,11 @@ import (
 	"sync"
 )
 
-// leastShare is what an owner may hold however much the others do.
-const leastShare = 64 << 10
+// minShare is what an owner may hold however much the others do.
+const minShare = 64 << 10
 
-// Budget gives an owner more while it holds less than twice what is free. One owner alone can so get
-// two thirds of the total, and each of two gets two fifths. A newcomer always finds room.
+// Budget gives an owner more while it holds less than twice what is free. So one owner alone can get
+// two thirds of the total, and each of two gets two fifths. A new owner always has room.
 //
 // An owner that has room may add any amount, so it can pass its share by one item.
 type Budget struct {
@@ -35,7 +35,7 @@ func NewBudget(total int) *Budget {
 }
 
 func (b *Budget) hasRoom(owner string) bool {
-	return b.held[owner] < max(2*b.free, leastShare)
+	return b.held[owner] < max(2*b.free, minShare)
 }
 
 func (b *Budget) add(owner string, bytes int) {

@@ -1,5 +1,5 @@
 // Package pipeline is the calling end of the Pipeline RPC, which carries many
-// calls over one stream. The Go client and forwarding both use it.
+// calls over one stream. The Go client and forwarding both use it. It does not retry, and does not read what calls hold.
 package pipeline
 
 import (
@@ -22,7 +22,7 @@ const MaxFrameBytes = frameBytes + wire.MaxRequestBytes + 1<<16
 // Link is one open stream.
 type Link struct {
 	url  string
-	out  *Outbox[*api.PipelineCall]
+	out  *SendQueue[*api.PipelineCall]
 	ctx  context.Context
 	stop context.CancelFunc
 	prober
@@ -37,7 +37,7 @@ type Link struct {
 func Dial(ctx context.Context, client *http.Client, url, token string) (*Link, error) {
 	l := &Link{
 		url:     url,
-		out:     NewOutbox(func(call *api.PipelineCall) int { return len(call.Request) }),
+		out:     NewSendQueue(func(call *api.PipelineCall) int { return len(call.Request) }),
 		pending: map[uint64]func(*api.PipelineReply){},
 	}
 	l.client = client
@@ -51,10 +51,12 @@ func Dial(ctx context.Context, client *http.Client, url, token string) (*Link, e
 	// Cancelling alone does not wake a transport that is waiting for more to send.
 	context.AfterFunc(l.ctx, func() { _ = stream.CloseRequest() })
 
-	keep := context.AfterFunc(ctx, l.stop)
+	stopWatching := context.AfterFunc(ctx, l.stop)
 	// A failed Send leaves its cause for Receive, which also awaits the node's empty first frame.
 	_ = stream.Send(nil)
-	if _, err := stream.Receive(); !keep() || err != nil {
+	_, err := stream.Receive()
+	inTime := stopWatching()
+	if !inTime || err != nil {
 		l.stop()
 		return nil, errors.Join(ctx.Err(), err, stream.CloseResponse())
 	}

@@ -12,7 +12,7 @@ import (
 type prober struct {
 	client *http.Client
 	// conn is nil unless the link's connection came from CloseWith.
-	conn    atomic.Pointer[bound]
+	conn    atomic.Pointer[trackedConn]
 	probing atomic.Bool
 }
 
@@ -22,25 +22,32 @@ func (p *prober) tracing(ctx context.Context) context.Context {
 		if secure, ok := got.Conn.(*tls.Conn); ok {
 			got.Conn = secure.NetConn()
 		}
-		conn, _ := got.Conn.(*bound)
+		conn, _ := got.Conn.(*trackedConn)
 		p.conn.Store(conn)
 	}})
 }
 
-// Probe asks the node for a sign of life, and drops the connection if not a byte comes. It does not block.
+// Probe sends the node a request, and drops the connection if not one byte arrives in time. It does not block.
 func (l *Link) Probe() {
 	conn := l.conn.Load()
-	if conn == nil || l.probing.Swap(true) {
+	if conn == nil {
+		return
+	}
+	alreadyProbing := l.probing.Swap(true)
+	if alreadyProbing {
 		return
 	}
 	go func() {
 		defer l.probing.Store(false)
-		ctx, cancel := context.WithTimeout(l.ctx, lifeLimit)
+		ctx, cancel := context.WithTimeout(l.ctx, pingTimeout)
 		defer cancel()
 		before := conn.reads.Load()
-		if request, err := http.NewRequestWithContext(ctx, http.MethodGet, l.url+"/livez", nil); err != nil {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, l.url+"/livez", nil)
+		if err != nil {
 			return
-		} else if response, err := l.client.Do(request); err == nil {
+		}
+		response, err := l.client.Do(request)
+		if err == nil {
 			_ = response.Body.Close()
 		} else if ctx.Err() != nil && l.Open() && conn.reads.Load() == before {
 			_ = conn.Close()

@@ -29,6 +29,7 @@ func (c freezing) Write(p []byte) (int, error) {
 }
 
 func TestAProbeDropsAFrozenNodeAndKeepsOneThatIsOnlySlow(t *testing.T) {
+	t.Parallel()
 	routes := http.NewServeMux()
 	routes.Handle(wire.PipelinePath, connect.NewBidiStreamHandler(wire.PipelinePath,
 		func(ctx context.Context, stream *connect.BidiStream[api.PipelineRequest, api.PipelineResponse]) error {
@@ -56,11 +57,13 @@ func TestAProbeDropsAFrozenNodeAndKeepsOneThatIsOnlySlow(t *testing.T) {
 		t.Fatal(err)
 	}
 	probe := func() {
-		for link.Probe(); link.probing.Load(); {
+		link.Probe()
+		for link.probing.Load() {
 			time.Sleep(time.Millisecond)
 		}
 	}
-	if probe(); !link.Open() {
+	probe()
+	if !link.Open() {
 		t.Fatal("a node that answers was dropped")
 	}
 	frozen.Store(true)

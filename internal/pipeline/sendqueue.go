@@ -13,8 +13,8 @@ const (
 	itemBytes = 128
 )
 
-// Outbox gathers what many goroutines have to send into frames for one writer.
-type Outbox[T any] struct {
+// SendQueue gathers what many goroutines have to send into frames for one writer.
+type SendQueue[T any] struct {
 	size func(T) int
 
 	mu     sync.Mutex
@@ -25,91 +25,91 @@ type Outbox[T any] struct {
 	filled, drained chan struct{}
 }
 
-// NewOutbox returns an empty outbox for items of the given size.
-func NewOutbox[T any](size func(T) int) *Outbox[T] {
-	return &Outbox[T]{
+// NewSendQueue returns an empty queue for items of the given size.
+func NewSendQueue[T any](size func(T) int) *SendQueue[T] {
+	return &SendQueue[T]{
 		size:    func(item T) int { return itemBytes + size(item) },
 		filled:  make(chan struct{}, 1),
 		drained: make(chan struct{}, 1),
 	}
 }
 
-// Add never blocks. It reports false, and keeps nothing, if the outbox is closed.
-func (o *Outbox[T]) Add(item T) bool {
-	o.mu.Lock()
-	if o.closed {
-		o.mu.Unlock()
+// Add never blocks. It reports false, and keeps nothing, if the queue is closed.
+func (q *SendQueue[T]) Add(item T) bool {
+	q.mu.Lock()
+	if q.closed {
+		q.mu.Unlock()
 		return false
 	}
-	o.items = append(o.items, item)
-	o.bytes += o.size(item)
-	first := len(o.items) == 1
-	o.mu.Unlock()
+	q.items = append(q.items, item)
+	q.bytes += q.size(item)
+	first := len(q.items) == 1
+	q.mu.Unlock()
 	if first {
-		signal(o.filled)
+		signal(q.filled)
 	}
 	return true
 }
 
 // Close returns the items that will now never be sent.
-func (o *Outbox[T]) Close() []T {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	unsent := o.items
-	o.items, o.bytes, o.closed = nil, 0, true
-	signal(o.drained)
+func (q *SendQueue[T]) Close() []T {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	unsent := q.items
+	q.items, q.bytes, q.closed = nil, 0, true
+	signal(q.drained)
 	return unsent
 }
 
 // Bytes returns the size of what has yet to be sent.
-func (o *Outbox[T]) Bytes() int {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.bytes
+func (q *SendQueue[T]) Bytes() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.bytes
 }
 
 // WaitBelow blocks one producer while more than limit bytes are unsent.
-func (o *Outbox[T]) WaitBelow(ctx context.Context, limit int) {
-	for o.Bytes() > limit && ctx.Err() == nil {
+func (q *SendQueue[T]) WaitBelow(ctx context.Context, limit int) {
+	for q.Bytes() > limit && ctx.Err() == nil {
 		select {
-		case <-o.drained:
+		case <-q.drained:
 		case <-ctx.Done():
 		}
 	}
 }
 
 // Drain sends frames until send fails or ctx ends. send must not keep the slice.
-func (o *Outbox[T]) Drain(ctx context.Context, send func([]T) error) error {
+func (q *SendQueue[T]) Drain(ctx context.Context, send func([]T) error) error {
 	for {
 		select {
-		case <-o.filled:
+		case <-q.filled:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 		// Producers that are ready to run get to share this frame.
 		runtime.Gosched()
-		for frame := o.cut(); len(frame) > 0; frame = o.cut() {
+		for frame := q.nextFrame(); len(frame) > 0; frame = q.nextFrame() {
 			if err := send(frame); err != nil {
 				return err
 			}
 			// The items that follow share its array, which would keep these in memory.
 			clear(frame)
-			signal(o.drained)
+			signal(q.drained)
 		}
 	}
 }
 
-func (o *Outbox[T]) cut() []T {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+func (q *SendQueue[T]) nextFrame() []T {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	count, bytes := 0, 0
-	for ; count < len(o.items) && bytes < frameBytes; count++ {
-		bytes += o.size(o.items[count])
+	for ; count < len(q.items) && bytes < frameBytes; count++ {
+		bytes += q.size(q.items[count])
 	}
-	frame := o.items[:count:count]
-	o.items, o.bytes = o.items[count:], o.bytes-bytes
-	if len(o.items) == 0 {
-		o.items = nil
+	frame := q.items[:count:count]
+	q.items, q.bytes = q.items[count:], q.bytes-bytes
+	if len(q.items) == 0 {
+		q.items = nil
 	}
 	return frame
 }

@@ -6,9 +6,9 @@ import (
 	"testing/synctest"
 )
 
-func TestOutboxCutsFramesAndHoldsBackItsProducer(t *testing.T) {
+func TestASendQueueCutsFramesAndBlocksItsProducer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		out := NewOutbox(func(int) int { return frameBytes / 2 })
+		out := NewSendQueue(func(int) int { return frameBytes / 2 })
 		for item := range 5 {
 			out.Add(item)
 		}
@@ -17,7 +17,8 @@ func TestOutboxCutsFramesAndHoldsBackItsProducer(t *testing.T) {
 			out.WaitBelow(t.Context(), 0)
 			released = true
 		}()
-		if synctest.Wait(); released {
+		synctest.Wait()
+		if released {
 			t.Fatal("the producer went on with nothing sent")
 		}
 		var frames [][]int

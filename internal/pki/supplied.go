@@ -49,7 +49,8 @@ func (s *Supplied) reread() (changed bool, err error) {
 	cert, certErr := textfile.ReadPEM(s.certFile)
 	key, keyErr := textfile.ReadPEM(s.keyFile)
 	content := bytes.Join([][]byte{cert, key}, []byte{0})
-	if s.read = time.Now(); bytes.Equal(content, s.content) {
+	s.read = time.Now()
+	if bytes.Equal(content, s.content) {
 		return false, nil
 	}
 	s.content = content

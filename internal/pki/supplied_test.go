@@ -20,18 +20,21 @@ func TestASuppliedCertificateFollowsItsFiles(t *testing.T) {
 		issue := func(host string) (writeCert, writeKey func() error) {
 			key, keyErr := NewKey()
 			pair, err := ca.issue(newTemplate(host, day), key)
-			if err = errors.Join(keyErr, err); err != nil {
+			err = errors.Join(keyErr, err)
+			if err != nil {
 				t.Fatal(err)
 			}
 			cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Leaf.Raw})
-			return func() error { return os.WriteFile(certFile, cert, 0o600) }, func() error { return os.WriteFile(keyFile, key.PEM(), 0o600) }
+			return func() error { return os.WriteFile(certFile, cert, 0o600) },
+				func() error { return os.WriteFile(keyFile, key.PEM(), 0o600) }
 		}
 		oldCert, oldKey := issue("old")
 		newCert, newKey := issue("new")
 		var changes []error
 		written := errors.Join(oldCert(), oldKey())
 		supplied, err := Supply(certFile, keyFile, func(err error) { changes = append(changes, err) })
-		if err = errors.Join(written, err); err != nil {
+		err = errors.Join(written, err)
+		if err != nil {
 			t.Fatal(err)
 		}
 		// A renewal writes one file and then the other.

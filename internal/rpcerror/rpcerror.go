@@ -1,4 +1,4 @@
-// Package rpcerror carries a typed error across gRPC and HTTP.
+// Package rpcerror carries a refusal across gRPC and HTTP. It maps reasons to codes, and makes no refusal itself.
 package rpcerror
 
 import (
@@ -62,7 +62,8 @@ func FitTrailer(refusal *api.Error) {
 	const maxBytes = 3 << 10
 	all, bytes := len(refusal.Conflicts), len(refusal.Message)
 	for i, conflict := range refusal.Conflicts {
-		if bytes += proto.Size(conflict); bytes > maxBytes && i > 0 {
+		bytes += proto.Size(conflict)
+		if bytes > maxBytes && i > 0 {
 			refusal.Conflicts = refusal.Conflicts[:i]
 			refusal.Message += fmt.Sprintf(" (%d of %d conflicts are attached; ListConflicts has them all)", i, all)
 			return

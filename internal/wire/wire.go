@@ -1,5 +1,5 @@
-// Package wire holds what both ends of a connection must agree on: routes,
-// size bounds, and how a typed error travels.
+// Package wire holds what both ends of a connection must agree on: routes, size limits, and the forms of
+// names, addresses and tokens. It does no I/O. The state machine uses it, so its results must not change.
 package wire
 
 import (

@@ -33,8 +33,8 @@ type Options struct {
 	// TLS serves the client ports with the cluster's CA.
 	TLS bool
 	// These are as in cluster.Config and transport.Config.
-	VerifyEvery, Patience, ElectionTimeout time.Duration
-	Drain                                  bool
+	VerifyEvery, CallerTimeout, ElectionTimeout time.Duration
+	Drain                                       bool
 }
 
 // Cluster is a running cluster. The test's cleanup stops it.

@@ -63,7 +63,7 @@ func (n *Node) TryStart() error {
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error, 1)
 	config := transport.Config{
-		Node: running, Peers: peers, Clients: n.Clients.listen(), URL: n.URL, Drain: c.options.Drain, Patience: c.options.Patience,
+		Node: running, Peers: peers, Clients: n.Clients.listen(), URL: n.URL, Drain: c.options.Drain, CallerTimeout: c.options.CallerTimeout,
 	}
 	go func() { served <- transport.Serve(ctx, config) }()
 	n.Running, n.stop = running, func() error {

@@ -49,7 +49,8 @@ func FuzzStableStore(f *testing.F) {
 		want := map[string][]byte{}
 		maps.Copy(want, first.values)
 		want[keyOwner] = []byte("id")
-		if err := errors.Join(first.set(keyOwner, want[keyOwner]), second.load()); err != nil || !maps.EqualFunc(second.values, want, bytes.Equal) {
+		err := errors.Join(first.set(keyOwner, want[keyOwner]), second.load())
+		if err != nil || !maps.EqualFunc(second.values, want, bytes.Equal) {
 			t.Fatalf("%q came back as %q (%v)", want, second.values, err)
 		}
 	})

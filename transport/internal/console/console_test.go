@@ -20,7 +20,8 @@ func TestEveryFileIsServedUnderThePolicy(t *testing.T) {
 			return err
 		}
 		w := get("/ui" + strings.TrimPrefix(name, "site"))
-		if w.Code != http.StatusOK || w.Header().Get("Content-Security-Policy") != policy || w.Header().Get("X-Content-Type-Options") != "nosniff" {
+		if w.Code != http.StatusOK || w.Header().Get("Content-Security-Policy") != policy ||
+			w.Header().Get("X-Content-Type-Options") != "nosniff" {
 			t.Errorf("%s: got %d %v", name, w.Code, w.Header())
 		}
 		return nil
@@ -42,7 +43,8 @@ func TestOtherPaths(t *testing.T) {
 }
 
 func TestAMembersURLCannotWidenThePolicy(t *testing.T) {
-	got := get("/ui/", "https://n1.example:7420", "https://*", "http://a; script-src *", "https://[::1]:7420").Header().Get("Content-Security-Policy")
+	got := get("/ui/", "https://n1.example:7420", "https://*", "http://a; script-src *", "https://[::1]:7420").
+		Header().Get("Content-Security-Policy")
 	if !strings.HasSuffix(got, "; connect-src 'self' https://n1.example:7420") {
 		t.Errorf("the policy is %s", got)
 	}

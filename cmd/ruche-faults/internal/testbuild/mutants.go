@@ -90,6 +90,6 @@ var Mutants = []Mutant{
 	{"one-node-calendar", []string{"sends"}, []string{"calendar"}, []edit{{"cluster/clock.go",
 		"agreed := medianOf(heard, len(voters), expected)", "agreed := max(now.UnixMilli(), slices.Min(append(heard, expected)))"}}},
 	{"losers-dropped", []string{"conflicts"}, elections, []edit{{"fsm/conflict.go", "RECORDED, c)\n\tt.conflicts.put(c)", "RECORDED, c)"}}},
-	{"watch-gap", []string{"watches"}, elections, []edit{{"transport/watch.go", "failures, poll.AfterRevision, poll.Wait = 0, new(page.Revision),",
-		"failures, poll.AfterRevision, poll.Wait = 0, nil,"}}},
+	{"watch-gap", []string{"watches"}, elections, []edit{{"transport/watch.go", "poll.AfterRevision = new(page.Revision)",
+		"poll.AfterRevision = nil"}}},
 }
