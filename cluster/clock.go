@@ -77,9 +77,11 @@ func (c *clock) advance(now time.Time) {
 }
 
 func (c *clock) read() fsm.Time {
+	// Calendar time is read first. Otherwise a pause between the two would count in it, and again in the next Elapsed.
+	calendarMs := c.node.calendarMs()
 	c.advance(time.Now())
 	c.node.clockReading.Store(&clockReading{c.epoch, c.stamp})
-	return fsm.Time{Clock: c.stamp, WallMs: c.node.calendarMs(), Elapsed: c.readAt.Sub(c.loggedAt)}
+	return fsm.Time{Clock: c.stamp, WallMs: calendarMs, Elapsed: c.readAt.Sub(c.loggedAt)}
 }
 
 // markLogged records that an entry carries the last reading.
