@@ -51,6 +51,19 @@ func TestAStrangersCommandIsNotLogged(t *testing.T) {
 	}
 }
 
+func TestAReadByItselfIsNotLogged(t *testing.T) {
+	c := start(t, testcluster.Options{Nodes: 3})
+	writeKeys(t, c.Operator, "k", 1)
+	// On a busy machine the heartbeats can be late, and the read then takes an entry.
+	c.Eventually("a read to leave the log as it is", func() bool {
+		leader := c.Leader().Running
+		_, before := leader.Log()
+		checkKeys(t, c.Operator, "k", 1)
+		_, after := leader.Log()
+		return after == before
+	})
+}
+
 func TestWaits(t *testing.T) {
 	c := start(t, testcluster.Options{Nodes: 1})
 	long := durationpb.New(time.Minute)

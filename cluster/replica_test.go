@@ -100,3 +100,21 @@ func TestClosingGivesUpOnAHungDisk(t *testing.T) {
 		}
 	})
 }
+
+// stuckFuture answers only when its test has ended.
+type stuckFuture struct {
+	t *testing.T
+}
+
+func (f stuckFuture) Error() error {
+	<-f.t.Context().Done()
+	return nil
+}
+
+func TestAFutureThatNeverAnswersDoesNotBlockAStoppedNode(t *testing.T) {
+	ctx, stop := context.WithCancelCause(t.Context())
+	stop(errClosed)
+	if err := await(ctx, stuckFuture{t}); !errors.Is(err, errClosed) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -203,3 +203,23 @@ func TestOnlyTheSnapshotsOwnLastEntryGoesUnchecked(t *testing.T) {
 		}
 	}
 }
+
+func TestASnapshotThatCannotBeLoadedStopsTheNode(t *testing.T) {
+	p := newLoopback(t)
+	failures := make(chan error, 1)
+	p.config.Fail = func(err error) { failures <- err }
+	startFollower(t, p)
+	req := &raft.InstallSnapshotRequest{
+		RPCHeader: headerOf("leader"), SnapshotVersion: 1, Term: 1, LastLogIndex: 100, LastLogTerm: 1, Size: 1,
+		Configuration: raft.EncodeConfiguration(raft.Configuration{}),
+	}
+	notMsgpack := []byte{0xc1}
+	if p.InstallSnapshot("follower", p.LocalAddr(), req, &raft.InstallSnapshotResponse{}, bytes.NewReader(notMsgpack)) == nil {
+		t.Fatal("the snapshot was acknowledged")
+	}
+	select {
+	case <-failures:
+	case <-time.After(time.Minute):
+		t.Error("the node goes on")
+	}
+}

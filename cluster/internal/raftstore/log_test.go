@@ -3,6 +3,7 @@ package raftstore
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -167,4 +168,32 @@ func TestAHungWriteStopsTheNodeAndABusyDiskDoesNot(t *testing.T) {
 			t.Fatalf("the node gave %v", cause)
 		}
 	})
+}
+
+func TestRaftNeverGetsADamagedEntry(t *testing.T) {
+	s, ctx := newStore(t)
+	if err := s.bolt.StoreLog(&raft.Log{Index: keysPerEntry, Data: []byte("has no checksum")}); err != nil {
+		t.Fatal(err)
+	}
+	var reading sync.WaitGroup
+	reading.Go(func() { t.Errorf("Raft would have got %v", s.GetLog(1, &raft.Log{})) })
+	reading.Wait()
+	if cause := context.Cause(ctx); cause == nil || !strings.Contains(cause.Error(), "is damaged") {
+		t.Errorf("the node gave %v", cause)
+	}
+}
+
+func TestReplaySkipsWhatADeposedLeaderLeftAfterTheSnapshot(t *testing.T) {
+	s, _ := newStore(t)
+	var applied []uint64
+	err := errors.Join(
+		s.StoreLogs([]*raft.Log{{Index: 5, Term: 1}, {Index: 6, Term: 2, Type: raft.LogNoop}, {Index: 7, Term: 2}}),
+		s.Replay(Position{Term: 2, Index: 4}, 7, func(entry *raft.Log) error {
+			applied = append(applied, entry.Index)
+			return nil
+		}),
+	)
+	if err != nil || !slices.Equal(applied, []uint64{7}) {
+		t.Errorf("entries %v were applied: %v", applied, err)
+	}
 }
