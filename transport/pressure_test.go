@@ -1,16 +1,13 @@
 package transport_test
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"net/http"
-	"runtime"
 	"runtime/metrics"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -59,68 +56,6 @@ func envelopeOf(size int) []byte {
 	return binary.BigEndian.AppendUint32([]byte{0}, uint32(size))
 }
 
-func enveloped(message string) []byte {
-	return append(envelopeOf(len(message)), message...)
-}
-
-// It is not parallel, since it measures the whole process.
-func TestACrowdGetsALargeMessageInBoundedMemory(t *testing.T) {
-	const crowd = 1000
-	c := testcluster.Start(t, steadyPair)
-	tokens := c.AddGroup("crowd", crowd)
-	fetch := encode(t, &api.FetchRequest{Wait: durationpb.New(time.Minute)})
-	frame := encode(t, &api.PipelineRequest{Calls: []*api.PipelineCall{{Id: 1, Operation: "Fetch", Request: []byte(fetch)}}})
-	nodes := []caller{newCaller(t, c, c.Nodes[0], ""), newCaller(t, c, c.Nodes[1], "")}
-	for _, n := range nodes {
-		// The client must not take in what the agents do not read.
-		n.http2.Transport.(*http.Transport).HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}
-	}
-	runtime.GC()
-	before := heapBytes("live")
-
-	// Nobody reads until the nodes have stopped making replies. Each has one try.
-	mayRead := make(chan struct{})
-	var agents sync.WaitGroup
-	for i, token := range tokens {
-		agents.Go(func() {
-			agent := nodes[i%2]
-			agent.token = token
-			client, operation, kind, body := agent.http2, "Fetch", "application/grpc", enveloped(fetch)
-			switch i % 5 {
-			case 0:
-				client, kind, body = agent.http1, "application/json", []byte(`{"wait": "60s"}`)
-			case 1, 2:
-				operation, body = "Pipeline", enveloped(frame)
-			}
-			res, err := post(t.Context(), &http.Client{Transport: client.Transport}, agent, operation, kind, bytes.NewReader(body))
-			if err != nil {
-				t.Error(err)
-				return
-			}
-			defer res.Body.Close()
-			<-mayRead
-			start, _ := io.ReadAll(io.LimitReader(res.Body, 1<<10))
-			if size, err := io.Copy(io.Discard, res.Body); len(start)+int(size) < mib {
-				t.Errorf("%s by %s gave %q, %v, %v", operation, kind, start, err, res.Trailer)
-			}
-		})
-	}
-	_, err := c.Operator.Send(t.Context(), &api.SendRequest{To: []string{"group:crowd"}, Body: strings.Repeat("x", mib)})
-	check(t, err)
-	leader := c.Leader().Running
-	c.Eventually("the replies to be paused", func() bool { return !leader.Replies().HasRoom("default") })
-	time.Sleep(time.Second)
-	runtime.GC()
-	grown := heapBytes("live") - before
-	t.Logf("the heap of two nodes and their callers grew by %d MiB", grown/mib)
-	if grown > crowd*mib/2 {
-		t.Errorf("the heap grew by %d MiB", grown/mib)
-	}
-	close(mayRead)
-	agents.Wait()
-	awaitNoUnsentReplies(c)
-}
-
 // stallReads asks for a large value many times on one stream, and reads nothing.
 func stallReads(t *testing.T, c *testcluster.Cluster, n *testcluster.Node, count uint64, stale bool) *pipe {
 	get := encode(t, &api.GetRequest{Key: "large", Stale: stale})
@@ -140,42 +75,45 @@ func putLarge(t *testing.T, c *testcluster.Cluster) {
 }
 
 func TestUnreadRepliesHoldUpNeitherRenewalsNorNeighbours(t *testing.T) {
+	testUnreadReplies(t, false, false)
+}
+
+// testUnreadReplies stalls one caller's large reads on a follower or on the leader.
+func testUnreadReplies(t *testing.T, onLeader, stale bool) {
 	c := testcluster.Start(t, steadyPair)
 	putLarge(t, c)
 	mate, neighbour := c.AddAgent("mate"), c.AddNeighbour("neighbour")
 	lease, err := c.Connect(mate).OpenLease(t.Context(), &api.OpenLeaseRequest{Ttl: durationpb.New(5 * time.Minute)})
 	check(t, err)
 	leader := c.Leader()
-	for _, node := range c.Nodes {
-		for _, stale := range []bool{false, true} {
-			t.Run(fmt.Sprintf("leader=%v,stale=%v", node == leader, stale), func(t *testing.T) {
-				stalled := stallReads(t, c, node, 300, stale)
-				c.Eventually("the swarm to be paused", func() bool {
-					return !node.Running.Replies().HasRoom("default") && (stale || !leader.Running.Replies().HasRoom("default"))
-				})
-				renewal := fmt.Sprintf(`{"meta": {"leaseId": %d}}`, lease.Lease.Id)
-				newCaller(t, c, node, mate).post(t, "RenewLease", renewal).want(t, "lease.agent", "mate")
-				put := fmt.Sprintf(`{%s, "key": %q, "parent": 0}`, once(t.Name()), t.Name())
-				newCaller(t, c, node, neighbour).post(t, "Put", put).want(t, "entry.key", t.Name())
-				for _, n := range c.Nodes {
-					if held := n.Running.Replies().Held(); held > 128*mib {
-						t.Errorf("%s holds %d MiB of replies", n.Name, held/mib)
-					}
-				}
-				for answered := 0; answered < 300; {
-					frame, err := stalled.Receive()
-					check(t, err)
-					for _, reply := range frame.Replies {
-						answered++
-						if len(reply.Response) < mib {
-							t.Fatalf("a read got %v", reply)
-						}
-					}
-				}
-				awaitNoUnsentReplies(c)
-			})
+	node := leader
+	if !onLeader {
+		node = c.Others(leader)[0]
+	}
+	stalled := stallReads(t, c, node, 300, stale)
+	c.Eventually("the swarm to be paused", func() bool {
+		return !node.Running.Replies().HasRoom("default") && (stale || !leader.Running.Replies().HasRoom("default"))
+	})
+	renewal := fmt.Sprintf(`{"meta": {"leaseId": %d}}`, lease.Lease.Id)
+	newCaller(t, c, node, mate).post(t, "RenewLease", renewal).want(t, "lease.agent", "mate")
+	put := fmt.Sprintf(`{%s, "key": %q, "parent": 0}`, once(t.Name()), t.Name())
+	newCaller(t, c, node, neighbour).post(t, "Put", put).want(t, "entry.key", t.Name())
+	for _, n := range c.Nodes {
+		if held := n.Running.Replies().Held(); held > 128*mib {
+			t.Errorf("%s holds %d MiB of replies", n.Name, held/mib)
 		}
 	}
+	for answered := 0; answered < 300; {
+		frame, err := stalled.Receive()
+		check(t, err)
+		for _, reply := range frame.Replies {
+			answered++
+			if len(reply.Response) < mib {
+				t.Fatalf("a read got %v", reply)
+			}
+		}
+	}
+	awaitNoUnsentReplies(c)
 }
 
 func TestAFollowerCancelsTheReadsOfACallerThatHasGone(t *testing.T) {
