@@ -114,7 +114,7 @@ type snapshot struct {
 	growth *logGrowth
 }
 
-// Persist closes the sink itself, and returns that error. Raft's own later Close would hide it,
+// Persist returns the error from closing the sink. Raft closes it again, but a second Close reports nothing,
 // and the log would be compacted behind a snapshot that does not exist.
 func (s *snapshot) Persist(sink raft.SnapshotSink) error {
 	counted := &byteCounter{}
