@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/ruchehq/ruche/internal/sleep"
+	"github.com/ruchehq/ruche/internal/store"
 )
 
 const (
@@ -41,7 +43,7 @@ func (n *Node) watchMemory() {
 		if n.config.Memory != nil {
 			n.measureMemory()
 		}
-		n.memory.anyLow.Store(n.memory.low.Load() || n.reports.anyLowOnMemory())
+		n.memory.anyLow.Store(n.memory.low.Load() || slices.ContainsFunc(n.reports.fresh(), (*store.Report).GetMemoryLow))
 		// A node that takes no data makes little garbage, so it would be minutes before a collection showed the freed memory.
 		start := time.Now()
 		if n.memory.low.Load() && start.After(nextCollection) {
@@ -71,15 +73,4 @@ func isMemoryLow(used, limit uint64, was bool) bool {
 		percent = recoveredPercent
 	}
 	return limit > 0 && used >= limit/100*percent
-}
-
-func (r *peerReports) anyLowOnMemory() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, report := range r.byID {
-		if report.isFresh() && report.MemoryLow {
-			return true
-		}
-	}
-	return false
 }

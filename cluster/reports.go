@@ -68,24 +68,26 @@ func (r *peerReports) isCalledHealthy() bool {
 	return time.Since(r.healthyAt) < reportTTL
 }
 
-// contacts returns the peer addresses of the nodes that are heard from, and of those that they hear from.
-func (r *peerReports) contacts() (own, theirs []string) {
+func (r *peerReports) fresh() (reports []*store.Report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, report := range r.byID {
 		if report.isFresh() {
-			own = append(own, report.Node.PeerAddr)
-			theirs = append(theirs, report.Contacts...)
+			reports = append(reports, report.Report)
 		}
 	}
-	return own, theirs
+	return reports
 }
 
 // unreachedAddrs returns the addresses at which others reach a node that this one does not.
-func (r *peerReports) unreachedAddrs(self string) []string {
-	own, theirs := r.contacts()
-	slices.Sort(theirs)
-	return slices.DeleteFunc(slices.Compact(theirs), func(addr string) bool { return addr == self || slices.Contains(own, addr) })
+func (r *peerReports) unreachedAddrs(self string) (addrs []string) {
+	reached := []string{self}
+	for _, report := range r.fresh() {
+		reached = append(reached, report.Node.PeerAddr)
+		addrs = append(addrs, report.Contacts...)
+	}
+	slices.Sort(addrs)
+	return slices.DeleteFunc(slices.Compact(addrs), func(addr string) bool { return slices.Contains(reached, addr) })
 }
 
 // locate returns a peer at the address that it last gave, to this node or else to the cluster.
@@ -208,7 +210,9 @@ func (n *Node) report(to string) *store.Report {
 		DiskLow: n.diskLow.Load(), MemoryLow: n.memory.low.Load(), Audits: n.auditor.digests(), VacantTerm: n.vacantTerm(),
 		YouAreHealthy: n.proposer.Load() != nil && n.transport.IsHealthy(to),
 	}
-	report.Contacts, _ = n.reports.contacts()
+	for _, other := range n.reports.fresh() {
+		report.Contacts = append(report.Contacts, other.Node.PeerAddr)
+	}
 	if reading := n.clockReading.Load(); reading != nil {
 		report.ClockEpoch, report.ClockNs = reading.epoch, int64(reading.stamp)
 	}
