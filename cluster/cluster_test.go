@@ -15,6 +15,10 @@ import (
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
+func TestMain(m *testing.M) {
+	testcluster.Main(m)
+}
+
 func start(t *testing.T, options testcluster.Options) *testcluster.Cluster {
 	t.Parallel()
 	return testcluster.Start(t, options)

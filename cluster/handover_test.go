@@ -37,7 +37,8 @@ func TestTheLeadGoesRoundAndEveryNodeCanLeadAgain(t *testing.T) {
 }
 
 func TestADrainingLeaderHandsOverAndLeavesNoOutcomeUnknown(t *testing.T) {
-	c := start(t, testcluster.Options{Nodes: 3, Drain: true})
+	// It is not parallel, because a handover has only 2 seconds. Raft itself allows it one election timeout.
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Drain: true, ElectionTimeout: 2 * time.Second})
 	token, leader := c.AddAgent("alice"), c.Leader()
 	node, epoch := leader.Running, leader.Running.Header().Epoch
 	waiting := submitToLeader(t, c, token, &api.FetchRequest{Wait: durationpb.New(time.Minute)})

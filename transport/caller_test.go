@@ -25,6 +25,10 @@ const (
 	testTimeout = time.Minute
 )
 
+func TestMain(m *testing.M) {
+	testcluster.Main(m)
+}
+
 // caller uses one node as curl or a gRPC library would, without the Go client.
 type caller struct {
 	url, token   string
