@@ -27,7 +27,13 @@ linters:
         # Replicas must agree, so the state machine gets no source of difference.
         fsm:
           list-mode: strict
-          files: ["**/fsm/*.go", "**/internal/glob/*.go", "**/internal/grant/*.go", "**/internal/spelling/*.go", "!$test"]
+          files:
+            - "**/fsm/*.go"
+            - "**/fsm/internal/**/*.go"
+            - "**/internal/glob/*.go"
+            - "**/internal/grant/*.go"
+            - "**/internal/spelling/*.go"
+            - "!$test"
           allow:
             - bufio$
             - bytes$
@@ -38,6 +44,7 @@ linters:
             - errors$
             - fmt$
             - io$
+            - iter$
             - math$
             - slices$
             - sort$
@@ -47,6 +54,7 @@ linters:
             - unicode/utf8$
             - github.com/agnivade/levenshtein
             - github.com/ruchehq/ruche/api$
+            - github.com/ruchehq/ruche/fsm/internal
             - github.com/ruchehq/ruche/internal/glob
             - github.com/ruchehq/ruche/internal/grant
             - github.com/ruchehq/ruche/internal/refuse

@@ -23,6 +23,14 @@ plugins:
       - ruche.store.v1.SetOperatorResponse
       - ruche.store.v1.EndClaimWaitRequest
       - ruche.store.v1.EndClaimWaitResponse
+  # The two public messages that the state machine encodes most often get wrapper types, which keeps their methods out of the API.
+  - local: [go, run, github.com/planetscale/vtprotobuf/cmd/protoc-gen-go-vtproto]
+    out: fsm/internal
+    opt:
+      - module=github.com/ruchehq/ruche
+      - features=marshal+size
+      - wrap=true
+    types: [ruche.v1.Event, ruche.v1.Stamp]
   - local: [go, run, ./tools/protoc-gen-openapi]
     out: api
     strategy: all

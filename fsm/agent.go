@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -55,8 +56,8 @@ func (t *tx) register(agent *store.Agent, text, tokenHash string) (err *api.Erro
 	t.addsData = true
 	agent.Swarm, agent.CreatedMs = t.swarm, t.root.WallMs
 	agent.Id = t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AGENT_ADDED, Agent: agent.Name})
-	t.agents.put(agent)
-	t.inboxes.put(&store.Inbox{Id: agent.Id})
+	t.agents.Put(agent)
+	t.inboxes.Put(&store.Inbox{Id: agent.Id})
 	return nil
 }
 
@@ -64,7 +65,7 @@ func (t *tx) register(agent *store.Agent, text, tokenHash string) (err *api.Erro
 func (t *tx) extend(agent *store.Agent, groups []string, grants []*api.Grant) *api.Error {
 	tooMany := refuse.With(api.ReasonTooLarge, "an agent has at most %d groups and %d grants; use wider patterns",
 		maxGrants, maxGrants)
-	t.meter.charge(stepCost * (len(groups) + len(grants)) * min(len(groups)+len(grants)+len(agent.Groups)+len(agent.Grants), maxGrants))
+	t.meter.Charge(table.StepCost * (len(groups) + len(grants)) * min(len(groups)+len(grants)+len(agent.Groups)+len(agent.Grants), maxGrants))
 	for _, text := range groups {
 		group, err := t.checkName("group", strings.TrimPrefix(text, typeGroup))
 		if err != nil {
@@ -123,11 +124,11 @@ func (t *tx) restrict(agent *store.Agent, groups []string, grants []*api.Grant) 
 
 // agentNamed returns nil only for a name that has never been used. An agent that has been removed is a revoked one with no id.
 func (t *tx) agentNamed(local string) *store.Agent {
-	t.meter.charge(stepCost)
+	t.meter.Charge(table.StepCost)
 	if agent := t.agentByName[name{t.swarm, local}]; agent != nil {
 		return agent
 	}
-	if t.reserved.get(join(t.swarm, local)) != nil {
+	if t.reserved.Get(join(t.swarm, local)) != nil {
 		return &store.Agent{Swarm: t.swarm, Name: local, Revoked: true}
 	}
 	return nil
@@ -169,7 +170,7 @@ func (t *tx) updateAgent(req *api.UpdateAgentRequest) (*api.UpdateAgentResponse,
 
 func (t *tx) saveAgent(agent *store.Agent, change api.EventType) {
 	t.emit(&api.Event{Type: change, Agent: agent.Name})
-	t.agents.put(agent)
+	t.agents.Put(agent)
 	t.wake(Topic{kind: topicAuthority, id: agent.Id})
 }
 
@@ -181,7 +182,7 @@ func (t *tx) getCaller(*api.GetCallerRequest) (*api.GetCallerResponse, *api.Erro
 }
 
 func (t *tx) allAgents() (agents []*store.Agent) {
-	t.agents.ascend(join(t.swarm, ""), func(agent *store.Agent) bool {
+	t.agents.Ascend(join(t.swarm, ""), func(agent *store.Agent) bool {
 		if agent.Swarm == t.swarm {
 			agents = append(agents, agent)
 		}
@@ -193,8 +194,8 @@ func (t *tx) allAgents() (agents []*store.Agent) {
 // eachMember visits a group's agents in order of name, from one on.
 func (t *tx) eachMember(group, from string, visit func(*store.Agent) bool) {
 	prefix := join(t.swarm, group) + separator
-	t.members.ascend(prefix+from, func(member string) bool {
-		t.meter.charge(readCost)
+	t.members.Ascend(prefix+from, func(member string) bool {
+		t.meter.Charge(table.ReadCost)
 		id, ok := strings.CutPrefix(member, prefix)
 		return ok && visit(t.agentByName[name{t.swarm, id}])
 	})

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -28,7 +29,7 @@ func (t *tx) listAgents(req *api.ListAgentsRequest) (*api.ListAgentsResponse, *a
 	if from := max(prefix, req.PageToken); req.Group != "" {
 		t.eachMember(wire.Fold(strings.TrimPrefix(req.Group, typeGroup)), from, visit)
 	} else {
-		t.agents.ascend(join(t.swarm, from), visit)
+		t.agents.Ascend(join(t.swarm, from), visit)
 	}
 	response.NextPageToken = page.next
 	return response, nil
@@ -42,12 +43,12 @@ type activity struct {
 }
 
 func (t *tx) activityOf(agent name) activity {
-	doing := activity{work: t.workOf.count(agent), claims: t.claimsOf.count(agent)}
-	if latest := t.progressOf.first(agent); latest.id != 0 {
-		doing.progressMs = int64(^latest.rank)
+	doing := activity{work: t.workOf.Count(agent), claims: t.claimsOf.Count(agent)}
+	if latest := t.progressOf.First(agent); latest.ID != 0 {
+		doing.progressMs = int64(^latest.Rank)
 	}
 	if doing.work > 0 {
-		doing.stalled = time.Duration(max(t.root.WallMs-int64(t.stalest.first(agent).rank), 0)) * time.Millisecond
+		doing.stalled = time.Duration(max(t.root.WallMs-int64(t.stalest.First(agent).Rank), 0)) * time.Millisecond
 	}
 	return doing
 }
@@ -64,11 +65,11 @@ func lastMoved(d *store.Delivery) int64 {
 // stalledUnder looks at each task, since a worker's other tasks must not hide one that hangs.
 func (t *tx) stalledUnder(lease uint64) time.Duration {
 	oldest := t.root.WallMs
-	t.held.ascend(lease, 0, func(r ranked) bool {
-		if r.id == r.rank {
+	t.held.Ascend(lease, 0, func(r table.Item) bool {
+		if r.ID == r.Rank {
 			return true
 		}
-		d := t.deliveries.get(r.id)
+		d := t.deliveries.Get(r.ID)
 		taken := d.StampsMs[stampOf(stateAccepted)]
 		oldest = min(oldest, lastMoved(d))
 		// Those with later fences were taken later still.
@@ -91,7 +92,7 @@ func (t *tx) showActivity(agent string, doing activity) *api.Activity {
 		shown.StalledFor = durationpb.New(doing.stalled)
 	}
 	if t.oversees(agent) {
-		shown.Unfinished = new(uint32(t.unfinished.count(name{t.swarm, agent})))
+		shown.Unfinished = new(uint32(t.unfinished.Count(name{t.swarm, agent})))
 	}
 	return shown
 }

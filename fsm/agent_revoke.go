@@ -33,7 +33,7 @@ func (t *tx) revoke(agent *store.Agent, cause string, remove bool) *store.Agent 
 		agent = proto.CloneOf(agent)
 		agent.Revoked, agent.Groups, agent.Grants = true, nil, nil
 		t.saveAgent(agent, api.EventType_EVENT_TYPE_AGENT_REVOKED)
-		removeAll(t.signIns, t.signInsOf.ids(agent.Id))
+		removeAll(t.signIns, t.signInsOf.IDs(agent.Id))
 	}
 	kind := cleanupRevokeAgent
 	if remove {
@@ -46,32 +46,32 @@ func (t *tx) revoke(agent *store.Agent, cause string, remove bool) *store.Agent 
 // revokeNext ends something that only the revoked agent could have ended, or it would be kept for ever.
 func (t *tx) revokeNext(c *store.Cleanup) (done bool) {
 	agent := name{t.swarm, c.Target}
-	if t.leasesOf.count(agent) > 0 {
-		t.endLease(t.leases.get(t.leasesOf.first(agent).id), ending{cause: c.Cause})
+	if t.leasesOf.Count(agent) > 0 {
+		t.endLease(t.leases.Get(t.leasesOf.First(agent).ID), ending{cause: c.Cause})
 		return false
 	}
-	if t.unfinished.count(agent) > 0 {
-		t.conclude(t.deliveries.get(t.unfinished.first(agent).id), stateCancelled, c.Cause)
+	if t.unfinished.Count(agent) > 0 {
+		t.conclude(t.deliveries.Get(t.unfinished.First(agent).ID), stateCancelled, c.Cause)
 		return false
 	}
-	t.spreadShare()
+	t.spreadSoftLimit()
 	t.forgetLosses(t.lossesFor(agent))
-	if t.pendingRequests.count(agent) > 0 {
-		t.decide(t.requests.get(t.pendingRequests.first(agent).id), requestDenied, c.Cause)
+	if t.pendingRequests.Count(agent) > 0 {
+		t.decide(t.requests.Get(t.pendingRequests.First(agent).ID), requestDenied, c.Cause)
 		return false
 	}
 	if record := t.agentByName[agent]; record != nil && c.Kind == cleanupRemoveAgent {
 		t.removeAgent(record)
-		t.reserved.put(&store.ReservedName{Swarm: t.swarm, Name: record.Name})
+		t.reserved.Put(&store.ReservedName{Swarm: t.swarm, Name: record.Name})
 	}
 	return true
 }
 
 func (t *tx) removeAgent(agent *store.Agent) {
 	t.forgetLosses(t.lossesFor(name{t.swarm, agent.Name}))
-	removeAll(t.signIns, t.signInsOf.ids(agent.Id))
-	t.inboxes.remove(t.inboxes.get(agent.Id))
-	t.agents.remove(agent)
+	removeAll(t.signIns, t.signInsOf.IDs(agent.Id))
+	t.inboxes.Remove(t.inboxes.Get(agent.Id))
+	t.agents.Remove(agent)
 	t.wake(Topic{kind: topicAuthority, id: agent.Id})
 }
 
@@ -82,7 +82,7 @@ func isRetiring(agent *store.Agent) bool {
 // trackPresence follows the opening or the end of one of an agent's leases.
 func (t *tx) trackPresence(who name) {
 	agent := t.agentByName[who]
-	gone := t.leasesOf.count(who) == 0
+	gone := t.leasesOf.Count(who) == 0
 	if !agent.GetEphemeral() || agent.Revoked || gone == isRetiring(agent) {
 		return
 	}
@@ -91,12 +91,12 @@ func (t *tx) trackPresence(who name) {
 	if gone {
 		agent.ReplaceableNs, agent.RetiresNs = t.root.ClockNs, t.root.ClockNs+int64(retireAfter)
 	}
-	t.agents.put(agent)
+	t.agents.Put(agent)
 }
 
 // retirementDue goes by the cluster clock, so that an outage retires nobody.
 func (m *machine) retirementDue() (*store.Agent, int64) {
-	agent := m.agentByID[m.retiring.first(everyone{}).id]
+	agent := m.agentByID[m.retiring.First(noOwner{}).ID]
 	return agent, agent.GetRetiresNs()
 }
 
@@ -118,9 +118,9 @@ func (t *tx) retireSelf(*api.RetireRequest) (*api.RetireResponse, *api.Error) {
 // retire removes an enrolled agent, and gives its place back to its enrolment.
 func (t *tx) retire(agent *store.Agent) {
 	t.revoke(agent, "the agent had gone, and was retired", true)
-	if e := t.enrolments.get(agent.Enrolment); e != nil {
+	if e := t.enrolments.Get(agent.Enrolment); e != nil {
 		e = proto.CloneOf(e)
 		e.Retired++
-		t.enrolments.put(e)
+		t.enrolments.Put(e)
 	}
 }

@@ -37,35 +37,35 @@ func (t *tx) createEnrolment(req *api.CreateEnrolmentRequest) (*api.CreateEnrolm
 		return nil, err
 	}
 	// Expired tokens stay a while, so that their holders are told why they fail.
-	for _, serial := range t.enrolmentsIn.ids(t.swarm) {
-		if old := t.enrolments.get(serial); old.ExpiresMs+(7*day).Milliseconds() < t.root.WallMs {
-			t.enrolments.remove(old)
+	for _, serial := range t.enrolmentsIn.IDs(t.swarm) {
+		if old := t.enrolments.Get(serial); old.ExpiresMs+(7*day).Milliseconds() < t.root.WallMs {
+			t.enrolments.Remove(old)
 		}
 	}
-	if t.enrolmentsIn.count(t.swarm) >= maxEnrolmentTokens {
+	if t.enrolmentsIn.Count(t.swarm) >= maxEnrolmentTokens {
 		return nil, refuse.With(api.ReasonQuotaExceeded, "swarm %s has %d enrolment tokens; revoke some", t.swarm, maxEnrolmentTokens)
 	}
 	enrolment := &store.Enrolment{
 		Serial: t.nextSerial(), Swarm: t.swarm, TokenHash: hash, NamePrefix: prefix, Groups: template.Groups,
 		Grants: template.Grants, Count: req.Count, ExpiresMs: t.root.WallMs + req.Ttl.AsDuration().Milliseconds(),
 	}
-	t.enrolments.put(enrolment)
+	t.enrolments.Put(enrolment)
 	return &api.CreateEnrolmentResponse{Enrolment: t.showEnrolment(enrolment)}, nil
 }
 
 func (t *tx) listEnrolments(req *api.ListEnrolmentsRequest) (*api.ListEnrolmentsResponse, *api.Error) {
 	enrolments, next, err := listed(t, t.enrolmentsIn, t.swarm, req, func(serial uint64) *api.Enrolment {
-		return t.showEnrolment(t.enrolments.get(serial))
+		return t.showEnrolment(t.enrolments.Get(serial))
 	})
 	return &api.ListEnrolmentsResponse{Enrolments: enrolments, NextPageToken: next}, err
 }
 
 func (t *tx) revokeEnrolment(req *api.RevokeEnrolmentRequest) (*api.RevokeEnrolmentResponse, *api.Error) {
-	enrolment := t.enrolments.get(req.EnrolmentId)
+	enrolment := t.enrolments.Get(req.EnrolmentId)
 	if enrolment.GetSwarm() != t.swarm {
 		return nil, refuse.With(api.ReasonNotFound, "swarm %s has no enrolment %d; list them", t.swarm, req.EnrolmentId)
 	}
-	t.enrolments.remove(enrolment)
+	t.enrolments.Remove(enrolment)
 	return &api.RevokeEnrolmentResponse{}, nil
 }
 
@@ -105,7 +105,7 @@ func (t *tx) enrol(req *api.EnrolRequest) (*api.EnrolResponse, *api.Error) {
 	if isFull(e) {
 		t.retire(t.replaceableAgent(e))
 	}
-	e = proto.CloneOf(t.enrolments.get(e.Serial))
+	e = proto.CloneOf(t.enrolments.Get(e.Serial))
 	e.Used++
 	agent := &store.Agent{Groups: e.Groups, Grants: e.Grants, Enrolment: e.Serial, Ephemeral: req.Ephemeral}
 	if req.Ephemeral {
@@ -114,7 +114,7 @@ func (t *tx) enrol(req *api.EnrolRequest) (*api.EnrolResponse, *api.Error) {
 	if err := t.register(agent, cmp.Or(req.Name, t.freeName(e)), req.TokenHash); err != nil {
 		return nil, err
 	}
-	t.enrolments.put(e)
+	t.enrolments.Put(e)
 	return &api.EnrolResponse{Agent: t.showAgent(agent)}, nil
 }
 
@@ -124,8 +124,8 @@ func isFull(e *store.Enrolment) bool {
 
 // replaceableAgent returns an ephemeral agent of the enrolment that has gone, or nil.
 func (t *tx) replaceableAgent(e *store.Enrolment) *store.Agent {
-	if first := t.replaceable.first(e.Serial); int64(first.rank) <= t.root.ClockNs {
-		return t.agentByID[first.id]
+	if first := t.replaceable.First(e.Serial); int64(first.Rank) <= t.root.ClockNs {
+		return t.agentByID[first.ID]
 	}
 	return nil
 }

@@ -59,7 +59,7 @@ func (t *tx) may(action api.Action, kind, thing string) bool {
 	if t.agent == nil {
 		return true
 	}
-	t.meter.charge(len(t.agent.Grants) / matchStepsPerUnit)
+	t.meter.Charge(len(t.agent.Grants) / matchStepsPerUnit)
 	return slices.ContainsFunc(t.agent.Grants, func(grant *store.Grant) bool {
 		if grant.Action != action {
 			return false
@@ -73,7 +73,7 @@ func (t *tx) may(action api.Action, kind, thing string) bool {
 			match = glob.Covers
 		}
 		ok, steps := match(pattern, thing)
-		t.meter.charge(1 + steps/matchStepsPerUnit)
+		t.meter.Charge(1 + steps/matchStepsPerUnit)
 		return ok
 	})
 }

@@ -34,9 +34,9 @@ func (t *tx) requestAuthority(req *api.RequestAuthorityRequest) (*api.RequestAut
 
 // ask returns the agent's pending request for that grant, and makes it if need be.
 func (t *tx) ask(request *store.AuthorityRequest) (*store.AuthorityRequest, *api.Error) {
-	pending := t.pendingRequests.ids(name{t.swarm, request.Agent})
+	pending := t.pendingRequests.IDs(name{t.swarm, request.Agent})
 	for _, id := range pending {
-		if earlier := t.requests.get(id); sameGrant(request.Grant)(earlier.Grant) {
+		if earlier := t.requests.Get(id); sameGrant(request.Grant)(earlier.Grant) {
 			return earlier, nil
 		}
 	}
@@ -48,7 +48,7 @@ func (t *tx) ask(request *store.AuthorityRequest) (*store.AuthorityRequest, *api
 	t.addsData = true
 	request.Id, request.Swarm, request.State, request.CreatedMs = t.nextRevision(), t.swarm, requestPending, t.root.WallMs
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AUTHORITY_REQUESTED, Agent: request.Agent, RequestId: request.Id})
-	t.requests.put(request)
+	t.requests.Put(request)
 	return request, nil
 }
 
@@ -60,7 +60,7 @@ func (t *tx) decideAuthority(req *api.DecideAuthorityRequest) (*api.DecideAuthor
 	if err := t.checkSize("the note", req.Note); err != nil {
 		return nil, err
 	}
-	request := t.requests.get(req.RequestId)
+	request := t.requests.Get(req.RequestId)
 	switch {
 	case request.GetSwarm() != t.swarm:
 		return nil, refuse.With(api.ReasonNotFound, "swarm %s has no authority request %d; list them", t.swarm, req.RequestId)
@@ -86,7 +86,7 @@ func (t *tx) decide(request *store.AuthorityRequest, state api.RequestState, not
 	request = proto.CloneOf(request)
 	request.State, request.Note, request.FinishedNs = state, note, t.now()
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_AUTHORITY_DECIDED, Agent: request.Agent, RequestId: request.Id})
-	t.requests.put(request)
+	t.requests.Put(request)
 	return request
 }
 
@@ -103,7 +103,7 @@ func (t *tx) listAuthorityRequests(
 		from = t.requestsIn
 	}
 	requests, next, err := listed(t, from, t.swarm, req, func(id uint64) *api.AuthorityRequest {
-		request := t.requests.get(id)
+		request := t.requests.Get(id)
 		if !t.oversees(request.Agent) {
 			return nil
 		}

@@ -33,22 +33,22 @@ func (t *tx) createSignIn(req *api.CreateSignInRequest) (*api.CreateSignInRespon
 		return nil, err
 	}
 	owner := t.agent.GetId()
-	for _, serial := range t.signInsOf.ids(owner) {
-		if old := t.signIns.get(serial); max(old.CodeEndsMs, old.TokenEndsMs) <= t.root.WallMs {
-			t.signIns.remove(old)
+	for _, serial := range t.signInsOf.IDs(owner) {
+		if old := t.signIns.Get(serial); max(old.CodeEndsMs, old.TokenEndsMs) <= t.root.WallMs {
+			t.signIns.Remove(old)
 		}
 	}
-	if t.signInsOf.count(owner) >= maxSignIns {
+	if t.signInsOf.Count(owner) >= maxSignIns {
 		// The oldest goes, but an unused code before a browser that is signed in.
-		serials := t.signInsOf.ids(owner)
-		unused := slices.IndexFunc(serials, func(serial uint64) bool { return len(t.signIns.get(serial).TokenHash) == 0 })
-		t.signIns.remove(t.signIns.get(serials[max(unused, 0)]))
+		serials := t.signInsOf.IDs(owner)
+		unused := slices.IndexFunc(serials, func(serial uint64) bool { return len(t.signIns.Get(serial).TokenHash) == 0 })
+		t.signIns.Remove(t.signIns.Get(serials[max(unused, 0)]))
 	}
 	s := &store.SignIn{
 		Serial: t.nextSerial(), Owner: owner, OwnerHash: bytes.Clone(t.credential),
 		CodeHash: hash, CodeEndsMs: t.root.WallMs + codeLife.Milliseconds(),
 	}
-	t.signIns.put(s)
+	t.signIns.Put(s)
 	return &api.CreateSignInResponse{ExpireTime: showTime(s.CodeEndsMs)}, nil
 }
 
@@ -61,7 +61,7 @@ func (t *tx) signIn(req *api.SignInRequest) (_ *api.SignInResponse, err *api.Err
 			return nil, err
 		}
 		s.TokenEndsMs = t.root.WallMs + signInLife.Milliseconds()
-		t.signIns.put(s)
+		t.signIns.Put(s)
 	case !isHash(req.TokenHash, s.TokenHash):
 		return nil, refuse.With(api.ReasonForbidden, "another browser has used this sign-in code"+signInAdvice)
 	}
@@ -72,7 +72,7 @@ func (t *tx) signOut(*api.SignOutRequest) (*api.SignOutResponse, *api.Error) {
 	if t.browser == nil {
 		return nil, refuse.Invalid("this token is not a sign-in's; to end it, rotate it")
 	}
-	t.signIns.remove(t.browser)
+	t.signIns.Remove(t.browser)
 	return &api.SignOutResponse{}, nil
 }
 

@@ -109,6 +109,6 @@ func (t *tx) setOperator(req *store.SetOperatorRequest) (*store.SetOperatorRespo
 		return nil, err
 	}
 	setRoot(t, &t.root.Operator, hash)
-	t.invites.clear()
+	t.invites.Clear()
 	return &store.SetOperatorResponse{}, nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -20,8 +21,8 @@ const (
 	// crowd is more deliveries than any budget could change.
 	crowd = 40_000
 	// mostForRequest allows for the step that ends a share, which no state here makes larger than a share.
-	mostForRequest = largeBudget + 2*commandShare
-	mostForTimers  = (sweepShares + 2) * (commandShare + sharePerCommand)
+	mostForRequest = largeBudget + 2*commandSoftLimit
+	mostForTimers  = (sweepShares + 2) * (commandSoftLimit + sharePerCommand)
 )
 
 // repeat makes count steps as a caller, so many to a commit.
@@ -79,9 +80,9 @@ var large = sync.OnceValues(func() ([]byte, labels) {
 	w.must("a Get key=k1 -> $k1=revision")
 	w.try("b Put key=k1 parent=0 -> $conflict=id")
 	for _, label := range []string{"$claim", "$anyClaim"} {
-		w.labels[label] = w.m.claims.first().Fence
+		w.labels[label] = w.m.claims.First().Fence
 	}
-	w.labels["$k2"], w.labels["$ticket"], w.labels["$request"], w.labels["$enrolment"] = 0, 1, w.m.requests.first().Id, 1
+	w.labels["$k2"], w.labels["$ticket"], w.labels["$request"], w.labels["$enrolment"] = 0, 1, w.m.requests.First().Id, 1
 	return saved(w.t, w.m.Snapshot()), w.labels
 })
 
@@ -186,25 +187,25 @@ func TestLargeOperationsTakeEffectAtOnce(t *testing.T) {
 		left          func(*machine) int
 	}{
 		"operator RevokeAgent name=b": {"b Fetch", api.ReasonUnauthenticated, func(m *machine) int {
-			return m.unfinished.count(name{defaultSwarm, "b"})
+			return m.unfinished.Count(name{defaultSwarm, "b"})
 		}},
 		"operator RevokeAgent name=c remove=true": {"a Send to=c", api.ReasonUnknownRecipient, func(m *machine) int {
-			return m.leasesOf.count(name{defaultSwarm, "c"})
+			return m.leasesOf.Count(name{defaultSwarm, "c"})
 		}},
 		"a Cancel queue=q": {"a Finish deliveryId=$work fence=$fence outcome=completed", api.ReasonStaleFence, func(m *machine) int {
-			return m.unfinished.count(name{defaultSwarm, "queue:q"})
+			return m.unfinished.Count(name{defaultSwarm, "queue:q"})
 		}},
 		"a Cancel job=j": {"a Progress deliveryId=$work fence=$fence", api.ReasonStaleFence, func(m *machine) int {
-			return m.unfinished.count(name{defaultSwarm, "a/j"})
+			return m.unfinished.Count(name{defaultSwarm, "a/j"})
 		}},
 		"a CloseLease leaseId=$lease": {"a Put key=new parent=0 fences=$fence", api.ReasonStaleFence, func(m *machine) int {
-			return m.workOf.count(name{defaultSwarm, "a"})
+			return m.workOf.Count(name{defaultSwarm, "a"})
 		}},
 		"a OpenLease takeover=$lease": {"a RenewLease leaseId=$lease", api.ReasonLeaseExpired, func(m *machine) int {
-			return m.workOf.count(name{defaultSwarm, "a"})
+			return m.workOf.Count(name{defaultSwarm, "a"})
 		}},
 		"operator RemoveSwarm name=default confirm=default": {"a GetCaller", api.ReasonUnauthenticated, func(m *machine) int {
-			return int(m.usage[defaultSwarm].state) + m.leases.count + m.edges.count + m.inboxes.count - 2
+			return int(m.usage[defaultSwarm].state) + m.leases.Len() + m.edges.Len() + m.inboxes.Len() - 2
 		}},
 	} {
 		t.Run(operation, func(t *testing.T) {
@@ -278,14 +279,14 @@ func TestRequestsAtTheLimitsFit(t *testing.T) {
 func TestARequestOverItsBudgetChangesNothing(t *testing.T) {
 	w := largeWorld(t)
 	var after strings.Builder
-	for _, id := range w.m.unfinishedIn.ids(defaultSwarm)[:1000] {
+	for _, id := range w.m.unfinishedIn.IDs(defaultSwarm)[:1000] {
 		fmt.Fprint(&after, id, " ")
 	}
-	edges, revision := w.m.edges.count, w.m.root.Revision
+	edges, revision := w.m.edges.Len(), w.m.root.Revision
 	// Each send is within every limit. Together they would make 100,000 edges.
 	err := w.bounded("a Commit steps=[" + strings.Repeat("{send={to=b after=["+after.String()+"]}}", 100) + "]").Err
-	if err.GetReason() != api.ReasonTooLarge || w.m.edges.count != edges || w.m.root.Revision != revision {
-		t.Errorf("got %v, with %d new edges", err, w.m.edges.count-edges)
+	if err.GetReason() != api.ReasonTooLarge || w.m.edges.Len() != edges || w.m.root.Revision != revision {
+		t.Errorf("got %v, with %d new edges", err, w.m.edges.Len()-edges)
 	}
 }
 
@@ -327,7 +328,7 @@ func TestWaitingForABroadcastCostsARecipientWhatItCostsTheSender(t *testing.T) {
 	w.must("operator UpdateAgent name=reviewer addGrants={action=review pattern=agent:member-999}")
 	sender := w.bounded("c" + commit)
 	// A reviewer has to look through the recipients, but only once.
-	for caller, extra := range map[string]int{"member-999": 0, "reviewer": 2 * 2000 * readCost} {
+	for caller, extra := range map[string]int{"member-999": 0, "reviewer": 2 * 2000 * table.ReadCost} {
 		if got := w.bounded(caller + commit); got.Err != nil || sender.Err != nil || got.Cost > sender.Cost*101/100+extra {
 			t.Errorf("%s: %v at a cost of %d, and the sender's is %d", caller, got.Err, got.Cost, sender.Cost)
 		}
@@ -375,7 +376,7 @@ func TestEachMemberOfOverlappingGroupsIsMetered(t *testing.T) {
 	for i := range members {
 		w.addAgents("groups=["+addresses.String()+"]", fmt.Sprint("member-", i))
 	}
-	if got := w.bounded("operator Send to=[" + addresses.String() + "]"); got.Err != nil || got.Cost < members*groups*readCost {
+	if got := w.bounded("operator Send to=[" + addresses.String() + "]"); got.Err != nil || got.Cost < members*groups*table.ReadCost {
 		t.Errorf("got %v at a cost of %d", got.Err, got.Cost)
 	}
 }
@@ -385,7 +386,7 @@ func TestTheBytesOfAnOutcomeAreMetered(t *testing.T) {
 	w.addAgents("", agent)
 	w.must(agent + " Send to=" + agent + " -> $d=id")
 	got := w.bounded(agent + " Mark state=read deliveryIds=[" + strings.Repeat("$d ", 1000) + "]")
-	if got.Err != nil || got.Cost < got.Reply.Size()/bytesPerUnit {
+	if got.Err != nil || got.Cost < got.Reply.Size()/table.BytesPerUnit {
 		t.Errorf("got %v, and %d bytes at a cost of %d", got.Err, got.Reply.Size(), got.Cost)
 	}
 }

@@ -82,7 +82,7 @@ func (t *tx) grantClaim(lease *store.Lease, resources []*store.Resource, reason 
 		Fence: t.nextRevision(), Swarm: t.swarm, LeaseId: lease.Id, Resources: resources, Reason: reason, CreatedMs: t.root.WallMs,
 	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_CLAIM_TAKEN, Agent: lease.Agent, LeaseId: lease.Id, Fence: claim.Fence})
-	t.claims.put(claim)
+	t.claims.Put(claim)
 	return claim
 }
 
@@ -95,11 +95,11 @@ func (t *tx) stillClaimed(response *api.ClaimResponse) *api.Error {
 }
 
 func (t *tx) free(claim *store.Claim, how ending) {
-	holder := t.leases.get(claim.LeaseId).Agent
+	holder := t.leases.Get(claim.LeaseId).Agent
 	t.emit(&api.Event{
 		Type: api.EventType_EVENT_TYPE_CLAIM_RELEASED, Agent: holder, LeaseId: claim.LeaseId, Fence: claim.Fence, Cause: how.cause,
 	})
-	t.claims.remove(claim)
+	t.claims.Remove(claim)
 	t.wake(Topic{kind: topicRecord, id: claim.Fence})
 	if how.imposed {
 		t.tell(holder, lossOfClaim(claim), how.cause)
@@ -107,7 +107,7 @@ func (t *tx) free(claim *store.Claim, how ending) {
 }
 
 func (t *tx) release(req *api.ReleaseRequest) (*api.ReleaseResponse, *api.Error) {
-	claim := t.claims.get(req.Fence)
+	claim := t.claims.Get(req.Fence)
 	switch {
 	case req.Fence == 0:
 		return nil, refuse.Invalid("Release needs the fence that Claim returned")
@@ -129,7 +129,7 @@ func (t *tx) forceRelease(req *api.ForceReleaseRequest) (*api.ForceReleaseRespon
 	if err := t.checkSize("the reason", req.Reason); err != nil {
 		return nil, err
 	}
-	claim := t.claims.get(req.Fence)
+	claim := t.claims.Get(req.Fence)
 	if claim.GetSwarm() != t.swarm {
 		return nil, refuse.With(api.ReasonNotFound, "swarm %s has no claim with fence %d; list the claims", t.swarm, req.Fence)
 	}
@@ -147,7 +147,7 @@ func (t *tx) listClaims(req *api.ListClaimsRequest) (_ *api.ListClaimsResponse, 
 		}
 	}
 	show := func(fence uint64) *api.Claim {
-		claim, matched := t.claims.get(fence), wanted == nil
+		claim, matched := t.claims.Get(fence), wanted == nil
 		for i := 0; i < len(claim.Resources) && !matched; i++ {
 			_, matched, _ = t.overlaps(wanted, claim.Resources[i])
 		}
@@ -170,7 +170,7 @@ func (t *tx) listClaims(req *api.ListClaimsRequest) (_ *api.ListClaimsResponse, 
 }
 
 func (t *tx) showClaim(claim *store.Claim) *api.Claim {
-	lease := t.leases.get(claim.LeaseId)
+	lease := t.leases.Get(claim.LeaseId)
 	return &api.Claim{
 		Fence: claim.Fence, Agent: lease.Agent, Instance: lease.Instance, LeaseId: lease.Id,
 		Resources: showResources(claim.Resources), Reason: claim.Reason, CreateTime: showTime(claim.CreatedMs),

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/glob"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -19,7 +20,7 @@ import (
 //
 // A key is a section, two texts that each end in NUL, the owner's id, and the resource's place in its list.
 type resourceIndex struct {
-	keys sortedSet
+	keys *table.StringSet
 }
 
 const (
@@ -89,7 +90,7 @@ func (x *resourceIndex) remove(swarm string, id uint64, resources []*store.Resou
 func (x *resourceIndex) rivals(swarm string, wanted *store.Resource, below uint64, visit func(id uint64, place int) bool) {
 	browse := func(bucket string) (more bool) {
 		more = true
-		x.keys.descend(bucket+tailOf(below-1, math.MaxUint16), func(key string) bool {
+		x.keys.Descend(bucket+tailOf(below-1, math.MaxUint16), func(key string) bool {
 			tail, inBucket := strings.CutPrefix(key, bucket)
 			if inBucket {
 				more = visit(binary.BigEndian.Uint64([]byte(tail)), int(binary.BigEndian.Uint16([]byte(tail[8:tailBytes]))))
@@ -143,7 +144,7 @@ func (x *resourceIndex) related(base, text string, visit func(string) bool) bool
 // extending visits the texts that begin with this one.
 func (x *resourceIndex) extending(base, text string, visit func(string) bool) bool {
 	for from := base + text; ; {
-		key := x.keys.atOrAfter(from)
+		key := x.keys.AtOrAfter(from)
 		if !strings.HasPrefix(key, base+text) {
 			return true
 		}
@@ -158,7 +159,7 @@ func (x *resourceIndex) extending(base, text string, visit func(string) bool) bo
 // beginning visits the shorter texts that this one begins with.
 func (x *resourceIndex) beginning(base, text string, visit func(string) bool) bool {
 	for from := base + text; ; {
-		rest, inBase := strings.CutPrefix(x.keys.atOrBefore(from), base)
+		rest, inBase := strings.CutPrefix(x.keys.AtOrBefore(from), base)
 		if !inBase {
 			return true
 		}

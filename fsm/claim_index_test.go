@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/glob"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -28,7 +29,7 @@ func TestTheIndexMissesNoOverlap(t *testing.T) {
 		return normal
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		x, held := &resourceIndex{sortedSet{meter: new(unlimited)}}, rapid.SliceOfN(pattern, 1, 60).Draw(t, "held")
+		x, held := &resourceIndex{table.NewStringSet(new(table.NewMeter(table.NoLimit)))}, rapid.SliceOfN(pattern, 1, 60).Draw(t, "held")
 		for i, p := range held {
 			x.add(defaultSwarm, uint64(i+1), []*store.Resource{{Resource: typePath + p, Shared: i%2 == 0}})
 		}
@@ -44,7 +45,7 @@ func TestTheIndexMissesNoOverlap(t *testing.T) {
 }
 
 func TestClaimLooksOnlyAtItsNeighbours(t *testing.T) {
-	x := &resourceIndex{sortedSet{meter: new(unlimited)}}
+	x := &resourceIndex{table.NewStringSet(new(table.NewMeter(table.NoLimit)))}
 	for i := range uint64(100) {
 		for kind, form := range []string{"path:src/p%d/*.go", "name:n%d", "path:**/file%d.md", "path:lib/x%d.c"} {
 			x.add(defaultSwarm, 4*i+uint64(kind)+1, []*store.Resource{{Resource: fmt.Sprintf(form, i)}})

@@ -58,6 +58,6 @@ func (t *tx) overlaps(first, second *store.Resource) (example string, ok bool, s
 		}
 		example, ok, steps = glob.Overlap(patternA, patternB)
 	}
-	t.meter.charge(overlapCost + (steps+len(a)+len(b))/matchStepsPerUnit)
+	t.meter.Charge(overlapCost + (steps+len(a)+len(b))/matchStepsPerUnit)
 	return example, ok, steps
 }

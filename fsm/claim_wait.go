@@ -62,7 +62,7 @@ func (t *tx) checkClaim(req *api.ClaimRequest, resources []*store.Resource) *api
 func (t *tx) findHolder(resources []*store.Resource) (found *overlap) {
 	for _, wanted := range resources {
 		t.claimed.rivals(t.swarm, wanted, math.MaxUint64, func(fence uint64, place int) bool {
-			if claim := t.claims.get(fence); t.liveLease(claim.LeaseId) != nil {
+			if claim := t.claims.Get(fence); t.liveLease(claim.LeaseId) != nil {
 				found = t.overlapOf(wanted, claim.Resources[place], claim)
 			}
 			return found == nil
@@ -75,7 +75,7 @@ func (t *tx) findHolder(resources []*store.Resource) (found *overlap) {
 }
 
 func (t *tx) findWaiterAhead(resources []*store.Resource) (ahead *store.ClaimWaiter, found *overlap) {
-	if t.waitersIn.count(t.swarm) == 0 || t.passesLine || t.isWaitedFor() {
+	if t.waitersIn.Count(t.swarm) == 0 || t.passesLine || t.isWaitedFor() {
 		return nil, nil
 	}
 	own, below := t.ownPlace(), uint64(math.MaxUint64)
@@ -86,7 +86,7 @@ func (t *tx) findWaiterAhead(resources []*store.Resource) (ahead *store.ClaimWai
 	waits := t.mayWait || own != nil
 	for _, wanted := range resources {
 		t.wanted.rivals(t.swarm, wanted, below, func(ticket uint64, place int) bool {
-			if w := t.waiters.get(ticket); t.isInLine(w) && (waits || !w.BetweenWaits) {
+			if w := t.waiters.Get(ticket); t.isInLine(w) && (waits || !w.BetweenWaits) {
 				ahead, found = w, t.overlapOf(wanted, w.Resources[place], nil)
 			}
 			return found == nil
@@ -105,8 +105,8 @@ func (m *machine) isInLine(w *store.ClaimWaiter) bool {
 
 // isWaitedFor reports whether a waiter needs a claim that the caller holds.
 func (t *tx) isWaitedFor() bool {
-	for next := t.waitersOn.from(t.self(), 0); next.id != 0; next = t.waitersOn.from(t.self(), next.rank+1) {
-		if t.claims.get(next.rank) != nil {
+	for next := t.waitersOn.AtOrAfter(t.self(), 0); next.ID != 0; next = t.waitersOn.AtOrAfter(t.self(), next.Rank+1) {
+		if t.claims.Get(next.Rank) != nil {
 			return true
 		}
 	}
@@ -116,12 +116,12 @@ func (t *tx) isWaitedFor() bool {
 // noteRelease keeps the exception for a commit that swaps a claim for others. Its agent never let go,
 // so a waiter must not keep it from narrowing or widening what it holds.
 func (t *tx) noteRelease(claim *store.Claim) {
-	if t.op.name != "Commit" || t.waitersIn.count(t.swarm) == 0 {
+	if t.op.name != "Commit" || t.waitersIn.Count(t.swarm) == 0 {
 		return
 	}
 	for _, held := range claim.Resources {
 		t.wanted.rivals(t.swarm, held, math.MaxUint64, func(ticket uint64, place int) bool {
-			w := t.waiters.get(ticket)
+			w := t.waiters.Get(ticket)
 			t.passesLine = t.passesLine || t.isInLine(w) && t.overlapOf(held, w.Resources[place], nil) != nil
 			return !t.passesLine
 		})
@@ -134,7 +134,7 @@ func (t *tx) waiterIdentity() string {
 }
 
 func (t *tx) ownPlace() *store.ClaimWaiter {
-	if t.waitersIn.count(t.swarm) == 0 {
+	if t.waitersIn.Count(t.swarm) == 0 {
 		return nil
 	}
 	return t.waiterOf[t.waiterIdentity()]
@@ -154,14 +154,14 @@ func (t *tx) waitInLine() uint64 {
 		w.Ticket = t.nextSerial()
 	}
 	if held := t.blocked.held; held != nil {
-		w.Fence, w.Holder = held.Fence, t.leases.get(held.LeaseId).Agent
-		if holder := (name{t.swarm, w.Holder}); t.waitersOn.from(holder, w.Fence).rank != w.Fence {
+		w.Fence, w.Holder = held.Fence, t.leases.Get(held.LeaseId).Agent
+		if holder := (name{t.swarm, w.Holder}); t.waitersOn.AtOrAfter(holder, w.Fence).Rank != w.Fence {
 			t.wake(Topic{kind: topicWaitedFor, name: holder})
 		}
 	} else {
 		t.waitOn = append(t.waitOn, Topic{kind: topicWaitedFor, name: t.self()})
 	}
-	t.waiters.put(w)
+	t.waiters.Put(w)
 	// Two calls of one process can share a place. If the other gives it up, this one needs a new one.
 	t.waitOn = append(t.waitOn, Topic{kind: topicWaiter, id: w.Ticket})
 	return w.Ticket
@@ -175,26 +175,26 @@ func (t *tx) settleWait(err *api.Error) {
 	case err.GetReason() == api.ReasonClaimHeld:
 		own = proto.CloneOf(own)
 		own.BetweenWaits, own.EndsNs = true, t.root.ClockNs+int64(nextWaitWithin)
-		t.waiters.put(own)
+		t.waiters.Put(own)
 	default:
 		t.leaveLine(own)
 	}
 }
 
 func (m *machine) leaveLine(w *store.ClaimWaiter) {
-	m.waiters.remove(w)
+	m.waiters.Remove(w)
 	m.wake(Topic{kind: topicWaiter, id: w.Ticket})
 }
 
 func (t *tx) endClaimWait(req *store.EndClaimWaitRequest) (*store.EndClaimWaitResponse, *api.Error) {
-	if w := t.waiters.get(req.Ticket); w != nil {
+	if w := t.waiters.Get(req.Ticket); w != nil {
 		t.leaveLine(w)
 	}
 	return &store.EndClaimWaitResponse{}, nil
 }
 
 func (m *machine) waiterDue() (*store.ClaimWaiter, int64) {
-	w := m.waiters.get(m.waiterEnds.first(everyone{}).id)
+	w := m.waiters.Get(m.waiterEnds.First(noOwner{}).ID)
 	return w, w.GetEndsNs()
 }
 

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -14,7 +15,7 @@ import (
 // command is the one path that every logged request takes: who is calling,
 // has it run before, is its epoch current, run it, remember the outcome.
 func (t *tx) command(command *store.Command, message request) Result {
-	t.meter.charge(commandCost + len(command.Request)/bytesPerUnit)
+	t.meter.Charge(commandCost + len(command.Request)/table.BytesPerUnit)
 	t.content, t.mayWait = command.Content, command.MayWait
 	if err := t.authenticate(command.Credential); err != nil {
 		return Result{Err: err}
@@ -53,7 +54,7 @@ func (t *tx) command(command *store.Command, message request) Result {
 	} else {
 		outcome.Reply = encode(response)
 	}
-	t.meter.charge(len(outcome.Reply) / bytesPerUnit)
+	t.meter.Charge(len(outcome.Reply) / table.BytesPerUnit)
 	t.remember(outcome)
 	t.settleWait(err)
 	if !t.op.renewal {
@@ -75,7 +76,7 @@ func (t *tx) execute(message request) (proto.Message, *api.Error) {
 		return nil, err
 	}
 	used := t.usage[t.swarm].state
-	response, err := t.withinBudget(t.rules().budget(t), func() (proto.Message, *api.Error) { return t.runGuarded(message) })
+	response, err := t.runWithBudget(t.rules().budget(t), message)
 	if err == nil {
 		err = t.checkQuota(used)
 	}
@@ -146,7 +147,7 @@ func (t *tx) replay(earlier *store.Outcome, content []byte) Result {
 			"this idempotency key or call was first used for a different %s; use a new one for new content", earlier.Operation)}
 	}
 	var result Result
-	t.meter.charge(len(earlier.Reply))
+	t.meter.Charge(len(earlier.Reply))
 	if earlier.Refused {
 		result.Err = refusalOf(earlier)
 	} else {
@@ -170,7 +171,7 @@ func (t *tx) reply(outcome *store.Outcome, response proto.Message) Result {
 		return Result{Reply: Reply{data: outcome.Reply}}
 	}
 	// Only the coordinator gets here, so the meter must not show it.
-	defer func(before meter) { t.meter = before }(t.meter)
+	defer func(before table.Meter) { t.meter = before }(t.meter)
 	if err := t.op.complete(t, response); err != nil {
 		err.Applied = api.Applied_APPLIED_YES
 		return Result{Err: err}

@@ -5,6 +5,9 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
+	apicodec "github.com/ruchehq/ruche/fsm/internal/api"
+	"github.com/ruchehq/ruche/fsm/internal/eventlog"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -15,66 +18,77 @@ func (t *tx) nextRevision() uint64 {
 	return t.root.Revision + 1
 }
 
-// emit gives an event the next revision, and returns it.
+// emit gives an event the next revision, and returns that revision. The event is published if the transaction commits.
 func (t *tx) emit(e *api.Event) uint64 {
 	t.root.Revision++
-	e.Revision, e.Commit, e.Actor = t.root.Revision, t.startRevision+1, t.actor
-	var space [256]byte
-	data := appendEvent(space[:0], e, t.root.WallMs)
-	t.meter.charge(eventCost + len(data)/bytesPerUnit)
-	t.events = t.events.with(event{e.Revision, e.Commit, data})
+	e.Revision, e.Commit, e.Actor, e.Time = t.root.Revision, t.startRevision+1, t.actor, showTime(t.root.WallMs)
+	size := (*apicodec.Event)(e).SizeVT()
+	t.meter.Charge(eventCost + size/table.BytesPerUnit)
+	// The encoder of this message has no way to fail.
+	_, _ = (*apicodec.Event)(e).MarshalToSizedBufferVT(t.events.Append(e.Revision, e.Commit, size))
 	return e.Revision
 }
 
-// appendEvent gives the bytes that encode would, with that time set, and allocates nothing. A test holds it to that.
-func appendEvent(data []byte, e *api.Event, wallMs int64) []byte {
-	to := fields(data).number(1, e.Revision).number(2, e.Commit).number(3, uint64(e.Type)).text(4, e.Actor).time(5, wallMs)
-	to = to.text(6, e.Agent).text(7, e.Key).text(8, e.Sender).number(9, e.MessageId).number(10, e.DeliveryId)
-	to = to.number(11, uint64(e.State)).number(12, uint64(e.Attempt)).number(13, e.LeaseId).number(14, e.ConflictId)
-	return to.number(15, e.RequestId).text(16, e.Cause).text(17, e.Queue).number(18, e.Fence)
+// eventsOf returns a swarm's event log, for reading only.
+func (m *machine) eventsOf(swarm string) *eventlog.Log {
+	return cmp.Or(m.eventLogs[swarm], &eventlog.Log{})
 }
 
+// publish moves the transaction's events to its swarm's log.
 func (t *tx) publish() {
 	if len(t.events) == 0 {
 		return
 	}
-	r := t.ringOf(t.swarm)
-	for rest := t.events; len(rest) > 0; {
-		var e event
-		e, rest = rest.cut()
-		r.add(e)
+	log := t.openEventLog(t.swarm)
+	for e := range t.events.All {
+		log.Add(e)
 	}
-	r.trim(t.limits().EventBytes)
+	log.Trim(t.limits().EventBytes)
 	t.events = t.events[:0]
 	t.wake(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
+}
+
+// openEventLog returns a swarm's event log, and creates it if there is none.
+func (m *machine) openEventLog(swarm string) *eventlog.Log {
+	log := m.eventLogs[swarm]
+	if log == nil {
+		log = &eventlog.Log{}
+		m.eventLogs[swarm] = log
+	}
+	return log
 }
 
 func (t *tx) listEvents(req *api.ListEventsRequest) (*api.ListEventsResponse, *api.Error) {
 	if req.Back > 0 && (req.AfterRevision != nil || req.Back > maxBack) {
 		return nil, refuse.Invalid("back takes the place of afterRevision, and is at most %d", maxBack)
 	}
-	after := cmp.Or(*t.eventsAfter, req.AfterRevision)
-	if after == nil && req.Back > 0 {
-		t.meter.charge(stepCost * int(req.Back))
-		after = new(t.rings[t.swarm].before(int(req.Back)))
+	log, after := t.eventsOf(t.swarm), t.root.Revision
+	if asked := cmp.Or(*t.eventsAfter, req.AfterRevision); asked != nil {
+		after = *asked
+	} else if req.Back > 0 {
+		t.meter.Charge(table.StepCost * int(req.Back))
+		after = log.RevisionBefore(int(req.Back))
 	}
-	r, err := t.ringFrom(after)
-	if err != nil {
+	if err := t.checkAfterRevision(after); err != nil {
 		return nil, err
 	}
+	if after < log.Compacted {
+		return nil, refuse.With(api.ReasonCompacted,
+			"the events up to revision %d have been dropped; read the state again, and watch from that reply's revision", log.Compacted)
+	}
 	response, room := &api.ListEventsResponse{Revision: t.root.Revision}, t.page(req.Limit).room
-	last, scanned := event{}, 0
-	for e := range r.after(*cmp.Or(after, &response.Revision)) {
+	last, scanned := eventlog.Event{}, 0
+	for e := range log.After(after) {
 		full := len(response.Events) >= room || scanned >= maxScan || t.replyBytes >= maxReplyBytes/2 ||
-			scanned > 0 && !t.meter.hasShare()
-		if full && e.commit != last.commit {
-			response.Revision = last.revision
+			scanned > 0 && !t.meter.UnderSoftLimit()
+		if full && e.Commit != last.Commit {
+			response.Revision = last.Revision
 			return response, nil
 		}
-		t.meter.charge(eventCost + len(e.data)/bytesPerUnit)
-		if shown := mustDecode(e.data, &api.Event{}); t.seesEvent(shown) && strings.HasPrefix(shown.Key, req.KeyPrefix) {
+		t.meter.Charge(eventCost + len(e.Data)/table.BytesPerUnit)
+		if shown := mustDecode(e.Data, &api.Event{}); t.seesEvent(shown) && strings.HasPrefix(shown.Key, req.KeyPrefix) {
 			response.Events = append(response.Events, shown)
-			t.replyBytes += len(e.data)
+			t.replyBytes += len(e.Data)
 		}
 		last, scanned = e, scanned+1
 	}
@@ -86,21 +100,11 @@ func (t *tx) listEvents(req *api.ListEventsRequest) (*api.ListEventsResponse, *a
 	return response, nil
 }
 
-// ringFrom returns a ring that has all the events after a revision. With no revision, there are none yet.
-func (t *tx) ringFrom(revision *uint64) (*ring, *api.Error) {
-	r := t.rings[t.swarm]
-	switch {
-	case revision != nil && *revision > t.root.Revision:
-		return nil, refuse.Invalid("afterRevision is %d, and the latest revision is %d; take it from a reply",
-			*revision, t.root.Revision)
-	case revision == nil || r == nil:
-		return &ring{}, nil
-	case *revision < r.compacted:
-		return nil, refuse.With(api.ReasonCompacted,
-			"the events up to revision %d have been dropped; read the state again, and watch from that reply's revision",
-			r.compacted)
+func (t *tx) checkAfterRevision(revision uint64) *api.Error {
+	if revision > t.root.Revision {
+		return refuse.Invalid("afterRevision is %d, and the latest revision is %d; take it from a reply", revision, t.root.Revision)
 	}
-	return r, nil
+	return nil
 }
 
 func (t *tx) seesEvent(e *api.Event) bool {

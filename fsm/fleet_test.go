@@ -113,7 +113,7 @@ func TestVerdictsSpreadOverSeveralEntries(t *testing.T) {
 			w.drain()
 			test.want.Total = size + 1
 			wantCounts(t, w.counts(), test.want)
-			if left := w.m.edges.count; uint64(left) != test.want.Blocked {
+			if left := w.m.edges.Len(); uint64(left) != test.want.Blocked {
 				t.Errorf("%d edges are left", left)
 			}
 			w.checkTwin()
@@ -276,13 +276,13 @@ func TestAClientWithManyCallsIsForgottenInSteps(t *testing.T) {
 		w.must(fmt.Sprintf("alice Put key=%d parent=0 call={client=c sequence=%d}", i, i+1))
 	}
 	w.advance(time.Hour)
-	if w.m.calls.count == 0 || w.m.calls.count == calls {
-		t.Fatalf("one entry left %d calls", w.m.calls.count)
+	if w.m.calls.Len() == 0 || w.m.calls.Len() == calls {
+		t.Fatalf("one entry left %d calls", w.m.calls.Len())
 	}
 	if err := w.try("alice Put key=0 parent=0 call={client=c sequence=1}").Err; err.GetReason() != api.ReasonCallForgotten {
 		t.Errorf("got %v", err)
 	}
-	if w.drain(); w.m.calls.count != 0 {
-		t.Errorf("%d calls are left", w.m.calls.count)
+	if w.drain(); w.m.calls.Len() != 0 {
+		t.Errorf("%d calls are left", w.m.calls.Len())
 	}
 }

@@ -5,6 +5,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ruchehq/ruche/fsm/internal/eventlog"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -25,23 +27,23 @@ func Genesis(clusterID, caHash string, operator []byte, first *store.Node) *stor
 func (m *machine) found(genesis *store.Genesis) {
 	m.root.Limits, m.root.Level = genesis.Limits, genesis.Node.Level
 	m.takeIdentity(genesis)
-	m.swarms.put(&store.Swarm{Name: defaultSwarm})
+	m.swarms.Put(&store.Swarm{Name: defaultSwarm})
 }
 
 func (m *machine) takeIdentity(genesis *store.Genesis) {
 	m.root.ClusterId, m.root.CaHash, m.root.Operator = genesis.ClusterId, genesis.CaHash, genesis.Operator
-	m.nodes.put(genesis.Node)
+	m.nodes.Put(genesis.Node)
 }
 
 func (m *machine) Refound(genesis *store.Genesis, now time.Time, keepTokens bool) {
-	m.meter = unlimited
-	m.nodes.clear()
-	m.removed.clear()
-	m.invites.clear()
-	m.signIns.clear()
-	m.calls.clear()
-	m.clients.clear()
-	m.waiters.clear()
+	m.meter = table.NewMeter(table.NoLimit)
+	m.nodes.Clear()
+	m.removed.Clear()
+	m.invites.Clear()
+	m.signIns.Clear()
+	m.calls.Clear()
+	m.clients.Clear()
+	m.waiters.Clear()
 	m.takeIdentity(genesis)
 
 	root := m.root
@@ -55,27 +57,27 @@ func (m *machine) Refound(genesis *store.Genesis, now time.Time, keepTokens bool
 	root.Epoch = max(root.Epoch+1+age/1e6, uint64(max(now.Unix(), 0)))
 	root.Revision = max(root.Revision+restoreGap+age, uint64(max(now.UnixMicro(), 0)))
 	root.Horizon = root.Revision
-	for _, swarm := range m.swarms.keys() {
-		m.rings[swarm] = &ring{compacted: root.Revision}
+	for _, swarm := range m.swarms.Keys() {
+		m.eventLogs[swarm] = &eventlog.Log{Compacted: root.Revision}
 	}
-	for _, lease := range m.leases.values() {
+	for _, lease := range m.leases.Values() {
 		t := m.beginOwn(lease.Swarm)
 		t.endLease(lease, ending{cause: "the cluster was restored from a backup", imposed: true})
 		t.keep()
 	}
 	m.markRestored()
-	m.undo.clear()
+	m.undo.Commit()
 }
 
 func (m *machine) markRestored() {
-	for _, agent := range m.agents.values() {
+	for _, agent := range m.agents.Values() {
 		agent = proto.CloneOf(agent)
 		agent.Restored = true
-		m.agents.put(agent)
+		m.agents.Put(agent)
 	}
-	for _, enrolment := range m.enrolments.values() {
+	for _, enrolment := range m.enrolments.Values() {
 		enrolment = proto.CloneOf(enrolment)
 		enrolment.Restored = true
-		m.enrolments.put(enrolment)
+		m.enrolments.Put(enrolment)
 	}
 }

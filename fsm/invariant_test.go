@@ -16,8 +16,8 @@ import (
 // These are the model's rules for work, claims and waits. They scan the tables, and trust no index.
 
 func (o *model) checkSent(req *api.SendRequest, reply *api.SendResponse) {
-	sent, wanted := o.m.messages.get(reply.MessageId), slices.Clone(req.After)
-	for id, other := range o.m.messages.scan {
+	sent, wanted := o.m.messages.Get(reply.MessageId), slices.Clone(req.After)
+	for id, other := range o.m.messages.All {
 		if other.Swarm != sent.Swarm || other.Sender != sent.Sender || other.Job != req.Job || other.Step == "" {
 			continue
 		}
@@ -31,7 +31,7 @@ func (o *model) checkSent(req *api.SendRequest, reply *api.SendResponse) {
 }
 
 func (o *model) checkAttempts(old, d *store.Delivery) {
-	limit := o.m.messages.get(d.MessageId).MaxAttempts
+	limit := o.m.messages.Get(d.MessageId).MaxAttempts
 	// OUTCOME_DEAD spends every attempt at once.
 	declaredDead := len(d.History) > 0 && d.History[len(d.History)-1].Outcome == api.Outcome_OUTCOME_DEAD
 	o.require(d.Spent <= limit && (d.Spent <= d.Attempt || declaredDead), "%v has spent more than its %d attempts", d, limit)
@@ -52,15 +52,15 @@ func (o *model) checkAttempts(old, d *store.Delivery) {
 // checkDependants requires that nothing starts early, and that whatever is blocked may yet start.
 func (o *model) checkDependants() {
 	open, spoiled := map[uint64]bool{}, map[uint64]bool{}
-	for _, d := range o.m.deliveries.scan {
+	for _, d := range o.m.deliveries.All {
 		open[d.MessageId] = open[d.MessageId] || !isFinished(d)
 		spoiled[d.MessageId] = spoiled[d.MessageId] || isFinished(d) && !hasSucceeded(d)
 	}
 	for id := range open {
 		o.completed[id] = !open[id] && !spoiled[id]
 	}
-	for _, d := range o.m.deliveries.scan {
-		awaited := slices.DeleteFunc(slices.Clone(o.m.messages.get(d.MessageId).After), func(id uint64) bool { return o.completed[id] })
+	for _, d := range o.m.deliveries.All {
+		awaited := slices.DeleteFunc(slices.Clone(o.m.messages.Get(d.MessageId).After), func(id uint64) bool { return o.completed[id] })
 		if len(awaited) > 0 {
 			started := d.Sequence != 0 || d.Holder != "" || statePending <= d.State && d.State <= stateDead
 			o.require(!started, "%v started before %v completed", d, awaited)
@@ -70,16 +70,16 @@ func (o *model) checkDependants() {
 			o.require(len(awaited) > 0 && !hopeless, "%v is blocked for ever on %v", d, awaited)
 		}
 		if cause := failedPrerequisite(d); cause != 0 {
-			o.require(spoiled[cause] || o.m.messages.get(cause) == nil, "%v stays cancelled for a message that was requeued", d)
+			o.require(spoiled[cause] || o.m.messages.Get(cause) == nil, "%v stays cancelled for a message that was requeued", d)
 		}
 	}
-	for _, edge := range o.m.edges.scan {
+	for _, edge := range o.m.edges.All {
 		o.require(open[edge.Prerequisite] && open[edge.Dependant], "%v was left behind", edge)
 	}
 }
 
 func (o *model) checkClaims() {
-	claims := o.m.claims.values()
+	claims := o.m.claims.Values()
 	for i, a := range claims {
 		o.require(o.m.liveLease(a.LeaseId) != nil, "%v has no live lease", a)
 		for _, b := range claims[:i] {
@@ -131,7 +131,7 @@ func (o *model) checkTallies() {
 			counts.Set(counted, protoreflect.ValueOf(counts.Get(counted).Uint()+1))
 		}
 	}
-	for _, d := range o.m.deliveries.scan {
+	for _, d := range o.m.deliveries.All {
 		add(totals, name{swarm: d.Swarm}, countedAs(d), "total")
 		if queue := queueOf(d.Recipient); queue != "" {
 			add(queues, name{d.Swarm, queue}, countedAs(d), "total")
@@ -140,7 +140,7 @@ func (o *model) checkTallies() {
 			add(jobs, jobOf(d), countedAs(d), "total")
 		}
 	}
-	for _, job := range o.m.jobRecords.scan {
+	for _, job := range o.m.jobRecords.All {
 		add(jobs, nameOfJob(job))
 		for state, count := range job.Purged {
 			for range count {
@@ -148,7 +148,7 @@ func (o *model) checkTallies() {
 			}
 		}
 	}
-	for _, lease := range o.m.leases.scan {
+	for _, lease := range o.m.leases.All {
 		for _, queue := range lease.Queues {
 			add(queues, name{lease.Swarm, queue})
 			workers[name{lease.Swarm, queue}]++
@@ -161,7 +161,7 @@ func (o *model) checkTallies() {
 	for queue, counts := range queues {
 		source := name{queue.swarm, typeQueue + queue.local}
 		supply, _ := o.m.Supply(Topic{kind: topicWork, name: source})
-		suspects := o.m.suspects.count(source)
+		suspects := o.m.suspects.Count(source)
 		o.require(uint64(supply+suspects) == counts.Ready, "%v has %v and %d suspects, and would wake %d", queue, counts, suspects, supply)
 		o.require(o.m.queues.of[queue].workers == workers[queue], "%v has %d workers", queue, workers[queue])
 	}
@@ -173,11 +173,11 @@ func (o *model) checkJobs() {
 		return
 	}
 	unfinished := map[name]bool{}
-	for _, d := range o.m.deliveries.scan {
+	for _, d := range o.m.deliveries.All {
 		o.require(d.Job == "" || o.m.jobByName[jobOf(d)] != nil, "%v has outlived its job", d)
 		unfinished[jobOf(d)] = unfinished[jobOf(d)] || !isFinished(d)
 	}
-	for serial, job := range o.m.jobRecords.scan {
+	for serial, job := range o.m.jobRecords.All {
 		was, is := o.jobs[serial], o.m.jobs.of[nameOfJob(job)].show()
 		o.require(is.Total >= was.GetTotal() && is.Completed >= was.GetCompleted() && (is.Failed >= was.GetFailed() || o.requeued),
 			"job %s went from %v to %v", job.Name, was, is)
@@ -189,7 +189,7 @@ func (o *model) checkJobs() {
 // checkCancelled requires that a Cancel takes effect at once, however long its cleanup takes.
 func (o *model) checkCancelled() {
 	for id := range o.cancelled {
-		if d := o.m.deliveries.get(id); d != nil {
+		if d := o.m.deliveries.Get(id); d != nil {
 			o.require(!hasSucceeded(d) && d.State != stateFailed, "%v was cancelled", d)
 			o.require(d.State != stateAccepted || !o.m.beginFor(d.Swarm, d.Holder).holdsFence(d.Fence), "%v kept its fence", d)
 		}

@@ -34,7 +34,7 @@ func (t *tx) checkKey(key string) *api.Error {
 }
 
 func (t *tx) entry(key string) *store.Entry {
-	return t.entries.get(join(t.swarm, key))
+	return t.entries.Get(join(t.swarm, key))
 }
 
 func (t *tx) put(req *api.PutRequest) (*api.PutResponse, *api.Error) {
@@ -110,10 +110,10 @@ func (t *tx) store(w write) *api.Entry {
 		return t.erase(w.key)
 	}
 	if tombstone := t.tombstoneOf[name{t.swarm, w.key}]; tombstone != nil {
-		t.tombstones.remove(tombstone)
+		t.tombstones.Remove(tombstone)
 	}
 	revision := t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_KEY_PUT, Key: w.key})
-	t.entries.put(&store.Entry{
+	t.entries.Put(&store.Entry{
 		Swarm: t.swarm, Key: w.key, Value: w.value, Revision: revision, Author: t.actor, UpdatedMs: t.root.WallMs,
 	})
 	return &api.Entry{Key: w.key, Revision: revision}
@@ -125,8 +125,8 @@ func (t *tx) erase(key string) *api.Entry {
 		return &api.Entry{Key: key}
 	}
 	revision := t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_KEY_DELETED, Key: key})
-	t.entries.remove(entry)
-	t.tombstones.put(&store.Tombstone{Revision: revision, Swarm: t.swarm, Key: key, FinishedNs: t.now()})
+	t.entries.Remove(entry)
+	t.tombstones.Put(&store.Tombstone{Revision: revision, Swarm: t.swarm, Key: key, FinishedNs: t.now()})
 	return &api.Entry{Key: key, Revision: revision}
 }
 
@@ -143,7 +143,7 @@ func (t *tx) get(req *api.GetRequest) (*api.GetResponse, *api.Error) {
 
 func (t *tx) listKeys(req *api.ListKeysRequest) (*api.ListKeysResponse, *api.Error) {
 	response, page, hidden := &api.ListKeysResponse{}, t.page(req.Limit), 0
-	t.entries.ascend(join(t.swarm, max(req.Prefix, req.PageToken)), func(entry *store.Entry) bool {
+	t.entries.Ascend(join(t.swarm, max(req.Prefix, req.PageToken)), func(entry *store.Entry) bool {
 		if entry.Swarm != t.swarm || !strings.HasPrefix(entry.Key, req.Prefix) {
 			return false
 		}

@@ -60,11 +60,11 @@ func (t *tx) keepConflict(c *store.Conflict) {
 	c.Id, c.Swarm, c.Author, c.CreatedMs = t.nextRevision(), t.swarm, t.actor, t.root.WallMs
 	c.LeaseId, c.Epoch = t.meta.GetLeaseId(), t.root.Epoch
 	t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_RECORDED, c)
-	t.conflicts.put(c)
+	t.conflicts.Put(c)
 }
 
 func (t *tx) hasTooManyConflicts() bool {
-	return uint64(t.openConflicts.count(t.self())) > t.limits().OpenConflicts
+	return uint64(t.openConflicts.Count(t.self())) > t.limits().OpenConflicts
 }
 
 // propose keeps a value for review, and neither reads nor writes the key.
@@ -82,7 +82,7 @@ func (t *tx) propose(key, value string) (uint64, *api.Error) {
 
 // checkSupersedes lets a conflict that is gone or resolved pass: a reviewer may have been quicker.
 func (t *tx) checkSupersedes(w write) *api.Error {
-	c := t.conflicts.get(w.supersedes)
+	c := t.conflicts.Get(w.supersedes)
 	switch {
 	case c.GetSwarm() != t.swarm:
 		return nil
@@ -96,9 +96,9 @@ func (t *tx) checkSupersedes(w write) *api.Error {
 
 // supersede checks the key again: id may since have gone to another loser of the same commit.
 func (t *tx) supersede(id uint64, key string) {
-	if c := t.conflicts.get(id); c.GetSwarm() == t.swarm && c.Key == key && isOpen(c) {
+	if c := t.conflicts.Get(id); c.GetSwarm() == t.swarm && c.Key == key && isOpen(c) {
 		t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_SUPERSEDED, c)
-		t.conflicts.remove(c)
+		t.conflicts.Remove(c)
 	}
 }
 
@@ -122,8 +122,8 @@ func (t *tx) seesConflict(author, key string, delivery uint64) bool {
 
 // assigned reports whether the caller sent the message of a delivery that is still kept.
 func (t *tx) assigned(delivery uint64) bool {
-	d := t.deliveries.get(delivery)
-	return d != nil && t.messages.get(d.MessageId).GetSender() == t.actor
+	d := t.deliveries.Get(delivery)
+	return d != nil && t.messages.Get(d.MessageId).GetSender() == t.actor
 }
 
 // showConflict leaves out the proposed value, so that the result can be stored as an outcome.

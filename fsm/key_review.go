@@ -23,7 +23,7 @@ func showProposal(c *store.Conflict) *api.Conflict {
 
 func (t *tx) listConflicts(req *api.ListConflictsRequest) (*api.ListConflictsResponse, *api.Error) {
 	show := func(id uint64) *api.Conflict {
-		if c := t.conflicts.get(id); t.seesConflict(c.Author, c.Key, c.DeliveryId) && (req.All || isOpen(c)) {
+		if c := t.conflicts.Get(id); t.seesConflict(c.Author, c.Key, c.DeliveryId) && (req.All || isOpen(c)) {
 			shown := showProposal(c)
 			if req.Brief {
 				shown.Proposed = fmt.Sprintf("%.200s", c.Proposed)
@@ -46,7 +46,7 @@ func (t *tx) listConflicts(req *api.ListConflictsRequest) (*api.ListConflictsRes
 }
 
 func (t *tx) findConflict(id uint64) (*store.Conflict, *api.Error) {
-	c := t.conflicts.get(id)
+	c := t.conflicts.Get(id)
 	if c.GetSwarm() != t.swarm || !t.seesConflict(c.Author, c.Key, c.DeliveryId) {
 		return nil, refuse.With(api.ReasonNotFound,
 			"there is no conflict %d that %s may see; its author may have superseded it, so list them again", id, t.actor)
@@ -59,7 +59,7 @@ func (t *tx) getConflict(req *api.GetConflictRequest) (*api.GetConflictResponse,
 	if err != nil {
 		return nil, err
 	}
-	response := &api.GetConflictResponse{Conflict: showProposal(c), MessageId: t.deliveries.get(c.DeliveryId).GetMessageId()}
+	response := &api.GetConflictResponse{Conflict: showProposal(c), MessageId: t.deliveries.Get(c.DeliveryId).GetMessageId()}
 	if entry := t.entry(c.Key); entry != nil && (t.may(actionRead, typeKey, c.Key) || !isProposed(c) && t.may(actionReview, typeKey, c.Key)) {
 		response.Current = showEntry(entry)
 	}
@@ -95,7 +95,7 @@ func (t *tx) resolveConflict(req *api.ResolveConflictRequest) (*api.ResolveConfl
 	c = proto.CloneOf(c)
 	c.Resolution, c.Resolver, c.FinishedNs = req.Resolution, t.actor, t.now()
 	t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_RESOLVED, c)
-	t.conflicts.put(c)
+	t.conflicts.Put(c)
 	response.Conflict = showConflict(c)
 	return response, nil
 }

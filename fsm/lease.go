@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -43,7 +44,7 @@ func (m *machine) isLive(lease *store.Lease) bool {
 }
 
 func (m *machine) liveLease(id uint64) *store.Lease {
-	if lease := m.leases.get(id); m.isLive(lease) {
+	if lease := m.leases.Get(id); m.isLive(lease) {
 		return lease
 	}
 	return nil
@@ -92,7 +93,7 @@ func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.
 		how := ending{cause: "its lease was taken over", lost: true, crashed: !req.Inherit, imposed: !req.Inherit}
 		if req.Inherit {
 			work, claims = t.heldBy(old)
-			for t.held.count(old.Id) > 0 {
+			for t.held.Count(old.Id) > 0 {
 				t.releaseFirst(old, how)
 			}
 		}
@@ -100,7 +101,7 @@ func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.
 	}
 	lease := t.newLease(req.Instance, req.Ttl, false)
 	t.inherit(lease, work, claims)
-	return &api.OpenLeaseResponse{Lease: t.showLease(t.leases.get(lease.Id)), Holdings: t.holdings(lease)}, nil
+	return &api.OpenLeaseResponse{Lease: t.showLease(t.leases.Get(lease.Id)), Holdings: t.holdings(lease)}, nil
 }
 
 func (t *tx) newLease(instance string, ttl *durationpb.Duration, detached bool) *store.Lease {
@@ -109,7 +110,7 @@ func (t *tx) newLease(instance string, ttl *durationpb.Duration, detached bool) 
 		TtlNs: int64(ttl.AsDuration()), DeadlineNs: t.root.ClockNs + int64(ttl.AsDuration()),
 	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_LEASE_OPENED, Agent: t.actor, LeaseId: lease.Id})
-	t.leases.put(lease)
+	t.leases.Put(lease)
 	t.trackPresence(t.self())
 	return lease
 }
@@ -127,7 +128,7 @@ func (t *tx) stillLeased(response *api.OpenLeaseResponse) *api.Error {
 func (t *tx) renewLease(*api.RenewLeaseRequest) (*api.RenewLeaseResponse, *api.Error) {
 	lease := proto.CloneOf(t.lease)
 	lease.DeadlineNs = t.root.ClockNs + lease.TtlNs
-	t.leases.put(lease)
+	t.leases.Put(lease)
 	return &api.RenewLeaseResponse{Lease: t.showLease(lease), Holdings: t.holdings(lease)}, nil
 }
 
@@ -140,16 +141,16 @@ func (t *tx) closeLease(*api.CloseLeaseRequest) (*api.CloseLeaseResponse, *api.E
 
 // endLease ends a lease at once. What the request has no share to release is left to the sweep.
 func (t *tx) endLease(lease *store.Lease, how ending) {
-	t.exempt(func() {
-		t.drainLease(lease, endingOfLease(lease, how), noLimit)
-		if t.held.count(lease.Id) == 0 || lease.Ending != nil {
+	t.meter.Exempt(func() {
+		t.drainLease(lease, endingOfLease(lease, how), table.NoLimit)
+		if t.held.Count(lease.Id) == 0 || lease.Ending != nil {
 			return
 		}
 		// Releasing work can change the lease's record.
-		lease = proto.CloneOf(t.leases.get(lease.Id))
+		lease = proto.CloneOf(t.leases.Get(lease.Id))
 		lease.DeadlineNs = min(lease.DeadlineNs, t.root.ClockNs)
 		lease.Ending = &store.Ending{Actor: t.actor, Cause: how.cause, Lost: how.lost, Imposed: how.imposed}
-		t.leases.put(lease)
+		t.leases.Put(lease)
 		t.wake(Topic{kind: topicRecord, id: lease.Id})
 	})
 }
@@ -163,24 +164,24 @@ func endingOfLease(lease *store.Lease, otherwise ending) ending {
 }
 
 func (t *tx) releaseFirst(lease *store.Lease, how ending) {
-	id := t.held.first(lease.Id).id
-	if claim := t.claims.get(id); claim != nil {
+	id := t.held.First(lease.Id).ID
+	if claim := t.claims.Get(id); claim != nil {
 		t.free(claim, how)
 	} else {
-		t.endAttempt(t.deliveries.get(id), how)
+		t.endAttempt(t.deliveries.Get(id), how)
 	}
 }
 
 // drainLease releases up to budget holdings within the share, and removes the lease once it has none.
 func (t *tx) drainLease(lease *store.Lease, how ending, budget int) (released int) {
-	for ; t.held.count(lease.Id) > 0; released++ {
-		if released >= budget || released > 0 && !t.meter.hasShare() {
+	for ; t.held.Count(lease.Id) > 0; released++ {
+		if released >= budget || released > 0 && !t.meter.UnderSoftLimit() {
 			return released
 		}
 		t.releaseFirst(lease, how)
 	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_LEASE_ENDED, Agent: lease.Agent, LeaseId: lease.Id, Cause: how.cause})
-	t.leases.remove(lease)
+	t.leases.Remove(lease)
 	t.trackPresence(name{lease.Swarm, lease.Agent})
 	t.wake(Topic{kind: topicRecord, id: lease.Id})
 	return released + 1
@@ -188,7 +189,7 @@ func (t *tx) drainLease(lease *store.Lease, how ending, budget int) (released in
 
 // leaseDue returns the lease with the earliest deadline.
 func (m *machine) leaseDue() (*store.Lease, int64) {
-	lease := m.leases.get(m.deadlines.first(everyone{}).id)
+	lease := m.leases.Get(m.deadlines.First(noOwner{}).ID)
 	return lease, lease.GetDeadlineNs()
 }
 
@@ -196,7 +197,7 @@ func (m *machine) expireLease(lease *store.Lease, budget int) int {
 	t := m.beginFor(lease.Swarm, cmp.Or(lease.Ending.GetActor(), actorCluster))
 	defer t.keep()
 	released := t.drainLease(lease, endingOfLease(lease, expired), budget)
-	if m.leases.get(lease.Id) == nil && lease.Ending == nil {
+	if m.leases.Get(lease.Id) == nil && lease.Ending == nil {
 		m.expiries.Leases++
 	}
 	return released
@@ -211,7 +212,7 @@ func (t *tx) showLease(lease *store.Lease) *api.Lease {
 		Id: lease.Id, Agent: lease.Agent, Instance: lease.Instance, Detached: lease.Detached,
 		Ttl: showSpan(lease.TtlNs), Remaining: showSpan(lease.DeadlineNs - t.root.ClockNs),
 		Queues: queues, ProgressTime: showTime(lease.ProgressMs),
-		Work: uint32(t.workUnder(lease.Id)), Claims: uint32(t.claimsUnder.count(lease.Id)),
+		Work: uint32(t.workUnder(lease.Id)), Claims: uint32(t.claimsUnder.Count(lease.Id)),
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -38,7 +39,7 @@ func (t *tx) leaseFor(ttl *durationpb.Duration) *store.Lease {
 }
 
 func (t *tx) checkHoldings(lease *store.Lease) *api.Error {
-	if t.held.count(lease.Id) > maxHoldings {
+	if t.held.Count(lease.Id) > maxHoldings {
 		return refuse.With(api.ReasonQuotaExceeded, "a lease holds at most %d things; finish or release some first", maxHoldings)
 	}
 	return nil
@@ -50,7 +51,7 @@ func (t *tx) afterRelease(id uint64) {
 	if t.workUnder(id) == 0 {
 		t.wake(Topic{kind: topicIdle, id: id})
 	}
-	if lease := t.leases.get(id); lease.GetDetached() && t.held.count(id) == 0 {
+	if lease := t.leases.Get(id); lease.GetDetached() && t.held.Count(id) == 0 {
 		t.endLease(lease, ending{cause: "it held nothing more"})
 	}
 }
@@ -58,8 +59,8 @@ func (t *tx) afterRelease(id uint64) {
 // holdsFence reports whether a fence is live and the caller's. Like a lease, an
 // attempt is over at its deadline, swept or not.
 func (t *tx) holdsFence(fence uint64) bool {
-	id := t.claims.get(fence).GetLeaseId()
-	if d := t.deliveries.get(t.byFence[fence]); d != nil && !t.isOverdue(d.DeadlineNs) && t.cancellationOf(d) == nil {
+	id := t.claims.Get(fence).GetLeaseId()
+	if d := t.deliveries.Get(t.byFence[fence]); d != nil && !t.isOverdue(d.DeadlineNs) && t.cancellationOf(d) == nil {
 		id = d.LeaseId
 	}
 	lease := t.liveLease(id)
@@ -71,12 +72,12 @@ func staleFence(fence uint64) *api.Error {
 }
 
 func (t *tx) holdings(lease *store.Lease) (holdings []*api.Holding) {
-	t.held.ascend(lease.Id, 0, func(r ranked) bool {
-		holding := &api.Holding{Fence: r.rank}
-		if r.id != r.rank {
-			holding.DeliveryId = r.id
+	t.held.Ascend(lease.Id, 0, func(r table.Item) bool {
+		holding := &api.Holding{Fence: r.Rank}
+		if r.ID != r.Rank {
+			holding.DeliveryId = r.ID
 		}
-		t.meter.charge(readCost / 4)
+		t.meter.Charge(table.ReadCost / 4)
 		holdings = append(holdings, holding)
 		return true
 	})
@@ -84,15 +85,15 @@ func (t *tx) holdings(lease *store.Lease) (holdings []*api.Holding) {
 }
 
 func (m *machine) workUnder(lease uint64) int {
-	return m.held.count(lease) - m.claimsUnder.count(lease)
+	return m.held.Count(lease) - m.claimsUnder.Count(lease)
 }
 
 func (t *tx) heldBy(lease *store.Lease) (work []*store.Delivery, claims []*store.Claim) {
 	for _, holding := range t.holdings(lease) {
 		if holding.DeliveryId != 0 {
-			work = append(work, t.deliveries.get(holding.DeliveryId))
+			work = append(work, t.deliveries.Get(holding.DeliveryId))
 		} else {
-			claims = append(claims, t.claims.get(holding.Fence))
+			claims = append(claims, t.claims.Get(holding.Fence))
 		}
 	}
 	return work, claims
@@ -103,7 +104,7 @@ func (t *tx) heldBy(lease *store.Lease) (work []*store.Delivery, claims []*store
 func (t *tx) inherit(lease *store.Lease, work []*store.Delivery, claims []*store.Claim) {
 	const forbidden = "its lease was taken over, and the agent's grants no longer cover it"
 	for _, held := range work {
-		switch d := t.deliveries.get(held.Id); {
+		switch d := t.deliveries.Get(held.Id); {
 		case !isReady(d):
 			t.tell(t.actor, lossOfWork(held), "its lease was taken over, and it is now "+stateName(d.State))
 		case t.mayTake(d.Recipient) != nil:
@@ -124,20 +125,20 @@ func (t *tx) inherit(lease *store.Lease, work []*store.Delivery, claims []*store
 
 // noteProgress tells a lease that works from one that is only alive. It writes at most once a second.
 func (t *tx) noteProgress(id uint64) {
-	lease := t.leases.get(id)
+	lease := t.leases.Get(id)
 	if since := t.root.WallMs - lease.GetProgressMs(); lease != nil && (since < 0 || since >= time.Second.Milliseconds()) {
 		lease = proto.CloneOf(lease)
 		lease.ProgressMs = t.root.WallMs
-		t.leases.put(lease)
+		t.leases.Put(lease)
 	}
 }
 
 // noteServing records that a lease asks a queue for work, so that queues with no worker stand out.
 func (t *tx) noteServing(id uint64, queue string) {
-	lease := t.leases.get(id)
+	lease := t.leases.Get(id)
 	if lease != nil && queue != "" && len(lease.Queues) < maxServed && !slices.Contains(lease.Queues, queue) {
 		lease = proto.CloneOf(lease)
 		lease.Queues = append(lease.Queues, queue)
-		t.leases.put(lease)
+		t.leases.Put(lease)
 	}
 }

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -20,9 +21,9 @@ func lossOfClaim(claim *store.Claim) *store.Loss {
 func (t *tx) tell(agent string, loss *store.Loss, cause string) {
 	loss.Swarm, loss.Agent, loss.Actor, loss.Cause = t.swarm, agent, t.actor, cause
 	loss.LostMs, loss.Revision = t.root.WallMs, t.root.Revision
-	t.losses.put(loss)
-	if holder := (name{t.swarm, agent}); t.lossesOf.count(holder) > maxLosses {
-		t.losses.remove(t.losses.get(t.lossesOf.first(holder).id))
+	t.losses.Put(loss)
+	if holder := (name{t.swarm, agent}); t.lossesOf.Count(holder) > maxLosses {
+		t.losses.Remove(t.losses.Get(t.lossesOf.First(holder).ID))
 	}
 }
 
@@ -31,8 +32,8 @@ func (t *tx) lost() []*store.Loss {
 }
 
 func (t *tx) lossesFor(agent name) (losses []*store.Loss) {
-	t.lossesOf.ascend(agent, 0, func(r ranked) bool {
-		losses = append(losses, t.losses.get(r.id))
+	t.lossesOf.Ascend(agent, 0, func(r table.Item) bool {
+		losses = append(losses, t.losses.Get(r.ID))
 		return true
 	})
 	return losses
@@ -40,7 +41,7 @@ func (t *tx) lossesFor(agent name) (losses []*store.Loss) {
 
 func (t *tx) forgetLosses(losses []*store.Loss) {
 	for _, loss := range losses {
-		t.losses.remove(loss)
+		t.losses.Remove(loss)
 	}
 }
 

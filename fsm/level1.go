@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -27,9 +28,9 @@ func newLevel1Rules() rules {
 		handlers: handlers,
 		admit:    admitAtLevel1,
 		// Nothing is refused or put off for its cost, so every cleanup ends within its command.
-		budget:      func(*tx) int { return noLimit },
-		entryBudget: noLimit,
-		share:       noLimit,
+		budget:      func(*tx) int { return table.NoLimit },
+		entryBudget: table.NoLimit,
+		share:       table.NoLimit,
 		// There is one clock.
 		calendarAt: func(m *machine, now Time) int64 { return max(m.root.ClockNs, int64(now.Clock)) },
 		beginEpoch: func(*machine) {},
@@ -94,7 +95,7 @@ func checkOutcomeAtLevel1(req *api.FinishRequest) *api.Error {
 // leaveLevel1 takes the state to level 2. The calendar clock starts from the cluster clock, so every stored time stays true.
 func (t *tx) leaveLevel1() {
 	setRoot(t, &t.root.CalendarOriginNs, t.root.WallMs*int64(time.Millisecond)-t.root.ClockNs)
-	if t.jobs.names.Len() > 0 {
+	if len(t.jobs.of) > 0 {
 		t.postpone(&store.Cleanup{Kind: cleanupRecordJobs, Swarm: allSwarms})
 	}
 }
@@ -104,7 +105,7 @@ const allSwarms = "*"
 
 // recordNextJob gives a job its record. The retention of one that had finished starts afresh.
 func (t *tx) recordNextJob(c *store.Cleanup) (done bool) {
-	joined := t.jobs.names.atOrAfter(c.NextName)
+	joined := t.jobs.names.AtOrAfter(c.NextName)
 	if joined == "" {
 		return true
 	}
@@ -127,7 +128,7 @@ func (t *tx) cancelAtLevel1(req *api.CancelRequest) (*api.CancelResponse, *api.E
 	for _, d := range selected {
 		t.conclude(d, stateCancelled, because(t.actor+" cancelled it", req.Reason))
 	}
-	t.spreadShare()
+	t.spreadSoftLimit()
 	return &api.CancelResponse{Cancelled: uint32(len(selected)), More: more}, err
 }
 
@@ -140,7 +141,7 @@ func (t *tx) requeueAtLevel1(req *api.RequeueRequest) (*api.RequeueResponse, *ap
 }
 
 // pick returns the wanted deliveries that a selector names. owned must list just those, by queue and job.
-func (t *tx) pick(s selector, owned index[name], wanted func(*store.Delivery) bool) (picked []*store.Delivery, more bool, err *api.Error) {
+func (t *tx) pick(s selector, owned *table.Index[name], wanted func(*store.Delivery) bool) (picked []*store.Delivery, more bool, err *api.Error) {
 	if err := checkSelector(s); err != nil {
 		return nil, false, err
 	}
@@ -159,7 +160,7 @@ func (t *tx) pick(s selector, owned index[name], wanted func(*store.Delivery) bo
 	} else if owner, refusal := t.findOwner(s); refusal != nil {
 		err = refusal
 	} else {
-		owned.ascend(owner, 0, func(r ranked) bool { return add(t.deliveries.get(r.id)) })
+		owned.Ascend(owner, 0, func(r table.Item) bool { return add(t.deliveries.Get(r.ID)) })
 	}
 	if err != nil {
 		return nil, false, err

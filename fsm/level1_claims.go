@@ -6,6 +6,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/glob"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
@@ -36,9 +37,9 @@ func (t *tx) checkClaimAtLevel1(_ *api.ClaimRequest, resources []*store.Resource
 }
 
 func (t *tx) firstOverlap(wanted *store.Resource) (found *overlap) {
-	visit := func(r ranked) bool {
-		claim := t.claims.get(r.rank)
-		held := claim.Resources[r.id-1]
+	visit := func(r table.Item) bool {
+		claim := t.claims.Get(r.Rank)
+		held := claim.Resources[r.ID-1]
 		example, ok, steps := t.overlaps(wanted, held)
 		t.level1MatchCost += candidateCost + steps
 		if ok && t.liveLease(claim.LeaseId) != nil {
@@ -55,7 +56,7 @@ func (t *tx) firstOverlap(wanted *store.Resource) (found *overlap) {
 // prefixIndex files each claimed resource under its mode and literal prefix.
 type prefixIndex struct {
 	// holders ranks by fence; the id is the resource's place in its claim, from 1.
-	holders  index[name]
+	holders  *table.Index[name]
 	prefixes btree.Set[string]
 }
 
@@ -74,23 +75,23 @@ func prefixOf(resource string, shared bool) string {
 func (x *prefixIndex) follow(old, next *store.Claim) {
 	for i, r := range old.GetResources() {
 		filed := name{old.Swarm, prefixOf(r.Resource, r.Shared)}
-		if x.holders.remove(at(filed, old.Fence, uint64(i+1))); x.holders.count(filed) == 0 {
+		if x.holders.Remove(table.At(filed, old.Fence, uint64(i+1))); x.holders.Count(filed) == 0 {
 			x.prefixes.Delete(join(filed.swarm, filed.local))
 		}
 	}
 	for i, r := range next.GetResources() {
 		filed := name{next.Swarm, prefixOf(r.Resource, r.Shared)}
-		x.holders.add(at(filed, next.Fence, uint64(i+1)))
+		x.holders.Add(table.At(filed, next.Fence, uint64(i+1)))
 		x.prefixes.Insert(join(filed.swarm, filed.local))
 	}
 }
 
 // candidates visits the resources of one mode that could overlap this one, and
 // reports whether it saw them all. For a path, those are filed above it or below it.
-func (x *prefixIndex) candidates(swarm, resource string, shared bool, visit func(ranked) bool) bool {
+func (x *prefixIndex) candidates(swarm, resource string, shared bool, visit func(table.Item) bool) bool {
 	filed, more := prefixOf(resource, shared), true
 	browse := func(local string) bool {
-		x.holders.ascend(name{swarm, local}, 0, func(r ranked) bool {
+		x.holders.Ascend(name{swarm, local}, 0, func(r table.Item) bool {
 			more = visit(r)
 			return more
 		})

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/eventlog"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -15,15 +17,15 @@ type machine struct {
 	tables
 	indexes
 	usage     map[string]usage
-	rings     map[string]*ring
+	eventLogs map[string]*eventlog.Log
 	retention retentionSchedule
 	// level1 is nil from feature level 2 on.
 	level1 *level1Indexes
-	meter  meter
+	meter  table.Meter
 
 	// The rest is what the batch being applied has done. events are those of a tx that is not yet kept.
-	undo     undoLog
-	events   stretch
+	undo     table.UndoLog
+	events   eventlog.Buffer
 	topics   []Topic
 	expiries Expiries
 	// unheard is set if nobody waits for its results.
@@ -34,10 +36,10 @@ func (*machine) sealed() {}
 
 func newMachine() *machine {
 	m := &machine{
-		root:  &store.Root{Limits: &store.Limits{}},
-		usage: map[string]usage{},
-		rings: map[string]*ring{},
-		meter: unlimited,
+		root:      &store.Root{Limits: &store.Limits{}},
+		usage:     map[string]usage{},
+		eventLogs: map[string]*eventlog.Log{},
+		meter:     table.NewMeter(table.NoLimit),
 	}
 	m.wireTables()
 	m.wireIndexes()
@@ -83,10 +85,10 @@ func (m *machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Req
 			continue
 		}
 		*t = *m.begin(ops[i], messages[i])
-		m.meter.start(m.rules().share)
+		m.meter = table.NewMeter(m.rules().share)
 		results[i] = t.command(command, messages[i])
-		results[i].Cost = m.meter.used
-		spent += m.meter.used
+		results[i].Cost = m.meter.Used
+		spent += m.meter.Used
 	}
 	m.dropLevel1Indexes()
 	m.packAbove(maxRecent)
@@ -123,7 +125,7 @@ func (m *machine) enterEpoch(term uint64, batch *store.Batch) bool {
 	if genesis := batch.GetGenesis(); genesis != nil && m.root.ClusterId == "" {
 		m.found(genesis)
 	}
-	if node := m.nodes.get(batch.GetBegin()); node != nil {
+	if node := m.nodes.Get(batch.GetBegin()); node != nil {
 		m.root.Epoch, m.root.Coordinator = term, node.Name
 	}
 	return m.root.Epoch == term

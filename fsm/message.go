@@ -13,7 +13,7 @@ import (
 // eachDelivery visits a message's deliveries from an id on, and reports whether it reached the end.
 func (t *tx) eachDelivery(message *store.Message, from uint64, visit func(*store.Delivery) bool) bool {
 	for id := max(from, message.Id+1); id <= lastDelivery(message); id++ {
-		if !visit(t.deliveries.get(id)) {
+		if !visit(t.deliveries.Get(id)) {
 			return false
 		}
 	}
@@ -25,12 +25,12 @@ func (t *tx) sees(message *store.Message) bool {
 	if message.GetSwarm() != t.swarm {
 		return false
 	}
-	own := t.all.from(t.self(), message.Id).id
+	own := t.all.AtOrAfter(t.self(), message.Id).ID
 	if own != 0 && own <= lastDelivery(message) || t.visible[message.Id] || t.oversees(message.Sender) {
 		return true
 	}
 	// What is left takes a search, which a request makes only once for each message that it may see.
-	t.meter.charge(len(message.To))
+	t.meter.Charge(len(message.To))
 	if !t.mayReview() && !slices.ContainsFunc(message.To, func(to string) bool { return queueOf(to) != "" }) {
 		return false
 	}
@@ -59,7 +59,7 @@ func (t *tx) reviews(d *store.Delivery) bool {
 }
 
 func (t *tx) findMessage(id uint64) (*store.Message, *api.Error) {
-	if message := t.messages.get(id); t.sees(message) {
+	if message := t.messages.Get(id); t.sees(message) {
 		return message, nil
 	}
 	return nil, refuse.With(api.ReasonNotFound,
@@ -68,7 +68,7 @@ func (t *tx) findMessage(id uint64) (*store.Message, *api.Error) {
 
 // findDelivery is for commands, since it may cancel the delivery.
 func (t *tx) findDelivery(id uint64) (*store.Delivery, *api.Error) {
-	if d := t.deliveries.get(id); d.GetSwarm() == t.swarm {
+	if d := t.deliveries.Get(id); d.GetSwarm() == t.swarm {
 		return t.applyCancellation(d), nil
 	}
 	return nil, refuse.With(api.ReasonNotFound,
@@ -106,7 +106,7 @@ func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *a
 		Id: message.Id, Sender: message.Sender, SenderInstance: message.SenderInstance, To: message.To,
 		Subject: message.Subject, Body: message.Body, ContentType: message.ContentType,
 		Work: message.Work, MaxAttempts: message.MaxAttempts, CreateTime: showTime(message.CreatedMs),
-		Priority: t.deliveries.get(message.Id + 1).Priority, After: message.After, BlockedBy: t.blockers.ids(message.Id),
+		Priority: t.deliveries.Get(message.Id + 1).Priority, After: message.After, BlockedBy: t.blockers.IDs(message.Id),
 		Job: message.Job, Step: message.Step, CorrelationId: message.CorrelationId,
 	}}
 	page := t.page(req.Limit)

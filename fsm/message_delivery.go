@@ -123,9 +123,9 @@ func (t *tx) offer(d *store.Delivery, cause string) {
 	case d.AvailableNs <= t.now():
 		d.AvailableNs, d.Since = 0, t.nextRevision()
 		if agent := t.agentByName[recipientOf(d)]; agent != nil {
-			inbox := t.inboxes.get(agent.Id)
+			inbox := t.inboxes.Get(agent.Id)
 			d.Sequence = inbox.Last + 1
-			t.inboxes.put(&store.Inbox{Id: inbox.Id, Last: d.Sequence, Cursor: inbox.Cursor})
+			t.inboxes.Put(&store.Inbox{Id: inbox.Id, Last: d.Sequence, Cursor: inbox.Cursor})
 			t.wake(Topic{kind: topicInbox, name: recipientOf(d)})
 		}
 		if d.Work {
@@ -150,7 +150,7 @@ func (t *tx) conclude(d *store.Delivery, state api.DeliveryState, cause string) 
 
 // save stores a changed copy, with its event. It takes exactly one revision.
 func (t *tx) save(d *store.Delivery, cause string) {
-	message := t.messages.get(d.MessageId)
+	message := t.messages.Get(d.MessageId)
 	revision := t.emitDelivery(api.EventType_EVENT_TYPE_DELIVERY_CHANGED, message, d, cause)
 	if hasEnded(d) {
 		d.Since = revision
@@ -164,7 +164,7 @@ func (t *tx) save(d *store.Delivery, cause string) {
 		t.countFinished(message, hasSucceeded(d))
 	}
 	used := t.usage[t.swarm].state
-	t.deliveries.put(d)
+	t.deliveries.Put(d)
 	if d.State > stateAccepted && isResultCounted(d) {
 		t.resultBytes += max(t.usage[t.swarm].state-used, 0)
 	}

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -14,12 +15,12 @@ func fetchDefaults(req *api.FetchRequest) {
 }
 
 func (t *tx) ownInbox() *store.Inbox {
-	return t.inboxes.get(t.agent.Id)
+	return t.inboxes.Get(t.agent.Id)
 }
 
 // eachAfter visits the caller's deliveries after a sequence, in order.
 func (t *tx) eachAfter(sequence uint64, visit func(*store.Delivery) bool) {
-	t.inbox.ascend(t.self(), sequence+1, func(r ranked) bool { return visit(t.deliveries.get(r.id)) })
+	t.inbox.Ascend(t.self(), sequence+1, func(r table.Item) bool { return visit(t.deliveries.Get(r.ID)) })
 }
 
 func (t *tx) fetch(req *api.FetchRequest) (*api.FetchResponse, *api.Error) {
@@ -86,15 +87,15 @@ func (t *tx) mark(req *api.MarkRequest) (*api.MarkResponse, *api.Error) {
 	if req.AdvanceCursor {
 		t.moveCursor(t.stopBefore(t.ownInbox().Last, t.unacknowledged))
 	}
-	t.spreadShare()
+	t.spreadSoftLimit()
 	response.Cursor = t.ownInbox().Cursor
 	return response, nil
 }
 
 // stopBefore returns how far towards goal the cursor can go without passing one of some deliveries.
-func (t *tx) stopBefore(goal uint64, deliveries index[name]) uint64 {
-	if first := deliveries.from(t.self(), t.ownInbox().Cursor+1); first.id != 0 {
-		return min(goal, first.rank-1)
+func (t *tx) stopBefore(goal uint64, deliveries *table.Index[name]) uint64 {
+	if first := deliveries.AtOrAfter(t.self(), t.ownInbox().Cursor+1); first.ID != 0 {
+		return min(goal, first.Rank-1)
 	}
 	return goal
 }
@@ -119,6 +120,6 @@ func (t *tx) advanceCursor(req *api.AdvanceCursorRequest) (*api.AdvanceCursorRes
 func (t *tx) moveCursor(sequence uint64) {
 	if inbox := t.ownInbox(); sequence > inbox.Cursor {
 		t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_CURSOR_ADVANCED, Agent: t.actor})
-		t.inboxes.put(&store.Inbox{Id: inbox.Id, Last: inbox.Last, Cursor: sequence})
+		t.inboxes.Put(&store.Inbox{Id: inbox.Id, Last: inbox.Last, Cursor: sequence})
 	}
 }

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -23,7 +24,7 @@ func (t *tx) listDeliveries(req *api.ListDeliveriesRequest) (*api.ListDeliveries
 			state = countedState(d)
 		}
 		wanted := req.State == state || req.State == 0 && (req.All || !isFinished(d))
-		if wanted && (!mixed || t.sees(t.messages.get(d.MessageId))) {
+		if wanted && (!mixed || t.sees(t.messages.Get(d.MessageId))) {
 			shown = t.showHeadline(d)
 		}
 		return addTo(page, &response.Deliveries, position(d.Id), shown)
@@ -67,15 +68,15 @@ func (t *tx) eachLinked(req *api.ListDeliveriesRequest, from uint64, visit func(
 		return err
 	}
 	first := from
-	if d := t.deliveries.get(from); d != nil {
+	if d := t.deliveries.Get(from); d != nil {
 		first = d.MessageId
 	}
-	each := func(id uint64) bool { return t.eachDelivery(t.messages.get(id), from, visit) }
+	each := func(id uint64) bool { return t.eachDelivery(t.messages.Get(id), from, visit) }
 	if req.Blocking != 0 {
 		// Retention can drop a prerequisite before its verdict has spread.
-		t.blockers.ascend(message.Id, first, func(r ranked) bool { return t.messages.get(r.id) == nil || each(r.id) })
+		t.blockers.Ascend(message.Id, first, func(r table.Item) bool { return t.messages.Get(r.ID) == nil || each(r.ID) })
 	} else {
-		t.edges.ascend(pairKey(message.Id, first), func(e *store.Edge) bool { return e.Prerequisite == message.Id && each(e.Dependant) })
+		t.edges.Ascend(pairKey(message.Id, first), func(e *store.Edge) bool { return e.Prerequisite == message.Id && each(e.Dependant) })
 	}
 	return nil
 }
@@ -88,16 +89,16 @@ func (t *tx) eachOwned(req *api.ListDeliveriesRequest, from uint64, visit func(*
 	owned := t.unfinished
 	switch {
 	case req.Sent && req.Job == "":
-		t.sent.ascend(owner, from, func(r ranked) bool { return t.eachDelivery(t.messages.get(r.id), from, visit) })
+		t.sent.Ascend(owner, from, func(r table.Item) bool { return t.eachDelivery(t.messages.Get(r.ID), from, visit) })
 		return nil
 	case req.Held:
 		owned = t.workOf
-	case t.inState[req.State].lists != nil:
+	case t.inState[req.State] != nil:
 		owned = t.inState[req.State]
 	case req.All || req.State == stateAcknowledged || req.State == stateCompleted:
 		owned = t.all
 	}
-	owned.ascend(owner, from, func(r ranked) bool { return visit(t.deliveries.get(r.id)) })
+	owned.Ascend(owner, from, func(r table.Item) bool { return visit(t.deliveries.Get(r.ID)) })
 	return nil
 }
 

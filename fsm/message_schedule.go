@@ -44,7 +44,7 @@ func (t *tx) catchUp(d *store.Delivery) *store.Delivery {
 	d = t.applyCancellation(d)
 	switch {
 	case d.State == stateAccepted && t.liveLease(d.LeaseId) == nil:
-		return t.endAttempt(d, endingOfLease(t.leases.get(d.LeaseId), expired))
+		return t.endAttempt(d, endingOfLease(t.leases.Get(d.LeaseId), expired))
 	case d.State == stateAccepted && t.isOverdue(d.DeadlineNs):
 		next := t.endAttempt(d, ending{cause: "it ran past its attempt timeout", lost: true, imposed: true, pauseNs: t.backoff(d)})
 		t.afterRelease(d.LeaseId)
@@ -61,7 +61,7 @@ func (t *tx) catchUp(d *store.Delivery) *store.Delivery {
 
 // backoff returns the pause before the retry of an attempt that is about to be spent.
 func (t *tx) backoff(d *store.Delivery) int64 {
-	message := t.messages.get(d.MessageId)
+	message := t.messages.Get(d.MessageId)
 	pause := message.BackoffNs
 	for spent := d.Spent; spent > 0 && 0 < pause && pause < message.MaxBackoffNs; spent-- {
 		pause *= 2
@@ -70,13 +70,13 @@ func (t *tx) backoff(d *store.Delivery) int64 {
 }
 
 func (m *machine) deliveryDue() (*store.Delivery, int64) {
-	first := m.schedule.first(everyone{})
-	return m.deliveries.get(first.id), int64(first.rank)
+	first := m.schedule.First(noOwner{})
+	return m.deliveries.Get(first.ID), int64(first.Rank)
 }
 
 func (m *machine) timeoutDue() (*store.Delivery, int64) {
-	first := m.timeouts.first(everyone{})
-	return m.deliveries.get(first.id), int64(first.rank)
+	first := m.timeouts.First(noOwner{})
+	return m.deliveries.Get(first.ID), int64(first.Rank)
 }
 
 func (m *machine) fireDelivery(d *store.Delivery, _ int) int {

@@ -82,7 +82,7 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 		// Prepare has already checked the request's form.
 		message.Content, _, _ = inspect("Send", req)
 		if first := t.stepOf[stepName(t.self(), req.Job, req.Step)]; first != 0 {
-			return t.sendAgain(t.messages.get(first), message.Content)
+			return t.sendAgain(t.messages.Get(first), message.Content)
 		}
 	}
 	to, recipients, err := t.expand(req.To)
@@ -96,7 +96,7 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 	t.addsData = true
 	message.To, message.Deliveries, message.Unfinished = to, uint32(len(recipients)), uint32(len(recipients))
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_MESSAGE_SENT, Sender: t.actor, MessageId: message.Id})
-	t.messages.put(message)
+	t.messages.Put(message)
 
 	response := &api.SendResponse{MessageId: message.Id}
 	for _, recipient := range recipients {
@@ -129,7 +129,7 @@ func (t *tx) deliver(message *store.Message, recipient string, req *api.SendRequ
 	switch {
 	case spoiler != 0:
 		return t.conclude(d, stateCancelled, causeSpoiled(spoiler))
-	case t.blockers.count(message.Id) > 0:
+	case t.blockers.Count(message.Id) > 0:
 		t.save(d, "")
 	default:
 		t.offer(d, "")

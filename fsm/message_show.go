@@ -1,14 +1,20 @@
 package fsm
 
 import (
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/ruchehq/ruche/api"
+	apicodec "github.com/ruchehq/ruche/fsm/internal/api"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
 // showDelivery leaves out every text but names, so that the result can be stored as an outcome.
 func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
 	shown := &api.Delivery{
-		Id: d.Id, MessageId: d.MessageId, Sender: t.messages.get(d.MessageId).Sender, Recipient: d.Recipient,
+		Id: d.Id, MessageId: d.MessageId, Sender: t.messages.Get(d.MessageId).Sender, Recipient: d.Recipient,
 		Sequence: d.Sequence, State: d.State, Attempt: d.Attempt, Work: d.Work, Fence: d.Fence, LeaseId: d.LeaseId,
 		ProgressTime: showTime(d.ProgressMs), MaxConcurrency: d.MaxConcurrency,
 	}
@@ -29,15 +35,19 @@ var stampsField = (*api.Delivery)(nil).ProtoReflect().Descriptor().Fields().ByNa
 
 // encodeStamps gives the field ready encoded, and a reader sees no difference. As messages, stamps would be a quarter of a task's cost.
 func encodeStamps(d *store.Delivery) []byte {
-	stamps := make(fields, 0, 24*len(d.StampsMs))
+	stamps := make([]byte, 0, 24*len(d.StampsMs))
 	for i, ms := range d.StampsMs {
 		state := statePending + api.DeliveryState(i)
 		if state > stateAccepted {
 			state = d.State
 		}
 		if ms != 0 {
-			var space [32]byte
-			stamps = stamps.message(stampsField, fields(space[:0]).number(1, uint64(state)).time(2, ms).number(3, uint64(d.Implied>>i&1)))
+			var buffer [32]byte
+			stamp := apicodec.Stamp{State: state, Time: timestamppb.New(time.UnixMilli(ms)), Implied: d.Implied>>i&1 == 1}
+			// The encoder fills the end of the buffer, and has no way to fail.
+			size, _ := stamp.MarshalToSizedBufferVT(buffer[:])
+			stamps = protowire.AppendTag(stamps, stampsField, protowire.BytesType)
+			stamps = protowire.AppendBytes(stamps, buffer[len(buffer)-size:])
 		}
 	}
 	return stamps
@@ -45,7 +55,7 @@ func encodeStamps(d *store.Delivery) []byte {
 
 // showHeadline is a delivery as lists show it: with its short texts, and no body.
 func (t *tx) showHeadline(d *store.Delivery) *api.Delivery {
-	shown, message := t.showDelivery(d), t.messages.get(d.MessageId)
+	shown, message := t.showDelivery(d), t.messages.Get(d.MessageId)
 	shown.Subject, shown.Job, shown.Step, shown.Note = message.Subject, message.Job, message.Step, d.Note
 	shown.CorrelationId = message.CorrelationId
 	return shown
@@ -54,16 +64,16 @@ func (t *tx) showHeadline(d *store.Delivery) *api.Delivery {
 // addBodies completes deliveries from their records, if retention has kept those.
 func (t *tx) addBodies(deliveries []*api.Delivery) {
 	for _, d := range deliveries {
-		message := t.messages.get(d.MessageId)
+		message := t.messages.Get(d.MessageId)
 		d.Subject, d.Body, d.Job, d.Step = message.GetSubject(), message.GetBody(), message.GetJob(), message.GetStep()
 		d.ContentType, d.SenderInstance, d.CorrelationId = message.GetContentType(), message.GetSenderInstance(), message.GetCorrelationId()
-		d.Checkpoint = t.deliveries.get(d.Id).GetCheckpoint()
+		d.Checkpoint = t.deliveries.Get(d.Id).GetCheckpoint()
 	}
 }
 
 // fullSize is what a delivery adds to a reply once it has its body.
 func (t *tx) fullSize(d *store.Delivery) int64 {
-	m := t.messages.get(d.MessageId)
+	m := t.messages.Get(d.MessageId)
 	return sizeOf(d.Recipient, d.Holder, d.Checkpoint, m.Sender, m.Subject, m.Body, m.ContentType, m.SenderInstance, m.Job, m.Step)
 }
 

@@ -79,14 +79,14 @@ func (o *model) checkCall(before *machine, a attempt, message request, result Re
 	if put, ok := message.(*api.PutRequest); ok && !result.Replayed && result.Err.GetReason() == api.ReasonConflict {
 		excused := put.DiscardOnConflict || strings.Contains(result.Err.Message, "not kept")
 		o.require(o.keys[name{caller.swarm, put.Key}].revision != put.GetParent(), "a write on the right parent lost")
-		o.require(excused && len(result.Err.Conflicts) == 0 || len(result.Err.Conflicts) == 1 && o.m.conflicts.get(result.Err.Conflicts[0].Id).GetProposed() == put.Value,
+		o.require(excused && len(result.Err.Conflicts) == 0 || len(result.Err.Conflicts) == 1 && o.m.conflicts.Get(result.Err.Conflicts[0].Id).GetProposed() == put.Value,
 			"the value that lost was not kept")
 	}
 	if !op.read && !op.renewal {
 		o.checkOnce(before, caller, a, result)
 	}
-	for id, inbox := range o.m.inboxes.scan {
-		o.require(id == caller.agent.GetId() || inbox.Cursor == before.inboxes.get(id).GetCursor(),
+	for id, inbox := range o.m.inboxes.All {
+		o.require(id == caller.agent.GetId() || inbox.Cursor == before.inboxes.Get(id).GetCursor(),
 			"%s moved another's cursor", a.caller)
 	}
 }
@@ -110,17 +110,16 @@ func (o *model) checkUnchanged(before *machine, swarm string, result Result) {
 
 func stateOf(m *machine, keptLosers bool) (records []string) {
 	m = new(*m)
-	leases := m.leases.values()
-	m.leases = newTable(nil, &m.meter, m.leases.keyOf)
-	for _, lease := range leases {
+	empty := newMachine()
+	for _, lease := range m.leases.Values() {
 		lease = proto.CloneOf(lease)
 		lease.Queues = nil
-		m.leases.swap(lease.Id, lease)
+		empty.leases.Load(lease)
 	}
-	m.root, m.clients, m.calls, m.losses = &store.Root{}, newTable(nil, &m.meter, m.clients.keyOf), newTable(nil, &m.meter, m.calls.keyOf), newTable(nil, &m.meter, m.losses.keyOf)
-	m.waiters = newTable(nil, &m.meter, m.waiters.keyOf)
+	m.root, m.leases, m.clients, m.calls = &store.Root{}, empty.leases, empty.clients, empty.calls
+	m.losses, m.waiters = empty.losses, empty.waiters
 	if keptLosers {
-		m.conflicts, m.receipts, m.rings = newTable(nil, &m.meter, m.conflicts.keyOf), newTable(nil, &m.meter, m.receipts.keyOf), nil
+		m.conflicts, m.receipts, m.eventLogs = empty.conflicts, empty.receipts, nil
 	}
 	for _, view := range m.Snapshot().views {
 		for record := range view.records {
@@ -148,7 +147,7 @@ func (o *model) followWrites(caller *tx, message request, reply proto.Message) {
 	case *api.SendRequest:
 		o.checkSent(req, reply.(*api.SendResponse))
 	case *api.ResolveConflictRequest:
-		c, written := caller.conflicts.get(req.ConflictId), reply.(*api.ResolveConflictResponse).Entry
+		c, written := caller.conflicts.Get(req.ConflictId), reply.(*api.ResolveConflictResponse).Entry
 		switch req.Resolution {
 		case api.Resolution_RESOLUTION_TAKE:
 			swap(c.Key, c.Proposed, c.Delete, req.Parent, written)
@@ -175,7 +174,7 @@ func (o *model) followEnds(caller *tx, message request) {
 		o.requeued = true
 		clear(o.cancelled)
 	case *api.CancelRequest:
-		for id, d := range caller.deliveries.scan {
+		for id, d := range caller.deliveries.All {
 			named := req.DeliveryId == id || req.MessageId == d.MessageId ||
 				d.Job == jobName(caller.actor, req.Job) && req.Sender == "" || d.Recipient == typeQueue+req.Queue
 			if named && d.Swarm == caller.swarm && !isFinished(d) {
@@ -226,39 +225,39 @@ func (o *model) checkOnce(before *machine, caller *tx, a attempt, result Result)
 
 // checkState compares the machine with the model, and with itself a step ago.
 func (o *model) checkState() {
-	maps.DeleteFunc(o.keys, func(key name, _ version) bool { return o.m.swarms.get(key.swarm) == nil })
-	maps.DeleteFunc(o.deliveries, func(_ uint64, d *store.Delivery) bool { return o.m.swarms.get(d.Swarm) == nil })
+	maps.DeleteFunc(o.keys, func(key name, _ version) bool { return o.m.swarms.Get(key.swarm) == nil })
+	maps.DeleteFunc(o.deliveries, func(_ uint64, d *store.Delivery) bool { return o.m.swarms.Get(d.Swarm) == nil })
 	keys := map[name]version{}
-	for place, flat := range o.m.entries.flat.Scan {
-		e := inflate(place, flat)
+	for tableKey, row := range o.m.entries.rows.Snapshot() {
+		e := decodeEntry(tableKey, row)
 		keys[name{e.Swarm, e.Key}] = version{e.Value, e.Revision}
 	}
 	o.require(maps.Equal(keys, o.keys), "the keys are %v, and the model's are %v", keys, o.keys)
 
-	for id, inbox := range o.m.inboxes.scan {
+	for id, inbox := range o.m.inboxes.All {
 		o.require(o.cursors[id] <= inbox.Cursor && inbox.Cursor <= inbox.Last, "a cursor went from %d to %v", o.cursors[id], inbox)
 		o.cursors[id] = inbox.Cursor
 	}
 	for id, old := range o.deliveries {
-		if o.m.deliveries.get(id) == nil {
+		if o.m.deliveries.Get(id) == nil {
 			// Between two looks, it may have both ended and gone.
 			o.require(isFinished(old) || o.mayHaveEnded(old), "%v was dropped unfinished", old)
 			delete(o.deliveries, id)
 		}
 	}
 	unfinished := map[uint64]uint32{}
-	for id, d := range o.m.deliveries.scan {
+	for id, d := range o.m.deliveries.All {
 		o.checkDelivery(o.deliveries[id], d)
 		if o.deliveries[id] = d; !isFinished(d) {
 			unfinished[d.MessageId]++
 		}
 	}
-	for id, message := range o.m.messages.scan {
+	for id, message := range o.m.messages.All {
 		o.require(message.Unfinished == unfinished[id], "%v has %d unfinished deliveries", message, unfinished[id])
 	}
-	for _, lease := range o.m.leases.scan {
+	for _, lease := range o.m.leases.All {
 		o.require(o.m.isLive(lease), "%v was not swept", lease)
-		o.require(!lease.Detached || o.m.held.count(lease.Id) > 0, "%v holds nothing", lease)
+		o.require(!lease.Detached || o.m.held.Count(lease.Id) > 0, "%v holds nothing", lease)
 		o.require(lease.Detached || o.m.leaseOf[name{lease.Swarm, lease.Agent}] == lease, "%v is a second lease", lease)
 	}
 	o.checkDependants()
@@ -276,7 +275,7 @@ func (o *model) checkDelivery(old, d *store.Delivery) {
 		o.require(o.m.liveLease(d.LeaseId) != nil, "%v has no live lease", d)
 	}
 	if agent := o.m.agentByName[recipientOf(d)]; agent != nil && d.State == statePending && !isWithheld(d) {
-		o.require(d.Sequence > o.m.inboxes.get(agent.Id).Cursor, "the cursor passed %v", d)
+		o.require(d.Sequence > o.m.inboxes.Get(agent.Id).Cursor, "the cursor passed %v", d)
 	}
 	if d.Fence != 0 && d.Fence != old.GetFence() {
 		o.require(d.Fence > o.revision, "%v has a fence that does not rise", d)

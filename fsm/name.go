@@ -37,7 +37,7 @@ func checkHash(field, text string) ([]byte, *api.Error) {
 type nameSource func(from string, visit func(string) bool)
 
 func (t *tx) agentNames(from string, visit func(string) bool) {
-	t.agents.ascend(join(t.swarm, from), func(a *store.Agent) bool {
+	t.agents.Ascend(join(t.swarm, from), func(a *store.Agent) bool {
 		offered := a.Name
 		if a.Revoked {
 			offered = ""
@@ -49,7 +49,7 @@ func (t *tx) agentNames(from string, visit func(string) bool) {
 func (t *tx) groupNames(from string, visit func(string) bool) {
 	for more := true; more; {
 		more = false
-		t.members.ascend(join(t.swarm, from), func(member string) bool {
+		t.members.Ascend(join(t.swarm, from), func(member string) bool {
 			if rest, ok := strings.CutPrefix(member, t.swarm+separator); ok {
 				group, _, _ := strings.Cut(rest, separator)
 				// \x01 sorts after every member of this group and before the next group.
@@ -71,7 +71,7 @@ func (t *tx) nearNames(text string, source nameSource) []string {
 	for _, from := range []string{"", text[:len(text)/2]} {
 		left := scanned
 		source(from, func(name string) bool {
-			t.meter.charge(min(len(name), spelling.MaxBytes) * len(text) / matchStepsPerUnit)
+			t.meter.Charge(min(len(name), spelling.MaxBytes) * len(text) / matchStepsPerUnit)
 			names = append(names, name)
 			left--
 			return left > 0

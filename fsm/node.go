@@ -21,7 +21,7 @@ func MemberCredential(id string) []byte {
 }
 
 func (t *tx) authenticateMember(credential []byte) *api.Error {
-	if id, ok := strings.CutPrefix(string(credential), memberPrefix); !ok || t.nodes.get(id) == nil {
+	if id, ok := strings.CutPrefix(string(credential), memberPrefix); !ok || t.nodes.Get(id) == nil {
 		return refuse.With(api.ReasonUnauthenticated, "only a member may call %s; use the data folder of one", t.op.name)
 	}
 	t.actor, t.swarm = actorCluster, defaultSwarm
@@ -29,13 +29,13 @@ func (t *tx) authenticateMember(credential []byte) *api.Error {
 }
 
 func (m *machine) Nodes() []*store.Node {
-	nodes := m.nodes.values()
+	nodes := m.nodes.Values()
 	slices.SortFunc(nodes, func(a, b *store.Node) int { return strings.Compare(a.Name, b.Name) })
 	return nodes
 }
 
 func (m *machine) IsRemoved(id string) bool {
-	return m.removed.get(id) != nil
+	return m.removed.Get(id) != nil
 }
 
 func (t *tx) checkNode(node *store.Node) *api.Error {
@@ -51,13 +51,13 @@ func (t *tx) updateNode(req *store.UpdateNodeRequest) (*store.UpdateNodeResponse
 	if err := t.checkNode(req.Node); err != nil {
 		return nil, err
 	}
-	member := t.nodes.get(req.Node.Id)
+	member := t.nodes.Get(req.Node.Id)
 	if member == nil {
 		return nil, refuse.With(api.ReasonNotFound, "no member has the id %s", refuse.Quote(req.Node.Id))
 	}
 	next := proto.CloneOf(req.Node)
 	if next.Name = member.Name; !proto.Equal(member, next) {
-		t.nodes.put(next)
+		t.nodes.Put(next)
 		t.root.Membership++
 	}
 	return &store.UpdateNodeResponse{}, nil
@@ -97,16 +97,16 @@ func (m *machine) Removes(r *Request) (node *store.Node, mayReplay bool, refusal
 
 func (t *tx) removeNode(req *api.RemoveNodeRequest) (*api.RemoveNodeResponse, *api.Error) {
 	node, err := t.findNode(req.Node)
-	switch gone := nodeAmong(t.removed.values(), req.Node); {
+	switch gone := nodeAmong(t.removed.Values(), req.Node); {
 	case err != nil && gone != nil:
 		return &api.RemoveNodeResponse{Node: showNode(gone), AlreadyRemoved: true}, nil
 	case err != nil:
 		return nil, err
-	case t.nodes.count == 1:
+	case t.nodes.Len() == 1:
 		return nil, refuse.With(api.ReasonUnsafeChange, "%s is the only node; join another first", node.Name)
 	}
-	t.nodes.remove(node)
-	t.removed.put(node)
+	t.nodes.Remove(node)
+	t.removed.Put(node)
 	t.root.Membership++
 	return &api.RemoveNodeResponse{Node: showNode(node)}, nil
 }

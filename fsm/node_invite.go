@@ -30,17 +30,17 @@ func (t *tx) createInvite(req *api.CreateInviteRequest) (*api.CreateInviteRespon
 	if ttl := req.Ttl.AsDuration(); ttl <= 0 || ttl > maxInviteTTL {
 		return nil, refuse.Invalid("ttl is %v; choose one above 0 and up to %v", ttl, maxInviteTTL)
 	}
-	if t.invites.get(string(hash)) != nil {
+	if t.invites.Get(string(hash)) != nil {
 		return nil, refuse.Invalid("that secret is already in use; make a new one for each invite")
 	}
 	// Spent invites stay a while, so that their holders are told why they fail.
-	for _, old := range t.invites.values() {
+	for _, old := range t.invites.Values() {
 		if old.ExpiresMs+maxInviteTTL.Milliseconds() < t.root.WallMs {
-			t.invites.remove(old)
+			t.invites.Remove(old)
 		}
 	}
 	invite := &store.Invite{SecretHash: hash, ExpiresMs: t.root.WallMs + req.Ttl.AsDuration().Milliseconds()}
-	t.invites.put(invite)
+	t.invites.Put(invite)
 	response := &api.CreateInviteResponse{CaHash: t.root.CaHash, ExpireTime: showTime(invite.ExpiresMs)}
 	for _, node := range t.Nodes() {
 		response.PeerAddrs = append(response.PeerAddrs, node.PeerAddr)
@@ -51,7 +51,7 @@ func (t *tx) createInvite(req *api.CreateInviteRequest) (*api.CreateInviteRespon
 const inviteAdvice = "; get a new one with: ruche admin invite"
 
 func (t *tx) authenticateInvite(credential []byte) *api.Error {
-	if t.invite = t.invites.get(string(credential)); t.invite == nil {
+	if t.invite = t.invites.Get(string(credential)); t.invite == nil {
 		return refuse.With(api.ReasonUnauthenticated, "this cluster does not know the invite"+inviteAdvice)
 	}
 	t.actor, t.swarm = actorCluster, defaultSwarm
@@ -68,12 +68,12 @@ func (t *tx) join(req *store.JoinRequest) (*store.JoinResponse, *api.Error) {
 	if node.Name, err = t.checkName("node", node.Name); err != nil {
 		return nil, err
 	}
-	switch member := t.nodes.get(node.Id); {
+	switch member := t.nodes.Get(node.Id); {
 	case t.invite.NodeId != "" && t.invite.NodeId != node.Id:
 		return nil, refuse.With(api.ReasonForbidden, "the invite has been used by another node"+inviteAdvice)
 	case t.invite.NodeId == "" && t.invite.ExpiresMs <= t.root.WallMs:
 		return nil, refuse.With(api.ReasonForbidden, "the invite has expired"+inviteAdvice)
-	case t.removed.get(node.Id) != nil:
+	case t.removed.Get(node.Id) != nil:
 		return nil, refuse.With(api.ReasonForbidden, "this data folder's node was removed from the cluster; join with an empty folder")
 	case node.Level < t.root.Level:
 		return nil, refuse.With(api.ReasonUnsafeChange,
@@ -85,9 +85,9 @@ func (t *tx) join(req *store.JoinRequest) (*store.JoinResponse, *api.Error) {
 	if err := t.checkDistinct(node); err != nil {
 		return nil, err
 	}
-	t.invites.put(&store.Invite{SecretHash: t.invite.SecretHash, ExpiresMs: t.invite.ExpiresMs, NodeId: node.Id})
-	if t.nodes.get(node.Id) == nil {
-		t.nodes.put(node)
+	t.invites.Put(&store.Invite{SecretHash: t.invite.SecretHash, ExpiresMs: t.invite.ExpiresMs, NodeId: node.Id})
+	if t.nodes.Get(node.Id) == nil {
+		t.nodes.Put(node)
 		t.root.Membership++
 	}
 	return &store.JoinResponse{}, nil

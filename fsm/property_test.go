@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -51,7 +52,7 @@ func TestProperties(t *testing.T) {
 		h.stepwise = rapid.Bool().Draw(t, "stepwise")
 		if h.stepwise {
 			defer func(share int) { currentRules.share = share }(currentRules.share)
-			currentRules.share = 5 * writeCost
+			currentRules.share = 5 * table.WriteCost
 		}
 		if rapid.Bool().Draw(t, "fleet") {
 			h.menu = slices.DeleteFunc(slices.Clone(menu), func(op *operation) bool { return !slices.Contains(fleetOperations, op.name) })

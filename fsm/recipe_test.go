@@ -167,7 +167,7 @@ func (w *world) aim(caller string, pick func(n int) int) {
 	hold := func(id, fence uint64, times int) {
 		work, fences = append(work, slices.Repeat([]uint64{id}, times)...), append(fences, slices.Repeat([]uint64{fence}, times)...)
 	}
-	for id, d := range w.m.deliveries.scan {
+	for id, d := range w.m.deliveries.All {
 		if d.Swarm != self.swarm || d.Recipient != self.local && queueOf(d.Recipient) == "" {
 			continue
 		}
@@ -182,19 +182,19 @@ func (w *world) aim(caller string, pick func(n int) int) {
 			hold(id, d.Fence, 8)
 		}
 	}
-	for fence, claim := range w.m.claims.scan {
-		if w.m.leases.get(claim.LeaseId).Agent == self.local {
+	for fence, claim := range w.m.claims.All {
+		if w.m.leases.Get(claim.LeaseId).Agent == self.local {
 			claims = append(claims, fence)
 		}
 	}
 	w.labels = labels{
-		"$ticket": oneOf(w.m.waiters.keys()),
-		"$lease":  oneOf(w.m.leasesOf.ids(self)), "$delivery": oneOf(deliveries), "$work": 1, "$fence": 1,
-		"$message": oneOf(w.m.messages.keys()), "$other": oneOf(w.m.messages.keys()),
-		"$claim": oneOf(claims), "$anyClaim": oneOf(w.m.claims.keys()), "$enrolment": oneOf(w.m.enrolments.keys()),
-		"$conflict": oneOf(w.m.conflicts.keys()), "$request": oneOf(w.m.requests.keys()),
-		"$k1": w.m.entries.get(join(self.swarm, "k1")).GetRevision(),
-		"$k2": w.m.entries.get(join(self.swarm, "k2")).GetRevision(),
+		"$ticket": oneOf(w.m.waiters.Keys()),
+		"$lease":  oneOf(w.m.leasesOf.IDs(self)), "$delivery": oneOf(deliveries), "$work": 1, "$fence": 1,
+		"$message": oneOf(w.m.messages.Keys()), "$other": oneOf(w.m.messages.Keys()),
+		"$claim": oneOf(claims), "$anyClaim": oneOf(w.m.claims.Keys()), "$enrolment": oneOf(w.m.enrolments.Keys()),
+		"$conflict": oneOf(w.m.conflicts.Keys()), "$request": oneOf(w.m.requests.Keys()),
+		"$k1": w.m.entries.Get(join(self.swarm, "k1")).GetRevision(),
+		"$k2": w.m.entries.Get(join(self.swarm, "k2")).GetRevision(),
 	}
 	if len(work) > 0 {
 		i := pick(len(work))

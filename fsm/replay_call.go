@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -49,7 +50,7 @@ func (t *tx) recallCall() (*store.Outcome, *api.Error) {
 		return nil, err
 	}
 	client := t.client()
-	outcome := t.calls.get(pairKey(client.Serial, call.Sequence)).GetOutcome()
+	outcome := t.calls.Get(pairKey(client.Serial, call.Sequence)).GetOutcome()
 	if outcome == nil && isStraggler(client, call) {
 		err := refuse.With(api.ReasonCallForgotten,
 			"call %d was settled, or its client was idle for too long, so it will not run now; "+
@@ -67,7 +68,7 @@ func (t *tx) callMayHaveRun() bool {
 		return false
 	}
 	client := t.client()
-	return t.calls.get(pairKey(client.Serial, call.Sequence)) != nil || isStraggler(client, call)
+	return t.calls.Get(pairKey(client.Serial, call.Sequence)) != nil || isStraggler(client, call)
 }
 
 func (t *tx) checkCall(call *api.Call) *api.Error {
@@ -100,7 +101,7 @@ func isSettled(settled uint64, open []uint64, sequence uint64) bool {
 // hear notes that the client is alive, and drops the outcomes that it has settled.
 func (t *tx) hear(client *store.Client, call *api.Call) {
 	born, seen := max(client.Born, call.Born), t.now()-t.now()%seenStep+seenStep
-	t.meter.charge(stepCost * (len(client.Open) + len(call.Open)))
+	t.meter.Charge(table.StepCost * (len(client.Open) + len(call.Open)))
 	settled, open := mergeReport(client, call)
 	settledMore := settled != client.Settled || len(open) != len(client.Open)
 	if client.Serial != 0 && !settledMore && born == client.Born && seen == client.SeenNs {
@@ -113,7 +114,7 @@ func (t *tx) hear(client *store.Client, call *api.Call) {
 	if client.Serial == 0 {
 		next.Serial = t.nextSerial()
 	}
-	t.clients.put(next)
+	t.clients.Put(next)
 	if settledMore {
 		// Any that are left go with the next report, or with the client.
 		t.dropCalls(next.Serial, next.Settled, next.Open)
@@ -142,7 +143,7 @@ func mergeReport(client *store.Client, call *api.Call) (settled uint64, open []u
 func (m *machine) dropCalls(client, settled uint64, open []uint64) (dropped int, all bool) {
 	for sequence := uint64(0); ; {
 		var next *store.Call
-		m.calls.ascend(pairKey(client, sequence), func(call *store.Call) bool {
+		m.calls.Ascend(pairKey(client, sequence), func(call *store.Call) bool {
 			if call.Client != client || call.Sequence > settled {
 				return false
 			}
@@ -151,26 +152,26 @@ func (m *machine) dropCalls(client, settled uint64, open []uint64) (dropped int,
 			}
 			return next == nil
 		})
-		if next == nil || dropped >= leastDropped && !m.meter.hasShare() {
+		if next == nil || dropped >= leastDropped && !m.meter.UnderSoftLimit() {
 			return dropped, next == nil
 		}
-		m.calls.remove(next)
+		m.calls.Remove(next)
 		sequence, dropped = next.Sequence, dropped+1
 	}
 }
 
 func (t *tx) keepCall(outcome *store.Outcome) {
 	if call := t.meta.GetCall(); call != nil {
-		t.calls.put(&store.Call{Client: t.client().Serial, Sequence: call.Sequence, Outcome: outcome})
+		t.calls.Put(&store.Call{Client: t.client().Serial, Sequence: call.Sequence, Outcome: outcome})
 	}
 }
 
 // clientDue returns the client that has been idle longest, and when to forget it. An outage
 // does not count, since the client may have been retrying all through it.
 func (m *machine) clientDue() (*store.Client, int64) {
-	client := m.clients.get(m.idle.first(everyone{}).id)
+	client := m.clients.Get(m.idle.First(noOwner{}).ID)
 	// The calls of a client that has just been forgotten may be all that is over the limit.
-	if m.callBytes > int64(m.root.Limits.CallBytes) && m.cleanupsIn.count("") == 0 {
+	if m.callBytes > int64(m.root.Limits.CallBytes) && m.cleanupsIn.Count("") == 0 {
 		return client, m.now()
 	}
 	return client, max(client.GetSeenNs(), m.root.EpochBeganNs) + m.root.Limits.ClientRetentionNs
@@ -178,7 +179,7 @@ func (m *machine) clientDue() (*store.Client, int64) {
 
 // forgetClient moves the horizon past the client's calls, so that none can run twice.
 func (m *machine) forgetClient(client *store.Client, _ int) int {
-	m.clients.remove(client)
+	m.clients.Remove(client)
 	m.root.Horizon = max(m.root.Horizon, client.Born+1)
 	// New calls need a revision to be born at.
 	m.root.Revision = max(m.root.Revision, m.root.Horizon)

@@ -30,7 +30,7 @@ func (t *tx) receipt(key string) *store.Receipt {
 		return nil
 	}
 	if serial, found := t.receiptOf[nameReceipt(t.swarm, t.actor, key)]; found {
-		return t.receipts.get(serial)
+		return t.receipts.Get(serial)
 	}
 	return nil
 }
@@ -53,7 +53,7 @@ func (t *tx) checkReceiptRoom() *api.Error {
 
 func (t *tx) keepReceipt(outcome *store.Outcome) {
 	if key := t.meta.GetIdempotencyKey(); key != "" {
-		t.receipts.put(&store.Receipt{
+		t.receipts.Put(&store.Receipt{
 			Serial: t.nextSerial(), Swarm: t.swarm, Caller: t.actor, Key: key, CreatedNs: t.now(), Outcome: outcome,
 		})
 	}

@@ -3,10 +3,10 @@ package fsm
 import (
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -113,12 +113,12 @@ func (m *machine) Screen(r *Request) *api.Error {
 
 func (m *machine) Read(r *Request, now Time, mayWait bool) Result {
 	defer m.viewAt(now)()
-	m.meter.start(readShare)
-	m.meter.charge(commandCost + r.Bytes/bytesPerUnit)
+	m.meter = table.NewMeter(readSoftLimit)
+	m.meter.Charge(commandCost + r.Bytes/table.BytesPerUnit)
 	t := m.beginRequest(r)
 	t.behind, t.eventsAfter = r.Stale, &r.eventsAfter
 	result := t.read(r, mayWait)
-	result.Cost = m.meter.used
+	result.Cost = m.meter.Used
 	return result
 }
 
@@ -129,7 +129,7 @@ func (t *tx) read(r *Request, mayWait bool) Result {
 	if err := t.checkEpoch(); err != nil {
 		return Result{Err: err}
 	}
-	response, err := t.withinBudget(t.requestBudget(), func() (proto.Message, *api.Error) { return t.runGuarded(r.message) })
+	response, err := t.runWithBudget(t.requestBudget(), r.message)
 	switch {
 	case err != nil:
 		return Result{Err: err, Lost: showLosses(t.lost())}

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -27,7 +28,7 @@ func (t *tx) fits(bytes int64) bool {
 		return false
 	}
 	t.replyBytes += int(bytes)
-	t.meter.charge(int(bytes) / bytesPerUnit)
+	t.meter.Charge(int(bytes) / table.BytesPerUnit)
 	return true
 }
 
@@ -72,7 +73,7 @@ func (p *page) skip(position string) bool {
 
 // isCostly is asked once for each record.
 func (p *page) isCostly() bool {
-	costly := p.begun && !p.tx.meter.hasShare()
+	costly := p.begun && !p.tx.meter.UnderSoftLimit()
 	p.begun = true
 	return costly
 }
@@ -96,14 +97,14 @@ type pagedRequest interface {
 
 // listed returns a page of one owner's list. show returns nil for a record to leave out.
 func listed[O comparable, M proto.Message](
-	t *tx, x index[O], owner O, req pagedRequest, show func(id uint64) M,
+	t *tx, x *table.Index[O], owner O, req pagedRequest, show func(id uint64) M,
 ) (items []M, next string, err *api.Error) {
 	from, err := parsePosition(req.GetPageToken())
 	if err != nil {
 		return nil, "", err
 	}
 	page := t.page(req.GetLimit())
-	x.ascend(owner, from, func(r ranked) bool { return addTo(page, &items, position(r.rank), show(r.id)) })
+	x.Ascend(owner, from, func(r table.Item) bool { return addTo(page, &items, position(r.Rank), show(r.ID)) })
 	return items, page.next, nil
 }
 

@@ -38,7 +38,7 @@ const (
 
 func (m *machine) Supply(topic Topic) (int, bool) {
 	if topic.kind == topicWork {
-		return m.ready.count(topic.name), true
+		return m.ready.Count(topic.name), true
 	}
 	if topic.kind == topicRoom {
 		return m.roomUnder(topic.id), true

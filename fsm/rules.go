@@ -47,7 +47,7 @@ func init() {
 		admit:            func(*Request) *api.Error { return nil },
 		budget:           (*tx).requestBudget,
 		entryBudget:      EntryBudget,
-		share:            commandShare,
+		share:            commandSoftLimit,
 		calendarAt:       (*machine).calendarAt,
 		beginEpoch:       func(m *machine) { m.root.EpochBeganNs = m.now() },
 		timers:           allTimers(),

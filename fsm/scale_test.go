@@ -62,7 +62,7 @@ func TestLeaseIsDeadBeforeItIsSwept(t *testing.T) {
 			w.labels["$d"], w.labels["$f"] = last.Id, last.Fence
 		}
 		w.advance(time.Second)
-		if w.m.held.count(w.labels["$l"]) != held-sweepBudget || w.nextTimer() != 0 {
+		if w.m.held.Count(w.labels["$l"]) != held-sweepBudget || w.nextTimer() != 0 {
 			t.Fatal("one entry must release its budget, and leave the rest due at once")
 		}
 		w.renewTwin()
@@ -71,7 +71,7 @@ func TestLeaseIsDeadBeforeItIsSwept(t *testing.T) {
 		}
 		w.advance(0)
 		w.advance(0)
-		if w.m.leases.get(w.labels["$l"]) != nil {
+		if w.m.leases.Get(w.labels["$l"]) != nil {
 			t.Errorf("%s: the sweep did not finish", call)
 		}
 		w.checkTwin()
@@ -88,8 +88,8 @@ func TestTimersKeepPaceWithFullEntries(t *testing.T) {
 		w.clock, w.wall = w.clock+time.Second, w.wall.Add(time.Second)
 		w.apply(1, w.seal(slices.Repeat([]*store.Command{r.Command}, sends)...))
 	}
-	if w.m.messages.count != 2*sends {
-		t.Errorf("%d messages are kept, and only those of the last two entries should be", w.m.messages.count)
+	if w.m.messages.Len() != 2*sends {
+		t.Errorf("%d messages are kept, and only those of the last two entries should be", w.m.messages.Len())
 	}
 }
 

@@ -34,7 +34,7 @@ func TestFormat1HoldsAVerdict(t *testing.T) {
 		t.Fatal(err)
 	}
 	m, err := restoreChecked(unpacked)
-	if err != nil || m.verdicts.first() == nil {
+	if err != nil || m.verdicts.First() == nil {
 		t.Fatalf("restored no verdict: %v", err)
 	}
 	w := newWorld(t)

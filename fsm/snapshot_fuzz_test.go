@@ -33,7 +33,7 @@ func FuzzRestore(f *testing.F) {
 	}
 	// Restore lets this in, so a replay must not decode it as another operation's reply.
 	mislabelled := restored(f, seed.m)
-	outcome := mislabelled.calls.first().Outcome
+	outcome := mislabelled.calls.First().Outcome
 	outcome.Operation, outcome.Reply = "Teleport", []byte{0xff}
 	add(mislabelled.Snapshot())
 
@@ -74,23 +74,23 @@ func FuzzRestore(f *testing.F) {
 // nonsense is what a machine would trip over later, if Restore let it in.
 var nonsense = map[string]func(*machine){
 	"no limits":                 func(m *machine) { m.root.Limits = nil },
-	"a claim of nothing":        func(m *machine) { m.claims.first().Resources = nil },
-	"a claim with no lease":     func(m *machine) { m.claims.first().LeaseId++ },
-	"work with no lease":        func(m *machine) { m.deliveries.first().LeaseId++ },
-	"work with no stamps":       func(m *machine) { m.deliveries.first().StampsMs = nil },
-	"a delivery of no message":  func(m *machine) { m.deliveries.first().MessageId++ },
-	"a missing delivery":        func(m *machine) { m.deliveries.remove(m.deliveries.first()) },
-	"an edge to no message":     func(m *machine) { m.edges.first().Dependant++ },
-	"a request of no agent":     func(m *machine) { m.requests.first().Agent = "zed" },
-	"a request for nothing":     func(m *machine) { m.requests.first().Grant = nil },
-	"a lease in no swarm":       func(m *machine) { m.leases.first().Swarm = "zed" },
-	"a job named as an agent":   func(m *machine) { m.deliveries.first().Job = "a" },
-	"a verdict on message 0":    func(m *machine) { m.verdicts.first().MessageId = 0 },
-	"a garbled call":            func(m *machine) { m.calls.first().Outcome.Reply = []byte{0xff} },
-	"a receipt of no operation": func(m *machine) { m.receipts.first().Outcome.Operation = "Teleport" },
-	"a claim with fence 0":      func(m *machine) { m.claims.first().Fence = 0 },
-	"enrolment 0":               func(m *machine) { m.enrolments.first().Serial = 0 },
-	"an agent with no inbox":    func(m *machine) { m.inboxes.remove(m.inboxes.first()) },
+	"a claim of nothing":        func(m *machine) { m.claims.First().Resources = nil },
+	"a claim with no lease":     func(m *machine) { m.claims.First().LeaseId++ },
+	"work with no lease":        func(m *machine) { m.deliveries.First().LeaseId++ },
+	"work with no stamps":       func(m *machine) { m.deliveries.First().StampsMs = nil },
+	"a delivery of no message":  func(m *machine) { m.deliveries.First().MessageId++ },
+	"a missing delivery":        func(m *machine) { m.deliveries.Remove(m.deliveries.First()) },
+	"an edge to no message":     func(m *machine) { m.edges.First().Dependant++ },
+	"a request of no agent":     func(m *machine) { m.requests.First().Agent = "zed" },
+	"a request for nothing":     func(m *machine) { m.requests.First().Grant = nil },
+	"a lease in no swarm":       func(m *machine) { m.leases.First().Swarm = "zed" },
+	"a job named as an agent":   func(m *machine) { m.deliveries.First().Job = "a" },
+	"a verdict on message 0":    func(m *machine) { m.verdicts.First().MessageId = 0 },
+	"a garbled call":            func(m *machine) { m.calls.First().Outcome.Reply = []byte{0xff} },
+	"a receipt of no operation": func(m *machine) { m.receipts.First().Outcome.Operation = "Teleport" },
+	"a claim with fence 0":      func(m *machine) { m.claims.First().Fence = 0 },
+	"enrolment 0":               func(m *machine) { m.enrolments.First().Serial = 0 },
+	"an agent with no inbox":    func(m *machine) { m.inboxes.Remove(m.inboxes.First()) },
 }
 
 func TestNonsenseWithATrueChecksumIsRefused(t *testing.T) {

@@ -6,10 +6,16 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/eventlog"
+	"github.com/ruchehq/ruche/fsm/internal/snapfile"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-const eventsInRecord = 1024
+const (
+	kindRoot       = 1
+	eventsInRecord = 1024
+)
 
 // section is one kind of record.
 type section struct {
@@ -18,19 +24,16 @@ type section struct {
 	load func([]byte) error
 }
 
+// view is a section's records as they were at one moment.
 type view struct {
-	records records
-	// plain, if set, takes from a record what may differ between replicas.
-	plain func([]byte) []byte
+	records snapfile.Section
+	// digested, if set, gives the records without what may differ between replicas.
+	digested snapfile.Section
 }
 
-// records yields encodings, each of which is good until the next.
-type records func(yield func([]byte) bool)
-
-// sections is indexed by kind, so its order is the format: only append.
+// sections lists the kinds of record, from kind 1 on. The order is part of the stored format, so only append to it.
 func (m *machine) sections() []section {
 	return []section{
-		kindEnd: {},
 		{m.viewRoot, m.loadRoot},
 		sectionOf(m.nodes), sectionOf(m.invites), sectionOf(m.swarms), sectionOf(m.agents), sectionOf(m.requests),
 		sectionOf(m.leases), sectionOf(m.inboxes), sectionOf(m.messages), sectionOf(m.deliveries),
@@ -46,50 +49,39 @@ func (m *machine) sections() []section {
 func sectionOf[K cmp.Ordered, R any, M interface {
 	*R
 	proto.Message
-}](t *table[K, R]) section {
+}](t *table.Table[K, R]) section {
 	return section{
 		view: func() view {
-			frozen := t.frozen()
-			return view{frozen.encoded, withoutWording[R]()}
+			records := t.Snapshot()
+			return view{records, withoutWording[R](records)}
 		},
 		load: func(data []byte) error {
 			record := new(R)
 			if err := proto.Unmarshal(data, M(record)); err != nil {
 				return err
 			}
-			t.swap(t.keyOf(record), record)
+			t.Load(record)
 			return nil
 		},
 	}
 }
 
-func (r rows[K, R]) encoded(yield func([]byte) bool) {
-	var (
-		start K
-		space []byte
-	)
-	r.walk(start, func(found row[K, R]) bool {
-		if found.record == nil {
-			return yield(found.data)
-		}
-		space = appendRecord(space[:0], found.record)
-		return yield(space)
-	})
-}
-
-// withoutWording returns nil for a kind of record that has none.
-func withoutWording[R any]() func([]byte) []byte {
+// withoutWording blanks the error messages in stored outcomes, since builds may word them differently.
+// It returns nil for a kind of record that has no outcome.
+func withoutWording[R any](records snapfile.Section) snapfile.Section {
 	type withOutcome interface{ GetOutcome() *store.Outcome }
-	if _, worded := any((*R)(nil)).(withOutcome); !worded {
+	if _, hasOutcome := any((*R)(nil)).(withOutcome); !hasOutcome {
 		return nil
 	}
-	return func(data []byte) []byte {
-		record := unpack[R](data)
-		if outcome := any(record).(withOutcome).GetOutcome(); outcome.GetWording() != "" {
-			outcome.Wording = ""
-			return appendRecord(nil, record)
-		}
-		return data
+	return func(yield func([]byte) bool) {
+		records(func(data []byte) bool {
+			record := table.DecodeRecord[R](data)
+			if outcome := any(record).(withOutcome).GetOutcome(); outcome.GetWording() != "" {
+				outcome.Wording = ""
+				data = table.AppendRecord(nil, record)
+			}
+			return yield(data)
+		})
 	}
 }
 
@@ -104,27 +96,27 @@ func (m *machine) loadRoot(data []byte) error {
 }
 
 func (m *machine) viewEvents() view {
-	swarms := m.swarms.keys()
-	rings := make([]ring, len(swarms))
+	swarms := m.swarms.Keys()
+	logs := make([]*eventlog.Log, len(swarms))
 	for i, swarm := range swarms {
-		rings[i] = m.rings[swarm].frozen()
+		logs[i] = m.eventsOf(swarm).Snapshot()
 	}
 	return view{records: func(yield func([]byte) bool) {
-		var space []byte
-		for i, r := range rings {
-			record := &store.Events{Swarm: swarms[i], Compacted: r.compacted}
+		var buffer []byte
+		for i, log := range logs {
+			record := &store.Events{Swarm: swarms[i], Compacted: log.Compacted}
 			flush := func() bool {
-				space, record.Events = appendRecord(space[:0], record), record.Events[:0]
-				return yield(space)
+				buffer, record.Events = table.AppendRecord(buffer[:0], record), record.Events[:0]
+				return yield(buffer)
 			}
-			for e := range r.after(0) {
+			for e := range log.After(0) {
 				if len(record.Events) == eventsInRecord && !flush() {
 					return
 				}
-				record.Events = append(record.Events, e.data)
+				record.Events = append(record.Events, e.Data)
 			}
-			// A restore leaves rings that hold nothing but where they were cut.
-			if (len(record.Events) > 0 || r.compacted != 0) && !flush() {
+			// After a restore from a backup, a log has no events, but its compacted revision must still be saved.
+			if (len(record.Events) > 0 || log.Compacted != 0) && !flush() {
 				return
 			}
 		}
@@ -136,14 +128,14 @@ func (m *machine) loadEvents(data []byte) error {
 	if err := proto.Unmarshal(data, &record); err != nil {
 		return err
 	}
-	r := m.ringOf(record.Swarm)
-	r.compacted = record.Compacted
+	log := m.openEventLog(record.Swarm)
+	log.Compacted = record.Compacted
 	for _, encoded := range record.Events {
 		var e api.Event
 		if err := proto.Unmarshal(encoded, &e); err != nil {
 			return err
 		}
-		r.add(event{e.Revision, e.Commit, encoded})
+		log.Add(eventlog.Event{Revision: e.Revision, Commit: e.Commit, Data: encoded})
 	}
 	return nil
 }

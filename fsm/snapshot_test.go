@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"iter"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/ruchehq/ruche/fsm/internal/snapfile"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -41,9 +41,9 @@ func populated(t tester) *world {
 	w.try("a Put key=k1 value=lost parent=0")
 	w.try("c Claim resources={resource=path:s} wait=1s")
 	// Only a fan wider than the sweep budget leaves a verdict behind, and that would slow every test of damage.
-	w.m.verdicts.put(&store.Verdict{MessageId: w.labels["$m"], Swarm: defaultSwarm, Spoiled: true})
+	w.m.verdicts.Put(&store.Verdict{MessageId: w.labels["$m"], Swarm: defaultSwarm, Spoiled: true})
 	w.m.beginOwn(defaultSwarm).postpone(&store.Cleanup{Kind: cleanupCancel, Target: "queue:none"})
-	w.m.undo.clear()
+	w.m.undo.Commit()
 	return w
 }
 
@@ -54,7 +54,7 @@ func TestSnapshotHoldsEveryTable(t *testing.T) {
 		t.Errorf("there are %d tables and %d sections", tables, len(snapshot.views))
 	}
 	for i, view := range snapshot.views {
-		if len(slices.Collect(iter.Seq[[]byte](view.records))) == 0 {
+		if len(slices.Collect(view.records)) == 0 {
 			t.Errorf("populated makes no record of kind %d", i+1)
 		}
 	}
@@ -81,7 +81,7 @@ func TestDamagedSnapshotIsRefused(t *testing.T) {
 
 func TestSnapshotOfAnotherFormatAsksForAnUpgrade(t *testing.T) {
 	data := saved(t, populated(t).m.Snapshot())
-	binary.BigEndian.PutUint32(data[len(snapshotMagic):], store.Format+1)
+	binary.BigEndian.PutUint32(data[len(snapfile.Magic):], store.Format+1)
 	if _, err := Restore(bytes.NewReader(data)); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v", err)
 	}
@@ -91,8 +91,8 @@ func TestSnapshotOfAnotherFormatAsksForAnUpgrade(t *testing.T) {
 func TestAnyRecordThatIsSavedCanBeRestored(t *testing.T) {
 	const size = 65 << 20
 	m := newMachine()
-	m.calls.put(&store.Call{Client: 1, Sequence: 1, Outcome: &store.Outcome{Reply: make([]byte, size)}})
-	if got := len(restored(t, m).calls.first().GetOutcome().GetReply()); got != size {
+	m.calls.Put(&store.Call{Client: 1, Sequence: 1, Outcome: &store.Outcome{Reply: make([]byte, size)}})
+	if got := len(restored(t, m).calls.First().GetOutcome().GetReply()); got != size {
 		t.Errorf("restored %d bytes of %d", got, size)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -19,17 +20,17 @@ func (m *machine) checkSense() error {
 		return errors.New("it is damaged: it has no root, or no limits")
 	}
 	for _, err := range []error{
-		checkEach("agent", m.agents, func(a *store.Agent) bool { return m.inboxes.get(a.Id) != nil }),
+		checkEach("agent", m.agents, func(a *store.Agent) bool { return m.inboxes.Get(a.Id) != nil }),
 		checkEach("request", m.requests, func(r *store.AuthorityRequest) bool {
 			return r.Grant != nil && (m.agentByName[name{r.Swarm, r.Agent}] != nil ||
-				r.State != requestPending && m.reserved.get(join(r.Swarm, r.Agent)) != nil)
+				r.State != requestPending && m.reserved.Get(join(r.Swarm, r.Agent)) != nil)
 		}),
-		checkEach("lease", m.leases, func(l *store.Lease) bool { return m.swarms.get(l.Swarm) != nil }),
+		checkEach("lease", m.leases, func(l *store.Lease) bool { return m.swarms.Get(l.Swarm) != nil }),
 		checkEach("message", m.messages, m.isWhole),
 		checkEach("delivery", m.deliveries, m.isAnchored),
-		checkEach("edge", m.edges, func(e *store.Edge) bool { return m.messages.get(e.Dependant) != nil }),
+		checkEach("edge", m.edges, func(e *store.Edge) bool { return m.messages.Get(e.Dependant) != nil }),
 		checkEach("claim", m.claims, func(c *store.Claim) bool {
-			return c.Fence != 0 && len(c.Resources) > 0 && m.leases.get(c.LeaseId) != nil
+			return c.Fence != 0 && len(c.Resources) > 0 && m.leases.Get(c.LeaseId) != nil
 		}),
 		checkEach("enrolment", m.enrolments, func(e *store.Enrolment) bool { return e.Serial != 0 }),
 		checkEach("sign-in", m.signIns, func(s *store.SignIn) bool { return s.Serial != 0 }),
@@ -43,7 +44,7 @@ func (m *machine) checkSense() error {
 		}),
 		checkEach("waiter", m.waiters, func(w *store.ClaimWaiter) bool { return w.Ticket != 0 }),
 		checkEach("cleanup", m.cleanups, func(c *store.Cleanup) bool {
-			return c.Turn != 0 && stepOfCleanup(c.Kind) != nil && (c.Kind != cleanupRemoveSwarm || m.swarms.get(c.Swarm) != nil)
+			return c.Turn != 0 && stepOfCleanup(c.Kind) != nil && (c.Kind != cleanupRemoveSwarm || m.swarms.Get(c.Swarm) != nil)
 		}),
 		checkEach("call", m.calls, func(c *store.Call) bool { return canReplay(c.Outcome) }),
 	} {
@@ -54,8 +55,8 @@ func (m *machine) checkSense() error {
 	return nil
 }
 
-func checkEach[K string | uint64, R any](kind string, t *table[K, R], sound func(*R) bool) error {
-	for key, record := range t.scan {
+func checkEach[K string | uint64, R any](kind string, t *table.Table[K, R], sound func(*R) bool) error {
+	for key, record := range t.All {
 		if !sound(record) {
 			return fmt.Errorf("it is damaged: %s %q does not fit the other records", kind, fmt.Sprint(key))
 		}
@@ -64,11 +65,11 @@ func checkEach[K string | uint64, R any](kind string, t *table[K, R], sound func
 }
 
 func (m *machine) isWhole(message *store.Message) bool {
-	if m.swarms.get(message.Swarm) == nil {
+	if m.swarms.Get(message.Swarm) == nil {
 		return false
 	}
 	for i := range uint64(message.Deliveries) {
-		if d := m.deliveries.get(message.Id + 1 + i); d == nil || d.MessageId != message.Id {
+		if d := m.deliveries.Get(message.Id + 1 + i); d == nil || d.MessageId != message.Id {
 			return false
 		}
 	}
@@ -76,12 +77,12 @@ func (m *machine) isWhole(message *store.Message) bool {
 }
 
 func (m *machine) isAnchored(d *store.Delivery) bool {
-	message := m.messages.get(d.MessageId)
+	message := m.messages.Get(d.MessageId)
 	// Jobs and recipients share indexes, where one name for both would be removed twice.
 	if message == nil || d.Id <= message.Id || d.Id > lastDelivery(message) || d.Job == d.Recipient || d.Recipient == "" {
 		return false
 	}
-	return d.State != stateAccepted || m.leases.get(d.LeaseId) != nil && len(d.StampsMs) > stampOf(stateAccepted)
+	return d.State != stateAccepted || m.leases.Get(d.LeaseId) != nil && len(d.StampsMs) > stampOf(stateAccepted)
 }
 
 // canReplay passes the reply of an unknown operation, which no command can match.

@@ -3,40 +3,39 @@ package fsm
 import (
 	"encoding/binary"
 
-	"github.com/tidwall/btree"
-
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
 // tables, with the root and the event rings, are all the state there is.
 type tables struct {
-	nodes      *table[string, store.Node]
-	invites    *table[string, store.Invite]
-	swarms     *table[string, store.Swarm]
-	agents     *table[string, store.Agent]
-	requests   *table[uint64, store.AuthorityRequest]
-	leases     *table[uint64, store.Lease]
-	inboxes    *table[uint64, store.Inbox]
-	messages   *table[uint64, store.Message]
-	deliveries *table[uint64, store.Delivery]
-	entries    *keyTable
-	tombstones *table[uint64, store.Tombstone]
-	conflicts  *table[uint64, store.Conflict]
-	receipts   *table[uint64, store.Receipt]
-	clients    *table[uint64, store.Client]
-	calls      *table[string, store.Call]
-	edges      *table[string, store.Edge]
-	verdicts   *table[uint64, store.Verdict]
-	claims     *table[uint64, store.Claim]
-	losses     *table[uint64, store.Loss]
-	enrolments *table[uint64, store.Enrolment]
+	nodes      *table.Table[string, store.Node]
+	invites    *table.Table[string, store.Invite]
+	swarms     *table.Table[string, store.Swarm]
+	agents     *table.Table[string, store.Agent]
+	requests   *table.Table[uint64, store.AuthorityRequest]
+	leases     *table.Table[uint64, store.Lease]
+	inboxes    *table.Table[uint64, store.Inbox]
+	messages   *table.Table[uint64, store.Message]
+	deliveries *table.Table[uint64, store.Delivery]
+	entries    keyTable
+	tombstones *table.Table[uint64, store.Tombstone]
+	conflicts  *table.Table[uint64, store.Conflict]
+	receipts   *table.Table[uint64, store.Receipt]
+	clients    *table.Table[uint64, store.Client]
+	calls      *table.Table[string, store.Call]
+	edges      *table.Table[string, store.Edge]
+	verdicts   *table.Table[uint64, store.Verdict]
+	claims     *table.Table[uint64, store.Claim]
+	losses     *table.Table[uint64, store.Loss]
+	enrolments *table.Table[uint64, store.Enrolment]
 	// removed holds the nodes that were members, so that none comes back.
-	removed    *table[string, store.Node]
-	signIns    *table[uint64, store.SignIn]
-	jobRecords *table[uint64, store.Job]
-	reserved   *table[string, store.ReservedName]
-	waiters    *table[uint64, store.ClaimWaiter]
-	cleanups   *table[uint64, store.Cleanup]
+	removed    *table.Table[string, store.Node]
+	signIns    *table.Table[uint64, store.SignIn]
+	jobRecords *table.Table[uint64, store.Job]
+	reserved   *table.Table[string, store.ReservedName]
+	waiters    *table.Table[uint64, store.ClaimWaiter]
+	cleanups   *table.Table[uint64, store.Cleanup]
 }
 
 // name is an agent or a key, within its swarm.
@@ -62,37 +61,37 @@ func pairKey(first, second uint64) string {
 func (m *machine) wireTables() {
 	undo, meter := &m.undo, &m.meter
 	m.tables = tables{
-		nodes:      newTable(undo, meter, (*store.Node).GetId),
-		invites:    newTable(undo, meter, func(i *store.Invite) string { return string(i.SecretHash) }),
-		swarms:     newTable(undo, meter, (*store.Swarm).GetName),
-		agents:     newTable(undo, meter, func(a *store.Agent) string { return join(a.Swarm, a.Name) }),
-		requests:   newTable(undo, meter, (*store.AuthorityRequest).GetId),
-		leases:     newTable(undo, meter, (*store.Lease).GetId),
-		inboxes:    newTable(undo, meter, (*store.Inbox).GetId),
-		messages:   newTable(undo, meter, (*store.Message).GetId),
-		deliveries: newTable(undo, meter, (*store.Delivery).GetId),
-		entries:    &keyTable{flat: &btree.Map[string, string]{}, undo: undo, meter: meter},
-		tombstones: newTable(undo, meter, (*store.Tombstone).GetRevision),
-		conflicts:  newTable(undo, meter, (*store.Conflict).GetId),
-		receipts:   newTable(undo, meter, (*store.Receipt).GetSerial),
-		clients:    newTable(undo, meter, (*store.Client).GetSerial),
-		calls:      newTable(undo, meter, func(c *store.Call) string { return pairKey(c.Client, c.Sequence) }),
-		edges:      newTable(undo, meter, func(e *store.Edge) string { return pairKey(e.Prerequisite, e.Dependant) }),
-		verdicts:   newTable(undo, meter, (*store.Verdict).GetMessageId),
-		claims:     newTable(undo, meter, (*store.Claim).GetFence),
-		losses:     newTable(undo, meter, (*store.Loss).GetFence),
-		enrolments: newTable(undo, meter, (*store.Enrolment).GetSerial),
-		removed:    newTable(undo, meter, (*store.Node).GetId),
-		signIns:    newTable(undo, meter, (*store.SignIn).GetSerial),
-		jobRecords: newTable(undo, meter, (*store.Job).GetSerial),
-		reserved:   newTable(undo, meter, func(r *store.ReservedName) string { return join(r.Swarm, r.Name) }),
-		waiters:    newTable(undo, meter, (*store.ClaimWaiter).GetTicket),
-		cleanups:   newTable(undo, meter, (*store.Cleanup).GetTurn),
+		nodes:      table.New(undo, meter, (*store.Node).GetId),
+		invites:    table.New(undo, meter, func(i *store.Invite) string { return string(i.SecretHash) }),
+		swarms:     table.New(undo, meter, (*store.Swarm).GetName),
+		agents:     table.New(undo, meter, func(a *store.Agent) string { return join(a.Swarm, a.Name) }),
+		requests:   table.New(undo, meter, (*store.AuthorityRequest).GetId),
+		leases:     table.New(undo, meter, (*store.Lease).GetId),
+		inboxes:    table.New(undo, meter, (*store.Inbox).GetId),
+		messages:   table.New(undo, meter, (*store.Message).GetId),
+		deliveries: table.New(undo, meter, (*store.Delivery).GetId),
+		entries:    keyTable{table.NewStrings(undo, meter)},
+		tombstones: table.New(undo, meter, (*store.Tombstone).GetRevision),
+		conflicts:  table.New(undo, meter, (*store.Conflict).GetId),
+		receipts:   table.New(undo, meter, (*store.Receipt).GetSerial),
+		clients:    table.New(undo, meter, (*store.Client).GetSerial),
+		calls:      table.New(undo, meter, func(c *store.Call) string { return pairKey(c.Client, c.Sequence) }),
+		edges:      table.New(undo, meter, func(e *store.Edge) string { return pairKey(e.Prerequisite, e.Dependant) }),
+		verdicts:   table.New(undo, meter, (*store.Verdict).GetMessageId),
+		claims:     table.New(undo, meter, (*store.Claim).GetFence),
+		losses:     table.New(undo, meter, (*store.Loss).GetFence),
+		enrolments: table.New(undo, meter, (*store.Enrolment).GetSerial),
+		removed:    table.New(undo, meter, (*store.Node).GetId),
+		signIns:    table.New(undo, meter, (*store.SignIn).GetSerial),
+		jobRecords: table.New(undo, meter, (*store.Job).GetSerial),
+		reserved:   table.New(undo, meter, func(r *store.ReservedName) string { return join(r.Swarm, r.Name) }),
+		waiters:    table.New(undo, meter, (*store.ClaimWaiter).GetTicket),
+		cleanups:   table.New(undo, meter, (*store.Cleanup).GetTurn),
 	}
-	m.agents.parts = func(a *store.Agent) int { return len(a.Groups) + len(a.Grants)/16 }
-	m.edges.parts = func(*store.Edge) int { return 1 }
-	m.claims.parts = func(c *store.Claim) int { return partsOf(c.Resources) }
-	m.waiters.parts = func(w *store.ClaimWaiter) int { return partsOf(w.Resources) }
+	m.agents.Parts = func(a *store.Agent) int { return len(a.Groups) + len(a.Grants)/16 }
+	m.edges.Parts = func(*store.Edge) int { return 1 }
+	m.claims.Parts = func(c *store.Claim) int { return partsOf(c.Resources) }
+	m.waiters.Parts = func(w *store.ClaimWaiter) int { return partsOf(w.Resources) }
 }
 
 // nextSerial numbers a record that must not use up a revision.
@@ -101,10 +100,13 @@ func (m *machine) nextSerial() uint64 {
 	return m.root.Serial
 }
 
+// maxRecent is how many recently changed records a packed table keeps decoded.
+const maxRecent = 2048
+
 // packAbove packs the tables that grow to millions and change mostly at their ends.
 func (m *machine) packAbove(recent int) {
-	m.messages.packAbove(recent)
-	m.deliveries.packAbove(recent)
-	m.receipts.packAbove(recent)
-	m.reserved.packAbove(recent)
+	m.messages.Pack(recent)
+	m.deliveries.Pack(recent)
+	m.receipts.Pack(recent)
+	m.reserved.Pack(recent)
 }

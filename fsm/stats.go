@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 )
 
 // Figures is how one swarm stands, for those who watch it.
@@ -18,15 +19,15 @@ type Figures struct {
 }
 
 func (m *machine) Figures() (all []Figures) {
-	for _, swarm := range m.swarms.keys() {
+	for _, swarm := range m.swarms.Keys() {
 		limits, counts := m.limitsOf(swarm), m.countsOf(swarm)
 		f := Figures{
-			Swarm: swarm, Leases: m.leasesIn.count(swarm), OpenConflicts: m.openConflictsIn.count(swarm),
+			Swarm: swarm, Leases: m.leasesIn.Count(swarm), OpenConflicts: m.openConflictsIn.Count(swarm),
 			Dead: int(counts.Dead), Unfinished: int(counts.Blocked + counts.Delayed + counts.Ready + counts.Accepted + counts.Dead),
 			StateBytes: m.usage[swarm].state, StateLimit: int64(limits.StateBytes),
 			ReceiptBytes: m.usage[swarm].receipts, ReceiptLimit: int64(limits.ReceiptBytes),
 		}
-		if oldest := m.messages.get(m.unfinishedIn.first(swarm).id); oldest != nil {
+		if oldest := m.messages.Get(m.unfinishedIn.First(swarm).ID); oldest != nil {
 			f.Oldest = time.UnixMilli(oldest.CreatedMs)
 		}
 		all = append(all, f)
@@ -42,14 +43,14 @@ func (t *tx) getSummary(*api.GetSummaryRequest) (*api.GetSummaryResponse, *api.E
 	if err := t.require(actionReview, "", everything); err != nil {
 		return nil, err
 	}
-	count := func(x index[string]) uint64 { return uint64(x.count(t.swarm)) }
+	count := func(x *table.Index[string]) uint64 { return uint64(x.Count(t.swarm)) }
 	return &api.GetSummaryResponse{
-		Counts: t.countsOf(t.swarm), Dropped: t.swarms.get(t.swarm).GetDropped(),
+		Counts: t.countsOf(t.swarm), Dropped: t.swarms.Get(t.swarm).GetDropped(),
 		Agents: count(t.liveAgents), Leases: count(t.leasesIn), Claims: count(t.claimsIn),
 		OpenConflicts: count(t.openConflictsIn), PendingRequests: count(t.pendingRequestsIn),
 	}, nil
 }
 
 func (m *machine) Counts() (agents, messages, keys int) {
-	return m.agents.count, m.messages.count, m.entries.flat.Len()
+	return m.agents.Len(), m.messages.Len(), m.entries.rows.Len()
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -15,7 +16,7 @@ const defaultSwarm = wire.DefaultSwarm
 
 func (m *machine) indexSwarms() {
 	m.swarmLimits = map[string]*swarmLimits{}
-	m.swarms.follow(func(old, next *store.Swarm) {
+	m.swarms.OnChange(func(old, next *store.Swarm) {
 		if bytes.Equal(old.GetLimits(), next.GetLimits()) {
 			return
 		}
@@ -26,12 +27,12 @@ func (m *machine) indexSwarms() {
 			m.swarmLimits[swarm] = &swarmLimits{own: own}
 		}
 	})
-	m.scratchEnds = indexed(m.swarms, func(s *store.Swarm) place[everyone] {
+	m.scratchEnds = table.IndexBy(m.swarms, func(s *store.Swarm) table.Position[noOwner] {
 		if s.EndsNs == 0 {
-			return place[everyone]{}
+			return table.Position[noOwner]{}
 		}
 		serial, _ := parsePosition(strings.TrimPrefix(s.Name, scratchPrefix))
-		return at(everyone{}, uint64(s.EndsNs), serial)
+		return table.At(noOwner{}, uint64(s.EndsNs), serial)
 	})
 }
 
@@ -46,16 +47,16 @@ func (t *tx) createSwarm(req *api.CreateSwarmRequest) (*api.CreateSwarmResponse,
 	if t.isRemoving(name) {
 		return nil, stillRemoving(name)
 	}
-	if t.swarms.get(name) != nil {
+	if t.swarms.Get(name) != nil {
 		return nil, refuse.With(api.ReasonAlreadyExists, "swarm %s exists; use it, or choose another name", name)
 	}
-	t.swarms.put(&store.Swarm{Name: name})
+	t.swarms.Put(&store.Swarm{Name: name})
 	return &api.CreateSwarmResponse{Swarm: &api.Swarm{Name: name}}, nil
 }
 
 func (t *tx) listSwarms(req *api.ListSwarmsRequest) (*api.ListSwarmsResponse, *api.Error) {
 	response, page := &api.ListSwarmsResponse{}, t.page(req.Limit)
-	t.swarms.ascend(req.PageToken, func(swarm *store.Swarm) bool {
+	t.swarms.Ascend(req.PageToken, func(swarm *store.Swarm) bool {
 		var shown *api.Swarm
 		if used := t.usage[swarm.Name]; !t.isRemoving(swarm.Name) {
 			shown = &api.Swarm{

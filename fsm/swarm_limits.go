@@ -105,7 +105,7 @@ func (t *tx) setLimits(req *api.SetLimitsRequest) (*api.SetLimitsResponse, *api.
 	case asked.GetCallBytes() != 0 || asked.GetClientRetention() != nil:
 		return nil, refuse.Invalid("callBytes and clientRetention are for the whole cluster; set them without a swarm")
 	}
-	swarm := proto.CloneOf(t.swarms.get(t.swarm))
+	swarm := proto.CloneOf(t.swarms.Get(t.swarm))
 	own := ownLimitsOf(swarm)
 	if own == nil || req.FollowCluster {
 		own = &api.Limits{}
@@ -120,7 +120,7 @@ func (t *tx) setLimits(req *api.SetLimitsRequest) (*api.SetLimitsResponse, *api.
 		return nil, err
 	}
 	swarm.Limits = encode(own)
-	t.swarms.put(swarm)
+	t.swarms.Put(swarm)
 	return &api.SetLimitsResponse{Limits: showLimits(next)}, nil
 }
 

@@ -48,22 +48,22 @@ func (m *machine) wireQuotas() {
 		used.state += bytes
 		m.setUsage(swarm, used)
 	}
-	account(m.swarms.follow, state, func(s *store.Swarm) (string, int64) { return s.Name, int64(len(s.Record)) })
-	account(m.agents.follow, state, func(a *store.Agent) (string, int64) {
+	account(m.swarms.OnChange, state, func(s *store.Swarm) (string, int64) { return s.Name, int64(len(s.Record)) })
+	account(m.agents.OnChange, state, func(a *store.Agent) (string, int64) {
 		size := sizeOf(a.Name) + sizeOf(a.Groups...)
 		for _, grant := range a.Grants {
 			size += sizeOf(grant.Pattern)
 		}
 		return a.Swarm, size
 	})
-	account(m.requests.follow, state, func(r *store.AuthorityRequest) (string, int64) {
+	account(m.requests.OnChange, state, func(r *store.AuthorityRequest) (string, int64) {
 		return r.Swarm, sizeOf(r.Grant.GetPattern(), r.Reason)
 	})
-	account(m.reserved.follow, state, func(r *store.ReservedName) (string, int64) { return r.Swarm, int64(reservedBytes + len(r.Name)) })
-	account(m.jobRecords.follow, state, func(job *store.Job) (string, int64) { return job.Swarm, sizeOf(job.Submissions...) })
+	account(m.reserved.OnChange, state, func(r *store.ReservedName) (string, int64) { return r.Swarm, int64(reservedBytes + len(r.Name)) })
+	account(m.jobRecords.OnChange, state, func(job *store.Job) (string, int64) { return job.Swarm, sizeOf(job.Submissions...) })
 	// A message keeps its size, and its list of addresses is too long to measure at each change.
 	arrivals := func(hook func(old, next *store.Message)) {
-		m.messages.follow(func(old, next *store.Message) {
+		m.messages.OnChange(func(old, next *store.Message) {
 			if old == nil || next == nil {
 				hook(old, next)
 			}
@@ -73,33 +73,33 @@ func (m *machine) wireQuotas() {
 		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance, msg.Job, msg.Step, msg.CorrelationId) +
 			sizeOf(msg.To...) + 8*int64(len(msg.After))
 	})
-	account(m.deliveries.follow, state, func(d *store.Delivery) (string, int64) {
+	account(m.deliveries.OnChange, state, func(d *store.Delivery) (string, int64) {
 		if !isResultCounted(d) {
 			return d.Swarm, sizeOf(d.Recipient)
 		}
 		return d.Swarm, sizeOf(d.Recipient, d.Result, d.Checkpoint)
 	})
-	account(m.edges.follow, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
-	account(m.claims.follow, state, func(c *store.Claim) (string, int64) {
+	account(m.edges.OnChange, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
+	account(m.claims.OnChange, state, func(c *store.Claim) (string, int64) {
 		size := sizeOf(c.Reason)
 		for _, r := range c.Resources {
 			size += sizeOf(r.Resource)
 		}
 		return c.Swarm, size
 	})
-	account(m.entries.follow, state, func(e *store.Entry) (string, int64) { return e.Swarm, sizeOf(e.Key, e.Value) })
-	account(m.tombstones.follow, state, func(t *store.Tombstone) (string, int64) { return t.Swarm, sizeOf(t.Key) })
-	account(m.conflicts.follow, state, func(c *store.Conflict) (string, int64) { return c.Swarm, sizeOf(c.Key, c.Proposed) })
+	account(m.entries.OnChange, state, func(e *store.Entry) (string, int64) { return e.Swarm, sizeOf(e.Key, e.Value) })
+	account(m.tombstones.OnChange, state, func(t *store.Tombstone) (string, int64) { return t.Swarm, sizeOf(t.Key) })
+	account(m.conflicts.OnChange, state, func(c *store.Conflict) (string, int64) { return c.Swarm, sizeOf(c.Key, c.Proposed) })
 
-	account(m.receipts.follow, func(swarm string, bytes int64) {
+	account(m.receipts.OnChange, func(swarm string, bytes int64) {
 		used := m.usage[swarm]
 		used.receipts += bytes
 		m.setUsage(swarm, used)
 	}, func(r *store.Receipt) (string, int64) { return r.Swarm, outcomeSize(r.Outcome) + int64(len(r.Key)) })
 
 	calls := func(_ string, bytes int64) { m.callBytes += bytes }
-	account(m.clients.follow, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
-	account(m.calls.follow, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
+	account(m.clients.OnChange, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
+	account(m.calls.OnChange, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
 }
 
 // isResultCounted is false if a delivery's result is only the cause of its end.

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/eventlog"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -20,7 +22,7 @@ func stillRemoving(swarm string) *api.Error {
 }
 
 func (t *tx) findSwarm(text string) (*store.Swarm, *api.Error) {
-	swarm := t.swarms.get(wire.Fold(text))
+	swarm := t.swarms.Get(wire.Fold(text))
 	if swarm == nil || t.isRemoving(swarm.Name) {
 		return nil, refuse.With(api.ReasonNotFound, "there is no swarm %s; list them", refuse.Quote(text))
 	}
@@ -60,10 +62,10 @@ func (t *tx) removeNextOfSwarm(c *store.Cleanup) (done bool) {
 // renewDefaultSwarm starts its events past every revision so far. The removal left no events, so
 // a watcher would otherwise go on as if nothing had changed.
 func (t *tx) renewDefaultSwarm() {
-	t.swarms.put(&store.Swarm{Name: defaultSwarm})
+	t.swarms.Put(&store.Swarm{Name: defaultSwarm})
 	t.root.Revision++
-	t.rings[defaultSwarm] = &ring{compacted: t.root.Revision}
-	t.undo.steps = append(t.undo.steps, undoFunc(func() { delete(t.rings, defaultSwarm) }))
+	t.eventLogs[defaultSwarm] = &eventlog.Log{Compacted: t.root.Revision}
+	t.undo.OnRollBack(func() { delete(t.eventLogs, defaultSwarm) })
 }
 
 // removeNextRecord reports whether the swarm had one left. Each kind goes before those that it refers to.
@@ -77,32 +79,32 @@ func (t *tx) removeNextRecord() bool {
 		removeFirst(t.requests, t.requestsIn, t.swarm) ||
 		removeFirst(t.conflicts, t.conflictsIn, t.swarm) ||
 		removeFirst(t.enrolments, t.enrolmentsIn, t.swarm) ||
-		removeNextNamed(t.agents.ascend, name{swarm: t.swarm}, t.removeAgent) ||
-		removeNextNamed(t.entries.ascend, name{swarm: t.swarm}, t.entries.remove)
+		removeNextNamed(t.agents.Ascend, name{swarm: t.swarm}, t.removeAgent) ||
+		removeNextNamed(t.entries.Ascend, name{swarm: t.swarm}, t.entries.Remove)
 }
 
 // removeNextReservedName goes on from the last one. Their table is packed, so a search from the start would pass
 // over every removal so far, unseen by the meter. The agents have gone, so no new name can be reserved.
 func (t *tx) removeNextReservedName(c *store.Cleanup) bool {
-	return removeNextNamed(t.reserved.ascend, name{t.swarm, c.NextName}, func(reserved *store.ReservedName) {
+	return removeNextNamed(t.reserved.Ascend, name{t.swarm, c.NextName}, func(reserved *store.ReservedName) {
 		c.NextName = reserved.Name
-		t.reserved.remove(reserved)
+		t.reserved.Remove(reserved)
 	})
 }
 
 // removeNextMessage also removes jobs, and whatever else retention would have.
 func (t *tx) removeNextMessage() bool {
-	if id := cmp.Or(t.unfinishedIn.first(t.swarm).id, t.finishedIn.first(t.swarm).id); id != 0 {
+	if id := cmp.Or(t.unfinishedIn.First(t.swarm).ID, t.finishedIn.First(t.swarm).ID); id != 0 {
 		t.dropFinished(id)
 		return true
 	}
-	local, hasJob := strings.CutPrefix(t.jobs.names.atOrAfter(join(t.swarm, "")), join(t.swarm, ""))
+	local, hasJob := strings.CutPrefix(t.jobs.names.AtOrAfter(join(t.swarm, "")), join(t.swarm, ""))
 	if !hasJob {
 		return false
 	}
 	job := name{t.swarm, local}
 	if record := t.jobByName[job]; record != nil {
-		t.jobRecords.remove(record)
+		t.jobRecords.Remove(record)
 	} else {
 		t.dropNextOfJob(&store.Cleanup{Target: local})
 	}
@@ -111,13 +113,13 @@ func (t *tx) removeNextMessage() bool {
 
 // removeNextReceipt leaves the receipts of commands that were about the cluster, so that those still replay.
 func (t *tx) removeNextReceipt(c *store.Cleanup) bool {
-	receipt := t.receipts.get(t.receiptsIn.from(t.swarm, c.NextId).id)
+	receipt := t.receipts.Get(t.receiptsIn.AtOrAfter(t.swarm, c.NextId).ID)
 	if receipt == nil {
 		return false
 	}
 	c.NextId = receipt.Serial + 1
 	if !isAboutCluster(receipt) {
-		t.receipts.remove(receipt)
+		t.receipts.Remove(receipt)
 	}
 	return true
 }
@@ -132,23 +134,23 @@ func isAboutCluster(receipt *store.Receipt) bool {
 }
 
 func (t *tx) removeEmptySwarm() {
-	t.swarms.remove(t.swarms.get(t.swarm))
-	if events := t.rings[t.swarm]; events != nil {
-		delete(t.rings, t.swarm)
-		t.undo.steps = append(t.undo.steps, undoFunc(func() { t.rings[t.swarm] = events }))
+	t.swarms.Remove(t.swarms.Get(t.swarm))
+	if events := t.eventLogs[t.swarm]; events != nil {
+		delete(t.eventLogs, t.swarm)
+		t.undo.OnRollBack(func() { t.eventLogs[t.swarm] = events })
 	}
 	t.wake(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
 }
 
-func removeFirst[R any](from *table[uint64, R], x index[string], swarm string) bool {
-	if x.count(swarm) == 0 {
+func removeFirst[R any](from *table.Table[uint64, R], x *table.Index[string], swarm string) bool {
+	if x.Count(swarm) == 0 {
 		return false
 	}
-	from.remove(from.get(x.first(swarm).id))
+	from.Remove(from.Get(x.First(swarm).ID))
 	return true
 }
 
-// removeNextNamed is removeFirst for a table whose keys are a swarm and a name. It looks from one name on.
+// removeNextNamed is RemoveFirst for a table whose keys are a swarm and a name. It looks from one name on.
 func removeNextNamed[R interface{ GetSwarm() string }](ascend func(string, func(R) bool), from name, remove func(R)) bool {
 	var (
 		first R
@@ -164,8 +166,8 @@ func removeNextNamed[R interface{ GetSwarm() string }](ascend func(string, func(
 	return found
 }
 
-func removeAll[R any](from *table[uint64, R], ids []uint64) {
+func removeAll[R any](from *table.Table[uint64, R], ids []uint64) {
 	for _, id := range ids {
-		from.remove(from.get(id))
+		from.Remove(from.Get(id))
 	}
 }

@@ -30,19 +30,19 @@ func (t *tx) createScratch(req *api.CreateSwarmRequest) (*api.CreateSwarmRespons
 		return nil, err
 	}
 	swarm := &store.Swarm{Name: scratchPrefix + strconv.FormatUint(t.nextSerial(), 10), EndsNs: t.after(req.Ttl)}
-	t.swarms.put(swarm)
+	t.swarms.Put(swarm)
 	return &api.CreateSwarmResponse{Swarm: &api.Swarm{Name: swarm.Name}}, nil
 }
 
 func (m *machine) scratchDue() (*store.Swarm, int64) {
-	swarm := m.swarms.get(scratchPrefix + position(m.scratchEnds.first(everyone{}).id))
+	swarm := m.swarms.Get(scratchPrefix + position(m.scratchEnds.First(noOwner{}).ID))
 	return swarm, swarm.GetEndsNs()
 }
 
 func (m *machine) expireScratch(swarm *store.Swarm, _ int) int {
 	swarm = proto.CloneOf(swarm)
 	swarm.EndsNs = 0
-	m.swarms.put(swarm)
+	m.swarms.Put(swarm)
 	m.beginOwn(swarm.Name).beginRemoval()
 	return 1
 }

@@ -2,6 +2,8 @@ package fsm
 
 import (
 	"time"
+
+	"github.com/ruchehq/ruche/fsm/internal/table"
 )
 
 const (
@@ -46,7 +48,7 @@ func timerOf[R any](clock clockKind, due func(*machine) (*R, int64), fire func(m
 			return at, record != nil
 		},
 		sweep: func(m *machine, budget int) {
-			for budget > 0 && m.meter.hasShare() {
+			for budget > 0 && m.meter.UnderSoftLimit() {
 				record, at := due(m)
 				if record == nil || at > m.read(clock) {
 					return
@@ -80,10 +82,10 @@ func (m *machine) sweep(commands int) (cost int) {
 		if cost/sweepShares >= share {
 			break
 		}
-		m.meter.start(share)
+		m.meter = table.NewMeter(share)
 		timer.sweep(m, sweepBudget+itemsPerCommand*commands)
-		m.undo.clear()
-		cost += m.meter.used
+		m.undo.Commit()
+		cost += m.meter.Used
 	}
 	return cost
 }

@@ -4,6 +4,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -35,8 +36,8 @@ func nameOfCleanup(c *store.Cleanup) cleanupName {
 }
 
 func (m *machine) indexCleanups() {
-	m.cleanupOf = lookup(m.cleanups, nameOfCleanup)
-	m.cleanupsIn = indexed(m.cleanups, func(c *store.Cleanup) place[string] { return at(c.Swarm, c.Turn, c.Turn) })
+	m.cleanupOf = table.UniqueIndex(m.cleanups, nameOfCleanup)
+	m.cleanupsIn = table.IndexBy(m.cleanups, func(c *store.Cleanup) table.Position[string] { return table.At(c.Swarm, c.Turn, c.Turn) })
 }
 
 // stepOfCleanup returns what takes a cleanup's next step, or reports that there is none. It is nil for an unknown kind.
@@ -60,17 +61,17 @@ func stepOfCleanup(kind store.CleanupKind) func(*tx, *store.Cleanup) (done bool)
 
 // cleanUp starts a cleanup in the tx's swarm, in place of any of the same kind and target.
 func (t *tx) cleanUp(c *store.Cleanup) {
-	t.exempt(func() {
+	t.meter.Exempt(func() {
 		c.Swarm, c.Actor = t.swarm, t.actor
 		if earlier := t.cleanupOf[nameOfCleanup(c)]; earlier != nil {
-			t.cleanups.remove(earlier)
+			t.cleanups.Remove(earlier)
 		}
-		t.runCleanup(c, noLimit)
+		t.runCleanup(c, table.NoLimit)
 	})
 }
 
 func (t *tx) runCleanup(c *store.Cleanup, steps int) {
-	for step := stepOfCleanup(c.Kind); steps > 0 && t.meter.hasShare(); steps-- {
+	for step := stepOfCleanup(c.Kind); steps > 0 && t.meter.UnderSoftLimit(); steps-- {
 		if step(t, c) {
 			return
 		}
@@ -81,18 +82,18 @@ func (t *tx) runCleanup(c *store.Cleanup, steps int) {
 // postpone puts a cleanup behind the others.
 func (t *tx) postpone(c *store.Cleanup) {
 	c.Turn = t.nextSerial()
-	t.cleanups.put(c)
+	t.cleanups.Put(c)
 }
 
 // cleanupDue returns the cleanup whose turn it is. It is due at once.
 func (m *machine) cleanupDue() (*store.Cleanup, int64) {
-	return m.cleanups.first(), 0
+	return m.cleanups.First(), 0
 }
 
 func (m *machine) continueCleanup(c *store.Cleanup, _ int) int {
 	t := m.beginFor(c.Swarm, c.Actor)
 	defer t.keep()
-	m.cleanups.remove(c)
+	m.cleanups.Remove(c)
 	t.runCleanup(proto.CloneOf(c), stepsPerTurn)
 	return 1
 }

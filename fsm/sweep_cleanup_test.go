@@ -76,9 +76,9 @@ func TestAPurgeLeavesDependantsThatAreStillBeingRestored(t *testing.T) {
 func reservedWorld(t tester) *world {
 	w := newWorld(t)
 	w.must("operator CreateSwarm name=red")
-	w.m.reserved.put(&store.ReservedName{Swarm: "red", Name: "worker"})
+	w.m.reserved.Put(&store.ReservedName{Swarm: "red", Name: "worker"})
 	for i := range 20_000 {
-		w.m.reserved.put(&store.ReservedName{Swarm: defaultSwarm, Name: fmt.Sprint("worker-", i)})
+		w.m.reserved.Put(&store.ReservedName{Swarm: defaultSwarm, Name: fmt.Sprint("worker-", i)})
 	}
 	w.advance(0)
 	return w
@@ -89,7 +89,7 @@ func TestRemovingASwarmFreesAllItsReservedNames(t *testing.T) {
 	w.must("operator RemoveSwarm name=default confirm=default")
 	w.m = restored(t, w.m)
 	w.drain()
-	if left := w.m.reserved.keys(); !slices.Equal(left, []string{join("red", "worker")}) {
+	if left := w.m.reserved.Keys(); !slices.Equal(left, []string{join("red", "worker")}) {
 		t.Errorf("%d names are left", len(left))
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -14,48 +15,47 @@ import (
 
 func (m *machine) indexFinished() {
 	m.retention = retentionSchedule{dueOf: map[string]int64{}, changed: map[string]bool{}}
-	for _, x := range []*index[string]{&m.finishedIn, &m.finishedJobs, &m.finishedStepJobs, &m.receiptsIn} {
-		*x = newIndex[string](&m.meter)
-	}
+	m.finishedIn, m.receiptsIn = table.NewIndex[string](&m.meter), table.NewIndex[string](&m.meter)
+	m.finishedJobs, m.finishedStepJobs = table.NewIndex[string](&m.meter), table.NewIndex[string](&m.meter)
 	// These ids are all revisions, so one list holds them.
-	retain(m, m.finishedIn, m.messages, func(msg *store.Message) place[string] { return finishedMessage(msg).when(msg.Job == "") })
+	retain(m, m.finishedIn, m.messages, func(msg *store.Message) table.Position[string] { return finishedMessage(msg).When(msg.Job == "") })
 	retain(m, m.finishedIn, m.conflicts, resolvedConflict)
 	retain(m, m.finishedIn, m.requests, decidedRequest)
 	retain(m, m.finishedIn, m.tombstones, anyTombstone)
 
-	retain(m, m.finishedJobs, m.jobRecords, func(job *store.Job) place[string] { return finishedJob(job).when(!job.HasSteps) })
-	retain(m, m.finishedStepJobs, m.jobRecords, func(job *store.Job) place[string] { return finishedJob(job).when(job.HasSteps) })
-	retain(m, m.receiptsIn, m.receipts, func(r *store.Receipt) place[string] { return at(r.Swarm, r.Serial, r.Serial) })
+	retain(m, m.finishedJobs, m.jobRecords, func(job *store.Job) table.Position[string] { return finishedJob(job).When(!job.HasSteps) })
+	retain(m, m.finishedStepJobs, m.jobRecords, func(job *store.Job) table.Position[string] { return finishedJob(job).When(job.HasSteps) })
+	retain(m, m.receiptsIn, m.receipts, func(r *store.Receipt) table.Position[string] { return table.At(r.Swarm, r.Serial, r.Serial) })
 }
 
-func finishedMessage(msg *store.Message) place[string] {
-	return at(msg.Swarm, uint64(msg.FinishedNs), msg.Id).when(msg.Unfinished == 0)
+func finishedMessage(msg *store.Message) table.Position[string] {
+	return table.At(msg.Swarm, uint64(msg.FinishedNs), msg.Id).When(msg.Unfinished == 0)
 }
 
-func resolvedConflict(c *store.Conflict) place[string] {
-	return at(c.Swarm, uint64(c.FinishedNs), c.Id).when(!isOpen(c))
+func resolvedConflict(c *store.Conflict) table.Position[string] {
+	return table.At(c.Swarm, uint64(c.FinishedNs), c.Id).When(!isOpen(c))
 }
 
-func decidedRequest(r *store.AuthorityRequest) place[string] {
-	return at(r.Swarm, uint64(r.FinishedNs), r.Id).when(r.State != requestPending)
+func decidedRequest(r *store.AuthorityRequest) table.Position[string] {
+	return table.At(r.Swarm, uint64(r.FinishedNs), r.Id).When(r.State != requestPending)
 }
 
-func anyTombstone(t *store.Tombstone) place[string] {
-	return at(t.Swarm, uint64(t.FinishedNs), t.Revision)
+func anyTombstone(t *store.Tombstone) table.Position[string] {
+	return table.At(t.Swarm, uint64(t.FinishedNs), t.Revision)
 }
 
-func finishedJob(job *store.Job) place[string] {
-	return at(job.Swarm, uint64(job.FinishedNs), job.Serial).when(job.Finished)
+func finishedJob(job *store.Job) table.Position[string] {
+	return table.At(job.Swarm, uint64(job.FinishedNs), job.Serial).When(job.Finished)
 }
 
-func retain[K cmp.Ordered, R any](m *machine, x index[string], t *table[K, R], placeOf func(*R) place[string]) {
-	addToIndex(x, t, func(record *R) place[string] {
+func retain[K cmp.Ordered, R any](m *machine, x *table.Index[string], t *table.Table[K, R], placeOf func(*R) table.Position[string]) {
+	t.OnChange(table.IndexHook(x, func(record *R) table.Position[string] {
 		p := placeOf(record)
-		if p.id != 0 {
-			m.retention.changed[p.owner] = true
+		if p.ID != 0 {
+			m.retention.changed[p.Owner] = true
 		}
 		return p
-	})
+	}))
 }
 
 // retained is a record that retention will drop, and when. With id 0, there is none.
@@ -72,25 +72,25 @@ func (m *machine) isCrowded(swarm string) bool {
 
 // nextToDrop returns the swarm's record that is due first. It charges nothing, since a replica may ask at any time.
 func (m *machine) nextToDrop(swarm string) (next retained) {
-	defer func(before meter) { m.meter = before }(m.meter)
-	m.meter = unlimited
+	defer func(before table.Meter) { m.meter = before }(m.meter)
+	m.meter = table.NewMeter(table.NoLimit)
 	limits := m.limitsOf(swarm)
 	keep := limits.RetentionNs
 	if m.isCrowded(swarm) {
 		keep = min(keep, limits.MinRetentionNs)
 	}
-	consider := func(first ranked, keep int64, drop func(*tx, uint64) int) {
-		due := max(int64(first.rank), m.root.RestoredNs) + keep
-		if first.id != 0 && (next.id == 0 || due < next.due) {
-			next = retained{first.id, due, drop}
+	consider := func(first table.Item, keep int64, drop func(*tx, uint64) int) {
+		due := max(int64(first.Rank), m.root.RestoredNs) + keep
+		if first.ID != 0 && (next.id == 0 || due < next.due) {
+			next = retained{first.ID, due, drop}
 		}
 	}
-	consider(m.finishedIn.first(swarm), keep, (*tx).dropFinished)
-	consider(m.finishedJobs.first(swarm), keep, (*tx).dropJob)
+	consider(m.finishedIn.First(swarm), keep, (*tx).dropFinished)
+	consider(m.finishedJobs.First(swarm), keep, (*tx).dropJob)
 	// A step is an idempotency key of a kind, so it lasts as long as one.
-	consider(m.finishedStepJobs.first(swarm), max(keep, limits.ReceiptRetentionNs), (*tx).dropJob)
-	receipt := m.receipts.get(m.receiptsIn.first(swarm).id)
-	consider(ranked{uint64(receipt.GetCreatedNs()), receipt.GetSerial()}, limits.ReceiptRetentionNs, (*tx).dropReceipt)
+	consider(m.finishedStepJobs.First(swarm), max(keep, limits.ReceiptRetentionNs), (*tx).dropJob)
+	receipt := m.receipts.Get(m.receiptsIn.First(swarm).ID)
+	consider(table.Item{Rank: uint64(receipt.GetCreatedNs()), ID: receipt.GetSerial()}, limits.ReceiptRetentionNs, (*tx).dropReceipt)
 	return next
 }
 
@@ -154,7 +154,7 @@ func (m *machine) applyRetention(swarm *string, budget int) int {
 }
 
 func (t *tx) dropDue(budget int) (items int) {
-	for items < budget && t.meter.hasShare() {
+	for items < budget && t.meter.UnderSoftLimit() {
 		next := t.nextToDrop(t.swarm)
 		if next.id == 0 || next.due > t.now() {
 			break
@@ -172,15 +172,15 @@ func (t *tx) makeRoom() {
 }
 
 func (t *tx) dropFinished(id uint64) (items int) {
-	if message := t.messages.get(id); message != nil {
+	if message := t.messages.Get(id); message != nil {
 		return t.dropMessage(message)
 	}
-	if conflict := t.conflicts.get(id); conflict != nil {
-		t.conflicts.remove(conflict)
-	} else if request := t.requests.get(id); request != nil {
-		t.requests.remove(request)
+	if conflict := t.conflicts.Get(id); conflict != nil {
+		t.conflicts.Remove(conflict)
+	} else if request := t.requests.Get(id); request != nil {
+		t.requests.Remove(request)
 	} else {
-		t.tombstones.remove(t.tombstones.get(id))
+		t.tombstones.Remove(t.tombstones.Get(id))
 	}
 	return 1
 }
@@ -188,17 +188,17 @@ func (t *tx) dropFinished(id uint64) (items int) {
 func (t *tx) dropMessage(message *store.Message) (items int) {
 	t.unlink(message.Id)
 	t.eachDelivery(message, 0, func(d *store.Delivery) bool {
-		t.deliveries.remove(d)
+		t.deliveries.Remove(d)
 		return true
 	})
-	t.messages.remove(message)
-	swarm := proto.CloneOf(t.swarms.get(message.Swarm))
+	t.messages.Remove(message)
+	swarm := proto.CloneOf(t.swarms.Get(message.Swarm))
 	swarm.Dropped += uint64(message.Deliveries)
-	t.swarms.put(swarm)
+	t.swarms.Put(swarm)
 	return 1 + int(message.Deliveries)
 }
 
 func (t *tx) dropReceipt(serial uint64) (items int) {
-	t.receipts.remove(t.receipts.get(serial))
+	t.receipts.Remove(t.receipts.Get(serial))
 	return 1
 }

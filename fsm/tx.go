@@ -81,14 +81,14 @@ func (m *machine) beginFor(swarm, actor string) *tx {
 
 // keep makes the changes so far permanent.
 func (t *tx) keep() {
-	t.undo.clear()
+	t.undo.Commit()
 	t.publish()
 	t.startRevision = t.root.Revision
 }
 
-// rollBack undoes the changes since the last keep. Nobody has seen their revisions.
+// RollBack undoes the changes since the last keep. Nobody has seen their revisions.
 func (t *tx) rollBack() {
-	t.undo.rollBack()
+	t.undo.RollBack()
 	t.events = t.events[:0]
 	t.root.Revision = t.startRevision
 }
@@ -97,11 +97,11 @@ func (t *tx) rollBack() {
 func setRoot[V any](t *tx, field *V, value V) {
 	old := *field
 	*field = value
-	t.undo.steps = append(t.undo.steps, undoFunc(func() { *field = old }))
+	t.undo.OnRollBack(func() { *field = old })
 }
 
 func (t *tx) changed() bool {
-	return len(t.undo.steps) > 0
+	return t.undo.Len() > 0
 }
 
 func (t *tx) self() name {
@@ -163,7 +163,7 @@ func (t *tx) authenticateOperator() *api.Error {
 	switch {
 	case removing && (t.op.newSwarm || t.swarm == defaultSwarm):
 		return stillRemoving(t.swarm)
-	case removing, t.swarms.get(t.swarm) == nil && !t.op.newSwarm:
+	case removing, t.swarms.Get(t.swarm) == nil && !t.op.newSwarm:
 		return refuse.With(api.ReasonNotFound, "there is no swarm %s; create it first", refuse.Quote(t.swarm))
 	}
 	return nil

@@ -23,7 +23,7 @@ func (t *tx) decline(req *api.DeclineRequest) (*api.DeclineResponse, *api.Error)
 		return nil, t.notRecipient(d)
 	case !isFinished(d):
 		d = t.conclude(d, stateDeclined, because(t.actor+" declined it", req.Reason))
-		t.spreadShare()
+		t.spreadSoftLimit()
 	case d.State != stateDeclined:
 		return nil, alreadyFinished(d)
 	}
@@ -39,7 +39,7 @@ func (t *tx) cancel(req *api.CancelRequest) (*api.CancelResponse, *api.Error) {
 		cancel = t.cancelNamed
 	}
 	cancelled, err := cancel(req, because(t.actor+" cancelled it", req.Reason))
-	t.spreadShare()
+	t.spreadSoftLimit()
 	return &api.CancelResponse{Cancelled: uint32(cancelled)}, err
 }
 
@@ -54,12 +54,12 @@ func (t *tx) cancelNamed(req *api.CancelRequest, cause string) (int, *api.Error)
 		})
 		return int(message.Unfinished), nil
 	}
-	d := t.deliveries.get(req.DeliveryId)
+	d := t.deliveries.Get(req.DeliveryId)
 	if failedPrerequisite(d) != 0 && t.isRestoring() {
 		// With this cause, a restore that is on its way passes it by.
 		d = copyDelivery(d)
 		d.Result = cause
-		t.deliveries.put(d)
+		t.deliveries.Put(d)
 	}
 	if isFinished(d) {
 		return 0, nil
@@ -74,7 +74,7 @@ func (t *tx) cancelOwned(req *api.CancelRequest, cause string) (int, *api.Error)
 		return 0, err
 	}
 	t.cutShort(owner)
-	unfinished := t.unfinished.count(owner)
+	unfinished := t.unfinished.Count(owner)
 	t.cleanUp(&store.Cleanup{Kind: cleanupCancel, Target: owner.local, Cause: cause, LastId: t.root.Revision})
 	return unfinished, nil
 }
@@ -92,14 +92,14 @@ func (t *tx) cancelNext(c *store.Cleanup) (done bool) {
 	// Only a message's deliveries are numbered in a row.
 	id := c.NextId
 	if id == 0 {
-		id = t.unfinished.first(name{t.swarm, c.Target}).id
+		id = t.unfinished.First(name{t.swarm, c.Target}).ID
 	} else {
 		c.NextId++
 	}
 	if id == 0 || id > c.LastId {
 		return true
 	}
-	if d := t.deliveries.get(id); d != nil && !isFinished(d) {
+	if d := t.deliveries.Get(id); d != nil && !isFinished(d) {
 		t.conclude(d, stateCancelled, c.Cause)
 	}
 	return false
@@ -107,7 +107,7 @@ func (t *tx) cancelNext(c *store.Cleanup) (done bool) {
 
 // cancellationOf returns a cancellation that covers a delivery and has yet to finish, or nil.
 func (m *machine) cancellationOf(d *store.Delivery) *store.Cleanup {
-	if m.cleanupsIn.count(d.Swarm) == 0 {
+	if m.cleanupsIn.Count(d.Swarm) == 0 {
 		return nil
 	}
 	for _, target := range []string{d.Recipient, d.Job, messageTarget(d.MessageId)} {

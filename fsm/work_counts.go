@@ -1,10 +1,12 @@
 package fsm
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -22,7 +24,7 @@ type tally struct {
 // tallies holds an owner for as long as it has something to count.
 type tallies struct {
 	of    map[name]*tally
-	names sortedSet
+	names *table.StringSet
 }
 
 // open returns an owner's tally, to change and then close.
@@ -71,7 +73,7 @@ func (ts *tallies) countRecord(job *store.Job, by int) {
 
 // ascend visits, in order from a name on, a swarm's owners that begin with prefix.
 func (ts *tallies) ascend(swarm, prefix, from string, visit func(string, *tally) bool) {
-	ts.names.ascend(join(swarm, max(prefix, from)), func(joined string) bool {
+	ts.names.Ascend(join(swarm, max(prefix, from)), func(joined string) bool {
 		local, ok := strings.CutPrefix(joined, swarm+separator)
 		return ok && strings.HasPrefix(local, prefix) && visit(local, ts.of[name{swarm, local}])
 	})
@@ -99,12 +101,11 @@ func countedState(d *store.Delivery) api.DeliveryState {
 }
 
 func (m *machine) wireTallies() {
-	m.queues.of, m.jobs.of, m.totals.of = map[name]*tally{}, map[name]*tally{}, map[name]*tally{}
-	m.deliveries.follow(func(old, next *store.Delivery) {
-		d := next
-		if d == nil {
-			d = old
-		}
+	for _, ts := range []*tallies{&m.queues, &m.jobs, &m.totals} {
+		*ts = tallies{map[name]*tally{}, table.NewStringSet(&m.meter)}
+	}
+	m.deliveries.OnChange(func(old, next *store.Delivery) {
+		d := cmp.Or(next, old)
 		m.totals.move(name{swarm: d.GetSwarm()}, old, next)
 		if queue := queueOf(d.GetRecipient()); queue != "" {
 			m.queues.move(name{d.Swarm, queue}, old, next)
@@ -113,12 +114,11 @@ func (m *machine) wireTallies() {
 			m.jobs.move(jobOf(d), old, next)
 		}
 	})
-	m.queues.names.meter, m.jobs.names.meter, m.totals.names.meter = &m.meter, &m.meter, &m.meter
-	m.jobRecords.follow(func(old, next *store.Job) {
+	m.jobRecords.OnChange(func(old, next *store.Job) {
 		m.jobs.countRecord(next, 1)
 		m.jobs.countRecord(old, -1)
 	})
-	m.leases.follow(func(old, next *store.Lease) {
+	m.leases.OnChange(func(old, next *store.Lease) {
 		if slices.Equal(old.GetQueues(), next.GetQueues()) {
 			return
 		}
@@ -151,7 +151,7 @@ func (t *tx) seesQueue(queue string) bool {
 func (t *tx) listQueues(req *api.ListQueuesRequest) (*api.ListQueuesResponse, *api.Error) {
 	response, page := &api.ListQueuesResponse{}, t.page(req.Limit)
 	// A page cannot end among hidden queues, so only the request's budget bounds the cost of passing over them.
-	t.meter.share = noLimit
+	t.meter.SoftLimit = table.NoLimit
 	t.queues.ascend(t.swarm, strings.TrimPrefix(wire.Fold(req.Prefix), typeQueue), req.PageToken, func(queue string, c *tally) bool {
 		var shown *api.Queue
 		if t.seesQueue(queue) {

@@ -59,7 +59,7 @@ func (t *tx) link(message *store.Message, req *api.SendRequest) (spoiler uint64,
 		if prerequisite.Spoiled {
 			spoiler = id
 		} else if prerequisite.Unfinished > 0 {
-			t.edges.put(&store.Edge{Prerequisite: id, Dependant: message.Id, Swarm: t.swarm})
+			t.edges.Put(&store.Edge{Prerequisite: id, Dependant: message.Id, Swarm: t.swarm})
 		}
 	}
 	return spoiler, nil
@@ -71,11 +71,11 @@ func (t *tx) countFinished(message *store.Message, succeeded bool) {
 	next.Unfinished--
 	next.Spoiled = message.Spoiled || !succeeded
 	next.FinishedNs = max(message.FinishedNs, t.now())
-	t.messages.put(next)
+	t.messages.Put(next)
 	if decided := !message.Spoiled && (next.Spoiled || next.Unfinished == 0); decided {
-		restoring := t.isRestoring() && t.verdicts.get(message.Id).GetRequeued()
+		restoring := t.isRestoring() && t.verdicts.Get(message.Id).GetRequeued()
 		if restoring || t.firstEdge(message.Id) != nil {
-			t.verdicts.put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Spoiled: next.Spoiled, Requeued: restoring && !next.Spoiled})
+			t.verdicts.Put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Spoiled: next.Spoiled, Requeued: restoring && !next.Spoiled})
 		}
 	}
 	if next.Unfinished == 0 {
@@ -85,13 +85,13 @@ func (t *tx) countFinished(message *store.Message, succeeded bool) {
 
 // unlink removes the edges to a message's prerequisites.
 func (t *tx) unlink(dependant uint64) {
-	for t.blockers.count(dependant) > 0 {
-		t.edges.remove(t.edges.get(pairKey(t.blockers.first(dependant).id, dependant)))
+	for t.blockers.Count(dependant) > 0 {
+		t.edges.Remove(t.edges.Get(pairKey(t.blockers.First(dependant).ID, dependant)))
 	}
 }
 
 func (m *machine) firstEdge(prerequisite uint64) (first *store.Edge) {
-	m.edges.ascend(pairKey(prerequisite, 0), func(edge *store.Edge) bool {
+	m.edges.Ascend(pairKey(prerequisite, 0), func(edge *store.Edge) bool {
 		if edge.Prerequisite == prerequisite {
 			first = edge
 		}
@@ -100,18 +100,18 @@ func (m *machine) firstEdge(prerequisite uint64) (first *store.Edge) {
 	return first
 }
 
-// spreadShare lets dependants start in the commit that frees them. All the steps
+// spreadSoftLimit lets dependants start in the commit that frees them. All the steps
 // of a request share one budget, and the sweep does the rest.
-func (t *tx) spreadShare() {
-	t.exempt(func() { t.spreadSteps += t.spread(sweepBudget - t.spreadSteps) })
+func (t *tx) spreadSoftLimit() {
+	t.meter.Exempt(func() { t.spreadSteps += t.spread(sweepBudget - t.spreadSteps) })
 }
 
 // spread carries the swarm's verdicts to their dependants, and returns the steps that it took.
 func (t *tx) spread(budget int) (steps int) {
-	for steps < budget && t.meter.hasShare() && t.verdictsIn.count(t.swarm) > 0 {
-		steps += 1 + t.spreadOnce(t.verdicts.get(t.verdictsIn.first(t.swarm).id))
+	for steps < budget && t.meter.UnderSoftLimit() && t.verdictsIn.Count(t.swarm) > 0 {
+		steps += 1 + t.spreadOnce(t.verdicts.Get(t.verdictsIn.First(t.swarm).ID))
 	}
-	if steps > 0 && t.verdictsIn.count(t.swarm) == 0 {
+	if steps > 0 && t.verdictsIn.Count(t.swarm) == 0 {
 		t.wake(Topic{kind: topicVerdicts, name: name{swarm: t.swarm}})
 	}
 	return steps
@@ -120,20 +120,20 @@ func (t *tx) spread(budget int) (steps int) {
 // spreadOnce carries a verdict to one dependant, or removes it if it has reached them all.
 func (t *tx) spreadOnce(verdict *store.Verdict) (steps int) {
 	id := verdict.MessageId
-	if verdict.Requeued && t.cancelledBy.count(id) > 0 {
+	if verdict.Requeued && t.cancelledBy.Count(id) > 0 {
 		return t.restoreDependant(id)
 	}
 	edge := t.firstEdge(id)
-	if undecided := verdict.Requeued && t.messages.get(id).GetUnfinished() > 0; undecided || edge == nil {
-		t.verdicts.remove(verdict)
+	if undecided := verdict.Requeued && t.messages.Get(id).GetUnfinished() > 0; undecided || edge == nil {
+		t.verdicts.Remove(verdict)
 		return 0
 	}
-	t.edges.remove(edge)
-	return t.reach(t.messages.get(edge.Dependant), verdict)
+	t.edges.Remove(edge)
+	return t.reach(t.messages.Get(edge.Dependant), verdict)
 }
 
 func (t *tx) reach(dependant *store.Message, verdict *store.Verdict) (steps int) {
-	if !verdict.Spoiled && t.blockers.count(dependant.Id) > 0 {
+	if !verdict.Spoiled && t.blockers.Count(dependant.Id) > 0 {
 		return 0
 	}
 	t.eachDelivery(dependant, 0, func(d *store.Delivery) bool {
@@ -153,7 +153,7 @@ func (t *tx) reach(dependant *store.Message, verdict *store.Verdict) (steps int)
 
 // verdictDue returns a verdict that a command left unspread. It is due at once.
 func (m *machine) verdictDue() (*store.Verdict, int64) {
-	return m.verdicts.first(), 0
+	return m.verdicts.First(), 0
 }
 
 func (m *machine) spreadVerdict(verdict *store.Verdict, budget int) int {

@@ -46,7 +46,7 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	}
 	t.afterRelease(leaseID)
 	t.noteProgress(leaseID)
-	t.spreadShare()
+	t.spreadSoftLimit()
 	return &api.FinishResponse{Delivery: t.showDelivery(d)}, nil
 }
 
@@ -136,7 +136,7 @@ func (t *tx) endAttempt(d *store.Delivery, how ending) *store.Delivery {
 		}
 	}
 	t.closeAttempt(next, how)
-	maxAttempts := t.messages.get(d.MessageId).MaxAttempts
+	maxAttempts := t.messages.Get(d.MessageId).MaxAttempts
 	switch {
 	case how.outcome == api.Outcome_OUTCOME_DEAD:
 		next.Spent = maxAttempts
@@ -161,7 +161,7 @@ func (t *tx) endAttempt(d *store.Delivery, how ending) *store.Delivery {
 // closeAttempt adds the running attempt to a copy's history.
 func (t *tx) closeAttempt(d *store.Delivery, how ending) {
 	attempt := &store.Attempt{
-		Number: d.Attempt, Agent: d.Holder, Instance: t.leases.get(d.LeaseId).GetInstance(), Fence: d.Fence,
+		Number: d.Attempt, Agent: d.Holder, Instance: t.leases.Get(d.LeaseId).GetInstance(), Fence: d.Fence,
 		StartedMs: d.StampsMs[stampOf(stateAccepted)], EndedMs: t.root.WallMs, Cause: how.cause, Outcome: how.outcome,
 	}
 	if how.result != "" {

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -27,7 +28,7 @@ func isSuspect(d *store.Delivery) bool {
 func (t *tx) isolate(d *store.Delivery) (together int) {
 	together = t.workAtLoss(d.LeaseId)
 	// One loss is more often a machine's fault than a task's, and does not justify slowing a fleet.
-	firstLoss := d.Spent == 0 && !isSuspect(d) && t.messages.get(d.MessageId).MaxAttempts > 1
+	firstLoss := d.Spent == 0 && !isSuspect(d) && t.messages.Get(d.MessageId).MaxAttempts > 1
 	if together == 1 || firstLoss || d.MaxConcurrency == 1 {
 		return 0
 	}
@@ -42,11 +43,11 @@ func (t *tx) isolate(d *store.Delivery) (together int) {
 
 // workAtLoss returns how many tasks a lease held when it was lost. It records that, since they are released one by one.
 func (t *tx) workAtLoss(id uint64) int {
-	lease := t.leases.get(id)
+	lease := t.leases.Get(id)
 	if lease.WorkAtLoss == 0 {
 		lease = proto.CloneOf(lease)
 		lease.WorkAtLoss = uint32(t.workUnder(id))
-		t.leases.put(lease)
+		t.leases.Put(lease)
 	}
 	return int(lease.WorkAtLoss)
 }
@@ -54,11 +55,11 @@ func (t *tx) workAtLoss(id uint64) int {
 // concurrencyLimit returns the most tasks that a lease may hold now, and the suspect that sets the limit, if any.
 func (m *machine) concurrencyLimit(id uint64) (limit int, suspect uint64) {
 	limit = math.MaxInt
-	if held := m.suspectsUnder.first(id); held.id != 0 {
-		limit, suspect = int(held.rank), held.id
+	if held := m.suspectsUnder.First(id); held.ID != 0 {
+		limit, suspect = int(held.Rank), held.ID
 	}
 	if source := m.roomWantedFor[id]; source != (name{}) {
-		next := m.suspects.first(source).id
+		next := m.suspects.First(source).ID
 		if wanted := int(m.limitOfSuspect[next]); next != 0 && wanted < limit {
 			limit, suspect = wanted, next
 		}
@@ -77,14 +78,14 @@ func (t *tx) nextToTake(source name, lease *store.Lease) uint64 {
 	if t.roomUnder(lease.GetId()) == 0 {
 		return 0
 	}
-	ordinary, suspect := t.ready.first(source), t.suspects.first(source)
+	ordinary, suspect := t.ready.First(source), t.suspects.First(source)
 	switch {
-	case suspect.id == 0 || ordinary.id != 0 && ordinary.rank < suspect.rank:
-		return ordinary.id
-	case t.workUnder(lease.GetId()) < int(t.limitOfSuspect[suspect.id]):
-		return suspect.id
-	case lease.Detached || t.makingRoom.count(source) >= t.suspects.count(source):
-		return ordinary.id
+	case suspect.ID == 0 || ordinary.ID != 0 && ordinary.Rank < suspect.Rank:
+		return ordinary.ID
+	case t.workUnder(lease.GetId()) < int(t.limitOfSuspect[suspect.ID]):
+		return suspect.ID
+	case lease.Detached || t.makingRoom.Count(source) >= t.suspects.Count(source):
+		return ordinary.ID
 	}
 	t.makeRoomFor(lease.Id, source.local)
 	return 0
@@ -92,9 +93,9 @@ func (t *tx) nextToTake(source name, lease *store.Lease) uint64 {
 
 // makeRoomFor has a lease keep room for the suspects of a queue or an inbox. With "", it stops that.
 func (t *tx) makeRoomFor(id uint64, recipient string) {
-	lease := proto.CloneOf(t.leases.get(id))
+	lease := proto.CloneOf(t.leases.Get(id))
 	lease.MakingRoomFor = recipient
-	t.leases.put(lease)
+	t.leases.Put(lease)
 	t.wake(Topic{kind: topicRoom, id: id})
 }
 
@@ -104,26 +105,26 @@ func (t *tx) noteSuspect(d *store.Delivery) {
 	if d.State == stateAccepted && t.roomWantedFor[d.LeaseId] == source {
 		t.makeRoomFor(d.LeaseId, "")
 	}
-	if t.makingRoom.count(source) > t.suspects.count(source) {
-		t.makeRoomFor(t.makingRoom.first(source).id, "")
+	if t.makingRoom.Count(source) > t.suspects.Count(source) {
+		t.makeRoomFor(t.makingRoom.First(source).ID, "")
 	}
 	// This wakes every worker that waits, so it is only for when one of them may have something to do.
-	if t.suspects.count(source) > 0 {
+	if t.suspects.Count(source) > 0 {
 		t.wake(Topic{kind: topicSuspects, name: source})
 	}
 }
 
 // indexSuspects keeps what only suspects need behind one test, since nearly every delivery is not one.
 func (m *machine) indexSuspects() {
-	m.suspects, m.suspectsUnder = newIndex[name](&m.meter), newIndex[uint64](&m.meter)
+	m.suspects, m.suspectsUnder = table.NewIndex[name](&m.meter), table.NewIndex[uint64](&m.meter)
 	m.limitOfSuspect = map[uint64]uint32{}
-	ready := indexHook(m.suspects, func(d *store.Delivery) place[name] {
-		return at(recipientOf(d), turnOf(d), d.Id).when(isSuspect(d) && isReady(d))
+	ready := table.IndexHook(m.suspects, func(d *store.Delivery) table.Position[name] {
+		return table.At(recipientOf(d), turnOf(d), d.Id).When(isSuspect(d) && isReady(d))
 	})
-	held := indexHook(m.suspectsUnder, func(d *store.Delivery) place[uint64] {
-		return at(d.LeaseId, uint64(d.MaxConcurrency), d.Id).when(isSuspect(d) && d.State == stateAccepted)
+	held := table.IndexHook(m.suspectsUnder, func(d *store.Delivery) table.Position[uint64] {
+		return table.At(d.LeaseId, uint64(d.MaxConcurrency), d.Id).When(isSuspect(d) && d.State == stateAccepted)
 	})
-	m.deliveries.follow(func(old, next *store.Delivery) {
+	m.deliveries.OnChange(func(old, next *store.Delivery) {
 		if !isSuspect(old) && !isSuspect(next) {
 			return
 		}
@@ -135,11 +136,11 @@ func (m *machine) indexSuspects() {
 		}
 	})
 
-	m.makingRoom = indexed(m.leases, func(l *store.Lease) place[name] {
-		return at(name{l.Swarm, l.MakingRoomFor}, l.Id, l.Id).when(l.MakingRoomFor != "")
+	m.makingRoom = table.IndexBy(m.leases, func(l *store.Lease) table.Position[name] {
+		return table.At(name{l.Swarm, l.MakingRoomFor}, l.Id, l.Id).When(l.MakingRoomFor != "")
 	})
 	m.roomWantedFor = map[uint64]name{}
-	m.leases.follow(func(old, next *store.Lease) {
+	m.leases.OnChange(func(old, next *store.Lease) {
 		delete(m.roomWantedFor, old.GetId())
 		if next.GetMakingRoomFor() != "" {
 			m.roomWantedFor[next.Id] = name{next.Swarm, next.MakingRoomFor}

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -45,12 +46,12 @@ func (t *tx) showJob(job name) *api.Job {
 	shown.Sender, shown.Name, _ = strings.Cut(job.local, "/")
 	c := shown.Counts
 	// While verdicts are spreading, what is blocked may be about to run.
-	stuck := c.Dead > 0 && t.verdictsIn.count(t.swarm) == 0
+	stuck := c.Dead > 0 && t.verdictsIn.Count(t.swarm) == 0
 	// Likewise, what was cancelled may be about to be restored.
 	restoring := c.Cancelled > 0 && t.isRestoring()
 	shown.Open = len(t.jobByName[job].GetSubmissions()) > 0
 	shown.Settled = c.Delayed+c.Ready+c.Accepted == 0 && (c.Blocked == 0 || stuck) && !restoring && !shown.Open
-	shown.Outcome, shown.Purged = outcomeOf(shown, t.jobByName[job].GetCutShort()), c.Total-uint64(t.all.count(job))
+	shown.Outcome, shown.Purged = outcomeOf(shown, t.jobByName[job].GetCutShort()), c.Total-uint64(t.all.Count(job))
 	return shown
 }
 
@@ -69,7 +70,7 @@ func outcomeOf(job *api.Job, cutShort bool) api.JobOutcome {
 // waitForJob also waits for the verdicts: a job with dead work settles when the last has spread, whoever's it is.
 func (t *tx) waitForJob(job name) {
 	t.wait(Topic{kind: topicJob, name: job})
-	if t.verdictsIn.count(t.swarm) > 0 {
+	if t.verdictsIn.Count(t.swarm) > 0 {
 		t.waitOn = append(t.waitOn, Topic{kind: topicVerdicts, name: name{swarm: t.swarm}})
 	}
 }
@@ -112,19 +113,18 @@ func (t *tx) listResults(req *api.ListResultsRequest) (*api.ListResultsResponse,
 	if err != nil {
 		return nil, err
 	}
-	if req.AfterRevision > t.root.Revision {
-		return nil, refuse.Invalid("afterRevision is %d, and the latest revision is %d; take it from a reply",
-			req.AfterRevision, t.root.Revision)
+	if err := t.checkAfterRevision(req.AfterRevision); err != nil {
+		return nil, err
 	}
 	response, page := &api.ListResultsResponse{Job: t.showJob(job), Revision: req.AfterRevision}, t.page(req.Limit)
-	t.results.ascend(job, req.AfterRevision+1, func(r ranked) bool {
-		d := t.deliveries.get(r.id)
-		result := &api.Result{Revision: r.rank, Delivery: t.showHeadline(d)}
+	t.results.Ascend(job, req.AfterRevision+1, func(r table.Item) bool {
+		d := t.deliveries.Get(r.ID)
+		result := &api.Result{Revision: r.Rank, Delivery: t.showHeadline(d)}
 		result.Delivery.Result = d.Result
-		if !addTo(page, &response.Results, position(r.rank), result) {
+		if !addTo(page, &response.Results, position(r.Rank), result) {
 			return false
 		}
-		response.Revision = r.rank
+		response.Revision = r.Rank
 		return true
 	})
 	response.Done = response.Job.Settled && page.next == ""

@@ -40,11 +40,11 @@ func (t *tx) copyJob(job name) *store.Job {
 		return proto.CloneOf(record)
 	}
 	// A job that has deliveries and no record dates from feature level 1, and may have steps.
-	return &store.Job{Swarm: job.swarm, Name: job.local, HasSteps: t.all.count(job) > 0}
+	return &store.Job{Swarm: job.swarm, Name: job.local, HasSteps: t.all.Count(job) > 0}
 }
 
 func (t *tx) isJobFinished(record *store.Job) bool {
-	return len(record.Submissions) == 0 && t.unfinished.count(nameOfJob(record)) == 0
+	return len(record.Submissions) == 0 && t.unfinished.Count(nameOfJob(record)) == 0
 }
 
 func (t *tx) saveJob(record *store.Job) {
@@ -56,7 +56,7 @@ func (t *tx) saveJob(record *store.Job) {
 		record.FinishedNs = t.now()
 	}
 	record.Finished = finished
-	t.jobRecords.put(record)
+	t.jobRecords.Put(record)
 }
 
 // trackJob follows a change to one of the job's deliveries.
@@ -138,16 +138,16 @@ func (t *tx) closeJob(req *api.CloseJobRequest) (*api.CloseJobResponse, *api.Err
 
 // dropJob drops a finished job. It is gone at once, and its messages follow.
 func (t *tx) dropJob(serial uint64) (items int) {
-	record := t.jobRecords.get(serial)
-	t.jobRecords.remove(record)
+	record := t.jobRecords.Get(serial)
+	t.jobRecords.Remove(record)
 	t.cleanUp(&store.Cleanup{Kind: cleanupDropJob, Target: record.Name})
 	return 1
 }
 
 func (t *tx) dropNextOfJob(c *store.Cleanup) (done bool) {
 	job := name{t.swarm, c.Target}
-	if d := t.deliveries.get(t.all.first(job).id); d != nil {
-		t.dropMessage(t.messages.get(d.MessageId))
+	if d := t.deliveries.Get(t.all.First(job).ID); d != nil {
+		t.dropMessage(t.messages.Get(d.MessageId))
 	}
-	return t.all.count(job) == 0
+	return t.all.Count(job) == 0
 }

@@ -26,8 +26,8 @@ func (t *tx) progress(req *api.ProgressRequest) (*api.ProgressResponse, *api.Err
 		t.addsData = t.addsData || len(req.GetCheckpoint()) > len(d.Checkpoint)
 		d.Checkpoint, d.CheckpointAuthor = req.GetCheckpoint(), t.rules().checkpointAuthor(t)
 	}
-	t.emitDelivery(api.EventType_EVENT_TYPE_WORK_PROGRESSED, t.messages.get(d.MessageId), d, "")
-	t.deliveries.put(d)
+	t.emitDelivery(api.EventType_EVENT_TYPE_WORK_PROGRESSED, t.messages.Get(d.MessageId), d, "")
+	t.deliveries.Put(d)
 	t.noteProgress(d.LeaseId)
 	return &api.ProgressResponse{Delivery: t.showDelivery(d)}, nil
 }

@@ -20,12 +20,12 @@ func (t *tx) purge(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
 	}
 	response := &api.PurgeResponse{}
 	if req.Job != "" && t.isJobFinished(t.copyJob(owner)) {
-		response.Purged = uint64(t.all.count(owner))
+		response.Purged = uint64(t.all.Count(owner))
 		t.trackJob(owner)
 		t.dropJob(t.jobByName[owner].Serial)
 		return response, nil
 	}
-	next := func(from uint64) uint64 { return t.all.from(owner, from).id }
+	next := func(from uint64) uint64 { return t.all.AtOrAfter(owner, from).ID }
 	response.NextPageToken = t.eachMessageFrom(from, next, func(message *store.Message, d *store.Delivery) {
 		if message.Unfinished == 0 && (req.Job != "" || t.isQueuesToPurge(message, d)) {
 			response.Purged += uint64(message.Deliveries)
@@ -40,17 +40,17 @@ func (t *tx) purge(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
 // eachMessageFrom visits the message of each delivery that next finds from an id on, until the request's share
 // is used up. It then returns the page token with which to go on.
 func (t *tx) eachMessageFrom(from uint64, next func(from uint64) uint64, visit func(*store.Message, *store.Delivery)) (token string) {
-	t.exempt(func() {
+	t.meter.Exempt(func() {
 		for begun := false; ; begun = true {
-			d := t.deliveries.get(next(from))
+			d := t.deliveries.Get(next(from))
 			if d == nil {
 				return
 			}
-			if begun && !t.meter.hasShare() {
+			if begun && !t.meter.UnderSoftLimit() {
 				token = position(d.Id)
 				return
 			}
-			message := t.messages.get(d.MessageId)
+			message := t.messages.Get(d.MessageId)
 			visit(message, d)
 			from = lastDelivery(message) + 1
 		}
@@ -85,7 +85,7 @@ func (t *tx) purgeMessage(message *store.Message) {
 	})
 	t.dropMessage(message)
 	t.saveJob(record)
-	if record.Finished && t.all.count(job) == 0 {
-		t.jobRecords.remove(record)
+	if record.Finished && t.all.Count(job) == 0 {
+		t.jobRecords.Remove(record)
 	}
 }

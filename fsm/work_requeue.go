@@ -45,7 +45,7 @@ func (t *tx) requeue(req *api.RequeueRequest) (*api.RequeueResponse, *api.Error)
 	if r.cancelling {
 		return nil, cleaningUp("this work is still being cancelled or dropped")
 	}
-	t.spreadShare()
+	t.spreadSoftLimit()
 	response.Requeued, response.Skipped, response.More = r.requeued, r.skipped, response.NextPageToken != ""
 	return response, err
 }
@@ -70,8 +70,8 @@ func (t *tx) requeueNamed(req *api.RequeueRequest, states []api.DeliveryState, r
 	r.wanted = func(d *store.Delivery) bool {
 		return slices.Contains(states, d.State) && (req.DeliveryId == 0 || d.Id == req.DeliveryId)
 	}
-	r.cancelling = t.cancellationOf(t.deliveries.get(cmp.Or(req.DeliveryId, message.Id+1))) != nil
-	t.exempt(func() { t.requeueMessage(message, r) })
+	r.cancelling = t.cancellationOf(t.deliveries.Get(cmp.Or(req.DeliveryId, message.Id+1))) != nil
+	t.meter.Exempt(func() { t.requeueMessage(message, r) })
 	if r.requeued == 0 && r.skipped > 0 {
 		return refuse.Invalid("message %d cannot run again, because %s", message.Id, r.whySkipped)
 	}
@@ -89,7 +89,7 @@ func (t *tx) requeueOwned(req *api.RequeueRequest, states []api.DeliveryState, f
 	r.cancelling = t.cleanupOf[cleanupName{cleanupCancel, owner}] != nil
 	next := func(from uint64) (lowest uint64) {
 		for _, state := range states {
-			if id := t.inState[state].from(owner, from).id; id != 0 {
+			if id := t.inState[state].AtOrAfter(owner, from).ID; id != 0 {
 				lowest = min(cmp.Or(lowest, id), id)
 			}
 		}
@@ -101,12 +101,12 @@ func (t *tx) requeueOwned(req *api.RequeueRequest, states []api.DeliveryState, f
 
 // isRestoring reports whether a Requeue has yet to reach all of its dependants. Until then, they look finished.
 func (t *tx) isRestoring() bool {
-	return t.requeuesIn.count(t.swarm) > 0
+	return t.requeuesIn.Count(t.swarm) > 0
 }
 
 // restoreDependant undoes what a prerequisite's failure did to one of its dependants, now that it has been requeued.
 func (t *tx) restoreDependant(prerequisite uint64) (steps int) {
-	dependant := t.messages.get(t.deliveries.get(t.cancelledBy.first(prerequisite).id).MessageId)
+	dependant := t.messages.Get(t.deliveries.Get(t.cancelledBy.First(prerequisite).ID).MessageId)
 	t.requeueMessage(dependant, &requeuing{
 		wanted:   func(d *store.Delivery) bool { return failedPrerequisite(d) == prerequisite },
 		cause:    fmt.Sprintf("message %d, which it waits for, was requeued", prerequisite),
@@ -134,7 +134,7 @@ func (t *tx) requeueMessage(message *store.Message, r *requeuing) {
 	picked = slices.DeleteFunc(picked, func(d *store.Delivery) bool { return t.skipsRequeue(d, hopeless, r) })
 	if slices.ContainsFunc(picked, wasNeverOffered) {
 		for _, id := range awaited {
-			t.edges.put(&store.Edge{Prerequisite: id, Dependant: message.Id, Swarm: t.swarm})
+			t.edges.Put(&store.Edge{Prerequisite: id, Dependant: message.Id, Swarm: t.swarm})
 		}
 	}
 	t.reopen(message, picked)
@@ -152,7 +152,7 @@ func wasNeverOffered(d *store.Delivery) bool {
 // prerequisitesOf returns those that a message would have to wait for, or else why it cannot run.
 func (t *tx) prerequisitesOf(message *store.Message) (awaited []uint64, hopeless string) {
 	for _, id := range message.After {
-		switch prerequisite := t.messages.get(id); {
+		switch prerequisite := t.messages.Get(id); {
 		case prerequisite == nil:
 			return nil, fmt.Sprintf("message %d, which it waited for, has been dropped", id)
 		case prerequisite.Spoiled:
@@ -183,7 +183,7 @@ func (t *tx) skipsRequeue(d *store.Delivery, hopeless string, r *requeuing) bool
 	if r.restores {
 		next := copyDelivery(d)
 		next.Result = why
-		t.deliveries.put(next)
+		t.deliveries.Put(next)
 	}
 	return true
 }
@@ -208,9 +208,9 @@ func (t *tx) reopen(message *store.Message, deliveries []*store.Delivery) {
 	})
 	next := copyMessage(message)
 	next.Unfinished, next.Spoiled = message.Unfinished+uint32(reopened), unsuccessful > reopened
-	t.messages.put(next)
-	if !next.Spoiled && (t.cancelledBy.count(message.Id) > 0 || t.verdicts.get(message.Id) != nil) {
-		t.verdicts.put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Requeued: true})
+	t.messages.Put(next)
+	if !next.Spoiled && (t.cancelledBy.Count(message.Id) > 0 || t.verdicts.Get(message.Id) != nil) {
+		t.verdicts.Put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Requeued: true})
 	}
 }
 
@@ -227,7 +227,7 @@ func (t *tx) runAgain(d *store.Delivery, r *requeuing) {
 		return
 	}
 	next.Result, next.StampsMs, next.Since, next.State = "", nil, 0, stateBlocked
-	if t.blockers.count(d.MessageId) > 0 {
+	if t.blockers.Count(d.MessageId) > 0 {
 		t.save(next, r.cause)
 	} else {
 		t.offer(next, r.cause)
@@ -252,6 +252,6 @@ func (t *tx) preempt(req *api.PreemptRequest) (*api.PreemptResponse, *api.Error)
 	}
 	next := t.endAttempt(d, ending{cause: because(t.actor+" preempted it", req.Reason), imposed: true})
 	t.afterRelease(d.LeaseId)
-	t.spreadShare()
+	t.spreadSoftLimit()
 	return &api.PreemptResponse{Delivery: t.showDelivery(next), Holder: d.Holder}, nil
 }

@@ -90,9 +90,9 @@ func (t *tx) takeNext(h *haul) *api.Error {
 		if id == 0 {
 			break
 		}
-		if d := t.catchUp(t.deliveries.get(id)); !isReady(d) {
+		if d := t.catchUp(t.deliveries.Get(id)); !isReady(d) {
 			budget--
-			if !t.meter.hasShare() {
+			if !t.meter.UnderSoftLimit() {
 				break
 			}
 		} else if !t.haul(h, d) {
@@ -126,10 +126,10 @@ func (t *tx) waitForWork(h *haul, source name) {
 	}
 	work, suspects := Topic{kind: topicWork, name: source}, Topic{kind: topicSuspects, name: source}
 	t.wait(work, suspects)
-	if t.suspects.count(source) > 0 {
+	if t.suspects.Count(source) > 0 {
 		t.waitOn = append(t.waitOn, Topic{kind: topicIdle, id: lease})
 	}
-	if t.ready.count(source) > 0 {
+	if t.ready.Count(source) > 0 {
 		// The budget went on expired or cancelled work, and there is more behind it.
 		t.wake(work)
 	}
@@ -143,7 +143,7 @@ func (t *tx) takeNamed(h *haul) *api.Error {
 		return err
 	}
 	if err := t.mayTake(d.Recipient); err != nil {
-		if !t.sees(t.messages.get(d.MessageId)) {
+		if !t.sees(t.messages.Get(d.MessageId)) {
 			// The usual refusal would give away the queue's name.
 			return refuse.With(api.ReasonForbidden, "%s has no take grant on the queue of delivery %d; ask its sender which that is",
 				t.actor, d.Id)
@@ -195,7 +195,7 @@ func (t *tx) findWork(id uint64) (*store.Delivery, *api.Error) {
 func (t *tx) accept(d *store.Delivery, lease *store.Lease) *store.Delivery {
 	next := copyDelivery(d)
 	next.Fence, next.LeaseId, next.Holder = t.nextRevision(), lease.Id, lease.Agent
-	if timeout := t.messages.get(d.MessageId).AttemptTimeoutNs; timeout != 0 {
+	if timeout := t.messages.Get(d.MessageId).AttemptTimeoutNs; timeout != 0 {
 		next.DeadlineNs = t.root.ClockNs + timeout
 	}
 	t.stamp(next, stateAccepted)

@@ -9,7 +9,7 @@ import (
 )
 
 func (t *tx) getWorkload(*api.GetWorkloadRequest) (*api.GetWorkloadResponse, *api.Error) {
-	return &api.GetWorkloadResponse{Record: t.swarms.get(t.swarm).GetRecord()}, nil
+	return &api.GetWorkloadResponse{Record: t.swarms.Get(t.swarm).GetRecord()}, nil
 }
 
 // applyWorkload makes a plan's changes through the commands that an operator would use one by one.
@@ -42,10 +42,10 @@ func (t *tx) applyWorkload(req *api.ApplyWorkloadRequest) (*api.ApplyWorkloadRes
 }
 
 func (t *tx) keepRecord(record string) {
-	swarm := proto.CloneOf(t.swarms.get(t.swarm))
+	swarm := proto.CloneOf(t.swarms.Get(t.swarm))
 	swarm.Record, t.addsData = record, true
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_RECORD_KEPT})
-	t.swarms.put(swarm)
+	t.swarms.Put(swarm)
 }
 
 func (t *tx) changeAgent(c *api.Change) (err *api.Error) {
@@ -59,7 +59,7 @@ func (t *tx) changeAgent(c *api.Change) (err *api.Error) {
 	case api.ChangeKind_CHANGE_KIND_REMOVE_GRANT:
 		_, err = t.updateAgent(&api.UpdateAgentRequest{Name: c.Agent, RemoveGrants: []*api.Grant{c.Grant}})
 	case api.ChangeKind_CHANGE_KIND_WITHDRAW_REQUEST:
-		request := proto.CloneOf(t.requests.get(c.RequestId))
+		request := proto.CloneOf(t.requests.Get(c.RequestId))
 		request.Withdrawn = true
 		t.decide(request, requestDenied, "the workload no longer states it")
 	default:

@@ -40,8 +40,8 @@ func (t *tx) planFor(workload *api.Workload, consent *api.Consent) (*api.Plan, *
 	if err := p.planSwarm(workload.GetRecord()); err != nil {
 		return nil, err
 	}
-	for _, id := range t.requestsIn.ids(t.swarm) {
-		r := t.requests.get(id)
+	for _, id := range t.requestsIn.IDs(t.swarm) {
+		r := t.requests.Get(id)
 		p.requested[wish{r.Agent, r.Grant.Action, r.Grant.Pattern}] = r
 	}
 	listed := map[string]bool{}
@@ -80,7 +80,7 @@ func (p *planner) planSwarm(record string) *api.Error {
 	if record == "" || wire.FindToken(record) >= 0 {
 		return refuse.Invalid("the record is empty, or holds something that looks like a token; records never hold a credential")
 	}
-	swarm := p.swarms.get(p.swarm)
+	swarm := p.swarms.Get(p.swarm)
 	if swarm == nil {
 		if _, err := p.checkName("swarm", p.swarm); err != nil {
 			return err
@@ -134,8 +134,8 @@ func (p *planner) planPruning(live, want *store.Agent) {
 			p.add(prune, changeOfGrant(api.ChangeKind_CHANGE_KIND_REMOVE_GRANT, want.Name, grant, nil))
 		}
 	}
-	for _, id := range p.pendingRequests.ids(name{p.swarm, want.Name}) {
-		if r := p.requests.get(id); r.Stated && !slices.ContainsFunc(want.Grants, sameGrant(r.Grant)) {
+	for _, id := range p.pendingRequests.IDs(name{p.swarm, want.Name}) {
+		if r := p.requests.Get(id); r.Stated && !slices.ContainsFunc(want.Grants, sameGrant(r.Grant)) {
 			p.add(prune, changeOfGrant(api.ChangeKind_CHANGE_KIND_WITHDRAW_REQUEST, want.Name, r.Grant, r))
 		}
 	}

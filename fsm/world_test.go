@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/secret"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -244,14 +245,14 @@ func digestOf(t tester, m *machine) string {
 // derived lists what no snapshot holds. It finds the indexes by reflection, so
 // that a new one is checked without being named here.
 func derived(m *machine) map[string][]string {
-	all := map[string][]string{"usage": nil, "rings": nil}
+	all := map[string][]string{"usage": nil, "events": nil}
 	for swarm, used := range m.usage {
 		if used != (usage{}) {
 			all["usage"] = append(all["usage"], fmt.Sprint(swarm, used))
 		}
 	}
-	for swarm, r := range m.rings {
-		all["rings"] = append(all["rings"], fmt.Sprint(swarm, r.bytes, r.compacted, slices.Collect(r.after(0))))
+	for swarm, r := range m.eventLogs {
+		all["events"] = append(all["events"], fmt.Sprint(swarm, reflect.ValueOf(r).Elem().FieldByName("bytes"), r.Compacted, slices.Collect(r.After(0))))
 	}
 	for field, value := range reflect.ValueOf(&m.indexes).Elem().Fields() {
 		all[field.Name] = contents(reflect.NewAt(field.Type, unsafe.Pointer(value.UnsafeAddr())))
@@ -266,10 +267,10 @@ func derived(m *machine) map[string][]string {
 
 func contents(pointer reflect.Value) (lines []string) {
 	switch index := pointer.Interface().(type) {
-	case interface{ Keys() []string }:
-		return index.Keys()
+	case **table.StringSet:
+		return setLines(*index)
 	case *tallies:
-		return append(contents(reflect.ValueOf(&index.of)), index.names.Keys()...)
+		return append(contents(reflect.ValueOf(&index.of)), setLines(index.names)...)
 	case *byState:
 		for state := range index {
 			for _, line := range contents(reflect.ValueOf(&index[state])) {
@@ -278,9 +279,9 @@ func contents(pointer reflect.Value) (lines []string) {
 		}
 		return lines
 	case *resourceIndex:
-		return index.keys.Keys()
-	case interface{ lines() []string }:
-		return index.lines()
+		return setLines(index.keys)
+	case **table.Index[name], **table.Index[string], **table.Index[uint64], **table.Index[noOwner]:
+		return indexLines(pointer.Elem())
 	case *int64:
 		return []string{fmt.Sprint(*index)}
 	}
@@ -304,11 +305,25 @@ func restoreChecked(r io.Reader) (*machine, error) {
 	return inner, err
 }
 
-func (x *index[O]) lines() (lines []string) {
-	for owner, list := range x.lists {
-		lines = append(lines, fmt.Sprint(owner, slices.Concat(list.runs...)))
+// indexLines reads a table.Index by reflection, since its API cannot list the owners.
+func indexLines(index reflect.Value) (lines []string) {
+	if index.IsNil() {
+		return nil
+	}
+	for owner, list := range index.Elem().FieldByName("lists").Seq2() {
+		var items []uint64
+		for _, run := range list.Elem().FieldByName("runs").Seq2() {
+			for i := range run.Len() {
+				items = append(items, run.Index(i).Field(0).Uint(), run.Index(i).Field(1).Uint())
+			}
+		}
+		lines = append(lines, fmt.Sprint(owner, items))
 	}
 	return lines
+}
+
+func setLines(set *table.StringSet) []string {
+	return slices.Collect(func(yield func(string) bool) { set.Ascend("", yield) })
 }
 
 // upgrade takes a world from feature level 1 to this build's.

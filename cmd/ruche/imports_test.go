@@ -17,6 +17,10 @@ func TestImportsPointOneWay(t *testing.T) {
 		transport:      {client},
 		cluster:        {client, transport},
 		fsm:            {raft, client, transport, cluster},
+		// The storage packages know nothing of the rules, of the record types, or of each other.
+		fsm + "/internal/table":    {raft, module},
+		fsm + "/internal/eventlog": {raft, module},
+		fsm + "/internal/snapfile": {raft, module},
 	}
 	listed, err := exec.Command("go", "list", "-buildvcs=false", "-deps", "-f", `{{.ImportPath}} {{join .Deps " "}}`).Output()
 	if err != nil {

@@ -59,8 +59,8 @@ var Mutants = []Mutant{
 				return io.ErrNoProgress
 			}
 		}`}}},
-	{"no-receipts-in-snapshot", []string{"sends"}, []string{"kill-all", "lag"}, []edit{{"fsm/section.go", "sectionOf(m.receipts),",
-		"sectionOf(newTable(&m.undo, (*store.Receipt).GetSerial)),"}}},
+	{"no-receipts-in-snapshot", []string{"sends"}, []string{"kill-all", "lag"}, []edit{{"fsm/snapshot_section.go", "sectionOf(m.receipts),",
+		"sectionOf(table.New(&m.undo, &m.meter, (*store.Receipt).GetSerial)),"}}},
 	// Votes and the entries that set the cluster up are still synced. It comes back without
 	// acknowledged sends or, if the kernel had written some pages and not others, with a damaged log.
 	{"no-fsync", []string{"sends", "crashes"}, []string{"power"}, []edit{
@@ -70,7 +70,7 @@ var Mutants = []Mutant{
 		{"cluster/internal/raftstore/log.go", "if s.OnAppend != nil {",
 			"if entries[0].Index < 100 {\nerr = errors.Join(err, s.bolt.Sync())\n}\nif s.OnAppend != nil {"},
 	}},
-	{"map-order", []string{"digests"}, elections, []edit{{"fsm/recipient.go", "return to, recipients, nil",
+	{"map-order", []string{"digests"}, elections, []edit{{"fsm/message_recipient.go", "return to, recipients, nil",
 		"recipients = nil\nfor recipient := range seenRecipient {\nrecipients = append(recipients, recipient)\n}\nreturn to, recipients, nil"}}},
 	{"wiped-voter", []string{"sends"}, []string{"amnesia"}, []edit{
 		{"cluster/internal/raftstore/store.go", "errors.Is(err, fs.ErrNotExist) {", "errors.Is(err, fs.ErrClosed) {"},
@@ -79,9 +79,9 @@ var Mutants = []Mutant{
 	}},
 	{"unknown-as-refused", []string{"outcomes"}, []string{"fray-peers", "kill-one"}, []edit{{"internal/refuse/refuse.go",
 		"err.Applied = api.Applied_APPLIED_UNKNOWN", "err.Applied = api.Applied_APPLIED_NO"}}},
-	{"anyone-marks", []string{"inboxes"}, elections, []edit{{"fsm/inbox.go", "d, err := t.ownDelivery(id)",
-		"d, err := t.ownDelivery(id)\nif other := t.deliveries.get(id); other != nil {\nd, err = other, nil\n}"}}},
-	{"late-finish", []string{"completions"}, elections, []edit{{"fsm/finish.go", "return nil, staleFence(req.Fence)",
+	{"anyone-marks", []string{"inboxes"}, elections, []edit{{"fsm/message_inbox.go", "d, err := t.ownDelivery(id)",
+		"d, err := t.ownDelivery(id)\nif other := t.deliveries.Get(id); other != nil {\nd, err = other, nil\n}"}}},
+	{"late-finish", []string{"completions"}, elections, []edit{{"fsm/work_finish.go", "return nil, staleFence(req.Fence)",
 		"t.losers = nil\nreturn &api.FinishResponse{Delivery: t.showDelivery(d)}, nil"}}},
 	{"fast-clock", []string{"deadlines"}, elections, []edit{{"cluster/clock.go", "min(now.Sub(c.readAt), maxStep)",
 		"2 * min(now.Sub(c.readAt), maxStep)"}}},
@@ -89,7 +89,7 @@ var Mutants = []Mutant{
 		"min(now.Sub(c.readAt), maxStep)", "min(max(now.Round(0).Sub(c.readAt), 0), time.Minute)"}}},
 	{"one-node-calendar", []string{"sends"}, []string{"calendar"}, []edit{{"cluster/clock.go",
 		"agreed := medianOf(heard, len(voters), expected)", "agreed := max(now.UnixMilli(), slices.Min(append(heard, expected)))"}}},
-	{"losers-dropped", []string{"conflicts"}, elections, []edit{{"fsm/conflict.go", "RECORDED, c)\n\tt.conflicts.put(c)", "RECORDED, c)"}}},
+	{"losers-dropped", []string{"conflicts"}, elections, []edit{{"fsm/key_conflict.go", "RECORDED, c)\n\tt.conflicts.Put(c)", "RECORDED, c)"}}},
 	{"watch-gap", []string{"watches"}, elections, []edit{{"transport/watch.go", "poll.AfterRevision = new(page.Revision)",
 		"poll.AfterRevision = nil"}}},
 }

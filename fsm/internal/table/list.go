@@ -1,4 +1,4 @@
-package fsm
+package table
 
 import (
 	"slices"
@@ -7,56 +7,59 @@ import (
 
 const maxRun = 256
 
-// list is a sorted set, in runs. Most additions are at its end and most removals at its
+// list is a sorted set, stored as slices of up to maxRun items. Most additions are at its end and most removals at its
 // start, where a B-tree would search each time and leave its nodes half empty.
 type list struct {
 	// No run is empty.
-	runs  [][]ranked
+	runs  [][]Item
 	count int
 }
 
-type ranked struct {
-	rank, id uint64
+// Item is an element of an index: a record's id, and the number that it is sorted by.
+type Item struct {
+	Rank, ID uint64
 }
 
-func (r ranked) before(other ranked) bool {
-	return r.rank < other.rank || r.rank == other.rank && r.id < other.id
+// Before reports whether r sorts before other.
+func (r Item) Before(other Item) bool {
+	return r.Rank < other.Rank || r.Rank == other.Rank && r.ID < other.ID
 }
 
-// search returns the place of the first element that is not before r. Past them all, run is len(l.runs).
-func (l *list) search(r ranked) (run, i int) {
-	if l.count == 0 || !l.runs[0][0].before(r) {
+// search returns the position of the first element that is not before r. If there is none, run is len(l.runs).
+func (l *list) search(r Item) (run, i int) {
+	if l.count == 0 || !l.runs[0][0].Before(r) {
 		return 0, 0
 	}
-	reaches := func(run int) bool { return !l.runs[run][len(l.runs[run])-1].before(r) }
+	reaches := func(run int) bool { return !l.runs[run][len(l.runs[run])-1].Before(r) }
 	if !reaches(len(l.runs) - 1) {
 		return len(l.runs), 0
 	}
 	run = sort.Search(len(l.runs)-1, reaches)
 	elements := l.runs[run]
-	return run, sort.Search(len(elements), func(i int) bool { return !elements[i].before(r) })
+	return run, sort.Search(len(elements), func(i int) bool { return !elements[i].Before(r) })
 }
 
-func (l *list) add(r ranked) {
+func (l *list) add(r Item) {
 	switch run, i := l.search(r); {
 	case run < len(l.runs) && l.runs[run][i] == r:
 		return
 	case run < len(l.runs):
 		elements := slices.Insert(l.runs[run], i, r)
-		if l.runs[run] = elements; len(elements) > maxRun {
+		l.runs[run] = elements
+		if len(elements) > maxRun {
 			l.runs = slices.Replace(l.runs, run, run+1, slices.Clone(elements[:maxRun/2]), slices.Clone(elements[maxRun/2:]))
 		}
 	case run == 0:
-		l.runs = append(l.runs, []ranked{r})
+		l.runs = append(l.runs, []Item{r})
 	case len(l.runs[run-1]) < maxRun:
 		l.runs[run-1] = append(l.runs[run-1], r)
 	default:
-		l.runs = append(l.runs, append(make([]ranked, 0, maxRun), r))
+		l.runs = append(l.runs, append(make([]Item, 0, maxRun), r))
 	}
 	l.count++
 }
 
-func (l *list) remove(r ranked) {
+func (l *list) remove(r Item) {
 	run, i := l.search(r)
 	if run == len(l.runs) || l.runs[run][i] != r {
 		return
@@ -74,7 +77,7 @@ func (l *list) remove(r ranked) {
 	}
 }
 
-func (l *list) ascend(from ranked, visit func(ranked) bool) {
+func (l *list) ascend(from Item, visit func(Item) bool) {
 	for run, i := l.search(from); run < len(l.runs); run, i = run+1, 0 {
 		for _, r := range l.runs[run][i:] {
 			if !visit(r) {

@@ -1,4 +1,4 @@
-package fsm
+package table
 
 import (
 	"bytes"
@@ -10,43 +10,42 @@ import (
 	"github.com/tidwall/btree"
 )
 
-// The tables that grow to millions keep most records encoded, many to an allocation.
-// That takes a third of the memory, and gives the garbage collector nothing to follow.
+// A table that grows to millions of records keeps most of them encoded, many to one allocation, called a pack.
+// That takes a third of the memory, and gives the garbage collector no pointers to follow.
 
 const (
-	// maxRecent is how many changed records a table leaves unpacked.
-	maxRecent = 2048
 	packBytes = 4 << 10
-	// A record over maxPackedBytes stays as it is, so that no change or read has to copy a large body.
+	// A record over maxPackedBytes is not encoded, so that no change or read has to copy a large body.
 	maxPackedBytes = 1 << 10
 )
 
-// storable is any record of package store.
+// storable has the methods that vtprotobuf generates.
 type storable interface {
 	SizeVT() int
 	MarshalToSizedBufferVT([]byte) (int, error)
 	UnmarshalVTUnsafe([]byte) error
 }
 
-// appendRecord gives the same bytes as encode.
-func appendRecord(to []byte, record any) []byte {
+// AppendRecord appends a record's protobuf encoding.
+func AppendRecord(to []byte, record any) []byte {
 	size := record.(storable).SizeVT()
 	to = slices.Grow(to, size)[:len(to)+size]
 	writeRecord(to[len(to)-size:], record)
 	return to
 }
 
-func writeRecord(space []byte, record any) {
-	if _, err := record.(storable).MarshalToSizedBufferVT(space); err != nil {
-		panic(fmt.Sprintf("fsm: encode %T: %v", record, err))
+func writeRecord(buffer []byte, record any) {
+	if _, err := record.(storable).MarshalToSizedBufferVT(buffer); err != nil {
+		panic(fmt.Sprintf("table: encode %T: %v", record, err))
 	}
 }
 
-// unpack decodes a copy, which the record's texts then share. They would otherwise keep a whole pack alive.
-func unpack[R any](data []byte) *R {
+// DecodeRecord decodes what AppendRecord wrote. The record's strings point into a copy of data,
+// since they would otherwise keep a whole pack alive.
+func DecodeRecord[R any](data []byte) *R {
 	record := new(R)
 	if err := any(record).(storable).UnmarshalVTUnsafe(bytes.Clone(data)); err != nil {
-		panic(fmt.Sprintf("fsm: decode %T: %v", record, err))
+		panic(fmt.Sprintf("table: decode %T: %v", record, err))
 	}
 	return record
 }
@@ -71,20 +70,20 @@ func (p *pack[K, R]) row(i int) row[K, R] {
 	return row[K, R]{key: p.keys[i], data: p.data[start:p.ends[i]]}
 }
 
-// packs do not overlap.
+// packs is a table's packs, whose key ranges do not overlap.
 type packs[K cmp.Ordered, R any] struct {
-	byFirst *btree.Map[K, *pack[K, R]]
-	// highest is at or above every key, which spares a new id the search.
-	highest K
+	byFirstKey *btree.Map[K, *pack[K, R]]
+	// maxKey is at or above every key, so that a new id needs no search.
+	maxKey K
 }
 
 func (ps *packs[K, R]) mayHold(key K) bool {
-	return ps.byFirst.Len() > 0 && key <= ps.highest
+	return ps.byFirstKey.Len() > 0 && key <= ps.maxKey
 }
 
 // at returns the last pack that starts at or before a key, or nil.
 func (ps *packs[K, R]) at(key K) (found *pack[K, R]) {
-	ps.byFirst.Descend(key, func(_ K, p *pack[K, R]) bool {
+	ps.byFirstKey.Descend(key, func(_ K, p *pack[K, R]) bool {
 		found = p
 		return false
 	})
@@ -93,7 +92,7 @@ func (ps *packs[K, R]) at(key K) (found *pack[K, R]) {
 
 // after returns the first pack that starts past a key, or nil.
 func (ps *packs[K, R]) after(key K) (found *pack[K, R]) {
-	ps.byFirst.Ascend(key, func(first K, p *pack[K, R]) bool {
+	ps.byFirstKey.Ascend(key, func(first K, p *pack[K, R]) bool {
 		if first > key {
 			found = p
 		}
@@ -114,7 +113,7 @@ func (ps *packs[K, R]) find(key K) row[K, R] {
 	return row[K, R]{}
 }
 
-// cursor is a place among packed rows. Past the last, pack is nil.
+// cursor is a position among packed rows. Past the last row, pack is nil.
 type cursor[K cmp.Ordered, R any] struct {
 	in   packs[K, R]
 	pack *pack[K, R]
@@ -142,13 +141,14 @@ func (c *cursor[K, R]) row() row[K, R] {
 }
 
 func (c *cursor[K, R]) next() {
-	if c.i++; c.i == len(c.pack.keys) {
+	c.i++
+	if c.i == len(c.pack.keys) {
 		c.pack, c.i = c.in.after(c.pack.keys[0]), 0
 	}
 }
 
-// absorb rewrites each pack that the changes touch. They are in order, and one with no record is a removal.
-func (ps *packs[K, R]) absorb(changes []row[K, R]) {
+// apply rewrites each pack that the changes touch. The changes are in key order, and one with no record is a removal.
+func (ps *packs[K, R]) apply(changes []row[K, R]) {
 	var merged []row[K, R]
 	for len(changes) > 0 {
 		old, count := ps.at(changes[0].key), len(changes)
@@ -156,7 +156,7 @@ func (ps *packs[K, R]) absorb(changes []row[K, R]) {
 			count = sort.Search(count, func(i int) bool { return changes[i].key >= next.keys[0] })
 		}
 		if old != nil {
-			ps.byFirst.Delete(old.keys[0])
+			ps.byFirstKey.Delete(old.keys[0])
 		} else {
 			old = &pack[K, R]{}
 		}
@@ -185,26 +185,27 @@ func (p *pack[K, R]) merge(merged, changes []row[K, R]) []row[K, R] {
 	return merged
 }
 
-// add cuts rows into packs. The last two share evenly, or inserts would each split off a tiny one.
+// add divides rows into packs. The last two get equal sizes, or each insertion into a full pack would split off a tiny one.
 func (ps *packs[K, R]) add(rows []row[K, R]) {
 	sizes, left := make([]int, len(rows)), 0
 	for i, r := range rows {
-		if sizes[i] = len(r.data); r.record != nil {
+		sizes[i] = len(r.data)
+		if r.record != nil {
 			sizes[i] = any(r.record).(storable).SizeVT()
 		}
 		left += sizes[i]
 	}
 	for len(rows) > 0 {
-		room := packBytes
+		target := packBytes
 		if packBytes < left && left < 2*packBytes {
-			room = left/2 + maxPackedBytes/2
+			target = left/2 + maxPackedBytes/2
 		}
 		count, size := 1, sizes[0]
-		for ; count < len(rows) && max(sizes[0], sizes[count]) <= maxPackedBytes && size+sizes[count] <= min(room, packBytes); count++ {
+		for ; count < len(rows) && max(sizes[0], sizes[count]) <= maxPackedBytes && size+sizes[count] <= min(target, packBytes); count++ {
 			size += sizes[count]
 		}
-		ps.byFirst.Set(rows[0].key, newPack(rows[:count], sizes, size))
-		ps.highest = max(ps.highest, rows[count-1].key)
+		ps.byFirstKey.Set(rows[0].key, newPack(rows[:count], sizes, size))
+		ps.maxKey = max(ps.maxKey, rows[count-1].key)
 		rows, sizes, left = rows[count:], sizes[count:], left-size
 	}
 }
@@ -216,9 +217,10 @@ func newPack[K cmp.Ordered, R any](rows []row[K, R], sizes []int, total int) *pa
 	p := &pack[K, R]{keys: make([]K, len(rows)), ends: make([]uint16, len(rows)), data: make([]byte, total)}
 	end := 0
 	for i, r := range rows {
-		space := p.data[end : end+sizes[i]]
-		if copy(space, r.data); r.record != nil {
-			writeRecord(space, r.record)
+		buffer := p.data[end : end+sizes[i]]
+		copy(buffer, r.data)
+		if r.record != nil {
+			writeRecord(buffer, r.record)
 		}
 		end += sizes[i]
 		p.keys[i], p.ends[i] = r.key, uint16(end)
