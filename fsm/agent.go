@@ -32,25 +32,27 @@ func grantDefaults(grants []*api.Grant, none bool) []*api.Grant {
 
 func (t *tx) addAgent(req *api.AddAgentRequest) (*api.AddAgentResponse, *api.Error) {
 	agent := &store.Agent{}
-	if err := t.extend(agent, req.Groups, req.Grants); err != nil {
+	if err := t.addGrants(agent, req.Groups, req.Grants); err != nil {
 		return nil, err
 	}
-	if err := t.register(agent, req.Name, req.TokenHash); err != nil {
+	if err := t.createAgent(agent, req.Name, req.TokenHash); err != nil {
 		return nil, err
 	}
 	return &api.AddAgentResponse{Agent: t.showAgent(agent)}, nil
 }
 
-// register names and stores a new agent that already has its groups and grants.
-func (t *tx) register(agent *store.Agent, text, tokenHash string) (err *api.Error) {
-	if agent.Name, err = t.checkName("agent", text); err != nil {
+// createAgent names and stores a new agent that already has its groups and grants.
+func (t *tx) createAgent(agent *store.Agent, text, tokenHash string) (err *api.Error) {
+	agent.Name, err = t.checkName("agent", text)
+	if err != nil {
 		return err
 	}
 	if t.agentNamed(agent.Name) != nil {
 		return refuse.With(api.ReasonAlreadyExists,
 			"swarm %s has or had an agent %s, and names ignore case and are never reused; choose another", t.swarm, agent.Name)
 	}
-	if agent.TokenHash, err = t.checkNewToken(tokenHash); err != nil {
+	agent.TokenHash, err = t.checkNewToken(tokenHash)
+	if err != nil {
 		return err
 	}
 	t.addsData = true
@@ -61,11 +63,12 @@ func (t *tx) register(agent *store.Agent, text, tokenHash string) (err *api.Erro
 	return nil
 }
 
-// extend adds groups and grants to a copy of an agent.
-func (t *tx) extend(agent *store.Agent, groups []string, grants []*api.Grant) *api.Error {
+// addGrants adds groups and grants to a copy of an agent.
+func (t *tx) addGrants(agent *store.Agent, groups []string, grants []*api.Grant) *api.Error {
 	tooMany := refuse.With(api.ReasonTooLarge, "an agent has at most %d groups and %d grants; use wider patterns",
 		maxGrants, maxGrants)
-	t.meter.Charge(table.StepCost * (len(groups) + len(grants)) * min(len(groups)+len(grants)+len(agent.Groups)+len(agent.Grants), maxGrants))
+	added := len(groups) + len(grants)
+	t.meter.Charge(table.StepCost * added * min(added+len(agent.Groups)+len(agent.Grants), maxGrants))
 	for _, text := range groups {
 		group, err := t.checkName("group", strings.TrimPrefix(text, typeGroup))
 		if err != nil {
@@ -93,9 +96,9 @@ func (t *tx) extend(agent *store.Agent, groups []string, grants []*api.Grant) *a
 	return nil
 }
 
-// restrict takes groups and grants from a copy of an agent. A grant that it
-// lacks is refused: the operator would believe that a right had gone.
-func (t *tx) restrict(agent *store.Agent, groups []string, grants []*api.Grant) *api.Error {
+// removeGrants removes groups and grants from a copy of an agent. It refuses to remove a grant that the agent lacks, since
+// the operator would wrongly believe that the agent had lost that right.
+func (t *tx) removeGrants(agent *store.Agent, groups []string, grants []*api.Grant) *api.Error {
 	for _, text := range groups {
 		i := slices.Index(agent.Groups, wire.Fold(strings.TrimPrefix(text, typeGroup)))
 		if i < 0 {
@@ -104,11 +107,12 @@ func (t *tx) restrict(agent *store.Agent, groups []string, grants []*api.Grant) 
 		agent.Groups = slices.Delete(agent.Groups, i, i+1)
 	}
 	for _, asked := range grants {
-		// A grant named as it is listed can go even if it is longer than the present limit.
+		// A grant that is given exactly as stored can be removed even if it is longer than the present limit.
 		grant := &store.Grant{Action: asked.GetAction(), Pattern: asked.GetPattern()}
 		if !slices.ContainsFunc(agent.Grants, sameGrant(grant)) {
 			var err *api.Error
-			if grant, err = t.checkGrant(grant.Action, grant.Pattern); err != nil {
+			grant, err = t.checkGrant(grant.Action, grant.Pattern)
+			if err != nil {
 				return err
 			}
 		}
@@ -122,7 +126,7 @@ func (t *tx) restrict(agent *store.Agent, groups []string, grants []*api.Grant) 
 	return nil
 }
 
-// agentNamed returns nil only for a name that has never been used. An agent that has been removed is a revoked one with no id.
+// agentNamed returns nil only for a name that has never been used. For a removed agent, it returns a revoked record with no id.
 func (t *tx) agentNamed(local string) *store.Agent {
 	t.meter.Charge(table.StepCost)
 	if agent := t.agentByName[name{t.swarm, local}]; agent != nil {
@@ -156,10 +160,10 @@ func (t *tx) updateAgent(req *api.UpdateAgentRequest) (*api.UpdateAgentResponse,
 		return nil, err
 	}
 	next := proto.CloneOf(agent)
-	if err := t.restrict(next, req.RemoveGroups, req.RemoveGrants); err != nil {
+	if err := t.removeGrants(next, req.RemoveGroups, req.RemoveGrants); err != nil {
 		return nil, err
 	}
-	if err := t.extend(next, req.AddGroups, req.AddGrants); err != nil {
+	if err := t.addGrants(next, req.AddGroups, req.AddGrants); err != nil {
 		return nil, err
 	}
 	if !proto.Equal(agent, next) {
@@ -205,7 +209,7 @@ func (t *tx) showAgent(agent *store.Agent) *api.Agent {
 	shown := &api.Agent{
 		Name: agent.Name, Swarm: agent.Swarm, Groups: agent.Groups, Revoked: agent.Revoked,
 		CreateTime: showTime(agent.CreatedMs), Grants: showGrants(agent.Grants),
-		Ephemeral: agent.Ephemeral, TokenHeld: t.isHeld(agent.Restored) && !agent.Revoked,
+		Ephemeral: agent.Ephemeral, TokenHeld: t.isTokenHeld(agent.Restored) && !agent.Revoked,
 	}
 	if lease := t.leaseOf[name{agent.Swarm, agent.Name}]; t.isLive(lease) {
 		shown.Lease = t.showLease(lease)

@@ -19,12 +19,12 @@ func (t *tx) listAgents(req *api.ListAgentsRequest) (*api.ListAgentsResponse, *a
 			return false
 		}
 		var shown *api.Agent
-		doing := t.activityOf(name{t.swarm, agent.Name})
-		if req.StalledFor == nil || doing.work > 0 && doing.stalled >= req.StalledFor.AsDuration() {
+		active := t.activityOf(name{t.swarm, agent.Name})
+		if req.StalledFor == nil || active.work > 0 && active.stalled >= req.StalledFor.AsDuration() {
 			shown = t.showAgent(agent)
-			shown.Lease, shown.Activity = t.withStall(shown.Lease), t.showActivity(agent.Name, doing)
+			shown.Lease, shown.Activity = t.withStall(shown.Lease), t.showActivity(agent.Name, active)
 		}
-		return addTo(page, &response.Agents, agent.Name, shown)
+		return addToPage(page, &response.Agents, agent.Name, shown)
 	}
 	if from := max(prefix, req.PageToken); req.Group != "" {
 		t.eachMember(wire.Fold(strings.TrimPrefix(req.Group, typeGroup)), from, visit)
@@ -35,7 +35,7 @@ func (t *tx) listAgents(req *api.ListAgentsRequest) (*api.ListAgentsResponse, *a
 	return response, nil
 }
 
-// activity is what an agent does under all its leases.
+// activity sums up what an agent holds under all its leases.
 type activity struct {
 	work, claims int
 	progressMs   int64
@@ -43,26 +43,27 @@ type activity struct {
 }
 
 func (t *tx) activityOf(agent name) activity {
-	doing := activity{work: t.workOf.Count(agent), claims: t.claimsOf.Count(agent)}
+	active := activity{work: t.workOf.Count(agent), claims: t.claimsOf.Count(agent)}
 	if latest := t.progressOf.First(agent); latest.ID != 0 {
-		doing.progressMs = int64(^latest.Rank)
+		active.progressMs = int64(^latest.Rank)
 	}
-	if doing.work > 0 {
-		doing.stalled = time.Duration(max(t.root.WallMs-int64(t.stalest.First(agent).Rank), 0)) * time.Millisecond
+	if active.work > 0 {
+		active.stalled = time.Duration(max(t.root.WallMs-int64(t.workByProgress.First(agent).Rank), 0)) * time.Millisecond
 	}
-	return doing
+	return active
 }
 
-// lastMoved returns when accepted work was taken, or last made progress.
-func lastMoved(d *store.Delivery) int64 {
-	if len(d.StampsMs) <= stampOf(stateAccepted) {
+// lastProgress returns when accepted work was taken or last reported progress, whichever is later.
+func lastProgress(d *store.Delivery) int64 {
+	if len(d.StampsMs) <= stampIndex(stateAccepted) {
 		// Restore refuses such a record, but only after it has been indexed.
 		return 0
 	}
-	return max(d.StampsMs[stampOf(stateAccepted)], d.ProgressMs)
+	return max(d.StampsMs[stampIndex(stateAccepted)], d.ProgressMs)
 }
 
-// stalledUnder looks at each task, since a worker's other tasks must not hide one that hangs.
+// stalledUnder returns the longest time that any task of a lease has gone without progress. It checks each task, so
+// that a worker's other tasks cannot hide one that hangs.
 func (t *tx) stalledUnder(lease uint64) time.Duration {
 	oldest := t.root.WallMs
 	t.held.Ascend(lease, 0, func(r table.Item) bool {
@@ -70,15 +71,15 @@ func (t *tx) stalledUnder(lease uint64) time.Duration {
 			return true
 		}
 		d := t.deliveries.Get(r.ID)
-		taken := d.StampsMs[stampOf(stateAccepted)]
-		oldest = min(oldest, lastMoved(d))
-		// Those with later fences were taken later still.
+		taken := d.StampsMs[stampIndex(stateAccepted)]
+		oldest = min(oldest, lastProgress(d))
+		// Tasks with later fences were taken later, so none of them can be older.
 		return taken < oldest
 	})
 	return time.Duration(t.root.WallMs-oldest) * time.Millisecond
 }
 
-// withStall adds what a command's reply leaves out, to stay cheap.
+// withStall adds StalledFor, which the reply to a command leaves out because it takes a scan.
 func (t *tx) withStall(shown *api.Lease) *api.Lease {
 	if shown.GetWork() > 0 {
 		shown.StalledFor = durationpb.New(t.stalledUnder(shown.Id))
@@ -86,12 +87,12 @@ func (t *tx) withStall(shown *api.Lease) *api.Lease {
 	return shown
 }
 
-func (t *tx) showActivity(agent string, doing activity) *api.Activity {
-	shown := &api.Activity{Work: uint32(doing.work), Claims: uint32(doing.claims), ProgressTime: showTime(doing.progressMs)}
-	if doing.work > 0 {
-		shown.StalledFor = durationpb.New(doing.stalled)
+func (t *tx) showActivity(agent string, active activity) *api.Activity {
+	shown := &api.Activity{Work: uint32(active.work), Claims: uint32(active.claims), ProgressTime: showTime(active.progressMs)}
+	if active.work > 0 {
+		shown.StalledFor = durationpb.New(active.stalled)
 	}
-	if t.oversees(agent) {
+	if t.isOrReviews(agent) {
 		shown.Unfinished = new(uint32(t.unfinished.Count(name{t.swarm, agent})))
 	}
 	return shown

@@ -39,11 +39,12 @@ func (t *tx) revoke(agent *store.Agent, cause string, remove bool) *store.Agent 
 	if remove {
 		kind = cleanupRemoveAgent
 	}
-	t.cleanUp(&store.Cleanup{Kind: kind, Target: agent.Name, Cause: cause})
+	t.startCleanup(&store.Cleanup{Kind: kind, Target: agent.Name, Cause: cause})
 	return agent
 }
 
-// revokeNext ends something that only the revoked agent could have ended, or it would be kept for ever.
+// revokeNext ends one lease, delivery or request of a revoked agent. Only the agent could have ended these, so they
+// would otherwise stay for ever.
 func (t *tx) revokeNext(c *store.Cleanup) (done bool) {
 	agent := name{t.swarm, c.Target}
 	if t.leasesOf.Count(agent) > 0 {
@@ -51,10 +52,10 @@ func (t *tx) revokeNext(c *store.Cleanup) (done bool) {
 		return false
 	}
 	if t.unfinished.Count(agent) > 0 {
-		t.conclude(t.deliveries.Get(t.unfinished.First(agent).ID), stateCancelled, c.Cause)
+		t.endDelivery(t.deliveries.Get(t.unfinished.First(agent).ID), stateCancelled, c.Cause)
 		return false
 	}
-	t.spreadSoftLimit()
+	t.propagateNow()
 	t.forgetLosses(t.lossesFor(agent))
 	if t.pendingRequests.Count(agent) > 0 {
 		t.decide(t.requests.Get(t.pendingRequests.First(agent).ID), requestDenied, c.Cause)
@@ -79,8 +80,8 @@ func isRetiring(agent *store.Agent) bool {
 	return agent.RetiresNs != 0 && !agent.Revoked
 }
 
-// trackPresence follows the opening or the end of one of an agent's leases.
-func (t *tx) trackPresence(who name) {
+// updateRetirement starts or stops an ephemeral agent's retirement timer, after one of its leases has opened or ended.
+func (t *tx) updateRetirement(who name) {
 	agent := t.agentByName[who]
 	gone := t.leasesOf.Count(who) == 0
 	if !agent.GetEphemeral() || agent.Revoked || gone == isRetiring(agent) {
@@ -94,15 +95,15 @@ func (t *tx) trackPresence(who name) {
 	t.agents.Put(agent)
 }
 
-// retirementDue goes by the cluster clock, so that an outage retires nobody.
+// retirementDue uses the cluster clock, so that an outage retires nobody.
 func (m *machine) retirementDue() (*store.Agent, int64) {
 	agent := m.agentByID[m.retiring.First(noOwner{}).ID]
 	return agent, agent.GetRetiresNs()
 }
 
 func (m *machine) retireGone(agent *store.Agent, _ int) int {
-	t := m.beginOwn(agent.Swarm)
-	defer t.keep()
+	t := m.beginAsCluster(agent.Swarm)
+	defer t.commitChanges()
 	t.retire(agent)
 	return 1
 }
@@ -115,7 +116,7 @@ func (t *tx) retireSelf(*api.RetireRequest) (*api.RetireResponse, *api.Error) {
 	return &api.RetireResponse{}, nil
 }
 
-// retire removes an enrolled agent, and gives its place back to its enrolment.
+// retire removes an enrolled agent, which lets its enrolment create another.
 func (t *tx) retire(agent *store.Agent) {
 	t.revoke(agent, "the agent had gone, and was retired", true)
 	if e := t.enrolments.Get(agent.Enrolment); e != nil {

@@ -16,7 +16,7 @@ import (
 
 const (
 	defaultEnrolments = 100
-	// maxEnrolmentTokens bounds a swarm's tokens, spent ones included.
+	// maxEnrolmentTokens bounds a swarm's enrolment tokens, including those that are used up.
 	maxEnrolmentTokens = 1000
 	enrolmentAdvice    = "; ask an operator for a new one"
 )
@@ -33,7 +33,7 @@ func (t *tx) createEnrolment(req *api.CreateEnrolmentRequest) (*api.CreateEnrolm
 	prefix, badName := t.checkName("agent", req.NamePrefix)
 	hash, badToken := t.checkNewToken(req.TokenHash)
 	template := &store.Agent{}
-	if err := firstOf(badName, badToken, checkSpan("ttl", req.Ttl), t.extend(template, req.Groups, req.Grants)); err != nil {
+	if err := cmp.Or(badName, badToken, checkDuration("ttl", req.Ttl), t.addGrants(template, req.Groups, req.Grants)); err != nil {
 		return nil, err
 	}
 	// Expired tokens stay a while, so that their holders are told why they fail.
@@ -54,7 +54,7 @@ func (t *tx) createEnrolment(req *api.CreateEnrolmentRequest) (*api.CreateEnrolm
 }
 
 func (t *tx) listEnrolments(req *api.ListEnrolmentsRequest) (*api.ListEnrolmentsResponse, *api.Error) {
-	enrolments, next, err := listed(t, t.enrolmentsIn, t.swarm, req, func(serial uint64) *api.Enrolment {
+	enrolments, next, err := listPage(t, t.enrolmentsIn, t.swarm, req, func(serial uint64) *api.Enrolment {
 		return t.showEnrolment(t.enrolments.Get(serial))
 	})
 	return &api.ListEnrolmentsResponse{Enrolments: enrolments, NextPageToken: next}, err
@@ -70,10 +70,11 @@ func (t *tx) revokeEnrolment(req *api.RevokeEnrolmentRequest) (*api.RevokeEnrolm
 }
 
 func (t *tx) authenticateEnrolment(credential []byte) *api.Error {
-	if t.enrolment = t.enrolmentByToken[string(credential)]; t.enrolment == nil || t.isRemoving(t.enrolment.Swarm) {
+	t.enrolment = t.enrolmentByToken[string(credential)]
+	if t.enrolment == nil || t.isRemoving(t.enrolment.Swarm) {
 		return refuse.With(api.ReasonUnauthenticated, "that is not an enrolment token of this cluster, or it was revoked"+enrolmentAdvice)
 	}
-	if t.isHeld(t.enrolment.Restored) {
+	if t.isTokenHeld(t.enrolment.Restored) {
 		return tokenHeld()
 	}
 	// At feature level 1 the log must apply as it does on the first release, which ignores the swarm.
@@ -81,7 +82,7 @@ func (t *tx) authenticateEnrolment(credential []byte) *api.Error {
 		return refuse.With(api.ReasonForbidden, "the enrolment token is for swarm %s, not %s; name that one, or leave the swarm out",
 			t.enrolment.Swarm, refuse.Quote(named))
 	}
-	t.actor, t.swarm = "@enrolment-"+position(t.enrolment.Serial), t.enrolment.Swarm
+	t.actor, t.swarm = "@enrolment-"+formatID(t.enrolment.Serial), t.enrolment.Swarm
 	return nil
 }
 
@@ -111,7 +112,7 @@ func (t *tx) enrol(req *api.EnrolRequest) (*api.EnrolResponse, *api.Error) {
 	if req.Ephemeral {
 		agent.ReplaceableNs, agent.RetiresNs = t.root.ClockNs+int64(defaultTTL), t.root.ClockNs+int64(firstLeaseWithin)
 	}
-	if err := t.register(agent, cmp.Or(req.Name, t.freeName(e)), req.TokenHash); err != nil {
+	if err := t.createAgent(agent, cmp.Or(req.Name, t.freeName(e)), req.TokenHash); err != nil {
 		return nil, err
 	}
 	t.enrolments.Put(e)
@@ -122,7 +123,7 @@ func isFull(e *store.Enrolment) bool {
 	return e.Used-e.Retired >= e.Count
 }
 
-// replaceableAgent returns an ephemeral agent of the enrolment that has gone, or nil.
+// replaceableAgent returns an ephemeral agent of the enrolment that has no lease and may be replaced, or nil.
 func (t *tx) replaceableAgent(e *store.Enrolment) *store.Agent {
 	if first := t.replaceable.First(e.Serial); int64(first.Rank) <= t.root.ClockNs {
 		return t.agentByID[first.ID]
@@ -130,11 +131,11 @@ func (t *tx) replaceableAgent(e *store.Enrolment) *store.Agent {
 	return nil
 }
 
-// freeName counts from 1. Where another token got there first, it falls back on the new agent's revision.
+// freeName numbers an enrolment's agents from 1. If that name is taken, it uses the new agent's revision as the number.
 func (t *tx) freeName(e *store.Enrolment) string {
-	free := e.NamePrefix + position(uint64(e.Used))
+	free := e.NamePrefix + formatID(uint64(e.Used))
 	for n := t.nextRevision(); t.agentNamed(free) != nil; n++ {
-		free = e.NamePrefix + position(n)
+		free = e.NamePrefix + formatID(n)
 	}
 	return free
 }
@@ -142,6 +143,6 @@ func (t *tx) freeName(e *store.Enrolment) string {
 func (t *tx) showEnrolment(e *store.Enrolment) *api.Enrolment {
 	return &api.Enrolment{
 		Id: e.Serial, NamePrefix: e.NamePrefix, Groups: e.Groups, Grants: showGrants(e.Grants),
-		Count: e.Count, Used: e.Used - e.Retired, TokenHeld: t.isHeld(e.Restored), ExpireTime: showTime(e.ExpiresMs),
+		Count: e.Count, Used: e.Used - e.Retired, TokenHeld: t.isTokenHeld(e.Restored), ExpireTime: showTime(e.ExpiresMs),
 	}
 }

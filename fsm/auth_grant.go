@@ -54,7 +54,7 @@ func sameGrant(grant *store.Grant) func(*store.Grant) bool {
 	return func(other *store.Grant) bool { return other.Action == grant.Action && other.Pattern == grant.Pattern }
 }
 
-// may reports whether the caller holds action on a thing. An operator holds all.
+// may reports whether the caller has a grant for an action on a resource. An operator may do everything.
 func (t *tx) may(action api.Action, kind, thing string) bool {
 	if t.agent == nil {
 		return true
@@ -78,7 +78,7 @@ func (t *tx) may(action api.Action, kind, thing string) bool {
 	})
 }
 
-// mayReview reports whether the caller reviews anything at all.
+// mayReview reports whether the caller has any review grant.
 func (t *tx) mayReview() bool {
 	return t.agent == nil || slices.ContainsFunc(t.agent.Grants, func(g *store.Grant) bool { return g.Action == actionReview })
 }

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -19,28 +20,29 @@ const (
 	requestDenied   = api.RequestState_REQUEST_STATE_DENIED
 )
 
-// requestAuthority only records a wish. Nothing here may touch a grant.
+// requestAuthority only records a request for an operator to decide. It must never change a grant.
 func (t *tx) requestAuthority(req *api.RequestAuthorityRequest) (*api.RequestAuthorityResponse, *api.Error) {
 	grant, err := t.checkGrant(req.Action, req.Pattern)
-	if err = firstOf(err, t.checkSize("the reason", req.Reason)); err != nil {
+	err = cmp.Or(err, t.checkSize("the reason", req.Reason))
+	if err != nil {
 		return nil, err
 	}
-	request, err := t.ask(&store.AuthorityRequest{Agent: t.actor, Grant: grant, Reason: req.Reason})
+	request, err := t.addAuthorityRequest(&store.AuthorityRequest{Agent: t.actor, Grant: grant, Reason: req.Reason})
 	if err != nil {
 		return nil, err
 	}
 	return &api.RequestAuthorityResponse{Request: showRequest(request)}, nil
 }
 
-// ask returns the agent's pending request for that grant, and makes it if need be.
-func (t *tx) ask(request *store.AuthorityRequest) (*store.AuthorityRequest, *api.Error) {
+// addAuthorityRequest returns the agent's pending request for the same grant, or else stores this one.
+func (t *tx) addAuthorityRequest(request *store.AuthorityRequest) (*store.AuthorityRequest, *api.Error) {
 	pending := t.pendingRequests.IDs(name{t.swarm, request.Agent})
 	for _, id := range pending {
 		if earlier := t.requests.Get(id); sameGrant(request.Grant)(earlier.Grant) {
 			return earlier, nil
 		}
 	}
-	// An agent must not be able to crowd out an operator's workload.
+	// Requests from a workload are exempt from the limit, so that an agent cannot block an operator by filling it.
 	if len(pending) >= maxPendingRequests && !request.Stated {
 		return nil, refuse.With(api.ReasonQuotaExceeded, "%s has %d pending requests; wait for an operator to decide them",
 			request.Agent, len(pending))
@@ -74,7 +76,7 @@ func (t *tx) decideAuthority(req *api.DecideAuthorityRequest) (*api.DecideAuthor
 	if approved {
 		agent := proto.CloneOf(t.agentByName[name{t.swarm, request.Agent}])
 		grant := &api.Grant{Action: request.Grant.Action, Pattern: request.Grant.Pattern}
-		if err := t.extend(agent, nil, []*api.Grant{grant}); err != nil {
+		if err := t.addGrants(agent, nil, []*api.Grant{grant}); err != nil {
 			return nil, err
 		}
 		t.saveAgent(agent, api.EventType_EVENT_TYPE_AGENT_UPDATED)
@@ -90,8 +92,8 @@ func (t *tx) decide(request *store.AuthorityRequest, state api.RequestState, not
 	return request
 }
 
-// oversees reports whether the caller is that agent or reviews it.
-func (t *tx) oversees(agent string) bool {
+// isOrReviews reports whether the caller is that agent, or has a review grant on it.
+func (t *tx) isOrReviews(agent string) bool {
 	return agent == t.actor || t.may(actionReview, typeAgent, agent)
 }
 
@@ -102,9 +104,9 @@ func (t *tx) listAuthorityRequests(
 	if req.All {
 		from = t.requestsIn
 	}
-	requests, next, err := listed(t, from, t.swarm, req, func(id uint64) *api.AuthorityRequest {
+	requests, next, err := listPage(t, from, t.swarm, req, func(id uint64) *api.AuthorityRequest {
 		request := t.requests.Get(id)
-		if !t.oversees(request.Agent) {
+		if !t.isOrReviews(request.Agent) {
 			return nil
 		}
 		return showRequest(request)

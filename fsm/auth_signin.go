@@ -12,13 +12,12 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// A sign-in lets a browser read and review as its owner, without the owner's token.
-// Its code travels in a URL, so it works once and briefly. The browser exchanges it
-// for a token of its own making.
+// A sign-in lets a browser read and review as its owner, without having the owner's token. Its code travels in a URL,
+// so it works only once and briefly. The browser exchanges the code for a token that the browser generates.
 
 const (
-	codeLife     = 2 * time.Minute
-	signInLife   = 12 * time.Hour
+	codeTTL      = 2 * time.Minute
+	signInTTL    = 12 * time.Hour
 	maxSignIns   = 32
 	signInAdvice = "; sign in again with: ruche ui"
 )
@@ -39,14 +38,14 @@ func (t *tx) createSignIn(req *api.CreateSignInRequest) (*api.CreateSignInRespon
 		}
 	}
 	if t.signInsOf.Count(owner) >= maxSignIns {
-		// The oldest goes, but an unused code before a browser that is signed in.
+		// Remove the oldest unused code or, if there is none, the oldest sign-in.
 		serials := t.signInsOf.IDs(owner)
 		unused := slices.IndexFunc(serials, func(serial uint64) bool { return len(t.signIns.Get(serial).TokenHash) == 0 })
 		t.signIns.Remove(t.signIns.Get(serials[max(unused, 0)]))
 	}
 	s := &store.SignIn{
 		Serial: t.nextSerial(), Owner: owner, OwnerHash: bytes.Clone(t.credential),
-		CodeHash: hash, CodeEndsMs: t.root.WallMs + codeLife.Milliseconds(),
+		CodeHash: hash, CodeEndsMs: t.root.WallMs + codeTTL.Milliseconds(),
 	}
 	t.signIns.Put(s)
 	return &api.CreateSignInResponse{ExpireTime: showTime(s.CodeEndsMs)}, nil
@@ -54,13 +53,14 @@ func (t *tx) createSignIn(req *api.CreateSignInRequest) (*api.CreateSignInRespon
 
 // signIn binds the code to one token, so that only that browser can repeat it.
 func (t *tx) signIn(req *api.SignInRequest) (_ *api.SignInResponse, err *api.Error) {
-	s := proto.CloneOf(t.browser)
+	s := proto.CloneOf(t.viaSignIn)
 	switch {
 	case len(s.TokenHash) == 0:
-		if s.TokenHash, err = t.checkNewToken(req.TokenHash); err != nil {
+		s.TokenHash, err = t.checkNewToken(req.TokenHash)
+		if err != nil {
 			return nil, err
 		}
-		s.TokenEndsMs = t.root.WallMs + signInLife.Milliseconds()
+		s.TokenEndsMs = t.root.WallMs + signInTTL.Milliseconds()
 		t.signIns.Put(s)
 	case !isHash(req.TokenHash, s.TokenHash):
 		return nil, refuse.With(api.ReasonForbidden, "another browser has used this sign-in code"+signInAdvice)
@@ -69,34 +69,35 @@ func (t *tx) signIn(req *api.SignInRequest) (_ *api.SignInResponse, err *api.Err
 }
 
 func (t *tx) signOut(*api.SignOutRequest) (*api.SignOutResponse, *api.Error) {
-	if t.browser == nil {
+	if t.viaSignIn == nil {
 		return nil, refuse.Invalid("this token is not a sign-in's; to end it, rotate it")
 	}
-	t.signIns.Remove(t.browser)
+	t.signIns.Remove(t.viaSignIn)
 	return &api.SignOutResponse{}, nil
 }
 
 func (t *tx) authenticateCode(credential []byte) *api.Error {
 	s := t.signInByCode[string(credential)]
-	if s == nil || s.CodeEndsMs <= t.root.WallMs || !t.ownerStands(s) {
+	if s == nil || s.CodeEndsMs <= t.root.WallMs || !t.hasOwnerToken(s) {
 		return refuse.With(api.ReasonUnauthenticated, "the sign-in code has expired, or is not from this cluster"+signInAdvice)
 	}
-	t.browser = s
+	t.viaSignIn = s
 	return t.authenticateToken(s.OwnerHash)
 }
 
 func (t *tx) authenticateSignIn(credential []byte) *api.Error {
-	switch t.browser = t.signInByToken[string(credential)]; {
-	case !t.knows(credential):
+	t.viaSignIn = t.signInByToken[string(credential)]
+	switch {
+	case !t.isValidCredential(credential):
 		return refuse.With(api.ReasonUnauthenticated, "the sign-in has ended"+signInAdvice)
 	case !t.op.isOpenToSignIn():
 		return refuse.With(api.ReasonForbidden, "a sign-in only reads and reviews, so it may not call %s; use a token", t.op.name)
 	}
-	return t.authenticateToken(t.browser.OwnerHash)
+	return t.authenticateToken(t.viaSignIn.OwnerHash)
 }
 
-// ownerStands reports whether the token that made a sign-in is still its owner's.
-func (m *machine) ownerStands(s *store.SignIn) bool {
+// hasOwnerToken reports whether the token that created a sign-in still belongs to its owner.
+func (m *machine) hasOwnerToken(s *store.SignIn) bool {
 	if s.Owner == 0 {
 		return bytes.Equal(s.OwnerHash, m.root.Operator)
 	}

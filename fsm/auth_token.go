@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"encoding/hex"
 	"strings"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// agentOf returns the agent whose token this is, or was until a grace that has not ended.
+// agentOf returns the agent that has this token, or that had it before a rotation whose grace period has not ended.
 func (m *machine) agentOf(credential []byte) *store.Agent {
 	if agent := m.agentByToken[string(credential)]; agent != nil {
 		return agent
@@ -24,24 +25,24 @@ func (m *machine) agentOf(credential []byte) *store.Agent {
 
 func (m *machine) Knows(credential []byte, now Time) bool {
 	defer m.viewAt(now)()
-	return m.knows(credential)
+	return m.isValidCredential(credential)
 }
 
-func (m *machine) knows(credential []byte) bool {
+func (m *machine) isValidCredential(credential []byte) bool {
 	if agent := m.agentOf(credential); agent != nil {
-		return !agent.Revoked && !m.isHeld(agent.Restored) && !m.isRemoving(agent.Swarm)
+		return !agent.Revoked && !m.isTokenHeld(agent.Restored) && !m.isRemoving(agent.Swarm)
 	}
 	if s := m.signInByToken[string(credential)]; s != nil {
-		return m.root.WallMs < s.TokenEndsMs && m.ownerStands(s)
+		return m.root.WallMs < s.TokenEndsMs && m.hasOwnerToken(s)
 	}
 	if e := m.enrolmentByToken[string(credential)]; e != nil {
-		return !m.isHeld(e.Restored) && !m.isRemoving(e.Swarm)
+		return !m.isTokenHeld(e.Restored) && !m.isRemoving(e.Swarm)
 	}
 	return len(credential) > 0 && string(credential) == string(m.root.Operator)
 }
 
-// isHeld reports whether a token has to wait for an operator.
-func (m *machine) isHeld(restored bool) bool {
+// isTokenHeld reports whether a token is from a restored backup, and an operator has yet to admit such tokens.
+func (m *machine) isTokenHeld(restored bool) bool {
 	return restored && m.root.TokensHeld
 }
 
@@ -60,14 +61,14 @@ func (t *tx) checkNewToken(tokenHash string) ([]byte, *api.Error) {
 	return t.checkNewSecret("tokenHash", tokenHash)
 }
 
-// checkNewSecret keeps any secret from standing for two callers.
+// checkNewSecret refuses a secret that is already in use, so that no credential can identify two callers.
 func (t *tx) checkNewSecret(field, text string) ([]byte, *api.Error) {
 	hash, err := checkHash(field, text)
 	if err != nil {
 		return nil, err
 	}
 	key := string(hash)
-	if t.knows(hash) || t.enrolmentByToken[key] != nil || t.agentByToken[key] != nil || t.agentByOldToken[key] != nil ||
+	if t.isValidCredential(hash) || t.enrolmentByToken[key] != nil || t.agentByToken[key] != nil || t.agentByOldToken[key] != nil ||
 		t.signInByCode[key] != nil || t.signInByToken[key] != nil {
 		return nil, refuse.Invalid("that token is already in use; make a new one")
 	}
@@ -80,18 +81,20 @@ func isHash(text string, hash []byte) bool {
 
 func (t *tx) rotateToken(req *api.RotateTokenRequest) (*api.RotateTokenResponse, *api.Error) {
 	agent, err := t.findLiveAgent(req.Name)
-	if err = firstOf(err, checkSpan("grace", req.Grace)); err != nil {
+	err = cmp.Or(err, checkDuration("grace", req.Grace))
+	if err != nil {
 		return nil, err
 	}
 	if !isHash(req.TokenHash, agent.TokenHash) {
 		agent = proto.CloneOf(agent)
 		agent.OldTokenHash, agent.OldTokenEndsMs = nil, 0
-		// With no grace the token must go, or a wall clock that steps back would revive it.
-		if grace := req.Grace.AsDuration(); grace > 0 && !t.isHeld(agent.Restored) {
+		// With no grace period the old token must be deleted, or a wall clock that steps back would make it work again.
+		if grace := req.Grace.AsDuration(); grace > 0 && !t.isTokenHeld(agent.Restored) {
 			agent.OldTokenHash, agent.OldTokenEndsMs = agent.TokenHash, t.root.WallMs+grace.Milliseconds()
 		}
 		agent.Restored = false
-		if agent.TokenHash, err = t.checkNewToken(req.TokenHash); err != nil {
+		agent.TokenHash, err = t.checkNewToken(req.TokenHash)
+		if err != nil {
 			return nil, err
 		}
 		t.saveAgent(agent, api.EventType_EVENT_TYPE_AGENT_UPDATED)
@@ -99,7 +102,7 @@ func (t *tx) rotateToken(req *api.RotateTokenRequest) (*api.RotateTokenResponse,
 	return &api.RotateTokenResponse{Agent: t.showAgent(agent)}, nil
 }
 
-// setOperator ends the invites too: whoever had the old token may have made some.
+// setOperator also removes all invites, since whoever had the old token may have created some.
 func (t *tx) setOperator(req *store.SetOperatorRequest) (*store.SetOperatorResponse, *api.Error) {
 	if isHash(req.TokenHash, t.root.Operator) {
 		return &store.SetOperatorResponse{}, nil

@@ -46,7 +46,7 @@ func (x *bench) batch(operation string, count int, build func(i int, meta *api.M
 	}
 	x.changed = x.changed[:0]
 	var results []Result
-	x.around(operation, func() { results = x.apply(x.epoch, x.seal(commands...)).Results })
+	x.around(operation, func() { results = x.apply(x.epoch, x.newBatch(commands...)).Results })
 	for _, result := range results {
 		if result.Err != nil {
 			x.b.Fatal(result.Err)

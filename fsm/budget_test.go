@@ -18,11 +18,11 @@ import (
 )
 
 const (
-	// crowd is more deliveries than any budget could change.
-	crowd = 40_000
-	// mostForRequest allows for the step that ends a share, which no state here makes larger than a share.
-	mostForRequest = largeBudget + 2*commandSoftLimit
-	mostForTimers  = (sweepShares + 2) * (commandSoftLimit + sharePerCommand)
+	// largeCount is more deliveries than any budget could change.
+	largeCount = 40_000
+	// maxRequestCost allows for the last step past the soft limit. In these tests, no step costs more than that limit.
+	maxRequestCost = largeBudget + 2*commandSoftLimit
+	maxTimerCost   = (sweepCostFactor + 2) * (commandSoftLimit + costPerCommand)
 )
 
 // repeat makes count steps as a caller, so many to a commit.
@@ -44,7 +44,7 @@ func always(step string) func(int) string {
 // large is a state in which everything that the recipes name is large.
 var large = sync.OnceValues(func() ([]byte, labels) {
 	w := newWorld(panicking{})
-	w.addCast()
+	w.addCallers()
 	for i := range 2000 {
 		w.addAgents("groups=team", fmt.Sprint("member-", i))
 	}
@@ -52,16 +52,16 @@ var large = sync.OnceValues(func() ([]byte, labels) {
 		w.must("c Send to=group:team -> $other=messageId")
 	}
 	// A job with a finished part, a wide fan and a backlog; a deep inbox; and a swarm as large.
-	w.repeat("a Commit", crowd, 1000, always("{send={to=queue:q job=j maxAttempts=1}}"))
+	w.repeat("a Commit", largeCount, 1000, always("{send={to=queue:q job=j maxAttempts=1}}"))
 	for range 5 {
 		w.must("b Take queue=q limit=1000 ttl=1s")
 		w.advance(time.Second)
 		w.drain()
 	}
 	w.must("a Send to=queue:r job=k step=s -> $message=messageId $delivery=id")
-	w.repeat("a Commit", crowd/2, 1000, always("{send={to=b work=true job=k afterSteps=s}}"))
-	w.repeat("a Commit", crowd/2, 1000, always("{send={to=b expiresIn=5m}}"))
-	w.repeat("red/a Commit", crowd/2, 1000, always("{send={to=a}}"))
+	w.repeat("a Commit", largeCount/2, 1000, always("{send={to=b work=true job=k afterSteps=s}}"))
+	w.repeat("a Commit", largeCount/2, 1000, always("{send={to=b expiresIn=5m}}"))
+	w.repeat("red/a Commit", largeCount/2, 1000, always("{send={to=a}}"))
 	// One lease that holds all that it may, and many that hold one thing each.
 	w.must("a OpenLease ttl=1m -> $lease=id")
 	w.repeat("a Commit leaseId=$lease", 1000, 1000, func(i int) string {
@@ -86,7 +86,7 @@ var large = sync.OnceValues(func() ([]byte, labels) {
 	return saved(w.t, w.m.Snapshot()), w.labels
 })
 
-// panicking stands in for a test in what several share.
+// panicking stands in for a testing.T in a fixture that several tests share.
 type panicking struct{}
 
 func (panicking) Helper() {}
@@ -122,7 +122,7 @@ func (w *world) bounded(text string) Result {
 			result = w.m.Read(r, w.now(), true)
 			return result.Cost, result.Cost
 		default:
-			applied := w.apply(w.epoch, w.seal(r.Command), r)
+			applied := w.apply(w.epoch, w.newBatch(r.Command), r)
 			result = applied.Results[0]
 			return result.Cost, applied.Cost
 		}
@@ -138,7 +138,7 @@ func (w *world) checkCost(what string, run func() (request, all int)) {
 	runtime.ReadMemStats(&before)
 	request, all := run()
 	runtime.ReadMemStats(&after)
-	if request > mostForRequest || all-request > mostForTimers {
+	if request > maxRequestCost || all-request > maxTimerCost {
 		w.t.Fatalf("%.100s cost %d, and its timers %d", what, request, all-request)
 	}
 	const unitsPerAllocation, spare = 8, 5000
@@ -151,7 +151,7 @@ func (w *world) checkCost(what string, run func() (request, all int)) {
 func (w *world) drainBounded() {
 	w.t.Helper()
 	for w.nextTimer() == 0 {
-		w.checkCost("a tick", func() (request, all int) { return 0, w.apply(w.epoch, w.seal()).Cost })
+		w.checkCost("a tick", func() (request, all int) { return 0, w.apply(w.epoch, w.newBatch()).Cost })
 	}
 }
 
@@ -174,7 +174,7 @@ func TestEveryOperationKeepsToTheBudgetOnALargeState(t *testing.T) {
 		// Everything that can run out then does, all at once.
 		for range 2 {
 			w.clock, w.wall = w.clock+year, w.wall.Add(year)
-			w.checkCost("a year", func() (request, all int) { return 0, w.apply(w.epoch, w.seal()).Cost })
+			w.checkCost("a year", func() (request, all int) { return 0, w.apply(w.epoch, w.newBatch()).Cost })
 			w.drainBounded()
 		}
 	}
@@ -228,7 +228,7 @@ func TestLargeOperationsTakeEffectAtOnce(t *testing.T) {
 
 func TestNobodyTakesWorkWhoseCancellationIsPending(t *testing.T) {
 	w := largeWorld(t)
-	if got := w.must("a Cancel job=j").(*api.CancelResponse); got.Cancelled != crowd || got.More {
+	if got := w.must("a Cancel job=j").(*api.CancelResponse); got.Cancelled != largeCount || got.More {
 		t.Fatalf("got %v", got)
 	}
 	fresh := w.must("a Send to=queue:q job=j priority=-1").(*api.SendResponse).Deliveries[0].Id
@@ -297,7 +297,9 @@ func TestCostlyGrantsAreMetered(t *testing.T) {
 		fmt.Fprintf(&grants, "{action=read pattern=key:*%s%d}", strings.Repeat("a", 500), i)
 	}
 	w.addAgents("grants=["+grants.String()+"]", "reader")
-	w.repeat("operator Commit", 100, 100, func(i int) string { return fmt.Sprintf("{put={key=%d%s parent=0}}", i, strings.Repeat("a", 1000)) })
+	w.repeat("operator Commit", 100, 100, func(i int) string {
+		return fmt.Sprintf("{put={key=%d%s parent=0}}", i, strings.Repeat("a", 1000))
+	})
 	if err := w.bounded("reader ListKeys").Err; err.GetReason() != api.ReasonTooLarge {
 		t.Errorf("got %v", err)
 	}
@@ -311,12 +313,12 @@ func TestAnEntryLeavesWhatDoesNotFitToTheNext(t *testing.T) {
 		commands = append(commands, w.command("c Send to=group:team"))
 	}
 	last := w.command("a Put key=new parent=0 call={client=c sequence=1 born=$now}")
-	applied := w.apply(w.epoch, w.seal(append(commands, last)...))
+	applied := w.apply(w.epoch, w.newBatch(append(commands, last)...))
 	ran := slices.IndexFunc(applied.Results, func(r Result) bool { return r.Deferred })
 	if ran < 1 || !applied.Results[len(commands)].Deferred || applied.Cost > EntryBudget+applied.Results[0].Cost {
 		t.Fatalf("%d commands ran, at a cost of %d", ran, applied.Cost)
 	}
-	if result := w.apply(w.epoch, w.seal(last)).Results[0]; result.Err != nil || result.Replayed || result.Deferred {
+	if result := w.apply(w.epoch, w.newBatch(last)).Results[0]; result.Err != nil || result.Replayed || result.Deferred {
 		t.Errorf("the command that was put off then got %v", result)
 	}
 }
@@ -354,7 +356,8 @@ func TestAReleaseWakesOneOfAThousandWaiters(t *testing.T) {
 	var waits [][]Topic
 	for i := range 1000 {
 		result := w.bounded(fmt.Sprintf("a Claim resources={resource=path:**/file.go} reason=%d wait=1m", i))
-		if waits = append(waits, result.WaitOn); result.Cost > 5000 {
+		waits = append(waits, result.WaitOn)
+		if result.Cost > 5000 {
 			t.Fatalf("waiter %d cost %d", i, result.Cost)
 		}
 	}

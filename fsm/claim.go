@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"strings"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -21,7 +22,8 @@ func claimDefaults(req *api.ClaimRequest) {
 
 func (t *tx) claim(req *api.ClaimRequest) (*api.ClaimResponse, *api.Error) {
 	resources, err := t.checkResources(req.Resources)
-	if err = firstOf(err, t.checkDetached(req.Ttl), t.checkSize("the reason", req.Reason), t.mayClaim(resources)); err != nil {
+	err = cmp.Or(err, t.checkDetached(req.Ttl), t.checkSize("the reason", req.Reason), t.mayClaim(resources))
+	if err != nil {
 		return nil, err
 	}
 	if err := t.rules().checkClaim(t, req, resources); err != nil {
@@ -76,7 +78,7 @@ func (t *tx) claimHeld(held *overlap) *api.Error {
 	return err
 }
 
-// grantClaim records a claim that nothing is in the way of. The revision of its event is the fence.
+// grantClaim stores a claim that overlaps no other. The revision of its event is the fence.
 func (t *tx) grantClaim(lease *store.Lease, resources []*store.Resource, reason string) *store.Claim {
 	claim := &store.Claim{
 		Fence: t.nextRevision(), Swarm: t.swarm, LeaseId: lease.Id, Resources: resources, Reason: reason, CreatedMs: t.root.WallMs,
@@ -86,15 +88,15 @@ func (t *tx) grantClaim(lease *store.Lease, resources []*store.Resource, reason 
 	return claim
 }
 
-// stillClaimed keeps a replay from handing out a fence that has ended.
-func (t *tx) stillClaimed(response *api.ClaimResponse) *api.Error {
+// completeClaim keeps a replay from returning a fence that has ended.
+func (t *tx) completeClaim(response *api.ClaimResponse) *api.Error {
 	if !t.holdsFence(response.Fence) {
 		return staleFence(response.Fence)
 	}
 	return nil
 }
 
-func (t *tx) free(claim *store.Claim, how ending) {
+func (t *tx) releaseClaim(claim *store.Claim, how ending) {
 	holder := t.leases.Get(claim.LeaseId).Agent
 	t.emit(&api.Event{
 		Type: api.EventType_EVENT_TYPE_CLAIM_RELEASED, Agent: holder, LeaseId: claim.LeaseId, Fence: claim.Fence, Cause: how.cause,
@@ -102,7 +104,7 @@ func (t *tx) free(claim *store.Claim, how ending) {
 	t.claims.Remove(claim)
 	t.wake(Topic{kind: topicRecord, id: claim.Fence})
 	if how.imposed {
-		t.tell(holder, lossOfClaim(claim), how.cause)
+		t.recordLoss(holder, lossOfClaim(claim), how.cause)
 	}
 }
 
@@ -116,8 +118,8 @@ func (t *tx) release(req *api.ReleaseRequest) (*api.ReleaseResponse, *api.Error)
 	case claim == nil:
 		return nil, refuse.Invalid("fence %d holds work, not a claim; finish it or hand it back", req.Fence)
 	}
-	t.noteRelease(claim)
-	t.free(claim, ending{})
+	t.allowClaimSwap(claim)
+	t.releaseClaim(claim, ending{})
 	t.afterRelease(claim.LeaseId)
 	return &api.ReleaseResponse{}, nil
 }
@@ -134,7 +136,7 @@ func (t *tx) forceRelease(req *api.ForceReleaseRequest) (*api.ForceReleaseRespon
 		return nil, refuse.With(api.ReasonNotFound, "swarm %s has no claim with fence %d; list the claims", t.swarm, req.Fence)
 	}
 	shown := t.showClaim(claim)
-	t.free(claim, ending{cause: because("an operator released it", req.Reason), imposed: true})
+	t.releaseClaim(claim, ending{cause: withReason("an operator released it", req.Reason), imposed: true})
 	t.afterRelease(claim.LeaseId)
 	return &api.ForceReleaseResponse{Claim: shown}, nil
 }
@@ -142,7 +144,8 @@ func (t *tx) forceRelease(req *api.ForceReleaseRequest) (*api.ForceReleaseRespon
 func (t *tx) listClaims(req *api.ListClaimsRequest) (_ *api.ListClaimsResponse, err *api.Error) {
 	var wanted *store.Resource
 	if req.Resource != "" {
-		if wanted, err = t.checkResource(&api.Resource{Resource: req.Resource}); err != nil {
+		wanted, err = t.checkResource(&api.Resource{Resource: req.Resource})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -158,14 +161,14 @@ func (t *tx) listClaims(req *api.ListClaimsRequest) (_ *api.ListClaimsResponse, 
 	}
 	response := &api.ListClaimsResponse{}
 	if req.Agent == "" {
-		response.Claims, response.NextPageToken, err = listed(t, t.claimsIn, t.swarm, req, show)
+		response.Claims, response.NextPageToken, err = listPage(t, t.claimsIn, t.swarm, req, show)
 		return response, err
 	}
 	agent, err := t.findAgent(req.Agent)
 	if err != nil {
 		return nil, err
 	}
-	response.Claims, response.NextPageToken, err = listed(t, t.claimsOf, name{t.swarm, agent.Name}, req, show)
+	response.Claims, response.NextPageToken, err = listPage(t, t.claimsOf, name{t.swarm, agent.Name}, req, show)
 	return response, err
 }
 
@@ -179,7 +182,7 @@ func (t *tx) showClaim(claim *store.Claim) *api.Claim {
 
 func showResources(resources []*store.Resource) (shown []*api.Resource) {
 	for _, r := range resources {
-		// With file set, a resource that is claimed again as it was shown means the same.
+		// Setting file ensures that the resource means the same if it is claimed again as shown.
 		pattern, isPath := strings.CutPrefix(r.Resource, typePath)
 		file := isPath && glob.LooksLikeFolder(pattern)
 		shown = append(shown, &api.Resource{Resource: r.Resource, Shared: r.Shared, File: file, IgnoreCase: r.IgnoreCase})

@@ -13,12 +13,13 @@ import (
 
 // resourceIndex finds the resources that could overlap another, without looking at the rest.
 //
-// Two patterns overlap only if one's literal prefix begins with the other's, and likewise their
-// suffixes, read backwards. So each path is filed twice: by prefix and then suffix, and the other way
-// round. A search starts from the longer of the two, which rules out more. Paths are filed in lower
-// case, since some claims ignore case.
+// Two patterns overlap only if one's literal prefix begins with the other's, and likewise their suffixes, read
+// backwards. So each path is indexed twice: by prefix and then suffix, and by suffix and then prefix. A search uses
+// whichever of the two is longer, since that rules out more. Paths are indexed in lower case, since some claims ignore
+// case.
 //
-// A key is a section, two texts that each end in NUL, the owner's id, and the resource's place in its list.
+// A key is a section, two strings that each end in NUL, and a tail: the id of the claim or waiter, and the resource's
+// position in its list. The keys that differ only in their tails form a bucket.
 type resourceIndex struct {
 	keys *table.StringSet
 }
@@ -27,13 +28,14 @@ const (
 	byName   = "n"
 	byPrefix = "p"
 	bySuffix = "s"
-	// tailBytes is the id and the place.
+	// tailBytes is the size of the id and the position.
 	tailBytes = 8 + 2
-	// afterText sorts after every key with a text, and before those with a longer one. No path holds it.
+	// A string followed by afterText sorts after every key with that string, and before those with a longer one. No
+	// path contains it.
 	afterText = "\x01"
 )
 
-// partsOf counts a long resource as several, since its keys are as long.
+// partsOf returns the parts to charge for. A long resource counts as several, since its index keys are as long.
 func partsOf(resources []*store.Resource) (parts int) {
 	for _, r := range resources {
 		parts += 2 + len(r.Resource)/128
@@ -41,7 +43,7 @@ func partsOf(resources []*store.Resource) (parts int) {
 	return parts
 }
 
-// section keeps shared resources apart, since they never stop each other.
+// resourceSection separates shared resources from exclusive ones, since two shared ones never conflict.
 func resourceSection(swarm string, shared bool, order string) string {
 	if shared {
 		return join(swarm, "s"+order)
@@ -49,7 +51,7 @@ func resourceSection(swarm string, shared bool, order string) string {
 	return join(swarm, "x"+order)
 }
 
-// anchorsOf returns a pattern's prefix, and its suffix backwards.
+// anchorsOf returns a pattern's literal prefix, and its literal suffix reversed.
 func anchorsOf(pattern string) (prefix, suffix string) {
 	backwards := []byte(glob.Suffix(pattern))
 	slices.Reverse(backwards)
@@ -60,8 +62,8 @@ func bucketOf(section, first, second string) string {
 	return section + first + separator + second + separator
 }
 
-func tailOf(id uint64, place int) string {
-	return string(binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(nil, id), uint16(place)))
+func tailOf(id uint64, position int) string {
+	return string(binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(nil, id), uint16(position)))
 }
 
 func eachResourceKey(swarm string, id uint64, resources []*store.Resource, do func(string)) {
@@ -85,9 +87,9 @@ func (x *resourceIndex) remove(swarm string, id uint64, resources []*store.Resou
 	eachResourceKey(swarm, id, resources, x.keys.Delete)
 }
 
-// rivals visits the resources that could exclude this one and whose owners' ids are below a bound, until
-// visit returns false. Among equal resources, it visits the highest id first. It may visit one twice.
-func (x *resourceIndex) rivals(swarm string, wanted *store.Resource, below uint64, visit func(id uint64, place int) bool) {
+// candidates visits the resources that could conflict with this one and whose ids are below a bound, until visit returns
+// false. Among equal resources, it visits the highest id first. It may visit a resource twice.
+func (x *resourceIndex) candidates(swarm string, wanted *store.Resource, below uint64, visit func(id uint64, position int) bool) {
 	browse := func(bucket string) (more bool) {
 		more = true
 		x.keys.Descend(bucket+tailOf(below-1, math.MaxUint16), func(key string) bool {
@@ -104,7 +106,7 @@ func (x *resourceIndex) rivals(swarm string, wanted *store.Resource, below uint6
 	}
 }
 
-// buckets visits those of one mode that could overlap a resource, and reports whether it saw them all.
+// buckets visits the shared or the exclusive buckets that could overlap a resource, and reports whether it visited them all.
 func (x *resourceIndex) buckets(swarm, resource string, shared bool, visit func(bucket string) bool) bool {
 	pattern, isPath := strings.CutPrefix(resource, typePath)
 	if !isPath {
@@ -120,29 +122,30 @@ func (x *resourceIndex) buckets(swarm, resource string, shared bool, visit func(
 		x.folders(resourceSection(swarm, shared, byPrefix), pattern, visit)
 }
 
-// folders covers the one overlap that ignores suffixes: that of a plain name with a pattern that spells it out as a folder.
+// folders handles the one kind of overlap that suffixes miss: a plain name, such as conf.d, with a pattern that uses it
+// as a folder, such as conf.d/*.
 func (x *resourceIndex) folders(section, pattern string, visit func(bucket string) bool) bool {
 	prefix := glob.Prefix(pattern)
-	if glob.IsPlain(pattern) && !x.extending(section, prefix, func(base string) bool { return x.extending(base, "", visit) }) {
+	if glob.IsPlain(pattern) && !x.withPrefix(section, prefix, func(base string) bool { return x.withPrefix(base, "", visit) }) {
 		return false
 	}
-	return x.beginning(section, prefix+afterText, func(base string) bool {
+	return x.prefixesOf(section, prefix+afterText, func(base string) bool {
 		folder, isFolder := strings.CutSuffix(base[len(section):], "/"+separator)
 		_, suffix := anchorsOf(folder)
 		return !isFolder || visit(base+suffix+separator)
 	})
 }
 
-// The next three look at the texts that follow base in some key. They pass base, that text and its NUL to
-// visit, and report whether they saw them all.
+// The next three methods search the NUL-terminated strings that follow base in the keys. They pass base, the string and
+// its NUL to visit, and report whether they visited them all.
 
-// related visits the texts that begin with this one, or that it begins with.
+// related visits the strings that begin with text, or that text begins with.
 func (x *resourceIndex) related(base, text string, visit func(string) bool) bool {
-	return x.beginning(base, text, visit) && x.extending(base, text, visit)
+	return x.prefixesOf(base, text, visit) && x.withPrefix(base, text, visit)
 }
 
-// extending visits the texts that begin with this one.
-func (x *resourceIndex) extending(base, text string, visit func(string) bool) bool {
+// withPrefix visits the strings that begin with text.
+func (x *resourceIndex) withPrefix(base, text string, visit func(string) bool) bool {
 	for from := base + text; ; {
 		key := x.keys.AtOrAfter(from)
 		if !strings.HasPrefix(key, base+text) {
@@ -156,8 +159,8 @@ func (x *resourceIndex) extending(base, text string, visit func(string) bool) bo
 	}
 }
 
-// beginning visits the shorter texts that this one begins with.
-func (x *resourceIndex) beginning(base, text string, visit func(string) bool) bool {
+// prefixesOf visits the shorter strings that text begins with.
+func (x *resourceIndex) prefixesOf(base, text string, visit func(string) bool) bool {
 	for from := base + text; ; {
 		rest, inBase := strings.CutPrefix(x.keys.AtOrBefore(from), base)
 		if !inBase {

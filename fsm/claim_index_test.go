@@ -13,9 +13,9 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-func rivalsOf(x *resourceIndex, resource string) map[uint64]bool {
+func candidatesOf(x *resourceIndex, resource string) map[uint64]bool {
 	found := map[uint64]bool{}
-	x.rivals(defaultSwarm, &store.Resource{Resource: resource}, math.MaxUint64, func(id uint64, _ int) bool {
+	x.candidates(defaultSwarm, &store.Resource{Resource: resource}, math.MaxUint64, func(id uint64, _ int) bool {
 		found[id] = true
 		return true
 	})
@@ -23,7 +23,9 @@ func rivalsOf(x *resourceIndex, resource string) map[uint64]bool {
 }
 
 func TestTheIndexMissesNoOverlap(t *testing.T) {
-	segment := rapid.SampledFrom([]string{"a", "ab", "a.d", "b.d", "a.go", "A.go", "É.go", "é.go", "*", "**", "?", "a*", "*.go", "*b", "a?d", "*.d"})
+	segment := rapid.SampledFrom([]string{
+		"a", "ab", "a.d", "b.d", "a.go", "A.go", "É.go", "é.go", "*", "**", "?", "a*", "*.go", "*b", "a?d", "*.d",
+	})
 	pattern := rapid.Map(rapid.SliceOfN(segment, 1, 4), func(segments []string) string {
 		normal, _ := glob.Normalise(strings.Join(segments, "/"))
 		return normal
@@ -34,7 +36,7 @@ func TestTheIndexMissesNoOverlap(t *testing.T) {
 			x.add(defaultSwarm, uint64(i+1), []*store.Resource{{Resource: typePath + p, Shared: i%2 == 0}})
 		}
 		for _, wanted := range held {
-			found := rivalsOf(x, typePath+wanted)
+			found := candidatesOf(x, typePath+wanted)
 			for i, p := range held {
 				if _, overlaps, _ := glob.Overlap(glob.Fold(wanted), glob.Fold(p)); overlaps && !found[uint64(i+1)] {
 					t.Fatalf("a search for %s misses %s", wanted, p)
@@ -55,7 +57,7 @@ func TestClaimLooksOnlyAtItsNeighbours(t *testing.T) {
 		"path:src/p7/a.go": 1, "path:src/p7/a.c": 0, "path:src/p7*.go": 11, "path:docs/*.txt": 0, "name:n7": 1,
 		"path:**/file7.md": 1, "path:**/x7.c": 1, "path:lib/x7.c/*.h": 1,
 	} {
-		if seen := len(rivalsOf(x, resource)); seen != want {
+		if seen := len(candidatesOf(x, resource)); seen != want {
 			t.Errorf("%s is compared with %d claims, want %d", resource, seen, want)
 		}
 	}

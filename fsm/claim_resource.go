@@ -10,7 +10,7 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// checkResource returns a resource in its one spelling.
+// checkResource validates a resource, and returns it in its normalised form.
 func (t *tx) checkResource(r *api.Resource) (*store.Resource, *api.Error) {
 	text := r.GetResource()
 	if err := t.checkSize("the resource", text); err != nil {
@@ -29,7 +29,7 @@ func (t *tx) checkResource(r *api.Resource) (*store.Resource, *api.Error) {
 	return &store.Resource{Resource: text, Shared: r.Shared}, nil
 }
 
-// overlap is a resource that is wanted, another that is in its way, and something that both cover.
+// overlap is a wanted resource, another that conflicts with it, and an example of a path or name that both cover.
 type overlap struct {
 	wanted, resource *store.Resource
 	example          string
@@ -37,7 +37,7 @@ type overlap struct {
 	claim *store.Claim
 }
 
-// overlapOf returns nil if there is none.
+// overlapOf returns nil if the resources do not overlap.
 func (t *tx) overlapOf(wanted, other *store.Resource, claim *store.Claim) *overlap {
 	example, ok, _ := t.overlaps(wanted, other)
 	if !ok {

@@ -12,17 +12,17 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// A Claim that waits has a place in line, and later claims that conflict with it wait behind it. Each
-// waits for the last one ahead of it, so a release wakes one caller and not a crowd.
+// A Claim that waits is queued as a waiter, with a ticket, and later claims that conflict with it wait behind it. Each
+// waits only for the last waiter ahead of it, so a release wakes one caller.
 //
-// One exception keeps the line from causing a deadlock: an agent whose own claim is being waited for goes
-// past it. Any circle of waits through the line has such an agent in it.
+// One exception keeps the queue from causing a deadlock: an agent that holds a claim which someone is waiting for skips
+// the queue. Any cycle of waits through the queue includes such an agent.
 
 const (
-	// nextWaitWithin is how long a place is kept for a caller whose wait has run out.
-	nextWaitWithin = time.Second
-	// placeLife outlasts any wait. It matters only if the coordinator fails to report a caller that has gone.
-	placeLife = maxWait + 5*time.Second
+	// waiterGrace is how long a waiter stays queued after its wait has timed out, so that its caller can wait again.
+	waiterGrace = time.Second
+	// waiterTTL is longer than any wait. It matters only if the coordinator fails to report that a caller has gone.
+	waiterTTL = maxWait + 5*time.Second
 )
 
 // blockedClaim is a Claim that has to wait: for a waiter ahead of it if there is one, or else for a claim.
@@ -33,7 +33,7 @@ type blockedClaim struct {
 	held      *store.Claim
 }
 
-// checkClaim refuses a claim that a holder or an earlier waiter is in the way of.
+// checkClaim refuses a claim that conflicts with a held claim, or with an earlier waiter.
 func (t *tx) checkClaim(req *api.ClaimRequest, resources []*store.Resource) *api.Error {
 	held := t.findHolder(resources)
 	ahead, wanted := t.findWaiterAhead(resources)
@@ -58,12 +58,12 @@ func (t *tx) checkClaim(req *api.ClaimRequest, resources []*store.Resource) *api
 	return t.claimHeld(held)
 }
 
-// findHolder returns a live claim that stands in the way of one of the resources, or nil.
+// findHolder returns a live claim that conflicts with one of the resources, or nil.
 func (t *tx) findHolder(resources []*store.Resource) (found *overlap) {
 	for _, wanted := range resources {
-		t.claimed.rivals(t.swarm, wanted, math.MaxUint64, func(fence uint64, place int) bool {
+		t.claimed.candidates(t.swarm, wanted, math.MaxUint64, func(fence uint64, position int) bool {
 			if claim := t.claims.Get(fence); t.liveLease(claim.LeaseId) != nil {
-				found = t.overlapOf(wanted, claim.Resources[place], claim)
+				found = t.overlapOf(wanted, claim.Resources[position], claim)
 			}
 			return found == nil
 		})
@@ -75,19 +75,19 @@ func (t *tx) findHolder(resources []*store.Resource) (found *overlap) {
 }
 
 func (t *tx) findWaiterAhead(resources []*store.Resource) (ahead *store.ClaimWaiter, found *overlap) {
-	if t.waitersIn.Count(t.swarm) == 0 || t.passesLine || t.isWaitedFor() {
+	if t.waitersIn.Count(t.swarm) == 0 || t.skipsWaiters || t.isWaitedFor() {
 		return nil, nil
 	}
-	own, below := t.ownPlace(), uint64(math.MaxUint64)
+	own, below := t.ownWaiter(), uint64(math.MaxUint64)
 	if own != nil {
 		below = own.Ticket
 	}
-	// One that is between waits may have given up, which must not get anyone refused who would not wait anyway.
+	// A waiter that is between two waits may have given up. So it blocks only callers that are willing to wait.
 	waits := t.mayWait || own != nil
 	for _, wanted := range resources {
-		t.wanted.rivals(t.swarm, wanted, below, func(ticket uint64, place int) bool {
-			if w := t.waiters.Get(ticket); t.isInLine(w) && (waits || !w.BetweenWaits) {
-				ahead, found = w, t.overlapOf(wanted, w.Resources[place], nil)
+		t.wanted.candidates(t.swarm, wanted, below, func(ticket uint64, position int) bool {
+			if w := t.waiters.Get(ticket); t.isQueued(w) && (waits || !w.BetweenWaits) {
+				ahead, found = w, t.overlapOf(wanted, w.Resources[position], nil)
 			}
 			return found == nil
 		})
@@ -98,8 +98,8 @@ func (t *tx) findWaiterAhead(resources []*store.Resource) (ahead *store.ClaimWai
 	return nil, nil
 }
 
-// isInLine is false after an election, which ends every wait. A caller that tries again gets its ticket back.
-func (m *machine) isInLine(w *store.ClaimWaiter) bool {
+// isQueued is false after an election, which ends every wait. A caller that tries again gets its ticket back.
+func (m *machine) isQueued(w *store.ClaimWaiter) bool {
 	return w.Epoch == m.root.Epoch && !m.isOverdue(w.EndsNs)
 }
 
@@ -113,42 +113,43 @@ func (t *tx) isWaitedFor() bool {
 	return false
 }
 
-// noteRelease keeps the exception for a commit that swaps a claim for others. Its agent never let go,
-// so a waiter must not keep it from narrowing or widening what it holds.
-func (t *tx) noteRelease(claim *store.Claim) {
+// allowClaimSwap lets a Commit that replaces a claim with others skip the queue. Its agent holds a claim throughout, so a
+// waiter must not keep it from narrowing or widening that claim.
+func (t *tx) allowClaimSwap(claim *store.Claim) {
 	if t.op.name != "Commit" || t.waitersIn.Count(t.swarm) == 0 {
 		return
 	}
 	for _, held := range claim.Resources {
-		t.wanted.rivals(t.swarm, held, math.MaxUint64, func(ticket uint64, place int) bool {
+		t.wanted.candidates(t.swarm, held, math.MaxUint64, func(ticket uint64, position int) bool {
 			w := t.waiters.Get(ticket)
-			t.passesLine = t.passesLine || t.isInLine(w) && t.overlapOf(held, w.Resources[place], nil) != nil
-			return !t.passesLine
+			t.skipsWaiters = t.skipsWaiters || t.isQueued(w) && t.overlapOf(held, w.Resources[position], nil) != nil
+			return !t.skipsWaiters
 		})
 	}
 }
 
-// waiterIdentity is the same for each try of one caller's claim.
+// waiterIdentity is the same for every retry of one caller's claim.
 func (t *tx) waiterIdentity() string {
-	return strings.Join([]string{t.swarm, t.actor, position(t.meta.GetLeaseId()), string(t.content), t.meta.GetCall().GetClient()}, separator)
+	parts := []string{t.swarm, t.actor, formatID(t.meta.GetLeaseId()), string(t.content), t.meta.GetCall().GetClient()}
+	return strings.Join(parts, separator)
 }
 
-func (t *tx) ownPlace() *store.ClaimWaiter {
+func (t *tx) ownWaiter() *store.ClaimWaiter {
 	if t.waitersIn.Count(t.swarm) == 0 {
 		return nil
 	}
 	return t.waiterOf[t.waiterIdentity()]
 }
 
-// waitInLine gives a blocked claim a place, or keeps the one that it has. It returns the ticket, if there is one.
-func (t *tx) waitInLine() uint64 {
+// enqueueWaiter queues a blocked claim, or refreshes its waiter if it has one. It returns the ticket, or 0.
+func (t *tx) enqueueWaiter() uint64 {
 	if t.blocked == nil {
 		return 0
 	}
-	own := t.ownPlace()
+	own := t.ownWaiter()
 	w := &store.ClaimWaiter{
 		Ticket: own.GetTicket(), Swarm: t.swarm, Agent: t.actor, Identity: []byte(t.waiterIdentity()),
-		Resources: t.blocked.resources, Reason: t.blocked.reason, Epoch: t.root.Epoch, EndsNs: t.root.ClockNs + int64(placeLife),
+		Resources: t.blocked.resources, Reason: t.blocked.reason, Epoch: t.root.Epoch, EndsNs: t.root.ClockNs + int64(waiterTTL),
 	}
 	if own == nil {
 		w.Ticket = t.nextSerial()
@@ -162,33 +163,34 @@ func (t *tx) waitInLine() uint64 {
 		t.waitOn = append(t.waitOn, Topic{kind: topicWaitedFor, name: t.self()})
 	}
 	t.waiters.Put(w)
-	// Two calls of one process can share a place. If the other gives it up, this one needs a new one.
+	// Two calls of one process can share a waiter. If the other call removes it, this one must wake and queue again.
 	t.waitOn = append(t.waitOn, Topic{kind: topicWaiter, id: w.Ticket})
 	return w.Ticket
 }
 
-// settleWait follows a command's answer. A claim that is still blocked keeps its place for a moment.
-func (t *tx) settleWait(err *api.Error) {
-	own := t.ownPlace()
+// updateWaiter runs once a command has its answer. A claim that is still blocked stays queued for a moment, and any other
+// leaves the queue.
+func (t *tx) updateWaiter(err *api.Error) {
+	own := t.ownWaiter()
 	switch {
 	case own == nil:
 	case err.GetReason() == api.ReasonClaimHeld:
 		own = proto.CloneOf(own)
-		own.BetweenWaits, own.EndsNs = true, t.root.ClockNs+int64(nextWaitWithin)
+		own.BetweenWaits, own.EndsNs = true, t.root.ClockNs+int64(waiterGrace)
 		t.waiters.Put(own)
 	default:
-		t.leaveLine(own)
+		t.removeWaiter(own)
 	}
 }
 
-func (m *machine) leaveLine(w *store.ClaimWaiter) {
+func (m *machine) removeWaiter(w *store.ClaimWaiter) {
 	m.waiters.Remove(w)
 	m.wake(Topic{kind: topicWaiter, id: w.Ticket})
 }
 
 func (t *tx) endClaimWait(req *store.EndClaimWaitRequest) (*store.EndClaimWaitResponse, *api.Error) {
 	if w := t.waiters.Get(req.Ticket); w != nil {
-		t.leaveLine(w)
+		t.removeWaiter(w)
 	}
 	return &store.EndClaimWaitResponse{}, nil
 }
@@ -199,6 +201,6 @@ func (m *machine) waiterDue() (*store.ClaimWaiter, int64) {
 }
 
 func (m *machine) expireWaiter(w *store.ClaimWaiter, _ int) int {
-	m.leaveLine(w)
+	m.removeWaiter(w)
 	return 1
 }

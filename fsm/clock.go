@@ -7,22 +7,23 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// The state has two clocks, and neither goes back. Leases and attempts run on the cluster clock, which
-// stops in an outage. Delays, expiries and retention run on the calendar clock, which does not.
+// The state has two clocks, and neither goes back. Leases and attempts use the cluster clock, which stops during an
+// outage. Delays, expiries and retention use the calendar clock, which does not.
 //
-// The calendar clock follows wall time. If that is set back, it goes on at the coordinator's pace and
-// waits for wall time to catch up, so a clock that was wrong and is put right does not make it jump.
+// The calendar clock follows wall time. If wall time is set back, the calendar clock keeps advancing by the time that
+// elapses on the coordinator, and follows wall time again once that has caught up. So correcting a wrong clock causes
+// no jump.
 
 // Never is the time until a timer that does not exist.
 const Never = time.Duration(math.MaxInt64)
 
-// Time is what the coordinator's clocks say. The zero value is earlier than any state.
+// Time is a reading of the coordinator's clocks. The zero value is earlier than any state.
 type Time struct {
 	// Clock is the cluster clock.
 	Clock time.Duration
 	// WallMs is wall time, in milliseconds since 1970.
 	WallMs int64
-	// Elapsed is the time since the coordinator sealed its last entry.
+	// Elapsed is the time since the coordinator built its last entry.
 	Elapsed time.Duration
 }
 
@@ -40,7 +41,7 @@ func (m *machine) now() int64 {
 	return m.root.ClockNs + m.root.CalendarLeadNs
 }
 
-// isPast goes by the calendar clock, and isOverdue by the cluster clock. To both, 0 is no time at all.
+// isPast reports whether a time on the calendar clock has come, and isOverdue does so for the cluster clock. 0 means never.
 func (m *machine) isPast(ns int64) bool {
 	return ns != 0 && ns <= m.now()
 }
@@ -59,7 +60,7 @@ func (m *machine) calendarAt(now Time) int64 {
 	return max(m.now()+max(int64(now.Elapsed), 0), now.WallMs*int64(time.Millisecond)-m.root.CalendarOriginNs)
 }
 
-// viewAt moves the clocks for a read, and returns what puts them back.
+// viewAt advances the clocks for a read, and returns a function that puts them back.
 func (m *machine) viewAt(now Time) (restore func()) {
 	clock, lead, wall := m.root.ClockNs, m.root.CalendarLeadNs, m.root.WallMs
 	now.WallMs = max(now.WallMs, wall)

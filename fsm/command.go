@@ -12,16 +12,16 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// command is the one path that every logged request takes: who is calling,
-// has it run before, is its epoch current, run it, remember the outcome.
-func (t *tx) command(command *store.Command, message request) Result {
+// runCommand is the path that every logged request takes. It authenticates the caller, replays the outcome of an earlier
+// attempt if there is one, checks the epoch, runs the handler, and stores the outcome.
+func (t *tx) runCommand(command *store.Command, message request) Result {
 	t.meter.Charge(commandCost + len(command.Request)/table.BytesPerUnit)
 	t.content, t.mayWait = command.Content, command.MayWait
 	if err := t.authenticate(command.Credential); err != nil {
 		return Result{Err: err}
 	}
-	earlier, err := t.recall(command.Content)
-	t.keep()
+	earlier, err := t.findOutcome(command.Content)
+	t.commitChanges()
 	if err != nil {
 		return Result{Err: err}
 	}
@@ -32,22 +32,22 @@ func (t *tx) command(command *store.Command, message request) Result {
 		return Result{Err: err}
 	}
 	t.rules().makeRoom(t)
-	t.keep()
+	t.commitChanges()
 
 	response, err := t.execute(message)
 	if err.GetReason() == api.ReasonOverloaded {
-		// It is no outcome, so the same call can be sent again.
+		// No outcome is stored, so that the same call can be retried.
 		return Result{Err: err}
 	}
 	if command.MayWait && t.waitOn != nil && (err == nil || err.Reason == api.ReasonClaimHeld) {
-		ticket := t.waitInLine()
-		t.keep()
+		ticket := t.enqueueWaiter()
+		t.commitChanges()
 		return Result{WaitOn: t.waitOn, Ticket: ticket}
 	}
-	// The command may share its memory with the whole entry.
-	outcome := &store.Outcome{Operation: t.op.name, Content: bytes.Clone(command.Content), Refused: err != nil, Lost: t.lost()}
+	// Clone the hash, which may otherwise keep the whole entry in memory.
+	outcome := &store.Outcome{Operation: t.op.name, Content: bytes.Clone(command.Content), Refused: err != nil, Lost: t.ownLosses()}
 	if err != nil {
-		// The wording is set aside only for the encoding.
+		// The message is stored apart from the rest of the refusal, so that the digest can leave it out.
 		outcome.Wording, err.Message = err.Message, ""
 		outcome.Reply = encode(err)
 		err.Message = outcome.Wording
@@ -55,12 +55,12 @@ func (t *tx) command(command *store.Command, message request) Result {
 		outcome.Reply = encode(response)
 	}
 	t.meter.Charge(len(outcome.Reply) / table.BytesPerUnit)
-	t.remember(outcome)
-	t.settleWait(err)
+	t.saveOutcome(outcome)
+	t.updateWaiter(err)
 	if !t.op.renewal {
 		t.forgetLosses(outcome.Lost)
 	}
-	t.keep()
+	t.commitChanges()
 	result := Result{Err: err}
 	if err == nil {
 		result = t.reply(outcome, response)
@@ -69,8 +69,7 @@ func (t *tx) command(command *store.Command, message request) Result {
 	return result
 }
 
-// execute runs the handler. A refusal changes nothing, except that it keeps
-// the writes that lost.
+// execute runs the handler. If the request is refused, it rolls back everything, and then records any conflicts.
 func (t *tx) execute(message request) (proto.Message, *api.Error) {
 	if err := t.checkReceiptRoom(); err != nil {
 		return nil, err
@@ -84,13 +83,13 @@ func (t *tx) execute(message request) (proto.Message, *api.Error) {
 		return response, nil
 	}
 	t.rollBack()
-	return nil, t.keepLosers(err)
+	return nil, t.recordConflicts(err)
 }
 
 // runGuarded checks the lease and the fences that the request names, and runs the handler.
 func (t *tx) runGuarded(message request) (proto.Message, *api.Error) {
 	if err := t.checkGuards(); err != nil {
-		if !t.op.keepsLosers || err.Reason != api.ReasonLeaseExpired && err.Reason != api.ReasonStaleFence {
+		if !t.op.recordsConflicts || err.Reason != api.ReasonLeaseExpired && err.Reason != api.ReasonStaleFence {
 			return nil, err
 		}
 		t.fenced = err
@@ -103,19 +102,19 @@ func (t *tx) runGuarded(message request) (proto.Message, *api.Error) {
 	return response, cmp.Or(t.fenced, err)
 }
 
-// recall returns the outcome of an earlier attempt at this command, if one is kept.
-func (t *tx) recall(content []byte) (*store.Outcome, *api.Error) {
+// findOutcome returns the stored outcome of an earlier attempt at this command, or nil.
+func (t *tx) findOutcome(content []byte) (*store.Outcome, *api.Error) {
 	if t.op.renewal {
 		return nil, nil
 	}
-	outcome, err := t.recallCall()
+	outcome, err := t.findCallOutcome()
 	receipt := t.receipt(t.meta.GetIdempotencyKey()).GetOutcome()
 	switch {
 	case outcome != nil || receipt == nil:
 		return outcome, err
 	case err == nil:
-		// The receipt may expire before the call's next attempt, which must not then run.
-		t.keepCall(receipt)
+		// Store the outcome under the call too. The receipt may expire before the call's next retry, which must not then run.
+		t.saveCall(receipt)
 		return receipt, nil
 	case err.Reason == api.ReasonCallForgotten && bytes.Equal(receipt.Content, content):
 		return receipt, nil
@@ -123,7 +122,7 @@ func (t *tx) recall(content []byte) (*store.Outcome, *api.Error) {
 	return nil, err
 }
 
-// mayHaveRun is recall for a replica that must not change anything.
+// mayHaveRun reports whether an earlier attempt at this command may have run. Unlike findOutcome, it changes nothing.
 func (t *tx) mayHaveRun() bool {
 	if t.op.read || t.op.renewal {
 		return false
@@ -131,14 +130,14 @@ func (t *tx) mayHaveRun() bool {
 	return t.callMayHaveRun() || t.receipt(t.meta.GetIdempotencyKey()) != nil
 }
 
-func (t *tx) remember(outcome *store.Outcome) {
+func (t *tx) saveOutcome(outcome *store.Outcome) {
 	if t.op.renewal {
 		return
 	}
 	if t.changed() {
-		t.keepReceipt(outcome)
+		t.saveReceipt(outcome)
 	}
-	t.keepCall(outcome)
+	t.saveCall(outcome)
 }
 
 func (t *tx) replay(earlier *store.Outcome, content []byte) Result {
@@ -164,13 +163,13 @@ func refusalOf(outcome *store.Outcome) *api.Error {
 }
 
 func (t *tx) reply(outcome *store.Outcome, response proto.Message) Result {
-	if t.unheard {
+	if t.noReplies {
 		return Result{}
 	}
 	if t.op.complete == nil {
 		return Result{Reply: Reply{data: outcome.Reply}}
 	}
-	// Only the coordinator gets here, so the meter must not show it.
+	// Only the coordinator gets here, so restore the meter to keep the cost the same on every replica.
 	defer func(before table.Meter) { t.meter = before }(t.meter)
 	if err := t.op.complete(t, response); err != nil {
 		err.Applied = api.Applied_APPLIED_YES

@@ -8,12 +8,12 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// mostSteps is the highest that the limit on steps can be set.
-const mostSteps = 10_000
+// maxSteps is the highest value that the limit on a Commit's steps can be set to.
+const maxSteps = 10_000
 
 func commitDefaults(req *api.CommitRequest) {
 	// It will be refused, and defaults would swell its log entry well past the request limit.
-	if len(req.Steps) > mostSteps {
+	if len(req.Steps) > maxSteps {
 		return
 	}
 	for _, step := range req.Steps {
@@ -27,7 +27,7 @@ func commitDefaults(req *api.CommitRequest) {
 	}
 }
 
-// commit runs the steps in order; on a refusal the common path rolls them all back.
+// commit runs the steps in order. If one is refused, execute rolls them all back.
 func (t *tx) commit(req *api.CommitRequest) (*api.CommitResponse, *api.Error) {
 	if err := t.checkSteps(req.Steps); err != nil {
 		return nil, err
@@ -35,29 +35,30 @@ func (t *tx) commit(req *api.CommitRequest) (*api.CommitResponse, *api.Error) {
 	response := &api.CommitResponse{}
 	var first *api.Error
 	for i, step := range req.Steps {
-		// A doomed commit goes on only to find its losers. Other steps are never one, and can be costly.
-		if doomed := first != nil || t.fenced != nil; doomed && !canLose(step) {
+		// After a refusal, continue only to collect conflicts. Skip the steps that cannot have one, since they can be costly.
+		if refused := first != nil || t.fenced != nil; refused && !canConflict(step) {
 			continue
 		}
 		result, err := t.step(step)
 		if err != nil && first == nil {
-			if first = err; err != t.fenced {
+			first = err
+			if err != t.fenced {
 				err.Message = fmt.Sprintf("step %d: %s", i+1, err.Message)
 			}
 		}
-		// Once a write has lost or a fence has ended, go on, so that every loser and late result is kept.
-		if err != nil && len(t.losers) == 0 && !t.lostWrite && t.fenced == nil && first.Reason != api.ReasonStaleFence {
+		// After a conflict or an ended fence, continue, so that every losing write and late result is kept for review.
+		if err != nil && len(t.pendingConflicts) == 0 && !t.writeConflicted && t.fenced == nil && first.Reason != api.ReasonStaleFence {
 			break
 		}
 		response.Results = append(response.Results, result)
 	}
 	if first == nil && t.fenced == nil && req.Submission != nil {
-		first = t.noteSubmission(req.Submission)
+		first = t.recordSubmission(req.Submission)
 	}
 	return response, first
 }
 
-func canLose(step *api.Step) bool {
+func canConflict(step *api.Step) bool {
 	return step.GetPut() != nil || step.GetDelete() != nil || step.GetFinish() != nil
 }
 
@@ -143,7 +144,7 @@ func (t *tx) step(step *api.Step) (*api.StepResult, *api.Error) {
 }
 
 func (t *tx) completeCommit(response *api.CommitResponse) *api.Error {
-	// Work that a later step finished has rightly lost its fence.
+	// Work that a later step finished no longer has its fence, and that is no reason to refuse.
 	finished := map[uint64]bool{}
 	for _, result := range slices.Backward(response.Results) {
 		if d := result.GetFinish().GetDelivery(); d != nil && d.State != stateAccepted {
@@ -156,7 +157,7 @@ func (t *tx) completeCommit(response *api.CommitResponse) *api.Error {
 		}
 		t.addBodies(result.GetTake().GetDeliveries())
 		if claimed := result.GetClaim(); claimed != nil {
-			if err := t.stillClaimed(claimed); err != nil {
+			if err := t.completeClaim(claimed); err != nil {
 				return err
 			}
 		}

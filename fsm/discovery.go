@@ -15,7 +15,7 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// features lists what works. A name, once here, stays.
+// features lists the features that Describe reports. Never remove a name.
 var features = []string{
 	"swarms", "grants", "authority-requests", "leases", "detached-leases", "messages", "groups", "work",
 	"compare-and-swap", "conflicts", "commit", "watch", "idempotency-keys", "call-replay", "pipeline",
@@ -35,7 +35,8 @@ var callerNames = map[callerKind]string{
 	codeOnly: "sign-in code",
 }
 
-// shownOperations holds those that work at each feature level. It is made once, since every client asks as it connects.
+// shownOperations holds the operations of each feature level. It is built once, since every client asks for it when it
+// connects.
 var shownOperations [store.Level + 1][]*api.Operation
 
 var schemaDigest = digestSchema()
@@ -69,7 +70,7 @@ func showOperation(method protoreflect.MethodDescriptor) *api.Operation {
 	shown := &api.Operation{Name: string(method.Name()), Path: wire.Path(method), Kind: "stream", Caller: callerNames[anyToken]}
 	op := operations[shown.Name]
 	if op == nil {
-		// A stream has no row of its own, and each call in it is checked by itself.
+		// A stream is not in the table of operations. Each call inside it is checked separately.
 		shown.OpenToSignIn = true
 		return shown
 	}

@@ -93,7 +93,8 @@ func (t *tx) listEvents(req *api.ListEventsRequest) (*api.ListEventsResponse, *a
 		last, scanned = e, scanned+1
 	}
 	if len(response.Events) == 0 {
-		// A waiting request moves on, so that it neither rescans nor is compacted by events that it cannot see.
+		// A waiting request advances its position. Otherwise it would rescan the events that it cannot see, and get
+		// COMPACTED when they were dropped.
 		*t.eventsAfter = new(response.Revision)
 		t.wait(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
 	}
@@ -114,11 +115,11 @@ func (t *tx) seesEvent(e *api.Event) bool {
 	case e.Key != "":
 		return t.may(actionRead, typeKey, e.Key)
 	case e.MessageId != 0:
-		return t.oversees(e.Sender) || e.Agent != "" && t.oversees(e.Agent) ||
+		return t.isOrReviews(e.Sender) || e.Agent != "" && t.isOrReviews(e.Agent) ||
 			e.Queue != "" && t.may(actionReview, typeQueue, e.Queue)
 	case e.RequestId != 0, e.Type == api.EventType_EVENT_TYPE_CURSOR_ADVANCED:
-		return t.oversees(e.Agent)
+		return t.isOrReviews(e.Agent)
 	}
-	// Who the agents are, which are alive and what they claim is known to the whole swarm.
+	// The whole swarm may see events about agents, leases and claims.
 	return true
 }

@@ -17,13 +17,7 @@ import (
 // sendMany makes count Sends as alice, a thousand to a commit.
 func (w *world) sendMany(count int, fields func(i int) string) {
 	w.t.Helper()
-	for start := 0; start < count; start += 1000 {
-		var steps strings.Builder
-		for i := start; i < min(count, start+1000); i++ {
-			steps.WriteString("{send={" + fields(i) + "}}")
-		}
-		w.must("alice Commit steps=[" + steps.String() + "]")
-	}
+	w.repeat("alice Commit", count, 1000, func(i int) string { return "{send={" + fields(i) + "}}" })
 }
 
 // counts are those of alice's job j.
@@ -83,7 +77,7 @@ func TestWorkThatKillsItsWorkerEndsDead(t *testing.T) {
 	w.checkTwin()
 }
 
-func TestVerdictsSpreadOverSeveralEntries(t *testing.T) {
+func TestVerdictsPropagateOverSeveralEntries(t *testing.T) {
 	const size = 3 * sweepBudget
 	fan := func(int) int { return 0 }
 	chain := func(i int) int { return i }
@@ -152,7 +146,7 @@ func TestJobThatSettlesBehindAnothersVerdictWakesItsWaiter(t *testing.T) {
 	for _, call := range []string{"GetJob", "ListResults afterRevision=$now"} {
 		topics := w.try("alice " + call + " job=j wait=1s").WaitOn
 		if topics == nil {
-			t.Fatalf("%s did not wait while verdicts were spreading", call)
+			t.Fatalf("%s did not wait while verdicts were propagating", call)
 		}
 		trial := *w
 		trial.m, trial.changed = restored(t, w.m), nil
@@ -234,7 +228,7 @@ func TestALargeJobIsRequeuedAndDroppedInSteps(t *testing.T) {
 	w.sendMany(size, func(i int) string { return fmt.Sprintf("to=queue:q job=j step=%d afterSteps=%d", i+1, i/2) })
 	w.must("alice Take queue=q -> $d=id $f=fence")
 	w.must("alice Finish deliveryId=$d fence=$f outcome=failed")
-	// The requeue comes while the failure is still spreading.
+	// The requeue comes while the failure is still propagating.
 	w.must("alice Requeue job=j")
 	w.drain()
 	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Blocked: size, Total: size + 1})
@@ -245,7 +239,8 @@ func TestALargeJobIsRequeuedAndDroppedInSteps(t *testing.T) {
 	for page := (&api.RequeueResponse{More: true}); page.More; calls++ {
 		page = w.must(fmt.Sprintf("alice Requeue job=j states=cancelled pageToken=%q", page.NextPageToken)).(*api.RequeueResponse)
 	}
-	if w.drain(); calls < 2 {
+	w.drain()
+	if calls < 2 {
 		t.Errorf("%d call requeued them all", calls)
 	}
 	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Blocked: size, Total: size + 1})
@@ -282,7 +277,8 @@ func TestAClientWithManyCallsIsForgottenInSteps(t *testing.T) {
 	if err := w.try("alice Put key=0 parent=0 call={client=c sequence=1}").Err; err.GetReason() != api.ReasonCallForgotten {
 		t.Errorf("got %v", err)
 	}
-	if w.drain(); w.m.calls.Len() != 0 {
+	w.drain()
+	if w.m.calls.Len() != 0 {
 		t.Errorf("%d calls are left", w.m.calls.Len())
 	}
 }

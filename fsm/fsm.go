@@ -1,12 +1,17 @@
-// Package fsm is Ruche's deterministic state machine. Replicas that apply the
-// same batches reach the same state and give the same results.
+// Package fsm is Ruche's deterministic state machine: the rules for agents, leases, messages, work, claims and keys.
+// Replicas that apply the same log entries reach the same state and give the same results. It is internal to Ruche, and
+// its API may change in any release. Programs use package client.
 //
-// It has no Raft, clock, randomness, goroutine, I/O or configuration: time and
-// limits arrive in the log. It never ranges over a Go map where order could
-// show.
+// It has no Raft, clock, randomness, goroutine, I/O or configuration: time and limits arrive in the log. It never
+// ranges over a Go map where the order could affect a result. Storage is in the packages under internal.
 //
-// Later releases keep its exported names, but not the internal types that some
-// of them use. It serves Ruche's own commands; programs use package client.
+// Start with machine.go, which applies an entry, command.go, which runs one command, and operation.go, which lists
+// every operation and its handler. The other files are grouped by subject. Those named level1 keep the behaviour of the
+// first release.
+//
+// Names follow a few conventions. A check function returns a refusal or nil. A find function returns a record or a
+// refusal. A show function converts a stored record to its API message. A function whose name ends in Due returns the
+// next record that a timer will fire for, and when.
 package fsm
 
 import (
@@ -20,60 +25,60 @@ import (
 // ErrTooNew marks a log entry or a snapshot that only a later build can read.
 var ErrTooNew = errors.New("upgrade ruche")
 
-// Machine holds the replicated state. Each method needs exclusive use of it.
-// Later releases may add methods.
+// Machine holds the replicated state. No two methods may run at the same time.
 type Machine interface {
-	// Apply runs the batch that Raft stored at index, under term. An error means
-	// that this build cannot read the batch: nothing changed, and the replica must stop.
+	// Apply runs the batch that Raft stored at index, under term. An error means that this build cannot read the batch:
+	// nothing changed, and the replica must stop.
 	//
-	// The coordinator may pass the requests that the commands came from, which spares decoding them.
+	// The coordinator may pass the requests that the commands came from, which saves decoding them again.
 	Apply(index, term uint64, batch *store.Batch, prepared ...*Request) (Applied, error)
-	// Follow is Apply for a replica that has no caller to answer. Its results lack their replies, and it wakes nothing.
+	// Follow is Apply for a replica that has no caller to answer. Its results have no replies, and it reports no
+	// changed topics.
 	Follow(index, term uint64, batch *store.Batch) (Applied, error)
-	// Snapshot takes time in proportion to the swarms, not to their state.
+	// Snapshot captures the state. Its time depends on the number of swarms, and not on their size.
 	Snapshot() *Snapshot
-	// Refound turns a backup's state into that of a new cluster. The old one may have
-	// handed out later revisions, fences and epochs, so the new one starts beyond them.
-	// The wall clock keeps a second restore of one backup beyond the first.
+	// Refound turns a backup's state into that of a new cluster. The old cluster may have issued later revisions,
+	// fences and epochs, so the new one starts above them. Using the wall clock puts a second restore of one backup
+	// above the first.
 	//
-	// Unless keepTokens is set, its agents' and enrolments' tokens do not work until an operator admits
-	// them, since some may have been revoked after the backup.
+	// Unless keepTokens is set, agent and enrolment tokens do not work until an operator admits them, since some may
+	// have been revoked after the backup.
 	Refound(genesis *store.Genesis, now time.Time, keepTokens bool)
 
-	// Read answers a request that has no Command from the state as it is.
-	// It goes by the later of now and the state's clocks. No timer may be due at now, unless the read is stale.
+	// Read answers a request that has no Command, and changes nothing. It uses the later of now and the state's clocks.
+	// Unless the read is stale, the caller must first ensure that no timer is due at now.
 	Read(r *Request, now Time, mayWait bool) Result
 
 	// SwarmOf returns the swarm that a request would run in, or "" if its caller is not known.
 	SwarmOf(r *Request) string
-	// Admit refuses a caller that the state does not know, so that strangers
-	// cannot fill the log. The refusal holds only once the state is known to be current.
+	// Admit refuses a caller that the state does not know, so that unauthenticated requests cannot fill the log. The
+	// refusal is valid only once the state is known to be up to date.
 	Admit(r *Request) *api.Error
-	// Screen returns STALE_EPOCH if that is sure to be the coordinator's answer.
-	// It is sure once a later epoch has been applied, because then every command of
-	// the earlier ones has been too, and none of them is this one.
+	// Screen lets a follower refuse a request with STALE_EPOCH, if the coordinator is certain to do the same. That is
+	// certain once the follower has applied a later epoch: it has then applied every command of the earlier ones, and
+	// can tell that this request is not a retry of one.
 	Screen(r *Request) *api.Error
-	// AddsData reports whether a command would store more than a little new data. A node
-	// that is short of disk or memory refuses those; a retry that may replay is let through.
+	// AddsData reports whether a command would store more than a little new data. A node that is short of disk or
+	// memory refuses such commands. It is false for a retry that may be answered from a stored outcome.
 	AddsData(r *Request) bool
-	// Removes returns the member that a RemoveNode names, which package cluster must check
-	// before it proposes the command. If the command may replay, it may also remove nobody.
-	// A refusal must be given as it is: by the time that the command ran, its cause could have gone.
+	// Removes returns the member that a RemoveNode request names, which package cluster must check before it proposes
+	// the command. If mayReplay is set, the command may be a retry that removes nobody. The caller must return a
+	// refusal and not propose the command: its cause could be gone by the time the command ran.
 	Removes(r *Request) (node *store.Node, mayReplay bool, refusal *api.Error)
-	// Knows reports whether a credential is that of a token which works, at the later of now and the state's time.
+	// Knows reports whether a credential belongs to a working token, at the later of now and the state's time.
 	Knows(credential []byte, now Time) bool
-	// Supply returns how many of a topic's waiters could be served now, or false if
-	// the topic is news for all of them. It keeps one task from waking a whole fleet.
+	// Supply returns how many of a topic's waiters could be served now, or false if all of them should wake. It keeps
+	// one new task from waking every worker.
 	Supply(topic Topic) (int, bool)
 
-	// Root returns what the state says of the cluster as a whole. The caller must not change it.
+	// Root returns the record that describes the cluster as a whole. The caller must not change it.
 	Root() *store.Root
 	// Header describes the state as it is now.
 	Header() *api.Header
-	// Index is that of the last entry applied.
+	// Index returns the Raft index of the last entry applied.
 	Index() uint64
-	// Due returns how long after now the next timer of each clock is due, or Never. The
-	// coordinator must then commit an entry.
+	// Due returns how long after now the next timer of each clock is due, or Never. The coordinator must commit an
+	// entry at that time, since timers fire only when an entry is applied.
 	Due(now Time) (onClusterClock, onCalendar time.Duration)
 	// Nodes returns the cluster's members, by name. The caller must not change them.
 	Nodes() []*store.Node
@@ -81,10 +86,8 @@ type Machine interface {
 	IsRemoved(id string) bool
 	// Counts returns how many agents, messages and keys there are, in all swarms.
 	Counts() (agents, messages, keys int)
-	// Figures takes time in proportion to the swarms, not to what they hold.
+	// Figures returns the statistics of each swarm. Its time depends on the number of swarms, and not on their size.
 	Figures() []Figures
-
-	sealed()
 }
 
 // New returns an empty machine, ready for a cluster's first batch.
@@ -99,13 +102,13 @@ type Result struct {
 	Reply    Reply
 	Err      *api.Error
 	Replayed bool
-	// Lost belongs in the reply's header.
+	// Lost lists the work and claims that the caller has lost. It belongs in the reply's header.
 	Lost []*api.Loss
 	// WaitOn is set if there was nothing to return and the request may wait.
 	// Try it again once one of these topics has changed.
 	WaitOn []Topic
-	// Ticket is set if the request waits and has a place in line. If it then ends in anything but a reply
-	// or CLAIM_HELD, the coordinator must propose an EndClaimWait for the ticket.
+	// Ticket is set if the request is a claim that has been queued. If the wait ends in anything but a reply or
+	// CLAIM_HELD, the coordinator must propose an EndClaimWait for the ticket.
 	Ticket uint64
 	// Deferred means that the entry had used up its budget, so the command did not run. Propose it again.
 	Deferred bool

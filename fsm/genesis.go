@@ -19,12 +19,13 @@ const (
 
 // Genesis returns a cluster's first batch, which belongs to epoch 1.
 func Genesis(clusterID, caHash string, operator []byte, first *store.Node) *store.Batch {
-	return &store.Batch{Format: store.FormatAt(first.GetLevel()), Epoch: 1, Begin: first.GetId(), Committed: GenesisIndex, Genesis: &store.Genesis{
-		ClusterId: clusterID, CaHash: caHash, Operator: operator, Node: first, Limits: defaultLimits(),
-	}}
+	return &store.Batch{
+		Format: store.FormatAt(first.GetLevel()), Epoch: 1, Begin: first.GetId(), Committed: GenesisIndex,
+		Genesis: &store.Genesis{ClusterId: clusterID, CaHash: caHash, Operator: operator, Node: first, Limits: defaultLimits()},
+	}
 }
 
-func (m *machine) found(genesis *store.Genesis) {
+func (m *machine) initCluster(genesis *store.Genesis) {
 	m.root.Limits, m.root.Level = genesis.Limits, genesis.Node.Level
 	m.takeIdentity(genesis)
 	m.swarms.Put(&store.Swarm{Name: defaultSwarm})
@@ -50,7 +51,7 @@ func (m *machine) Refound(genesis *store.Genesis, now time.Time, keepTokens bool
 	age := uint64(max(now.Sub(time.UnixMilli(root.WallMs)), 0).Microseconds())
 	// A backup of feature level 1 has no calendar time, so none has passed for it.
 	m.moveClocks(Time{WallMs: now.UnixMilli()})
-	m.beginOwn("").setLevel(genesis.Node.Level)
+	m.beginAsCluster("").setLevel(genesis.Node.Level)
 	m.dropLevel1Indexes()
 	root.Index, root.Coordinator, root.RestoredNs, root.TokensHeld = GenesisIndex, genesis.Node.Name, m.now(), !keepTokens
 	m.retention.limits = nil
@@ -61,9 +62,9 @@ func (m *machine) Refound(genesis *store.Genesis, now time.Time, keepTokens bool
 		m.eventLogs[swarm] = &eventlog.Log{Compacted: root.Revision}
 	}
 	for _, lease := range m.leases.Values() {
-		t := m.beginOwn(lease.Swarm)
+		t := m.beginAsCluster(lease.Swarm)
 		t.endLease(lease, ending{cause: "the cluster was restored from a backup", imposed: true})
-		t.keep()
+		t.commitChanges()
 	}
 	m.markRestored()
 	m.undo.Commit()

@@ -8,10 +8,14 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
+func secondGenesis() *store.Genesis {
+	return Genesis("second", "ca2", credentialOf("heir"), &store.Node{Id: "r1", Name: "r1", Level: store.Level}).Genesis
+}
+
 // refound gives the world a new cluster, made from a copy of a machine.
 func (w *world) refound(backup *machine, now time.Time) {
 	w.m, w.twin = restored(w.t, backup), nil
-	w.m.Refound(Genesis("second", "ca2", credentialOf("heir"), &store.Node{Id: "r1", Name: "r1", Level: store.Level}).Genesis, now, true)
+	w.m.Refound(secondGenesis(), now, true)
 	w.index, w.epoch = GenesisIndex, w.m.Header().Epoch
 	w.renewTwin()
 	w.beginEpoch("r1")
@@ -85,7 +89,7 @@ func TestASecondRestoreStartsBeyondTheFirst(t *testing.T) {
 func TestARestoreHoldsTheBackupsTokens(t *testing.T) {
 	w := populated(t)
 	w.must("operator RotateToken name=c tokenHash=#c2 grace=1000h")
-	w.m.Refound(Genesis("second", "ca2", credentialOf("heir"), &store.Node{Id: "r1", Name: "r1", Level: store.Level}).Genesis, w.wall, false)
+	w.m.Refound(secondGenesis(), w.wall, false)
 	w.index, w.epoch = GenesisIndex, w.m.Header().Epoch
 	w.renewTwin()
 	works := func(want map[string]bool) {

@@ -39,13 +39,13 @@ func (o *model) checkAttempts(old, d *store.Delivery) {
 	o.require(!d.Work || hasEnded(d) || d.Spent < limit, "%v is live with no attempts left", d)
 	o.require(d.Spent >= old.GetSpent() || o.requeued, "%v got attempts back", old)
 
-	o.require(hasEnded(d) || isWithheld(d) || d.AvailableNs <= o.m.now(), "%v came before its delay", d)
+	o.require(hasEnded(d) || isBlockedOrDelayed(d) || d.AvailableNs <= o.m.now(), "%v came before its delay", d)
 	switch {
 	case d.State == stateAccepted:
 		o.require(!o.m.isOverdue(d.DeadlineNs), "%v outlived its attempt timeout", d)
 	case !hasEnded(d):
 		o.require(!o.m.isPast(d.ExpiresNs), "%v outlived its expiry", d)
-		o.require(d.State != statePending || !isWithheld(d) || d.AvailableNs > o.m.now(), "%v is delayed for ever", d)
+		o.require(d.State != statePending || !isBlockedOrDelayed(d) || d.AvailableNs > o.m.now(), "%v is delayed for ever", d)
 	}
 }
 
@@ -66,8 +66,8 @@ func (o *model) checkDependants() {
 			o.require(!started, "%v started before %v completed", d, awaited)
 		}
 		if d.State == stateBlocked {
-			hopeless := slices.ContainsFunc(awaited, func(id uint64) bool { return !open[id] || spoiled[id] })
-			o.require(len(awaited) > 0 && !hopeless, "%v is blocked for ever on %v", d, awaited)
+			whyBlocked := slices.ContainsFunc(awaited, func(id uint64) bool { return !open[id] || spoiled[id] })
+			o.require(len(awaited) > 0 && !whyBlocked, "%v is blocked for ever on %v", d, awaited)
 		}
 		if cause := failedPrerequisite(d); cause != 0 {
 			o.require(spoiled[cause] || o.m.messages.Get(cause) == nil, "%v stays cancelled for a message that was requeued", d)
@@ -118,7 +118,7 @@ func countedAs(d *store.Delivery) protoreflect.Name {
 	return "ready"
 }
 
-func (o *model) checkTallies() {
+func (o *model) checkCounters() {
 	queues, jobs, workers := map[name]*api.Counts{}, map[name]*api.Counts{}, map[name]int{}
 	totals := map[name]*api.Counts{}
 	add := func(all map[name]*api.Counts, owner name, fields ...protoreflect.Name) {
@@ -154,7 +154,7 @@ func (o *model) checkTallies() {
 			workers[name{lease.Swarm, queue}]++
 		}
 	}
-	same := func(c *tally, recount *api.Counts) bool { return proto.Equal(c.show(), recount) }
+	same := func(c *counter, recount *api.Counts) bool { return proto.Equal(c.show(), recount) }
 	o.require(maps.EqualFunc(o.m.queues.of, queues, same), "the queues' tallies are %v, not %v", o.m.queues.of, queues)
 	o.require(maps.EqualFunc(o.m.jobs.of, jobs, same), "the jobs' tallies are %v, not %v", o.m.jobs.of, jobs)
 	o.require(maps.EqualFunc(o.m.totals.of, totals, same), "the swarms' tallies are %v, not %v", o.m.totals.of, totals)
@@ -191,7 +191,7 @@ func (o *model) checkCancelled() {
 	for id := range o.cancelled {
 		if d := o.m.deliveries.Get(id); d != nil {
 			o.require(!hasSucceeded(d) && d.State != stateFailed, "%v was cancelled", d)
-			o.require(d.State != stateAccepted || !o.m.beginFor(d.Swarm, d.Holder).holdsFence(d.Fence), "%v kept its fence", d)
+			o.require(d.State != stateAccepted || !o.m.beginAs(d.Swarm, d.Holder).holdsFence(d.Fence), "%v kept its fence", d)
 		}
 	}
 }
@@ -212,7 +212,8 @@ func (o *model) checkWaiters() {
 	o.waiting = slices.DeleteFunc(o.waiting, func(p parked) bool {
 		return slices.ContainsFunc(p.topics, func(topic Topic) bool { return slices.Contains(o.changed, topic) })
 	})
-	if o.changed = nil; len(o.waiting) == 0 {
+	o.changed = nil
+	if len(o.waiting) == 0 {
 		return
 	}
 	trial := *o.world

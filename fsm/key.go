@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
@@ -8,8 +9,8 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// maxHiddenKeys bounds the unreadable keys that ListKeys passes over. It then
-// refuses, because a page token would give away a key's name.
+// maxHiddenKeys bounds the unreadable keys that ListKeys skips. It then refuses, because a page token would reveal a
+// key's name.
 const maxHiddenKeys = 100_000
 
 // write is a compare-and-swap on one key.
@@ -18,7 +19,7 @@ type write struct {
 	delete     bool
 	parent     *uint64
 	supersedes uint64
-	// discard is set if the write is not to be kept when it loses.
+	// discard is set if the write should not be kept for review when it conflicts.
 	discard bool
 }
 
@@ -39,33 +40,37 @@ func (t *tx) entry(key string) *store.Entry {
 
 func (t *tx) put(req *api.PutRequest) (*api.PutResponse, *api.Error) {
 	t.addsData = true
-	entry, err := t.swap(write{key: req.Key, value: req.Value, parent: req.Parent, supersedes: req.Supersedes, discard: req.DiscardOnConflict})
+	entry, err := t.compareAndSwap(write{
+		key: req.Key, value: req.Value, parent: req.Parent, supersedes: req.Supersedes, discard: req.DiscardOnConflict,
+	})
 	return &api.PutResponse{Entry: entry}, err
 }
 
 func (t *tx) delete(req *api.DeleteRequest) (*api.DeleteResponse, *api.Error) {
-	entry, err := t.swap(write{key: req.Key, delete: true, parent: req.Parent, supersedes: req.Supersedes, discard: req.DiscardOnConflict})
+	entry, err := t.compareAndSwap(write{
+		key: req.Key, delete: true, parent: req.Parent, supersedes: req.Supersedes, discard: req.DiscardOnConflict,
+	})
 	return &api.DeleteResponse{Entry: entry}, err
 }
 
-// swap applies a write if its parent is the key's revision, and otherwise keeps it as a loser.
-func (t *tx) swap(w write) (*api.Entry, *api.Error) {
-	if err := firstOf(
+// compareAndSwap applies a write if its parent is the key's revision, and otherwise records a conflict.
+func (t *tx) compareAndSwap(w write) (*api.Entry, *api.Error) {
+	if err := cmp.Or(
 		t.checkKey(w.key), t.checkBody("the value", w.value), checkParent(w.parent),
 		t.require(actionWrite, typeKey, w.key), t.checkSupersedes(w),
 	); err != nil {
 		return nil, err
 	}
 	if t.fenced != nil {
-		t.loseWrite(w, api.ConflictKind_CONFLICT_KIND_FENCED)
+		t.addWriteConflict(w, api.ConflictKind_CONFLICT_KIND_FENCED)
 		return nil, t.fenced
 	}
-	if kind, err := t.compare(w); err != nil {
-		t.loseWrite(w, kind)
+	if kind, err := t.checkRevision(w); err != nil {
+		t.addWriteConflict(w, kind)
 		return nil, err
 	}
 	t.supersede(w.supersedes, w.key)
-	return t.store(w), nil
+	return t.applyWrite(w), nil
 }
 
 func checkParent(parent *uint64) *api.Error {
@@ -75,7 +80,7 @@ func checkParent(parent *uint64) *api.Error {
 	return nil
 }
 
-func (t *tx) compare(w write) (api.ConflictKind, *api.Error) {
+func (t *tx) checkRevision(w write) (api.ConflictKind, *api.Error) {
 	const advice = "; read it and write again on that parent"
 	current := t.entry(w.key)
 	switch {
@@ -93,21 +98,21 @@ func (t *tx) compare(w write) (api.ConflictKind, *api.Error) {
 		refuse.Quote(w.key), current.Revision, current.Author, *w.parent)
 }
 
-func (t *tx) loseWrite(w write, kind api.ConflictKind) {
-	t.lostWrite = true
+func (t *tx) addWriteConflict(w write, kind api.ConflictKind) {
+	t.writeConflicted = true
 	if w.discard {
 		return
 	}
 	winner := max(t.entry(w.key).GetRevision(), t.tombstoneOf[name{t.swarm, w.key}].GetRevision())
-	t.lose(&store.Conflict{
+	t.addConflict(&store.Conflict{
 		Kind: kind, Key: w.key, Parent: *w.parent, Proposed: w.value, Delete: w.delete, Winner: winner,
 	}, w.supersedes)
 }
 
-// store applies a write that has won, and returns the key and its revision.
-func (t *tx) store(w write) *api.Entry {
+// applyWrite applies a write that has passed its checks, and returns the key and its new revision.
+func (t *tx) applyWrite(w write) *api.Entry {
 	if w.delete {
-		return t.erase(w.key)
+		return t.deleteKey(w.key)
 	}
 	if tombstone := t.tombstoneOf[name{t.swarm, w.key}]; tombstone != nil {
 		t.tombstones.Remove(tombstone)
@@ -119,7 +124,7 @@ func (t *tx) store(w write) *api.Entry {
 	return &api.Entry{Key: w.key, Revision: revision}
 }
 
-func (t *tx) erase(key string) *api.Entry {
+func (t *tx) deleteKey(key string) *api.Entry {
 	entry := t.entry(key)
 	if entry == nil {
 		return &api.Entry{Key: key}
@@ -131,7 +136,7 @@ func (t *tx) erase(key string) *api.Entry {
 }
 
 func (t *tx) get(req *api.GetRequest) (*api.GetResponse, *api.Error) {
-	if err := firstOf(t.checkKey(req.Key), t.require(actionRead, typeKey, req.Key)); err != nil {
+	if err := cmp.Or(t.checkKey(req.Key), t.require(actionRead, typeKey, req.Key)); err != nil {
 		return nil, err
 	}
 	entry := t.entry(req.Key)
@@ -155,7 +160,7 @@ func (t *tx) listKeys(req *api.ListKeysRequest) (*api.ListKeysResponse, *api.Err
 		if !req.Values {
 			shown.Value = ""
 		}
-		if !page.take(entry.Key, sizeOf(shown.Key, shown.Value, shown.Author)) {
+		if !page.reserve(entry.Key, sizeOf(shown.Key, shown.Value, shown.Author)) {
 			return false
 		}
 		response.Entries = append(response.Entries, shown)

@@ -8,8 +8,8 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// loser is a refused write, to be kept once its command has been rolled back.
-type loser struct {
+// pendingConflict is a refused write or a late result, to be stored as a conflict once its command has been rolled back.
+type pendingConflict struct {
 	conflict   *store.Conflict
 	supersedes uint64
 }
@@ -18,22 +18,22 @@ func isOpen(c *store.Conflict) bool {
 	return c.Resolution == api.Resolution_RESOLUTION_UNSPECIFIED
 }
 
-func (t *tx) lose(conflict *store.Conflict, supersedes uint64) {
-	t.losers = append(t.losers, loser{conflict, supersedes})
+func (t *tx) addConflict(conflict *store.Conflict, supersedes uint64) {
+	t.pendingConflicts = append(t.pendingConflicts, pendingConflict{conflict, supersedes})
 }
 
-// keepLosers records the losers, and returns the refusal that names them. An open conflict is
-// never dropped to make room, so without room they are not kept.
-func (t *tx) keepLosers(refusal *api.Error) *api.Error {
-	if len(t.losers) == 0 {
+// recordConflicts stores the pending conflicts, and adds them to the refusal. If they would exceed a quota, none is stored,
+// since an open conflict is never dropped to make room.
+func (t *tx) recordConflicts(refusal *api.Error) *api.Error {
+	if len(t.pendingConflicts) == 0 {
 		return refusal
 	}
 	used := t.usage[t.swarm].state
 	t.resultBytes = 0
 	var kept []*api.Conflict
-	for _, l := range t.losers {
+	for _, l := range t.pendingConflicts {
 		t.supersede(l.supersedes, l.conflict.Key)
-		t.keepConflict(l.conflict)
+		t.saveConflict(l.conflict)
 		kept = append(kept, showConflict(l.conflict))
 	}
 	full := t.checkQuota(used)
@@ -43,20 +43,20 @@ func (t *tx) keepLosers(refusal *api.Error) *api.Error {
 	}
 	if full != nil {
 		t.rollBack()
-		return t.rules().loserNotKept(refusal, full)
+		return t.rules().conflictNotKept(refusal, full)
 	}
 	refusal.Conflicts = kept
 	refusal.Message += fmt.Sprintf(" (kept for review as conflict %d)", kept[0].Id)
 	return refusal
 }
 
-// loserNotKept keeps the reason: a caller must be able to tell that it lost, however many it has lost before.
-func loserNotKept(lost, full *api.Error) *api.Error {
+// conflictNotKept keeps the original reason, so that a caller can tell that its write lost even when it is over its quota.
+func conflictNotKept(lost, full *api.Error) *api.Error {
 	lost.Message += " (not kept for review: " + full.Message + ")"
 	return lost
 }
 
-func (t *tx) keepConflict(c *store.Conflict) {
+func (t *tx) saveConflict(c *store.Conflict) {
 	c.Id, c.Swarm, c.Author, c.CreatedMs = t.nextRevision(), t.swarm, t.actor, t.root.WallMs
 	c.LeaseId, c.Epoch = t.meta.GetLeaseId(), t.root.Epoch
 	t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_RECORDED, c)
@@ -67,20 +67,21 @@ func (t *tx) hasTooManyConflicts() bool {
 	return uint64(t.openConflicts.Count(t.self())) > t.limits().OpenConflicts
 }
 
-// propose keeps a value for review, and neither reads nor writes the key.
+// propose stores a value for review. It neither reads nor writes the key.
 func (t *tx) propose(key, value string) (uint64, *api.Error) {
 	if err := t.checkKey(key); err != nil {
 		return 0, err
 	}
 	c := &store.Conflict{Kind: api.ConflictKind_CONFLICT_KIND_PROPOSED, Key: key, Proposed: value}
-	if t.keepConflict(c); t.hasTooManyConflicts() {
+	t.saveConflict(c)
+	if t.hasTooManyConflicts() {
 		return 0, refuse.With(api.ReasonQuotaExceeded, "%s has its limit of %d open conflicts, so it can propose no more; "+
 			"have a reviewer resolve them", t.actor, t.limits().OpenConflicts)
 	}
 	return c.Id, nil
 }
 
-// checkSupersedes lets a conflict that is gone or resolved pass: a reviewer may have been quicker.
+// checkSupersedes accepts a conflict that is already dropped or resolved, since a reviewer may have got to it first.
 func (t *tx) checkSupersedes(w write) *api.Error {
 	c := t.conflicts.Get(w.supersedes)
 	switch {
@@ -94,7 +95,8 @@ func (t *tx) checkSupersedes(w write) *api.Error {
 	return nil
 }
 
-// supersede checks the key again: id may since have gone to another loser of the same commit.
+// supersede removes an open conflict. It checks the key again, since an earlier step of the same Commit may have just
+// taken that id.
 func (t *tx) supersede(id uint64, key string) {
 	if c := t.conflicts.Get(id); c.GetSwarm() == t.swarm && c.Key == key && isOpen(c) {
 		t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_SUPERSEDED, c)
@@ -106,22 +108,22 @@ func (t *tx) emitConflict(change api.EventType, c *store.Conflict) {
 	t.emit(&api.Event{Type: change, Agent: c.Author, Key: c.Key, DeliveryId: c.DeliveryId, ConflictId: c.Id})
 }
 
-// reviewed returns what a reviewer needs a grant on: the key, or else the author of the late result.
-func reviewed(author, key string) (kind, thing string) {
+// reviewTarget returns what a reviewer needs a grant on: the key, or the author if the conflict is a late result.
+func reviewTarget(author, key string) (kind, thing string) {
 	if key == "" {
 		return typeAgent, author
 	}
 	return typeKey, key
 }
 
-// seesConflict takes the delivery of a late result, or else 0.
+// seesConflict reports whether the caller may see a conflict. delivery is 0 unless it is a late result.
 func (t *tx) seesConflict(author, key string, delivery uint64) bool {
-	kind, thing := reviewed(author, key)
-	return author == t.actor || t.may(actionReview, kind, thing) || t.rules().assigned(t, delivery)
+	kind, thing := reviewTarget(author, key)
+	return author == t.actor || t.may(actionReview, kind, thing) || t.rules().isSenderOf(t, delivery)
 }
 
-// assigned reports whether the caller sent the message of a delivery that is still kept.
-func (t *tx) assigned(delivery uint64) bool {
+// isSenderOf reports whether the caller sent a delivery's message. It is false once the delivery has been dropped.
+func (t *tx) isSenderOf(delivery uint64) bool {
 	d := t.deliveries.Get(delivery)
 	return d != nil && t.messages.Get(d.MessageId).GetSender() == t.actor
 }

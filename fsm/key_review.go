@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
@@ -10,7 +11,8 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// isProposed is true of the one kind whose author needed no grant on the key, so review alone must not open that key.
+// isProposed reports whether a conflict is a proposal. Its author needed no grant on the key, so a review grant alone
+// must not let anyone read or write the key through it.
 func isProposed(c *store.Conflict) bool {
 	return c.Kind == api.ConflictKind_CONFLICT_KIND_PROPOSED
 }
@@ -36,11 +38,11 @@ func (t *tx) listConflicts(req *api.ListConflictsRequest) (*api.ListConflictsRes
 	var err *api.Error
 	switch {
 	case req.Key != "":
-		response.Conflicts, response.NextPageToken, err = listed(t, t.conflictsOn, name{t.swarm, req.Key}, req, show)
+		response.Conflicts, response.NextPageToken, err = listPage(t, t.conflictsOn, name{t.swarm, req.Key}, req, show)
 	case req.All:
-		response.Conflicts, response.NextPageToken, err = listed(t, t.conflictsIn, t.swarm, req, show)
+		response.Conflicts, response.NextPageToken, err = listPage(t, t.conflictsIn, t.swarm, req, show)
 	default:
-		response.Conflicts, response.NextPageToken, err = listed(t, t.openConflictsIn, t.swarm, req, show)
+		response.Conflicts, response.NextPageToken, err = listPage(t, t.openConflictsIn, t.swarm, req, show)
 	}
 	return response, err
 }
@@ -60,7 +62,8 @@ func (t *tx) getConflict(req *api.GetConflictRequest) (*api.GetConflictResponse,
 		return nil, err
 	}
 	response := &api.GetConflictResponse{Conflict: showProposal(c), MessageId: t.deliveries.Get(c.DeliveryId).GetMessageId()}
-	if entry := t.entry(c.Key); entry != nil && (t.may(actionRead, typeKey, c.Key) || !isProposed(c) && t.may(actionReview, typeKey, c.Key)) {
+	entry := t.entry(c.Key)
+	if entry != nil && (t.may(actionRead, typeKey, c.Key) || !isProposed(c) && t.may(actionReview, typeKey, c.Key)) {
 		response.Current = showEntry(entry)
 	}
 	return response, nil
@@ -71,7 +74,7 @@ func (t *tx) resolveConflict(req *api.ResolveConflictRequest) (*api.ResolveConfl
 	if err != nil {
 		return nil, err
 	}
-	if err := firstOf(t.mayResolve(c), t.checkResolution(c, req)); err != nil {
+	if err := cmp.Or(t.mayResolve(c), t.checkResolution(c, req)); err != nil {
 		return nil, err
 	}
 	w := write{key: c.Key, value: c.Proposed, delete: c.Delete, parent: req.Parent}
@@ -80,17 +83,17 @@ func (t *tx) resolveConflict(req *api.ResolveConflictRequest) (*api.ResolveConfl
 		w.value, w.delete = req.Value, false
 	}
 	if req.Parent != nil {
-		if kind, err := t.compare(w); err != nil {
-			// Only a merge holds anything that is not already kept.
+		if kind, err := t.checkRevision(w); err != nil {
+			// Only a merge has a value that is not already stored in a conflict.
 			if merge {
-				t.loseWrite(w, kind)
+				t.addWriteConflict(w, kind)
 			}
 			return nil, err
 		}
 	}
 	response := &api.ResolveConflictResponse{}
 	if req.Resolution != api.Resolution_RESOLUTION_KEEP {
-		response.Entry = t.store(w)
+		response.Entry = t.applyWrite(w)
 	}
 	c = proto.CloneOf(c)
 	c.Resolution, c.Resolver, c.FinishedNs = req.Resolution, t.actor, t.now()
@@ -101,10 +104,10 @@ func (t *tx) resolveConflict(req *api.ResolveConflictRequest) (*api.ResolveConfl
 }
 
 func (t *tx) mayResolve(c *store.Conflict) *api.Error {
-	if t.rules().assigned(t, c.DeliveryId) {
+	if t.rules().isSenderOf(t, c.DeliveryId) {
 		return nil
 	}
-	kind, thing := reviewed(c.Author, c.Key)
+	kind, thing := reviewTarget(c.Author, c.Key)
 	return t.require(actionReview, kind, thing)
 }
 
@@ -124,5 +127,5 @@ func (t *tx) checkResolution(c *store.Conflict, req *api.ResolveConflictRequest)
 	case isProposed(c) && !t.may(actionWrite, typeKey, c.Key):
 		return t.require(actionWrite, typeKey, c.Key)
 	}
-	return firstOf(checkParent(req.Parent), t.checkBody("the value", req.Value))
+	return cmp.Or(checkParent(req.Parent), t.checkBody("the value", req.Value))
 }

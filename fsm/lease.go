@@ -22,23 +22,23 @@ const (
 // ending says how a lease, or an attempt under it, ended.
 type ending struct {
 	cause string
-	// lost costs the work an attempt.
+	// lost is set if the ending uses up one of the work's attempts.
 	lost bool
 	// crashed is set if the holder's process may have died, which any task under its lease can have caused.
 	crashed bool
-	// imposed ends what the holder believes it has, so the holder is told.
+	// imposed is set if the holder did not ask for the ending, and so must be told of its loss.
 	imposed bool
 	// outcome is set if the holder ended the attempt itself.
 	outcome api.Outcome
 	// pauseNs is how long until the work is offered again.
 	pauseNs int64
-	// result replaces the cause as the result of work that dies.
+	// result replaces the cause as the work's result, if this ending makes the work dead.
 	result string
 }
 
-var expired = ending{cause: "its lease expired", lost: true, crashed: true, imposed: true}
+var leaseExpiry = ending{cause: "its lease expired", lost: true, crashed: true, imposed: true}
 
-// isLive goes by the deadline, so a lease is dead whether or not it has been swept.
+// isLive checks the deadline, so a lease ends on time even if the sweep has yet to reach it.
 func (m *machine) isLive(lease *store.Lease) bool {
 	return lease != nil && lease.DeadlineNs > m.root.ClockNs
 }
@@ -61,15 +61,15 @@ func leaseDefaults(req *api.OpenLeaseRequest) {
 }
 
 func (t *tx) checkTTL(ttl *durationpb.Duration) *api.Error {
-	least, most := time.Duration(t.limits().MinTtlNs), time.Duration(t.limits().MaxTtlNs)
-	if asked := ttl.AsDuration(); asked < least || asked > most {
-		return refuse.Invalid("ttl is %v; choose one from %v to %v", asked, least, most)
+	lowest, highest := time.Duration(t.limits().MinTtlNs), time.Duration(t.limits().MaxTtlNs)
+	if asked := ttl.AsDuration(); asked < lowest || asked > highest {
+		return refuse.Invalid("ttl is %v; choose one from %v to %v", asked, lowest, highest)
 	}
 	return nil
 }
 
 func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.Error) {
-	if err := firstOf(t.checkTTL(req.Ttl), t.checkSize("the instance", req.Instance)); err != nil {
+	if err := cmp.Or(t.checkTTL(req.Ttl), t.checkSize("the instance", req.Instance)); err != nil {
 		return nil, err
 	}
 	if req.Inherit && req.Takeover == 0 {
@@ -82,7 +82,7 @@ func (t *tx) openLease(req *api.OpenLeaseRequest) (*api.OpenLeaseResponse, *api.
 	switch old := t.leaseOf[t.self()]; {
 	case old == nil:
 	case !t.isLive(old):
-		t.endLease(old, expired)
+		t.endLease(old, leaseExpiry)
 	case old.Id != req.Takeover:
 		err := refuse.With(api.ReasonLeaseHeld,
 			"%s has lease %d, held by instance %s; wait for it to end, or name it in takeover",
@@ -111,13 +111,13 @@ func (t *tx) newLease(instance string, ttl *durationpb.Duration, detached bool) 
 	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_LEASE_OPENED, Agent: t.actor, LeaseId: lease.Id})
 	t.leases.Put(lease)
-	t.trackPresence(t.self())
+	t.updateRetirement(t.self())
 	return lease
 }
 
-// stillLeased keeps a replay from handing out a lease or a fence that has ended.
-// It drops such a fence, since a refusal would strand the live lease.
-func (t *tx) stillLeased(response *api.OpenLeaseResponse) *api.Error {
+// completeOpenLease keeps a replay from returning a lease or a fence that has ended. It omits such a fence and does not
+// refuse, since the caller would then never learn of its live lease.
+func (t *tx) completeOpenLease(response *api.OpenLeaseResponse) *api.Error {
 	if id := response.GetLease().GetId(); t.liveLease(id) == nil {
 		return leaseExpired(id)
 	}
@@ -139,7 +139,7 @@ func (t *tx) closeLease(*api.CloseLeaseRequest) (*api.CloseLeaseResponse, *api.E
 	return &api.CloseLeaseResponse{Lease: shown}, nil
 }
 
-// endLease ends a lease at once. What the request has no share to release is left to the sweep.
+// endLease ends a lease at once. It releases holdings up to the soft limit, and leaves the rest to the sweep.
 func (t *tx) endLease(lease *store.Lease, how ending) {
 	t.meter.Exempt(func() {
 		t.drainLease(lease, endingOfLease(lease, how), table.NoLimit)
@@ -155,7 +155,7 @@ func (t *tx) endLease(lease *store.Lease, how ending) {
 	})
 }
 
-// endingOfLease returns how a lease has been ended, if it has.
+// endingOfLease returns the ending that is stored on a lease, or otherwise if there is none.
 func endingOfLease(lease *store.Lease, otherwise ending) ending {
 	if e := lease.GetEnding(); e != nil {
 		return ending{cause: e.Cause, lost: e.Lost, crashed: e.Lost, imposed: e.Imposed}
@@ -166,13 +166,13 @@ func endingOfLease(lease *store.Lease, otherwise ending) ending {
 func (t *tx) releaseFirst(lease *store.Lease, how ending) {
 	id := t.held.First(lease.Id).ID
 	if claim := t.claims.Get(id); claim != nil {
-		t.free(claim, how)
+		t.releaseClaim(claim, how)
 	} else {
 		t.endAttempt(t.deliveries.Get(id), how)
 	}
 }
 
-// drainLease releases up to budget holdings within the share, and removes the lease once it has none.
+// drainLease releases up to budget holdings, stopping at the soft limit. It removes the lease once it has none.
 func (t *tx) drainLease(lease *store.Lease, how ending, budget int) (released int) {
 	for ; t.held.Count(lease.Id) > 0; released++ {
 		if released >= budget || released > 0 && !t.meter.UnderSoftLimit() {
@@ -182,7 +182,7 @@ func (t *tx) drainLease(lease *store.Lease, how ending, budget int) (released in
 	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_LEASE_ENDED, Agent: lease.Agent, LeaseId: lease.Id, Cause: how.cause})
 	t.leases.Remove(lease)
-	t.trackPresence(name{lease.Swarm, lease.Agent})
+	t.updateRetirement(name{lease.Swarm, lease.Agent})
 	t.wake(Topic{kind: topicRecord, id: lease.Id})
 	return released + 1
 }
@@ -194,9 +194,9 @@ func (m *machine) leaseDue() (*store.Lease, int64) {
 }
 
 func (m *machine) expireLease(lease *store.Lease, budget int) int {
-	t := m.beginFor(lease.Swarm, cmp.Or(lease.Ending.GetActor(), actorCluster))
-	defer t.keep()
-	released := t.drainLease(lease, endingOfLease(lease, expired), budget)
+	t := m.beginAs(lease.Swarm, cmp.Or(lease.Ending.GetActor(), actorCluster))
+	defer t.commitChanges()
+	released := t.drainLease(lease, endingOfLease(lease, leaseExpiry), budget)
 	if m.leases.Get(lease.Id) == nil && lease.Ending == nil {
 		m.expiries.Leases++
 	}
@@ -210,14 +210,14 @@ func (t *tx) showLease(lease *store.Lease) *api.Lease {
 	}
 	return &api.Lease{
 		Id: lease.Id, Agent: lease.Agent, Instance: lease.Instance, Detached: lease.Detached,
-		Ttl: showSpan(lease.TtlNs), Remaining: showSpan(lease.DeadlineNs - t.root.ClockNs),
+		Ttl: showDuration(lease.TtlNs), Remaining: showDuration(lease.DeadlineNs - t.root.ClockNs),
 		Queues: queues, ProgressTime: showTime(lease.ProgressMs),
 		Work: uint32(t.workUnder(lease.Id)), Claims: uint32(t.claimsUnder.Count(lease.Id)),
 	}
 }
 
 func (t *tx) listLeases(req *api.ListLeasesRequest) (*api.ListLeasesResponse, *api.Error) {
-	leases, next, err := listed(t, t.leasesIn, t.swarm, req, func(id uint64) *api.Lease {
+	leases, next, err := listPage(t, t.leasesIn, t.swarm, req, func(id uint64) *api.Lease {
 		if lease := t.liveLease(id); lease != nil {
 			return t.withStall(t.showLease(lease))
 		}

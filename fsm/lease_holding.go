@@ -20,8 +20,8 @@ const (
 	maxServed = 64
 )
 
-// checkDetached checks the TTL of the lease that a Take or Claim would open.
-// One that names a detached lease may open another, since that can end midway.
+// checkDetached checks the TTL of the detached lease that a Take or Claim would open. A request that names a detached
+// lease may need a new one too, since that lease can end in the middle of a Commit.
 func (t *tx) checkDetached(ttl *durationpb.Duration) *api.Error {
 	if t.lease != nil && !t.lease.Detached {
 		return nil
@@ -29,8 +29,8 @@ func (t *tx) checkDetached(ttl *durationpb.Duration) *api.Error {
 	return t.checkTTL(ttl)
 }
 
-// leaseFor returns the request's lease, or a new detached one. A named lease
-// can be gone too: a detached one that an earlier step of the commit emptied.
+// leaseFor returns the request's lease, or opens a detached one. It also opens one if the named lease was detached, and
+// ended because an earlier step of the Commit released all that it held.
 func (t *tx) leaseFor(ttl *durationpb.Duration) *store.Lease {
 	if lease := t.liveLease(t.lease.GetId()); lease != nil {
 		return lease
@@ -45,9 +45,10 @@ func (t *tx) checkHoldings(lease *store.Lease) *api.Error {
 	return nil
 }
 
-// afterRelease follows a lease's letting go of work or a claim. It ends a detached lease that holds nothing more.
+// afterRelease must be called when a lease releases work or a claim. It wakes waiters, and ends a detached lease that
+// is now empty.
 func (t *tx) afterRelease(id uint64) {
-	t.wake(Topic{kind: topicRoom, id: id})
+	t.wake(Topic{kind: topicCapacity, id: id})
 	if t.workUnder(id) == 0 {
 		t.wake(Topic{kind: topicIdle, id: id})
 	}
@@ -56,8 +57,8 @@ func (t *tx) afterRelease(id uint64) {
 	}
 }
 
-// holdsFence reports whether a fence is live and the caller's. Like a lease, an
-// attempt is over at its deadline, swept or not.
+// holdsFence reports whether a fence is live and belongs to the caller. Like a lease, an attempt ends at its deadline,
+// even if the sweep has yet to reach it.
 func (t *tx) holdsFence(fence uint64) bool {
 	id := t.claims.Get(fence).GetLeaseId()
 	if d := t.deliveries.Get(t.byFence[fence]); d != nil && !t.isOverdue(d.DeadlineNs) && t.cancellationOf(d) == nil {
@@ -99,32 +100,32 @@ func (t *tx) heldBy(lease *store.Lease) (work []*store.Delivery, claims []*store
 	return work, claims
 }
 
-// inherit takes up again what an ended lease has just let go of. The agent is
-// told of the rest: work that has now ended, and what its grants no longer allow.
+// inherit moves to a new lease what a lease that was taken over has just released. It records a loss for the rest: work
+// that has now ended, and whatever the agent's grants no longer allow.
 func (t *tx) inherit(lease *store.Lease, work []*store.Delivery, claims []*store.Claim) {
 	const forbidden = "its lease was taken over, and the agent's grants no longer cover it"
 	for _, held := range work {
 		switch d := t.deliveries.Get(held.Id); {
 		case !isReady(d):
-			t.tell(t.actor, lossOfWork(held), "its lease was taken over, and it is now "+stateName(d.State))
+			t.recordLoss(t.actor, lossOfWork(held), "its lease was taken over, and it is now "+stateName(d.State))
 		case t.mayTake(d.Recipient) != nil:
-			t.tell(t.actor, lossOfWork(held), forbidden)
+			t.recordLoss(t.actor, lossOfWork(held), forbidden)
 		default:
 			t.accept(d, lease)
-			t.noteServing(lease.Id, queueOf(d.Recipient))
+			t.recordServing(lease.Id, queueOf(d.Recipient))
 		}
 	}
 	for _, claim := range claims {
 		if t.mayClaim(claim.Resources) == nil {
 			t.grantClaim(lease, claim.Resources, claim.Reason)
 		} else {
-			t.tell(t.actor, lossOfClaim(claim), forbidden)
+			t.recordLoss(t.actor, lossOfClaim(claim), forbidden)
 		}
 	}
 }
 
-// noteProgress tells a lease that works from one that is only alive. It writes at most once a second.
-func (t *tx) noteProgress(id uint64) {
+// recordProgress records when a lease last made progress, as opposed to merely being renewed. It writes at most once a second.
+func (t *tx) recordProgress(id uint64) {
 	lease := t.leases.Get(id)
 	if since := t.root.WallMs - lease.GetProgressMs(); lease != nil && (since < 0 || since >= time.Second.Milliseconds()) {
 		lease = proto.CloneOf(lease)
@@ -133,8 +134,8 @@ func (t *tx) noteProgress(id uint64) {
 	}
 }
 
-// noteServing records that a lease asks a queue for work, so that queues with no worker stand out.
-func (t *tx) noteServing(id uint64, queue string) {
+// recordServing records that a lease takes work from a queue, so that lists can show which queues have no worker.
+func (t *tx) recordServing(id uint64, queue string) {
 	lease := t.leases.Get(id)
 	if lease != nil && queue != "" && len(lease.Queues) < maxServed && !slices.Contains(lease.Queues, queue) {
 		lease = proto.CloneOf(lease)

@@ -6,7 +6,7 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// maxLosses bounds what an agent has yet to be told, since every reply's header repeats it.
+// maxLosses bounds the losses that an agent has yet to be told of, since every reply's header repeats them.
 const maxLosses = 16
 
 func lossOfWork(d *store.Delivery) *store.Loss {
@@ -17,8 +17,8 @@ func lossOfClaim(claim *store.Claim) *store.Loss {
 	return &store.Loss{Fence: claim.Fence, Resource: claim.Resources[0].Resource}
 }
 
-// tell keeps a loss for the next reply to the agent that held it.
-func (t *tx) tell(agent string, loss *store.Loss, cause string) {
+// recordLoss stores a loss of work or of a claim, to be reported in the next reply to the agent that held it.
+func (t *tx) recordLoss(agent string, loss *store.Loss, cause string) {
 	loss.Swarm, loss.Agent, loss.Actor, loss.Cause = t.swarm, agent, t.actor, cause
 	loss.LostMs, loss.Revision = t.root.WallMs, t.root.Revision
 	t.losses.Put(loss)
@@ -27,7 +27,7 @@ func (t *tx) tell(agent string, loss *store.Loss, cause string) {
 	}
 }
 
-func (t *tx) lost() []*store.Loss {
+func (t *tx) ownLosses() []*store.Loss {
 	return t.lossesFor(t.self())
 }
 

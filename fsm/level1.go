@@ -12,31 +12,31 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// At feature level 1, a cluster may have nodes of the first release, and may go back to it. So every entry
-// must leave the very state that it leaves there, faults included. The files named level1 hold what that
-// takes, and the step up to level 2. TestLevel1LogsReplayToTheSameState holds them to it.
+// At feature level 1, a cluster may have nodes of the first release, and may be rolled back to it. So every entry must
+// leave exactly the state that it leaves in that release, bugs included. The files named level1 hold that behaviour,
+// and the upgrade to level 2. TestLevel1LogsReplayToTheSameState checks them.
 
 func newLevel1Rules() rules {
 	handlers := map[string]*operation{}
 	for _, op := range []*operation{
-		command((*tx).cancelAtLevel1, rule{}), command((*tx).requeueAtLevel1, rule{}),
-		command((*tx).removeSwarmAtLevel1, rule{}), command((*tx).setClusterLimits, rule{}),
+		command((*tx).cancelAtLevel1, spec{}), command((*tx).requeueAtLevel1, spec{}),
+		command((*tx).removeSwarmAtLevel1, spec{}), command((*tx).setClusterLimits, spec{}),
 	} {
 		handlers[op.name] = op
 	}
 	return rules{
 		handlers: handlers,
 		admit:    admitAtLevel1,
-		// Nothing is refused or put off for its cost, so every cleanup ends within its command.
+		// Nothing is refused or deferred for its cost, so every cleanup ends within its command.
 		budget:      func(*tx) int { return table.NoLimit },
 		entryBudget: table.NoLimit,
-		share:       table.NoLimit,
+		softLimit:   table.NoLimit,
 		// There is one clock.
 		calendarAt: func(m *machine, now Time) int64 { return max(m.root.ClockNs, int64(now.Clock)) },
 		beginEpoch: func(*machine) {},
 		timers:     level1Timers(),
 		makeRoom:   (*tx).makeRoomAtLevel1,
-		// Jobs have no records. A step outlasts a receipt by counting as finished only then.
+		// Jobs have no records. To keep a step for as long as a receipt, its finish time is set that far ahead.
 		beforeSend: func(t *tx, message *store.Message) *api.Error {
 			if message.Step != "" {
 				message.FinishedNs = t.root.ClockNs + t.root.Limits.ReceiptRetentionNs
@@ -45,15 +45,15 @@ func newLevel1Rules() rules {
 		},
 		trackJob:   func(*tx, name) {},
 		checkClaim: (*tx).checkClaimAtLevel1,
-		// Every name with no extension is a folder's.
+		// Every name with no extension is taken for a folder.
 		namesFile: func(string) bool { return false },
 		// Only its author and reviewers see a late result.
-		assigned:         func(*tx, uint64) bool { return false },
+		isSenderOf:       func(*tx, uint64) bool { return false },
 		checkpointAuthor: func(*tx) string { return "" },
 		checkOutcome:     checkOutcomeAtLevel1,
 		isolate:          func(*tx, *store.Delivery) int { return 0 },
 		usedForQuota:     func(t *tx) int64 { return t.usage[t.swarm].state },
-		loserNotKept:     func(_, full *api.Error) *api.Error { return full },
+		conflictNotKept:  func(_, full *api.Error) *api.Error { return full },
 	}
 }
 
@@ -100,10 +100,10 @@ func (t *tx) leaveLevel1() {
 	}
 }
 
-// allSwarms is the swarm of a cleanup that is about them all.
+// allSwarms stands in for the swarm of a cleanup that covers all swarms.
 const allSwarms = "*"
 
-// recordNextJob gives a job its record. The retention of one that had finished starts afresh.
+// recordNextJob creates the record of one job from level 1. If the job had finished, its retention period starts again.
 func (t *tx) recordNextJob(c *store.Cleanup) (done bool) {
 	joined := t.jobs.names.AtOrAfter(c.NextName)
 	if joined == "" {
@@ -124,24 +124,27 @@ func (t *tx) cancelAtLevel1(req *api.CancelRequest) (*api.CancelResponse, *api.E
 	if err := t.checkSize("the reason", req.Reason); err != nil {
 		return nil, err
 	}
-	selected, more, err := t.pick(req, t.unfinished, func(d *store.Delivery) bool { return !isFinished(d) })
+	selected, more, err := t.selectAtLevel1(req, t.unfinished, func(d *store.Delivery) bool { return !isFinished(d) })
 	for _, d := range selected {
-		t.conclude(d, stateCancelled, because(t.actor+" cancelled it", req.Reason))
+		t.endDelivery(d, stateCancelled, withReason(t.actor+" cancelled it", req.Reason))
 	}
-	t.spreadSoftLimit()
+	t.propagateNow()
 	return &api.CancelResponse{Cancelled: uint32(len(selected)), More: more}, err
 }
 
 func (t *tx) requeueAtLevel1(req *api.RequeueRequest) (*api.RequeueResponse, *api.Error) {
-	selected, more, err := t.pick(req, t.inState[stateDead], func(d *store.Delivery) bool { return d.State == stateDead })
+	selected, more, err := t.selectAtLevel1(req, t.inState[stateDead], func(d *store.Delivery) bool { return d.State == stateDead })
 	for _, d := range selected {
-		t.runAgain(d, &requeuing{cause: t.actor + " requeued it"})
+		t.runAgain(d, &requeuePass{cause: t.actor + " requeued it"})
 	}
 	return &api.RequeueResponse{Requeued: uint32(len(selected)), More: more}, err
 }
 
-// pick returns the wanted deliveries that a selector names. owned must list just those, by queue and job.
-func (t *tx) pick(s selector, owned *table.Index[name], wanted func(*store.Delivery) bool) (picked []*store.Delivery, more bool, err *api.Error) {
+// selectAtLevel1 returns the wanted deliveries that a selector names. owned must be an index of exactly the wanted ones, by queue
+// and by job.
+func (t *tx) selectAtLevel1(
+	s selector, owned *table.Index[name], wanted func(*store.Delivery) bool,
+) (picked []*store.Delivery, more bool, err *api.Error) {
 	if err := checkSelector(s); err != nil {
 		return nil, false, err
 	}

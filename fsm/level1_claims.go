@@ -12,7 +12,7 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// A stored refusal names the first claim that the search met, so level 1 keeps its own index and order.
+// A stored refusal names the first conflicting claim that the search found, so level 1 needs its own index, with its own order.
 
 const (
 	// maxMatchCost bounds the glob matching of one request, in the steps that package glob counts.
@@ -21,7 +21,7 @@ const (
 	candidateCost = 64
 )
 
-// checkClaimAtLevel1 knows no line: all who wait for a claim race for it.
+// checkClaimAtLevel1 has no queue of waiters: all who wait for a claim race for it.
 func (t *tx) checkClaimAtLevel1(_ *api.ClaimRequest, resources []*store.Resource) *api.Error {
 	for _, wanted := range resources {
 		if held := t.firstOverlap(wanted); held != nil {
@@ -53,14 +53,14 @@ func (t *tx) firstOverlap(wanted *store.Resource) (found *overlap) {
 	return found
 }
 
-// prefixIndex files each claimed resource under its mode and literal prefix.
+// prefixIndex indexes each claimed resource by whether it is shared, and by its literal prefix.
 type prefixIndex struct {
-	// holders ranks by fence; the id is the resource's place in its claim, from 1.
+	// holders is ranked by fence. An item's id is the resource's position in its claim, from 1.
 	holders  *table.Index[name]
 	prefixes btree.Set[string]
 }
 
-// prefixOf returns where a resource is filed. Shared ones are apart, since they never stop each other.
+// prefixOf returns a resource's index key. Shared resources are kept apart, since two of them never conflict.
 func prefixOf(resource string, shared bool) string {
 	mode := "x"
 	if shared {
@@ -75,7 +75,8 @@ func prefixOf(resource string, shared bool) string {
 func (x *prefixIndex) follow(old, next *store.Claim) {
 	for i, r := range old.GetResources() {
 		filed := name{old.Swarm, prefixOf(r.Resource, r.Shared)}
-		if x.holders.Remove(table.At(filed, old.Fence, uint64(i+1))); x.holders.Count(filed) == 0 {
+		x.holders.Remove(table.At(filed, old.Fence, uint64(i+1)))
+		if x.holders.Count(filed) == 0 {
 			x.prefixes.Delete(join(filed.swarm, filed.local))
 		}
 	}
@@ -86,8 +87,8 @@ func (x *prefixIndex) follow(old, next *store.Claim) {
 	}
 }
 
-// candidates visits the resources of one mode that could overlap this one, and
-// reports whether it saw them all. For a path, those are filed above it or below it.
+// candidates visits the shared or the exclusive resources that could overlap this one, and reports whether it visited
+// them all. For a path, those are the ones whose prefix begins with its prefix, or that its prefix begins with.
 func (x *prefixIndex) candidates(swarm, resource string, shared bool, visit func(table.Item) bool) bool {
 	filed, more := prefixOf(resource, shared), true
 	browse := func(local string) bool {

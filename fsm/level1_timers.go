@@ -9,13 +9,13 @@ import (
 
 // level1Indexes are kept only at feature level 1.
 type level1Indexes struct {
-	// finished and finishedIn list what retention may drop, a job's messages one by one.
+	// finished and finishedIn list what retention may drop. Unlike at level 2, they include each message of a job.
 	finished   *table.Index[noOwner]
 	finishedIn *table.Index[string]
 	claimed    prefixIndex
 }
 
-func (m *machine) wireLevel1() {
+func (m *machine) initLevel1() {
 	m.level1 = &level1Indexes{finished: table.NewIndex[noOwner](&m.meter), finishedIn: table.NewIndex[string](&m.meter)}
 	m.level1.claimed.holders = table.NewIndex[name](&m.meter)
 	retainAtLevel1(m, m.messages, finishedMessage)
@@ -29,11 +29,13 @@ func (m *machine) wireLevel1() {
 	})
 }
 
-func retainAtLevel1[K cmp.Ordered, R any](m *machine, t *table.Table[K, R], placeOf func(*R) table.Position[string]) {
+func retainAtLevel1[K cmp.Ordered, R any](m *machine, t *table.Table[K, R], positionOf func(*R) table.Position[string]) {
 	t.OnChange(func(old, next *R) {
 		if m.level1 != nil {
-			table.IndexHook(m.level1.finishedIn, placeOf)(old, next)
-			table.IndexHook(m.level1.finished, func(r *R) table.Position[noOwner] { return table.Position[noOwner]{Item: placeOf(r).Item} })(old, next)
+			table.IndexHook(m.level1.finishedIn, positionOf)(old, next)
+			table.IndexHook(m.level1.finished, func(r *R) table.Position[noOwner] {
+				return table.Position[noOwner]{Item: positionOf(r).Item}
+			})(old, next)
 		}
 	})
 }
@@ -48,14 +50,14 @@ func level1Timers() []timer {
 	return []timer{
 		timerOf(clusterClock, (*machine).leaseDue, (*machine).expireLease),
 		timerOf(clusterClock, (*machine).deliveryOrTimeoutDue, (*machine).fireDelivery),
-		timerOf(clusterClock, (*machine).verdictDue, (*machine).spreadVerdict),
+		timerOf(clusterClock, (*machine).verdictDue, (*machine).propagateDue),
 		timerOf(clusterClock, (*machine).clientDue, (*machine).forgetClient),
 		timerOf(clusterClock, (*machine).oldestReceiptDue, func(m *machine, receipt *store.Receipt, _ int) int {
 			m.receipts.RemoveFirst(receipt)
 			return 1
 		}),
 		timerOf(clusterClock, (*machine).oldestFinishedDue, func(m *machine, oldest *table.Item, _ int) int {
-			return m.beginOwn("").dropFinished(oldest.ID)
+			return m.beginAsCluster("").dropFinished(oldest.ID)
 		}),
 		timerOf(clusterClock, (*machine).firstScratchDue, (*machine).eraseScratch),
 	}
@@ -83,7 +85,7 @@ func (m *machine) oldestFinishedDue() (*table.Item, int64) {
 }
 
 func (t *tx) makeRoomAtLevel1() {
-	for budget := sweepBudget; budget > 0 && t.isCrowded(t.swarm); {
+	for budget := sweepBudget; budget > 0 && t.isHalfFull(t.swarm); {
 		oldest := t.level1.finishedIn.First(t.swarm)
 		if oldest.ID == 0 || int64(oldest.Rank)+t.root.Limits.MinRetentionNs > t.root.ClockNs {
 			return
@@ -105,7 +107,7 @@ func (m *machine) firstScratchDue() (first *store.Swarm, at int64) {
 
 // eraseScratch leaves the swarm's receipts, and returns how many writes it made.
 func (m *machine) eraseScratch(swarm *store.Swarm, _ int) int {
-	t, before := m.beginOwn(swarm.Name), m.undo.Len()
+	t, before := m.beginAsCluster(swarm.Name), m.undo.Len()
 	for more := true; more; {
 		more = t.removeNextRecord()
 	}

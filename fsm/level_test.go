@@ -14,7 +14,7 @@ import (
 func TestABuildBelowTheClustersLevelStops(t *testing.T) {
 	w := populated(t)
 	w.m.root.Level = store.Level + 1
-	_, applyErr := w.m.Apply(w.index+1, 1, w.seal())
+	_, applyErr := w.m.Apply(w.index+1, 1, w.newBatch())
 	snapshot := w.m.Snapshot()
 	snapshot.views = append(snapshot.views, view{records: slices.Values([][]byte{encode(&store.Swarm{Name: "a later kind"})})})
 	_, restoreErr := Restore(bytes.NewReader(saved(t, snapshot)))

@@ -10,8 +10,8 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// machine is hidden behind Machine, and exported functions that mention it are not inlined.
-// An importer that could see its generic tables would compile them again.
+// machine is hidden behind the Machine interface, and exported functions that mention it are marked noinline. Otherwise
+// every importer could see its generic tables, and would compile them again.
 type machine struct {
 	root *store.Root
 	tables
@@ -23,16 +23,14 @@ type machine struct {
 	level1 *level1Indexes
 	meter  table.Meter
 
-	// The rest is what the batch being applied has done. events are those of a tx that is not yet kept.
+	// The remaining fields describe the batch being applied. events holds those of the uncommitted transaction.
 	undo     table.UndoLog
 	events   eventlog.Buffer
 	topics   []Topic
 	expiries Expiries
-	// unheard is set if nobody waits for its results.
-	unheard bool
+	// noReplies is set on a follower, where nobody waits for the results.
+	noReplies bool
 }
-
-func (*machine) sealed() {}
 
 func newMachine() *machine {
 	m := &machine{
@@ -41,10 +39,10 @@ func newMachine() *machine {
 		eventLogs: map[string]*eventlog.Log{},
 		meter:     table.NewMeter(table.NoLimit),
 	}
-	m.wireTables()
-	m.wireIndexes()
-	m.wireQuotas()
-	m.wireLevel1()
+	m.initTables()
+	m.initIndexes()
+	m.initQuotas()
+	m.initLevel1()
 	return m
 }
 
@@ -56,13 +54,16 @@ func (m *machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Req
 	if err := checkLevel(m.root); err != nil {
 		return Applied{}, err
 	}
-	// Decode it all first, so that a batch which cannot be read leaves no trace.
+	// Decode every command first, so that a batch which cannot be read changes nothing.
 	ops, messages := make([]*operation, len(batch.GetCommands())), make([]request, len(batch.GetCommands()))
 	for i, command := range batch.GetCommands() {
-		var err error
 		if len(prepared) > 0 {
 			ops[i], messages[i] = operations[prepared[i].Operation], prepared[i].message
-		} else if ops[i], messages[i], err = decode(command); err != nil {
+			continue
+		}
+		var err error
+		ops[i], messages[i], err = decode(command)
+		if err != nil {
 			return Applied{}, fmt.Errorf("log entry %d: %w; %w", index, err, ErrTooNew)
 		}
 	}
@@ -85,8 +86,8 @@ func (m *machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Req
 			continue
 		}
 		*t = *m.begin(ops[i], messages[i])
-		m.meter = table.NewMeter(m.rules().share)
-		results[i] = t.command(command, messages[i])
+		m.meter = table.NewMeter(m.rules().softLimit)
+		results[i] = t.runCommand(command, messages[i])
 		results[i].Cost = m.meter.Used
 		spent += m.meter.Used
 	}
@@ -96,8 +97,8 @@ func (m *machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Req
 }
 
 func (m *machine) Follow(index, term uint64, batch *store.Batch) (Applied, error) {
-	m.unheard = true
-	defer func() { m.unheard = false }()
+	m.noReplies = true
+	defer func() { m.noReplies = false }()
 	return m.Apply(index, term, batch)
 }
 
@@ -116,14 +117,14 @@ func (m *machine) Index() uint64 {
 	return m.root.Index
 }
 
-// enterEpoch reports whether the batch belongs to the term it was stored under.
-// A deposed leader that wins again could otherwise commit what it sealed before.
+// enterEpoch reports whether the batch's epoch is the Raft term that it was stored under. Without this check, a deposed
+// leader that is elected again could commit a batch that it built in its earlier term.
 func (m *machine) enterEpoch(term uint64, batch *store.Batch) bool {
 	if batch.GetEpoch() != term || term < m.root.Epoch {
 		return false
 	}
 	if genesis := batch.GetGenesis(); genesis != nil && m.root.ClusterId == "" {
-		m.found(genesis)
+		m.initCluster(genesis)
 	}
 	if node := m.nodes.Get(batch.GetBegin()); node != nil {
 		m.root.Epoch, m.root.Coordinator = term, node.Name

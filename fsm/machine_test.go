@@ -25,9 +25,9 @@ func TestUnreadableBatchLeavesNoTrace(t *testing.T) {
 	want, put := digestOf(t, w.m), w.command("a Put key=new parent=0")
 	for name, batch := range map[string]*store.Batch{
 		"later format":    {Format: store.Format + 1, Epoch: 1, Commands: []*store.Command{put}},
-		"unknown command": w.seal(put, &store.Command{Operation: "Teleport"}),
-		"logged read":     w.seal(put, &store.Command{Operation: "Get"}),
-		"broken request":  w.seal(put, &store.Command{Operation: "Put", Request: []byte{0xff}}),
+		"unknown command": w.newBatch(put, &store.Command{Operation: "Teleport"}),
+		"logged read":     w.newBatch(put, &store.Command{Operation: "Get"}),
+		"broken request":  w.newBatch(put, &store.Command{Operation: "Put", Request: []byte{0xff}}),
 	} {
 		if _, err := w.m.Apply(w.index+1, 1, batch); err == nil || digestOf(t, w.m) != want {
 			t.Fatalf("%s: applied in whole or in part (%v)", name, err)
@@ -39,7 +39,7 @@ func TestCommandsOfABatchStandAlone(t *testing.T) {
 	w := populated(t)
 	w.renewTwin()
 	first := w.command("a Put key=one parent=0 idempotencyKey=one")
-	results := w.apply(1, w.seal(
+	results := w.apply(1, w.newBatch(
 		first,
 		w.command("b Commit steps=[{put={key=two parent=0}} {send={to=zed}}]"),
 		first,
@@ -67,7 +67,7 @@ func TestEmptyReplicaDoesNotClaimAnotherCluster(t *testing.T) {
 	}
 }
 
-func TestAdmitKeepsStrangersOutOfTheLog(t *testing.T) {
+func TestAdmitKeepsUnknownCallersOutOfTheLog(t *testing.T) {
 	w := populated(t)
 	for caller, want := range map[string]string{
 		"a": "", "operator": api.ReasonForbidden, "invite": api.ReasonUnauthenticated, "nobody": api.ReasonUnauthenticated,

@@ -20,16 +20,16 @@ func (t *tx) eachDelivery(message *store.Message, from uint64, visit func(*store
 	return true
 }
 
-// sees reports whether the caller sent the message, got it, or reviews someone who did.
-func (t *tx) sees(message *store.Message) bool {
+// seesMessage reports whether the caller sent the message, received it, or reviews someone who did.
+func (t *tx) seesMessage(message *store.Message) bool {
 	if message.GetSwarm() != t.swarm {
 		return false
 	}
 	own := t.all.AtOrAfter(t.self(), message.Id).ID
-	if own != 0 && own <= lastDelivery(message) || t.visible[message.Id] || t.oversees(message.Sender) {
+	if own != 0 && own <= lastDelivery(message) || t.visible[message.Id] || t.isOrReviews(message.Sender) {
 		return true
 	}
-	// What is left takes a search, which a request makes only once for each message that it may see.
+	// The remaining cases need a scan of the deliveries. Its result is cached for the request.
 	t.meter.Charge(len(message.To))
 	if !t.mayReview() && !slices.ContainsFunc(message.To, func(to string) bool { return queueOf(to) != "" }) {
 		return false
@@ -44,7 +44,7 @@ func (t *tx) sees(message *store.Message) bool {
 	return true
 }
 
-// receives reports whether a delivery is the caller's. One in a queue is once the caller has held it.
+// receives reports whether a delivery is addressed to the caller, or the caller has ever held it.
 func (t *tx) receives(d *store.Delivery) bool {
 	return d.Recipient == t.actor || d.Holder == t.actor ||
 		slices.ContainsFunc(d.History, func(a *store.Attempt) bool { return a.Agent == t.actor })
@@ -59,14 +59,14 @@ func (t *tx) reviews(d *store.Delivery) bool {
 }
 
 func (t *tx) findMessage(id uint64) (*store.Message, *api.Error) {
-	if message := t.messages.Get(id); t.sees(message) {
+	if message := t.messages.Get(id); t.seesMessage(message) {
 		return message, nil
 	}
 	return nil, refuse.With(api.ReasonNotFound,
 		"there is no message %d that %s may see, or it has been dropped; use a message's id, not a delivery's", id, t.actor)
 }
 
-// findDelivery is for commands, since it may cancel the delivery.
+// findDelivery is only for commands, since it applies any pending cancellation to the delivery.
 func (t *tx) findDelivery(id uint64) (*store.Delivery, *api.Error) {
 	if d := t.deliveries.Get(id); d.GetSwarm() == t.swarm {
 		return t.applyCancellation(d), nil
@@ -94,7 +94,7 @@ func (t *tx) notRecipient(d *store.Delivery) *api.Error {
 }
 
 func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *api.Error) {
-	from, err := parsePosition(req.PageToken)
+	from, err := parseID(req.PageToken)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +118,7 @@ func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *a
 		if len(response.Deliveries) == 0 {
 			size += proto.Size(response.Message)
 		}
-		if !page.take(position(d.Id), int64(size)) {
+		if !page.reserve(formatID(d.Id), int64(size)) {
 			return false
 		}
 		response.Deliveries = append(response.Deliveries, shown)
@@ -128,8 +128,8 @@ func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *a
 	return response, nil
 }
 
-// overseen returns the caller if text is empty, or else an agent that the caller is or reviews.
-func (t *tx) overseen(text string) (name, *api.Error) {
+// findReviewed returns the named agent, if the caller is that agent or reviews it. An empty name means the caller.
+func (t *tx) findReviewed(text string) (name, *api.Error) {
 	who := text
 	if text == "" {
 		who = t.actor

@@ -24,8 +24,8 @@ const (
 	stateExpired      = api.DeliveryState_DELIVERY_STATE_EXPIRED
 )
 
-// stampOf returns a state's place among a delivery's stamps. The ends share the last, and blocked has none.
-func stampOf(state api.DeliveryState) int {
+// stampIndex returns a state's index in a delivery's timestamps. All the end states share the last index, and blocked has none.
+func stampIndex(state api.DeliveryState) int {
 	return int(min(state, stateCompleted) - statePending)
 }
 
@@ -53,26 +53,27 @@ func lastDelivery(message *store.Message) uint64 {
 	return message.Id + uint64(message.Deliveries)
 }
 
-// isWithheld reports whether the delivery is blocked or delayed.
-func isWithheld(d *store.Delivery) bool {
+// isBlockedOrDelayed reports whether the delivery is blocked or delayed.
+func isBlockedOrDelayed(d *store.Delivery) bool {
 	return d.Since == 0
 }
 
 // isReady reports whether the delivery is work that can be taken.
 func isReady(d *store.Delivery) bool {
-	return d.Work && d.State < stateAccepted && !isWithheld(d)
+	return d.Work && d.State < stateAccepted && !isBlockedOrDelayed(d)
 }
 
 func hasEnded(d *store.Delivery) bool {
 	return d.State > stateAccepted || !d.Work && d.State == stateAcknowledged
 }
 
-// isFinished reports whether nobody need look at the delivery again. Dead work still needs someone.
+// isFinished reports whether the delivery needs no more attention. Dead work has ended, but is not finished until
+// someone requeues or cancels it.
 func isFinished(d *store.Delivery) bool {
 	return hasEnded(d) && d.State != stateDead
 }
 
-// isStuck reports whether no recipient can move a delivery on from a state.
+// isStuck reports whether a delivery in this state is waiting for something other than its recipient.
 func isStuck(state api.DeliveryState) bool {
 	return state == stateBlocked || state == stateDead
 }
@@ -81,19 +82,19 @@ func hasSucceeded(d *store.Delivery) bool {
 	return d.State == stateCompleted || !d.Work && d.State == stateAcknowledged
 }
 
-// advance moves a delivery to a later state of its attempt.
-func (t *tx) advance(d *store.Delivery, state api.DeliveryState, cause string) *store.Delivery {
+// advanceDelivery moves a delivery to a later state of its attempt.
+func (t *tx) advanceDelivery(d *store.Delivery, state api.DeliveryState, cause string) *store.Delivery {
 	next := copyDelivery(d)
-	t.stamp(next, state)
-	t.save(next, cause)
+	t.setState(next, state)
+	t.saveDelivery(next, cause)
 	return next
 }
 
-// stamp sets the state of a copy. If the recipient moved it, the states that it skipped are implied.
-func (t *tx) stamp(d *store.Delivery, state api.DeliveryState) {
+// setState sets the state of a copied delivery, with its timestamp. States that the recipient skipped are marked as implied.
+func (t *tx) setState(d *store.Delivery, state api.DeliveryState) {
 	d.State = state
-	d.StampsMs = d.StampsMs[:min(len(d.StampsMs), stampOf(state))]
-	for skipped := len(d.StampsMs); skipped < stampOf(state); skipped++ {
+	d.StampsMs = d.StampsMs[:min(len(d.StampsMs), stampIndex(state))]
+	for skipped := len(d.StampsMs); skipped < stampIndex(state); skipped++ {
 		if state <= stateAccepted {
 			d.Implied |= 1 << skipped
 			d.StampsMs = append(d.StampsMs, t.root.WallMs)
@@ -104,21 +105,21 @@ func (t *tx) stamp(d *store.Delivery, state api.DeliveryState) {
 	d.StampsMs = append(d.StampsMs, t.root.WallMs)
 }
 
-// offerAgain starts the next attempt on a copy.
+// offerAgain starts the next attempt of a copied delivery.
 func (t *tx) offerAgain(d *store.Delivery, cause string) {
 	d.Attempt++
 	d.Fence, d.LeaseId, d.Implied, d.DeadlineNs, d.Note, d.ProgressMs, d.Result = 0, 0, 0, 0, "", 0, ""
 	t.offer(d, cause)
 }
 
-// offer makes a copy pending. Unless it has a delay to wait out, it goes to the
-// end of its inbox or queue. It takes exactly one revision.
+// offer makes a copied delivery pending, and saves it. Unless it is delayed, it goes to the end of its inbox or queue.
+// It uses exactly one revision.
 func (t *tx) offer(d *store.Delivery, cause string) {
-	t.stamp(d, statePending)
+	t.setState(d, statePending)
 	d.Sequence, d.Since = 0, 0
 	switch {
 	case t.isPast(d.ExpiresNs):
-		t.stamp(d, stateExpired)
+		t.setState(d, stateExpired)
 		d.Result, cause = causeExpired, causeExpired
 	case d.AvailableNs <= t.now():
 		d.AvailableNs, d.Since = 0, t.nextRevision()
@@ -132,24 +133,24 @@ func (t *tx) offer(d *store.Delivery, cause string) {
 			t.wake(Topic{kind: topicWork, name: recipientOf(d)})
 		}
 	}
-	t.save(d, cause)
+	t.saveDelivery(d, cause)
 }
 
-// conclude ends an unfinished delivery from outside, and takes it from its holder if it has one.
-func (t *tx) conclude(d *store.Delivery, state api.DeliveryState, cause string) *store.Delivery {
+// endDelivery ends an unfinished delivery other than by Finish, and takes it from its holder if it has one.
+func (t *tx) endDelivery(d *store.Delivery, state api.DeliveryState, cause string) *store.Delivery {
 	next := copyDelivery(d)
 	if d.State == stateAccepted {
 		t.closeAttempt(next, ending{cause: cause, imposed: state != stateDeclined})
 	}
 	next.Result = cause
-	t.stamp(next, state)
-	t.save(next, cause)
+	t.setState(next, state)
+	t.saveDelivery(next, cause)
 	t.afterRelease(d.LeaseId)
 	return next
 }
 
-// save stores a changed copy, with its event. It takes exactly one revision.
-func (t *tx) save(d *store.Delivery, cause string) {
+// saveDelivery stores a changed copy of a delivery, and emits its event. It uses exactly one revision.
+func (t *tx) saveDelivery(d *store.Delivery, cause string) {
 	message := t.messages.Get(d.MessageId)
 	revision := t.emitDelivery(api.EventType_EVENT_TYPE_DELIVERY_CHANGED, message, d, cause)
 	if hasEnded(d) {
@@ -172,7 +173,7 @@ func (t *tx) save(d *store.Delivery, cause string) {
 		t.rules().trackJob(t, jobOf(d))
 	}
 	if isSuspect(d) {
-		t.noteSuspect(d)
+		t.updateReservations(d)
 	}
 	t.wake(Topic{kind: topicRecord, id: d.Id})
 }

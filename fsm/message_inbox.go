@@ -48,7 +48,7 @@ func (t *tx) fetch(req *api.FetchRequest) (*api.FetchResponse, *api.Error) {
 	for _, d := range found {
 		d = t.applyCancellation(d)
 		if d.State == statePending {
-			d = t.advance(d, stateDelivered, "")
+			d = t.advanceDelivery(d, stateDelivered, "")
 		}
 		response.Deliveries = append(response.Deliveries, t.showDelivery(d))
 	}
@@ -76,23 +76,23 @@ func (t *tx) mark(req *api.MarkRequest) (*api.MarkResponse, *api.Error) {
 		if err != nil {
 			return nil, err
 		}
-		if isWithheld(d) {
+		if isBlockedOrDelayed(d) {
 			return nil, refuse.Invalid("delivery %d is blocked or delayed, and not in the inbox yet; mark it once it is", id)
 		}
 		if d.State < req.State {
-			d = t.advance(d, req.State, "")
+			d = t.advanceDelivery(d, req.State, "")
 		}
 		response.Deliveries = append(response.Deliveries, t.showDelivery(d))
 	}
 	if req.AdvanceCursor {
 		t.moveCursor(t.stopBefore(t.ownInbox().Last, t.unacknowledged))
 	}
-	t.spreadSoftLimit()
+	t.propagateNow()
 	response.Cursor = t.ownInbox().Cursor
 	return response, nil
 }
 
-// stopBefore returns how far towards goal the cursor can go without passing one of some deliveries.
+// stopBefore returns how far towards goal the cursor can go without passing any delivery in an index.
 func (t *tx) stopBefore(goal uint64, deliveries *table.Index[name]) uint64 {
 	if first := deliveries.AtOrAfter(t.self(), t.ownInbox().Cursor+1); first.ID != 0 {
 		return min(goal, first.Rank-1)

@@ -1,20 +1,24 @@
 package fsm
 
 import (
+	"cmp"
+
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// Each way to list deliveries has an index that holds little but what is asked for.
+// Each way of listing deliveries has an index that holds little else, so that no list has to skip many.
 
 func (t *tx) listDeliveries(req *api.ListDeliveriesRequest) (*api.ListDeliveriesResponse, *api.Error) {
-	from, err := parsePosition(req.PageToken)
-	if err = firstOf(err, checkListing(req)); err != nil {
+	from, err := parseID(req.PageToken)
+	err = cmp.Or(err, checkListing(req))
+	if err != nil {
 		return nil, err
 	}
-	// An agent's or a job's list needs a grant that covers all of it. Others are checked one by one.
+	// Listing an agent's or a job's deliveries needs a grant that covers them all. In other lists, access is checked
+	// for each delivery.
 	mixed := req.Queue != "" || req.WholeSwarm || req.BlockedBy != 0 || req.Blocking != 0
 	response, page := &api.ListDeliveriesResponse{}, t.page(req.Limit)
 	visit := func(d *store.Delivery) bool {
@@ -24,10 +28,10 @@ func (t *tx) listDeliveries(req *api.ListDeliveriesRequest) (*api.ListDeliveries
 			state = countedState(d)
 		}
 		wanted := req.State == state || req.State == 0 && (req.All || !isFinished(d))
-		if wanted && (!mixed || t.sees(t.messages.Get(d.MessageId))) {
-			shown = t.showHeadline(d)
+		if wanted && (!mixed || t.seesMessage(t.messages.Get(d.MessageId))) {
+			shown = t.showSummary(d)
 		}
-		return addTo(page, &response.Deliveries, position(d.Id), shown)
+		return addToPage(page, &response.Deliveries, formatID(d.Id), shown)
 	}
 	if req.BlockedBy != 0 || req.Blocking != 0 {
 		err = t.eachLinked(req, from, visit)
@@ -45,7 +49,8 @@ func checkListing(req *api.ListDeliveriesRequest) *api.Error {
 	case req.Held && (req.Job != "" || req.Sent):
 		return refuse.Invalid("held goes with neither job nor sent; leave them out")
 	case ways > 1:
-		return refuse.Invalid("queue, wholeSwarm, blockedBy and blocking each stand alone; leave out the others, and agent, job, sent and held")
+		return refuse.Invalid(
+			"queue, wholeSwarm, blockedBy and blocking each stand alone; leave out the others, and agent, job, sent and held")
 	case req.WholeSwarm && !isStuck(req.State):
 		return refuse.Invalid("wholeSwarm lists only blocked or dead deliveries; give that state, or name an agent, a queue or a job")
 	}
@@ -73,7 +78,7 @@ func (t *tx) eachLinked(req *api.ListDeliveriesRequest, from uint64, visit func(
 	}
 	each := func(id uint64) bool { return t.eachDelivery(t.messages.Get(id), from, visit) }
 	if req.Blocking != 0 {
-		// Retention can drop a prerequisite before its verdict has spread.
+		// Retention can drop a prerequisite before its verdict has propagated.
 		t.blockers.Ascend(message.Id, first, func(r table.Item) bool { return t.messages.Get(r.ID) == nil || each(r.ID) })
 	} else {
 		t.edges.Ascend(pairKey(message.Id, first), func(e *store.Edge) bool { return e.Prerequisite == message.Id && each(e.Dependant) })
@@ -115,5 +120,5 @@ func (t *tx) listedOwner(req *api.ListDeliveriesRequest) (name, *api.Error) {
 	case req.Agent == "" && t.agent == nil && !req.Sent:
 		return name{}, refuse.Invalid("an operator has no inbox; name an agent, a queue or a job")
 	}
-	return t.overseen(req.Agent)
+	return t.findReviewed(req.Agent)
 }

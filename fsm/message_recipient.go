@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
@@ -13,8 +14,8 @@ func addressOf(text string) string {
 	return strings.TrimPrefix(wire.Fold(text), typeAgent)
 }
 
-// expand returns the distinct addresses, and the distinct recipients behind them, in the order given.
-func (t *tx) expand(addresses []string) (to, recipients []string, err *api.Error) {
+// resolveRecipients returns the distinct addresses, and the distinct recipients behind them, in the order given.
+func (t *tx) resolveRecipients(addresses []string) (to, recipients []string, err *api.Error) {
 	if len(addresses) == 0 {
 		return nil, nil, refuse.Invalid("the message has no recipient; put an agent, group:NAME or queue:NAME in `to`")
 	}
@@ -25,7 +26,7 @@ func (t *tx) expand(addresses []string) (to, recipients []string, err *api.Error
 			continue
 		}
 		seenAddress[address] = true
-		found, err := t.resolve(address)
+		found, err := t.resolveAddress(address)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -44,13 +45,13 @@ func (t *tx) expand(addresses []string) (to, recipients []string, err *api.Error
 	return to, recipients, nil
 }
 
-func (t *tx) resolve(address string) ([]string, *api.Error) {
+func (t *tx) resolveAddress(address string) ([]string, *api.Error) {
 	if group, ok := strings.CutPrefix(address, typeGroup); ok {
 		return t.resolveGroup(group)
 	}
 	if strings.HasPrefix(address, typeQueue) {
 		queue, err := t.checkQueue(address)
-		return []string{typeQueue + queue}, firstOf(err, t.require(actionSend, typeQueue, queue))
+		return []string{typeQueue + queue}, cmp.Or(err, t.require(actionSend, typeQueue, queue))
 	}
 	agent := t.agentNamed(address)
 	if agent == nil {
@@ -70,7 +71,8 @@ func (t *tx) resolveGroup(group string) ([]string, *api.Error) {
 		exists  bool
 	)
 	t.eachMember(group, "", func(agent *store.Agent) bool {
-		if exists = true; agent.Name != t.actor {
+		exists = true
+		if agent.Name != t.actor {
 			members = append(members, agent.Name)
 		}
 		return uint64(len(members)) <= t.limits().Recipients

@@ -13,19 +13,19 @@ import (
 
 const causeExpired = "it expired before it was taken up"
 
-func checkSpan(field string, span *durationpb.Duration) *api.Error {
-	if span.AsDuration() > year {
+func checkDuration(field string, duration *durationpb.Duration) *api.Error {
+	if duration.AsDuration() > year {
 		return refuse.Invalid("%s is longer than a year; shorten it", field)
 	}
 	return nil
 }
 
-// after returns when a span that starts now will end.
-func (t *tx) after(span *durationpb.Duration) int64 {
-	if span == nil {
+// calendarAfter returns the time on the calendar clock after a duration, or 0 if it is nil.
+func (t *tx) calendarAfter(duration *durationpb.Duration) int64 {
+	if duration == nil {
 		return 0
 	}
-	return t.now() + int64(span.AsDuration())
+	return t.now() + int64(duration.AsDuration())
 }
 
 // dueOf returns the next of a delivery's calendar times that applies in its state.
@@ -33,18 +33,18 @@ func dueOf(d *store.Delivery) int64 {
 	switch {
 	case hasEnded(d), d.State == stateAccepted:
 		return 0
-	case d.State == statePending && isWithheld(d) && (d.ExpiresNs == 0 || d.AvailableNs < d.ExpiresNs):
+	case d.State == statePending && isBlockedOrDelayed(d) && (d.ExpiresNs == 0 || d.AvailableNs < d.ExpiresNs):
 		return d.AvailableNs
 	}
 	return d.ExpiresNs
 }
 
-// catchUp applies whatever has fallen due for one delivery, ahead of the sweep.
-func (t *tx) catchUp(d *store.Delivery) *store.Delivery {
+// applyDueTimers applies whatever has fallen due for one delivery, without waiting for the sweep.
+func (t *tx) applyDueTimers(d *store.Delivery) *store.Delivery {
 	d = t.applyCancellation(d)
 	switch {
 	case d.State == stateAccepted && t.liveLease(d.LeaseId) == nil:
-		return t.endAttempt(d, endingOfLease(t.leases.Get(d.LeaseId), expired))
+		return t.endAttempt(d, endingOfLease(t.leases.Get(d.LeaseId), leaseExpiry))
 	case d.State == stateAccepted && t.isOverdue(d.DeadlineNs):
 		next := t.endAttempt(d, ending{cause: "it ran past its attempt timeout", lost: true, imposed: true, pauseNs: t.backoff(d)})
 		t.afterRelease(d.LeaseId)
@@ -52,14 +52,14 @@ func (t *tx) catchUp(d *store.Delivery) *store.Delivery {
 	case !t.isPast(dueOf(d)):
 		return d
 	case t.isPast(d.ExpiresNs):
-		return t.conclude(d, stateExpired, causeExpired)
+		return t.endDelivery(d, stateExpired, causeExpired)
 	}
 	next := copyDelivery(d)
 	t.offer(next, "its delay has passed")
 	return next
 }
 
-// backoff returns the pause before the retry of an attempt that is about to be spent.
+// backoff returns the pause before the next attempt. Call it before the current attempt is counted as spent.
 func (t *tx) backoff(d *store.Delivery) int64 {
 	message := t.messages.Get(d.MessageId)
 	pause := message.BackoffNs
@@ -80,9 +80,9 @@ func (m *machine) timeoutDue() (*store.Delivery, int64) {
 }
 
 func (m *machine) fireDelivery(d *store.Delivery, _ int) int {
-	t := m.beginOwn(d.Swarm)
-	defer t.keep()
-	if next := t.catchUp(d); d.State == stateAccepted {
+	t := m.beginAsCluster(d.Swarm)
+	defer t.commitChanges()
+	if next := t.applyDueTimers(d); d.State == stateAccepted {
 		m.expiries.Attempts++
 	} else if next.State == stateExpired {
 		m.expiries.Deliveries++

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -47,7 +48,7 @@ func (t *tx) checkSend(req *api.SendRequest) *api.Error {
 		return refuse.Invalid("it would expire before it is available; make expiresIn longer than delay, or leave it out")
 	case req.ExpireTime != nil && (req.ExpiresIn != nil || !req.ExpireTime.IsValid()):
 		return refuse.Invalid("expireTime must be a time, and does not go with expiresIn")
-	case req.ExpireTime != nil && t.lifeOf(req).AsDuration() <= req.Delay.AsDuration():
+	case req.ExpireTime != nil && t.ttlOf(req).AsDuration() <= req.Delay.AsDuration():
 		return refuse.Invalid("by the coordinator's clock, it expires before it is available; give a later expireTime")
 	case req.AttemptTimeout != nil && req.AttemptTimeout.AsDuration() == 0:
 		return refuse.Invalid("attemptTimeout is 0; leave it out for no limit")
@@ -56,12 +57,12 @@ func (t *tx) checkSend(req *api.SendRequest) *api.Error {
 	case strings.Contains(req.Job+req.Step, separator):
 		return refuse.Invalid("a job or step must not hold a NUL character")
 	}
-	return firstOf(
+	return cmp.Or(
 		t.checkSize("the subject", req.Subject), t.checkSize("the content type", req.ContentType),
 		t.checkSize("the correlation id", req.CorrelationId),
 		t.checkSize("the job", req.Job), t.checkSize("the step", req.Step), t.checkBody("the body", req.Body),
-		checkSpan("delay", req.Delay), checkSpan("expiresIn", req.ExpiresIn), checkSpan("attemptTimeout", req.AttemptTimeout),
-		checkSpan("backoff", req.Backoff), checkSpan("maxBackoff", req.MaxBackoff),
+		checkDuration("delay", req.Delay), checkDuration("expiresIn", req.ExpiresIn), checkDuration("attemptTimeout", req.AttemptTimeout),
+		checkDuration("backoff", req.Backoff), checkDuration("maxBackoff", req.MaxBackoff),
 	)
 }
 
@@ -80,16 +81,16 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 	}
 	if req.Step != "" {
 		// Prepare has already checked the request's form.
-		message.Content, _, _ = inspect("Send", req)
+		message.Content, _, _ = hashRequest("Send", req)
 		if first := t.stepOf[stepName(t.self(), req.Job, req.Step)]; first != 0 {
 			return t.sendAgain(t.messages.Get(first), message.Content)
 		}
 	}
-	to, recipients, err := t.expand(req.To)
+	to, recipients, err := t.resolveRecipients(req.To)
 	if err != nil {
 		return nil, err
 	}
-	spoiler, err := t.link(message, req)
+	failed, err := t.addEdges(message, req)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +101,7 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 
 	response := &api.SendResponse{MessageId: message.Id}
 	for _, recipient := range recipients {
-		response.Deliveries = append(response.Deliveries, t.showDelivery(t.deliver(message, recipient, req, spoiler)))
+		response.Deliveries = append(response.Deliveries, t.showDelivery(t.deliver(message, recipient, req, failed)))
 	}
 	if req.ProposeKey != "" {
 		response.ConflictId, err = t.propose(req.ProposeKey, req.Body)
@@ -108,8 +109,8 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 	return response, err
 }
 
-// lifeOf returns nil for a message that does not expire. From here on, only the calendar clock counts.
-func (t *tx) lifeOf(req *api.SendRequest) *durationpb.Duration {
+// ttlOf returns how long until a message expires, or nil if it never does. Later changes to wall time do not affect it.
+func (t *tx) ttlOf(req *api.SendRequest) *durationpb.Duration {
 	const century = 100 * 365 * 24 * time.Hour
 	if req.ExpireTime == nil {
 		return req.ExpiresIn
@@ -117,27 +118,27 @@ func (t *tx) lifeOf(req *api.SendRequest) *durationpb.Duration {
 	return durationpb.New(min(req.ExpireTime.AsTime().Sub(time.UnixMilli(t.root.WallMs)), century))
 }
 
-// deliver takes exactly one revision, so that the deliveries' ids follow their message's.
-func (t *tx) deliver(message *store.Message, recipient string, req *api.SendRequest, spoiler uint64) *store.Delivery {
+// deliver creates one delivery. It uses exactly one revision, so that the deliveries' ids follow their message's id.
+func (t *tx) deliver(message *store.Message, recipient string, req *api.SendRequest, failed uint64) *store.Delivery {
 	d := &store.Delivery{
 		Id: t.nextRevision(), MessageId: message.Id, Swarm: t.swarm, Recipient: recipient, Work: req.Work, Attempt: 1,
-		Priority: req.Priority, AvailableNs: t.after(req.Delay), ExpiresNs: t.after(t.lifeOf(req)), State: stateBlocked,
+		Priority: req.Priority, AvailableNs: t.calendarAfter(req.Delay), ExpiresNs: t.calendarAfter(t.ttlOf(req)), State: stateBlocked,
 	}
 	if req.Job != "" {
 		d.Job = jobName(t.actor, req.Job)
 	}
 	switch {
-	case spoiler != 0:
-		return t.conclude(d, stateCancelled, causeSpoiled(spoiler))
+	case failed != 0:
+		return t.endDelivery(d, stateCancelled, causeSpoiled(failed))
 	case t.blockers.Count(message.Id) > 0:
-		t.save(d, "")
+		t.saveDelivery(d, "")
 	default:
 		t.offer(d, "")
 	}
 	return d
 }
 
-// sendAgain answers a step that its job already has.
+// sendAgain answers a Send for a step that its job already has.
 func (t *tx) sendAgain(first *store.Message, content []byte) (*api.SendResponse, *api.Error) {
 	if !bytes.Equal(first.Content, content) {
 		return nil, refuse.With(api.ReasonKeyReused,

@@ -11,7 +11,7 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// showDelivery leaves out every text but names, so that the result can be stored as an outcome.
+// showDelivery leaves out the body and all other free text, so that the result is small enough to store as an outcome.
 func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
 	shown := &api.Delivery{
 		Id: d.Id, MessageId: d.MessageId, Sender: t.messages.Get(d.MessageId).Sender, Recipient: d.Recipient,
@@ -21,11 +21,11 @@ func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
 	if d.Fence != 0 {
 		shown.Holder = d.Holder
 	}
-	if isWithheld(d) && d.AvailableNs > t.now() {
-		shown.AvailableIn = showSpan(d.AvailableNs - t.now())
+	if isBlockedOrDelayed(d) && d.AvailableNs > t.now() {
+		shown.AvailableIn = showDuration(d.AvailableNs - t.now())
 	}
 	if d.State == stateAccepted && d.DeadlineNs != 0 {
-		shown.AttemptRemaining = showSpan(max(d.DeadlineNs-t.root.ClockNs, 0))
+		shown.AttemptRemaining = showDuration(max(d.DeadlineNs-t.root.ClockNs, 0))
 	}
 	shown.ProtoReflect().SetUnknown(encodeStamps(d))
 	return shown
@@ -33,7 +33,8 @@ func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
 
 var stampsField = (*api.Delivery)(nil).ProtoReflect().Descriptor().Fields().ByName("stamps").Number()
 
-// encodeStamps gives the field ready encoded, and a reader sees no difference. As messages, stamps would be a quarter of a task's cost.
+// encodeStamps returns the stamps field already encoded, to be attached as unknown bytes. A reader sees no difference,
+// and building the stamps as messages would be a quarter of a task's cost.
 func encodeStamps(d *store.Delivery) []byte {
 	stamps := make([]byte, 0, 24*len(d.StampsMs))
 	for i, ms := range d.StampsMs {
@@ -53,15 +54,15 @@ func encodeStamps(d *store.Delivery) []byte {
 	return stamps
 }
 
-// showHeadline is a delivery as lists show it: with its short texts, and no body.
-func (t *tx) showHeadline(d *store.Delivery) *api.Delivery {
+// showSummary returns a delivery as lists show it: with its subject and other short text, but no body.
+func (t *tx) showSummary(d *store.Delivery) *api.Delivery {
 	shown, message := t.showDelivery(d), t.messages.Get(d.MessageId)
 	shown.Subject, shown.Job, shown.Step, shown.Note = message.Subject, message.Job, message.Step, d.Note
 	shown.CorrelationId = message.CorrelationId
 	return shown
 }
 
-// addBodies completes deliveries from their records, if retention has kept those.
+// addBodies fills in what showDelivery left out, unless retention has dropped the records.
 func (t *tx) addBodies(deliveries []*api.Delivery) {
 	for _, d := range deliveries {
 		message := t.messages.Get(d.MessageId)

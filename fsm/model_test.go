@@ -79,7 +79,8 @@ func (o *model) checkCall(before *machine, a attempt, message request, result Re
 	if put, ok := message.(*api.PutRequest); ok && !result.Replayed && result.Err.GetReason() == api.ReasonConflict {
 		excused := put.DiscardOnConflict || strings.Contains(result.Err.Message, "not kept")
 		o.require(o.keys[name{caller.swarm, put.Key}].revision != put.GetParent(), "a write on the right parent lost")
-		o.require(excused && len(result.Err.Conflicts) == 0 || len(result.Err.Conflicts) == 1 && o.m.conflicts.Get(result.Err.Conflicts[0].Id).GetProposed() == put.Value,
+		conflicts := result.Err.Conflicts
+		o.require(excused && len(conflicts) == 0 || len(conflicts) == 1 && o.m.conflicts.Get(conflicts[0].Id).GetProposed() == put.Value,
 			"the value that lost was not kept")
 	}
 	if !op.read && !op.renewal {
@@ -91,24 +92,25 @@ func (o *model) checkCall(before *machine, a attempt, message request, result Re
 	}
 }
 
-// checkUnchanged allows only conflicts, replay records, losses told, places in line, queues asked for, and the room that any command makes first.
+// checkUnchanged allows only these changes: conflicts, replay records, reported losses, waiting claims, the queues that
+// a lease serves, and the records that any command may drop first to make room.
 func (o *model) checkUnchanged(before *machine, swarm string, result Result) {
 	if o.stepwise {
 		return
 	}
-	keptLosers := len(result.Err.GetConflicts()) > 0 && !result.Replayed
-	o.require(keptLosers || o.m.root.Revision == before.root.Revision, "the revision moved, and nothing should have")
+	keptConflicts := len(result.Err.GetConflicts()) > 0 && !result.Replayed
+	o.require(keptConflicts || o.m.root.Revision == before.root.Revision, "the revision moved, and nothing should have")
 	o.require(proto.Equal(o.m.root.Limits, before.root.Limits), "the limits changed")
-	now := stateOf(o.m, keptLosers)
-	if slices.Equal(now, stateOf(before, keptLosers)) {
+	now := stateOf(o.m, keptConflicts)
+	if slices.Equal(now, stateOf(before, keptConflicts)) {
 		return
 	}
 	roomier := restored(o.t, before)
-	roomier.rules().makeRoom(roomier.beginOwn(swarm))
-	o.require(slices.Equal(now, stateOf(roomier, keptLosers)), "the state changed, and nothing should have")
+	roomier.rules().makeRoom(roomier.beginAsCluster(swarm))
+	o.require(slices.Equal(now, stateOf(roomier, keptConflicts)), "the state changed, and nothing should have")
 }
 
-func stateOf(m *machine, keptLosers bool) (records []string) {
+func stateOf(m *machine, keptConflicts bool) (records []string) {
 	m = new(*m)
 	empty := newMachine()
 	for _, lease := range m.leases.Values() {
@@ -118,7 +120,7 @@ func stateOf(m *machine, keptLosers bool) (records []string) {
 	}
 	m.root, m.leases, m.clients, m.calls = &store.Root{}, empty.leases, empty.clients, empty.calls
 	m.losses, m.waiters = empty.losses, empty.waiters
-	if keptLosers {
+	if keptConflicts {
 		m.conflicts, m.receipts, m.eventLogs = empty.conflicts, empty.receipts, nil
 	}
 	for _, view := range m.Snapshot().views {
@@ -134,7 +136,8 @@ func (o *model) followWrites(caller *tx, message request, reply proto.Message) {
 	swap := func(key, value string, remove bool, parent *uint64, written *api.Entry) {
 		at := name{caller.swarm, key}
 		o.require(parent != nil && *parent == o.keys[at].revision, "a write of %s on the wrong parent won", key)
-		if delete(o.keys, at); !remove {
+		delete(o.keys, at)
+		if !remove {
 			o.require(written.Revision > o.revision, "revision %d was used again", written.Revision)
 			o.keys[at] = version{value, written.Revision}
 		}
@@ -202,11 +205,13 @@ func (o *model) checkOnce(before *machine, caller *tx, a attempt, result Result)
 		first, ran := o.ran[id]
 		o.require(!ran || !tookEffect, "call %d took effect after it was answered", call.Sequence)
 		// Once a call's outcome has gone, its key's receipt answers for it, and another call may have left that.
-		byReceipt := caller.meta.GetIdempotencyKey() != "" && isStraggler(caller.client(), call)
+		byReceipt := caller.meta.GetIdempotencyKey() != "" && mayBeForgotten(caller.client(), call)
 		if ran && result.Replayed && !byReceipt && first.Err != nil && first.Err.Applied == api.Applied_APPLIED_NO {
 			o.require(proto.Equal(first.Err, result.Err), "call %d was refused with %v, then gave %v", call.Sequence, first.Err, result)
 		}
-		perAttempt := []string{api.ReasonOverloaded, api.ReasonUnavailableOperation, api.ReasonStaleEpoch, api.ReasonUnauthenticated, api.ReasonCallForgotten}
+		perAttempt := []string{
+			api.ReasonOverloaded, api.ReasonUnavailableOperation, api.ReasonStaleEpoch, api.ReasonUnauthenticated, api.ReasonCallForgotten,
+		}
 		if !ran && result.WaitOn == nil && !slices.Contains(perAttempt, result.Err.GetReason()) {
 			o.ran[id] = result
 		}
@@ -248,7 +253,8 @@ func (o *model) checkState() {
 	unfinished := map[uint64]uint32{}
 	for id, d := range o.m.deliveries.All {
 		o.checkDelivery(o.deliveries[id], d)
-		if o.deliveries[id] = d; !isFinished(d) {
+		o.deliveries[id] = d
+		if !isFinished(d) {
 			unfinished[d.MessageId]++
 		}
 	}
@@ -262,7 +268,7 @@ func (o *model) checkState() {
 	}
 	o.checkDependants()
 	o.checkClaims()
-	o.checkTallies()
+	o.checkCounters()
 	o.checkJobs()
 	o.checkCancelled()
 	o.requeued = false
@@ -274,7 +280,7 @@ func (o *model) checkDelivery(old, d *store.Delivery) {
 	if d.State == stateAccepted {
 		o.require(o.m.liveLease(d.LeaseId) != nil, "%v has no live lease", d)
 	}
-	if agent := o.m.agentByName[recipientOf(d)]; agent != nil && d.State == statePending && !isWithheld(d) {
+	if agent := o.m.agentByName[recipientOf(d)]; agent != nil && d.State == statePending && !isBlockedOrDelayed(d) {
 		o.require(d.Sequence > o.m.inboxes.Get(agent.Id).Cursor, "the cursor passed %v", d)
 	}
 	if d.Fence != 0 && d.Fence != old.GetFence() {

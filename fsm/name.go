@@ -11,7 +11,7 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// checkName folds the name of an agent, group, swarm or node.
+// checkName validates the name of an agent, group, swarm or node, and returns it in lower case.
 func (t *tx) checkName(what, text string) (string, *api.Error) {
 	if err := t.checkSize("the "+what+"'s name", text); err != nil {
 		return "", err
@@ -32,8 +32,8 @@ func checkHash(field, text string) ([]byte, *api.Error) {
 	return hash, nil
 }
 
-// nameSource visits names in order from one on, until visit returns false. It
-// gives "" for a name not to offer, so that it still counts as scanned.
+// nameSource visits names in order from one on, until visit returns false. It passes "" for a name that must not be
+// suggested, so that the name still counts as scanned.
 type nameSource func(from string, visit func(string) bool)
 
 func (t *tx) agentNames(from string, visit func(string) bool) {

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -14,8 +15,8 @@ import (
 
 const memberPrefix = "node:"
 
-// MemberCredential stands for a node that has proved its key. It is too long
-// to be the hash of a token, so no client can present it.
+// MemberCredential returns the credential of a node that has proved its identity by its key. It is too long to be the
+// hash of a token, so no client can present it.
 func MemberCredential(id string) []byte {
 	return []byte(memberPrefix + id)
 }
@@ -42,11 +43,11 @@ func (t *tx) checkNode(node *store.Node) *api.Error {
 	if node.GetId() == "" || node.Url == "" || node.PeerAddr == "" {
 		return refuse.Invalid("a node needs an id, a client address and a peer address")
 	}
-	return firstOf(t.checkSize("the node's id", node.Id), t.checkSize("the version", node.Version),
+	return cmp.Or(t.checkSize("the node's id", node.Id), t.checkSize("the version", node.Version),
 		t.checkSize("the client address", node.Url), t.checkSize("the peer address", node.PeerAddr))
 }
 
-// updateNode lets addresses clash: a node that moves may well get that of one which is down.
+// updateNode allows duplicate addresses, since a node that moves may be given the address of one that is down.
 func (t *tx) updateNode(req *store.UpdateNodeRequest) (*store.UpdateNodeResponse, *api.Error) {
 	if err := t.checkNode(req.Node); err != nil {
 		return nil, err
@@ -56,7 +57,8 @@ func (t *tx) updateNode(req *store.UpdateNodeRequest) (*store.UpdateNodeResponse
 		return nil, refuse.With(api.ReasonNotFound, "no member has the id %s", refuse.Quote(req.Node.Id))
 	}
 	next := proto.CloneOf(req.Node)
-	if next.Name = member.Name; !proto.Equal(member, next) {
+	next.Name = member.Name
+	if !proto.Equal(member, next) {
 		t.nodes.Put(next)
 		t.root.Membership++
 	}
@@ -86,11 +88,13 @@ func (t *tx) findNode(nameOrID string) (*store.Node, *api.Error) {
 
 func (m *machine) Removes(r *Request) (node *store.Node, mayReplay bool, refusal *api.Error) {
 	t := m.beginRequest(r)
-	if refusal = t.authenticate(r.credential); refusal != nil {
+	refusal = t.authenticate(r.credential)
+	if refusal != nil {
 		return nil, false, refusal
 	}
-	if mayReplay = t.mayHaveRun(); !mayReplay {
-		refusal = firstOf(t.checkEpoch(), t.checkReceiptRoom(), t.checkGuards())
+	mayReplay = t.mayHaveRun()
+	if !mayReplay {
+		refusal = cmp.Or(t.checkEpoch(), t.checkReceiptRoom(), t.checkGuards())
 	}
 	return nodeAmong(m.Nodes(), r.message.(*api.RemoveNodeRequest).Node), mayReplay, refusal
 }
@@ -111,7 +115,7 @@ func (t *tx) removeNode(req *api.RemoveNodeRequest) (*api.RemoveNodeResponse, *a
 	return &api.RemoveNodeResponse{Node: showNode(node)}, nil
 }
 
-// raiseLevel is no automatic step, so that an upgrade can be rolled back until it is taken.
+// raiseLevel is run by an operator and never automatically, so that an upgrade can be rolled back until then.
 func (t *tx) raiseLevel(*api.RaiseLevelRequest) (*api.RaiseLevelResponse, *api.Error) {
 	byLevel := func(a, b *store.Node) int { return int(a.Level) - int(b.Level) }
 	oldest, newest := slices.MinFunc(t.Nodes(), byLevel), slices.MaxFunc(t.Nodes(), byLevel)
@@ -135,11 +139,12 @@ func showNode(node *store.Node) *api.Node {
 	return &api.Node{Name: node.Name, Id: node.Id, Url: node.Url, PeerAddr: node.PeerAddr, Version: node.Version, Level: node.Level}
 }
 
-// The reads below give the state's part of an answer. The node adds what only it can know or do.
+// The reads below return the part of the answer that is in the state. Package cluster adds the rest, or performs the action.
 
 func (t *tx) getStatus(*api.GetStatusRequest) (*api.GetStatusResponse, *api.Error) {
 	response := &api.GetStatusResponse{
-		Coordinator: t.root.Coordinator, Epoch: t.root.Epoch, Level: t.root.Level, BackupTime: showTime(t.root.BackupMs), TokensHeld: t.root.TokensHeld,
+		Coordinator: t.root.Coordinator, Epoch: t.root.Epoch, Level: t.root.Level,
+		BackupTime: showTime(t.root.BackupMs), TokensHeld: t.root.TokensHeld,
 	}
 	for _, node := range t.Nodes() {
 		response.Nodes = append(response.Nodes, showNode(node))

@@ -33,7 +33,7 @@ func (t *tx) createInvite(req *api.CreateInviteRequest) (*api.CreateInviteRespon
 	if t.invites.Get(string(hash)) != nil {
 		return nil, refuse.Invalid("that secret is already in use; make a new one for each invite")
 	}
-	// Spent invites stay a while, so that their holders are told why they fail.
+	// Expired invites stay a while, so that their holders are told why they fail.
 	for _, old := range t.invites.Values() {
 		if old.ExpiresMs+maxInviteTTL.Milliseconds() < t.root.WallMs {
 			t.invites.Remove(old)
@@ -51,7 +51,8 @@ func (t *tx) createInvite(req *api.CreateInviteRequest) (*api.CreateInviteRespon
 const inviteAdvice = "; get a new one with: ruche admin invite"
 
 func (t *tx) authenticateInvite(credential []byte) *api.Error {
-	if t.invite = t.invites.Get(string(credential)); t.invite == nil {
+	t.invite = t.invites.Get(string(credential))
+	if t.invite == nil {
 		return refuse.With(api.ReasonUnauthenticated, "this cluster does not know the invite"+inviteAdvice)
 	}
 	t.actor, t.swarm = actorCluster, defaultSwarm
@@ -61,11 +62,12 @@ func (t *tx) authenticateInvite(credential []byte) *api.Error {
 // join binds the invite to the node's id, so that only that node can repeat it.
 func (t *tx) join(req *store.JoinRequest) (*store.JoinResponse, *api.Error) {
 	node := proto.CloneOf(req.GetNode())
-	var err *api.Error
-	if err = t.checkNode(node); err != nil {
+	err := t.checkNode(node)
+	if err != nil {
 		return nil, err
 	}
-	if node.Name, err = t.checkName("node", node.Name); err != nil {
+	node.Name, err = t.checkName("node", node.Name)
+	if err != nil {
 		return nil, err
 	}
 	switch member := t.nodes.Get(node.Id); {

@@ -16,124 +16,127 @@ import (
 // discovery all derive from it and from the services in the .proto files.
 func allOperations() []*operation {
 	return []*operation{
-		read((*tx).describe, rule{caller: anyone}),
-		read((*tx).getCaller, rule{clusterWide: true}),
-		read((*tx).listAgents, rule{}),
-		read((*tx).getWorkload, rule{}),
-		command((*tx).enrol, rule{caller: enrolmentOnly}),
-		command((*tx).retireSelf, rule{caller: agentOnly, level: 2}),
-		command((*tx).requestAuthority, rule{caller: agentOnly}),
-		read((*tx).listAuthorityRequests, rule{}),
+		read((*tx).describe, spec{caller: anyone}),
+		read((*tx).getCaller, spec{clusterWide: true}),
+		read((*tx).listAgents, spec{}),
+		read((*tx).getWorkload, spec{}),
+		command((*tx).enrol, spec{caller: enrolmentOnly}),
+		command((*tx).retireSelf, spec{caller: agentOnly, level: 2}),
+		command((*tx).requestAuthority, spec{caller: agentOnly}),
+		read((*tx).listAuthorityRequests, spec{}),
 
-		command((*tx).openLease, rule{
-			caller: agentOnly, defaults: on(leaseDefaults), complete: then((*tx).stillLeased),
+		command((*tx).openLease, spec{
+			caller: agentOnly, defaults: withRequest(leaseDefaults), complete: withResponse((*tx).completeOpenLease),
 			budget: largeBudget, ifTooLarge: "take over without inherit",
 		}),
-		command((*tx).renewLease, rule{caller: agentOnly, needsLease: true, renewal: true}),
-		command((*tx).closeLease, rule{caller: agentOnly, needsLease: true}),
-		read((*tx).listLeases, rule{}),
+		command((*tx).renewLease, spec{caller: agentOnly, needsLease: true, renewal: true}),
+		command((*tx).closeLease, spec{caller: agentOnly, needsLease: true}),
+		read((*tx).listLeases, spec{}),
 
-		command((*tx).send, rule{action: actionSend, defaults: on(sendDefaults)}),
-		command((*tx).fetch, rule{caller: agentOnly, defaults: on(fetchDefaults), complete: then((*tx).completeFetch)}),
-		command((*tx).mark, rule{caller: agentOnly}),
-		command((*tx).advanceCursor, rule{caller: agentOnly}),
-		read((*tx).getMessage, rule{}),
-		read((*tx).listDeliveries, rule{}),
-		command((*tx).take, rule{
-			caller: agentOnly, action: actionTake, defaults: on(takeDefaults), complete: then((*tx).completeTake),
+		command((*tx).send, spec{action: actionSend, defaults: withRequest(sendDefaults)}),
+		command((*tx).fetch, spec{caller: agentOnly, defaults: withRequest(fetchDefaults), complete: withResponse((*tx).completeFetch)}),
+		command((*tx).mark, spec{caller: agentOnly}),
+		command((*tx).advanceCursor, spec{caller: agentOnly}),
+		read((*tx).getMessage, spec{}),
+		read((*tx).listDeliveries, spec{}),
+		command((*tx).take, spec{
+			caller: agentOnly, action: actionTake, defaults: withRequest(takeDefaults), complete: withResponse((*tx).completeTake),
 		}),
-		command((*tx).finish, rule{caller: agentOnly, keepsLosers: true}),
-		command((*tx).progress, rule{caller: agentOnly}),
-		command((*tx).decline, rule{caller: agentOnly}),
-		command((*tx).cancel, rule{console: true}),
-		command((*tx).requeue, rule{console: true}),
+		command((*tx).finish, spec{caller: agentOnly, recordsConflicts: true}),
+		command((*tx).progress, spec{caller: agentOnly}),
+		command((*tx).decline, spec{caller: agentOnly}),
+		command((*tx).cancel, spec{console: true}),
+		command((*tx).requeue, spec{console: true}),
 
-		command((*tx).preempt, rule{level: 2, action: actionReview, console: true}),
-		command((*tx).purge, rule{level: 2}),
-		command((*tx).closeJob, rule{level: 2}),
-		read((*tx).getJob, rule{}),
-		read((*tx).listJobs, rule{}),
-		read((*tx).listResults, rule{}),
-		read((*tx).listQueues, rule{action: actionRead}),
+		command((*tx).preempt, spec{level: 2, action: actionReview, console: true}),
+		command((*tx).purge, spec{level: 2}),
+		command((*tx).closeJob, spec{level: 2}),
+		read((*tx).getJob, spec{}),
+		read((*tx).listJobs, spec{}),
+		read((*tx).listResults, spec{}),
+		read((*tx).listQueues, spec{action: actionRead}),
 
-		command((*tx).claim, rule{
-			caller: agentOnly, action: actionClaim, defaults: on(claimDefaults), complete: then((*tx).stillClaimed),
+		command((*tx).claim, spec{
+			caller: agentOnly, action: actionClaim, defaults: withRequest(claimDefaults), complete: withResponse((*tx).completeClaim),
 		}),
-		command((*tx).release, rule{caller: agentOnly}),
-		read((*tx).listClaims, rule{}),
+		command((*tx).release, spec{caller: agentOnly}),
+		read((*tx).listClaims, spec{}),
 
-		read((*tx).get, rule{action: actionRead}),
-		read((*tx).listKeys, rule{action: actionRead}),
-		command((*tx).put, rule{action: actionWrite, keepsLosers: true}),
-		command((*tx).delete, rule{action: actionWrite, keepsLosers: true}),
-		read((*tx).listConflicts, rule{}),
-		read((*tx).getConflict, rule{}),
-		command((*tx).resolveConflict, rule{action: actionReview, console: true}),
-		command((*tx).commit, rule{keepsLosers: true, defaults: on(commitDefaults), complete: then((*tx).completeCommit)}),
-		read((*tx).getReceipt, rule{}),
-		read((*tx).listEvents, rule{}),
+		read((*tx).get, spec{action: actionRead}),
+		read((*tx).listKeys, spec{action: actionRead}),
+		command((*tx).put, spec{action: actionWrite, recordsConflicts: true}),
+		command((*tx).delete, spec{action: actionWrite, recordsConflicts: true}),
+		read((*tx).listConflicts, spec{}),
+		read((*tx).getConflict, spec{}),
+		command((*tx).resolveConflict, spec{action: actionReview, console: true}),
+		command((*tx).commit, spec{
+			recordsConflicts: true, defaults: withRequest(commitDefaults), complete: withResponse((*tx).completeCommit),
+		}),
+		read((*tx).getReceipt, spec{}),
+		read((*tx).listEvents, spec{}),
 
-		read((*tx).getSummary, rule{action: actionReview}),
-		command((*tx).createSignIn, rule{clusterWide: true}),
-		command((*tx).signIn, rule{caller: codeOnly, clusterWide: true}),
-		command((*tx).signOut, rule{console: true, clusterWide: true}),
+		read((*tx).getSummary, spec{action: actionReview}),
+		command((*tx).createSignIn, spec{clusterWide: true}),
+		command((*tx).signIn, spec{caller: codeOnly, clusterWide: true}),
+		command((*tx).signOut, spec{console: true, clusterWide: true}),
 
-		command((*tx).createSwarm, rule{caller: operatorOnly, clusterWide: true}),
-		read((*tx).listSwarms, rule{caller: operatorOnly, console: true, clusterWide: true}),
-		command((*tx).removeSwarm, rule{caller: operatorOnly, clusterWide: true}),
-		read((*tx).planWorkload, rule{caller: operatorOnly, newSwarm: true}),
-		command((*tx).applyWorkload, rule{
+		command((*tx).createSwarm, spec{caller: operatorOnly, clusterWide: true}),
+		read((*tx).listSwarms, spec{caller: operatorOnly, console: true, clusterWide: true}),
+		command((*tx).removeSwarm, spec{caller: operatorOnly, clusterWide: true}),
+		read((*tx).planWorkload, spec{caller: operatorOnly, newSwarm: true}),
+		command((*tx).applyWorkload, spec{
 			caller: operatorOnly, newSwarm: true, budget: largeBudget, ifTooLarge: "apply it with some of its agents first",
 		}),
-		command((*tx).addAgent, rule{caller: operatorOnly, defaults: on(agentDefaults)}),
-		command((*tx).updateAgent, rule{caller: operatorOnly}),
-		command((*tx).rotateToken, rule{caller: operatorOnly}),
-		command((*tx).revokeAgent, rule{caller: operatorOnly}),
-		command((*tx).admitTokens, rule{caller: operatorOnly, level: 2, clusterWide: true}),
-		command((*tx).createEnrolment, rule{caller: operatorOnly, defaults: on(enrolmentDefaults)}),
-		read((*tx).listEnrolments, rule{caller: operatorOnly}),
-		command((*tx).revokeEnrolment, rule{caller: operatorOnly}),
-		command((*tx).forceRelease, rule{caller: operatorOnly, console: true}),
-		command((*tx).decideAuthority, rule{caller: operatorOnly, console: true}),
-		command((*tx).setLimits, rule{caller: operatorOnly, clusterWide: true}),
+		command((*tx).addAgent, spec{caller: operatorOnly, defaults: withRequest(agentDefaults)}),
+		command((*tx).updateAgent, spec{caller: operatorOnly}),
+		command((*tx).rotateToken, spec{caller: operatorOnly}),
+		command((*tx).revokeAgent, spec{caller: operatorOnly}),
+		command((*tx).admitTokens, spec{caller: operatorOnly, level: 2, clusterWide: true}),
+		command((*tx).createEnrolment, spec{caller: operatorOnly, defaults: withRequest(enrolmentDefaults)}),
+		read((*tx).listEnrolments, spec{caller: operatorOnly}),
+		command((*tx).revokeEnrolment, spec{caller: operatorOnly}),
+		command((*tx).forceRelease, spec{caller: operatorOnly, console: true}),
+		command((*tx).decideAuthority, spec{caller: operatorOnly, console: true}),
+		command((*tx).setLimits, spec{caller: operatorOnly, clusterWide: true}),
 
-		command((*tx).createInvite, rule{caller: operatorOnly, defaults: on(inviteDefaults), clusterWide: true}),
-		read((*tx).getStatus, rule{caller: operatorOnly, console: true, clusterWide: true}),
-		command((*tx).removeNode, rule{caller: operatorOnly, clusterWide: true}),
-		read((*tx).transferCoordinator, rule{caller: operatorOnly, clusterWide: true}),
-		read((*tx).verifyReplicas, rule{caller: operatorOnly, clusterWide: true}),
-		command((*tx).raiseLevel, rule{caller: operatorOnly, clusterWide: true}),
-		read((*tx).backup, rule{caller: operatorOnly, clusterWide: true}),
-		command((*tx).noteBackup, rule{caller: operatorOnly, clusterWide: true}),
-		command((*tx).join, rule{caller: inviteOnly}),
-		command((*tx).updateNode, rule{caller: memberOnly}),
-		command((*tx).setOperator, rule{caller: memberOnly, clusterWide: true}),
-		command((*tx).endClaimWait, rule{caller: memberOnly, level: 2}),
+		command((*tx).createInvite, spec{caller: operatorOnly, defaults: withRequest(inviteDefaults), clusterWide: true}),
+		read((*tx).getStatus, spec{caller: operatorOnly, console: true, clusterWide: true}),
+		command((*tx).removeNode, spec{caller: operatorOnly, clusterWide: true}),
+		read((*tx).transferCoordinator, spec{caller: operatorOnly, clusterWide: true}),
+		read((*tx).verifyReplicas, spec{caller: operatorOnly, clusterWide: true}),
+		command((*tx).raiseLevel, spec{caller: operatorOnly, clusterWide: true}),
+		read((*tx).backup, spec{caller: operatorOnly, clusterWide: true}),
+		command((*tx).noteBackup, spec{caller: operatorOnly, clusterWide: true}),
+		command((*tx).join, spec{caller: inviteOnly}),
+		command((*tx).updateNode, spec{caller: memberOnly}),
+		command((*tx).setOperator, spec{caller: memberOnly, clusterWide: true}),
+		command((*tx).endClaimWait, spec{caller: memberOnly, level: 2}),
 	}
 }
 
-// rule is what the common path must know about an operation.
-type rule struct {
+// spec is what the code shared by all operations must know about one of them.
+type spec struct {
 	caller callerKind
 	// level is the feature level that the cluster must have reached.
 	level uint32
-	// action is the grant that the handler demands on whatever it touches.
+	// action is the grant that the handler requires on whatever it touches.
 	action     api.Action
 	needsLease bool
-	// renewal is never replayed, since its reply starts a deadline, and has reserved room in queues.
+	// renewal marks a lease renewal. It is never replayed, since its reply starts a new deadline, and queues reserve
+	// room for it.
 	renewal bool
 	// newSwarm lets the request address a swarm that does not exist.
 	newSwarm bool
-	// clusterWide is about no one swarm, so it works while the swarm that it addresses is being removed.
+	// clusterWide marks an operation that belongs to no swarm, so it works even while the addressed swarm is being removed.
 	clusterWide bool
-	// keepsLosers runs the handler even under a dead lease or fence, to keep what it would have written.
-	keepsLosers bool
-	// console opens a command, or an operator's read, to a sign-in. Other reads are open anyway.
+	// recordsConflicts runs the handler even if the lease or a fence has ended, so that its writes are kept as conflicts.
+	recordsConflicts bool
+	// console allows a sign-in to call a command, or a read that is only for operators. Other reads are always allowed.
 	console bool
 	// budget replaces requestBudget, and ifTooLarge the usual advice for a request that is over it.
 	budget     int
 	ifTooLarge string
-	// defaults fills in a request before it is logged, so that a later build replays it alike.
+	// defaults fills in a request before it is logged, so that a build with other defaults replays it the same way.
 	defaults func(proto.Message)
 	// complete adds the bodies that a stored outcome leaves out, or refuses a reply that is no longer true.
 	complete func(*tx, proto.Message) *api.Error
@@ -153,7 +156,7 @@ const (
 )
 
 type operation struct {
-	rule
+	spec
 	name              string
 	read              bool
 	request, response protoreflect.MessageType
@@ -168,7 +171,7 @@ type request interface {
 
 var operations = map[string]*operation{}
 
-// Handlers refer to operations, so it cannot be a plain initialiser.
+// Handlers refer to operations, so a plain initialiser would be an initialisation cycle.
 func init() {
 	for _, op := range allOperations() {
 		operations[op.name] = op
@@ -183,13 +186,13 @@ func init() {
 	}
 }
 
-func command[Req request, Res proto.Message](handler func(*tx, Req) (Res, *api.Error), r rule) *operation {
+func command[Req request, Res proto.Message](handler func(*tx, Req) (Res, *api.Error), s spec) *operation {
 	var (
 		req Req
 		res Res
 	)
 	return &operation{
-		rule:     r,
+		spec:     s,
 		name:     operationName(req),
 		request:  req.ProtoReflect().Type(),
 		response: res.ProtoReflect().Type(),
@@ -201,17 +204,17 @@ func operationName(req request) string {
 	return strings.TrimSuffix(string(req.ProtoReflect().Descriptor().Name()), "Request")
 }
 
-func read[Req request, Res proto.Message](handler func(*tx, Req) (Res, *api.Error), r rule) *operation {
-	op := command(handler, r)
+func read[Req request, Res proto.Message](handler func(*tx, Req) (Res, *api.Error), s spec) *operation {
+	op := command(handler, s)
 	op.read = true
 	return op
 }
 
-func on[Req proto.Message](defaults func(Req)) func(proto.Message) {
+func withRequest[Req proto.Message](defaults func(Req)) func(proto.Message) {
 	return func(message proto.Message) { defaults(message.(Req)) }
 }
 
-func then[Res proto.Message](complete func(*tx, Res) *api.Error) func(*tx, proto.Message) *api.Error {
+func withResponse[Res proto.Message](complete func(*tx, Res) *api.Error) func(*tx, proto.Message) *api.Error {
 	return func(t *tx, message proto.Message) *api.Error { return complete(t, message.(Res)) }
 }
 
@@ -233,7 +236,7 @@ func decode(command *store.Command) (*operation, request, error) {
 	return op, message, nil
 }
 
-// encode cannot fail: every string in the state came through a decoder that checks it.
+// encode cannot fail, since every string in the state came through a decoder that checked its UTF-8.
 func encode(message proto.Message) []byte {
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(message)
 	if err != nil {

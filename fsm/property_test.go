@@ -16,12 +16,12 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-const mostBursts, stepsInBurst = 12, 25
+const maxBursts, stepsInBurst = 12, 25
 
 // fleetOperations are all that half the histories use, so that work gets through several attempts and dependants.
 var fleetOperations = []string{
-	"Preempt", "Purge", "CloseJob",
-	"OpenLease", "Send", "Take", "Finish", "Progress", "Decline", "Cancel", "Requeue", "GetJob", "ListResults", "Claim", "Release", "Commit",
+	"Preempt", "Purge", "CloseJob", "OpenLease", "Send", "Take", "Finish", "Progress",
+	"Decline", "Cancel", "Requeue", "GetJob", "ListResults", "Claim", "Release", "Commit",
 }
 
 // TestProperties runs random histories against the model, and against a twin
@@ -48,16 +48,17 @@ func TestProperties(t *testing.T) {
 		// Some begin at level 1, and are upgraded on the way.
 		level := rapid.SampledFrom([]uint32{store.Level, store.Level, 1}).Draw(t, "level")
 		h := &history{world: newWorldAt(t, level), rapid: t, menu: menu, succeeded: succeeded, sequences: map[string]uint64{}}
-		// In some, a request has a share for only a step or two, so these small states are cleaned up as large ones are.
+		// In some, the soft limit allows only a step or two, so that these small states are cleaned up over several
+		// entries, as large ones are.
 		h.stepwise = rapid.Bool().Draw(t, "stepwise")
 		if h.stepwise {
-			defer func(share int) { currentRules.share = share }(currentRules.share)
-			currentRules.share = 5 * table.WriteCost
+			defer func(softLimit int) { currentRules.softLimit = softLimit }(currentRules.softLimit)
+			currentRules.softLimit = 5 * table.WriteCost
 		}
 		if rapid.Bool().Draw(t, "fleet") {
 			h.menu = slices.DeleteFunc(slices.Clone(menu), func(op *operation) bool { return !slices.Contains(fleetOperations, op.name) })
 		}
-		h.addCast()
+		h.addCallers()
 		// Few histories would get far enough to have a node to remove, or an agent that may retire or change its token.
 		h.must("operator CreateInvite secretHash=#joined")
 		h.must("joined Join node={id=n4 name=n4 url=u4 peerAddr=p4 level=2}")
@@ -70,7 +71,7 @@ func TestProperties(t *testing.T) {
 		// rapid favours small numbers and short lists, which would leave most histories
 		// shallow. So it draws a seed and a length, and shrinks a failure by its length.
 		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
-		for range rapid.IntRange(1, mostBursts).Draw(t, "bursts") * stepsInBurst {
+		for range rapid.IntRange(1, maxBursts).Draw(t, "bursts") * stepsInBurst {
 			h.step(random.IntN)
 		}
 		h.checkTwin()
@@ -98,9 +99,9 @@ type history struct {
 func (h *history) step(pick func(n int) int) {
 	switch n := pick(100); {
 	case n < 7:
-		span := []time.Duration{time.Second, 2 * time.Second, 6 * time.Second, 11 * time.Minute, 200 * time.Hour}[pick(5)]
-		h.rapid.Logf("advance %v", span)
-		h.advance(span)
+		duration := []time.Duration{time.Second, 2 * time.Second, 6 * time.Second, 11 * time.Minute, 200 * time.Hour}[pick(5)]
+		h.rapid.Logf("advance %v", duration)
+		h.advance(duration)
 	case n < 9 && h.m.root.Level == 1:
 		h.rapid.Logf("upgrade")
 		h.upgrade()
@@ -117,7 +118,7 @@ func (h *history) step(pick func(n int) int) {
 	case n < 38:
 		op := h.menu[pick(len(h.menu))]
 		message := op.request.New()
-		wild(message, h.m.Header().Revision, pick)
+		fillRandomly(message, h.m.Header().Revision, pick)
 		caller := choose("(a|b|red/a|operator|invite|enrolment|code|browser|nobody)", pick)
 		h.call(attempt{caller: caller, operation: op.name, payload: encode(message.Interface())})
 	default:

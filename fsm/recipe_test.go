@@ -38,8 +38,10 @@ const (
 	progressFields = "deliveryId=$work fence=$fence (|checkpoint=" + someText + ") (|note=n)"
 	someResource   = "(name:n|name:m|path:s|path:s/*.go|path:s/a.go|path:s/a*|path:s/t/b.md|path:**/*.md|path:t|path:?/b.md)"
 	pathOptions    = "resource=(path:t|path:S/A.go|path:s/Makefile) (|file=true) (|ignoreCase=true)"
-	claimFields    = "resources=[{resource=" + someResource + " (|shared=true)} (|||{resource=" + someResource + "}|{" + pathOptions + "})] (|ttl=2s)"
-	workloadFields = "(||swarm=green) workload={record=(r|s) agents=[{name=" + someAgent + " tokenHash=#i (|groups=team) authority={" + someGrant +
+	claimFields    = "resources=[{resource=" + someResource + " (|shared=true)} (|||{resource=" +
+		someResource + "}|{" + pathOptions + "})] (|ttl=2s)"
+	workloadFields = "(||swarm=green) workload={record=(r|s) agents=[{name=" + someAgent + " tokenHash=#i (|groups=team) authority={" +
+		someGrant +
 		"}} (|{name=e tokenHash=#j})]} consent={(|approveAuthority=true) (||||prune=true)}"
 	writeK1 = "key=k1 parent=($k1|$k1|0) (||supersedes=$conflict)"
 	writeK2 = "key=k2 parent=($k2|$k2|$k1)"
@@ -94,7 +96,8 @@ var recipes = map[string]recipe{
 	"ListConflicts":   {1, "(|key=k1|all=true)"},
 	"GetConflict":     {1, "conflictId=$conflict"},
 	"ResolveConflict": {4, "conflictId=$conflict resolution=(keep|take|merge value=z) parent=($k1|$k2)"},
-	"Commit": {8, someLease + " (||submission={" + someJob + " name=(x|y) (|last=true)}) steps=[(|{finish={" + endFields + "}}) (|{put={" + writeK1 + "}}) (|{send={" +
+	"Commit": {8, someLease + " (||submission={" + someJob + " name=(x|y) (|last=true)}) steps=[(|{finish={" +
+		endFields + "}}) (|{put={" + writeK1 + "}}) (|{send={" +
 		sendFields + "}}) (|{take={" + takeFields + "}}) (|{delete={" + writeK2 + "}}|{finish={" + endFields + "}})" +
 		" (|||{claim={" + claimFields + "}}|{release={fence=$claim}}|{progress={" + progressFields + "}})]"},
 	"GetReceipt": {2, "idempotencyKey=(i|j)"},
@@ -140,7 +143,7 @@ const someLimit = "(stateBytes=6000 bodyBytes=200|stateBytes=100000|receiptBytes
 
 var choicePattern = regexp.MustCompile(`\([^()]*\)`)
 
-// choose settles each choice in a recipe, innermost first.
+// choose resolves each choice in a recipe, innermost first.
 func choose(text string, pick func(n int) int) string {
 	for choicePattern.MatchString(text) {
 		text = choicePattern.ReplaceAllStringFunc(text, func(choice string) string {
@@ -228,8 +231,8 @@ func callerOf(op *operation, pick func(n int) int) string {
 	}
 }
 
-// addCast adds the callers that the recipes use, and a request to decide.
-func (w *world) addCast() {
+// addCallers adds the callers that the recipes use, and a request to decide.
+func (w *world) addCallers() {
 	w.must("operator CreateSwarm ttl=300h")
 	w.must("operator CreateSwarm name=red")
 	w.addAgents("groups=team", "a", "b", "c", "red/a", "_scratch-1/a")
@@ -246,8 +249,8 @@ var wildTexts = []string{
 	"q", "j", "s", "queue:q", "queue:", "name:n", "path:s", "path:**", "path:/", "path:é?",
 }
 
-// wild sets some of any message's fields, with no regard for sense.
-func wild(m protoreflect.Message, revision uint64, pick func(n int) int) {
+// fillRandomly sets some of a message's fields to random values, valid or not.
+func fillRandomly(m protoreflect.Message, revision uint64, pick func(n int) int) {
 	for i := range m.Descriptor().Fields().Len() {
 		field := m.Descriptor().Fields().Get(i)
 		// The model follows calls, so they must be numbered as a client would. Meta is rare, or little would get past it.
@@ -286,10 +289,10 @@ func wildValue(field protoreflect.FieldDescriptor, empty protoreflect.Value, rev
 	case protoreflect.EnumKind:
 		return protoreflect.ValueOf(protoreflect.EnumNumber(pick(field.Enum().Values().Len() + 1)))
 	case protoreflect.MessageKind:
-		if span, ok := empty.Message().Interface().(*durationpb.Duration); ok {
-			span.Seconds = int64(number)
+		if duration, ok := empty.Message().Interface().(*durationpb.Duration); ok {
+			duration.Seconds = int64(number)
 		} else {
-			wild(empty.Message(), revision, pick)
+			fillRandomly(empty.Message(), revision, pick)
 		}
 		return empty
 	default:

@@ -180,7 +180,7 @@ func (w *world) renderMessage(message proto.Message, picked []string) string {
 
 func (w *world) labelOf(number string) string {
 	for _, label := range slices.Sorted(maps.Keys(w.labels)) {
-		if position(w.labels[label]) == number {
+		if formatID(w.labels[label]) == number {
 			return label
 		}
 	}

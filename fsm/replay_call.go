@@ -11,16 +11,17 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// Replay by call: each outcome is kept until its client reports it settled, so
-// memory follows the calls in flight.
+// Replay by call: a client numbers its calls, and the outcome of each is kept so that a retry gets the same answer. The
+// client reports which calls are settled, meaning that it will not retry them, and their outcomes are then dropped. So
+// the memory used depends only on the calls in flight.
 
 const (
 	maxClientNameBytes = 128
 	maxOpenCalls       = 1 << 16
-	// leastDropped is how many settled outcomes go even if the request has no share left.
-	leastDropped = 16
-	// seenStep is how coarsely a client's idleness is tracked, to spare a write on most calls.
-	seenStep = int64(time.Second)
+	// minCallsDropped is how many settled outcomes a request drops even if it is past its soft limit.
+	minCallsDropped = 16
+	// lastSeenResolution is how coarsely a client's last call is timed, so that most calls need not write its record.
+	lastSeenResolution = int64(time.Second)
 )
 
 type clientName struct {
@@ -28,7 +29,7 @@ type clientName struct {
 	name   string
 }
 
-// client returns the record of the request's client, or the one that it would get.
+// client returns the record of the request's client, or a new one that is not yet stored.
 func (t *tx) client() *store.Client {
 	who := clientName{t.agent.GetId(), t.meta.GetCall().GetClient()}
 	if t.enrolment != nil {
@@ -40,8 +41,8 @@ func (t *tx) client() *store.Client {
 	return &store.Client{Caller: who.caller, Name: who.name, Horizon: t.root.Horizon}
 }
 
-// recallCall returns the call's outcome if it has one, and takes in its client's report.
-func (t *tx) recallCall() (*store.Outcome, *api.Error) {
+// findCallOutcome returns the call's stored outcome, if there is one. It also applies the client's report of settled calls.
+func (t *tx) findCallOutcome() (*store.Outcome, *api.Error) {
 	call := t.meta.GetCall()
 	if call == nil {
 		return nil, nil
@@ -51,14 +52,14 @@ func (t *tx) recallCall() (*store.Outcome, *api.Error) {
 	}
 	client := t.client()
 	outcome := t.calls.Get(pairKey(client.Serial, call.Sequence)).GetOutcome()
-	if outcome == nil && isStraggler(client, call) {
+	if outcome == nil && mayBeForgotten(client, call) {
 		err := refuse.With(api.ReasonCallForgotten,
 			"call %d was settled, or its client was idle for too long, so it will not run now; "+
 				"if it was never sent before, make a new call born at this reply's revision", call.Sequence)
 		err.Applied = api.Applied_APPLIED_UNKNOWN
 		return nil, err
 	}
-	t.hear(client, call)
+	t.updateClient(client, call)
 	return outcome, nil
 }
 
@@ -68,7 +69,7 @@ func (t *tx) callMayHaveRun() bool {
 		return false
 	}
 	client := t.client()
-	return t.calls.Get(pairKey(client.Serial, call.Sequence)) != nil || isStraggler(client, call)
+	return t.calls.Get(pairKey(client.Serial, call.Sequence)) != nil || mayBeForgotten(client, call)
 }
 
 func (t *tx) checkCall(call *api.Call) *api.Error {
@@ -84,12 +85,12 @@ func (t *tx) checkCall(call *api.Call) *api.Error {
 	return nil
 }
 
-// isStraggler reports whether a call without a record may have had one.
-func isStraggler(client *store.Client, call *api.Call) bool {
+// mayBeForgotten reports whether a call that has no stored outcome may have had one that was dropped.
+func mayBeForgotten(client *store.Client, call *api.Call) bool {
 	return call.Born < client.Horizon || isSettled(client.Settled, client.Open, call.Sequence)
 }
 
-// isSettled needs open to be sorted.
+// isSettled reports whether a call is at or below settled, and not among those still open. open must be sorted.
 func isSettled(settled uint64, open []uint64, sequence uint64) bool {
 	if sequence > settled {
 		return false
@@ -98,9 +99,9 @@ func isSettled(settled uint64, open []uint64, sequence uint64) bool {
 	return !waits
 }
 
-// hear notes that the client is alive, and drops the outcomes that it has settled.
-func (t *tx) hear(client *store.Client, call *api.Call) {
-	born, seen := max(client.Born, call.Born), t.now()-t.now()%seenStep+seenStep
+// updateClient records that the client is alive, and drops the outcomes that it has settled.
+func (t *tx) updateClient(client *store.Client, call *api.Call) {
+	born, seen := max(client.Born, call.Born), t.now()-t.now()%lastSeenResolution+lastSeenResolution
 	t.meter.Charge(table.StepCost * (len(client.Open) + len(call.Open)))
 	settled, open := mergeReport(client, call)
 	settledMore := settled != client.Settled || len(open) != len(client.Open)
@@ -116,12 +117,12 @@ func (t *tx) hear(client *store.Client, call *api.Call) {
 	}
 	t.clients.Put(next)
 	if settledMore {
-		// Any that are left go with the next report, or with the client.
+		// Outcomes that are left over are dropped with the next report, or when the client is forgotten.
 		t.dropCalls(next.Serial, next.Settled, next.Open)
 	}
 }
 
-// mergeReport settles whatever either report settles, since they can arrive in any order.
+// mergeReport counts a call as settled if either the stored report or the new one does, since reports can arrive in any order.
 func mergeReport(client *store.Client, call *api.Call) (settled uint64, open []uint64) {
 	if call.Settled == 0 {
 		return client.Settled, client.Open
@@ -138,8 +139,8 @@ func mergeReport(client *store.Client, call *api.Call) (settled uint64, open []u
 	})
 }
 
-// dropCalls removes a client's outcomes up to settled, except those that are open. It stops when
-// the meter's share is used up, and reports whether it got to the end.
+// dropCalls removes a client's outcomes up to settled, except those that are open. It stops at the soft limit, and
+// reports whether it got to the end.
 func (m *machine) dropCalls(client, settled uint64, open []uint64) (dropped int, all bool) {
 	for sequence := uint64(0); ; {
 		var next *store.Call
@@ -152,7 +153,7 @@ func (m *machine) dropCalls(client, settled uint64, open []uint64) (dropped int,
 			}
 			return next == nil
 		})
-		if next == nil || dropped >= leastDropped && !m.meter.UnderSoftLimit() {
+		if next == nil || dropped >= minCallsDropped && !m.meter.UnderSoftLimit() {
 			return dropped, next == nil
 		}
 		m.calls.Remove(next)
@@ -160,7 +161,7 @@ func (m *machine) dropCalls(client, settled uint64, open []uint64) (dropped int,
 	}
 }
 
-func (t *tx) keepCall(outcome *store.Outcome) {
+func (t *tx) saveCall(outcome *store.Outcome) {
 	if call := t.meta.GetCall(); call != nil {
 		t.calls.Put(&store.Call{Client: t.client().Serial, Sequence: call.Sequence, Outcome: outcome})
 	}
@@ -170,22 +171,23 @@ func (t *tx) keepCall(outcome *store.Outcome) {
 // does not count, since the client may have been retrying all through it.
 func (m *machine) clientDue() (*store.Client, int64) {
 	client := m.clients.Get(m.idle.First(noOwner{}).ID)
-	// The calls of a client that has just been forgotten may be all that is over the limit.
+	// Over the limit, forget a client early. But first wait for any cleanup of a forgotten client, which may free enough.
 	if m.callBytes > int64(m.root.Limits.CallBytes) && m.cleanupsIn.Count("") == 0 {
 		return client, m.now()
 	}
 	return client, max(client.GetSeenNs(), m.root.EpochBeganNs) + m.root.Limits.ClientRetentionNs
 }
 
-// forgetClient moves the horizon past the client's calls, so that none can run twice.
+// forgetClient raises the horizon, the revision below which an unknown call is refused, so that none of the client's
+// calls can run twice.
 func (m *machine) forgetClient(client *store.Client, _ int) int {
 	m.clients.Remove(client)
 	m.root.Horizon = max(m.root.Horizon, client.Born+1)
-	// New calls need a revision to be born at.
+	// New calls carry the latest revision, which must not be below the horizon.
 	m.root.Revision = max(m.root.Revision, m.root.Horizon)
 	dropped, all := m.dropCalls(client.Serial, math.MaxUint64, nil)
 	if !all {
-		m.beginOwn("").postpone(&store.Cleanup{Kind: cleanupForgetCalls, Target: position(client.Serial), NextId: client.Serial})
+		m.beginAsCluster("").postpone(&store.Cleanup{Kind: cleanupForgetCalls, Target: formatID(client.Serial), NextId: client.Serial})
 	}
 	return 1 + dropped
 }

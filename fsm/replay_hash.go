@@ -13,19 +13,19 @@ import (
 )
 
 const (
-	// contentVersion leads every content hash. Receipts outlive upgrades, so
-	// the form below may only change together with it.
+	// contentVersion is the first byte of every content hash. Receipts outlive upgrades, so any change to the canonical
+	// form needs a new version.
 	contentVersion = 1
 	contentBytes   = 16
 )
 
-// inspect refuses what the schema does not allow, and hashes what the request
-// asks for. Protobuf's own encoding is not canonical, so it walks the fields.
-// Meta and wait are left out: a restarted caller sends others.
+// hashRequest refuses what the schema does not allow, and hashes the request, so that a retry can be told from a different
+// request. Protobuf's own encoding is not canonical, so it builds a canonical form from the fields. It leaves out meta
+// and wait, which differ when a caller restarts and retries.
 //
-// needs names a field of the request that feature level 1 lacks, if it has one.
-func inspect(operation string, message request) (content []byte, needs string, err *api.Error) {
-	w := walker{form: make([]byte, 0, 512)}
+// needs names a field of the request that feature level 1 lacks, if there is one.
+func hashRequest(operation string, message request) (content []byte, needs string, err *api.Error) {
+	w := hasher{form: make([]byte, 0, 512)}
 	w.text(operation)
 	w.message(message.ProtoReflect(), true)
 	if w.err != nil {
@@ -36,27 +36,27 @@ func inspect(operation string, message request) (content []byte, needs string, e
 	return sum[:contentBytes], w.needs, nil
 }
 
-type walker struct {
+type hasher struct {
 	form  []byte
 	needs string
 	err   *api.Error
 }
 
-func (w *walker) number(n uint64) {
+func (w *hasher) number(n uint64) {
 	w.form = binary.AppendUvarint(w.form, n)
 }
 
-func (w *walker) text(s string) {
+func (w *hasher) text(s string) {
 	w.number(uint64(len(s)))
 	w.form = append(w.form, s...)
 }
 
-func (w *walker) message(m protoreflect.Message, top bool) {
+func (w *hasher) message(m protoreflect.Message, top bool) {
 	if len(m.GetUnknown()) > 0 {
 		w.err = refuse.Invalid("%s has a field that this cluster does not know; check the request against Describe",
 			m.Descriptor().Name())
 	}
-	// Fields are declared in the order of their numbers; a test holds them to it.
+	// A test checks that fields are declared in the order of their numbers.
 	fields := m.Descriptor().Fields()
 	for i := 0; i < fields.Len() && w.err == nil; i++ {
 		field := fields.Get(i)
@@ -75,7 +75,7 @@ func (w *walker) message(m protoreflect.Message, top bool) {
 	w.number(0)
 }
 
-func (w *walker) field(field protoreflect.FieldDescriptor, value protoreflect.Value) {
+func (w *hasher) field(field protoreflect.FieldDescriptor, value protoreflect.Value) {
 	w.number(uint64(field.Number()))
 	if !field.IsList() {
 		w.value(field, value)
@@ -88,7 +88,7 @@ func (w *walker) field(field protoreflect.FieldDescriptor, value protoreflect.Va
 	}
 }
 
-func (w *walker) value(field protoreflect.FieldDescriptor, value protoreflect.Value) {
+func (w *hasher) value(field protoreflect.FieldDescriptor, value protoreflect.Value) {
 	switch field.Kind() {
 	case protoreflect.StringKind:
 		w.text(value.String())
@@ -107,7 +107,7 @@ func (w *walker) value(field protoreflect.FieldDescriptor, value protoreflect.Va
 		}
 		w.number(uint64(value.Enum()))
 	case protoreflect.MessageKind:
-		if span, ok := value.Message().Interface().(*durationpb.Duration); ok && (!span.IsValid() || span.AsDuration() < 0) {
+		if duration, ok := value.Message().Interface().(*durationpb.Duration); ok && (!duration.IsValid() || duration.AsDuration() < 0) {
 			w.err = refuse.Invalid("%s is negative or not a duration", field.JSONName())
 		}
 		w.message(value.Message(), false)

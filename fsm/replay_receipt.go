@@ -10,10 +10,10 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// Replay by idempotency key: a command that changed the state leaves a receipt
-// for a fixed time, and no receipt is dropped early.
+// Replay by idempotency key: a command that changed the state leaves a receipt with its outcome, so that a retry gets
+// the same answer. Receipts are kept for a fixed time, and are never dropped early.
 
-// receiptName is a hash, so that millions take little room and hold no pointer.
+// receiptName is a hash of the swarm, the caller and the key, so that millions take little memory and hold no pointers.
 type receiptName [16]byte
 
 func nameReceipt(swarm, caller, key string) receiptName {
@@ -51,7 +51,7 @@ func (t *tx) checkReceiptRoom() *api.Error {
 	return nil
 }
 
-func (t *tx) keepReceipt(outcome *store.Outcome) {
+func (t *tx) saveReceipt(outcome *store.Outcome) {
 	if key := t.meta.GetIdempotencyKey(); key != "" {
 		t.receipts.Put(&store.Receipt{
 			Serial: t.nextSerial(), Swarm: t.swarm, Caller: t.actor, Key: key, CreatedNs: t.now(), Outcome: outcome,

@@ -14,10 +14,10 @@ import (
 
 const maxWait = time.Minute
 
-// Request is a call that has been decoded and checked for form.
+// Request is a call that has been decoded and checked against the schema.
 type Request struct {
 	Operation string
-	// Bytes is the size of the request as it came.
+	// Bytes is the size of the request as it was received.
 	Bytes int
 	// Command is what to log; nil for a read.
 	Command *store.Command
@@ -31,14 +31,14 @@ type Request struct {
 	credential []byte
 	// message never changes: the coordinator applies it again after a wait, and followers decode their own.
 	message request
-	// needs is what in the request is new since feature level 1, if anything is.
+	// needs names a field of the request that feature level 1 lacks, if there is one.
 	needs string
-	// eventsAfter is how far a ListEvents that waits has looked.
+	// eventsAfter is the revision up to which a waiting ListEvents has scanned.
 	eventsAfter *uint64
 }
 
-// Prepare decodes a call and resolves its defaults. It needs no state, so it
-// runs beside the machine, on the caller's goroutine.
+// Prepare decodes a call and fills in its defaults. It needs no state, so it can run on the caller's goroutine while
+// the machine is busy.
 func Prepare(operation string, credential, payload []byte) (*Request, *api.Error) {
 	op := operations[operation]
 	if op == nil {
@@ -51,7 +51,7 @@ func Prepare(operation string, credential, payload []byte) (*Request, *api.Error
 	if err != nil {
 		return nil, refuse.Invalid("the request is not a %sRequest: %v", op.name, err)
 	}
-	content, needs, refusal := inspect(op.name, message)
+	content, needs, refusal := hashRequest(op.name, message)
 	if refusal != nil {
 		return nil, refusal
 	}
@@ -63,7 +63,8 @@ func Prepare(operation string, credential, payload []byte) (*Request, *api.Error
 		r.Stale = m.GetStale()
 	}
 	if m, ok := message.(interface{ GetWait() *durationpb.Duration }); ok {
-		if r.Wait = m.GetWait().AsDuration(); r.Wait > maxWait {
+		r.Wait = m.GetWait().AsDuration()
+		if r.Wait > maxWait {
 			return nil, refuse.Invalid("wait is %v, and the most is %v; wait again when it ends", r.Wait, maxWait)
 		}
 	}
@@ -116,13 +117,13 @@ func (m *machine) Read(r *Request, now Time, mayWait bool) Result {
 	m.meter = table.NewMeter(readSoftLimit)
 	m.meter.Charge(commandCost + r.Bytes/table.BytesPerUnit)
 	t := m.beginRequest(r)
-	t.behind, t.eventsAfter = r.Stale, &r.eventsAfter
-	result := t.read(r, mayWait)
+	t.staleRead, t.eventsAfter = r.Stale, &r.eventsAfter
+	result := t.runRead(r, mayWait)
 	result.Cost = m.meter.Used
 	return result
 }
 
-func (t *tx) read(r *Request, mayWait bool) Result {
+func (t *tx) runRead(r *Request, mayWait bool) Result {
 	if err := t.authenticate(r.credential); err != nil {
 		return Result{Err: err}
 	}
@@ -132,11 +133,11 @@ func (t *tx) read(r *Request, mayWait bool) Result {
 	response, err := t.runWithBudget(t.requestBudget(), r.message)
 	switch {
 	case err != nil:
-		return Result{Err: err, Lost: showLosses(t.lost())}
+		return Result{Err: err, Lost: showLosses(t.ownLosses())}
 	case mayWait && t.waitOn != nil:
 		return Result{WaitOn: t.waitOn}
 	}
-	return Result{Reply: replyOf(response), Lost: showLosses(t.lost())}
+	return Result{Reply: replyOf(response), Lost: showLosses(t.ownLosses())}
 }
 
 // IsRead reports whether an operation changes nothing in the state.

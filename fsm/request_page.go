@@ -32,13 +32,14 @@ func (t *tx) fits(bytes int64) bool {
 	return true
 }
 
-// page cuts a list by count, by bytes, by records looked at and by cost.
+// page limits one reply of a list: by items, by bytes, by records scanned and by cost.
 type page struct {
 	tx            *tx
 	room, scanned int
-	// begun is set once a record has been taken or passed over. Until then, cost does not end the page.
+	// begun is set once a record has been added or skipped. Until then, cost does not end the page, so every page makes
+	// progress.
 	begun bool
-	// endedHidden is set if the page ended at a record that it would have passed over.
+	// endedHidden is set if the page ended at a record that it would have skipped.
 	endedHidden bool
 	// next is the page token: where the list stopped, if it did.
 	next string
@@ -51,8 +52,8 @@ func (t *tx) page(limit uint32) *page {
 	return &page{tx: t, room: int(min(limit, maxPage))}
 }
 
-// take makes room for the record at position. If there is none, the page ends there.
-func (p *page) take(position string, bytes int64) bool {
+// reserve reserves room for the record at position. If there is none, the page ends there.
+func (p *page) reserve(position string, bytes int64) bool {
 	if p.room == 0 || p.isCostly() || !p.tx.fits(bytes) {
 		p.next = position
 		return false
@@ -61,7 +62,7 @@ func (p *page) take(position string, bytes int64) bool {
 	return true
 }
 
-// skip passes over the record at position, unless too many have been.
+// skip leaves out the record at position. If too many have been skipped, the page ends there.
 func (p *page) skip(position string) bool {
 	p.scanned++
 	if p.scanned > maxScan || p.isCostly() {
@@ -71,19 +72,19 @@ func (p *page) skip(position string) bool {
 	return true
 }
 
-// isCostly is asked once for each record.
+// isCostly reports whether the page has passed the soft limit. Call it once for each record.
 func (p *page) isCostly() bool {
 	costly := p.begun && !p.tx.meter.UnderSoftLimit()
 	p.begun = true
 	return costly
 }
 
-// addTo puts an item on a page, or passes over it if it is nil. It reports whether to go on.
-func addTo[M proto.Message](p *page, items *[]M, position string, item M) bool {
+// addToPage adds an item to a page, or skips it if it is nil. It reports whether to continue.
+func addToPage[M proto.Message](p *page, items *[]M, position string, item M) bool {
 	if !item.ProtoReflect().IsValid() {
 		return p.skip(position)
 	}
-	if !p.take(position, recordBytes+int64(proto.Size(item))) {
+	if !p.reserve(position, recordBytes+int64(proto.Size(item))) {
 		return false
 	}
 	*items = append(*items, item)
@@ -95,24 +96,24 @@ type pagedRequest interface {
 	GetPageToken() string
 }
 
-// listed returns a page of one owner's list. show returns nil for a record to leave out.
-func listed[O comparable, M proto.Message](
+// listPage returns a page of one owner's list. show returns nil for a record to leave out.
+func listPage[O comparable, M proto.Message](
 	t *tx, x *table.Index[O], owner O, req pagedRequest, show func(id uint64) M,
 ) (items []M, next string, err *api.Error) {
-	from, err := parsePosition(req.GetPageToken())
+	from, err := parseID(req.GetPageToken())
 	if err != nil {
 		return nil, "", err
 	}
 	page := t.page(req.GetLimit())
-	x.Ascend(owner, from, func(r table.Item) bool { return addTo(page, &items, position(r.Rank), show(r.ID)) })
+	x.Ascend(owner, from, func(r table.Item) bool { return addToPage(page, &items, formatID(r.Rank), show(r.ID)) })
 	return items, page.next, nil
 }
 
-func position(n uint64) string {
+func formatID(n uint64) string {
 	return strconv.FormatUint(n, 10)
 }
 
-func parsePosition(token string) (uint64, *api.Error) {
+func parseID(token string) (uint64, *api.Error) {
 	if token == "" {
 		return 0, nil
 	}
@@ -123,7 +124,7 @@ func parsePosition(token string) (uint64, *api.Error) {
 	return n, nil
 }
 
-// showTime leaves out a time that never came.
+// showTime returns nil for 0, which means that the time is not set.
 func showTime(ms int64) *timestamppb.Timestamp {
 	if ms == 0 {
 		return nil
@@ -131,6 +132,6 @@ func showTime(ms int64) *timestamppb.Timestamp {
 	return timestamppb.New(time.UnixMilli(ms))
 }
 
-func showSpan(ns int64) *durationpb.Duration {
+func showDuration(ns int64) *durationpb.Duration {
 	return durationpb.New(time.Duration(ns))
 }

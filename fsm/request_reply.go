@@ -6,10 +6,10 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Reply is a response without its header. Until it is encoded it shares its bodies with the state, so a
-// thousand replies that carry one message hold one copy of it. It never changes, and needs no lock.
+// Reply is a response without its header. Until it is encoded it shares its bodies with the state, so a thousand
+// replies that carry one message hold one copy of it. It is immutable, and needs no lock.
 type Reply struct {
-	// It has data or a message, whose encoded size is size.
+	// Either data is the encoded response, or message is the response and size is its encoded size.
 	data    []byte
 	message proto.Message
 	size    int

@@ -20,16 +20,16 @@ const (
 	topicRecord
 	// One of a job's deliveries has ended.
 	topicJob
-	// A swarm's verdicts have all spread.
+	// A swarm's verdicts have all propagated.
 	topicVerdicts
 	// A swarm has a new event.
 	topicEvents
-	// A waiting claim has left the line. The id is its ticket.
+	// A waiting claim has left the queue. The id is its ticket.
 	topicWaiter
-	// One of an agent's claims has come to be waited for.
+	// Someone has begun to wait for one of an agent's claims.
 	topicWaitedFor
 	// A lease may have room for more work.
-	topicRoom
+	topicCapacity
 	// A lease holds no work any more.
 	topicIdle
 	// One of an agent's or a queue's suspects has changed, and some are ready.
@@ -40,19 +40,19 @@ func (m *machine) Supply(topic Topic) (int, bool) {
 	if topic.kind == topicWork {
 		return m.ready.Count(topic.name), true
 	}
-	if topic.kind == topicRoom {
-		return m.roomUnder(topic.id), true
+	if topic.kind == topicCapacity {
+		return m.spareCapacity(topic.id), true
 	}
 	return 0, false
 }
 
 func (m *machine) wake(topic Topic) {
-	if !m.unheard {
+	if !m.noReplies {
 		m.topics = append(m.topics, topic)
 	}
 }
 
-// wait notes that the request found nothing. A wait also ends with the caller's authority and lease.
+// wait records that the request found nothing, and what to wake it for. It also wakes if the caller's grants or lease change.
 func (t *tx) wait(topics ...Topic) {
 	t.waitOn = topics
 	if t.agent != nil {

@@ -6,15 +6,15 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// rules are the steps that feature levels take differently. Until a cluster's level is raised, each entry
-// must do exactly what it does on the earlier build. Those steps are in the files named level1.
+// rules holds the behaviour that differs between feature levels. Until a cluster's level is raised, each entry must do
+// exactly what it does on the earlier build. Level 1's versions are in the files named level1.
 type rules struct {
 	// handlers replace the operations of the same names.
 	handlers map[string]*operation
 	admit    func(*Request) *api.Error
 
-	budget             func(*tx) int
-	entryBudget, share int
+	budget                 func(*tx) int
+	entryBudget, softLimit int
 
 	calendarAt func(*machine, Time) int64
 	beginEpoch func(*machine)
@@ -26,42 +26,42 @@ type rules struct {
 	checkClaim func(*tx, *api.ClaimRequest, []*store.Resource) *api.Error
 	// namesFile reports whether a claim's path is a file by its name alone.
 	namesFile func(pattern string) bool
-	// assigned reports whether the caller may review a delivery's late results, as the sender of the work.
-	assigned         func(t *tx, delivery uint64) bool
+	// isSenderOf reports whether the caller may review a delivery's late results, as the sender of the work.
+	isSenderOf       func(t *tx, delivery uint64) bool
 	checkpointAuthor func(*tx) string
 
 	checkOutcome func(*api.FinishRequest) *api.Error
 	isolate      func(*tx, *store.Delivery) int
 
-	// usedForQuota is what a tx leaves the swarm with, as far as that can get it refused.
+	// usedForQuota returns the usage that checkQuota compares with the limit.
 	usedForQuota func(*tx) int64
-	// loserNotKept is the answer to a write that lost, when there is no room to keep it.
-	loserNotKept func(lost, full *api.Error) *api.Error
+	// conflictNotKept returns the refusal for a conflicting write when there is no room to store the conflict.
+	conflictNotKept func(lost, full *api.Error) *api.Error
 }
 
 var currentRules, level1Rules rules
 
-// The steps refer to the rules, so these cannot be plain initialisers.
+// The functions refer to the rules, so plain initialisers would be an initialisation cycle.
 func init() {
 	currentRules = rules{
 		admit:            func(*Request) *api.Error { return nil },
 		budget:           (*tx).requestBudget,
 		entryBudget:      EntryBudget,
-		share:            commandSoftLimit,
+		softLimit:        commandSoftLimit,
 		calendarAt:       (*machine).calendarAt,
 		beginEpoch:       func(m *machine) { m.root.EpochBeganNs = m.now() },
 		timers:           allTimers(),
 		makeRoom:         (*tx).makeRoom,
-		beforeSend:       (*tx).joinJob,
+		beforeSend:       (*tx).addToJob,
 		trackJob:         (*tx).trackJob,
 		checkClaim:       (*tx).checkClaim,
 		namesFile:        glob.NamesFile,
-		assigned:         (*tx).assigned,
+		isSenderOf:       (*tx).isSenderOf,
 		checkpointAuthor: func(t *tx) string { return t.actor },
 		checkOutcome:     checkOutcome,
 		isolate:          (*tx).isolate,
 		usedForQuota:     (*tx).usedWithoutResults,
-		loserNotKept:     loserNotKept,
+		conflictNotKept:  conflictNotKept,
 	}
 	level1Rules = newLevel1Rules()
 }

@@ -50,21 +50,21 @@ func newFleet(b *testing.B, tasks, claims int) *fleet {
 	}
 	// Held claims take the even places, and new ones the odd places between them.
 	f.batch("Claim", claims, func(i int, meta *api.Meta) request {
-		return &api.ClaimRequest{Meta: meta, Resources: resourceAt(2 * i), Ttl: showSpan(int64(day))}
+		return &api.ClaimRequest{Meta: meta, Resources: resourceAt(2 * i), Ttl: showDuration(int64(day))}
 	})
 	return f
 }
 
 // resourceAt spreads folders, files, patterns and names over a tree with 20 entries to a folder.
-func resourceAt(place int) []*api.Resource {
-	folder := fmt.Sprintf("path:services/s%d/internal/p%d", place/400, place/20%20)
+func resourceAt(position int) []*api.Resource {
+	folder := fmt.Sprintf("path:services/s%d/internal/p%d", position/400, position/20%20)
 	return []*api.Resource{{Resource: []string{
-		fmt.Sprintf("%s/module%d/**", folder, place),
-		fmt.Sprintf("%s/file%d.go", folder, place),
-		fmt.Sprintf("%s/handler%d_*.go", folder, place),
-		fmt.Sprintf("%s/*.v%d.sql", folder, place),
-		fmt.Sprintf("name:deploy/service-%d", place),
-	}[place%5]}}
+		fmt.Sprintf("%s/module%d/**", folder, position),
+		fmt.Sprintf("%s/file%d.go", folder, position),
+		fmt.Sprintf("%s/handler%d_*.go", folder, position),
+		fmt.Sprintf("%s/*.v%d.sql", folder, position),
+		fmt.Sprintf("name:deploy/service-%d", position),
+	}[position%5]}}
 }
 
 func (f *fleet) measure(b *testing.B, round func(count int), timed ...string) {

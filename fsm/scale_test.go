@@ -86,21 +86,21 @@ func TestTimersKeepPaceWithFullEntries(t *testing.T) {
 	r, _ := w.parse("a Send to=queue:q expiresIn=1s").prepare()
 	for range 6 {
 		w.clock, w.wall = w.clock+time.Second, w.wall.Add(time.Second)
-		w.apply(1, w.seal(slices.Repeat([]*store.Command{r.Command}, sends)...))
+		w.apply(1, w.newBatch(slices.Repeat([]*store.Command{r.Command}, sends)...))
 	}
 	if w.m.messages.Len() != 2*sends {
 		t.Errorf("%d messages are kept, and only those of the last two entries should be", w.m.messages.Len())
 	}
 }
 
-func TestDoomedCommitSendsNothing(t *testing.T) {
+func TestARefusedCommitSendsNothing(t *testing.T) {
 	w := populated(t)
-	for _, doom := range []string{"steps={put={key=k1 parent=0}}", "fences=1"} {
+	for _, cause := range []string{"steps={put={key=k1 parent=0}}", "fences=1"} {
 		// A send that ran would wake its recipient, even though it is rolled back.
 		w.changed = nil
-		err := w.try("a Commit " + doom + " steps={send={to=b}}").Err
+		err := w.try("a Commit " + cause + " steps={send={to=b}}").Err
 		if err == nil || slices.Contains(w.changed, Topic{kind: topicInbox, name: name{defaultSwarm, "b"}}) {
-			t.Errorf("with %s, the send ran (%v)", doom, err)
+			t.Errorf("with %s, the send ran (%v)", cause, err)
 		}
 	}
 }
@@ -113,7 +113,7 @@ func TestDefaultsDoNotSwellAnEntry(t *testing.T) {
 	if size := len(r.Command.Request); size > wire.MaxRequestBytes {
 		t.Errorf("a request of %d bytes is logged as %d", len(payload), size)
 	}
-	if err := w.apply(1, w.seal(r.Command)).Results[0].Err; err.GetReason() != api.ReasonTooLarge {
+	if err := w.apply(1, w.newBatch(r.Command)).Results[0].Err; err.GetReason() != api.ReasonTooLarge {
 		t.Errorf("got %v, want TOO_LARGE", err)
 	}
 }
@@ -124,7 +124,7 @@ func TestSuggestionsCountRevokedAgentsAsScanned(t *testing.T) {
 	w.addAgents("", "a", "b", "c")
 	w.must("operator RevokeAgent name=a")
 	var offered []string
-	w.m.beginOwn(defaultSwarm).agentNames("", func(name string) bool {
+	w.m.beginAsCluster(defaultSwarm).agentNames("", func(name string) bool {
 		offered = append(offered, name)
 		return len(offered) < 2
 	})

@@ -67,9 +67,10 @@ func TestRequestsHaveACanonicalForm(t *testing.T) {
 				check(field.Message())
 				continue
 			}
-			var w walker
+			var w hasher
 			// It panics on a kind that it does not know.
-			if w.value(field, sampleOf(field)); w.err != nil {
+			w.value(field, sampleOf(field))
+			if w.err != nil {
 				t.Errorf("%s: %v", field.FullName(), w.err)
 			}
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// Snapshot is the state at one moment. It can be saved while the machine goes on.
+// Snapshot is the state at one moment. It can be saved while the machine applies more entries. A backup is a saved snapshot.
 type Snapshot struct {
 	format uint32
 	views  []view
@@ -48,17 +48,17 @@ func (s *Snapshot) Save(w io.Writer) error {
 	return err
 }
 
-// Digest is the same on all replicas that have applied the same entry, whatever their builds.
+// Digest returns a hash of the state. It is the same on all replicas that have applied the same entry, whatever their builds.
 func (s *Snapshot) Digest() (string, error) {
 	sum, err := snapfile.Write(io.Discard, s.format, s.sections(true))
 	return hex.EncodeToString(sum), err
 }
 
-// Restore builds a new machine from a saved snapshot, or fails whole.
+// Restore builds a new machine from a saved snapshot, and validates its records. It returns no machine if anything fails.
 func Restore(r io.Reader) (Machine, error) {
 	m, err := restore(r)
 	if err == nil {
-		err = m.checkSense()
+		err = m.validate()
 	}
 	if err != nil {
 		return nil, err
@@ -66,7 +66,8 @@ func Restore(r io.Reader) (Machine, error) {
 	return m, nil
 }
 
-// RestoreOwn trusts a snapshot whose checksum matches, so that no check of ours can keep a node from its own state.
+// RestoreOwn is Restore without the validation, for a node's own snapshot. If the checksum matches, a bug in the
+// validation must not keep the node from starting.
 //
 //go:noinline
 func RestoreOwn(r io.Reader) (Machine, error) {
@@ -79,7 +80,7 @@ func RestoreOwn(r io.Reader) (Machine, error) {
 
 func restore(r io.Reader) (*machine, error) {
 	m := newMachine()
-	// Only a root record may supply them.
+	// The limits must come from a root record, so that validate notices if there is none.
 	m.root.Limits = nil
 	sections := m.sections()
 	err := snapfile.Read(r, checkSnapshotFormat, func(kind int, data []byte) (err error) {
@@ -90,7 +91,8 @@ func restore(r io.Reader) (*machine, error) {
 			}
 		}()
 		if m.root.Level > store.Level {
-			// It may hold kinds that this build lacks. The checksum tells whether the level is true.
+			// The snapshot may hold kinds that this build lacks. Read on, since only the checksum tells a later level
+			// from damage.
 			return nil
 		}
 		if kind > len(sections) {
@@ -108,7 +110,7 @@ func restore(r io.Reader) (*machine, error) {
 	return m, nil
 }
 
-// Skim checks a saved snapshot without building its state, and returns its root.
+// Skim verifies a saved snapshot's framing and checksum without building its state, and returns its root record.
 func Skim(r io.Reader) (*store.Root, error) {
 	root := &store.Root{}
 	return root, snapfile.Read(r, checkSnapshotFormat, func(kind int, data []byte) error {

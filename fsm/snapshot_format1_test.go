@@ -47,7 +47,7 @@ func TestFormat1HoldsAVerdict(t *testing.T) {
 
 func writeVerdict(t *testing.T) {
 	w := newWorld(t)
-	w.addCast()
+	w.addCallers()
 	w.must("a Send to=queue:q job=fan step=first -> $first=messageId")
 	for range verdictFan {
 		w.must("a Send to=queue:q job=fan after=$first")

@@ -26,9 +26,9 @@ func FuzzRestore(f *testing.F) {
 		s.views[kind].records = func(func([]byte) bool) {}
 		add(s)
 	}
-	for _, name := range slices.Sorted(maps.Keys(nonsense)) {
+	for _, name := range slices.Sorted(maps.Keys(corruptions)) {
 		m := restored(f, seed.m)
-		nonsense[name](m)
+		corruptions[name](m)
 		add(m.Snapshot())
 	}
 	// Restore lets this in, so a replay must not decode it as another operation's reply.
@@ -71,8 +71,8 @@ func FuzzRestore(f *testing.F) {
 	})
 }
 
-// nonsense is what a machine would trip over later, if Restore let it in.
-var nonsense = map[string]func(*machine){
+// corruptions lists inconsistent states that would make a machine fail later, if Restore accepted them.
+var corruptions = map[string]func(*machine){
 	"no limits":                 func(m *machine) { m.root.Limits = nil },
 	"a claim of nothing":        func(m *machine) { m.claims.First().Resources = nil },
 	"a claim with no lease":     func(m *machine) { m.claims.First().LeaseId++ },
@@ -93,10 +93,10 @@ var nonsense = map[string]func(*machine){
 	"an agent with no inbox":    func(m *machine) { m.inboxes.Remove(m.inboxes.First()) },
 }
 
-func TestNonsenseWithATrueChecksumIsRefused(t *testing.T) {
-	for name, spoil := range nonsense {
+func TestCorruptStateWithAValidChecksumIsRefused(t *testing.T) {
+	for name, corrupt := range corruptions {
 		m := populated(t).m
-		spoil(m)
+		corrupt(m)
 		if _, err := Restore(bytes.NewReader(saved(t, m.Snapshot()))); err == nil {
 			t.Errorf("%s went unnoticed", name)
 		}

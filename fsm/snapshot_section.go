@@ -17,9 +17,9 @@ const (
 	eventsInRecord = 1024
 )
 
-// section is one kind of record.
+// section saves and loads one kind of record in a snapshot.
 type section struct {
-	// view captures the records as they are now, cheaply, to be walked later.
+	// view captures the records as they are now, cheaply, so that they can be written later.
 	view func() view
 	load func([]byte) error
 }

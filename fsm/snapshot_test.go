@@ -17,7 +17,7 @@ import (
 // populated returns a world with a record of every kind.
 func populated(t tester) *world {
 	w := newWorld(t)
-	w.addCast()
+	w.addCallers()
 	for _, text := range []string{
 		"operator CreateInvite secretHash=#used",
 		"used Join node={id=gone name=gone url=g peerAddr=g level=2}",
@@ -42,7 +42,7 @@ func populated(t tester) *world {
 	w.try("c Claim resources={resource=path:s} wait=1s")
 	// Only a fan wider than the sweep budget leaves a verdict behind, and that would slow every test of damage.
 	w.m.verdicts.Put(&store.Verdict{MessageId: w.labels["$m"], Swarm: defaultSwarm, Spoiled: true})
-	w.m.beginOwn(defaultSwarm).postpone(&store.Cleanup{Kind: cleanupCancel, Target: "queue:none"})
+	w.m.beginAsCluster(defaultSwarm).postpone(&store.Cleanup{Kind: cleanupCancel, Target: "queue:none"})
 	w.m.undo.Commit()
 	return w
 }

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -11,60 +12,55 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// A checksum shows only that a snapshot is as it was written. These checks refuse one that lacks
-// what commands and timers use without looking. Each must hold after every entry, or a
-// backup could be saved and never restored.
+// A checksum shows only that a snapshot is as it was written. These checks refuse one that lacks a record which
+// commands and timers assume to exist. Each check must hold after every entry, or a backup could be saved and never
+// restored.
 
-func (m *machine) checkSense() error {
+func (m *machine) validate() error {
 	if m.root.Limits == nil {
 		return errors.New("it is damaged: it has no root, or no limits")
 	}
-	for _, err := range []error{
-		checkEach("agent", m.agents, func(a *store.Agent) bool { return m.inboxes.Get(a.Id) != nil }),
-		checkEach("request", m.requests, func(r *store.AuthorityRequest) bool {
+	return cmp.Or(
+		validateEach("agent", m.agents, func(a *store.Agent) bool { return m.inboxes.Get(a.Id) != nil }),
+		validateEach("request", m.requests, func(r *store.AuthorityRequest) bool {
 			return r.Grant != nil && (m.agentByName[name{r.Swarm, r.Agent}] != nil ||
 				r.State != requestPending && m.reserved.Get(join(r.Swarm, r.Agent)) != nil)
 		}),
-		checkEach("lease", m.leases, func(l *store.Lease) bool { return m.swarms.Get(l.Swarm) != nil }),
-		checkEach("message", m.messages, m.isWhole),
-		checkEach("delivery", m.deliveries, m.isAnchored),
-		checkEach("edge", m.edges, func(e *store.Edge) bool { return m.messages.Get(e.Dependant) != nil }),
-		checkEach("claim", m.claims, func(c *store.Claim) bool {
+		validateEach("lease", m.leases, func(l *store.Lease) bool { return m.swarms.Get(l.Swarm) != nil }),
+		validateEach("message", m.messages, m.isValidMessage),
+		validateEach("delivery", m.deliveries, m.isValidDelivery),
+		validateEach("edge", m.edges, func(e *store.Edge) bool { return m.messages.Get(e.Dependant) != nil }),
+		validateEach("claim", m.claims, func(c *store.Claim) bool {
 			return c.Fence != 0 && len(c.Resources) > 0 && m.leases.Get(c.LeaseId) != nil
 		}),
-		checkEach("enrolment", m.enrolments, func(e *store.Enrolment) bool { return e.Serial != 0 }),
-		checkEach("sign-in", m.signIns, func(s *store.SignIn) bool { return s.Serial != 0 }),
-		// No index lists id 0, so the sweep would wait for ever for such a verdict to spread.
-		checkEach("verdict", m.verdicts, func(v *store.Verdict) bool { return v.MessageId != 0 }),
-		checkEach("receipt", m.receipts, func(r *store.Receipt) bool {
+		validateEach("enrolment", m.enrolments, func(e *store.Enrolment) bool { return e.Serial != 0 }),
+		validateEach("sign-in", m.signIns, func(s *store.SignIn) bool { return s.Serial != 0 }),
+		// No index lists id 0, so the sweep would try for ever to propagate such a verdict.
+		validateEach("verdict", m.verdicts, func(v *store.Verdict) bool { return v.MessageId != 0 }),
+		validateEach("receipt", m.receipts, func(r *store.Receipt) bool {
 			return operations[r.Outcome.GetOperation()] != nil && canReplay(r.Outcome)
 		}),
-		checkEach("job", m.jobRecords, func(job *store.Job) bool {
-			return job.Serial != 0 && m.jobByName[nameOfJob(job)] == job && (job.Purged == nil || len(job.Purged) == len(tally{}.states))
+		validateEach("job", m.jobRecords, func(job *store.Job) bool {
+			return job.Serial != 0 && m.jobByName[nameOfJob(job)] == job && (job.Purged == nil || len(job.Purged) == len(counter{}.states))
 		}),
-		checkEach("waiter", m.waiters, func(w *store.ClaimWaiter) bool { return w.Ticket != 0 }),
-		checkEach("cleanup", m.cleanups, func(c *store.Cleanup) bool {
+		validateEach("waiter", m.waiters, func(w *store.ClaimWaiter) bool { return w.Ticket != 0 }),
+		validateEach("cleanup", m.cleanups, func(c *store.Cleanup) bool {
 			return c.Turn != 0 && stepOfCleanup(c.Kind) != nil && (c.Kind != cleanupRemoveSwarm || m.swarms.Get(c.Swarm) != nil)
 		}),
-		checkEach("call", m.calls, func(c *store.Call) bool { return canReplay(c.Outcome) }),
-	} {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+		validateEach("call", m.calls, func(c *store.Call) bool { return canReplay(c.Outcome) }),
+	)
 }
 
-func checkEach[K string | uint64, R any](kind string, t *table.Table[K, R], sound func(*R) bool) error {
+func validateEach[K string | uint64, R any](kind string, t *table.Table[K, R], isValid func(*R) bool) error {
 	for key, record := range t.All {
-		if !sound(record) {
+		if !isValid(record) {
 			return fmt.Errorf("it is damaged: %s %q does not fit the other records", kind, fmt.Sprint(key))
 		}
 	}
 	return nil
 }
 
-func (m *machine) isWhole(message *store.Message) bool {
+func (m *machine) isValidMessage(message *store.Message) bool {
 	if m.swarms.Get(message.Swarm) == nil {
 		return false
 	}
@@ -76,16 +72,16 @@ func (m *machine) isWhole(message *store.Message) bool {
 	return true
 }
 
-func (m *machine) isAnchored(d *store.Delivery) bool {
+func (m *machine) isValidDelivery(d *store.Delivery) bool {
 	message := m.messages.Get(d.MessageId)
-	// Jobs and recipients share indexes, where one name for both would be removed twice.
+	// Jobs and recipients share indexes, so a delivery with one name for both would be removed from them twice.
 	if message == nil || d.Id <= message.Id || d.Id > lastDelivery(message) || d.Job == d.Recipient || d.Recipient == "" {
 		return false
 	}
-	return d.State != stateAccepted || m.leases.Get(d.LeaseId) != nil && len(d.StampsMs) > stampOf(stateAccepted)
+	return d.State != stateAccepted || m.leases.Get(d.LeaseId) != nil && len(d.StampsMs) > stampIndex(stateAccepted)
 }
 
-// canReplay passes the reply of an unknown operation, which no command can match.
+// canReplay reports whether an outcome can be decoded. It accepts an unknown operation, since no command can match it.
 func canReplay(outcome *store.Outcome) bool {
 	if outcome.GetRefused() {
 		return proto.Unmarshal(outcome.Reply, &api.Error{}) == nil

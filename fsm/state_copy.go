@@ -6,8 +6,8 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// These records change often and can hold long lists, which proto.Clone would
-// copy each time. A test checks that no field is left out.
+// These records change often and can hold long lists, which proto.Clone would copy each time. So they have shallow
+// copies. A test checks that no field is left out.
 
 func copyMessage(m *store.Message) *store.Message {
 	return &store.Message{
@@ -19,7 +19,7 @@ func copyMessage(m *store.Message) *store.Message {
 	}
 }
 
-// copyDelivery's stamps can be changed, and its history appended to.
+// copyDelivery returns a copy whose stamps may be modified, and whose history may be appended to.
 func copyDelivery(d *store.Delivery) *store.Delivery {
 	return &store.Delivery{
 		Id: d.Id, MessageId: d.MessageId, Swarm: d.Swarm, Recipient: d.Recipient, Sequence: d.Sequence, State: d.State,

@@ -6,12 +6,13 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// indexes follow the tables, so that no command has to scan.
+// indexes are derived from the tables by hooks, so that no command has to scan. They are in no snapshot. A name that
+// ends in In is an index by swarm, and one that ends in Of is by agent or another owner.
 type indexes struct {
 	agentByToken    map[string]*store.Agent
 	agentByOldToken map[string]*store.Agent
 	agentByName     map[name]*store.Agent
-	// members holds swarm, group and agent, joined.
+	// members has one string for each membership of a group: the swarm, the group and the agent, joined.
 	members          *table.StringSet
 	requestsIn       *table.Index[string]
 	pendingRequests  *table.Index[name]
@@ -34,40 +35,41 @@ type indexes struct {
 	leasesIn  *table.Index[string]
 	deadlines *table.Index[noOwner]
 	lossesOf  *table.Index[name]
-	// held lists a lease's work and claims by fence. A claim's id is its fence.
+	// held lists a lease's work and claims, ranked by fence. An item whose id equals its fence is a claim.
 	held    *table.Index[uint64]
 	byFence map[uint64]uint64
-	// workOf lists the work that an agent holds by id, and stalest by when it last moved.
-	workOf, stalest *table.Index[name]
+	// workOf lists the work that an agent holds, by id. workByProgress ranks the same work by its last progress.
+	workOf, workByProgress *table.Index[name]
 	// progressOf lists an agent's leases, the latest to make progress first.
 	progressOf *table.Index[name]
 
-	// inbox is ranked by sequence. The work that can be taken is in ready or in suspects, in the order of taking.
+	// inbox is ranked by sequence. Work that can be taken is in ready or in suspects, ranked in the order of taking.
 	inbox           *table.Index[name]
 	ready, suspects *table.Index[name]
-	// limitOfSuspect has the MaxConcurrency of each in suspects, and suspectsUnder ranks those that a lease holds by it.
+	// limitOfSuspect has the MaxConcurrency of each delivery in suspects. suspectsUnder ranks a lease's suspects by it.
 	limitOfSuspect map[uint64]uint32
 	suspectsUnder  *table.Index[uint64]
-	// makingRoom lists the leases that keep room for a recipient's suspects, and roomWantedFor is its reverse.
-	makingRoom    *table.Index[name]
-	roomWantedFor map[uint64]name
-	// unfetched and unacknowledged are the parts of each inbox that can stop its cursor.
+	// reservations lists the leases that reserve capacity for a recipient's suspects, and reservedFor is its reverse.
+	reservations *table.Index[name]
+	reservedFor  map[uint64]name
+	// unfetched and unacknowledged list the deliveries of each inbox that its cursor may not pass.
 	unfetched, unacknowledged *table.Index[name]
 	// unfinishedIn lists a swarm's messages that have an unfinished delivery.
 	unfinishedIn *table.Index[string]
 	sent         *table.Index[name]
 	// These list the deliveries of each agent, queue and job, by id.
 	all, unfinished *table.Index[name]
-	// inState does so for each of rareStates, and lists blocked and dead ones under the bare swarm too.
+	// inState does the same for each of rareStates, and is nil for other states. It also lists blocked and dead
+	// deliveries by swarm.
 	inState byState
 	// results lists a job's deliveries by when they ended.
 	results *table.Index[name]
-	// schedule lists deliveries by when their delay or life runs out, and timeouts by when their attempt does.
+	// schedule ranks deliveries by when their delay ends or they expire. timeouts ranks them by when their attempt times out.
 	schedule, timeouts *table.Index[noOwner]
 	jobByName          map[name]*store.Job
 	// cancelledBy lists the deliveries that were cancelled because a message did not complete.
 	cancelledBy          *table.Index[uint64]
-	queues, jobs, totals tallies
+	queues, jobs, totals counters
 	stepOf               map[name]uint64
 	// blockers lists the prerequisites that each message still waits for.
 	blockers               *table.Index[uint64]
@@ -76,7 +78,7 @@ type indexes struct {
 	claimsIn    *table.Index[string]
 	claimsUnder *table.Index[uint64]
 	claimsOf    *table.Index[name]
-	// claimed and wanted find the claims and the waiters that could overlap a resource.
+	// claimed finds the claims that could overlap a resource, and wanted finds the waiting claims.
 	claimed, wanted resourceIndex
 	waitersIn       *table.Index[string]
 	waiterOf        map[string]*store.ClaimWaiter
@@ -103,7 +105,12 @@ type indexes struct {
 // noOwner is the owner in an index that has only one list.
 type noOwner struct{}
 
-func (m *machine) wireIndexes() {
+// byID returns a position in a list that is ordered by id.
+func byID[O comparable](owner O, id uint64) table.Position[O] {
+	return table.At(owner, id, id)
+}
+
+func (m *machine) initIndexes() {
 	m.indexAgents()
 	m.indexLeases()
 	m.indexDeliveries()
@@ -137,20 +144,20 @@ func (m *machine) indexAgents() {
 		}
 	})
 	m.requestsIn = table.IndexBy(m.requests, func(r *store.AuthorityRequest) table.Position[string] {
-		return table.At(r.Swarm, r.Id, r.Id)
+		return byID(r.Swarm, r.Id)
 	})
 	m.pendingRequests = table.IndexBy(m.requests, func(r *store.AuthorityRequest) table.Position[name] {
-		return table.At(name{r.Swarm, r.Agent}, r.Id, r.Id).When(r.State == requestPending)
+		return byID(name{r.Swarm, r.Agent}, r.Id).When(r.State == requestPending)
 	})
 	m.pendingRequestsIn = table.IndexBy(m.requests, func(r *store.AuthorityRequest) table.Position[string] {
-		return table.At(r.Swarm, r.Id, r.Id).When(r.State == requestPending)
+		return byID(r.Swarm, r.Id).When(r.State == requestPending)
 	})
-	m.liveAgents = table.IndexBy(m.agents, func(a *store.Agent) table.Position[string] { return table.At(a.Swarm, a.Id, a.Id).When(!a.Revoked) })
+	m.liveAgents = table.IndexBy(m.agents, func(a *store.Agent) table.Position[string] { return byID(a.Swarm, a.Id).When(!a.Revoked) })
 	m.signInByCode = table.UniqueIndex(m.signIns, func(s *store.SignIn) string { return string(s.CodeHash) })
 	m.signInByToken = table.UniqueIndex(m.signIns, func(s *store.SignIn) string { return string(s.TokenHash) })
-	m.signInsOf = table.IndexBy(m.signIns, func(s *store.SignIn) table.Position[uint64] { return table.At(s.Owner, s.Serial, s.Serial) })
+	m.signInsOf = table.IndexBy(m.signIns, func(s *store.SignIn) table.Position[uint64] { return byID(s.Owner, s.Serial) })
 	m.enrolmentByToken = table.UniqueIndex(m.enrolments, func(e *store.Enrolment) string { return string(e.TokenHash) })
-	m.enrolmentsIn = table.IndexBy(m.enrolments, func(e *store.Enrolment) table.Position[string] { return table.At(e.Swarm, e.Serial, e.Serial) })
+	m.enrolmentsIn = table.IndexBy(m.enrolments, func(e *store.Enrolment) table.Position[string] { return byID(e.Swarm, e.Serial) })
 }
 
 func (m *machine) indexLeases() {
@@ -160,9 +167,11 @@ func (m *machine) indexLeases() {
 		}
 		return name{l.Swarm, l.Agent}
 	})
-	m.leasesOf = table.IndexBy(m.leases, func(l *store.Lease) table.Position[name] { return table.At(name{l.Swarm, l.Agent}, l.Id, l.Id) })
-	m.leasesIn = table.IndexBy(m.leases, func(l *store.Lease) table.Position[string] { return table.At(l.Swarm, l.Id, l.Id) })
-	m.lossesOf = table.IndexBy(m.losses, func(l *store.Loss) table.Position[name] { return table.At(name{l.Swarm, l.Agent}, l.Revision, l.Fence) })
+	m.leasesOf = table.IndexBy(m.leases, func(l *store.Lease) table.Position[name] { return byID(name{l.Swarm, l.Agent}, l.Id) })
+	m.leasesIn = table.IndexBy(m.leases, func(l *store.Lease) table.Position[string] { return byID(l.Swarm, l.Id) })
+	m.lossesOf = table.IndexBy(m.losses, func(l *store.Loss) table.Position[name] {
+		return table.At(name{l.Swarm, l.Agent}, l.Revision, l.Fence)
+	})
 	m.deadlines = table.IndexBy(m.leases, func(l *store.Lease) table.Position[noOwner] {
 		return table.At(noOwner{}, uint64(l.DeadlineNs), l.Id)
 	})
@@ -174,20 +183,20 @@ func (m *machine) indexLeases() {
 
 func (m *machine) indexHeldWork() {
 	m.held, m.byFence, m.timeouts = table.NewIndex[uint64](&m.meter), map[uint64]uint64{}, table.NewIndex[noOwner](&m.meter)
-	m.workOf, m.stalest = table.NewIndex[name](&m.meter), table.NewIndex[name](&m.meter)
+	m.workOf, m.workByProgress = table.NewIndex[name](&m.meter), table.NewIndex[name](&m.meter)
 	m.deliveries.OnChange(func(old, next *store.Delivery) {
 		if d := old; d.GetState() == stateAccepted {
 			delete(m.byFence, d.Fence)
 			m.held.Remove(table.At(d.LeaseId, d.Fence, d.Id))
-			m.workOf.Remove(table.At(holderOf(d), d.Id, d.Id))
-			m.stalest.Remove(table.At(holderOf(d), uint64(lastMoved(d)), d.Id))
+			m.workOf.Remove(byID(holderOf(d), d.Id))
+			m.workByProgress.Remove(table.At(holderOf(d), uint64(lastProgress(d)), d.Id))
 			m.timeouts.Remove(table.At(noOwner{}, uint64(d.DeadlineNs), d.Id).When(d.DeadlineNs != 0))
 		}
 		if d := next; d.GetState() == stateAccepted {
 			m.byFence[d.Fence] = d.Id
 			m.held.Add(table.At(d.LeaseId, d.Fence, d.Id))
-			m.workOf.Add(table.At(holderOf(d), d.Id, d.Id))
-			m.stalest.Add(table.At(holderOf(d), uint64(lastMoved(d)), d.Id))
+			m.workOf.Add(byID(holderOf(d), d.Id))
+			m.workByProgress.Add(table.At(holderOf(d), uint64(lastProgress(d)), d.Id))
 			m.timeouts.Add(table.At(noOwner{}, uint64(d.DeadlineNs), d.Id).When(d.DeadlineNs != 0))
 		}
 	})
@@ -205,7 +214,7 @@ func (m *machine) indexInboxes() {
 	m.unfetched, hooks[1] = before(stateDelivered)
 	m.unacknowledged, hooks[2] = before(stateAcknowledged)
 	m.deliveries.OnChange(func(old, next *store.Delivery) {
-		// A queue's deliveries have no sequence, and skip all three.
+		// A queue's deliveries have no sequence, so they are in none of these indexes.
 		if old.GetSequence() != 0 || next.GetSequence() != 0 {
 			for _, hook := range hooks {
 				hook(old, next)
@@ -217,7 +226,7 @@ func (m *machine) indexInboxes() {
 func (m *machine) indexDeliveries() {
 	m.indexInboxes()
 	m.ready = table.IndexBy(m.deliveries, func(d *store.Delivery) table.Position[name] {
-		return table.At(recipientOf(d), turnOf(d), d.Id).When(isReady(d) && !isSuspect(d))
+		return table.At(recipientOf(d), takeOrder(d), d.Id).When(isReady(d) && !isSuspect(d))
 	})
 	m.indexSuspects()
 	m.all = m.indexOwned(func(*store.Delivery) bool { return true })
@@ -228,7 +237,7 @@ func (m *machine) indexDeliveries() {
 		return table.At(noOwner{}, uint64(due), d.Id).When(due != 0)
 	})
 	m.unfinishedIn = table.IndexBy(m.messages, func(msg *store.Message) table.Position[string] {
-		return table.At(msg.Swarm, msg.Id, msg.Id).When(msg.Unfinished > 0)
+		return byID(msg.Swarm, msg.Id).When(msg.Unfinished > 0)
 	})
 	// Ranked by its last delivery, so that a page can resume inside a message.
 	m.sent = table.IndexBy(m.messages, func(msg *store.Message) table.Position[name] {
@@ -236,20 +245,22 @@ func (m *machine) indexDeliveries() {
 	})
 }
 
-// indexOwned lists deliveries under their recipient and their job. Only a job's name has a slash.
+// indexOwned lists deliveries under both their recipient and their job. The names cannot collide, since only a job's
+// has a slash.
 func (m *machine) indexOwned(belongs func(*store.Delivery) bool) *table.Index[name] {
 	x := table.IndexBy(m.deliveries, func(d *store.Delivery) table.Position[name] {
-		return table.At(recipientOf(d), d.Id, d.Id).When(belongs(d))
+		return byID(recipientOf(d), d.Id).When(belongs(d))
 	})
 	m.deliveries.OnChange(table.IndexHook(x, func(d *store.Delivery) table.Position[name] {
-		return table.At(jobOf(d), d.Id, d.Id).When(d.Job != "" && belongs(d))
+		return byID(jobOf(d), d.Id).When(d.Job != "" && belongs(d))
 	}))
 	return x
 }
 
 type byState [stateExpired + 1]*table.Index[name]
 
-// rareStates are those that a list could not find by passing over the others, which can be millions.
+// rareStates have indexes of their own. Without one, a list would have to scan past millions of deliveries in the
+// common states.
 var rareStates = []api.DeliveryState{stateBlocked, stateAccepted, stateFailed, stateDead, stateCancelled, stateDeclined, stateExpired}
 
 func (m *machine) indexStates() {
@@ -258,9 +269,9 @@ func (m *machine) indexStates() {
 	}
 	change := func(d *store.Delivery, do func(*table.Index[name], table.Position[name])) {
 		if x := m.inState[d.GetState()]; x != nil {
-			do(x, table.At(recipientOf(d), d.Id, d.Id))
-			do(x, table.At(jobOf(d), d.Id, d.Id).When(d.Job != ""))
-			do(x, table.At(name{swarm: d.Swarm}, d.Id, d.Id).When(isStuck(d.State)))
+			do(x, byID(recipientOf(d), d.Id))
+			do(x, byID(jobOf(d), d.Id).When(d.Job != ""))
+			do(x, byID(name{swarm: d.Swarm}, d.Id).When(isStuck(d.State)))
 		}
 	}
 	m.deliveries.OnChange(func(old, next *store.Delivery) {
@@ -282,39 +293,39 @@ func (m *machine) indexJobs() {
 		return stepName(name{msg.Swarm, msg.Sender}, msg.Job, msg.Step)
 	})
 	m.blockers = table.IndexBy(m.edges, func(e *store.Edge) table.Position[uint64] {
-		return table.At(e.Dependant, e.Prerequisite, e.Prerequisite)
+		return byID(e.Dependant, e.Prerequisite)
 	})
-	m.verdictsIn = table.IndexBy(m.verdicts, func(v *store.Verdict) table.Position[string] { return table.At(v.Swarm, v.MessageId, v.MessageId) })
+	m.verdictsIn = table.IndexBy(m.verdicts, func(v *store.Verdict) table.Position[string] { return byID(v.Swarm, v.MessageId) })
 	m.requeuesIn = table.IndexBy(m.verdicts, func(v *store.Verdict) table.Position[string] {
-		return table.At(v.Swarm, v.MessageId, v.MessageId).When(v.Requeued)
+		return byID(v.Swarm, v.MessageId).When(v.Requeued)
 	})
 	m.cancelledBy = table.IndexBy(m.deliveries, func(d *store.Delivery) table.Position[uint64] {
 		prerequisite := failedPrerequisite(d)
-		return table.At(prerequisite, d.Id, d.Id).When(prerequisite != 0)
+		return byID(prerequisite, d.Id).When(prerequisite != 0)
 	})
 	m.jobByName = table.UniqueIndex(m.jobRecords, nameOfJob)
-	m.wireTallies()
+	m.initCounters()
 }
 
 func (m *machine) indexClaims() {
-	m.claimsIn = table.IndexBy(m.claims, func(c *store.Claim) table.Position[string] { return table.At(c.Swarm, c.Fence, c.Fence) })
-	m.claims.OnChange(table.IndexHook(m.held, func(c *store.Claim) table.Position[uint64] { return table.At(c.LeaseId, c.Fence, c.Fence) }))
-	m.claimsUnder = table.IndexBy(m.claims, func(c *store.Claim) table.Position[uint64] { return table.At(c.LeaseId, c.Fence, c.Fence) })
+	m.claimsIn = table.IndexBy(m.claims, func(c *store.Claim) table.Position[string] { return byID(c.Swarm, c.Fence) })
+	m.claims.OnChange(table.IndexHook(m.held, func(c *store.Claim) table.Position[uint64] { return byID(c.LeaseId, c.Fence) }))
+	m.claimsUnder = table.IndexBy(m.claims, func(c *store.Claim) table.Position[uint64] { return byID(c.LeaseId, c.Fence) })
 	m.claimsOf = table.NewIndex[name](&m.meter)
 	m.claimed.keys, m.wanted.keys = table.NewStringSet(&m.meter), table.NewStringSet(&m.meter)
 	m.claims.OnChange(func(old, next *store.Claim) {
 		m.claimed.remove(old.GetSwarm(), old.GetFence(), old.GetResources())
 		m.claimed.add(next.GetSwarm(), next.GetFence(), next.GetResources())
 	})
-	// A claim's lease is stored before it and removed after it. A hook is no part of a request's cost.
+	// The lease exists here, since it is stored before its claims and removed after them.
 	m.claims.OnChange(table.IndexHook(m.claimsOf, func(c *store.Claim) table.Position[name] {
-		return table.At(name{c.Swarm, m.leases.Peek(c.LeaseId).GetAgent()}, c.Fence, c.Fence)
+		return byID(name{c.Swarm, m.leases.Peek(c.LeaseId).GetAgent()}, c.Fence)
 	}))
 	m.waiters.OnChange(func(old, next *store.ClaimWaiter) {
 		m.wanted.remove(old.GetSwarm(), old.GetTicket(), old.GetResources())
 		m.wanted.add(next.GetSwarm(), next.GetTicket(), next.GetResources())
 	})
-	m.waitersIn = table.IndexBy(m.waiters, func(w *store.ClaimWaiter) table.Position[string] { return table.At(w.Swarm, w.Ticket, w.Ticket) })
+	m.waitersIn = table.IndexBy(m.waiters, func(w *store.ClaimWaiter) table.Position[string] { return byID(w.Swarm, w.Ticket) })
 	m.waiterOf = table.UniqueIndex(m.waiters, func(w *store.ClaimWaiter) string { return string(w.Identity) })
 	m.waitersOn = table.IndexBy(m.waiters, func(w *store.ClaimWaiter) table.Position[name] {
 		return table.At(name{w.Swarm, w.Holder}, w.Fence, w.Ticket).When(w.Fence != 0)
@@ -326,13 +337,15 @@ func (m *machine) indexClaims() {
 
 func (m *machine) indexConflicts() {
 	m.tombstoneOf = table.UniqueIndex(m.tombstones, func(t *store.Tombstone) name { return name{t.Swarm, t.Key} })
-	m.conflictsIn = table.IndexBy(m.conflicts, func(c *store.Conflict) table.Position[string] { return table.At(c.Swarm, c.Id, c.Id) })
-	m.openConflictsIn = table.IndexBy(m.conflicts, func(c *store.Conflict) table.Position[string] { return table.At(c.Swarm, c.Id, c.Id).When(isOpen(c)) })
+	m.conflictsIn = table.IndexBy(m.conflicts, func(c *store.Conflict) table.Position[string] { return byID(c.Swarm, c.Id) })
+	m.openConflictsIn = table.IndexBy(m.conflicts, func(c *store.Conflict) table.Position[string] {
+		return byID(c.Swarm, c.Id).When(isOpen(c))
+	})
 	m.conflictsOn = table.IndexBy(m.conflicts, func(c *store.Conflict) table.Position[name] {
-		return table.At(name{c.Swarm, c.Key}, c.Id, c.Id)
+		return byID(name{c.Swarm, c.Key}, c.Id)
 	})
 	m.openConflicts = table.IndexBy(m.conflicts, func(c *store.Conflict) table.Position[name] {
-		return table.At(name{c.Swarm, c.Author}, c.Id, c.Id).When(isOpen(c))
+		return byID(name{c.Swarm, c.Author}, c.Id).When(isOpen(c))
 	})
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// tables, with the root and the event rings, are all the state there is.
+// tables, together with the root record and the event logs, are the whole replicated state.
 type tables struct {
 	nodes      *table.Table[string, store.Node]
 	invites    *table.Table[string, store.Invite]
@@ -29,7 +29,7 @@ type tables struct {
 	claims     *table.Table[uint64, store.Claim]
 	losses     *table.Table[uint64, store.Loss]
 	enrolments *table.Table[uint64, store.Enrolment]
-	// removed holds the nodes that were members, so that none comes back.
+	// removed holds the nodes that were once members, so that none can rejoin.
 	removed    *table.Table[string, store.Node]
 	signIns    *table.Table[uint64, store.SignIn]
 	jobRecords *table.Table[uint64, store.Job]
@@ -38,7 +38,7 @@ type tables struct {
 	cleanups   *table.Table[uint64, store.Cleanup]
 }
 
-// name is an agent or a key, within its swarm.
+// name identifies an agent, a key, a queue or a job, by its swarm and its name there.
 type name struct {
 	swarm, local string
 }
@@ -50,7 +50,7 @@ func join(swarm, local string) string {
 	return swarm + separator + local
 }
 
-// pairKey orders records by two numbers.
+// pairKey returns a table key that sorts by the first number and then by the second.
 func pairKey(first, second uint64) string {
 	var key [16]byte
 	binary.BigEndian.PutUint64(key[:8], first)
@@ -58,7 +58,7 @@ func pairKey(first, second uint64) string {
 	return string(key[:])
 }
 
-func (m *machine) wireTables() {
+func (m *machine) initTables() {
 	undo, meter := &m.undo, &m.meter
 	m.tables = tables{
 		nodes:      table.New(undo, meter, (*store.Node).GetId),
@@ -94,7 +94,7 @@ func (m *machine) wireTables() {
 	m.waiters.Parts = func(w *store.ClaimWaiter) int { return partsOf(w.Resources) }
 }
 
-// nextSerial numbers a record that must not use up a revision.
+// nextSerial returns an id for a record whose creation has no event, and so no revision.
 func (m *machine) nextSerial() uint64 {
 	m.root.Serial++
 	return m.root.Serial

@@ -8,7 +8,7 @@ import (
 	"github.com/ruchehq/ruche/fsm/internal/table"
 )
 
-// Figures is how one swarm stands, for those who watch it.
+// Figures is one swarm's statistics, for metrics.
 type Figures struct {
 	Swarm                                   string
 	Leases, Unfinished, Dead, OpenConflicts int
@@ -36,7 +36,7 @@ func (m *machine) Figures() (all []Figures) {
 }
 
 func (m *machine) countsOf(swarm string) *api.Counts {
-	return cmp.Or(m.totals.of[name{swarm: swarm}], &tally{}).show()
+	return cmp.Or(m.totals.of[name{swarm: swarm}], &counter{}).show()
 }
 
 func (t *tx) getSummary(*api.GetSummaryRequest) (*api.GetSummaryResponse, *api.Error) {

@@ -20,12 +20,13 @@ func TestFiguresCountEachThingOnce(t *testing.T) {
 	w.try("b Put key=k parent=0")
 
 	w.clock, w.wall = w.clock+3*time.Second, w.wall.Add(3*time.Second)
-	if got, want := w.apply(1, w.seal()).Expiries, (Expiries{Leases: 1, Attempts: 1, Deliveries: 1}); got != want {
+	if got, want := w.apply(1, w.newBatch()).Expiries, (Expiries{Leases: 1, Attempts: 1, Deliveries: 1}); got != want {
 		t.Errorf("expired %+v, want %+v", got, want)
 	}
 	w.must("a Send to=[a b] job=k")
 	all := w.m.Figures()
-	if f := all[0]; f.Leases != 1 || f.Unfinished != 4 || f.Dead != 1 || f.OpenConflicts != 1 || !f.Oldest.Equal(sent) || f.StateBytes == 0 {
+	if f := all[0]; f.Leases != 1 || f.Unfinished != 4 || f.Dead != 1 || f.OpenConflicts != 1 ||
+		!f.Oldest.Equal(sent) || f.StateBytes == 0 {
 		t.Errorf("the default swarm has %+v", f)
 	}
 	if f := all[1]; f.Swarm != "red" || f.Unfinished != 0 || !f.Oldest.IsZero() {

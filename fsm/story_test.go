@@ -30,7 +30,7 @@ func TestStories(t *testing.T) {
 				t.Fatal(err)
 			}
 			want := strings.Split(string(data), "\n")
-			got := tell(t, want)
+			got := runStory(t, want)
 			if *rewrite {
 				if err := os.WriteFile(path, []byte(strings.Join(got, "\n")), 0o644); err != nil {
 					t.Fatal(err)
@@ -49,8 +49,8 @@ func TestStories(t *testing.T) {
 	}
 }
 
-// tell returns a story's lines with the output that they really give.
-func tell(t *testing.T, lines []string) (told []string) {
+// runStory returns a story's lines with the output that they really give.
+func runStory(t *testing.T, lines []string) (told []string) {
 	if !strings.HasPrefix(lines[0], "# ") {
 		t.Fatal("a story opens with a comment that states the property under test")
 	}
@@ -88,12 +88,12 @@ func (s *story) step(text string) []string {
 		names, settings, _ := strings.Cut(rest, " with ")
 		s.addAgents(settings, strings.Fields(names)...)
 	case "advance":
-		s.advance(s.span(rest))
+		s.advance(s.duration(rest))
 	case "wall":
-		s.wall = s.wall.Add(s.span(rest))
+		s.wall = s.wall.Add(s.duration(rest))
 		s.advance(0)
 	case "outage":
-		s.wall = s.wall.Add(s.span(rest))
+		s.wall = s.wall.Add(s.duration(rest))
 		s.beginEpoch("n1")
 	case "release1":
 		s.world = newWorldAt(s.t, 1)
@@ -132,12 +132,12 @@ func (s *story) step(text string) []string {
 	return nil
 }
 
-func (s *story) span(text string) time.Duration {
-	span, err := time.ParseDuration(text)
+func (s *story) duration(text string) time.Duration {
+	duration, err := time.ParseDuration(text)
 	if err != nil {
 		s.t.Fatalf("%v", err)
 	}
-	return span
+	return duration
 }
 
 func (s *story) call(l line) []string {
@@ -151,7 +151,8 @@ func (s *story) call(l line) []string {
 func (s *story) screen(l line) []string {
 	r, err := l.prepare()
 	if err == nil {
-		if err = s.m.Screen(r); err == nil {
+		err = s.m.Screen(r)
+		if err == nil {
 			return []string{"forwarded"}
 		}
 	}

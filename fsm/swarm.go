@@ -31,7 +31,7 @@ func (m *machine) indexSwarms() {
 		if s.EndsNs == 0 {
 			return table.Position[noOwner]{}
 		}
-		serial, _ := parsePosition(strings.TrimPrefix(s.Name, scratchPrefix))
+		serial, _ := parseID(strings.TrimPrefix(s.Name, scratchPrefix))
 		return table.At(noOwner{}, uint64(s.EndsNs), serial)
 	})
 }
@@ -63,7 +63,7 @@ func (t *tx) listSwarms(req *api.ListSwarmsRequest) (*api.ListSwarmsResponse, *a
 				Name: swarm.Name, StateBytes: uint64(used.state), ReceiptBytes: uint64(used.receipts), Limits: ownLimitsOf(swarm),
 			}
 		}
-		return addTo(page, &response.Swarms, swarm.Name, shown)
+		return addToPage(page, &response.Swarms, swarm.Name, shown)
 	})
 	response.NextPageToken = page.next
 	return response, nil

@@ -53,17 +53,17 @@ func showLimits(l *store.Limits) *api.Limits {
 		EventBytes:       l.EventBytes,
 		CallBytes:        l.CallBytes,
 		OpenConflicts:    l.OpenConflicts,
-		MinTtl:           showSpan(l.MinTtlNs),
-		MaxTtl:           showSpan(l.MaxTtlNs),
+		MinTtl:           showDuration(l.MinTtlNs),
+		MaxTtl:           showDuration(l.MaxTtlNs),
 		MaxWait:          durationpb.New(maxWait),
-		ReceiptRetention: showSpan(l.ReceiptRetentionNs),
-		Retention:        showSpan(l.RetentionNs),
-		MinRetention:     showSpan(l.MinRetentionNs),
-		ClientRetention:  showSpan(l.ClientRetentionNs),
+		ReceiptRetention: showDuration(l.ReceiptRetentionNs),
+		Retention:        showDuration(l.RetentionNs),
+		MinRetention:     showDuration(l.MinRetentionNs),
+		ClientRetention:  showDuration(l.ClientRetentionNs),
 	}
 }
 
-// swarmLimits are the limits that have been set for a swarm. merged caches them laid over base, the cluster's.
+// swarmLimits holds a swarm's own limits. merged caches the result of applying them to base, the cluster's limits.
 type swarmLimits struct {
 	own          *api.Limits
 	base, merged *store.Limits
@@ -136,16 +136,16 @@ func (t *tx) setClusterLimits(req *api.SetLimitsRequest) (*api.SetLimitsResponse
 // withLimits returns a copy of base with those of the asked limits that are set and within range.
 func withLimits(base *store.Limits, asked *api.Limits) (next *store.Limits, err *api.Error) {
 	next = proto.CloneOf(base)
-	count := func(name string, field *uint64, value, least, most uint64) {
-		if value != 0 && (value < least || value > most) {
-			err = refuse.Invalid("%s must be from %d to %d", name, least, most)
+	count := func(name string, field *uint64, value, lowest, highest uint64) {
+		if value != 0 && (value < lowest || value > highest) {
+			err = refuse.Invalid("%s must be from %d to %d", name, lowest, highest)
 		} else if value != 0 {
 			*field = value
 		}
 	}
-	span := func(name string, field *int64, value *durationpb.Duration, least, most time.Duration) {
-		if value != nil && (value.AsDuration() < least || value.AsDuration() > most) {
-			err = refuse.Invalid("%s must be from %v to %v", name, least, most)
+	duration := func(name string, field *int64, value *durationpb.Duration, lowest, highest time.Duration) {
+		if value != nil && (value.AsDuration() < lowest || value.AsDuration() > highest) {
+			err = refuse.Invalid("%s must be from %v to %v", name, lowest, highest)
 		} else if value != nil {
 			*field = int64(value.AsDuration())
 		}
@@ -155,19 +155,19 @@ func withLimits(base *store.Limits, asked *api.Limits) (next *store.Limits, err 
 	count("requestBytes", new(uint64), asked.GetRequestBytes(), wire.MaxRequestBytes, wire.MaxRequestBytes)
 	count("nameBytes", &next.NameBytes, asked.GetNameBytes(), 64, 4<<10)
 	count("recipients", &next.Recipients, asked.GetRecipients(), 1, 100_000)
-	count("steps", &next.Steps, asked.GetSteps(), 1, mostSteps)
+	count("steps", &next.Steps, asked.GetSteps(), 1, maxSteps)
 	count("stateBytes", &next.StateBytes, asked.GetStateBytes(), 1<<10, mostBytes)
 	count("receiptBytes", &next.ReceiptBytes, asked.GetReceiptBytes(), 1, mostBytes)
 	count("eventBytes", &next.EventBytes, asked.GetEventBytes(), 1, mostBytes)
 	count("callBytes", &next.CallBytes, asked.GetCallBytes(), 1<<10, mostBytes)
 	count("openConflicts", &next.OpenConflicts, asked.GetOpenConflicts(), 1, 1_000_000)
-	span("minTtl", &next.MinTtlNs, asked.GetMinTtl(), time.Second, year)
-	span("maxTtl", &next.MaxTtlNs, asked.GetMaxTtl(), time.Second, year)
-	span("maxWait", new(int64), asked.GetMaxWait(), maxWait, maxWait)
-	span("receiptRetention", &next.ReceiptRetentionNs, asked.GetReceiptRetention(), time.Second, year)
-	span("retention", &next.RetentionNs, asked.GetRetention(), time.Second, 10*year)
-	span("minRetention", &next.MinRetentionNs, asked.GetMinRetention(), 0, 10*year)
-	span("clientRetention", &next.ClientRetentionNs, asked.GetClientRetention(), 2*maxWait, year)
+	duration("minTtl", &next.MinTtlNs, asked.GetMinTtl(), time.Second, year)
+	duration("maxTtl", &next.MaxTtlNs, asked.GetMaxTtl(), time.Second, year)
+	duration("maxWait", new(int64), asked.GetMaxWait(), maxWait, maxWait)
+	duration("receiptRetention", &next.ReceiptRetentionNs, asked.GetReceiptRetention(), time.Second, year)
+	duration("retention", &next.RetentionNs, asked.GetRetention(), time.Second, 10*year)
+	duration("minRetention", &next.MinRetentionNs, asked.GetMinRetention(), 0, 10*year)
+	duration("clientRetention", &next.ClientRetentionNs, asked.GetClientRetention(), 2*maxWait, year)
 	if err == nil && next.MinTtlNs > next.MaxTtlNs {
 		err = refuse.Invalid("minTtl would be above maxTtl")
 	}
@@ -187,16 +187,6 @@ func (t *tx) checkBody(what, text string) *api.Error {
 func checkBytes(what, text string, limit uint64, advice string) *api.Error {
 	if uint64(len(text)) > limit {
 		return refuse.With(api.ReasonTooLarge, "%s has %d bytes, and the limit is %d; %s", what, len(text), limit, advice)
-	}
-	return nil
-}
-
-// firstOf returns the first refusal among checks that change nothing.
-func firstOf(refusals ...*api.Error) *api.Error {
-	for _, err := range refusals {
-		if err != nil {
-			return err
-		}
 	}
 	return nil
 }

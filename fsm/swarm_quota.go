@@ -14,7 +14,7 @@ import (
 // sizes decide results, so they must not depend on an encoding or a platform.
 const recordBytes = 128
 
-// reservedBytes is that of a reserved name.
+// reservedBytes is the logical size of a reserved name, apart from the name itself.
 const reservedBytes = 32
 
 // usage is what a swarm counts against its limits, in logical bytes.
@@ -33,35 +33,37 @@ func sizeOf(texts ...string) int64 {
 func outcomeSize(outcome *store.Outcome) int64 {
 	records := 1 + len(outcome.GetLost())
 	if outcome.GetRefused() {
-		// Its wording counts as one more, whatever its length.
+		// The error message counts as one more record, whatever its length, since builds may word it differently.
 		records++
 	}
 	return int64(recordBytes*records + len(outcome.GetReply()))
 }
 
-// wireQuotas leaves out leases, waiting claims, cleanups, inboxes, losses, attempt histories, notes and causes:
-// each is bounded by something that is counted, and taking work or revoking an
-// agent must succeed at the quota.
-func (m *machine) wireQuotas() {
+// initQuotas adds the hooks that count each swarm's usage. Leases, waiting claims, cleanups, inboxes, losses, attempt
+// histories, notes and causes are not counted: each is bounded by something that is, and taking work or revoking an
+// agent must succeed even at the quota.
+func (m *machine) initQuotas() {
 	state := func(swarm string, bytes int64) {
 		used := m.usage[swarm]
 		used.state += bytes
 		m.setUsage(swarm, used)
 	}
-	account(m.swarms.OnChange, state, func(s *store.Swarm) (string, int64) { return s.Name, int64(len(s.Record)) })
-	account(m.agents.OnChange, state, func(a *store.Agent) (string, int64) {
+	trackSize(m.swarms.OnChange, state, func(s *store.Swarm) (string, int64) { return s.Name, int64(len(s.Record)) })
+	trackSize(m.agents.OnChange, state, func(a *store.Agent) (string, int64) {
 		size := sizeOf(a.Name) + sizeOf(a.Groups...)
 		for _, grant := range a.Grants {
 			size += sizeOf(grant.Pattern)
 		}
 		return a.Swarm, size
 	})
-	account(m.requests.OnChange, state, func(r *store.AuthorityRequest) (string, int64) {
+	trackSize(m.requests.OnChange, state, func(r *store.AuthorityRequest) (string, int64) {
 		return r.Swarm, sizeOf(r.Grant.GetPattern(), r.Reason)
 	})
-	account(m.reserved.OnChange, state, func(r *store.ReservedName) (string, int64) { return r.Swarm, int64(reservedBytes + len(r.Name)) })
-	account(m.jobRecords.OnChange, state, func(job *store.Job) (string, int64) { return job.Swarm, sizeOf(job.Submissions...) })
-	// A message keeps its size, and its list of addresses is too long to measure at each change.
+	trackSize(m.reserved.OnChange, state, func(r *store.ReservedName) (string, int64) {
+		return r.Swarm, int64(reservedBytes + len(r.Name))
+	})
+	trackSize(m.jobRecords.OnChange, state, func(job *store.Job) (string, int64) { return job.Swarm, sizeOf(job.Submissions...) })
+	// A message is measured only when it is added or removed. Its size never changes, and it can have thousands of addresses.
 	arrivals := func(hook func(old, next *store.Message)) {
 		m.messages.OnChange(func(old, next *store.Message) {
 			if old == nil || next == nil {
@@ -69,53 +71,54 @@ func (m *machine) wireQuotas() {
 			}
 		})
 	}
-	account(arrivals, state, func(msg *store.Message) (string, int64) {
+	trackSize(arrivals, state, func(msg *store.Message) (string, int64) {
 		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance, msg.Job, msg.Step, msg.CorrelationId) +
 			sizeOf(msg.To...) + 8*int64(len(msg.After))
 	})
-	account(m.deliveries.OnChange, state, func(d *store.Delivery) (string, int64) {
+	trackSize(m.deliveries.OnChange, state, func(d *store.Delivery) (string, int64) {
 		if !isResultCounted(d) {
 			return d.Swarm, sizeOf(d.Recipient)
 		}
 		return d.Swarm, sizeOf(d.Recipient, d.Result, d.Checkpoint)
 	})
-	account(m.edges.OnChange, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
-	account(m.claims.OnChange, state, func(c *store.Claim) (string, int64) {
+	trackSize(m.edges.OnChange, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
+	trackSize(m.claims.OnChange, state, func(c *store.Claim) (string, int64) {
 		size := sizeOf(c.Reason)
 		for _, r := range c.Resources {
 			size += sizeOf(r.Resource)
 		}
 		return c.Swarm, size
 	})
-	account(m.entries.OnChange, state, func(e *store.Entry) (string, int64) { return e.Swarm, sizeOf(e.Key, e.Value) })
-	account(m.tombstones.OnChange, state, func(t *store.Tombstone) (string, int64) { return t.Swarm, sizeOf(t.Key) })
-	account(m.conflicts.OnChange, state, func(c *store.Conflict) (string, int64) { return c.Swarm, sizeOf(c.Key, c.Proposed) })
+	trackSize(m.entries.OnChange, state, func(e *store.Entry) (string, int64) { return e.Swarm, sizeOf(e.Key, e.Value) })
+	trackSize(m.tombstones.OnChange, state, func(t *store.Tombstone) (string, int64) { return t.Swarm, sizeOf(t.Key) })
+	trackSize(m.conflicts.OnChange, state, func(c *store.Conflict) (string, int64) { return c.Swarm, sizeOf(c.Key, c.Proposed) })
 
-	account(m.receipts.OnChange, func(swarm string, bytes int64) {
+	trackSize(m.receipts.OnChange, func(swarm string, bytes int64) {
 		used := m.usage[swarm]
 		used.receipts += bytes
 		m.setUsage(swarm, used)
 	}, func(r *store.Receipt) (string, int64) { return r.Swarm, outcomeSize(r.Outcome) + int64(len(r.Key)) })
 
 	calls := func(_ string, bytes int64) { m.callBytes += bytes }
-	account(m.clients.OnChange, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
-	account(m.calls.OnChange, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
+	trackSize(m.clients.OnChange, calls, func(c *store.Client) (string, int64) { return "", sizeOf(c.Name) + 8*int64(len(c.Open)) })
+	trackSize(m.calls.OnChange, calls, func(c *store.Call) (string, int64) { return "", outcomeSize(c.Outcome) })
 }
 
-// isResultCounted is false if a delivery's result is only the cause of its end.
+// isResultCounted is false if a delivery's Result holds only the cause of its end, which the cluster wrote.
 func isResultCounted(d *store.Delivery) bool {
 	return d.State != stateCancelled && d.State != stateExpired
 }
 
-// setUsage keeps nothing of a swarm that has gone.
+// setUsage deletes an entry that is zero, so that nothing is left of a removed swarm.
 func (m *machine) setUsage(swarm string, used usage) {
 	m.retention.changed[swarm] = true
-	if m.usage[swarm] = used; used == (usage{}) {
+	m.usage[swarm] = used
+	if used == (usage{}) {
 		delete(m.usage, swarm)
 	}
 }
 
-func account[R any](follow func(func(old, next *R)), charge func(string, int64), measure func(*R) (string, int64)) {
+func trackSize[R any](follow func(func(old, next *R)), charge func(string, int64), measure func(*R) (string, int64)) {
 	follow(func(old, next *R) {
 		var (
 			swarm         string
@@ -133,8 +136,8 @@ func account[R any](follow func(func(old, next *R)), charge func(string, int64),
 	})
 }
 
-// checkQuota refuses a tx that grew the swarm past its limit. One that only
-// finishes things may use a reserve, and one that grew nothing always passes.
+// checkQuota refuses a transaction that grew the swarm past its limit. One that only finishes work may also use a
+// reserve, and one that added nothing always passes.
 func (t *tx) checkQuota(usedBefore int64) *api.Error {
 	limits, used := t.limits(), t.rules().usedForQuota(t)
 	quota := limits.StateBytes
@@ -154,20 +157,20 @@ func (t *tx) checkQuota(usedBefore int64) *api.Error {
 		t.swarm, usedBefore, quota, used-usedBefore)
 }
 
-// usedWithoutResults lets work that was admitted always end.
+// usedWithoutResults leaves out the results that this transaction stored, so that work can always be finished.
 func (t *tx) usedWithoutResults() int64 {
 	return t.usage[t.swarm].state - t.resultBytes
 }
 
-// littleBytes is the text that a command may store even when the nodes are short of room.
-const littleBytes = 4 << 10
+// smallWriteBytes is how much a command may store even when the nodes are short of disk or memory.
+const smallWriteBytes = 4 << 10
 
 func (m *machine) AddsData(r *Request) bool {
 	t := m.beginRequest(r)
 	return addsData(r.message) && t.authenticate(r.credential) == nil && !t.mayHaveRun()
 }
 
-// addsData passes only what is known to store little, so that work can still be taken, finished and cleared away.
+// addsData is false for commands that store little, so that work can still be taken, finished and purged.
 func addsData(message request) bool {
 	switch req := message.(type) {
 	case *api.SendRequest, *api.PutRequest, *api.RequestAuthorityRequest, *api.AddAgentRequest, *api.ApplyWorkloadRequest:
@@ -175,7 +178,7 @@ func addsData(message request) bool {
 	case *api.ProgressRequest:
 		return req.GetCheckpoint() != ""
 	case *api.FinishRequest, *api.ClaimRequest, *api.ResolveConflictRequest:
-		return proto.Size(req) > littleBytes
+		return proto.Size(req) > smallWriteBytes
 	case *api.CommitRequest:
 		return slices.ContainsFunc(req.Steps, func(s *api.Step) bool { return addsData(requestOf(s)) })
 	}

@@ -12,13 +12,13 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// isRemoving reports whether a swarm has been removed, and its records have yet to go.
+// isRemoving reports whether a swarm has been removed, and a cleanup is still removing its records.
 func (m *machine) isRemoving(swarm string) bool {
 	return m.cleanupOf[cleanupName{cleanupRemoveSwarm, name{swarm: swarm}}] != nil
 }
 
 func stillRemoving(swarm string) *api.Error {
-	return cleaningUp("swarm %s is still being removed", swarm)
+	return cleanupPending("swarm %s is still being removed", swarm)
 }
 
 func (t *tx) findSwarm(text string) (*store.Swarm, *api.Error) {
@@ -38,14 +38,14 @@ func (t *tx) removeSwarm(req *api.RemoveSwarmRequest) (*api.RemoveSwarmResponse,
 		return nil, refuse.Invalid("removing swarm %s destroys its agents, messages and keys for good; to go ahead, confirm with its name",
 			swarm.Name)
 	}
-	t.beginOwn(swarm.Name).beginRemoval()
+	t.beginAsCluster(swarm.Name).beginRemoval()
 	return &api.RemoveSwarmResponse{}, nil
 }
 
 // beginRemoval emits no event, so it can run inside another swarm's command.
 func (t *tx) beginRemoval() {
 	t.wake(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
-	t.cleanUp(&store.Cleanup{Kind: cleanupRemoveSwarm})
+	t.startCleanup(&store.Cleanup{Kind: cleanupRemoveSwarm})
 }
 
 func (t *tx) removeNextOfSwarm(c *store.Cleanup) (done bool) {
@@ -59,8 +59,8 @@ func (t *tx) removeNextOfSwarm(c *store.Cleanup) (done bool) {
 	return true
 }
 
-// renewDefaultSwarm starts its events past every revision so far. The removal left no events, so
-// a watcher would otherwise go on as if nothing had changed.
+// renewDefaultSwarm creates the default swarm again, with its events compacted past every revision so far. The removal
+// emitted no events, so a watcher would otherwise never notice it.
 func (t *tx) renewDefaultSwarm() {
 	t.swarms.Put(&store.Swarm{Name: defaultSwarm})
 	t.root.Revision++
@@ -68,7 +68,8 @@ func (t *tx) renewDefaultSwarm() {
 	t.undo.OnRollBack(func() { delete(t.eventLogs, defaultSwarm) })
 }
 
-// removeNextRecord reports whether the swarm had one left. Each kind goes before those that it refers to.
+// removeNextRecord removes one of the swarm's records, and reports whether there was one. Each kind goes before those
+// that it refers to.
 func (t *tx) removeNextRecord() bool {
 	return removeFirst(t.cleanups, t.cleanupsIn, t.swarm) ||
 		removeFirst(t.waiters, t.waitersIn, t.swarm) ||
@@ -83,8 +84,9 @@ func (t *tx) removeNextRecord() bool {
 		removeNextNamed(t.entries.Ascend, name{swarm: t.swarm}, t.entries.Remove)
 }
 
-// removeNextReservedName goes on from the last one. Their table is packed, so a search from the start would pass
-// over every removal so far, unseen by the meter. The agents have gone, so no new name can be reserved.
+// removeNextReservedName continues from the last name removed. The table is packed, so a search from the start would
+// walk every tombstone so far, at no charge to the meter. No new name can be reserved meanwhile, since the agents are
+// gone.
 func (t *tx) removeNextReservedName(c *store.Cleanup) bool {
 	return removeNextNamed(t.reserved.Ascend, name{t.swarm, c.NextName}, func(reserved *store.ReservedName) {
 		c.NextName = reserved.Name
@@ -92,7 +94,7 @@ func (t *tx) removeNextReservedName(c *store.Cleanup) bool {
 	})
 }
 
-// removeNextMessage also removes jobs, and whatever else retention would have.
+// removeNextMessage removes one message, job, or other record that retention tracks.
 func (t *tx) removeNextMessage() bool {
 	if id := cmp.Or(t.unfinishedIn.First(t.swarm).ID, t.finishedIn.First(t.swarm).ID); id != 0 {
 		t.dropFinished(id)
@@ -111,7 +113,7 @@ func (t *tx) removeNextMessage() bool {
 	return true
 }
 
-// removeNextReceipt leaves the receipts of commands that were about the cluster, so that those still replay.
+// removeNextReceipt keeps the receipts of cluster-wide commands, so that those still replay.
 func (t *tx) removeNextReceipt(c *store.Cleanup) bool {
 	receipt := t.receipts.Get(t.receiptsIn.AtOrAfter(t.swarm, c.NextId).ID)
 	if receipt == nil {

@@ -7,14 +7,14 @@ import (
 )
 
 const (
-	// sweepBudget bounds the items that each kind of timer releases in one entry,
-	// so that a mass expiry cannot stall the commands behind it. The meter's share bounds their cost.
+	// sweepBudget bounds the items that each kind of timer handles in one entry, so that a mass expiry cannot stall the
+	// commands behind it. The soft limit bounds their cost.
 	sweepBudget = 1024
 	// An entry with many commands sweeps more, or the timers would fall ever further behind a full load.
 	itemsPerCommand = 4
-	sharePerCommand = 1000
-	// sweepShares is how many shares all the timers of one entry may use.
-	sweepShares = 2
+	costPerCommand  = 1000
+	// sweepCostFactor is how many times the soft limit all the timers of one entry may cost together.
+	sweepCostFactor = 2
 )
 
 type clockKind bool
@@ -24,16 +24,16 @@ const (
 	calendarClock clockKind = true
 )
 
-// timer is one kind of thing that ends with time.
+// timer is one kind of deadline, such as the expiry of leases. The sweep at the start of each entry fires those that are due.
 type timer struct {
 	clock clockKind
-	// due returns when the earliest one ends, or false if there is none.
+	// due returns the earliest deadline, or false if there is none.
 	due func(*machine) (int64, bool)
-	// sweep ends those that are due, earliest first, until it has released budget items or used its share.
+	// sweep fires the deadlines that are due, earliest first, until it has handled budget items or reached the soft limit.
 	sweep func(m *machine, budget int)
 }
 
-func (m *machine) read(clock clockKind) int64 {
+func (m *machine) readClock(clock clockKind) int64 {
 	if clock == calendarClock {
 		return m.now()
 	}
@@ -50,7 +50,7 @@ func timerOf[R any](clock clockKind, due func(*machine) (*R, int64), fire func(m
 		sweep: func(m *machine, budget int) {
 			for budget > 0 && m.meter.UnderSoftLimit() {
 				record, at := due(m)
-				if record == nil || at > m.read(clock) {
+				if record == nil || at > m.readClock(clock) {
 					return
 				}
 				budget -= fire(m, record, budget)
@@ -59,14 +59,14 @@ func timerOf[R any](clock clockKind, due func(*machine) (*R, int64), fire func(m
 	}
 }
 
-// allTimers has first what others wait for, since the last may be left to a later entry.
+// allTimers is in order of urgency, since the last timers may be left to a later entry.
 func allTimers() []timer {
 	return []timer{
 		timerOf(clusterClock, (*machine).leaseDue, (*machine).expireLease),
 		timerOf(clusterClock, (*machine).timeoutDue, (*machine).fireDelivery),
 		timerOf(clusterClock, (*machine).waiterDue, (*machine).expireWaiter),
 		timerOf(calendarClock, (*machine).deliveryDue, (*machine).fireDelivery),
-		timerOf(calendarClock, (*machine).verdictDue, (*machine).spreadVerdict),
+		timerOf(calendarClock, (*machine).verdictDue, (*machine).propagateDue),
 		timerOf(clusterClock, (*machine).retirementDue, (*machine).retireGone),
 		timerOf(calendarClock, (*machine).scratchDue, (*machine).expireScratch),
 		timerOf(calendarClock, (*machine).clientDue, (*machine).forgetClient),
@@ -77,12 +77,12 @@ func allTimers() []timer {
 
 // sweep fires the timers that are due, and returns what that cost.
 func (m *machine) sweep(commands int) (cost int) {
-	share := m.rules().share + sharePerCommand*commands
+	softLimit := m.rules().softLimit + costPerCommand*commands
 	for _, timer := range m.rules().timers {
-		if cost/sweepShares >= share {
+		if cost/sweepCostFactor >= softLimit {
 			break
 		}
-		m.meter = table.NewMeter(share)
+		m.meter = table.NewMeter(softLimit)
 		timer.sweep(m, sweepBudget+itemsPerCommand*commands)
 		m.undo.Commit()
 		cost += m.meter.Used
@@ -98,7 +98,7 @@ func (m *machine) Due(now Time) (onClusterClock, onCalendar time.Duration) {
 		if !pending {
 			continue
 		}
-		left := time.Duration(max(at-m.read(timer.clock), 0))
+		left := time.Duration(max(at-m.readClock(timer.clock), 0))
 		if timer.clock == calendarClock {
 			onCalendar = min(onCalendar, left)
 		} else {

@@ -9,9 +9,10 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// Some operations must succeed at any size. Each takes effect at once, and then cleans up in small steps:
-// as many as its request has a share for, and the rest over later entries. The state is whole between any
-// two steps. While a cleanup is pending, its record is what marks its target as cancelled or gone.
+// Some operations, such as revoking an agent, must succeed however many records they touch. Each takes effect at once,
+// and then cleans up in small steps: up to the soft limit in its own request, and the rest in later entries. The state
+// is consistent between any two steps. While a cleanup is pending, its record is what marks its target as cancelled or
+// removed.
 
 const (
 	cleanupRevokeAgent = store.CleanupKind_CLEANUP_KIND_REVOKE_AGENT
@@ -37,10 +38,10 @@ func nameOfCleanup(c *store.Cleanup) cleanupName {
 
 func (m *machine) indexCleanups() {
 	m.cleanupOf = table.UniqueIndex(m.cleanups, nameOfCleanup)
-	m.cleanupsIn = table.IndexBy(m.cleanups, func(c *store.Cleanup) table.Position[string] { return table.At(c.Swarm, c.Turn, c.Turn) })
+	m.cleanupsIn = table.IndexBy(m.cleanups, func(c *store.Cleanup) table.Position[string] { return byID(c.Swarm, c.Turn) })
 }
 
-// stepOfCleanup returns what takes a cleanup's next step, or reports that there is none. It is nil for an unknown kind.
+// stepOfCleanup returns the function that takes one step of a cleanup, or nil for an unknown kind.
 func stepOfCleanup(kind store.CleanupKind) func(*tx, *store.Cleanup) (done bool) {
 	switch kind {
 	case cleanupRevokeAgent, cleanupRemoveAgent:
@@ -59,8 +60,8 @@ func stepOfCleanup(kind store.CleanupKind) func(*tx, *store.Cleanup) (done bool)
 	return nil
 }
 
-// cleanUp starts a cleanup in the tx's swarm, in place of any of the same kind and target.
-func (t *tx) cleanUp(c *store.Cleanup) {
+// startCleanup starts a cleanup in the transaction's swarm. It replaces any that has the same kind and target.
+func (t *tx) startCleanup(c *store.Cleanup) {
 	t.meter.Exempt(func() {
 		c.Swarm, c.Actor = t.swarm, t.actor
 		if earlier := t.cleanupOf[nameOfCleanup(c)]; earlier != nil {
@@ -79,7 +80,7 @@ func (t *tx) runCleanup(c *store.Cleanup, steps int) {
 	t.postpone(c)
 }
 
-// postpone puts a cleanup behind the others.
+// postpone stores a cleanup at the back of the queue.
 func (t *tx) postpone(c *store.Cleanup) {
 	c.Turn = t.nextSerial()
 	t.cleanups.Put(c)
@@ -91,14 +92,14 @@ func (m *machine) cleanupDue() (*store.Cleanup, int64) {
 }
 
 func (m *machine) continueCleanup(c *store.Cleanup, _ int) int {
-	t := m.beginFor(c.Swarm, c.Actor)
-	defer t.keep()
+	t := m.beginAs(c.Swarm, c.Actor)
+	defer t.commitChanges()
 	m.cleanups.Remove(c)
 	t.runCleanup(proto.CloneOf(c), stepsPerTurn)
 	return 1
 }
 
-// cleaningUp refuses a request that has to wait for a cleanup. Clients try such a request again by themselves.
-func cleaningUp(format string, args ...any) *api.Error {
+// cleanupPending refuses a request that has to wait for a cleanup. Clients retry such a request automatically.
+func cleanupPending(format string, args ...any) *api.Error {
 	return refuse.With(api.ReasonOverloaded, format+"; try again in a few seconds", args...)
 }

@@ -64,7 +64,7 @@ func TestARequeueDoesNotRestoreWhatWasCancelledBeforeItsPrerequisite(t *testing.
 
 func TestAPurgeLeavesDependantsThatAreStillBeingRestored(t *testing.T) {
 	w := restoringWorld(t)
-	if err := w.try("a Purge job=k pageToken=" + position(w.labels["$last"])).Err; err.GetReason() != api.ReasonOverloaded {
+	if err := w.try("a Purge job=k pageToken=" + formatID(w.labels["$last"])).Err; err.GetReason() != api.ReasonOverloaded {
 		t.Errorf("a purge in the middle got %v", err)
 	}
 	w.drain()

@@ -10,22 +10,28 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// Retention drops finished jobs, finished messages that have no job, resolved conflicts, decided requests,
-// tombstones and receipts, oldest first. When each is due follows from the swarm's limits as they are now.
+// Retention drops finished jobs, finished messages that have no job, resolved conflicts, decided requests, tombstones
+// and receipts, oldest first. When each is due depends on the swarm's current limits.
 
 func (m *machine) indexFinished() {
 	m.retention = retentionSchedule{dueOf: map[string]int64{}, changed: map[string]bool{}}
 	m.finishedIn, m.receiptsIn = table.NewIndex[string](&m.meter), table.NewIndex[string](&m.meter)
 	m.finishedJobs, m.finishedStepJobs = table.NewIndex[string](&m.meter), table.NewIndex[string](&m.meter)
-	// These ids are all revisions, so one list holds them.
-	retain(m, m.finishedIn, m.messages, func(msg *store.Message) table.Position[string] { return finishedMessage(msg).When(msg.Job == "") })
-	retain(m, m.finishedIn, m.conflicts, resolvedConflict)
-	retain(m, m.finishedIn, m.requests, decidedRequest)
-	retain(m, m.finishedIn, m.tombstones, anyTombstone)
+	// The ids of these records are all revisions, so one index can hold them all.
+	indexRetained(m, m.finishedIn, m.messages, func(msg *store.Message) table.Position[string] {
+		return finishedMessage(msg).When(msg.Job == "")
+	})
+	indexRetained(m, m.finishedIn, m.conflicts, resolvedConflict)
+	indexRetained(m, m.finishedIn, m.requests, decidedRequest)
+	indexRetained(m, m.finishedIn, m.tombstones, anyTombstone)
 
-	retain(m, m.finishedJobs, m.jobRecords, func(job *store.Job) table.Position[string] { return finishedJob(job).When(!job.HasSteps) })
-	retain(m, m.finishedStepJobs, m.jobRecords, func(job *store.Job) table.Position[string] { return finishedJob(job).When(job.HasSteps) })
-	retain(m, m.receiptsIn, m.receipts, func(r *store.Receipt) table.Position[string] { return table.At(r.Swarm, r.Serial, r.Serial) })
+	indexRetained(m, m.finishedJobs, m.jobRecords, func(job *store.Job) table.Position[string] {
+		return finishedJob(job).When(!job.HasSteps)
+	})
+	indexRetained(m, m.finishedStepJobs, m.jobRecords, func(job *store.Job) table.Position[string] {
+		return finishedJob(job).When(job.HasSteps)
+	})
+	indexRetained(m, m.receiptsIn, m.receipts, func(r *store.Receipt) table.Position[string] { return byID(r.Swarm, r.Serial) })
 }
 
 func finishedMessage(msg *store.Message) table.Position[string] {
@@ -48,9 +54,11 @@ func finishedJob(job *store.Job) table.Position[string] {
 	return table.At(job.Swarm, uint64(job.FinishedNs), job.Serial).When(job.Finished)
 }
 
-func retain[K cmp.Ordered, R any](m *machine, x *table.Index[string], t *table.Table[K, R], placeOf func(*R) table.Position[string]) {
+func indexRetained[K cmp.Ordered, R any](
+	m *machine, x *table.Index[string], t *table.Table[K, R], positionOf func(*R) table.Position[string],
+) {
 	t.OnChange(table.IndexHook(x, func(record *R) table.Position[string] {
-		p := placeOf(record)
+		p := positionOf(record)
 		if p.ID != 0 {
 			m.retention.changed[p.Owner] = true
 		}
@@ -58,36 +66,37 @@ func retain[K cmp.Ordered, R any](m *machine, x *table.Index[string], t *table.T
 	}))
 }
 
-// retained is a record that retention will drop, and when. With id 0, there is none.
-type retained struct {
+// dueRecord is a record that retention will drop, and when. With id 0, there is none.
+type dueRecord struct {
 	id   uint64
 	due  int64
 	drop func(t *tx, id uint64) (items int)
 }
 
-// isCrowded reports whether a swarm has used half its quota, so that its finished records go early.
-func (m *machine) isCrowded(swarm string) bool {
+// isHalfFull reports whether a swarm has used half its quota, in which case its finished records are dropped early.
+func (m *machine) isHalfFull(swarm string) bool {
 	return m.usage[swarm].state > int64(m.limitsOf(swarm).StateBytes/2)
 }
 
-// nextToDrop returns the swarm's record that is due first. It charges nothing, since a replica may ask at any time.
-func (m *machine) nextToDrop(swarm string) (next retained) {
+// nextToDrop returns the swarm's record that is due first. It charges nothing, since replicas refresh the schedule at
+// different times.
+func (m *machine) nextToDrop(swarm string) (next dueRecord) {
 	defer func(before table.Meter) { m.meter = before }(m.meter)
 	m.meter = table.NewMeter(table.NoLimit)
 	limits := m.limitsOf(swarm)
 	keep := limits.RetentionNs
-	if m.isCrowded(swarm) {
+	if m.isHalfFull(swarm) {
 		keep = min(keep, limits.MinRetentionNs)
 	}
 	consider := func(first table.Item, keep int64, drop func(*tx, uint64) int) {
 		due := max(int64(first.Rank), m.root.RestoredNs) + keep
 		if first.ID != 0 && (next.id == 0 || due < next.due) {
-			next = retained{first.ID, due, drop}
+			next = dueRecord{first.ID, due, drop}
 		}
 	}
 	consider(m.finishedIn.First(swarm), keep, (*tx).dropFinished)
 	consider(m.finishedJobs.First(swarm), keep, (*tx).dropJob)
-	// A step is an idempotency key of a kind, so it lasts as long as one.
+	// A step's name works like an idempotency key, so it is kept at least as long as a receipt.
 	consider(m.finishedStepJobs.First(swarm), max(keep, limits.ReceiptRetentionNs), (*tx).dropJob)
 	receipt := m.receipts.Get(m.receiptsIn.First(swarm).ID)
 	consider(table.Item{Rank: uint64(receipt.GetCreatedNs()), ID: receipt.GetSerial()}, limits.ReceiptRetentionNs, (*tx).dropReceipt)
@@ -99,7 +108,7 @@ type retentionSchedule struct {
 	// order holds a time in eight bytes, and then a swarm.
 	order btree.Set[string]
 	dueOf map[string]int64
-	// changed holds the swarms whose places may be out of date. All are, if the cluster's limits are no longer these.
+	// changed holds the swarms whose due times may be out of date. All may be, if limits is no longer the cluster's limits.
 	changed map[string]bool
 	limits  *store.Limits
 }
@@ -110,7 +119,8 @@ func scheduleKey(due int64, swarm string) string {
 	return pairKey(uint64(due), 0)[:timeKeyBytes] + swarm
 }
 
-// updateSchedule ranges over maps, whose order cannot show in a sorted set.
+// updateSchedule brings the schedule up to date. It ranges over maps, which is safe because their order cannot affect a
+// sorted set.
 func (m *machine) updateSchedule() {
 	s := &m.retention
 	if s.limits != m.root.Limits {
@@ -148,8 +158,8 @@ func (m *machine) retentionDue() (*string, int64) {
 }
 
 func (m *machine) applyRetention(swarm *string, budget int) int {
-	t := m.beginOwn(*swarm)
-	defer t.keep()
+	t := m.beginAsCluster(*swarm)
+	defer t.commitChanges()
 	return t.dropDue(budget)
 }
 
@@ -164,9 +174,9 @@ func (t *tx) dropDue(budget int) (items int) {
 	return items
 }
 
-// makeRoom has each command in a crowded swarm do a share of the dropping, so that it keeps pace with adding.
+// makeRoom makes each command in a half-full swarm drop some due records, so that dropping keeps pace with adding.
 func (t *tx) makeRoom() {
-	if t.isCrowded(t.swarm) {
+	if t.isHalfFull(t.swarm) {
 		t.dropDue(sweepBudget)
 	}
 }
@@ -186,7 +196,7 @@ func (t *tx) dropFinished(id uint64) (items int) {
 }
 
 func (t *tx) dropMessage(message *store.Message) (items int) {
-	t.unlink(message.Id)
+	t.removeEdges(message.Id)
 	t.eachDelivery(message, 0, func(d *store.Delivery) bool {
 		t.deliveries.Remove(d)
 		return true

@@ -141,9 +141,9 @@ func (p *parser) value(field protoreflect.FieldDescriptor, empty protoreflect.Va
 		return protoreflect.ValueOf(timestamppb.New(at).ProtoReflect())
 	}
 	if token != "{" {
-		span, err := time.ParseDuration(token)
+		duration, err := time.ParseDuration(token)
 		p.check(err == nil, err)
-		return protoreflect.ValueOf(durationpb.New(span).ProtoReflect())
+		return protoreflect.ValueOf(durationpb.New(duration).ProtoReflect())
 	}
 	for !p.skip("}") {
 		p.field(empty.Message())
@@ -162,7 +162,7 @@ func (p *parser) string(token string) string {
 		return strings.Repeat(parts[1], int(p.number(parts[2])))
 	}
 	if labelPattern.MatchString(token) {
-		return position(p.number(token))
+		return formatID(p.number(token))
 	}
 	return token
 }
@@ -171,11 +171,13 @@ func (p *parser) number(token string) uint64 {
 	var base uint64
 	if parts := labelPattern.FindStringSubmatch(token); parts != nil {
 		var known bool
-		if base, known = p.labels[parts[1]]; parts[1] == "$now" {
+		base, known = p.labels[parts[1]]
+		if parts[1] == "$now" {
 			base, known = p.m.Header().Revision, true
 		}
 		p.check(known, "no label "+parts[1])
-		if token = parts[2]; token == "" {
+		token = parts[2]
+		if token == "" {
 			return base
 		}
 	}

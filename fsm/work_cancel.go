@@ -1,12 +1,15 @@
 package fsm
 
 import (
+	"cmp"
+
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// because adds a person's reason to a cause.
-func because(cause, reason string) string {
+// withReason appends a caller's reason, if there is one, to a cause.
+func withReason(cause, reason string) string {
 	if reason == "" {
 		return cause
 	}
@@ -15,15 +18,16 @@ func because(cause, reason string) string {
 
 func (t *tx) decline(req *api.DeclineRequest) (*api.DeclineResponse, *api.Error) {
 	d, err := t.findWork(req.DeliveryId)
-	if err = firstOf(err, t.checkSize("the reason", req.Reason)); err != nil {
+	err = cmp.Or(err, t.checkSize("the reason", req.Reason))
+	if err != nil {
 		return nil, err
 	}
 	switch {
 	case d.Recipient != t.actor:
 		return nil, t.notRecipient(d)
 	case !isFinished(d):
-		d = t.conclude(d, stateDeclined, because(t.actor+" declined it", req.Reason))
-		t.spreadSoftLimit()
+		d = t.endDelivery(d, stateDeclined, withReason(t.actor+" declined it", req.Reason))
+		t.propagateNow()
 	case d.State != stateDeclined:
 		return nil, alreadyFinished(d)
 	}
@@ -31,15 +35,15 @@ func (t *tx) decline(req *api.DeclineRequest) (*api.DeclineResponse, *api.Error)
 }
 
 func (t *tx) cancel(req *api.CancelRequest) (*api.CancelResponse, *api.Error) {
-	if err := firstOf(t.checkSize("the reason", req.Reason), checkSelector(req)); err != nil {
+	if err := cmp.Or(t.checkSize("the reason", req.Reason), checkSelector(req)); err != nil {
 		return nil, err
 	}
 	cancel := t.cancelOwned
 	if req.Job == "" && req.Queue == "" {
 		cancel = t.cancelNamed
 	}
-	cancelled, err := cancel(req, because(t.actor+" cancelled it", req.Reason))
-	t.spreadSoftLimit()
+	cancelled, err := cancel(req, withReason(t.actor+" cancelled it", req.Reason))
+	t.propagateNow()
 	return &api.CancelResponse{Cancelled: uint32(cancelled)}, err
 }
 
@@ -49,14 +53,14 @@ func (t *tx) cancelNamed(req *api.CancelRequest, cause string) (int, *api.Error)
 		return 0, err
 	}
 	if req.DeliveryId == 0 {
-		t.cleanUp(&store.Cleanup{
+		t.startCleanup(&store.Cleanup{
 			Kind: cleanupCancel, Target: messageTarget(message.Id), Cause: cause, NextId: message.Id + 1, LastId: lastDelivery(message),
 		})
 		return int(message.Unfinished), nil
 	}
 	d := t.deliveries.Get(req.DeliveryId)
 	if failedPrerequisite(d) != 0 && t.isRestoring() {
-		// With this cause, a restore that is on its way passes it by.
+		// Replacing the cause keeps a Requeue that is still propagating from restoring this delivery.
 		d = copyDelivery(d)
 		d.Result = cause
 		t.deliveries.Put(d)
@@ -64,7 +68,7 @@ func (t *tx) cancelNamed(req *api.CancelRequest, cause string) (int, *api.Error)
 	if isFinished(d) {
 		return 0, nil
 	}
-	t.conclude(d, stateCancelled, cause)
+	t.endDelivery(d, stateCancelled, cause)
 	return 1, nil
 }
 
@@ -75,21 +79,21 @@ func (t *tx) cancelOwned(req *api.CancelRequest, cause string) (int, *api.Error)
 	}
 	t.cutShort(owner)
 	unfinished := t.unfinished.Count(owner)
-	t.cleanUp(&store.Cleanup{Kind: cleanupCancel, Target: owner.local, Cause: cause, LastId: t.root.Revision})
+	t.startCleanup(&store.Cleanup{Kind: cleanupCancel, Target: owner.local, Cause: cause, LastId: t.root.Revision})
 	return unfinished, nil
 }
 
 func messageTarget(id uint64) string {
-	return "#" + position(id)
+	return "#" + formatID(id)
 }
 
 func (t *tx) cancelNext(c *store.Cleanup) (done bool) {
-	// An earlier Requeue goes first, or it would bring work back after the cancellation had finished.
+	// Finish any earlier Requeue first, or it would bring work back after the cancellation had finished.
 	if t.isRestoring() {
-		t.spread(1)
+		t.propagate(1)
 		return false
 	}
-	// Only a message's deliveries are numbered in a row.
+	// A message's deliveries have consecutive ids. Those of a job or a queue are found through the index.
 	id := c.NextId
 	if id == 0 {
 		id = t.unfinished.First(name{t.swarm, c.Target}).ID
@@ -100,7 +104,7 @@ func (t *tx) cancelNext(c *store.Cleanup) (done bool) {
 		return true
 	}
 	if d := t.deliveries.Get(id); d != nil && !isFinished(d) {
-		t.conclude(d, stateCancelled, c.Cause)
+		t.endDelivery(d, stateCancelled, c.Cause)
 	}
 	return false
 }
@@ -118,7 +122,8 @@ func (m *machine) cancellationOf(d *store.Delivery) *store.Cleanup {
 	return nil
 }
 
-// applyCancellation cancels a delivery ahead of the cleanup that covers it, so that nobody can move it meanwhile.
+// applyCancellation cancels a delivery now if a pending cleanup covers it, so that nobody can act on it before the
+// cleanup gets there.
 func (t *tx) applyCancellation(d *store.Delivery) *store.Delivery {
 	c := t.cancellationOf(d)
 	if c == nil || isFinished(d) {
@@ -126,5 +131,28 @@ func (t *tx) applyCancellation(d *store.Delivery) *store.Delivery {
 	}
 	defer func(caller string) { t.actor = caller }(t.actor)
 	t.actor = c.Actor
-	return t.conclude(d, stateCancelled, c.Cause)
+	return t.endDelivery(d, stateCancelled, c.Cause)
+}
+
+func (t *tx) preempt(req *api.PreemptRequest) (*api.PreemptResponse, *api.Error) {
+	d, err := t.findDelivery(req.DeliveryId)
+	err = cmp.Or(err, t.checkSize("the reason", req.Reason))
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case !t.reviews(d):
+		return nil, refuse.With(api.ReasonForbidden,
+			"only an operator, or a reviewer of its queue or its holder, may preempt delivery %d; ask one of them", d.Id)
+	case hasEnded(d):
+		return nil, alreadyFinished(d)
+	case req.Fence != 0 && req.Fence != d.Fence:
+		return nil, refuse.With(api.ReasonStaleFence, "fence %d no longer holds delivery %d; look at it again", req.Fence, d.Id)
+	case d.State != stateAccepted:
+		return nil, refuse.Invalid("delivery %d is %s, and nobody holds it", d.Id, stateName(d.State))
+	}
+	next := t.endAttempt(d, ending{cause: withReason(t.actor+" preempted it", req.Reason), imposed: true})
+	t.afterRelease(d.LeaseId)
+	t.propagateNow()
+	return &api.PreemptResponse{Delivery: t.showDelivery(next), Holder: d.Holder}, nil
 }

@@ -10,18 +10,19 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// A dependant has an edge for each prerequisite that it waits for. When a
-// prerequisite completes or is spoiled, a verdict is queued, and spreads along
-// its edges a bounded number at a time. So a chain or a fan of any size costs
-// one entry little. When a spoiled prerequisite is requeued, a verdict restores what it cancelled.
+// A message that waits for others is a dependant, and has an edge to each prerequisite. When a prerequisite's result is
+// known, a verdict is queued: it either completed, or is spoiled, meaning that one of its deliveries finished without
+// success. The verdict propagates along a bounded number of edges per entry, so a chain or a fan of any size keeps each
+// entry cheap. When a spoiled prerequisite is requeued, another verdict restores the dependants that it cancelled.
 
 const spoiledBefore, spoiledAfter = "message ", ", which it waited for, did not complete"
 
 func causeSpoiled(prerequisite uint64) string {
-	return spoiledBefore + position(prerequisite) + spoiledAfter
+	return spoiledBefore + formatID(prerequisite) + spoiledAfter
 }
 
-// failedPrerequisite returns the message that a delivery was cancelled for, or 0. Only the cause records it.
+// failedPrerequisite returns the prerequisite whose failure cancelled a delivery, or 0. It is stored only in the text
+// of the cause.
 func failedPrerequisite(d *store.Delivery) uint64 {
 	if d.State != stateCancelled {
 		return 0
@@ -31,12 +32,12 @@ func failedPrerequisite(d *store.Delivery) uint64 {
 	if !starts || !ends {
 		return 0
 	}
-	id, _ := parsePosition(number)
+	id, _ := parseID(number)
 	return id
 }
 
-// link gives a new message its edges. If a prerequisite is already spoiled, it returns that instead.
-func (t *tx) link(message *store.Message, req *api.SendRequest) (spoiler uint64, err *api.Error) {
+// addEdges adds an edge for each unfinished prerequisite of a new message. It returns the id of one that is already spoiled, or 0.
+func (t *tx) addEdges(message *store.Message, req *api.SendRequest) (failed uint64, err *api.Error) {
 	if len(req.After)+len(req.AfterSteps) > wire.MaxAfter {
 		return 0, refuse.With(api.ReasonTooLarge, "a message waits for at most %d others; put a step between", wire.MaxAfter)
 	}
@@ -57,15 +58,15 @@ func (t *tx) link(message *store.Message, req *api.SendRequest) (spoiler uint64,
 			return 0, err
 		}
 		if prerequisite.Spoiled {
-			spoiler = id
+			failed = id
 		} else if prerequisite.Unfinished > 0 {
 			t.edges.Put(&store.Edge{Prerequisite: id, Dependant: message.Id, Swarm: t.swarm})
 		}
 	}
-	return spoiler, nil
+	return failed, nil
 }
 
-// countFinished notes that one of a message's deliveries has finished, and queues its verdict if that decides it.
+// countFinished counts one of a message's deliveries as finished, and queues a verdict if that decides the message's result.
 func (t *tx) countFinished(message *store.Message, succeeded bool) {
 	next := copyMessage(message)
 	next.Unfinished--
@@ -75,16 +76,18 @@ func (t *tx) countFinished(message *store.Message, succeeded bool) {
 	if decided := !message.Spoiled && (next.Spoiled || next.Unfinished == 0); decided {
 		restoring := t.isRestoring() && t.verdicts.Get(message.Id).GetRequeued()
 		if restoring || t.firstEdge(message.Id) != nil {
-			t.verdicts.Put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Spoiled: next.Spoiled, Requeued: restoring && !next.Spoiled})
+			t.verdicts.Put(&store.Verdict{
+				MessageId: message.Id, Swarm: t.swarm, Spoiled: next.Spoiled, Requeued: restoring && !next.Spoiled,
+			})
 		}
 	}
 	if next.Unfinished == 0 {
-		t.unlink(message.Id)
+		t.removeEdges(message.Id)
 	}
 }
 
-// unlink removes the edges to a message's prerequisites.
-func (t *tx) unlink(dependant uint64) {
+// removeEdges removes the edges to a message's prerequisites.
+func (t *tx) removeEdges(dependant uint64) {
 	for t.blockers.Count(dependant) > 0 {
 		t.edges.Remove(t.edges.Get(pairKey(t.blockers.First(dependant).ID, dependant)))
 	}
@@ -100,16 +103,16 @@ func (m *machine) firstEdge(prerequisite uint64) (first *store.Edge) {
 	return first
 }
 
-// spreadSoftLimit lets dependants start in the commit that frees them. All the steps
-// of a request share one budget, and the sweep does the rest.
-func (t *tx) spreadSoftLimit() {
-	t.meter.Exempt(func() { t.spreadSteps += t.spread(sweepBudget - t.spreadSteps) })
+// propagateNow propagates verdicts at once, so that dependants become ready in the commit that ends their prerequisite.
+// All the steps of a request share one budget, and the sweep does the rest.
+func (t *tx) propagateNow() {
+	t.meter.Exempt(func() { t.propagateSteps += t.propagate(sweepBudget - t.propagateSteps) })
 }
 
-// spread carries the swarm's verdicts to their dependants, and returns the steps that it took.
-func (t *tx) spread(budget int) (steps int) {
+// propagate applies the swarm's verdicts to their dependants, and returns how many steps it took.
+func (t *tx) propagate(budget int) (steps int) {
 	for steps < budget && t.meter.UnderSoftLimit() && t.verdictsIn.Count(t.swarm) > 0 {
-		steps += 1 + t.spreadOnce(t.verdicts.Get(t.verdictsIn.First(t.swarm).ID))
+		steps += 1 + t.propagateOnce(t.verdicts.Get(t.verdictsIn.First(t.swarm).ID))
 	}
 	if steps > 0 && t.verdictsIn.Count(t.swarm) == 0 {
 		t.wake(Topic{kind: topicVerdicts, name: name{swarm: t.swarm}})
@@ -117,8 +120,8 @@ func (t *tx) spread(budget int) (steps int) {
 	return steps
 }
 
-// spreadOnce carries a verdict to one dependant, or removes it if it has reached them all.
-func (t *tx) spreadOnce(verdict *store.Verdict) (steps int) {
+// propagateOnce applies a verdict to one dependant, or removes the verdict if none is left.
+func (t *tx) propagateOnce(verdict *store.Verdict) (steps int) {
 	id := verdict.MessageId
 	if verdict.Requeued && t.cancelledBy.Count(id) > 0 {
 		return t.restoreDependant(id)
@@ -129,20 +132,20 @@ func (t *tx) spreadOnce(verdict *store.Verdict) (steps int) {
 		return 0
 	}
 	t.edges.Remove(edge)
-	return t.reach(t.messages.Get(edge.Dependant), verdict)
+	return t.applyVerdict(t.messages.Get(edge.Dependant), verdict)
 }
 
-func (t *tx) reach(dependant *store.Message, verdict *store.Verdict) (steps int) {
+func (t *tx) applyVerdict(dependant *store.Message, verdict *store.Verdict) (steps int) {
 	if !verdict.Spoiled && t.blockers.Count(dependant.Id) > 0 {
 		return 0
 	}
 	t.eachDelivery(dependant, 0, func(d *store.Delivery) bool {
-		// What someone has cancelled must keep that cause, or a requeue of the prerequisite would restore it.
+		// A delivery that someone has cancelled must keep that cause, or a requeue of the prerequisite would restore it.
 		d = t.applyCancellation(d)
 		switch {
 		case d.State != stateBlocked:
 		case verdict.Spoiled:
-			t.conclude(d, stateCancelled, causeSpoiled(verdict.MessageId))
+			t.endDelivery(d, stateCancelled, causeSpoiled(verdict.MessageId))
 		default:
 			t.offer(copyDelivery(d), "what it waited for has completed")
 		}
@@ -151,13 +154,13 @@ func (t *tx) reach(dependant *store.Message, verdict *store.Verdict) (steps int)
 	return int(dependant.Deliveries)
 }
 
-// verdictDue returns a verdict that a command left unspread. It is due at once.
+// verdictDue returns a verdict that a command did not finish propagating. It is due at once.
 func (m *machine) verdictDue() (*store.Verdict, int64) {
 	return m.verdicts.First(), 0
 }
 
-func (m *machine) spreadVerdict(verdict *store.Verdict, budget int) int {
-	t := m.beginOwn(verdict.Swarm)
-	defer t.keep()
-	return t.spread(budget)
+func (m *machine) propagateDue(verdict *store.Verdict, budget int) int {
+	t := m.beginAsCluster(verdict.Swarm)
+	defer t.commitChanges()
+	return t.propagate(budget)
 }

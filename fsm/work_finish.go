@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// maxHistory bounds the attempts kept, since hand-backs can go on for ever.
+	// maxHistory bounds the attempts kept in a delivery's history, since there is no limit on hand-backs.
 	maxHistory = 20
 	// maxCauseBytes bounds what the history keeps of a retry's result.
 	maxCauseBytes = 512
@@ -39,14 +39,14 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	if state, final := finalStates[req.Outcome]; final {
 		d = copyDelivery(d)
 		d.Result = req.Result
-		t.stamp(d, state)
-		t.save(d, "")
+		t.setState(d, state)
+		t.saveDelivery(d, "")
 	} else {
 		d = t.endAttempt(d, t.endingOf(d, req))
 	}
 	t.afterRelease(leaseID)
-	t.noteProgress(leaseID)
-	t.spreadSoftLimit()
+	t.recordProgress(leaseID)
+	t.propagateNow()
 	return &api.FinishResponse{Delivery: t.showDelivery(d)}, nil
 }
 
@@ -73,7 +73,7 @@ func (t *tx) checkFinish(req *api.FinishRequest) *api.Error {
 	case req.Outcome == api.Outcome_OUTCOME_UNSPECIFIED:
 		return refuse.Invalid("outcome is missing; use OUTCOME_COMPLETED, OUTCOME_FAILED, OUTCOME_RETRY or OUTCOME_HANDED_BACK")
 	}
-	return firstOf(t.rules().checkOutcome(req), t.checkBody("the result", req.Result), checkSpan("retryAfter", req.RetryAfter))
+	return cmp.Or(t.rules().checkOutcome(req), t.checkBody("the result", req.Result), checkDuration("retryAfter", req.RetryAfter))
 }
 
 func checkOutcome(req *api.FinishRequest) *api.Error {
@@ -102,7 +102,7 @@ func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.Finish
 	if earlier.GetOutcome() == req.Outcome {
 		return &api.FinishResponse{Delivery: t.showDelivery(d)}, nil
 	}
-	// Past the end of the history, the caller gets the benefit of the doubt.
+	// If the attempt is older than the kept history, assume that it was the caller's.
 	forgotten := len(d.History) == maxHistory && d.Id < req.Fence && req.Fence < d.History[0].Fence &&
 		t.mayTake(d.Recipient) == nil
 	if endsWork(req.Outcome) && (earlier != nil || latest || forgotten) {
@@ -112,7 +112,7 @@ func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.Finish
 		if d.Fence > req.Fence {
 			late.Winner = d.Fence
 		}
-		t.lose(late, 0)
+		t.addConflict(late, 0)
 	}
 	return nil, staleFence(req.Fence)
 }
@@ -144,7 +144,7 @@ func (t *tx) endAttempt(d *store.Delivery, how ending) *store.Delivery {
 		next.Spent++
 	}
 	if how.outcome == api.Outcome_OUTCOME_RETRY {
-		// Its holder lived to report, so it is no longer a suspect.
+		// The holder survived to report, so the task is no longer a suspect.
 		next.MaxConcurrency = 0
 	}
 	if next.Spent < maxAttempts {
@@ -153,16 +153,16 @@ func (t *tx) endAttempt(d *store.Delivery, how ending) *store.Delivery {
 		return next
 	}
 	next.Result = cmp.Or(how.result, how.cause)
-	t.stamp(next, stateDead)
-	t.save(next, how.cause)
+	t.setState(next, stateDead)
+	t.saveDelivery(next, how.cause)
 	return next
 }
 
-// closeAttempt adds the running attempt to a copy's history.
+// closeAttempt adds the running attempt to the history of a copied delivery.
 func (t *tx) closeAttempt(d *store.Delivery, how ending) {
 	attempt := &store.Attempt{
 		Number: d.Attempt, Agent: d.Holder, Instance: t.leases.Get(d.LeaseId).GetInstance(), Fence: d.Fence,
-		StartedMs: d.StampsMs[stampOf(stateAccepted)], EndedMs: t.root.WallMs, Cause: how.cause, Outcome: how.outcome,
+		StartedMs: d.StampsMs[stampIndex(stateAccepted)], EndedMs: t.root.WallMs, Cause: how.cause, Outcome: how.outcome,
 	}
 	if how.result != "" {
 		attempt.Cause += ": " + strings.ToValidUTF8(how.result[:min(len(how.result), maxCauseBytes)], "")
@@ -170,7 +170,7 @@ func (t *tx) closeAttempt(d *store.Delivery, how ending) {
 	d.History = d.History[max(0, len(d.History)-maxHistory+1):]
 	d.History = append(d.History, attempt)
 	if how.imposed {
-		t.tell(d.Holder, lossOfWork(d), how.cause)
+		t.recordLoss(d.Holder, lossOfWork(d), how.cause)
 	}
 }
 

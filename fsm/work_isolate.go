@@ -9,22 +9,23 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// A task that crashes its worker loses every task beside it too, and the cluster cannot tell which one it was.
-// So tasks that are lost together become suspects, and are retried in ever smaller groups at no cost in
-// attempts. A suspect's MaxConcurrency is the most tasks that its lease may hold while it holds that one.
+// When a task crashes its worker, every task under the same lease is lost, and the cluster cannot tell which one was
+// the cause. So tasks that are lost together become suspects. They are retried in ever smaller groups, and those
+// retries use up no attempts. A suspect's MaxConcurrency is the most tasks that a lease may hold while it holds that
+// suspect.
 //
-// A busy worker never has room for a suspect by chance. So for each suspect that is ready, one lease stops
-// taking until it has room, and the other leases carry on with ordinary work.
+// A busy worker would never have so few tasks by chance. So for each suspect that is ready, one lease reserves
+// capacity: it stops taking work until it is under the suspect's limit. The other leases carry on with ordinary work.
 
-// isolationFactor is how much smaller each group is than the last. A group of 1,000 takes four losses to come down to 1.
+// isolationFactor is how many times smaller each group is than the last. A group of 1,000 takes four losses to come down to 1.
 const isolationFactor = 8
 
 func isSuspect(d *store.Delivery) bool {
 	return d.GetMaxConcurrency() != 0
 }
 
-// isolate makes a suspect of the copy of a task whose lease was lost. It returns how many tasks were
-// lost together, or 0 if the loss is to cost an attempt as usual.
+// isolate marks a copied delivery, whose lease was lost, as a suspect. It returns how many tasks were lost together, or
+// 0 if the loss should use up an attempt as usual.
 func (t *tx) isolate(d *store.Delivery) (together int) {
 	together = t.workAtLoss(d.LeaseId)
 	// One loss is more often a machine's fault than a task's, and does not justify slowing a fleet.
@@ -41,7 +42,8 @@ func (t *tx) isolate(d *store.Delivery) (together int) {
 	return together
 }
 
-// workAtLoss returns how many tasks a lease held when it was lost. It records that, since they are released one by one.
+// workAtLoss returns how many tasks a lease held when it was lost. It stores the number, since the tasks are released
+// one by one.
 func (t *tx) workAtLoss(id uint64) int {
 	lease := t.leases.Get(id)
 	if lease.WorkAtLoss == 0 {
@@ -58,7 +60,7 @@ func (m *machine) concurrencyLimit(id uint64) (limit int, suspect uint64) {
 	if held := m.suspectsUnder.First(id); held.ID != 0 {
 		limit, suspect = int(held.Rank), held.ID
 	}
-	if source := m.roomWantedFor[id]; source != (name{}) {
+	if source := m.reservedFor[id]; source != (name{}) {
 		next := m.suspects.First(source).ID
 		if wanted := int(m.limitOfSuspect[next]); next != 0 && wanted < limit {
 			limit, suspect = wanted, next
@@ -67,15 +69,15 @@ func (m *machine) concurrencyLimit(id uint64) (limit int, suspect uint64) {
 	return limit, suspect
 }
 
-// roomUnder returns how many more tasks a lease may take.
-func (m *machine) roomUnder(id uint64) int {
+// spareCapacity returns how many more tasks a lease may take.
+func (m *machine) spareCapacity(id uint64) int {
 	limit, _ := m.concurrencyLimit(id)
 	return max(limit-m.workUnder(id), 0)
 }
 
-// nextToTake returns the delivery whose turn it is for a lease, or 0. lease is nil if the Take will open one.
+// nextToTake returns the next delivery that a lease should take, or 0. lease is nil if the Take will open one.
 func (t *tx) nextToTake(source name, lease *store.Lease) uint64 {
-	if t.roomUnder(lease.GetId()) == 0 {
+	if t.spareCapacity(lease.GetId()) == 0 {
 		return 0
 	}
 	ordinary, suspect := t.ready.First(source), t.suspects.First(source)
@@ -84,42 +86,42 @@ func (t *tx) nextToTake(source name, lease *store.Lease) uint64 {
 		return ordinary.ID
 	case t.workUnder(lease.GetId()) < int(t.limitOfSuspect[suspect.ID]):
 		return suspect.ID
-	case lease.Detached || t.makingRoom.Count(source) >= t.suspects.Count(source):
+	case lease.Detached || t.reservations.Count(source) >= t.suspects.Count(source):
 		return ordinary.ID
 	}
-	t.makeRoomFor(lease.Id, source.local)
+	t.reserveFor(lease.Id, source.local)
 	return 0
 }
 
-// makeRoomFor has a lease keep room for the suspects of a queue or an inbox. With "", it stops that.
-func (t *tx) makeRoomFor(id uint64, recipient string) {
+// reserveFor makes a lease reserve capacity for the suspects of a queue or an inbox. An empty recipient ends the reservation.
+func (t *tx) reserveFor(id uint64, recipient string) {
 	lease := proto.CloneOf(t.leases.Get(id))
 	lease.MakingRoomFor = recipient
 	t.leases.Put(lease)
-	t.wake(Topic{kind: topicRoom, id: id})
+	t.wake(Topic{kind: topicCapacity, id: id})
 }
 
-// noteSuspect follows a change to a suspect, so that no more leases make room than there are suspects to take.
-func (t *tx) noteSuspect(d *store.Delivery) {
+// updateReservations runs after a suspect changes, so that no more leases reserve capacity than there are suspects to take.
+func (t *tx) updateReservations(d *store.Delivery) {
 	source := recipientOf(d)
-	if d.State == stateAccepted && t.roomWantedFor[d.LeaseId] == source {
-		t.makeRoomFor(d.LeaseId, "")
+	if d.State == stateAccepted && t.reservedFor[d.LeaseId] == source {
+		t.reserveFor(d.LeaseId, "")
 	}
-	if t.makingRoom.Count(source) > t.suspects.Count(source) {
-		t.makeRoomFor(t.makingRoom.First(source).ID, "")
+	if t.reservations.Count(source) > t.suspects.Count(source) {
+		t.reserveFor(t.reservations.First(source).ID, "")
 	}
-	// This wakes every worker that waits, so it is only for when one of them may have something to do.
+	// This wakes every waiting worker, so do it only when one of them may have something to take.
 	if t.suspects.Count(source) > 0 {
 		t.wake(Topic{kind: topicSuspects, name: source})
 	}
 }
 
-// indexSuspects keeps what only suspects need behind one test, since nearly every delivery is not one.
+// indexSuspects puts all the indexes of suspects behind one cheap check, since very few deliveries are suspects.
 func (m *machine) indexSuspects() {
 	m.suspects, m.suspectsUnder = table.NewIndex[name](&m.meter), table.NewIndex[uint64](&m.meter)
 	m.limitOfSuspect = map[uint64]uint32{}
 	ready := table.IndexHook(m.suspects, func(d *store.Delivery) table.Position[name] {
-		return table.At(recipientOf(d), turnOf(d), d.Id).When(isSuspect(d) && isReady(d))
+		return table.At(recipientOf(d), takeOrder(d), d.Id).When(isSuspect(d) && isReady(d))
 	})
 	held := table.IndexHook(m.suspectsUnder, func(d *store.Delivery) table.Position[uint64] {
 		return table.At(d.LeaseId, uint64(d.MaxConcurrency), d.Id).When(isSuspect(d) && d.State == stateAccepted)
@@ -136,14 +138,14 @@ func (m *machine) indexSuspects() {
 		}
 	})
 
-	m.makingRoom = table.IndexBy(m.leases, func(l *store.Lease) table.Position[name] {
-		return table.At(name{l.Swarm, l.MakingRoomFor}, l.Id, l.Id).When(l.MakingRoomFor != "")
+	m.reservations = table.IndexBy(m.leases, func(l *store.Lease) table.Position[name] {
+		return byID(name{l.Swarm, l.MakingRoomFor}, l.Id).When(l.MakingRoomFor != "")
 	})
-	m.roomWantedFor = map[uint64]name{}
+	m.reservedFor = map[uint64]name{}
 	m.leases.OnChange(func(old, next *store.Lease) {
-		delete(m.roomWantedFor, old.GetId())
+		delete(m.reservedFor, old.GetId())
 		if next.GetMakingRoomFor() != "" {
-			m.roomWantedFor[next.Id] = name{next.Swarm, next.MakingRoomFor}
+			m.reservedFor[next.Id] = name{next.Swarm, next.MakingRoomFor}
 		}
 	})
 }

@@ -28,24 +28,24 @@ func (t *tx) findJob(sender, job string) (name, *api.Error) {
 	if job == "" {
 		return name{}, refuse.Invalid("job is missing")
 	}
-	owner, err := t.overseen(sender)
+	owner, err := t.findReviewed(sender)
 	if err != nil {
 		return name{}, err
 	}
 	found := name{t.swarm, jobName(owner.local, job)}
 	if _, exists := t.jobs.of[found]; !exists || t.isDropping(found) {
-		return name{}, refuse.With(api.ReasonNotFound, "%s has no job %s, or it has been dropped; list the jobs, and name the sender if it is another's",
-			owner.local, refuse.Quote(job))
+		return name{}, refuse.With(api.ReasonNotFound,
+			"%s has no job %s, or it has been dropped; list the jobs, and name the sender if it is another's", owner.local, refuse.Quote(job))
 	}
 	return found, nil
 }
 
 func (t *tx) showJob(job name) *api.Job {
-	tally := t.jobs.of[job]
-	shown := &api.Job{Counts: tally.show()}
+	counts := t.jobs.of[job]
+	shown := &api.Job{Counts: counts.show()}
 	shown.Sender, shown.Name, _ = strings.Cut(job.local, "/")
 	c := shown.Counts
-	// While verdicts are spreading, what is blocked may be about to run.
+	// While verdicts are propagating, blocked work may be about to run.
 	stuck := c.Dead > 0 && t.verdictsIn.Count(t.swarm) == 0
 	// Likewise, what was cancelled may be about to be restored.
 	restoring := c.Cancelled > 0 && t.isRestoring()
@@ -67,7 +67,8 @@ func outcomeOf(job *api.Job, cutShort bool) api.JobOutcome {
 	return api.JobOutcome_JOB_OUTCOME_FAILED
 }
 
-// waitForJob also waits for the verdicts: a job with dead work settles when the last has spread, whoever's it is.
+// waitForJob also waits for the swarm's verdicts. A job with dead work is settled only when all have propagated, even
+// those of other jobs.
 func (t *tx) waitForJob(job name) {
 	t.wait(Topic{kind: topicJob, name: job})
 	if t.verdictsIn.Count(t.swarm) > 0 {
@@ -93,16 +94,16 @@ func (t *tx) listJobs(req *api.ListJobsRequest) (*api.ListJobsResponse, *api.Err
 		prefix = ""
 	}
 	response, page := &api.ListJobsResponse{}, t.page(req.Limit)
-	t.jobs.ascend(t.swarm, prefix, req.PageToken, func(job string, _ *tally) bool {
+	t.jobs.ascend(t.swarm, prefix, req.PageToken, func(job string, _ *counter) bool {
 		shown := t.showJob(name{t.swarm, job})
-		if !t.oversees(shown.Sender) {
+		if !t.isOrReviews(shown.Sender) {
 			// A page token must not name a hidden job. This one sorts just after all of its sender's.
 			return page.skip(shown.Sender + "0")
 		}
 		if t.isDropping(name{t.swarm, job}) {
 			shown = nil
 		}
-		return addTo(page, &response.Jobs, job, shown)
+		return addToPage(page, &response.Jobs, job, shown)
 	})
 	response.NextPageToken = page.next
 	return response, nil
@@ -119,9 +120,9 @@ func (t *tx) listResults(req *api.ListResultsRequest) (*api.ListResultsResponse,
 	response, page := &api.ListResultsResponse{Job: t.showJob(job), Revision: req.AfterRevision}, t.page(req.Limit)
 	t.results.Ascend(job, req.AfterRevision+1, func(r table.Item) bool {
 		d := t.deliveries.Get(r.ID)
-		result := &api.Result{Revision: r.Rank, Delivery: t.showHeadline(d)}
+		result := &api.Result{Revision: r.Rank, Delivery: t.showSummary(d)}
 		result.Delivery.Result = d.Result
-		if !addTo(page, &response.Results, position(r.Rank), result) {
+		if !addToPage(page, &response.Results, formatID(r.Rank), result) {
 			return false
 		}
 		response.Revision = r.Rank

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -11,17 +12,18 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// A job's record says whether it is open and since when it has been finished. Retention goes by the record,
-// and drops the job whole. So it can change no count, and a job is never taken for a success by what is left of it.
+// A job's record says whether it is open, and since when it has been finished. Retention uses the record to drop the
+// job as a whole. So retention never changes a job's counts, and a job cannot look successful because its failures were
+// dropped.
 
-// maxSubmissions bounds those that one job has open.
+// maxSubmissions bounds the open submissions of one job.
 const maxSubmissions = 100
 
 func nameOfJob(job *store.Job) name {
 	return name{job.Swarm, job.Name}
 }
 
-// isDropping reports whether a job has been dropped, and its messages have yet to go.
+// isDropping reports whether a job has been dropped, and a cleanup is still removing its messages.
 func (m *machine) isDropping(job name) bool {
 	return m.cleanupOf[cleanupName{cleanupDropJob, job}] != nil
 }
@@ -31,10 +33,10 @@ func (t *tx) checkNotDropping(job name) *api.Error {
 		return nil
 	}
 	_, bare, _ := strings.Cut(job.local, "/")
-	return cleaningUp("an earlier job %s is still being dropped", refuse.Quote(bare))
+	return cleanupPending("an earlier job %s is still being dropped", refuse.Quote(bare))
 }
 
-// copyJob returns a copy of a job's record, or else the record that it would get.
+// copyJob returns a copy of a job's record, or a new record if it has none.
 func (t *tx) copyJob(job name) *store.Job {
 	if record := t.jobByName[job]; record != nil {
 		return proto.CloneOf(record)
@@ -59,15 +61,15 @@ func (t *tx) saveJob(record *store.Job) {
 	t.jobRecords.Put(record)
 }
 
-// trackJob follows a change to one of the job's deliveries.
+// trackJob updates a job's record after one of its deliveries has changed.
 func (t *tx) trackJob(job name) {
 	if record := t.jobByName[job]; record == nil || record.Finished != t.isJobFinished(record) {
 		t.saveJob(t.copyJob(job))
 	}
 }
 
-// joinJob readies a job for a message that is about to be sent.
-func (t *tx) joinJob(message *store.Message) *api.Error {
+// addToJob creates or updates the record of a message's job, before the message is sent.
+func (t *tx) addToJob(message *store.Message) *api.Error {
 	if message.Job == "" {
 		return nil
 	}
@@ -83,13 +85,13 @@ func (t *tx) joinJob(message *store.Message) *api.Error {
 	return nil
 }
 
-// noteSubmission begins, continues or ends a submission.
-func (t *tx) noteSubmission(s *api.Submission) *api.Error {
+// recordSubmission begins, continues or ends a submission.
+func (t *tx) recordSubmission(s *api.Submission) *api.Error {
 	if s.Job == "" || s.Name == "" || strings.Contains(s.Job, separator) {
 		return refuse.Invalid("a submission needs a name, and a job that holds no NUL character")
 	}
 	job := name{t.swarm, jobName(t.actor, s.Job)}
-	if err := firstOf(t.checkSize("the job", s.Job), t.checkSize("the submission's name", s.Name), t.checkNotDropping(job)); err != nil {
+	if err := cmp.Or(t.checkSize("the job", s.Job), t.checkSize("the submission's name", s.Name), t.checkNotDropping(job)); err != nil {
 		return err
 	}
 	open := t.jobByName[job].GetSubmissions()
@@ -136,11 +138,11 @@ func (t *tx) closeJob(req *api.CloseJobRequest) (*api.CloseJobResponse, *api.Err
 	return &api.CloseJobResponse{Job: t.showJob(job)}, nil
 }
 
-// dropJob drops a finished job. It is gone at once, and its messages follow.
+// dropJob drops a finished job. It disappears at once, and a cleanup removes its messages.
 func (t *tx) dropJob(serial uint64) (items int) {
 	record := t.jobRecords.Get(serial)
 	t.jobRecords.Remove(record)
-	t.cleanUp(&store.Cleanup{Kind: cleanupDropJob, Target: record.Name})
+	t.startCleanup(&store.Cleanup{Kind: cleanupDropJob, Target: record.Name})
 	return 1
 }
 

@@ -7,13 +7,14 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// progress extends neither the lease nor the attempt: it only shows that the work is moving.
+// progress records that the work is advancing. It extends neither the lease nor the attempt.
 func (t *tx) progress(req *api.ProgressRequest) (*api.ProgressResponse, *api.Error) {
 	if req.DeliveryId == 0 || req.Fence == 0 {
 		return nil, refuse.Invalid("Progress needs the deliveryId and the fence that Take returned")
 	}
 	d, err := t.findWork(req.DeliveryId)
-	if err = firstOf(err, t.checkBody("the checkpoint", req.GetCheckpoint()), t.checkSize("the note", req.Note)); err != nil {
+	err = cmp.Or(err, t.checkBody("the checkpoint", req.GetCheckpoint()), t.checkSize("the note", req.Note))
+	if err != nil {
 		return nil, err
 	}
 	if d.Fence != req.Fence || !t.holdsFence(req.Fence) {
@@ -22,12 +23,12 @@ func (t *tx) progress(req *api.ProgressRequest) (*api.ProgressResponse, *api.Err
 	d = copyDelivery(d)
 	d.Note, d.ProgressMs = cmp.Or(req.Note, d.Note), t.root.WallMs
 	if req.Checkpoint != nil {
-		// The reserve is for finishing, which checkpoints must not crowd out.
+		// The quota's reserve is for finishing work, so a checkpoint that grows may not use it.
 		t.addsData = t.addsData || len(req.GetCheckpoint()) > len(d.Checkpoint)
 		d.Checkpoint, d.CheckpointAuthor = req.GetCheckpoint(), t.rules().checkpointAuthor(t)
 	}
 	t.emitDelivery(api.EventType_EVENT_TYPE_WORK_PROGRESSED, t.messages.Get(d.MessageId), d, "")
 	t.deliveries.Put(d)
-	t.noteProgress(d.LeaseId)
+	t.recordProgress(d.LeaseId)
 	return &api.ProgressResponse{Delivery: t.showDelivery(d)}, nil
 }

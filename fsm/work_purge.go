@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"cmp"
+
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
@@ -10,13 +12,14 @@ func (t *tx) purge(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
 	if (req.Job == "") == (req.Queue == "") || req.Sender != "" && req.Job == "" {
 		return nil, refuse.Invalid("name either a job (with or without sender) or a queue")
 	}
-	from, badToken := parsePosition(req.PageToken)
+	from, badToken := parseID(req.PageToken)
 	owner, err := t.findOwner(req)
-	if err = firstOf(badToken, err); err != nil {
+	err = cmp.Or(badToken, err)
+	if err != nil {
 		return nil, err
 	}
 	if t.isRestoring() {
-		return nil, cleaningUp("the dependants of requeued work are still being restored")
+		return nil, cleanupPending("the dependants of requeued work are still being restored")
 	}
 	response := &api.PurgeResponse{}
 	if req.Job != "" && t.isJobFinished(t.copyJob(owner)) {
@@ -27,7 +30,7 @@ func (t *tx) purge(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
 	}
 	next := func(from uint64) uint64 { return t.all.AtOrAfter(owner, from).ID }
 	response.NextPageToken = t.eachMessageFrom(from, next, func(message *store.Message, d *store.Delivery) {
-		if message.Unfinished == 0 && (req.Job != "" || t.isQueuesToPurge(message, d)) {
+		if message.Unfinished == 0 && (req.Job != "" || t.mayPurgeFromQueue(message, d)) {
 			response.Purged += uint64(message.Deliveries)
 			t.purgeMessage(message)
 		} else if isFinished(d) {
@@ -37,8 +40,8 @@ func (t *tx) purge(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
 	return response, nil
 }
 
-// eachMessageFrom visits the message of each delivery that next finds from an id on, until the request's share
-// is used up. It then returns the page token with which to go on.
+// eachMessageFrom visits the message of each delivery that next finds, from an id on. If it stops at the soft limit, it
+// returns the page token with which to continue.
 func (t *tx) eachMessageFrom(from uint64, next func(from uint64) uint64, visit func(*store.Message, *store.Delivery)) (token string) {
 	t.meter.Exempt(func() {
 		for begun := false; ; begun = true {
@@ -47,7 +50,7 @@ func (t *tx) eachMessageFrom(from uint64, next func(from uint64) uint64, visit f
 				return
 			}
 			if begun && !t.meter.UnderSoftLimit() {
-				token = position(d.Id)
+				token = formatID(d.Id)
 				return
 			}
 			message := t.messages.Get(d.MessageId)
@@ -58,13 +61,13 @@ func (t *tx) eachMessageFrom(from uint64, next func(from uint64) uint64, visit f
 	return token
 }
 
-// isQueuesToPurge reports whether a queue's reviewer may drop a finished message.
-// Its other recipients, or a job that is still running, may need it.
-func (t *tx) isQueuesToPurge(message *store.Message, d *store.Delivery) bool {
+// mayPurgeFromQueue reports whether a queue's reviewer may drop a finished message. It may not if the message has other
+// recipients, or its job is still running.
+func (t *tx) mayPurgeFromQueue(message *store.Message, d *store.Delivery) bool {
 	return message.Deliveries == 1 && (d.Job == "" || t.isJobFinished(t.copyJob(jobOf(d))))
 }
 
-// purgeMessage keeps a message in its job's counts. A finished job goes with its last message.
+// purgeMessage drops a message, but keeps it in its job's counts. A finished job is dropped with its last message.
 func (t *tx) purgeMessage(message *store.Message) {
 	job := name{t.swarm, jobName(message.Sender, message.Job)}
 	if message.Job == "" || t.isDropping(job) {

@@ -10,31 +10,32 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// requeueable are the ends that Requeue can undo. For a job or a queue it undoes only the first two
-// unless asked, since the others were someone's decision.
+// requeueable are the end states that Requeue can undo. For a job or a queue it undoes only the first two by default,
+// since the others were someone's decision.
 var requeueable = []api.DeliveryState{stateDead, stateFailed, stateCancelled, stateDeclined, stateExpired}
 
-// requeuing is one pass over deliveries that are to run again.
-type requeuing struct {
+// requeuePass is one pass over deliveries that are to run again.
+type requeuePass struct {
 	wanted func(*store.Delivery) bool
 	cause  string
-	// restores is set for dependants. They keep their delay and expiry, and one that cannot run is given the new reason.
+	// restores is set when dependants are restored. They keep their delay and expiry, and one that cannot run gets the
+	// reason as its result.
 	restores bool
 
 	requeued, skipped uint32
-	// whySkipped is why the last of those cannot run.
+	// whySkipped is why the last skipped delivery cannot run.
 	whySkipped string
-	// cancelling is set if one was skipped only because a cancellation has yet to finish.
+	// cancelling is set if a delivery was skipped only because a cancellation has yet to finish.
 	cancelling bool
 }
 
 func (t *tx) requeue(req *api.RequeueRequest) (*api.RequeueResponse, *api.Error) {
-	from, badToken := parsePosition(req.PageToken)
+	from, badToken := parseID(req.PageToken)
 	states, badStates := statesToRequeue(req)
-	if err := firstOf(checkSelector(req), badToken, badStates); err != nil {
+	if err := cmp.Or(checkSelector(req), badToken, badStates); err != nil {
 		return nil, err
 	}
-	r := &requeuing{cause: t.actor + " requeued it"}
+	r := &requeuePass{cause: t.actor + " requeued it"}
 	response := &api.RequeueResponse{}
 	var err *api.Error
 	if req.Job == "" && req.Queue == "" {
@@ -43,9 +44,9 @@ func (t *tx) requeue(req *api.RequeueRequest) (*api.RequeueResponse, *api.Error)
 		response.NextPageToken, err = t.requeueOwned(req, states, from, r)
 	}
 	if r.cancelling {
-		return nil, cleaningUp("this work is still being cancelled or dropped")
+		return nil, cleanupPending("this work is still being cancelled or dropped")
 	}
-	t.spreadSoftLimit()
+	t.propagateNow()
 	response.Requeued, response.Skipped, response.More = r.requeued, r.skipped, response.NextPageToken != ""
 	return response, err
 }
@@ -62,7 +63,7 @@ func statesToRequeue(req *api.RequeueRequest) ([]api.DeliveryState, *api.Error) 
 	return requeueable, nil
 }
 
-func (t *tx) requeueNamed(req *api.RequeueRequest, states []api.DeliveryState, r *requeuing) *api.Error {
+func (t *tx) requeueNamed(req *api.RequeueRequest, states []api.DeliveryState, r *requeuePass) *api.Error {
 	message, err := t.findSelected(req)
 	if err != nil {
 		return err
@@ -78,7 +79,7 @@ func (t *tx) requeueNamed(req *api.RequeueRequest, states []api.DeliveryState, r
 	return nil
 }
 
-func (t *tx) requeueOwned(req *api.RequeueRequest, states []api.DeliveryState, from uint64, r *requeuing) (string, *api.Error) {
+func (t *tx) requeueOwned(req *api.RequeueRequest, states []api.DeliveryState, from uint64, r *requeuePass) (string, *api.Error) {
 	owner, err := t.findOwner(req)
 	if err != nil {
 		return "", err
@@ -107,7 +108,7 @@ func (t *tx) isRestoring() bool {
 // restoreDependant undoes what a prerequisite's failure did to one of its dependants, now that it has been requeued.
 func (t *tx) restoreDependant(prerequisite uint64) (steps int) {
 	dependant := t.messages.Get(t.deliveries.Get(t.cancelledBy.First(prerequisite).ID).MessageId)
-	t.requeueMessage(dependant, &requeuing{
+	t.requeueMessage(dependant, &requeuePass{
 		wanted:   func(d *store.Delivery) bool { return failedPrerequisite(d) == prerequisite },
 		cause:    fmt.Sprintf("message %d, which it waits for, was requeued", prerequisite),
 		restores: true,
@@ -116,7 +117,7 @@ func (t *tx) restoreDependant(prerequisite uint64) (steps int) {
 }
 
 // requeueMessage offers a message's wanted deliveries again, or blocks them until their prerequisites complete.
-func (t *tx) requeueMessage(message *store.Message, r *requeuing) {
+func (t *tx) requeueMessage(message *store.Message, r *requeuePass) {
 	var picked []*store.Delivery
 	t.eachDelivery(message, 0, func(d *store.Delivery) bool {
 		if r.wanted(d) {
@@ -125,13 +126,13 @@ func (t *tx) requeueMessage(message *store.Message, r *requeuing) {
 		return true
 	})
 	var (
-		awaited  []uint64
-		hopeless string
+		awaited    []uint64
+		whyBlocked string
 	)
 	if slices.ContainsFunc(picked, wasNeverOffered) {
-		awaited, hopeless = t.prerequisitesOf(message)
+		awaited, whyBlocked = t.prerequisitesOf(message)
 	}
-	picked = slices.DeleteFunc(picked, func(d *store.Delivery) bool { return t.skipsRequeue(d, hopeless, r) })
+	picked = slices.DeleteFunc(picked, func(d *store.Delivery) bool { return t.skipsRequeue(d, whyBlocked, r) })
 	if slices.ContainsFunc(picked, wasNeverOffered) {
 		for _, id := range awaited {
 			t.edges.Put(&store.Edge{Prerequisite: id, Dependant: message.Id, Swarm: t.swarm})
@@ -146,11 +147,11 @@ func (t *tx) requeueMessage(message *store.Message, r *requeuing) {
 
 // wasNeverOffered reports whether a delivery ended while it was blocked.
 func wasNeverOffered(d *store.Delivery) bool {
-	return len(d.StampsMs) == 0 || d.StampsMs[stampOf(statePending)] == 0
+	return len(d.StampsMs) == 0 || d.StampsMs[stampIndex(statePending)] == 0
 }
 
-// prerequisitesOf returns those that a message would have to wait for, or else why it cannot run.
-func (t *tx) prerequisitesOf(message *store.Message) (awaited []uint64, hopeless string) {
+// prerequisitesOf returns the prerequisites that a message would have to wait for, or else why it cannot run.
+func (t *tx) prerequisitesOf(message *store.Message) (awaited []uint64, whyBlocked string) {
 	for _, id := range message.After {
 		switch prerequisite := t.messages.Get(id); {
 		case prerequisite == nil:
@@ -165,7 +166,7 @@ func (t *tx) prerequisitesOf(message *store.Message) (awaited []uint64, hopeless
 }
 
 // skipsRequeue reports whether a delivery cannot run again, and notes why.
-func (t *tx) skipsRequeue(d *store.Delivery, hopeless string, r *requeuing) bool {
+func (t *tx) skipsRequeue(d *store.Delivery, whyBlocked string, r *requeuePass) bool {
 	var why string
 	switch cancellation := t.cancellationOf(d); {
 	case cancellation != nil:
@@ -174,8 +175,8 @@ func (t *tx) skipsRequeue(d *store.Delivery, hopeless string, r *requeuing) bool
 		why, r.cancelling = "its job was dropped", true
 	case queueOf(d.Recipient) == "" && t.agentNamed(d.Recipient).GetRevoked():
 		why = "its recipient has been revoked"
-	case hopeless != "" && wasNeverOffered(d):
-		why = hopeless
+	case whyBlocked != "" && wasNeverOffered(d):
+		why = whyBlocked
 	default:
 		return false
 	}
@@ -214,7 +215,7 @@ func (t *tx) reopen(message *store.Message, deliveries []*store.Delivery) {
 	}
 }
 
-func (t *tx) runAgain(d *store.Delivery, r *requeuing) {
+func (t *tx) runAgain(d *store.Delivery, r *requeuePass) {
 	next := copyDelivery(d)
 	if d.State == stateFailed {
 		t.closeAttempt(next, ending{cause: "it failed", outcome: api.Outcome_OUTCOME_FAILED, result: d.Result})
@@ -228,30 +229,8 @@ func (t *tx) runAgain(d *store.Delivery, r *requeuing) {
 	}
 	next.Result, next.StampsMs, next.Since, next.State = "", nil, 0, stateBlocked
 	if t.blockers.Count(d.MessageId) > 0 {
-		t.save(next, r.cause)
+		t.saveDelivery(next, r.cause)
 	} else {
 		t.offer(next, r.cause)
 	}
-}
-
-func (t *tx) preempt(req *api.PreemptRequest) (*api.PreemptResponse, *api.Error) {
-	d, err := t.findDelivery(req.DeliveryId)
-	if err = firstOf(err, t.checkSize("the reason", req.Reason)); err != nil {
-		return nil, err
-	}
-	switch {
-	case !t.reviews(d):
-		return nil, refuse.With(api.ReasonForbidden,
-			"only an operator, or a reviewer of its queue or its holder, may preempt delivery %d; ask one of them", d.Id)
-	case hasEnded(d):
-		return nil, alreadyFinished(d)
-	case req.Fence != 0 && req.Fence != d.Fence:
-		return nil, refuse.With(api.ReasonStaleFence, "fence %d no longer holds delivery %d; look at it again", req.Fence, d.Id)
-	case d.State != stateAccepted:
-		return nil, refuse.Invalid("delivery %d is %s, and nobody holds it", d.Id, stateName(d.State))
-	}
-	next := t.endAttempt(d, ending{cause: because(t.actor+" preempted it", req.Reason), imposed: true})
-	t.afterRelease(d.LeaseId)
-	t.spreadSoftLimit()
-	return &api.PreemptResponse{Delivery: t.showDelivery(next), Holder: d.Holder}, nil
 }

@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"cmp"
+
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
@@ -34,7 +36,8 @@ func (t *tx) findOwner(s ownerSelector) (name, *api.Error) {
 		return t.findJob(s.GetSender(), s.GetJob())
 	}
 	queue, err := t.checkQueue(s.GetQueue())
-	if err = firstOf(err, t.require(actionReview, typeQueue, queue)); err != nil {
+	err = cmp.Or(err, t.require(actionReview, typeQueue, queue))
+	if err != nil {
 		return name{}, err
 	}
 	if _, exists := t.queues.of[name{t.swarm, queue}]; !exists {
@@ -43,7 +46,7 @@ func (t *tx) findOwner(s ownerSelector) (name, *api.Error) {
 	return name{t.swarm, typeQueue + queue}, nil
 }
 
-// findSelected returns the message that is named, or whose delivery is, if the caller may change what is named.
+// findSelected returns the selected message, or the selected delivery's message, if the caller may change what is selected.
 func (t *tx) findSelected(s selector) (*store.Message, *api.Error) {
 	return t.eachSelected(s, func(*store.Delivery) bool { return true })
 }
@@ -62,7 +65,7 @@ func (t *tx) eachSelected(s selector, visit func(*store.Delivery) bool) (*store.
 	if err != nil {
 		return nil, err
 	}
-	overseesSender := t.oversees(message.Sender)
+	overseesSender := t.isOrReviews(message.Sender)
 	t.eachDelivery(message, only, func(d *store.Delivery) bool {
 		if !overseesSender && !t.reviews(d) {
 			err = refuse.With(api.ReasonForbidden, "only %s, who sent message %d, or a reviewer may do this; ask one of them",

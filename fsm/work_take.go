@@ -1,8 +1,6 @@
 package fsm
 
 import (
-	"strings"
-
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
@@ -11,11 +9,11 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// revisionBits is room for any revision, since all are below 2^53.
+// revisionBits is wide enough for any revision, since all are below 2^53.
 const revisionBits = 53
 
-// turnOf ranks ready work: higher priority first, then in the order offered.
-func turnOf(d *store.Delivery) uint64 {
+// takeOrder ranks ready work: higher priority first, then in the order offered.
+func takeOrder(d *store.Delivery) uint64 {
 	return uint64(wire.MaxPriority-d.Priority)<<revisionBits | d.Since
 }
 
@@ -26,16 +24,6 @@ func takeDefaults(req *api.TakeRequest) {
 	}
 }
 
-// checkQueue returns a queue's bare name, given with or without its type.
-func (t *tx) checkQueue(text string) (string, *api.Error) {
-	queue := strings.TrimPrefix(wire.Fold(text), typeQueue)
-	// A queue may date from before the limit on names was lowered.
-	if _, exists := t.queues.of[name{t.swarm, queue}]; exists {
-		return queue, nil
-	}
-	return t.checkName("queue", queue)
-}
-
 func (t *tx) mayTake(recipient string) *api.Error {
 	if queue := queueOf(recipient); queue != "" {
 		return t.require(actionTake, typeQueue, queue)
@@ -43,8 +31,8 @@ func (t *tx) mayTake(recipient string) *api.Error {
 	return t.require(actionTake, typeAgent, recipient)
 }
 
-// haul is what one Take has accepted so far.
-type haul struct {
+// takeState collects what one Take has accepted so far.
+type takeState struct {
 	req        *api.TakeRequest
 	lease      *store.Lease
 	deliveries []*api.Delivery
@@ -58,7 +46,7 @@ func (t *tx) take(req *api.TakeRequest) (*api.TakeResponse, *api.Error) {
 	if req.DeliveryId != 0 && req.Queue != "" {
 		return nil, refuse.Invalid("Take names both a delivery and a queue; name one")
 	}
-	h, gather := &haul{req: req}, t.takeNext
+	h, gather := &takeState{req: req}, t.takeNext
 	if req.DeliveryId != 0 {
 		gather = t.takeNamed
 	}
@@ -68,12 +56,12 @@ func (t *tx) take(req *api.TakeRequest) (*api.TakeResponse, *api.Error) {
 	if h.lease == nil {
 		return &api.TakeResponse{Deliveries: h.deliveries, LimitedBy: h.limitedBy}, nil
 	}
-	t.noteProgress(h.lease.Id)
+	t.recordProgress(h.lease.Id)
 	return &api.TakeResponse{Deliveries: h.deliveries}, t.checkHoldings(h.lease)
 }
 
 // takeNext takes from the front of a queue or of the caller's inbox.
-func (t *tx) takeNext(h *haul) *api.Error {
+func (t *tx) takeNext(h *takeState) *api.Error {
 	source := t.self()
 	if h.req.Queue != "" {
 		queue, err := t.checkQueue(h.req.Queue)
@@ -90,12 +78,12 @@ func (t *tx) takeNext(h *haul) *api.Error {
 		if id == 0 {
 			break
 		}
-		if d := t.catchUp(t.deliveries.Get(id)); !isReady(d) {
+		if d := t.applyDueTimers(t.deliveries.Get(id)); !isReady(d) {
 			budget--
 			if !t.meter.UnderSoftLimit() {
 				break
 			}
-		} else if !t.haul(h, d) {
+		} else if !t.addToTake(h, d) {
 			break
 		}
 	}
@@ -104,24 +92,24 @@ func (t *tx) takeNext(h *haul) *api.Error {
 		serving = t.lease
 		t.waitForWork(h, source)
 	}
-	t.noteServing(serving.GetId(), queueOf(source.local))
+	t.recordServing(serving.GetId(), queueOf(source.local))
 	return nil
 }
 
 // holderFor returns the lease that would hold the next task, or nil if one would be opened.
-func (t *tx) holderFor(h *haul) *store.Lease {
+func (t *tx) holderFor(h *takeState) *store.Lease {
 	if h.lease != nil {
 		return h.lease
 	}
 	return t.liveLease(t.lease.GetId())
 }
 
-// waitForWork notes what a Take that found nothing must wait for.
-func (t *tx) waitForWork(h *haul, source name) {
+// waitForWork sets the topics that a Take which found nothing must wait for.
+func (t *tx) waitForWork(h *takeState, source name) {
 	lease := t.holderFor(h).GetId()
-	if t.roomUnder(lease) == 0 {
+	if t.spareCapacity(lease) == 0 {
 		_, h.limitedBy = t.concurrencyLimit(lease)
-		t.wait(Topic{kind: topicRoom, id: lease})
+		t.wait(Topic{kind: topicCapacity, id: lease})
 		return
 	}
 	work, suspects := Topic{kind: topicWork, name: source}, Topic{kind: topicSuspects, name: source}
@@ -130,31 +118,32 @@ func (t *tx) waitForWork(h *haul, source name) {
 		t.waitOn = append(t.waitOn, Topic{kind: topicIdle, id: lease})
 	}
 	if t.ready.Count(source) > 0 {
-		// The budget went on expired or cancelled work, and there is more behind it.
+		// The budget was spent on expired or cancelled work, and there is more work behind it.
 		t.wake(work)
 	}
 }
 
-// takeNamed finds nothing while the work is withheld, or another lease holds
-// it. If the request's own lease does, it is a repeat, and gets the same fence.
-func (t *tx) takeNamed(h *haul) *api.Error {
+// takeNamed takes one delivery by id. It takes nothing while the work is blocked, delayed or held by another lease. If
+// the request's own lease holds it, the request is a retry, and gets the same fence.
+func (t *tx) takeNamed(h *takeState) *api.Error {
 	d, err := t.findWork(h.req.DeliveryId)
 	if err != nil {
 		return err
 	}
 	if err := t.mayTake(d.Recipient); err != nil {
-		if !t.sees(t.messages.Get(d.MessageId)) {
+		if !t.seesMessage(t.messages.Get(d.MessageId)) {
 			// The usual refusal would give away the queue's name.
 			return refuse.With(api.ReasonForbidden, "%s has no take grant on the queue of delivery %d; ask its sender which that is",
 				t.actor, d.Id)
 		}
 		return err
 	}
-	switch d = t.catchUp(d); {
+	d = t.applyDueTimers(d)
+	switch {
 	case hasEnded(d):
 		return alreadyFinished(d)
 	case isReady(d):
-		t.haul(h, d)
+		t.addToTake(h, d)
 	case d.State == stateAccepted && d.LeaseId == t.lease.GetId():
 		if t.fits(t.fullSize(d)) {
 			h.deliveries = append(h.deliveries, t.showDelivery(d))
@@ -165,8 +154,8 @@ func (t *tx) takeNamed(h *haul) *api.Error {
 	return nil
 }
 
-// haul accepts ready work, if the reply has room for it.
-func (t *tx) haul(h *haul, d *store.Delivery) bool {
+// addToTake accepts ready work, if the reply has room for it.
+func (t *tx) addToTake(h *takeState, d *store.Delivery) bool {
 	if !t.fits(t.fullSize(d)) {
 		return false
 	}
@@ -198,12 +187,12 @@ func (t *tx) accept(d *store.Delivery, lease *store.Lease) *store.Delivery {
 	if timeout := t.messages.Get(d.MessageId).AttemptTimeoutNs; timeout != 0 {
 		next.DeadlineNs = t.root.ClockNs + timeout
 	}
-	t.stamp(next, stateAccepted)
-	t.save(next, "")
+	t.setState(next, stateAccepted)
+	t.saveDelivery(next, "")
 	return next
 }
 
-// completeTake keeps a replay from handing out a fence that has ended.
+// completeTake adds the bodies, and keeps a replay from returning a fence that has ended.
 func (t *tx) completeTake(response *api.TakeResponse) *api.Error {
 	for _, d := range response.Deliveries {
 		if !t.holdsFence(d.Fence) {

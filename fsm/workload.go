@@ -27,9 +27,9 @@ func (t *tx) applyWorkload(req *api.ApplyWorkloadRequest) (*api.ApplyWorkloadRes
 		case api.ChangeKind_CHANGE_KIND_CREATE_SWARM:
 			_, err = t.createSwarm(&api.CreateSwarmRequest{Name: t.swarm})
 		case api.ChangeKind_CHANGE_KIND_KEEP_RECORD:
-			t.keepRecord(req.Workload.Record)
+			t.saveWorkload(req.Workload.Record)
 		case api.ChangeKind_CHANGE_KIND_ADD_AGENT:
-			err = t.register(&store.Agent{}, c.Agent, hashes[c.Agent])
+			err = t.createAgent(&store.Agent{}, c.Agent, hashes[c.Agent])
 		default:
 			err = t.changeAgent(c)
 		}
@@ -41,7 +41,7 @@ func (t *tx) applyWorkload(req *api.ApplyWorkloadRequest) (*api.ApplyWorkloadRes
 	return &api.ApplyWorkloadResponse{Plan: plan}, nil
 }
 
-func (t *tx) keepRecord(record string) {
+func (t *tx) saveWorkload(record string) {
 	swarm := proto.CloneOf(t.swarms.Get(t.swarm))
 	swarm.Record, t.addsData = record, true
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_RECORD_KEPT})
@@ -63,19 +63,22 @@ func (t *tx) changeAgent(c *api.Change) (err *api.Error) {
 		request.Withdrawn = true
 		t.decide(request, requestDenied, "the workload no longer states it")
 	default:
-		err = t.stateGrant(c)
+		err = t.applyGrant(c)
 	}
 	return err
 }
 
-// stateGrant leaves a request even for what is approved at once, so that every grant has its trail.
-func (t *tx) stateGrant(c *api.Change) *api.Error {
-	request, err := t.ask(&store.AuthorityRequest{
+// applyGrant stores an authority request even for a grant that is approved at once, so that every grant has an audit trail.
+func (t *tx) applyGrant(c *api.Change) *api.Error {
+	request, err := t.addAuthorityRequest(&store.AuthorityRequest{
 		Agent: c.Agent, Grant: &store.Grant{Action: c.Grant.Action, Pattern: c.Grant.Pattern},
 		Reason: "the workload record states it", Stated: true,
 	})
-	if c.RequestId = request.GetId(); err == nil && c.Kind == api.ChangeKind_CHANGE_KIND_APPROVE_GRANT {
-		_, err = t.decideAuthority(&api.DecideAuthorityRequest{RequestId: request.Id, State: requestApproved, Note: "approved with the workload"})
+	c.RequestId = request.GetId()
+	if err == nil && c.Kind == api.ChangeKind_CHANGE_KIND_APPROVE_GRANT {
+		_, err = t.decideAuthority(&api.DecideAuthorityRequest{
+			RequestId: request.Id, State: requestApproved, Note: "approved with the workload",
+		})
 	}
 	return err
 }

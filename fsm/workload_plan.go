@@ -21,10 +21,10 @@ type planner struct {
 	consent *api.Consent
 	plan    *api.Plan
 	// requested holds, for each agent and grant, the request that is pending or else the latest.
-	requested map[wish]*store.AuthorityRequest
+	requested map[grantKey]*store.AuthorityRequest
 }
 
-type wish struct {
+type grantKey struct {
 	agent   string
 	action  api.Action
 	pattern string
@@ -36,13 +36,13 @@ func (t *tx) planWorkload(req *api.PlanWorkloadRequest) (*api.PlanWorkloadRespon
 }
 
 func (t *tx) planFor(workload *api.Workload, consent *api.Consent) (*api.Plan, *api.Error) {
-	p := &planner{tx: t, consent: consent, plan: &api.Plan{}, requested: map[wish]*store.AuthorityRequest{}}
+	p := &planner{tx: t, consent: consent, plan: &api.Plan{}, requested: map[grantKey]*store.AuthorityRequest{}}
 	if err := p.planSwarm(workload.GetRecord()); err != nil {
 		return nil, err
 	}
 	for _, id := range t.requestsIn.IDs(t.swarm) {
 		r := t.requests.Get(id)
-		p.requested[wish{r.Agent, r.Grant.Action, r.Grant.Pattern}] = r
+		p.requested[grantKey{r.Agent, r.Grant.Action, r.Grant.Pattern}] = r
 	}
 	listed := map[string]bool{}
 	for _, stated := range workload.GetAgents() {
@@ -60,7 +60,8 @@ func (t *tx) planFor(workload *api.Workload, consent *api.Consent) (*api.Plan, *
 		}
 	}
 	if len(p.plan.Changes) > maxChanges {
-		return nil, refuse.With(api.ReasonTooLarge, "the workload makes over %d changes; apply it with some of its agents first", maxChanges)
+		return nil, refuse.With(api.ReasonTooLarge,
+			"the workload makes over %d changes; apply it with some of its agents first", maxChanges)
 	}
 	return p.plan, nil
 }
@@ -68,7 +69,10 @@ func (t *tx) planFor(workload *api.Workload, consent *api.Consent) (*api.Plan, *
 func (p *planner) add(allowed bool, change *api.Change) {
 	if allowed {
 		p.plan.Changes = append(p.plan.Changes, change)
-	} else if p.plan.WithheldCount++; p.plan.WithheldCount <= maxWithheld {
+		return
+	}
+	p.plan.WithheldCount++
+	if p.plan.WithheldCount <= maxWithheld {
 		p.plan.Withheld = append(p.plan.Withheld, change)
 	}
 }
@@ -95,10 +99,11 @@ func (p *planner) planSwarm(record string) *api.Error {
 
 func (p *planner) planAgent(stated *api.StatedAgent) (err *api.Error) {
 	want := &store.Agent{}
-	if want.Name, err = p.checkName("agent", stated.Name); err != nil {
+	want.Name, err = p.checkName("agent", stated.Name)
+	if err != nil {
 		return err
 	}
-	if err := p.extend(want, stated.Groups, stated.Authority); err != nil {
+	if err := p.addGrants(want, stated.Groups, stated.Authority); err != nil {
 		return err
 	}
 	live := p.agentNamed(want.Name)
@@ -141,9 +146,9 @@ func (p *planner) planPruning(live, want *store.Agent) {
 	}
 }
 
-// planGrant does not ask again for what an operator has denied.
+// planGrant does not request again a grant that an operator has denied.
 func (p *planner) planGrant(agent string, grant *store.Grant) {
-	request, approve := p.requested[wish{agent, grant.Action, grant.Pattern}], p.consent.GetApproveAuthority()
+	request, approve := p.requested[grantKey{agent, grant.Action, grant.Pattern}], p.consent.GetApproveAuthority()
 	if denied := request.GetState() == requestDenied && !request.Withdrawn; !denied && request.GetState() != requestPending {
 		request = nil
 	}

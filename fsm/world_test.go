@@ -24,7 +24,7 @@ type tester interface {
 	Fatalf(format string, args ...any)
 }
 
-// world plays the coordinator for one machine and its twin, which must always agree.
+// world acts as the coordinator for one machine and its twin, a replica that must always agree with it.
 type world struct {
 	t tester
 	m *machine
@@ -61,7 +61,7 @@ func credentialOf(caller string) []byte {
 	return secret.Hash(caller)
 }
 
-func (w *world) seal(commands ...*store.Command) *store.Batch {
+func (w *world) newBatch(commands ...*store.Command) *store.Batch {
 	return &store.Batch{
 		Format: store.FormatAt(w.m.root.Level), Epoch: w.epoch, ClockNs: int64(w.clock), WallMs: w.wall.UnixMilli(), Commands: commands,
 	}
@@ -103,16 +103,16 @@ func sameResult(a, b Result) bool {
 		slices.EqualFunc(a.Lost, b.Lost, func(x, y *api.Loss) bool { return proto.Equal(x, y) })
 }
 
-func (w *world) advance(span time.Duration) {
-	w.clock, w.wall = w.clock+span, w.wall.Add(span)
-	batch := w.seal()
-	batch.ElapsedNs = int64(span)
+func (w *world) advance(duration time.Duration) {
+	w.clock, w.wall = w.clock+duration, w.wall.Add(duration)
+	batch := w.newBatch()
+	batch.ElapsedNs = int64(duration)
 	w.apply(w.epoch, batch)
 }
 
 func (w *world) beginEpoch(node string) {
 	w.epoch++
-	batch := w.seal()
+	batch := w.newBatch()
 	batch.Begin = node
 	w.apply(w.epoch, batch)
 }
@@ -147,7 +147,7 @@ func (w *world) send(a attempt) Result {
 	}
 	defer w.checkUntouched(r, proto.Clone(r.message))
 	r.Command.MayWait = mayWait
-	batch, term := w.seal(r.Command), w.epoch
+	batch, term := w.newBatch(r.Command), w.epoch
 	if a.proposedIn != 0 {
 		batch.Epoch = a.proposedIn
 	}
@@ -252,7 +252,8 @@ func derived(m *machine) map[string][]string {
 		}
 	}
 	for swarm, r := range m.eventLogs {
-		all["events"] = append(all["events"], fmt.Sprint(swarm, reflect.ValueOf(r).Elem().FieldByName("bytes"), r.Compacted, slices.Collect(r.After(0))))
+		size := reflect.ValueOf(r).Elem().FieldByName("bytes")
+		all["events"] = append(all["events"], fmt.Sprint(swarm, size, r.Compacted, slices.Collect(r.After(0))))
 	}
 	for field, value := range reflect.ValueOf(&m.indexes).Elem().Fields() {
 		all[field.Name] = contents(reflect.NewAt(field.Type, unsafe.Pointer(value.UnsafeAddr())))
@@ -269,7 +270,7 @@ func contents(pointer reflect.Value) (lines []string) {
 	switch index := pointer.Interface().(type) {
 	case **table.StringSet:
 		return setLines(*index)
-	case *tallies:
+	case *counters:
 		return append(contents(reflect.ValueOf(&index.of)), setLines(index.names)...)
 	case *byState:
 		for state := range index {

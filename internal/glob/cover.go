@@ -3,8 +3,8 @@ package glob
 import "strings"
 
 // Covers reports whether outer matches every path that inner does. Both are
-// normalised. It compares them piece by piece, so it can say no to an odd
-// spelling, such as */** for **, but never says yes wrongly. cost counts its steps.
+// normalised. It compares them segment by segment, so it can give a false negative, as for
+// */** and **, but never a false positive. cost counts its steps.
 func Covers(outer, inner string) (ok bool, cost int) {
 	cost = len(outer) + len(inner)
 	ok = spans(strings.Split(outer, "/"), strings.Split(inner, "/"), anySegments, func(x, y string) bool {

@@ -18,7 +18,7 @@ const (
 	wildcards   = "*?"
 )
 
-// Normalise returns the one spelling of a pattern, or says why it would protect nothing.
+// Normalise returns the canonical form of a pattern, or says why it would protect nothing.
 //
 // It cannot know which names are folders. One that ends in a slash, or has
 // neither a wildcard nor an extension, is taken for a folder and gets /**.
@@ -94,7 +94,7 @@ func Prefix(pattern string) string {
 }
 
 // Suffix returns what every matching path ends with, once a slash is put before it. If two patterns
-// overlap, one's suffix ends with the other's, unless one is a plain name that the other spells out as a folder.
+// overlap, one's suffix ends with the other's, unless one is a plain name that the other uses as a folder.
 func Suffix(pattern string) string {
 	if i := strings.LastIndexAny(pattern, wildcards); i >= 0 {
 		return pattern[i+1:]

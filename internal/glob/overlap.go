@@ -11,8 +11,8 @@ const filler = 'x'
 // Overlap returns a path that two normalised patterns both match, if there is
 // one. cost counts its steps, and is at most about len(a) * len(b).
 //
-// A plain name also overlaps a pattern that spells it out as a folder, as
-// conf.d does conf.d/*: that shows that it is one, whatever it looks like.
+// A plain name, such as conf.d, also overlaps a pattern that uses it as a folder, such as conf.d/*.
+// That pattern shows that the name is a folder, although it looks like a file.
 func Overlap(a, b string) (path string, ok bool, cost int) {
 	for _, pair := range [][2]string{{a, b}, {b, a}} {
 		if !strings.ContainsAny(pair[0], wildcards) && strings.HasPrefix(pair[1], pair[0]+"/") {

@@ -1,5 +1,5 @@
-// Package grant spells grants, alike in the cluster and in records that are read without one.
-// It decides nobody's authority.
+// Package grant parses, normalises and prints grants, for both the state machine and the tools that read workload records.
+// It is deterministic, and does not decide what anyone may do.
 package grant
 
 import (
@@ -38,7 +38,7 @@ func Word(action api.Action) string {
 	return wire.Fold(strings.TrimPrefix(action.String(), "ACTION_"))
 }
 
-// Normalise returns a pattern's one spelling.
+// Normalise returns a pattern in its canonical form, or refuses it.
 func Normalise(action api.Action, pattern string) (string, *api.Error) {
 	types := patternTypes[action]
 	if types == nil {
@@ -55,10 +55,11 @@ func Normalise(action api.Action, pattern string) (string, *api.Error) {
 	case kind != Path || rest == Everything:
 		return pattern, nil
 	}
-	// Spelt as claims are, so that a grant on a folder covers a claim on it. A lone * already covers all.
+	// Paths are normalised as in claims, so that a grant on a folder covers a claim on it. A lone * already covers everything.
 	normal, err := NormalisePath(rest, false)
 	if normal == Path+Everything {
-		return "", refuse.Invalid("%s is ambiguous; write path:* for every path, or path:?* for the files at the root", refuse.Quote(pattern))
+		return "", refuse.Invalid("%s is ambiguous; write path:* for every path, or path:?* for the files at the root",
+			refuse.Quote(pattern))
 	}
 	return normal, err
 }

@@ -1,4 +1,4 @@
-// Package refuse builds the typed errors that every layer returns.
+// Package refuse builds the typed errors that every layer returns. It has no state, and decides no refusal itself.
 package refuse
 
 import (

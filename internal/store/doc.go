@@ -6,7 +6,7 @@ package store
 const Format = 2
 
 // Level is the highest feature level that this build has. A change to what any
-// log entry does raises it, and waits for a cluster to reach it.
+// log entry does needs a new level, and takes effect only once a cluster is raised to it.
 const Level = 2
 
 // FormatAt returns the format that a cluster writes at a feature level. Until its level

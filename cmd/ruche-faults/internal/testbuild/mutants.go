@@ -41,7 +41,7 @@ var (
 // Mutants has at least one for each check that judges the cluster's answers.
 var Mutants = []Mutant{
 	{"no-epoch-check", []string{"epochs"}, elections, []edit{{"fsm/tx.go", "case epoch != 0 && epoch < t.root.Epoch:", "case false:"}}},
-	{"no-fence-check", []string{"fences"}, elections, []edit{{"fsm/tx.go", "if !t.holdsFence(fence) && !t.unseen(fence) {", "if false {"}}},
+	{"no-fence-check", []string{"fences"}, elections, []edit{{"fsm/tx.go", "if !t.holdsFence(fence) && !t.isAheadOfReplica(fence) {", "if false {"}}},
 	{"local-reads", []string{"linearizable"}, cutOff, []edit{{"fsm/request.go", "r.Stale = m.GetStale()", "r.Stale = m != nil"}}},
 	// The leader counts an append that has not been answered as stored.
 	{"reply-before-commit", []string{"sends"}, cutOff, []edit{{"cluster/internal/raftnet/replication.go",
@@ -82,7 +82,7 @@ var Mutants = []Mutant{
 	{"anyone-marks", []string{"inboxes"}, elections, []edit{{"fsm/message_inbox.go", "d, err := t.ownDelivery(id)",
 		"d, err := t.ownDelivery(id)\nif other := t.deliveries.Get(id); other != nil {\nd, err = other, nil\n}"}}},
 	{"late-finish", []string{"completions"}, elections, []edit{{"fsm/work_finish.go", "return nil, staleFence(req.Fence)",
-		"t.losers = nil\nreturn &api.FinishResponse{Delivery: t.showDelivery(d)}, nil"}}},
+		"t.pendingConflicts = nil\nreturn &api.FinishResponse{Delivery: t.showDelivery(d)}, nil"}}},
 	{"fast-clock", []string{"deadlines"}, elections, []edit{{"cluster/clock.go", "min(now.Sub(c.readAt), maxStep)",
 		"2 * min(now.Sub(c.readAt), maxStep)"}}},
 	{"wall-clock-leases", []string{"deadlines"}, []string{"clock", "calendar"}, []edit{{"cluster/clock.go",
