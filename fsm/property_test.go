@@ -24,18 +24,32 @@ var fleetOperations = []string{
 	"Decline", "Cancel", "Requeue", "GetJob", "ListResults", "Claim", "Release", "Commit",
 }
 
-// TestProperties runs random histories against the model, and against a twin
-// that is restored at random steps. To search further:
+// TestProperties runs the first few of the histories that TestSystemProperties runs. To search further:
 //
 //	go test ./fsm -run Properties -rapid.seed=0 -rapid.checks=5000
 func TestProperties(t *testing.T) {
+	defaultFlag(t, "rapid.checks", "15")
+	runHistories(t)
+}
+
+// defaultFlag gives a flag a value for the length of a test, unless the command line sets it.
+func defaultFlag(t *testing.T, name, value string) {
 	chosen := false
-	flag.Visit(func(f *flag.Flag) { chosen = chosen || f.Name == "rapid.seed" })
-	if !chosen {
-		if err := flag.Set("rapid.seed", "1"); err != nil {
-			t.Fatal(err)
-		}
+	flag.Visit(func(f *flag.Flag) { chosen = chosen || f.Name == name })
+	if chosen {
+		return
 	}
+	f := flag.Lookup(name)
+	if err := f.Value.Set(value); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = f.Value.Set(f.DefValue) })
+}
+
+// runHistories checks random histories against the model, and against a twin that is restored at random steps.
+// It returns how often each operation succeeded.
+func runHistories(t *testing.T) map[string]int {
+	defaultFlag(t, "rapid.seed", "1")
 	var menu []*operation
 	for _, name := range slices.Sorted(maps.Keys(operations)) {
 		if recipes[name].weight == 0 {
@@ -76,12 +90,7 @@ func TestProperties(t *testing.T) {
 		}
 		h.checkTwin()
 	})
-	t.Log("successes:", succeeded)
-	for name := range operations {
-		if succeeded[name] == 0 && !t.Failed() {
-			t.Errorf("%s never succeeded, so its recipe tests little", name)
-		}
-	}
+	return succeeded
 }
 
 type history struct {
