@@ -131,7 +131,7 @@ func (n *Node) removeNode(ctx context.Context, request *fsm.Request) Reply {
 		mayReplay bool
 		refusal   *api.Error
 	)
-	n.replica.read(func(m fsm.Machine) { node, mayReplay, refusal = m.Removes(request) })
+	n.replica.read(func(m fsm.Machine) { node, mayReplay, refusal = m.NodeToRemove(request) })
 	if refusal != nil {
 		// The refusal is right only if this node's state is current, which a linearizable read proves.
 		return Reply{Err: cmp.Or(n.submitOwn(ctx, "Describe", &api.DescribeRequest{}, false), refusal)}

@@ -137,8 +137,8 @@ func (n *Node) measureNode(g gauge) {
 }
 
 func (n *Node) measureSwarms(g gauge) {
-	var swarms []fsm.Figures
-	n.replica.read(func(m fsm.Machine) { swarms = m.Figures() })
+	var swarms []fsm.SwarmStats
+	n.replica.read(func(m fsm.Machine) { swarms = m.Stats() })
 	for _, f := range swarms {
 		var age time.Duration
 		if !f.Oldest.IsZero() {

@@ -198,7 +198,7 @@ func (n *Node) Header() *api.Header {
 // Knows reports whether this node's state has a working token with this hash.
 func (n *Node) Knows(credential []byte) (known bool) {
 	now := fsm.Time{WallMs: n.calendarMs()}
-	n.replica.read(func(m fsm.Machine) { known = m.Knows(credential, now) })
+	n.replica.read(func(m fsm.Machine) { known = m.IsValidCredential(credential, now) })
 	return known
 }
 

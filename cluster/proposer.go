@@ -224,7 +224,7 @@ func (p *proposer) answer(m fsm.Machine, b *batch, applied fsm.Applied) {
 		p.parkOrAnswer(c.call, header, fsm.Result{Err: c.refusal})
 	}
 	p.confirmedReads = append(p.confirmedReads, b.reads...)
-	for _, c := range p.waits.wake(applied.Changed, m.Supply) {
+	for _, c := range p.waits.wake(applied.Changed, m.WakeLimit) {
 		// A woken read has had its proof of leadership, and needs no entry of its own.
 		if c.Command == nil {
 			p.confirmedReads = append(p.confirmedReads, c)

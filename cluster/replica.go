@@ -97,7 +97,7 @@ func (r *replica) apply(entry *raft.Log) (fsm.Applied, error) {
 	if own := r.proposed.Load(); own != nil && bytes.Equal(own.data, entry.Data) {
 		applied, err = r.machine.Apply(entry.Index, entry.Term, batch, own.requests...)
 	} else {
-		applied, err = r.machine.Follow(entry.Index, entry.Term, batch)
+		applied, err = r.machine.ApplyAsFollower(entry.Index, entry.Term, batch)
 	}
 	r.publish()
 	if err == nil && r.onApply != nil {
@@ -145,7 +145,7 @@ func (r *replica) Restore(source io.ReadCloser) error {
 // load replaces the state with a snapshot. A failure leaves the old state as it was.
 func (r *replica) load(source io.Reader) error {
 	counted := &byteCounter{}
-	machine, err := fsm.RestoreOwn(io.TeeReader(source, counted))
+	machine, err := fsm.RestoreTrusted(io.TeeReader(source, counted))
 	if err != nil {
 		return fmt.Errorf("cannot load a snapshot: %w", err)
 	}

@@ -90,7 +90,7 @@ func (n *Node) Answer(request *fsm.Request) (reply Reply, answered bool) {
 		return reply.Encoded(), reply.Size() > 0
 	}
 	n.replica.read(func(m fsm.Machine) {
-		if refusal := m.Screen(request); refusal != nil {
+		if refusal := m.CheckStaleEpoch(request); refusal != nil {
 			reply, answered = encodeHeader(m.Header()).reply(fsm.Result{Err: refusal}), true
 		}
 	})

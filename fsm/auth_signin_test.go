@@ -37,7 +37,7 @@ func TestUnusedCodesEndNoBrowsersSignIn(t *testing.T) {
 func TestARestoreEndsEverySignIn(t *testing.T) {
 	w := populated(t)
 	w.signIn("b", "tab")
-	w.refound(w.m, w.wall)
+	w.restoreAsNewCluster(w.m, w.wall)
 	if got := w.try("tab GetCaller").Err.GetReason(); got != api.ReasonUnauthenticated {
 		t.Errorf("got %q", got)
 	}

@@ -23,7 +23,7 @@ func (m *machine) agentOf(credential []byte) *store.Agent {
 	return nil
 }
 
-func (m *machine) Knows(credential []byte, now Time) bool {
+func (m *machine) IsValidCredential(credential []byte, now Time) bool {
 	defer m.viewAt(now)()
 	return m.isValidCredential(credential)
 }

@@ -32,18 +32,18 @@ type Machine interface {
 	//
 	// The coordinator may pass the requests that the commands came from, which saves decoding them again.
 	Apply(index, term uint64, batch *store.Batch, prepared ...*Request) (Applied, error)
-	// Follow is Apply for a replica that has no caller to answer. Its results have no replies, and it reports no
+	// ApplyAsFollower is Apply for a replica that has no caller to answer. Its results have no replies, and it reports no
 	// changed topics.
-	Follow(index, term uint64, batch *store.Batch) (Applied, error)
+	ApplyAsFollower(index, term uint64, batch *store.Batch) (Applied, error)
 	// Snapshot captures the state. Its time depends on the number of swarms, and not on their size.
 	Snapshot() *Snapshot
-	// Refound turns a backup's state into that of a new cluster. The old cluster may have issued later revisions,
-	// fences and epochs, so the new one starts above them. Using the wall clock puts a second restore of one backup
-	// above the first.
+	// ResetForNewCluster turns a backup's state into that of a new cluster. The old cluster may have issued later
+	// revisions, fences and epochs, so the new one starts above them. Using the wall clock puts a second restore of one
+	// backup above the first.
 	//
 	// Unless keepTokens is set, agent and enrolment tokens do not work until an operator admits them, since some may
 	// have been revoked after the backup.
-	Refound(genesis *store.Genesis, now time.Time, keepTokens bool)
+	ResetForNewCluster(genesis *store.Genesis, now time.Time, keepTokens bool)
 
 	// Read answers a request that has no Command, and changes nothing. It uses the later of now and the state's clocks.
 	// Unless the read is stale, the caller must first ensure that no timer is due at now.
@@ -54,22 +54,22 @@ type Machine interface {
 	// Admit refuses a caller that the state does not know, so that unauthenticated requests cannot fill the log. The
 	// refusal is valid only once the state is known to be up to date.
 	Admit(r *Request) *api.Error
-	// Screen lets a follower refuse a request with STALE_EPOCH, if the coordinator is certain to do the same. That is
+	// CheckStaleEpoch lets a follower refuse a request with STALE_EPOCH, if the coordinator is certain to do the same. That is
 	// certain once the follower has applied a later epoch: it has then applied every command of the earlier ones, and
 	// can tell that this request is not a retry of one.
-	Screen(r *Request) *api.Error
+	CheckStaleEpoch(r *Request) *api.Error
 	// AddsData reports whether a command would store more than a little new data. A node that is short of disk or
 	// memory refuses such commands. It is false for a retry that may be answered from a stored outcome.
 	AddsData(r *Request) bool
-	// Removes returns the member that a RemoveNode request names, which package cluster must check before it proposes
+	// NodeToRemove returns the member that a RemoveNode request names, which package cluster must check before it proposes
 	// the command. If mayReplay is set, the command may be a retry that removes nobody. The caller must return a
 	// refusal and not propose the command: its cause could be gone by the time the command ran.
-	Removes(r *Request) (node *store.Node, mayReplay bool, refusal *api.Error)
-	// Knows reports whether a credential belongs to a working token, at the later of now and the state's time.
-	Knows(credential []byte, now Time) bool
-	// Supply returns how many of a topic's waiters could be served now, or false if all of them should wake. It keeps
+	NodeToRemove(r *Request) (node *store.Node, mayReplay bool, refusal *api.Error)
+	// IsValidCredential reports whether a credential belongs to a working token, at the later of now and the state's time.
+	IsValidCredential(credential []byte, now Time) bool
+	// WakeLimit returns how many of a topic's waiters could be served now, or false if all of them should wake. It keeps
 	// one new task from waking every worker.
-	Supply(topic Topic) (int, bool)
+	WakeLimit(topic Topic) (int, bool)
 
 	// Root returns the record that describes the cluster as a whole. The caller must not change it.
 	Root() *store.Root
@@ -86,8 +86,8 @@ type Machine interface {
 	IsRemoved(id string) bool
 	// Counts returns how many agents, messages and keys there are, in all swarms.
 	Counts() (agents, messages, keys int)
-	// Figures returns the statistics of each swarm. Its time depends on the number of swarms, and not on their size.
-	Figures() []Figures
+	// Stats returns the statistics of each swarm. Its time depends on the number of swarms, and not on their size.
+	Stats() []SwarmStats
 }
 
 // New returns an empty machine, ready for a cluster's first batch.

@@ -36,7 +36,7 @@ func (m *machine) takeIdentity(genesis *store.Genesis) {
 	m.nodes.Put(genesis.Node)
 }
 
-func (m *machine) Refound(genesis *store.Genesis, now time.Time, keepTokens bool) {
+func (m *machine) ResetForNewCluster(genesis *store.Genesis, now time.Time, keepTokens bool) {
 	m.meter = table.NewMeter(table.NoLimit)
 	m.nodes.Clear()
 	m.removed.Clear()

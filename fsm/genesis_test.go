@@ -12,10 +12,10 @@ func secondGenesis() *store.Genesis {
 	return Genesis("second", "ca2", credentialOf("heir"), &store.Node{Id: "r1", Name: "r1", Level: store.Level}).Genesis
 }
 
-// refound gives the world a new cluster, made from a copy of a machine.
-func (w *world) refound(backup *machine, now time.Time) {
+// restoreAsNewCluster gives the world a new cluster, made from a copy of a machine.
+func (w *world) restoreAsNewCluster(backup *machine, now time.Time) {
 	w.m, w.twin = restored(w.t, backup), nil
-	w.m.Refound(secondGenesis(), now, true)
+	w.m.ResetForNewCluster(secondGenesis(), now, true)
 	w.index, w.epoch = GenesisIndex, w.m.Header().Epoch
 	w.renewTwin()
 	w.beginEpoch("r1")
@@ -33,7 +33,7 @@ func TestARestoreRefusesWhatTheOldClusterHandedOut(t *testing.T) {
 	w.beginEpoch("n1")
 
 	// A wall clock that is far behind must not matter.
-	w.refound(backup, time.Unix(1, 0))
+	w.restoreAsNewCluster(backup, time.Unix(1, 0))
 	for text, want := range map[string]string{
 		"a Get key=k1 clusterId=hive":                               api.ReasonClusterChanged,
 		"operator GetCaller":                                        api.ReasonUnauthenticated,
@@ -70,9 +70,9 @@ func TestARestoreRefusesWhatTheOldClusterHandedOut(t *testing.T) {
 func TestASecondRestoreStartsBeyondTheFirst(t *testing.T) {
 	w := populated(t)
 	// The backup of a restored cluster has revisions that the gap takes past the clock.
-	w.refound(w.m, w.wall)
+	w.restoreAsNewCluster(w.m, w.wall)
 	backup := w.m
-	w.refound(backup, w.wall)
+	w.restoreAsNewCluster(backup, w.wall)
 	w.must("a Send to=queue:p body=low priority=-1")
 	w.must("a Send to=queue:p body=high priority=1")
 	// Priorities share a number with revisions, which are now very large.
@@ -80,7 +80,7 @@ func TestASecondRestoreStartsBeyondTheFirst(t *testing.T) {
 		t.Errorf("took %v", taken)
 	}
 	first := w.m.Header()
-	w.refound(backup, w.wall.Add(time.Minute))
+	w.restoreAsNewCluster(backup, w.wall.Add(time.Minute))
 	if second := w.m.Header(); second.Revision <= first.Revision || second.Epoch <= first.Epoch {
 		t.Errorf("after %v came %v", first, second)
 	}
@@ -89,7 +89,7 @@ func TestASecondRestoreStartsBeyondTheFirst(t *testing.T) {
 func TestARestoreHoldsTheBackupsTokens(t *testing.T) {
 	w := populated(t)
 	w.must("operator RotateToken name=c tokenHash=#c2 grace=1000h")
-	w.m.Refound(secondGenesis(), w.wall, false)
+	w.m.ResetForNewCluster(secondGenesis(), w.wall, false)
 	w.index, w.epoch = GenesisIndex, w.m.Header().Epoch
 	w.renewTwin()
 	works := func(want map[string]bool) {
@@ -99,7 +99,7 @@ func TestARestoreHoldsTheBackupsTokens(t *testing.T) {
 			if caller == "enrolment" {
 				call = "enrolment Enrol tokenHash=#new"
 			}
-			if err := w.try(call).Err; (err == nil) != want || w.m.Knows(credentialOf(caller), Time{}) != want {
+			if err := w.try(call).Err; (err == nil) != want || w.m.IsValidCredential(credentialOf(caller), Time{}) != want {
 				t.Errorf("%s got %v", caller, err)
 			}
 		}
@@ -123,7 +123,7 @@ func TestRetentionStartsAfreshAtARestore(t *testing.T) {
 	w.must("a Cancel job=j")
 	w.must("a Send to=queue:later delay=1000h")
 	w.wall = w.wall.Add(year)
-	w.refound(w.m, w.wall)
+	w.restoreAsNewCluster(w.m, w.wall)
 	w.advance(7*day - time.Second)
 	w.must("a GetJob job=j")
 	if taken := w.must("a Take queue=later").(*api.TakeResponse).Deliveries; len(taken) != 1 {

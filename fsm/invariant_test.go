@@ -160,7 +160,7 @@ func (o *model) checkCounters() {
 	o.require(maps.EqualFunc(o.m.totals.of, totals, same), "the swarms' tallies are %v, not %v", o.m.totals.of, totals)
 	for queue, counts := range queues {
 		source := name{queue.swarm, typeQueue + queue.local}
-		supply, _ := o.m.Supply(Topic{kind: topicWork, name: source})
+		supply, _ := o.m.WakeLimit(Topic{kind: topicWork, name: source})
 		suspects := o.m.suspects.Count(source)
 		o.require(uint64(supply+suspects) == counts.Ready, "%v has %v and %d suspects, and would wake %d", queue, counts, suspects, supply)
 		o.require(o.m.queues.of[queue].workers == workers[queue], "%v has %d workers", queue, workers[queue])

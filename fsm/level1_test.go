@@ -47,7 +47,7 @@ func TestLevel1LogsReplayToTheSameState(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, err := m.Follow(entry.Index, entry.Term, mustDecode(data, &store.Batch{})); err != nil {
+		if _, err := m.ApplyAsFollower(entry.Index, entry.Term, mustDecode(data, &store.Batch{})); err != nil {
 			t.Fatal(err)
 		}
 		if entry.Digest != "" && !strings.HasPrefix(digestOf(t, m), entry.Digest) {

@@ -96,7 +96,7 @@ func (m *machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Req
 	return Applied{Results: results, Changed: m.topics, Expiries: m.expiries, Cost: cost + spent}, nil
 }
 
-func (m *machine) Follow(index, term uint64, batch *store.Batch) (Applied, error) {
+func (m *machine) ApplyAsFollower(index, term uint64, batch *store.Batch) (Applied, error) {
 	m.noReplies = true
 	defer func() { m.noReplies = false }()
 	return m.Apply(index, term, batch)

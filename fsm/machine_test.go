@@ -131,7 +131,7 @@ func TestAReadGoesByThePresentTime(t *testing.T) {
 	r, _ := w.parse("a Get key=k1 stale=true").prepare()
 	for after, want := range map[time.Duration]string{59 * time.Second: "", time.Minute: api.ReasonUnauthenticated} {
 		now := Time{WallMs: w.wall.Add(after).UnixMilli()}
-		if err := w.m.Read(r, now, false).Err; err.GetReason() != want || w.m.Knows(credentialOf("a"), now) != (want == "") {
+		if err := w.m.Read(r, now, false).Err; err.GetReason() != want || w.m.IsValidCredential(credentialOf("a"), now) != (want == "") {
 			t.Errorf("after %v, with no entry since, got %v", after, err)
 		}
 	}

@@ -86,7 +86,7 @@ func (t *tx) findNode(nameOrID string) (*store.Node, *api.Error) {
 		refuse.Quote(nameOrID), strings.Join(names, ", "))
 }
 
-func (m *machine) Removes(r *Request) (node *store.Node, mayReplay bool, refusal *api.Error) {
+func (m *machine) NodeToRemove(r *Request) (node *store.Node, mayReplay bool, refusal *api.Error) {
 	t := m.beginRequest(r)
 	refusal = t.authenticate(r.credential)
 	if refusal != nil {

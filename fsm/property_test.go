@@ -174,7 +174,7 @@ func (h *history) call(a attempt) {
 	before := restored(h.t, h.m)
 	var screened *api.Error
 	if r, err := a.prepare(); err == nil {
-		screened = h.m.Screen(r)
+		screened = h.m.CheckStaleEpoch(r)
 	}
 	result := h.send(a)
 	h.rapid.Logf("  %.300q", h.render(line{attempt: a}, result))

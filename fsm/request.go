@@ -101,7 +101,7 @@ func (m *machine) SwarmOf(r *Request) string {
 	return t.swarm
 }
 
-func (m *machine) Screen(r *Request) *api.Error {
+func (m *machine) CheckStaleEpoch(r *Request) *api.Error {
 	if epoch := r.message.GetMeta().GetEpoch(); epoch == 0 || epoch >= m.root.Epoch {
 		return nil
 	}

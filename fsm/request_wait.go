@@ -36,7 +36,7 @@ const (
 	topicSuspects
 )
 
-func (m *machine) Supply(topic Topic) (int, bool) {
+func (m *machine) WakeLimit(topic Topic) (int, bool) {
 	if topic.kind == topicWork {
 		return m.ready.Count(topic.name), true
 	}

@@ -66,11 +66,11 @@ func Restore(r io.Reader) (Machine, error) {
 	return m, nil
 }
 
-// RestoreOwn is Restore without the validation, for a node's own snapshot. If the checksum matches, a bug in the
+// RestoreTrusted is Restore without the validation, for a node's own snapshot. If the checksum matches, a bug in the
 // validation must not keep the node from starting.
 //
 //go:noinline
-func RestoreOwn(r io.Reader) (Machine, error) {
+func RestoreTrusted(r io.Reader) (Machine, error) {
 	m, err := restore(r)
 	if err != nil {
 		return nil, err
@@ -110,8 +110,8 @@ func restore(r io.Reader) (*machine, error) {
 	return m, nil
 }
 
-// Skim verifies a saved snapshot's framing and checksum without building its state, and returns its root record.
-func Skim(r io.Reader) (*store.Root, error) {
+// VerifySnapshot verifies a saved snapshot's framing and checksum without building its state, and returns its root record.
+func VerifySnapshot(r io.Reader) (*store.Root, error) {
 	root := &store.Root{}
 	return root, snapfile.Read(r, checkSnapshotFormat, func(kind int, data []byte) error {
 		if kind != kindRoot {

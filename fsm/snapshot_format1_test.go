@@ -38,7 +38,7 @@ func TestFormat1HoldsAVerdict(t *testing.T) {
 		t.Fatalf("restored no verdict: %v", err)
 	}
 	w := newWorld(t)
-	w.refound(m, w.wall)
+	w.restoreAsNewCluster(m, w.wall)
 	w.advance(time.Second)
 	if counts := w.must("a GetJob job=fan").(*api.GetJobResponse).Job.Counts; counts.Cancelled != verdictFan+1 {
 		t.Errorf("the job has %v", counts)

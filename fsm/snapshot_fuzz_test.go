@@ -48,13 +48,13 @@ func FuzzRestore(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		sum := sha256.Sum256(body)
 		data := slices.Concat(body, sum[:])
-		root, skimErr := Skim(bytes.NewReader(data))
+		root, skimErr := VerifySnapshot(bytes.NewReader(data))
 		m, err := restoreChecked(bytes.NewReader(data))
 		if err != nil {
 			return
 		}
 		if skimErr != nil || !proto.Equal(root, m.root) {
-			t.Fatalf("Restore found the root %v, and Skim %v (%v)", m.root, root, skimErr)
+			t.Fatalf("Restore found the root %v, and VerifySnapshot %v (%v)", m.root, root, skimErr)
 		}
 		again := restored(t, m)
 		if digestOf(t, again) != digestOf(t, m) {

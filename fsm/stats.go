@@ -8,8 +8,8 @@ import (
 	"github.com/ruchehq/ruche/fsm/internal/table"
 )
 
-// Figures is one swarm's statistics, for metrics.
-type Figures struct {
+// SwarmStats is one swarm's statistics, for metrics.
+type SwarmStats struct {
 	Swarm                                   string
 	Leases, Unfinished, Dead, OpenConflicts int
 	// Oldest is when the oldest unfinished delivery was sent; zero if there is none.
@@ -18,10 +18,10 @@ type Figures struct {
 	ReceiptBytes, ReceiptLimit int64
 }
 
-func (m *machine) Figures() (all []Figures) {
+func (m *machine) Stats() (all []SwarmStats) {
 	for _, swarm := range m.swarms.Keys() {
 		limits, counts := m.limitsOf(swarm), m.countsOf(swarm)
-		f := Figures{
+		f := SwarmStats{
 			Swarm: swarm, Leases: m.leasesIn.Count(swarm), OpenConflicts: m.openConflictsIn.Count(swarm),
 			Dead: int(counts.Dead), Unfinished: int(counts.Blocked + counts.Delayed + counts.Ready + counts.Accepted + counts.Dead),
 			StateBytes: m.usage[swarm].state, StateLimit: int64(limits.StateBytes),

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-func TestFiguresCountEachThingOnce(t *testing.T) {
+func TestStatsCountEachThingOnce(t *testing.T) {
 	w := newWorld(t)
 	w.must("operator CreateSwarm name=red")
 	w.addAgents("", "a", "b")
@@ -24,7 +24,7 @@ func TestFiguresCountEachThingOnce(t *testing.T) {
 		t.Errorf("expired %+v, want %+v", got, want)
 	}
 	w.must("a Send to=[a b] job=k")
-	all := w.m.Figures()
+	all := w.m.Stats()
 	if f := all[0]; f.Leases != 1 || f.Unfinished != 4 || f.Dead != 1 || f.OpenConflicts != 1 ||
 		!f.Oldest.Equal(sent) || f.StateBytes == 0 {
 		t.Errorf("the default swarm has %+v", f)

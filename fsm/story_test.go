@@ -151,7 +151,7 @@ func (s *story) call(l line) []string {
 func (s *story) screen(l line) []string {
 	r, err := l.prepare()
 	if err == nil {
-		err = s.m.Screen(r)
+		err = s.m.CheckStaleEpoch(r)
 		if err == nil {
 			return []string{"forwarded"}
 		}
@@ -164,7 +164,7 @@ func (s *story) woken() (lines []string) {
 	served := map[Topic]int{}
 	s.waiters = slices.DeleteFunc(s.waiters, func(w waiter) bool {
 		wakes := slices.ContainsFunc(w.topics, func(topic Topic) bool {
-			supply, rationed := s.m.Supply(topic)
+			supply, rationed := s.m.WakeLimit(topic)
 			served[topic]++
 			return slices.Contains(s.changed, topic) && (!rationed || served[topic] <= supply)
 		})

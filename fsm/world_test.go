@@ -82,7 +82,7 @@ func (w *world) apply(term uint64, batch *store.Batch, prepared ...*Request) App
 	defer w.twin.packAbove(0)
 	if w.index%5 == 0 {
 		// A follower gives no replies, so only its digest can show a difference.
-		followed, err := w.twin.Follow(w.index, term, mustDecode(encode(batch), &store.Batch{}))
+		followed, err := w.twin.ApplyAsFollower(w.index, term, mustDecode(encode(batch), &store.Batch{}))
 		if err != nil || followed.Cost != applied.Cost {
 			w.t.Fatalf("following cost %d, and leading %d: %v", followed.Cost, applied.Cost, err)
 		}

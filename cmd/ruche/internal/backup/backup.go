@@ -50,7 +50,7 @@ func Copy(to io.Writer, write func(io.Writer) error) (Summary, error) {
 		out.CloseWithError(err)
 		written <- err
 	}()
-	root, err := fsm.Skim(io.TeeReader(in, &summary))
+	root, err := fsm.VerifySnapshot(io.TeeReader(in, &summary))
 	in.Close()
 	if cause := <-written; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
 		return Summary{}, cause
@@ -108,7 +108,7 @@ func rootIn(path string) (*store.Root, error) {
 	}
 	defer file.Close()
 	// The root comes first, and the rest may be damaged for all that matters here.
-	if root, _ := fsm.Skim(io.LimitReader(file, 64<<10)); root.ClusterId != "" {
+	if root, _ := fsm.VerifySnapshot(io.LimitReader(file, 64<<10)); root.ClusterId != "" {
 		return root, nil
 	}
 	return nil, fmt.Errorf("%s exists and is not a backup; %w", path, ErrInTheWay)

@@ -66,7 +66,7 @@ func isSealed(data []byte) bool {
 // checkRefound takes the steps of admin restore, and of the new node's first start.
 func checkRefound(t *testing.T, state fsm.Machine) {
 	node := &store.Node{Id: "heir", Name: "n1", Level: store.Level}
-	state.Refound(fsm.Genesis("second", "ca", []byte("operator"), node).Genesis, time.Unix(1<<31, 0), true)
+	state.ResetForNewCluster(fsm.Genesis("second", "ca", []byte("operator"), node).Genesis, time.Unix(1<<31, 0), true)
 	var file bytes.Buffer
 	if err := state.Snapshot().Save(&file); err != nil {
 		t.Fatal(err)

@@ -42,7 +42,7 @@ func Restore(s Settings, keepTokens bool, load func() (fsm.Machine, error)) (Fou
 		return Founded{}, err
 	}
 	return f.found(func(genesis *store.Batch) error {
-		state.Refound(genesis.Genesis, time.Now(), keepTokens)
+		state.ResetForNewCluster(genesis.Genesis, time.Now(), keepTokens)
 		return cluster.BootstrapFromState(f.dir, state)
 	})
 }
