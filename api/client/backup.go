@@ -58,7 +58,8 @@ func (c *Client) streamBackup(ctx context.Context, from *endpoint, req *api.Back
 		defer stream.Close()
 		var received, total uint64
 		for stream.Receive() {
-			if received, total = received+uint64(len(stream.Msg().Data)), stream.Msg().TotalBytes; !give(stream.Msg()) {
+			received, total = received+uint64(len(stream.Msg().Data)), stream.Msg().TotalBytes
+			if !give(stream.Msg()) {
 				return nil
 			}
 		}

@@ -78,7 +78,8 @@ func (k *call) retry(ctx context.Context, res response) error {
 	for attempt := 0; ctx.Err() == nil; attempt++ {
 		via, err := k.client.link(ctx)
 		if err == nil {
-			if err = k.attempt(ctx, via, res, attempt > 0); err == nil {
+			err = k.attempt(ctx, via, res, attempt > 0)
+			if err == nil {
 				return nil
 			}
 		}
@@ -89,7 +90,8 @@ func (k *call) retry(ctx context.Context, res response) error {
 			}
 			return k.giveUp(err)
 		}
-		if last = refusal; !k.worthRetrying(refusal, via.to) {
+		last = refusal
+		if !k.worthRetrying(refusal, via.to) {
 			// A node that refused the connection has decided nothing about the command.
 			if via.to != nil && isOutcome(refusal) {
 				return refusal

@@ -139,7 +139,8 @@ func TestSilentNodeDoesNotHangACall(t *testing.T) {
 func TestCancellingACommandLeavesItUnknown(t *testing.T) {
 	node := startFake(t, nil)
 	_, err := node.connect(t, client.Config{}).Put(untilHeard(t, node), create("k"))
-	if wantRefusal(t, err, api.ReasonOutcomeUnknown, unknown); !errors.Is(err, context.Canceled) {
+	wantRefusal(t, err, api.ReasonOutcomeUnknown, unknown)
+	if !errors.Is(err, context.Canceled) {
 		t.Errorf("%v does not wrap the context's error", err)
 	}
 }

@@ -69,7 +69,8 @@ func TestClaimWaitsForARelease(t *testing.T) {
 	_, err = holder.c.Release(t.Context(), &api.ReleaseRequest{Meta: &api.Meta{Fences: []uint64{1}}, Fence: fence})
 	wantRefusal(t, err, api.ReasonStaleFence, notApplied)
 	check(t, held.Err())
-	if _, err = holder.c.Release(t.Context(), &api.ReleaseRequest{Fence: fence}); err != nil || held.Err() == nil {
+	_, err = holder.c.Release(t.Context(), &api.ReleaseRequest{Fence: fence})
+	if err != nil || held.Err() == nil {
 		t.Fatalf("Release got %v, and left the context with cause %v", err, context.Cause(held))
 	}
 	check(t, await(t, waited))
@@ -90,7 +91,8 @@ func TestStrandedClaimsAreReleased(t *testing.T) {
 	fence, _ := holder.claim(t, "name:unsent-"+holder.name)
 	stopped, stop := context.WithCancel(t.Context())
 	stop()
-	if _, err = holder.c.Release(stopped, &api.ReleaseRequest{Fence: fence}); !errors.Is(err, context.Canceled) {
+	_, err = holder.c.Release(stopped, &api.ReleaseRequest{Fence: fence})
+	if !errors.Is(err, context.Canceled) {
 		t.Fatalf("Release got %v", err)
 	}
 

@@ -67,7 +67,8 @@ func ConfigFromEnv() (Config, error) {
 	}
 	if path := os.Getenv("RUCHE_CA"); path != "" {
 		var err error
-		if config.CA, err = os.ReadFile(path); err != nil {
+		config.CA, err = os.ReadFile(path)
+		if err != nil {
 			return Config{}, fmt.Errorf("RUCHE_CA: %w", err)
 		}
 	}

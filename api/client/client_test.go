@@ -17,7 +17,8 @@ func TestConnectChecksTheContract(t *testing.T) {
 		node := startFake(t)
 		node.change(func() { edit(node.description) })
 		_, err := client.Connect(t.Context(), client.Config{Endpoints: []string{node.url}})
-		if wantRefusal(t, err, api.ReasonUnavailableOperation, notApplied); !strings.Contains(err.Error(), want) {
+		wantRefusal(t, err, api.ReasonUnavailableOperation, notApplied)
+		if !strings.Contains(err.Error(), want) {
 			t.Errorf("%q does not name %s", err, want)
 		}
 	}
@@ -60,7 +61,8 @@ func TestCloseEndsCallsAndConnections(t *testing.T) {
 	await(t, node.arrived)
 	c.Close()
 	err := await(t, inFlight)
-	if wantRefusal(t, err, api.ReasonOutcomeUnknown, unknown); !errors.Is(err, client.ErrClosed) {
+	wantRefusal(t, err, api.ReasonOutcomeUnknown, unknown)
+	if !errors.Is(err, client.ErrClosed) {
 		t.Errorf("%v is not ErrClosed", err)
 	}
 	if err := put(); !errors.Is(err, client.ErrClosed) || api.ReasonOf(err) != "" {

@@ -20,14 +20,16 @@ func TestEnrolmentTokenOnlyCreatesItsAgents(t *testing.T) {
 	token, hash := client.NewToken()
 	for range 2 {
 		enrolled, err := enroller.Enrol(t.Context(), &api.EnrolRequest{TokenHash: hash})
-		if check(t, err); enrolled.Agent.Name != c.name+"-1" {
+		check(t, err)
+		if enrolled.Agent.Name != c.name+"-1" {
 			t.Fatalf("enrolled %v", enrolled.Agent)
 		}
 	}
 	_, another := client.NewToken()
 	_, err = enroller.Enrol(t.Context(), &api.EnrolRequest{TokenHash: another})
 	wantRefusal(t, err, api.ReasonForbidden, notApplied)
-	if _, err = enroller.Put(t.Context(), create(c.name)); err == nil || !strings.Contains(err.Error(), "enrol") {
+	_, err = enroller.Put(t.Context(), create(c.name))
+	if err == nil || !strings.Contains(err.Error(), "enrol") {
 		t.Errorf("a Put with the enrolment token got %v", err)
 	}
 

@@ -119,7 +119,8 @@ func ExampleClient_Lease() {
 			// This context ends before a lapse can give the task to another.
 			held := lease.Holding(task.Fence)
 			finish := &api.FinishRequest{DeliveryId: task.Id, Fence: task.Fence, Outcome: api.Outcome_OUTCOME_COMPLETED}
-			if finish.Result, err = build(held, task.Body); held.Err() != nil {
+			finish.Result, err = build(held, task.Body)
+			if held.Err() != nil {
 				continue // The task will be offered again.
 			} else if err != nil {
 				finish.Outcome, finish.Result = api.Outcome_OUTCOME_FAILED, err.Error()

@@ -118,7 +118,8 @@ func (f *fake) heard() []*api.Meta {
 func (f *fake) describe(context.Context, *api.DescribeRequest) (*api.DescribeResponse, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.described++; f.refusal != nil {
+	f.described++
+	if f.refusal != nil {
 		return nil, rpcerror.Wrap(f.refusal)
 	}
 	return proto.CloneOf(f.description), nil

@@ -100,7 +100,8 @@ func testOneWinner(t *testing.T, cluster *testcluster.Cluster) {
 		})
 	}
 	close(start)
-	if running.Wait(); winners.Load() != 1 {
+	running.Wait()
+	if winners.Load() != 1 {
 		t.Errorf("%d takers won", winners.Load())
 	}
 }
@@ -140,11 +141,13 @@ func testWatchAcrossStop(t *testing.T, cluster *testcluster.Cluster) {
 	})
 	seen := 0
 	for event, err := range watcher.Watch(ctx, &api.WatchRequest{AfterRevision: &from, KeyPrefix: prefix + "/"}) {
-		if check(t, err); event.Key != fmt.Sprint(prefix, "/", seen) {
+		check(t, err)
+		if event.Key != fmt.Sprint(prefix, "/", seen) {
 			t.Fatalf("event %d is %v", seen, event)
 		}
 		<-ahead
-		if seen++; seen == writes {
+		seen++
+		if seen == writes {
 			break
 		} else if seen == writes/2 {
 			leader := cluster.Leader()
@@ -171,7 +174,8 @@ func testPaging(t *testing.T, cluster *testcluster.Cluster) {
 	c := cluster.Connect(token)
 	fetch := func(next int) (ids []uint64) {
 		fetched, err := c.Fetch(t.Context(), &api.FetchRequest{Limit: page})
-		if check(t, err); len(fetched.Deliveries) != min(page, messages-next) {
+		check(t, err)
+		if len(fetched.Deliveries) != min(page, messages-next) {
 			t.Fatalf("after %d messages, a page has %d", next, len(fetched.Deliveries))
 		}
 		for i, d := range fetched.Deliveries {

@@ -158,7 +158,8 @@ func (h *holdings) reconcile(sent boottime.Time, held []*api.Holding) (stranded 
 		if !seen {
 			lastTake = h.lastTake
 		}
-		if suspects[holding.Fence] = lastTake; lastTake < oldestTake {
+		suspects[holding.Fence] = lastTake
+		if lastTake < oldestTake {
 			h.disown(holding.Fence)
 			stranded = append(stranded, holding)
 		}

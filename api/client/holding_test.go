@@ -40,10 +40,12 @@ func TestOnlyALaterRenewalEndsAFence(t *testing.T) {
 	h := newHoldings()
 	h.know(t.Context(), 7)
 	held := h.known[7].ctx
-	if h.reconcile(boottime.Now().Add(-time.Hour), nil); held.Err() != nil {
+	h.reconcile(boottime.Now().Add(-time.Hour), nil)
+	if held.Err() != nil {
 		t.Fatal("a renewal sent before the Take ended its fence")
 	}
-	if h.reconcile(boottime.Now().Add(time.Hour), nil); held.Err() == nil || len(h.known) > 0 {
+	h.reconcile(boottime.Now().Add(time.Hour), nil)
+	if held.Err() == nil || len(h.known) > 0 {
 		t.Error("a fence that the lease no longer holds is still kept")
 	}
 }

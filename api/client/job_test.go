@@ -51,7 +51,8 @@ func (c *crew) results(req *api.ListResultsRequest, most int) (results []string,
 	for result, err := range c.planner.Results(ctx, req) {
 		check(c.t, err)
 		state := strings.TrimPrefix(result.Delivery.State.String(), "DELIVERY_STATE_")
-		if results, revision = append(results, result.Delivery.Step+":"+state), result.Revision; len(results) == most {
+		results, revision = append(results, result.Delivery.Step+":"+state), result.Revision
+		if len(results) == most {
 			break
 		}
 	}
@@ -89,7 +90,8 @@ func TestSubmitSendsPrerequisitesFirstAndRepliesInTheOrderGiven(t *testing.T) {
 	steps := c.steps("ship test lint", "test build", "lint", "build", "notes")
 	for i, reply := range c.submit(steps) {
 		got, err := c.planner.GetMessage(t.Context(), &api.GetMessageRequest{MessageId: reply.MessageId})
-		if check(t, err); got.Message.Step != steps[i].Step || len(got.Message.After) != len(steps[i].AfterSteps) || steps[i].Job != "" {
+		check(t, err)
+		if got.Message.Step != steps[i].Step || len(got.Message.After) != len(steps[i].AfterSteps) || steps[i].Job != "" {
 			t.Errorf("step %v became %v", steps[i], got.Message)
 		}
 	}
@@ -197,7 +199,8 @@ func TestSubmitNamesTheStepAtFault(t *testing.T) {
 		c.submit(steps[13:14])
 		spoil(steps[13])
 		replies, err := c.planner.Submit(t.Context(), c.name, steps, nil)
-		if wantStepError(t, err, 13, "s13", reason); strings.Contains(err.Error(), "step 1") || slices.Index(replies, nil) != 13 {
+		wantStepError(t, err, 13, "s13", reason)
+		if strings.Contains(err.Error(), "step 1") || slices.Index(replies, nil) != 13 {
 			t.Errorf("got %q after %d replies", err, slices.Index(replies, nil))
 		}
 	}

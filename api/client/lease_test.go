@@ -28,7 +28,8 @@ func working(t *testing.T, c *client.Client, agent string) (*client.Lease, *api.
 func takeNext(t *testing.T, take func(context.Context, *api.TakeRequest) (*api.TakeResponse, error)) *api.Delivery {
 	t.Helper()
 	taken, err := take(t.Context(), &api.TakeRequest{Wait: durationpb.New(patience)})
-	if check(t, err); len(taken.Deliveries) != 1 {
+	check(t, err)
+	if len(taken.Deliveries) != 1 {
 		t.Fatalf("took %v, want one task", taken.Deliveries)
 	}
 	return taken.Deliveries[0]

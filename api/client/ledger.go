@@ -64,7 +64,8 @@ func (l *ledger) observe(header *api.Header) (latest, elected bool) {
 	if header == nil || header.ClusterId != l.seen.clusterID {
 		return true, false
 	}
-	if elected = header.Epoch > l.seen.epoch; elected {
+	elected = header.Epoch > l.seen.epoch
+	if elected {
 		l.seen.epoch, l.seen.coordinator = header.Epoch, header.Coordinator
 	}
 	l.seen.revision = max(l.seen.revision, header.Revision)

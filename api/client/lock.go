@@ -24,7 +24,8 @@ func (c *Client) Lock(ctx context.Context, req *api.ClaimRequest) (*api.ClaimRes
 	renewed, err := c.RenewLease(ctx, &api.RenewLeaseRequest{Meta: meta})
 	if err == nil {
 		var lease *Lease
-		if lease, err = c.keep(ctx, &api.OpenLeaseResponse{Lease: renewed.Lease, Holdings: renewed.Holdings}, sent); err == nil {
+		lease, err = c.keep(ctx, &api.OpenLeaseResponse{Lease: renewed.Lease, Holdings: renewed.Holdings}, sent)
+		if err == nil {
 			return claim, lease, nil
 		}
 	}

@@ -74,7 +74,8 @@ func TestRetryWaitsOutTheBackoffOrThePauseAskedFor(t *testing.T) {
 		task := c.send(&api.SendRequest{Backoff: durationpb.New(day)})
 		c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return "", test.err })
 		steady.Eventually("the retry", func() bool { return c.look(task).Attempt == 2 })
-		if task = c.look(task); task.State != pending || task.AvailableIn.AsDuration().Round(day) != test.days*day {
+		task = c.look(task)
+		if task.State != pending || task.AvailableIn.AsDuration().Round(day) != test.days*day {
 			t.Errorf("%s: the task is %v for %v", name, task.State, task.AvailableIn.AsDuration())
 		}
 	}
@@ -243,7 +244,8 @@ func TestOnCompleteAppliesOnlyWithTheCompletion(t *testing.T) {
 func wantOneMessage(t *testing.T, c *client.Client, body string) {
 	t.Helper()
 	inbox, err := c.Fetch(t.Context(), &api.FetchRequest{})
-	if check(t, err); len(inbox.Deliveries) != 1 || inbox.Deliveries[0].Body != body {
+	check(t, err)
+	if len(inbox.Deliveries) != 1 || inbox.Deliveries[0].Body != body {
 		t.Errorf("the inbox holds %v, want only %q", inbox.Deliveries, body)
 	}
 }
@@ -317,7 +319,8 @@ func TestAttemptTimeoutEndsTheHandlerAndCostsAnAttempt(t *testing.T) {
 	if cause := await(t, causes); !strings.Contains(cause.Error(), "timeout") {
 		t.Errorf("the handler's context has cause %v", cause)
 	}
-	if stop(); len(c.heard) > 0 {
+	stop()
+	if len(c.heard) > 0 {
 		t.Errorf("the worker took a timeout for a failure of its own: %v", <-c.heard)
 	}
 }

@@ -71,12 +71,14 @@ func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
 		_, err = l.client.link(ctx)
 		l.endIfGone(err)
 		return
-	} else if err != nil {
+	}
+	if err != nil {
 		return
 	}
 	k := &call{client: l.client, req: &api.RenewLeaseRequest{Meta: l.Meta()}}
 	reply, sent := &api.RenewLeaseResponse{}, boottime.Now()
-	if err = k.attempt(ctx, route{link, at}, reply, false); api.ReasonOf(err) == api.ReasonStaleEpoch {
+	err = k.attempt(ctx, route{link, at}, reply, false)
+	if api.ReasonOf(err) == api.ReasonStaleEpoch {
 		err = k.attempt(ctx, route{link, at}, reply, true)
 	}
 	if err != nil {

@@ -79,7 +79,8 @@ func TestConnectWaitsForANode(t *testing.T) {
 	node := startFake(t)
 	node.change(func() { node.refusal = notUp })
 	_, err := client.Connect(t.Context(), client.Config{Endpoints: []string{node.url}, Timeout: 1})
-	if wantRefusal(t, err, api.ReasonNoCoordinator, notApplied); !strings.Contains(err.Error(), "not up") {
+	wantRefusal(t, err, api.ReasonNoCoordinator, notApplied)
+	if !strings.Contains(err.Error(), "not up") {
 		t.Errorf("%q does not give the cause", err)
 	}
 

@@ -121,7 +121,8 @@ func commitOf(job string, steps []*api.SendRequest, chosen []int) *api.CommitReq
 	for _, i := range chosen {
 		send := proto.CloneOf(steps[i])
 		send.Job = job
-		if bytes += proto.Size(send); bytes > submitBytes && len(commit.Steps) > 0 {
+		bytes += proto.Size(send)
+		if bytes > submitBytes && len(commit.Steps) > 0 {
 			break
 		}
 		commit.Steps = append(commit.Steps, &api.Step{Step: &api.Step_Send{Send: send}})

@@ -37,7 +37,8 @@ func TestUpdateUnderContention(t *testing.T) {
 	}
 	running.Wait()
 	got, err := c.Get(t.Context(), &api.GetRequest{Key: key})
-	if check(t, err); got.Entry.Value != strconv.Itoa(writers*each) {
+	check(t, err)
+	if got.Entry.Value != strconv.Itoa(writers*each) {
 		t.Errorf("counted to %s, want %d", got.Entry.Value, writers*each)
 	}
 	if open := openConflicts(t, c); len(open) > 0 {

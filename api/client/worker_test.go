@@ -27,7 +27,8 @@ func TestWorkerRunsAndHoldsNoMoreThanItsConcurrency(t *testing.T) {
 			busy = append(busy, await(t, calls))
 		}
 		got, err := c.planner.GetJob(t.Context(), &api.GetJobRequest{Job: c.name})
-		if check(t, err); got.Job.Counts.Accepted != uint64(len(busy)) || len(calls) > 0 {
+		check(t, err)
+		if got.Job.Counts.Accepted != uint64(len(busy)) || len(calls) > 0 {
 			t.Fatalf("with %d handlers running, the job has %v", len(busy)+len(calls), got.Job.Counts)
 		}
 		busy[0].answer <- nil
@@ -181,7 +182,8 @@ func TestLapseCostsNeitherAResultNorAnAttempt(t *testing.T) {
 	c.work(client.Worker{TTL: shortTTL, Concurrency: 2}, func(ctx context.Context, task *client.Task) (string, error) {
 		if task.Body != "claim" {
 			return handle(ctx, task)
-		} else if task.Attempt > 1 {
+		}
+		if task.Attempt > 1 {
 			return "done", nil
 		}
 		claim, err := task.Lease().Claim(ctx, claimOf("name:"+c.name))

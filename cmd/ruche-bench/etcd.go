@@ -102,7 +102,8 @@ func (k etcdKeys) swap(ctx context.Context, key, value string, parent uint64) (u
 	reply, err := k.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", int64(parent))).Then(clientv3.OpPut(key, value)).Commit()
 	if err != nil {
 		return 0, err
-	} else if !reply.Succeeded {
+	}
+	if !reply.Succeeded {
 		return 0, fmt.Errorf("key %s is not at revision %d", key, parent)
 	}
 	return uint64(reply.Header.Revision), nil

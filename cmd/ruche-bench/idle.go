@@ -91,7 +91,8 @@ func (a *agent) finishJob(ctx context.Context, tasks int) error {
 	}
 	return each(ctx, tasks, 64, func(ctx context.Context, _ int) error {
 		taken, err := a.Take(ctx, &api.TakeRequest{Queue: heavyQueue})
-		if err = cmp.Or(err, expect("the count taken", len(taken.GetDeliveries()), 1)); err != nil {
+		err = cmp.Or(err, expect("the count taken", len(taken.GetDeliveries()), 1))
+		if err != nil {
 			return err
 		}
 		_, err = a.Finish(ctx, completion(taken.Deliveries[0]))

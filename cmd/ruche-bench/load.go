@@ -108,7 +108,8 @@ func (l *load) runUntil(ctx context.Context, enough func() bool) (sample, error)
 			l.made[caller]++
 			mu.Lock()
 			now := time.Now()
-			if s.calls++; s.calls < 1<<18 || s.calls%16 == 0 {
+			s.calls++
+			if s.calls < 1<<18 || s.calls%16 == 0 {
 				s.latencies = append(s.latencies, now.Sub(sent))
 			}
 			s.pause, last = max(s.pause, now.Sub(last)), now

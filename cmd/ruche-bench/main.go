@@ -77,14 +77,17 @@ func root() *cobra.Command {
 // running gives a measurement a folder that is gone afterwards, and prints its result.
 func (b *bench) running(measure func(context.Context) (report, error)) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) (err error) {
-		if b.binary, err = exec.LookPath(b.binary); err != nil {
+		b.binary, err = exec.LookPath(b.binary)
+		if err != nil {
 			return fmt.Errorf("%w; give a ruche as --binary, or run make bench", err)
 		}
-		if b.dir, err = os.MkdirTemp(b.dir, "ruche-bench-"); err != nil {
+		b.dir, err = os.MkdirTemp(b.dir, "ruche-bench-")
+		if err != nil {
 			return fmt.Errorf("--dir: %w", err)
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
-		if b.progress = cmd.ErrOrStderr(); isInMemory(b.dir) {
+		b.progress = cmd.ErrOrStderr()
+		if isInMemory(b.dir) {
 			b.say("warning: %s is in memory, where fsync does nothing; give --dir", b.dir)
 		}
 		result, err := measure(cmd.Context())

@@ -60,7 +60,8 @@ func measure[R report](t *testing.T, into R, mention string, args ...string) R {
 		t.Fatal(err)
 	}
 	var text strings.Builder
-	if into.print(&text); !strings.Contains(text.String(), mention) {
+	into.print(&text)
+	if !strings.Contains(text.String(), mention) {
 		t.Errorf("it prints:\n%s", &text)
 	}
 	return into

@@ -24,7 +24,8 @@ func serveNATS() error {
 	options, err := natsserver.ProcessConfigFile(os.Args[1])
 	if err != nil {
 		return err
-	} else if !options.SyncAlways {
+	}
+	if !options.SyncAlways {
 		return errors.New("NATS would not sync each write")
 	}
 	s, err := natsserver.NewServer(options)

@@ -152,7 +152,8 @@ func (h *heavyRun) measure(ctx context.Context, c heavyCase) error {
 	defer cancel()
 	lastEpoch, unanswered := h.epoch(asking)
 	h.row.Elections = max(lastEpoch, firstEpoch) - firstEpoch
-	if wrong = cmp.Or(wrong, lost, unanswered); wrong != nil {
+	wrong = cmp.Or(wrong, lost, unanswered)
+	if wrong != nil {
 		h.row.Wrong = wrong.Error()
 		h.bench.say("%v", h.explain(wrong))
 	}

@@ -52,7 +52,8 @@ func (r *ruche) startNeighbour(ctx context.Context) (*neighbour, error) {
 	token, hash := client.NewToken()
 	_, err := r.operator.AddAgent(ctx, &api.AddAgentRequest{Meta: &api.Meta{Swarm: neighbourSwarm}, Name: "holder", TokenHash: hash})
 	self, unknown := os.Executable()
-	if err = cmp.Or(err, unknown); err != nil {
+	err = cmp.Or(err, unknown)
+	if err != nil {
 		return nil, err
 	}
 	n := &neighbour{cmd: exec.CommandContext(ctx, self)}

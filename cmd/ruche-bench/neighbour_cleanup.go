@@ -103,7 +103,8 @@ func (h *heavyRun) cancelQueue(ctx context.Context) error {
 		return err
 	}
 	taken, err := h.spare.Take(ctx, &api.TakeRequest{Queue: heavyQueue})
-	if err = cmp.Or(err, expect("the count taken after the cancel", len(taken.GetDeliveries()), 0)); err != nil {
+	err = cmp.Or(err, expect("the count taken after the cancel", len(taken.GetDeliveries()), 0))
+	if err != nil {
 		return err
 	}
 	return h.cleanupTo(ctx, h.allCancelled())
@@ -183,7 +184,8 @@ func (h *heavyRun) requeue(ctx context.Context) error {
 	}
 	finishRoot := func(outcome api.Outcome) error {
 		taken, err := h.spare.Take(ctx, &api.TakeRequest{Queue: "root"})
-		if err = cmp.Or(err, expect("the count taken", len(taken.GetDeliveries()), 1)); err != nil {
+		err = cmp.Or(err, expect("the count taken", len(taken.GetDeliveries()), 1))
+		if err != nil {
 			return err
 		}
 		finish := completion(taken.Deliveries[0])
@@ -229,7 +231,8 @@ func (h *heavyRun) takeOverLease(ctx context.Context) error {
 	}
 	if err := h.operation(func() error {
 		next, err := h.spare.OpenLease(ctx, &api.OpenLeaseRequest{Ttl: ttl, Takeover: first.Lease.Id, Inherit: true})
-		if err = cmp.Or(err, expect("the count inherited", len(next.GetHoldings()), h.size)); err != nil {
+		err = cmp.Or(err, expect("the count inherited", len(next.GetHoldings()), h.size))
+		if err != nil {
 			return err
 		}
 		_, err = h.spare.CloseLease(ctx, &api.CloseLeaseRequest{Meta: &api.Meta{LeaseId: next.Lease.Id}})

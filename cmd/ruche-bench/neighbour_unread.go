@@ -116,7 +116,8 @@ func readJSONValues(replies *bufio.Reader) error {
 		}
 		var reply struct{ Entry struct{ Value string } }
 		err = json.NewDecoder(response.Body).Decode(&reply)
-		if err = cmp.Or(err, response.Body.Close(), expect("the value", reply.Entry.Value, largeValue(i))); err != nil {
+		err = cmp.Or(err, response.Body.Close(), expect("the value", reply.Entry.Value, largeValue(i)))
+		if err != nil {
 			return fmt.Errorf("%s: %w", response.Status, err)
 		}
 	}
@@ -162,7 +163,8 @@ func readPipelineValues(receive func() (*api.PipelineResponse, error)) error {
 			}
 			got := &api.GetResponse{}
 			err := proto.Unmarshal(reply.Response, got)
-			if err = cmp.Or(err, expect("the value", got.Entry.GetValue(), largeValue(int(reply.Id-1)))); err != nil {
+			err = cmp.Or(err, expect("the value", got.Entry.GetValue(), largeValue(int(reply.Id-1))))
+			if err != nil {
 				return err
 			}
 		}

@@ -110,7 +110,8 @@ func (o *overloadReport) measure(ctx context.Context, r *ruche, span time.Durati
 	// These expire and are dropped within seconds, so what memory there is belongs to the queues.
 	send := &api.SendRequest{To: []string{"queue:flood"}, Body: valueOf(0, 0), ExpiresIn: durationpb.New(time.Second)}
 	request, err := proto.Marshal(send)
-	if err = cmp.Or(err, r.retainFor(ctx, time.Second)); err != nil {
+	err = cmp.Or(err, r.retainFor(ctx, time.Second))
+	if err != nil {
 		return err
 	}
 	calm, err := newLoad(job{call: func(ctx context.Context, _, _ int) error {

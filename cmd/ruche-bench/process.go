@@ -164,7 +164,8 @@ func eventually(ctx context.Context, what string, attempt func(context.Context) 
 		cancel()
 		if err == nil {
 			return nil
-		} else if ctx.Err() != nil || time.Since(start) > settleLimit {
+		}
+		if ctx.Err() != nil || time.Since(start) > settleLimit {
 			return fmt.Errorf("waiting for %s: %w", what, err)
 		}
 	}

@@ -110,7 +110,8 @@ func (c *comparison) summarise(ctx context.Context, cells []cell) *comparisonRep
 	for _, t := range targets {
 		if ours, theirs := c.samples[t.ours], c.samples[t.theirs]; ours != nil && theirs != nil {
 			v := t.judge(ours, theirs)
-			if r.Targets = append(r.Targets, v); slices.Contains(headlines, t.key) {
+			r.Targets = append(r.Targets, v)
+			if slices.Contains(headlines, t.key) {
 				r.Ratios[t.key] = v.Ratio.Median
 			}
 		}

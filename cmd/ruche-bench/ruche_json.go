@@ -45,9 +45,11 @@ func (k jsonKeys) swap(ctx context.Context, key, value string, parent uint64) (u
 		return 0, err
 	}
 	defer response.Body.Close()
-	if body, err = io.ReadAll(response.Body); err != nil {
+	body, err = io.ReadAll(response.Body)
+	if err != nil {
 		return 0, err
-	} else if response.StatusCode != http.StatusOK {
+	}
+	if response.StatusCode != http.StatusOK {
 		return 0, fmt.Errorf("%s: %s", response.Status, body)
 	}
 	var reply struct {

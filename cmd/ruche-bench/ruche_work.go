@@ -59,7 +59,8 @@ func (a *agent) sendJob(recipient *agent) job {
 			}
 			// An inbox numbers its deliveries from 1, so there must be one after this and no more.
 			last, err := recipient.Fetch(ctx, &api.FetchRequest{AfterSequence: new(uint64(sum(made) - 1))})
-			if err = cmp.Or(err, expect("the count from the last on", len(last.GetDeliveries()), 1)); err != nil {
+			err = cmp.Or(err, expect("the count from the last on", len(last.GetDeliveries()), 1))
+			if err != nil {
 				return err
 			}
 			return cmp.Or(checkBody(last.Deliveries[0].Body), expect("a repeat's replayed", again.Header.Replayed, true))
@@ -88,7 +89,8 @@ func (a *agent) taskJob(ctx context.Context, callers int, o taskOptions) (job, e
 			if o.keyed {
 				send.Meta = a.keyed(caller, n)
 			}
-			if _, err = a.Send(ctx, send); err == nil {
+			_, err = a.Send(ctx, send)
+			if err == nil {
 				held[caller], err = a.next(ctx, lease, held[caller])
 			}
 			return err

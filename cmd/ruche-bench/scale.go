@@ -62,7 +62,8 @@ func inTurn(measure func(*bench, context.Context, *ruche, int) (readings, error)
 				return err
 			})
 		}
-		if err = at(size/10, &tenth); err == nil {
+		err = at(size/10, &tenth)
+		if err == nil {
 			err = at(size, &full)
 		}
 		return tenth, full, err

@@ -67,7 +67,8 @@ func (f fleet) listen(ctx context.Context, body string) error {
 			got, err := f[i].Fetch(ctx, &api.FetchRequest{Wait: durationpb.New(time.Minute)})
 			if err != nil {
 				return err
-			} else if len(got.Deliveries) > 0 {
+			}
+			if len(got.Deliveries) > 0 {
 				return expect("the body", got.Deliveries[0].Body, body)
 			}
 		}
@@ -146,7 +147,8 @@ func (b *bench) measureFanOut(ctx context.Context, r *ruche, size int) (read rea
 		return nil, err
 	}
 	_, err = r.spare.Send(ctx, &api.SendRequest{To: []string{"group:" + everyone}, Body: strings.Repeat("x", 1<<20)})
-	if err = cmp.Or(err, r.awaitCaughtUp(ctx, follower)); err != nil {
+	err = cmp.Or(err, r.awaitCaughtUp(ctx, follower))
+	if err != nil {
 		return nil, err
 	}
 	after, err := follower.residentBytes()

@@ -135,7 +135,8 @@ func (s *stocked) recover(ctx context.Context) error {
 	}{{"restart_ms", follower.start}, {"catch_up_ms", func() error { return s.grow(ctx) }}} {
 		_, err := s.spare.swap(ctx, step.name, "", 0)
 		start := time.Now()
-		if err = errors.Join(err, step.start()); err != nil {
+		err = errors.Join(err, step.start())
+		if err != nil {
 			return err
 		}
 		if step.name == "catch_up_ms" {
@@ -243,7 +244,8 @@ func (s *stocked) takeTurn(ctx context.Context, turn time.Duration) error {
 		s.otherPause = max(s.otherPause, got.pause)
 	}
 	if s.snapshotsOf(s.leader) != leaders {
-		if s.snapshots++; s.snapshots == 1 {
+		s.snapshots++
+		if s.snapshots == 1 {
 			s.cycles, s.since = s.since, sample{}
 		} else {
 			s.cycles = s.since

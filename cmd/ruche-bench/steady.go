@@ -109,7 +109,8 @@ func (s *steadyReport) measure(ctx context.Context, r *ruche, span time.Duration
 	l := newLoad(j, fullCrowd)
 	var got sample
 	w, err := r.watch(ctx, span/(100*steadyParts), func() (err error) {
-		if got, err = l.runFor(ctx, span); err != nil {
+		got, err = l.runFor(ctx, span)
+		if err != nil {
 			return err
 		}
 		return l.check(ctx)

@@ -26,7 +26,8 @@ func (b *bench) launch(ctx context.Context, s system) error {
 	if err == nil {
 		_, err = awaitLeader(ctx, s)
 	}
-	if err = s.explain(err); err != nil {
+	err = s.explain(err)
+	if err != nil {
 		s.close()
 	}
 	return err

@@ -44,7 +44,8 @@ func mutantsCommand() *cobra.Command {
 			mutants, err := testbuild.Named(names)
 			if err != nil {
 				return err
-			} else if len(names) == 0 {
+			}
+			if len(names) == 0 {
 				mutants = testbuild.Mutants
 			}
 			if os.Geteuid() == 0 && slices.ContainsFunc(mutants, testbuild.Mutant.NeedsDisks) {

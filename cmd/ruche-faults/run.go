@@ -140,7 +140,8 @@ func (c *campaign) run(ctx context.Context) error {
 		result, err := trial.Run(ctx, o)
 		if err != nil && all.Valid {
 			return fmt.Errorf("seed %d: %w", o.Seed, err)
-		} else if err != nil {
+		}
+		if err != nil {
 			// A violation matters more.
 			fmt.Fprintf(os.Stderr, "seed %d: %v\n", o.Seed, err)
 			break

@@ -36,7 +36,8 @@ func (r *Result) Passed() bool {
 
 // demand counts one thing as checked, and reports it unless it holds.
 func (r *Result) demand(holds bool, format string, args ...any) {
-	if r.Checked++; holds || len(r.Violations) >= keptViolations {
+	r.Checked++
+	if holds || len(r.Violations) >= keptViolations {
 		return
 	}
 	for i, arg := range args {

@@ -41,7 +41,8 @@ func digests(r *Result, e *evidence) {
 			if first.Digest == "" {
 				first = replica
 			}
-			if whole = whole && replica.Digest != ""; replica.Digest != "" {
+			whole = whole && replica.Digest != ""
+			if replica.Digest != "" {
 				r.demand(replica.Digest == first.Digest, "%s and %s differ at entry %d (%s)", first.Node, replica.Node, res.Index, op)
 			}
 		}
@@ -73,7 +74,8 @@ func progress(r *Result, e *evidence) {
 		}
 	}
 	for _, name := range []string{"Get", "Put", "Commit", "Send", "Fetch", "Mark", "Take", "Claim", "Watch"} {
-		if r.Checked += done[name]; done[name] < leastEach {
+		r.Checked += done[name]
+		if done[name] < leastEach {
 			r.Unfinished = fmt.Sprintf("only %d %s calls succeeded, of the %d needed; run for longer", done[name], name, leastEach)
 		}
 	}

@@ -130,7 +130,8 @@ func (g *groups) addRead(r *Result, op *history.Op) {
 		if !ok {
 			continue
 		}
-		if g.learn(r, op, entry, entry.Value); own == group {
+		g.learn(r, op, entry, entry.Value)
+		if own == group {
 			s.saw[i] = entry.Value
 		}
 	}
@@ -188,7 +189,8 @@ func linearizable(r *Result, e *evidence) {
 	for _, group := range slices.Sorted(maps.Keys(g.steps)) {
 		verdict, info := porcupine.CheckOperationsVerbose(model, g.steps[group], searchLimit)
 		r.Checked += len(g.steps[group])
-		if r.demand(verdict != porcupine.Illegal, "no order explains the calls on %s", group); verdict == porcupine.Unknown {
+		r.demand(verdict != porcupine.Illegal, "no order explains the calls on %s", group)
+		if verdict == porcupine.Unknown {
 			r.Unfinished = fmt.Sprintf("the search of %s took over %v", group, searchLimit)
 			return
 		}

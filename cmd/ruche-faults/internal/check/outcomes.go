@@ -58,7 +58,8 @@ func conflicts(r *Result, e *evidence) {
 		if w.lost == nil {
 			continue
 		}
-		if r.demand(len(w.lost.Err.Conflicts) > 0, "%s lost, and was given no conflict", w.lost); len(w.lost.Err.Conflicts) == 0 {
+		r.demand(len(w.lost.Err.Conflicts) > 0, "%s lost, and was given no conflict", w.lost)
+		if len(w.lost.Err.Conflicts) == 0 {
 			continue
 		}
 		for _, put := range w.puts {

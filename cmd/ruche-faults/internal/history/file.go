@@ -37,7 +37,8 @@ type written struct {
 func (o *Op) MarshalJSON() ([]byte, error) {
 	w := written{Process: o.Process, Agent: o.Agent, Node: o.Node, Name: o.Name(), Start: o.Start, End: o.End}
 	var requestErr, replyErr error
-	if w.Request, requestErr = protojson.Marshal(o.Request); o.Err != nil {
+	w.Request, requestErr = protojson.Marshal(o.Request)
+	if o.Err != nil {
 		w.Error, replyErr = protojson.Marshal(o.Err)
 	} else {
 		w.Response, replyErr = protojson.Marshal(o.Response)
@@ -53,7 +54,8 @@ func (o *Op) UnmarshalJSON(data []byte) (err error) {
 		return err
 	}
 	*o = Op{Process: w.Process, Agent: w.Agent, Node: w.Node, Start: w.Start, End: w.End}
-	if o.Request, err = Message(w.Name + "Request"); err != nil {
+	o.Request, err = Message(w.Name + "Request")
+	if err != nil {
 		return err
 	}
 	if w.Error != nil {

@@ -55,7 +55,8 @@ func partition(isCut func(from, to, nodes int) bool) func(*scene) (string, error
 	return func(s *scene) (string, error) {
 		cuts, err := cut(s.Network, s.members, isCut)
 		s.last()
-		if err = errors.Join(err, s.Network.Heal()); cuts == 0 {
+		err = errors.Join(err, s.Network.Heal())
+		if cuts == 0 {
 			return "", err
 		}
 		return slots(s.members), err

@@ -68,7 +68,8 @@ func (r *Rig) Mend(ctx context.Context) error {
 				return err
 			}
 		}
-		if changed = changed || leaves; wanted && !n.isMember() {
+		changed = changed || leaves
+		if wanted && !n.isMember() {
 			if err := r.insistRunning(ctx, func() error { return n.join(ctx) }); err != nil {
 				return err
 			}
@@ -122,7 +123,8 @@ func (r *Rig) AwaitHealthy(ctx context.Context) error {
 		for _, n := range r.Members() {
 			want = append(want, n.Name())
 		}
-		if slices.Sort(want); !slices.Equal(got, want) {
+		slices.Sort(want)
+		if !slices.Equal(got, want) {
 			return fmt.Errorf("the nodes are %q, and should be %q", got, want)
 		}
 		return nil

@@ -152,7 +152,8 @@ func (n *Node) Excuse() {
 // endExcuse kills a process that had cause to stop, and may still be about to.
 func (n *Node) endExcuse() {
 	var excused bool
-	if n.change(func() { excused = n.excused }); excused {
+	n.change(func() { excused = n.excused })
+	if excused {
 		n.Kill()
 		n.change(func() { n.excused = false })
 	}

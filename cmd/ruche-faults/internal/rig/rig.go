@@ -83,7 +83,8 @@ func New(ctx context.Context, o Options) (*Rig, error) {
 		return r, fmt.Errorf("%s is not a ruche that can be tested: %w", o.Binary, err)
 	}
 	r.Hooked = version.Version == HookedVersion
-	if r.Network = newRelays(r); o.Namespaces {
+	r.Network = newRelays(r)
+	if o.Namespaces {
 		r.Network = &bridge{}
 	}
 	for i := range o.Nodes + 1 {
@@ -112,7 +113,8 @@ func (r *Rig) found(ctx context.Context) (err error) {
 	if err := r.Command(ctx, &founded, append([]string{"admin", "init"}, first.identity()...)...); err != nil {
 		return err
 	}
-	if r.CA, err = os.ReadFile(filepath.Join(first.Dir(), "ca.pem")); err != nil {
+	r.CA, err = os.ReadFile(filepath.Join(first.Dir(), "ca.pem"))
+	if err != nil {
 		return err
 	}
 	r.OperatorToken, first.joined = founded.OperatorToken, true

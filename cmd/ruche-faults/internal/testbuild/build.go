@@ -95,7 +95,8 @@ func Build(ctx context.Context, path string, mutants ...Mutant) error {
 		err = errors.Join(err, os.WriteFile(replace[original], []byte(content), 0o600))
 	}
 	index, failure := json.Marshal(map[string]any{"Replace": replace})
-	if err = errors.Join(err, failure, os.WriteFile(filepath.Join(dir, "overlay.json"), index, 0o600)); err != nil {
+	err = errors.Join(err, failure, os.WriteFile(filepath.Join(dir, "overlay.json"), index, 0o600))
+	if err != nil {
 		return err
 	}
 	_, err = goTool(ctx, "build", "-overlay", filepath.Join(dir, "overlay.json"), "-o", path,

@@ -108,7 +108,8 @@ func (r *Result) play(ctx context.Context, o Options) (err error) {
 		return fmt.Errorf("set the cluster up: %w", err)
 	}
 	faults, leftOut := nemesis.Choose(cluster, o.Faults)
-	if r.LeftOut = leftOut; len(o.Faults) > 0 && len(leftOut) > 0 {
+	r.LeftOut = leftOut
+	if len(o.Faults) > 0 && len(leftOut) > 0 {
 		return errors.New(strings.Join(leftOut, "; "))
 	}
 	load, err := workload.New(ctx, cluster, o.Seed)
@@ -122,13 +123,15 @@ func (r *Result) play(ctx context.Context, o Options) (err error) {
 	if err := load.Start(calling); err != nil {
 		return fmt.Errorf("start the clients: %w", err)
 	}
-	if err = nemesis.Run(ctx, cluster, load, faults, o.Seed, o.Duration); err == nil {
+	err = nemesis.Run(ctx, cluster, load, faults, o.Seed, o.Duration)
+	if err == nil {
 		err = cluster.AwaitHealthy(ctx)
 	} else if !errors.Is(err, nemesis.ErrStuck) {
 		return err
 	}
 	stop()
-	if h.End = history.Now(); err == nil {
+	h.End = history.Now()
+	if err == nil {
 		err = load.Finish(ctx)
 	}
 	if err != nil {
@@ -143,7 +146,8 @@ func (r *Result) count() {
 		if op.Process == history.Final || op.Err.GetReason() == history.ReasonUnreachable {
 			continue
 		}
-		if r.Operations++; op.Err == nil {
+		r.Operations++
+		if op.Err == nil {
 			r.Succeeded++
 			epochs[op.Header().GetEpoch()] = true
 		}

@@ -114,7 +114,8 @@ func (c *caller) call(ctx context.Context, req request) *history.Op {
 // settle repeats a request that has a key, until it has an outcome or the caller tires.
 func (c *caller) settle(ctx context.Context, req request) (op *history.Op) {
 	for range 4 {
-		if op = c.call(ctx, req); !op.Unknown() && op.Err.GetReason() != api.ReasonNoCoordinator || ctx.Err() != nil {
+		op = c.call(ctx, req)
+		if !op.Unknown() && op.Err.GetReason() != api.ReasonNoCoordinator || ctx.Err() != nil {
 			break
 		}
 	}
@@ -175,7 +176,8 @@ func (w *Workload) post(ctx context.Context, to *rig.Node, op *history.Op) error
 		return err
 	}
 	defer res.Body.Close()
-	if body, err = io.ReadAll(res.Body); err != nil {
+	body, err = io.ReadAll(res.Body)
+	if err != nil {
 		return err
 	}
 	if res.StatusCode != http.StatusOK {
@@ -183,7 +185,8 @@ func (w *Workload) post(ctx context.Context, to *rig.Node, op *history.Op) error
 	}
 	response, err := history.Message(op.Name() + "Response")
 	if err == nil {
-		if err = proto.Unmarshal(body, response); err == nil {
+		err = proto.Unmarshal(body, response)
+		if err == nil {
 			op.Response = response
 		}
 	}

@@ -61,7 +61,8 @@ func (c *caller) locks() func(context.Context) {
 			return
 		}
 		c.rig.History.Add(history.Record{Hold: &history.Hold{Resource: resource, Fence: claim.Fence, Until: history.Now(), LetGo: true}})
-		if c.call(ctx, &api.ReleaseRequest{Fence: claim.Fence}); c.oneIn(4) {
+		c.call(ctx, &api.ReleaseRequest{Fence: claim.Fence})
+		if c.oneIn(4) {
 			c.later(c.random.Int64N(int64(100*time.Millisecond)), guarded(claim.Fence, c.unique()))
 		}
 	}

@@ -86,7 +86,8 @@ func (r *reading) all() error {
 	}
 	for after := new(uint64); ; {
 		page := read(r, o.ListEvents, &api.ListEventsRequest{AfterRevision: after, Limit: finalPage})
-		if after = new(page.GetRevision()); len(page.GetEvents()) == 0 {
+		after = new(page.GetRevision())
+		if len(page.GetEvents()) == 0 {
 			break
 		}
 	}

@@ -34,7 +34,8 @@ func (c *caller) inbox() func(context.Context) {
 		}
 		mark := &api.MarkRequest{Meta: c.meta(), State: api.DeliveryState_DELIVERY_STATE_READ + api.DeliveryState(c.random.IntN(2))}
 		for _, d := range fetched.Deliveries {
-			if c.lastDelivery.Store(d.Id); !c.oneIn(3) {
+			c.lastDelivery.Store(d.Id)
+			if !c.oneIn(3) {
 				mark.DeliveryIds = append(mark.DeliveryIds, d.Id)
 			}
 		}

@@ -35,7 +35,8 @@ func (c *caller) registers() func(context.Context) {
 			// Writing what it has just read gives a caller a fair chance.
 			group, key = last[:len(last)-1], last
 		}
-		switch last = key; {
+		last = key
+		switch {
 		case choice < 4:
 			res, _ := c.call(ctx, &api.GetRequest{Meta: c.meta(), Key: key}).Response.(*api.GetResponse)
 			learn(res.GetEntry())

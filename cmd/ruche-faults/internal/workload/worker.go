@@ -70,7 +70,8 @@ func (w *Worker) Start() error {
 func (w *Worker) Kill() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.process.End(syscall.SIGKILL); w.output != nil {
+	w.process.End(syscall.SIGKILL)
+	if w.output != nil {
 		w.output.Close()
 	}
 	w.reading.Wait()
@@ -105,7 +106,8 @@ func Work(agent string) error {
 	}
 	for ; ; time.Sleep(100 * time.Millisecond) {
 		// The lease of the last process must run out first.
-		if l.lease, err = l.client.Lease(ctx, &api.OpenLeaseRequest{Ttl: durationpb.New(WorkerTTL)}); err != nil {
+		l.lease, err = l.client.Lease(ctx, &api.OpenLeaseRequest{Ttl: durationpb.New(WorkerTTL)})
+		if err != nil {
 			continue
 		}
 		for l.lease.Wait(ctx) == nil {
@@ -125,7 +127,8 @@ func (l *labourer) print(r history.Record) {
 func recorded[Req, Res proto.Message](ctx context.Context, l *labourer, call func(context.Context, Req) (Res, error), req Req) Res {
 	op := &history.Op{Process: l.agent, Agent: l.agent, Start: history.Now(), Request: req}
 	res, err := call(ctx, req)
-	if op.End = history.Now(); err == nil {
+	op.End = history.Now()
+	if err == nil {
 		op.Response = res
 	} else if !errors.As(err, &op.Err) {
 		op.Err = noReply(err.Error())
