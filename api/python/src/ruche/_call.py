@@ -10,7 +10,7 @@ from ._codec import Json, dump, duration, json_name, seconds_of
 from ._connection import Connection, within
 from ._endpoint import Endpoint
 from ._errors import Error, is_outcome, refuse, unknown
-from ._link import Link
+from ._core import Link
 
 # The wait of each call of a loop that waits for ever.
 LONG_WAIT = 30.0

@@ -14,7 +14,7 @@ from ._enrolment import ProcessAgent, enrol, process_agent
 from ._errors import refuse
 from ._jobs import Jobs
 from ._lease import Lease, open_lease, request_lease
-from ._link import Link
+from ._core import Link
 from ._messages import Messages
 from ._state import State
 from ._task import Handler

@@ -15,7 +15,7 @@ from ._clock import now
 from ._codec import Json
 from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedError, is_passing
 from ._lease import STANDBY, this_instance
-from ._link import Link
+from ._core import Link
 from ._report import log
 
 # The cluster's default TTL, which is also how long it keeps a new agent's place.

@@ -11,8 +11,8 @@ from ._clock import now
 from ._codec import Json, duration, seconds_of
 from ._errors import Error, LeaseExpiredError, LeaseHeldError, refuse
 from ._holding import Holding, Holdings
-from ._link import Link
-from ._renewal import Renewer, held_of
+from ._core import Link
+from ._renew import Renewer, held_of
 
 # Bounds the tries at a first deadline, which a slow network would never give.
 _OPENING_RENEWALS = 3

@@ -12,8 +12,8 @@ from ._codec import Json
 from ._connection import DIAL_TIMEOUT, Check, Connection, within
 from ._endpoint import DESCRIBE_PATH, Endpoint
 from ._errors import Error, NoCoordinatorError, refuse
-from ._ledger import Ledger
-from ._race import Race
+from ._session import Ledger
+from ._dial import Race
 
 _CONTRACT = "ruche.v1"
 _REQUIRED_FEATURES = ("call-replay",)

@@ -6,7 +6,7 @@ from typing import TypedDict
 from ._call import call, pages
 from ._codec import Json, Record, decode
 from ._lease import Lease
-from ._link import Link
+from ._core import Link
 
 
 class Meta(TypedDict, total=False):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ._call import call, supports
 from ._codec import Json
 from ._errors import Error, is_passing
-from ._link import Link
+from ._core import Link
 from ._steps import Finish, request_of
 from ._stop import Shift, grace
 from ._task import Task

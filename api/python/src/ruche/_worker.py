@@ -13,8 +13,8 @@ from ._codec import duration, seconds_of
 from ._enrolment import ProcessAgent
 from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedError, is_passing, refuse
 from ._lease import Lease, open_lease
-from ._link import Link
-from ._perform import perform
+from ._core import Link
+from ._handler import perform
 from ._report import WORKER_PAUSE, log
 from ._steps import deliveries_of
 from ._stop import CLOSE_TIMEOUT, Shift, Stop

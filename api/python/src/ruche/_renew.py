@@ -10,7 +10,7 @@ from ._codec import Json
 from ._endpoint import Endpoint
 from ._errors import Error
 from ._holding import Holdings
-from ._link import Link
+from ._core import Link
 from ._steps import Finish, request_of
 
 # Only renewals find stranded work, and tell a busy holder of a cancellation or a takeover.

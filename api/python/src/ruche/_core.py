@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ._codec import Json
 from ._errors import refuse
 from ._holding import Holdings
-from ._ledger import Ledger
+from ._session import Ledger
 from ._nodes import Nodes
 
 
