@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
-from nodes import PATIENCE, Cluster, eventually
+from nodes import WAIT_TIMEOUT, Cluster, eventually
 from relay import Relay
 
 import ruche
@@ -89,7 +89,7 @@ class Case(unittest.TestCase):
     ) -> Future[None]:
         """Serves queue:q until self.stop is set or the test ends."""
         running = background(lambda: (client or self.worker).work("q", handler, stop=self.stop, **options))
-        self.addCleanup(running.exception, PATIENCE)
+        self.addCleanup(running.exception, WAIT_TIMEOUT)
         self.addCleanup(self.stop.set)
         return running
 
@@ -118,6 +118,6 @@ class Case(unittest.TestCase):
         return process
 
     def output(self, process: subprocess.Popen[str]) -> str:
-        text = process.communicate(timeout=PATIENCE)[0]
+        text = process.communicate(timeout=WAIT_TIMEOUT)[0]
         self.assertEqual(process.returncode, 0)
         return text

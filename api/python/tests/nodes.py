@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "src"))
 import ruche
 
 # Bounds every wait. Only a test that fails takes this long.
-PATIENCE = 30.0
+WAIT_TIMEOUT = 30.0
 
 Found = TypeVar("Found")
 
@@ -29,12 +29,14 @@ _ports = iter(random.sample(range(20000, 32000), 1000))
 
 
 def eventually(look: Callable[[], Found | None]) -> Found:
-    deadline = time.monotonic() + PATIENCE
-    while not (found := look()):
+    deadline = time.monotonic() + WAIT_TIMEOUT
+    while True:
+        found = look()
+        if found:
+            return found
         if time.monotonic() > deadline:
             raise AssertionError("it never happened")
         time.sleep(0.02)
-    return found
 
 
 def free_port() -> int:
@@ -76,7 +78,7 @@ class Cluster:
 
     def _run(self, *arguments: str) -> str:
         done = subprocess.run(
-            [self._binary, *arguments], env=self._env, capture_output=True, text=True, timeout=PATIENCE, check=False
+            [self._binary, *arguments], env=self._env, capture_output=True, text=True, timeout=WAIT_TIMEOUT, check=False
         )
         if done.returncode:
             raise RuntimeError(f"ruche {arguments[:2]} failed: {done.stderr}")
@@ -126,7 +128,8 @@ class Cluster:
         with self.connect(self.token) as operator:
             for _ in range(30):
                 # Without a coordinator, each call first waits two seconds for one.
-                if (status := operator.call("GetStatus"))["coordinator"]:
+                status = operator.call("GetStatus")
+                if status["coordinator"]:
                     return status
         raise TimeoutError("there is no coordinator")
 

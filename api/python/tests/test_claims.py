@@ -3,7 +3,7 @@ import time
 from unittest import mock
 
 from case import Case, background
-from nodes import PATIENCE, eventually
+from nodes import WAIT_TIMEOUT, eventually
 
 import ruche
 
@@ -32,7 +32,7 @@ class ClaimsTest(Case):
             waiting = background(wait_for_it)
             self.assertFalse(first.stopped.wait(3.5))
             self.assertFalse(waiting.done())
-        self.assertGreater(waiting.result(PATIENCE), first.fence)
+        self.assertGreater(waiting.result(WAIT_TIMEOUT), first.fence)
 
     def test_a_lock_keeps_its_place_from_one_wait_to_the_next(self) -> None:
         def lock(client: ruche.Client, own: str) -> int:
@@ -48,16 +48,16 @@ class ClaimsTest(Case):
 
         holder, prober = (self.connect(self.issue("AddAgent", name=name)) for name in ("holder", "prober"))
         held = holder.claim("name:seat")
-        with mock.patch("ruche._call.LONG_WAIT", 0.05):
+        with mock.patch("ruche._call.LONG_POLL", 0.05):
             first = background(lambda: lock(self.worker, "name:first"))
             waiter = eventually(lambda: waiter_for("name:first"))
             self.assertEqual((waiter.agent, waiter.fence), ("worker", 0))
             # The second waits in one call, and so would be ahead of any repeat that had lost its place.
-            second = background(lambda: self.planner.claim("name:seat", "name:second", wait=PATIENCE))
+            second = background(lambda: self.planner.claim("name:seat", "name:second", wait=WAIT_TIMEOUT))
             eventually(lambda: waiter_for("name:second"))
             time.sleep(0.2)
             holder.release(held.fence)
-            self.assertLess(first.result(PATIENCE), second.result(PATIENCE).fence)
+            self.assertLess(first.result(WAIT_TIMEOUT), second.result(WAIT_TIMEOUT).fence)
 
     def test_a_block_that_raises_frees_its_claim(self) -> None:
         with self.worker.lease() as lease:

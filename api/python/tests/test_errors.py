@@ -3,7 +3,7 @@ from collections.abc import Callable
 from typing import Any
 
 from case import Case, background
-from nodes import PATIENCE, free_port
+from nodes import WAIT_TIMEOUT, free_port
 
 import ruche
 
@@ -72,4 +72,4 @@ class ErrorsTest(Case):
         waiting = background(lambda: self.worker.fetch(wait=60))
         self.planner.get("a round trip, for the wait to begin in")
         self.worker.close()
-        self.assertRegex(str(waiting.exception(PATIENCE)), "client was closed")
+        self.assertRegex(str(waiting.exception(WAIT_TIMEOUT)), "client was closed")

@@ -2,7 +2,7 @@ import signal
 import threading
 
 from case import Case, background
-from nodes import PATIENCE, Cluster, eventually
+from nodes import WAIT_TIMEOUT, Cluster, eventually
 
 import ruche
 
@@ -16,7 +16,7 @@ class FailoverTest(Case):
         # It must learn of the survivors by itself.
         client = self.connect(self.worker_token, endpoints=self.cluster.urls[before["coordinator"]])
         killed = threading.Event()
-        self.work(lambda task: str(killed.wait(PATIENCE)), client)
+        self.work(lambda task: str(killed.wait(WAIT_TIMEOUT)), client)
         task = self.send()
         self.reaches(task, "accepted")
         events = client.watch(key_prefix="count/")
@@ -27,7 +27,8 @@ class FailoverTest(Case):
             while after_kill < 5:
                 after_kill += killed.is_set()
                 # A write that applied twice, or was wrongly taken for lost, would make the next one conflict.
-                revisions.append(parent := client.put(key, "", parent=parent).revision)
+                parent = client.put(key, "", parent=parent).revision
+                revisions.append(parent)
             return revisions
 
         first = client.put("count/first", "", parent=0).revision
@@ -36,8 +37,8 @@ class FailoverTest(Case):
         self.cluster.kill(before["coordinator"])
         killed.set()
 
-        written = sorted([first, *(revision for counter in counters for revision in counter.result(PATIENCE))])
-        self.assertEqual(background(lambda: [next(events).revision for _ in written]).result(PATIENCE), written)
+        written = sorted([first, *(revision for counter in counters for revision in counter.result(WAIT_TIMEOUT))])
+        self.assertEqual(background(lambda: [next(events).revision for _ in written]).result(WAIT_TIMEOUT), written)
         self.assertEqual(list(client.conflicts()), [])
         self.assertEqual(self.reaches(task, "completed").attempt, 1)
         with self.assertRaises(ruche.Error) as caught:
@@ -52,7 +53,7 @@ class FailoverTest(Case):
         self.cluster.signal(leader, signal.SIGSTOP)
         fetching = background(lambda: client.fetch(wait=60))
         planner.send("worker", "hello")
-        self.assertEqual([each.body for each in fetching.result(PATIENCE)], ["hello"])
+        self.assertEqual([each.body for each in fetching.result(WAIT_TIMEOUT)], ["hello"])
 
 
 class OutageTest(Case):
@@ -73,8 +74,8 @@ class OutageTest(Case):
         self.assertEqual(self.reaches(self.send(), "completed").result, "done")
 
     def test_a_client_stays_with_its_cluster(self) -> None:
-        stranger = self.own_cluster(1)
-        urls = [self.cluster.urls["n1"], stranger.urls["n1"]]
+        foreign = self.own_cluster(1)
+        urls = [self.cluster.urls["n1"], foreign.urls["n1"]]
         client = self.connect(self.worker_token, endpoints=urls)
         self.cluster.kill("n1")
         with self.assertRaises(ruche.Error) as caught:

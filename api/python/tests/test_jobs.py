@@ -1,7 +1,7 @@
 import math
 
 from case import Case, background
-from nodes import PATIENCE
+from nodes import WAIT_TIMEOUT
 from relay import Relay
 
 import ruche
@@ -58,11 +58,11 @@ class JobsTest(Case):
 
         self.planner.submit("job", [step("a"), step("b", "a")])
         self.work(fail_at_first)
-        self.assertEqual(self.planner.job("job", wait=PATIENCE).outcome, "failed")
+        self.assertEqual(self.planner.job("job", wait=WAIT_TIMEOUT).outcome, "failed")
         with self.assertLogs("ruche", "WARNING"):
             self.assertEqual(self.planner.requeue(job="job", states="cancelled"), 0)
         self.assertEqual(self.planner.requeue(job="job"), 1)
-        self.assertEqual(self.planner.job("job", wait=PATIENCE).outcome, "completed")
+        self.assertEqual(self.planner.job("job", wait=WAIT_TIMEOUT).outcome, "completed")
         self.assertEqual(self.planner.purge(job="job"), 2)
         with self.assertRaises(ruche.NotFoundError):
             self.planner.job("job")
@@ -75,7 +75,7 @@ class JobsTest(Case):
         operator = self.connect(self.cluster.token, swarm=self.swarm, endpoints=relay.url, fixed_endpoints=True)
         self.assertEqual(operator.requeue(queue="q", states=["cancelled"]), 6000)
         self.planner.cancel(job="job")
-        self.planner.job("job", wait=PATIENCE)
+        self.planner.job("job", wait=WAIT_TIMEOUT)
         self.assertEqual(operator.purge(queue="q"), 6000)
         for operation in ("Requeue", "Purge"):
             self.assertTrue(any(reply.get("nextPageToken") for reply in relay.replies[operation]), operation)
@@ -100,7 +100,7 @@ class JobsTest(Case):
         first = next(self.planner.results("job"))
         rest = self.connect(self.planner_token).results("job", after_revision=first.revision)
         self.assertEqual([each.delivery.result for each in (first, *rest)], ["A", "B", "C"])
-        self.assertEqual(settling.result(PATIENCE).counts.completed, 3)
+        self.assertEqual(settling.result(WAIT_TIMEOUT).counts.completed, 3)
 
     def test_results_end_when_only_dead_work_is_in_the_way(self) -> None:
         self.planner.submit("job", [step("a"), step("b", "a")])

@@ -1,5 +1,5 @@
 from case import Case
-from nodes import PATIENCE
+from nodes import WAIT_TIMEOUT
 
 import ruche
 
@@ -15,7 +15,7 @@ class LeasesTest(Case):
             heir.lease()
 
         with heir.lease(takeover=caught.exception.lease_id, inherit=True) as new:
-            self.assertTrue(holding.stopped.wait(PATIENCE))
+            self.assertTrue(holding.stopped.wait(WAIT_TIMEOUT))
             with self.assertRaises(ruche.LeaseExpiredError):
                 self.worker.take("q", lease=old)
             (again,) = heir.take("q", lease=new)

@@ -56,7 +56,7 @@ class Level1Test(Case):
         with self.assertRaisesRegex(ruche.Error, "UNAVAILABLE_OPERATION"):
             self.planner.close_job("job")
         self.operator.call("RaiseLevel")
-        with mock.patch("ruche._call._FEATURES_LAST", 0), self.assertRaises(ruche.NotFoundError):
+        with mock.patch("ruche._call._FEATURE_CACHE_TTL", 0), self.assertRaises(ruche.NotFoundError):
             self.planner.submit("job", [ruche.Send("queue:q", step="a"), ruche.Send("nobody", step="lost")])
         self.assertTrue(self.planner.job("job").open)
         self.assertFalse(self.planner.close_job("job").open)

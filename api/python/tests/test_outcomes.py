@@ -2,7 +2,7 @@ import asyncio
 from typing import Any
 
 from case import Case
-from nodes import PATIENCE, Cluster, eventually
+from nodes import WAIT_TIMEOUT, Cluster, eventually
 
 import ruche
 
@@ -28,7 +28,8 @@ class OutcomesTest(Case):
         }
 
         def handle(task: ruche.Task) -> Any:
-            if isinstance(result := cases[task.body][0], BaseException):
+            result = cases[task.body][0]
+            if isinstance(result, BaseException):
                 raise result
             return result
 
@@ -118,7 +119,7 @@ class OutcomesTest(Case):
 
         self.send()
         with self.assertLogs("ruche", "ERROR") as logs:
-            self.assertIsInstance(self.work(handle).exception(PATIENCE), ruche.UnauthenticatedError)
+            self.assertIsInstance(self.work(handle).exception(WAIT_TIMEOUT), ruche.UnauthenticatedError)
         self.assertIn("paid for", [getattr(record, "result", None) for record in logs.records])
 
     def test_on_complete_applies_only_with_the_completion(self) -> None:
@@ -137,7 +138,7 @@ class OutcomesTest(Case):
 
     def test_cancellation_reaches_the_task_and_a_late_result_is_kept(self) -> None:
         def handle(task: ruche.Task) -> str:
-            task.stopped.wait(PATIENCE)
+            task.stopped.wait(WAIT_TIMEOUT)
             return str(task.cause)
 
         self.work(handle, ttl=3)
@@ -150,7 +151,7 @@ class OutcomesTest(Case):
 
     def test_an_attempt_timeout_stops_the_task_and_costs_an_attempt(self) -> None:
         stopped = []
-        self.work(lambda task: stopped.append(task.stopped.wait(PATIENCE)))
+        self.work(lambda task: stopped.append(task.stopped.wait(WAIT_TIMEOUT)))
         self.reaches(self.send(attempt_timeout=1, max_attempts=1), "dead")
         self.assertEqual(eventually(lambda: stopped), [True])
 

@@ -1,7 +1,7 @@
 import signal
 
 from case import ROOT, Case
-from nodes import PATIENCE, eventually
+from nodes import WAIT_TIMEOUT, eventually
 
 import ruche
 
@@ -72,12 +72,12 @@ except ruche.UnauthenticatedError:
         eventually(lambda: "bee-3" in self.leaseholders())
         self.assertEqual(self.reaches(self.send(), "completed").result, "bee-3")
         self.operator.call("RevokeAgent", {"name": "bee-3", "remove": True})
-        self.assertEqual(frozen.wait(PATIENCE), 5)
+        self.assertEqual(frozen.wait(WAIT_TIMEOUT), 5)
 
     def test_a_process_with_no_lease_keeps_its_agent_and_can_still_work(self) -> None:
         program = """
 import ruche, ruche._enrolment
-ruche._enrolment._STANDBY_EVERY = 0.05
+ruche._enrolment._STANDBY_INTERVAL = 0.05
 client = ruche.Client()
 client.fetch(wait=30)
 client.work("q", lambda task: task.holder)

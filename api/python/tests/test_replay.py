@@ -50,7 +50,8 @@ class ReplayTest(Case):
         program = """
 import os, ruche
 with ruche.Client() as client, client.lease() as lease:
-    if (child := os.fork()) == 0:
+    child = os.fork()
+    if child == 0:
         client.send("planner", "child")
         lease.close()
         os._exit(0)

@@ -1,5 +1,5 @@
 from case import Case, background
-from nodes import PATIENCE
+from nodes import WAIT_TIMEOUT
 
 import ruche
 
@@ -23,7 +23,7 @@ class StateTest(Case):
                 self.worker.update("count", lambda entry: str(int(entry.value) + 1 if entry else 1))
 
         for thread in [background(add) for _ in range(4)]:
-            thread.result(PATIENCE)
+            thread.result(WAIT_TIMEOUT)
         self.assertEqual(self.value("count"), "40")
         self.assertEqual(list(self.worker.conflicts()), [])
 

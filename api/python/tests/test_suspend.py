@@ -5,7 +5,7 @@ import unittest
 from unittest import mock
 
 from case import Case
-from nodes import PATIENCE
+from nodes import WAIT_TIMEOUT
 
 import ruche
 from ruche import _clock
@@ -36,7 +36,7 @@ class SuspendTest(Case):
     def suspend(self, task: ruche.Task, seconds: float) -> str:
         """Returns why the task was stopped. It only waits, since a look at the task would check the clock."""
         self.slept += seconds
-        self.assertTrue(task.stopped.wait(PATIENCE))
+        self.assertTrue(task.stopped.wait(WAIT_TIMEOUT))
         assert task.cause
         return task.cause.reason
 
@@ -44,13 +44,13 @@ class SuspendTest(Case):
         self.work(self.until_stopped, ttl=HOUR)
         # The suspend passes this timeout too, and must still cost no attempt.
         sent = self.send(attempt_timeout=1.5 * HOUR, max_attempts=1)
-        self.assertEqual(self.suspend(self.started.get(timeout=PATIENCE), 2 * HOUR), "LEASE_LAPSED")
+        self.assertEqual(self.suspend(self.started.get(timeout=WAIT_TIMEOUT), 2 * HOUR), "LEASE_LAPSED")
         self.assertEqual(self.reaches(sent, "completed").result, "done")
 
     def test_an_attempts_timeout_counts_it(self) -> None:
         self.work(self.until_stopped, ttl=24 * HOUR)
         sent = self.send(attempt_timeout=HOUR, max_attempts=1)
-        self.assertEqual(self.suspend(self.started.get(timeout=PATIENCE), 2 * HOUR), "ATTEMPT_TIMED_OUT")
+        self.assertEqual(self.suspend(self.started.get(timeout=WAIT_TIMEOUT), 2 * HOUR), "ATTEMPT_TIMED_OUT")
         self.reaches(sent, "dead")
 
 

@@ -1,8 +1,8 @@
 """The Python client for Ruche.
 
 A Client finds the coordinator, follows it through elections, and resends a call until it has its
-outcome, so that each command applies at most once. Client.work runs a worker; Client.submit and
-Client.results are its planner's side.
+outcome, so that each command applies at most once. Client.work runs a worker, Client.submit sends it
+a job, and Client.results reads the results.
 
 Only the names in __all__ are promised.
 """

@@ -14,7 +14,7 @@ from ._lease import Lease
 from ._operations import Meta, Operations
 from ._records import Claim, claim_of
 from ._steps import names_of
-from ._stop import grace
+from ._stop import delayed_cancel
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -55,7 +55,7 @@ class Claims(Operations):
     ) -> Iterator[Holding]:
         """Claims resources for a with block, and keeps the claim alive. wait may be of any length, or math.inf.
 
-        Without lease=, it renews a detached lease, and so leaves the agent's own alone.
+        Without lease=, it renews a detached lease, and so does not need the agent's own.
         A block that ends after its holding has stopped raises the cause.
         """
         own_ttl = None if lease else ttl
@@ -67,29 +67,34 @@ class Claims(Operations):
                 held = error
         else:
             raise held
-        keeper = lease or Lease(self._link, claim.lease_id, ttl, None, {claim.fence: 0})
-        holding = keeper.holding(claim.fence)
+        owner = lease or Lease(self._core, claim.lease_id, ttl, None, {claim.fence: 0})
+        holding = owner.holding(claim.fence)
         try:
             yield holding
         except BaseException:
             # The block's own exception matters more.
             with contextlib.suppress(Error):
-                self._let_go(holding, keeper, detached=lease is None)
+                self._unlock(holding, owner, detached=lease is None)
             raise
-        self._let_go(holding, keeper, detached=lease is None)
+        self._unlock(holding, owner, detached=lease is None)
 
-    def _let_go(self, holding: Holding, keeper: Lease, detached: bool) -> None:
+    def _unlock(self, holding: Holding, owner: Lease, detached: bool) -> None:
         lost = holding.cause
-        if keeper._holdings.forked:
+        if owner._holdings.forked:
             return
         try:
-            call(self._link, "Release", {"fence": holding.fence}, grace(holding._stop) if lost else lambda: False)
+            call(
+                self._core,
+                "Release",
+                {"fence": holding.fence},
+                delayed_cancel(holding._stop) if lost else lambda: False,
+            )
         except Error:
             if not lost:
                 raise
         finally:
-            keeper._holdings.disown(holding.fence)
+            owner._holdings.abandon(holding.fence)
             if detached:
-                keeper._holdings.end(refuse("CLOSED", "the claim was released"))
+                owner._holdings.end(refuse("CLOSED", "the claim was released"))
         if lost:
             raise refuse(lost.reason, lost.message, detail=lost.detail)

@@ -9,12 +9,12 @@ from typing import Any
 
 from ._call import call, supports
 from ._claims import Claims
+from ._core import Core
 from ._endpoint import DEFAULT_URL
 from ._enrolment import ProcessAgent, enrol, process_agent
 from ._errors import refuse
 from ._jobs import Jobs
 from ._lease import Lease, open_lease, request_lease
-from ._core import Link
 from ._messages import Messages
 from ._state import State
 from ._task import Handler
@@ -25,8 +25,8 @@ from ._worker import Worker
 class Client(Messages, Work, State, Claims, Jobs):
     """Talks to one cluster as one caller. Threads and forked children may share it.
 
-    It reaches a node at once, and checks that it speaks this package's contract. It tries the endpoints side by side,
-    and goes on trying until the timeout while none is up.
+    It reaches a node at once, and checks that it serves this package's API version. It tries the endpoints in parallel,
+    and keeps trying until the timeout while none is up.
 
     Args:
         endpoints: URLs of nodes; one that is up is enough. Else RUCHE_ENDPOINTS, else http://127.0.0.1:7420.
@@ -34,7 +34,7 @@ class Client(Messages, Work, State, Claims, Jobs):
             with RUCHE_ENROLMENT_TOKEN, and that is retired once the process has gone.
         ca: A file of PEM certificates to trust for https. Else RUCHE_CA, else the system's.
         swarm: The swarm that an operator addresses. Else RUCHE_SWARM.
-        timeout: How many seconds a call goes on trying while the cluster cannot answer, on top of its wait.
+        timeout: How many seconds a call keeps trying while the cluster cannot answer, in addition to its wait.
         fixed_endpoints: Keeps it from using the addresses that nodes advertise, to go through a proxy.
     """
 
@@ -56,28 +56,30 @@ class Client(Messages, Work, State, Claims, Jobs):
         if not urls:
             raise ValueError(f"there are no endpoints; give a URL such as {DEFAULT_URL}")
         enrolment = ""
-        if token is None and not (token := os.environ.get("RUCHE_TOKEN", "").strip()):
-            enrolment = os.environ.get("RUCHE_ENROLMENT_TOKEN", "").strip()
+        if token is None:
+            token = os.environ.get("RUCHE_TOKEN", "").strip()
+            if not token:
+                enrolment = os.environ.get("RUCHE_ENROLMENT_TOKEN", "").strip()
         connect = functools.partial(
-            Link,
+            Core,
             urls,
             ca=os.fspath(os.environ.get("RUCHE_CA", "") if ca is None else ca) or None,
             swarm=os.environ.get("RUCHE_SWARM", "") if swarm is None else swarm,
             timeout=timeout,
             fixed=fixed_endpoints,
         )
-        self._link = connect(token or enrolment)
+        self._core = connect(token or enrolment)
         self._agent: ProcessAgent | None = None
         if enrolment:
             try:
-                self._agent = process_agent(self._link, connect)
+                self._agent = process_agent(self._core, connect)
             except BaseException:
                 self.close()
                 raise
 
     def close(self) -> None:
         """Ends calls in flight and stops renewing leases. Close a Lease first to hand back its work at once."""
-        self._link.close()
+        self._core.close()
 
     def __enter__(self) -> "Client":
         return self
@@ -89,28 +91,28 @@ class Client(Messages, Work, State, Claims, Jobs):
         """Runs any operation of either service, such as "ListAgents", in the contract's JSON, with safe retries."""
         fields = dict(request or {})
         if operation == "OpenLease":
-            return request_lease(self._link, fields)
-        if operation == "SetLimits" and (self._link.swarm or (fields.get("meta") or {}).get("swarm")):
+            return request_lease(self._core, fields)
+        if operation == "SetLimits" and (self._core.swarm or (fields.get("meta") or {}).get("swarm")):
             self._check_swarm_limits()
-        return call(self._link, operation, fields)
+        return call(self._core, operation, fields)
 
     def _check_swarm_limits(self) -> None:
-        """Keeps one swarm's limits from a node of the first release, which would apply them to every swarm."""
+        """Refuses to send one swarm's limits to a first-release node, which would apply them to every swarm."""
         # The level may have been raised a moment ago.
-        if not supports(self._link, "swarm-limits") and call(self._link, "GetStatus", {})["level"] < 2:
+        if not supports(self._core, "swarm-limits") and call(self._core, "GetStatus", {})["level"] < 2:
             advice = "once every node has it, run: ruche admin upgrade"
             raise refuse("UNAVAILABLE_OPERATION", f"setting the limits of one swarm needs feature level 2; {advice}")
 
     def enrol(self, name: str = "") -> tuple[str, str]:
         """Creates an agent, and returns its name and token. This client's token must be an enrolment token."""
-        return enrol(self._link, name)
+        return enrol(self._core, name)
 
     def lease(self, *, ttl: float = 15, instance: str = "", takeover: int = 0, inherit: bool = False) -> Lease:
         """Opens the agent's one lease and keeps it alive.
 
         If the agent has one, LeaseHeldError gives its id for takeover. With inherit, its work and claims move here.
         """
-        return open_lease(self._link, instance, ttl, {"takeover": takeover, "inherit": inherit}, lambda: False)
+        return open_lease(self._core, instance, ttl, {"takeover": takeover, "inherit": inherit}, lambda: False)
 
     def work(
         self,
@@ -125,14 +127,14 @@ class Client(Messages, Work, State, Claims, Jobs):
     ) -> None:
         """Runs handler on each task of a queue, or of the agent's inbox if queue is "".
 
-        It goes on until stop is set or, on the main thread, SIGTERM or Ctrl-C comes. Then it drains: it takes no
+        It runs until stop is set or, on the main thread, SIGTERM or Ctrl-C comes. Then it drains: it takes no
         more, and gives the running handlers grace seconds before it sets task.stopped. When all have returned, it
         hands back what they left unfinished and returns. A second signal has its usual effect at once.
 
-        It rides out elections and outages, waits for the lease of a dead or draining process of this agent to end,
+        It survives elections and outages, waits for the lease of a dead or draining process of this agent to end,
         and opens a new lease if it loses one. If the agent that this process enrolled was retired meanwhile, it enrols
         again. Such failures, and the handler's, go to the "ruche" logger.
-        It raises only what waiting cannot mend, such as a revoked token or a live process with the same agent.
+        It raises only for a permanent failure, such as a revoked token or a live process with the same agent.
         """
         if not callable(handler) or inspect.iscoroutinefunction(handler):
             raise TypeError("the handler must be a plain function; call asyncio.run inside it for a coroutine")
@@ -140,5 +142,5 @@ class Client(Messages, Work, State, Claims, Jobs):
             raise ValueError(f"concurrency must be at least 1, not {concurrency}")
         if not grace >= 0:
             raise ValueError(f"grace must be 0 seconds or more, not {grace}")
-        worker = Worker(self._link, queue, handler, concurrency, ttl, grace, instance, self._agent)
+        worker = Worker(self._core, queue, handler, concurrency, ttl, grace, instance, self._agent)
         worker.run(stop or threading.Event())

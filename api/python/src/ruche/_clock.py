@@ -3,8 +3,8 @@
 import sys
 import time
 
-# Python's own waits stop while the machine is suspended. A thread that keeps a deadline waits no longer than this.
-LONGEST_WAIT = 0.1
+# Python's own waits stop while the machine is suspended. So a thread that watches a deadline waits at most this.
+MAX_SLEEP = 0.1
 
 
 def now() -> float:

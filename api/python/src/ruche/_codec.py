@@ -49,10 +49,11 @@ def _readers(kind: Any) -> list[tuple[str, str, Callable[[Any], Any]]]:
 
 
 def _reader(kind: Any) -> Callable[[Any], Any]:
-    """Returns what reads one field, which is None if the node left out its zero value."""
+    """Returns the decoder for one field. Its input is None if the node left out its zero value."""
     if typing.get_origin(kind) is typing.Literal:
         return lambda name: _ENUM_PREFIX.sub("", name or "UNSPECIFIED").lower()
-    if arguments := typing.get_args(kind):
+    arguments = typing.get_args(kind)
+    if arguments:
         read = _reader(arguments[0])
         if typing.get_origin(kind) is tuple:
             return lambda values: tuple(map(read, values or ()))

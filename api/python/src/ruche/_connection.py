@@ -1,4 +1,4 @@
-"""One keep-alive HTTP connection, whose waits can be abandoned."""
+"""One keep-alive HTTP connection, on which a request in flight can be cancelled."""
 
 import contextlib
 import http.client
@@ -15,63 +15,70 @@ from ._codec import Json
 from ._errors import Applied, Error, refuse
 
 DIAL_TIMEOUT = 3.0
-_CHECK_EVERY = 0.2
+_CHECK_INTERVAL = 0.2
 # Well under the time after which a node, or a firewall on the way, drops an idle connection.
-_LONGEST_IDLE = 50.0
+_MAX_IDLE_TIME = 50.0
 
-# A Check is called while a connection is silent, and raises to abandon the exchange.
+# A Check is called periodically while a request is blocked on its socket. It raises to cancel the request.
 Check = Callable[[], None]
 
 
-def within(seconds: float, also: Check) -> Check:
+def with_timeout(seconds: float, inner: Check) -> Check:
     deadline = time.monotonic() + seconds
 
     def check() -> None:
         if time.monotonic() > deadline:
             raise TimeoutError(f"no answer in {seconds:.3g} seconds")
-        also()
+        inner()
 
     return check
 
 
 class Connection:
-    """It dials the node itself, so no proxy setting and no redirect can send the token elsewhere."""
+    """Connects when it is created, so an error there means that no request was sent.
+
+    http.client uses no proxy and follows no redirect, so the token goes only to this address.
+    """
 
     def __init__(self, url: SplitResult, tls: ssl.SSLContext | None) -> None:
-        self._url = url
-        self._used = time.monotonic()
-        self._open = True
-        self._socket = socket.create_connection((url.hostname, url.port or (443 if tls else 80)), DIAL_TIMEOUT)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        host = url.hostname or ""
+        self._http: http.client.HTTPConnection
         if tls:
-            self._socket = tls.wrap_socket(self._socket, server_hostname=url.hostname)
+            self._http = http.client.HTTPSConnection(host, url.port or 443, timeout=DIAL_TIMEOUT, context=tls)
+        else:
+            self._http = http.client.HTTPConnection(host, url.port or 80, timeout=DIAL_TIMEOUT)
+        self._http.connect()
+        self._socket: socket.socket = self._http.sock
+        self._base_path = url.path
+        self._last_used = time.monotonic()
 
     def post(self, path: str, payload: bytes, token: str, check: Check) -> Json | Error:
-        """Returns the node's reply or refusal. Without either, it closes and raises OSError."""
-        head = f"POST {self._url.path}{path} HTTP/1.1\r\nHost: {self._url.netloc}\r\n"
-        head += f"Content-Type: application/json\r\nContent-Length: {len(payload)}\r\n"
-        head += f"Authorization: Bearer {token}\r\n\r\n" if token else "\r\n"
+        """Returns the node's reply or refusal. Without either, it closes the connection and raises OSError."""
+        headers = {"Content-Type": "application/json"}
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
         try:
-            self._socket.settimeout(_CHECK_EVERY)
-            unsent = memoryview(head.encode() + payload)
-            while unsent:
-                unsent = unsent[_patiently(self._socket.send, unsent, check) :]
-            with http.client.HTTPResponse(cast(socket.socket, _Reader(self._socket, check))) as response:
-                response.begin()
-                answer = _answer_of(response)
+            # With a socket set, http.client never reconnects. A new connection might reach another cluster.
+            self._http.sock = _CancellableSocket(self._socket, check)
+            self._http.request("POST", self._base_path + path, payload, headers)
+            with self._http.getresponse() as response:
+                answer = _parse_response(response)
         except BaseException as error:
             self.close()
             if isinstance(error, http.client.HTTPException):
                 raise ConnectionError(f"the reply was cut short or is not HTTP ({type(error).__name__})") from error
             raise
-        self._used = time.monotonic()
+        finally:
+            # An idle connection must not keep the request alive through its check.
+            self._http.sock = None
+        self._last_used = time.monotonic()
         if response.will_close:
             self.close()
         return answer
 
     def is_usable(self) -> bool:
-        """Finds a connection that the node has closed before a command is risked on it."""
-        if not self._open or time.monotonic() - self._used > _LONGEST_IDLE:
+        """Detects a connection that the node has closed, where a command's outcome would be unknown."""
+        if self._socket.fileno() < 0 or time.monotonic() - self._last_used > _MAX_IDLE_TIME:
             return False
         self._socket.setblocking(False)
         try:
@@ -81,23 +88,32 @@ class Connection:
         return False
 
     def close(self) -> None:
-        # A forked child may hold the socket too, and the node must see at once that a wait is over.
+        # A forked child may hold the socket too. Only a shutdown tells the node at once that a wait is over.
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
-        self.abandon()
+        self._socket.close()
 
-    def abandon(self) -> None:
-        """Lets go of the socket and leaves it working for the parent process."""
-        self._open = False
+    def close_after_fork(self) -> None:
+        """Closes the child's copy of the socket, and leaves the parent's working."""
         self._socket.close()
 
 
-class _Reader(io.RawIOBase):
-    """Stands in for the socket, whose own file is ruined by its first time-out."""
+class _CancellableSocket(io.RawIOBase):
+    """The socket that http.client uses for one request. It calls check whenever a read or write stays blocked.
 
-    def __init__(self, source: socket.socket, check: Check) -> None:
-        self._source = source
+    A plain socket timeout cannot do this: after one, neither sendall nor the socket's file can be resumed.
+    """
+
+    def __init__(self, inner: socket.socket, check: Check) -> None:
+        self._inner = inner
         self._check = check
+        inner.settimeout(_CHECK_INTERVAL)
+
+    def sendall(self, data: bytes) -> None:
+        unsent = memoryview(data)
+        while unsent:
+            sent = self._transfer(self._inner.send, unsent)
+            unsent = unsent[sent:]
 
     def makefile(self, mode: str) -> io.BufferedReader:
         return io.BufferedReader(self)
@@ -106,21 +122,23 @@ class _Reader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return _patiently(self._source.recv_into, buffer, self._check)
+        return self._transfer(self._inner.recv_into, buffer)
+
+    def close(self) -> None:
+        """Does nothing. On "Connection: close", http.client calls this before it has read the body."""
+
+    def _transfer(self, operation: Callable[[Any], int], buffer: Any) -> int:
+        while True:
+            try:
+                return operation(buffer)
+            except TimeoutError as error:
+                # With an errno, this is the kernel's timeout and the connection is dead.
+                if error.errno is not None:
+                    raise
+            self._check()
 
 
-def _patiently(transfer: Callable[[Any], int], buffer: Any, check: Check) -> int:
-    while True:
-        try:
-            return transfer(buffer)
-        except TimeoutError as error:
-            # With an errno, it is the kernel that has given up on the connection.
-            if error.errno is not None:
-                raise
-        check()
-
-
-def _answer_of(response: http.client.HTTPResponse) -> Json | Error:
+def _parse_response(response: http.client.HTTPResponse) -> Json | Error:
     try:
         body = json.loads(response.read())
     except ValueError:

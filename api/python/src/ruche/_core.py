@@ -1,4 +1,4 @@
-"""A client's tie to one cluster, as one caller: all that its calls and leases share."""
+"""The state that one client's calls and leases share: its token, its session and its nodes."""
 
 import os
 import re
@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from ._codec import Json
 from ._errors import refuse
 from ._holding import Holdings
-from ._session import Ledger
 from ._nodes import Nodes
+from ._session import Session
 
 
-class Link:
+class Core:
     def __init__(
         self, urls: Sequence[str], token: str, ca: str | None, swarm: str, timeout: float, fixed: bool
     ) -> None:
@@ -22,17 +22,17 @@ class Link:
         self.swarm = swarm
         self.timeout = timeout
         self.closed = False
-        self.ledger = Ledger()
-        self.nodes = Nodes(urls, ca, fixed, self.ledger)
+        self.session = Session()
+        self.nodes = Nodes(urls, ca, fixed, self.session)
         # What each lease that this client keeps alive holds, by the lease's id.
         self.leases: dict[int, Holdings] = {}
         self.nodes.connect(timeout)
-        _links.add(self)
+        _cores.add(self)
         self.nodes.follow()
 
     def observe(self, header: Json) -> bool:
-        """Takes in a reply's header, and reports whether its epoch is the latest known."""
-        latest = self.ledger.observe(header)
+        """Updates the client from a reply's header, and reports whether its epoch is the latest known."""
+        latest = self.session.observe(header)
         self.nodes.follow()
         for loss in header.get("lost", ()):
             for holdings in self.leases.copy().values():
@@ -46,18 +46,18 @@ class Link:
         self.nodes.close()
 
     def after_fork(self) -> None:
-        self.ledger.rename()
+        self.session.reset()
         self.nodes.after_fork()
         while self.leases:
             self.leases.popitem()[1].after_fork()
 
 
-_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_cores: weakref.WeakSet[Core] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
-    for link in _links:
-        link.after_fork()
+    for core in _cores:
+        core.after_fork()
 
 
 if hasattr(os, "register_at_fork"):

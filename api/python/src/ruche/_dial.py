@@ -1,4 +1,4 @@
-"""Dials several endpoints side by side."""
+"""Dials several endpoints in parallel."""
 
 import queue
 import threading
@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from ._connection import Check, Connection
 from ._endpoint import Endpoint
 
-# How long the first endpoint has before the others are tried beside it. A dead machine answers nothing.
+# How long the first endpoint is tried alone. A dead machine sends no refusal, so the others cannot wait for one.
 _HEAD_START = 0.25
-_CHECK_EVERY = 0.05
+_CHECK_INTERVAL = 0.05
 
 
-class Race:
+class ParallelDial:
     """Tries the first endpoint alone. The next starts as soon as a try fails, and all the rest after the head start.
 
-    A dial that loses runs on, and its endpoint keeps the connection. Otherwise a distant node could never
-    take over from a near one that is cut off.
+    Slower dials are left to finish, and their connections become idle ones. Otherwise a distant node could never
+    replace a near one that is reachable but partitioned.
     """
 
     def __init__(self, endpoints: Sequence[Endpoint], dial: Callable[[Endpoint], Connection]) -> None:
@@ -26,7 +26,7 @@ class Race:
         self._dial = dial
         self._started = 0
         self._outcomes: queue.SimpleQueue[tuple[Endpoint, Connection | Exception]] = queue.SimpleQueue()
-        self._over = False
+        self._done = False
 
     def run(self, check: Check) -> tuple[Endpoint, Connection] | None:
         """Returns the first connection that is made, or None once every endpoint has failed."""
@@ -35,7 +35,7 @@ class Race:
             while len(self.failures) < len(self._endpoints):
                 self._start_up_to(len(self._endpoints) if time.monotonic() > slow else len(self.failures) + 1)
                 try:
-                    endpoint, outcome = self._outcomes.get(timeout=_CHECK_EVERY)
+                    endpoint, outcome = self._outcomes.get(timeout=_CHECK_INTERVAL)
                 except queue.Empty:
                     check()
                     continue
@@ -44,8 +44,8 @@ class Race:
                 self.failures[endpoint] = outcome
             return None
         finally:
-            self._over = True
-            self._keep_losers()
+            self._done = True
+            self._save_unused()
 
     def _start_up_to(self, count: int) -> None:
         for endpoint in self._endpoints[self._started : count]:
@@ -59,16 +59,16 @@ class Race:
     def _try(self, endpoint: Endpoint) -> None:
         try:
             self._outcomes.put((endpoint, self._dial(endpoint)))
-        except Exception as error:  # noqa: BLE001 - the thread that runs the race reports it
+        except Exception as error:  # noqa: BLE001 - the thread that called run reports it
             self._outcomes.put((endpoint, error))
-        if self._over:
-            self._keep_losers()
+        if self._done:
+            self._save_unused()
 
-    def _keep_losers(self) -> None:
+    def _save_unused(self) -> None:
         while True:
             try:
                 endpoint, outcome = self._outcomes.get_nowait()
             except queue.Empty:
                 return
             if isinstance(outcome, Connection):
-                endpoint.keep(outcome)
+                endpoint.put_idle(outcome)

@@ -8,24 +8,23 @@ import time
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from ._connection import Check, Connection, within
+from ._connection import Check, Connection, with_timeout
 
 DEFAULT_URL = "http://127.0.0.1:7420"
 DESCRIBE_PATH = "/ruche.v1.CoordinatorService/Describe"
 
-_MOST_IDLE = 64
-# A long wait and a frozen node are both silent. A second connection tells them apart.
+_MAX_IDLE = 64
+# A long poll and a frozen node are both silent. A probe on a second connection tells them apart.
 _PROBE_AFTER = 2.0
 _PROBE_TIMEOUT = 2.0
 
 
 class Endpoint:
     def __init__(self, text: str, tls: Callable[[], ssl.SSLContext]) -> None:
-        """Takes host:port for a URL too: plain on loopback and TLS elsewhere, as nodes serve."""
+        """Also accepts host:port, which means http on loopback and https elsewhere, as nodes serve."""
         self.url = text.strip().rstrip("/")
         try:
-            if "://" not in self.url and (bare := urlsplit(f"//{self.url}")).port:
-                self.url = ("http://" if _is_loopback(bare.hostname) else "https://") + self.url
+            self.url = _add_scheme(self.url)
             self._parts = parts = urlsplit(self.url)
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
@@ -33,18 +32,18 @@ class Endpoint:
         if not valid or not re.fullmatch(r"[!-~]+", self.url):
             raise ValueError(f"endpoint {text!r} is not a URL such as {DEFAULT_URL}")
         self.is_loopback = _is_loopback(parts.hostname)
-        self.heard = time.monotonic()
+        self.last_reply = time.monotonic()
         self._tls = tls
         self._lock = threading.Lock()
         self._idle: list[Connection] = []
         self._closed = False
         self._probing = threading.Lock()
-        self._found_silent = float("-inf")
+        self._probe_failed_at = float("-inf")
 
     def dial(self) -> Connection:
         return Connection(self._parts, self._tls() if self._parts.scheme == "https" else None)
 
-    def reuse(self) -> Connection | None:
+    def take_idle(self) -> Connection | None:
         while True:
             with self._lock:
                 if not self._idle:
@@ -54,39 +53,39 @@ class Endpoint:
                 return connection
             connection.close()
 
-    def keep(self, connection: Connection) -> None:
-        """Takes back a connection that has just been answered."""
-        self.heard = time.monotonic()
+    def put_idle(self, connection: Connection) -> None:
+        """Returns a connection that has just had a reply to the idle pool."""
+        self.last_reply = time.monotonic()
         with self._lock:
-            if not self._closed and len(self._idle) < _MOST_IDLE:
+            if not self._closed and len(self._idle) < _MAX_IDLE:
                 self._idle.append(connection)
                 return
         connection.close()
 
     def check_alive(self, since: float, check: Check) -> None:
-        """Raises if the node has failed a probe since a call was sent. The calls that wait share one probe."""
-        if time.monotonic() - max(since, self.heard) > _PROBE_AFTER and self._probing.acquire(blocking=False):
+        """Raises if the node has failed a probe since a call was sent. Waiting calls share one probe."""
+        if time.monotonic() - max(since, self.last_reply) > _PROBE_AFTER and self._probing.acquire(blocking=False):
             try:
                 self._probe(check)
             finally:
                 self._probing.release()
-        if self._found_silent > since:
+        if self._probe_failed_at > since:
             raise TimeoutError("the node has stopped answering")
 
     def _probe(self, check: Check) -> None:
         try:
-            pooled = self.reuse()
+            pooled = self.take_idle()
             connection = pooled or self.dial()
-            connection.post(DESCRIBE_PATH, b"{}", "", within(_PROBE_TIMEOUT, check))
+            connection.post(DESCRIBE_PATH, b"{}", "", with_timeout(_PROBE_TIMEOUT, check))
         except OSError:
-            self._found_silent = time.monotonic()
+            self._probe_failed_at = time.monotonic()
             self._drop_idle()
             return
-        self.heard = time.monotonic()
+        self.last_reply = time.monotonic()
         if pooled:
-            self.keep(connection)
+            self.put_idle(connection)
         else:
-            # Nobody has checked which cluster it leads to.
+            # It has had no handshake, so it may lead to another cluster and must not be reused.
             connection.close()
 
     def _drop_idle(self) -> None:
@@ -102,7 +101,16 @@ class Endpoint:
     def after_fork(self) -> None:
         self._lock, self._probing = threading.Lock(), threading.Lock()
         while self._idle:
-            self._idle.pop().abandon()
+            self._idle.pop().close_after_fork()
+
+
+def _add_scheme(url: str) -> str:
+    if "://" in url:
+        return url
+    bare = urlsplit(f"//{url}")
+    if not bare.port:
+        return url
+    return ("http://" if _is_loopback(bare.hostname) else "https://") + url
 
 
 def _is_loopback(host: str | None) -> bool:

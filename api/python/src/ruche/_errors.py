@@ -32,7 +32,7 @@ class Error(Exception):
 
     @property
     def suggestions(self) -> tuple[str, ...]:
-        """Near names, for a name that does not exist."""
+        """Similar names, for a name that does not exist."""
         return tuple(self.detail.get("suggestions", ()))
 
 
@@ -61,7 +61,7 @@ class LeaseHeldError(Error):
 
     @property
     def lease_id(self) -> int:
-        """The lease in the way, for a takeover."""
+        """The id of the agent's existing lease, for a takeover."""
         return int(self.detail.get("lease", {}).get("id", 0))
 
 
@@ -70,7 +70,7 @@ class ClaimHeldError(Error):
 
     @property
     def claim(self) -> Claim:
-        """The claim in the way, with only the resource that overlaps. Its fence is 0 if it is waiting ahead in line."""
+        """The blocking claim, with only the resource that overlaps. Its fence is 0 if it is waiting ahead in line."""
         return claim_of(self.detail.get("claim", {}))
 
     @property
@@ -117,8 +117,8 @@ _BY_REASON: dict[str, type[Error]] = {
     "OUTCOME_UNKNOWN": OutcomeUnknownError,
 }
 
-# These say what befell one attempt. Any other reason is the state machine's decision on the command.
-_OF_ONE_ATTEMPT = {
+# These describe the failure of one attempt. Any other reason is the state machine's decision on the command.
+_ATTEMPT_FAILURES = {
     "OUTCOME_UNKNOWN",
     "NO_COORDINATOR",
     "OVERLOADED",
@@ -132,7 +132,7 @@ _OF_ONE_ATTEMPT = {
 }
 
 # A call raises the last two if its time runs out just as they come.
-_PASSING = {"NO_COORDINATOR", "OUTCOME_UNKNOWN", "OVERLOADED", "QUOTA_EXCEEDED", "STALE_EPOCH", "CALL_CANCELLED"}
+_TRANSIENT = {"NO_COORDINATOR", "OUTCOME_UNKNOWN", "OVERLOADED", "QUOTA_EXCEEDED", "STALE_EPOCH", "CALL_CANCELLED"}
 
 
 def refuse(reason: str, message: str, applied: Applied = "no", detail: Json | None = None) -> Error:
@@ -144,10 +144,10 @@ def unknown(why: str) -> Error:
     return refuse("OUTCOME_UNKNOWN", f"{why}; {advice}", "unknown")
 
 
-def is_outcome(error: Error) -> bool:
-    return error.reason not in _OF_ONE_ATTEMPT
+def is_decision(error: Error) -> bool:
+    return error.reason not in _ATTEMPT_FAILURES
 
 
-def is_passing(error: Error) -> bool:
+def is_transient(error: Error) -> bool:
     """Reports whether the same request may succeed later."""
-    return error.reason in _PASSING
+    return error.reason in _TRANSIENT

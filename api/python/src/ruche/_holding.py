@@ -1,7 +1,7 @@
 """What a lease holds, and until when this process may rely on it.
 
-A fence that the program does not know of, because the reply was lost, must be handed back, or it would
-be stranded for as long as the lease lives.
+A fence whose reply was lost is orphaned: it must be handed back, or the lease would hold it for as long
+as the lease lives.
 """
 
 import contextlib
@@ -21,9 +21,9 @@ class Holding(Stoppable):
         self.fence = fence
         self._stop = stop
         self._since = now()
-        # Set while a worker will finish it. A hand-back after a lapse would then race the result,
-        # or offer the task while its handler still runs.
-        self._answered = False
+        # Set while a worker is responsible for finishing the task. Renewals must not hand it back after a lapse: that
+        # would race with the result, or offer the task again while its handler still runs.
+        self._reserved = False
 
 
 class Holdings:
@@ -31,26 +31,26 @@ class Holdings:
         # Guards everything here, and is notified when the deadline moves or the lease ends.
         self.changed = threading.Condition()
         # The margin is for clocks that run at different rates.
-        self._span = ttl - ttl / 50
-        self.deadline = sent + self._span
+        self._safe_ttl = ttl - ttl / 50
+        self.deadline = sent + self._safe_ttl
         # Set when the lease has ended for certain.
         self.ended: Error | None = None
         # Set from when the deadline passes until a renewal shows that the lease survived.
         self.lapsed: Error | None = None
-        # The delivery of each fence that came with the lease, until the program meets it.
+        # The delivery of each fence that came with a takeover, until the program first uses it.
         self.inherited: dict[int, int] = {}
         self.forked = False
-        self._known: dict[int, Holding] = {}
-        # The calls in flight that may bring a fence, numbered in order.
+        self._tracked: dict[int, Holding] = {}
+        # The calls in flight that may return a fence, numbered in order.
         self._takes: set[int] = set()
         self._last_take = 0
-        # For each unknown fence, the last take that could still bring it.
-        self._suspects: dict[int, int] = {}
+        # For each fence that only a renewal has listed, the last call that could still return it.
+        self._untracked: dict[int, int] = {}
         # When each running attempt times out.
         self._timeouts: dict[Stop, float] = {}
 
     def check_deadline(self) -> None:
-        """Stops what has run out of time. After a suspend the lapse comes first, since it costs no attempt."""
+        """Stops what has run out of time. After a suspend the lapse comes first, as it uses up no attempt."""
         with self.changed:
             if not self.lapsed and not self.ended and now() >= self.deadline:
                 self.lapsed = refuse("LEASE_LAPSED", "the lease could not be renewed in time and may be lost")
@@ -85,82 +85,84 @@ class Holdings:
         """Counts the TTL from when a successful renewal was sent."""
         with self.changed:
             self.check_deadline()
-            if sent + self._span > max(self.deadline, now()):
-                self.deadline, self.lapsed = sent + self._span, None
+            if sent + self._safe_ttl > max(self.deadline, now()):
+                self.deadline, self.lapsed = sent + self._safe_ttl, None
                 self.changed.notify_all()
 
     def end(self, cause: Error) -> None:
         with self.changed:
-            # So lapsed tells for good whether the deadline came before the end.
+            # Check first, so that lapsed records whether the deadline passed before the lease ended.
             self.check_deadline()
             self.ended = self.ended or cause
             self._stop_all(cause)
             self.changed.notify_all()
 
     def after_fork(self) -> None:
-        """The lease stays the parent's, and nothing in the child would hear of its loss."""
+        """Ends the child's copy. The lease belongs to the parent, and the child would not learn of its loss."""
         self.changed, self.forked = threading.Condition(), True
         self.end(refuse("CLOSED", "the lease belongs to the parent process"))
 
     def _stop_all(self, cause: Error) -> None:
-        for holding in self._known.values():
+        for holding in self._tracked.values():
             holding._stop.fire(cause)
 
     def holding(self, fence: int) -> Holding:
         with self.changed:
             self.inherited.pop(fence, None)
-            if fence in self._known:
-                return self._known[fence]
+            if fence in self._tracked:
+                return self._tracked[fence]
         stop = Stop()
         stop.fire(_not_held(fence))
         return Holding(fence, stop)
 
-    def answer_for(self, fence: int) -> Holding:
-        """Is holding, for a caller that will finish the work or else disown it."""
+    def reserve(self, fence: int) -> Holding:
+        """Like holding, for a caller that promises to finish the task or abandon it."""
         with self.changed:
             holding = self.holding(fence)
-            holding._answered = True
+            holding._reserved = True
             return holding
 
     def may_hold(self, fence: int) -> bool:
-        """Is false once the cluster has shown that a fence has ended."""
-        return fence in self._known and not self.ended
+        """Returns False once the cluster has shown that a fence has ended."""
+        return fence in self._tracked and not self.ended
 
-    def know(self, fence: int) -> Stop:
+    def track(self, fence: int) -> Stop:
         with self.changed:
-            if fence not in self._known:
-                self._known[fence] = Holding(fence, Stop(self.check_deadline))
-            stop = self._known[fence]._stop
-            if cause := self.ended or self.lapsed:
+            if fence not in self._tracked:
+                self._tracked[fence] = Holding(fence, Stop(self.check_deadline))
+            stop = self._tracked[fence]._stop
+            cause = self.ended or self.lapsed
+            if cause:
                 stop.fire(cause)
             return stop
 
-    def disown(self, fence: int) -> None:
-        """Stops a fence for good, even if a later take brings it again. The next renewal hands it back."""
+    def abandon(self, fence: int) -> None:
+        """Stops a fence permanently, even if a later take returns it again. The next renewal hands it back."""
         with self.changed:
-            self.know(fence).fire(_not_held(fence))
-            self._known[fence]._answered = False
+            self.track(fence).fire(_not_held(fence))
+            self._tracked[fence]._reserved = False
 
     def lose(self, fence: int, cause: str) -> None:
-        """Stops a fence with the cluster's own account of why."""
+        """Stops a fence with the cause that the cluster reported."""
         with self.changed:
-            if fence in self._known:
-                self._known[fence]._stop.fire(refuse("STALE_FENCE", f"fence {fence} has ended: {cause}"))
+            if fence in self._tracked:
+                self._tracked[fence]._stop.fire(refuse("STALE_FENCE", f"fence {fence} has ended: {cause}"))
 
     @contextlib.contextmanager
-    def taking(self) -> Iterator[list[int]]:
-        """Notes a call that may bring fences. Add those that it brought to the list."""
+    def track_call(self) -> Iterator[list[int]]:
+        """Registers a call that may return fences. Add those that it returned to the yielded list."""
         with self.changed:
-            self._last_take = take = self._last_take + 1
+            self._last_take += 1
+            take = self._last_take
             self._takes.add(take)
-        brought: list[int] = []
+        fences: list[int] = []
         try:
-            yield brought
+            yield fences
         finally:
             with self.changed:
                 self._takes.remove(take)
-                for fence in brought:
-                    self.know(fence)
+                for fence in fences:
+                    self.track(fence)
                     self.inherited.pop(fence, None)
 
     def next_inherited(self) -> tuple[int, int] | None:
@@ -170,25 +172,25 @@ class Holdings:
             return (fence, self.inherited.pop(fence)) if fence else None
 
     def reconcile(self, sent: float, held: Mapping[int, int]) -> list[int]:
-        """Compares what is known with the answer to a renewal sent at the given time. Returns the stranded fences."""
+        """Compares the tracked fences with the reply to a renewal sent at the given time. Returns the orphans."""
         with self.changed:
             oldest_take = min(self._takes, default=self._last_take + 1)
-            self._suspects = {
-                fence: self._suspects.get(fence, self._last_take) for fence in held if fence not in self._known
+            self._untracked = {
+                fence: self._untracked.get(fence, self._last_take) for fence in held if fence not in self._tracked
             }
-            for fence, last_take in self._suspects.items():
+            for fence, last_take in self._untracked.items():
                 if last_take < oldest_take:
-                    self.disown(fence)
-            for fence, holding in list(self._known.items()):
+                    self.abandon(fence)
+            for fence, holding in list(self._tracked.items()):
                 if fence not in held and holding._since < sent:
                     holding._stop.fire(_not_held(fence))
-                    del self._known[fence]
+                    del self._tracked[fence]
                     self.inherited.pop(fence, None)
-            # Those that were just disowned, and those that were stopped by a lapse that the lease survived.
+            # Those that were just abandoned, and those that were stopped by a lapse that the lease survived.
             return [
                 fence
-                for fence, holding in self._known.items()
-                if fence in held and holding._stop.cause and not holding._answered
+                for fence, holding in self._tracked.items()
+                if fence in held and holding._stop.cause and not holding._reserved
             ]
 
 

@@ -9,46 +9,47 @@ from collections.abc import Callable, Mapping
 from ._call import call
 from ._clock import now
 from ._codec import Json, duration, seconds_of
+from ._core import Core
 from ._errors import Error, LeaseExpiredError, LeaseHeldError, refuse
 from ._holding import Holding, Holdings
-from ._core import Link
 from ._renew import Renewer, held_of
 
-# Bounds the tries at a first deadline, which a slow network would never give.
-_OPENING_RENEWALS = 3
-# Ends the instance of a lease that only keeps an ephemeral agent from being retired. Any other takes its place.
+# Bounds the renewals made to establish the first deadline. On a slow network none would be prompt enough.
+_MAX_OPENING_RENEWALS = 3
+# The suffix of a lease's instance if it only keeps an ephemeral agent from being retired. Any other lease takes it
+# over.
 STANDBY = " (standby)"
 
 
 class Lease:
     """Renews itself until it is closed or the cluster ends it. Client.lease opens one.
 
-    Pass it as lease= to take, claim or commit, and use what they bring only while its holding has not stopped.
+    Pass it as lease= to take, claim or commit, and use what they return only while its holding has not stopped.
     """
 
-    def __init__(self, link: Link, lease_id: int, ttl: float, sent: float | None, held: Mapping[int, int]) -> None:
-        # sent is None if the reply was a replay, which says nothing of how long the lease has left.
+    def __init__(self, core: Core, lease_id: int, ttl: float, sent: float | None, held: Mapping[int, int]) -> None:
+        # sent is None if the reply was a replay, which does not show how long the lease has left.
         self.id = lease_id
         self.ttl = ttl
-        self._link = link
+        self._core = core
         if sent is None:
             sent = self._renew()
-        for _ in range(_OPENING_RENEWALS):
+        for _ in range(_MAX_OPENING_RENEWALS):
             if now() - sent > ttl / 2:
                 sent = self._renew()
         self._holdings = holdings = Holdings(ttl, sent)
         for fence, delivery_id in held.items():
-            holdings.know(fence)
+            holdings.track(fence)
             if delivery_id:
                 holdings.inherited[fence] = delivery_id
-        link.leases[lease_id] = holdings
-        if link.closed:
+        core.leases[lease_id] = holdings
+        if core.closed:
             holdings.end(refuse("CLOSED", "the client was closed"))
-        threading.Thread(target=Renewer(link, lease_id, ttl, holdings).run, name="ruche-lease", daemon=True).start()
+        threading.Thread(target=Renewer(core, lease_id, ttl, holdings).run, name="ruche-lease", daemon=True).start()
 
     def _renew(self) -> float:
         sent = now()
-        call(self._link, "RenewLease", {"meta": {"leaseId": self.id}})
+        call(self._core, "RenewLease", {"meta": {"leaseId": self.id}})
         return sent
 
     def holding(self, fence: int) -> Holding:
@@ -64,37 +65,41 @@ class Lease:
         with holdings.changed:
             holdings.check_deadline()
             holdings.changed.wait_for(lambda: holdings.ended or not holdings.lapsed, timeout)
-            if ended := holdings.ended:
+            ended = holdings.ended
+            if ended:
                 # Several threads may raise it, and each needs a traceback of its own.
                 raise refuse(ended.reason, ended.message, ended.applied, ended.detail)
             return not holdings.lapsed
 
     def close(self) -> None:
-        """Stops its holdings, then ends the lease. Its work is offered again at no cost in attempts."""
+        """Stops its holdings, then ends the lease. Its work is offered again without using up an attempt."""
         self._close(lambda: False)
 
     def _close(self, cancelled: Callable[[], bool]) -> None:
         self._holdings.end(refuse("CLOSED", "the lease was closed"))
         if not self._holdings.forked:
             with contextlib.suppress(LeaseExpiredError):
-                call(self._link, "CloseLease", {"meta": {"leaseId": self.id}}, cancelled)
+                call(self._core, "CloseLease", {"meta": {"leaseId": self.id}}, cancelled)
 
     def _take(self, request: Json, cancelled: Callable[[], bool] = lambda: False) -> Json:
-        """Gives inherited work first. The lease already holds it, so only a take that names it finds it."""
+        """Returns inherited work first. The lease already holds it, so only a take that names it finds it."""
         meta = {"leaseId": self.id}
-        while not request.get("deliveryId") and (inherited := self._holdings.next_inherited()):
+        while not request.get("deliveryId"):
+            inherited = self._holdings.next_inherited()
+            if not inherited:
+                break
             fence, delivery_id = inherited
             try:
-                reply = call(self._link, "Take", {"meta": meta, "deliveryId": delivery_id}, cancelled)
+                reply = call(self._core, "Take", {"meta": meta, "deliveryId": delivery_id}, cancelled)
             except Error as error:
-                self._holdings.disown(fence)
+                self._holdings.abandon(fence)
                 if error.reason != "ALREADY_FINISHED":
                     raise
             else:
                 if reply.get("deliveries"):
                     return reply
-                self._holdings.disown(fence)
-        return call(self._link, "Take", {"meta": meta, **request}, cancelled)
+                self._holdings.abandon(fence)
+        return call(self._core, "Take", {"meta": meta, **request}, cancelled)
 
     def __enter__(self) -> "Lease":
         return self
@@ -107,19 +112,19 @@ def this_instance() -> str:
     return f"{socket.gethostname()}/{os.getpid()}"
 
 
-def request_lease(link: Link, request: Json, cancelled: Callable[[], bool] = lambda: False) -> Json:
-    """Calls OpenLease, and takes over a standby lease that is in the way."""
+def request_lease(core: Core, request: Json, cancelled: Callable[[], bool] = lambda: False) -> Json:
+    """Calls OpenLease, and takes over the agent's standby lease if it has one."""
     try:
-        return call(link, "OpenLease", request, cancelled)
+        return call(core, "OpenLease", request, cancelled)
     except LeaseHeldError as error:
         if not error.detail.get("lease", {}).get("instance", "").endswith(STANDBY):
             raise
-        return call(link, "OpenLease", {**request, "takeover": error.lease_id}, cancelled)
+        return call(core, "OpenLease", {**request, "takeover": error.lease_id}, cancelled)
 
 
-def open_lease(link: Link, instance: str, ttl: float, more: Json, cancelled: Callable[[], bool]) -> Lease:
+def open_lease(core: Core, instance: str, ttl: float, more: Json, cancelled: Callable[[], bool]) -> Lease:
     request = {"instance": instance or this_instance(), "ttl": duration(ttl), **more}
     sent = now()
-    reply = request_lease(link, request, cancelled)
+    reply = request_lease(core, request, cancelled)
     lease, replayed = reply["lease"], reply["header"].get("replayed")
-    return Lease(link, int(lease["id"]), seconds_of(lease["ttl"]), None if replayed else sent, held_of(reply))
+    return Lease(core, int(lease["id"]), seconds_of(lease["ttl"]), None if replayed else sent, held_of(reply))

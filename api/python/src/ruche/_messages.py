@@ -69,6 +69,6 @@ class Messages(Operations):
 
     def message(self, message_id: int) -> Message:
         """Returns a message and the state of each delivery."""
-        found = list(pages(self._link, "GetMessage", {"messageId": message_id}))
+        found = list(pages(self._core, "GetMessage", {"messageId": message_id}))
         deliveries = [each for page in found for each in page.get("deliveries", ())]
         return decode(Message, {**found[0]["message"], "deliveries": deliveries})

@@ -9,25 +9,25 @@ import time
 from collections.abc import Mapping, Sequence
 
 from ._codec import Json
-from ._connection import DIAL_TIMEOUT, Check, Connection, within
+from ._connection import DIAL_TIMEOUT, Check, Connection, with_timeout
+from ._dial import ParallelDial
 from ._endpoint import DESCRIBE_PATH, Endpoint
 from ._errors import Error, NoCoordinatorError, refuse
-from ._session import Ledger
-from ._dial import Race
+from ._session import Session
 
 _CONTRACT = "ruche.v1"
 _REQUIRED_FEATURES = ("call-replay",)
 # How often a client that is on another node tries the coordinator again.
-_FOLLOW_EVERY = 10.0
-# Spaces out the questions to a node whose list is behind the replies that it forwards.
-_ASK_EVERY = 0.1
-_ROUND_PAUSE = 0.1
-# Keeps a node's restart from being worth a warning.
+_REFRESH_INTERVAL = 10.0
+# Rate-limits refreshes while a node's list is behind the replies that it forwards.
+_MIN_REFRESH_GAP = 0.1
+_ROUND_DELAY = 0.1
+# Long enough that a node's restart produces no warning.
 _NOTICE_AFTER = 1.0
 
 
 class Nodes:
-    def __init__(self, urls: Sequence[str], ca: str | None, fixed: bool, ledger: Ledger) -> None:
+    def __init__(self, urls: Sequence[str], ca: str | None, fixed: bool, session: Session) -> None:
         self._tls = functools.cache(lambda: ssl.create_default_context(cafile=ca))
         if ca:
             try:
@@ -35,27 +35,28 @@ class Nodes:
             except OSError as error:
                 raise ValueError(f"the CA {ca!r} is not a readable file of PEM certificates: {error}") from error
         self.operations: dict[str, Json] = {}
-        # A cluster never loses a feature, so a node that is behind cannot take one away.
+        # It only grows: a cluster never loses a feature, and a lagging node may report too few.
         self.features: set[str] = set()
         self.described = 0.0
         self._fixed = fixed
-        self._ledger = ledger
+        self._session = session
         self._lock = threading.Lock()
         self._endpoints = [Endpoint(url, self._tls) for url in urls]
         self._current = self._endpoints[0]
-        self._named: dict[str, Endpoint] = {}
-        # The URLs that are known to lead to this cluster from here, so that another cluster there has replaced it.
-        self._ours = {endpoint.url for endpoint in self._endpoints}
-        # The advertised URLs that led elsewhere, until the list of nodes changes.
+        self._by_name: dict[str, Endpoint] = {}
+        # The URLs that were configured, or are known to reach this cluster from this machine. If another cluster
+        # answers at one, this cluster has been replaced.
+        self._confirmed = {endpoint.url for endpoint in self._endpoints}
+        # The advertised URLs that did not reach this cluster, until the list of nodes changes.
         self._forgotten: set[str] = set()
         self._closed = False
-        self._learned = 0
+        self._membership = 0
         self._following = False
         self._followed = (0, 0)
         self._follow_at = 0.0
 
     def all(self) -> list[Endpoint]:
-        """Returns every endpoint, from the current one on, even if that has been dropped."""
+        """Returns every endpoint. The current one comes first, even if it has been dropped from the list."""
         with self._lock:
             return [self._current, *self._others()]
 
@@ -65,78 +66,78 @@ class Nodes:
         at = self._endpoints.index(self._current)
         return self._endpoints[at + 1 :] + self._endpoints[:at]
 
-    def leave(self, failed: Endpoint | None) -> None:
-        """Moves on from an endpoint that failed, unless another caller already has."""
+    def fail_over(self, failed: Endpoint | None) -> None:
+        """Switches to the next endpoint after a failure, unless another caller has already switched."""
         with self._lock:
             if failed is self._current:
                 self._current = next(iter(self._others()), failed)
 
     def connect(self, timeout: float) -> None:
-        """Goes on trying while no node is up. The timeout does not cut a round of tries short."""
-        start, said = time.monotonic(), False
+        """Keeps trying while no node is up. The timeout does not cut a round of tries short."""
+        start, warned = time.monotonic(), False
         while True:
             try:
                 endpoint, connection = self.reach_any(lambda: None)
             except NoCoordinatorError as error:
                 waited = time.monotonic() - start
-                # A node that is up and fails the TLS handshake shows a mistake in the settings.
+                # A failed TLS handshake with a running node is a configuration error, so waiting would not help.
                 if waited >= timeout or isinstance(error.__cause__, ssl.SSLError):
                     raise
-                if waited > _NOTICE_AFTER and not said:
+                if waited > _NOTICE_AFTER and not warned:
                     logging.getLogger("ruche").warning("still trying, for up to %g s: %s", timeout, error.message)
-                    said = True
-                time.sleep(_ROUND_PAUSE)
+                    warned = True
+                time.sleep(_ROUND_DELAY)
             else:
-                endpoint.keep(connection)
+                endpoint.put_idle(connection)
                 return
 
     def reach_any(self, check: Check) -> tuple[Endpoint, Connection]:
         """Tries each endpoint once."""
         check()
         current = self._current
-        connection = current.reuse()
+        connection = current.take_idle()
         if connection:
             return current, connection
         endpoints = self.all()
-        race = Race(endpoints, lambda endpoint: self.reach(endpoint, lambda: None))
-        winner = race.run(check)
+        dials = ParallelDial(endpoints, lambda endpoint: self.reach(endpoint, lambda: None))
+        winner = dials.run(check)
         if winner is None:
-            raise _unreached({endpoint: race.failures[endpoint] for endpoint in endpoints})
+            raise _dial_error({endpoint: dials.failures[endpoint] for endpoint in endpoints})
         with self._lock:
             if self._current is endpoints[0]:
                 self._current = winner[0]
         return winner
 
     def reach(self, endpoint: Endpoint, check: Check) -> Connection:
-        """Returns a connection whose other end has shown itself to be of this cluster, and so may see the token."""
-        return endpoint.reuse() or self._greet(endpoint, check)
+        """Returns a connection to a node that has shown that it belongs to this cluster, and so may see the token."""
+        return endpoint.take_idle() or self._verify_endpoint(endpoint, check)
 
-    def _greet(self, endpoint: Endpoint, check: Check) -> Connection:
-        """Only an address that is ours can refuse the client.
+    def _verify_endpoint(self, endpoint: Endpoint, check: Check) -> Connection:
+        """Does the handshake, and raises a refusal only from a confirmed endpoint.
 
-        Any other was heard of through a tunnel or a proxy, and may mean something else here.
+        Any other address was learned through a tunnel or a proxy, and may reach an unrelated server from here.
         """
         try:
-            return self._describe(endpoint, check)
+            return self._handshake(endpoint, check)
         except Error as refusal:
-            if refusal.reason == "NO_COORDINATOR" or endpoint.url in self._ours:
+            if refusal.reason == "NO_COORDINATOR" or endpoint.url in self._confirmed:
                 raise
             self._forget(endpoint)
             raise ConnectionError(
                 f"from here, this advertised address is not a node of this cluster ({refusal.reason})"
             ) from None
 
-    def _forget(self, stranger: Endpoint) -> None:
-        self.leave(stranger)
+    def _forget(self, foreign: Endpoint) -> None:
+        self.fail_over(foreign)
         with self._lock:
-            self._forgotten.add(stranger.url)
-            self._endpoints = [each for each in self._endpoints if each is not stranger]
-            self._named = {name: each for name, each in self._named.items() if each is not stranger}
+            self._forgotten.add(foreign.url)
+            self._endpoints = [each for each in self._endpoints if each is not foreign]
+            self._by_name = {name: each for name, each in self._by_name.items() if each is not foreign}
 
-    def _describe(self, endpoint: Endpoint, check: Check) -> Connection:
+    def _handshake(self, endpoint: Endpoint, check: Check) -> Connection:
         connection = endpoint.dial()
         try:
-            self._accept(endpoint, connection.post(DESCRIBE_PATH, b"{}", "", within(DIAL_TIMEOUT, check)))
+            self._accept(endpoint, connection.post(DESCRIBE_PATH, b"{}", "", with_timeout(DIAL_TIMEOUT, check)))
             if not connection.is_usable():
                 # A proxy that allows one request for each connection.
                 connection.close()
@@ -158,9 +159,9 @@ class Nodes:
         for feature in _REQUIRED_FEATURES:
             if feature not in found.get("features", ()):
                 raise refuse("UNAVAILABLE_OPERATION", f"{endpoint.url} lacks the feature {feature}; upgrade it")
-        self._ledger.bind(endpoint.url, found["header"])
-        self._ours.add(endpoint.url)
-        self._ledger.observe(found["header"])
+        self._session.bind(endpoint.url, found["header"])
+        self._confirmed.add(endpoint.url)
+        self._session.observe(found["header"])
         self.note_contract(found)
         if not self._fixed:
             self._learn(endpoint, found)
@@ -173,42 +174,42 @@ class Nodes:
     def _learn(self, source: Endpoint, found: Json) -> None:
         with self._lock:
             membership = int(found["header"].get("membership", 0))
-            if self._closed or membership < self._learned:
+            if self._closed or membership < self._membership:
                 return
-            if membership > self._learned:
+            if membership > self._membership:
                 self._forgotten.clear()
             advertised = {node["url"] for node in found.get("endpoints", ())}
             # A client that reached a node at its advertised address sees the network as the nodes do.
             if source.url in advertised:
-                self._ours |= advertised
-            self._learned, before, self._named = membership, self._named, {}
+                self._confirmed |= advertised
+            self._membership, before, self._by_name = membership, self._by_name, {}
             for node in found.get("endpoints", ()):
                 try:
                     endpoint = Endpoint(node["url"], self._tls)
                 except ValueError:
                     continue
-                # A loopback address means nothing to a client that heard of it from another machine.
+                # A loopback address that came from another machine is useless here.
                 if endpoint.url in self._forgotten or (endpoint.is_loopback and not source.is_loopback):
                     continue
                 known = next((each for each in self._endpoints if each.url == endpoint.url), None)
                 if not known:
                     self._endpoints.append(endpoint)
-                self._named[node["node"]] = known or endpoint
-            # A call would only wait at an address that no node advertises any more.
-            for gone in set(before.values()) - set(self._named.values()) if self._named else ():
+                self._by_name[node["node"]] = known or endpoint
+            # A call would only time out at an address that no node advertises any more.
+            for gone in set(before.values()) - set(self._by_name.values()) if self._by_name else ():
                 self._endpoints.remove(gone)
                 if gone is not self._current:
                     gone.close()
 
     def follow(self) -> None:
-        """Learns of new nodes and moves to the coordinator, in the background: any node will do meanwhile."""
-        seen = (self._ledger.epoch, self._ledger.membership)
+        """Learns of new nodes and moves to the coordinator, in the background. Every node forwards meanwhile."""
+        seen = (self._session.epoch, self._session.membership)
         with self._lock:
-            settled = self._learned >= seen[1] and self._named.get(self._ledger.coordinator) is self._current
+            up_to_date = self._membership >= seen[1] and self._by_name.get(self._session.coordinator) is self._current
             tried = seen == self._followed and time.monotonic() < self._follow_at
-            if self._fixed or self._following or settled or tried:
+            if self._fixed or self._following or up_to_date or tried:
                 return
-            gap = _ASK_EVERY if self._learned < seen[1] else _FOLLOW_EVERY
+            gap = _MIN_REFRESH_GAP if self._membership < seen[1] else _REFRESH_INTERVAL
             self._following, self._followed, self._follow_at = True, seen, time.monotonic() + gap
         try:
             threading.Thread(target=self._catch_up, name="ruche-follow", daemon=True).start()
@@ -217,14 +218,14 @@ class Nodes:
             self._following = False
 
     def _catch_up(self) -> None:
-        # A node that fails here fails its calls too, and they move on.
+        # The error can be ignored: calls to this node will fail too, and they fail over.
         with contextlib.suppress(OSError, Error):
             current = self._current
-            if self._learned < self._ledger.membership or self._ledger.coordinator not in self._named:
-                current.keep(self._greet(current, lambda: None))
-            coordinator = self._named.get(self._ledger.coordinator, current)
+            if self._membership < self._session.membership or self._session.coordinator not in self._by_name:
+                current.put_idle(self._verify_endpoint(current, lambda: None))
+            coordinator = self._by_name.get(self._session.coordinator, current)
             if coordinator is not current:
-                coordinator.keep(self._greet(coordinator, lambda: None))
+                coordinator.put_idle(self._verify_endpoint(coordinator, lambda: None))
                 with self._lock:
                     self._current = coordinator
         self._following = False
@@ -240,21 +241,21 @@ class Nodes:
             endpoint.after_fork()
 
 
-def _unreached(failures: Mapping[Endpoint, Exception]) -> Exception:
+def _dial_error(failures: Mapping[Endpoint, Exception]) -> Exception:
     """Returns a refusal that one of the endpoints gave, or else says how each failed."""
     for failure in failures.values():
         if not isinstance(failure, OSError | NoCoordinatorError):
             return failure
-    accounts = "; ".join(f"{endpoint.url}: {failure}" for endpoint, failure in failures.items())
+    details = "; ".join(f"{endpoint.url}: {failure}" for endpoint, failure in failures.items())
     summary = refuse(
         "NO_COORDINATOR",
-        f"no node answered ({accounts}); check that the cluster is running and that the endpoints are right",
+        f"no node answered ({details}); check that the cluster is running and that the endpoints are right",
     )
-    summary.__cause__ = next((each for each in failures.values() if _is_tls_mistake(each)), None)
+    summary.__cause__ = next((each for each in failures.values() if _is_tls_misconfigured(each)), None)
     return summary
 
 
-def _is_tls_mistake(failure: Exception) -> bool:
-    """Leaves out a handshake that only broke off, as it does at a proxy whose node is not up yet."""
+def _is_tls_misconfigured(failure: Exception) -> bool:
+    """Excludes a handshake that was only interrupted, as happens at a proxy whose node is not up yet."""
     not_tls = isinstance(failure, ssl.SSLError) and failure.reason == "WRONG_VERSION_NUMBER"
     return not_tls or isinstance(failure, ssl.SSLCertVerificationError)

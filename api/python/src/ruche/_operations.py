@@ -1,12 +1,12 @@
-"""What the parts of Client share: its link, and the meta that any command takes."""
+"""What the parts of Client share: its core, and the meta that any command takes."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
 from ._call import call, pages
 from ._codec import Json, Record, decode
+from ._core import Core
 from ._lease import Lease
-from ._core import Link
 
 
 class Meta(TypedDict, total=False):
@@ -33,12 +33,12 @@ def meta_of(meta: Meta) -> Json:
 
 
 class Operations:
-    _link: Link
+    _core: Core
 
     def _command(self, operation: str, request: Json, meta: Meta) -> Json:
-        return call(self._link, operation, {**request, "meta": meta_of(meta)})
+        return call(self._core, operation, {**request, "meta": meta_of(meta)})
 
     def _list(self, operation: str, request: Json, field: str, kind: type[Record]) -> Iterator[Record]:
-        for page in pages(self._link, operation, request):
+        for page in pages(self._core, operation, request):
             for each in page.get(field, ()):
                 yield decode(kind, each)

@@ -65,7 +65,7 @@ class Stamp:
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """A try at some work that ended without finishing it."""
+    """An attempt that ended without finishing its task."""
 
     number: int
     agent: str
@@ -155,7 +155,7 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class Conflict:
-    """A write or a late result that lost, kept for review."""
+    """A refused write or a late result, kept for review."""
 
     id: int
     kind: ConflictKind
@@ -174,7 +174,7 @@ class Conflict:
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
-    """Resources held under a lease. The agent, instance and reason are set for a claim that is in the way."""
+    """Resources held under a lease. The agent, instance and reason are set for a blocking claim."""
 
     fence: int
     lease_id: int

@@ -5,17 +5,17 @@ import threading
 from collections.abc import Callable
 
 from ._call import Call, call
-from ._clock import LONGEST_WAIT, now
+from ._clock import MAX_SLEEP, now
 from ._codec import Json
+from ._core import Core
 from ._endpoint import Endpoint
 from ._errors import Error
 from ._holding import Holdings
-from ._core import Link
 from ._steps import Finish, request_of
 
-# Only renewals find stranded work, and tell a busy holder of a cancellation or a takeover.
-_LONGEST_GAP = 5.0
-_LONGEST_RENEWAL = 10.0
+# Only renewals find orphaned work, and tell a busy holder about a cancellation or a takeover.
+_MAX_RENEWAL_INTERVAL = 5.0
+_RENEWAL_TIMEOUT = 10.0
 
 
 def held_of(reply: Json) -> dict[int, int]:
@@ -24,46 +24,46 @@ def held_of(reply: Json) -> dict[int, int]:
 
 
 class Renewer:
-    def __init__(self, link: Link, lease_id: int, ttl: float, holdings: Holdings) -> None:
-        self._link = link
+    def __init__(self, core: Core, lease_id: int, ttl: float, holdings: Holdings) -> None:
+        self._core = core
         self._id = lease_id
         self._ttl = ttl
         self._holdings = holdings
         self._request = {"meta": {"leaseId": lease_id}}
-        self._retry_every = min(ttl / 6, 1.0)
-        self._due = now() + self._retry_every
+        self._retry_interval = min(ttl / 6, 1.0)
+        self._due = now() + self._retry_interval
         self._unanswered = 0
 
     def run(self) -> None:
-        """While a renewal is unanswered it sends more, to each node in turn, and lets the earlier ones run on."""
+        """While a renewal is unanswered it sends more, to each node in turn, and leaves the earlier ones in flight."""
         holdings = self._holdings
         with holdings.changed:
             while not holdings.ended:
                 holdings.check_deadline()
                 if now() >= self._due:
-                    endpoints = self._link.nodes.all()
+                    endpoints = self._core.nodes.all()
                     at = endpoints[self._unanswered % len(endpoints)]
                     self._unanswered += 1
-                    self._due = now() + self._retry_every
-                    # With no thread to spare, this one must still be here at the deadline.
+                    self._due = now() + self._retry_interval
+                    # If no thread can be started, this one must survive to enforce the deadline.
                     with contextlib.suppress(RuntimeError):
                         threading.Thread(target=self._renew, args=(at,), name="ruche-renewal", daemon=True).start()
                 wake = min(self._due, holdings.next_deadline())
-                holdings.changed.wait(min(wake - now(), LONGEST_WAIT))
-        self._link.leases.pop(self._id, None)
+                holdings.changed.wait(min(wake - now(), MAX_SLEEP))
+        self._core.leases.pop(self._id, None)
 
     def _renew(self, at: Endpoint) -> None:
         holdings, sent = self._holdings, now()
 
-        def over() -> bool:
-            return bool(holdings.ended) or now() - sent > min(self._ttl, _LONGEST_RENEWAL)
+        def cancelled() -> bool:
+            return bool(holdings.ended) or now() - sent > min(self._ttl, _RENEWAL_TIMEOUT)
 
-        renewal = Call(self._link, "RenewLease", self._request, over)
+        renewal = Call(self._core, "RenewLease", self._request, cancelled)
         answer = renewal.once(at)
         if isinstance(answer, Error) and answer.reason == "STALE_EPOCH":
             answer = renewal.once(at)
         if isinstance(answer, Error) and answer.reason == "CLUSTER_CHANGED":
-            # One address may have passed to another cluster while this one runs on.
+            # Another cluster may have taken over this one address while this cluster still runs, so try the others.
             try:
                 answer = renewal.run()
             except Error as error:
@@ -73,22 +73,22 @@ class Renewer:
                 holdings.end(answer)
             elif answer.reason in ("NO_COORDINATOR", "OUTCOME_UNKNOWN") and not holdings.ended:
                 # A busy worker makes no other call that would move it off a dead node.
-                self._link.nodes.leave(at)
+                self._core.nodes.fail_over(at)
             return
         held = held_of(answer)
         with holdings.changed:
             holdings.extend(sent)
-            stranded = holdings.reconcile(sent, held)
+            orphaned = holdings.reconcile(sent, held)
             self._unanswered = 0
-            self._due = holdings.deadline - self._ttl + min(self._ttl / 3, _LONGEST_GAP)
+            self._due = holdings.deadline - self._ttl + min(self._ttl / 3, _MAX_RENEWAL_INTERVAL)
             holdings.changed.notify_all()
-        for fence in stranded:
-            self._hand_back(fence, held[fence], over)
+        for fence in orphaned:
+            self._hand_back(fence, held[fence], cancelled)
 
-    def _hand_back(self, fence: int, delivery_id: int, over: Callable[[], bool]) -> None:
+    def _hand_back(self, fence: int, delivery_id: int, cancelled: Callable[[], bool]) -> None:
         # If this fails, the next renewal lists the fence again.
         with contextlib.suppress(Error):
             if delivery_id:
-                call(self._link, "Finish", request_of(Finish(delivery_id, fence, outcome="handed_back")), over)
+                call(self._core, "Finish", request_of(Finish(delivery_id, fence, outcome="handed_back")), cancelled)
             else:
-                call(self._link, "Release", {"fence": fence}, over)
+                call(self._core, "Release", {"fence": fence}, cancelled)

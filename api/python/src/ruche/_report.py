@@ -9,49 +9,49 @@ from dataclasses import replace
 
 from ._call import call, supports
 from ._codec import Json
-from ._errors import Error, is_passing
-from ._core import Link
+from ._core import Core
+from ._errors import Error, is_transient
 from ._steps import Finish, request_of
-from ._stop import Shift, grace
+from ._stop import WorkerLoop, delayed_cancel
 from ._task import Task
 
 log = logging.getLogger("ruche")
 
-# The time between tries at something that the cluster cannot grant yet.
-WORKER_PAUSE = 0.25
-# Bounds the backoff of a report, each try of which logs the whole result.
-_LONGEST_REPORT_PAUSE = 4.0
-# Covers a pause that is too long, a step that is refused and a text that is too large.
-_MOST_FALLBACKS = 3
-# These say nothing of what was reported, so another outcome would not help.
-_NOT_OF_THE_REPORT = ("UNAUTHENTICATED", "CLUSTER_CHANGED", "CALL_FORGOTTEN")
+# How long a worker waits before it retries after a transient refusal.
+WORKER_RETRY_DELAY = 0.25
+# Bounds the backoff between retries of a report. Each retry writes the whole result to the Raft log.
+_MAX_REPORT_BACKOFF = 4.0
+# Allows one fallback each for an invalid retry delay, a refused step and an oversized result.
+_MAX_FALLBACKS = 3
+# These refusals do not depend on the outcome, so another outcome would not help.
+_NO_FALLBACK = ("UNAUTHENTICATED", "CLUSTER_CHANGED", "CALL_FORGOTTEN")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOTE_ESCAPED = r"the result was not UTF-8 text, so some of its bytes are written as escapes such as \xe9"
 
 
-def conclude(task: Task, asked: Finish, steps: list[Json], shift: Shift) -> None:
-    over = grace(shift.working)
-    finish = asked = _escaped(task, asked, over)
-    refusal = _report(task, finish, steps, shift, over)
-    for _ in range(_MOST_FALLBACKS):
-        if not refusal or _kept_late(refusal):
+def report_with_fallback(task: Task, asked: Finish, steps: list[Json], loop: WorkerLoop) -> None:
+    cancelled = delayed_cancel(loop.working)
+    finish = asked = _escaped(task, asked, cancelled)
+    refusal = _report(task, finish, steps, loop, cancelled)
+    for _ in range(_MAX_FALLBACKS):
+        if not refusal or _kept_for_review(refusal):
             break
-        instead = _fallback(task.lease._link, finish, refusal, bool(steps), over)
+        instead = _fallback(task.lease._core, finish, refusal, bool(steps), cancelled)
         if not instead:
             break
         outcome = "; the task is marked dead, and can be requeued" if instead.outcome == "dead" else ""
         log.warning("delivery %d: %s%s", task.id, refusal, outcome)
         finish, steps = instead, []
-        refusal = _report(task, finish, steps, shift, over)
+        refusal = _report(task, finish, steps, loop, cancelled)
     if refusal:
         _give_up(task, asked, refusal)
     elif finish.outcome == "handed_back":
-        # Taking more at once would spin, or rush a whole queue at a provider that is refusing.
-        shift.taking.wait(WORKER_PAUSE)
+        # Taking again immediately would busy-loop, or send a whole queue to a provider that is rate-limiting.
+        loop.taking.wait(WORKER_RETRY_DELAY)
 
 
-def _escaped(task: Task, finish: Finish, over: Callable[[], bool]) -> Finish:
-    """Makes a result text, which is all that the cluster stores, and says so where its reader will look."""
+def _escaped(task: Task, finish: Finish, cancelled: Callable[[], bool]) -> Finish:
+    """Escapes the bytes of a result that are not UTF-8, and says so in the task's progress note."""
 
     def escape(match: re.Match[str]) -> str:
         # Python keeps a byte that is not UTF-8 as one of these surrogates.
@@ -61,42 +61,44 @@ def _escaped(task: Task, finish: Finish, over: Callable[[], bool]) -> Finish:
     text, count = _SURROGATE.subn(escape, finish.result)
     if count and finish.outcome == "completed":
         log.warning("delivery %d: %s", task.id, _NOTE_ESCAPED)
-        # The result matters more than the note, and its report will meet whatever is wrong.
+        # The error can be ignored: the result matters more than the note, and its report will hit the same problem.
         with contextlib.suppress(Error):
             note = {"deliveryId": task.id, "fence": task.fence, "note": _NOTE_ESCAPED}
-            call(task.lease._link, "Progress", note, over)
+            call(task.lease._core, "Progress", note, cancelled)
     return replace(finish, result=text)
 
 
-def _kept_late(refusal: Error) -> bool:
+def _kept_for_review(refusal: Error) -> bool:
     """Reports whether a refusal says that the result is kept for review."""
     return any(int(conflict.get("deliveryId", 0)) for conflict in refusal.detail.get("conflicts", ()))
 
 
 def _give_up(task: Task, finish: Finish, refusal: Error) -> None:
-    task.lease._holdings.disown(task.fence)
-    if finish.outcome == "completed" and not _kept_late(refusal):
-        # The record holds what may be the only copy.
+    task.lease._holdings.abandon(task.fence)
+    if finish.outcome == "completed" and not _kept_for_review(refusal):
+        # The log record holds what may be the only copy.
         message = "delivery %d: its result may not have been recorded: %s"
         log.error(message, task.id, refusal, extra={"result": finish.result})
     elif finish.outcome in ("completed", "failed") or refusal.reason != "STALE_FENCE":
-        # An attempt that the cluster ended first has lost nothing, unless it had a result.
+        # STALE_FENCE is only worth reporting if the attempt had a final outcome, which is now lost.
         log.warning("delivery %d: %s", task.id, refusal)
 
 
-def _fallback(link: Link, refused: Finish, refusal: Error, had_steps: bool, over: Callable[[], bool]) -> Finish | None:
+def _fallback(
+    core: Core, refused: Finish, refusal: Error, had_steps: bool, cancelled: Callable[[], bool]
+) -> Finish | None:
     """Never turns an outcome into a failure, which would cancel the task's dependants."""
-    if is_passing(refusal) or refusal.reason in _NOT_OF_THE_REPORT:
+    if is_transient(refusal) or refusal.reason in _NO_FALLBACK:
         return None
     if had_steps:
-        # Another attempt would cost as much and end the same way, unless a step only lost a race.
-        # STALE_FENCE may be a step's. If it is the task's, the retry is refused in turn.
+        # Another attempt would be refused in the same way, unless a step only lost a race.
+        # STALE_FENCE may refer to a step's fence. If it refers to the task's, the retry is refused too.
         lost_race = refusal.reason in ("CONFLICT", "STALE_FENCE", "CLAIM_HELD")
         result = f"the outcome was refused ({refusal}); the result was:\n{refused.result}"
         return replace(refused, outcome="retry" if lost_race else "dead", result=result)
     if refusal.reason == "TOO_LARGE":
         try:
-            return _shortened(refused, _body_limit(link, over))
+            return _shortened(refused, _body_limit(core, cancelled))
         except Error:
             return None
     if refusal.reason == "INVALID" and refused.retry_after is not None:
@@ -104,9 +106,9 @@ def _fallback(link: Link, refused: Finish, refusal: Error, had_steps: bool, over
     return None
 
 
-def _body_limit(link: Link, over: Callable[[], bool]) -> int:
+def _body_limit(core: Core, cancelled: Callable[[], bool]) -> int:
     # At feature level 1, a swarm has no limits of its own.
-    limits = call(link, "GetCaller", {}, over).get("limits") or call(link, "Describe", {}, over)["limits"]
+    limits = call(core, "GetCaller", {}, cancelled).get("limits") or call(core, "Describe", {}, cancelled)["limits"]
     return int(limits["bodyBytes"])
 
 
@@ -118,34 +120,36 @@ def _shortened(finish: Finish, limit: int) -> Finish:
     return replace(finish, result=finish.result.encode()[:limit].decode(errors="ignore"))
 
 
-def _report(task: Task, finish: Finish, steps: list[Json], shift: Shift, over: Callable[[], bool]) -> Error | None:
-    """Goes on trying for as long as the worker runs, through its grace, and a little longer."""
-    pause = WORKER_PAUSE
+def _report(
+    task: Task, finish: Finish, steps: list[Json], loop: WorkerLoop, cancelled: Callable[[], bool]
+) -> Error | None:
+    """Retries transient failures until CLOSE_TIMEOUT after the worker's grace has ended."""
+    delay = WORKER_RETRY_DELAY
     while True:
         try:
-            _finish(task.lease._link, finish, steps, over)
+            _finish(task.lease._core, finish, steps, cancelled)
         except Error as error:
-            # A late result that there is no room to keep must not take a worker out of service.
-            unwanted = error.reason == "QUOTA_EXCEEDED" and not task.lease._holdings.may_hold(task.fence)
-            if not is_passing(error) or unwanted or over():
+            # If the conflict quota has no room for a late result, retrying would block the worker indefinitely.
+            no_room = error.reason == "QUOTA_EXCEEDED" and not task.lease._holdings.may_hold(task.fence)
+            if not is_transient(error) or no_room or cancelled():
                 return error
             log.warning("delivery %d: %s", task.id, error)
         else:
             return None
-        # Once the grace has ended, there is too little time to back off in.
-        if shift.working.wait(pause):
-            time.sleep(WORKER_PAUSE)
-        pause = min(2 * pause, _LONGEST_REPORT_PAUSE)
+        # After the grace there is too little time left to back off.
+        if loop.working.wait(delay):
+            time.sleep(WORKER_RETRY_DELAY)
+        delay = min(2 * delay, _MAX_REPORT_BACKOFF)
 
 
-def _finish(link: Link, finish: Finish, steps: list[Json], over: Callable[[], bool]) -> None:
-    """Is safe to repeat: a Finish as it is, and the other steps by their key."""
-    explained = finish.outcome == "handed_back" and finish.retry_after is not None
-    if (explained or finish.outcome == "dead") and not supports(link, "recoverable-outcomes"):
+def _finish(core: Core, finish: Finish, steps: list[Json], cancelled: Callable[[], bool]) -> None:
+    """Safe to repeat: Finish is idempotent, and a commit with other steps has an idempotency key."""
+    with_details = finish.outcome == "handed_back" and finish.retry_after is not None
+    if (with_details or finish.outcome == "dead") and not supports(core, "recoverable-outcomes"):
         # At feature level 1 this is the nearest that leaves work which can be requeued.
         finish = replace(finish, outcome="retry")
     if steps:
         meta = {"idempotencyKey": f"ruche/finish/{finish.fence}"}
-        call(link, "Commit", {"meta": meta, "steps": [{"finish": request_of(finish)}, *steps]}, over)
+        call(core, "Commit", {"meta": meta, "steps": [{"finish": request_of(finish)}, *steps]}, cancelled)
     else:
-        call(link, "Finish", request_of(finish), over)
+        call(core, "Finish", request_of(finish), cancelled)

@@ -1,4 +1,4 @@
-"""What a client has seen of the cluster, and which of its calls still wait."""
+"""Numbers a client's commands so that the cluster can detect repeats, and holds the latest epoch seen."""
 
 import secrets
 import threading
@@ -6,21 +6,21 @@ import threading
 from ._codec import Json
 from ._errors import refuse
 
-# Spaces out the reports of a busy client, which list all its calls in flight.
-_REPORT_EVERY = 32
-_MOST_OPEN = 1 << 14
+# The fewest calls between a busy client's reports of settled calls. Each report lists every call in flight.
+_SETTLE_INTERVAL = 32
+_MAX_OPEN = 1 << 14
 
 
-class Ledger:
+class Session:
     def __init__(self) -> None:
         self.cluster_id = ""
         self.coordinator = ""
         self.epoch = 0
         self.membership = 0
         self._revision = 0
-        self.rename()
+        self.reset()
 
-    def rename(self) -> None:
+    def reset(self) -> None:
         """Starts a new series of calls. A forked child that kept its parent's would get its parent's replies."""
         self._lock = threading.Lock()
         self._name = secrets.token_hex(16)
@@ -29,7 +29,7 @@ class Ledger:
         self._open: set[int] = set()
 
     def bind(self, url: str, header: Json) -> None:
-        """Ties the client to the first cluster that it meets."""
+        """Records the id of the first cluster that the client reaches, and refuses any other."""
         found = header.get("clusterId", "")
         with self._lock:
             self.cluster_id = self.cluster_id or found
@@ -53,15 +53,15 @@ class Ledger:
             return epoch == self.epoch
 
     def begin(self) -> Json:
-        """Numbers a call. Now and then the call also reports which others are settled."""
+        """Numbers a call. Periodically the call also reports which others are settled."""
         with self._lock:
             self._last += 1
             call: Json = {"client": self._name, "sequence": self._last, "born": self._revision}
-            if not self._open or self._last - self._reported > max(_REPORT_EVERY, len(self._open)):
+            if not self._open or self._last - self._reported > max(_SETTLE_INTERVAL, len(self._open)):
                 self._reported = self._last
                 waiting = sorted(self._open)
-                call["settled"] = (waiting[_MOST_OPEN] if len(waiting) > _MOST_OPEN else self._last) - 1
-                call["open"] = waiting[:_MOST_OPEN]
+                call["settled"] = (waiting[_MAX_OPEN] if len(waiting) > _MAX_OPEN else self._last) - 1
+                call["open"] = waiting[:_MAX_OPEN]
             self._open.add(self._last)
             return call
 

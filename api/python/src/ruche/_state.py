@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ._call import LONG_WAIT, call, pause
+from ._call import LONG_POLL, backoff, call
 from ._codec import Json, decode, duration
 from ._errors import ConflictError, NotFoundError
 from ._operations import Meta, Operations
@@ -24,7 +24,7 @@ class State(Operations):
     def get(self, key: str, *, stale: bool = False) -> Entry | None:
         """Reads a key, or returns None if it does not exist. A stale read may be behind."""
         try:
-            return decode(Entry, call(self._link, "Get", {"key": key, "stale": stale})["entry"])
+            return decode(Entry, call(self._core, "Get", {"key": key, "stale": stale})["entry"])
         except NotFoundError:
             return None
 
@@ -44,7 +44,7 @@ class State(Operations):
     ) -> Entry:
         """Writes a key if its revision is the parent; 0 if it must not exist.
 
-        A loser raises ConflictError, and is kept for review unless discard_on_conflict is set.
+        Otherwise it raises ConflictError, and the write is kept for review unless discard_on_conflict is set.
         """
         step = Put(key, value, parent=parent, supersedes=supersedes, discard_on_conflict=discard_on_conflict)
         reply = self._command("Put", request_of(step), meta)
@@ -53,7 +53,7 @@ class State(Operations):
     def delete(
         self, key: str, *, parent: int, supersedes: int = 0, discard_on_conflict: bool = False, **meta: Unpack[Meta]
     ) -> Entry:
-        """Deletes a key if its revision is the parent. A loser is treated as in put."""
+        """Deletes a key if its revision is the parent. A conflict is handled as in put."""
         step = Delete(key, parent=parent, supersedes=supersedes, discard_on_conflict=discard_on_conflict)
         return decode(Entry, self._command("Delete", request_of(step), meta)["entry"])
 
@@ -65,9 +65,9 @@ class State(Operations):
         lease: Lease | None = None,
         fences: Sequence[int] = (),
     ) -> Entry:
-        """Reads a key, calls change, and writes the result by compare-and-swap, again and again until it wins.
+        """Reads a key, calls change, and writes the result by compare-and-swap, retrying until the write succeeds.
 
-        Each retry supersedes the conflict of the one before, so a loop that wins leaves nothing to review.
+        Each retry supersedes the conflict of the one before, so a loop that succeeds leaves nothing to review.
         """
         supersedes, attempts = 0, itertools.count()
         while True:
@@ -78,10 +78,10 @@ class State(Operations):
             try:
                 return self.put(key, value, parent=parent, supersedes=supersedes, lease=lease, fences=fences)
             except ConflictError as error:
-                # A loser that there was no room to keep has superseded nothing.
+                # If there was no room to keep this write as a conflict, it superseded nothing, so keep the earlier id.
                 if error.conflicts:
                     supersedes = error.conflicts[0].id
-            pause(next(attempts))
+            backoff(next(attempts))
 
     def conflicts(self, key: str = "") -> Iterator[Conflict]:
         """Yields the caller's open conflicts, and those that it reviews."""
@@ -98,12 +98,13 @@ class State(Operations):
         It ends only with an error, such as CompactedError if it has fallen too far behind.
         """
         poll = {"afterRevision": after_revision, "keyPrefix": key_prefix, "limit": 1000}
-        # The first call is made now and does not wait. It pins the revision, which a resent wait would not keep.
-        return self._events(poll, call(self._link, "ListEvents", poll))
+        # The first call is made now and does not wait. It fixes the starting revision, which would otherwise move if
+        # the call were resent.
+        return self._events(poll, call(self._core, "ListEvents", poll))
 
     def _events(self, poll: Json, page: Json) -> Iterator[Event]:
         while True:
             for event in page.get("events", ()):
                 yield decode(Event, event)
-            poll |= {"afterRevision": page["revision"], "wait": duration(LONG_WAIT)}
-            page = call(self._link, "ListEvents", poll)
+            poll |= {"afterRevision": page["revision"], "wait": duration(LONG_POLL)}
+            page = call(self._core, "ListEvents", poll)

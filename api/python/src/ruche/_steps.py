@@ -84,7 +84,7 @@ _DURATIONS = {"delay", "expires_in", "backoff", "max_backoff", "attempt_timeout"
 
 
 def names_of(names: str | Sequence[str]) -> list[str]:
-    """Takes a lone string for one name, not for a list of letters."""
+    """Treats a single string as one name, not as a list of letters."""
     return [names] if isinstance(names, str) else list(names)
 
 

@@ -8,25 +8,25 @@ from dataclasses import dataclass, field
 
 from ._errors import Error
 
-# Bounds each last word to the cluster once work has been told to stop.
-# With the default grace, a result that cannot be recorded is then logged within the 30 seconds that Kubernetes allows.
+# Bounds each final call to the cluster after work has been told to stop. With the default grace, a result that cannot
+# be recorded is then logged within the 30 seconds that Kubernetes allows.
 CLOSE_TIMEOUT = 4.0
 
 
 class Stop(threading.Event):
-    """An Event with a cause, which other stops can follow. The first cause wins."""
+    """An Event with a cause, like a cancelled context in Go. It fires its children too. The first cause wins."""
 
     def __init__(self, refresh: Callable[[], None] = lambda: None) -> None:
         super().__init__()
         self.cause: Error | None = None
-        # Set once some code has looked, and found it set.
+        # True once is_set or wait has returned True.
         self.noticed = False
         self._refresh = refresh
         self._firing = threading.Lock()
-        self._followers: list[Stop] = []
+        self._children: list[Stop] = []
 
     def is_set(self) -> bool:
-        # The thread that keeps a deadline runs late in a process that was paused.
+        # Check the deadline here too, because its own thread runs late in a process that was paused.
         self._refresh()
         return self._notice(super().is_set())
 
@@ -42,42 +42,42 @@ class Stop(threading.Event):
         with self._firing:
             if self.cause:
                 return
-            self.cause, followers = cause, list(self._followers)
+            self.cause, children = cause, list(self._children)
         self.set()
-        for follower in followers:
-            follower.fire(cause)
+        for child in children:
+            child.fire(cause)
 
     @contextlib.contextmanager
-    def following(self, leader: "Stop") -> Iterator[None]:
-        with leader._firing:
-            leader._followers.append(self)
+    def child_of(self, parent: "Stop") -> Iterator[None]:
+        with parent._firing:
+            parent._children.append(self)
         try:
-            if leader.cause:
-                self.fire(leader.cause)
+            if parent.cause:
+                self.fire(parent.cause)
             yield
         finally:
-            with leader._firing:
-                leader._followers.remove(self)
+            with parent._firing:
+                parent._children.remove(self)
 
 
 @dataclass(frozen=True)
-class Shift:
-    """The two stages in which a worker's time under one lease ends."""
+class WorkerLoop:
+    """The stop signals of a worker's loop under one lease."""
 
-    # Fired when it is to take no more.
+    # Fired when the loop must stop taking tasks.
     taking: Stop = field(default_factory=Stop)
-    # Fired a grace later, when its handlers must stop.
+    # Fired one grace period later, when its handlers must stop.
     working: Stop = field(default_factory=Stop)
 
 
 class Stoppable:
-    """The side of a Stop that a program sees."""
+    """The public interface to a Stop."""
 
     _stop: Stop
 
     @property
     def stopped(self) -> threading.Event:
-        """Set when the work must stop: by this process's clock, before the cluster can give it to another."""
+        """Set when the work must stop: by this process's clock, before the cluster can reassign it."""
         return self._stop
 
     @property
@@ -86,14 +86,14 @@ class Stoppable:
         return self._stop.cause if self._stop.is_set() else None
 
 
-def grace(stop: Stop) -> Callable[[], bool]:
-    """Returns what cancels a call a little while after it finds stop fired."""
+def delayed_cancel(stop: Stop) -> Callable[[], bool]:
+    """Returns a cancellation check that turns true CLOSE_TIMEOUT after it first finds stop fired."""
     deadline = float("inf")
 
-    def over() -> bool:
+    def cancelled() -> bool:
         nonlocal deadline
         if stop.cause:
             deadline = min(deadline, time.monotonic() + CLOSE_TIMEOUT)
         return time.monotonic() > deadline
 
-    return over
+    return cancelled

@@ -8,16 +8,16 @@ from ._codec import Json, duration
 from ._lease import Lease
 from ._records import Delivery
 from ._steps import Step, encode_step
-from ._stop import Stop, Stoppable, grace
+from ._stop import Stop, Stoppable, delayed_cancel
 
 
 class Fail(Exception):
     """Raised by a handler: the task's dependants are cancelled, and it is not tried again unless it is requeued."""
 
 
-class _Later(Exception):
+class _DelayedOutcome(Exception):
     def __init__(self, after: float | None = None, message: str = "") -> None:
-        # Refuses here, in the handler, what could not be reported later.
+        # Validate the delay here, in the handler, rather than when the outcome is reported.
         duration(after)
         super().__init__(after, message)
         self.after = None if after is None else max(after, 0)
@@ -26,14 +26,14 @@ class _Later(Exception):
         return str(self.args[1])
 
 
-class Retry(_Later):
+class Retry(_DelayedOutcome):
     """Raised by a handler: the task is tried again after this many seconds, instead of its backoff."""
 
 
-class HandBack(_Later):
-    """Raised by a handler: the task is offered again at no cost in attempts, at once or after this many seconds.
+class HandBack(_DelayedOutcome):
+    """Raised by a handler: the task is offered again without using up an attempt, at once or after this many seconds.
 
-    It is for trouble that is not the task's, such as a provider's rate limit.
+    It is for problems that the task did not cause, such as a provider's rate limit.
     """
 
     def __init__(self, after: float | str | None = None, message: str = "") -> None:
@@ -57,7 +57,7 @@ class Task(Delivery, Stoppable):
     _on_fail: list[Json] = field(repr=False, compare=False, default_factory=list)
 
     def progress(self, note: str = "") -> None:
-        """Shows that the task is moving, with a note for people."""
+        """Records that the task is advancing, with a human-readable note."""
         self._progress({"note": note})
 
     def save(self, checkpoint: str) -> None:
@@ -65,8 +65,13 @@ class Task(Delivery, Stoppable):
         self._progress({"checkpoint": checkpoint})
 
     def _progress(self, request: Json) -> None:
-        # A handler that is stopping may save, but must not be kept for long by a cluster that is away.
-        call(self.lease._link, "Progress", {"deliveryId": self.id, "fence": self.fence, **request}, grace(self._stop))
+        # A stopping handler may still save, but an unavailable cluster must not block it for long.
+        call(
+            self.lease._core,
+            "Progress",
+            {"deliveryId": self.id, "fence": self.fence, **request},
+            delayed_cancel(self._stop),
+        )
 
     def on_complete(self, *steps: Step) -> None:
         """Adds writes and follow-ups that apply together with the task's completion, and so exactly once.
@@ -77,7 +82,7 @@ class Task(Delivery, Stoppable):
         self._on_complete.extend([encode_step(step) for step in steps])
 
     def on_fail(self, *steps: Step) -> None:
-        """Is like on_complete, for steps that apply if the handler raises Fail."""
+        """Like on_complete, for steps that apply if the handler raises Fail."""
         self._on_fail.extend([encode_step(step) for step in steps])
 
 

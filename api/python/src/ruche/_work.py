@@ -34,12 +34,12 @@ class Work(Operations):
         request: Json = {"queue": queue, "deliveryId": delivery_id, "limit": limit, "ttl": duration(ttl)}
         request |= {"wait": duration(wait), "meta": meta_of(meta)}
         lease = meta.get("lease")
-        return deliveries_of(lease._take(request) if lease else call(self._link, "Take", request))
+        return deliveries_of(lease._take(request) if lease else call(self._core, "Take", request))
 
     def progress(
         self, delivery_id: int, fence: int, note: str = "", *, checkpoint: str | None = None, **meta: Unpack[Meta]
     ) -> Delivery:
-        """Shows that work is moving, and can save a checkpoint for the next attempt."""
+        """Reports progress on a task, and can save a checkpoint for the next attempt."""
         request = {"deliveryId": delivery_id, "fence": fence, "note": note, "checkpoint": checkpoint}
         return decode(Delivery, self._command("Progress", request, meta)["delivery"])
 
@@ -61,7 +61,7 @@ class Work(Operations):
         return decode(Delivery, self._command("Finish", request, meta)["delivery"])
 
     def decline(self, delivery_id: int, reason: str = "", **meta: Unpack[Meta]) -> Delivery:
-        """Refuses work in the caller's inbox for good."""
+        """Permanently declines a task in the caller's inbox."""
         request = {"deliveryId": delivery_id, "reason": reason}
         return decode(Delivery, self._command("Decline", request, meta)["delivery"])
 
@@ -75,7 +75,7 @@ class Work(Operations):
         queue: str = "",
         reason: str = "",
     ) -> int:
-        """Ends the unfinished deliveries of whichever is named, and their dependants. Returns how many."""
+        """Cancels a delivery, message, job or queue, and its dependants. Returns how many deliveries."""
         request = {"deliveryId": delivery_id, "messageId": message_id, "job": job, "sender": sender, "queue": queue}
         return _total(self._until_done("Cancel", {**request, "reason": reason}), "cancelled")
 
@@ -89,7 +89,7 @@ class Work(Operations):
         queue: str = "",
         states: DeliveryState | Sequence[DeliveryState] = (),
     ) -> int:
-        """Offers again what ended without completing, and restores the dependants that it cancelled. Returns how much.
+        """Offers work again that ended without completing, and restores its dependants. Returns how many deliveries.
 
         states is any of dead, failed, cancelled, declined and expired. By default it is all of them for a delivery
         or a message, and dead and failed for a job or a queue. What cannot run again is left, with a warning to the
@@ -99,27 +99,29 @@ class Work(Operations):
         if states:
             request["states"] = [f"DELIVERY_STATE_{state}".upper() for state in names_of(states)]
         replies = list(self._until_done("Requeue", request))
-        if skipped := _total(replies, "skipped"):
+        skipped = _total(replies, "skipped")
+        if skipped:
             why = "the recipient was revoked, or a prerequisite did not complete"
             log.warning("%d of the deliveries cannot run again: %s", skipped, why)
         return _total(replies, "requeued")
 
     def preempt(self, delivery_id: int, reason: str = "", *, fence: int = 0, **meta: Unpack[Meta]) -> Delivery:
-        """Takes a running task from its holder and offers it again, at no cost in attempts. It needs review.
+        """Takes a running task from its holder and offers it again, without using up an attempt.
 
-        With fence, it ends only that attempt.
+        It needs the review grant. With fence, it ends only that attempt.
         """
         request = {"deliveryId": delivery_id, "fence": fence, "reason": reason}
         return decode(Delivery, self._command("Preempt", request, meta)["delivery"])
 
     def _until_done(self, operation: str, request: Json) -> Iterator[Json]:
         while True:
-            reply = call(self._link, operation, request)
+            reply = call(self._core, operation, request)
             yield reply
             if not reply.get("more"):
                 return
-            # Feature level 1 gives no token, and goes on where it left off.
-            if token := reply.get("nextPageToken"):
+            # Feature level 1 gives no token, and resumes where it left off.
+            token = reply.get("nextPageToken")
+            if token:
                 request = {**request, "pageToken": token}
 
 

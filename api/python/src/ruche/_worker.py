@@ -8,24 +8,24 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from ._call import LONG_WAIT
+from ._call import LONG_POLL
 from ._codec import duration, seconds_of
+from ._core import Core
 from ._enrolment import ProcessAgent
-from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedError, is_passing, refuse
+from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedError, is_transient, refuse
+from ._handler import run_task
 from ._lease import Lease, open_lease
-from ._core import Link
-from ._handler import perform
-from ._report import WORKER_PAUSE, log
+from ._report import WORKER_RETRY_DELAY, log
 from ._steps import deliveries_of
-from ._stop import CLOSE_TIMEOUT, Shift, Stop
+from ._stop import CLOSE_TIMEOUT, Stop, WorkerLoop
 from ._task import Handler
 
-_POLL_EVERY = 0.1
+_POLL_INTERVAL = 0.1
 
 
 @dataclass
 class Worker:
-    link: Link
+    core: Core
     queue: str
     handler: Handler
     concurrency: int
@@ -38,16 +38,16 @@ class Worker:
     # Fired when there is to be no grace, as after a second Ctrl-C.
     _abort: Stop = field(default_factory=Stop)
 
-    def run(self, asked: threading.Event) -> None:
-        """Leaves the calling thread free to hear signals, whatever the others are blocked on."""
+    def run(self, stop_event: threading.Event) -> None:
+        """Leaves the calling thread free to handle signals, whatever the others are blocked on."""
         failures: list[BaseException] = []
-        with _hearing_signals() as heard:
+        with _catching_signals() as caught:
             thread = _start(self._work, failures)
             try:
                 while thread.is_alive():
-                    if heard or asked.is_set():
+                    if caught or stop_event.is_set():
                         self._stop.fire(_stopping())
-                    thread.join(_POLL_EVERY)
+                    thread.join(_POLL_INTERVAL)
             finally:
                 self._stop.fire(_stopping())
                 self._abort.fire(_stopping())
@@ -56,10 +56,10 @@ class Worker:
 
     def _work(self) -> None:
         while True:
-            token, lease = self.link.token, None
+            token, lease = self.core.token, None
             try:
                 lease = self._await_lease()
-                self._shift(lease)
+                self._run_loop(lease)
             except Error as error:
                 if self._stop.cause:
                     return
@@ -70,101 +70,101 @@ class Worker:
                     raise
                 log.warning("%s", error)
                 if retired:
-                    self._stop.wait(WORKER_PAUSE)
+                    self._stop.wait(WORKER_RETRY_DELAY)
 
     def _enrol_again(self, token: str) -> bool:
-        """Returns False if the agent is not one that can be retired. After a passing failure, the loop comes back."""
+        """Returns False if the agent is not one that can be retired. After a transient failure, the caller retries."""
         try:
             return self.agent is not None and self.agent.replace(token)
         except Error as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 raise
             log.warning("could not enrol again: %s", error)
             return True
 
     def _await_lease(self) -> Lease:
-        """Opens the agent's lease once its last has run out.
+        """Opens the agent's lease once its previous lease has ended.
 
-        It gives up if that one is still being renewed after a grace, by when a draining process would have ended.
+        It gives up if that lease is still being renewed after the grace, by when a draining process would have exited.
         """
-        held, remaining, renewals, met = 0, 0.0, 0, 0.0
+        held, remaining, renewals, first_seen = 0, 0.0, 0, 0.0
         while True:
             try:
-                return open_lease(self.link, self.instance, self.ttl, {}, self._stop.is_set)
+                return open_lease(self.core, self.instance, self.ttl, {}, self._stop.is_set)
             except LeaseHeldError as error:
                 left = seconds_of(error.detail.get("lease", {}).get("remaining"))
                 if error.lease_id != held:
-                    renewals, met = 0, time.monotonic()
+                    renewals, first_seen = 0, time.monotonic()
                     log.warning(
                         "waiting for lease %d to end; if its process died, that takes %.0f s", error.lease_id, left
                     )
-                elif left > remaining and time.monotonic() - met > self.grace:
+                elif left > remaining and time.monotonic() - first_seen > self.grace:
                     renewals += 1
                     # One renewal may be the last of a process that is stopping.
                     if renewals > 1:
                         raise
                 held, remaining = error.lease_id, left
             except Error as error:
-                if not is_passing(error) or self._stop.cause:
+                if not is_transient(error) or self._stop.cause:
                     raise
                 log.warning("%s", error)
-            self._stop.wait(WORKER_PAUSE)
+            self._stop.wait(WORKER_RETRY_DELAY)
 
-    def _shift(self, lease: Lease) -> None:
+    def _run_loop(self, lease: Lease) -> None:
         """Works under one lease, and raises what first stopped a taker."""
-        shift = Shift()
+        loop = WorkerLoop()
         failures: list[BaseException] = []
 
         def taker() -> None:
             try:
-                self._take_all(lease, shift)
+                self._take_loop(lease, loop)
             except Error as error:
                 if isinstance(error, LeaseExpiredError | UnauthenticatedError):
                     # The other handlers must stop now, and not at the end of the grace.
                     lease._holdings.end(error)
-                shift.taking.fire(error)
+                loop.taking.fire(error)
             finally:
-                shift.taking.fire(refuse("WORKER_STOPPING", "one of the worker's threads failed"))
+                loop.taking.fire(refuse("WORKER_STOPPING", "one of the worker's threads failed"))
 
         try:
-            with shift.taking.following(self._stop), shift.working.following(self._abort):
-                self._drain([_start(taker, failures) for _ in range(self.concurrency)], shift)
+            with loop.taking.child_of(self._stop), loop.working.child_of(self._abort):
+                self._drain([_start(taker, failures) for _ in range(self.concurrency)], loop)
         finally:
-            for stage in (shift.taking, shift.working):
+            for stage in (loop.taking, loop.working):
                 stage.fire(refuse("WORKER_STOPPING", "the worker could not start its threads"))
             deadline = time.monotonic() + CLOSE_TIMEOUT
             try:
                 lease._close(lambda: time.monotonic() > deadline)
             except Error as error:
                 log.warning("%s", error)
-        assert shift.taking.cause
-        raise failures[0] if failures else shift.taking.cause
+        assert loop.taking.cause
+        raise failures[0] if failures else loop.taking.cause
 
-    def _drain(self, takers: list[threading.Thread], shift: Shift) -> None:
+    def _drain(self, takers: list[threading.Thread], loop: WorkerLoop) -> None:
         """Waits for the taking to end, and then for the takers. After the grace, it tells their handlers to stop."""
-        shift.taking.wait()
+        loop.taking.wait()
         deadline = time.monotonic() + self.grace
         for thread in takers:
             thread.join(min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
-        shift.working.fire(_stopping())
+        loop.working.fire(_stopping())
         for thread in takers:
             thread.join()
 
-    def _take_all(self, lease: Lease, shift: Shift) -> None:
-        taking = shift.taking
+    def _take_loop(self, lease: Lease, loop: WorkerLoop) -> None:
+        taking = loop.taking
         while not taking.cause:
-            if not lease.wait(_POLL_EVERY):
+            if not lease.wait(_POLL_INTERVAL):
                 continue
             try:
-                taken = lease._take({"queue": self.queue, "wait": duration(LONG_WAIT)}, taking.is_set)
+                taken = lease._take({"queue": self.queue, "wait": duration(LONG_POLL)}, taking.is_set)
             except Error as error:
-                if taking.cause or not (is_passing(error) or error.reason == "STALE_FENCE"):
+                if taking.cause or not (is_transient(error) or error.reason == "STALE_FENCE"):
                     raise
                 log.warning("%s", error)
-                taking.wait(WORKER_PAUSE)
+                taking.wait(WORKER_RETRY_DELAY)
                 continue
             for delivery in deliveries_of(taken):
-                perform(delivery, lease, self.handler, shift)
+                run_task(delivery, lease, self.handler, loop)
 
 
 def _stopping() -> Error:
@@ -185,29 +185,30 @@ def _start(run: Callable[[], None], failures: list[BaseException]) -> threading.
 
 
 @contextlib.contextmanager
-def _hearing_signals() -> Iterator[list[int]]:
-    """Notes the first SIGTERM or SIGINT. The next has its usual effect."""
-    heard: list[int] = []
+def _catching_signals() -> Iterator[list[int]]:
+    """Records the first SIGTERM or SIGINT. The next has its usual effect."""
+    caught: list[int] = []
     on_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if on_main else ()
-    before = {number: was for number in numbers if (was := signal.getsignal(number)) not in (signal.SIG_IGN, None)}
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    before = {number: was for number, was in handlers.items() if was not in (signal.SIG_IGN, None)}
     pid = os.getpid()
 
     def restore() -> None:
         for number, was in before.items():
             signal.signal(number, was)
 
-    def hear(number: int, frame: object) -> None:
+    def catch(number: int, frame: object) -> None:
         # It takes no lock: the thread that it interrupts may hold it.
         restore()
-        heard.append(number)
+        caught.append(number)
         if os.getpid() != pid:
             # A child that a handler forked has no worker to stop.
             signal.raise_signal(number)
 
     for number in before:
-        signal.signal(number, hear)
+        signal.signal(number, catch)
     try:
-        yield heard
+        yield caught
     finally:
         restore()
