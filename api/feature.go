@@ -4,13 +4,13 @@ package api
 const (
 	// [CommitRequest] takes a submission, which keeps a job open.
 	FeatureJobSubmissions = "job-submissions"
-	// [RequeueRequest] takes states, and undoes more than dead work.
+	// [RequeueRequest] takes states, and can requeue work that is not dead.
 	FeatureRequeueStates = "requeue-states"
-	// [SetLimitsRequest] goes by meta.swarm.
+	// [SetLimitsRequest] applies to meta.swarm.
 	FeatureSwarmLimits = "swarm-limits"
 	// [EnrolRequest] takes ephemeral.
 	FeatureEphemeralAgents = "ephemeral-agents"
-	// [FinishRequest] takes OUTCOME_DEAD, and a hand-back with a pause or a reason.
+	// [FinishRequest] takes OUTCOME_DEAD, and a hand-back with a delay or a reason.
 	FeatureRecoverableOutcomes = "recoverable-outcomes"
 	// [Resource] takes file and ignore_case.
 	FeaturePathOptions = "path-options"

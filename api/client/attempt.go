@@ -18,14 +18,15 @@ import (
 )
 
 const (
-	// leastPatience outlasts a node's own wait for an election, whose refusal is worth more than an unknown outcome.
-	leastPatience = 4 * time.Second
-	cancelGrace   = time.Second
+	// minReplyTimeout is longer than a node's own wait for an election. The caller then gets that node's definite refusal,
+	// not an unknown outcome.
+	minReplyTimeout = 4 * time.Second
+	cancelGrace     = time.Second
 )
 
 // attempt sends the request once.
-func (k *call) attempt(ctx context.Context, via route, res response, again bool) error {
-	payload, err := k.encode(again)
+func (k *call) attempt(ctx context.Context, via route, res response, isRetry bool) error {
+	payload, err := k.encode(isRetry)
 	if err != nil {
 		return err
 	}
@@ -41,10 +42,10 @@ func (k *call) attempt(ctx context.Context, via route, res response, again bool)
 		header = res.GetHeader()
 	}
 	if header != nil {
-		k.client.nodes.answered.Store(true)
+		k.client.nodes.gotReply.Store(true)
 	}
 	latest := k.client.observe(header)
-	if !latest && !k.acceptsStale() && (reply.Error == nil || isOutcome(reply.Error)) {
+	if !latest && !k.acceptsStale() && (reply.Error == nil || isDecision(reply.Error)) {
 		return refuse.Unknown(fmt.Sprintf("%s answered from epoch %d, which has ended", via.to.url, header.GetEpoch()))
 	}
 	if reply.Error != nil {
@@ -52,7 +53,7 @@ func (k *call) attempt(ctx context.Context, via route, res response, again bool)
 	}
 	if status, ok := res.(*api.GetStatusResponse); ok && status.Coordinator == "" {
 		// This node is cut off, and another may not be.
-		k.client.nodes.leave(via.to)
+		k.client.nodes.failOver(via.to)
 	}
 	return nil
 }
@@ -64,23 +65,24 @@ func (k *call) exchange(ctx context.Context, via route, payload []byte) (*api.Pi
 	id := via.Call(&api.PipelineCall{Operation: operation, Request: payload}, func(r *api.PipelineReply) { replies <- r })
 	timer := time.NewTimer(k.wait + pipeline.Quiet)
 	defer timer.Stop()
-	for patience := min(max(k.client.config.Timeout, leastPatience), longestWait) - pipeline.Quiet; ctx.Err() == nil; patience -= pipeline.Quiet {
+	replyTimeout := min(max(k.client.config.Timeout, minReplyTimeout), maxWait)
+	for left := replyTimeout - pipeline.Quiet; ctx.Err() == nil; left -= pipeline.Quiet {
 		select {
 		case reply := <-replies:
 			return reply, nil
 		case <-timer.C:
-			if patience <= 0 {
+			if left <= 0 {
 				via.Cancel(id)
 				return &api.PipelineReply{Error: refuse.Unknown(via.to.url + " took the call and did not answer")}, nil
 			}
 			via.Probe()
-			timer.Reset(min(patience, pipeline.Quiet))
+			timer.Reset(min(left, pipeline.Quiet))
 		case <-ctx.Done():
 		}
 	}
 	via.Cancel(id)
-	// A cancelled wait is answered at once. The answer says that nothing happened, or brings the work that it took.
-	if k.command && k.wait > 0 {
+	// A node answers a cancelled wait at once, either to say that nothing happened or with the work that the call took.
+	if k.isCommand && k.wait > 0 {
 		timer.Reset(cancelGrace)
 		select {
 		case reply := <-replies:
@@ -91,7 +93,7 @@ func (k *call) exchange(ctx context.Context, via route, payload []byte) (*api.Pi
 		case <-timer.C:
 		}
 	}
-	k.unknown = k.command
+	k.mayHaveApplied = k.isCommand
 	return nil, ctx.Err()
 }
 
@@ -107,15 +109,15 @@ func (k *call) acceptsStale() bool {
 
 // encode appends the client's part of meta to the request, which protobuf
 // merges with the caller's. The caller's message is never changed.
-func (k *call) encode(again bool) ([]byte, error) {
-	req, given, seen := k.req, k.req.GetMeta(), k.client.ledger.view()
-	if again && k.wait > 0 {
+func (k *call) encode(isRetry bool) ([]byte, error) {
+	req, given, seen := k.req, k.req.GetMeta(), k.client.session.view()
+	if isRetry && k.wait > 0 {
 		req = proto.CloneOf(req)
 		left := durationpb.New(max(k.wait-time.Since(k.start), 0))
 		req.ProtoReflect().Set(req.ProtoReflect().Descriptor().Fields().ByName("wait"),
 			protoreflect.ValueOfMessage(left.ProtoReflect()))
 	}
-	meta := &api.Meta{Call: k.number}
+	meta := &api.Meta{Call: k.id}
 	if given.GetClusterId() == "" {
 		meta.ClusterId = seen.clusterID
 	}

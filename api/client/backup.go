@@ -16,13 +16,13 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// Backup yields the pieces of a backup file in order, for an operator. The file is whole only
+// Backup yields the pieces of a backup file in order. It needs the operator's token. The file is whole only
 // if no error comes. Until the first piece it tries other nodes; after that, call it again.
 func (c *Client) Backup(ctx context.Context, req *api.BackupRequest) iter.Seq2[*api.BackupResponse, error] {
 	return func(yield func(*api.BackupResponse, error) bool) {
 		req := cmp.Or(proto.CloneOf(req), &api.BackupRequest{})
 		req.Meta = cmp.Or(req.Meta, &api.Meta{})
-		req.Meta.ClusterId = cmp.Or(req.Meta.ClusterId, c.ledger.view().clusterID)
+		req.Meta.ClusterId = cmp.Or(req.Meta.ClusterId, c.session.view().clusterID)
 		for attempt, start := 0, time.Now(); ; attempt++ {
 			via, err := c.link(ctx)
 			begun := false
@@ -39,14 +39,14 @@ func (c *Client) Backup(ctx context.Context, req *api.BackupRequest) iter.Seq2[*
 				yield(nil, cmp.Or(ctx.Err(), err))
 				return
 			}
-			c.nodes.leave(via.to)
-			pause(ctx, attempt)
+			c.nodes.failOver(via.to)
+			backoff(ctx, attempt)
 		}
 	}
 }
 
-// streamBackup returns nil if it gave the whole file, or was told to stop.
-func (c *Client) streamBackup(ctx context.Context, from *endpoint, req *api.BackupRequest, give func(*api.BackupResponse) bool) error {
+// streamBackup returns nil if it yielded the whole file, or if yield returned false.
+func (c *Client) streamBackup(ctx context.Context, from *endpoint, req *api.BackupRequest, yield func(*api.BackupResponse) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	request := connect.NewRequest(req)
@@ -58,8 +58,9 @@ func (c *Client) streamBackup(ctx context.Context, from *endpoint, req *api.Back
 		defer stream.Close()
 		var received, total uint64
 		for stream.Receive() {
-			received, total = received+uint64(len(stream.Msg().Data)), stream.Msg().TotalBytes
-			if !give(stream.Msg()) {
+			received += uint64(len(stream.Msg().Data))
+			total = stream.Msg().TotalBytes
+			if !yield(stream.Msg()) {
 				return nil
 			}
 		}

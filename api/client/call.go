@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	firstPause = 5 * time.Millisecond
-	lastPause  = 250 * time.Millisecond
-	// longestWait is past any that a node accepts. It keeps sums of durations from overflowing.
-	longestWait = 24 * time.Hour
+	minBackoff = 5 * time.Millisecond
+	maxBackoff = 250 * time.Millisecond
+	// maxWait is longer than any wait that a node accepts. It keeps sums of durations from overflowing.
+	maxWait = 24 * time.Hour
 )
 
 type request interface {
@@ -36,28 +36,29 @@ type response interface {
 type call struct {
 	client *Client
 	req    request
-	// command is set if it matters how many times the request applies.
-	command bool
-	// number is the call that this client gave a command; nil if the caller gave its own.
-	number *api.Call
-	start  time.Time
-	wait   time.Duration
-	// unknown is set once an attempt may have applied. Only a replay or a stored outcome settles that.
-	unknown bool
+	// isCommand is set if the request must apply at most once.
+	isCommand bool
+	// id identifies a command across its attempts. It is nil if the caller supplied its own meta.call.
+	id    *api.Call
+	start time.Time
+	wait  time.Duration
+	// mayHaveApplied is set once an attempt may have applied. After that, only a decision by the state machine shows the
+	// outcome.
+	mayHaveApplied bool
 }
 
-// run sends a command until it has an outcome.
-func run[Res response](ctx context.Context, c *Client, req request, res Res) (Res, error) {
-	k := &call{client: c, req: req, command: true}
+// command sends a command until it has an outcome.
+func command[Res response](ctx context.Context, c *Client, req request, res Res) (Res, error) {
+	k := &call{client: c, req: req, isCommand: true}
 	if req.GetMeta().GetCall() == nil {
-		k.number = c.ledger.begin()
-		defer func() { c.ledger.settle(k.number) }()
+		k.id = c.session.begin()
+		defer func() { c.session.settle(k.id) }()
 	}
 	return result(res, k.retry(ctx, res))
 }
 
-// ask sends a request that is safe to repeat until it has an answer.
-func ask[Res response](ctx context.Context, c *Client, req request, res Res) (Res, error) {
+// query sends a request that is safe to repeat until it has an answer.
+func query[Res response](ctx context.Context, c *Client, req request, res Res) (Res, error) {
 	return result(res, (&call{client: c, req: req}).retry(ctx, res))
 }
 
@@ -71,7 +72,7 @@ func result[Res response](res Res, err error) (Res, error) {
 
 func (k *call) retry(ctx context.Context, res response) error {
 	if m, ok := k.req.(interface{ GetWait() *durationpb.Duration }); ok {
-		k.wait = min(max(m.GetWait().AsDuration(), 0), longestWait)
+		k.wait = min(max(m.GetWait().AsDuration(), 0), maxWait)
 	}
 	k.start = time.Now()
 	var last error
@@ -79,9 +80,9 @@ func (k *call) retry(ctx context.Context, res response) error {
 		via, err := k.client.link(ctx)
 		if err == nil {
 			err = k.attempt(ctx, via, res, attempt > 0)
-			if err == nil {
-				return nil
-			}
+		}
+		if err == nil {
+			return nil
 		}
 		var refusal *api.Error
 		if !errors.As(err, &refusal) {
@@ -91,9 +92,9 @@ func (k *call) retry(ctx context.Context, res response) error {
 			return k.giveUp(err)
 		}
 		last = refusal
-		if !k.worthRetrying(refusal, via.to) {
+		if !k.prepareRetry(refusal, via.to) {
 			// A node that refused the connection has decided nothing about the command.
-			if via.to != nil && isOutcome(refusal) {
+			if via.to != nil && isDecision(refusal) {
 				return refusal
 			}
 			return k.giveUp(refusal)
@@ -102,17 +103,18 @@ func (k *call) retry(ctx context.Context, res response) error {
 			return k.giveUp(refusal)
 		}
 		if refusal.Reason != api.ReasonStaleEpoch || attempt > 0 {
-			pause(ctx, attempt)
+			backoff(ctx, attempt)
 		}
 	}
-	if last == nil && !k.unknown {
+	if last == nil && !k.mayHaveApplied {
 		return ctx.Err()
 	}
 	return fmt.Errorf("%w (%w)", k.giveUp(last), ctx.Err())
 }
 
-// isOutcome tells the state machine's decision on a command from what befell one attempt.
-func isOutcome(refusal *api.Error) bool {
+// isDecision reports whether a refusal is the state machine's decision on the command, rather than the failure of one
+// attempt.
+func isDecision(refusal *api.Error) bool {
 	switch refusal.Reason {
 	case api.ReasonOutcomeUnknown, api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonStaleEpoch,
 		api.ReasonUnauthenticated, api.ReasonClusterChanged, api.ReasonCallForgotten, api.ReasonUnavailableOperation,
@@ -122,36 +124,37 @@ func isOutcome(refusal *api.Error) bool {
 	return true
 }
 
-// worthRetrying also readies the next attempt. from is nil if no node was reached.
-func (k *call) worthRetrying(refusal *api.Error, from *endpoint) bool {
+// prepareRetry reports whether to send the request again, and if so prepares the next attempt. from is nil if no node
+// was reached.
+func (k *call) prepareRetry(refusal *api.Error, from *endpoint) bool {
 	switch refusal.Reason {
 	case api.ReasonOutcomeUnknown, api.ReasonNoCoordinator:
-		k.unknown = k.unknown || k.command && refusal.Reason == api.ReasonOutcomeUnknown
-		k.client.nodes.leave(from)
+		k.mayHaveApplied = k.mayHaveApplied || k.isCommand && refusal.Reason == api.ReasonOutcomeUnknown
+		k.client.nodes.failOver(from)
 		return true
 	case api.ReasonOverloaded, api.ReasonCallCancelled:
-		// This caller is still here, so it was a node on the way that cancelled.
+		// This caller did not cancel, so the cancellation came from a forwarding node.
 		return true
 	case api.ReasonStaleEpoch:
 		return k.req.GetMeta().GetEpoch() == 0
 	case api.ReasonCallForgotten:
-		// A new number is safe if nothing can have applied under the old one, or a key stands behind it.
-		if k.number == nil || k.unknown && k.req.GetMeta().GetIdempotencyKey() == "" {
+		// A new id is safe if nothing can have applied under the old one, or if the request has an idempotency key.
+		if k.id == nil || k.mayHaveApplied && k.req.GetMeta().GetIdempotencyKey() == "" {
 			return false
 		}
-		k.client.ledger.settle(k.number)
-		k.number = k.client.ledger.begin()
+		k.client.session.settle(k.id)
+		k.id = k.client.session.begin()
 		return true
 	}
 	return false
 }
 
-// giveUp returns the last failure, unless the command may have applied before it.
+// giveUp returns the error for the caller: the last failure, or OUTCOME_UNKNOWN if an earlier attempt may have applied.
 func (k *call) giveUp(last error) error {
 	switch reason := api.ReasonOf(last); {
-	case !k.command && reason == api.ReasonOutcomeUnknown:
+	case !k.isCommand && reason == api.ReasonOutcomeUnknown:
 		return refuse.With(api.ReasonNoCoordinator, "no answer came from the coordinator; try again")
-	case !k.unknown || reason == api.ReasonOutcomeUnknown:
+	case !k.mayHaveApplied || reason == api.ReasonOutcomeUnknown:
 		return last
 	case last == nil:
 		return refuse.Unknown("the caller stopped waiting")
@@ -161,8 +164,8 @@ func (k *call) giveUp(last error) error {
 	return refuse.Unknown(fmt.Sprintf("one attempt got no answer, and the last got %q", last.Error()))
 }
 
-// pause backs off, with jitter so that callers who failed together do not return together.
-func pause(ctx context.Context, attempt int) {
-	longest := min(firstPause<<min(attempt, 10), lastPause)
-	sleep.For(ctx, longest/2+rand.N(longest/2))
+// backoff sleeps before a retry, with jitter so that callers that failed together do not retry together.
+func backoff(ctx context.Context, attempt int) {
+	limit := min(minBackoff<<min(attempt, 10), maxBackoff)
+	sleep.For(ctx, limit/2+rand.N(limit/2))
 }

@@ -79,11 +79,11 @@ func TestWhatIsResent(t *testing.T) {
 			reply, err := node.connect(t, client.Config{}).Put(t.Context(), put)
 			if test.reason != "" {
 				wantRefusal(t, err, test.reason, test.applied)
-			} else if check(t, err); reply.Entry.Revision < 5 {
-				t.Errorf("took the reply of epoch %d", reply.Entry.Revision)
+			} else if err != nil || reply.Entry.Revision < 5 {
+				t.Errorf("got %v and %v, want the reply of epoch 5 or later", reply, err)
 			}
 			var epochs, sequences []uint64
-			for _, meta := range node.heard() {
+			for _, meta := range node.received() {
 				epochs, sequences = append(epochs, meta.Epoch), append(sequences, meta.Call.Sequence)
 				if meta.ClusterId != "c" {
 					t.Errorf("an attempt names cluster %q", meta.ClusterId)
@@ -103,8 +103,8 @@ func TestStaleReadTakesALowerEpoch(t *testing.T) {
 	node := startFake(t, written(4))
 	_, err := node.connect(t, client.Config{}).Get(t.Context(), &api.GetRequest{Key: "k", Stale: true})
 	check(t, err)
-	if heard := node.heard(); len(heard) != 1 || heard[0].Epoch != 0 {
-		t.Errorf("sent %v, want one attempt with no epoch", heard)
+	if received := node.received(); len(received) != 1 || received[0].Epoch != 0 {
+		t.Errorf("sent %v, want one attempt with no epoch", received)
 	}
 }
 
@@ -138,7 +138,7 @@ func TestSilentNodeDoesNotHangACall(t *testing.T) {
 
 func TestCancellingACommandLeavesItUnknown(t *testing.T) {
 	node := startFake(t, nil)
-	_, err := node.connect(t, client.Config{}).Put(untilHeard(t, node), create("k"))
+	_, err := node.connect(t, client.Config{}).Put(untilReceived(t, node), create("k"))
 	wantRefusal(t, err, api.ReasonOutcomeUnknown, unknown)
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("%v does not wrap the context's error", err)
@@ -148,7 +148,7 @@ func TestCancellingACommandLeavesItUnknown(t *testing.T) {
 func TestCancellingAWaitLearnsItsOutcome(t *testing.T) {
 	take := &api.TakeRequest{Wait: durationpb.New(time.Minute)}
 	node := startFake(t, nil, refused(api.ReasonNoCoordinator, 5))
-	_, err := node.connect(t, client.Config{}).Take(untilHeard(t, node), take)
+	_, err := node.connect(t, client.Config{}).Take(untilReceived(t, node), take)
 	if !errors.Is(err, context.Canceled) || api.ReasonOf(err) != "" {
 		t.Errorf("a wait that took nothing ended with %v", err)
 	}
@@ -156,14 +156,14 @@ func TestCancellingAWaitLearnsItsOutcome(t *testing.T) {
 	work, err := proto.Marshal(&api.TakeResponse{Header: header(5), Deliveries: []*api.Delivery{{Id: 1, Fence: 2}}})
 	check(t, err)
 	node = startFake(t, nil, &api.PipelineReply{Response: work})
-	taken, err := node.connect(t, client.Config{}).Take(untilHeard(t, node), take)
+	taken, err := node.connect(t, client.Config{}).Take(untilReceived(t, node), take)
 	if len(taken.GetDeliveries()) != 1 {
 		t.Errorf("work taken just before the cancellation was dropped: %v", err)
 	}
 }
 
-// untilHeard returns a context that ends once a call has reached the node.
-func untilHeard(t *testing.T, node *fake) context.Context {
+// untilReceived returns a context that ends once a call has reached the node.
+func untilReceived(t *testing.T, node *fake) context.Context {
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		defer cancel()
@@ -182,7 +182,7 @@ func TestUnsendableRequestIsRefusedHere(t *testing.T) {
 	wantRefusal(t, err, api.ReasonInvalid, notApplied)
 	_, err = c.Put(t.Context(), &api.PutRequest{Key: "k", Value: strings.Repeat("v", 5<<20)})
 	wantRefusal(t, err, api.ReasonTooLarge, notApplied)
-	if heard := node.heard(); len(heard) > 0 {
-		t.Errorf("%d requests were sent", len(heard))
+	if received := node.received(); len(received) > 0 {
+		t.Errorf("%d requests were sent", len(received))
 	}
 }

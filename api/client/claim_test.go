@@ -14,7 +14,7 @@ import (
 )
 
 func claimOf(resource string) *api.ClaimRequest {
-	return &api.ClaimRequest{Resources: []*api.Resource{{Resource: resource}}, Wait: durationpb.New(patience)}
+	return &api.ClaimRequest{Resources: []*api.Resource{{Resource: resource}}, Wait: durationpb.New(waitTimeout)}
 }
 
 // claimant is an agent with a lease.
@@ -25,8 +25,8 @@ type claimant struct {
 }
 
 func newClaimant(t *testing.T) claimant {
-	name, token := newAgent(steady)
-	c := steady.Connect(token)
+	name, token := newAgent(shared)
+	c := shared.Connect(token)
 	lease, err := c.Lease(t.Context(), &api.OpenLeaseRequest{Ttl: durationpb.New(shortTTL)})
 	check(t, err)
 	return claimant{lease, c, name, token}
@@ -42,10 +42,11 @@ func (h claimant) claim(t *testing.T, resource string) (fence uint64, held conte
 }
 
 func TestForceReleaseEndsOnlyThatClaimAndSaysWhy(t *testing.T) {
+	t.Parallel()
 	holder := newClaimant(t)
 	fence, lost := holder.claim(t, "name:"+holder.name)
 	_, kept := holder.claim(t, "path:"+holder.name)
-	_, err := steady.Operator.ForceRelease(t.Context(), &api.ForceReleaseRequest{Fence: fence, Reason: "it is stuck"})
+	_, err := shared.Operator.ForceRelease(t.Context(), &api.ForceReleaseRequest{Fence: fence, Reason: "it is stuck"})
 	check(t, err)
 	if cause := ended(lost, t); !errors.Is(cause, client.ErrNotHeld) || !strings.Contains(cause.Error(), "it is stuck") {
 		t.Errorf("the claim's context has cause %v", cause)
@@ -54,6 +55,7 @@ func TestForceReleaseEndsOnlyThatClaimAndSaysWhy(t *testing.T) {
 }
 
 func TestClaimWaitsForARelease(t *testing.T) {
+	t.Parallel()
 	holder, waiter := newClaimant(t), newClaimant(t)
 	fence, held := holder.claim(t, "path:"+holder.name+"/**")
 	wanted := claimOf("path:" + holder.name + "/*.go")
@@ -77,14 +79,15 @@ func TestClaimWaitsForARelease(t *testing.T) {
 	check(t, waiter.Holding(claimed.Fence).Err())
 }
 
-func TestStrandedClaimsAreReleased(t *testing.T) {
+func TestOrphanedClaimsAreReleased(t *testing.T) {
+	t.Parallel()
 	holder, waiter := newClaimant(t), newClaimant(t)
 	_, kept := holder.claim(t, "name:kept-"+holder.name)
 
 	// To the lease, a Claim by another client is one whose reply was lost.
 	unheard := claimOf("name:unheard-" + holder.name)
 	unheard.Meta = holder.Meta()
-	_, err := steady.Connect(holder.token).Claim(t.Context(), unheard)
+	_, err := shared.Connect(holder.token).Claim(t.Context(), unheard)
 	check(t, err)
 
 	// A deferred Release often runs under a context that has ended.
@@ -102,6 +105,7 @@ func TestStrandedClaimsAreReleased(t *testing.T) {
 }
 
 func TestAClaimThatIsRepeatedKeepsItsPlace(t *testing.T) {
+	t.Parallel()
 	holder, first, second := newClaimant(t), newClaimant(t), newClaimant(t)
 	seat, desk := "name:seat-"+holder.name, "name:desk-"+holder.name
 	fence, _ := holder.claim(t, seat)
@@ -124,7 +128,7 @@ func TestAClaimThatIsRepeatedKeepsItsPlace(t *testing.T) {
 		return err
 	})
 	prober := newClaimant(t)
-	steady.Eventually("the second to be in line", func() bool {
+	shared.Eventually("the second to be in line", func() bool {
 		claimed, err := prober.Claim(t.Context(), &api.ClaimRequest{Resources: claimOf(desk).Resources})
 		if err == nil {
 			_, err = prober.c.Release(t.Context(), &api.ReleaseRequest{Fence: claimed.Fence})

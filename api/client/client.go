@@ -3,8 +3,8 @@
 // A [Client] finds the coordinator, follows it through elections, learns of new
 // nodes, and resends a call until it has its outcome, so that each command
 // applies at most once. A [Lease] keeps itself alive and gives contexts that end
-// before the cluster can hand its work to another. [Client.Work] runs a worker,
-// and [Client.Submit] and [Client.Results] are its planner's side.
+// before the cluster can give its work to another worker. [Client.Work] runs a worker,
+// [Client.Submit] sends it a job, and [Client.Results] reads the results.
 //
 // Refusals are [*api.Error] values; tell them apart with [api.ReasonOf]. If one
 // has the reason OUTCOME_UNKNOWN, the client gave up before it learned whether
@@ -49,7 +49,7 @@ type Config struct {
 	CA []byte
 	// Swarm is the swarm that an operator addresses. An agent's token names its own.
 	Swarm string
-	// Timeout is how long Connect, or a call, goes on trying while the cluster cannot
+	// Timeout is how long Connect, or a call, keeps trying while the cluster cannot
 	// answer, on top of the call's wait. The default is 30 seconds.
 	Timeout time.Duration
 	// FixedEndpoints keeps the client from using the addresses that nodes
@@ -83,14 +83,14 @@ type Client struct {
 	ctx      context.Context
 	stop     context.CancelFunc
 	nodes    nodes
-	ledger   ledger
+	session  session
 	features features
 	// leases maps the id of each lease that this client keeps alive to its *Lease.
 	leases sync.Map
 }
 
-// Connect reaches a node and checks that it speaks this package's contract. It tries
-// the endpoints side by side, and goes on trying until the timeout while none is up.
+// Connect reaches a node and checks that it serves this package's API version. It tries
+// the endpoints in parallel, and keeps trying until the timeout while none is up.
 func Connect(ctx context.Context, config Config) (*Client, error) {
 	config.Token = strings.TrimSpace(config.Token)
 	if strings.ContainsFunc(config.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
@@ -102,8 +102,9 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if config.Timeout <= 0 {
 		config.Timeout = defaultTimeout
 	}
-	// Renewals come sooner than pings, so a fleet sends none. A call that is overdue probes by itself.
-	transport := pipeline.NewTransport(longestGap + pipeline.Quiet)
+	// The ping interval is longer than the renewal interval, so a fleet of workers sends no pings. An overdue call probes
+	// the connection itself.
+	transport := pipeline.NewTransport(maxRenewalInterval + pipeline.Quiet)
 	if len(config.CA) > 0 {
 		roots := x509.NewCertPool()
 		if !roots.AppendCertsFromPEM(config.CA) {
@@ -111,7 +112,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		}
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
-	c := &Client{config: config, http: &http.Client{Transport: transport}, ledger: newLedger()}
+	c := &Client{config: config, http: &http.Client{Transport: transport}, session: newSession()}
 	if err := c.nodes.seed(config.Endpoints); err != nil {
 		return nil, err
 	}
@@ -132,7 +133,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		c.Close()
 		return nil, err
 	}
-	go c.followCluster(refreshEvery)
+	go c.followCluster(refreshInterval)
 	return c, nil
 }
 

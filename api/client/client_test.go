@@ -45,8 +45,8 @@ func TestClientStaysWithItsCluster(t *testing.T) {
 	wantRefusal(t, err, api.ReasonOutcomeUnknown, unknown)
 	_, err = c.Put(t.Context(), create("k"))
 	wantRefusal(t, err, api.ReasonClusterChanged, notApplied)
-	if heard := node.heard(); len(heard) != 1 {
-		t.Errorf("the restored cluster was sent %d calls", len(heard)-1)
+	if received := node.received(); len(received) != 1 {
+		t.Errorf("the restored cluster was sent %d calls", len(received)-1)
 	}
 }
 

@@ -21,8 +21,8 @@ import (
 
 const (
 	dialTimeout = 3 * time.Second
-	// dialPause lets a crowd of callers share one failed dial.
-	dialPause = 20 * time.Millisecond
+	// redialDelay is how long a failed dial's error is reused, so that concurrent callers do not each dial again.
+	redialDelay = 20 * time.Millisecond
 )
 
 var requiredFeatures = []string{"pipeline", "call-replay"}
@@ -31,15 +31,16 @@ var requiredFeatures = []string{"pipeline", "call-replay"}
 type endpoint struct {
 	url  string
 	link atomic.Pointer[pipeline.Link]
-	// ours is set if the address is known to lead to this cluster from here, so that another cluster there has replaced it.
-	ours atomic.Bool
-	// dialing is a lock that a caller can give up waiting for. It guards the rest.
+	// confirmed is set if the address was configured, or is known to reach this cluster from this machine. If another
+	// cluster answers there, this one has been replaced.
+	confirmed atomic.Bool
+	// dialing is a mutex whose wait can be cancelled. It guards failure and failedAt.
 	dialing  chan struct{}
 	failure  error
 	failedAt time.Time
 }
 
-// parseEndpoint takes host:port for a URL too: plain on loopback and TLS elsewhere, as nodes serve.
+// parseEndpoint also accepts host:port, which means http on loopback and https elsewhere, as nodes serve.
 func parseEndpoint(text string) (*endpoint, error) {
 	address := wire.CompleteURL(text)
 	if u, err := url.Parse(address); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
@@ -72,14 +73,14 @@ func (c *Client) dial(ctx context.Context, e *endpoint) (*pipeline.Link, error) 
 	if link := e.open(); link != nil {
 		return link, nil
 	}
-	if time.Since(e.failedAt) < dialPause {
+	if time.Since(e.failedAt) < redialDelay {
 		return nil, e.failure
 	}
 	bounded, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	// The token goes only to a node that has shown itself to be of this cluster.
+	// The token is sent only after the node has shown that it belongs to this cluster.
 	var link *pipeline.Link
-	err := c.describe(bounded, e)
+	err := c.verifyEndpoint(bounded, e)
 	if err == nil {
 		link, err = pipeline.Dial(bounded, c.http, e.url, c.config.Token)
 	}
@@ -96,20 +97,21 @@ func (c *Client) dial(ctx context.Context, e *endpoint) (*pipeline.Link, error) 
 	return link, nil
 }
 
-// describe is greet, but only an address that is ours can refuse the client. Any other was heard of
-// through a tunnel or a proxy, and may mean something else here. If it refuses, it is forgotten.
-func (c *Client) describe(ctx context.Context, e *endpoint) error {
-	err := c.greet(ctx, e)
+// verifyEndpoint does the handshake, and returns a refusal only from a confirmed endpoint. Any other address was
+// learned through a tunnel or a proxy, and may reach an unrelated server from here, so if it refuses it is forgotten.
+func (c *Client) verifyEndpoint(ctx context.Context, e *endpoint) error {
+	err := c.handshake(ctx, e)
 	reason := api.ReasonOf(err)
-	if reason == "" || reason == api.ReasonNoCoordinator || e.ours.Load() {
+	if reason == "" || reason == api.ReasonNoCoordinator || e.confirmed.Load() {
 		return err
 	}
 	c.nodes.forget(e)
 	return fmt.Errorf("from here, this advertised address is not a node of this cluster (%s)", reason)
 }
 
-// greet checks a node's contract and cluster, and learns what it knows of the others. It sends no token.
-func (c *Client) greet(ctx context.Context, e *endpoint) error {
+// handshake calls Describe, without the token. It checks the node's API version and cluster id, and learns the other
+// nodes' addresses.
+func (c *Client) handshake(ctx context.Context, e *endpoint) error {
 	reply, err := connect.NewClient[api.DescribeRequest, api.DescribeResponse](c.http, e.url+wire.DescribePath,
 		connect.WithReadMaxBytes(wire.MaxRequestBytes),
 	).CallUnary(ctx, connect.NewRequest(&api.DescribeRequest{}))
@@ -132,10 +134,10 @@ func (c *Client) greet(ctx context.Context, e *endpoint) error {
 			return refuse.With(api.ReasonUnavailableOperation, "%s lacks the feature %s; upgrade it", e.url, feature)
 		}
 	}
-	if err := c.ledger.bind(e.url, found.Header); err != nil {
+	if err := c.session.bind(e.url, found.Header); err != nil {
 		return err
 	}
-	e.ours.Store(true)
+	e.confirmed.Store(true)
 	c.features.learn(found.Features)
 	if !c.config.FixedEndpoints {
 		c.nodes.learn(e, found)

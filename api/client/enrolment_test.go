@@ -10,13 +10,13 @@ import (
 )
 
 func TestEnrolmentTokenOnlyCreatesItsAgents(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	enrolment, hash := client.NewToken()
-	created, err := steady.Operator.CreateEnrolment(t.Context(), &api.CreateEnrolmentRequest{
+	created, err := shared.Operator.CreateEnrolment(t.Context(), &api.CreateEnrolmentRequest{
 		TokenHash: hash, NamePrefix: c.name + "-", Count: 1,
 	})
 	check(t, err)
-	enroller := steady.Connect(enrolment)
+	enroller := shared.Connect(enrolment)
 	token, hash := client.NewToken()
 	for range 2 {
 		enrolled, err := enroller.Enrol(t.Context(), &api.EnrolRequest{TokenHash: hash})
@@ -34,11 +34,11 @@ func TestEnrolmentTokenOnlyCreatesItsAgents(t *testing.T) {
 	}
 
 	// Its agents outlive it.
-	_, err = steady.Operator.RevokeEnrolment(t.Context(), &api.RevokeEnrolmentRequest{EnrolmentId: created.Enrolment.Id})
+	_, err = shared.Operator.RevokeEnrolment(t.Context(), &api.RevokeEnrolmentRequest{EnrolmentId: created.Enrolment.Id})
 	check(t, err)
 	_, err = enroller.Enrol(t.Context(), &api.EnrolRequest{TokenHash: another})
 	wantRefusal(t, err, api.ReasonUnauthenticated, notApplied)
-	c.worker = steady.Connect(token)
+	c.worker = shared.Connect(token)
 	c.work(client.Worker{}, func(_ context.Context, task *client.Task) (string, error) { return task.Holder, nil })
 	c.want(c.send(&api.SendRequest{}), completed, 1, c.name+"-1")
 }

@@ -1,7 +1,7 @@
 package client
 
 // The intervals that a test may change while no other runs.
-var RefreshEvery, WorkerPause, FeaturesLast = &refreshEvery, &workerPause, &featuresLast
+var RefreshInterval, WorkerRetryDelay, FeatureCacheTTL = &refreshInterval, &workerRetryDelay, &featureCacheTTL
 
 // CloseTimeout is how long a report may take once the grace has ended.
 const CloseTimeout = closeTimeout

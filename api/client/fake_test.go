@@ -108,8 +108,8 @@ func (f *fake) change(edit func()) {
 	edit()
 }
 
-// heard returns the meta of each call so far.
-func (f *fake) heard() []*api.Meta {
+// received returns the meta of each call so far.
+func (f *fake) received() []*api.Meta {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return slices.Clone(f.metas)

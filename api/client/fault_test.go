@@ -14,10 +14,8 @@ import (
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
-// Each of these leaves the cluster whole for the next.
 func TestThreeNodes(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	for _, test := range []struct {
 		name string
 		run  func(*testing.T, *testcluster.Cluster)
@@ -30,8 +28,12 @@ func TestThreeNodes(t *testing.T) {
 		{"a completion whose reply is lost has one follow-up", testOnCompleteAcrossLostReply},
 		{"paging survives a lost reply and a restart", testPaging},
 	} {
-		t.Run(test.name, func(t *testing.T) { test.run(t, cluster) })
-		cluster.AwaitHealthy()
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+			cluster := testcluster.Start(t, testcluster.Options{Nodes: 3})
+			test.run(t, cluster)
+			cluster.AwaitHealthy()
+		})
 	}
 }
 
@@ -117,7 +119,7 @@ func testCutOffWorker(t *testing.T, cluster *testcluster.Cluster) {
 		t.Errorf("another took %v while the holder's context had cause %v", again, cause)
 	}
 	via.Clients.Heal()
-	wantRefusal(t, endedForGood(t, lease), api.ReasonLeaseExpired, notApplied)
+	wantRefusal(t, awaitPermanentEnd(t, lease), api.ReasonLeaseExpired, notApplied)
 	wantRefusal(t, complete(t, c, task), api.ReasonStaleFence, notApplied)
 }
 
@@ -126,7 +128,7 @@ func testWatchAcrossStop(t *testing.T, cluster *testcluster.Cluster) {
 	prefix, token := newAgent(cluster)
 	writer, watcher := cluster.Connect(token), cluster.Connect(token)
 	from := cluster.Status().Header.Revision
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	// The writer keeps a little ahead of the watcher, so that both are busy when the leader stops.
 	ahead := make(chan struct{}, 5)

@@ -8,15 +8,15 @@ import (
 	"github.com/ruchehq/ruche/api"
 )
 
-// featuresLast is how long a client believes that the cluster lacks a feature.
-var featuresLast = 10 * time.Second
+// featureCacheTTL is how long a client caches the fact that the cluster lacks a feature.
+var featureCacheTTL = 10 * time.Second
 
-// features is what the nodes have said that the cluster can do. A cluster never loses a feature,
-// so a node that is behind cannot take one away.
+// features caches the features that nodes have reported. It only grows: a cluster never loses a feature, and a lagging
+// node may report too few.
 type features struct {
-	mu    sync.Mutex
-	names map[string]bool
-	heard time.Time
+	mu        sync.Mutex
+	names     map[string]bool
+	updatedAt time.Time
 }
 
 func (f *features) learn(names []string) {
@@ -28,17 +28,17 @@ func (f *features) learn(names []string) {
 	for _, name := range names {
 		f.names[name] = true
 	}
-	f.heard = time.Now()
+	f.updatedAt = time.Now()
 }
 
 func (f *features) has(name string) (found, fresh bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.names[name], time.Since(f.heard) < featuresLast
+	return f.names[name], time.Since(f.updatedAt) < featureCacheTTL
 }
 
 // Supports reports whether the cluster has a feature, such as [api.FeatureEphemeralAgents].
-// It goes by what the client heard as it connected. While a feature is missing, it asks
+// It uses the list that the client got when it connected. While a feature is missing, it asks
 // again at most every 10 seconds, so that a running program notices an upgrade.
 func (c *Client) Supports(ctx context.Context, feature string) (bool, error) {
 	found, fresh := c.features.has(feature)

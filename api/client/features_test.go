@@ -21,12 +21,12 @@ func TestSupportsAsksAgainOnlyForAMissingFeatureAndOnlyAfterAWhile(t *testing.T)
 		t.Helper()
 		got, err := c.Supports(t.Context(), api.FeatureJobSubmissions)
 		check(t, err)
-		if got != supported || len(node.heard()) != calls {
-			t.Errorf("got %v after %d calls, want %v after %d", got, len(node.heard()), supported, calls)
+		if got != supported || len(node.received()) != calls {
+			t.Errorf("got %v after %d calls, want %v after %d", got, len(node.received()), supported, calls)
 		}
 	}
 	want(false, 0)
-	setInterval(t, client.FeaturesLast, 0)
+	setInterval(t, client.FeatureCacheTTL, 0)
 	want(true, 1)
 	want(true, 1)
 }
@@ -51,7 +51,7 @@ func TestOneSwarmsLimitsAreNotSentToANodeThatWouldApplyThemToAll(t *testing.T) {
 	node := startFake(t, answer(&api.GetStatusResponse{Header: header(5), Coordinator: "n1", Level: 1}))
 	_, err := node.connect(t, client.Config{Swarm: "trial"}).SetLimits(t.Context(), &api.SetLimitsRequest{})
 	wantRefusal(t, err, api.ReasonUnavailableOperation, notApplied)
-	if heard := node.heard(); len(heard) != 1 || heard[0].Call != nil {
-		t.Errorf("the node was sent %v", heard)
+	if received := node.received(); len(received) != 1 || received[0].Call != nil {
+		t.Errorf("the node was sent %v", received)
 	}
 }

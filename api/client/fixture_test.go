@@ -22,26 +22,26 @@ const (
 
 var noBackoff = durationpb.New(0)
 
-// crew is a planner and a worker with a queue of their own.
-type crew struct {
+// fixture is a planner and a worker with a queue of their own.
+type fixture struct {
 	t       *testing.T
 	cluster *testcluster.Cluster
 	planner *client.Client
 	worker  *client.Client
 	// name is the worker's, the queue's and the job's.
 	name string
-	// heard gets what the worker gives to OnError.
-	heard chan error
+	// errors receives what the worker passes to OnError.
+	errors chan error
 }
 
-func newCrew(t *testing.T, cluster *testcluster.Cluster) *crew {
+func newFixture(t *testing.T, cluster *testcluster.Cluster) *fixture {
 	_, planner := newAgent(cluster)
 	name, worker := newAgent(cluster)
-	return &crew{t, cluster, cluster.Connect(planner), cluster.Connect(worker), name, make(chan error, 1000)}
+	return &fixture{t, cluster, cluster.Connect(planner), cluster.Connect(worker), name, make(chan error, 1000)}
 }
 
 // send queues a task.
-func (c *crew) send(task *api.SendRequest) *api.Delivery {
+func (c *fixture) send(task *api.SendRequest) *api.Delivery {
 	c.t.Helper()
 	task.To = []string{"queue:" + c.name}
 	sent, err := c.planner.Send(c.t.Context(), task)
@@ -50,7 +50,7 @@ func (c *crew) send(task *api.SendRequest) *api.Delivery {
 }
 
 // work starts the worker, and returns a function that stops it and waits for it.
-func (c *crew) work(w client.Worker, handle client.Handler) (stop func()) {
+func (c *fixture) work(w client.Worker, handle client.Handler) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {
@@ -67,21 +67,21 @@ func (c *crew) work(w client.Worker, handle client.Handler) (stop func()) {
 	return stop
 }
 
-func (c *crew) run(ctx context.Context, w client.Worker, handle client.Handler) error {
-	w.Queue, w.OnError = c.name, func(err error) { c.heard <- err }
+func (c *fixture) run(ctx context.Context, w client.Worker, handle client.Handler) error {
+	w.Queue, w.OnError = c.name, func(err error) { c.errors <- err }
 	return c.worker.Work(ctx, w, handle)
 }
 
-// hear waits for the worker to tell of a refusal.
-func (c *crew) hear(reason string) {
+// awaitRefusal waits for the worker to pass a refusal with this reason to OnError.
+func (c *fixture) awaitRefusal(reason string) {
 	c.t.Helper()
 	for err := error(nil); api.ReasonOf(err) != reason; {
-		err = await(c.t, c.heard)
+		err = await(c.t, c.errors)
 	}
 }
 
-// look returns a task as it is now, with its history.
-func (c *crew) look(task *api.Delivery) *api.Delivery {
+// reload returns a task as it is now, with its history.
+func (c *fixture) reload(task *api.Delivery) *api.Delivery {
 	c.t.Helper()
 	got, err := c.planner.GetMessage(c.t.Context(), &api.GetMessageRequest{MessageId: task.MessageId})
 	check(c.t, err)
@@ -89,10 +89,10 @@ func (c *crew) look(task *api.Delivery) *api.Delivery {
 }
 
 // want waits for a task to end, and checks how, after how many attempts, and a part of its result.
-func (c *crew) want(task *api.Delivery, state api.DeliveryState, attempt uint32, result string) *api.Delivery {
+func (c *fixture) want(task *api.Delivery, state api.DeliveryState, attempt uint32, result string) *api.Delivery {
 	c.t.Helper()
 	c.cluster.Eventually("the task to end", func() bool {
-		task = c.look(task)
+		task = c.reload(task)
 		return task.State >= completed
 	})
 	if task.State != state || task.Attempt != attempt || !strings.Contains(task.Result, result) {
@@ -108,8 +108,8 @@ type running struct {
 	answer chan error
 }
 
-// byHand returns a handler that passes each call to the test. It ignores its context, and its result is "done".
-func byHand(t *testing.T) (client.Handler, <-chan running) {
+// manualHandler returns a handler that passes each call to the test. It ignores its context, and its result is "done".
+func manualHandler(t *testing.T) (client.Handler, <-chan running) {
 	calls := make(chan running, 100)
 	return func(ctx context.Context, task *client.Task) (string, error) {
 		call := running{task, ctx, make(chan error, 1)}
@@ -126,5 +126,5 @@ func byHand(t *testing.T) (client.Handler, <-chan running) {
 // awaitRenewal returns once a renewal has been sent and answered from now on.
 func awaitRenewal(lease *client.Lease, ttl time.Duration) {
 	latest := time.Now().Add(ttl - ttl/50)
-	steady.Eventually("a renewal", func() bool { return lease.Deadline().After(latest) })
+	shared.Eventually("a renewal", func() bool { return lease.Deadline().After(latest) })
 }

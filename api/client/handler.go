@@ -16,75 +16,76 @@ var (
 	errNotOnFail = errors.New("it failed, so its OnComplete steps were left out; give OnFail those that a failure should apply")
 )
 
-// perform runs the handler on a task and reports the outcome. It returns the next task, if that came with the reply.
-// taking ends when the worker is to take no more.
-func (s *shift) perform(taking context.Context, task *Task) *api.Delivery {
-	held := s.lease.answerFor(task.Fence)
+// runTask runs the handler on a task and reports the outcome. It returns the next task, if the reply included one.
+// taking ends when the worker must stop taking tasks.
+func (loop *workerLoop) runTask(taking context.Context, task *Task) *api.Delivery {
+	held := loop.lease.reserve(task.Fence)
 	if cmp.Or(taking.Err(), held.Err()) != nil {
-		s.lease.abandon(task.Fence)
+		loop.lease.abandonIfTracked(task.Fence)
 		return nil
 	}
-	finish := s.attempt(taking, held, task)
+	finish := loop.attempt(taking, held, task)
 	finish.DeliveryId, finish.Fence = task.Id, task.Fence
-	reporting, done := outlast(s.working, closeTimeout, ErrStopping)
+	reporting, done := withDelayedCancel(loop.working, closeTimeout, ErrStopping)
 	defer done()
-	r := reporter{s, reporting}
+	r := reporter{loop, reporting}
 	r.escapeResult(task, finish)
 	steps := task.stepsFor(finish.Outcome)
 	if finish.Outcome == api.Outcome_OUTCOME_FAILED && len(steps) == 0 && len(task.onComplete) > 0 {
-		s.taskError(task.Id, errNotOnFail)
+		loop.taskError(task.Id, errNotOnFail)
 	}
 	if isFinal(finish.Outcome) && len(steps) == 0 && cmp.Or(taking.Err(), held.Err()) == nil {
 		if next, reported := r.finishAndTake(finish); reported {
 			return next
 		}
 	}
-	r.conclude(taking, finish, steps)
+	r.reportWithFallback(taking, finish, steps)
 	return nil
 }
 
-func (s *shift) taskError(id uint64, err error) {
-	s.OnError(fmt.Errorf("delivery %d: %w", id, err))
+func (loop *workerLoop) taskError(id uint64, err error) {
+	loop.OnError(fmt.Errorf("delivery %d: %w", id, err))
 }
 
-// attempt runs the handler under a context that ends with the grace, the fence or the attempt's time.
-func (s *shift) attempt(taking, held context.Context, task *Task) *api.FinishRequest {
-	working, stop := context.WithCancelCause(s.working)
+// attempt runs the handler under a context that ends when the grace ends, the fence is lost or the attempt times out.
+func (loop *workerLoop) attempt(taking, held context.Context, task *Task) *api.FinishRequest {
+	working, stop := context.WithCancelCause(loop.working)
 	defer stop(nil)
 	defer context.AfterFunc(held, func() { stop(context.Cause(held)) })()
 	if left := task.AttemptRemaining; left != nil {
 		var cancel context.CancelFunc
-		working, cancel = s.lease.withAttemptTimeout(working, task.Fence, left.AsDuration())
+		working, cancel = loop.lease.withAttemptTimeout(working, task.Fence, left.AsDuration())
 		defer cancel()
 	}
-	result, err := s.call(working, task)
-	// A handler that watches a claim can hear of a lapse before working does. And a program
-	// that is shutting down may close what its handlers use, which is no fault of their tasks.
-	stopped := cmp.Or(context.Cause(working), context.Cause(s.lease.Holding(task.Fence)), context.Cause(taking))
+	result, err := loop.callHandler(working, task)
+	// The fence and taking are checked too. A handler that watches a claim can see a lapse before working ends, and a
+	// program that is shutting down may close resources that its handlers use. Neither is the task's fault.
+	stopped := cmp.Or(context.Cause(working), context.Cause(loop.lease.Holding(task.Fence)), context.Cause(taking))
 	return outcomeOf(result, err, stopped)
 }
 
-// call keeps one task's panic from costing the others an attempt.
-func (s *shift) call(ctx context.Context, task *Task) (result string, err error) {
+// callHandler recovers from a panic, so that the worker's other tasks do not each lose an attempt.
+func (loop *workerLoop) callHandler(ctx context.Context, task *Task) (result string, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
-			s.taskError(task.Id, err)
+			loop.taskError(task.Id, err)
 		}
 	}()
-	return s.handle(ctx, task)
+	return loop.handle(ctx, task)
 }
 
-// outcomeOf reads a handler's return. stopped is why it may have been cut short, if it may.
+// outcomeOf converts a handler's return values to a Finish. stopped is why the handler was told to stop, or nil.
 func outcomeOf(result string, err, stopped error) *api.FinishRequest {
-	asked := verdict{outcome: api.Outcome_OUTCOME_RETRY}
+	asked := outcomeError{outcome: api.Outcome_OUTCOME_RETRY}
 	timedOut := errors.Is(stopped, errTimedOut)
-	// A handler that wraps every error in Fail has not judged the task by being stopped.
+	// Some handlers wrap every error in Fail. If the error only says that the handler was stopped, the task has not
+	// failed.
 	interrupted := stopped != nil &&
 		(errors.Is(err, stopped) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded))
 	switch {
 	case err == nil:
-		// Even if it is late: the cluster then keeps the result for review.
+		// A late result is reported too: the cluster keeps it for review.
 		return &api.FinishRequest{Outcome: api.Outcome_OUTCOME_COMPLETED, Result: result}
 	case !interrupted && errors.As(err, &asked):
 	case timedOut:

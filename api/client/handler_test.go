@@ -42,7 +42,7 @@ func TestWhatAHandlersReturnMeans(t *testing.T) {
 		{"a result that is not text", returning("caf\xe9 \uFFFD", nil), completed, 1, "caf\\xe9 \uFFFD"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			c := newCrew(t, steady)
+			c := newFixture(t, shared)
 			task := c.send(&api.SendRequest{MaxAttempts: 3, Backoff: noBackoff})
 			c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return test.handle() })
 			task = c.want(task, test.state, test.attempt, test.result)
@@ -70,11 +70,11 @@ func TestRetryWaitsOutTheBackoffOrThePauseAskedFor(t *testing.T) {
 		"RetryAfter, over a year": {client.RetryAfter(400*day, errBroken), 1},
 		"HandBackAfter":           {client.HandBackAfter(3*day, errBroken), 3},
 	} {
-		c := newCrew(t, steady)
+		c := newFixture(t, shared)
 		task := c.send(&api.SendRequest{Backoff: durationpb.New(day)})
 		c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return "", test.err })
-		steady.Eventually("the retry", func() bool { return c.look(task).Attempt == 2 })
-		task = c.look(task)
+		shared.Eventually("the retry", func() bool { return c.reload(task).Attempt == 2 })
+		task = c.reload(task)
 		if task.State != pending || task.AvailableIn.AsDuration().Round(day) != test.days*day {
 			t.Errorf("%s: the task is %v for %v", name, task.State, task.AvailableIn.AsDuration())
 		}
@@ -82,24 +82,24 @@ func TestRetryWaitsOutTheBackoffOrThePauseAskedFor(t *testing.T) {
 }
 
 func TestHandBackIsFreeAndTheWorkerRestsAfterIt(t *testing.T) {
-	setInterval(t, client.WorkerPause, time.Hour)
-	c := newCrew(t, steady)
+	setInterval(t, client.WorkerRetryDelay, time.Hour)
+	c := newFixture(t, shared)
 	task := c.send(&api.SendRequest{MaxAttempts: 1})
 	c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) {
 		return "", fmt.Errorf("busy: %w", client.ErrHandBack)
 	})
-	steady.Eventually("the hand-back", func() bool { return c.look(task).Attempt > 1 })
+	shared.Eventually("the hand-back", func() bool { return c.reload(task).Attempt > 1 })
 	// Each of these commits gives a worker that spins a turn.
 	for range 10 {
-		if now := c.look(task); now.State != pending || now.Attempt != 2 {
+		if now := c.reload(task); now.State != pending || now.Attempt != 2 {
 			t.Fatalf("the task is %v", now)
 		}
 	}
 }
 
 func TestRateLimitsCostNoAttempt(t *testing.T) {
-	setInterval(t, client.WorkerPause, time.Millisecond)
-	c := newCrew(t, steady)
+	setInterval(t, client.WorkerRetryDelay, time.Millisecond)
+	c := newFixture(t, shared)
 	task := c.send(&api.SendRequest{MaxAttempts: 1})
 	c.work(client.Worker{}, func(_ context.Context, task *client.Task) (string, error) {
 		if task.Attempt <= 5 {
@@ -113,7 +113,7 @@ func TestRateLimitsCostNoAttempt(t *testing.T) {
 }
 
 func TestAnEscapedResultSaysSo(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	task := c.send(&api.SendRequest{})
 	c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return "\xe9", nil })
 	if note := c.want(task, completed, 1, `\xe9`).Note; !strings.Contains(note, "not UTF-8") {
@@ -134,7 +134,7 @@ func TestAWorkersMistakeLeavesWorkThatCanBeRequeued(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := newCrew(t, steady)
+			c := newFixture(t, shared)
 			task := c.send(&api.SendRequest{})
 			dependant := c.send(&api.SendRequest{After: []uint64{task.MessageId}})
 			c.work(client.Worker{}, func(_ context.Context, running *client.Task) (string, error) {
@@ -144,7 +144,7 @@ func TestAWorkersMistakeLeavesWorkThatCanBeRequeued(t *testing.T) {
 				return "done", nil
 			})
 			c.want(task, dead, 1, "paid for")
-			if state := c.look(dependant).State; state != api.DeliveryState_DELIVERY_STATE_BLOCKED {
+			if state := c.reload(dependant).State; state != api.DeliveryState_DELIVERY_STATE_BLOCKED {
 				t.Errorf("its dependant is %v", state)
 			}
 			_, err := c.planner.Requeue(t.Context(), &api.RequeueRequest{DeliveryId: task.Id})
@@ -155,7 +155,7 @@ func TestAWorkersMistakeLeavesWorkThatCanBeRequeued(t *testing.T) {
 }
 
 func TestAFailureCarriesItsOwnStepsAndSaysWhatItLeftOut(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	prepared, unprepared := c.send(&api.SendRequest{Body: "prepared"}), c.send(&api.SendRequest{})
 	c.work(client.Worker{}, func(_ context.Context, task *client.Task) (string, error) {
 		task.OnComplete(sendStep(c.name, "publish"))
@@ -167,22 +167,22 @@ func TestAFailureCarriesItsOwnStepsAndSaysWhatItLeftOut(t *testing.T) {
 	c.want(prepared, failed, 1, "broken")
 	c.want(unprepared, failed, 1, "broken")
 	wantOneMessage(t, c.worker, "clean up")
-	if err := await(t, c.heard); !strings.Contains(err.Error(), fmt.Sprintf("delivery %d: it failed, so its OnComplete", unprepared.Id)) {
+	if err := await(t, c.errors); !strings.Contains(err.Error(), fmt.Sprintf("delivery %d: it failed, so its OnComplete", unprepared.Id)) {
 		t.Errorf("the worker said: %v", err)
 	}
 }
 
 func TestAResultThatCannotBeRecordedGoesToOnError(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	task := c.send(&api.SendRequest{})
 	err := c.run(t.Context(), client.Worker{}, func(ctx context.Context, task *client.Task) (string, error) {
 		task.OnComplete(sendStep(c.name, "publish"))
-		_, err := steady.Operator.RevokeAgent(ctx, &api.RevokeAgentRequest{Name: c.name})
+		_, err := shared.Operator.RevokeAgent(ctx, &api.RevokeAgentRequest{Name: c.name})
 		return "paid for", err
 	})
 	wantRefusal(t, err, api.ReasonUnauthenticated, notApplied)
 	var unrecorded *client.UnrecordedError
-	if first := await(t, c.heard); !errors.As(first, &unrecorded) {
+	if first := await(t, c.errors); !errors.As(first, &unrecorded) {
 		t.Fatalf("the worker said: %v", first)
 	}
 	if unrecorded.DeliveryID != task.Id || unrecorded.Result != "paid for" {
@@ -191,14 +191,14 @@ func TestAResultThatCannotBeRecordedGoesToOnError(t *testing.T) {
 }
 
 func TestCheckpointReachesTheNextAttempt(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	task := c.send(&api.SendRequest{Backoff: noBackoff})
-	handle, calls := byHand(t)
+	handle, calls := manualHandler(t)
 	c.work(client.Worker{}, handle)
 	first := await(t, calls)
 	check(t, first.Save(first.ctx, "page 7"))
 	check(t, first.Progress(first.ctx, "reading"))
-	if note := c.look(task).Note; note != "reading" {
+	if note := c.reload(task).Note; note != "reading" {
 		t.Errorf("the note is %q", note)
 	}
 	first.answer <- errBroken
@@ -216,7 +216,7 @@ func sendStep(to, body string) *api.Step {
 }
 
 func TestOnCompleteAppliesOnlyWithTheCompletion(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	_, err := c.planner.Put(t.Context(), create(c.name))
 	check(t, err)
 	task := c.send(&api.SendRequest{Backoff: noBackoff})
@@ -251,7 +251,7 @@ func wantOneMessage(t *testing.T, c *client.Client, body string) {
 }
 
 func TestABusyWorkerFinishesAndTakesInOneCommit(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	first, second := c.send(&api.SendRequest{}), c.send(&api.SendRequest{})
 	c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return "done", nil })
 	c.want(second, completed, 1, "done")
@@ -271,15 +271,15 @@ func TestABusyWorkerFinishesAndTakesInOneCommit(t *testing.T) {
 }
 
 func TestALateResultThatTheWorkerCouldNotForeseeIsKeptOnce(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	late, next := c.send(&api.SendRequest{}), c.send(&api.SendRequest{})
-	handle, calls := byHand(t)
+	handle, calls := manualHandler(t)
 	c.work(client.Worker{TTL: time.Hour}, handle)
 	call := await(t, calls)
 	_, err := c.planner.Cancel(t.Context(), &api.CancelRequest{DeliveryId: late.Id})
 	check(t, err)
 	call.answer <- nil
-	c.hear(api.ReasonStaleFence)
+	c.awaitRefusal(api.ReasonStaleFence)
 	await(t, calls).answer <- nil
 	c.want(next, completed, 1, "done")
 	if open := openConflicts(t, c.worker); len(open) != 1 || open[0].Fence != call.Fence {
@@ -288,9 +288,10 @@ func TestALateResultThatTheWorkerCouldNotForeseeIsKeptOnce(t *testing.T) {
 }
 
 func TestCancellationEndsTheHandlerAndKeepsALateResult(t *testing.T) {
-	c := newCrew(t, steady)
+	t.Parallel()
+	c := newFixture(t, shared)
 	task := c.send(&api.SendRequest{})
-	handle, calls := byHand(t)
+	handle, calls := manualHandler(t)
 	c.work(client.Worker{TTL: shortTTL}, handle)
 	call := await(t, calls)
 	_, err := c.planner.Cancel(t.Context(), &api.CancelRequest{DeliveryId: task.Id, Reason: "plans changed"})
@@ -299,14 +300,14 @@ func TestCancellationEndsTheHandlerAndKeepsALateResult(t *testing.T) {
 		t.Errorf("the handler's context has cause %v", cause)
 	}
 	call.answer <- nil
-	c.hear(api.ReasonStaleFence)
+	c.awaitRefusal(api.ReasonStaleFence)
 	if open := openConflicts(t, c.worker); len(open) != 1 || open[0].Fence != call.Fence {
 		t.Errorf("the conflicts are %v", open)
 	}
 }
 
 func TestAttemptTimeoutEndsTheHandlerAndCostsAnAttempt(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	task := c.send(&api.SendRequest{MaxAttempts: 2, Backoff: noBackoff, AttemptTimeout: durationpb.New(50 * time.Millisecond)})
 	causes := make(chan error, 2)
 	stop := c.work(client.Worker{}, func(ctx context.Context, _ *client.Task) (string, error) {
@@ -320,8 +321,8 @@ func TestAttemptTimeoutEndsTheHandlerAndCostsAnAttempt(t *testing.T) {
 		t.Errorf("the handler's context has cause %v", cause)
 	}
 	stop()
-	if len(c.heard) > 0 {
-		t.Errorf("the worker took a timeout for a failure of its own: %v", <-c.heard)
+	if len(c.errors) > 0 {
+		t.Errorf("the worker took a timeout for a failure of its own: %v", <-c.errors)
 	}
 }
 
@@ -332,24 +333,24 @@ func TestWorkerAtTheClustersLimits(t *testing.T) {
 	check(t, err)
 
 	t.Run("a mistake needs no room for its explanation", func(t *testing.T) {
-		c := newCrew(t, cluster)
+		c := newFixture(t, cluster)
 		task := c.send(&api.SendRequest{})
 		c.work(client.Worker{}, func(context.Context, *client.Task) (string, error) { return "over eight bytes", nil })
 		c.want(task, dead, 1, "")
 	})
 
 	t.Run("a late result with no room does not hold up the next task", func(t *testing.T) {
-		c := newCrew(t, cluster)
+		c := newFixture(t, cluster)
 		_, err := c.worker.Put(t.Context(), &api.PutRequest{Key: c.name, Parent: new(uint64(1))})
 		wantRefusal(t, err, api.ReasonConflict, notApplied)
 		late, next := c.send(&api.SendRequest{}), c.send(&api.SendRequest{})
-		handle, calls := byHand(t)
+		handle, calls := manualHandler(t)
 		c.work(client.Worker{TTL: shortTTL}, handle)
 		call := await(t, calls)
 		_, err = c.planner.Cancel(t.Context(), &api.CancelRequest{DeliveryId: late.Id})
 		check(t, err)
 		call.answer <- nil
-		c.hear(api.ReasonStaleFence)
+		c.awaitRefusal(api.ReasonStaleFence)
 		await(t, calls).answer <- nil
 		c.want(next, completed, 1, "done")
 	})

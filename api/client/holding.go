@@ -8,17 +8,16 @@ import (
 	"github.com/ruchehq/ruche/internal/boottime"
 )
 
-// holdings tracks which of a lease's fences the program knows of. One that it
-// does not, because the reply was lost, must be handed back or it would be
-// stranded for as long as the lease lives.
+// holdings tracks which of a lease's fences the program knows about. A fence whose reply was lost is orphaned: it must
+// be handed back, or the lease would hold it for as long as the lease lives.
 type holdings struct {
-	known map[uint64]*fence
-	// takes holds the calls in flight that may bring a fence, numbered in order.
+	tracked map[uint64]*fence
+	// takes holds the calls in flight that may return a fence, numbered in order.
 	takes    map[uint64]struct{}
 	lastTake uint64
-	// suspects maps each unknown fence to the last take that could still bring it.
-	suspects map[uint64]uint64
-	// inherited maps to its delivery each fence that came with the lease, until the program meets it.
+	// untracked maps each fence that only a renewal has listed to the last call that could still return it.
+	untracked map[uint64]uint64
+	// inherited maps each fence that came with a takeover to its delivery, until the program first uses it.
 	inherited map[uint64]uint64
 }
 
@@ -26,13 +25,13 @@ type fence struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	since boottime.Time
-	// answered is set while a worker will finish it. A hand-back after a lapse
-	// would then race the result, or offer the task while its handler still runs.
-	answered bool
+	// reserved is set while a worker is responsible for finishing the task. Renewals must not hand it back after a lapse:
+	// that would race with the result, or offer the task again while its handler still runs.
+	reserved bool
 }
 
 func newHoldings() holdings {
-	return holdings{known: map[uint64]*fence{}, takes: map[uint64]struct{}{}, inherited: map[uint64]uint64{}}
+	return holdings{tracked: map[uint64]*fence{}, takes: map[uint64]struct{}{}, inherited: map[uint64]uint64{}}
 }
 
 // Holding returns a context that ends when a fence taken under this lease may be lost.
@@ -42,7 +41,7 @@ func (l *Lease) Holding(fence uint64) context.Context {
 	defer l.mu.Unlock()
 	l.checkDeadline()
 	delete(l.inherited, fence)
-	if f := l.known[fence]; f != nil {
+	if f := l.tracked[fence]; f != nil {
 		return f.ctx
 	}
 	ctx, end := context.WithCancelCause(context.Background())
@@ -50,22 +49,22 @@ func (l *Lease) Holding(fence uint64) context.Context {
 	return ctx
 }
 
-// answerFor is Holding for a caller that will finish the work, or else abandon it.
-func (l *Lease) answerFor(id uint64) context.Context {
+// reserve is Holding for a caller that promises to finish the task or abandon it.
+func (l *Lease) reserve(id uint64) context.Context {
 	l.mu.Lock()
-	if f := l.known[id]; f != nil {
-		f.answered = true
+	if f := l.tracked[id]; f != nil {
+		f.reserved = true
 	}
 	l.mu.Unlock()
 	return l.Holding(id)
 }
 
-// abandon ends a known fence's context. If it is still held, the next renewal gives it back.
-func (l *Lease) abandon(id uint64) {
+// abandonIfTracked ends a tracked fence's context. If the lease still holds the fence, the next renewal hands it back.
+func (l *Lease) abandonIfTracked(id uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if f := l.known[id]; f != nil {
-		f.answered = false
+	if f := l.tracked[id]; f != nil {
+		f.reserved = false
 		f.end(ErrNotHeld)
 	}
 }
@@ -74,19 +73,19 @@ func (l *Lease) abandon(id uint64) {
 func (l *Lease) mayHold(id uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.known[id] != nil && l.life.Err() == nil
+	return l.tracked[id] != nil && l.lifetime.Err() == nil
 }
 
-func (h *holdings) know(stretch context.Context, id uint64) {
-	if h.known[id] == nil {
-		ctx, end := context.WithCancelCause(stretch)
-		h.known[id] = &fence{ctx: ctx, end: end, since: boottime.Now()}
+func (h *holdings) track(period context.Context, id uint64) {
+	if h.tracked[id] == nil {
+		ctx, end := context.WithCancelCause(period)
+		h.tracked[id] = &fence{ctx: ctx, end: end, since: boottime.Now()}
 	}
 }
 
-// taking notes a call that may bring fences to one of this client's leases.
-// Call the result with those that it brought.
-func (c *Client) taking(req request) func(fences []uint64) {
+// trackCall registers a call that may return fences for one of this client's leases. When the call ends, pass its
+// fences to the returned function.
+func (c *Client) trackCall(req request) func(fences []uint64) {
 	kept, ok := c.leases.Load(req.GetMeta().GetLeaseId())
 	if !ok {
 		return func([]uint64) {}
@@ -102,16 +101,16 @@ func (c *Client) taking(req request) func(fences []uint64) {
 		defer l.mu.Unlock()
 		delete(l.takes, take)
 		for _, id := range fences {
-			l.know(l.stretch, id)
+			l.track(l.period, id)
 			delete(l.inherited, id)
 		}
 	}
 }
 
-// disown ends a fence's context for good, even if a later Take brings the fence again.
-func (h *holdings) disown(id uint64) {
-	h.know(context.Background(), id)
-	h.known[id].end(ErrNotHeld)
+// abandonIfTracked ends a fence's context permanently, even if a later Take returns the fence again.
+func (h *holdings) abandon(id uint64) {
+	h.track(context.Background(), id)
+	h.tracked[id].end(ErrNotHeld)
 }
 
 func fencesOf(res *api.TakeResponse) (fences []uint64) {
@@ -128,49 +127,49 @@ func fenceOf(res *api.ClaimResponse) []uint64 {
 	return []uint64{res.Fence}
 }
 
-// lose ends a fence's context with the cluster's own account of why.
+// lose ends a fence's context with the cause that the cluster reported.
 func (l *Lease) lose(loss *api.Loss) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if f := l.known[loss.Fence]; f != nil {
+	if f := l.tracked[loss.Fence]; f != nil {
 		f.end(fmt.Errorf("%w: %s", ErrNotHeld, loss.Cause))
 	}
 }
 
-// reconcile compares what the cluster says the lease holds, in answer to a
-// renewal sent at the given time, with what is known. It returns what is stranded.
-func (h *holdings) reconcile(sent boottime.Time, held []*api.Holding) (stranded []*api.Holding) {
+// reconcile compares the tracked fences with those listed in the reply to a renewal that was sent at the given time. It
+// returns the orphaned holdings, which the caller must hand back.
+func (h *holdings) reconcile(sent boottime.Time, held []*api.Holding) (orphaned []*api.Holding) {
 	oldestTake := h.lastTake + 1
 	for take := range h.takes {
 		oldestTake = min(oldestTake, take)
 	}
-	listed, suspects := map[uint64]bool{}, map[uint64]uint64{}
+	listed, untracked := map[uint64]bool{}, map[uint64]uint64{}
 	for _, holding := range held {
 		listed[holding.Fence] = true
-		if f := h.known[holding.Fence]; f != nil {
+		if f := h.tracked[holding.Fence]; f != nil {
 			// Its work was stopped by a lapse, and the lease survived.
-			if f.ctx.Err() != nil && !f.answered {
-				stranded = append(stranded, holding)
+			if f.ctx.Err() != nil && !f.reserved {
+				orphaned = append(orphaned, holding)
 			}
 			continue
 		}
-		lastTake, seen := h.suspects[holding.Fence]
+		lastTake, seen := h.untracked[holding.Fence]
 		if !seen {
 			lastTake = h.lastTake
 		}
-		suspects[holding.Fence] = lastTake
+		untracked[holding.Fence] = lastTake
 		if lastTake < oldestTake {
-			h.disown(holding.Fence)
-			stranded = append(stranded, holding)
+			h.abandon(holding.Fence)
+			orphaned = append(orphaned, holding)
 		}
 	}
-	h.suspects = suspects
-	for id, f := range h.known {
+	h.untracked = untracked
+	for id, f := range h.tracked {
 		if !listed[id] && f.since < sent {
 			f.end(ErrNotHeld)
-			delete(h.known, id)
+			delete(h.tracked, id)
 			delete(h.inherited, id)
 		}
 	}
-	return stranded
+	return orphaned
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/ruchehq/ruche/api"
 )
 
-// takeInherited returns the oldest inherited work that the program has yet to
-// meet, or nil. The lease already holds it, so only a Take that names it finds it.
+// takeInherited returns the oldest inherited task that the program has not yet seen, or nil. The lease already holds
+// it, so only a Take that names its delivery finds it.
 func (l *Lease) takeInherited(ctx context.Context) (*api.TakeResponse, error) {
 	for {
 		id, delivery := l.nextInherited()
@@ -20,9 +20,9 @@ func (l *Lease) takeInherited(ctx context.Context) (*api.TakeResponse, error) {
 		if len(taken.GetDeliveries()) > 0 {
 			return taken, nil
 		}
-		// Whatever is left of it goes back at the next renewal.
+		// If the lease still holds it, the next renewal hands it back.
 		l.mu.Lock()
-		l.disown(id)
+		l.abandon(id)
 		l.mu.Unlock()
 		if err != nil && api.ReasonOf(err) != api.ReasonAlreadyFinished {
 			return nil, err

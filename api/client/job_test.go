@@ -13,7 +13,7 @@ import (
 )
 
 // steps makes one task of each spec: its name, then those that it waits for.
-func (c *crew) steps(specs ...string) (steps []*api.SendRequest) {
+func (c *fixture) steps(specs ...string) (steps []*api.SendRequest) {
 	for _, spec := range specs {
 		names := strings.Split(spec, " ")
 		steps = append(steps, &api.SendRequest{To: []string{"queue:" + c.name}, Step: names[0], AfterSteps: names[1:], MaxAttempts: 1})
@@ -21,21 +21,21 @@ func (c *crew) steps(specs ...string) (steps []*api.SendRequest) {
 	return steps
 }
 
-func (c *crew) numberedSteps(count int) (steps []*api.SendRequest) {
+func (c *fixture) numberedSteps(count int) (steps []*api.SendRequest) {
 	for i := range count {
 		steps = append(steps, c.steps(fmt.Sprint("s", i))...)
 	}
 	return steps
 }
 
-func (c *crew) submit(steps []*api.SendRequest) []*api.SendResponse {
+func (c *fixture) submit(steps []*api.SendRequest) []*api.SendResponse {
 	c.t.Helper()
 	replies, err := c.planner.Submit(c.t.Context(), c.name, steps, nil)
 	check(c.t, err)
 	return replies
 }
 
-func (c *crew) job() *api.Job {
+func (c *fixture) job() *api.Job {
 	c.t.Helper()
 	got, err := c.planner.GetJob(c.t.Context(), &api.GetJobRequest{Job: c.name})
 	check(c.t, err)
@@ -43,9 +43,9 @@ func (c *crew) job() *api.Job {
 }
 
 // results returns each result as "step:STATE", and the last one's revision. It stops after most.
-func (c *crew) results(req *api.ListResultsRequest, most int) (results []string, revision uint64) {
+func (c *fixture) results(req *api.ListResultsRequest, most int) (results []string, revision uint64) {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), waitTimeout)
 	defer cancel()
 	req.Job = c.name
 	for result, err := range c.planner.Results(ctx, req) {
@@ -59,7 +59,7 @@ func (c *crew) results(req *api.ListResultsRequest, most int) (results []string,
 	return results, revision
 }
 
-func (c *crew) wantResults(req *api.ListResultsRequest, want ...string) {
+func (c *fixture) wantResults(req *api.ListResultsRequest, want ...string) {
 	c.t.Helper()
 	if got, _ := c.results(req, -1); !slices.Equal(got, want) {
 		c.t.Errorf("the results are %v, want %v", got, want)
@@ -86,7 +86,7 @@ func wantStepError(t *testing.T, err error, index int, step, reason string) {
 }
 
 func TestSubmitSendsPrerequisitesFirstAndRepliesInTheOrderGiven(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	steps := c.steps("ship test lint", "test build", "lint", "build", "notes")
 	for i, reply := range c.submit(steps) {
 		got, err := c.planner.GetMessage(t.Context(), &api.GetMessageRequest{MessageId: reply.MessageId})
@@ -103,7 +103,7 @@ func TestSubmitSendsPrerequisitesFirstAndRepliesInTheOrderGiven(t *testing.T) {
 }
 
 func TestSubmitSendsNothingOfABadPlan(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	for _, test := range []struct {
 		steps []*api.SendRequest
 		index int
@@ -129,7 +129,8 @@ func TestSubmitSendsNothingOfABadPlan(t *testing.T) {
 }
 
 func TestInterruptedSubmitResumesWithTheSameIds(t *testing.T) {
-	c := newCrew(t, steady)
+	t.Parallel()
+	c := newFixture(t, shared)
 	steps := c.numberedSteps(600)
 	ctx, interrupt := context.WithCancel(t.Context())
 	var sent int
@@ -159,7 +160,7 @@ func TestInterruptedSubmitResumesWithTheSameIds(t *testing.T) {
 }
 
 func TestResubmitEndsTheSameSubmissionWhateverIsKnown(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	c.submit(c.steps("old"))
 	steps := c.steps("new", "old", "lost")
 	steps[2].To, steps[2].Work = []string{"nobody"}, true
@@ -176,11 +177,11 @@ func TestResubmitEndsTheSameSubmissionWhateverIsKnown(t *testing.T) {
 }
 
 func TestSubmitWaitsUntilAJobOfTheSameNameHasBeenDropped(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	c.submit(c.numberedSteps(10_000))
 	_, err := c.planner.Cancel(t.Context(), &api.CancelRequest{Job: c.name})
 	check(t, err)
-	steady.Eventually("the job to settle", func() bool { return c.job().Settled })
+	shared.Eventually("the job to settle", func() bool { return c.job().Settled })
 	_, err = c.planner.Purge(t.Context(), &api.PurgeRequest{Job: c.name})
 	check(t, err)
 	if c.submit(c.steps("s9999"))[0].Existing || c.job().Counts.Total != 1 {
@@ -194,7 +195,7 @@ func TestSubmitNamesTheStepAtFault(t *testing.T) {
 		api.ReasonInvalid:   func(step *api.SendRequest) { step.Body = "\xff" },
 		api.ReasonTooLarge:  func(step *api.SendRequest) { step.Body = strings.Repeat("b", 1<<20+1) },
 	} {
-		c := newCrew(t, steady)
+		c := newFixture(t, shared)
 		steps := c.numberedSteps(20)
 		c.submit(steps[13:14])
 		spoil(steps[13])
@@ -207,7 +208,7 @@ func TestSubmitNamesTheStepAtFault(t *testing.T) {
 }
 
 func TestSubmitSplitsStepsThatNoRequestCouldHold(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	steps := c.numberedSteps(5)
 	for _, step := range steps {
 		step.Body = strings.Repeat("b", 900<<10)
@@ -218,7 +219,7 @@ func TestSubmitSplitsStepsThatNoRequestCouldHold(t *testing.T) {
 }
 
 func TestResultsResumeAfterARevision(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	c.submit(c.steps("a", "b a", "c b", "d c"))
 	c.work(client.Worker{}, byStep)
 	_, revision := c.results(&api.ListResultsRequest{}, 1)
@@ -228,7 +229,7 @@ func TestResultsResumeAfterARevision(t *testing.T) {
 }
 
 func TestResultsEndWhenOnlyDeadWorkIsInTheWay(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	c.submit(c.steps("dies", "blocked dies", "fails", "spoiled fails", "last"))
 	c.work(client.Worker{}, byStep)
 	c.wantResults(&api.ListResultsRequest{}, "dies:DEAD", "fails:FAILED", "spoiled:CANCELLED", "last:COMPLETED")

@@ -22,25 +22,27 @@ var (
 	ErrNotHeld = errors.New("ruche: the lease does not hold this fence")
 )
 
-// openingRenewals bounds the tries at a first deadline, which a slow network would never give.
-const openingRenewals = 3
+// maxOpeningRenewals bounds the renewals made to establish the first deadline. On a slow network none would be prompt
+// enough.
+const maxOpeningRenewals = 3
 
 // Lease is a lease that renews itself until it is closed or the cluster ends it.
 type Lease struct {
 	client *Client
 	id     uint64
 	ttl    time.Duration
-	// life ends when the lease has ended for certain.
-	life context.Context
-	end  context.CancelCauseFunc
+	// lifetime ends when the lease has definitely ended.
+	lifetime context.Context
+	end      context.CancelCauseFunc
 
 	mu sync.Mutex
-	// stretch lasts while renewals come in time. One that comes late starts the next.
-	stretch  context.Context
+	// period lasts while renewals are confirmed before the deadline. A lapse ends it, and a later renewal starts a new
+	// one.
+	period   context.Context
 	lapse    context.CancelCauseFunc
 	deadline boottime.Time
 	timer    *time.Timer
-	// resumed is closed, and replaced, when a stretch begins.
+	// resumed is closed, and replaced, when a period begins.
 	resumed chan struct{}
 	holdings
 }
@@ -60,30 +62,35 @@ func (c *Client) Lease(ctx context.Context, req *api.OpenLeaseRequest) (*Lease, 
 	if err != nil {
 		return nil, err
 	}
-	return c.keep(ctx, opened, sent)
+	return c.startRenewing(ctx, opened, sent)
 }
 
-// keep starts renewing a lease, given the reply to a request that was sent at that time.
-func (c *Client) keep(ctx context.Context, opened *api.OpenLeaseResponse, sent boottime.Time) (*Lease, error) {
+// startRenewing starts renewing a lease, given the reply to a request that was sent at that time.
+func (c *Client) startRenewing(ctx context.Context, opened *api.OpenLeaseResponse, sent boottime.Time) (*Lease, error) {
 	l := &Lease{
 		client: c, id: opened.Lease.GetId(), ttl: opened.Lease.GetTtl().AsDuration(),
 		resumed: make(chan struct{}), holdings: newHoldings(),
 	}
-	// A replayed reply says nothing of how long the lease has left, and a slow one too little.
-	for i := 0; i < openingRenewals && (i == 0 && opened.Header.GetReplayed() || boottime.Since(sent) > l.ttl/2); i++ {
+	// A replayed reply does not show how long the lease has left, and a slow one leaves too little time, so renew first.
+	replayed := opened.Header.GetReplayed()
+	for range maxOpeningRenewals {
+		if !replayed && boottime.Since(sent) <= l.ttl/2 {
+			break
+		}
+		replayed = false
 		sent = boottime.Now()
 		if _, err := c.RenewLease(ctx, &api.RenewLeaseRequest{Meta: l.Meta()}); err != nil {
 			return nil, err
 		}
 	}
-	l.life, l.end = context.WithCancelCause(context.Background())
+	l.lifetime, l.end = context.WithCancelCause(context.Background())
 	woke, unhook := boottime.Wakes()
 	// The first timer may fire at once.
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.extend(sent)
 	for _, inherited := range opened.Holdings {
-		l.know(l.stretch, inherited.Fence)
+		l.track(l.period, inherited.Fence)
 		if inherited.DeliveryId != 0 {
 			l.inherited[inherited.Fence] = inherited.DeliveryId
 		}
@@ -104,39 +111,39 @@ func (l *Lease) Meta() *api.Meta {
 }
 
 // Context returns a context that ends when the lease may be lost, by this
-// process's own clock and so before the cluster can give its work to another.
+// process's own clock and so before the cluster can give its work to another worker.
 // That clock counts the time that the machine is suspended. [context.Cause] tells why
-// it ended. Work and claims taken before a lapse are given back if the lease survives it.
+// it ended. Work and claims taken before a lapse are handed back if the lease survives it.
 func (l *Lease) Context() context.Context {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.checkDeadline()
-	return l.stretch
+	return l.period
 }
 
 // Wait returns nil once the lease is known to be live, so that [Lease.Context]
-// is too. It returns an error if the lease has ended for good.
+// is too. It returns an error if the lease has ended permanently.
 func (l *Lease) Wait(ctx context.Context) error {
 	for {
 		l.mu.Lock()
 		l.checkDeadline()
-		live, resumed := l.stretch.Err() == nil, l.resumed
+		live, resumed := l.period.Err() == nil, l.resumed
 		l.mu.Unlock()
 		if live {
 			return nil
 		}
 		select {
 		case <-resumed:
-		case <-l.life.Done():
-			return context.Cause(l.life)
+		case <-l.lifetime.Done():
+			return context.Cause(l.lifetime)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-// Take accepts work under this lease. Do each piece under [Lease.Holding], then Finish it.
-// Work that the lease inherited comes first, one piece a call.
+// Take accepts work under this lease. Run each task under [Lease.Holding], then Finish it.
+// Work that the lease inherited comes first, one task per call.
 func (l *Lease) Take(ctx context.Context, req *api.TakeRequest) (*api.TakeResponse, error) {
 	take := &api.TakeRequest{}
 	proto.Merge(take, req)
@@ -166,7 +173,7 @@ func (l *Lease) Deadline() time.Time {
 	return l.deadline.Std()
 }
 
-// Close ends the lease's contexts, then the lease. Its work is offered again at no cost in attempts.
+// Close ends the lease's contexts, then the lease. Its work is offered again without using up an attempt.
 func (l *Lease) Close(ctx context.Context) error {
 	l.endWith(ErrClosed)
 	_, err := l.client.CloseLease(ctx, &api.CloseLeaseRequest{Meta: l.Meta()})
@@ -176,7 +183,7 @@ func (l *Lease) Close(ctx context.Context) error {
 	return err
 }
 
-// endWith ends the lease for good. If its deadline has passed, the lapse
+// endWith ends the lease permanently. If its deadline has passed, the lapse
 // came first, and is the cause that the lease's contexts give.
 func (l *Lease) endWith(cause error) {
 	l.mu.Lock()
@@ -188,23 +195,23 @@ func (l *Lease) endWith(cause error) {
 // extend counts the TTL from when a successful renewal was sent, less a margin
 // for clocks that run at different rates. The caller holds mu.
 func (l *Lease) extend(sent boottime.Time) {
-	if l.stretch != nil {
+	if l.period != nil {
 		l.checkDeadline()
 	}
 	deadline := sent.Add(l.ttl - l.ttl/50)
-	if deadline <= l.deadline || l.stretch != nil && deadline <= boottime.Now() {
+	if deadline <= l.deadline || l.period != nil && deadline <= boottime.Now() {
 		return
 	}
 	l.deadline = deadline
-	if l.stretch == nil || l.stretch.Err() != nil {
-		l.stretch, l.lapse = context.WithCancelCause(l.life)
+	if l.period == nil || l.period.Err() != nil {
+		l.period, l.lapse = context.WithCancelCause(l.lifetime)
 		close(l.resumed)
 		l.resumed = make(chan struct{})
 	}
 	l.setTimer()
 }
 
-// setTimer has the deadline checked when it comes. The caller holds mu.
+// setTimer schedules a check of the deadline. The caller holds mu.
 func (l *Lease) setTimer() {
 	if l.timer != nil {
 		l.timer.Stop()
@@ -212,17 +219,19 @@ func (l *Lease) setTimer() {
 	l.timer = time.AfterFunc(boottime.Until(l.deadline), l.recheck)
 }
 
-// recheck lapses the lease or else sets the timer again, since the timer's clock is not the deadline's.
+// recheck lapses the lease if its deadline has passed, and otherwise sets the timer again. The timer uses Go's clock,
+// and the deadline uses the boot clock.
 func (l *Lease) recheck() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.checkDeadline()
-	if l.stretch.Err() == nil {
+	if l.period.Err() == nil {
 		l.setTimer()
 	}
 }
 
-// checkDeadline does not wait for the timer, which runs late in a process that was paused or suspended.
+// checkDeadline lapses the lease if its deadline has passed. Callers cannot rely on the timer, which fires late in a
+// process that was paused or suspended. The caller holds mu.
 func (l *Lease) checkDeadline() {
 	if boottime.Now() >= l.deadline {
 		l.lapse(ErrLapsed)

@@ -27,7 +27,7 @@ func working(t *testing.T, c *client.Client, agent string) (*client.Lease, *api.
 
 func takeNext(t *testing.T, take func(context.Context, *api.TakeRequest) (*api.TakeResponse, error)) *api.Delivery {
 	t.Helper()
-	taken, err := take(t.Context(), &api.TakeRequest{Wait: durationpb.New(patience)})
+	taken, err := take(t.Context(), &api.TakeRequest{Wait: durationpb.New(waitTimeout)})
 	check(t, err)
 	if len(taken.Deliveries) != 1 {
 		t.Fatalf("took %v, want one task", taken.Deliveries)
@@ -42,14 +42,14 @@ func complete(t *testing.T, c *client.Client, task *api.Delivery) error {
 
 func TestLeaseKeepsItsWorkAndHandsBackWhatItDoesNotKnow(t *testing.T) {
 	t.Parallel()
-	name, token := newAgent(steady)
-	c := steady.Connect(token)
+	name, token := newAgent(shared)
+	c := shared.Connect(token)
 	lease, task := working(t, c, name)
 	held := lease.Holding(task.Fence)
 
 	// To the lease, a Take by another client is one whose reply was lost.
 	sendWork(t, c, name)
-	lost, err := steady.Connect(token).Take(t.Context(), &api.TakeRequest{Meta: lease.Meta()})
+	lost, err := shared.Connect(token).Take(t.Context(), &api.TakeRequest{Meta: lease.Meta()})
 	check(t, err)
 	if cause := context.Cause(lease.Holding(lost.Deliveries[0].Fence)); !errors.Is(cause, client.ErrNotHeld) {
 		t.Errorf("an unknown fence has cause %v", cause)
@@ -91,11 +91,11 @@ func TestLeaseResumesAfterALapseAndHandsBack(t *testing.T) {
 	check(t, complete(t, c, again))
 }
 
-func TestTakeoverEndsTheLeaseAndItsHeirGetsTheWork(t *testing.T) {
+func TestTakeoverEndsTheLeaseAndTheNewLeaseInheritsTheWork(t *testing.T) {
 	t.Parallel()
-	name, token := newAgent(steady)
-	old, task := working(t, steady.Connect(token), name)
-	held, c := old.Holding(task.Fence), steady.Connect(token)
+	name, token := newAgent(shared)
+	old, task := working(t, shared.Connect(token), name)
+	held, c := old.Holding(task.Fence), shared.Connect(token)
 
 	_, err := c.Lease(t.Context(), nil)
 	var refusal *api.Error
@@ -104,7 +104,7 @@ func TestTakeoverEndsTheLeaseAndItsHeirGetsTheWork(t *testing.T) {
 	}
 	heir, err := c.Lease(t.Context(), &api.OpenLeaseRequest{Takeover: refusal.Lease.Id, Inherit: true})
 	check(t, err)
-	wantRefusal(t, endedForGood(t, old), api.ReasonLeaseExpired, notApplied)
+	wantRefusal(t, awaitPermanentEnd(t, old), api.ReasonLeaseExpired, notApplied)
 	if held.Err() == nil {
 		t.Error("the old holder's context outlived its lease")
 	}
@@ -121,8 +121,8 @@ func TestTakeoverEndsTheLeaseAndItsHeirGetsTheWork(t *testing.T) {
 }
 
 func TestClosingEndsALeasesContexts(t *testing.T) {
-	name, token := newAgent(steady)
-	c := steady.Connect(token)
+	name, token := newAgent(shared)
+	c := shared.Connect(token)
 	lease, task := working(t, c, name)
 	held := lease.Holding(task.Fence)
 	check(t, lease.Close(t.Context()))
@@ -135,7 +135,7 @@ func TestClosingEndsALeasesContexts(t *testing.T) {
 		t.Errorf("took delivery %d, not the one handed back", again.Id)
 	}
 	c.Close()
-	if err := endedForGood(t, lease); !errors.Is(err, client.ErrClosed) {
+	if err := awaitPermanentEnd(t, lease); !errors.Is(err, client.ErrClosed) {
 		t.Errorf("after Client.Close the cause is %v", err)
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 // At feature level 1 the coordinator may be a node of the first release, whose answers differ from this build's.
 
-// addOutcome gives a job the outcome that such a node leaves out.
+// addOutcome computes a job's outcome, which a first-release node leaves out.
 func addOutcome(job *api.Job) {
 	if job == nil || job.Outcome != api.JobOutcome_JOB_OUTCOME_UNSPECIFIED {
 		return
@@ -30,7 +30,7 @@ func addOutcome(job *api.Job) {
 	}
 }
 
-// addLimits gives a caller the cluster's limits, since such a node has none for a swarm.
+// addLimits gives a caller the cluster's limits, because a first-release node has no per-swarm limits.
 func (c *Client) addLimits(ctx context.Context, caller *api.GetCallerResponse) error {
 	if caller.Limits != nil {
 		return nil
@@ -40,7 +40,7 @@ func (c *Client) addLimits(ctx context.Context, caller *api.GetCallerResponse) e
 	return err
 }
 
-// checkSwarmLimits keeps one swarm's limits from such a node, which would apply them to every swarm.
+// checkSwarmLimits refuses to send one swarm's limits to a first-release node, which would apply them to every swarm.
 func (c *Client) checkSwarmLimits(ctx context.Context, req *api.SetLimitsRequest) error {
 	if cmp.Or(req.GetMeta().GetSwarm(), c.config.Swarm) == "" {
 		return nil
@@ -58,10 +58,11 @@ func (c *Client) checkSwarmLimits(ctx context.Context, req *api.SetLimitsRequest
 		"setting the limits of one swarm needs feature level 2; once every node has it, run: ruche admin upgrade")
 }
 
-// nearestOutcome returns finish or, if the cluster lacks its outcome, a retry, which also leaves work that can be requeued.
-func (c *Client) nearestOutcome(ctx context.Context, finish *api.FinishRequest) (*api.FinishRequest, error) {
-	explained := finish.Outcome == api.Outcome_OUTCOME_HANDED_BACK && (finish.RetryAfter != nil || finish.Result != "")
-	if !explained && finish.Outcome != api.Outcome_OUTCOME_DEAD {
+// supportedOutcome returns finish or, if the cluster lacks its outcome, a retry. That too leaves a task that can be
+// requeued.
+func (c *Client) supportedOutcome(ctx context.Context, finish *api.FinishRequest) (*api.FinishRequest, error) {
+	withDetails := finish.Outcome == api.Outcome_OUTCOME_HANDED_BACK && (finish.RetryAfter != nil || finish.Result != "")
+	if !withDetails && finish.Outcome != api.Outcome_OUTCOME_DEAD {
 		return finish, nil
 	}
 	supported, err := c.Supports(ctx, api.FeatureRecoverableOutcomes)

@@ -19,17 +19,17 @@ func (c *Client) Lock(ctx context.Context, req *api.ClaimRequest) (*api.ClaimRes
 	if err != nil {
 		return nil, nil, err
 	}
-	// The claim's reply may have been replayed or long awaited, so only a renewal gives a deadline.
+	// The claim's reply may be a replay, or follow a long wait, so only a renewal gives a safe deadline.
 	meta, sent := &api.Meta{LeaseId: claim.LeaseId}, boottime.Now()
 	renewed, err := c.RenewLease(ctx, &api.RenewLeaseRequest{Meta: meta})
+	var lease *Lease
 	if err == nil {
-		var lease *Lease
-		lease, err = c.keep(ctx, &api.OpenLeaseResponse{Lease: renewed.Lease, Holdings: renewed.Holdings}, sent)
-		if err == nil {
-			return claim, lease, nil
-		}
+		lease, err = c.startRenewing(ctx, &api.OpenLeaseResponse{Lease: renewed.Lease, Holdings: renewed.Holdings}, sent)
 	}
-	// If this fails too, the lease runs out.
+	if err == nil {
+		return claim, lease, nil
+	}
+	// If this fails too, the lease expires.
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 	defer cancel()
 	_, _ = c.CloseLease(closing, &api.CloseLeaseRequest{Meta: meta})

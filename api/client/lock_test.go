@@ -10,8 +10,8 @@ import (
 
 func TestLocksOfOneAgentExcludeEachOtherAndOutlastTheirTTL(t *testing.T) {
 	t.Parallel()
-	name, token := newAgent(steady)
-	c, ctx := steady.Connect(token), t.Context()
+	name, token := newAgent(shared)
+	c, ctx := shared.Connect(token), t.Context()
 	claim := func(suffix string) *api.ClaimRequest {
 		return &api.ClaimRequest{Resources: []*api.Resource{{Resource: "name:" + name + suffix}}, Ttl: durationpb.New(shortTTL)}
 	}
@@ -22,7 +22,7 @@ func TestLocksOfOneAgentExcludeEachOtherAndOutlastTheirTTL(t *testing.T) {
 	_, err = c.Claim(ctx, claim("b"))
 	check(t, err)
 	waiting := claim("b")
-	waiting.Wait = durationpb.New(patience)
+	waiting.Wait = durationpb.New(waitTimeout)
 	second, other, err := c.Lock(ctx, waiting)
 	check(t, err)
 	check(t, other.Holding(second.Fence).Err())

@@ -15,58 +15,58 @@ import (
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
-// patience bounds a wait for something that must happen.
-const patience = time.Minute
+// waitTimeout bounds a wait for something that must happen.
+const waitTimeout = time.Minute
 
-// steady is one node that nothing disturbs, for the examples and the tests that need no fault.
-var steady *testcluster.Cluster
+// shared is a one-node cluster that no test disturbs. The examples, and the tests that need no fault, use it.
+var shared *testcluster.Cluster
 
 func TestMain(m *testing.M) {
-	whole := &wholeRun{}
-	defer whole.end()
-	// So whatever a client learns of the nodes, it learns from its replies.
-	*client.RefreshEvery = time.Hour
-	steady = testcluster.Start(whole, testcluster.Options{Nodes: 1})
-	whole.check(errors.Join(
-		os.Setenv("RUCHE_ENDPOINTS", steady.Nodes[0].URL),
-		os.Setenv("RUCHE_TOKEN", steady.AddAgent("planner")),
-		os.Setenv("READER_TOKEN", steady.AddAgent("reader")),
-		os.Setenv("BUILDER_TOKEN", steady.AddAgent("builder")),
-		os.Setenv("WORKER_TOKEN", steady.AddAgent("worker")),
-		os.Setenv("EDITOR_TOKEN", steady.AddAgent("editor")),
+	tb := &processTB{}
+	defer tb.end()
+	// Turn off periodic refreshes, so that a client learns about nodes only from its replies.
+	*client.RefreshInterval = time.Hour
+	shared = testcluster.Start(tb, testcluster.Options{Nodes: 1})
+	tb.check(errors.Join(
+		os.Setenv("RUCHE_ENDPOINTS", shared.Nodes[0].URL),
+		os.Setenv("RUCHE_TOKEN", shared.AddAgent("planner")),
+		os.Setenv("READER_TOKEN", shared.AddAgent("reader")),
+		os.Setenv("BUILDER_TOKEN", shared.AddAgent("builder")),
+		os.Setenv("WORKER_TOKEN", shared.AddAgent("worker")),
+		os.Setenv("EDITOR_TOKEN", shared.AddAgent("editor")),
 		os.Unsetenv("RUCHE_CA"),
 		os.Unsetenv("RUCHE_SWARM"),
 	))
-	m.Run()
+	testcluster.Main(m)
 }
 
-// wholeRun stands in for a test as the owner of a cluster that outlives them all.
-type wholeRun struct {
+// processTB is a testing.TB that lives as long as the test process, to own the shared cluster.
+type processTB struct {
 	testing.TB
 	cleanups []func()
 }
 
-func (*wholeRun) Helper()                           {}
-func (*wholeRun) Failed() bool                      { return false }
-func (*wholeRun) Fatal(args ...any)                 { panic(fmt.Sprint(args...)) }
-func (*wholeRun) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
-func (*wholeRun) Errorf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
-func (w *wholeRun) Cleanup(f func())                { w.cleanups = append(w.cleanups, f) }
+func (*processTB) Helper()                           {}
+func (*processTB) Failed() bool                      { return false }
+func (*processTB) Fatal(args ...any)                 { panic(fmt.Sprint(args...)) }
+func (*processTB) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
+func (*processTB) Errorf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
+func (w *processTB) Cleanup(f func())                { w.cleanups = append(w.cleanups, f) }
 
-func (w *wholeRun) TempDir() string {
+func (w *processTB) TempDir() string {
 	dir, err := os.MkdirTemp("", "ruche-client")
 	w.check(err)
 	w.Cleanup(func() { w.check(os.RemoveAll(dir)) })
 	return dir
 }
 
-func (w *wholeRun) check(err error) {
+func (w *processTB) check(err error) {
 	if err != nil {
 		w.Fatal(err)
 	}
 }
 
-func (w *wholeRun) end() {
+func (w *processTB) end() {
 	for _, cleanup := range slices.Backward(w.cleanups) {
 		cleanup()
 	}
@@ -100,7 +100,7 @@ func await[T any](t *testing.T, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatal("gave up waiting")
 	}
 	return value

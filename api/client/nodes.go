@@ -11,26 +11,28 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// refreshEvery is how often an idle client asks which nodes there are. A busy one hears from its replies.
-var refreshEvery = 10 * time.Second
+// refreshInterval is how often an idle client asks for the list of nodes. A busy client sees changes in its replies'
+// headers.
+var refreshInterval = 10 * time.Second
 
-// refreshPause spaces out the questions to a node that has yet to hear of a change.
-const refreshPause = 100 * time.Millisecond
+// minRefreshGap rate-limits refreshes while a node's list is behind the replies that it forwards.
+const minRefreshGap = 100 * time.Millisecond
 
 // nodes is the endpoints that a client knows, and the one that it is using.
 type nodes struct {
 	current atomic.Pointer[endpoint]
 	// changed is signalled when a reply shows a new epoch or list of nodes.
 	changed chan struct{}
-	// membership is that of the newest list learned. A follower's can be older than the replies that it forwards.
+	// membership is the version of the newest list of nodes. A follower's list can be older than the replies that it
+	// forwards.
 	membership atomic.Uint64
-	// answered is set by each reply, whose header would tell of a change.
-	answered atomic.Bool
+	// gotReply is set by each reply. A reply's header shows any change, so the next periodic refresh can be skipped.
+	gotReply atomic.Bool
 
 	mu        sync.Mutex
 	endpoints []*endpoint
 	byName    map[string]*endpoint
-	// forgotten holds the advertised URLs that led elsewhere, until the list of nodes changes.
+	// forgotten holds the advertised URLs that did not reach this cluster, until the list of nodes changes.
 	forgotten map[string]bool
 }
 
@@ -40,7 +42,7 @@ func (n *nodes) seed(urls []string) error {
 		if err != nil {
 			return err
 		}
-		e.ours.Store(true)
+		e.confirmed.Store(true)
 		n.endpoints = append(n.endpoints, e)
 	}
 	n.forgotten = map[string]bool{}
@@ -49,8 +51,8 @@ func (n *nodes) seed(urls []string) error {
 	return nil
 }
 
-// learn takes the addresses that nodes advertise, and drops those that they no longer do, where
-// a call would only wait. A loopback address means nothing to a client that heard of it from another machine.
+// learn adds the addresses that nodes advertise, and drops those that are no longer advertised, where calls would only
+// time out. It ignores a loopback address that came from another machine.
 func (n *nodes) learn(source *endpoint, found *api.DescribeResponse) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -79,7 +81,7 @@ func (n *nodes) learn(source *endpoint, found *api.DescribeResponse) {
 			n.endpoints = append(n.endpoints, e)
 		}
 		if direct {
-			e.ours.Store(true)
+			e.confirmed.Store(true)
 		}
 		n.byName[node.Node], gone[e] = e, false
 	}
@@ -89,16 +91,16 @@ func (n *nodes) learn(source *endpoint, found *api.DescribeResponse) {
 }
 
 // forget drops a learned endpoint, and keeps it from being learned again.
-func (n *nodes) forget(stranger *endpoint) {
-	n.leave(stranger)
+func (n *nodes) forget(foreign *endpoint) {
+	n.failOver(foreign)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.forgotten[stranger.url] = true
-	n.endpoints = slices.DeleteFunc(n.endpoints, func(e *endpoint) bool { return e == stranger })
-	maps.DeleteFunc(n.byName, func(_ string, e *endpoint) bool { return e == stranger })
+	n.forgotten[foreign.url] = true
+	n.endpoints = slices.DeleteFunc(n.endpoints, func(e *endpoint) bool { return e == foreign })
+	maps.DeleteFunc(n.byName, func(_ string, e *endpoint) bool { return e == foreign })
 }
 
-// all returns every endpoint, from the current one on, even if that has been dropped.
+// all returns every endpoint. The current one comes first, even if it has been dropped from the list.
 func (n *nodes) all() []*endpoint {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -113,16 +115,16 @@ func (n *nodes) named(name string) *endpoint {
 	return n.byName[name]
 }
 
-// leave moves on from an endpoint that failed, unless another caller already has.
-func (n *nodes) leave(failed *endpoint) {
+// failOver switches to the next endpoint after a failure, unless another caller has already switched.
+func (n *nodes) failOver(failed *endpoint) {
 	if all := n.all(); len(all) > 1 {
 		n.current.CompareAndSwap(failed, all[1])
 	}
 }
 
 // prefer moves to an endpoint that has answered, if the current one has no link.
-func (n *nodes) prefer(answered *endpoint) {
+func (n *nodes) prefer(gotReply *endpoint) {
 	if current := n.current.Load(); current.open() == nil {
-		n.current.CompareAndSwap(current, answered)
+		n.current.CompareAndSwap(current, gotReply)
 	}
 }

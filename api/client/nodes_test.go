@@ -41,6 +41,7 @@ func (f *fake) advertise(other *fake, membership uint64) {
 }
 
 func TestClientAsksAgainWhileItsNodesListIsBehind(t *testing.T) {
+	t.Parallel()
 	reply := refused(api.ReasonNotFound, 5)
 	reply.Error.Header.Membership = 1
 	node, late := startFake(t, reply), startFake(t)
@@ -49,32 +50,32 @@ func TestClientAsksAgainWhileItsNodesListIsBehind(t *testing.T) {
 		_, err := c.Get(t.Context(), &api.GetRequest{Key: "k"})
 		wantRefusal(t, err, api.ReasonNotFound, notApplied)
 	}
-	steady.Eventually("the client to ask again and again", func() (asked bool) {
+	shared.Eventually("the client to ask again and again", func() (asked bool) {
 		get()
 		node.change(func() { asked = node.described > 3 })
 		return asked
 	})
 	node.advertise(late, 1)
-	steady.Eventually("the client to learn of the new node", func() bool {
+	shared.Eventually("the client to learn of the new node", func() bool {
 		get()
 		return slices.Contains(c.Endpoints(), late.url)
 	})
 }
 
 func TestIdleClientLearnsOfLaterNodes(t *testing.T) {
-	setInterval(t, client.RefreshEvery, time.Millisecond)
+	setInterval(t, client.RefreshInterval, time.Millisecond)
 	node, late := startFake(t), startFake(t)
 	c := node.connect(t, client.Config{})
-	steady.Eventually("the client to refresh", func() (asked bool) {
+	shared.Eventually("the client to refresh", func() (asked bool) {
 		node.change(func() { asked = node.described > 2 })
 		return asked
 	})
 	node.advertise(late, 0)
-	steady.Eventually("the client to learn of the new node", func() bool { return slices.Contains(c.Endpoints(), late.url) })
+	shared.Eventually("the client to learn of the new node", func() bool { return slices.Contains(c.Endpoints(), late.url) })
 }
 
 func TestClientDropsAnAddressThatIsNoLongerAdvertised(t *testing.T) {
-	setInterval(t, client.RefreshEvery, time.Millisecond)
+	setInterval(t, client.RefreshInterval, time.Millisecond)
 	node, old, moved := startFake(t), startFake(t), startFake(t)
 	node.advertise(old, 1)
 	c := node.connect(t, client.Config{})
@@ -83,5 +84,5 @@ func TestClientDropsAnAddressThatIsNoLongerAdvertised(t *testing.T) {
 	}
 	node.advertise(moved, 2)
 	// The first was never advertised, so it may be a proxy.
-	steady.Eventually("the client to follow the move", func() bool { return slices.Equal(c.Endpoints(), []string{node.url, moved.url}) })
+	shared.Eventually("the client to follow the move", func() bool { return slices.Equal(c.Endpoints(), []string{node.url, moved.url}) })
 }

@@ -8,27 +8,27 @@ import (
 	"github.com/ruchehq/ruche/internal/boottime"
 )
 
-// longestGap bounds the time between renewals, since only they find stranded
-// work and tell a busy holder of a cancellation or a takeover.
-const longestGap = 5 * time.Second
+// maxRenewalInterval bounds the time between renewals even for a long TTL. Only renewals find orphaned work, and tell a
+// busy holder about a cancellation or a takeover.
+const maxRenewalInterval = 5 * time.Second
 
-// renewalGap is the time from one successful renewal to the next.
-func renewalGap(ttl time.Duration) time.Duration {
-	return min(ttl/3, longestGap)
+// renewalInterval is the time from one successful renewal to the next.
+func renewalInterval(ttl time.Duration) time.Duration {
+	return min(ttl/3, maxRenewalInterval)
 }
 
 // keepAlive renews until the lease ends. While a renewal is unanswered it
-// sends more, to each node in turn, and lets the earlier ones run on.
+// sends more, to each node in turn, and leaves the earlier ones in flight.
 func (l *Lease) keepAlive(woke <-chan struct{}, unhook func()) {
 	defer unhook()
 	defer l.client.leases.Delete(l.id)
-	retryEvery := min(l.ttl/6, time.Second)
+	retryInterval := min(l.ttl/6, time.Second)
 	renewed := make(chan struct{}, 1)
-	timer := time.NewTimer(retryEvery)
+	timer := time.NewTimer(retryInterval)
 	defer timer.Stop()
 	for unanswered := 0; ; {
 		select {
-		case <-l.life.Done():
+		case <-l.lifetime.Done():
 			l.mu.Lock()
 			l.timer.Stop()
 			l.mu.Unlock()
@@ -41,33 +41,33 @@ func (l *Lease) keepAlive(woke <-chan struct{}, unhook func()) {
 		case <-renewed:
 			unanswered = 0
 			l.mu.Lock()
-			timer.Reset(boottime.Until(l.deadline) - l.ttl + renewalGap(l.ttl))
+			timer.Reset(boottime.Until(l.deadline) - l.ttl + renewalInterval(l.ttl))
 			l.mu.Unlock()
 		case <-timer.C:
-			go l.renew(l.turn(unanswered), renewed)
+			go l.renew(l.renewalTarget(unanswered), renewed)
 			unanswered++
-			timer.Reset(retryEvery)
+			timer.Reset(retryInterval)
 		}
 	}
 }
 
-// turn returns where to send a renewal after so many unanswered ones. A lease with time to spare
-// first tries its open link again, or a short stall would have a whole fleet dial every node.
-func (l *Lease) turn(unanswered int) *endpoint {
-	const roomyTTL, triesHere = 12 * time.Second, 3
+// renewalTarget returns where to send a renewal after this many unanswered ones. A lease with a long TTL first retries
+// its open link, so that a short stall does not make a whole fleet dial every node.
+func (l *Lease) renewalTarget(unanswered int) *endpoint {
+	const longTTL, triesOnOpenLink = 12 * time.Second, 3
 	endpoints := l.client.nodes.all()
-	if l.ttl >= roomyTTL && endpoints[0].open() != nil {
-		unanswered = max(unanswered-triesHere+1, 0)
+	if l.ttl >= longTTL && endpoints[0].open() != nil {
+		unanswered = max(unanswered-triesOnOpenLink+1, 0)
 	}
 	return endpoints[unanswered%len(endpoints)]
 }
 
 func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
-	ctx, cancel := context.WithTimeout(l.life, min(l.ttl, 10*time.Second))
+	ctx, cancel := context.WithTimeout(l.lifetime, min(l.ttl, 10*time.Second))
 	defer cancel()
 	link, err := l.client.dial(ctx, at)
 	if api.ReasonOf(err) == api.ReasonClusterChanged {
-		// One address may have passed to another cluster while this one runs on.
+		// Another cluster may have taken over this one address while this cluster still runs, so try the others.
 		_, err = l.client.link(ctx)
 		l.endIfGone(err)
 		return
@@ -89,18 +89,18 @@ func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
 	l.client.nodes.prefer(at)
 	l.mu.Lock()
 	l.extend(sent)
-	stranded := l.reconcile(sent, reply.Holdings)
+	orphaned := l.reconcile(sent, reply.Holdings)
 	l.mu.Unlock()
 	select {
 	case renewed <- struct{}{}:
 	default:
 	}
-	for _, holding := range stranded {
+	for _, holding := range orphaned {
 		l.handBack(ctx, holding)
 	}
 }
 
-// endIfGone ends the lease if the cluster says that it has. Other failures are for the next renewal.
+// endIfGone ends the lease if the cluster says that it has. After any other failure, the next renewal tries again.
 func (l *Lease) endIfGone(err error) {
 	switch api.ReasonOf(err) {
 	case api.ReasonLeaseExpired, api.ReasonUnauthenticated, api.ReasonClusterChanged:

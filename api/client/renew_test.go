@@ -29,7 +29,7 @@ func TestReplayedLeaseStartsNoDeadline(t *testing.T) {
 }
 
 func TestLeaseOpensLapsedWhenEveryReplyIsTooSlow(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	node := startFake(t, leased(time.Microsecond, false))
 	c := node.connect(t, client.Config{})
@@ -42,21 +42,21 @@ func TestLeaseOpensLapsedWhenEveryReplyIsTooSlow(t *testing.T) {
 
 func TestLeaseEndsOnlyWhenItsWholeClusterHasChanged(t *testing.T) {
 	const ttl = 120 * time.Millisecond
-	stranger := startFake(t)
-	stranger.change(func() { stranger.description.Header.ClusterId = "other" })
-	// Unanswered renewals go to each endpoint in turn, the stranger's too.
+	foreign := startFake(t)
+	foreign.change(func() { foreign.description.Header.ClusterId = "other" })
+	// Unanswered renewals go to each endpoint in turn, the foreign node's too.
 	node := startFake(t, leased(ttl, false))
-	lease, err := node.connect(t, client.Config{Endpoints: []string{stranger.url}}).Lease(t.Context(), nil)
+	lease, err := node.connect(t, client.Config{Endpoints: []string{foreign.url}}).Lease(t.Context(), nil)
 	check(t, err)
 	node.change(func() { node.script, node.metas = script{nil}, nil })
-	for len(node.heard()) < 10 {
+	for len(node.received()) < 10 {
 		await(t, node.arrived)
 	}
 	node.change(func() { node.script = script{leased(ttl, false)} })
 	check(t, lease.Wait(t.Context()))
 
 	node.change(func() { node.script, node.description.Header.ClusterId = script{hangUp}, "restored" })
-	wantRefusal(t, endedForGood(t, lease), api.ReasonClusterChanged, notApplied)
+	wantRefusal(t, awaitPermanentEnd(t, lease), api.ReasonClusterChanged, notApplied)
 }
 
 func TestRenewalsMoveTheClientOffADeadNode(t *testing.T) {
@@ -66,13 +66,13 @@ func TestRenewalsMoveTheClientOffADeadNode(t *testing.T) {
 	_, err := c.Lease(t.Context(), nil)
 	check(t, err)
 	first.change(func() { first.script, first.refusal = script{hangUp}, refuse.With(api.ReasonNoCoordinator, "down") })
-	steady.Eventually("the client to move", func() bool { return c.Endpoints()[0] == second.url })
+	shared.Eventually("the client to move", func() bool { return c.Endpoints()[0] == second.url })
 }
 
-// endedForGood waits through any lapses, and returns why the lease ended.
-func endedForGood(t *testing.T, lease *client.Lease) error {
+// awaitPermanentEnd waits through any lapses, and returns why the lease ended.
+func awaitPermanentEnd(t *testing.T, lease *client.Lease) error {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	for {
 		if err := lease.Wait(ctx); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -15,11 +16,11 @@ import (
 )
 
 const (
-	// longestReportPause bounds the backoff of a report, each try of which logs the whole result.
-	longestReportPause = 4 * time.Second
-	// mostFallbacks covers a pause that is too long, a step that is refused and a text that is too large.
-	mostFallbacks = 3
-	noteEscaped   = `the result was not UTF-8 text, so some of its bytes are written as escapes such as \xe9`
+	// maxReportBackoff bounds the backoff between retries of a report. Each retry writes the whole result to the Raft log.
+	maxReportBackoff = 4 * time.Second
+	// maxFallbacks allows one fallback each for an invalid retry delay, a refused step and an oversized result.
+	maxFallbacks = 3
+	noteEscaped  = `the result was not UTF-8 text, so some of its bytes are written as escapes such as \xe9`
 )
 
 // UnrecordedError is what [Worker.OnError] gets when a worker has to give up on a result that
@@ -38,8 +39,8 @@ func (e *UnrecordedError) Unwrap() error { return e.Err }
 
 // reporter reports the outcome of one attempt.
 type reporter struct {
-	*shift
-	// reporting ends a little after the grace does, or after the handler returns if that is later.
+	*workerLoop
+	// reporting ends closeTimeout after the grace ends, or after the handler returns if that is later.
 	reporting context.Context
 }
 
@@ -47,7 +48,8 @@ func isFinal(outcome api.Outcome) bool {
 	return outcome == api.Outcome_OUTCOME_COMPLETED || outcome == api.Outcome_OUTCOME_FAILED
 }
 
-// escapeResult makes a result text, which is all that the cluster stores, and says so where its reader will look.
+// escapeResult escapes the bytes of a result that are not UTF-8, because the cluster stores only text. It records that
+// it did so in the task's progress note.
 func (r reporter) escapeResult(task *Task, finish *api.FinishRequest) {
 	if utf8.ValidString(finish.Result) {
 		return
@@ -65,18 +67,18 @@ func (r reporter) escapeResult(task *Task, finish *api.FinishRequest) {
 	finish.Result = text.String()
 	if finish.Outcome == api.Outcome_OUTCOME_COMPLETED {
 		r.taskError(task.Id, errors.New(noteEscaped))
-		// The result matters more than the note, and its report will meet whatever is wrong.
+		// The error can be ignored: the result matters more than the note, and its report will hit the same problem.
 		_ = task.Progress(r.reporting, noteEscaped)
 	}
 }
 
-// finishAndTake spares a busy worker one commit for each task. If it fails, a plain Finish is safe.
+// finishAndTake finishes a task and takes the next in one commit. If reported is false, a plain Finish is safe.
 func (r reporter) finishAndTake(finish *api.FinishRequest) (next *api.Delivery, reported bool) {
 	reply, err := r.lease.client.Commit(r.reporting, &api.CommitRequest{Meta: r.lease.Meta(), Steps: []*api.Step{
 		{Step: &api.Step_Finish{Finish: finish}}, {Step: &api.Step_Take{Take: &api.TakeRequest{Queue: r.Queue}}},
 	}})
-	// A Finish would keep a late result twice. Nor is there time for one once the reporting has ended.
-	if keptLate(err) || err != nil && r.reporting.Err() != nil {
+	// Do not fall back to Finish if it would store a late result twice, or if there is no time left to report.
+	if keptForReview(err) || err != nil && r.reporting.Err() != nil {
 		r.giveUp(finish, err)
 		return nil, true
 	}
@@ -88,25 +90,20 @@ func (r reporter) finishAndTake(finish *api.FinishRequest) (next *api.Delivery, 
 	return next, err == nil
 }
 
-// keptLate reports whether a refusal says that the result is kept for review.
-func keptLate(err error) bool {
+// keptForReview reports whether a refusal says that the result is kept for review.
+func keptForReview(err error) bool {
 	var refusal *api.Error
 	if !errors.As(err, &refusal) {
 		return false
 	}
-	for _, conflict := range refusal.Conflicts {
-		if conflict.DeliveryId != 0 {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(refusal.Conflicts, func(c *api.Conflict) bool { return c.DeliveryId != 0 })
 }
 
-// conclude reports an outcome or, if the cluster refuses that, the nearest that it accepts.
-func (r reporter) conclude(taking context.Context, finish *api.FinishRequest, steps []*api.Step) {
+// reportWithFallback reports an outcome or, if the cluster refuses that, the nearest that it accepts.
+func (r reporter) reportWithFallback(taking context.Context, finish *api.FinishRequest, steps []*api.Step) {
 	asked := finish
 	err := r.report(finish, steps)
-	for i := 0; i < mostFallbacks && err != nil && !keptLate(err); i++ {
+	for i := 0; i < maxFallbacks && err != nil && !keptForReview(err); i++ {
 		instead := r.fallback(finish, err, len(steps) > 0)
 		if instead == nil {
 			break
@@ -121,19 +118,19 @@ func (r reporter) conclude(taking context.Context, finish *api.FinishRequest, st
 	if err != nil {
 		r.giveUp(asked, err)
 	} else if finish.Outcome == api.Outcome_OUTCOME_HANDED_BACK {
-		// Taking more at once would spin, or rush a whole queue at a provider that is refusing.
-		sleep.For(taking, workerPause)
+		// Taking again immediately would busy-loop, or send a whole queue to a provider that is rate-limiting.
+		sleep.For(taking, workerRetryDelay)
 	}
 }
 
 // giveUp ends an attempt whose outcome the cluster did not accept.
 func (r reporter) giveUp(finish *api.FinishRequest, err error) {
-	r.lease.abandon(finish.Fence)
+	r.lease.abandonIfTracked(finish.Fence)
 	switch {
-	case finish.Outcome == api.Outcome_OUTCOME_COMPLETED && !keptLate(err):
+	case finish.Outcome == api.Outcome_OUTCOME_COMPLETED && !keptForReview(err):
 		r.OnError(&UnrecordedError{finish.DeliveryId, finish.Result, err})
 	case isFinal(finish.Outcome) || api.ReasonOf(err) != api.ReasonStaleFence:
-		// An attempt that the cluster ended first has lost nothing, unless it had a result.
+		// STALE_FENCE is only worth reporting if the attempt had a final outcome, which is now lost.
 		r.taskError(finish.DeliveryId, err)
 	}
 }
@@ -143,14 +140,14 @@ func (r reporter) giveUp(finish *api.FinishRequest, err error) {
 func (r reporter) fallback(refused *api.FinishRequest, err error, hadSteps bool) *api.FinishRequest {
 	instead, reason := proto.CloneOf(refused), api.ReasonOf(err)
 	switch {
-	case reason == "" || isPassing(err):
+	case reason == "" || isTransient(err):
 		return nil
 	case reason == api.ReasonUnauthenticated || reason == api.ReasonClusterChanged || reason == api.ReasonCallForgotten:
-		// These say nothing of what was reported, so another outcome would not help.
+		// These refusals do not depend on the outcome, so another outcome would not help.
 		return nil
 	case hadSteps:
-		// Another attempt would cost as much and end the same way, unless a step only lost a race.
-		// STALE_FENCE may be a step's. If it is the task's, the retry is refused in turn.
+		// Another attempt would be refused in the same way, unless a step only lost a race.
+		// STALE_FENCE may refer to a step's fence. If it refers to the task's, the retry is refused too.
 		instead.Outcome = api.Outcome_OUTCOME_DEAD
 		if reason == api.ReasonConflict || reason == api.ReasonStaleFence || reason == api.ReasonClaimHeld {
 			instead.Outcome = api.Outcome_OUTCOME_RETRY
@@ -176,27 +173,27 @@ func (r reporter) fallback(refused *api.FinishRequest, err error, hadSteps bool)
 	return instead
 }
 
-// report goes on trying for as long as the worker runs, through its grace, and a little longer.
+// report retries transient failures until r.reporting ends.
 func (r reporter) report(finish *api.FinishRequest, steps []*api.Step) error {
-	for pause := workerPause; ; pause = min(2*pause, longestReportPause) {
+	for delay := workerRetryDelay; ; delay = min(2*delay, maxReportBackoff) {
 		err := r.finish(r.reporting, finish, steps)
-		// A late result that there is no room to keep must not take a worker out of service.
-		unwanted := api.ReasonOf(err) == api.ReasonQuotaExceeded && !r.lease.mayHold(finish.Fence)
-		if !isPassing(err) || unwanted || r.reporting.Err() != nil {
+		// If the conflict quota has no room for a late result, retrying would block the worker indefinitely.
+		noRoom := api.ReasonOf(err) == api.ReasonQuotaExceeded && !r.lease.mayHold(finish.Fence)
+		if !isTransient(err) || noRoom || r.reporting.Err() != nil {
 			return err
 		}
 		r.taskError(finish.DeliveryId, err)
 		select {
-		case <-time.After(pause):
+		case <-time.After(delay):
 		case <-r.reporting.Done():
 		case <-r.lease.client.ctx.Done():
 		}
 	}
 }
 
-// finish is safe to repeat: a Finish as it is, and the other steps by their key.
+// finish is safe to repeat: Finish is idempotent, and a commit with other steps has an idempotency key.
 func (r reporter) finish(ctx context.Context, finish *api.FinishRequest, steps []*api.Step) error {
-	finish, err := r.lease.client.nearestOutcome(ctx, finish)
+	finish, err := r.lease.client.supportedOutcome(ctx, finish)
 	if err != nil {
 		return err
 	}

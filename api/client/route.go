@@ -13,7 +13,7 @@ import (
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-// route is a link, and where it leads.
+// route is an open link and its endpoint.
 type route struct {
 	*pipeline.Link
 	to *endpoint
@@ -29,7 +29,8 @@ func (c *Client) link(ctx context.Context) (route, error) {
 		return route{}, ErrClosed
 	}
 	endpoints := c.nodes.all()
-	// A dial that loses runs on. Otherwise a distant node could never take over from one that has a link and is cut off.
+	// Slower dials are left to finish. Otherwise a distant node could never replace a near one that is reachable but
+	// partitioned.
 	found, failures := reach.First(ctx, endpoints, func(e *endpoint) (route, error) {
 		link, err := c.dial(c.ctx, e)
 		return route{link, e}, err
@@ -43,26 +44,26 @@ func (c *Client) link(ctx context.Context) (route, error) {
 	case c.ctx.Err() != nil:
 		return route{}, ErrClosed
 	}
-	return route{}, unreached(endpoints, failures)
+	return route{}, dialError(endpoints, failures)
 }
 
-// unreached returns a refusal that one of the endpoints gave, or else says how each failed.
-func unreached(endpoints []*endpoint, failures []error) error {
-	var accounts []string
+// dialError returns a refusal that one of the endpoints gave, or else says how each failed.
+func dialError(endpoints []*endpoint, failures []error) error {
+	var details []string
 	for i, err := range failures {
 		if reason := api.ReasonOf(err); reason != "" && reason != api.ReasonNoCoordinator {
 			return err
 		}
-		accounts = append(accounts, fmt.Sprintf("%s: %v", endpoints[i].url, err))
+		details = append(details, fmt.Sprintf("%s: %v", endpoints[i].url, err))
 	}
 	summary := refuse.With(api.ReasonNoCoordinator,
-		"no node answered (%s); check that the cluster is running and that the endpoints are right", strings.Join(accounts, "; "))
+		"no node answered (%s); check that the cluster is running and that the endpoints are right", strings.Join(details, "; "))
 	return reach.WithCauses(summary, failures)
 }
 
-// observe takes in a reply's header, and reports whether its epoch is the latest known.
+// observe updates the client from a reply's header, and reports whether its epoch is the latest known.
 func (c *Client) observe(header *api.Header) bool {
-	latest, elected := c.ledger.observe(header)
+	latest, elected := c.session.observe(header)
 	if elected || header.GetMembership() > c.nodes.membership.Load() {
 		select {
 		case c.nodes.changed <- struct{}{}:
@@ -78,39 +79,39 @@ func (c *Client) observe(header *api.Header) bool {
 }
 
 // followCluster keeps the list of nodes fresh and the client on the coordinator.
-// Any node will do meanwhile, since all of them forward.
-func (c *Client) followCluster(every time.Duration) {
+// Calls work meanwhile, because every node forwards to the coordinator.
+func (c *Client) followCluster(interval time.Duration) {
 	if c.config.FixedEndpoints {
 		return
 	}
-	ticker := time.NewTicker(every)
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-c.ctx.Done():
 			return
 		case <-ticker.C:
-			if c.nodes.answered.Swap(false) && c.elsewhere() == nil {
+			if c.nodes.gotReply.Swap(false) && c.coordinatorIfNotCurrent() == nil {
 				continue
 			}
 		case <-c.nodes.changed:
 		}
 		ctx, cancel := context.WithTimeout(c.ctx, dialTimeout)
-		// A node that fails here fails its calls too, and they move on.
-		_ = c.describe(ctx, c.nodes.current.Load())
+		// The error can be ignored: calls to this node will fail too, and they fail over.
+		_ = c.verifyEndpoint(ctx, c.nodes.current.Load())
 		cancel()
-		if e := c.elsewhere(); e != nil {
+		if e := c.coordinatorIfNotCurrent(); e != nil {
 			if _, err := c.dial(c.ctx, e); err == nil {
 				c.nodes.current.Store(e)
 			}
 		}
-		sleep.For(c.ctx, refreshPause)
+		sleep.For(c.ctx, minRefreshGap)
 	}
 }
 
-// elsewhere returns the coordinator's endpoint, if it is known and the client is using another.
-func (c *Client) elsewhere() *endpoint {
-	if e := c.nodes.named(c.ledger.view().coordinator); e != c.nodes.current.Load() {
+// coordinatorIfNotCurrent returns the coordinator's endpoint, if it is known and the client is using another.
+func (c *Client) coordinatorIfNotCurrent() *endpoint {
+	if e := c.nodes.named(c.session.view().coordinator); e != c.nodes.current.Load() {
 		return e
 	}
 	return nil

@@ -16,22 +16,23 @@ var notUp = refuse.With(api.ReasonNoCoordinator, "not up")
 // awaitDescribed waits until the node has been asked to describe itself so many more times.
 func (f *fake) awaitDescribed(times int) {
 	f.change(func() { f.described = 0 })
-	steady.Eventually("the client to try again", func() (asked bool) {
+	shared.Eventually("the client to try again", func() (asked bool) {
 		f.change(func() { asked = f.described >= times })
 		return asked
 	})
 }
 
-func TestClientForgetsAStrangerBehindATunnel(t *testing.T) {
-	for name, estrange := range map[string]func(*fake){
+func TestClientForgetsAForeignNodeBehindATunnel(t *testing.T) {
+	t.Parallel()
+	for name, makeForeign := range map[string]func(*fake){
 		"another cluster":  func(f *fake) { f.description.Header.ClusterId = "other" },
 		"another contract": func(f *fake) { f.description.Contract = "ruche.v2" },
 		"a refusal":        func(f *fake) { f.refusal = refuse.With(api.ReasonUnauthenticated, "who are you") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			tunnel, stranger := startFake(t, hangUp, written(5)), startFake(t, written(5))
-			stranger.change(func() { estrange(stranger) })
-			tunnel.advertise(stranger, 1)
+			tunnel, foreign := startFake(t, hangUp, written(5)), startFake(t, written(5))
+			foreign.change(func() { makeForeign(foreign) })
+			tunnel.advertise(foreign, 1)
 			c := tunnel.connect(t, client.Config{Token: "secret"})
 
 			tunnel.change(func() { tunnel.refusal = notUp })
@@ -45,14 +46,14 @@ func TestClientForgetsAStrangerBehindATunnel(t *testing.T) {
 			if got := c.Endpoints(); !slices.Equal(got, []string{tunnel.url}) {
 				t.Errorf("the endpoints are %v", got)
 			}
-			stranger.change(func() {
-				if stranger.tokens > 0 {
-					t.Error("the stranger was sent the token")
+			foreign.change(func() {
+				if foreign.tokens > 0 {
+					t.Error("the foreign node was sent the token")
 				}
 			})
 
 			// The address may be a node's once the list has changed.
-			tunnel.advertise(stranger, 2)
+			tunnel.advertise(foreign, 2)
 			tunnel.change(func() { tunnel.script = script{hangUp, written(5)} })
 			_, err := c.Put(t.Context(), create("k"))
 			check(t, err)
@@ -76,6 +77,7 @@ func TestClientReportsARestoreAtAnotherNodesAddress(t *testing.T) {
 }
 
 func TestConnectWaitsForANode(t *testing.T) {
+	t.Parallel()
 	node := startFake(t)
 	node.change(func() { node.refusal = notUp })
 	_, err := client.Connect(t.Context(), client.Config{Endpoints: []string{node.url}, Timeout: 1})
@@ -96,7 +98,7 @@ func TestConnectWaitsForANode(t *testing.T) {
 	check(t, await(t, connected))
 }
 
-func TestConnectDialsSideBySide(t *testing.T) {
+func TestConnectDialsInParallel(t *testing.T) {
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	defer silent.Close()

@@ -11,13 +11,15 @@ import (
 )
 
 const (
-	// reportEvery spaces out the reports of a busy client, which list all its calls in flight.
-	reportEvery = 32
-	maxOpen     = 1 << 14
+	// settleInterval is the fewest calls between a busy client's reports of settled calls. Each report lists every call in
+	// flight.
+	settleInterval = 32
+	maxOpen        = 1 << 14
 )
 
-// ledger is what a client has seen of the cluster, and which of its calls still wait.
-type ledger struct {
+// session numbers a client's commands, so that the cluster can detect repeats, and tracks which still await a reply. It
+// also holds the latest cluster id, epoch and revision that the client has seen.
+type session struct {
 	name string
 
 	mu       sync.Mutex
@@ -32,66 +34,67 @@ type view struct {
 	epoch, revision        uint64
 }
 
-func newLedger() ledger {
-	return ledger{name: rand.Text(), open: map[uint64]struct{}{}}
+func newSession() session {
+	return session{name: rand.Text(), open: map[uint64]struct{}{}}
 }
 
-func (l *ledger) view() view {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.seen
+func (s *session) view() view {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.seen
 }
 
-// bind ties the client to the first cluster that it meets.
-func (l *ledger) bind(url string, header *api.Header) *api.Error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.seen.clusterID == "" {
-		l.seen.clusterID = header.GetClusterId()
+// bind records the id of the first cluster that the client reaches, and refuses any other.
+func (s *session) bind(url string, header *api.Header) *api.Error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.seen.clusterID == "" {
+		s.seen.clusterID = header.GetClusterId()
 	}
-	if id := header.GetClusterId(); id != l.seen.clusterID {
+	if id := header.GetClusterId(); id != s.seen.clusterID {
 		return refuse.With(api.ReasonClusterChanged,
 			"%s is now in cluster %s, not %s; it was restored or replaced, so check its state before you connect afresh",
-			url, id, l.seen.clusterID)
+			url, id, s.seen.clusterID)
 	}
 	return nil
 }
 
 // observe reports whether the header's epoch is the latest known, and whether it is new.
-func (l *ledger) observe(header *api.Header) (latest, elected bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if header == nil || header.ClusterId != l.seen.clusterID {
+func (s *session) observe(header *api.Header) (latest, elected bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if header == nil || header.ClusterId != s.seen.clusterID {
 		return true, false
 	}
-	elected = header.Epoch > l.seen.epoch
+	elected = header.Epoch > s.seen.epoch
 	if elected {
-		l.seen.epoch, l.seen.coordinator = header.Epoch, header.Coordinator
+		s.seen.epoch, s.seen.coordinator = header.Epoch, header.Coordinator
 	}
-	l.seen.revision = max(l.seen.revision, header.Revision)
-	return header.Epoch == l.seen.epoch, elected
+	s.seen.revision = max(s.seen.revision, header.Revision)
+	return header.Epoch == s.seen.epoch, elected
 }
 
-// begin numbers a call. Now and then the call also reports which others are settled.
-func (l *ledger) begin() *api.Call {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.last++
-	call := &api.Call{Client: l.name, Sequence: l.last, Born: l.seen.revision}
-	if len(l.open) == 0 || l.last-l.reported > uint64(max(reportEvery, len(l.open))) {
-		l.reported = l.last
-		call.Settled, call.Open = l.last-1, slices.Sorted(maps.Keys(l.open))
+// begin numbers a call. Periodically the call also reports which others are settled, so that the cluster can drop their
+// outcomes.
+func (s *session) begin() *api.Call {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.last++
+	call := &api.Call{Client: s.name, Sequence: s.last, Born: s.seen.revision}
+	if len(s.open) == 0 || s.last-s.reported > uint64(max(settleInterval, len(s.open))) {
+		s.reported = s.last
+		call.Settled, call.Open = s.last-1, slices.Sorted(maps.Keys(s.open))
 		if len(call.Open) > maxOpen {
 			call.Settled, call.Open = call.Open[maxOpen]-1, call.Open[:maxOpen]
 		}
 	}
-	l.open[l.last] = struct{}{}
+	s.open[s.last] = struct{}{}
 	return call
 }
 
 // settle promises that the call will not be sent again.
-func (l *ledger) settle(call *api.Call) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.open, call.Sequence)
+func (s *session) settle(call *api.Call) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.open, call.Sequence)
 }

@@ -6,9 +6,9 @@ import (
 )
 
 func TestReportsSettleOnlyAnsweredCalls(t *testing.T) {
-	l := newLedger()
+	l := newSession()
 	waiting, settled := l.begin(), uint64(0)
-	for range 10 * reportEvery {
+	for range 10 * settleInterval {
 		call := l.begin()
 		if call.Settled > 0 && (call.Settled >= call.Sequence || !slices.Equal(call.Open, []uint64{waiting.Sequence})) {
 			t.Fatalf("call %d reports %d settled but for %v", call.Sequence, call.Settled, call.Open)
@@ -16,7 +16,7 @@ func TestReportsSettleOnlyAnsweredCalls(t *testing.T) {
 		settled = max(settled, call.Settled)
 		l.settle(call)
 	}
-	if settled < 8*reportEvery {
+	if settled < 8*settleInterval {
 		t.Errorf("one long wait held the reports back at %d", settled)
 	}
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// The bounds on one of Submit's commits.
+// The limits on each commit that Submit makes.
 const (
-	submitSteps = 250
-	submitBytes = 1 << 20
+	maxCommitSteps = 250
+	maxCommitBytes = 1 << 20
 )
 
 // StepError is the failure of one of a job's steps.
@@ -38,7 +38,7 @@ func (e *StepError) Unwrap() error {
 
 // Submit sends a job's steps, each after those named in its AfterSteps, and
 // returns their replies in the order given. Each needs a Step name of its own.
-// progress, if not nil, hears how many have been sent.
+// progress, if not nil, is called with the number of steps sent so far.
 //
 // It is safe to run again, from any process of the same agent: a step that the
 // job already has keeps its id, and is marked Existing. After an error, the
@@ -69,8 +69,8 @@ func (c *Client) Resubmit(
 		return replies, err
 	}
 	order := knownFirst(steps, sorted, known)
-	for sent, most := 0, submitSteps; sent < len(order); {
-		batch := commitOf(job, steps, order[sent:min(sent+most, len(order))])
+	for sent, batchSize := 0, maxCommitSteps; sent < len(order); {
+		batch := commitOf(job, steps, order[sent:min(sent+batchSize, len(order))])
 		if keepsOpen {
 			// The name must not depend on how far an earlier run got.
 			batch.Submission = &api.Submission{Job: job, Name: steps[sorted[0]].Step, Last: sent+len(batch.Steps) == len(order)}
@@ -78,13 +78,13 @@ func (c *Client) Resubmit(
 		committed, err := c.Commit(ctx, batch)
 		var refusal *api.Error
 		switch {
-		case err != nil && (!errors.As(err, &refusal) || !isOutcome(refusal)):
+		case err != nil && (!errors.As(err, &refusal) || !isDecision(refusal)):
 			return replies, err
 		case err != nil && len(batch.Steps) == 1:
 			return replies, &StepError{order[sent], steps[order[sent]].Step, withoutStepNumber(refusal)}
 		case err != nil:
 			// Halving finds the step at fault, or a size that the cluster's limits allow.
-			most = len(batch.Steps) / 2
+			batchSize = len(batch.Steps) / 2
 			continue
 		}
 		for _, result := range committed.Results {
@@ -115,14 +115,14 @@ func withoutStepNumber(refusal *api.Error) *api.Error {
 	return refusal
 }
 
-// commitOf holds the first of the chosen steps, and as many more as fit.
+// commitOf returns a commit with the first of the chosen steps, and as many more as fit.
 func commitOf(job string, steps []*api.SendRequest, chosen []int) *api.CommitRequest {
 	commit, bytes := &api.CommitRequest{}, 0
 	for _, i := range chosen {
 		send := proto.CloneOf(steps[i])
 		send.Job = job
 		bytes += proto.Size(send)
-		if bytes > submitBytes && len(commit.Steps) > 0 {
+		if bytes > maxCommitBytes && len(commit.Steps) > 0 {
 			break
 		}
 		commit.Steps = append(commit.Steps, &api.Step{Step: &api.Step_Send{Send: send}})
@@ -147,7 +147,7 @@ func sortSteps(steps []*api.SendRequest) (order []int, err error) {
 			return nil
 		}
 		if entered[i] {
-			return &StepError{i, steps[i].Step, refuse.Invalid("it waits for itself, directly or through others; break the circle")}
+			return &StepError{i, steps[i].Step, refuse.Invalid("it waits for itself, directly or through others; break the cycle")}
 		}
 		entered[i] = true
 		for _, name := range steps[i].AfterSteps {

@@ -37,8 +37,8 @@ func TestLeaseCountsASuspend(t *testing.T) {
 func TestWorkerCarriesOnAfterASuspend(t *testing.T) {
 	for name, leaseEnds := range map[string]bool{"the cluster slept too": false, "the cluster ended the lease": true} {
 		t.Run(name, func(t *testing.T) {
-			c := newCrew(t, steady)
-			handle, calls := byHand(t)
+			c := newFixture(t, shared)
+			handle, calls := manualHandler(t)
 			c.work(client.Worker{TTL: time.Hour}, handle)
 			// The suspend passes this timeout too, and must still cost no attempt.
 			task := c.send(&api.SendRequest{AttemptTimeout: durationpb.New(90 * time.Minute), MaxAttempts: 1})
@@ -65,8 +65,8 @@ func TestWorkerCarriesOnAfterASuspend(t *testing.T) {
 }
 
 func TestAttemptTimeoutCountsASuspend(t *testing.T) {
-	c := newCrew(t, steady)
-	handle, calls := byHand(t)
+	c := newFixture(t, shared)
+	handle, calls := manualHandler(t)
 	c.work(client.Worker{TTL: 24 * time.Hour}, handle)
 	task := c.send(&api.SendRequest{AttemptTimeout: durationpb.New(time.Hour), MaxAttempts: 1})
 	call := await(t, calls)
@@ -88,7 +88,7 @@ func TestWorkerThatSleptWasAbsent(t *testing.T) {
 	node := startFake(t, leased(time.Hour, false), nil)
 	c := node.connect(t, client.Config{})
 	done := inBackground(func() error { return c.Work(t.Context(), client.Worker{}, nil) })
-	steady.Eventually("the worker to wait for a task", func() bool { return len(node.heard()) > 1 })
+	shared.Eventually("the worker to wait for a task", func() bool { return len(node.received()) > 1 })
 
 	boottime.SimulateSuspend(2 * time.Hour)
 	node.change(func() { node.script = script{hangUp, refused(api.ReasonUnauthenticated, 5)} })

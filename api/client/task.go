@@ -10,36 +10,36 @@ import (
 	"github.com/ruchehq/ruche/api"
 )
 
-// ErrHandBack is what a [Handler] returns to offer the task again at once, at no cost in attempts.
+// ErrHandBack is what a [Handler] returns to offer the task again at once, without using up an attempt.
 var ErrHandBack = errors.New("ruche: handed back")
 
-// verdict is a handler's error, with the outcome that it asks for.
-type verdict struct {
+// outcomeError is a handler's error together with the outcome that it requests.
+type outcomeError struct {
 	error
 	outcome api.Outcome
 	after   *durationpb.Duration
 }
 
-func (v verdict) Unwrap() error { return v.error }
+func (v outcomeError) Unwrap() error { return v.error }
 
 // Fail marks a [Handler]'s error as permanent: the task's dependants are cancelled,
 // and it is not tried again unless it is requeued.
 func Fail(err error) error {
-	return verdict{error: orUnexplained(err), outcome: api.Outcome_OUTCOME_FAILED}
+	return outcomeError{error: orNoReason(err), outcome: api.Outcome_OUTCOME_FAILED}
 }
 
 // RetryAfter makes a [Handler]'s error retry after this pause instead of the task's backoff.
 func RetryAfter(pause time.Duration, err error) error {
-	return verdict{orUnexplained(err), api.Outcome_OUTCOME_RETRY, durationpb.New(max(pause, 0))}
+	return outcomeError{orNoReason(err), api.Outcome_OUTCOME_RETRY, durationpb.New(max(pause, 0))}
 }
 
-// HandBackAfter makes a [Handler]'s error offer the task again after this pause, at no cost in attempts.
-// It is for trouble that is not the task's, such as a provider's rate limit.
+// HandBackAfter makes a [Handler]'s error offer the task again after this pause, without using up an attempt.
+// It is for problems that the task did not cause, such as a provider's rate limit.
 func HandBackAfter(pause time.Duration, err error) error {
-	return verdict{orUnexplained(err), api.Outcome_OUTCOME_HANDED_BACK, durationpb.New(max(pause, 0))}
+	return outcomeError{orNoReason(err), api.Outcome_OUTCOME_HANDED_BACK, durationpb.New(max(pause, 0))}
 }
 
-func orUnexplained(err error) error {
+func orNoReason(err error) error {
 	if err == nil {
 		return errors.New("the handler gave no reason")
 	}
@@ -65,7 +65,7 @@ func (t *Task) Meta() *api.Meta {
 	return &api.Meta{Fences: []uint64{t.Fence}}
 }
 
-// Progress shows that the task is moving, with a note for people.
+// Progress records that the task is advancing, with a human-readable note.
 func (t *Task) Progress(ctx context.Context, note string) error {
 	_, err := t.lease.client.Progress(ctx, &api.ProgressRequest{DeliveryId: t.Id, Fence: t.Fence, Note: note})
 	return err

@@ -8,17 +8,17 @@ import (
 	"github.com/ruchehq/ruche/internal/boottime"
 )
 
-// withAttemptTimeout returns a context that ends with errTimedOut once the span has passed, suspends included.
-// If the same suspend also ended the fence, that is the cause that counts, since it costs no attempt.
-func (l *Lease) withAttemptTimeout(parent context.Context, fence uint64, span time.Duration) (context.Context, context.CancelFunc) {
-	deadline := boottime.Now().Add(span)
+// withAttemptTimeout returns a context that ends with errTimedOut after the timeout, counting suspended time.
+// If the same suspend also ended the fence, that is reported as the cause, because it does not use up an attempt.
+func (l *Lease) withAttemptTimeout(parent context.Context, fence uint64, timeout time.Duration) (context.Context, context.CancelFunc) {
+	deadline := boottime.Now().Add(timeout)
 	early, endEarly := context.WithCancelCause(parent)
 	unhook := boottime.OnWake(func() {
 		if l.Holding(fence).Err() == nil {
 			time.AfterFunc(boottime.Until(deadline), func() { endEarly(errTimedOut) })
 		}
 	})
-	timed, cancel := context.WithTimeoutCause(early, span, errTimedOut)
+	timed, cancel := context.WithTimeoutCause(early, timeout, errTimedOut)
 	return attemptContext{timed, deadline}, func() {
 		unhook()
 		cancel()

@@ -8,10 +8,10 @@ import (
 )
 
 // Update reads a key, calls change, and writes the result by compare-and-swap,
-// again and again until it wins. The entry passed to change is nil if the key
+// retrying until the write succeeds. The entry passed to change is nil if the key
 // does not exist; its getters still work. An error from change ends the loop.
 //
-// Each retry supersedes the conflict of the one before, so a loop that wins
+// Each retry supersedes the conflict of the one before, so a loop that succeeds
 // leaves nothing to review.
 func (c *Client) Update(ctx context.Context, key string, change func(*api.Entry) (string, error)) (*api.Entry, error) {
 	var supersedes uint64
@@ -34,10 +34,10 @@ func (c *Client) Update(ctx context.Context, key string, change func(*api.Entry)
 		if lost.GetReason() != api.ReasonConflict {
 			return nil, err
 		}
-		// A loser that there was no room to keep has superseded nothing.
+		// If there was no room to keep this write as a conflict, it superseded nothing, so keep the earlier id.
 		if len(lost.Conflicts) > 0 {
 			supersedes = lost.Conflicts[0].Id
 		}
-		pause(ctx, attempt)
+		backoff(ctx, attempt)
 	}
 }

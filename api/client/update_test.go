@@ -11,9 +11,10 @@ import (
 )
 
 func TestUpdateUnderContention(t *testing.T) {
+	t.Parallel()
 	const writers, each = 8, 10
-	key, token := newAgent(steady)
-	c := steady.Connect(token)
+	key, token := newAgent(shared)
+	c := shared.Connect(token)
 	// Every writer reads before any writes, so all but one lose at least once.
 	var read, running sync.WaitGroup
 	read.Add(writers)
@@ -47,8 +48,8 @@ func TestUpdateUnderContention(t *testing.T) {
 }
 
 func TestUpdateStopsWhenTheChangeFails(t *testing.T) {
-	key, token := newAgent(steady)
-	c, declined := steady.Connect(token), errors.New("declined")
+	key, token := newAgent(shared)
+	c, declined := shared.Connect(token), errors.New("declined")
 	if _, err := c.Update(t.Context(), key, func(*api.Entry) (string, error) { return "v", declined }); !errors.Is(err, declined) {
 		t.Errorf("got %v", err)
 	}
@@ -57,6 +58,7 @@ func TestUpdateStopsWhenTheChangeFails(t *testing.T) {
 }
 
 func TestUpdateNeedsNoRoomForConflicts(t *testing.T) {
+	t.Parallel()
 	cluster := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	_, err := cluster.Operator.SetLimits(t.Context(), &api.SetLimitsRequest{Limits: &api.Limits{OpenConflicts: 1}})
 	check(t, err)

@@ -19,9 +19,10 @@ const (
 	// DefaultGrace leaves a worker time to report and exit within the 30 seconds that Kubernetes allows.
 	DefaultGrace = 25 * time.Second
 
-	takeWait = 30 * time.Second
-	// closeTimeout bounds each last word to the cluster once a worker's grace has ended.
-	// With the default grace, a result that cannot be recorded then reaches OnError within those 30 seconds.
+	// longPoll is the wait of each call in a loop that waits indefinitely.
+	longPoll = 30 * time.Second
+	// closeTimeout bounds each final call to the cluster after a worker's grace has ended. With the default grace, a
+	// result that cannot be recorded then reaches OnError within those 30 seconds.
 	closeTimeout = 4 * time.Second
 )
 
@@ -33,17 +34,17 @@ var ErrAbsent = errors.New("ruche: the token ended while its worker had no lease
 // ErrStopping is the cause of a handler's context ending because its worker's grace has run out.
 var ErrStopping = fmt.Errorf("ruche: the worker is stopping: %w", context.Canceled)
 
-// absence is a refusal that also matches ErrAbsent.
-type absence struct{ error }
+// absentError is a refusal that also matches ErrAbsent.
+type absentError struct{ error }
 
-func (a absence) Unwrap() []error { return []error{a.error, ErrAbsent} }
+func (a absentError) Unwrap() []error { return []error{a.error, ErrAbsent} }
 
-// workerPause is the time between tries at something that the cluster cannot grant yet.
-var workerPause = 250 * time.Millisecond
+// workerRetryDelay is how long a worker waits before it retries after a transient refusal.
+var workerRetryDelay = 250 * time.Millisecond
 
 // Worker says what [Client.Work] takes, and how.
 type Worker struct {
-	// Queue is the queue's bare name. If empty, the worker takes from its agent's inbox.
+	// Queue is the queue's name, without "queue:". If empty, the worker takes from its agent's inbox.
 	Queue string
 	// Concurrency is how many tasks run at once. The default is 1.
 	Concurrency int
@@ -53,7 +54,7 @@ type Worker struct {
 	Grace time.Duration
 	// Instance names this process. The default is the host's name and the process's id.
 	Instance string
-	// OnError, if set, hears of the failures that the worker rides out. It may be called concurrently.
+	// OnError, if set, receives the failures that the worker recovers from. It may be called concurrently.
 	OnError func(error)
 }
 
@@ -66,16 +67,16 @@ type Worker struct {
 //
 // It must stop when ctx ends: then the task has been cancelled, has timed out or
 // may go to another worker, or the worker's grace has run out. [context.Cause] tells which.
-// Returning ctx's error, however wrapped, costs no attempt unless time ran out.
+// Returning ctx's error, however wrapped, does not use up an attempt unless the attempt timed out.
 type Handler func(ctx context.Context, task *Task) (result string, err error)
 
 // Work runs handle on each task that it takes, until ctx ends. Then it drains: it takes no
 // more, and lets the running handlers finish. Their contexts end only once the grace has
 // passed. When all have returned, it hands back what they left unfinished and returns nil.
 //
-// It rides out elections and outages, and opens a new lease if it loses one. If
+// It keeps running through elections and outages, and opens a new lease if it loses one. If
 // a dead or draining process of this agent still has a lease, it waits for that to end. It
-// returns an error only for what waiting cannot mend, such as a revoked token
+// returns an error only for a permanent failure, such as a revoked token
 // or a live process with the same agent.
 func (c *Client) Work(ctx context.Context, w Worker, handle Handler) error {
 	if w.OnError == nil {
@@ -85,13 +86,14 @@ func (c *Client) Work(ctx context.Context, w Worker, handle Handler) error {
 	for {
 		lease, err := c.awaitLease(ctx, w)
 		if err == nil {
-			err = (&shift{Worker: w, lease: lease, handle: handle}).run(ctx)
+			err = (&workerLoop{Worker: w, lease: lease, handle: handle}).run(ctx)
 		}
+		absent := lease == nil || errors.Is(context.Cause(lease.Context()), ErrLapsed)
 		switch {
 		case ctx.Err() != nil:
 			return nil
-		case api.ReasonOf(err) == api.ReasonUnauthenticated && (lease == nil || errors.Is(context.Cause(lease.Context()), ErrLapsed)):
-			return absence{err}
+		case api.ReasonOf(err) == api.ReasonUnauthenticated && absent:
+			return absentError{err}
 		case api.ReasonOf(err) != api.ReasonLeaseExpired:
 			return err
 		}
@@ -99,34 +101,34 @@ func (c *Client) Work(ctx context.Context, w Worker, handle Handler) error {
 	}
 }
 
-// awaitLease opens the agent's lease once its last has run out. It gives up if that one is
-// still being renewed after a grace, by when a process that was draining would have ended.
+// awaitLease opens the agent's lease once its previous lease has ended. It gives up if that lease is still being
+// renewed after the grace, by when a draining process would have exited.
 func (c *Client) awaitLease(ctx context.Context, w Worker) (*Lease, error) {
 	open := &api.OpenLeaseRequest{Instance: w.Instance}
 	if w.TTL != 0 {
 		open.Ttl = durationpb.New(w.TTL)
 	}
 	var (
-		held *api.Lease
-		met  time.Time
+		held      *api.Lease
+		firstSeen time.Time
 	)
 	// One renewal may be the last of a process that is stopping.
-	for renewals := 0; ; sleep.For(ctx, workerPause) {
+	for renewals := 0; ; sleep.For(ctx, workerRetryDelay) {
 		lease, err := c.Lease(ctx, open)
 		var refusal *api.Error
 		switch {
-		case isPassing(err) && ctx.Err() == nil:
+		case isTransient(err) && ctx.Err() == nil:
 			w.OnError(err)
 			continue
 		case !errors.As(err, &refusal) || refusal.Reason != api.ReasonLeaseHeld:
 			return lease, err
 		case refusal.Lease.GetId() != held.GetId():
-			renewals, met = 0, time.Now()
+			renewals, firstSeen = 0, time.Now()
 			waiting := proto.CloneOf(refusal)
 			waiting.Message = fmt.Sprintf("waiting for lease %d, held by instance %q, to end; if that process has died, it ends in %v",
 				refusal.Lease.GetId(), refusal.Lease.GetInstance(), refusal.Lease.GetRemaining().AsDuration().Round(time.Second))
 			w.OnError(waiting)
-		case time.Since(met) > w.Grace && refusal.Lease.GetRemaining().AsDuration() > held.GetRemaining().AsDuration():
+		case time.Since(firstSeen) > w.Grace && refusal.Lease.GetRemaining().AsDuration() > held.GetRemaining().AsDuration():
 			renewals++
 			if renewals > 1 {
 				return nil, err
@@ -136,8 +138,8 @@ func (c *Client) awaitLease(ctx context.Context, w Worker) (*Lease, error) {
 	}
 }
 
-// isPassing reports whether the same request may succeed later.
-func isPassing(err error) bool {
+// isTransient reports whether the same request may succeed later.
+func isTransient(err error) bool {
 	switch api.ReasonOf(err) {
 	case api.ReasonNoCoordinator, api.ReasonOutcomeUnknown, api.ReasonOverloaded, api.ReasonQuotaExceeded,
 		// A call returns these if its time runs out just as they come.
@@ -147,46 +149,46 @@ func isPassing(err error) bool {
 	return false
 }
 
-// shift is a worker's time under one lease.
-type shift struct {
+// workerLoop takes and runs tasks under one lease.
+type workerLoop struct {
 	Worker
 	lease  *Lease
 	handle Handler
-	// working is the parent of the handlers' contexts. It ends a grace after the taking does.
+	// working is the parent of the handlers' contexts. It ends one grace period after the loop stops taking tasks.
 	working context.Context
 }
 
 // run returns the first error that stopped a taker.
-func (s *shift) run(ctx context.Context) error {
+func (loop *workerLoop) run(ctx context.Context) error {
 	taking, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var endWorking func()
-	s.working, endWorking = outlast(taking, s.Grace, ErrStopping)
+	loop.working, endWorking = withDelayedCancel(taking, loop.Grace, ErrStopping)
 	defer endWorking()
 
 	var takers sync.WaitGroup
-	for range max(s.Concurrency, 1) {
+	for range max(loop.Concurrency, 1) {
 		takers.Go(func() {
-			err := s.takeAll(taking)
+			err := loop.takeLoop(taking)
 			// If the lease is gone, the other handlers must stop now, and not at the end of the grace.
-			s.lease.endIfGone(err)
+			loop.lease.endIfGone(err)
 			stop(err)
 		})
 	}
 	takers.Wait()
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 	defer cancel()
-	if err := s.lease.Close(closing); err != nil {
-		s.OnError(err)
+	if err := loop.lease.Close(closing); err != nil {
+		loop.OnError(err)
 	}
 	return context.Cause(taking)
 }
 
-// outlast returns a context that ends, with the given cause, this long after ctx does.
-func outlast(ctx context.Context, by time.Duration, cause error) (_ context.Context, done func()) {
+// withDelayedCancel returns a context that ends with the given cause, a delay after ctx ends.
+func withDelayedCancel(ctx context.Context, delay time.Duration, cause error) (_ context.Context, done func()) {
 	later, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	unhook := context.AfterFunc(ctx, func() {
-		sleep.For(later, by)
+		sleep.For(later, delay)
 		cancel(cause)
 	})
 	return later, func() {
@@ -195,24 +197,24 @@ func outlast(ctx context.Context, by time.Duration, cause error) (_ context.Cont
 	}
 }
 
-func (s *shift) takeAll(ctx context.Context) error {
+func (loop *workerLoop) takeLoop(ctx context.Context) error {
 	for {
-		if err := cmp.Or(ctx.Err(), s.lease.Wait(ctx)); err != nil {
+		if err := cmp.Or(ctx.Err(), loop.lease.Wait(ctx)); err != nil {
 			return err
 		}
-		taken, err := s.lease.Take(ctx, &api.TakeRequest{Queue: s.Queue, Wait: durationpb.New(takeWait)})
+		taken, err := loop.lease.Take(ctx, &api.TakeRequest{Queue: loop.Queue, Wait: durationpb.New(longPoll)})
 		switch {
 		case err == nil:
 			for _, d := range taken.Deliveries {
 				for d != nil {
-					d = s.perform(ctx, &Task{Delivery: d, lease: s.lease})
+					d = loop.runTask(ctx, &Task{Delivery: d, lease: loop.lease})
 				}
 			}
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case isPassing(err) || api.ReasonOf(err) == api.ReasonStaleFence:
-			s.OnError(err)
-			sleep.For(ctx, workerPause)
+		case isTransient(err) || api.ReasonOf(err) == api.ReasonStaleFence:
+			loop.OnError(err)
+			sleep.For(ctx, workerRetryDelay)
 		default:
 			return err
 		}

@@ -15,11 +15,11 @@ import (
 
 func TestWorkerRunsAndHoldsNoMoreThanItsConcurrency(t *testing.T) {
 	const tasks, concurrency = 8, 3
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	for range tasks {
 		c.send(&api.SendRequest{Job: c.name})
 	}
-	handle, calls := byHand(t)
+	handle, calls := manualHandler(t)
 	c.work(client.Worker{Concurrency: concurrency}, handle)
 	var busy []running
 	for left := tasks; left > 0; left-- {
@@ -39,16 +39,16 @@ func TestWorkerRunsAndHoldsNoMoreThanItsConcurrency(t *testing.T) {
 
 func TestStoppingDrains(t *testing.T) {
 	t.Parallel()
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	task := c.send(&api.SendRequest{})
-	handle, calls := byHand(t)
+	handle, calls := manualHandler(t)
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	stopped := inBackground(func() error { return c.run(ctx, client.Worker{TTL: shortTTL, Concurrency: 2}, handle) })
 	call := await(t, calls)
 	stop()
 	// A successor of the same agent waits, however often the draining worker renews.
-	nextHandle, nextCalls := byHand(t)
+	nextHandle, nextCalls := manualHandler(t)
 	c.work(client.Worker{}, nextHandle)
 	for range 3 {
 		awaitRenewal(call.Lease(), shortTTL)
@@ -64,7 +64,7 @@ func TestStoppingDrains(t *testing.T) {
 
 func TestAResultThatComesLongAfterTheGraceIsRecorded(t *testing.T) {
 	t.Parallel()
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	task := c.send(&api.SendRequest{})
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
@@ -74,7 +74,7 @@ func TestAResultThatComesLongAfterTheGraceIsRecorded(t *testing.T) {
 		time.Sleep(client.CloseTimeout + time.Second)
 		return "paid for", nil
 	}))
-	if got := c.look(task); got.State != completed || got.Result != "paid for" {
+	if got := c.reload(task); got.State != completed || got.Result != "paid for" {
 		t.Errorf("the task is %v", got)
 	}
 }
@@ -86,7 +86,7 @@ func TestAWorkerGivesUpOnAReportBeforeKubernetesKillsIt(t *testing.T) {
 }
 
 func TestAfterTheGraceResultsAreKeptAndTheRestIsHandedBackAtNoCost(t *testing.T) {
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	answers := map[string]error{
 		"finishes": nil, "stops": context.Canceled, "breaks": errBroken,
 		"fails every error": client.Fail(context.Canceled), "fails for good": client.Fail(errBroken),
@@ -95,7 +95,8 @@ func TestAfterTheGraceResultsAreKeptAndTheRestIsHandedBackAtNoCost(t *testing.T)
 	for body := range answers {
 		tasks[body] = c.send(&api.SendRequest{Body: body, MaxAttempts: 1})
 	}
-	stop := c.work(client.Worker{Concurrency: len(answers) + 1, Grace: time.Millisecond}, func(ctx context.Context, task *client.Task) (string, error) {
+	worker := client.Worker{Concurrency: len(answers) + 1, Grace: time.Millisecond}
+	stop := c.work(worker, func(ctx context.Context, task *client.Task) (string, error) {
 		started <- struct{}{}
 		<-ctx.Done()
 		if cause := context.Cause(ctx); !errors.Is(cause, client.ErrStopping) {
@@ -110,7 +111,7 @@ func TestAfterTheGraceResultsAreKeptAndTheRestIsHandedBackAtNoCost(t *testing.T)
 	for body, want := range map[string]api.DeliveryState{
 		"finishes": completed, "stops": pending, "breaks": pending, "fails every error": pending, "fails for good": failed,
 	} {
-		if got := c.look(tasks[body]).State; got != want {
+		if got := c.reload(tasks[body]).State; got != want {
 			t.Errorf("the task whose handler %s is %v, want %v", body, got, want)
 		}
 	}
@@ -121,9 +122,9 @@ func TestAfterTheGraceResultsAreKeptAndTheRestIsHandedBackAtNoCost(t *testing.T)
 
 func TestWorkerReopensALostLeaseAndWaitsOutADeadOne(t *testing.T) {
 	t.Parallel()
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	task := c.send(&api.SendRequest{})
-	handle, calls := byHand(t)
+	handle, calls := manualHandler(t)
 	c.work(client.Worker{Concurrency: 2}, handle)
 	first := await(t, calls)
 	// Nothing renews this lease.
@@ -133,19 +134,19 @@ func TestWorkerReopensALostLeaseAndWaitsOutADeadOne(t *testing.T) {
 		t.Errorf("the handler's context has cause %v", cause)
 	}
 	first.answer <- first.ctx.Err()
-	c.hear(api.ReasonLeaseExpired)
-	c.hear(api.ReasonLeaseHeld)
+	c.awaitRefusal(api.ReasonLeaseExpired)
+	c.awaitRefusal(api.ReasonLeaseHeld)
 	await(t, calls).answer <- nil
 	c.want(task, completed, 2, "done")
 }
 
-func TestWorkerGivesUpOnWhatWaitingCannotMend(t *testing.T) {
+func TestWorkerReturnsPermanentFailures(t *testing.T) {
 	t.Parallel()
-	handle, calls := byHand(t)
-	start := func(c *crew, w client.Worker) <-chan error {
+	handle, calls := manualHandler(t)
+	start := func(c *fixture, w client.Worker) <-chan error {
 		return inBackground(func() error { return c.run(t.Context(), w, handle) })
 	}
-	c := newCrew(t, steady)
+	c := newFixture(t, shared)
 	wantRefusal(t, await(t, start(c, client.Worker{TTL: time.Millisecond})), api.ReasonInvalid, notApplied)
 
 	c.send(&api.SendRequest{})
@@ -154,14 +155,14 @@ func TestWorkerGivesUpOnWhatWaitingCannotMend(t *testing.T) {
 	wantRefusal(t, await(t, start(c, client.Worker{Grace: time.Millisecond})), api.ReasonLeaseHeld, notApplied)
 	check(t, call.ctx.Err())
 
-	_, err := steady.Operator.RevokeAgent(t.Context(), &api.RevokeAgentRequest{Name: c.name})
+	_, err := shared.Operator.RevokeAgent(t.Context(), &api.RevokeAgentRequest{Name: c.name})
 	check(t, err)
 	call.answer <- ended(call.ctx, t)
 	wantRefusal(t, await(t, live), api.ReasonUnauthenticated, notApplied)
 }
 
-func TestWorkerOutlastsCallsThatRunOutOfTime(t *testing.T) {
-	setInterval(t, client.WorkerPause, time.Millisecond)
+func TestWorkerRetriesCallsThatTimeOut(t *testing.T) {
+	setInterval(t, client.WorkerRetryDelay, time.Millisecond)
 	passing := []string{api.ReasonNoCoordinator, api.ReasonStaleEpoch, api.ReasonOverloaded, api.ReasonCallCancelled}
 	var replies script
 	for _, reason := range passing {
@@ -175,9 +176,9 @@ func TestWorkerOutlastsCallsThatRunOutOfTime(t *testing.T) {
 func TestLapseCostsNeitherAResultNorAnAttempt(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.Start(t, testcluster.Options{Nodes: 1})
-	c := newCrew(t, cluster)
+	c := newFixture(t, cluster)
 	slow, claiming := c.send(&api.SendRequest{}), c.send(&api.SendRequest{Body: "claim", MaxAttempts: 1})
-	handle, calls := byHand(t)
+	handle, calls := manualHandler(t)
 	claimed := make(chan struct{}, 1)
 	c.work(client.Worker{TTL: shortTTL, Concurrency: 2}, func(ctx context.Context, task *client.Task) (string, error) {
 		if task.Body != "claim" {
@@ -213,9 +214,9 @@ func TestLapseCostsNeitherAResultNorAnAttempt(t *testing.T) {
 
 func testWorkerAcrossStop(t *testing.T, cluster *testcluster.Cluster) {
 	const ttl = 15 * time.Second
-	c := newCrew(t, cluster)
+	c := newFixture(t, cluster)
 	before := c.send(&api.SendRequest{})
-	handle, calls := byHand(t)
+	handle, calls := manualHandler(t)
 	c.work(client.Worker{TTL: ttl, Concurrency: 2}, handle)
 	call := await(t, calls)
 	leader := cluster.Leader()
@@ -232,7 +233,7 @@ func testWorkerAcrossStop(t *testing.T, cluster *testcluster.Cluster) {
 }
 
 func testOnCompleteAcrossLostReply(t *testing.T, cluster *testcluster.Cluster) {
-	c := newCrew(t, cluster)
+	c := newFixture(t, cluster)
 	via := cluster.Others(cluster.Leader())[0]
 	c.planner = cluster.Connect(cluster.OperatorToken, cluster.Others(via)...)
 	name, token := newAgent(cluster)
@@ -241,7 +242,7 @@ func testOnCompleteAcrossLostReply(t *testing.T, cluster *testcluster.Cluster) {
 	config.Timeout = time.Nanosecond
 	c.worker = cluster.ConnectWith(config)
 	task := c.send(&api.SendRequest{})
-	handle, calls := byHand(t)
+	handle, calls := manualHandler(t)
 	stop := c.work(client.Worker{TTL: time.Hour}, handle)
 	call := await(t, calls)
 	call.OnComplete(sendStep(name, "follow-up"))
@@ -250,7 +251,7 @@ func testOnCompleteAcrossLostReply(t *testing.T, cluster *testcluster.Cluster) {
 	call.answer <- nil
 	c.want(task, completed, 1, "done")
 	via.Clients.Heal()
-	c.hear(api.ReasonOutcomeUnknown)
+	c.awaitRefusal(api.ReasonOutcomeUnknown)
 	// The worker takes the next task only once it has settled this one.
 	c.send(&api.SendRequest{})
 	await(t, calls).answer <- nil

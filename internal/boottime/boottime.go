@@ -9,15 +9,15 @@ import (
 	"time"
 )
 
-// leastSuspend is above the error of reading two clocks one after the other.
-const leastSuspend = time.Millisecond
+// minSuspend is larger than the error from reading two clocks one after the other.
+const minSuspend = time.Millisecond
 
 var (
-	// started is the zero of the monotonic readings in this package.
+	// started is the origin of this package's monotonic readings.
 	started = time.Now()
-	// knownLead is the last result of lead.
-	knownLead atomic.Int64
-	simulated atomic.Int64
+	// knownOffset is the last result of offset.
+	knownOffset atomic.Int64
+	simulated   atomic.Int64
 )
 
 // Time is a reading of the clock. A later one is greater.
@@ -28,9 +28,9 @@ func Now() Time {
 	return Time(readClock()).Add(time.Duration(simulated.Load()))
 }
 
-// Add returns the time that is a span later.
-func (t Time) Add(span time.Duration) Time {
-	return t + Time(span)
+// Add returns the time that is d later.
+func (t Time) Add(d time.Duration) Time {
+	return t + Time(d)
 }
 
 // Since returns the time that has passed since t.
@@ -46,31 +46,31 @@ func Until(t Time) time.Duration {
 // Std returns t on Go's clock. The result is the same at each call until the next suspend, which makes it
 // earlier. So convert again at each use, and do not keep the result.
 func (t Time) Std() time.Time {
-	sinceStart := time.Duration(t) - lead()
+	sinceStart := time.Duration(t) - offset()
 	now := time.Now()
 	return now.Add(sinceStart - now.Sub(started))
 }
 
 // FromStd is the inverse of [Time.Std].
 func FromStd(t time.Time) Time {
-	return Time(lead() + t.Sub(started))
+	return Time(offset() + t.Sub(started))
 }
 
-// lead returns how far this clock is ahead of Go's. It grows with each suspend.
-func lead() time.Duration {
-	// In this order, a pause between the two readings cannot pass for a suspend.
+// offset returns how far this clock is ahead of Go's. It grows with each suspend.
+func offset() time.Duration {
+	// In this order, a pause between the two readings cannot be mistaken for a suspend.
 	now := Now()
 	measured := time.Duration(now) - time.Since(started)
 	for {
-		known := knownLead.Load()
-		if measured < time.Duration(known)+leastSuspend {
+		known := knownOffset.Load()
+		if measured < time.Duration(known)+minSuspend {
 			return time.Duration(known)
 		}
-		knownLead.CompareAndSwap(known, int64(measured))
+		knownOffset.CompareAndSwap(known, int64(measured))
 	}
 }
 
-// SimulateSuspend is for tests. It moves this process's clock on, and leaves Go's clock and timers as they are.
-func SimulateSuspend(span time.Duration) {
-	simulated.Add(int64(span))
+// SimulateSuspend is for tests. It advances this process's boot clock, and leaves Go's clock and timers as they are.
+func SimulateSuspend(d time.Duration) {
+	simulated.Add(int64(d))
 }

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// wakeCheckEvery is how soon after a suspend the hooks run.
-const wakeCheckEvery = 100 * time.Millisecond
+// wakeCheckInterval is how soon after a suspend the hooks run.
+const wakeCheckInterval = 100 * time.Millisecond
 
 // hooks holds the functions given to OnWake. One goroutine serves them all, and only while there are any.
 var hooks = struct {
@@ -25,7 +25,7 @@ func OnWake(hook func()) (stop func()) {
 	hooks.set[&hook] = struct{}{}
 	if !hooks.watching {
 		hooks.watching = true
-		go watch(lead())
+		go watch(offset())
 	}
 	return func() {
 		hooks.Lock()
@@ -45,11 +45,11 @@ func Wakes() (woke <-chan struct{}, stop func()) {
 	})
 }
 
-func watch(lastLead time.Duration) {
+func watch(lastOffset time.Duration) {
 	for isWatched() {
-		time.Sleep(wakeCheckEvery)
-		if current := lead(); current != lastLead {
-			lastLead = current
+		time.Sleep(wakeCheckInterval)
+		if current := offset(); current != lastOffset {
+			lastOffset = current
 			runHooks()
 		}
 	}

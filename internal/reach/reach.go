@@ -1,5 +1,5 @@
 // Package reach finds one address that answers, among several that may be dead or not up yet.
-// It decides when each is tried, and leaves what a try is to its caller.
+// It decides when each address is tried; the caller supplies the function that tries it.
 package reach
 
 import (
@@ -15,10 +15,11 @@ import (
 )
 
 const (
-	// headStart is how long the first address has before the others are tried beside it. A dead machine answers nothing.
+	// headStart is how long the first address is tried alone. A dead machine sends no refusal, so the others cannot wait
+	// for one.
 	headStart  = 250 * time.Millisecond
-	roundPause = 100 * time.Millisecond
-	// noticeAfter keeps a node's restart from being worth a message.
+	roundDelay = 100 * time.Millisecond
+	// noticeAfter is long enough that a node's restart produces no notice.
 	noticeAfter = time.Second
 )
 
@@ -70,12 +71,12 @@ func Retry(ctx context.Context, timeout time.Duration, round func() error) error
 	start := time.Now()
 	notify, _ := ctx.Value(noticeKey{}).(func(error))
 	err := round()
-	for isPassing(err) && ctx.Value(onceKey{}) == nil && time.Since(start) < timeout {
+	for isTransient(err) && ctx.Value(onceKey{}) == nil && time.Since(start) < timeout {
 		if notify != nil && time.Since(start) > noticeAfter {
 			notify(err)
 			notify = nil
 		}
-		if !sleep.For(ctx, roundPause) {
+		if !sleep.For(ctx, roundDelay) {
 			return fmt.Errorf("%w (%w)", err, ctx.Err())
 		}
 		next := round()
@@ -87,14 +88,15 @@ func Retry(ctx context.Context, timeout time.Duration, round func() error) error
 	return err
 }
 
-// isPassing is false for a node that is up and fails the TLS handshake, since that is a mistake in the settings.
-func isPassing(err error) bool {
+// isTransient reports whether another round may succeed. A failed TLS handshake with a running node is a configuration
+// error, so it is not transient.
+func isTransient(err error) bool {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	return api.ReasonOf(err) == api.ReasonNoCoordinator && !untrusted && !notTLS
 }
 
-// WithCauses returns an error that reads as summary does, and through which [Retry] can see the failures.
+// WithCauses returns an error with summary's text that also wraps the failures, so that [Retry] can inspect them.
 func WithCauses(summary error, failures []error) error {
 	return withCauses{summary, failures}
 }
@@ -118,7 +120,7 @@ func Once(ctx context.Context) context.Context {
 	return context.WithValue(ctx, onceKey{}, true)
 }
 
-// WithNotice returns a context under which [Retry] tells why it is taking long, once for each call.
+// WithNotice returns a context under which [Retry] calls notify with the cause of a long wait, at most once per call.
 func WithNotice(ctx context.Context, notify func(cause error)) context.Context {
 	return context.WithValue(ctx, noticeKey{}, notify)
 }

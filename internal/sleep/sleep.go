@@ -1,4 +1,4 @@
-// Package sleep pauses in a way that gives way to a context.
+// Package sleep provides a sleep that a context can cancel.
 package sleep
 
 import (
@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// For returns true once the span has passed, or false as soon as ctx ends.
-func For(ctx context.Context, span time.Duration) bool {
-	timer := time.NewTimer(span)
+// For returns true once d has passed, or false as soon as ctx ends.
+func For(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
 	case <-timer.C:

@@ -2,7 +2,6 @@ package testcluster
 
 import (
 	"flag"
-	"os"
 	"runtime"
 	"strconv"
 	"testing"
@@ -19,5 +18,5 @@ func Main(m *testing.M) {
 			panic(err)
 		}
 	}
-	os.Exit(m.Run())
+	m.Run()
 }

@@ -23,7 +23,7 @@ func document(files []*protogen.File) (object, error) {
 	)
 	for _, file := range files {
 		for _, service := range file.Services {
-			tags = append(tags, described(object{"name": service.GoName}, prose(service.Comments.Leading)))
+			tags = append(tags, withDescription(object{"name": service.GoName}, description(service.Comments.Leading)))
 			for _, method := range service.Methods {
 				if !method.Desc.IsStreamingClient() && !method.Desc.IsStreamingServer() {
 					methods = append(methods, method)
@@ -75,14 +75,14 @@ func paths(s *schemas, methods []*protogen.Method) object {
 }
 
 func operation(s *schemas, method *protogen.Method, id string) object {
-	return described(object{
+	return withDescription(object{
 		"operationId": id,
 		"tags":        []string{method.Parent.GoName},
 		"responses": object{
 			"200":     object{"description": "The reply.", "content": asJSON(s.reply(method.Output))},
 			"default": object{"$ref": "#/components/responses/Refusal"},
 		},
-	}, prose(method.Comments.Leading))
+	}, description(method.Comments.Leading))
 }
 
 func asJSON(schema object) object {

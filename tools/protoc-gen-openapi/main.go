@@ -28,14 +28,14 @@ func main() {
 				files = append(files, file)
 			}
 		}
-		description, err := document(files)
+		spec, err := document(files)
 		if err != nil {
 			return err
 		}
 		out := json.NewEncoder(plugin.NewGeneratedFile("openapi.json", ""))
 		out.SetEscapeHTML(false)
 		out.SetIndent("", "  ")
-		return out.Encode(description)
+		return out.Encode(spec)
 	})
 }
 
@@ -44,14 +44,14 @@ var (
 	underscore = regexp.MustCompile(`_[a-z]`)
 )
 
-// prose returns a comment on one line, with the fields that it names spelt as in JSON.
-func prose(comment protogen.Comments) string {
+// description returns a comment on one line, with the fields that it names spelt as in JSON.
+func description(comment protogen.Comments) string {
 	return protoName.ReplaceAllStringFunc(strings.Join(strings.Fields(string(comment)), " "), func(name string) string {
 		return underscore.ReplaceAllStringFunc(name, func(s string) string { return strings.ToUpper(s[1:]) })
 	})
 }
 
-func described(o object, text string) object {
+func withDescription(o object, text string) object {
 	if text != "" {
 		o["description"] = text
 	}

@@ -33,7 +33,7 @@ func (set messageSet) addFields(m *protogen.Message) {
 // schemas gathers the named schemas as they are referred to.
 type schemas struct {
 	named object
-	// sources tells a second use of a name from a clash.
+	// sources maps each schema name to its origin, to detect name clashes.
 	sources                        map[string]protoreflect.FullName
 	inRequests, replies, inReplies messageSet
 	err                            error
@@ -94,12 +94,12 @@ func (s *schemas) fields(m *protogen.Message, f form) object {
 	var required []string
 	for _, field := range m.Fields {
 		name := field.Desc.JSONName()
-		properties[name] = described(s.field(field, f), prose(field.Comments.Leading))
+		properties[name] = withDescription(s.field(field, f), description(field.Comments.Leading))
 		// A reply inside another, as in a Commit, has no header of its own.
 		if f == full && (!field.Desc.HasPresence() || name == "header" && !s.inReplies[m]) {
 			required = append(required, name)
 		}
-		if others := rivals(field); len(others) > 0 {
+		if others := oneofSiblings(field); len(others) > 0 {
 			exclusions[name] = object{"propertyNames": object{"not": object{"enum": others}}}
 		}
 	}
@@ -110,15 +110,15 @@ func (s *schemas) fields(m *protogen.Message, f form) object {
 	if len(exclusions) > 0 {
 		schema["dependentSchemas"] = exclusions
 	}
-	// Replies stay open, so that a client that validates them outlives a new field.
+	// Replies stay open, so that a new field does not break a client that validates them.
 	if f == partial && s.inRequests[m] {
 		schema["additionalProperties"] = false
 	}
-	return described(schema, prose(m.Comments.Leading))
+	return withDescription(schema, description(m.Comments.Leading))
 }
 
-// rivals names the other members of a field's oneof.
-func rivals(field *protogen.Field) (names []string) {
+// oneofSiblings names the other members of a field's oneof.
+func oneofSiblings(field *protogen.Field) (names []string) {
 	if field.Oneof != nil {
 		for _, other := range field.Oneof.Fields {
 			names = append(names, other.Desc.JSONName())
@@ -190,12 +190,12 @@ func (s *schemas) unknown(kind any) object {
 
 func enum(e *protogen.Enum) object {
 	var names []protoreflect.Name
-	text := prose(e.Comments.Leading) + "\n"
+	text := description(e.Comments.Leading) + "\n"
 	for _, value := range e.Values {
 		names = append(names, value.Desc.Name())
-		if meaning := prose(value.Comments.Leading); meaning != "" {
+		if meaning := description(value.Comments.Leading); meaning != "" {
 			text += fmt.Sprintf("\n- `%s`: %s", value.Desc.Name(), meaning)
 		}
 	}
-	return described(object{"type": "string", "enum": names}, strings.TrimSpace(text))
+	return withDescription(object{"type": "string", "enum": names}, strings.TrimSpace(text))
 }
