@@ -16,7 +16,7 @@ const (
 
 var displayNames = map[string]string{systemEtcd: "etcd", systemNATS: "NATS"}
 
-// draw charts the ratios of rates. Those of times would point the other way.
+// draw charts the ratios of rates. Ratios of times are left out, because for them lower is better.
 func (r *comparisonReport) draw() []byte {
 	var rates []verdict
 	most := 1.0

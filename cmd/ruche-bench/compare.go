@@ -19,7 +19,7 @@ type comparison struct {
 	*bench
 	only, systems choice
 	rounds        int
-	span          time.Duration
+	duration      time.Duration
 	chart         string
 	samples       map[cell][]sample
 }
@@ -34,27 +34,27 @@ fsync on, drives them in turn, and reads back what they did. A run takes about
 ten minutes, or two with --quick. A missed target is reported, and is no error.`,
 		Example: "  ruche-bench --binary ./ruche --quick\n  ruche-bench --binary ./ruche --only cas,task --systems ruche --json",
 		Args:    cobra.NoArgs,
-		RunE:    b.running(c.run),
+		RunE:    b.runE(c.run),
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar((*[]string)(&c.only), "only", nil, "`works` to measure: cas, send, task, read, http, failover")
 	flags.StringSliceVar((*[]string)(&c.systems), "systems", nil, "`systems` to measure: ruche, etcd, nats")
 	flags.IntVar(&c.rounds, "rounds", 0, "`count` of rounds, each on new clusters (default 5, or 3 with --quick)")
-	flags.DurationVar(&c.span, "duration", 0, "time of each measurement (default 3s, or 1.5s with --quick)")
+	flags.DurationVar(&c.duration, "duration", 0, "time of each measurement (default 3s, or 1.5s with --quick)")
 	flags.StringVar(&c.chart, "chart", "", "also draw the ratios in this SVG `file`")
 	return cmd
 }
 
 func (c *comparison) run(ctx context.Context) (report, error) {
-	if err := cmp.Or(c.only.check("only", works), c.systems.check("systems", systems)); err != nil {
+	if err := cmp.Or(c.only.check("only", workloads), c.systems.check("systems", systems)); err != nil {
 		return nil, err
-	} else if c.rounds < 0 || c.span < 0 {
+	} else if c.rounds < 0 || c.duration < 0 {
 		return nil, errors.New("--rounds and --duration must not be negative")
 	}
 	if c.quick {
-		c.rounds, c.span = cmp.Or(c.rounds, 3), cmp.Or(c.span, 1500*time.Millisecond)
+		c.rounds, c.duration = cmp.Or(c.rounds, 3), cmp.Or(c.duration, 1500*time.Millisecond)
 	}
-	c.rounds, c.span = cmp.Or(c.rounds, 5), cmp.Or(c.span, 3*time.Second)
+	c.rounds, c.duration = cmp.Or(c.rounds, 5), cmp.Or(c.duration, 3*time.Second)
 	plan := c.plan(c.quick)
 	if len(plan) == 0 {
 		return nil, errors.New("none of --systems does any of --only")
@@ -68,13 +68,13 @@ func (c *comparison) run(ctx context.Context) (report, error) {
 	if c.chart != "" {
 		// The figures took long to get, and are still printed.
 		if err := os.WriteFile(c.chart, result.draw(), 0o644); err != nil {
-			c.say("warning: --chart: %v", err)
+			c.logf("warning: --chart: %v", err)
 		}
 	}
 	return result, nil
 }
 
-// round starts afresh, and changes who goes first.
+// round starts new clusters, and rotates which system goes first.
 func (c *comparison) round(ctx context.Context, round int, plan [][]cell) error {
 	clusters := map[string]system{systemRuche: &ruche{}, systemEtcd: &etcd{}, systemNATS: &jetStream{}}
 	for _, name := range systems {
@@ -90,10 +90,12 @@ func (c *comparison) round(ctx context.Context, round int, plan [][]cell) error 
 			this := group[(i+round)%len(group)]
 			s, err := c.measure(ctx, clusters[this.System], this)
 			if err != nil {
-				return clusters[this.System].explain(fmt.Errorf("%s on %s with %d callers: %w", this.Work, this.System, this.Callers, err))
+				err = fmt.Errorf("%s on %s with %d callers: %w", this.Work, this.System, this.Callers, err)
+				return clusters[this.System].explain(err)
 			}
 			c.samples[this] = append(c.samples[this], s)
-			c.say("round %d/%d  %-8s %-5s %3d callers  %7.0f/s  median %.2f ms", round+1, c.rounds, this.Work, this.System, this.Callers, s.rate(), s.quantileMs(0.5))
+			c.logf("round %d/%d  %-8s %-5s %3d callers  %7.0f/s  median %.2f ms",
+				round+1, c.rounds, this.Work, this.System, this.Callers, s.rate(), s.quantileMs(0.5))
 		}
 	}
 	return nil
@@ -102,7 +104,7 @@ func (c *comparison) round(ctx context.Context, round int, plan [][]cell) error 
 func (c *comparison) measure(ctx context.Context, s system, this cell) (sample, error) {
 	tag := fmt.Sprint(this.Work, this.Callers)
 	if this.Work == workFailover {
-		took, err := failover(ctx, s.(failing), tag)
+		took, err := failover(ctx, s.(singleLeader), tag)
 		return sample{calls: 1, took: took, latencies: []time.Duration{took}}, err
 	}
 	if _, err := awaitLeader(ctx, s); err != nil {
@@ -113,17 +115,17 @@ func (c *comparison) measure(ctx context.Context, s system, this cell) (sample, 
 		return sample{}, err
 	}
 	l := newLoad(j, this.Callers)
-	if _, err := l.runFor(ctx, c.span/5); err != nil {
+	if _, err := l.runFor(ctx, c.duration/5); err != nil {
 		return sample{}, err
 	}
-	measured, err := l.runFor(ctx, c.span)
+	measured, err := l.runFor(ctx, c.duration)
 	if err == nil {
 		err = l.check(ctx)
 	}
-	// Work left in the background must not be charged to whoever comes next.
+	// Work left in the background must not be charged to the next system.
 	if r, ok := s.(*ruche); ok {
 		r.awaitSnapshots(ctx)
 	}
-	sleep.For(ctx, c.span/10)
+	sleep.For(ctx, c.duration/10)
 	return measured, err
 }

@@ -59,7 +59,7 @@ func (e *etcd) close() {
 	e.stop()
 }
 
-func (e *etcd) settle(ctx context.Context) (*server, error) {
+func (e *etcd) findLeader(ctx context.Context) (*server, error) {
 	leader := -1
 	for i, url := range e.urls {
 		status, err := e.any.Status(ctx, url)

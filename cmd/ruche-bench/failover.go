@@ -10,18 +10,18 @@ import (
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-// attemptEvery spaces out writes that overlap, so that no client's time-out or backoff is part of the figure.
-const attemptEvery = 10 * time.Millisecond
+// attemptInterval spaces out writes that overlap, so that no client's time-out or backoff is part of the figure.
+const attemptInterval = 10 * time.Millisecond
 
-// failing is a system with one leader, and a client that knows all its nodes.
-type failing interface {
+// singleLeader is a system with one leader, and a client that knows all its nodes.
+type singleLeader interface {
 	system
 	anyNode() keyStore
 }
 
 // failover returns the time from a kill -9 of the leader until a write that was sent after it succeeds.
-func failover(ctx context.Context, s failing, tag string) (time.Duration, error) {
-	// The nodes' timers must be past their start, and in no step with the kill.
+func failover(ctx context.Context, s singleLeader, tag string) (time.Duration, error) {
+	// Wait a random time, so that the kill is not synchronised with the nodes' election timers.
 	sleep.For(ctx, time.Second+rand.N(time.Second/2))
 	leader, err := awaitLeader(ctx, s)
 	if err != nil {
@@ -55,7 +55,7 @@ type written struct {
 func firstWrite(ctx context.Context, store keyStore, tag string) (written, error) {
 	var attempts sync.WaitGroup
 	defer attempts.Wait()
-	ctx, cancel := context.WithTimeout(ctx, settleLimit)
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
 	defer cancel()
 	done := make(chan written)
 	for i := 0; ; i++ {
@@ -71,7 +71,7 @@ func firstWrite(ctx context.Context, store keyStore, tag string) (written, error
 		select {
 		case first := <-done:
 			return first, nil
-		case <-time.After(attemptEvery):
+		case <-time.After(attemptInterval):
 		case <-ctx.Done():
 			return written{}, fmt.Errorf("no write succeeded after the leader was killed: %w", ctx.Err())
 		}

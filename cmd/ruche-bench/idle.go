@@ -20,7 +20,7 @@ import (
 const (
 	idleWorkers = 100
 	idleTasks   = 1000
-	// idleTime is twice the longest wait of a Take, so that it includes the workers' asking again.
+	// idleTime is twice the longest wait of a Take, so that it includes the workers' repeated Takes.
 	idleTime = 2 * time.Minute
 	// idleTTL is a worker's default.
 	idleTTL = 15 * time.Second
@@ -44,7 +44,7 @@ func (b *bench) idleCommand() *cobra.Command {
 		Use:   "idle",
 		Short: "Count what an idle cluster writes, by itself and with 100 waiting workers (Linux only)",
 		Args:  cobra.NoArgs,
-		RunE: b.running(func(ctx context.Context) (report, error) {
+		RunE: b.runE(func(ctx context.Context) (report, error) {
 			i := &idleReport{Setting: b.setting(ctx)}
 			return i, b.withRuche(ctx, func(r *ruche) error { return i.measure(ctx, b, r) })
 		}),
@@ -52,14 +52,14 @@ func (b *bench) idleCommand() *cobra.Command {
 }
 
 func (i *idleReport) measure(ctx context.Context, b *bench, r *ruche) error {
-	span, ttl := idleTime, idleTTL
+	duration, ttl := idleTime, idleTTL
 	if b.quick {
-		span, ttl = 2*time.Second, 3*time.Second
+		duration, ttl = 2*time.Second, 3*time.Second
 	}
-	if err := r.spare.finishJob(ctx, b.shrunk(idleTasks)); err != nil {
+	if err := r.defaultAgent.finishJob(ctx, b.quickCount(idleTasks)); err != nil {
 		return err
 	}
-	if err := i.observe(ctx, r, 0, span); err != nil {
+	if err := i.observe(ctx, r, 0, duration); err != nil {
 		return err
 	}
 
@@ -76,7 +76,7 @@ func (i *idleReport) measure(ctx context.Context, b *bench, r *ruche) error {
 		sleep.For(ctx, ttl/3/idleWorkers)
 		workers.Go(func() { failures[n] = c.Work(working, client.Worker{Queue: heavyQueue, TTL: ttl}, doNothing) })
 	}
-	err = i.observe(ctx, r, len(f), span)
+	err = i.observe(ctx, r, len(f), duration)
 	stop()
 	workers.Wait()
 	return cmp.Or(errors.Join(failures...), err)
@@ -89,26 +89,25 @@ func (a *agent) finishJob(ctx context.Context, tasks int) error {
 	if err := a.sendAll(ctx, tasks, &api.SendRequest{To: toHeavyQueue(), Job: heavyJob}); err != nil {
 		return err
 	}
-	return each(ctx, tasks, 64, func(ctx context.Context, _ int) error {
-		taken, err := a.Take(ctx, &api.TakeRequest{Queue: heavyQueue})
-		err = cmp.Or(err, expect("the count taken", len(taken.GetDeliveries()), 1))
+	return forEach(ctx, tasks, 64, func(ctx context.Context, _ int) error {
+		task, err := a.takeOne(ctx, &api.TakeRequest{Queue: heavyQueue})
 		if err != nil {
 			return err
 		}
-		_, err = a.Finish(ctx, completion(taken.Deliveries[0]))
+		_, err = a.Finish(ctx, completion(task))
 		return err
 	})
 }
 
-func (i *idleReport) observe(ctx context.Context, r *ruche, workers int, span time.Duration) error {
+func (i *idleReport) observe(ctx context.Context, r *ruche, workers int, duration time.Duration) error {
 	// The last of the set-up reaches the followers' disks meanwhile.
-	sleep.For(ctx, span/10)
+	sleep.For(ctx, duration/10)
 	start := time.Now()
 	entries, written, err := r.writes(ctx)
 	if err != nil {
 		return err
 	}
-	renewed, err := r.countRenewals(ctx, workers, span)
+	renewed, err := r.countRenewals(ctx, workers, duration)
 	if err != nil {
 		return err
 	}
@@ -134,10 +133,10 @@ func (r *ruche) writes(ctx context.Context) (entries, bytes float64, err error) 
 	return entries, bytes, err
 }
 
-// countRenewals counts each time that a lease has more time left than at the last look. A read is not logged.
-func (r *ruche) countRenewals(ctx context.Context, leases int, span time.Duration) (count int, err error) {
+// countRenewals counts each time that a lease has more time left than at the previous poll. Polling adds no log entries.
+func (r *ruche) countRenewals(ctx context.Context, leases int, duration time.Duration) (count int, err error) {
 	left := map[uint64]time.Duration{}
-	for start := time.Now(); time.Since(start) < span; sleep.For(ctx, span/100) {
+	for start := time.Now(); time.Since(start) < duration; sleep.For(ctx, duration/100) {
 		listed, err := r.operator.ListLeases(ctx, &api.ListLeasesRequest{Limit: 1000})
 		if err != nil {
 			return 0, err

@@ -19,7 +19,7 @@ func keysFor(tag string, callers int) []string {
 	return keys
 }
 
-// swapJob gives each caller a key of its own. Each swap names the last, so the last proves them all.
+// swapJob gives each caller a key of its own. Each swap names the previous revision, so checking the last one checks them all.
 func swapJob(store keyStore, tag string, callers int) job {
 	keys, revisions := keysFor(tag, callers), make([]uint64, callers)
 	return job{
@@ -28,7 +28,7 @@ func swapJob(store keyStore, tag string, callers int) job {
 			return err
 		},
 		verify: func(ctx context.Context, made []int) error {
-			return each(ctx, callers, callers, func(ctx context.Context, caller int) error {
+			return forEach(ctx, callers, callers, func(ctx context.Context, caller int) error {
 				return checkKey(ctx, store, keys[caller], valueOf(caller, made[caller]), revisions[caller])
 			})
 		},
@@ -49,12 +49,13 @@ func readJob(ctx context.Context, store keyStore, tag string, callers int) (job,
 	read := func(ctx context.Context, caller int) error {
 		return checkKey(ctx, store, keys[caller], values[caller], revisions[caller])
 	}
+	err := forEach(ctx, callers, callers, func(ctx context.Context, caller int) (err error) {
+		values[caller] = valueOf(caller, 0)
+		revisions[caller], err = store.swap(ctx, keys[caller], values[caller], 0)
+		return err
+	})
 	return job{
-			call:   func(ctx context.Context, caller, _ int) error { return read(ctx, caller) },
-			verify: func(ctx context.Context, _ []int) error { return each(ctx, callers, callers, read) },
-		}, each(ctx, callers, callers, func(ctx context.Context, caller int) (err error) {
-			values[caller] = valueOf(caller, 0)
-			revisions[caller], err = store.swap(ctx, keys[caller], values[caller], 0)
-			return err
-		})
+		call:   func(ctx context.Context, caller, _ int) error { return read(ctx, caller) },
+		verify: func(ctx context.Context, _ []int) error { return forEach(ctx, callers, callers, read) },
+	}, err
 }

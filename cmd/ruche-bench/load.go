@@ -34,7 +34,7 @@ func labelOf(caller, n int) string {
 	return strconv.Itoa(caller) + "." + strconv.Itoa(n)
 }
 
-// checkBody wants a text that valueOf gave.
+// checkBody fails unless the text came from valueOf.
 func checkBody(text string) error {
 	var caller, n int
 	if _, err := fmt.Sscanf(text, "%d.%d ", &caller, &n); err != nil || caller < 0 || n < 0 || text != valueOf(caller, n) {
@@ -65,7 +65,7 @@ func newLoad(j job, callers int) *load {
 type sample struct {
 	calls int
 	took  time.Duration
-	// latencies holds the time of one call in a few, in order.
+	// latencies is sorted. In a long run it holds only a sample of the calls.
 	latencies []time.Duration
 	// pause is the longest time in which no call was answered.
 	pause time.Duration
@@ -83,10 +83,10 @@ func milliseconds(d time.Duration) float64 {
 	return float64(d) / float64(time.Millisecond)
 }
 
-func (l *load) runFor(ctx context.Context, span time.Duration) (sample, error) {
-	end := time.Now().Add(span)
+func (l *load) runFor(ctx context.Context, duration time.Duration) (sample, error) {
+	end := time.Now().Add(duration)
 	// Some clients would wait for ever.
-	ctx, cancel := context.WithDeadline(ctx, end.Add(settleLimit))
+	ctx, cancel := context.WithDeadline(ctx, end.Add(settleTimeout))
 	defer cancel()
 	return l.runUntil(ctx, func() bool { return time.Now().After(end) })
 }
@@ -99,7 +99,7 @@ func (l *load) runUntil(ctx context.Context, enough func() bool) (sample, error)
 		last = time.Now()
 	)
 	start := last
-	err := each(ctx, len(l.made), len(l.made), func(ctx context.Context, caller int) error {
+	err := forEach(ctx, len(l.made), len(l.made), func(ctx context.Context, caller int) error {
 		for more := true; more; more = !enough() {
 			sent := time.Now()
 			if err := l.call(ctx, caller, l.made[caller]+1); err != nil {
@@ -112,7 +112,8 @@ func (l *load) runUntil(ctx context.Context, enough func() bool) (sample, error)
 			if s.calls < 1<<18 || s.calls%16 == 0 {
 				s.latencies = append(s.latencies, now.Sub(sent))
 			}
-			s.pause, last = max(s.pause, now.Sub(last)), now
+			s.pause = max(s.pause, now.Sub(last))
+			last = now
 			mu.Unlock()
 		}
 		return nil
@@ -129,8 +130,8 @@ func (l *load) check(ctx context.Context) error {
 	return nil
 }
 
-// each runs do for every number below count, some at a time, and returns the first failure.
-func each(ctx context.Context, count, atOnce int, do func(ctx context.Context, i int) error) error {
+// forEach runs do for every number below count, atOnce at a time, and returns the first failure.
+func forEach(ctx context.Context, count, atOnce int, do func(ctx context.Context, i int) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var (

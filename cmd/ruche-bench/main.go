@@ -30,7 +30,7 @@ func main() {
 	case "nats":
 		err = serveNATS()
 	case "neighbour":
-		err = playNeighbour(context.Background())
+		err = runNeighbour(context.Background())
 	default:
 		// The callers share the processors with the servers, so their own collector should take little, for all three alike.
 		debug.SetGCPercent(400)
@@ -44,7 +44,7 @@ func main() {
 	}
 }
 
-// bench is what every kind of run is given.
+// bench holds the options that all subcommands share.
 type bench struct {
 	binary, dir string
 	quick, json bool
@@ -56,8 +56,8 @@ type report interface {
 	print(io.Writer)
 }
 
-// judgedReport has goals that the run must meet. It is printed even if it misses them.
-type judgedReport interface {
+// gatedReport has goals that the run must meet. It is printed even if it misses them.
+type gatedReport interface {
 	failure() error
 }
 
@@ -74,8 +74,8 @@ func root() *cobra.Command {
 	return cmd
 }
 
-// running gives a measurement a folder that is gone afterwards, and prints its result.
-func (b *bench) running(measure func(context.Context) (report, error)) func(*cobra.Command, []string) error {
+// runE wraps a measurement as a cobra RunE: it provides a temporary folder, and prints the result.
+func (b *bench) runE(measure func(context.Context) (report, error)) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) (err error) {
 		b.binary, err = exec.LookPath(b.binary)
 		if err != nil {
@@ -88,7 +88,7 @@ func (b *bench) running(measure func(context.Context) (report, error)) func(*cob
 		defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
 		b.progress = cmd.ErrOrStderr()
 		if isInMemory(b.dir) {
-			b.say("warning: %s is in memory, where fsync does nothing; give --dir", b.dir)
+			b.logf("warning: %s is in memory, where fsync does nothing; give --dir", b.dir)
 		}
 		result, err := measure(cmd.Context())
 		switch {
@@ -103,14 +103,14 @@ func (b *bench) running(measure func(context.Context) (report, error)) func(*cob
 		default:
 			result.print(cmd.OutOrStdout())
 		}
-		if judged, ok := result.(judgedReport); ok {
+		if judged, ok := result.(gatedReport); ok {
 			err = errors.Join(err, judged.failure())
 		}
 		return err
 	}
 }
 
-func (b *bench) say(format string, args ...any) {
+func (b *bench) logf(format string, args ...any) {
 	fmt.Fprintf(b.progress, format+"\n", args...)
 }
 

@@ -167,19 +167,19 @@ func TestBadFlagsAreNamed(t *testing.T) {
 	}
 }
 
-// forgetful acknowledges each write, and keeps none.
-type forgetful struct{}
+// lossyStore acknowledges each write, and keeps none.
+type lossyStore struct{}
 
-func (forgetful) swap(_ context.Context, _, _ string, parent uint64) (uint64, error) {
+func (lossyStore) swap(_ context.Context, _, _ string, parent uint64) (uint64, error) {
 	return parent + 1, nil
 }
 
-func (forgetful) get(context.Context, string) (string, uint64, error) {
+func (lossyStore) get(context.Context, string) (string, uint64, error) {
 	return "", 0, nil
 }
 
 func TestWorkThatWasNotDoneIsNoResult(t *testing.T) {
-	l := newLoad(swapJob(forgetful{}, "k", 4), 4)
+	l := newLoad(swapJob(lossyStore{}, "k", 4), 4)
 	if _, err := l.runFor(t.Context(), time.Millisecond); err != nil {
 		t.Fatal(err)
 	}
@@ -192,17 +192,17 @@ func TestWorkThatWasNotDoneIsNoResult(t *testing.T) {
 }
 
 func TestRatiosAreTakenWithinEachRound(t *testing.T) {
-	rounds := func(figures ...int) (samples []sample) {
-		for _, n := range figures {
+	rounds := func(metrics ...int) (samples []sample) {
+		for _, n := range metrics {
 			samples = append(samples, sample{calls: n, took: time.Second, latencies: []time.Duration{time.Duration(n) * time.Millisecond}})
 		}
 		return samples
 	}
 	ours, theirs := rounds(40, 10, 30), rounds(10, 5, 30)
-	if v := (target{goal: 2}).judge(ours, theirs); v.Ratio != (spread{Median: 2, Min: 1, Max: 4}) || !v.Met {
+	if v := (target{goal: 2}).evaluate(ours, theirs); v.Ratio != (spread{Median: 2, Min: 1, Max: 4}) || !v.Met {
 		t.Errorf("rates gave %+v", v)
 	}
-	if v := (target{goal: 1.1}).timed().judge(ours, theirs); v.Ratio.Median != 2 || v.Met {
+	if v := (target{goal: 1.1}).timed().evaluate(ours, theirs); v.Ratio.Median != 2 || v.Met {
 		t.Errorf("times gave %+v", v)
 	}
 }

@@ -97,7 +97,7 @@ func (s *server) procField(file, name string) (float64, error) {
 }
 
 // peakBytes is the most resident memory that the server has had. Where the system keeps no
-// such mark, it is what the server has now. It is 0 once the server has died.
+// high-water mark, it is what the server has now. It is 0 once the server has died.
 func (s *server) peakBytes() (float64, error) {
 	kib, err := s.procField("status", "VmHWM")
 	if err != nil {

@@ -60,7 +60,8 @@ func (j *jetStream) open(ctx context.Context, _ *bench, dir string) error {
 	for i, peer := range peers {
 		name, clients := fmt.Sprint("nats", i+1), freeAddress()
 		home := filepath.Join(dir, name)
-		if err := os.WriteFile(home+".conf", fmt.Appendf(nil, natsConfig, name, clients, home, peer, strings.Join(routes, ",")), 0o600); err != nil {
+		config := fmt.Appendf(nil, natsConfig, name, clients, home, peer, strings.Join(routes, ","))
+		if err := os.WriteFile(home+".conf", config, 0o600); err != nil {
 			return err
 		}
 		j.urls[name] = "nats://" + clients
@@ -91,8 +92,8 @@ func (j *jetStream) close() {
 	j.stop()
 }
 
-// settle returns no leader, since each stream has its own.
-func (j *jetStream) settle(ctx context.Context) (*server, error) {
+// findLeader returns no leader, since each stream has its own.
+func (j *jetStream) findLeader(ctx context.Context) (*server, error) {
 	_, err := j.meta.AccountInfo(ctx)
 	return nil, err
 }

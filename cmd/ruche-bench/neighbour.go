@@ -16,9 +16,9 @@ import (
 
 const (
 	nodeMemoryCap = 2 << 30
-	// caseLimit ends a case that is stuck.
-	caseLimit = 10 * time.Minute
-	pollEvery = 50 * time.Millisecond
+	// caseTimeout ends a case that is stuck.
+	caseTimeout  = 10 * time.Minute
+	pollInterval = 50 * time.Millisecond
 )
 
 // heavyCase is something that one swarm may do, and that must not disturb another.
@@ -64,7 +64,7 @@ func (b *bench) neighbourCommand() *cobra.Command {
 prints a Markdown table. It fails if an answer is wrong, a renewal waits over 500 ms, there is an
 election, or a node passes 1 GiB. --quick makes all sizes a hundredth.`,
 		Args: cobra.NoArgs,
-		RunE: b.running(func(ctx context.Context) (report, error) {
+		RunE: b.runE(func(ctx context.Context) (report, error) {
 			if err := cmp.Or(only.check("only", known), sizes.check("sizes", []string{"tenth", "full"})); err != nil {
 				return nil, err
 			}
@@ -84,23 +84,23 @@ func (b *bench) neighbour(ctx context.Context, only, sizes choice) (report, erro
 			if !only.has(c.name) || !sizes.has(name) {
 				continue
 			}
-			size := b.shrunk([]int{c.size / 10, c.size}[i])
-			h := &heavyRun{bench: b, ruche: &ruche{confine: limit.confine, timeout: caseLimit}, size: size}
+			size := b.quickCount([]int{c.size / 10, c.size}[i])
+			h := &heavyRun{bench: b, ruche: &ruche{confine: limit.confine, timeout: caseTimeout}, size: size}
 			h.row = neighbourRow{Case: c.name, Title: fmt.Sprintf(c.title, withCommas(size)), Size: size}
 			if err := errors.Join(h.measure(ctx, c), limit.release(), ctx.Err()); err != nil {
 				return nil, fmt.Errorf("%s: %w", c.name, err)
 			}
-			b.say("%s", h.row.markdown())
+			b.logf("%s", h.row.markdown())
 			r.Rows = append(r.Rows, h.row)
 		}
 	}
 	return r, nil
 }
 
-// shrunk returns a count, or less for a quick run.
-func (b *bench) shrunk(count int) int {
+// quickCount returns a count, or less for a quick run.
+func (b *bench) quickCount(count int) int {
 	if b.quick {
-		return max(count/quickShare, 2)
+		return max(count/quickDivisor, 2)
 	}
 	return count
 }
@@ -115,7 +115,7 @@ type heavyRun struct {
 	began time.Time
 }
 
-// measure fails only if the run could not be made. What goes wrong in it is in the row.
+// measure fails only if the run could not be carried out. The case's own failures go in the row.
 func (h *heavyRun) measure(ctx context.Context, c heavyCase) error {
 	if err := h.bench.launch(ctx, h.ruche); err != nil {
 		return err
@@ -130,7 +130,7 @@ func (h *heavyRun) measure(ctx context.Context, c heavyCase) error {
 		return err
 	}
 
-	limited, cancel := context.WithTimeout(ctx, caseLimit)
+	limited, cancel := context.WithTimeout(ctx, caseTimeout)
 	defer cancel()
 	running, stop := context.WithCancelCause(limited)
 	var watching sync.WaitGroup
@@ -155,7 +155,7 @@ func (h *heavyRun) measure(ctx context.Context, c heavyCase) error {
 	wrong = cmp.Or(wrong, lost, unanswered)
 	if wrong != nil {
 		h.row.Wrong = wrong.Error()
-		h.bench.say("%v", h.explain(wrong))
+		h.bench.logf("%v", h.explain(wrong))
 	}
 	return nil
 }
@@ -165,7 +165,7 @@ func (h *heavyRun) watchMemory(ctx context.Context) error {
 	nodes := h.leaderFirst()
 	h.row.PeakMiB = make([]float64, len(nodes))
 	for last := false; !last; {
-		last = !sleep.For(ctx, pollEvery)
+		last = !sleep.For(ctx, pollInterval)
 		for i, node := range nodes {
 			peak, err := node.peakBytes()
 			if peak == 0 {
@@ -211,7 +211,7 @@ func (h *heavyRun) cleanup(ctx context.Context, check func() error) error {
 func poll(ctx context.Context, check func() error) error {
 	for {
 		err := check()
-		if err == nil || !sleep.For(ctx, pollEvery) {
+		if err == nil || !sleep.For(ctx, pollInterval) {
 			return err
 		}
 	}

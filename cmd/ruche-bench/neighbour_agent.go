@@ -23,16 +23,16 @@ import (
 const (
 	neighbourSwarm = "neighbour"
 	neighbourTTL   = 15 * time.Second
-	renewEvery     = 20 * time.Millisecond
+	renewInterval  = 20 * time.Millisecond
 )
 
 // neighbour is an agent of another swarm. It has a process of its own,
 // so that the heavy callers' goroutines and garbage do not count as its waits.
 type neighbour struct {
-	cmd       *exec.Cmd
-	input     io.Closer
-	output    *json.Decoder
-	complaint bytes.Buffer
+	cmd    *exec.Cmd
+	input  io.Closer
+	output *json.Decoder
+	stderr bytes.Buffer
 }
 
 // renewals is what the neighbour reports.
@@ -59,7 +59,7 @@ func (r *ruche) startNeighbour(ctx context.Context) (*neighbour, error) {
 	n := &neighbour{cmd: exec.CommandContext(ctx, self)}
 	n.cmd.Env = environment(peerVariable+"=neighbour", "RUCHE_TOKEN="+token,
 		"RUCHE_ENDPOINTS="+r.urls[r.leader]+","+r.urls[r.follower().name])
-	n.cmd.Stderr, n.cmd.SysProcAttr = &n.complaint, dependent()
+	n.cmd.Stderr, n.cmd.SysProcAttr = &n.stderr, dependent()
 	input, inputErr := n.cmd.StdinPipe()
 	output, outputErr := n.cmd.StdoutPipe()
 	if err := cmp.Or(inputErr, outputErr, n.cmd.Start()); err != nil {
@@ -77,14 +77,14 @@ func (r *ruche) startNeighbour(ctx context.Context) (*neighbour, error) {
 func (n *neighbour) stop() (got renewals, err error) {
 	err = errors.Join(n.input.Close(), n.output.Decode(&got), n.cmd.Wait())
 	if err != nil {
-		err = fmt.Errorf("the neighbour failed (%w): %s", err, bytes.TrimSpace(n.complaint.Bytes()))
+		err = fmt.Errorf("the neighbour failed (%w): %s", err, bytes.TrimSpace(n.stderr.Bytes()))
 	}
 	return got, err
 }
 
-// playNeighbour renews one lease through each of its endpoints, the coordinator's and a follower's, until its input ends.
+// runNeighbour renews one lease through each of its endpoints, the coordinator's and a follower's, until its input ends.
 // It prints its renewals when it has begun, and at the end.
-func playNeighbour(ctx context.Context) error {
+func runNeighbour(ctx context.Context) error {
 	config, err := client.ConfigFromEnv()
 	if err != nil {
 		return err
@@ -117,9 +117,9 @@ func playNeighbour(ctx context.Context) error {
 		// However the input ends, the run is over.
 		_, _ = io.Copy(io.Discard, os.Stdin)
 	}()
-	err = each(ctx, len(routes), len(routes), func(ctx context.Context, i int) error {
+	err = forEach(ctx, len(routes), len(routes), func(ctx context.Context, i int) error {
 		for last := false; !last; {
-			last = !sleep.For(running, renewEvery)
+			last = !sleep.For(running, renewInterval)
 			start := time.Now()
 			err := renew(ctx, routes[i], claim)
 			waited := time.Since(start)

@@ -18,15 +18,15 @@ import (
 const (
 	heavyQueue = "heavy"
 	heavyJob   = "heavy"
-	// mostSteps is the default limit on one commit.
-	mostSteps = 1000
+	// maxSteps is the default limit on one commit.
+	maxSteps = 1000
 )
 
 // commitAll applies so many steps, in commits that are as large as they may be.
 func (a *agent) commitAll(ctx context.Context, count int, step func(i int) *api.Step) error {
-	return each(ctx, (count+mostSteps-1)/mostSteps, 4, func(ctx context.Context, batch int) error {
+	return forEach(ctx, (count+maxSteps-1)/maxSteps, 4, func(ctx context.Context, batch int) error {
 		commit := &api.CommitRequest{}
-		for i := batch * mostSteps; i < min((batch+1)*mostSteps, count); i++ {
+		for i := batch * maxSteps; i < min((batch+1)*maxSteps, count); i++ {
 			commit.Steps = append(commit.Steps, step(i))
 		}
 		_, err := a.Commit(ctx, commit)
@@ -80,7 +80,7 @@ func (h *heavyRun) revoke(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := h.spare.sendAll(ctx, h.size, &api.SendRequest{To: []string{reader.name}}); err != nil {
+	if err := h.defaultAgent.sendAll(ctx, h.size, &api.SendRequest{To: []string{reader.name}}); err != nil {
 		return err
 	}
 	if err := h.operation(func() error {
@@ -93,7 +93,7 @@ func (h *heavyRun) revoke(ctx context.Context) error {
 }
 
 func (h *heavyRun) cancelQueue(ctx context.Context) error {
-	if err := h.spare.sendAll(ctx, h.size, &api.SendRequest{To: toHeavyQueue()}); err != nil {
+	if err := h.defaultAgent.sendAll(ctx, h.size, &api.SendRequest{To: toHeavyQueue()}); err != nil {
 		return err
 	}
 	if err := h.operation(func() error {
@@ -102,7 +102,7 @@ func (h *heavyRun) cancelQueue(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	taken, err := h.spare.Take(ctx, &api.TakeRequest{Queue: heavyQueue})
+	taken, err := h.defaultAgent.Take(ctx, &api.TakeRequest{Queue: heavyQueue})
 	err = cmp.Or(err, expect("the count taken after the cancel", len(taken.GetDeliveries()), 0))
 	if err != nil {
 		return err
@@ -111,18 +111,18 @@ func (h *heavyRun) cancelQueue(ctx context.Context) error {
 }
 
 func (h *heavyRun) removeSwarm(ctx context.Context) error {
-	if err := h.spare.sendAll(ctx, h.size, &api.SendRequest{To: toHeavyQueue()}); err != nil {
+	if err := h.defaultAgent.sendAll(ctx, h.size, &api.SendRequest{To: toHeavyQueue()}); err != nil {
 		return err
 	}
 	if err := h.operation(func() error {
 		_, err := h.operator.RemoveSwarm(ctx, &api.RemoveSwarmRequest{Name: wire.DefaultSwarm, Confirm: wire.DefaultSwarm})
-		return cmp.Or(err, h.spare.expectLockedOut(ctx))
+		return cmp.Or(err, h.defaultAgent.expectLockedOut(ctx))
 	}); err != nil {
 		return err
 	}
 	// The default swarm takes agents again once all that it held has gone.
 	if err := h.cleanup(ctx, func() error {
-		_, err := h.register(ctx, h.spare.name)
+		_, err := h.register(ctx, h.defaultAgent.name)
 		return err
 	}); err != nil {
 		return err
@@ -133,9 +133,11 @@ func (h *heavyRun) removeSwarm(ctx context.Context) error {
 // endJob sends a job and cancels it, which is the quickest way to one that has finished. It then times its removal.
 func (h *heavyRun) endJob(ctx context.Context, remove func() error) error {
 	return inOrder(
-		func() error { return h.spare.sendAll(ctx, h.size, &api.SendRequest{To: toHeavyQueue(), Job: heavyJob}) },
 		func() error {
-			_, err := h.spare.Cancel(ctx, &api.CancelRequest{Job: heavyJob})
+			return h.defaultAgent.sendAll(ctx, h.size, &api.SendRequest{To: toHeavyQueue(), Job: heavyJob})
+		},
+		func() error {
+			_, err := h.defaultAgent.Cancel(ctx, &api.CancelRequest{Job: heavyJob})
 			return err
 		},
 		func() error { return poll(ctx, func() error { return h.expectCounts(ctx, h.allCancelled()) }) },
@@ -146,7 +148,7 @@ func (h *heavyRun) endJob(ctx context.Context, remove func() error) error {
 
 // isJobGone fails if the job shows as anything but whole or gone.
 func (h *heavyRun) isJobGone(ctx context.Context) (bool, error) {
-	reply, err := h.spare.GetJob(ctx, &api.GetJobRequest{Job: heavyJob})
+	reply, err := h.defaultAgent.GetJob(ctx, &api.GetJobRequest{Job: heavyJob})
 	if api.ReasonOf(err) == api.ReasonNotFound {
 		return true, nil
 	}
@@ -168,7 +170,7 @@ func (h *heavyRun) dropJob(ctx context.Context) error {
 
 func (h *heavyRun) purgeJob(ctx context.Context) error {
 	return h.endJob(ctx, func() error {
-		reply, err := h.spare.Purge(ctx, &api.PurgeRequest{Job: heavyJob})
+		reply, err := h.defaultAgent.Purge(ctx, &api.PurgeRequest{Job: heavyJob})
 		if err != nil {
 			return err
 		}
@@ -178,31 +180,30 @@ func (h *heavyRun) purgeJob(ctx context.Context) error {
 }
 
 func (h *heavyRun) requeue(ctx context.Context) error {
-	root, err := h.spare.Send(ctx, &api.SendRequest{To: []string{"queue:root"}, Job: heavyJob})
+	root, err := h.defaultAgent.Send(ctx, &api.SendRequest{To: []string{"queue:root"}, Job: heavyJob})
 	if err != nil {
 		return err
 	}
 	finishRoot := func(outcome api.Outcome) error {
-		taken, err := h.spare.Take(ctx, &api.TakeRequest{Queue: "root"})
-		err = cmp.Or(err, expect("the count taken", len(taken.GetDeliveries()), 1))
+		task, err := h.defaultAgent.takeOne(ctx, &api.TakeRequest{Queue: "root"})
 		if err != nil {
 			return err
 		}
-		finish := completion(taken.Deliveries[0])
+		finish := completion(task)
 		finish.Outcome = outcome
 		return h.operation(func() error {
-			_, err := h.spare.Finish(ctx, finish)
+			_, err := h.defaultAgent.Finish(ctx, finish)
 			return err
 		})
 	}
 	requeueRoot := func() error {
-		reply, err := h.spare.Requeue(ctx, &api.RequeueRequest{MessageId: root.MessageId})
+		reply, err := h.defaultAgent.Requeue(ctx, &api.RequeueRequest{MessageId: root.MessageId})
 		return cmp.Or(err, expect("the count requeued", reply.GetRequeued(), 1))
 	}
 	dependant := &api.SendRequest{To: toHeavyQueue(), Job: heavyJob, After: []uint64{root.MessageId}}
 	size := uint64(h.size)
 	return inOrder(
-		func() error { return h.spare.sendAll(ctx, h.size, dependant) },
+		func() error { return h.defaultAgent.sendAll(ctx, h.size, dependant) },
 		func() error { return finishRoot(api.Outcome_OUTCOME_FAILED) },
 		func() error { return h.cleanupTo(ctx, &api.Counts{Failed: 1, Cancelled: size, Total: size + 1}) },
 		func() error { return h.operation(requeueRoot) },
@@ -213,29 +214,29 @@ func (h *heavyRun) requeue(ctx context.Context) error {
 }
 
 func (h *heavyRun) takeOverLease(ctx context.Context) error {
-	if err := h.spare.sendAll(ctx, h.size, &api.SendRequest{To: toHeavyQueue()}); err != nil {
+	if err := h.defaultAgent.sendAll(ctx, h.size, &api.SendRequest{To: toHeavyQueue()}); err != nil {
 		return err
 	}
-	ttl := durationpb.New(caseLimit)
-	first, err := h.spare.OpenLease(ctx, &api.OpenLeaseRequest{Ttl: ttl})
+	ttl := durationpb.New(caseTimeout)
+	first, err := h.defaultAgent.OpenLease(ctx, &api.OpenLeaseRequest{Ttl: ttl})
 	if err != nil {
 		return err
 	}
 	take := &api.TakeRequest{Meta: &api.Meta{LeaseId: first.Lease.Id}, Queue: heavyQueue, Limit: 1000}
 	for held := 0; held < h.size; {
-		taken, err := h.spare.Take(ctx, take)
+		taken, err := h.defaultAgent.Take(ctx, take)
 		if err != nil || len(taken.Deliveries) == 0 {
 			return cmp.Or(err, expect("the count taken", held, h.size))
 		}
 		held += len(taken.Deliveries)
 	}
 	if err := h.operation(func() error {
-		next, err := h.spare.OpenLease(ctx, &api.OpenLeaseRequest{Ttl: ttl, Takeover: first.Lease.Id, Inherit: true})
+		next, err := h.defaultAgent.OpenLease(ctx, &api.OpenLeaseRequest{Ttl: ttl, Takeover: first.Lease.Id, Inherit: true})
 		err = cmp.Or(err, expect("the count inherited", len(next.GetHoldings()), h.size))
 		if err != nil {
 			return err
 		}
-		_, err = h.spare.CloseLease(ctx, &api.CloseLeaseRequest{Meta: &api.Meta{LeaseId: next.Lease.Id}})
+		_, err = h.defaultAgent.CloseLease(ctx, &api.CloseLeaseRequest{Meta: &api.Meta{LeaseId: next.Lease.Id}})
 		return err
 	}); err != nil {
 		return err

@@ -20,7 +20,7 @@ import (
 
 const (
 	audience = "audience"
-	// parkingTime is for a crowd's calls to reach the coordinator and begin their waits.
+	// parkingTime is long enough for a fleet's calls to reach the coordinator and start waiting.
 	parkingTime = 3 * time.Second
 )
 
@@ -36,12 +36,12 @@ func (h *heavyRun) withFleet(ctx context.Context, size int, use func(fleet) erro
 
 // atOnce has every agent of a fleet do the same.
 func (f fleet) atOnce(ctx context.Context, do func(context.Context, *client.Client) error) error {
-	return each(ctx, len(f), len(f), func(ctx context.Context, i int) error { return do(ctx, f[i]) })
+	return forEach(ctx, len(f), len(f), func(ctx context.Context, i int) error { return do(ctx, f[i]) })
 }
 
 // addAudience fills a group with agents that never connect, and returns the token of the last by name.
 func (h *heavyRun) addAudience(ctx context.Context, size int) (last string, err error) {
-	err = each(ctx, size, fullCrowd, func(ctx context.Context, i int) error {
+	err = forEach(ctx, size, maxCallers, func(ctx context.Context, i int) error {
 		token, err := h.register(ctx, fmt.Sprintf("member-%06d", i), audience)
 		if i == size-1 {
 			last = token
@@ -80,7 +80,7 @@ func (a *agent) sendRepeatedly(ctx context.Context, count int, send *api.SendReq
 func (h *heavyRun) fetch(ctx context.Context) error {
 	return h.withFleet(ctx, h.size, func(f fleet) error {
 		_, heard, err := h.whileListening(ctx, f, filler[:1<<20], func() error {
-			sleep.For(ctx, h.bench.scaled(parkingTime))
+			sleep.For(ctx, h.bench.quickDuration(parkingTime))
 			h.began = time.Now()
 			return nil
 		})
@@ -99,14 +99,14 @@ func (h *heavyRun) sendAfterBroadcasts(ctx context.Context) error {
 		return err
 	}
 	defer last.Close()
-	broadcasts, err := h.spare.sendRepeatedly(ctx, 10, toAudience())
+	broadcasts, err := h.defaultAgent.sendRepeatedly(ctx, 10, toAudience())
 	if err != nil {
 		return err
 	}
 	sends := h.size / 2
 	commit := commitAfter(sends, broadcasts)
 	start := time.Now()
-	if _, err := h.spare.Commit(ctx, commit); err != nil {
+	if _, err := h.defaultAgent.Commit(ctx, commit); err != nil {
 		return err
 	}
 	h.row.Note = formatMs(milliseconds(time.Since(start))) + " for their sender"
@@ -124,13 +124,13 @@ func globOf(i int) []*api.Resource { return resources(fmt.Sprintf("path:**/file%
 
 // claimGlobs returns the fences.
 func (h *heavyRun) claimGlobs(ctx context.Context, count int) ([]uint64, error) {
-	lease, err := h.spare.OpenLease(ctx, &api.OpenLeaseRequest{Ttl: durationpb.New(caseLimit)})
+	lease, err := h.defaultAgent.OpenLease(ctx, &api.OpenLeaseRequest{Ttl: durationpb.New(caseTimeout)})
 	if err != nil {
 		return nil, err
 	}
 	fences := make([]uint64, count)
-	return fences, each(ctx, count, 16, func(ctx context.Context, i int) error {
-		claim, err := h.spare.Claim(ctx, &api.ClaimRequest{Meta: &api.Meta{LeaseId: lease.Lease.Id}, Resources: globOf(i)})
+	return fences, forEach(ctx, count, 16, func(ctx context.Context, i int) error {
+		claim, err := h.defaultAgent.Claim(ctx, &api.ClaimRequest{Meta: &api.Meta{LeaseId: lease.Lease.Id}, Resources: globOf(i)})
 		fences[i] = claim.GetFence()
 		return err
 	})
@@ -166,10 +166,10 @@ func (h *heavyRun) releaseClaim(ctx context.Context) error {
 				return cmp.Or(err, unreleased)
 			})
 		}()
-		sleep.For(ctx, h.bench.scaled(parkingTime))
+		sleep.For(ctx, h.bench.quickDuration(parkingTime))
 		if err := h.operation(func() error {
 			held.Store(false)
-			_, err := h.spare.Release(ctx, &api.ReleaseRequest{Fence: fences[last]})
+			_, err := h.defaultAgent.Release(ctx, &api.ReleaseRequest{Fence: fences[last]})
 			if err == nil {
 				<-granted
 			}
@@ -193,19 +193,19 @@ func awaitClaim(ctx context.Context, c *client.Client, wanted []*api.Resource) (
 	}
 }
 
-// crowd times a fleet of the case's size, whose agents all do the same at once.
-func (h *heavyRun) crowd(ctx context.Context, do func(context.Context, *client.Client) error) error {
+// timeFleet times a fleet of the case's size, whose agents all do the same at once.
+func (h *heavyRun) timeFleet(ctx context.Context, do func(context.Context, *client.Client) error) error {
 	return h.withFleet(ctx, h.size, func(f fleet) error {
 		return h.operation(func() error { return f.atOnce(ctx, do) })
 	})
 }
 
 func (h *heavyRun) broadcast(ctx context.Context) error {
-	recipients := h.bench.shrunk(10_000)
+	recipients := h.bench.quickCount(10_000)
 	if _, err := h.addAudience(ctx, recipients); err != nil {
 		return err
 	}
-	if err := h.crowd(ctx, func(ctx context.Context, c *client.Client) error {
+	if err := h.timeFleet(ctx, func(ctx context.Context, c *client.Client) error {
 		sent, err := c.Send(ctx, toAudience())
 		return cmp.Or(err, expect("the count of deliveries", len(sent.GetDeliveries()), recipients))
 	}); err != nil {
@@ -219,11 +219,11 @@ func (h *heavyRun) broadcast(ctx context.Context) error {
 func (h *heavyRun) commitOverBudget(ctx context.Context) error {
 	const count = 100
 	return h.withFleet(ctx, h.size, func(f fleet) error {
-		prerequisites, err := h.spare.sendRepeatedly(ctx, count, &api.SendRequest{To: []string{"group:" + everyone}})
+		prerequisites, err := h.defaultAgent.sendRepeatedly(ctx, count, &api.SendRequest{To: []string{"group:" + everyone}})
 		if err != nil {
 			return err
 		}
-		commit := commitAfter(mostSteps, prerequisites)
+		commit := commitAfter(maxSteps, prerequisites)
 		if err := h.operation(func() error {
 			return f.atOnce(ctx, func(ctx context.Context, c *client.Client) error {
 				_, err := c.Commit(ctx, commit)

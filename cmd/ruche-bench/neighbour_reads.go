@@ -10,7 +10,7 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 )
 
-// These cases are crowds of readers.
+// These cases are many concurrent readers.
 
 const (
 	// hiddenKeys fills the scan of one page.
@@ -29,20 +29,20 @@ func (a *agent) putAll(ctx context.Context, prefix string, count int, value func
 
 func kibibyteOf(i int) string { return strings.Repeat(valueOf(0, i), 1024/valueBytes) }
 
-// stockReads stores a page of keys that makes a large reply, and many keys that make a long scan.
-func (h *heavyRun) stockReads(ctx context.Context) error {
-	if err := h.spare.putAll(ctx, "page/", pageKeys, kibibyteOf); err != nil {
+// fillForReads stores a page of keys that makes a large reply, and many keys that make a long scan.
+func (h *heavyRun) fillForReads(ctx context.Context) error {
+	if err := h.defaultAgent.putAll(ctx, "page/", pageKeys, kibibyteOf); err != nil {
 		return err
 	}
-	return h.spare.putAll(ctx, "hidden/", h.bench.shrunk(hiddenKeys), func(int) string { return "" })
+	return h.defaultAgent.putAll(ctx, "hidden/", h.bench.quickCount(hiddenKeys), func(int) string { return "" })
 }
 
 // newReaders connects agents that may read only the page, so that a list of the other keys scans them all.
-// Each keeps to one of the nodes. It returns what there is to close, even if it fails.
+// Each keeps to one of the nodes. It returns the clients that must be closed, even if it fails.
 func (h *heavyRun) newReaders(ctx context.Context, nodes servers) (fleet, error) {
 	f := make(fleet, h.size)
 	grants := []*api.Grant{{Action: api.Action_ACTION_READ, Pattern: "key:*page/*"}, {Action: api.Action_ACTION_CLAIM, Pattern: "*"}}
-	return f, each(ctx, h.size, 64, func(ctx context.Context, i int) error {
+	return f, forEach(ctx, h.size, 64, func(ctx context.Context, i int) error {
 		token, hash := client.NewToken()
 		_, err := h.operator.AddAgent(ctx, &api.AddAgentRequest{Name: fmt.Sprint("reader-", i), TokenHash: hash, Grants: grants})
 		if err != nil {
@@ -56,7 +56,7 @@ func (h *heavyRun) newReaders(ctx context.Context, nodes servers) (fleet, error)
 
 // readAtOnce has each reader list the keys, and then do more.
 func (h *heavyRun) readAtOnce(ctx context.Context, stale bool, more func(context.Context, *client.Client) error) error {
-	if err := h.stockReads(ctx); err != nil {
+	if err := h.fillForReads(ctx); err != nil {
 		return err
 	}
 	f, err := h.newReaders(ctx, h.servers)
@@ -74,7 +74,7 @@ func (h *heavyRun) readAtOnce(ctx context.Context, stale bool, more func(context
 	})
 }
 
-// listKeys pages through all the keys, and wants just those of the page.
+// listKeys pages through all the keys, and expects only those under page/.
 func listKeys(ctx context.Context, c *client.Client, stale bool) error {
 	list, seen := &api.ListKeysRequest{Values: true, Limit: pageKeys, Stale: stale}, 0
 	for {
@@ -97,7 +97,7 @@ func listKeys(ctx context.Context, c *client.Client, stale bool) error {
 
 // readCostly also looks among many claims for a pattern that has no literal start or end.
 func (h *heavyRun) readCostly(ctx context.Context) error {
-	count := h.bench.shrunk(5000)
+	count := h.bench.quickCount(5000)
 	if _, err := h.claimGlobs(ctx, count); err != nil {
 		return err
 	}
@@ -124,9 +124,9 @@ func (h *heavyRun) readStale(ctx context.Context) error {
 // watchWrites lasts until every watcher has had every write, in order.
 func (h *heavyRun) watchWrites(ctx context.Context) error {
 	const prefix, perCommit = "watched/", 10
-	writes := h.bench.shrunk(2000)
+	writes := h.bench.quickCount(2000)
 	return h.withFleet(ctx, h.size, func(f fleet) error {
-		caller, err := h.spare.GetCaller(ctx, &api.GetCallerRequest{})
+		caller, err := h.defaultAgent.GetCaller(ctx, &api.GetCallerRequest{})
 		if err != nil {
 			return err
 		}
@@ -145,15 +145,15 @@ func (h *heavyRun) watchWrites(ctx context.Context) error {
 		}
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		watched := make(chan error, 1)
-		go func() { watched <- f.atOnce(ctx, watch) }()
+		usage := make(chan error, 1)
+		go func() { usage <- f.atOnce(ctx, watch) }()
 		return h.operation(func() error {
 			for i := range writes / perCommit {
-				if err := h.spare.putAll(ctx, numberedKey(prefix, i), perCommit, func(int) string { return "" }); err != nil {
+				if err := h.defaultAgent.putAll(ctx, numberedKey(prefix, i), perCommit, func(int) string { return "" }); err != nil {
 					return err
 				}
 			}
-			return <-watched
+			return <-usage
 		})
 	})
 }

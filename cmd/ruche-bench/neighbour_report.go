@@ -11,8 +11,8 @@ import (
 
 // The goals that every heavy case must meet.
 const (
-	mostRenewalMs = 500
-	mostPeakMiB   = 1024
+	maxRenewalMs = 500
+	maxPeakMiB   = 1024
 )
 
 type neighbourReport struct {
@@ -40,13 +40,13 @@ type neighbourRow struct {
 }
 
 func (r neighbourRow) misses() (missed []string) {
-	if r.RenewalMs > mostRenewalMs {
+	if r.RenewalMs > maxRenewalMs {
 		missed = append(missed, fmt.Sprintf("a renewal waited %.0f ms", r.RenewalMs))
 	}
 	if r.Elections > 0 {
 		missed = append(missed, "there was an election")
 	}
-	if peak := slices.Max(r.PeakMiB); peak > mostPeakMiB {
+	if peak := slices.Max(r.PeakMiB); peak > maxPeakMiB {
 		missed = append(missed, fmt.Sprintf("a node reached %.0f MiB", peak))
 	}
 	if r.Wrong != "" {
@@ -75,7 +75,7 @@ func (r *neighbourReport) print(w io.Writer) {
 
 // markdown puts in bold what misses a goal.
 func (r neighbourRow) markdown() string {
-	renewal := boldIf(r.RenewalMs > mostRenewalMs, formatMs(r.RenewalMs))
+	renewal := boldIf(r.RenewalMs > maxRenewalMs, formatMs(r.RenewalMs))
 	if r.Forwarded {
 		renewal += ", forwarded"
 	}
@@ -84,7 +84,7 @@ func (r neighbourRow) markdown() string {
 	}
 	var peaks []string
 	for _, peak := range r.PeakMiB {
-		peaks = append(peaks, boldIf(peak > mostPeakMiB, fmt.Sprintf("%.0f", peak)))
+		peaks = append(peaks, boldIf(peak > maxPeakMiB, fmt.Sprintf("%.0f", peak)))
 	}
 	operation := formatMs(r.OperationMs)
 	if r.Note != "" {

@@ -44,7 +44,7 @@ func (h *heavyRun) leaveUnreadAtFollower(ctx context.Context) error {
 // leaveUnread's cleanup lasts from when the callers hang up until the same node serves all the values again.
 func (h *heavyRun) leaveUnread(ctx context.Context, url string) error {
 	for i := range unreadCalls {
-		if _, err := h.spare.swap(ctx, largeKey(i), largeValue(i), 0); err != nil {
+		if _, err := h.defaultAgent.swap(ctx, largeKey(i), largeValue(i), 0); err != nil {
 			return err
 		}
 	}
@@ -52,22 +52,22 @@ func (h *heavyRun) leaveUnread(ctx context.Context, url string) error {
 	connected, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	if err := h.operation(func() error {
-		err := each(ctx, h.size, 64, func(_ context.Context, i int) error {
-			_, err := askers[i%len(askers)](connected, url, h.spare.token)
+		err := forEach(ctx, h.size, 64, func(_ context.Context, i int) error {
+			_, err := askers[i%len(askers)](connected, url, h.defaultAgent.token)
 			return err
 		})
-		sleep.For(ctx, h.bench.scaled(unreadTime))
+		sleep.For(ctx, h.bench.quickDuration(unreadTime))
 		return err
 	}); err != nil {
 		return err
 	}
 	hangUp()
-	// Reading the same calls' replies shows that they were calls which a node answers with the values.
+	// Repeat the calls and read the replies, to show that the unread replies really were large.
 	return h.cleanup(ctx, func() error {
-		ctx, hangUp := context.WithTimeout(ctx, settleLimit)
+		ctx, hangUp := context.WithTimeout(ctx, settleTimeout)
 		defer hangUp()
 		for _, ask := range askers {
-			read, err := ask(ctx, url, h.spare.token)
+			read, err := ask(ctx, url, h.defaultAgent.token)
 			if err == nil {
 				err = read()
 			}
@@ -80,7 +80,7 @@ func (h *heavyRun) leaveUnread(ctx context.Context, url string) error {
 }
 
 // asker asks for all the values on a connection of its own, which closes when ctx ends.
-// It returns what would read the replies and check them.
+// It returns a function that reads the replies and checks them.
 type asker func(ctx context.Context, url, token string) (read func() error, err error)
 
 // askAsJSON writes HTTP/1.1 requests one behind another.
@@ -126,7 +126,7 @@ func readJSONValues(replies *bufio.Reader) error {
 
 // askOverPipeline sends all its calls in one frame.
 func askOverPipeline(ctx context.Context, url, token string) (func() error, error) {
-	transport := pipeline.NewTransport(caseLimit)
+	transport := pipeline.NewTransport(caseTimeout)
 	transport.HTTP2.MaxReceiveBufferPerStream = unreadBuffer
 	transport.DialContext = func(dialing context.Context, network, address string) (net.Conn, error) {
 		conn, err := (&net.Dialer{}).DialContext(dialing, network, address)

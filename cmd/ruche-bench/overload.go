@@ -47,9 +47,9 @@ func (b *bench) overloadCommand() *cobra.Command {
 		Use:   "overload",
 		Short: "Offer Ruche ten times what it can take, while agents renew their leases",
 		Args:  cobra.NoArgs,
-		RunE: b.running(func(ctx context.Context) (report, error) {
+		RunE: b.runE(func(ctx context.Context) (report, error) {
 			o := &overloadReport{Setting: b.setting(ctx), Leases: floodedLeases}
-			return o, b.withRuche(ctx, func(r *ruche) error { return o.measure(ctx, r, b.scaled(time.Minute)) })
+			return o, b.withRuche(ctx, func(r *ruche) error { return o.measure(ctx, r, b.quickDuration(time.Minute)) })
 		}),
 	}
 }
@@ -63,7 +63,7 @@ type flood struct {
 func (r *ruche) newFlood(ctx context.Context) (*flood, error) {
 	f := &flood{}
 	for range floodStreams {
-		link, err := pipeline.Dial(ctx, &http.Client{Transport: pipeline.NewTransport(time.Minute)}, r.urls[r.leader], r.spare.token)
+		link, err := pipeline.Dial(ctx, &http.Client{Transport: pipeline.NewTransport(time.Minute)}, r.urls[r.leader], r.defaultAgent.token)
 		if err != nil {
 			return nil, err
 		}
@@ -88,8 +88,8 @@ func (f *flood) unanswered() int64 {
 }
 
 // run offers calls at a rate, as far as the node reads them, and waits for their answers.
-func (f *flood) run(ctx context.Context, request []byte, rate float64, span time.Duration) error {
-	for start := time.Now(); time.Since(start) < span && sleep.For(ctx, time.Millisecond); {
+func (f *flood) run(ctx context.Context, request []byte, rate float64, duration time.Duration) error {
+	for start := time.Now(); time.Since(start) < duration && sleep.For(ctx, time.Millisecond); {
 		for due := int64(rate * time.Since(start).Seconds()); f.sent.Load() < due && f.unanswered() < maxUnanswered; {
 			f.links[f.sent.Add(1)%floodStreams].Call(&api.PipelineCall{Operation: "Send", Request: request}, f.answered)
 		}
@@ -97,7 +97,7 @@ func (f *flood) run(ctx context.Context, request []byte, rate float64, span time
 	return eventually(ctx, "the last answers", func(context.Context) error { return expect("the count unanswered", f.unanswered(), 0) })
 }
 
-func (o *overloadReport) measure(ctx context.Context, r *ruche, span time.Duration) error {
+func (o *overloadReport) measure(ctx context.Context, r *ruche, duration time.Duration) error {
 	agents, err := r.newFleet(ctx, floodedLeases)
 	defer agents.close()
 	if err != nil {
@@ -107,17 +107,17 @@ func (o *overloadReport) measure(ctx context.Context, r *ruche, span time.Durati
 	if err != nil {
 		return err
 	}
-	// These expire and are dropped within seconds, so what memory there is belongs to the queues.
+	// These messages expire and are dropped within seconds, so the nodes' memory shows only their request queues.
 	send := &api.SendRequest{To: []string{"queue:flood"}, Body: valueOf(0, 0), ExpiresIn: durationpb.New(time.Second)}
 	request, err := proto.Marshal(send)
 	err = cmp.Or(err, r.retainFor(ctx, time.Second))
 	if err != nil {
 		return err
 	}
-	calm, err := newLoad(job{call: func(ctx context.Context, _, _ int) error {
-		_, err := r.spare.Send(ctx, send)
+	baseline, err := newLoad(job{call: func(ctx context.Context, _, _ int) error {
+		_, err := r.defaultAgent.Send(ctx, send)
 		return err
-	}}, fullCrowd).runFor(ctx, span/6)
+	}}, maxCallers).runFor(ctx, duration/6)
 	if err != nil {
 		return err
 	}
@@ -126,12 +126,12 @@ func (o *overloadReport) measure(ctx context.Context, r *ruche, span time.Durati
 		return err
 	}
 	start := time.Now()
-	w, err := r.watch(ctx, span/60, func() error { return f.run(ctx, request, overloadFactor*calm.rate(), span) })
+	w, err := r.watch(ctx, duration/60, func() error { return f.run(ctx, request, overloadFactor*baseline.rate(), duration) })
 	if err != nil {
 		return err
 	}
-	o.Seconds, o.Capacity = time.Since(start).Seconds(), calm.rate()
-	o.Offered, o.OtherRefusals = float64(f.sent.Load())/span.Seconds(), f.refusals.Load()
+	o.Seconds, o.Capacity = time.Since(start).Seconds(), baseline.rate()
+	o.Offered, o.OtherRefusals = float64(f.sent.Load())/duration.Seconds(), f.refusals.Load()
 	o.Accepted, o.Overloaded = float64(f.accepted.Load())/o.Seconds, float64(f.overloaded.Load())/o.Seconds
 	o.ResidentEarlyMiB, o.ResidentLateMiB = w.part(0, 2).ResidentMiB, w.part(1, 2).ResidentMiB
 	o.LeasesLapsed, o.Elections = lapsed(), w.elections

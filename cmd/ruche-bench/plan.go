@@ -16,18 +16,19 @@ const (
 )
 
 var (
-	works   = []string{workCAS, workSend, workTask, workRead, workHTTP, workFailover}
-	systems = []string{systemRuche, systemEtcd, systemNATS}
-	crowds  = []int{1, 64, 256}
-	// able lists who does each work. etcd has no messages, and NATS no linearizable read or single leader.
-	able = map[string][]string{
+	workloads    = []string{workCAS, workSend, workTask, workRead, workHTTP, workFailover}
+	systems      = []string{systemRuche, systemEtcd, systemNATS}
+	callerCounts = []int{1, 64, 256}
+	// supportedBy lists the systems that support each workload. etcd has no messages, and NATS has no linearizable read or
+	// single leader.
+	supportedBy = map[string][]string{
 		workCAS: systems, workHTTP: {systemRuche},
 		workSend: {systemRuche, systemNATS}, workTask: {systemRuche, systemNATS},
 		workRead: {systemRuche, systemEtcd}, workFailover: {systemRuche, systemEtcd},
 	}
 )
 
-// cell is one thing that each round measures.
+// cell is one combination of workload, system and number of callers. Each round measures every cell.
 type cell struct {
 	Work    string `json:"work"`
 	System  string `json:"system"`
@@ -61,17 +62,20 @@ var targets = []target{
 	versus("send_vs_nats", "Send with a key, 256 callers", workSend, systemNATS, 256, 1),
 	versus("task_vs_nats", "Whole task, 256 callers", workTask, systemNATS, 256, 1),
 	versus("read_vs_etcd", "Linearizable read, 256 callers", workRead, systemEtcd, 256, 2),
-	{key: "http_vs_etcd", title: "HTTP/JSON write, 64 callers", ours: cell{workHTTP, systemRuche, 64}, theirs: cell{workCAS, systemEtcd, 64}, goal: 1},
+	{
+		key: "http_vs_etcd", title: "HTTP/JSON write, 64 callers",
+		ours: cell{workHTTP, systemRuche, 64}, theirs: cell{workCAS, systemEtcd, 64}, goal: 1,
+	},
 	versus("latency_vs_etcd", "One caller's write latency", workCAS, systemEtcd, 1, 1.1).timed(),
 	versus("failover_vs_etcd", "Leader killed to next write", workFailover, systemEtcd, 1, 0.7).timed(),
 }
 
 // plan returns the groups of cells that are compared with each other, and so run one after another.
 func (c *comparison) plan(quick bool) (groups [][]cell) {
-	for _, callers := range crowds {
-		for _, work := range works {
+	for _, callers := range callerCounts {
+		for _, work := range workloads {
 			var group []cell
-			for _, system := range able[work] {
+			for _, system := range supportedBy[work] {
 				this := cell{work, system, callers}
 				needed := slices.ContainsFunc(targets, func(t target) bool { return t.ours == this || t.theirs == this })
 				if c.only.has(work) && c.systems.has(system) && (needed || !quick && work != workFailover) {

@@ -19,8 +19,8 @@ import (
 
 const (
 	clusterSize = 3
-	// settleLimit bounds the wait for anything that a healthy cluster does by itself.
-	settleLimit = 2 * time.Minute
+	// settleTimeout bounds the wait for anything that a healthy cluster does by itself.
+	settleTimeout = 2 * time.Minute
 )
 
 // server is one node's process, which can be killed and started again.
@@ -55,8 +55,9 @@ func (s *server) start() error {
 // kill is kill -9, and returns once the process has gone.
 func (s *server) kill() {
 	if s.cmd != nil {
-		// Both say only that it has ended.
-		_, _ = s.cmd.Process.Kill(), s.cmd.Wait()
+		// Their errors say only that the process has ended.
+		_ = s.cmd.Process.Kill()
+		_ = s.cmd.Wait()
 		s.cmd = nil
 	}
 }
@@ -78,7 +79,7 @@ func (s *server) residentBytes() (float64, error) {
 }
 
 func (s *server) diskBytes() (bytes float64) {
-	// A file that goes meanwhile is only left out.
+	// A file that is deleted during the walk is skipped.
 	_ = filepath.WalkDir(s.dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			if info, err := entry.Info(); err == nil {
@@ -105,7 +106,7 @@ func (all servers) start() error {
 func (all servers) stop() {
 	for _, s := range all {
 		s.kill()
-		// What is left goes with the run's folder.
+		// Anything left is removed with the run's folder.
 		_ = os.RemoveAll(s.dir)
 	}
 }
@@ -117,7 +118,7 @@ func (all servers) named(name string) (*server, error) {
 	return nil, fmt.Errorf("no node is named %q", name)
 }
 
-// residentBytes is that of the node that has most.
+// residentBytes returns the largest of the nodes' resident sizes.
 func (all servers) residentBytes() (most float64, err error) {
 	for _, s := range all {
 		bytes, err := s.residentBytes()
@@ -129,7 +130,7 @@ func (all servers) residentBytes() (most float64, err error) {
 	return most, nil
 }
 
-// explain adds the end of each node's log to a failure, since the logs go with the run's folder.
+// explain adds the end of each node's log to a failure, because the logs are removed with the run's folder.
 func (all servers) explain(err error) error {
 	if err == nil {
 		return nil
@@ -142,7 +143,7 @@ func (all servers) explain(err error) error {
 	return err
 }
 
-// lastPort stays below the ports that the system gives to outgoing connections, so a node can have its own back.
+// lastPort stays below the ports that the system gives to outgoing connections, so a restarted node can bind its port again.
 var lastPort = 10_000 + rand.N(15_000)
 
 func freeAddress() string {
@@ -165,7 +166,7 @@ func eventually(ctx context.Context, what string, attempt func(context.Context) 
 		if err == nil {
 			return nil
 		}
-		if ctx.Err() != nil || time.Since(start) > settleLimit {
+		if ctx.Err() != nil || time.Since(start) > settleTimeout {
 			return fmt.Errorf("waiting for %s: %w", what, err)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"text/tabwriter"
 )
 
-// spread is a figure over the rounds.
+// spread summarises one metric over the rounds.
 type spread struct {
 	Median float64 `json:"median"`
 	Min    float64 `json:"min"`
@@ -27,16 +27,17 @@ func spreadOf(values []float64) spread {
 	return spread{(sorted[last/2] + sorted[(last+1)/2]) / 2, sorted[0], sorted[last]}
 }
 
-func figures(samples []sample, figure func(sample) float64) (values []float64) {
+func metrics(samples []sample, metric func(sample) float64) (values []float64) {
 	for _, s := range samples {
-		values = append(values, figure(s))
+		values = append(values, metric(s))
 	}
 	return values
 }
 
 func medianMs(s sample) float64 { return s.quantileMs(0.5) }
+func p99Ms(s sample) float64    { return s.quantileMs(0.99) }
 
-// setting is where a run was made.
+// setting describes the machine and the versions that a run used.
 type setting struct {
 	Processor string            `json:"processor"`
 	Cores     int               `json:"cores"`
@@ -100,16 +101,16 @@ type comparisonReport struct {
 
 func (c *comparison) summarise(ctx context.Context, cells []cell) *comparisonReport {
 	r := &comparisonReport{
-		Setting: c.setting(ctx), Rounds: c.rounds, Seconds: c.span.Seconds(), NATSRetries: natsRetries.Load(),
+		Setting: c.setting(ctx), Rounds: c.rounds, Seconds: c.duration.Seconds(), NATSRetries: natsRetries.Load(),
 		Ratios: map[string]float64{}, Targets: []verdict{},
 	}
 	for _, this := range cells {
-		over := func(figure func(sample) float64) spread { return spreadOf(figures(c.samples[this], figure)) }
-		r.Results = append(r.Results, result{this, over(sample.rate), over(medianMs), over(func(s sample) float64 { return s.quantileMs(0.99) })})
+		over := func(metric func(sample) float64) spread { return spreadOf(metrics(c.samples[this], metric)) }
+		r.Results = append(r.Results, result{this, over(sample.rate), over(medianMs), over(p99Ms)})
 	}
 	for _, t := range targets {
 		if ours, theirs := c.samples[t.ours], c.samples[t.theirs]; ours != nil && theirs != nil {
-			v := t.judge(ours, theirs)
+			v := t.evaluate(ours, theirs)
 			r.Targets = append(r.Targets, v)
 			if slices.Contains(headlines, t.key) {
 				r.Ratios[t.key] = v.Ratio.Median
@@ -119,25 +120,25 @@ func (c *comparison) summarise(ctx context.Context, cells []cell) *comparisonRep
 	return r
 }
 
-func (t target) judge(ours, theirs []sample) verdict {
-	figure := sample.rate
+func (t target) evaluate(ours, theirs []sample) verdict {
+	metric := sample.rate
 	if t.byTime {
-		figure = medianMs
+		metric = medianMs
 	}
-	ratios := figures(ours, figure)
+	ratios := metrics(ours, metric)
 	for round := range ratios {
-		ratios[round] /= figure(theirs[round])
+		ratios[round] /= metric(theirs[round])
 	}
 	v := verdict{Key: t.key, Title: t.title, Peer: t.theirs.System, Ratio: spreadOf(ratios), Goal: t.goal, AtMost: t.byTime}
 	v.Met = t.byTime && v.Ratio.Median <= t.goal || !t.byTime && v.Ratio.Median >= t.goal
 	return v
 }
 
-// table prints rows whose columns are parted by tabs.
+// table prints rows whose columns are separated by tabs.
 func table(w io.Writer, rows ...string) {
 	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(columns, strings.Join(rows, "\n"))
-	// A reader that has gone needs no word of it.
+	// A write error means that the reader has gone, so there is nobody to tell.
 	_ = columns.Flush()
 }
 
@@ -162,7 +163,8 @@ func (r *comparisonReport) print(w io.Writer) {
 		if v.Met {
 			met = "met"
 		}
-		rows = append(rows, fmt.Sprintf("%s\t%s\t%.2f\t%.2f-%.2f\t%s %g\t%s", v.Title, v.Peer, v.Ratio.Median, v.Ratio.Min, v.Ratio.Max, bound, v.Goal, met))
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%.2f\t%.2f-%.2f\t%s %g\t%s",
+			v.Title, v.Peer, v.Ratio.Median, v.Ratio.Min, v.Ratio.Max, bound, v.Goal, met))
 	}
 	if len(r.Targets) > 0 {
 		table(w, rows...)

@@ -23,10 +23,10 @@ type ruche struct {
 	urls               map[string]string
 	operator           *client.Client
 	// leader is as settle last found it.
-	leader  string
-	clients []*client.Client
-	spare   *agent
-	// confine, if set, adjusts each node before it starts. timeout, if set, is that of the clients.
+	leader       string
+	clients      []*client.Client
+	defaultAgent *agent
+	// confine, if set, adjusts each node before it starts. timeout, if set, is the clients' timeout.
 	confine func(*server) error
 	timeout time.Duration
 }
@@ -39,15 +39,15 @@ type agent struct {
 
 func (r *ruche) open(ctx context.Context, b *bench, dir string) error {
 	r.binary, r.dir, r.urls = b.binary, dir, map[string]string{}
-	out, err := r.place(ctx, "init", "--json")
+	out, err := r.addNodeDir(ctx, "init", "--json")
 	if err != nil {
 		return err
 	}
-	var founded struct{ OperatorToken string }
-	if err := errors.Join(json.Unmarshal(out, &founded), r.start()); err != nil {
+	var created struct{ OperatorToken string }
+	if err := errors.Join(json.Unmarshal(out, &created), r.start()); err != nil {
 		return fmt.Errorf("ruche admin init: %w", err)
 	}
-	r.leader, r.token = r.servers[0].name, founded.OperatorToken
+	r.leader, r.token = r.servers[0].name, created.OperatorToken
 	if err := eventually(ctx, "the first node", func(ctx context.Context) (err error) {
 		r.operator, err = r.connect(ctx, r.token)
 		return err
@@ -60,7 +60,7 @@ func (r *ruche) open(ctx context.Context, b *bench, dir string) error {
 			return err
 		}
 	}
-	r.spare, err = r.newAgent(ctx, "spare")
+	r.defaultAgent, err = r.newAgent(ctx, "spare")
 	return err
 }
 
@@ -71,17 +71,17 @@ func (r *ruche) home() []string {
 
 func (r *ruche) admin(ctx context.Context, env []string, args ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, r.binary, append([]string{"admin"}, args...)...)
-	var complaint bytes.Buffer
-	cmd.Env, cmd.Stderr = environment(append(r.home(), env...)...), &complaint
+	var stderr bytes.Buffer
+	cmd.Env, cmd.Stderr = environment(append(r.home(), env...)...), &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		return nil, fmt.Errorf("%s admin %s: %w: %s", r.binary, args[0], err, bytes.TrimSpace(complaint.Bytes()))
+		return nil, fmt.Errorf("%s admin %s: %w: %s", r.binary, args[0], err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	return out, nil
 }
 
-// place makes the folder of one more node.
-func (r *ruche) place(ctx context.Context, how, last string) ([]byte, error) {
+// addNodeDir creates one more node's folder, with "ruche admin init" or "ruche admin join".
+func (r *ruche) addNodeDir(ctx context.Context, how, last string) ([]byte, error) {
 	name, clients := fmt.Sprint("ruche", len(r.servers)+1), freeAddress()
 	dir := filepath.Join(r.dir, name)
 	out, err := r.admin(ctx, nil, how, "--data-dir", dir, "--name", name, "--client-addr", clients, "--peer-addr", freeAddress(), last)
@@ -89,7 +89,8 @@ func (r *ruche) place(ctx context.Context, how, last string) ([]byte, error) {
 		return nil, err
 	}
 	node := &server{name: name, dir: dir, args: []string{r.binary, "serve", "--data-dir", dir}, env: r.home()}
-	r.servers, r.urls[name] = append(r.servers, node), "http://"+clients
+	r.servers = append(r.servers, node)
+	r.urls[name] = "http://" + clients
 	if r.confine != nil {
 		err = r.confine(node)
 	}
@@ -104,7 +105,7 @@ func (r *ruche) grow(ctx context.Context) error {
 		err = json.Unmarshal(out, &invite)
 	}
 	if err == nil {
-		_, err = r.place(ctx, "join", invite.Token)
+		_, err = r.addNodeDir(ctx, "join", invite.Token)
 	}
 	if err != nil {
 		return err
@@ -142,7 +143,7 @@ func (r *ruche) close() {
 	r.stop()
 }
 
-func (r *ruche) settle(ctx context.Context) (*server, error) {
+func (r *ruche) findLeader(ctx context.Context) (*server, error) {
 	status, err := r.operator.GetStatus(ctx, &api.GetStatusRequest{})
 	if err != nil {
 		return nil, err
@@ -157,7 +158,7 @@ func (r *ruche) settle(ctx context.Context) (*server, error) {
 }
 
 func (r *ruche) anyNode() keyStore {
-	return r.spare
+	return r.defaultAgent
 }
 
 func (r *ruche) epoch(ctx context.Context) (uint64, error) {
@@ -167,9 +168,10 @@ func (r *ruche) epoch(ctx context.Context) (uint64, error) {
 
 // awaitSnapshots returns once no node is writing one.
 func (r *ruche) awaitSnapshots(ctx context.Context) {
-	for start := time.Now(); time.Since(start) < settleLimit; {
+	for start := time.Now(); time.Since(start) < settleTimeout; {
 		// The pattern is well formed.
-		if partial, _ := filepath.Glob(filepath.Join(r.dir, "*", "snapshots", "*.tmp")); len(partial) == 0 || !sleep.For(ctx, 50*time.Millisecond) {
+		partial, _ := filepath.Glob(filepath.Join(r.dir, "*", "snapshots", "*.tmp"))
+		if len(partial) == 0 || !sleep.For(ctx, 50*time.Millisecond) {
 			return
 		}
 	}

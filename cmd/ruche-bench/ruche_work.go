@@ -72,8 +72,8 @@ type taskOptions struct {
 	// backlog is how many tasks the agent's queue already holds.
 	backlog int
 	keyed   bool
-	// forgetful is set if retention drops finished tasks during the run.
-	forgetful bool
+	// dropsFinished is set if retention drops finished tasks during the run.
+	dropsFinished bool
 }
 
 // taskJob has each caller send a task, then finish its last and take its next in one commit, as [client.Client.Work] does.
@@ -96,19 +96,28 @@ func (a *agent) taskJob(ctx context.Context, callers int, o taskOptions) (job, e
 			return err
 		},
 		verify: func(ctx context.Context, made []int) error {
-			if err := each(ctx, callers, callers, func(ctx context.Context, caller int) error {
+			if err := forEach(ctx, callers, callers, func(ctx context.Context, caller int) error {
 				_, err := a.Finish(ctx, completion(held[caller]))
 				return cmp.Or(err, checkBody(held[caller].Body))
 			}); err != nil {
 				return err
 			}
 			counts, err := a.counts(ctx, a.name)
-			if !o.forgetful {
+			if !o.dropsFinished {
 				err = cmp.Or(err, expect("the count completed", int(counts.GetCompleted()), sum(made)))
 			}
 			return cmp.Or(err, expect("the count unfinished", int(counts.GetTotal()-counts.GetCompleted()), o.backlog))
 		},
 	}, nil
+}
+
+// takeOne fails unless it gets exactly one task.
+func (a *agent) takeOne(ctx context.Context, req *api.TakeRequest) (*api.Delivery, error) {
+	taken, err := a.Take(ctx, req)
+	if err != nil || len(taken.Deliveries) != 1 {
+		return nil, cmp.Or(err, expect("the count taken", len(taken.GetDeliveries()), 1))
+	}
+	return taken.Deliveries[0], nil
 }
 
 func completion(d *api.Delivery) *api.FinishRequest {

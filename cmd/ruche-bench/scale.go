@@ -11,13 +11,13 @@ import (
 const (
 	fullRecords = 1_000_000
 	fullAgents  = 10_000
-	fullCrowd   = 256
-	// quickShare is how much smaller a quick run is.
-	quickShare = 100
+	maxCallers  = 256
+	// quickDivisor is how much smaller a quick run is.
+	quickDivisor = 100
 )
 
-// figure is one thing measured at a size and at a tenth of it.
-type figure struct {
+// metric is one quantity, measured at a size and at a tenth of it.
+type metric struct {
 	Case  string  `json:"case"`
 	Size  int     `json:"size"`
 	Name  string  `json:"name"`
@@ -41,20 +41,22 @@ func (r *readings) note(name string, value float64) {
 type scaleCase struct {
 	name    string
 	size    int
-	measure func(b *bench, ctx context.Context, size int) (tenth, full readings, err error)
+	measure scaleFunc
 }
+
+type scaleFunc func(b *bench, ctx context.Context, size int) (tenth, full readings, err error)
 
 var scaleCases = []scaleCase{
-	{"deliveries", fullRecords, sideBySide(fillDeliveries)},
-	{"keys", fullRecords, sideBySide(fillKeys)},
-	{"receipts", fullRecords, sideBySide(fillReceipts)},
-	{"agents", fullAgents, inTurn((*bench).measureAgents)},
-	{"fanout", fullAgents, inTurn((*bench).measureFanOut)},
-	{"expiry", fullAgents, inTurn((*bench).measureExpiry)},
+	{"deliveries", fullRecords, interleaved(fillDeliveries)},
+	{"keys", fullRecords, interleaved(fillKeys)},
+	{"receipts", fullRecords, interleaved(fillReceipts)},
+	{"agents", fullAgents, sequential((*bench).measureAgents)},
+	{"fanout", fullAgents, sequential((*bench).measureFanOut)},
+	{"expiry", fullAgents, sequential((*bench).measureExpiry)},
 }
 
-// inTurn is for a case whose idle cluster would disturb the other.
-func inTurn(measure func(*bench, context.Context, *ruche, int) (readings, error)) func(*bench, context.Context, int) (readings, readings, error) {
+// sequential measures the two sizes one after the other, for a case where even an idle cluster would disturb the other.
+func sequential(measure func(*bench, context.Context, *ruche, int) (readings, error)) scaleFunc {
 	return func(b *bench, ctx context.Context, size int) (tenth, full readings, err error) {
 		at := func(size int, into *readings) error {
 			return b.withRuche(ctx, func(r *ruche) (err error) {
@@ -72,7 +74,7 @@ func inTurn(measure func(*bench, context.Context, *ruche, int) (readings, error)
 
 type scaleReport struct {
 	Setting setting  `json:"setting"`
-	Figures []figure `json:"figures"`
+	Figures []metric `json:"figures"`
 }
 
 func (b *bench) scaleCommand() *cobra.Command {
@@ -83,7 +85,7 @@ func (b *bench) scaleCommand() *cobra.Command {
 		Long: `Measures each case at its full size and at a tenth. It takes about twelve minutes,
 6 GB of memory and 11,000 open files. --quick makes all sizes a hundredth.`,
 		Args: cobra.NoArgs,
-		RunE: b.running(func(ctx context.Context) (report, error) { return b.scale(ctx, only) }),
+		RunE: b.runE(func(ctx context.Context) (report, error) { return b.scale(ctx, only) }),
 	}
 	cmd.Flags().StringSliceVar((*[]string)(&only), "only", nil, "`cases` to measure: deliveries, keys, receipts, agents, fanout, expiry")
 	return cmd
@@ -102,17 +104,15 @@ func (b *bench) scale(ctx context.Context, only choice) (report, error) {
 		if !only.has(c.name) {
 			continue
 		}
-		if b.quick {
-			c.size /= quickShare
-		}
-		b.say("%s: %d and %d", c.name, c.size/10, c.size)
+		c.size = b.quickCount(c.size)
+		b.logf("%s: %d and %d", c.name, c.size/10, c.size)
 		tenth, full, err := c.measure(b, ctx, c.size)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", c.name, err)
 		}
 		for i, read := range full {
-			r.Figures = append(r.Figures, figure{c.name, c.size, read.name, tenth[i].value, read.value})
-			b.say("  %s: %.1f, %.1f", read.name, tenth[i].value, read.value)
+			r.Figures = append(r.Figures, metric{c.name, c.size, read.name, tenth[i].value, read.value})
+			b.logf("  %s: %.1f, %.1f", read.name, tenth[i].value, read.value)
 		}
 	}
 	return r, nil

@@ -21,10 +21,10 @@ const everyone = "everyone"
 // fleet is agents that each have a connection of their own, as they would in processes of their own.
 type fleet []*client.Client
 
-// newFleet returns what there is to close, even if it fails.
+// newFleet returns the clients that must be closed, even if it fails.
 func (r *ruche) newFleet(ctx context.Context, size int) (fleet, error) {
 	f := make(fleet, size)
-	return f, each(ctx, size, 64, func(ctx context.Context, i int) error {
+	return f, forEach(ctx, size, 64, func(ctx context.Context, i int) error {
 		token, err := r.register(ctx, fmt.Sprint("agent-", i), everyone)
 		if err == nil {
 			f[i], err = r.connect(ctx, token)
@@ -41,28 +41,29 @@ func (f fleet) close() {
 	}
 }
 
-// lease gives each agent one that renews itself. lapsed counts those that were ever in doubt.
+// lease gives each agent one that renews itself. lapsed counts those that ever lapsed.
 func (f fleet) lease(ctx context.Context, ttl time.Duration) (lapsed func() int, err error) {
 	held := make([]context.Context, len(f))
+	err = forEach(ctx, len(f), 64, func(ctx context.Context, i int) error {
+		lease, err := f[i].Lease(ctx, &api.OpenLeaseRequest{Ttl: durationpb.New(ttl)})
+		if err == nil {
+			held[i] = lease.Context()
+		}
+		return err
+	})
 	return func() (count int) {
-			for _, lease := range held {
-				if lease.Err() != nil {
-					count++
-				}
+		for _, lease := range held {
+			if lease.Err() != nil {
+				count++
 			}
-			return count
-		}, each(ctx, len(f), 64, func(ctx context.Context, i int) error {
-			lease, err := f[i].Lease(ctx, &api.OpenLeaseRequest{Ttl: durationpb.New(ttl)})
-			if err == nil {
-				held[i] = lease.Context()
-			}
-			return err
-		})
+		}
+		return count
+	}, err
 }
 
 // listen returns once every agent has had a message with this body.
 func (f fleet) listen(ctx context.Context, body string) error {
-	return each(ctx, len(f), len(f), func(ctx context.Context, i int) error {
+	return forEach(ctx, len(f), len(f), func(ctx context.Context, i int) error {
 		for {
 			got, err := f[i].Fetch(ctx, &api.FetchRequest{Wait: durationpb.New(time.Minute)})
 			if err != nil {
@@ -85,7 +86,7 @@ func (r *ruche) whileListening(ctx context.Context, f fleet, body string, meanwh
 		return 0, 0, err
 	}
 	start := time.Now()
-	if _, err := r.spare.Send(ctx, &api.SendRequest{To: []string{"group:" + everyone}, Body: body}); err != nil {
+	if _, err := r.defaultAgent.Send(ctx, &api.SendRequest{To: []string{"group:" + everyone}, Body: body}); err != nil {
 		return 0, 0, err
 	}
 	sent = time.Since(start)
@@ -93,11 +94,11 @@ func (r *ruche) whileListening(ctx context.Context, f fleet, body string, meanwh
 	return sent, time.Since(start), err
 }
 
-func (b *bench) scaled(span time.Duration) time.Duration {
+func (b *bench) quickDuration(duration time.Duration) time.Duration {
 	if b.quick {
-		return span / 20
+		return duration / 20
 	}
-	return span
+	return duration
 }
 
 // measureAgents loads a cluster whose agents renew their leases and wait on their inboxes.
@@ -111,11 +112,11 @@ func (b *bench) measureAgents(ctx context.Context, r *ruche, size int) (read rea
 	if err != nil {
 		return nil, err
 	}
-	l := newLoad(swapJob(r.spare, "probe", fullCrowd), fullCrowd)
+	l := newLoad(swapJob(r.defaultAgent, "probe", maxCallers), maxCallers)
 	_, _, err = r.whileListening(ctx, f, valueOf(0, 0), func() error {
-		sleep.For(ctx, b.scaled(5*time.Second))
+		sleep.For(ctx, b.quickDuration(5*time.Second))
 		idle, err := r.residentBytes()
-		got, failure := l.runFor(ctx, b.scaled(20*time.Second))
+		got, failure := l.runFor(ctx, b.quickDuration(20*time.Second))
 		read.note("resident_mib", idle/(1<<20))
 		read.note("calls_per_second", got.rate())
 		read.note("longest_pause_ms", milliseconds(got.pause))
@@ -132,7 +133,7 @@ func (b *bench) measureFanOut(ctx context.Context, r *ruche, size int) (read rea
 		return nil, err
 	}
 	sent, heard, err := r.whileListening(ctx, f, valueOf(0, 0), func() error {
-		sleep.For(ctx, b.scaled(3*time.Second))
+		sleep.For(ctx, b.quickDuration(3*time.Second))
 		return nil
 	})
 	if err != nil {
@@ -146,7 +147,7 @@ func (b *bench) measureFanOut(ctx context.Context, r *ruche, size int) (read rea
 	if err != nil {
 		return nil, err
 	}
-	_, err = r.spare.Send(ctx, &api.SendRequest{To: []string{"group:" + everyone}, Body: strings.Repeat("x", 1<<20)})
+	_, err = r.defaultAgent.Send(ctx, &api.SendRequest{To: []string{"group:" + everyone}, Body: strings.Repeat("x", 1<<20)})
 	err = cmp.Or(err, r.awaitCaughtUp(ctx, follower))
 	if err != nil {
 		return nil, err
@@ -159,18 +160,18 @@ func (b *bench) measureFanOut(ctx context.Context, r *ruche, size int) (read rea
 // measureExpiry takes each task under a detached lease of its own, and renews none.
 func (b *bench) measureExpiry(ctx context.Context, r *ruche, size int) (read readings, err error) {
 	const queue = "abandoned"
-	ttl := max(b.scaled(4*time.Second), time.Second)
-	if err := each(ctx, size, fullCrowd, func(ctx context.Context, i int) error {
-		_, err := r.spare.Send(ctx, &api.SendRequest{To: []string{"queue:" + queue}, Body: valueOf(0, i)})
+	ttl := max(b.quickDuration(4*time.Second), time.Second)
+	if err := forEach(ctx, size, maxCallers, func(ctx context.Context, i int) error {
+		_, err := r.defaultAgent.Send(ctx, &api.SendRequest{To: []string{"queue:" + queue}, Body: valueOf(0, i)})
 		return err
 	}); err != nil {
 		return nil, err
 	}
 	// Each lease is shorter than the last by the time between them, so that all end together.
 	deadline := time.Now().Add(2 * ttl)
-	if err := each(ctx, size, 64, func(ctx context.Context, _ int) error {
-		taken, err := r.spare.Take(ctx, &api.TakeRequest{Queue: queue, Ttl: durationpb.New(time.Until(deadline))})
-		return cmp.Or(err, expect("the count taken", len(taken.GetDeliveries()), 1))
+	if err := forEach(ctx, size, 64, func(ctx context.Context, _ int) error {
+		_, err := r.defaultAgent.takeOne(ctx, &api.TakeRequest{Queue: queue, Ttl: durationpb.New(time.Until(deadline))})
+		return err
 	}); err != nil {
 		return nil, err
 	}
@@ -184,12 +185,12 @@ func (b *bench) measureExpiry(ctx context.Context, r *ruche, size int) (read rea
 	watching.Go(func() {
 		defer over.Store(true)
 		failure = eventually(ctx, "the work to be offered again", func(ctx context.Context) error {
-			counts, err := r.spare.counts(ctx, queue)
+			counts, err := r.defaultAgent.counts(ctx, queue)
 			return cmp.Or(err, expect("the count ready", int(counts.GetReady()), size))
 		})
 		offered = time.Since(deadline)
 	})
-	l := newLoad(swapJob(r.spare, "probe", fullCrowd), fullCrowd)
+	l := newLoad(swapJob(r.defaultAgent, "probe", maxCallers), maxCallers)
 	got, err := l.runUntil(ctx, over.Load)
 	watching.Wait()
 	read.note("all_offered_again_ms", milliseconds(offered))

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -17,18 +18,18 @@ import (
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-// filling stores so many records, and returns work that uses them.
-type filling func(ctx context.Context, a *agent, size int) (job, error)
+// fillFunc stores so many records, and returns a job that uses them.
+type fillFunc func(ctx context.Context, a *agent, size int) (job, error)
 
 // fillDeliveries leaves a queue that stays as long, since each caller sends one task for each that it takes.
 func fillDeliveries(ctx context.Context, a *agent, size int) (job, error) {
-	if err := each(ctx, size, 4*fullCrowd, func(ctx context.Context, i int) error {
+	if err := forEach(ctx, size, 4*maxCallers, func(ctx context.Context, i int) error {
 		_, err := a.Send(ctx, &api.SendRequest{To: []string{"queue:" + a.name}, Body: valueOf(0, i)})
 		return err
 	}); err != nil {
 		return job{}, err
 	}
-	return a.taskJob(ctx, fullCrowd, taskOptions{backlog: size})
+	return a.taskJob(ctx, maxCallers, taskOptions{backlog: size})
 }
 
 // fillKeys has each caller swap keys at random, from a share that is spread over them all.
@@ -40,14 +41,14 @@ func fillKeys(ctx context.Context, a *agent, size int) (job, error) {
 	}
 	return job{
 		call: func(ctx context.Context, caller, _ int) error {
-			return swap(ctx, caller+fullCrowd*rand.N(size/fullCrowd))
+			return swap(ctx, caller+maxCallers*rand.N(size/maxCallers))
 		},
 		verify: func(ctx context.Context, _ []int) error {
-			return each(ctx, size/10, fullCrowd, func(ctx context.Context, i int) error {
+			return forEach(ctx, size/10, maxCallers, func(ctx context.Context, i int) error {
 				return checkKey(ctx, a, "key-"+strconv.Itoa(10*i), valueOf(0, 10*i), revisions[10*i])
 			})
 		},
-	}, each(ctx, size, 4*fullCrowd, swap)
+	}, forEach(ctx, size, 4*maxCallers, swap)
 }
 
 // keyedKeys gives every swap an idempotency key.
@@ -63,52 +64,48 @@ func (k keyedKeys) swap(ctx context.Context, key, value string, parent uint64) (
 
 func fillReceipts(ctx context.Context, a *agent, size int) (job, error) {
 	store := keyedKeys{a, &atomic.Int64{}}
-	_, err := newLoad(swapJob(store, "fill", fullCrowd), fullCrowd).runUntil(ctx, func() bool { return store.last.Load() >= int64(size) })
-	swaps := swapJob(store, "probe", fullCrowd)
+	_, err := newLoad(swapJob(store, "fill", maxCallers), maxCallers).runUntil(ctx, func() bool { return store.last.Load() >= int64(size) })
+	swaps := swapJob(store, "probe", maxCallers)
 	return job{swaps.call, func(ctx context.Context, made []int) error {
 		_, err := a.GetReceipt(ctx, &api.GetReceiptRequest{IdempotencyKey: a.keyed(0, 1).IdempotencyKey})
 		return cmp.Or(err, swaps.verify(ctx, made))
 	}}, err
 }
 
-// stocked is a cluster that holds so many records.
-type stocked struct {
+// filledCluster is a cluster that has been filled with records.
+type filledCluster struct {
 	*ruche
 	readings
 	load *load
-	// since sums the turns after the one in which the leader took its first snapshot, and cycles those up to its latest.
+	// since sums the turns after the one in which the leader took its first snapshot. cycles is the same sum up to its
+	// latest snapshot, so it covers whole snapshot cycles.
 	since, cycles sample
 	snapshots     int
 	// The longest pauses in turns with a snapshot on any node, and in the others.
 	snapshotPause, otherPause time.Duration
 }
 
-// sideBySide keeps both clusters running, and loads them in turns, since the machine's speed drifts.
-func sideBySide(fill filling) func(*bench, context.Context, int) (readings, readings, error) {
+// interleaved keeps both clusters running, and loads them in turns, since the machine's speed drifts.
+func interleaved(fill fillFunc) scaleFunc {
 	return func(b *bench, ctx context.Context, size int) (readings, readings, error) {
-		var tenth, full stocked
+		var tenth, full filledCluster
 		err := b.withRuche(ctx, func(small *ruche) error {
 			return b.withRuche(ctx, func(large *ruche) error {
 				tenth.ruche, full.ruche = small, large
-				for _, step := range []func() error{
-					func() error { return tenth.stock(ctx, fill, size/10) },
-					func() error { return full.stock(ctx, fill, size) },
+				return inOrder(
+					func() error { return tenth.fill(ctx, fill, size/10) },
+					func() error { return full.fill(ctx, fill, size) },
 					func() error { return tenth.recover(ctx) },
 					func() error { return full.recover(ctx) },
 					func() error { return b.alternate(ctx, &tenth, &full) },
-				} {
-					if err := step(); err != nil {
-						return err
-					}
-				}
-				return nil
+				)
 			})
 		})
 		return tenth.readings, full.readings, err
 	}
 }
 
-func (s *stocked) stock(ctx context.Context, fill filling, size int) error {
+func (s *filledCluster) fill(ctx context.Context, fill fillFunc, size int) error {
 	a, err := s.newAgent(ctx, "filler")
 	if err != nil {
 		return err
@@ -117,7 +114,7 @@ func (s *stocked) stock(ctx context.Context, fill filling, size int) error {
 	if err != nil {
 		return err
 	}
-	s.load = newLoad(j, fullCrowd)
+	s.load = newLoad(j, maxCallers)
 	resident, err := s.residentBytes()
 	s.note("resident_mib", resident/(1<<20))
 	s.note("resident_bytes_each", resident/float64(size))
@@ -126,28 +123,29 @@ func (s *stocked) stock(ctx context.Context, fill filling, size int) error {
 }
 
 // recover times a follower's restart, and a new node's catching up.
-func (s *stocked) recover(ctx context.Context) error {
+func (s *filledCluster) recover(ctx context.Context) error {
 	follower := s.follower()
 	follower.kill()
-	for _, step := range []struct {
-		name  string
-		start func() error
-	}{{"restart_ms", follower.start}, {"catch_up_ms", func() error { return s.grow(ctx) }}} {
-		_, err := s.spare.swap(ctx, step.name, "", 0)
-		start := time.Now()
-		err = errors.Join(err, step.start())
-		if err != nil {
-			return err
-		}
-		if step.name == "catch_up_ms" {
-			follower = s.servers[clusterSize]
-		}
-		if err := s.awaitCaughtUp(ctx, follower); err != nil {
-			return err
-		}
-		s.note(step.name, milliseconds(time.Since(start)))
+	grow := func() error { return s.grow(ctx) }
+	return inOrder(
+		func() error {
+			return s.timeCatchUp(ctx, "restart_ms", slices.Index(s.servers, follower), follower.start)
+		},
+		func() error { return s.timeCatchUp(ctx, "catch_up_ms", clusterSize, grow) },
+		func() error { return s.shrink(ctx) },
+	)
+}
+
+// timeCatchUp makes one write, calls start, and records how long the node with this index takes to catch up.
+func (s *filledCluster) timeCatchUp(ctx context.Context, name string, node int, start func() error) error {
+	_, err := s.defaultAgent.swap(ctx, name, "", 0)
+	began := time.Now()
+	if err := errors.Join(err, start()); err != nil {
+		return err
 	}
-	return s.shrink(ctx)
+	err = s.awaitCaughtUp(ctx, s.servers[node])
+	s.note(name, milliseconds(time.Since(began)))
+	return err
 }
 
 var appliedIndex = regexp.MustCompile(`(?m)^ruche_applied_index (.*)$`)
@@ -200,8 +198,8 @@ func (r *ruche) shrink(ctx context.Context) error {
 }
 
 // alternate measures from the end of one snapshot to the end of a later one, unless the run is quick.
-// Over any shorter time a large state would bear too much of a snapshot's cost, or none.
-func (b *bench) alternate(ctx context.Context, tenth, full *stocked) error {
+// Over any shorter time a large state would be charged too much of a snapshot's cost, or none.
+func (b *bench) alternate(ctx context.Context, tenth, full *filledCluster) error {
 	turn := time.Second
 	if b.quick {
 		turn /= 10
@@ -212,7 +210,7 @@ func (b *bench) alternate(ctx context.Context, tenth, full *stocked) error {
 			return err
 		}
 	}
-	for _, s := range []*stocked{tenth, full} {
+	for _, s := range []*filledCluster{tenth, full} {
 		if err := s.load.check(ctx); err != nil {
 			return err
 		}
@@ -227,8 +225,8 @@ func (b *bench) alternate(ctx context.Context, tenth, full *stocked) error {
 	return nil
 }
 
-// takeTurn runs on while a snapshot is being written, so that the cluster bears all its cost.
-func (s *stocked) takeTurn(ctx context.Context, turn time.Duration) error {
+// takeTurn keeps running while a snapshot is being written, so that the turn includes all its cost.
+func (s *filledCluster) takeTurn(ctx context.Context, turn time.Duration) error {
 	var over atomic.Bool
 	leaders, all := s.snapshotsOf(s.leader), s.snapshotsOf("*")
 	go func() {

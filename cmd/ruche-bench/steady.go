@@ -16,19 +16,19 @@ import (
 
 const steadyParts = 10
 
-// footprint is the most that any node took.
+// footprint is the largest memory and disk use of any node.
 type footprint struct {
 	ResidentMiB float64 `json:"resident_mib"`
 	DiskMiB     float64 `json:"disk_mib"`
 }
 
-// watched is how a cluster fared during some work.
-type watched struct {
+// usage is a cluster's memory and disk use during some work, and the number of elections.
+type usage struct {
 	footprints []footprint
 	elections  uint64
 }
 
-func (r *ruche) watch(ctx context.Context, every time.Duration, work func() error) (w watched, err error) {
+func (r *ruche) watch(ctx context.Context, every time.Duration, work func() error) (w usage, err error) {
 	before, err := r.epoch(ctx)
 	if err != nil {
 		return w, err
@@ -41,7 +41,8 @@ func (r *ruche) watch(ctx context.Context, every time.Duration, work func() erro
 		for _, s := range r.servers {
 			now.DiskMiB = max(now.DiskMiB, s.diskBytes()/(1<<20))
 		}
-		w.footprints, err = append(w.footprints, now), cmp.Or(err, failure)
+		w.footprints = append(w.footprints, now)
+		err = cmp.Or(err, failure)
 		select {
 		case outcome := <-done:
 			after, failure := r.epoch(ctx)
@@ -53,7 +54,7 @@ func (r *ruche) watch(ctx context.Context, every time.Duration, work func() erro
 }
 
 // part returns the peak in one of so many equal parts of the time.
-func (w watched) part(i, of int) (peak footprint) {
+func (w usage) part(i, of int) (peak footprint) {
 	from := i * len(w.footprints) / of
 	for _, f := range w.footprints[from:max(from+1, (i+1)*len(w.footprints)/of)] {
 		peak = footprint{max(peak.ResidentMiB, f.ResidentMiB), max(peak.DiskMiB, f.DiskMiB)}
@@ -61,9 +62,9 @@ func (w watched) part(i, of int) (peak footprint) {
 	return peak
 }
 
-func (r *ruche) retainFor(ctx context.Context, span time.Duration) error {
+func (r *ruche) retainFor(ctx context.Context, duration time.Duration) error {
 	_, err := r.operator.SetLimits(ctx, &api.SetLimitsRequest{Limits: &api.Limits{
-		Retention: durationpb.New(span), ReceiptRetention: durationpb.New(span),
+		Retention: durationpb.New(duration), ReceiptRetention: durationpb.New(duration),
 	}})
 	return err
 }
@@ -80,36 +81,36 @@ type steadyReport struct {
 }
 
 func (b *bench) steadyCommand() *cobra.Command {
-	var span time.Duration
+	var duration time.Duration
 	cmd := &cobra.Command{
 		Use:   "steady",
 		Short: "Run tasks at full load with short retention, and watch memory, disk and elections",
 		Args:  cobra.NoArgs,
-		RunE: b.running(func(ctx context.Context) (report, error) {
-			if span < 0 {
+		RunE: b.runE(func(ctx context.Context) (report, error) {
+			if duration < 0 {
 				return nil, errors.New("--duration must not be negative")
 			}
 			s := &steadyReport{Setting: b.setting(ctx)}
-			return s, b.withRuche(ctx, func(r *ruche) error { return s.measure(ctx, r, cmp.Or(span, b.scaled(20*time.Minute))) })
+			return s, b.withRuche(ctx, func(r *ruche) error { return s.measure(ctx, r, cmp.Or(duration, b.quickDuration(20*time.Minute))) })
 		}),
 	}
-	cmd.Flags().DurationVar(&span, "duration", 0, "how long to run (default 20m, or 1m with --quick); retention is a fortieth of it")
+	cmd.Flags().DurationVar(&duration, "duration", 0, "how long to run (default 20m, or 1m with --quick); retention is a fortieth of it")
 	return cmd
 }
 
-func (s *steadyReport) measure(ctx context.Context, r *ruche, span time.Duration) error {
-	retention := max(span/40, time.Second)
+func (s *steadyReport) measure(ctx context.Context, r *ruche, duration time.Duration) error {
+	retention := max(duration/40, time.Second)
 	if err := r.retainFor(ctx, retention); err != nil {
 		return err
 	}
-	j, err := r.spare.taskJob(ctx, fullCrowd, taskOptions{keyed: true, forgetful: true})
+	j, err := r.defaultAgent.taskJob(ctx, maxCallers, taskOptions{keyed: true, dropsFinished: true})
 	if err != nil {
 		return err
 	}
-	l := newLoad(j, fullCrowd)
+	l := newLoad(j, maxCallers)
 	var got sample
-	w, err := r.watch(ctx, span/(100*steadyParts), func() (err error) {
-		got, err = l.runFor(ctx, span)
+	w, err := r.watch(ctx, duration/(100*steadyParts), func() (err error) {
+		got, err = l.runFor(ctx, duration)
 		if err != nil {
 			return err
 		}

@@ -10,14 +10,14 @@ type system interface {
 	open(ctx context.Context, b *bench, dir string) error
 	// close is safe after any open.
 	close()
-	// settle fails unless the cluster is whole. It returns the leader, and later jobs talk to that node.
-	settle(ctx context.Context) (*server, error)
+	// findLeader fails unless every node is healthy. It returns the leader, and later jobs talk to that node.
+	findLeader(ctx context.Context) (*server, error)
 	// job prepares work under a tag that no other job has.
 	job(ctx context.Context, work, tag string, callers int) (job, error)
 	explain(error) error
 }
 
-// launch returns once the cluster is whole. If it fails, nothing is left running.
+// launch returns once the cluster is healthy. If it fails, nothing is left running.
 func (b *bench) launch(ctx context.Context, s system) error {
 	dir, err := os.MkdirTemp(b.dir, "")
 	if err == nil {
@@ -34,8 +34,8 @@ func (b *bench) launch(ctx context.Context, s system) error {
 }
 
 func awaitLeader(ctx context.Context, s system) (leader *server, err error) {
-	err = eventually(ctx, "the cluster to be whole", func(ctx context.Context) (err error) {
-		leader, err = s.settle(ctx)
+	err = eventually(ctx, "the cluster to be healthy", func(ctx context.Context) (err error) {
+		leader, err = s.findLeader(ctx)
 		return err
 	})
 	return leader, err

@@ -19,7 +19,7 @@ const (
 	exitNoRun   = 2
 )
 
-// errInvalid means that the verdict has been printed, and is bad.
+// errInvalid means that a check failed, and that the result has already been printed.
 var errInvalid = errors.New("not valid")
 
 func main() {
@@ -33,37 +33,41 @@ func main() {
 	stop()
 	if exit, ok := errors.AsType[isolatedExit](err); ok {
 		os.Exit(int(exit))
-	} else if errors.Is(err, errInvalid) {
+	}
+	if errors.Is(err, errInvalid) {
 		os.Exit(exitInvalid)
-	} else if err != nil {
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "ruche-faults:", err)
 		os.Exit(exitNoRun)
 	}
 }
 
-// isolatedExit is the exit code of this program's second run, which has said all there is to say.
+// isolatedExit is the exit code of the copy of this program that ran in private namespaces. That copy has printed its
+// own errors.
 type isolatedExit int
 
 func (e isolatedExit) Error() string {
 	return fmt.Sprint("exit code ", int(e))
 }
 
-// isolate returns nil only in a process that has mounts and a network of its own.
+// isolate runs this program again in private mount and network namespaces, and returns an isolatedExit. In that second
+// process it returns nil.
 func isolate(ctx context.Context, tools ...string) error {
 	for _, tool := range append(tools, "ip", "mount") {
 		if _, err := exec.LookPath(tool); err != nil && os.Geteuid() == 0 {
 			return fmt.Errorf("this needs the program %s; install it", tool)
 		}
 	}
-	again, err := rig.Isolate()
-	if again == nil || err != nil {
+	child, err := rig.Isolate()
+	if child == nil || err != nil {
 		return err
 	}
-	if err := again.Start(); err != nil {
+	if err := child.Start(); err != nil {
 		return fmt.Errorf("cannot make namespaces: %w", err)
 	}
-	defer context.AfterFunc(ctx, func() { _ = again.Process.Signal(syscall.SIGTERM) })()
+	defer context.AfterFunc(ctx, func() { _ = child.Process.Signal(syscall.SIGTERM) })()
 	// Its error is the exit status.
-	_ = again.Wait()
-	return isolatedExit(again.ProcessState.ExitCode())
+	_ = child.Wait()
+	return isolatedExit(child.ProcessState.ExitCode())
 }

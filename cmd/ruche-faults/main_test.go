@@ -46,7 +46,7 @@ func runProgram(t *testing.T, args ...string) (printed summary, said string, cod
 	return printed, stderr.String(), cmd.ProcessState.ExitCode()
 }
 
-func TestASeededRunIsValidAndEachCheckWouldHaveSeenALie(t *testing.T) {
+func TestASeededRunIsValidAndEachCheckDetectsACorruptedHistory(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "run")
 	result, err := trial.Run(t.Context(), trial.Options{Binary: binary, Nodes: 3, Seed: 3, Duration: 15 * time.Second, Dir: dir})
 	if err != nil {
@@ -67,7 +67,7 @@ func TestASeededRunIsValidAndEachCheckWouldHaveSeenALie(t *testing.T) {
 	if err != nil || !bytes.Contains(page, []byte(result.History.Windows[0].Fault)) || bytes.Contains(page, []byte("ZgotmplZ")) {
 		t.Errorf("the report lacks the faults, or has a value that was not drawn: %v", err)
 	}
-	tellLies(t, result.History)
+	checkCorruptionsAreDetected(t, result.History)
 }
 
 func TestPowerCutsAndKernelPartitionsLoseNothing(t *testing.T) {
@@ -82,7 +82,7 @@ func TestPowerCutsAndKernelPartitionsLoseNothing(t *testing.T) {
 
 func TestARunThatMeansNothingFailsAndKeepsItsEvidence(t *testing.T) {
 	printed, said, code := runProgram(t, "--seed", "7", "--duration", "1ms")
-	if code != exitInvalid || printed.Valid || !strings.Contains(said, "no fault was brought on") {
+	if code != exitInvalid || printed.Valid || !strings.Contains(said, "no fault was injected") {
 		t.Fatalf("it exited with %d: %s", code, said)
 	}
 	kept, _ := os.ReadDir(printed.Runs[0].Dir)

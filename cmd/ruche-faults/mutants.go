@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// mutantSeeds is how many runs a planted bug has to show in.
+	// mutantSeeds is how many runs the checks get to catch a planted bug.
 	mutantSeeds    = 6
 	mutantDuration = 8 * time.Second
 )
@@ -53,14 +53,14 @@ func mutantsCommand() *cobra.Command {
 					return err
 				}
 			}
-			return huntAll(cmd.Context(), mutants)
+			return testMutants(cmd.Context(), mutants)
 		},
 	}
 }
 
-func huntAll(ctx context.Context, mutants []testbuild.Mutant) (err error) {
+func testMutants(ctx context.Context, mutants []testbuild.Mutant) (err error) {
 	for _, m := range mutants {
-		caught, how, failure := hunt(ctx, m)
+		caught, how, failure := testMutant(ctx, m)
 		if failure != nil {
 			return fmt.Errorf("%s: %w", m.Name, failure)
 		}
@@ -73,8 +73,8 @@ func huntAll(ctx context.Context, mutants []testbuild.Mutant) (err error) {
 	return err
 }
 
-// hunt counts a bug as caught only by a check that is meant for it.
-func hunt(ctx context.Context, m testbuild.Mutant) (caught bool, how string, err error) {
+// testMutant builds and runs one mutant. The bug counts as caught only if one of its expected checks reports it.
+func testMutant(ctx context.Context, m testbuild.Mutant) (caught bool, how string, err error) {
 	if m.NeedsDisks() && os.Geteuid() != 0 {
 		return false, "it shows only in a power cut, which needs root", nil
 	}

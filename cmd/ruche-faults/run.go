@@ -22,7 +22,7 @@ import (
 
 var diskTools = []string{"mkfs.ext4", "fsfreeze", "fallocate"}
 
-// campaign is runs with seeds that follow one another.
+// campaign is a series of runs with consecutive seeds.
 type campaign struct {
 	trial.Options
 	runs   int
@@ -47,7 +47,7 @@ func root() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ruche-faults --binary PATH",
 		Short: "Run a Ruche cluster under faults, and check what its clients saw",
-		Long: `Start real nodes on this machine, run clients against all of them, bring on faults by a
+		Long: `Start real nodes on this machine, run clients against all of them, inject faults on a
 seeded schedule, heal, and check the history. It exits with 1 on a violation, on a check
 that could not finish, or on too little work; and with 2 if the run could not be made.
 
@@ -136,19 +136,22 @@ func (c *campaign) run(ctx context.Context) error {
 	for i := range c.runs {
 		o := c.Options
 		o.Seed += uint64(i)
-		o.Dir = unused(filepath.Join(dir, fmt.Sprintf("seed-%d-nodes-%d", o.Seed, o.Nodes)))
+		o.Dir = unusedPath(filepath.Join(dir, fmt.Sprintf("seed-%d-nodes-%d", o.Seed, o.Nodes)))
 		result, err := trial.Run(ctx, o)
 		if err != nil && all.Valid {
 			return fmt.Errorf("seed %d: %w", o.Seed, err)
 		}
 		if err != nil {
-			// A violation matters more.
+			// An earlier run found a violation, which matters more than this error.
 			fmt.Fprintf(os.Stderr, "seed %d: %v\n", o.Seed, err)
 			break
 		}
-		describe(result, i == 0)
+		printRun(result, i == 0)
 		result.History = nil
-		all = summary{all.Valid && result.Valid, all.Operations + result.Operations, all.Faults + result.Faults, append(all.Runs, result)}
+		all.Valid = all.Valid && result.Valid
+		all.Operations += result.Operations
+		all.Faults += result.Faults
+		all.Runs = append(all.Runs, result)
 	}
 	if c.asJSON {
 		err = json.NewEncoder(os.Stdout).Encode(all)
@@ -161,13 +164,13 @@ func (c *campaign) run(ctx context.Context) error {
 	return err
 }
 
-// unused keeps a seed's second run from replacing the evidence of its first.
-func unused(path string) string {
-	for again, free := 2, path; ; again++ {
+// unusedPath adds a number to a path that exists, so that a seed's second run does not overwrite its first.
+func unusedPath(path string) string {
+	for n, free := 2, path; ; n++ {
 		if _, err := os.Lstat(free); err != nil {
 			return free
 		}
-		free = fmt.Sprint(path, "-", again)
+		free = fmt.Sprint(path, "-", n)
 	}
 }
 
@@ -178,8 +181,8 @@ func verdict(valid bool) string {
 	return "NOT VALID"
 }
 
-// describe tells of one run on standard error.
-func describe(r *trial.Result, first bool) {
+// printRun prints one run's summary to standard error.
+func printRun(r *trial.Result, first bool) {
 	if first && len(r.LeftOut) > 0 {
 		fmt.Fprintln(os.Stderr, "Left out:", strings.Join(r.LeftOut, "; "))
 	}

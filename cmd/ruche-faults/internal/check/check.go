@@ -1,4 +1,5 @@
-// Package check judges a history. It knows what the contract promises, and nothing of how a node keeps it.
+// Package check verifies a history against the API's guarantees. It may not use any knowledge of how a node implements
+// them.
 package check
 
 import (
@@ -11,8 +12,8 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/history"
 )
 
-// keptViolations bounds those that one check reports. The first tell the story.
-const keptViolations = 10
+// maxViolations bounds the violations that one check reports.
+const maxViolations = 10
 
 // Result is one check's verdict.
 type Result struct {
@@ -29,15 +30,15 @@ type Result struct {
 	start time.Duration
 }
 
-// Passed is false too for a check that could not finish.
+// Passed reports whether the check finished and found no violation.
 func (r *Result) Passed() bool {
 	return len(r.Violations) == 0 && r.Unfinished == ""
 }
 
-// demand counts one thing as checked, and reports it unless it holds.
-func (r *Result) demand(holds bool, format string, args ...any) {
+// require counts one assertion, and records a violation unless it holds.
+func (r *Result) require(holds bool, format string, args ...any) {
 	r.Checked++
-	if holds || len(r.Violations) >= keptViolations {
+	if holds || len(r.Violations) >= maxViolations {
 		return
 	}
 	for i, arg := range args {
@@ -52,7 +53,7 @@ var checks = []struct {
 	name, promise string
 	// needsFinal is set if it compares with the state at the end.
 	needsFinal bool
-	run        func(*Result, *evidence)
+	run        func(*Result, *index)
 }{
 	{"linearizable", "Reads, compare-and-swaps and commits fit one order, and revisions never go back.", false, linearizable},
 	{"sends", "No acknowledged send is lost or doubled, for any recipient.", true, sends},
@@ -72,7 +73,7 @@ var checks = []struct {
 
 // All runs every check.
 func All(h *history.History) (results []*Result) {
-	e := gather(h)
+	e := newIndex(h)
 	for _, c := range checks {
 		r := &Result{Name: c.name, Promise: c.promise, Violations: []string{}, start: h.Start}
 		if c.needsFinal && !e.hasFinal {
@@ -85,25 +86,26 @@ func All(h *history.History) (results []*Result) {
 	return results
 }
 
-// sighting is a number that an op saw.
-type sighting struct {
+// observation is a number that an op saw.
+type observation struct {
 	op    *history.Op
 	value uint64
 }
 
-// rising demands that each sighting is above, or if loose at, all those that ended before it began.
-func (r *Result) rising(what string, sightings []sighting, loose bool) {
-	slices.SortFunc(sightings, func(a, b sighting) int { return cmp.Compare(a.op.End, b.op.End) })
-	highest := slices.Clone(sightings)
+// requireIncreasing requires each observation to exceed all those that ended before it began. With orEqual, it may equal them.
+func (r *Result) requireIncreasing(what string, observations []observation, orEqual bool) {
+	slices.SortFunc(observations, func(a, b observation) int { return cmp.Compare(a.op.End, b.op.End) })
+	highest := slices.Clone(observations)
 	for i := 1; i < len(highest); i++ {
 		if highest[i-1].value > highest[i].value {
 			highest[i] = highest[i-1]
 		}
 	}
-	for _, s := range sightings {
-		if before := sort.Search(len(sightings), func(i int) bool { return sightings[i].op.End >= s.op.Start }); before > 0 {
+	for _, s := range observations {
+		if before := sort.Search(len(observations), func(i int) bool { return observations[i].op.End >= s.op.Start }); before > 0 {
 			top := highest[before-1]
-			r.demand(s.value > top.value || loose && s.value == top.value, "%s was %d for %s, and then %d for %s", what, top.value, top.op, s.value, s.op)
+			r.require(s.value > top.value || orEqual && s.value == top.value,
+				"%s was %d for %s, and then %d for %s", what, top.value, top.op, s.value, s.op)
 		}
 	}
 }

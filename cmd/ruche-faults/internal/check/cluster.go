@@ -9,30 +9,31 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/history"
 )
 
-// leastEach is how many calls of each kind must succeed once the faults have begun.
-const leastEach = 5
+// minSuccesses is how many calls of each kind must succeed after the first fault.
+const minSuccesses = 5
 
-func epochs(r *Result, e *evidence) {
-	coordinators, served := map[uint64]string{}, []sighting{}
+func epochs(r *Result, e *index) {
+	coordinators, served := map[uint64]string{}, []observation{}
 	for _, op := range e.Ops {
 		header := op.Header()
 		if header.GetCoordinator() == "" {
 			continue
 		}
 		coordinators[header.Epoch] = cmp.Or(coordinators[header.Epoch], header.Coordinator)
-		r.demand(coordinators[header.Epoch] == header.Coordinator,
+		r.require(coordinators[header.Epoch] == header.Coordinator,
 			"epoch %d had %s, and %s for %s", header.Epoch, coordinators[header.Epoch], header.Coordinator, op)
 		named := op.Request.(interface{ GetMeta() *api.Meta }).GetMeta().GetEpoch()
 		// A watch's page may have waited in a buffer.
-		if ran := op.Err == nil || hasLost(op); ran && op.Name() != "Watch" {
-			served = append(served, sighting{op, header.Epoch})
-			r.demand(named == 0 || named == header.Epoch || header.Replayed, "%s named epoch %d, and ran in epoch %d", op, named, header.Epoch)
+		if ran := op.Err == nil || isConflict(op); ran && op.Name() != "Watch" {
+			served = append(served, observation{op, header.Epoch})
+			r.require(named == 0 || named == header.Epoch || header.Replayed,
+				"%s named epoch %d, and ran in epoch %d", op, named, header.Epoch)
 		}
 	}
-	r.rising("the epoch", served, true)
+	r.requireIncreasing("the epoch", served, true)
 }
 
-func digests(r *Result, e *evidence) {
+func digests(r *Result, e *index) {
 	r.incidents(e)
 	r.Unfinished = "not every replica gave its digest at the end"
 	history.Calls(e.History, func(op *history.Op, _ *api.VerifyReplicasRequest, res *api.VerifyReplicasResponse) {
@@ -43,7 +44,7 @@ func digests(r *Result, e *evidence) {
 			}
 			whole = whole && replica.Digest != ""
 			if replica.Digest != "" {
-				r.demand(replica.Digest == first.Digest, "%s and %s differ at entry %d (%s)", first.Node, replica.Node, res.Index, op)
+				r.require(replica.Digest == first.Digest, "%s and %s differ at entry %d (%s)", first.Node, replica.Node, res.Index, op)
 			}
 		}
 		if op.Process == history.Final && whole && first.Digest != "" {
@@ -52,18 +53,18 @@ func digests(r *Result, e *evidence) {
 	})
 }
 
-func (r *Result) incidents(e *evidence) {
+func (r *Result) incidents(e *index) {
 	r.Checked += len(e.Windows)
 	for _, incident := range e.Incidents {
 		if incident.Check == r.Name {
-			r.demand(false, "%s", incident.Text)
+			r.require(false, "%s", incident.Text)
 		}
 	}
 }
 
-func progress(r *Result, e *evidence) {
+func progress(r *Result, e *index) {
 	if len(e.Windows) == 0 {
-		r.Unfinished = "no fault was brought on; run for longer"
+		r.Unfinished = "no fault was injected; run for longer"
 		return
 	}
 	done, first := map[string]int{}, slices.MinFunc(e.Windows, func(a, b history.Window) int { return cmp.Compare(a.Start, b.Start) })
@@ -75,8 +76,8 @@ func progress(r *Result, e *evidence) {
 	}
 	for _, name := range []string{"Get", "Put", "Commit", "Send", "Fetch", "Mark", "Take", "Claim", "Watch"} {
 		r.Checked += done[name]
-		if done[name] < leastEach {
-			r.Unfinished = fmt.Sprintf("only %d %s calls succeeded, of the %d needed; run for longer", done[name], name, leastEach)
+		if done[name] < minSuccesses {
+			r.Unfinished = fmt.Sprintf("only %d %s calls succeeded, of the %d needed; run for longer", done[name], name, minSuccesses)
 		}
 	}
 }

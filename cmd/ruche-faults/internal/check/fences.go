@@ -12,16 +12,16 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/workload"
 )
 
-// grants returns the fences that were handed out for each lock and task.
-func grants(e *evidence) map[string][]sighting {
-	granted := map[string][]sighting{}
+// fencesByResource returns the fences that were handed out for each lock and task.
+func fencesByResource(e *index) map[string][]observation {
+	granted := map[string][]observation{}
 	for _, op := range e.Ops {
 		switch res := op.Response.(type) {
 		case *api.ClaimResponse:
-			granted[res.Resources[0].Resource] = append(granted[res.Resources[0].Resource], sighting{op, res.Fence})
+			granted[res.Resources[0].Resource] = append(granted[res.Resources[0].Resource], observation{op, res.Fence})
 		case *api.TakeResponse:
 			for _, d := range res.Deliveries {
-				granted[workload.TaskResource(d.Id)] = append(granted[workload.TaskResource(d.Id)], sighting{op, d.Fence})
+				granted[workload.TaskResource(d.Id)] = append(granted[workload.TaskResource(d.Id)], observation{op, d.Fence})
 			}
 		}
 	}
@@ -40,13 +40,13 @@ func fenceOf(w *intent) uint64 {
 }
 
 // fences relies on a fence being a revision: a write under one must come before the next, and before its release.
-func fences(r *Result, e *evidence) {
+func fences(r *Result, e *index) {
 	ended := map[uint64]uint64{}
-	for resource, granted := range grants(e) {
-		r.rising("the fence of "+resource, granted, false)
-		slices.SortFunc(granted, func(a, b sighting) int { return cmp.Compare(a.value, b.value) })
+	for resource, granted := range fencesByResource(e) {
+		r.requireIncreasing("the fence of "+resource, granted, false)
+		slices.SortFunc(granted, func(a, b observation) int { return cmp.Compare(a.value, b.value) })
 		for i, next := range granted[1:] {
-			r.demand(granted[i].value != next.value, "fence %d went to both %s and %s", next.value, granted[i].op, next.op)
+			r.require(granted[i].value != next.value, "fence %d went to both %s and %s", next.value, granted[i].op, next.op)
 			ended[granted[i].value] = next.value
 		}
 	}
@@ -64,12 +64,12 @@ func fences(r *Result, e *evidence) {
 		if w.won != nil {
 			written = writtenBy(w.won)[0].Revision
 		}
-		r.demand(ended[fence] == 0 || written < ended[fence],
+		r.require(ended[fence] == 0 || written < ended[fence],
 			"%s wrote at revision %d under fence %d, which had ended at %d", w.attempts[0], written, fence, ended[fence])
 	}
 }
 
-func deadlines(r *Result, e *evidence) {
+func deadlines(r *Result, e *index) {
 	held := map[uint64]history.Hold{}
 	for _, h := range e.Holds {
 		if !h.LetGo && h.Until > held[h.Fence].Until {
@@ -89,7 +89,7 @@ func deadlines(r *Result, e *evidence) {
 			continue
 		}
 		before := longest[h.Resource]
-		r.demand(before.Until <= h.From, "%s was held under both fence %d and fence %d, for %v from %.3fs",
+		r.require(before.Until <= h.From, "%s was held under both fence %d and fence %d, for %v from %.3fs",
 			h.Resource, before.Fence, h.Fence, min(before.Until, h.Until)-h.From, (h.From - e.Start).Seconds())
 		if h.Until > before.Until {
 			longest[h.Resource] = h
@@ -97,7 +97,7 @@ func deadlines(r *Result, e *evidence) {
 	}
 }
 
-func completions(r *Result, e *evidence) {
+func completions(r *Result, e *index) {
 	effects := map[string][]string{}
 	for key, entry := range e.keys {
 		if rest, ok := strings.CutPrefix(key, workload.DonePrefix); ok {
@@ -107,7 +107,7 @@ func completions(r *Result, e *evidence) {
 	}
 	for _, d := range e.deliveries {
 		if got := effects[fmt.Sprint(d.Id)]; d.Work {
-			r.demand(d.State == api.DeliveryState_DELIVERY_STATE_COMPLETED && slices.Equal(got, []string{fmt.Sprint(d.Fence)}),
+			r.require(d.State == api.DeliveryState_DELIVERY_STATE_COMPLETED && slices.Equal(got, []string{fmt.Sprint(d.Fence)}),
 				"task %d is %v under fence %d, and has the effects of the fences %v", d.Id, d.State, d.Fence, got)
 		}
 	}
@@ -116,7 +116,7 @@ func completions(r *Result, e *evidence) {
 		if commit, ok := w.request().(*api.CommitRequest); ok && w.won != nil && fenceOf(w) != 0 {
 			task := commit.Steps[0].GetFinish().DeliveryId
 			first := cmp.Or(completed[task], w.won)
-			r.demand(first == w.won, "task %d was completed by both %s and %s", task, first, w.won)
+			r.require(first == w.won, "task %d was completed by both %s and %s", task, first, w.won)
 			completed[task] = first
 		}
 	}

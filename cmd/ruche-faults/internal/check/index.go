@@ -7,8 +7,8 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/history"
 )
 
-// evidence is a history, sorted for the checks.
-type evidence struct {
+// index is a history with the lookups that the checks need.
+type index struct {
 	*history.History
 	// intents holds each write and each send once, however many attempts it had.
 	intents []*intent
@@ -21,12 +21,13 @@ type evidence struct {
 	events     []*api.Event
 }
 
-// intent is one thing that a caller meant to do. Its mark, a value or a subject, is its alone.
+// intent is one logical write or send, with all its attempts. Its marker, a value or a subject, is unique.
 type intent struct {
-	mark     string
+	marker   string
 	puts     []*api.PutRequest
 	attempts []*history.Op
-	// won and lost are the first attempts to hear so. With neither, unknown says whether it may have applied.
+	// won and lost are the first attempts to succeed and to conflict. If both are nil, unknown says whether it may have
+	// applied.
 	won, lost *history.Op
 	unknown   bool
 }
@@ -78,7 +79,7 @@ func readBy(op *history.Op) []*api.Entry {
 	return res.GetEntries()
 }
 
-func hasLost(op *history.Op) bool {
+func isConflict(op *history.Op) bool {
 	return op.Err.GetReason() == api.ReasonConflict || op.Err.GetReason() == api.ReasonStaleFence
 }
 
@@ -89,26 +90,26 @@ func earlier(known, op *history.Op) *history.Op {
 	return known
 }
 
-func gather(h *history.History) *evidence {
-	e := &evidence{History: h, keys: map[string]*api.Entry{}, conflicts: map[uint64]*api.Conflict{}}
-	byMark := map[string]*intent{}
+func newIndex(h *history.History) *index {
+	e := &index{History: h, keys: map[string]*api.Entry{}, conflicts: map[uint64]*api.Conflict{}}
+	byMarker := map[string]*intent{}
 	for _, op := range h.Ops {
 		if op.Process == history.Final {
-			e.takeFinal(op)
+			e.addFinal(op)
 		}
-		mark, puts := "", putsOf(op.Request)
+		marker, puts := "", putsOf(op.Request)
 		if send, ok := op.Request.(*api.SendRequest); ok {
-			mark = send.Subject
+			marker = send.Subject
 		} else if len(puts) > 0 {
-			mark = puts[0].Value
+			marker = puts[0].Value
 		} else {
 			continue
 		}
-		if byMark[mark] == nil {
-			byMark[mark] = &intent{mark: mark, puts: puts}
-			e.intents = append(e.intents, byMark[mark])
+		if byMarker[marker] == nil {
+			byMarker[marker] = &intent{marker: marker, puts: puts}
+			e.intents = append(e.intents, byMarker[marker])
 		}
-		byMark[mark].add(op)
+		byMarker[marker].add(op)
 	}
 	return e
 }
@@ -118,16 +119,16 @@ func (i *intent) add(op *history.Op) {
 	switch {
 	case op.Err == nil:
 		i.won = earlier(i.won, op)
-	case hasLost(op):
+	case isConflict(op):
 		i.lost = earlier(i.lost, op)
 	case op.Unknown():
 		i.unknown = true
 	}
-	// Attempts are repeated only under a key, so one outcome is that of all.
+	// Only requests with an idempotency key are repeated, so any one outcome applies to every attempt.
 	i.unknown = i.unknown && i.won == nil && i.lost == nil
 }
 
-func (e *evidence) takeFinal(op *history.Op) {
+func (e *index) addFinal(op *history.Op) {
 	e.hasFinal = true
 	for _, entry := range readBy(op) {
 		e.keys[entry.Key] = entry

@@ -19,7 +19,7 @@ import (
 // searchLimit bounds Porcupine's search of one group.
 const searchLimit = time.Minute
 
-// pair is the values of a group's two keys. Each value is written once, so it stands for its revision too.
+// pair is the values of a group's two keys. Each value is written once, so it also identifies its revision.
 type pair [2]string
 
 type groupState struct {
@@ -41,14 +41,15 @@ const (
 // step is one op in the model's terms.
 type step struct {
 	kind stepKind
-	// touches says which keys it reads or writes, and saw what it read there or named as the parent.
+	// touches says which keys it reads or writes. saw holds the values that it read, or those at the parent revisions that
+	// it named.
 	touches [2]bool
 	saw     pair
 	value   string
 }
 
-// apply lets a write of unknown outcome take effect at any time after it was sent, or do nothing
-// once the history has ended. Letting it do nothing sooner would add no order, and double the search.
+// apply lets a write of unknown outcome take effect at any time after it was sent, or do nothing after the end step.
+// Letting it do nothing earlier would allow no more orderings, and would double the search.
 func (s step) apply(state groupState) (bool, groupState) {
 	fits := (!s.touches[0] || state.pair[0] == s.saw[0]) && (!s.touches[1] || state.pair[1] == s.saw[1])
 	switch {
@@ -112,7 +113,7 @@ func (g *groups) add(group, lane string, s step, start, end time.Duration) {
 
 func (g *groups) learn(r *Result, op *history.Op, entry *api.Entry, value string) {
 	known, seen := g.values[entry.Revision]
-	r.demand(!seen || known == value, "revision %d was %s, and %s for %s", entry.Revision, known, value, op)
+	r.require(!seen || known == value, "revision %d was %s, and %s for %s", entry.Revision, known, value, op)
 	g.values[entry.Revision] = value
 }
 
@@ -141,7 +142,7 @@ func (g *groups) addRead(r *Result, op *history.Op) {
 }
 
 func (g *groups) addWrite(w *intent) {
-	s, group := step{kind: unknown, value: w.mark}, ""
+	s, group := step{kind: unknown, value: w.marker}, ""
 	for _, put := range w.puts {
 		var i int
 		group, i, _ = splitKey(put.Key)
@@ -157,11 +158,11 @@ func (g *groups) addWrite(w *intent) {
 		s.kind = lost
 		g.add(group, first.Process, s, first.Start, w.lost.End)
 	case w.unknown:
-		g.add(group, w.mark, s, first.Start, math.MaxInt64)
+		g.add(group, w.marker, s, first.Start, math.MaxInt64)
 	}
 }
 
-func stepsOf(r *Result, e *evidence) *groups {
+func stepsOf(r *Result, e *index) *groups {
 	g := &groups{steps: map[string][]porcupine.Operation{}, lanes: map[string]int{}, values: map[uint64]string{}}
 	var last time.Duration
 	for _, op := range e.Ops {
@@ -184,26 +185,29 @@ func stepsOf(r *Result, e *evidence) *groups {
 	return g
 }
 
-func linearizable(r *Result, e *evidence) {
+func linearizable(r *Result, e *index) {
 	g := stepsOf(r, e)
 	for _, group := range slices.Sorted(maps.Keys(g.steps)) {
 		verdict, info := porcupine.CheckOperationsVerbose(model, g.steps[group], searchLimit)
 		r.Checked += len(g.steps[group])
-		r.demand(verdict != porcupine.Illegal, "no order explains the calls on %s", group)
+		r.require(verdict != porcupine.Illegal, "no order explains the calls on %s", group)
 		if verdict == porcupine.Unknown {
 			r.Unfinished = fmt.Sprintf("the search of %s took over %v", group, searchLimit)
 			return
 		}
-		if view := new(strings.Builder); verdict == porcupine.Illegal && r.View == "" && porcupine.Visualize(model, info, view) == nil {
-			r.View = view.String()
+		if verdict == porcupine.Illegal && r.View == "" {
+			var view strings.Builder
+			if err := porcupine.Visualize(model, info, &view); err == nil {
+				r.View = view.String()
+			}
 		}
 	}
-	var revisions []sighting
+	var revisions []observation
 	for _, op := range e.Ops {
 		// A watch's page may have waited in a buffer.
 		if op.Err == nil && op.Name() != "Watch" {
-			revisions = append(revisions, sighting{op, op.Header().GetRevision()})
+			revisions = append(revisions, observation{op, op.Header().GetRevision()})
 		}
 	}
-	r.rising("the latest revision", revisions, true)
+	r.requireIncreasing("the latest revision", revisions, true)
 }

@@ -24,8 +24,8 @@ func Message(name string) (proto.Message, error) {
 	return kind.New().Interface(), nil
 }
 
-// written is an Op with its messages in the API's own JSON.
-type written struct {
+// opJSON is an Op with its messages in the API's JSON encoding.
+type opJSON struct {
 	Process, Agent, Node, Name string
 	Start, End                 time.Duration
 	Request                    json.RawMessage
@@ -35,7 +35,7 @@ type written struct {
 
 // MarshalJSON implements json.Marshaler.
 func (o *Op) MarshalJSON() ([]byte, error) {
-	w := written{Process: o.Process, Agent: o.Agent, Node: o.Node, Name: o.Name(), Start: o.Start, End: o.End}
+	w := opJSON{Process: o.Process, Agent: o.Agent, Node: o.Node, Name: o.Name(), Start: o.Start, End: o.End}
 	var requestErr, replyErr error
 	w.Request, requestErr = protojson.Marshal(o.Request)
 	if o.Err != nil {
@@ -49,7 +49,7 @@ func (o *Op) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON implements json.Unmarshaler.
 func (o *Op) UnmarshalJSON(data []byte) (err error) {
-	var w written
+	var w opJSON
 	if err := json.Unmarshal(data, &w); err != nil {
 		return err
 	}
@@ -61,13 +61,17 @@ func (o *Op) UnmarshalJSON(data []byte) (err error) {
 	if w.Error != nil {
 		o.Err = &api.Error{}
 		err = protojson.Unmarshal(w.Error, o.Err)
-	} else if o.Response, err = Message(w.Name + "Response"); err == nil {
+	} else {
+		o.Response, err = Message(w.Name + "Response")
+		if err != nil {
+			return err
+		}
 		err = protojson.Unmarshal(w.Response, o.Response)
 	}
 	return errors.Join(err, protojson.Unmarshal(w.Request, o.Request))
 }
 
-// Write gives one Record on each line.
+// Write writes one Record per line.
 func (h *History) Write(to io.Writer) (err error) {
 	buffered := bufio.NewWriter(to)
 	out := json.NewEncoder(buffered)

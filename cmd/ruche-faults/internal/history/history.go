@@ -1,5 +1,5 @@
 // Package history records what clients asked and were told, and what was done to
-// the cluster meanwhile. It judges nothing.
+// the cluster meanwhile. Package check evaluates it.
 package history
 
 import (
@@ -23,7 +23,7 @@ const (
 // Final is the process that reads the whole state once the faults have ended.
 const Final = "final"
 
-// Now reads a clock that all processes share, and that nobody sets.
+// Now reads the monotonic clock, which all processes share.
 func Now() time.Duration {
 	var now unix.Timespec
 	// It fails only for a clock that does not exist.
@@ -39,14 +39,9 @@ type Op struct {
 	Err                  *api.Error
 }
 
-// Name is that of the operation.
+// Name returns the operation's name, such as Put.
 func (o *Op) Name() string {
-	return nameOf(o.Request)
-}
-
-// nameOf returns the operation that a request belongs to.
-func nameOf(request proto.Message) string {
-	return strings.TrimSuffix(string(proto.MessageName(request).Name()), "Request")
+	return strings.TrimSuffix(string(proto.MessageName(o.Request).Name()), "Request")
 }
 
 // Header returns nil if no node answered.
@@ -63,7 +58,7 @@ func (o *Op) Unknown() bool {
 }
 
 // Hold says that a holder believed, by its own clock, that it had a resource. A later Hold
-// of the same fence extends that or, with LetGo, ends it at Until.
+// of the same fence extends that or, with LetGo set, ends it at Until.
 type Hold struct {
 	Resource    string
 	Fence       uint64
@@ -71,13 +66,13 @@ type Hold struct {
 	LetGo       bool
 }
 
-// Window is one fault.
+// Window is the time during which one fault was active.
 type Window struct {
 	Fault, Detail string
 	Start, End    time.Duration
 }
 
-// Incident is something that must not happen, seen from outside the calls.
+// Incident is a violation seen outside the calls, such as a crash. Check names the check that reports it.
 type Incident struct {
 	Check, Text string
 }

@@ -11,17 +11,18 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/rig"
 )
 
-// Those that ruin a node leave it to Mend to replace. They share the disks' family, which must not fill under them.
+// Faults that corrupt a node leave Repair to replace it. They share the disk family, so that the disk is not full while
+// they run.
 var memberFaults = []Fault{
-	{Name: "add", About: "join a node", family: "disk", bring: add},
-	{Name: "remove", About: "remove a running node", family: "disk", bring: remove},
-	{Name: "transfer", About: "hand the lead to another node", family: "lead", bring: transfer},
-	{Name: "wipe", About: "erase a minority's folders", family: "disk", bring: ruin(wipe)},
-	{Name: "damage", About: "flip a bit in, cut short or delete a file of a minority", family: "disk", bring: ruin(damage)},
-	{Name: "amnesia", About: "erase the log of one that holds the latest writes, and offer it to those that lack them", bring: amnesia},
+	{Name: "add", About: "join a node", family: "disk", inject: add},
+	{Name: "remove", About: "remove a running node", family: "disk", inject: remove},
+	{Name: "transfer", About: "hand the lead to another node", family: "lead", inject: transfer},
+	{Name: "wipe", About: "erase a minority's folders", family: "disk", inject: corrupt(wipe)},
+	{Name: "damage", About: "flip a bit in, cut short or delete a file of a minority", family: "disk", inject: corrupt(damage)},
+	{Name: "amnesia", About: "erase the log of one that holds the latest writes, and offer it to those that lack them", inject: amnesia},
 }
 
-func add(s *scene) (string, error) {
+func add(s *injection) (string, error) {
 	if n := s.Grow(s.ctx); n != nil {
 		return n.Slot, nil
 	}
@@ -29,7 +30,7 @@ func add(s *scene) (string, error) {
 }
 
 // remove takes a cluster down to one below its size at most.
-func remove(s *scene) (string, error) {
+func remove(s *injection) (string, error) {
 	if len(s.members) < s.Nodes {
 		return "", nil
 	}
@@ -38,28 +39,28 @@ func remove(s *scene) (string, error) {
 	return n.Slot, nil
 }
 
-func transfer(s *scene) (string, error) {
-	heir := s.members[len(s.members)-1]
+func transfer(s *injection) (string, error) {
+	successor := s.members[len(s.members)-1]
 	// Under other faults it may be refused.
-	if s.Command(s.ctx, nil, "admin", "transfer", heir.Name()) != nil {
+	if s.Command(s.ctx, nil, "admin", "transfer", successor.Name()) != nil {
 		return "", nil
 	}
-	return heir.Slot, nil
+	return successor.Slot, nil
 }
 
-// ruin harms the folders of a minority, and lets them try to run.
-func ruin(harm func(*scene, *rig.Node) error) func(*scene) (string, error) {
-	return upon((*scene).minority, func(s *scene, n *rig.Node) (func() error, error) {
-		n.Ruin()
-		return func() error { return nil }, errors.Join(n.WhileDown(func() error { return harm(s, n) }), n.Start())
+// corrupt damages the folders of a minority, and restarts those nodes.
+func corrupt(damageFolder func(*injection, *rig.Node) error) func(*injection) (string, error) {
+	return onNodes((*injection).minority, func(s *injection, n *rig.Node) (func() error, error) {
+		n.MarkCorrupted()
+		return func() error { return nil }, errors.Join(n.WhileDown(func() error { return damageFolder(s, n) }), n.Start())
 	})
 }
 
-func wipe(_ *scene, n *rig.Node) error {
+func wipe(_ *injection, n *rig.Node) error {
 	return os.RemoveAll(n.Dir())
 }
 
-func damage(s *scene, n *rig.Node) error {
+func damage(s *injection, n *rig.Node) error {
 	// The log is most of what a node stores.
 	paths := append(n.Files(), slices.Repeat([]string{filepath.Join(n.Dir(), "raft.db")}, 6)...)
 	path := paths[s.random.IntN(len(paths))]
@@ -79,28 +80,28 @@ func damage(s *scene, n *rig.Node) error {
 	}
 }
 
-// amnesia lets a bare majority take writes, and kills it. One of those comes back with its keys and
-// no log. If it voted, it would make a majority with the nodes that lack those writes.
-func amnesia(s *scene) (string, error) {
+// amnesia lets a bare majority accept writes, and kills it. One of those nodes restarts with its keys but no log. If it
+// voted, it would form a majority with the nodes that lack those writes.
+func amnesia(s *injection) (string, error) {
 	majority := len(s.members)/2 + 1
 	if majority == len(s.members) {
 		return "", nil
 	}
 	_, err := cut(s.Network, s.members, func(from, to, _ int) bool { return (from < majority) != (to < majority) })
-	s.last()
-	// The others die too, or what was held back would reach them.
+	s.wait()
+	// Kill the others too, or the traffic that the partition delayed would reach them.
 	for _, n := range s.members {
 		n.Kill()
 	}
-	forgetful := s.members[majority-1]
-	forgetful.Ruin()
+	wiped := s.members[majority-1]
+	wiped.MarkCorrupted()
 	err = errors.Join(err, s.Network.Heal(),
-		os.Remove(filepath.Join(forgetful.Dir(), "raft.db")), os.RemoveAll(filepath.Join(forgetful.Dir(), "snapshots")))
+		os.Remove(filepath.Join(wiped.Dir(), "raft.db")), os.RemoveAll(filepath.Join(wiped.Dir(), "snapshots")))
 	for _, n := range s.members[majority-1:] {
 		err = errors.Join(err, n.Start())
 	}
 	// Long enough for an election, and writes after it.
-	s.span = 2 * time.Second
-	s.last()
-	return forgetful.Slot, err
+	s.duration = 2 * time.Second
+	s.wait()
+	return wiped.Slot, err
 }

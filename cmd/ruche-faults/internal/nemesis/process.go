@@ -8,25 +8,25 @@ import (
 )
 
 var processFaults = []Fault{
-	{Name: "kill-one", About: "kill -9 one node", family: "process", bring: upon((*scene).one, kill)},
-	{Name: "kill-most", About: "kill -9 a majority", family: "process", bring: upon((*scene).most, kill)},
-	{Name: "kill-all", About: "kill -9 every node", family: "process", bring: upon((*scene).all, kill)},
-	{Name: "stop", About: "SIGTERM one node", family: "process", bring: upon((*scene).one, stop)},
-	{Name: "pause-one", About: "freeze one node", family: "process", bring: upon((*scene).one, pause)},
-	{Name: "pause-most", About: "freeze a majority", family: "process", bring: upon((*scene).most, pause)},
+	{Name: "kill-one", About: "kill -9 one node", family: "process", inject: onNodes((*injection).one, kill)},
+	{Name: "kill-most", About: "kill -9 a majority", family: "process", inject: onNodes((*injection).majority, kill)},
+	{Name: "kill-all", About: "kill -9 every node", family: "process", inject: onNodes((*injection).all, kill)},
+	{Name: "stop", About: "SIGTERM one node", family: "process", inject: onNodes((*injection).one, stop)},
+	{Name: "pause-one", About: "freeze one node", family: "process", inject: onNodes((*injection).one, pause)},
+	{Name: "pause-most", About: "freeze a majority", family: "process", inject: onNodes((*injection).majority, pause)},
 }
 
-func kill(_ *scene, n *rig.Node) (func() error, error) {
+func kill(_ *injection, n *rig.Node) (func() error, error) {
 	n.Kill()
 	return func() error { return n.Start() }, nil
 }
 
-func stop(_ *scene, n *rig.Node) (func() error, error) {
+func stop(_ *injection, n *rig.Node) (func() error, error) {
 	n.Stop()
 	return func() error { return n.Start() }, nil
 }
 
-func pause(_ *scene, n *rig.Node) (func() error, error) {
+func pause(_ *injection, n *rig.Node) (func() error, error) {
 	n.Pause()
 	return func() error {
 		n.Resume()
@@ -37,36 +37,36 @@ func pause(_ *scene, n *rig.Node) (func() error, error) {
 var otherFaults = []Fault{
 	{
 		Name: "clock", About: "jump some or all wall clocks by up to four minutes, and back",
-		family: "clock", lacks: hooks, bring: upon((*scene).any, skewByMinutes),
+		family: "clock", missing: needsHooks, inject: onNodes((*injection).any, skewByMinutes),
 	},
 	{
 		Name: "calendar", About: "jump one node's wall clock by up to 512 days, and back",
-		family: "clock", lacks: hooks, bring: upon((*scene).one, skewByDays),
+		family: "clock", missing: needsHooks, inject: onNodes((*injection).one, skewByDays),
 	},
-	{Name: "pause-worker", About: "freeze a worker past its lease", family: "worker", bring: pauseWorker},
-	{Name: "kill-worker", About: "kill -9 a worker", family: "worker", bring: killWorker},
+	{Name: "pause-worker", About: "freeze a worker past its lease", family: "worker", inject: pauseWorker},
+	{Name: "kill-worker", About: "kill -9 a worker", family: "worker", inject: killWorker},
 }
 
-func hooks(r *rig.Rig) string {
+func needsHooks(r *rig.Rig) string {
 	if r.Hooked {
 		return ""
 	}
 	return "a test build"
 }
 
-// skewByMinutes stays below the shortest retention. A cluster believes a majority of its clocks,
-// so after a longer jump it would rightly drop what the checks look for.
-func skewByMinutes(s *scene, n *rig.Node) (func() error, error) {
+// skewByMinutes stays below the shortest retention. A cluster trusts a majority of its clocks,
+// so after a longer jump it would rightly drop the records that the checks need.
+func skewByMinutes(s *injection, n *rig.Node) (func() error, error) {
 	return skew(s, n, 1<<s.random.IntN(9))
 }
 
-func skewByDays(s *scene, n *rig.Node) (func() error, error) {
+func skewByDays(s *injection, n *rig.Node) (func() error, error) {
 	const day = 24 * 60 * 60
 	return skew(s, n, day<<s.random.IntN(10))
 }
 
 // skew moves a node's wall clock forward or back.
-func skew(s *scene, n *rig.Node, seconds int64) (func() error, error) {
+func skew(s *injection, n *rig.Node, seconds int64) (func() error, error) {
 	if s.random.IntN(2) == 0 {
 		seconds = -seconds
 	}
@@ -74,18 +74,18 @@ func skew(s *scene, n *rig.Node, seconds int64) (func() error, error) {
 	return undo, n.Hook(func(h *rig.Hooks) { h.SkewSeconds = seconds })
 }
 
-func pauseWorker(s *scene) (string, error) {
+func pauseWorker(s *injection) (string, error) {
 	worker := s.load.Workers[s.random.IntN(len(s.load.Workers))]
 	worker.Signal(syscall.SIGSTOP)
 	defer worker.Signal(syscall.SIGCONT)
-	s.span += workload.WorkerTTL
-	s.last()
+	s.duration += workload.WorkerTTL
+	s.wait()
 	return worker.Name, nil
 }
 
-func killWorker(s *scene) (string, error) {
+func killWorker(s *injection) (string, error) {
 	worker := s.load.Workers[s.random.IntN(len(s.load.Workers))]
 	worker.Kill()
-	s.last()
+	s.wait()
 	return worker.Name, worker.Start()
 }

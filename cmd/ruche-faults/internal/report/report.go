@@ -76,7 +76,7 @@ func y(latency time.Duration) float64 {
 	return math.Round(height * (1 - min(max(math.Log10(latency.Seconds())+4, 0)/decades, 1)))
 }
 
-// plotCalls draws each place once, so that a long run makes no larger a page. Waits are left out.
+// plotCalls draws each dot position once, so that the page's size does not grow with the run. Waits are left out.
 func (c *chart) plotCalls() {
 	places, epochs := map[string]map[string]bool{"ok": {}, "refused": {}, "unknown": {}}, map[uint64]*history.Op{}
 	c.Dots, c.Counts = map[string]string{}, map[string]int{}
@@ -108,7 +108,8 @@ func (c *chart) plotCalls() {
 // plotWindows gives each fault the first lane that has room for it and its name.
 func (c *chart) plotWindows() {
 	var laneEnds []float64
-	for _, w := range slices.SortedFunc(slices.Values(c.History.Windows), func(a, b history.Window) int { return int(a.Start - b.Start) }) {
+	byStart := func(a, b history.Window) int { return int(a.Start - b.Start) }
+	for _, w := range slices.SortedFunc(slices.Values(c.History.Windows), byStart) {
 		from, span := c.x(w.Start), max(c.x(w.End)-c.x(w.Start), 2)
 		lane := slices.IndexFunc(laneEnds, func(end float64) bool { return end < from })
 		if lane < 0 {

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// bridge is the network of the kernel: a namespace for each node, cut by nftables.
-// It lives in the runner's own namespace, which [Isolate] made.
+// bridge is a kernel network: each node has a network namespace, and nftables makes the partitions. It lives in the
+// runner's own namespace, which [Isolate] made.
 type bridge struct {
 	slots []string
 }
@@ -25,7 +25,7 @@ func hostOf(n *Node) string {
 	return fmt.Sprint("10.77.0.", n.Index+1)
 }
 
-func (b *bridge) place(n *Node) error {
+func (b *bridge) assignAddresses(n *Node) error {
 	if len(b.slots) == 0 {
 		if err := script("ip link add lan up type bridge; ip address add 10.77.0.254/24 dev lan"); err != nil {
 			return err
@@ -50,8 +50,8 @@ func (b *bridge) each(command string) error {
 	return script("for slot in %s; do ip netns exec $slot nft %s; done", strings.Join(b.slots, " "), command)
 }
 
-// Fray loses packets, and TCP's resending does the rest.
-func (b *bridge) Fray() error {
+// Degrade drops packets. TCP's retransmissions then add delay.
+func (b *bridge) Degrade() error {
 	return b.each("add rule ip faults in ip saddr != 10.77.0.254 numgen random mod 10 == 0 drop")
 }
 

@@ -12,7 +12,7 @@ func (n *Node) onDisk(commands string) error {
 	return script("image=%s disk=%s; %s", quote(filepath.Join(n.home, "image")), quote(n.mountPoint()), commands)
 }
 
-// mount keeps ext4 from committing by the clock, so that only fsync makes anything last.
+// mount turns off ext4's periodic commits, so that only fsync makes data durable.
 const mount = `mount -o loop,commit=300,noauto_da_alloc "$image" "$disk"`
 
 func (n *Node) makeDisk() error {

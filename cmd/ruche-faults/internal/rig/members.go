@@ -7,23 +7,23 @@ import (
 	"slices"
 )
 
-// Grow begins to add a node, and Mend finishes that. It returns nil if no slot is free.
+// Grow begins to add a node, and Repair finishes that. It returns nil if no slot is free.
 func (r *Rig) Grow(ctx context.Context) *Node {
 	i := slices.IndexFunc(r.Slots, func(n *Node) bool { return !n.isMember() })
 	if i < 0 {
 		return nil
 	}
 	n := r.Slots[i]
-	n.change(func() { n.wanted = true })
-	r.unsettled.Store(true)
+	n.locked(func() { n.wanted = true })
+	r.growing.Store(true)
 	// Under other faults this may fail.
 	_ = n.join(ctx)
 	return n
 }
 
-// Shrink begins to remove a node, and Mend finishes that.
+// Shrink begins to remove a node, and Repair finishes that.
 func (r *Rig) Shrink(ctx context.Context, n *Node) {
-	n.change(func() { n.wanted = false })
+	n.locked(func() { n.wanted = false })
 	_ = r.Command(ctx, nil, "admin", "remove", n.Name())
 }
 
@@ -36,41 +36,44 @@ func (n *Node) join(ctx context.Context) error {
 	if err := n.rig.Command(ctx, nil, append([]string{"admin", "join", invite.Token}, n.identity()...)...); err != nil {
 		return err
 	}
-	n.change(func() { n.joined = true })
+	n.locked(func() { n.joined = true })
 	return n.Start()
 }
 
 func (n *Node) leave(ctx context.Context) error {
-	n.Excuse()
+	n.AllowExit()
 	if err := n.rig.Command(ctx, nil, "admin", "remove", n.Name()); err != nil {
 		return err
 	}
-	n.endExcuse()
-	n.change(func() { n.joined, n.ruined, n.generation = false, false, n.generation+1 })
+	n.disallowExit()
+	n.locked(func() {
+		n.joined, n.corrupted = false, false
+		n.generation++
+	})
 	return os.RemoveAll(n.Dir())
 }
 
-// Mend does what an operator would once the faults have ended: it starts what has stopped, and
-// replaces what is ruined. After a change of members it waits, so that no damage ever adds up to a majority.
-func (r *Rig) Mend(ctx context.Context) error {
+// Repair does what an operator would after a fault: it restarts stopped nodes and replaces corrupted ones. After a
+// membership change it waits for health, so that damage never accumulates on a majority.
+func (r *Rig) Repair(ctx context.Context) error {
 	for _, n := range r.Slots {
-		n.endExcuse()
+		n.disallowExit()
 	}
 	if err := r.startAll(); err != nil {
 		return err
 	}
-	changed := r.unsettled.Swap(false)
+	changed := r.growing.Swap(false)
 	for _, n := range r.Slots {
 		var leaves, wanted bool
-		n.change(func() { leaves, wanted = n.joined && (n.ruined || !n.wanted), n.wanted })
+		n.locked(func() { leaves, wanted = n.joined && (n.corrupted || !n.wanted), n.wanted })
 		if leaves {
-			if err := r.insistRunning(ctx, func() error { return n.leave(ctx) }); err != nil {
+			if err := r.retryWithRestarts(ctx, func() error { return n.leave(ctx) }); err != nil {
 				return err
 			}
 		}
 		changed = changed || leaves
 		if wanted && !n.isMember() {
-			if err := r.insistRunning(ctx, func() error { return n.join(ctx) }); err != nil {
+			if err := r.retryWithRestarts(ctx, func() error { return n.join(ctx) }); err != nil {
 				return err
 			}
 			changed = true
@@ -91,9 +94,9 @@ func (r *Rig) startAll() error {
 	return nil
 }
 
-// insistRunning restarts, between tries, any node that a fault has only now brought down.
-func (r *Rig) insistRunning(ctx context.Context, step func() error) error {
-	return Insist(ctx, func() error {
+// retryWithRestarts restarts, between tries, any node that a fault has only now brought down.
+func (r *Rig) retryWithRestarts(ctx context.Context, step func() error) error {
+	return Retry(ctx, func() error {
 		if err := r.startAll(); err != nil {
 			return err
 		}
@@ -103,7 +106,7 @@ func (r *Rig) insistRunning(ctx context.Context, step func() error) error {
 
 // AwaitHealthy returns once every node is a healthy voter.
 func (r *Rig) AwaitHealthy(ctx context.Context) error {
-	return r.insistRunning(ctx, func() error {
+	return r.retryWithRestarts(ctx, func() error {
 		var status struct {
 			Nodes []struct {
 				Name           string

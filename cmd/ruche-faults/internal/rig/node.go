@@ -14,14 +14,14 @@ import (
 	"github.com/ruchehq/ruche/internal/disk"
 )
 
-// Node is a place for one node: its addresses, its disk and its process. The node in it may be replaced.
+// Node is a slot for one node: its addresses, its disk and its process. The node in it may be replaced.
 type Node struct {
 	Index     int
 	Slot, URL string
 
 	rig  *Rig
 	home string
-	// addresses are the flags that place it, and launcher what its command line starts with.
+	// addresses are its address flags, and launcher is the prefix of its command line.
 	addresses, launcher []string
 	// listen is its own peer port, behind a relay.
 	listen string
@@ -30,14 +30,15 @@ type Node struct {
 	mu         sync.Mutex
 	process    *Process
 	generation int
-	// A node that is wanted and has not joined, or the reverse, is put right by Mend. So is one that is ruined.
-	wanted, joined, ruined bool
-	// excused is set while the process has cause to stop by itself.
-	excused bool
+	// Repair adds a node that is wanted and has not joined, removes one in the reverse state, and replaces one that is
+	// corrupted.
+	wanted, joined, corrupted bool
+	// mayExit is set while a fault gives the process a valid reason to exit.
+	mayExit bool
 	hooks   Hooks
 }
 
-// Hooks are what a test build can be told to suffer.
+// Hooks are the faults that a test build can inject into itself.
 type Hooks struct {
 	SkewSeconds, DiskDelayMs int64
 	DiskFails                bool
@@ -52,7 +53,8 @@ func (n *Node) mountPoint() string {
 	return filepath.Join(n.home, "disk")
 }
 
-// Name is the node's in its cluster. No two generations share one, so a removal that comes late hits nobody.
+// Name returns the node's name in its cluster. Each generation has its own, so a delayed removal cannot remove a
+// replacement.
 func (n *Node) Name() string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -66,7 +68,7 @@ func (n *Node) identity() []string {
 	return append([]string{"--data-dir", n.Dir(), "--name", n.Name()}, n.addresses...)
 }
 
-func (n *Node) change(do func()) {
+func (n *Node) locked(do func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	do()
@@ -88,33 +90,35 @@ func (n *Node) Start(flags ...string) (err error) {
 		return nil
 	}
 	args := slices.Concat(n.launcher, []string{
-		n.rig.Binary, "serve", "--data-dir", n.Dir(), "--min-free", "4MiB", "--snapshot-after", n.rig.SnapshotAfter, "--verify-every", "2s",
+		n.rig.Binary, "serve", "--data-dir", n.Dir(), "--min-free", "4MiB",
+		"--snapshot-after", n.rig.SnapshotAfter, "--verify-every", "2s",
 	}, flags)
 	env := append(n.rig.Environment(""), hooksVariable+"="+filepath.Join(n.home, "hooks.json"))
-	n.process, err = Launch(args, env, nil, n.logPath(), n.ended)
+	n.process, err = Launch(args, env, nil, n.logPath(), n.onUnexpectedExit)
 	return err
 }
 
-// ended judges an exit that the rig did not bring about. Even with cause, a node must stop with an error, not a panic.
-func (n *Node) ended(code int, said string) {
+// onUnexpectedExit records an exit that the rig did not cause as a crash, unless a fault allowed it and the node exited
+// with an error message.
+func (n *Node) onUnexpectedExit(code int, stderr string) {
 	n.mu.Lock()
-	excused := n.excused || n.ruined || !n.wanted
+	mayExit := n.mayExit || n.corrupted || !n.wanted
 	n.mu.Unlock()
-	if !excused || code != 1 || !strings.Contains(said, "\nruche: ") {
+	if !mayExit || code != 1 || !strings.Contains(stderr, "\nruche: ") {
 		n.rig.History.Add(history.Record{Incident: &history.Incident{
-			Check: "crashes", Text: fmt.Sprintf("%s exited with %d: %s", n.Slot, code, lastWords(said)),
+			Check: "crashes", Text: fmt.Sprintf("%s exited with %d: %s", n.Slot, code, errorLine(stderr)),
 		}})
 	}
 }
 
-func lastWords(said string) string {
+func errorLine(stderr string) string {
 	for _, start := range []string{"\npanic: ", "\nfatal error: ", "\nruche: "} {
-		if _, words, found := strings.Cut(said, start); found {
-			said = words
+		if _, words, found := strings.Cut(stderr, start); found {
+			stderr = words
 			break
 		}
 	}
-	words, _, _ := strings.Cut(said, "\n")
+	words, _, _ := strings.Cut(stderr, "\n")
 	return words
 }
 
@@ -144,27 +148,27 @@ func (n *Node) Pause() { n.running().Signal(syscall.SIGSTOP) }
 // Resume undoes Pause.
 func (n *Node) Resume() { n.running().Signal(syscall.SIGCONT) }
 
-// Excuse lets the node stop by itself, until the next Mend.
-func (n *Node) Excuse() {
-	n.change(func() { n.excused = true })
+// AllowExit lets the node exit by itself, until the next Repair.
+func (n *Node) AllowExit() {
+	n.locked(func() { n.mayExit = true })
 }
 
-// endExcuse kills a process that had cause to stop, and may still be about to.
-func (n *Node) endExcuse() {
-	var excused bool
-	n.change(func() { excused = n.excused })
-	if excused {
+// disallowExit undoes AllowExit. It kills the process, which might otherwise still exit because of the fault.
+func (n *Node) disallowExit() {
+	var mayExit bool
+	n.locked(func() { mayExit = n.mayExit })
+	if mayExit {
 		n.Kill()
-		n.change(func() { n.excused = false })
+		n.locked(func() { n.mayExit = false })
 	}
 }
 
-// Ruin marks a node whose folder can no longer be trusted. Mend replaces it.
-func (n *Node) Ruin() {
-	n.change(func() { n.ruined = true })
+// MarkCorrupted marks a node whose folder can no longer be trusted. Repair replaces it.
+func (n *Node) MarkCorrupted() {
+	n.locked(func() { n.corrupted = true })
 }
 
-// Hook changes what a test build suffers, across restarts too.
+// Hook changes a test build's hooks. They persist across restarts.
 func (n *Node) Hook(change func(*Hooks)) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -189,9 +193,9 @@ func (n *Node) LogBytes() uint64 {
 	return uint64(info.Size())
 }
 
-// Files lists those in the data folder.
+// Files lists the files in the data folder.
 func (n *Node) Files() (paths []string) {
-	// A file that goes meanwhile is only left out.
+	// A file that is deleted during the walk is skipped.
 	_ = filepath.WalkDir(n.Dir(), func(path string, entry os.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			paths = append(paths, path)

@@ -17,9 +17,9 @@ type Process struct {
 	killed, asked atomic.Bool
 }
 
-// Launch adds the program's errors to a log. If it ends in any way but the one that End
-// asked for, surprise gets its exit code and what it logged.
-func Launch(args, env []string, stdout io.Writer, logPath string, surprise func(code int, said string)) (*Process, error) {
+// Launch starts a program, and appends its standard error to a log. If it exits in any way that End did not ask for,
+// onUnexpectedExit gets its exit code and what it logged.
+func Launch(args, env []string, stdout io.Writer, logPath string, onUnexpectedExit func(code int, stderr string)) (*Process, error) {
 	log, err := os.OpenFile(logPath, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
@@ -39,8 +39,8 @@ func Launch(args, env []string, stdout io.Writer, logPath string, surprise func(
 		// A process that has only just started dies of SIGTERM.
 		code := p.cmd.ProcessState.ExitCode()
 		if expected := code == -1 && p.killed.Load() || code <= 0 && p.asked.Load(); !expected {
-			said, _ := io.ReadAll(io.NewSectionReader(log, from, 1<<30))
-			surprise(code, "\n"+string(said))
+			stderr, _ := io.ReadAll(io.NewSectionReader(log, from, 1<<30))
+			onUnexpectedExit(code, "\n"+string(stderr))
 		}
 	}()
 	return p, nil
@@ -78,6 +78,6 @@ func (p *Process) End(signal syscall.Signal) {
 	}
 	p.Signal(signal)
 	p.Signal(syscall.SIGCONT)
-	defer time.AfterFunc(patience, func() { p.Signal(syscall.SIGQUIT) }).Stop()
+	defer time.AfterFunc(recoveryTimeout, func() { p.Signal(syscall.SIGQUIT) }).Stop()
 	<-p.ended
 }

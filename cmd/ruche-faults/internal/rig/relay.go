@@ -27,31 +27,31 @@ const (
 	maxRepeatBytes = 8 << 20
 )
 
-// relays is the network that needs no root. Each node advertises a relay's address. With the
-// nodes' own keys, the relay opens their TLS, and so knows who calls and where a request ends.
+// relays is a network that needs no root. Each node advertises a relay's address. The relay terminates TLS with the
+// nodes' own keys, so it knows which node is calling and where each request ends.
 type relays struct {
 	rig  *Rig
 	host string
 	port int
 	ctx  context.Context
 	stop context.CancelFunc
-	// cut holds each [2]int of slots, from and to, that is.
-	cut    sync.Map
-	frayed atomic.Bool
+	// cut holds the directions that are cut, each as a [2]int of slot indexes: from and to.
+	cut      sync.Map
+	degraded atomic.Bool
 }
 
 func newRelays(r *Rig) *relays {
 	// The ports lie below those that systems give to outgoing connections.
 	s := &relays{rig: r, host: "127.0.0.1", port: 10_000 + rand.IntN(20_000)}
 	if runtime.GOOS == "linux" {
-		// Linux has all of loopback, so runs side by side never meet.
+		// Linux has all of loopback, so concurrent runs do not collide.
 		s.host = fmt.Sprintf("127.%d.%d.1", 1+rand.IntN(254), rand.IntN(256))
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	return s
 }
 
-func (s *relays) place(n *Node) error {
+func (s *relays) assignAddresses(n *Node) error {
 	addr := func(i int) string { return net.JoinHostPort(s.host, strconv.Itoa(s.port+3*n.Index+i)) }
 	n.URL, n.listen = "http://"+addr(0), addr(2)
 	n.addresses = []string{"--client-addr", addr(0), "--peer-addr", addr(1), "--peer-listen", n.listen}
@@ -66,7 +66,7 @@ func (s *relays) place(n *Node) error {
 			if err != nil {
 				return
 			}
-			// A failure is a connection that drops, which the nodes must bear.
+			// A failure is a connection that drops, which the nodes must tolerate.
 			go func() { _ = s.relay(pipeline.CloseWith(s.ctx, conn), n) }()
 		}
 	}()
@@ -78,14 +78,14 @@ func (s *relays) Cut(from, to *Node) error {
 	return nil
 }
 
-func (s *relays) Fray() error {
-	s.frayed.Store(true)
+func (s *relays) Degrade() error {
+	s.degraded.Store(true)
 	return nil
 }
 
 func (s *relays) Heal() error {
 	s.cut.Clear()
-	s.frayed.Store(false)
+	s.degraded.Store(false)
 	return nil
 }
 
@@ -101,8 +101,8 @@ func keyOf(n *Node) (pki.Key, error) {
 	return pki.ParseKey(data)
 }
 
-// posingAs returns the TLS settings of the node that now has a slot, under the CA in another's folder.
-func posingAs(n, member *Node, protocols ...string) (*tls.Config, error) {
+// impersonate returns a TLS config with the identity of the node now in slot n, signed by the CA in member's folder.
+func impersonate(n, member *Node, protocols ...string) (*tls.Config, error) {
 	cert, certErr := os.ReadFile(filepath.Join(member.Dir(), "ca.pem"))
 	caKey, caKeyErr := os.ReadFile(filepath.Join(member.Dir(), "ca.key"))
 	ca, caErr := pki.ParseCA(cert, caKey)
@@ -120,7 +120,7 @@ func posingAs(n, member *Node, protocols ...string) (*tls.Config, error) {
 func (s *relays) relay(conn net.Conn, to *Node) error {
 	defer conn.Close()
 	caller := tls.Server(conn, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		return posingAs(to, to, hello.SupportedProtos...)
+		return impersonate(to, to, hello.SupportedProtos...)
 	}})
 	if err := caller.HandshakeContext(s.ctx); err != nil {
 		return err
@@ -141,12 +141,12 @@ type link struct {
 	protocol string
 
 	mu sync.Mutex
-	// request is what the caller has sent since the last reply. Raft's take turns.
+	// request is what the caller has sent since the last reply. Raft's requests and replies alternate.
 	request []byte
 }
 
 func (l *link) dial() (net.Conn, error) {
-	config, err := posingAs(l.from, l.to, l.protocol)
+	config, err := impersonate(l.from, l.to, l.protocol)
 	if err != nil {
 		return nil, err
 	}
@@ -173,14 +173,14 @@ func (l *link) carry(caller net.Conn) error {
 	return nil
 }
 
-// pump holds bytes back while their way is cut, as TCP would. They may then arrive long after their sender gave up.
-func (l *link) pump(to io.Writer, from io.Reader, way [2]int, saw func([]byte)) {
+// pump holds bytes back while their direction is cut, as TCP would. They may then arrive long after their sender gave up.
+func (l *link) pump(to io.Writer, from io.Reader, direction [2]int, saw func([]byte)) {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := from.Read(buffer)
-		if err != nil || !l.pass(way) {
+		if err != nil || !l.pass(direction) {
 			return
 		}
-		if l.frayed.Load() && rand.IntN(4) == 0 {
+		if l.degraded.Load() && rand.IntN(4) == 0 {
 			if rand.IntN(20) == 0 {
 				return
 			}
@@ -193,9 +193,9 @@ func (l *link) pump(to io.Writer, from io.Reader, way [2]int, saw func([]byte)) 
 	}
 }
 
-func (l *link) pass(way [2]int) bool {
+func (l *link) pass(direction [2]int) bool {
 	for {
-		if _, cut := l.cut.Load(way); !cut {
+		if _, cut := l.cut.Load(direction); !cut {
 			return true
 		}
 		if !sleep.For(l.ctx, 10*time.Millisecond) {
@@ -212,14 +212,14 @@ func (l *link) requested(data []byte) {
 	}
 }
 
-// replied may have the request arrive once more, later, on a connection of its own.
-// A large one, such as a snapshot, is rare and so always does.
+// replied sometimes delivers the request again later, on a new connection. A large request, such as a snapshot, is rare
+// and so is always duplicated.
 func (l *link) replied() {
 	l.mu.Lock()
 	request := l.request
 	l.request = nil
 	l.mu.Unlock()
-	if len(request) == 0 || !l.frayed.Load() || len(request) < 64<<10 && rand.IntN(8) > 0 {
+	if len(request) == 0 || !l.degraded.Load() || len(request) < 64<<10 && rand.IntN(8) > 0 {
 		return
 	}
 	time.AfterFunc(rand.N(2*time.Second), func() {

@@ -1,5 +1,5 @@
-// Package rig runs real node processes, and gives the means to hurt them and
-// their network and disks. It sets them up with an operator's own commands.
+// Package rig runs a cluster of real node processes, and provides the ways to inject faults into them, their network
+// and their disks. It manages them only through the ruche command line.
 package rig
 
 import (
@@ -22,15 +22,15 @@ import (
 )
 
 const (
-	// patience bounds the wait for something that a healed cluster must do.
-	patience = time.Minute
+	// recoveryTimeout bounds the wait for something that a healed cluster must do.
+	recoveryTimeout = time.Minute
 	// HookedVersion is the version of a test build.
 	HookedVersion = "faults"
-	// hooksVariable names the file that a test build obeys.
+	// hooksVariable names the file from which a test build reads its hooks.
 	hooksVariable = "RUCHE_FAULTS"
 )
 
-// Options shape a rig.
+// Options configure a rig.
 type Options struct {
 	Binary, Dir string
 	Nodes       int
@@ -53,25 +53,25 @@ type Rig struct {
 	// CA is in PEM.
 	CA []byte
 	// coordinator is the name that the latest reply gave.
-	coordinator atomic.Pointer[lead]
-	// unsettled is set while a new node may still lack its vote.
-	unsettled atomic.Bool
+	coordinator atomic.Pointer[leadership]
+	// growing is set while a new node may not yet be a voter.
+	growing atomic.Bool
 }
 
-type lead struct {
+type leadership struct {
 	epoch uint64
 	name  string
 }
 
-// Network carries what the nodes say to each other. Clients always get through.
+// Network carries the traffic between nodes. Clients always get through.
 type Network interface {
 	// Cut stops what one node sends to another, until Heal.
 	Cut(from, to *Node) error
-	// Fray delays, loses and repeats some of all that is sent, until Heal.
-	Fray() error
+	// Degrade delays, drops and duplicates some of the traffic, until Heal.
+	Degrade() error
 	Heal() error
-	// place gives a node its addresses.
-	place(*Node) error
+	// assignAddresses gives a node its addresses.
+	assignAddresses(*Node) error
 	close()
 }
 
@@ -83,9 +83,10 @@ func New(ctx context.Context, o Options) (*Rig, error) {
 		return r, fmt.Errorf("%s is not a ruche that can be tested: %w", o.Binary, err)
 	}
 	r.Hooked = version.Version == HookedVersion
-	r.Network = newRelays(r)
 	if o.Namespaces {
 		r.Network = &bridge{}
+	} else {
+		r.Network = newRelays(r)
 	}
 	for i := range o.Nodes + 1 {
 		n := &Node{rig: r, Index: i, Slot: fmt.Sprint("n", i+1), wanted: i < o.Nodes}
@@ -94,30 +95,30 @@ func New(ctx context.Context, o Options) (*Rig, error) {
 		if err := os.MkdirAll(n.home, 0o700); err != nil {
 			return r, err
 		}
-		if err := r.Network.place(n); err != nil {
+		if err := r.Network.assignAddresses(n); err != nil {
 			return r, err
 		}
 		if err := n.makeDisk(); err != nil {
 			return r, err
 		}
 	}
-	if err := r.found(ctx); err != nil {
+	if err := r.bootstrap(ctx); err != nil {
 		return r, err
 	}
-	return r, r.Mend(ctx)
+	return r, r.Repair(ctx)
 }
 
-func (r *Rig) found(ctx context.Context) (err error) {
+func (r *Rig) bootstrap(ctx context.Context) (err error) {
 	first := r.Slots[0]
-	var founded struct{ OperatorToken string }
-	if err := r.Command(ctx, &founded, append([]string{"admin", "init"}, first.identity()...)...); err != nil {
+	var created struct{ OperatorToken string }
+	if err := r.Command(ctx, &created, append([]string{"admin", "init"}, first.identity()...)...); err != nil {
 		return err
 	}
 	r.CA, err = os.ReadFile(filepath.Join(first.Dir(), "ca.pem"))
 	if err != nil {
 		return err
 	}
-	r.OperatorToken, first.joined = founded.OperatorToken, true
+	r.OperatorToken, first.joined = created.OperatorToken, true
 	return cmp.Or(os.WriteFile(filepath.Join(r.Dir, "ca.pem"), r.CA, 0o600), first.Start())
 }
 
@@ -136,18 +137,19 @@ func (r *Rig) Environment(token string) []string {
 	if token == "" {
 		return env
 	}
-	return append(env, "RUCHE_TOKEN="+token, "RUCHE_ENDPOINTS="+strings.Join(r.URLs(), ","), "RUCHE_CA="+filepath.Join(r.Dir, "ca.pem"))
+	return append(env, "RUCHE_TOKEN="+token, "RUCHE_ENDPOINTS="+strings.Join(r.URLs(), ","),
+		"RUCHE_CA="+filepath.Join(r.Dir, "ca.pem"))
 }
 
 // Command runs ruche as the operator, and decodes what it prints unless into is nil.
 func (r *Rig) Command(ctx context.Context, into any, args ...string) error {
-	var said bytes.Buffer
+	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, r.Binary, append(args, "--json")...)
 	// As a flag, the timeout would be refused by the commands that call no cluster.
-	cmd.Env, cmd.Stderr = append(r.Environment(r.OperatorToken), "RUCHE_TIMEOUT=5s"), &said
+	cmd.Env, cmd.Stderr = append(r.Environment(r.OperatorToken), "RUCHE_TIMEOUT=5s"), &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		return fmt.Errorf("ruche %s: %w: %s", strings.Join(args[:min(len(args), 2)], " "), err, bytes.TrimSpace(said.Bytes()))
+		return fmt.Errorf("ruche %s: %w: %s", strings.Join(args[:min(len(args), 2)], " "), err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	if into == nil {
 		return nil
@@ -155,20 +157,20 @@ func (r *Rig) Command(ctx context.Context, into any, args ...string) error {
 	return json.Unmarshal(out, into)
 }
 
-// Insist repeats a step until it works, as it must on a healed cluster.
-func Insist(ctx context.Context, step func() error) error {
+// Retry repeats a step until it succeeds or recoveryTimeout has passed.
+func Retry(ctx context.Context, step func() error) error {
 	for start := time.Now(); ; {
 		err := step()
-		if err == nil || time.Since(start) > patience || !sleep.For(ctx, 100*time.Millisecond) {
+		if err == nil || time.Since(start) > recoveryTimeout || !sleep.For(ctx, 100*time.Millisecond) {
 			return err
 		}
 	}
 }
 
-// Observe takes in the coordinator that a reply names.
+// Observe records the coordinator that a reply names.
 func (r *Rig) Observe(epoch uint64, name string) {
 	if known := r.coordinator.Load(); name != "" && (known == nil || epoch > known.epoch) {
-		r.coordinator.Store(&lead{epoch, name})
+		r.coordinator.Store(&leadership{epoch, name})
 	}
 }
 

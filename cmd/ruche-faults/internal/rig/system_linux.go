@@ -15,7 +15,7 @@ const CanLimitFiles = true
 
 const isolatedVariable = "RUCHE_FAULTS_ISOLATED"
 
-// dependent makes a child die with this process, and spares it the terminal's signals.
+// dependent makes a child die with this process, and keeps the terminal's signals from it.
 func dependent() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 }

@@ -28,10 +28,11 @@ type Options struct {
 	Nodes    int
 	Seed     uint64
 	Duration time.Duration
-	// Faults narrows those that are drawn from.
+	// Faults, if set, names the only faults to inject.
 	Faults            []string
 	Disks, Namespaces bool
-	// Dir must not exist. It gets the report and the result, and after a failure all else.
+	// Dir must not exist. It receives the report and the result. After a failure it also keeps the history, logs and data
+	// folders.
 	Dir string
 }
 
@@ -40,7 +41,8 @@ type Result struct {
 	Valid bool   `json:"valid"`
 	Seed  uint64 `json:"seed"`
 	Nodes int    `json:"nodes"`
-	// Operations counts the clients' calls, less those that found no node listening, and Succeeded those that were not refused or lost.
+	// Operations counts the clients' calls, except those that found no node listening. Succeeded counts those that got a
+	// successful reply.
 	Operations int            `json:"operations"`
 	Succeeded  int            `json:"succeeded"`
 	Faults     int            `json:"faults"`
@@ -63,16 +65,16 @@ func (r *Result) Failed() []*check.Result {
 
 const historyFile = "history.jsonl"
 
-// snapshotSizes run from one every few seconds to several in a second.
+// snapshotSizes are values for --snapshot-after. They give from one snapshot every few seconds to several a second.
 var snapshotSizes = []string{"64KiB", "256KiB", "2MiB"}
 
-// Run returns an error only if the run could not be made.
+// Run returns an error only if the run could not be carried out.
 func Run(ctx context.Context, o Options) (*Result, error) {
 	if err := os.Mkdir(o.Dir, 0o700); err != nil {
 		return nil, err
 	}
 	result := &Result{Seed: o.Seed, Nodes: o.Nodes, Command: o.command(), Dir: o.Dir, History: &history.History{}}
-	if err := result.play(ctx, o); err != nil {
+	if err := result.execute(ctx, o); err != nil {
 		err = fmt.Errorf("%w (what there is of the run is in %s)", err, o.Dir)
 		return nil, errors.Join(err, disk.Fill(filepath.Join(o.Dir, historyFile), result.History.Write))
 	}
@@ -97,7 +99,7 @@ func (o Options) command() string {
 	return text
 }
 
-func (r *Result) play(ctx context.Context, o Options) (err error) {
+func (r *Result) execute(ctx context.Context, o Options) (err error) {
 	h := r.History
 	cluster, err := rig.New(ctx, rig.Options{
 		Binary: o.Binary, Dir: o.Dir, Nodes: o.Nodes, Disks: o.Disks, Namespaces: o.Namespaces, History: h,

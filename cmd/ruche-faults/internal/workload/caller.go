@@ -23,8 +23,8 @@ import (
 
 const (
 	callTimeout = 1500 * time.Millisecond
-	// failurePause keeps a caller from spinning on a node that is down.
-	failurePause = 30 * time.Millisecond
+	// failureDelay keeps a caller from spinning on a node that is down.
+	failureDelay = 30 * time.Millisecond
 )
 
 // caller is one process that makes plain calls to one node, and records each attempt. Unlike
@@ -73,17 +73,17 @@ type request interface {
 	GetMeta() *api.Meta
 }
 
-// call makes one attempt. While the wires are frayed, it or its reply may be lost, late or doubled.
+// call makes one attempt. While the network is degraded, it or its reply may be dropped, delayed or duplicated.
 func (c *caller) call(ctx context.Context, req request) *history.Op {
-	op, fate := c.newOp(req), -1
-	if c.frayed.Load() {
-		fate = c.random.IntN(16)
+	op, fault := c.newOp(req), -1
+	if c.degraded.Load() {
+		fault = c.random.IntN(16)
 	}
-	switch fate {
+	switch fault {
 	case 0:
 		op.Err, op.End = noReply("the request was dropped"), history.Now()
 	case 1:
-		c.later(c.random.Int64N(int64(2*time.Second)), req)
+		c.sendLater(c.random.Int64N(int64(2*time.Second)), req)
 		op.Err, op.End = noReply("the request was delayed"), history.Now()
 	case 2:
 		c.send(ctx, c.node, op)
@@ -95,7 +95,7 @@ func (c *caller) call(ctx context.Context, req request) *history.Op {
 	case 4, 5:
 		// Only a key makes a second copy harmless.
 		if req.GetMeta().GetIdempotencyKey() != "" {
-			c.later(c.random.Int64N(int64(2*time.Millisecond)), req)
+			c.sendLater(c.random.Int64N(int64(2*time.Millisecond)), req)
 		}
 		fallthrough
 	default:
@@ -106,13 +106,13 @@ func (c *caller) call(ctx context.Context, req request) *history.Op {
 	if reason := op.Err.GetReason(); reason == history.ReasonUnreachable || op.Unknown() && c.oneIn(3) || c.oneIn(100) {
 		members := c.rig.Members()
 		c.node = members[c.random.IntN(len(members))]
-		sleep.For(ctx, failurePause)
+		sleep.For(ctx, failureDelay)
 	}
 	return op
 }
 
-// settle repeats a request that has a key, until it has an outcome or the caller tires.
-func (c *caller) settle(ctx context.Context, req request) (op *history.Op) {
+// callWithRetries sends a request that has an idempotency key until it has an outcome, at most four times.
+func (c *caller) callWithRetries(ctx context.Context, req request) (op *history.Op) {
 	for range 4 {
 		op = c.call(ctx, req)
 		if !op.Unknown() && op.Err.GetReason() != api.ReasonNoCoordinator || ctx.Err() != nil {
@@ -122,8 +122,8 @@ func (c *caller) settle(ctx context.Context, req request) (op *history.Op) {
 	return op
 }
 
-// later sends a request to any node after a delay in nanoseconds, while the caller goes on.
-func (c *caller) later(delay int64, req request) {
+// sendLater sends a request to any node after a delay in nanoseconds, while the caller goes on.
+func (c *caller) sendLater(delay int64, req request) {
 	members := c.rig.Members()
 	op, node := c.newOp(req), members[c.random.IntN(len(members))]
 	c.running.Go(func() {
@@ -149,7 +149,7 @@ func noReply(cause string) *api.Error {
 
 // send fills in an op's outcome.
 func (w *Workload) send(ctx context.Context, to *rig.Node, op *history.Op) {
-	// The last calls get their outcomes too, so that none applies after the final reading.
+	// The last calls get their outcomes too, so that none applies after the final read.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
 	err := w.post(ctx, to, op)
@@ -186,9 +186,9 @@ func (w *Workload) post(ctx context.Context, to *rig.Node, op *history.Op) error
 	response, err := history.Message(op.Name() + "Response")
 	if err == nil {
 		err = proto.Unmarshal(body, response)
-		if err == nil {
-			op.Response = response
-		}
+	}
+	if err == nil {
+		op.Response = response
 	}
 	return err
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/history"
 )
 
-// shortTTL is the least that a cluster allows.
+// shortTTL is the shortest TTL that a cluster allows.
 const shortTTL = time.Second
 
 func claimOf(random *rand.Rand) *api.ClaimRequest {
@@ -57,13 +57,13 @@ func (c *caller) locks() func(context.Context) {
 		c.hold(op, resource, claim.Fence)
 		c.call(ctx, guarded(claim.Fence, c.unique()))
 		if c.oneIn(25) {
-			c.later(c.random.Int64N(int64(2*shortTTL)), guarded(claim.Fence, c.unique()))
+			c.sendLater(c.random.Int64N(int64(2*shortTTL)), guarded(claim.Fence, c.unique()))
 			return
 		}
 		c.rig.History.Add(history.Record{Hold: &history.Hold{Resource: resource, Fence: claim.Fence, Until: history.Now(), LetGo: true}})
 		c.call(ctx, &api.ReleaseRequest{Fence: claim.Fence})
 		if c.oneIn(4) {
-			c.later(c.random.Int64N(int64(100*time.Millisecond)), guarded(claim.Fence, c.unique()))
+			c.sendLater(c.random.Int64N(int64(100*time.Millisecond)), guarded(claim.Fence, c.unique()))
 		}
 	}
 }
@@ -71,7 +71,9 @@ func (c *caller) locks() func(context.Context) {
 func (c *caller) tasks() func(context.Context) {
 	return func(ctx context.Context) {
 		subject := c.unique()
-		c.settle(ctx, &api.SendRequest{Meta: &api.Meta{IdempotencyKey: subject}, To: []string{"queue:" + Queue}, Subject: subject, MaxAttempts: 1000})
+		c.callWithRetries(ctx, &api.SendRequest{
+			Meta: &api.Meta{IdempotencyKey: subject}, To: []string{"queue:" + Queue}, Subject: subject, MaxAttempts: 1000,
+		})
 	}
 }
 
@@ -82,7 +84,7 @@ func (c *caller) lateWork() func(context.Context) {
 		if taken, _ := op.Response.(*api.TakeResponse); len(taken.GetDeliveries()) > 0 {
 			task := taken.Deliveries[0]
 			c.hold(op, TaskResource(task.Id), task.Fence)
-			c.later(int64(shortTTL)+c.random.Int64N(int64(shortTTL/5)), completion(task))
+			c.sendLater(int64(shortTTL)+c.random.Int64N(int64(shortTTL/5)), completion(task))
 		}
 	}
 }

@@ -26,7 +26,7 @@ func (w *Workload) Finish(ctx context.Context) error {
 		return err
 	}
 	defer operator.Close()
-	err = rig.Insist(ctx, func() error {
+	err = rig.Retry(ctx, func() error {
 		left, err := operator.ListDeliveries(ctx, &api.ListDeliveriesRequest{Queue: Queue})
 		if err == nil && len(left.Deliveries) > 0 {
 			return fmt.Errorf("tasks are left undone, such as %v", left.Deliveries[0])
@@ -34,10 +34,10 @@ func (w *Workload) Finish(ctx context.Context) error {
 		return err
 	})
 	w.Close()
-	// Leases may still run out, and late requests arrive. The state is read until it holds still.
-	var r *reading
-	failure := rig.Insist(ctx, func() error {
-		r = &reading{ctx: ctx, operator: operator}
+	// Leases may still run out, and late requests arrive. The state is read until it stops changing.
+	var r *finalRead
+	failure := rig.Retry(ctx, func() error {
+		r = &finalRead{ctx: ctx, operator: operator}
 		return r.all()
 	})
 	if failure == nil {
@@ -48,8 +48,8 @@ func (w *Workload) Finish(ctx context.Context) error {
 	return errors.Join(err, failure)
 }
 
-// reading is one try at the whole state.
-type reading struct {
+// finalRead is one attempt to read the whole state.
+type finalRead struct {
 	ctx      context.Context
 	operator *client.Client
 
@@ -58,8 +58,8 @@ type reading struct {
 	err error
 }
 
-// read returns nil on a failure, which it keeps.
-func read[Req, Res proto.Message](r *reading, call func(context.Context, Req) (Res, error), req Req) Res {
+// read makes and records one call. On a failure it returns nil, and keeps the error in r.
+func read[Req, Res proto.Message](r *finalRead, call func(context.Context, Req) (Res, error), req Req) Res {
 	op := &history.Op{Process: history.Final, Agent: Operator, Start: history.Now(), Request: proto.Clone(req)}
 	res, err := call(r.ctx, req)
 	op.Response, op.End = res, history.Now()
@@ -79,7 +79,7 @@ func paged(page func(token string) (next string)) {
 	}
 }
 
-func (r *reading) all() error {
+func (r *finalRead) all() error {
 	o := r.operator
 	if leases := read(r, o.ListLeases, &api.ListLeasesRequest{}); len(leases.GetLeases()) > 0 {
 		return fmt.Errorf("a lease that nobody renews lives on: %v", leases.Leases[0])
@@ -94,14 +94,16 @@ func (r *reading) all() error {
 	paged(func(token string) string {
 		return read(r, o.ListKeys, &api.ListKeysRequest{Values: true, Limit: finalPage, PageToken: token}).GetNextPageToken()
 	})
+	lists := []*api.ListDeliveriesRequest{}
 	for _, reader := range readers {
+		lists = append(lists, &api.ListDeliveriesRequest{Agent: reader})
+	}
+	for _, list := range append(lists, &api.ListDeliveriesRequest{Queue: Queue}) {
 		paged(func(token string) string {
-			return read(r, o.ListDeliveries, &api.ListDeliveriesRequest{Agent: reader, All: true, Limit: finalPage, PageToken: token}).GetNextPageToken()
+			list.All, list.Limit, list.PageToken = true, finalPage, token
+			return read(r, o.ListDeliveries, list).GetNextPageToken()
 		})
 	}
-	paged(func(token string) string {
-		return read(r, o.ListDeliveries, &api.ListDeliveriesRequest{Queue: Queue, All: true, Limit: finalPage, PageToken: token}).GetNextPageToken()
-	})
 	paged(r.conflicts)
 	read(r, o.VerifyReplicas, &api.VerifyReplicasRequest{})
 	if r.err == nil && r.ops[0].Header().GetRevision() != r.ops[len(r.ops)-1].Header().GetRevision() {
@@ -111,7 +113,7 @@ func (r *reading) all() error {
 }
 
 // conflicts reads a page of them, each with its value.
-func (r *reading) conflicts(token string) (next string) {
+func (r *finalRead) conflicts(token string) (next string) {
 	page := read(r, r.operator.ListConflicts, &api.ListConflictsRequest{Limit: finalPage, PageToken: token})
 	var readers sync.WaitGroup
 	defer readers.Wait()

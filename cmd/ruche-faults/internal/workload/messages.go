@@ -6,8 +6,8 @@ import (
 	"github.com/ruchehq/ruche/api"
 )
 
-// letters sends to two readers at a time, under a key. It also sends old ones again, long after.
-func (c *caller) letters() func(context.Context) {
+// sends sends to two readers at a time, under a key. It also sends old ones again, long after.
+func (c *caller) sends() func(context.Context) {
 	var sent []*api.SendRequest
 	return func(ctx context.Context) {
 		if len(sent) > 0 && c.oneIn(5) {
@@ -18,8 +18,8 @@ func (c *caller) letters() func(context.Context) {
 		req := &api.SendRequest{
 			Meta: &api.Meta{IdempotencyKey: subject}, Subject: subject, To: []string{readers[first], readers[(first+1)%len(readers)]},
 		}
-		// One that was refused stays so, for the check that it never applies.
-		if op := c.settle(ctx, req); op.Err == nil || op.Unknown() {
+		// A refused send is never repeated, so that the checks can verify that it never applies.
+		if op := c.callWithRetries(ctx, req); op.Err == nil || op.Unknown() {
 			sent = append(sent, req)
 		}
 	}
@@ -48,8 +48,8 @@ func (c *caller) inbox() func(context.Context) {
 	}
 }
 
-// intrusions acknowledges a delivery that is most likely another's.
-func (c *caller) intrusions() func(context.Context) {
+// foreignAcks acknowledges a delivery that most likely belongs to another agent.
+func (c *caller) foreignAcks() func(context.Context) {
 	return func(ctx context.Context) {
 		c.call(ctx, &api.MarkRequest{DeliveryIds: []uint64{c.lastDelivery.Load()}, State: api.DeliveryState_DELIVERY_STATE_ACKNOWLEDGED})
 	}

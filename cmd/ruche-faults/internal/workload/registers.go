@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// callsInGroup keeps each group's history short enough to check, and to look at.
+	// callsInGroup keeps each group's history short enough to check and to read.
 	callsInGroup = 400
 	liveGroups   = 5
 )
@@ -25,14 +25,15 @@ func (c *caller) registers() func(context.Context) {
 		return &api.PutRequest{Key: key, Value: value, Parent: new(revisions[key])}
 	}
 	return func(ctx context.Context) {
-		group := fmt.Sprint(RegisterPrefix, liveGroups*(c.registerCalls.Add(1)/(liveGroups*callsInGroup))+c.random.Int64N(liveGroups), "/")
+		generation := c.registerCalls.Add(1) / (liveGroups * callsInGroup)
+		group := fmt.Sprint(RegisterPrefix, liveGroups*generation+c.random.Int64N(liveGroups), "/")
 		key, value, meta, send := group+string("ab"[c.random.IntN(2)]), c.unique(), c.meta(), c.call
 		if c.oneIn(2) {
-			meta.IdempotencyKey, send = value, c.settle
+			meta.IdempotencyKey, send = value, c.callWithRetries
 		}
 		choice := c.random.IntN(10)
 		if c.oneIn(2) && last != "" {
-			// Writing what it has just read gives a caller a fair chance.
+			// Reuse the last key half the time, so that some compare-and-swaps succeed.
 			group, key = last[:len(last)-1], last
 		}
 		last = key

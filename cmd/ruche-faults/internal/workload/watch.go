@@ -28,7 +28,8 @@ func (c *caller) watches() func(context.Context) {
 		}
 		defer stream.Close()
 		for op := c.newOp(req.Msg); stream.Receive(); op = c.newOp(&api.WatchRequest{AfterRevision: &after}) {
-			op.Response, op.End, after = stream.Msg(), history.Now(), stream.Msg().Revision
+			op.Response, op.End = stream.Msg(), history.Now()
+			after = stream.Msg().Revision
 			c.record(op)
 		}
 	}

@@ -25,7 +25,7 @@ import (
 const (
 	// WorkerVariable names the agent that this program is to be a worker of. The program must then call Work.
 	WorkerVariable = "RUCHE_FAULTS_WORKER"
-	// WorkerTTL is that of a worker's lease.
+	// WorkerTTL is the TTL of a worker's lease.
 	WorkerTTL = 2 * time.Second
 )
 
@@ -62,7 +62,8 @@ func (w *Worker) Start() error {
 		records.Close()
 	})
 	env := append(r.Environment(w.workload.tokens[w.Name]), WorkerVariable+"="+w.Name)
-	w.process, err = rig.Launch([]string{self}, env, output, filepath.Join(r.Dir, w.Name+".log"), func(_ int, said string) { failed(said) })
+	logPath := filepath.Join(r.Dir, w.Name+".log")
+	w.process, err = rig.Launch([]string{self}, env, output, logPath, func(_ int, stderr string) { failed(stderr) })
 	return err
 }
 
@@ -84,8 +85,8 @@ func (w *Worker) Signal(signal syscall.Signal) {
 	w.process.Signal(signal)
 }
 
-// labourer is the inside of a worker. It prints what it does.
-type labourer struct {
+// workerProcess runs inside a Worker's process. It prints what it does as history records.
+type workerProcess struct {
 	agent  string
 	out    *json.Encoder
 	client *client.Client
@@ -100,12 +101,16 @@ func Work(agent string) error {
 	if err != nil {
 		return err
 	}
-	l := &labourer{agent: agent, out: json.NewEncoder(os.Stdout), random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
-	if err := rig.Insist(ctx, func() (err error) { l.client, err = client.Connect(ctx, config); return err }); err != nil {
+	l := &workerProcess{agent: agent, out: json.NewEncoder(os.Stdout), random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
+	err = rig.Retry(ctx, func() (err error) {
+		l.client, err = client.Connect(ctx, config)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	for ; ; time.Sleep(100 * time.Millisecond) {
-		// The lease of the last process must run out first.
+		// This fails until the previous process's lease has expired.
 		l.lease, err = l.client.Lease(ctx, &api.OpenLeaseRequest{Ttl: durationpb.New(WorkerTTL)})
 		if err != nil {
 			continue
@@ -116,7 +121,7 @@ func Work(agent string) error {
 	}
 }
 
-func (l *labourer) print(r history.Record) {
+func (l *workerProcess) print(r history.Record) {
 	if l.out.Encode(r) != nil {
 		// The runner has gone.
 		os.Exit(1)
@@ -124,7 +129,7 @@ func (l *labourer) print(r history.Record) {
 }
 
 // recorded makes a call through the library, with all its retries, as one op.
-func recorded[Req, Res proto.Message](ctx context.Context, l *labourer, call func(context.Context, Req) (Res, error), req Req) Res {
+func recorded[Req, Res proto.Message](ctx context.Context, l *workerProcess, call func(context.Context, Req) (Res, error), req Req) Res {
 	op := &history.Op{Process: l.agent, Agent: l.agent, Start: history.Now(), Request: req}
 	res, err := call(ctx, req)
 	op.End = history.Now()
@@ -137,8 +142,8 @@ func recorded[Req, Res proto.Message](ctx context.Context, l *labourer, call fun
 	return res
 }
 
-// hold records the library's own deadline for a fence, and returns how to let go of it.
-func (l *labourer) hold(resource string, fence uint64) (letGo func()) {
+// hold records the library's own deadline for a fence, and returns a function that records its release.
+func (l *workerProcess) hold(resource string, fence uint64) (release func()) {
 	from := history.Now()
 	extend := func() {
 		// The clock is read first, so that a pause here can only shorten the hold.
@@ -154,22 +159,22 @@ func (l *labourer) hold(resource string, fence uint64) (letGo func()) {
 	}
 }
 
-// doTask goes on even if its lease has lapsed, as a careless worker would. The fences must stop it.
-func (l *labourer) doTask(ctx context.Context) {
+// doTask continues even if its lease has lapsed, as a careless worker would. The fences must stop it.
+func (l *workerProcess) doTask(ctx context.Context) {
 	taken := recorded(ctx, l, l.lease.Take, &api.TakeRequest{Queue: Queue, Wait: durationpb.New(time.Second)})
 	if len(taken.GetDeliveries()) == 0 {
 		return
 	}
 	task := taken.Deliveries[0]
-	letTaskGo := l.hold(TaskResource(task.Id), task.Fence)
+	releaseTask := l.hold(TaskResource(task.Id), task.Fence)
 	req := claimOf(l.random)
 	if claim := recorded(ctx, l, l.lease.Claim, req); claim != nil {
-		letGo := l.hold(req.Resources[0].Resource, claim.Fence)
+		release := l.hold(req.Resources[0].Resource, claim.Fence)
 		time.Sleep(rand.N(20 * time.Millisecond))
 		recorded(ctx, l, l.client.Put, guarded(claim.Fence, fmt.Sprint(l.agent, "#", claim.Fence)))
-		letGo()
+		release()
 		recorded(ctx, l, l.client.Release, &api.ReleaseRequest{Fence: claim.Fence})
 	}
-	letTaskGo()
+	releaseTask()
 	recorded(ctx, l, l.client.Commit, completion(task))
 }

@@ -1,5 +1,5 @@
-// Package workload is the clients of a run. Each does one kind of work against
-// every node, and records it. They judge nothing; package check does.
+// Package workload holds the clients of a run. Each does one kind of work against every node, and records it in the
+// history. They assert nothing; package check does.
 package workload
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// The agents, and where their work lies.
+// The agents' names, and the queue and keys that they use.
 const (
 	Operator = "operator"
 	writer   = "writer"
@@ -26,9 +26,10 @@ const (
 	// Queue holds the tasks.
 	Queue = "tasks"
 
-	// RegisterPrefix starts each register's key, which goes on with its group, a slash, and a or b.
+	// RegisterPrefix starts each register's key, which continues with its group, a slash, and a or b.
 	RegisterPrefix = "register/"
-	// GuardedPrefix starts the key of a write under a claim's fence, and DonePrefix that of one beside a task's Finish.
+	// GuardedPrefix starts the key of a write under a claim's fence, and DonePrefix the key
+	// of a write committed with a task's Finish.
 	GuardedPrefix = "guarded/"
 	DonePrefix    = "done/"
 )
@@ -52,16 +53,16 @@ var paths = func() map[string]string {
 type Workload struct {
 	Workers []*Worker
 
-	rig     *rig.Rig
-	seed    uint64
-	http    *http.Client
-	tokens  map[string]string
-	callers int
-	running sync.WaitGroup
-	frayed  atomic.Bool
-	// registerCalls counts those made, so that the callers move from group to group together.
+	rig      *rig.Rig
+	seed     uint64
+	http     *http.Client
+	tokens   map[string]string
+	callers  int
+	running  sync.WaitGroup
+	degraded atomic.Bool
+	// registerCalls counts the calls on registers, so that the callers move from group to group together.
 	registerCalls atomic.Int64
-	// lastDelivery is a recent one, for an intruder to aim at.
+	// lastDelivery is a recent delivery's id, which another agent tries to acknowledge.
 	lastDelivery atomic.Uint64
 }
 
@@ -78,7 +79,8 @@ func New(ctx context.Context, r *rig.Rig, seed uint64) (*Workload, error) {
 	}
 	defer operator.Close()
 	// The checks need every event and every conflict.
-	if _, err := operator.SetLimits(ctx, &api.SetLimitsRequest{Limits: &api.Limits{EventBytes: 1 << 32, OpenConflicts: 1_000_000}}); err != nil {
+	limits := &api.Limits{EventBytes: 1 << 32, OpenConflicts: 1_000_000}
+	if _, err := operator.SetLimits(ctx, &api.SetLimitsRequest{Limits: limits}); err != nil {
 		return nil, err
 	}
 	for _, agents := range [][]string{{writer, sender}, readers, holders, workers} {
@@ -114,7 +116,7 @@ func (w *Workload) Start(ctx context.Context) error {
 		every(3*time.Millisecond, writer, (*caller).registers)
 	}
 	for range 2 {
-		every(15*time.Millisecond, sender, (*caller).letters)
+		every(15*time.Millisecond, sender, (*caller).sends)
 		every(100*time.Millisecond, Operator, (*caller).watches)
 	}
 	for _, reader := range readers {
@@ -125,8 +127,8 @@ func (w *Workload) Start(ctx context.Context) error {
 	}
 	every(50*time.Millisecond, sender, (*caller).tasks)
 	every(300*time.Millisecond, holders[0], (*caller).lateWork)
-	every(100*time.Millisecond, readers[0], (*caller).intrusions)
-	every(200*time.Millisecond, Operator, (*caller).intrusions)
+	every(100*time.Millisecond, readers[0], (*caller).foreignAcks)
+	every(200*time.Millisecond, Operator, (*caller).foreignAcks)
 	every(time.Second, Operator, (*caller).audits)
 	for _, worker := range w.Workers {
 		if err := worker.Start(); err != nil {
@@ -136,9 +138,9 @@ func (w *Workload) Start(ctx context.Context) error {
 	return nil
 }
 
-// Fray makes some of the callers' requests and replies late, lost or doubled.
-func (w *Workload) Fray(on bool) {
-	w.frayed.Store(on)
+// Degrade delays, drops or duplicates some of the callers' requests and replies.
+func (w *Workload) Degrade(on bool) {
+	w.degraded.Store(on)
 }
 
 // Close waits for the callers, whose context must have ended, and ends the workers.
