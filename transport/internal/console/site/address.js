@@ -1,4 +1,4 @@
-// The page's address, which names the view, the swarm and what is shown of it.
+// The page's address (its URL fragment), which names the view, the swarm and the view's filters.
 
 import { Refusal } from "./nodes.js";
 import { signedIn } from "./session.js";
@@ -11,7 +11,7 @@ export function route() {
 
 export const swarm = () => signedIn()?.swarm ?? (route().query.get("swarm") || "default");
 
-/** Makes an address, in the swarm that is shown unless told another. @type {(view: string, query?: Record<string, string>) => string} */
+/** Makes an address, in the current swarm unless the query names another. @type {(view: string, query?: Record<string, string>) => string} */
 export function href(view, query = {}) {
   const given = Object.entries({ swarm: swarm(), ...query }).filter(([name, value]) => value && (name !== "swarm" || value !== "default"));
   return `#/${view}${given.length > 0 ? "?" : ""}${new URLSearchParams(given)}`;
@@ -27,7 +27,7 @@ export function forgetPage(token) {
   }
 }
 
-/** Tells whether the API can take some text as an id. @type {(text: string) => boolean} */
+/** Tells whether some text is a valid id for the API. @type {(text: string) => boolean} */
 export const isId = (text) => /^[1-9]\d*$/.test(text) && BigInt(text) < 2n ** 64n;
 
 /** Returns the id in an address. @type {(query: URLSearchParams, what: string) => string} */

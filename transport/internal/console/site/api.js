@@ -7,7 +7,7 @@ import { credentials } from "./session.js";
 /** @typedef {import("./session.js").Credentials} Credentials */
 
 const commandMs = 30_000;
-const pauseMs = 250;
+const retryDelayMs = 250;
 
 /** @type {(ms: number) => Promise<void>} */
 export const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
@@ -20,19 +20,19 @@ export async function read(name, request) {
     try {
       return await attempt(name, request, as);
     } catch (error) {
-      const { passing, reason } = asRefusal(error);
-      // What one node says tells more than another's silence.
+      const { transient, reason } = asRefusal(error);
+      // Prefer one node's refusal to another node's failure to answer.
       if (reason !== "UNREACHABLE") answer = error;
-      if (!passing || tried >= nodeCount()) throw answer ?? error;
+      if (!transient || tried >= nodeCount()) throw answer ?? error;
     }
   }
 }
 
-/** Reads in the swarm that is shown. @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>) => Promise<ReplyOf<Name>>} */
+/** Reads from the current swarm. @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>) => Promise<ReplyOf<Name>>} */
 export const ask = (name, request) => read(name, { ...request, meta: { swarm: swarm() } });
 
 /**
- * Reads a page of a list, and passes over a few that are empty though more follow.
+ * Reads a page of a list, and skips a few empty pages if more follow.
  * @template {OperationName} Name
  * @param {Name} name
  * @param {RequestOf<Name>} request
@@ -46,7 +46,7 @@ export async function page(name, request) {
     if (passed === 4 || Object.values(reply).some((field) => Array.isArray(field) && field.length > 0)) return reply;
     if (!pageToken) {
       if (!chosen) return reply;
-      // A later page that has emptied must not pass for an empty list.
+      // A later page that has emptied must not look like an empty list.
       forgetPage(chosen);
       return page(name, { ...request, pageToken: "" });
     }
@@ -58,14 +58,14 @@ export async function page(name, request) {
  * Repeats a request that is safe to repeat until it is answered, through an election if need be.
  * @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>, as: Credentials) => Promise<ReplyOf<Name>>}
  */
-export async function insist(name, request, as) {
+export async function retryUntilAnswered(name, request, as) {
   let unknown = false;
-  for (const end = Date.now() + commandMs; ; await sleep(pauseMs)) {
+  for (const end = Date.now() + commandMs; ; await sleep(retryDelayMs)) {
     try {
       return await attempt(name, request, as);
     } catch (error) {
       const refusal = asRefusal(error);
-      if (!refusal.passing) throw error;
+      if (!refusal.transient) throw error;
       unknown ||= refusal.mayHaveApplied && "meta" in request;
       if (Date.now() > end) {
         throw new Refusal(refusal.reason, unknown
@@ -77,18 +77,18 @@ export async function insist(name, request, as) {
 }
 
 /**
- * Runs a command once, however often it is sent. Unless the request names a swarm, that is in the one that is shown.
+ * Runs a command once, however often it is sent. Unless the request names a swarm, it runs in the current swarm.
  * @type {<Name extends OperationName>(name: Name, request: RequestOf<Name>, as?: Credentials) => Promise<ReplyOf<Name>>}
  */
 export async function command(name, request, as = credentials()) {
   // The address may change meanwhile.
   const meta = { swarm: swarm(), ...request.meta };
-  const { header } = await insist("GetCaller", {}, as);
+  const { header } = await retryUntilAnswered("GetCaller", {}, as);
   const call = { client: `console-${crypto.randomUUID()}`, sequence: "1", born: header.revision };
-  return insist(name, { ...request, meta: { ...meta, call } }, as);
+  return retryUntilAnswered(name, { ...request, meta: { ...meta, call } }, as);
 }
 
-/** Turns a refusal for want of authority into undefined. @type {<Reply>(reading: Promise<Reply>) => Promise<Reply | undefined>} */
+/** Turns a refusal for a missing grant into undefined. @type {<Reply>(reading: Promise<Reply>) => Promise<Reply | undefined>} */
 export const ifAllowed = (reading) =>
   reading.catch((error) => {
     if (asRefusal(error).reason !== "FORBIDDEN") throw error;

@@ -5,20 +5,20 @@ import { el } from "./html.js";
 import { diffArrays } from "./lib/diff/diff/array.js";
 
 const contextLines = 3;
-const mostRows = 1000;
+const maxRows = 1000;
 const [contextChars, mostChangedChars] = [200, 2000];
 
 /** @typedef {{ number: number, content: Content }} Line */
 /** @typedef {{ left?: Line, right?: Line, changed?: boolean, skipped?: number }} Row */
 
-/** Texts that are too unlike to compare in time differ whole. @type {(left: string[], right: string[], ms: number) => import("diff").ChangeObject<string[]>[]} */
+/** If the diff does not finish in time, the whole text counts as changed. @type {(left: string[], right: string[], ms: number) => import("diff").ChangeObject<string[]>[]} */
 export const changes = (left, right, ms) =>
   diffArrays(left, right, { timeout: ms }) ?? [
     { value: left, removed: true, added: false, count: left.length },
     { value: right, removed: false, added: true, count: right.length },
   ];
 
-/** Keeps the ends of a long run, and says how much lies between. @type {(text: string, kept: number) => Content} */
+/** Keeps both ends of a long text, and says how much was left out. @type {(text: string, kept: number) => Content} */
 const shortened = (text, kept) =>
   text.length <= 3 * kept ? text
     : [text.slice(0, kept), el("span.skipped", ` … ${counted(text.length - 2 * kept, "character")} not shown … `), text.slice(-kept)];
@@ -65,13 +65,13 @@ function rowsOf(left, right) {
   return rows;
 }
 
-/** The sign keeps colour from being the only mark. @type {(line: Line | undefined, kind: string, sign: string) => Content} */
+/** Adds a sign, so that colour is not the only indication of a change. @type {(line: Line | undefined, kind: string, sign: string) => Content} */
 const cells = (line, kind, sign) =>
   line ? [el(`td.gutter${kind}`, `${line.number}${sign}`), el(`td${kind}`, line.content)] : [el("td.gutter.absent"), el("td.absent")];
 
 /** A side that does not exist has no text. @type {(...sides: { title: Content, text?: string }[]) => Content} */
 export function sideBySide(...sides) {
-  // A last line end shows, as an empty line, only where the sides differ in it.
+  // A trailing newline is shown, as an empty line, only if just one side has it.
   const end = sides.every((side) => side.text?.endsWith("\n") ?? true) ? -1 : undefined;
   const [left, right] = sides.map((side) => side.text?.slice(0, end).split("\n") ?? []);
   const rows = rowsOf(left, right);
@@ -79,10 +79,10 @@ export function sideBySide(...sides) {
     el("colgroup", sides.map(() => [el("col.gutter"), el("col")])),
     el("thead", el("tr", sides.map((side) => el("th", { colSpan: 2, scope: "colgroup" }, side.title)))),
     el("tbody",
-      rows.slice(0, mostRows).map((row) => el("tr", row.skipped
+      rows.slice(0, maxRows).map((row) => el("tr", row.skipped
         ? el("td.skipped", { colSpan: 4 }, counted(row.skipped, "unchanged line"))
         : [cells(row.left, row.changed ? ".removed" : "", row.changed ? " −" : "  "), cells(row.right, row.changed ? ".added" : "", row.changed ? " +" : "  ")])),
-      rows.length > mostRows &&
-        el("tr", el("td.skipped", { colSpan: 4 }, `${counted(rows.length - mostRows, "more row")} not shown; the whole texts are below`))));
+      rows.length > maxRows &&
+        el("tr", el("td.skipped", { colSpan: 4 }, `${counted(rows.length - maxRows, "more row")} not shown; the whole texts are below`))));
   return el("div.scroller", { tabIndex: 0, role: "group", "aria-label": "The comparison" }, table);
 }

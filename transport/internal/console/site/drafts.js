@@ -1,5 +1,5 @@
-// Text that a person has typed and not sent. It is only in this tab's memory, and goes only when they agree.
-// If a sign-in ends by itself, the text is hidden until the same caller signs in again.
+// Text that a person has typed and not sent. It is only in this tab's memory, and is discarded only if they confirm.
+// If a sign-in expires or is revoked, the text is hidden until the same caller signs in again.
 
 import { onSignInChange, signedIn } from "./session.js";
 import { redraw } from "./signals.js";

@@ -35,7 +35,7 @@ export const word = (value) =>
 /** @type {(text: string) => string} */
 export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 
-/** Makes a sentence of a refusal. One that begins with a name keeps its case. @type {(text: string) => string} */
+/** Formats a refusal's message as a sentence. One that begins with a name keeps its case. @type {(text: string) => string} */
 export const sentence = (text) => `${text.replace(/^(an?|another|no|only|the|there|this)(?= )/, capitalised)}.`;
 
 /** @type {(text: string, most?: number) => string} */

@@ -1,12 +1,12 @@
 // What surrounds every view: the navigation, the swarm, the caller and the state of the connection.
 
-import { agrees, dialog, isInDialog, toast } from "./act.js";
+import { askToConfirm, dialog, isInDialog, toast } from "./dialog.js";
 import { href, isId, route, swarm } from "./address.js";
 import { dropDraft, unsentDrafts } from "./drafts.js";
 import { brief, number } from "./format.js";
 import { el } from "./html.js";
-import { link } from "./parts.js";
-import { caller, summary, swarms } from "./pulse.js";
+import { link } from "./components.js";
+import { caller, summary, swarms } from "./background.js";
 import { isOperator, signedIn } from "./session.js";
 import { signOut } from "./signin.js";
 import { mergeName } from "./views/draft.js";
@@ -48,11 +48,11 @@ function liveness(outage) {
   return caller.value ? el("span.live", "Live") : el("span.live.lost", "Connecting");
 }
 
-/** Points to typed text that the view does not show. */
+/** Links to unsent text that the current view does not show. */
 function unsentElsewhere() {
   const here = route().view === "conflict" && mergeName(route().query.get("id") ?? "");
   return unsentDrafts().filter(([name]) => name !== here && !isInDialog(name)).map(([name, { title, address, text }]) => {
-    const onClick = async () => (await agrees({ title: `Discard your ${title}?`, detail: el("code", brief(text, 200)), verb: "Discard it" })) && dropDraft(name);
+    const onClick = async () => (await askToConfirm({ title: `Discard your ${title}?`, detail: el("code", brief(text, 200)), verb: "Discard it" })) && dropDraft(name);
     return el("p.notice", { key: name },
       el("span", "Not sent yet: your ", el("a", { href: address }, title), "."), el("button", { onClick, "aria-label": `Discard your ${title}` }, "Discard"));
   });

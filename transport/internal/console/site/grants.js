@@ -1,6 +1,6 @@
-// What the caller may do, so that the page offers nothing else. The cluster still decides.
+// What the caller may do, so that the page offers only permitted actions. The cluster still enforces the grants.
 
-import { caller } from "./pulse.js";
+import { caller } from "./background.js";
 import { isOperator, signedIn } from "./session.js";
 
 /** Matches a pattern in which * is any run of characters, and ? is any one. A regular expression could take exponential time. */
@@ -36,7 +36,7 @@ export const mayChange = (delivery) => oversees(delivery.sender) || reviews(deli
 /** @type {(conflict: Api["Conflict"]) => boolean} */
 export const mayKeep = ({ key, author }) => (key ? may("REVIEW", "key:", key) : may("REVIEW", "agent:", author));
 
-/** A proposal's author needed no grant on the key, so to review it is not enough. @type {(action: "READ" | "WRITE", conflict: Api["Conflict"]) => boolean} */
+/** A proposal's author needed no grant on the key, so reviewing the author does not give access to the key. @type {(action: "READ" | "WRITE", conflict: Api["Conflict"]) => boolean} */
 const opensKey = (action, { key, kind }) => may(action, "key:", key) || (kind !== "CONFLICT_KIND_PROPOSED" && may("REVIEW", "key:", key));
 
 /** @type {(conflict: Api["Conflict"]) => boolean} */

@@ -1,15 +1,15 @@
 // Follows the address, and draws the view that it names.
 
-import { tell, withdraw } from "./act.js";
+import { showToast, withdraw } from "./dialog.js";
 import { claimAddress, route } from "./address.js";
 import { sentence } from "./format.js";
 import { frame } from "./frame.js";
 import { el } from "./html.js";
 import { render } from "./lib/preact/preact.js";
 import { Refusal } from "./nodes.js";
-import { heading } from "./parts.js";
+import { heading } from "./components.js";
 import { Poll } from "./poll.js";
-import { caller, status, summary } from "./pulse.js";
+import { caller, status, summary } from "./background.js";
 import { followSignIn, onSignInChange, perSignIn, signedIn } from "./session.js";
 import { refresh, signals } from "./signals.js";
 import { isSigningIn, signIn, signInPage } from "./signin.js";
@@ -40,7 +40,7 @@ const unknown = () => Promise.reject(new Refusal("NOT_FOUND", `there is no view 
 
 const named = () => views.get(route().view) ?? [unknown, ""];
 
-// A list's pages and filters leave its last reading up until the next comes, which keeps the focus and the scroll.
+// When only a list's page or filter changes, the old data stays until the new arrives, to keep the focus and scroll position.
 const subject = () => [route().view, ...["swarm", "id", "name", "sender"].map((name) => route().query.get(name))].join("\n");
 
 /** What a view asks for and offers depends on the cluster's features and the caller's grants, so those are read first. */
@@ -60,12 +60,12 @@ function content() {
     return [heading("This cannot be shown"), el("p.notice.bad", `This address is in swarm ${wanted}, and you are signed in to ${own}.`)];
   }
   if (shown.value) return shown.value();
-  if (shown.failure && !shown.failure.passing) return [heading("This cannot be shown"), el("p.notice.bad", sentence(shown.failure.message))];
+  if (shown.failure && !shown.failure.transient) return [heading("This cannot be shown"), el("p.notice.bad", sentence(shown.failure.message))];
   return named()[0] === overview && status.value ? overviewWithoutQuorum() : el("p.muted", "Loading…");
 }
 
 function outage() {
-  const failure = [caller.failure, shown.failure, summary.failure].find((each) => each?.passing);
+  const failure = [caller.failure, shown.failure, summary.failure].find((each) => each?.transient);
   if (failure?.reason === "OVERLOADED") return "The cluster is overloaded.";
   if (failure?.reason === "UNREACHABLE") {
     return `No node answers. Is the cluster running${location.protocol === "https:" ? ", and does this browser trust each node's certificate" : ""}?`;
@@ -78,11 +78,11 @@ function draw() {
   const root = /** @type {HTMLElement} */ (document.getElementById("console"));
   const ready = signedIn() && !isSigningIn();
   const page = ready ? frame(named()[1], outage(), el("div", { key: subject() }, content())) : signInPage();
-  // The key keeps one sign-in's fields and components from the next.
+  // The key stops Preact from reusing one sign-in's fields and components for the next.
   render(el("div", { key: signedIn()?.token }, page), root);
   const title = document.querySelector("h1");
   document.title = ready && title ? `${title.textContent} · Ruche` : "Ruche";
-  // Someone who has gone on to another control keeps it.
+  // Do not take the focus from a control that the person has moved to.
   if (ready && title && focused.subject !== subject()) {
     if (focused.subject && !document.activeElement?.matches("select")) title.focus();
     focused.subject = subject();
@@ -93,7 +93,7 @@ async function follow() {
   const { view, query } = route();
   const code = query.get("code");
   withdraw();
-  tell("");
+  showToast("");
   if (!code) {
     claimAddress();
     return refresh();
@@ -103,7 +103,7 @@ async function follow() {
   const problem = await signIn(async () => code);
   claimAddress();
   // An earlier sign-in may be another caller's, so a failure must show.
-  if (problem && signedIn()) tell(sentence(`the earlier sign-in goes on, because ${problem}`), true);
+  if (problem && signedIn()) showToast(sentence(`the earlier sign-in goes on, because ${problem}`), true);
 }
 
 let queued = false;
@@ -122,7 +122,7 @@ function resume() {
   refresh();
 }
 
-/** The first click of two often brings another button under the pointer. @param {MouseEvent} event */
+/** The first click of a double click often moves another button under the pointer. @param {MouseEvent} event */
 function ignoreSecondClick(event) {
   if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("button")) return;
   event.preventDefault();

@@ -1,5 +1,5 @@
-// Carries a newer value of a key into a merge that was begun on an older one, line by line.
-// It builds on the comparison, whose time is bounded, since a value can have a million lines.
+// A line-based three-way merge, which updates a draft when its key gets a newer value.
+// It uses the diff in diff.js, whose time is bounded, because a value can have a million lines.
 
 import { changes } from "./diff.js";
 
@@ -47,8 +47,8 @@ function applied(base, from, to, edits) {
   return [...runs, base.slice(at, to)].flat();
 }
 
-/** Where both changed the same lines, the result has both versions between marks. @type {(base: string, own: string, newer: string) => string} */
-export function carry(baseText, ownText, newerText) {
+/** Where both changed the same lines, the result has both versions between conflict markers. @type {(base: string, own: string, newer: string) => string} */
+export function threeWayMerge(baseText, ownText, newerText) {
   const [base, own, newer] = [baseText, ownText, newerText].map((text) => text.split("\n"));
   const regions = regionsOf([...editsOf(base, own, true), ...editsOf(base, newer, false)]);
   const merged = regions.map(({ from, to, edits }) => {
@@ -61,4 +61,4 @@ export function carry(baseText, ownText, newerText) {
 }
 
 /** @type {(text: string) => boolean} */
-export const hasMarks = (text) => text.includes(ownMark) || text.includes(newerMark);
+export const hasConflictMarkers = (text) => text.includes(ownMark) || text.includes(newerMark);

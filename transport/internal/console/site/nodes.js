@@ -5,8 +5,8 @@
 const attemptMs = 5000;
 const admin = new Set(["GetStatus", "ListSwarms", "DecideAuthority", "ForceRelease"]);
 
-/** These describe an attempt and not the request, so another may do better. */
-const passing = new Set(["UNREACHABLE", "NO_COORDINATOR", "OUTCOME_UNKNOWN", "OVERLOADED"]);
+/** These reasons describe one attempt and not the request, so a retry may succeed. */
+const transient = new Set(["UNREACHABLE", "NO_COORDINATOR", "OUTCOME_UNKNOWN", "OVERLOADED"]);
 
 export class Refusal extends Error {
   /** @param {string} reason @param {string} message @param {boolean} [mayHaveApplied] @param {string} [keptAs] A losing write's conflict. */
@@ -15,7 +15,7 @@ export class Refusal extends Error {
     this.reason = reason;
     this.mayHaveApplied = mayHaveApplied;
     this.keptAs = keptAs;
-    this.passing = passing.has(reason);
+    this.transient = transient.has(reason);
   }
 }
 
@@ -46,7 +46,7 @@ async function post(url, name, request, as) {
     throw new Refusal("UNREACHABLE", `${url} does not answer`, as !== undefined);
   }
   if (response.ok) return body;
-  // An error without a reason is a proxy's.
+  // An error without a reason comes from a proxy.
   const reason = response.headers.get("Ruche-Reason") ?? "UNREACHABLE";
   const mayHaveApplied = response.headers.get("Ruche-Applied") !== "no";
   throw new Refusal(reason, body.message ?? `${url} answered ${response.status}`, mayHaveApplied, body.details?.[0]?.debug?.conflicts?.[0]?.id);
@@ -55,13 +55,13 @@ async function post(url, name, request, as) {
 /** @type {(hostname: string) => boolean} */
 const isLoopback = (hostname) => /^(localhost|127\.[\d.]+|\[::1\])$/.test(hostname);
 
-/** Learns the nodes. It sends no token, since another cluster may have taken the address. @param {string} url */
+/** Fetches the list of nodes. It sends no token, since another cluster may have taken the address. @param {string} url */
 async function identify(url) {
   const { header, endpoints } = await post(url, "Describe", {});
-  // The page's own node is trusted as the page is. If it is in a new cluster, the token fails there.
+  // The node that served the page is trusted as much as the page. If it is in a new cluster, the token fails there.
   if (url === location.origin) clusterId = header.clusterId;
   if (header.clusterId !== clusterId) throw new Refusal("UNREACHABLE", `${url} is in another cluster`);
-  // Another machine's loopback is not ours.
+  // A loopback address from another machine is useless here.
   const reachable = endpoints.map((e) => new URL(e.url)).filter((u) => !isLoopback(u.hostname) || isLoopback(location.hostname));
   urls = [...new Set([location.origin, ...reachable.map((u) => u.origin)])];
   membership = header.membership;
@@ -91,7 +91,7 @@ export async function attempt(name, request, as) {
     if (as.signal?.aborted) return never();
     if (url === current) {
       identified = undefined;
-      if (asRefusal(error).passing) current = urls[(urls.indexOf(url) + 1) % urls.length];
+      if (asRefusal(error).transient) current = urls[(urls.indexOf(url) + 1) % urls.length];
     }
     throw error;
   }

@@ -1,9 +1,9 @@
 // A line plot of the last two minutes.
 
 import { el } from "./html.js";
-import { windowMs } from "./pulse.js";
+import { windowMs } from "./background.js";
 
-/** A longer silence is an outage, or a hidden tab, and no line crosses it. */
+/** A longer gap between points is an outage or a hidden tab, so no line is drawn across it. */
 const gapMs = 5000;
 
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -14,12 +14,12 @@ function ceiling(value) {
   return power * ([1, 2, 5].find((step) => step * power >= value) ?? 10);
 }
 
-/** @type {(title: string, unit: string, lines: Record<string, import("./pulse.js").Point[]>) => Content} */
+/** @type {(title: string, unit: string, lines: Record<string, import("./background.js").Point[]>) => Content} */
 export function plot(title, unit, lines) {
   const now = performance.now();
   const named = Object.entries(lines).map(([name, points]) => ({ name, points: points.filter((p) => p.at >= now - windowMs) }));
   const top = ceiling(Math.max(0, ...named.flatMap((line) => line.points.map((p) => p.value))));
-  /** @type {(points: import("./pulse.js").Point[]) => string} */
+  /** @type {(points: import("./background.js").Point[]) => string} */
   const path = (points) => points.map((p, i) => {
     const [x, y] = [100 - (100 * (now - p.at)) / windowMs, 100 - (100 * p.value) / top];
     return `${i > 0 && p.at - points[i - 1].at < gapMs ? "L" : "M"}${x.toFixed(2)} ${y.toFixed(2)}h0`;

@@ -1,20 +1,20 @@
-// Keeps one reading up to date. Polling costs the same however busy the swarm is, which a stream of its events would not.
+// Keeps one value up to date. Polling costs the same however busy the swarm is, which a stream of its events would not.
 
 import { asRefusal } from "./nodes.js";
 import { signedIn } from "./session.js";
 import { redraw, signals } from "./signals.js";
 import { endSignIn, isSigningIn } from "./signin.js";
 
-const everyMs = 1000;
+const intervalMs = 1000;
 const lateMs = 1500;
 
 /** @template Value */
 export class Poll {
-  /** The latest reading. It outlasts a failure that will pass. @type {Value | undefined} */
+  /** The latest value. It is kept through a transient failure. @type {Value | undefined} */
   value;
   /** @type {import("./nodes.js").Refusal | undefined} */
   failure;
-  /** The next reading is overdue. A node that hangs takes much longer to count as failed. */
+  /** The next value is overdue. A node that hangs takes much longer to count as failed. */
   late = false;
   #about = "";
   #round = 0;
@@ -23,13 +23,13 @@ export class Poll {
 
   /**
    * @param {() => Promise<Value>} read
-   * @param {() => string} subject Names what is read. When that or the sign-in changes, the old reading is dropped.
-   * @param {number} longestPauseMs
+   * @param {() => string} subject Names what is read. When that or the sign-in changes, the old value is dropped.
+   * @param {number} maxIntervalMs
    */
-  constructor(read, subject = () => "", longestPauseMs = 3 * everyMs) {
+  constructor(read, subject = () => "", maxIntervalMs = 3 * intervalMs) {
     this.read = read;
     this.subject = subject;
-    this.longestPauseMs = longestPauseMs;
+    this.maxIntervalMs = maxIntervalMs;
     signals.addEventListener("refresh", () => this.#run());
   }
 
@@ -54,11 +54,11 @@ export class Poll {
     if (round !== this.#round) return;
     this.#stopWaiting();
     this.failure = result.status === "rejected" ? asRefusal(result.reason) : undefined;
-    if (!this.failure?.passing) this.value = result.status === "fulfilled" ? result.value : undefined;
+    if (!this.failure?.transient) this.value = result.status === "fulfilled" ? result.value : undefined;
     if (this.failure?.reason === "UNAUTHENTICATED") return endSignIn(signIn);
     redraw();
-    // A slow cluster is asked less often, but one that is electing is not left waiting.
-    const pause = this.failure ? everyMs / 2 : Math.min(Math.max(everyMs, 4 * (performance.now() - start)), this.longestPauseMs);
+    // Poll a slow cluster less often, but retry soon after a failure such as an election.
+    const pause = this.failure ? intervalMs / 2 : Math.min(Math.max(intervalMs, 4 * (performance.now() - start)), this.maxIntervalMs);
     this.#timer = setTimeout(() => this.#run(), pause);
   }
 }

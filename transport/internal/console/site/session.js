@@ -1,4 +1,4 @@
-// Who is signed in. All tabs share one sign-in, and nothing that a tab has read may outlast it.
+// Who is signed in. All tabs share one sign-in, and nothing that a tab has read may be kept after it ends.
 // A reload would clear the page, but needs a node. So a module keeps what it reads in perSignIn or in a Poll.
 
 import { refresh } from "./signals.js";
@@ -40,14 +40,14 @@ export function onSignInChange(listener) {
   listeners.push(listener);
 }
 
-/** Makes state that goes back to its first values whenever the sign-in changes. @type {<State extends object>(make: () => State) => State} */
+/** Makes state that resets to its initial values whenever the sign-in changes. @type {<State extends object>(make: () => State) => State} */
 export function perSignIn(make) {
   const state = make();
   onSignInChange(() => Object.assign(state, make()));
   return state;
 }
 
-/** Catches up with the stored sign-in, which another tab may have changed. */
+/** Reloads the stored sign-in, which another tab may have changed. */
 export function followSignIn() {
   const next = stored();
   if (next?.token === current?.token) return;

@@ -1,4 +1,4 @@
-// How any part of the page has it drawn again.
+// The events with which any module asks for the page to be redrawn.
 
 /** "draw" shows what is known, and "refresh" reads it again first. */
 export const signals = new EventTarget();

@@ -1,7 +1,7 @@
 // Exchanges a code, or a pasted token, for a token that only reads and reviews.
 
-import { agrees, dialog } from "./act.js";
-import { command, insist } from "./api.js";
+import { askToConfirm, dialog } from "./dialog.js";
+import { command, retryUntilAnswered } from "./api.js";
 import { discardEverywhere, draftOwners, dropAll, unsentDrafts } from "./drafts.js";
 import { sentence } from "./format.js";
 import { el } from "./html.js";
@@ -9,7 +9,7 @@ import { asRefusal, Refusal } from "./nodes.js";
 import { followSignIn, keepSignIn, perSignIn, signedIn } from "./session.js";
 import { redraw, refresh } from "./signals.js";
 
-const lifeMs = 12 * 60 * 60 * 1000;
+const lifetimeMs = 12 * 60 * 60 * 1000;
 
 const page = perSignIn(() => ({ problem: "" }));
 let busy = false;
@@ -27,10 +27,10 @@ async function hashOf(secret) {
   return Array.from(new Uint8Array(hash), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
-/** Ends a token that this browser no longer keeps. @param {string} token */
+/** Revokes a token that this browser no longer keeps. @param {string} token */
 async function revoke(token) {
   try {
-    await insist("SignOut", {}, { token });
+    await retryUntilAnswered("SignOut", {}, { token });
   } catch (error) {
     if (asRefusal(error).reason === "UNAUTHENTICATED") return;
     page.problem = "this browser has forgotten its sign-in, but could not tell the cluster; it ends by itself within 12 hours";
@@ -41,7 +41,7 @@ async function revoke(token) {
 /** Discards some callers' unsent text in every tab, if the person agrees. @type {(owners: string[], title: string, verb: string) => Promise<boolean>} */
 async function clearDrafts(owners, title, verb) {
   if (owners.length === 0) return true;
-  const agreed = await agrees({ title, verb, detail: "A merge or a note was typed in this browser, and has not been sent. It will be lost." });
+  const agreed = await askToConfirm({ title, verb, detail: "A merge or a note was typed in this browser, and has not been sent. It will be lost." });
   if (agreed) await discardEverywhere(owners);
   return agreed;
 }
@@ -49,8 +49,8 @@ async function clearDrafts(owners, title, verb) {
 /** @param {string} code */
 async function exchange(code) {
   const token = newSecret();
-  await insist("SignIn", { tokenHash: await hashOf(token) }, { token: code });
-  const { header, agent } = await insist("GetCaller", {}, { token });
+  await retryUntilAnswered("SignIn", { tokenHash: await hashOf(token) }, { token: code });
+  const { header, agent } = await retryUntilAnswered("GetCaller", {}, { token });
   const owner = await hashOf(JSON.stringify([header.clusterId, agent?.swarm, agent?.name, agent?.createTime]));
   const others = (await draftOwners()).filter((each) => each !== owner);
   if (!(await clearDrafts(others, `Sign in as ${agent?.name ?? "the operator"}, and discard another caller's text?`, "Discard and sign in"))) {
@@ -59,8 +59,8 @@ async function exchange(code) {
   }
   followSignIn();
   const earlier = signedIn();
-  keepSignIn({ token, owner, agent: agent?.name, swarm: agent?.swarm, endsAt: Date.now() + lifeMs });
-  // Nothing could end it later.
+  keepSignIn({ token, owner, agent: agent?.name, swarm: agent?.swarm, endsAt: Date.now() + lifetimeMs });
+  // Revoke the earlier token now, because the browser no longer stores it.
   if (earlier) revoke(earlier.token);
 }
 
@@ -85,7 +85,7 @@ async function codeFor(token) {
   return code;
 }
 
-/** Forgets a sign-in that has ended by itself, unless another tab has replaced it. @param {import("./session.js").SignIn} ended */
+/** Forgets a sign-in that has expired or been revoked, unless another tab has replaced it. @param {import("./session.js").SignIn} ended */
 export function endSignIn(ended) {
   followSignIn();
   if (signedIn()?.token !== ended.token) return;
@@ -104,7 +104,7 @@ export async function signOut() {
 }
 
 async function discardHeld() {
-  if (await agrees({ title: "Discard the hidden text?", verb: "Discard it", detail: "What was typed will be lost." })) dropAll();
+  if (await askToConfirm({ title: "Discard the hidden text?", verb: "Discard it", detail: "What was typed will be lost." })) dropAll();
 }
 
 const heldNotice = () =>

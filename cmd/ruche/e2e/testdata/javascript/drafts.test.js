@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { carry } from "../../../../../transport/internal/console/site/merge.js";
+import { threeWayMerge } from "../../../../../transport/internal/console/site/merge.js";
 import { go, heading, inspect, press, see, signIn, typeMerge } from "./browser.js";
 import { newSwarm } from "./cluster.js";
 
@@ -31,7 +31,7 @@ test("carrying a newer value keeps both sides' changes", () => {
     ["a|b|c|d", "a|B|c|D", "a|new", `a|${both("B|c|D|", "new|")}`],
     ["", "own", "new", both("own|", "new|")],
   ]) {
-    assert.equal(carry(...[base, own, newer].map((text) => text.replaceAll("|", "\n"))).replaceAll("\n", "|"), want);
+    assert.equal(threeWayMerge(...[base, own, newer].map((text) => text.replaceAll("|", "\n"))).replaceAll("\n", "|"), want);
   }
 });
 

@@ -117,7 +117,7 @@ test("the next caller gets neither the history, the last report nor the plots", 
   await see(page, /^Resolved conflict/);
   await press(page, "Sign out");
   await signedOut(page);
-  assert.deepEqual(await page.evaluate(async () => Object.values((await import("./pulse.js")).series).flat()), []);
+  assert.deepEqual(await page.evaluate(async () => Object.values((await import("./background.js")).series).flat()), []);
 
   await paste(page, bob);
   await heading(page, "Overview");

@@ -5,7 +5,7 @@ import { ifAllowed, page } from "../api.js";
 import { grantText } from "../format.js";
 import { el } from "../html.js";
 import { Refusal } from "../nodes.js";
-import { empty, facts, heading, pager, section, since, tabs } from "../parts.js";
+import { empty, facts, heading, pager, section, since, tabs } from "../components.js";
 import { agentState, leaseOf } from "./agents.js";
 import { claimTable } from "./claims.js";
 import { deliveryTable } from "./deliveries.js";

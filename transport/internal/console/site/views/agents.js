@@ -4,7 +4,7 @@ import { hrefWith } from "../address.js";
 import { page } from "../api.js";
 import { brief, seconds, span } from "../format.js";
 import { el } from "../html.js";
-import { amount, badge, empty, heading, none, pager, section, since, table, tabs, who } from "../parts.js";
+import { amount, badge, empty, heading, none, pager, section, since, table, tabs, who } from "../components.js";
 
 /** How long work may go without progress before it is pointed out, as in "ruche status". */
 export const stalledSeconds = 60;

@@ -1,18 +1,18 @@
 // Claims, and taking one from its holder.
 
-import { action } from "../act.js";
+import { action } from "../dialog.js";
 import { command } from "../api.js";
 import { brief, counted } from "../format.js";
 import { el } from "../html.js";
-import { none, since, table, who } from "../parts.js";
+import { none, since, table, who } from "../components.js";
 import { isOperator } from "../session.js";
 
-const mostResources = 5;
+const maxResources = 5;
 
 /** @param {Api["Claim"]} claim */
 const resources = (claim) => [
-  claim.resources.slice(0, mostResources).map((r) => [el("code", brief(r.resource)), r.shared ? " (shared) " : " "]),
-  claim.resources.length > mostResources && `and ${counted(claim.resources.length - mostResources, "other")} `,
+  claim.resources.slice(0, maxResources).map((r) => [el("code", brief(r.resource)), r.shared ? " (shared) " : " "]),
+  claim.resources.length > maxResources && `and ${counted(claim.resources.length - maxResources, "other")} `,
 ];
 
 /** @param {Api["Claim"]} claim */

@@ -6,7 +6,7 @@ import { word } from "../format.js";
 import { el } from "../html.js";
 import { h } from "../lib/preact/preact.js";
 import { asRefusal } from "../nodes.js";
-import { at, badge, facts, heading, link, section, verbatim, who } from "../parts.js";
+import { at, badge, facts, heading, link, section, verbatim, who } from "../components.js";
 import { discardButton, mergeOf, moveMerge } from "./draft.js";
 import { Resolver } from "./resolver.js";
 
@@ -19,7 +19,7 @@ const causes = {
   proposed: "The author sent this for review, and tried no write.",
 };
 
-/** Shows the merge of a conflict that has gone, so that it can be copied or moved. @param {import("./draft.js").Merge} merge */
+/** Shows the draft of a conflict that no longer exists, so that it can be copied or moved. @param {import("./draft.js").Merge} merge */
 async function orphaned(merge) {
   const gone = merge.conflict;
   const { conflicts } = await ask("ListConflicts", { key: gone.key, brief: true, limit: 1000 });

@@ -1,15 +1,15 @@
 // Lists of deliveries, and the commands on them.
 
-import { action } from "../act.js";
+import { action } from "../dialog.js";
 import { swarm } from "../address.js";
 import { command } from "../api.js";
 import { brief, counted, number, seconds, span, word } from "../format.js";
 import { mayChange, reviews, supports } from "../grants.js";
 import { el } from "../html.js";
 import { asRefusal, Refusal } from "../nodes.js";
-import { link, none, since, stateBadge, table, who } from "../parts.js";
+import { link, none, since, stateBadge, table, who } from "../components.js";
 
-/** The ends that the cluster can undo. */
+/** The final states from which work can be requeued. */
 const requeueable = () => (supports("requeue-states") ? ["dead", "failed", "cancelled", "declined", "expired"] : ["dead"]);
 
 /** @type {(d: Api["Delivery"]) => boolean} */
@@ -72,7 +72,7 @@ async function requeueEach(selector) {
     for (let more = true; more;) {
       const reply = await command("Requeue", request);
       requeued += reply.requeued;
-      // A node of the first release gives neither this count nor a token, and goes on where it left off.
+      // A node of the first release gives neither this count nor a token, and resumes where it left off.
       skipped += reply.skipped || 0;
       if (reply.nextPageToken) request.pageToken = reply.nextPageToken;
       more = reply.more;
@@ -85,7 +85,7 @@ async function requeueEach(selector) {
 }
 
 /**
- * Requeues the state that is shown. Any other list requeues dead and failed work, since the other ends were someone's decision.
+ * Requeues the state that is shown. Any other list requeues dead and failed work, since the other final states were someone's decision.
  * @type {(what: string, counts: Api["Counts"], selector: Api["RequeueRequest"], shown: string) => Content}
  */
 export function requeueAll(what, counts, selector, shown) {

@@ -1,10 +1,10 @@
 // The draft of a merge, which belongs to one conflict, and the box that it is typed in.
 
-import { agrees } from "../act.js";
+import { askToConfirm } from "../dialog.js";
 import { href } from "../address.js";
 import { draftNamed, dropDraft, keepDraft } from "../drafts.js";
 import { el } from "../html.js";
-import { carry, hasMarks } from "../merge.js";
+import { threeWayMerge, hasConflictMarkers } from "../merge.js";
 
 /**
  * @typedef {object} MergeFields
@@ -35,7 +35,7 @@ const belongingTo = (conflict) => ({ conflict, title: `merge of conflict ${confl
 /** A text box turns every line end into LF. @type {(text: string) => string} */
 const asTyped = (text) => text.replace(/\r\n?/g, "\n");
 
-/** Gives CRLF back to a value that had only that. @type {(text: string, like: string) => string} */
+/** Restores CRLF line ends if the original value used only those. @type {(text: string, like: string) => string} */
 const withLineEnds = (text, like) => (like.includes("\r\n") && !/(^|[^\r])\n/.test(like) ? text.replaceAll("\n", "\r\n") : text);
 
 /** @type {(merge: Merge) => string} */
@@ -48,7 +48,7 @@ export function startMerge(conflict, seen) {
 }
 
 /** @type {(merge: Merge, title: string, verb: string) => Promise<boolean>} */
-const mayLose = async (merge, title, verb) => !merge.unsent || agrees({ title, verb, detail: "What you have typed will be lost." });
+const mayLose = async (merge, title, verb) => !merge.unsent || askToConfirm({ title, verb, detail: "What you have typed will be lost." });
 
 /** @param {Merge} merge */
 export async function startOver(merge) {
@@ -63,17 +63,17 @@ export function discardButton(merge) {
   return el("button", { key: "discard", onClick }, "Discard the merge");
 }
 
-/** Gives a merge to the conflict that took the place of its own. @type {(merge: Merge, conflict: Api["Conflict"]) => void} */
+/** Moves a draft to the conflict that superseded its own. @type {(merge: Merge, conflict: Api["Conflict"]) => void} */
 export function moveMerge(merge, conflict) {
   const old = merge.address;
   changeMerge(merge, belongingTo(conflict));
   dropDraft(old);
 }
 
-/** Brings a merge up to the key's newer value. @type {(merge: Merge, newer: Api["Entry"] | undefined) => void} */
+/** Merges the key's newer value into a draft. @type {(merge: Merge, newer: Api["Entry"] | undefined) => void} */
 export function catchUp(merge, newer) {
   if (!newer) return changeMerge(merge, { seen: undefined, news: "The key was deleted. To write the merge is to create it again." });
-  const text = carry(asTyped(merge.seen?.value ?? ""), merge.text, asTyped(newer.value));
+  const text = threeWayMerge(asTyped(merge.seen?.value ?? ""), merge.text, asTyped(newer.value));
   const news = `What changed up to revision ${newer.revision}, by ${newer.author}, is now in your merge.`;
   changeMerge(merge, { text, news, seen: newer, like: newer.value });
 }
@@ -90,7 +90,7 @@ export function editor(merge, readOnly) {
     el("label", "Merged value", el("textarea", { rows: 12, spellcheck: false, autocomplete: "off", ref: focus, value: merge.text, readOnly, onInput })),
     el("div", { role: "status" },
       merge.news && el("p.notice", merge.news),
-      hasMarks(merge.text) && el("p.notice.warn",
+      hasConflictMarkers(merge.text) && el("p.notice.warn",
         "You and the newer write changed the same lines. Both versions are between <<<<<<< and >>>>>>>. Keep what is right, and remove the marks.")),
     mixed && el("p.notice.warn", "The text has mixed line ends, and the merge will have only one kind."),
   ];

@@ -1,4 +1,4 @@
-// One message: each recipient's way through the states, its attempts, and what blocks what.
+// One message: each delivery's states, its attempts, and what blocks what.
 
 import { idIn } from "../address.js";
 import { ask, page } from "../api.js";
@@ -6,7 +6,7 @@ import { seconds, span, word } from "../format.js";
 import { mayChange, oversees } from "../grants.js";
 import { el } from "../html.js";
 import { asRefusal } from "../nodes.js";
-import { at, badge, facts, heading, link, none, pager, section, since, table, verbatim, who } from "../parts.js";
+import { at, badge, facts, heading, link, none, pager, section, since, table, verbatim, who } from "../components.js";
 import { cancel, deliveryTable, mayPreempt, mayRequeue, preempt, requeue, stateOf, wasOffered } from "./deliveries.js";
 
 const messagePath = ["pending", "delivered", "read", "acknowledged"];
@@ -41,11 +41,11 @@ const isUnfinished = (d) => ["blocked", "dead", ...(d.work ? workPath : messageP
 /** @type {(d: Api["Delivery"]) => boolean} */
 const hasGivenUp = (d) => ["failed", "cancelled", "declined", "expired"].includes(word(d.state));
 
-const mostPrerequisites = 20;
+const maxPrerequisites = 20;
 
 /** Finds a prerequisite that must be requeued before a message can run. @param {Api["Message"]} m */
 async function failedPrerequisite(m) {
-  for (const id of m.after.slice(0, mostPrerequisites)) {
+  for (const id of m.after.slice(0, maxPrerequisites)) {
     try {
       const { deliveries } = await ask("GetMessage", { messageId: id });
       if (deliveries.some(hasGivenUp)) return id;

@@ -1,17 +1,17 @@
-// The cluster's health, the swarm's pace, and what needs a person.
+// The cluster's health, the swarm's throughput, and what needs a person.
 
 import { href, swarm } from "../address.js";
 import { ask, page, read } from "../api.js";
 import { brief, number, seconds, span, word } from "../format.js";
 import { el } from "../html.js";
-import { at, badge, empty, heading, link, none, section, stateBadge, table, who } from "../parts.js";
+import { at, badge, empty, heading, link, none, section, stateBadge, table, who } from "../components.js";
 import { plot } from "../plot.js";
-import { series, status, summary } from "../pulse.js";
+import { series, status, summary } from "../background.js";
 import { isOperator } from "../session.js";
 import { stalledSeconds } from "./agents.js";
 
 const eventsShown = 8;
-const mostStalled = 100;
+const maxStalled = 100;
 
 /** @type {(label: string, value: Content, tone?: string | false, view?: string) => Content} */
 const tile = (label, value, tone, view) =>
@@ -98,11 +98,11 @@ const latestEvents = async () => (await ask("ListEvents", { back: isOperator() ?
 export async function overview() {
   const [contract, stalled, events] = await Promise.all([
     isOperator() ? undefined : read("Describe", {}),
-    page("ListAgents", { stalledFor: `${stalledSeconds}s`, limit: mostStalled }),
+    page("ListAgents", { stalledFor: `${stalledSeconds}s`, limit: maxStalled }),
     latestEvents(),
   ]);
   return () => [heading("Overview"), clusterPart(contract), swarmPart(stalled), eventsPart(events)];
 }
 
-/** Any node says what it knows of the cluster, quorum or none. */
+/** Any node reports what it knows of the cluster, even without a quorum. */
 export const overviewWithoutQuorum = () => [heading("Overview"), clusterPart(undefined)];

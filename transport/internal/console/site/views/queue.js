@@ -5,7 +5,7 @@ import { ask, page } from "../api.js";
 import { counted, number } from "../format.js";
 import { may, supports } from "../grants.js";
 import { el } from "../html.js";
-import { badge, empty, heading, pager, tabs, who } from "../parts.js";
+import { badge, empty, heading, pager, tabs, who } from "../components.js";
 import { deliveryTable, requeueAll, stateNamed } from "./deliveries.js";
 import { isUnserved, jobBadges } from "./queues.js";
 

@@ -4,7 +4,7 @@ import { ask, page } from "../api.js";
 import { capitalised, word } from "../format.js";
 import { el } from "../html.js";
 import { asRefusal } from "../nodes.js";
-import { amount, badge, empty, heading, named, pager, section, stateBadge, table, who } from "../parts.js";
+import { amount, badge, empty, heading, named, pager, section, stateBadge, table, who } from "../components.js";
 import { isOperator } from "../session.js";
 import { deliveryTable, messageLink } from "./deliveries.js";
 
@@ -63,7 +63,7 @@ async function withBlockers(delivery) {
   try {
     return { delivery, blockers: await ask("ListDeliveries", { blocking: delivery.messageId, limit: 3 }) };
   } catch (error) {
-    // It can go between the two reads.
+    // It may have been dropped between the two reads.
     if (asRefusal(error).reason !== "NOT_FOUND") throw error;
     return { delivery };
   }

@@ -1,6 +1,6 @@
 // Keeps, takes or merges one conflict, against the value that the reviewer has seen.
 
-import { done, tell } from "../act.js";
+import { done, showToast } from "../dialog.js";
 import { swarm } from "../address.js";
 import { command } from "../api.js";
 import { sideBySide } from "../diff.js";
@@ -9,16 +9,16 @@ import { sentence, word } from "../format.js";
 import { mayKeep, mayReadKey, mayWriteKey } from "../grants.js";
 import { el } from "../html.js";
 import { Component } from "../lib/preact/preact.js";
-import { hasMarks } from "../merge.js";
+import { hasConflictMarkers } from "../merge.js";
 import { asRefusal } from "../nodes.js";
-import { link, section, verbatim } from "../parts.js";
+import { link, section, verbatim } from "../components.js";
 import { perSignIn } from "../session.js";
 import { redraw, refresh } from "../signals.js";
 import { catchUp, changeMerge, discardButton, editor, mergeOf, startMerge, startOver, valueOf } from "./draft.js";
 
 /** @typedef {{ conflict: Api["Conflict"], current?: Api["Entry"], messageId: string }} Found */
 
-/** The conflicts that have been sent a resolution. That outlasts a visit to another view. */
+/** The conflicts for which a resolution has been sent. It is kept when the view changes. */
 const sent = perSignIn(() => ({ ids: new Set() }));
 
 /** @type {(entry: Api["Entry"] | undefined) => string} */
@@ -53,7 +53,7 @@ function explain(conflict, { reason, message, keptAs }) {
  */
 export class Resolver extends Component {
   problem = "";
-  /** A comparison is slow to make, so the last is kept. @type {{ title: string, content: Content } | undefined} */
+  /** The last diff is cached, because it is slow to compute. @type {{ title: string, content: Content } | undefined} */
   compared;
 
   /** @param {Found} props */
@@ -77,11 +77,11 @@ export class Resolver extends Component {
     try {
       const { entry } = await command("ResolveConflict", {
         meta, conflictId: conflict.id, resolution: `RESOLUTION_${how}`, value: merge && valueOf(merge),
-        // To keep the key writes nothing, so it does not matter how often that has changed.
+        // "Keep" writes nothing, so it does not matter whether the key has changed.
         parent: how === "KEEP" ? undefined : revisionOf(this.seen),
       });
       if (merge) dropDraft(merge.address);
-      // The merge's earlier tries have served their purpose. One that this misses only stays open.
+      // Close the conflicts left by this merge's earlier tries. If that fails, they only stay open.
       const tries = merge?.lostAs ?? [];
       await Promise.allSettled(tries.map((conflictId) => command("ResolveConflict", { meta, conflictId, resolution: "RESOLUTION_KEEP" })));
       done(`Resolved conflict ${conflict.id}.${entry ? "" : " Nothing was written."}`);
@@ -90,7 +90,7 @@ export class Resolver extends Component {
       sent.ids.delete(conflict.id);
       if (merge && refusal.keptAs) changeMerge(merge, { lostAs: [...merge.lostAs, refusal.keptAs] });
       this.problem = explain(conflict, refusal);
-      if (this.left) tell(`Conflict ${conflict.id} is not resolved. ${this.problem}`, true);
+      if (this.left) showToast(`Conflict ${conflict.id} is not resolved. ${this.problem}`, true);
       refresh();
     }
   }
@@ -127,7 +127,7 @@ export class Resolver extends Component {
     if (merge) {
       const editable = !this.isBusy();
       return [
-        writes && this.button("Write the merge", "MERGE", this.hasMoved() || hasMarks(merge.text), ".primary"),
+        writes && this.button("Write the merge", "MERGE", this.hasMoved() || hasConflictMarkers(merge.text), ".primary"),
         writes && editable && !conflict.delete && el("button", { key: "over", onClick: () => startOver(merge) }, "Start over from the proposal"),
         editable && discardButton(merge),
       ];

@@ -1,10 +1,10 @@
-// What waits for a person: conflicts and authority requests. And the claims, one of which may be in someone's way.
+// What needs a person's decision: conflicts and authority requests. It also lists the claims, which may be blocking an agent.
 
-import { action } from "../act.js";
+import { action } from "../dialog.js";
 import { command, page } from "../api.js";
 import { brief, grantText, word } from "../format.js";
 import { el } from "../html.js";
-import { badge, empty, heading, link, none, pager, section, since, table, who } from "../parts.js";
+import { badge, empty, heading, link, none, pager, section, since, table, who } from "../components.js";
 import { isOperator } from "../session.js";
 import { claimTable } from "./claims.js";
 

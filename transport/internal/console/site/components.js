@@ -1,4 +1,4 @@
-// Pieces that several views are made of.
+// Components that several views share.
 
 import { href, hrefWith, route, swarm } from "./address.js";
 import { ago, clock, number, word } from "./format.js";
@@ -16,16 +16,16 @@ export const heading = (title, ...rest) => el("div.heading", el("h1", { tabIndex
 /** @type {(title: string, ...content: Content[]) => Content} */
 export const section = (title, ...content) => el("section", { key: title, "aria-label": title }, el("h2", { tabIndex: -1 }, title), ...content);
 
-/** Makes a command work in the swarm that is shown, and for the agent that is signed in. @param {string} command */
-function fitted(command) {
+/** Adapts a shell command to the current swarm and the signed-in agent. @param {string} command */
+function adaptCommand(command) {
   const agent = signedIn()?.agent;
   const flags = (agent ? ` --as ${agent}` : "") + (swarm() === "default" ? "" : ` --swarm ${swarm()}`);
-  // Whatever follows "--" is another program's.
+  // Whatever follows "--" belongs to another program.
   return (agent ? command.replace(/ --as \w+/, "") : command).replace(/(?= -- )|$/, flags);
 }
 
-/** Says why there is nothing, and what to type. @type {(text: string, command?: string) => Content} */
-export const empty = (text, command) => el("p.empty", text, command && [" ", el("code", fitted(command))]);
+/** An empty state: an explanation, and a command to try. @type {(text: string, command?: string) => Content} */
+export const empty = (text, command) => el("p.empty", text, command && [" ", el("code", adaptCommand(command))]);
 
 /** @type {(tone: "good" | "warn" | "bad" | "busy" | "plain", text: string) => Content} */
 export const badge = (tone, text) => el(`span.badge.${tone}`, text);
@@ -58,7 +58,7 @@ export function who(name) {
 /** Shows a user's text whole, in a box that the keyboard can scroll. @type {(text: string) => Content} */
 export const verbatim = (text) => el("pre", { tabIndex: 0 }, text);
 
-/** Leaves out each fact that is empty. @type {(all: Record<string, Content>) => Content} */
+/** A definition list, without the entries that are empty. @type {(all: Record<string, Content>) => Content} */
 export const facts = (all) =>
   el("dl.facts", Object.entries(all).filter(([, value]) => value).map(([name, value]) => el("div", { key: name }, el("dt", name), el("dd", value))));
 

@@ -1,5 +1,5 @@
-// Commands that a person gives, and what came of the last. A live list can shift under
-// the pointer, so each command given from one first names its object in a dialog.
+// Confirmation dialogs for commands, and the toast that reports the result. A live list can move under
+// the pointer, so each command started from a list first names its target in a dialog.
 
 import { swarm } from "./address.js";
 import { draftNamed, dropDraft, keepDraft } from "./drafts.js";
@@ -15,37 +15,37 @@ import { redraw, refresh } from "./signals.js";
  * @property {Content} detail
  * @property {string} verb
  * @property {{ label: string, required?: boolean }} [field]
- * @property {(text: string) => Promise<string>} [run] Gives the command, and returns what to tell the person.
- * @property {(agreed: boolean) => void} [answer] Hears the answer, where there is no command.
+ * @property {(text: string) => Promise<string>} [run] Runs the command, and returns the text of the toast.
+ * @property {(agreed: boolean) => void} [answer] Receives the answer, if there is no command.
  */
 
 /** @typedef {Question & { askedAt: string, draftName: string, busy?: boolean, problem?: string }} OpenQuestion */
 
 /** @type {OpenQuestion | undefined} */
 let open;
-const told = perSignIn(() => ({ text: "", bad: false }));
+const toastState = perSignIn(() => ({ text: "", bad: false }));
 
-/** A command goes to the swarm in the address, as whoever is signed in. So a question must not outlast either. */
-const place = () => `${signedIn()?.token} ${swarm()} ${location.hash.split("?")[0]}`;
+/** Identifies the sign-in, swarm and view. A command uses the current ones, so a dialog closes if any changes. */
+const context = () => `${signedIn()?.token} ${swarm()} ${location.hash.split("?")[0]}`;
 
 /** @type {(text: string, bad?: boolean) => void} */
-export function tell(text, bad = false) {
-  [told.text, told.bad] = [text, bad];
+export function showToast(text, bad = false) {
+  [toastState.text, toastState.bad] = [text, bad];
   redraw();
 }
 
-/** Reports a command, and moves the focus off a control that is about to go. @param {string} text */
+/** Reports a command's success, and moves the focus off a control that is about to be removed. @param {string} text */
 export function done(text) {
-  tell(text);
+  showToast(text);
   document.querySelector("h1")?.focus({ preventScroll: true });
   refresh();
 }
 
 export const toast = () =>
-  el("div.toast", { role: "status" }, told.text &&
-    el(told.bad ? "p.notice.bad" : "p.notice.good", el("span", told.text), el("button", { onClick: () => tell("") }, "Dismiss")));
+  el("div.toast", { role: "status" }, toastState.text &&
+    el(toastState.bad ? "p.notice.bad" : "p.notice.good", el("span", toastState.text), el("button", { onClick: () => showToast("") }, "Dismiss")));
 
-/** Takes the open question away. What was typed in it still counts as unsent. */
+/** Closes the open dialog. What was typed in it still counts as unsent. */
 export function withdraw() {
   open?.answer?.(false);
   open = undefined;
@@ -54,16 +54,16 @@ export function withdraw() {
 /** @param {Question} question */
 function ask(question) {
   withdraw();
-  open = { ...question, askedAt: place(), draftName: `${swarm()} ${question.title}` };
-  tell("");
+  open = { ...question, askedAt: context(), draftName: `${swarm()} ${question.title}` };
+  showToast("");
 }
 
 /** @type {(label: string, question: Question, kind?: string) => Content} */
 export const action = (label, question, kind = "") =>
   el(`button${kind}`, { "aria-label": question.title.replace(/\?$/, ""), onClick: () => ask(question) }, label);
 
-/** Asks before something is lost. @type {(question: Question) => Promise<boolean>} */
-export const agrees = (question) => new Promise((answer) => ask({ ...question, answer }));
+/** Asks for confirmation before something is discarded. @type {(question: Question) => Promise<boolean>} */
+export const askToConfirm = (question) => new Promise((answer) => ask({ ...question, answer }));
 
 /** @type {(draftName: string) => boolean} */
 export const isInDialog = (draftName) => open?.draftName === draftName;
@@ -79,7 +79,7 @@ function keepText(question, text) {
 async function submit(event) {
   event.preventDefault();
   const [question, box] = [open, event.currentTarget.closest("dialog")];
-  if (question?.askedAt !== place() || question.busy) return;
+  if (question?.askedAt !== context() || question.busy) return;
   if (!question.run) {
     question.answer?.(true);
     return box?.close();
@@ -93,7 +93,7 @@ async function submit(event) {
     done(result);
   } catch (error) {
     [question.busy, question.problem] = [false, sentence(asRefusal(error).message)];
-    if (open !== question) tell(question.problem, true);
+    if (open !== question) showToast(question.problem, true);
     refresh();
   }
 }
@@ -111,7 +111,7 @@ function field(question) {
 const show = (element) => element?.showModal();
 
 export function dialog() {
-  if (open?.askedAt !== place()) withdraw();
+  if (open?.askedAt !== context()) withdraw();
   const question = open;
   if (!question) return undefined;
   const onClose = () => {
@@ -129,6 +129,6 @@ export function dialog() {
       question.problem && el("p.notice.bad", { role: "alert" }, question.problem),
       el("div.buttons",
         el("button.primary", { "aria-disabled": question.busy }, question.busy ? "Waiting for the cluster…" : question.verb),
-        // A second Enter must not agree to a loss.
+        // Focus "Back", so that a second Enter does not discard anything.
         el("button", { type: "button", onClick: back, autofocus: !question.run }, question.busy ? "Hide" : "Back"))));
 }

@@ -1,4 +1,4 @@
-// The readings that go on under every view, so that the plots have a past.
+// The polls that run in the background of every view, so that the plots have a history.
 
 import { swarm } from "./address.js";
 import { ask, ifAllowed, read } from "./api.js";
@@ -24,7 +24,7 @@ function add(points, value) {
 const backlogOf = (counts) => Number(counts.ready) + Number(counts.delayed) + Number(counts.blocked);
 
 /**
- * The readings before these, which rates are worked out from.
+ * The previous samples, from which rates are computed.
  * @type {{ totals?: { swarm: string, at: number, sent: number, finished: number }, status?: Api["GetStatusResponse"] }}
  */
 const earlier = perSignIn(() => ({ totals: undefined, status: undefined }));
@@ -76,7 +76,7 @@ async function readCaller() {
   return { grants: agent?.grants ?? [], features };
 }
 
-/** This also tells whether the page is live. It never slows down, so it is late within 2.5 seconds of a node's hanging. */
+/** This poll also drives the connection indicator. It never slows down, so it shows a hung node within 2.5 seconds. */
 export const caller = new Poll(readCaller, () => "", 1000);
 export const summary = new Poll(readSummary, swarm);
 export const status = new Poll(readStatus);
