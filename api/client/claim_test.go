@@ -104,8 +104,8 @@ func TestOrphanedClaimsAreReleased(t *testing.T) {
 	check(t, kept.Err())
 }
 
+// It is not parallel, because a claim keeps its place for only a second between two calls.
 func TestAClaimThatIsRepeatedKeepsItsPlace(t *testing.T) {
-	t.Parallel()
 	holder, first, second := newClaimant(t), newClaimant(t), newClaimant(t)
 	seat, desk := "name:seat-"+holder.name, "name:desk-"+holder.name
 	fence, _ := holder.claim(t, seat)

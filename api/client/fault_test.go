@@ -14,8 +14,10 @@ import (
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
+// These share one cluster, and each leaves it healthy for the next. A cluster each would starve their elections on a busy machine.
 func TestThreeNodes(t *testing.T) {
 	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	for _, test := range []struct {
 		name string
 		run  func(*testing.T, *testcluster.Cluster)
@@ -28,12 +30,8 @@ func TestThreeNodes(t *testing.T) {
 		{"a completion whose reply is lost has one follow-up", testOnCompleteAcrossLostReply},
 		{"paging survives a lost reply and a restart", testPaging},
 	} {
-		t.Run(test.name, func(t *testing.T) {
-			t.Parallel()
-			cluster := testcluster.Start(t, testcluster.Options{Nodes: 3})
-			test.run(t, cluster)
-			cluster.AwaitHealthy()
-		})
+		t.Run(test.name, func(t *testing.T) { test.run(t, cluster) })
+		cluster.AwaitHealthy()
 	}
 }
 
