@@ -71,7 +71,7 @@ linters:
         - pattern: ^timestamppb\.Now$
           msg: the state machine sees only the cluster clock
         - pattern: ^(os\.Std(out|err)|fmt\.Print.*|log\.(Print|Fatal).*|cobra\.Command\.(Print.*|OutOrStd.*|ErrOrStderr))$
-          msg: others' text must not steer a terminal, so write through package show
+          msg: others' text must not steer a terminal, so write through package output
   exclusions:
     generated: strict
     presets:
@@ -81,10 +81,10 @@ linters:
         text: cluster clock
         path-except: ^fsm/
       - linters: [forbidigo]
-        text: package show
+        text: package output
         path-except: ^cmd/ruche/internal/
       - linters: [forbidigo]
-        source: show\.(To|Filter)\(
+        source: output\.(To|Filter)\(
       # Subtests add up to a score that says nothing of any one of them.
       - linters: [forbidigo, gocognit]
         path: _test\.go$

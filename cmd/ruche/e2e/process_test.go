@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 	"github.com/ruchehq/ruche/internal/build"
 )
 
@@ -35,7 +35,7 @@ type Config struct {
 	// Connect is called at the first tool call, and again whenever the token or the cluster may have changed.
 	Connect func(context.Context) (*client.Client, error)
 	// Session shows the bridge to the others on this machine, and them to it.
-	Session *sessions.Session
+	Session *coding.Session
 	// Yield, if set, makes Connect choose another agent. It is called when a live session turns out to have this one.
 	Yield func()
 	// Tidy, if set, retires the agents that can never run again. It is called at the first lease, and before agents are listed.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 )
 
 func TestAPathIsNormalisedAndEchoedOrRefused(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
@@ -42,7 +42,7 @@ func (t *turn) requireGone(holder *api.Lease) error {
 // seeRenewal watches a lease until it is renewed, or has been silent for too long.
 func (t *turn) seeRenewal(lease *api.Lease) (renewed bool, err error) {
 	// Other programs renew at their own pace, so their leases must run out.
-	if !strings.HasPrefix(lease.Instance, sessions.InstancePrefix) {
+	if !strings.HasPrefix(lease.Instance, coding.InstancePrefix) {
 		return true, nil
 	}
 	gap := renewalGap(lease.Ttl.AsDuration())

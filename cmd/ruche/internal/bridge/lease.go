@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
@@ -118,7 +118,7 @@ func (t *turn) open() error {
 		t.agent = before
 		return err
 	}
-	t.Session.ActsAs(sessions.Swarm{Cluster: caller.Header.ClusterId, Name: t.swarm}, t.agent)
+	t.Session.ActsAs(coding.Swarm{Cluster: caller.Header.ClusterId, Name: t.swarm}, t.agent)
 	go t.keepAlive(t.lease)
 	if !t.started {
 		t.started, t.revision = true, caller.Header.Revision

@@ -16,7 +16,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
@@ -30,13 +30,13 @@ type swarm struct {
 	t      *testing.T
 	tokens sync.Map
 	// machine holds the records of the bridges' sessions, and latest the last model to join as each agent.
-	machine sessions.Folder
+	machine coding.Folder
 	latest  map[string]*model
 }
 
 func newSwarm(t *testing.T) *swarm {
 	t.Parallel()
-	return &swarm{Cluster: testcluster.Start(t, testcluster.Options{Nodes: 1}), t: t, machine: sessions.Folder(t.TempDir()), latest: map[string]*model{}}
+	return &swarm{Cluster: testcluster.Start(t, testcluster.Options{Nodes: 1}), t: t, machine: coding.Folder(t.TempDir()), latest: map[string]*model{}}
 }
 
 // join starts a bridge for an agent. A new one can preview queues, as those of ruche setup can.
@@ -53,7 +53,7 @@ func (s *swarm) join(name string, adjust ...func(*bridge.Config)) *model {
 		change(&config)
 	}
 	if config.Session == nil {
-		config.Session = sessions.New(sessions.Origin{})
+		config.Session = coding.New(coding.Origin{})
 		config.Session.Open(s.machine)
 	}
 	s.latest[name] = start(s.t, config)
@@ -68,7 +68,7 @@ func (s *swarm) restart(name string) *model {
 
 // elsewhere puts a bridge on another machine, so that only its lease shows whether it is live.
 func elsewhere(c *bridge.Config) {
-	c.Session = sessions.New(sessions.Origin{})
+	c.Session = coding.New(coding.Origin{})
 }
 
 func (s *swarm) change(req *api.UpdateAgentRequest) {

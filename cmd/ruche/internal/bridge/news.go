@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 const (
@@ -82,7 +82,7 @@ func taskUpdate(e *api.Event) string {
 	case e.State == pending && e.Attempt > 1:
 		return fmt.Sprintf("Task %d, which you assigned, will be offered again: %s left it (%s).", e.MessageId, e.Agent, preview(e.Cause))
 	case e.State > accepted:
-		return fmt.Sprintf("Task %d, which you assigned, is %s; see: read id=%[1]d", e.MessageId, show.Word(e.State))
+		return fmt.Sprintf("Task %d, which you assigned, is %s; see: read id=%[1]d", e.MessageId, output.Word(e.State))
 	}
 	return ""
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/grant"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -139,7 +139,7 @@ func (t *turn) showTask(m *message, offset uint64) {
 		if d.State == completed || d.State == api.DeliveryState_DELIVERY_STATE_FAILED {
 			passages = append(passages, passage{"Result", d.Holder, d.Result})
 		} else if d.Result != "" {
-			passages = append(passages, passage{"Why it is " + show.Word(d.State), "the cluster and whoever ended it", d.Result})
+			passages = append(passages, passage{"Why it is " + output.Word(d.State), "the cluster and whoever ended it", d.Result})
 		}
 	}
 	t.out.line("It is %s.", some(standings))

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 // Budgets, in bytes. With the news that every reply carries, none passes 8 KB.
@@ -30,7 +30,7 @@ type reply struct{ strings.Builder }
 
 // line writes exactly one line, whatever the arguments hold.
 func (r *reply) line(format string, args ...any) {
-	r.WriteString(clip(show.Escape(fmt.Sprintf(format, args...), ""), lineBytes) + "\n")
+	r.WriteString(clip(output.Escape(fmt.Sprintf(format, args...), ""), lineBytes) + "\n")
 }
 
 // passage is some text, and who the cluster says wrote it.
@@ -71,7 +71,7 @@ func quoteLines(text string, room int) (quoted string, used int) {
 			out.WriteString(quoteMark)
 		}
 		if !strings.HasPrefix(text[used:], "\r\n") {
-			out.WriteString(show.Escape(string(r), "\t\n"))
+			out.WriteString(output.Escape(string(r), "\t\n"))
 		}
 		open, used = r != '\n', used+size
 	}

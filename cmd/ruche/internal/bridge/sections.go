@@ -12,7 +12,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/activity"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 // An agent is pointed out once it has held work for stalled without a report, or has not renewed its lease for silentAfter.
@@ -184,7 +184,7 @@ func (t *turn) requests(all bool) (section, error) {
 		if r.Agent != t.agent {
 			continue
 		}
-		if s.add("%d, %s on %s: %s", r.Id, show.Word(r.Action), preview(r.Pattern), show.Word(r.State)); r.Note != "" {
+		if s.add("%d, %s on %s: %s", r.Id, output.Word(r.Action), preview(r.Pattern), output.Word(r.State)); r.Note != "" {
 			s.items[len(s.items)-1] += ", with the operator's note " + preview(r.Note)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -52,7 +52,7 @@ func conflictLine(c *api.Conflict) string {
 	}
 	line := fmt.Sprintf("%d: %s's %s lost %s", c.Id, c.Author, what, ago(c.CreateTime))
 	if c.Resolver != "" {
-		line += fmt.Sprintf("; %s resolved it with %s", c.Resolver, show.Word(c.Resolution))
+		line += fmt.Sprintf("; %s resolved it with %s", c.Resolver, output.Word(c.Resolution))
 	}
 	return line
 }

@@ -3,7 +3,7 @@ package bridge
 import (
 	"slices"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -74,7 +74,7 @@ func (r *reply) sections(all []section, room int) {
 }
 
 func (r *reply) item(text string) {
-	r.line("- %s", clip(show.Escape(text, ""), lineBytes-itemBytes))
+	r.line("- %s", clip(output.Escape(text, ""), lineBytes-itemBytes))
 }
 
 type listArgs struct {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/grant"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -175,11 +175,11 @@ func standing(d *api.Delivery) string {
 	case d.State == dead:
 		return "dead, with its attempts used up"
 	case d.State > accepted && d.Holder != "" && d.State < dead:
-		return show.Word(d.State) + " by " + d.Holder
+		return output.Word(d.State) + " by " + d.Holder
 	case d.AvailableIn != nil:
 		return "delayed for " + duration.Rough(d.AvailableIn.AsDuration())
 	case isReady(d):
 		return "ready"
 	}
-	return show.Word(d.State)
+	return output.Word(d.State)
 }

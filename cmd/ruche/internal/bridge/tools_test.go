@@ -11,11 +11,11 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
 )
 
 func unconnected(t *testing.T) bridge.Config {
-	return bridge.Config{Session: sessions.New(sessions.Origin{}), Connect: func(context.Context) (*client.Client, error) {
+	return bridge.Config{Session: coding.New(coding.Origin{}), Connect: func(context.Context) (*client.Client, error) {
 		t.Error("the bridge went to the cluster")
 		return nil, context.Canceled
 	}}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
@@ -17,7 +17,7 @@ func TestACallThatHadNoAnswerIsRetriedUnderItsKey(t *testing.T) {
 	cluster := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	config := cluster.Config(cluster.AddAgent("ann"))
 	s := newSession(t.Context(), Config{
-		TTL: time.Minute, Session: sessions.New(sessions.Origin{}),
+		TTL: time.Minute, Session: coding.New(coding.Origin{}),
 		Connect: func(ctx context.Context) (*client.Client, error) { return client.Connect(ctx, config) },
 	})
 	defer s.close()

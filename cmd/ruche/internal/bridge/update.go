@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -122,7 +122,7 @@ func (t *turn) finish(m *message, outcome api.Outcome, result string) error {
 	}
 	// A message reaches a sender that has restarted, and its hooks. In one commit, it goes exactly once.
 	if t.holds(d) && m.Sender != t.agent && !strings.HasPrefix(m.Sender, "@") {
-		report := reportOn(m, show.Word(outcome), result)
+		report := reportOn(m, output.Word(outcome), result)
 		_, err := do(t, t.c.Commit, &api.CommitRequest{
 			Meta: t.meta(), Steps: []*api.Step{{Step: &api.Step_Finish{Finish: req}}, {Step: &api.Step_Send{Send: report}}},
 		})
@@ -219,7 +219,7 @@ func (t *turn) requeue(m *message) error {
 		return refuse.Invalid("task %d has completed, so it cannot be requeued. To have it done again, use assign.", m.Id)
 	case state > accepted:
 		return refuse.With(api.ReasonUnavailableOperation, "task %d is %s, and this cluster requeues only dead work. "+
-			"Use assign, or ask your user to run: ruche admin upgrade", m.Id, show.Word(state))
+			"Use assign, or ask your user to run: ruche admin upgrade", m.Id, output.Word(state))
 	}
 	t.out.line("Nothing was requeued, since it has not ended.")
 	return nil

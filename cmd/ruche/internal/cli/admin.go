@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/local"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 func (a *app) admin() *cobra.Command {
@@ -65,10 +65,10 @@ func (a *app) announceFounding(id node.Founded, dataDir string) error {
 		a.out.Line("  %s", a.serveLine(dataDir))
 		a.out.Gap()
 		a.out.Line("To act as its operator from any shell (keep the token secret):")
-		a.out.Line("  export RUCHE_ENDPOINTS=%s  # add each node that joins, with commas between", show.Command(id.URL))
+		a.out.Line("  export RUCHE_ENDPOINTS=%s  # add each node that joins, with commas between", output.Command(id.URL))
 		a.out.Line("  export RUCHE_TOKEN=%s", id.OperatorToken)
 		if strings.HasPrefix(id.URL, "https:") {
-			a.out.Line("  export RUCHE_CA=%s  # on another machine, a copy of it", show.Command(caPath(dataDir)))
+			a.out.Line("  export RUCHE_CA=%s  # on another machine, a copy of it", output.Command(caPath(dataDir)))
 		}
 	})
 }
@@ -83,7 +83,7 @@ func caPath(dataDir string) string {
 // remember adds a node to the saved context. The node exists by now, so a failure is only a warning.
 func (a *app) remember(id node.Identity, operatorToken string) {
 	current := ""
-	err := a.updateContext(func(known *saved.Context) {
+	err := a.updateContext(func(known *contexts.Context) {
 		cluster := known.Ensure(id.ClusterID)
 		cluster.AddEndpoints(id.URL)
 		cluster.CA = string(id.CA)

@@ -10,9 +10,9 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/secret"
 )
@@ -35,9 +35,9 @@ func (a *app) agentList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		table := show.Table{{"AGENT", "STATE", "GROUPS", "GRANTS"}}
+		table := output.Table{{"AGENT", "STATE", "GROUPS", "GRANTS"}}
 		for _, agent := range res.Agents {
-			table.Add(agent.Name, agentState(agent), commas(agent.Groups), show.Brief(grantList(agent.Grants)))
+			table.Add(agent.Name, agentState(agent), commas(agent.Groups), output.Brief(grantList(agent.Grants)))
 		}
 		return a.print(res, func() {
 			a.out.List(table, "No agents.")
@@ -155,10 +155,10 @@ func (a *app) whoami() *cobra.Command {
 func (a *app) printAgent(res interface{ GetAgent() *api.Agent }) error {
 	agent := res.GetAgent()
 	return a.print(res, func() {
-		a.out.Table(show.Table{
+		a.out.Table(output.Table{
 			{"Agent", agent.GetName()}, {"Swarm", agent.GetSwarm()}, {"State", agentState(agent)},
 			{"Groups", commas(agent.GetGroups())}, {"Grants", grantList(agent.GetGrants())},
-			{"Added", show.Time(agent.GetCreateTime())},
+			{"Added", output.Time(agent.GetCreateTime())},
 		})
 	})
 }
@@ -171,7 +171,7 @@ func agentState(agent *api.Agent) string {
 	case agent.GetTokenHeld():
 		state = "token held"
 	case lease != nil:
-		state = fmt.Sprintf("lease %d (%s)", lease.Id, show.Brief(lease.Instance))
+		state = fmt.Sprintf("lease %d (%s)", lease.Id, output.Brief(lease.Instance))
 	}
 	if agent.GetEphemeral() {
 		state += ", ephemeral"
@@ -204,7 +204,7 @@ With no --grant, the agent may do everything in its swarm but review.
 		if err != nil {
 			return err
 		}
-		o := &offer{clusterID: clusterID, key: saved.AgentKey(a.swarm, req.Name), token: secret.New()}
+		o := &offer{clusterID: clusterID, key: contexts.AgentKey(a.swarm, req.Name), token: secret.New()}
 		if !*noSave {
 			a.reserve(o)
 		}
@@ -217,7 +217,7 @@ With no --grant, the agent may do everything in its swarm but review.
 		if err != nil {
 			return err
 		}
-		reply := map[string]any{"token": o.token, "swarm": o.agent.GetSwarm(), "grants": show.Items(o.agent.GetGrants())}
+		reply := map[string]any{"token": o.token, "swarm": o.agent.GetSwarm(), "grants": output.Items(o.agent.GetGrants())}
 		return a.print(reply, func() {
 			a.showToken("Added", req.Name, o)
 			a.sayGrants("It has", o.agent.GetGrants())

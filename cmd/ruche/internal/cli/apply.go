@@ -10,8 +10,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/internal/secret"
 )
 
@@ -64,10 +64,10 @@ func (a *app) reserveTokens(clusterID string, w *api.Workload, added []*api.Chan
 	if len(added) == 0 {
 		return nil
 	}
-	return a.updateContext(func(known *saved.Context) {
+	return a.updateContext(func(known *contexts.Context) {
 		cluster := a.ensureCluster(known, clusterID)
 		for _, change := range added {
-			key := saved.AgentKey(a.swarm, change.Agent)
+			key := contexts.AgentKey(a.swarm, change.Agent)
 			cluster.Pending[key] = cmp.Or(cluster.Pending[key], secret.New())
 			stated := w.Agents[slices.IndexFunc(w.Agents, func(s *api.StatedAgent) bool { return s.Name == change.Agent })]
 			stated.TokenHash = secret.HexHash(cluster.Pending[key])
@@ -83,7 +83,7 @@ func (a *app) settleTokens(ctx context.Context, clusterID string, w *api.Workloa
 	}
 	added, accepted := ofKind(plan.GetChanges(), api.ChangeKind_CHANGE_KIND_ADD_AGENT), map[string]string{}
 	for _, stated := range w.Agents {
-		key := saved.AgentKey(a.swarm, stated.Name)
+		key := contexts.AgentKey(a.swarm, stated.Name)
 		token := known.Clusters[clusterID].Pending[key]
 		if token != "" && (slices.ContainsFunc(added, func(c *api.Change) bool { return c.Agent == stated.Name }) || a.tryToken(ctx, &offer{token: token}) == nil) {
 			accepted[key] = token
@@ -93,14 +93,14 @@ func (a *app) settleTokens(ctx context.Context, clusterID string, w *api.Workloa
 	if len(accepted)+len(revoked) == 0 {
 		return
 	}
-	_ = a.updateContext(func(known *saved.Context) {
+	_ = a.updateContext(func(known *contexts.Context) {
 		cluster := known.Ensure(clusterID)
 		for key, token := range accepted {
 			cluster.Agents[key] = token
 			delete(cluster.Pending, key)
 		}
 		for _, change := range revoked {
-			delete(cluster.Agents, saved.AgentKey(a.swarm, change.Agent))
+			delete(cluster.Agents, contexts.AgentKey(a.swarm, change.Agent))
 		}
 	})
 }

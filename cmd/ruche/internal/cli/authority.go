@@ -7,8 +7,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/grant"
 )
 
@@ -58,9 +58,9 @@ func (a *app) authorityList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		table := show.Table{{"REQUEST", "AGENT", "GRANT", "STATE", "NOTE", "REASON"}}
+		table := output.Table{{"REQUEST", "AGENT", "GRANT", "STATE", "NOTE", "REASON"}}
 		for _, r := range res.Requests {
-			table.Add(r.Id, r.Agent, grant.Text(r.Action, r.Pattern), show.Word(r.State), show.Brief(r.Note), r.Reason)
+			table.Add(r.Id, r.Agent, grant.Text(r.Action, r.Pattern), output.Word(r.State), output.Brief(r.Note), r.Reason)
 		}
 		return a.print(res, func() { a.out.List(table, "No requests.") })
 	})
@@ -83,7 +83,7 @@ func (a *app) authorityDecide(name, short string, state api.RequestState) *cobra
 		}
 		return a.print(res, func() {
 			r := res.Request
-			a.out.Line("The request of %s for %s is %s.", r.GetAgent(), grant.Text(r.GetAction(), r.GetPattern()), show.Word(r.GetState()))
+			a.out.Line("The request of %s for %s is %s.", r.GetAgent(), grant.Text(r.GetAction(), r.GetPattern()), output.Word(r.GetState()))
 		})
 	})
 	return cmd

@@ -13,7 +13,7 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/backup"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -104,7 +104,7 @@ func (a *app) readFolder(dir string, salvage bool, w io.Writer) error {
 
 func (a *app) saveBackup(path string, write func(io.Writer) error) error {
 	if path == stdinPath {
-		if show.IsTerminal(a.stdout) {
+		if output.IsTerminal(a.stdout) {
 			return refuse.Invalid("a backup is not for a terminal; name a file, or pipe it")
 		}
 		_, err := backup.Copy(a.stdout, write)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -43,12 +43,12 @@ func (a *app) givenToken(ctx context.Context) (string, error) {
 	return token, nil
 }
 
-func (a *app) savedToken(cluster *saved.Cluster, who role) (string, error) {
+func (a *app) savedToken(cluster *contexts.Cluster, who role) (string, error) {
 	if a.as != "" && who == operatorOnly {
 		return "", a.needsOperator(nil)
 	}
 	if a.as != "" {
-		key := saved.AgentKey(a.swarm, a.as)
+		key := contexts.AgentKey(a.swarm, a.as)
 		if token := cmp.Or(cluster.Agents[key], cluster.Pending[key]); token != "" {
 			return token, nil
 		}
@@ -96,11 +96,11 @@ func (a *app) needsOperator(header *api.Header) error {
 	return withHint(refusal, "leave out --as and RUCHE_AS, or put the operator's token in RUCHE_TOKEN")
 }
 
-func (a *app) needsAgent(cluster *saved.Cluster) error {
+func (a *app) needsAgent(cluster *contexts.Cluster) error {
 	return refuse.With(api.ReasonForbidden, "only an agent can run %s, so add --as NAME; %s", a.cmd.CommandPath(), a.offerAgents(cluster))
 }
 
-func (a *app) offerAgents(cluster *saved.Cluster) string {
+func (a *app) offerAgents(cluster *contexts.Cluster) string {
 	const most = 20
 	names := cluster.AgentNames(a.swarm)
 	if len(names) == 0 {

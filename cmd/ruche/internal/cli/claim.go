@@ -11,8 +11,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/grant"
 )
 
@@ -123,10 +123,10 @@ func (a *app) claims() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			table := show.Table{{"FENCE", "AGENT", "SINCE", "RESOURCES", "REASON"}}
+			table := output.Table{{"FENCE", "AGENT", "SINCE", "RESOURCES", "REASON"}}
 			for _, claim := range res.Claims {
-				table.Add(claim.Fence, from(claim.Agent, claim.Instance), show.Time(claim.CreateTime),
-					resourceList(claim.Resources), show.Brief(claim.Reason))
+				table.Add(claim.Fence, from(claim.Agent, claim.Instance), output.Time(claim.CreateTime),
+					resourceList(claim.Resources), output.Brief(claim.Reason))
 			}
 			return a.print(res, func() { a.out.List(table, "No claims.") })
 		}),

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 // variable is the annotation on a flag that the environment or a config file may set.
@@ -112,23 +112,23 @@ func (c *config) contextPath() (string, error) {
 	if path := cmp.Or(c.env.GetString("context"), c.repositoryContext); path != "" {
 		return path, nil
 	}
-	return saved.DefaultPath()
+	return contexts.DefaultPath()
 }
 
 // loadContext returns an empty context to a user who has no folder for one.
-func (c *config) loadContext() (*saved.Context, error) {
+func (c *config) loadContext() (*contexts.Context, error) {
 	if path, err := c.contextPath(); err == nil {
-		return saved.Load(path)
+		return contexts.Load(path)
 	}
-	return &saved.Context{}, nil
+	return &contexts.Context{}, nil
 }
 
-func (c *config) updateContext(change func(*saved.Context)) error {
+func (c *config) updateContext(change func(*contexts.Context)) error {
 	path, err := c.contextPath()
 	if err != nil {
 		return err
 	}
-	return saved.Update(path, change)
+	return contexts.Update(path, change)
 }
 
 // next returns a command for the user to run on the same cluster, as the same caller.
@@ -163,7 +163,7 @@ func (c *config) commandLine(words []any, carried ...string) string {
 			line = append(line, "--"+flag, c.typed[flag])
 		}
 	}
-	return show.Command(line...)
+	return output.Command(line...)
 }
 
 // completeAgents offers saved names, since completion must not wait for a cluster.

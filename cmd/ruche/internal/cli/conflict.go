@@ -8,8 +8,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -33,9 +33,9 @@ func (a *app) conflictList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		table := show.Table{{"CONFLICT", "KIND", "ON", "AUTHOR", "STATE", "PROPOSED"}}
+		table := output.Table{{"CONFLICT", "KIND", "ON", "AUTHOR", "STATE", "PROPOSED"}}
 		for _, conflict := range res.Conflicts {
-			table.Add(conflict.Id, show.Word(conflict.Kind), contested(conflict), conflict.Author, conflictState(conflict), proposal(conflict))
+			table.Add(conflict.Id, output.Word(conflict.Kind), contested(conflict), conflict.Author, conflictState(conflict), proposal(conflict))
 		}
 		return a.print(res, func() { a.out.List(table, "No conflicts.") })
 	})
@@ -63,9 +63,9 @@ func (a *app) conflictShow() *cobra.Command {
 }
 
 func (a *app) showConflict(c *api.Conflict, current *api.Entry) {
-	a.out.Table(show.Table{
-		{"Conflict", c.Id}, {"Kind", show.Word(c.Kind)}, {"On", contested(c)}, {"State", conflictState(c)},
-		{"Recorded", fmt.Sprintf("%s, in epoch %d", show.Time(c.CreateTime), c.Epoch)},
+	a.out.Table(output.Table{
+		{"Conflict", c.Id}, {"Kind", output.Word(c.Kind)}, {"On", contested(c)}, {"State", conflictState(c)},
+		{"Recorded", fmt.Sprintf("%s, in epoch %d", output.Time(c.CreateTime), c.Epoch)},
 	})
 	a.out.Gap()
 	switch {
@@ -167,12 +167,12 @@ func proposal(c *api.Conflict) string {
 	if c.Delete {
 		return "(delete)"
 	}
-	return show.Brief(c.Proposed)
+	return output.Brief(c.Proposed)
 }
 
 func conflictState(c *api.Conflict) string {
 	if c.Resolution == api.Resolution_RESOLUTION_UNSPECIFIED {
 		return "open"
 	}
-	return fmt.Sprintf("resolved by %s: %s", c.Resolver, show.Word(c.Resolution))
+	return fmt.Sprintf("resolved by %s: %s", c.Resolver, output.Word(c.Resolution))
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/textfile"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -84,7 +84,7 @@ func (a *app) clientConfig(ctx context.Context, who role) (config client.Config,
 		if needsToken || len(config.Endpoints) == 0 {
 			return config, err
 		}
-		known = &saved.Context{}
+		known = &contexts.Context{}
 	}
 	expected := ""
 	if r != nil {
@@ -122,7 +122,7 @@ func (c *config) givenEndpoints() (urls []string) {
 }
 
 // withSavedToken asks the endpoints which cluster they are before it picks a token, so that none goes to another.
-func (a *app) withSavedToken(ctx context.Context, config client.Config, known *saved.Context, expected string, who role,
+func (a *app) withSavedToken(ctx context.Context, config client.Config, known *contexts.Context, expected string, who role,
 ) (client.Config, error) {
 	if len(known.Clusters) == 0 || len(config.Endpoints) == 0 {
 		return config, refuse.With(api.ReasonUnauthenticated, "no token is given and no cluster is saved as current; "+

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -38,11 +38,11 @@ func (a *app) contextList() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			entries, table := []entry{}, show.Table{{"CLUSTER", "CURRENT", "OPERATOR", "AGENTS", "ENDPOINTS"}}
+			entries, table := []entry{}, output.Table{{"CLUSTER", "CURRENT", "OPERATOR", "AGENTS", "ENDPOINTS"}}
 			for _, id := range slices.Sorted(maps.Keys(known.Clusters)) {
 				cluster := known.Clusters[id]
 				entries = append(entries, entry{id, id == known.Current, cluster.Endpoints})
-				table.Add(id, show.YesNo(id == known.Current), show.YesNo(cluster.OperatorToken != ""),
+				table.Add(id, output.YesNo(id == known.Current), output.YesNo(cluster.OperatorToken != ""),
 					len(cluster.Agents), strings.Join(cluster.Endpoints, ","))
 			}
 			return a.print(map[string]any{"clusters": entries}, func() { a.out.List(table, "No cluster is saved. Start one with: ruche up") })
@@ -61,7 +61,7 @@ func (a *app) contextUse() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := a.updateContext(func(known *saved.Context) { known.Current = id }); err != nil {
+			if err := a.updateContext(func(known *contexts.Context) { known.Current = id }); err != nil {
 				return err
 			}
 			return a.print(map[string]string{"clusterId": id}, func() { a.out.Line("The current context is cluster %s.", id) })
@@ -82,7 +82,7 @@ func (a *app) contextForget() *cobra.Command {
 			} else if err != nil {
 				return err
 			}
-			err = a.updateContext(func(known *saved.Context) {
+			err = a.updateContext(func(known *contexts.Context) {
 				if delete(known.Clusters, id); known.Current == id {
 					known.Current = ""
 				}

@@ -12,10 +12,10 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/continuity"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/offline/continuity"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -47,7 +47,7 @@ record lists under continuity. It changes nothing, holds no token, and renews no
 		if err := checkReplaceable(args[0], state); err != nil {
 			return err
 		}
-		if err := saved.WriteJSON(args[0], state); err != nil {
+		if err := contexts.WriteJSON(args[0], state); err != nil {
 			return err
 		}
 		return a.print(map[string]any{"file": args[0], "deliveries": len(state.Deliveries), "keys": len(state.Entries)}, func() {
@@ -133,7 +133,7 @@ func (a *app) continuityShow() *cobra.Command {
 
 func (a *app) showState(s *continuity.State) {
 	agent := s.Agent.Is
-	a.out.Table(show.Table{
+	a.out.Table(output.Table{
 		{"Agent", agent.Name}, {"Swarm", agent.Swarm}, {"Grants", grantList(agent.Grants)}, {"Cursor", s.Cursor},
 		{"Cluster", s.ClusterID}, {"Exported", s.ExportTime.Local().Format(time.DateTime)}, {"Revision", s.Revision},
 	})
@@ -147,9 +147,9 @@ func (a *app) showState(s *continuity.State) {
 		a.showLabelled("Body", d.Body)
 		a.showLabelled("Checkpoint", d.Checkpoint)
 	}
-	keys := show.Table{{"KEY", "REVISION", "VALUE"}}
+	keys := output.Table{{"KEY", "REVISION", "VALUE"}}
 	for _, entry := range s.Entries {
-		keys.Add(entry.Is.Key, entry.Is.Revision, show.Brief(entry.Is.Value))
+		keys.Add(entry.Is.Key, entry.Is.Revision, output.Brief(entry.Is.Value))
 	}
 	a.out.Gap()
 	a.out.List(keys, "No keys.")

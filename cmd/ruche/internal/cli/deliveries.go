@@ -10,8 +10,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
 func (a *app) deliveries() *cobra.Command {
@@ -40,9 +40,9 @@ func (a *app) deliveries() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		table := show.Table{{"DELIVERY", "MESSAGE", "FROM", "TO", "KIND", "STATE", "ATTEMPT", "SUBJECT"}}
+		table := output.Table{{"DELIVERY", "MESSAGE", "FROM", "TO", "KIND", "STATE", "ATTEMPT", "SUBJECT"}}
 		for _, d := range res.Deliveries {
-			table.Add(d.Id, d.MessageId, d.Sender, d.Recipient, kind(d.Work), stateOf(d), d.Attempt, show.Brief(cmp.Or(d.Subject, d.Step)))
+			table.Add(d.Id, d.MessageId, d.Sender, d.Recipient, kind(d.Work), stateOf(d), d.Attempt, output.Brief(cmp.Or(d.Subject, d.Step)))
 		}
 		return a.print(res, func() { a.out.List(table, "No deliveries.") })
 	})
@@ -52,7 +52,7 @@ func (a *app) deliveries() *cobra.Command {
 func stateFlag(cmd *cobra.Command, state *api.DeliveryState) {
 	var words []string
 	for n := int32(1); api.DeliveryState_name[n] != ""; n++ {
-		words = append(words, show.Word(api.DeliveryState(n)))
+		words = append(words, output.Word(api.DeliveryState(n)))
 	}
 	cmd.Flags().Func("state", "only those in this `state`, such as dead", func(text string) error {
 		*state = stateNamed(text)

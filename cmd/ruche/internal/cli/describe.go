@@ -7,7 +7,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 func (a *app) describe() *cobra.Command {
@@ -28,7 +28,7 @@ func (a *app) describe() *cobra.Command {
 }
 
 func (a *app) showContract(res *api.DescribeResponse) {
-	facts := show.Table{
+	facts := output.Table{
 		{"Cluster", res.Header.GetClusterId()}, {"Contract", res.Contract}, {"Schema", res.SchemaDigest},
 		{"Features", commas(res.Features)}, {"Authentication", res.Authentication}, {"Delivery", res.Delivery},
 		{"Replay", res.Replay}, {"Unavailable", res.Unavailable},
@@ -36,7 +36,7 @@ func (a *app) showContract(res *api.DescribeResponse) {
 	for _, endpoint := range res.Endpoints {
 		facts.Add("Node "+endpoint.Node, endpoint.Url)
 	}
-	operations := show.Table{{"OPERATION", "KIND", "CALLER", "GRANT"}}
+	operations := output.Table{{"OPERATION", "KIND", "CALLER", "GRANT"}}
 	for _, op := range res.Operations {
 		operations.Add(op.Name, op.Kind, op.Caller, op.Action)
 	}

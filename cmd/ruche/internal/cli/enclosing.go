@@ -6,8 +6,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -66,8 +66,8 @@ func (a *app) followRepository(ctx context.Context) (*repository, error) {
 }
 
 // isSavedOnlyOutside reports whether --as names an agent that was saved with no swarm, and none of the repository's.
-func (a *app) isSavedOnlyOutside(r *repository, cluster *saved.Cluster) bool {
-	if a.as == "" || a.swarm != "" || cluster.Agents[saved.AgentKey(r.swarm, a.as)] != "" {
+func (a *app) isSavedOnlyOutside(r *repository, cluster *contexts.Cluster) bool {
+	if a.as == "" || a.swarm != "" || cluster.Agents[contexts.AgentKey(r.swarm, a.as)] != "" {
 		return false
 	}
 	known, err := a.loadContext()
@@ -82,7 +82,7 @@ func (a *app) useRepositorySwarm(ctx context.Context, clusterID string) {
 }
 
 // withOperatorsSwarm is for a token that was given. An agent's says which swarm it is for, and the operator's does not.
-func (a *app) withOperatorsSwarm(ctx context.Context, config client.Config, known *saved.Context) (client.Config, error) {
+func (a *app) withOperatorsSwarm(ctx context.Context, config client.Config, known *contexts.Context) (client.Config, error) {
 	if a.swarm != "" || a.enclosingRepository(ctx) == nil {
 		return config, nil
 	}
@@ -94,7 +94,7 @@ func (a *app) withOperatorsSwarm(ctx context.Context, config client.Config, know
 
 // operatedCluster returns the id of the cluster whose operator has the token, or "" for any other token.
 // It asks only about a token that is not saved, since the answer needs a quorum and a stale read does not.
-func operatedCluster(ctx context.Context, config client.Config, known *saved.Context) (string, error) {
+func operatedCluster(ctx context.Context, config client.Config, known *contexts.Context) (string, error) {
 	owner := ownerIn(known, config.Token)
 	if owner.Agent == operatorName {
 		return owner.Cluster, nil

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/secret"
 	"github.com/ruchehq/ruche/internal/sleep"
@@ -98,7 +98,7 @@ func (a *app) enrolAs(ctx context.Context, name string, wrapper bool) (agent str
 		return "", nil, err
 	}
 	defer c.Close()
-	o = &offer{key: saved.AgentKey(a.swarm, name), token: secret.New()}
+	o = &offer{key: contexts.AgentKey(a.swarm, name), token: secret.New()}
 	if o.clusterID, err = clusterOf(ctx, c); err != nil {
 		return "", nil, err
 	}

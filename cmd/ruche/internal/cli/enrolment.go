@@ -8,8 +8,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
 func (a *app) enrolment() *cobra.Command {
@@ -43,7 +43,7 @@ and grants are fixed here. Give it to workers as RUCHE_ENROLMENT_TOKEN.
 		return a.print(map[string]any{"token": token, "id": fmt.Sprint(e.Id), "expireTime": e.ExpireTime.AsTime()}, func() {
 			a.out.Line("%s", token)
 			a.notes.Line("Enrolment %d adds up to %d agents, until %s. Give this token to workers as RUCHE_ENROLMENT_TOKEN.",
-				e.Id, e.Count, show.Time(e.ExpireTime))
+				e.Id, e.Count, output.Time(e.ExpireTime))
 			a.sayGrants("Each gets", e.Grants)
 		})
 	})
@@ -60,13 +60,13 @@ func (a *app) enrolmentList() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			table := show.Table{{"ENROLMENT", "PREFIX", "USED", "EXPIRES", "GROUPS", "GRANTS"}}
+			table := output.Table{{"ENROLMENT", "PREFIX", "USED", "EXPIRES", "GROUPS", "GRANTS"}}
 			for _, e := range res.Enrolments {
 				used := fmt.Sprint(e.Used, " of ", e.Count)
 				if e.TokenHeld {
 					used += ", token held"
 				}
-				table.Add(e.Id, e.NamePrefix, used, show.Time(e.ExpireTime), commas(e.Groups), show.Brief(grantList(e.Grants)))
+				table.Add(e.Id, e.NamePrefix, used, output.Time(e.ExpireTime), commas(e.Groups), output.Brief(grantList(e.Grants)))
 			}
 			return a.print(res, func() { a.out.List(table, "No enrolment tokens.") })
 		}),

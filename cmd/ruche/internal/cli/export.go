@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -64,7 +64,7 @@ func (a *app) checkExportFlags(withoutToken bool) error {
 }
 
 // exportCluster returns an export of the current cluster with no token, and the cluster's entry.
-func (a *app) exportCluster(ctx context.Context) (*saved.Export, *saved.Cluster, error) {
+func (a *app) exportCluster(ctx context.Context) (*contexts.Export, *contexts.Cluster, error) {
 	known, err := a.loadContext()
 	if err != nil {
 		return nil, nil, err
@@ -73,7 +73,7 @@ func (a *app) exportCluster(ctx context.Context) (*saved.Export, *saved.Cluster,
 	if cluster == nil {
 		return nil, nil, refuse.With(api.ReasonNotFound, "no cluster is saved as current; see: ruche context list")
 	}
-	e := &saved.Export{ClusterID: known.Current, Endpoints: cluster.Endpoints, CA: cluster.CA}
+	e := &contexts.Export{ClusterID: known.Current, Endpoints: cluster.Endpoints, CA: cluster.CA}
 	// Endpoints from the environment or a config file may be another cluster's.
 	if a.wasTyped("endpoints") {
 		e.Endpoints = a.givenEndpoints()
@@ -83,7 +83,7 @@ func (a *app) exportCluster(ctx context.Context) (*saved.Export, *saved.Cluster,
 		if err != nil {
 			return nil, nil, err
 		}
-		if e.CA, err = saved.CleanCA(text); err != nil {
+		if e.CA, err = contexts.CleanCA(text); err != nil {
 			return nil, nil, refuse.Invalid("%s: %v", a.ca, err)
 		}
 	}
@@ -91,7 +91,7 @@ func (a *app) exportCluster(ctx context.Context) (*saved.Export, *saved.Cluster,
 }
 
 // exportToken adds the token that other commands would act with, so that an agent's shell never exports the operator's.
-func (a *app) exportToken(ctx context.Context, e *saved.Export, cluster *saved.Cluster) error {
+func (a *app) exportToken(ctx context.Context, e *contexts.Export, cluster *contexts.Cluster) error {
 	token, err := a.givenToken(ctx)
 	switch {
 	case err != nil:
@@ -109,22 +109,22 @@ func (a *app) exportToken(ctx context.Context, e *saved.Export, cluster *saved.C
 	if a.as == "" {
 		e.OperatorToken = token
 	} else {
-		e.Agent = &saved.ExportedAgent{Key: saved.AgentKey(a.swarm, a.as), Token: token}
+		e.Agent = &contexts.ExportedAgent{Key: contexts.AgentKey(a.swarm, a.as), Token: token}
 	}
 	return nil
 }
 
-func (a *app) writeExport(path string, e *saved.Export) error {
+func (a *app) writeExport(path string, e *contexts.Export) error {
 	if path == "" {
 		return refuse.Invalid("FILE is empty; name a file, or - for standard output")
 	}
 	if path != stdinPath {
-		if err := saved.CheckExportPath(path); err != nil {
+		if err := contexts.CheckExportPath(path); err != nil {
 			return asInvalid(err)
 		}
-		return saved.WriteJSON(path, e)
+		return contexts.WriteJSON(path, e)
 	}
-	if show.IsTerminal(a.stdout) {
+	if output.IsTerminal(a.stdout) {
 		return refuse.Invalid("an export is not written to a terminal, where a token would stay on view; name a file, or use a pipe")
 	}
 	data, err := json.MarshalIndent(e, "", "  ")
@@ -135,8 +135,8 @@ func (a *app) writeExport(path string, e *saved.Export) error {
 	return a.out.Err()
 }
 
-func (a *app) announceExport(path string, e *saved.Export) error {
-	if saved.AllLoopback(e.Endpoints) {
+func (a *app) announceExport(path string, e *contexts.Export) error {
+	if contexts.AllLoopback(e.Endpoints) {
 		a.notes.Line("warning: every endpoint is on loopback, so another machine needs a tunnel to reach %s", strings.Join(e.Endpoints, ","))
 	}
 	if path == stdinPath {
@@ -149,12 +149,12 @@ func (a *app) announceExport(path string, e *saved.Export) error {
 	summary["file"] = path
 	return a.print(summary, func() {
 		a.out.Line("Exported cluster %s with %s. Copy the file privately to the other machine, and run there:", e.ClusterID, tokenIn(e))
-		a.out.Line("  %s", show.Command("ruche", "context", "import", path))
+		a.out.Line("  %s", output.Command("ruche", "context", "import", path))
 	})
 }
 
 // tokenIn says whose token an export holds.
-func tokenIn(e *saved.Export) string {
+func tokenIn(e *contexts.Export) string {
 	switch {
 	case e.Agent != nil:
 		return "the token of " + e.Agent.Key
@@ -165,7 +165,7 @@ func tokenIn(e *saved.Export) string {
 }
 
 // summarise describes an export to a program, without its token.
-func summarise(e *saved.Export) map[string]any {
+func summarise(e *contexts.Export) map[string]any {
 	summary := map[string]any{"clusterId": e.ClusterID, "endpoints": e.Endpoints, "operator": e.OperatorToken != ""}
 	if e.Agent != nil {
 		summary["agent"] = e.Agent.Key

@@ -9,12 +9,12 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/child"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/process"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -26,21 +26,21 @@ const askYourUser = "ask your user to run it in a terminal of their own"
 
 func (a *app) environment() host.Environment {
 	// Git gives a hook no input, but leaves it the terminal for errors.
-	return host.ReadEnvironment(show.IsTerminal(a.stdin) || show.IsTerminal(os.Stderr)) //nolint:forbidigo // Nothing is written.
+	return host.ReadEnvironment(output.IsTerminal(a.stdin) || output.IsTerminal(os.Stderr)) //nolint:forbidigo // Nothing is written.
 }
 
 // sessions returns a folder with no records if the user has no context.
-func (a *app) sessions() sessions.Folder {
+func (a *app) sessions() coding.Folder {
 	path, err := a.contextPath()
 	if err != nil {
 		return ""
 	}
-	return sessions.Beside(path)
+	return coding.Beside(path)
 }
 
 // callerIn describes this process. The tree may be nil.
-func callerIn(tree *worktree.Tree, env host.Environment) sessions.Caller {
-	caller := sessions.Caller{
+func callerIn(tree *worktree.Tree, env host.Environment) coding.Caller {
+	caller := coding.Caller{
 		Ancestors: process.Ancestors(), Clients: env.Clients, SessionID: env.SessionID, Thread: env.Thread, HostPID: env.PID,
 	}
 	if tree != nil {
@@ -50,7 +50,7 @@ func callerIn(tree *worktree.Tree, env host.Environment) sessions.Caller {
 }
 
 // agentsIn returns the agents of those of a swarm's sessions that are wanted.
-func agentsIn(records []sessions.Record, swarm sessions.Swarm, wanted func(sessions.Record) bool) (agents []string) {
+func agentsIn(records []coding.Record, swarm coding.Swarm, wanted func(coding.Record) bool) (agents []string) {
 	for _, r := range records {
 		if r.Swarm == swarm && r.Agent != "" && wanted(r) {
 			agents = append(agents, r.Agent)
@@ -67,7 +67,7 @@ func (a *app) resolveCaller(ctx context.Context, clusterID string, who role) (ch
 	wantsSession := who != operatorOnly && !a.isWorker()
 	if wantsSession && env.Marker != "" && a.as == "" && a.blankIdentity() == "" && !isWrapped() {
 		own, _ := callerIn(a.worktree(ctx), env).Identify(a.sessions().Records())
-		sole, ok := sessions.SoleAgent(own)
+		sole, ok := coding.SoleAgent(own)
 		if ok && sole.Swarm.Cluster == clusterID && (a.swarm == "" || wire.Fold(a.swarm) == sole.Swarm.Name) {
 			a.as, a.swarm = sole.Agent, sole.Swarm.Name
 		}
@@ -81,7 +81,7 @@ func (a *app) isWorker() bool {
 }
 
 // refuseFallback is for a command that nothing has given a token. It returns nil if that is a person's.
-func (a *app) refuseFallback(cluster *saved.Cluster, who role) error {
+func (a *app) refuseFallback(cluster *contexts.Cluster, who role) error {
 	if isWrapped() {
 		refusal := refuse.With(api.ReasonUnauthenticated,
 			"no token is given, and a program under ruche work or ruche lock never acts as the operator")

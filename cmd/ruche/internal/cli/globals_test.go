@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
@@ -70,14 +70,14 @@ const packet = `{"uai_version": "1.0", "profile": "p", "message_id": "m", "sourc
 func ruche(t *testing.T, args ...string) string {
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
-	var output strings.Builder
-	a := &app{stdin: strings.NewReader(""), stdout: &output, out: show.To(&output), notes: show.To(&output)}
+	var printed strings.Builder
+	a := &app{stdin: strings.NewReader(""), stdout: &printed, out: output.To(&printed), notes: output.To(&printed)}
 	root := a.root()
 	root.SetArgs(args)
 	if err := root.ExecuteContext(ctx); err != nil {
-		output.WriteString(err.Error())
+		printed.WriteString(err.Error())
 	}
-	return output.String()
+	return printed.String()
 }
 
 // prepareShell gives the test a home, a cluster with the agent alice, and a repository with a staged file. It returns alice's task.
@@ -97,7 +97,7 @@ func prepareShell(t *testing.T) (delivery string) {
 	t.Setenv("RUCHE_CONTEXT", filepath.Join(home, "context.json"))
 	id := cluster.Status().Header.ClusterId
 	for _, err := range []error{
-		saved.Update("context.json", func(known *saved.Context) {
+		contexts.Update("context.json", func(known *contexts.Context) {
 			known.Current = id
 			known.Ensure(id).Endpoints, known.Ensure(id).OperatorToken = []string{cluster.Nodes[0].URL}, cluster.OperatorToken
 		}),
@@ -172,17 +172,17 @@ func TestEveryVerbUsesOrRefusesEveryCommonFlag(t *testing.T) {
 			if path == "enrol" {
 				t.Setenv("RUCHE_ENROLMENT_TOKEN", newEnrolment(t))
 			}
-			output := run()
+			printed := run()
 			os.Unsetenv("RUCHE_ENROLMENT_TOKEN")
-			if strings.Contains(output, "only an agent") {
-				output = run("--as", "alice")
+			if strings.Contains(printed, "only an agent") {
+				printed = run("--as", "alice")
 			}
 			signs := []string{"--" + flag + " has no effect"}
 			if flag != "swarm" || !slices.Contains(aboutTheCluster, path) {
 				signs = append(signs, spoiler.signs...)
 			}
-			if !slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(output, sign) }) {
-				t.Errorf("ruche %s ignored --%s %s: %s", path, flag, spoiler.value, output)
+			if !slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(printed, sign) }) {
+				t.Errorf("ruche %s ignored --%s %s: %s", path, flag, spoiler.value, printed)
 			}
 		}
 	}

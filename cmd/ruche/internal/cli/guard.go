@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/guard"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/guard"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 )
 
 // settingStrict is set if a commit that cannot be checked is refused.

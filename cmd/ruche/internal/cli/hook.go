@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
 	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -37,7 +37,7 @@ if there is no news, if the repository is not set up, or if the cluster cannot b
 			if err != nil {
 				return err
 			}
-			if show.IsTerminal(a.stdin) {
+			if output.IsTerminal(a.stdin) {
 				return refuse.Invalid("this reads a client's event from standard input; to install it, run: ruche setup %s --hooks", h.Name)
 			}
 			event, ours, err := h.ReadEvent(a.stdin)
@@ -70,7 +70,7 @@ func (a *app) glance(ctx context.Context, h host.Host, event host.Event, ours bo
 		return ""
 	}
 	agent := hookAgent(r, cluster, h, event)
-	token := cluster.Agents[saved.AgentKey(r.swarm, agent)]
+	token := cluster.Agents[contexts.AgentKey(r.swarm, agent)]
 	if token == "" {
 		return ""
 	}
@@ -87,19 +87,19 @@ func (a *app) glance(ctx context.Context, h host.Host, event host.Event, ours bo
 }
 
 // hookAgent returns the agent of the session that had the event or, before it has one, the agent that it is likely to get.
-func hookAgent(r *repository, cluster *saved.Cluster, h host.Host, event host.Event) string {
+func hookAgent(r *repository, cluster *contexts.Cluster, h host.Host, event host.Event) string {
 	records := r.sessions().Records()
 	own, certain := callerIn(r.Tree, h.EnvironmentOf(event)).Identify(records)
 	// A session may start before its bridge does, and must not be taken for the one beside it.
-	if sole, ok := sessions.SoleAgent(own); ok && (certain || !event.IsStart()) {
+	if sole, ok := coding.SoleAgent(own); ok && (certain || !event.IsStart()) {
 		if sole.Swarm != r.swarmID() {
 			return ""
 		}
 		return sole.Agent
 	}
-	busy := agentsIn(records, r.swarmID(), func(s sessions.Record) bool { return s.Live })
+	busy := agentsIn(records, r.swarmID(), func(s coding.Record) bool { return s.Live })
 	for n := 1; ; n++ {
-		agent := r.agents(cluster)[saved.SeatOf(h.Name, n)]
+		agent := r.agents(cluster)[contexts.SeatOf(h.Name, n)]
 		if !slices.Contains(busy, agent) {
 			return agent
 		}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -114,9 +114,9 @@ func advertised(nodes []*api.Endpoint, heardAt ...string) (urls []string) {
 
 // refreshEndpoints keeps a saved cluster up with the nodes that join, move and leave.
 // An endpoint that no node advertises may be a proxy, and then nothing changes.
-func (a *app) refreshEndpoints(cluster *saved.Cluster, heardAt string, found *api.DescribeResponse) {
+func (a *app) refreshEndpoints(cluster *contexts.Cluster, heardAt string, found *api.DescribeResponse) {
 	if urls := advertised(found.Endpoints, heardAt); slices.Contains(urls, heardAt) && !slices.Equal(urls, cluster.Endpoints) {
 		// A context that cannot be written still serves.
-		_ = a.updateContext(func(known *saved.Context) { known.Ensure(found.Header.GetClusterId()).Endpoints = urls })
+		_ = a.updateContext(func(known *contexts.Context) { known.Ensure(found.Header.GetClusterId()).Endpoints = urls })
 	}
 }

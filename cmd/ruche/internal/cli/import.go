@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -36,7 +36,7 @@ func (a *app) importCluster(ctx context.Context, path string, use bool) error {
 	if err != nil {
 		return err
 	}
-	e, err := saved.ParseExport([]byte(text))
+	e, err := contexts.ParseExport([]byte(text))
 	if err != nil {
 		return refuse.Invalid("%s cannot be imported: %s", sourceName(path), wire.HideTokens(err.Error()))
 	}
@@ -45,7 +45,7 @@ func (a *app) importCluster(ctx context.Context, path string, use bool) error {
 		replaced bool
 		clash    error
 	)
-	err = a.updateContext(func(known *saved.Context) {
+	err = a.updateContext(func(known *contexts.Context) {
 		replaced, clash = known.Import(e, use)
 		current = known.Current
 	})
@@ -67,7 +67,7 @@ func (a *app) importCluster(ctx context.Context, path string, use bool) error {
 	})
 }
 
-func (a *app) suggestAfterImport(e *saved.Export, current string) {
+func (a *app) suggestAfterImport(e *contexts.Export, current string) {
 	if a.endpoints != "" || a.tokenFile != "" || a.env.IsSet("token") {
 		a.out.Line("Your settings give endpoints or a token, which come before the context; remove them to use what was imported.")
 	}
@@ -75,7 +75,7 @@ func (a *app) suggestAfterImport(e *saved.Export, current string) {
 	switch {
 	case e.Agent != nil:
 		swarm, name, _ := strings.Cut(e.Agent.Key, "/")
-		if check = append(check, "--as", name); e.Agent.Key != saved.AgentKey(a.swarm, name) {
+		if check = append(check, "--as", name); e.Agent.Key != contexts.AgentKey(a.swarm, name) {
 			check = append(check, "--swarm", swarm)
 		}
 	case e.OperatorToken == "":

@@ -10,7 +10,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 func (a *app) inbox() *cobra.Command {
@@ -33,9 +33,9 @@ comes with its body.`,
 		if err != nil {
 			return err
 		}
-		table := show.Table{{"DELIVERY", "SEQUENCE", "MESSAGE", "FROM", "KIND", "STATE", "SUBJECT"}}
+		table := output.Table{{"DELIVERY", "SEQUENCE", "MESSAGE", "FROM", "KIND", "STATE", "SUBJECT"}}
 		for _, d := range res.Deliveries {
-			table.Add(d.Id, d.Sequence, d.MessageId, d.Sender, kind(d.Work), show.Word(d.State), show.Brief(cmp.Or(d.Subject, d.Body)))
+			table.Add(d.Id, d.Sequence, d.MessageId, d.Sender, kind(d.Work), output.Word(d.State), output.Brief(cmp.Or(d.Subject, d.Body)))
 		}
 		return a.print(res, func() { a.out.List(table, fmt.Sprintf("Nothing new. The cursor is at %d.", res.Cursor)) })
 	})
@@ -82,15 +82,15 @@ func (a *app) read() *cobra.Command {
 				if i > 0 {
 					a.out.Gap()
 				}
-				a.showDelivery(d, show.Table{{"Kind", kind(d.Work)}, {"State", show.Word(d.State)}})
+				a.showDelivery(d, output.Table{{"Kind", kind(d.Work)}, {"State", output.Word(d.State)}})
 			}
 		})
 	})
 	return cmd
 }
 
-func (a *app) showDelivery(d *api.Delivery, facts show.Table) {
-	a.out.Table(append(show.Table{
+func (a *app) showDelivery(d *api.Delivery, facts output.Table) {
+	a.out.Table(append(output.Table{
 		{"Delivery", d.Id}, {"Message", d.MessageId}, {"From", from(d.Sender, d.SenderInstance)}, {"Subject", d.Subject},
 	}, facts...))
 	a.showBody(d.Body)
@@ -114,7 +114,7 @@ arguments this clears it from the inbox.`,
 		}
 		return a.print(res, func() {
 			for _, d := range res.Deliveries {
-				a.out.Line("Delivery %d is %s.", d.Id, show.Word(d.State))
+				a.out.Line("Delivery %d is %s.", d.Id, output.Word(d.State))
 			}
 			a.out.Line("The cursor is at %d.", res.Cursor)
 		})

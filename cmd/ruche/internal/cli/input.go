@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/textfile"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -78,7 +78,7 @@ func (a *app) readPast(ctx context.Context, path string, limit int64) (string, e
 		defer file.Close()
 		source = file
 	}
-	if show.IsTerminal(source) {
+	if output.IsTerminal(source) {
 		a.notes.Line("Reading from the terminal; end with Ctrl-D.")
 	}
 	var data []byte

@@ -11,8 +11,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -85,8 +85,8 @@ func (a *app) jobList() *cobra.Command {
 	}
 }
 
-func jobTable(jobs []*api.Job) show.Table {
-	table := show.Table{{"JOB", "SENDER", "OUTCOME", "TASKS"}}
+func jobTable(jobs []*api.Job) output.Table {
+	table := output.Table{{"JOB", "SENDER", "OUTCOME", "TASKS"}}
 	for _, job := range jobs {
 		table.Add(job.Name, job.Sender, outcomeOf(job), taskList(job))
 	}
@@ -95,9 +95,9 @@ func jobTable(jobs []*api.Job) show.Table {
 
 func outcomeOf(job *api.Job) string {
 	if job.Open {
-		return show.Word(job.Outcome) + " (open)"
+		return output.Word(job.Outcome) + " (open)"
 	}
-	return show.Word(job.Outcome)
+	return output.Word(job.Outcome)
 }
 
 func taskList(job *api.Job) string {
@@ -113,18 +113,18 @@ func countList(c *api.Counts) string {
 	return stateCounts(countRows(c))
 }
 
-func countRows(c *api.Counts) show.Table {
+func countRows(c *api.Counts) output.Table {
 	if c == nil {
 		return nil
 	}
-	return show.Table{
+	return output.Table{
 		{"blocked", c.Blocked}, {"delayed", c.Delayed}, {"ready", c.Ready}, {"accepted", c.Accepted}, {"completed", c.Completed},
 		{"failed", c.Failed}, {"dead", c.Dead}, {"cancelled", c.Cancelled}, {"declined", c.Declined}, {"expired", c.Expired},
 	}.Filled()
 }
 
 // stateCounts puts rows of a state and its count in words.
-func stateCounts(rows show.Table) string {
+func stateCounts(rows output.Table) string {
 	var words []string
 	for _, row := range rows {
 		words = append(words, fmt.Sprint(row[1], " ", row[0]))
@@ -250,7 +250,7 @@ up altogether, run "ruche cancel --job", which closes it too.`,
 }
 
 // bar returns a progress bar, which shows only to a person.
-func (a *app) bar() *show.Bar {
+func (a *app) bar() *output.Bar {
 	return a.notes.Bar(!a.json)
 }
 
@@ -312,6 +312,6 @@ func (a *app) showResult(result *api.Result) {
 		a.out.JSONLine(result)
 	} else {
 		name := cmp.Or(d.Step, d.Subject, "-")
-		a.out.Line("%d  %s  %s  message=%d  %s", result.Revision, show.Brief(name), show.Word(d.State), d.MessageId, show.Brief(d.Result))
+		a.out.Line("%d  %s  %s  message=%d  %s", result.Revision, output.Brief(name), output.Word(d.State), d.MessageId, output.Brief(d.Result))
 	}
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -40,11 +40,11 @@ the value. A program that means to write it back gets both from --json.`,
 }
 
 func (a *app) showEntry(e *api.Entry) {
-	if !show.IsTerminal(a.stdout) {
+	if !output.IsTerminal(a.stdout) {
 		a.out.Raw(e.GetValue())
 		return
 	}
-	a.out.Line("%s is at revision %d, written by %s at %s:", e.GetKey(), e.GetRevision(), e.GetAuthor(), show.Time(e.GetUpdateTime()))
+	a.out.Line("%s is at revision %d, written by %s at %s:", e.GetKey(), e.GetRevision(), e.GetAuthor(), output.Time(e.GetUpdateTime()))
 	a.out.Text(e.GetValue())
 }
 
@@ -164,9 +164,9 @@ func (a *app) keys() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		table := show.Table{{"KEY", "REVISION", "AUTHOR", "WRITTEN", "VALUE"}}
+		table := output.Table{{"KEY", "REVISION", "AUTHOR", "WRITTEN", "VALUE"}}
 		for _, e := range res.Entries {
-			table.Add(e.Key, e.Revision, e.Author, show.Time(e.UpdateTime), show.Brief(e.Value))
+			table.Add(e.Key, e.Revision, e.Author, output.Time(e.UpdateTime), output.Brief(e.Value))
 		}
 		for i := 0; !req.Values && i < len(table); i++ {
 			table[i] = table[i][:len(table[i])-1]

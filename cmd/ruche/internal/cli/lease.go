@@ -9,7 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 func (a *app) lease() *cobra.Command {
@@ -90,7 +90,7 @@ func (a *app) showHoldings(holdings []*api.Holding) {
 	if len(holdings) == 0 {
 		return
 	}
-	table := show.Table{{"DELIVERY", "FENCE"}}
+	table := output.Table{{"DELIVERY", "FENCE"}}
 	for _, holding := range holdings {
 		if holding.DeliveryId == 0 {
 			table.Add("(a claim)", holding.Fence)
@@ -109,7 +109,7 @@ func (a *app) showLosses(header *api.Header) {
 		if loss.DeliveryId != 0 {
 			what = fmt.Sprint("delivery ", loss.DeliveryId)
 		}
-		line := fmt.Sprintf("warning: you lost %s (fence %d) at %s: %s", what, loss.Fence, show.Time(loss.Time), loss.Cause)
+		line := fmt.Sprintf("warning: you lost %s (fence %d) at %s: %s", what, loss.Fence, output.Time(loss.Time), loss.Cause)
 		if _, told := a.toldLosses.LoadOrStore(line, true); !told {
 			a.notes.Line("%s", line)
 		}

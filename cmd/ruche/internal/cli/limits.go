@@ -17,8 +17,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -124,14 +124,14 @@ func (a *app) showLimits(ctx context.Context, c *client.Client, res *api.SetLimi
 	}
 	swarm, table := wire.Fold(a.swarm), limitTable(res.Limits)
 	reply := map[string]any{
-		"header": show.Items([]*api.Header{res.Header})[0], "limits": show.Items([]*api.Limits{res.Limits})[0], "swarm": swarm,
+		"header": output.Items([]*api.Header{res.Header})[0], "limits": output.Items([]*api.Limits{res.Limits})[0], "swarm": swarm,
 	}
 	return a.print(reply, func() {
 		if swarm == "" {
 			a.out.Line("The limits of the cluster:")
 			a.out.Table(table)
 			if len(own) > 0 {
-				a.out.Line("These swarms have limits of their own, which come first: %s", show.Brief(commas(slices.Sorted(maps.Keys(own)))))
+				a.out.Line("These swarms have limits of their own, which come first: %s", output.Brief(commas(slices.Sorted(maps.Keys(own)))))
 			}
 			return
 		}
@@ -207,8 +207,8 @@ func isSize(field protoreflect.FieldDescriptor) bool {
 	return strings.HasSuffix(string(field.Name()), "_bytes")
 }
 
-func limitTable(limits *api.Limits) show.Table {
-	table := show.Table{{"LIMIT", "VALUE"}}
+func limitTable(limits *api.Limits) output.Table {
+	table := output.Table{{"LIMIT", "VALUE"}}
 	for name, field := range limitFields {
 		table.Add(name, limitText(limits, field))
 	}

@@ -11,12 +11,12 @@ import (
 
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/process"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
@@ -54,7 +54,7 @@ keeps them until it exits, and for --ttl after.`,
 		if ttl.AsDuration() < time.Second || ttl.AsDuration() > 24*time.Hour {
 			return refuse.Invalid("--ttl must be from 1s to 24h")
 		}
-		if show.IsTerminal(a.stdin) {
+		if output.IsTerminal(a.stdin) {
 			a.notes.Line("ruche: waiting for an MCP client on standard input; to connect one, see: ruche setup --help")
 		}
 		if !a.namesAgent(*hostName) {
@@ -85,19 +85,19 @@ func (a *app) bridgeConfig(ctx context.Context, hostName, dir string) bridge.Con
 	locate := func(ctx context.Context) (*worktree.Tree, error) { return findTree(ctx, dir, project) }
 	tree, _ := locate(ctx)
 	a.enclosing = func() *worktree.Tree { return tree }
-	config := bridge.Config{Tree: tree, Session: sessions.New(originOf(hostName, tree))}
+	config := bridge.Config{Tree: tree, Session: coding.New(originOf(hostName, tree))}
 	r := a.repositoryOf(tree)
 	if r != nil {
 		config.Session.Open(r.sessions())
 	}
 	if !a.namesAgent(hostName) {
-		seated := &seatedSession{app: a, session: config.Session, client: hostName, locate: locate, barred: map[saved.Seat]bool{}}
+		seated := &seatedSession{app: a, session: config.Session, client: hostName, locate: locate, barred: map[contexts.Seat]bool{}}
 		config.Connect, config.Yield, config.Tidy = seated.connect, seated.yield, seated.tidy
 		config.Dormant = hostName != "" && r == nil
 		return config
 	}
 	if path, err := a.contextPath(); err == nil {
-		config.Session.Open(sessions.Beside(path))
+		config.Session.Open(coding.Beside(path))
 	}
 	config.Connect = func(ctx context.Context) (*client.Client, error) {
 		target, err := a.clientConfig(ctx, agentOnly)
@@ -109,8 +109,8 @@ func (a *app) bridgeConfig(ctx context.Context, hostName, dir string) bridge.Con
 	return config
 }
 
-func originOf(hostName string, tree *worktree.Tree) sessions.Origin {
-	origin := sessions.Origin{Client: hostName, Host: process.Parent()}
+func originOf(hostName string, tree *worktree.Tree) coding.Origin {
+	origin := coding.Origin{Client: hostName, Host: process.Parent()}
 	// Another host may only have inherited the variable.
 	if hostName == "claude" || hostName == "" {
 		origin.SessionID = host.ReadEnvironment(false).SessionID

@@ -9,8 +9,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/readiness"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
@@ -72,13 +72,13 @@ func (a *app) showStatus(res *api.GetStatusResponse) {
 		a.out.Line("Cluster %s: %s coordinates epoch %d. Failures that it can take: %d.", id, res.Coordinator, res.Epoch, res.FailureTolerance)
 	}
 	a.out.Gap()
-	table := show.Table{{"NODE", "VOTER", "HEALTHY", "ROLE", "EPOCH", "LAG", "CONTACT", "VERSION", "CLIENTS", "PEERS"}}
+	table := output.Table{{"NODE", "VOTER", "HEALTHY", "ROLE", "EPOCH", "LAG", "CONTACT", "VERSION", "CLIENTS", "PEERS"}}
 	for _, n := range res.Nodes {
 		var epoch, lag, contact string
 		if n.LastContact != nil {
 			epoch, lag, contact = fmt.Sprint(n.Epoch), fmt.Sprint(n.GetLag()), n.LastContact.AsDuration().Round(100*time.Millisecond).String()
 		}
-		table.Add(n.Name, show.YesNo(n.Voter), show.YesNo(n.Healthy), show.Word(n.Role), epoch, lag, contact, n.Version, n.Url, n.PeerAddr)
+		table.Add(n.Name, output.YesNo(n.Voter), output.YesNo(n.Healthy), output.Word(n.Role), epoch, lag, contact, n.Version, n.Url, n.PeerAddr)
 	}
 	a.out.Table(table)
 	if advice := readiness.UpgradeAdvice(res, a.next("admin", "upgrade")); advice != "" {

@@ -9,8 +9,8 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
 func (a *app) message() *cobra.Command {
@@ -27,11 +27,11 @@ This changes nothing. Only the sender, the recipients and their reviewers see it
 			}
 			return a.print(res, func() {
 				m := res.Message
-				facts := show.Table{
+				facts := output.Table{
 					{"Message", m.GetId()}, {"Kind", kind(m.GetWork())}, {"From", from(m.GetSender(), m.GetSenderInstance())},
-					{"To", commas(m.GetTo())}, {"Sent", show.Time(m.GetCreateTime())}, {"Subject", m.GetSubject()},
+					{"To", commas(m.GetTo())}, {"Sent", output.Time(m.GetCreateTime())}, {"Subject", m.GetSubject()},
 				}
-				a.out.Table(append(facts, show.Table{
+				a.out.Table(append(facts, output.Table{
 					{"Correlation", m.GetCorrelationId()}, {"Job", m.GetJob()}, {"Step", m.GetStep()}, {"Priority", m.GetPriority()},
 					{"After", idList(m.GetAfter())}, {"Blocked by", idList(m.GetBlockedBy())},
 				}.Filled()...))
@@ -49,17 +49,17 @@ func (a *app) showProgress(d *api.Delivery) {
 	a.out.Line("%s: %s (delivery %d, attempt %d)", d.Recipient, stateOf(d), d.Id, d.Attempt)
 	for _, attempt := range d.History {
 		a.out.Line("  %s  attempt %d by %s ended: %s",
-			show.Time(attempt.EndTime), attempt.Number, from(attempt.Agent, attempt.Instance), attempt.Cause)
+			output.Time(attempt.EndTime), attempt.Number, from(attempt.Agent, attempt.Instance), attempt.Cause)
 	}
 	for _, stamp := range d.Stamps {
-		state := show.Word(stamp.State)
+		state := output.Word(stamp.State)
 		if stamp.Implied {
 			state += " (implied)"
 		}
-		a.out.Line("  %s  %s", show.Time(stamp.Time), state)
+		a.out.Line("  %s  %s", output.Time(stamp.Time), state)
 	}
 	if d.ProgressTime != nil {
-		a.out.Line("  %s  progress %s", show.Time(d.ProgressTime), d.Note)
+		a.out.Line("  %s  progress %s", output.Time(d.ProgressTime), d.Note)
 	}
 	a.showLabelled("Checkpoint", d.Checkpoint)
 	a.showLabelled("Result", d.Result)
@@ -74,7 +74,7 @@ func (a *app) showLabelled(label, text string) {
 
 // stateOf adds what a state leaves open: who has a queue's work, and when pending work can be had.
 func stateOf(d *api.Delivery) string {
-	switch state := show.Word(d.State); {
+	switch state := output.Word(d.State); {
 	case d.AvailableIn.AsDuration() > 0:
 		return state + " for " + duration.Rough(d.AvailableIn.AsDuration())
 	case d.Holder != "" && d.Holder != d.Recipient && d.State == api.DeliveryState_DELIVERY_STATE_ACCEPTED:

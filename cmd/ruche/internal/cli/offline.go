@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/outbox"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/offline/outbox"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/secret"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -190,7 +190,7 @@ func (a *app) offlineOwner(ctx context.Context, who role) (outbox.Owner, error) 
 	return owner, nil
 }
 
-func ownerIn(known *saved.Context, token string) outbox.Owner {
+func ownerIn(known *contexts.Context, token string) outbox.Owner {
 	owner := outbox.Owner{Token: tokenMark(token)}
 	// A restored cluster shares its agents' tokens with the one before, so the current one comes last, and wins.
 	ids := []string{known.Current}

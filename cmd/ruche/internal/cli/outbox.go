@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/outbox"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/offline/outbox"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 func (a *app) continuityOutbox() *cobra.Command {
@@ -23,7 +23,7 @@ func (a *app) continuityOutbox() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			table := show.Table{{"ENTRY", "CALLER", "QUEUED", "STATE", "COMMAND"}}
+			table := output.Table{{"ENTRY", "CALLER", "QUEUED", "STATE", "COMMAND"}}
 			for _, e := range entries {
 				state := "queued"
 				if !e.SendTime.IsZero() {

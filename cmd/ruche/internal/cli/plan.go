@@ -10,7 +10,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/grant"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -104,7 +104,7 @@ func ofKind(changes []*api.Change, kinds ...api.ChangeKind) []*api.Change {
 func changeText(c *api.Change) string {
 	granted := grant.Text(c.Grant.GetAction(), c.Grant.GetPattern())
 	if c.RequestState != api.RequestState_REQUEST_STATE_UNSPECIFIED {
-		granted += fmt.Sprintf(" (request %d was %s)", c.RequestId, show.Word(c.RequestState))
+		granted += fmt.Sprintf(" (request %d was %s)", c.RequestId, output.Word(c.RequestState))
 	} else if c.RequestId != 0 {
 		granted += fmt.Sprintf(" (request %d)", c.RequestId)
 	}
@@ -130,5 +130,5 @@ func changeText(c *api.Change) string {
 	case api.ChangeKind_CHANGE_KIND_REMOVE_GRANT:
 		return "- " + c.Agent + ": remove grant " + granted
 	}
-	return "  " + c.Agent + ": " + show.Word(c.Kind)
+	return "  " + c.Agent + ": " + output.Word(c.Kind)
 }

@@ -11,17 +11,17 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
 // register gives the repository a swarm, the client a way to add agents, and this worktree its agent.
 func (s *setup) register(ctx context.Context) (r *repository, agent string, err error) {
-	enrolment, who := saved.Enrolment{Token: s.enrolmentToken()}, operatorOnly
+	enrolment, who := contexts.Enrolment{Token: s.enrolmentToken()}, operatorOnly
 	if enrolment.Token != "" {
 		who = noToken
 	}
-	var replaced saved.Enrolment
+	var replaced contexts.Enrolment
 	err = s.connected(who, func(ctx context.Context, c *client.Client, _ []string) (err error) {
 		if r, err = s.chooseSwarm(ctx, c, who); err != nil {
 			return err
@@ -31,7 +31,7 @@ func (s *setup) register(ctx context.Context) (r *repository, agent string, err 
 				return err
 			}
 		}
-		err = r.update(func(cluster *saved.Cluster, _ *saved.Worktree) {
+		err = r.update(func(cluster *contexts.Cluster, _ *contexts.Worktree) {
 			if len(cluster.Endpoints) == 0 {
 				cluster.Endpoints, cluster.CA = s.target.Endpoints, string(s.target.CA)
 			}
@@ -97,7 +97,7 @@ func (s *setup) chooseSwarm(ctx context.Context, c *client.Client, who role) (*r
 	return r, nil
 }
 
-func (s *setup) newEnrolment(ctx context.Context, c *client.Client, swarm string) (saved.Enrolment, error) {
+func (s *setup) newEnrolment(ctx context.Context, c *client.Client, swarm string) (contexts.Enrolment, error) {
 	token, hash := client.NewToken()
 	req := &api.CreateEnrolmentRequest{
 		Meta: &api.Meta{Swarm: swarm}, TokenHash: hash, NamePrefix: s.host.Name, Groups: []string{"all"},
@@ -111,7 +111,7 @@ func (s *setup) newEnrolment(ctx context.Context, c *client.Client, swarm string
 		req.Grants = append(req.Grants, &api.Grant{Action: action, Pattern: "*"})
 	}
 	res, err := c.CreateEnrolment(ctx, req)
-	return saved.Enrolment{ID: res.GetEnrolment().GetId(), Token: token}, err
+	return contexts.Enrolment{ID: res.GetEnrolment().GetId(), Token: token}, err
 }
 
 // ensureAgent returns the client's first agent in this worktree. It drops those whose tokens no longer work,
@@ -125,11 +125,11 @@ func (s *setup) ensureAgent(ctx context.Context, r *repository) (string, error) 
 		if seat.Client() != s.host.Name || !isRevoked(s.checkSeat(ctx, r, seat)) {
 			continue
 		}
-		if err := r.update(func(_ *saved.Cluster, w *saved.Worktree) { delete(w.Agents, seat) }); err != nil {
+		if err := r.update(func(_ *contexts.Cluster, w *contexts.Worktree) { delete(w.Agents, seat) }); err != nil {
 			return "", err
 		}
 	}
-	c, err := s.seatClient(ctx, r, saved.SeatOf(s.host.Name, 1))
+	c, err := s.seatClient(ctx, r, contexts.SeatOf(s.host.Name, 1))
 	if err != nil {
 		return "", err
 	}
@@ -139,7 +139,7 @@ func (s *setup) ensureAgent(ctx context.Context, r *repository) (string, error) 
 	return caller.GetAgent().GetName(), err
 }
 
-func (s *setup) checkSeat(ctx context.Context, r *repository, seat saved.Seat) error {
+func (s *setup) checkSeat(ctx context.Context, r *repository, seat contexts.Seat) error {
 	c, err := s.seatClient(ctx, r, seat)
 	if err != nil {
 		return err

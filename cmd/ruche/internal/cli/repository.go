@@ -11,9 +11,9 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/secret"
 )
@@ -64,16 +64,16 @@ func findTree(ctx context.Context, dir, project string) (*worktree.Tree, error) 
 	return home, nil
 }
 
-func (r *repository) sessions() sessions.Folder {
-	return sessions.Beside(r.contextPath)
+func (r *repository) sessions() coding.Folder {
+	return coding.Beside(r.contextPath)
 }
 
-func (r *repository) swarmID() sessions.Swarm {
-	return sessions.Swarm{Cluster: r.clusterID, Name: r.swarm}
+func (r *repository) swarmID() coding.Swarm {
+	return coding.Swarm{Cluster: r.clusterID, Name: r.swarm}
 }
 
-func (r *repository) load() (*saved.Cluster, error) {
-	known, err := saved.Load(r.contextPath)
+func (r *repository) load() (*contexts.Cluster, error) {
+	known, err := contexts.Load(r.contextPath)
 	if err != nil {
 		return nil, err
 	}
@@ -85,20 +85,20 @@ func (r *repository) load() (*saved.Cluster, error) {
 	return cluster, nil
 }
 
-func (r *repository) update(change func(*saved.Cluster, *saved.Worktree)) error {
-	return saved.Update(r.contextPath, func(known *saved.Context) {
+func (r *repository) update(change func(*contexts.Cluster, *contexts.Worktree)) error {
+	return contexts.Update(r.contextPath, func(known *contexts.Context) {
 		cluster := known.Ensure(r.clusterID)
 		change(cluster, cluster.Repository(r.swarm).Worktree(r.GitDir))
 	})
 }
 
 // agents returns this worktree's, by seat.
-func (r *repository) agents(cluster *saved.Cluster) map[saved.Seat]string {
+func (r *repository) agents(cluster *contexts.Cluster) map[contexts.Seat]string {
 	return cluster.Repository(r.swarm).Worktree(r.GitDir).Agents
 }
 
 // dialRepository ignores the tokens and endpoints in the environment, which every worktree would share.
-func (a *app) dialRepository(ctx context.Context, r *repository, cluster *saved.Cluster, token string) (*client.Client, error) {
+func (a *app) dialRepository(ctx context.Context, r *repository, cluster *contexts.Cluster, token string) (*client.Client, error) {
 	config := client.Config{Endpoints: cluster.Endpoints, CA: []byte(cluster.CA), Timeout: a.timeout}
 	endpoint, found, err := identifyPreferring(ctx, config, r.clusterID)
 	switch {
@@ -116,10 +116,10 @@ func (a *app) dialRepository(ctx context.Context, r *repository, cluster *saved.
 
 // askAsAnyAgent makes a read that every agent of the swarm may make. It tries the tokens of the
 // preferred agents first, and then the others, since some may have been revoked.
-func (a *app) askAsAnyAgent(ctx context.Context, r *repository, cluster *saved.Cluster, preferred []string, ask func(*client.Client) error) error {
+func (a *app) askAsAnyAgent(ctx context.Context, r *repository, cluster *contexts.Cluster, preferred []string, ask func(*client.Client) error) error {
 	var err error = refuse.With(api.ReasonUnauthenticated, "no agent of swarm %s has a saved token; run ruche setup here again", r.swarm)
 	for _, name := range slices.Concat(preferred, cluster.AgentNames(r.swarm)) {
-		token := cluster.Agents[saved.AgentKey(r.swarm, name)]
+		token := cluster.Agents[contexts.AgentKey(r.swarm, name)]
 		if token != "" && api.ReasonOf(err) == api.ReasonUnauthenticated {
 			err = a.askWith(ctx, r, cluster, token, ask)
 		}
@@ -127,7 +127,7 @@ func (a *app) askAsAnyAgent(ctx context.Context, r *repository, cluster *saved.C
 	return err
 }
 
-func (a *app) askWith(ctx context.Context, r *repository, cluster *saved.Cluster, token string, ask func(*client.Client) error) error {
+func (a *app) askWith(ctx context.Context, r *repository, cluster *contexts.Cluster, token string, ask func(*client.Client) error) error {
 	c, err := a.dialRepository(ctx, r, cluster, token)
 	if err != nil {
 		return err
@@ -137,7 +137,7 @@ func (a *app) askWith(ctx context.Context, r *repository, cluster *saved.Cluster
 }
 
 // seatClient acts as the agent of one of the worktree's seats, and adds that agent if it is the first time.
-func (a *app) seatClient(ctx context.Context, r *repository, seat saved.Seat) (*client.Client, error) {
+func (a *app) seatClient(ctx context.Context, r *repository, seat contexts.Seat) (*client.Client, error) {
 	cluster, err := r.load()
 	if err != nil {
 		return nil, err
@@ -151,7 +151,7 @@ func (a *app) seatClient(ctx context.Context, r *repository, seat saved.Seat) (*
 		}
 	}
 	name := r.agents(cluster)[seat]
-	token := cluster.Agents[saved.AgentKey(r.swarm, name)]
+	token := cluster.Agents[contexts.AgentKey(r.swarm, name)]
 	if token == "" {
 		// A new agent in its place would undo the revocation.
 		return nil, refuse.With(api.ReasonUnauthenticated, "%s, this worktree's agent, has been revoked; ruche setup %s here adds a new one",
@@ -161,7 +161,7 @@ func (a *app) seatClient(ctx context.Context, r *repository, seat saved.Seat) (*
 }
 
 // enrolWorktree saves the token before the cluster hears of it, so bridges that start together, or crash, end up with one agent.
-func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *saved.Cluster, seat saved.Seat) (name string, err error) {
+func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *contexts.Cluster, seat contexts.Seat) (name string, err error) {
 	host := seat.Client()
 	enrolment := cluster.Repository(r.swarm).Enrolments[host].Token
 	if enrolment == "" {
@@ -173,7 +173,7 @@ func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *saved.C
 	}
 	defer c.Close()
 	token := secret.New()
-	err = r.update(func(_ *saved.Cluster, w *saved.Worktree) {
+	err = r.update(func(_ *contexts.Cluster, w *contexts.Worktree) {
 		name = w.Agents[seat]
 		if name == "" {
 			token = cmp.Or(w.Pending[seat], token)
@@ -193,14 +193,14 @@ func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *saved.C
 	if agent.Swarm != r.swarm {
 		return "", refuse.Invalid("the enrolment token is for swarm %s, not %s; give --swarm %[1]s", agent.Swarm, r.swarm)
 	}
-	return agent.Name, r.update(func(cluster *saved.Cluster, w *saved.Worktree) {
-		w.Agents[seat], cluster.Agents[saved.AgentKey(r.swarm, agent.Name)] = agent.Name, token
+	return agent.Name, r.update(func(cluster *contexts.Cluster, w *contexts.Worktree) {
+		w.Agents[seat], cluster.Agents[contexts.AgentKey(r.swarm, agent.Name)] = agent.Name, token
 		delete(w.Pending, seat)
 	})
 }
 
 // ownerOf returns nil unless the cluster knows the token.
-func (a *app) ownerOf(ctx context.Context, r *repository, cluster *saved.Cluster, token string) *api.Agent {
+func (a *app) ownerOf(ctx context.Context, r *repository, cluster *contexts.Cluster, token string) *api.Agent {
 	c, err := a.dialRepository(ctx, r, cluster, token)
 	if err != nil {
 		return nil

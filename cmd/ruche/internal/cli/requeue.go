@@ -10,8 +10,8 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -111,7 +111,7 @@ func (a *app) explainNoRequeue(ctx context.Context, c *client.Client, s *selecti
 }
 
 // countByState returns a row for each state that the selection has, as far as the caller may see.
-func (s *selection) countByState(ctx context.Context, c *client.Client) show.Table {
+func (s *selection) countByState(ctx context.Context, c *client.Client) output.Table {
 	switch {
 	case s.job != "":
 		res, _ := c.GetJob(ctx, &api.GetJobRequest{Job: s.job, Sender: s.sender})
@@ -129,7 +129,7 @@ func (s *selection) countByState(ctx context.Context, c *client.Client) show.Tab
 	return nil
 }
 
-func deliveryRows(deliveries []*api.Delivery) (rows show.Table) {
+func deliveryRows(deliveries []*api.Delivery) (rows output.Table) {
 	counts := make([]uint64, len(api.DeliveryState_name))
 	for _, d := range deliveries {
 		if int(d.State) < len(counts) {
@@ -138,7 +138,7 @@ func deliveryRows(deliveries []*api.Delivery) (rows show.Table) {
 	}
 	for state, count := range counts {
 		if count > 0 {
-			rows = append(rows, []any{show.Word(api.DeliveryState(state)), count})
+			rows = append(rows, []any{output.Word(api.DeliveryState(state)), count})
 		}
 	}
 	return rows

@@ -11,8 +11,8 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/backup"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -142,7 +142,7 @@ list" and "ruche enrolment list" show those that are held.`,
 // inherit gives a restored cluster the saved agents of the old one, and its place as the current one.
 func (a *app) inherit(old, restored string) {
 	// announceFounding reports a context that cannot be written.
-	_ = a.updateContext(func(known *saved.Context) {
+	_ = a.updateContext(func(known *contexts.Context) {
 		if known.Clusters[old] != nil {
 			maps.Copy(known.Ensure(restored).Agents, known.Clusters[old].Agents)
 			known.Ensure(restored).Repositories = known.Clusters[old].Repositories

@@ -1,6 +1,6 @@
 // Package cli is the command line: one file for each family of verbs, listed in
 // [app.root]. Verbs reach a cluster only through the public client, and print
-// only through package show.
+// only through package output.
 package cli
 
 import (
@@ -19,8 +19,8 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/demo"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 	"github.com/ruchehq/ruche/internal/build"
 	"github.com/ruchehq/ruche/internal/reach"
 )
@@ -31,7 +31,7 @@ type app struct {
 	stdin  io.Reader
 	stdout io.Writer
 	// out takes results; notes takes errors and whatever else a pipe should not get.
-	out, notes *show.Printer
+	out, notes *output.Printer
 	// cmd is nil until the command line has proved well formed.
 	cmd *cobra.Command
 	// target is how a verb's client was connected.
@@ -57,7 +57,7 @@ func Main() int {
 	// The first signal asks; a second kills.
 	context.AfterFunc(ctx, stop)
 
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, out: show.To(os.Stdout), notes: show.To(os.Stderr)}
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, out: output.To(os.Stdout), notes: output.To(os.Stderr)}
 	cmd, err := a.root().ExecuteContextC(reach.WithNotice(ctx, a.sayStillTrying))
 	if err == nil {
 		err = a.out.Err()

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/internal/secret"
 )
 
@@ -29,7 +29,7 @@ The old token ends at once, or after --grace.`,
 		if err != nil {
 			return err
 		}
-		o := &offer{clusterID: clusterID, key: saved.AgentKey(a.swarm, args[0]), token: secret.New(), replaces: true}
+		o := &offer{clusterID: clusterID, key: contexts.AgentKey(a.swarm, args[0]), token: secret.New(), replaces: true}
 		if !*noSave {
 			a.reserve(o)
 		}

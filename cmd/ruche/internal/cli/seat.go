@@ -9,17 +9,17 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
 // seatedSession is a bridge that acts as one of its worktree's agents.
 type seatedSession struct {
 	*app
-	session *sessions.Session
+	session *coding.Session
 	// client is empty if any that is set up will do.
 	client string
 	locate func(context.Context) (*worktree.Tree, error)
@@ -28,8 +28,8 @@ type seatedSession struct {
 	mu         sync.Mutex
 	repository *repository
 	// seat is empty until the session has connected.
-	seat   saved.Seat
-	barred map[saved.Seat]bool
+	seat   contexts.Seat
+	barred map[contexts.Seat]bool
 }
 
 func (s *seatedSession) connect(ctx context.Context) (*client.Client, error) {
@@ -77,12 +77,12 @@ func (s *seatedSession) findRepository(ctx context.Context) error {
 	return nil
 }
 
-func (s *seatedSession) takeSeat(ctx context.Context, r *repository) (saved.Seat, error) {
+func (s *seatedSession) takeSeat(ctx context.Context, r *repository) (contexts.Seat, error) {
 	cluster, err := r.load()
 	if err != nil {
 		return "", err
 	}
-	v := sessions.Vacancy{
+	v := coding.Vacancy{
 		Swarm: r.swarmID(), GitDir: r.GitDir, Client: cmp.Or(s.client, r.anyClient(cluster)), Working: map[string]bool{}, Barred: s.barred,
 	}
 	if !s.session.HasPredecessor(v) {
@@ -102,7 +102,7 @@ func (s *seatedSession) takeSeat(ctx context.Context, r *repository) (saved.Seat
 }
 
 // anyClient prefers one that has an agent in this worktree.
-func (r *repository) anyClient(cluster *saved.Cluster) string {
+func (r *repository) anyClient(cluster *contexts.Cluster) string {
 	if seats := slices.Sorted(maps.Keys(r.agents(cluster))); len(seats) > 0 {
 		return seats[0].Client()
 	}
@@ -138,7 +138,7 @@ func (a *app) retireDeleted(ctx context.Context, r *repository, c *client.Client
 		if supported, _ := c.Supports(ctx, api.FeatureRetire); !supported {
 			return
 		}
-		busy := agentsIn(r.sessions().Records(), r.swarmID(), func(s sessions.Record) bool { return s.Live })
+		busy := agentsIn(r.sessions().Records(), r.swarmID(), func(s coding.Record) bool { return s.Live })
 		for seat, agent := range w.Agents {
 			if !slices.Contains(busy, agent) && a.retire(ctx, r, cluster, agent) {
 				r.forgetSeat(gitDir, seat, agent)
@@ -148,8 +148,8 @@ func (a *app) retireDeleted(ctx context.Context, r *repository, c *client.Client
 }
 
 // retire reports whether the agent has ended, now or before.
-func (a *app) retire(ctx context.Context, r *repository, cluster *saved.Cluster, agent string) bool {
-	token := cluster.Agents[saved.AgentKey(r.swarm, agent)]
+func (a *app) retire(ctx context.Context, r *repository, cluster *contexts.Cluster, agent string) bool {
+	token := cluster.Agents[contexts.AgentKey(r.swarm, agent)]
 	if token == "" {
 		return true
 	}
@@ -160,10 +160,10 @@ func (a *app) retire(ctx context.Context, r *repository, cluster *saved.Cluster,
 	return err == nil || isRevoked(err)
 }
 
-func (r *repository) forgetSeat(gitDir string, seat saved.Seat, agent string) {
-	r.sessions().Forget(func(s sessions.Record) bool { return s.Swarm == r.swarmID() && s.Agent == agent })
-	_ = r.update(func(cluster *saved.Cluster, _ *saved.Worktree) {
-		delete(cluster.Agents, saved.AgentKey(r.swarm, agent))
+func (r *repository) forgetSeat(gitDir string, seat contexts.Seat, agent string) {
+	r.sessions().Forget(func(s coding.Record) bool { return s.Swarm == r.swarmID() && s.Agent == agent })
+	_ = r.update(func(cluster *contexts.Cluster, _ *contexts.Worktree) {
+		delete(cluster.Agents, contexts.AgentKey(r.swarm, agent))
 		known := cluster.Repository(r.swarm)
 		w := known.Worktree(gitDir)
 		// A new worktree of the same name may have filled the seat since.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -40,7 +40,7 @@ The body is UTF-8 text, from --body or --file. With neither, it is whatever is p
 	send := a.sendable(cmd, req)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		implicit := !flags.Changed("body") && *file == ""
-		if implicit && !show.IsTerminal(a.stdin) {
+		if implicit && !output.IsTerminal(a.stdin) {
 			*file = stdinPath
 		}
 		if req.Body, err = a.text(cmd.Context(), "the body", req.Body, *file); err != nil {

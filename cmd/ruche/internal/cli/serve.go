@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -52,7 +52,7 @@ have moved, also give each the new peer address of another as --peers.`,
 		if options.VerifyEvery < 0 {
 			return refuse.Invalid("--verify-every is %v; give 0 or more", options.VerifyEvery)
 		}
-		options.Logger = hclog.New(&hclog.LoggerOptions{Output: show.Filter(cmd.ErrOrStderr()), Level: *level, JSONFormat: a.json})
+		options.Logger = hclog.New(&hclog.LoggerOptions{Output: output.Filter(cmd.ErrOrStderr()), Level: *level, JSONFormat: a.json})
 		return node.Serve(cmd.Context(), options)
 	}
 	return cmd

@@ -11,8 +11,8 @@ import (
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/bridge"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/edit"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/host"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 

@@ -10,12 +10,12 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/guard"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/sessions"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/guard"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -54,7 +54,7 @@ func (a *app) checkStaged(ctx context.Context, tree *worktree.Tree) error {
 }
 
 func trespassLine(t guard.Trespass) string {
-	line := fmt.Sprintf("%s: %s has held %s since %s", t.Path, t.Claim.Agent, resourceList([]*api.Resource{t.Resource}), show.Time(t.Claim.CreateTime))
+	line := fmt.Sprintf("%s: %s has held %s since %s", t.Path, t.Claim.Agent, resourceList([]*api.Resource{t.Resource}), output.Time(t.Claim.CreateTime))
 	if t.Claim.Reason != "" {
 		line += ", with the reason " + refuse.Quote(t.Claim.Reason)
 	}
@@ -126,13 +126,13 @@ func (a *app) askAsCaller(ctx context.Context, tree *worktree.Tree, ask func(*cl
 	if caller.Agent != nil {
 		return []string{caller.Agent.Name}, ask(c)
 	}
-	swarm := sessions.Swarm{Cluster: caller.Header.GetClusterId(), Name: cmp.Or(wire.Fold(a.swarm), wire.DefaultSwarm)}
-	return a.committers(tree, a.sessions(), swarm, &saved.Repository{}), ask(c)
+	swarm := coding.Swarm{Cluster: caller.Header.GetClusterId(), Name: cmp.Or(wire.Fold(a.swarm), wire.DefaultSwarm)}
+	return a.committers(tree, a.sessions(), swarm, &contexts.Repository{}), ask(c)
 }
 
 // committers returns the agents whose claims a commit may touch: that of the session which makes it, and those
 // of the worktree. If the session is known, the other live ones are left out. A person commits for them all.
-func (a *app) committers(tree *worktree.Tree, folder sessions.Folder, swarm sessions.Swarm, known *saved.Repository) []string {
+func (a *app) committers(tree *worktree.Tree, folder coding.Folder, swarm coding.Swarm, known *contexts.Repository) []string {
 	records := folder.Records()
 	own, certain := callerIn(tree, a.environment()).Identify(records)
 	gitDirs := []string{tree.GitDir}
@@ -142,13 +142,13 @@ func (a *app) committers(tree *worktree.Tree, folder sessions.Folder, swarm sess
 			gitDirs = append(gitDirs, session.GitDir)
 		}
 	}
-	agents := agentsIn(records, swarm, func(s sessions.Record) bool { return s.GitDir == tree.GitDir })
+	agents := agentsIn(records, swarm, func(s coding.Record) bool { return s.GitDir == tree.GitDir })
 	for _, gitDir := range gitDirs {
 		agents = append(agents, slices.Sorted(maps.Values(known.Worktree(gitDir).Agents))...)
 	}
 	if certain {
-		busy := agentsIn(records, swarm, func(s sessions.Record) bool { return s.Live })
+		busy := agentsIn(records, swarm, func(s coding.Record) bool { return s.Live })
 		agents = slices.DeleteFunc(agents, func(agent string) bool { return slices.Contains(busy, agent) })
 	}
-	return append(agentsIn(own, swarm, func(sessions.Record) bool { return true }), agents...)
+	return append(agentsIn(own, swarm, func(coding.Record) bool { return true }), agents...)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -40,7 +40,7 @@ what the flags leave out; elsewhere it takes the defaults. The kinds of swarm ar
 	force := flags.Bool("force", false, "replace FILE if it exists")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		q := &questions{app: a, ctx: cmd.Context(), lines: bufio.NewScanner(a.stdin)}
-		if show.IsTerminal(a.stdin) && !a.wasTyped("kind") {
+		if output.IsTerminal(a.stdin) && !a.wasTyped("kind") {
 			a.notes.Raw("The kinds of swarm are:" + kinds.String() + "\n")
 		}
 		kind, _ := workload.KindNamed(q.ask("kind", "Kind", workload.Kinds[0].Name, func(text string) error {
@@ -61,7 +61,7 @@ what the flags leave out; elsewhere it takes the defaults. The kinds of swarm ar
 		path := append(args, "workload.yaml")[0]
 		err := a.writeRecord(kind.Start(swarm, agents, queue), path, starterComment, *force)
 		if err == nil && path != stdinPath && !a.json {
-			a.out.Line("Read it, and then run: %s", show.Command("ruche", "workload", "apply", path))
+			a.out.Line("Read it, and then run: %s", output.Command("ruche", "workload", "apply", path))
 		}
 		return err
 	}
@@ -99,7 +99,7 @@ type questions struct {
 
 // ask takes a flag's value, or else asks until the answer passes.
 func (q *questions) ask(flag, question, usual string, check func(string) error) string {
-	if answer, typed := q.typed[flag]; typed || !show.IsTerminal(q.stdin) {
+	if answer, typed := q.typed[flag]; typed || !output.IsTerminal(q.stdin) {
 		if !typed {
 			answer = usual
 		}
@@ -109,7 +109,7 @@ func (q *questions) ask(flag, question, usual string, check func(string) error) 
 		return answer
 	}
 	for q.err == nil {
-		q.notes.Raw(fmt.Sprintf("%s [%s]: ", question, show.Escape(usual, "")))
+		q.notes.Raw(fmt.Sprintf("%s [%s]: ", question, output.Escape(usual, "")))
 		answer := cmp.Or(q.readLine(), usual)
 		err := check(answer)
 		if err == nil {

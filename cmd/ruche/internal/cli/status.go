@@ -12,8 +12,8 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/activity"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 )
 
 func (a *app) status() *cobra.Command {
@@ -41,7 +41,7 @@ For the nodes, see "ruche admin status".`,
 			return err
 		}
 		unfinished := slices.DeleteFunc(jobs.Jobs, func(job *api.Job) bool { return job.Settled && job.Counts.Dead == 0 })
-		reply := map[string]any{"queues": show.Items(queues.Queues), "jobs": show.Items(unfinished), "leases": show.Items(leases.Leases)}
+		reply := map[string]any{"queues": output.Items(queues.Queues), "jobs": output.Items(unfinished), "leases": output.Items(leases.Leases)}
 		return a.print(reply, func() {
 			a.showLosses(leases.Header)
 			a.out.List(queueTable(queues.Queues), "No queues.")
@@ -54,8 +54,8 @@ For the nodes, see "ruche admin status".`,
 	return cmd
 }
 
-func queueTable(queues []*api.Queue) show.Table {
-	table := show.Table{{"QUEUE", "WORKERS", "TASKS"}}
+func queueTable(queues []*api.Queue) output.Table {
+	table := output.Table{{"QUEUE", "WORKERS", "TASKS"}}
 	for _, q := range queues {
 		tasks := countList(q.Counts)
 		if isUnserved(q) {
@@ -70,15 +70,15 @@ func isUnserved(q *api.Queue) bool {
 	return q.Workers == 0 && q.Counts.Blocked+q.Counts.Delayed+q.Counts.Ready > 0
 }
 
-func leaseTable(leases []*api.Lease, stalled time.Duration) show.Table {
-	table := show.Table{{"LEASE", "AGENT", "INSTANCE", "QUEUES", "WORK", "CLAIMS", "STATE"}}
+func leaseTable(leases []*api.Lease, stalled time.Duration) output.Table {
+	table := output.Table{{"LEASE", "AGENT", "INSTANCE", "QUEUES", "WORK", "CLAIMS", "STATE"}}
 	for _, lease := range leases {
-		table.Add(lease.Id, lease.Agent, show.Brief(lease.Instance), show.Brief(commas(lease.Queues)), lease.Work, lease.Claims,
+		table.Add(lease.Id, lease.Agent, output.Brief(lease.Instance), output.Brief(commas(lease.Queues)), lease.Work, lease.Claims,
 			activity.Of(lease, stalled, "alive", timeAndAge))
 	}
 	return table
 }
 
 func timeAndAge(t *timestamppb.Timestamp) string {
-	return show.Time(t) + " (" + duration.Rough(time.Since(t.AsTime())) + ")"
+	return output.Time(t) + " (" + duration.Rough(time.Since(t.AsTime())) + ")"
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/jobfile"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -79,7 +79,7 @@ func (a *app) submit() *cobra.Command {
 				a.out.Line("Those that have ended do not run again; to run them afresh, give a new --job.")
 			}
 			if idle := s.unserved(ctx, c); idle != nil {
-				a.out.Line("No live worker serves %s yet.", show.Brief(commas(idle)))
+				a.out.Line("No live worker serves %s yet.", output.Brief(commas(idle)))
 			}
 			if res, _ := c.GetJob(ctx, &api.GetJobRequest{Job: s.job}); res.GetJob().GetOpen() {
 				a.out.Line("Another submit, with a different first step, keeps the job open. If that will not be run again: %s",
@@ -162,7 +162,7 @@ func clusterFor(ctx context.Context, c *client.Client, job string) (jobfile.Clus
 	return cluster, nil
 }
 
-func (s *submission) send(ctx context.Context, c *client.Client, bar *show.Bar) error {
+func (s *submission) send(ctx context.Context, c *client.Client, bar *output.Bar) error {
 	defer bar.Clear()
 	steps := make([]*api.SendRequest, len(s.tasks))
 	for i, task := range s.tasks {

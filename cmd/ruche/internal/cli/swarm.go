@@ -8,9 +8,9 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -47,7 +47,7 @@ func (a *app) swarmList() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			table := show.Table{{"SWARM", "STATE BYTES", "RECEIPT BYTES", "OWN LIMITS"}}
+			table := output.Table{{"SWARM", "STATE BYTES", "RECEIPT BYTES", "OWN LIMITS"}}
 			for _, swarm := range res.Swarms {
 				table.Add(swarm.Name, swarm.StateBytes, swarm.ReceiptBytes, ownLimits(swarm.Limits))
 			}
@@ -95,7 +95,7 @@ At a terminal it asks you to type the name again. Elsewhere, give --confirm.`,
 // confirmRemoval asks for the name again unless --confirm gave it, and checks it.
 func (a *app) confirmRemoval(ctx context.Context, c *client.Client, req *api.RemoveSwarmRequest) error {
 	if !a.wasTyped("confirm") {
-		if !show.IsTerminal(a.stdin) {
+		if !output.IsTerminal(a.stdin) {
 			return withHint(refuse.Invalid("this destroys swarm %s for good, and there is no terminal to ask at", refuse.Quote(req.Name)),
 				"to go ahead: %s", a.next("admin", "swarm", "remove", req.Name, "--confirm", req.Name))
 		}
@@ -126,7 +126,7 @@ func (a *app) forgetSwarm(clusterID, swarm string) {
 	if err != nil || known.Clusters[clusterID] == nil {
 		return
 	}
-	err = a.updateContext(func(known *saved.Context) { known.Ensure(clusterID).ForgetSwarm(swarm) })
+	err = a.updateContext(func(known *contexts.Context) { known.Ensure(clusterID).ForgetSwarm(swarm) })
 	if err != nil {
 		a.notes.Line("warning: %v", err)
 	}

@@ -11,9 +11,9 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/outbox"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/offline/outbox"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -67,7 +67,7 @@ func (a *app) prepareSync(ctx context.Context, c *client.Client, s *outbox.Sync)
 		if err != nil {
 			return err
 		}
-		s.Owner.Agent = saved.AgentKey(agent.Swarm, agent.Name)
+		s.Owner.Agent = contexts.AgentKey(agent.Swarm, agent.Name)
 		_, s.MaxAge = record.ContinuityOf(agent.Name)
 	}
 	return nil
@@ -132,9 +132,9 @@ func resultJSON(r outbox.Result) map[string]any {
 		"entry": r.Number, "operation": r.Operation, "idempotencyKey": r.Request.GetMeta().GetIdempotencyKey(), "outcome": r.Outcome,
 	}
 	if r.Err != nil {
-		shown["error"] = show.Items([]*api.Error{asRefusal(r.Err)})[0]
+		shown["error"] = output.Items([]*api.Error{asRefusal(r.Err)})[0]
 	} else {
-		shown["reply"] = show.Items([]proto.Message{r.Reply})[0]
+		shown["reply"] = output.Items([]proto.Message{r.Reply})[0]
 	}
 	return shown
 }

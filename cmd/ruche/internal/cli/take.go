@@ -9,7 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -65,7 +65,7 @@ that time, or the work is offered again and your fence ends.`,
 }
 
 func (a *app) showTaken(d *api.Delivery) {
-	a.showDelivery(d, show.Table{
+	a.showDelivery(d, output.Table{
 		{"Job", d.Job}, {"Step", d.Step}, {"Attempt", d.Attempt}, {"Lease", d.LeaseId}, {"Fence", d.Fence},
 	}.Filled())
 	a.showLabelled("Checkpoint", d.Checkpoint)

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/internal/secret"
 )
 
@@ -33,7 +33,7 @@ type offer struct {
 
 // reserve saves the token before the cluster hears of it, so that no crash or lost reply can lose it.
 func (a *app) reserve(o *offer) {
-	err := a.updateContext(func(known *saved.Context) {
+	err := a.updateContext(func(known *contexts.Context) {
 		cluster := a.ensureCluster(known, o.clusterID)
 		o.resumed = cluster.Pending[o.key] != ""
 		if held := cluster.Agents[o.key]; held != "" && !o.replaces {
@@ -48,7 +48,7 @@ func (a *app) reserve(o *offer) {
 	}
 }
 
-func (a *app) ensureCluster(known *saved.Context, id string) *saved.Cluster {
+func (a *app) ensureCluster(known *contexts.Context, id string) *contexts.Cluster {
 	cluster := known.Ensure(id)
 	if len(cluster.Endpoints) == 0 {
 		cluster.Endpoints, cluster.CA = a.target.Endpoints, string(a.target.CA)
@@ -78,7 +78,7 @@ func (a *app) register(ctx context.Context, o *offer, add func(tokenHash string)
 	}
 	if o.saved {
 		// If this fails the token stays pending, where --as finds it too.
-		_ = a.updateContext(func(known *saved.Context) {
+		_ = a.updateContext(func(known *contexts.Context) {
 			cluster := known.Ensure(o.clusterID)
 			delete(cluster.Pending, o.key)
 			if !refused {
@@ -106,8 +106,8 @@ func (a *app) tryToken(ctx context.Context, o *offer) error {
 // forgetAgent drops a revoked agent's token, if it is saved. One that stays behind is harmless.
 func (a *app) forgetAgent(clusterID string, agent *api.Agent) {
 	if known, err := a.loadContext(); err == nil && known.Clusters[clusterID] != nil {
-		_ = a.updateContext(func(known *saved.Context) {
-			delete(known.Ensure(clusterID).Agents, saved.AgentKey(agent.GetSwarm(), agent.GetName()))
+		_ = a.updateContext(func(known *contexts.Context) {
+			delete(known.Ensure(clusterID).Agents, contexts.AgentKey(agent.GetSwarm(), agent.GetName()))
 		})
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/uai"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/grant"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -101,7 +101,7 @@ A memory proposal is also kept as a conflict, and reaches its key only if a revi
 			return refuse.Invalid("--memory-key is for a memory proposal; leave it out")
 		}
 		req.Meta = &api.Meta{IdempotencyKey: packet.IdempotencyKey}
-		req.Body, req.CorrelationId, req.Subject = text, packet.CorrelationID, show.Brief(packet.Profile)+" "+show.Brief(packet.MessageID)
+		req.Body, req.CorrelationId, req.Subject = text, packet.CorrelationID, output.Brief(packet.Profile)+" "+output.Brief(packet.MessageID)
 		if !packet.ExpireTime.IsZero() {
 			req.ExpireTime = timestamppb.New(packet.ExpireTime)
 		}

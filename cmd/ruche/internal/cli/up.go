@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/local"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -60,7 +60,7 @@ nodes listen on loopback, on two ports each, and log to a file in the data folde
 // announce makes a local cluster the current context, and says what to try.
 func (a *app) announce(cluster local.Cluster, dir string) error {
 	id, previous := cluster.Nodes[0].ClusterID, ""
-	err := a.updateContext(func(known *saved.Context) {
+	err := a.updateContext(func(known *contexts.Context) {
 		entry := known.Ensure(id)
 		entry.AddEndpoints(cluster.URLs()...)
 		entry.OperatorToken, entry.CA = cluster.OperatorToken, string(cluster.Nodes[0].CA)
@@ -74,7 +74,7 @@ func (a *app) announce(cluster local.Cluster, dir string) error {
 	return a.print(reply, func() {
 		a.out.Line("Ruche is up. Ctrl-C stops it, and the same command resumes it.")
 		a.out.Gap()
-		a.out.Table(show.Table{
+		a.out.Table(output.Table{
 			{"  Endpoints", strings.Join(cluster.URLs(), ",")}, {"  Console", console}, {"  Data", dir}, {"  Log", cluster.LogPath},
 		})
 		a.out.Gap()

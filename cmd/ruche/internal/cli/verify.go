@@ -12,7 +12,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 func (a *app) adminVerify() *cobra.Command {
@@ -30,7 +30,7 @@ It fails if any differs, and if any node could not be checked. Writes go on mean
 			return err
 		}
 		err = a.print(res, func() {
-			table := show.Table{{"NODE", "DIGEST"}}
+			table := output.Table{{"NODE", "DIGEST"}}
 			for _, replica := range res.Replicas {
 				table.Add(replica.Node, cmp.Or(replica.Digest, "could not be checked"))
 			}

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/build"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -24,7 +24,7 @@ func (a *app) version() *cobra.Command {
 				"go": runtime.Version(), "platform": platform,
 			}, func() {
 				a.out.Line("ruche %s", build.Version())
-				a.out.Table(show.Table{
+				a.out.Table(output.Table{
 					{"Contract", api.Contract}, {"Data format", store.Format}, {"Feature level", store.Level},
 					{"Built with", runtime.Version() + " for " + platform},
 				})

@@ -10,7 +10,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 func (a *app) watch() *cobra.Command {
@@ -52,13 +52,13 @@ Ctrl-C. It skips none: if those after --after-revision have been dropped, it fai
 // eventLine names only what an event has, since each type sets few of the fields.
 func eventLine(e *api.Event) string {
 	var line strings.Builder
-	fmt.Fprintf(&line, "%d  %s  %s  %s", e.Revision, show.Time(e.Time), e.Actor, show.Word(e.Type))
+	fmt.Fprintf(&line, "%d  %s  %s  %s", e.Revision, output.Time(e.Time), e.Actor, output.Word(e.Type))
 	for _, field := range []struct {
 		name  string
 		value any
 	}{
 		{"agent", e.Agent}, {"queue", e.Queue}, {"key", e.Key}, {"sender", e.Sender}, {"message", e.MessageId},
-		{"delivery", e.DeliveryId}, {"state", show.Word(e.State)}, {"attempt", uint64(e.Attempt)}, {"lease", e.LeaseId},
+		{"delivery", e.DeliveryId}, {"state", output.Word(e.State)}, {"attempt", uint64(e.Attempt)}, {"lease", e.LeaseId},
 		{"fence", e.Fence}, {"conflict", e.ConflictId}, {"request", e.RequestId}, {"cause", e.Cause},
 	} {
 		if field.value == "" || field.value == uint64(0) {

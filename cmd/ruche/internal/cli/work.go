@@ -11,7 +11,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -79,7 +79,7 @@ func (a *app) work() *cobra.Command {
 		case w.queue == "" && a.wasTyped("queue"):
 			return errEmptyQueue
 		}
-		w.client, w.log = c, &workLog{stream: show.Filter(os.Stderr), json: a.json}
+		w.client, w.log = c, &workLog{stream: output.Filter(os.Stderr), json: a.json}
 		err := w.run(ctx, *concurrency)
 		if api.ReasonOf(err) == api.ReasonLeaseHeld {
 			return withHint(err, "an agent runs one worker; raise its --concurrency, or give each worker an agent of its own")

@@ -16,8 +16,8 @@ import (
 	"github.com/ruchehq/ruche/api/schemas"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/edit"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -107,7 +107,7 @@ func (a *app) writeRecord(r *workload.Record, path, comment string, force bool) 
 	text, err := r.YAML()
 	if text = comment + text; strings.EqualFold(filepath.Ext(path), ".json") || path == stdinPath && a.json {
 		var document strings.Builder
-		show.To(&document).JSON(r)
+		output.To(&document).JSON(r)
 		text = document.String()
 	}
 	if _, invalid := workload.Parse(text); cmp.Or(err, invalid) != nil {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -48,7 +48,7 @@ func (l *workLog) pass(output []byte) {
 func (l *workLog) line(forPrograms any, forPeople string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	out := show.To(l.stream)
+	out := output.To(l.stream)
 	if l.midLine {
 		out.Gap()
 		l.midLine = false
@@ -94,9 +94,9 @@ func (l *workLog) attempt(d *api.Delivery, end attemptEnd, took time.Duration) {
 	took, cause := took.Round(time.Millisecond), ""
 	line := fmt.Sprint("delivery ", d.Id)
 	if name := cmp.Or(d.Step, d.Subject); name != "" {
-		line += fmt.Sprintf(" (%s)", show.Brief(name))
+		line += fmt.Sprintf(" (%s)", output.Brief(name))
 	}
-	word := show.Word(end.outcome)
+	word := output.Word(end.outcome)
 	switch end.outcome {
 	case outcomeStopped:
 		word = "stopped"

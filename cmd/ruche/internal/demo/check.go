@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 // verdict is something that should be true, and each way in which it is not.
@@ -76,7 +76,7 @@ func (e *evidence) checkMessages(answers map[task]string) (faults []string) {
 		for _, d := range message.Deliveries {
 			counts[t]++
 			if d.State != api.DeliveryState_DELIVERY_STATE_COMPLETED {
-				faults = append(faults, fmt.Sprintf("task %d is %s, not completed", t, show.Word(d.State)))
+				faults = append(faults, fmt.Sprintf("task %d is %s, not completed", t, output.Word(d.State)))
 			} else if d.Result != answers[t] {
 				faults = append(faults, fmt.Sprintf("task %d has the result %q, not %q", t, d.Result, answers[t]))
 			}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 // The hidden command, and the roles in which the demo starts it.
@@ -43,7 +43,7 @@ behind. It uses neither your saved context nor your RUCHE_* variables.`,
 			if err != nil || !asJSON {
 				return err
 			}
-			out := show.To(cmd.OutOrStdout())
+			out := output.To(cmd.OutOrStdout())
 			out.JSON(result)
 			return out.Err()
 		},
@@ -63,7 +63,7 @@ func ChildCommand() *cobra.Command {
 			case roleWorker:
 				return runWorker(cmd.Context(), cmd.InOrStdin())
 			case roleJanitor:
-				return runJanitor(cmd.InOrStdin(), show.Filter(cmd.OutOrStdout()))
+				return runJanitor(cmd.InOrStdin(), output.Filter(cmd.OutOrStdout()))
 			}
 			return fmt.Errorf("there is no role %q; run: ruche demo", args[0])
 		},

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 // tone is a terminal's code for a colour.
@@ -29,7 +29,7 @@ const (
 
 // screen tells the story. A terminal gets a live line below it, and anything else plain lines.
 type screen struct {
-	out          *show.Printer
+	out          *output.Printer
 	live, colour bool
 	start        time.Time
 	// status is the live line, if one is showing.
@@ -39,8 +39,8 @@ type screen struct {
 }
 
 func newScreen(w io.Writer) *screen {
-	live := show.IsTerminal(w) && os.Getenv("TERM") != "dumb"
-	return &screen{out: show.To(w), live: live, colour: live && os.Getenv("NO_COLOR") == "", start: time.Now()}
+	live := output.IsTerminal(w) && os.Getenv("TERM") != "dumb"
+	return &screen{out: output.To(w), live: live, colour: live && os.Getenv("NO_COLOR") == "", start: time.Now()}
 }
 
 func (s *screen) elapsed() time.Duration {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/lockedfile"
 
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -112,7 +112,7 @@ func lock(dir string) (unlock func(), err error) {
 // loadPlan returns the folder's plan, or a new one if it has no cluster yet.
 func loadPlan(o Options) (plan, error) {
 	var p plan
-	if err := saved.ReadJSON(filepath.Join(o.Dir, planFile), &p); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := contexts.ReadJSON(filepath.Join(o.Dir, planFile), &p); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return p, err
 	}
 	if p.OperatorToken == "" {
@@ -133,7 +133,7 @@ func loadPlan(o Options) (plan, error) {
 }
 
 func (p plan) save(dir string) error {
-	return saved.WriteJSON(filepath.Join(dir, planFile), p)
+	return contexts.WriteJSON(filepath.Join(dir, planFile), p)
 }
 
 func (p plan) address(offset int) string {
@@ -169,7 +169,7 @@ func (p plan) checkPorts() error {
 func KeepOperatorToken(nodeDir, token string) error {
 	var p plan
 	dir := filepath.Join(nodeDir, "..")
-	if err := saved.ReadJSON(filepath.Join(dir, planFile), &p); err != nil {
+	if err := contexts.ReadJSON(filepath.Join(dir, planFile), &p); err != nil {
 		return nil
 	}
 	p.OperatorToken = token

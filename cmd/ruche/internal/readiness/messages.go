@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 const (
@@ -53,7 +53,7 @@ func statesAreDistinct(t *trial) {
 	reached := func(step string, state api.DeliveryState) {
 		states := ann.statesOf(message)
 		t.expect(states[bob.name] == state && states[cy.name] == statePending,
-			"after %s, one delivery of message %d was %s and the other pending", step, message, show.Word(state))
+			"after %s, one delivery of message %d was %s and the other pending", step, message, output.Word(state))
 	}
 	id := first(bob.fetch().Deliveries).GetId()
 	reached("Fetch", stateDelivered)

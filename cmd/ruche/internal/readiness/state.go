@@ -2,7 +2,7 @@ package readiness
 
 import (
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 func (t *trial) put(key string, parent uint64, meta *api.Meta) *api.PutRequest {
@@ -40,7 +40,7 @@ func losersAreKept(t *trial) {
 	kind := api.ConflictKind_CONFLICT_KIND_STALE_PARENT
 	t.expect(kept.GetId() == id && kept.GetKind() == kind && kept.GetAuthor() == bob.name && kept.GetProposed() == "lost" &&
 		kept.GetParent() == parent && kept.GetWinner() == winner,
-		"conflict %d, of kind %s, kept its author, its value, its parent %d and the winner %d", id, show.Word(kind), parent, winner)
+		"conflict %d, of kind %s, kept its author, its value, its parent %d and the winner %d", id, output.Word(kind), parent, winner)
 	t.expect(ann.plan().GetValue() == "won", "the winner was not overwritten")
 	take := &api.ResolveConflictRequest{ConflictId: id, Resolution: api.Resolution_RESOLUTION_TAKE, Parent: &winner}
 	refused(bob, take, api.ReasonForbidden, "resolving it with no review grant")

@@ -1,9 +1,9 @@
-// Package sessions keeps a record of each coding session on this machine: which agent its bridge
+// Package coding keeps a record of each coding session on this machine: which agent its bridge
 // acts as, and how to recognise its commits and hooks. It holds no token, and never touches the network.
 //
 // A bridge holds a file lock for as long as it runs. The system drops the lock however the process
 // ends, and keeps it while the process is only suspended, so the lock says exactly which are live.
-package sessions
+package coding
 
 import (
 	"errors"
@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/process"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 )
 
 const (
@@ -60,7 +60,7 @@ type Record struct {
 	Threads []string `json:"threads,omitempty"`
 	Swarm   Swarm    `json:"swarm"`
 	// Seat is which of its worktree's agents it has chosen. It is empty if the bridge was told who to be.
-	Seat saved.Seat `json:"seat,omitempty"`
+	Seat contexts.Seat `json:"seat,omitempty"`
 	// Agent is set once it has had a lease.
 	Agent string `json:"agent,omitempty"`
 
@@ -75,7 +75,7 @@ func (f Folder) Records() (records []Record) {
 	for _, entry := range entries {
 		name, isRecord := strings.CutSuffix(entry.Name(), recordSuffix)
 		r := Record{path: filepath.Join(string(f), name)}
-		if isRecord && saved.ReadJSON(r.path+recordSuffix, &r) == nil {
+		if isRecord && contexts.ReadJSON(r.path+recordSuffix, &r) == nil {
 			r.Live = isLocked(r.path + lockSuffix)
 			records = append(records, r)
 		}

@@ -1,11 +1,11 @@
-package sessions
+package coding
 
 import (
 	"slices"
 	"testing"
 
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/process"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
 )
 
 // ended returns a process that is not running.
@@ -15,7 +15,7 @@ func ended(n int) process.ID {
 
 func TestWhichSeatASessionTakes(t *testing.T) {
 	seat := func(n int, host process.ID, live bool, threads ...string) Record {
-		s := saved.SeatOf("c", n)
+		s := contexts.SeatOf("c", n)
 		return Record{Origin: Origin{Host: host, SessionID: string(s)}, Seat: s, Agent: string(s), Live: live, Threads: threads}
 	}
 	newcomer := Record{Origin: Origin{Host: ended(9)}}
@@ -23,7 +23,7 @@ func TestWhichSeatASessionTakes(t *testing.T) {
 		own     Record
 		others  []Record
 		working string
-		want    saved.Seat
+		want    contexts.Seat
 	}{
 		"the first that no live session has": {newcomer, []Record{seat(1, ended(1), true), seat(3, ended(3), false)}, "", "c#2"},
 		"one where work was left":            {newcomer, []Record{seat(1, ended(1), false), seat(2, ended(2), false)}, "c#2", "c#2"},

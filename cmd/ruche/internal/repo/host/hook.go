@@ -9,7 +9,7 @@ import (
 
 	"github.com/tailscale/hujson"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/show"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
 const hookSeconds = 10
@@ -27,7 +27,7 @@ func (h Host) addHooks(text, program string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	command := show.Command(program, "hook", h.Name)
+	command := output.Command(program, "hook", h.Name)
 	var entry any = map[string]any{"hooks": []any{map[string]any{"type": "command", "command": command, "timeout": hookSeconds}}}
 	if h.flat {
 		entry = map[string]any{"command": command, "timeout": hookSeconds}

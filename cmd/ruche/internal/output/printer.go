@@ -1,7 +1,7 @@
-// Package show writes output for people and for programs. Much of that output
+// Package output writes output for people and for programs. Much of that output
 // was written by other agents, so only [Printer.Steer] can send a terminal what
 // it would obey. It knows nothing of commands or clusters.
-package show
+package output
 
 import (
 	"fmt"

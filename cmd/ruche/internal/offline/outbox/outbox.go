@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/internal/disk"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
@@ -45,7 +45,7 @@ func (b Box) path(number uint64) string {
 
 func (b Box) read(number uint64) (*Entry, error) {
 	e := &Entry{}
-	err := saved.ReadJSON(b.path(number), e)
+	err := contexts.ReadJSON(b.path(number), e)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (b Box) save(e *Entry) error {
 	if err := e.encode(); err != nil {
 		return err
 	}
-	return saved.WriteJSON(b.path(e.Number), e)
+	return contexts.WriteJSON(b.path(e.Number), e)
 }
 
 func (b Box) remove(number uint64) error {

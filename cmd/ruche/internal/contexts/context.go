@@ -1,6 +1,6 @@
-// Package saved keeps the command line's context: the clusters that this user
+// Package contexts keeps the command line's context: the clusters that this user
 // has set up, and the tokens for each. It never touches the network.
-package saved
+package contexts
 
 import (
 	"errors"

@@ -1,11 +1,11 @@
-package sessions
+package coding
 
 import (
 	"path/filepath"
 
 	"github.com/rogpeppe/go-internal/lockedfile"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 )
 
 // Vacancy says which seats a session may choose among.
@@ -15,7 +15,7 @@ type Vacancy struct {
 	// Working holds the agents whose leases hold tasks or claims.
 	Working map[string]bool
 	// Barred holds the seats whose agents have proved to be in use, though no record here says so.
-	Barred map[saved.Seat]bool
+	Barred map[contexts.Seat]bool
 }
 
 func (v Vacancy) covers(r Record) bool {
@@ -30,7 +30,7 @@ func (s *Session) HasPredecessor(v Vacancy) bool {
 }
 
 // TakeSeat chooses which of a worktree's agents the session is, and keeps every other session from choosing it.
-func (s *Session) TakeSeat(v Vacancy) saved.Seat {
+func (s *Session) TakeSeat(v Vacancy) contexts.Seat {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lock != nil {
@@ -55,14 +55,14 @@ func (s *Session) LeaveSeat() {
 }
 
 // choose returns the seat of the ended session that own has the best right to follow, or else the first that is free.
-func (v Vacancy) choose(own Record, others []Record) saved.Seat {
-	taken := map[saved.Seat]bool{}
+func (v Vacancy) choose(own Record, others []Record) contexts.Seat {
+	taken := map[contexts.Seat]bool{}
 	for _, r := range others {
 		// A model whose bridge has crashed goes on editing, and its host may start the bridge again.
 		awaited := v.Working[r.Agent] && r.Host != own.Host && !isResumed(r, own) && r.Host.IsRunning()
 		taken[r.Seat] = taken[r.Seat] || r.Live || awaited
 	}
-	isFree := func(seat saved.Seat) bool { return !taken[seat] && !v.Barred[seat] }
+	isFree := func(seat contexts.Seat) bool { return !taken[seat] && !v.Barred[seat] }
 	var best Record
 	bestRank := 0
 	for _, r := range others {
@@ -75,7 +75,7 @@ func (v Vacancy) choose(own Record, others []Record) saved.Seat {
 		return best.Seat
 	}
 	for n := 1; ; n++ {
-		seat := saved.SeatOf(v.Client, n)
+		seat := contexts.SeatOf(v.Client, n)
 		if isFree(seat) {
 			return seat
 		}

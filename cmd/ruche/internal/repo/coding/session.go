@@ -1,4 +1,4 @@
-package sessions
+package coding
 
 import (
 	"crypto/rand"
@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/ruchehq/ruche/cmd/ruche/internal/saved"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 )
 
 const (
@@ -77,7 +77,7 @@ func newLock(path string) *os.File {
 
 func (s *Session) save() {
 	if s.lock != nil {
-		_ = saved.WriteJSON(s.record.path+recordSuffix, s.record)
+		_ = contexts.WriteJSON(s.record.path+recordSuffix, s.record)
 	}
 }
 

@@ -1,4 +1,4 @@
-package sessions
+package coding
 
 import (
 	"slices"
