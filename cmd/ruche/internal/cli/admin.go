@@ -97,8 +97,8 @@ func (a *app) remember(id node.Identity, operatorToken string) {
 	})
 	if err != nil {
 		a.notes.Line("warning: %v", err)
-	} else if current != id.ClusterID && !a.json {
-		a.notes.Line("The current context is still cluster %s. To change it: ruche context use %s", current, id.ClusterID)
+	} else if current != id.ClusterID {
+		a.note("The current context is still cluster %s. To change it: ruche context use %s", current, id.ClusterID)
 	}
 }
 

@@ -55,16 +55,16 @@ it, see "ruche requeue".`,
 		Example: `  ruche cancel 4 --reason "No longer needed" --as alice
   ruche cancel --job nightly --as alice`,
 	}
-	s := selectionFlags(cmd)
+	chosen := selectionFlags(cmd)
 	reason := cmd.Flags().String("reason", "", "`text` for the worker and the record")
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-		if err := s.complete(ctx, c, args); err != nil {
+		if err := chosen.complete(ctx, c, args); err != nil {
 			return err
 		}
 		all := &api.CancelResponse{More: true}
 		for all.More {
 			res, err := c.Cancel(ctx, &api.CancelRequest{
-				DeliveryId: s.delivery, MessageId: s.message, Job: s.job, Sender: s.sender, Queue: s.queue, Reason: *reason,
+				DeliveryId: chosen.delivery, MessageId: chosen.message, Job: chosen.job, Sender: chosen.sender, Queue: chosen.queue, Reason: *reason,
 			})
 			if err != nil {
 				return afterSome(err, "cancelled", uint64(all.Cancelled))

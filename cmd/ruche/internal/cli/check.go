@@ -54,7 +54,8 @@ func (a *app) runCheck(ctx context.Context, c *client.Client, record *workload.R
 	url := wire.CompleteURL(endpoint)
 	config.Endpoints = []string{url}
 	others := slices.DeleteFunc(safeForToken(ctx, config, contract), func(other string) bool { return other == url })
-	report, err := readiness.Run(ctx, readiness.Target{Operator: c, URL: url, Nodes: others, Token: config.Token, CA: config.CA}, a.showRule)
+	target := readiness.Target{Operator: c, URL: url, Nodes: others, Token: config.Token, CA: config.CA}
+	report, err := readiness.Run(ctx, target, func(rule readiness.Rule) { a.showRule(rule) })
 	if err == nil && record != nil {
 		err = checkRecord(ctx, c, record, contract, report)
 	}

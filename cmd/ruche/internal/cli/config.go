@@ -20,9 +20,10 @@ const variable = "variable"
 
 // config is the settings that every command takes.
 type config struct {
-	json                                bool
 	as, tokenFile, endpoints, ca, swarm string
 	timeout                             time.Duration
+	// offline is set if the verb is only to be queued.
+	offline bool
 	// env holds RUCHE_TOKEN and RUCHE_CONTEXT, which have no flag.
 	env *viper.Viper
 	// typed holds the flags that were on the command line itself.
@@ -39,18 +40,19 @@ type config struct {
 	fileSaysWho bool
 }
 
-func (a *app) globalFlags(root *cobra.Command) {
+// globalFlags adds the flags that every command takes.
+func (c *config) globalFlags(root *cobra.Command) {
+	c.commands = root
 	flags := root.PersistentFlags()
-	flags.BoolVar(&a.json, "json", false, "print JSON, for programs")
-	flags.StringVar(&a.configFile, "config", "", "YAML or TOML `file` of settings, which flags and variables override")
-	flags.StringVar(&a.as, "as", "", "act as this saved `agent`")
-	flags.StringVar(&a.tokenFile, "token-file", "", "read the token from a `file`, in place of RUCHE_TOKEN")
-	flags.StringVar(&a.endpoints, "endpoints", "", "`URLs` of nodes, with commas between")
-	flags.StringVar(&a.ca, "ca", "", "PEM `file` of the certificates to trust")
-	flags.StringVar(&a.swarm, "swarm", "", "`name` of the swarm, if not the repository's or the default")
-	flags.DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to keep trying while no node answers or there is no coordinator")
+	flags.StringVar(&c.configFile, "config", "", "YAML or TOML `file` of settings, which flags and variables override")
+	flags.StringVar(&c.as, "as", "", "act as this saved `agent`")
+	flags.StringVar(&c.tokenFile, "token-file", "", "read the token from a `file`, in place of RUCHE_TOKEN")
+	flags.StringVar(&c.endpoints, "endpoints", "", "`URLs` of nodes, with commas between")
+	flags.StringVar(&c.ca, "ca", "", "PEM `file` of the certificates to trust")
+	flags.StringVar(&c.swarm, "swarm", "", "`name` of the swarm, if not the repository's or the default")
+	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "how long to keep trying while no node answers or there is no coordinator")
 	fromEnvironment(flags, "config", "as", "token-file", "endpoints", "ca", "swarm", "timeout")
-	cobra.CheckErr(root.RegisterFlagCompletionFunc("as", a.completeAgents))
+	cobra.CheckErr(root.RegisterFlagCompletionFunc("as", c.completeAgents))
 }
 
 // fromEnvironment lets RUCHE_* variables and a config file's keys stand in for flags. Only

@@ -131,13 +131,13 @@ func (a *app) continuityShow() *cobra.Command {
 	}
 }
 
-func (a *app) showState(s *continuity.State) {
-	agent := s.Agent.Is
+func (a *app) showState(state *continuity.State) {
+	agent := state.Agent.Is
 	a.out.Table(output.Table{
-		{"Agent", agent.Name}, {"Swarm", agent.Swarm}, {"Grants", grantList(agent.Grants)}, {"Cursor", s.Cursor},
-		{"Cluster", s.ClusterID}, {"Exported", s.ExportTime.Local().Format(time.DateTime)}, {"Revision", s.Revision},
+		{"Agent", agent.Name}, {"Swarm", agent.Swarm}, {"Grants", grantList(agent.Grants)}, {"Cursor", state.Cursor},
+		{"Cluster", state.ClusterID}, {"Exported", state.ExportTime.Local().Format(time.DateTime)}, {"Revision", state.Revision},
 	})
-	for _, item := range s.Deliveries {
+	for _, item := range state.Deliveries {
 		d := item.Is
 		a.out.Gap()
 		a.out.Line("Delivery %d, %s from %s, was %s: %s", d.Id, kind(d.Work), d.Sender, stateOf(d), d.Subject)
@@ -148,7 +148,7 @@ func (a *app) showState(s *continuity.State) {
 		a.showLabelled("Checkpoint", d.Checkpoint)
 	}
 	keys := output.Table{{"KEY", "REVISION", "VALUE"}}
-	for _, entry := range s.Entries {
+	for _, entry := range state.Entries {
 		keys.Add(entry.Is.Key, entry.Is.Revision, output.Brief(entry.Is.Value))
 	}
 	a.out.Gap()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
@@ -16,11 +15,15 @@ import (
 
 // worktree returns the one that the command runs in, or nil.
 func (a *app) worktree(ctx context.Context) *worktree.Tree {
-	if a.enclosing == nil {
-		tree := worktree.Around(ctx)
-		a.enclosing = func() *worktree.Tree { return tree }
+	if !a.treeKnown {
+		a.useWorktree(worktree.Around(ctx))
 	}
-	return a.enclosing()
+	return a.tree
+}
+
+// useWorktree replaces the worktree of the present folder. The tree may be nil.
+func (a *app) useWorktree(tree *worktree.Tree) {
+	a.tree, a.treeKnown = tree, true
 }
 
 // ignoreRepository is for a command that has its swarm from somewhere else.
@@ -102,12 +105,7 @@ func operatedCluster(ctx context.Context, config client.Config, known *contexts.
 	if owner.Agent != "" {
 		return "", nil
 	}
-	c, err := dial(ctx, config)
-	if err != nil {
-		return "", err
-	}
-	defer c.Close()
-	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+	caller, err := callerOf(ctx, config)
 	if !caller.GetOperator() {
 		return "", err
 	}

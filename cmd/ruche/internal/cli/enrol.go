@@ -51,18 +51,18 @@ func (c *config) enrolmentToken() string {
 }
 
 // enrolIfNeeded gives a wrapper an agent if it has an enrolment token and no other.
-func (a *app) enrolIfNeeded(ctx context.Context) error {
+func (a *app) enrolIfNeeded(ctx context.Context, w *wrapper) error {
 	if a.enrolmentToken() == "" || a.tokenFile != "" || a.env.GetString("token") != "" && !a.wasTyped("as") {
 		return nil
 	}
-	return a.enrolWrapper(ctx, a.as)
+	return a.enrolWrapper(ctx, w, a.as)
 }
 
 // enrolAgain replaces an ephemeral agent that has been retired. Like the worker, it rides out an outage.
-func (a *app) enrolAgain(ctx context.Context) error {
+func (a *app) enrolAgain(ctx context.Context, w *wrapper) error {
 	passing := []string{api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonOutcomeUnknown}
 	for sleep.For(ctx, enrolPause) {
-		err := a.enrolWrapper(ctx, "")
+		err := a.enrolWrapper(ctx, w, "")
 		if !slices.Contains(passing, api.ReasonOf(err)) {
 			return err
 		}
@@ -70,17 +70,15 @@ func (a *app) enrolAgain(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (a *app) enrolWrapper(ctx context.Context, name string) error {
+func (a *app) enrolWrapper(ctx context.Context, w *wrapper, name string) error {
 	name, o, err := a.enrolAs(ctx, name, true)
 	if o == nil {
 		return err
 	}
 	if !o.saved {
-		a.enrolled = o.token
+		a.enrolled, w.ephemeral = o.token, o.ephemeral
 	}
-	if !a.json {
-		a.notes.Line("ruche: enrolled as %s", name)
-	}
+	a.note("ruche: enrolled as %s", name)
 	return nil
 }
 
@@ -110,13 +108,13 @@ func (a *app) enrolAs(ctx context.Context, name string, wrapper bool) (agent str
 		a.reserve(o)
 	}
 	if wrapper && !o.saved {
-		a.ephemeral, err = c.Supports(ctx, api.FeatureEphemeralAgents)
+		o.ephemeral, err = c.Supports(ctx, api.FeatureEphemeralAgents)
 		if err != nil {
 			return "", nil, err
 		}
 	}
 	err = a.register(ctx, o, func(hash string) error {
-		res, err := c.Enrol(ctx, &api.EnrolRequest{TokenHash: hash, Name: name, Ephemeral: a.ephemeral})
+		res, err := c.Enrol(ctx, &api.EnrolRequest{TokenHash: hash, Name: name, Ephemeral: o.ephemeral})
 		agent = res.GetAgent().GetName()
 		return err
 	})

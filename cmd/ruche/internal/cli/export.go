@@ -140,9 +140,7 @@ func (a *app) announceExport(path string, e *contexts.Export) error {
 		a.notes.Line("warning: every endpoint is on loopback, so another machine needs a tunnel to reach %s", strings.Join(e.Endpoints, ","))
 	}
 	if path == stdinPath {
-		if !a.json {
-			a.notes.Line("Exported cluster %s with %s.", e.ClusterID, tokenIn(e))
-		}
+		a.note("Exported cluster %s with %s.", e.ClusterID, tokenIn(e))
 		return nil
 	}
 	summary := summarise(e)

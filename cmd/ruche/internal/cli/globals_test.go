@@ -14,13 +14,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
-// spoilers gives each flag a value that a command cannot overlook, and the words that then show that it was used.
-var spoilers = map[string]struct {
+// badValues gives each flag a value that a command cannot overlook, and the words that then show that it was used.
+var badValues = map[string]struct {
 	value string
 	signs []string
 }{
@@ -71,7 +70,7 @@ func ruche(t *testing.T, args ...string) string {
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
 	var printed strings.Builder
-	a := &app{stdin: strings.NewReader(""), stdout: &printed, out: output.To(&printed), notes: output.To(&printed)}
+	a := newApp(newStreams(strings.NewReader(""), &printed, &printed))
 	root := a.root()
 	root.SetArgs(args)
 	if err := root.ExecuteContext(ctx); err != nil {
@@ -148,26 +147,26 @@ func useOf(path string, verb *cobra.Command, delivery string) []string {
 
 func TestEveryVerbUsesOrRefusesEveryCommonFlag(t *testing.T) {
 	delivery := prepareShell(t)
-	root := (&app{}).root()
+	root := newRoot()
 	root.PersistentFlags().VisitAll(func(flag *pflag.Flag) {
 		// Every command's errors are JSON with --json.
-		if _, ok := spoilers[flag.Name]; !ok && flag.Name != "json" {
-			t.Errorf("the global flag --%s has no spoiler", flag.Name)
+		if _, ok := badValues[flag.Name]; !ok && flag.Name != "json" {
+			t.Errorf("the global flag --%s has no entry in badValues", flag.Name)
 		}
 	})
 	for path, verb := range verbsOf(root) {
 		use := useOf(path, verb, delivery)
 		dash := slices.Index(append(use, "--"), "--")
-		for flag, spoiler := range spoilers {
+		for flag, bad := range badValues {
 			if verb.Flag(flag) == nil || slices.Contains(checkedElsewhere[path], flag) {
 				continue
 			}
 			if flag == "swarm" {
 				// Some verbs create it.
-				spoiler.value += "-" + strings.ReplaceAll(path, " ", "-")
+				bad.value += "-" + strings.ReplaceAll(path, " ", "-")
 			}
 			run := func(more ...string) string {
-				return ruche(t, slices.Concat(strings.Fields(path), use[:dash], []string{"--" + flag, spoiler.value}, more, use[dash:])...)
+				return ruche(t, slices.Concat(strings.Fields(path), use[:dash], []string{"--" + flag, bad.value}, more, use[dash:])...)
 			}
 			if path == "enrol" {
 				t.Setenv("RUCHE_ENROLMENT_TOKEN", newEnrolment(t))
@@ -179,10 +178,10 @@ func TestEveryVerbUsesOrRefusesEveryCommonFlag(t *testing.T) {
 			}
 			signs := []string{"--" + flag + " has no effect"}
 			if flag != "swarm" || !slices.Contains(aboutTheCluster, path) {
-				signs = append(signs, spoiler.signs...)
+				signs = append(signs, bad.signs...)
 			}
 			if !slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(printed, sign) }) {
-				t.Errorf("ruche %s ignored --%s %s: %s", path, flag, spoiler.value, printed)
+				t.Errorf("ruche %s ignored --%s %s: %s", path, flag, bad.value, printed)
 			}
 		}
 	}
@@ -212,7 +211,7 @@ func TestAFlagIsRefusedInTheUseWhereItHasNoEffect(t *testing.T) {
 }
 
 func TestASuggestionCarriesOnlyTheFlagsThatItsCommandTakes(t *testing.T) {
-	a := &app{}
+	a := newApp(&streams{})
 	a.root()
 	a.typed = map[string]string{"swarm": "s", "as": "ann", "endpoints": "e"}
 	if got := a.next("describe"); got != "ruche describe --endpoints e" {

@@ -40,9 +40,11 @@ If the cluster cannot be reached, the check says so and lets the commit through;
 		return a.print(map[string]any{"hook": hook.Path, "strict": isStrict(tree)}, func() {})
 	})
 	cmd.AddCommand(&cobra.Command{
-		Use: "check", Short: "Check the staged changes, as the hook does", Example: "  ruche guard check", RunE: inWorktree(a.checkStaged),
+		Use: "check", Short: "Check the staged changes, as the hook does", Example: "  ruche guard check",
+		RunE: inWorktree(func(ctx context.Context, tree *worktree.Tree) error { return a.checkStaged(ctx, tree) }),
 	}, standalone(&cobra.Command{
-		Use: "remove", Short: "Take the check out again", Example: "  ruche guard remove", RunE: inWorktree(a.removeGuard),
+		Use: "remove", Short: "Take the check out again", Example: "  ruche guard remove",
+		RunE: inWorktree(func(ctx context.Context, tree *worktree.Tree) error { return a.removeGuard(ctx, tree) }),
 	}))
 	return cmd
 }

@@ -74,7 +74,7 @@ func (a *app) glance(ctx context.Context, h host.Host, event host.Event, ours bo
 	if token == "" {
 		return ""
 	}
-	c, err := a.dialRepository(ctx, r, cluster, token)
+	c, err := r.dialRepository(ctx, cluster, token)
 	if err != nil {
 		return ""
 	}

@@ -97,9 +97,7 @@ func safeForToken(ctx context.Context, config client.Config, found *api.Describe
 
 // sayStillTrying explains a command that would otherwise seem to hang until its timeout.
 func (a *app) sayStillTrying(cause error) {
-	if !a.json {
-		a.notes.Line("ruche: still trying, for up to %v: %s", a.timeout, asRefusal(cause).Message)
-	}
+	a.note("ruche: still trying, for up to %v: %s", a.timeout, asRefusal(cause).Message)
 }
 
 // advertised returns the nodes' URLs that mean something here. Another machine's loopback is not ours.
@@ -119,4 +117,14 @@ func (a *app) refreshEndpoints(cluster *contexts.Cluster, heardAt string, found 
 		// A context that cannot be written still serves.
 		_ = a.updateContext(func(known *contexts.Context) { known.Ensure(found.Header.GetClusterId()).Endpoints = urls })
 	}
+}
+
+// callerOf connects with a token only to ask whose it is.
+func callerOf(ctx context.Context, config client.Config) (*api.GetCallerResponse, error) {
+	c, err := dial(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return c.GetCaller(ctx, &api.GetCallerRequest{})
 }

@@ -17,11 +17,11 @@ import (
 const stdinPath = "-"
 
 // text returns a body, value or result exactly as it is: from a file if one is named, or else as typed.
-func (a *app) text(ctx context.Context, what, typed, path string) (string, error) {
+func (std *streams) text(ctx context.Context, what, typed, path string) (string, error) {
 	if path == "" {
 		return typed, checkUTF8(what, typed)
 	}
-	text, err := a.readFile(ctx, path)
+	text, err := std.readFile(ctx, path)
 	if err != nil {
 		return "", err
 	}
@@ -29,8 +29,8 @@ func (a *app) text(ctx context.Context, what, typed, path string) (string, error
 }
 
 // readDocument reads and decodes a file that ruche itself parses.
-func (a *app) readDocument(ctx context.Context, path string) (string, error) {
-	text, err := a.readFile(ctx, path)
+func (std *streams) readDocument(ctx context.Context, path string) (string, error) {
+	text, err := std.readFile(ctx, path)
 	if err != nil {
 		return "", err
 	}
@@ -45,8 +45,8 @@ func decodeFile(path, raw string) (string, error) {
 	return text, nil
 }
 
-func (a *app) readToken(ctx context.Context, path string) (string, error) {
-	text, err := a.readDocument(ctx, path)
+func (std *streams) readToken(ctx context.Context, path string) (string, error) {
+	text, err := std.readDocument(ctx, path)
 	if err != nil {
 		return "", err
 	}
@@ -58,8 +58,8 @@ func (a *app) readToken(ctx context.Context, path string) (string, error) {
 }
 
 // readFile reads no more than one request can carry.
-func (a *app) readFile(ctx context.Context, path string) (string, error) {
-	text, err := a.readPast(ctx, path, wire.MaxRequestBytes)
+func (std *streams) readFile(ctx context.Context, path string) (string, error) {
+	text, err := std.readPast(ctx, path, wire.MaxRequestBytes)
 	if len(text) > wire.MaxRequestBytes {
 		return "", refuse.With(api.ReasonTooLarge, "%s is over the limit of %d bytes for a request; "+
 			"store it elsewhere and send a reference", sourceName(path), wire.MaxRequestBytes)
@@ -68,8 +68,8 @@ func (a *app) readFile(ctx context.Context, path string) (string, error) {
 }
 
 // readPast reads at most one byte past a limit, and gives way to an interrupt.
-func (a *app) readPast(ctx context.Context, path string, limit int64) (string, error) {
-	source := a.stdin
+func (std *streams) readPast(ctx context.Context, path string, limit int64) (string, error) {
+	source := std.stdin
 	if path != stdinPath {
 		file, err := os.Open(path)
 		if err != nil {
@@ -79,7 +79,7 @@ func (a *app) readPast(ctx context.Context, path string, limit int64) (string, e
 		source = file
 	}
 	if output.IsTerminal(source) {
-		a.notes.Line("Reading from the terminal; end with Ctrl-D.")
+		std.notes.Line("Reading from the terminal; end with Ctrl-D.")
 	}
 	var data []byte
 	done := make(chan error, 1)

@@ -250,8 +250,8 @@ up altogether, run "ruche cancel --job", which closes it too.`,
 }
 
 // bar returns a progress bar, which shows only to a person.
-func (a *app) bar() *output.Bar {
-	return a.notes.Bar(!a.json)
+func (std *streams) bar() *output.Bar {
+	return std.notes.Bar(!std.json)
 }
 
 func (a *app) jobResults() *cobra.Command {

@@ -103,15 +103,15 @@ func (a *app) showHoldings(holdings []*api.Holding) {
 }
 
 // showLosses tells an agent what has been taken from it since its last command.
-func (a *app) showLosses(header *api.Header) {
+func (std *streams) showLosses(header *api.Header) {
 	for _, loss := range header.GetLost() {
 		what := "your claim on " + loss.Resource
 		if loss.DeliveryId != 0 {
 			what = fmt.Sprint("delivery ", loss.DeliveryId)
 		}
 		line := fmt.Sprintf("warning: you lost %s (fence %d) at %s: %s", what, loss.Fence, output.Time(loss.Time), loss.Cause)
-		if _, told := a.toldLosses.LoadOrStore(line, true); !told {
-			a.notes.Line("%s", line)
+		if _, told := std.shownLosses.LoadOrStore(line, true); !told {
+			std.notes.Line("%s", line)
 		}
 	}
 }

@@ -69,7 +69,7 @@ func (a *app) lock() *cobra.Command {
 			return err
 		}
 		req.Ttl, req.Resources = durationpb.New(w.ttl), resources
-		claim, lease, err := a.awaitLockPresent(ctx, c, req, wait)
+		claim, lease, err := a.awaitLockPresent(ctx, c, req, wait, w.ephemeral)
 		if err != nil {
 			return err
 		}
@@ -80,8 +80,9 @@ func (a *app) lock() *cobra.Command {
 
 // awaitLockPresent gives an ephemeral agent a lease while it waits, or the cluster would take it for gone.
 func (a *app) awaitLockPresent(ctx context.Context, c *client.Client, req *api.ClaimRequest, wait *durationpb.Duration,
+	ephemeral bool,
 ) (*api.ClaimResponse, *client.Lease, error) {
-	if !a.ephemeral {
+	if !ephemeral {
 		return a.awaitLock(ctx, c, req, wait)
 	}
 	presence, err := c.Lease(ctx, &api.OpenLeaseRequest{Ttl: req.Ttl})

@@ -90,7 +90,7 @@ func addFlags(flags map[string]bool, cmd *cobra.Command) {
 
 // This covers what package e2e cannot run: commands in sentences, and those that need root or other machines.
 func TestTheManualsVerbsAndFlagsExist(t *testing.T) {
-	root := (&app{}).root()
+	root := newRoot()
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	own, tools := map[string]bool{}, map[string]bool{"help": true}
@@ -125,7 +125,7 @@ func TestTheManualsVerbsAndFlagsExist(t *testing.T) {
 func TestTheManualHasEverySetting(t *testing.T) {
 	const name = "docs/configuration.md"
 	page := readAll(t, name)[name]
-	for setting := range settingFlags((&app{}).root()) {
+	for setting := range settingFlags(newRoot()) {
 		if !strings.Contains(page, "`--"+setting+"`") {
 			t.Errorf("%s lacks --%s", name, setting)
 		}

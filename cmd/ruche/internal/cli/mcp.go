@@ -84,14 +84,14 @@ func (a *app) bridgeConfig(ctx context.Context, hostName, dir string) bridge.Con
 	}
 	locate := func(ctx context.Context) (*worktree.Tree, error) { return findTree(ctx, dir, project) }
 	tree, _ := locate(ctx)
-	a.enclosing = func() *worktree.Tree { return tree }
+	a.useWorktree(tree)
 	config := bridge.Config{Tree: tree, Session: coding.New(originOf(hostName, tree))}
 	r := a.repositoryOf(tree)
 	if r != nil {
 		config.Session.Open(r.sessions())
 	}
 	if !a.namesAgent(hostName) {
-		seated := &seatedSession{app: a, session: config.Session, client: hostName, locate: locate, barred: map[contexts.Seat]bool{}}
+		seated := &seatedSession{repositoryOf: a.repositoryOf, session: config.Session, client: hostName, locate: locate, barred: map[contexts.Seat]bool{}}
 		config.Connect, config.Yield, config.Tidy = seated.connect, seated.yield, seated.tidy
 		config.Dormant = hostName != "" && r == nil
 		return config

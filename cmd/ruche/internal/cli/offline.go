@@ -94,11 +94,11 @@ func (a *app) queue(ctx context.Context, who role, req outbox.Request) error {
 	if err != nil {
 		return err
 	}
-	if q.Rival != nil && !a.json {
-		a.notes.Line("warning: your entry %d has the same parent, so this one will become a conflict; --parent %s would follow it", q.Rival.Number, queuedParent)
+	if q.Rival != nil {
+		a.note("warning: your entry %d has the same parent, so this one will become a conflict; --parent %s would follow it", q.Rival.Number, queuedParent)
 	}
-	if proto.Size(req) > wire.DefaultBodyBytes && !a.json {
-		a.notes.Line("warning: it is over 1 MiB, which a cluster refuses unless its limit has been raised")
+	if proto.Size(req) > wire.DefaultBodyBytes {
+		a.note("warning: it is over 1 MiB, which a cluster refuses unless its limit has been raised")
 	}
 	shown := map[string]any{"queued": true, "entry": q.Number, "idempotencyKey": q.Request.GetMeta().GetIdempotencyKey(), "existing": q.Existing}
 	return a.print(shown, func() {

@@ -47,8 +47,8 @@ func (a *app) continuityDrop() *cobra.Command {
 				return err
 			}
 			return box.Drop(number(args[0]), func(e *outbox.Entry) error {
-				if !e.SendTime.IsZero() && !a.json {
-					a.notes.Line("warning: it was sent with no answer, so it may have applied")
+				if !e.SendTime.IsZero() {
+					a.note("warning: it was sent with no answer, so it may have applied")
 				}
 				a.out.JSON(e)
 				return a.out.Err()

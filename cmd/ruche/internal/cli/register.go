@@ -60,7 +60,7 @@ func (s *setup) register(ctx context.Context) (r *repository, agent string, err 
 
 // chooseSwarm never joins a swarm by chance: another repository may have the same name.
 func (s *setup) chooseSwarm(ctx context.Context, c *client.Client, who role) (*repository, error) {
-	r := &repository{Tree: s.tree, swarm: strings.ToLower(s.swarm)}
+	r := &repository{Tree: s.tree, swarm: strings.ToLower(s.swarm), timeout: s.timeout}
 	path, err := s.contextPath()
 	if err == nil {
 		r.contextPath, err = filepath.Abs(path)
@@ -122,25 +122,25 @@ func (s *setup) ensureAgent(ctx context.Context, r *repository) (string, error) 
 		return "", err
 	}
 	for seat := range r.agents(cluster) {
-		if seat.Client() != s.host.Name || !isRevoked(s.checkSeat(ctx, r, seat)) {
+		if seat.Client() != s.host.Name || !isRevoked(checkSeat(ctx, r, seat)) {
 			continue
 		}
 		if err := r.update(func(_ *contexts.Cluster, w *contexts.Worktree) { delete(w.Agents, seat) }); err != nil {
 			return "", err
 		}
 	}
-	c, err := s.seatClient(ctx, r, contexts.SeatOf(s.host.Name, 1))
+	c, err := r.seatClient(ctx, contexts.SeatOf(s.host.Name, 1))
 	if err != nil {
 		return "", err
 	}
 	defer c.Close()
-	s.retireDeleted(ctx, r, c)
+	r.retireDeleted(ctx, c)
 	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
 	return caller.GetAgent().GetName(), err
 }
 
-func (s *setup) checkSeat(ctx context.Context, r *repository, seat contexts.Seat) error {
-	c, err := s.seatClient(ctx, r, seat)
+func checkSeat(ctx context.Context, r *repository, seat contexts.Seat) error {
+	c, err := r.seatClient(ctx, seat)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
@@ -36,6 +37,8 @@ const mostNameTries = 1000
 type repository struct {
 	*worktree.Tree
 	clusterID, swarm, contextPath string
+	// timeout is how long its clients keep trying while there is no coordinator.
+	timeout time.Duration
 }
 
 // repositoryOf returns nil unless the tree's repository has been set up.
@@ -43,7 +46,10 @@ func (a *app) repositoryOf(tree *worktree.Tree) *repository {
 	if tree == nil || tree.Setting(settingSwarm) == "" {
 		return nil
 	}
-	return &repository{tree, tree.Setting(settingCluster), tree.Setting(settingSwarm), cmp.Or(a.env.GetString("context"), tree.Setting(settingContext))}
+	return &repository{
+		Tree: tree, clusterID: tree.Setting(settingCluster), swarm: tree.Setting(settingSwarm),
+		contextPath: cmp.Or(a.env.GetString("context"), tree.Setting(settingContext)), timeout: a.timeout,
+	}
 }
 
 // findTree returns the worktree that a session works in. dir is the folder that the host names, which may be
@@ -98,8 +104,8 @@ func (r *repository) agents(cluster *contexts.Cluster) map[contexts.Seat]string 
 }
 
 // dialRepository ignores the tokens and endpoints in the environment, which every worktree would share.
-func (a *app) dialRepository(ctx context.Context, r *repository, cluster *contexts.Cluster, token string) (*client.Client, error) {
-	config := client.Config{Endpoints: cluster.Endpoints, CA: []byte(cluster.CA), Timeout: a.timeout}
+func (r *repository) dialRepository(ctx context.Context, cluster *contexts.Cluster, token string) (*client.Client, error) {
+	config := client.Config{Endpoints: cluster.Endpoints, CA: []byte(cluster.CA), Timeout: r.timeout}
 	endpoint, found, err := identifyPreferring(ctx, config, r.clusterID)
 	switch {
 	case err != nil:
@@ -116,19 +122,19 @@ func (a *app) dialRepository(ctx context.Context, r *repository, cluster *contex
 
 // askAsAnyAgent makes a read that every agent of the swarm may make. It tries the tokens of the
 // preferred agents first, and then the others, since some may have been revoked.
-func (a *app) askAsAnyAgent(ctx context.Context, r *repository, cluster *contexts.Cluster, preferred []string, ask func(*client.Client) error) error {
+func (r *repository) askAsAnyAgent(ctx context.Context, cluster *contexts.Cluster, preferred []string, ask func(*client.Client) error) error {
 	var err error = refuse.With(api.ReasonUnauthenticated, "no agent of swarm %s has a saved token; run ruche setup here again", r.swarm)
 	for _, name := range slices.Concat(preferred, cluster.AgentNames(r.swarm)) {
 		token := cluster.Agents[contexts.AgentKey(r.swarm, name)]
 		if token != "" && api.ReasonOf(err) == api.ReasonUnauthenticated {
-			err = a.askWith(ctx, r, cluster, token, ask)
+			err = r.askWith(ctx, cluster, token, ask)
 		}
 	}
 	return err
 }
 
-func (a *app) askWith(ctx context.Context, r *repository, cluster *contexts.Cluster, token string, ask func(*client.Client) error) error {
-	c, err := a.dialRepository(ctx, r, cluster, token)
+func (r *repository) askWith(ctx context.Context, cluster *contexts.Cluster, token string, ask func(*client.Client) error) error {
+	c, err := r.dialRepository(ctx, cluster, token)
 	if err != nil {
 		return err
 	}
@@ -137,13 +143,13 @@ func (a *app) askWith(ctx context.Context, r *repository, cluster *contexts.Clus
 }
 
 // seatClient acts as the agent of one of the worktree's seats, and adds that agent if it is the first time.
-func (a *app) seatClient(ctx context.Context, r *repository, seat contexts.Seat) (*client.Client, error) {
+func (r *repository) seatClient(ctx context.Context, seat contexts.Seat) (*client.Client, error) {
 	cluster, err := r.load()
 	if err != nil {
 		return nil, err
 	}
 	if r.agents(cluster)[seat] == "" {
-		if _, err := a.enrolWorktree(ctx, r, cluster, seat); err != nil {
+		if _, err := r.enrolWorktree(ctx, cluster, seat); err != nil {
 			return nil, err
 		}
 		if cluster, err = r.load(); err != nil {
@@ -157,17 +163,17 @@ func (a *app) seatClient(ctx context.Context, r *repository, seat contexts.Seat)
 		return nil, refuse.With(api.ReasonUnauthenticated, "%s, this worktree's agent, has been revoked; ruche setup %s here adds a new one",
 			name, seat.Client())
 	}
-	return a.dialRepository(ctx, r, cluster, token)
+	return r.dialRepository(ctx, cluster, token)
 }
 
 // enrolWorktree saves the token before the cluster hears of it, so bridges that start together, or crash, end up with one agent.
-func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *contexts.Cluster, seat contexts.Seat) (name string, err error) {
+func (r *repository) enrolWorktree(ctx context.Context, cluster *contexts.Cluster, seat contexts.Seat) (name string, err error) {
 	host := seat.Client()
 	enrolment := cluster.Repository(r.swarm).Enrolments[host].Token
 	if enrolment == "" {
 		return "", refuse.With(api.ReasonUnauthenticated, "this repository is not set up for %s; run in it: ruche setup %[1]s", host)
 	}
-	c, err := a.dialRepository(ctx, r, cluster, enrolment)
+	c, err := r.dialRepository(ctx, cluster, enrolment)
 	if err != nil {
 		return "", err
 	}
@@ -186,7 +192,7 @@ func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *context
 	agent, err := enrolUnder(ctx, c, nameFrom(host+"-"+r.Label(), host), token)
 	if err != nil {
 		// An earlier enrolment token may have got this one accepted, and the reply been lost.
-		if agent = a.ownerOf(ctx, r, cluster, token); agent == nil {
+		if agent = r.ownerOf(ctx, cluster, token); agent == nil {
 			return "", err
 		}
 	}
@@ -199,15 +205,14 @@ func (a *app) enrolWorktree(ctx context.Context, r *repository, cluster *context
 	})
 }
 
-// ownerOf returns nil unless the cluster knows the token.
-func (a *app) ownerOf(ctx context.Context, r *repository, cluster *contexts.Cluster, token string) *api.Agent {
-	c, err := a.dialRepository(ctx, r, cluster, token)
-	if err != nil {
-		return nil
-	}
-	defer c.Close()
-	caller, _ := c.GetCaller(ctx, &api.GetCallerRequest{})
-	return caller.GetAgent()
+// ownerOf returns the agent that has a token, or nil if the cluster does not know the token.
+func (r *repository) ownerOf(ctx context.Context, cluster *contexts.Cluster, token string) (agent *api.Agent) {
+	_ = r.askWith(ctx, cluster, token, func(c *client.Client) error {
+		caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+		agent = caller.GetAgent()
+		return err
+	})
+	return agent
 }
 
 func enrolUnder(ctx context.Context, c *client.Client, name, token string) (agent *api.Agent, err error) {
@@ -241,4 +246,9 @@ var notInNames = regexp.MustCompile(`[^a-z0-9._]+`)
 // nameFrom makes a valid name for an agent or a swarm out of a folder's.
 func nameFrom(text, otherwise string) string {
 	return cmp.Or(strings.Trim(fmt.Sprintf("%.40s", strings.Trim(notInNames.ReplaceAllString(strings.ToLower(text), "-"), "-._")), "-"), otherwise)
+}
+
+// liveAgents returns the swarm's agents that a running coding session acts as.
+func (r *repository) liveAgents() []string {
+	return agentsIn(r.sessions().Records(), r.swarmID(), func(s coding.Record) bool { return s.Live })
 }

@@ -31,7 +31,7 @@ delivery or a message it also takes what was cancelled or declined, or has expir
   ruche requeue --job nightly --as alice
   ruche requeue --queue builds --state cancelled,expired`,
 	}
-	s, req := selectionFlags(cmd), &api.RequeueRequest{}
+	chosen, req := selectionFlags(cmd), &api.RequeueRequest{}
 	cmd.Flags().Func("state", "take only these `states`, with commas between: "+commas(requeueable), func(text string) error {
 		for word := range strings.SplitSeq(strings.ToLower(text), ",") {
 			word = strings.TrimSpace(word)
@@ -44,10 +44,10 @@ delivery or a message it also takes what was cancelled or declined, or has expir
 	})
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(requeueable, cobra.ShellCompDirectiveNoFileComp)))
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-		if err := s.complete(ctx, c, args); err != nil {
+		if err := chosen.complete(ctx, c, args); err != nil {
 			return err
 		}
-		req.DeliveryId, req.MessageId, req.Job, req.Sender, req.Queue = s.delivery, s.message, s.job, s.sender, s.queue
+		req.DeliveryId, req.MessageId, req.Job, req.Sender, req.Queue = chosen.delivery, chosen.message, chosen.job, chosen.sender, chosen.queue
 		res, err := requeueAll(ctx, c, req)
 		if err != nil {
 			return err
@@ -59,7 +59,7 @@ delivery or a message it also takes what was cancelled or declined, or has expir
 					plural(int(res.Skipped), "delivery", "deliveries"))
 			}
 			if res.Requeued == 0 {
-				a.explainNoRequeue(ctx, c, s, req.States)
+				a.explainNoRequeue(ctx, c, chosen, req.States)
 			}
 		})
 	})
@@ -82,13 +82,13 @@ func requeueAll(ctx context.Context, c *client.Client, req *api.RequeueRequest) 
 }
 
 // explainNoRequeue says what there is, and what would take it. It is only advice, so a failure leaves some out.
-func (a *app) explainNoRequeue(ctx context.Context, c *client.Client, s *selection, asked []api.DeliveryState) {
-	found := s.countByState(ctx, c)
+func (a *app) explainNoRequeue(ctx context.Context, c *client.Client, chosen *selection, asked []api.DeliveryState) {
+	found := chosen.countByState(ctx, c)
 	if len(found) > 0 {
 		a.out.Line("It has %s.", stateCounts(found))
 	}
 	anyState, _ := c.Supports(ctx, api.FeatureRequeueStates)
-	if len(asked) == 0 && (s.job != "" || s.queue != "") {
+	if len(asked) == 0 && (chosen.job != "" || chosen.queue != "") {
 		asked = []api.DeliveryState{api.DeliveryState_DELIVERY_STATE_DEAD, api.DeliveryState_DELIVERY_STATE_FAILED}
 	}
 	var untaken []string

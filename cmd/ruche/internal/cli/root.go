@@ -4,6 +4,7 @@
 package cli
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -25,29 +27,72 @@ import (
 	"github.com/ruchehq/ruche/internal/reach"
 )
 
-// app is what one run of one command shares.
+// app is the state of one run of one command.
 type app struct {
-	config
-	stdin  io.Reader
-	stdout io.Writer
-	// out takes results; notes takes errors and whatever else a pipe should not get.
-	out, notes *output.Printer
-	// cmd is nil until the command line has proved well formed.
+	*config
+	*streams
+	// cmd is the command that runs. It is nil until the command line has been parsed and checked.
 	cmd *cobra.Command
-	// target is how a verb's client was connected.
+	// target is the configuration with which the verb's client connected.
 	target client.Config
 	// enrolled is the token of an agent that this run created, and did not save.
 	enrolled string
-	// ephemeral is set if the cluster will retire that agent once it has no lease.
-	ephemeral bool
-	// offline is set if the verb is only to be queued.
-	offline bool
-	// enclosing returns the worktree that the command runs in, or nil. It is set when first needed.
-	enclosing func() *worktree.Tree
-	// skipsRepository is set if that worktree's repository is not to choose the cluster and the swarm.
+
+	// tree is the worktree that the command runs in, or nil. treeKnown is set once it has been looked up.
+	tree      *worktree.Tree
+	treeKnown bool
+	// skipsRepository is set if that worktree's repository must not choose the cluster and the swarm.
 	skipsRepository bool
-	// toldLosses keeps one that several replies carry from being shown twice.
-	toldLosses sync.Map
+}
+
+// newApp returns a session whose settings are filled in when the command line is parsed.
+func newApp(std *streams) *app {
+	return &app{config: &config{}, streams: std}
+}
+
+// streams is a command's standard input, output and error.
+type streams struct {
+	stdin  io.Reader
+	stdout io.Writer
+	// out takes results. notes takes errors and whatever else a pipe should not get.
+	out, notes *output.Printer
+	// json is set by --json.
+	json bool
+
+	// lines is created by the first prompt.
+	lines *bufio.Scanner
+	// shownLosses keeps a loss that several replies carry from being shown twice.
+	shownLosses sync.Map
+}
+
+// newStreams wraps the three streams, so that no text can send control sequences to a terminal.
+func newStreams(stdin io.Reader, stdout, stderr io.Writer) *streams {
+	return &streams{stdin: stdin, stdout: stdout, out: output.To(stdout), notes: output.To(stderr)}
+}
+
+// note writes a line to standard error, unless the output is JSON.
+func (std *streams) note(format string, args ...any) {
+	if !std.json {
+		std.notes.Line(format, args...)
+	}
+}
+
+// readLine returns the next line of standard input without the spaces around it, or io.EOF.
+func (std *streams) readLine(ctx context.Context) (string, error) {
+	if std.lines == nil {
+		std.lines = bufio.NewScanner(std.stdin)
+	}
+	read := make(chan bool, 1)
+	go func() { read <- std.lines.Scan() }()
+	select {
+	case <-ctx.Done():
+		return "", ctx.Err()
+	case more := <-read:
+		if !more {
+			return "", io.EOF
+		}
+	}
+	return strings.TrimSpace(std.lines.Text()), nil
 }
 
 // Main runs the process's command line and returns its exit code.
@@ -57,8 +102,8 @@ func Main() int {
 	// The first signal asks; a second kills.
 	context.AfterFunc(ctx, stop)
 
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, out: output.To(os.Stdout), notes: output.To(os.Stderr)}
-	cmd, err := a.root().ExecuteContextC(reach.WithNotice(ctx, a.sayStillTrying))
+	a := newApp(newStreams(os.Stdin, os.Stdout, os.Stderr)) //nolint:forbidigo // The printers wrap them.
+	cmd, err := a.root().ExecuteContextC(reach.WithNotice(ctx, func(cause error) { a.sayStillTrying(cause) }))
 	if err == nil {
 		err = a.out.Err()
 	}
@@ -99,30 +144,28 @@ Inside a repository that "ruche setup" has prepared, commands use its swarm.`,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.readSettings(cmd) },
 	}
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON, for programs")
 	a.globalFlags(root)
-	section := func(title string, commands ...*cobra.Command) {
+	section := func(title string, commands []*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, cmd := range commands {
 			cmd.GroupID = title
 			root.AddCommand(cmd)
 		}
 	}
-	section("Clusters", without(standalone(demo.Command()), "config"), standalone(a.up()), a.ui(), standalone(a.serve()),
-		a.admin(), a.contexts(), standalone(a.describe(), whereFlags...), standalone(a.version()))
-	section("Agents", a.agent(), a.whoami(), a.enrolment(), without(a.enrol(), whoFlags...), a.authority(), a.lease())
-	section("Messages and work", a.send(), a.inbox(), a.read(), a.ack(), a.cursor(), a.take(), a.progress(),
-		a.finish(), a.decline(), a.deliveries(), a.message())
-	section("Jobs and queues", a.submit(), a.job(), a.status(), a.cancel(), a.requeue(), a.preempt(), a.purge())
-	section("Claims", a.claim(), a.release(), a.claims())
-	section("Programs", a.work(), a.lock())
-	section("Coding agents", a.setup(), standalone(a.guard()), a.mcp(), standalone(a.hook()))
-	section("Shared state", a.get(), a.put(), a.delete(), a.keys(), a.commit(), a.conflict(), a.receipt(), a.watch())
-	section("Records", a.workload(), a.check(), a.uai(), a.continuity(), a.sync())
+	section("Clusters", a.adminCommands())
+	section("Agents", a.agentCommands())
+	section("Messages and work", a.workCommands())
+	section("Jobs and queues", a.jobCommands())
+	section("Claims", a.claimCommands())
+	section("Programs", a.programCommands())
+	section("Coding agents", a.repoCommands())
+	section("Shared state", a.stateCommands())
+	section("Records", a.recordCommands())
 	root.AddCommand(exitCodesTopic(), without(standalone(demo.ChildCommand()), "config"), standalone(watchdog()))
 	a.complete(root)
 	root.SetHelpCommand(help())
 	hideUnusedFlags(root)
-	a.commands = root
 	return root
 }
 
@@ -164,14 +207,71 @@ func family(name, short string, commands ...*cobra.Command) *cobra.Command {
 }
 
 // print shows a reply as JSON, or else calls forPeople.
-func (a *app) print(reply any, forPeople func()) error {
-	if a.json {
-		a.out.JSON(reply)
+func (std *streams) print(reply any, forPeople func()) error {
+	if std.json {
+		std.out.JSON(reply)
 	} else {
 		if reply, ok := reply.(interface{ GetHeader() *api.Header }); ok {
-			a.showLosses(reply.GetHeader())
+			std.showLosses(reply.GetHeader())
 		}
 		forPeople()
 	}
-	return a.out.Err()
+	return std.out.Err()
+}
+
+// adminCommands returns the "Clusters" section of the help, in order.
+func (a *app) adminCommands() []*cobra.Command {
+	return []*cobra.Command{
+		without(standalone(demo.Command()), "config"), standalone(a.up()), a.ui(), standalone(a.serve()),
+		a.admin(), a.contexts(), standalone(a.describe(), whereFlags...), standalone(a.version()),
+	}
+}
+
+// agentCommands returns the "Agents" section of the help, in order.
+func (a *app) agentCommands() []*cobra.Command {
+	return []*cobra.Command{
+		a.agent(), a.whoami(), a.enrolment(), without(a.enrol(), whoFlags...), a.authority(), a.lease(),
+	}
+}
+
+// workCommands returns the "Messages and work" section of the help, in order.
+func (a *app) workCommands() []*cobra.Command {
+	return []*cobra.Command{
+		a.send(), a.inbox(), a.read(), a.ack(), a.cursor(), a.take(), a.progress(),
+		a.finish(), a.decline(), a.deliveries(), a.message(),
+	}
+}
+
+// jobCommands returns the "Jobs and queues" section of the help, in order.
+func (a *app) jobCommands() []*cobra.Command {
+	return []*cobra.Command{a.submit(), a.job(), a.status(), a.cancel(), a.requeue(), a.preempt(), a.purge()}
+}
+
+// claimCommands returns the "Claims" section of the help, in order.
+func (a *app) claimCommands() []*cobra.Command {
+	return []*cobra.Command{a.claim(), a.release(), a.claims()}
+}
+
+// programCommands returns the "Programs" section of the help, in order.
+func (a *app) programCommands() []*cobra.Command {
+	return []*cobra.Command{a.work(), a.lock()}
+}
+
+// repoCommands returns the "Coding agents" section of the help, in order.
+func (a *app) repoCommands() []*cobra.Command {
+	return []*cobra.Command{a.setup(), standalone(a.guard()), a.mcp(), standalone(a.hook())}
+}
+
+// stateCommands returns the "Shared state" section of the help, in order.
+func (a *app) stateCommands() []*cobra.Command {
+	return []*cobra.Command{
+		a.get(), a.put(), a.delete(), a.keys(), a.commit(), a.conflict(), a.receipt(), a.watch(),
+	}
+}
+
+// recordCommands returns the "Records" section of the help, in order.
+func (a *app) recordCommands() []*cobra.Command {
+	return []*cobra.Command{
+		a.workload(), a.check(), a.uai(), a.continuity(), a.sync(),
+	}
 }

@@ -18,11 +18,11 @@ import (
 
 // seatedSession is a bridge that acts as one of its worktree's agents.
 type seatedSession struct {
-	*app
 	session *coding.Session
 	// client is empty if any that is set up will do.
-	client string
-	locate func(context.Context) (*worktree.Tree, error)
+	client       string
+	locate       func(context.Context) (*worktree.Tree, error)
+	repositoryOf func(*worktree.Tree) *repository
 
 	// mu guards the rest, since renewals may connect again while a call runs.
 	mu         sync.Mutex
@@ -39,13 +39,13 @@ func (s *seatedSession) connect(ctx context.Context) (*client.Client, error) {
 		return nil, err
 	}
 	if s.seat != "" {
-		return s.seatClient(ctx, s.repository, s.seat)
+		return s.repository.seatClient(ctx, s.seat)
 	}
 	seat, err := s.takeSeat(ctx, s.repository)
 	if err != nil {
 		return nil, err
 	}
-	c, err := s.seatClient(ctx, s.repository, seat)
+	c, err := s.repository.seatClient(ctx, seat)
 	if err != nil {
 		s.session.LeaveSeat()
 		return nil, err
@@ -88,7 +88,7 @@ func (s *seatedSession) takeSeat(ctx context.Context, r *repository) (contexts.S
 	if !s.session.HasPredecessor(v) {
 		return s.session.TakeSeat(v), nil
 	}
-	err = s.askAsAnyAgent(ctx, r, cluster, nil, func(c *client.Client) error {
+	err = r.askAsAnyAgent(ctx, cluster, nil, func(c *client.Client) error {
 		res, err := pages.All(ctx, c.ListLeases, &api.ListLeasesRequest{Limit: 1000})
 		for _, lease := range res.GetLeases() {
 			v.Working[lease.Agent] = v.Working[lease.Agent] || lease.Work+lease.Claims > 0
@@ -121,12 +121,12 @@ func (s *seatedSession) tidy(ctx context.Context, c *client.Client) {
 	s.mu.Lock()
 	r := s.repository
 	s.mu.Unlock()
-	s.retireDeleted(ctx, r, c)
+	r.retireDeleted(ctx, c)
 }
 
 // retireDeleted has the agents of deleted worktrees retire themselves, unless a session still acts as one.
 // It ignores failures, since the next session tries again.
-func (a *app) retireDeleted(ctx context.Context, r *repository, c *client.Client) {
+func (r *repository) retireDeleted(ctx context.Context, c *client.Client) {
 	cluster, err := r.load()
 	if err != nil {
 		return
@@ -138,9 +138,9 @@ func (a *app) retireDeleted(ctx context.Context, r *repository, c *client.Client
 		if supported, _ := c.Supports(ctx, api.FeatureRetire); !supported {
 			return
 		}
-		busy := agentsIn(r.sessions().Records(), r.swarmID(), func(s coding.Record) bool { return s.Live })
+		busy := r.liveAgents()
 		for seat, agent := range w.Agents {
-			if !slices.Contains(busy, agent) && a.retire(ctx, r, cluster, agent) {
+			if !slices.Contains(busy, agent) && r.retire(ctx, cluster, agent) {
 				r.forgetSeat(gitDir, seat, agent)
 			}
 		}
@@ -148,12 +148,12 @@ func (a *app) retireDeleted(ctx context.Context, r *repository, c *client.Client
 }
 
 // retire reports whether the agent has ended, now or before.
-func (a *app) retire(ctx context.Context, r *repository, cluster *contexts.Cluster, agent string) bool {
+func (r *repository) retire(ctx context.Context, cluster *contexts.Cluster, agent string) bool {
 	token := cluster.Agents[contexts.AgentKey(r.swarm, agent)]
 	if token == "" {
 		return true
 	}
-	err := a.askWith(ctx, r, cluster, token, func(c *client.Client) error {
+	err := r.askWith(ctx, cluster, token, func(c *client.Client) error {
 		_, err := c.Retire(ctx, &api.RetireRequest{})
 		return err
 	})

@@ -42,37 +42,37 @@ It acts as the operator, unless RUCHE_ENROLMENT_TOKEN and --swarm are given.`,
   ruche setup cursor --project --swarm shop`,
 		ValidArgsFunction: cobra.FixedCompletions(host.Names(), cobra.ShellCompDirectiveNoFileComp),
 	}
-	s, flags := &setup{app: a}, cmd.Flags()
-	flags.BoolVar(&s.options.Hooks, "hooks", false, "also add hooks that tell the model of messages while it works")
-	flags.BoolVar(&s.instructions, "instructions", false, "also add a few lines to CLAUDE.md or AGENTS.md")
-	flags.BoolVar(&s.guard, "guard", false, "also run ruche guard")
-	flags.BoolVar(&s.options.Project, "project", false, "change the config files in this worktree, to commit, instead of your own")
-	flags.BoolVar(&s.dryRun, "dry-run", false, "show the changes, and make none")
+	run, flags := &setup{app: a}, cmd.Flags()
+	flags.BoolVar(&run.options.Hooks, "hooks", false, "also add hooks that tell the model of messages while it works")
+	flags.BoolVar(&run.instructions, "instructions", false, "also add a few lines to CLAUDE.md or AGENTS.md")
+	flags.BoolVar(&run.guard, "guard", false, "also run ruche guard")
+	flags.BoolVar(&run.options.Project, "project", false, "change the config files in this worktree, to commit, instead of your own")
+	flags.BoolVar(&run.dryRun, "dry-run", false, "show the changes, and make none")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if s.host, err = host.Named(args[0]); err != nil {
+		if run.host, err = host.Named(args[0]); err != nil {
 			return err
 		}
-		if s.tree, err = worktree.Find(cmd.Context(), "."); err != nil {
+		if run.tree, err = worktree.Find(cmd.Context(), "."); err != nil {
 			return refuse.Invalid("%v; run this in the repository that the agents will share", err)
 		}
-		if s.options.Root, s.options.Program = s.tree.Root, "ruche"; !s.options.Project {
-			s.options.Program = a.program()
+		if run.options.Root, run.options.Program = run.tree.Root, "ruche"; !run.options.Project {
+			run.options.Program = a.program()
 		}
 		// This may be what moves the repository to another cluster.
-		s.ignoreRepository()
-		if !s.wasTyped("swarm") && s.enrolmentToken() == "" {
+		run.ignoreRepository()
+		if !run.wasTyped("swarm") && run.enrolmentToken() == "" {
 			// RUCHE_SWARM may be set to watch some other repository.
-			s.swarm = ""
+			run.swarm = ""
 		}
-		if s.enrolmentToken() != "" {
-			if err := s.refuseTyped("while RUCHE_ENROLMENT_TOKEN is set", whoFlags...); err != nil {
+		if run.enrolmentToken() != "" {
+			if err := run.refuseTyped("while RUCHE_ENROLMENT_TOKEN is set", whoFlags...); err != nil {
 				return err
 			}
 		}
-		if s.instructions {
-			s.options.Instructions = bridge.Instructions
+		if run.instructions {
+			run.options.Instructions = bridge.Instructions
 		}
-		return s.run(cmd.Context())
+		return run.run(cmd.Context())
 	}
 	return cmd
 }

@@ -83,7 +83,7 @@ func (a *app) claimsFor(ctx context.Context, tree *worktree.Tree) (claims []*api
 	}
 	own = append(a.committers(tree, r.sessions(), r.swarmID(), cluster.Repository(r.swarm)), wire.Fold(a.as), a.wrappedAgent(ctx, r))
 	// Every agent sees every claim, so a worktree with none borrows a token.
-	err = a.askAsAnyAgent(ctx, r, cluster, own, list)
+	err = r.askAsAnyAgent(ctx, cluster, own, list)
 	return claims, own, err
 }
 
@@ -96,12 +96,7 @@ func (a *app) wrappedAgent(ctx context.Context, r *repository) string {
 	if err != nil {
 		return ""
 	}
-	c, err := dial(ctx, target)
-	if err != nil {
-		return ""
-	}
-	defer c.Close()
-	caller, _ := c.GetCaller(ctx, &api.GetCallerRequest{})
+	caller, _ := callerOf(ctx, target)
 	if caller.GetHeader().GetClusterId() != r.clusterID || caller.GetAgent().GetSwarm() != r.swarm {
 		return ""
 	}
@@ -136,10 +131,10 @@ func (a *app) committers(tree *worktree.Tree, folder coding.Folder, swarm coding
 	records := folder.Records()
 	own, certain := callerIn(tree, a.environment()).Identify(records)
 	gitDirs := []string{tree.GitDir}
-	for _, session := range own {
+	for _, record := range own {
 		// It has yet to inherit what was left where it started.
-		if session.Agent == "" {
-			gitDirs = append(gitDirs, session.GitDir)
+		if record.Agent == "" {
+			gitDirs = append(gitDirs, record.GitDir)
 		}
 	}
 	agents := agentsIn(records, swarm, func(s coding.Record) bool { return s.GitDir == tree.GitDir })

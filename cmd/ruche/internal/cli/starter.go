@@ -1,10 +1,11 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -39,7 +40,7 @@ what the flags leave out; elsewhere it takes the defaults. The kinds of swarm ar
 	flags.String("queue", "", "a fleet's queue's `name` (default tasks)")
 	force := flags.Bool("force", false, "replace FILE if it exists")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		q := &questions{app: a, ctx: cmd.Context(), lines: bufio.NewScanner(a.stdin)}
+		q := &questions{streams: a.streams, ctx: cmd.Context(), typed: a.typed}
 		if output.IsTerminal(a.stdin) && !a.wasTyped("kind") {
 			a.notes.Raw("The kinds of swarm are:" + kinds.String() + "\n")
 		}
@@ -91,9 +92,10 @@ func checkNames(text string) (err error) {
 
 // questions keeps its first error, and then asks no more.
 type questions struct {
-	*app
-	ctx   context.Context
-	lines *bufio.Scanner
+	*streams
+	ctx context.Context
+	// typed holds the flags on the command line, which answer their questions.
+	typed map[string]string
 	err   error
 }
 
@@ -110,27 +112,17 @@ func (q *questions) ask(flag, question, usual string, check func(string) error) 
 	}
 	for q.err == nil {
 		q.notes.Raw(fmt.Sprintf("%s [%s]: ", question, output.Escape(usual, "")))
-		answer := cmp.Or(q.readLine(), usual)
+		var line string
+		line, q.err = q.readLine(q.ctx)
+		if errors.Is(q.err, io.EOF) {
+			q.err = refuse.Invalid("the input ended before the last question, so nothing was written")
+		}
+		answer := cmp.Or(line, usual)
 		err := check(answer)
 		if err == nil {
 			return answer
 		}
 		q.notes.Line("%v", err)
-	}
-	return ""
-}
-
-func (q *questions) readLine() string {
-	read := make(chan bool, 1)
-	go func() { read <- q.lines.Scan() }()
-	select {
-	case <-q.ctx.Done():
-		q.err = q.ctx.Err()
-	case more := <-read:
-		if more {
-			return strings.TrimSpace(q.lines.Text())
-		}
-		q.err = refuse.Invalid("the input ended before the last question, so nothing was written")
 	}
 	return ""
 }

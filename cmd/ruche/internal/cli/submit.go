@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +19,11 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-const jobFileBytes = 1 << 30
+const (
+	jobFileBytes = 1 << 30
+	// adviceTimeout bounds a call that only improves a hint.
+	adviceTimeout = 5 * time.Second
+)
 
 const submitHelp = `Send a job's tasks from FILE, or from standard input with -. Each line is a JSON object:
 
@@ -47,12 +52,12 @@ func (a *app) submit() *cobra.Command {
   ./plan.sh | ruche submit - --job "nightly-$(date +%F)" --queue builds --as alice`,
 		ValidArgsFunction: completeFiles,
 	}
-	s := &submission{}
-	cmd.Flags().StringVar(&s.job, "job", "", "the job's `name` (default the file's, without its extension)")
+	sub := &submission{}
+	cmd.Flags().StringVar(&sub.job, "job", "", "the job's `name` (default the file's, without its extension)")
 	queue := cmd.Flags().String("queue", "", "`name` of the queue for tasks that name no recipient")
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
-		if s.source = sourceName(args[0]); s.job == "" {
-			if s.job, err = a.jobNameOf(args[0]); err != nil {
+		if sub.source = sourceName(args[0]); sub.job == "" {
+			if sub.job, err = a.jobNameOf(args[0]); err != nil {
 				return err
 			}
 		}
@@ -61,31 +66,31 @@ func (a *app) submit() *cobra.Command {
 			return err
 		}
 		if len(text) > jobFileBytes {
-			return refuse.With(api.ReasonTooLarge, "%s is over 1 GiB; split it, and give each part the same --job", s.source)
+			return refuse.With(api.ReasonTooLarge, "%s is over 1 GiB; split it, and give each part the same --job", sub.source)
 		}
 		text, err = decodeFile(args[0], text)
 		if err != nil {
 			return err
 		}
-		if err := s.read(ctx, c, text, *queue); err != nil {
+		if err := sub.read(ctx, c, text, *queue); err != nil {
 			return err
 		}
-		if err := s.send(ctx, c, a.bar()); err != nil {
-			return withHint(err, "new tasks known to be sent: %d; running it again sends none twice%s", len(s.ids)-s.existing, a.ifLeftOpen(ctx, c, s.job))
+		if err := sub.send(ctx, c, a.bar()); err != nil {
+			return withHint(err, "new tasks known to be sent: %d; running it again sends none twice%s", len(sub.ids)-sub.existing, a.ifLeftOpen(ctx, c, sub.job))
 		}
-		return a.print(s.report(), func() {
-			a.out.Line("Job %s: sent %s; %d had been sent before.", s.job, plural(len(s.tasks)-s.existing, "task", "tasks"), s.existing)
-			if s.existing == len(s.tasks) {
+		return a.print(sub.report(), func() {
+			a.out.Line("Job %s: sent %s; %d had been sent before.", sub.job, plural(len(sub.tasks)-sub.existing, "task", "tasks"), sub.existing)
+			if sub.existing == len(sub.tasks) {
 				a.out.Line("Those that have ended do not run again; to run them afresh, give a new --job.")
 			}
-			if idle := s.unserved(ctx, c); idle != nil {
+			if idle := sub.unserved(ctx, c); idle != nil {
 				a.out.Line("No live worker serves %s yet.", output.Brief(commas(idle)))
 			}
-			if res, _ := c.GetJob(ctx, &api.GetJobRequest{Job: s.job}); res.GetJob().GetOpen() {
+			if res, _ := c.GetJob(ctx, &api.GetJobRequest{Job: sub.job}); res.GetJob().GetOpen() {
 				a.out.Line("Another submit, with a different first step, keeps the job open. If that will not be run again: %s",
-					a.next("job", "close", s.job))
+					a.next("job", "close", sub.job))
 			}
-			a.out.Line("Wait for it with: %s", a.next("job", "wait", s.job))
+			a.out.Line("Wait for it with: %s", a.next("job", "wait", sub.job))
 		})
 	})
 	return cmd
@@ -93,7 +98,7 @@ func (a *app) submit() *cobra.Command {
 
 // ifLeftOpen returns the words to add to the hint of a submit that failed. It is only advice, so it does not wait long.
 func (a *app) ifLeftOpen(ctx context.Context, c *client.Client, job string) string {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), inquiryTime)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), adviceTimeout)
 	defer cancel()
 	res, _ := c.GetJob(ctx, &api.GetJobRequest{Job: job})
 	if !res.GetJob().GetOpen() {

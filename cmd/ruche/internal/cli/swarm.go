@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 
 	"github.com/spf13/cobra"
@@ -108,8 +107,8 @@ func (a *app) confirmRemoval(ctx context.Context, c *client.Client, req *api.Rem
 			req.Name, summary.Header.GetClusterId(), plural(int(summary.Agents), "agent", "agents"),
 			plural(int(summary.Counts.GetTotal()), "delivery", "deliveries"))
 		a.notes.Raw("To go ahead, type its name: ")
-		q := &questions{app: a, ctx: ctx, lines: bufio.NewScanner(a.stdin)}
-		req.Confirm = q.readLine()
+		// The end of the input is a wrong answer.
+		req.Confirm, _ = a.readLine(ctx)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}

@@ -28,13 +28,13 @@ Any other refusal leaves its entry in the outbox, and stops the sync there.
 It can be killed at any point, and run again.`,
 		Example: "  ruche sync --as bob\n  ruche sync --keep-going --as bob",
 	}
-	s := &outbox.Sync{}
-	cmd.Flags().BoolVar(&s.KeepGoing, "keep-going", false, "pass over an entry that is refused, which gives up their order")
-	cmd.Flags().BoolVar(&s.IgnoreAge, "ignore-age", false, "also send what is past the record's maxAge")
-	cmd.Flags().BoolVar(&s.Resend, "resend", false, "also send what may have applied too long ago to tell, at the risk of doing it twice")
-	cmd.Flags().Var((*idValue)(&s.Adopt), "adopt", "take over this `entry` and its caller's others, after a restore or a new token")
+	replay := &outbox.Sync{}
+	cmd.Flags().BoolVar(&replay.KeepGoing, "keep-going", false, "pass over an entry that is refused, which gives up their order")
+	cmd.Flags().BoolVar(&replay.IgnoreAge, "ignore-age", false, "also send what is past the record's maxAge")
+	cmd.Flags().BoolVar(&replay.Resend, "resend", false, "also send what may have applied too long ago to tell, at the risk of doing it twice")
+	cmd.Flags().Var((*idValue)(&replay.Adopt), "adopt", "take over this `entry` and its caller's others, after a restore or a new token")
 	cmd.RunE = a.connected(anyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
-		if err := a.prepareSync(ctx, c, s); err != nil {
+		if err := a.prepareSync(ctx, c, replay); err != nil {
 			return err
 		}
 		// Each entry names its own swarm.
@@ -42,18 +42,18 @@ It can be killed at any point, and run again.`,
 		config.Swarm = ""
 		box, err := a.box()
 		if err == nil {
-			s.Client, err = dial(ctx, config)
+			replay.Client, err = dial(ctx, config)
 		}
 		if err != nil {
 			return err
 		}
-		defer s.Client.Close()
-		return a.runSync(ctx, s, box)
+		defer replay.Client.Close()
+		return a.runSync(ctx, replay, box)
 	})
 	return cmd
 }
 
-func (a *app) prepareSync(ctx context.Context, c *client.Client, s *outbox.Sync) error {
+func (a *app) prepareSync(ctx context.Context, c *client.Client, replay *outbox.Sync) error {
 	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
 	if err != nil {
 		return err
@@ -61,25 +61,25 @@ func (a *app) prepareSync(ctx context.Context, c *client.Client, s *outbox.Sync)
 	if err := a.refuseTyped("for the operator, whose entries each name their swarm", "swarm"); err != nil && caller.Operator {
 		return err
 	}
-	s.Owner = outbox.Owner{Token: tokenMark(a.target.Token), Cluster: caller.Header.GetClusterId(), Agent: operatorName}
+	replay.Owner = outbox.Owner{Token: tokenMark(a.target.Token), Cluster: caller.Header.GetClusterId(), Agent: operatorName}
 	if agent := caller.Agent; agent != nil {
 		record, err := keptRecord(ctx, c, agent.Swarm)
 		if err != nil {
 			return err
 		}
-		s.Owner.Agent = contexts.AgentKey(agent.Swarm, agent.Name)
-		_, s.MaxAge = record.ContinuityOf(agent.Name)
+		replay.Owner.Agent = contexts.AgentKey(agent.Swarm, agent.Name)
+		_, replay.MaxAge = record.ContinuityOf(agent.Name)
 	}
 	return nil
 }
 
-func (a *app) runSync(ctx context.Context, s *outbox.Sync, box outbox.Box) error {
+func (a *app) runSync(ctx context.Context, replay *outbox.Sync, box outbox.Box) error {
 	var (
 		refusal error
 		results = []any{}
 		counts  = map[string]int{}
 	)
-	s.Report = func(r outbox.Result) {
+	replay.Report = func(r outbox.Result) {
 		results, counts[r.Outcome] = append(results, resultJSON(r)), counts[r.Outcome]+1
 		if r.Outcome == outbox.Kept && refusal == nil {
 			refusal = staysQueued(r)
@@ -88,11 +88,11 @@ func (a *app) runSync(ctx context.Context, s *outbox.Sync, box outbox.Box) error
 			a.showReplay(r)
 		}
 	}
-	left, err := s.Run(ctx, box)
+	left, err := replay.Run(ctx, box)
 	if err != nil {
 		return err
 	}
-	own := len(outbox.Of(s.Owner, left))
+	own := len(outbox.Of(replay.Owner, left))
 	err = a.print(map[string]any{"results": results, "left": own, "leftOfOthers": len(left) - own}, func() {
 		a.out.Line("%d applied, %s, %d still queued.", counts[outbox.Applied], plural(counts[outbox.Conflict], "conflict", "conflicts"), own)
 		if n := counts[outbox.Discarded]; n > 0 {
@@ -100,7 +100,7 @@ func (a *app) runSync(ctx context.Context, s *outbox.Sync, box outbox.Box) error
 		}
 		told := map[outbox.Owner]bool{}
 		for _, e := range left {
-			if !told[e.Owner] && !e.Owner.Is(s.Owner) {
+			if !told[e.Owner] && !e.Owner.Is(replay.Owner) {
 				a.out.Line("From entry %d, those of %v wait for that caller. If that was you, before a restore or a new token, add --adopt %[1]d.", e.Number, e.Owner)
 			}
 			told[e.Owner] = true

@@ -27,6 +27,8 @@ type offer struct {
 	saved, resumed bool
 	// replaces is set if it is to take the place of the agent's present token.
 	replaces bool
+	// ephemeral is set if the cluster will retire the agent once it has no lease.
+	ephemeral bool
 	// agent is the token's owner, if the cluster has shown it.
 	agent *api.Agent
 }
@@ -93,12 +95,7 @@ func (a *app) register(ctx context.Context, o *offer, add func(tokenHash string)
 func (a *app) tryToken(ctx context.Context, o *offer) error {
 	config := a.target
 	config.Token = o.token
-	c, err := dial(ctx, config)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+	caller, err := callerOf(ctx, config)
 	o.agent = caller.GetAgent()
 	return err
 }

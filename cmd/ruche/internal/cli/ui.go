@@ -44,8 +44,8 @@ only you can read. If no browser opens, the address is printed.`,
 			fragment.Set("swarm", wire.Fold(a.swarm))
 		}
 		address := consoleURL(endpoint) + "#/?" + fragment.Encode()
-		if strings.HasPrefix(endpoint, "https:") && !a.json {
-			a.notes.Line("The browser must trust every node's certificate, or the page cannot fail over. With the cluster's own, import its ca.pem.")
+		if strings.HasPrefix(endpoint, "https:") {
+			a.note("The browser must trust every node's certificate, or the page cannot fail over. With the cluster's own, import its ca.pem.")
 		}
 		if !*onlyPrint && !a.json {
 			if err = browser.Open(address); err == nil {

@@ -12,6 +12,10 @@ import (
 
 var shellWord = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
 
+func newRoot() *cobra.Command {
+	return newApp(&streams{}).root()
+}
+
 // arguments returns what a shell would give to the ruche in an example.
 func arguments(example string) []string {
 	words := shellWord.FindAllString(example, -1)
@@ -27,7 +31,7 @@ func arguments(example string) []string {
 
 // parse does all that cobra does before it runs a command.
 func parse(args []string) (*cobra.Command, error) {
-	root := (&app{}).root()
+	root := newRoot()
 	root.InitDefaultHelpCmd()
 	cmd, rest, err := root.Find(args)
 	if err != nil {
@@ -38,7 +42,7 @@ func parse(args []string) (*cobra.Command, error) {
 }
 
 func TestEveryCommandHasExamplesThatParse(t *testing.T) {
-	root := (&app{}).root()
+	root := newRoot()
 	root.InitDefaultHelpCmd()
 	for queue := []*cobra.Command{root}; len(queue) > 0; queue = queue[1:] {
 		cmd, shown := queue[0], false

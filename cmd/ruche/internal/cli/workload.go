@@ -86,8 +86,8 @@ grants of now, and the requests that it filed and that still wait. It is YAML, o
 		if err != nil {
 			return err
 		}
-		if unapproved := r.UpdateFrom(agents.Agents, pending.Requests); unapproved > 0 && !a.json {
-			a.notes.Line("warning: the record states %s that no operator has approved yet", plural(unapproved, "grant", "grants"))
+		if unapproved := r.UpdateFrom(agents.Agents, pending.Requests); unapproved > 0 {
+			a.note("warning: the record states %s that no operator has approved yet", plural(unapproved, "grant", "grants"))
 		}
 		return a.writeRecord(r, append(args, stdinPath)[0], "", *force)
 	})

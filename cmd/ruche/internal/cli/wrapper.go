@@ -23,6 +23,8 @@ import (
 type wrapper struct {
 	program child.Program
 	ttl     time.Duration
+	// ephemeral is set if the wrapper enrolled an agent that the cluster will retire once it has no lease.
+	ephemeral bool
 	// before holds the arguments that precede the program's.
 	before []string
 }
@@ -55,18 +57,16 @@ func (a *app) wrap(cmd *cobra.Command, w *wrapper, operand string, run wrappedVe
 		if w.program.Path, err = child.Find(w.program.Args[0]); err != nil {
 			return asInvalid(err)
 		}
-		if err := a.enrolIfNeeded(cmd.Context()); err != nil {
+		if err := a.enrolIfNeeded(cmd.Context(), w); err != nil {
 			return err
 		}
 		for {
 			err := connected(cmd, args)
-			if !a.ephemeral || !errors.Is(err, client.ErrAbsent) {
+			if !w.ephemeral || !errors.Is(err, client.ErrAbsent) {
 				return err
 			}
-			if !a.json {
-				a.notes.Line("ruche: the agent was retired while this process was cut off")
-			}
-			if err := a.enrolAgain(cmd.Context()); err != nil {
+			a.note("ruche: the agent was retired while this process was cut off")
+			if err := a.enrolAgain(cmd.Context(), w); err != nil {
 				return err
 			}
 		}
