@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
 	"github.com/ruchehq/ruche/tests/testcluster"
@@ -70,8 +72,8 @@ func ruche(t *testing.T, args ...string) string {
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
 	var printed strings.Builder
-	a := newApp(newStreams(strings.NewReader(""), &printed, &printed))
-	root := a.root()
+	a := session.New(stdio.New(strings.NewReader(""), &printed, &printed))
+	root := newRoot(a)
 	root.SetArgs(args)
 	if err := root.ExecuteContext(ctx); err != nil {
 		printed.WriteString(err.Error())
@@ -147,7 +149,7 @@ func useOf(path string, verb *cobra.Command, delivery string) []string {
 
 func TestEveryVerbUsesOrRefusesEveryCommonFlag(t *testing.T) {
 	delivery := prepareShell(t)
-	root := newRoot()
+	root := testRoot()
 	root.PersistentFlags().VisitAll(func(flag *pflag.Flag) {
 		// Every command's errors are JSON with --json.
 		if _, ok := badValues[flag.Name]; !ok && flag.Name != "json" {
@@ -211,10 +213,10 @@ func TestAFlagIsRefusedInTheUseWhereItHasNoEffect(t *testing.T) {
 }
 
 func TestASuggestionCarriesOnlyTheFlagsThatItsCommandTakes(t *testing.T) {
-	a := newApp(&streams{})
-	a.root()
-	a.typed = map[string]string{"swarm": "s", "as": "ann", "endpoints": "e"}
-	if got := a.next("describe"); got != "ruche describe --endpoints e" {
+	a := session.New(&stdio.Streams{})
+	newRoot(a)
+	a.Typed = map[string]string{"swarm": "s", "as": "ann", "endpoints": "e"}
+	if got := a.Suggest("describe"); got != "ruche describe --endpoints e" {
 		t.Errorf("got %q", got)
 	}
 }

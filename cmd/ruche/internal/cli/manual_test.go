@@ -15,6 +15,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
 	"github.com/ruchehq/ruche/internal/rpcerror"
 )
 
@@ -70,7 +73,7 @@ func exists(root *cobra.Command, arguments string) error {
 	}
 	// A family takes no arguments, so a word after it is a verb that it lacks.
 	if cmd.HasSubCommands() && !strings.Contains(cmd.Use, " ") && len(rest) > 0 && rest[0][0] != '-' {
-		return noSuchCommand(cmd, rest)
+		return cmdline.NoSuchCommand(cmd, rest)
 	}
 	cmd.InitDefaultHelpFlag()
 	for _, match := range longFlag.FindAllStringSubmatch(arguments, -1) {
@@ -90,7 +93,7 @@ func addFlags(flags map[string]bool, cmd *cobra.Command) {
 
 // This covers what package e2e cannot run: commands in sentences, and those that need root or other machines.
 func TestTheManualsVerbsAndFlagsExist(t *testing.T) {
-	root := newRoot()
+	root := testRoot()
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	own, tools := map[string]bool{}, map[string]bool{"help": true}
@@ -125,7 +128,7 @@ func TestTheManualsVerbsAndFlagsExist(t *testing.T) {
 func TestTheManualHasEverySetting(t *testing.T) {
 	const name = "docs/configuration.md"
 	page := readAll(t, name)[name]
-	for setting := range settingFlags(newRoot()) {
+	for setting := range settings.Keys(testRoot()) {
 		if !strings.Contains(page, "`--"+setting+"`") {
 			t.Errorf("%s lacks --%s", name, setting)
 		}
@@ -144,8 +147,8 @@ func TestTheManualHasEveryReasonWithItsCodes(t *testing.T) {
 		if err := connect.NewErrorWriter().Write(reply, request, rpcerror.Wrap(&api.Error{Reason: reason})); err != nil {
 			t.Fatal(err)
 		}
-		if row := fmt.Sprintf("`%s`[^|\n]*\\| %d \\| %d \\|", reason, reply.Code, exitCode(reason)); !regexp.MustCompile(row).MatchString(files["docs/api.md"]) {
-			t.Errorf("docs/api.md lacks %s, with status %d and exit code %d", reason, reply.Code, exitCode(reason))
+		if row := fmt.Sprintf("`%s`[^|\n]*\\| %d \\| %d \\|", reason, reply.Code, exit.Code(reason)); !regexp.MustCompile(row).MatchString(files["docs/api.md"]) {
+			t.Errorf("docs/api.md lacks %s, with status %d and exit code %d", reason, reply.Code, exit.Code(reason))
 		}
 	}
 }

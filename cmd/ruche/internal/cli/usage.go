@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/internal/refuse"
-	"github.com/ruchehq/ruche/internal/spelling"
 )
 
 // numbered lists the placeholders of a usage line that stand for numbers.
@@ -41,30 +41,6 @@ func checkArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// number reads an argument that checkArgs has passed.
-func number(arg string) uint64 {
-	n, _ := strconv.ParseUint(arg, 10, 64)
-	return n
-}
-
-func noSuchCommand(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
-	}
-	cmd.SuggestionsMinimumDistance = 2
-	near := cmd.SuggestionsFor(args[0])
-	// The right word may only lack its family, as in "ruche invite".
-	for _, sub := range cmd.Commands() {
-		if found, _, _ := sub.Find(args[:1]); found != sub {
-			near = append(near, sub.Name()+" "+found.Name())
-		}
-	}
-	if len(near) == 0 {
-		return fmt.Errorf("%s has no command %s", cmd.CommandPath(), refuse.Quote(args[0]))
-	}
-	return fmt.Errorf("%s has no command %s; %s", cmd.CommandPath(), refuse.Quote(args[0]), spelling.DidYouMean(near...))
-}
-
 // help replaces cobra's own, which succeeds on an unknown topic.
 func help() *cobra.Command {
 	return &cobra.Command{
@@ -82,7 +58,7 @@ func help() *cobra.Command {
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			found, rest, _ := cmd.Root().Find(args)
-			if err := noSuchCommand(found, rest); err != nil {
+			if err := cmdline.NoSuchCommand(found, rest); err != nil {
 				return err
 			}
 			found.InitDefaultHelpFlag()
@@ -91,21 +67,28 @@ func help() *cobra.Command {
 	}
 }
 
-func firstExamples(commands []*cobra.Command) string {
-	lines := make([]string, len(commands))
-	for i, cmd := range commands {
-		lines[i], _, _ = strings.Cut(cmd.Example, "\n")
+// checkFlags runs before the environment is read, so a flag that has changed was typed.
+func checkFlags(cmd *cobra.Command) error {
+	flags := cmd.Flags()
+	for _, name := range cmdline.UnusedBy(cmd) {
+		if flags.Changed(name) {
+			return cmdline.NoEffect(name, "on "+cmd.CommandPath())
+		}
 	}
-	return strings.Join(lines, "\n")
+	// An unset shell variable must not make a command unsafe to repeat.
+	if key := flags.Lookup("idempotency-key"); key != nil && key.Changed && key.Value.String() == "" {
+		return refuse.Invalid("--idempotency-key is empty; fill it in, or leave it out")
+	}
+	return nil
 }
 
-// require marks flags that a command cannot do without. A wrong name is a programmer's error.
-func require(cmd *cobra.Command, flags ...string) {
-	for _, name := range flags {
-		cobra.CheckErr(cmd.MarkFlagRequired(name))
-	}
-}
-
-func completeFiles(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	return nil, cobra.ShellCompDirectiveDefault
+// hideUnusedFlags keeps each command's help from offering a flag that it refuses.
+func hideUnusedFlags(root *cobra.Command) {
+	showHelp := root.HelpFunc()
+	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		for _, name := range cmdline.UnusedBy(cmd) {
+			root.PersistentFlags().Lookup(name).Hidden = true
+		}
+		showHelp(cmd, args)
+	})
 }

@@ -8,13 +8,12 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
 )
 
 var shellWord = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
-
-func newRoot() *cobra.Command {
-	return newApp(&streams{}).root()
-}
 
 // arguments returns what a shell would give to the ruche in an example.
 func arguments(example string) []string {
@@ -31,7 +30,7 @@ func arguments(example string) []string {
 
 // parse does all that cobra does before it runs a command.
 func parse(args []string) (*cobra.Command, error) {
-	root := newRoot()
+	root := testRoot()
 	root.InitDefaultHelpCmd()
 	cmd, rest, err := root.Find(args)
 	if err != nil {
@@ -42,7 +41,7 @@ func parse(args []string) (*cobra.Command, error) {
 }
 
 func TestEveryCommandHasExamplesThatParse(t *testing.T) {
-	root := newRoot()
+	root := testRoot()
 	root.InitDefaultHelpCmd()
 	for queue := []*cobra.Command{root}; len(queue) > 0; queue = queue[1:] {
 		cmd, shown := queue[0], false
@@ -59,4 +58,8 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 			t.Errorf("%s has no example of itself", cmd.CommandPath())
 		}
 	}
+}
+
+func testRoot() *cobra.Command {
+	return newRoot(session.New(&stdio.Streams{}))
 }

@@ -1,0 +1,188 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/view"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/readiness"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/sleep"
+)
+
+const statusPause = 100 * time.Millisecond
+
+func adminStatusCmd(s *session.Session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the coordinator, each node's health, and how many more may fail",
+		Long: `Show the coordinator, each node's health, and how many more nodes may fail. Any
+node answers: if it can reach no coordinator, it says so and gives its own view.
+That is no failure of this command; with --wait, it is.
+
+LAG counts the log entries that a node lacks. CONTACT is how long ago it was heard from.`,
+		Example: "  ruche admin status\n  ruche admin status --wait --timeout 5m\n  ruche admin status --json",
+	}
+	wait := cmd.Flags().Bool("wait", false, "wait until every node is a healthy voter, and fail after --timeout")
+	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+		res, err := awaitStatus(ctx, s.Settings, c, func(res *api.GetStatusResponse) bool { return !*wait || len(notHealthyVoters(res)) == 0 })
+		if err != nil {
+			return err
+		}
+		if err := s.Print(res, func() { showStatus(s, res) }); err != nil || !*wait || len(notHealthyVoters(res)) == 0 {
+			return err
+		}
+		return refuse.With(api.ReasonNoCoordinator, "after %v, these are not healthy voters: %s; check their logs", s.Timeout, output.Commas(notHealthyVoters(res)))
+	})
+	return cmd
+}
+
+// awaitStatus returns the first status that is good, or else the last within --timeout.
+func awaitStatus(ctx context.Context, cfg *settings.Settings, c *client.Client, good func(*api.GetStatusResponse) bool) (*api.GetStatusResponse, error) {
+	for start := time.Now(); ; sleep.For(ctx, statusPause) {
+		res, err := c.GetStatus(ctx, &api.GetStatusRequest{})
+		if err != nil || good(res) || time.Since(start) > cfg.Timeout {
+			return res, err
+		}
+	}
+}
+
+func showStatus(s *session.Session, res *api.GetStatusResponse) {
+	if id := res.Header.GetClusterId(); res.Coordinator == "" {
+		s.Out.Line("Cluster %s: %s can reach no coordinator, so this is its own view. Its last epoch was %d.", id, res.AnsweredBy, res.Epoch)
+	} else {
+		s.Out.Line("Cluster %s: %s coordinates epoch %d. Failures that it can take: %d.", id, res.Coordinator, res.Epoch, res.FailureTolerance)
+	}
+	s.Out.Gap()
+	table := output.Table{{"NODE", "VOTER", "HEALTHY", "ROLE", "EPOCH", "LAG", "CONTACT", "VERSION", "CLIENTS", "PEERS"}}
+	for _, n := range res.Nodes {
+		var epoch, lag, contact string
+		if n.LastContact != nil {
+			epoch, lag, contact = fmt.Sprint(n.Epoch), fmt.Sprint(n.GetLag()), n.LastContact.AsDuration().Round(100*time.Millisecond).String()
+		}
+		table.Add(n.Name, output.YesNo(n.Voter), output.YesNo(n.Healthy), output.Word(n.Role), epoch, lag, contact, n.Version, n.Url, n.PeerAddr)
+	}
+	s.Out.Table(table)
+	if advice := readiness.UpgradeAdvice(res, s.Suggest("admin", "upgrade")); advice != "" {
+		s.Out.Gap()
+		s.Out.Line("The %s", advice)
+	}
+	if res.TokensHeld {
+		view.SayTokensHeld(s)
+	}
+	if len(res.Alarms) > 0 {
+		s.Out.Gap()
+	}
+	for _, alarm := range res.Alarms {
+		s.Out.Line("ALARM: %s", alarm)
+	}
+}
+
+func adminRemoveCmd(s *session.Session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "remove NODE",
+		Short: "Take a node out of the cluster for good",
+		Long: `Take a node out of the cluster for good, by its name or id. If it is running, it stops,
+and its folder never serves again. Its name and addresses are free for a new node.
+
+It is refused if too few of the remaining voters answer to make a quorum.`,
+		Example: "  ruche admin remove n3",
+	}
+	meta := cmdline.KeyFlag(cmd)
+	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
+		res, err := c.RemoveNode(ctx, &api.RemoveNodeRequest{Meta: meta, Node: args[0]})
+		if err != nil {
+			return err
+		}
+		return s.Print(res, func() {
+			if res.AlreadyRemoved {
+				s.Out.Line("%s was removed before.", res.Node.GetName())
+			} else {
+				s.Out.Line("Removed %s. Delete its data folder, which holds the cluster's data and keys.", res.Node.GetName())
+			}
+		})
+	})
+	return cmd
+}
+
+func adminTransferCmd(s *session.Session) *cobra.Command {
+	return &cobra.Command{
+		Use:   "transfer [NODE]",
+		Short: "Make another node the coordinator",
+		Long: `Make a node the coordinator or, with no name, any other healthy voter. Calls pause
+for a moment, and leases go on. A node that gets SIGTERM does this by itself.`,
+		Example: "  ruche admin transfer n2",
+		RunE: s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, args []string) (err error) {
+			req := &api.TransferCoordinatorRequest{}
+			if len(args) > 0 {
+				req.Node = args[0]
+			} else if req.Node, err = chooseSuccessor(ctx, s.Settings, c); err != nil {
+				return err
+			}
+			res, err := c.TransferCoordinator(ctx, req)
+			if err != nil {
+				return err
+			}
+			return s.Print(res, func() { s.Out.Line("%s coordinates epoch %d.", res.Node.GetName(), res.Header.GetEpoch()) })
+		}),
+	}
+}
+
+func adminUpgradeCmd(s *session.Session) *cobra.Command {
+	return &cobra.Command{
+		Use:   "upgrade",
+		Short: "Turn on the features of a release that every node runs",
+		Long: `Raise the cluster's feature level to the one that every node has. Until then a node
+can go back to the older build; afterwards it cannot. Take a backup first.`,
+		Example: "  ruche admin upgrade",
+		RunE: s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+			res, err := c.RaiseLevel(ctx, &api.RaiseLevelRequest{})
+			if err != nil {
+				return err
+			}
+			return s.Print(res, func() {
+				if res.Level == res.PreviousLevel {
+					s.Out.Line("The cluster is at feature level %d, the highest that its nodes have.", res.Level)
+				} else {
+					s.Out.Line("Raised the feature level from %d to %d.", res.PreviousLevel, res.Level)
+				}
+			})
+		}),
+	}
+}
+
+func isHealthyVoter(n *api.Node) bool {
+	return n.Voter && n.Healthy
+}
+
+func notHealthyVoters(res *api.GetStatusResponse) (names []string) {
+	for _, n := range res.Nodes {
+		if !isHealthyVoter(n) || n.Epoch != res.Epoch {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
+// chooseSuccessor names the node before the call, so that a retry does not pass the lead on again.
+func chooseSuccessor(ctx context.Context, cfg *settings.Settings, c *client.Client) (string, error) {
+	res, err := awaitStatus(ctx, cfg, c, func(res *api.GetStatusResponse) bool { return res.Coordinator != "" })
+	if err != nil {
+		return "", err
+	}
+	for _, n := range res.Nodes {
+		if isHealthyVoter(n) && n.Name != res.Coordinator {
+			return n.Id, nil
+		}
+	}
+	return "", refuse.With(api.ReasonUnsafeChange, "there is no other healthy voter; see: %s", cfg.Suggest("admin", "status"))
+}

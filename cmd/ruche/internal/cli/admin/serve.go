@@ -1,0 +1,96 @@
+package admin
+
+import (
+	"errors"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+func serveCmd(std *stdio.Streams) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve --data-dir FOLDER",
+		Short: "Run one node",
+		Long: `Run the node in a data folder, and log to standard error. On SIGTERM or SIGINT it hands
+over the lead, finishes the calls in flight, and exits with 0.
+
+It never creates a cluster. Prepare the folder with "ruche admin init" for a
+cluster's first node, or with "ruche admin join" for each of the others.
+
+The folder keeps the node's addresses. To move the node, give new ones here. If all
+have moved, also give each the new peer address of another as --peers.`,
+		Example: `  ruche serve --data-dir /var/lib/ruche
+  ruche serve --data-dir /var/lib/ruche --log-format json --client-listen 0.0.0.0:7420
+  ruche serve --data-dir /var/lib/ruche --client-addr 10.0.0.9:7420 --peer-addr 10.0.0.9:7421`,
+	}
+	options := node.ServeOptions{MinFree: node.DefaultMinFree, Drain: true}
+	folderFlag(cmd, &options.DataDir)
+	addressFlags(cmd, &options.Addresses)
+	flags := cmd.Flags()
+	flags.StringVar(&options.Name, "name", "", "refuse a folder whose node has another `name`")
+	flags.StringSliceVar(&options.Seeds, "peers", nil, "peer `addresses` of other nodes, needed only if all have moved")
+	flags.StringVar(&options.CertFile, "tls-cert", "", "PEM `file` of a certificate for the client port, in place of the cluster's own")
+	flags.StringVar(&options.KeyFile, "tls-key", "", "PEM `file` of its key; both are read again when they change")
+	sizeFlag(cmd, &options.MinFree, "min-free", "`size` of the disk room below which new data is refused (default 256MiB); 0 for no check")
+	sizeFlag(cmd, &options.SnapshotAfter, "snapshot-after", "least `size` by which the log grows between snapshots (default 64MiB)")
+	flags.DurationVar(&options.VerifyEvery, "verify-every", node.DefaultVerifyEvery, "how often the nodes compare their states; 0 for never")
+	flags.Func("log-format", "`format`: text (the default) or json", func(text string) error {
+		if text != "text" && text != "json" {
+			return errors.New("choose text or json")
+		}
+		// The reason for stopping is then JSON too.
+		std.JSON = std.JSON || text == "json"
+		return nil
+	})
+	cmdline.FromEnvironment(flags, "name", "peers", "tls-cert", "tls-key", "min-free", "snapshot-after", "verify-every", "log-format")
+	level := logLevelFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if options.VerifyEvery < 0 {
+			return refuse.Invalid("--verify-every is %v; give 0 or more", options.VerifyEvery)
+		}
+		options.Logger = hclog.New(&hclog.LoggerOptions{Output: output.Filter(cmd.ErrOrStderr()), Level: *level, JSONFormat: std.JSON})
+		return node.Serve(cmd.Context(), options)
+	}
+	return cmd
+}
+
+func sizeFlag(cmd *cobra.Command, bytes *uint64, name, usage string) {
+	cmd.Flags().Func(name, usage, func(text string) (err error) {
+		*bytes, err = parseCount(text, true)
+		return err
+	})
+}
+
+func folderFlag(cmd *cobra.Command, dataDir *string) {
+	cmd.Flags().StringVar(dataDir, "data-dir", "", "the node's `folder`")
+	cmdline.FromEnvironment(cmd.Flags(), "data-dir")
+	cmdline.Require(cmd, "data-dir")
+}
+
+// addressFlags takes the defaults from what the addresses are now.
+func addressFlags(cmd *cobra.Command, to *node.Addresses) {
+	flags := cmd.Flags()
+	flags.StringVar(&to.ClientAddr, "client-addr", to.ClientAddr, "`host:port` at which clients reach the node")
+	flags.StringVar(&to.PeerAddr, "peer-addr", to.PeerAddr, "`host:port` at which other nodes reach it")
+	flags.StringVar(&to.ClientListen, "client-listen", "", "`host:port` to listen on for clients, if not the advertised one")
+	flags.StringVar(&to.PeerListen, "peer-listen", "", "`host:port` to listen on for other nodes, if not the advertised one")
+	cmdline.FromEnvironment(flags, "client-addr", "peer-addr", "client-listen", "peer-listen")
+}
+
+func logLevelFlag(cmd *cobra.Command) *hclog.Level {
+	level := hclog.Info
+	cmd.Flags().Func("log-level", "`level`: trace, debug, info (the default), warn, error or off", func(text string) error {
+		if level = hclog.LevelFromString(text); level == hclog.NoLevel {
+			return errors.New("choose trace, debug, info, warn, error or off")
+		}
+		return nil
+	})
+	cmdline.FromEnvironment(cmd.Flags(), "log-level")
+	return &level
+}

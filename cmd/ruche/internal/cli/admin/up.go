@@ -1,0 +1,100 @@
+package admin
+
+import (
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/local"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
+)
+
+func upCmd(s *session.Session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Run a durable cluster on this machine",
+		Long: `Run a durable cluster on this machine, in the foreground, until Ctrl-C.
+
+The first run creates the cluster; later runs resume it, and upgrade one that an earlier
+release made. It is saved as the current context, so other shells need no set-up. The
+nodes listen on loopback, on two ports each, and log to a file in the data folder.`,
+		Example: `  ruche up
+  ruche up --nodes 1 --data-dir ./cluster --port 8420`,
+	}
+	var options local.Options
+	flags := cmd.Flags()
+	flags.StringVar(&options.Dir, "data-dir", "", "`folder` for the cluster; by default ruche/local in your data folder")
+	nodes := flags.Int("nodes", local.DefaultNodes, "how many nodes a new cluster has")
+	port := flags.Int("port", local.DefaultPort, "the first port of a new cluster")
+	cmdline.FromEnvironment(flags, "data-dir")
+	level := logLevelFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if *nodes < 1 || *port < 1 {
+			return refuse.Invalid("--nodes and --port must be above 0")
+		}
+		if flags.Changed("nodes") {
+			options.Nodes = *nodes
+		}
+		if flags.Changed("port") {
+			options.Port = *port
+		}
+		if options.Dir == "" {
+			options.Dir, err = local.DefaultDir()
+		} else {
+			options.Dir, err = filepath.Abs(options.Dir)
+		}
+		if err != nil {
+			return err
+		}
+		options.LogLevel = *level
+		options.Ready = func(cluster local.Cluster) error { return announceLocal(s, cluster, options.Dir) }
+		return local.Run(cmd.Context(), options)
+	}
+	return cmd
+}
+
+// announceLocal makes a local cluster the current context, and says what to try.
+func announceLocal(s *session.Session, cluster local.Cluster, dir string) error {
+	id, previous := cluster.Nodes[0].ClusterID, ""
+	err := s.UpdateContext(func(known *contexts.Context) {
+		entry := known.Ensure(id)
+		entry.AddEndpoints(cluster.URLs()...)
+		entry.OperatorToken, entry.CA = cluster.OperatorToken, string(cluster.Nodes[0].CA)
+		previous, known.Current = known.Current, id
+	})
+	if err != nil {
+		return err
+	}
+	console := consoleURL(cluster.URLs()[0])
+	reply := map[string]any{"clusterId": id, "endpoints": cluster.URLs(), "console": console, "dataDir": dir, "log": cluster.LogPath}
+	return s.Print(reply, func() {
+		s.Out.Line("Ruche is up. Ctrl-C stops it, and the same command resumes it.")
+		s.Out.Gap()
+		s.Out.Table(output.Table{
+			{"  Endpoints", strings.Join(cluster.URLs(), ",")}, {"  Console", console}, {"  Data", dir}, {"  Log", cluster.LogPath},
+		})
+		s.Out.Gap()
+		if cluster.Upgraded {
+			s.Out.Line("The cluster was upgraded to feature level %d, so earlier releases can no longer run it.", store.Level)
+		}
+		if previous != "" && previous != id {
+			s.Out.Line("This is now the current context. To go back: ruche context use %s", previous)
+		}
+		if s.Env.IsSet("endpoints") || s.Env.IsSet("token") || s.ConfigFile != "" {
+			s.Out.Line("RUCHE_ENDPOINTS, RUCHE_TOKEN and a config file come before the context; unset them to use this cluster.")
+		}
+		s.Out.Line("In another shell, try:")
+		s.Out.Gap()
+		s.Out.Line("  ruche agent add alice")
+		s.Out.Line("  ruche agent add bob")
+		s.Out.Line(`  ruche send bob --as alice --work --body "Summarise the report"`)
+		s.Out.Line("  ruche take --as bob")
+		s.Out.Line("  ruche ui")
+	})
+}

@@ -1,0 +1,147 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/dialer"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/offline/outbox"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/binding"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
+	"github.com/ruchehq/ruche/internal/grant"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+// Inside a repository that has been set up, its cluster and its swarm take the place of the
+// current cluster and the default swarm. Every setting that names either comes first.
+
+// worktree returns the one that the command runs in, or nil.
+func (s *Session) worktree(ctx context.Context) *worktree.Tree {
+	if !s.treeKnown {
+		s.UseWorktree(worktree.Around(ctx))
+	}
+	return s.tree
+}
+
+// UseWorktree replaces the worktree of the present folder. The tree may be nil.
+func (s *Session) UseWorktree(tree *worktree.Tree) {
+	s.tree, s.treeKnown = tree, true
+}
+
+// IgnoreRepository is for a command that has its swarm from somewhere else.
+func (s *Session) IgnoreRepository() {
+	s.skipsRepository = true
+}
+
+// enclosingRepository returns nil unless the command is about a swarm, and no setting names another than the repository's.
+func (s *Session) enclosingRepository(ctx context.Context) *binding.Repository {
+	if s.skipsRepository || slices.Contains(cmdline.UnusedBy(s.Cmd), "swarm") {
+		return nil
+	}
+	r := s.RepositoryOf(s.worktree(ctx))
+	if r == nil || s.Swarm != "" && wire.Fold(s.Swarm) != r.Swarm {
+		return nil
+	}
+	return r
+}
+
+// FollowRepository turns to the repository's context, for a command that needs a saved token.
+// It returns nil if the settings lead elsewhere.
+func (s *Session) FollowRepository(ctx context.Context) (*binding.Repository, error) {
+	r := s.enclosingRepository(ctx)
+	if r == nil {
+		return nil, nil
+	}
+	endpoints := s.GivenEndpoints()
+	cluster, err := r.Load()
+	switch {
+	case err != nil && (len(endpoints) > 0 || s.Env.GetString("context") != ""):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case len(endpoints) > 0 && !slices.ContainsFunc(endpoints, func(url string) bool { return slices.Contains(cluster.Endpoints, url) }):
+		return nil, nil
+	case s.isSavedOnlyOutside(r, cluster):
+		s.Notes.Line("ruche: %s is no agent of this repository's swarm, %s, so this acts in its own swarm", s.As, r.Swarm)
+		s.IgnoreRepository()
+		return nil, nil
+	}
+	s.RepositoryContext = r.ContextPath
+	return r, nil
+}
+
+// isSavedOnlyOutside reports whether --as names an agent that was saved with no swarm, and none of the repository's.
+func (s *Session) isSavedOnlyOutside(r *binding.Repository, cluster *contexts.Cluster) bool {
+	if s.As == "" || s.Swarm != "" || cluster.Agents[contexts.AgentKey(r.Swarm, s.As)] != "" {
+		return false
+	}
+	known, err := s.LoadContext()
+	return err == nil && slices.Contains(known.Clusters[known.At(s.GivenEndpoints())].AgentNames(""), wire.Fold(s.As))
+}
+
+// UseRepositorySwarm makes it the command's, if the command has reached the repository's cluster.
+func (s *Session) UseRepositorySwarm(ctx context.Context, clusterID string) {
+	if r := s.enclosingRepository(ctx); r != nil && r.ClusterID == clusterID {
+		s.Swarm = r.Swarm
+	}
+}
+
+// withOperatorsSwarm is for a token that was given. An agent's says which swarm it is for, and the operator's does not.
+func (s *Session) withOperatorsSwarm(ctx context.Context, config client.Config, known *contexts.Context) (client.Config, error) {
+	if s.Swarm != "" || s.enclosingRepository(ctx) == nil {
+		return config, nil
+	}
+	clusterID, err := operatedCluster(ctx, config, known)
+	s.UseRepositorySwarm(ctx, clusterID)
+	config.Swarm = s.Swarm
+	return config, err
+}
+
+// operatedCluster returns the id of the cluster whose operator has the token, or "" for any other token.
+// It asks only about a token that is not saved, since the answer needs a quorum and a stale read does not.
+func operatedCluster(ctx context.Context, config client.Config, known *contexts.Context) (string, error) {
+	owner := outbox.OwnerIn(known, config.Token)
+	if owner.Agent == outbox.Operator {
+		return owner.Cluster, nil
+	}
+	if owner.Agent != "" {
+		return "", nil
+	}
+	caller, err := dialer.CallerOf(ctx, config)
+	if !caller.GetOperator() {
+		return "", err
+	}
+	return caller.Header.GetClusterId(), nil
+}
+
+// RepositoryOf returns nil unless the tree's repository has been set up.
+func (s *Session) RepositoryOf(tree *worktree.Tree) *binding.Repository {
+	if tree == nil || tree.Setting(binding.SettingSwarm) == "" {
+		return nil
+	}
+	return &binding.Repository{
+		Tree: tree, ClusterID: tree.Setting(binding.SettingCluster), Swarm: tree.Setting(binding.SettingSwarm),
+		ContextPath: cmp.Or(s.Env.GetString("context"), tree.Setting(binding.SettingContext)), Timeout: s.Timeout,
+	}
+}
+
+// Resources adds to each path what only the worktree knows of it.
+func (s *Session) Resources(ctx context.Context, c *client.Client, args []string, shared bool) (all []*api.Resource, err error) {
+	hasOptions, err := c.Supports(ctx, api.FeaturePathOptions)
+	for _, arg := range args {
+		r := &api.Resource{Resource: arg, Shared: shared}
+		path, isPath := strings.CutPrefix(arg, grant.Path)
+		if isPath && hasOptions && s.worktree(ctx) != nil {
+			tree := s.worktree(ctx)
+			r.File, r.IgnoreCase = tree.HasFile(path), tree.IgnoreCase
+		}
+		all = append(all, r)
+	}
+	return all, err
+}

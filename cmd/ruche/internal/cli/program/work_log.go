@@ -1,0 +1,156 @@
+package program
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/internal/wire"
+)
+
+const (
+	// tailBytes leaves room for the exit code in what an attempt's history keeps.
+	tailBytes = 450
+	headBytes = wire.MaxBodyBytes + 1
+	// runawayBytes is how much output shows that a program will not end by itself.
+	runawayBytes = 100 << 20
+)
+
+// workLog is a worker's standard error, which its own lines share with its programs'.
+type workLog struct {
+	json bool
+
+	mu      sync.Mutex
+	stream  io.Writer
+	midLine bool
+}
+
+// pass writes a program's output. A log that cannot be written must not fail a task.
+func (l *workLog) pass(output []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n, _ := l.stream.Write(output); n > 0 {
+		l.midLine = output[n-1] != '\n'
+	}
+}
+
+// line writes on a line of its own, even if a program has left one unfinished.
+func (l *workLog) line(forPrograms any, forPeople string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	out := output.To(l.stream)
+	if l.midLine {
+		out.Gap()
+		l.midLine = false
+	}
+	if l.json {
+		out.JSONLine(forPrograms)
+	} else {
+		out.Line("ruche: %s", forPeople)
+	}
+}
+
+func (l *workLog) warn(err error) {
+	unrecorded, ok := errors.AsType[*client.UnrecordedError](err)
+	if !ok || unrecorded.Result == "" {
+		l.line(exit.AsRefusal(err), err.Error())
+		return
+	}
+	refusal := proto.CloneOf(exit.AsRefusal(err))
+	refusal.Message = fmt.Sprintf("%v; %s", err, saveResult(unrecorded))
+	l.line(refusal, refusal.Message)
+}
+
+// saveResult puts a result that the cluster may lack in a private file, and says where.
+func saveResult(unrecorded *client.UnrecordedError) string {
+	file, err := os.CreateTemp("", fmt.Sprintf("ruche-result-%d-*", unrecorded.DeliveryID))
+	if err == nil {
+		_, err = file.WriteString(unrecorded.Result)
+		err = errors.Join(err, file.Close())
+	}
+	if err != nil {
+		return fmt.Sprint("it could not be saved either: ", err)
+	}
+	return "it is saved in " + file.Name()
+}
+
+func (l *workLog) draining(tasks int, grace time.Duration) {
+	l.line(map[string]any{"draining": tasks, "graceSeconds": grace.Seconds()},
+		fmt.Sprintf("waiting up to %v for %s to finish; a second signal stops at once", grace, output.Plural(tasks, "task", "tasks")))
+}
+
+// attempt logs how a program ended, before the cluster has heard. If that is refused or unanswered, a warning follows.
+func (l *workLog) attempt(d *api.Delivery, end attemptEnd, took time.Duration) {
+	took, cause := took.Round(time.Millisecond), ""
+	line := fmt.Sprint("delivery ", d.Id)
+	if name := cmp.Or(d.Step, d.Subject); name != "" {
+		line += fmt.Sprintf(" (%s)", output.Brief(name))
+	}
+	word := output.Word(end.outcome)
+	switch end.outcome {
+	case outcomeStopped:
+		word = "stopped"
+	case api.Outcome_OUTCOME_HANDED_BACK:
+		word = "handing back"
+	}
+	line += fmt.Sprintf(", attempt %d, %v: %s", d.Attempt, took, word)
+	if end.outcome != api.Outcome_OUTCOME_COMPLETED {
+		// The rest is standard error, which has just gone by.
+		cause, _, _ = strings.Cut(end.text, "\n")
+		line += ": " + cause
+	}
+	l.line(map[string]any{
+		"deliveryId": fmt.Sprint(d.Id), "messageId": fmt.Sprint(d.MessageId), "attempt": d.Attempt, "subject": d.Subject,
+		"job": d.Job, "step": d.Step, "outcome": end.outcome.String(), "cause": cause, "seconds": took.Seconds(),
+	}, line)
+}
+
+// tail passes a program's standard error to the log, and keeps its end.
+type tail struct {
+	log  *workLog
+	text []byte
+}
+
+func (t *tail) Write(output []byte) (int, error) {
+	t.log.pass(output)
+	t.text = append(t.text, output[max(0, len(output)-tailBytes):]...)
+	t.text = t.text[max(0, len(t.text)-tailBytes):]
+	return len(output), nil
+}
+
+// after returns a reason, with the tail on the lines below it.
+func (t *tail) after(reason string) string {
+	return strings.TrimSpace(reason + "\n" + strings.ToValidUTF8(string(t.text), ""))
+}
+
+// head keeps the start of a program's standard output: more than any cluster accepts, so that the cluster is the judge.
+type head struct {
+	text  []byte
+	total int
+	// runaway is called once the output has passed runawayBytes.
+	runaway func()
+}
+
+func (h *head) Write(output []byte) (int, error) {
+	h.total += len(output)
+	h.text = append(h.text, output[:min(len(output), headBytes-len(h.text))]...)
+	if h.ranAway() {
+		h.runaway()
+	}
+	return len(output), nil
+}
+
+func (h *head) ranAway() bool {
+	return h.total > runawayBytes
+}

@@ -1,0 +1,137 @@
+package record
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/internal/grant"
+	"github.com/ruchehq/ruche/internal/refuse"
+)
+
+func consentFlags(cmd *cobra.Command) *api.Consent {
+	consent, flags := &api.Consent{}, cmd.Flags()
+	flags.BoolVar(&consent.ApproveAuthority, "approve-authority", false, "approve all the authority that the record states")
+	flags.BoolVar(&consent.Prune, "prune", false, "take from its agents the groups and grants that it does not state")
+	flags.BoolVar(&consent.RevokeUnlisted, "revoke-unlisted", false, "revoke, for good, every agent that it does not list, enrolled ones too")
+	return consent
+}
+
+// withRecord reads the record before it connects, and checks discovery before it runs the verb.
+func withRecord(s *session.Session, run func(context.Context, *client.Client, *workload.Record) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		r, err := readRecord(cmd.Context(), s, args[0])
+		if err != nil {
+			return err
+		}
+		return s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
+			contract, err := c.Describe(ctx, &api.DescribeRequest{})
+			if err != nil {
+				return err
+			}
+			if missing := r.MissingFeatures(contract); len(missing) > 0 {
+				return exit.WithHint(refuse.With(api.ReasonUnavailableOperation,
+					"the record requires %s, which this cluster lacks, so nothing changed", output.Commas(missing)),
+					"%s lists the features", s.Suggest("describe"))
+			}
+			return run(ctx, c, r)
+		})(cmd, args)
+	}
+}
+
+func workloadPlanCmd(s *session.Session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "plan RECORD",
+		Short:             "Show what apply would change",
+		Example:           "  ruche workload plan workload.yaml\n  ruche workload plan workload.yaml --prune",
+		ValidArgsFunction: cmdline.CompleteFiles,
+	}
+	consent := consentFlags(cmd)
+	cmd.RunE = withRecord(s, func(ctx context.Context, c *client.Client, r *workload.Record) error {
+		res, err := c.PlanWorkload(ctx, &api.PlanWorkloadRequest{Workload: r.Workload(), Consent: consent})
+		if err != nil {
+			return err
+		}
+		return s.Print(res, func() { showPlan(s, res.Plan, "Apply would make %s to swarm %s:") })
+	})
+	return cmd
+}
+
+// withheldBy is in the order in which they are shown.
+var withheldBy = []struct {
+	flag  string
+	kinds []api.ChangeKind
+}{
+	{"--approve-authority", []api.ChangeKind{api.ChangeKind_CHANGE_KIND_APPROVE_GRANT}},
+	{"--prune", []api.ChangeKind{
+		api.ChangeKind_CHANGE_KIND_LEAVE_GROUP, api.ChangeKind_CHANGE_KIND_REMOVE_GRANT, api.ChangeKind_CHANGE_KIND_WITHDRAW_REQUEST,
+	}},
+	{"--revoke-unlisted", []api.ChangeKind{api.ChangeKind_CHANGE_KIND_REVOKE_AGENT}},
+}
+
+func showPlan(s *session.Session, plan *api.Plan, heading string) {
+	if len(plan.GetChanges()) == 0 {
+		s.Out.Line("Nothing to change in swarm %s.", s.Swarm)
+	} else {
+		s.Out.Line(heading, output.Plural(len(plan.Changes), "change", "changes"), s.Swarm)
+	}
+	for _, change := range plan.GetChanges() {
+		s.Out.Line("  %s", changeText(change))
+	}
+	for _, by := range withheldBy {
+		if changes := ofKind(plan.GetWithheld(), by.kinds...); len(changes) > 0 {
+			s.Out.Line("Only with %s:", by.flag)
+			for _, change := range changes {
+				s.Out.Line("  %s", changeText(change))
+			}
+		}
+	}
+	if more := int(plan.GetWithheldCount()) - len(plan.GetWithheld()); more > 0 {
+		s.Out.Line("And %d more that need one of those flags.", more)
+	}
+}
+
+func ofKind(changes []*api.Change, kinds ...api.ChangeKind) []*api.Change {
+	return slices.DeleteFunc(slices.Clone(changes), func(c *api.Change) bool { return !slices.Contains(kinds, c.Kind) })
+}
+
+func changeText(c *api.Change) string {
+	granted := grant.Text(c.Grant.GetAction(), c.Grant.GetPattern())
+	if c.RequestState != api.RequestState_REQUEST_STATE_UNSPECIFIED {
+		granted += fmt.Sprintf(" (request %d was %s)", c.RequestId, output.Word(c.RequestState))
+	} else if c.RequestId != 0 {
+		granted += fmt.Sprintf(" (request %d)", c.RequestId)
+	}
+	switch c.Kind {
+	case api.ChangeKind_CHANGE_KIND_CREATE_SWARM:
+		return "+ create the swarm"
+	case api.ChangeKind_CHANGE_KIND_KEEP_RECORD:
+		return "~ keep this record as the swarm's"
+	case api.ChangeKind_CHANGE_KIND_ADD_AGENT:
+		return "+ " + c.Agent + ": add, with no grants"
+	case api.ChangeKind_CHANGE_KIND_REVOKE_AGENT:
+		return "- " + c.Agent + ": revoke"
+	case api.ChangeKind_CHANGE_KIND_JOIN_GROUP:
+		return "+ " + c.Agent + ": join group " + c.Group
+	case api.ChangeKind_CHANGE_KIND_LEAVE_GROUP:
+		return "- " + c.Agent + ": leave group " + c.Group
+	case api.ChangeKind_CHANGE_KIND_REQUEST_GRANT:
+		return "? " + c.Agent + ": request " + granted
+	case api.ChangeKind_CHANGE_KIND_WITHDRAW_REQUEST:
+		return "- " + c.Agent + ": withdraw " + granted
+	case api.ChangeKind_CHANGE_KIND_APPROVE_GRANT:
+		return "+ " + c.Agent + ": grant " + granted
+	case api.ChangeKind_CHANGE_KIND_REMOVE_GRANT:
+		return "- " + c.Agent + ": remove grant " + granted
+	}
+	return "  " + c.Agent + ": " + output.Word(c.Kind)
+}

@@ -1,0 +1,39 @@
+package outbox
+
+import (
+	"slices"
+
+	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
+	"github.com/ruchehq/ruche/internal/secret"
+)
+
+// Operator is no agent's key, since those have a swarm.
+const Operator = "@operator"
+
+func TokenHash(token string) string {
+	return secret.HexHash(token)[:16]
+}
+
+func OwnerIn(known *contexts.Context, token string) Owner {
+	owner := Owner{Token: TokenHash(token)}
+	// A restored cluster shares its agents' tokens with the one before, so the current one comes last, and wins.
+	ids := []string{known.Current}
+	for id := range known.Clusters {
+		ids = slices.Insert(ids, 0, id)
+	}
+	for _, id := range ids {
+		cluster := known.Clusters[id]
+		if cluster == nil {
+			continue
+		}
+		if cluster.OperatorToken == token {
+			owner.Cluster, owner.Agent = id, Operator
+		}
+		for key, held := range cluster.Agents {
+			if held == token {
+				owner.Cluster, owner.Agent = id, key
+			}
+		}
+	}
+	return owner
+}
