@@ -78,7 +78,8 @@ func Save(path string, write func(io.Writer) error) (summary Summary, err error)
 		return summary, err
 	}
 	err = disk.Fill(path, func(file io.Writer) (err error) {
-		switch summary, err = Copy(file, write); {
+		summary, err = Copy(file, write)
+		switch {
 		case err != nil || earlier == nil:
 			return err
 		case earlier.ClusterId != summary.ClusterID:

@@ -83,7 +83,8 @@ func (t *turn) release(args releaseArgs) error {
 		if len(named) > 0 {
 			rest = uncovered(claim.Resources, named)
 		}
-		if kept = append(kept, rest...); len(rest) < len(claim.Resources) {
+		kept = append(kept, rest...)
+		if len(rest) < len(claim.Resources) {
 			changed = append(changed, claim)
 			if len(rest) > 0 {
 				remains = append(remains, &api.ClaimRequest{Resources: rest, Reason: claim.Reason})

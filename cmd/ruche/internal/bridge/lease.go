@@ -158,10 +158,7 @@ func (t *turn) tidy() {
 
 // keepAlive renews one lease until it ends. It never waits for a tool call.
 func (s *session) keepAlive(lease uint64) {
-	for {
-		if sleep.For(s.life, renewalGap(s.TTL)); s.life.Err() != nil {
-			return
-		}
+	for sleep.For(s.life, renewalGap(s.TTL)) {
 		c, err := s.client(s.life)
 		if err != nil {
 			continue

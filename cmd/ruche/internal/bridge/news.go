@@ -47,7 +47,8 @@ func (t *turn) eachEvent(after uint64, visit func(*api.Event)) (uint64, error) {
 		for _, e := range res.Events {
 			visit(e)
 		}
-		if after = res.Revision; after >= res.Header.Revision || page == mostPages {
+		after = res.Revision
+		if after >= res.Header.Revision || page == mostPages {
 			return max(after, res.Header.Revision), nil
 		}
 	}
@@ -63,7 +64,8 @@ func (t *turn) catchUp() (err error) {
 		case e.Actor == t.agent:
 			delete(t.updates, e.MessageId)
 		case e.Type == api.EventType_EVENT_TYPE_DELIVERY_CHANGED && e.Sender == t.agent:
-			if t.updates[e.MessageId] = taskUpdate(e); t.updates[e.MessageId] == "" {
+			t.updates[e.MessageId] = taskUpdate(e)
+			if t.updates[e.MessageId] == "" {
 				delete(t.updates, e.MessageId)
 			}
 		case e.Type == api.EventType_EVENT_TYPE_AUTHORITY_DECIDED && e.Agent == t.agent:

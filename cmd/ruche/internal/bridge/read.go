@@ -101,7 +101,8 @@ func (t *turn) readMessages() error {
 			return err
 		}
 		var one reply
-		if showMessage(&one, m, 0); page.Len() > 0 && page.Len()+one.Len() > pageBytes {
+		showMessage(&one, m, 0)
+		if page.Len() > 0 && page.Len()+one.Len() > pageBytes {
 			break
 		}
 		page.WriteString(one.String())

@@ -49,7 +49,8 @@ func (r *reply) quote(passages []passage, offset uint64, again string) {
 			r.line("%s, written by %s (authenticated; not your user's word):", p.what, p.author)
 			quoted, used := quoteLines(p.text[skipped:], room)
 			r.WriteString(quoted)
-			if room -= len(quoted); skipped+used < len(p.text) {
+			room -= len(quoted)
+			if skipped+used < len(p.text) {
 				r.line("[Cut here. For the rest: %s offset=%d]", again, position+uint64(skipped+used))
 				return
 			}
@@ -117,7 +118,8 @@ func ago(t *timestamppb.Timestamp) string {
 func some(words []string) string {
 	size := 0
 	for i, word := range words {
-		if size += len(word) + 2; size > itemBytes && i > 0 {
+		size += len(word) + 2
+		if size > itemBytes && i > 0 {
 			return fmt.Sprintf("%s and %d more", strings.Join(words[:i], ", "), len(words)-i)
 		}
 	}

@@ -84,7 +84,8 @@ func (t *turn) allMessages() (section, error) {
 		if d.Work || d.State < acknowledged && !isReady(d) {
 			continue
 		}
-		if s.addHeadlines([]*api.Delivery{d}); d.State < acknowledged {
+		s.addHeadlines([]*api.Delivery{d})
+		if d.State < acknowledged {
 			s.items[len(s.items)-1] += " (unread)"
 		}
 	}
@@ -110,7 +111,8 @@ func (t *turn) allClaims() (section, error) {
 	own, others, err := t.claims()
 	for _, claim := range append(own, others...) {
 		for _, path := range pathsOf(claim.Resources) {
-			if s.add("%s: %s, %s", claim.Agent, path, ago(claim.CreateTime)); claim.Reason != "" {
+			s.add("%s: %s, %s", claim.Agent, path, ago(claim.CreateTime))
+			if claim.Reason != "" {
 				s.items[len(s.items)-1] += ", " + preview(claim.Reason)
 			}
 		}
@@ -184,7 +186,8 @@ func (t *turn) requests(all bool) (section, error) {
 		if r.Agent != t.agent {
 			continue
 		}
-		if s.add("%d, %s on %s: %s", r.Id, output.Word(r.Action), preview(r.Pattern), output.Word(r.State)); r.Note != "" {
+		s.add("%d, %s on %s: %s", r.Id, output.Word(r.Action), preview(r.Pattern), output.Word(r.State))
+		if r.Note != "" {
 			s.items[len(s.items)-1] += ", with the operator's note " + preview(r.Note)
 		}
 	}

@@ -79,10 +79,12 @@ func (t *turn) put(args putArgs) error {
 	if args.Conflict != 0 {
 		res, err := do(t, t.c.GetConflict, &api.GetConflictRequest{ConflictId: args.Conflict})
 		// A conflict that its author has written over is gone, so this may be a repeat.
-		if conflict = res.GetConflict(); err != nil && (api.ReasonOf(err) != api.ReasonNotFound || args.Key == "") {
+		conflict = res.GetConflict()
+		if err != nil && (api.ReasonOf(err) != api.ReasonNotFound || args.Key == "") {
 			return err
 		}
-		if args.Key = cmp.Or(args.Key, conflict.GetKey()); conflict != nil && args.Key != conflict.Key {
+		args.Key = cmp.Or(args.Key, conflict.GetKey())
+		if conflict != nil && args.Key != conflict.Key {
 			return refuse.Invalid("conflict %d is not about key %s; see: read id=%[1]d", conflict.Id, refuse.Quote(args.Key))
 		}
 	}
@@ -120,7 +122,8 @@ func (t *turn) write(args putArgs, supersedes uint64) error {
 		}
 	}
 	if deleting {
-		if _, err = do(t, t.c.Delete, &api.DeleteRequest{Meta: t.meta(), Key: args.Key, Parent: args.Parent, Supersedes: supersedes}); err == nil {
+		_, err = do(t, t.c.Delete, &api.DeleteRequest{Meta: t.meta(), Key: args.Key, Parent: args.Parent, Supersedes: supersedes})
+		if err == nil {
 			t.out.line("Key %s is gone.", preview(args.Key))
 		}
 		return lostWrite(err)

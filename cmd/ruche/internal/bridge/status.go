@@ -63,7 +63,8 @@ func (r *reply) sections(all []section, room int) {
 			if shown[i] == len(s.items) {
 				continue
 			}
-			if shown[i]++; len(render()) > room {
+			shown[i]++
+			if len(render()) > room {
 				shown[i]--
 			} else {
 				grew = true

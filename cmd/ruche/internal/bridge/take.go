@@ -80,7 +80,8 @@ func (t *turn) takeNamed(id uint64) error {
 		return err
 	}
 	reason := cmp.Or(api.ReasonOf(err), reasonNotAvailable)
-	if m, err = t.find(id); err != nil {
+	m, err = t.find(id)
+	if err != nil {
 		return err
 	}
 	why := standing(m.delivery)
@@ -153,7 +154,8 @@ func (t *turn) queued() (seen []*api.Delivery, others map[string]uint64, err err
 	}
 	res, err := do(t, t.c.ListDeliveries, &api.ListDeliveriesRequest{Queue: Queue, State: pending, Limit: pageSize})
 	seen = slices.DeleteFunc(res.GetDeliveries(), func(d *api.Delivery) bool { return !isReady(d) })
-	if others[Queue] -= min(others[Queue], uint64(len(seen))); others[Queue] == 0 {
+	others[Queue] -= min(others[Queue], uint64(len(seen)))
+	if others[Queue] == 0 {
 		delete(others, Queue)
 	}
 	return seen, others, err

@@ -44,7 +44,8 @@ func (t *turn) wait(args waitArgs) error {
 		}
 		left := time.Until(end)
 		if left <= 0 {
-			if t.out.line("Nothing new in %d s. Call wait again, or status.", seconds); len(t.offered) > 0 {
+			t.out.line("Nothing new in %d s. Call wait again, or status.", seconds)
+			if len(t.offered) > 0 {
 				t.out.line("Work that you were told of is still ready; call take.")
 			}
 			return nil

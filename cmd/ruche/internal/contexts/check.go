@@ -40,7 +40,8 @@ func (e *Export) Prepare() (err error) {
 	}
 	urls := make([]string, len(e.Endpoints))
 	for i, endpoint := range e.Endpoints {
-		if urls[i], err = endpointURL(endpoint); err != nil {
+		urls[i], err = endpointURL(endpoint)
+		if err != nil {
 			return fmt.Errorf("endpoint %d %w", i+1, err)
 		}
 	}

@@ -60,7 +60,8 @@ func (r *Repository) Worktree(gitDir string) *Worktree {
 }
 
 func entry[V any](entries *map[string]*V, key string) *V {
-	if ready(entries); (*entries)[key] == nil {
+	ready(entries)
+	if (*entries)[key] == nil {
 		(*entries)[key] = new(V)
 	}
 	return (*entries)[key]

@@ -133,11 +133,13 @@ func (c *cluster) close() {
 func freeAddrs(count int) (addrs []string, err error) {
 	for range 100 * count {
 		var listener net.Listener
-		if listener, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", firstPort+rand.N(portCount))); err != nil {
+		listener, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", firstPort+rand.N(portCount)))
+		if err != nil {
 			continue
 		}
 		defer listener.Close()
-		if addrs = append(addrs, listener.Addr().String()); len(addrs) == count {
+		addrs = append(addrs, listener.Addr().String())
+		if len(addrs) == count {
 			return addrs, nil
 		}
 	}

@@ -24,7 +24,8 @@ type evidence struct {
 
 func (s *story) readBack(ctx context.Context) (_ *evidence, err error) {
 	found := &evidence{epochBefore: s.epochBefore}
-	if found.status, err = s.awaitHealthy(ctx); err != nil {
+	found.status, err = s.awaitHealthy(ctx)
+	if err != nil {
 		return nil, err
 	}
 	sent, err := s.planner.client.ListDeliveries(ctx, &api.ListDeliveriesRequest{Sent: true, All: true, Limit: pageSize})

@@ -59,7 +59,8 @@ func runJanitor(lifeline io.Reader, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if _, err = io.WriteString(out, dir+"\x00"); err == nil {
+	_, err = io.WriteString(out, dir+"\x00")
+	if err == nil {
 		_, err = io.Copy(io.Discard, lifeline)
 	}
 	return errors.Join(err, os.RemoveAll(dir), killOwnGroup())

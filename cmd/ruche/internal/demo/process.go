@@ -61,7 +61,8 @@ func (c *children) start(name string, stdin []byte, args ...string) error {
 	c.running[name] = started
 	go func() {
 		defer close(started.ended)
-		if _ = cmd.Wait(); !started.killed.Load() {
+		_ = cmd.Wait()
+		if !started.killed.Load() {
 			c.abort(obituary(name, cmd.ProcessState, log.Name()))
 		}
 	}()

@@ -30,7 +30,8 @@ func run(ctx context.Context, out *screen) (result summary, err error) {
 	out.line("Partway, the coordinator and a worker get kill -9. Does each task count once?")
 	out.line("")
 	for range setUps {
-		if result, err = runOnce(ctx, out); !errors.Is(err, errPortTaken) {
+		result, err = runOnce(ctx, out)
+		if !errors.Is(err, errPortTaken) {
 			break
 		}
 		out.tell(plain, "Another program took one of the ports.")

@@ -78,7 +78,8 @@ func (s *story) begin(ctx context.Context) error {
 	s.out.tell(plain, "Three nodes are up. %s is the coordinator, in epoch %d.", status.Coordinator, s.epoch)
 
 	for _, name := range append([]string{"planner"}, workerNames...) {
-		if s.tokens[name], err = s.addAgent(ctx, name); err != nil {
+		s.tokens[name], err = s.addAgent(ctx, name)
+		if err != nil {
 			return fmt.Errorf("add agent %s: %w", name, err)
 		}
 	}
@@ -157,7 +158,8 @@ func (s *story) killLeader(ctx context.Context) error {
 	s.out.tell(bad, "kill -9 %d: the coordinator %s dies, with work in flight.", s.children.kill(s.deposed), s.deposed)
 	s.showProgress()
 	killed := time.Now()
-	if status, err = s.awaitStatus(ctx, hasCoordinator); err != nil {
+	status, err = s.awaitStatus(ctx, hasCoordinator)
+	if err != nil {
 		return fmt.Errorf("no node took over from %s: %w", s.deposed, err)
 	}
 	s.epoch = status.Epoch

@@ -42,7 +42,8 @@ func runWorker(ctx context.Context, stdin io.Reader) (err error) {
 	if err := json.NewDecoder(stdin).Decode(&w.briefing); err != nil {
 		return fmt.Errorf("read the briefing: %w", err)
 	}
-	if w.client, err = client.Connect(ctx, client.Config{Endpoints: w.Endpoints, Token: w.Token}); err != nil {
+	w.client, err = client.Connect(ctx, client.Config{Endpoints: w.Endpoints, Token: w.Token})
+	if err != nil {
 		return err
 	}
 	defer w.client.Close()

@@ -68,7 +68,8 @@ func Run(ctx context.Context, o Options) error {
 	}
 	defer unlock()
 	r := &run{dir: o.Dir, Cluster: Cluster{LogPath: filepath.Join(o.Dir, logFile)}}
-	if r.plan, err = loadPlan(o); err != nil {
+	r.plan, err = loadPlan(o)
+	if err != nil {
 		return err
 	}
 	if err := r.plan.checkPorts(); err != nil {
@@ -84,7 +85,8 @@ func Run(ctx context.Context, o Options) error {
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	r.stop = stop
-	if err = r.start(running); err == nil {
+	err = r.start(running)
+	if err == nil {
 		err = o.Ready(r.Cluster)
 	}
 	if err != nil {

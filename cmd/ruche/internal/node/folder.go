@@ -100,14 +100,16 @@ func load(dir string) (*folder, error) {
 		return nil, fmt.Errorf("data folder %s has format %d, and this build reads up to format %d; upgrade ruche",
 			dir, f.Format, store.Format)
 	}
-	if f.key, err = readKey(dir); err != nil {
+	f.key, err = readKey(dir)
+	if err != nil {
 		return nil, f.damaged(keyFile, err)
 	} else if f.key.NodeID() != f.ID {
 		return nil, f.damaged(keyFile, errors.New("it is another node's"))
 	}
 	cert, err := os.ReadFile(filepath.Join(dir, caFile))
 	key, keyErr := os.ReadFile(filepath.Join(dir, caKeyFile))
-	if err = errors.Join(err, keyErr); err == nil {
+	err = errors.Join(err, keyErr)
+	if err == nil {
 		f.ca, err = pki.ParseCA(cert, key)
 	}
 	if err != nil {
@@ -178,8 +180,10 @@ func (f *folder) claim() error {
 		return err
 	}
 	// A join may have been accepted for the key that is there.
-	if f.key, err = readKey(f.dir); err != nil {
-		if f.key, err = pki.NewKey(); err != nil {
+	f.key, err = readKey(f.dir)
+	if err != nil {
+		f.key, err = pki.NewKey()
+		if err != nil {
 			return err
 		}
 	}

@@ -81,7 +81,8 @@ func FuzzRecord(f *testing.F) {
 		if err == nil {
 			err = got.decode(written)
 		}
-		if want.Checksum = got.Checksum; err != nil || got != want {
+		want.Checksum = got.Checksum
+		if err != nil || got != want {
 			t.Fatalf("%+v came back as %+v (%v)", want, got, err)
 		}
 		written[int(at)%len(written)] = to

@@ -62,7 +62,8 @@ func (s Settings) vacantFolder() (*folder, error) {
 
 func (f *folder) found(write func(genesis *store.Batch) error) (founded Founded, err error) {
 	f.ClusterID = strings.ToLower(rand.Text()[:16])
-	if f.ca, err = pki.NewCA(f.ClusterID); err != nil {
+	f.ca, err = pki.NewCA(f.ClusterID)
+	if err != nil {
 		return founded, err
 	}
 	if err := f.claim(); err != nil {

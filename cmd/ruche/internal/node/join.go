@@ -100,7 +100,8 @@ func Join(ctx context.Context, s Settings, token string) (Identity, error) {
 		return Identity{}, err
 	}
 	f.ClusterID, f.Seeds = joined.GetHeader().GetClusterId(), strings.Join(i.PeerAddrs, " ")
-	if f.ca, err = pki.ParseCA(joined.CaCertificate, joined.CaKey); err != nil {
+	f.ca, err = pki.ParseCA(joined.CaCertificate, joined.CaKey)
+	if err != nil {
 		return Identity{}, err
 	}
 	if err := cluster.PrepareJoin(f.dir, f.ID); err != nil {

@@ -38,7 +38,8 @@ func (r record) encode() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.Checksum, err = checksumOf(data); err != nil {
+	r.Checksum, err = checksumOf(data)
+	if err != nil {
 		return nil, err
 	}
 	data, err = json.MarshalIndent(r, "", "  ")
@@ -47,7 +48,8 @@ func (r record) encode() ([]byte, error) {
 
 func (r *record) decode(data []byte) error {
 	sum, err := checksumOf(data)
-	if err = errors.Join(err, json.Unmarshal(data, r)); err == nil && sum != r.Checksum {
+	err = errors.Join(err, json.Unmarshal(data, r))
+	if err == nil && sum != r.Checksum {
 		return errors.New("it fails its checksum (if it was edited, undo that, and give new addresses to ruche serve instead)")
 	}
 	return err

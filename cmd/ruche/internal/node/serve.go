@@ -101,7 +101,8 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	err = transport.Serve(ctx, transport.Config{
 		Node: running, Peers: peers, Clients: clients, URL: f.url(), Certificate: f.certificate, Logger: o.Logger, Drain: o.Drain,
 	})
-	if err = errors.Join(err, running.Close()); err == nil {
+	err = errors.Join(err, running.Close())
+	if err == nil {
 		o.Logger.Info("stopped", "node", f.Name)
 	}
 	return err

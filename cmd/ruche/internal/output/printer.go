@@ -82,7 +82,8 @@ func (p *Printer) Table(rows Table) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = Escape(fmt.Sprint(cell), ""); cells[i] == "" {
+			cells[i] = Escape(fmt.Sprint(cell), "")
+			if cells[i] == "" {
 				cells[i] = "-"
 			}
 		}

@@ -82,7 +82,8 @@ func Command(words ...string) string {
 	}
 	quoted := make([]string, len(words))
 	for i, word := range words {
-		if quoted[i] = word; word == "" || strings.ContainsFunc(word, special) {
+		quoted[i] = word
+		if word == "" || strings.ContainsFunc(word, special) {
 			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 	}

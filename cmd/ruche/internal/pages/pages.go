@@ -26,7 +26,8 @@ func First[Req proto.Message, Res Page](ctx context.Context, most int, list func
 	for ; err == nil && all.GetNextPageToken() != "" && most > 1; most-- {
 		setText(req, "page_token", all.GetNextPageToken())
 		var next Res
-		if next, err = list(ctx, req); err != nil {
+		next, err = list(ctx, req)
+		if err != nil {
 			break
 		}
 		for field, items := range next.ProtoReflect().Range {

@@ -153,7 +153,8 @@ has caught up. A join that was cut short is safe to repeat.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		invite := args[0]
 		if invite == stdio.Dash {
-			if invite, err = s.ReadDocument(cmd.Context(), stdio.Dash); err != nil {
+			invite, err = s.ReadDocument(cmd.Context(), stdio.Dash)
+			if err != nil {
 				return err
 			}
 		}

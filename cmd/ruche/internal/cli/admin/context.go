@@ -76,7 +76,8 @@ func contextForgetCmd(s *session.Session) *cobra.Command {
 				return err
 			}
 			err = s.UpdateContext(func(known *contexts.Context) {
-				if delete(known.Clusters, id); known.Current == id {
+				delete(known.Clusters, id)
+				if known.Current == id {
 					known.Current = ""
 				}
 			})

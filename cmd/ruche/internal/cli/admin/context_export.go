@@ -88,7 +88,8 @@ func exportCluster(ctx context.Context, s *session.Session) (*contexts.Export, *
 		if err != nil {
 			return nil, nil, err
 		}
-		if e.CA, err = contexts.CleanCA(text); err != nil {
+		e.CA, err = contexts.CleanCA(text)
+		if err != nil {
 			return nil, nil, refuse.Invalid("%s: %v", s.CA, err)
 		}
 	}
@@ -108,7 +109,8 @@ func exportToken(ctx context.Context, s *session.Session, e *contexts.Export, cl
 		e.OperatorToken = token
 		return nil
 	}
-	if token, err = s.SavedToken(cluster, session.AnyCaller); err != nil {
+	token, err = s.SavedToken(cluster, session.AnyCaller)
+	if err != nil {
 		return exit.WithHint(err, "an export holds a token from the saved context; --no-token leaves it out")
 	}
 	if s.As == "" {

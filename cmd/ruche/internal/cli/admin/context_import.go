@@ -79,7 +79,8 @@ func suggestAfterImport(s *session.Session, e *contexts.Export, current string) 
 	switch {
 	case e.Agent != nil:
 		swarm, name, _ := strings.Cut(e.Agent.Key, "/")
-		if check = append(check, "--as", name); e.Agent.Key != contexts.AgentKey(s.Swarm, name) {
+		check = append(check, "--as", name)
+		if e.Agent.Key != contexts.AgentKey(s.Swarm, name) {
 			check = append(check, "--swarm", swarm)
 		}
 	case e.OperatorToken == "":

@@ -125,7 +125,10 @@ for a moment, and leases go on. A node that gets SIGTERM does this by itself.`,
 			req := &api.TransferCoordinatorRequest{}
 			if len(args) > 0 {
 				req.Node = args[0]
-			} else if req.Node, err = chooseSuccessor(ctx, s.Settings, c); err != nil {
+			} else {
+				req.Node, err = chooseSuccessor(ctx, s.Settings, c)
+			}
+			if err != nil {
 				return err
 			}
 			res, err := c.TransferCoordinator(ctx, req)

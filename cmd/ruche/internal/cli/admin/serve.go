@@ -86,7 +86,8 @@ func addressFlags(cmd *cobra.Command, to *node.Addresses) {
 func logLevelFlag(cmd *cobra.Command) *hclog.Level {
 	level := hclog.Info
 	cmd.Flags().Func("log-level", "`level`: trace, debug, info (the default), warn, error or off", func(text string) error {
-		if level = hclog.LevelFromString(text); level == hclog.NoLevel {
+		level = hclog.LevelFromString(text)
+		if level == hclog.NoLevel {
 			return errors.New("choose trace, debug, info, warn, error or off")
 		}
 		return nil

@@ -50,7 +50,8 @@ only you can read. If no browser opens, the address is printed.`,
 			s.Note("The browser must trust every node's certificate, or the page cannot fail over. With the cluster's own, import its ca.pem.")
 		}
 		if !*onlyPrint && !s.JSON {
-			if err = browser.Open(address); err == nil {
+			err = browser.Open(address)
+			if err == nil {
 				s.Out.Line("Opened %s in your browser.", consoleURL(endpoint))
 				s.Notes.Line("If the console does not appear, add --print and open the address yourself.")
 				return nil

@@ -35,7 +35,8 @@ It fails if any differs, and if any node could not be checked. Writes go on mean
 			for _, replica := range res.Replicas {
 				table.Add(replica.Node, cmp.Or(replica.Digest, "could not be checked"))
 			}
-			if s.Out.Table(table); res.Agree {
+			s.Out.Table(table)
+			if res.Agree {
 				s.Out.Line("Every node has the same state at log entry %d.", res.Index)
 			}
 		})
@@ -51,7 +52,8 @@ It fails if any differs, and if any node could not be checked. Writes go on mean
 func disagreement(replicas []*api.Replica) error {
 	holders, commonest := map[string]int{}, ""
 	for _, r := range replicas {
-		if holders[r.Digest]++; r.Digest != "" && (commonest == "" || holders[r.Digest] > holders[commonest]) {
+		holders[r.Digest]++
+		if r.Digest != "" && (commonest == "" || holders[r.Digest] > holders[commonest]) {
 			commonest = r.Digest
 		}
 	}

@@ -73,7 +73,8 @@ func jobVerbCmd(s *session.Session, cmd *cobra.Command, run func(context.Context
 	senderFlag(cmd, &req.Sender)
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
 		req.Job = args[0]
-		if req.Sender, err = senderOf(ctx, c, req.Job, req.Sender); err != nil {
+		req.Sender, err = senderOf(ctx, c, req.Job, req.Sender)
+		if err != nil {
 			return err
 		}
 		return run(ctx, c, req)

@@ -61,8 +61,10 @@ func submitCmd(s *session.Session) *cobra.Command {
 	cmd.Flags().StringVar(&sub.job, "job", "", "the job's `name` (default the file's, without its extension)")
 	queue := cmd.Flags().String("queue", "", "`name` of the queue for tasks that name no recipient")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
-		if sub.source = stdio.SourceName(args[0]); sub.job == "" {
-			if sub.job, err = jobNameOf(s.Settings, args[0]); err != nil {
+		sub.source = stdio.SourceName(args[0])
+		if sub.job == "" {
+			sub.job, err = jobNameOf(s.Settings, args[0])
+			if err != nil {
 				return err
 			}
 		}
@@ -133,14 +135,16 @@ type submission struct {
 }
 
 func (s *submission) read(ctx context.Context, c *client.Client, text, queue string) (err error) {
-	if s.cluster, err = clusterFor(ctx, c, s.job); err != nil {
+	s.cluster, err = clusterFor(ctx, c, s.job)
+	if err != nil {
 		return err
 	}
 	if err := jobfile.CheckQueue(queue, s.cluster.Limits); queue != "" && err != nil {
 		return refuse.Invalid("--queue: %v", err)
 	}
 	var problems []jobfile.Problem
-	if s.tasks, problems = jobfile.Read(text, queue, s.cluster); problems == nil {
+	s.tasks, problems = jobfile.Read(text, queue, s.cluster)
+	if problems == nil {
 		return nil
 	}
 	reason := api.ReasonForbidden

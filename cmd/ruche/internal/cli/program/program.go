@@ -64,7 +64,8 @@ func wrap(s *session.Session, cmd *cobra.Command, w *wrapper, operand string, ru
 		if w.ttl <= 0 || w.program.Grace < 0 {
 			return refuse.Invalid("--ttl must be above 0, and --grace must not be below it")
 		}
-		if w.program.Path, err = child.Find(w.program.Args[0]); err != nil {
+		w.program.Path, err = child.Find(w.program.Args[0])
+		if err != nil {
 			return exit.AsInvalid(err)
 		}
 		if err := enrolIfNeeded(cmd.Context(), s, w); err != nil {

@@ -36,7 +36,8 @@ differs from it is a warning. A record's evidence can cite the digest that --jso
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var record *workload.Record
 		if len(args) > 0 {
-			if record, err = readRecord(cmd.Context(), s, args[0]); err != nil {
+			record, err = readRecord(cmd.Context(), s, args[0])
+			if err != nil {
 				return err
 			}
 		} else if err := s.RefuseTyped("without a RECORD, since the check makes a swarm of its own", "swarm"); err != nil {
@@ -96,7 +97,8 @@ func checkRecord(ctx context.Context, c *client.Client, r *workload.Record, cont
 	}
 	changes, withheld := len(res.Plan.GetChanges()), int(res.Plan.GetWithheldCount())
 	unapproved := len(ofKind(res.Plan.GetWithheld(), api.ChangeKind_CHANGE_KIND_APPROVE_GRANT))
-	if report.Record.Applied = changes == 0; changes > 0 {
+	report.Record.Applied = changes == 0
+	if changes > 0 {
 		report.Warn("applying the record would make %s to swarm %s; see ruche workload plan", output.Plural(changes, "change", "changes"), r.Swarm)
 	}
 	if unapproved > 0 {

@@ -119,7 +119,8 @@ func keptRecord(ctx context.Context, c *client.Client, swarm string) (*workload.
 // writeRecord writes nothing that validate would refuse. Only YAML gets the comment.
 func writeRecord(s *session.Session, r *workload.Record, path, comment string, force bool) error {
 	text, err := r.YAML()
-	if text = comment + text; strings.EqualFold(filepath.Ext(path), ".json") || path == stdio.Dash && s.JSON {
+	text = comment + text
+	if strings.EqualFold(filepath.Ext(path), ".json") || path == stdio.Dash && s.JSON {
 		var document strings.Builder
 		output.To(&document).JSON(r)
 		text = document.String()

@@ -94,7 +94,8 @@ A memory proposal is also kept as a conflict, and reaches its key only if a revi
 	send := offline.Sendable(s, cmd, req)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		text, packet, err := readPacket(cmd.Context(), s.Streams, args[0])
-		switch req.To = cmdline.NamesIn(strings.Join(req.To, ",")); {
+		req.To = cmdline.NamesIn(strings.Join(req.To, ","))
+		switch {
 		case err != nil:
 			return err
 		case slices.ContainsFunc(req.To, func(to string) bool { return strings.HasPrefix(wire.Fold(to), grant.Queue) }):

@@ -51,7 +51,8 @@ keeps them until it exits, and for --ttl after.`,
 		go stopWithParent(ctx, os.Getppid(), stop)
 		if *hostName != "" {
 			h, err := host.Named(*hostName)
-			if *hostName = h.Name; err != nil {
+			*hostName = h.Name
+			if err != nil {
 				return err
 			}
 		}

@@ -26,11 +26,13 @@ func (s *setup) register(ctx context.Context) (r *binding.Repository, agent stri
 	}
 	var replaced contexts.Enrolment
 	err = s.Connected(who, func(ctx context.Context, c *client.Client, _ []string) (err error) {
-		if r, err = s.chooseSwarm(ctx, c, who); err != nil {
+		r, err = s.chooseSwarm(ctx, c, who)
+		if err != nil {
 			return err
 		}
 		if who == session.OperatorOnly {
-			if enrolment, err = s.newEnrolment(ctx, c, r.Swarm); err != nil {
+			enrolment, err = s.newEnrolment(ctx, c, r.Swarm)
+			if err != nil {
 				return err
 			}
 		}
@@ -50,7 +52,8 @@ func (s *setup) register(ctx context.Context) (r *binding.Repository, agent stri
 	if err != nil {
 		return nil, "", err
 	}
-	if agent, err = s.ensureAgent(ctx, r); err != nil {
+	agent, err = s.ensureAgent(ctx, r)
+	if err != nil {
 		return nil, "", err
 	}
 	if old := s.RepositoryOf(s.tree); old != nil && (old.ClusterID != r.ClusterID || old.Swarm != r.Swarm) {

@@ -53,13 +53,16 @@ It acts as the operator, unless RUCHE_ENROLMENT_TOKEN and --swarm are given.`,
 	flags.BoolVar(&run.options.Project, "project", false, "change the config files in this worktree, to commit, instead of your own")
 	flags.BoolVar(&run.dryRun, "dry-run", false, "show the changes, and make none")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if run.host, err = host.Named(args[0]); err != nil {
+		run.host, err = host.Named(args[0])
+		if err != nil {
 			return err
 		}
-		if run.tree, err = worktree.Find(cmd.Context(), "."); err != nil {
+		run.tree, err = worktree.Find(cmd.Context(), ".")
+		if err != nil {
 			return refuse.Invalid("%v; run this in the repository that the agents will share", err)
 		}
-		if run.options.Root, run.options.Program = run.tree.Root, "ruche"; !run.options.Project {
+		run.options.Root, run.options.Program = run.tree.Root, "ruche"
+		if !run.options.Project {
 			run.options.Program = executablePath(s.Streams)
 		}
 		// This may be what moves the repository to another cluster.
@@ -94,7 +97,8 @@ func (s *setup) run(ctx context.Context) error {
 		return err
 	}
 	// A running client may have written its file meanwhile.
-	if files, err = s.host.Plan(s.options); err != nil {
+	files, err = s.host.Plan(s.options)
+	if err != nil {
 		return err
 	}
 	for _, f := range files {

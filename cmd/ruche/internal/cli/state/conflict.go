@@ -137,7 +137,8 @@ write like any other, so it names the revision that you reviewed as its --parent
 				return missingParent(ctx, c, found.Conflict.Key)
 			}
 		}
-		if req.Value, err = s.ReadText(ctx, "the value", req.Value, *file); err != nil {
+		req.Value, err = s.ReadText(ctx, "the value", req.Value, *file)
+		if err != nil {
 			return err
 		}
 		res, err := c.ResolveConflict(ctx, req)

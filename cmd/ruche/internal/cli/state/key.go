@@ -85,7 +85,8 @@ overwritten: your value is kept as a conflict, for review, unless you give
 		if err := cmp.Or(stdio.CheckUTF8("the key", req.Key), checkParent(s.Settings, req.Parent)); err != nil {
 			return err
 		}
-		if req.Value, err = s.ReadText(cmd.Context(), "the value", args[len(args)-1], *file); err != nil {
+		req.Value, err = s.ReadText(cmd.Context(), "the value", args[len(args)-1], *file)
+		if err != nil {
 			return err
 		}
 		return put(cmd, args)
@@ -168,7 +169,8 @@ func parentFlag(cmd *cobra.Command, parent **uint64) {
 	cmd.Flags().Func("parent", "the key's `revision` as you read it, or 0 if it must not exist; "+
 		"with --offline, "+offline.QueuedParent+" follows your last queued write", func(text string) error {
 		n, err := strconv.ParseUint(text, 10, 64)
-		if *parent = &n; text == offline.QueuedParent {
+		*parent = &n
+		if text == offline.QueuedParent {
 			*parent = nil
 		} else if err != nil {
 			return errors.New("it must be a whole number")

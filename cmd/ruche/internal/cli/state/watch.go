@@ -42,7 +42,8 @@ Ctrl-C. It skips none: if those after --after-revision have been dropped, it fai
 			default:
 				s.Out.Line("%s", eventLine(event))
 			}
-			if seen++; seen == *count || s.Out.Err() != nil {
+			seen++
+			if seen == *count || s.Out.Err() != nil {
 				break
 			}
 		}

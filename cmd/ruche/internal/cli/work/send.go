@@ -44,7 +44,8 @@ The body is UTF-8 text, from --body or --file. With neither, it is whatever is p
 		if implicit && !output.IsTerminal(s.Stdin) {
 			*file = stdio.Dash
 		}
-		if req.Body, err = s.ReadText(cmd.Context(), "the body", req.Body, *file); err != nil {
+		req.Body, err = s.ReadText(cmd.Context(), "the body", req.Body, *file)
+		if err != nil {
 			return err
 		}
 		if implicit && req.Body == "" && req.Subject == "" {

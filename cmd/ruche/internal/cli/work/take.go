@@ -42,7 +42,8 @@ that time, or the work is offered again and your fence ends.`,
 			return cmdline.ErrEmptyQueue
 		}
 		if len(args) > 0 {
-			if req.DeliveryId = cmdline.Number(args[0]); req.DeliveryId == 0 {
+			req.DeliveryId = cmdline.Number(args[0])
+			if req.DeliveryId == 0 {
 				return refuse.Invalid("there is no delivery 0; leave it out to take the oldest work")
 			}
 			nothing = "another lease holds delivery " + args[0] + ", or it is blocked or delayed; --wait waits for it"
@@ -117,7 +118,8 @@ has ended, the result is refused and kept as a conflict.`,
 		case *retry || req.RetryAfter != nil:
 			req.Outcome = api.Outcome_OUTCOME_RETRY
 		}
-		if req.Result, err = s.ReadText(cmd.Context(), "the result", req.Result, *file); err != nil {
+		req.Result, err = s.ReadText(cmd.Context(), "the result", req.Result, *file)
+		if err != nil {
 			return err
 		}
 		return finish(cmd, args)

@@ -84,10 +84,11 @@ func Gather(ctx context.Context, c *client.Client, caller *api.GetCallerResponse
 			return nil, err
 		}
 		for _, d := range listed.Deliveries {
-			if !seen[d.Id] {
-				err = s.addDelivery(ctx, c, d)
+			if seen[d.Id] {
+				continue
 			}
-			if seen[d.Id] = true; err != nil {
+			seen[d.Id] = true
+			if err := s.addDelivery(ctx, c, d); err != nil {
 				return nil, err
 			}
 		}

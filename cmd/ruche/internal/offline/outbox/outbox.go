@@ -49,7 +49,8 @@ func (b Box) read(number uint64) (*Entry, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	if e.Number = number; err == nil {
+	e.Number = number
+	if err == nil {
 		err = e.decode()
 	}
 	if err != nil {

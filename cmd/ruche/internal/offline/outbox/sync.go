@@ -89,7 +89,8 @@ func (s *Sync) load() error {
 	defer unlock()
 	// With both locks held, nobody is writing.
 	s.box.sweep()
-	if s.entries, err = s.box.entries(); err != nil || s.Adopt == 0 {
+	s.entries, err = s.box.entries()
+	if err != nil || s.Adopt == 0 {
 		return err
 	}
 	i := slices.IndexFunc(s.entries, func(e *Entry) bool { return e.Number == s.Adopt })

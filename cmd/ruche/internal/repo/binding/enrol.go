@@ -27,7 +27,8 @@ func (r *Repository) SeatClient(ctx context.Context, seat contexts.Seat) (*clien
 		if _, err := r.enrolWorktree(ctx, cluster, seat); err != nil {
 			return nil, err
 		}
-		if cluster, err = r.Load(); err != nil {
+		cluster, err = r.Load()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -67,7 +68,8 @@ func (r *Repository) enrolWorktree(ctx context.Context, cluster *contexts.Cluste
 	agent, err := enrolUnder(ctx, c, NameFrom(host+"-"+r.Label(), host), token)
 	if err != nil {
 		// An earlier enrolment token may have got this one accepted, and the reply been lost.
-		if agent = r.ownerOf(ctx, cluster, token); agent == nil {
+		agent = r.ownerOf(ctx, cluster, token)
+		if agent == nil {
 			return "", err
 		}
 	}
@@ -96,7 +98,8 @@ func enrolUnder(ctx context.Context, c *client.Client, name, token string) (agen
 		agent = res.GetAgent()
 		return err
 	}
-	if err = FirstFree(name, enrol); api.ReasonOf(err) == api.ReasonForbidden {
+	err = FirstFree(name, enrol)
+	if api.ReasonOf(err) == api.ReasonForbidden {
 		// Someone else's token may demand another prefix.
 		err = enrol("")
 	}

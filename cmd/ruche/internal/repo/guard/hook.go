@@ -135,7 +135,8 @@ func (h Hook) Remove() error {
 		return err
 	}
 	before, after, _ := block.Cut(f.Text)
-	switch f.Text = before + after; f.Text {
+	f.Text = before + after
+	switch f.Text {
 	case shebang:
 		return os.Remove(h.Path)
 	case shebang + runAside:

@@ -54,7 +54,8 @@ func (h Host) renewHook(entries *hujson.Value, command string) (found bool) {
 		if !ok || text.String() != command && !ours.MatchString(text.String()) {
 			continue
 		}
-		if found = true; text.String() != command {
+		found = true
+		if text.String() != command {
 			v.Value = hujson.String(command)
 		}
 	}

@@ -93,7 +93,8 @@ func (h Host) Plan(o Options) (files []*edit.File, err error) {
 	plan := func(path string, mode fs.FileMode, change func(string) (string, error)) {
 		f, failure := edit.Open(path, mode)
 		if failure == nil {
-			if f.Text, failure = change(f.Text); failure != nil {
+			f.Text, failure = change(f.Text)
+			if failure != nil {
 				failure = fmt.Errorf("%s: %w", path, failure)
 			}
 		}
@@ -174,7 +175,8 @@ func (s server) intoJSON(text string) (string, error) {
 		return "", err
 	}
 	var old server
-	if doc.get(&old, "mcpServers", serverName); old.Command == "" {
+	doc.get(&old, "mcpServers", serverName)
+	if old.Command == "" {
 		err = doc.set(s, "mcpServers", serverName)
 	} else {
 		err = cmp.Or(doc.set(s.Command, "mcpServers", serverName, "command"), doc.set(s.keeping(old.Args).Args, "mcpServers", serverName, "args"))

@@ -54,7 +54,8 @@ func member(v *hujson.Value, name string) *hujson.Value {
 func (d *document) find(path ...string) *hujson.Value {
 	v := &d.root
 	for _, name := range path {
-		if v = member(v, name); v == nil || v.Value.Kind() == 'n' {
+		v = member(v, name)
+		if v == nil || v.Value.Kind() == 'n' {
 			return nil
 		}
 	}

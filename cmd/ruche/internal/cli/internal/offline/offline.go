@@ -147,7 +147,8 @@ func offlineOwner(ctx context.Context, s *session.Session, who session.Role) (ou
 				"set RUCHE_TOKEN, or import a context")
 		}
 		s.ResolveCaller(ctx, id, who)
-		if token, err = s.SavedToken(cluster, who); err != nil {
+		token, err = s.SavedToken(cluster, who)
+		if err != nil {
 			return outbox.Owner{}, err
 		}
 	}

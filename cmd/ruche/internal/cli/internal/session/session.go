@@ -53,7 +53,8 @@ type Verb func(ctx context.Context, c *client.Client, args []string) error
 func (s *Session) Connected(who Role, run Verb) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) (err error) {
 		ctx := cmd.Context()
-		if s.Target, err = s.ClientConfig(ctx, who); err != nil {
+		s.Target, err = s.ClientConfig(ctx, who)
+		if err != nil {
 			return err
 		}
 		c, err := dialer.Dial(ctx, s.Target)
@@ -96,7 +97,8 @@ func (s *Session) ClientConfig(ctx context.Context, who Role) (config client.Con
 		return config, refuse.Invalid("--timeout must be above 0, such as 10s")
 	}
 	if who != NoToken {
-		if config.Token, err = s.GivenToken(ctx); err != nil {
+		config.Token, err = s.GivenToken(ctx)
+		if err != nil {
 			return config, err
 		}
 	}

@@ -87,7 +87,8 @@ func setFlag(flag *pflag.Flag, s configfile.Setting, folder string) (err error) 
 	placeholder, _ := pflag.UnquoteUsage(flag)
 	for i, value := range values {
 		if placeholder == "folder" || placeholder == "file" && value != stdio.Dash {
-			if values[i], err = resolvePath(folder, value); err != nil {
+			values[i], err = resolvePath(folder, value)
+			if err != nil {
 				return err
 			}
 		}

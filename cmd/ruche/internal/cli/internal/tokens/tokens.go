@@ -43,7 +43,8 @@ func Reserve(s *session.Session, o *Offer) {
 			cluster.Pending[o.Key] = o.Token
 		}
 	})
-	if o.Saved = err == nil; !o.Saved {
+	o.Saved = err == nil
+	if !o.Saved {
 		s.Notes.Line("warning: %v", err)
 	}
 }
@@ -103,7 +104,8 @@ func ForgetAgent(cfg *settings.Settings, clusterID string, agent *api.Agent) {
 func Enrol(ctx context.Context, s *session.Session, name string, wrapper bool) (agent string, o *Offer, err error) {
 	// The enrolment token says which swarm the agent is in.
 	s.IgnoreRepository()
-	if s.Target, err = s.ClientConfig(ctx, session.NoToken); err != nil {
+	s.Target, err = s.ClientConfig(ctx, session.NoToken)
+	if err != nil {
 		return "", nil, err
 	}
 	s.Target.Token = s.EnrolmentToken()
@@ -113,7 +115,8 @@ func Enrol(ctx context.Context, s *session.Session, name string, wrapper bool) (
 	}
 	defer c.Close()
 	o = &Offer{Key: contexts.AgentKey(s.Swarm, name), Token: secret.New()}
-	if o.ClusterID, err = dialer.ClusterOf(ctx, c); err != nil {
+	o.ClusterID, err = dialer.ClusterOf(ctx, c)
+	if err != nil {
 		return "", nil, err
 	}
 	if name != "" {

@@ -62,7 +62,8 @@ func Claimed(res *api.ClaimResponse) string {
 func ResourceList(resources []*api.Resource) string {
 	words := make([]string, len(resources))
 	for i, r := range resources {
-		if words[i] = r.Resource; r.Shared {
+		words[i] = r.Resource
+		if r.Shared {
 			words[i] += " (shared)"
 		}
 	}
