@@ -13,7 +13,7 @@ type authorityArgs struct {
 	Reason  string `arg:"reason,required" doc:"Why, for the person who decides."`
 }
 
-func (t *turn) requestAuthority(args authorityArgs) error {
+func (t *toolCall) requestAuthority(args authorityArgs) error {
 	action := api.Action(api.Action_value["ACTION_"+strings.ToUpper(args.Action)])
 	caller, err := do(t, t.c.GetCaller, &api.GetCallerRequest{})
 	if err != nil {

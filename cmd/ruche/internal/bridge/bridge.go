@@ -36,10 +36,10 @@ type Config struct {
 	Connect func(context.Context) (*client.Client, error)
 	// Session shows the bridge to the others on this machine, and them to it.
 	Session *coding.Session
-	// Yield, if set, makes Connect choose another agent. It is called when a live session turns out to have this one.
-	Yield func()
-	// Tidy, if set, retires the agents that can never run again. It is called at the first lease, and before agents are listed.
-	Tidy func(context.Context, *client.Client)
+	// SwitchAgent, if set, makes Connect choose another agent. It is called when a live session turns out to have this one.
+	SwitchAgent func()
+	// RetireUnused, if set, retires the agents that can never run again. It is called at the first lease, and before agents are listed.
+	RetireUnused func(context.Context, *client.Client)
 	// Tree is the agent's worktree, or nil.
 	Tree *worktree.Tree
 	// TTL is how long the agent's tasks and claims outlast the bridge.
@@ -55,7 +55,7 @@ func Serve(ctx context.Context, config Config, transport mcp.Transport) error {
 	if config.Dormant {
 		options.Instructions, offered = "", offered[:1]
 	}
-	s := newSession(ctx, config)
+	s := newBridgeState(ctx, config)
 	defer s.close()
 	server := mcp.NewServer(&mcp.Implementation{Name: "ruche", Version: build.Version()}, options)
 	for _, tool := range offered {

@@ -15,7 +15,7 @@ type claimArgs struct {
 }
 
 // claim folds the agent's own overlapping claims into the new one, since the cluster would find them in its way.
-func (t *turn) claim(args claimArgs) error {
+func (t *toolCall) claim(args claimArgs) error {
 	asked, err := t.resources(args.Paths, args.Shared)
 	if err != nil {
 		return err
@@ -26,7 +26,7 @@ func (t *turn) claim(args claimArgs) error {
 	}
 	wanted := uncovered(asked, resourcesOf(own))
 	if len(wanted) > 0 {
-		folded := touching(own, wanted)
+		folded := conflicting(own, wanted)
 		merged := &api.ClaimRequest{Resources: append(uncovered(resourcesOf(folded), wanted), wanted...), Reason: clip(args.Reason, noteBytes)}
 		for _, claim := range folded {
 			merged.Reason = cmp.Or(merged.Reason, claim.Reason)
@@ -35,10 +35,10 @@ func (t *turn) claim(args claimArgs) error {
 			return claimHeld(err)
 		}
 	}
-	t.out.line("You hold %s.", some(pathsOf(asked)))
+	t.out.line("You hold %s.", joinShort(pathsOf(asked)))
 	if unknown := slices.DeleteFunc(wanted, func(r *api.Resource) bool { return !t.isNew(r) }); len(unknown) > 0 {
 		t.out.line("Your worktree has nothing at %s yet. Unless you will create it, check the path: it starts at the repository's root.",
-			some(pathsOf(unknown)))
+			joinShort(pathsOf(unknown)))
 	}
 	return nil
 }
@@ -55,18 +55,18 @@ func claimHeld(err error) error {
 	if claim.Fence == 0 {
 		return refuse.With(api.ReasonClaimHeld, "%s is waiting to claim %s%s, and goes first. That overlaps yours at %s, so you got none of them. "+
 			"Do not edit there: send %[1]s a message, or call wait with no paths or do other work, and then claim again.",
-			claim.Agent, some(pathsOf(claim.Resources)), reason, pathOf(refusal.Overlap))
+			claim.Agent, joinShort(pathsOf(claim.Resources)), reason, pathOf(refusal.Overlap))
 	}
 	return refuse.With(api.ReasonClaimHeld, "%s claimed %s %s%s. That overlaps yours at %s, so you got none of them. "+
 		"Do not edit there: send %[1]s a message, call wait with these paths, or do other work.",
-		claim.Agent, some(pathsOf(claim.Resources)), ago(claim.CreateTime), reason, pathOf(refusal.Overlap))
+		claim.Agent, joinShort(pathsOf(claim.Resources)), ago(claim.CreateTime), reason, pathOf(refusal.Overlap))
 }
 
 type releaseArgs struct {
 	Paths []string `arg:"paths" doc:"As you claimed them, or a folder that holds them. Leave it out to release all."`
 }
 
-func (t *turn) release(args releaseArgs) error {
+func (t *toolCall) release(args releaseArgs) error {
 	named, err := t.resources(args.Paths, false)
 	if err != nil {
 		return err
@@ -103,12 +103,12 @@ func (t *turn) release(args releaseArgs) error {
 		}
 	}
 	released := slices.DeleteFunc(resourcesOf(changed), func(r *api.Resource) bool { return slices.Contains(kept, r) })
-	t.out.line("Released: %s. You still hold: %s.", orNone(some(pathsOf(released))), orNone(some(pathsOf(kept))))
+	t.out.line("Released: %s. You still hold: %s.", orNone(joinShort(pathsOf(released))), orNone(joinShort(pathsOf(kept))))
 	return nil
 }
 
 // swapClaims is one commit, so no other agent gets in between, and a refusal leaves the old claims as they were.
-func (t *turn) swapClaims(old []*api.Claim, next ...*api.ClaimRequest) error {
+func (t *toolCall) swapClaims(old []*api.Claim, next ...*api.ClaimRequest) error {
 	req := &api.CommitRequest{Meta: t.meta()}
 	for _, claim := range old {
 		req.Steps = append(req.Steps, &api.Step{Step: &api.Step_Release{Release: &api.ReleaseRequest{Fence: claim.Fence}}})
@@ -119,7 +119,7 @@ func (t *turn) swapClaims(old []*api.Claim, next ...*api.ClaimRequest) error {
 	res, err := do(t, t.c.Commit, req)
 	for _, result := range res.GetResults() {
 		if made := result.GetClaim(); made != nil {
-			t.rememberClaim(made.Fence, made.Resources)
+			t.nameClaim(made.Fence, made.Resources)
 		}
 	}
 	if api.ReasonOf(err) == api.ReasonStaleFence {
@@ -128,16 +128,16 @@ func (t *turn) swapClaims(old []*api.Claim, next ...*api.ClaimRequest) error {
 	return err
 }
 
-func (t *turn) rememberClaim(fence uint64, resources []*api.Resource) {
-	t.remember(fence, "your claim on "+some(pathsOf(resources)))
+func (t *toolCall) nameClaim(fence uint64, resources []*api.Resource) {
+	t.nameFence(fence, "your claim on "+joinShort(pathsOf(resources)))
 }
 
 // claims returns those under this bridge's lease, and the rest.
-func (t *turn) claims() (own, others []*api.Claim, err error) {
-	res, err := gather(t, t.c.ListClaims, &api.ListClaimsRequest{Limit: pageSize})
+func (t *toolCall) claims() (own, others []*api.Claim, err error) {
+	res, err := doList(t, t.c.ListClaims, &api.ListClaimsRequest{Limit: pageSize})
 	for _, claim := range res.GetClaims() {
 		if claim.LeaseId == t.lease {
-			t.rememberClaim(claim.Fence, claim.Resources)
+			t.nameClaim(claim.Fence, claim.Resources)
 			own = append(own, claim)
 		} else {
 			others = append(others, claim)
@@ -146,9 +146,9 @@ func (t *turn) claims() (own, others []*api.Claim, err error) {
 	return own, others, err
 }
 
-func (t *turn) remindOfClaims() {
+func (t *toolCall) remindOfClaims() {
 	if own, _, _ := t.claims(); len(own) > 0 {
-		t.out.line("You still hold %s. Call release once your changes are committed.", some(pathsOf(resourcesOf(own))))
+		t.out.line("You still hold %s. Call release once your changes are committed.", joinShort(pathsOf(resourcesOf(own))))
 	}
 }
 
@@ -165,8 +165,8 @@ func uncovered(resources, by []*api.Resource) []*api.Resource {
 	})
 }
 
-// touching returns the claims that stand in the way of some resources.
-func touching(claims []*api.Claim, resources []*api.Resource) []*api.Claim {
+// conflicting returns the claims that stand in the way of some resources.
+func conflicting(claims []*api.Claim, resources []*api.Resource) []*api.Claim {
 	return slices.DeleteFunc(slices.Clone(claims), func(claim *api.Claim) bool {
 		return !slices.ContainsFunc(claim.Resources, func(held *api.Resource) bool {
 			return slices.ContainsFunc(resources, func(r *api.Resource) bool { return (!held.Shared || !r.Shared) && overlaps(held, r) })

@@ -96,7 +96,7 @@ func TestALossIsToldOnlyOnce(t *testing.T) {
 	lose()
 	ann.ok("status", nil, "LOST")
 	token, _ := s.tokens.Load("ann")
-	if line, _, err := bridge.Glance(t.Context(), s.Connect(token.(string))); err != nil || line != "Unread messages: 1, from ann; call read." {
+	if line, _, err := bridge.InboxSummary(t.Context(), s.Connect(token.(string))); err != nil || line != "Unread messages: 1, from ann; call read." {
 		t.Errorf("a hook would say %q (%v)", line, err)
 	}
 }

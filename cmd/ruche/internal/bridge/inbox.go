@@ -26,8 +26,8 @@ type inbox struct {
 	more bool
 }
 
-func (t *turn) inbox() (inbox, error) {
-	res, err := gather(t, t.c.ListDeliveries, &api.ListDeliveriesRequest{Limit: pageSize})
+func (t *toolCall) inbox() (inbox, error) {
+	res, err := doList(t, t.c.ListDeliveries, &api.ListDeliveriesRequest{Limit: pageSize})
 	return inboxOf(res), err
 }
 
@@ -61,7 +61,7 @@ func (in inbox) summary() string {
 			if in.more {
 				count += " or more"
 			}
-			sentences = append(sentences, fmt.Sprintf("%s: %s, from %s; call %s.", what, count, some(senders), next))
+			sentences = append(sentences, fmt.Sprintf("%s: %s, from %s; call %s.", what, count, joinShort(senders), next))
 		}
 	}
 	note(in.messages, "Unread messages", "read")
@@ -69,9 +69,9 @@ func (in inbox) summary() string {
 	return strings.Join(sentences, " ")
 }
 
-// Glance returns a line about what waits for an agent, or "" if nothing does, and a name for each
+// InboxSummary returns a line about what waits for an agent, or "" if nothing does, and a name for each
 // thing in it. It changes nothing and needs no lease, so a hook can call it.
-func Glance(ctx context.Context, c *client.Client) (line string, things []string, err error) {
+func InboxSummary(ctx context.Context, c *client.Client) (line string, things []string, err error) {
 	res, err := c.ListDeliveries(ctx, &api.ListDeliveriesRequest{Limit: pageSize})
 	if err != nil {
 		return "", nil, err

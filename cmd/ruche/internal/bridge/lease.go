@@ -16,18 +16,18 @@ import (
 // that work. Nothing stops a model, so the bridge keeps whatever the cluster says that it still holds.
 
 const (
-	reasonReplaced = "REPLACED"
-	longestGap     = 5 * time.Second
-	// closeTime is about what hosts allow between asking a server to stop and killing it.
-	closeTime = 400 * time.Millisecond
+	reasonReplaced   = "REPLACED"
+	maxRenewInterval = 5 * time.Second
+	// closeTimeout is about what hosts allow between asking a server to stop and killing it.
+	closeTimeout = 400 * time.Millisecond
 	// openTries covers bridges that start together.
 	openTries = 3
-	// mostYields bounds the agents that one call finds to be in use.
-	mostYields = 8
+	// maxAgentSwitches bounds the agents that one call finds to be in use.
+	maxAgentSwitches = 8
 )
 
-// tenure is the bridge's hold on its agent.
-type tenure struct {
+// leaseState is the bridge's hold on its agent.
+type leaseState struct {
 	agent, swarm string
 	// lease is 0 while there is none.
 	lease uint64
@@ -40,15 +40,15 @@ type tenure struct {
 }
 
 // begin makes sure that the lease is live, and learns what it holds.
-func (t *turn) begin() error {
-	err := t.connectAndHold()
+func (t *toolCall) begin() error {
+	err := t.connectAndRenew()
 	if t.dropIfStale(t.c, err) {
-		err = t.connectAndHold()
+		err = t.connectAndRenew()
 	}
-	for yields := 0; yields < mostYields && t.Yield != nil && api.ReasonOf(err) == api.ReasonLeaseHeld; yields++ {
-		t.Yield()
+	for yields := 0; yields < maxAgentSwitches && t.SwitchAgent != nil && api.ReasonOf(err) == api.ReasonLeaseHeld; yields++ {
+		t.SwitchAgent()
 		t.drop(t.c)
-		err = t.connectAndHold()
+		err = t.connectAndRenew()
 	}
 	if err != nil {
 		t.dropIfStale(t.c, err)
@@ -57,10 +57,10 @@ func (t *turn) begin() error {
 	return err
 }
 
-func (t *turn) connectAndHold() (err error) {
+func (t *toolCall) connectAndRenew() (err error) {
 	t.c, err = t.client(t.ctx)
 	if err == nil && !t.replaced {
-		err = t.hold()
+		err = t.renewOrOpen()
 	}
 	if !t.replaced {
 		return err
@@ -71,7 +71,7 @@ func (t *turn) connectAndHold() (err error) {
 		"Stop that work, and call status.", t.agent)
 }
 
-func (t *turn) hold() error {
+func (t *toolCall) renewOrOpen() error {
 	if t.lease != 0 {
 		renewed, err := do(t, t.c.RenewLease, &api.RenewLeaseRequest{Meta: t.meta()})
 		if err == nil {
@@ -81,16 +81,16 @@ func (t *turn) hold() error {
 		if api.ReasonOf(err) != api.ReasonLeaseExpired {
 			return err
 		}
-		if err := t.learnFate(); err != nil || t.replaced {
+		if err := t.checkTakeover(); err != nil || t.replaced {
 			return err
 		}
 	}
 	return t.open()
 }
 
-// learnFate tells a lease that ran out, as on a laptop that slept, from one that was taken over.
+// checkTakeover tells a lease that ran out, as on a laptop that slept, from one that was taken over.
 // The successor may have gone already, so only the events can say.
-func (t *turn) learnFate() error {
+func (t *toolCall) checkTakeover() error {
 	var fate *api.Event
 	_, err := t.eachEvent(t.renewedAt, func(e *api.Event) {
 		if e.Type == api.EventType_EVENT_TYPE_LEASE_ENDED && e.LeaseId == t.lease {
@@ -103,7 +103,7 @@ func (t *turn) learnFate() error {
 	return err
 }
 
-func (t *turn) open() error {
+func (t *toolCall) open() error {
 	caller, err := do(t, t.c.GetCaller, &api.GetCallerRequest{})
 	if err != nil {
 		return err
@@ -122,7 +122,7 @@ func (t *turn) open() error {
 	go t.keepAlive(t.lease)
 	if !t.started {
 		t.started, t.revision = true, caller.Header.Revision
-		t.tidy()
+		t.retireUnused()
 	} else if t.agent != before {
 		t.out.line("You are now %s, and hold nothing that %s held.", t.agent, before)
 	}
@@ -130,7 +130,7 @@ func (t *turn) open() error {
 }
 
 // openAfter opens a lease. If the agent has one whose process has ended, it inherits all that that holds.
-func (t *turn) openAfter(holder *api.Lease) error {
+func (t *toolCall) openAfter(holder *api.Lease) error {
 	for try := 1; ; try++ {
 		if holder != nil && holder.Instance != t.Session.Instance() {
 			if err := t.requireGone(holder); err != nil {
@@ -150,27 +150,27 @@ func (t *turn) openAfter(holder *api.Lease) error {
 	}
 }
 
-func (t *turn) tidy() {
-	if t.Tidy != nil {
-		t.Tidy(t.ctx, t.c)
+func (t *toolCall) retireUnused() {
+	if t.RetireUnused != nil {
+		t.RetireUnused(t.ctx, t.c)
 	}
 }
 
 // keepAlive renews one lease until it ends. It never waits for a tool call.
-func (s *session) keepAlive(lease uint64) {
-	for sleep.For(s.life, renewalGap(s.TTL)) {
-		c, err := s.client(s.life)
+func (s *bridgeState) keepAlive(lease uint64) {
+	for sleep.For(s.lifetime, renewInterval(s.TTL)) {
+		c, err := s.client(s.lifetime)
 		if err != nil {
 			continue
 		}
-		renewed, err := c.RenewLease(s.life, &api.RenewLeaseRequest{Meta: &api.Meta{LeaseId: lease}})
+		renewed, err := c.RenewLease(s.lifetime, &api.RenewLeaseRequest{Meta: &api.Meta{LeaseId: lease}})
 		s.dropIfStale(c, err)
 		if api.ReasonOf(err) == api.ReasonLeaseExpired {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if s.lease == lease {
 				// Asked now, before the events are dropped. If this fails, the next call asks again.
-				_ = (&turn{session: s, ctx: s.life, c: c}).learnFate()
+				_ = (&toolCall{bridgeState: s, ctx: s.lifetime, c: c}).checkTakeover()
 			}
 			return
 		}
@@ -185,7 +185,7 @@ func (s *session) keepAlive(lease uint64) {
 }
 
 // close leaves a lease that holds something to run out, since the host may be about to restart the bridge.
-func (s *session) close() {
+func (s *bridgeState) close() {
 	s.stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -198,7 +198,7 @@ func (s *session) close() {
 	if s.lease == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), closeTime)
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	meta := &api.Meta{LeaseId: s.lease}
 	// Closing would also be the last telling of any loss.

@@ -11,60 +11,62 @@ import (
 
 type loss struct {
 	*api.Loss
-	told bool
+	reported bool
 }
 
-func (t *turn) hear(header *api.Header) {
+func (t *toolCall) recordLosses(header *api.Header) {
 	for _, lost := range header.GetLost() {
 		// A replay repeats the losses of its first reply, which may be a day old.
 		old := header.Replayed && !t.heldFence(lost.Fence)
 		if !old && !slices.ContainsFunc(t.losses, func(l *loss) bool { return l.Fence == lost.Fence }) {
-			t.losses, t.unsettled = append(t.losses, &loss{Loss: lost}), true
+			t.losses, t.lossesPending = append(t.losses, &loss{Loss: lost}), true
 		}
 	}
 }
 
-func (t *turn) heldFence(fence uint64) bool {
+func (t *toolCall) heldFence(fence uint64) bool {
 	return slices.ContainsFunc(t.holdings, func(h *api.Holding) bool { return h.Fence == fence })
 }
 
-// settleLosses sends a command that changes nothing. Reads and renewals repeat a loss until one comes.
-func (t *turn) settleLosses() {
-	if t.unsettled {
+// acknowledgeLosses sends a command that changes nothing. Reads and renewals repeat a loss until one comes.
+func (t *toolCall) acknowledgeLosses() {
+	if t.lossesPending {
 		_, err := do(t, t.c.Mark, &api.MarkRequest{Meta: t.meta(), State: acknowledged, AdvanceCursor: true})
-		t.unsettled = err != nil
+		t.lossesPending = err != nil
 	}
 }
 
-func (n *news) remember(fence uint64, name string) {
+func (n *notifications) nameFence(fence uint64, name string) {
 	if n.names == nil {
 		n.names = map[uint64]string{}
 	}
 	n.names[fence] = name
 }
 
-// forget drops old losses, and the names of fences that have ended in peace.
-func (t *turn) forget() {
-	t.losses = slices.DeleteFunc(t.losses, func(l *loss) bool { return l.told && !t.unsettled && time.Since(l.Time.AsTime()) > lossMemory })
+// pruneLosses drops old losses, and the names of fences that have ended in peace.
+func (t *toolCall) pruneLosses() {
+	t.losses = slices.DeleteFunc(t.losses, func(l *loss) bool {
+		return l.reported && !t.lossesPending && time.Since(l.Time.AsTime()) > lossRetention
+	})
 	maps.DeleteFunc(t.names, func(fence uint64, _ string) bool {
 		return fence < t.renewedAt && !slices.ContainsFunc(t.losses, func(l *loss) bool { return l.Fence == fence }) && !t.heldFence(fence)
 	})
 }
 
-func (t *turn) lossLine(l *loss) string {
+func (t *toolCall) lossLine(l *loss) string {
 	what := t.names[l.Fence]
 	if what == "" && l.DeliveryId == 0 {
 		what = "your claim on " + pathOf(l.Resource) + " and any paths claimed with it"
 	} else if what == "" {
 		what = t.nameTask(l.DeliveryId)
-		t.remember(l.Fence, what)
+		t.nameFence(l.Fence, what)
 	}
 	return fmt.Sprintf("%s, at %s (%s), by %s: %s", clip(what, itemBytes), l.Time.AsTime().Local().Format("15:04"), ago(l.Time),
 		l.Actor, quoted(l.Cause, 2*previewBytes))
 }
 
 // nameTask finds work that an earlier bridge held. A task's delivery follows its message.
-func (t *turn) nameTask(delivery uint64) string {
+func (t *toolCall) nameTask(delivery uint64) string {
 	if t.c != nil {
 		if m, err := t.find(delivery - 1); err == nil && m.delivery.Id == delivery {
 			return taskName(m.Id, m.Subject)
@@ -73,14 +75,14 @@ func (t *turn) nameTask(delivery uint64) string {
 	return "a task"
 }
 
-func (t *turn) tellLosses(out *reply) {
-	untold := slices.DeleteFunc(slices.Clone(t.losses), func(l *loss) bool { return l.told })
+func (t *toolCall) reportLosses(out *reply) {
+	untold := slices.DeleteFunc(slices.Clone(t.losses), func(l *loss) bool { return l.reported })
 	for i, l := range untold {
-		if i == mostNews {
+		if i == maxNotifications {
 			out.line("LOST: %d more; see: list what=lost", len(untold)-i)
-		} else if i < mostNews {
+		} else if i < maxNotifications {
 			out.line("LOST: %s. Stop that work, unless you get it again.", t.lossLine(l))
 		}
-		l.told = true
+		l.reported = true
 	}
 }

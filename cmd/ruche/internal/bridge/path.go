@@ -15,7 +15,7 @@ import (
 )
 
 // resources spells paths as the cluster does, from the repository's root, whichever way a model gave them.
-func (t *turn) resources(paths []string, shared bool) (all []*api.Resource, err error) {
+func (t *toolCall) resources(paths []string, shared bool) (all []*api.Resource, err error) {
 	hasOptions, err := t.c.Supports(t.ctx, api.FeaturePathOptions)
 	if err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func (t *turn) resources(paths []string, shared bool) (all []*api.Resource, err 
 }
 
 // fromRoot uses the disk for what the cluster cannot know. What it cannot place, it leaves to be refused.
-func (t *turn) fromRoot(path string) string {
+func (t *toolCall) fromRoot(path string) string {
 	if t.Tree == nil || path == "" || slices.Contains(strings.Split(path, "/"), "..") {
 		return path
 	}
@@ -66,7 +66,7 @@ func (t *turn) fromRoot(path string) string {
 }
 
 // rootOf finds a worktree that lies inside this one, as those of Claude Code do.
-func (t *turn) rootOf(path string) string {
+func (t *toolCall) rootOf(path string) string {
 	for dir := filepath.Dir(path); len(dir) > len(t.Tree.Root) && strings.HasPrefix(dir, t.Tree.Root+"/"); dir = filepath.Dir(dir) {
 		if link, _ := os.ReadFile(filepath.Join(dir, ".git")); filepath.Base(filepath.Dir(string(link))) == "worktrees" {
 			return dir
@@ -87,13 +87,13 @@ func resolved(path string) string {
 	return path
 }
 
-func (t *turn) exists(path string) bool {
+func (t *toolCall) exists(path string) bool {
 	_, err := os.Lstat(filepath.Join(t.Tree.Root, path))
 	return err == nil
 }
 
 // isNew reports whether a claim names something that the worktree lacks, which may be a slip.
-func (t *turn) isNew(r *api.Resource) bool {
+func (t *toolCall) isNew(r *api.Resource) bool {
 	pattern, isPath := strings.CutPrefix(r.Resource, grant.Path)
 	literal := glob.Prefix(pattern)
 	return isPath && t.Tree != nil && !t.exists(literal[:strings.LastIndex(literal, "/")+1])

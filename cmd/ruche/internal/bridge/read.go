@@ -20,8 +20,8 @@ type message struct {
 	delivery *api.Delivery
 }
 
-func (t *turn) find(id uint64) (*message, error) {
-	res, err := gather(t, t.c.GetMessage, &api.GetMessageRequest{MessageId: id, Limit: pageSize})
+func (t *toolCall) find(id uint64) (*message, error) {
+	res, err := doList(t, t.c.GetMessage, &api.GetMessageRequest{MessageId: id, Limit: pageSize})
 	if api.ReasonOf(err) == api.ReasonNotFound {
 		return nil, refuse.With(api.ReasonNotFound, "nothing that %s may see has the id %d; status and list give the ids", t.agent, id)
 	} else if err != nil {
@@ -40,7 +40,7 @@ type readArgs struct {
 	Offset uint64 `arg:"offset" doc:"Where to go on in a text that was cut."`
 }
 
-func (t *turn) read(args readArgs) error {
+func (t *toolCall) read(args readArgs) error {
 	switch {
 	case args.ID != 0 && args.Key != "":
 		return refuse.Invalid("give id or key, not both")
@@ -78,7 +78,7 @@ func (t *turn) read(args readArgs) error {
 }
 
 // readMessages shows a page of unread messages, and acknowledges just that.
-func (t *turn) readMessages() error {
+func (t *toolCall) readMessages() error {
 	in, err := t.inbox()
 	if err != nil {
 		return err
@@ -115,17 +115,17 @@ func (t *turn) readMessages() error {
 	return nil
 }
 
-func (t *turn) acknowledge(deliveries ...uint64) error {
+func (t *toolCall) acknowledge(deliveries ...uint64) error {
 	_, err := do(t, t.c.Mark, &api.MarkRequest{Meta: t.meta(), DeliveryIds: deliveries, State: acknowledged, AdvanceCursor: true})
 	return err
 }
 
 func showMessage(out *reply, m *message, offset uint64) {
-	out.line("Message %d from %s to %s, %s: %s", m.Id, m.Sender, some(m.To), ago(m.CreateTime), quoted(m.Subject, subjectBytes))
+	out.line("Message %d from %s to %s, %s: %s", m.Id, m.Sender, joinShort(m.To), ago(m.CreateTime), quoted(m.Subject, subjectBytes))
 	out.quote(append(longSubject(m), passage{"Text", m.Sender, m.Body}), offset, fmt.Sprint("read id=", m.Id))
 }
 
-func (t *turn) showTask(m *message, offset uint64) {
+func (t *toolCall) showTask(m *message, offset uint64) {
 	d := m.delivery
 	t.out.line("Task %d from %s, %s: %s", m.Id, m.Sender, ago(m.CreateTime), quoted(m.Subject, subjectBytes))
 	shown := []*api.Delivery{d}
@@ -135,15 +135,15 @@ func (t *turn) showTask(m *message, offset uint64) {
 	passages := append(longSubject(m), passage{"Task", m.Sender, m.Body})
 	var standings []string
 	for _, d := range shown {
-		standings = append(standings, fmt.Sprintf("for %s, %s", d.Recipient, standing(d)))
-		passages = append(passages, passage{"Last progress", reporter(d), d.Checkpoint})
+		standings = append(standings, fmt.Sprintf("for %s, %s", d.Recipient, taskStatus(d)))
+		passages = append(passages, passage{"Last progress", checkpointAuthor(d), d.Checkpoint})
 		if d.State == completed || d.State == api.DeliveryState_DELIVERY_STATE_FAILED {
 			passages = append(passages, passage{"Result", d.Holder, d.Result})
 		} else if d.Result != "" {
-			passages = append(passages, passage{"Why it is " + output.Word(d.State), "the cluster and whoever ended it", d.Result})
+			passages = append(passages, passage{"Why it is " + output.Enum(d.State), "the cluster and whoever ended it", d.Result})
 		}
 	}
-	t.out.line("It is %s.", some(standings))
+	t.out.line("It is %s.", joinShort(standings))
 	if len(m.After) > 0 {
 		t.out.line("It comes after %s, whose results read id=… shows.", ids(m.After))
 	}
@@ -154,8 +154,8 @@ func (t *turn) showTask(m *message, offset uint64) {
 	t.out.quote(passages, offset, fmt.Sprint("read id=", m.Id))
 }
 
-// reporter names who saved a checkpoint or, at feature level 1, which does not record that, who may have.
-func reporter(d *api.Delivery) string {
+// checkpointAuthor names who saved a checkpoint or, at feature level 1, which does not record that, who may have.
+func checkpointAuthor(d *api.Delivery) string {
 	if d.CheckpointAuthor != "" {
 		return d.CheckpointAuthor
 	}
@@ -180,7 +180,7 @@ func longSubject(m *message) []passage {
 }
 
 func ids(all []uint64) string {
-	return some(strings.Fields(strings.Trim(fmt.Sprint(all), "[]")))
+	return joinShort(strings.Fields(strings.Trim(fmt.Sprint(all), "[]")))
 }
 
 func orNone(text string) string {

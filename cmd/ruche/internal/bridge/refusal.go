@@ -13,8 +13,8 @@ import (
 // stepNumber is how a Commit, which the model did not make, says where it failed.
 var stepNumber = regexp.MustCompile(`^step \d+: `)
 
-// toolWords puts the cluster's advice in the tools' terms.
-var toolWords = strings.NewReplacer(
+// toolAdvice puts the cluster's advice in the tools' terms.
+var toolAdvice = strings.NewReplacer(
 	"ask an operator for it with RequestAuthority", "ask for it with request_authority",
 	"list the agents", "see: list what=agents",
 )
@@ -25,7 +25,7 @@ func refusalIn(err error) *api.Error {
 }
 
 // explain turns any failure into a refusal that tells a model what to do next.
-func (t *turn) explain(err error) *api.Error {
+func (t *toolCall) explain(err error) *api.Error {
 	refusal := refusalIn(err)
 	switch {
 	case refusal == nil && errors.Is(err, context.DeadlineExceeded):
@@ -33,7 +33,7 @@ func (t *turn) explain(err error) *api.Error {
 	case refusal == nil:
 		return refuse.With("FAILED", "%v. Tell your user.", err)
 	}
-	message := toolWords.Replace(stepNumber.ReplaceAllString(refusal.Message, ""))
+	message := toolAdvice.Replace(stepNumber.ReplaceAllString(refusal.Message, ""))
 	switch refusal.Reason {
 	case api.ReasonNoCoordinator:
 		cause, _, _ := strings.Cut(message, "; ")

@@ -114,8 +114,8 @@ func ago(t *timestamppb.Timestamp) string {
 	return duration.Rough(time.Since(t.AsTime())) + " ago"
 }
 
-// some joins as many words as fit in a short line, and counts the rest.
-func some(words []string) string {
+// joinShort joins as many words as fit in a short line, and counts the rest.
+func joinShort(words []string) string {
 	size := 0
 	for i, word := range words {
 		size += len(word) + 2

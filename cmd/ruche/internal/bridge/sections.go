@@ -31,14 +31,14 @@ func (s *section) addHeadlines(deliveries []*api.Delivery) {
 	}
 }
 
-func (t *turn) heldTasks() (section, error) {
+func (t *toolCall) heldTasks() (section, error) {
 	s := section{title: "Your tasks (read id=… has the text and your notes)", what: "tasks"}
 	held, err := t.held()
 	s.addHeadlines(held)
 	return s, err
 }
 
-func (t *turn) readyWork() (section, error) {
+func (t *toolCall) readyWork() (section, error) {
 	s := section{title: "Ready work (call take)", what: "ready"}
 	in, err := t.inbox()
 	for _, d := range in.tasks {
@@ -52,33 +52,33 @@ func (t *turn) readyWork() (section, error) {
 	return s, errors.Join(err, failure)
 }
 
-func (t *turn) openAssigned() (section, error) {
+func (t *toolCall) openAssigned() (section, error) {
 	return t.assigned("Unfinished tasks that you assigned", false)
 }
-func (t *turn) allAssigned() (section, error) {
+func (t *toolCall) allAssigned() (section, error) {
 	return t.assigned("Tasks that you assigned, newest first", true)
 }
 
-func (t *turn) assigned(title string, all bool) (section, error) {
-	res, err := gather(t, t.c.ListDeliveries, &api.ListDeliveriesRequest{Sent: true, All: all, Limit: pageSize})
+func (t *toolCall) assigned(title string, all bool) (section, error) {
+	res, err := doList(t, t.c.ListDeliveries, &api.ListDeliveriesRequest{Sent: true, All: all, Limit: pageSize})
 	s := section{title: title, what: "assigned", partial: res.GetNextPageToken() != ""}
 	for _, d := range slices.Backward(res.GetDeliveries()) {
 		if d.Work {
-			s.add("%d %s: %s", d.MessageId, subjectOf(d.Subject), standing(d))
+			s.add("%d %s: %s", d.MessageId, subjectOf(d.Subject), taskStatus(d))
 		}
 	}
 	return s, err
 }
 
-func (t *turn) unreadMessages() (section, error) {
+func (t *toolCall) unreadMessages() (section, error) {
 	s := section{title: "Unread messages (call read)", what: "messages"}
 	in, err := t.inbox()
 	s.addHeadlines(in.messages)
 	return s, err
 }
 
-func (t *turn) allMessages() (section, error) {
-	res, err := gather(t, t.c.ListDeliveries, &api.ListDeliveriesRequest{All: true, Limit: pageSize})
+func (t *toolCall) allMessages() (section, error) {
+	res, err := doList(t, t.c.ListDeliveries, &api.ListDeliveriesRequest{All: true, Limit: pageSize})
 	s := section{title: "Messages, newest first (read id=… shows one)", what: "messages", partial: res.GetNextPageToken() != ""}
 	for _, d := range slices.Backward(res.GetDeliveries()) {
 		if d.Work || d.State < acknowledged && !isReady(d) {
@@ -92,21 +92,21 @@ func (t *turn) allMessages() (section, error) {
 	return s, err
 }
 
-func (t *turn) ownClaims() (section, error) {
+func (t *toolCall) ownClaims() (section, error) {
 	own, _, err := t.claims()
 	return section{title: "Your claims", what: "claims", items: pathsOf(resourcesOf(own))}, err
 }
 
-func (t *turn) othersClaims() (section, error) {
+func (t *toolCall) othersClaims() (section, error) {
 	s := section{title: "Claimed by others", what: "claims"}
 	_, others, err := t.claims()
 	for _, claim := range others {
-		s.add("%s: %s", claim.Agent, some(pathsOf(claim.Resources)))
+		s.add("%s: %s", claim.Agent, joinShort(pathsOf(claim.Resources)))
 	}
 	return s, err
 }
 
-func (t *turn) allClaims() (section, error) {
+func (t *toolCall) allClaims() (section, error) {
 	s := section{title: "Claims"}
 	own, others, err := t.claims()
 	for _, claim := range append(own, others...) {
@@ -120,7 +120,7 @@ func (t *turn) allClaims() (section, error) {
 	return s, err
 }
 
-func (t *turn) recentLosses() (section, error) {
+func (t *toolCall) recentLosses() (section, error) {
 	s := section{title: "LOST in the last hour (not yours, unless listed as yours)", what: "lost"}
 	for _, l := range slices.Backward(t.losses) {
 		s.add("%s", t.lossLine(l))
@@ -129,9 +129,9 @@ func (t *turn) recentLosses() (section, error) {
 	return s, nil
 }
 
-func (t *turn) otherAgents() (section, error) {
-	t.tidy()
-	res, err := gather(t, t.c.ListAgents, &api.ListAgentsRequest{Limit: pageSize})
+func (t *toolCall) otherAgents() (section, error) {
+	t.retireUnused()
+	res, err := doList(t, t.c.ListAgents, &api.ListAgentsRequest{Limit: pageSize})
 	s := section{title: "Other agents", what: "agents", partial: res.GetNextPageToken() != ""}
 	var away []string
 	for _, agent := range res.GetAgents() {
@@ -150,16 +150,16 @@ func (t *turn) otherAgents() (section, error) {
 // presence also tells a bridge that has gone, whose lease outlasts it by minutes.
 func presence(lease *api.Lease) string {
 	ttl, left := lease.Ttl.AsDuration(), lease.Remaining.AsDuration()
-	if silenceOf(lease) > silentAfter {
-		return fmt.Sprintf("silent for %s; what it holds is freed in %s", duration.Rough(silenceOf(lease)), duration.Rough(left))
+	if sinceRenewal(lease) > silentAfter {
+		return fmt.Sprintf("silent for %s; what it holds is freed in %s", duration.Rough(sinceRenewal(lease)), duration.Rough(left))
 	}
 	return activity.Of(lease, min(stalled, ttl), "alive, with claims and no task", func(moved *timestamppb.Timestamp) string {
 		return fmt.Sprintf("%s (%s)", moved.AsTime().Local().Format("15:04"), ago(moved))
 	})
 }
 
-func (t *turn) keys(prefix string) (section, error) {
-	res, err := gather(t, t.c.ListKeys, &api.ListKeysRequest{Prefix: prefix, Limit: pageSize})
+func (t *toolCall) keys(prefix string) (section, error) {
+	res, err := doList(t, t.c.ListKeys, &api.ListKeysRequest{Prefix: prefix, Limit: pageSize})
 	s := section{title: "Keys (read key=… shows one)", partial: res.GetNextPageToken() != ""}
 	for _, e := range res.GetEntries() {
 		s.add("%s by %s, %s", quoted(e.Key, itemBytes), e.Author, ago(e.UpdateTime))
@@ -167,8 +167,8 @@ func (t *turn) keys(prefix string) (section, error) {
 	return s, err
 }
 
-func (t *turn) conflicts() (section, error) {
-	res, err := gather(t, t.c.ListConflicts, &api.ListConflictsRequest{})
+func (t *toolCall) conflicts() (section, error) {
+	res, err := doList(t, t.c.ListConflicts, &api.ListConflictsRequest{})
 	s := section{title: "Open conflicts (read id=… shows one)", what: "conflicts", partial: res.GetNextPageToken() != ""}
 	for _, c := range res.GetConflicts() {
 		s.add("%s", conflictLine(c))
@@ -176,17 +176,17 @@ func (t *turn) conflicts() (section, error) {
 	return s, err
 }
 
-func (t *turn) pendingRequests() (section, error) { return t.requests(false) }
-func (t *turn) allRequests() (section, error)     { return t.requests(true) }
+func (t *toolCall) pendingRequests() (section, error) { return t.requests(false) }
+func (t *toolCall) allRequests() (section, error)     { return t.requests(true) }
 
-func (t *turn) requests(all bool) (section, error) {
-	res, err := gather(t, t.c.ListAuthorityRequests, &api.ListAuthorityRequestsRequest{All: all, Limit: pageSize})
+func (t *toolCall) requests(all bool) (section, error) {
+	res, err := doList(t, t.c.ListAuthorityRequests, &api.ListAuthorityRequestsRequest{All: all, Limit: pageSize})
 	s := section{title: "Your requests for authority", what: "requests"}
 	for _, r := range slices.Backward(res.GetRequests()) {
 		if r.Agent != t.agent {
 			continue
 		}
-		s.add("%d, %s on %s: %s", r.Id, output.Word(r.Action), preview(r.Pattern), output.Word(r.State))
+		s.add("%d, %s on %s: %s", r.Id, output.Enum(r.Action), preview(r.Pattern), output.Enum(r.State))
 		if r.Note != "" {
 			s.items[len(s.items)-1] += ", with the operator's note " + preview(r.Note)
 		}

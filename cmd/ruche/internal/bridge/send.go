@@ -27,7 +27,7 @@ type sendArgs struct {
 	ReplyTo uint64   `arg:"reply_to" doc:"The id of the message or task that you answer."`
 }
 
-func (t *turn) send(args sendArgs) error {
+func (t *toolCall) send(args sendArgs) error {
 	if args.ReplyTo != 0 {
 		original, err := t.find(args.ReplyTo)
 		if err != nil {
@@ -59,7 +59,7 @@ func (t *turn) send(args sendArgs) error {
 }
 
 // counterparts returns a message's sender or, if that is the agent itself, those who have it.
-func (t *turn) counterparts(m *message) (names []string) {
+func (t *toolCall) counterparts(m *message) (names []string) {
 	if m.Sender != t.agent {
 		return []string{m.Sender}
 	}
@@ -78,7 +78,7 @@ type assignArgs struct {
 	After   []uint64 `arg:"after" doc:"Ids of tasks that must complete first."`
 }
 
-func (t *turn) assign(args assignArgs) error {
+func (t *toolCall) assign(args assignArgs) error {
 	if strings.HasPrefix(strings.ToLower(args.To), grant.Group) {
 		return refuse.Invalid("every member of a group would do this task; leave out to, and whoever is free takes it")
 	}
@@ -88,9 +88,9 @@ func (t *turn) assign(args assignArgs) error {
 	})
 	if earlier != nil {
 		t.out.line("You assigned this %s, so there is no second one. Task %d: %s. %s",
-			ago(earlier.CreateTime), earlier.Id, standing(earlier.delivery), howToRepeat)
+			ago(earlier.CreateTime), earlier.Id, taskStatus(earlier.delivery), howToRepeat)
 	} else if err == nil {
-		t.out.line("Assigned task %d to %s: %s.", sent.MessageId, recipients(sent.Deliveries), standing(sent.Deliveries[0]))
+		t.out.line("Assigned task %d to %s: %s.", sent.MessageId, recipients(sent.Deliveries), taskStatus(sent.Deliveries[0]))
 	}
 	return err
 }
@@ -100,5 +100,5 @@ func recipients(deliveries []*api.Delivery) string {
 	for i, d := range deliveries {
 		names[i] = d.Recipient
 	}
-	return some(names)
+	return joinShort(names)
 }

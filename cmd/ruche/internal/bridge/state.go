@@ -10,7 +10,7 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-func (t *turn) readKey(key string, offset uint64) error {
+func (t *toolCall) readKey(key string, offset uint64) error {
 	res, err := do(t, t.c.Get, &api.GetRequest{Key: key})
 	if api.ReasonOf(err) == api.ReasonNotFound {
 		t.out.line("There is no key %s. To create it, call put with parent=0.", preview(key))
@@ -24,7 +24,7 @@ func (t *turn) readKey(key string, offset uint64) error {
 	return nil
 }
 
-func (t *turn) readConflict(id, offset uint64) error {
+func (t *toolCall) readConflict(id, offset uint64) error {
 	res, err := do(t, t.c.GetConflict, &api.GetConflictRequest{ConflictId: id})
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func conflictLine(c *api.Conflict) string {
 	}
 	line := fmt.Sprintf("%d: %s's %s lost %s", c.Id, c.Author, what, ago(c.CreateTime))
 	if c.Resolver != "" {
-		line += fmt.Sprintf("; %s resolved it with %s", c.Resolver, output.Word(c.Resolution))
+		line += fmt.Sprintf("; %s resolved it with %s", c.Resolver, output.Enum(c.Resolution))
 	}
 	return line
 }
@@ -65,7 +65,7 @@ type putArgs struct {
 	Conflict uint64  `arg:"conflict" doc:"The id of the conflict that this resolves."`
 }
 
-func (t *turn) put(args putArgs) error {
+func (t *toolCall) put(args putArgs) error {
 	args.Action = cmp.Or(args.Action, "write")
 	switch {
 	case args.Action == "write" && args.Value == nil:
@@ -99,7 +99,7 @@ func (t *turn) put(args putArgs) error {
 }
 
 // write looks first, so that a repeat neither conflicts with itself nor leaves a second conflict.
-func (t *turn) write(args putArgs, supersedes uint64) error {
+func (t *toolCall) write(args putArgs, supersedes uint64) error {
 	deleting, value := args.Action == "delete", *cmp.Or(args.Value, new(""))
 	current, err := do(t, t.c.Get, &api.GetRequest{Key: args.Key})
 	switch e := current.GetEntry(); {
@@ -112,7 +112,7 @@ func (t *turn) write(args putArgs, supersedes uint64) error {
 	case err != nil && api.ReasonOf(err) != api.ReasonNotFound && api.ReasonOf(err) != api.ReasonForbidden:
 		return err
 	}
-	open, err := gather(t, t.c.ListConflicts, &api.ListConflictsRequest{Key: args.Key})
+	open, err := doList(t, t.c.ListConflicts, &api.ListConflictsRequest{Key: args.Key})
 	if err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func lostWrite(err error) error {
 	return refuse.With(api.ReasonConflict, "%s. See both with read id=%s, merge them, and call put again with conflict=%[2]s.", refusal.Message, id)
 }
 
-func (t *turn) resolve(c *api.Conflict, args putArgs) error {
+func (t *toolCall) resolve(c *api.Conflict, args putArgs) error {
 	req := &api.ResolveConflictRequest{ConflictId: c.Id, Parent: args.Parent}
 	switch args.Action {
 	case "keep":

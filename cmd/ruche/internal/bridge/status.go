@@ -19,7 +19,7 @@ type section struct {
 	partial bool
 }
 
-func (t *turn) status(struct{}) error {
+func (t *toolCall) status(struct{}) error {
 	var sections []section
 	for _, build := range []func() (section, error){
 		t.heldTasks, t.ownClaims, t.recentLosses, t.unreadMessages, t.readyWork, t.openAssigned, t.otherAgents, t.othersClaims,
@@ -84,7 +84,7 @@ type listArgs struct {
 	Offset uint64 `arg:"offset" doc:"How many to skip."`
 }
 
-func (t *turn) list(args listArgs) error {
+func (t *toolCall) list(args listArgs) error {
 	if args.Prefix != "" && args.What != "keys" {
 		return refuse.Invalid("prefix goes only with what=keys")
 	}

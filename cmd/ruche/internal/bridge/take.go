@@ -13,15 +13,15 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// mostHeld bounds the tasks that are looked up one by one. A model holds one or two.
-const mostHeld = 100
+// maxHeld bounds the tasks that are looked up one by one. A model holds one or two.
+const maxHeld = 100
 
 type takeArgs struct {
 	ID    uint64 `arg:"id" doc:"A ready task."`
 	Queue string `arg:"queue" doc:"Take from this queue instead of the usual one."`
 }
 
-func (t *turn) take(args takeArgs) error {
+func (t *toolCall) take(args takeArgs) error {
 	if args.ID != 0 {
 		return t.takeNamed(args.ID)
 	}
@@ -44,7 +44,7 @@ func (t *turn) take(args takeArgs) error {
 	for _, queue := range queues {
 		taken, err := do(t, t.c.Take, &api.TakeRequest{Meta: t.meta(), Queue: queue})
 		if len(taken.GetDeliveries()) > 0 {
-			return t.announce(taken.Deliveries[0])
+			return t.reportTaken(taken.Deliveries[0])
 		}
 		// An agent may be allowed its queue and not its inbox.
 		if err != nil && (queue != "" || api.ReasonOf(err) != api.ReasonForbidden) {
@@ -67,14 +67,14 @@ func howToTakeAnother(held []*api.Delivery) string {
 	return "End it with update_task, or give an id to take another as well."
 }
 
-func (t *turn) takeNamed(id uint64) error {
+func (t *toolCall) takeNamed(id uint64) error {
 	m, err := t.findTask(id)
 	if err != nil {
 		return err
 	}
 	taken, err := do(t, t.c.Take, &api.TakeRequest{Meta: t.meta(), DeliveryId: m.delivery.Id})
 	if len(taken.GetDeliveries()) > 0 {
-		return t.announce(taken.Deliveries[0])
+		return t.reportTaken(taken.Deliveries[0])
 	}
 	if err != nil && api.ReasonOf(err) != api.ReasonAlreadyFinished && api.ReasonOf(err) != api.ReasonNotRecipient {
 		return err
@@ -84,7 +84,7 @@ func (t *turn) takeNamed(id uint64) error {
 	if err != nil {
 		return err
 	}
-	why := standing(m.delivery)
+	why := taskStatus(m.delivery)
 	if len(m.BlockedBy) > 0 {
 		why += " by " + ids(m.BlockedBy)
 	}
@@ -94,7 +94,7 @@ func (t *turn) takeNamed(id uint64) error {
 
 const reasonNotAvailable = "NOT_AVAILABLE"
 
-func (t *turn) findTask(id uint64) (*message, error) {
+func (t *toolCall) findTask(id uint64) (*message, error) {
 	m, err := t.find(id)
 	if err == nil && !m.Work {
 		return nil, refuse.Invalid("%d is a plain message, not a task; see: read id=%[1]d", id)
@@ -102,15 +102,15 @@ func (t *turn) findTask(id uint64) (*message, error) {
 	return m, err
 }
 
-func (t *turn) announce(d *api.Delivery) error {
+func (t *toolCall) reportTaken(d *api.Delivery) error {
 	// The work beside this was not passed over, so it may end a later wait.
 	clear(t.offered)
 	t.out.line("Task %d is yours. Claim the paths that you will edit, and end it with update_task.", d.MessageId)
 	return t.showTaken(d)
 }
 
-func (t *turn) showTaken(d *api.Delivery) error {
-	t.remember(d.Fence, taskName(d.MessageId, d.Subject))
+func (t *toolCall) showTaken(d *api.Delivery) error {
+	t.nameFence(d.Fence, taskName(d.MessageId, d.Subject))
 	m, err := t.find(d.MessageId)
 	if err == nil {
 		t.showTask(m, 0)
@@ -119,9 +119,9 @@ func (t *turn) showTaken(d *api.Delivery) error {
 }
 
 // held returns the tasks under the lease. Taking what a lease holds changes nothing.
-func (t *turn) held() (tasks []*api.Delivery, err error) {
+func (t *toolCall) held() (tasks []*api.Delivery, err error) {
 	for _, h := range t.holdings {
-		if h.DeliveryId == 0 || len(tasks) == mostHeld {
+		if h.DeliveryId == 0 || len(tasks) == maxHeld {
 			continue
 		}
 		taken, err := do(t, t.c.Take, &api.TakeRequest{Meta: t.meta(), DeliveryId: h.DeliveryId})
@@ -129,20 +129,20 @@ func (t *turn) held() (tasks []*api.Delivery, err error) {
 			return nil, err
 		}
 		for _, d := range taken.GetDeliveries() {
-			t.remember(d.Fence, taskName(d.MessageId, d.Subject))
+			t.nameFence(d.Fence, taskName(d.MessageId, d.Subject))
 			tasks = append(tasks, d)
 		}
 	}
 	return tasks, nil
 }
 
-func (t *turn) holdsTask() bool {
+func (t *toolCall) holdsTask() bool {
 	return slices.ContainsFunc(t.holdings, func(h *api.Holding) bool { return h.DeliveryId != 0 })
 }
 
 // queued returns the ready tasks of the usual queue that the agent may see, and by queue how many others are ready.
-func (t *turn) queued() (seen []*api.Delivery, others map[string]uint64, err error) {
-	queues, err := gather(t, t.c.ListQueues, &api.ListQueuesRequest{Limit: pageSize})
+func (t *toolCall) queued() (seen []*api.Delivery, others map[string]uint64, err error) {
+	queues, err := doList(t, t.c.ListQueues, &api.ListQueuesRequest{Limit: pageSize})
 	others = map[string]uint64{}
 	for _, q := range queues.GetQueues() {
 		if q.Counts.Ready > 0 {
@@ -165,8 +165,8 @@ func taskName(id uint64, subject string) string {
 	return fmt.Sprintf("task %d %s", id, subjectOf(subject))
 }
 
-// standing says where a task is, in words that follow "it is".
-func standing(d *api.Delivery) string {
+// taskStatus says where a task is, in words that follow "it is".
+func taskStatus(d *api.Delivery) string {
 	switch {
 	case d.State == accepted:
 		moved := d.ProgressTime
@@ -177,11 +177,11 @@ func standing(d *api.Delivery) string {
 	case d.State == dead:
 		return "dead, with its attempts used up"
 	case d.State > accepted && d.Holder != "" && d.State < dead:
-		return output.Word(d.State) + " by " + d.Holder
+		return output.Enum(d.State) + " by " + d.Holder
 	case d.AvailableIn != nil:
 		return "delayed for " + duration.Rough(d.AvailableIn.AsDuration())
 	case isReady(d):
 		return "ready"
 	}
-	return output.Word(d.State)
+	return output.Enum(d.State)
 }

@@ -16,14 +16,14 @@ func TestACallThatHadNoAnswerIsRetriedUnderItsKey(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	config := cluster.Config(cluster.AddAgent("ann"))
-	s := newSession(t.Context(), Config{
+	s := newBridgeState(t.Context(), Config{
 		TTL: time.Minute, Session: coding.New(coding.Origin{}),
 		Connect: func(ctx context.Context) (*client.Client, error) { return client.Connect(ctx, config) },
 	})
 	defer s.close()
 	gate := cluster.Nodes[0].Clients
-	call := func(run func(*turn) error) *api.Error {
-		_, refusal := s.call(t.Context(), define("test", func(t *turn, _ struct{}) error { return run(t) }, ""), nil)
+	call := func(run func(*toolCall) error) *api.Error {
+		_, refusal := s.call(t.Context(), define("test", func(t *toolCall, _ struct{}) error { return run(t) }, ""), nil)
 		return refusal
 	}
 	sent := func() int {
@@ -33,15 +33,15 @@ func TestACallThatHadNoAnswerIsRetriedUnderItsKey(t *testing.T) {
 		}
 		return len(res.Deliveries)
 	}
-	answered := func(run func(*turn) error, want int) {
+	answered := func(run func(*toolCall) error, want int) {
 		t.Helper()
 		if refusal := call(run); refusal != nil || sent() != want {
 			t.Fatalf("it gave %v, and there are %d deliveries, want %d", refusal, sent(), want)
 		}
 	}
-	unanswered := func(run func(*turn) error, want int) {
+	unanswered := func(run func(*toolCall) error, want int) {
 		t.Helper()
-		refusal := call(func(t *turn) error {
+		refusal := call(func(t *toolCall) error {
 			gate.Mute()
 			defer gate.Heal()
 			ctx, cancel := context.WithTimeout(t.ctx, time.Second)
@@ -54,11 +54,11 @@ func TestACallThatHadNoAnswerIsRetriedUnderItsKey(t *testing.T) {
 		}
 		cluster.Eventually("the message to be there", func() bool { return sent() == want })
 	}
-	status := func(t *turn) error { return t.status(struct{}{}) }
-	say := func(body string) func(*turn) error {
-		return func(t *turn) error { return t.send(sendArgs{To: []string{"ann"}, Body: body}) }
+	status := func(t *toolCall) error { return t.status(struct{}{}) }
+	say := func(body string) func(*toolCall) error {
+		return func(t *toolCall) error { return t.send(sendArgs{To: []string{"ann"}, Body: body}) }
 	}
-	assign := func(t *turn) error { return t.assign(assignArgs{To: "ann", Subject: "Test"}) }
+	assign := func(t *toolCall) error { return t.assign(assignArgs{To: "ann", Subject: "Test"}) }
 
 	answered(status, 0)
 	unanswered(assign, 1)

@@ -16,8 +16,8 @@ import (
 const (
 	// noteBytes keeps a note or a reason under the cluster's limit for short texts.
 	noteBytes = 900
-	// longestDelay is a day, in seconds. It keeps a slip from hiding a task for months.
-	longestDelay = 24 * 60 * 60
+	// maxDelaySeconds is a day, in seconds. It keeps a slip from hiding a task for months.
+	maxDelaySeconds = 24 * 60 * 60
 )
 
 type updateArgs struct {
@@ -27,7 +27,7 @@ type updateArgs struct {
 	Delay  uint64 `arg:"delay" doc:"With hand_back: seconds until it is offered again, as after a rate limit."`
 }
 
-func (t *turn) updateTask(args updateArgs) error {
+func (t *toolCall) updateTask(args updateArgs) error {
 	if err := t.checkDelay(args); err != nil {
 		return err
 	}
@@ -61,21 +61,21 @@ func (t *turn) updateTask(args updateArgs) error {
 	if err != nil {
 		return notHeld(now, refusalIn(err))
 	}
-	t.out.line("Task %d is %s.", m.Id, standing(now.delivery))
+	t.out.line("Task %d is %s.", m.Id, taskStatus(now.delivery))
 	if t.holds(m.delivery) && !t.holds(now.delivery) {
 		t.remindOfClaims()
 	}
 	return nil
 }
 
-func (t *turn) checkDelay(args updateArgs) error {
+func (t *toolCall) checkDelay(args updateArgs) error {
 	switch {
 	case args.Delay == 0:
 		return nil
 	case args.Action != "hand_back":
 		return refuse.Invalid("delay goes only with hand_back; leave it out")
-	case args.Delay > longestDelay:
-		return refuse.Invalid("delay is in seconds, and at most %d, which is a day", longestDelay)
+	case args.Delay > maxDelaySeconds:
+		return refuse.Invalid("delay is in seconds, and at most %d, which is a day", maxDelaySeconds)
 	}
 	supported, err := t.c.Supports(t.ctx, api.FeatureRecoverableOutcomes)
 	if err != nil || supported {
@@ -85,7 +85,7 @@ func (t *turn) checkDelay(args updateArgs) error {
 		"this cluster cannot delay a hand-back. Leave out delay, or ask your user to run: ruche admin upgrade")
 }
 
-func (t *turn) holds(d *api.Delivery) bool {
+func (t *toolCall) holds(d *api.Delivery) bool {
 	return d.State == accepted && d.Holder == t.agent
 }
 
@@ -97,12 +97,12 @@ func notHeld(m *message, refusal *api.Error) error {
 	if len(refusal.Conflicts) > 0 {
 		advice = fmt.Sprintf("Your result is kept for review as conflict %d. %s", refusal.Conflicts[0].Id, advice)
 	}
-	return refuse.With(refusal.Reason, "you do not hold task %d: it is %s. %s", m.Id, standing(m.delivery), advice)
+	return refuse.With(refusal.Reason, "you do not hold task %d: it is %s. %s", m.Id, taskStatus(m.delivery), advice)
 }
 
 var errNotHeld = &api.Error{Reason: api.ReasonStaleFence}
 
-func (t *turn) progress(m *message, text string) error {
+func (t *toolCall) progress(m *message, text string) error {
 	if !t.holds(m.delivery) {
 		return errNotHeld
 	}
@@ -114,7 +114,7 @@ func (t *turn) progress(m *message, text string) error {
 	return err
 }
 
-func (t *turn) finish(m *message, outcome api.Outcome, result string) error {
+func (t *toolCall) finish(m *message, outcome api.Outcome, result string) error {
 	d := m.delivery
 	req := &api.FinishRequest{DeliveryId: d.Id, Fence: t.lastFence(d), Outcome: outcome, Result: result}
 	if req.Fence == 0 {
@@ -122,7 +122,7 @@ func (t *turn) finish(m *message, outcome api.Outcome, result string) error {
 	}
 	// A message reaches a sender that has restarted, and its hooks. In one commit, it goes exactly once.
 	if t.holds(d) && m.Sender != t.agent && !strings.HasPrefix(m.Sender, "@") {
-		report := reportOn(m, output.Word(outcome), result)
+		report := reportOn(m, output.Enum(outcome), result)
 		_, err := do(t, t.c.Commit, &api.CommitRequest{
 			Meta: t.meta(), Steps: []*api.Step{{Step: &api.Step_Finish{Finish: req}}, {Step: &api.Step_Send{Send: report}}},
 		})
@@ -146,7 +146,7 @@ func reportOn(m *message, ending, text string) *api.SendRequest {
 }
 
 // lastFence returns that of the agent's latest attempt, or 0 if it has made none.
-func (t *turn) lastFence(d *api.Delivery) uint64 {
+func (t *toolCall) lastFence(d *api.Delivery) uint64 {
 	if d.Holder == t.agent {
 		return d.Fence
 	}
@@ -159,7 +159,7 @@ func (t *turn) lastFence(d *api.Delivery) uint64 {
 }
 
 // handBack leaves it to the cluster to tell a repeat from a call that comes after the task was taken away.
-func (t *turn) handBack(m *message, notes string, delay time.Duration) error {
+func (t *toolCall) handBack(m *message, notes string, delay time.Duration) error {
 	d := m.delivery
 	fence := t.lastFence(d)
 	if fence == 0 {
@@ -178,7 +178,7 @@ func (t *turn) handBack(m *message, notes string, delay time.Duration) error {
 	return err
 }
 
-func (t *turn) decline(m *message, reason string) error {
+func (t *toolCall) decline(m *message, reason string) error {
 	if m.delivery.Recipient != t.agent {
 		return refuse.With(api.ReasonNotRecipient, "task %d is for %s, so it is not yours to decline. Leave it, or use hand_back if you hold it.",
 			m.Id, m.delivery.Recipient)
@@ -197,7 +197,7 @@ func (t *turn) decline(m *message, reason string) error {
 }
 
 // cancel is stricter than the cluster, where the grant that lets an agent see a queue lets it cancel there too.
-func (t *turn) cancel(m *message, reason string) error {
+func (t *toolCall) cancel(m *message, reason string) error {
 	if m.Sender != t.agent {
 		return refuse.With(api.ReasonForbidden, "%s assigned task %d, so ask them to cancel it. If you hold it, use hand_back or fail.", m.Sender, m.Id)
 	}
@@ -206,7 +206,7 @@ func (t *turn) cancel(m *message, reason string) error {
 }
 
 // requeue changes nothing if the task is unfinished, so it is safe to repeat.
-func (t *turn) requeue(m *message) error {
+func (t *toolCall) requeue(m *message) error {
 	// The grant that lets an agent see a queue must not let it undo another's cancellation.
 	if m.delivery.State == api.DeliveryState_DELIVERY_STATE_CANCELLED && m.Sender != t.agent {
 		return refuse.With(api.ReasonForbidden, "task %d was cancelled. %s assigned it, so ask them to requeue it.", m.Id, m.Sender)
@@ -219,7 +219,7 @@ func (t *turn) requeue(m *message) error {
 		return refuse.Invalid("task %d has completed, so it cannot be requeued. To have it done again, use assign.", m.Id)
 	case state > accepted:
 		return refuse.With(api.ReasonUnavailableOperation, "task %d is %s, and this cluster requeues only dead work. "+
-			"Use assign, or ask your user to run: ruche admin upgrade", m.Id, output.Word(state))
+			"Use assign, or ask your user to run: ruche admin upgrade", m.Id, output.Enum(state))
 	}
 	t.out.line("Nothing was requeued, since it has not ended.")
 	return nil

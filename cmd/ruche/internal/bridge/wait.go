@@ -12,16 +12,16 @@ import (
 )
 
 const (
-	// longestWait ends before hosts give up on a call.
-	longestWait = 45 * time.Second
-	// lookEvery covers work in a queue whose events the agent may not see.
-	lookEvery = 2 * time.Second
-	// lookPause keeps a busy swarm's events from making a wait spin.
-	lookPause = 100 * time.Millisecond
+	// maxWait ends before hosts give up on a call.
+	maxWait = 45 * time.Second
+	// pollInterval covers work in a queue whose events the agent may not see.
+	pollInterval = 2 * time.Second
+	// minPollInterval keeps a busy swarm's events from making a wait spin.
+	minPollInterval = 100 * time.Millisecond
 )
 
-// offer is one attempt at some ready work, or else a count of work that the agent may not preview.
-type offer struct {
+// workOffer is one attempt at some ready work, or else a count of work that the agent may not preview.
+type workOffer struct {
 	delivery, attempt, unseen uint64
 	queue                     string
 }
@@ -31,15 +31,15 @@ type waitArgs struct {
 	Paths   []string `arg:"paths" doc:"Also return once no other agent claims these."`
 }
 
-func (t *turn) wait(args waitArgs) error {
+func (t *toolCall) wait(args waitArgs) error {
 	wanted, err := t.resources(args.Paths, false)
 	if err != nil {
 		return err
 	}
-	most := uint64(longestWait / time.Second)
+	most := uint64(maxWait / time.Second)
 	seconds := min(cmp.Or(args.Seconds, most), most)
 	for end := time.Now().Add(time.Duration(seconds) * time.Second); ; {
-		if over, err := t.look(wanted); over || err != nil {
+		if over, err := t.hasNews(wanted); over || err != nil {
 			return err
 		}
 		left := time.Until(end)
@@ -50,26 +50,26 @@ func (t *turn) wait(args waitArgs) error {
 			}
 			return nil
 		}
-		t.doze(min(left, lookEvery))
+		t.waitForEvent(min(left, pollInterval))
 		if err := t.begin(); err != nil {
 			return err
 		}
 	}
 }
 
-// doze returns at the next event, and lets other calls run meanwhile.
-func (t *turn) doze(most time.Duration) {
+// waitForEvent returns at the next event, and lets other calls run meanwhile.
+func (t *toolCall) waitForEvent(most time.Duration) {
 	after := t.revision
 	t.mu.Unlock()
 	defer t.mu.Lock()
-	sleep.For(t.ctx, min(most, lookPause))
+	sleep.For(t.ctx, min(most, minPollInterval))
 	// The next look meets any failure again.
-	_, _ = t.c.ListEvents(t.ctx, &api.ListEventsRequest{AfterRevision: &after, Limit: 1, Wait: durationpb.New(max(most-lookPause, 0))})
+	_, _ = t.c.ListEvents(t.ctx, &api.ListEventsRequest{AfterRevision: &after, Limit: 1, Wait: durationpb.New(max(most-minPollInterval, 0))})
 }
 
-// look reports whether there is something to return for. The reply's news tells most of it.
-func (t *turn) look(wanted []*api.Resource) (bool, error) {
-	if err := t.catchUp(); err != nil {
+// hasNews reports whether there is something to return for. The reply's news tells most of it.
+func (t *toolCall) hasNews(wanted []*api.Resource) (bool, error) {
+	if err := t.readUpdates(); err != nil {
 		return false, err
 	}
 	in, err := t.inbox()
@@ -81,22 +81,22 @@ func (t *turn) look(wanted []*api.Resource) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if len(touching(others, wanted)) == 0 {
-			t.out.line("No other agent claims %s now. Call claim.", some(pathsOf(wanted)))
+		if len(conflicting(others, wanted)) == 0 {
+			t.out.line("No other agent claims %s now. Call claim.", joinShort(pathsOf(wanted)))
 			return true, nil
 		}
 	}
-	fresh, err := t.freshWork(in, len(wanted) == 0 && !t.holdsTask())
+	fresh, err := t.hasNewWork(in, len(wanted) == 0 && !t.holdsTask())
 	if fresh {
 		ready, _ := t.readyWork()
 		t.out.sections([]section{ready}, statusBytes/2)
 	}
-	return fresh || len(in.messages)+len(t.updates) > 0 || slices.ContainsFunc(t.losses, func(l *loss) bool { return !l.told }), err
+	return fresh || len(in.messages)+len(t.updates) > 0 || slices.ContainsFunc(t.losses, func(l *loss) bool { return !l.reported }), err
 }
 
-// freshWork reports whether work waits that has not ended a wait yet, so that an agent which leaves it can still wait.
-func (t *turn) freshWork(in inbox, idle bool) (fresh bool, err error) {
-	offered, tasks := map[offer]bool{}, in.tasks
+// hasNewWork reports whether work waits that has not ended a wait yet, so that an agent which leaves it can still wait.
+func (t *toolCall) hasNewWork(in inbox, idle bool) (fresh bool, err error) {
+	offered, tasks := map[workOffer]bool{}, in.tasks
 	if idle {
 		queued, others, err := t.queued()
 		if err != nil {
@@ -105,13 +105,13 @@ func (t *turn) freshWork(in inbox, idle bool) (fresh bool, err error) {
 		tasks = slices.Concat(tasks, queued)
 		for _, queue := range append([]string{Queue}, t.queues...) {
 			for count := range min(others[queue], pageSize) {
-				offered[offer{unseen: count + 1, queue: queue}] = true
+				offered[workOffer{unseen: count + 1, queue: queue}] = true
 			}
 		}
 	}
 	for _, d := range tasks {
 		if d.Sender != t.agent {
-			offered[offer{delivery: d.Id, attempt: uint64(d.Attempt)}] = true
+			offered[workOffer{delivery: d.Id, attempt: uint64(d.Attempt)}] = true
 		}
 	}
 	for o := range offered {

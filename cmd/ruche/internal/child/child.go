@@ -43,8 +43,8 @@ type Control struct {
 	Signals <-chan os.Signal
 }
 
-// End is how a program ended.
-type End struct {
+// Exit is how a program ended.
+type Exit struct {
 	// Code is the exit code or, as in a shell, 128 plus the signal that ended it.
 	Code   int
 	Signal syscall.Signal
@@ -56,7 +56,7 @@ type End struct {
 	Signalled bool
 }
 
-func (e End) String() string {
+func (e Exit) String() string {
 	if e.Signal != 0 {
 		return fmt.Sprintf("signal %d (%v)", int(e.Signal), e.Signal)
 	}

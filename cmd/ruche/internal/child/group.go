@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	never = moment(math.MaxInt64)
-	// linger lets what a program leaves behind, such as a tee, write its last output.
-	linger = 250 * time.Millisecond
-	// dyingTime bounds the wait for killed processes, since one may be stuck in the kernel.
-	dyingTime = time.Second
-	// lookEvery paces the waits that no signal ends.
-	lookEvery = 10 * time.Millisecond
+	never = bootTime(math.MaxInt64)
+	// flushDelay lets what a program leaves behind, such as a tee, write its last output.
+	flushDelay = 250 * time.Millisecond
+	// killTimeout bounds the wait for killed processes, since one may be stuck in the kernel.
+	killTimeout = time.Second
+	// pollInterval paces the waits that no signal ends.
+	pollInterval = 10 * time.Millisecond
 )
 
 // group is a program's process group, as its watchdog sees it. Its id is that of its leader, the program.
@@ -28,16 +28,16 @@ type group struct {
 	grace    time.Duration
 	terminal *terminal
 
-	deadline, termAt, killAt moment
+	deadline, termAt, killAt bootTime
 	// hadTerm keeps SIGTERM to one, since many programs take a second as "at once".
 	hadTerm bool
 	// ended is set once the leader has been reaped, which makes end final.
 	ended bool
-	end   End
+	end   Exit
 }
 
 // await returns once the leader has ended and the group is empty.
-func (g *group) await(orders <-chan order, changed <-chan os.Signal) End {
+func (g *group) await(orders <-chan command, changed <-chan os.Signal) Exit {
 	woke, unhook := boottime.Wakes()
 	defer unhook()
 	for {
@@ -55,14 +55,14 @@ func (g *group) await(orders <-chan order, changed <-chan os.Signal) End {
 		}
 		wake := min(g.deadline, g.termAt, g.killAt)
 		if g.ended || !g.terminal.lend() {
-			wake = min(wake, in(lookEvery))
+			wake = min(wake, after(pollInterval))
 		}
 		select {
 		case next, open := <-orders:
 			if !open {
 				return g.kill()
 			}
-			g.obey(next)
+			g.apply(next)
 		case <-changed:
 		case <-woke:
 		case <-time.After(wake.left()):
@@ -70,7 +70,7 @@ func (g *group) await(orders <-chan order, changed <-chan os.Signal) End {
 	}
 }
 
-func (g *group) obey(next order) {
+func (g *group) apply(next command) {
 	g.deadline = next.Deadline
 	if next.Signal != 0 {
 		g.signal(next.Signal)
@@ -82,16 +82,16 @@ func (g *group) obey(next order) {
 
 func (g *group) stop() {
 	g.end.Stopped = g.end.Stopped || !g.ended
-	g.termAt, g.killAt = never, min(g.killAt, in(g.grace))
+	g.termAt, g.killAt = never, min(g.killAt, after(g.grace))
 	if !g.hadTerm {
 		g.signal(syscall.SIGTERM)
 	}
 }
 
-func (g *group) kill() End {
-	for limit := in(dyingTime); !g.isEmpty() && (!g.ended || limit.left() > 0); g.reap() {
+func (g *group) kill() Exit {
+	for limit := after(killTimeout); !g.isEmpty() && (!g.ended || limit.left() > 0); g.reap() {
 		g.signal(syscall.SIGKILL)
-		time.Sleep(lookEvery)
+		time.Sleep(pollInterval)
 	}
 	return g.end
 }
@@ -123,12 +123,12 @@ func (g *group) reap() {
 			// On macOS, status.Stopped is false after SIGSTOP.
 			g.terminal.suspended(status.StopSignal())
 		default:
-			end := End{Code: status.ExitStatus()}
+			end := Exit{Code: status.ExitStatus()}
 			if status.Signaled() {
 				end = killedBy(status.Signal())
 			}
 			g.ended, g.end.Code, g.end.Signal = true, end.Code, end.Signal
-			g.termAt = min(g.termAt, in(linger))
+			g.termAt = min(g.termAt, after(flushDelay))
 		}
 	}
 }

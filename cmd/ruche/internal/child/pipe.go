@@ -16,10 +16,10 @@ const pipeBytes = 1 << 20
 
 // Pipe is [Run] with text for input and writers for output. The writers get all
 // that the group wrote, and must not fail.
-func Pipe(ctx context.Context, program Program, control Control, input string, stdout, stderr io.Writer) (End, error) {
+func Pipe(ctx context.Context, program Program, control Control, input string, stdout, stderr io.Writer) (Exit, error) {
 	pipes, err := openPipes(3)
 	if err != nil {
-		return End{}, err
+		return Exit{}, err
 	}
 	defer pipes.close()
 	in, out, errs := pipes[0], pipes[1], pipes[2]

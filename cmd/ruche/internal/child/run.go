@@ -17,24 +17,24 @@ import (
 )
 
 const (
-	// tellEvery is how often the wrapper looks for a new deadline.
-	tellEvery = 100 * time.Millisecond
+	// updateInterval is how often the wrapper looks for a new deadline.
+	updateInterval = 100 * time.Millisecond
 	// margin is how long before the deadline the watchdog acts, since timers run late.
 	margin = 150 * time.Millisecond
 )
 
 // Run runs a program, and returns once its whole group has ended. When ctx ends,
 // the group is asked to stop. An error means that the program did not start.
-func Run(ctx context.Context, program Program, control Control, stdin, stdout, stderr *os.File) (End, error) {
+func Run(ctx context.Context, program Program, control Control, stdin, stdout, stderr *os.File) (Exit, error) {
 	watchdog, orders, reports, err := startWatchdog(stdin, stdout, stderr)
 	if err != nil {
-		return End{}, fmt.Errorf("start a watchdog: %w", err)
+		return Exit{}, fmt.Errorf("start a watchdog: %w", err)
 	}
 	defer orders.Close()
 	defer reports.Close()
 	ended := make(chan struct{})
 	defer close(ended)
-	go direct(ctx, watchdog.Process, gob.NewEncoder(orders), program, control, ended)
+	go sendCommands(ctx, watchdog.Process, gob.NewEncoder(orders), program, control, ended)
 
 	var last report
 	for decoder := gob.NewDecoder(reports); !last.Ended && last.Failure == ""; {
@@ -53,9 +53,9 @@ func Run(ctx context.Context, program Program, control Control, stdin, stdout, s
 	case last.Ended:
 		return last.End, nil
 	case last.Failure != "":
-		return End{}, errors.New(last.Failure)
+		return Exit{}, errors.New(last.Failure)
 	}
-	return End{}, fmt.Errorf("the watchdog ended early: %w", err)
+	return Exit{}, fmt.Errorf("the watchdog ended early: %w", err)
 }
 
 func startWatchdog(stdin, stdout, stderr *os.File) (watchdog *exec.Cmd, orders, reports *os.File, err error) {
@@ -84,23 +84,23 @@ func startWatchdog(stdin, stdout, stderr *os.File) (watchdog *exec.Cmd, orders, 
 	return watchdog, down.w, up.r, nil
 }
 
-// direct gives orders until the program has ended. A watchdog that is gone shows in its reports, not here.
-func direct(ctx context.Context, watchdog *os.Process, orders *gob.Encoder, program Program, control Control, ended <-chan struct{}) {
+// sendCommands gives orders until the program has ended. A watchdog that is gone shows in its reports, not here.
+func sendCommands(ctx context.Context, watchdog *os.Process, orders *gob.Encoder, program Program, control Control, ended <-chan struct{}) {
 	_ = orders.Encode(program)
-	ticker := time.NewTicker(tellEvery)
+	ticker := time.NewTicker(updateInterval)
 	defer ticker.Stop()
 	var (
-		next order
+		next command
 		told time.Time
 	)
 	for stop := ctx.Done(); ; {
 		deadline := control.Deadline().Add(-margin)
-		if next != (order{}) || !deadline.Equal(told) {
-			next.Deadline = momentOf(deadline)
+		if next != (command{}) || !deadline.Equal(told) {
+			next.Deadline = bootTimeOf(deadline)
 			_ = orders.Encode(next)
-			next, told = order{}, deadline
+			next, told = command{}, deadline
 		}
-		if time.Until(deadline) < tellEvery {
+		if time.Until(deadline) < updateInterval {
 			// In case it is the watchdog that was frozen.
 			_ = watchdog.Signal(syscall.SIGCONT)
 		}
@@ -134,6 +134,6 @@ func catch(signals ...os.Signal) <-chan os.Signal {
 	return caught
 }
 
-func killedBy(cause syscall.Signal) End {
-	return End{Code: 128 + int(cause), Signal: cause}
+func killedBy(cause syscall.Signal) Exit {
+	return Exit{Code: 128 + int(cause), Signal: cause}
 }

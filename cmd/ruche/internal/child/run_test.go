@@ -62,7 +62,7 @@ func (act cue) Write(output []byte) (int, error) {
 	return len(output), nil
 }
 
-func run(ctx context.Context, t *testing.T, program Program, deadline func() time.Time, onStderr cue) (End, string) {
+func run(ctx context.Context, t *testing.T, program Program, deadline func() time.Time, onStderr cue) (Exit, string) {
 	t.Helper()
 	var stdout strings.Builder
 	if onStderr == nil {
@@ -79,7 +79,7 @@ func TestAllInputAndOutputPass(t *testing.T) {
 	input := strings.Repeat("0123456789\x00", 300_000)
 	var stdout, stderr strings.Builder
 	end, err := Pipe(t.Context(), script("cat; echo done >&2; exit 3"), Control{Deadline: endless}, input, &stdout, &stderr)
-	if err != nil || end != (End{Code: 3}) || stdout.String() != input || stderr.String() != "done\n" {
+	if err != nil || end != (Exit{Code: 3}) || stdout.String() != input || stderr.String() != "done\n" {
 		t.Errorf("got %#v, %v, %d bytes and %q", end, err, stdout.Len(), stderr.String())
 	}
 }
@@ -110,7 +110,7 @@ func TestTheDeadlineCutsTheGraceShort(t *testing.T) {
 		}
 		stop()
 	})
-	if want := (End{Code: 137, Signal: syscall.SIGKILL, Stopped: true, Overdue: true}); end != want {
+	if want := (Exit{Code: 137, Signal: syscall.SIGKILL, Stopped: true, Overdue: true}); end != want {
 		t.Errorf("got %#v, want %#v", end, want)
 	}
 }
@@ -120,7 +120,7 @@ func TestTheWatchdogCountsASuspend(t *testing.T) {
 	deadline := endless()
 	program := script(`sleep 0.2; kill -USR1 $PPID; exec sleep 60`)
 	end, _ := run(t.Context(), t, program, func() time.Time { return deadline }, nil)
-	if want := (End{Code: 137, Signal: syscall.SIGKILL, Overdue: true}); end != want {
+	if want := (Exit{Code: 137, Signal: syscall.SIGKILL, Overdue: true}); end != want {
 		t.Errorf("got %#v, want %#v", end, want)
 	}
 }
@@ -136,7 +136,7 @@ func TestTheGraceIsForTheWholeGroup(t *testing.T) {
 
 func TestWhatAProgramLeavesIsEnded(t *testing.T) {
 	end, out := run(t.Context(), t, script(`sleep 600 & printf $!`), endless, nil)
-	if pid, _ := strconv.Atoi(out); end != (End{}) || pid == 0 || syscall.Kill(pid, 0) == nil {
+	if pid, _ := strconv.Atoi(out); end != (Exit{}) || pid == 0 || syscall.Kill(pid, 0) == nil {
 		t.Errorf("got %#v, and process %q lives", end, out)
 	}
 }

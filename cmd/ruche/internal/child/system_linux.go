@@ -14,9 +14,9 @@ func executable() (string, error) {
 	return self, err
 }
 
-// adopt makes the program die with the watchdog, and its orphans pass to the
+// becomeSubreaper makes the program die with the watchdog, and its orphans pass to the
 // watchdog: in a container nothing else may reap them, and the group would never empty.
-func adopt(program *syscall.SysProcAttr) *syscall.SysProcAttr {
+func becomeSubreaper(program *syscall.SysProcAttr) *syscall.SysProcAttr {
 	// Without it, only the wait for an empty group is longer.
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	program.Pdeathsig = syscall.SIGKILL

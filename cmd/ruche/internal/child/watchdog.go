@@ -14,7 +14,7 @@ import (
 
 // Watchdog is the whole life of a watchdog process. Its standard streams are the program's.
 func Watchdog() error {
-	for _, fd := range []int{ordersFD, reportsFD} {
+	for _, fd := range []int{commandsFD, reportsFD} {
 		var stat syscall.Stat_t
 		if syscall.Fstat(fd, &stat) != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFIFO {
 			return errors.New("only ruche work and ruche lock start a watchdog")
@@ -29,7 +29,7 @@ func Watchdog() error {
 
 	// A wrapper that is gone needs no report.
 	reports := gob.NewEncoder(os.NewFile(reportsFD, "reports"))
-	end, err := watch(gob.NewDecoder(os.NewFile(ordersFD, "orders")), func(id int) { _ = reports.Encode(report{Group: id}) })
+	end, err := supervise(gob.NewDecoder(os.NewFile(commandsFD, "orders")), func(id int) { _ = reports.Encode(report{Group: id}) })
 	if err != nil {
 		_ = reports.Encode(report{Failure: err.Error()})
 	} else {
@@ -39,13 +39,13 @@ func Watchdog() error {
 	return nil
 }
 
-func watch(orders *gob.Decoder, started func(group int)) (End, error) {
+func supervise(orders *gob.Decoder, started func(group int)) (Exit, error) {
 	var (
 		program Program
-		first   order
+		first   command
 	)
 	if err := errors.Join(orders.Decode(&program), orders.Decode(&first)); err != nil {
-		return End{}, fmt.Errorf("the watchdog cannot read its orders: %w", err)
+		return Exit{}, fmt.Errorf("the watchdog cannot read its orders: %w", err)
 	}
 	if len(program.Files) > 0 {
 		// The folder is the watchdog's, so that a killed wrapper leaves nothing behind.
@@ -55,20 +55,20 @@ func watch(orders *gob.Decoder, started func(group int)) (End, error) {
 			err = program.writeFiles(dir)
 		}
 		if err != nil {
-			return End{}, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
+			return Exit{}, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
 		}
 	}
 	if first.Deadline.left() <= 0 {
-		return End{Overdue: true}, nil
+		return Exit{Overdue: true}, nil
 	}
 	changed := catch(syscall.SIGCHLD)
 	id, err := syscall.ForkExec(program.Path, program.Args, &syscall.ProcAttr{
 		Env: program.Env, Files: []uintptr{0, 1, 2},
 		// With no terminal, a program that asks for a password fails at once instead of hanging.
-		Sys: adopt(&syscall.SysProcAttr{Setpgid: program.Terminal, Setsid: !program.Terminal}),
+		Sys: becomeSubreaper(&syscall.SysProcAttr{Setpgid: program.Terminal, Setsid: !program.Terminal}),
 	})
 	if err != nil {
-		return End{}, fmt.Errorf("cannot run %q: %w", program.Args[0], err)
+		return Exit{}, fmt.Errorf("cannot run %q: %w", program.Args[0], err)
 	}
 	started(id)
 	g := &group{id: id, grace: program.Grace, deadline: first.Deadline, termAt: never, killAt: never}
@@ -76,7 +76,7 @@ func watch(orders *gob.Decoder, started func(group int)) (End, error) {
 		g.terminal = openTerminal(id, program.Nested)
 		defer g.terminal.takeBack()
 	}
-	return g.await(follow(orders), changed), nil
+	return g.await(readCommands(orders), changed), nil
 }
 
 func (p *Program) writeFiles(dir string) error {
@@ -94,13 +94,13 @@ func (p *Program) writeFiles(dir string) error {
 	return nil
 }
 
-// follow delivers orders, and closes the channel when the wrapper has gone.
-func follow(decoder *gob.Decoder) <-chan order {
-	orders := make(chan order)
+// readCommands delivers orders, and closes the channel when the wrapper has gone.
+func readCommands(decoder *gob.Decoder) <-chan command {
+	orders := make(chan command)
 	go func() {
 		defer close(orders)
 		for {
-			var next order
+			var next command
 			if decoder.Decode(&next) != nil {
 				return
 			}

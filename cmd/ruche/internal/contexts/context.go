@@ -81,8 +81,8 @@ func Update(path string, change func(*Context)) error {
 // Ensure returns a cluster's entry, ready to change, and adds it if need be.
 func (c *Context) Ensure(id string) *Cluster {
 	cluster := entry(&c.Clusters, id)
-	ready(&cluster.Agents)
-	ready(&cluster.Pending)
+	initMap(&cluster.Agents)
+	initMap(&cluster.Pending)
 	return cluster
 }
 

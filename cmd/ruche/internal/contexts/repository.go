@@ -47,27 +47,27 @@ type Worktree struct {
 // Repository returns a swarm's entry, ready to change, and adds it if need be.
 func (c *Cluster) Repository(swarm string) *Repository {
 	r := entry(&c.Repositories, swarm)
-	ready(&r.Enrolments)
+	initMap(&r.Enrolments)
 	return r
 }
 
 // Worktree returns a worktree's entry, ready to change, and adds it if need be.
 func (r *Repository) Worktree(gitDir string) *Worktree {
 	w := entry(&r.Worktrees, gitDir)
-	ready(&w.Agents)
-	ready(&w.Pending)
+	initMap(&w.Agents)
+	initMap(&w.Pending)
 	return w
 }
 
 func entry[V any](entries *map[string]*V, key string) *V {
-	ready(entries)
+	initMap(entries)
 	if (*entries)[key] == nil {
 		(*entries)[key] = new(V)
 	}
 	return (*entries)[key]
 }
 
-func ready[K ~string, V any](m *map[K]V) {
+func initMap[K ~string, V any](m *map[K]V) {
 	if *m == nil {
 		*m = map[K]V{}
 	}

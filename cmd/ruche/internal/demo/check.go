@@ -24,7 +24,7 @@ func check(e *evidence) []verdict {
 		{fmt.Sprintf("messages: %d tasks, each sent once and completed with the right result", taskCount), e.checkMessages(answers)},
 		{"state: one effect for each task, with the right value", e.checkEffects(answers)},
 		{"events: one completion for each task", e.checkEvents()},
-		{fmt.Sprintf("task %d was lost with %s's first process, and attempted again", doomedTask, doomedWorker), e.checkRetry()},
+		{fmt.Sprintf("task %d was lost with %s's first process, and attempted again", interruptedTask, killedWorker), e.checkRetry()},
 		{fmt.Sprintf("the epoch rose from %d to %d", e.epochBefore, e.status.GetEpoch()), e.checkEpoch()},
 		{"all three nodes are healthy voters", unhealthy(e.status)},
 	}
@@ -76,7 +76,7 @@ func (e *evidence) checkMessages(answers map[task]string) (faults []string) {
 		for _, d := range message.Deliveries {
 			counts[t]++
 			if d.State != api.DeliveryState_DELIVERY_STATE_COMPLETED {
-				faults = append(faults, fmt.Sprintf("task %d is %s, not completed", t, output.Word(d.State)))
+				faults = append(faults, fmt.Sprintf("task %d is %s, not completed", t, output.Enum(d.State)))
 			} else if d.Result != answers[t] {
 				faults = append(faults, fmt.Sprintf("task %d has the result %q, not %q", t, d.Result, answers[t]))
 			}
@@ -117,12 +117,12 @@ func (e *evidence) checkRetry() []string {
 			lost := func(a *api.Attempt) bool {
 				return a.Instance == firstInstance && a.Number < d.Attempt && a.Fence < d.Fence
 			}
-			if taskOf(message) == doomedTask && slices.ContainsFunc(d.History, lost) {
+			if taskOf(message) == interruptedTask && slices.ContainsFunc(d.History, lost) {
 				return nil
 			}
 		}
 	}
-	return []string{fmt.Sprintf("task %d shows no lost attempt before its last", doomedTask)}
+	return []string{fmt.Sprintf("task %d shows no lost attempt before its last", interruptedTask)}
 }
 
 func (e *evidence) checkEpoch() []string {

@@ -19,7 +19,7 @@ func cleanRun() *evidence {
 	for t := task(1); t <= taskCount; t++ {
 		id, result := uint64(t), t.solve()
 		d := &api.Delivery{State: api.DeliveryState_DELIVERY_STATE_COMPLETED, Attempt: 1, Fence: 1000 + id, Result: result}
-		if t == doomedTask {
+		if t == interruptedTask {
 			d.Attempt, d.History = 2, []*api.Attempt{{Number: 1, Instance: firstInstance, Fence: 999}}
 		}
 		e.messages = append(e.messages, &api.GetMessageResponse{
@@ -62,7 +62,7 @@ func TestEachFaultFailsTheDemo(t *testing.T) {
 		`task 7 has the effect "1", not "878"`: func(e *evidence) { e.effects[at].Value = "1" },
 		"effects that belong to no task: 1":    func(e *evidence) { e.effects = append(e.effects, &api.Entry{Key: "primes/101/1"}) },
 		// A kill that hit nothing, or that the cluster did not get over.
-		"task 50 shows no lost attempt":         func(e *evidence) { e.messages[doomedTask-1].Deliveries[0].History = nil },
+		"task 50 shows no lost attempt":         func(e *evidence) { e.messages[interruptedTask-1].Deliveries[0].History = nil },
 		"the epoch was 2 at the kill, and is 2": func(e *evidence) { e.status.Epoch = 2 },
 		"node n1 is not a healthy voter":        func(e *evidence) { e.status.Nodes[0].Voter = false },
 		"node n2 is not a healthy voter":        func(e *evidence) { e.status.Nodes[1].Healthy = false },

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	askEvery = 25 * time.Millisecond
+	pollInterval = 25 * time.Millisecond
 	// Ports lie below those that systems give to outgoing connections, so that
 	// a killed node finds its own still free.
 	firstPort = 20000
@@ -46,7 +46,7 @@ func (c *cluster) build(ctx context.Context) error {
 		// From the start, since a client that knows only the first node is lost if that is killed.
 		c.endpoints = append(c.endpoints, "http://"+addrs[2*i])
 	}
-	if err := c.found(ctx, nodes[0]); err != nil {
+	if err := c.bootstrap(ctx, nodes[0]); err != nil {
 		return fmt.Errorf("start node %s: %w", nodes[0].Name, err)
 	}
 	for _, settings := range nodes[1:] {
@@ -57,7 +57,7 @@ func (c *cluster) build(ctx context.Context) error {
 	return nil
 }
 
-func (c *cluster) found(ctx context.Context, settings node.Settings) error {
+func (c *cluster) bootstrap(ctx context.Context, settings node.Settings) error {
 	founded, err := node.Init(settings)
 	if err != nil {
 		return err
@@ -111,13 +111,13 @@ func hasCoordinator(status *api.GetStatusResponse) bool {
 func (c *cluster) awaitStatus(ctx context.Context, good func(*api.GetStatusResponse) bool) (*api.GetStatusResponse, error) {
 	for start := time.Now(); ; {
 		status, err := c.operator.GetStatus(ctx, &api.GetStatusRequest{})
-		switch late := time.Since(start) > patience; {
+		switch late := time.Since(start) > stepTimeout; {
 		case err == nil && late && !hasCoordinator(status):
 			return nil, errors.New("the nodes have elected no coordinator")
 		case err != nil || late || good(status):
 			return status, err
 		}
-		if !sleep.For(ctx, askEvery) {
+		if !sleep.For(ctx, pollInterval) {
 			return nil, context.Cause(ctx)
 		}
 	}

@@ -22,7 +22,7 @@ type evidence struct {
 	epochBefore uint64
 }
 
-func (s *story) readBack(ctx context.Context) (_ *evidence, err error) {
+func (s *scenario) readBack(ctx context.Context) (_ *evidence, err error) {
 	found := &evidence{epochBefore: s.epochBefore}
 	found.status, err = s.awaitHealthy(ctx)
 	if err != nil {

@@ -16,9 +16,9 @@ import (
 // itself killed. It owns the temporary folder, leads the process group of all
 // other children, and acts when its standard input closes.
 type janitor struct {
-	cmd      *exec.Cmd
-	lifeline io.Closer
-	dir      string
+	cmd   *exec.Cmd
+	stdin io.Closer
+	dir   string
 }
 
 func startJanitor() (*janitor, error) {
@@ -40,12 +40,12 @@ func startJanitor() (*janitor, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a temporary folder (%w): %s", cmd.Wait(), lastLine(complaint.String()))
 	}
-	return &janitor{cmd: cmd, lifeline: lifeline, dir: strings.TrimSuffix(dir, "\x00")}, nil
+	return &janitor{cmd: cmd, stdin: lifeline, dir: strings.TrimSuffix(dir, "\x00")}, nil
 }
 
-// dismiss returns once the janitor and its folder are gone.
-func (j *janitor) dismiss() error {
-	j.lifeline.Close()
+// stop returns once the janitor and its folder are gone.
+func (j *janitor) stop() error {
+	j.stdin.Close()
 	// It ends by killing its own group, so its exit status says nothing.
 	_ = j.cmd.Wait()
 	return os.RemoveAll(j.dir)

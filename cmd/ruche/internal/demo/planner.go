@@ -22,8 +22,8 @@ func (p *planner) sendNext(ctx context.Context, worker string) error {
 	if t > taskCount {
 		return nil
 	}
-	if t == doomedTask {
-		worker = doomedWorker
+	if t == interruptedTask {
+		worker = killedWorker
 	}
 	request := &api.SendRequest{
 		Meta: &api.Meta{IdempotencyKey: t.subject()},

@@ -63,14 +63,14 @@ func (c *children) start(name string, stdin []byte, args ...string) error {
 		defer close(started.ended)
 		_ = cmd.Wait()
 		if !started.killed.Load() {
-			c.abort(obituary(name, cmd.ProcessState, log.Name()))
+			c.abort(unexpectedExit(name, cmd.ProcessState, log.Name()))
 		}
 	}()
 	return nil
 }
 
-// obituary quotes a child's log, which will be gone by the time anyone could look.
-func obituary(name string, state *os.ProcessState, logPath string) error {
+// unexpectedExit quotes a child's log, which will be gone by the time anyone could look.
+func unexpectedExit(name string, state *os.ProcessState, logPath string) error {
 	log, _ := os.ReadFile(logPath)
 	words := lastLine(string(log))
 	if _, trace, ok := strings.Cut(string(log), "panic: "); ok {
@@ -113,5 +113,5 @@ func (c *children) close() error {
 	for name := range c.running {
 		c.kill(name)
 	}
-	return c.dismiss()
+	return c.stop()
 }

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// patience bounds each wait. It is far more than any takes.
-	patience = 20 * time.Second
-	setUps   = 3
+	// stepTimeout bounds each wait. It is far more than any takes.
+	stepTimeout = 20 * time.Second
+	maxStarts   = 3
 )
 
 // summary is what a demo that passed prints for --json.
@@ -29,12 +29,12 @@ func run(ctx context.Context, out *screen) (result summary, err error) {
 	out.line("Four workers count the primes up to 1,000,000, in %d tasks.", taskCount)
 	out.line("Partway, the coordinator and a worker get kill -9. Does each task count once?")
 	out.line("")
-	for range setUps {
+	for range maxStarts {
 		result, err = runOnce(ctx, out)
 		if !errors.Is(err, errPortTaken) {
 			break
 		}
-		out.tell(plain, "Another program took one of the ports.")
+		out.narrate(plain, "Another program took one of the ports.")
 	}
 	return result, err
 }
@@ -47,8 +47,8 @@ func runOnce(outer context.Context, out *screen) (_ summary, err error) {
 		return summary{}, err
 	}
 	c := &cluster{children: &children{janitor: janitor, running: map[string]*child{}, abort: abort}}
-	s := &story{cluster: c, out: out, tokens: map[string]string{}}
-	s.watchdog = time.AfterFunc(2*patience, func() { abort(errors.New("the demo is stuck: nothing has moved for too long")) })
+	s := &scenario{cluster: c, out: out, tokens: map[string]string{}}
+	s.stallTimer = time.AfterFunc(2*stepTimeout, func() { abort(errors.New("the demo is stuck: nothing has moved for too long")) })
 	defer func() {
 		// Calls fail in many ways once ctx ends; why it ended is the news.
 		if err != nil && outer.Err() != nil {

@@ -10,13 +10,13 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
-// tone is a terminal's code for a colour.
-type tone string
+// style is a terminal's code for a colour.
+type style string
 
 const (
-	plain tone = ""
-	good  tone = "\x1b[32m"
-	bad   tone = "\x1b[1;31m"
+	plain style = ""
+	good  style = "\x1b[32m"
+	bad   style = "\x1b[1;31m"
 )
 
 const (
@@ -51,14 +51,14 @@ func (s *screen) line(format string, args ...any) {
 	s.out.Line(format, args...)
 }
 
-// tell adds a moment to the story. Its first line gets the time and the tone.
-func (s *screen) tell(t tone, format string, args ...any) {
+// narrate adds a moment to the story. Its first line gets the time and the tone.
+func (s *screen) narrate(t style, format string, args ...any) {
 	status := s.status
 	s.clear()
 	lines := strings.Split(fmt.Sprintf(format, args...), "\n")
 	s.out.Raw(fmt.Sprintf("%5.1fs  ", s.elapsed().Seconds()))
 	s.paint(t, lines[0])
-	s.out.Gap()
+	s.out.BlankLine()
 	for _, line := range lines[1:] {
 		s.line("        %s", line)
 	}
@@ -75,7 +75,7 @@ func (s *screen) progress(done int, detail string) {
 	if done != s.reported && (done == taskCount || !s.live && done%linesEvery == 0) {
 		s.reported = done
 		s.clear()
-		s.tell(plain, "%s", status)
+		s.narrate(plain, "%s", status)
 	} else if s.live && done < taskCount {
 		s.draw(status)
 	}
@@ -112,10 +112,10 @@ func (s *screen) verdict(v verdict) {
 	}
 }
 
-func (s *screen) paint(t tone, text string) {
+func (s *screen) paint(t style, text string) {
 	if s.colour && t != plain {
-		s.out.Steer(string(t))
-		defer s.out.Steer("\x1b[0m")
+		s.out.Control(string(t))
+		defer s.out.Control("\x1b[0m")
 	}
 	s.out.Raw(text)
 }

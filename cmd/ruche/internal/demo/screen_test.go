@@ -13,7 +13,7 @@ func tellShortStory(live bool) string {
 		s.progress(done, "epoch 2")
 		s.progress(done, "epoch 2")
 		if done == 30 {
-			s.tell(bad, "a node dies")
+			s.narrate(bad, "a node dies")
 		}
 	}
 	return out.String()

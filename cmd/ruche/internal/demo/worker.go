@@ -21,8 +21,8 @@ const (
 	takeWait = 30 * time.Second
 )
 
-// briefing is what a worker process reads from its standard input.
-type briefing struct {
+// workerConfig is what a worker process reads from its standard input.
+type workerConfig struct {
 	Endpoints []string
 	Token     string
 	Instance  string
@@ -32,14 +32,14 @@ type briefing struct {
 }
 
 type worker struct {
-	briefing
+	workerConfig
 	client *client.Client
 }
 
 // runWorker does the tasks in one agent's inbox until ctx ends.
 func runWorker(ctx context.Context, stdin io.Reader) (err error) {
 	var w worker
-	if err := json.NewDecoder(stdin).Decode(&w.briefing); err != nil {
+	if err := json.NewDecoder(stdin).Decode(&w.workerConfig); err != nil {
 		return fmt.Errorf("read the briefing: %w", err)
 	}
 	w.client, err = client.Connect(ctx, client.Config{Endpoints: w.Endpoints, Token: w.Token})

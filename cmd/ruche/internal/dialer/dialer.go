@@ -56,8 +56,8 @@ func ErrPlaintext(endpoint string) error {
 	return refuse.Invalid("a saved token is never sent to another machine in the clear; use https, not %s", endpoint)
 }
 
-// checkTime bounds the look at which cluster an address on this machine leads to.
-const checkTime = time.Second
+// checkTimeout bounds the look at which cluster an address on this machine leads to.
+const checkTimeout = time.Second
 
 // identity is what an endpoint says of its cluster.
 type identity struct {
@@ -129,7 +129,7 @@ func SafeForToken(ctx context.Context, config client.Config, found *api.Describe
 		if !wire.IsLoopbackURL(url) || slices.Contains(config.Endpoints, url) {
 			return false
 		}
-		ctx, cancel := context.WithTimeout(ctx, checkTime)
+		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
 		_, err := describeAt(ctx, url, config, found.Header.GetClusterId())
 		return err != nil

@@ -43,15 +43,15 @@ type Detailed struct {
 
 func (d Detailed) Unwrap() error { return d.error }
 
-// mostDetails keeps a file that is wrong on every line from filling the screen.
-const mostDetails = 20
+// maxDetails keeps a file that is wrong on every line from filling the screen.
+const maxDetails = 20
 
 func WithDetails[Cause any](err error, causes []Cause, line func(Cause) string) error {
 	d := Detailed{error: err}
-	for _, cause := range causes[:min(len(causes), mostDetails)] {
+	for _, cause := range causes[:min(len(causes), maxDetails)] {
 		d.Lines = append(d.Lines, line(cause))
 	}
-	if more := len(causes) - mostDetails; more > 0 {
+	if more := len(causes) - maxDetails; more > 0 {
 		d.Lines = append(d.Lines, fmt.Sprintf("and %d more", more))
 	}
 	return d

@@ -22,9 +22,9 @@ import (
 
 // What a folder holds, beside one folder for each node.
 const (
-	planFile = "up.json"
-	lockFile = "up.lock"
-	logFile  = "up.log"
+	layoutFile = "up.json"
+	lockFile   = "up.lock"
+	logFile    = "up.log"
 )
 
 // The shape of a new cluster, unless the user gives another.
@@ -34,8 +34,8 @@ const (
 	maxNodes     = 9
 )
 
-// plan is a cluster's shape. It is written before any node, so that a set-up that was cut short can go on.
-type plan struct {
+// layout is a cluster's shape. It is written before any node, so that a set-up that was cut short can go on.
+type layout struct {
 	Nodes int `json:"nodes"`
 	Port  int `json:"port"`
 	// OperatorToken is empty until the first node exists. No node serves before then.
@@ -58,8 +58,8 @@ func DefaultDir() (string, error) {
 	return filepath.Join(base, "ruche", "local"), nil
 }
 
-// checkOurs refuses a folder that holds something else, since a set-up that starts over deletes in it.
-func checkOurs(dir string) error {
+// checkFolder refuses a folder that holds something else, since a set-up that starts over deletes in it.
+func checkFolder(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func checkOurs(dir string) error {
 	other := ""
 	for _, entry := range entries {
 		switch name := entry.Name(); {
-		case name == planFile:
+		case name == layoutFile:
 			return nil
 		case !strings.HasPrefix(name, "up.") && !strings.HasPrefix(name, ".") && name != "lost+found":
 			other = name
@@ -109,10 +109,10 @@ func lock(dir string) (unlock func(), err error) {
 	}
 }
 
-// loadPlan returns the folder's plan, or a new one if it has no cluster yet.
-func loadPlan(o Options) (plan, error) {
-	var p plan
-	if err := contexts.ReadJSON(filepath.Join(o.Dir, planFile), &p); err != nil && !errors.Is(err, fs.ErrNotExist) {
+// loadLayout returns the folder's plan, or a new one if it has no cluster yet.
+func loadLayout(o Options) (layout, error) {
+	var p layout
+	if err := contexts.ReadJSON(filepath.Join(o.Dir, layoutFile), &p); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return p, err
 	}
 	if p.OperatorToken == "" {
@@ -132,16 +132,16 @@ func loadPlan(o Options) (plan, error) {
 	return p, nil
 }
 
-func (p plan) save(dir string) error {
-	return contexts.WriteJSON(filepath.Join(dir, planFile), p)
+func (p layout) save(dir string) error {
+	return contexts.WriteJSON(filepath.Join(dir, layoutFile), p)
 }
 
-func (p plan) address(offset int) string {
+func (p layout) address(offset int) string {
 	return net.JoinHostPort("127.0.0.1", strconv.Itoa(p.Port+offset))
 }
 
 // settings returns those of node i, counted from 0.
-func (p plan) settings(dir string, i int) node.Settings {
+func (p layout) settings(dir string, i int) node.Settings {
 	name := "n" + strconv.Itoa(i+1)
 	return node.Settings{
 		DataDir: filepath.Join(dir, name), Name: name,
@@ -150,7 +150,7 @@ func (p plan) settings(dir string, i int) node.Settings {
 }
 
 // checkPorts finds a busy port while the user can still choose others.
-func (p plan) checkPorts() error {
+func (p layout) checkPorts() error {
 	advice := "stop what is using it, or choose other ports with --port"
 	if p.OperatorToken != "" {
 		advice = "stop what is using it, since this cluster's addresses are fixed"
@@ -167,9 +167,9 @@ func (p plan) checkPorts() error {
 
 // KeepOperatorToken gives "ruche up" a new token, if the node's folder is one that it made. It needs the token to resume.
 func KeepOperatorToken(nodeDir, token string) error {
-	var p plan
+	var p layout
 	dir := filepath.Join(nodeDir, "..")
-	if err := contexts.ReadJSON(filepath.Join(dir, planFile), &p); err != nil {
+	if err := contexts.ReadJSON(filepath.Join(dir, layoutFile), &p); err != nil {
 		return nil
 	}
 	p.OperatorToken = token

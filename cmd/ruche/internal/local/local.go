@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	healthyWithin = 2 * time.Minute
-	askEvery      = 50 * time.Millisecond
+	startTimeout = 2 * time.Minute
+	pollInterval = 50 * time.Millisecond
 )
 
 // Options says where the cluster lives.
@@ -59,7 +59,7 @@ func Run(ctx context.Context, o Options) error {
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
 		return fmt.Errorf("%w; give --data-dir a folder that you can write to", err)
 	}
-	if err := checkOurs(o.Dir); err != nil {
+	if err := checkFolder(o.Dir); err != nil {
 		return err
 	}
 	unlock, err := lock(o.Dir)
@@ -68,11 +68,11 @@ func Run(ctx context.Context, o Options) error {
 	}
 	defer unlock()
 	r := &run{dir: o.Dir, Cluster: Cluster{LogPath: filepath.Join(o.Dir, logFile)}}
-	r.plan, err = loadPlan(o)
+	r.layout, err = loadLayout(o)
 	if err != nil {
 		return err
 	}
-	if err := r.plan.checkPorts(); err != nil {
+	if err := r.layout.checkPorts(); err != nil {
 		return err
 	}
 	log, err := os.OpenFile(r.LogPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -103,7 +103,7 @@ func Run(ctx context.Context, o Options) error {
 type run struct {
 	Cluster
 	dir     string
-	plan    plan
+	layout  layout
 	logger  hclog.Logger
 	serving sync.WaitGroup
 	// stop ends every node. Its first cause is the one that is reported.
@@ -112,12 +112,12 @@ type run struct {
 
 // start serves the nodes that exist, since a join needs their quorum, and then adds the rest.
 func (r *run) start(ctx context.Context) error {
-	if err := r.found(); err != nil {
+	if err := r.bootstrap(); err != nil {
 		return err
 	}
 	var missing []node.Settings
-	for i := range r.plan.Nodes {
-		settings := r.plan.settings(r.dir, i)
+	for i := range r.layout.Nodes {
+		settings := r.layout.settings(r.dir, i)
 		switch id, err := node.Identify(settings.DataDir); {
 		case errors.Is(err, node.ErrEmpty):
 			missing = append(missing, settings)
@@ -149,14 +149,14 @@ func (r *run) start(ctx context.Context) error {
 	return r.upgrade(ctx, c)
 }
 
-// found creates the first node, unless the plan says that it has been.
-func (r *run) found() error {
-	if r.plan.OperatorToken == "" {
-		if err := r.plan.save(r.dir); err != nil {
+// bootstrap creates the first node, unless the plan says that it has been.
+func (r *run) bootstrap() error {
+	if r.layout.OperatorToken == "" {
+		if err := r.layout.save(r.dir); err != nil {
 			return err
 		}
 		// A first node whose token was never saved has never served, and nobody could use it.
-		first := r.plan.settings(r.dir, 0)
+		first := r.layout.settings(r.dir, 0)
 		if err := os.RemoveAll(first.DataDir); err != nil {
 			return err
 		}
@@ -164,17 +164,17 @@ func (r *run) found() error {
 		if err != nil {
 			return err
 		}
-		r.plan.OperatorToken = founded.OperatorToken
-		if err := r.plan.save(r.dir); err != nil {
+		r.layout.OperatorToken = founded.OperatorToken
+		if err := r.layout.save(r.dir); err != nil {
 			return err
 		}
 	}
-	r.OperatorToken = r.plan.OperatorToken
+	r.OperatorToken = r.layout.OperatorToken
 	return nil
 }
 
 func (r *run) join(ctx context.Context, c *client.Client, settings node.Settings) error {
-	invite, _, err := node.Invite(ctx, c, healthyWithin)
+	invite, _, err := node.Invite(ctx, c, startTimeout)
 	if err != nil {
 		return err
 	}
@@ -211,7 +211,7 @@ func (r *run) serve(ctx context.Context, settings node.Settings, id node.Identit
 }
 
 func (r *run) awaitHealthy(ctx context.Context, c *client.Client) error {
-	ctx, cancel := context.WithTimeout(ctx, healthyWithin)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	lags := func(n *api.Node) bool { return !n.Voter || !n.Healthy }
 	for {
@@ -224,14 +224,14 @@ func (r *run) awaitHealthy(ctx context.Context, c *client.Client) error {
 		if status.Coordinator != "" && !slices.ContainsFunc(ours, lags) {
 			return nil
 		}
-		sleep.For(ctx, askEvery)
+		sleep.For(ctx, pollInterval)
 	}
 }
 
 // upgrade raises the feature level of a cluster that an earlier release made. Its nodes all run
 // in this process, so no rolling upgrade is under way, unless an operator has joined others.
 func (r *run) upgrade(ctx context.Context, c *client.Client) error {
-	ctx, cancel := context.WithTimeout(ctx, healthyWithin)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	holdsBack := func(n *api.Node) bool { return n.Level < store.Level && !slices.Contains(r.URLs(), n.Url) }
 	for {
@@ -248,6 +248,6 @@ func (r *run) upgrade(ctx context.Context, c *client.Client) error {
 			return fmt.Errorf("raise the feature level: %w; see %s", err, r.LogPath)
 		}
 		r.Upgraded = r.Upgraded || raised.GetLevel() > raised.GetPreviousLevel()
-		sleep.For(ctx, askEvery)
+		sleep.For(ctx, pollInterval)
 	}
 }

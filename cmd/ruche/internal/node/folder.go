@@ -23,7 +23,7 @@ import (
 // The files of a data folder, besides the log and snapshots. The record is
 // written last, so a folder that has one is complete.
 const (
-	recordFile      = "node.json"
+	metadataFile    = "node.json"
 	keyFile         = "node.key"
 	caFile          = "ca.pem"
 	caKeyFile       = "ca.key"
@@ -44,7 +44,7 @@ type Identity struct {
 
 // folder is a data folder's identity, in memory.
 type folder struct {
-	record
+	metadata
 	dir string
 	key pki.Key
 	ca  *pki.CA
@@ -81,11 +81,11 @@ func Identify(dataDir string) (Identity, error) {
 }
 
 func load(dir string) (*folder, error) {
-	data, err := os.ReadFile(filepath.Join(dir, recordFile))
+	data, err := os.ReadFile(filepath.Join(dir, metadataFile))
 	f := &folder{dir: dir}
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && f.has(logFile) && !f.has(unfinishedFile):
-		return nil, f.damaged(recordFile, errors.New("it is missing"))
+		return nil, f.damaged(metadataFile, errors.New("it is missing"))
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("data folder %s: %w; to start a new cluster, run: ruche admin init --data-dir %[1]s --name NAME; "+
 			"to add a node to one, run ruche admin invite, then: ruche admin join - --data-dir %[1]s --name NAME; "+
@@ -94,7 +94,7 @@ func load(dir string) (*folder, error) {
 		return nil, fmt.Errorf("data folder %s: %w", dir, err)
 	}
 	if err := f.decode(data); err != nil {
-		return nil, f.damaged(recordFile, err)
+		return nil, f.damaged(metadataFile, err)
 	}
 	if !store.CanRead(f.Format) {
 		return nil, fmt.Errorf("data folder %s has format %d, and this build reads up to format %d; upgrade ruche",
@@ -153,16 +153,16 @@ func (f *folder) save() error {
 		}
 	}
 	// In one step, so that no folder is ever both complete and marked unfinished.
-	if err := os.Rename(filepath.Join(f.dir, unfinishedFile), filepath.Join(f.dir, recordFile)); err != nil {
+	if err := os.Rename(filepath.Join(f.dir, unfinishedFile), filepath.Join(f.dir, metadataFile)); err != nil {
 		return err
 	}
 	return disk.SyncDir(f.dir)
 }
 
-// claim readies a folder for a new node and gives it its key. The folder must
+// prepare readies a folder for a new node and gives it its key. The folder must
 // be empty, or marked as left by an init, join or restore that did not finish: such a
 // node has never run, so it has promised nothing.
-func (f *folder) claim() error {
+func (f *folder) prepare() error {
 	if err := os.MkdirAll(f.dir, 0o700); err != nil {
 		return fmt.Errorf("cannot make the data folder: %w", err)
 	}

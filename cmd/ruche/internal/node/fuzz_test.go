@@ -71,7 +71,7 @@ func FuzzRecord(f *testing.F) {
 		f.Add([]byte(text), uint16(14), byte('3'))
 	}
 	f.Fuzz(func(t *testing.T, data []byte, at uint16, to byte) {
-		var want, got, edited record
+		var want, got, edited metadata
 		err := want.decode(data)
 		if sum, _ := checksumOf(data); err == nil && (sum == "" || want.Checksum != sum) {
 			t.Fatalf("accepted %q, whose checksum is %q", data, sum)

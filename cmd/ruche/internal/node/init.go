@@ -14,69 +14,69 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// Founded is a new cluster's first node.
-type Founded struct {
+// Credentials is a new cluster's first node.
+type Credentials struct {
 	Identity
 	OperatorToken string
 }
 
 // Init makes the data folder of a new cluster's first node. It needs no network.
-func Init(s Settings) (Founded, error) {
-	f, err := s.vacantFolder()
+func Init(s Settings) (Credentials, error) {
+	f, err := s.emptyFolder()
 	if err != nil {
-		return Founded{}, err
+		return Credentials{}, err
 	}
-	return f.found(func(genesis *store.Batch) error { return cluster.Bootstrap(f.dir, genesis) })
+	return f.bootstrap(func(genesis *store.Batch) error { return cluster.Bootstrap(f.dir, genesis) })
 }
 
 // Restore is Init for a cluster that starts with a backup's state. load is called
 // once the folder has proved vacant, and before anything is written to it.
 // Unless keepTokens is set, the backup's tokens are held until an operator admits them.
-func Restore(s Settings, keepTokens bool, load func() (fsm.Machine, error)) (Founded, error) {
-	f, err := s.vacantFolder()
+func Restore(s Settings, keepTokens bool, load func() (fsm.Machine, error)) (Credentials, error) {
+	f, err := s.emptyFolder()
 	if err != nil {
-		return Founded{}, err
+		return Credentials{}, err
 	}
 	state, err := load()
 	if err != nil {
-		return Founded{}, err
+		return Credentials{}, err
 	}
-	return f.found(func(genesis *store.Batch) error {
+	return f.bootstrap(func(genesis *store.Batch) error {
 		state.ResetForNewCluster(genesis.Genesis, time.Now(), keepTokens)
 		return cluster.BootstrapFromState(f.dir, state)
 	})
 }
 
-func (s Settings) vacantFolder() (*folder, error) {
+func (s Settings) emptyFolder() (*folder, error) {
 	f, err := s.folder()
 	if err != nil {
 		return nil, err
 	}
 	if existing, err := load(f.dir); err == nil {
-		return nil, existing.occupied()
+		return nil, existing.errOccupied()
 	} else if !errors.Is(err, ErrEmpty) {
 		return nil, err
 	}
 	return f, nil
 }
 
-func (f *folder) found(write func(genesis *store.Batch) error) (founded Founded, err error) {
+func (f *folder) bootstrap(write func(genesis *store.Batch) error) (founded Credentials, err error) {
 	f.ClusterID = strings.ToLower(rand.Text()[:16])
 	f.ca, err = pki.NewCA(f.ClusterID)
 	if err != nil {
 		return founded, err
 	}
-	if err := f.claim(); err != nil {
+	if err := f.prepare(); err != nil {
 		return founded, err
 	}
-	founded = Founded{f.identity(), secret.New()}
+	founded = Credentials{f.identity(), secret.New()}
 	if err := write(fsm.Genesis(f.ClusterID, pki.Hash(f.ca.Cert), secret.Hash(founded.OperatorToken), f.member())); err != nil {
-		return Founded{}, err
+		return Credentials{}, err
 	}
 	return founded, f.save()
 }
 
-func (f *folder) occupied() error {
+func (f *folder) errOccupied() error {
 	return fmt.Errorf("data folder %s already holds node %s of cluster %s; start it with: ruche serve --data-dir %[1]s, "+
 		"or use an empty folder", f.dir, f.Name, f.ClusterID)
 }

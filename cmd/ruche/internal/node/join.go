@@ -84,7 +84,7 @@ func Join(ctx context.Context, s Settings, token string) (Identity, error) {
 		_, err := i.redeem(ctx, existing)
 		return existing.identity(), err
 	case err == nil:
-		return Identity{}, existing.occupied()
+		return Identity{}, existing.errOccupied()
 	case !errors.Is(err, ErrEmpty):
 		return Identity{}, err
 	}
@@ -92,7 +92,7 @@ func Join(ctx context.Context, s Settings, token string) (Identity, error) {
 	if err := f.checkPortsFree(ctx); err != nil {
 		return Identity{}, err
 	}
-	if err := f.claim(); err != nil {
+	if err := f.prepare(); err != nil {
 		return Identity{}, err
 	}
 	joined, err := i.redeem(ctx, f)

@@ -14,10 +14,10 @@ import (
 
 // NewOperatorToken replaces the operator's token, through the running node whose
 // folder this is. Being able to read that node's key is the authority.
-func NewOperatorToken(ctx context.Context, dataDir string) (Founded, error) {
+func NewOperatorToken(ctx context.Context, dataDir string) (Credentials, error) {
 	f, err := load(dataDir)
 	if err != nil {
-		return Founded{}, err
+		return Credentials{}, err
 	}
 	token, hash := client.NewToken()
 	for doubt := false; ; {
@@ -28,24 +28,24 @@ func NewOperatorToken(ctx context.Context, dataDir string) (Founded, error) {
 		cancel()
 		switch reason := api.ReasonOf(err); {
 		case err == nil:
-			return Founded{f.identity(), token}, nil
+			return Credentials{f.identity(), token}, nil
 		case isUnreachable(err) && !doubt:
-			return Founded{}, refuse.With(api.ReasonNoCoordinator, "node %s does not answer (%v); start it first", f.Name, err)
+			return Credentials{}, refuse.With(api.ReasonNoCoordinator, "node %s does not answer (%v); start it first", f.Name, err)
 		case reason == "" || reason == api.ReasonOutcomeUnknown:
 			doubt = true
 		case reason != api.ReasonNoCoordinator:
-			return Founded{}, err
+			return Credentials{}, err
 		}
 		if sleep.For(ctx, joinPause) {
 			continue
 		}
 		if doubt {
-			return Founded{}, &api.Error{
+			return Credentials{}, &api.Error{
 				Reason: api.ReasonOutcomeUnknown, Applied: api.Applied_APPLIED_UNKNOWN,
 				Message: "no answer came, so the old token may have ended; run this again",
 			}
 		}
-		return Founded{}, err
+		return Credentials{}, err
 	}
 }
 

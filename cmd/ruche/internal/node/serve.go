@@ -55,7 +55,7 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	if err != nil {
 		return err
 	}
-	kept := f.record
+	kept := f.metadata
 	if err := f.configure(o); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		return err
 	}
 	defer peers.Close()
-	paceCollector()
+	tuneGC()
 	limitMemory(o.Logger)
 	running, err := cluster.Open(cluster.Config{
 		Dir: f.dir, Self: f.member(), Network: peers, Seeds: append(strings.Fields(f.Seeds), o.Seeds...), Logger: o.Logger,
@@ -132,7 +132,7 @@ func (f *folder) configure(o ServeOptions) (err error) {
 			return refuse.Invalid("%v", err)
 		}
 	}
-	if err := f.place(o.Addresses); err != nil || f.certificate == nil {
+	if err := f.setAddresses(o.Addresses); err != nil || f.certificate == nil {
 		return err
 	}
 	// Clients may come by a load balancer's name, so this is no error.
@@ -147,5 +147,5 @@ func (f *folder) saveMove() error {
 	if err != nil {
 		return err
 	}
-	return disk.WriteFile(filepath.Join(f.dir, recordFile), data)
+	return disk.WriteFile(filepath.Join(f.dir, metadataFile), data)
 }

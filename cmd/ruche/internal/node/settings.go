@@ -37,12 +37,12 @@ func (s Settings) folder() (*folder, error) {
 	if !validName.MatchString(s.Name) {
 		return nil, refuse.Invalid("%q is no valid node name; use up to 64 letters, digits and, after the first, . _ or -", s.Name)
 	}
-	f := &folder{dir: s.DataDir, record: record{Format: store.Format, Name: strings.ToLower(s.Name)}}
-	return f, f.place(s.Addresses)
+	f := &folder{dir: s.DataDir, metadata: metadata{Format: store.Format, Name: strings.ToLower(s.Name)}}
+	return f, f.setAddresses(s.Addresses)
 }
 
-// place takes the addresses that are given, keeps the rest, and checks them all.
-func (f *folder) place(a Addresses) error {
+// setAddresses takes the addresses that are given, keeps the rest, and checks them all.
+func (f *folder) setAddresses(a Addresses) error {
 	f.ClientAddr, f.ClientListen = cmp.Or(a.ClientAddr, f.ClientAddr), cmp.Or(a.ClientListen, f.ClientListen)
 	f.PeerAddr, f.PeerListen = cmp.Or(a.PeerAddr, f.PeerAddr), cmp.Or(a.PeerListen, f.PeerListen)
 	if err := cmp.Or(checkAdvertised("client", f.ClientAddr), checkAdvertised("peer", f.PeerAddr)); err != nil {

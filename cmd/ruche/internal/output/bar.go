@@ -12,9 +12,9 @@ const barWidth = 25
 
 // Redraw replaces the line that a terminal's cursor is on.
 func (p *Printer) Redraw(line string) {
-	p.Steer("\r")
+	p.Control("\r")
 	p.Raw(Escape(line, ""))
-	p.Steer("\x1b[K")
+	p.Control("\x1b[K")
 }
 
 // Bar is a line of progress that redraws itself. It writes only to a terminal.
@@ -34,8 +34,8 @@ func (p *Printer) Bar(wanted bool) *Bar {
 	return b
 }
 
-// Shows reports whether the bar is seen.
-func (b *Bar) Shows() bool {
+// Visible reports whether the bar is seen.
+func (b *Bar) Visible() bool {
 	return b.terminal != nil
 }
 

@@ -50,7 +50,7 @@ func (p *Printer) encode(value any, indent string) {
 	// JSON escapes only the controls below a space. The others can stand only inside strings.
 	var safe strings.Builder
 	for _, r := range document.String() {
-		if r > ' ' && steers(r) {
+		if r > ' ' && isControl(r) {
 			fmt.Fprintf(&safe, `\u%04x`, r)
 		} else {
 			safe.WriteRune(r)

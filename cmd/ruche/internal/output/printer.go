@@ -33,8 +33,8 @@ func (p *Printer) Raw(text string) {
 	p.write(p.filtered, text)
 }
 
-// Steer writes a control sequence of ours, which must hold nobody's text.
-func (p *Printer) Steer(sequence string) {
+// Control writes a control sequence of ours, which must hold nobody's text.
+func (p *Printer) Control(sequence string) {
 	p.write(p.w, sequence)
 }
 
@@ -49,8 +49,8 @@ func (p *Printer) Line(format string, args ...any) {
 	p.Raw(Escape(fmt.Sprintf(format, args...), "") + "\n")
 }
 
-// Gap writes an empty line.
-func (p *Printer) Gap() {
+// BlankLine writes an empty line.
+func (p *Printer) BlankLine() {
 	p.Raw("\n")
 }
 
@@ -70,8 +70,8 @@ func (t *Table) Add(cells ...any) {
 	*t = append(*t, cells)
 }
 
-// Filled returns the rows whose last cell is neither empty nor zero.
-func (t Table) Filled() Table {
+// NonZero returns the rows whose last cell is neither empty nor zero.
+func (t Table) NonZero() Table {
 	return slices.DeleteFunc(t, func(row []any) bool { return reflect.ValueOf(row[len(row)-1]).IsZero() })
 }
 

@@ -11,13 +11,13 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
-// steers reports whether a terminal would move, restyle or reorder text on meeting r.
-func steers(r rune) bool {
+// isControl reports whether a terminal would move, restyle or reorder text on meeting r.
+func isControl(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-// hides reports whether r shows as nothing, though a model may read it. Emoji and some scripts need the three that are spared.
-func hides(r rune) bool {
+// isInvisible reports whether r shows as nothing, though a model may read it. Emoji and some scripts need the three that are spared.
+func isInvisible(r rune) bool {
 	return unicode.In(r, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) &&
 		!strings.ContainsRune("\u200c\u200d\ufe0f", r)
 }
@@ -26,7 +26,7 @@ func hides(r rune) bool {
 func Escape(text, keep string) string {
 	var safe strings.Builder
 	for _, r := range text {
-		if (steers(r) || hides(r)) && !strings.ContainsRune(keep, r) {
+		if (isControl(r) || isInvisible(r)) && !strings.ContainsRune(keep, r) {
 			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			safe.WriteRune(r)
@@ -45,8 +45,8 @@ func Brief(text string) string {
 	return text
 }
 
-// Word returns an enum's value as people say it: DELIVERY_STATE_READ is "read". The unspecified value is "".
-func Word(value protoreflect.Enum) string {
+// Enum returns an enum's value as people say it: DELIVERY_STATE_READ is "read". The unspecified value is "".
+func Enum(value protoreflect.Enum) string {
 	values := value.Descriptor().Values()
 	switch known := values.ByNumber(value.Number()); {
 	case value.Number() == 0:

@@ -3,8 +3,8 @@ package process
 
 import "os"
 
-// mostAncestors bounds the walk, since a process may end and its id be reused while it goes on.
-const mostAncestors = 64
+// maxAncestors bounds the walk, since a process may end and its id be reused while it goes on.
+const maxAncestors = 64
 
 // ID names one process, even after the system has given its number to another.
 type ID struct {
@@ -16,7 +16,7 @@ type ID struct {
 // Ancestors returns this process's parent, then that one's, and so on. It leaves out the first
 // process, from which all descend, and stops at one that a sandbox hides.
 func Ancestors() (chain []ID) {
-	for pid := os.Getppid(); pid > 1 && len(chain) < mostAncestors; {
+	for pid := os.Getppid(); pid > 1 && len(chain) < maxAncestors; {
 		start, parent, err := inspect(pid)
 		if err != nil {
 			break

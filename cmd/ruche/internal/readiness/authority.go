@@ -11,7 +11,7 @@ import (
 const requestPending = api.RequestState_REQUEST_STATE_PENDING
 
 func contractIsDiscoverable(t *trial) {
-	stranger := t.stranger()
+	stranger := t.anonymous()
 	d := must[api.DescribeResponse](stranger, &api.DescribeRequest{})
 	t.expect(d.Contract == api.Contract && d.SchemaDigest != "", "with no token, discovery gave contract %s and schema %s", api.Contract, d.SchemaDigest)
 	t.expect(d.Authentication != "" && d.Delivery != "" && d.Replay != "" && d.Unavailable != "" && d.Limits != nil,

@@ -10,11 +10,11 @@ import (
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-// longestExpiry is the longest TTL that a check waits out. On a cluster with none so short, it closes the lease.
-const longestExpiry = 30 * time.Second
+// maxExpiryWait is the longest TTL that a check waits out. On a cluster with none so short, it closes the lease.
+const maxExpiryWait = 30 * time.Second
 
 func (t *trial) limits() *api.Limits {
-	return must[api.DescribeResponse](t.stranger(), &api.DescribeRequest{}).Limits
+	return must[api.DescribeResponse](t.anonymous(), &api.DescribeRequest{}).Limits
 }
 
 func under(lease *api.Lease) *api.Meta {
@@ -68,7 +68,7 @@ func theStaleIsRejected(t *trial) {
 	ann.send(true, ann.name)
 	work := first(must[api.TakeResponse](ann, &api.TakeRequest{Ttl: ttl}).Deliveries)
 	lease := &api.Lease{Id: work.GetLeaseId()}
-	ann.outlive(lease, ttl.AsDuration())
+	ann.awaitExpiry(lease, ttl.AsDuration())
 	refused(ann, t.put("late", 0, under(lease)), api.ReasonLeaseExpired, "a write under that lease")
 	refused(ann, &api.FinishRequest{DeliveryId: work.GetId(), Fence: work.GetFence(), Outcome: api.Outcome_OUTCOME_COMPLETED},
 		api.ReasonStaleFence, "its worker's late result")
@@ -76,9 +76,9 @@ func theStaleIsRejected(t *trial) {
 	t.expect(len(written) == 0, "none of those writes applied")
 }
 
-// outlive returns once a lease has ended. The cluster clock may run slow, but never fast.
-func (c caller) outlive(lease *api.Lease, ttl time.Duration) {
-	if ttl > longestExpiry {
+// awaitExpiry returns once a lease has ended. The cluster clock may run slow, but never fast.
+func (c caller) awaitExpiry(lease *api.Lease, ttl time.Duration) {
+	if ttl > maxExpiryWait {
 		must[api.CloseLeaseResponse](c, &api.CloseLeaseRequest{Meta: under(lease)})
 		c.expect(true, "lease %d was closed, since the shortest TTL here, %v, is too long to wait for", lease.Id, ttl)
 		return

@@ -53,7 +53,7 @@ func statesAreDistinct(t *trial) {
 	reached := func(step string, state api.DeliveryState) {
 		states := ann.statesOf(message)
 		t.expect(states[bob.name] == state && states[cy.name] == statePending,
-			"after %s, one delivery of message %d was %s and the other pending", step, message, output.Word(state))
+			"after %s, one delivery of message %d was %s and the other pending", step, message, output.Enum(state))
 	}
 	id := first(bob.fetch().Deliveries).GetId()
 	reached("Fetch", stateDelivered)

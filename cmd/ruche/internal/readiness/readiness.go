@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// scratchLife is when the cluster removes the swarm of a check that was killed.
-	scratchLife = 10 * time.Minute
-	tries       = 3
+	// scratchTTL is when the cluster removes the swarm of a check that was killed.
+	scratchTTL = 10 * time.Minute
+	tries      = 3
 )
 
 var rules = []struct {
@@ -54,7 +54,7 @@ type Target struct {
 	CA    []byte
 }
 
-type session struct {
+type checker struct {
 	Target
 	http  *http.Client
 	swarm string
@@ -67,11 +67,11 @@ func Run(ctx context.Context, target Target, tell func(Rule)) (*Report, error) {
 	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM(target.CA) {
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
-	created, err := target.Operator.CreateSwarm(ctx, &api.CreateSwarmRequest{Ttl: durationpb.New(scratchLife)})
+	created, err := target.Operator.CreateSwarm(ctx, &api.CreateSwarmRequest{Ttl: durationpb.New(scratchTTL)})
 	if err != nil {
 		return nil, err
 	}
-	s := &session{Target: target, http: &http.Client{Transport: transport}, swarm: created.Swarm.GetName()}
+	s := &checker{Target: target, http: &http.Client{Transport: transport}, swarm: created.Swarm.GetName()}
 	report := newReport()
 	for i := 0; i < len(rules) && ctx.Err() == nil; i++ {
 		if rule := s.check(ctx, i); ctx.Err() == nil {
@@ -82,16 +82,16 @@ func Run(ctx context.Context, target Target, tell func(Rule)) (*Report, error) {
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
 	if _, err := target.Operator.RemoveSwarm(leaving, &api.RemoveSwarmRequest{Name: s.swarm}); err != nil {
-		report.Warn("the swarm %s was not removed (%v); the cluster does that within %v", s.swarm, err, scratchLife)
+		report.Warn("the swarm %s was not removed (%v); the cluster does that within %v", s.swarm, err, scratchTTL)
 	}
 	return report, report.inspect(ctx, target.Operator)
 }
 
-func (s *session) check(ctx context.Context, i int) Rule {
+func (s *checker) check(ctx context.Context, i int) Rule {
 	for attempt := 1; ; attempt++ {
-		t := &trial{session: s, ctx: ctx, prefix: fmt.Sprintf("r%d%c-", i+1, 'a'+attempt-1)}
+		t := &trial{checker: s, ctx: ctx, prefix: fmt.Sprintf("r%d%c-", i+1, 'a'+attempt-1)}
 		rules[i].check(t)
-		if !t.failed || !t.disturbed || attempt == tries || ctx.Err() != nil {
+		if !t.failed || !t.retryable || attempt == tries || ctx.Err() != nil {
 			return Rule{ID: fmt.Sprint("R", i+1), Title: rules[i].title, Passed: !t.failed, Evidence: t.evidence}
 		}
 		sleep.For(ctx, time.Second)

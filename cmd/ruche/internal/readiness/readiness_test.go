@@ -65,11 +65,11 @@ func TestEachRuleFailsOnAServerThatBreaksIt(t *testing.T) {
 	for _, test := range breaches {
 		broken[test.rule] = true
 		t.Run(fmt.Sprintf("R%d %s", test.rule, test.name), func(t *testing.T) {
-			created, err := c.Operator.CreateSwarm(t.Context(), &api.CreateSwarmRequest{Ttl: durationpb.New(scratchLife)})
+			created, err := c.Operator.CreateSwarm(t.Context(), &api.CreateSwarmRequest{Ttl: durationpb.New(scratchTTL)})
 			if err != nil {
 				t.Fatal(err)
 			}
-			s := &session{Target: targetOf(c, test.serve(t, c.Nodes[0].URL)), http: http.DefaultClient, swarm: created.Swarm.Name}
+			s := &checker{Target: targetOf(c, test.serve(t, c.Nodes[0].URL)), http: http.DefaultClient, swarm: created.Swarm.Name}
 			rule := s.check(t.Context(), test.rule-1)
 			if last := rule.Evidence[len(rule.Evidence)-1]; rule.Passed || !strings.HasPrefix(last, "FAILED") || !strings.Contains(last, test.says) {
 				t.Errorf("got %+v, want a failure that says %q", rule, test.says)

@@ -128,8 +128,8 @@ func UpgradeAdvice(status *api.GetStatusResponse, command string) string {
 	return fmt.Sprintf("cluster is at feature level %d, and every node has more; turn that on with: %s", status.Level, command)
 }
 
-// Seal sets the digest: the SHA-256 of the rest, as JSON with sorted keys and no spaces.
-func (r *Report) Seal() {
+// SetDigest sets the digest: the SHA-256 of the rest, as JSON with sorted keys and no spaces.
+func (r *Report) SetDigest() {
 	r.Digest = ""
 	var (
 		fields any

@@ -40,7 +40,7 @@ func losersAreKept(t *trial) {
 	kind := api.ConflictKind_CONFLICT_KIND_STALE_PARENT
 	t.expect(kept.GetId() == id && kept.GetKind() == kind && kept.GetAuthor() == bob.name && kept.GetProposed() == "lost" &&
 		kept.GetParent() == parent && kept.GetWinner() == winner,
-		"conflict %d, of kind %s, kept its author, its value, its parent %d and the winner %d", id, output.Word(kind), parent, winner)
+		"conflict %d, of kind %s, kept its author, its value, its parent %d and the winner %d", id, output.Enum(kind), parent, winner)
 	t.expect(ann.plan().GetValue() == "won", "the winner was not overwritten")
 	take := &api.ResolveConflictRequest{ConflictId: id, Resolution: api.Resolution_RESOLUTION_TAKE, Parent: &winner}
 	refused(bob, take, api.ReasonForbidden, "resolving it with no review grant")

@@ -22,14 +22,14 @@ const callTimeout = 10 * time.Second
 // trial is one try at one rule. After its first failure, calls and expectations do nothing,
 // so a rule reads as a plain story.
 type trial struct {
-	*session
+	*checker
 	ctx context.Context
 	// prefix keeps its agents and keys apart from those of other trials.
 	prefix   string
 	evidence []string
 	failed   bool
-	// disturbed is set if an election or a lost reply may be why it failed.
-	disturbed bool
+	// retryable is set if an election or a lost reply may be why it failed.
+	retryable bool
 	epoch     uint64
 }
 
@@ -43,7 +43,7 @@ func (t *trial) operator() caller {
 	return caller{t, "the operator", t.Token, t.URL}
 }
 
-func (t *trial) stranger() caller {
+func (t *trial) anonymous() caller {
 	return caller{t, "a caller with no token", "", t.URL}
 }
 
@@ -108,23 +108,23 @@ func post[Res, Req any, R request[Req]](c caller, path string, req R) (*Res, err
 	defer cancel()
 	res, err := connect.NewClient[Req, Res](c.http, c.url+path).CallUnary(ctx, call)
 	if err == nil {
-		c.hear(any(res.Msg).(interface{ GetHeader() *api.Header }).GetHeader())
+		c.trackEpoch(any(res.Msg).(interface{ GetHeader() *api.Header }).GetHeader())
 		return res.Msg, nil
 	}
 	refusal := rpcerror.Unwrap(err)
 	if refusal == nil {
 		refusal = refuse.With(api.ReasonNoCoordinator, "%s gave no answer: %v", c.url, err)
 	}
-	c.hear(refusal.Header)
+	c.trackEpoch(refusal.Header)
 	switch refusal.Reason {
 	case api.ReasonNoCoordinator, api.ReasonOutcomeUnknown, api.ReasonOverloaded:
-		c.disturbed = true
+		c.retryable = true
 	}
 	return new(Res), refusal
 }
 
-func (t *trial) hear(header *api.Header) {
-	t.disturbed = t.disturbed || t.epoch != 0 && header.GetEpoch() > t.epoch
+func (t *trial) trackEpoch(header *api.Header) {
+	t.retryable = t.retryable || t.epoch != 0 && header.GetEpoch() > t.epoch
 	t.epoch = max(t.epoch, header.GetEpoch())
 }
 

@@ -68,17 +68,17 @@ current there, it stays so.`,
 		if err != nil {
 			return err
 		}
-		return announceFounding(s, founded, settings.DataDir)
+		return printNewCluster(s, founded, settings.DataDir)
 	}
 	return cmd
 }
 
-func announceFounding(s *session.Session, id node.Founded, dataDir string) error {
-	remember(s, id.Identity, id.OperatorToken)
+func printNewCluster(s *session.Session, id node.Credentials, dataDir string) error {
+	saveNode(s, id.Identity, id.OperatorToken)
 	return s.Print(map[string]string{"operatorToken": id.OperatorToken, "clusterId": id.ClusterID, "url": id.URL}, func() {
 		s.Out.Line("Created cluster %s. Run its node %s with:", id.ClusterID, id.Name)
 		s.Out.Line("  %s", serveLine(s.Settings, dataDir))
-		s.Out.Gap()
+		s.Out.BlankLine()
 		s.Out.Line("To act as its operator from any shell (keep the token secret):")
 		s.Out.Line("  export RUCHE_ENDPOINTS=%s  # add each node that joins, with commas between", output.Command(id.URL))
 		s.Out.Line("  export RUCHE_TOKEN=%s", id.OperatorToken)
@@ -95,8 +95,8 @@ func caPath(dataDir string) string {
 	return filepath.Join(dataDir, "ca.pem")
 }
 
-// remember adds a node to the saved context. The node exists by now, so a failure is only a warning.
-func remember(s *session.Session, id node.Identity, operatorToken string) {
+// saveNode adds a node to the saved context. The node exists by now, so a failure is only a warning.
+func saveNode(s *session.Session, id node.Identity, operatorToken string) {
 	current := ""
 	err := s.UpdateContext(func(known *contexts.Context) {
 		cluster := known.Ensure(id.ClusterID)
@@ -164,7 +164,7 @@ has caught up. A join that was cut short is safe to repeat.`,
 		if err != nil {
 			return err
 		}
-		remember(s, id, "")
+		saveNode(s, id, "")
 		return s.Print(map[string]string{"clusterId": id.ClusterID, "url": id.URL}, func() {
 			s.Out.Line("Node %s has joined cluster %s. Run it with:", id.Name, id.ClusterID)
 			s.Out.Line("  %s", serveLine(s.Settings, settings.DataDir))
@@ -194,7 +194,7 @@ run it on the machine of a running node, as a user who can read that node's fold
 		if err != nil {
 			return err
 		}
-		remember(s, made.Identity, made.OperatorToken)
+		saveNode(s, made.Identity, made.OperatorToken)
 		if err := local.KeepOperatorToken(dataDir, made.OperatorToken); err != nil {
 			s.Notes.Line("warning: %v", err)
 		}

@@ -84,7 +84,7 @@ func download(ctx context.Context, std *stdio.Streams, c *client.Client, req *ap
 		}
 		done += len(piece.Data)
 		bar.Draw(done>>10, int(piece.TotalBytes>>10), "KiB")
-		if !bar.Shows() && !std.JSON && time.Since(reported) > progressEvery {
+		if !bar.Visible() && !std.JSON && time.Since(reported) > progressEvery {
 			std.Notes.Line("%d of %d KiB", done>>10, piece.TotalBytes>>10)
 			reported = time.Now()
 		}

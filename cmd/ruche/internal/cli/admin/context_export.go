@@ -53,7 +53,7 @@ you can read the file, and it replaces nothing but an earlier export.`,
 		if err := writeExport(s.Streams, args[0], e); err != nil {
 			return err
 		}
-		return announceExport(s.Streams, args[0], e)
+		return printExport(s.Streams, args[0], e)
 	}
 	return cmd
 }
@@ -142,7 +142,7 @@ func writeExport(std *stdio.Streams, path string, e *contexts.Export) error {
 	return std.Out.Err()
 }
 
-func announceExport(std *stdio.Streams, path string, e *contexts.Export) error {
+func printExport(std *stdio.Streams, path string, e *contexts.Export) error {
 	if contexts.AllLoopback(e.Endpoints) {
 		std.Notes.Line("warning: every endpoint is on loopback, so another machine needs a tunnel to reach %s", strings.Join(e.Endpoints, ","))
 	}

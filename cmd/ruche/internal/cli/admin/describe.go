@@ -46,9 +46,9 @@ func showContract(out *output.Printer, res *api.DescribeResponse) {
 		operations.Add(op.Name, op.Kind, op.Caller, op.Action)
 	}
 	out.Table(facts)
-	out.Gap()
+	out.BlankLine()
 	out.Table(operations)
-	out.Gap()
+	out.BlankLine()
 	out.Table(limitTable(res.Limits))
 }
 

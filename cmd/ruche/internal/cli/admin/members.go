@@ -19,7 +19,7 @@ import (
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-const statusPause = 100 * time.Millisecond
+const statusPollInterval = 100 * time.Millisecond
 
 func adminStatusCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
@@ -48,7 +48,7 @@ LAG counts the log entries that a node lacks. CONTACT is how long ago it was hea
 
 // awaitStatus returns the first status that is good, or else the last within --timeout.
 func awaitStatus(ctx context.Context, cfg *settings.Settings, c *client.Client, good func(*api.GetStatusResponse) bool) (*api.GetStatusResponse, error) {
-	for start := time.Now(); ; sleep.For(ctx, statusPause) {
+	for start := time.Now(); ; sleep.For(ctx, statusPollInterval) {
 		res, err := c.GetStatus(ctx, &api.GetStatusRequest{})
 		if err != nil || good(res) || time.Since(start) > cfg.Timeout {
 			return res, err
@@ -62,25 +62,25 @@ func showStatus(s *session.Session, res *api.GetStatusResponse) {
 	} else {
 		s.Out.Line("Cluster %s: %s coordinates epoch %d. Failures that it can take: %d.", id, res.Coordinator, res.Epoch, res.FailureTolerance)
 	}
-	s.Out.Gap()
+	s.Out.BlankLine()
 	table := output.Table{{"NODE", "VOTER", "HEALTHY", "ROLE", "EPOCH", "LAG", "CONTACT", "VERSION", "CLIENTS", "PEERS"}}
 	for _, n := range res.Nodes {
 		var epoch, lag, contact string
 		if n.LastContact != nil {
 			epoch, lag, contact = fmt.Sprint(n.Epoch), fmt.Sprint(n.GetLag()), n.LastContact.AsDuration().Round(100*time.Millisecond).String()
 		}
-		table.Add(n.Name, output.YesNo(n.Voter), output.YesNo(n.Healthy), output.Word(n.Role), epoch, lag, contact, n.Version, n.Url, n.PeerAddr)
+		table.Add(n.Name, output.YesNo(n.Voter), output.YesNo(n.Healthy), output.Enum(n.Role), epoch, lag, contact, n.Version, n.Url, n.PeerAddr)
 	}
 	s.Out.Table(table)
 	if advice := readiness.UpgradeAdvice(res, s.Suggest("admin", "upgrade")); advice != "" {
-		s.Out.Gap()
+		s.Out.BlankLine()
 		s.Out.Line("The %s", advice)
 	}
 	if res.TokensHeld {
 		view.SayTokensHeld(s)
 	}
 	if len(res.Alarms) > 0 {
-		s.Out.Gap()
+		s.Out.BlankLine()
 	}
 	for _, alarm := range res.Alarms {
 		s.Out.Line("ALARM: %s", alarm)

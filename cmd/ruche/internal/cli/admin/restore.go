@@ -96,7 +96,7 @@ epoch and, among those, the highest revision.`,
 		if err != nil {
 			return err
 		}
-		inherit(s.Settings, from.ClusterID, founded.ClusterID)
+		copySavedAgents(s.Settings, from.ClusterID, founded.ClusterID)
 		if !s.JSON {
 			s.Out.Line("Restored %s.", from)
 		}
@@ -105,7 +105,7 @@ epoch and, among those, the highest revision.`,
 		} else {
 			s.Notes.Line("%s", view.TokensHeld+"ruche admin admit-tokens")
 		}
-		return announceFounding(s, founded, settings.DataDir)
+		return printNewCluster(s, founded, settings.DataDir)
 	}
 	return cmd
 }
@@ -136,9 +136,9 @@ list" and "ruche enrolment list" show those that are held.`,
 	return cmd
 }
 
-// inherit gives a restored cluster the saved agents of the old one, and its place as the current one.
-func inherit(cfg *settings.Settings, old, restored string) {
-	// announceFounding reports a context that cannot be written.
+// copySavedAgents gives a restored cluster the saved agents of the old one, and its place as the current one.
+func copySavedAgents(cfg *settings.Settings, old, restored string) {
+	// printNewCluster reports a context that cannot be written.
 	_ = cfg.UpdateContext(func(known *contexts.Context) {
 		if known.Clusters[old] != nil {
 			maps.Copy(known.Ensure(restored).Agents, known.Clusters[old].Agents)

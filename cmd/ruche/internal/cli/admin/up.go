@@ -53,14 +53,14 @@ nodes listen on loopback, on two ports each, and log to a file in the data folde
 			return err
 		}
 		options.LogLevel = *level
-		options.Ready = func(cluster local.Cluster) error { return announceLocal(s, cluster, options.Dir) }
+		options.Ready = func(cluster local.Cluster) error { return printLocalCluster(s, cluster, options.Dir) }
 		return local.Run(cmd.Context(), options)
 	}
 	return cmd
 }
 
-// announceLocal makes a local cluster the current context, and says what to try.
-func announceLocal(s *session.Session, cluster local.Cluster, dir string) error {
+// printLocalCluster makes a local cluster the current context, and says what to try.
+func printLocalCluster(s *session.Session, cluster local.Cluster, dir string) error {
 	id, previous := cluster.Nodes[0].ClusterID, ""
 	err := s.UpdateContext(func(known *contexts.Context) {
 		entry := known.Ensure(id)
@@ -75,11 +75,11 @@ func announceLocal(s *session.Session, cluster local.Cluster, dir string) error 
 	reply := map[string]any{"clusterId": id, "endpoints": cluster.URLs(), "console": console, "dataDir": dir, "log": cluster.LogPath}
 	return s.Print(reply, func() {
 		s.Out.Line("Ruche is up. Ctrl-C stops it, and the same command resumes it.")
-		s.Out.Gap()
+		s.Out.BlankLine()
 		s.Out.Table(output.Table{
 			{"  Endpoints", strings.Join(cluster.URLs(), ",")}, {"  Console", console}, {"  Data", dir}, {"  Log", cluster.LogPath},
 		})
-		s.Out.Gap()
+		s.Out.BlankLine()
 		if cluster.Upgraded {
 			s.Out.Line("The cluster was upgraded to feature level %d, so earlier releases can no longer run it.", store.Level)
 		}
@@ -90,7 +90,7 @@ func announceLocal(s *session.Session, cluster local.Cluster, dir string) error 
 			s.Out.Line("RUCHE_ENDPOINTS, RUCHE_TOKEN and a config file come before the context; unset them to use this cluster.")
 		}
 		s.Out.Line("In another shell, try:")
-		s.Out.Gap()
+		s.Out.BlankLine()
 		s.Out.Line("  ruche agent add alice")
 		s.Out.Line("  ruche agent add bob")
 		s.Out.Line(`  ruche send bob --as alice --work --body "Summarise the report"`)

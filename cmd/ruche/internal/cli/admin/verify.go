@@ -43,13 +43,13 @@ It fails if any differs, and if any node could not be checked. Writes go on mean
 		if res.Agree {
 			return err
 		}
-		return disagreement(res.Replicas)
+		return mismatchError(res.Replicas)
 	})
 	return cmd
 }
 
-// disagreement says what is wrong with replicas that do not all agree.
-func disagreement(replicas []*api.Replica) error {
+// mismatchError says what is wrong with replicas that do not all agree.
+func mismatchError(replicas []*api.Replica) error {
 	holders, commonest := map[string]int{}, ""
 	for _, r := range replicas {
 		holders[r.Digest]++

@@ -65,7 +65,7 @@ func authorityListCmd(s *session.Session) *cobra.Command {
 		}
 		table := output.Table{{"REQUEST", "AGENT", "GRANT", "STATE", "NOTE", "REASON"}}
 		for _, r := range res.Requests {
-			table.Add(r.Id, r.Agent, grant.Text(r.Action, r.Pattern), output.Word(r.State), output.Brief(r.Note), r.Reason)
+			table.Add(r.Id, r.Agent, grant.Text(r.Action, r.Pattern), output.Enum(r.State), output.Brief(r.Note), r.Reason)
 		}
 		return s.Print(res, func() { s.Out.List(table, "No requests.") })
 	})
@@ -88,7 +88,7 @@ func authorityDecideCmd(s *session.Session, name, short string, state api.Reques
 		}
 		return s.Print(res, func() {
 			r := res.Request
-			s.Out.Line("The request of %s for %s is %s.", r.GetAgent(), grant.Text(r.GetAction(), r.GetPattern()), output.Word(r.GetState()))
+			s.Out.Line("The request of %s for %s is %s.", r.GetAgent(), grant.Text(r.GetAction(), r.GetPattern()), output.Enum(r.GetState()))
 		})
 	})
 	return cmd

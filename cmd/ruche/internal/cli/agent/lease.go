@@ -100,6 +100,6 @@ func showHoldings(out *output.Printer, holdings []*api.Holding) {
 			table.Add(holding.DeliveryId, holding.Fence)
 		}
 	}
-	out.Gap()
+	out.BlankLine()
 	out.Table(table)
 }

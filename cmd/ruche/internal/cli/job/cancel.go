@@ -29,7 +29,7 @@ func selectionFlags(cmd *cobra.Command) *selection {
 	return s
 }
 
-func (s *selection) complete(ctx context.Context, c *client.Client, args []string) (err error) {
+func (s *selection) resolve(ctx context.Context, c *client.Client, args []string) (err error) {
 	ways := len(args)
 	for _, given := range []bool{s.message != 0, s.job != "", s.queue != ""} {
 		if given {
@@ -62,7 +62,7 @@ it, see "ruche requeue".`,
 	chosen := selectionFlags(cmd)
 	reason := cmd.Flags().String("reason", "", "`text` for the worker and the record")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-		if err := chosen.complete(ctx, c, args); err != nil {
+		if err := chosen.resolve(ctx, c, args); err != nil {
 			return err
 		}
 		all := &api.CancelResponse{More: true}
@@ -71,7 +71,7 @@ it, see "ruche requeue".`,
 				DeliveryId: chosen.delivery, MessageId: chosen.message, Job: chosen.job, Sender: chosen.sender, Queue: chosen.queue, Reason: *reason,
 			})
 			if err != nil {
-				return afterSome(err, "cancelled", uint64(all.Cancelled))
+				return withProgress(err, "cancelled", uint64(all.Cancelled))
 			}
 			res.Cancelled += all.Cancelled
 			all = res
@@ -89,8 +89,8 @@ func sayCount(out *output.Printer, verb string, n uint64, ifNone string) {
 	}
 }
 
-// afterSome says what the earlier calls of a series did, since a failure alone would suggest that nothing changed.
-func afterSome(err error, done string, n uint64) error {
+// withProgress says what the earlier calls of a series did, since a failure alone would suggest that nothing changed.
+func withProgress(err error, done string, n uint64) error {
 	if n == 0 {
 		return err
 	}

@@ -107,9 +107,9 @@ func jobTable(jobs []*api.Job) output.Table {
 
 func outcomeOf(job *api.Job) string {
 	if job.Open {
-		return output.Word(job.Outcome) + " (open)"
+		return output.Enum(job.Outcome) + " (open)"
 	}
-	return output.Word(job.Outcome)
+	return output.Enum(job.Outcome)
 }
 
 func taskList(job *api.Job) string {
@@ -132,7 +132,7 @@ func countRows(c *api.Counts) output.Table {
 	return output.Table{
 		{"blocked", c.Blocked}, {"delayed", c.Delayed}, {"ready", c.Ready}, {"accepted", c.Accepted}, {"completed", c.Completed},
 		{"failed", c.Failed}, {"dead", c.Dead}, {"cancelled", c.Cancelled}, {"declined", c.Declined}, {"expired", c.Expired},
-	}.Filled()
+	}.NonZero()
 }
 
 // stateCounts puts rows of a state and its count in words.
@@ -144,8 +144,8 @@ func stateCounts(rows output.Table) string {
 	return output.Commas(words)
 }
 
-// aboutJob returns a command for the user to run on the same job.
-func aboutJob(cfg *settings.Settings, words ...any) string {
+// suggestForJob returns a command for the user to run on the same job.
+func suggestForJob(cfg *settings.Settings, words ...any) string {
 	if cfg.WasTyped("sender") {
 		words = append(words, "--sender", cfg.Typed["sender"])
 	}
@@ -154,7 +154,7 @@ func aboutJob(cfg *settings.Settings, words ...any) string {
 
 func whyOpen(cfg *settings.Settings, job *api.Job) string {
 	return fmt.Sprintf("Job %s is open, so it cannot settle: a submit is under way, or was cut short. "+
-		"Run that again or, to do without the rest: %s", job.Name, aboutJob(cfg, "job", "close", job.Name))
+		"Run that again or, to do without the rest: %s", job.Name, suggestForJob(cfg, "job", "close", job.Name))
 }
 
 func jobShowCmd(s *session.Session) *cobra.Command {
@@ -191,12 +191,12 @@ that has been dropped, it is 3.`,
 			s.Out.Line("Job %s has settled: %s.", req.Job, taskList(res.Job))
 			s.Out.Line("Outcome: %s.", outcomeOf(res.Job))
 		})
-		return cmp.Or(err, unlessCompleted(s.Settings, res.Job, "see why with: "+aboutJob(s.Settings, "job", "results", req.Job)+"; then "))
+		return cmp.Or(err, outcomeError(s.Settings, res.Job, "see why with: "+suggestForJob(s.Settings, "job", "results", req.Job)+"; then "))
 	})
 }
 
-// unlessCompleted returns the failure that a settled job's outcome calls for. Its hint begins with first.
-func unlessCompleted(cfg *settings.Settings, job *api.Job, first string) error {
+// outcomeError returns the failure that a settled job's outcome calls for. Its hint begins with first.
+func outcomeError(cfg *settings.Settings, job *api.Job, first string) error {
 	if job.Outcome == api.JobOutcome_JOB_OUTCOME_COMPLETED {
 		return nil
 	}
@@ -210,7 +210,7 @@ func unlessCompleted(cfg *settings.Settings, job *api.Job, first string) error {
 	if n.Dead+n.Failed == 0 {
 		requeue = append(requeue, "--state", "cancelled,declined,expired")
 	}
-	return exit.WithHint(incomplete, "%srun them again with: %s", first, aboutJob(cfg, requeue...))
+	return exit.WithHint(incomplete, "%srun them again with: %s", first, suggestForJob(cfg, requeue...))
 }
 
 func awaitJob(ctx context.Context, s *session.Session, c *client.Client, req *api.GetJobRequest) (*api.GetJobResponse, error) {
@@ -285,7 +285,7 @@ Standard error gets the job's outcome. With --follow, the exit code is that of "
 		if !*follow {
 			return nil
 		}
-		return unlessCompleted(s.Settings, last, "")
+		return outcomeError(s.Settings, last, "")
 	})
 }
 
@@ -319,6 +319,6 @@ func showResult(std *stdio.Streams, result *api.Result) {
 		std.Out.JSONLine(result)
 	} else {
 		name := cmp.Or(d.Step, d.Subject, "-")
-		std.Out.Line("%d  %s  %s  message=%d  %s", result.Revision, output.Brief(name), output.Word(d.State), d.MessageId, output.Brief(d.Result))
+		std.Out.Line("%d  %s  %s  message=%d  %s", result.Revision, output.Brief(name), output.Enum(d.State), d.MessageId, output.Brief(d.Result))
 	}
 }

@@ -30,7 +30,7 @@ to other recipients too.`,
 	senderFlag(cmd, &req.Sender)
 	cmd.Flags().StringVar(&req.Queue, "queue", "", "that of the queue with this `name`, for its reviewer or the operator")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
-		if err := completePurge(ctx, s.Settings, c, req); err != nil {
+		if err := resolvePurge(ctx, s.Settings, c, req); err != nil {
 			return err
 		}
 		res, err := purgeAll(ctx, c, req)
@@ -48,8 +48,8 @@ to other recipients too.`,
 	return cmd
 }
 
-// completePurge looks for the job's sender only for the operator. An agent that repeats a purge must not reach another's job of the same name.
-func completePurge(ctx context.Context, cfg *settings.Settings, c *client.Client, req *api.PurgeRequest) error {
+// resolvePurge looks for the job's sender only for the operator. An agent that repeats a purge must not reach another's job of the same name.
+func resolvePurge(ctx context.Context, cfg *settings.Settings, c *client.Client, req *api.PurgeRequest) error {
 	switch {
 	case (req.Job == "") == (req.Queue == ""):
 		return refuse.Invalid("give exactly one of --job and --queue")
@@ -68,7 +68,7 @@ func purgeAll(ctx context.Context, c *client.Client, req *api.PurgeRequest) (*ap
 	for {
 		res, err := c.Purge(ctx, req)
 		if err != nil {
-			return nil, afterSome(err, "purged", all.Purged)
+			return nil, withProgress(err, "purged", all.Purged)
 		}
 		res.Purged += all.Purged
 		res.Skipped += all.Skipped

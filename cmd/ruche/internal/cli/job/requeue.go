@@ -47,7 +47,7 @@ delivery or a message it also takes what was cancelled or declined, or has expir
 	})
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(requeueable, cobra.ShellCompDirectiveNoFileComp)))
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-		if err := chosen.complete(ctx, c, args); err != nil {
+		if err := chosen.resolve(ctx, c, args); err != nil {
 			return err
 		}
 		req.DeliveryId, req.MessageId, req.Job, req.Sender, req.Queue = chosen.delivery, chosen.message, chosen.job, chosen.sender, chosen.queue
@@ -75,7 +75,7 @@ func requeueAll(ctx context.Context, c *client.Client, req *api.RequeueRequest) 
 		req.PageToken = all.NextPageToken
 		res, err := c.Requeue(ctx, req)
 		if err != nil {
-			return nil, afterSome(err, "requeued", uint64(all.Requeued))
+			return nil, withProgress(err, "requeued", uint64(all.Requeued))
 		}
 		res.Requeued += all.Requeued
 		res.Skipped += all.Skipped
@@ -141,7 +141,7 @@ func deliveryRows(deliveries []*api.Delivery) (rows output.Table) {
 	}
 	for state, count := range counts {
 		if count > 0 {
-			rows = append(rows, []any{output.Word(api.DeliveryState(state)), count})
+			rows = append(rows, []any{output.Enum(api.DeliveryState(state)), count})
 		}
 	}
 	return rows

@@ -46,9 +46,9 @@ For the nodes, see "ruche admin status".`,
 		return s.Print(reply, func() {
 			s.ShowLosses(leases.Header)
 			s.Out.List(queueTable(queues.Queues), "No queues.")
-			s.Out.Gap()
+			s.Out.BlankLine()
 			s.Out.List(jobTable(unfinished), "No unfinished jobs.")
-			s.Out.Gap()
+			s.Out.BlankLine()
 			s.Out.List(leaseTable(leases.Leases, *stalled), "No live leases.")
 		})
 	})

@@ -70,7 +70,7 @@ func lockCmd(s *session.Session) *cobra.Command {
 			return err
 		}
 		req.Ttl, req.Resources = durationpb.New(w.ttl), resources
-		claim, lease, err := awaitLockPresent(ctx, s.Streams, c, req, wait, w.ephemeral)
+		claim, lease, err := awaitLockWithLease(ctx, s.Streams, c, req, wait, w.ephemeral)
 		if err != nil {
 			return err
 		}
@@ -79,8 +79,8 @@ func lockCmd(s *session.Session) *cobra.Command {
 	return cmd
 }
 
-// awaitLockPresent gives an ephemeral agent a lease while it waits, or the cluster would take it for gone.
-func awaitLockPresent(ctx context.Context, std *stdio.Streams, c *client.Client, req *api.ClaimRequest, wait *durationpb.Duration,
+// awaitLockWithLease gives an ephemeral agent a lease while it waits, or the cluster would take it for gone.
+func awaitLockWithLease(ctx context.Context, std *stdio.Streams, c *client.Client, req *api.ClaimRequest, wait *durationpb.Duration,
 	ephemeral bool,
 ) (*api.ClaimResponse, *client.Lease, error) {
 	if !ephemeral {
@@ -140,13 +140,13 @@ func sayWaiting(std *stdio.Streams, refusal *api.Error) {
 	case len(held.GetResources()) == 0:
 		std.Notes.Line("ruche: still trying, after %v", refusal)
 	case held.Reason == "":
-		std.Notes.Line("ruche: waiting for %s", whoIsInTheWay(held))
+		std.Notes.Line("ruche: waiting for %s", blocker(held))
 	default:
-		std.Notes.Line("ruche: waiting for %s: %s", whoIsInTheWay(held), held.Reason)
+		std.Notes.Line("ruche: waiting for %s: %s", blocker(held), held.Reason)
 	}
 }
 
-func whoIsInTheWay(claim *api.Claim) string {
+func blocker(claim *api.Claim) string {
 	if claim.Fence == 0 {
 		return fmt.Sprintf("%s, who is ahead in line for %s", claim.Agent, claim.Resources[0].Resource)
 	}
@@ -162,7 +162,7 @@ func runLocked(ctx context.Context, std *stdio.Streams, c *client.Client, progra
 
 	// From here on a signal is the program's to answer. One that came before means that it must not start.
 	held, control := lease.Holding(fence), child.Control{Deadline: deadlineOf(lease, fence), Signals: child.Relay()}
-	end, err := child.End{}, ctx.Err()
+	end, err := child.Exit{}, ctx.Err()
 	if err == nil {
 		end, err = child.Run(held, program, control, os.Stdin, os.Stdout, os.Stderr) //nolint:forbidigo // The streams are the program's.
 	}

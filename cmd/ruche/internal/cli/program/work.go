@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	mostConcurrency = 1000
-	// abortTime is how long a worker that got a second signal tries to hand its tasks back.
-	abortTime = 2 * time.Second
+	maxConcurrency = 1000
+	// abortTimeout is how long a worker that got a second signal tries to hand its tasks back.
+	abortTimeout = 2 * time.Second
 )
 
 const workHelp = `Take tasks from a queue, or from your inbox, and run COMMAND once for each, with no shell.
@@ -77,8 +77,8 @@ func workCmd(s *session.Session) *cobra.Command {
 	cmd.Flags().DurationVar(&w.program.Grace, "grace", client.DefaultGrace, "time that running programs get to finish when the worker is stopped")
 	wrap(s, cmd, &w.wrapper, "", func(ctx context.Context, c *client.Client) error {
 		switch {
-		case *concurrency < 1 || *concurrency > mostConcurrency:
-			return refuse.Invalid("--concurrency must be from 1 to %d", mostConcurrency)
+		case *concurrency < 1 || *concurrency > maxConcurrency:
+			return refuse.Invalid("--concurrency must be from 1 to %d", maxConcurrency)
 		case w.queue == "" && s.WasTyped("queue"):
 			return cmdline.ErrEmptyQueue
 		}
@@ -120,7 +120,7 @@ func (w *worker) run(ctx context.Context, concurrency int) error {
 			w.client.Close()
 			select {
 			case <-ended:
-			case <-time.After(abortTime):
+			case <-time.After(abortTimeout):
 			}
 			return nil
 		case <-signals:
@@ -129,7 +129,7 @@ func (w *worker) run(ctx context.Context, concurrency int) error {
 				w.log.draining(int(w.running.Load()), w.program.Grace)
 			} else if heard == 2 {
 				abort()
-				outOfTime = time.After(abortTime)
+				outOfTime = time.After(abortTimeout)
 			}
 		}
 	}

@@ -25,8 +25,8 @@ const (
 	termToKill = 3 * time.Second
 	// variableBytes is well within what any system allows one variable.
 	variableBytes = 32 << 10
-	// mostFalseStarts is how many times in a row the program may fail to start.
-	mostFalseStarts = 3
+	// maxStartFailures is how many times in a row the program may fail to start.
+	maxStartFailures = 3
 )
 
 // worker runs a program for each task.
@@ -39,18 +39,18 @@ type worker struct {
 	aborted context.Context
 	giveUp  context.CancelCauseFunc
 	// running counts the programs that run now.
-	running, falseStarts atomic.Int32
+	running, startFailures atomic.Int32
 }
 
 // outcomeStopped is for a program that was told to stop. Its task goes back only if it is still held, and the cluster answers.
 const outcomeStopped = api.Outcome_OUTCOME_UNSPECIFIED
 
-// attemptEnd is an outcome, with the result or else the reason.
-type attemptEnd struct {
+// attemptResult is an outcome, with the result or else the reason.
+type attemptResult struct {
 	outcome api.Outcome
 	text    string
-	// unsure is the output of a program that exited with 0 after it was told to stop.
-	unsure string
+	// unconfirmed is the output of a program that exited with 0 after it was told to stop.
+	unconfirmed string
 }
 
 func (w *worker) handle(ctx context.Context, task *client.Task) (string, error) {
@@ -66,13 +66,13 @@ func (w *worker) handle(ctx context.Context, task *client.Task) (string, error) 
 		return "", client.Fail(errors.New(end.text))
 	case end.outcome == api.Outcome_OUTCOME_RETRY:
 		return "", errors.New(end.text)
-	case end.unsure != "":
+	case end.unconfirmed != "":
 		if err := w.handBack(ctx, task); err != nil {
-			w.log.warn(&client.UnrecordedError{DeliveryID: task.Id, Result: end.unsure, Err: err})
+			w.log.warn(&client.UnrecordedError{DeliveryID: task.Id, Result: end.unconfirmed, Err: err})
 			return "", client.ErrHandBack
 		}
 		// The fence has ended, so the cluster keeps this for review and does not take it for the result.
-		return end.unsure, nil
+		return end.unconfirmed, nil
 	case end.outcome == outcomeStopped:
 		return "", client.ErrHandBack
 	}
@@ -96,10 +96,10 @@ func (w *worker) handBack(ctx context.Context, task *client.Task) error {
 	return err
 }
 
-func (w *worker) attempt(ctx context.Context, task *client.Task) attemptEnd {
+func (w *worker) attempt(ctx context.Context, task *client.Task) attemptResult {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
-	stdout, stderr := &head{runaway: stop}, &tail{log: w.log}
+	stdout, stderr := &stdoutHead{runaway: stop}, &stderrTail{log: w.log}
 	allowed, timeoutFirst := w.deadlineFor(ctx, task), atomic.Bool{}
 	control := child.Control{Deadline: func() time.Time {
 		deadline := allowed()
@@ -114,23 +114,23 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptEnd {
 	end, err := child.Pipe(running, w.programFor(task.Delivery), control, task.Body, stdout, stderr)
 	if err != nil {
 		// The fault is this machine's, and must not use up the attempts of a whole queue.
-		if w.falseStarts.Add(1) >= mostFalseStarts {
+		if w.startFailures.Add(1) >= maxStartFailures {
 			w.giveUp(err)
 		}
-		return attemptEnd{outcome: api.Outcome_OUTCOME_HANDED_BACK, text: err.Error()}
+		return attemptResult{outcome: api.Outcome_OUTCOME_HANDED_BACK, text: err.Error()}
 	}
-	w.falseStarts.Store(0)
+	w.startFailures.Store(0)
 
 	switch {
 	case stdout.ranAway():
 		// The cluster refuses a result this large, and the task is then dead, with the start of it kept.
-		return attemptEnd{outcome: api.Outcome_OUTCOME_COMPLETED, text: string(stdout.text)}
+		return attemptResult{outcome: api.Outcome_OUTCOME_COMPLETED, text: string(stdout.text)}
 	case end.Overdue && timeoutFirst.Load() || end.Stopped && errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return attemptEnd{outcome: api.Outcome_OUTCOME_RETRY, text: stderr.after("the attempt ran past its timeout")}
+		return attemptResult{outcome: api.Outcome_OUTCOME_RETRY, text: stderr.after("the attempt ran past its timeout")}
 	case end.Overdue || end.Stopped || end.Signalled:
 		return w.stopped(ctx, end, stdout.text)
 	}
-	return judge(end, stdout.text, stderr)
+	return outcomeOfExit(end, stdout.text, stderr)
 }
 
 // deadlineFor follows the lease's deadline, and brings it forward once the worker has run out of time to stop in.
@@ -153,8 +153,8 @@ func (w *worker) deadlineFor(ctx context.Context, task *client.Task) func() time
 }
 
 // stopped reads the end of a program that was told to stop. Many exit with 0 then, whether or not they have finished.
-func (w *worker) stopped(ctx context.Context, end child.End, stdout []byte) attemptEnd {
-	stopped := attemptEnd{outcome: outcomeStopped, text: whyLost(context.Cause(ctx))}
+func (w *worker) stopped(ctx context.Context, end child.Exit, stdout []byte) attemptResult {
+	stopped := attemptResult{outcome: outcomeStopped, text: whyLost(context.Cause(ctx))}
 	switch {
 	case w.aborted.Err() != nil || errors.Is(context.Cause(ctx), client.ErrStopping):
 		stopped.text = "the worker is stopping"
@@ -162,22 +162,22 @@ func (w *worker) stopped(ctx context.Context, end child.End, stdout []byte) atte
 		stopped.text = "every process got SIGTERM; to let programs finish, signal only the worker, as systemd does with KillMode=mixed"
 	}
 	if end.Code == 0 {
-		stopped.unsure = string(stdout)
+		stopped.unconfirmed = string(stdout)
 	}
 	return stopped
 }
 
-// judge reads the outcome of a program that ended of its own accord.
-func judge(end child.End, stdout []byte, stderr *tail) attemptEnd {
+// outcomeOfExit reads the outcome of a program that ended of its own accord.
+func outcomeOfExit(end child.Exit, stdout []byte, stderr *stderrTail) attemptResult {
 	switch end.Code {
 	case 0:
-		return attemptEnd{outcome: api.Outcome_OUTCOME_COMPLETED, text: string(stdout)}
+		return attemptResult{outcome: api.Outcome_OUTCOME_COMPLETED, text: string(stdout)}
 	case codeFail:
-		return attemptEnd{outcome: api.Outcome_OUTCOME_FAILED, text: stderr.after(end.String())}
+		return attemptResult{outcome: api.Outcome_OUTCOME_FAILED, text: stderr.after(end.String())}
 	case codeHandBack:
-		return attemptEnd{outcome: api.Outcome_OUTCOME_HANDED_BACK, text: end.String()}
+		return attemptResult{outcome: api.Outcome_OUTCOME_HANDED_BACK, text: end.String()}
 	}
-	return attemptEnd{outcome: api.Outcome_OUTCOME_RETRY, text: stderr.after(end.String())}
+	return attemptResult{outcome: api.Outcome_OUTCOME_RETRY, text: stderr.after(end.String())}
 }
 
 // programFor describes a task to the program. Nothing that a sender writes can keep it from starting.

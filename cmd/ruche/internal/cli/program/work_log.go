@@ -51,7 +51,7 @@ func (l *workLog) line(forPrograms any, forPeople string) {
 	defer l.mu.Unlock()
 	out := output.To(l.stream)
 	if l.midLine {
-		out.Gap()
+		out.BlankLine()
 		l.midLine = false
 	}
 	if l.json {
@@ -91,13 +91,13 @@ func (l *workLog) draining(tasks int, grace time.Duration) {
 }
 
 // attempt logs how a program ended, before the cluster has heard. If that is refused or unanswered, a warning follows.
-func (l *workLog) attempt(d *api.Delivery, end attemptEnd, took time.Duration) {
+func (l *workLog) attempt(d *api.Delivery, end attemptResult, took time.Duration) {
 	took, cause := took.Round(time.Millisecond), ""
 	line := fmt.Sprint("delivery ", d.Id)
 	if name := cmp.Or(d.Step, d.Subject); name != "" {
 		line += fmt.Sprintf(" (%s)", output.Brief(name))
 	}
-	word := output.Word(end.outcome)
+	word := output.Enum(end.outcome)
 	switch end.outcome {
 	case outcomeStopped:
 		word = "stopped"
@@ -116,13 +116,13 @@ func (l *workLog) attempt(d *api.Delivery, end attemptEnd, took time.Duration) {
 	}, line)
 }
 
-// tail passes a program's standard error to the log, and keeps its end.
-type tail struct {
+// stderrTail passes a program's standard error to the log, and keeps its end.
+type stderrTail struct {
 	log  *workLog
 	text []byte
 }
 
-func (t *tail) Write(output []byte) (int, error) {
+func (t *stderrTail) Write(output []byte) (int, error) {
 	t.log.pass(output)
 	t.text = append(t.text, output[max(0, len(output)-tailBytes):]...)
 	t.text = t.text[max(0, len(t.text)-tailBytes):]
@@ -130,19 +130,19 @@ func (t *tail) Write(output []byte) (int, error) {
 }
 
 // after returns a reason, with the tail on the lines below it.
-func (t *tail) after(reason string) string {
+func (t *stderrTail) after(reason string) string {
 	return strings.TrimSpace(reason + "\n" + strings.ToValidUTF8(string(t.text), ""))
 }
 
-// head keeps the start of a program's standard output: more than any cluster accepts, so that the cluster is the judge.
-type head struct {
+// stdoutHead keeps the start of a program's standard output: more than any cluster accepts, so that the cluster is the judge.
+type stdoutHead struct {
 	text  []byte
 	total int
 	// runaway is called once the output has passed runawayBytes.
 	runaway func()
 }
 
-func (h *head) Write(output []byte) (int, error) {
+func (h *stdoutHead) Write(output []byte) (int, error) {
 	h.total += len(output)
 	h.text = append(h.text, output[:min(len(output), headBytes-len(h.text))]...)
 	if h.ranAway() {
@@ -151,6 +151,6 @@ func (h *head) Write(output []byte) (int, error) {
 	return len(output), nil
 }
 
-func (h *head) ranAway() bool {
+func (h *stdoutHead) ranAway() bool {
 	return h.total > runawayBytes
 }

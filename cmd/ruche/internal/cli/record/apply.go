@@ -48,7 +48,7 @@ nothing and removes nothing. --swarm applies the record to another swarm than it
 		} else if err != nil {
 			return err
 		}
-		settleTokens(ctx, s, clusterID, w, res.Plan)
+		confirmTokens(ctx, s, clusterID, w, res.Plan)
 		return s.Print(res, func() {
 			showPlan(s, res.Plan, "Made %s to swarm %s:")
 			if added := ofKind(res.Plan.GetChanges(), api.ChangeKind_CHANGE_KIND_ADD_AGENT); len(added) > 0 {
@@ -79,8 +79,8 @@ func reserveTokens(s *session.Session, clusterID string, w *api.Workload, added 
 	})
 }
 
-// settleTokens also takes in the tokens of an earlier run that never heard back. What it misses stays pending, where --as finds it too.
-func settleTokens(ctx context.Context, s *session.Session, clusterID string, w *api.Workload, plan *api.Plan) {
+// confirmTokens also takes in the tokens of an earlier run that never heard back. What it misses stays pending, where --as finds it too.
+func confirmTokens(ctx context.Context, s *session.Session, clusterID string, w *api.Workload, plan *api.Plan) {
 	known, err := s.LoadContext()
 	if err != nil || known.Clusters[clusterID] == nil {
 		return

@@ -69,7 +69,7 @@ func runCheck(ctx context.Context, s *session.Session, c *client.Client, record 
 	if err != nil {
 		return err
 	}
-	report.Seal()
+	report.SetDigest()
 	if err := s.Print(report, func() { showReport(s.Out, report) }); err != nil || report.Passed {
 		return err
 	}
@@ -125,7 +125,7 @@ func showRule(std *stdio.Streams, rule readiness.Rule) {
 }
 
 func showReport(out *output.Printer, report *readiness.Report) {
-	out.Gap()
+	out.BlankLine()
 	out.Line("Cluster %s, epoch %d, schema %s.", report.ClusterID, report.Epoch, report.SchemaDigest)
 	for _, warning := range report.Warnings {
 		out.Line("warning: %s", warning)

@@ -43,7 +43,7 @@ record lists under continuity. It changes nothing, holds no token, and renews no
 	}
 	asked := cmd.Flags().StringArray("keys", nil, "carry this `key` or, if it ends in *, all with that prefix (repeatable)")
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, args []string) error {
-		state, err := gather(ctx, s.Streams, c, *asked)
+		state, err := gatherState(ctx, s.Streams, c, *asked)
 		if err != nil {
 			return err
 		}
@@ -65,14 +65,14 @@ record lists under continuity. It changes nothing, holds no token, and renews no
 	return cmd
 }
 
-func gather(ctx context.Context, std *stdio.Streams, c *client.Client, asked []string) (*continuity.State, error) {
+func gatherState(ctx context.Context, std *stdio.Streams, c *client.Client, asked []string) (*continuity.State, error) {
 	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
 	if err != nil {
 		return nil, err
 	} else if caller.Agent == nil {
 		return nil, refuse.With(api.ReasonForbidden, "an operator has no inbox or work to take offline; act as an agent")
 	}
-	record, err := keptRecord(ctx, c, caller.Agent.Swarm)
+	record, err := appliedRecord(ctx, c, caller.Agent.Swarm)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +146,7 @@ func showState(out *output.Printer, state *continuity.State) {
 	})
 	for _, item := range state.Deliveries {
 		d := item.Is
-		out.Gap()
+		out.BlankLine()
 		out.Line("Delivery %d, %s from %s, was %s: %s", d.Id, view.Kind(d.Work), d.Sender, view.StateOf(d), d.Subject)
 		if d.State == api.DeliveryState_DELIVERY_STATE_ACCEPTED {
 			out.Line("  Fence %d, for as long as its lease lasts.", d.Fence)
@@ -158,7 +158,7 @@ func showState(out *output.Printer, state *continuity.State) {
 	for _, entry := range state.Entries {
 		keys.Add(entry.Is.Key, entry.Is.Revision, output.Brief(entry.Is.Value))
 	}
-	out.Gap()
+	out.BlankLine()
 	out.List(keys, "No keys.")
 }
 

@@ -107,7 +107,7 @@ func ofKind(changes []*api.Change, kinds ...api.ChangeKind) []*api.Change {
 func changeText(c *api.Change) string {
 	granted := grant.Text(c.Grant.GetAction(), c.Grant.GetPattern())
 	if c.RequestState != api.RequestState_REQUEST_STATE_UNSPECIFIED {
-		granted += fmt.Sprintf(" (request %d was %s)", c.RequestId, output.Word(c.RequestState))
+		granted += fmt.Sprintf(" (request %d was %s)", c.RequestId, output.Enum(c.RequestState))
 	} else if c.RequestId != 0 {
 		granted += fmt.Sprintf(" (request %d)", c.RequestId)
 	}
@@ -133,5 +133,5 @@ func changeText(c *api.Change) string {
 	case api.ChangeKind_CHANGE_KIND_REMOVE_GRANT:
 		return "- " + c.Agent + ": remove grant " + granted
 	}
-	return "  " + c.Agent + ": " + output.Word(c.Kind)
+	return "  " + c.Agent + ": " + output.Enum(c.Kind)
 }

@@ -84,7 +84,7 @@ grants of now, and the requests that it filed and that still wait. It is YAML, o
 	}
 	force := cmd.Flags().Bool("force", false, "replace FILE if it exists")
 	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
-		r, err := keptRecord(ctx, c, cmp.Or(wire.Fold(s.Swarm), wire.DefaultSwarm))
+		r, err := appliedRecord(ctx, c, cmp.Or(wire.Fold(s.Swarm), wire.DefaultSwarm))
 		if err != nil {
 			return err
 		}
@@ -108,7 +108,7 @@ grants of now, and the requests that it filed and that still wait. It is YAML, o
 	return cmd
 }
 
-func keptRecord(ctx context.Context, c *client.Client, swarm string) (*workload.Record, error) {
+func appliedRecord(ctx context.Context, c *client.Client, swarm string) (*workload.Record, error) {
 	kept, err := c.GetWorkload(ctx, &api.GetWorkloadRequest{})
 	if err != nil {
 		return nil, err

@@ -70,7 +70,7 @@ func prepareSync(ctx context.Context, s *session.Session, c *client.Client, repl
 	}
 	replay.Owner = outbox.Owner{Token: outbox.TokenHash(s.Target.Token), Cluster: caller.Header.GetClusterId(), Agent: outbox.Operator}
 	if agent := caller.Agent; agent != nil {
-		record, err := keptRecord(ctx, c, agent.Swarm)
+		record, err := appliedRecord(ctx, c, agent.Swarm)
 		if err != nil {
 			return err
 		}

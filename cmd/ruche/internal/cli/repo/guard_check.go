@@ -26,8 +26,8 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// guardPatience rides out an election.
-const guardPatience = 8 * time.Second
+// guardTimeout rides out an election.
+const guardTimeout = 8 * time.Second
 
 func checkStaged(ctx context.Context, s *session.Session, tree *worktree.Tree) error {
 	if s.RepositoryOf(tree) != nil && !s.WasTyped("as") && !s.WasTyped("token-file") {
@@ -54,11 +54,11 @@ func checkStaged(ctx context.Context, s *session.Session, tree *worktree.Tree) e
 		return nil
 	}
 	refusal := refuse.With(api.ReasonClaimHeld, "this commit changes %s that another agent has claimed", output.Plural(len(found), "path", "paths"))
-	return exit.WithHint(exit.WithDetails(refusal, found, trespassLine),
+	return exit.WithHint(exit.WithDetails(refusal, found, violationLine),
 		"ask the holder to release the claim, wait for it, or leave those out with: git restore --staged -- PATH")
 }
 
-func trespassLine(t guard.Trespass) string {
+func violationLine(t guard.Violation) string {
 	line := fmt.Sprintf("%s: %s has held %s since %s", t.Path, t.Claim.Agent, view.ResourceList([]*api.Resource{t.Resource}), output.Time(t.Claim.CreateTime))
 	if t.Claim.Reason != "" {
 		line += ", with the reason " + refuse.Quote(t.Claim.Reason)
@@ -68,7 +68,7 @@ func trespassLine(t guard.Trespass) string {
 
 // claimsFor returns the swarm's claims, and the agents that may be committing.
 func claimsFor(ctx context.Context, s *session.Session, tree *worktree.Tree) (claims []*api.Claim, own []string, err error) {
-	s.ShortenTimeout(guardPatience)
+	s.ShortenTimeout(guardTimeout)
 	// A cluster that is not running must not hold up every commit.
 	ctx, cancel := context.WithTimeout(reach.Once(ctx), 2*s.Timeout)
 	defer cancel()

@@ -22,8 +22,8 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// hookPatience is short because a model waits for the hook after each use of a tool.
-const hookPatience = 2 * time.Second
+// hookTimeout is short because a model waits for the hook after each use of a tool.
+const hookTimeout = 2 * time.Second
 
 func hookCmd(s *session.Session) *cobra.Command {
 	return &cobra.Command{
@@ -47,9 +47,9 @@ if there is no news, if the repository is not set up, or if the cluster cannot b
 				// Not INVALID, whose exit code would make the host block the user's prompt.
 				return fmt.Errorf("read the event: %w", err)
 			}
-			ctx, cancel := context.WithTimeout(reach.Once(cmd.Context()), hookPatience)
+			ctx, cancel := context.WithTimeout(reach.Once(cmd.Context()), hookTimeout)
 			defer cancel()
-			if line := glance(ctx, s, h, event, ours); line != "" {
+			if line := hookMessage(ctx, s, h, event, ours); line != "" {
 				s.Out.JSONLine(h.Context(event, line))
 			}
 			return nil
@@ -57,8 +57,8 @@ if there is no news, if the repository is not set up, or if the cluster cannot b
 	}
 }
 
-// glance keeps quiet about every failure, which the next tool call will explain.
-func glance(ctx context.Context, s *session.Session, h host.Host, event host.Event, ours bool) string {
+// hookMessage keeps quiet about every failure, which the next tool call will explain.
+func hookMessage(ctx context.Context, s *session.Session, h host.Host, event host.Event, ours bool) string {
 	if !ours {
 		return ""
 	}
@@ -81,8 +81,8 @@ func glance(ctx context.Context, s *session.Session, h host.Host, event host.Eve
 		return ""
 	}
 	defer c.Close()
-	line, things, _ := bridge.Glance(ctx, c)
-	if line == "" || !remember(filepath.Join(r.GitDir, "ruche-told-"+agent), things) && event.IsFrequent() {
+	line, things, _ := bridge.InboxSummary(ctx, c)
+	if line == "" || !markReported(filepath.Join(r.GitDir, "ruche-told-"+agent), things) && event.IsFrequent() {
 		return ""
 	}
 	return "Ruche (use its MCP tools): " + line
@@ -108,8 +108,8 @@ func hookAgent(r *binding.Repository, cluster *contexts.Cluster, h host.Host, ev
 	}
 }
 
-// remember records what a model has been told, and reports whether any of it is new.
-func remember(path string, things []string) bool {
+// markReported records what a model has been told, and reports whether any of it is new.
+func markReported(path string, things []string) bool {
 	text, _ := os.ReadFile(path)
 	told := strings.Fields(string(text))
 	if !slices.ContainsFunc(things, func(thing string) bool { return !slices.Contains(told, thing) }) {

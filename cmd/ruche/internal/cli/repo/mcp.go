@@ -25,8 +25,8 @@ import (
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-// bridgePatience rides out an election, and leaves a model time to do something else.
-const bridgePatience = 10 * time.Second
+// bridgeTimeout rides out an election, and leaves a model time to do something else.
+const bridgeTimeout = 10 * time.Second
 
 func mcpCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
@@ -67,7 +67,7 @@ keeps them until it exits, and for --ttl after.`,
 				return err
 			}
 		}
-		s.ShortenTimeout(bridgePatience)
+		s.ShortenTimeout(bridgeTimeout)
 		config := bridgeConfig(ctx, s, *hostName, *dir)
 		defer config.Session.Close()
 		config.TTL = ttl.AsDuration()
@@ -96,8 +96,8 @@ func bridgeConfig(ctx context.Context, s *session.Session, hostName, dir string)
 		config.Session.Open(r.Sessions())
 	}
 	if !namesAgent(s.Settings, hostName) {
-		seated := &seatedSession{repositoryOf: s.RepositoryOf, session: config.Session, client: hostName, locate: locate, barred: map[contexts.Seat]bool{}}
-		config.Connect, config.Yield, config.Tidy = seated.connect, seated.yield, seated.tidy
+		seated := &seatConnector{repositoryOf: s.RepositoryOf, session: config.Session, client: hostName, locate: locate, excluded: map[contexts.Seat]bool{}}
+		config.Connect, config.SwitchAgent, config.RetireUnused = seated.connect, seated.switchAgent, seated.retireUnused
 		config.Dormant = hostName != "" && r == nil
 		return config
 	}

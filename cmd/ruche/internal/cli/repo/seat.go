@@ -15,8 +15,8 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// seatedSession is a bridge that acts as one of its worktree's agents.
-type seatedSession struct {
+// seatConnector is a bridge that acts as one of its worktree's agents.
+type seatConnector struct {
 	session *coding.Session
 	// client is empty if any that is set up will do.
 	client       string
@@ -27,11 +27,11 @@ type seatedSession struct {
 	mu         sync.Mutex
 	repository *binding.Repository
 	// seat is empty until the session has connected.
-	seat   contexts.Seat
-	barred map[contexts.Seat]bool
+	seat     contexts.Seat
+	excluded map[contexts.Seat]bool
 }
 
-func (s *seatedSession) connect(ctx context.Context) (*client.Client, error) {
+func (s *seatConnector) connect(ctx context.Context) (*client.Client, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.findRepository(ctx); err != nil {
@@ -54,7 +54,7 @@ func (s *seatedSession) connect(ctx context.Context) (*client.Client, error) {
 }
 
 // findRepository looks again each time, since it may have been set up after the bridge started.
-func (s *seatedSession) findRepository(ctx context.Context) error {
+func (s *seatConnector) findRepository(ctx context.Context) error {
 	tree, err := s.locate(ctx)
 	if err != nil && s.repository != nil {
 		// The session has outlived its worktree.
@@ -76,13 +76,13 @@ func (s *seatedSession) findRepository(ctx context.Context) error {
 	return nil
 }
 
-func (s *seatedSession) takeSeat(ctx context.Context, r *binding.Repository) (contexts.Seat, error) {
+func (s *seatConnector) takeSeat(ctx context.Context, r *binding.Repository) (contexts.Seat, error) {
 	cluster, err := r.Load()
 	if err != nil {
 		return "", err
 	}
-	v := coding.Vacancy{
-		Swarm: r.SwarmID(), GitDir: r.GitDir, Client: cmp.Or(s.client, r.AnyClient(cluster)), Working: map[string]bool{}, Barred: s.barred,
+	v := coding.SeatQuery{
+		Swarm: r.SwarmID(), GitDir: r.GitDir, Client: cmp.Or(s.client, r.AnyClient(cluster)), Working: map[string]bool{}, Excluded: s.excluded,
 	}
 	if !s.session.HasPredecessor(v) {
 		return s.session.TakeSeat(v), nil
@@ -100,15 +100,15 @@ func (s *seatedSession) takeSeat(ctx context.Context, r *binding.Repository) (co
 	return s.session.TakeSeat(v), nil
 }
 
-func (s *seatedSession) yield() {
+func (s *seatConnector) switchAgent() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.barred[s.seat] = true
+	s.excluded[s.seat] = true
 	s.seat = ""
 	s.session.LeaveSeat()
 }
 
-func (s *seatedSession) tidy(ctx context.Context, c *client.Client) {
+func (s *seatConnector) retireUnused(ctx context.Context, c *client.Client) {
 	s.mu.Lock()
 	r := s.repository
 	s.mu.Unlock()

@@ -38,7 +38,7 @@ func conflictListCmd(s *session.Session) *cobra.Command {
 		}
 		table := output.Table{{"CONFLICT", "KIND", "ON", "AUTHOR", "STATE", "PROPOSED"}}
 		for _, conflict := range res.Conflicts {
-			table.Add(conflict.Id, output.Word(conflict.Kind), contested(conflict), conflict.Author, conflictState(conflict), proposal(conflict))
+			table.Add(conflict.Id, output.Enum(conflict.Kind), conflictTarget(conflict), conflict.Author, conflictState(conflict), proposal(conflict))
 		}
 		return s.Print(res, func() { s.Out.List(table, "No conflicts.") })
 	})
@@ -67,10 +67,10 @@ func conflictShowCmd(s *session.Session) *cobra.Command {
 
 func showConflict(out *output.Printer, c *api.Conflict, current *api.Entry) {
 	out.Table(output.Table{
-		{"Conflict", c.Id}, {"Kind", output.Word(c.Kind)}, {"On", contested(c)}, {"State", conflictState(c)},
+		{"Conflict", c.Id}, {"Kind", output.Enum(c.Kind)}, {"On", conflictTarget(c)}, {"State", conflictState(c)},
 		{"Recorded", fmt.Sprintf("%s, in epoch %d", output.Time(c.CreateTime), c.Epoch)},
 	})
-	out.Gap()
+	out.BlankLine()
 	switch {
 	case c.Key == "":
 		out.Line("%s gave this result after fence %d had ended:", c.Author, c.Fence)
@@ -94,7 +94,7 @@ func showConflict(out *output.Printer, c *api.Conflict, current *api.Entry) {
 }
 
 func showResolutions(s *session.Session, c *api.Conflict, current *api.Entry) {
-	s.Out.Gap()
+	s.Out.BlankLine()
 	s.Out.Line("The operator, or a reviewer with --as, resolves it:")
 	s.Out.Line("  %s", s.SuggestToOperator("conflict", "resolve", c.Id, "--keep"))
 	if c.Key != "" {
@@ -160,7 +160,7 @@ func resolved(res *api.ResolveConflictResponse) string {
 	return view.Written(res.Entry)
 }
 
-func contested(c *api.Conflict) string {
+func conflictTarget(c *api.Conflict) string {
 	if c.Key == "" {
 		return fmt.Sprintf("delivery %d", c.DeliveryId)
 	}
@@ -178,5 +178,5 @@ func conflictState(c *api.Conflict) string {
 	if c.Resolution == api.Resolution_RESOLUTION_UNSPECIFIED {
 		return "open"
 	}
-	return fmt.Sprintf("resolved by %s: %s", c.Resolver, output.Word(c.Resolution))
+	return fmt.Sprintf("resolved by %s: %s", c.Resolver, output.Enum(c.Resolution))
 }

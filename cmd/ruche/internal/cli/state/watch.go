@@ -55,13 +55,13 @@ Ctrl-C. It skips none: if those after --after-revision have been dropped, it fai
 // eventLine names only what an event has, since each type sets few of the fields.
 func eventLine(e *api.Event) string {
 	var line strings.Builder
-	fmt.Fprintf(&line, "%d  %s  %s  %s", e.Revision, output.Time(e.Time), e.Actor, output.Word(e.Type))
+	fmt.Fprintf(&line, "%d  %s  %s  %s", e.Revision, output.Time(e.Time), e.Actor, output.Enum(e.Type))
 	for _, field := range []struct {
 		name  string
 		value any
 	}{
 		{"agent", e.Agent}, {"queue", e.Queue}, {"key", e.Key}, {"sender", e.Sender}, {"message", e.MessageId},
-		{"delivery", e.DeliveryId}, {"state", output.Word(e.State)}, {"attempt", uint64(e.Attempt)}, {"lease", e.LeaseId},
+		{"delivery", e.DeliveryId}, {"state", output.Enum(e.State)}, {"attempt", uint64(e.Attempt)}, {"lease", e.LeaseId},
 		{"fence", e.Fence}, {"conflict", e.ConflictId}, {"request", e.RequestId}, {"cause", e.Cause},
 	} {
 		if field.value == "" || field.value == uint64(0) {

@@ -38,7 +38,7 @@ comes with its body.`,
 		}
 		table := output.Table{{"DELIVERY", "SEQUENCE", "MESSAGE", "FROM", "KIND", "STATE", "SUBJECT"}}
 		for _, d := range res.Deliveries {
-			table.Add(d.Id, d.Sequence, d.MessageId, d.Sender, view.Kind(d.Work), output.Word(d.State), output.Brief(cmp.Or(d.Subject, d.Body)))
+			table.Add(d.Id, d.Sequence, d.MessageId, d.Sender, view.Kind(d.Work), output.Enum(d.State), output.Brief(cmp.Or(d.Subject, d.Body)))
 		}
 		return s.Print(res, func() { s.Out.List(table, fmt.Sprintf("Nothing new. The cursor is at %d.", res.Cursor)) })
 	})
@@ -83,9 +83,9 @@ func readCmd(s *session.Session) *cobra.Command {
 		return s.Print(res, func() {
 			for i, d := range res.Deliveries {
 				if i > 0 {
-					s.Out.Gap()
+					s.Out.BlankLine()
 				}
-				showDelivery(s.Out, d, output.Table{{"Kind", view.Kind(d.Work)}, {"State", output.Word(d.State)}})
+				showDelivery(s.Out, d, output.Table{{"Kind", view.Kind(d.Work)}, {"State", output.Enum(d.State)}})
 			}
 		})
 	})
@@ -117,7 +117,7 @@ arguments this clears it from the inbox.`,
 		}
 		return s.Print(res, func() {
 			for _, d := range res.Deliveries {
-				s.Out.Line("Delivery %d is %s.", d.Id, output.Word(d.State))
+				s.Out.Line("Delivery %d is %s.", d.Id, output.Enum(d.State))
 			}
 			s.Out.Line("The cursor is at %d.", res.Cursor)
 		})

@@ -38,7 +38,7 @@ This changes nothing. Only the sender, the recipients and their reviewers see it
 				s.Out.Table(append(facts, output.Table{
 					{"Correlation", m.GetCorrelationId()}, {"Job", m.GetJob()}, {"Step", m.GetStep()}, {"Priority", m.GetPriority()},
 					{"After", idList(m.GetAfter())}, {"Blocked by", idList(m.GetBlockedBy())},
-				}.Filled()...))
+				}.NonZero()...))
 				showBody(s.Out, m.GetBody())
 				for _, d := range res.Deliveries {
 					showProgress(s.Out, d)
@@ -49,14 +49,14 @@ This changes nothing. Only the sender, the recipients and their reviewers see it
 }
 
 func showProgress(out *output.Printer, d *api.Delivery) {
-	out.Gap()
+	out.BlankLine()
 	out.Line("%s: %s (delivery %d, attempt %d)", d.Recipient, view.StateOf(d), d.Id, d.Attempt)
 	for _, attempt := range d.History {
 		out.Line("  %s  attempt %d by %s ended: %s",
 			output.Time(attempt.EndTime), attempt.Number, view.AgentInstance(attempt.Agent, attempt.Instance), attempt.Cause)
 	}
 	for _, stamp := range d.Stamps {
-		state := output.Word(stamp.State)
+		state := output.Enum(stamp.State)
 		if stamp.Implied {
 			state += " (implied)"
 		}
@@ -79,7 +79,7 @@ func idList(ids []uint64) string {
 
 func showBody(out *output.Printer, body string) {
 	if body != "" {
-		out.Gap()
+		out.BlankLine()
 		out.Text(body)
 	}
 }
@@ -122,7 +122,7 @@ func deliveriesCmd(s *session.Session) *cobra.Command {
 func stateFlag(cmd *cobra.Command, state *api.DeliveryState) {
 	var words []string
 	for n := int32(1); api.DeliveryState_name[n] != ""; n++ {
-		words = append(words, output.Word(api.DeliveryState(n)))
+		words = append(words, output.Enum(api.DeliveryState(n)))
 	}
 	cmd.Flags().Func("state", "only those in this `state`, such as dead", func(text string) error {
 		*state = view.StateNamed(text)

@@ -70,9 +70,9 @@ that time, or the work is offered again and your fence ends.`,
 func showTaken(s *session.Session, d *api.Delivery) {
 	showDelivery(s.Out, d, output.Table{
 		{"Job", d.Job}, {"Step", d.Step}, {"Attempt", d.Attempt}, {"Lease", d.LeaseId}, {"Fence", d.Fence},
-	}.Filled())
+	}.NonZero())
 	view.ShowLabelled(s.Out, "Checkpoint", d.Checkpoint)
-	s.Out.Gap()
+	s.Out.BlankLine()
 	s.Out.Line("When it is done, run this, with --result TEXT if there is one:")
 	s.Out.Line("  %s", s.Suggest("finish", d.Id, "--fence", d.Fence))
 }

@@ -75,7 +75,7 @@ func (e *Entry) decode() error {
 	if err := protojson.Unmarshal(e.Encoded, e.Request); err != nil {
 		return err
 	}
-	if _, parent := write(e.Request); e.key() == "" || parent != nil && *parent == nil {
+	if _, parent := keyAndParent(e.Request); e.key() == "" || parent != nil && *parent == nil {
 		return errors.New("it has no idempotency key or no parent")
 	}
 	return nil
@@ -92,8 +92,8 @@ func (e *Entry) takeGuardsOf(leader *Entry) {
 	own.Fences = slices.Compact(slices.Sorted(slices.Values(slices.Concat(own.Fences, lost.Fences))))
 }
 
-// write returns the key and the parent of a Put or a Delete, and otherwise nil.
-func write(req Request) (key string, parent **uint64) {
+// keyAndParent returns the key and the parent of a Put or a Delete, and otherwise nil.
+func keyAndParent(req Request) (key string, parent **uint64) {
 	switch req := req.(type) {
 	case *api.PutRequest:
 		return req.Key, &req.Parent
@@ -111,7 +111,7 @@ func (e *Entry) String() string {
 	case *api.FinishRequest:
 		return fmt.Sprintf("finish delivery %d", req.DeliveryId)
 	}
-	key, parent := write(e.Request)
+	key, parent := keyAndParent(e.Request)
 	if e.Follows != 0 {
 		return fmt.Sprintf("%s %s after entry %d", strings.ToLower(e.Operation), key, e.Follows)
 	}

@@ -73,8 +73,8 @@ func (b Box) remove(number uint64) error {
 	return disk.SyncDir(string(b))
 }
 
-// sweep removes what a killed process left half written. What it cannot remove does no harm.
-func (b Box) sweep() {
+// removeTempFiles removes what a killed process left half written. What it cannot remove does no harm.
+func (b Box) removeTempFiles() {
 	files, _ := os.ReadDir(string(b))
 	for _, file := range files {
 		if strings.HasSuffix(file.Name(), ".tmp") {
@@ -154,8 +154,8 @@ func (b Box) Add(owner Owner, req Request, now time.Time) (Queued, error) {
 }
 
 func repeat(first *Entry, req Request) (Queued, error) {
-	_, parent := write(req)
-	if _, firstParent := write(first.Request); parent != nil && *parent == nil && first.Follows != 0 {
+	_, parent := keyAndParent(req)
+	if _, firstParent := keyAndParent(first.Request); parent != nil && *parent == nil && first.Follows != 0 {
 		*parent = *firstParent
 	}
 	if !proto.Equal(first.Request, req) {
@@ -167,12 +167,12 @@ func repeat(first *Entry, req Request) (Queued, error) {
 
 // link gives a follower its leader's parent for now. If the leader loses, the follower then does too.
 func (q *Queued) link(earlier []*Entry) error {
-	key, parent := write(q.Request)
+	key, parent := keyAndParent(q.Request)
 	if parent == nil {
 		return nil
 	}
 	for _, e := range slices.Backward(earlier) {
-		switch other, otherParent := write(e.Request); {
+		switch other, otherParent := keyAndParent(e.Request); {
 		case otherParent == nil || other != key:
 		case *parent == nil:
 			q.Follows, *parent = e.Number, *otherParent
@@ -215,9 +215,9 @@ func (b Box) Drop(number uint64, show func(*Entry) error) error {
 // relink puts the followers of an entry in its place.
 func (b Box) relink(gone *Entry) error {
 	entries, err := b.entries()
-	_, parent := write(gone.Request)
+	_, parent := keyAndParent(gone.Request)
 	for _, e := range entries {
-		if _, field := write(e.Request); e.Follows == gone.Number && field != nil && parent != nil {
+		if _, field := keyAndParent(e.Request); e.Follows == gone.Number && field != nil && parent != nil {
 			e.Follows, *field = gone.Follows, *parent
 			err = errors.Join(err, b.save(e))
 		}

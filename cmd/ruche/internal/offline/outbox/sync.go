@@ -88,7 +88,7 @@ func (s *Sync) load() error {
 	}
 	defer unlock()
 	// With both locks held, nobody is writing.
-	s.box.sweep()
+	s.box.removeTempFiles()
 	s.entries, err = s.box.entries()
 	if err != nil || s.Adopt == 0 {
 		return err
@@ -121,7 +121,7 @@ func isFinal(err error) bool {
 
 func (s *Sync) replay(ctx context.Context, e *Entry) Result {
 	kept := func(err error) Result { return Result{Entry: e, Outcome: Kept, Err: err} }
-	if err := s.holdBack(ctx, e); err != nil {
+	if err := s.checkSendable(ctx, e); err != nil {
 		return kept(err)
 	}
 	first := e.SendTime.IsZero()
@@ -145,7 +145,7 @@ func (s *Sync) replay(ctx context.Context, e *Entry) Result {
 	case err != nil:
 		return kept(err)
 	}
-	if err := s.settle(r, parent); err != nil {
+	if err := s.complete(r, parent); err != nil {
 		return kept(err)
 	}
 	return r
@@ -158,8 +158,8 @@ func isDiscarded(req Request, refusal *api.Error) bool {
 	return ok && write.GetDiscardOnConflict() && slices.Contains(lost, refusal.GetReason())
 }
 
-// holdBack returns why an entry must not be sent now. One that has a receipt only replays, so no age holds it.
-func (s *Sync) holdBack(ctx context.Context, e *Entry) error {
+// checkSendable returns why an entry must not be sent now. One that has a receipt only replays, so no age holds it.
+func (s *Sync) checkSendable(ctx context.Context, e *Entry) error {
 	if e.Owner.Cluster != "" && e.Owner.Cluster != s.Owner.Cluster {
 		return refuse.With(api.ReasonClusterChanged, "it was queued for cluster %s, and this is %s; if this one has replaced it, sync with --adopt %d",
 			e.Owner.Cluster, s.Owner.Cluster, e.Number)
@@ -190,8 +190,8 @@ func (s *Sync) holdBack(ctx context.Context, e *Entry) error {
 	return nil
 }
 
-// settle gives followers their parent before the entry goes. After a crash in between, a replay gives the same one.
-func (s *Sync) settle(r Result, parent uint64) error {
+// complete gives followers their parent before the entry goes. After a crash in between, a replay gives the same one.
+func (s *Sync) complete(r Result, parent uint64) error {
 	unlock, err := s.box.lock(filesLock)
 	if err != nil {
 		return err
@@ -208,7 +208,7 @@ func (s *Sync) settle(r Result, parent uint64) error {
 		s.entries = append(s.entries, added)
 	}
 	for _, e := range s.entries {
-		if _, field := write(e.Request); e.Follows == r.Number && field != nil {
+		if _, field := keyAndParent(e.Request); e.Follows == r.Number && field != nil {
 			if r.Outcome == Applied {
 				*field = &parent
 			} else {

@@ -8,29 +8,29 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 )
 
-// Vacancy says which seats a session may choose among.
-type Vacancy struct {
+// SeatQuery says which seats a session may choose among.
+type SeatQuery struct {
 	Swarm          Swarm
 	GitDir, Client string
 	// Working holds the agents whose leases hold tasks or claims.
 	Working map[string]bool
-	// Barred holds the seats whose agents have proved to be in use, though no record here says so.
-	Barred map[contexts.Seat]bool
+	// Excluded holds the seats whose agents have proved to be in use, though no record here says so.
+	Excluded map[contexts.Seat]bool
 }
 
-func (v Vacancy) covers(r Record) bool {
+func (v SeatQuery) covers(r Record) bool {
 	return r.Swarm == v.Swarm && r.GitDir == v.GitDir && r.Seat.Client() == v.Client
 }
 
 // HasPredecessor reports whether a session has ended in one of the seats, so that v.Working matters.
-func (s *Session) HasPredecessor(v Vacancy) bool {
+func (s *Session) HasPredecessor(v SeatQuery) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(matching(s.others(), func(r Record) bool { return v.covers(r) && !r.Live })) > 0
 }
 
 // TakeSeat chooses which of a worktree's agents the session is, and keeps every other session from choosing it.
-func (s *Session) TakeSeat(v Vacancy) contexts.Seat {
+func (s *Session) TakeSeat(v SeatQuery) contexts.Seat {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lock != nil {
@@ -55,14 +55,14 @@ func (s *Session) LeaveSeat() {
 }
 
 // choose returns the seat of the ended session that own has the best right to follow, or else the first that is free.
-func (v Vacancy) choose(own Record, others []Record) contexts.Seat {
+func (v SeatQuery) choose(own Record, others []Record) contexts.Seat {
 	taken := map[contexts.Seat]bool{}
 	for _, r := range others {
 		// A model whose bridge has crashed goes on editing, and its host may start the bridge again.
 		awaited := v.Working[r.Agent] && r.Host != own.Host && !isResumed(r, own) && r.Host.IsRunning()
 		taken[r.Seat] = taken[r.Seat] || r.Live || awaited
 	}
-	isFree := func(seat contexts.Seat) bool { return !taken[seat] && !v.Barred[seat] }
+	isFree := func(seat contexts.Seat) bool { return !taken[seat] && !v.Excluded[seat] }
 	var best Record
 	bestRank := 0
 	for _, r := range others {
@@ -83,7 +83,7 @@ func (v Vacancy) choose(own Record, others []Record) contexts.Seat {
 }
 
 // rank puts first the same conversation, then the same host process, and then work that was left.
-func (v Vacancy) rank(ended, own Record) (rank int) {
+func (v SeatQuery) rank(ended, own Record) (rank int) {
 	if isResumed(ended, own) {
 		rank += 4
 	}

@@ -17,10 +17,10 @@ import (
 const (
 	// InstancePrefix begins the instance of every bridge's lease.
 	InstancePrefix = "mcp "
-	// keepFor is how long after its start a session can be resumed as the same agent.
-	keepFor = 30 * 24 * time.Hour
-	// mostThreads bounds the record of a bridge that many threads share.
-	mostThreads = 64
+	// recordRetention is how long after its start a session can be resumed as the same agent.
+	recordRetention = 30 * 24 * time.Hour
+	// maxThreads bounds the record of a bridge that many threads share.
+	maxThreads = 64
 )
 
 // Session is the record of this process's own bridge. If that cannot be written, the bridge still
@@ -54,7 +54,7 @@ func (s *Session) Open(folder Folder) {
 		return
 	}
 	s.folder, s.record.path = folder, filepath.Join(string(folder), strings.ToLower(rand.Text()))
-	folder.Forget(func(r Record) bool { return r.Agent == "" || time.Since(r.Started) > keepFor })
+	folder.Forget(func(r Record) bool { return r.Agent == "" || time.Since(r.Started) > recordRetention })
 	s.lock = newLock(s.record.path + lockSuffix)
 	s.save()
 }
@@ -103,7 +103,7 @@ func (s *Session) CalledBy(thread string) {
 	if thread == "" || slices.Contains(threads, thread) {
 		return
 	}
-	threads = threads[max(0, len(threads)-mostThreads+1):]
+	threads = threads[max(0, len(threads)-maxThreads+1):]
 	s.record.Threads = append(slices.Clone(threads), thread)
 	s.save()
 }

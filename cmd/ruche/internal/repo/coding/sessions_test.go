@@ -38,7 +38,7 @@ func TestWhichSeatASessionTakes(t *testing.T) {
 		},
 		"not that of a working model whose bridge has crashed": {newcomer, []Record{seat(1, process.Parent(), false)}, "c", "c#2"},
 	} {
-		v := Vacancy{Client: "c", Working: map[string]bool{test.working: true}}
+		v := SeatQuery{Client: "c", Working: map[string]bool{test.working: true}}
 		if got := v.choose(test.own, test.others); got != test.want {
 			t.Errorf("%s: it takes %s, want %s", name, got, test.want)
 		}

@@ -15,8 +15,8 @@ import (
 // literal keeps a wildcard in a file's name from acting as one. No claim can hold these characters, so only a wildcard matches them.
 var literal = strings.NewReplacer("*", "\x01", "?", "\x02")
 
-// Trespass is a path under another agent's claim.
-type Trespass struct {
+// Violation is a path under another agent's claim.
+type Violation struct {
 	Path     string
 	Claim    *api.Claim
 	Resource *api.Resource
@@ -24,16 +24,16 @@ type Trespass struct {
 
 // Check returns the paths that others have claimed. One that the committer shares with them is let through.
 // With ignoreCase, every claim covers each spelling of its paths.
-func Check(paths []string, claims []*api.Claim, own []string, ignoreCase bool) (found []Trespass) {
+func Check(paths []string, claims []*api.Claim, own []string, ignoreCase bool) (found []Violation) {
 	for _, path := range paths {
-		var theirs *Trespass
+		var theirs *Violation
 		ours, spelt := false, literal.Replace(norm.NFC.String(path))
 		for _, claim := range claims {
 			at := slices.IndexFunc(claim.Resources, func(r *api.Resource) bool { return matches(r.Resource, spelt, ignoreCase || r.IgnoreCase) })
 			if at >= 0 && slices.Contains(own, claim.Agent) {
 				ours = true
 			} else if at >= 0 && (theirs == nil || theirs.Resource.Shared) {
-				theirs = &Trespass{path, claim, claim.Resources[at]}
+				theirs = &Violation{path, claim, claim.Resources[at]}
 			}
 		}
 		if theirs != nil && (!ours || !theirs.Resource.Shared) {

@@ -52,7 +52,7 @@ func (s *Session) SavedToken(cluster *contexts.Cluster, who Role) (string, error
 		if token := cmp.Or(cluster.Agents[key], cluster.Pending[key]); token != "" {
 			return token, nil
 		}
-		return "", refuse.With(api.ReasonUnauthenticated, "no token is saved for %s; %s", refuse.Quote(key), s.offerAgents(cluster))
+		return "", refuse.With(api.ReasonUnauthenticated, "no token is saved for %s; %s", refuse.Quote(key), s.listAgentsHint(cluster))
 	}
 	if who != CommitGuard {
 		if err := s.refuseFallback(cluster, who); err != nil {
@@ -82,10 +82,10 @@ func (s *Session) needsOperator(header *api.Header) error {
 }
 
 func (s *Session) needsAgent(cluster *contexts.Cluster) error {
-	return refuse.With(api.ReasonForbidden, "only an agent can run %s, so add --as NAME; %s", s.Cmd.CommandPath(), s.offerAgents(cluster))
+	return refuse.With(api.ReasonForbidden, "only an agent can run %s, so add --as NAME; %s", s.Cmd.CommandPath(), s.listAgentsHint(cluster))
 }
 
-func (s *Session) offerAgents(cluster *contexts.Cluster) string {
+func (s *Session) listAgentsHint(cluster *contexts.Cluster) string {
 	const most = 20
 	names := cluster.AgentNames(s.Swarm)
 	if len(names) == 0 {

@@ -72,7 +72,7 @@ func (s *Session) refuseFallback(cluster *contexts.Cluster, who Role) error {
 	refusal := refuse.With(api.ReasonUnauthenticated,
 		"this session has no agent to act as here, and a coding agent (%s is set) never acts as the operator", marker)
 	return exit.WithHint(refusal, "call the ruche MCP tool status, which gives the session its agent; or add --as NAME (%s); or %s",
-		s.offerAgents(cluster), askYourUser)
+		s.listAgentsHint(cluster), askYourUser)
 }
 
 // IsWrapped reports whether ruche work or ruche lock runs this process, even through a program that has emptied the environment.

@@ -80,7 +80,7 @@ func GrantList(grants []*api.Grant) string {
 
 // StateOf adds what a state leaves open: who has a queue's work, and when pending work can be had.
 func StateOf(d *api.Delivery) string {
-	switch state := output.Word(d.State); {
+	switch state := output.Enum(d.State); {
 	case d.AvailableIn.AsDuration() > 0:
 		return state + " for " + duration.Rough(d.AvailableIn.AsDuration())
 	case d.Holder != "" && d.Holder != d.Recipient && d.State == api.DeliveryState_DELIVERY_STATE_ACCEPTED:
@@ -128,6 +128,6 @@ func ShowEntry(std *stdio.Streams, e *api.Entry) {
 const TokensHeld = "The backup's agent and enrolment tokens are held. Revoke or rotate any that ended after it was taken, then run: "
 
 func SayTokensHeld(s *session.Session) {
-	s.Out.Gap()
+	s.Out.BlankLine()
 	s.Out.Line("%s", TokensHeld+s.SuggestToOperator("admin", "admit-tokens"))
 }

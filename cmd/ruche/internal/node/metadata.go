@@ -7,8 +7,8 @@ import (
 	"hash/crc32"
 )
 
-// record is the content of node.json. A listen address is empty if it is the advertised one.
-type record struct {
+// metadata is the content of node.json. A listen address is empty if it is the advertised one.
+type metadata struct {
 	Format       uint32 `json:"format"`
 	ClusterID    string `json:"clusterId"`
 	ID           string `json:"id"`
@@ -33,7 +33,7 @@ func checksumOf(data []byte) (string, error) {
 	return fmt.Sprintf("%08x", crc32.ChecksumIEEE(sorted)), err
 }
 
-func (r record) encode() ([]byte, error) {
+func (r metadata) encode() ([]byte, error) {
 	data, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (r record) encode() ([]byte, error) {
 	return append(data, '\n'), err
 }
 
-func (r *record) decode(data []byte) error {
+func (r *metadata) decode(data []byte) error {
 	sum, err := checksumOf(data)
 	err = errors.Join(err, json.Unmarshal(data, r))
 	if err == nil && sum != r.Checksum {

@@ -9,29 +9,29 @@ import (
 )
 
 const (
-	leastHeadroom = 48 << 20
-	// mostPercent also sets the least heap, which is 4 MiB for each 100.
-	mostPercent = 1000
+	minHeadroom = 48 << 20
+	// maxGCPercent also sets the least heap, which is 4 MiB for each 100.
+	maxGCPercent = 1000
 )
 
-// paceCollector replaces Go's rule that garbage may grow as large as the live heap. That collects
+// tuneGC replaces Go's rule that garbage may grow as large as the live heap. That collects
 // a small state many times a second, and doubles a large one, which is mostly bytes that need no scan.
-var paceCollector = sync.OnceFunc(func() {
+var tuneGC = sync.OnceFunc(func() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		pace(struct{}{})
+		adjustGCPercent(struct{}{})
 	}
 })
 
-// pace runs again after each collection.
-func pace(struct{}) {
+// adjustGCPercent runs again after each collection.
+func adjustGCPercent(struct{}) {
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/heap:bytes"}}
 	metrics.Read(heap)
 	debug.SetGCPercent(percentFor(heap[0].Value.Uint64()+heap[1].Value.Uint64(), heap[1].Value.Uint64()+heap[2].Value.Uint64()))
-	runtime.AddCleanup(new(*byte), pace, struct{}{})
+	runtime.AddCleanup(new(*byte), adjustGCPercent, struct{}{})
 }
 
 // percentFor leaves room in proportion to what a collection has to scan, which bounds its cost for each byte allocated.
 func percentFor(live, scanned uint64) int {
-	headroom := max(leastHeadroom, live/4, min(4*scanned, live))
-	return int(min(100*headroom/max(live, 1), mostPercent))
+	headroom := max(minHeadroom, live/4, min(4*scanned, live))
+	return int(min(100*headroom/max(live, 1), maxGCPercent))
 }

@@ -12,14 +12,14 @@ import (
 )
 
 const (
-	// mostNews bounds each kind of news in one reply.
-	mostNews = 4
-	// lossMemory is how long status repeats a loss, for a model that has forgotten it.
-	lossMemory = time.Hour
+	// maxNotifications bounds each kind of news in one reply.
+	maxNotifications = 4
+	// lossRetention is how long status repeats a loss, for a model that has forgotten it.
+	lossRetention = time.Hour
 )
 
-// news is what happened behind the model's back.
-type news struct {
+// notifications is what happened behind the model's back.
+type notifications struct {
 	losses []*loss
 	// names says what each fence held, since a loss names only a delivery, or a claim's first path.
 	names map[uint64]string
@@ -28,15 +28,15 @@ type news struct {
 	// updates holds the latest untold line about each task, request or conflict.
 	updates map[uint64]string
 	// offered holds the ready work that has already ended a wait.
-	offered map[offer]bool
+	offered map[workOffer]bool
 	// queues are those that take has named, whose work ends a wait too.
 	queues []string
-	// unsettled is set while the cluster would go on repeating a loss.
-	unsettled bool
+	// lossesPending is set while the cluster would go on repeating a loss.
+	lossesPending bool
 }
 
 // eachEvent visits the events after a revision, and returns the last revision. It skips what is too far back.
-func (t *turn) eachEvent(after uint64, visit func(*api.Event)) (uint64, error) {
+func (t *toolCall) eachEvent(after uint64, visit func(*api.Event)) (uint64, error) {
 	for page := 1; ; page++ {
 		res, err := do(t, t.c.ListEvents, &api.ListEventsRequest{AfterRevision: &after, Limit: pageSize})
 		if api.ReasonOf(err) == api.ReasonCompacted {
@@ -48,14 +48,14 @@ func (t *turn) eachEvent(after uint64, visit func(*api.Event)) (uint64, error) {
 			visit(e)
 		}
 		after = res.Revision
-		if after >= res.Header.Revision || page == mostPages {
+		if after >= res.Header.Revision || page == maxPages {
 			return max(after, res.Header.Revision), nil
 		}
 	}
 }
 
-// catchUp notes what others have done to the agent's tasks, requests and conflicts.
-func (t *turn) catchUp() (err error) {
+// readUpdates notes what others have done to the agent's tasks, requests and conflicts.
+func (t *toolCall) readUpdates() (err error) {
 	if t.updates == nil {
 		t.updates = map[uint64]string{}
 	}
@@ -84,29 +84,29 @@ func taskUpdate(e *api.Event) string {
 	case e.State == pending && e.Attempt > 1:
 		return fmt.Sprintf("Task %d, which you assigned, will be offered again: %s left it (%s).", e.MessageId, e.Agent, preview(e.Cause))
 	case e.State > accepted:
-		return fmt.Sprintf("Task %d, which you assigned, is %s; see: read id=%[1]d", e.MessageId, output.Word(e.State))
+		return fmt.Sprintf("Task %d, which you assigned, is %s; see: read id=%[1]d", e.MessageId, output.Enum(e.State))
 	}
 	return ""
 }
 
-// withNews puts losses before the reply, and all other news after it.
-func (t *turn) withNews(refusal *api.Error) string {
+// withNotifications puts losses before the reply, and all other news after it.
+func (t *toolCall) withNotifications(refusal *api.Error) string {
 	var after reply
 	answering := t.c != nil && !slices.Contains([]string{api.ReasonNoCoordinator, api.ReasonOutcomeUnknown, reasonReplaced}, refusal.GetReason())
 	if answering {
-		t.tellUpdates(&after)
-		t.settleLosses()
+		t.reportUpdates(&after)
+		t.acknowledgeLosses()
 	}
 	var all reply
 	// A host drops the reply to a call that it cancelled.
 	if t.ctx.Err() == nil {
 		for _, l := range t.listedLosses {
-			l.told = l.told || refusal == nil
+			l.reported = l.reported || refusal == nil
 		}
-		t.tellLosses(&all)
+		t.reportLosses(&all)
 	}
 	if answering {
-		t.forget()
+		t.pruneLosses()
 	}
 	if refusal != nil {
 		all.line("%v", refusal)
@@ -114,8 +114,8 @@ func (t *turn) withNews(refusal *api.Error) string {
 	return strings.TrimSuffix(all.String()+t.out.String()+after.String(), "\n")
 }
 
-func (t *turn) tellUpdates(out *reply) {
-	if t.catchUp() != nil {
+func (t *toolCall) reportUpdates(out *reply) {
+	if t.readUpdates() != nil {
 		return
 	}
 	inbox := ""
@@ -128,9 +128,9 @@ func (t *turn) tellUpdates(out *reply) {
 		return
 	}
 	for i, id := range slices.Sorted(maps.Keys(t.updates)) {
-		if i < mostNews {
+		if i < maxNotifications {
 			out.line("%s", t.updates[id])
-		} else if i == mostNews {
+		} else if i == maxNotifications {
 			out.line("%d more changes; see: list what=assigned", len(t.updates)-i)
 		}
 	}

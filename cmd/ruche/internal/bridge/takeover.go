@@ -13,21 +13,21 @@ import (
 // missedRenewals is how many a bridge on another machine must miss before it is taken for dead.
 const missedRenewals = 3
 
-func renewalGap(ttl time.Duration) time.Duration {
-	return min(ttl/4, longestGap)
+func renewInterval(ttl time.Duration) time.Duration {
+	return min(ttl/4, maxRenewInterval)
 }
 
-// silenceOf returns how long ago a lease was renewed, on the cluster clock, which stops in an outage.
-func silenceOf(lease *api.Lease) time.Duration {
+// sinceRenewal returns how long ago a lease was renewed, on the cluster clock, which stops in an outage.
+func sinceRenewal(lease *api.Lease) time.Duration {
 	return lease.Ttl.AsDuration() - lease.Remaining.AsDuration()
 }
 
 // requireGone returns nil once the process that holds the agent's lease is known to have ended.
-func (t *turn) requireGone(holder *api.Lease) error {
+func (t *toolCall) requireGone(holder *api.Lease) error {
 	live, known := t.Session.IsLive(holder.Instance)
 	if !known {
 		var err error
-		live, err = t.seeRenewal(holder)
+		live, err = t.awaitRenewal(holder)
 		if err != nil {
 			return err
 		}
@@ -39,21 +39,21 @@ func (t *turn) requireGone(holder *api.Lease) error {
 		"and tell your user: they can end that session, or give this one an agent of its own. Then call status.", preview(holder.Instance), t.agent)
 }
 
-// seeRenewal watches a lease until it is renewed, or has been silent for too long.
-func (t *turn) seeRenewal(lease *api.Lease) (renewed bool, err error) {
+// awaitRenewal watches a lease until it is renewed, or has been silent for too long.
+func (t *toolCall) awaitRenewal(lease *api.Lease) (renewed bool, err error) {
 	// Other programs renew at their own pace, so their leases must run out.
 	if !strings.HasPrefix(lease.Instance, coding.InstancePrefix) {
 		return true, nil
 	}
-	gap := renewalGap(lease.Ttl.AsDuration())
-	for silenceOf(lease) <= missedRenewals*gap {
+	gap := renewInterval(lease.Ttl.AsDuration())
+	for sinceRenewal(lease) <= missedRenewals*gap {
 		sleep.For(t.ctx, gap/10)
 		caller, err := do(t, t.c.GetCaller, &api.GetCallerRequest{})
 		now := caller.GetAgent().GetLease()
 		if err != nil || now == nil {
 			return false, err
 		}
-		if now.Id != lease.Id || silenceOf(now) < silenceOf(lease) {
+		if now.Id != lease.Id || sinceRenewal(now) < sinceRenewal(lease) {
 			return true, nil
 		}
 		lease = now

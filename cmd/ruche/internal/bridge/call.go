@@ -14,29 +14,29 @@ import (
 
 const (
 	pageSize = 1000
-	// mostPages bounds what one list gathers from a swarm that is far larger than a team.
-	mostPages = 10
+	// maxPages bounds what one list gathers from a swarm that is far larger than a team.
+	maxPages = 10
 )
 
-// session is what lasts from one tool call to the next.
-type session struct {
+// bridgeState is what lasts from one tool call to the next.
+type bridgeState struct {
 	Config
-	life context.Context
-	stop context.CancelFunc
+	lifetime context.Context
+	stop     context.CancelFunc
 
 	dialing   sync.Mutex
 	connected *client.Client
 
 	// mu lets one call run at a time, so that a repeat sees what the first did. It guards the rest.
 	mu sync.Mutex
-	tenure
-	news
-	sends
+	leaseState
+	notifications
+	sendHistory
 }
 
-// turn is one tool call.
-type turn struct {
-	*session
+// toolCall is one tool call.
+type toolCall struct {
+	*bridgeState
 	ctx context.Context
 	c   *client.Client
 	// holdings is what the lease held as the call began.
@@ -48,22 +48,22 @@ type turn struct {
 	listedLosses []*loss
 }
 
-func newSession(ctx context.Context, config Config) *session {
-	s := &session{Config: config}
-	s.life, s.stop = context.WithCancel(ctx)
+func newBridgeState(ctx context.Context, config Config) *bridgeState {
+	s := &bridgeState{Config: config}
+	s.lifetime, s.stop = context.WithCancel(ctx)
 	return s
 }
 
 // call runs a tool, and returns all that the model is to read.
-func (s *session) call(ctx context.Context, tool tool, arguments json.RawMessage) (string, *api.Error) {
-	ctx, cancel := context.WithTimeout(ctx, tool.time)
+func (s *bridgeState) call(ctx context.Context, tool tool, arguments json.RawMessage) (string, *api.Error) {
+	ctx, cancel := context.WithTimeout(ctx, tool.timeout)
 	defer cancel()
-	defer context.AfterFunc(s.life, cancel)()
+	defer context.AfterFunc(s.lifetime, cancel)()
 	run, err := tool.bind(arguments)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t := &turn{session: s, ctx: ctx}
+	t := &toolCall{bridgeState: s, ctx: ctx}
 	// A malformed first call is no reason to take an agent.
 	if err == nil || s.started {
 		if failure := t.begin(); failure != nil {
@@ -77,10 +77,10 @@ func (s *session) call(ctx context.Context, tool tool, arguments json.RawMessage
 	if err != nil {
 		refusal = t.explain(err)
 	}
-	return t.withNews(refusal), refusal
+	return t.withNotifications(refusal), refusal
 }
 
-func (s *session) client(ctx context.Context) (_ *client.Client, err error) {
+func (s *bridgeState) client(ctx context.Context) (_ *client.Client, err error) {
 	s.dialing.Lock()
 	defer s.dialing.Unlock()
 	if s.connected == nil {
@@ -90,7 +90,7 @@ func (s *session) client(ctx context.Context) (_ *client.Client, err error) {
 }
 
 // dropIfStale closes a client whose token or cluster may have been replaced, and reports whether it did.
-func (s *session) dropIfStale(c *client.Client, err error) bool {
+func (s *bridgeState) dropIfStale(c *client.Client, err error) bool {
 	if reason := api.ReasonOf(err); c == nil || reason != api.ReasonUnauthenticated && reason != api.ReasonClusterChanged {
 		return false
 	}
@@ -99,7 +99,7 @@ func (s *session) dropIfStale(c *client.Client, err error) bool {
 }
 
 // drop closes a client, so that the next call connects again.
-func (s *session) drop(c *client.Client) {
+func (s *bridgeState) drop(c *client.Client) {
 	s.dialing.Lock()
 	defer s.dialing.Unlock()
 	c.Close()
@@ -109,24 +109,24 @@ func (s *session) drop(c *client.Client) {
 }
 
 // meta keeps a bridge that has lost its lease from changing anything.
-func (t *turn) meta() *api.Meta {
+func (t *toolCall) meta() *api.Meta {
 	return &api.Meta{LeaseId: t.lease}
 }
 
-type headed interface{ GetHeader() *api.Header }
+type withHeader interface{ GetHeader() *api.Header }
 
 // do makes every request, because the cluster tells of a loss in one reply and then forgets it.
-func do[Req any, Res headed](t *turn, operation func(context.Context, Req) (Res, error), req Req) (Res, error) {
+func do[Req any, Res withHeader](t *toolCall, operation func(context.Context, Req) (Res, error), req Req) (Res, error) {
 	res, err := operation(t.ctx, req)
-	t.hear(res.GetHeader())
-	t.hear(refusalIn(err).GetHeader())
+	t.recordLosses(res.GetHeader())
+	t.recordLosses(refusalIn(err).GetHeader())
 	return res, err
 }
 
-// gather is do for a list.
-func gather[Req proto.Message, Res interface {
+// doList is do for a list.
+func doList[Req proto.Message, Res interface {
 	pages.Page
-	headed
-}](t *turn, list func(context.Context, Req) (Res, error), req Req) (Res, error) {
-	return do(t, func(ctx context.Context, req Req) (Res, error) { return pages.First(ctx, mostPages, list, req) }, req)
+	withHeader
+}](t *toolCall, list func(context.Context, Req) (Res, error), req Req) (Res, error) {
+	return do(t, func(ctx context.Context, req Req) (Res, error) { return pages.First(ctx, maxPages, list, req) }, req)
 }

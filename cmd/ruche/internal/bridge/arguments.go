@@ -12,9 +12,9 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// form is a tool's arguments, from the tags of a struct: arg:"NAME[,required]", doc, and enum.
+// argList is a tool's arguments, from the tags of a struct: arg:"NAME[,required]", doc, and enum.
 // The SDK's own schemas make every list and pointer a union with null, which some hosts refuse.
-type form []argument
+type argList []argument
 
 type argument struct {
 	name, doc string
@@ -23,7 +23,7 @@ type argument struct {
 	kind      reflect.Type
 }
 
-func formOf[Args any]() (f form) {
+func argsOf[Args any]() (f argList) {
 	for field := range reflect.TypeFor[Args]().Fields() {
 		name, required := strings.CutSuffix(field.Tag.Get("arg"), ",required")
 		f = append(f, argument{name, field.Tag.Get("doc"), required, strings.Fields(field.Tag.Get("enum")), field.Type})
@@ -38,7 +38,7 @@ type schema struct {
 	Items       *schema  `json:"items,omitempty"`
 }
 
-func (f form) schema() any {
+func (f argList) schema() any {
 	properties, required := map[string]*schema{}, []string{}
 	for _, a := range f {
 		s := schemaOf(a.kind)
@@ -65,7 +65,7 @@ func schemaOf(kind reflect.Type) *schema {
 }
 
 // decode refuses an unknown argument, since a misspelt one would change the meaning in silence.
-func (f form) decode(tool string, raw json.RawMessage, into any) error {
+func (f argList) decode(tool string, raw json.RawMessage, into any) error {
 	var given map[string]json.RawMessage
 	if len(raw) > 0 && json.Unmarshal(raw, &given) != nil {
 		return refuse.Invalid("the arguments of %s must be an object", tool)
@@ -88,7 +88,7 @@ func (f form) decode(tool string, raw json.RawMessage, into any) error {
 }
 
 func (a argument) decode(raw json.RawMessage, field reflect.Value) error {
-	if len(raw) > 0 && !fill(field, raw) {
+	if len(raw) > 0 && !decodeLenient(field, raw) {
 		want := schemaOf(a.kind)
 		if want.Items != nil {
 			want.Type += " of " + want.Items.Type + "s"
@@ -105,9 +105,9 @@ func (a argument) decode(raw json.RawMessage, field reflect.Value) error {
 	return nil
 }
 
-// fill also takes what models often send and can mean only one thing: a number,
+// decodeLenient also takes what models often send and can mean only one thing: a number,
 // a truth value or a list inside a string, and one item in place of a list.
-func fill(field reflect.Value, raw json.RawMessage) bool {
+func decodeLenient(field reflect.Value, raw json.RawMessage) bool {
 	var inner string
 	if json.Unmarshal(raw, field.Addr().Interface()) == nil {
 		return true
@@ -125,7 +125,7 @@ func fill(field reflect.Value, raw json.RawMessage) bool {
 	}
 	field.Set(reflect.MakeSlice(field.Type(), len(items), len(items)))
 	for i, item := range items {
-		if !fill(field.Index(i), item) {
+		if !decodeLenient(field.Index(i), item) {
 			return false
 		}
 	}

@@ -27,8 +27,8 @@ const (
 	recentEvents = 500
 )
 
-// sends is what a bridge remembers in order to know a retry.
-type sends struct {
+// sendHistory is what a bridge remembers in order to know a retry.
+type sendHistory struct {
 	// calls counts the tool calls that have run.
 	calls int
 	// lastMessage was sent, or found to be repeated, in call number lastCall.
@@ -45,7 +45,7 @@ type unansweredSend struct {
 }
 
 // sendOnce sends a message, unless the call is a retry. Then it returns the earlier message.
-func (t *turn) sendOnce(req *api.SendRequest) (sent *api.SendResponse, earlier *message, err error) {
+func (t *toolCall) sendOnce(req *api.SendRequest) (sent *api.SendResponse, earlier *message, err error) {
 	content := keyFor(req)
 	maps.DeleteFunc(t.unanswered, func(other string, u unansweredSend) bool {
 		// After "Stop" and "Go", a second "Stop" must arrive even if the first did.
@@ -77,7 +77,7 @@ func (t *turn) sendOnce(req *api.SendRequest) (sent *api.SendResponse, earlier *
 }
 
 // sendWithKey keeps the key, so that a retry cannot send a second message whatever became of the first.
-func (t *turn) sendWithKey(req *api.SendRequest, content, key string) (*api.SendResponse, error) {
+func (t *toolCall) sendWithKey(req *api.SendRequest, content, key string) (*api.SendResponse, error) {
 	if t.unanswered == nil {
 		t.unanswered = map[string]unansweredSend{}
 	}
@@ -92,7 +92,7 @@ func (t *turn) sendWithKey(req *api.SendRequest, content, key string) (*api.Send
 }
 
 // justSent returns the message of the previous call, if that was this same call and a task that it made is unfinished.
-func (t *turn) justSent(req *api.SendRequest) (*message, error) {
+func (t *toolCall) justSent(req *api.SendRequest) (*message, error) {
 	id, err := t.previousMessage()
 	if id == 0 || err != nil {
 		return nil, err
@@ -114,7 +114,7 @@ func (t *turn) justSent(req *api.SendRequest) (*message, error) {
 
 // previousMessage returns what the call before this one sent, or 0. For a bridge's first call, that was
 // the last call of its predecessor, which may have died before it could reply.
-func (t *turn) previousMessage() (id uint64, err error) {
+func (t *toolCall) previousMessage() (id uint64, err error) {
 	if t.calls > 1 && t.lastCall == t.calls-1 {
 		return t.lastMessage, nil
 	}
