@@ -1,5 +1,4 @@
-// Package activity tells a process that is only alive from one whose work is
-// moving, so that people and models hear the same of it. It makes no call.
+// Package activity describes whether a lease's holder is making progress, in the same words for people and models. It calls no cluster.
 package activity
 
 import (
@@ -10,8 +9,8 @@ import (
 	"github.com/ruchehq/ruche/api"
 )
 
-// Of says what a lease's holder is doing. The caller words a lease with only
-// claims, and the time of the last progress, to suit what else its reader sees.
+// Of says what a lease's holder is doing. onlyClaims is the text for a lease with claims and no work,
+// and since formats the time of the last progress.
 func Of(lease *api.Lease, stalled time.Duration, onlyClaims string, since func(*timestamppb.Timestamp) string) string {
 	switch {
 	case lease.Work+lease.Claims == 0:

@@ -16,7 +16,7 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// ErrInTheWay means that a file would be lost.
+// ErrInTheWay means that saving would overwrite a file that must be kept.
 var ErrInTheWay = errors.New("move it, or choose another name")
 
 // Summary says what a backup is of. As in the API's JSON, large numbers are strings.
@@ -34,7 +34,7 @@ func (s Summary) String() string {
 		s.ClusterID, s.Epoch, s.Revision, s.Time.Local().Format(time.DateTime), s.Bytes)
 }
 
-// Write counts.
+// Write adds to the byte count.
 func (s *Summary) Write(p []byte) (int, error) {
 	s.Bytes += uint64(len(p))
 	return len(p), nil
@@ -108,7 +108,7 @@ func rootIn(path string) (*store.Root, error) {
 		return nil, err
 	}
 	defer file.Close()
-	// The root comes first, and the rest may be damaged for all that matters here.
+	// Only the root is needed, and it comes first, so damage after it is ignored.
 	if root, _ := fsm.VerifySnapshot(io.LimitReader(file, 64<<10)); root.ClusterId != "" {
 		return root, nil
 	}

@@ -30,11 +30,11 @@ const Instructions = `Other agents work on this repository too. Coordinate with 
 // Queue is where a task goes unless it is given to someone.
 const Queue = "tasks"
 
-// Config says whom a bridge acts as.
+// Config says which agent a bridge acts as, and how it connects.
 type Config struct {
 	// Connect is called at the first tool call, and again whenever the token or the cluster may have changed.
 	Connect func(context.Context) (*client.Client, error)
-	// Session shows the bridge to the others on this machine, and them to it.
+	// Session is the bridge's record on this machine, through which bridges find out which of them are live.
 	Session *coding.Session
 	// SwitchAgent, if set, makes Connect choose another agent. It is called when a live session turns out to have this one.
 	SwitchAgent func()
@@ -44,7 +44,7 @@ type Config struct {
 	Tree *worktree.Tree
 	// TTL is how long the agent's tasks and claims outlast the bridge.
 	TTL time.Duration
-	// Dormant lists only status, which explains, so that a folder with no swarm costs a model little context.
+	// Dormant offers only the status tool, so that a folder with no swarm uses little of a model's context.
 	Dormant bool
 }
 

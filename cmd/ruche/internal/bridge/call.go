@@ -18,7 +18,7 @@ const (
 	maxPages = 10
 )
 
-// bridgeState is what lasts from one tool call to the next.
+// bridgeState is the state that is kept between tool calls.
 type bridgeState struct {
 	Config
 	lifetime context.Context
@@ -34,7 +34,7 @@ type bridgeState struct {
 	sendHistory
 }
 
-// toolCall is one tool call.
+// toolCall is one call of a tool.
 type toolCall struct {
 	*bridgeState
 	ctx context.Context
@@ -64,7 +64,7 @@ func (s *bridgeState) call(ctx context.Context, tool tool, arguments json.RawMes
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := &toolCall{bridgeState: s, ctx: ctx}
-	// A malformed first call is no reason to take an agent.
+	// A malformed first call must not take an agent's lease.
 	if err == nil || s.started {
 		if failure := t.begin(); failure != nil {
 			err = failure
@@ -108,14 +108,15 @@ func (s *bridgeState) drop(c *client.Client) {
 	}
 }
 
-// meta keeps a bridge that has lost its lease from changing anything.
+// meta names the lease in a request, so that a bridge that has lost it changes nothing.
 func (t *toolCall) meta() *api.Meta {
 	return &api.Meta{LeaseId: t.lease}
 }
 
 type withHeader interface{ GetHeader() *api.Header }
 
-// do makes every request, because the cluster tells of a loss in one reply and then forgets it.
+// do makes a request and records any losses in the reply. Every request must go through it, because
+// the cluster reports a loss only once.
 func do[Req any, Res withHeader](t *toolCall, operation func(context.Context, Req) (Res, error), req Req) (Res, error) {
 	res, err := operation(t.ctx, req)
 	t.recordLosses(res.GetHeader())

@@ -14,7 +14,7 @@ type claimArgs struct {
 	Shared bool     `arg:"shared" doc:"Let others hold shared claims on them too."`
 }
 
-// claim folds the agent's own overlapping claims into the new one, since the cluster would find them in its way.
+// claim merges the agent's own overlapping claims into the new one, since the cluster would treat them as conflicts.
 func (t *toolCall) claim(args claimArgs) error {
 	asked, err := t.resources(args.Paths, args.Shared)
 	if err != nil {
@@ -165,7 +165,7 @@ func uncovered(resources, by []*api.Resource) []*api.Resource {
 	})
 }
 
-// conflicting returns the claims that stand in the way of some resources.
+// conflicting returns the claims that conflict with any of the resources.
 func conflicting(claims []*api.Claim, resources []*api.Resource) []*api.Claim {
 	return slices.DeleteFunc(slices.Clone(claims), func(claim *api.Claim) bool {
 		return !slices.ContainsFunc(claim.Resources, func(held *api.Resource) bool {

@@ -47,7 +47,7 @@ func isReady(d *api.Delivery) bool {
 	return d.State > blocked && d.State < accepted && d.AvailableIn == nil
 }
 
-// summary holds only counts and authenticated names, since a hook's text reaches a model as its host's.
+// summary holds only counts and authenticated names, never an agent's text: a model trusts a hook's output as its host's own.
 func (in inbox) summary() string {
 	var sentences []string
 	note := func(deliveries []*api.Delivery, what, next string) {
@@ -69,8 +69,8 @@ func (in inbox) summary() string {
 	return strings.Join(sentences, " ")
 }
 
-// InboxSummary returns a line about what waits for an agent, or "" if nothing does, and a name for each
-// thing in it. It changes nothing and needs no lease, so a hook can call it.
+// InboxSummary returns a line about what waits for an agent, or "" if nothing does, and an id for each
+// item in it. It changes nothing and needs no lease, so a hook can call it.
 func InboxSummary(ctx context.Context, c *client.Client) (line string, things []string, err error) {
 	res, err := c.ListDeliveries(ctx, &api.ListDeliveriesRequest{Limit: pageSize})
 	if err != nil {

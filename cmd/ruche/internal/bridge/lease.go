@@ -12,21 +12,21 @@ import (
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-// The client's own Lease gives work back once it has missed a deadline, for a program that stopped
-// that work. Nothing stops a model, so the bridge keeps whatever the cluster says that it still holds.
+// The bridge does not use client.Lease, which hands work back after a missed deadline because its program has stopped by
+// then. A model cannot be stopped, so the bridge keeps whatever the cluster says that it still holds.
 
 const (
 	reasonReplaced   = "REPLACED"
 	maxRenewInterval = 5 * time.Second
 	// closeTimeout is about what hosts allow between asking a server to stop and killing it.
 	closeTimeout = 400 * time.Millisecond
-	// openTries covers bridges that start together.
+	// openTries allows for bridges that start together and race for the lease.
 	openTries = 3
-	// maxAgentSwitches bounds the agents that one call finds to be in use.
+	// maxAgentSwitches bounds how many busy agents one call skips.
 	maxAgentSwitches = 8
 )
 
-// leaseState is the bridge's hold on its agent.
+// leaseState is the agent that the bridge acts as, and its lease.
 type leaseState struct {
 	agent, swarm string
 	// lease is 0 while there is none.
@@ -88,8 +88,8 @@ func (t *toolCall) renewOrOpen() error {
 	return t.open()
 }
 
-// checkTakeover tells a lease that ran out, as on a laptop that slept, from one that was taken over.
-// The successor may have gone already, so only the events can say.
+// checkTakeover finds out whether the ended lease expired, as on a laptop that slept, or was taken
+// over. It reads the events, since the process that took over may have ended too.
 func (t *toolCall) checkTakeover() error {
 	var fate *api.Event
 	_, err := t.eachEvent(t.renewedAt, func(e *api.Event) {
@@ -129,7 +129,7 @@ func (t *toolCall) open() error {
 	return nil
 }
 
-// openAfter opens a lease. If the agent has one whose process has ended, it inherits all that that holds.
+// openAfter opens a lease. If the agent has a lease whose process has ended, the new one inherits its work and claims.
 func (t *toolCall) openAfter(holder *api.Lease) error {
 	for try := 1; ; try++ {
 		if holder != nil && holder.Instance != t.Session.Instance() {
@@ -169,7 +169,7 @@ func (s *bridgeState) keepAlive(lease uint64) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if s.lease == lease {
-				// Asked now, before the events are dropped. If this fails, the next call asks again.
+				// Check now, while the events are still retained. If this fails, the next call checks again.
 				_ = (&toolCall{bridgeState: s, ctx: s.lifetime, c: c}).checkTakeover()
 			}
 			return
@@ -184,7 +184,7 @@ func (s *bridgeState) keepAlive(lease uint64) {
 	}
 }
 
-// close leaves a lease that holds something to run out, since the host may be about to restart the bridge.
+// close ends the lease only if it holds nothing. Otherwise the lease is left to expire, since the host may restart the bridge.
 func (s *bridgeState) close() {
 	s.stop()
 	s.mu.Lock()
@@ -201,7 +201,7 @@ func (s *bridgeState) close() {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	meta := &api.Meta{LeaseId: s.lease}
-	// Closing would also be the last telling of any loss.
+	// A lease with an unreported loss stays open too, since the reply to CloseLease would consume the report.
 	if last, err := s.connected.RenewLease(ctx, &api.RenewLeaseRequest{Meta: meta}); err == nil && len(last.Holdings)+len(last.Header.Lost) == 0 {
 		_, _ = s.connected.CloseLease(ctx, &api.CloseLeaseRequest{Meta: meta})
 	}

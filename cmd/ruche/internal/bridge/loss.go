@@ -28,7 +28,7 @@ func (t *toolCall) heldFence(fence uint64) bool {
 	return slices.ContainsFunc(t.holdings, func(h *api.Holding) bool { return h.Fence == fence })
 }
 
-// acknowledgeLosses sends a command that changes nothing. Reads and renewals repeat a loss until one comes.
+// acknowledgeLosses sends a command that changes nothing, since reads and renewals repeat a loss until a command has reported it.
 func (t *toolCall) acknowledgeLosses() {
 	if t.lossesPending {
 		_, err := do(t, t.c.Mark, &api.MarkRequest{Meta: t.meta(), State: acknowledged, AdvanceCursor: true})
@@ -43,7 +43,7 @@ func (n *notifications) nameFence(fence uint64, name string) {
 	n.names[fence] = name
 }
 
-// pruneLosses drops old losses, and the names of fences that have ended in peace.
+// pruneLosses drops old losses, and the names of fences that ended without a loss.
 func (t *toolCall) pruneLosses() {
 	t.losses = slices.DeleteFunc(t.losses, func(l *loss) bool {
 		return l.reported && !t.lossesPending && time.Since(l.Time.AsTime()) > lossRetention
@@ -65,7 +65,7 @@ func (t *toolCall) lossLine(l *loss) string {
 		l.Actor, quoted(l.Cause, 2*previewBytes))
 }
 
-// nameTask finds work that an earlier bridge held. A task's delivery follows its message.
+// nameTask names a task that an earlier bridge held. A task's delivery has the id after its message's.
 func (t *toolCall) nameTask(delivery uint64) string {
 	if t.c != nil {
 		if m, err := t.find(delivery - 1); err == nil && m.delivery.Id == delivery {

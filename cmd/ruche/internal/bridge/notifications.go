@@ -12,30 +12,31 @@ import (
 )
 
 const (
-	// maxNotifications bounds each kind of news in one reply.
+	// maxNotifications bounds each kind of notification in one reply.
 	maxNotifications = 4
 	// lossRetention is how long status repeats a loss, for a model that has forgotten it.
 	lossRetention = time.Hour
 )
 
-// notifications is what happened behind the model's back.
+// notifications is what has happened between tool calls, which the next reply reports.
 type notifications struct {
 	losses []*loss
 	// names says what each fence held, since a loss names only a delivery, or a claim's first path.
 	names map[uint64]string
 	// revision is how far the events have been read.
 	revision uint64
-	// updates holds the latest untold line about each task, request or conflict.
+	// updates holds the latest unreported line about each task, request or conflict.
 	updates map[uint64]string
 	// offered holds the ready work that has already ended a wait.
 	offered map[workOffer]bool
-	// queues are those that take has named, whose work ends a wait too.
+	// queues lists the queues that take has been given. Work in them ends a wait too.
 	queues []string
 	// lossesPending is set while the cluster would go on repeating a loss.
 	lossesPending bool
 }
 
-// eachEvent visits the events after a revision, and returns the last revision. It skips what is too far back.
+// eachEvent visits the events after a revision, and returns the last revision. It skips events that
+// were compacted or are beyond maxPages.
 func (t *toolCall) eachEvent(after uint64, visit func(*api.Event)) (uint64, error) {
 	for page := 1; ; page++ {
 		res, err := do(t, t.c.ListEvents, &api.ListEventsRequest{AfterRevision: &after, Limit: pageSize})
@@ -89,7 +90,7 @@ func taskUpdate(e *api.Event) string {
 	return ""
 }
 
-// withNotifications puts losses before the reply, and all other news after it.
+// withNotifications puts losses before the reply, and all other notifications after it.
 func (t *toolCall) withNotifications(refusal *api.Error) string {
 	var after reply
 	answering := t.c != nil && !slices.Contains([]string{api.ReasonNoCoordinator, api.ReasonOutcomeUnknown, reasonReplaced}, refusal.GetReason())

@@ -14,7 +14,7 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// resources spells paths as the cluster does, from the repository's root, whichever way a model gave them.
+// resources normalises paths as the cluster does, relative to the repository's root, however a model wrote them.
 func (t *toolCall) resources(paths []string, shared bool) (all []*api.Resource, err error) {
 	hasOptions, err := t.c.Supports(t.ctx, api.FeaturePathOptions)
 	if err != nil {
@@ -40,7 +40,8 @@ func (t *toolCall) resources(paths []string, shared bool) (all []*api.Resource, 
 	return all, nil
 }
 
-// fromRoot uses the disk for what the cluster cannot know. What it cannot place, it leaves to be refused.
+// fromRoot makes a path relative to the repository's root, following symbolic links. A path outside
+// the worktree is returned unchanged, to be refused later.
 func (t *toolCall) fromRoot(path string) string {
 	if t.Tree == nil || path == "" || slices.Contains(strings.Split(path, "/"), "..") {
 		return path
@@ -92,7 +93,7 @@ func (t *toolCall) exists(path string) bool {
 	return err == nil
 }
 
-// isNew reports whether a claim names something that the worktree lacks, which may be a slip.
+// isNew reports whether a claim names something that the worktree lacks, which may be a typo.
 func (t *toolCall) isNew(r *api.Resource) bool {
 	pattern, isPath := strings.CutPrefix(r.Resource, grant.Path)
 	literal := glob.Prefix(pattern)
@@ -136,7 +137,7 @@ func overlaps(a, b *api.Resource) bool {
 	})
 }
 
-// covers reports whether whoever holds outer has no need of inner.
+// covers reports whether a claim on outer makes a claim on inner redundant.
 func covers(outer, inner *api.Resource) bool {
 	return (inner.Shared || !outer.Shared) && compare(outer, inner, func(outer, inner string) bool {
 		ok, _ := glob.Covers(outer, inner)

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -53,7 +54,7 @@ func (t *toolCall) read(args readArgs) error {
 	}
 	m, err := t.find(args.ID)
 	if api.ReasonOf(err) == api.ReasonNotFound {
-		// Ids come from one counter, so one cannot be both.
+		// Messages and conflicts share one id counter, so an id that is no message may be a conflict.
 		if other := t.readConflict(args.ID, args.Offset); api.ReasonOf(other) != api.ReasonNotFound {
 			return other
 		}
@@ -184,8 +185,5 @@ func ids(all []uint64) string {
 }
 
 func orNone(text string) string {
-	if text == "" {
-		return "none"
-	}
-	return text
+	return cmp.Or(text, "none")
 }

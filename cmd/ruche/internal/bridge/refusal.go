@@ -10,7 +10,7 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// stepNumber is how a Commit, which the model did not make, says where it failed.
+// stepNumber matches the prefix of a Commit's error. The model made no Commit, so it is removed.
 var stepNumber = regexp.MustCompile(`^step \d+: `)
 
 // toolAdvice puts the cluster's advice in the tools' terms.

@@ -13,7 +13,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
-// Budgets, in bytes. With the news that every reply carries, none passes 8 KB.
+// Size limits, in bytes. Even with its notifications, no reply exceeds 8 KB.
 const (
 	statusBytes  = 2000
 	pageBytes    = 4000
@@ -33,7 +33,7 @@ func (r *reply) line(format string, args ...any) {
 	r.WriteString(clip(output.Escape(fmt.Sprintf(format, args...), ""), lineBytes) + "\n")
 }
 
-// passage is some text, and who the cluster says wrote it.
+// passage is text that an agent wrote, with its authenticated author.
 type passage struct{ what, author, text string }
 
 // quote writes a page of passages, from an offset into all their texts. If it must cut them, it says

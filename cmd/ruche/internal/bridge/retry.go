@@ -27,7 +27,7 @@ const (
 	recentEvents = 500
 )
 
-// sendHistory is what a bridge remembers in order to know a retry.
+// sendHistory is what a bridge remembers in order to detect a retry.
 type sendHistory struct {
 	// calls counts the tool calls that have run.
 	calls int

@@ -147,7 +147,7 @@ func (t *toolCall) otherAgents() (section, error) {
 	return s, err
 }
 
-// presence also tells a bridge that has gone, whose lease outlasts it by minutes.
+// presence describes another agent's lease. It points out one that is no longer renewed, since a lease outlasts its bridge by minutes.
 func presence(lease *api.Lease) string {
 	ttl, left := lease.Ttl.AsDuration(), lease.Remaining.AsDuration()
 	if sinceRenewal(lease) > silentAfter {

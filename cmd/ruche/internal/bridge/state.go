@@ -98,7 +98,7 @@ func (t *toolCall) put(args putArgs) error {
 	return t.write(args, conflict.GetId())
 }
 
-// write looks first, so that a repeat neither conflicts with itself nor leaves a second conflict.
+// write reads the key first, so that a retry neither conflicts with its own first attempt nor records a second conflict.
 func (t *toolCall) write(args putArgs, supersedes uint64) error {
 	deleting, value := args.Action == "delete", *cmp.Or(args.Value, new(""))
 	current, err := do(t, t.c.Get, &api.GetRequest{Key: args.Key})

@@ -12,7 +12,7 @@ const pageItems = 30
 
 // section is a titled list of previews.
 type section struct {
-	// what is the argument with which list gives it whole.
+	// what is the argument of the list tool that shows the whole section.
 	title, what string
 	items       []string
 	// partial is set if the cluster has more than was gathered.
@@ -40,7 +40,7 @@ func (t *toolCall) status(struct{}) error {
 	return nil
 }
 
-// sections shares the room out an item at a time, so that one long list hides no other.
+// sections adds one item of each section in turn until the room is used, so that one long list cannot crowd out the others.
 func (r *reply) sections(all []section, room int) {
 	all = slices.DeleteFunc(all, func(s section) bool { return len(s.items) == 0 })
 	shown := make([]int, len(all))

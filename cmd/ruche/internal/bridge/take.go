@@ -103,7 +103,7 @@ func (t *toolCall) findTask(id uint64) (*message, error) {
 }
 
 func (t *toolCall) reportTaken(d *api.Delivery) error {
-	// The work beside this was not passed over, so it may end a later wait.
+	// The model did not decline the other ready work, so that may end a later wait again.
 	clear(t.offered)
 	t.out.line("Task %d is yours. Claim the paths that you will edit, and end it with update_task.", d.MessageId)
 	return t.showTaken(d)

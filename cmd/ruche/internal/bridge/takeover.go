@@ -10,7 +10,7 @@ import (
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-// missedRenewals is how many a bridge on another machine must miss before it is taken for dead.
+// missedRenewals is how many renewals a bridge on another machine must miss to be considered dead.
 const missedRenewals = 3
 
 func renewInterval(ttl time.Duration) time.Duration {

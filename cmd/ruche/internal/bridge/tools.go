@@ -7,7 +7,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// callTimeout bounds a call well inside the minute after which hosts give up.
+// callTimeout is well below the minute after which hosts abandon a call.
 const callTimeout = 20 * time.Second
 
 // tool is one row of [tools].

@@ -16,7 +16,7 @@ import (
 const (
 	// noteBytes keeps a note or a reason under the cluster's limit for short texts.
 	noteBytes = 900
-	// maxDelaySeconds is a day, in seconds. It keeps a slip from hiding a task for months.
+	// maxDelaySeconds is a day. It keeps a mistake from hiding a task for months.
 	maxDelaySeconds = 24 * 60 * 60
 )
 
@@ -120,7 +120,7 @@ func (t *toolCall) finish(m *message, outcome api.Outcome, result string) error 
 	if req.Fence == 0 {
 		return errNotHeld
 	}
-	// A message reaches a sender that has restarted, and its hooks. In one commit, it goes exactly once.
+	// The result also goes as a message, which reaches the sender's hooks and survives its restart. One commit sends it exactly once.
 	if t.holds(d) && m.Sender != t.agent && !strings.HasPrefix(m.Sender, "@") {
 		report := reportOn(m, output.Enum(outcome), result)
 		_, err := do(t, t.c.Commit, &api.CommitRequest{
@@ -145,7 +145,7 @@ func reportOn(m *message, ending, text string) *api.SendRequest {
 	return &api.SendRequest{To: []string{m.Sender}, Subject: fmt.Sprintf("Task %d %s: %s", m.Id, ending, clip(m.Subject, subjectBytes)), Body: text}
 }
 
-// lastFence returns that of the agent's latest attempt, or 0 if it has made none.
+// lastFence returns the fence of the agent's latest attempt, or 0 if it has made none.
 func (t *toolCall) lastFence(d *api.Delivery) uint64 {
 	if d.Holder == t.agent {
 		return d.Fence
@@ -158,7 +158,7 @@ func (t *toolCall) lastFence(d *api.Delivery) uint64 {
 	return 0
 }
 
-// handBack leaves it to the cluster to tell a repeat from a call that comes after the task was taken away.
+// handBack sends the request even if the task is no longer held. The cluster can tell a retry from a late call.
 func (t *toolCall) handBack(m *message, notes string, delay time.Duration) error {
 	d := m.delivery
 	fence := t.lastFence(d)
@@ -185,7 +185,8 @@ func (t *toolCall) decline(m *message, reason string) error {
 	}
 	res, err := do(t, t.c.Decline, &api.DeclineRequest{Meta: t.meta(), DeliveryId: m.delivery.Id, Reason: clip(reason, noteBytes)})
 	if err == nil && m.Sender != t.agent {
-		// No commit can hold a decline, so the key is what sends this once. The decline stands without it.
+		// A decline cannot be a step of a commit, so an idempotency key sends the report once. The decline
+		// holds even if the report fails.
 		report := reportOn(m, "declined", reason)
 		// A task that is requeued can be declined again.
 		d := res.Delivery

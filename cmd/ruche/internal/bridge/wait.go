@@ -14,7 +14,7 @@ import (
 const (
 	// maxWait ends before hosts give up on a call.
 	maxWait = 45 * time.Second
-	// pollInterval covers work in a queue whose events the agent may not see.
+	// pollInterval is how often a wait looks for work in queues whose events the agent may not see.
 	pollInterval = 2 * time.Second
 	// minPollInterval keeps a busy swarm's events from making a wait spin.
 	minPollInterval = 100 * time.Millisecond
@@ -63,11 +63,11 @@ func (t *toolCall) waitForEvent(most time.Duration) {
 	t.mu.Unlock()
 	defer t.mu.Lock()
 	sleep.For(t.ctx, min(most, minPollInterval))
-	// The next look meets any failure again.
+	// An error is ignored, since the next check returns it again.
 	_, _ = t.c.ListEvents(t.ctx, &api.ListEventsRequest{AfterRevision: &after, Limit: 1, Wait: durationpb.New(max(most-minPollInterval, 0))})
 }
 
-// hasNews reports whether there is something to return for. The reply's news tells most of it.
+// hasNews reports whether a wait should end. The reply's notifications give most of the reasons.
 func (t *toolCall) hasNews(wanted []*api.Resource) (bool, error) {
 	if err := t.readUpdates(); err != nil {
 		return false, err
@@ -94,7 +94,7 @@ func (t *toolCall) hasNews(wanted []*api.Resource) (bool, error) {
 	return fresh || len(in.messages)+len(t.updates) > 0 || slices.ContainsFunc(t.losses, func(l *loss) bool { return !l.reported }), err
 }
 
-// hasNewWork reports whether work waits that has not ended a wait yet, so that an agent which leaves it can still wait.
+// hasNewWork reports whether there is ready work that no earlier wait has reported. An agent that ignores some work can thus still wait.
 func (t *toolCall) hasNewWork(in inbox, idle bool) (fresh bool, err error) {
 	offered, tasks := map[workOffer]bool{}, in.tasks
 	if idle {

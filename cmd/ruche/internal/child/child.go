@@ -1,11 +1,9 @@
-// Package child runs a program that must not outlive a deadline, whatever befalls
-// the process that wants it run: the wrapper. It knows nothing of clusters.
+// Package child runs a program that must not outlive a deadline, even if the process that started it
+// (the wrapper) is frozen or killed. It knows nothing of clusters.
 //
-// Each program is started by a watchdog of its own, a second process of this
-// executable, which has the deadline before the program exists. The wrapper moves
-// the deadline over a pipe. The watchdog kills the program's process group when
-// the deadline comes or the pipe closes, so a wrapper that is frozen or killed
-// need do nothing. A process that leaves the group is out of its reach.
+// Each program is started by a watchdog of its own: a second process of this executable, which has the deadline before
+// the program exists. The wrapper extends the deadline over a pipe. The watchdog kills the program's process group when
+// the deadline passes or the pipe closes. A process that leaves the group is not killed.
 package child
 
 import (
@@ -34,7 +32,7 @@ type Program struct {
 	Nested bool
 }
 
-// Control is the wrapper's hold on a running program.
+// Control lets the wrapper extend a running program's deadline and send it signals.
 type Control struct {
 	// Deadline returns when the group must be dead. It is asked again and again, and
 	// must answer with an earlier time after a suspend, which Go's clock does not count.

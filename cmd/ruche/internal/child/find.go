@@ -26,7 +26,7 @@ func Find(name string) (string, error) {
 	return path, nil
 }
 
-// lookUp leaves the name out of its error.
+// lookUp is exec.LookPath without the name in its error.
 func lookUp(name string) (string, error) {
 	path, err := exec.LookPath(name)
 	for errors.Unwrap(err) != nil {
@@ -35,7 +35,7 @@ func lookUp(name string) (string, error) {
 	return path, err
 }
 
-// checkScript passes a file that cannot be read, since that may still run.
+// checkScript checks that a script's interpreter exists. It accepts an unreadable file, since that may still be executable.
 func checkScript(path string) error {
 	file, err := os.Open(path)
 	if err != nil {

@@ -1,5 +1,3 @@
-//go:build unix
-
 package child
 
 import (
@@ -18,7 +16,7 @@ const (
 	flushDelay = 250 * time.Millisecond
 	// killTimeout bounds the wait for killed processes, since one may be stuck in the kernel.
 	killTimeout = time.Second
-	// pollInterval paces the waits that no signal ends.
+	// pollInterval is how often the watchdog checks for changes that raise no signal.
 	pollInterval = 10 * time.Millisecond
 )
 
@@ -29,15 +27,15 @@ type group struct {
 	terminal *terminal
 
 	deadline, termAt, killAt bootTime
-	// hadTerm keeps SIGTERM to one, since many programs take a second as "at once".
+	// hadTerm prevents a second SIGTERM, on which many programs exit without cleaning up.
 	hadTerm bool
-	// ended is set once the leader has been reaped, which makes end final.
+	// ended is set once the group's leader has been reaped. From then on, end's code does not change.
 	ended bool
 	end   Exit
 }
 
 // await returns once the leader has ended and the group is empty.
-func (g *group) await(orders <-chan command, changed <-chan os.Signal) Exit {
+func (g *group) await(commands <-chan command, changed <-chan os.Signal) Exit {
 	woke, unhook := boottime.Wakes()
 	defer unhook()
 	for {
@@ -58,7 +56,7 @@ func (g *group) await(orders <-chan command, changed <-chan os.Signal) Exit {
 			wake = min(wake, after(pollInterval))
 		}
 		select {
-		case next, open := <-orders:
+		case next, open := <-commands:
 			if !open {
 				return g.kill()
 			}

@@ -1,5 +1,3 @@
-//go:build unix
-
 package child
 
 import (
@@ -26,15 +24,15 @@ const (
 // Run runs a program, and returns once its whole group has ended. When ctx ends,
 // the group is asked to stop. An error means that the program did not start.
 func Run(ctx context.Context, program Program, control Control, stdin, stdout, stderr *os.File) (Exit, error) {
-	watchdog, orders, reports, err := startWatchdog(stdin, stdout, stderr)
+	watchdog, commands, reports, err := startWatchdog(stdin, stdout, stderr)
 	if err != nil {
 		return Exit{}, fmt.Errorf("start a watchdog: %w", err)
 	}
-	defer orders.Close()
+	defer commands.Close()
 	defer reports.Close()
 	ended := make(chan struct{})
 	defer close(ended)
-	go sendCommands(ctx, watchdog.Process, gob.NewEncoder(orders), program, control, ended)
+	go sendCommands(ctx, watchdog.Process, gob.NewEncoder(commands), program, control, ended)
 
 	var last report
 	for decoder := gob.NewDecoder(reports); !last.Ended && last.Failure == ""; {
@@ -58,7 +56,7 @@ func Run(ctx context.Context, program Program, control Control, stdin, stdout, s
 	return Exit{}, fmt.Errorf("the watchdog ended early: %w", err)
 }
 
-func startWatchdog(stdin, stdout, stderr *os.File) (watchdog *exec.Cmd, orders, reports *os.File, err error) {
+func startWatchdog(stdin, stdout, stderr *os.File) (watchdog *exec.Cmd, commands, reports *os.File, err error) {
 	path, err := executable()
 	if err != nil {
 		return nil, nil, nil, err
@@ -84,9 +82,10 @@ func startWatchdog(stdin, stdout, stderr *os.File) (watchdog *exec.Cmd, orders, 
 	return watchdog, down.w, up.r, nil
 }
 
-// sendCommands gives orders until the program has ended. A watchdog that is gone shows in its reports, not here.
-func sendCommands(ctx context.Context, watchdog *os.Process, orders *gob.Encoder, program Program, control Control, ended <-chan struct{}) {
-	_ = orders.Encode(program)
+// sendCommands updates the watchdog until the program has ended. It ignores write errors, since Run
+// learns of a dead watchdog from its reports.
+func sendCommands(ctx context.Context, watchdog *os.Process, commands *gob.Encoder, program Program, control Control, ended <-chan struct{}) {
+	_ = commands.Encode(program)
 	ticker := time.NewTicker(updateInterval)
 	defer ticker.Stop()
 	var (
@@ -97,11 +96,11 @@ func sendCommands(ctx context.Context, watchdog *os.Process, orders *gob.Encoder
 		deadline := control.Deadline().Add(-margin)
 		if next != (command{}) || !deadline.Equal(told) {
 			next.Deadline = bootTimeOf(deadline)
-			_ = orders.Encode(next)
+			_ = commands.Encode(next)
 			next, told = command{}, deadline
 		}
 		if time.Until(deadline) < updateInterval {
-			// In case it is the watchdog that was frozen.
+			// Resume the watchdog, in case it has been suspended.
 			_ = watchdog.Signal(syscall.SIGCONT)
 		}
 		select {
@@ -116,14 +115,14 @@ func sendCommands(ctx context.Context, watchdog *os.Process, orders *gob.Encoder
 	}
 }
 
-// Relay diverts the signals that a wrapper passes on, for the rest of its life.
-// It drops Ctrl-Z, since a suspended wrapper could not move the deadline.
+// Relay catches the signals that a wrapper forwards to its program, until the wrapper exits. It drops
+// Ctrl-Z, since a suspended wrapper could not extend the deadline.
 func Relay() <-chan os.Signal {
 	catch(syscall.SIGTSTP)
 	return catch(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH)
 }
 
-// catch leaves ignored signals alone, so that the program inherits what nohup meant for it.
+// catch subscribes to signals. It skips ignored ones, so that under nohup the program ignores them too.
 func catch(signals ...os.Signal) <-chan os.Signal {
 	caught := make(chan os.Signal, len(signals))
 	for _, each := range signals {

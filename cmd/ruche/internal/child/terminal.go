@@ -1,5 +1,3 @@
-//go:build unix
-
 package child
 
 import (
@@ -30,19 +28,19 @@ func openTerminal(program int, nested bool) *terminal {
 	if err != nil {
 		return nil
 	}
-	// Otherwise only the foreground may choose the foreground.
+	// A background process must ignore SIGTTOU in order to set the foreground group.
 	signal.Ignore(syscall.SIGTTOU)
 	return &terminal{device: device, wrapper: wrapper, program: program, nested: nested}
 }
 
-// suspended hears that a signal has suspended the program.
+// suspended handles a signal that has suspended the program.
 func (t *terminal) suspended(cause syscall.Signal) {
 	switch {
 	case t == nil:
 	case cause == syscall.SIGTTIN || cause == syscall.SIGTTOU:
 		t.wanted = true
 		if t.nested && !t.isWith(t.wrapper) {
-			// This asks the wrapper's own watchdog in turn.
+			// The wrapper is another watchdog's program. Suspending it makes that watchdog lend it the terminal.
 			_ = syscall.Kill(-t.wrapper, cause)
 		}
 	case cause == syscall.SIGTSTP && t.isWith(t.program):

@@ -1,5 +1,3 @@
-//go:build unix
-
 package child
 
 import (
@@ -12,7 +10,7 @@ import (
 	"syscall"
 )
 
-// Watchdog is the whole life of a watchdog process. Its standard streams are the program's.
+// Watchdog is the main function of a watchdog process. The program inherits its standard streams.
 func Watchdog() error {
 	for _, fd := range []int{commandsFD, reportsFD} {
 		var stat syscall.Stat_t
@@ -21,7 +19,7 @@ func Watchdog() error {
 		}
 		syscall.CloseOnExec(fd)
 	}
-	// A signal to every process must not end the watchdog first. Ignoring it would pass to the program.
+	// The watchdog must survive a signal to every process. It catches them, since the program would inherit an ignored signal.
 	catch(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTSTP)
 	terminated := catch(syscall.SIGTERM)
 	// Linux ties the program's life to the thread that starts it.
@@ -29,7 +27,7 @@ func Watchdog() error {
 
 	// A wrapper that is gone needs no report.
 	reports := gob.NewEncoder(os.NewFile(reportsFD, "reports"))
-	end, err := supervise(gob.NewDecoder(os.NewFile(commandsFD, "orders")), func(id int) { _ = reports.Encode(report{Group: id}) })
+	end, err := supervise(gob.NewDecoder(os.NewFile(commandsFD, "commands")), func(id int) { _ = reports.Encode(report{Group: id}) })
 	if err != nil {
 		_ = reports.Encode(report{Failure: err.Error()})
 	} else {
@@ -39,13 +37,13 @@ func Watchdog() error {
 	return nil
 }
 
-func supervise(orders *gob.Decoder, started func(group int)) (Exit, error) {
+func supervise(commands *gob.Decoder, started func(group int)) (Exit, error) {
 	var (
 		program Program
 		first   command
 	)
-	if err := errors.Join(orders.Decode(&program), orders.Decode(&first)); err != nil {
-		return Exit{}, fmt.Errorf("the watchdog cannot read its orders: %w", err)
+	if err := errors.Join(commands.Decode(&program), commands.Decode(&first)); err != nil {
+		return Exit{}, fmt.Errorf("the watchdog cannot read its commands: %w", err)
 	}
 	if len(program.Files) > 0 {
 		// The folder is the watchdog's, so that a killed wrapper leaves nothing behind.
@@ -76,7 +74,7 @@ func supervise(orders *gob.Decoder, started func(group int)) (Exit, error) {
 		g.terminal = openTerminal(id, program.Nested)
 		defer g.terminal.takeBack()
 	}
-	return g.await(readCommands(orders), changed), nil
+	return g.await(readCommands(commands), changed), nil
 }
 
 func (p *Program) writeFiles(dir string) error {
@@ -94,18 +92,18 @@ func (p *Program) writeFiles(dir string) error {
 	return nil
 }
 
-// readCommands delivers orders, and closes the channel when the wrapper has gone.
+// readCommands delivers the wrapper's commands, and closes the channel when the wrapper has gone.
 func readCommands(decoder *gob.Decoder) <-chan command {
-	orders := make(chan command)
+	commands := make(chan command)
 	go func() {
-		defer close(orders)
+		defer close(commands)
 		for {
 			var next command
 			if decoder.Decode(&next) != nil {
 				return
 			}
-			orders <- next
+			commands <- next
 		}
 	}()
-	return orders
+	return commands
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
-// badValues gives each flag a value that a command cannot overlook, and the words that then show that it was used.
+// badValues gives each flag a value that makes a command fail, and the words in the error that show that the flag was used.
 var badValues = map[string]struct {
 	value string
 	signs []string

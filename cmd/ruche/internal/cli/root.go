@@ -38,7 +38,7 @@ import (
 func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	// The first signal asks; a second kills.
+	// The first signal cancels ctx. A second one kills the process.
 	context.AfterFunc(ctx, stop)
 
 	s := session.New(stdio.New(os.Stdin, os.Stdout, os.Stderr)) //nolint:forbidigo // The printers wrap them.
@@ -113,7 +113,7 @@ Inside a repository that "ruche setup" has prepared, commands use its swarm.`,
 	return root
 }
 
-// prepare gives a command, and those below it, what all have in common.
+// prepare adds argument checks, flag checks and default completion to a command and those below it.
 func prepare(s *session.Session, cmd *cobra.Command) {
 	for _, sub := range cmd.Commands() {
 		prepare(s, sub)

@@ -15,8 +15,8 @@ import (
 // numbered lists the placeholders of a usage line that stand for numbers.
 var numbered = []string{"ID", "DELIVERY", "LEASE", "FENCE", "SEQUENCE", "ENTRY"}
 
-// checkArgs holds arguments to the usage line, up to its first flag, so that the two cannot disagree.
-// The line marks an optional argument [SO], and a repeated one SO....
+// checkArgs validates arguments against the usage line, up to its first flag, so that the two cannot
+// disagree. The line marks an optional argument as [NAME], and a repeated one as NAME....
 func checkArgs(cmd *cobra.Command, args []string) error {
 	line, _, _ := strings.Cut(cmd.Use, " -")
 	for _, placeholder := range strings.Fields(line)[1:] {

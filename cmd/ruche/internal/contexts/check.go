@@ -21,7 +21,7 @@ var (
 	validToken     = regexp.MustCompile(`^[!-~]+$`)
 )
 
-// Prepare checks an export, and gives its header, endpoints and CA their one spelling.
+// Prepare validates an export, and normalises its header, endpoints and CA.
 func (e *Export) Prepare() (err error) {
 	e.exportHeader = exportHeader{exportFormat, exportVersion}
 	switch {
@@ -75,7 +75,7 @@ func AllLoopback(endpoints []string) bool {
 	})
 }
 
-// CleanCA returns the certificates in PEM text, spelt so that equal sets are equal strings.
+// CleanCA returns the certificates in PEM text in a canonical form, so that equal sets are equal strings.
 func CleanCA(text string) (string, error) {
 	var certificates []string
 	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {

@@ -17,7 +17,7 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// Context holds every cluster, so that turning to a new one loses no token of an old one.
+// Context holds every saved cluster, so that switching to another loses no token.
 type Context struct {
 	// Current is the id of the cluster to use when no endpoints are given.
 	Current  string              `json:"current"`

@@ -92,7 +92,7 @@ func explainJSON(data []byte, err error) error {
 	return errors.New(strings.TrimPrefix(err.Error(), "json: "))
 }
 
-// CheckExportPath returns nil if a path is free or holds an earlier export, so that a slip destroys nothing else.
+// CheckExportPath returns nil if a path is free or holds an earlier export, so that a typo overwrites nothing else.
 func CheckExportPath(path string) error {
 	info, err := os.Lstat(path)
 	switch {

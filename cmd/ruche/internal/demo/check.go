@@ -16,8 +16,7 @@ type verdict struct {
 	faults    []string
 }
 
-// check judges the evidence. Messages, state and events are each judged alone,
-// so that none can cover for another.
+// check verifies the evidence. Messages, state and events are checked separately, so that one cannot hide a fault in another.
 func check(e *evidence) []verdict {
 	answers := sieve()
 	return []verdict{

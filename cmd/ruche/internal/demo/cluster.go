@@ -43,7 +43,7 @@ func (c *cluster) build(ctx context.Context) error {
 		nodes = append(nodes, node.Settings{
 			DataDir: c.dataDir(name), Name: name, Addresses: node.Addresses{ClientAddr: addrs[2*i], PeerAddr: addrs[2*i+1]},
 		})
-		// From the start, since a client that knows only the first node is lost if that is killed.
+		// Clients get every endpoint from the start, since one that knew only the first node could not fail over.
 		c.endpoints = append(c.endpoints, "http://"+addrs[2*i])
 	}
 	if err := c.bootstrap(ctx, nodes[0]); err != nil {

@@ -53,7 +53,7 @@ func (j *janitor) stop() error {
 
 // runJanitor makes the folder itself, so that no input can have it delete another.
 func runJanitor(lifeline io.Reader, out io.Writer) error {
-	// Whatever ends the demo must not end its janitor first.
+	// The janitor must survive the signal that ends the demo.
 	signal.Ignore(os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	dir, err := os.MkdirTemp("", "ruche-demo-")
 	if err != nil {

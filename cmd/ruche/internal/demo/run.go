@@ -50,7 +50,7 @@ func runOnce(outer context.Context, out *screen) (_ summary, err error) {
 	s := &scenario{cluster: c, out: out, tokens: map[string]string{}}
 	s.stallTimer = time.AfterFunc(2*stepTimeout, func() { abort(errors.New("the demo is stuck: nothing has moved for too long")) })
 	defer func() {
-		// Calls fail in many ways once ctx ends; why it ended is the news.
+		// Once ctx has ended, its cause explains more than the error of whichever call failed.
 		if err != nil && outer.Err() != nil {
 			err = outer.Err()
 		} else if err != nil && ctx.Err() != nil {

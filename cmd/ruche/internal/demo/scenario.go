@@ -11,7 +11,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 )
 
-// The plot. Progress sets each point, so a slow machine sees the same story.
+// The faults are triggered by the count of completed tasks, so a slow machine sees the same sequence.
 const (
 	killLeaderAt    = 20
 	restartLeaderAt = 35
@@ -23,7 +23,7 @@ const (
 
 var workerNames = []string{"alice", "bob", killedWorker, "dave"}
 
-// The instances of the doomed worker. The others only ever have the first.
+// The instances of the worker that is killed. The others only ever have the first.
 const (
 	firstInstance  = "first process"
 	secondInstance = "second process"
@@ -43,7 +43,7 @@ type scenario struct {
 	// killedNode is the node that was killed, and epochBefore the epoch that it led.
 	killedNode  string
 	epochBefore uint64
-	// interrupted is set once the doomed worker has been killed.
+	// interrupted is set once the worker has been killed.
 	interrupted bool
 }
 

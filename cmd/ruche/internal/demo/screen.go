@@ -27,7 +27,7 @@ const (
 	faultsShown = 5
 )
 
-// screen tells the story. A terminal gets a live line below it, and anything else plain lines.
+// screen prints the demo's progress. A terminal gets a status line that is redrawn, and anything else gets plain lines.
 type screen struct {
 	out          *output.Printer
 	live, colour bool
@@ -51,7 +51,7 @@ func (s *screen) line(format string, args ...any) {
 	s.out.Line(format, args...)
 }
 
-// narrate adds a moment to the story. Its first line gets the time and the tone.
+// narrate prints one event. Its first line gets the elapsed time and the style.
 func (s *screen) narrate(t style, format string, args ...any) {
 	status := s.status
 	s.clear()

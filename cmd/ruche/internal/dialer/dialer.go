@@ -19,6 +19,7 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
+// Dial is client.Connect with errors in the command line's terms.
 func Dial(ctx context.Context, config client.Config) (*client.Client, error) {
 	c, err := client.Connect(ctx, config)
 	switch {
@@ -26,7 +27,7 @@ func Dial(ctx context.Context, config client.Config) (*client.Client, error) {
 		return nil, exit.WithHint(err, "ruche up starts or resumes a local cluster; --endpoints and --ca reach another. "+
 			"List several nodes there, so that one may be down")
 	case err != nil && !errors.Is(err, ctx.Err()):
-		// What is not the cluster's refusal is a malformed token, CA or endpoint.
+		// An error with no reason comes from a malformed token, CA or endpoint.
 		return nil, exit.AsInvalid(err)
 	}
 	return c, err
@@ -42,17 +43,20 @@ func CallerOf(ctx context.Context, config client.Config) (*api.GetCallerResponse
 	return c.GetCaller(ctx, &api.GetCallerRequest{})
 }
 
+// ClusterOf returns the id of a client's cluster.
 func ClusterOf(ctx context.Context, c *client.Client) (string, error) {
 	contract, err := c.Describe(ctx, &api.DescribeRequest{})
 	return contract.GetHeader().GetClusterId(), err
 }
 
+// IsPlaintext reports whether an endpoint is plain HTTP to another machine.
 func IsPlaintext(endpoint string) bool {
 	u, err := url.Parse(endpoint)
 	return err == nil && u.Scheme == "http" && !wire.IsLoopback(u.Hostname())
 }
 
-func ErrPlaintext(endpoint string) error {
+// PlaintextError is the refusal to send a saved token to such an endpoint.
+func PlaintextError(endpoint string) error {
 	return refuse.Invalid("a saved token is never sent to another machine in the clear; use https, not %s", endpoint)
 }
 
@@ -136,7 +140,7 @@ func SafeForToken(ctx context.Context, config client.Config, found *api.Describe
 	})
 }
 
-// Advertised returns the nodes' URLs that mean something here. Another machine's loopback is not ours.
+// Advertised returns the nodes' URLs that this machine can use. Loopback URLs count only if the cluster was reached on loopback.
 func Advertised(nodes []*api.Endpoint, heardAt ...string) (urls []string) {
 	for _, node := range nodes {
 		if !wire.IsLoopbackURL(node.Url) || slices.ContainsFunc(heardAt, wire.IsLoopbackURL) {

@@ -23,7 +23,7 @@ const (
 	ReasonNotReady      = "NOT_READY"
 )
 
-// Hinted is an error with a line of advice in the command line's terms, where the cluster's are the API's.
+// Hinted is an error with a line of advice, in the command line's terms rather than the API's.
 type Hinted struct {
 	error
 	Hint string
@@ -31,6 +31,7 @@ type Hinted struct {
 
 func (h Hinted) Unwrap() error { return h.error }
 
+// WithHint attaches a line of advice to an error.
 func WithHint(err error, format string, args ...any) error {
 	return Hinted{err, fmt.Sprintf(format, args...)}
 }
@@ -46,6 +47,7 @@ func (d Detailed) Unwrap() error { return d.error }
 // maxDetails keeps a file that is wrong on every line from filling the screen.
 const maxDetails = 20
 
+// WithDetails attaches a line for each cause to an error, up to a limit.
 func WithDetails[Cause any](err error, causes []Cause, line func(Cause) string) error {
 	d := Detailed{error: err}
 	for _, cause := range causes[:min(len(causes), maxDetails)] {
@@ -65,7 +67,7 @@ func AsInvalid(err error) error {
 	return refuse.Invalid("%v", err)
 }
 
-// AsRefusal gives every failure one shape, and keeps the phrases that were wrapped around it.
+// AsRefusal converts any error to an *api.Error, and keeps the text that was wrapped around it.
 func AsRefusal(err error) *api.Error {
 	refusal := &api.Error{Reason: ReasonFailed}
 	if !errors.As(err, &refusal) && errors.Is(err, context.Canceled) {
@@ -78,6 +80,7 @@ func AsRefusal(err error) *api.Error {
 	return refusal
 }
 
+// The exit codes that have no particular reason.
 const (
 	OK    = 0
 	Other = 1
@@ -113,6 +116,7 @@ var Codes = []struct {
 	11: {"The readiness check ran, and the cluster failed it.", []string{ReasonNotReady}},
 }
 
+// Code returns the exit code for a reason.
 func Code(reason string) int {
 	for code, exit := range Codes {
 		if slices.Contains(exit.Reasons, reason) {

@@ -27,14 +27,14 @@ const (
 	logFile    = "up.log"
 )
 
-// The shape of a new cluster, unless the user gives another.
+// The layout of a new cluster, unless the user gives another.
 const (
 	DefaultNodes = 3
 	DefaultPort  = 7420
 	maxNodes     = 9
 )
 
-// layout is a cluster's shape. It is written before any node, so that a set-up that was cut short can go on.
+// layout is a cluster's size and ports. It is saved before any node is created, so that an interrupted set-up can resume.
 type layout struct {
 	Nodes int `json:"nodes"`
 	Port  int `json:"port"`
@@ -109,7 +109,7 @@ func lock(dir string) (unlock func(), err error) {
 	}
 }
 
-// loadLayout returns the folder's plan, or a new one if it has no cluster yet.
+// loadLayout returns the folder's layout, or a new one if it has no cluster yet.
 func loadLayout(o Options) (layout, error) {
 	var p layout
 	if err := contexts.ReadJSON(filepath.Join(o.Dir, layoutFile), &p); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -99,7 +99,7 @@ func Run(ctx context.Context, o Options) error {
 	return nil
 }
 
-// run is one life of a cluster.
+// run is a cluster from its start until it stops.
 type run struct {
 	Cluster
 	dir     string
@@ -149,7 +149,7 @@ func (r *run) start(ctx context.Context) error {
 	return r.upgrade(ctx, c)
 }
 
-// bootstrap creates the first node, unless the plan says that it has been.
+// bootstrap creates the first node, unless the layout shows that it exists.
 func (r *run) bootstrap() error {
 	if r.layout.OperatorToken == "" {
 		if err := r.layout.save(r.dir); err != nil {

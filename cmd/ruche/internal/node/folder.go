@@ -20,8 +20,7 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// The files of a data folder, besides the log and snapshots. The record is
-// written last, so a folder that has one is complete.
+// The files of a data folder. The metadata is written last, so a folder that has it is complete.
 const (
 	metadataFile    = "node.json"
 	keyFile         = "node.key"
@@ -159,9 +158,8 @@ func (f *folder) save() error {
 	return disk.SyncDir(f.dir)
 }
 
-// prepare readies a folder for a new node and gives it its key. The folder must
-// be empty, or marked as left by an init, join or restore that did not finish: such a
-// node has never run, so it has promised nothing.
+// prepare readies a folder for a new node and gives it its key. The folder must be empty, or marked as left by an
+// unfinished init, join or restore. Such a node has never run, so its log can be deleted safely.
 func (f *folder) prepare() error {
 	if err := os.MkdirAll(f.dir, 0o700); err != nil {
 		return fmt.Errorf("cannot make the data folder: %w", err)
@@ -191,7 +189,7 @@ func (f *folder) prepare() error {
 	return errors.Join(disk.WriteFile(filepath.Join(f.dir, keyFile), f.key.PEM()), disk.SyncDir(filepath.Dir(f.dir)))
 }
 
-// isInTheWay lets pass what a fresh volume, a file manager or a cut-off write leaves.
+// isInTheWay ignores the files that a fresh volume, a file manager or an interrupted write leaves.
 func isInTheWay(entry fs.DirEntry) bool {
 	name := entry.Name()
 	return name != "lost+found" && !strings.HasPrefix(name, ".") && !strings.HasPrefix(name, unfinishedFile)

@@ -10,19 +10,19 @@ import (
 
 const (
 	minHeadroom = 48 << 20
-	// maxGCPercent also sets the least heap, which is 4 MiB for each 100.
+	// maxGCPercent also sets the minimum heap, which is 4 MiB for each 100 percent.
 	maxGCPercent = 1000
 )
 
-// tuneGC replaces Go's rule that garbage may grow as large as the live heap. That collects
-// a small state many times a second, and doubles a large one, which is mostly bytes that need no scan.
+// tuneGC replaces Go's default of letting garbage grow as large as the live heap. That default collects a small state many
+// times a second, and doubles the memory of a large one, which is mostly bytes that need no scan.
 var tuneGC = sync.OnceFunc(func() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
 		adjustGCPercent(struct{}{})
 	}
 })
 
-// adjustGCPercent runs again after each collection.
+// adjustGCPercent sets GOGC, and schedules itself to run again after the next collection.
 func adjustGCPercent(struct{}) {
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/heap:bytes"}}
 	metrics.Read(heap)

@@ -14,7 +14,7 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// Credentials is a new cluster's first node.
+// Credentials is a node's identity, with a new operator's token.
 type Credentials struct {
 	Identity
 	OperatorToken string
@@ -29,9 +29,8 @@ func Init(s Settings) (Credentials, error) {
 	return f.bootstrap(func(genesis *store.Batch) error { return cluster.Bootstrap(f.dir, genesis) })
 }
 
-// Restore is Init for a cluster that starts with a backup's state. load is called
-// once the folder has proved vacant, and before anything is written to it.
-// Unless keepTokens is set, the backup's tokens are held until an operator admits them.
+// Restore is Init for a cluster that starts with a backup's state. load is called once the folder is known to be empty, and before
+// anything is written to it. Unless keepTokens is set, the backup's tokens are held until an operator admits them.
 func Restore(s Settings, keepTokens bool, load func() (fsm.Machine, error)) (Credentials, error) {
 	f, err := s.emptyFolder()
 	if err != nil {

@@ -47,7 +47,7 @@ func reachable(ctx context.Context, lookup lookupFunc, addr string) string {
 	return addr
 }
 
-// checkPortsFree lets other failures pass, since a folder may be made on one machine for another.
+// checkPortsFree fails only for a port that is in use, since a folder may be made on one machine for another.
 func (f *folder) checkPortsFree(ctx context.Context) error {
 	for _, port := range [][2]string{{"client", f.clientListen()}, {"peer", f.peerListen()}} {
 		if listener, err := listen(ctx, port[0], port[1]); err == nil {

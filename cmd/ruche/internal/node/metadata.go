@@ -22,7 +22,7 @@ type metadata struct {
 	Checksum string `json:"checksum"`
 }
 
-// checksumOf covers whatever fields there are, so that a later format is not taken for damage.
+// checksumOf covers every field in the file, known or not, so that a later format is not mistaken for damage.
 func checksumOf(data []byte) (string, error) {
 	var fields map[string]any
 	if err := json.Unmarshal(data, &fields); err != nil {

@@ -21,7 +21,7 @@ func NewOperatorToken(ctx context.Context, dataDir string) (Credentials, error) 
 	}
 	token, hash := client.NewToken()
 	for doubt := false; ; {
-		// A node with no coordinator says so in its own time, which is worth more than an unknown outcome.
+		// The call is not cancelled with ctx: waiting for the node's refusal is better than an unknown outcome.
 		bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), joinTimeout)
 		// The advertised address may not be reachable from the node's own machine.
 		err := transport.SetOperator(bounded, f.peerListen(), f.ca, f.key, hash)

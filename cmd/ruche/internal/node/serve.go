@@ -59,7 +59,7 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	if err := f.configure(o); err != nil {
 		return err
 	}
-	// A node that is already running holds the ports too, and the folder is the better thing to report.
+	// Check the folder before the ports: a running node holds both, and the folder's error is clearer.
 	if err := cluster.CheckFree(f.dir); err != nil {
 		return err
 	}

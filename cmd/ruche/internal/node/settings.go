@@ -41,7 +41,7 @@ func (s Settings) folder() (*folder, error) {
 	return f, f.setAddresses(s.Addresses)
 }
 
-// setAddresses takes the addresses that are given, keeps the rest, and checks them all.
+// setAddresses replaces the addresses that are given, and validates them all.
 func (f *folder) setAddresses(a Addresses) error {
 	f.ClientAddr, f.ClientListen = cmp.Or(a.ClientAddr, f.ClientAddr), cmp.Or(a.ClientListen, f.ClientListen)
 	f.PeerAddr, f.PeerListen = cmp.Or(a.PeerAddr, f.PeerAddr), cmp.Or(a.PeerListen, f.PeerListen)

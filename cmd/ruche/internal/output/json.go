@@ -21,7 +21,12 @@ func (p *Printer) JSONLine(value any) {
 	p.encode(value, "")
 }
 
-// Items readies protobuf messages to stand inside another value.
+// Item wraps a protobuf message, so that it keeps the API's JSON names inside another value.
+func Item(message proto.Message) json.Marshaler {
+	return item{message}
+}
+
+// Items is [Item] for a list.
 func Items[M proto.Message](messages []M) []json.Marshaler {
 	items := make([]json.Marshaler, len(messages))
 	for i, message := range messages {

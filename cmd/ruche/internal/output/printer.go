@@ -1,6 +1,5 @@
-// Package output writes output for people and for programs. Much of that output
-// was written by other agents, so only [Printer.Steer] can send a terminal what
-// it would obey. It knows nothing of commands or clusters.
+// Package output writes text for people and JSON for programs. Much of it was written by other agents, so control
+// characters are escaped everywhere but in [Printer.Control]. It knows nothing of commands or clusters.
 package output
 
 import (
@@ -33,7 +32,7 @@ func (p *Printer) Raw(text string) {
 	p.write(p.filtered, text)
 }
 
-// Control writes a control sequence of ours, which must hold nobody's text.
+// Control writes a terminal control sequence. It must not contain text from a user or an agent.
 func (p *Printer) Control(sequence string) {
 	p.write(p.w, sequence)
 }

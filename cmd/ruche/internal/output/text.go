@@ -11,18 +11,19 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
-// isControl reports whether a terminal would move, restyle or reorder text on meeting r.
+// isControl reports whether r makes a terminal move, restyle or reorder text.
 func isControl(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-// isInvisible reports whether r shows as nothing, though a model may read it. Emoji and some scripts need the three that are spared.
+// isInvisible reports whether r is not displayed, though a model may read it. Three such characters
+// are allowed, since emoji and some scripts need them.
 func isInvisible(r rune) bool {
 	return unicode.In(r, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) &&
 		!strings.ContainsRune("\u200c\u200d\ufe0f", r)
 }
 
-// Escape spells out the characters that steer or hide, except those in keep. Bytes that are not UTF-8 become U+FFFD.
+// Escape replaces control and invisible characters with escapes, except those in keep. Bytes that are not UTF-8 become U+FFFD.
 func Escape(text, keep string) string {
 	var safe strings.Builder
 	for _, r := range text {

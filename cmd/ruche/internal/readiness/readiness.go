@@ -60,7 +60,7 @@ type checker struct {
 	swarm string
 }
 
-// Run tells each rule's result as it comes. A rule that fails is no error.
+// Run checks every rule, and passes each result to tell. A rule that fails is not an error.
 func Run(ctx context.Context, target Target, tell func(Rule)) (*Report, error) {
 	transport := pipeline.NewTransport(callTimeout)
 	defer transport.CloseIdleConnections()

@@ -19,8 +19,7 @@ import (
 
 const callTimeout = 10 * time.Second
 
-// trial is one try at one rule. After its first failure, calls and expectations do nothing,
-// so a rule reads as a plain story.
+// trial is one attempt at one rule. After its first failure, calls and expectations do nothing, so a rule needs no error handling.
 type trial struct {
 	*checker
 	ctx context.Context
@@ -143,7 +142,7 @@ type detail interface {
 	GetConflicts() []*api.Conflict
 }
 
-// refused expects a refusal. The words say what was tried.
+// refused expects a refusal with this reason. what describes the attempt, for the evidence.
 func refused[Req any, R request[Req]](c caller, req R, reason, what string) detail {
 	// Every reply begins with its header, as this one does.
 	_, err := try[api.ReleaseResponse](c, req)

@@ -95,7 +95,7 @@ func caPath(dataDir string) string {
 	return filepath.Join(dataDir, "ca.pem")
 }
 
-// saveNode adds a node to the saved context. The node exists by now, so a failure is only a warning.
+// saveNode adds a node to the saved context. The node already exists, so a failure is only a warning.
 func saveNode(s *session.Session, id node.Identity, operatorToken string) {
 	current := ""
 	err := s.UpdateContext(func(known *contexts.Context) {

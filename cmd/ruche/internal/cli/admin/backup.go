@@ -39,7 +39,7 @@ A backup holds every message and value in the clear, but no token and no private
   ruche admin backup last.backup --data-dir /var/lib/ruche`,
 		ValidArgsFunction: cmdline.CompleteFiles,
 	}
-	// The environment does not set this one: on a node's machine it would turn an online backup into a failure.
+	// RUCHE_DATA_DIR does not set this flag: on a node's machine it would turn an online backup into a failure.
 	dataDir := cmd.Flags().String("data-dir", "", "read this stopped node's `folder`")
 	salvage := cmd.Flags().Bool("salvage", false, "if that folder's log is damaged, keep what comes before the damage")
 	req := &api.BackupRequest{}

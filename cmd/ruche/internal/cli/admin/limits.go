@@ -61,7 +61,7 @@ which every swarm follows wherever it has no limit of its own.`,
 		return showLimits(ctx, s, c, res)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		// Limits are a swarm's only if that is named.
+		// The enclosing repository must not turn a change to the cluster's limits into one to its swarm's.
 		s.IgnoreRepository()
 		if *ofCluster {
 			s.Swarm = ""
@@ -88,7 +88,7 @@ func changesLimits(req *api.SetLimitsRequest) bool {
 // applyLimits returns the limits that hold once the request's changes, if it has any, are made.
 func applyLimits(ctx context.Context, cfg *settings.Settings, c *client.Client, req *api.SetLimitsRequest) (*api.SetLimitsResponse, error) {
 	if changesLimits(req) || cfg.Swarm == "" {
-		// Describe would answer from one node's copy. A change of nothing gets the coordinator's.
+		// SetLimits with no change reads the coordinator's limits. Describe would answer from one node's copy.
 		return c.SetLimits(ctx, req)
 	}
 	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
@@ -109,7 +109,7 @@ func showLimits(ctx context.Context, s *session.Session, c *client.Client, res *
 	}
 	swarm, table := wire.Fold(s.Swarm), limitTable(res.Limits)
 	reply := map[string]any{
-		"header": output.Items([]*api.Header{res.Header})[0], "limits": output.Items([]*api.Limits{res.Limits})[0], "swarm": swarm,
+		"header": output.Item(res.Header), "limits": output.Item(res.Limits), "swarm": swarm,
 	}
 	return s.Print(reply, func() {
 		if swarm == "" {
@@ -160,7 +160,7 @@ func setLimit(limits proto.Message, field protoreflect.FieldDescriptor, text str
 	if field.Kind() == protoreflect.MessageKind {
 		d, err := cmdline.ParseDuration(text)
 		if err == nil {
-			setField(limits, field.Name(), protoreflect.ValueOfMessage(d.ProtoReflect()))
+			limits.ProtoReflect().Set(field, protoreflect.ValueOfMessage(d.ProtoReflect()))
 		}
 		return err
 	}
@@ -168,7 +168,7 @@ func setLimit(limits proto.Message, field protoreflect.FieldDescriptor, text str
 	if err == nil && n == 0 {
 		return errors.New("it must be a whole number above 0")
 	}
-	setField(limits, field.Name(), protoreflect.ValueOfUint64(n))
+	limits.ProtoReflect().Set(field, protoreflect.ValueOfUint64(n))
 	return err
 }
 
@@ -213,9 +213,4 @@ func limitText(limits *api.Limits, field protoreflect.FieldDescriptor) string {
 		}
 	}
 	return fmt.Sprint(n, suffix)
-}
-
-func setField(message proto.Message, name protoreflect.Name, value protoreflect.Value) {
-	fields := message.ProtoReflect()
-	fields.Set(fields.Descriptor().Fields().ByName(name), value)
 }

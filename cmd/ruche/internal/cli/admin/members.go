@@ -77,7 +77,7 @@ func showStatus(s *session.Session, res *api.GetStatusResponse) {
 		s.Out.Line("The %s", advice)
 	}
 	if res.TokensHeld {
-		view.SayTokensHeld(s)
+		view.ShowTokensHeld(s)
 	}
 	if len(res.Alarms) > 0 {
 		s.Out.BlankLine()
@@ -176,7 +176,7 @@ func notHealthyVoters(res *api.GetStatusResponse) (names []string) {
 	return names
 }
 
-// chooseSuccessor names the node before the call, so that a retry does not pass the lead on again.
+// chooseSuccessor picks the next coordinator before the call, so that a retry does not transfer a second time.
 func chooseSuccessor(ctx context.Context, cfg *settings.Settings, c *client.Client) (string, error) {
 	res, err := awaitStatus(ctx, cfg, c, func(res *api.GetStatusResponse) bool { return res.Coordinator != "" })
 	if err != nil {

@@ -136,7 +136,8 @@ list" and "ruche enrolment list" show those that are held.`,
 	return cmd
 }
 
-// copySavedAgents gives a restored cluster the saved agents of the old one, and its place as the current one.
+// copySavedAgents gives a restored cluster the saved agents of the old one. If the old one was
+// current, the restored one becomes current.
 func copySavedAgents(cfg *settings.Settings, old, restored string) {
 	// printNewCluster reports a context that cannot be written.
 	_ = cfg.UpdateContext(func(known *contexts.Context) {

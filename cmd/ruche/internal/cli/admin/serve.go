@@ -44,7 +44,7 @@ have moved, also give each the new peer address of another as --peers.`,
 		if text != "text" && text != "json" {
 			return errors.New("choose text or json")
 		}
-		// The reason for stopping is then JSON too.
+		// This also makes the final error JSON.
 		std.JSON = std.JSON || text == "json"
 		return nil
 	})
@@ -73,7 +73,7 @@ func folderFlag(cmd *cobra.Command, dataDir *string) {
 	cmdline.Require(cmd, "data-dir")
 }
 
-// addressFlags takes the defaults from what the addresses are now.
+// addressFlags adds the address flags, with the present values as defaults.
 func addressFlags(cmd *cobra.Command, to *node.Addresses) {
 	flags := cmd.Flags()
 	flags.StringVar(&to.ClientAddr, "client-addr", to.ClientAddr, "`host:port` at which clients reach the node")

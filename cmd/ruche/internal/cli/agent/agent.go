@@ -53,7 +53,7 @@ func agentListCmd(s *session.Session) *cobra.Command {
 		return s.Print(res, func() {
 			s.Out.List(table, "No agents.")
 			if slices.ContainsFunc(res.Agents, (*api.Agent).GetTokenHeld) {
-				view.SayTokensHeld(s)
+				view.ShowTokensHeld(s)
 			}
 		})
 	})

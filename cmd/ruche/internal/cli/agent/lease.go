@@ -32,7 +32,7 @@ A single task needs none: "ruche take" opens a detached lease by itself.`,
 	req := &api.OpenLeaseRequest{Meta: cmdline.KeyFlag(cmd)}
 	cmd.Flags().StringVar(&req.Instance, "instance", "", "`name` of this process, for people; by default the host's")
 	cmdline.DurationFlag(cmd, &req.Ttl, "ttl", "`duration` that it lasts after each renewal (default 15s)")
-	cmd.Flags().Var((*cmdline.IdValue)(&req.Takeover), "takeover", "end the agent's present lease, if it is this one")
+	cmd.Flags().Var((*cmdline.IDValue)(&req.Takeover), "takeover", "end the agent's present lease, if it is this one")
 	cmd.Flags().BoolVar(&req.Inherit, "inherit", false, "with --takeover, move its work and claims here under new fences")
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 		if req.Instance == "" {

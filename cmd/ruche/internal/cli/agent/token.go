@@ -36,7 +36,7 @@ With no --grant, the agent may do everything in its swarm but review.
 	req := &api.AddAgentRequest{Meta: cmdline.KeyFlag(cmd)}
 	authorityFlags(cmd, &req.Groups, &req.Grants, &req.NoDefaultGrants)
 	noSave := cmd.Flags().Bool("no-save", false, "only print the token, and leave the context alone")
-	// A repeat must offer the same token, which only the context remembers.
+	// A retry must send the same token, which only the saved context has.
 	cmd.MarkFlagsMutuallyExclusive("idempotency-key", "no-save")
 	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		req.Name = args[0]

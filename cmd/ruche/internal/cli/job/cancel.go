@@ -22,7 +22,7 @@ type selection struct {
 
 func selectionFlags(cmd *cobra.Command) *selection {
 	s := &selection{}
-	cmd.Flags().Var((*cmdline.IdValue)(&s.message), "message", "all those of this message")
+	cmd.Flags().Var((*cmdline.IDValue)(&s.message), "message", "all those of this message")
 	cmd.Flags().StringVar(&s.job, "job", "", "all those of the job with this `name`")
 	senderFlag(cmd, &s.sender)
 	cmd.Flags().StringVar(&s.queue, "queue", "", "all those of the queue with this `name`, for its reviewer or the operator")
@@ -89,7 +89,7 @@ func sayCount(out *output.Printer, verb string, n uint64, ifNone string) {
 	}
 }
 
-// withProgress says what the earlier calls of a series did, since a failure alone would suggest that nothing changed.
+// withProgress adds how much the earlier calls did, since the error alone would suggest that nothing changed.
 func withProgress(err error, done string, n uint64) error {
 	if n == 0 {
 		return err

@@ -232,7 +232,7 @@ func awaitJob(ctx context.Context, s *session.Session, c *client.Client, req *ap
 	}
 }
 
-// noteJob tells of a job on standard error, which leaves standard output to what was asked for.
+// noteJob prints a job's status to standard error, so that standard output has only the results.
 func noteJob(std *stdio.Streams, job *api.Job, forPeople string) {
 	if std.JSON {
 		std.Notes.JSONLine(&api.GetJobResponse{Job: job})

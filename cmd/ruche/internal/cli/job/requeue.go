@@ -160,7 +160,7 @@ The same worker may take the task again, unless you stop it.`,
   ruche preempt 4 --fence 9 --as carol`,
 	}
 	req := &api.PreemptRequest{Meta: cmdline.KeyFlag(cmd)}
-	cmd.Flags().Var((*cmdline.IdValue)(&req.Fence), "fence", "end only the attempt that has this fence")
+	cmd.Flags().Var((*cmdline.IDValue)(&req.Fence), "fence", "end only the attempt that has this fence")
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "`text` for the holder and the task's history")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
 		req.DeliveryId = cmdline.Number(args[0])

@@ -124,7 +124,7 @@ func jobNameOf(cfg *settings.Settings, path string) (string, error) {
 	return name, nil
 }
 
-// submission is one file on its way to the cluster.
+// submission is one job file that is being submitted.
 type submission struct {
 	job, source string
 	cluster     jobfile.Cluster
@@ -155,7 +155,7 @@ func (s *submission) read(ctx context.Context, c *client.Client, text, queue str
 	return exit.WithDetails(refusal, problems, func(p jobfile.Problem) string { return fmt.Sprintf("line %d: %s", p.Line, p.Cause) })
 }
 
-// clusterFor gathers what the cluster will hold a job's tasks to.
+// clusterFor fetches the limits, agents and existing steps that a job's tasks are checked against.
 func clusterFor(ctx context.Context, c *client.Client, job string) (jobfile.Cluster, error) {
 	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
 	if err != nil {
@@ -198,7 +198,7 @@ func (s *submission) send(ctx context.Context, c *client.Client, bar *output.Bar
 	return err
 }
 
-// unserved lists the job's queues that have no worker, as a misspelt one has not. It is only advice, so a failure gives none.
+// unserved lists the job's queues that have no worker, which may mean a misspelt name. It is only advice, so errors are ignored.
 func (s *submission) unserved(ctx context.Context, c *client.Client) (names []string) {
 	used := map[string]bool{}
 	for _, task := range s.tasks {

@@ -26,7 +26,7 @@ func enrolIfNeeded(ctx context.Context, s *session.Session, w *wrapper) error {
 	return enrolWrapper(ctx, s, w, s.As)
 }
 
-// enrolAgain replaces an ephemeral agent that has been retired. Like the worker, it rides out an outage.
+// enrolAgain replaces an ephemeral agent that has been retired. It keeps trying through an outage.
 func enrolAgain(ctx context.Context, s *session.Session, w *wrapper) error {
 	passing := []string{api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonOutcomeUnknown}
 	for sleep.For(ctx, enrolPause) {

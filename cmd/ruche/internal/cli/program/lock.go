@@ -24,7 +24,7 @@ import (
 const (
 	// lockPause is the time between tries at a claim while the cluster cannot answer.
 	lockPause = 250 * time.Millisecond
-	// inquiryTimeout bounds a look at the cluster that only explains a failure.
+	// inquiryTimeout bounds a call that only explains a failure or cleans up.
 	inquiryTimeout = 5 * time.Second
 )
 
@@ -79,7 +79,7 @@ func lockCmd(s *session.Session) *cobra.Command {
 	return cmd
 }
 
-// awaitLockWithLease gives an ephemeral agent a lease while it waits, or the cluster would take it for gone.
+// awaitLockWithLease keeps a lease open for an ephemeral agent while it waits, or the cluster would retire the agent.
 func awaitLockWithLease(ctx context.Context, std *stdio.Streams, c *client.Client, req *api.ClaimRequest, wait *durationpb.Duration,
 	ephemeral bool,
 ) (*api.ClaimResponse, *client.Lease, error) {
@@ -119,7 +119,7 @@ func awaitLock(ctx context.Context, std *stdio.Streams, c *client.Client, req *a
 		case api.ReasonClaimHeld:
 			req.Wait = durationpb.New(left)
 		case api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonStaleEpoch, api.ReasonCallCancelled,
-			// A claim that was granted unheard has a lease that nobody renews.
+			// If the claim was granted and the reply lost, nobody renews its lease, so it expires.
 			api.ReasonOutcomeUnknown, api.ReasonCallForgotten, api.ReasonLeaseExpired, api.ReasonStaleFence:
 			req.Wait = nil
 			time.Sleep(lockPause)
@@ -160,7 +160,7 @@ func runLocked(ctx context.Context, std *stdio.Streams, c *client.Client, progra
 	}
 	program.Env, program.Terminal = withVariables(program.Env, variables), true
 
-	// From here on a signal is the program's to answer. One that came before means that it must not start.
+	// From here on, signals are forwarded to the program. If one has already arrived, the program must not start.
 	held, control := lease.Holding(fence), child.Control{Deadline: deadlineOf(lease, fence), Signals: child.Relay()}
 	end, err := child.Exit{}, ctx.Err()
 	if err == nil {
@@ -193,7 +193,7 @@ func runLocked(ctx context.Context, std *stdio.Streams, c *client.Client, progra
 	return nil
 }
 
-// whyFreed looks in the events, since news of a loss goes to whichever of the agent's processes calls first.
+// whyFreed finds out why a claim ended. It reads the events, since the loss may have been reported to another of the agent's processes.
 func whyFreed(ctx context.Context, c *client.Client, fence uint64, cause error) string {
 	if errors.Is(cause, client.ErrNotHeld) && errors.Unwrap(cause) != nil {
 		return whyLost(cause)
@@ -214,5 +214,5 @@ func whyFreed(ctx context.Context, c *client.Client, fence uint64, cause error) 
 	}
 }
 
-// ExitCode is the exit code of a program, which becomes this process's. The program has had its say.
+// ExitCode is a program's exit code, which becomes this process's. No message is printed for it.
 type ExitCode int

@@ -150,6 +150,7 @@ func whyLost(cause error) string {
 	return cmp.Or(strings.TrimPrefix(told, ": "), "the lease no longer holds it")
 }
 
+// WatchdogCommand returns the hidden command that supervises each program.
 func WatchdogCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     child.WatchdogCommand,

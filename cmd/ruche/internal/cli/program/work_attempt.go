@@ -42,7 +42,7 @@ type worker struct {
 	running, startFailures atomic.Int32
 }
 
-// outcomeStopped is for a program that was told to stop. Its task goes back only if it is still held, and the cluster answers.
+// outcomeStopped is the outcome of a program that was told to stop. Its task is handed back if it is still held and the cluster answers.
 const outcomeStopped = api.Outcome_OUTCOME_UNSPECIFIED
 
 // attemptResult is an outcome, with the result or else the reason.
@@ -113,7 +113,7 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptResult {
 	}}
 	end, err := child.Pipe(running, w.programFor(task.Delivery), control, task.Body, stdout, stderr)
 	if err != nil {
-		// The fault is this machine's, and must not use up the attempts of a whole queue.
+		// The program could not start. That is this machine's fault, so it must not use up the attempts of a whole queue.
 		if w.startFailures.Add(1) >= maxStartFailures {
 			w.giveUp(err)
 		}
@@ -152,7 +152,7 @@ func (w *worker) deadlineFor(ctx context.Context, task *client.Task) func() time
 	}
 }
 
-// stopped reads the end of a program that was told to stop. Many exit with 0 then, whether or not they have finished.
+// stopped returns the result for a program that was told to stop. Many then exit with 0 whether or not they have finished.
 func (w *worker) stopped(ctx context.Context, end child.Exit, stdout []byte) attemptResult {
 	stopped := attemptResult{outcome: outcomeStopped, text: whyLost(context.Cause(ctx))}
 	switch {
@@ -167,7 +167,7 @@ func (w *worker) stopped(ctx context.Context, end child.Exit, stdout []byte) att
 	return stopped
 }
 
-// outcomeOfExit reads the outcome of a program that ended of its own accord.
+// outcomeOfExit returns the result for a program that exited by itself.
 func outcomeOfExit(end child.Exit, stdout []byte, stderr *stderrTail) attemptResult {
 	switch end.Code {
 	case 0:

@@ -134,7 +134,8 @@ func (t *stderrTail) after(reason string) string {
 	return strings.TrimSpace(reason + "\n" + strings.ToValidUTF8(string(t.text), ""))
 }
 
-// stdoutHead keeps the start of a program's standard output: more than any cluster accepts, so that the cluster is the judge.
+// stdoutHead keeps the start of a program's standard output. It keeps more than any cluster accepts,
+// so that the cluster enforces the limit.
 type stdoutHead struct {
 	text  []byte
 	total int

@@ -79,7 +79,8 @@ func reserveTokens(s *session.Session, clusterID string, w *api.Workload, added 
 	})
 }
 
-// confirmTokens also takes in the tokens of an earlier run that never heard back. What it misses stays pending, where --as finds it too.
+// confirmTokens moves accepted tokens out of the pending list, including those of an earlier run that
+// got no reply. Any that it misses stay pending, where --as finds them too.
 func confirmTokens(ctx context.Context, s *session.Session, clusterID string, w *api.Workload, plan *api.Plan) {
 	known, err := s.LoadContext()
 	if err != nil || known.Clusters[clusterID] == nil {

@@ -88,7 +88,8 @@ grants of now, and the requests that it filed and that still wait. It is YAML, o
 		if err != nil {
 			return err
 		}
-		// An agent sees only some requests. Those come first, so that one approved meanwhile is not missed.
+		// ListSwarms proves that the caller is the operator, since an agent sees only some requests. Requests
+		// are listed before agents, so that one approved in between is not missed.
 		if _, err := c.ListSwarms(ctx, &api.ListSwarmsRequest{Limit: 1}); err != nil {
 			return err
 		}
@@ -151,7 +152,7 @@ func writeRecord(s *session.Session, r *workload.Record, path, comment string, f
 	})
 }
 
-// readRecord also settles the swarm: a typed --swarm comes before the record's, and a variable does not.
+// readRecord reads a record and selects its swarm. A typed --swarm overrides the record's, and a variable does not.
 func readRecord(ctx context.Context, s *session.Session, path string) (*workload.Record, error) {
 	text, err := s.ReadDocument(ctx, path)
 	if err != nil {

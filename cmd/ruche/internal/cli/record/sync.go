@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
@@ -39,7 +38,7 @@ It can be killed at any point, and run again.`,
 	cmd.Flags().BoolVar(&replay.KeepGoing, "keep-going", false, "pass over an entry that is refused, which gives up their order")
 	cmd.Flags().BoolVar(&replay.IgnoreAge, "ignore-age", false, "also send what is past the record's maxAge")
 	cmd.Flags().BoolVar(&replay.Resend, "resend", false, "also send what may have applied too long ago to tell, at the risk of doing it twice")
-	cmd.Flags().Var((*cmdline.IdValue)(&replay.Adopt), "adopt", "take over this `entry` and its caller's others, after a restore or a new token")
+	cmd.Flags().Var((*cmdline.IDValue)(&replay.Adopt), "adopt", "take over this `entry` and its caller's others, after a restore or a new token")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
 		if err := prepareSync(ctx, s, c, replay); err != nil {
 			return err
@@ -139,9 +138,9 @@ func resultJSON(r outbox.Result) map[string]any {
 		"entry": r.Number, "operation": r.Operation, "idempotencyKey": r.Request.GetMeta().GetIdempotencyKey(), "outcome": r.Outcome,
 	}
 	if r.Err != nil {
-		shown["error"] = output.Items([]*api.Error{exit.AsRefusal(r.Err)})[0]
+		shown["error"] = output.Item(exit.AsRefusal(r.Err))
 	} else {
-		shown["reply"] = output.Items([]proto.Message{r.Reply})[0]
+		shown["reply"] = output.Item(r.Reply)
 	}
 	return shown
 }

@@ -26,7 +26,7 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// guardTimeout rides out an election.
+// guardTimeout outlasts an election.
 const guardTimeout = 8 * time.Second
 
 func checkStaged(ctx context.Context, s *session.Session, tree *worktree.Tree) error {

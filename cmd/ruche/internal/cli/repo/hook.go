@@ -57,7 +57,7 @@ if there is no news, if the repository is not set up, or if the cluster cannot b
 	}
 }
 
-// hookMessage keeps quiet about every failure, which the next tool call will explain.
+// hookMessage returns the text for the model, or "". It ignores every failure, which the next tool call will report.
 func hookMessage(ctx context.Context, s *session.Session, h host.Host, event host.Event, ours bool) string {
 	if !ours {
 		return ""

@@ -25,7 +25,7 @@ import (
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-// bridgeTimeout rides out an election, and leaves a model time to do something else.
+// bridgeTimeout outlasts an election, but is short enough that a model can turn to something else.
 const bridgeTimeout = 10 * time.Second
 
 func mcpCmd(s *session.Session) *cobra.Command {
@@ -134,7 +134,7 @@ func projectDir(hostName string) string {
 	return os.Getenv("CLAUDE_PROJECT_DIR")
 }
 
-// stopWithParent is for a host that dies while some other child of its keeps our input open.
+// stopWithParent stops the bridge if its host dies while another child of the host keeps standard input open.
 func stopWithParent(ctx context.Context, parent int, stop func()) {
 	for sleep.For(ctx, time.Second) {
 		if os.Getppid() != parent {

@@ -64,7 +64,7 @@ func (s *setup) register(ctx context.Context) (r *binding.Repository, agent stri
 	)
 }
 
-// chooseSwarm never joins a swarm by chance: another repository may have the same name.
+// chooseSwarm joins an existing swarm only if it was named or set up before, since another repository may have the same name.
 func (s *setup) chooseSwarm(ctx context.Context, c *client.Client, who session.Role) (*binding.Repository, error) {
 	r := &binding.Repository{Tree: s.tree, Swarm: strings.ToLower(s.Swarm), Timeout: s.Timeout}
 	path, err := s.ContextPath()

@@ -15,7 +15,7 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// seatConnector is a bridge that acts as one of its worktree's agents.
+// seatConnector chooses which of its worktree's agents a bridge acts as, and connects as that agent.
 type seatConnector struct {
 	session *coding.Session
 	// client is empty if any that is set up will do.

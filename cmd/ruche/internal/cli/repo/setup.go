@@ -176,5 +176,5 @@ func executablePath(std *stdio.Streams) string {
 	return self
 }
 
-// forWorktreeAgent says why flags cannot move a worktree's agent.
+// forWorktreeAgent explains why --endpoints, --ca and --swarm are refused for a worktree's agent.
 const forWorktreeAgent = "without --as or a token, since a worktree's agent stays with its repository's cluster and swarm"

@@ -48,7 +48,7 @@ the value. A program that means to write it back gets both from --json.`,
 
 func writeFlags(cmd *cobra.Command, parent **uint64, supersedes *uint64, discard *bool) {
 	parentFlag(cmd, parent)
-	cmd.Flags().Var((*cmdline.IdValue)(supersedes), "supersedes", "your earlier conflict on this key, which this write replaces")
+	cmd.Flags().Var((*cmdline.IDValue)(supersedes), "supersedes", "your earlier conflict on this key, which this write replaces")
 	cmd.Flags().BoolVar(discard, "discard-on-conflict", false, "if the write loses, do not keep it for review")
 }
 
@@ -122,7 +122,7 @@ func deleteCmd(s *session.Session) *cobra.Command {
 	return cmd
 }
 
-// missingParent tells the key's revision but never uses it: that would overwrite what the user has not read.
+// missingParent returns a refusal that names the key's revision. Using that revision would overwrite a value that the user has not read.
 func missingParent(ctx context.Context, c *client.Client, key string) error {
 	res, err := c.Get(ctx, &api.GetRequest{Key: key})
 	switch {

@@ -62,7 +62,7 @@ func scheduleFlags(cmd *cobra.Command, req *api.SendRequest) {
 	flags := cmd.Flags()
 	flags.StringVar(&req.Job, "job", "", "count it towards the job with this `name`")
 	flags.StringVar(&req.Step, "step", "", "its `name` in the job; a step is sent once, however often you repeat it")
-	cmdline.IdsFlag(cmd, &req.After, "after", "hold it until the message with this `id` has completed (repeatable)")
+	cmdline.IDsFlag(cmd, &req.After, "after", "hold it until the message with this `id` has completed (repeatable)")
 	flags.StringArrayVar(&req.AfterSteps, "after-step", nil, "hold it until the job's step with this `name` has completed (repeatable)")
 	cmdline.DurationFlag(cmd, &req.Delay, "delay", "hold it for this `duration`")
 	cmdline.DurationFlag(cmd, &req.ExpiresIn, "expires-in", "`duration` after which it expires, unless it is running or acknowledged")

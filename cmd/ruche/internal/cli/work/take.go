@@ -90,7 +90,7 @@ has ended, the result is refused and kept as a conflict.`,
 	}
 	req := &api.FinishRequest{Meta: cmdline.LeaseFlags(cmd), Outcome: api.Outcome_OUTCOME_COMPLETED}
 	flags := cmd.Flags()
-	flags.Var((*cmdline.IdValue)(&req.Fence), "fence", "the fence of your attempt")
+	flags.Var((*cmdline.IDValue)(&req.Fence), "fence", "the fence of your attempt")
 	flags.StringVar(&req.Result, "result", "", "the result's `text`")
 	file := flags.String("file", "", "read the result from a `file`, or from standard input with -")
 	fail := flags.Bool("fail", false, "fail it, with no retry")
@@ -138,7 +138,7 @@ the last one, and the next attempt receives it. This renews no lease.`,
 	}
 	req := &api.ProgressRequest{Meta: cmdline.LeaseFlags(cmd)}
 	flags := cmd.Flags()
-	flags.Var((*cmdline.IdValue)(&req.Fence), "fence", "the fence of your attempt")
+	flags.Var((*cmdline.IDValue)(&req.Fence), "fence", "the fence of your attempt")
 	flags.StringVar(&req.Note, "note", "", "a short `text` for people")
 	checkpoint := flags.String("checkpoint", "", "the checkpoint's `text`")
 	file := flags.String("checkpoint-file", "", "read the checkpoint from a `file`, or from standard input with -")

@@ -45,7 +45,7 @@ func (i Item[M]) MarshalJSON() ([]byte, error) {
 	return protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(any(i.Is).(proto.Message))
 }
 
-// UnmarshalJSON passes over the fields of later builds.
+// UnmarshalJSON ignores fields that a later release added.
 func (i *Item[M]) UnmarshalJSON(data []byte) error {
 	i.Is = new(M)
 	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, any(i.Is).(proto.Message))
@@ -69,7 +69,7 @@ func Parse(raw string) (*State, error) {
 
 // Gather returns the calling agent's state, with no keys yet.
 func Gather(ctx context.Context, c *client.Client, caller *api.GetCallerResponse) (*State, error) {
-	// A lease stays in the runtime.
+	// A lease is runtime state, so it is not exported.
 	agent, header := proto.CloneOf(caller.Agent), caller.Header
 	agent.Lease = nil
 	s := &State{

@@ -29,12 +29,13 @@ type Request interface {
 type Owner struct {
 	// Token is a short hash of the token.
 	Token string `json:"tokenHash"`
-	// Cluster and Agent are set if the context knew the token. They still fit after a rotation.
+	// Cluster and Agent are set if the context knew the token. They still identify the caller after the token is rotated.
 	Cluster string `json:"clusterId,omitempty"`
 	Agent   string `json:"agent,omitempty"`
 }
 
-// Is goes by the token first, so that after a restore an entry is still its caller's, though it is held.
+// Is reports whether two owners are the same caller. An equal token is enough, so entries still match
+// after a restore changes the cluster's id.
 func (o Owner) Is(other Owner) bool {
 	return o.Token == other.Token || o.Agent != "" && o.Agent == other.Agent && o.Cluster == other.Cluster
 }
@@ -85,7 +86,8 @@ func (e *Entry) key() string {
 	return e.Request.GetMeta().GetIdempotencyKey()
 }
 
-// takeGuardsOf makes a follower lose as its leader did, where that one had the right parent and a dead lease or fence.
+// takeGuardsOf copies the lease and fences of a write that lost. If it lost only because those had
+// ended, the write that follows it must lose too.
 func (e *Entry) takeGuardsOf(leader *Entry) {
 	own, lost := e.Request.GetMeta(), leader.Request.GetMeta()
 	own.LeaseId = cmp.Or(lost.LeaseId, own.LeaseId)

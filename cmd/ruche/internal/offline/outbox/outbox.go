@@ -165,7 +165,8 @@ func repeat(first *Entry, req Request) (Queued, error) {
 	return Queued{Entry: first, Existing: true}, nil
 }
 
-// link gives a follower its leader's parent for now. If the leader loses, the follower then does too.
+// link gives a write with no parent the parent of the queued write that it follows, until that one applies. If
+// that one loses, so does this. It also finds a rival: an earlier write on the same parent.
 func (q *Queued) link(earlier []*Entry) error {
 	key, parent := keyAndParent(q.Request)
 	if parent == nil {
@@ -212,7 +213,7 @@ func (b Box) Drop(number uint64, show func(*Entry) error) error {
 	return b.remove(number)
 }
 
-// relink puts the followers of an entry in its place.
+// relink makes the entries that follow a dropped entry follow its predecessor.
 func (b Box) relink(gone *Entry) error {
 	entries, err := b.entries()
 	_, parent := keyAndParent(gone.Request)

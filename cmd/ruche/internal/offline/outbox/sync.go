@@ -41,9 +41,9 @@ type Sync struct {
 	MaxAge time.Duration
 	// Resend sends what may have applied longer ago than receipts are kept. IgnoreAge sends what is past MaxAge.
 	Resend, IgnoreAge bool
-	// Adopt is an entry whose caller's entries become the owner's first, or 0.
+	// Adopt is the number of an entry, or 0. All entries of that entry's caller are transferred to Owner before the replay.
 	Adopt uint64
-	// KeepGoing passes over a refused entry, where a sync would stop to keep the order.
+	// KeepGoing skips a refused entry. Otherwise a sync stops there, to keep the order.
 	KeepGoing bool
 	Report    func(Result)
 
@@ -110,7 +110,7 @@ func (s *Sync) load() error {
 	return nil
 }
 
-// isFinal tells a refusal of this entry from a failure that would befall the next too.
+// isFinal reports whether the error is a refusal of this entry, as opposed to a failure that the next entry would get too.
 func isFinal(err error) bool {
 	switch api.ReasonOf(err) {
 	case "", api.ReasonOutcomeUnknown, api.ReasonNoCoordinator, api.ReasonOverloaded, api.ReasonUnauthenticated, api.ReasonClusterChanged:
@@ -158,7 +158,8 @@ func isDiscarded(req Request, refusal *api.Error) bool {
 	return ok && write.GetDiscardOnConflict() && slices.Contains(lost, refusal.GetReason())
 }
 
-// checkSendable returns why an entry must not be sent now. One that has a receipt only replays, so no age holds it.
+// checkSendable returns why an entry must not be sent now. An entry with a receipt is always sendable,
+// since sending it only replays the result.
 func (s *Sync) checkSendable(ctx context.Context, e *Entry) error {
 	if e.Owner.Cluster != "" && e.Owner.Cluster != s.Owner.Cluster {
 		return refuse.With(api.ReasonClusterChanged, "it was queued for cluster %s, and this is %s; if this one has replaced it, sync with --adopt %d",
@@ -190,14 +191,15 @@ func (s *Sync) checkSendable(ctx context.Context, e *Entry) error {
 	return nil
 }
 
-// complete gives followers their parent before the entry goes. After a crash in between, a replay gives the same one.
+// complete gives the entries that follow this one their parent, and then removes it. After a crash in
+// between, the replay returns the same revision.
 func (s *Sync) complete(r Result, parent uint64) error {
 	unlock, err := s.box.lock(filesLock)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	// While this entry is there, what was added meanwhile is numbered on from the last.
+	// Load the entries that were added during the sync. While this entry exists, new ones are numbered consecutively.
 	for {
 		added, err := s.box.read(s.entries[len(s.entries)-1].Number + 1)
 		if errors.Is(err, fs.ErrNotExist) {

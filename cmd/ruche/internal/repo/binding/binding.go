@@ -24,14 +24,17 @@ const (
 	SettingContext = "context"
 )
 
+// Sessions returns the folder that records the repository's coding sessions.
 func (r *Repository) Sessions() coding.Folder {
 	return coding.Beside(r.ContextPath)
 }
 
+// SwarmID names the repository's swarm in those records.
 func (r *Repository) SwarmID() coding.Swarm {
 	return coding.Swarm{Cluster: r.ClusterID, Name: r.Swarm}
 }
 
+// Load returns the saved entry of the repository's cluster.
 func (r *Repository) Load() (*contexts.Cluster, error) {
 	known, err := contexts.Load(r.ContextPath)
 	if err != nil {
@@ -45,6 +48,7 @@ func (r *Repository) Load() (*contexts.Cluster, error) {
 	return cluster, nil
 }
 
+// Update changes the saved entries of the cluster and of this worktree.
 func (r *Repository) Update(change func(*contexts.Cluster, *contexts.Worktree)) error {
 	return contexts.Update(r.ContextPath, func(known *contexts.Context) {
 		cluster := known.Ensure(r.ClusterID)
@@ -52,7 +56,7 @@ func (r *Repository) Update(change func(*contexts.Cluster, *contexts.Worktree)) 
 	})
 }
 
-// Agents returns this worktree's, by seat.
+// Agents returns this worktree's agents, by seat.
 func (r *Repository) Agents(cluster *contexts.Cluster) map[contexts.Seat]string {
 	return cluster.Repository(r.Swarm).Worktree(r.GitDir).Agents
 }
@@ -92,7 +96,8 @@ type Repository struct {
 	Timeout time.Duration
 }
 
-// Dial ignores the tokens and endpoints in the environment, which every worktree would share.
+// Dial connects to the repository's cluster with a token. It ignores tokens and endpoints in the
+// environment, which every worktree would share.
 func (r *Repository) Dial(ctx context.Context, cluster *contexts.Cluster, token string) (*client.Client, error) {
 	config := client.Config{Endpoints: cluster.Endpoints, CA: []byte(cluster.CA), Timeout: r.Timeout}
 	endpoint, found, err := dialer.IdentifyPreferring(ctx, config, r.ClusterID)
@@ -103,7 +108,7 @@ func (r *Repository) Dial(ctx context.Context, cluster *contexts.Cluster, token 
 		return nil, refuse.With(api.ReasonClusterChanged, "%s is now in cluster %s, and this repository was set up with %s; run ruche setup here again",
 			endpoint, found.Header.GetClusterId(), r.ClusterID)
 	case dialer.IsPlaintext(endpoint):
-		return nil, dialer.ErrPlaintext(endpoint)
+		return nil, dialer.PlaintextError(endpoint)
 	}
 	config.Endpoints, config.Token = []string{endpoint}, token
 	return dialer.Dial(ctx, config)

@@ -126,7 +126,7 @@ func NameFrom(text, otherwise string) string {
 	return cmp.Or(strings.Trim(fmt.Sprintf("%.40s", strings.Trim(notInNames.ReplaceAllString(strings.ToLower(text), "-"), "-._")), "-"), otherwise)
 }
 
-// AnyClient prefers one that has an agent in this worktree.
+// AnyClient returns a client that is set up, preferring one that has an agent in this worktree.
 func (r *Repository) AnyClient(cluster *contexts.Cluster) string {
 	if seats := slices.Sorted(maps.Keys(r.Agents(cluster))); len(seats) > 0 {
 		return seats[0].Client()

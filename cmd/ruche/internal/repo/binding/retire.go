@@ -63,7 +63,7 @@ func (r *Repository) forgetSeat(gitDir string, seat contexts.Seat, agent string)
 	})
 }
 
-// IsRevoked tells a token that has ended from one that is only held after a restore.
+// IsRevoked reports whether an error means a revoked token, as opposed to one that is held after a restore.
 func IsRevoked(err error) bool {
 	return api.ReasonOf(err) == api.ReasonUnauthenticated && !strings.Contains(err.Error(), "admit-tokens")
 }

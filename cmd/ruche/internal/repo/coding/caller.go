@@ -7,14 +7,14 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/process"
 )
 
-// Caller is what a commit, a hook or a command in a model's shell can tell of where it came from.
+// Caller is what a commit, a hook or a model's shell command knows about the coding session that started it.
 type Caller struct {
 	// Ancestors begins with the parent.
 	Ancestors []process.ID
 	// Clients are those whose variables are set. There are several if one runs another.
 	Clients           []string
 	SessionID, Thread string
-	// HostPID is the client's own word, for a sandbox that hides the ancestors.
+	// HostPID is the process id that the client reports, for use when a sandbox hides the ancestors.
 	HostPID int
 	// Root and GitDir are those of the worktree that the caller is in, if any.
 	Root, GitDir string
@@ -66,7 +66,7 @@ func (c Caller) isBelow(r Record) bool {
 	return r.Root != "" && strings.HasPrefix(c.Root, r.Root+"/")
 }
 
-// isOfClient takes a bridge that names no client for any client's.
+// isOfClient matches a bridge of one of the caller's clients. A bridge that names no client matches any.
 func (c Caller) isOfClient(r Record) bool {
 	return slices.Contains(c.Clients, r.Client) || r.Client == "" && len(c.Clients) > 0
 }

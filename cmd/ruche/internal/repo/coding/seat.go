@@ -54,7 +54,7 @@ func (s *Session) LeaveSeat() {
 	s.save()
 }
 
-// choose returns the seat of the ended session that own has the best right to follow, or else the first that is free.
+// choose returns the seat of the ended session that best matches own, or else the first free seat.
 func (v SeatQuery) choose(own Record, others []Record) contexts.Seat {
 	taken := map[contexts.Seat]bool{}
 	for _, r := range others {

@@ -129,8 +129,8 @@ func (s *Session) IsLive(instance string) (live, known bool) {
 	return false, false
 }
 
-// others takes a bridge for ended if this one is its replacement. Codex can start a new server
-// for a thread, and leave the old one running with nothing more to do.
+// others returns the records of the other bridges. One that this bridge replaces counts as ended:
+// Codex can start a new server for a thread and leave the old one running.
 func (s *Session) others() []Record {
 	own := s.record
 	others := matching(s.folder.Records(), func(r Record) bool { return r.Instance != own.Instance })

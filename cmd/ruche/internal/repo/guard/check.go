@@ -12,7 +12,8 @@ import (
 	"github.com/ruchehq/ruche/internal/glob"
 )
 
-// literal keeps a wildcard in a file's name from acting as one. No claim can hold these characters, so only a wildcard matches them.
+// literal replaces the wildcards in a file's name with characters that no claim can hold, so that only
+// a claim's own wildcard matches them.
 var literal = strings.NewReplacer("*", "\x01", "?", "\x02")
 
 // Violation is a path under another agent's claim.
@@ -22,8 +23,8 @@ type Violation struct {
 	Resource *api.Resource
 }
 
-// Check returns the paths that others have claimed. One that the committer shares with them is let through.
-// With ignoreCase, every claim covers each spelling of its paths.
+// Check returns the paths that other agents have claimed, except those on which the committer has a
+// shared claim too. With ignoreCase, every claim matches in any case.
 func Check(paths []string, claims []*api.Claim, own []string, ignoreCase bool) (found []Violation) {
 	for _, path := range paths {
 		var theirs *Violation
@@ -43,7 +44,7 @@ func Check(paths []string, claims []*api.Claim, own []string, ignoreCase bool) (
 	return found
 }
 
-// matches takes an accented letter for the same however it is composed, as macOS does.
+// matches compares in Unicode NFC, since macOS treats composed and decomposed letters alike.
 func matches(resource, path string, ignoreCase bool) bool {
 	pattern, isPath := strings.CutPrefix(norm.NFC.String(resource), "path:")
 	if ignoreCase {

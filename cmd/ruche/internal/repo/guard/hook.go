@@ -16,7 +16,8 @@ import (
 // Setting names ruche.guard in the repository's config, which holds the program to run.
 const Setting = "guard"
 
-// block names no path and does nothing without the setting, since a hook may be committed, or serve other repositories.
+// block is the hook's script. It names no path and does nothing without the setting, since a hook may
+// be committed or shared with other repositories.
 var block = edit.Block{Begin: "# ruche guard: begin", End: "# ruche guard: end", Body: `if ruche_program=$(git config --local --get ruche.` + Setting + `); then
 	if command -v "$ruche_program" >/dev/null; then
 		"$ruche_program" guard check </dev/null || exit 1
@@ -44,7 +45,7 @@ type Hook struct {
 
 // HookIn returns the hook to change, given the folder where git looks.
 func HookIn(dir string) Hook {
-	// Husky writes the files in _ anew at each install.
+	// Husky overwrites the files in _ at each install, so the hook goes in the folder above.
 	if filepath.Base(dir) == "_" && filepath.Base(filepath.Dir(dir)) == ".husky" {
 		return Hook{filepath.Join(filepath.Dir(dir), "pre-commit"), true}
 	}

@@ -11,7 +11,7 @@ type marker struct {
 	variable string
 	// client is empty for one that Ruche does not set up.
 	client string
-	// inTerminals is true of one that an editor may also set in a person's terminal.
+	// inTerminals is set if an editor may also set the variable in a person's terminal.
 	inTerminals bool
 }
 
@@ -40,7 +40,7 @@ type Environment struct {
 	PID               int
 }
 
-// ReadEnvironment takes a process at a terminal for a person's, unless a variable that only a model's commands get is set.
+// ReadEnvironment assumes that a person runs a process at a terminal, unless a variable is set that only a model's commands get.
 func ReadEnvironment(atTerminal bool) (e Environment) {
 	for _, m := range markers {
 		if os.Getenv(m.variable) == "" || m.inTerminals && atTerminal {

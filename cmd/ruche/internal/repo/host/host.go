@@ -32,7 +32,7 @@ type Host struct {
 	instructions                   string
 	// fallbacks are the files of instructions that it reads if it finds none of its own.
 	fallbacks []string
-	// flat is Cursor's form of hooks. The others share one.
+	// flat is set for Cursor, whose hooks file has a format of its own.
 	flat bool
 	args []string
 }
@@ -161,7 +161,7 @@ type server struct {
 	Args    []string `json:"args"`
 }
 
-// keeping returns the server with the flags that a user has added to its entry, such as --ttl.
+// keeping returns the server with any flags that the user added to its existing entry, such as --ttl.
 func (s server) keeping(args []string) server {
 	if len(args) > len(s.Args) && slices.Equal(args[:len(s.Args)], s.Args) {
 		s.Args = args

@@ -62,7 +62,7 @@ func (d *document) find(path ...string) *hujson.Value {
 	return v
 }
 
-// get leaves alone whatever is missing or of another type.
+// get decodes the value at a path. It ignores a value that is missing or of another type.
 func (d *document) get(into any, path ...string) {
 	if v := d.find(path...); v != nil {
 		_ = json.Unmarshal(compact(*v), into)

@@ -30,6 +30,7 @@ func firstExamples(commands []*cobra.Command) string {
 	return strings.Join(lines, "\n")
 }
 
+// NoSuchCommand refuses any argument as an unknown subcommand, and suggests near ones.
 func NoSuchCommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
@@ -61,14 +62,17 @@ func Require(cmd *cobra.Command, flags ...string) {
 	}
 }
 
+// CompleteFiles lets the shell complete file names.
 func CompleteFiles(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 	return nil, cobra.ShellCompDirectiveDefault
 }
 
+// NamesIn splits text at commas and spaces.
 func NamesIn(text string) []string {
 	return strings.Fields(strings.ReplaceAll(text, ",", " "))
 }
 
+// CheckName returns an error unless text is a valid name of an agent, a swarm or a queue.
 func CheckName(text string) error {
 	if !wire.IsName(wire.Fold(text)) {
 		return fmt.Errorf("%s is no name; use letters, digits and, after the first, . _ or -", refuse.Quote(text))
@@ -93,6 +97,7 @@ func FromEnvironment(flags *pflag.FlagSet, names ...string) {
 	}
 }
 
+// VariableOf returns the environment variable of a setting.
 func VariableOf(setting string) string {
 	return "RUCHE_" + strings.ToUpper(strings.ReplaceAll(setting, "-", "_"))
 }

@@ -21,38 +21,41 @@ func KeyFlag(cmd *cobra.Command) *api.Meta {
 // LeaseFlags adds --idempotency-key and --lease.
 func LeaseFlags(cmd *cobra.Command) *api.Meta {
 	meta := KeyFlag(cmd)
-	cmd.Flags().Var((*IdValue)(&meta.LeaseId), "lease", "act under this lease, and only while it is live")
+	cmd.Flags().Var((*IDValue)(&meta.LeaseId), "lease", "act under this lease, and only while it is live")
 	return meta
 }
 
 // GuardFlags adds --idempotency-key, --lease and --fence.
 func GuardFlags(cmd *cobra.Command) *api.Meta {
 	meta := LeaseFlags(cmd)
-	IdsFlag(cmd, &meta.Fences, "fence", "act only while the fence with this `id` is live and yours (repeatable)")
+	IDsFlag(cmd, &meta.Fences, "fence", "act only while the fence with this `id` is live and yours (repeatable)")
 	return meta
 }
 
-func IdsFlag(cmd *cobra.Command, ids *[]uint64, name, usage string) {
+// IDsFlag adds an id that can be repeated.
+func IDsFlag(cmd *cobra.Command, ids *[]uint64, name, usage string) {
 	cmd.Flags().Func(name, usage, func(text string) error {
-		var id IdValue
+		var id IDValue
 		err := id.Set(text)
 		*ids = append(*ids, uint64(id))
 		return err
 	})
 }
 
-// IdValue is a flag for an id. It refuses 0, which the API takes for none: a guard would be dropped in silence.
-type IdValue uint64
+// IDValue is a flag for an id. It refuses 0, which the API takes for none: a guard would be dropped in silence.
+type IDValue uint64
 
-func (v *IdValue) Type() string   { return "id" }
-func (v *IdValue) String() string { return strconv.FormatUint(uint64(*v), 10) }
+// Type implements pflag.Value.
+func (v *IDValue) Type() string   { return "id" }
+func (v *IDValue) String() string { return strconv.FormatUint(uint64(*v), 10) }
 
-func (v *IdValue) Set(text string) error {
+// Set implements pflag.Value.
+func (v *IDValue) Set(text string) error {
 	n, err := strconv.ParseUint(text, 10, 64)
 	if err != nil || n == 0 {
 		return errors.New("an id is a whole number above 0")
 	}
-	*v = IdValue(n)
+	*v = IDValue(n)
 	return nil
 }
 
@@ -89,6 +92,7 @@ func DurationFlag(cmd *cobra.Command, field **durationpb.Duration, name, usage s
 	})
 }
 
+// ParseDuration reads a duration, which may be in days.
 func ParseDuration(text string) (*durationpb.Duration, error) {
 	d, err := duration.Parse(text)
 	if err != nil {

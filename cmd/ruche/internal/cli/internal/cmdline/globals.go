@@ -43,10 +43,12 @@ func Standalone(cmd *cobra.Command, but ...string) *cobra.Command {
 	return Without(cmd, unused...)
 }
 
+// UnusedBy returns the global flags that have no effect on a command.
 func UnusedBy(cmd *cobra.Command) []string {
 	return strings.Fields(cmd.Annotations[unusedFlags])
 }
 
+// NoEffect returns the refusal of a flag that would be ignored.
 func NoEffect(flag, when string) error {
 	return refuse.Invalid("--%s has no effect %s; leave it out", flag, when)
 }

@@ -159,11 +159,13 @@ func offlineOwner(ctx context.Context, s *session.Session, who session.Role) (ou
 	return owner, nil
 }
 
+// Outbox returns the outbox beside the saved context.
 func Outbox(cfg *settings.Settings) (outbox.Box, error) {
 	path, err := cfg.ContextPath()
 	return outbox.Box(filepath.Join(filepath.Dir(path), "outbox")), err
 }
 
+// Sendable returns a RunE that sends or queues a request that is already filled in.
 func Sendable(s *session.Session, cmd *cobra.Command, req *api.SendRequest) func(*cobra.Command, []string) error {
 	return Queueable(s, cmd, session.AnyCaller, req, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := c.Send(ctx, req)

@@ -15,6 +15,7 @@ import (
 // Role is who may run a verb.
 type Role int
 
+// The callers that a verb accepts.
 const (
 	AnyCaller Role = iota
 	AgentOnly
@@ -43,6 +44,7 @@ func (s *Session) GivenToken(ctx context.Context) (string, error) {
 	return token, nil
 }
 
+// SavedToken returns the token of the --as agent or else, where that is allowed, the operator's.
 func (s *Session) SavedToken(cluster *contexts.Cluster, who Role) (string, error) {
 	if s.As != "" && who == OperatorOnly {
 		return "", s.needsOperator(nil)
@@ -71,7 +73,7 @@ func (s *Session) SavedToken(cluster *contexts.Cluster, who Role) (string, error
 	return cluster.OperatorToken, nil
 }
 
-// needsOperator keeps the header of the cluster's refusal, if there was one, since it may tell of a loss.
+// needsOperator returns the refusal of an agent. It keeps the cluster's header, if any, since that may report a loss.
 func (s *Session) needsOperator(header *api.Header) error {
 	refusal := refuse.With(api.ReasonForbidden, "only the operator can run %s", s.Cmd.CommandPath())
 	refusal.Header = header

@@ -24,6 +24,7 @@ import (
 
 const askYourUser = "ask your user to run it in a terminal of their own"
 
+// Environment reports whether a coding agent runs this command, and which.
 func (s *Session) Environment() host.Environment {
 	// Git gives a hook no input, but leaves it the terminal for errors.
 	return host.ReadEnvironment(output.IsTerminal(s.Stdin) || output.IsTerminal(os.Stderr)) //nolint:forbidigo // Nothing is written.
@@ -50,7 +51,7 @@ func (s *Session) isWorker() bool {
 	return s.Cmd.Name() == "work"
 }
 
-// refuseFallback is for a command that nothing has given a token. It returns nil if that is a person's.
+// refuseFallback keeps a model or a wrapped program that has no token from using the saved operator's. It returns nil for a person.
 func (s *Session) refuseFallback(cluster *contexts.Cluster, who Role) error {
 	if IsWrapped() {
 		refusal := refuse.With(api.ReasonUnauthenticated,
@@ -86,7 +87,7 @@ func IsWrapped() bool {
 	})
 }
 
-// CodingSessions returns a folder with no records if the user has no context.
+// CodingSessions returns the records of coding sessions. There are none if the user has no context.
 func (s *Session) CodingSessions() coding.Folder {
 	path, err := s.ContextPath()
 	if err != nil {

@@ -34,7 +34,7 @@ func (s *Session) UseWorktree(tree *worktree.Tree) {
 	s.tree, s.treeKnown = tree, true
 }
 
-// IgnoreRepository is for a command that has its swarm from somewhere else.
+// IgnoreRepository stops the enclosing repository from choosing the cluster and the swarm.
 func (s *Session) IgnoreRepository() {
 	s.skipsRepository = true
 }
@@ -51,8 +51,8 @@ func (s *Session) enclosingRepository(ctx context.Context) *binding.Repository {
 	return r
 }
 
-// FollowRepository turns to the repository's context, for a command that needs a saved token.
-// It returns nil if the settings lead elsewhere.
+// FollowRepository switches to the repository's saved context, for a command that needs a saved token. It
+// returns nil if there is no repository, or the settings name another cluster or swarm.
 func (s *Session) FollowRepository(ctx context.Context) (*binding.Repository, error) {
 	r := s.enclosingRepository(ctx)
 	if r == nil {
@@ -85,14 +85,14 @@ func (s *Session) isSavedOnlyOutside(r *binding.Repository, cluster *contexts.Cl
 	return err == nil && slices.Contains(known.Clusters[known.At(s.GivenEndpoints())].AgentNames(""), wire.Fold(s.As))
 }
 
-// UseRepositorySwarm makes it the command's, if the command has reached the repository's cluster.
+// UseRepositorySwarm selects the repository's swarm, if the command is connected to the repository's cluster.
 func (s *Session) UseRepositorySwarm(ctx context.Context, clusterID string) {
 	if r := s.enclosingRepository(ctx); r != nil && r.ClusterID == clusterID {
 		s.Swarm = r.Swarm
 	}
 }
 
-// withOperatorsSwarm is for a token that was given. An agent's says which swarm it is for, and the operator's does not.
+// withOperatorsSwarm selects the repository's swarm if the given token is the operator's. An agent's token implies its own swarm.
 func (s *Session) withOperatorsSwarm(ctx context.Context, config client.Config, known *contexts.Context) (client.Config, error) {
 	if s.Swarm != "" || s.enclosingRepository(ctx) == nil {
 		return config, nil
@@ -131,7 +131,7 @@ func (s *Session) RepositoryOf(tree *worktree.Tree) *binding.Repository {
 	}
 }
 
-// Resources adds to each path what only the worktree knows of it.
+// Resources parses claim arguments. For a path, it adds from the worktree whether it is a file and whether case is ignored.
 func (s *Session) Resources(ctx context.Context, c *client.Client, args []string, shared bool) (all []*api.Resource, err error) {
 	hasOptions, err := c.Supports(ctx, api.FeaturePathOptions)
 	for _, arg := range args {

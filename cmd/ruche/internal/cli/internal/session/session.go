@@ -73,7 +73,7 @@ func (s *Session) Connected(who Role, run Verb) func(*cobra.Command, []string) e
 	}
 }
 
-// explainUnknown adds what a node of an earlier release cannot say of an operation or a field that it does not know.
+// explainUnknown suggests an upgrade when a node of an earlier release refuses an operation or a field that it does not know.
 func explainUnknown(ctx context.Context, c *client.Client, refusal error) error {
 	text := refusal.Error()
 	if !strings.Contains(text, "a field that this cluster does not know") && !strings.Contains(text, "there is no operation") {
@@ -86,7 +86,7 @@ func explainUnknown(ctx context.Context, c *client.Client, refusal error) error 
 	return exit.WithHint(refusal, "this needs feature level 2; once every node has it, an operator runs: ruche admin upgrade")
 }
 
-// ClientConfig settles where to connect and as whom: by flags, then the environment, then the saved context.
+// ClientConfig decides where to connect and as whom: by flags, then the environment, then the saved context.
 func (s *Session) ClientConfig(ctx context.Context, who Role) (config client.Config, err error) {
 	config = client.Config{Endpoints: s.GivenEndpoints(), Swarm: s.Swarm, Timeout: s.Timeout}
 	if slices.Contains(cmdline.UnusedBy(s.Cmd), "swarm") {
@@ -152,7 +152,7 @@ func (s *Session) withSavedToken(ctx context.Context, config client.Config, know
 			"start one with ruche up, or set RUCHE_ENDPOINTS and RUCHE_TOKEN")
 	}
 	if len(config.CA) == 0 {
-		// A node of a saved cluster may be at an address that is not.
+		// The endpoint is not saved, but it may be a new node of any saved cluster.
 		config.CA = []byte(known.CAs())
 	}
 	endpoint, found, err := dialer.IdentifyPreferring(ctx, config, expected)
@@ -170,7 +170,7 @@ func (s *Session) withSavedToken(ctx context.Context, config client.Config, know
 		return config, refuse.With(api.ReasonUnauthenticated,
 			"%s is in cluster %s, for which no token is saved; set RUCHE_TOKEN or give --token-file", endpoint, id)
 	case dialer.IsPlaintext(endpoint):
-		return config, dialer.ErrPlaintext(endpoint)
+		return config, dialer.PlaintextError(endpoint)
 	}
 	s.refreshEndpoints(cluster, endpoint, found)
 	// The client learns of the other nodes from this one, and checks that each is of the same cluster.
@@ -186,11 +186,11 @@ func (s *Session) withSavedToken(ctx context.Context, config client.Config, know
 	return config, err
 }
 
-// refreshEndpoints keeps a saved cluster up with the nodes that join, move and leave.
-// An endpoint that no node advertises may be a proxy, and then nothing changes.
+// refreshEndpoints updates a cluster's saved endpoints as nodes join, move and leave. If no node
+// advertises the endpoint in use, it may be a proxy, and nothing changes.
 func (s *Session) refreshEndpoints(cluster *contexts.Cluster, heardAt string, found *api.DescribeResponse) {
 	if urls := dialer.Advertised(found.Endpoints, heardAt); slices.Contains(urls, heardAt) && !slices.Equal(urls, cluster.Endpoints) {
-		// A context that cannot be written still serves.
+		// A read-only context must not fail the command.
 		_ = s.UpdateContext(func(known *contexts.Context) { known.Ensure(found.Header.GetClusterId()).Endpoints = urls })
 	}
 }

@@ -16,7 +16,7 @@ func Await[Res delivering](wait *durationpb.Duration, try func(*durationpb.Durat
 		if err != nil {
 			return res, err
 		}
-		// The cluster tells of a loss once.
+		// The cluster reports each loss only once, so none may be dropped here.
 		lost = append(lost, res.GetHeader().GetLost()...)
 		if len(res.GetDeliveries()) > 0 || left <= MaxWait {
 			res.GetHeader().Lost = lost

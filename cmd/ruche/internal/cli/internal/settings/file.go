@@ -50,7 +50,7 @@ func (c *Settings) applySettings(settings []configfile.Setting, flags *pflag.Fla
 	if err != nil {
 		return err
 	}
-	// Who acts is one choice, however it is made. Even an empty one above the file shuts out both of its keys.
+	// An identity in a flag or a variable, even an empty one, overrides both of the file's identity keys.
 	identityGiven := c.BlankIdentity() != ""
 	for _, s := range settings {
 		flag, isIdentity := flags.Lookup(s.Key), slices.Contains(identityKeys, s.Key)

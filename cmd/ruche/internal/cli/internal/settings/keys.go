@@ -27,7 +27,7 @@ func checkSettings(settings []configfile.Setting, known map[string]*pflag.Flag) 
 		if _, isSlice := flag.Value.(pflag.SliceValue); s.IsList && !isSlice && s.Key != "endpoints" {
 			return s.Errorf("takes one value, not a list")
 		}
-		// Later errors would repeat the value.
+		// Refuse a token here, since later errors would print the value.
 		if wire.FindToken(strings.Join(s.Values, " ")) >= 0 {
 			return s.Errorf("holds a token; %s", useTokenFile)
 		}

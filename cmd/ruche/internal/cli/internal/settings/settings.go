@@ -38,18 +38,20 @@ func (c *Settings) readEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
+// WasTyped reports whether a flag was on the command line, as opposed to in a variable or the config file.
 func (c *Settings) WasTyped(flag string) bool {
 	_, ok := c.Typed[flag]
 	return ok
 }
 
-// ShortenTimeout is for a command that something is waiting on. A timeout that was typed stands.
+// ShortenTimeout caps the timeout of a command that git or a model waits for, unless --timeout was typed.
 func (c *Settings) ShortenTimeout(most time.Duration) {
 	if !c.WasTyped("timeout") {
 		c.Timeout = min(c.Timeout, most)
 	}
 }
 
+// ContextPath returns the file of the saved context.
 func (c *Settings) ContextPath() (string, error) {
 	if path := cmp.Or(c.Env.GetString("context"), c.RepositoryContext); path != "" {
 		return path, nil
@@ -57,7 +59,7 @@ func (c *Settings) ContextPath() (string, error) {
 	return contexts.DefaultPath()
 }
 
-// LoadContext returns an empty context to a user who has no folder for one.
+// LoadContext reads the saved context. It is empty if the user has no config folder.
 func (c *Settings) LoadContext() (*contexts.Context, error) {
 	if path, err := c.ContextPath(); err == nil {
 		return contexts.Load(path)
@@ -65,6 +67,7 @@ func (c *Settings) LoadContext() (*contexts.Context, error) {
 	return &contexts.Context{}, nil
 }
 
+// UpdateContext changes the saved context under its lock.
 func (c *Settings) UpdateContext(change func(*contexts.Context)) error {
 	path, err := c.ContextPath()
 	if err != nil {
@@ -128,7 +131,7 @@ func (c *Settings) AddFlags(root *cobra.Command) {
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("as", c.CompleteAgents))
 }
 
-// RefuseTyped is for flags that have no effect in one use of a command, which when describes.
+// RefuseTyped refuses any of these flags that was typed. when says in which use of the command they have no effect.
 func (c *Settings) RefuseTyped(when string, flags ...string) error {
 	for _, name := range flags {
 		if c.WasTyped(name) {
@@ -138,7 +141,8 @@ func (c *Settings) RefuseTyped(when string, flags ...string) error {
 	return nil
 }
 
-// BlankIdentity names a setting that was meant to say who acts. A misspelt shell variable must not make a script the operator.
+// BlankIdentity returns a flag or variable that was given to choose the caller, or "". If it is empty, as
+// after a misspelt shell variable, the command must not fall back to the operator.
 func (c *Settings) BlankIdentity() string {
 	for _, flag := range []string{"as", "token-file"} {
 		if c.WasTyped(flag) {
@@ -153,7 +157,7 @@ func (c *Settings) BlankIdentity() string {
 	return ""
 }
 
-// GivenEndpoints makes URLs of them, since they are compared with saved ones and given to browsers.
+// GivenEndpoints returns --endpoints as full URLs, since they are compared with saved ones and given to browsers.
 func (c *Settings) GivenEndpoints() (urls []string) {
 	for _, endpoint := range cmdline.NamesIn(c.Endpoints) {
 		urls = append(urls, wire.CompleteURL(endpoint))
@@ -161,6 +165,7 @@ func (c *Settings) GivenEndpoints() (urls []string) {
 	return urls
 }
 
+// EnrolmentToken returns RUCHE_ENROLMENT_TOKEN.
 func (c *Settings) EnrolmentToken() string {
 	return strings.TrimSpace(c.Env.GetString("enrolment-token"))
 }

@@ -13,7 +13,7 @@ func (c *Settings) Suggest(words ...any) string {
 	return c.CommandLine(words, "config", "as", "token-file", "swarm", "endpoints", "ca")
 }
 
-// SuggestToOperator is next for a command that the caller may lack the authority for.
+// SuggestToOperator is Suggest for a command that the operator must run, so it leaves out the caller's identity.
 func (c *Settings) SuggestToOperator(words ...any) string {
 	where := []string{"swarm", "endpoints", "ca"}
 	if !c.fileSaysWho {
@@ -28,6 +28,7 @@ func (c *Settings) SuggestToOperator(words ...any) string {
 	return c.CommandLine(words, where...)
 }
 
+// CommandLine quotes a ruche command, and appends those of the carried flags that the user typed.
 func (c *Settings) CommandLine(words []any, carried ...string) string {
 	line := []string{"ruche"}
 	for _, word := range words {

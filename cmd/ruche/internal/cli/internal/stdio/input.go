@@ -22,6 +22,7 @@ func (std *Streams) ReadDocument(ctx context.Context, path string) (string, erro
 	return DecodeFile(path, text)
 }
 
+// DecodeFile converts a file's bytes to UTF-8 text, and names the file in its error.
 func DecodeFile(path, raw string) (string, error) {
 	text, err := textfile.Decode(raw)
 	if err != nil {
@@ -30,6 +31,7 @@ func DecodeFile(path, raw string) (string, error) {
 	return text, nil
 }
 
+// ReadToken reads a file that holds one token.
 func (std *Streams) ReadToken(ctx context.Context, path string) (string, error) {
 	text, err := std.ReadDocument(ctx, path)
 	if err != nil {
@@ -52,6 +54,7 @@ func (std *Streams) ReadFile(ctx context.Context, path string) (string, error) {
 	return text, err
 }
 
+// CheckUTF8 refuses text that is not UTF-8, and names the first bad line.
 func CheckUTF8(what, text string) error {
 	if line := textfile.InvalidLine(text); line > 0 {
 		return refuse.Invalid("%s is not UTF-8 text, at line %d; convert it to UTF-8, or encode other bytes as base64", what, line)
@@ -59,6 +62,7 @@ func CheckUTF8(what, text string) error {
 	return nil
 }
 
+// SourceName names a file, or standard input, in a message.
 func SourceName(path string) string {
 	if path == Dash {
 		return "standard input"
@@ -81,7 +85,7 @@ func (std *Streams) ReadText(ctx context.Context, what, typed, path string) (str
 	return text, CheckUTF8(SourceName(path), text)
 }
 
-// ReadUpTo reads at most one byte past a limit, and gives way to an interrupt.
+// ReadUpTo reads at most limit+1 bytes, so that the caller can detect a file that is too large. It returns early if ctx ends.
 func (std *Streams) ReadUpTo(ctx context.Context, path string, limit int64) (string, error) {
 	source := std.Stdin
 	if path != Dash {

@@ -54,7 +54,7 @@ func (std *Streams) Note(format string, args ...any) {
 	}
 }
 
-// ShowLosses tells an agent what has been taken from it since its last command.
+// ShowLosses warns of the tasks and claims that the agent has lost since its last command.
 func (std *Streams) ShowLosses(header *api.Header) {
 	for _, loss := range header.GetLost() {
 		what := "your claim on " + loss.Resource

@@ -18,7 +18,7 @@ import (
 	"github.com/ruchehq/ruche/internal/secret"
 )
 
-// Offer is a token on its way to the cluster.
+// Offer is a new token that the cluster may not have accepted yet.
 type Offer struct {
 	ClusterID, Key, Token string
 	// Saved is set once the token is in the context, and resumed if an earlier run left it pending.
@@ -49,6 +49,7 @@ func Reserve(s *session.Session, o *Offer) {
 	}
 }
 
+// EnsureCluster returns a cluster's entry. A new one gets the session's endpoints and CA.
 func EnsureCluster(s *session.Session, known *contexts.Context, id string) *contexts.Cluster {
 	cluster := known.Ensure(id)
 	if len(cluster.Endpoints) == 0 {
@@ -57,7 +58,7 @@ func EnsureCluster(s *session.Session, known *contexts.Context, id string) *cont
 	return cluster
 }
 
-// Register offers the token, and settles the pending token once its fate is known.
+// Register calls add with the token's hash. Once the outcome is known, it confirms or drops the pending token in the context.
 func Register(ctx context.Context, s *session.Session, o *Offer, add func(tokenHash string) error) error {
 	err := add(secret.HexHash(o.Token))
 	refused, final := err != nil, []string{api.ReasonAlreadyExists, api.ReasonInvalid, api.ReasonNotFound}
@@ -99,8 +100,8 @@ func ForgetAgent(cfg *settings.Settings, clusterID string, agent *api.Agent) {
 	}
 }
 
-// Enrol adds an agent, whose token is saved if it has a name. For a wrapper, it returns no offer
-// if one is saved already, and an agent whose token is not saved is ephemeral, since nobody else will see the token.
+// Enrol adds an agent with the enrolment token, and saves its token if it has a name. For a wrapper, it returns a nil
+// Offer if that name's token is already saved, and makes an agent ephemeral if its token is not saved.
 func Enrol(ctx context.Context, s *session.Session, name string, wrapper bool) (agent string, o *Offer, err error) {
 	// The enrolment token says which swarm the agent is in.
 	s.IgnoreRepository()
@@ -143,6 +144,7 @@ func Enrol(ctx context.Context, s *session.Session, name string, wrapper bool) (
 	return agent, o, nil
 }
 
+// Show prints the token to standard output, and how to use it to standard error.
 func Show(std *stdio.Streams, did, agent string, o *Offer) {
 	std.Out.Line("%s", o.Token)
 	if o.Saved {

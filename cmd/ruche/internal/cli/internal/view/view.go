@@ -13,7 +13,7 @@ import (
 	"github.com/ruchehq/ruche/internal/grant"
 )
 
-// Replayed returns the words to add to a result that an earlier run brought about.
+// Replayed returns a suffix for a result that was replayed from an idempotency key, or "".
 func Replayed(header *api.Header) string {
 	if header.GetReplayed() {
 		return " (replayed: this key had already done it)"
@@ -21,6 +21,7 @@ func Replayed(header *api.Header) string {
 	return ""
 }
 
+// Sent describes the result of a send.
 func Sent(res *api.SendResponse) string {
 	const most = 10
 	if res.Existing {
@@ -40,14 +41,17 @@ func Sent(res *api.SendResponse) string {
 	return fmt.Sprintf("Sent message %d to %s%s", res.MessageId, output.Commas(recipients), proposed)
 }
 
+// Finished describes the result of a finish.
 func Finished(res *api.FinishResponse) string {
 	return fmt.Sprintf("Delivery %d is %s", res.Delivery.GetId(), StateOf(res.Delivery))
 }
 
+// Written describes the result of a put.
 func Written(entry *api.Entry) string {
 	return fmt.Sprintf("Wrote %s at revision %d", entry.GetKey(), entry.GetRevision())
 }
 
+// Deleted describes the result of a delete.
 func Deleted(entry *api.Entry) string {
 	if entry.GetRevision() == 0 {
 		return entry.GetKey() + " does not exist"
@@ -55,10 +59,12 @@ func Deleted(entry *api.Entry) string {
 	return fmt.Sprintf("Deleted %s at revision %d", entry.GetKey(), entry.GetRevision())
 }
 
+// Claimed describes the result of a claim.
 func Claimed(res *api.ClaimResponse) string {
 	return fmt.Sprintf("Claimed %s under fence %d", ResourceList(res.Resources), res.Fence)
 }
 
+// ResourceList lists resources, and marks the shared ones.
 func ResourceList(resources []*api.Resource) string {
 	words := make([]string, len(resources))
 	for i, r := range resources {
@@ -70,6 +76,7 @@ func ResourceList(resources []*api.Resource) string {
 	return output.Commas(words)
 }
 
+// GrantList lists grants as --grant takes them.
 func GrantList(grants []*api.Grant) string {
 	texts := make([]string, len(grants))
 	for i, g := range grants {
@@ -78,7 +85,7 @@ func GrantList(grants []*api.Grant) string {
 	return output.Commas(texts)
 }
 
-// StateOf adds what a state leaves open: who has a queue's work, and when pending work can be had.
+// StateOf returns a delivery's state, with the holder of a queue's work or the time until delayed work is ready.
 func StateOf(d *api.Delivery) string {
 	switch state := output.Enum(d.State); {
 	case d.AvailableIn.AsDuration() > 0:
@@ -90,10 +97,12 @@ func StateOf(d *api.Delivery) string {
 	}
 }
 
+// StateNamed returns the state that a word names, or the unspecified one.
 func StateNamed(word string) api.DeliveryState {
 	return api.DeliveryState(api.DeliveryState_value["DELIVERY_STATE_"+strings.ToUpper(word)])
 }
 
+// Kind returns "work" or "message".
 func Kind(work bool) string {
 	if work {
 		return "work"
@@ -101,6 +110,7 @@ func Kind(work bool) string {
 	return "message"
 }
 
+// AgentInstance names an agent and, if known, its instance.
 func AgentInstance(agent, instance string) string {
 	if instance == "" {
 		return agent
@@ -108,6 +118,7 @@ func AgentInstance(agent, instance string) string {
 	return agent + " (" + instance + ")"
 }
 
+// ShowLabelled prints text under a label, unless it is empty.
 func ShowLabelled(out *output.Printer, label, text string) {
 	if text != "" {
 		out.Line("  %s:", label)
@@ -115,6 +126,7 @@ func ShowLabelled(out *output.Printer, label, text string) {
 	}
 }
 
+// ShowEntry gives a pipe exactly the value, and a terminal its revision and author too.
 func ShowEntry(std *stdio.Streams, e *api.Entry) {
 	if !output.IsTerminal(std.Stdout) {
 		std.Out.Raw(e.GetValue())
@@ -124,10 +136,11 @@ func ShowEntry(std *stdio.Streams, e *api.Entry) {
 	std.Out.Text(e.GetValue())
 }
 
-// TokensHeld is followed by the command that admits them.
+// TokensHeld is the start of a notice, which the admit-tokens command completes.
 const TokensHeld = "The backup's agent and enrolment tokens are held. Revoke or rotate any that ended after it was taken, then run: "
 
-func SayTokensHeld(s *session.Session) {
+// ShowTokensHeld says how to admit the tokens of a restored backup.
+func ShowTokensHeld(s *session.Session) {
 	s.Out.BlankLine()
 	s.Out.Line("%s", TokensHeld+s.SuggestToOperator("admin", "admit-tokens"))
 }
