@@ -19,7 +19,8 @@ func (t *toolCall) requestAuthority(args authorityArgs) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(caller.Agent.Grants, func(g *api.Grant) bool { return g.Action == action && (g.Pattern == args.Pattern || g.Pattern == "*") }) {
+	isAsked := func(g *api.Grant) bool { return g.Action == action && (g.Pattern == args.Pattern || g.Pattern == "*") }
+	if slices.ContainsFunc(caller.Agent.Grants, isAsked) {
 		t.out.line("You already have %s on %s.", args.Action, preview(args.Pattern))
 		return nil
 	}

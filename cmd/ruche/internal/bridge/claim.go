@@ -53,8 +53,9 @@ func claimHeld(err error) error {
 		reason = ", with the reason " + preview(claim.Reason)
 	}
 	if claim.Fence == 0 {
-		return refuse.With(api.ReasonClaimHeld, "%s is waiting to claim %s%s, and goes first. That overlaps yours at %s, so you got none of them. "+
-			"Do not edit there: send %[1]s a message, or call wait with no paths or do other work, and then claim again.",
+		return refuse.With(api.ReasonClaimHeld,
+			"%s is waiting to claim %s%s, and goes first. That overlaps yours at %s, so you got none of them. "+
+				"Do not edit there: send %[1]s a message, or call wait with no paths or do other work, and then claim again.",
 			claim.Agent, joinShort(pathsOf(claim.Resources)), reason, pathOf(refusal.Overlap))
 	}
 	return refuse.With(api.ReasonClaimHeld, "%s claimed %s %s%s. That overlaps yours at %s, so you got none of them. "+

@@ -45,7 +45,7 @@ func TestAPathIsNormalisedAndEchoedOrRefused(t *testing.T) {
 	m.ok("claim", args{"paths": []string{"src/*.go", "scr/x.go"}}, "has nothing at scr/x.go yet")
 }
 
-func TestAnAgentsOwnClaimsAreNeverInItsWay(t *testing.T) {
+func TestAnAgentsOwnClaimsNeverConflict(t *testing.T) {
 	s := newSwarm(t)
 	ann, bob := s.join("ann"), s.join("bob")
 	ann.ok("claim", args{"paths": []string{"src/a.go", "docs"}, "reason": "parser"})
@@ -96,7 +96,8 @@ func TestALossIsToldOnlyOnce(t *testing.T) {
 	lose()
 	ann.ok("status", nil, "LOST")
 	token, _ := s.tokens.Load("ann")
-	if line, _, err := bridge.InboxSummary(t.Context(), s.Connect(token.(string))); err != nil || line != "Unread messages: 1, from ann; call read." {
+	if line, _, err := bridge.InboxSummary(t.Context(), s.Connect(token.(string))); err != nil ||
+		line != "Unread messages: 1, from ann; call read." {
 		t.Errorf("a hook would say %q (%v)", line, err)
 	}
 }

@@ -202,7 +202,8 @@ func (s *bridgeState) close() {
 	defer cancel()
 	meta := &api.Meta{LeaseId: s.lease}
 	// A lease with an unreported loss stays open too, since the reply to CloseLease would consume the report.
-	if last, err := s.connected.RenewLease(ctx, &api.RenewLeaseRequest{Meta: meta}); err == nil && len(last.Holdings)+len(last.Header.Lost) == 0 {
+	last, err := s.connected.RenewLease(ctx, &api.RenewLeaseRequest{Meta: meta})
+	if err == nil && len(last.Holdings)+len(last.Header.Lost) == 0 {
 		_, _ = s.connected.CloseLease(ctx, &api.CloseLeaseRequest{Meta: meta})
 	}
 }

@@ -36,7 +36,9 @@ type swarm struct {
 
 func newSwarm(t *testing.T) *swarm {
 	t.Parallel()
-	return &swarm{Cluster: testcluster.Start(t, testcluster.Options{Nodes: 1}), t: t, machine: coding.Folder(t.TempDir()), latest: map[string]*model{}}
+	return &swarm{
+		Cluster: testcluster.Start(t, testcluster.Options{Nodes: 1}), t: t, machine: coding.Folder(t.TempDir()), latest: map[string]*model{},
+	}
 }
 
 // join starts a bridge for an agent. A new one can preview queues, as those of ruche setup can.

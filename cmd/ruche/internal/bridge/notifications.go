@@ -93,7 +93,8 @@ func taskUpdate(e *api.Event) string {
 // withNotifications puts losses before the reply, and all other notifications after it.
 func (t *toolCall) withNotifications(refusal *api.Error) string {
 	var after reply
-	answering := t.c != nil && !slices.Contains([]string{api.ReasonNoCoordinator, api.ReasonOutcomeUnknown, reasonReplaced}, refusal.GetReason())
+	unanswered := []string{api.ReasonNoCoordinator, api.ReasonOutcomeUnknown, reasonReplaced}
+	answering := t.c != nil && !slices.Contains(unanswered, refusal.GetReason())
 	if answering {
 		t.reportUpdates(&after)
 		t.acknowledgeLosses()

@@ -73,7 +73,8 @@ func (t *toolCall) read(args readArgs) error {
 	}
 	showMessage(&t.out, m, args.Offset)
 	if m.Sender == t.agent {
-		t.out.line("Not yet read by: %s.", orNone(recipients(slices.DeleteFunc(m.deliveries, func(d *api.Delivery) bool { return d.State >= acknowledged }))))
+		unread := slices.DeleteFunc(m.deliveries, func(d *api.Delivery) bool { return d.State >= acknowledged })
+		t.out.line("Not yet read by: %s.", orNone(recipients(unread)))
 	}
 	return nil
 }

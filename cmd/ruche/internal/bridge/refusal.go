@@ -37,7 +37,8 @@ func (t *toolCall) explain(err error) *api.Error {
 	switch refusal.Reason {
 	case api.ReasonNoCoordinator:
 		cause, _, _ := strings.Cut(message, "; ")
-		message = "the Ruche cluster cannot be reached (" + clip(cause, itemBytes) + "). While it is down, tasks and claims stay as they are. " +
+		message = "the Ruche cluster cannot be reached (" + clip(cause, itemBytes) + "). " +
+			"While it is down, tasks and claims stay as they are. " +
 			"Try again; if it lasts, tell your user, who can start a local cluster with: ruche up"
 	case api.ReasonOutcomeUnknown:
 		message = "the cluster did not answer, so this may or may not have happened. Make the same call again: that is safe"

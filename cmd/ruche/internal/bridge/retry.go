@@ -104,7 +104,8 @@ func (t *toolCall) justSent(req *api.SendRequest) (*message, error) {
 	if err != nil {
 		return nil, err
 	}
-	isSame := m.Work == req.Work && m.Subject == req.Subject && m.Body == req.Body && sameSet(m.To, folded(req.To)) && sameSet(m.After, req.After)
+	isSame := m.Work == req.Work && m.Subject == req.Subject && m.Body == req.Body && sameSet(m.To, folded(req.To)) &&
+		sameSet(m.After, req.After)
 	hasEnded := m.Work && m.delivery.State > accepted
 	if !isSame || hasEnded || time.Since(m.CreateTime.AsTime()) > retryWindow {
 		return nil, nil

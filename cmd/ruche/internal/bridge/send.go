@@ -48,7 +48,9 @@ func (t *toolCall) send(args sendArgs) error {
 		}
 	}
 	firstLine, _, _ := strings.Cut(strings.TrimSpace(args.Body), "\n")
-	sent, earlier, err := t.sendOnce(&api.SendRequest{To: args.To, Subject: cmp.Or(args.Subject, clip(firstLine, previewBytes)), Body: args.Body})
+	sent, earlier, err := t.sendOnce(&api.SendRequest{
+		To: args.To, Subject: cmp.Or(args.Subject, clip(firstLine, previewBytes)), Body: args.Body,
+	})
 	if earlier != nil {
 		t.out.line("You sent this %s as message %d, so it was not sent twice. %s",
 			ago(earlier.CreateTime), earlier.Id, howToRepeat)

@@ -19,7 +19,8 @@ func (t *toolCall) readKey(key string, offset uint64) error {
 		return err
 	}
 	e := res.Entry
-	t.out.line("Key %s has %d bytes, from %s. To change it, call put with parent=%d.", preview(key), len(e.Value), ago(e.UpdateTime), e.Revision)
+	t.out.line("Key %s has %d bytes, from %s. To change it, call put with parent=%d.",
+		preview(key), len(e.Value), ago(e.UpdateTime), e.Revision)
 	t.out.quote([]passage{{"Value", e.Author, e.Value}}, offset, "the same call with")
 	return nil
 }
@@ -32,7 +33,8 @@ func (t *toolCall) readConflict(id, offset uint64) error {
 	c := res.Conflict
 	t.out.line("Conflict %s.", conflictLine(c))
 	if c.Key != "" && c.Resolver == "" {
-		t.out.line("To resolve it, call put with conflict=%d, parent=%d, and a merged value or the action keep or take.", id, res.Current.GetRevision())
+		t.out.line("To resolve it, call put with conflict=%d, parent=%d, and a merged value or the action keep or take.",
+			id, res.Current.GetRevision())
 	}
 	if res.MessageId != 0 && c.Resolver == "" {
 		t.out.line("It is for task %d. Whoever assigned that can dismiss it: put conflict=%d action=keep.", res.MessageId, id)
@@ -144,7 +146,8 @@ func lostWrite(err error) error {
 		return refuse.With(api.ReasonConflict, "%s. Read the key, merge your text into it, and call put again.", refusal.Message)
 	}
 	id := strconv.FormatUint(refusal.Conflicts[0].Id, 10)
-	return refuse.With(api.ReasonConflict, "%s. See both with read id=%s, merge them, and call put again with conflict=%[2]s.", refusal.Message, id)
+	return refuse.With(api.ReasonConflict, "%s. See both with read id=%s, merge them, and call put again with conflict=%[2]s.",
+		refusal.Message, id)
 }
 
 func (t *toolCall) resolve(c *api.Conflict, args putArgs) error {

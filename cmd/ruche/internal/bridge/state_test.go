@@ -16,7 +16,8 @@ func TestAWriteIsSafeToRepeatAndALoserIsKeptOnce(t *testing.T) {
 	ann.ok("put", args{"key": "plan", "value": "A", "parent": 0}, f("already written .* parent is %d", parent))
 	var id uint64
 	for range 2 {
-		id = bob.refused("put", args{"key": "plan", "value": "B", "parent": 0}, "CONFLICT: .*written by ann", "call put again").after("conflict=")
+		id = bob.refused("put", args{"key": "plan", "value": "B", "parent": 0}, "CONFLICT: .*written by ann",
+			"call put again").after("conflict=")
 	}
 	if kept := s.conflicts(); len(kept) != 1 {
 		t.Fatalf("the conflicts are %v", kept)
@@ -36,7 +37,7 @@ func TestAWriteIsSafeToRepeatAndALoserIsKeptOnce(t *testing.T) {
 	}
 }
 
-func TestAReviewerSettlesAConflictInEachWay(t *testing.T) {
+func TestAReviewerResolvesAConflictInEachWay(t *testing.T) {
 	s := newSwarm(t)
 	lead, ann := s.join("lead"), s.join("ann")
 	s.change(&api.UpdateAgentRequest{Name: "lead", AddGrants: []*api.Grant{{Action: api.Action_ACTION_REVIEW, Pattern: "key:*"}}})

@@ -36,7 +36,8 @@ func (t *toolCall) requireGone(holder *api.Lease) error {
 		return nil
 	}
 	return refuse.With(api.ReasonLeaseHeld, "another session (%s) is acting as %s, and keeps its tasks and claims. Edit nothing, "+
-		"and tell your user: they can end that session, or give this one an agent of its own. Then call status.", preview(holder.Instance), t.agent)
+		"and tell your user: they can end that session, or give this one an agent of its own. Then call status.",
+		preview(holder.Instance), t.agent)
 }
 
 // awaitRenewal watches a lease until it is renewed, or has been silent for too long.

@@ -47,7 +47,8 @@ func TestTheToolsAreFewSmallAndPlain(t *testing.T) {
 			if p.Type == "array" {
 				p.Type = p.Items.Type
 			}
-			if !slices.Contains([]string{"string", "integer", "boolean"}, p.Type) || regexp.MustCompile("token|lease|fence|epoch|idempot").MatchString(name) {
+			if !slices.Contains([]string{"string", "integer", "boolean"}, p.Type) ||
+				regexp.MustCompile("token|lease|fence|epoch|idempot").MatchString(name) {
 				t.Errorf("%s takes %s, of type %s", tool.Name, name, p.Type)
 			}
 		}
@@ -58,7 +59,8 @@ func TestADormantBridgeListsOnlyStatus(t *testing.T) {
 	config := unconnected(t)
 	config.Dormant = true
 	m := start(t, config)
-	if tools := must(m.ListTools(t.Context(), nil))(t).Tools; len(tools) != 1 || tools[0].Name != "status" || m.InitializeResult().Instructions != "" {
+	if tools := must(m.ListTools(t.Context(), nil))(t).Tools; len(tools) != 1 || tools[0].Name != "status" ||
+		m.InitializeResult().Instructions != "" {
 		t.Errorf("it offers %v, and instructs %q", tools, m.InitializeResult().Instructions)
 	}
 }
@@ -111,7 +113,8 @@ func TestRepliesKeepToTheirBudgetsAndSayHowToGetTheRest(t *testing.T) {
 		t.Errorf("status has %d bytes:\n%s", len(status), status)
 	}
 	for what, want := range map[string]int{
-		"ready": many - 1, "assigned": many, "messages": many, "claims": 2*many - 20, "agents": many + 1, "conflicts": many, "keys": many, "lost": 10,
+		"ready": many - 1, "assigned": many, "messages": many, "claims": 2*many - 20,
+		"agents": many + 1, "conflicts": many, "keys": many, "lost": 10,
 	} {
 		if what != "keys" && !regexp.MustCompile(`\d+ more: list what=`+what).MatchString(string(status)) {
 			t.Errorf("status does not say how to get the rest of %s:\n%s", what, status)

@@ -127,7 +127,8 @@ func (t *toolCall) finish(m *message, outcome api.Outcome, result string) error 
 			Meta: t.meta(), Steps: []*api.Step{{Step: &api.Step_Finish{Finish: req}}, {Step: &api.Step_Send{Send: report}}},
 		})
 		// A message that cannot be sent must not hold up the result.
-		if !slices.Contains([]string{api.ReasonForbidden, api.ReasonUnknownRecipient, api.ReasonQuotaExceeded, api.ReasonTooLarge}, api.ReasonOf(err)) {
+		unsendable := []string{api.ReasonForbidden, api.ReasonUnknownRecipient, api.ReasonQuotaExceeded, api.ReasonTooLarge}
+		if !slices.Contains(unsendable, api.ReasonOf(err)) {
 			return err
 		}
 	}
@@ -142,7 +143,9 @@ func (t *toolCall) finish(m *message, outcome api.Outcome, result string) error 
 }
 
 func reportOn(m *message, ending, text string) *api.SendRequest {
-	return &api.SendRequest{To: []string{m.Sender}, Subject: fmt.Sprintf("Task %d %s: %s", m.Id, ending, clip(m.Subject, subjectBytes)), Body: text}
+	return &api.SendRequest{
+		To: []string{m.Sender}, Subject: fmt.Sprintf("Task %d %s: %s", m.Id, ending, clip(m.Subject, subjectBytes)), Body: text,
+	}
 }
 
 // lastFence returns the fence of the agent's latest attempt, or 0 if it has made none.
@@ -180,7 +183,8 @@ func (t *toolCall) handBack(m *message, notes string, delay time.Duration) error
 
 func (t *toolCall) decline(m *message, reason string) error {
 	if m.delivery.Recipient != t.agent {
-		return refuse.With(api.ReasonNotRecipient, "task %d is for %s, so it is not yours to decline. Leave it, or use hand_back if you hold it.",
+		return refuse.With(api.ReasonNotRecipient,
+			"task %d is for %s, so it is not yours to decline. Leave it, or use hand_back if you hold it.",
 			m.Id, m.delivery.Recipient)
 	}
 	res, err := do(t, t.c.Decline, &api.DeclineRequest{Meta: t.meta(), DeliveryId: m.delivery.Id, Reason: clip(reason, noteBytes)})
@@ -200,7 +204,8 @@ func (t *toolCall) decline(m *message, reason string) error {
 // cancel is stricter than the cluster, where the grant that lets an agent see a queue lets it cancel there too.
 func (t *toolCall) cancel(m *message, reason string) error {
 	if m.Sender != t.agent {
-		return refuse.With(api.ReasonForbidden, "%s assigned task %d, so ask them to cancel it. If you hold it, use hand_back or fail.", m.Sender, m.Id)
+		return refuse.With(api.ReasonForbidden, "%s assigned task %d, so ask them to cancel it. If you hold it, use hand_back or fail.",
+			m.Sender, m.Id)
 	}
 	_, err := do(t, t.c.Cancel, &api.CancelRequest{Meta: t.meta(), MessageId: m.Id, Reason: clip(reason, noteBytes)})
 	return err

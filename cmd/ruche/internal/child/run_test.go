@@ -74,6 +74,7 @@ func run(ctx context.Context, t *testing.T, program Program, deadline func() tim
 }
 
 func TestAllInputAndOutputPass(t *testing.T) {
+	t.Parallel()
 	input := strings.Repeat("0123456789\x00", 300_000)
 	var stdout, stderr strings.Builder
 	end, err := Pipe(t.Context(), script("cat; echo done >&2; exit 3"), Control{Deadline: endless}, input, &stdout, &stderr)
@@ -83,6 +84,7 @@ func TestAllInputAndOutputPass(t *testing.T) {
 }
 
 func TestNothingStartsPastItsDeadline(t *testing.T) {
+	t.Parallel()
 	for _, deadline := range []time.Time{{}, time.Now()} {
 		if end, out := run(t.Context(), t, script("echo ran"), func() time.Time { return deadline }, nil); !end.Overdue || out != "" {
 			t.Errorf("got %#v and %q", end, out)
@@ -91,6 +93,7 @@ func TestNothingStartsPastItsDeadline(t *testing.T) {
 }
 
 func TestTheDeadlineCutsTheGraceShort(t *testing.T) {
+	t.Parallel()
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	due, expire := context.WithCancel(t.Context())
@@ -114,6 +117,7 @@ func TestTheDeadlineCutsTheGraceShort(t *testing.T) {
 }
 
 func TestTheWatchdogCountsASuspend(t *testing.T) {
+	t.Parallel()
 	// The deadline does not move, so the watchdog gets no order that would wake it.
 	deadline := endless()
 	program := script(`sleep 0.2; kill -USR1 $PPID; exec sleep 60`)
@@ -124,6 +128,7 @@ func TestTheWatchdogCountsASuspend(t *testing.T) {
 }
 
 func TestTheGraceIsForTheWholeGroup(t *testing.T) {
+	t.Parallel()
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	program := script(`(trap 'sleep 0.5; echo saved; exit' TERM; echo >&2; while :; do sleep 0.1; done) & wait`)
@@ -133,6 +138,7 @@ func TestTheGraceIsForTheWholeGroup(t *testing.T) {
 }
 
 func TestWhatAProgramLeavesIsEnded(t *testing.T) {
+	t.Parallel()
 	end, out := run(t.Context(), t, script(`sleep 600 & printf $!`), endless, nil)
 	if pid, _ := strconv.Atoi(out); end != (Exit{}) || pid == 0 || syscall.Kill(pid, 0) == nil {
 		t.Errorf("got %#v, and process %q lives", end, out)
@@ -140,6 +146,7 @@ func TestWhatAProgramLeavesIsEnded(t *testing.T) {
 }
 
 func TestADaemonCannotHoldTheWrapper(t *testing.T) {
+	t.Parallel()
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
@@ -151,7 +158,9 @@ func TestADaemonCannotHoldTheWrapper(t *testing.T) {
 }
 
 func TestAProgramDoesNotOutliveItsWatchdog(t *testing.T) {
-	end, err := Pipe(t.Context(), script(`sleep 0.2; kill -KILL $PPID; exec sleep 600`), Control{Deadline: endless}, "", cue(func() {}), cue(func() {}))
+	t.Parallel()
+	end, err := Pipe(t.Context(), script(`sleep 0.2; kill -KILL $PPID; exec sleep 600`), Control{Deadline: endless}, "",
+		cue(func() {}), cue(func() {}))
 	// The error comes if the watchdog had yet to report the start.
 	if err == nil && end.Signal != syscall.SIGKILL {
 		t.Errorf("got %#v", end)

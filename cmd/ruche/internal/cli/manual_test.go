@@ -147,7 +147,8 @@ func TestTheManualHasEveryReasonWithItsCodes(t *testing.T) {
 		if err := connect.NewErrorWriter().Write(reply, request, rpcerror.Wrap(&api.Error{Reason: reason})); err != nil {
 			t.Fatal(err)
 		}
-		if row := fmt.Sprintf("`%s`[^|\n]*\\| %d \\| %d \\|", reason, reply.Code, exit.Code(reason)); !regexp.MustCompile(row).MatchString(files["docs/api.md"]) {
+		row := fmt.Sprintf("`%s`[^|\n]*\\| %d \\| %d \\|", reason, reply.Code, exit.Code(reason))
+		if !regexp.MustCompile(row).MatchString(files["docs/api.md"]) {
 			t.Errorf("docs/api.md lacks %s, with status %d and exit code %d", reason, reply.Code, exit.Code(reason))
 		}
 	}

@@ -106,7 +106,8 @@ Inside a repository that "ruche setup" has prepared, commands use its swarm.`,
 	section("Coding agents", repo.Commands(s))
 	section("Shared state", state.Commands(s))
 	section("Records", record.Commands(s))
-	root.AddCommand(exitCodesTopic(), cmdline.Without(cmdline.Standalone(demo.ChildCommand()), "config"), cmdline.Standalone(program.WatchdogCommand()))
+	root.AddCommand(exitCodesTopic(), cmdline.Without(cmdline.Standalone(demo.ChildCommand()), "config"),
+		cmdline.Standalone(program.WatchdogCommand()))
 	prepare(s, root)
 	root.SetHelpCommand(help())
 	hideUnusedFlags(root)

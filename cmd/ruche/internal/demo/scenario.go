@@ -121,10 +121,12 @@ func (s *scenario) react(ctx context.Context, event *api.Event) error {
 		return s.advance(ctx, event.Agent)
 	case doomed && event.State == api.DeliveryState_DELIVERY_STATE_ACCEPTED && !s.interrupted:
 		s.interrupted = true
-		s.out.narrate(bad, "kill -9 %d: the worker %s dies while holding task %d.\nNobody tells the cluster, but nothing renews her %v lease now.",
+		s.out.narrate(bad,
+			"kill -9 %d: the worker %s dies while holding task %d.\nNobody tells the cluster, but nothing renews her %v lease now.",
 			s.children.kill(killedWorker), killedWorker, interruptedTask, leaseTTL)
 	case event.Type == api.EventType_EVENT_TYPE_LEASE_ENDED && s.children.running[event.Agent] == nil:
-		s.out.narrate(good, "The lease has run out, so task %d is offered again.\n%s restarts: a new process, but the same agent with the same inbox.",
+		s.out.narrate(good,
+			"The lease has run out, so task %d is offered again.\n%s restarts: a new process, but the same agent with the same inbox.",
 			interruptedTask, event.Agent)
 		return s.startWorker(event.Agent, secondInstance, 0)
 	}
@@ -167,7 +169,8 @@ func (s *scenario) killLeader(ctx context.Context) error {
 		status.Coordinator, time.Since(killed).Seconds(), s.epochBefore, s.epoch)
 	replayed, err := s.planner.sendAgain(ctx)
 	if err == nil {
-		s.out.narrate(plain, "To be safe, the planner sends its first %d tasks again.\n%s knows %d of them by their idempotency keys, and adds %d.",
+		s.out.narrate(plain,
+			"To be safe, the planner sends its first %d tasks again.\n%s knows %d of them by their idempotency keys, and adds %d.",
 			len(s.planner.sent), status.Coordinator, replayed, len(s.planner.sent)-replayed)
 	}
 	return err

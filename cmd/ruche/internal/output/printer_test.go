@@ -10,7 +10,7 @@ import (
 // steering holds what sets a title, clears a screen, overwrites a line or reverses text.
 const steering = "\x1b\a\b\r\x00\x7f\u009b\u0085\u202e\u2066\u2028"
 
-func TestNothingSteersATerminal(t *testing.T) {
+func TestNoControlCharacterReachesATerminal(t *testing.T) {
 	text := "a" + steering + "\x9bz"
 	for name, write := range map[string]func(*Printer){
 		"Line":     func(p *Printer) { p.Line("%s", text) },
@@ -27,9 +27,11 @@ func TestNothingSteersATerminal(t *testing.T) {
 	}
 }
 
-func TestNothingHidesFromAReader(t *testing.T) {
+func TestInvisibleCharactersAreEscaped(t *testing.T) {
 	const emoji = "\u2764\ufe0f\u200d\U0001f525"
-	if got, want := Escape("go\U000e0061\u00ad\u200b\u3164\U000e0100"+emoji, ""), `go\U000e0061\u00ad\u200b\u3164\U000e0100`+emoji; got != want {
+	got := Escape("go\U000e0061\u00ad\u200b\u3164\U000e0100"+emoji, "")
+	want := `go\U000e0061\u00ad\u200b\u3164\U000e0100` + emoji
+	if got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

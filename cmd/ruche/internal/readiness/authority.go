@@ -13,7 +13,8 @@ const requestPending = api.RequestState_REQUEST_STATE_PENDING
 func contractIsDiscoverable(t *trial) {
 	stranger := t.anonymous()
 	d := must[api.DescribeResponse](stranger, &api.DescribeRequest{})
-	t.expect(d.Contract == api.Contract && d.SchemaDigest != "", "with no token, discovery gave contract %s and schema %s", api.Contract, d.SchemaDigest)
+	t.expect(d.Contract == api.Contract && d.SchemaDigest != "",
+		"with no token, discovery gave contract %s and schema %s", api.Contract, d.SchemaDigest)
 	t.expect(d.Authentication != "" && d.Delivery != "" && d.Replay != "" && d.Unavailable != "" && d.Limits != nil,
 		"it stated the limits, and the rules of authentication, delivery, replay and unavailable operations")
 	refused(stranger, &api.GetCallerRequest{}, api.ReasonUnauthenticated, "a read with no token")

@@ -42,10 +42,12 @@ func epochIsExplicit(t *trial) {
 		return n.Name == header.GetCoordinator() && n.Role == api.Role_ROLE_COORDINATOR
 	})
 	t.expect(leads && header.GetClusterId() != "" && header.GetEpoch() != 0 && header.GetEpoch() == status.Epoch,
-		"a reply named cluster %s, its leader %s and epoch %d, as the status does", header.GetClusterId(), header.GetCoordinator(), header.GetEpoch())
+		"a reply named cluster %s, its leader %s and epoch %d, as the status does",
+		header.GetClusterId(), header.GetCoordinator(), header.GetEpoch())
 	must[api.PutResponse](ann, t.put("pinned", 0, &api.Meta{Epoch: header.GetEpoch(), ClusterId: header.GetClusterId()}))
 	refused(ann, t.put("other", 0, &api.Meta{ClusterId: "another"}), api.ReasonClusterChanged, "a write for another cluster")
-	refusal := refused(ann, t.put("future", 0, &api.Meta{Epoch: header.GetEpoch() + 1<<32}), api.ReasonInvalid, "a write for an epoch that has not begun")
+	refusal := refused(ann, t.put("future", 0, &api.Meta{Epoch: header.GetEpoch() + 1<<32}),
+		api.ReasonInvalid, "a write for an epoch that has not begun")
 	t.expect(refusal.GetHeader().GetEpoch() == header.GetEpoch(), "that refusal named the epoch too")
 }
 
@@ -86,7 +88,8 @@ func (c caller) awaitExpiry(lease *api.Lease, ttl time.Duration) {
 	live := true
 	for limit := time.Now().Add(ttl + callTimeout); live && !c.failed && time.Now().Before(limit); {
 		sleep.For(c.ctx, ttl/10)
-		live = slices.ContainsFunc(must[api.ListLeasesResponse](c, &api.ListLeasesRequest{}).Leases, func(l *api.Lease) bool { return l.Id == lease.Id })
+		leases := must[api.ListLeasesResponse](c, &api.ListLeasesRequest{}).Leases
+		live = slices.ContainsFunc(leases, func(l *api.Lease) bool { return l.Id == lease.Id })
 	}
 	c.expect(!live, "lease %d, not renewed within its %v, expired", lease.Id, ttl)
 }

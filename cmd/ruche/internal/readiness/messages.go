@@ -78,7 +78,8 @@ func cursorsAreOwn(t *trial) {
 	refused(t.operator(), mark, api.ReasonForbidden, "acknowledging as the operator")
 	refused(bob, &api.AdvanceCursorRequest{Sequence: 2}, api.ReasonInvalid, "a cursor past the inbox's end")
 	moved, other := must[api.MarkResponse](bob, mark).Cursor, cy.fetch()
-	t.expect(moved == 1 && other.Cursor == 0 && len(other.Deliveries) == 1, "%s moved its cursor to 1, and that of %s stayed at 0", bob.name, cy.name)
+	t.expect(moved == 1 && other.Cursor == 0 && len(other.Deliveries) == 1, "%s moved its cursor to 1, and that of %s stayed at 0",
+		bob.name, cy.name)
 }
 
 func retriesReplay(t *trial) {

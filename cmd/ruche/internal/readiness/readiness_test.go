@@ -50,7 +50,11 @@ var breaches = []struct {
 	{10, "no token is needed", breach{allows: api.ReasonUnauthenticated}, "no token succeeded"},
 	{11, "everyone has every grant", editing(func(m *api.AddAgentRequest) { m.NoDefaultGrants = false }), "no grant succeeded"},
 	{11, "asking is enough", editing(func(m *api.RequestAuthorityResponse) { m.Request.State++ }), "was pending"},
-	{12, "a record grants", editing(func(m *api.ApplyWorkloadRequest) { m.Consent = &api.Consent{ApproveAuthority: true} }), "a record allowed succeeded"},
+	{
+		12, "a record grants", editing(func(m *api.ApplyWorkloadRequest) {
+			m.Consent = &api.Consent{ApproveAuthority: true}
+		}), "a record allowed succeeded",
+	},
 	{12, "a record holds leases", editing(func(m *api.GetWorkloadResponse) { m.Record += "lease" }), "record was unchanged"},
 }
 
@@ -71,7 +75,8 @@ func TestEachRuleFailsOnAServerThatBreaksIt(t *testing.T) {
 			}
 			s := &checker{Target: targetOf(c, test.serve(t, c.Nodes[0].URL)), http: http.DefaultClient, swarm: created.Swarm.Name}
 			rule := s.check(t.Context(), test.rule-1)
-			if last := rule.Evidence[len(rule.Evidence)-1]; rule.Passed || !strings.HasPrefix(last, "FAILED") || !strings.Contains(last, test.says) {
+			last := rule.Evidence[len(rule.Evidence)-1]
+			if rule.Passed || !strings.HasPrefix(last, "FAILED") || !strings.Contains(last, test.says) {
 				t.Errorf("got %+v, want a failure that says %q", rule, test.says)
 			}
 		})

@@ -25,15 +25,18 @@ import (
 // Commands returns the "Clusters" section of the help, in order.
 func Commands(s *session.Session) []*cobra.Command {
 	return []*cobra.Command{
-		cmdline.Without(cmdline.Standalone(demo.Command()), "config"), cmdline.Standalone(upCmd(s)), uiCmd(s), cmdline.Standalone(serveCmd(s.Streams)),
+		cmdline.Without(cmdline.Standalone(demo.Command()), "config"),
+		cmdline.Standalone(upCmd(s)), uiCmd(s), cmdline.Standalone(serveCmd(s.Streams)),
 		adminCmd(s), contextCmd(s), cmdline.Standalone(describeCmd(s), cmdline.WhereFlags...), cmdline.Standalone(versionCmd(s.Streams)),
 	}
 }
 
 func adminCmd(s *session.Session) *cobra.Command {
 	return cmdline.Family("admin", "Build a cluster node by node, and look after it",
-		cmdline.Standalone(adminInitCmd(s)), cmdline.ClusterWide(adminInviteCmd(s)), cmdline.Standalone(adminJoinCmd(s), "timeout"), cmdline.ClusterWide(adminStatusCmd(s)),
-		cmdline.ClusterWide(adminRemoveCmd(s)), cmdline.ClusterWide(adminTransferCmd(s)), cmdline.ClusterWide(adminUpgradeCmd(s)), cmdline.ClusterWide(adminBackupCmd(s)),
+		cmdline.Standalone(adminInitCmd(s)), cmdline.ClusterWide(adminInviteCmd(s)),
+		cmdline.Standalone(adminJoinCmd(s), "timeout"), cmdline.ClusterWide(adminStatusCmd(s)),
+		cmdline.ClusterWide(adminRemoveCmd(s)), cmdline.ClusterWide(adminTransferCmd(s)),
+		cmdline.ClusterWide(adminUpgradeCmd(s)), cmdline.ClusterWide(adminBackupCmd(s)),
 		cmdline.Standalone(adminRestoreCmd(s)), cmdline.ClusterWide(adminAdmitTokensCmd(s)), cmdline.ClusterWide(adminVerifyCmd(s)),
 		cmdline.Standalone(adminOperatorTokenCmd(s), "timeout"), adminSwarmCmd(s), adminLimitsCmd(s), adminReleaseCmd(s))
 }
@@ -134,7 +137,8 @@ func adminInviteCmd(s *session.Session) *cobra.Command {
 		return s.Print(map[string]any{"token": token, "expireTime": expires.UTC()}, func() {
 			s.Out.Line("%s", token)
 			s.Notes.Line("It admits one node, until %s. On that node, run:", expires.Local().Format(time.DateTime))
-			s.Notes.Line("  ruche admin join - --data-dir FOLDER --name NAME --client-addr HOST:PORT --peer-addr HOST:PORT < FILE_WITH_THE_TOKEN")
+			s.Notes.Line("  ruche admin join - --data-dir FOLDER --name NAME --client-addr HOST:PORT --peer-addr HOST:PORT " +
+				"< FILE_WITH_THE_TOKEN")
 		})
 	})
 	return cmd

@@ -116,7 +116,8 @@ func showLimits(ctx context.Context, s *session.Session, c *client.Client, res *
 			s.Out.Line("The limits of the cluster:")
 			s.Out.Table(table)
 			if len(own) > 0 {
-				s.Out.Line("These swarms have limits of their own, which come first: %s", output.Brief(output.Commas(slices.Sorted(maps.Keys(own)))))
+				s.Out.Line("These swarms have limits of their own, which come first: %s",
+					output.Brief(output.Commas(slices.Sorted(maps.Keys(own)))))
 			}
 			return
 		}

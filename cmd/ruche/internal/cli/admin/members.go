@@ -41,13 +41,15 @@ LAG counts the log entries that a node lacks. CONTACT is how long ago it was hea
 		if err := s.Print(res, func() { showStatus(s, res) }); err != nil || !*wait || len(notHealthyVoters(res)) == 0 {
 			return err
 		}
-		return refuse.With(api.ReasonNoCoordinator, "after %v, these are not healthy voters: %s; check their logs", s.Timeout, output.Commas(notHealthyVoters(res)))
+		return refuse.With(api.ReasonNoCoordinator, "after %v, these are not healthy voters: %s; check their logs",
+			s.Timeout, output.Commas(notHealthyVoters(res)))
 	})
 	return cmd
 }
 
 // awaitStatus returns the first status that is good, or else the last within --timeout.
-func awaitStatus(ctx context.Context, cfg *settings.Settings, c *client.Client, good func(*api.GetStatusResponse) bool) (*api.GetStatusResponse, error) {
+func awaitStatus(ctx context.Context, cfg *settings.Settings, c *client.Client, good func(*api.GetStatusResponse) bool,
+) (*api.GetStatusResponse, error) {
 	for start := time.Now(); ; sleep.For(ctx, statusPollInterval) {
 		res, err := c.GetStatus(ctx, &api.GetStatusRequest{})
 		if err != nil || good(res) || time.Since(start) > cfg.Timeout {
@@ -69,7 +71,8 @@ func showStatus(s *session.Session, res *api.GetStatusResponse) {
 		if n.LastContact != nil {
 			epoch, lag, contact = fmt.Sprint(n.Epoch), fmt.Sprint(n.GetLag()), n.LastContact.AsDuration().Round(100*time.Millisecond).String()
 		}
-		table.Add(n.Name, output.YesNo(n.Voter), output.YesNo(n.Healthy), output.Enum(n.Role), epoch, lag, contact, n.Version, n.Url, n.PeerAddr)
+		table.Add(n.Name, output.YesNo(n.Voter), output.YesNo(n.Healthy),
+			output.Enum(n.Role), epoch, lag, contact, n.Version, n.Url, n.PeerAddr)
 	}
 	s.Out.Table(table)
 	if advice := readiness.UpgradeAdvice(res, s.Suggest("admin", "upgrade")); advice != "" {

@@ -86,7 +86,8 @@ epoch and, among those, the highest revision.`,
 		ValidArgsFunction: cmdline.CompleteFiles,
 	}
 	settings := nodeFlags(cmd)
-	keepTokens := cmd.Flags().Bool("keep-tokens", false, "let the backup's agent and enrolment tokens work at once, even any that were revoked since")
+	keepTokens := cmd.Flags().Bool("keep-tokens", false,
+		"let the backup's agent and enrolment tokens work at once, even any that were revoked since")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		var from backup.Summary
 		founded, err := node.Restore(*settings, *keepTokens, func() (state fsm.Machine, err error) {

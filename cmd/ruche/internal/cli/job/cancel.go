@@ -68,7 +68,8 @@ it, see "ruche requeue".`,
 		all := &api.CancelResponse{More: true}
 		for all.More {
 			res, err := c.Cancel(ctx, &api.CancelRequest{
-				DeliveryId: chosen.delivery, MessageId: chosen.message, Job: chosen.job, Sender: chosen.sender, Queue: chosen.queue, Reason: *reason,
+				DeliveryId: chosen.delivery, MessageId: chosen.message, Job: chosen.job,
+				Sender: chosen.sender, Queue: chosen.queue, Reason: *reason,
 			})
 			if err != nil {
 				return withProgress(err, "cancelled", uint64(all.Cancelled))

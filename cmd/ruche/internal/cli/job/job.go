@@ -319,6 +319,7 @@ func showResult(std *stdio.Streams, result *api.Result) {
 		std.Out.JSONLine(result)
 	} else {
 		name := cmp.Or(d.Step, d.Subject, "-")
-		std.Out.Line("%d  %s  %s  message=%d  %s", result.Revision, output.Brief(name), output.Enum(d.State), d.MessageId, output.Brief(d.Result))
+		std.Out.Line("%d  %s  %s  message=%d  %s",
+			result.Revision, output.Brief(name), output.Enum(d.State), d.MessageId, output.Brief(d.Result))
 	}
 }

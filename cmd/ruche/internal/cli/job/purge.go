@@ -38,7 +38,8 @@ to other recipients too.`,
 			return err
 		}
 		return s.Print(res, func() {
-			sayCount(s.Out, "Purged", res.Purged, "Nothing was purged. Only finished work can be, and dead work is not finished until it is cancelled.")
+			sayCount(s.Out, "Purged", res.Purged,
+				"Nothing was purged. Only finished work can be, and dead work is not finished until it is cancelled.")
 			if res.Skipped > 0 {
 				s.Out.Line("Left %s, whose job has not finished or whose message has other recipients.",
 					output.Plural(int(res.Skipped), "finished delivery", "finished deliveries"))

@@ -169,7 +169,8 @@ The same worker may take the task again, unless you stop it.`,
 			return err
 		}
 		return s.Print(res, func() {
-			s.Out.Line("Took delivery %d from %s%s. It is %s.", req.DeliveryId, res.Holder, view.Replayed(res.Header), view.StateOf(res.Delivery))
+			s.Out.Line("Took delivery %d from %s%s. It is %s.",
+				req.DeliveryId, res.Holder, view.Replayed(res.Header), view.StateOf(res.Delivery))
 		})
 	})
 	return cmd

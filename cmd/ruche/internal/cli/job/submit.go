@@ -83,10 +83,12 @@ func submitCmd(s *session.Session) *cobra.Command {
 			return err
 		}
 		if err := sub.send(ctx, c, s.Bar()); err != nil {
-			return exit.WithHint(err, "new tasks known to be sent: %d; running it again sends none twice%s", len(sub.ids)-sub.existing, ifLeftOpen(ctx, s.Settings, c, sub.job))
+			return exit.WithHint(err, "new tasks known to be sent: %d; running it again sends none twice%s",
+				len(sub.ids)-sub.existing, ifLeftOpen(ctx, s.Settings, c, sub.job))
 		}
 		return s.Print(sub.report(), func() {
-			s.Out.Line("Job %s: sent %s; %d had been sent before.", sub.job, output.Plural(len(sub.tasks)-sub.existing, "task", "tasks"), sub.existing)
+			s.Out.Line("Job %s: sent %s; %d had been sent before.",
+				sub.job, output.Plural(len(sub.tasks)-sub.existing, "task", "tasks"), sub.existing)
 			if sub.existing == len(sub.tasks) {
 				s.Out.Line("Those that have ended do not run again; to run them afresh, give a new --job.")
 			}

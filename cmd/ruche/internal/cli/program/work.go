@@ -74,7 +74,8 @@ func workCmd(s *session.Session) *cobra.Command {
 	w := &worker{}
 	cmd.Flags().StringVar(&w.queue, "queue", "", "`name` of the queue, in place of your inbox")
 	concurrency := cmd.Flags().Int("concurrency", 1, "how many tasks run at once")
-	cmd.Flags().DurationVar(&w.program.Grace, "grace", client.DefaultGrace, "time that running programs get to finish when the worker is stopped")
+	cmd.Flags().DurationVar(&w.program.Grace, "grace", client.DefaultGrace,
+		"time that running programs get to finish when the worker is stopped")
 	wrap(s, cmd, &w.wrapper, "", func(ctx context.Context, c *client.Client) error {
 		switch {
 		case *concurrency < 1 || *concurrency > maxConcurrency:

@@ -90,7 +90,8 @@ func confirmTokens(ctx context.Context, s *session.Session, clusterID string, w 
 	for _, stated := range w.Agents {
 		key := contexts.AgentKey(s.Swarm, stated.Name)
 		token := known.Clusters[clusterID].Pending[key]
-		if token != "" && (slices.ContainsFunc(added, func(c *api.Change) bool { return c.Agent == stated.Name }) || tokens.Try(ctx, s, &tokens.Offer{Token: token}) == nil) {
+		isNew := slices.ContainsFunc(added, func(c *api.Change) bool { return c.Agent == stated.Name })
+		if token != "" && (isNew || tokens.Try(ctx, s, &tokens.Offer{Token: token}) == nil) {
 			accepted[key] = token
 		}
 	}

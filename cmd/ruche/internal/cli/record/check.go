@@ -99,7 +99,8 @@ func checkRecord(ctx context.Context, c *client.Client, r *workload.Record, cont
 	unapproved := len(ofKind(res.Plan.GetWithheld(), api.ChangeKind_CHANGE_KIND_APPROVE_GRANT))
 	report.Record.Applied = changes == 0
 	if changes > 0 {
-		report.Warn("applying the record would make %s to swarm %s; see ruche workload plan", output.Plural(changes, "change", "changes"), r.Swarm)
+		report.Warn("applying the record would make %s to swarm %s; see ruche workload plan",
+			output.Plural(changes, "change", "changes"), r.Swarm)
 	}
 	if unapproved > 0 {
 		report.Warn("the record states %s that no operator has approved; see ruche workload plan", output.Plural(unapproved, "grant", "grants"))

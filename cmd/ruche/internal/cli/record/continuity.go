@@ -28,7 +28,8 @@ import (
 
 func continuityCmd(s *session.Session) *cobra.Command {
 	return cmdline.Family("continuity", "Take an agent's state offline, and see what it has queued",
-		continuityExportCmd(s), cmdline.Standalone(continuityShowCmd(s.Streams)), cmdline.Standalone(continuityOutboxCmd(s)), cmdline.Standalone(continuityDropCmd(s)))
+		continuityExportCmd(s), cmdline.Standalone(continuityShowCmd(s.Streams)),
+		cmdline.Standalone(continuityOutboxCmd(s)), cmdline.Standalone(continuityDropCmd(s)))
 }
 
 func continuityExportCmd(s *session.Session) *cobra.Command {
@@ -59,7 +60,8 @@ record lists under continuity. It changes nothing, holds no token, and renews no
 		}
 		return s.Print(map[string]any{"file": args[0], "deliveries": len(state.Deliveries), "keys": len(state.Entries)}, func() {
 			s.Out.Line("Wrote %s, with %s and %s.", args[0],
-				output.Plural(len(state.Deliveries), "unfinished delivery", "unfinished deliveries"), output.Plural(len(state.Entries), "key", "keys"))
+				output.Plural(len(state.Deliveries), "unfinished delivery", "unfinished deliveries"),
+				output.Plural(len(state.Entries), "key", "keys"))
 		})
 	})
 	return cmd
@@ -103,7 +105,8 @@ func checkReplaceable(path string, state *continuity.State) error {
 	if err == nil && info.Mode().IsRegular() {
 		text, _ := os.ReadFile(path)
 		old, err := continuity.Parse(string(text))
-		if len(text) == 0 && info.Size() == 0 || err == nil && old.Agent.Is.Name == state.Agent.Is.Name && old.Agent.Is.Swarm == state.Agent.Is.Swarm {
+		if len(text) == 0 && info.Size() == 0 ||
+			err == nil && old.Agent.Is.Name == state.Agent.Is.Name && old.Agent.Is.Swarm == state.Agent.Is.Swarm {
 			return nil
 		}
 	}

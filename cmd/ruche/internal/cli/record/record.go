@@ -38,7 +38,8 @@ func Commands(s *session.Session) []*cobra.Command {
 
 func workloadCmd(s *session.Session) *cobra.Command {
 	return cmdline.Family("workload", "Describe a swarm in a file, and set one up from it",
-		cmdline.Standalone(workloadInitCmd(s), "swarm"), cmdline.Standalone(workloadValidateCmd(s), "swarm"), workloadPlanCmd(s), workloadApplyCmd(s),
+		cmdline.Standalone(workloadInitCmd(s), "swarm"),
+		cmdline.Standalone(workloadValidateCmd(s), "swarm"), workloadPlanCmd(s), workloadApplyCmd(s),
 		workloadExportCmd(s), cmdline.Standalone(workloadSchemaCmd(s.Out)))
 }
 
@@ -54,7 +55,8 @@ func workloadValidateCmd(s *session.Session) *cobra.Command {
 				return err
 			}
 			return s.Print(map[string]any{"swarm": r.Swarm, "agents": len(r.Agents), "digest": r.Digest()}, func() {
-				s.Out.Line("%s is a valid record of swarm %s, with %s.", stdio.SourceName(args[0]), r.Swarm, output.Plural(len(r.Agents), "agent", "agents"))
+				s.Out.Line("%s is a valid record of swarm %s, with %s.",
+					stdio.SourceName(args[0]), r.Swarm, output.Plural(len(r.Agents), "agent", "agents"))
 			})
 		},
 	}

@@ -38,7 +38,8 @@ It can be killed at any point, and run again.`,
 	cmd.Flags().BoolVar(&replay.KeepGoing, "keep-going", false, "pass over an entry that is refused, which gives up their order")
 	cmd.Flags().BoolVar(&replay.IgnoreAge, "ignore-age", false, "also send what is past the record's maxAge")
 	cmd.Flags().BoolVar(&replay.Resend, "resend", false, "also send what may have applied too long ago to tell, at the risk of doing it twice")
-	cmd.Flags().Var((*cmdline.IDValue)(&replay.Adopt), "adopt", "take over this `entry` and its caller's others, after a restore or a new token")
+	cmd.Flags().Var((*cmdline.IDValue)(&replay.Adopt), "adopt",
+		"take over this `entry` and its caller's others, after a restore or a new token")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
 		if err := prepareSync(ctx, s, c, replay); err != nil {
 			return err
@@ -100,14 +101,16 @@ func runSync(ctx context.Context, s *session.Session, replay *outbox.Sync, box o
 	}
 	own := len(outbox.Of(replay.Owner, left))
 	err = s.Print(map[string]any{"results": results, "left": own, "leftOfOthers": len(left) - own}, func() {
-		s.Out.Line("%d applied, %s, %d still queued.", counts[outbox.Applied], output.Plural(counts[outbox.Conflict], "conflict", "conflicts"), own)
+		s.Out.Line("%d applied, %s, %d still queued.",
+			counts[outbox.Applied], output.Plural(counts[outbox.Conflict], "conflict", "conflicts"), own)
 		if n := counts[outbox.Discarded]; n > 0 {
 			s.Out.Line("Discarded %s that had gone stale.", output.Plural(n, "write", "writes"))
 		}
 		told := map[outbox.Owner]bool{}
 		for _, e := range left {
 			if !told[e.Owner] && !e.Owner.Is(replay.Owner) {
-				s.Out.Line("From entry %d, those of %v wait for that caller. If that was you, before a restore or a new token, add --adopt %[1]d.", e.Number, e.Owner)
+				s.Out.Line("From entry %d, those of %v wait for that caller. "+
+					"If that was you, before a restore or a new token, add --adopt %[1]d.", e.Number, e.Owner)
 			}
 			told[e.Owner] = true
 		}

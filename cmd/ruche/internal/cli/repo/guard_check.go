@@ -44,7 +44,8 @@ func checkStaged(ctx context.Context, s *session.Session, tree *worktree.Tree) e
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err != nil && isStrict(tree):
-		return exit.WithHint(fmt.Errorf("claims could not be checked, so the commit is refused: %w", err), "git commit --no-verify skips the check")
+		return exit.WithHint(fmt.Errorf("claims could not be checked, so the commit is refused: %w", err),
+			"git commit --no-verify skips the check")
 	case err != nil:
 		s.Notes.Line("ruche: warning: claims could not be checked, so the commit goes ahead: %v", err)
 		return nil
@@ -53,13 +54,15 @@ func checkStaged(ctx context.Context, s *session.Session, tree *worktree.Tree) e
 	if len(found) == 0 {
 		return nil
 	}
-	refusal := refuse.With(api.ReasonClaimHeld, "this commit changes %s that another agent has claimed", output.Plural(len(found), "path", "paths"))
+	refusal := refuse.With(api.ReasonClaimHeld, "this commit changes %s that another agent has claimed",
+		output.Plural(len(found), "path", "paths"))
 	return exit.WithHint(exit.WithDetails(refusal, found, violationLine),
 		"ask the holder to release the claim, wait for it, or leave those out with: git restore --staged -- PATH")
 }
 
 func violationLine(t guard.Violation) string {
-	line := fmt.Sprintf("%s: %s has held %s since %s", t.Path, t.Claim.Agent, view.ResourceList([]*api.Resource{t.Resource}), output.Time(t.Claim.CreateTime))
+	line := fmt.Sprintf("%s: %s has held %s since %s",
+		t.Path, t.Claim.Agent, view.ResourceList([]*api.Resource{t.Resource}), output.Time(t.Claim.CreateTime))
 	if t.Claim.Reason != "" {
 		line += ", with the reason " + refuse.Quote(t.Claim.Reason)
 	}

@@ -96,7 +96,9 @@ func bridgeConfig(ctx context.Context, s *session.Session, hostName, dir string)
 		config.Session.Open(r.Sessions())
 	}
 	if !namesAgent(s.Settings, hostName) {
-		seated := &seatConnector{repositoryOf: s.RepositoryOf, session: config.Session, client: hostName, locate: locate, excluded: map[contexts.Seat]bool{}}
+		seated := &seatConnector{
+			repositoryOf: s.RepositoryOf, session: config.Session, client: hostName, locate: locate, excluded: map[contexts.Seat]bool{},
+		}
 		config.Connect, config.SwitchAgent, config.RetireUnused = seated.connect, seated.switchAgent, seated.retireUnused
 		config.Dormant = hostName != "" && r == nil
 		return config

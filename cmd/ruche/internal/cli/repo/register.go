@@ -57,10 +57,12 @@ func (s *setup) register(ctx context.Context) (r *binding.Repository, agent stri
 		return nil, "", err
 	}
 	if old := s.RepositoryOf(s.tree); old != nil && (old.ClusterID != r.ClusterID || old.Swarm != r.Swarm) {
-		s.Notes.Line("ruche: this repository leaves swarm %s of cluster %s; set up its other clients again, and restart them", old.Swarm, old.ClusterID)
+		s.Notes.Line("ruche: this repository leaves swarm %s of cluster %s; set up its other clients again, and restart them",
+			old.Swarm, old.ClusterID)
 	}
 	return r, agent, cmp.Or(
-		s.tree.Set(ctx, binding.SettingContext, r.ContextPath), s.tree.Set(ctx, binding.SettingCluster, r.ClusterID), s.tree.Set(ctx, binding.SettingSwarm, r.Swarm),
+		s.tree.Set(ctx, binding.SettingContext, r.ContextPath),
+		s.tree.Set(ctx, binding.SettingCluster, r.ClusterID), s.tree.Set(ctx, binding.SettingSwarm, r.Swarm),
 	)
 }
 

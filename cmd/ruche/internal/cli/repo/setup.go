@@ -139,7 +139,8 @@ func (s *setup) preview(files []*edit.File) error {
 }
 
 func (s *setup) summarise(r *binding.Repository, agent string, files []*edit.File) {
-	s.Out.Line("%s is agent %s in this worktree. Every other worktree, and every further session, gets an agent of its own.", s.host.Title, agent)
+	s.Out.Line("%s is agent %s in this worktree. Every other worktree, and every further session, gets an agent of its own.",
+		s.host.Title, agent)
 	for _, f := range files {
 		if f.Changed() {
 			s.Out.Line("Changed %s.", f.Path)

@@ -38,7 +38,8 @@ func conflictListCmd(s *session.Session) *cobra.Command {
 		}
 		table := output.Table{{"CONFLICT", "KIND", "ON", "AUTHOR", "STATE", "PROPOSED"}}
 		for _, conflict := range res.Conflicts {
-			table.Add(conflict.Id, output.Enum(conflict.Kind), conflictTarget(conflict), conflict.Author, conflictState(conflict), proposal(conflict))
+			table.Add(conflict.Id, output.Enum(conflict.Kind), conflictTarget(conflict),
+				conflict.Author, conflictState(conflict), proposal(conflict))
 		}
 		return s.Print(res, func() { s.Out.List(table, "No conflicts.") })
 	})

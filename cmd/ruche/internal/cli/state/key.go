@@ -182,7 +182,8 @@ func parentFlag(cmd *cobra.Command, parent **uint64) {
 func checkParent(cfg *settings.Settings, parent *uint64) error {
 	switch typed := cfg.WasTyped("parent"); {
 	case cfg.Offline && !typed:
-		return refuse.Invalid("--parent is missing; give the revision from your continuity export, 0 if the key must not exist, or %s", offline.QueuedParent)
+		return refuse.Invalid("--parent is missing; give the revision from your continuity export, 0 if the key must not exist, or %s",
+			offline.QueuedParent)
 	case !cfg.Offline && typed && parent == nil:
 		return refuse.Invalid("--parent %s needs --offline", offline.QueuedParent)
 	}

@@ -32,7 +32,8 @@ This changes nothing. Only the sender, the recipients and their reviewers see it
 			return s.Print(res, func() {
 				m := res.Message
 				facts := output.Table{
-					{"Message", m.GetId()}, {"Kind", view.Kind(m.GetWork())}, {"From", view.AgentInstance(m.GetSender(), m.GetSenderInstance())},
+					{"Message", m.GetId()}, {"Kind", view.Kind(m.GetWork())},
+					{"From", view.AgentInstance(m.GetSender(), m.GetSenderInstance())},
 					{"To", output.Commas(m.GetTo())}, {"Sent", output.Time(m.GetCreateTime())}, {"Subject", m.GetSubject()},
 				}
 				s.Out.Table(append(facts, output.Table{
@@ -112,7 +113,8 @@ func deliveriesCmd(s *session.Session) *cobra.Command {
 		}
 		table := output.Table{{"DELIVERY", "MESSAGE", "FROM", "TO", "KIND", "STATE", "ATTEMPT", "SUBJECT"}}
 		for _, d := range res.Deliveries {
-			table.Add(d.Id, d.MessageId, d.Sender, d.Recipient, view.Kind(d.Work), view.StateOf(d), d.Attempt, output.Brief(cmp.Or(d.Subject, d.Step)))
+			table.Add(d.Id, d.MessageId, d.Sender, d.Recipient, view.Kind(d.Work),
+				view.StateOf(d), d.Attempt, output.Brief(cmp.Or(d.Subject, d.Step)))
 		}
 		return s.Print(res, func() { s.Out.List(table, "No deliveries.") })
 	})

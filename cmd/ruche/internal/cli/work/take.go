@@ -96,7 +96,8 @@ has ended, the result is refused and kept as a conflict.`,
 	fail := flags.Bool("fail", false, "fail it, with no retry")
 	handBack := flags.Bool("hand-back", false, "offer it again, at no cost in attempts")
 	retry := flags.Bool("retry", false, "offer it again after its backoff, at the cost of an attempt")
-	cmdline.DurationFlag(cmd, &req.RetryAfter, "retry-after", "offer it again after this `duration`; without --hand-back, at the cost of an attempt")
+	cmdline.DurationFlag(cmd, &req.RetryAfter, "retry-after",
+		"offer it again after this `duration`; without --hand-back, at the cost of an attempt")
 	cmdline.Require(cmd, "fence")
 	cmd.MarkFlagsMutuallyExclusive("fail", "hand-back", "retry")
 	cmd.MarkFlagsMutuallyExclusive("fail", "retry-after")

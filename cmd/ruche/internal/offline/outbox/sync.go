@@ -162,7 +162,8 @@ func isDiscarded(req Request, refusal *api.Error) bool {
 // since sending it only replays the result.
 func (s *Sync) checkSendable(ctx context.Context, e *Entry) error {
 	if e.Owner.Cluster != "" && e.Owner.Cluster != s.Owner.Cluster {
-		return refuse.With(api.ReasonClusterChanged, "it was queued for cluster %s, and this is %s; if this one has replaced it, sync with --adopt %d",
+		return refuse.With(api.ReasonClusterChanged,
+			"it was queued for cluster %s, and this is %s; if this one has replaced it, sync with --adopt %d",
 			e.Owner.Cluster, s.Owner.Cluster, e.Number)
 	}
 	var receiptRetention time.Duration
@@ -186,7 +187,8 @@ func (s *Sync) checkSendable(ctx context.Context, e *Entry) error {
 		return refuse.Invalid("it was sent %s ago with no answer, and receipts are not kept so long, so it may have applied; "+
 			"look for its effect, then drop it, or send it with --resend", duration.Rough(time.Since(e.SendTime)))
 	case !s.IgnoreAge && s.MaxAge != 0 && time.Since(e.QueueTime) > s.MaxAge:
-		return refuse.Invalid("it has been queued for longer than the record's maxAge of %s; drop it, or send it with --ignore-age", duration.Rough(s.MaxAge))
+		return refuse.Invalid("it has been queued for longer than the record's maxAge of %s; drop it, or send it with --ignore-age",
+			duration.Rough(s.MaxAge))
 	}
 	return nil
 }

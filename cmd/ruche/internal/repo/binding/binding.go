@@ -105,7 +105,8 @@ func (r *Repository) Dial(ctx context.Context, cluster *contexts.Cluster, token 
 	case err != nil:
 		return nil, err
 	case found.Header.GetClusterId() != r.ClusterID:
-		return nil, refuse.With(api.ReasonClusterChanged, "%s is now in cluster %s, and this repository was set up with %s; run ruche setup here again",
+		return nil, refuse.With(api.ReasonClusterChanged,
+			"%s is now in cluster %s, and this repository was set up with %s; run ruche setup here again",
 			endpoint, found.Header.GetClusterId(), r.ClusterID)
 	case dialer.IsPlaintext(endpoint):
 		return nil, dialer.PlaintextError(endpoint)

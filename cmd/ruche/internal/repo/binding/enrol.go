@@ -123,7 +123,9 @@ var notInNames = regexp.MustCompile(`[^a-z0-9._]+`)
 
 // NameFrom makes a valid name for an agent or a swarm out of a folder's.
 func NameFrom(text, otherwise string) string {
-	return cmp.Or(strings.Trim(fmt.Sprintf("%.40s", strings.Trim(notInNames.ReplaceAllString(strings.ToLower(text), "-"), "-._")), "-"), otherwise)
+	name := strings.Trim(notInNames.ReplaceAllString(strings.ToLower(text), "-"), "-._")
+	name = strings.Trim(fmt.Sprintf("%.40s", name), "-")
+	return cmp.Or(name, otherwise)
 }
 
 // AnyClient returns a client that is set up, preferring one that has an agent in this worktree.

@@ -63,16 +63,23 @@ func TestWhoseACommitIs(t *testing.T) {
 		want    []string
 		certain bool
 	}{
-		"after /clear":            {Caller{Ancestors: []process.ID{ended(7), ended(2)}, Clients: claude, SessionID: "new", Root: "/r"}, []string{"two"}, true},
+		"after /clear": {
+			Caller{Ancestors: []process.ID{ended(7), ended(2)}, Clients: claude, SessionID: "new", Root: "/r"}, []string{"two"}, true,
+		},
 		"in a sandbox":            {Caller{Clients: claude, SessionID: "id-two", Root: "/r"}, []string{"two"}, true},
 		"both":                    {Caller{Clients: claude, SessionID: "new", HostPID: -2, Root: "/r"}, []string{"two"}, true},
 		"in a nested worktree":    {Caller{Ancestors: []process.ID{ended(1)}, Root: "/r/.claude/worktrees/x"}, []string{"one"}, true},
 		"a model in any worktree": {Caller{Ancestors: []process.ID{ended(1)}, Clients: claude, Root: "/s"}, []string{"one"}, true},
 		"a script in another":     {Caller{Ancestors: []process.ID{ended(1)}, Root: "/s"}, nil, false},
-		"a subagent":              {Caller{Ancestors: []process.ID{ended(3)}, Clients: codex, Thread: "c", Root: "/r"}, []string{"child"}, true},
-		"one with no call yet":    {Caller{Ancestors: []process.ID{ended(3)}, Clients: codex, Thread: "d", Root: "/r"}, nil, true},
+		"a subagent": {
+			Caller{Ancestors: []process.ID{ended(3)}, Clients: codex, Thread: "c", Root: "/r"}, []string{"child"}, true,
+		},
+		"one with no call yet": {Caller{Ancestors: []process.ID{ended(3)}, Clients: codex, Thread: "d", Root: "/r"}, nil, true},
 		"Codex run by Claude": {
-			Caller{Ancestors: []process.ID{ended(3), ended(1)}, Clients: slices.Concat(claude, codex), SessionID: "id-one", Thread: "p", Root: "/r"},
+			Caller{
+				Ancestors: []process.ID{ended(3), ended(1)}, Clients: slices.Concat(claude, codex), SessionID: "id-one",
+				Thread: "p", Root: "/r",
+			},
 			[]string{"parent"}, true,
 		},
 		"Cursor's terminal": {Caller{Clients: []string{"cursor"}, Root: "/r"}, []string{"cursor"}, false},

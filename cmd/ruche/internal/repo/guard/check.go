@@ -30,7 +30,9 @@ func Check(paths []string, claims []*api.Claim, own []string, ignoreCase bool) (
 		var theirs *Violation
 		ours, spelt := false, literal.Replace(norm.NFC.String(path))
 		for _, claim := range claims {
-			at := slices.IndexFunc(claim.Resources, func(r *api.Resource) bool { return matches(r.Resource, spelt, ignoreCase || r.IgnoreCase) })
+			at := slices.IndexFunc(claim.Resources, func(r *api.Resource) bool {
+				return matches(r.Resource, spelt, ignoreCase || r.IgnoreCase)
+			})
 			if at >= 0 && slices.Contains(own, claim.Agent) {
 				ours = true
 			} else if at >= 0 && (theirs == nil || theirs.Resource.Shared) {

@@ -18,7 +18,8 @@ const Setting = "guard"
 
 // block is the hook's script. It names no path and does nothing without the setting, since a hook may
 // be committed or shared with other repositories.
-var block = edit.Block{Begin: "# ruche guard: begin", End: "# ruche guard: end", Body: `if ruche_program=$(git config --local --get ruche.` + Setting + `); then
+var block = edit.Block{Begin: "# ruche guard: begin", End: "# ruche guard: end",
+	Body: `if ruche_program=$(git config --local --get ruche.` + Setting + `); then
 	if command -v "$ruche_program" >/dev/null; then
 		"$ruche_program" guard check </dev/null || exit 1
 	else
@@ -73,7 +74,8 @@ func (h Hook) Install() error {
 		return fmt.Errorf("git's hooks cannot be changed (%w); see core.hooksPath", err)
 	}
 	if target, err := os.Stat(h.Path); err == nil && target.Mode()&0o100 == 0 && !h.Husky {
-		return fmt.Errorf("%s is not executable, so git ignores it, and the guard would switch it on; make it executable, or move it away", h.Path)
+		return fmt.Errorf("%s is not executable, so git ignores it, and the guard would switch it on; make it executable, or move it away",
+			h.Path)
 	}
 	f, err := edit.Open(h.Path, 0o755)
 	isLink := info != nil && !info.Mode().IsRegular()

@@ -44,7 +44,8 @@ var all = []Host{
 		fallbacks: []string{"AGENTS.md", ".claude/AGENTS.md"},
 	},
 	{
-		Name: "codex", Title: "Codex", folder: ".codex", variable: "CODEX_HOME", Advice: "Codex runs a new hook once you have trusted it, in /hooks.",
+		Name: "codex", Title: "Codex", folder: ".codex", variable: "CODEX_HOME",
+		Advice:  "Codex runs a new hook once you have trusted it, in /hooks.",
 		servers: "config.toml", projectServers: "config.toml", hooks: "hooks.json", instructions: "AGENTS.md",
 	},
 	{
@@ -66,7 +67,8 @@ func Names() (names []string) {
 func Named(name string) (Host, error) {
 	at := slices.IndexFunc(all, func(h Host) bool { return strings.EqualFold(h.Name, name) })
 	if at < 0 {
-		return Host{}, refuse.Invalid("%s is not a client that Ruche can set up; choose one of: %s", refuse.Quote(name), strings.Join(Names(), ", "))
+		return Host{}, refuse.Invalid("%s is not a client that Ruche can set up; choose one of: %s",
+			refuse.Quote(name), strings.Join(Names(), ", "))
 	}
 	return all[at], nil
 }
@@ -114,7 +116,9 @@ func (h Host) Plan(o Options) (files []*edit.File, err error) {
 		plan(hooks, mode, func(text string) (string, error) { return h.addHooks(text, o.Program) })
 	}
 	if o.Instructions != "" {
-		block := edit.Block{Begin: "<!-- ruche: begin -->", Body: "## Working with other agents\n\n" + o.Instructions, End: "<!-- ruche: end -->"}
+		block := edit.Block{
+			Begin: "<!-- ruche: begin -->", Body: "## Working with other agents\n\n" + o.Instructions, End: "<!-- ruche: end -->",
+		}
 		plan(filepath.Join(o.Root, h.instructions), 0o644, func(text string) (string, error) {
 			before, after, found := block.Cut(text)
 			if strings.TrimSpace(before+after) == "" {
@@ -179,7 +183,8 @@ func (s server) intoJSON(text string) (string, error) {
 	if old.Command == "" {
 		err = doc.set(s, "mcpServers", serverName)
 	} else {
-		err = cmp.Or(doc.set(s.Command, "mcpServers", serverName, "command"), doc.set(s.keeping(old.Args).Args, "mcpServers", serverName, "args"))
+		err = cmp.Or(doc.set(s.Command, "mcpServers", serverName, "command"),
+			doc.set(s.keeping(old.Args).Args, "mcpServers", serverName, "args"))
 	}
 	return doc.root.String(), err
 }

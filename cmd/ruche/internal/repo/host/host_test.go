@@ -51,7 +51,8 @@ func TestAConfigKeepsAllButOurEntry(t *testing.T) {
 			`{"version": 1, "hooks": {"postToolUse": [{"command": "'/my bin/ruche' hook cursor"}], "sessionStart": [{"command": "x hook cursor"},` +
 				"\n      {\n        \"command\": \"'/my bin/ruche' hook cursor\",\n        \"timeout\": 10\n      }\n    ]}}"},
 		"a file from Windows": {"codex", ".codex/config.toml",
-			"\uFEFF# mine\r\nmodel = \"x\"\r\n", "\uFEFF# mine\r\nmodel = \"x\"\r\n\r\n[mcp_servers.ruche]\r\n" + strings.ReplaceAll(keys, "\n", "\r\n")},
+			"\uFEFF# mine\r\nmodel = \"x\"\r\n",
+			"\uFEFF# mine\r\nmodel = \"x\"\r\n\r\n[mcp_servers.ruche]\r\n" + strings.ReplaceAll(keys, "\n", "\r\n")},
 		"an old table": {"codex", ".codex/config.toml",
 			"[mcp_servers.\"ruche\"] # ours\nargs = [\n  \"old\",\n]\n# slow\ntool_timeout_sec = 90\ncommand = \"old\"\n[mcp_servers.ruche.env]\ncommand = \"x\"",
 			"[mcp_servers.\"ruche\"] # ours\n" + keys + "# slow\ntool_timeout_sec = 90\n[mcp_servers.ruche.env]\ncommand = \"x\"\n"},
@@ -133,7 +134,8 @@ func TestAConfigThatCannotBeMergedIsNamedWithTheCause(t *testing.T) {
 		{"codex", ".codex/config.toml", "a = 1\nb = \n", "line 2"},
 		{"codex", ".codex/config.toml", "mcp_servers = { db = { command = 'x' } }\n", "make [mcp_servers.ruche] hold: command ="},
 	} {
-		if _, err := merge(t, test.host, test.file, test.before); err == nil || !strings.Contains(err.Error(), test.file) || !strings.Contains(err.Error(), test.cause) {
+		if _, err := merge(t, test.host, test.file, test.before); err == nil || !strings.Contains(err.Error(), test.file) ||
+			!strings.Contains(err.Error(), test.cause) {
 			t.Errorf("%q gave %v, want %s", test.before, err, test.cause)
 		}
 	}

@@ -29,7 +29,8 @@ import (
 const QueuedParent = "queued"
 
 // Queueable adds --offline. Its RunE queues a request that is already filled in, or else runs the verb.
-func Queueable(s *session.Session, cmd *cobra.Command, who session.Role, req outbox.Request, online session.Verb) func(*cobra.Command, []string) error {
+func Queueable(s *session.Session, cmd *cobra.Command, who session.Role, req outbox.Request, online session.Verb,
+) func(*cobra.Command, []string) error {
 	cmd.Flags().BoolVar(&s.Offline, "offline", false, `only queue it in the outbox, for "ruche sync"`)
 	cmdline.FromEnvironment(cmd.Flags(), "offline")
 	return func(cmd *cobra.Command, args []string) error {
@@ -70,12 +71,15 @@ func queue(ctx context.Context, s *session.Session, who session.Role, req outbox
 		return err
 	}
 	if q.Rival != nil {
-		s.Note("warning: your entry %d has the same parent, so this one will become a conflict; --parent %s would follow it", q.Rival.Number, QueuedParent)
+		s.Note("warning: your entry %d has the same parent, so this one will become a conflict; --parent %s would follow it",
+			q.Rival.Number, QueuedParent)
 	}
 	if proto.Size(req) > wire.DefaultBodyBytes {
 		s.Note("warning: it is over 1 MiB, which a cluster refuses unless its limit has been raised")
 	}
-	shown := map[string]any{"queued": true, "entry": q.Number, "idempotencyKey": q.Request.GetMeta().GetIdempotencyKey(), "existing": q.Existing}
+	shown := map[string]any{
+		"queued": true, "entry": q.Number, "idempotencyKey": q.Request.GetMeta().GetIdempotencyKey(), "existing": q.Existing,
+	}
 	return s.Print(shown, func() {
 		verb := "Queued"
 		if q.Existing {
