@@ -118,7 +118,7 @@ func TestTheDeadlineCutsTheGraceShort(t *testing.T) {
 
 func TestTheWatchdogCountsASuspend(t *testing.T) {
 	t.Parallel()
-	// The deadline does not move, so the watchdog gets no order that would wake it.
+	// The deadline does not move, so the watchdog gets no command that would wake it.
 	deadline := endless()
 	program := script(`sleep 0.2; kill -USR1 $PPID; exec sleep 60`)
 	end, _ := run(t.Context(), t, program, func() time.Time { return deadline }, nil)

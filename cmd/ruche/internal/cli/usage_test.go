@@ -63,3 +63,12 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 func testRoot() *cobra.Command {
 	return newRoot(session.New(&stdio.Streams{}))
 }
+
+func TestOnlyTheRootImportsAPackageOfVerbs(t *testing.T) {
+	importsVerbs := regexp.MustCompile(`"\S+/internal/cli/\w+"`)
+	for name, source := range readAll(t, "cmd/ruche/internal/cli/*/*.go", "cmd/ruche/internal/cli/internal/*/*.go") {
+		if path := importsVerbs.FindString(source); path != "" {
+			t.Errorf("%s imports %s; move what they share to cli/internal", name, path)
+		}
+	}
+}
