@@ -24,10 +24,7 @@ func describeCmd(s *session.Session) *cobra.Command {
   ruche describe --endpoints http://127.0.0.1:7422 --json`,
 		RunE: s.Connected(session.NoToken, func(ctx context.Context, c *client.Client, _ []string) error {
 			res, err := c.Describe(ctx, &api.DescribeRequest{})
-			if err != nil {
-				return err
-			}
-			return s.Print(res, func() { showContract(s.Out, res) })
+			return s.Reply(res, err, func() { showContract(s.Out, res) })
 		}),
 	}
 }

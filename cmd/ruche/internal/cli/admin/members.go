@@ -103,10 +103,7 @@ It is refused if too few of the remaining voters answer to make a quorum.`,
 	meta := cmdline.KeyFlag(cmd)
 	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		res, err := c.RemoveNode(ctx, &api.RemoveNodeRequest{Meta: meta, Node: args[0]})
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			if res.AlreadyRemoved {
 				s.Out.Line("%s was removed before.", res.Node.GetName())
 			} else {
@@ -135,10 +132,7 @@ for a moment, and leases go on. A node that gets SIGTERM does this by itself.`,
 				return err
 			}
 			res, err := c.TransferCoordinator(ctx, req)
-			if err != nil {
-				return err
-			}
-			return s.Print(res, func() { s.Out.Line("%s coordinates epoch %d.", res.Node.GetName(), res.Header.GetEpoch()) })
+			return s.Reply(res, err, func() { s.Out.Line("%s coordinates epoch %d.", res.Node.GetName(), res.Header.GetEpoch()) })
 		}),
 	}
 }
@@ -152,10 +146,7 @@ can go back to the older build; afterwards it cannot. Take a backup first.`,
 		Example: "  ruche admin upgrade",
 		RunE: s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 			res, err := c.RaiseLevel(ctx, &api.RaiseLevelRequest{})
-			if err != nil {
-				return err
-			}
-			return s.Print(res, func() {
+			return s.Reply(res, err, func() {
 				if res.Level == res.PreviousLevel {
 					s.Out.Line("The cluster is at feature level %d, the highest that its nodes have.", res.Level)
 				} else {

@@ -123,10 +123,7 @@ list" and "ruche enrolment list" show those that are held.`,
 	meta := cmdline.KeyFlag(cmd)
 	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := c.AdmitTokens(ctx, &api.AdmitTokensRequest{Meta: meta})
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			if res.Admitted {
 				s.Out.Line("The backup's agent and enrolment tokens work again%s.", view.Replayed(res.Header))
 			} else {

@@ -32,10 +32,7 @@ func swarmCreateCmd(s *session.Session) *cobra.Command {
 	meta := cmdline.KeyFlag(cmd)
 	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		res, err := c.CreateSwarm(ctx, &api.CreateSwarmRequest{Meta: meta, Name: args[0]})
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { s.Out.Line("Created swarm %s. Address it with --swarm %[1]s.", res.Swarm.GetName()) })
+		return s.Reply(res, err, func() { s.Out.Line("Created swarm %s. Address it with --swarm %[1]s.", res.Swarm.GetName()) })
 	})
 	return cmd
 }
@@ -149,10 +146,7 @@ if it still had the claim; only what is guarded by the fence is safe from that.`
 	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		req.Fence = cmdline.Number(args[0])
 		res, err := c.ForceRelease(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			s.Out.Line("Released %s, which %s held.", view.ResourceList(res.Claim.GetResources()), res.Claim.GetAgent())
 		})
 	})

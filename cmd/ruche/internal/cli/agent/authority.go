@@ -39,10 +39,7 @@ func authorityRequestCmd(s *session.Session) *cobra.Command {
 		}
 		req.Action, req.Pattern = asked.Action, asked.Pattern
 		res, err := c.RequestAuthority(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			s.Out.Line("Request %d grants nothing until an operator runs:", res.Request.GetId())
 			s.Out.Line("  %s", s.SuggestToOperator("authority", "approve", res.Request.GetId()))
 		})
@@ -83,10 +80,7 @@ func authorityDecideCmd(s *session.Session, name, short string, state api.Reques
 	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		req.RequestId = cmdline.Number(args[0])
 		res, err := c.DecideAuthority(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			r := res.Request
 			s.Out.Line("The request of %s for %s is %s.", r.GetAgent(), grant.Text(r.GetAction(), r.GetPattern()), output.Enum(r.GetState()))
 		})

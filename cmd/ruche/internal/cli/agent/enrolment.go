@@ -83,10 +83,7 @@ func enrolmentRevokeCmd(s *session.Session) *cobra.Command {
 		Example: "  ruche enrolment revoke 2",
 		RunE: s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, args []string) error {
 			res, err := c.RevokeEnrolment(ctx, &api.RevokeEnrolmentRequest{EnrolmentId: cmdline.Number(args[0])})
-			if err != nil {
-				return err
-			}
-			return s.Print(res, func() { s.Out.Line("Revoked enrolment %s. The agents that it added stay.", args[0]) })
+			return s.Reply(res, err, func() { s.Out.Line("Revoked enrolment %s. The agents that it added stay.", args[0]) })
 		}),
 	}
 }

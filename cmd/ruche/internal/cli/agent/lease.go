@@ -39,10 +39,7 @@ A single task needs none: "ruche take" opens a detached lease by itself.`,
 			req.Instance, _ = os.Hostname()
 		}
 		res, err := c.OpenLease(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			s.Out.Line("Opened lease %d%s. Keep it alive, well within every %v, with:",
 				res.Lease.GetId(), view.Replayed(res.Header), res.Lease.GetTtl().AsDuration())
 			s.Out.Line("  %s", s.Suggest("lease", "renew", res.Lease.GetId()))
@@ -59,10 +56,7 @@ func leaseRenewCmd(s *session.Session) *cobra.Command {
 		Example: "  ruche lease renew 17 --as bob",
 		RunE: s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, args []string) error {
 			res, err := c.RenewLease(ctx, &api.RenewLeaseRequest{Meta: &api.Meta{LeaseId: cmdline.Number(args[0])}})
-			if err != nil {
-				return err
-			}
-			return s.Print(res, func() {
+			return s.Reply(res, err, func() {
 				s.Out.Line("Renewed lease %d for %v.", res.Lease.GetId(), res.Lease.GetTtl().AsDuration())
 				showHoldings(s.Out, res.Holdings)
 			})
@@ -80,10 +74,7 @@ func leaseCloseCmd(s *session.Session) *cobra.Command {
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		meta.LeaseId = cmdline.Number(args[0])
 		res, err := c.CloseLease(ctx, &api.CloseLeaseRequest{Meta: meta})
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { s.Out.Line("Closed lease %d.", res.Lease.GetId()) })
+		return s.Reply(res, err, func() { s.Out.Line("Closed lease %d.", res.Lease.GetId()) })
 	})
 	return cmd
 }

@@ -51,10 +51,7 @@ you. "ruche lock" keeps a claim for as long as a program runs.`,
 			return err
 		}
 		res, err := awaitClaim(ctx, c, req, wait.AsDuration())
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			s.Out.Line("%s%s.", view.Claimed(res), view.Replayed(res.Header))
 			s.Out.Line("Keep it with:    %s", s.Suggest("lease", "renew", res.LeaseId))
 			s.Out.Line("Release it with: %s", s.Suggest("release", res.Fence))
@@ -78,10 +75,7 @@ func releaseCmd(s *session.Session) *cobra.Command {
 	meta := cmdline.KeyFlag(cmd)
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		res, err := c.Release(ctx, &api.ReleaseRequest{Meta: meta, Fence: cmdline.Number(args[0])})
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { s.Out.Line("Released the claim under fence %s.", args[0]) })
+		return s.Reply(res, err, func() { s.Out.Line("Released the claim under fence %s.", args[0]) })
 	})
 	return cmd
 }

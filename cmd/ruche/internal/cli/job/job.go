@@ -89,10 +89,7 @@ func jobListCmd(s *session.Session) *cobra.Command {
 		Example: "  ruche job list",
 		RunE: s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
 			res, err := pages.All(ctx, c.ListJobs, &api.ListJobsRequest{})
-			if err != nil {
-				return err
-			}
-			return s.Print(res, func() { s.Out.List(jobTable(res.Jobs), "No jobs.") })
+			return s.Reply(res, err, func() { s.Out.List(jobTable(res.Jobs), "No jobs.") })
 		}),
 	}
 }
@@ -161,10 +158,7 @@ func jobShowCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "show JOB", Short: "Show a job's outcome, and count its tasks", Example: "  ruche job show nightly --json"}
 	return jobVerbCmd(s, cmd, func(ctx context.Context, c *client.Client, req *api.GetJobRequest) error {
 		res, err := c.GetJob(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			s.Out.Table(jobTable([]*api.Job{res.Job}))
 			if res.Job.Open {
 				s.Out.Line("%s", whyOpen(s.Settings, res.Job))
@@ -252,10 +246,7 @@ up altogether, run "ruche cancel --job", which closes it too.`,
 	}
 	return jobVerbCmd(s, cmd, func(ctx context.Context, c *client.Client, req *api.GetJobRequest) error {
 		res, err := c.CloseJob(ctx, &api.CloseJobRequest{Job: req.Job, Sender: req.Sender})
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			s.Out.Line("Job %s is closed, with %s. Outcome: %s.", req.Job, taskList(res.Job), outcomeOf(res.Job))
 		})
 	})

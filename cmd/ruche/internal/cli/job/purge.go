@@ -34,10 +34,7 @@ to other recipients too.`,
 			return err
 		}
 		res, err := purgeAll(ctx, c, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			sayCount(s.Out, "Purged", res.Purged,
 				"Nothing was purged. Only finished work can be, and dead work is not finished until it is cancelled.")
 			if res.Skipped > 0 {

@@ -52,10 +52,7 @@ delivery or a message it also takes what was cancelled or declined, or has expir
 		}
 		req.DeliveryId, req.MessageId, req.Job, req.Sender, req.Queue = chosen.delivery, chosen.message, chosen.job, chosen.sender, chosen.queue
 		res, err := requeueAll(ctx, c, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			sayCount(s.Out, "Requeued", uint64(res.Requeued), "Nothing was requeued.")
 			if res.Skipped > 0 {
 				s.Out.Line("%s cannot run again: the recipient was revoked, or a prerequisite did not complete and must be requeued too.",
@@ -165,10 +162,7 @@ The same worker may take the task again, unless you stop it.`,
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
 		req.DeliveryId = cmdline.Number(args[0])
 		res, err := c.Preempt(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			s.Out.Line("Took delivery %d from %s%s. It is %s.",
 				req.DeliveryId, res.Holder, view.Replayed(res.Header), view.StateOf(res.Delivery))
 		})

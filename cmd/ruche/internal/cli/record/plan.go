@@ -58,10 +58,7 @@ func workloadPlanCmd(s *session.Session) *cobra.Command {
 	consent := consentFlags(cmd)
 	cmd.RunE = withRecord(s, func(ctx context.Context, c *client.Client, r *workload.Record) error {
 		res, err := c.PlanWorkload(ctx, &api.PlanWorkloadRequest{Workload: r.Workload(), Consent: consent})
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { showPlan(s, res.Plan, "Apply would make %s to swarm %s:") })
+		return s.Reply(res, err, func() { showPlan(s, res.Plan, "Apply would make %s to swarm %s:") })
 	})
 	return cmd
 }

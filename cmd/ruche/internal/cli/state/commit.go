@@ -59,10 +59,7 @@ put, delete, send, finish, take, progress, claim or release, with that operation
 		}
 		proto.Merge(req, &api.CommitRequest{Meta: meta})
 		res, err := c.Commit(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			s.Out.Line("Committed%s:", view.Replayed(res.Header))
 			for i, result := range res.Results {
 				s.Out.Line("  %d. %s.", i+1, stepResult(result))
@@ -120,10 +117,7 @@ nothing, since the command may still be on its way: repeat it with the same key.
 		Example: "  ruche receipt task-42 --as alice",
 		RunE: s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
 			res, err := c.GetReceipt(ctx, &api.GetReceiptRequest{IdempotencyKey: args[0]})
-			if err != nil {
-				return err
-			}
-			return s.Print(res, func() {
+			return s.Reply(res, err, func() {
 				if res.Error != nil {
 					s.Out.Line("%s was refused: %v", res.Operation, res.Error)
 					return

@@ -53,10 +53,7 @@ func conflictShowCmd(s *session.Session) *cobra.Command {
 		Example: "  ruche conflict show 14",
 		RunE: s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
 			res, err := c.GetConflict(ctx, &api.GetConflictRequest{ConflictId: cmdline.Number(args[0])})
-			if err != nil {
-				return err
-			}
-			return s.Print(res, func() {
+			return s.Reply(res, err, func() {
 				showConflict(s.Out, res.Conflict, res.Current)
 				if res.Conflict.Resolution == api.Resolution_RESOLUTION_UNSPECIFIED {
 					showResolutions(s, res.Conflict, res.Current)
@@ -143,10 +140,7 @@ write like any other, so it names the revision that you reviewed as its --parent
 			return err
 		}
 		res, err := c.ResolveConflict(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { s.Out.Line("Resolved conflict %d. %s.", req.ConflictId, resolved(res)) })
+		return s.Reply(res, err, func() { s.Out.Line("Resolved conflict %d. %s.", req.ConflictId, resolved(res)) })
 	})
 	return cmd
 }

@@ -38,10 +38,7 @@ the value. A program that means to write it back gets both from --json.`,
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
 		req.Key = args[0]
 		res, err := c.Get(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { view.ShowEntry(s.Streams, res.Entry) })
+		return s.Reply(res, err, func() { view.ShowEntry(s.Streams, res.Entry) })
 	})
 	return cmd
 }
@@ -72,10 +69,7 @@ overwritten: your value is kept as a conflict, for review, unless you give
 			return missingParent(ctx, c, req.Key)
 		}
 		res, err := c.Put(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { s.Out.Line("%s%s.", view.Written(res.Entry), view.Replayed(res.Header)) })
+		return s.Reply(res, err, func() { s.Out.Line("%s%s.", view.Written(res.Entry), view.Replayed(res.Header)) })
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if (len(args) == 2) == (*file != "") {
@@ -107,10 +101,7 @@ func deleteCmd(s *session.Session) *cobra.Command {
 			return missingParent(ctx, c, req.Key)
 		}
 		res, err := c.Delete(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { s.Out.Line("%s%s.", view.Deleted(res.Entry), view.Replayed(res.Header)) })
+		return s.Reply(res, err, func() { s.Out.Line("%s%s.", view.Deleted(res.Entry), view.Replayed(res.Header)) })
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		req.Key = args[0]

@@ -112,10 +112,7 @@ arguments this clears it from the inbox.`,
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		req.DeliveryIds = numbers(args)
 		res, err := c.Mark(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			for _, d := range res.Deliveries {
 				s.Out.Line("Delivery %d is %s.", d.Id, output.Enum(d.State))
 			}
@@ -136,10 +133,7 @@ nothing. "ruche deliveries" still lists what is unfinished.`,
 	meta := cmdline.GuardFlags(cmd)
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		res, err := c.AdvanceCursor(ctx, &api.AdvanceCursorRequest{Meta: meta, Sequence: cmdline.Number(args[0])})
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { s.Out.Line("The cursor is at %d.", res.Cursor) })
+		return s.Reply(res, err, func() { s.Out.Line("The cursor is at %d.", res.Cursor) })
 	})
 	return cmd
 }

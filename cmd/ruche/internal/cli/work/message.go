@@ -26,10 +26,7 @@ This changes nothing. Only the sender, the recipients and their reviewers see it
 		Example: "  ruche message 3 --as alice",
 		RunE: s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
 			res, err := pages.All(ctx, c.GetMessage, &api.GetMessageRequest{MessageId: cmdline.Number(args[0])})
-			if err != nil {
-				return err
-			}
-			return s.Print(res, func() {
+			return s.Reply(res, err, func() {
 				m := res.Message
 				facts := output.Table{
 					{"Message", m.GetId()}, {"Kind", view.Kind(m.GetWork())},

@@ -104,10 +104,7 @@ has ended, the result is refused and kept as a conflict.`,
 	cmd.MarkFlagsMutuallyExclusive("result", "file")
 	finish := offline.Queueable(s, cmd, session.AgentOnly, req, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := c.Finish(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { s.Out.Line("%s%s.", view.Finished(res), view.Replayed(res.Header)) })
+		return s.Reply(res, err, func() { s.Out.Line("%s%s.", view.Finished(res), view.Replayed(res.Header)) })
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		req.DeliveryId = cmdline.Number(args[0])
@@ -176,10 +173,7 @@ func declineCmd(s *session.Session) *cobra.Command {
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		req.DeliveryId = cmdline.Number(args[0])
 		res, err := c.Decline(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { s.Out.Line("Delivery %d is declined.", req.DeliveryId) })
+		return s.Reply(res, err, func() { s.Out.Line("Delivery %d is declined.", req.DeliveryId) })
 	})
 	return cmd
 }

@@ -173,9 +173,6 @@ func Outbox(cfg *settings.Settings) (outbox.Box, error) {
 func Sendable(s *session.Session, cmd *cobra.Command, req *api.SendRequest) func(*cobra.Command, []string) error {
 	return Queueable(s, cmd, session.AnyCaller, req, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := c.Send(ctx, req)
-		if err != nil {
-			return err
-		}
-		return s.Print(res, func() { s.Out.Line("%s%s.", view.Sent(res), view.Replayed(res.Header)) })
+		return s.Reply(res, err, func() { s.Out.Line("%s%s.", view.Sent(res), view.Replayed(res.Header)) })
 	})
 }

@@ -47,6 +47,14 @@ func (std *Streams) Print(reply any, forPeople func()) error {
 	return std.Out.Err()
 }
 
+// Reply takes the result of a call. It returns the error if there is one, and otherwise is [Streams.Print].
+func (std *Streams) Reply(reply any, err error, forPeople func()) error {
+	if err != nil {
+		return err
+	}
+	return std.Print(reply, forPeople)
+}
+
 // Note writes a line to standard error, unless the output is JSON.
 func (std *Streams) Note(format string, args ...any) {
 	if !std.JSON {
