@@ -15,9 +15,7 @@ import (
 const maxResources = 256
 
 func claimDefaults(req *api.ClaimRequest) {
-	if req.Ttl == nil {
-		req.Ttl = durationpb.New(defaultDetachedTTL)
-	}
+	req.Ttl = cmp.Or(req.Ttl, durationpb.New(defaultDetachedTTL))
 }
 
 func (t *tx) claim(req *api.ClaimRequest) (*api.ClaimResponse, *api.Error) {

@@ -41,21 +41,20 @@ func (t *tx) checkClaim(req *api.ClaimRequest, resources []*store.Resource) *api
 		return nil
 	}
 	t.blocked = &blockedClaim{reason: req.Reason, resources: resources, ahead: ahead}
-	if held == nil {
-		err := refuse.With(api.ReasonClaimHeld, "%s is waiting for %s, and goes first; wait behind it",
-			ahead.Agent, refuse.Quote(wanted.resource.Resource))
-		err.Claim = &api.Claim{Agent: ahead.Agent, Reason: ahead.Reason, Resources: showResources([]*store.Resource{wanted.resource})}
-		err.Overlap = wanted.example
-		t.wait(Topic{kind: topicWaiter, id: ahead.Ticket})
-		return err
-	}
 	if ahead == nil {
 		t.blocked.held = held.claim
 		t.wait(Topic{kind: topicRecord, id: held.claim.Fence})
 	} else {
 		t.wait(Topic{kind: topicWaiter, id: ahead.Ticket})
 	}
-	return t.claimHeld(held)
+	if held != nil {
+		return t.claimHeld(held)
+	}
+	err := refuse.With(api.ReasonClaimHeld, "%s is waiting for %s, and goes first; wait behind it",
+		ahead.Agent, refuse.Quote(wanted.resource.Resource))
+	err.Claim = &api.Claim{Agent: ahead.Agent, Reason: ahead.Reason, Resources: showResources([]*store.Resource{wanted.resource})}
+	err.Overlap = wanted.example
+	return err
 }
 
 // findHolder returns a live claim that conflicts with one of the resources, or nil.

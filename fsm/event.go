@@ -20,8 +20,11 @@ func (t *tx) nextRevision() uint64 {
 
 // emit gives an event the next revision, and returns that revision. The event is published if the transaction commits.
 func (t *tx) emit(e *api.Event) uint64 {
+	if t.eventTime.AsTime().UnixMilli() != t.root.WallMs {
+		t.eventTime = showTime(t.root.WallMs)
+	}
 	t.root.Revision++
-	e.Revision, e.Commit, e.Actor, e.Time = t.root.Revision, t.startRevision+1, t.actor, showTime(t.root.WallMs)
+	e.Revision, e.Commit, e.Actor, e.Time = t.root.Revision, t.startRevision+1, t.actor, t.eventTime
 	size := (*apicodec.Event)(e).SizeVT()
 	t.meter.Charge(eventCost + size/table.BytesPerUnit)
 	// The encoder of this message has no way to fail.

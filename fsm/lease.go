@@ -55,9 +55,7 @@ func leaseExpired(id uint64) *api.Error {
 }
 
 func leaseDefaults(req *api.OpenLeaseRequest) {
-	if req.Ttl == nil {
-		req.Ttl = durationpb.New(defaultTTL)
-	}
+	req.Ttl = cmp.Or(req.Ttl, durationpb.New(defaultTTL))
 }
 
 func (t *tx) checkTTL(ttl *durationpb.Duration) *api.Error {

@@ -72,7 +72,7 @@ func prefixOf(resource string, shared bool) string {
 	return mode + resource
 }
 
-func (x *prefixIndex) follow(old, next *store.Claim) {
+func (x *prefixIndex) update(old, next *store.Claim) {
 	for i, r := range old.GetResources() {
 		filed := name{old.Swarm, prefixOf(r.Resource, r.Shared)}
 		x.holders.Remove(table.At(filed, old.Fence, uint64(i+1)))

@@ -24,7 +24,7 @@ func (m *machine) initLevel1() {
 	retainAtLevel1(m, m.tombstones, anyTombstone)
 	m.claims.OnChange(func(old, next *store.Claim) {
 		if m.level1 != nil {
-			m.level1.claimed.follow(old, next)
+			m.level1.claimed.update(old, next)
 		}
 	})
 }

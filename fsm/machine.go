@@ -3,6 +3,8 @@ package fsm
 import (
 	"fmt"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm/internal/eventlog"
 	"github.com/ruchehq/ruche/fsm/internal/table"
@@ -22,6 +24,8 @@ type machine struct {
 	// level1 is nil from feature level 2 on.
 	level1 *level1Indexes
 	meter  table.Meter
+	// eventTime caches root.WallMs as a message, which saves an allocation for each event.
+	eventTime *timestamppb.Timestamp
 
 	// The remaining fields describe the batch being applied. events holds those of the uncommitted transaction.
 	undo     table.UndoLog

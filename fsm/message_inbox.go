@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"cmp"
+
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
@@ -8,10 +10,7 @@ import (
 )
 
 func fetchDefaults(req *api.FetchRequest) {
-	if req.Limit == 0 {
-		req.Limit = defaultPage
-	}
-	req.Limit = min(req.Limit, maxPage)
+	req.Limit = min(cmp.Or(req.Limit, defaultPage), maxPage)
 }
 
 func (t *tx) ownInbox() *store.Inbox {

@@ -82,7 +82,8 @@ func (m *machine) timeoutDue() (*store.Delivery, int64) {
 func (m *machine) fireDelivery(d *store.Delivery, _ int) int {
 	t := m.beginAsCluster(d.Swarm)
 	defer t.commitChanges()
-	if next := t.applyDueTimers(d); d.State == stateAccepted {
+	next := t.applyDueTimers(d)
+	if d.State == stateAccepted {
 		m.expiries.Attempts++
 	} else if next.State == stateExpired {
 		m.expiries.Deliveries++

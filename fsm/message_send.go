@@ -26,15 +26,9 @@ func sendDefaults(req *api.SendRequest) {
 	if !req.Work {
 		return
 	}
-	if req.MaxAttempts == 0 {
-		req.MaxAttempts = defaultAttempts
-	}
-	if req.Backoff == nil {
-		req.Backoff = durationpb.New(defaultBackoff)
-	}
-	if req.MaxBackoff == nil {
-		req.MaxBackoff = durationpb.New(max(defaultMaxBackoff, req.Backoff.AsDuration()))
-	}
+	req.MaxAttempts = cmp.Or(req.MaxAttempts, defaultAttempts)
+	req.Backoff = cmp.Or(req.Backoff, durationpb.New(defaultBackoff))
+	req.MaxBackoff = cmp.Or(req.MaxBackoff, durationpb.New(max(defaultMaxBackoff, req.Backoff.AsDuration())))
 }
 
 func (t *tx) checkSend(req *api.SendRequest) *api.Error {

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -17,9 +18,7 @@ const (
 )
 
 func inviteDefaults(req *api.CreateInviteRequest) {
-	if req.Ttl == nil {
-		req.Ttl = durationpb.New(defaultInviteTTL)
-	}
+	req.Ttl = cmp.Or(req.Ttl, durationpb.New(defaultInviteTTL))
 }
 
 func (t *tx) createInvite(req *api.CreateInviteRequest) (*api.CreateInviteResponse, *api.Error) {

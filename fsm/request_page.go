@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -46,10 +47,7 @@ type page struct {
 }
 
 func (t *tx) page(limit uint32) *page {
-	if limit == 0 {
-		limit = defaultPage
-	}
-	return &page{tx: t, room: int(min(limit, maxPage))}
+	return &page{tx: t, room: int(min(cmp.Or(limit, defaultPage), maxPage))}
 }
 
 // reserve reserves room for the record at position. If there is none, the page ends there.

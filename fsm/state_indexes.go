@@ -143,9 +143,7 @@ func (m *machine) indexAgents() {
 			m.members.Insert(join(join(next.Swarm, group), next.Name))
 		}
 	})
-	m.requestsIn = table.IndexBy(m.requests, func(r *store.AuthorityRequest) table.Position[string] {
-		return byID(r.Swarm, r.Id)
-	})
+	m.requestsIn = table.IndexBy(m.requests, func(r *store.AuthorityRequest) table.Position[string] { return byID(r.Swarm, r.Id) })
 	m.pendingRequests = table.IndexBy(m.requests, func(r *store.AuthorityRequest) table.Position[name] {
 		return byID(name{r.Swarm, r.Agent}, r.Id).When(r.State == requestPending)
 	})
@@ -203,13 +201,13 @@ func (m *machine) indexHeldWork() {
 }
 
 func (m *machine) indexInboxes() {
-	before := func(state api.DeliveryState) (*table.Index[name], func(old, next *store.Delivery)) {
+	before := func(state api.DeliveryState) (*table.Index[name], table.Hook[store.Delivery]) {
 		x := table.NewIndex[name](&m.meter)
 		return x, table.IndexHook(x, func(d *store.Delivery) table.Position[name] {
 			return table.At(recipientOf(d), d.Sequence, d.Id).When(d.Sequence != 0 && d.State < state)
 		})
 	}
-	var hooks [3]func(old, next *store.Delivery)
+	var hooks [3]table.Hook[store.Delivery]
 	m.inbox, hooks[0] = before(stateExpired + 1)
 	m.unfetched, hooks[1] = before(stateDelivered)
 	m.unacknowledged, hooks[2] = before(stateAcknowledged)

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -118,8 +119,8 @@ func (m *machine) setUsage(swarm string, used usage) {
 	}
 }
 
-func trackSize[R any](follow func(func(old, next *R)), charge func(string, int64), measure func(*R) (string, int64)) {
-	follow(func(old, next *R) {
+func trackSize[R any](onChange func(table.Hook[R]), charge func(string, int64), measure func(*R) (string, int64)) {
+	onChange(func(old, next *R) {
 		var (
 			swarm         string
 			before, after int64

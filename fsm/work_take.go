@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"cmp"
+
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
@@ -19,9 +21,7 @@ func takeOrder(d *store.Delivery) uint64 {
 
 func takeDefaults(req *api.TakeRequest) {
 	req.Limit = min(max(req.Limit, 1), maxPage)
-	if req.Ttl == nil {
-		req.Ttl = durationpb.New(defaultDetachedTTL)
-	}
+	req.Ttl = cmp.Or(req.Ttl, durationpb.New(defaultDetachedTTL))
 }
 
 func (t *tx) mayTake(recipient string) *api.Error {
@@ -46,25 +46,25 @@ func (t *tx) take(req *api.TakeRequest) (*api.TakeResponse, *api.Error) {
 	if req.DeliveryId != 0 && req.Queue != "" {
 		return nil, refuse.Invalid("Take names both a delivery and a queue; name one")
 	}
-	h, gather := &takeState{req: req}, t.takeNext
+	taken, gather := &takeState{req: req}, t.takeNext
 	if req.DeliveryId != 0 {
 		gather = t.takeNamed
 	}
-	if err := gather(h); err != nil {
+	if err := gather(taken); err != nil {
 		return nil, err
 	}
-	if h.lease == nil {
-		return &api.TakeResponse{Deliveries: h.deliveries, LimitedBy: h.limitedBy}, nil
+	if taken.lease == nil {
+		return &api.TakeResponse{Deliveries: taken.deliveries, LimitedBy: taken.limitedBy}, nil
 	}
-	t.recordProgress(h.lease.Id)
-	return &api.TakeResponse{Deliveries: h.deliveries}, t.checkHoldings(h.lease)
+	t.recordProgress(taken.lease.Id)
+	return &api.TakeResponse{Deliveries: taken.deliveries}, t.checkHoldings(taken.lease)
 }
 
 // takeNext takes from the front of a queue or of the caller's inbox.
-func (t *tx) takeNext(h *takeState) *api.Error {
+func (t *tx) takeNext(taken *takeState) *api.Error {
 	source := t.self()
-	if h.req.Queue != "" {
-		queue, err := t.checkQueue(h.req.Queue)
+	if taken.req.Queue != "" {
+		queue, err := t.checkQueue(taken.req.Queue)
 		if err != nil {
 			return err
 		}
@@ -73,42 +73,43 @@ func (t *tx) takeNext(h *takeState) *api.Error {
 	if err := t.mayTake(source.local); err != nil {
 		return err
 	}
-	for budget := sweepBudget; budget > 0 && len(h.deliveries) < int(h.req.Limit); {
-		id := t.nextToTake(source, t.holderFor(h))
+	for budget := sweepBudget; budget > 0 && len(taken.deliveries) < int(taken.req.Limit); {
+		id := t.nextToTake(source, t.holderFor(taken))
 		if id == 0 {
 			break
 		}
-		if d := t.applyDueTimers(t.deliveries.Get(id)); !isReady(d) {
+		d := t.applyDueTimers(t.deliveries.Get(id))
+		if !isReady(d) {
 			budget--
 			if !t.meter.UnderSoftLimit() {
 				break
 			}
-		} else if !t.addToTake(h, d) {
+		} else if !t.addToTake(taken, d) {
 			break
 		}
 	}
-	serving := h.lease
+	serving := taken.lease
 	if serving == nil {
 		serving = t.lease
-		t.waitForWork(h, source)
+		t.waitForWork(taken, source)
 	}
 	t.recordServing(serving.GetId(), queueOf(source.local))
 	return nil
 }
 
 // holderFor returns the lease that would hold the next task, or nil if one would be opened.
-func (t *tx) holderFor(h *takeState) *store.Lease {
-	if h.lease != nil {
-		return h.lease
+func (t *tx) holderFor(taken *takeState) *store.Lease {
+	if taken.lease != nil {
+		return taken.lease
 	}
 	return t.liveLease(t.lease.GetId())
 }
 
 // waitForWork sets the topics that a Take which found nothing must wait for.
-func (t *tx) waitForWork(h *takeState, source name) {
-	lease := t.holderFor(h).GetId()
+func (t *tx) waitForWork(taken *takeState, source name) {
+	lease := t.holderFor(taken).GetId()
 	if t.spareCapacity(lease) == 0 {
-		_, h.limitedBy = t.concurrencyLimit(lease)
+		_, taken.limitedBy = t.concurrencyLimit(lease)
 		t.wait(Topic{kind: topicCapacity, id: lease})
 		return
 	}
@@ -125,8 +126,8 @@ func (t *tx) waitForWork(h *takeState, source name) {
 
 // takeNamed takes one delivery by id. It takes nothing while the work is blocked, delayed or held by another lease. If
 // the request's own lease holds it, the request is a retry, and gets the same fence.
-func (t *tx) takeNamed(h *takeState) *api.Error {
-	d, err := t.findWork(h.req.DeliveryId)
+func (t *tx) takeNamed(taken *takeState) *api.Error {
+	d, err := t.findWork(taken.req.DeliveryId)
 	if err != nil {
 		return err
 	}
@@ -143,10 +144,10 @@ func (t *tx) takeNamed(h *takeState) *api.Error {
 	case hasEnded(d):
 		return alreadyFinished(d)
 	case isReady(d):
-		t.addToTake(h, d)
+		t.addToTake(taken, d)
 	case d.State == stateAccepted && d.LeaseId == t.lease.GetId():
 		if t.fits(t.fullSize(d)) {
-			h.deliveries = append(h.deliveries, t.showDelivery(d))
+			taken.deliveries = append(taken.deliveries, t.showDelivery(d))
 		}
 	default:
 		t.wait(Topic{kind: topicRecord, id: d.Id})
@@ -155,14 +156,14 @@ func (t *tx) takeNamed(h *takeState) *api.Error {
 }
 
 // addToTake accepts ready work, if the reply has room for it.
-func (t *tx) addToTake(h *takeState, d *store.Delivery) bool {
+func (t *tx) addToTake(taken *takeState, d *store.Delivery) bool {
 	if !t.fits(t.fullSize(d)) {
 		return false
 	}
-	if h.lease == nil {
-		h.lease = t.leaseFor(h.req.Ttl)
+	if taken.lease == nil {
+		taken.lease = t.leaseFor(taken.req.Ttl)
 	}
-	h.deliveries = append(h.deliveries, t.showDelivery(t.accept(d, h.lease)))
+	taken.deliveries = append(taken.deliveries, t.showDelivery(t.accept(d, taken.lease)))
 	return true
 }
 

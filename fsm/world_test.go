@@ -6,6 +6,7 @@ import (
 	"io"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unsafe"
@@ -256,7 +257,7 @@ func derived(m *machine) map[string][]string {
 		all["events"] = append(all["events"], fmt.Sprint(swarm, size, r.Compacted, slices.Collect(r.After(0))))
 	}
 	for field, value := range reflect.ValueOf(&m.indexes).Elem().Fields() {
-		all[field.Name] = contents(reflect.NewAt(field.Type, unsafe.Pointer(value.UnsafeAddr())))
+		all[field.Name] = contents(readable(value))
 	}
 	m.updateSchedule()
 	all["retention"] = m.retention.order.Keys()
@@ -281,8 +282,14 @@ func contents(pointer reflect.Value) (lines []string) {
 		return lines
 	case *resourceIndex:
 		return setLines(index.keys)
-	case **table.Index[name], **table.Index[string], **table.Index[uint64], **table.Index[noOwner]:
-		return indexLines(pointer.Elem())
+	case **table.Index[name]:
+		return indexLines(*index)
+	case **table.Index[string]:
+		return indexLines(*index)
+	case **table.Index[uint64]:
+		return indexLines(*index)
+	case **table.Index[noOwner]:
+		return indexLines(*index)
 	case *int64:
 		return []string{fmt.Sprint(*index)}
 	}
@@ -306,21 +313,27 @@ func restoreChecked(r io.Reader) (*machine, error) {
 	return inner, err
 }
 
-// indexLines reads a table.Index by reflection, since its API cannot list the owners.
-func indexLines(index reflect.Value) (lines []string) {
-	if index.IsNil() {
+// indexLines finds the owners by reflection, since an index cannot list them.
+func indexLines[O comparable](index *table.Index[O]) (lines []string) {
+	if index == nil {
 		return nil
 	}
-	for owner, list := range index.Elem().FieldByName("lists").Seq2() {
-		var items []uint64
-		for _, run := range list.Elem().FieldByName("runs").Seq2() {
-			for i := range run.Len() {
-				items = append(items, run.Index(i).Field(0).Uint(), run.Index(i).Field(1).Uint())
-			}
-		}
-		lines = append(lines, fmt.Sprint(owner, items))
+	for _, key := range readable(reflect.ValueOf(index).Elem().FieldByName("lists")).Elem().MapKeys() {
+		owner := key.Interface().(O)
+		line := fmt.Append(nil, owner)
+		index.Ascend(owner, 0, func(item table.Item) bool {
+			line = strconv.AppendUint(append(line, ' '), item.Rank, 10)
+			line = strconv.AppendUint(append(line, '/'), item.ID, 10)
+			return true
+		})
+		lines = append(lines, string(line))
 	}
 	return lines
+}
+
+// readable returns a pointer to an unexported field, through which reflection may read it.
+func readable(field reflect.Value) reflect.Value {
+	return reflect.NewAt(field.Type(), unsafe.Pointer(field.UnsafeAddr()))
 }
 
 func setLines(set *table.StringSet) []string {
