@@ -220,49 +220,6 @@ func TestOnlyTheLatestLossesAreKept(t *testing.T) {
 	}
 }
 
-func TestALargeJobIsRequeuedAndDroppedInSteps(t *testing.T) {
-	const size = 10 * sweepBudget
-	w := newWorld(t)
-	w.addAgents("", "alice")
-	w.must("alice Send to=queue:q job=j step=0")
-	w.sendMany(size, func(i int) string { return fmt.Sprintf("to=queue:q job=j step=%d afterSteps=%d", i+1, i/2) })
-	w.must("alice Take queue=q -> $d=id $f=fence")
-	w.must("alice Finish deliveryId=$d fence=$f outcome=failed")
-	// The requeue comes while the failure is still propagating.
-	w.must("alice Requeue job=j")
-	w.drain()
-	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Blocked: size, Total: size + 1})
-
-	w.must("alice Cancel job=j")
-	w.drain()
-	calls := 0
-	for page := (&api.RequeueResponse{More: true}); page.More; calls++ {
-		page = w.must(fmt.Sprintf("alice Requeue job=j states=cancelled pageToken=%q", page.NextPageToken)).(*api.RequeueResponse)
-	}
-	w.drain()
-	if calls < 2 {
-		t.Errorf("%d call requeued them all", calls)
-	}
-	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Blocked: size, Total: size + 1})
-
-	w.must("alice Cancel job=j")
-	w.drain()
-	w.advance(7 * day)
-	w.renewTwin()
-	for call, want := range map[string]string{
-		"alice GetJob job=j": api.ReasonNotFound,
-		"alice Send to=queue:q job=j step=0 call={client=c sequence=1 born=$now}": api.ReasonOverloaded,
-	} {
-		if err := w.try(call).Err; err.GetReason() != want {
-			t.Errorf("while it is dropped, %s got %v", call, err)
-		}
-	}
-	w.drain()
-	w.must("alice Send to=queue:q job=j step=0 call={client=c sequence=1 born=$now}")
-	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Total: 1})
-	w.checkTwin()
-}
-
 func TestAClientWithManyCallsIsForgottenInSteps(t *testing.T) {
 	const calls = 20_000
 	w := newWorld(t)

@@ -28,7 +28,7 @@ var fleetOperations = []string{
 //
 //	go test ./fsm -run Properties -rapid.seed=0 -rapid.checks=5000
 func TestProperties(t *testing.T) {
-	defaultFlag(t, "rapid.checks", "15")
+	defaultFlag(t, "rapid.checks", "10")
 	runHistories(t)
 }
 

@@ -50,7 +50,7 @@ func (t *tx) page(limit uint32) *page {
 	return &page{tx: t, room: int(min(cmp.Or(limit, defaultPage), maxPage))}
 }
 
-// reserve reserves room for the record at position. If there is none, the page ends there.
+// reserve makes room for the record at position. If there is none, the page ends there.
 func (p *page) reserve(position string, bytes int64) bool {
 	if p.room == 0 || p.isCostly() || !p.tx.fits(bytes) {
 		p.next = position

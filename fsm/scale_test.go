@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -41,40 +40,6 @@ func TestLongInboxHasNoGap(t *testing.T) {
 			next++
 		}
 		w.must(fmt.Sprintf("bob AdvanceCursor sequence=%d", page[19].Sequence))
-	}
-}
-
-func TestLeaseIsDeadBeforeItIsSwept(t *testing.T) {
-	const held = 4000
-	for call, want := range map[string]string{
-		"bob RenewLease leaseId=$l":                           api.ReasonLeaseExpired,
-		"bob Finish deliveryId=$d fence=$f outcome=completed": api.ReasonStaleFence,
-		"bob Put key=k parent=0 fences=$f":                    api.ReasonStaleFence,
-		"bob Take deliveryId=$d -> $again=fence":              "",
-		"bob OpenLease":                                       "",
-	} {
-		w := newWorld(t)
-		w.addAgents("", "bob")
-		w.must("bob OpenLease ttl=1s -> $l=id")
-		for range held / 1000 {
-			w.must("bob Commit steps=[" + strings.Repeat("{send={to=bob work=true}}", 1000) + "]")
-			last := w.must("bob Take limit=1000 leaseId=$l").(*api.TakeResponse).Deliveries[999]
-			w.labels["$d"], w.labels["$f"] = last.Id, last.Fence
-		}
-		w.advance(time.Second)
-		if w.m.held.Count(w.labels["$l"]) != held-sweepBudget || w.nextTimer() != 0 {
-			t.Fatal("one entry must release its budget, and leave the rest due at once")
-		}
-		w.renewTwin()
-		if err := w.try(call).Err; err.GetReason() != want {
-			t.Errorf("%s: got %v, want %q", call, err, want)
-		}
-		w.advance(0)
-		w.advance(0)
-		if w.m.leases.Get(w.labels["$l"]) != nil {
-			t.Errorf("%s: the sweep did not finish", call)
-		}
-		w.checkTwin()
 	}
 }
 

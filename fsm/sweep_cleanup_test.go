@@ -39,19 +39,6 @@ func (w *world) countsOfJob(job string) *api.Counts {
 	return w.must("a GetJob job=" + job).(*api.GetJobResponse).Job.Counts
 }
 
-func TestACancelCoversDependantsThatAreStillBeingRestored(t *testing.T) {
-	for selector, cancelled := range map[string]uint64{
-		"job=k sender=a": fanOut, "queue=r": fanOut, "messageId=$last": 1, "deliveryId=$lastDelivery": 1,
-	} {
-		t.Run(selector, func(t *testing.T) {
-			w := restoringWorld(t)
-			w.must("operator Cancel " + selector)
-			w.drain()
-			wantCounts(t, w.countsOfJob("k"), &api.Counts{Cancelled: cancelled, Blocked: fanOut - cancelled, Total: fanOut})
-		})
-	}
-}
-
 func TestARequeueDoesNotRestoreWhatWasCancelledBeforeItsPrerequisite(t *testing.T) {
 	w := fanWorld(t)
 	w.must("a Cancel job=k")

@@ -9,13 +9,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// These tests use largeWorld, which takes seconds to build and to restore.
+// Each of these tests takes seconds to build or restore a large state.
 
 // drainBounded ticks while anything is overdue.
 func (w *world) drainBounded() {
@@ -201,5 +202,95 @@ func TestSystemAClaimCostsNoMoreBesideThousands(t *testing.T) {
 	w.drainBounded()
 	if alone, beside := few.bounded(claim), w.bounded(claim); beside.Err != nil || beside.Cost > 2*alone.Cost {
 		t.Errorf("it costs %d alone, and %d beside 5,000: %v", alone.Cost, beside.Cost, beside.Err)
+	}
+}
+
+func TestSystemLeaseIsDeadBeforeItIsSwept(t *testing.T) {
+	const held = 4000
+	for call, want := range map[string]string{
+		"bob RenewLease leaseId=$l":                           api.ReasonLeaseExpired,
+		"bob Finish deliveryId=$d fence=$f outcome=completed": api.ReasonStaleFence,
+		"bob Put key=k parent=0 fences=$f":                    api.ReasonStaleFence,
+		"bob Take deliveryId=$d -> $again=fence":              "",
+		"bob OpenLease":                                       "",
+	} {
+		w := newWorld(t)
+		w.addAgents("", "bob")
+		w.must("bob OpenLease ttl=1s -> $l=id")
+		for range held / 1000 {
+			w.must("bob Commit steps=[" + strings.Repeat("{send={to=bob work=true}}", 1000) + "]")
+			last := w.must("bob Take limit=1000 leaseId=$l").(*api.TakeResponse).Deliveries[999]
+			w.labels["$d"], w.labels["$f"] = last.Id, last.Fence
+		}
+		w.advance(time.Second)
+		if w.m.held.Count(w.labels["$l"]) != held-sweepBudget || w.nextTimer() != 0 {
+			t.Fatal("one entry must release its budget, and leave the rest due at once")
+		}
+		w.renewTwin()
+		if err := w.try(call).Err; err.GetReason() != want {
+			t.Errorf("%s: got %v, want %q", call, err, want)
+		}
+		w.advance(0)
+		w.advance(0)
+		if w.m.leases.Get(w.labels["$l"]) != nil {
+			t.Errorf("%s: the sweep did not finish", call)
+		}
+		w.checkTwin()
+	}
+}
+
+func TestSystemALargeJobIsRequeuedAndDroppedInSteps(t *testing.T) {
+	const size = 10 * sweepBudget
+	w := newWorld(t)
+	w.addAgents("", "alice")
+	w.must("alice Send to=queue:q job=j step=0")
+	w.sendMany(size, func(i int) string { return fmt.Sprintf("to=queue:q job=j step=%d afterSteps=%d", i+1, i/2) })
+	w.must("alice Take queue=q -> $d=id $f=fence")
+	w.must("alice Finish deliveryId=$d fence=$f outcome=failed")
+	// The requeue comes while the failure is still propagating.
+	w.must("alice Requeue job=j")
+	w.drain()
+	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Blocked: size, Total: size + 1})
+
+	w.must("alice Cancel job=j")
+	w.drain()
+	calls := 0
+	for page := (&api.RequeueResponse{More: true}); page.More; calls++ {
+		page = w.must(fmt.Sprintf("alice Requeue job=j states=cancelled pageToken=%q", page.NextPageToken)).(*api.RequeueResponse)
+	}
+	w.drain()
+	if calls < 2 {
+		t.Errorf("%d call requeued them all", calls)
+	}
+	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Blocked: size, Total: size + 1})
+
+	w.must("alice Cancel job=j")
+	w.drain()
+	w.advance(7 * day)
+	w.renewTwin()
+	for call, want := range map[string]string{
+		"alice GetJob job=j": api.ReasonNotFound,
+		"alice Send to=queue:q job=j step=0 call={client=c sequence=1 born=$now}": api.ReasonOverloaded,
+	} {
+		if err := w.try(call).Err; err.GetReason() != want {
+			t.Errorf("while it is dropped, %s got %v", call, err)
+		}
+	}
+	w.drain()
+	w.must("alice Send to=queue:q job=j step=0 call={client=c sequence=1 born=$now}")
+	wantCounts(t, w.counts(), &api.Counts{Ready: 1, Total: 1})
+	w.checkTwin()
+}
+
+func TestSystemACancelCoversDependantsThatAreStillBeingRestored(t *testing.T) {
+	for selector, cancelled := range map[string]uint64{
+		"job=k sender=a": fanOut, "queue=r": fanOut, "messageId=$last": 1, "deliveryId=$lastDelivery": 1,
+	} {
+		t.Run(selector, func(t *testing.T) {
+			w := restoringWorld(t)
+			w.must("operator Cancel " + selector)
+			w.drain()
+			wantCounts(t, w.countsOfJob("k"), &api.Counts{Cancelled: cancelled, Blocked: fanOut - cancelled, Total: fanOut})
+		})
 	}
 }
