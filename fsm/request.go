@@ -141,6 +141,8 @@ func (t *tx) runRead(r *Request, mayWait bool) Result {
 }
 
 // IsRead reports whether an operation changes nothing in the state.
+//
+//go:noinline
 func IsRead(operation string) bool {
 	op := operations[operation]
 	return op != nil && op.read
