@@ -34,3 +34,6 @@ plugins:
   - local: [go, run, ./tools/protoc-gen-openapi]
     out: api
     strategy: all
+  - local: [go, run, ./tools/protoc-gen-client]
+    out: api/client
+    strategy: all
