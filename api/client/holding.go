@@ -107,7 +107,7 @@ func (c *Client) trackCall(req request) func(fences []uint64) {
 	}
 }
 
-// abandonIfTracked ends a fence's context permanently, even if a later Take returns the fence again.
+// abandon ends a fence's context permanently, even if a later Take returns the fence again.
 func (h *holdings) abandon(id uint64) {
 	h.track(context.Background(), id)
 	h.tracked[id].end(ErrNotHeld)

@@ -123,8 +123,8 @@ func (n *nodes) failOver(failed *endpoint) {
 }
 
 // prefer moves to an endpoint that has answered, if the current one has no link.
-func (n *nodes) prefer(gotReply *endpoint) {
+func (n *nodes) prefer(answered *endpoint) {
 	if current := n.current.Load(); current.open() == nil {
-		n.current.CompareAndSwap(current, gotReply)
+		n.current.CompareAndSwap(current, answered)
 	}
 }
