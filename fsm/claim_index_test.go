@@ -27,7 +27,7 @@ func TestTheIndexMissesNoOverlap(t *testing.T) {
 		"a", "ab", "a.d", "b.d", "a.go", "A.go", "É.go", "é.go", "*", "**", "?", "a*", "*.go", "*b", "a?d", "*.d",
 	})
 	pattern := rapid.Map(rapid.SliceOfN(segment, 1, 4), func(segments []string) string {
-		normal, _ := glob.Normalise(strings.Join(segments, "/"))
+		normal, _ := glob.Normalise(strings.Join(segments, "/"), false)
 		return normal
 	})
 	rapid.Check(t, func(t *rapid.T) {

@@ -44,11 +44,11 @@ func FuzzGlob(f *testing.F) {
 
 // normalised skips a pattern that no claim could hold.
 func normalised(t *testing.T, pattern string) string {
-	normal, err := Normalise(pattern)
+	normal, err := Normalise(pattern, false)
 	if err != nil || !utf8.ValidString(pattern) || len(pattern) > 4<<10 {
 		t.SkipNow()
 	}
-	if again, err := Normalise(normal); again != normal {
+	if again, err := Normalise(normal, false); again != normal {
 		t.Fatalf("%q gave %q, and then %q (%v)", pattern, normal, again, err)
 	}
 	return normal

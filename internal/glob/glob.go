@@ -20,14 +20,9 @@ const (
 
 // Normalise returns the canonical form of a pattern, or says why it would protect nothing.
 //
-// It cannot know which names are folders. One that ends in a slash, or has
-// neither a wildcard nor an extension, is taken for a folder and gets /**.
-func Normalise(pattern string) (string, error) {
-	return NormaliseAs(pattern, false)
-}
-
-// NormaliseAs is [Normalise] for a caller that may know that the pattern's last segment names a file.
-func NormaliseAs(pattern string, isFile bool) (string, error) {
+// It cannot know which names are folders. One that ends in a slash is taken for a folder and gets /**.
+// So is one with neither a wildcard nor an extension, unless the caller knows that it is a file.
+func Normalise(pattern string, isFile bool) (string, error) {
 	if err := checkRelative(pattern); err != nil {
 		return "", err
 	}

@@ -17,11 +17,11 @@ func TestNormalise(t *testing.T) {
 		"": "", "/repo/src": "", "~/src": "", "C:/src": "", `src\x.go`: "", "../x": "", "a/../b": "",
 		"src/**.go": "", "*.{go,md}": "", "*.[ch]": "", "a\nb": "", " src": "",
 	} {
-		got, err := Normalise(pattern)
+		got, err := Normalise(pattern, false)
 		if got != want || (err == nil) != (want != "") {
 			t.Errorf("%q gave %q, %v", pattern, got, err)
 		}
-		if again, _ := Normalise(got); again != got {
+		if again, _ := Normalise(got, false); again != got {
 			t.Errorf("%q gave %q and then %q", pattern, got, again)
 		}
 	}

@@ -66,7 +66,7 @@ func Normalise(action api.Action, pattern string) (string, *api.Error) {
 
 // NormalisePath returns the resource for a glob. isFile keeps it from being taken for a folder.
 func NormalisePath(pattern string, isFile bool) (string, *api.Error) {
-	normal, err := glob.NormaliseAs(pattern, isFile)
+	normal, err := glob.Normalise(pattern, isFile)
 	if err != nil {
 		return "", refuse.Invalid("%s would protect nothing: %v", refuse.Quote(Path+pattern), err)
 	}

@@ -31,7 +31,7 @@ func (t *toolCall) resources(paths []string, shared bool) (all []*api.Resource, 
 			r.File = glob.NamesFile(pattern) || t.Tree.HasFile(pattern)
 			r.IgnoreCase = t.Tree != nil && t.Tree.IgnoreCase
 		}
-		pattern, err = glob.NormaliseAs(norm.NFC.String(pattern), r.File)
+		pattern, err = glob.Normalise(norm.NFC.String(pattern), r.File)
 		if err != nil {
 			return nil, refuse.Invalid("%s would protect nothing: %v", refuse.Quote(path), err)
 		}
