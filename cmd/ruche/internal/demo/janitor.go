@@ -63,5 +63,6 @@ func runJanitor(lifeline io.Reader, out io.Writer) error {
 	if err == nil {
 		_, err = io.Copy(io.Discard, lifeline)
 	}
-	return errors.Join(err, os.RemoveAll(dir), killOwnGroup())
+	// The janitor leads its group, so this kills it too.
+	return errors.Join(err, os.RemoveAll(dir), syscall.Kill(-os.Getpid(), syscall.SIGKILL))
 }

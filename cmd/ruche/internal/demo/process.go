@@ -30,14 +30,15 @@ type child struct {
 	ended   chan struct{}
 }
 
-// self returns a command that runs this executable in a process group, without the user's settings.
+// self returns a command that runs this executable without the user's settings, in a process group, or with 0 in a new one.
+// Ctrl-C then reaches only the demo, which ends the rest in order.
 func self(group int, args ...string) (*exec.Cmd, error) {
 	path, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
 	cmd := exec.Command(path, args...)
-	cmd.SysProcAttr = inGroup(group)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(strings.ToUpper(v), "RUCHE_") })
 	return cmd, nil
 }

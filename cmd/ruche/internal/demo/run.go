@@ -26,9 +26,9 @@ type summary struct {
 // run starts over if another program takes a port between its choice and its use.
 func run(ctx context.Context, out *screen) (result summary, err error) {
 	defer out.clear()
-	out.line("Four workers count the primes up to 1,000,000, in %d tasks.", taskCount)
-	out.line("Partway, the coordinator and a worker get kill -9. Does each task count once?")
-	out.line("")
+	out.Line("Four workers count the primes up to 1,000,000, in %d tasks.", taskCount)
+	out.Line("Partway, the coordinator and a worker get kill -9. Does each task count once?")
+	out.BlankLine()
 	for range maxStarts {
 		result, err = runOnce(ctx, out)
 		if !errors.Is(err, errPortTaken) {
@@ -72,8 +72,8 @@ func runOnce(outer context.Context, out *screen) (_ summary, err error) {
 // report shows each check, and fails if any did.
 func report(out *screen, found *evidence) (summary, error) {
 	out.clear()
-	out.line("")
-	out.line("Read back from the cluster:")
+	out.BlankLine()
+	out.Line("Read back from the cluster:")
 	var failures []string
 	for _, v := range check(found) {
 		out.verdict(v)
@@ -81,12 +81,12 @@ func report(out *screen, found *evidence) (summary, error) {
 			failures = append(failures, v.faults[0])
 		}
 	}
-	out.line("")
+	out.BlankLine()
 	if len(failures) > 0 {
 		return summary{}, fmt.Errorf("the demo failed: %s", strings.Join(failures, "; "))
 	}
 	result := summary{taskCount, found.primes(), found.epochBefore, found.status.Epoch, out.elapsed().Seconds()}
-	out.line("There are %d primes up to 1,000,000. Every task completed exactly once, in %.1fs.", result.Primes, result.Seconds)
-	out.line("To run a cluster of your own: ruche up")
+	out.Line("There are %d primes up to 1,000,000. Every task completed exactly once, in %.1fs.", result.Primes, result.Seconds)
+	out.Line("To run a cluster of your own: ruche up")
 	return result, nil
 }

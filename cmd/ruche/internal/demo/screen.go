@@ -29,7 +29,7 @@ const (
 
 // screen prints the demo's progress. A terminal gets a status line that is redrawn, and anything else gets plain lines.
 type screen struct {
-	out          *output.Printer
+	*output.Printer
 	live, colour bool
 	start        time.Time
 	// status is the live line, if one is showing.
@@ -40,15 +40,11 @@ type screen struct {
 
 func newScreen(w io.Writer) *screen {
 	live := output.IsTerminal(w) && os.Getenv("TERM") != "dumb"
-	return &screen{out: output.To(w), live: live, colour: live && os.Getenv("NO_COLOR") == "", start: time.Now()}
+	return &screen{Printer: output.To(w), live: live, colour: live && os.Getenv("NO_COLOR") == "", start: time.Now()}
 }
 
 func (s *screen) elapsed() time.Duration {
 	return time.Since(s.start)
-}
-
-func (s *screen) line(format string, args ...any) {
-	s.out.Line(format, args...)
 }
 
 // narrate prints one event. Its first line gets the elapsed time and the style.
@@ -56,11 +52,11 @@ func (s *screen) narrate(t style, format string, args ...any) {
 	status := s.status
 	s.clear()
 	lines := strings.Split(fmt.Sprintf(format, args...), "\n")
-	s.out.Raw(fmt.Sprintf("%5.1fs  ", s.elapsed().Seconds()))
+	s.Raw(fmt.Sprintf("%5.1fs  ", s.elapsed().Seconds()))
 	s.paint(t, lines[0])
-	s.out.BlankLine()
+	s.BlankLine()
 	for _, line := range lines[1:] {
-		s.line("        %s", line)
+		s.Line("        %s", line)
 	}
 	s.draw(status)
 }
@@ -84,7 +80,7 @@ func (s *screen) progress(done int, detail string) {
 func (s *screen) draw(status string) {
 	if status != s.status {
 		s.status = status
-		s.out.Redraw("        " + status)
+		s.Redraw("        " + status)
 	}
 }
 
@@ -92,30 +88,30 @@ func (s *screen) draw(status string) {
 func (s *screen) clear() {
 	if s.status != "" {
 		s.status = ""
-		s.out.Redraw("")
+		s.Redraw("")
 	}
 }
 
 func (s *screen) verdict(v verdict) {
-	s.out.Raw("  ")
+	s.Raw("  ")
 	if len(v.faults) > 0 {
 		s.paint(bad, "FAILED")
 	} else {
 		s.paint(good, "ok    ")
 	}
-	s.line(" %s", v.statement)
+	s.Line(" %s", v.statement)
 	for _, fault := range v.faults[:min(len(v.faults), faultsShown)] {
-		s.line("           %s", fault)
+		s.Line("           %s", fault)
 	}
 	if more := len(v.faults) - faultsShown; more > 0 {
-		s.line("           and %d more", more)
+		s.Line("           and %d more", more)
 	}
 }
 
 func (s *screen) paint(t style, text string) {
 	if s.colour && t != plain {
-		s.out.Control(string(t))
-		defer s.out.Control("\x1b[0m")
+		s.Control(string(t))
+		defer s.Control("\x1b[0m")
 	}
-	s.out.Raw(text)
+	s.Raw(text)
 }
