@@ -11,9 +11,8 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
-
-	"github.com/rogpeppe/go-internal/lockedfile"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
@@ -82,31 +81,16 @@ func checkFolder(dir string) error {
 	return refuse.Invalid("%s holds %s, which ruche up did not make; give --data-dir a new or empty folder", dir, other)
 }
 
-// lock takes the folder for this process. It waits a moment, for one that is still stopping.
-func lock(dir string) (unlock func(), err error) {
-	type result struct {
-		unlock func()
-		err    error
-	}
-	locked, late := make(chan result), make(chan struct{})
-	go func() {
-		unlock, err := lockedfile.MutexAt(filepath.Join(dir, lockFile)).Lock()
-		select {
-		case locked <- result{unlock, err}:
-		case <-late:
-			if err == nil {
-				unlock()
-			}
+// lock takes the folder for this process, until its lock file is closed. It waits a moment, for one that is still stopping.
+func lock(file *os.File) error {
+	for start := time.Now(); time.Since(start) < time.Second; time.Sleep(pollInterval) {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return os.NewSyscallError("lock "+file.Name(), err)
 		}
-	}()
-	select {
-	case r := <-locked:
-		return r.unlock, r.err
-	case <-time.After(time.Second):
-		close(late)
-		return nil, fmt.Errorf("another ruche up is running in %s; use that cluster, stop it first, "+
-			"or start a second one with another --data-dir and --port", dir)
 	}
+	return fmt.Errorf("another ruche up is running in %s; use that cluster, stop it first, "+
+		"or start a second one with another --data-dir and --port", filepath.Dir(file.Name()))
 }
 
 // loadLayout returns the folder's layout, or a new one if it has no cluster yet.

@@ -62,11 +62,14 @@ func Run(ctx context.Context, o Options) error {
 	if err := checkFolder(o.Dir); err != nil {
 		return err
 	}
-	unlock, err := lock(o.Dir)
+	held, err := os.OpenFile(filepath.Join(o.Dir, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	defer unlock()
+	defer held.Close()
+	if err := lock(held); err != nil {
+		return err
+	}
 	r := &run{dir: o.Dir, Cluster: Cluster{LogPath: filepath.Join(o.Dir, logFile)}}
 	r.layout, err = loadLayout(o)
 	if err != nil {
