@@ -50,6 +50,7 @@ type toolCall struct {
 
 func newBridgeState(ctx context.Context, config Config) *bridgeState {
 	s := &bridgeState{Config: config}
+	s.names, s.updates, s.unanswered = map[uint64]string{}, map[uint64]string{}, map[string]unansweredSend{}
 	s.lifetime, s.stop = context.WithCancel(ctx)
 	return s
 }

@@ -130,7 +130,7 @@ func (t *toolCall) swapClaims(old []*api.Claim, next ...*api.ClaimRequest) error
 }
 
 func (t *toolCall) nameClaim(fence uint64, resources []*api.Resource) {
-	t.nameFence(fence, "your claim on "+joinShort(pathsOf(resources)))
+	t.names[fence] = "your claim on " + joinShort(pathsOf(resources))
 }
 
 // claims returns those under this bridge's lease, and the rest.

@@ -36,13 +36,6 @@ func (t *toolCall) acknowledgeLosses() {
 	}
 }
 
-func (n *notifications) nameFence(fence uint64, name string) {
-	if n.names == nil {
-		n.names = map[uint64]string{}
-	}
-	n.names[fence] = name
-}
-
 // pruneLosses drops old losses, and the names of fences that ended without a loss.
 func (t *toolCall) pruneLosses() {
 	t.losses = slices.DeleteFunc(t.losses, func(l *loss) bool {
@@ -59,7 +52,7 @@ func (t *toolCall) lossLine(l *loss) string {
 		what = "your claim on " + pathOf(l.Resource) + " and any paths claimed with it"
 	} else if what == "" {
 		what = t.nameTask(l.DeliveryId)
-		t.nameFence(l.Fence, what)
+		t.names[l.Fence] = what
 	}
 	return fmt.Sprintf("%s, at %s (%s), by %s: %s", clip(what, itemBytes), l.Time.AsTime().Local().Format("15:04"), ago(l.Time),
 		l.Actor, quoted(l.Cause, 2*previewBytes))

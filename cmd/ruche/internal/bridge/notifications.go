@@ -57,9 +57,6 @@ func (t *toolCall) eachEvent(after uint64, visit func(*api.Event)) (uint64, erro
 
 // readUpdates notes what others have done to the agent's tasks, requests and conflicts.
 func (t *toolCall) readUpdates() (err error) {
-	if t.updates == nil {
-		t.updates = map[uint64]string{}
-	}
 	t.revision, err = t.eachEvent(t.revision, func(e *api.Event) {
 		switch {
 		case e.Actor == t.agent:

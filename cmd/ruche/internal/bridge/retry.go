@@ -78,9 +78,6 @@ func (t *toolCall) sendOnce(req *api.SendRequest) (sent *api.SendResponse, earli
 
 // sendWithKey keeps the key, so that a retry cannot send a second message whatever became of the first.
 func (t *toolCall) sendWithKey(req *api.SendRequest, content, key string) (*api.SendResponse, error) {
-	if t.unanswered == nil {
-		t.unanswered = map[string]unansweredSend{}
-	}
 	_, isRetry := t.unanswered[content]
 	t.unanswered[content] = unansweredSend{key, req.Work, time.Now()}
 	req.Meta = &api.Meta{LeaseId: t.lease, IdempotencyKey: key}

@@ -110,7 +110,7 @@ func (t *toolCall) reportTaken(d *api.Delivery) error {
 }
 
 func (t *toolCall) showTaken(d *api.Delivery) error {
-	t.nameFence(d.Fence, taskName(d.MessageId, d.Subject))
+	t.names[d.Fence] = taskName(d.MessageId, d.Subject)
 	m, err := t.find(d.MessageId)
 	if err == nil {
 		t.showTask(m, 0)
@@ -129,7 +129,7 @@ func (t *toolCall) held() (tasks []*api.Delivery, err error) {
 			return nil, err
 		}
 		for _, d := range taken.GetDeliveries() {
-			t.nameFence(d.Fence, taskName(d.MessageId, d.Subject))
+			t.names[d.Fence] = taskName(d.MessageId, d.Subject)
 			tasks = append(tasks, d)
 		}
 	}
