@@ -38,13 +38,13 @@ func (r *router) backup(ctx context.Context, credential []byte, req *api.BackupR
 		return r.wrap(refuse.With(api.ReasonNoCoordinator, "this node is far behind the coordinator; try again, or ask another"))
 	}
 	total := state.Size()
-	out := bufio.NewWriterSize(writerFunc(func(data []byte) error {
+	out := bufio.NewWriterSize(writerFunc(func(data []byte) (int, error) {
 		for piece := range slices.Chunk(data, backupPieceBytes) {
 			if err := send(&api.BackupResponse{Header: first.Header, Data: piece, TotalBytes: total, Index: index}); err != nil {
-				return err
+				return 0, err
 			}
 		}
-		return nil
+		return len(data), nil
 	}), backupPieceBytes)
 	if err := state.Save(out); err != nil {
 		return err
@@ -52,11 +52,8 @@ func (r *router) backup(ctx context.Context, credential []byte, req *api.BackupR
 	return out.Flush()
 }
 
-type writerFunc func([]byte) error
+type writerFunc func([]byte) (int, error)
 
 func (write writerFunc) Write(p []byte) (int, error) {
-	if err := write(p); err != nil {
-		return 0, err
-	}
-	return len(p), nil
+	return write(p)
 }

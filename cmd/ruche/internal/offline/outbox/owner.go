@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
@@ -19,11 +20,7 @@ func TokenHash(token string) string {
 func OwnerIn(known *contexts.Context, token string) Owner {
 	owner := Owner{Token: TokenHash(token)}
 	// A restored cluster shares its agents' tokens with the one before, so the current one comes last, and wins.
-	ids := []string{known.Current}
-	for id := range known.Clusters {
-		ids = slices.Insert(ids, 0, id)
-	}
-	for _, id := range ids {
+	for _, id := range append(slices.Collect(maps.Keys(known.Clusters)), known.Current) {
 		cluster := known.Clusters[id]
 		if cluster == nil {
 			continue
