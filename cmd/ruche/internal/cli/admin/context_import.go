@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -72,7 +73,7 @@ func importCluster(ctx context.Context, s *session.Session, path string, use boo
 }
 
 func suggestAfterImport(s *session.Session, e *contexts.Export, current string) {
-	if s.Endpoints != "" || s.TokenFile != "" || s.Env.IsSet("token") {
+	if s.Endpoints != "" || s.TokenFile != "" || os.Getenv("RUCHE_TOKEN") != "" {
 		s.Out.Line("Your settings give endpoints or a token, which come before the context; remove them to use what was imported.")
 	}
 	check := []any{"whoami"}

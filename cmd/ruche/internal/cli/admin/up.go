@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -86,7 +87,7 @@ func printLocalCluster(s *session.Session, cluster local.Cluster, dir string) er
 		if previous != "" && previous != id {
 			s.Out.Line("This is now the current context. To go back: ruche context use %s", previous)
 		}
-		if s.Env.IsSet("endpoints") || s.Env.IsSet("token") || s.ConfigFile != "" {
+		if os.Getenv("RUCHE_ENDPOINTS") != "" || os.Getenv("RUCHE_TOKEN") != "" || s.ConfigFile != "" {
 			s.Out.Line("RUCHE_ENDPOINTS, RUCHE_TOKEN and a config file come before the context; unset them to use this cluster.")
 		}
 		s.Out.Line("In another shell, try:")

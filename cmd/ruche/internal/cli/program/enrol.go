@@ -2,6 +2,7 @@ package program
 
 import (
 	"context"
+	"os"
 	"slices"
 	"time"
 
@@ -20,7 +21,7 @@ retires it once this process has gone, and this process enrols again if it was o
 
 // enrolIfNeeded gives a wrapper an agent if it has an enrolment token and no other.
 func enrolIfNeeded(ctx context.Context, s *session.Session, w *wrapper) error {
-	if s.EnrolmentToken() == "" || s.TokenFile != "" || s.Env.GetString("token") != "" && !s.WasTyped("as") {
+	if s.EnrolmentToken() == "" || s.TokenFile != "" || os.Getenv("RUCHE_TOKEN") != "" && !s.WasTyped("as") {
 		return nil
 	}
 	return enrolWrapper(ctx, s, w, s.As)

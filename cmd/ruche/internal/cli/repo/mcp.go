@@ -78,7 +78,7 @@ keeps them until it exits, and for --ttl after.`,
 
 // namesAgent reports whether the settings say who the bridge is. Otherwise it is the worktree's agent.
 func namesAgent(cfg *settings.Settings, hostName string) bool {
-	return cfg.WasTyped("as") || cfg.WasTyped("token-file") || hostName == "" && cfg.As+cfg.TokenFile+cfg.Env.GetString("token") != ""
+	return cfg.WasTyped("as") || cfg.WasTyped("token-file") || hostName == "" && cfg.As+cfg.TokenFile+os.Getenv("RUCHE_TOKEN") != ""
 }
 
 func bridgeConfig(ctx context.Context, s *session.Session, hostName, dir string) bridge.Config {

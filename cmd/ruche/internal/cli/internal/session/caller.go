@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"os"
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
@@ -28,7 +29,7 @@ const (
 
 // GivenToken returns "" if the token is to come from the saved context.
 func (s *Session) GivenToken(ctx context.Context) (string, error) {
-	token := strings.TrimSpace(s.Env.GetString("token"))
+	token := strings.TrimSpace(os.Getenv("RUCHE_TOKEN"))
 	switch as, file := s.WasTyped("as") && s.As != "", s.WasTyped("token-file"); {
 	case s.Enrolled != "":
 		return s.Enrolled, nil

@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"os"
 	"slices"
 	"strings"
 
@@ -61,7 +62,7 @@ func (s *Session) FollowRepository(ctx context.Context) (*binding.Repository, er
 	endpoints := s.GivenEndpoints()
 	cluster, err := r.Load()
 	switch {
-	case err != nil && (len(endpoints) > 0 || s.Env.GetString("context") != ""):
+	case err != nil && (len(endpoints) > 0 || os.Getenv("RUCHE_CONTEXT") != ""):
 		return nil, nil
 	case err != nil:
 		return nil, err
@@ -127,7 +128,7 @@ func (s *Session) RepositoryOf(tree *worktree.Tree) *binding.Repository {
 	}
 	return &binding.Repository{
 		Tree: tree, ClusterID: tree.Setting(binding.SettingCluster), Swarm: tree.Setting(binding.SettingSwarm),
-		ContextPath: cmp.Or(s.Env.GetString("context"), tree.Setting(binding.SettingContext)), Timeout: s.Timeout,
+		ContextPath: cmp.Or(os.Getenv("RUCHE_CONTEXT"), tree.Setting(binding.SettingContext)), Timeout: s.Timeout,
 	}
 }
 

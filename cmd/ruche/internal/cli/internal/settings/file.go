@@ -20,9 +20,6 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// identityKeys are the settings that say who acts.
-var identityKeys = []string{"as", "token-file"}
-
 // readConfigFile fills in the settings that neither a flag nor the environment gave.
 func (c *Settings) readConfigFile(cmd *cobra.Command) error {
 	if c.ConfigFile == "" {
@@ -53,7 +50,7 @@ func (c *Settings) applySettings(settings []configfile.Setting, flags *pflag.Fla
 	// An identity in a flag or a variable, even an empty one, overrides both of the file's identity keys.
 	identityGiven := c.BlankIdentity() != ""
 	for _, s := range settings {
-		flag, isIdentity := flags.Lookup(s.Key), slices.Contains(identityKeys, s.Key)
+		flag, isIdentity := flags.Lookup(s.Key), slices.Contains(cmdline.WhoFlags, s.Key)
 		c.fileSaysWho = c.fileSaysWho || isIdentity
 		// Another command may have a flag of the same name that is no setting.
 		if flag == nil || flag.Annotations[cmdline.EnvAnnotation] == nil || flag.Changed || isIdentity && identityGiven {

@@ -31,7 +31,7 @@ func checkSettings(settings []configfile.Setting, known map[string]*pflag.Flag) 
 		if wire.FindToken(strings.Join(s.Values, " ")) >= 0 {
 			return s.Errorf("holds a token; %s", useTokenFile)
 		}
-		if slices.Contains(identityKeys, s.Key) {
+		if slices.Contains(cmdline.WhoFlags, s.Key) {
 			if identity != "" {
 				return s.Errorf("and %q both say who acts; keep one", identity)
 			}

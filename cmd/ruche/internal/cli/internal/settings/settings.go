@@ -11,26 +11,21 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"github.com/spf13/viper"
 
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// readEnvironment fills in the flags that were not typed. Each flag parses its
-// own value, because viper takes a malformed number for zero.
+// readEnvironment fills in the flags that were not typed. An empty variable counts as unset.
 func (c *Settings) readEnvironment(flags *pflag.FlagSet) (err error) {
-	c.Env, c.Typed = viper.New(), map[string]string{}
-	c.Env.SetEnvPrefix("ruche")
-	c.Env.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
-	c.Env.AutomaticEnv()
+	c.Typed = map[string]string{}
 	flags.VisitAll(func(flag *pflag.Flag) {
 		switch env := flag.Annotations[cmdline.EnvAnnotation]; {
 		case flag.Changed:
 			c.Typed[flag.Name] = flag.Value.String()
-		case env != nil && c.Env.IsSet(flag.Name):
-			if failure := flags.Set(flag.Name, c.Env.GetString(flag.Name)); failure != nil {
+		case env != nil && os.Getenv(env[0]) != "":
+			if failure := flags.Set(flag.Name, os.Getenv(env[0])); failure != nil {
 				err = fmt.Errorf("%s: %w", env[0], failure)
 			}
 		}
@@ -53,7 +48,7 @@ func (c *Settings) ShortenTimeout(most time.Duration) {
 
 // ContextPath returns the file of the saved context.
 func (c *Settings) ContextPath() (string, error) {
-	if path := cmp.Or(c.Env.GetString("context"), c.RepositoryContext); path != "" {
+	if path := cmp.Or(os.Getenv("RUCHE_CONTEXT"), c.RepositoryContext); path != "" {
 		return path, nil
 	}
 	return contexts.DefaultPath()
@@ -92,8 +87,6 @@ type Settings struct {
 	Timeout                             time.Duration
 	// Offline is set if the verb is only to be queued.
 	Offline bool
-	// Env holds RUCHE_TOKEN and RUCHE_CONTEXT, which have no flag.
-	Env *viper.Viper
 	// Typed holds the flags that were on the command line itself.
 	Typed map[string]string
 	// commands is the root of the command tree.
@@ -104,7 +97,7 @@ type Settings struct {
 
 	ConfigFile string
 	fromFile   []fileSetting
-	// fileSaysWho is set if the file has one of the [identityKeys], whether or not it took effect.
+	// fileSaysWho is set if the file has one of the [cmdline.WhoFlags], whether or not it took effect.
 	fileSaysWho bool
 }
 
@@ -144,7 +137,7 @@ func (c *Settings) RefuseTyped(when string, flags ...string) error {
 // BlankIdentity returns a flag or variable that was given to choose the caller, or "". If it is empty, as
 // after a misspelt shell variable, the command must not fall back to the operator.
 func (c *Settings) BlankIdentity() string {
-	for _, flag := range []string{"as", "token-file"} {
+	for _, flag := range cmdline.WhoFlags {
 		if c.WasTyped(flag) {
 			return "--" + flag
 		}
@@ -167,5 +160,5 @@ func (c *Settings) GivenEndpoints() (urls []string) {
 
 // EnrolmentToken returns RUCHE_ENROLMENT_TOKEN.
 func (c *Settings) EnrolmentToken() string {
-	return strings.TrimSpace(c.Env.GetString("enrolment-token"))
+	return strings.TrimSpace(os.Getenv("RUCHE_ENROLMENT_TOKEN"))
 }
