@@ -131,10 +131,7 @@ func adminInviteCmd(s *session.Session) *cobra.Command {
 	ttl := cmd.Flags().Duration("ttl", time.Hour, "how long the invite is good for")
 	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 		token, expires, err := node.Invite(ctx, c, *ttl)
-		if err != nil {
-			return err
-		}
-		return s.Print(map[string]any{"token": token, "expireTime": expires.UTC()}, func() {
+		return s.Reply(map[string]any{"token": token, "expireTime": expires.UTC()}, err, func() {
 			s.Out.Line("%s", token)
 			s.Notes.Line("It admits one node, until %s. On that node, run:", expires.Local().Format(time.DateTime))
 			s.Notes.Line("  ruche admin join - --data-dir FOLDER --name NAME --client-addr HOST:PORT --peer-addr HOST:PORT " +

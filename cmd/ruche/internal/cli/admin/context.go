@@ -81,10 +81,7 @@ func contextForgetCmd(s *session.Session) *cobra.Command {
 					known.Current = ""
 				}
 			})
-			if err != nil {
-				return err
-			}
-			return s.Print(map[string]string{"clusterId": id}, func() { s.Out.Line("Forgot cluster %s.", id) })
+			return s.Reply(map[string]string{"clusterId": id}, err, func() { s.Out.Line("Forgot cluster %s.", id) })
 		},
 	}
 }

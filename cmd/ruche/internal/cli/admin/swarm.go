@@ -44,14 +44,11 @@ func swarmListCmd(s *session.Session) *cobra.Command {
 		Example: "  ruche admin swarm list",
 		RunE: s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 			res, err := pages.All(ctx, c.ListSwarms, &api.ListSwarmsRequest{})
-			if err != nil {
-				return err
-			}
 			table := output.Table{{"SWARM", "STATE BYTES", "RECEIPT BYTES", "OWN LIMITS"}}
-			for _, swarm := range res.Swarms {
+			for _, swarm := range res.GetSwarms() {
 				table.Add(swarm.Name, swarm.StateBytes, swarm.ReceiptBytes, ownLimits(swarm.Limits))
 			}
-			return s.Print(res, func() { s.Out.Table(table) })
+			return s.Reply(res, err, func() { s.Out.Table(table) })
 		}),
 	}
 }

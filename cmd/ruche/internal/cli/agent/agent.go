@@ -43,14 +43,11 @@ func agentListCmd(s *session.Session) *cobra.Command {
 	cmd.Flags().StringVar(&req.Group, "group", "", "only the members of this `group`")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := pages.All(ctx, c.ListAgents, req)
-		if err != nil {
-			return err
-		}
 		table := output.Table{{"AGENT", "STATE", "GROUPS", "GRANTS"}}
-		for _, agent := range res.Agents {
+		for _, agent := range res.GetAgents() {
 			table.Add(agent.Name, agentState(agent), output.Commas(agent.Groups), output.Brief(view.GrantList(agent.Grants)))
 		}
-		return s.Print(res, func() {
+		return s.Reply(res, err, func() {
 			s.Out.List(table, "No agents.")
 			if slices.ContainsFunc(res.Agents, (*api.Agent).GetTokenHeld) {
 				view.ShowTokensHeld(s)

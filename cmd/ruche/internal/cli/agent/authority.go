@@ -57,14 +57,11 @@ func authorityListCmd(s *session.Session) *cobra.Command {
 	cmd.Flags().BoolVar(&req.All, "all", false, "decided requests too")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := pages.All(ctx, c.ListAuthorityRequests, req)
-		if err != nil {
-			return err
-		}
 		table := output.Table{{"REQUEST", "AGENT", "GRANT", "STATE", "NOTE", "REASON"}}
-		for _, r := range res.Requests {
+		for _, r := range res.GetRequests() {
 			table.Add(r.Id, r.Agent, grant.Text(r.Action, r.Pattern), output.Enum(r.State), output.Brief(r.Note), r.Reason)
 		}
-		return s.Print(res, func() { s.Out.List(table, "No requests.") })
+		return s.Reply(res, err, func() { s.Out.List(table, "No requests.") })
 	})
 	return cmd
 }

@@ -60,18 +60,15 @@ func enrolmentListCmd(s *session.Session) *cobra.Command {
 		Example: "  ruche enrolment list",
 		RunE: s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 			res, err := pages.All(ctx, c.ListEnrolments, &api.ListEnrolmentsRequest{})
-			if err != nil {
-				return err
-			}
 			table := output.Table{{"ENROLMENT", "PREFIX", "USED", "EXPIRES", "GROUPS", "GRANTS"}}
-			for _, e := range res.Enrolments {
+			for _, e := range res.GetEnrolments() {
 				used := fmt.Sprint(e.Used, " of ", e.Count)
 				if e.TokenHeld {
 					used += ", token held"
 				}
 				table.Add(e.Id, e.NamePrefix, used, output.Time(e.ExpireTime), output.Commas(e.Groups), output.Brief(view.GrantList(e.Grants)))
 			}
-			return s.Print(res, func() { s.Out.List(table, "No enrolment tokens.") })
+			return s.Reply(res, err, func() { s.Out.List(table, "No enrolment tokens.") })
 		}),
 	}
 }

@@ -91,15 +91,12 @@ func claimsCmd(s *session.Session) *cobra.Command {
 				req.Resource = args[0]
 			}
 			res, err := pages.All(ctx, c.ListClaims, req)
-			if err != nil {
-				return err
-			}
 			table := output.Table{{"FENCE", "AGENT", "SINCE", "RESOURCES", "REASON"}}
-			for _, claim := range res.Claims {
+			for _, claim := range res.GetClaims() {
 				table.Add(claim.Fence, view.AgentInstance(claim.Agent, claim.Instance), output.Time(claim.CreateTime),
 					view.ResourceList(claim.Resources), output.Brief(claim.Reason))
 			}
-			return s.Print(res, func() { s.Out.List(table, "No claims.") })
+			return s.Reply(res, err, func() { s.Out.List(table, "No claims.") })
 		}),
 	}
 }

@@ -133,10 +133,7 @@ func continuityShowCmd(std *stdio.Streams) *cobra.Command {
 				return std.Print(state, func() { showState(std.Out, state) })
 			}
 			entry, err := state.Entry(args[1])
-			if err != nil {
-				return err
-			}
-			return std.Print(&api.GetResponse{Entry: entry}, func() { view.ShowEntry(std, entry) })
+			return std.Reply(&api.GetResponse{Entry: entry}, err, func() { view.ShowEntry(std, entry) })
 		},
 	}
 }

@@ -61,10 +61,7 @@ UAIX conformance.`,
 		ValidArgsFunction: cmdline.CompleteFiles,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			_, packet, err := readPacket(cmd.Context(), std, args[0])
-			if err != nil {
-				return err
-			}
-			return std.Print(packet, func() {
+			return std.Reply(packet, err, func() {
 				std.Out.Line("%s meets the known rules, as a %s packet.", stdio.SourceName(args[0]), packet.Profile)
 				if !packet.BodyChecked {
 					std.Out.Line("No rules are known for that profile's body, so it was not checked.")

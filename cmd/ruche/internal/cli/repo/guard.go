@@ -38,10 +38,7 @@ If the cluster cannot be reached, the check says so and lets the commit through;
 			}
 		}
 		hook, err := installGuard(ctx, s, tree)
-		if err != nil {
-			return err
-		}
-		return s.Print(map[string]any{"hook": hook.Path, "strict": isStrict(tree)}, func() {})
+		return s.Reply(map[string]any{"hook": hook.Path, "strict": isStrict(tree)}, err, func() {})
 	})
 	cmd.AddCommand(&cobra.Command{
 		Use: "check", Short: "Check the staged changes, as the hook does", Example: "  ruche guard check",
@@ -118,8 +115,5 @@ func removeGuard(ctx context.Context, std *stdio.Streams, tree *worktree.Tree) e
 	if err == nil {
 		err = tree.Set(ctx, guard.Setting, "")
 	}
-	if err != nil {
-		return err
-	}
-	return std.Print(map[string]any{"hook": hook.Path}, func() { std.Out.Line("The guard is off in every worktree of this repository.") })
+	return std.Reply(map[string]any{"hook": hook.Path}, err, func() { std.Out.Line("The guard is off in every worktree of this repository.") })
 }

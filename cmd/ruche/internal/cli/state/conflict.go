@@ -33,15 +33,12 @@ func conflictListCmd(s *session.Session) *cobra.Command {
 			req.Key = args[0]
 		}
 		res, err := pages.All(ctx, c.ListConflicts, req)
-		if err != nil {
-			return err
-		}
 		table := output.Table{{"CONFLICT", "KIND", "ON", "AUTHOR", "STATE", "PROPOSED"}}
-		for _, conflict := range res.Conflicts {
+		for _, conflict := range res.GetConflicts() {
 			table.Add(conflict.Id, output.Enum(conflict.Kind), conflictTarget(conflict),
 				conflict.Author, conflictState(conflict), proposal(conflict))
 		}
-		return s.Print(res, func() { s.Out.List(table, "No conflicts.") })
+		return s.Reply(res, err, func() { s.Out.List(table, "No conflicts.") })
 	})
 	return cmd
 }

@@ -140,17 +140,14 @@ func keysCmd(s *session.Session) *cobra.Command {
 			req.Prefix = args[0]
 		}
 		res, err := pages.All(ctx, c.ListKeys, req)
-		if err != nil {
-			return err
-		}
 		table := output.Table{{"KEY", "REVISION", "AUTHOR", "WRITTEN", "VALUE"}}
-		for _, e := range res.Entries {
+		for _, e := range res.GetEntries() {
 			table.Add(e.Key, e.Revision, e.Author, output.Time(e.UpdateTime), output.Brief(e.Value))
 		}
 		for i := 0; !req.Values && i < len(table); i++ {
 			table[i] = table[i][:len(table[i])-1]
 		}
-		return s.Print(res, func() { s.Out.List(table, "No keys.") })
+		return s.Reply(res, err, func() { s.Out.List(table, "No keys.") })
 	})
 	return cmd
 }

@@ -33,14 +33,11 @@ comes with its body.`,
 	cmdline.CountFlag(cmd, &req.Limit, "limit", "fetch at most this `number`")
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := fetchAll(ctx, c, req)
-		if err != nil {
-			return err
-		}
 		table := output.Table{{"DELIVERY", "SEQUENCE", "MESSAGE", "FROM", "KIND", "STATE", "SUBJECT"}}
-		for _, d := range res.Deliveries {
+		for _, d := range res.GetDeliveries() {
 			table.Add(d.Id, d.Sequence, d.MessageId, d.Sender, view.Kind(d.Work), output.Enum(d.State), output.Brief(cmp.Or(d.Subject, d.Body)))
 		}
-		return s.Print(res, func() { s.Out.List(table, fmt.Sprintf("Nothing new. The cursor is at %d.", res.Cursor)) })
+		return s.Reply(res, err, func() { s.Out.List(table, fmt.Sprintf("Nothing new. The cursor is at %d.", res.Cursor)) })
 	})
 	return cmd
 }

@@ -105,15 +105,12 @@ func deliveriesCmd(s *session.Session) *cobra.Command {
 		if api.ReasonOf(err) == api.ReasonInvalid {
 			return exit.WithHint(err, "give one of --agent NAME, --as NAME, --sent, --queue NAME and --job NAME")
 		}
-		if err != nil {
-			return err
-		}
 		table := output.Table{{"DELIVERY", "MESSAGE", "FROM", "TO", "KIND", "STATE", "ATTEMPT", "SUBJECT"}}
-		for _, d := range res.Deliveries {
+		for _, d := range res.GetDeliveries() {
 			table.Add(d.Id, d.MessageId, d.Sender, d.Recipient, view.Kind(d.Work),
 				view.StateOf(d), d.Attempt, output.Brief(cmp.Or(d.Subject, d.Step)))
 		}
-		return s.Print(res, func() { s.Out.List(table, "No deliveries.") })
+		return s.Reply(res, err, func() { s.Out.List(table, "No deliveries.") })
 	})
 	return cmd
 }

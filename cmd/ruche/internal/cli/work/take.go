@@ -152,11 +152,8 @@ the last one, and the next attempt receives it. This renews no lease.`,
 			req.Checkpoint = &text
 		}
 		res, err := c.Progress(ctx, req)
-		if err != nil {
-			return err
-		}
 		// Under "ruche work", standard output is the task's result.
-		return s.Print(res, func() {})
+		return s.Reply(res, err, func() {})
 	})
 	return cmd
 }
