@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -118,7 +117,7 @@ Without one, the cluster picks a name and nothing is saved. Either agent stays u
 			return refuse.With(api.ReasonUnauthenticated, "RUCHE_ENROLMENT_TOKEN is not set; an operator makes one with: %s",
 				s.SuggestToOperator("enrolment", "create", "PREFIX"))
 		}
-		name, o, err := tokens.Enrol(cmd.Context(), s, strings.Join(args, ""), false)
+		name, o, err := tokens.Enrol(cmd.Context(), s, cmdline.FirstOr(args, ""), false)
 		if err != nil {
 			return err
 		}

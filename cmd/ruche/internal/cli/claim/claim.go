@@ -86,11 +86,7 @@ func claimsCmd(s *session.Session) *cobra.Command {
 		Short:   "List the claims, or those that overlap a resource",
 		Example: "  ruche claims\n  ruche claims path:src/main.go --as bob",
 		RunE: s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-			req := &api.ListClaimsRequest{}
-			if len(args) > 0 {
-				req.Resource = args[0]
-			}
-			res, err := pages.All(ctx, c.ListClaims, req)
+			res, err := pages.All(ctx, c.ListClaims, &api.ListClaimsRequest{Resource: cmdline.FirstOr(args, "")})
 			table := output.Table{{"FENCE", "AGENT", "SINCE", "RESOURCES", "REASON"}}
 			for _, claim := range res.GetClaims() {
 				table.Add(claim.Fence, view.AgentInstance(claim.Agent, claim.Instance), output.Time(claim.CreateTime),

@@ -16,6 +16,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/view"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
@@ -134,11 +135,7 @@ func countRows(c *api.Counts) output.Table {
 
 // stateCounts puts rows of a state and its count in words.
 func stateCounts(rows output.Table) string {
-	var words []string
-	for _, row := range rows {
-		words = append(words, fmt.Sprint(row[1], " ", row[0]))
-	}
-	return output.Commas(words)
+	return view.List(rows, func(row []any) string { return fmt.Sprint(row[1], " ", row[0]) })
 }
 
 // suggestForJob returns a command for the user to run on the same job.

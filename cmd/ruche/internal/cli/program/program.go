@@ -39,11 +39,8 @@ type wrapper struct {
 	before []string
 }
 
-// wrappedVerb is the part of a wrapper that needs the cluster.
-type wrappedVerb func(ctx context.Context, c *client.Client) error
-
 // wrap makes cmd a wrapper, which ends with "-- COMMAND [ARG...]". operand names what must precede that, if anything.
-func wrap(s *session.Session, cmd *cobra.Command, w *wrapper, operand string, run wrappedVerb) {
+func wrap(s *session.Session, cmd *cobra.Command, w *wrapper, operand string, run func(context.Context, *client.Client) error) {
 	cmd.DisableFlagsInUseLine = true
 	cmd.Flags().DurationVar(&w.ttl, "ttl", 15*time.Second, "how long the lease outlasts this process, and the program an outage")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {

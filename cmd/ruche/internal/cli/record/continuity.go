@@ -48,7 +48,7 @@ record lists under continuity. It changes nothing, holds no token, and renews no
 		if err != nil {
 			return err
 		}
-		if len(args) == 0 || args[0] == stdio.Dash {
+		if cmdline.FirstOr(args, stdio.Dash) == stdio.Dash {
 			s.Out.JSON(state)
 			return nil
 		}

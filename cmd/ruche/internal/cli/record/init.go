@@ -62,7 +62,7 @@ what the flags leave out; elsewhere it takes the defaults. The kinds of swarm ar
 		if q.err != nil {
 			return q.err
 		}
-		path := append(args, "workload.yaml")[0]
+		path := cmdline.FirstOr(args, "workload.yaml")
 		err := writeRecord(s, kind.Start(swarm, agents, queue), path, starterComment, *force)
 		if err == nil && path != stdio.Dash && !s.JSON {
 			s.Out.Line("Read it, and then run: %s", output.Command("ruche", "workload", "apply", path))

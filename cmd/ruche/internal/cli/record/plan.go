@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -108,27 +109,17 @@ func changeText(c *api.Change) string {
 	} else if c.RequestId != 0 {
 		granted += fmt.Sprintf(" (request %d)", c.RequestId)
 	}
-	switch c.Kind {
-	case api.ChangeKind_CHANGE_KIND_CREATE_SWARM:
-		return "+ create the swarm"
-	case api.ChangeKind_CHANGE_KIND_KEEP_RECORD:
-		return "~ keep this record as the swarm's"
-	case api.ChangeKind_CHANGE_KIND_ADD_AGENT:
-		return "+ " + c.Agent + ": add, with no grants"
-	case api.ChangeKind_CHANGE_KIND_REVOKE_AGENT:
-		return "- " + c.Agent + ": revoke"
-	case api.ChangeKind_CHANGE_KIND_JOIN_GROUP:
-		return "+ " + c.Agent + ": join group " + c.Group
-	case api.ChangeKind_CHANGE_KIND_LEAVE_GROUP:
-		return "- " + c.Agent + ": leave group " + c.Group
-	case api.ChangeKind_CHANGE_KIND_REQUEST_GRANT:
-		return "? " + c.Agent + ": request " + granted
-	case api.ChangeKind_CHANGE_KIND_WITHDRAW_REQUEST:
-		return "- " + c.Agent + ": withdraw " + granted
-	case api.ChangeKind_CHANGE_KIND_APPROVE_GRANT:
-		return "+ " + c.Agent + ": grant " + granted
-	case api.ChangeKind_CHANGE_KIND_REMOVE_GRANT:
-		return "- " + c.Agent + ": remove grant " + granted
+	texts := map[api.ChangeKind]string{
+		api.ChangeKind_CHANGE_KIND_CREATE_SWARM:     "+ create the swarm",
+		api.ChangeKind_CHANGE_KIND_KEEP_RECORD:      "~ keep this record as the swarm's",
+		api.ChangeKind_CHANGE_KIND_ADD_AGENT:        "+ " + c.Agent + ": add, with no grants",
+		api.ChangeKind_CHANGE_KIND_REVOKE_AGENT:     "- " + c.Agent + ": revoke",
+		api.ChangeKind_CHANGE_KIND_JOIN_GROUP:       "+ " + c.Agent + ": join group " + c.Group,
+		api.ChangeKind_CHANGE_KIND_LEAVE_GROUP:      "- " + c.Agent + ": leave group " + c.Group,
+		api.ChangeKind_CHANGE_KIND_REQUEST_GRANT:    "? " + c.Agent + ": request " + granted,
+		api.ChangeKind_CHANGE_KIND_WITHDRAW_REQUEST: "- " + c.Agent + ": withdraw " + granted,
+		api.ChangeKind_CHANGE_KIND_APPROVE_GRANT:    "+ " + c.Agent + ": grant " + granted,
+		api.ChangeKind_CHANGE_KIND_REMOVE_GRANT:     "- " + c.Agent + ": remove grant " + granted,
 	}
-	return "  " + c.Agent + ": " + output.Enum(c.Kind)
+	return cmp.Or(texts[c.Kind], "  "+c.Agent+": "+output.Enum(c.Kind))
 }

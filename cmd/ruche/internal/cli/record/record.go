@@ -106,7 +106,7 @@ grants of now, and the requests that it filed and that still wait. It is YAML, o
 		if unapproved := r.UpdateFrom(agents.Agents, pending.Requests); unapproved > 0 {
 			s.Note("warning: the record states %s that no operator has approved yet", output.Plural(unapproved, "grant", "grants"))
 		}
-		return writeRecord(s, r, append(args, stdio.Dash)[0], "", *force)
+		return writeRecord(s, r, cmdline.FirstOr(args, stdio.Dash), "", *force)
 	})
 	return cmd
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/view"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
@@ -45,10 +44,7 @@ put, delete, send, finish, take, progress, claim or release, with that operation
 	}
 	meta := cmdline.GuardFlags(cmd)
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-		path := stdio.Dash
-		if len(args) > 0 {
-			path = args[0]
-		}
+		path := cmdline.FirstOr(args, stdio.Dash)
 		text, err := s.ReadDocument(ctx, path)
 		if err != nil {
 			return err
@@ -97,11 +93,8 @@ func stepResult(result *api.StepResult) string {
 	case *api.StepResult_Finish:
 		return view.Finished(r.Finish)
 	case *api.StepResult_Take:
-		var taken []string
-		for _, d := range r.Take.Deliveries {
-			taken = append(taken, fmt.Sprintf("delivery %d under fence %d", d.Id, d.Fence))
-		}
-		return "Took " + cmp.Or(output.Commas(taken), "nothing")
+		taken := view.List(r.Take.Deliveries, func(d *api.Delivery) string { return fmt.Sprintf("delivery %d under fence %d", d.Id, d.Fence) })
+		return "Took " + cmp.Or(taken, "nothing")
 	case *api.StepResult_Claim:
 		return view.Claimed(r.Claim)
 	}

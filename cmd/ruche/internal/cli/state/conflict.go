@@ -29,9 +29,7 @@ func conflictListCmd(s *session.Session) *cobra.Command {
 	req := &api.ListConflictsRequest{}
 	cmd.Flags().BoolVar(&req.All, "all", false, "resolved conflicts too")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-		if len(args) > 0 {
-			req.Key = args[0]
-		}
+		req.Key = cmdline.FirstOr(args, "")
 		res, err := pages.All(ctx, c.ListConflicts, req)
 		table := output.Table{{"CONFLICT", "KIND", "ON", "AUTHOR", "STATE", "PROPOSED"}}
 		for _, conflict := range res.GetConflicts() {

@@ -43,8 +43,19 @@ the value. A program that means to write it back gets both from --json.`,
 	return cmd
 }
 
+// writeFlags adds the flags that put and delete share. It leaves parent nil for QueuedParent.
 func writeFlags(cmd *cobra.Command, parent **uint64, supersedes *uint64, discard *bool) {
-	parentFlag(cmd, parent)
+	cmd.Flags().Func("parent", "the key's `revision` as you read it, or 0 if it must not exist; "+
+		"with --offline, "+offline.QueuedParent+" follows your last queued write", func(text string) error {
+		n, err := strconv.ParseUint(text, 10, 64)
+		*parent = &n
+		if text == offline.QueuedParent {
+			*parent = nil
+		} else if err != nil {
+			return errors.New("it must be a whole number")
+		}
+		return nil
+	})
 	cmd.Flags().Var((*cmdline.IDValue)(supersedes), "supersedes", "your earlier conflict on this key, which this write replaces")
 	cmd.Flags().BoolVar(discard, "discard-on-conflict", false, "if the write loses, do not keep it for review")
 }
@@ -136,9 +147,7 @@ func keysCmd(s *session.Session) *cobra.Command {
 	cmd.Flags().BoolVar(&req.Values, "values", false, "include the values")
 	cmd.Flags().BoolVar(&req.Stale, "stale", false, staleUsage)
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
-		if len(args) > 0 {
-			req.Prefix = args[0]
-		}
+		req.Prefix = cmdline.FirstOr(args, "")
 		res, err := pages.All(ctx, c.ListKeys, req)
 		table := output.Table{{"KEY", "REVISION", "AUTHOR", "WRITTEN", "VALUE"}}
 		for _, e := range res.GetEntries() {
@@ -150,21 +159,6 @@ func keysCmd(s *session.Session) *cobra.Command {
 		return s.Reply(res, err, func() { s.Out.List(table, "No keys.") })
 	})
 	return cmd
-}
-
-// parentFlag adds a write's --parent. It leaves the field nil for QueuedParent.
-func parentFlag(cmd *cobra.Command, parent **uint64) {
-	cmd.Flags().Func("parent", "the key's `revision` as you read it, or 0 if it must not exist; "+
-		"with --offline, "+offline.QueuedParent+" follows your last queued write", func(text string) error {
-		n, err := strconv.ParseUint(text, 10, 64)
-		*parent = &n
-		if text == offline.QueuedParent {
-			*parent = nil
-		} else if err != nil {
-			return errors.New("it must be a whole number")
-		}
-		return nil
-	})
 }
 
 func checkParent(cfg *settings.Settings, parent *uint64) error {

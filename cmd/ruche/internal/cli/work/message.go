@@ -68,11 +68,7 @@ func showProgress(out *output.Printer, d *api.Delivery) {
 }
 
 func idList(ids []uint64) string {
-	words := make([]string, len(ids))
-	for i, id := range ids {
-		words[i] = fmt.Sprint(id)
-	}
-	return output.Commas(words)
+	return view.List(ids, func(id uint64) string { return fmt.Sprint(id) })
 }
 
 func showBody(out *output.Printer, body string) {

@@ -17,17 +17,13 @@ import (
 
 // Family returns a command that only holds others. Its examples are the first of each of theirs.
 func Family(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Example: firstExamples(commands)}
+	examples := make([]string, len(commands))
+	for i, sub := range commands {
+		examples[i], _, _ = strings.Cut(sub.Example, "\n")
+	}
+	cmd := &cobra.Command{Use: name, Short: short, Example: strings.Join(examples, "\n")}
 	cmd.AddCommand(commands...)
 	return cmd
-}
-
-func firstExamples(commands []*cobra.Command) string {
-	lines := make([]string, len(commands))
-	for i, cmd := range commands {
-		lines[i], _, _ = strings.Cut(cmd.Example, "\n")
-	}
-	return strings.Join(lines, "\n")
 }
 
 // NoSuchCommand refuses any argument as an unknown subcommand, and suggests near ones.
@@ -53,6 +49,14 @@ func NoSuchCommand(cmd *cobra.Command, args []string) error {
 func Number(arg string) uint64 {
 	n, _ := strconv.ParseUint(arg, 10, 64)
 	return n
+}
+
+// FirstOr returns an optional argument, or the fallback if it was left out.
+func FirstOr(args []string, fallback string) string {
+	if len(args) == 0 {
+		return fallback
+	}
+	return args[0]
 }
 
 // Require marks flags that a command cannot do without. A wrong name is a programmer's error.

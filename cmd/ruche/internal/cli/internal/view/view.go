@@ -13,6 +13,15 @@ import (
 	"github.com/ruchehq/ruche/internal/grant"
 )
 
+// List words each item, and joins them with commas.
+func List[T any](items []T, word func(T) string) string {
+	words := make([]string, len(items))
+	for i, item := range items {
+		words[i] = word(item)
+	}
+	return output.Commas(words)
+}
+
 // Replayed returns a suffix for a result that was replayed from an idempotency key, or "".
 func Replayed(header *api.Header) string {
 	if header.GetReplayed() {
@@ -34,11 +43,8 @@ func Sent(res *api.SendResponse) string {
 	if len(res.Deliveries) > most {
 		return fmt.Sprintf("Sent message %d to %d recipients%s", res.MessageId, len(res.Deliveries), proposed)
 	}
-	recipients := make([]string, len(res.Deliveries))
-	for i, d := range res.Deliveries {
-		recipients[i] = fmt.Sprintf("%s (delivery %d)", d.Recipient, d.Id)
-	}
-	return fmt.Sprintf("Sent message %d to %s%s", res.MessageId, output.Commas(recipients), proposed)
+	recipients := List(res.Deliveries, func(d *api.Delivery) string { return fmt.Sprintf("%s (delivery %d)", d.Recipient, d.Id) })
+	return fmt.Sprintf("Sent message %d to %s%s", res.MessageId, recipients, proposed)
 }
 
 // Finished describes the result of a finish.
@@ -66,23 +72,17 @@ func Claimed(res *api.ClaimResponse) string {
 
 // ResourceList lists resources, and marks the shared ones.
 func ResourceList(resources []*api.Resource) string {
-	words := make([]string, len(resources))
-	for i, r := range resources {
-		words[i] = r.Resource
+	return List(resources, func(r *api.Resource) string {
 		if r.Shared {
-			words[i] += " (shared)"
+			return r.Resource + " (shared)"
 		}
-	}
-	return output.Commas(words)
+		return r.Resource
+	})
 }
 
 // GrantList lists grants as --grant takes them.
 func GrantList(grants []*api.Grant) string {
-	texts := make([]string, len(grants))
-	for i, g := range grants {
-		texts[i] = grant.Text(g.Action, g.Pattern)
-	}
-	return output.Commas(texts)
+	return List(grants, func(g *api.Grant) string { return grant.Text(g.Action, g.Pattern) })
 }
 
 // StateOf returns a delivery's state, with the holder of a queue's work or the time until delayed work is ready.
