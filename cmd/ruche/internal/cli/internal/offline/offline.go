@@ -20,7 +20,6 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/view"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/offline/outbox"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/binding"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -129,19 +128,9 @@ func offlineOwner(ctx context.Context, s *session.Session, who session.Role) (ou
 	if err != nil {
 		return outbox.Owner{}, err
 	}
-	var r *binding.Repository
-	if token == "" {
-		r, err = s.FollowRepository(ctx)
-	}
+	known, _, err := s.CallersContext(ctx, token == "")
 	if err != nil {
 		return outbox.Owner{}, err
-	}
-	known, err := s.LoadContext()
-	if err != nil {
-		return outbox.Owner{}, err
-	}
-	if r != nil {
-		known.Current = r.ClusterID
 	}
 	if token == "" {
 		id := known.At(s.GivenEndpoints())

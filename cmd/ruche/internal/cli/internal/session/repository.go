@@ -52,9 +52,27 @@ func (s *Session) enclosingRepository(ctx context.Context) *binding.Repository {
 	return r
 }
 
-// FollowRepository switches to the repository's saved context, for a command that needs a saved token. It
+// CallersContext loads the saved context. For a command that needs a saved token, the enclosing repository
+// may choose the file and its current cluster, and inRepository is then set.
+func (s *Session) CallersContext(ctx context.Context, needsToken bool) (known *contexts.Context, inRepository bool, err error) {
+	var r *binding.Repository
+	if needsToken {
+		r, err = s.followRepository(ctx)
+		if err != nil {
+			return nil, false, err
+		}
+	}
+	known, err = s.LoadContext()
+	if err != nil || r == nil {
+		return known, false, err
+	}
+	known.Current = r.ClusterID
+	return known, true, nil
+}
+
+// followRepository switches to the repository's saved context, for a command that needs a saved token. It
 // returns nil if there is no repository, or the settings name another cluster or swarm.
-func (s *Session) FollowRepository(ctx context.Context) (*binding.Repository, error) {
+func (s *Session) followRepository(ctx context.Context) (*binding.Repository, error) {
 	r := s.enclosingRepository(ctx)
 	if r == nil {
 		return nil, nil

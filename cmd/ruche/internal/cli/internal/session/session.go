@@ -17,7 +17,6 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/dialer"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/binding"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/textfile"
@@ -103,14 +102,7 @@ func (s *Session) ClientConfig(ctx context.Context, who Role) (config client.Con
 		}
 	}
 	needsToken := who != NoToken && config.Token == ""
-	var r *binding.Repository
-	if needsToken {
-		r, err = s.FollowRepository(ctx)
-		if err != nil {
-			return config, err
-		}
-	}
-	known, err := s.LoadContext()
+	known, inRepository, err := s.CallersContext(ctx, needsToken)
 	if err != nil {
 		if needsToken || len(config.Endpoints) == 0 {
 			return config, err
@@ -118,9 +110,6 @@ func (s *Session) ClientConfig(ctx context.Context, who Role) (config client.Con
 		known = &contexts.Context{}
 	}
 	expected := ""
-	if r != nil {
-		known.Current = r.ClusterID
-	}
 	if current := known.Clusters[known.Current]; current != nil && len(config.Endpoints) == 0 {
 		config.Endpoints, expected = current.Endpoints, known.Current
 	}
@@ -138,7 +127,7 @@ func (s *Session) ClientConfig(ctx context.Context, who Role) (config client.Con
 		return s.withOperatorsSwarm(ctx, config, known)
 	}
 	config, err = s.withSavedToken(ctx, config, known, expected, who)
-	if r != nil && api.ReasonOf(err) == api.ReasonClusterChanged {
+	if inRepository && api.ReasonOf(err) == api.ReasonClusterChanged {
 		err = exit.WithHint(err, "this repository was set up with the old cluster; run ruche setup here again")
 	}
 	return config, err
