@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -43,6 +44,7 @@ func TestMain(m *testing.M) {
 // processTB is a testing.TB that lives as long as the test process, to own the shared cluster.
 type processTB struct {
 	testing.TB
+	mu       sync.Mutex
 	cleanups []func()
 }
 
@@ -51,7 +53,13 @@ func (*processTB) Failed() bool                      { return false }
 func (*processTB) Fatal(args ...any)                 { panic(fmt.Sprint(args...)) }
 func (*processTB) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
 func (*processTB) Errorf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
-func (w *processTB) Cleanup(f func())                { w.cleanups = append(w.cleanups, f) }
+
+// Cleanup is called by tests that run in parallel.
+func (w *processTB) Cleanup(f func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.cleanups = append(w.cleanups, f)
+}
 
 func (w *processTB) TempDir() string {
 	dir, err := os.MkdirTemp("", "ruche-client")
