@@ -1,4 +1,4 @@
-.PHONY: build node-modules test test-system test-python race fuzz faults mutants lint generate generated breaking baseline bench bench-console dist
+.PHONY: build node-modules test test-system test-e2e test-system-rest test-python race fuzz faults mutants lint generate generated breaking baseline bench bench-console dist
 
 build:
 	go build -o ruche ./cmd/ruche
@@ -14,23 +14,30 @@ node-modules:
 test:
 	go test ./...
 
-# Every test of these packages runs real processes. Elsewhere, the slow tests have names that start with TestSystem.
-SYSTEM_PACKAGES = ./cmd/ruche ./cmd/ruche/e2e ./cmd/ruche-faults ./packaging
+test-e2e test-system-rest test-python: export RUCHE_BINARY = $(CURDIR)/ruche
 
-test-system test-python: export RUCHE_BINARY = $(CURDIR)/ruche
+# The end-to-end tests take as long as all the others, so they run beside them. No more than two packages run at
+# a time: several run clusters, which need the processors to hold elections on time.
+test-system:
+	$(MAKE) --jobs 2 --keep-going test-e2e test-system-rest
 
-# One package at a time: several run clusters, which need the processors to hold elections on time.
 # No cached results: Go's cache does not watch the binary.
-test-system: build
-	go test -tags system -count=1 -p 1 -timeout 30m $(SYSTEM_PACKAGES)
-	go test -tags system -count=1 -p 1 -run '^TestSystem' $$(grep -rl --include '*_test.go' '^func TestSystem' . | xargs dirname | sort -u)
-	go test -C cmd/ruche-bench -tags system -count=1 ./...
+SYSTEM_TEST = -tags system -count=1 -p 1 -timeout 30m
+
+test-e2e: build
+	go test $(SYSTEM_TEST) ./cmd/ruche/e2e
+
+# In packages that have quick tests too, the slow ones have names that start with TestSystem.
+test-system-rest: build
+	go test $(SYSTEM_TEST) ./cmd/ruche ./cmd/ruche-faults ./packaging
+	go test $(SYSTEM_TEST) -run '^TestSystem' $$(grep -rl --include '*_test.go' '^func TestSystem' . | xargs dirname | sort -u)
+	go test -C cmd/ruche-bench $(SYSTEM_TEST) ./...
 
 test-python: build
 	cd api/python && python3 -m unittest discover -s tests
 
 race:
-	go test -p 1 -race $(RACEFLAGS) ./api/... ./cluster/... ./transport/...
+	go test -tags system -p 1 -race $(RACEFLAGS) ./api/... ./cluster/... ./transport/...
 
 FAULTS ?= --runs 10
 
