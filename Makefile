@@ -37,7 +37,7 @@ test-python: build
 	cd api/python && python3 -m unittest discover -s tests
 
 race:
-	go test -tags system -p 1 -race $(RACEFLAGS) ./api/... ./cluster/... ./transport/...
+	go test -p 1 -race $(RACEFLAGS) ./api/... ./cluster/... ./transport/...
 
 FAULTS ?= --runs 10
 
