@@ -56,8 +56,8 @@ func (r reporter) escapeResult(task *Task, finish *api.FinishRequest) {
 	}
 	var text strings.Builder
 	for rest := finish.Result; rest != ""; {
-		r, size := utf8.DecodeRuneInString(rest)
-		if r == utf8.RuneError && size == 1 {
+		char, size := utf8.DecodeRuneInString(rest)
+		if char == utf8.RuneError && size == 1 {
 			fmt.Fprintf(&text, `\x%02x`, rest[0])
 		} else {
 			text.WriteString(rest[:size])
