@@ -134,7 +134,7 @@ func prepare(s *session.Session, cmd *cobra.Command) {
 			return run(cmd, args)
 		}
 		if cmd.ValidArgsFunction == nil {
-			cmd.ValidArgsFunction = cobra.NoFileCompletions
+			cmd.ValidArgsFunction = completeArgs
 		}
 	}
 }

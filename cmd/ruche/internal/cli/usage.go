@@ -41,6 +41,14 @@ func checkArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+// completeArgs lets the shell complete file names if the usage line takes a file.
+func completeArgs(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if strings.Contains(cmd.Use, "FILE") || strings.Contains(cmd.Use, "RECORD") {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	return nil, cobra.ShellCompDirectiveNoFileComp
+}
+
 // help replaces cobra's own, which succeeds on an unknown topic.
 func help() *cobra.Command {
 	return &cobra.Command{

@@ -37,7 +37,6 @@ With --data-dir it needs no cluster and no token, and reads a stopped node's fol
 A backup holds every message and value in the clear, but no token and no private key.`,
 		Example: `  ruche admin backup ruche.backup
   ruche admin backup last.backup --data-dir /var/lib/ruche`,
-		ValidArgsFunction: cmdline.CompleteFiles,
 	}
 	// RUCHE_DATA_DIR does not set this flag: on a node's machine it would turn an online backup into a failure.
 	dataDir := cmd.Flags().String("data-dir", "", "read this stopped node's `folder`")

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
@@ -30,7 +29,6 @@ you can read the file, and it replaces nothing but an earlier export.`,
 		Example: `  ruche context export alice.json --as alice
   ruche context export cluster.json --no-token
   ruche context export - | ssh laptop ruche context import -`,
-		ValidArgsFunction: cmdline.CompleteFiles,
 	}
 	withoutToken := cmd.Flags().Bool("no-token", false, "leave out every token")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
@@ -25,8 +24,7 @@ func contextImportCmd(s *session.Session) *cobra.Command {
 
 The tokens of other callers stay, and a repeat is safe. The cluster becomes the
 current one if there is none. Nothing is sent to it.`,
-		Example:           "  ruche context import alice.json\n  ruche context import - < alice.json",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Example: "  ruche context import alice.json\n  ruche context import - < alice.json",
 	}
 	use := cmd.Flags().Bool("use", false, "make it the current cluster, and let its operator's token replace a saved one")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return importCluster(cmd.Context(), s, args[0], *use) }

@@ -47,11 +47,10 @@ func backupVerifyCmd(std *stdio.Streams) *cobra.Command {
 		Keys     int `json:"keys"`
 	}
 	return &cobra.Command{
-		Use:               "verify FILE",
-		Short:             "Check that a backup can be restored",
-		Long:              "Load a backup as a restore would, and say what it holds. It needs no cluster, and as much memory as a node.",
-		Example:           "  ruche admin backup verify ruche.backup",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Use:     "verify FILE",
+		Short:   "Check that a backup can be restored",
+		Long:    "Load a backup as a restore would, and say what it holds. It needs no cluster, and as much memory as a node.",
+		Example: "  ruche admin backup verify ruche.backup",
 		RunE: func(_ *cobra.Command, args []string) error {
 			state, summary, err := loadBackup(std, args[0])
 			if err != nil {
@@ -82,8 +81,7 @@ and epochs restart beyond any that the old cluster used.
 After the quorum is lost for good, stop the nodes that are left, back each up with
 "ruche admin backup FILE --data-dir FOLDER", and restore the one with the highest
 epoch and, among those, the highest revision.`,
-		Example:           "  ruche admin restore ruche.backup --data-dir /var/lib/ruche --name n1 --client-addr 10.0.0.1:7420 --peer-addr 10.0.0.1:7421",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Example: "  ruche admin restore ruche.backup --data-dir /var/lib/ruche --name n1 --client-addr 10.0.0.1:7420 --peer-addr 10.0.0.1:7421",
 	}
 	settings := nodeFlags(cmd)
 	keepTokens := cmd.Flags().Bool("keep-tokens", false,

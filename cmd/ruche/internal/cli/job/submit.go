@@ -13,7 +13,6 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
@@ -55,7 +54,6 @@ func submitCmd(s *session.Session) *cobra.Command {
 		Long:  submitHelp,
 		Example: `  ruche submit nightly.jsonl --as alice
   ./plan.sh | ruche submit - --job "nightly-$(date +%F)" --queue builds --as alice`,
-		ValidArgsFunction: cmdline.CompleteFiles,
 	}
 	sub := &submission{}
 	cmd.Flags().StringVar(&sub.job, "job", "", "the job's `name` (default the file's, without its extension)")

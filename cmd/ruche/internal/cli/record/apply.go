@@ -10,7 +10,6 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/tokens"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
@@ -28,8 +27,7 @@ func workloadApplyCmd(s *session.Session) *cobra.Command {
 It creates the swarm and its agents, and saves their tokens in the context. The authority
 that the record states becomes pending requests. Without the flags below, it grants
 nothing and removes nothing. --swarm applies the record to another swarm than its own.`,
-		Example:           "  ruche workload apply workload.yaml\n  ruche workload apply workload.yaml --approve-authority --prune",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Example: "  ruche workload apply workload.yaml\n  ruche workload apply workload.yaml --approve-authority --prune",
 	}
 	consent := consentFlags(cmd)
 	cmd.RunE = withRecord(s, func(ctx context.Context, c *client.Client, r *workload.Record) error {

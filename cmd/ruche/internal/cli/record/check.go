@@ -8,7 +8,6 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/dialer"
@@ -30,8 +29,7 @@ one voter, an even count of them, no recent backup, and an upgrade that is not f
 
 With a RECORD, the cluster must also have the features that it requires, and a swarm that
 differs from it is a warning. A record's evidence can cite the digest that --json gives.`,
-		Example:           "  ruche check\n  ruche check workload.yaml --json > check.json",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Example: "  ruche check\n  ruche check workload.yaml --json > check.json",
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var record *workload.Record

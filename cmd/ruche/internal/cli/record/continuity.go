@@ -39,8 +39,7 @@ func continuityExportCmd(s *session.Session) *cobra.Command {
 		Long: `Write, as JSON, who you are, your cursor, your unfinished deliveries with their bodies and
 checkpoints, and keys with their revisions: those of --keys, and those that the swarm's
 record lists under continuity. It changes nothing, holds no token, and renews no lease.`,
-		Example:           "  ruche continuity export bob.json --keys plan --keys 'notes/*' --as bob",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Example: "  ruche continuity export bob.json --keys plan --keys 'notes/*' --as bob",
 	}
 	asked := cmd.Flags().StringArray("keys", nil, "carry this `key` or, if it ends in *, all with that prefix (repeatable)")
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, args []string) error {
@@ -115,10 +114,9 @@ func checkReplaceable(path string, state *continuity.State) error {
 
 func continuityShowCmd(std *stdio.Streams) *cobra.Command {
 	return &cobra.Command{
-		Use:               "show FILE [KEY]",
-		Short:             "Read an export, or one of its keys, with no cluster",
-		Example:           "  ruche continuity show bob.json\n  ruche continuity show bob.json plan > plan.md",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Use:     "show FILE [KEY]",
+		Short:   "Read an export, or one of its keys, with no cluster",
+		Example: "  ruche continuity show bob.json\n  ruche continuity show bob.json plan > plan.md",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			const most = 1 << 32
 			text, err := std.ReadUpTo(cmd.Context(), args[0], most)

@@ -34,8 +34,7 @@ func workloadInitCmd(s *session.Session) *cobra.Command {
 		Long: `Write a first record, to workload.yaml unless a FILE is named. At a terminal it asks for
 what the flags leave out; elsewhere it takes the defaults. The kinds of swarm are:
 ` + kinds.String(),
-		Example:           "  ruche workload init\n  ruche workload init village.yaml --kind characters --swarm village --agents innkeeper,smith",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Example: "  ruche workload init\n  ruche workload init village.yaml --kind characters --swarm village --agents innkeeper,smith",
 	}
 	flags := cmd.Flags()
 	flags.String("kind", "", "the `kind` of swarm (default fleet)")

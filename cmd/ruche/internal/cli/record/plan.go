@@ -10,7 +10,6 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/workload"
@@ -51,10 +50,9 @@ func withRecord(s *session.Session, run func(context.Context, *client.Client, *w
 
 func workloadPlanCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "plan RECORD",
-		Short:             "Show what apply would change",
-		Example:           "  ruche workload plan workload.yaml\n  ruche workload plan workload.yaml --prune",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Use:     "plan RECORD",
+		Short:   "Show what apply would change",
+		Example: "  ruche workload plan workload.yaml\n  ruche workload plan workload.yaml --prune",
 	}
 	consent := consentFlags(cmd)
 	cmd.RunE = withRecord(s, func(ctx context.Context, c *client.Client, r *workload.Record) error {

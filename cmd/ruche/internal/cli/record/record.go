@@ -45,10 +45,9 @@ func workloadCmd(s *session.Session) *cobra.Command {
 
 func workloadValidateCmd(s *session.Session) *cobra.Command {
 	return &cobra.Command{
-		Use:               "validate RECORD",
-		Short:             "Check a record, with no cluster",
-		Example:           "  ruche workload validate workload.yaml",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Use:     "validate RECORD",
+		Short:   "Check a record, with no cluster",
+		Example: "  ruche workload validate workload.yaml",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			r, err := readRecord(cmd.Context(), s, args[0])
 			if err != nil {
@@ -81,8 +80,7 @@ func workloadExportCmd(s *session.Session) *cobra.Command {
 		Long: `Write a record of the swarm as it is: the one last applied, with the agents, groups and
 grants of now, and the requests that it filed and that still wait. It is YAML, or JSON with
 --json or a FILE that ends in .json. It holds no token, lease, message, key or comment.`,
-		Example:           "  ruche workload export --swarm shop\n  ruche workload export shop.yaml --swarm shop",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Example: "  ruche workload export --swarm shop\n  ruche workload export shop.yaml --swarm shop",
 	}
 	force := cmd.Flags().Bool("force", false, "replace FILE if it exists")
 	cmd.RunE = s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, args []string) error {

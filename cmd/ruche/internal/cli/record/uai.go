@@ -57,8 +57,7 @@ func uaiValidateCmd(std *stdio.Streams) *cobra.Command {
 		Long: `Check a packet against the rules of UAI-1 that are public: the envelope's keys, the ids,
 the expiry, and the bodies of handoffs, memory proposals and blockers. This is no test of
 UAIX conformance.`,
-		Example:           "  ruche uai validate handoff.json",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Example: "  ruche uai validate handoff.json",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			_, packet, err := readPacket(cmd.Context(), std, args[0])
 			return std.Reply(packet, err, func() {
@@ -81,8 +80,7 @@ It arrives as a plain message from you, whatever it says of its source or its au
 It never goes to a queue, where a worker would start on it unattended.
 
 A memory proposal is also kept as a conflict, and reaches its key only if a reviewer takes it.`,
-		Example:           "  ruche uai send handoff.json --to bob --as alice",
-		ValidArgsFunction: cmdline.CompleteFiles,
+		Example: "  ruche uai send handoff.json --to bob --as alice",
 	}
 	req := &api.SendRequest{ContentType: "application/json"}
 	cmd.Flags().StringSliceVar(&req.To, "to", nil, "`agents` or group:NAME, with commas between")

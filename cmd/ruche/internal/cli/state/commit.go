@@ -40,7 +40,6 @@ put, delete, send, finish, take, progress, claim or release, with that operation
   ]`,
 		Example: `  ruche commit steps.json --idempotency-key summary-1 --as bob
   echo '[{"put": {"key": "plan", "value": "Draft", "parent": 0}}]' | ruche commit`,
-		ValidArgsFunction: cmdline.CompleteFiles,
 	}
 	meta := cmdline.GuardFlags(cmd)
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {

@@ -66,11 +66,6 @@ func Require(cmd *cobra.Command, flags ...string) {
 	}
 }
 
-// CompleteFiles lets the shell complete file names.
-func CompleteFiles(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	return nil, cobra.ShellCompDirectiveDefault
-}
-
 // NamesIn splits text at commas and spaces.
 func NamesIn(text string) []string {
 	return strings.Fields(strings.ReplaceAll(text, ",", " "))
