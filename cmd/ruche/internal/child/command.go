@@ -15,7 +15,8 @@ const (
 
 // command is a message from the wrapper to its watchdog. Each one carries the present deadline.
 type command struct {
-	Deadline bootTime
+	// Deadline is on the boot clock, which processes share. A duration would grow stale in the pipe.
+	Deadline boottime.Time
 	Signal   syscall.Signal
 	Stop     bool
 }
@@ -28,25 +29,8 @@ type report struct {
 	Failure string
 }
 
-// bootTime is a reading of the system's boot clock, which processes share and which counts time in
-// suspend. A duration would grow stale in the pipe, and the wall clock can be set back.
-type bootTime time.Duration
-
-func now() bootTime {
-	return bootTime(boottime.Now())
-}
-
 // bootTimeOf reads the boot clock first, so that a pause between the two readings makes the deadline earlier, never later.
-func bootTimeOf(t time.Time) bootTime {
-	from := now()
-	return from + bootTime(max(time.Until(t), 0))
-}
-
-// after returns the boot time that is this far from now.
-func after(span time.Duration) bootTime {
-	return now() + bootTime(span)
-}
-
-func (m bootTime) left() time.Duration {
-	return time.Duration(m - now())
+func bootTimeOf(t time.Time) boottime.Time {
+	from := boottime.Now()
+	return from.Add(max(time.Until(t), 0))
 }

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	never = bootTime(math.MaxInt64)
+	never = boottime.Time(math.MaxInt64)
 	// flushDelay lets what a program leaves behind, such as a tee, write its last output.
 	flushDelay = 250 * time.Millisecond
 	// killTimeout bounds the wait for killed processes, since one may be stuck in the kernel.
@@ -26,7 +26,7 @@ type group struct {
 	grace    time.Duration
 	terminal *terminal
 
-	deadline, termAt, killAt bootTime
+	deadline, termAt, killAt boottime.Time
 	// hadTerm prevents a second SIGTERM, on which many programs exit without cleaning up.
 	hadTerm bool
 	// ended is set once the group's leader has been reaped. From then on, end's code does not change.
@@ -43,17 +43,17 @@ func (g *group) await(commands <-chan command, changed <-chan os.Signal) Exit {
 		switch {
 		case g.isEmpty():
 			return g.end
-		case g.deadline.left() <= 0:
+		case boottime.Until(g.deadline) <= 0:
 			g.end.Overdue = !g.ended
 			return g.kill()
-		case g.killAt.left() <= 0:
+		case boottime.Until(g.killAt) <= 0:
 			return g.kill()
-		case g.termAt.left() <= 0:
+		case boottime.Until(g.termAt) <= 0:
 			g.stop()
 		}
 		wake := min(g.deadline, g.termAt, g.killAt)
 		if g.ended || !g.terminal.lend() {
-			wake = min(wake, after(pollInterval))
+			wake = min(wake, boottime.Now().Add(pollInterval))
 		}
 		select {
 		case next, open := <-commands:
@@ -63,7 +63,7 @@ func (g *group) await(commands <-chan command, changed <-chan os.Signal) Exit {
 			g.apply(next)
 		case <-changed:
 		case <-woke:
-		case <-time.After(wake.left()):
+		case <-time.After(boottime.Until(wake)):
 		}
 	}
 }
@@ -74,20 +74,20 @@ func (g *group) apply(next command) {
 		g.signal(next.Signal)
 	}
 	if next.Stop {
-		g.termAt = now()
+		g.termAt = boottime.Now()
 	}
 }
 
 func (g *group) stop() {
 	g.end.Stopped = g.end.Stopped || !g.ended
-	g.termAt, g.killAt = never, min(g.killAt, after(g.grace))
+	g.termAt, g.killAt = never, min(g.killAt, boottime.Now().Add(g.grace))
 	if !g.hadTerm {
 		g.signal(syscall.SIGTERM)
 	}
 }
 
 func (g *group) kill() Exit {
-	for limit := after(killTimeout); !g.isEmpty() && (!g.ended || limit.left() > 0); g.reap() {
+	for limit := boottime.Now().Add(killTimeout); !g.isEmpty() && (!g.ended || boottime.Until(limit) > 0); g.reap() {
 		g.signal(syscall.SIGKILL)
 		time.Sleep(pollInterval)
 	}
@@ -126,7 +126,7 @@ func (g *group) reap() {
 				end = killedBy(status.Signal())
 			}
 			g.ended, g.end.Code, g.end.Signal = true, end.Code, end.Signal
-			g.termAt = min(g.termAt, after(flushDelay))
+			g.termAt = min(g.termAt, boottime.Now().Add(flushDelay))
 		}
 	}
 }

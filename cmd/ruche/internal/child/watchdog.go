@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"syscall"
+
+	"github.com/ruchehq/ruche/internal/boottime"
 )
 
 // Watchdog is the main function of a watchdog process. The program inherits its standard streams.
@@ -56,7 +58,7 @@ func supervise(commands *gob.Decoder, started func(group int)) (Exit, error) {
 			return Exit{}, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
 		}
 	}
-	if first.Deadline.left() <= 0 {
+	if boottime.Until(first.Deadline) <= 0 {
 		return Exit{Overdue: true}, nil
 	}
 	changed := catch(syscall.SIGCHLD)
