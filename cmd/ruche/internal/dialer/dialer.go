@@ -75,13 +75,8 @@ type otherCluster struct{ identity }
 func (o otherCluster) Error() string { return o.endpoint + " is in another cluster" }
 
 // Identify returns the first endpoint that answers, and what it says of its cluster. It sends no token.
-func Identify(ctx context.Context, config client.Config) (string, *api.DescribeResponse, error) {
-	return IdentifyPreferring(ctx, config, "")
-}
-
-// IdentifyPreferring is identify for a cluster whose id is known.
-// It returns an endpoint of another cluster only if no endpoint of that one answers.
-func IdentifyPreferring(ctx context.Context, config client.Config, id string) (string, *api.DescribeResponse, error) {
+// If id is not empty, it returns an endpoint of another cluster only if no endpoint of that one answers.
+func Identify(ctx context.Context, config client.Config, id string) (string, *api.DescribeResponse, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if len(config.Endpoints) == 0 {

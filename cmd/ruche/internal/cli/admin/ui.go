@@ -32,7 +32,7 @@ only you can read. If no browser opens, the address is printed.`,
 	onlyPrint := cmd.Flags().Bool("print", false, "only print the address")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
 		// The first endpoint may be down, and a browser cannot try the next.
-		endpoint, _, err := dialer.Identify(ctx, s.Target)
+		endpoint, _, err := dialer.Identify(ctx, s.Target, "")
 		if err != nil {
 			return err
 		}

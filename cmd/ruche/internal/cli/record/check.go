@@ -52,7 +52,7 @@ differs from it is a warning. A record's evidence can cite the digest that --jso
 
 func runCheck(ctx context.Context, s *session.Session, c *client.Client, record *workload.Record) error {
 	config := s.Target
-	endpoint, contract, err := dialer.Identify(ctx, config)
+	endpoint, contract, err := dialer.Identify(ctx, config, "")
 	if err != nil {
 		return err
 	}

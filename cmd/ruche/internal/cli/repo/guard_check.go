@@ -113,11 +113,7 @@ func wrappedAgent(ctx context.Context, s *session.Session, r *binding.Repository
 
 // askAsCaller makes a read as the settings say, and returns the agents that may be committing.
 func askAsCaller(ctx context.Context, s *session.Session, tree *worktree.Tree, ask func(*client.Client) error) (own []string, err error) {
-	s.Target, err = s.ClientConfig(ctx, session.CommitGuard)
-	if err != nil {
-		return nil, err
-	}
-	c, err := dialer.Dial(ctx, s.Target)
+	c, err := s.Dial(ctx, session.CommitGuard)
 	if err != nil {
 		return nil, err
 	}

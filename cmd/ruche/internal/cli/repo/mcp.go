@@ -15,7 +15,6 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/dialer"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/process"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
@@ -106,13 +105,7 @@ func bridgeConfig(ctx context.Context, s *session.Session, hostName, dir string)
 	if path, err := s.ContextPath(); err == nil {
 		config.Session.Open(coding.Beside(path))
 	}
-	config.Connect = func(ctx context.Context) (*client.Client, error) {
-		target, err := s.ClientConfig(ctx, session.AgentOnly)
-		if err != nil {
-			return nil, err
-		}
-		return dialer.Dial(ctx, target)
-	}
+	config.Connect = func(ctx context.Context) (*client.Client, error) { return s.Dial(ctx, session.AgentOnly) }
 	return config
 }
 

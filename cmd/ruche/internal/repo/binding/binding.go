@@ -100,7 +100,7 @@ type Repository struct {
 // environment, which every worktree would share.
 func (r *Repository) Dial(ctx context.Context, cluster *contexts.Cluster, token string) (*client.Client, error) {
 	config := client.Config{Endpoints: cluster.Endpoints, CA: []byte(cluster.CA), Timeout: r.Timeout}
-	endpoint, found, err := dialer.IdentifyPreferring(ctx, config, r.ClusterID)
+	endpoint, found, err := dialer.Identify(ctx, config, r.ClusterID)
 	switch {
 	case err != nil:
 		return nil, err

@@ -50,13 +50,9 @@ type Verb func(ctx context.Context, c *client.Client, args []string) error
 
 // Connected returns a cobra RunE that runs a verb with a client for the caller.
 func (s *Session) Connected(who Role, run Verb) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) (err error) {
+	return func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
-		s.Target, err = s.ClientConfig(ctx, who)
-		if err != nil {
-			return err
-		}
-		c, err := dialer.Dial(ctx, s.Target)
+		c, err := s.Dial(ctx, who)
 		if err != nil {
 			return err
 		}
@@ -70,6 +66,15 @@ func (s *Session) Connected(who Role, run Verb) func(*cobra.Command, []string) e
 		}
 		return err
 	}
+}
+
+// Dial connects as the caller, and sets Target.
+func (s *Session) Dial(ctx context.Context, who Role) (_ *client.Client, err error) {
+	s.Target, err = s.ClientConfig(ctx, who)
+	if err != nil {
+		return nil, err
+	}
+	return dialer.Dial(ctx, s.Target)
 }
 
 // explainUnknown suggests an upgrade when a node of an earlier release refuses an operation or a field that it does not know.
@@ -144,7 +149,7 @@ func (s *Session) withSavedToken(ctx context.Context, config client.Config, know
 		// The endpoint is not saved, but it may be a new node of any saved cluster.
 		config.CA = []byte(known.CAs())
 	}
-	endpoint, found, err := dialer.IdentifyPreferring(ctx, config, expected)
+	endpoint, found, err := dialer.Identify(ctx, config, expected)
 	if err != nil {
 		return config, err
 	}
