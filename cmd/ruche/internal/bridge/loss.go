@@ -31,7 +31,7 @@ func (t *toolCall) heldFence(fence uint64) bool {
 // acknowledgeLosses sends a command that changes nothing, since reads and renewals repeat a loss until a command has reported it.
 func (t *toolCall) acknowledgeLosses() {
 	if t.lossesPending {
-		_, err := do(t, t.c.Mark, &api.MarkRequest{Meta: t.meta(), State: acknowledged, AdvanceCursor: true})
+		err := t.acknowledge()
 		t.lossesPending = err != nil
 	}
 }

@@ -118,6 +118,7 @@ func (r *run) start(ctx context.Context) error {
 	if err := r.bootstrap(); err != nil {
 		return err
 	}
+	r.OperatorToken = r.layout.OperatorToken
 	var missing []node.Settings
 	for i := range r.layout.Nodes {
 		settings := r.layout.settings(r.dir, i)
@@ -154,26 +155,23 @@ func (r *run) start(ctx context.Context) error {
 
 // bootstrap creates the first node, unless the layout shows that it exists.
 func (r *run) bootstrap() error {
-	if r.layout.OperatorToken == "" {
-		if err := r.layout.save(r.dir); err != nil {
-			return err
-		}
-		// A first node whose token was never saved has never served, and nobody could use it.
-		first := r.layout.settings(r.dir, 0)
-		if err := os.RemoveAll(first.DataDir); err != nil {
-			return err
-		}
-		founded, err := node.Init(first)
-		if err != nil {
-			return err
-		}
-		r.layout.OperatorToken = founded.OperatorToken
-		if err := r.layout.save(r.dir); err != nil {
-			return err
-		}
+	if r.layout.OperatorToken != "" {
+		return nil
 	}
-	r.OperatorToken = r.layout.OperatorToken
-	return nil
+	if err := r.layout.save(r.dir); err != nil {
+		return err
+	}
+	// A first node whose token was never saved has never served, and nobody could use it.
+	first := r.layout.settings(r.dir, 0)
+	if err := os.RemoveAll(first.DataDir); err != nil {
+		return err
+	}
+	founded, err := node.Init(first)
+	if err != nil {
+		return err
+	}
+	r.layout.OperatorToken = founded.OperatorToken
+	return r.layout.save(r.dir)
 }
 
 func (r *run) join(ctx context.Context, c *client.Client, settings node.Settings) error {

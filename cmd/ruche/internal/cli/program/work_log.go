@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
@@ -62,14 +60,12 @@ func (l *workLog) line(forPrograms any, forPeople string) {
 }
 
 func (l *workLog) warn(err error) {
-	unrecorded, ok := errors.AsType[*client.UnrecordedError](err)
-	if !ok || unrecorded.Result == "" {
-		l.line(exit.AsRefusal(err), err.Error())
-		return
+	refusal, text := exit.AsRefusal(err), err.Error()
+	if unrecorded, ok := errors.AsType[*client.UnrecordedError](err); ok && unrecorded.Result != "" {
+		text += "; " + saveResult(unrecorded)
+		refusal.Message = text
 	}
-	refusal := proto.CloneOf(exit.AsRefusal(err))
-	refusal.Message = fmt.Sprintf("%v; %s", err, saveResult(unrecorded))
-	l.line(refusal, refusal.Message)
+	l.line(refusal, text)
 }
 
 // saveResult puts a result that the cluster may lack in a private file, and says where.

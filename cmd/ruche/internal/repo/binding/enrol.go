@@ -24,7 +24,7 @@ func (r *Repository) SeatClient(ctx context.Context, seat contexts.Seat) (*clien
 		return nil, err
 	}
 	if r.Agents(cluster)[seat] == "" {
-		if _, err := r.enrolWorktree(ctx, cluster, seat); err != nil {
+		if err := r.enrolWorktree(ctx, cluster, seat); err != nil {
 			return nil, err
 		}
 		cluster, err = r.Load()
@@ -43,40 +43,40 @@ func (r *Repository) SeatClient(ctx context.Context, seat contexts.Seat) (*clien
 }
 
 // enrolWorktree saves the token before the cluster hears of it, so bridges that start together, or crash, end up with one agent.
-func (r *Repository) enrolWorktree(ctx context.Context, cluster *contexts.Cluster, seat contexts.Seat) (name string, err error) {
+func (r *Repository) enrolWorktree(ctx context.Context, cluster *contexts.Cluster, seat contexts.Seat) error {
 	host := seat.Client()
 	enrolment := cluster.Repository(r.Swarm).Enrolments[host].Token
 	if enrolment == "" {
-		return "", refuse.With(api.ReasonUnauthenticated, "this repository is not set up for %s; run in it: ruche setup %[1]s", host)
+		return refuse.With(api.ReasonUnauthenticated, "this repository is not set up for %s; run in it: ruche setup %[1]s", host)
 	}
 	c, err := r.Dial(ctx, cluster, enrolment)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer c.Close()
-	token := secret.New()
+	token, filled := secret.New(), false
 	err = r.Update(func(_ *contexts.Cluster, w *contexts.Worktree) {
-		name = w.Agents[seat]
-		if name == "" {
+		filled = w.Agents[seat] != ""
+		if !filled {
 			token = cmp.Or(w.Pending[seat], token)
 			w.Pending[seat] = token
 		}
 	})
-	if err != nil || name != "" {
-		return name, err
+	if err != nil || filled {
+		return err
 	}
 	agent, err := enrolUnder(ctx, c, NameFrom(host+"-"+r.Label(), host), token)
 	if err != nil {
 		// An earlier enrolment token may have got this one accepted, and the reply been lost.
 		agent = r.ownerOf(ctx, cluster, token)
 		if agent == nil {
-			return "", err
+			return err
 		}
 	}
 	if agent.Swarm != r.Swarm {
-		return "", refuse.Invalid("the enrolment token is for swarm %s, not %s; give --swarm %[1]s", agent.Swarm, r.Swarm)
+		return refuse.Invalid("the enrolment token is for swarm %s, not %s; give --swarm %[1]s", agent.Swarm, r.Swarm)
 	}
-	return agent.Name, r.Update(func(cluster *contexts.Cluster, w *contexts.Worktree) {
+	return r.Update(func(cluster *contexts.Cluster, w *contexts.Worktree) {
 		w.Agents[seat], cluster.Agents[contexts.AgentKey(r.Swarm, agent.Name)] = agent.Name, token
 		delete(w.Pending, seat)
 	})

@@ -61,7 +61,7 @@ func EnsureCluster(s *session.Session, known *contexts.Context, id string) *cont
 // Register calls add with the token's hash. Once the outcome is known, it confirms or drops the pending token in the context.
 func Register(ctx context.Context, s *session.Session, o *Offer, add func(tokenHash string) error) error {
 	err := add(secret.HexHash(o.Token))
-	refused, final := err != nil, []string{api.ReasonAlreadyExists, api.ReasonInvalid, api.ReasonNotFound}
+	final := []string{api.ReasonAlreadyExists, api.ReasonInvalid, api.ReasonNotFound}
 	switch reason := api.ReasonOf(err); {
 	case reason == api.ReasonOutcomeUnknown && o.Saved:
 		return exit.WithHint(err, "the token is saved; run the same command again to settle it")
@@ -70,11 +70,11 @@ func Register(ctx context.Context, s *session.Session, o *Offer, add func(tokenH
 	case o.resumed && reason == api.ReasonAlreadyExists:
 		switch check := Try(ctx, s, o); {
 		case check == nil:
-			err, refused = nil, false
+			err = nil
 		case api.ReasonOf(check) != api.ReasonUnauthenticated:
 			return check
 		}
-	case refused && (o.resumed || !slices.Contains(final, reason)):
+	case err != nil && (o.resumed || !slices.Contains(final, reason)):
 		// Another run may have got the same token accepted, so it stays.
 		return err
 	}
@@ -83,7 +83,7 @@ func Register(ctx context.Context, s *session.Session, o *Offer, add func(tokenH
 		_ = s.UpdateContext(func(known *contexts.Context) {
 			cluster := known.Ensure(o.ClusterID)
 			delete(cluster.Pending, o.Key)
-			if !refused {
+			if err == nil {
 				cluster.Agents[o.Key] = o.Token
 			}
 		})
