@@ -3,6 +3,7 @@
 package contexts
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -137,10 +138,7 @@ func (c *Cluster) ForgetSwarm(swarm string) {
 
 // AgentKey names an agent within a cluster. Like the cluster, it ignores case and takes "" for the default swarm.
 func AgentKey(swarm, name string) string {
-	if swarm == "" {
-		swarm = wire.DefaultSwarm
-	}
-	return strings.ToLower(swarm + "/" + name)
+	return strings.ToLower(cmp.Or(swarm, wire.DefaultSwarm) + "/" + name)
 }
 
 // AgentNames lists, in order, the agents of a swarm whose tokens are here. The cluster may be nil.

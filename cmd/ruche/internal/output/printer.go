@@ -3,6 +3,7 @@
 package output
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"reflect"
@@ -81,10 +82,7 @@ func (p *Printer) Table(rows Table) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = Escape(fmt.Sprint(cell), "")
-			if cells[i] == "" {
-				cells[i] = "-"
-			}
+			cells[i] = cmp.Or(Escape(fmt.Sprint(cell), ""), "-")
 		}
 		fmt.Fprintln(w, strings.Join(cells, "\t"))
 	}

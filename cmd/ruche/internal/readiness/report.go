@@ -1,13 +1,14 @@
 package readiness
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
@@ -131,15 +132,9 @@ func UpgradeAdvice(status *api.GetStatusResponse, command string) string {
 // SetDigest sets the digest: the SHA-256 of the rest, as JSON with sorted keys and no spaces.
 func (r *Report) SetDigest() {
 	r.Digest = ""
-	var (
-		fields any
-		text   bytes.Buffer
-	)
 	// A report holds only what JSON can.
 	plain, _ := json.Marshal(r)
-	_ = json.Unmarshal(plain, &fields)
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(fields)
-	r.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(bytes.TrimSpace(text.Bytes())))
+	text := jsontext.Value(plain)
+	_ = text.Canonicalize(jsontext.EscapeForJS(true))
+	r.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(text))
 }

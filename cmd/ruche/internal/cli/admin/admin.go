@@ -3,6 +3,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"strings"
@@ -105,12 +106,8 @@ func saveNode(s *session.Session, id node.Identity, operatorToken string) {
 		cluster := known.Ensure(id.ClusterID)
 		cluster.AddEndpoints(id.URL)
 		cluster.CA = string(id.CA)
-		if operatorToken != "" {
-			cluster.OperatorToken = operatorToken
-		}
-		if known.Current == "" {
-			known.Current = id.ClusterID
-		}
+		cluster.OperatorToken = cmp.Or(operatorToken, cluster.OperatorToken)
+		known.Current = cmp.Or(known.Current, id.ClusterID)
 		current = known.Current
 	})
 	if err != nil {

@@ -137,11 +137,9 @@ func deliveryRows(deliveries []*api.Delivery) (rows output.Table) {
 		}
 	}
 	for state, count := range counts {
-		if count > 0 {
-			rows = append(rows, []any{output.Enum(api.DeliveryState(state)), count})
-		}
+		rows.Add(output.Enum(api.DeliveryState(state)), count)
 	}
-	return rows
+	return rows.NonZero()
 }
 
 func preemptCmd(s *session.Session) *cobra.Command {

@@ -56,22 +56,17 @@ Ctrl-C. It skips none: if those after --after-revision have been dropped, it fai
 func eventLine(e *api.Event) string {
 	var line strings.Builder
 	fmt.Fprintf(&line, "%d  %s  %s  %s", e.Revision, output.Time(e.Time), e.Actor, output.Enum(e.Type))
-	for _, field := range []struct {
-		name  string
-		value any
-	}{
+	fields := output.Table{
 		{"agent", e.Agent}, {"queue", e.Queue}, {"key", e.Key}, {"sender", e.Sender}, {"message", e.MessageId},
-		{"delivery", e.DeliveryId}, {"state", output.Enum(e.State)}, {"attempt", uint64(e.Attempt)}, {"lease", e.LeaseId},
+		{"delivery", e.DeliveryId}, {"state", output.Enum(e.State)}, {"attempt", e.Attempt}, {"lease", e.LeaseId},
 		{"fence", e.Fence}, {"conflict", e.ConflictId}, {"request", e.RequestId}, {"cause", e.Cause},
-	} {
-		if field.value == "" || field.value == uint64(0) {
-			continue
-		}
-		text := fmt.Sprint(field.value)
+	}
+	for _, field := range fields.NonZero() {
+		name, text := field[0], fmt.Sprint(field[1])
 		if strings.ContainsAny(text, ` "=`) {
 			text = strconv.Quote(text)
 		}
-		fmt.Fprintf(&line, " %s=%s", field.name, text)
+		fmt.Fprintf(&line, " %s=%s", name, text)
 	}
 	return line.String()
 }

@@ -4,7 +4,6 @@ package uai
 
 import (
 	"encoding/json"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -90,7 +89,7 @@ func (c *checker) checkEnvelope() {
 		c.problems.Add(c.root.Line, "a packet is one JSON object")
 		return
 	}
-	for _, key := range slices.Sorted(maps.Keys(fields)) {
+	for key := range fields {
 		if !slices.Contains(envelopeKeys, key) {
 			c.problems.Add(c.root.At(key).Line, "the envelope has no key %s; put what is yours under extensions", refuse.Quote(key))
 		}

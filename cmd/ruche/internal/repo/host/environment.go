@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strconv"
@@ -46,9 +47,7 @@ func ReadEnvironment(atTerminal bool) (e Environment) {
 		if os.Getenv(m.variable) == "" || m.inTerminals && atTerminal {
 			continue
 		}
-		if e.Marker == "" {
-			e.Marker = m.variable
-		}
+		e.Marker = cmp.Or(e.Marker, m.variable)
 		if m.client != "" {
 			e.Clients = append(e.Clients, m.client)
 		}
