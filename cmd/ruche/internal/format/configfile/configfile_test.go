@@ -43,6 +43,13 @@ func TestYAMLMayUseAliasesBlocksAndMarkers(t *testing.T) {
 	}
 }
 
+func TestATagOnAListOrOnTheWholeFileIsIgnored(t *testing.T) {
+	got, err := read(t, "yaml", "--- !config\na: !urls [one, two]\n")
+	if want := []Setting{{"a", 2, []string{"one", "two"}, true}}; err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
 // viper lower-cases keys and splits them at dots, which must not hide one from the check for unknown keys.
 func TestKeysStayAsWritten(t *testing.T) {
 	for _, key := range []string{"AS", "Swarm", "as.b", ""} {

@@ -15,7 +15,7 @@ import (
 var decoders = registry{"yaml": yamlDecoder, "yml": yamlDecoder, "toml": {parse: document.TOML}}
 
 // A YAML block, after | or >, ends with a line break that is not part of the value.
-var yamlDecoder = &decoder{parse: document.YAML, trim: "\n"}
+var yamlDecoder = &decoder{parse: document.YAML{IgnoreCollectionTags: true}.Parse, trim: "\n"}
 
 type registry map[string]*decoder
 

@@ -33,7 +33,7 @@ func Parse(text string) (*Node, error) {
 	isJSON := strings.HasPrefix(start, "//") || strings.HasPrefix(start, "/*") ||
 		start[0] == '{' && strings.IndexAny(strings.TrimSpace(start[1:]), `"/`) == 0
 	if !isJSON {
-		return checkStrings(YAML(text))
+		return checkStrings(YAML{}.Parse(text))
 	}
 	if strings.Count(text, "[")+strings.Count(text, "{") > maxBrackets {
 		return nil, Errorf(0, "it has over %d lists and objects", maxBrackets)

@@ -19,8 +19,16 @@ const (
 // plainTags are the only tags allowed, since they change nothing.
 var plainTags = map[yaml.Kind]string{yaml.ScalarNode: "!!str", yaml.SequenceNode: "!!seq", yaml.MappingNode: "!!map"}
 
-// YAML reads one document, and returns nil if there is none. Each scalar is text, so that 007 and 2026-01-02 stay as written.
-func YAML(text string) (*Node, error) {
+// YAML is a reader of YAML. Each scalar is text, so that 007 and 2026-01-02 stay as written.
+type YAML struct {
+	// IgnoreCollectionTags allows any tag on a list or a mapping.
+	IgnoreCollectionTags bool
+	// expanded is the size of the document so far, with its aliases followed.
+	expanded int
+}
+
+// Parse reads one document, and returns nil if there is none.
+func (r YAML) Parse(text string) (*Node, error) {
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var next yaml.Node
@@ -28,8 +36,7 @@ func YAML(text string) (*Node, error) {
 		case errors.Is(err, io.EOF) && root == nil:
 			return nil, nil
 		case errors.Is(err, io.EOF):
-			left := budget(maxExpanded)
-			return left.convert(root, 0)
+			return r.convert(root, 0)
 		case err != nil:
 			return nil, Errorf(0, "malformed YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
 		case next.Content[0].Tag == nullTag:
@@ -41,26 +48,23 @@ func YAML(text string) (*Node, error) {
 	}
 }
 
-// budget is how many more bytes the document may expand to.
-type budget int
-
-func (left *budget) convert(y *yaml.Node, depth int) (*Node, error) {
-	*left -= budget(nodeBytes + len(y.Value))
+func (r *YAML) convert(y *yaml.Node, depth int) (*Node, error) {
+	r.expanded += nodeBytes + len(y.Value)
 	switch {
-	case *left < 0:
+	case r.expanded > maxExpanded:
 		return nil, Errorf(y.Line, "with its aliases followed, it is over the limit of %d bytes", maxExpanded)
 	case depth > maxDepth:
 		return nil, tooDeep(y.Line)
 	case y.Kind == yaml.AliasNode:
-		return left.convert(y.Alias, depth+1)
-	case y.Style&yaml.TaggedStyle != 0 && y.Tag != plainTags[y.Kind]:
+		return r.convert(y.Alias, depth+1)
+	case y.Style&yaml.TaggedStyle != 0 && y.Tag != plainTags[y.Kind] && (y.Kind == yaml.ScalarNode || !r.IgnoreCollectionTags):
 		return nil, Errorf(y.Line, "a YAML tag has no meaning here; remove it, or put the value in quotes")
 	case y.Kind == yaml.MappingNode:
-		return left.convertMapping(y, depth)
+		return r.convertMapping(y, depth)
 	case y.Kind == yaml.SequenceNode:
 		n := newNode([]any{}, y.Line)
 		for _, element := range y.Content {
-			item, err := left.convert(element, depth+1)
+			item, err := r.convert(element, depth+1)
 			if err != nil {
 				return nil, err
 			}
@@ -73,15 +77,15 @@ func (left *budget) convert(y *yaml.Node, depth int) (*Node, error) {
 	return &Node{Value: y.Value, Line: y.Line}, nil
 }
 
-func (left *budget) convertMapping(y *yaml.Node, depth int) (*Node, error) {
+func (r *YAML) convertMapping(y *yaml.Node, depth int) (*Node, error) {
 	n := newNode(map[string]any{}, y.Line)
 	for rest := y.Content; len(rest) > 0; rest = rest[2:] {
 		key := cmp.Or(rest[0].Alias, rest[0])
 		if key.Kind != yaml.ScalarNode || key.Tag == "!!merge" {
 			return nil, Errorf(rest[0].Line, "a key must be plain text, so << merges nothing; write the fields out, or alias each value")
 		}
-		*left -= budget(len(key.Value))
-		member, err := left.convert(rest[1], depth+1)
+		r.expanded += len(key.Value)
+		member, err := r.convert(rest[1], depth+1)
 		if err == nil {
 			err = n.setMember(key.Value, rest[0].Line, member)
 		}
