@@ -95,10 +95,11 @@ func (panicking) Fatalf(format string, args ...any) {
 
 func largeWorld(t testing.TB) *world {
 	data, labels := large()
-	m, err := restore(bytes.NewReader(data))
+	restored, err := RestoreTrusted(bytes.NewReader(data))
 	if err != nil {
 		t.Fatal(err)
 	}
+	m := restored.(*machine)
 	return &world{
 		t: t, m: m, index: m.root.Index, epoch: m.root.Epoch, labels: maps.Clone(labels),
 		clock: time.Duration(m.root.ClockNs), wall: time.UnixMilli(m.root.WallMs),

@@ -4,8 +4,6 @@ import (
 	"encoding/binary"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -75,13 +73,6 @@ func (t keyTable) section() section {
 				})
 			}}
 		},
-		load: func(data []byte) error {
-			e := &store.Entry{}
-			err := proto.Unmarshal(data, e)
-			if err == nil {
-				t.rows.Load(encodeEntry(e))
-			}
-			return err
-		},
+		load: loadWith(func(e *store.Entry) { t.rows.Load(encodeEntry(e)) }),
 	}
 }

@@ -56,11 +56,11 @@ func (s *Snapshot) Digest() (string, error) {
 
 // Restore builds a new machine from a saved snapshot, and validates its records. It returns no machine if anything fails.
 func Restore(r io.Reader) (Machine, error) {
-	m, err := restore(r)
-	if err == nil {
-		err = m.validate()
-	}
+	m, err := RestoreTrusted(r)
 	if err != nil {
+		return nil, err
+	}
+	if err := m.(*machine).validate(); err != nil {
 		return nil, err
 	}
 	return m, nil
@@ -71,14 +71,6 @@ func Restore(r io.Reader) (Machine, error) {
 //
 //go:noinline
 func RestoreTrusted(r io.Reader) (Machine, error) {
-	m, err := restore(r)
-	if err != nil {
-		return nil, err
-	}
-	return m, nil
-}
-
-func restore(r io.Reader) (*machine, error) {
 	m := newMachine()
 	// The limits must come from a root record, so that validate notices if there is none.
 	m.root.Limits = nil

@@ -46,23 +46,25 @@ func (m *machine) sections() []section {
 	}
 }
 
-func sectionOf[K cmp.Ordered, R any, M interface {
-	*R
-	proto.Message
-}](t *table.Table[K, R]) section {
+func sectionOf[K cmp.Ordered, R any](t *table.Table[K, R]) section {
 	return section{
 		view: func() view {
 			records := t.Snapshot()
 			return view{records, withoutWording[R](records)}
 		},
-		load: func(data []byte) error {
-			record := new(R)
-			if err := proto.Unmarshal(data, M(record)); err != nil {
-				return err
-			}
-			t.Load(record)
-			return nil
-		},
+		load: loadWith(t.Load),
+	}
+}
+
+// loadWith returns a function that decodes a record and passes it to insert.
+func loadWith[R any](insert func(*R)) func([]byte) error {
+	return func(data []byte) error {
+		record := new(R)
+		if err := proto.Unmarshal(data, any(record).(proto.Message)); err != nil {
+			return err
+		}
+		insert(record)
+		return nil
 	}
 }
 

@@ -17,11 +17,11 @@ const (
 	sweepCostFactor = 2
 )
 
-type clockKind bool
+type clockKind int
 
 const (
-	clusterClock  clockKind = false
-	calendarClock clockKind = true
+	clusterClock clockKind = iota
+	calendarClock
 )
 
 // timer is one kind of deadline, such as the expiry of leases. The sweep at the start of each entry fires those that are due.
@@ -92,18 +92,11 @@ func (m *machine) sweep(commands int) (cost int) {
 
 func (m *machine) Due(now Time) (onClusterClock, onCalendar time.Duration) {
 	defer m.viewAt(now)()
-	onClusterClock, onCalendar = Never, Never
+	left := [...]time.Duration{clusterClock: Never, calendarClock: Never}
 	for _, timer := range m.rules().timers {
-		at, pending := timer.due(m)
-		if !pending {
-			continue
-		}
-		left := time.Duration(max(at-m.readClock(timer.clock), 0))
-		if timer.clock == calendarClock {
-			onCalendar = min(onCalendar, left)
-		} else {
-			onClusterClock = min(onClusterClock, left)
+		if at, pending := timer.due(m); pending {
+			left[timer.clock] = min(left[timer.clock], time.Duration(max(at-m.readClock(timer.clock), 0)))
 		}
 	}
-	return onClusterClock, onCalendar
+	return left[clusterClock], left[calendarClock]
 }

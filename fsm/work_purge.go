@@ -79,11 +79,7 @@ func (t *tx) purgeMessage(message *store.Message) {
 		record.Purged = make([]uint64, stateExpired+1)
 	}
 	t.eachDelivery(message, 0, func(d *store.Delivery) bool {
-		if hasSucceeded(d) {
-			record.Purged[stateCompleted]++
-		} else {
-			record.Purged[d.State]++
-		}
+		record.Purged[countedState(d)]++
 		return true
 	})
 	t.dropMessage(message)
