@@ -36,7 +36,7 @@ func (a *auditor) request(index uint64, state *fsm.Snapshot) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.next, a.index, a.requestedAt = state, index, time.Now()
-	signal(a.notify)
+	sleep.Wake(a.notify)
 }
 
 func (a *auditor) latest() (index uint64, requestedAt time.Time) {
@@ -60,12 +60,7 @@ func (a *auditor) differs(id string) (index uint64) {
 
 func (n *Node) digestLoop() {
 	a := &n.auditor
-	for {
-		select {
-		case <-n.ctx.Done():
-			return
-		case <-a.notify:
-		}
+	for sleep.Until(n.ctx, a.notify) {
 		a.mu.Lock()
 		state, index := a.next, a.index
 		a.next = nil

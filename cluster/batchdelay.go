@@ -43,12 +43,10 @@ func (d *batchDelay) wait(ctx context.Context, q *queue) {
 	if d.expected == 0 {
 		return
 	}
-	timer := time.NewTimer(time.Until(d.until))
-	defer timer.Stop()
 	select {
 	case <-q.reaches(d.expected):
 		d.backoff /= 2
-	case <-timer.C:
+	case <-time.After(time.Until(d.until)):
 		d.skips = d.backoff
 		d.backoff = min(2*d.backoff+1, maxSkips)
 	case <-ctx.Done():

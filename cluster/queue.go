@@ -8,6 +8,7 @@ import (
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/fair"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -186,13 +187,5 @@ func (q *queue) close() []*call {
 }
 
 func (q *queue) signal() {
-	signal(q.notify)
-}
-
-// signal leaves a signal in a channel with room for one.
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	sleep.Wake(q.notify)
 }

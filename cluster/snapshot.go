@@ -42,7 +42,7 @@ func (g *logGrowth) add(bytes int) {
 	g.bytes += raftstore.EntryOverhead + int64(bytes)
 	g.entries++
 	if g.bytes >= max(g.minBytes, g.snapshotSize) {
-		signal(g.due)
+		sleep.Wake(g.due)
 	}
 }
 
@@ -73,12 +73,7 @@ func (g *logGrowth) restart() (trailing uint64, due bool) {
 
 // snapshotLoop replaces Raft's own trigger, which counts entries and looks only every few minutes.
 func (n *Node) snapshotLoop() {
-	for {
-		select {
-		case <-n.ctx.Done():
-			return
-		case <-n.replica.growth.due:
-		}
+	for sleep.Until(n.ctx, n.replica.growth.due) {
 		trailing, due := n.replica.growth.restart()
 		for due && n.ctx.Err() == nil {
 			err := n.takeSnapshot(trailing)

@@ -25,16 +25,11 @@ func (n *Node) ReadStale(ctx context.Context, swarm string, request *fsm.Request
 // serveStaleReads runs stale reads one at a time, so that Apply and the proposer never wait behind more than one for the
 // state's lock. After a costly read it pauses for as long as that took, which leaves the lock free half of the time.
 func (n *Node) serveStaleReads() {
-	for {
-		select {
-		case <-n.staleReads.notify:
-			n.readBatch(n.staleReads.take(false))
-		case <-n.ctx.Done():
-			for _, c := range n.staleReads.close() {
-				c.done(Reply{Err: noCoordinator()})
-			}
-			return
-		}
+	for sleep.Until(n.ctx, n.staleReads.notify) {
+		n.readBatch(n.staleReads.take(false))
+	}
+	for _, c := range n.staleReads.close() {
+		c.done(Reply{Err: noCoordinator()})
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/boottime"
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 // maxRenewalInterval bounds the time between renewals even for a long TTL. Only renewals find orphaned work, and tell a
@@ -91,10 +92,7 @@ func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {
 	l.extend(sent)
 	orphaned := l.reconcile(sent, reply.Holdings)
 	l.mu.Unlock()
-	select {
-	case renewed <- struct{}{}:
-	default:
-	}
+	sleep.Wake(renewed)
 	for _, holding := range orphaned {
 		l.handBack(ctx, holding)
 	}

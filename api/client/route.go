@@ -65,10 +65,7 @@ func dialError(endpoints []*endpoint, failures []error) error {
 func (c *Client) observe(header *api.Header) bool {
 	latest, elected := c.session.observe(header)
 	if elected || header.GetMembership() > c.nodes.membership.Load() {
-		select {
-		case c.nodes.changed <- struct{}{}:
-		default:
-		}
+		sleep.Wake(c.nodes.changed)
 	}
 	for _, loss := range header.GetLost() {
 		for _, lease := range c.leases.Range {

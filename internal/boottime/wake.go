@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 // wakeCheckInterval is how soon after a suspend the hooks run.
@@ -37,12 +39,7 @@ func OnWake(hook func()) (stop func()) {
 // Wakes is OnWake for a select loop.
 func Wakes() (woke <-chan struct{}, stop func()) {
 	signal := make(chan struct{}, 1)
-	return signal, OnWake(func() {
-		select {
-		case signal <- struct{}{}:
-		default:
-		}
-	})
+	return signal, OnWake(func() { sleep.Wake(signal) })
 }
 
 func watch(lastOffset time.Duration) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"runtime"
 	"sync"
+
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -46,7 +48,7 @@ func (q *SendQueue[T]) Add(item T) bool {
 	first := len(q.items) == 1
 	q.mu.Unlock()
 	if first {
-		signal(q.filled)
+		sleep.Wake(q.filled)
 	}
 	return true
 }
@@ -57,7 +59,7 @@ func (q *SendQueue[T]) Close() []T {
 	defer q.mu.Unlock()
 	unsent := q.items
 	q.items, q.bytes, q.closed = nil, 0, true
-	signal(q.drained)
+	sleep.Wake(q.drained)
 	return unsent
 }
 
@@ -71,21 +73,13 @@ func (q *SendQueue[T]) Bytes() int {
 // WaitBelow blocks one producer while more than limit bytes are unsent.
 func (q *SendQueue[T]) WaitBelow(ctx context.Context, limit int) {
 	for q.Bytes() > limit && ctx.Err() == nil {
-		select {
-		case <-q.drained:
-		case <-ctx.Done():
-		}
+		sleep.Until(ctx, q.drained)
 	}
 }
 
 // Drain sends frames until send fails or ctx ends. send must not keep the slice.
 func (q *SendQueue[T]) Drain(ctx context.Context, send func([]T) error) error {
-	for {
-		select {
-		case <-q.filled:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	for sleep.Until(ctx, q.filled) {
 		// Producers that are ready to run get to share this frame.
 		runtime.Gosched()
 		for frame := q.nextFrame(); len(frame) > 0; frame = q.nextFrame() {
@@ -94,9 +88,10 @@ func (q *SendQueue[T]) Drain(ctx context.Context, send func([]T) error) error {
 			}
 			// The items that follow share its array, which would keep these in memory.
 			clear(frame)
-			signal(q.drained)
+			sleep.Wake(q.drained)
 		}
 	}
+	return ctx.Err()
 }
 
 func (q *SendQueue[T]) nextFrame() []T {
@@ -112,11 +107,4 @@ func (q *SendQueue[T]) nextFrame() []T {
 		q.items = nil
 	}
 	return frame
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

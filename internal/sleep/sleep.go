@@ -1,4 +1,4 @@
-// Package sleep provides a sleep that a context can cancel.
+// Package sleep provides sleeps that a context can cancel: for a time, or until a channel is signalled.
 package sleep
 
 import (
@@ -8,12 +8,23 @@ import (
 
 // For returns true once d has passed, or false as soon as ctx ends.
 func For(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
+	return Until(ctx, time.After(d))
+}
+
+// Until returns true once it has received from c, or false as soon as ctx ends.
+func Until[T any](ctx context.Context, c <-chan T) bool {
 	select {
-	case <-timer.C:
+	case <-c:
 		return true
 	case <-ctx.Done():
 		return false
+	}
+}
+
+// Wake leaves a signal in a channel with room for one, unless one is already there. It never blocks.
+func Wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }
