@@ -158,7 +158,7 @@ func (p *proposer) dropIfCancelled(c *call) bool {
 		return false
 	}
 	p.endClaimWait(c)
-	c.done(Reply{Err: callCancelled()})
+	c.done(Reply{Err: refuse.Cancelled()})
 	return true
 }
 

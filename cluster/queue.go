@@ -46,10 +46,6 @@ func overloaded() *api.Error {
 	return refuse.With(api.ReasonOverloaded, "this swarm has too many calls waiting; try again after a pause")
 }
 
-func callCancelled() *api.Error {
-	return refuse.With(api.ReasonCallCancelled, "the caller stopped waiting, and nothing was done")
-}
-
 func (q *queue) laneOf(c *call) *lane {
 	switch {
 	case c.priority:

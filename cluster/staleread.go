@@ -6,6 +6,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
@@ -41,7 +42,7 @@ func (n *Node) readBatch(calls []*call) {
 			return
 		}
 		if c.ctx.Err() != nil {
-			c.done(Reply{Err: callCancelled()})
+			c.done(Reply{Err: refuse.Cancelled()})
 			continue
 		}
 		reply, result, took := n.readOwnState(c.Request, now)

@@ -67,7 +67,7 @@ func (b *budgets) decodeInTurn(ctx context.Context, swarm string, bytes int, dec
 		return decode()
 	}
 	if err := b.decoding.Acquire(ctx, swarm, bytes); err != nil {
-		return callerGone()
+		return refuse.Cancelled()
 	}
 	defer b.decoding.Remove(swarm, bytes)
 	return decode()

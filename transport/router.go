@@ -215,7 +215,7 @@ func (r *router) call(ctx context.Context, in inbound, copies int) outgoing {
 	}
 	reply.release()
 	if fsm.IsRead(in.operation) {
-		return outgoing{Reply: cluster.Reply{Err: callerGone()}}
+		return outgoing{Reply: cluster.Reply{Err: refuse.Cancelled()}}
 	}
 	return outgoing{Reply: cluster.Reply{Err: refuse.Unknown("the caller's deadline passed")}}
 }
@@ -240,10 +240,6 @@ func awaitReply(ctx context.Context, replies <-chan outgoing, waits bool) (_ out
 		late.release()
 	}()
 	return outgoing{}, false
-}
-
-func callerGone() *api.Error {
-	return refuse.With(api.ReasonCallCancelled, "the caller stopped waiting, and nothing was done")
 }
 
 // invoke is call for this package's own requests, whose replies are small.

@@ -92,11 +92,8 @@ func (r reporter) finishAndTake(finish *api.FinishRequest) (next *api.Delivery, 
 
 // keptForReview reports whether a refusal says that the result is kept for review.
 func keptForReview(err error) bool {
-	var refusal *api.Error
-	if !errors.As(err, &refusal) {
-		return false
-	}
-	return slices.ContainsFunc(refusal.Conflicts, func(c *api.Conflict) bool { return c.DeliveryId != 0 })
+	refusal, _ := errors.AsType[*api.Error](err)
+	return slices.ContainsFunc(refusal.GetConflicts(), func(c *api.Conflict) bool { return c.DeliveryId != 0 })
 }
 
 // reportWithFallback reports an outcome or, if the cluster refuses that, the nearest that it accepts.

@@ -30,6 +30,11 @@ func Unknown(cause string) *api.Error {
 	return err
 }
 
+// Cancelled reports a call that was dropped before it ran, because its caller had gone.
+func Cancelled() *api.Error {
+	return With(api.ReasonCallCancelled, "the caller stopped waiting, and nothing was done")
+}
+
 // Quote makes a caller's text safe and short enough to repeat in a message.
 func Quote(text string) string {
 	const maxBytes = 100

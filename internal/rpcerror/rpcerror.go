@@ -2,6 +2,7 @@
 package rpcerror
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -37,10 +38,7 @@ var codes = map[string]connect.Code{
 
 // Wrap gives a refusal its code, its detail and its headers.
 func Wrap(refusal *api.Error) *connect.Error {
-	code, ok := codes[refusal.GetReason()]
-	if !ok {
-		code = connect.CodeFailedPrecondition
-	}
+	code := cmp.Or(codes[refusal.GetReason()], connect.CodeFailedPrecondition)
 	return WrapAs(code, refusal)
 }
 
