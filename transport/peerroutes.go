@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/http"
 
 	"connectrpc.com/connect"
@@ -89,13 +88,7 @@ func (p *Peers) Exchange(ctx context.Context, to wire.Peer, own *store.Report) (
 func (i identity) client(life context.Context, to wire.Peer) *http.Client {
 	transport := pipeline.NewTransport(pipeline.Quiet)
 	transport.TLSClientConfig, transport.TLSHandshakeTimeout = i.clientTLS(to, protocolHTTP), handshakeTimeout
-	transport.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := (&net.Dialer{Timeout: handshakeTimeout}).DialContext(ctx, network, addr)
-		if err != nil {
-			return nil, err
-		}
-		return pipeline.CloseWith(life, conn), nil
-	}
+	transport.DialContext = pipeline.Dialer(life, handshakeTimeout)
 	return &http.Client{Transport: transport}
 }
 

@@ -17,7 +17,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -118,13 +117,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	// A connection whose stream is still ending is not idle, and would outlive Close.
-	transport.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, addr)
-		if err != nil {
-			return nil, err
-		}
-		return pipeline.CloseWith(c.ctx, conn), nil
-	}
+	transport.DialContext = pipeline.Dialer(c.ctx, dialTimeout)
 	err := reach.Retry(ctx, config.Timeout, func() error {
 		_, err := c.link(ctx)
 		return err

@@ -28,6 +28,17 @@ func NewTransport(silence time.Duration) *http.Transport {
 	}
 }
 
+// Dialer returns a DialContext whose connections close, at the latest, when life ends.
+func Dialer(life context.Context, timeout time.Duration) func(ctx context.Context, network, addr string) (net.Conn, error) {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: timeout}).DialContext(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return CloseWith(life, conn), nil
+	}
+}
+
 // CloseWith returns a connection that closes, at the latest, when ctx ends.
 func CloseWith(ctx context.Context, conn net.Conn) net.Conn {
 	release := context.AfterFunc(ctx, func() { _ = conn.Close() })
