@@ -54,10 +54,8 @@ type swarmLink struct {
 // follow keeps the links connected to the present leader. Closing the old ones ends the calls
 // that a frozen or cut-off leader would hold for ever.
 func (u *upstream) follow(ctx context.Context) {
-	ticker := time.NewTicker(leaderPoll)
-	defer ticker.Stop()
-	idle := time.NewTicker(linkIdle)
-	defer idle.Stop()
+	poll := time.Tick(leaderPoll)
+	idle := time.Tick(linkIdle)
 	for {
 		leader, known := u.node.Leader()
 		current := u.links.Load()
@@ -73,8 +71,8 @@ func (u *upstream) follow(ctx context.Context) {
 			u.links.Store(u.connect(ctx, leader))
 		}
 		select {
-		case <-ticker.C:
-		case <-idle.C:
+		case <-poll:
+		case <-idle:
 			if current != nil {
 				current.closeIdle()
 			}

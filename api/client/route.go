@@ -81,13 +81,12 @@ func (c *Client) followCluster(interval time.Duration) {
 	if c.config.FixedEndpoints {
 		return
 	}
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
+	tick := time.Tick(interval)
 	for {
 		select {
 		case <-c.ctx.Done():
 			return
-		case <-ticker.C:
+		case <-tick:
 			if c.nodes.gotReply.Swap(false) && c.coordinatorIfNotCurrent() == nil {
 				continue
 			}

@@ -44,15 +44,14 @@ func First[Address, Result any](ctx context.Context, addresses []Address, try fu
 		}
 	}
 	startUpTo(1)
-	slow := time.NewTimer(headStart)
-	defer slow.Stop()
+	slow := time.After(headStart)
 	var none Result
 	failures := make([]error, len(addresses))
 	for slices.Contains(failures, nil) {
 		select {
 		case <-ctx.Done():
 			return none, []error{ctx.Err()}
-		case <-slow.C:
+		case <-slow:
 			startUpTo(len(addresses))
 		case ended := <-outcomes:
 			if ended.err == nil {
