@@ -1,13 +1,16 @@
 package transport_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"net/http"
+	"runtime"
 	"runtime/metrics"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -74,12 +77,88 @@ func putLarge(t *testing.T, c *testcluster.Cluster) {
 	}
 }
 
+// The crowd is only just large enough to fill the budgets, so that the race detector can afford it. The system test measures the memory.
+func TestACrowdThatFillsTheReplyBudgetGetsItsMessage(t *testing.T) {
+	t.Parallel()
+	sendLargeToCrowd(t, 200)
+}
+
+// sendLargeToCrowd checks that each of many agents gets a large message whole, over every protocol and through both nodes.
+// It returns how much the heap had grown while none of them was reading.
+func sendLargeToCrowd(t *testing.T, crowd int) (grown int) {
+	c := testcluster.Start(t, steadyPair)
+	tokens := c.AddGroup("crowd", crowd)
+	fetch := encode(t, &api.FetchRequest{Wait: durationpb.New(time.Minute)})
+	frame := encode(t, &api.PipelineRequest{Calls: []*api.PipelineCall{{Id: 1, Operation: "Fetch", Request: []byte(fetch)}}})
+	nodes := []caller{newCaller(t, c, c.Nodes[0], ""), newCaller(t, c, c.Nodes[1], "")}
+	for _, n := range nodes {
+		// The client must not take in what the agents do not read.
+		n.http2.Transport.(*http.Transport).HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}
+	}
+	runtime.GC()
+	before := heapBytes("live")
+
+	// Nobody reads until the nodes have stopped making replies. Each has one try.
+	mayRead := make(chan struct{})
+	var agents sync.WaitGroup
+	for i, token := range tokens {
+		agents.Go(func() {
+			agent := nodes[i%2]
+			agent.token = token
+			client, operation, kind, body := agent.http2, "Fetch", "application/grpc", enveloped(fetch)
+			switch i % 5 {
+			case 0:
+				client, kind, body = agent.http1, "application/json", []byte(`{"wait": "60s"}`)
+			case 1, 2:
+				operation, body = "Pipeline", enveloped(frame)
+			}
+			res, err := post(t.Context(), &http.Client{Transport: client.Transport}, agent, operation, kind, bytes.NewReader(body))
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			defer res.Body.Close()
+			<-mayRead
+			start, _ := io.ReadAll(io.LimitReader(res.Body, 1<<10))
+			if size, err := io.Copy(io.Discard, res.Body); len(start)+int(size) < mib {
+				t.Errorf("%s by %s gave %q, %v, %v", operation, kind, start, err, res.Trailer)
+			}
+		})
+	}
+	_, err := c.Operator.Send(t.Context(), &api.SendRequest{To: []string{"group:crowd"}, Body: strings.Repeat("x", mib)})
+	check(t, err)
+	leader := c.Leader().Running
+	c.Eventually("the replies to be paused", func() bool { return !leader.Replies().HasRoom("default") })
+	time.Sleep(time.Second)
+	runtime.GC()
+	grown = heapBytes("live") - before
+	close(mayRead)
+	agents.Wait()
+	awaitNoUnsentReplies(c)
+	return grown
+}
+
+func enveloped(message string) []byte {
+	return append(envelopeOf(len(message)), message...)
+}
+
 func TestUnreadRepliesHoldUpNeitherRenewalsNorNeighbours(t *testing.T) {
-	testUnreadReplies(t, false, false)
+	testUnreadReplies(t, false, false, 300)
+}
+
+// These paths have only one node's budget to fill. The system test runs them with enough reads to check the memory too.
+func TestUnreadRepliesHoldUpNobodyElseWhenTheyAreNotForwarded(t *testing.T) {
+	t.Parallel()
+	for _, path := range []struct{ onLeader, stale bool }{{false, true}, {true, false}, {true, true}} {
+		t.Run(fmt.Sprintf("leader=%v,stale=%v", path.onLeader, path.stale), func(t *testing.T) {
+			t.Parallel()
+			testUnreadReplies(t, path.onLeader, path.stale, 90)
+		})
+	}
 }
 
 // testUnreadReplies stalls one caller's large reads on a follower or on the leader.
-func testUnreadReplies(t *testing.T, onLeader, stale bool) {
+func testUnreadReplies(t *testing.T, onLeader, stale bool, reads uint64) {
 	c := testcluster.Start(t, steadyPair)
 	putLarge(t, c)
 	mate, neighbour := c.AddAgent("mate"), c.AddNeighbour("neighbour")
@@ -90,7 +169,7 @@ func testUnreadReplies(t *testing.T, onLeader, stale bool) {
 	if !onLeader {
 		node = c.Others(leader)[0]
 	}
-	stalled := stallReads(t, c, node, 300, stale)
+	stalled := stallReads(t, c, node, reads, stale)
 	c.Eventually("the swarm to be paused", func() bool {
 		return !node.Running.Replies().HasRoom("default") && (stale || !leader.Running.Replies().HasRoom("default"))
 	})
@@ -103,7 +182,7 @@ func testUnreadReplies(t *testing.T, onLeader, stale bool) {
 			t.Errorf("%s holds %d MiB of replies", n.Name, held/mib)
 		}
 	}
-	for answered := 0; answered < 300; {
+	for answered := uint64(0); answered < reads; {
 		frame, err := stalled.Receive()
 		check(t, err)
 		for _, reply := range frame.Replies {
