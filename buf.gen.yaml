@@ -23,6 +23,8 @@ plugins:
       - ruche.store.v1.SetOperatorResponse
       - ruche.store.v1.EndClaimWaitRequest
       - ruche.store.v1.EndClaimWaitResponse
+      - ruche.store.v1.PlanScheduleRequest
+      - ruche.store.v1.PlanScheduleResponse
   # The two public messages that the state machine encodes most often get wrapper types, which keeps their methods out of the API.
   - local: [go, run, github.com/planetscale/vtprotobuf/cmd/protoc-gen-go-vtproto]
     out: fsm/internal

@@ -382,8 +382,10 @@ type GetSummaryResponse struct {
 	Claims          uint64 `protobuf:"varint,6,opt,name=claims,proto3" json:"claims,omitempty"`
 	OpenConflicts   uint64 `protobuf:"varint,7,opt,name=open_conflicts,json=openConflicts,proto3" json:"open_conflicts,omitempty"`
 	PendingRequests uint64 `protobuf:"varint,8,opt,name=pending_requests,json=pendingRequests,proto3" json:"pending_requests,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The unfinished jobs that are paused, by SetJob or by their budgets.
+	PausedJobs    uint64 `protobuf:"varint,9,opt,name=paused_jobs,json=pausedJobs,proto3" json:"paused_jobs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetSummaryResponse) Reset() {
@@ -472,6 +474,13 @@ func (x *GetSummaryResponse) GetPendingRequests() uint64 {
 	return 0
 }
 
+func (x *GetSummaryResponse) GetPausedJobs() uint64 {
+	if x != nil {
+		return x.PausedJobs
+	}
+	return 0
+}
+
 var File_ruche_v1_console_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_console_proto_rawDesc = "" +
@@ -497,7 +506,7 @@ const file_ruche_v1_console_proto_rawDesc = "" +
 	"\x0fSignOutResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\"7\n" +
 	"\x11GetSummaryRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\x9c\x02\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\xbd\x02\n" +
 	"\x12GetSummaryResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12(\n" +
 	"\x06counts\x18\x02 \x01(\v2\x10.ruche.v1.CountsR\x06counts\x12\x18\n" +
@@ -506,7 +515,9 @@ const file_ruche_v1_console_proto_rawDesc = "" +
 	"\x06leases\x18\x05 \x01(\x04R\x06leases\x12\x16\n" +
 	"\x06claims\x18\x06 \x01(\x04R\x06claims\x12%\n" +
 	"\x0eopen_conflicts\x18\a \x01(\x04R\ropenConflicts\x12)\n" +
-	"\x10pending_requests\x18\b \x01(\x04R\x0fpendingRequestsB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x10pending_requests\x18\b \x01(\x04R\x0fpendingRequests\x12\x1f\n" +
+	"\vpaused_jobs\x18\t \x01(\x04R\n" +
+	"pausedJobsB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_console_proto_rawDescOnce sync.Once

@@ -46,6 +46,13 @@ const (
 	EventType_EVENT_TYPE_CLAIM_TAKEN         EventType = 17
 	EventType_EVENT_TYPE_CLAIM_RELEASED      EventType = 18
 	EventType_EVENT_TYPE_RECORD_KEPT         EventType = 19
+	// A job's settings changed, or it reached its budget.
+	EventType_EVENT_TYPE_JOB_CHANGED   EventType = 20
+	EventType_EVENT_TYPE_QUEUE_CHANGED EventType = 21
+	// A throttle was set or removed, or a cool-down began or was ended.
+	EventType_EVENT_TYPE_THROTTLE_CHANGED EventType = 22
+	// A schedule was set or removed, or an occurrence was not sent.
+	EventType_EVENT_TYPE_SCHEDULE_CHANGED EventType = 23
 )
 
 // Enum value maps for EventType.
@@ -71,6 +78,10 @@ var (
 		17: "EVENT_TYPE_CLAIM_TAKEN",
 		18: "EVENT_TYPE_CLAIM_RELEASED",
 		19: "EVENT_TYPE_RECORD_KEPT",
+		20: "EVENT_TYPE_JOB_CHANGED",
+		21: "EVENT_TYPE_QUEUE_CHANGED",
+		22: "EVENT_TYPE_THROTTLE_CHANGED",
+		23: "EVENT_TYPE_SCHEDULE_CHANGED",
 	}
 	EventType_value = map[string]int32{
 		"EVENT_TYPE_UNSPECIFIED":         0,
@@ -93,6 +104,10 @@ var (
 		"EVENT_TYPE_CLAIM_TAKEN":         17,
 		"EVENT_TYPE_CLAIM_RELEASED":      18,
 		"EVENT_TYPE_RECORD_KEPT":         19,
+		"EVENT_TYPE_JOB_CHANGED":         20,
+		"EVENT_TYPE_QUEUE_CHANGED":       21,
+		"EVENT_TYPE_THROTTLE_CHANGED":    22,
+		"EVENT_TYPE_SCHEDULE_CHANGED":    23,
 	}
 )
 
@@ -150,7 +165,9 @@ type Event struct {
 	// The queue, if the delivery is addressed to one. `agent` is then its present or last holder.
 	Queue string `protobuf:"bytes,17,opt,name=queue,proto3" json:"queue,omitempty"`
 	// The claim's fence.
-	Fence         uint64 `protobuf:"varint,18,opt,name=fence,proto3" json:"fence,omitempty"`
+	Fence uint64 `protobuf:"varint,18,opt,name=fence,proto3" json:"fence,omitempty"`
+	// The job, throttle or schedule that changed. `sender` is the job's sender, or the schedule's owner.
+	Name          string `protobuf:"bytes,19,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -309,6 +326,13 @@ func (x *Event) GetFence() uint64 {
 		return x.Fence
 	}
 	return 0
+}
+
+func (x *Event) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 type ListEventsRequest struct {
@@ -590,7 +614,7 @@ var File_ruche_v1_event_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/event.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\x1a\x16ruche/v1/message.proto\"\x90\x04\n" +
+	"\x14ruche/v1/event.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\x1a\x16ruche/v1/message.proto\"\xa4\x04\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x16\n" +
 	"\x06commit\x18\x02 \x01(\x04R\x06commit\x12'\n" +
@@ -614,7 +638,8 @@ const file_ruche_v1_event_proto_rawDesc = "" +
 	"request_id\x18\x0f \x01(\x04R\trequestId\x12\x14\n" +
 	"\x05cause\x18\x10 \x01(\tR\x05cause\x12\x14\n" +
 	"\x05queue\x18\x11 \x01(\tR\x05queue\x12\x14\n" +
-	"\x05fence\x18\x12 \x01(\x04R\x05fence\"\xee\x01\n" +
+	"\x05fence\x18\x12 \x01(\x04R\x05fence\x12\x12\n" +
+	"\x04name\x18\x13 \x01(\tR\x04name\"\xee\x01\n" +
 	"\x11ListEventsRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12*\n" +
 	"\x0eafter_revision\x18\x02 \x01(\x04H\x00R\rafterRevision\x88\x01\x01\x12\x1d\n" +
@@ -637,7 +662,7 @@ const file_ruche_v1_event_proto_rawDesc = "" +
 	"\rWatchResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12'\n" +
 	"\x06events\x18\x02 \x03(\v2\x0f.ruche.v1.EventR\x06events\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x04R\brevision*\xef\x04\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision*\xeb\x05\n" +
 	"\tEventType\x12\x1a\n" +
 	"\x16EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16EVENT_TYPE_AGENT_ADDED\x10\x01\x12\x1c\n" +
@@ -659,7 +684,11 @@ const file_ruche_v1_event_proto_rawDesc = "" +
 	"\x1aEVENT_TYPE_WORK_PROGRESSED\x10\x10\x12\x1a\n" +
 	"\x16EVENT_TYPE_CLAIM_TAKEN\x10\x11\x12\x1d\n" +
 	"\x19EVENT_TYPE_CLAIM_RELEASED\x10\x12\x12\x1a\n" +
-	"\x16EVENT_TYPE_RECORD_KEPT\x10\x13B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x16EVENT_TYPE_RECORD_KEPT\x10\x13\x12\x1a\n" +
+	"\x16EVENT_TYPE_JOB_CHANGED\x10\x14\x12\x1c\n" +
+	"\x18EVENT_TYPE_QUEUE_CHANGED\x10\x15\x12\x1f\n" +
+	"\x1bEVENT_TYPE_THROTTLE_CHANGED\x10\x16\x12\x1f\n" +
+	"\x1bEVENT_TYPE_SCHEDULE_CHANGED\x10\x17B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_event_proto_rawDescOnce sync.Once

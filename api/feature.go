@@ -16,4 +16,16 @@ const (
 	FeaturePathOptions = "path-options"
 	// An enrolled agent may send [RetireRequest].
 	FeatureRetire = "retire"
+	// Tasks can spawn children, suspend and get inputs, and messages carry headers.
+	FeatureTaskTrees = "task-trees"
+	// [ProgressRequest] takes a memo.
+	FeatureMemos = "memos"
+	// Fairness keys, throttles, cool-downs and paused queues.
+	FeatureFlowControl = "flow-control"
+	// Tasks report usage, and [SetJobRequest] sets budgets.
+	FeatureBudgets = "budgets"
+	// [SetScheduleRequest] works, and [SendRequest] takes a run time.
+	FeatureSchedules = "schedules"
+	// [TakeRequest] takes several queues.
+	FeatureTakeQueues = "take-queues"
 )

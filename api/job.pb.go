@@ -98,6 +98,7 @@ type Counts struct {
 	Declined      uint64 `protobuf:"varint,9,opt,name=declined,proto3" json:"declined,omitempty"`
 	Expired       uint64 `protobuf:"varint,10,opt,name=expired,proto3" json:"expired,omitempty"`
 	Total         uint64 `protobuf:"varint,11,opt,name=total,proto3" json:"total,omitempty"`
+	Suspended     uint64 `protobuf:"varint,12,opt,name=suspended,proto3" json:"suspended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -209,6 +210,13 @@ func (x *Counts) GetTotal() uint64 {
 	return 0
 }
 
+func (x *Counts) GetSuspended() uint64 {
+	if x != nil {
+		return x.Suspended
+	}
+	return 0
+}
+
 // Job is kept whole until all of it has finished and its retention has passed, and is then dropped whole.
 type Job struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -216,13 +224,24 @@ type Job struct {
 	Sender string                 `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
 	Counts *Counts                `protobuf:"bytes,3,opt,name=counts,proto3" json:"counts,omitempty"`
 	// The job can make no more progress by itself: it is not open, nothing is delayed, ready or accepted, and either
-	// nothing is blocked or some work is dead.
+	// nothing is blocked or suspended, or all of that waits behind dead work.
 	Settled bool       `protobuf:"varint,4,opt,name=settled,proto3" json:"settled,omitempty"`
 	Outcome JobOutcome `protobuf:"varint,5,opt,name=outcome,proto3,enum=ruche.v1.JobOutcome" json:"outcome,omitempty"`
 	// A submission has begun and not ended, so more may be sent.
 	Open bool `protobuf:"varint,6,opt,name=open,proto3" json:"open,omitempty"`
 	// The deliveries that Purge has dropped. They are in `counts`, and their results are gone.
-	Purged        uint64 `protobuf:"varint,7,opt,name=purged,proto3" json:"purged,omitempty"`
+	Purged uint64 `protobuf:"varint,7,opt,name=purged,proto3" json:"purged,omitempty"`
+	// The sum of what its tasks have reported. Past 32 names, new ones are added up under "other".
+	Usage  map[string]uint64 `protobuf:"bytes,8,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Budget map[string]uint64 `protobuf:"bytes,9,rep,name=budget,proto3" json:"budget,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// None of its tasks starts: it was paused with SetJob, or `over_budget` is not empty. A settled job is never paused.
+	Paused bool `protobuf:"varint,10,opt,name=paused,proto3" json:"paused,omitempty"`
+	// The names whose usage has reached their budget.
+	OverBudget []string `protobuf:"bytes,11,rep,name=over_budget,json=overBudget,proto3" json:"over_budget,omitempty"`
+	// The limits on what its tasks spawn, if SetJob has changed them, and how many deliveries they have spawned.
+	MaxDepth      uint32 `protobuf:"varint,12,opt,name=max_depth,json=maxDepth,proto3" json:"max_depth,omitempty"`
+	MaxTasks      uint64 `protobuf:"varint,13,opt,name=max_tasks,json=maxTasks,proto3" json:"max_tasks,omitempty"`
+	Spawned       uint64 `protobuf:"varint,14,opt,name=spawned,proto3" json:"spawned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -306,13 +325,64 @@ func (x *Job) GetPurged() uint64 {
 	return 0
 }
 
-// Queue exists while it has deliveries or workers.
+func (x *Job) GetUsage() map[string]uint64 {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *Job) GetBudget() map[string]uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return nil
+}
+
+func (x *Job) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Job) GetOverBudget() []string {
+	if x != nil {
+		return x.OverBudget
+	}
+	return nil
+}
+
+func (x *Job) GetMaxDepth() uint32 {
+	if x != nil {
+		return x.MaxDepth
+	}
+	return 0
+}
+
+func (x *Job) GetMaxTasks() uint64 {
+	if x != nil {
+		return x.MaxTasks
+	}
+	return 0
+}
+
+func (x *Job) GetSpawned() uint64 {
+	if x != nil {
+		return x.Spawned
+	}
+	return 0
+}
+
+// Queue exists while it has deliveries, workers or settings.
 type Queue struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Counts *Counts                `protobuf:"bytes,2,opt,name=counts,proto3" json:"counts,omitempty"`
 	// The leases that have asked it for work. 0 means that no worker serves it.
-	Workers       uint32 `protobuf:"varint,3,opt,name=workers,proto3" json:"workers,omitempty"`
+	Workers       uint32   `protobuf:"varint,3,opt,name=workers,proto3" json:"workers,omitempty"`
+	Paused        bool     `protobuf:"varint,4,opt,name=paused,proto3" json:"paused,omitempty"`
+	Throttles     []string `protobuf:"bytes,5,rep,name=throttles,proto3" json:"throttles,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -366,6 +436,20 @@ func (x *Queue) GetWorkers() uint32 {
 		return x.Workers
 	}
 	return 0
+}
+
+func (x *Queue) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Queue) GetThrottles() []string {
+	if x != nil {
+		return x.Throttles
+	}
+	return nil
 }
 
 type GetJobRequest struct {
@@ -603,18 +687,172 @@ func (x *CloseJobResponse) GetJob() *Job {
 	return nil
 }
 
-type ListJobsRequest struct {
+// SetJobRequest changes the settings that it gives, and keeps the others. It can come before the job's first message,
+// and the job is then open until that is sent. If nothing is sent, retention drops the settings as it does a finished job.
+type SetJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Job   string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// The agent that sent the job; the caller if empty. Another agent's job needs the `review` grant.
+	Sender string `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
+	// Once a name's usage reaches its amount, the job is paused: running tasks finish, and none starts. Raising the
+	// amount resumes it, and 0 removes that name's budget. A job has at most 16.
+	Budget map[string]uint64 `protobuf:"bytes,4,rep,name=budget,proto3" json:"budget,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// How many levels of children it may have; 8 at first, and at most 64. A spawn past it gets TOO_LARGE.
+	MaxDepth uint32 `protobuf:"varint,5,opt,name=max_depth,json=maxDepth,proto3" json:"max_depth,omitempty"`
+	// How many deliveries its tasks may spawn, follow-ups included; 100,000 at first. A spawn past it gets TOO_LARGE.
+	MaxTasks uint64 `protobuf:"varint,6,opt,name=max_tasks,json=maxTasks,proto3" json:"max_tasks,omitempty"`
+	// False does not resume a job that is over its budget.
+	Paused        *bool `protobuf:"varint,7,opt,name=paused,proto3,oneof" json:"paused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetJobRequest) Reset() {
+	*x = SetJobRequest{}
+	mi := &file_ruche_v1_job_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetJobRequest) ProtoMessage() {}
+
+func (x *SetJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_job_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetJobRequest.ProtoReflect.Descriptor instead.
+func (*SetJobRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SetJobRequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *SetJobRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *SetJobRequest) GetSender() string {
+	if x != nil {
+		return x.Sender
+	}
+	return ""
+}
+
+func (x *SetJobRequest) GetBudget() map[string]uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return nil
+}
+
+func (x *SetJobRequest) GetMaxDepth() uint32 {
+	if x != nil {
+		return x.MaxDepth
+	}
+	return 0
+}
+
+func (x *SetJobRequest) GetMaxTasks() uint64 {
+	if x != nil {
+		return x.MaxTasks
+	}
+	return 0
+}
+
+func (x *SetJobRequest) GetPaused() bool {
+	if x != nil && x.Paused != nil {
+		return *x.Paused
+	}
+	return false
+}
+
+type SetJobResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	Limit         uint32                 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
-	PageToken     string                 `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	Job           *Job                   `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetJobResponse) Reset() {
+	*x = SetJobResponse{}
+	mi := &file_ruche_v1_job_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetJobResponse) ProtoMessage() {}
+
+func (x *SetJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_job_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetJobResponse.ProtoReflect.Descriptor instead.
+func (*SetJobResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *SetJobResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *SetJobResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+type ListJobsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Meta      *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Limit     uint32                 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	PageToken string                 `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only jobs that are paused.
+	Paused        bool `protobuf:"varint,4,opt,name=paused,proto3" json:"paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_ruche_v1_job_proto_msgTypes[7]
+	mi := &file_ruche_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -626,7 +864,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[7]
+	mi := &file_ruche_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -639,7 +877,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListJobsRequest) GetMeta() *Meta {
@@ -663,6 +901,13 @@ func (x *ListJobsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListJobsRequest) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
 type ListJobsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -674,7 +919,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_ruche_v1_job_proto_msgTypes[8]
+	mi := &file_ruche_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +931,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[8]
+	mi := &file_ruche_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +944,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListJobsResponse) GetHeader() *Header {
@@ -739,7 +984,7 @@ type ListResultsRequest struct {
 
 func (x *ListResultsRequest) Reset() {
 	*x = ListResultsRequest{}
-	mi := &file_ruche_v1_job_proto_msgTypes[9]
+	mi := &file_ruche_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -751,7 +996,7 @@ func (x *ListResultsRequest) String() string {
 func (*ListResultsRequest) ProtoMessage() {}
 
 func (x *ListResultsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[9]
+	mi := &file_ruche_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -764,7 +1009,7 @@ func (x *ListResultsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResultsRequest.ProtoReflect.Descriptor instead.
 func (*ListResultsRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListResultsRequest) GetMeta() *Meta {
@@ -825,7 +1070,7 @@ type ListResultsResponse struct {
 
 func (x *ListResultsResponse) Reset() {
 	*x = ListResultsResponse{}
-	mi := &file_ruche_v1_job_proto_msgTypes[10]
+	mi := &file_ruche_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +1082,7 @@ func (x *ListResultsResponse) String() string {
 func (*ListResultsResponse) ProtoMessage() {}
 
 func (x *ListResultsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[10]
+	mi := &file_ruche_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +1095,7 @@ func (x *ListResultsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResultsResponse.ProtoReflect.Descriptor instead.
 func (*ListResultsResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListResultsResponse) GetHeader() *Header {
@@ -900,7 +1145,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ruche_v1_job_proto_msgTypes[11]
+	mi := &file_ruche_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1157,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[11]
+	mi := &file_ruche_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1170,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Result) GetRevision() uint64 {
@@ -955,7 +1200,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_ruche_v1_job_proto_msgTypes[12]
+	mi := &file_ruche_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1212,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[12]
+	mi := &file_ruche_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1225,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListQueuesRequest) GetMeta() *Meta {
@@ -1022,7 +1267,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_ruche_v1_job_proto_msgTypes[13]
+	mi := &file_ruche_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1279,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_job_proto_msgTypes[13]
+	mi := &file_ruche_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1292,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_ruche_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListQueuesResponse) GetHeader() *Header {
@@ -1075,7 +1320,7 @@ var File_ruche_v1_job_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12ruche/v1/job.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17ruche/v1/envelope.proto\x1a\x16ruche/v1/message.proto\"\xa2\x02\n" +
+	"\x12ruche/v1/job.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17ruche/v1/envelope.proto\x1a\x16ruche/v1/message.proto\"\xc0\x02\n" +
 	"\x06Counts\x12\x18\n" +
 	"\ablocked\x18\x01 \x01(\x04R\ablocked\x12\x18\n" +
 	"\adelayed\x18\x02 \x01(\x04R\adelayed\x12\x14\n" +
@@ -1088,7 +1333,8 @@ const file_ruche_v1_job_proto_rawDesc = "" +
 	"\bdeclined\x18\t \x01(\x04R\bdeclined\x12\x18\n" +
 	"\aexpired\x18\n" +
 	" \x01(\x04R\aexpired\x12\x14\n" +
-	"\x05total\x18\v \x01(\x04R\x05total\"\xd1\x01\n" +
+	"\x05total\x18\v \x01(\x04R\x05total\x12\x1c\n" +
+	"\tsuspended\x18\f \x01(\x04R\tsuspended\"\xb6\x04\n" +
 	"\x03Job\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06sender\x18\x02 \x01(\tR\x06sender\x12(\n" +
@@ -1096,11 +1342,29 @@ const file_ruche_v1_job_proto_rawDesc = "" +
 	"\asettled\x18\x04 \x01(\bR\asettled\x12.\n" +
 	"\aoutcome\x18\x05 \x01(\x0e2\x14.ruche.v1.JobOutcomeR\aoutcome\x12\x12\n" +
 	"\x04open\x18\x06 \x01(\bR\x04open\x12\x16\n" +
-	"\x06purged\x18\a \x01(\x04R\x06purged\"_\n" +
+	"\x06purged\x18\a \x01(\x04R\x06purged\x12.\n" +
+	"\x05usage\x18\b \x03(\v2\x18.ruche.v1.Job.UsageEntryR\x05usage\x121\n" +
+	"\x06budget\x18\t \x03(\v2\x19.ruche.v1.Job.BudgetEntryR\x06budget\x12\x16\n" +
+	"\x06paused\x18\n" +
+	" \x01(\bR\x06paused\x12\x1f\n" +
+	"\vover_budget\x18\v \x03(\tR\n" +
+	"overBudget\x12\x1b\n" +
+	"\tmax_depth\x18\f \x01(\rR\bmaxDepth\x12\x1b\n" +
+	"\tmax_tasks\x18\r \x01(\x04R\bmaxTasks\x12\x18\n" +
+	"\aspawned\x18\x0e \x01(\x04R\aspawned\x1a8\n" +
+	"\n" +
+	"UsageEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1a9\n" +
+	"\vBudgetEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x95\x01\n" +
 	"\x05Queue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x06counts\x18\x02 \x01(\v2\x10.ruche.v1.CountsR\x06counts\x12\x18\n" +
-	"\aworkers\x18\x03 \x01(\rR\aworkers\"\x8c\x01\n" +
+	"\aworkers\x18\x03 \x01(\rR\aworkers\x12\x16\n" +
+	"\x06paused\x18\x04 \x01(\bR\x06paused\x12\x1c\n" +
+	"\tthrottles\x18\x05 \x03(\tR\tthrottles\"\x8c\x01\n" +
 	"\rGetJobRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x16\n" +
@@ -1115,12 +1379,28 @@ const file_ruche_v1_job_proto_rawDesc = "" +
 	"\x06sender\x18\x03 \x01(\tR\x06sender\"]\n" +
 	"\x10CloseJobResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1f\n" +
-	"\x03job\x18\x02 \x01(\v2\r.ruche.v1.JobR\x03job\"j\n" +
+	"\x03job\x18\x02 \x01(\v2\r.ruche.v1.JobR\x03job\"\xb7\x02\n" +
+	"\rSetJobRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x12\x16\n" +
+	"\x06sender\x18\x03 \x01(\tR\x06sender\x12;\n" +
+	"\x06budget\x18\x04 \x03(\v2#.ruche.v1.SetJobRequest.BudgetEntryR\x06budget\x12\x1b\n" +
+	"\tmax_depth\x18\x05 \x01(\rR\bmaxDepth\x12\x1b\n" +
+	"\tmax_tasks\x18\x06 \x01(\x04R\bmaxTasks\x12\x1b\n" +
+	"\x06paused\x18\a \x01(\bH\x00R\x06paused\x88\x01\x01\x1a9\n" +
+	"\vBudgetEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01B\t\n" +
+	"\a_paused\"[\n" +
+	"\x0eSetJobResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1f\n" +
+	"\x03job\x18\x02 \x01(\v2\r.ruche.v1.JobR\x03job\"\x82\x01\n" +
 	"\x0fListJobsRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"\x87\x01\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12\x16\n" +
+	"\x06paused\x18\x04 \x01(\bR\x06paused\"\x87\x01\n" +
 	"\x10ListJobsResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12!\n" +
 	"\x04jobs\x18\x02 \x03(\v2\r.ruche.v1.JobR\x04jobs\x12&\n" +
@@ -1172,7 +1452,7 @@ func file_ruche_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_ruche_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_ruche_v1_job_proto_goTypes = []any{
 	(JobOutcome)(0),             // 0: ruche.v1.JobOutcome
 	(*Counts)(nil),              // 1: ruche.v1.Counts
@@ -1182,46 +1462,57 @@ var file_ruche_v1_job_proto_goTypes = []any{
 	(*GetJobResponse)(nil),      // 5: ruche.v1.GetJobResponse
 	(*CloseJobRequest)(nil),     // 6: ruche.v1.CloseJobRequest
 	(*CloseJobResponse)(nil),    // 7: ruche.v1.CloseJobResponse
-	(*ListJobsRequest)(nil),     // 8: ruche.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),    // 9: ruche.v1.ListJobsResponse
-	(*ListResultsRequest)(nil),  // 10: ruche.v1.ListResultsRequest
-	(*ListResultsResponse)(nil), // 11: ruche.v1.ListResultsResponse
-	(*Result)(nil),              // 12: ruche.v1.Result
-	(*ListQueuesRequest)(nil),   // 13: ruche.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),  // 14: ruche.v1.ListQueuesResponse
-	(*Meta)(nil),                // 15: ruche.v1.Meta
-	(*durationpb.Duration)(nil), // 16: google.protobuf.Duration
-	(*Header)(nil),              // 17: ruche.v1.Header
-	(*Delivery)(nil),            // 18: ruche.v1.Delivery
+	(*SetJobRequest)(nil),       // 8: ruche.v1.SetJobRequest
+	(*SetJobResponse)(nil),      // 9: ruche.v1.SetJobResponse
+	(*ListJobsRequest)(nil),     // 10: ruche.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),    // 11: ruche.v1.ListJobsResponse
+	(*ListResultsRequest)(nil),  // 12: ruche.v1.ListResultsRequest
+	(*ListResultsResponse)(nil), // 13: ruche.v1.ListResultsResponse
+	(*Result)(nil),              // 14: ruche.v1.Result
+	(*ListQueuesRequest)(nil),   // 15: ruche.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),  // 16: ruche.v1.ListQueuesResponse
+	nil,                         // 17: ruche.v1.Job.UsageEntry
+	nil,                         // 18: ruche.v1.Job.BudgetEntry
+	nil,                         // 19: ruche.v1.SetJobRequest.BudgetEntry
+	(*Meta)(nil),                // 20: ruche.v1.Meta
+	(*durationpb.Duration)(nil), // 21: google.protobuf.Duration
+	(*Header)(nil),              // 22: ruche.v1.Header
+	(*Delivery)(nil),            // 23: ruche.v1.Delivery
 }
 var file_ruche_v1_job_proto_depIdxs = []int32{
 	1,  // 0: ruche.v1.Job.counts:type_name -> ruche.v1.Counts
 	0,  // 1: ruche.v1.Job.outcome:type_name -> ruche.v1.JobOutcome
-	1,  // 2: ruche.v1.Queue.counts:type_name -> ruche.v1.Counts
-	15, // 3: ruche.v1.GetJobRequest.meta:type_name -> ruche.v1.Meta
-	16, // 4: ruche.v1.GetJobRequest.wait:type_name -> google.protobuf.Duration
-	17, // 5: ruche.v1.GetJobResponse.header:type_name -> ruche.v1.Header
-	2,  // 6: ruche.v1.GetJobResponse.job:type_name -> ruche.v1.Job
-	15, // 7: ruche.v1.CloseJobRequest.meta:type_name -> ruche.v1.Meta
-	17, // 8: ruche.v1.CloseJobResponse.header:type_name -> ruche.v1.Header
-	2,  // 9: ruche.v1.CloseJobResponse.job:type_name -> ruche.v1.Job
-	15, // 10: ruche.v1.ListJobsRequest.meta:type_name -> ruche.v1.Meta
-	17, // 11: ruche.v1.ListJobsResponse.header:type_name -> ruche.v1.Header
-	2,  // 12: ruche.v1.ListJobsResponse.jobs:type_name -> ruche.v1.Job
-	15, // 13: ruche.v1.ListResultsRequest.meta:type_name -> ruche.v1.Meta
-	16, // 14: ruche.v1.ListResultsRequest.wait:type_name -> google.protobuf.Duration
-	17, // 15: ruche.v1.ListResultsResponse.header:type_name -> ruche.v1.Header
-	12, // 16: ruche.v1.ListResultsResponse.results:type_name -> ruche.v1.Result
-	2,  // 17: ruche.v1.ListResultsResponse.job:type_name -> ruche.v1.Job
-	18, // 18: ruche.v1.Result.delivery:type_name -> ruche.v1.Delivery
-	15, // 19: ruche.v1.ListQueuesRequest.meta:type_name -> ruche.v1.Meta
-	17, // 20: ruche.v1.ListQueuesResponse.header:type_name -> ruche.v1.Header
-	3,  // 21: ruche.v1.ListQueuesResponse.queues:type_name -> ruche.v1.Queue
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	17, // 2: ruche.v1.Job.usage:type_name -> ruche.v1.Job.UsageEntry
+	18, // 3: ruche.v1.Job.budget:type_name -> ruche.v1.Job.BudgetEntry
+	1,  // 4: ruche.v1.Queue.counts:type_name -> ruche.v1.Counts
+	20, // 5: ruche.v1.GetJobRequest.meta:type_name -> ruche.v1.Meta
+	21, // 6: ruche.v1.GetJobRequest.wait:type_name -> google.protobuf.Duration
+	22, // 7: ruche.v1.GetJobResponse.header:type_name -> ruche.v1.Header
+	2,  // 8: ruche.v1.GetJobResponse.job:type_name -> ruche.v1.Job
+	20, // 9: ruche.v1.CloseJobRequest.meta:type_name -> ruche.v1.Meta
+	22, // 10: ruche.v1.CloseJobResponse.header:type_name -> ruche.v1.Header
+	2,  // 11: ruche.v1.CloseJobResponse.job:type_name -> ruche.v1.Job
+	20, // 12: ruche.v1.SetJobRequest.meta:type_name -> ruche.v1.Meta
+	19, // 13: ruche.v1.SetJobRequest.budget:type_name -> ruche.v1.SetJobRequest.BudgetEntry
+	22, // 14: ruche.v1.SetJobResponse.header:type_name -> ruche.v1.Header
+	2,  // 15: ruche.v1.SetJobResponse.job:type_name -> ruche.v1.Job
+	20, // 16: ruche.v1.ListJobsRequest.meta:type_name -> ruche.v1.Meta
+	22, // 17: ruche.v1.ListJobsResponse.header:type_name -> ruche.v1.Header
+	2,  // 18: ruche.v1.ListJobsResponse.jobs:type_name -> ruche.v1.Job
+	20, // 19: ruche.v1.ListResultsRequest.meta:type_name -> ruche.v1.Meta
+	21, // 20: ruche.v1.ListResultsRequest.wait:type_name -> google.protobuf.Duration
+	22, // 21: ruche.v1.ListResultsResponse.header:type_name -> ruche.v1.Header
+	14, // 22: ruche.v1.ListResultsResponse.results:type_name -> ruche.v1.Result
+	2,  // 23: ruche.v1.ListResultsResponse.job:type_name -> ruche.v1.Job
+	23, // 24: ruche.v1.Result.delivery:type_name -> ruche.v1.Delivery
+	20, // 25: ruche.v1.ListQueuesRequest.meta:type_name -> ruche.v1.Meta
+	22, // 26: ruche.v1.ListQueuesResponse.header:type_name -> ruche.v1.Header
+	3,  // 27: ruche.v1.ListQueuesResponse.queues:type_name -> ruche.v1.Queue
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_job_proto_init() }
@@ -1231,13 +1522,14 @@ func file_ruche_v1_job_proto_init() {
 	}
 	file_ruche_v1_envelope_proto_init()
 	file_ruche_v1_message_proto_init()
+	file_ruche_v1_job_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_job_proto_rawDesc), len(file_ruche_v1_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -23,6 +23,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// AfterPolicy says what a message needs of its prerequisites.
+type AfterPolicy int32
+
+const (
+	// The same as AFTER_POLICY_COMPLETED.
+	AfterPolicy_AFTER_POLICY_UNSPECIFIED AfterPolicy = 0
+	// They must all complete.
+	AfterPolicy_AFTER_POLICY_COMPLETED AfterPolicy = 1
+	// They must all end, in any way. Dead work has ended.
+	AfterPolicy_AFTER_POLICY_ENDED AfterPolicy = 2
+)
+
+// Enum value maps for AfterPolicy.
+var (
+	AfterPolicy_name = map[int32]string{
+		0: "AFTER_POLICY_UNSPECIFIED",
+		1: "AFTER_POLICY_COMPLETED",
+		2: "AFTER_POLICY_ENDED",
+	}
+	AfterPolicy_value = map[string]int32{
+		"AFTER_POLICY_UNSPECIFIED": 0,
+		"AFTER_POLICY_COMPLETED":   1,
+		"AFTER_POLICY_ENDED":       2,
+	}
+)
+
+func (x AfterPolicy) Enum() *AfterPolicy {
+	p := new(AfterPolicy)
+	*p = x
+	return p
+}
+
+func (x AfterPolicy) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (AfterPolicy) Descriptor() protoreflect.EnumDescriptor {
+	return file_ruche_v1_message_proto_enumTypes[0].Descriptor()
+}
+
+func (AfterPolicy) Type() protoreflect.EnumType {
+	return &file_ruche_v1_message_proto_enumTypes[0]
+}
+
+func (x AfterPolicy) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use AfterPolicy.Descriptor instead.
+func (AfterPolicy) EnumDescriptor() ([]byte, []int) {
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{0}
+}
+
 type DeliveryState int32
 
 const (
@@ -44,6 +97,8 @@ const (
 	DeliveryState_DELIVERY_STATE_DECLINED  DeliveryState = 11
 	// Nobody accepted or acknowledged it within `expires_in`.
 	DeliveryState_DELIVERY_STATE_EXPIRED DeliveryState = 12
+	// Its holder has suspended it. It has not ended, and is offered again when its wait is over.
+	DeliveryState_DELIVERY_STATE_SUSPENDED DeliveryState = 13
 )
 
 // Enum value maps for DeliveryState.
@@ -62,6 +117,7 @@ var (
 		10: "DELIVERY_STATE_CANCELLED",
 		11: "DELIVERY_STATE_DECLINED",
 		12: "DELIVERY_STATE_EXPIRED",
+		13: "DELIVERY_STATE_SUSPENDED",
 	}
 	DeliveryState_value = map[string]int32{
 		"DELIVERY_STATE_UNSPECIFIED":  0,
@@ -77,6 +133,7 @@ var (
 		"DELIVERY_STATE_CANCELLED":    10,
 		"DELIVERY_STATE_DECLINED":     11,
 		"DELIVERY_STATE_EXPIRED":      12,
+		"DELIVERY_STATE_SUSPENDED":    13,
 	}
 )
 
@@ -91,11 +148,11 @@ func (x DeliveryState) String() string {
 }
 
 func (DeliveryState) Descriptor() protoreflect.EnumDescriptor {
-	return file_ruche_v1_message_proto_enumTypes[0].Descriptor()
+	return file_ruche_v1_message_proto_enumTypes[1].Descriptor()
 }
 
 func (DeliveryState) Type() protoreflect.EnumType {
-	return &file_ruche_v1_message_proto_enumTypes[0]
+	return &file_ruche_v1_message_proto_enumTypes[1]
 }
 
 func (x DeliveryState) Number() protoreflect.EnumNumber {
@@ -104,7 +161,7 @@ func (x DeliveryState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DeliveryState.Descriptor instead.
 func (DeliveryState) EnumDescriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{0}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{1}
 }
 
 // Message is what a sender wrote. It is stored once, however many recipients it has.
@@ -129,6 +186,16 @@ type Message struct {
 	Job           string   `protobuf:"bytes,14,opt,name=job,proto3" json:"job,omitempty"`
 	Step          string   `protobuf:"bytes,15,opt,name=step,proto3" json:"step,omitempty"`
 	CorrelationId string   `protobuf:"bytes,16,opt,name=correlation_id,json=correlationId,proto3" json:"correlation_id,omitempty"`
+	// The agent whose job it is in, if that is not the sender.
+	JobSender string `protobuf:"bytes,17,opt,name=job_sender,json=jobSender,proto3" json:"job_sender,omitempty"`
+	// The delivery that spawned it, and how many levels below the top of its job it is.
+	ParentId    uint64            `protobuf:"varint,18,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
+	Depth       uint32            `protobuf:"varint,19,opt,name=depth,proto3" json:"depth,omitempty"`
+	Headers     map[string]string `protobuf:"bytes,20,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	FairnessKey string            `protobuf:"bytes,21,opt,name=fairness_key,json=fairnessKey,proto3" json:"fairness_key,omitempty"`
+	// Not set if it is 1.
+	Cost          uint64      `protobuf:"varint,22,opt,name=cost,proto3" json:"cost,omitempty"`
+	AfterPolicy   AfterPolicy `protobuf:"varint,23,opt,name=after_policy,json=afterPolicy,proto3,enum=ruche.v1.AfterPolicy" json:"after_policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -275,6 +342,55 @@ func (x *Message) GetCorrelationId() string {
 	return ""
 }
 
+func (x *Message) GetJobSender() string {
+	if x != nil {
+		return x.JobSender
+	}
+	return ""
+}
+
+func (x *Message) GetParentId() uint64 {
+	if x != nil {
+		return x.ParentId
+	}
+	return 0
+}
+
+func (x *Message) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *Message) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *Message) GetFairnessKey() string {
+	if x != nil {
+		return x.FairnessKey
+	}
+	return ""
+}
+
+func (x *Message) GetCost() uint64 {
+	if x != nil {
+		return x.Cost
+	}
+	return 0
+}
+
+func (x *Message) GetAfterPolicy() AfterPolicy {
+	if x != nil {
+		return x.AfterPolicy
+	}
+	return AfterPolicy_AFTER_POLICY_UNSPECIFIED
+}
+
 // Delivery is one message on its way to one recipient.
 type Delivery struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -316,7 +432,7 @@ type Delivery struct {
 	// The last Progress of this attempt: when it came and, in GetMessage and ListDeliveries, what it said.
 	ProgressTime *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=progress_time,json=progressTime,proto3" json:"progress_time,omitempty"`
 	Note         string                 `protobuf:"bytes,23,opt,name=note,proto3" json:"note,omitempty"`
-	// What is left of its delay or backoff.
+	// What is left of its delay, its backoff or its suspension's timeout.
 	AvailableIn *durationpb.Duration `protobuf:"bytes,24,opt,name=available_in,json=availableIn,proto3" json:"available_in,omitempty"`
 	// What is left of this attempt's time, if it has a limit.
 	AttemptRemaining *durationpb.Duration `protobuf:"bytes,25,opt,name=attempt_remaining,json=attemptRemaining,proto3" json:"attempt_remaining,omitempty"`
@@ -324,6 +440,22 @@ type Delivery struct {
 	// Set once this task has been lost together with others, any of which may have crashed their worker. The cluster then
 	// gives its next holder at most this many tasks at once, so 1 means that it runs alone.
 	MaxConcurrency uint32 `protobuf:"varint,27,opt,name=max_concurrency,json=maxConcurrency,proto3" json:"max_concurrency,omitempty"`
+	// The delivery that spawned it.
+	ParentId uint64 `protobuf:"varint,31,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
+	// These three are set wherever `job` is. `job_sender` is the agent whose job it is, if that is not the sender.
+	JobSender   string `protobuf:"bytes,32,opt,name=job_sender,json=jobSender,proto3" json:"job_sender,omitempty"`
+	FairnessKey string `protobuf:"bytes,33,opt,name=fairness_key,json=fairnessKey,proto3" json:"fairness_key,omitempty"`
+	// What its attempts have reported, without its descendants.
+	Usage map[string]uint64 `protobuf:"bytes,34,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Set by Fetch and Take.
+	Headers map[string]string `protobuf:"bytes,35,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its prerequisites if it was sent `with_inputs`, and the `wait_for` of its last suspension.
+	// Set by Fetch and Take. If the reply has no room for all, pass the token to ListInputs.
+	Inputs          []*Input `protobuf:"bytes,36,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	InputsPageToken string   `protobuf:"bytes,37,opt,name=inputs_page_token,json=inputsPageToken,proto3" json:"inputs_page_token,omitempty"`
+	// What its attempts have saved. Set by Take. If the reply has no room for all, pass the token to ListMemos.
+	Memos          []*Memo `protobuf:"bytes,38,rep,name=memos,proto3" json:"memos,omitempty"`
+	MemosPageToken string  `protobuf:"bytes,39,opt,name=memos_page_token,json=memosPageToken,proto3" json:"memos_page_token,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -554,6 +686,218 @@ func (x *Delivery) GetMaxConcurrency() uint32 {
 	return 0
 }
 
+func (x *Delivery) GetParentId() uint64 {
+	if x != nil {
+		return x.ParentId
+	}
+	return 0
+}
+
+func (x *Delivery) GetJobSender() string {
+	if x != nil {
+		return x.JobSender
+	}
+	return ""
+}
+
+func (x *Delivery) GetFairnessKey() string {
+	if x != nil {
+		return x.FairnessKey
+	}
+	return ""
+}
+
+func (x *Delivery) GetUsage() map[string]uint64 {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *Delivery) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *Delivery) GetInputs() []*Input {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *Delivery) GetInputsPageToken() string {
+	if x != nil {
+		return x.InputsPageToken
+	}
+	return ""
+}
+
+func (x *Delivery) GetMemos() []*Memo {
+	if x != nil {
+		return x.Memos
+	}
+	return nil
+}
+
+func (x *Delivery) GetMemosPageToken() string {
+	if x != nil {
+		return x.MemosPageToken
+	}
+	return ""
+}
+
+// Input is the state of one delivery of a message that a task waited for or spawned.
+type Input struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	MessageId uint64                 `protobuf:"varint,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	Step      string                 `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
+	// Unspecified if the message has been dropped. Then only `message_id` is set.
+	State DeliveryState `protobuf:"varint,3,opt,name=state,proto3,enum=ruche.v1.DeliveryState" json:"state,omitempty"`
+	// Its result, or why it ended without one.
+	Result     string `protobuf:"bytes,4,opt,name=result,proto3" json:"result,omitempty"`
+	DeliveryId uint64 `protobuf:"varint,5,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
+	Recipient  string `protobuf:"bytes,6,opt,name=recipient,proto3" json:"recipient,omitempty"`
+	// It is among the task's `after`. These inputs are the same on every attempt, whatever the task waits for later.
+	Prerequisite  bool `protobuf:"varint,7,opt,name=prerequisite,proto3" json:"prerequisite,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Input) Reset() {
+	*x = Input{}
+	mi := &file_ruche_v1_message_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Input) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Input) ProtoMessage() {}
+
+func (x *Input) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_message_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Input.ProtoReflect.Descriptor instead.
+func (*Input) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Input) GetMessageId() uint64 {
+	if x != nil {
+		return x.MessageId
+	}
+	return 0
+}
+
+func (x *Input) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Input) GetState() DeliveryState {
+	if x != nil {
+		return x.State
+	}
+	return DeliveryState_DELIVERY_STATE_UNSPECIFIED
+}
+
+func (x *Input) GetResult() string {
+	if x != nil {
+		return x.Result
+	}
+	return ""
+}
+
+func (x *Input) GetDeliveryId() uint64 {
+	if x != nil {
+		return x.DeliveryId
+	}
+	return 0
+}
+
+func (x *Input) GetRecipient() string {
+	if x != nil {
+		return x.Recipient
+	}
+	return ""
+}
+
+func (x *Input) GetPrerequisite() bool {
+	if x != nil {
+		return x.Prerequisite
+	}
+	return false
+}
+
+// Memo is the saved result of one step inside a handler.
+type Memo struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Value         string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Memo) Reset() {
+	*x = Memo{}
+	mi := &file_ruche_v1_message_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Memo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Memo) ProtoMessage() {}
+
+func (x *Memo) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_message_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Memo.ProtoReflect.Descriptor instead.
+func (*Memo) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Memo) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Memo) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
 type Stamp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	State DeliveryState          `protobuf:"varint,1,opt,name=state,proto3,enum=ruche.v1.DeliveryState" json:"state,omitempty"`
@@ -566,7 +910,7 @@ type Stamp struct {
 
 func (x *Stamp) Reset() {
 	*x = Stamp{}
-	mi := &file_ruche_v1_message_proto_msgTypes[2]
+	mi := &file_ruche_v1_message_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +922,7 @@ func (x *Stamp) String() string {
 func (*Stamp) ProtoMessage() {}
 
 func (x *Stamp) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[2]
+	mi := &file_ruche_v1_message_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +935,7 @@ func (x *Stamp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stamp.ProtoReflect.Descriptor instead.
 func (*Stamp) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{2}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Stamp) GetState() DeliveryState {
@@ -632,7 +976,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_ruche_v1_message_proto_msgTypes[3]
+	mi := &file_ruche_v1_message_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -644,7 +988,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[3]
+	mi := &file_ruche_v1_message_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -657,7 +1001,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{3}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -736,7 +1080,8 @@ type SendRequest struct {
 	MaxBackoff *durationpb.Duration `protobuf:"bytes,13,opt,name=max_backoff,json=maxBackoff,proto3" json:"max_backoff,omitempty"`
 	// For work: an attempt that lasts longer is ended and retried, even if its lease is live.
 	AttemptTimeout *durationpb.Duration `protobuf:"bytes,14,opt,name=attempt_timeout,json=attemptTimeout,proto3" json:"attempt_timeout,omitempty"`
-	// Groups the sender's messages for GetJob, ListResults, Cancel and Requeue.
+	// Groups the sender's messages for GetJob, ListResults, Cancel and Requeue. In a Commit that first finishes a task
+	// whose job has this name, the message joins that job, whoever sent it.
 	Job string `protobuf:"bytes,15,opt,name=job,proto3" json:"job,omitempty"`
 	// Names this message within the job. Sending the same step again returns the first message, for as long
 	// as the job is kept: a day at least after it has finished. The same step with other content gets KEY_REUSED.
@@ -748,14 +1093,29 @@ type SendRequest struct {
 	// An alternative to `expires_in`, compared with the coordinator's wall clock at the Send. A past time is refused.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// Also keeps the body for review as a value of this key, in a conflict of kind PROPOSED. It needs no grant on the key.
-	ProposeKey    string `protobuf:"bytes,20,opt,name=propose_key,json=proposeKey,proto3" json:"propose_key,omitempty"`
+	ProposeKey string `protobuf:"bytes,20,opt,name=propose_key,json=proposeKey,proto3" json:"propose_key,omitempty"`
+	// The fence of a task that the caller holds. The message becomes that task's child, and joins its job. A task with no
+	// job is put in a new one, named task-MESSAGE_ID. `step` and `after_steps` name children of that task only. The child
+	// inherits `headers`, `fairness_key` and `priority` unless it has its own, and is cancelled if the task is.
+	ParentFence uint64      `protobuf:"varint,21,opt,name=parent_fence,json=parentFence,proto3" json:"parent_fence,omitempty"`
+	AfterPolicy AfterPolicy `protobuf:"varint,22,opt,name=after_policy,json=afterPolicy,proto3,enum=ruche.v1.AfterPolicy" json:"after_policy,omitempty"`
+	// Gives each recipient the states and results of the prerequisites, as `inputs`.
+	WithInputs bool `protobuf:"varint,23,opt,name=with_inputs,json=withInputs,proto3" json:"with_inputs,omitempty"`
+	// Carried to the recipient, and inherited by children; at most 16, and 4 KiB in all. They are not part of a step's content.
+	Headers map[string]string `protobuf:"bytes,24,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// For work: within one priority, a queue or an inbox serves keys in turn. Tasks with no key share one.
+	FairnessKey string `protobuf:"bytes,25,opt,name=fairness_key,json=fairnessKey,proto3" json:"fairness_key,omitempty"`
+	// For work: the units that each attempt takes from a throttle's rate; 1 if absent.
+	Cost uint64 `protobuf:"varint,26,opt,name=cost,proto3" json:"cost,omitempty"`
+	// An alternative to `delay`, compared with the coordinator's wall clock at the Send. A past time means now.
+	RunTime       *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=run_time,json=runTime,proto3" json:"run_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SendRequest) Reset() {
 	*x = SendRequest{}
-	mi := &file_ruche_v1_message_proto_msgTypes[4]
+	mi := &file_ruche_v1_message_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +1127,7 @@ func (x *SendRequest) String() string {
 func (*SendRequest) ProtoMessage() {}
 
 func (x *SendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[4]
+	mi := &file_ruche_v1_message_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +1140,7 @@ func (x *SendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
 func (*SendRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{4}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SendRequest) GetMeta() *Meta {
@@ -923,6 +1283,55 @@ func (x *SendRequest) GetProposeKey() string {
 	return ""
 }
 
+func (x *SendRequest) GetParentFence() uint64 {
+	if x != nil {
+		return x.ParentFence
+	}
+	return 0
+}
+
+func (x *SendRequest) GetAfterPolicy() AfterPolicy {
+	if x != nil {
+		return x.AfterPolicy
+	}
+	return AfterPolicy_AFTER_POLICY_UNSPECIFIED
+}
+
+func (x *SendRequest) GetWithInputs() bool {
+	if x != nil {
+		return x.WithInputs
+	}
+	return false
+}
+
+func (x *SendRequest) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *SendRequest) GetFairnessKey() string {
+	if x != nil {
+		return x.FairnessKey
+	}
+	return ""
+}
+
+func (x *SendRequest) GetCost() uint64 {
+	if x != nil {
+		return x.Cost
+	}
+	return 0
+}
+
+func (x *SendRequest) GetRunTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RunTime
+	}
+	return nil
+}
+
 type SendResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Header     *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -938,7 +1347,7 @@ type SendResponse struct {
 
 func (x *SendResponse) Reset() {
 	*x = SendResponse{}
-	mi := &file_ruche_v1_message_proto_msgTypes[5]
+	mi := &file_ruche_v1_message_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1359,7 @@ func (x *SendResponse) String() string {
 func (*SendResponse) ProtoMessage() {}
 
 func (x *SendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[5]
+	mi := &file_ruche_v1_message_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1372,7 @@ func (x *SendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
 func (*SendResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{5}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SendResponse) GetHeader() *Header {
@@ -1016,7 +1425,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_ruche_v1_message_proto_msgTypes[6]
+	mi := &file_ruche_v1_message_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1028,7 +1437,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[6]
+	mi := &file_ruche_v1_message_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1041,7 +1450,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{6}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FetchRequest) GetMeta() *Meta {
@@ -1083,7 +1492,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_ruche_v1_message_proto_msgTypes[7]
+	mi := &file_ruche_v1_message_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1504,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[7]
+	mi := &file_ruche_v1_message_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1517,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{7}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FetchResponse) GetHeader() *Header {
@@ -1146,7 +1555,7 @@ type MarkRequest struct {
 
 func (x *MarkRequest) Reset() {
 	*x = MarkRequest{}
-	mi := &file_ruche_v1_message_proto_msgTypes[8]
+	mi := &file_ruche_v1_message_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1567,7 @@ func (x *MarkRequest) String() string {
 func (*MarkRequest) ProtoMessage() {}
 
 func (x *MarkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[8]
+	mi := &file_ruche_v1_message_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1580,7 @@ func (x *MarkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkRequest.ProtoReflect.Descriptor instead.
 func (*MarkRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{8}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MarkRequest) GetMeta() *Meta {
@@ -1213,7 +1622,7 @@ type MarkResponse struct {
 
 func (x *MarkResponse) Reset() {
 	*x = MarkResponse{}
-	mi := &file_ruche_v1_message_proto_msgTypes[9]
+	mi := &file_ruche_v1_message_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1225,7 +1634,7 @@ func (x *MarkResponse) String() string {
 func (*MarkResponse) ProtoMessage() {}
 
 func (x *MarkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[9]
+	mi := &file_ruche_v1_message_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1238,7 +1647,7 @@ func (x *MarkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkResponse.ProtoReflect.Descriptor instead.
 func (*MarkResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{9}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MarkResponse) GetHeader() *Header {
@@ -1272,7 +1681,7 @@ type AdvanceCursorRequest struct {
 
 func (x *AdvanceCursorRequest) Reset() {
 	*x = AdvanceCursorRequest{}
-	mi := &file_ruche_v1_message_proto_msgTypes[10]
+	mi := &file_ruche_v1_message_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1284,7 +1693,7 @@ func (x *AdvanceCursorRequest) String() string {
 func (*AdvanceCursorRequest) ProtoMessage() {}
 
 func (x *AdvanceCursorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[10]
+	mi := &file_ruche_v1_message_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1297,7 +1706,7 @@ func (x *AdvanceCursorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdvanceCursorRequest.ProtoReflect.Descriptor instead.
 func (*AdvanceCursorRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{10}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AdvanceCursorRequest) GetMeta() *Meta {
@@ -1324,7 +1733,7 @@ type AdvanceCursorResponse struct {
 
 func (x *AdvanceCursorResponse) Reset() {
 	*x = AdvanceCursorResponse{}
-	mi := &file_ruche_v1_message_proto_msgTypes[11]
+	mi := &file_ruche_v1_message_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1745,7 @@ func (x *AdvanceCursorResponse) String() string {
 func (*AdvanceCursorResponse) ProtoMessage() {}
 
 func (x *AdvanceCursorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[11]
+	mi := &file_ruche_v1_message_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1758,7 @@ func (x *AdvanceCursorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdvanceCursorResponse.ProtoReflect.Descriptor instead.
 func (*AdvanceCursorResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{11}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AdvanceCursorResponse) GetHeader() *Header {
@@ -1378,7 +1787,7 @@ type GetMessageRequest struct {
 
 func (x *GetMessageRequest) Reset() {
 	*x = GetMessageRequest{}
-	mi := &file_ruche_v1_message_proto_msgTypes[12]
+	mi := &file_ruche_v1_message_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1799,7 @@ func (x *GetMessageRequest) String() string {
 func (*GetMessageRequest) ProtoMessage() {}
 
 func (x *GetMessageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[12]
+	mi := &file_ruche_v1_message_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1812,7 @@ func (x *GetMessageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMessageRequest.ProtoReflect.Descriptor instead.
 func (*GetMessageRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{12}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetMessageRequest) GetMeta() *Meta {
@@ -1446,7 +1855,7 @@ type GetMessageResponse struct {
 
 func (x *GetMessageResponse) Reset() {
 	*x = GetMessageResponse{}
-	mi := &file_ruche_v1_message_proto_msgTypes[13]
+	mi := &file_ruche_v1_message_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1867,7 @@ func (x *GetMessageResponse) String() string {
 func (*GetMessageResponse) ProtoMessage() {}
 
 func (x *GetMessageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[13]
+	mi := &file_ruche_v1_message_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1880,7 @@ func (x *GetMessageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMessageResponse.ProtoReflect.Descriptor instead.
 func (*GetMessageResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{13}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetMessageResponse) GetHeader() *Header {
@@ -1536,7 +1945,7 @@ type ListDeliveriesRequest struct {
 
 func (x *ListDeliveriesRequest) Reset() {
 	*x = ListDeliveriesRequest{}
-	mi := &file_ruche_v1_message_proto_msgTypes[14]
+	mi := &file_ruche_v1_message_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1548,7 +1957,7 @@ func (x *ListDeliveriesRequest) String() string {
 func (*ListDeliveriesRequest) ProtoMessage() {}
 
 func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[14]
+	mi := &file_ruche_v1_message_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1561,7 +1970,7 @@ func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeliveriesRequest.ProtoReflect.Descriptor instead.
 func (*ListDeliveriesRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{14}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListDeliveriesRequest) GetMeta() *Meta {
@@ -1673,7 +2082,7 @@ type ListDeliveriesResponse struct {
 
 func (x *ListDeliveriesResponse) Reset() {
 	*x = ListDeliveriesResponse{}
-	mi := &file_ruche_v1_message_proto_msgTypes[15]
+	mi := &file_ruche_v1_message_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +2094,7 @@ func (x *ListDeliveriesResponse) String() string {
 func (*ListDeliveriesResponse) ProtoMessage() {}
 
 func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_message_proto_msgTypes[15]
+	mi := &file_ruche_v1_message_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +2107,7 @@ func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeliveriesResponse.ProtoReflect.Descriptor instead.
 func (*ListDeliveriesResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_message_proto_rawDescGZIP(), []int{15}
+	return file_ruche_v1_message_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListDeliveriesResponse) GetHeader() *Header {
@@ -1726,7 +2135,7 @@ var File_ruche_v1_message_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
-	"\x16ruche/v1/message.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\"\xcd\x03\n" +
+	"\x16ruche/v1/message.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\"\x86\x06\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06sender\x18\x02 \x01(\tR\x06sender\x12'\n" +
@@ -1746,7 +2155,18 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"blocked_by\x18\r \x03(\x04R\tblockedBy\x12\x10\n" +
 	"\x03job\x18\x0e \x01(\tR\x03job\x12\x12\n" +
 	"\x04step\x18\x0f \x01(\tR\x04step\x12%\n" +
-	"\x0ecorrelation_id\x18\x10 \x01(\tR\rcorrelationId\"\xb7\a\n" +
+	"\x0ecorrelation_id\x18\x10 \x01(\tR\rcorrelationId\x12\x1d\n" +
+	"\n" +
+	"job_sender\x18\x11 \x01(\tR\tjobSender\x12\x1b\n" +
+	"\tparent_id\x18\x12 \x01(\x04R\bparentId\x12\x14\n" +
+	"\x05depth\x18\x13 \x01(\rR\x05depth\x128\n" +
+	"\aheaders\x18\x14 \x03(\v2\x1e.ruche.v1.Message.HeadersEntryR\aheaders\x12!\n" +
+	"\ffairness_key\x18\x15 \x01(\tR\vfairnessKey\x12\x12\n" +
+	"\x04cost\x18\x16 \x01(\x04R\x04cost\x128\n" +
+	"\fafter_policy\x18\x17 \x01(\x0e2\x15.ruche.v1.AfterPolicyR\vafterPolicy\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\v\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -1779,7 +2199,37 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\favailable_in\x18\x18 \x01(\v2\x19.google.protobuf.DurationR\vavailableIn\x12F\n" +
 	"\x11attempt_remaining\x18\x19 \x01(\v2\x19.google.protobuf.DurationR\x10attemptRemaining\x12%\n" +
 	"\x0ecorrelation_id\x18\x1a \x01(\tR\rcorrelationId\x12'\n" +
-	"\x0fmax_concurrency\x18\x1b \x01(\rR\x0emaxConcurrency\"\x80\x01\n" +
+	"\x0fmax_concurrency\x18\x1b \x01(\rR\x0emaxConcurrency\x12\x1b\n" +
+	"\tparent_id\x18\x1f \x01(\x04R\bparentId\x12\x1d\n" +
+	"\n" +
+	"job_sender\x18  \x01(\tR\tjobSender\x12!\n" +
+	"\ffairness_key\x18! \x01(\tR\vfairnessKey\x123\n" +
+	"\x05usage\x18\" \x03(\v2\x1d.ruche.v1.Delivery.UsageEntryR\x05usage\x129\n" +
+	"\aheaders\x18# \x03(\v2\x1f.ruche.v1.Delivery.HeadersEntryR\aheaders\x12'\n" +
+	"\x06inputs\x18$ \x03(\v2\x0f.ruche.v1.InputR\x06inputs\x12*\n" +
+	"\x11inputs_page_token\x18% \x01(\tR\x0finputsPageToken\x12$\n" +
+	"\x05memos\x18& \x03(\v2\x0e.ruche.v1.MemoR\x05memos\x12(\n" +
+	"\x10memos_page_token\x18' \x01(\tR\x0ememosPageToken\x1a8\n" +
+	"\n" +
+	"UsageEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe4\x01\n" +
+	"\x05Input\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x01 \x01(\x04R\tmessageId\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\tR\x04step\x12-\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x17.ruche.v1.DeliveryStateR\x05state\x12\x16\n" +
+	"\x06result\x18\x04 \x01(\tR\x06result\x12\x1f\n" +
+	"\vdelivery_id\x18\x05 \x01(\x04R\n" +
+	"deliveryId\x12\x1c\n" +
+	"\trecipient\x18\x06 \x01(\tR\trecipient\x12\"\n" +
+	"\fprerequisite\x18\a \x01(\bR\fprerequisite\"0\n" +
+	"\x04Memo\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"\x80\x01\n" +
 	"\x05Stamp\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.ruche.v1.DeliveryStateR\x05state\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
@@ -1792,7 +2242,7 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
 	"\bend_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x14\n" +
-	"\x05cause\x18\a \x01(\tR\x05cause\"\xe7\x05\n" +
+	"\x05cause\x18\a \x01(\tR\x05cause\"\xcd\b\n" +
 	"\vSendRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x0e\n" +
 	"\x02to\x18\x02 \x03(\tR\x02to\x12\x18\n" +
@@ -1819,7 +2269,18 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\vexpire_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12\x1f\n" +
 	"\vpropose_key\x18\x14 \x01(\tR\n" +
-	"proposeKey\"\xc8\x01\n" +
+	"proposeKey\x12!\n" +
+	"\fparent_fence\x18\x15 \x01(\x04R\vparentFence\x128\n" +
+	"\fafter_policy\x18\x16 \x01(\x0e2\x15.ruche.v1.AfterPolicyR\vafterPolicy\x12\x1f\n" +
+	"\vwith_inputs\x18\x17 \x01(\bR\n" +
+	"withInputs\x12<\n" +
+	"\aheaders\x18\x18 \x03(\v2\".ruche.v1.SendRequest.HeadersEntryR\aheaders\x12!\n" +
+	"\ffairness_key\x18\x19 \x01(\tR\vfairnessKey\x12\x12\n" +
+	"\x04cost\x18\x1a \x01(\x04R\x04cost\x125\n" +
+	"\brun_time\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\arunTime\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc8\x01\n" +
 	"\fSendResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1d\n" +
 	"\n" +
@@ -1898,7 +2359,11 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"deliveries\x18\x02 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
 	"deliveries\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken*\x85\x03\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken*_\n" +
+	"\vAfterPolicy\x12\x1c\n" +
+	"\x18AFTER_POLICY_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16AFTER_POLICY_COMPLETED\x10\x01\x12\x16\n" +
+	"\x12AFTER_POLICY_ENDED\x10\x02*\xa3\x03\n" +
 	"\rDeliveryState\x12\x1e\n" +
 	"\x1aDELIVERY_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16DELIVERY_STATE_BLOCKED\x10\x01\x12\x1a\n" +
@@ -1913,7 +2378,8 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\x18DELIVERY_STATE_CANCELLED\x10\n" +
 	"\x12\x1b\n" +
 	"\x17DELIVERY_STATE_DECLINED\x10\v\x12\x1a\n" +
-	"\x16DELIVERY_STATE_EXPIRED\x10\fB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x16DELIVERY_STATE_EXPIRED\x10\f\x12\x1c\n" +
+	"\x18DELIVERY_STATE_SUSPENDED\x10\rB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_message_proto_rawDescOnce sync.Once
@@ -1927,75 +2393,92 @@ func file_ruche_v1_message_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_message_proto_rawDescData
 }
 
-var file_ruche_v1_message_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_ruche_v1_message_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_ruche_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_ruche_v1_message_proto_goTypes = []any{
-	(DeliveryState)(0),             // 0: ruche.v1.DeliveryState
-	(*Message)(nil),                // 1: ruche.v1.Message
-	(*Delivery)(nil),               // 2: ruche.v1.Delivery
-	(*Stamp)(nil),                  // 3: ruche.v1.Stamp
-	(*Attempt)(nil),                // 4: ruche.v1.Attempt
-	(*SendRequest)(nil),            // 5: ruche.v1.SendRequest
-	(*SendResponse)(nil),           // 6: ruche.v1.SendResponse
-	(*FetchRequest)(nil),           // 7: ruche.v1.FetchRequest
-	(*FetchResponse)(nil),          // 8: ruche.v1.FetchResponse
-	(*MarkRequest)(nil),            // 9: ruche.v1.MarkRequest
-	(*MarkResponse)(nil),           // 10: ruche.v1.MarkResponse
-	(*AdvanceCursorRequest)(nil),   // 11: ruche.v1.AdvanceCursorRequest
-	(*AdvanceCursorResponse)(nil),  // 12: ruche.v1.AdvanceCursorResponse
-	(*GetMessageRequest)(nil),      // 13: ruche.v1.GetMessageRequest
-	(*GetMessageResponse)(nil),     // 14: ruche.v1.GetMessageResponse
-	(*ListDeliveriesRequest)(nil),  // 15: ruche.v1.ListDeliveriesRequest
-	(*ListDeliveriesResponse)(nil), // 16: ruche.v1.ListDeliveriesResponse
-	(*timestamppb.Timestamp)(nil),  // 17: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 18: google.protobuf.Duration
-	(*Meta)(nil),                   // 19: ruche.v1.Meta
-	(*Header)(nil),                 // 20: ruche.v1.Header
+	(AfterPolicy)(0),               // 0: ruche.v1.AfterPolicy
+	(DeliveryState)(0),             // 1: ruche.v1.DeliveryState
+	(*Message)(nil),                // 2: ruche.v1.Message
+	(*Delivery)(nil),               // 3: ruche.v1.Delivery
+	(*Input)(nil),                  // 4: ruche.v1.Input
+	(*Memo)(nil),                   // 5: ruche.v1.Memo
+	(*Stamp)(nil),                  // 6: ruche.v1.Stamp
+	(*Attempt)(nil),                // 7: ruche.v1.Attempt
+	(*SendRequest)(nil),            // 8: ruche.v1.SendRequest
+	(*SendResponse)(nil),           // 9: ruche.v1.SendResponse
+	(*FetchRequest)(nil),           // 10: ruche.v1.FetchRequest
+	(*FetchResponse)(nil),          // 11: ruche.v1.FetchResponse
+	(*MarkRequest)(nil),            // 12: ruche.v1.MarkRequest
+	(*MarkResponse)(nil),           // 13: ruche.v1.MarkResponse
+	(*AdvanceCursorRequest)(nil),   // 14: ruche.v1.AdvanceCursorRequest
+	(*AdvanceCursorResponse)(nil),  // 15: ruche.v1.AdvanceCursorResponse
+	(*GetMessageRequest)(nil),      // 16: ruche.v1.GetMessageRequest
+	(*GetMessageResponse)(nil),     // 17: ruche.v1.GetMessageResponse
+	(*ListDeliveriesRequest)(nil),  // 18: ruche.v1.ListDeliveriesRequest
+	(*ListDeliveriesResponse)(nil), // 19: ruche.v1.ListDeliveriesResponse
+	nil,                            // 20: ruche.v1.Message.HeadersEntry
+	nil,                            // 21: ruche.v1.Delivery.UsageEntry
+	nil,                            // 22: ruche.v1.Delivery.HeadersEntry
+	nil,                            // 23: ruche.v1.SendRequest.HeadersEntry
+	(*timestamppb.Timestamp)(nil),  // 24: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 25: google.protobuf.Duration
+	(*Meta)(nil),                   // 26: ruche.v1.Meta
+	(*Header)(nil),                 // 27: ruche.v1.Header
 }
 var file_ruche_v1_message_proto_depIdxs = []int32{
-	17, // 0: ruche.v1.Message.create_time:type_name -> google.protobuf.Timestamp
-	0,  // 1: ruche.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	3,  // 2: ruche.v1.Delivery.stamps:type_name -> ruche.v1.Stamp
-	4,  // 3: ruche.v1.Delivery.history:type_name -> ruche.v1.Attempt
-	17, // 4: ruche.v1.Delivery.progress_time:type_name -> google.protobuf.Timestamp
-	18, // 5: ruche.v1.Delivery.available_in:type_name -> google.protobuf.Duration
-	18, // 6: ruche.v1.Delivery.attempt_remaining:type_name -> google.protobuf.Duration
-	0,  // 7: ruche.v1.Stamp.state:type_name -> ruche.v1.DeliveryState
-	17, // 8: ruche.v1.Stamp.time:type_name -> google.protobuf.Timestamp
-	17, // 9: ruche.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	17, // 10: ruche.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	19, // 11: ruche.v1.SendRequest.meta:type_name -> ruche.v1.Meta
-	18, // 12: ruche.v1.SendRequest.delay:type_name -> google.protobuf.Duration
-	18, // 13: ruche.v1.SendRequest.expires_in:type_name -> google.protobuf.Duration
-	18, // 14: ruche.v1.SendRequest.backoff:type_name -> google.protobuf.Duration
-	18, // 15: ruche.v1.SendRequest.max_backoff:type_name -> google.protobuf.Duration
-	18, // 16: ruche.v1.SendRequest.attempt_timeout:type_name -> google.protobuf.Duration
-	17, // 17: ruche.v1.SendRequest.expire_time:type_name -> google.protobuf.Timestamp
-	20, // 18: ruche.v1.SendResponse.header:type_name -> ruche.v1.Header
-	2,  // 19: ruche.v1.SendResponse.deliveries:type_name -> ruche.v1.Delivery
-	19, // 20: ruche.v1.FetchRequest.meta:type_name -> ruche.v1.Meta
-	18, // 21: ruche.v1.FetchRequest.wait:type_name -> google.protobuf.Duration
-	20, // 22: ruche.v1.FetchResponse.header:type_name -> ruche.v1.Header
-	2,  // 23: ruche.v1.FetchResponse.deliveries:type_name -> ruche.v1.Delivery
-	19, // 24: ruche.v1.MarkRequest.meta:type_name -> ruche.v1.Meta
-	0,  // 25: ruche.v1.MarkRequest.state:type_name -> ruche.v1.DeliveryState
-	20, // 26: ruche.v1.MarkResponse.header:type_name -> ruche.v1.Header
-	2,  // 27: ruche.v1.MarkResponse.deliveries:type_name -> ruche.v1.Delivery
-	19, // 28: ruche.v1.AdvanceCursorRequest.meta:type_name -> ruche.v1.Meta
-	20, // 29: ruche.v1.AdvanceCursorResponse.header:type_name -> ruche.v1.Header
-	19, // 30: ruche.v1.GetMessageRequest.meta:type_name -> ruche.v1.Meta
-	20, // 31: ruche.v1.GetMessageResponse.header:type_name -> ruche.v1.Header
-	1,  // 32: ruche.v1.GetMessageResponse.message:type_name -> ruche.v1.Message
-	2,  // 33: ruche.v1.GetMessageResponse.deliveries:type_name -> ruche.v1.Delivery
-	19, // 34: ruche.v1.ListDeliveriesRequest.meta:type_name -> ruche.v1.Meta
-	0,  // 35: ruche.v1.ListDeliveriesRequest.state:type_name -> ruche.v1.DeliveryState
-	20, // 36: ruche.v1.ListDeliveriesResponse.header:type_name -> ruche.v1.Header
-	2,  // 37: ruche.v1.ListDeliveriesResponse.deliveries:type_name -> ruche.v1.Delivery
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	24, // 0: ruche.v1.Message.create_time:type_name -> google.protobuf.Timestamp
+	20, // 1: ruche.v1.Message.headers:type_name -> ruche.v1.Message.HeadersEntry
+	0,  // 2: ruche.v1.Message.after_policy:type_name -> ruche.v1.AfterPolicy
+	1,  // 3: ruche.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	6,  // 4: ruche.v1.Delivery.stamps:type_name -> ruche.v1.Stamp
+	7,  // 5: ruche.v1.Delivery.history:type_name -> ruche.v1.Attempt
+	24, // 6: ruche.v1.Delivery.progress_time:type_name -> google.protobuf.Timestamp
+	25, // 7: ruche.v1.Delivery.available_in:type_name -> google.protobuf.Duration
+	25, // 8: ruche.v1.Delivery.attempt_remaining:type_name -> google.protobuf.Duration
+	21, // 9: ruche.v1.Delivery.usage:type_name -> ruche.v1.Delivery.UsageEntry
+	22, // 10: ruche.v1.Delivery.headers:type_name -> ruche.v1.Delivery.HeadersEntry
+	4,  // 11: ruche.v1.Delivery.inputs:type_name -> ruche.v1.Input
+	5,  // 12: ruche.v1.Delivery.memos:type_name -> ruche.v1.Memo
+	1,  // 13: ruche.v1.Input.state:type_name -> ruche.v1.DeliveryState
+	1,  // 14: ruche.v1.Stamp.state:type_name -> ruche.v1.DeliveryState
+	24, // 15: ruche.v1.Stamp.time:type_name -> google.protobuf.Timestamp
+	24, // 16: ruche.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	24, // 17: ruche.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	26, // 18: ruche.v1.SendRequest.meta:type_name -> ruche.v1.Meta
+	25, // 19: ruche.v1.SendRequest.delay:type_name -> google.protobuf.Duration
+	25, // 20: ruche.v1.SendRequest.expires_in:type_name -> google.protobuf.Duration
+	25, // 21: ruche.v1.SendRequest.backoff:type_name -> google.protobuf.Duration
+	25, // 22: ruche.v1.SendRequest.max_backoff:type_name -> google.protobuf.Duration
+	25, // 23: ruche.v1.SendRequest.attempt_timeout:type_name -> google.protobuf.Duration
+	24, // 24: ruche.v1.SendRequest.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 25: ruche.v1.SendRequest.after_policy:type_name -> ruche.v1.AfterPolicy
+	23, // 26: ruche.v1.SendRequest.headers:type_name -> ruche.v1.SendRequest.HeadersEntry
+	24, // 27: ruche.v1.SendRequest.run_time:type_name -> google.protobuf.Timestamp
+	27, // 28: ruche.v1.SendResponse.header:type_name -> ruche.v1.Header
+	3,  // 29: ruche.v1.SendResponse.deliveries:type_name -> ruche.v1.Delivery
+	26, // 30: ruche.v1.FetchRequest.meta:type_name -> ruche.v1.Meta
+	25, // 31: ruche.v1.FetchRequest.wait:type_name -> google.protobuf.Duration
+	27, // 32: ruche.v1.FetchResponse.header:type_name -> ruche.v1.Header
+	3,  // 33: ruche.v1.FetchResponse.deliveries:type_name -> ruche.v1.Delivery
+	26, // 34: ruche.v1.MarkRequest.meta:type_name -> ruche.v1.Meta
+	1,  // 35: ruche.v1.MarkRequest.state:type_name -> ruche.v1.DeliveryState
+	27, // 36: ruche.v1.MarkResponse.header:type_name -> ruche.v1.Header
+	3,  // 37: ruche.v1.MarkResponse.deliveries:type_name -> ruche.v1.Delivery
+	26, // 38: ruche.v1.AdvanceCursorRequest.meta:type_name -> ruche.v1.Meta
+	27, // 39: ruche.v1.AdvanceCursorResponse.header:type_name -> ruche.v1.Header
+	26, // 40: ruche.v1.GetMessageRequest.meta:type_name -> ruche.v1.Meta
+	27, // 41: ruche.v1.GetMessageResponse.header:type_name -> ruche.v1.Header
+	2,  // 42: ruche.v1.GetMessageResponse.message:type_name -> ruche.v1.Message
+	3,  // 43: ruche.v1.GetMessageResponse.deliveries:type_name -> ruche.v1.Delivery
+	26, // 44: ruche.v1.ListDeliveriesRequest.meta:type_name -> ruche.v1.Meta
+	1,  // 45: ruche.v1.ListDeliveriesRequest.state:type_name -> ruche.v1.DeliveryState
+	27, // 46: ruche.v1.ListDeliveriesResponse.header:type_name -> ruche.v1.Header
+	3,  // 47: ruche.v1.ListDeliveriesResponse.deliveries:type_name -> ruche.v1.Delivery
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_message_proto_init() }
@@ -2004,14 +2487,14 @@ func file_ruche_v1_message_proto_init() {
 		return
 	}
 	file_ruche_v1_envelope_proto_init()
-	file_ruche_v1_message_proto_msgTypes[6].OneofWrappers = []any{}
+	file_ruche_v1_message_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_message_proto_rawDesc), len(file_ruche_v1_message_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   16,
+			NumEnums:      2,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

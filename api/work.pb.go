@@ -36,6 +36,8 @@ const (
 	// The worker is at fault, and another attempt would end the same way. The work is dead at once, so its
 	// dependants wait until it is requeued. The result says what went wrong.
 	Outcome_OUTCOME_DEAD Outcome = 5
+	// The task gives up its worker without using up an attempt, and waits for `wait_for` or `wait_timeout`.
+	Outcome_OUTCOME_SUSPENDED Outcome = 6
 )
 
 // Enum value maps for Outcome.
@@ -47,6 +49,7 @@ var (
 		3: "OUTCOME_HANDED_BACK",
 		4: "OUTCOME_RETRY",
 		5: "OUTCOME_DEAD",
+		6: "OUTCOME_SUSPENDED",
 	}
 	Outcome_value = map[string]int32{
 		"OUTCOME_UNSPECIFIED": 0,
@@ -55,6 +58,7 @@ var (
 		"OUTCOME_HANDED_BACK": 3,
 		"OUTCOME_RETRY":       4,
 		"OUTCOME_DEAD":        5,
+		"OUTCOME_SUSPENDED":   6,
 	}
 )
 
@@ -97,7 +101,10 @@ type TakeRequest struct {
 	// Without meta.lease_id, the TTL of the detached lease that holds the work; 5 minutes if absent.
 	Ttl *durationpb.Duration `protobuf:"bytes,5,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// Take from this queue, named without the queue: prefix. Callers that wait are served in turn.
-	Queue         string `protobuf:"bytes,6,opt,name=queue,proto3" json:"queue,omitempty"`
+	Queue string `protobuf:"bytes,6,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Instead of `queue`: take from the first of these that has work to give; at most 64. To serve them evenly, start
+	// the list at a different one each time.
+	Queues        []string `protobuf:"bytes,7,rep,name=queues,proto3" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,6 +181,13 @@ func (x *TakeRequest) GetQueue() string {
 	return ""
 }
 
+func (x *TakeRequest) GetQueues() []string {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
 type TakeResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -245,7 +259,14 @@ type FinishRequest struct {
 	Outcome    Outcome                `protobuf:"varint,4,opt,name=outcome,proto3,enum=ruche.v1.Outcome" json:"outcome,omitempty"`
 	Result     string                 `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
 	// The pause before the work is offered again, after a hand-back or in place of a retry's backoff.
-	RetryAfter    *durationpb.Duration `protobuf:"bytes,6,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
+	RetryAfter *durationpb.Duration `protobuf:"bytes,6,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
+	// For a suspension: it is offered again when every delivery of these messages has ended in any way, dead included.
+	// At most 10,000. Without a timeout, a wait that could never end is refused.
+	WaitFor []uint64 `protobuf:"varint,7,rep,packed,name=wait_for,json=waitFor,proto3" json:"wait_for,omitempty"`
+	// For a suspension: it is offered again after this long at the latest. With no `wait_for`, this is a sleep.
+	WaitTimeout *durationpb.Duration `protobuf:"bytes,8,opt,name=wait_timeout,json=waitTimeout,proto3" json:"wait_timeout,omitempty"`
+	// As in Progress. It is counted once, whatever the outcome, and also if the fence has ended.
+	Usage         map[string]uint64 `protobuf:"bytes,9,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -322,6 +343,27 @@ func (x *FinishRequest) GetRetryAfter() *durationpb.Duration {
 	return nil
 }
 
+func (x *FinishRequest) GetWaitFor() []uint64 {
+	if x != nil {
+		return x.WaitFor
+	}
+	return nil
+}
+
+func (x *FinishRequest) GetWaitTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.WaitTimeout
+	}
+	return nil
+}
+
+func (x *FinishRequest) GetUsage() map[string]uint64 {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
 type FinishResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -382,7 +424,13 @@ type ProgressRequest struct {
 	// Replaces what the next attempt receives.
 	Checkpoint *string `protobuf:"bytes,4,opt,name=checkpoint,proto3,oneof" json:"checkpoint,omitempty"`
 	// A human-readable status.
-	Note          string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	Note string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	// Saves the result of one step for later attempts. The same memo again changes nothing, and its `usage` is not counted
+	// again. Another value under the same name gets KEY_REUSED. A task has at most 10,000, which it keeps until it completes.
+	Memo *Memo `protobuf:"bytes,6,opt,name=memo,proto3" json:"memo,omitempty"`
+	// Amounts to add to the task's and its job's usage, such as {"tokens": 1200}; at most 16 names. They are counted
+	// even if the fence has ended.
+	Usage         map[string]uint64 `protobuf:"bytes,7,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,6 +498,20 @@ func (x *ProgressRequest) GetNote() string {
 		return x.Note
 	}
 	return ""
+}
+
+func (x *ProgressRequest) GetMemo() *Memo {
+	if x != nil {
+		return x.Memo
+	}
+	return nil
+}
+
+func (x *ProgressRequest) GetUsage() map[string]uint64 {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
 }
 
 type ProgressResponse struct {
@@ -617,8 +679,8 @@ func (x *DeclineResponse) GetDelivery() *Delivery {
 	return nil
 }
 
-// CancelRequest names one of a delivery, a message, a job or a queue. The caller
-// must be the sender or a reviewer; a whole queue needs `review` on it.
+// CancelRequest names one of a delivery, a message, a job or a queue. It also cancels their descendants. The caller must
+// be the sender, the sender of the job, a holder of the parent, or a reviewer; a whole queue needs `review` on it.
 type CancelRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Meta       *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -715,7 +777,7 @@ func (x *CancelRequest) GetReason() string {
 type CancelResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	// The deliveries that were unfinished. Dependants that are cancelled in turn may be left out.
+	// The deliveries that were unfinished. Descendants and dependants that are cancelled in turn may be left out.
 	// All are cancelled at once, but lists and counts catch up with a large number over some seconds.
 	Cancelled uint32 `protobuf:"varint,2,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
 	// Only at feature level 1, where one call does at most 10,000: call again.
@@ -1090,7 +1152,9 @@ func (x *PreemptResponse) GetHolder() string {
 }
 
 // PurgeRequest names a job or a queue, as CancelRequest does. A job that has finished is dropped whole. Any other
-// job keeps its counts and its outcome. A step that has been purged runs again if it is sent again.
+// job keeps its counts and its outcome. A step that has been purged runs again if it is sent again. A running job keeps
+// the children of tasks that have not finished, any child that still has children of its own, and whatever was sent
+// before an unfinished message that has `with_inputs`.
 //
 // For a queue, it leaves the tasks of jobs that have not finished, and messages that went to other recipients too.
 type PurgeRequest struct {
@@ -1243,7 +1307,7 @@ var File_ruche_v1_work_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_work_proto_rawDesc = "" +
 	"\n" +
-	"\x13ruche/v1/work.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17ruche/v1/envelope.proto\x1a\x16ruche/v1/message.proto\"\xda\x01\n" +
+	"\x13ruche/v1/work.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17ruche/v1/envelope.proto\x1a\x16ruche/v1/message.proto\"\xf2\x01\n" +
 	"\vTakeRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
 	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
@@ -1251,14 +1315,15 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12-\n" +
 	"\x04wait\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12+\n" +
 	"\x03ttl\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x14\n" +
-	"\x05queue\x18\x06 \x01(\tR\x05queue\"\x8b\x01\n" +
+	"\x05queue\x18\x06 \x01(\tR\x05queue\x12\x16\n" +
+	"\x06queues\x18\a \x03(\tR\x06queues\"\x8b\x01\n" +
 	"\fTakeResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x122\n" +
 	"\n" +
 	"deliveries\x18\x02 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
 	"deliveries\x12\x1d\n" +
 	"\n" +
-	"limited_by\x18\x03 \x01(\x04R\tlimitedBy\"\xeb\x01\n" +
+	"limited_by\x18\x03 \x01(\x04R\tlimitedBy\"\xb8\x03\n" +
 	"\rFinishRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
 	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
@@ -1267,10 +1332,17 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"\aoutcome\x18\x04 \x01(\x0e2\x11.ruche.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06result\x18\x05 \x01(\tR\x06result\x12:\n" +
 	"\vretry_after\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter\"j\n" +
+	"retryAfter\x12\x19\n" +
+	"\bwait_for\x18\a \x03(\x04R\awaitFor\x12<\n" +
+	"\fwait_timeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\vwaitTimeout\x128\n" +
+	"\x05usage\x18\t \x03(\v2\".ruche.v1.FinishRequest.UsageEntryR\x05usage\x1a8\n" +
+	"\n" +
+	"UsageEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"j\n" +
 	"\x0eFinishResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12.\n" +
-	"\bdelivery\x18\x02 \x01(\v2\x12.ruche.v1.DeliveryR\bdelivery\"\xb4\x01\n" +
+	"\bdelivery\x18\x02 \x01(\v2\x12.ruche.v1.DeliveryR\bdelivery\"\xce\x02\n" +
 	"\x0fProgressRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
 	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
@@ -1279,7 +1351,13 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x04 \x01(\tH\x00R\n" +
 	"checkpoint\x88\x01\x01\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04noteB\r\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\x12\"\n" +
+	"\x04memo\x18\x06 \x01(\v2\x0e.ruche.v1.MemoR\x04memo\x12:\n" +
+	"\x05usage\x18\a \x03(\v2$.ruche.v1.ProgressRequest.UsageEntryR\x05usage\x1a8\n" +
+	"\n" +
+	"UsageEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01B\r\n" +
 	"\v_checkpoint\"l\n" +
 	"\x10ProgressResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12.\n" +
@@ -1345,14 +1423,15 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x16\n" +
 	"\x06purged\x18\x02 \x01(\x04R\x06purged\x12\x18\n" +
 	"\askipped\x18\x03 \x01(\x04R\askipped\x12&\n" +
-	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken*\x8b\x01\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken*\xa2\x01\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11OUTCOME_COMPLETED\x10\x01\x12\x12\n" +
 	"\x0eOUTCOME_FAILED\x10\x02\x12\x17\n" +
 	"\x13OUTCOME_HANDED_BACK\x10\x03\x12\x11\n" +
 	"\rOUTCOME_RETRY\x10\x04\x12\x10\n" +
-	"\fOUTCOME_DEAD\x10\x05B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\fOUTCOME_DEAD\x10\x05\x12\x15\n" +
+	"\x11OUTCOME_SUSPENDED\x10\x06B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_work_proto_rawDescOnce sync.Once
@@ -1367,7 +1446,7 @@ func file_ruche_v1_work_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_v1_work_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_ruche_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_ruche_v1_work_proto_goTypes = []any{
 	(Outcome)(0),                // 0: ruche.v1.Outcome
 	(*TakeRequest)(nil),         // 1: ruche.v1.TakeRequest
@@ -1386,44 +1465,51 @@ var file_ruche_v1_work_proto_goTypes = []any{
 	(*PreemptResponse)(nil),     // 14: ruche.v1.PreemptResponse
 	(*PurgeRequest)(nil),        // 15: ruche.v1.PurgeRequest
 	(*PurgeResponse)(nil),       // 16: ruche.v1.PurgeResponse
-	(*Meta)(nil),                // 17: ruche.v1.Meta
-	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
-	(*Header)(nil),              // 19: ruche.v1.Header
-	(*Delivery)(nil),            // 20: ruche.v1.Delivery
-	(DeliveryState)(0),          // 21: ruche.v1.DeliveryState
+	nil,                         // 17: ruche.v1.FinishRequest.UsageEntry
+	nil,                         // 18: ruche.v1.ProgressRequest.UsageEntry
+	(*Meta)(nil),                // 19: ruche.v1.Meta
+	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
+	(*Header)(nil),              // 21: ruche.v1.Header
+	(*Delivery)(nil),            // 22: ruche.v1.Delivery
+	(*Memo)(nil),                // 23: ruche.v1.Memo
+	(DeliveryState)(0),          // 24: ruche.v1.DeliveryState
 }
 var file_ruche_v1_work_proto_depIdxs = []int32{
-	17, // 0: ruche.v1.TakeRequest.meta:type_name -> ruche.v1.Meta
-	18, // 1: ruche.v1.TakeRequest.wait:type_name -> google.protobuf.Duration
-	18, // 2: ruche.v1.TakeRequest.ttl:type_name -> google.protobuf.Duration
-	19, // 3: ruche.v1.TakeResponse.header:type_name -> ruche.v1.Header
-	20, // 4: ruche.v1.TakeResponse.deliveries:type_name -> ruche.v1.Delivery
-	17, // 5: ruche.v1.FinishRequest.meta:type_name -> ruche.v1.Meta
+	19, // 0: ruche.v1.TakeRequest.meta:type_name -> ruche.v1.Meta
+	20, // 1: ruche.v1.TakeRequest.wait:type_name -> google.protobuf.Duration
+	20, // 2: ruche.v1.TakeRequest.ttl:type_name -> google.protobuf.Duration
+	21, // 3: ruche.v1.TakeResponse.header:type_name -> ruche.v1.Header
+	22, // 4: ruche.v1.TakeResponse.deliveries:type_name -> ruche.v1.Delivery
+	19, // 5: ruche.v1.FinishRequest.meta:type_name -> ruche.v1.Meta
 	0,  // 6: ruche.v1.FinishRequest.outcome:type_name -> ruche.v1.Outcome
-	18, // 7: ruche.v1.FinishRequest.retry_after:type_name -> google.protobuf.Duration
-	19, // 8: ruche.v1.FinishResponse.header:type_name -> ruche.v1.Header
-	20, // 9: ruche.v1.FinishResponse.delivery:type_name -> ruche.v1.Delivery
-	17, // 10: ruche.v1.ProgressRequest.meta:type_name -> ruche.v1.Meta
-	19, // 11: ruche.v1.ProgressResponse.header:type_name -> ruche.v1.Header
-	20, // 12: ruche.v1.ProgressResponse.delivery:type_name -> ruche.v1.Delivery
-	17, // 13: ruche.v1.DeclineRequest.meta:type_name -> ruche.v1.Meta
-	19, // 14: ruche.v1.DeclineResponse.header:type_name -> ruche.v1.Header
-	20, // 15: ruche.v1.DeclineResponse.delivery:type_name -> ruche.v1.Delivery
-	17, // 16: ruche.v1.CancelRequest.meta:type_name -> ruche.v1.Meta
-	19, // 17: ruche.v1.CancelResponse.header:type_name -> ruche.v1.Header
-	17, // 18: ruche.v1.RequeueRequest.meta:type_name -> ruche.v1.Meta
-	21, // 19: ruche.v1.RequeueRequest.states:type_name -> ruche.v1.DeliveryState
-	19, // 20: ruche.v1.RequeueResponse.header:type_name -> ruche.v1.Header
-	17, // 21: ruche.v1.PreemptRequest.meta:type_name -> ruche.v1.Meta
-	19, // 22: ruche.v1.PreemptResponse.header:type_name -> ruche.v1.Header
-	20, // 23: ruche.v1.PreemptResponse.delivery:type_name -> ruche.v1.Delivery
-	17, // 24: ruche.v1.PurgeRequest.meta:type_name -> ruche.v1.Meta
-	19, // 25: ruche.v1.PurgeResponse.header:type_name -> ruche.v1.Header
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	20, // 7: ruche.v1.FinishRequest.retry_after:type_name -> google.protobuf.Duration
+	20, // 8: ruche.v1.FinishRequest.wait_timeout:type_name -> google.protobuf.Duration
+	17, // 9: ruche.v1.FinishRequest.usage:type_name -> ruche.v1.FinishRequest.UsageEntry
+	21, // 10: ruche.v1.FinishResponse.header:type_name -> ruche.v1.Header
+	22, // 11: ruche.v1.FinishResponse.delivery:type_name -> ruche.v1.Delivery
+	19, // 12: ruche.v1.ProgressRequest.meta:type_name -> ruche.v1.Meta
+	23, // 13: ruche.v1.ProgressRequest.memo:type_name -> ruche.v1.Memo
+	18, // 14: ruche.v1.ProgressRequest.usage:type_name -> ruche.v1.ProgressRequest.UsageEntry
+	21, // 15: ruche.v1.ProgressResponse.header:type_name -> ruche.v1.Header
+	22, // 16: ruche.v1.ProgressResponse.delivery:type_name -> ruche.v1.Delivery
+	19, // 17: ruche.v1.DeclineRequest.meta:type_name -> ruche.v1.Meta
+	21, // 18: ruche.v1.DeclineResponse.header:type_name -> ruche.v1.Header
+	22, // 19: ruche.v1.DeclineResponse.delivery:type_name -> ruche.v1.Delivery
+	19, // 20: ruche.v1.CancelRequest.meta:type_name -> ruche.v1.Meta
+	21, // 21: ruche.v1.CancelResponse.header:type_name -> ruche.v1.Header
+	19, // 22: ruche.v1.RequeueRequest.meta:type_name -> ruche.v1.Meta
+	24, // 23: ruche.v1.RequeueRequest.states:type_name -> ruche.v1.DeliveryState
+	21, // 24: ruche.v1.RequeueResponse.header:type_name -> ruche.v1.Header
+	19, // 25: ruche.v1.PreemptRequest.meta:type_name -> ruche.v1.Meta
+	21, // 26: ruche.v1.PreemptResponse.header:type_name -> ruche.v1.Header
+	22, // 27: ruche.v1.PreemptResponse.delivery:type_name -> ruche.v1.Delivery
+	19, // 28: ruche.v1.PurgeRequest.meta:type_name -> ruche.v1.Meta
+	21, // 29: ruche.v1.PurgeResponse.header:type_name -> ruche.v1.Header
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_work_proto_init() }
@@ -1440,7 +1526,7 @@ func file_ruche_v1_work_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_work_proto_rawDesc), len(file_ruche_v1_work_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

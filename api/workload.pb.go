@@ -35,6 +35,12 @@ const (
 	ChangeKind_CHANGE_KIND_WITHDRAW_REQUEST ChangeKind = 8
 	ChangeKind_CHANGE_KIND_APPROVE_GRANT    ChangeKind = 9
 	ChangeKind_CHANGE_KIND_REMOVE_GRANT     ChangeKind = 10
+	ChangeKind_CHANGE_KIND_SET_THROTTLE     ChangeKind = 11
+	ChangeKind_CHANGE_KIND_REMOVE_THROTTLE  ChangeKind = 12
+	ChangeKind_CHANGE_KIND_SET_QUEUE        ChangeKind = 13
+	ChangeKind_CHANGE_KIND_RESET_QUEUE      ChangeKind = 14
+	ChangeKind_CHANGE_KIND_SET_SCHEDULE     ChangeKind = 15
+	ChangeKind_CHANGE_KIND_REMOVE_SCHEDULE  ChangeKind = 16
 )
 
 // Enum value maps for ChangeKind.
@@ -51,6 +57,12 @@ var (
 		8:  "CHANGE_KIND_WITHDRAW_REQUEST",
 		9:  "CHANGE_KIND_APPROVE_GRANT",
 		10: "CHANGE_KIND_REMOVE_GRANT",
+		11: "CHANGE_KIND_SET_THROTTLE",
+		12: "CHANGE_KIND_REMOVE_THROTTLE",
+		13: "CHANGE_KIND_SET_QUEUE",
+		14: "CHANGE_KIND_RESET_QUEUE",
+		15: "CHANGE_KIND_SET_SCHEDULE",
+		16: "CHANGE_KIND_REMOVE_SCHEDULE",
 	}
 	ChangeKind_value = map[string]int32{
 		"CHANGE_KIND_UNSPECIFIED":      0,
@@ -64,6 +76,12 @@ var (
 		"CHANGE_KIND_WITHDRAW_REQUEST": 8,
 		"CHANGE_KIND_APPROVE_GRANT":    9,
 		"CHANGE_KIND_REMOVE_GRANT":     10,
+		"CHANGE_KIND_SET_THROTTLE":     11,
+		"CHANGE_KIND_REMOVE_THROTTLE":  12,
+		"CHANGE_KIND_SET_QUEUE":        13,
+		"CHANGE_KIND_RESET_QUEUE":      14,
+		"CHANGE_KIND_SET_SCHEDULE":     15,
+		"CHANGE_KIND_REMOVE_SCHEDULE":  16,
 	}
 )
 
@@ -98,8 +116,13 @@ func (ChangeKind) EnumDescriptor() ([]byte, []int) {
 type Workload struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A ruche.workload.v1 document, in JSON. The cluster keeps it, and only checks that it holds no token.
-	Record        string         `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"`
-	Agents        []*StatedAgent `protobuf:"bytes,2,rep,name=agents,proto3" json:"agents,omitempty"`
+	Record string         `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"`
+	Agents []*StatedAgent `protobuf:"bytes,2,rep,name=agents,proto3" json:"agents,omitempty"`
+	// Each is applied as if the operator had sent it, unless the swarm already matches. None may have a `meta`.
+	// A queue with no throttles here loses those that it has. A schedule that is paused stays paused.
+	Throttles     []*SetThrottleRequest `protobuf:"bytes,3,rep,name=throttles,proto3" json:"throttles,omitempty"`
+	Queues        []*SetQueueRequest    `protobuf:"bytes,4,rep,name=queues,proto3" json:"queues,omitempty"`
+	Schedules     []*SetScheduleRequest `protobuf:"bytes,5,rep,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -144,6 +167,27 @@ func (x *Workload) GetRecord() string {
 func (x *Workload) GetAgents() []*StatedAgent {
 	if x != nil {
 		return x.Agents
+	}
+	return nil
+}
+
+func (x *Workload) GetThrottles() []*SetThrottleRequest {
+	if x != nil {
+		return x.Throttles
+	}
+	return nil
+}
+
+func (x *Workload) GetQueues() []*SetQueueRequest {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+func (x *Workload) GetSchedules() []*SetScheduleRequest {
+	if x != nil {
+		return x.Schedules
 	}
 	return nil
 }
@@ -224,6 +268,7 @@ type Consent struct {
 	// Approves every grant that the workload declares.
 	ApproveAuthority bool `protobuf:"varint,1,opt,name=approve_authority,json=approveAuthority,proto3" json:"approve_authority,omitempty"`
 	// Removes from its agents the groups and grants that it does not declare, and withdraws earlier workloads' requests.
+	// Also removes the throttles, queue settings and schedules that an earlier workload stated and this one does not.
 	Prune bool `protobuf:"varint,2,opt,name=prune,proto3" json:"prune,omitempty"`
 	// Permanently revokes every agent that it does not list.
 	RevokeUnlisted bool `protobuf:"varint,3,opt,name=revoke_unlisted,json=revokeUnlisted,proto3" json:"revoke_unlisted,omitempty"`
@@ -352,8 +397,10 @@ type Change struct {
 	Group string                 `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
 	Grant *Grant                 `protobuf:"bytes,4,opt,name=grant,proto3" json:"grant,omitempty"`
 	// The request for that grant, if there is one, and its state before this change.
-	RequestId     uint64       `protobuf:"varint,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	RequestState  RequestState `protobuf:"varint,6,opt,name=request_state,json=requestState,proto3,enum=ruche.v1.RequestState" json:"request_state,omitempty"`
+	RequestId    uint64       `protobuf:"varint,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestState RequestState `protobuf:"varint,6,opt,name=request_state,json=requestState,proto3,enum=ruche.v1.RequestState" json:"request_state,omitempty"`
+	// The throttle, queue or schedule.
+	Name          string `protobuf:"bytes,7,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -428,6 +475,13 @@ func (x *Change) GetRequestState() RequestState {
 		return x.RequestState
 	}
 	return RequestState_REQUEST_STATE_UNSPECIFIED
+}
+
+func (x *Change) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 type PlanWorkloadRequest struct {
@@ -755,10 +809,13 @@ var File_ruche_v1_workload_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_workload_proto_rawDesc = "" +
 	"\n" +
-	"\x17ruche/v1/workload.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x17ruche/v1/envelope.proto\"Q\n" +
+	"\x17ruche/v1/workload.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x17ruche/v1/envelope.proto\x1a\x13ruche/v1/flow.proto\x1a\x17ruche/v1/schedule.proto\"\xfc\x01\n" +
 	"\bWorkload\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\tR\x06record\x12-\n" +
-	"\x06agents\x18\x02 \x03(\v2\x15.ruche.v1.StatedAgentR\x06agents\"\x87\x01\n" +
+	"\x06agents\x18\x02 \x03(\v2\x15.ruche.v1.StatedAgentR\x06agents\x12:\n" +
+	"\tthrottles\x18\x03 \x03(\v2\x1c.ruche.v1.SetThrottleRequestR\tthrottles\x121\n" +
+	"\x06queues\x18\x04 \x03(\v2\x19.ruche.v1.SetQueueRequestR\x06queues\x12:\n" +
+	"\tschedules\x18\x05 \x03(\v2\x1c.ruche.v1.SetScheduleRequestR\tschedules\"\x87\x01\n" +
 	"\vStatedAgent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\x12-\n" +
@@ -772,7 +829,7 @@ const file_ruche_v1_workload_proto_rawDesc = "" +
 	"\x04Plan\x12*\n" +
 	"\achanges\x18\x01 \x03(\v2\x10.ruche.v1.ChangeR\achanges\x12,\n" +
 	"\bwithheld\x18\x02 \x03(\v2\x10.ruche.v1.ChangeR\bwithheld\x12%\n" +
-	"\x0ewithheld_count\x18\x03 \x01(\rR\rwithheldCount\"\xe1\x01\n" +
+	"\x0ewithheld_count\x18\x03 \x01(\rR\rwithheldCount\"\xf5\x01\n" +
 	"\x06Change\x12(\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.ruche.v1.ChangeKindR\x04kind\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -780,7 +837,8 @@ const file_ruche_v1_workload_proto_rawDesc = "" +
 	"\x05grant\x18\x04 \x01(\v2\x0f.ruche.v1.GrantR\x05grant\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x05 \x01(\x04R\trequestId\x12;\n" +
-	"\rrequest_state\x18\x06 \x01(\x0e2\x16.ruche.v1.RequestStateR\frequestState\"\x96\x01\n" +
+	"\rrequest_state\x18\x06 \x01(\x0e2\x16.ruche.v1.RequestStateR\frequestState\x12\x12\n" +
+	"\x04name\x18\a \x01(\tR\x04name\"\x96\x01\n" +
 	"\x13PlanWorkloadRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12.\n" +
 	"\bworkload\x18\x02 \x01(\v2\x12.ruche.v1.WorkloadR\bworkload\x12+\n" +
@@ -799,7 +857,7 @@ const file_ruche_v1_workload_proto_rawDesc = "" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"W\n" +
 	"\x13GetWorkloadResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x16\n" +
-	"\x06record\x18\x02 \x01(\tR\x06record*\xd4\x02\n" +
+	"\x06record\x18\x02 \x01(\tR\x06record*\x8a\x04\n" +
 	"\n" +
 	"ChangeKind\x12\x1b\n" +
 	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x1c\n" +
@@ -813,7 +871,13 @@ const file_ruche_v1_workload_proto_rawDesc = "" +
 	"\x1cCHANGE_KIND_WITHDRAW_REQUEST\x10\b\x12\x1d\n" +
 	"\x19CHANGE_KIND_APPROVE_GRANT\x10\t\x12\x1c\n" +
 	"\x18CHANGE_KIND_REMOVE_GRANT\x10\n" +
-	"B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x12\x1c\n" +
+	"\x18CHANGE_KIND_SET_THROTTLE\x10\v\x12\x1f\n" +
+	"\x1bCHANGE_KIND_REMOVE_THROTTLE\x10\f\x12\x19\n" +
+	"\x15CHANGE_KIND_SET_QUEUE\x10\r\x12\x1b\n" +
+	"\x17CHANGE_KIND_RESET_QUEUE\x10\x0e\x12\x1c\n" +
+	"\x18CHANGE_KIND_SET_SCHEDULE\x10\x0f\x12\x1f\n" +
+	"\x1bCHANGE_KIND_REMOVE_SCHEDULE\x10\x10B\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_workload_proto_rawDescOnce sync.Once
@@ -842,36 +906,42 @@ var file_ruche_v1_workload_proto_goTypes = []any{
 	(*ApplyWorkloadResponse)(nil), // 9: ruche.v1.ApplyWorkloadResponse
 	(*GetWorkloadRequest)(nil),    // 10: ruche.v1.GetWorkloadRequest
 	(*GetWorkloadResponse)(nil),   // 11: ruche.v1.GetWorkloadResponse
-	(*Grant)(nil),                 // 12: ruche.v1.Grant
-	(RequestState)(0),             // 13: ruche.v1.RequestState
-	(*Meta)(nil),                  // 14: ruche.v1.Meta
-	(*Header)(nil),                // 15: ruche.v1.Header
+	(*SetThrottleRequest)(nil),    // 12: ruche.v1.SetThrottleRequest
+	(*SetQueueRequest)(nil),       // 13: ruche.v1.SetQueueRequest
+	(*SetScheduleRequest)(nil),    // 14: ruche.v1.SetScheduleRequest
+	(*Grant)(nil),                 // 15: ruche.v1.Grant
+	(RequestState)(0),             // 16: ruche.v1.RequestState
+	(*Meta)(nil),                  // 17: ruche.v1.Meta
+	(*Header)(nil),                // 18: ruche.v1.Header
 }
 var file_ruche_v1_workload_proto_depIdxs = []int32{
 	2,  // 0: ruche.v1.Workload.agents:type_name -> ruche.v1.StatedAgent
-	12, // 1: ruche.v1.StatedAgent.authority:type_name -> ruche.v1.Grant
-	5,  // 2: ruche.v1.Plan.changes:type_name -> ruche.v1.Change
-	5,  // 3: ruche.v1.Plan.withheld:type_name -> ruche.v1.Change
-	0,  // 4: ruche.v1.Change.kind:type_name -> ruche.v1.ChangeKind
-	12, // 5: ruche.v1.Change.grant:type_name -> ruche.v1.Grant
-	13, // 6: ruche.v1.Change.request_state:type_name -> ruche.v1.RequestState
-	14, // 7: ruche.v1.PlanWorkloadRequest.meta:type_name -> ruche.v1.Meta
-	1,  // 8: ruche.v1.PlanWorkloadRequest.workload:type_name -> ruche.v1.Workload
-	3,  // 9: ruche.v1.PlanWorkloadRequest.consent:type_name -> ruche.v1.Consent
-	15, // 10: ruche.v1.PlanWorkloadResponse.header:type_name -> ruche.v1.Header
-	4,  // 11: ruche.v1.PlanWorkloadResponse.plan:type_name -> ruche.v1.Plan
-	14, // 12: ruche.v1.ApplyWorkloadRequest.meta:type_name -> ruche.v1.Meta
-	1,  // 13: ruche.v1.ApplyWorkloadRequest.workload:type_name -> ruche.v1.Workload
-	3,  // 14: ruche.v1.ApplyWorkloadRequest.consent:type_name -> ruche.v1.Consent
-	15, // 15: ruche.v1.ApplyWorkloadResponse.header:type_name -> ruche.v1.Header
-	4,  // 16: ruche.v1.ApplyWorkloadResponse.plan:type_name -> ruche.v1.Plan
-	14, // 17: ruche.v1.GetWorkloadRequest.meta:type_name -> ruche.v1.Meta
-	15, // 18: ruche.v1.GetWorkloadResponse.header:type_name -> ruche.v1.Header
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	12, // 1: ruche.v1.Workload.throttles:type_name -> ruche.v1.SetThrottleRequest
+	13, // 2: ruche.v1.Workload.queues:type_name -> ruche.v1.SetQueueRequest
+	14, // 3: ruche.v1.Workload.schedules:type_name -> ruche.v1.SetScheduleRequest
+	15, // 4: ruche.v1.StatedAgent.authority:type_name -> ruche.v1.Grant
+	5,  // 5: ruche.v1.Plan.changes:type_name -> ruche.v1.Change
+	5,  // 6: ruche.v1.Plan.withheld:type_name -> ruche.v1.Change
+	0,  // 7: ruche.v1.Change.kind:type_name -> ruche.v1.ChangeKind
+	15, // 8: ruche.v1.Change.grant:type_name -> ruche.v1.Grant
+	16, // 9: ruche.v1.Change.request_state:type_name -> ruche.v1.RequestState
+	17, // 10: ruche.v1.PlanWorkloadRequest.meta:type_name -> ruche.v1.Meta
+	1,  // 11: ruche.v1.PlanWorkloadRequest.workload:type_name -> ruche.v1.Workload
+	3,  // 12: ruche.v1.PlanWorkloadRequest.consent:type_name -> ruche.v1.Consent
+	18, // 13: ruche.v1.PlanWorkloadResponse.header:type_name -> ruche.v1.Header
+	4,  // 14: ruche.v1.PlanWorkloadResponse.plan:type_name -> ruche.v1.Plan
+	17, // 15: ruche.v1.ApplyWorkloadRequest.meta:type_name -> ruche.v1.Meta
+	1,  // 16: ruche.v1.ApplyWorkloadRequest.workload:type_name -> ruche.v1.Workload
+	3,  // 17: ruche.v1.ApplyWorkloadRequest.consent:type_name -> ruche.v1.Consent
+	18, // 18: ruche.v1.ApplyWorkloadResponse.header:type_name -> ruche.v1.Header
+	4,  // 19: ruche.v1.ApplyWorkloadResponse.plan:type_name -> ruche.v1.Plan
+	17, // 20: ruche.v1.GetWorkloadRequest.meta:type_name -> ruche.v1.Meta
+	18, // 21: ruche.v1.GetWorkloadResponse.header:type_name -> ruche.v1.Header
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_workload_proto_init() }
@@ -881,6 +951,8 @@ func file_ruche_v1_workload_proto_init() {
 	}
 	file_ruche_v1_agent_proto_init()
 	file_ruche_v1_envelope_proto_init()
+	file_ruche_v1_flow_proto_init()
+	file_ruche_v1_schedule_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

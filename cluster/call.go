@@ -46,6 +46,10 @@ func (n *Node) Submit(ctx context.Context, swarm string, request *fsm.Request, d
 		go func() { c.done(handle(ctx, request)) }()
 		return true
 	}
+	if refusal := n.checkSchedules(swarm, request); refusal != nil {
+		c.done(Reply{Err: refusal})
+		return true
+	}
 	if c.Wait > 0 {
 		c.until = time.Now().Add(c.Wait)
 	}

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -76,7 +77,7 @@ func (n *Node) Metrics() []prometheus.Collector {
 	})}
 }
 
-// gauge reports one value. Its labels are names and values in turn.
+// gauge reports one value. Its labels are names and values in turn. One whose name ends in _total is a counter.
 type gauge func(name, help string, value float64, labels ...string)
 
 // gauges is a collector whose series come and go with nodes and swarms.
@@ -90,7 +91,11 @@ func (measure gauges) Collect(out chan<- prometheus.Metric) {
 		for i := 0; i < len(labels); i += 2 {
 			named[labels[i]] = labels[i+1]
 		}
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, named), prometheus.GaugeValue, value)
+		kind := prometheus.GaugeValue
+		if strings.HasSuffix(name, "_total") {
+			kind = prometheus.CounterValue
+		}
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, named), kind, value)
 	})
 }
 
@@ -153,5 +158,54 @@ func (n *Node) measureSwarms(g gauge) {
 			g("ruche_quota_used_bytes", "What a swarm counts against a quota.", float64(bytes[0]), "swarm", f.Swarm, "quota", quota)
 			g("ruche_quota_limit_bytes", "That quota.", float64(bytes[1]), "swarm", f.Swarm, "quota", quota)
 		}
+		g("ruche_paused_jobs", "Unfinished jobs that are paused, by hand or by a budget.", float64(f.PausedJobs), "swarm", f.Swarm)
+		g("ruche_failing_schedules", "Schedules that could not send their last occurrence, other than for an overlap.",
+			float64(f.FailingSchedules), "swarm", f.Swarm)
+	}
+}
+
+// NamedMetrics returns a collector of the series that name a queue, a throttle or a schedule which a token's holder may list.
+func (n *Node) NamedMetrics(credential []byte) prometheus.Collector {
+	return gauges(func(g gauge) {
+		var (
+			swarms   []fsm.NamedStats
+			accepted bool
+		)
+		n.replica.read(func(m fsm.Machine) { swarms, accepted = m.NamedStats(credential) })
+		g("ruche_metrics_token_accepted", "1 if the token that this scrape gave works.", oneIf(accepted))
+		for _, f := range swarms {
+			measureNamed(g, f)
+		}
+	})
+}
+
+func measureNamed(g gauge, f fsm.NamedStats) {
+	for _, q := range f.Queues {
+		for state, count := range map[string]uint64{
+			"blocked": q.Counts.Blocked, "delayed": q.Counts.Delayed, "ready": q.Counts.Ready,
+			"accepted": q.Counts.Accepted, "suspended": q.Counts.Suspended, "dead": q.Counts.Dead,
+		} {
+			g("ruche_queue_tasks", "A queue's unfinished tasks.", float64(count), "swarm", f.Swarm, "queue", q.Name, "state", state)
+		}
+		g("ruche_queue_workers", "Leases that serve a queue.", float64(q.Workers), "swarm", f.Swarm, "queue", q.Name)
+		g("ruche_queue_paused", "1 if a queue is paused.", oneIf(q.Paused), "swarm", f.Swarm, "queue", q.Name)
+		for name, amount := range q.Usage {
+			g("ruche_queue_usage_total", "What a queue's tasks have reported using. Every node counts each report.", float64(amount),
+				"swarm", f.Swarm, "queue", q.Name, "name", name)
+		}
+	}
+	for _, s := range f.Schedules {
+		for result, count := range map[string]uint64{"sent": s.Sent, "skipped": s.Skipped} {
+			g("ruche_schedule_occurrences_total", "A schedule's occurrences.", float64(count),
+				"swarm", f.Swarm, "schedule", s.Name, "result", result)
+		}
+	}
+	for _, t := range f.Throttles {
+		g("ruche_throttle_running", "Tasks that are running under a throttle.", float64(t.Running), "swarm", f.Swarm, "throttle", t.Name)
+		g("ruche_throttle_closed", "1 if a cool-down has closed a throttle.", oneIf(t.Closed), "swarm", f.Swarm, "throttle", t.Name)
+	}
+	for kind, truncated := range map[string]bool{"queue": f.MoreQueues, "throttle": f.MoreThrottles, "schedule": f.MoreSchedules} {
+		g("ruche_metrics_truncated", "1 if a swarm has more queues, throttles or schedules than get series.", oneIf(truncated),
+			"swarm", f.Swarm, "kind", kind)
 	}
 }

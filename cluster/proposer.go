@@ -47,6 +47,8 @@ type proposer struct {
 	confirmedReads []*call
 	// answers are held until the state is unlocked, since a caller's done may read it.
 	answers []answer
+	// lastPlan is the latest plan of a schedule that has been proposed in this epoch.
+	lastPlan uint64
 }
 
 // answer is a reply that has yet to be given to its call.
@@ -108,7 +110,8 @@ func (p *proposer) run() error {
 	}
 }
 
-// step commits one batch, answers its calls, and sets tick for the next reading of the clock.
+// step commits one batch, answers its calls, plans schedules, and sets tick for the next reading of the clock.
+// An epoch begins with a tick, so its first step needs no call.
 func (p *proposer) step(tick *time.Timer, ticked bool) error {
 	onlyRenewals := p.renewalsFirst && p.queue.hasRenewals()
 	if !onlyRenewals {
@@ -126,13 +129,16 @@ func (p *proposer) step(tick *time.Timer, ticked bool) error {
 		b.abandon(err)
 		return err
 	}
+	var unplanned []fsm.Unplanned
 	p.node.replica.read(func(m fsm.Machine) {
 		p.answer(m, b, applied)
+		unplanned = m.Unplanned(maxPlans)
 		tick.Stop()
 		if wait, pending := p.clock.nextReading(m, b.now); pending {
 			tick.Reset(wait)
 		}
 	})
+	p.planSchedules(unplanned)
 	p.batchDelay.plan(len(p.answers), p.queue.length(), time.Since(start))
 	for _, a := range p.answers {
 		a.to.done(a.reply)

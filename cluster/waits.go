@@ -17,6 +17,16 @@ import (
 // maxParkedBytes bounds the calls that wait. One swarm can have two thirds: some 200,000 of the usual size.
 const maxParkedBytes = 96 << 20
 
+// callBytes covers the topics of a usual call. A Take of many queues is charged topicBytes for each further one.
+const (
+	usualTopics = 6
+	topicBytes  = 256
+)
+
+func parkedBytes(c *call, topics []fsm.Topic) int {
+	return c.bytes() + topicBytes*max(len(topics)-usualTopics, 0)
+}
+
 // parking is a call's place among those that wait.
 type parking struct {
 	// ticket orders waiters by when they first waited, so one that is woken and finds nothing keeps its place.
@@ -45,7 +55,7 @@ func newWaits() waits {
 // park reports false if the call's swarm has used up its share. endWait is called, from another
 // goroutine, when the call's wait or context ends.
 func (w *waits) park(c *call, topics []fsm.Topic, endWait func(*call)) bool {
-	if !w.budget.TryAdd(c.swarm, c.bytes()) {
+	if !w.budget.TryAdd(c.swarm, parkedBytes(c, topics)) {
 		return false
 	}
 	if c.ticket == 0 {
@@ -70,15 +80,20 @@ func (w *waits) unpark(c *call) bool {
 		return false
 	}
 	for _, topic := range c.topics {
-		w.byTopic[topic].Delete(c.ticket)
-		if w.byTopic[topic].Len() == 0 {
+		waiting := w.byTopic[topic]
+		if waiting == nil {
+			// The call listed this topic twice.
+			continue
+		}
+		waiting.Delete(c.ticket)
+		if waiting.Len() == 0 {
 			delete(w.byTopic, topic)
 		}
 	}
 	c.timer.Stop()
 	c.stopWatching()
+	w.budget.Remove(c.swarm, parkedBytes(c, c.topics))
 	c.topics = nil
-	w.budget.Remove(c.swarm, c.bytes())
 	return true
 }
 

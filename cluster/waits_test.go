@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -54,5 +55,29 @@ func TestOneSwarmCannotUseAllTheRoomToWait(t *testing.T) {
 	}
 	if !park("neighbour") {
 		t.Error("the neighbour has no room")
+	}
+}
+
+// A Take that names one queue twice does this, as does one whose queues each have a suspect.
+func TestACallMayWaitForOneTopicTwice(t *testing.T) {
+	w := newWaits()
+	c := &call{Request: &fsm.Request{}, ctx: t.Context(), until: time.Now().Add(time.Hour)}
+	w.park(c, []fsm.Topic{{}, {}}, func(*call) {})
+	if woken := w.wakeAll(); len(woken) != 1 || len(w.byTopic) != 0 || w.budget.Held() != 0 {
+		t.Errorf("woke %d calls, and left behind %+v", len(woken), w)
+	}
+}
+
+func TestACallIsChargedForEachTopicThatItWaitsFor(t *testing.T) {
+	const topics = 128
+	w := newWaits()
+	c := &call{Request: &fsm.Request{}, ctx: t.Context(), until: time.Now().Add(time.Hour)}
+	w.park(c, make([]fsm.Topic, topics), func(*call) {})
+	if held, least := w.budget.Held(), topics*int(reflect.TypeFor[fsm.Topic]().Size()); held < least {
+		t.Errorf("it was charged %d bytes, and its topics alone take %d", held, least)
+	}
+	w.wakeAll()
+	if held := w.budget.Held(); held != 0 {
+		t.Errorf("%d bytes are still held", held)
 	}
 }

@@ -45,7 +45,7 @@ func (t *tx) runWithBudget(budget int, message request) (response proto.Message,
 	if !aborted {
 		return response, err
 	}
-	t.pendingConflicts, t.waitOn, t.blocked = nil, nil, nil
+	t.pendingConflicts, t.lateUsage, t.waitOn, t.blocked = nil, nil, nil, nil
 	return nil, refuse.With(api.ReasonTooLarge, "this %s needs more work than one request may take; %s", t.op.name,
 		cmp.Or(t.op.ifTooLarge, "split it, or use fewer and simpler recipients, prerequisites and patterns"))
 }

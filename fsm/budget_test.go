@@ -81,6 +81,7 @@ var large = sync.OnceValues(func() ([]byte, labels) {
 		w.labels[label] = w.m.claims.First().Fence
 	}
 	w.labels["$k2"], w.labels["$ticket"], w.labels["$request"], w.labels["$enrolment"] = 0, 1, w.m.requests.First().Id, 1
+	w.labels["$plan"], w.labels["$soon"] = 1, 0
 	return saved(w.t, w.m.Snapshot()), w.labels
 })
 

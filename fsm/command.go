@@ -69,7 +69,7 @@ func (t *tx) runCommand(command *store.Command, message request) Result {
 	return result
 }
 
-// execute runs the handler. If the request is refused, it rolls back everything, and then records any conflicts.
+// execute runs the handler. If the request is refused, it rolls back everything, and then records any conflicts and late usage.
 func (t *tx) execute(message request) (proto.Message, *api.Error) {
 	if err := t.checkReceiptRoom(); err != nil {
 		return nil, err
@@ -83,7 +83,9 @@ func (t *tx) execute(message request) (proto.Message, *api.Error) {
 		return response, nil
 	}
 	t.rollBack()
-	return nil, t.recordConflicts(err)
+	err = t.recordConflicts(err)
+	t.countLateUsage()
+	return nil, err
 }
 
 // runGuarded checks the lease and the fences that the request names, and runs the handler.

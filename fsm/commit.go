@@ -58,8 +58,9 @@ func (t *tx) commit(req *api.CommitRequest) (*api.CommitResponse, *api.Error) {
 	return response, first
 }
 
+// canConflict reports whether a step can leave something behind although its commit is refused: a conflict, or late usage.
 func canConflict(step *api.Step) bool {
-	return step.GetPut() != nil || step.GetDelete() != nil || step.GetFinish() != nil
+	return step.GetPut() != nil || step.GetDelete() != nil || step.GetFinish() != nil || len(step.GetProgress().GetUsage()) > 0
 }
 
 func (t *tx) checkSteps(steps []*api.Step) *api.Error {
@@ -146,6 +147,7 @@ func (t *tx) step(step *api.Step) (*api.StepResult, *api.Error) {
 func (t *tx) completeCommit(response *api.CommitResponse) *api.Error {
 	// Work that a later step finished no longer has its fence, and that is no reason to refuse.
 	finished := map[uint64]bool{}
+	var taken []*api.Delivery
 	for _, result := range slices.Backward(response.Results) {
 		if d := result.GetFinish().GetDelivery(); d != nil && d.State != stateAccepted {
 			finished[d.Id] = true
@@ -155,12 +157,13 @@ func (t *tx) completeCommit(response *api.CommitResponse) *api.Error {
 				return staleFence(d.Fence)
 			}
 		}
-		t.addBodies(result.GetTake().GetDeliveries())
+		taken = append(taken, result.GetTake().GetDeliveries()...)
 		if claimed := result.GetClaim(); claimed != nil {
 			if err := t.completeClaim(claimed); err != nil {
 				return err
 			}
 		}
 	}
+	t.addBodies(taken)
 	return nil
 }

@@ -28,6 +28,7 @@ var level2Features = []string{
 	"job-submissions", "requeue-states", "preempt", "purge", "swarm-removal", "swarm-limits", "agent-removal",
 	"ephemeral-agents", "discard-on-conflict", "ordered-claims", "calendar-time", "recoverable-outcomes",
 	"crash-isolation", "path-options", "retire", "list-as-counted",
+	"task-trees", "memos", "flow-control", "budgets", "schedules", "take-queues",
 }
 
 var callerNames = map[callerKind]string{

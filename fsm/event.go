@@ -9,6 +9,7 @@ import (
 	"github.com/ruchehq/ruche/fsm/internal/eventlog"
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
 )
 
 const maxBack = 1000
@@ -120,6 +121,12 @@ func (t *tx) seesEvent(e *api.Event) bool {
 	case e.MessageId != 0:
 		return t.isOrReviews(e.Sender) || e.Agent != "" && t.isOrReviews(e.Agent) ||
 			e.Queue != "" && t.may(actionReview, typeQueue, e.Queue)
+	case e.Type == api.EventType_EVENT_TYPE_JOB_CHANGED, e.Type == api.EventType_EVENT_TYPE_SCHEDULE_CHANGED:
+		return t.isOrReviews(e.Sender)
+	case e.Type == api.EventType_EVENT_TYPE_QUEUE_CHANGED:
+		return t.seesQueue(e.Queue)
+	case e.Type == api.EventType_EVENT_TYPE_THROTTLE_CHANGED:
+		return t.seesThrottle(&store.Throttle{Swarm: t.swarm, Name: e.Name})
 	case e.RequestId != 0, e.Type == api.EventType_EVENT_TYPE_CURSOR_ADVANCED:
 		return t.isOrReviews(e.Agent)
 	}

@@ -1,4 +1,4 @@
-// Package fsm is Ruche's deterministic state machine: the rules for agents, leases, messages, work, claims and keys.
+// Package fsm is Ruche's deterministic state machine: the rules for agents, leases, messages, work, schedules, claims and keys.
 // Replicas that apply the same log entries reach the same state and give the same results. It is internal to Ruche, and
 // its API may change in any release. Programs use package client.
 //
@@ -80,6 +80,9 @@ type Machine interface {
 	// Due returns how long after now the next timer of each clock is due, or Never. The coordinator must commit an
 	// entry at that time, since timers fire only when an entry is applied.
 	Due(now Time) (onClusterClock, onCalendar time.Duration)
+	// Unplanned returns up to limit schedules that have no next time, oldest first. The coordinator must work each one
+	// out, and propose a PlanSchedule for it.
+	Unplanned(limit int) []Unplanned
 	// Nodes returns the cluster's members, by name. The caller must not change them.
 	Nodes() []*store.Node
 	// IsRemoved reports whether the node with this id was once a member, and is no more.
@@ -88,6 +91,9 @@ type Machine interface {
 	Counts() (agents, messages, keys int)
 	// Stats returns the statistics of each swarm. Its time depends on the number of swarms, and not on their size.
 	Stats() []SwarmStats
+	// NamedStats returns the statistics of the queues, throttles and schedules that a token's holder may list: in every
+	// swarm for an operator, and in its own for an agent. It reports whether the token works.
+	NamedStats(credential []byte) (all []NamedStats, accepted bool)
 }
 
 // New returns an empty machine, ready for a cluster's first batch.

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -132,5 +133,27 @@ func TestRetentionStartsAfreshAtARestore(t *testing.T) {
 	w.advance(time.Second)
 	if err := w.try("a GetJob job=j").Err; err.GetReason() != api.ReasonNotFound {
 		t.Errorf("after its retention, got %v", err)
+	}
+}
+
+// The owner may have been revoked since the backup.
+func TestARestoreHoldsAnAgentsSchedulesWithItsToken(t *testing.T) {
+	w := newWorld(t)
+	w.addAgents("grants=[{action=review pattern=*} {action=send pattern=*}]", "a")
+	w.must("a SetSchedule name=s cron=@hourly send={to=queue:q}")
+	w.m.ResetForNewCluster(secondGenesis(), w.wall, false)
+	w.index, w.epoch = GenesisIndex, w.m.Header().Epoch
+	occur := func() *store.Schedule {
+		s := w.m.Unplanned(1)[0]
+		w.must(fmt.Sprintf("node:r1 PlanSchedule plan=%d nextMs=%d", s.Plan, s.After.Add(time.Hour).UnixMilli()))
+		w.advance(time.Hour)
+		return w.m.schedules.First()
+	}
+	if s := occur(); s.Sent != 0 || s.Problem == "" {
+		t.Errorf("while tokens were held, got %v", s)
+	}
+	w.must("heir AdmitTokens")
+	if s := occur(); s.Sent != 1 {
+		t.Errorf("once they were admitted, got %v", s)
 	}
 }

@@ -18,7 +18,7 @@ import (
 func (o *model) checkSent(req *api.SendRequest, reply *api.SendResponse) {
 	sent, wanted := o.m.messages.Get(reply.MessageId), slices.Clone(req.After)
 	for id, other := range o.m.messages.All {
-		if other.Swarm != sent.Swarm || other.Sender != sent.Sender || other.Job != req.Job || other.Step == "" {
+		if other.Step == "" || stepName(other, "") != stepName(sent, "") {
 			continue
 		}
 		o.require(other.Step != req.Step || id == sent.Id, "step %s was sent twice", req.Step)
@@ -34,7 +34,9 @@ func (o *model) checkAttempts(old, d *store.Delivery) {
 	limit := o.m.messages.Get(d.MessageId).MaxAttempts
 	// OUTCOME_DEAD spends every attempt at once.
 	declaredDead := len(d.History) > 0 && d.History[len(d.History)-1].Outcome == api.Outcome_OUTCOME_DEAD
-	o.require(d.Spent <= limit && (d.Spent <= d.Attempt || declaredDead), "%v has spent more than its %d attempts", d, limit)
+	// So does a rate that is lowered below a task's cost.
+	tooCostly := d.Spent == limit && o.m.messages.Get(d.MessageId).Cost > 1
+	o.require(d.Spent <= limit && (d.Spent <= d.Attempt || declaredDead || tooCostly), "%v has spent more than its %d attempts", d, limit)
 	o.require(d.State != stateDead || d.Spent == limit, "%v is dead with attempts left", d)
 	o.require(!d.Work || hasEnded(d) || d.Spent < limit, "%v is live with no attempts left", d)
 	o.require(d.Spent >= old.GetSpent() || o.requeued, "%v got attempts back", old)
@@ -45,7 +47,7 @@ func (o *model) checkAttempts(old, d *store.Delivery) {
 		o.require(!o.m.isOverdue(d.DeadlineNs), "%v outlived its attempt timeout", d)
 	case !hasEnded(d):
 		o.require(!o.m.isPast(d.ExpiresNs), "%v outlived its expiry", d)
-		o.require(d.State != statePending || !isBlockedOrDelayed(d) || d.AvailableNs > o.m.now(), "%v is delayed for ever", d)
+		o.require(d.State != statePending || !isBlockedOrDelayed(d) || d.AvailableNs > o.m.now() || waitsForEver(d), "%v is delayed for ever", d)
 	}
 }
 
@@ -60,6 +62,9 @@ func (o *model) checkDependants() {
 		o.completed[id] = !open[id] && !spoiled[id]
 	}
 	for _, d := range o.m.deliveries.All {
+		if o.m.messages.Get(d.MessageId).AfterEnded {
+			continue
+		}
 		awaited := slices.DeleteFunc(slices.Clone(o.m.messages.Get(d.MessageId).After), func(id uint64) bool { return o.completed[id] })
 		if len(awaited) > 0 {
 			started := d.Sequence != 0 || d.Holder != "" || statePending <= d.State && d.State <= stateDead
@@ -112,6 +117,8 @@ func countedAs(d *store.Delivery) protoreflect.Name {
 		return "completed"
 	case d.State == stateBlocked || d.State >= stateAccepted:
 		return protoreflect.Name(stateName(d.State))
+	case d.Suspended:
+		return "suspended"
 	case d.AvailableNs != 0:
 		return "delayed"
 	}
@@ -148,6 +155,9 @@ func (o *model) checkCounters() {
 			}
 		}
 	}
+	for _, settings := range o.m.queueSettings.All {
+		add(queues, name{settings.Swarm, settings.Name})
+	}
 	for _, lease := range o.m.leases.All {
 		for _, queue := range lease.Queues {
 			add(queues, name{lease.Swarm, queue})
@@ -162,7 +172,9 @@ func (o *model) checkCounters() {
 		source := name{queue.swarm, typeQueue + queue.local}
 		supply, _ := o.m.WakeLimit(Topic{kind: topicWork, name: source})
 		suspects := o.m.suspects.Count(source)
-		o.require(uint64(supply+suspects) == counts.Ready, "%v has %v and %d suspects, and would wake %d", queue, counts, suspects, supply)
+		heldUp := o.m.settingsOf[source] != nil || o.m.pausedJobs.Count(queue.swarm) > 0
+		o.require(uint64(supply+suspects) == counts.Ready || heldUp && uint64(supply+suspects) < counts.Ready,
+			"%v has %v and %d suspects, and would wake %d", queue, counts, suspects, supply)
 		o.require(o.m.queues.of[queue].workers == workers[queue], "%v has %d workers", queue, workers[queue])
 	}
 }
@@ -210,7 +222,10 @@ func (o *model) park(a attempt, topics []Topic) {
 // checkWaiters tries, on a copy, each waiter that nothing has woken. None may be served.
 func (o *model) checkWaiters() {
 	o.waiting = slices.DeleteFunc(o.waiting, func(p parked) bool {
-		return slices.ContainsFunc(p.topics, func(topic Topic) bool { return slices.Contains(o.changed, topic) })
+		return slices.ContainsFunc(p.topics, func(topic Topic) bool {
+			supply, rationed := o.m.WakeLimit(topic)
+			return slices.Contains(o.changed, topic) && (supply > 0 || !rationed)
+		})
 	})
 	o.changed = nil
 	if len(o.waiting) == 0 {

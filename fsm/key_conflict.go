@@ -122,10 +122,14 @@ func (t *tx) seesConflict(author, key string, delivery uint64) bool {
 	return author == t.actor || t.may(actionReview, kind, thing) || t.rules().isSenderOf(t, delivery)
 }
 
-// isSenderOf reports whether the caller sent a delivery's message. It is false once the delivery has been dropped.
+// isSenderOf reports whether the caller sent a delivery's message or its job. It is false once the delivery has been dropped.
 func (t *tx) isSenderOf(delivery uint64) bool {
 	d := t.deliveries.Get(delivery)
-	return d != nil && t.messages.Get(d.MessageId).GetSender() == t.actor
+	if d == nil {
+		return false
+	}
+	message := t.messages.Get(d.MessageId)
+	return message.Sender == t.actor || message.JobSender == t.actor
 }
 
 // showConflict leaves out the proposed value, so that the result can be stored as an outcome.

@@ -43,6 +43,7 @@ func newLevel1Rules() rules {
 			}
 			return nil
 		},
+		followedUp: func(*tx, *api.SendRequest) *store.Delivery { return nil },
 		trackJob:   func(*tx, name) {},
 		checkClaim: (*tx).checkClaimAtLevel1,
 		// Every name with no extension is taken for a folder.
@@ -72,6 +73,26 @@ var level2Fields = map[protoreflect.FullName]bool{
 	"ruche.v1.Resource.ignore_case":              true,
 	"ruche.v1.RevokeAgentRequest.remove":         true,
 	"ruche.v1.SetLimitsRequest.follow_cluster":   true,
+
+	"ruche.v1.FinishRequest.usage":        true,
+	"ruche.v1.FinishRequest.wait_for":     true,
+	"ruche.v1.FinishRequest.wait_timeout": true,
+	"ruche.v1.ListJobsRequest.paused":     true,
+	"ruche.v1.OUTCOME_SUSPENDED":          true,
+	"ruche.v1.ProgressRequest.memo":       true,
+	"ruche.v1.ProgressRequest.usage":      true,
+	"ruche.v1.SendRequest.after_policy":   true,
+	"ruche.v1.SendRequest.cost":           true,
+	"ruche.v1.SendRequest.fairness_key":   true,
+	"ruche.v1.SendRequest.headers":        true,
+	"ruche.v1.SendRequest.parent_fence":   true,
+	"ruche.v1.SendRequest.run_time":       true,
+	"ruche.v1.SendRequest.with_inputs":    true,
+	"ruche.v1.TakeRequest.queues":         true,
+	"ruche.v1.Workload.queues":            true,
+	"ruche.v1.Workload.schedules":         true,
+	"ruche.v1.Workload.throttles":         true,
+	"ruche.v1.DELIVERY_STATE_SUSPENDED":   true,
 }
 
 // admitAtLevel1 keeps out of the log what the first release would apply in another way.

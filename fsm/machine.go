@@ -21,6 +21,8 @@ type machine struct {
 	usage     map[string]usage
 	eventLogs map[string]*eventlog.Log
 	retention retentionSchedule
+	// reported sums the usage that each queue's tasks have reported, for metrics.
+	reported map[name][]*store.Amount
 	// level1 is nil from feature level 2 on.
 	level1 *level1Indexes
 	meter  table.Meter
@@ -46,6 +48,7 @@ func newMachine() *machine {
 	m.initTables()
 	m.initIndexes()
 	m.initQuotas()
+	m.initReported()
 	m.initLevel1()
 	return m
 }

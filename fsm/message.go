@@ -20,13 +20,13 @@ func (t *tx) eachDelivery(message *store.Message, from uint64, visit func(*store
 	return true
 }
 
-// seesMessage reports whether the caller sent the message, received it, or reviews someone who did.
+// seesMessage reports whether the caller oversees the message, received it, or reviews someone who did.
 func (t *tx) seesMessage(message *store.Message) bool {
 	if message.GetSwarm() != t.swarm {
 		return false
 	}
 	own := t.all.AtOrAfter(t.self(), message.Id).ID
-	if own != 0 && own <= lastDelivery(message) || t.visible[message.Id] || t.isOrReviews(message.Sender) {
+	if own != 0 && own <= lastDelivery(message) || t.visible[message.Id] || t.overseesMessage(message) {
 		return true
 	}
 	// The remaining cases need a scan of the deliveries. Its result is cached for the request.
@@ -106,14 +106,19 @@ func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *a
 		Id: message.Id, Sender: message.Sender, SenderInstance: message.SenderInstance, To: message.To,
 		Subject: message.Subject, Body: message.Body, ContentType: message.ContentType,
 		Work: message.Work, MaxAttempts: message.MaxAttempts, CreateTime: showTime(message.CreatedMs),
-		Priority: t.deliveries.Get(message.Id + 1).Priority, After: message.After, BlockedBy: t.blockers.IDs(message.Id),
+		Priority: t.deliveries.Get(message.Id + 1).Priority, After: message.After, BlockedBy: t.blockersOf(message.Id),
 		Job: message.Job, Step: message.Step, CorrelationId: message.CorrelationId,
+		JobSender: message.JobSender, ParentId: message.Parent, Depth: message.Depth, Headers: showHeaders(message.Headers),
+		FairnessKey: t.deliveries.Get(message.Id + 1).FairnessKey, Cost: message.Cost,
 	}}
+	if message.AfterEnded {
+		response.Message.AfterPolicy = api.AfterPolicy_AFTER_POLICY_ENDED
+	}
 	page := t.page(req.Limit)
 	t.eachDelivery(message, from, func(d *store.Delivery) bool {
 		shown := t.showDelivery(d)
 		shown.Result, shown.History, shown.Checkpoint, shown.Note = d.Result, showHistory(d), d.Checkpoint, d.Note
-		shown.CheckpointAuthor = d.CheckpointAuthor
+		shown.CheckpointAuthor, shown.Usage = d.CheckpointAuthor, showAmounts(d.Usage)
 		size := proto.Size(shown)
 		if len(response.Deliveries) == 0 {
 			size += proto.Size(response.Message)

@@ -22,7 +22,16 @@ const (
 	stateCancelled    = api.DeliveryState_DELIVERY_STATE_CANCELLED
 	stateDeclined     = api.DeliveryState_DELIVERY_STATE_DECLINED
 	stateExpired      = api.DeliveryState_DELIVERY_STATE_EXPIRED
+	// stateSuspended is only shown. Such a delivery is stored as pending, with a flag.
+	stateSuspended = api.DeliveryState_DELIVERY_STATE_SUSPENDED
 )
+
+func shownState(d *store.Delivery) api.DeliveryState {
+	if d.Suspended {
+		return stateSuspended
+	}
+	return d.State
+}
 
 // stampIndex returns a state's index in a delivery's timestamps. All the end states share the last index, and blocked has none.
 func stampIndex(state api.DeliveryState) int {
@@ -53,7 +62,7 @@ func lastDelivery(message *store.Message) uint64 {
 	return message.Id + uint64(message.Deliveries)
 }
 
-// isBlockedOrDelayed reports whether the delivery is blocked or delayed.
+// isBlockedOrDelayed reports whether the delivery is blocked, delayed or suspended.
 func isBlockedOrDelayed(d *store.Delivery) bool {
 	return d.Since == 0
 }
@@ -118,6 +127,7 @@ func (t *tx) offer(d *store.Delivery, cause string) {
 	t.setState(d, statePending)
 	d.Sequence, d.Since = 0, 0
 	switch {
+	case d.Suspended:
 	case t.isPast(d.ExpiresNs):
 		t.setState(d, stateExpired)
 		d.Result, cause = causeExpired, causeExpired
@@ -142,7 +152,7 @@ func (t *tx) endDelivery(d *store.Delivery, state api.DeliveryState, cause strin
 	if d.State == stateAccepted {
 		t.closeAttempt(next, ending{cause: cause, imposed: state != stateDeclined})
 	}
-	next.Result = cause
+	next.Result, next.Suspended = cause, false
 	t.setState(next, state)
 	t.saveDelivery(next, cause)
 	t.afterRelease(d.LeaseId)
@@ -164,24 +174,49 @@ func (t *tx) saveDelivery(d *store.Delivery, cause string) {
 		d.Checkpoint, d.CheckpointAuthor = "", ""
 		t.countFinished(message, hasSucceeded(d))
 	}
-	used := t.usage[t.swarm].state
-	t.deliveries.Put(d)
+	used, old := t.usage[t.swarm].state, t.deliveries.Peek(d.Id)
+	t.putDelivery(d)
 	if d.State > stateAccepted && isResultCounted(d) {
 		t.resultBytes += max(t.usage[t.swarm].state-used, 0)
 	}
 	if d.Job != "" {
 		t.rules().trackJob(t, jobOf(d))
 	}
-	if isSuspect(d) {
-		t.updateReservations(d)
-	}
+	t.followChange(old, d)
 	t.wake(Topic{kind: topicRecord, id: d.Id})
+}
+
+// followChange updates what depends on a delivery's state: throttles, waits, children and memos. It uses no revision.
+func (t *tx) followChange(old, d *store.Delivery) {
+	if old.GetState() == stateAccepted && d.State != stateAccepted {
+		t.freeSlot(old)
+	}
+	if old != nil && isReady(old) && !isReady(d) && t.settingsOf[recipientOf(d)] != nil {
+		// A rate may have room for the task behind this one.
+		t.wake(Topic{kind: topicWork, name: recipientOf(d)})
+	}
+	if old.GetSuspended() && !d.Suspended {
+		t.removeWaits(d.Id)
+	}
+	if d.Suspended && d.Job != "" {
+		// If the rest of the job is behind dead work, it has now settled.
+		t.wake(Topic{kind: topicJob, name: jobOf(d)})
+	}
+	if hasEnded(d) {
+		t.queueRelease(d.MessageId)
+	}
+	switch d.State {
+	case stateCancelled:
+		t.cancelChildren(d.Id)
+	case stateCompleted:
+		t.dropMemos(d.Id)
+	}
 }
 
 func (t *tx) emitDelivery(change api.EventType, message *store.Message, d *store.Delivery, cause string) uint64 {
 	e := &api.Event{
 		Type: change, Agent: d.Recipient, Queue: queueOf(d.Recipient), Sender: message.Sender,
-		MessageId: message.Id, DeliveryId: d.Id, State: d.State, Attempt: d.Attempt, LeaseId: d.LeaseId, Cause: cause,
+		MessageId: message.Id, DeliveryId: d.Id, State: shownState(d), Attempt: d.Attempt, LeaseId: d.LeaseId, Cause: cause,
 	}
 	if e.Queue != "" {
 		e.Agent = d.Holder

@@ -45,7 +45,8 @@ func (t *tx) fetch(req *api.FetchRequest) (*api.FetchResponse, *api.Error) {
 	}
 	response := &api.FetchResponse{Cursor: inbox.Cursor}
 	for _, d := range found {
-		d = t.applyCancellation(d)
+		d = t.applyCancellation(t.deliveries.Get(d.Id))
+		t.chargeAttachments(d)
 		if d.State == statePending {
 			d = t.advanceDelivery(d, stateDelivered, "")
 		}

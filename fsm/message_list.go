@@ -23,7 +23,7 @@ func (t *tx) listDeliveries(req *api.ListDeliveriesRequest) (*api.ListDeliveries
 	response, page := &api.ListDeliveriesResponse{}, t.page(req.Limit)
 	visit := func(d *store.Delivery) bool {
 		var shown *api.Delivery
-		state := d.State
+		state := shownState(d)
 		if req.AsCounted {
 			state = countedState(d)
 		}
@@ -78,12 +78,35 @@ func (t *tx) eachLinked(req *api.ListDeliveriesRequest, from uint64, visit func(
 	}
 	each := func(id uint64) bool { return t.eachDelivery(t.messages.Get(id), from, visit) }
 	if req.Blocking != 0 {
+		blockers := t.blockers
+		if message.AfterEnded {
+			blockers = t.awaitedBy
+		}
 		// Retention can drop a prerequisite before its verdict has propagated.
-		t.blockers.Ascend(message.Id, first, func(r table.Item) bool { return t.messages.Get(r.ID) == nil || each(r.ID) })
-	} else {
-		t.edges.Ascend(pairKey(message.Id, first), func(e *store.Edge) bool { return e.Prerequisite == message.Id && each(e.Dependant) })
+		blockers.Ascend(message.Id, first, func(r table.Item) bool { return t.messages.Get(r.ID) == nil || each(r.ID) })
+		return nil
+	}
+	for id, more := t.nextWaiting(message.Id, first), true; id != 0 && more; id = t.nextWaiting(message.Id, id+1) {
+		if suspended := t.deliveries.Get(id); suspended != nil {
+			more = id < from || visit(suspended)
+		} else {
+			more = each(id)
+		}
 	}
 	return nil
+}
+
+// nextWaiting returns the first blocked message or suspended delivery, from an id on, that waits for a message. It returns 0
+// if there is none.
+func (t *tx) nextWaiting(awaited, from uint64) uint64 {
+	next := t.waitersFor.AtOrAfter(awaited, from).ID
+	t.edges.Ascend(pairKey(awaited, from), func(e *store.Edge) bool {
+		if e.Prerequisite == awaited {
+			next = min(cmp.Or(next, e.Dependant), e.Dependant)
+		}
+		return false
+	})
+	return next
 }
 
 func (t *tx) eachOwned(req *api.ListDeliveriesRequest, from uint64, visit func(*store.Delivery) bool) *api.Error {
@@ -98,6 +121,8 @@ func (t *tx) eachOwned(req *api.ListDeliveriesRequest, from uint64, visit func(*
 		return nil
 	case req.Held:
 		owned = t.workOf
+	case req.State == stateSuspended:
+		owned = t.suspended
 	case t.inState[req.State] != nil:
 		owned = t.inState[req.State]
 	case req.All || req.State == stateAcknowledged || req.State == stateCompleted:

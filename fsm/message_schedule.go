@@ -54,6 +54,9 @@ func (t *tx) applyDueTimers(d *store.Delivery) *store.Delivery {
 	case t.isPast(d.ExpiresNs):
 		return t.endDelivery(d, stateExpired, causeExpired)
 	}
+	if d.Suspended {
+		return t.resume(d, "its wait timed out")
+	}
 	next := copyDelivery(d)
 	t.offer(next, "its delay has passed")
 	return next

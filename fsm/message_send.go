@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
@@ -32,30 +33,43 @@ func sendDefaults(req *api.SendRequest) {
 }
 
 func (t *tx) checkSend(req *api.SendRequest) *api.Error {
-	forWork := req.MaxAttempts != 0 || req.Priority != 0 || req.Backoff != nil || req.MaxBackoff != nil || req.AttemptTimeout != nil
+	forWork := req.MaxAttempts != 0 || req.Priority != 0 || req.Backoff != nil || req.MaxBackoff != nil || req.AttemptTimeout != nil ||
+		req.FairnessKey != "" || req.Cost != 0
+	delay, hasAfter := t.delayOf(req).AsDuration(), len(req.After)+len(req.AfterSteps) > 0
 	switch badPriority := wire.CheckPriority(req.Priority); {
 	case forWork && !req.Work:
-		return refuse.Invalid("maxAttempts, priority, backoff and attemptTimeout apply only to work; set work, or leave them out")
+		return refuse.Invalid(
+			"maxAttempts, priority, backoff, attemptTimeout, fairnessKey and cost apply only to work; set work, or leave them out")
 	case badPriority != nil:
 		return badPriority
-	case req.ExpiresIn != nil && req.ExpiresIn.AsDuration() <= req.Delay.AsDuration():
+	case req.RunTime != nil && (req.Delay != nil || !req.RunTime.IsValid()):
+		return refuse.Invalid("runTime must be a time, and does not go with delay")
+	case req.RunTime != nil && delay > year:
+		return refuse.Invalid("runTime is more than a year away; give an earlier one")
+	case req.RunTime != nil && req.ExpiresIn != nil && req.ExpiresIn.AsDuration() <= delay:
+		return refuse.Invalid("it would expire before its runTime; expiresIn counts from now, so make it longer, or give an expireTime")
+	case req.Cost > maxUnits:
+		return refuse.Invalid("cost is over %d; count in larger units", uint64(maxUnits))
+	case !hasAfter && (req.WithInputs || req.AfterPolicy != api.AfterPolicy_AFTER_POLICY_UNSPECIFIED):
+		return refuse.Invalid("withInputs and afterPolicy need after or afterSteps")
+	case req.ExpiresIn != nil && req.ExpiresIn.AsDuration() <= delay:
 		return refuse.Invalid("it would expire before it is available; make expiresIn longer than delay, or leave it out")
 	case req.ExpireTime != nil && (req.ExpiresIn != nil || !req.ExpireTime.IsValid()):
 		return refuse.Invalid("expireTime must be a time, and does not go with expiresIn")
-	case req.ExpireTime != nil && t.ttlOf(req).AsDuration() <= req.Delay.AsDuration():
+	case req.ExpireTime != nil && t.ttlOf(req).AsDuration() <= delay:
 		return refuse.Invalid("by the coordinator's clock, it expires before it is available; give a later expireTime")
 	case req.AttemptTimeout != nil && req.AttemptTimeout.AsDuration() == 0:
 		return refuse.Invalid("attemptTimeout is 0; leave it out for no limit")
-	case req.Job == "" && (req.Step != "" || len(req.AfterSteps) > 0):
+	case req.Job == "" && req.ParentFence == 0 && (req.Step != "" || len(req.AfterSteps) > 0):
 		return refuse.Invalid("step and afterSteps need a job")
-	case strings.Contains(req.Job+req.Step, separator):
-		return refuse.Invalid("a job or step must not hold a NUL character")
+	case strings.Contains(req.Job+req.Step+req.FairnessKey, separator):
+		return refuse.Invalid("a job, a step or a fairness key must not hold a NUL character")
 	}
 	return cmp.Or(
 		t.checkSize("the subject", req.Subject), t.checkSize("the content type", req.ContentType),
-		t.checkSize("the correlation id", req.CorrelationId),
+		t.checkSize("the correlation id", req.CorrelationId), t.checkSize("the fairness key", req.FairnessKey),
 		t.checkSize("the job", req.Job), t.checkSize("the step", req.Step), t.checkBody("the body", req.Body),
-		checkDuration("delay", req.Delay), checkDuration("expiresIn", req.ExpiresIn), checkDuration("attemptTimeout", req.AttemptTimeout),
+		checkDuration("delay", t.delayOf(req)), checkDuration("expiresIn", req.ExpiresIn), checkDuration("attemptTimeout", req.AttemptTimeout),
 		checkDuration("backoff", req.Backoff), checkDuration("maxBackoff", req.MaxBackoff),
 	)
 }
@@ -69,19 +83,23 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 		Subject: req.Subject, Body: req.Body, ContentType: req.ContentType, Work: req.Work, MaxAttempts: req.MaxAttempts,
 		BackoffNs: int64(req.Backoff.AsDuration()), MaxBackoffNs: int64(req.MaxBackoff.AsDuration()),
 		AttemptTimeoutNs: int64(req.AttemptTimeout.AsDuration()), Job: req.Job, Step: req.Step, CorrelationId: req.CorrelationId,
+		Cost: req.Cost, AfterEnded: req.AfterPolicy == api.AfterPolicy_AFTER_POLICY_ENDED, WithInputs: req.WithInputs,
+	}
+	origin, err := t.placeInTree(message, req)
+	if err != nil {
+		return nil, err
 	}
 	if err := t.rules().beforeSend(t, message); err != nil {
 		return nil, err
 	}
 	if req.Step != "" {
-		// Prepare has already checked the request's form.
-		message.Content, _, _ = hashRequest("Send", req)
-		if first := t.stepOf[stepName(t.self(), req.Job, req.Step)]; first != 0 {
+		message.Content = contentOfStep(req)
+		if first := t.stepOf[stepName(message, req.Step)]; first != 0 {
 			return t.sendAgain(t.messages.Get(first), message.Content)
 		}
 	}
 	to, recipients, err := t.resolveRecipients(req.To)
-	if err != nil {
+	if err := cmp.Or(err, t.checkCost(req, recipients)); err != nil {
 		return nil, err
 	}
 	failed, err := t.addEdges(message, req)
@@ -90,17 +108,45 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 	}
 	t.addsData = true
 	message.To, message.Deliveries, message.Unfinished = to, uint32(len(recipients)), uint32(len(recipients))
+	if origin != nil {
+		if err := t.countSpawned(message); err != nil {
+			return nil, err
+		}
+	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_MESSAGE_SENT, Sender: t.actor, MessageId: message.Id})
 	t.messages.Put(message)
 
 	response := &api.SendResponse{MessageId: message.Id}
 	for _, recipient := range recipients {
-		response.Deliveries = append(response.Deliveries, t.showDelivery(t.deliver(message, recipient, req, failed)))
+		response.Deliveries = append(response.Deliveries, t.showDelivery(t.deliver(t.newDelivery(message, recipient, req, origin), failed)))
 	}
 	if req.ProposeKey != "" {
 		response.ConflictId, err = t.propose(req.ProposeKey, req.Body)
 	}
 	return response, err
+}
+
+// contentOfStep hashes what must be the same when a step is sent again. The fence and the headers, such as a trace's,
+// belong to the attempt that sends it.
+func contentOfStep(req *api.SendRequest) []byte {
+	if req.ParentFence != 0 || len(req.Headers) > 0 {
+		req = proto.CloneOf(req)
+		if req.ParentFence != 0 {
+			req.Job = ""
+		}
+		req.ParentFence, req.Headers = 0, nil
+	}
+	// Prepare has already checked the request's form.
+	content, _, _ := hashRequest("Send", req)
+	return content
+}
+
+// delayOf returns how long until a message is available, or nil if it is at once.
+func (t *tx) delayOf(req *api.SendRequest) *durationpb.Duration {
+	if req.RunTime == nil {
+		return req.Delay
+	}
+	return durationpb.New(max(req.RunTime.AsTime().Sub(time.UnixMilli(t.root.WallMs)), 0))
 }
 
 // ttlOf returns how long until a message expires, or nil if it never does. Later changes to wall time do not affect it.
@@ -112,19 +158,27 @@ func (t *tx) ttlOf(req *api.SendRequest) *durationpb.Duration {
 	return durationpb.New(min(req.ExpireTime.AsTime().Sub(time.UnixMilli(t.root.WallMs)), century))
 }
 
-// deliver creates one delivery. It uses exactly one revision, so that the deliveries' ids follow their message's id.
-func (t *tx) deliver(message *store.Message, recipient string, req *api.SendRequest, failed uint64) *store.Delivery {
+// newDelivery returns the delivery that is to be created next. origin is the task that it inherits from, or nil.
+func (t *tx) newDelivery(message *store.Message, recipient string, req *api.SendRequest, origin *store.Delivery) *store.Delivery {
 	d := &store.Delivery{
-		Id: t.nextRevision(), MessageId: message.Id, Swarm: t.swarm, Recipient: recipient, Work: req.Work, Attempt: 1,
-		Priority: req.Priority, AvailableNs: t.calendarAfter(req.Delay), ExpiresNs: t.calendarAfter(t.ttlOf(req)), State: stateBlocked,
+		Id: t.nextRevision(), MessageId: message.Id, Swarm: t.swarm, Recipient: recipient, Work: req.Work, Attempt: 1, State: stateBlocked,
+		AvailableNs: t.calendarAfter(t.delayOf(req)), ExpiresNs: t.calendarAfter(t.ttlOf(req)), Parent: message.Parent,
 	}
-	if req.Job != "" {
-		d.Job = jobName(t.actor, req.Job)
+	if req.Work {
+		d.Priority, d.FairnessKey = cmp.Or(req.Priority, origin.GetPriority()), cmp.Or(req.FairnessKey, origin.GetFairnessKey())
 	}
+	if message.Job != "" {
+		d.Job = jobOfMessage(message).local
+	}
+	return d
+}
+
+// deliver creates one delivery. It uses exactly one revision, so that the deliveries' ids follow their message's id.
+func (t *tx) deliver(d *store.Delivery, failed uint64) *store.Delivery {
 	switch {
 	case failed != 0:
 		return t.endDelivery(d, stateCancelled, causeSpoiled(failed))
-	case t.blockers.Count(message.Id) > 0:
+	case t.isBlocked(d.MessageId):
 		t.saveDelivery(d, "")
 	default:
 		t.offer(d, "")
@@ -141,6 +195,11 @@ func (t *tx) sendAgain(first *store.Message, content []byte) (*api.SendResponse,
 	}
 	if err := t.countDeliveries(int(first.Deliveries)); err != nil {
 		return nil, err
+	}
+	if first.Parent != 0 && !first.FollowUp {
+		if err := t.restoreChild(first); err != nil {
+			return nil, err
+		}
 	}
 	response := &api.SendResponse{MessageId: first.Id, Existing: true}
 	t.eachDelivery(first, 0, func(d *store.Delivery) bool {

@@ -15,8 +15,8 @@ import (
 func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
 	shown := &api.Delivery{
 		Id: d.Id, MessageId: d.MessageId, Sender: t.messages.Get(d.MessageId).Sender, Recipient: d.Recipient,
-		Sequence: d.Sequence, State: d.State, Attempt: d.Attempt, Work: d.Work, Fence: d.Fence, LeaseId: d.LeaseId,
-		ProgressTime: showTime(d.ProgressMs), MaxConcurrency: d.MaxConcurrency,
+		Sequence: d.Sequence, State: shownState(d), Attempt: d.Attempt, Work: d.Work, Fence: d.Fence, LeaseId: d.LeaseId,
+		ProgressTime: showTime(d.ProgressMs), MaxConcurrency: d.MaxConcurrency, ParentId: d.Parent,
 	}
 	if d.Fence != 0 {
 		shown.Holder = d.Holder
@@ -58,7 +58,8 @@ func encodeStamps(d *store.Delivery) []byte {
 func (t *tx) showSummary(d *store.Delivery) *api.Delivery {
 	shown, message := t.showDelivery(d), t.messages.Get(d.MessageId)
 	shown.Subject, shown.Job, shown.Step, shown.Note = message.Subject, message.Job, message.Step, d.Note
-	shown.CorrelationId = message.CorrelationId
+	shown.CorrelationId, shown.JobSender, shown.FairnessKey = message.CorrelationId, message.JobSender, d.FairnessKey
+	shown.Usage = showAmounts(d.Usage)
 	return shown
 }
 
@@ -68,14 +69,18 @@ func (t *tx) addBodies(deliveries []*api.Delivery) {
 		message := t.messages.Get(d.MessageId)
 		d.Subject, d.Body, d.Job, d.Step = message.GetSubject(), message.GetBody(), message.GetJob(), message.GetStep()
 		d.ContentType, d.SenderInstance, d.CorrelationId = message.GetContentType(), message.GetSenderInstance(), message.GetCorrelationId()
-		d.Checkpoint = t.deliveries.Get(d.Id).GetCheckpoint()
+		d.JobSender, d.Headers = message.GetJobSender(), showHeaders(message.GetHeaders())
+		stored := t.deliveries.Get(d.Id)
+		d.Checkpoint, d.FairnessKey, d.Usage = stored.GetCheckpoint(), stored.GetFairnessKey(), showAmounts(stored.GetUsage())
 	}
+	t.attach(deliveries)
 }
 
 // fullSize is what a delivery adds to a reply once it has its body.
 func (t *tx) fullSize(d *store.Delivery) int64 {
 	m := t.messages.Get(d.MessageId)
-	return sizeOf(d.Recipient, d.Holder, d.Checkpoint, m.Sender, m.Subject, m.Body, m.ContentType, m.SenderInstance, m.Job, m.Step)
+	return sizeOf(d.Recipient, d.Holder, d.Checkpoint, m.Sender, m.Subject, m.Body, m.ContentType, m.SenderInstance, m.Job, m.Step,
+		m.JobSender, d.FairnessKey) + headerBytes(m.Headers) + recordBytes*int64(len(d.Usage))
 }
 
 func showHistory(d *store.Delivery) (history []*api.Attempt) {

@@ -29,8 +29,14 @@ type model struct {
 	cancelled map[uint64]bool
 	requeued  bool
 
+	// starts holds what has started under each throttle and key, since the throttle was last changed.
+	starts map[limitName][]start
+	// neverOccurs holds the schedules whose last plan had no time.
+	neverOccurs map[uint64]bool
+
 	// These are as they stood after the last step.
 	jobs       map[uint64]*api.Counts
+	schedules  map[uint64]*store.Schedule
 	revision   uint64
 	cursors    map[uint64]uint64
 	deliveries map[uint64]*store.Delivery
@@ -50,7 +56,8 @@ func newModel(w *world) *model {
 	return &model{
 		world: w, keys: map[name]version{}, ran: map[callName]Result{}, keyed: map[name]int64{},
 		cursors: map[uint64]uint64{}, deliveries: map[uint64]*store.Delivery{}, completed: map[uint64]bool{},
-		cancelled: map[uint64]bool{}, jobs: map[uint64]*api.Counts{},
+		cancelled: map[uint64]bool{}, jobs: map[uint64]*api.Counts{}, starts: map[limitName][]start{},
+		schedules: map[uint64]*store.Schedule{}, neverOccurs: map[uint64]bool{},
 	}
 }
 
@@ -75,6 +82,8 @@ func (o *model) checkCall(before *machine, a attempt, message request, result Re
 	} else {
 		o.followWrites(caller, message, answerOf(op.name, result))
 		o.followEnds(caller, message)
+		o.checkStarts(before, message, answerOf(op.name, result))
+		o.checkSpawned(before)
 	}
 	if put, ok := message.(*api.PutRequest); ok && !result.Replayed && result.Err.GetReason() == api.ReasonConflict {
 		excused := put.DiscardOnConflict || strings.Contains(result.Err.Message, "not kept")
@@ -93,9 +102,13 @@ func (o *model) checkCall(before *machine, a attempt, message request, result Re
 }
 
 // checkUnchanged allows only these changes: conflicts, replay records, reported losses, waiting claims, the queues that
-// a lease serves, and the records that any command may drop first to make room.
+// a lease serves, tasks that are set aside, and the records that any command may drop first to make room.
 func (o *model) checkUnchanged(before *machine, swarm string, result Result) {
 	if o.stepwise {
+		return
+	}
+	// A late report's usage is counted, and a Take that then waits may have found a task that can never start.
+	if hasMoreUsageOrDeadWork(before, o.m) {
 		return
 	}
 	keptConflicts := len(result.Err.GetConflicts()) > 0 && !result.Replayed
@@ -118,6 +131,12 @@ func stateOf(m *machine, keptConflicts bool) (records []string) {
 		lease.Queues = nil
 		empty.leases.Load(lease)
 	}
+	for _, d := range m.deliveries.Values() {
+		d = copyDelivery(d)
+		d.Turn, d.ThrottledBy, d.Parked, d.Booking = 0, "", false, nil
+		empty.deliveries.Load(d)
+	}
+	m.deliveries = empty.deliveries
 	m.root, m.leases, m.clients, m.calls = &store.Root{}, empty.leases, empty.clients, empty.calls
 	m.losses, m.waiters = empty.losses, empty.waiters
 	if keptConflicts {
@@ -149,6 +168,8 @@ func (o *model) followWrites(caller *tx, message request, reply proto.Message) {
 		swap(req.Key, "", true, req.Parent, nil)
 	case *api.SendRequest:
 		o.checkSent(req, reply.(*api.SendResponse))
+		// A child that is spawned again is requeued if it was cancelled with its parent.
+		o.requeued = o.requeued || req.ParentFence != 0 && reply.(*api.SendResponse).Existing
 	case *api.ResolveConflictRequest:
 		c, written := caller.conflicts.Get(req.ConflictId), reply.(*api.ResolveConflictResponse).Entry
 		switch req.Resolution {
@@ -176,11 +197,20 @@ func (o *model) followEnds(caller *tx, message request) {
 	case *api.RequeueRequest:
 		o.requeued = true
 		clear(o.cancelled)
+	case *store.PlanScheduleRequest:
+		for serial, s := range caller.schedules.All {
+			if s.Plan != 0 && s.Plan == req.Plan {
+				o.neverOccurs[serial] = req.NextMs == 0
+			}
+		}
 	case *api.CancelRequest:
+		// Parents come before their children, and a cancellation passes through those that have finished.
+		covered := map[uint64]bool{}
 		for id, d := range caller.deliveries.All {
-			named := req.DeliveryId == id || req.MessageId == d.MessageId ||
-				d.Job == jobName(caller.actor, req.Job) && req.Sender == "" || d.Recipient == typeQueue+req.Queue
-			if named && d.Swarm == caller.swarm && !isFinished(d) {
+			named := req.DeliveryId == id || req.MessageId == d.MessageId
+			owned := d.Job == jobName(caller.actor, req.Job) && req.Sender == "" || d.Recipient == typeQueue+req.Queue
+			covered[id] = d.Swarm == caller.swarm && (named || owned && !isFinished(d) || covered[d.Parent])
+			if covered[id] && !isFinished(d) {
 				o.cancelled[id] = true
 			}
 		}
@@ -267,6 +297,10 @@ func (o *model) checkState() {
 		o.require(lease.Detached || o.m.leaseOf[name{lease.Swarm, lease.Agent}] == lease, "%v is a second lease", lease)
 	}
 	o.checkDependants()
+	o.checkWaits()
+	o.checkLanes()
+	o.checkUsage()
+	o.checkSchedules()
 	o.checkClaims()
 	o.checkCounters()
 	o.checkJobs()
@@ -291,7 +325,7 @@ func (o *model) checkDelivery(old, d *store.Delivery) {
 		return
 	}
 	// This is what makes a completion happen once.
-	o.require(!isFinished(old) || proto.Equal(old, d) || o.requeued && !hasSucceeded(old), "finished %v became %v", old, d)
+	o.require(!isFinished(old) || proto.Equal(withoutUsage(old), withoutUsage(d)) || o.requeued && !hasSucceeded(old), "finished %v became %v", old, d)
 	if o.requeued && wasNeverOffered(old) {
 		return
 	}

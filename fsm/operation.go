@@ -43,7 +43,7 @@ func allOperations() []*operation {
 			caller: agentOnly, action: actionTake, defaults: withRequest(takeDefaults), complete: withResponse((*tx).completeTake),
 		}),
 		command((*tx).finish, spec{caller: agentOnly, recordsConflicts: true}),
-		command((*tx).progress, spec{caller: agentOnly}),
+		command((*tx).progress, spec{caller: agentOnly, recordsConflicts: true}),
 		command((*tx).decline, spec{caller: agentOnly}),
 		command((*tx).cancel, spec{console: true}),
 		command((*tx).requeue, spec{console: true}),
@@ -51,10 +51,24 @@ func allOperations() []*operation {
 		command((*tx).preempt, spec{level: 2, action: actionReview, console: true}),
 		command((*tx).purge, spec{level: 2}),
 		command((*tx).closeJob, spec{level: 2}),
+		command((*tx).setJob, spec{level: 2, console: true}),
 		read((*tx).getJob, spec{}),
 		read((*tx).listJobs, spec{}),
 		read((*tx).listResults, spec{}),
 		read((*tx).listQueues, spec{action: actionRead}),
+		read((*tx).listInputs, spec{level: 2}),
+		read((*tx).listChildren, spec{level: 2}),
+		read((*tx).listMemos, spec{level: 2}),
+
+		command((*tx).setQueue, spec{level: 2, action: actionReview}),
+		command((*tx).setThrottle, spec{level: 2, action: actionReview}),
+		command((*tx).removeThrottle, spec{level: 2, action: actionReview}),
+		read((*tx).listThrottles, spec{level: 2}),
+		command((*tx).coolDown, spec{level: 2, action: actionTake}),
+		command((*tx).setSchedule, spec{level: 2, action: actionReview, defaults: withRequest(scheduleDefaults)}),
+		command((*tx).pauseSchedule, spec{level: 2, action: actionReview}),
+		command((*tx).removeSchedule, spec{level: 2, action: actionReview}),
+		read((*tx).listSchedules, spec{level: 2}),
 
 		command((*tx).claim, spec{
 			caller: agentOnly, action: actionClaim, defaults: withRequest(claimDefaults), complete: withResponse((*tx).completeClaim),
@@ -86,6 +100,7 @@ func allOperations() []*operation {
 		read((*tx).planWorkload, spec{caller: operatorOnly, newSwarm: true}),
 		command((*tx).applyWorkload, spec{
 			caller: operatorOnly, newSwarm: true, budget: largeBudget, ifTooLarge: "apply it with some of its agents first",
+			defaults: withRequest(workloadDefaults),
 		}),
 		command((*tx).addAgent, spec{caller: operatorOnly, defaults: withRequest(agentDefaults)}),
 		command((*tx).updateAgent, spec{caller: operatorOnly}),
@@ -111,6 +126,7 @@ func allOperations() []*operation {
 		command((*tx).updateNode, spec{caller: memberOnly}),
 		command((*tx).setOperator, spec{caller: memberOnly, clusterWide: true}),
 		command((*tx).endClaimWait, spec{caller: memberOnly, level: 2}),
+		command((*tx).planSchedule, spec{caller: memberOnly, level: 2, clusterWide: true}),
 	}
 }
 
@@ -129,7 +145,8 @@ type spec struct {
 	newSwarm bool
 	// clusterWide marks an operation that belongs to no swarm, so it works even while the addressed swarm is being removed.
 	clusterWide bool
-	// recordsConflicts runs the handler even if the lease or a fence has ended, so that its writes are kept as conflicts.
+	// recordsConflicts runs the handler even if the lease or a fence has ended, so that its writes are kept as conflicts,
+	// and its usage is counted.
 	recordsConflicts bool
 	// console allows a sign-in to call a command, or a read that is only for operators. Other reads are always allowed.
 	console bool

@@ -61,7 +61,7 @@ func runHistories(t *testing.T) map[string]int {
 	rapid.Check(t, func(t *rapid.T) {
 		// Some begin at level 1, and are upgraded on the way.
 		level := rapid.SampledFrom([]uint32{store.Level, store.Level, 1}).Draw(t, "level")
-		h := &history{world: newWorldAt(t, level), rapid: t, menu: menu, succeeded: succeeded, sequences: map[string]uint64{}}
+		h := &history{world: newWorldAt(t, level), log: t, menu: menu, succeeded: succeeded, sequences: map[string]uint64{}}
 		// In some, the soft limit allows only a step or two, so that these small states are cleaned up over several
 		// entries, as large ones are.
 		h.stepwise = rapid.Bool().Draw(t, "stepwise")
@@ -79,6 +79,10 @@ func runHistories(t *testing.T) map[string]int {
 		h.must("operator AddAgent name=extra tokenHash=#extra")
 		h.must("operator CreateEnrolment tokenHash=#single namePrefix=x- count=1")
 		h.must("single Enrol tokenHash=#enrolled")
+		if level > 1 {
+			h.must("operator SetThrottle name=t concurrency=2")
+			h.must("operator SetSchedule name=s cron=@daily send={to=queue:r}")
+		}
 		h.model = newModel(h.world)
 		h.model.stepwise = h.stepwise
 		h.renewTwin()
@@ -95,7 +99,7 @@ func runHistories(t *testing.T) map[string]int {
 
 type history struct {
 	*world
-	rapid     *rapid.T
+	log       interface{ Logf(string, ...any) }
 	model     *model
 	menu      []*operation
 	succeeded map[string]int
@@ -109,16 +113,16 @@ func (h *history) step(pick func(n int) int) {
 	switch n := pick(100); {
 	case n < 7:
 		duration := []time.Duration{time.Second, 2 * time.Second, 6 * time.Second, 11 * time.Minute, 200 * time.Hour}[pick(5)]
-		h.rapid.Logf("advance %v", duration)
+		h.log.Logf("advance %v", duration)
 		h.advance(duration)
 	case n < 9 && h.m.root.Level == 1:
-		h.rapid.Logf("upgrade")
+		h.log.Logf("upgrade")
 		h.upgrade()
 	case n < 9:
-		h.rapid.Logf("epoch")
+		h.log.Logf("epoch")
 		h.beginEpoch("n1")
 	case n < 14:
-		h.rapid.Logf("restore the twin")
+		h.log.Logf("restore the twin")
 		h.renewTwin()
 	case n < 28 && len(h.sent) > 0:
 		again := h.sent[len(h.sent)-1-pick(1+pick(len(h.sent)))]
@@ -133,6 +137,10 @@ func (h *history) step(pick func(n int) int) {
 	default:
 		h.call(h.likely(pick))
 	}
+	h.check(pick)
+}
+
+func (h *history) check(pick func(n int) int) {
 	if h.stepwise && pick(5) > 0 {
 		// The state must be whole between any two steps of a cleanup.
 		restored(h.t, h.m)
@@ -164,7 +172,7 @@ func (h *history) likely(pick func(n int) int) attempt {
 func (h *history) call(a attempt) {
 	op := operations[a.operation]
 	message, _ := op.decode(a.payload)
-	h.rapid.Logf("%s %s %.300s", a.caller, a.operation, h.renderMessage(message, nil))
+	h.log.Logf("%s %s %.300s", a.caller, a.operation, h.renderMessage(message, nil))
 
 	// The command's entry would begin with the same sweep.
 	h.advance(0)
@@ -177,7 +185,7 @@ func (h *history) call(a attempt) {
 		screened = h.m.CheckStaleEpoch(r)
 	}
 	result := h.send(a)
-	h.rapid.Logf("  %.300q", h.render(line{attempt: a}, result))
+	h.log.Logf("  %.300q", h.render(line{attempt: a}, result))
 
 	if screened != nil && result.Err.GetReason() != screened.Reason {
 		h.t.Fatalf("a follower answered %v, and the coordinator %v", screened, result)

@@ -31,18 +31,23 @@ const (
 		" (|work=true|work=true maxAttempts=1|work=true maxAttempts=(1|2) priority=(1|-1) (|attemptTimeout=2s) (|backoff=0s))" +
 		" (||||delay=2s|expiresIn=(3s|1m)) (|||||||proposeKey=k1) (||after=$message|after=[$message $other])" +
 		" (|" + someJob + "|" + someJob + " step=" + someStep + " (||afterSteps=" + someStep + "))"
-	takeFields = "(|queue=q|queue=q|queue=r|deliveryId=$delivery) (|limit=2) (|ttl=2s)"
-	endFields  = "deliveryId=$work fence=$fence " +
+	someUsage      = "(||usage={tokens=(1|2)})"
+	someThrottle   = "(t|u)"
+	throttleFields = "name=" + someThrottle + " (concurrency=(1|2)|rate=(1|2|3) per=(2s|5s)|concurrency=1 rate=2 per=5s) (|perKey=true)"
+	scheduleFields = "name=(s|s|t) cron=(@daily|@hourly) send={to=(queue:q|b) work=true} (|overlap=allow)"
+	takeFields     = "(|queue=q|queue=q|queue=r|queues=[r q]|deliveryId=$delivery) (|limit=2) (|ttl=2s)"
+	endFields      = "deliveryId=$work fence=$fence " +
 		"outcome=(completed result=x|completed|completed|failed|handed_back|retry|retry result=x retryAfter=0s|" +
-		"handed_back retryAfter=2s|dead result=x)"
-	progressFields = "deliveryId=$work fence=$fence (|checkpoint=" + someText + ") (|note=n)"
+		"handed_back retryAfter=2s|dead result=x|suspended waitTimeout=2s) " + someUsage
+	progressFields = "deliveryId=$work fence=$fence (|checkpoint=" + someText + ") (|note=n) (|memo={name=(m|n) value=(x|x|y)}) " + someUsage
 	someResource   = "(name:n|name:m|path:s|path:s/*.go|path:s/a.go|path:s/a*|path:s/t/b.md|path:**/*.md|path:t|path:?/b.md)"
 	pathOptions    = "resource=(path:t|path:S/A.go|path:s/Makefile) (|file=true) (|ignoreCase=true)"
 	claimFields    = "resources=[{resource=" + someResource + " (|shared=true)} (|||{resource=" +
 		someResource + "}|{" + pathOptions + "})] (|ttl=2s)"
 	workloadFields = "(||swarm=green) workload={record=(r|s) agents=[{name=" + someAgent + " tokenHash=#i (|groups=team) authority={" +
 		someGrant +
-		"}} (|{name=e tokenHash=#j})]} consent={(|approveAuthority=true) (||||prune=true)}"
+		"}} (|{name=e tokenHash=#j})] (|throttles={" + throttleFields + "} (|queues={queue=q throttles=t}))" +
+		" (|schedules={" + scheduleFields + "})} consent={(|approveAuthority=true) (||||prune=true)}"
 	writeK1 = "key=k1 parent=($k1|$k1|0) (||supersedes=$conflict)"
 	writeK2 = "key=k2 parent=($k2|$k2|$k1)"
 )
@@ -53,7 +58,7 @@ var recipes = map[string]recipe{
 	"GetCaller":             {1, ""},
 	"ListAgents":            {1, "(|group=team|limit=1|prefix=a|stalledFor=1s)"},
 	"GetWorkload":           {1, ""},
-	"Enrol":                 {1, "tokenHash=(#e|#f|#g|#a) (|name=w-x) (|ephemeral=true|ephemeral=true)"},
+	"Enrol":                 {4, "tokenHash=(#e|#f|#g|#a) (|name=w-x) (|ephemeral=true|ephemeral=true)"},
 	"Retire":                {1, ""},
 	"RequestAuthority":      {2, someGrant},
 	"ListAuthorityRequests": {1, "(|all=true)"},
@@ -67,29 +72,45 @@ var recipes = map[string]recipe{
 	"Fetch":         {4, "(|limit=1|wait=1s|afterSequence=0)"},
 	"Mark":          {5, "deliveryIds=$delivery state=(read|acknowledged) (|advanceCursor=true)"},
 	"AdvanceCursor": {3, "sequence=(0|1|2|3)"},
-	"GetMessage":    {1, "messageId=$message"},
+	"GetMessage":    {3, "messageId=$message"},
 	"ListDeliveries": {1, "(|sent=true|all=true|agent=a|queue=q|job=j|held=true|wholeSwarm=true|blockedBy=$message|blocking=$message)" +
-		" (|state=dead|state=blocked|state=accepted|state=pending) (|asCounted=true)"},
+		" (|state=dead|state=blocked|state=accepted|state=pending|state=suspended) (|asCounted=true)"},
 	"Take":     {24, takeFields + " (|wait=1s) " + someLease},
 	"Finish":   {20, endFields},
-	"Progress": {3, progressFields},
+	"Progress": {6, progressFields},
 	"Decline":  {6, "deliveryId=$delivery (|reason=r)"},
 	"Cancel":   {3, "(deliveryId=$delivery|messageId=$message|messageId=$message|" + someJob + "|queue=r)"},
 	"Requeue":  {6, "(deliveryId=$delivery|messageId=$message|" + someJob + "|queue=q) (||states=[cancelled expired failed])"},
-	"Preempt":  {2, "deliveryId=$work (|fence=$fence)"},
+	"Preempt":  {6, "deliveryId=$work (|fence=$fence)"},
 	"Purge":    {2, "(" + someJob + "|queue=q)"},
 	"CloseJob": {1, someJob},
 
 	"GetJob":      {2, someJob + " (|wait=1s)"},
-	"ListJobs":    {1, "(|limit=1)"},
+	"ListJobs":    {1, "(|limit=1|paused=true)"},
 	"ListResults": {2, someJob + " afterRevision=(0|$now) (|wait=1s)"},
 	"ListQueues":  {1, "(|limit=1|prefix=q)"},
+
+	"SetJob":       {1, someJob + " (budget={tokens=(0|2|9)}|paused=(true|false|false)|maxDepth=1|maxTasks=2)"},
+	"ListInputs":   {3, "deliveryId=$work (|limit=1)"},
+	"ListChildren": {3, "deliveryId=$work (|limit=1)"},
+	"ListMemos":    {3, "deliveryId=$work (|name=m)"},
+
+	"SetThrottle":    {2, throttleFields},
+	"RemoveThrottle": {2, "name=" + someThrottle},
+	"ListThrottles":  {1, "(|limit=1)"},
+	"SetQueue":       {1, "queue=(q|q|r) (paused=(true|false|false)|throttles=(t|u|[t u])|throttles=t|clearThrottles=true)"},
+	"CoolDown":       {2, "(throttle=" + someThrottle + "|queue=q) (duration=2s|duration=2s|reopen=true)"},
+	"SetSchedule":    {2, scheduleFields},
+	"PauseSchedule":  {2, "name=s (|paused=true)"},
+	"RemoveSchedule": {1, "name=s"},
+	"ListSchedules":  {1, "(|limit=1)"},
+	"PlanSchedule":   {3, "plan=$plan nextMs=($soon|$soon|0)"},
 
 	"Claim":      {12, claimFields + " (|wait=1s) " + someLease},
 	"Release":    {4, "fence=$claim"},
 	"ListClaims": {1, "(|agent=a|resource=" + someResource + ")"},
 
-	"Get":             {1, "key=(k1|k2)"},
+	"Get":             {2, "key=(k1|k2)"},
 	"ListKeys":        {1, "(|values=true|limit=1)"},
 	"Put":             {8, "(" + writeK1 + "|" + writeK2 + ") (||||discardOnConflict=true) value=" + someText},
 	"Delete":          {3, "(" + writeK1 + "|" + writeK2 + ")"},
@@ -105,8 +126,8 @@ var recipes = map[string]recipe{
 
 	"GetSummary":   {1, ""},
 	"CreateSignIn": {2, "codeHash=(#spare|#code|#a)"},
-	"SignIn":       {2, "tokenHash=(#browser|#browser|#a)"},
-	"SignOut":      {1, ""},
+	"SignIn":       {5, "tokenHash=(#browser|#browser|#a)"},
+	"SignOut":      {4, ""},
 
 	"CreateSwarm":         {1, "(name=(red|blue)|ttl=2s)"},
 	"RemoveSwarm":         {2, "(name=red confirm=red|name=_scratch-1)"},
@@ -117,10 +138,10 @@ var recipes = map[string]recipe{
 	"AddAgent":            {1, "name=d tokenHash=#d (|groups=team)"},
 	"UpdateAgent":         {1, "name=" + someAgent + " (addGroups=team|removeGroups=team|removeGrants={action=take pattern=*})"},
 	"RevokeAgent":         {1, "name=(b|c|d) (|remove=true)"},
-	"CreateEnrolment":     {1, "tokenHash=(#enrolment|#spare) namePrefix=w- (|count=1|ttl=2s)"},
+	"CreateEnrolment":     {2, "tokenHash=(#enrolment|#spare) namePrefix=w- (|count=1|ttl=2s)"},
 	"ListEnrolments":      {1, ""},
 	"RevokeEnrolment":     {1, "enrolmentId=$enrolment"},
-	"ForceRelease":        {2, "fence=$anyClaim reason=r"},
+	"ForceRelease":        {4, "fence=$anyClaim reason=r"},
 	"DecideAuthority":     {1, "requestId=$request state=(approved|denied)"},
 	"SetLimits":           {2, "limits={" + someLimit + "} (||swarm=default (|||followCluster=true))"},
 	"AdmitTokens":         {1, ""},
@@ -191,6 +212,8 @@ func (w *world) aim(caller string, pick func(n int) int) {
 		}
 	}
 	w.labels = labels{
+		"$last": slices.Max(append(w.m.messages.Keys(), 1)), "$plan": w.m.unplanned.First(noOwner{}).Rank,
+		"$soon":   uint64(w.wall.UnixMilli() + 2000),
 		"$ticket": oneOf(w.m.waiters.Keys()),
 		"$lease":  oneOf(w.m.leasesOf.IDs(self)), "$delivery": oneOf(deliveries), "$work": 1, "$fence": 1,
 		"$message": oneOf(w.m.messages.Keys()), "$other": oneOf(w.m.messages.Keys()),
@@ -255,6 +278,11 @@ func fillRandomly(m protoreflect.Message, revision uint64, pick func(n int) int)
 		field := m.Descriptor().Fields().Get(i)
 		// The model follows calls, so they must be numbered as a client would. Meta is rare, or little would get past it.
 		if field.Name() == "call" || field.Name() == "meta" && pick(4) > 0 || pick(3) == 0 {
+			continue
+		}
+		if field.IsMap() {
+			key := protoreflect.ValueOf(wildTexts[pick(len(wildTexts))]).MapKey()
+			m.Mutable(field).Map().Set(key, wildValue(field.MapValue(), protoreflect.Value{}, revision, pick))
 			continue
 		}
 		if !field.IsList() {

@@ -65,6 +65,9 @@ func (w *world) bind(label, ending string, answer proto.Message) {
 				if field.IsList() {
 					path += "." + strconv.Itoa(i)
 				}
+				if field.IsMap() {
+					continue
+				}
 				if field.Message() != nil {
 					search(path, value.Message())
 				} else if n, err := strconv.ParseUint(value.String(), 10, 64); err == nil && strings.HasSuffix(path, "."+ending) {
@@ -144,6 +147,15 @@ func (w *world) renderFields(m protoreflect.Message, picked []string, show func(
 func (w *world) renderValue(field protoreflect.FieldDescriptor, value protoreflect.Value, picked []string) string {
 	text := value.String()
 	switch {
+	case field.IsMap():
+		var entries []string
+		for key, entry := range value.Map().Range {
+			entries = append(entries, key.String()+"="+entry.String())
+		}
+		if picked != nil {
+			return "{}"
+		}
+		return "{" + strings.Join(slices.Sorted(slices.Values(entries)), " ") + "}"
 	case field.Message() != nil:
 		return w.renderMessage(value.Message().Interface(), picked)
 	case field.Enum() != nil && field.Enum().Values().ByNumber(value.Enum()) != nil:

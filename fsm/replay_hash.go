@@ -77,6 +77,10 @@ func (w *hasher) message(m protoreflect.Message, top bool) {
 
 func (w *hasher) field(field protoreflect.FieldDescriptor, value protoreflect.Value) {
 	w.number(uint64(field.Number()))
+	if field.IsMap() {
+		w.entries(field, value.Map())
+		return
+	}
 	if !field.IsList() {
 		w.value(field, value)
 		return
@@ -85,6 +89,20 @@ func (w *hasher) field(field protoreflect.FieldDescriptor, value protoreflect.Va
 	w.number(uint64(list.Len()))
 	for i := 0; i < list.Len() && w.err == nil; i++ {
 		w.value(field, list.Get(i))
+	}
+}
+
+// entries hashes a map whose keys are strings, in the order of its keys.
+func (w *hasher) entries(field protoreflect.FieldDescriptor, entries protoreflect.Map) {
+	values := map[string]protoreflect.Value{}
+	entries.Range(func(key protoreflect.MapKey, value protoreflect.Value) bool {
+		values[key.String()] = value
+		return true
+	})
+	w.number(uint64(len(values)))
+	for _, key := range sortedNames(values) {
+		w.text(key)
+		w.value(field.MapValue(), values[key])
 	}
 }
 
@@ -98,6 +116,9 @@ func (w *hasher) value(field protoreflect.FieldDescriptor, value protoreflect.Va
 		w.number(uint64(value.Int()))
 	case protoreflect.BoolKind:
 		// A plain bool is only present when it is true.
+		if field.HasPresence() {
+			w.number(uint64(countTrue(value.Bool())))
+		}
 	case protoreflect.EnumKind:
 		known := field.Enum().Values().ByNumber(value.Enum())
 		if known == nil {

@@ -34,11 +34,13 @@ const (
 	topicIdle
 	// One of an agent's or a queue's suspects has changed, and some are ready.
 	topicSuspects
+	// A pause or a throttle may have stopped holding up a queue's work.
+	topicFlow
 )
 
 func (m *machine) WakeLimit(topic Topic) (int, bool) {
 	if topic.kind == topicWork {
-		return m.ready.Count(topic.name), true
+		return m.supplyOf(topic.name), true
 	}
 	if topic.kind == topicCapacity {
 		return m.spareCapacity(topic.id), true

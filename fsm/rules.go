@@ -22,6 +22,7 @@ type rules struct {
 	makeRoom   func(*tx)
 
 	beforeSend func(*tx, *store.Message) *api.Error
+	followedUp func(*tx, *api.SendRequest) *store.Delivery
 	trackJob   func(*tx, name)
 	checkClaim func(*tx, *api.ClaimRequest, []*store.Resource) *api.Error
 	// namesFile reports whether a claim's path is a file by its name alone.
@@ -53,6 +54,7 @@ func init() {
 		timers:           allTimers(),
 		makeRoom:         (*tx).makeRoom,
 		beforeSend:       (*tx).addToJob,
+		followedUp:       (*tx).followedUp,
 		trackJob:         (*tx).trackJob,
 		checkClaim:       (*tx).checkClaim,
 		namesFile:        glob.NamesFile,

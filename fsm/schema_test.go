@@ -59,8 +59,8 @@ func TestRequestsHaveACanonicalForm(t *testing.T) {
 			if i > 0 && field.Number() < message.Fields().Get(i-1).Number() {
 				t.Errorf("%s is declared out of order", field.FullName())
 			}
-			// The form of a bool is its presence, which tells true from false only in a plain field.
-			if field.IsMap() || field.Kind() == protoreflect.BoolKind && (field.HasPresence() || field.IsList()) {
+			// The form of a plain bool is its presence, which cannot tell true from false in a list.
+			if field.IsMap() && field.MapKey().Kind() != protoreflect.StringKind || field.Kind() == protoreflect.BoolKind && field.IsList() {
 				t.Fatalf("%s has no canonical form", field.FullName())
 			}
 			if field.Message() != nil {
@@ -112,6 +112,8 @@ func TestContentTellsRequestsApart(t *testing.T) {
 		"a Put key=k", "a Put key=k parent=0", "a Delete key=k", "a Put value=k", "a Put key=k value=v", "a Put key=kv",
 		"a Send to=[a b]", "a Send to=[b a]", "a Send to=ab", "a Send to=ab work=true",
 		"a Commit steps=[{take={}} {}]", "a Commit steps=[{} {take={}}]",
+		"a SetQueue", "a SetQueue paused=true", "a SetQueue paused=false",
+		"a Send headers={a=b}", "a Send headers={b=a}", "a Send headers={a=b b=a}", "a Progress usage={a=1}", "a Progress usage={a=2}",
 	} {
 		content := contentOf(t, w.parse(text).attempt)
 		if seen[content] != "" {

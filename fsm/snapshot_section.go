@@ -43,6 +43,8 @@ func (m *machine) sections() []section {
 		sectionOf(m.edges), sectionOf(m.verdicts), sectionOf(m.claims), sectionOf(m.losses), sectionOf(m.enrolments),
 		sectionOf(m.removed), sectionOf(m.signIns),
 		sectionOf(m.jobRecords), sectionOf(m.reserved), sectionOf(m.waiters), sectionOf(m.cleanups),
+		sectionOf(m.waits), sectionOf(m.memos), sectionOf(m.throttles), sectionOf(m.queueSettings), sectionOf(m.windows),
+		sectionOf(m.schedules),
 	}
 }
 

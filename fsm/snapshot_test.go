@@ -35,6 +35,13 @@ func populated(t tester) *world {
 		"operator AddAgent name=removed tokenHash=#removed",
 		"operator RevokeAgent name=removed remove=true",
 		"a Send to=queue:q job=j step=t afterSteps=s",
+		"operator SetThrottle name=t rate=5 per=1h",
+		"operator SetQueue queue=r throttles=t",
+		"operator SetSchedule name=s cron=@daily send={to=queue:r}",
+		"a Send to=queue:r fairnessKey=x headers={h=v} -> $d=id",
+		"a Take queue=r -> $r=fence",
+		"a Progress deliveryId=$d fence=$r memo={name=m} usage={tokens=1}",
+		"a Finish deliveryId=$d fence=$r outcome=suspended waitFor=$m",
 	} {
 		w.must(text)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -47,6 +48,17 @@ func (m *machine) validate() error {
 		validateEach("cleanup", m.cleanups, func(c *store.Cleanup) bool {
 			return c.Turn != 0 && stepOfCleanup(c.Kind) != nil && (c.Kind != cleanupRemoveSwarm || m.swarms.Get(c.Swarm) != nil)
 		}),
+		validateEach("wait", m.waits, func(w *store.Wait) bool {
+			return w.Awaited != 0 && (m.messages.Get(w.Waiter) != nil || m.deliveries.Get(w.Waiter).GetSuspended())
+		}),
+		validateEach("queue", m.queueSettings, func(q *store.QueueSettings) bool {
+			return !slices.Contains(m.throttlesOf(nameOfQueue(q)), nil)
+		}),
+		validateEach("throttle", m.throttles, func(x *store.Throttle) bool { return x.Serial != 0 }),
+		validateEach("window", m.windows, func(w *store.RateWindow) bool { return w.Serial != 0 && len(w.Units) == len(w.StartedNs) }),
+		validateEach("schedule", m.schedules, func(s *store.Schedule) bool {
+			return s.Serial != 0 && m.swarms.Get(s.Swarm) != nil && proto.Unmarshal(s.Send, &api.SendRequest{}) == nil
+		}),
 		validateEach("call", m.calls, func(c *store.Call) bool { return canReplay(c.Outcome) }),
 	)
 }
@@ -76,6 +88,10 @@ func (m *machine) isValidDelivery(d *store.Delivery) bool {
 	message := m.messages.Get(d.MessageId)
 	// Jobs and recipients share indexes, so a delivery with one name for both would be removed from them twice.
 	if message == nil || d.Id <= message.Id || d.Id > lastDelivery(message) || d.Job == d.Recipient || d.Recipient == "" {
+		return false
+	}
+	// A parent is older than its children, so a walk up the tree ends.
+	if d.Parent >= d.Id {
 		return false
 	}
 	return d.State != stateAccepted || m.leases.Get(d.LeaseId) != nil && len(d.StampsMs) > stampIndex(stateAccepted)

@@ -16,6 +16,8 @@ func copyMessage(m *store.Message) *store.Message {
 		Deliveries: m.Deliveries, Unfinished: m.Unfinished, CreatedMs: m.CreatedMs, FinishedNs: m.FinishedNs,
 		After: m.After, Spoiled: m.Spoiled, BackoffNs: m.BackoffNs, MaxBackoffNs: m.MaxBackoffNs,
 		AttemptTimeoutNs: m.AttemptTimeoutNs, Job: m.Job, Step: m.Step, Content: m.Content, CorrelationId: m.CorrelationId,
+		JobSender: m.JobSender, Parent: m.Parent, Depth: m.Depth, FollowUp: m.FollowUp, Headers: m.Headers, Cost: m.Cost,
+		AfterEnded: m.AfterEnded, WithInputs: m.WithInputs,
 	}
 }
 
@@ -27,6 +29,8 @@ func copyDelivery(d *store.Delivery) *store.Delivery {
 		Fence: d.Fence, LeaseId: d.LeaseId, Result: d.Result, History: slices.Clip(d.History), Holder: d.Holder,
 		Priority: d.Priority, Since: d.Since, AvailableNs: d.AvailableNs, ExpiresNs: d.ExpiresNs, DeadlineNs: d.DeadlineNs,
 		Checkpoint: d.Checkpoint, CheckpointAuthor: d.CheckpointAuthor, Note: d.Note, ProgressMs: d.ProgressMs, Job: d.Job,
-		MaxConcurrency: d.MaxConcurrency,
+		MaxConcurrency: d.MaxConcurrency, Parent: d.Parent, Suspended: d.Suspended, WakesAlone: d.WakesAlone, Inputs: d.Inputs,
+		Usage: d.Usage, FairnessKey: d.FairnessKey, Turn: d.Turn, ThrottledBy: d.ThrottledBy,
+		Parked: d.Parked, Booking: d.Booking,
 	}
 }

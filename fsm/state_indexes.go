@@ -43,7 +43,7 @@ type indexes struct {
 	// progressOf lists an agent's leases, the latest to make progress first.
 	progressOf *table.Index[name]
 
-	// inbox is ranked by sequence. Work that can be taken is in ready or in suspects, ranked in the order of taking.
+	// inbox is ranked by sequence. Work that can be taken is in ready, in suspects or in a lane, in the order of taking.
 	inbox           *table.Index[name]
 	ready, suspects *table.Index[name]
 	// limitOfSuspect has the MaxConcurrency of each delivery in suspects. suspectsUnder ranks a lease's suspects by it.
@@ -74,6 +74,46 @@ type indexes struct {
 	// blockers lists the prerequisites that each message still waits for.
 	blockers               *table.Index[uint64]
 	verdictsIn, requeuesIn *table.Index[string]
+
+	// childrenOf lists the deliveries that each delivery has spawned.
+	childrenOf *table.Index[uint64]
+	// needingInputs lists a job's unfinished messages that are given the results of their prerequisites.
+	needingInputs *table.Index[name]
+	// waitersFor and awaitedBy are the two directions of the waits.
+	waitersFor, awaitedBy *table.Index[uint64]
+	// deadOf counts each message's dead deliveries, and memoCount each delivery's memos.
+	deadOf, memoCount map[uint64]int
+	// suspended lists suspended deliveries by recipient and by job.
+	suspended *table.Index[name]
+	// pausedJobs lists the unfinished jobs that are paused, and parked a job's tasks that are set aside for that.
+	pausedJobs *table.Index[string]
+	parked     *table.Index[name]
+
+	// laneHeads lists a recipient's lane heads that are not throttled. headOf has the head of every lane.
+	laneHeads   *table.Index[name]
+	headOf      map[laneName]uint64
+	behindHead  *table.Index[laneName]
+	behindCount map[name]int
+	// throttled lists the tasks that are set aside, under their throttle, and under their throttle joined with their key.
+	throttled  *table.Index[name]
+	running    map[runningName]int
+	settingsOf map[name]*store.QueueSettings
+	// queuesOf has the queues that use each throttle, in order.
+	queuesOf                            map[name][]name
+	throttleByName                      map[name]*store.Throttle
+	windowOf                            map[limitName]*store.RateWindow
+	scheduleByName                      map[name]*store.Schedule
+	throttlesIn, windowsIn, schedulesIn *table.Index[string]
+	// failingSchedules lists those that cannot send, other than for an overlap.
+	failingSchedules *table.Index[string]
+	// unplanned lists the schedules that wait for a plan, and occurrences ranks the others by their next time.
+	coolDownEnds, windowEnds, unplanned, occurrences *table.Index[noOwner]
+	// bookings lists the tasks that have booked room under a limit, oldest first. booked has each of those tasks by id,
+	// and bookedIn lists them by job.
+	bookings    *table.Index[limitName]
+	booked      map[uint64]*store.Delivery
+	bookedIn    *table.Index[name]
+	bookingEnds *table.Index[noOwner]
 
 	claimsIn    *table.Index[string]
 	claimsUnder *table.Index[uint64]
@@ -115,6 +155,9 @@ func (m *machine) initIndexes() {
 	m.indexLeases()
 	m.indexDeliveries()
 	m.indexJobs()
+	m.indexTrees()
+	m.indexFlow()
+	m.indexSchedules()
 	m.indexClaims()
 	m.indexConflicts()
 	m.indexFinished()
@@ -224,7 +267,7 @@ func (m *machine) indexInboxes() {
 func (m *machine) indexDeliveries() {
 	m.indexInboxes()
 	m.ready = table.IndexBy(m.deliveries, func(d *store.Delivery) table.Position[name] {
-		return table.At(recipientOf(d), takeOrder(d), d.Id).When(isReady(d) && !isSuspect(d))
+		return table.At(recipientOf(d), takeOrder(d), d.Id).When(isInLine(d) && d.FairnessKey == "")
 	})
 	m.indexSuspects()
 	m.all = m.indexOwned(func(*store.Delivery) bool { return true })
@@ -288,7 +331,7 @@ func (m *machine) indexJobs() {
 		if msg.Step == "" {
 			return name{}
 		}
-		return stepName(name{msg.Swarm, msg.Sender}, msg.Job, msg.Step)
+		return stepName(msg, msg.Step)
 	})
 	m.blockers = table.IndexBy(m.edges, func(e *store.Edge) table.Position[uint64] {
 		return byID(e.Dependant, e.Prerequisite)
@@ -303,6 +346,41 @@ func (m *machine) indexJobs() {
 	})
 	m.jobByName = table.UniqueIndex(m.jobRecords, nameOfJob)
 	m.initCounters()
+}
+
+func (m *machine) indexTrees() {
+	m.childrenOf, m.suspended = table.NewIndex[uint64](&m.meter), table.NewIndex[name](&m.meter)
+	m.deadOf, m.memoCount = map[uint64]int{}, map[uint64]int{}
+	hooks := []table.Hook[store.Delivery]{
+		table.IndexHook(m.childrenOf, func(d *store.Delivery) table.Position[uint64] { return byID(d.Parent, d.Id).When(d.Parent != 0) }),
+		table.IndexHook(m.suspended, func(d *store.Delivery) table.Position[name] { return byID(recipientOf(d), d.Id).When(d.Suspended) }),
+		table.IndexHook(m.suspended, func(d *store.Delivery) table.Position[name] {
+			return byID(jobOf(d), d.Id).When(d.Suspended && d.Job != "")
+		}),
+		countHook(m.deadOf, func(d *store.Delivery) (uint64, bool) { return d.MessageId, d.State == stateDead }),
+	}
+	concerned := func(d *store.Delivery) bool {
+		return d != nil && (d.Parent != 0 || d.Suspended || d.State == stateDead)
+	}
+	m.deliveries.OnChange(func(old, next *store.Delivery) {
+		if concerned(old) || concerned(next) {
+			for _, hook := range hooks {
+				hook(old, next)
+			}
+		}
+	})
+	m.needingInputs = table.IndexBy(m.messages, func(msg *store.Message) table.Position[name] {
+		if !msg.WithInputs || msg.Job == "" || msg.Unfinished == 0 {
+			return table.Position[name]{}
+		}
+		return byID(jobOfMessage(msg), msg.Id)
+	})
+	m.waitersFor = table.IndexBy(m.waits, func(w *store.Wait) table.Position[uint64] { return byID(w.Awaited, w.Waiter) })
+	m.awaitedBy = table.IndexBy(m.waits, func(w *store.Wait) table.Position[uint64] { return byID(w.Waiter, w.Awaited) })
+	m.memos.OnChange(countHook(m.memoCount, func(memo *store.Memo) (uint64, bool) { return memo.DeliveryId, true }))
+	m.pausedJobs = table.IndexBy(m.jobRecords, func(job *store.Job) table.Position[string] {
+		return byID(job.Swarm, job.Serial).When(!job.Finished && isPaused(job))
+	})
 }
 
 func (m *machine) indexClaims() {

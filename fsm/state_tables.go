@@ -36,6 +36,13 @@ type tables struct {
 	reserved   *table.Table[string, store.ReservedName]
 	waiters    *table.Table[uint64, store.ClaimWaiter]
 	cleanups   *table.Table[uint64, store.Cleanup]
+
+	waits         *table.Table[string, store.Wait]
+	memos         *table.Table[string, store.Memo]
+	queueSettings *table.Table[string, store.QueueSettings]
+	throttles     *table.Table[uint64, store.Throttle]
+	windows       *table.Table[uint64, store.RateWindow]
+	schedules     *table.Table[uint64, store.Schedule]
 }
 
 // name identifies an agent, a key, a queue or a job, by its swarm and its name there.
@@ -87,9 +94,17 @@ func (m *machine) initTables() {
 		reserved:   table.New(undo, meter, func(r *store.ReservedName) string { return join(r.Swarm, r.Name) }),
 		waiters:    table.New(undo, meter, (*store.ClaimWaiter).GetTicket),
 		cleanups:   table.New(undo, meter, (*store.Cleanup).GetTurn),
+
+		waits:         table.New(undo, meter, func(w *store.Wait) string { return pairKey(w.Awaited, w.Waiter) }),
+		memos:         table.New(undo, meter, func(m *store.Memo) string { return memoKey(m.Swarm, m.DeliveryId, m.Name) }),
+		queueSettings: table.New(undo, meter, func(q *store.QueueSettings) string { return join(q.Swarm, q.Name) }),
+		throttles:     table.New(undo, meter, (*store.Throttle).GetSerial),
+		windows:       table.New(undo, meter, (*store.RateWindow).GetSerial),
+		schedules:     table.New(undo, meter, (*store.Schedule).GetSerial),
 	}
 	m.agents.Parts = func(a *store.Agent) int { return len(a.Groups) + len(a.Grants)/16 }
 	m.edges.Parts = func(*store.Edge) int { return 1 }
+	m.waits.Parts = func(*store.Wait) int { return 1 }
 	m.claims.Parts = func(c *store.Claim) int { return partsOf(c.Resources) }
 	m.waiters.Parts = func(w *store.ClaimWaiter) int { return partsOf(w.Resources) }
 }
@@ -109,4 +124,5 @@ func (m *machine) packAbove(recent int) {
 	m.deliveries.Pack(recent)
 	m.receipts.Pack(recent)
 	m.reserved.Pack(recent)
+	m.waits.Pack(recent)
 }

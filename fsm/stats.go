@@ -13,9 +13,10 @@ type SwarmStats struct {
 	Swarm                                   string
 	Leases, Unfinished, Dead, OpenConflicts int
 	// Oldest is when the oldest unfinished delivery was sent; zero if there is none.
-	Oldest                     time.Time
-	StateBytes, StateLimit     int64
-	ReceiptBytes, ReceiptLimit int64
+	Oldest                       time.Time
+	StateBytes, StateLimit       int64
+	ReceiptBytes, ReceiptLimit   int64
+	PausedJobs, FailingSchedules int
 }
 
 func (m *machine) Stats() (all []SwarmStats) {
@@ -23,9 +24,10 @@ func (m *machine) Stats() (all []SwarmStats) {
 		limits, counts := m.limitsOf(swarm), m.countsOf(swarm)
 		f := SwarmStats{
 			Swarm: swarm, Leases: m.leasesIn.Count(swarm), OpenConflicts: m.openConflictsIn.Count(swarm),
-			Dead: int(counts.Dead), Unfinished: int(counts.Blocked + counts.Delayed + counts.Ready + counts.Accepted + counts.Dead),
+			Dead: int(counts.Dead), Unfinished: int(counts.Blocked + counts.Delayed + counts.Ready + counts.Accepted + counts.Suspended + counts.Dead),
 			StateBytes: m.usage[swarm].state, StateLimit: int64(limits.StateBytes),
 			ReceiptBytes: m.usage[swarm].receipts, ReceiptLimit: int64(limits.ReceiptBytes),
+			PausedJobs: m.pausedJobs.Count(swarm), FailingSchedules: m.failingSchedules.Count(swarm),
 		}
 		if oldest := m.messages.Get(m.unfinishedIn.First(swarm).ID); oldest != nil {
 			f.Oldest = time.UnixMilli(oldest.CreatedMs)
@@ -47,7 +49,7 @@ func (t *tx) getSummary(*api.GetSummaryRequest) (*api.GetSummaryResponse, *api.E
 	return &api.GetSummaryResponse{
 		Counts: t.countsOf(t.swarm), Dropped: t.swarms.Get(t.swarm).GetDropped(),
 		Agents: count(t.liveAgents), Leases: count(t.leasesIn), Claims: count(t.claimsIn),
-		OpenConflicts: count(t.openConflictsIn), PendingRequests: count(t.pendingRequestsIn),
+		OpenConflicts: count(t.openConflictsIn), PendingRequests: count(t.pendingRequestsIn), PausedJobs: count(t.pausedJobs),
 	}, nil
 }
 

@@ -102,6 +102,12 @@ func (s *story) step(text string) []string {
 		return []string{fmt.Sprintf("epoch=%d coordinator=%s", s.m.Header().Epoch, s.m.Header().Coordinator)}
 	case "restart":
 		s.m = restored(s.t, s.m)
+	case "plan":
+		waiting := s.m.Unplanned(10)
+		for _, schedule := range waiting {
+			s.must(fmt.Sprintf("node:n1 PlanSchedule plan=%d nextMs=%d", schedule.Plan, schedule.After.Add(s.duration(rest)).UnixMilli()))
+		}
+		return []string{fmt.Sprint("planned ", len(waiting))}
 	case "label":
 		s.labels[rest] = s.m.Header().Revision
 	case "timers":

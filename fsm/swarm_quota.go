@@ -41,8 +41,8 @@ func outcomeSize(outcome *store.Outcome) int64 {
 }
 
 // initQuotas adds the hooks that count each swarm's usage. Leases, waiting claims, cleanups, inboxes, losses, attempt
-// histories, notes and causes are not counted: each is bounded by something that is, and taking work or revoking an
-// agent must succeed even at the quota.
+// histories, notes, causes, bookings and usage are not counted: each is bounded by something that is, and taking work or
+// revoking an agent must succeed even at the quota.
 func (m *machine) initQuotas() {
 	state := func(swarm string, bytes int64) {
 		used := m.usage[swarm]
@@ -63,7 +63,9 @@ func (m *machine) initQuotas() {
 	trackSize(m.reserved.OnChange, state, func(r *store.ReservedName) (string, int64) {
 		return r.Swarm, int64(reservedBytes + len(r.Name))
 	})
-	trackSize(m.jobRecords.OnChange, state, func(job *store.Job) (string, int64) { return job.Swarm, sizeOf(job.Submissions...) })
+	trackSize(m.jobRecords.OnChange, state, func(job *store.Job) (string, int64) {
+		return job.Swarm, sizeOf(job.Submissions...) + int64(len(job.Name)+recordBytes*len(job.Budget))
+	})
 	// A message is measured only when it is added or removed. Its size never changes, and it can have thousands of addresses.
 	arrivals := func(hook func(old, next *store.Message)) {
 		m.messages.OnChange(func(old, next *store.Message) {
@@ -74,15 +76,25 @@ func (m *machine) initQuotas() {
 	}
 	trackSize(arrivals, state, func(msg *store.Message) (string, int64) {
 		return msg.Swarm, sizeOf(msg.Subject, msg.Body, msg.ContentType, msg.SenderInstance, msg.Job, msg.Step, msg.CorrelationId) +
-			sizeOf(msg.To...) + 8*int64(len(msg.After))
+			sizeOf(msg.To...) + 8*int64(len(msg.After)) + headerBytes(msg.Headers)
 	})
 	trackSize(m.deliveries.OnChange, state, func(d *store.Delivery) (string, int64) {
 		if !isResultCounted(d) {
-			return d.Swarm, sizeOf(d.Recipient)
+			return d.Swarm, sizeOf(d.Recipient, d.FairnessKey) + 8*int64(len(d.Inputs))
 		}
-		return d.Swarm, sizeOf(d.Recipient, d.Result, d.Checkpoint)
+		return d.Swarm, sizeOf(d.Recipient, d.FairnessKey, d.Result, d.Checkpoint) + 8*int64(len(d.Inputs))
 	})
 	trackSize(m.edges.OnChange, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
+	trackSize(m.waits.OnChange, state, func(w *store.Wait) (string, int64) { return w.Swarm, sizeOf() })
+	trackSize(m.memos.OnChange, state, func(memo *store.Memo) (string, int64) { return memo.Swarm, sizeOf(memo.Name, memo.Value) })
+	trackSize(m.throttles.OnChange, state, func(x *store.Throttle) (string, int64) { return x.Swarm, sizeOf(x.Name) })
+	trackSize(m.windows.OnChange, state, func(w *store.RateWindow) (string, int64) {
+		return w.Swarm, sizeOf(w.Throttle, w.Key) + 16*int64(len(w.Units))
+	})
+	trackSize(m.queueSettings.OnChange, state, func(q *store.QueueSettings) (string, int64) { return q.Swarm, sizeOf(q.Name) })
+	trackSize(m.schedules.OnChange, state, func(s *store.Schedule) (string, int64) {
+		return s.Swarm, sizeOf(s.Name, s.Cron, s.TimeZone) + int64(len(s.Send))
+	})
 	trackSize(m.claims.OnChange, state, func(c *store.Claim) (string, int64) {
 		size := sizeOf(c.Reason)
 		for _, r := range c.Resources {
@@ -174,10 +186,11 @@ func (m *machine) AddsData(r *Request) bool {
 // addsData is false for commands that store little, so that work can still be taken, finished and purged.
 func addsData(message request) bool {
 	switch req := message.(type) {
-	case *api.SendRequest, *api.PutRequest, *api.RequestAuthorityRequest, *api.AddAgentRequest, *api.ApplyWorkloadRequest:
+	case *api.SendRequest, *api.PutRequest, *api.RequestAuthorityRequest, *api.AddAgentRequest, *api.ApplyWorkloadRequest,
+		*api.SetScheduleRequest:
 		return true
 	case *api.ProgressRequest:
-		return req.GetCheckpoint() != ""
+		return req.GetCheckpoint() != "" || len(req.Memo.GetValue()) > smallWriteBytes
 	case *api.FinishRequest, *api.ClaimRequest, *api.ResolveConflictRequest:
 		return proto.Size(req) > smallWriteBytes
 	case *api.CommitRequest:

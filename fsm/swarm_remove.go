@@ -72,6 +72,11 @@ func (t *tx) renewDefaultSwarm() {
 // that it refers to.
 func (t *tx) removeNextRecord() bool {
 	return removeFirst(t.cleanups, t.cleanupsIn, t.swarm) ||
+		removeFirst(t.schedules, t.schedulesIn, t.swarm) ||
+		removeNextNamed(t.queueSettings.Ascend, name{swarm: t.swarm}, t.queueSettings.Remove) ||
+		removeFirst(t.throttles, t.throttlesIn, t.swarm) ||
+		removeFirst(t.windows, t.windowsIn, t.swarm) ||
+		removeNextNamed(t.memos.Ascend, name{swarm: t.swarm}, t.memos.Remove) ||
 		removeFirst(t.waiters, t.waitersIn, t.swarm) ||
 		removeFirst(t.claims, t.claimsIn, t.swarm) ||
 		t.removeNextMessage() ||
@@ -97,7 +102,12 @@ func (t *tx) removeNextReservedName(c *store.Cleanup) bool {
 // removeNextMessage removes one message, job, or other record that retention tracks.
 func (t *tx) removeNextMessage() bool {
 	if id := cmp.Or(t.unfinishedIn.First(t.swarm).ID, t.finishedIn.First(t.swarm).ID); id != 0 {
-		t.dropFinished(id)
+		// Each of a message's deliveries can have thousands of waits, so they get a step each.
+		if waiters := t.waitersAmong(t.messages.Get(id)); len(waiters) > 0 {
+			t.removeWaits(waiters[0])
+		} else {
+			t.dropFinished(id)
+		}
 		return true
 	}
 	local, hasJob := strings.CutPrefix(t.jobs.names.AtOrAfter(join(t.swarm, "")), join(t.swarm, ""))

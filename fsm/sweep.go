@@ -67,10 +67,15 @@ func allTimers() []timer {
 		timerOf(clusterClock, (*machine).waiterDue, (*machine).expireWaiter),
 		timerOf(calendarClock, (*machine).deliveryDue, (*machine).fireDelivery),
 		timerOf(calendarClock, (*machine).verdictDue, (*machine).propagateDue),
+		timerOf(clusterClock, (*machine).windowDue, (*machine).expireSlots),
+		timerOf(clusterClock, (*machine).bookingDue, (*machine).lapseBooking),
+		timerOf(calendarClock, (*machine).coolDownDue, (*machine).reopenFurther),
 		timerOf(clusterClock, (*machine).retirementDue, (*machine).retireGone),
 		timerOf(calendarClock, (*machine).scratchDue, (*machine).expireScratch),
 		timerOf(calendarClock, (*machine).clientDue, (*machine).forgetClient),
 		timerOf(calendarClock, (*machine).cleanupDue, (*machine).continueCleanup),
+		// Occurrences can be costly and never run out, so they must not come before the cleanups.
+		timerOf(calendarClock, (*machine).occurrenceDue, (*machine).runOccurrence),
 		timerOf(calendarClock, (*machine).retentionDue, (*machine).applyRetention),
 	}
 }

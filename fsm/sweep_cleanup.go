@@ -23,6 +23,13 @@ const (
 	cleanupForgetCalls = store.CleanupKind_CLEANUP_KIND_FORGET_CALLS
 	cleanupRecordJobs  = store.CleanupKind_CLEANUP_KIND_RECORD_JOBS
 
+	cleanupCancelChildren = store.CleanupKind_CLEANUP_KIND_CANCEL_CHILDREN
+	cleanupDropMemos      = store.CleanupKind_CLEANUP_KIND_DROP_MEMOS
+	cleanupUnpark         = store.CleanupKind_CLEANUP_KIND_UNPARK
+	cleanupUnthrottle     = store.CleanupKind_CLEANUP_KIND_UNTHROTTLE
+	cleanupParkBooked     = store.CleanupKind_CLEANUP_KIND_PARK_BOOKED
+	cleanupTrimWindows    = store.CleanupKind_CLEANUP_KIND_TRIM_WINDOWS
+
 	// stepsPerTurn is how many steps a cleanup takes before the next has its turn.
 	stepsPerTurn = 128
 )
@@ -56,19 +63,36 @@ func stepOfCleanup(kind store.CleanupKind) func(*tx, *store.Cleanup) (done bool)
 		return (*tx).forgetCalls
 	case cleanupRecordJobs:
 		return (*tx).recordNextJob
+	case cleanupCancelChildren:
+		return (*tx).cancelNextChild
+	case cleanupDropMemos:
+		return (*tx).dropNextMemo
+	case cleanupUnpark:
+		return (*tx).unparkNext
+	case cleanupUnthrottle:
+		return (*tx).unthrottleNext
+	case cleanupParkBooked:
+		return (*tx).parkNextBooked
+	case cleanupTrimWindows:
+		return (*tx).trimNextWindow
 	}
 	return nil
 }
 
-// startCleanup starts a cleanup in the transaction's swarm. It replaces any that has the same kind and target.
+// startCleanup starts a cleanup in the transaction's swarm, and takes its first steps.
 func (t *tx) startCleanup(c *store.Cleanup) {
 	t.meter.Exempt(func() {
-		c.Swarm, c.Actor = t.swarm, t.actor
-		if earlier := t.cleanupOf[nameOfCleanup(c)]; earlier != nil {
-			t.cleanups.Remove(earlier)
-		}
+		t.supersedeCleanup(c)
 		t.runCleanup(c, table.NoLimit)
 	})
+}
+
+// supersedeCleanup makes a cleanup the transaction's, and removes any that has the same kind and target.
+func (t *tx) supersedeCleanup(c *store.Cleanup) {
+	c.Swarm, c.Actor = t.swarm, t.actor
+	if earlier := t.cleanupOf[nameOfCleanup(c)]; earlier != nil {
+		t.cleanups.Remove(earlier)
+	}
 }
 
 func (t *tx) runCleanup(c *store.Cleanup, steps int) {

@@ -198,6 +198,7 @@ func (t *tx) dropFinished(id uint64) (items int) {
 func (t *tx) dropMessage(message *store.Message) (items int) {
 	t.removeEdges(message.Id)
 	t.eachDelivery(message, 0, func(d *store.Delivery) bool {
+		t.dropMemos(d.Id)
 		t.deliveries.Remove(d)
 		return true
 	})

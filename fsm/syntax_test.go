@@ -102,6 +102,14 @@ func (p *parser) field(m protoreflect.Message) {
 	field := fields.ByJSONName(name)
 	p.check(field != nil, "no field "+name)
 	p.expect("=")
+	if field.IsMap() {
+		for p.expect("{"); !p.skip("}"); {
+			key := protoreflect.ValueOf(p.string(p.next())).MapKey()
+			p.expect("=")
+			m.Mutable(field).Map().Set(key, p.value(field.MapValue(), protoreflect.Value{}))
+		}
+		return
+	}
 	if !field.IsList() {
 		m.Set(field, p.value(field, m.NewField(field)))
 		return
@@ -127,6 +135,8 @@ func (p *parser) value(field protoreflect.FieldDescriptor, empty protoreflect.Va
 		return protoreflect.ValueOf(p.number(token))
 	case protoreflect.Uint32Kind:
 		return protoreflect.ValueOf(uint32(p.number(token)))
+	case protoreflect.Int64Kind:
+		return protoreflect.ValueOf(int64(p.number(token)))
 	case protoreflect.Int32Kind:
 		return protoreflect.ValueOf(int32(p.number(token)))
 	case protoreflect.EnumKind:

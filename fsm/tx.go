@@ -36,11 +36,19 @@ type tx struct {
 	// fenced is set if the request's lease or one of its fences has ended. The handler then runs only to collect conflicts.
 	fenced           *api.Error
 	pendingConflicts []pendingConflict
+	lateUsage        []lateUsage
+	// finished is the task that a Commit has finished last, and finishedAgain is set if that Finish was a repeat.
+	finished      *store.Delivery
+	finishedAgain bool
+	// woken holds the throttles whose takers have been woken.
+	woken map[string]bool
+	// attached counts the inputs and memos that the reply has been charged for.
+	attached int
 	// writeConflicted is set once a write has conflicted, whether or not it is to be kept for review.
 	writeConflicted bool
 	// addsData subjects the transaction to the plain quota. Otherwise it may also use the reserve for finishing work.
 	addsData bool
-	// resultBytes is how much the results of ended work have added to the swarm's usage.
+	// resultBytes is how much the results of ended work, and the rate windows of started work, have added to the swarm's usage.
 	resultBytes     int64
 	deliveryCount   int
 	propagateSteps  int

@@ -52,6 +52,13 @@ func (t *tx) cancelNamed(req *api.CancelRequest, cause string) (int, *api.Error)
 	if err != nil {
 		return 0, err
 	}
+	// A task that has finished may have left children running.
+	t.eachDelivery(message, req.DeliveryId, func(d *store.Delivery) bool {
+		if isFinished(d) {
+			t.cancelChildren(d.Id)
+		}
+		return req.DeliveryId == 0
+	})
 	if req.DeliveryId == 0 {
 		t.startCleanup(&store.Cleanup{
 			Kind: cleanupCancel, Target: messageTarget(message.Id), Cause: cause, NextId: message.Id + 1, LastId: lastDelivery(message),
@@ -114,6 +121,14 @@ func (m *machine) cancellationOf(d *store.Delivery) *store.Cleanup {
 	if m.cleanupsIn.Count(d.Swarm) == 0 {
 		return nil
 	}
+	if c := m.directCancellationOf(d); c != nil {
+		return c
+	}
+	return m.cancellationAbove(d)
+}
+
+// directCancellationOf looks for a cancellation of the delivery's own queue, job or message.
+func (m *machine) directCancellationOf(d *store.Delivery) *store.Cleanup {
 	for _, target := range []string{d.Recipient, d.Job, messageTarget(d.MessageId)} {
 		if c := m.cleanupOf[cleanupName{cleanupCancel, name{d.Swarm, target}}]; c != nil && d.Id <= c.LastId {
 			return c

@@ -15,7 +15,9 @@ type counter struct {
 	// states counts ready deliveries as pending, and successes as completed.
 	states           [stateExpired + 1]int
 	delayed, workers int
-	// records is 1 for a job that has a record.
+	// suspended counts all suspended deliveries, and wakingAlone those of them that can resume whatever their job does.
+	suspended, wakingAlone int
+	// records is 1 for a job that has a record, and for a queue that has settings.
 	records int
 }
 
@@ -80,6 +82,11 @@ func (cs *counters) ascend(swarm, prefix, from string, visit func(string, *count
 func (c *counter) count(d *store.Delivery, by int) {
 	switch {
 	case d == nil:
+	case d.Suspended:
+		c.suspended += by
+		if d.WakesAlone {
+			c.wakingAlone += by
+		}
 	case d.State == statePending && isBlockedOrDelayed(d):
 		c.delayed += by
 	default:
@@ -92,6 +99,8 @@ func countedState(d *store.Delivery) api.DeliveryState {
 	switch {
 	case hasSucceeded(d):
 		return stateCompleted
+	case d.Suspended:
+		return stateSuspended
 	case statePending <= d.State && d.State < stateAccepted:
 		return statePending
 	}
@@ -116,6 +125,13 @@ func (m *machine) initCounters() {
 		m.jobs.countRecord(next, 1)
 		m.jobs.countRecord(old, -1)
 	})
+	m.queueSettings.OnChange(func(old, next *store.QueueSettings) {
+		settings := cmp.Or(next, old)
+		queue := name{settings.Swarm, settings.Name}
+		counted := m.queues.open(queue)
+		counted.records = countTrue(next != nil)
+		m.queues.close(queue, counted)
+	})
 	m.leases.OnChange(func(old, next *store.Lease) {
 		if slices.Equal(old.GetQueues(), next.GetQueues()) {
 			return
@@ -134,7 +150,8 @@ func (c *counter) show() *api.Counts {
 	shown := &api.Counts{
 		Blocked: in(stateBlocked), Delayed: uint64(c.delayed), Ready: in(statePending), Accepted: in(stateAccepted),
 		Completed: in(stateCompleted), Failed: in(stateFailed), Dead: in(stateDead),
-		Cancelled: in(stateCancelled), Declined: in(stateDeclined), Expired: in(stateExpired), Total: uint64(c.delayed),
+		Cancelled: in(stateCancelled), Declined: in(stateDeclined), Expired: in(stateExpired),
+		Suspended: uint64(c.suspended), Total: uint64(c.delayed + c.suspended),
 	}
 	for _, count := range c.states {
 		shown.Total += uint64(count)

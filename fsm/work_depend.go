@@ -43,10 +43,10 @@ func (t *tx) addEdges(message *store.Message, req *api.SendRequest) (failed uint
 	}
 	after := slices.Clone(req.After)
 	for _, step := range req.AfterSteps {
-		prerequisite := t.stepOf[stepName(t.self(), req.Job, step)]
+		prerequisite := t.stepOf[stepName(message, step)]
 		if prerequisite == 0 {
 			return 0, refuse.With(api.ReasonNotFound, "job %s has no step %s; send each step before those that wait for it",
-				refuse.Quote(req.Job), refuse.Quote(step))
+				refuse.Quote(message.Job), refuse.Quote(step))
 		}
 		after = append(after, prerequisite)
 	}
@@ -57,13 +57,30 @@ func (t *tx) addEdges(message *store.Message, req *api.SendRequest) (failed uint
 		if err != nil {
 			return 0, err
 		}
-		if prerequisite.Spoiled {
+		switch waits, spoils := t.needOf(message, prerequisite); {
+		case spoils:
 			failed = id
-		} else if prerequisite.Unfinished > 0 {
-			t.edges.Put(&store.Edge{Prerequisite: id, Dependant: message.Id, Swarm: t.swarm})
+		case waits:
+			t.addEdge(message, id)
 		}
 	}
 	return failed, nil
+}
+
+// needOf reports whether a message must wait for a prerequisite, or can never run because of it.
+func (t *tx) needOf(message, prerequisite *store.Message) (waits, spoils bool) {
+	if message.AfterEnded {
+		return !t.hasMessageEnded(prerequisite), false
+	}
+	return prerequisite.Unfinished > 0, prerequisite.Spoiled
+}
+
+func (t *tx) addEdge(message *store.Message, prerequisite uint64) {
+	if message.AfterEnded {
+		t.addWaits(message.Id, []uint64{prerequisite})
+	} else {
+		t.edges.Put(&store.Edge{Prerequisite: prerequisite, Dependant: message.Id, Swarm: t.swarm})
+	}
 }
 
 // countFinished counts one of a message's deliveries as finished, and queues a verdict if that decides the message's result.
@@ -88,6 +105,7 @@ func (t *tx) countFinished(message *store.Message, succeeded bool) {
 
 // removeEdges removes the edges to a message's prerequisites.
 func (t *tx) removeEdges(dependant uint64) {
+	t.removeWaits(dependant)
 	for t.blockers.Count(dependant) > 0 {
 		t.edges.Remove(t.edges.Get(pairKey(t.blockers.First(dependant).ID, dependant)))
 	}
@@ -123,11 +141,14 @@ func (t *tx) propagate(budget int) (steps int) {
 // propagateOnce applies a verdict to one dependant, or removes the verdict if none is left.
 func (t *tx) propagateOnce(verdict *store.Verdict) (steps int) {
 	id := verdict.MessageId
+	if t.waitersFor.Count(id) > 0 && t.hasMessageEnded(t.messages.Get(id)) {
+		return t.releaseWaiter(id)
+	}
 	if verdict.Requeued && t.cancelledBy.Count(id) > 0 {
 		return t.restoreDependant(id)
 	}
 	edge := t.firstEdge(id)
-	if undecided := verdict.Requeued && t.messages.Get(id).GetUnfinished() > 0; undecided || edge == nil {
+	if undecided := verdict.Requeued && t.messages.Get(id).GetUnfinished() > 0; undecided || edge == nil || verdict.WaitsOnly {
 		t.verdicts.Remove(verdict)
 		return 0
 	}
@@ -139,15 +160,22 @@ func (t *tx) applyVerdict(dependant *store.Message, verdict *store.Verdict) (ste
 	if !verdict.Spoiled && t.blockers.Count(dependant.Id) > 0 {
 		return 0
 	}
+	return t.unblock(dependant, func(d *store.Delivery) {
+		if verdict.Spoiled {
+			t.endDelivery(d, stateCancelled, causeSpoiled(verdict.MessageId))
+		} else {
+			t.offer(copyDelivery(d), "what it waited for has completed")
+		}
+	})
+}
+
+// unblock calls release for each of a message's deliveries that is still blocked.
+func (t *tx) unblock(dependant *store.Message, release func(*store.Delivery)) (steps int) {
 	t.eachDelivery(dependant, 0, func(d *store.Delivery) bool {
 		// A delivery that someone has cancelled must keep that cause, or a requeue of the prerequisite would restore it.
 		d = t.applyCancellation(d)
-		switch {
-		case d.State != stateBlocked:
-		case verdict.Spoiled:
-			t.endDelivery(d, stateCancelled, causeSpoiled(verdict.MessageId))
-		default:
-			t.offer(copyDelivery(d), "what it waited for has completed")
+		if d.State == stateBlocked {
+			release(d)
 		}
 		return true
 	})

@@ -36,14 +36,22 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 		return t.finishAgain(d, req)
 	}
 	leaseID := d.LeaseId
-	if state, final := finalStates[req.Outcome]; final {
+	d = t.addUsage(d, req.Usage)
+	switch state, final := finalStates[req.Outcome]; {
+	case final:
 		d = copyDelivery(d)
 		d.Result = req.Result
 		t.setState(d, state)
 		t.saveDelivery(d, "")
-	} else {
+	case req.Outcome == api.Outcome_OUTCOME_SUSPENDED:
+		d, err = t.suspend(d, req)
+	default:
 		d = t.endAttempt(d, t.endingOf(d, req))
 	}
+	if err != nil {
+		return nil, err
+	}
+	t.finished, t.finishedAgain = d, false
 	t.afterRelease(leaseID)
 	t.recordProgress(leaseID)
 	t.propagateNow()
@@ -73,7 +81,10 @@ func (t *tx) checkFinish(req *api.FinishRequest) *api.Error {
 	case req.Outcome == api.Outcome_OUTCOME_UNSPECIFIED:
 		return refuse.Invalid("outcome is missing; use OUTCOME_COMPLETED, OUTCOME_FAILED, OUTCOME_RETRY or OUTCOME_HANDED_BACK")
 	}
-	return cmp.Or(t.rules().checkOutcome(req), t.checkBody("the result", req.Result), checkDuration("retryAfter", req.RetryAfter))
+	return cmp.Or(
+		t.rules().checkOutcome(req), t.checkSuspension(req), t.checkBody("the result", req.Result),
+		checkDuration("retryAfter", req.RetryAfter), checkAmounts("usage", req.Usage),
+	)
 }
 
 func checkOutcome(req *api.FinishRequest) *api.Error {
@@ -92,16 +103,17 @@ func endsWork(outcome api.Outcome) bool {
 // finishAgain answers a Finish whose fence is not live: a repeat, a contradiction or a late result.
 func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	latest := d.Fence == req.Fence && d.Holder == t.actor
-	if latest && (d.State == stateCompleted || d.State == stateFailed) {
+	if t.finishedUnder(d, req.Fence) {
 		if d.State != finalStates[req.Outcome] || d.Result != req.Result {
 			return nil, alreadyFinished(d)
 		}
-		return &api.FinishResponse{Delivery: t.showDelivery(d)}, nil
+		return t.repeatFinish(d), nil
 	}
 	earlier := t.attemptOf(d, req.Fence)
 	if earlier.GetOutcome() == req.Outcome {
-		return &api.FinishResponse{Delivery: t.showDelivery(d)}, nil
+		return t.repeatFinish(d), nil
 	}
+	t.noteLateUsage(d, lateUsage{delivery: d.Id, fence: req.Fence, amounts: req.Usage, finishes: true})
 	// If the attempt is older than the kept history, assume that it was the caller's.
 	forgotten := len(d.History) == maxHistory && d.Id < req.Fence && req.Fence < d.History[0].Fence &&
 		t.mayTake(d.Recipient) == nil
@@ -115,6 +127,11 @@ func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.Finish
 		t.addConflict(late, 0)
 	}
 	return nil, staleFence(req.Fence)
+}
+
+func (t *tx) repeatFinish(d *store.Delivery) *api.FinishResponse {
+	t.finished, t.finishedAgain = d, true
+	return &api.FinishResponse{Delivery: t.showDelivery(d)}
 }
 
 // attemptOf returns the caller's ended attempt that had this fence, or nil.

@@ -80,7 +80,7 @@ func (t *tx) nextToTake(source name, lease *store.Lease) uint64 {
 	if t.spareCapacity(lease.GetId()) == 0 {
 		return 0
 	}
-	ordinary, suspect := t.ready.First(source), t.suspects.First(source)
+	ordinary, suspect := t.firstInLine(source), t.suspects.First(source)
 	switch {
 	case suspect.ID == 0 || ordinary.ID != 0 && ordinary.Rank < suspect.Rank:
 		return ordinary.ID
@@ -121,7 +121,7 @@ func (m *machine) indexSuspects() {
 	m.suspects, m.suspectsUnder = table.NewIndex[name](&m.meter), table.NewIndex[uint64](&m.meter)
 	m.limitOfSuspect = map[uint64]uint32{}
 	ready := table.IndexHook(m.suspects, func(d *store.Delivery) table.Position[name] {
-		return table.At(recipientOf(d), takeOrder(d), d.Id).When(isSuspect(d) && isReady(d))
+		return table.At(recipientOf(d), takeOrder(d), d.Id).When(isSuspect(d) && isReady(d) && !d.Parked && d.ThrottledBy == "")
 	})
 	held := table.IndexHook(m.suspectsUnder, func(d *store.Delivery) table.Position[uint64] {
 		return table.At(d.LeaseId, uint64(d.MaxConcurrency), d.Id).When(isSuspect(d) && d.State == stateAccepted)

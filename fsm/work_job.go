@@ -20,10 +20,6 @@ func jobOf(d *store.Delivery) name {
 	return name{d.Swarm, d.Job}
 }
 
-func stepName(sender name, job, step string) name {
-	return name{sender.swarm, join(jobName(sender.local, job), step)}
-}
-
 func (t *tx) findJob(sender, job string) (name, *api.Error) {
 	if job == "" {
 		return name{}, refuse.Invalid("job is missing")
@@ -45,13 +41,18 @@ func (t *tx) showJob(job name) *api.Job {
 	shown := &api.Job{Counts: counts.show()}
 	shown.Sender, shown.Name, _ = strings.Cut(job.local, "/")
 	c := shown.Counts
-	// While verdicts are propagating, blocked work may be about to run.
+	// While verdicts are propagating, blocked or suspended work may be about to run.
 	stuck := c.Dead > 0 && t.verdictsIn.Count(t.swarm) == 0
 	// Likewise, what was cancelled may be about to be restored.
 	restoring := c.Cancelled > 0 && t.isRestoring()
-	shown.Open = len(t.jobByName[job].GetSubmissions()) > 0
-	shown.Settled = c.Delayed+c.Ready+c.Accepted == 0 && (c.Blocked == 0 || stuck) && !restoring && !shown.Open
-	shown.Outcome, shown.Purged = outcomeOf(shown, t.jobByName[job].GetCutShort()), c.Total-uint64(t.all.Count(job))
+	record := t.jobByName[job]
+	shown.Open = isJobOpen(record)
+	active := c.Delayed+c.Ready+c.Accepted > 0 || counts.wakingAlone > 0
+	shown.Settled = !active && (c.Blocked+c.Suspended == 0 || stuck) && !restoring && !shown.Open
+	shown.Outcome, shown.Purged = outcomeOf(shown, record.GetCutShort()), c.Total-uint64(t.all.Count(job))
+	shown.Usage, shown.Budget, shown.OverBudget = showAmounts(record.GetUsage()), showAmounts(record.GetBudget()), overBudget(record)
+	shown.Paused = isPaused(record) && !shown.Settled
+	shown.MaxDepth, shown.MaxTasks, shown.Spawned = record.GetMaxDepth(), record.GetMaxTasks(), record.GetSpawned()
 	return shown
 }
 
@@ -89,6 +90,9 @@ func (t *tx) getJob(req *api.GetJobRequest) (*api.GetJobResponse, *api.Error) {
 }
 
 func (t *tx) listJobs(req *api.ListJobsRequest) (*api.ListJobsResponse, *api.Error) {
+	if req.Paused {
+		return t.listPausedJobs(req)
+	}
 	prefix := jobName(t.actor, "")
 	if t.mayReview() {
 		prefix = ""
@@ -107,6 +111,16 @@ func (t *tx) listJobs(req *api.ListJobsRequest) (*api.ListJobsResponse, *api.Err
 	})
 	response.NextPageToken = page.next
 	return response, nil
+}
+
+func (t *tx) listPausedJobs(req *api.ListJobsRequest) (*api.ListJobsResponse, *api.Error) {
+	jobs, next, err := listPage(t, t.pausedJobs, t.swarm, req, func(serial uint64) *api.Job {
+		if shown := t.showJob(nameOfJob(t.jobRecords.Get(serial))); shown.Paused && t.isOrReviews(shown.Sender) {
+			return shown
+		}
+		return nil
+	})
+	return &api.ListJobsResponse{Jobs: jobs, NextPageToken: next}, err
 }
 
 func (t *tx) listResults(req *api.ListResultsRequest) (*api.ListResultsResponse, *api.Error) {

@@ -45,6 +45,11 @@ func (t *tx) copyJob(job name) *store.Job {
 	return &store.Job{Swarm: job.swarm, Name: job.local, HasSteps: t.all.Count(job) > 0}
 }
 
+// isJobOpen reports whether more is expected from a job's sender.
+func isJobOpen(record *store.Job) bool {
+	return len(record.GetSubmissions()) > 0 || record.GetUnsent()
+}
+
 func (t *tx) isJobFinished(record *store.Job) bool {
 	return len(record.Submissions) == 0 && t.unfinished.Count(nameOfJob(record)) == 0
 }
@@ -73,12 +78,13 @@ func (t *tx) addToJob(message *store.Message) *api.Error {
 	if message.Job == "" {
 		return nil
 	}
-	job := name{t.swarm, jobName(t.actor, message.Job)}
+	job := jobOfMessage(message)
 	if err := t.checkNotDropping(job); err != nil {
 		return err
 	}
-	if record := t.jobByName[job]; record == nil || message.Step != "" && !record.HasSteps {
+	if record := t.jobByName[job]; record == nil || record.Unsent || message.Step != "" && !record.HasSteps {
 		record = t.copyJob(job)
+		record.Unsent = false
 		record.HasSteps = record.HasSteps || message.Step != ""
 		t.saveJob(record)
 	}
@@ -111,14 +117,14 @@ func (t *tx) recordSubmission(s *api.Submission) *api.Error {
 
 func (t *tx) setSubmissions(job name, open []string) {
 	record := t.copyJob(job)
-	record.Submissions, record.CutShort = open, false
+	record.Submissions, record.CutShort, record.Unsent = open, false, false
 	t.saveJob(record)
 	t.wake(Topic{kind: topicJob, name: job})
 }
 
 // cutShort ends the submissions of a job that is being cancelled. It cannot count as completed until it is submitted again.
 func (t *tx) cutShort(job name) {
-	if len(t.jobByName[job].GetSubmissions()) == 0 {
+	if !isJobOpen(t.jobByName[job]) {
 		return
 	}
 	t.setSubmissions(job, nil)
@@ -132,7 +138,7 @@ func (t *tx) closeJob(req *api.CloseJobRequest) (*api.CloseJobResponse, *api.Err
 	if err != nil {
 		return nil, err
 	}
-	if len(t.jobByName[job].GetSubmissions()) > 0 {
+	if isJobOpen(t.jobByName[job]) {
 		t.setSubmissions(job, nil)
 	}
 	return &api.CloseJobResponse{Job: t.showJob(job)}, nil
@@ -142,6 +148,7 @@ func (t *tx) closeJob(req *api.CloseJobRequest) (*api.CloseJobResponse, *api.Err
 func (t *tx) dropJob(serial uint64) (items int) {
 	record := t.jobRecords.Get(serial)
 	t.jobRecords.Remove(record)
+	t.wake(Topic{kind: topicJob, name: nameOfJob(record)})
 	t.startCleanup(&store.Cleanup{Kind: cleanupDropJob, Target: record.Name})
 	return 1
 }

@@ -13,12 +13,24 @@ func (t *tx) progress(req *api.ProgressRequest) (*api.ProgressResponse, *api.Err
 		return nil, refuse.Invalid("Progress needs the deliveryId and the fence that Take returned")
 	}
 	d, err := t.findWork(req.DeliveryId)
-	err = cmp.Or(err, t.checkBody("the checkpoint", req.GetCheckpoint()), t.checkSize("the note", req.Note))
+	err = cmp.Or(err, t.checkBody("the checkpoint", req.GetCheckpoint()), t.checkSize("the note", req.Note),
+		t.checkMemo(req.Memo), checkAmounts("usage", req.Usage))
 	if err != nil {
 		return nil, err
 	}
 	if d.Fence != req.Fence || !t.holdsFence(req.Fence) {
+		// If this attempt has saved the memo, this is a repeat, whose usage has been counted.
+		if t.savedMemo(d, req.Memo).GetFence() != req.Fence {
+			t.noteLateUsage(d, lateUsage{delivery: d.Id, fence: req.Fence, amounts: req.Usage, memo: req.Memo.GetName()})
+		}
 		return nil, staleFence(req.Fence)
+	}
+	repeated, err := t.saveMemo(d, req.Memo)
+	if err != nil {
+		return nil, err
+	}
+	if !repeated {
+		d = t.addUsage(d, req.Usage)
 	}
 	d = copyDelivery(d)
 	d.Note, d.ProgressMs = cmp.Or(req.Note, d.Note), t.root.WallMs

@@ -30,7 +30,7 @@ func (t *tx) purge(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
 	}
 	next := func(from uint64) uint64 { return t.all.AtOrAfter(owner, from).ID }
 	response.NextPageToken = t.eachMessageFrom(from, next, func(message *store.Message, d *store.Delivery) {
-		if message.Unfinished == 0 && (req.Job != "" || t.mayPurgeFromQueue(message, d)) {
+		if message.Unfinished == 0 && (req.Job != "" && !t.isNeededByTree(message) || req.Job == "" && t.mayPurgeFromQueue(message, d)) {
 			response.Purged += uint64(message.Deliveries)
 			t.purgeMessage(message)
 		} else if isFinished(d) {
@@ -69,7 +69,7 @@ func (t *tx) mayPurgeFromQueue(message *store.Message, d *store.Delivery) bool {
 
 // purgeMessage drops a message, but keeps it in its job's counts. A finished job is dropped with its last message.
 func (t *tx) purgeMessage(message *store.Message) {
-	job := name{t.swarm, jobName(message.Sender, message.Job)}
+	job := jobOfMessage(message)
 	if message.Job == "" || t.isDropping(job) {
 		t.dropMessage(message)
 		return

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
@@ -23,14 +24,21 @@ func (t *tx) seesQueue(queue string) bool {
 	return t.may(actionRead, typeQueue, queue) || t.may(actionReview, typeQueue, queue)
 }
 
+func (t *tx) showQueue(queue string) *api.Queue {
+	c, settings := cmp.Or(t.queues.of[name{t.swarm, queue}], &counter{}), t.settingsOf[name{t.swarm, typeQueue + queue}]
+	return &api.Queue{
+		Name: queue, Counts: c.show(), Workers: uint32(c.workers), Paused: settings.GetPaused(), Throttles: settings.GetThrottles(),
+	}
+}
+
 func (t *tx) listQueues(req *api.ListQueuesRequest) (*api.ListQueuesResponse, *api.Error) {
 	response, page := &api.ListQueuesResponse{}, t.page(req.Limit)
 	// A page must not end at a hidden queue, so lift the soft limit. The request's budget still bounds the cost.
 	t.meter.SoftLimit = table.NoLimit
-	t.queues.ascend(t.swarm, strings.TrimPrefix(wire.Fold(req.Prefix), typeQueue), req.PageToken, func(queue string, c *counter) bool {
+	t.queues.ascend(t.swarm, strings.TrimPrefix(wire.Fold(req.Prefix), typeQueue), req.PageToken, func(queue string, _ *counter) bool {
 		var shown *api.Queue
 		if t.seesQueue(queue) {
-			shown = &api.Queue{Name: queue, Counts: c.show(), Workers: uint32(c.workers)}
+			shown = t.showQueue(queue)
 		}
 		return addToPage(page, &response.Queues, queue, shown)
 	})

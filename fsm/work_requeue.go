@@ -135,7 +135,7 @@ func (t *tx) requeueMessage(message *store.Message, r *requeuePass) {
 	picked = slices.DeleteFunc(picked, func(d *store.Delivery) bool { return t.skipsRequeue(d, whyBlocked, r) })
 	if slices.ContainsFunc(picked, wasNeverOffered) {
 		for _, id := range awaited {
-			t.edges.Put(&store.Edge{Prerequisite: id, Dependant: message.Id, Swarm: t.swarm})
+			t.addEdge(message, id)
 		}
 	}
 	t.reopen(message, picked)
@@ -153,14 +153,19 @@ func wasNeverOffered(d *store.Delivery) bool {
 // prerequisitesOf returns the prerequisites that a message would have to wait for, or else why it cannot run.
 func (t *tx) prerequisitesOf(message *store.Message) (awaited []uint64, whyBlocked string) {
 	for _, id := range message.After {
-		switch prerequisite := t.messages.Get(id); {
-		case prerequisite == nil:
+		prerequisite := t.messages.Get(id)
+		if prerequisite == nil && !message.AfterEnded {
 			return nil, fmt.Sprintf("message %d, which it waited for, has been dropped", id)
-		case prerequisite.Spoiled:
+		}
+		switch waits, spoils := t.needOf(message, prerequisite); {
+		case spoils:
 			return nil, causeSpoiled(id)
-		case prerequisite.Unfinished > 0:
+		case waits:
 			awaited = append(awaited, id)
 		}
+	}
+	if len(awaited) > 0 && t.wouldCloseCycle(message.Id, awaited) {
+		return nil, "it would wait for work that waits for it"
 	}
 	return awaited, ""
 }
@@ -171,6 +176,8 @@ func (t *tx) skipsRequeue(d *store.Delivery, whyBlocked string, r *requeuePass) 
 	switch cancellation := t.cancellationOf(d); {
 	case cancellation != nil:
 		why, r.cancelling = cancellation.Cause, true
+	case t.isCancellingChildren(d):
+		why, r.cancelling = "its children are being cancelled", true
 	case t.isDropping(jobOf(d)):
 		why, r.cancelling = "its job was dropped", true
 	case queueOf(d.Recipient) == "" && t.agentNamed(d.Recipient).GetRevoked():
@@ -228,7 +235,7 @@ func (t *tx) runAgain(d *store.Delivery, r *requeuePass) {
 		return
 	}
 	next.Result, next.StampsMs, next.Since, next.State = "", nil, 0, stateBlocked
-	if t.blockers.Count(d.MessageId) > 0 {
+	if t.isBlocked(d.MessageId) {
 		t.saveDelivery(next, r.cause)
 	} else {
 		t.offer(next, r.cause)

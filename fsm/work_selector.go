@@ -65,7 +65,7 @@ func (t *tx) eachSelected(s selector, visit func(*store.Delivery) bool) (*store.
 	if err != nil {
 		return nil, err
 	}
-	overseesSender := t.isOrReviews(message.Sender)
+	overseesSender := t.overseesMessage(message)
 	t.eachDelivery(message, only, func(d *store.Delivery) bool {
 		if !overseesSender && !t.reviews(d) {
 			err = refuse.With(api.ReasonForbidden, "only %s, who sent message %d, or a reviewer may do this; ask one of them",

@@ -43,8 +43,8 @@ func (t *tx) take(req *api.TakeRequest) (*api.TakeResponse, *api.Error) {
 	if err := t.checkDetached(req.Ttl); err != nil {
 		return nil, err
 	}
-	if req.DeliveryId != 0 && req.Queue != "" {
-		return nil, refuse.Invalid("Take names both a delivery and a queue; name one")
+	if countTrue(req.DeliveryId != 0, req.Queue != "", len(req.Queues) > 0) > 1 {
+		return nil, refuse.Invalid("Take names more than one of deliveryId, queue and queues; name one")
 	}
 	taken, gather := &takeState{req: req}, t.takeNext
 	if req.DeliveryId != 0 {
@@ -60,41 +60,79 @@ func (t *tx) take(req *api.TakeRequest) (*api.TakeResponse, *api.Error) {
 	return &api.TakeResponse{Deliveries: taken.deliveries}, t.checkHoldings(taken.lease)
 }
 
-// takeNext takes from the front of a queue or of the caller's inbox.
-func (t *tx) takeNext(taken *takeState) *api.Error {
-	source := t.self()
-	if taken.req.Queue != "" {
-		queue, err := t.checkQueue(taken.req.Queue)
-		if err != nil {
-			return err
-		}
-		source.local = typeQueue + queue
+// sourcesOf returns the queues that a Take names, or else the caller's inbox.
+func (t *tx) sourcesOf(req *api.TakeRequest) (sources []name, err *api.Error) {
+	queues := req.Queues
+	switch {
+	case req.Queue != "":
+		queues = []string{req.Queue}
+	case len(queues) == 0:
+		return []name{t.self()}, t.mayTake(t.actor)
+	case len(queues) > maxServed:
+		return nil, refuse.With(api.ReasonTooLarge, "a Take names at most %d queues", maxServed)
 	}
-	if err := t.mayTake(source.local); err != nil {
+	for _, text := range queues {
+		queue, err := t.checkQueue(text)
+		if err := cmp.Or(err, t.mayTake(typeQueue+queue)); err != nil {
+			return nil, err
+		}
+		sources = append(sources, name{t.swarm, typeQueue + queue})
+	}
+	return sources, nil
+}
+
+// takeNext takes from the front of some queues, or of the caller's inbox.
+func (t *tx) takeNext(taken *takeState) *api.Error {
+	sources, err := t.sourcesOf(taken.req)
+	if err != nil {
 		return err
 	}
-	for budget := sweepBudget; budget > 0 && len(taken.deliveries) < int(taken.req.Limit); {
+	budget := sweepBudget
+	for _, source := range sources {
+		budget = t.takeFrom(taken, source, budget)
+	}
+	serving := taken.lease
+	if serving == nil {
+		serving = t.lease
+		t.waitForWork(taken, sources, budget == 0)
+	}
+	for _, source := range sources {
+		t.recordServing(serving.GetId(), queueOf(source.local))
+	}
+	return nil
+}
+
+// takeFrom takes from one source. budget bounds the tasks that it ends or sets aside, and it returns what is left of that.
+func (t *tx) takeFrom(taken *takeState, source name, budget int) int {
+	for budget > 0 && len(taken.deliveries) < int(taken.req.Limit) && t.startsAllowed(source) > 0 {
+		// Throttles that many queues share make each task costly. It is better to take fewer than to be refused.
+		if t.settingsOf[source] != nil && len(taken.deliveries) > 0 && t.meter.Used > requestBudget/2 {
+			break
+		}
+		t.book(t.throttledKeyless(source))
 		id := t.nextToTake(source, t.holderFor(taken))
 		if id == 0 {
 			break
 		}
 		d := t.applyDueTimers(t.deliveries.Get(id))
-		if !isReady(d) {
-			budget--
-			if !t.meter.UnderSoftLimit() {
-				break
-			}
-		} else if !t.addToTake(taken, d) {
-			break
+		switch {
+		case !isReady(d):
+		case t.mustStepAside(d):
+			t.setAside(d)
+		case t.queueRoom(d) == 0:
+			t.book(d)
+			return budget
+		case t.addToTake(taken, d):
+			continue
+		default:
+			return budget
+		}
+		budget--
+		if !t.meter.UnderSoftLimit() {
+			return 0
 		}
 	}
-	serving := taken.lease
-	if serving == nil {
-		serving = t.lease
-		t.waitForWork(taken, source)
-	}
-	t.recordServing(serving.GetId(), queueOf(source.local))
-	return nil
+	return budget
 }
 
 // holderFor returns the lease that would hold the next task, or nil if one would be opened.
@@ -106,26 +144,29 @@ func (t *tx) holderFor(taken *takeState) *store.Lease {
 }
 
 // waitForWork sets the topics that a Take which found nothing must wait for.
-func (t *tx) waitForWork(taken *takeState, source name) {
+func (t *tx) waitForWork(taken *takeState, sources []name, stoppedEarly bool) {
 	lease := t.holderFor(taken).GetId()
 	if t.spareCapacity(lease) == 0 {
 		_, taken.limitedBy = t.concurrencyLimit(lease)
 		t.wait(Topic{kind: topicCapacity, id: lease})
 		return
 	}
-	work, suspects := Topic{kind: topicWork, name: source}, Topic{kind: topicSuspects, name: source}
-	t.wait(work, suspects)
-	if t.suspects.Count(source) > 0 {
-		t.waitOn = append(t.waitOn, Topic{kind: topicIdle, id: lease})
+	var topics []Topic
+	for _, source := range sources {
+		topics = append(topics, Topic{kind: topicWork, name: source}, Topic{kind: topicSuspects, name: source})
+		if t.suspects.Count(source) > 0 {
+			topics = append(topics, Topic{kind: topicIdle, id: lease})
+		}
+		if stoppedEarly {
+			// There may be work behind what it ended or set aside.
+			t.wakeTakers(source)
+		}
 	}
-	if t.ready.Count(source) > 0 {
-		// The budget was spent on expired or cancelled work, and there is more work behind it.
-		t.wake(work)
-	}
+	t.wait(topics...)
 }
 
-// takeNamed takes one delivery by id. It takes nothing while the work is blocked, delayed or held by another lease. If
-// the request's own lease holds it, the request is a retry, and gets the same fence.
+// takeNamed takes one delivery by id. It takes nothing while the work is not ready, may not start, or is held by another
+// lease. If the request's own lease holds it, the request is a retry, and gets the same fence.
 func (t *tx) takeNamed(taken *takeState) *api.Error {
 	d, err := t.findWork(taken.req.DeliveryId)
 	if err != nil {
@@ -143,8 +184,10 @@ func (t *tx) takeNamed(taken *takeState) *api.Error {
 	switch {
 	case hasEnded(d):
 		return alreadyFinished(d)
-	case isReady(d):
+	case isReady(d) && !t.mustStepAside(d) && t.queueRoom(d) > 0:
 		t.addToTake(taken, d)
+	case isReady(d):
+		return t.waitToStart(d)
 	case d.State == stateAccepted && d.LeaseId == t.lease.GetId():
 		if t.fits(t.fullSize(d)) {
 			taken.deliveries = append(taken.deliveries, t.showDelivery(d))
@@ -152,6 +195,18 @@ func (t *tx) takeNamed(taken *takeState) *api.Error {
 	default:
 		t.wait(Topic{kind: topicRecord, id: d.Id})
 	}
+	return nil
+}
+
+// waitToStart answers a Take that names a task which a pause or a throttle holds up.
+func (t *tx) waitToStart(d *store.Delivery) *api.Error {
+	if why := t.whyNeverStarts(recipientOf(d), t.costOfTask(d)); why != "" {
+		return refuse.Invalid("delivery %d could never start: %s; cancel it, or raise the rate", d.Id, why)
+	}
+	if !t.isJobPaused(d) && t.startsAllowed(recipientOf(d)) > 0 {
+		t.book(d)
+	}
+	t.wait(Topic{kind: topicRecord, id: d.Id}, Topic{kind: topicFlow, name: recipientOf(d)}, Topic{kind: topicJob, name: jobOf(d)})
 	return nil
 }
 
@@ -163,7 +218,11 @@ func (t *tx) addToTake(taken *takeState, d *store.Delivery) bool {
 	if taken.lease == nil {
 		taken.lease = t.leaseFor(taken.req.Ttl)
 	}
+	t.chargeAttachments(d)
+	t.countStart(d)
 	taken.deliveries = append(taken.deliveries, t.showDelivery(t.accept(d, taken.lease)))
+	t.passTurn(d)
+	t.dropOvertaken(d)
 	return true
 }
 

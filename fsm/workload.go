@@ -18,6 +18,8 @@ func (t *tx) applyWorkload(req *api.ApplyWorkloadRequest) (*api.ApplyWorkloadRes
 	if err != nil {
 		return nil, err
 	}
+	// The plan has already checked these.
+	stated, _ := t.statedFlowOf(req.Workload)
 	hashes := map[string]string{}
 	for _, agent := range req.Workload.Agents {
 		hashes[wire.Fold(agent.Name)] = agent.TokenHash
@@ -30,6 +32,13 @@ func (t *tx) applyWorkload(req *api.ApplyWorkloadRequest) (*api.ApplyWorkloadRes
 			t.saveWorkload(req.Workload.Record)
 		case api.ChangeKind_CHANGE_KIND_ADD_AGENT:
 			err = t.createAgent(&store.Agent{}, c.Agent, hashes[c.Agent])
+		case api.ChangeKind_CHANGE_KIND_SET_THROTTLE, api.ChangeKind_CHANGE_KIND_REMOVE_THROTTLE,
+			api.ChangeKind_CHANGE_KIND_SET_QUEUE, api.ChangeKind_CHANGE_KIND_RESET_QUEUE,
+			api.ChangeKind_CHANGE_KIND_SET_SCHEDULE, api.ChangeKind_CHANGE_KIND_REMOVE_SCHEDULE:
+			if err := t.changeFlow(c, stated); err != nil {
+				err.Message = c.Name + ": " + err.Message
+				return nil, err
+			}
 		default:
 			err = t.changeAgent(c)
 		}

@@ -59,6 +59,9 @@ func (t *tx) planFor(workload *api.Workload, consent *api.Consent) (*api.Plan, *
 			p.add(consent.GetRevokeUnlisted(), &api.Change{Kind: api.ChangeKind_CHANGE_KIND_REVOKE_AGENT, Agent: agent.Name})
 		}
 	}
+	if err := p.planFlow(workload); err != nil {
+		return nil, err
+	}
 	if len(p.plan.Changes) > maxChanges {
 		return nil, refuse.With(api.ReasonTooLarge,
 			"the workload makes over %d changes; apply it with some of its agents first", maxChanges)

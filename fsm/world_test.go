@@ -290,6 +290,10 @@ func contents(pointer reflect.Value) (lines []string) {
 		return indexLines(*index)
 	case **table.Index[noOwner]:
 		return indexLines(*index)
+	case **table.Index[laneName]:
+		return indexLines(*index)
+	case **table.Index[limitName]:
+		return indexLines(*index)
 	case *int64:
 		return []string{fmt.Sprint(*index)}
 	}

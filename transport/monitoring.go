@@ -18,10 +18,13 @@ import (
 // maxMonitoringBytes bounds a health check or a reflection request.
 const maxMonitoringBytes = 64 << 10
 
+// maxScrapes bounds the scrapes that are served at once.
+const maxScrapes = 8
+
 var services = []string{"ruche.v1.CoordinatorService", "ruche.v1.AdminService", grpchealth.HealthV1ServiceName}
 
 // monitoringRoutes serves probes, metrics and gRPC reflection. They need no token, because probes and scrapers have none.
-// They show counts and names, and no content.
+// They show counts, and the names of swarms and nodes.
 func (r *router) monitoringRoutes(more ...prometheus.Collector) map[string]http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -35,13 +38,33 @@ func (r *router) monitoringRoutes(more ...prometheus.Collector) map[string]http.
 	return map[string]http.Handler{
 		"/livez":   probe(func() error { return nil }),
 		"/readyz":  probe(r.ready),
-		"/metrics": promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}),
+		"/metrics": r.metricsHandler(registry),
 
 		healthPath + "Check":                       health,
 		healthPath + "Watch":                       health,
 		reflectionPath + "ServerReflectionInfo":    reflection,
 		oldReflectionPath + "ServerReflectionInfo": oldReflection,
 	}
+}
+
+// metricsHandler adds the series that name queues, throttles and schedules only for a scrape that gives a token. One whose
+// token does not work still gets the rest, so that a node which has been restored or has lost its state can be watched.
+func (r *router) metricsHandler(public prometheus.Gatherer) http.Handler {
+	scrapes := make(chan struct{}, maxScrapes)
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		select {
+		case scrapes <- struct{}{}:
+			defer func() { <-scrapes }()
+		default:
+			http.Error(w, "too many scrapes are under way; try again", http.StatusServiceUnavailable)
+			return
+		}
+		named := prometheus.NewRegistry()
+		if credential := credentialOf(req.Header); credential != nil {
+			named.MustRegister(r.node.NamedMetrics(credential))
+		}
+		promhttp.HandlerFor(prometheus.Gatherers{public, named}, promhttp.HandlerOpts{}).ServeHTTP(w, req)
+	})
 }
 
 func (r *router) ready() error {

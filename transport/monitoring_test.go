@@ -87,3 +87,27 @@ func TestMetricsFollowWhatHappens(t *testing.T) {
 		t.Error("the metrics show content")
 	}
 }
+
+func TestMetricsNameQueuesOnlyForAToken(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
+	alice := newCaller(t, c, c.Nodes[0], c.AddAgent("alice"))
+	alice.post(t, "Send", `{"to": ["queue:merger"]}`)
+	for token, accepted := range map[string]string{"": "", "wrong": "0", alice.token: "1"} {
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, alice.url+"/metrics", nil)
+		check(t, err)
+		if token != "" {
+			req.Header.Set("Authorization", "Bearer "+token)
+		}
+		metrics := send(t, alice.http1, req).body
+		if !strings.Contains(metrics, `ruche_unfinished_deliveries{swarm="default"} 1`) {
+			t.Errorf("with the token %q, the swarm's series are missing", token)
+		}
+		if named := strings.Contains(metrics, "merger"); named != (token == alice.token) {
+			t.Errorf("with the token %q, that the queue is named is %v", token, named)
+		}
+		if strings.Contains(metrics, "\nruche_metrics_token_accepted "+accepted) != (token != "") {
+			t.Errorf("with the token %q, ruche_metrics_token_accepted is not %q", token, accepted)
+		}
+	}
+}

@@ -235,7 +235,7 @@ func (c *Client) Finish(ctx context.Context, req *api.FinishRequest) (*api.Finis
 	return command(ctx, c, req, &api.FinishResponse{})
 }
 
-// Progress reports progress on a task, and saves a checkpoint for the next attempt.
+// Progress reports progress on a task, and saves a checkpoint or a step's result for later attempts.
 func (c *Client) Progress(ctx context.Context, req *api.ProgressRequest) (*api.ProgressResponse, error) {
 	return command(ctx, c, req, &api.ProgressResponse{})
 }
@@ -267,14 +267,79 @@ func (c *Client) Purge(ctx context.Context, req *api.PurgeRequest) (*api.PurgeRe
 	return command(ctx, c, req, &api.PurgeResponse{})
 }
 
+// ListInputs lists a task's prerequisites and what it last waited for, with the results.
+func (c *Client) ListInputs(ctx context.Context, req *api.ListInputsRequest) (*api.ListInputsResponse, error) {
+	return query(ctx, c, req, &api.ListInputsResponse{})
+}
+
+// ListChildren lists what a task has spawned, with the results.
+func (c *Client) ListChildren(ctx context.Context, req *api.ListChildrenRequest) (*api.ListChildrenResponse, error) {
+	return query(ctx, c, req, &api.ListChildrenResponse{})
+}
+
+// ListMemos lists the results of the steps that a task has saved.
+func (c *Client) ListMemos(ctx context.Context, req *api.ListMemosRequest) (*api.ListMemosResponse, error) {
+	return query(ctx, c, req, &api.ListMemosResponse{})
+}
+
 // CloseJob ends the submissions that keep a job open, for a planner that will not be run again.
 func (c *Client) CloseJob(ctx context.Context, req *api.CloseJobRequest) (*api.CloseJobResponse, error) {
 	return command(ctx, c, req, &api.CloseJobResponse{})
 }
 
+// SetJob sets a job's budget and its limits on spawning, or pauses it.
+func (c *Client) SetJob(ctx context.Context, req *api.SetJobRequest) (*api.SetJobResponse, error) {
+	return command(ctx, c, req, &api.SetJobResponse{})
+}
+
 // ListQueues lists the queues that the caller may read, with their counts and workers.
 func (c *Client) ListQueues(ctx context.Context, req *api.ListQueuesRequest) (*api.ListQueuesResponse, error) {
 	return query(ctx, c, req, &api.ListQueuesResponse{})
+}
+
+// SetQueue pauses or resumes a queue, and sets its throttles.
+func (c *Client) SetQueue(ctx context.Context, req *api.SetQueueRequest) (*api.SetQueueResponse, error) {
+	return command(ctx, c, req, &api.SetQueueResponse{})
+}
+
+// SetThrottle creates or replaces a limit on how many tasks run at once, and how fast they start.
+func (c *Client) SetThrottle(ctx context.Context, req *api.SetThrottleRequest) (*api.SetThrottleResponse, error) {
+	return command(ctx, c, req, &api.SetThrottleResponse{})
+}
+
+// RemoveThrottle removes a throttle that no queue uses.
+func (c *Client) RemoveThrottle(ctx context.Context, req *api.RemoveThrottleRequest) (*api.RemoveThrottleResponse, error) {
+	return command(ctx, c, req, &api.RemoveThrottleResponse{})
+}
+
+// ListThrottles lists the throttles of the queues that the caller may read, take from or review.
+func (c *Client) ListThrottles(ctx context.Context, req *api.ListThrottlesRequest) (*api.ListThrottlesResponse, error) {
+	return query(ctx, c, req, &api.ListThrottlesResponse{})
+}
+
+// CoolDown closes a throttle for every worker, as after a provider's rate limit.
+func (c *Client) CoolDown(ctx context.Context, req *api.CoolDownRequest) (*api.CoolDownResponse, error) {
+	return command(ctx, c, req, &api.CoolDownResponse{})
+}
+
+// SetSchedule creates or replaces a schedule.
+func (c *Client) SetSchedule(ctx context.Context, req *api.SetScheduleRequest) (*api.SetScheduleResponse, error) {
+	return command(ctx, c, req, &api.SetScheduleResponse{})
+}
+
+// PauseSchedule pauses or resumes a schedule.
+func (c *Client) PauseSchedule(ctx context.Context, req *api.PauseScheduleRequest) (*api.PauseScheduleResponse, error) {
+	return command(ctx, c, req, &api.PauseScheduleResponse{})
+}
+
+// RemoveSchedule removes a schedule.
+func (c *Client) RemoveSchedule(ctx context.Context, req *api.RemoveScheduleRequest) (*api.RemoveScheduleResponse, error) {
+	return command(ctx, c, req, &api.RemoveScheduleResponse{})
+}
+
+// ListSchedules lists schedules, with their next and last occurrences.
+func (c *Client) ListSchedules(ctx context.Context, req *api.ListSchedulesRequest) (*api.ListSchedulesResponse, error) {
+	return query(ctx, c, req, &api.ListSchedulesResponse{})
 }
 
 // ListClaims lists the live claims.

@@ -709,6 +709,122 @@ func (x *EndClaimWaitResponse) GetHeader() *api.Header {
 	return nil
 }
 
+// PlanScheduleRequest gives a schedule the time of its next occurrence, which the coordinator has worked out. So replicas
+// need no time zone data. Only nodes send it. It does nothing unless the schedule is still waiting for this plan.
+type PlanScheduleRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *api.Meta              `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	// The schedule's `plan`.
+	Plan uint64 `protobuf:"varint,2,opt,name=plan,proto3" json:"plan,omitempty"`
+	// 0 if it has no further occurrence. `problem` then says why.
+	NextMs        int64  `protobuf:"varint,3,opt,name=next_ms,json=nextMs,proto3" json:"next_ms,omitempty"`
+	Problem       string `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanScheduleRequest) Reset() {
+	*x = PlanScheduleRequest{}
+	mi := &file_ruche_store_v1_log_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanScheduleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanScheduleRequest) ProtoMessage() {}
+
+func (x *PlanScheduleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_log_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanScheduleRequest.ProtoReflect.Descriptor instead.
+func (*PlanScheduleRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_log_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *PlanScheduleRequest) GetMeta() *api.Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *PlanScheduleRequest) GetPlan() uint64 {
+	if x != nil {
+		return x.Plan
+	}
+	return 0
+}
+
+func (x *PlanScheduleRequest) GetNextMs() int64 {
+	if x != nil {
+		return x.NextMs
+	}
+	return 0
+}
+
+func (x *PlanScheduleRequest) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+type PlanScheduleResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *api.Header            `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanScheduleResponse) Reset() {
+	*x = PlanScheduleResponse{}
+	mi := &file_ruche_store_v1_log_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanScheduleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanScheduleResponse) ProtoMessage() {}
+
+func (x *PlanScheduleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_log_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanScheduleResponse.ProtoReflect.Descriptor instead.
+func (*PlanScheduleResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_log_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PlanScheduleResponse) GetHeader() *api.Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
 var File_ruche_store_v1_log_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_log_proto_rawDesc = "" +
@@ -764,6 +880,13 @@ const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x16\n" +
 	"\x06ticket\x18\x02 \x01(\x04R\x06ticket\"@\n" +
 	"\x14EndClaimWaitResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\"\x80\x01\n" +
+	"\x13PlanScheduleRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x12\n" +
+	"\x04plan\x18\x02 \x01(\x04R\x04plan\x12\x17\n" +
+	"\anext_ms\x18\x03 \x01(\x03R\x06nextMs\x12\x18\n" +
+	"\aproblem\x18\x04 \x01(\tR\aproblem\"@\n" +
+	"\x14PlanScheduleResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06headerB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
 
 var (
@@ -778,7 +901,7 @@ func file_ruche_store_v1_log_proto_rawDescGZIP() []byte {
 	return file_ruche_store_v1_log_proto_rawDescData
 }
 
-var file_ruche_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_ruche_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_ruche_store_v1_log_proto_goTypes = []any{
 	(*Batch)(nil),                // 0: ruche.store.v1.Batch
 	(*Command)(nil),              // 1: ruche.store.v1.Command
@@ -791,31 +914,35 @@ var file_ruche_store_v1_log_proto_goTypes = []any{
 	(*SetOperatorResponse)(nil),  // 8: ruche.store.v1.SetOperatorResponse
 	(*EndClaimWaitRequest)(nil),  // 9: ruche.store.v1.EndClaimWaitRequest
 	(*EndClaimWaitResponse)(nil), // 10: ruche.store.v1.EndClaimWaitResponse
-	(*Node)(nil),                 // 11: ruche.store.v1.Node
-	(*Limits)(nil),               // 12: ruche.store.v1.Limits
-	(*api.Meta)(nil),             // 13: ruche.v1.Meta
-	(*api.Header)(nil),           // 14: ruche.v1.Header
+	(*PlanScheduleRequest)(nil),  // 11: ruche.store.v1.PlanScheduleRequest
+	(*PlanScheduleResponse)(nil), // 12: ruche.store.v1.PlanScheduleResponse
+	(*Node)(nil),                 // 13: ruche.store.v1.Node
+	(*Limits)(nil),               // 14: ruche.store.v1.Limits
+	(*api.Meta)(nil),             // 15: ruche.v1.Meta
+	(*api.Header)(nil),           // 16: ruche.v1.Header
 }
 var file_ruche_store_v1_log_proto_depIdxs = []int32{
 	1,  // 0: ruche.store.v1.Batch.commands:type_name -> ruche.store.v1.Command
 	2,  // 1: ruche.store.v1.Batch.genesis:type_name -> ruche.store.v1.Genesis
-	11, // 2: ruche.store.v1.Genesis.node:type_name -> ruche.store.v1.Node
-	12, // 3: ruche.store.v1.Genesis.limits:type_name -> ruche.store.v1.Limits
-	13, // 4: ruche.store.v1.JoinRequest.meta:type_name -> ruche.v1.Meta
-	11, // 5: ruche.store.v1.JoinRequest.node:type_name -> ruche.store.v1.Node
-	14, // 6: ruche.store.v1.JoinResponse.header:type_name -> ruche.v1.Header
-	13, // 7: ruche.store.v1.UpdateNodeRequest.meta:type_name -> ruche.v1.Meta
-	11, // 8: ruche.store.v1.UpdateNodeRequest.node:type_name -> ruche.store.v1.Node
-	14, // 9: ruche.store.v1.UpdateNodeResponse.header:type_name -> ruche.v1.Header
-	13, // 10: ruche.store.v1.SetOperatorRequest.meta:type_name -> ruche.v1.Meta
-	14, // 11: ruche.store.v1.SetOperatorResponse.header:type_name -> ruche.v1.Header
-	13, // 12: ruche.store.v1.EndClaimWaitRequest.meta:type_name -> ruche.v1.Meta
-	14, // 13: ruche.store.v1.EndClaimWaitResponse.header:type_name -> ruche.v1.Header
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	13, // 2: ruche.store.v1.Genesis.node:type_name -> ruche.store.v1.Node
+	14, // 3: ruche.store.v1.Genesis.limits:type_name -> ruche.store.v1.Limits
+	15, // 4: ruche.store.v1.JoinRequest.meta:type_name -> ruche.v1.Meta
+	13, // 5: ruche.store.v1.JoinRequest.node:type_name -> ruche.store.v1.Node
+	16, // 6: ruche.store.v1.JoinResponse.header:type_name -> ruche.v1.Header
+	15, // 7: ruche.store.v1.UpdateNodeRequest.meta:type_name -> ruche.v1.Meta
+	13, // 8: ruche.store.v1.UpdateNodeRequest.node:type_name -> ruche.store.v1.Node
+	16, // 9: ruche.store.v1.UpdateNodeResponse.header:type_name -> ruche.v1.Header
+	15, // 10: ruche.store.v1.SetOperatorRequest.meta:type_name -> ruche.v1.Meta
+	16, // 11: ruche.store.v1.SetOperatorResponse.header:type_name -> ruche.v1.Header
+	15, // 12: ruche.store.v1.EndClaimWaitRequest.meta:type_name -> ruche.v1.Meta
+	16, // 13: ruche.store.v1.EndClaimWaitResponse.header:type_name -> ruche.v1.Header
+	15, // 14: ruche.store.v1.PlanScheduleRequest.meta:type_name -> ruche.v1.Meta
+	16, // 15: ruche.store.v1.PlanScheduleResponse.header:type_name -> ruche.v1.Header
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_log_proto_init() }
@@ -830,7 +957,7 @@ func file_ruche_store_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_log_proto_rawDesc), len(file_ruche_store_v1_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -38,29 +38,52 @@ const (
 	CleanupKind_CLEANUP_KIND_FORGET_CALLS CleanupKind = 6
 	// Gives a Job record to each job from feature level 1.
 	CleanupKind_CLEANUP_KIND_RECORD_JOBS CleanupKind = 7
+	// The target of these two is a delivery's id.
+	CleanupKind_CLEANUP_KIND_CANCEL_CHILDREN CleanupKind = 8
+	CleanupKind_CLEANUP_KIND_DROP_MEMOS      CleanupKind = 9
+	// The target is a job that has been resumed.
+	CleanupKind_CLEANUP_KIND_UNPARK CleanupKind = 10
+	// The target is a throttle, or a throttle, a NUL and a fairness key.
+	CleanupKind_CLEANUP_KIND_UNTHROTTLE CleanupKind = 11
+	// The target is a job that has been paused.
+	CleanupKind_CLEANUP_KIND_PARK_BOOKED CleanupKind = 12
+	// The target is a throttle.
+	CleanupKind_CLEANUP_KIND_TRIM_WINDOWS CleanupKind = 13
 )
 
 // Enum value maps for CleanupKind.
 var (
 	CleanupKind_name = map[int32]string{
-		0: "CLEANUP_KIND_UNSPECIFIED",
-		1: "CLEANUP_KIND_REVOKE_AGENT",
-		2: "CLEANUP_KIND_REMOVE_AGENT",
-		3: "CLEANUP_KIND_CANCEL",
-		4: "CLEANUP_KIND_DROP_JOB",
-		5: "CLEANUP_KIND_REMOVE_SWARM",
-		6: "CLEANUP_KIND_FORGET_CALLS",
-		7: "CLEANUP_KIND_RECORD_JOBS",
+		0:  "CLEANUP_KIND_UNSPECIFIED",
+		1:  "CLEANUP_KIND_REVOKE_AGENT",
+		2:  "CLEANUP_KIND_REMOVE_AGENT",
+		3:  "CLEANUP_KIND_CANCEL",
+		4:  "CLEANUP_KIND_DROP_JOB",
+		5:  "CLEANUP_KIND_REMOVE_SWARM",
+		6:  "CLEANUP_KIND_FORGET_CALLS",
+		7:  "CLEANUP_KIND_RECORD_JOBS",
+		8:  "CLEANUP_KIND_CANCEL_CHILDREN",
+		9:  "CLEANUP_KIND_DROP_MEMOS",
+		10: "CLEANUP_KIND_UNPARK",
+		11: "CLEANUP_KIND_UNTHROTTLE",
+		12: "CLEANUP_KIND_PARK_BOOKED",
+		13: "CLEANUP_KIND_TRIM_WINDOWS",
 	}
 	CleanupKind_value = map[string]int32{
-		"CLEANUP_KIND_UNSPECIFIED":  0,
-		"CLEANUP_KIND_REVOKE_AGENT": 1,
-		"CLEANUP_KIND_REMOVE_AGENT": 2,
-		"CLEANUP_KIND_CANCEL":       3,
-		"CLEANUP_KIND_DROP_JOB":     4,
-		"CLEANUP_KIND_REMOVE_SWARM": 5,
-		"CLEANUP_KIND_FORGET_CALLS": 6,
-		"CLEANUP_KIND_RECORD_JOBS":  7,
+		"CLEANUP_KIND_UNSPECIFIED":     0,
+		"CLEANUP_KIND_REVOKE_AGENT":    1,
+		"CLEANUP_KIND_REMOVE_AGENT":    2,
+		"CLEANUP_KIND_CANCEL":          3,
+		"CLEANUP_KIND_DROP_JOB":        4,
+		"CLEANUP_KIND_REMOVE_SWARM":    5,
+		"CLEANUP_KIND_FORGET_CALLS":    6,
+		"CLEANUP_KIND_RECORD_JOBS":     7,
+		"CLEANUP_KIND_CANCEL_CHILDREN": 8,
+		"CLEANUP_KIND_DROP_MEMOS":      9,
+		"CLEANUP_KIND_UNPARK":          10,
+		"CLEANUP_KIND_UNTHROTTLE":      11,
+		"CLEANUP_KIND_PARK_BOOKED":     12,
+		"CLEANUP_KIND_TRIM_WINDOWS":    13,
 	}
 )
 
@@ -1723,6 +1746,20 @@ type Message struct {
 	// For a step, the canonical hash of its Send.
 	Content       []byte `protobuf:"bytes,22,opt,name=content,proto3" json:"content,omitempty"`
 	CorrelationId string `protobuf:"bytes,23,opt,name=correlation_id,json=correlationId,proto3" json:"correlation_id,omitempty"`
+	// The agent whose job it is in, if that is not the sender.
+	JobSender string `protobuf:"bytes,24,opt,name=job_sender,json=jobSender,proto3" json:"job_sender,omitempty"`
+	// The delivery that spawned it, and its level in the job's tree.
+	Parent uint64 `protobuf:"varint,25,opt,name=parent,proto3" json:"parent,omitempty"`
+	Depth  uint32 `protobuf:"varint,26,opt,name=depth,proto3" json:"depth,omitempty"`
+	// It was sent in the commit that finished a task. It has that task's parent, but its step is named within the whole job.
+	FollowUp bool `protobuf:"varint,27,opt,name=follow_up,json=followUp,proto3" json:"follow_up,omitempty"`
+	// In the order of their names.
+	Headers []*Header `protobuf:"bytes,28,rep,name=headers,proto3" json:"headers,omitempty"`
+	// 0 means 1.
+	Cost uint64 `protobuf:"varint,29,opt,name=cost,proto3" json:"cost,omitempty"`
+	// It waits for its prerequisites to end in any way, and so has Wait records in place of Edge records.
+	AfterEnded    bool `protobuf:"varint,30,opt,name=after_ended,json=afterEnded,proto3" json:"after_ended,omitempty"`
+	WithInputs    bool `protobuf:"varint,31,opt,name=with_inputs,json=withInputs,proto3" json:"with_inputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1918,6 +1955,305 @@ func (x *Message) GetCorrelationId() string {
 	return ""
 }
 
+func (x *Message) GetJobSender() string {
+	if x != nil {
+		return x.JobSender
+	}
+	return ""
+}
+
+func (x *Message) GetParent() uint64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+func (x *Message) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *Message) GetFollowUp() bool {
+	if x != nil {
+		return x.FollowUp
+	}
+	return false
+}
+
+func (x *Message) GetHeaders() []*Header {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *Message) GetCost() uint64 {
+	if x != nil {
+		return x.Cost
+	}
+	return 0
+}
+
+func (x *Message) GetAfterEnded() bool {
+	if x != nil {
+		return x.AfterEnded
+	}
+	return false
+}
+
+func (x *Message) GetWithInputs() bool {
+	if x != nil {
+		return x.WithInputs
+	}
+	return false
+}
+
+type Header struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Value         string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Header) Reset() {
+	*x = Header{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Header) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Header) ProtoMessage() {}
+
+func (x *Header) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Header.ProtoReflect.Descriptor instead.
+func (*Header) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Header) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Header) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+// Amount is a usage or a budget. Lists of them are in the order of their names.
+type Amount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Amount        uint64                 `protobuf:"varint,2,opt,name=amount,proto3" json:"amount,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Amount) Reset() {
+	*x = Amount{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Amount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Amount) ProtoMessage() {}
+
+func (x *Amount) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Amount.ProtoReflect.Descriptor instead.
+func (*Amount) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Amount) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Amount) GetAmount() uint64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
+// Wait is a message that has yet to end, and something that waits for it to: a suspended delivery or a blocked message.
+type Wait struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Awaited       uint64                 `protobuf:"varint,1,opt,name=awaited,proto3" json:"awaited,omitempty"`
+	Waiter        uint64                 `protobuf:"varint,2,opt,name=waiter,proto3" json:"waiter,omitempty"`
+	Swarm         string                 `protobuf:"bytes,3,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Wait) Reset() {
+	*x = Wait{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Wait) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Wait) ProtoMessage() {}
+
+func (x *Wait) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Wait.ProtoReflect.Descriptor instead.
+func (*Wait) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Wait) GetAwaited() uint64 {
+	if x != nil {
+		return x.Awaited
+	}
+	return 0
+}
+
+func (x *Wait) GetWaiter() uint64 {
+	if x != nil {
+		return x.Waiter
+	}
+	return 0
+}
+
+func (x *Wait) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+type Memo struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Swarm      string                 `protobuf:"bytes,1,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	DeliveryId uint64                 `protobuf:"varint,2,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
+	Name       string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Value      string                 `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
+	// The attempt that saved it.
+	Fence         uint64 `protobuf:"varint,5,opt,name=fence,proto3" json:"fence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Memo) Reset() {
+	*x = Memo{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Memo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Memo) ProtoMessage() {}
+
+func (x *Memo) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Memo.ProtoReflect.Descriptor instead.
+func (*Memo) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Memo) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Memo) GetDeliveryId() uint64 {
+	if x != nil {
+		return x.DeliveryId
+	}
+	return 0
+}
+
+func (x *Memo) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Memo) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Memo) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
 // Edge is a prerequisite that has yet to release a dependant. Both are messages.
 type Edge struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1930,7 +2266,7 @@ type Edge struct {
 
 func (x *Edge) Reset() {
 	*x = Edge{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1942,7 +2278,7 @@ func (x *Edge) String() string {
 func (*Edge) ProtoMessage() {}
 
 func (x *Edge) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1955,7 +2291,7 @@ func (x *Edge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edge.ProtoReflect.Descriptor instead.
 func (*Edge) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Edge) GetPrerequisite() uint64 {
@@ -1986,14 +2322,16 @@ type Verdict struct {
 	Swarm     string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
 	Spoiled   bool                   `protobuf:"varint,3,opt,name=spoiled,proto3" json:"spoiled,omitempty"`
 	// The message has been requeued, and the dependants that it cancelled have yet to be restored.
-	Requeued      bool `protobuf:"varint,4,opt,name=requeued,proto3" json:"requeued,omitempty"`
+	Requeued bool `protobuf:"varint,4,opt,name=requeued,proto3" json:"requeued,omitempty"`
+	// The message has ended, and has dead work. So it releases its Wait records, and not its Edge records.
+	WaitsOnly     bool `protobuf:"varint,5,opt,name=waits_only,json=waitsOnly,proto3" json:"waits_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2343,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2356,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Verdict) GetMessageId() uint64 {
@@ -2045,6 +2383,13 @@ func (x *Verdict) GetSpoiled() bool {
 func (x *Verdict) GetRequeued() bool {
 	if x != nil {
 		return x.Requeued
+	}
+	return false
+}
+
+func (x *Verdict) GetWaitsOnly() bool {
+	if x != nil {
+		return x.WaitsOnly
 	}
 	return false
 }
@@ -2087,13 +2432,30 @@ type Delivery struct {
 	Job string `protobuf:"bytes,25,opt,name=job,proto3" json:"job,omitempty"`
 	// Set if it is suspected of crashing its worker.
 	MaxConcurrency uint32 `protobuf:"varint,26,opt,name=max_concurrency,json=maxConcurrency,proto3" json:"max_concurrency,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Its message's parent.
+	Parent uint64 `protobuf:"varint,31,opt,name=parent,proto3" json:"parent,omitempty"`
+	// It is pending, and waits for its Wait records or for `available_ns`.
+	Suspended bool `protobuf:"varint,32,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	// Its suspension can end without any change in its job: it has a timeout, or waits for a message of another job.
+	WakesAlone bool `protobuf:"varint,33,opt,name=wakes_alone,json=wakesAlone,proto3" json:"wakes_alone,omitempty"`
+	// The `wait_for` of its last suspension, in order.
+	Inputs      []uint64  `protobuf:"varint,34,rep,packed,name=inputs,proto3" json:"inputs,omitempty"`
+	Usage       []*Amount `protobuf:"bytes,36,rep,name=usage,proto3" json:"usage,omitempty"`
+	FairnessKey string    `protobuf:"bytes,37,opt,name=fairness_key,json=fairnessKey,proto3" json:"fairness_key,omitempty"`
+	// The rest apply only while it is ready. `turn` is the revision at which it became the next of its key's tasks.
+	Turn uint64 `protobuf:"varint,38,opt,name=turn,proto3" json:"turn,omitempty"`
+	// It is set aside until this throttle may have room for its key.
+	ThrottledBy string `protobuf:"bytes,39,opt,name=throttled_by,json=throttledBy,proto3" json:"throttled_by,omitempty"`
+	// It is set aside until its job is resumed.
+	Parked        bool     `protobuf:"varint,40,opt,name=parked,proto3" json:"parked,omitempty"`
+	Booking       *Booking `protobuf:"bytes,41,opt,name=booking,proto3" json:"booking,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2105,7 +2467,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2118,7 +2480,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{18}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -2310,6 +2672,201 @@ func (x *Delivery) GetMaxConcurrency() uint32 {
 	return 0
 }
 
+func (x *Delivery) GetParent() uint64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+func (x *Delivery) GetSuspended() bool {
+	if x != nil {
+		return x.Suspended
+	}
+	return false
+}
+
+func (x *Delivery) GetWakesAlone() bool {
+	if x != nil {
+		return x.WakesAlone
+	}
+	return false
+}
+
+func (x *Delivery) GetInputs() []uint64 {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *Delivery) GetUsage() []*Amount {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *Delivery) GetFairnessKey() string {
+	if x != nil {
+		return x.FairnessKey
+	}
+	return ""
+}
+
+func (x *Delivery) GetTurn() uint64 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+func (x *Delivery) GetThrottledBy() string {
+	if x != nil {
+		return x.ThrottledBy
+	}
+	return ""
+}
+
+func (x *Delivery) GetParked() bool {
+	if x != nil {
+		return x.Parked
+	}
+	return false
+}
+
+func (x *Delivery) GetBooking() *Booking {
+	if x != nil {
+		return x.Booking
+	}
+	return nil
+}
+
+// Booking is the room that throttles keep for a task which a Take could not start.
+type Booking struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A serial. The lower goes first.
+	Ticket uint64 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// The task's cost.
+	Units  uint64         `protobuf:"varint,2,opt,name=units,proto3" json:"units,omitempty"`
+	Limits []*BookedLimit `protobuf:"bytes,3,rep,name=limits,proto3" json:"limits,omitempty"`
+	// When it lapses, on the cluster clock. 0 until it has the room.
+	EndsNs        int64 `protobuf:"varint,4,opt,name=ends_ns,json=endsNs,proto3" json:"ends_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Booking) Reset() {
+	*x = Booking{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Booking) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Booking) ProtoMessage() {}
+
+func (x *Booking) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Booking.ProtoReflect.Descriptor instead.
+func (*Booking) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Booking) GetTicket() uint64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+func (x *Booking) GetUnits() uint64 {
+	if x != nil {
+		return x.Units
+	}
+	return 0
+}
+
+func (x *Booking) GetLimits() []*BookedLimit {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Booking) GetEndsNs() int64 {
+	if x != nil {
+		return x.EndsNs
+	}
+	return 0
+}
+
+type BookedLimit struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Throttle string                 `protobuf:"bytes,1,opt,name=throttle,proto3" json:"throttle,omitempty"`
+	// The task's fairness key, if the throttle counts each key separately.
+	Key           string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BookedLimit) Reset() {
+	*x = BookedLimit{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BookedLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BookedLimit) ProtoMessage() {}
+
+func (x *BookedLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BookedLimit.ProtoReflect.Descriptor instead.
+func (*BookedLimit) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *BookedLimit) GetThrottle() string {
+	if x != nil {
+		return x.Throttle
+	}
+	return ""
+}
+
+func (x *BookedLimit) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
 type Attempt struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Number    uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
@@ -2320,14 +2877,18 @@ type Attempt struct {
 	EndedMs   int64                  `protobuf:"varint,6,opt,name=ended_ms,json=endedMs,proto3" json:"ended_ms,omitempty"`
 	Cause     string                 `protobuf:"bytes,7,opt,name=cause,proto3" json:"cause,omitempty"`
 	// Set if the holder ended it.
-	Outcome       api.Outcome `protobuf:"varint,8,opt,name=outcome,proto3,enum=ruche.v1.Outcome" json:"outcome,omitempty"`
+	Outcome api.Outcome `protobuf:"varint,8,opt,name=outcome,proto3,enum=ruche.v1.Outcome" json:"outcome,omitempty"`
+	// A Finish came after it had ended, and its usage has been counted.
+	LateUsageCounted bool `protobuf:"varint,9,opt,name=late_usage_counted,json=lateUsageCounted,proto3" json:"late_usage_counted,omitempty"`
+	// The name of the last memo that came after it had ended, and whose usage has been counted.
+	LateMemo      string `protobuf:"bytes,10,opt,name=late_memo,json=lateMemo,proto3" json:"late_memo,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2339,7 +2900,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2352,7 +2913,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{19}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -2411,6 +2972,20 @@ func (x *Attempt) GetOutcome() api.Outcome {
 	return api.Outcome(0)
 }
 
+func (x *Attempt) GetLateUsageCounted() bool {
+	if x != nil {
+		return x.LateUsageCounted
+	}
+	return false
+}
+
+func (x *Attempt) GetLateMemo() string {
+	if x != nil {
+		return x.LateMemo
+	}
+	return ""
+}
+
 type Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Swarm         string                 `protobuf:"bytes,1,opt,name=swarm,proto3" json:"swarm,omitempty"`
@@ -2425,7 +3000,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2437,7 +3012,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2450,7 +3025,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{20}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Entry) GetSwarm() string {
@@ -2508,7 +3083,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2520,7 +3095,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2533,7 +3108,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{21}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Tombstone) GetRevision() uint64 {
@@ -2589,7 +3164,7 @@ type Conflict struct {
 
 func (x *Conflict) Reset() {
 	*x = Conflict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2601,7 +3176,7 @@ func (x *Conflict) String() string {
 func (*Conflict) ProtoMessage() {}
 
 func (x *Conflict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2614,7 +3189,7 @@ func (x *Conflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
 func (*Conflict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{22}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Conflict) GetId() uint64 {
@@ -2754,7 +3329,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +3341,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2779,7 +3354,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{23}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Outcome) GetOperation() string {
@@ -2838,7 +3413,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2850,7 +3425,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2863,7 +3438,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{24}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Receipt) GetSerial() uint64 {
@@ -2928,7 +3503,7 @@ type Client struct {
 
 func (x *Client) Reset() {
 	*x = Client{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2940,7 +3515,7 @@ func (x *Client) String() string {
 func (*Client) ProtoMessage() {}
 
 func (x *Client) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2953,7 +3528,7 @@ func (x *Client) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Client.ProtoReflect.Descriptor instead.
 func (*Client) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{25}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Client) GetSerial() uint64 {
@@ -3023,7 +3598,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3035,7 +3610,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3048,7 +3623,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{26}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Call) GetClient() uint64 {
@@ -3086,7 +3661,7 @@ type Events struct {
 
 func (x *Events) Reset() {
 	*x = Events{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3098,7 +3673,7 @@ func (x *Events) String() string {
 func (*Events) ProtoMessage() {}
 
 func (x *Events) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3111,7 +3686,7 @@ func (x *Events) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Events.ProtoReflect.Descriptor instead.
 func (*Events) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{27}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Events) GetSwarm() string {
@@ -3150,7 +3725,7 @@ type Ending struct {
 
 func (x *Ending) Reset() {
 	*x = Ending{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3162,7 +3737,7 @@ func (x *Ending) String() string {
 func (*Ending) ProtoMessage() {}
 
 func (x *Ending) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3175,7 +3750,7 @@ func (x *Ending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ending.ProtoReflect.Descriptor instead.
 func (*Ending) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{28}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Ending) GetActor() string {
@@ -3217,7 +3792,7 @@ type ReservedName struct {
 
 func (x *ReservedName) Reset() {
 	*x = ReservedName{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3229,7 +3804,7 @@ func (x *ReservedName) String() string {
 func (*ReservedName) ProtoMessage() {}
 
 func (x *ReservedName) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3242,7 +3817,7 @@ func (x *ReservedName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservedName.ProtoReflect.Descriptor instead.
 func (*ReservedName) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{29}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReservedName) GetSwarm() string {
@@ -3276,14 +3851,24 @@ type Job struct {
 	// Counts the deliveries that have been purged, by ruche.v1.DeliveryState.
 	Purged []uint64 `protobuf:"varint,8,rep,packed,name=purged,proto3" json:"purged,omitempty"`
 	// It was cancelled while it was open, so some of it may never have been sent.
-	CutShort      bool `protobuf:"varint,9,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
+	CutShort bool      `protobuf:"varint,9,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
+	Usage    []*Amount `protobuf:"bytes,10,rep,name=usage,proto3" json:"usage,omitempty"`
+	Budget   []*Amount `protobuf:"bytes,11,rep,name=budget,proto3" json:"budget,omitempty"`
+	// Set by SetJob. Being over its budget pauses it too.
+	Paused bool `protobuf:"varint,12,opt,name=paused,proto3" json:"paused,omitempty"`
+	// 0 for the default.
+	MaxDepth uint32 `protobuf:"varint,13,opt,name=max_depth,json=maxDepth,proto3" json:"max_depth,omitempty"`
+	MaxTasks uint64 `protobuf:"varint,14,opt,name=max_tasks,json=maxTasks,proto3" json:"max_tasks,omitempty"`
+	Spawned  uint64 `protobuf:"varint,15,opt,name=spawned,proto3" json:"spawned,omitempty"`
+	// SetJob created it, and no message has been sent to it yet.
+	Unsent        bool `protobuf:"varint,16,opt,name=unsent,proto3" json:"unsent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3295,7 +3880,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3308,7 +3893,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{30}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Job) GetSerial() uint64 {
@@ -3374,6 +3959,612 @@ func (x *Job) GetCutShort() bool {
 	return false
 }
 
+func (x *Job) GetUsage() []*Amount {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *Job) GetBudget() []*Amount {
+	if x != nil {
+		return x.Budget
+	}
+	return nil
+}
+
+func (x *Job) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Job) GetMaxDepth() uint32 {
+	if x != nil {
+		return x.MaxDepth
+	}
+	return 0
+}
+
+func (x *Job) GetMaxTasks() uint64 {
+	if x != nil {
+		return x.MaxTasks
+	}
+	return 0
+}
+
+func (x *Job) GetSpawned() uint64 {
+	if x != nil {
+		return x.Spawned
+	}
+	return 0
+}
+
+func (x *Job) GetUnsent() bool {
+	if x != nil {
+		return x.Unsent
+	}
+	return false
+}
+
+// QueueSettings exists only while it differs from the defaults.
+type QueueSettings struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Swarm     string                 `protobuf:"bytes,1,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Paused    bool                   `protobuf:"varint,3,opt,name=paused,proto3" json:"paused,omitempty"`
+	Throttles []string               `protobuf:"bytes,4,rep,name=throttles,proto3" json:"throttles,omitempty"`
+	// A workload record states it.
+	Stated        bool `protobuf:"varint,5,opt,name=stated,proto3" json:"stated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueSettings) Reset() {
+	*x = QueueSettings{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueSettings) ProtoMessage() {}
+
+func (x *QueueSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueSettings.ProtoReflect.Descriptor instead.
+func (*QueueSettings) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *QueueSettings) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *QueueSettings) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *QueueSettings) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *QueueSettings) GetThrottles() []string {
+	if x != nil {
+		return x.Throttles
+	}
+	return nil
+}
+
+func (x *QueueSettings) GetStated() bool {
+	if x != nil {
+		return x.Stated
+	}
+	return false
+}
+
+type Throttle struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Serial      uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Swarm       string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Name        string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Concurrency uint32                 `protobuf:"varint,4,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	Rate        uint64                 `protobuf:"varint,5,opt,name=rate,proto3" json:"rate,omitempty"`
+	PerNs       int64                  `protobuf:"varint,6,opt,name=per_ns,json=perNs,proto3" json:"per_ns,omitempty"`
+	PerKey      bool                   `protobuf:"varint,7,opt,name=per_key,json=perKey,proto3" json:"per_key,omitempty"`
+	// Absent while it is fully open.
+	CoolDown *CoolDown `protobuf:"bytes,8,opt,name=cool_down,json=coolDown,proto3" json:"cool_down,omitempty"`
+	// A workload record states it.
+	Stated        bool `protobuf:"varint,9,opt,name=stated,proto3" json:"stated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Throttle) Reset() {
+	*x = Throttle{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Throttle) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Throttle) ProtoMessage() {}
+
+func (x *Throttle) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Throttle.ProtoReflect.Descriptor instead.
+func (*Throttle) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *Throttle) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Throttle) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Throttle) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Throttle) GetConcurrency() uint32 {
+	if x != nil {
+		return x.Concurrency
+	}
+	return 0
+}
+
+func (x *Throttle) GetRate() uint64 {
+	if x != nil {
+		return x.Rate
+	}
+	return 0
+}
+
+func (x *Throttle) GetPerNs() int64 {
+	if x != nil {
+		return x.PerNs
+	}
+	return 0
+}
+
+func (x *Throttle) GetPerKey() bool {
+	if x != nil {
+		return x.PerKey
+	}
+	return false
+}
+
+func (x *Throttle) GetCoolDown() *CoolDown {
+	if x != nil {
+		return x.CoolDown
+	}
+	return nil
+}
+
+func (x *Throttle) GetStated() bool {
+	if x != nil {
+		return x.Stated
+	}
+	return false
+}
+
+type CoolDown struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 0 while the throttle is closed, and from 1 on while it reopens.
+	Step uint32 `protobuf:"varint,1,opt,name=step,proto3" json:"step,omitempty"`
+	// When this step ends, and how long each later one lasts.
+	EndsNs int64 `protobuf:"varint,2,opt,name=ends_ns,json=endsNs,proto3" json:"ends_ns,omitempty"`
+	StepNs int64 `protobuf:"varint,3,opt,name=step_ns,json=stepNs,proto3" json:"step_ns,omitempty"`
+	// How many more tasks may start in this step.
+	Starts        uint32 `protobuf:"varint,4,opt,name=starts,proto3" json:"starts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CoolDown) Reset() {
+	*x = CoolDown{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CoolDown) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CoolDown) ProtoMessage() {}
+
+func (x *CoolDown) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CoolDown.ProtoReflect.Descriptor instead.
+func (*CoolDown) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *CoolDown) GetStep() uint32 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+func (x *CoolDown) GetEndsNs() int64 {
+	if x != nil {
+		return x.EndsNs
+	}
+	return 0
+}
+
+func (x *CoolDown) GetStepNs() int64 {
+	if x != nil {
+		return x.StepNs
+	}
+	return 0
+}
+
+func (x *CoolDown) GetStarts() uint32 {
+	if x != nil {
+		return x.Starts
+	}
+	return 0
+}
+
+// RateWindow holds the recent starts under a throttle, for one fairness key or for all.
+type RateWindow struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Serial   uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Swarm    string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Throttle string                 `protobuf:"bytes,3,opt,name=throttle,proto3" json:"throttle,omitempty"`
+	Key      string                 `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	// Starts that are close in time share a slot. Each slot has its units, and the time of its last start on the cluster
+	// clock. The oldest is first.
+	Units     []uint64 `protobuf:"varint,5,rep,packed,name=units,proto3" json:"units,omitempty"`
+	StartedNs []int64  `protobuf:"varint,6,rep,packed,name=started_ns,json=startedNs,proto3" json:"started_ns,omitempty"`
+	// When the last slot had its first start, on the cluster clock.
+	SlotBeganNs int64 `protobuf:"varint,7,opt,name=slot_began_ns,json=slotBeganNs,proto3" json:"slot_began_ns,omitempty"`
+	// The throttle's period when this was last written. It only says when to look at the window again.
+	PerNs         int64 `protobuf:"varint,8,opt,name=per_ns,json=perNs,proto3" json:"per_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RateWindow) Reset() {
+	*x = RateWindow{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RateWindow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RateWindow) ProtoMessage() {}
+
+func (x *RateWindow) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RateWindow.ProtoReflect.Descriptor instead.
+func (*RateWindow) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *RateWindow) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *RateWindow) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *RateWindow) GetThrottle() string {
+	if x != nil {
+		return x.Throttle
+	}
+	return ""
+}
+
+func (x *RateWindow) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *RateWindow) GetUnits() []uint64 {
+	if x != nil {
+		return x.Units
+	}
+	return nil
+}
+
+func (x *RateWindow) GetStartedNs() []int64 {
+	if x != nil {
+		return x.StartedNs
+	}
+	return nil
+}
+
+func (x *RateWindow) GetSlotBeganNs() int64 {
+	if x != nil {
+		return x.SlotBeganNs
+	}
+	return 0
+}
+
+func (x *RateWindow) GetPerNs() int64 {
+	if x != nil {
+		return x.PerNs
+	}
+	return 0
+}
+
+type Schedule struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Serial   uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Swarm    string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Name     string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Owner    string                 `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	Cron     string                 `protobuf:"bytes,5,opt,name=cron,proto3" json:"cron,omitempty"`
+	TimeZone string                 `protobuf:"bytes,6,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	// A ruche.v1.SendRequest, with its defaults filled in.
+	Send    []byte      `protobuf:"bytes,7,opt,name=send,proto3" json:"send,omitempty"`
+	Overlap api.Overlap `protobuf:"varint,8,opt,name=overlap,proto3,enum=ruche.v1.Overlap" json:"overlap,omitempty"`
+	Paused  bool        `protobuf:"varint,9,opt,name=paused,proto3" json:"paused,omitempty"`
+	// While this is not 0, it waits for the coordinator to plan its first occurrence after `after_ms`. It is a serial.
+	Plan    uint64 `protobuf:"varint,10,opt,name=plan,proto3" json:"plan,omitempty"`
+	AfterMs int64  `protobuf:"varint,11,opt,name=after_ms,json=afterMs,proto3" json:"after_ms,omitempty"`
+	// The planned occurrence, as wall time and on the calendar clock. 0 if there is none.
+	NextMs int64 `protobuf:"varint,12,opt,name=next_ms,json=nextMs,proto3" json:"next_ms,omitempty"`
+	NextNs int64 `protobuf:"varint,13,opt,name=next_ns,json=nextNs,proto3" json:"next_ns,omitempty"`
+	LastMs int64 `protobuf:"varint,14,opt,name=last_ms,json=lastMs,proto3" json:"last_ms,omitempty"`
+	// The owner at that time, a slash and the job.
+	LastJob string `protobuf:"bytes,15,opt,name=last_job,json=lastJob,proto3" json:"last_job,omitempty"`
+	Sent    uint64 `protobuf:"varint,16,opt,name=sent,proto3" json:"sent,omitempty"`
+	Skipped uint64 `protobuf:"varint,17,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	Problem string `protobuf:"bytes,18,opt,name=problem,proto3" json:"problem,omitempty"`
+	// A workload record states it.
+	Stated        bool `protobuf:"varint,19,opt,name=stated,proto3" json:"stated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schedule) Reset() {
+	*x = Schedule{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schedule) ProtoMessage() {}
+
+func (x *Schedule) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
+func (*Schedule) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *Schedule) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Schedule) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Schedule) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Schedule) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Schedule) GetCron() string {
+	if x != nil {
+		return x.Cron
+	}
+	return ""
+}
+
+func (x *Schedule) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
+func (x *Schedule) GetSend() []byte {
+	if x != nil {
+		return x.Send
+	}
+	return nil
+}
+
+func (x *Schedule) GetOverlap() api.Overlap {
+	if x != nil {
+		return x.Overlap
+	}
+	return api.Overlap(0)
+}
+
+func (x *Schedule) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Schedule) GetPlan() uint64 {
+	if x != nil {
+		return x.Plan
+	}
+	return 0
+}
+
+func (x *Schedule) GetAfterMs() int64 {
+	if x != nil {
+		return x.AfterMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetNextMs() int64 {
+	if x != nil {
+		return x.NextMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetNextNs() int64 {
+	if x != nil {
+		return x.NextNs
+	}
+	return 0
+}
+
+func (x *Schedule) GetLastMs() int64 {
+	if x != nil {
+		return x.LastMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetLastJob() string {
+	if x != nil {
+		return x.LastJob
+	}
+	return ""
+}
+
+func (x *Schedule) GetSent() uint64 {
+	if x != nil {
+		return x.Sent
+	}
+	return 0
+}
+
+func (x *Schedule) GetSkipped() uint64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+func (x *Schedule) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *Schedule) GetStated() bool {
+	if x != nil {
+		return x.Stated
+	}
+	return false
+}
+
 // ClaimWaiter is the place in line of a Claim that waits.
 type ClaimWaiter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3399,7 +4590,7 @@ type ClaimWaiter struct {
 
 func (x *ClaimWaiter) Reset() {
 	*x = ClaimWaiter{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3411,7 +4602,7 @@ func (x *ClaimWaiter) String() string {
 func (*ClaimWaiter) ProtoMessage() {}
 
 func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3424,7 +4615,7 @@ func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimWaiter.ProtoReflect.Descriptor instead.
 func (*ClaimWaiter) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{31}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ClaimWaiter) GetTicket() uint64 {
@@ -3524,7 +4715,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3536,7 +4727,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3549,7 +4740,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Cleanup) GetTurn() uint64 {
@@ -3619,7 +4810,7 @@ var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xed\x04\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xed\x04\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -3801,7 +4992,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05Inbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x04R\x04last\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\x92\x05\n" +
+	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\x84\a\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x16\n" +
@@ -3833,17 +5024,47 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x03job\x18\x14 \x01(\tR\x03job\x12\x12\n" +
 	"\x04step\x18\x15 \x01(\tR\x04step\x12\x18\n" +
 	"\acontent\x18\x16 \x01(\fR\acontent\x12%\n" +
-	"\x0ecorrelation_id\x18\x17 \x01(\tR\rcorrelationId\"^\n" +
+	"\x0ecorrelation_id\x18\x17 \x01(\tR\rcorrelationId\x12\x1d\n" +
+	"\n" +
+	"job_sender\x18\x18 \x01(\tR\tjobSender\x12\x16\n" +
+	"\x06parent\x18\x19 \x01(\x04R\x06parent\x12\x14\n" +
+	"\x05depth\x18\x1a \x01(\rR\x05depth\x12\x1b\n" +
+	"\tfollow_up\x18\x1b \x01(\bR\bfollowUp\x120\n" +
+	"\aheaders\x18\x1c \x03(\v2\x16.ruche.store.v1.HeaderR\aheaders\x12\x12\n" +
+	"\x04cost\x18\x1d \x01(\x04R\x04cost\x12\x1f\n" +
+	"\vafter_ended\x18\x1e \x01(\bR\n" +
+	"afterEnded\x12\x1f\n" +
+	"\vwith_inputs\x18\x1f \x01(\bR\n" +
+	"withInputs\"2\n" +
+	"\x06Header\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"4\n" +
+	"\x06Amount\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06amount\x18\x02 \x01(\x04R\x06amount\"N\n" +
+	"\x04Wait\x12\x18\n" +
+	"\aawaited\x18\x01 \x01(\x04R\aawaited\x12\x16\n" +
+	"\x06waiter\x18\x02 \x01(\x04R\x06waiter\x12\x14\n" +
+	"\x05swarm\x18\x03 \x01(\tR\x05swarm\"}\n" +
+	"\x04Memo\x12\x14\n" +
+	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x1f\n" +
+	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
+	"deliveryId\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x04 \x01(\tR\x05value\x12\x14\n" +
+	"\x05fence\x18\x05 \x01(\x04R\x05fence\"^\n" +
 	"\x04Edge\x12\"\n" +
 	"\fprerequisite\x18\x01 \x01(\x04R\fprerequisite\x12\x1c\n" +
 	"\tdependant\x18\x02 \x01(\x04R\tdependant\x12\x14\n" +
-	"\x05swarm\x18\x03 \x01(\tR\x05swarm\"t\n" +
+	"\x05swarm\x18\x03 \x01(\tR\x05swarm\"\x93\x01\n" +
 	"\aVerdict\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\x04R\tmessageId\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x18\n" +
 	"\aspoiled\x18\x03 \x01(\bR\aspoiled\x12\x1a\n" +
-	"\brequeued\x18\x04 \x01(\bR\brequeued\"\x99\x06\n" +
+	"\brequeued\x18\x04 \x01(\bR\brequeued\x12\x1d\n" +
+	"\n" +
+	"waits_only\x18\x05 \x01(\bR\twaitsOnly\"\xdb\b\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -3878,7 +5099,26 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\vprogress_ms\x18\x18 \x01(\x03R\n" +
 	"progressMs\x12\x10\n" +
 	"\x03job\x18\x19 \x01(\tR\x03job\x12'\n" +
-	"\x0fmax_concurrency\x18\x1a \x01(\rR\x0emaxConcurrency\"\xe6\x01\n" +
+	"\x0fmax_concurrency\x18\x1a \x01(\rR\x0emaxConcurrency\x12\x16\n" +
+	"\x06parent\x18\x1f \x01(\x04R\x06parent\x12\x1c\n" +
+	"\tsuspended\x18  \x01(\bR\tsuspended\x12\x1f\n" +
+	"\vwakes_alone\x18! \x01(\bR\n" +
+	"wakesAlone\x12\x16\n" +
+	"\x06inputs\x18\" \x03(\x04R\x06inputs\x12,\n" +
+	"\x05usage\x18$ \x03(\v2\x16.ruche.store.v1.AmountR\x05usage\x12!\n" +
+	"\ffairness_key\x18% \x01(\tR\vfairnessKey\x12\x12\n" +
+	"\x04turn\x18& \x01(\x04R\x04turn\x12!\n" +
+	"\fthrottled_by\x18' \x01(\tR\vthrottledBy\x12\x16\n" +
+	"\x06parked\x18( \x01(\bR\x06parked\x121\n" +
+	"\abooking\x18) \x01(\v2\x17.ruche.store.v1.BookingR\abooking\"\x85\x01\n" +
+	"\aBooking\x12\x16\n" +
+	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x14\n" +
+	"\x05units\x18\x02 \x01(\x04R\x05units\x123\n" +
+	"\x06limits\x18\x03 \x03(\v2\x1b.ruche.store.v1.BookedLimitR\x06limits\x12\x17\n" +
+	"\aends_ns\x18\x04 \x01(\x03R\x06endsNs\";\n" +
+	"\vBookedLimit\x12\x1a\n" +
+	"\bthrottle\x18\x01 \x01(\tR\bthrottle\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"\xb1\x02\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x1a\n" +
@@ -3888,7 +5128,10 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"started_ms\x18\x05 \x01(\x03R\tstartedMs\x12\x19\n" +
 	"\bended_ms\x18\x06 \x01(\x03R\aendedMs\x12\x14\n" +
 	"\x05cause\x18\a \x01(\tR\x05cause\x12+\n" +
-	"\aoutcome\x18\b \x01(\x0e2\x11.ruche.v1.OutcomeR\aoutcome\"\x98\x01\n" +
+	"\aoutcome\x18\b \x01(\x0e2\x11.ruche.v1.OutcomeR\aoutcome\x12,\n" +
+	"\x12late_usage_counted\x18\t \x01(\bR\x10lateUsageCounted\x12\x1b\n" +
+	"\tlate_memo\x18\n" +
+	" \x01(\tR\blateMemo\"\x98\x01\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
@@ -3966,7 +5209,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\aimposed\x18\x04 \x01(\bR\aimposed\"8\n" +
 	"\fReservedName\x12\x14\n" +
 	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xf8\x01\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xda\x03\n" +
 	"\x03Job\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
@@ -3977,7 +5220,68 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\vfinished_ns\x18\a \x01(\x03R\n" +
 	"finishedNs\x12\x16\n" +
 	"\x06purged\x18\b \x03(\x04R\x06purged\x12\x1b\n" +
-	"\tcut_short\x18\t \x01(\bR\bcutShort\"\xbf\x02\n" +
+	"\tcut_short\x18\t \x01(\bR\bcutShort\x12,\n" +
+	"\x05usage\x18\n" +
+	" \x03(\v2\x16.ruche.store.v1.AmountR\x05usage\x12.\n" +
+	"\x06budget\x18\v \x03(\v2\x16.ruche.store.v1.AmountR\x06budget\x12\x16\n" +
+	"\x06paused\x18\f \x01(\bR\x06paused\x12\x1b\n" +
+	"\tmax_depth\x18\r \x01(\rR\bmaxDepth\x12\x1b\n" +
+	"\tmax_tasks\x18\x0e \x01(\x04R\bmaxTasks\x12\x18\n" +
+	"\aspawned\x18\x0f \x01(\x04R\aspawned\x12\x16\n" +
+	"\x06unsent\x18\x10 \x01(\bR\x06unsent\"\x87\x01\n" +
+	"\rQueueSettings\x12\x14\n" +
+	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
+	"\x06paused\x18\x03 \x01(\bR\x06paused\x12\x1c\n" +
+	"\tthrottles\x18\x04 \x03(\tR\tthrottles\x12\x16\n" +
+	"\x06stated\x18\x05 \x01(\bR\x06stated\"\x81\x02\n" +
+	"\bThrottle\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12 \n" +
+	"\vconcurrency\x18\x04 \x01(\rR\vconcurrency\x12\x12\n" +
+	"\x04rate\x18\x05 \x01(\x04R\x04rate\x12\x15\n" +
+	"\x06per_ns\x18\x06 \x01(\x03R\x05perNs\x12\x17\n" +
+	"\aper_key\x18\a \x01(\bR\x06perKey\x125\n" +
+	"\tcool_down\x18\b \x01(\v2\x18.ruche.store.v1.CoolDownR\bcoolDown\x12\x16\n" +
+	"\x06stated\x18\t \x01(\bR\x06stated\"h\n" +
+	"\bCoolDown\x12\x12\n" +
+	"\x04step\x18\x01 \x01(\rR\x04step\x12\x17\n" +
+	"\aends_ns\x18\x02 \x01(\x03R\x06endsNs\x12\x17\n" +
+	"\astep_ns\x18\x03 \x01(\x03R\x06stepNs\x12\x16\n" +
+	"\x06starts\x18\x04 \x01(\rR\x06starts\"\xd8\x01\n" +
+	"\n" +
+	"RateWindow\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x1a\n" +
+	"\bthrottle\x18\x03 \x01(\tR\bthrottle\x12\x10\n" +
+	"\x03key\x18\x04 \x01(\tR\x03key\x12\x14\n" +
+	"\x05units\x18\x05 \x03(\x04R\x05units\x12\x1d\n" +
+	"\n" +
+	"started_ns\x18\x06 \x03(\x03R\tstartedNs\x12\"\n" +
+	"\rslot_began_ns\x18\a \x01(\x03R\vslotBeganNs\x12\x15\n" +
+	"\x06per_ns\x18\b \x01(\x03R\x05perNs\"\xe1\x03\n" +
+	"\bSchedule\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x12\n" +
+	"\x04cron\x18\x05 \x01(\tR\x04cron\x12\x1b\n" +
+	"\ttime_zone\x18\x06 \x01(\tR\btimeZone\x12\x12\n" +
+	"\x04send\x18\a \x01(\fR\x04send\x12+\n" +
+	"\aoverlap\x18\b \x01(\x0e2\x11.ruche.v1.OverlapR\aoverlap\x12\x16\n" +
+	"\x06paused\x18\t \x01(\bR\x06paused\x12\x12\n" +
+	"\x04plan\x18\n" +
+	" \x01(\x04R\x04plan\x12\x19\n" +
+	"\bafter_ms\x18\v \x01(\x03R\aafterMs\x12\x17\n" +
+	"\anext_ms\x18\f \x01(\x03R\x06nextMs\x12\x17\n" +
+	"\anext_ns\x18\r \x01(\x03R\x06nextNs\x12\x17\n" +
+	"\alast_ms\x18\x0e \x01(\x03R\x06lastMs\x12\x19\n" +
+	"\blast_job\x18\x0f \x01(\tR\alastJob\x12\x12\n" +
+	"\x04sent\x18\x10 \x01(\x04R\x04sent\x12\x18\n" +
+	"\askipped\x18\x11 \x01(\x04R\askipped\x12\x18\n" +
+	"\aproblem\x18\x12 \x01(\tR\aproblem\x12\x16\n" +
+	"\x06stated\x18\x13 \x01(\bR\x06stated\"\xbf\x02\n" +
 	"\vClaimWaiter\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
@@ -4000,7 +5304,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05cause\x18\x06 \x01(\tR\x05cause\x12\x17\n" +
 	"\anext_id\x18\a \x01(\x04R\x06nextId\x12\x1b\n" +
 	"\tnext_name\x18\b \x01(\tR\bnextName\x12\x17\n" +
-	"\alast_id\x18\t \x01(\x04R\x06lastId*\xf9\x01\n" +
+	"\alast_id\x18\t \x01(\x04R\x06lastId*\xab\x03\n" +
 	"\vCleanupKind\x12\x1c\n" +
 	"\x18CLEANUP_KIND_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19CLEANUP_KIND_REVOKE_AGENT\x10\x01\x12\x1d\n" +
@@ -4009,7 +5313,14 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x15CLEANUP_KIND_DROP_JOB\x10\x04\x12\x1d\n" +
 	"\x19CLEANUP_KIND_REMOVE_SWARM\x10\x05\x12\x1d\n" +
 	"\x19CLEANUP_KIND_FORGET_CALLS\x10\x06\x12\x1c\n" +
-	"\x18CLEANUP_KIND_RECORD_JOBS\x10\aB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
+	"\x18CLEANUP_KIND_RECORD_JOBS\x10\a\x12 \n" +
+	"\x1cCLEANUP_KIND_CANCEL_CHILDREN\x10\b\x12\x1b\n" +
+	"\x17CLEANUP_KIND_DROP_MEMOS\x10\t\x12\x17\n" +
+	"\x13CLEANUP_KIND_UNPARK\x10\n" +
+	"\x12\x1b\n" +
+	"\x17CLEANUP_KIND_UNTHROTTLE\x10\v\x12\x1c\n" +
+	"\x18CLEANUP_KIND_PARK_BOOKED\x10\f\x12\x1d\n" +
+	"\x19CLEANUP_KIND_TRIM_WINDOWS\x10\rB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
 
 var (
 	file_ruche_store_v1_state_proto_rawDescOnce sync.Once
@@ -4024,7 +5335,7 @@ func file_ruche_store_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_store_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_ruche_store_v1_state_proto_goTypes = []any{
 	(CleanupKind)(0),         // 0: ruche.store.v1.CleanupKind
 	(*Root)(nil),             // 1: ruche.store.v1.Root
@@ -4043,54 +5354,74 @@ var file_ruche_store_v1_state_proto_goTypes = []any{
 	(*Resource)(nil),         // 14: ruche.store.v1.Resource
 	(*Inbox)(nil),            // 15: ruche.store.v1.Inbox
 	(*Message)(nil),          // 16: ruche.store.v1.Message
-	(*Edge)(nil),             // 17: ruche.store.v1.Edge
-	(*Verdict)(nil),          // 18: ruche.store.v1.Verdict
-	(*Delivery)(nil),         // 19: ruche.store.v1.Delivery
-	(*Attempt)(nil),          // 20: ruche.store.v1.Attempt
-	(*Entry)(nil),            // 21: ruche.store.v1.Entry
-	(*Tombstone)(nil),        // 22: ruche.store.v1.Tombstone
-	(*Conflict)(nil),         // 23: ruche.store.v1.Conflict
-	(*Outcome)(nil),          // 24: ruche.store.v1.Outcome
-	(*Receipt)(nil),          // 25: ruche.store.v1.Receipt
-	(*Client)(nil),           // 26: ruche.store.v1.Client
-	(*Call)(nil),             // 27: ruche.store.v1.Call
-	(*Events)(nil),           // 28: ruche.store.v1.Events
-	(*Ending)(nil),           // 29: ruche.store.v1.Ending
-	(*ReservedName)(nil),     // 30: ruche.store.v1.ReservedName
-	(*Job)(nil),              // 31: ruche.store.v1.Job
-	(*ClaimWaiter)(nil),      // 32: ruche.store.v1.ClaimWaiter
-	(*Cleanup)(nil),          // 33: ruche.store.v1.Cleanup
-	(api.Action)(0),          // 34: ruche.v1.Action
-	(api.RequestState)(0),    // 35: ruche.v1.RequestState
-	(api.DeliveryState)(0),   // 36: ruche.v1.DeliveryState
-	(api.Outcome)(0),         // 37: ruche.v1.Outcome
-	(api.ConflictKind)(0),    // 38: ruche.v1.ConflictKind
-	(api.Resolution)(0),      // 39: ruche.v1.Resolution
+	(*Header)(nil),           // 17: ruche.store.v1.Header
+	(*Amount)(nil),           // 18: ruche.store.v1.Amount
+	(*Wait)(nil),             // 19: ruche.store.v1.Wait
+	(*Memo)(nil),             // 20: ruche.store.v1.Memo
+	(*Edge)(nil),             // 21: ruche.store.v1.Edge
+	(*Verdict)(nil),          // 22: ruche.store.v1.Verdict
+	(*Delivery)(nil),         // 23: ruche.store.v1.Delivery
+	(*Booking)(nil),          // 24: ruche.store.v1.Booking
+	(*BookedLimit)(nil),      // 25: ruche.store.v1.BookedLimit
+	(*Attempt)(nil),          // 26: ruche.store.v1.Attempt
+	(*Entry)(nil),            // 27: ruche.store.v1.Entry
+	(*Tombstone)(nil),        // 28: ruche.store.v1.Tombstone
+	(*Conflict)(nil),         // 29: ruche.store.v1.Conflict
+	(*Outcome)(nil),          // 30: ruche.store.v1.Outcome
+	(*Receipt)(nil),          // 31: ruche.store.v1.Receipt
+	(*Client)(nil),           // 32: ruche.store.v1.Client
+	(*Call)(nil),             // 33: ruche.store.v1.Call
+	(*Events)(nil),           // 34: ruche.store.v1.Events
+	(*Ending)(nil),           // 35: ruche.store.v1.Ending
+	(*ReservedName)(nil),     // 36: ruche.store.v1.ReservedName
+	(*Job)(nil),              // 37: ruche.store.v1.Job
+	(*QueueSettings)(nil),    // 38: ruche.store.v1.QueueSettings
+	(*Throttle)(nil),         // 39: ruche.store.v1.Throttle
+	(*CoolDown)(nil),         // 40: ruche.store.v1.CoolDown
+	(*RateWindow)(nil),       // 41: ruche.store.v1.RateWindow
+	(*Schedule)(nil),         // 42: ruche.store.v1.Schedule
+	(*ClaimWaiter)(nil),      // 43: ruche.store.v1.ClaimWaiter
+	(*Cleanup)(nil),          // 44: ruche.store.v1.Cleanup
+	(api.Action)(0),          // 45: ruche.v1.Action
+	(api.RequestState)(0),    // 46: ruche.v1.RequestState
+	(api.DeliveryState)(0),   // 47: ruche.v1.DeliveryState
+	(api.Outcome)(0),         // 48: ruche.v1.Outcome
+	(api.ConflictKind)(0),    // 49: ruche.v1.ConflictKind
+	(api.Resolution)(0),      // 50: ruche.v1.Resolution
+	(api.Overlap)(0),         // 51: ruche.v1.Overlap
 }
 var file_ruche_store_v1_state_proto_depIdxs = []int32{
 	2,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
 	9,  // 1: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
 	9,  // 2: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
-	34, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
+	45, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
 	9,  // 4: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
-	35, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
-	29, // 6: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
+	46, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
+	35, // 6: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
 	14, // 7: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
-	36, // 8: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	20, // 9: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
-	37, // 10: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
-	38, // 11: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
-	39, // 12: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
-	12, // 13: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
-	24, // 14: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
-	24, // 15: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
-	14, // 16: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
-	0,  // 17: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	17, // 8: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
+	47, // 9: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	26, // 10: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
+	18, // 11: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
+	24, // 12: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
+	25, // 13: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
+	48, // 14: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
+	49, // 15: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
+	50, // 16: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
+	12, // 17: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
+	30, // 18: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
+	30, // 19: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
+	18, // 20: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
+	18, // 21: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
+	40, // 22: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
+	51, // 23: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
+	14, // 24: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
+	0,  // 25: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_state_proto_init() }
@@ -4104,7 +5435,7 @@ func file_ruche_store_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_state_proto_rawDesc), len(file_ruche_store_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
