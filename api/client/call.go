@@ -45,16 +45,27 @@ type call struct {
 	// mayHaveApplied is set once an attempt may have applied. After that, only a decision by the state machine shows the
 	// outcome.
 	mayHaveApplied bool
+	// ignoresTimeout keeps the call trying until its context ends.
+	ignoresTimeout bool
 }
 
 // command sends a command until it has an outcome.
 func command[Res response](ctx context.Context, c *Client, req request, res Res) (Res, error) {
-	k := &call{client: c, req: req, isCommand: true}
-	if req.GetMeta().GetCall() == nil {
-		k.id = c.session.begin()
-		defer func() { c.session.settle(k.id) }()
+	return result(res, (&call{client: c, req: req}).asCommand(ctx, res))
+}
+
+// commandUntilAnswered is command without [Config.Timeout]. It is for a command that a second call could apply again.
+func (c *Client) commandUntilAnswered(ctx context.Context, req request, res response) error {
+	return (&call{client: c, req: req, ignoresTimeout: true}).asCommand(ctx, res)
+}
+
+func (k *call) asCommand(ctx context.Context, res response) error {
+	k.isCommand = true
+	if k.req.GetMeta().GetCall() == nil {
+		k.id = k.client.session.begin()
+		defer func() { k.client.session.settle(k.id) }()
 	}
-	return result(res, k.retry(ctx, res))
+	return k.retry(ctx, res)
 }
 
 // query sends a request that is safe to repeat until it has an answer.
@@ -99,7 +110,7 @@ func (k *call) retry(ctx context.Context, res response) error {
 			}
 			return k.giveUp(refusal)
 		}
-		if time.Since(k.start)-k.wait > k.client.config.Timeout {
+		if !k.ignoresTimeout && time.Since(k.start)-k.wait > k.client.config.Timeout {
 			return k.giveUp(refusal)
 		}
 		if refusal.Reason != api.ReasonStaleEpoch || attempt > 0 {

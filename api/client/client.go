@@ -4,7 +4,8 @@
 // nodes, and resends a call until it has its outcome, so that each command
 // applies at most once. A [Lease] keeps itself alive and gives contexts that end
 // before the cluster can give its work to another worker. [Client.Work] runs a worker,
-// [Client.Submit] sends it a job, and [Client.Results] reads the results.
+// [Client.Submit] sends it a job, and [Client.Results] reads the results. With [Step] and [Task.Call], a
+// handler saves its steps and waits for children without holding a worker.
 //
 // Refusals are [*api.Error] values; tell them apart with [api.ReasonOf]. If one
 // has the reason OUTCOME_UNKNOWN, the client gave up before it learned whether

@@ -13,3 +13,8 @@ func (c *Client) Endpoints() (urls []string) {
 	}
 	return urls
 }
+
+// UnheldTask returns a task that no worker has taken, for calls that must be refused before they send anything.
+func (c *Client) UnheldTask() *Task {
+	return &Task{lease: &Lease{client: c}}
+}

@@ -28,6 +28,8 @@ func TestThreeNodes(t *testing.T) {
 		{"a watch has no gap across a leader's stop", testWatchAcrossStop},
 		{"a leader's stop disturbs no handler", testWorkerAcrossStop},
 		{"a completion whose reply is lost has one follow-up", testOnCompleteAcrossLostReply},
+		{"a cut-off worker's usage is counted once", testUsageOfACutOffWorker},
+		{"a tree survives a killed coordinator", testTreeAcrossAKilledCoordinator},
 		{"paging survives a lost reply and a restart", testPaging},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, cluster) })

@@ -93,7 +93,7 @@ func (c *fixture) want(task *api.Delivery, state api.DeliveryState, attempt uint
 	c.t.Helper()
 	c.cluster.Eventually("the task to end", func() bool {
 		task = c.reload(task)
-		return task.State >= completed
+		return task.State.HasEnded()
 	})
 	if task.State != state || task.Attempt != attempt || !strings.Contains(task.Result, result) {
 		c.t.Fatalf("got %v, want %v at attempt %d with %q", task, state, attempt, result)

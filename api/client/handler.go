@@ -14,11 +14,13 @@ var (
 	// errTimedOut is the cause of a task's context ending at its attempt timeout.
 	errTimedOut  = fmt.Errorf("ruche: the attempt ran past its timeout: %w", context.DeadlineExceeded)
 	errNotOnFail = errors.New("it failed, so its OnComplete steps were left out; give OnFail those that a failure should apply")
+	errNoError   = errors.New("no error; return ErrSuspended from the handler")
 )
 
 // runTask runs the handler on a task and reports the outcome. It returns the next task, if the reply included one.
 // taking ends when the worker must stop taking tasks.
 func (loop *workerLoop) runTask(taking context.Context, task *Task) *api.Delivery {
+	loop.passTurn(task)
 	held := loop.lease.reserve(task.Fence)
 	if cmp.Or(taking.Err(), held.Err()) != nil {
 		loop.lease.abandonIfTracked(task.Fence)
@@ -57,11 +59,24 @@ func (loop *workerLoop) attempt(taking, held context.Context, task *Task) *api.F
 		working, cancel = loop.lease.withAttemptTimeout(working, task.Fence, left.AsDuration())
 		defer cancel()
 	}
+	task.working = working
 	result, err := loop.callHandler(working, task)
 	// The fence and taking are checked too. A handler that watches a claim can see a lapse before working ends, and a
 	// program that is shutting down may close resources that its handlers use. Neither is the task's fault.
 	stopped := cmp.Or(context.Cause(working), context.Cause(loop.lease.Holding(task.Fence)), context.Cause(taking))
-	return outcomeOf(result, err, stopped)
+	// Steps that other goroutines are still running must stop, and report what they have used.
+	stop(errReturned)
+	usage := task.run.end()
+	finish := outcomeOf(result, err, stopped)
+	if task.run.isSuspended() {
+		finish = task.run.suspension()
+		if !errors.Is(err, ErrSuspended) {
+			loop.taskError(task.Id, fmt.Errorf("it is suspended because a call must wait, although its handler returned %w",
+				cmp.Or(err, errNoError)))
+		}
+	}
+	finish.Usage = usage
+	return finish
 }
 
 // callHandler recovers from a panic, so that the worker's other tasks do not each lose an attempt.
@@ -87,6 +102,9 @@ func outcomeOf(result string, err, stopped error) *api.FinishRequest {
 	case err == nil:
 		// A late result is reported too: the cluster keeps it for review.
 		return &api.FinishRequest{Outcome: api.Outcome_OUTCOME_COMPLETED, Result: result}
+	case errors.Is(err, ErrSuspended):
+		// If a call is waiting, the caller reports a suspension instead.
+		asked.outcome, err = api.Outcome_OUTCOME_DEAD, errNotWaiting
 	case !interrupted && errors.As(err, &asked):
 	case timedOut:
 		err = errTimedOut

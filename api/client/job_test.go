@@ -234,3 +234,24 @@ func TestResultsEndWhenOnlyDeadWorkIsInTheWay(t *testing.T) {
 	c.work(client.Worker{}, byStep)
 	c.wantResults(&api.ListResultsRequest{}, "dies:DEAD", "fails:FAILED", "spoiled:CANCELLED", "last:COMPLETED")
 }
+
+func TestSubmitCarriesInputsHeadersAndFlowControl(t *testing.T) {
+	c := newFixture(t, shared)
+	steps := c.steps("reduce map", "map")
+	reduce := steps[0]
+	reduce.AfterPolicy, reduce.WithInputs = api.AfterPolicy_AFTER_POLICY_ENDED, true
+	reduce.Headers, reduce.FairnessKey, reduce.Cost = map[string]string{"traceparent": "t1"}, "acme", 7
+	sent := c.submit(steps)[0]
+	c.work(client.Worker{}, func(_ context.Context, task *client.Task) (string, error) {
+		if task.Step == "map" {
+			return "", client.Fail(errBroken)
+		}
+		return fmt.Sprint(task.Headers["traceparent"], " ", task.FairnessKey, " ", task.Inputs[0].Result), nil
+	})
+	c.want(sent.Deliveries[0], completed, 1, "t1 acme broken")
+	got, err := c.planner.GetMessage(t.Context(), &api.GetMessageRequest{MessageId: sent.MessageId})
+	check(t, err)
+	if got.Message.Cost != 7 {
+		t.Errorf("the message is %v", got.Message)
+	}
+}

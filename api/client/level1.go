@@ -40,6 +40,15 @@ func (c *Client) addLimits(ctx context.Context, caller *api.GetCallerResponse) e
 	return err
 }
 
+// require refuses what needs a feature that the cluster lacks. A first-release node would only say that it does not know a field.
+func (c *Client) require(ctx context.Context, feature, what string) error {
+	supported, err := c.Supports(ctx, feature)
+	if supported || err != nil {
+		return err
+	}
+	return refuse.With(api.ReasonUnavailableOperation, "%s needs feature level 2; once every node has it, run: ruche admin upgrade", what)
+}
+
 // checkSwarmLimits refuses to send one swarm's limits to a first-release node, which would apply them to every swarm.
 func (c *Client) checkSwarmLimits(ctx context.Context, req *api.SetLimitsRequest) error {
 	if cmp.Or(req.GetMeta().GetSwarm(), c.config.Swarm) == "" {

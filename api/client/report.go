@@ -18,7 +18,7 @@ import (
 const (
 	// maxReportBackoff bounds the backoff between retries of a report. Each retry writes the whole result to the Raft log.
 	maxReportBackoff = 4 * time.Second
-	// maxFallbacks allows one fallback each for an invalid retry delay, a refused step and an oversized result.
+	// maxFallbacks allows one fallback each for an invalid retry delay, a refused step or suspension, and an oversized result.
 	maxFallbacks = 3
 	noteEscaped  = `the result was not UTF-8 text, so some of its bytes are written as escapes such as \xe9`
 )
@@ -75,7 +75,7 @@ func (r reporter) escapeResult(task *Task, finish *api.FinishRequest) {
 // finishAndTake finishes a task and takes the next in one commit. If reported is false, a plain Finish is safe.
 func (r reporter) finishAndTake(finish *api.FinishRequest) (next *api.Delivery, reported bool) {
 	reply, err := r.lease.client.Commit(r.reporting, &api.CommitRequest{Meta: r.lease.Meta(), Steps: []*api.Step{
-		{Step: &api.Step_Finish{Finish: finish}}, {Step: &api.Step_Take{Take: &api.TakeRequest{Queue: r.Queue}}},
+		{Step: &api.Step_Finish{Finish: finish}}, {Step: &api.Step_Take{Take: r.nextTake()}},
 	}})
 	// Do not fall back to Finish if it would store a late result twice, or if there is no time left to report.
 	if keptForReview(err) || err != nil && r.reporting.Err() != nil {
@@ -133,7 +133,8 @@ func (r reporter) giveUp(finish *api.FinishRequest, err error) {
 }
 
 // fallback returns what to report instead of an outcome that the cluster refused, or nil.
-// It never turns an outcome into a failure, which would cancel the task's dependants.
+// It never turns an outcome into a failure, which would cancel the task's dependants. It keeps the usage, which the
+// cluster counts only once for an attempt.
 func (r reporter) fallback(refused *api.FinishRequest, err error, hadSteps bool) *api.FinishRequest {
 	instead, reason := proto.CloneOf(refused), api.ReasonOf(err)
 	switch {
@@ -142,6 +143,13 @@ func (r reporter) fallback(refused *api.FinishRequest, err error, hadSteps bool)
 	case reason == api.ReasonUnauthenticated || reason == api.ReasonClusterChanged || reason == api.ReasonCallForgotten:
 		// These refusals do not depend on the outcome, so another outcome would not help.
 		return nil
+	case refused.Outcome == api.Outcome_OUTCOME_SUSPENDED:
+		if reason == api.ReasonStaleFence {
+			return nil
+		}
+		// The next attempt would ask for the same wait.
+		instead.Outcome, instead.WaitFor, instead.WaitTimeout = api.Outcome_OUTCOME_DEAD, nil, nil
+		instead.Result = fmt.Sprintf("its suspension was refused (%v)", err)
 	case hadSteps:
 		// Another attempt would be refused in the same way, unless a step only lost a race.
 		// STALE_FENCE may refer to a step's fence. If it refers to the task's, the retry is refused too.
@@ -198,9 +206,14 @@ func (r reporter) finish(ctx context.Context, finish *api.FinishRequest, steps [
 		_, err = r.lease.client.Finish(ctx, finish)
 		return err
 	}
+	// Follow-ups join the job of a task that has just finished. A sleep's memo needs the fence, which the Finish ends.
+	position := 0
+	if finish.Outcome == api.Outcome_OUTCOME_SUSPENDED {
+		position = len(steps)
+	}
 	_, err = r.lease.client.Commit(ctx, &api.CommitRequest{
 		Meta:  &api.Meta{IdempotencyKey: fmt.Sprint("ruche/finish/", finish.Fence)},
-		Steps: append([]*api.Step{{Step: &api.Step_Finish{Finish: finish}}}, steps...),
+		Steps: slices.Insert(slices.Clone(steps), position, &api.Step{Step: &api.Step_Finish{Finish: finish}}),
 	})
 	return err
 }

@@ -18,7 +18,7 @@ import (
 // The end of the results does not mean success: [Client.GetJob] gives the job's outcome.
 func (c *Client) Results(ctx context.Context, req *api.ListResultsRequest) iter.Seq2[*api.Result, error] {
 	return func(yield func(*api.Result, error) bool) {
-		poll := &api.ListResultsRequest{Limit: 1000}
+		poll := &api.ListResultsRequest{Limit: pageLimit}
 		proto.Merge(poll, req)
 		poll.Wait = durationpb.New(longPoll)
 		for done := false; !done; {

@@ -2,10 +2,8 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -19,9 +17,9 @@ const (
 	maxCommitBytes = 1 << 20
 )
 
-// StepError is the failure of one of a job's steps.
+// StepError is the failure of one of a job's steps, or the refusal of one of a task's children.
 type StepError struct {
-	// Index is the step's place in the list given to [Client.Submit], from 0.
+	// Index is the step's place in the list given to [Client.Submit] or [Task.Gather], from 0.
 	Index int
 	Step  string
 	Err   error
@@ -68,34 +66,32 @@ func (c *Client) Resubmit(
 	if err != nil {
 		return replies, err
 	}
-	order := knownFirst(steps, sorted, known)
-	for sent, batchSize := 0, maxCommitSteps; sent < len(order); {
-		batch := commitOf(job, steps, order[sent:min(sent+batchSize, len(order))])
+	batches := sendBatches{order: knownFirst(steps, sorted, known), maxSteps: maxCommitSteps, maxBytes: maxCommitBytes}
+	for _, step := range steps {
+		send := proto.CloneOf(step)
+		send.Job = job
+		batches.sends = append(batches.sends, send)
+	}
+	sent := 0
+	return replies, batches.each(func(batch []*api.Step, chosen []int) error {
+		commit := &api.CommitRequest{Steps: batch}
 		if keepsOpen {
 			// The name must not depend on how far an earlier run got.
-			batch.Submission = &api.Submission{Job: job, Name: steps[sorted[0]].Step, Last: sent+len(batch.Steps) == len(order)}
+			commit.Submission = &api.Submission{Job: job, Name: steps[sorted[0]].Step, Last: sent+len(batch) == len(steps)}
 		}
-		committed, err := c.Commit(ctx, batch)
-		var refusal *api.Error
-		switch {
-		case err != nil && (!errors.As(err, &refusal) || !isDecision(refusal)):
-			return replies, err
-		case err != nil && len(batch.Steps) == 1:
-			return replies, &StepError{order[sent], steps[order[sent]].Step, withoutStepNumber(refusal)}
-		case err != nil:
-			// Halving finds the step at fault, or a size that the cluster's limits allow.
-			batchSize = len(batch.Steps) / 2
-			continue
+		committed, err := c.Commit(ctx, commit)
+		if err != nil {
+			return err
 		}
-		for _, result := range committed.Results {
-			replies[order[sent]] = result.GetSend()
-			sent++
+		for n, result := range committed.Results {
+			replies[chosen[n]] = result.GetSend()
 		}
+		sent += len(batch)
 		if progress != nil {
 			progress(sent)
 		}
-	}
-	return replies, nil
+		return nil
+	})
 }
 
 func knownFirst(steps []*api.SendRequest, order []int, known map[string]bool) []int {
@@ -108,26 +104,6 @@ func knownFirst(steps []*api.SendRequest, order []int, known map[string]bool) []
 		}
 	}
 	return slices.Concat(old, fresh)
-}
-
-func withoutStepNumber(refusal *api.Error) *api.Error {
-	refusal.Message = strings.TrimPrefix(refusal.Message, "step 1: ")
-	return refusal
-}
-
-// commitOf returns a commit with the first of the chosen steps, and as many more as fit.
-func commitOf(job string, steps []*api.SendRequest, chosen []int) *api.CommitRequest {
-	commit, bytes := &api.CommitRequest{}, 0
-	for _, i := range chosen {
-		send := proto.CloneOf(steps[i])
-		send.Job = job
-		bytes += proto.Size(send)
-		if bytes > maxCommitBytes && len(commit.Steps) > 0 {
-			break
-		}
-		commit.Steps = append(commit.Steps, &api.Step{Step: &api.Step_Send{Send: send}})
-	}
-	return commit
 }
 
 // sortSteps puts each step after its prerequisites, and otherwise keeps the order.

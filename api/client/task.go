@@ -46,12 +46,19 @@ func orNoReason(err error) error {
 	return err
 }
 
-// Task is one attempt at some work.
+// Task is one attempt at some work. Its methods are safe for concurrent use, except OnComplete and OnFail.
 type Task struct {
 	*api.Delivery
 	lease *Lease
+	loop  *workerLoop
+	// working is the context that the handler was given.
+	working context.Context
 	// These are the steps that apply with a completion, and with a failure.
 	onComplete, onFail []*api.Step
+
+	run      runState
+	memos    savedMemos
+	children savedChildren
 }
 
 // Lease returns the lease that holds the task, for claims that it needs.
@@ -67,14 +74,12 @@ func (t *Task) Meta() *api.Meta {
 
 // Progress records that the task is advancing, with a human-readable note.
 func (t *Task) Progress(ctx context.Context, note string) error {
-	_, err := t.lease.client.Progress(ctx, &api.ProgressRequest{DeliveryId: t.Id, Fence: t.Fence, Note: note})
-	return err
+	return t.progress(ctx, &api.ProgressRequest{Note: note})
 }
 
 // Save stores a checkpoint, which the next attempt finds in its Checkpoint. It counts as progress.
 func (t *Task) Save(ctx context.Context, checkpoint string) error {
-	_, err := t.lease.client.Progress(ctx, &api.ProgressRequest{DeliveryId: t.Id, Fence: t.Fence, Checkpoint: &checkpoint})
-	return err
+	return t.progress(ctx, &api.ProgressRequest{Checkpoint: &checkpoint})
 }
 
 // OnComplete adds writes and follow-ups that apply together with the task's completion, and so exactly once.
@@ -96,6 +101,8 @@ func (t *Task) stepsFor(outcome api.Outcome) []*api.Step {
 		return t.onComplete
 	case api.Outcome_OUTCOME_FAILED:
 		return t.onFail
+	case api.Outcome_OUTCOME_SUSPENDED:
+		return t.suspensionSteps()
 	default:
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -44,8 +45,11 @@ var workerRetryDelay = 250 * time.Millisecond
 
 // Worker says what [Client.Work] takes, and how.
 type Worker struct {
-	// Queue is the queue's name, without "queue:". If empty, the worker takes from its agent's inbox.
+	// Queue is the queue's name, without "queue:". With neither this nor Queues, the worker takes from its agent's inbox.
 	Queue string
+	// Queues names more queues, up to 64 in all. The worker serves them in turn, and [Task.Queue] tells which one a task
+	// came from. More than one queue needs feature level 2.
+	Queues []string
 	// Concurrency is how many tasks run at once. The default is 1.
 	Concurrency int
 	// TTL is how long the work of a worker that has died stays held. The default is 15 seconds.
@@ -60,7 +64,13 @@ type Worker struct {
 
 // Handler does one attempt at a task and returns its result. An error makes the
 // task retry after its backoff, unless it is or wraps one from [Fail],
-// [RetryAfter], [HandBackAfter] or [ErrHandBack].
+// [RetryAfter], [HandBackAfter], [ErrHandBack] or [ErrSuspended].
+//
+// A durable handler uses [Step], [Task.Call], [Task.Gather], [Task.Spawn], [Task.Ask] and [Task.Sleep]. It runs again
+// from the top after each wait or failure, and the calls that have finished return their saved values. If one of them
+// fails in a way that another attempt would repeat, such as a value over the limit, returning its error makes the task dead.
+// Goroutines may make these calls side by side. Wait for them all: when the handler returns, ctx ends under the rest.
+// Every run reads all the task's earlier results, so gather thousands of children, and do not call them one by one.
 //
 // Bytes of the result that are not UTF-8 are stored as escapes such as \xe9. A result that is over
 // the cluster's limit makes the task dead, with as much of it kept as fits.
@@ -83,10 +93,14 @@ func (c *Client) Work(ctx context.Context, w Worker, handle Handler) error {
 		w.OnError = func(error) {}
 	}
 	w.Grace = cmp.Or(w.Grace, DefaultGrace)
+	queues, err := c.queuesOf(ctx, w)
+	if err != nil && ctx.Err() == nil {
+		return err
+	}
 	for {
 		lease, err := c.awaitLease(ctx, w)
 		if err == nil {
-			err = (&workerLoop{Worker: w, lease: lease, handle: handle}).run(ctx)
+			err = (&workerLoop{Worker: w, queues: queues, lease: lease, handle: handle}).run(ctx)
 		}
 		absent := lease == nil || errors.Is(context.Cause(lease.Context()), ErrLapsed)
 		switch {
@@ -154,6 +168,9 @@ type workerLoop struct {
 	Worker
 	lease  *Lease
 	handle Handler
+	// queues holds all that the worker serves, and nextQueue is the index of the one whose turn it is.
+	queues    []string
+	nextQueue atomic.Int64
 	// working is the parent of the handlers' contexts. It ends one grace period after the loop stops taking tasks.
 	working context.Context
 }
@@ -202,12 +219,14 @@ func (loop *workerLoop) takeLoop(ctx context.Context) error {
 		if err := cmp.Or(ctx.Err(), loop.lease.Wait(ctx)); err != nil {
 			return err
 		}
-		taken, err := loop.lease.Take(ctx, &api.TakeRequest{Queue: loop.Queue, Wait: durationpb.New(longPoll)})
+		take := loop.nextTake()
+		take.Wait = durationpb.New(longPoll)
+		taken, err := loop.lease.Take(ctx, take)
 		switch {
 		case err == nil:
 			for _, d := range taken.Deliveries {
 				for d != nil {
-					d = loop.runTask(ctx, &Task{Delivery: d, lease: loop.lease})
+					d = loop.runTask(ctx, &Task{Delivery: d, lease: loop.lease, loop: loop})
 				}
 			}
 		case ctx.Err() != nil:
