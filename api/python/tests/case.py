@@ -88,7 +88,10 @@ class Case(unittest.TestCase):
         self, handler: Callable[[ruche.Task], Any], client: ruche.Client | None = None, **options: Any
     ) -> Future[None]:
         """Serves queue:q until self.stop is set or the test ends."""
-        running = background(lambda: (client or self.worker).work("q", handler, stop=self.stop, **options))
+        return self.work_on("q", handler, client=client, **options)
+
+    def work_on(self, *served: Any, client: ruche.Client | None = None, **options: Any) -> Future[None]:
+        running = background(lambda: (client or self.worker).work(*served, stop=self.stop, **options))
         self.addCleanup(running.exception, WAIT_TIMEOUT)
         self.addCleanup(self.stop.set)
         return running

@@ -9,6 +9,7 @@ from case import ROOT
 
 import ruche
 from ruche import _records
+from ruche._children import CallOptions
 from ruche._messages import SendOptions
 from ruche._operations import Meta
 
@@ -27,14 +28,14 @@ def fields(kind: typing.Any) -> set[str]:
 class ContractTest(unittest.TestCase):
     def test_records_have_the_contracts_fields(self) -> None:
         added = {"Message": {"deliveries"}, "Claim": {"exclusive", "shared"}}
-        for name, kind in vars(_records).items():
+        for name, kind in (vars(_records) | {"Schedule": ruche.Schedule}).items():
             if dataclasses.is_dataclass(kind):
                 with self.subTest(name):
                     extra = fields(kind) - declared("SendResponse" if name == "Sent" else name)
                     self.assertEqual(extra, added.get(name, set()))
 
     def test_enums_have_the_contracts_values(self) -> None:
-        for name in ("DeliveryState", "Outcome", "ConflictKind", "EventType", "JobOutcome"):
+        for name in ("DeliveryState", "Outcome", "ConflictKind", "EventType", "JobOutcome", "AfterPolicy", "Overlap"):
             prefix = re.sub(r"(?<=.)(?=[A-Z])", "_", name)
             values = {f"{prefix}_{value}".upper() for value in ("unspecified", *typing.get_args(vars(_records)[name]))}
             self.assertEqual(values, declared(name))
@@ -42,3 +43,4 @@ class ContractTest(unittest.TestCase):
     def test_send_has_every_option(self) -> None:
         self.assertEqual(fields(ruche.Send), declared("SendRequest") - {"meta"})
         self.assertEqual(SendOptions.__optional_keys__ - Meta.__optional_keys__, fields(ruche.Send) - {"to", "body"})
+        self.assertEqual(CallOptions.__optional_keys__ - fields(ruche.Send), {"name"})

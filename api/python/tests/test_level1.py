@@ -1,6 +1,7 @@
 """The client on a cluster that has yet to be upgraded: the data folder that the first release made."""
 
 import unittest
+from collections.abc import Callable
 from unittest import mock
 
 from case import ROOT, Case
@@ -51,6 +52,33 @@ class Level1Test(Case):
         self.work(handle)
         dead = self.reaches(self.send(max_attempts=1), "dead")
         self.assertRegex(dead.result, "(?s)UNAVAILABLE_OPERATION.*paid for")
+
+    def test_trees_flow_control_and_schedules_ask_for_the_upgrade(self) -> None:
+        advice = "UNAVAILABLE_OPERATION.*needs feature level 2.*ruche admin upgrade"
+        refused: list[Callable[[], object]] = [
+            lambda: self.send(fairness_key="acme"),
+            lambda: self.planner.set_job("job", paused=True),
+            lambda: self.operator.set_throttle("model"),
+            lambda: self.operator.set_schedule("daily", "@daily", ruche.Send("queue:q")),
+            lambda: self.worker.work(["a", "b"], str),
+        ]
+        for attempt in refused:
+            self.assertRaisesRegex(ruche.Error, advice, attempt)
+        self.assertEqual((list(self.planner.jobs()), list(self.planner.queues())), ([], []))
+
+        ran: list[str] = []
+        calls: list[Callable[[ruche.Task], object]] = [
+            lambda task: task.step("pay", lambda: ran.append("pay")),
+            lambda task: task.call("child"),
+            lambda task: task.sleep(1),
+            lambda task: task.use(tokens=1),
+        ]
+        self.work(lambda task: calls[int(task.body)](task))
+        for index in range(len(calls)):
+            self.assertRegex(self.reaches(self.send(str(index), max_attempts=1), "dead").result, advice)
+        self.assertEqual(ran, [])
+        self.operator.call("RaiseLevel")
+        self.reaches(self.send("0", max_attempts=1), "completed")
 
     def test_a_running_client_notices_the_upgrade(self) -> None:
         with self.assertRaisesRegex(ruche.Error, "UNAVAILABLE_OPERATION"):

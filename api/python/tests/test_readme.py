@@ -31,3 +31,13 @@ class ReadmeTest(Case):
         self.assertEqual(pages, [0, 1, 2, *range(2, 100)])
         (follow_up,) = self.planner.call("Take", {"queue": "publish"})["deliveries"]
         self.assertEqual(follow_up["body"], "book")
+
+    def test_the_durable_handler(self) -> None:
+        names: dict[str, Any] = {"ruche": ruche, "outline": str.split}
+        exec(next(block for block in BLOCKS if block.startswith("def publish")), names)
+        editor = self.connect(self.issue("AddAgent", name="editor"))
+        self.work_on({"q": names["publish"], "write": lambda task: task.body.upper()})
+        task = self.send("one two")
+        (question,) = editor.take(wait=30)
+        editor.finish(question.id, question.fence, "yes")
+        self.assertEqual(self.reaches(task, "completed").result, "ONE\nTWO")

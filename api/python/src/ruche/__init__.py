@@ -7,6 +7,7 @@ a job, and Client.results reads the results.
 Only the names in __all__ are promised.
 """
 
+from ._children import Call
 from ._client import Client
 from ._errors import (
     ClaimHeldError,
@@ -25,6 +26,7 @@ from ._errors import (
 )
 from ._holding import Holding
 from ._lease import Lease
+from ._outcomes import ChildError, DeclinedError, ExpiredError, Fail, HandBack, Retry
 from ._records import (
     Attempt,
     Claim,
@@ -33,17 +35,24 @@ from ._records import (
     Delivery,
     Entry,
     Event,
+    Input,
     Job,
+    Memo,
     Message,
+    Queue,
     Result,
     Sent,
     Stamp,
+    Throttle,
 )
+from ._schedules import Schedule
 from ._steps import Delete, Finish, Put, Release, Send
-from ._task import Fail, HandBack, Retry, Task
+from ._task import Task
 
 __all__ = [
     "Attempt",
+    "Call",
+    "ChildError",
     "Claim",
     "ClaimHeldError",
     "Client",
@@ -51,33 +60,40 @@ __all__ = [
     "Conflict",
     "ConflictError",
     "Counts",
+    "DeclinedError",
     "Delete",
     "Delivery",
     "Entry",
     "Error",
     "Event",
+    "ExpiredError",
     "Fail",
     "Finish",
     "ForbiddenError",
     "HandBack",
     "Holding",
+    "Input",
     "InvalidError",
     "Job",
     "Lease",
     "LeaseExpiredError",
     "LeaseHeldError",
+    "Memo",
     "Message",
     "NoCoordinatorError",
     "NotFoundError",
     "OutcomeUnknownError",
     "Put",
+    "Queue",
     "Release",
     "Result",
     "Retry",
+    "Schedule",
     "Send",
     "Sent",
     "StaleFenceError",
     "Stamp",
     "Task",
+    "Throttle",
     "UnauthenticatedError",
 ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from ._codec import Json, dump, duration, json_name, seconds_of
 from ._connection import Connection, with_timeout
 from ._core import Core
 from ._endpoint import Endpoint
-from ._errors import Error, is_decision, refuse, unknown
+from ._errors import Error, is_decision, needs_level_2, refuse, unknown
 
 # The wait of each call in a loop that waits indefinitely.
 LONG_POLL = 30.0
@@ -48,11 +49,26 @@ def call(core: Core, operation: str, request: Json, cancelled: Callable[[], bool
     return reply
 
 
+def call_until_answered(core: Core, operation: str, request: Json, cancelled: Callable[[], bool]) -> Json:
+    """Ignores the client's timeout. It is for a command that a second call could apply again."""
+    pending = Call(core, operation, request, cancelled)
+    pending.timeout = math.inf
+    return pending.run()
+
+
 def supports(core: Core, feature: str) -> bool:
     """Uses the features listed when the client connected. While one is missing, it periodically asks again."""
     if feature not in core.nodes.features and time.monotonic() - core.nodes.described > _FEATURE_CACHE_TTL:
         _refresh_features(core)
     return feature in core.nodes.features
+
+
+def require(core: Core, feature: str, what: str) -> None:
+    """Refuses what the cluster cannot do yet. It asks first, since the level may have been raised a moment ago."""
+    if feature not in core.nodes.features:
+        _refresh_features(core)
+    if feature not in core.nodes.features:
+        raise needs_level_2(what)
 
 
 def _refresh_features(core: Core) -> None:
@@ -61,7 +77,7 @@ def _refresh_features(core: Core) -> None:
 
 
 def pages(core: Core, operation: str, request: Json, limit: int | None = 1000) -> Iterator[Json]:
-    token = ""
+    token = request.get("pageToken", "")
     if limit:
         request = {**request, "limit": limit}
     while True:
@@ -97,6 +113,8 @@ class Call:
                 f"there is no operation {operation!r} with one reply; Describe lists those at this feature level",
             )
         self.meta = {json_name(name): value for name, value in (request.get("meta") or {}).items() if value}
+        # How long it keeps trying, in addition to its wait.
+        self.timeout = core.timeout
         self._core = core
         self._path = found["path"]
         self._request = request
@@ -158,7 +176,7 @@ class Call:
             if not self._prepare_retry(answer, via):
                 # A node that refused the connection has decided nothing about the command.
                 raise answer if via and is_decision(answer) else self._give_up(answer)
-            if time.monotonic() - self._start - self._wait > self._core.timeout:
+            if time.monotonic() - self._start - self._wait > self.timeout:
                 raise self._give_up(answer)
             if answer.reason != "STALE_EPOCH" or attempt > 0:
                 backoff(attempt)

@@ -1,7 +1,6 @@
 """Client: its settings, and the methods that belong to none of its parts."""
 
 import functools
-import inspect
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -12,17 +11,20 @@ from ._claims import Claims
 from ._core import Core
 from ._endpoint import DEFAULT_URL
 from ._enrolment import ProcessAgent, enrol, process_agent
-from ._errors import refuse
+from ._errors import needs_level_2
+from ._flow import Flow
 from ._jobs import Jobs
 from ._lease import Lease, open_lease, request_lease
 from ._messages import Messages
+from ._routes import Routes
+from ._schedules import Schedules
 from ._state import State
 from ._task import Handler
 from ._work import Work
 from ._worker import Worker
 
 
-class Client(Messages, Work, State, Claims, Jobs):
+class Client(Messages, Work, State, Claims, Jobs, Flow, Schedules):
     """Talks to one cluster as one caller. Threads and forked children may share it.
 
     It reaches a node at once, and checks that it serves this package's API version. It tries the endpoints in parallel,
@@ -100,8 +102,7 @@ class Client(Messages, Work, State, Claims, Jobs):
         """Refuses to send one swarm's limits to a first-release node, which would apply them to every swarm."""
         # The level may have been raised a moment ago.
         if not supports(self._core, "swarm-limits") and call(self._core, "GetStatus", {})["level"] < 2:
-            advice = "once every node has it, run: ruche admin upgrade"
-            raise refuse("UNAVAILABLE_OPERATION", f"setting the limits of one swarm needs feature level 2; {advice}")
+            raise needs_level_2("setting the limits of one swarm")
 
     def enrol(self, name: str = "") -> tuple[str, str]:
         """Creates an agent, and returns its name and token. This client's token must be an enrolment token."""
@@ -116,8 +117,8 @@ class Client(Messages, Work, State, Claims, Jobs):
 
     def work(
         self,
-        queue: str,
-        handler: Handler,
+        queue: str | Sequence[str] | Mapping[str, Handler],
+        handler: Handler | None = None,
         *,
         concurrency: int = 1,
         ttl: float = 15,
@@ -126,6 +127,8 @@ class Client(Messages, Work, State, Claims, Jobs):
         stop: threading.Event | None = None,
     ) -> None:
         """Runs handler on each task of a queue, or of the agent's inbox if queue is "".
+
+        It serves several queues in turn if it is given a list of them, or a dict of each queue's handler.
 
         It runs until stop is set or, on the main thread, SIGTERM or Ctrl-C comes. Then it drains: it takes no
         more, and gives the running handlers grace seconds before it sets task.stopped. When all have returned, it
@@ -136,11 +139,10 @@ class Client(Messages, Work, State, Claims, Jobs):
         again. Such failures, and the handler's, go to the "ruche" logger.
         It raises only for a permanent failure, such as a revoked token or a live process with the same agent.
         """
-        if not callable(handler) or inspect.iscoroutinefunction(handler):
-            raise TypeError("the handler must be a plain function; call asyncio.run inside it for a coroutine")
+        routes = Routes(queue, handler)
         if concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}")
         if not grace >= 0:
             raise ValueError(f"grace must be 0 seconds or more, not {grace}")
-        worker = Worker(self._core, queue, handler, concurrency, ttl, grace, instance, self._agent)
+        worker = Worker(self._core, routes, concurrency, ttl, grace, instance, self._agent)
         worker.run(stop or threading.Event())

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 Json = dict[str, Any]
 Record = TypeVar("Record")
 
-_ENUM_PREFIX = re.compile("^(DELIVERY_STATE|CONFLICT_KIND|EVENT_TYPE|JOB_OUTCOME)_")
+_ENUM_PREFIX = re.compile("^(DELIVERY_STATE|CONFLICT_KIND|EVENT_TYPE|JOB_OUTCOME|AFTER_POLICY)_")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -38,6 +38,12 @@ def dump(request: Json) -> bytes:
     return json.dumps(request, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
 
 
+def json_text(value: object, *, compact: bool = False) -> str:
+    """Encodes a handler's own value. A surrogate needs JSON's own escape, since \\xe9 is not one."""
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":") if compact else None)
+    return text.encode(errors="backslashreplace").decode()
+
+
 def decode(kind: type[Record], fields: Json) -> Record:
     """Ignores fields that it does not know, since a later release may add some."""
     return kind(**{name: read(fields.get(key)) for name, key, read in _readers(kind)})  # type: ignore[arg-type]
@@ -45,7 +51,11 @@ def decode(kind: type[Record], fields: Json) -> Record:
 
 @functools.cache
 def _readers(kind: Any) -> list[tuple[str, str, Callable[[Any], Any]]]:
-    return [(field.name, json_name(field.name), _reader(field.type)) for field in dataclasses.fields(kind)]
+    """A field's metadata can give it a decoder of its own."""
+    return [
+        (field.name, json_name(field.name), field.metadata.get("decode") or _reader(field.type))
+        for field in dataclasses.fields(kind)
+    ]
 
 
 def _reader(kind: Any) -> Callable[[Any], Any]:
@@ -53,6 +63,8 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
     if typing.get_origin(kind) is typing.Literal:
         return lambda name: _ENUM_PREFIX.sub("", name or "UNSPECIFIED").lower()
     arguments = typing.get_args(kind)
+    if typing.get_origin(kind) is dict:
+        return lambda values: {name: arguments[1](value) for name, value in (values or {}).items()}
     if arguments:
         read = _reader(arguments[0])
         if typing.get_origin(kind) is tuple:

@@ -144,6 +144,11 @@ def unknown(why: str) -> Error:
     return refuse("OUTCOME_UNKNOWN", f"{why}; {advice}", "unknown")
 
 
+def needs_level_2(what: str) -> Error:
+    advice = "once every node has it, run: ruche admin upgrade"
+    return refuse("UNAVAILABLE_OPERATION", f"{what} needs feature level 2; {advice}")
+
+
 def is_decision(error: Error) -> bool:
     return error.reason not in _ATTEMPT_FAILURES
 

@@ -1,15 +1,24 @@
 """Runs a handler on one task, and converts what it returned or raised to an outcome."""
 
 import inspect
-import json
+import itertools
 import traceback
+from collections.abc import Iterator
+from dataclasses import replace
 
+from ._call import pages
+from ._codec import Json, decode, json_text
+from ._core import Core
+from ._durable import Durable
+from ._errors import Error
 from ._lease import Lease
-from ._records import Delivery, Outcome
+from ._outcomes import Fail, HandBack, Retry, is_dead_end
+from ._records import Delivery, Input, Memo, Outcome
 from ._report import log, report_with_fallback
 from ._steps import Finish
 from ._stop import Stop, WorkerLoop
-from ._task import Fail, HandBack, Handler, Retry, Task
+from ._task import Handler, Task, task_of
+from ._unwind import Unwind
 
 
 def run_task(delivery: Delivery, lease: Lease, handler: Handler, loop: WorkerLoop) -> None:
@@ -18,16 +27,48 @@ def run_task(delivery: Delivery, lease: Lease, handler: Handler, loop: WorkerLoo
     if loop.taking.cause or holding.cause:
         holdings.abandon(delivery.fence)
         return
+    try:
+        delivery = _with_all_pages(lease._core, delivery)
+    except Error as error:
+        log.warning("delivery %d: it is handed back, as its inputs or memos could not be read: %s", delivery.id, error)
+        holdings.abandon(delivery.fence)
+        return
     stop = Stop(holdings.check_deadline)
-    task = Task(**vars(delivery), lease=lease, _stop=stop)
+    durable = Durable(lease._core, delivery, stop, loop.working)
+    # What the task has waited for would make its inputs differ from one run to the next.
+    prerequisites = tuple(each for each in delivery.inputs if each.prerequisite)
+    task = task_of(replace(delivery, inputs=prerequisites), lease, stop, durable)
     timeout = holdings.timing_out(stop, task.attempt_remaining)
     with stop.child_of(holding._stop), stop.child_of(loop.working), timeout:
         finish = _run(handler, task, loop)
-    steps = {"completed": task._on_complete, "failed": task._on_fail}.get(finish.outcome, [])
+    finish = replace(finish, usage=durable.usage.close())
+    steps_by_outcome = {"completed": task._on_complete, "failed": task._on_fail, "suspended": durable.run.last_steps}
+    steps = steps_by_outcome.get(finish.outcome, [])
     if finish.outcome == "failed" and task._on_complete and not steps:
         advice = "give on_fail those that a failure should apply"
         log.warning("delivery %d: it failed, so its on_complete steps were left out; %s", task.id, advice)
     report_with_fallback(task, finish, steps, loop)
+
+
+def _with_all_pages(core: Core, delivery: Delivery) -> Delivery:
+    """Adds the prerequisites and memos that the take had no room for."""
+
+    def rest(operation: str, field: str, token: str) -> Iterator[Json]:
+        found = pages(core, operation, {"deliveryId": delivery.id, "pageToken": token}) if token else ()
+        return (each for page in found for each in page.get(field, ()))
+
+    def is_earlier(each: Input) -> bool:
+        # Inputs are in the order sent, and a prerequisite was sent before its task. The children follow.
+        return each.message_id < delivery.message_id
+
+    if not delivery.inputs_page_token and not delivery.memos_page_token:
+        return delivery
+    inputs = delivery.inputs
+    if all(map(is_earlier, inputs)):
+        later = (decode(Input, each) for each in rest("ListInputs", "inputs", delivery.inputs_page_token))
+        inputs += tuple(itertools.takewhile(is_earlier, later))
+    memos = tuple(decode(Memo, each) for each in rest("ListMemos", "memos", delivery.memos_page_token))
+    return replace(delivery, inputs=inputs, inputs_page_token="", memos=delivery.memos + memos, memos_page_token="")
 
 
 def _run(handler: Handler, task: Task, loop: WorkerLoop) -> Finish:
@@ -40,9 +81,11 @@ def _run(handler: Handler, task: Task, loop: WorkerLoop) -> Finish:
         return Finish(task.id, task.fence, outcome="handed_back")
 
     try:
-        result = handler(task)
+        result = _call_handler(handler, task)
+    except Unwind:
+        return task._durable.run.ending() or interrupted()
     except Fail as error:
-        return ending("failed", str(error))
+        return ending("dead" if is_dead_end(error) else "failed", str(error))
     except Retry as error:
         return ending("retry", str(error), error.after)
     except HandBack as error:
@@ -53,7 +96,8 @@ def _run(handler: Handler, task: Task, loop: WorkerLoop) -> Finish:
         # Ctrl-C also reaches a handler's subprocesses, which is not the task's fault.
         if task.cause or loop.taking.cause:
             return interrupted()
-        return ending("retry", "".join(traceback.format_exception_only(error)).strip())
+        why = "".join(traceback.format_exception_only(error)).strip()
+        return ending("dead" if is_dead_end(error) else "retry", why)
     if result is None and _was_interrupted(task):
         return interrupted()
     try:
@@ -64,6 +108,27 @@ def _run(handler: Handler, task: Task, loop: WorkerLoop) -> Finish:
         problem = f"the handler returned a {type(result).__name__}, which is not text or JSON ({error})"
         log.error("delivery %d: %s", task.id, problem)
         return ending("dead", f"{problem}; the result was:\n{_describe(result)}")
+
+
+def _call_handler(handler: Handler, task: Task) -> object:
+    """Once a call has begun to unwind the handler, that decides the outcome, whatever the handler does next."""
+    run = task._durable.run
+    try:
+        result = handler(task)
+    except BaseException:
+        run.end()
+        # The Unwind may have been replaced on its way, as by an exception group.
+        if run.unwinding:
+            raise Unwind from None
+        raise
+    run.end()
+    if run.unwinding:
+        advice = "let BaseException pass, and catch only Exception"
+        log.warning(
+            "delivery %d: the handler returned after it was unwound, so its result is ignored; %s", task.id, advice
+        )
+        raise Unwind
+    return result
 
 
 def _was_interrupted(task: Task) -> bool:
@@ -80,8 +145,7 @@ def _text_of(result: object) -> str:
         return result or ""
     if isinstance(result, bytes | bytearray):
         return result.decode(errors="surrogateescape")
-    # A surrogate needs JSON's own escape, since \xe9 is not one.
-    return json.dumps(result, ensure_ascii=False, allow_nan=False).encode(errors="backslashreplace").decode()
+    return json_text(result)
 
 
 def _describe(result: object) -> str:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ._call import LONG_POLL, call, pages, supports, waits
+from ._batch import send_in_batches, step_error
+from ._call import LONG_POLL, call, pages, require, supports, waits
 from ._codec import Json, decode, duration
-from ._errors import Error, is_decision, refuse
+from ._errors import Error, refuse
 from ._operations import Meta, Operations
 from ._records import Job, Result, Sent, job_of
-from ._steps import Send, encode_step, names_of
+from ._steps import Send, names_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -36,31 +37,26 @@ class Jobs(Operations):
             raise refuse("INVALID", "the job has no name")
         sends = [dataclasses.replace(step, job=job) for step in steps]
         order = _sort(sends)
-        encoded = [encode_step(sends[index]) for index in order]
-        replies: dict[int, Sent] = {}
-        batch_size = _MAX_COMMIT_STEPS
         keeps_open = supports(self._core, "job-submissions")
-        while len(replies) < len(order):
-            sent = len(replies)
-            batch = _fitting(encoded[sent : sent + batch_size])
-            commit: Json = {"steps": batch}
+
+        def commit(batch: list[Json], last: bool) -> Json:
+            request: Json = {"steps": batch}
             if keeps_open:
-                last = sent + len(batch) == len(order)
-                commit["submission"] = {"job": job, "name": sends[order[0]].step, "last": last}
-            try:
-                results = call(self._core, "Commit", commit)["results"]
-            except Error as error:
-                if not is_decision(error):
-                    raise
-                if len(batch) == 1:
-                    raise _step_error(sends, order[sent], error) from None
-                # Halving finds the step at fault, or a size that the cluster's limits allow.
-                batch_size = len(batch) // 2
-                continue
-            for index, result in zip(order[sent : sent + len(batch)], results, strict=True):
-                replies[index] = decode(Sent, result["send"])
-            if progress:
-                progress(len(replies))
+                request["submission"] = {"job": job, "name": sends[order[0]].step, "last": last}
+            return call(self._core, "Commit", request)
+
+        def refused(position: int, error: Error) -> None:
+            raise step_error(sends, order[position], error) from None
+
+        sent = send_in_batches(
+            [sends[index] for index in order],
+            commit,
+            max_steps=_MAX_COMMIT_STEPS,
+            max_bytes=_MAX_COMMIT_BYTES,
+            refused=refused,
+            progress=progress,
+        )
+        replies = dict(zip(order, sent.values(), strict=True))
         return [replies[index] for index in range(len(sends))]
 
     def job(self, job: str, *, sender: str = "", wait: float = 0) -> Job:
@@ -70,6 +66,32 @@ class Jobs(Operations):
             if reply["job"].get("settled"):
                 break
         return job_of(reply["job"])
+
+    def jobs(self, *, paused: bool = False) -> Iterator[Job]:
+        """Yields the caller's jobs, and those of agents that it reviews. With paused, only those that are paused."""
+        for page in pages(self._core, "ListJobs", {"paused": True} if paused else {}):
+            yield from map(job_of, page.get("jobs", ()))
+
+    def set_job(
+        self,
+        job: str,
+        *,
+        sender: str = "",
+        budget: Mapping[str, int] | None = None,
+        max_depth: int | None = None,
+        max_tasks: int | None = None,
+        paused: bool | None = None,
+        **meta: Unpack[Meta],
+    ) -> Job:
+        """Changes the settings that it is given. It can come before the job's first message.
+
+        Once a name's usage reaches its budget, none of the job's tasks starts. Raising the amount resumes the job, and
+        0 removes that budget. max_depth and max_tasks cap what its tasks spawn: 8 levels and 100,000 tasks at first.
+        """
+        require(self._core, "budgets", "set_job")
+        request: Json = {"job": job, "sender": sender, "budget": dict(budget or {}), "paused": paused}
+        request |= {"maxDepth": max_depth, "maxTasks": max_tasks}
+        return job_of(self._command("SetJob", request, meta)["job"])
 
     def close_job(self, job: str, *, sender: str = "", **meta: Unpack[Meta]) -> Job:
         """Lets an open job settle with the steps that it has, for a planner that will not be run again."""
@@ -94,22 +116,6 @@ class Jobs(Operations):
                 yield decode(Result, result)
 
 
-def _fitting(steps: list[Json]) -> list[Json]:
-    """Returns the first step, and as many more as fit."""
-    size = 0
-    for count, step in enumerate(steps):
-        size += len(ascii(step))
-        if size > _MAX_COMMIT_BYTES and count:
-            return steps[:count]
-    return steps
-
-
-def _step_error(steps: Sequence[Send], index: int, error: Error) -> Error:
-    name = steps[index].step
-    message = f"step {name!r}: {error.message.removeprefix('step 1: ')}"
-    return refuse(error.reason, message, error.applied, {**error.detail, "step": name, "index": index})
-
-
 def _sort(steps: Sequence[Send]) -> list[int]:
     """Puts each step after its prerequisites, and otherwise keeps the order.
 
@@ -118,7 +124,7 @@ def _sort(steps: Sequence[Send]) -> list[int]:
     named: dict[str, int] = {}
     for index, step in enumerate(steps):
         if not step.step or named.setdefault(step.step, index) != index:
-            raise _step_error(steps, index, refuse("INVALID", "each step needs a name of its own"))
+            raise step_error(steps, index, refuse("INVALID", "each step needs a name of its own"))
     placed: dict[int, None] = {}
     entered: set[int] = set()
     # A stack, since a long chain would pass the limit on recursion.
@@ -129,7 +135,7 @@ def _sort(steps: Sequence[Send]) -> list[int]:
             placed[index] = None
         elif index in entered:
             cycle = refuse("INVALID", "it waits for itself, directly or through others; break the cycle")
-            raise _step_error(steps, index, cycle)
+            raise step_error(steps, index, cycle)
         else:
             entered.add(index)
             stack.append((index, True))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from ._call import pages
 from ._codec import decode, duration
 from ._operations import Meta, Operations
-from ._records import Delivery, Message, Sent
+from ._records import AfterPolicy, Delivery, Message, Sent
 from ._steps import Send, deliveries_of, request_of
 
 if TYPE_CHECKING:
@@ -34,6 +34,13 @@ class SendOptions(Meta, total=False):
     correlation_id: str
     expire_time: datetime | None
     propose_key: str
+    parent_fence: int | None
+    after_policy: AfterPolicy | None
+    with_inputs: bool
+    headers: Mapping[str, str] | None
+    fairness_key: str
+    cost: int | None
+    run_time: datetime | None
 
 
 class Messages(Operations):

@@ -3,7 +3,7 @@
 Durations are seconds. Enum values are strings, in lower case and without their prefix; a later node may send others.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
@@ -23,9 +23,14 @@ DeliveryState = Literal[
     "cancelled",
     "declined",
     "expired",
+    "suspended",
 ]
 
-Outcome = Literal["completed", "failed", "handed_back", "retry", "dead"]
+Outcome = Literal["completed", "failed", "handed_back", "retry", "dead", "suspended"]
+
+AfterPolicy = Literal["unspecified", "completed", "ended"]
+
+Overlap = Literal["skip", "allow"]
 
 JobOutcome = Literal["running", "completed", "failed", "cancelled"]
 
@@ -51,6 +56,10 @@ EventType = Literal[
     "claim_taken",
     "claim_released",
     "record_kept",
+    "job_changed",
+    "queue_changed",
+    "throttle_changed",
+    "schedule_changed",
 ]
 
 
@@ -77,8 +86,33 @@ class Attempt:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Input:
+    """A task that another waited for or spawned. Once it has ended, result is its result or why it has none."""
+
+    message_id: int
+    delivery_id: int
+    recipient: str
+    step: str
+    state: DeliveryState
+    result: str
+    # It is among the prerequisites of the task that it is an input of.
+    prerequisite: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memo:
+    """The saved result of one step inside a handler."""
+
+    name: str
+    value: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Delivery:
-    """One message on its way to one recipient. Only fetch and take set the body."""
+    """One message on its way to one recipient. Only fetch and take set the body.
+
+    If a page token is set, the reply had no room for all the inputs or memos. Client.inputs and Client.memos list them.
+    """
 
     id: int
     message_id: int
@@ -107,6 +141,15 @@ class Delivery:
     max_concurrency: int
     stamps: tuple[Stamp, ...]
     history: tuple[Attempt, ...]
+    parent_id: int
+    job_sender: str
+    fairness_key: str
+    usage: dict[str, int] = field(hash=False)
+    headers: dict[str, str] = field(hash=False)
+    inputs: tuple[Input, ...]
+    inputs_page_token: str
+    memos: tuple[Memo, ...]
+    memos_page_token: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,6 +172,13 @@ class Message:
     step: str
     correlation_id: str
     create_time: datetime | None
+    job_sender: str
+    parent_id: int
+    depth: int
+    headers: dict[str, str] = field(hash=False)
+    fairness_key: str
+    cost: int
+    after_policy: AfterPolicy
     deliveries: tuple[Delivery, ...]
 
 
@@ -214,6 +264,7 @@ class Event:
     cause: str
     queue: str
     fence: int
+    name: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,6 +281,7 @@ class Counts:
     cancelled: int
     declined: int
     expired: int
+    suspended: int
     total: int
 
 
@@ -238,6 +290,7 @@ class Job:
     """A sender's named group of messages; settled once nothing more can happen without a requeue.
 
     It is open while a submit has not ended. purged counts the deliveries whose results are gone.
+    It is paused by set_job, or while over_budget names some usage that has reached its budget.
     """
 
     name: str
@@ -247,6 +300,13 @@ class Job:
     outcome: JobOutcome
     open: bool
     purged: int
+    usage: dict[str, int] = field(hash=False)
+    budget: dict[str, int] = field(hash=False)
+    paused: bool
+    over_budget: tuple[str, ...]
+    max_depth: int
+    max_tasks: int
+    spawned: int
 
 
 def job_of(fields: Json) -> Job:
@@ -268,3 +328,30 @@ class Result:
 
     revision: int
     delivery: Delivery
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queue:
+    """A queue's counts and settings. workers counts the leases that have asked it for work."""
+
+    name: str
+    counts: Counts
+    workers: int
+    paused: bool
+    throttles: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Throttle:
+    """A limit that some queues share, and how much of it is in use. closed_for is what is left of a cool-down."""
+
+    name: str
+    concurrency: int
+    rate: int
+    per: float | None
+    per_key: bool
+    queues: tuple[str, ...]
+    running: int
+    used: int
+    closed_for: float | None
+    reopening: bool

@@ -1,11 +1,14 @@
 """Reports an attempt's outcome or, if the cluster refuses that, the nearest that it accepts."""
 
+from __future__ import annotations
+
 import contextlib
 import logging
 import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ._call import call, supports
 from ._codec import Json
@@ -13,14 +16,16 @@ from ._core import Core
 from ._errors import Error, is_transient
 from ._steps import Finish, request_of
 from ._stop import WorkerLoop, delayed_cancel
-from ._task import Task
+
+if TYPE_CHECKING:
+    from ._task import Task
 
 log = logging.getLogger("ruche")
 
 # How long a worker waits before it retries after a transient refusal.
 WORKER_RETRY_DELAY = 0.25
 # Bounds the backoff between retries of a report. Each retry writes the whole result to the Raft log.
-_MAX_REPORT_BACKOFF = 4.0
+MAX_REPORT_BACKOFF = 4.0
 # Allows one fallback each for an invalid retry delay, a refused step and an oversized result.
 _MAX_FALLBACKS = 3
 # These refusals do not depend on the outcome, so another outcome would not help.
@@ -90,6 +95,10 @@ def _fallback(
     """Never turns an outcome into a failure, which would cancel the task's dependants."""
     if is_transient(refusal) or refusal.reason in _NO_FALLBACK:
         return None
+    if refused.outcome == "suspended":
+        # Another attempt would ask for the same wait.
+        dead = Finish(refused.delivery_id, refused.fence, f"its suspension was refused ({refusal})", outcome="dead")
+        return None if refusal.reason == "STALE_FENCE" else replace(dead, usage=refused.usage)
     if had_steps:
         # Another attempt would be refused in the same way, unless a step only lost a race.
         # STALE_FENCE may refer to a step's fence. If it refers to the task's, the retry is refused too.
@@ -139,7 +148,7 @@ def _report(
         # After the grace there is too little time left to back off.
         if loop.working.wait(delay):
             time.sleep(WORKER_RETRY_DELAY)
-        delay = min(2 * delay, _MAX_REPORT_BACKOFF)
+        delay = min(2 * delay, MAX_REPORT_BACKOFF)
 
 
 def _finish(core: Core, finish: Finish, steps: list[Json], cancelled: Callable[[], bool]) -> None:
@@ -150,6 +159,9 @@ def _finish(core: Core, finish: Finish, steps: list[Json], cancelled: Callable[[
         finish = replace(finish, outcome="retry")
     if steps:
         meta = {"idempotencyKey": f"ruche/finish/{finish.fence}"}
-        call(core, "Commit", {"meta": meta, "steps": [{"finish": request_of(finish)}, *steps]}, cancelled)
+        ending = {"finish": request_of(finish)}
+        # A sleep's memo needs the fence, so it comes first. A follow-up joins the job only if it comes after.
+        ordered = [*steps, ending] if finish.outcome == "suspended" else [ending, *steps]
+        call(core, "Commit", {"meta": meta, "steps": ordered}, cancelled)
     else:
         call(core, "Finish", request_of(finish), cancelled)

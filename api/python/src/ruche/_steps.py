@@ -1,12 +1,12 @@
 """The steps of a commit or a job. Each holds the arguments of the Client method of the same name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import datetime, timezone
 from typing import Any, TypeAlias
 
-from ._codec import Json, decode, duration, json_name
-from ._records import Delivery, Entry, Outcome, Sent
+from ._codec import Json, decode, duration, json_name, seconds_of
+from ._records import AfterPolicy, Delivery, Entry, Outcome, Sent
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,13 @@ class Send:
     correlation_id: str = ""
     expire_time: datetime | None = None
     propose_key: str = ""
+    parent_fence: int | None = None
+    after_policy: AfterPolicy | None = None
+    with_inputs: bool = False
+    headers: Mapping[str, str] | None = None
+    fairness_key: str = ""
+    cost: int | None = None
+    run_time: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,9 @@ class Finish:
     _: KW_ONLY
     outcome: Outcome = "completed"
     retry_after: float | None = None
+    wait_for: Sequence[int] = ()
+    wait_timeout: float | None = None
+    usage: Mapping[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,12 +90,19 @@ class Release:
 Step: TypeAlias = Send | Put | Delete | Finish | Release
 
 _KINDS = {Send: "send", Put: "put", Delete: "delete", Finish: "finish", Release: "release"}
-_DURATIONS = {"delay", "expires_in", "backoff", "max_backoff", "attempt_timeout", "retry_after"}
+_DURATIONS = {"delay", "expires_in", "backoff", "max_backoff", "attempt_timeout", "retry_after", "wait_timeout"}
 
 
 def names_of(names: str | Sequence[str]) -> list[str]:
     """Treats a single string as one name, not as a list of letters."""
     return [names] if isinstance(names, str) else list(names)
+
+
+def source_of(queues: Sequence[str]) -> Json:
+    """Returns the fields of a Take that name its queues. Feature level 1 knows only the field for one."""
+    if not queues:
+        raise ValueError('there are no queues; name one, or give "" for the inbox')
+    return {"queue": queues[0]} if len(queues) == 1 else {"queues": list(queues)}
 
 
 def request_of(step: Step) -> Json:
@@ -96,16 +113,34 @@ def request_of(step: Step) -> Json:
             value = duration(value)
         elif field.name in ("to", "after_steps"):
             value = names_of(value)
-        elif field.name == "after":
+        elif field.name in ("after", "wait_for"):
             value = list(value)
+        elif isinstance(value, Mapping):
+            value = dict(value)
         elif isinstance(value, datetime):
             value = value.astimezone(timezone.utc).isoformat()
-        elif field.name == "outcome":
-            value = f"OUTCOME_{value}".upper()
+        elif field.name in ("outcome", "after_policy") and value:
+            value = f"{field.name}_{value}".upper()
         # A node that does not know a field refuses it, even with its default value.
-        if value is not False and value not in (None, "", []):
+        if value is not False and value not in (None, "", [], {}):
             request[json_name(field.name)] = value
     return request
+
+
+def send_of(request: Json) -> Send:
+    """Decodes the message that a schedule sends, which has no times and waits for nothing."""
+    options: dict[str, Any] = {"to": tuple(request.get("to", ()))}
+    for field in fields(Send):
+        value = request.get(json_name(field.name))
+        if not value or field.name in ("to", "after_policy"):
+            continue
+        if field.name in _DURATIONS:
+            options[field.name] = seconds_of(value)
+        elif field.name in ("cost", "parent_fence"):
+            options[field.name] = int(value) or None
+        else:
+            options[field.name] = value
+    return Send(**options)
 
 
 def encode_step(step: Step) -> Json:

@@ -1,47 +1,46 @@
-"""What a handler sees of one attempt at some work, and what it can raise."""
+"""What a handler sees of one attempt at some work."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from ._call import call
-from ._codec import Json, duration
+from ._children import Call, CallOptions, question_for, result_of
+from ._codec import Json
+from ._durable import Durable
 from ._lease import Lease
-from ._records import Delivery
+from ._outcomes import dead_end
+from ._records import Delivery, Input
 from ._steps import Step, encode_step
-from ._stop import Stop, Stoppable, delayed_cancel
+from ._stop import Stop, Stoppable
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
-class Fail(Exception):
-    """Raised by a handler: the task's dependants are cancelled, and it is not tried again unless it is requeued."""
+class TaskStep(str):
+    """task.step: the task's own step name, as in any Delivery, which a handler can also call to run a step."""
+
+    _durable: Durable
+
+    def __call__(self, name: str, run: Callable[[], object]) -> Any:
+        """Returns the value that this step has saved, or else calls run and saves its value as JSON.
+
+        The value is decoded from that JSON on the first run too, so a tuple always comes back as a list.
+        If run raises, nothing is saved, and it runs again when the handler does.
+        """
+        return self._durable.step(name, run)
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        # A copy, such as one that is sent to another process, is only the name.
+        return str, (str(self),)
 
 
-class _DelayedOutcome(Exception):
-    def __init__(self, after: float | None = None, message: str = "") -> None:
-        # Validate the delay here, in the handler, rather than when the outcome is reported.
-        duration(after)
-        super().__init__(after, message)
-        self.after = None if after is None else max(after, 0)
-
-    def __str__(self) -> str:
-        return str(self.args[1])
-
-
-class Retry(_DelayedOutcome):
-    """Raised by a handler: the task is tried again after this many seconds, instead of its backoff."""
-
-
-class HandBack(_DelayedOutcome):
-    """Raised by a handler: the task is offered again without using up an attempt, at once or after this many seconds.
-
-    It is for problems that the task did not cause, such as a provider's rate limit.
-    """
-
-    def __init__(self, after: float | str | None = None, message: str = "") -> None:
-        if isinstance(after, str):
-            # Like any exception, it can be raised with only a message.
-            super().__init__(None, after)
-        else:
-            super().__init__(after, message)
+def task_of(delivery: Delivery, lease: Lease, stop: Stop, durable: Durable) -> Task:
+    step = TaskStep(delivery.step)
+    step._durable = durable
+    return Task(**(vars(delivery) | {"step": step}), lease=lease, _stop=stop, _durable=durable)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,29 +48,71 @@ class Task(Delivery, Stoppable):
     """One attempt at some work. Its lease can hold the claims that it needs.
 
     stopped is set when it is cancelled, times out or may go to another worker, or this worker's grace has run out.
+
+    call, gather, ask and sleep suspend the task, which frees the worker. The handler later runs again from the top, and
+    the steps, children and sleeps that have finished return at once. They are matched by name, and a name that repeats
+    in one run gets a counter. inputs holds its prerequisites if it was sent with_inputs, on every run.
     """
 
+    step: TaskStep
     lease: Lease = field(repr=False, compare=False)
     _stop: Stop = field(repr=False, compare=False)
+    _durable: Durable = field(repr=False, compare=False)
     _on_complete: list[Json] = field(repr=False, compare=False, default_factory=list)
     _on_fail: list[Json] = field(repr=False, compare=False, default_factory=list)
 
     def progress(self, note: str = "") -> None:
         """Records that the task is advancing, with a human-readable note."""
-        self._progress({"note": note})
+        self._durable.progress({"note": note})
 
     def save(self, checkpoint: str) -> None:
         """Stores the checkpoint that the next attempt receives. It counts as progress."""
-        self._progress({"checkpoint": checkpoint})
+        self._durable.progress({"checkpoint": checkpoint})
 
-    def _progress(self, request: Json) -> None:
-        # A stopping handler may still save, but an unavailable cluster must not block it for long.
-        call(
-            self.lease._core,
-            "Progress",
-            {"deliveryId": self.id, "fence": self.fence, **request},
-            delayed_cancel(self._stop),
-        )
+    def use(self, **amounts: int) -> None:
+        """Adds to the usage of the task and its job, as in use(tokens=1200). It is counted even if the attempt fails.
+
+        Inside a step, it is reported with the step's value. Otherwise it goes with the next saved step, progress or
+        outcome, and each run of the handler counts it again.
+        """
+        self._durable.use(amounts)
+
+    def call(self, queue: str, body: str = "", **options: Unpack[CallOptions]) -> str:
+        """Runs a child task and returns its result. If it ends in any other way, this raises ChildError."""
+        return result_of(self.gather([Call(queue, body, **options)])[0])
+
+    def gather(self, calls: Iterable[Call]) -> list[Input]:
+        """Runs child tasks side by side. Once all have ended, returns each one's state and result, in order."""
+        children = []
+        for each in calls:
+            if not isinstance(each, Call):
+                raise dead_end(TypeError(f"gather takes a list of ruche.Call, not of {type(each).__name__}"))
+            children.append(each._child)
+        return self._durable.gather(children)
+
+    def spawn(self, queue: str, body: str = "", **options: Unpack[CallOptions]) -> int:
+        """Starts a child task, and returns its message id without waiting. It goes on after this task completes."""
+        return self._durable.spawn(Call(queue, body, **options)._child)
+
+    def ask(self, agent: str, question: str, *, about: str = "", timeout: float | None = None) -> str:
+        """Sends a question as a task to an agent, such as a person, or to queue:NAME. Returns the answer.
+
+        It raises DeclinedError if the agent declines, and ExpiredError if nobody has taken it within timeout seconds.
+        about is what they are to approve or judge, such as a draft. They get it in full, below the question. An answer
+        holds only for what they saw: if the question or about differs in a later run, they are asked again.
+        """
+        return result_of(self._durable.gather([question_for(agent, question, about, timeout)])[0])
+
+    def sleep(self, seconds: float, *, name: str = "sleep") -> None:
+        """Suspends the task for this long, once. It holds no worker meanwhile."""
+        self._durable.sleep(name, seconds)
+
+    def cool_down(self, seconds: float) -> NoReturn:
+        """Closes the throttles of the task's queue for every worker, and hands the task back at no cost in attempts.
+
+        It is for a provider's rate limit. If the queue has no throttle, only this task waits.
+        """
+        self._durable.cool_down(seconds)
 
     def on_complete(self, *steps: Step) -> None:
         """Adds writes and follow-ups that apply together with the task's completion, and so exactly once.

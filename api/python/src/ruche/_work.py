@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ._call import call
+from ._call import call, require
 from ._codec import Json, decode, duration
 from ._operations import Meta, Operations, meta_of
-from ._records import Delivery, DeliveryState, Outcome
+from ._records import Delivery, DeliveryState, Input, Memo, Outcome
 from ._report import log
-from ._steps import Finish, deliveries_of, names_of, request_of
+from ._steps import Finish, deliveries_of, names_of, request_of, source_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Work(Operations):
     def take(
         self,
-        queue: str = "",
+        queue: str | Sequence[str] = "",
         *,
         delivery_id: int = 0,
         limit: int = 1,
@@ -27,20 +27,33 @@ class Work(Operations):
         ttl: float | None = None,
         **meta: Unpack[Meta],
     ) -> list[Delivery]:
-        """Accepts work from a queue, by its id, or with neither from the caller's inbox.
+        """Accepts work from a queue or the first of several that has any, by its id, or else from the caller's inbox.
 
         Without lease=, a detached lease holds it for ttl (5 minutes), and nothing renews that.
         """
-        request: Json = {"queue": queue, "deliveryId": delivery_id, "limit": limit, "ttl": duration(ttl)}
+        request: Json = {"deliveryId": delivery_id, "limit": limit, "ttl": duration(ttl)}
+        request |= source_of(names_of(queue))
         request |= {"wait": duration(wait), "meta": meta_of(meta)}
         lease = meta.get("lease")
         return deliveries_of(lease._take(request) if lease else call(self._core, "Take", request))
 
     def progress(
-        self, delivery_id: int, fence: int, note: str = "", *, checkpoint: str | None = None, **meta: Unpack[Meta]
+        self,
+        delivery_id: int,
+        fence: int,
+        note: str = "",
+        *,
+        checkpoint: str | None = None,
+        memo: Memo | None = None,
+        usage: Mapping[str, int] | None = None,
+        **meta: Unpack[Meta],
     ) -> Delivery:
-        """Reports progress on a task, and can save a checkpoint for the next attempt."""
-        request = {"deliveryId": delivery_id, "fence": fence, "note": note, "checkpoint": checkpoint}
+        """Reports progress on a task. It can save a checkpoint or a memo for later attempts, and add to its usage."""
+        request: Json = {"deliveryId": delivery_id, "fence": fence, "note": note, "checkpoint": checkpoint}
+        if memo:
+            request["memo"] = {"name": memo.name, "value": memo.value}
+        if usage:
+            request["usage"] = dict(usage)
         return decode(Delivery, self._command("Progress", request, meta)["delivery"])
 
     def finish(
@@ -51,14 +64,42 @@ class Work(Operations):
         *,
         outcome: Outcome = "completed",
         retry_after: float | None = None,
+        wait_for: Sequence[int] = (),
+        wait_timeout: float | None = None,
+        usage: Mapping[str, int] | None = None,
         **meta: Unpack[Meta],
     ) -> Delivery:
         """Ends an attempt. If its fence has ended, the result is refused and kept as a conflict.
 
-        retry_after delays the next attempt, after the outcome "retry" or "handed_back".
+        retry_after delays the next attempt, after the outcome "retry" or "handed_back". After "suspended", the next
+        attempt comes when the messages in wait_for have ended, or at wait_timeout.
         """
-        request = request_of(Finish(delivery_id, fence, result, outcome=outcome, retry_after=retry_after))
-        return decode(Delivery, self._command("Finish", request, meta)["delivery"])
+        step = Finish(
+            delivery_id,
+            fence,
+            result,
+            outcome=outcome,
+            retry_after=retry_after,
+            wait_for=wait_for,
+            wait_timeout=wait_timeout,
+            usage=usage,
+        )
+        return decode(Delivery, self._command("Finish", request_of(step), meta)["delivery"])
+
+    def inputs(self, delivery_id: int) -> Iterator[Input]:
+        """Yields a task's prerequisites if it was sent with_inputs, and what it last waited for."""
+        require(self._core, "task-trees", "listing inputs")
+        return self._list("ListInputs", {"deliveryId": delivery_id}, "inputs", Input)
+
+    def children(self, delivery_id: int) -> Iterator[Input]:
+        """Yields what any attempt of a task has spawned, in the order sent."""
+        require(self._core, "task-trees", "listing children")
+        return self._list("ListChildren", {"deliveryId": delivery_id}, "children", Input)
+
+    def memos(self, delivery_id: int) -> Iterator[Memo]:
+        """Yields the results of the steps that a task has saved. It keeps them until it completes."""
+        require(self._core, "memos", "listing memos")
+        return self._list("ListMemos", {"deliveryId": delivery_id}, "memos", Memo)
 
     def decline(self, delivery_id: int, reason: str = "", **meta: Unpack[Meta]) -> Delivery:
         """Permanently declines a task in the caller's inbox."""
@@ -75,7 +116,7 @@ class Work(Operations):
         queue: str = "",
         reason: str = "",
     ) -> int:
-        """Cancels a delivery, message, job or queue, and its dependants. Returns how many deliveries."""
+        """Cancels a delivery, message, job or queue, with its dependants and descendants. Returns how many."""
         request = {"deliveryId": delivery_id, "messageId": message_id, "job": job, "sender": sender, "queue": queue}
         return _total(self._until_done("Cancel", {**request, "reason": reason}), "cancelled")
 

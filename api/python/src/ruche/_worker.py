@@ -16,9 +16,9 @@ from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedEr
 from ._handler import run_task
 from ._lease import Lease, open_lease
 from ._report import WORKER_RETRY_DELAY, log
-from ._steps import deliveries_of
+from ._routes import Routes
+from ._steps import deliveries_of, source_of
 from ._stop import CLOSE_TIMEOUT, Stop, WorkerLoop
-from ._task import Handler
 
 _POLL_INTERVAL = 0.1
 
@@ -26,8 +26,7 @@ _POLL_INTERVAL = 0.1
 @dataclass
 class Worker:
     core: Core
-    queue: str
-    handler: Handler
+    routes: Routes
     concurrency: int
     ttl: float
     grace: float
@@ -155,8 +154,9 @@ class Worker:
         while not taking.cause:
             if not lease.wait(_POLL_INTERVAL):
                 continue
+            request = source_of(self.routes.next_order()) | {"wait": duration(LONG_POLL)}
             try:
-                taken = lease._take({"queue": self.queue, "wait": duration(LONG_POLL)}, taking.is_set)
+                taken = lease._take(request, taking.is_set)
             except Error as error:
                 if taking.cause or not (is_transient(error) or error.reason == "STALE_FENCE"):
                     raise
@@ -164,7 +164,7 @@ class Worker:
                 taking.wait(WORKER_RETRY_DELAY)
                 continue
             for delivery in deliveries_of(taken):
-                run_task(delivery, lease, self.handler, loop)
+                run_task(delivery, lease, self.routes.handler_for(delivery), loop)
 
 
 def _stopping() -> Error:

@@ -1,0 +1,255 @@
+"""The calls to the cluster behind a handler's steps, children, sleeps and usage. Replay decides which are needed."""
+
+import contextvars
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+from ._batch import send_in_batches, step_error
+from ._call import call, call_until_answered, require
+from ._children import Child
+from ._codec import Json, decode, duration, json_text
+from ._core import Core
+from ._errors import Error, InvalidError, StaleFenceError, is_transient
+from ._outcomes import dead_end
+from ._records import Delivery, Input
+from ._replay import Replay, running_among
+from ._report import MAX_REPORT_BACKOFF, WORKER_RETRY_DELAY, log
+from ._steps import Send
+from ._stop import Stop, delayed_cancel
+from ._unwind import Run
+from ._usage import StepUsage, Usage
+
+# The limits on each commit of children: a swarm's default for steps, and most of the largest request.
+_MAX_COMMIT_STEPS = 1000
+_MAX_COMMIT_BYTES = 3 << 20
+# The cluster would refuse the same child again for these reasons.
+_LASTING_REFUSALS = ("INVALID", "TOO_LARGE", "KEY_REUSED", "UNKNOWN_RECIPIENT", "FORBIDDEN")
+# The longest that the cluster closes a throttle for, in seconds.
+_MAX_COOL_DOWN = 24 * 3600
+
+# The usage of the step that is running, or None outside a step.
+_step_usage: contextvars.ContextVar[StepUsage | None] = contextvars.ContextVar("step_usage", default=None)
+
+
+class Durable:
+    def __init__(self, core: Core, delivery: Delivery, stop: Stop, worker_stop: Stop) -> None:
+        self.run = Run(delivery)
+        self.usage = Usage()
+        self._replay = Replay(delivery)
+        self._core = core
+        self._delivery = delivery
+        self._stop = stop
+        self._worker_stop = worker_stop
+        self._listing = threading.Lock()
+
+    def use(self, amounts: Mapping[str, int]) -> None:
+        require(self._core, "budgets", "task.use")
+        self.usage.add(amounts, _step_usage.get())
+
+    def progress(self, fields: Json) -> None:
+        usage = self.usage.take()
+        if usage:
+            self._record(fields, usage, self._stop)
+        else:
+            # A stopping handler may still save, but an unavailable cluster must not block it for long.
+            request = {"deliveryId": self._delivery.id, "fence": self._delivery.fence, **fields}
+            call(self._core, "Progress", request, delayed_cancel(self._stop))
+
+    def _record(self, fields: Json, usage: Mapping[str, int], until: Stop) -> None:
+        """Sends a Progress with a memo or usage. Those have been paid for, so it waits out an outage."""
+        request = {"deliveryId": self._delivery.id, "fence": self._delivery.fence, "usage": usage, **fields}
+        try:
+            if "memo" in fields:
+                # The memo makes a new call safe too, as when the swarm's quota was full.
+                self._persist("Progress", request, until, call_until_answered)
+            else:
+                call_until_answered(self._core, "Progress", request, delayed_cancel(until))
+        except Error as error:
+            # The cluster counts the usage of a report that it refuses for being late.
+            if not usage or error.reason == "STALE_FENCE":
+                raise
+            if error.applied == "no":
+                self.usage.add(usage)
+            else:
+                log.warning(
+                    "delivery %d: its usage of %s may not have been counted: %s", self._delivery.id, usage, error
+                )
+            raise
+
+    def step(self, name: str, run: Callable[[], object]) -> Any:
+        with self.run:
+            self._check_call("memos", "task.step")
+            if not callable(run):
+                problem = f"step {name!r} needs a function to call, such as a lambda, not {type(run).__name__}"
+                raise dead_end(TypeError(problem))
+            memo = self._replay.memo_name("step", name)
+            saved = self._replay.memos.get(memo)
+            if saved is None:
+                with self._replay.running_step(name):
+                    saved = self._run_step(name, memo, run)
+            return json.loads(saved)
+
+    def _run_step(self, name: str, memo: str, run: Callable[[], object]) -> str:
+        used = StepUsage()
+        outside = _step_usage.set(used)
+        try:
+            text = self._encode(name, run())
+        except BaseException:
+            self.usage.end_step(used)
+            raise
+        finally:
+            _step_usage.reset(outside)
+        try:
+            self._record({"memo": {"name": memo, "value": text}}, self.usage.take(used), self._worker_stop)
+        except InvalidError as error:
+            self._die(f"step {name!r} could not be saved ({error}); its value was:\n{text}")
+        except Error as error:
+            self._check_stop(error)
+            raise
+        return text
+
+    def _encode(self, name: str, value: object) -> str:
+        try:
+            return json_text(value, compact=True)
+        except (TypeError, ValueError, RecursionError) as error:
+            self._die(f"step {name!r} returned a {type(value).__name__}, which is not JSON ({error})")
+
+    def _die(self, problem: str) -> NoReturn:
+        """For a step that another attempt would pay for again, only to fail in the same way."""
+        log.error("delivery %d: %s", self._delivery.id, problem.partition("\n")[0])
+        self.run.unwind(self.run.outcome("dead", problem))
+
+    def sleep(self, name: str, seconds: float) -> None:
+        with self.run:
+            self._check_call("memos", "task.sleep")
+            _check_duration(seconds)
+            memo = self._replay.memo_name("sleep", name)
+            if memo not in self._replay.memos and seconds > 0:
+                self.run.sleep(memo, seconds)
+
+    def gather(self, children: Sequence[Child]) -> list[Input]:
+        with self.run:
+            spawned = self._spawn(children)
+            running = running_among(spawned)
+            if running:
+                self.run.wait_for(running)
+            return spawned
+
+    def spawn(self, child: Child) -> int:
+        with self.run:
+            return self._spawn([child])[0].message_id
+
+    def _spawn(self, children: Sequence[Child]) -> list[Input]:
+        """Sends the children that no earlier attempt has sent, and returns what is known of each."""
+        self._check_call("task-trees", "a child task")
+        steps = [self._replay.step_of(child) for child in children]
+        try:
+            with self._listing:
+                if not self._replay.listed:
+                    self._replay.note_listed(self._list_children())
+            unsent = {
+                step: child for step, child in zip(steps, children, strict=True) if self._replay.needs_sending(step)
+            }
+            if unsent:
+                self._send(unsent)
+        except Error as error:
+            self._check_stop(error)
+            if error.reason in _LASTING_REFUSALS:
+                dead_end(error)
+            raise
+        return [self._replay.children[step] for step in steps]
+
+    def _send(self, children: Mapping[str, Child]) -> None:
+        known = self._replay.children
+        diverged = None if children.keys() <= known.keys() else self._replay.check_divergence()
+        if diverged:
+            self._record({"memo": {"name": diverged.name, "value": diverged.value}}, {}, self._stop)
+        sends = [
+            Send(child.to, child.body, step=step, parent_fence=self._delivery.fence, work=True, **child.options)
+            for step, child in children.items()
+        ]
+
+        def refused(index: int, error: Error) -> None:
+            # A cancelled child whose content has changed cannot be restored, so it stays cancelled.
+            if error.reason != "KEY_REUSED" or sends[index].step not in known:
+                raise step_error(sends, index, error) from None
+
+        replies = send_in_batches(
+            sends,
+            lambda batch, _last: self._persist("Commit", {"steps": batch}, self._stop),
+            max_steps=_MAX_COMMIT_STEPS,
+            max_bytes=_MAX_COMMIT_BYTES,
+            refused=refused,
+        )
+        if self._replay.note_sent(list(children), replies):
+            self._replay.note_listed(self._list_children())
+
+    def _list_children(self) -> Iterator[Input]:
+        request: Json = {"deliveryId": self._delivery.id, "limit": 1000}
+        while True:
+            page = self._persist("ListChildren", request, self._stop)
+            yield from (decode(Input, each) for each in page.get("children", ()))
+            if not page.get("nextPageToken"):
+                return
+            request["pageToken"] = page["nextPageToken"]
+
+    def cool_down(self, seconds: float) -> NoReturn:
+        _check_duration(seconds)
+        held = seconds <= 0 or (self._close_throttles(min(seconds, _MAX_COOL_DOWN)) and seconds <= _MAX_COOL_DOWN)
+        # If the throttle holds the task, it can start as soon as someone reopens that.
+        self.run.unwind(self.run.outcome("handed_back", "a cool-down", None if held else seconds))
+
+    def _close_throttles(self, seconds: float) -> bool:
+        recipient = self._delivery.recipient
+        if not recipient.startswith("queue:"):
+            return False
+        try:
+            require(self._core, "flow-control", "a cool-down")
+            request = {"queue": recipient, "duration": duration(seconds)}
+            call(self._core, "CoolDown", request, delayed_cancel(self._stop))
+        except Error as error:
+            log.warning("delivery %d: only this task cools down: %s", self._delivery.id, error)
+            return False
+        return True
+
+    def _check_call(self, feature: str, what: str) -> None:
+        if _step_usage.get() is not None:
+            # A later run skips the outer step, so the counters of repeated names would no longer match.
+            raise dead_end(RuntimeError(f"{what} cannot be inside a step; move it before or after the step"))
+        self._check_stop()
+        require(self._core, feature, what)
+
+    def _check_stop(self, refusal: Error | None = None) -> None:
+        """Unwinds a handler whose task must stop. A refusal can show that before the lease hears of it."""
+        if self._stop.is_set() or isinstance(refusal, StaleFenceError):
+            self.run.unwind(None)
+
+    def _persist(self, operation: str, request: Json, until: Stop, send: Callable[..., Json] = call) -> Json:
+        """Makes a call that is safe to repeat. It retries transient failures until shortly after until has fired."""
+        cancelled, delay = delayed_cancel(until), WORKER_RETRY_DELAY
+        unknown: Error | None = None
+        while True:
+            try:
+                return send(self._core, operation, request, cancelled)
+            except Error as error:
+                if not is_transient(error):
+                    raise
+                unknown = error if error.applied == "unknown" else unknown
+                if cancelled():
+                    raise unknown or error from None
+                log.warning("delivery %d: %s", self._delivery.id, error)
+            if until.wait(delay):
+                time.sleep(WORKER_RETRY_DELAY)
+            delay = min(2 * delay, MAX_REPORT_BACKOFF)
+
+
+def _check_duration(seconds: float) -> None:
+    """Refuses a bad duration in the handler, rather than when the outcome is reported."""
+    try:
+        duration(seconds)
+    except (TypeError, ValueError) as error:
+        dead_end(error)
+        raise
