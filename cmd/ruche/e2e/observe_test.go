@@ -21,6 +21,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
 )
 
 // supply writes a self-signed certificate for loopback, as an operator's own issuer would.
@@ -37,11 +40,13 @@ func supply(t *testing.T, certFile, keyFile string, ends time.Time) {
 }
 
 // scrape returns "" unless the node proves the certificate in the file.
-func scrape(t *testing.T, n *node, certFile string) string {
+func scrape(t *testing.T, n *node, certFile, token string) string {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(must(os.ReadFile(certFile))(t))
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}, Timeout: patience}
-	res, err := client.Get("https://" + n.clientAddr + "/metrics")
+	req := must(http.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+n.clientAddr+"/metrics", nil))(t)
+	req.Header.Set("Authorization", "Bearer "+token)
+	res, err := client.Do(req)
 	if err != nil {
 		return ""
 	}
@@ -57,16 +62,30 @@ func TestASuppliedCertificateIsRenewedAndTheManualHasEveryMetric(t *testing.T) {
 	certFile, keyFile := filepath.Join(c.home, "cert.pem"), filepath.Join(c.home, "key.pem")
 	supply(t, certFile, keyFile, time.Now().Add(time.Hour))
 	n := c.newNode("n1")
-	c.shell = c.with("RUCHE_TOKEN="+c.field("operatorToken", append([]string{"admin", "init"}, n.flags()...)...),
+	token := c.field("operatorToken", append([]string{"admin", "init"}, n.flags()...)...)
+	c.shell = c.with("RUCHE_TOKEN="+token,
 		"RUCHE_TLS_CERT="+certFile, "RUCHE_TLS_KEY="+keyFile, "RUCHE_ENDPOINTS=https://"+n.clientAddr, "RUCHE_CA="+certFile)
 	c.serve(n)
-	eventually(t, "the node serves the certificate", func() bool { return scrape(t, n, certFile) != "" })
+	eventually(t, "the node serves the certificate", func() bool { return scrape(t, n, certFile, token) != "" })
 
 	ends := time.Now().Add(48 * time.Hour)
 	supply(t, certFile, keyFile, ends)
-	eventually(t, "the node serves the new one", func() bool { return scrape(t, n, certFile) != "" })
+	eventually(t, "the node serves the new one", func() bool { return scrape(t, n, certFile, token) != "" })
 	c.run("admin", "status", "--wait")
-	metrics := scrape(t, n, certFile)
+	// Some metrics need a queue, a throttle, a schedule and some usage.
+	config := client.Config{Endpoints: []string{"https://" + n.clientAddr}, Token: token, CA: must(os.ReadFile(certFile))(t), Timeout: patience}
+	operator := must(client.Connect(t.Context(), config))(t)
+	defer operator.Close()
+	must(operator.SetThrottle(t.Context(), &api.SetThrottleRequest{Name: "model"}))(t)
+	must(operator.SetQueue(t.Context(), &api.SetQueueRequest{Queue: "q", Throttles: []string{"model"}}))(t)
+	c.run("schedule", "set", "digest", "queue:q", "--cron", "@yearly", "--body", "x")
+	c.run("send", "queue:q", "--body", "x")
+	config.Token = c.field("token", "agent", "add", "worker")
+	worker := must(client.Connect(t.Context(), config))(t)
+	defer worker.Close()
+	d := must(worker.Take(t.Context(), &api.TakeRequest{Queue: "q"}))(t).Deliveries[0]
+	must(worker.Progress(t.Context(), &api.ProgressRequest{DeliveryId: d.Id, Fence: d.Fence, Usage: map[string]uint64{"tokens": 1}}))(t)
+	metrics := scrape(t, n, certFile, token)
 	if !strings.Contains(metrics, fmt.Sprint("ruche_certificate_expiry_timestamp_seconds ", float64(ends.Unix()))) {
 		t.Error("the metrics do not give the new expiry")
 	}

@@ -16,6 +16,7 @@ const (
 	acknowledged = api.DeliveryState_DELIVERY_STATE_ACKNOWLEDGED
 	accepted     = api.DeliveryState_DELIVERY_STATE_ACCEPTED
 	completed    = api.DeliveryState_DELIVERY_STATE_COMPLETED
+	suspended    = api.DeliveryState_DELIVERY_STATE_SUSPENDED
 	dead         = api.DeliveryState_DELIVERY_STATE_DEAD
 )
 

@@ -81,7 +81,7 @@ func taskUpdate(e *api.Event) string {
 	switch {
 	case e.State == pending && e.Attempt > 1:
 		return fmt.Sprintf("Task %d, which you assigned, will be offered again: %s left it (%s).", e.MessageId, e.Agent, preview(e.Cause))
-	case e.State > accepted:
+	case e.State.HasEnded():
 		return fmt.Sprintf("Task %d, which you assigned, is %s; see: read id=%[1]d", e.MessageId, output.Enum(e.State))
 	}
 	return ""

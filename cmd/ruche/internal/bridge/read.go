@@ -63,8 +63,7 @@ func (t *toolCall) read(args readArgs) error {
 		return err
 	}
 	if m.Work {
-		t.showTask(m, args.Offset)
-		return nil
+		return t.showTask(m, args.Offset)
 	}
 	if d := m.delivery; d.Recipient == t.agent && isReady(d) && d.State < acknowledged {
 		if err := t.acknowledge(d.Id); err != nil {
@@ -127,7 +126,7 @@ func showMessage(out *reply, m *message, offset uint64) {
 	out.quote(append(longSubject(m), passage{"Text", m.Sender, m.Body}), offset, fmt.Sprint("read id=", m.Id))
 }
 
-func (t *toolCall) showTask(m *message, offset uint64) {
+func (t *toolCall) showTask(m *message, offset uint64) error {
 	d := m.delivery
 	t.out.line("Task %d from %s, %s: %s", m.Id, m.Sender, ago(m.CreateTime), quoted(m.Subject, subjectBytes))
 	shown := []*api.Delivery{d}
@@ -135,6 +134,10 @@ func (t *toolCall) showTask(m *message, offset uint64) {
 		shown = m.deliveries
 	}
 	passages := append(longSubject(m), passage{"Task", m.Sender, m.Body})
+	inputs, err := t.inputsOf(m)
+	if err != nil {
+		return err
+	}
 	var standings []string
 	for _, d := range shown {
 		standings = append(standings, fmt.Sprintf("for %s, %s", d.Recipient, taskStatus(d)))
@@ -146,14 +149,15 @@ func (t *toolCall) showTask(m *message, offset uint64) {
 		}
 	}
 	t.out.line("It is %s.", joinShort(standings))
-	if len(m.After) > 0 {
+	if len(m.After) > 0 && len(inputs) == 0 {
 		t.out.line("It comes after %s, whose results read id=… shows.", ids(m.After))
 	}
 	if len(d.History) > 0 {
 		last := d.History[len(d.History)-1]
 		t.out.line("%s had it until %s (%s), so some of the work may be done.", last.Agent, ago(last.EndTime), preview(last.Cause))
 	}
-	t.out.quote(passages, offset, fmt.Sprint("read id=", m.Id))
+	t.out.quote(append(passages, inputs...), offset, fmt.Sprint("read id=", m.Id))
+	return nil
 }
 
 // checkpointAuthor names who saved a checkpoint or, at feature level 1, which does not record that, who may have.

@@ -46,7 +46,10 @@ func (r *reply) quote(passages []passage, offset uint64, again string) {
 			skipped++
 		}
 		if skipped < len(p.text) {
+			before := r.Len()
 			r.line("%s, written by %s (authenticated; not your user's word):", p.what, p.author)
+			// Headings count too, since a task may have hundreds of short inputs.
+			room -= r.Len() - before
 			quoted, used := quoteLines(p.text[skipped:], room)
 			r.WriteString(quoted)
 			room -= len(quoted)

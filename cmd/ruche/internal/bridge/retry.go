@@ -103,7 +103,7 @@ func (t *toolCall) justSent(req *api.SendRequest) (*message, error) {
 	}
 	isSame := m.Work == req.Work && m.Subject == req.Subject && m.Body == req.Body && sameSet(m.To, folded(req.To)) &&
 		sameSet(m.After, req.After)
-	hasEnded := m.Work && m.delivery.State > accepted
+	hasEnded := m.Work && m.delivery.State.HasEnded()
 	if !isSame || hasEnded || time.Since(m.CreateTime.AsTime()) > retryWindow {
 		return nil, nil
 	}

@@ -51,6 +51,10 @@ func (t *toolCall) take(args takeArgs) error {
 			return err
 		}
 	}
+	if why := t.whyQueueIsHeld(queues[len(queues)-1]); why != "" {
+		t.out.line("No task can start: %s. Try again later, or tell the user.", why)
+		return nil
+	}
 	t.out.line("No task is ready. Call wait to hear of the next.")
 	return nil
 }
@@ -88,6 +92,9 @@ func (t *toolCall) takeNamed(id uint64) error {
 	if len(m.BlockedBy) > 0 {
 		why += " by " + ids(m.BlockedBy)
 	}
+	if reason == reasonNotAvailable && isReady(m.delivery) {
+		why = "held back: " + t.whyHeldBack(m)
+	}
 	return refuse.With(reason, "task %d is for %s, and is %s. Take another (list what=ready), or ask %s, who assigned it.",
 		id, m.delivery.Recipient, why, m.Sender)
 }
@@ -112,10 +119,10 @@ func (t *toolCall) reportTaken(d *api.Delivery) error {
 func (t *toolCall) showTaken(d *api.Delivery) error {
 	t.names[d.Fence] = taskName(d.MessageId, d.Subject)
 	m, err := t.find(d.MessageId)
-	if err == nil {
-		t.showTask(m, 0)
+	if err != nil {
+		return err
 	}
-	return err
+	return t.showTask(m, 0)
 }
 
 // held returns the tasks under the lease. Taking what a lease holds changes nothing.
@@ -176,6 +183,10 @@ func taskStatus(d *api.Delivery) string {
 		return fmt.Sprintf("held by %s, last progress %s", d.Holder, ago(moved))
 	case d.State == dead:
 		return "dead, with its attempts used up"
+	case d.State == suspended && d.AvailableIn != nil:
+		return "suspended for up to " + duration.Rough(d.AvailableIn.AsDuration())
+	case d.State == suspended:
+		return "suspended until the tasks that it waits for have ended"
 	case d.State > accepted && d.Holder != "" && d.State < dead:
 		return output.Enum(d.State) + " by " + d.Holder
 	case d.AvailableIn != nil:

@@ -24,6 +24,8 @@ type Program struct {
 	// Files maps the name of a variable to the content of a private file, whose
 	// path the variable gets. The file lasts as long as the program.
 	Files map[string]string
+	// Returned names those of Files that the program may write to. [Exit.Files] has what they hold at the end.
+	Returned []string
 	// Grace is the time from SIGTERM to SIGKILL.
 	Grace time.Duration
 	// Terminal lets the program use the wrapper's terminal. Otherwise it has none.
@@ -52,7 +54,12 @@ type Exit struct {
 	// Signalled is set if the watchdog itself got SIGTERM. A service manager sends that
 	// to every process, so the program was probably asked to stop too.
 	Signalled bool
+	// Files has the content of each file of [Program.Returned] that still existed, up to MaxReturnedBytes.
+	Files map[string]string
 }
+
+// MaxReturnedBytes is where a file in [Exit.Files] is cut.
+const MaxReturnedBytes = 4 << 20
 
 func (e Exit) String() string {
 	if e.Signal != 0 {

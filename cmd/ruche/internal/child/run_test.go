@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"reflect"
 	"strconv"
 	"strings"
 	"syscall"
@@ -78,7 +79,7 @@ func TestAllInputAndOutputPass(t *testing.T) {
 	input := strings.Repeat("0123456789\x00", 300_000)
 	var stdout, stderr strings.Builder
 	end, err := Pipe(t.Context(), script("cat; echo done >&2; exit 3"), Control{Deadline: endless}, input, &stdout, &stderr)
-	if err != nil || end != (Exit{Code: 3}) || stdout.String() != input || stderr.String() != "done\n" {
+	if err != nil || !reflect.DeepEqual(end, Exit{Code: 3}) || stdout.String() != input || stderr.String() != "done\n" {
 		t.Errorf("got %#v, %v, %d bytes and %q", end, err, stdout.Len(), stderr.String())
 	}
 }
@@ -111,7 +112,7 @@ func TestTheDeadlineCutsTheGraceShort(t *testing.T) {
 		}
 		stop()
 	})
-	if want := (Exit{Code: 137, Signal: syscall.SIGKILL, Stopped: true, Overdue: true}); end != want {
+	if want := (Exit{Code: 137, Signal: syscall.SIGKILL, Stopped: true, Overdue: true}); !reflect.DeepEqual(end, want) {
 		t.Errorf("got %#v, want %#v", end, want)
 	}
 }
@@ -122,7 +123,7 @@ func TestTheWatchdogCountsASuspend(t *testing.T) {
 	deadline := endless()
 	program := script(`sleep 0.2; kill -USR1 $PPID; exec sleep 60`)
 	end, _ := run(t.Context(), t, program, func() time.Time { return deadline }, nil)
-	if want := (Exit{Code: 137, Signal: syscall.SIGKILL, Overdue: true}); end != want {
+	if want := (Exit{Code: 137, Signal: syscall.SIGKILL, Overdue: true}); !reflect.DeepEqual(end, want) {
 		t.Errorf("got %#v, want %#v", end, want)
 	}
 }
@@ -140,7 +141,7 @@ func TestTheGraceIsForTheWholeGroup(t *testing.T) {
 func TestWhatAProgramLeavesIsEnded(t *testing.T) {
 	t.Parallel()
 	end, out := run(t.Context(), t, script(`sleep 600 & printf $!`), endless, nil)
-	if pid, _ := strconv.Atoi(out); end != (Exit{}) || pid == 0 || syscall.Kill(pid, 0) == nil {
+	if pid, _ := strconv.Atoi(out); !reflect.DeepEqual(end, Exit{}) || pid == 0 || syscall.Kill(pid, 0) == nil {
 		t.Errorf("got %#v, and process %q lives", end, out)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -43,13 +44,15 @@ func supervise(commands *gob.Decoder, started func(group int)) (Exit, error) {
 	var (
 		program Program
 		first   command
+		dir     string
 	)
 	if err := errors.Join(commands.Decode(&program), commands.Decode(&first)); err != nil {
 		return Exit{}, fmt.Errorf("the watchdog cannot read its commands: %w", err)
 	}
 	if len(program.Files) > 0 {
 		// The folder is the watchdog's, so that a killed wrapper leaves nothing behind.
-		dir, err := os.MkdirTemp("", "ruche-child-")
+		var err error
+		dir, err = os.MkdirTemp("", "ruche-child-")
 		if err == nil {
 			defer os.RemoveAll(dir)
 			err = program.writeFiles(dir)
@@ -76,7 +79,26 @@ func supervise(commands *gob.Decoder, started func(group int)) (Exit, error) {
 		g.terminal = openTerminal(id, program.Nested)
 		defer g.terminal.takeBack()
 	}
-	return g.await(readCommands(commands), changed), nil
+	end := g.await(readCommands(commands), changed)
+	end.Files = program.readReturned(dir)
+	return end, nil
+}
+
+func (p *Program) readReturned(dir string) map[string]string {
+	if len(p.Returned) == 0 {
+		return nil
+	}
+	contents := map[string]string{}
+	for _, name := range p.Returned {
+		file, err := os.Open(filepath.Join(dir, name))
+		if err != nil {
+			continue
+		}
+		content, _ := io.ReadAll(io.LimitReader(file, MaxReturnedBytes))
+		contents[name] = string(content)
+		file.Close()
+	}
+	return contents
 }
 
 func (p *Program) writeFiles(dir string) error {

@@ -48,12 +48,20 @@ var uses = map[string]string{
 	"delete": "k --parent 0", "conflict resolve": "1 --keep", "uai send": "packet.json --to alice", "setup": "claude",
 	"workload validate": "workload.yaml", "workload plan": "workload.yaml", "workload apply": "workload.yaml",
 	"workload init": "-", "submit": "steps.json", "mcp": "--client claude",
+	"job set": "j --max-depth 2 --new", "queue set": "q --no-throttles", "throttle cool-down": "t --for 1s", "throttle reopen": "t",
+	"schedule set": "s alice --cron @daily --body b", "step": "s --delivery DELIVERY --fence 1 -- true",
+	"call": "alice --body b --delivery DELIVERY --fence 1", "ask": "alice q --delivery DELIVERY --fence 1",
+	"gather": "--delivery DELIVERY --fence 1", "sleep": "s 1s --delivery DELIVERY --fence 1",
 }
 
 // checkedElsewhere are the flags whose effect no failure of the command shows.
 var checkedElsewhere = map[string][]string{
 	// The bridge connects at the first tool call. Package e2e runs it with these.
 	"mcp": {"as", "token-file", "timeout"},
+	// An empty list sends nothing. The verb shares its flags with "ruche call".
+	"gather": {"fence"},
+	// These look the job up first. They share their flags with "ruche job set".
+	"job pause": {"idempotency-key"}, "job resume": {"idempotency-key"},
 	// These bound a call that needs an invite, or a node's folder.
 	"admin join": {"timeout"}, "admin operator-token": {"timeout"},
 }

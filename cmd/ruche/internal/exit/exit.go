@@ -17,10 +17,12 @@ import (
 
 // The reasons that only the command line gives.
 const (
-	ReasonFailed        = "FAILED"
-	ReasonNothingToTake = "NOTHING_TO_TAKE"
-	ReasonJobIncomplete = "JOB_INCOMPLETE"
-	ReasonNotReady      = "NOT_READY"
+	ReasonFailed          = "FAILED"
+	ReasonNothingToTake   = "NOTHING_TO_TAKE"
+	ReasonJobIncomplete   = "JOB_INCOMPLETE"
+	ReasonNotReady        = "NOT_READY"
+	ReasonSuspended       = "SUSPENDED"
+	ReasonChildIncomplete = "CHILD_INCOMPLETE"
 )
 
 // Hinted is an error with a line of advice, in the command line's terms rather than the API's.
@@ -114,6 +116,8 @@ var Codes = []struct {
 	9:  {"There was nothing to take.", []string{ReasonNothingToTake}},
 	10: {"The job has settled, and its outcome is failed or cancelled.", []string{ReasonJobIncomplete}},
 	11: {"The readiness check ran, and the cluster failed it.", []string{ReasonNotReady}},
+	12: {"The task must wait, and has been suspended. Its program should exit.", []string{ReasonSuspended}},
+	13: {"The child that a task called has ended without completing.", []string{ReasonChildIncomplete}},
 }
 
 // Code returns the exit code for a reason.

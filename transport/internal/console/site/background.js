@@ -20,8 +20,8 @@ function add(points, value) {
   while (points[0].at < at - windowMs) points.shift();
 }
 
-/** @type {(counts: Api["Counts"]) => number} */
-const backlogOf = (counts) => Number(counts.ready) + Number(counts.delayed) + Number(counts.blocked);
+/** A node of the first release does not count suspended tasks. @type {(counts: Api["Counts"]) => number} */
+const backlogOf = (counts) => Number(counts.ready) + Number(counts.delayed) + Number(counts.blocked) + Number(counts.suspended ?? 0);
 
 /**
  * The previous samples, from which rates are computed.
@@ -71,7 +71,7 @@ async function readCaller() {
   const [{ agent }, features] = await Promise.all([
     read("GetCaller", {}),
     // A cluster never loses a feature, and this is the newest that the page uses.
-    known?.includes("list-as-counted") ? known : read("Describe", {}).then((contract) => contract.features),
+    known?.includes("budgets") ? known : read("Describe", {}).then((contract) => contract.features),
   ]);
   return { grants: agent?.grants ?? [], features };
 }

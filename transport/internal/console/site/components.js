@@ -31,7 +31,9 @@ export const empty = (text, command) => el("p.empty", text, command && [" ", el(
 export const badge = (tone, text) => el(`span.badge.${tone}`, text);
 
 /** @type {Record<string, "good" | "warn" | "bad" | "busy">} */
-const tones = { completed: "good", acknowledged: "good", accepted: "busy", blocked: "warn", expired: "warn", dead: "bad", failed: "bad" };
+const tones = {
+  completed: "good", acknowledged: "good", accepted: "busy", suspended: "busy", blocked: "warn", expired: "warn", dead: "bad", failed: "bad",
+};
 
 /** @type {(state: Api["DeliveryState"]) => Content} */
 export const stateBadge = (state) => badge(tones[word(state)] ?? "plain", word(state));

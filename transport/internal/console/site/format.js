@@ -41,5 +41,15 @@ export const sentence = (text) => `${text.replace(/^(an?|another|no|only|the|the
 /** @type {(text: string, most?: number) => string} */
 export const brief = (text, most = 120) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
+/**
+ * Lists usage by name, against a budget if there is one. A node of the first release gives neither.
+ * @type {(usage?: Record<string, string>, budget?: Record<string, string>) => string}
+ */
+export function amounts(usage = {}, budget = {}) {
+  const [used, allowed] = [new Map(Object.entries(usage)), new Map(Object.entries(budget))];
+  return [...new Set([...used.keys(), ...allowed.keys()])].sort()
+    .map((name) => `${name} ${number(used.get(name) ?? 0)}${allowed.has(name) ? ` of ${number(allowed.get(name) ?? 0)}` : ""}`).join(", ");
+}
+
 /** @type {(grant: { action: string, pattern: string }) => string} */
 export const grantText = (grant) => `${word(grant.action)}=${grant.pattern}`;

@@ -17,7 +17,7 @@ function navigation(shown) {
   /** @type {[string, string, number, string][]} */
   const items = [
     ["Overview", "", 0, ""], ["Agents", "agents", 0, ""], ["Queues", "queues", Number(counts?.counts.dead), "dead"],
-    ["Review", "review", Number(counts?.openConflicts) + Number(counts?.pendingRequests), "waiting"],
+    ["Review", "review", Number(counts?.openConflicts) + Number(counts?.pendingRequests) + Number(counts?.pausedJobs ?? 0), "waiting"],
   ];
   return el("nav", { "aria-label": "Views" }, items.map(([title, view, count, what]) =>
     el("a", { href: href(view), "aria-current": title === shown && "page" }, title,

@@ -243,3 +243,49 @@ test("a grant shows its buttons without a reload", async (t) => {
   await press(page, "Take the proposal");
   await see(page, "bob resolved it with take.");
 });
+
+test("a suspended task is counted, and a job at its budget waits for review", async (t) => {
+  const swarm = await newSwarm("budget");
+  const [planner, bob] = [await swarm.addAgent("planner"), await swarm.addAgent("bob")];
+  await planner.run("SetJob", { job: "study", budget: { tokens: "100" } });
+  const root = await task(planner, bob, { job: "study" });
+  const child = await bob.run("Send", { to: ["queue:study"], parentFence: root.fence });
+  await bob.run("Finish", { deliveryId: root.id, fence: root.fence, outcome: "OUTCOME_SUSPENDED", waitFor: [child.messageId], usage: { tokens: "120" } });
+
+  const page = await signIn(t, swarm);
+  await go(page, swarm, "job", { name: "study", sender: "planner" });
+  await heading(page, "Job study");
+  assert.deepEqual((await page.locator(".tabs a").allInnerTexts()).sort(), ["all 2", "pending 1", "suspended 1", "unfinished 2"]);
+  await go(page, swarm, "");
+  await page.getByRole("link", { name: "Paused jobs 1" }).click();
+  await heading(page, "Review");
+  await region(page, "Paused jobs").waitFor();
+  assert.equal((await rowsOf(region(page, "Paused jobs"))).study.Why, "It has reached its budget: tokens 120 of 100.");
+  await inspect(page, "review-paused");
+});
+
+test("an approver sees a task's inputs, and a parent lists its children", async (t) => {
+  const swarm = await newSwarm("inputs");
+  const [planner, bob, editor] = [await swarm.addAgent("planner"), await swarm.addAgent("bob"), await swarm.addAgent("editor")];
+  const root = await task(planner, bob, { job: "post", step: "draft" });
+  await bob.run("Send", { to: ["queue:model"], step: "check", parentFence: root.fence });
+  await bob.run("Finish", { deliveryId: root.id, fence: root.fence, outcome: "OUTCOME_COMPLETED", result: "<b>The text</b>", usage: { tokens: "1200" } });
+  const approval = await planner.run("Send", { to: ["editor"], work: true, after: [root.messageId], withInputs: true });
+  await swarm.operator.run("SetThrottle", { name: "model", concurrency: 2 });
+  await swarm.operator.run("SetQueue", { queue: "model", throttles: ["model"] });
+
+  const approver = await signIn(t, swarm, { RUCHE_TOKEN: editor.token });
+  await go(approver, swarm, "message", { id: approval.messageId });
+  assert.equal(await region(approver, "Inputs").locator("pre").innerText(), "<b>The text</b>");
+  await inspect(approver, "message-inputs");
+
+  const page = await signIn(t, swarm);
+  await go(page, swarm, "message", { id: root.messageId });
+  await region(page, "Children").getByRole("link", { name: /check/ }).waitFor();
+  await go(page, swarm, "job", { name: "post", sender: "planner" });
+  await see(page, "Usage: tokens 1,200.");
+  await go(page, swarm, "queue", { name: "model" });
+  await see(page, "Throttle model: 2 at once.");
+  await swarm.operator.run("CoolDown", { throttle: "model", duration: "3600s" });
+  await see(page, "Throttle model is closed for another");
+});

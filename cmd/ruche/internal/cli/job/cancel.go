@@ -54,6 +54,7 @@ func cancelCmd(s *session.Session) *cobra.Command {
 		Use:   "cancel [DELIVERY]",
 		Short: "Cancel unfinished work, even if it is running",
 		Long: `Cancel what you sent or review, and whatever waits for it. Dead work is cancelled too.
+So is all that it has spawned, which may follow a moment later and is then not in the count.
 A running attempt's fence ends at once, and its worker stops it within seconds. To undo
 it, see "ruche requeue".`,
 		Example: `  ruche cancel 4 --reason "No longer needed" --as alice

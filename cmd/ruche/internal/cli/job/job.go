@@ -1,4 +1,5 @@
-// Package job has the verbs that submit, follow, cancel and requeue whole jobs and queues. It takes no work.
+// Package job has the verbs that submit, follow, cancel and requeue whole jobs and queues, and that set their
+// budgets, throttles and schedules. It takes no work.
 package job
 
 import (
@@ -25,15 +26,18 @@ import (
 
 // Commands returns the "Jobs and queues" section of the help, in order.
 func Commands(s *session.Session) []*cobra.Command {
-	return []*cobra.Command{submitCmd(s), jobCmd(s), statusCmd(s), cancelCmd(s), requeueCmd(s), preemptCmd(s), purgeCmd(s)}
+	return []*cobra.Command{
+		submitCmd(s), jobCmd(s), statusCmd(s), cancelCmd(s), requeueCmd(s), preemptCmd(s), purgeCmd(s),
+		queueCmd(s), throttleCmd(s), scheduleCmd(s),
+	}
 }
 
 // redrawEvery is how often the bar of a job that is waited for moves.
 const redrawEvery = time.Second
 
 func jobCmd(s *session.Session) *cobra.Command {
-	return cmdline.Family("job", "Count a job's tasks, wait for them, and read their results",
-		jobListCmd(s), jobShowCmd(s), jobWaitCmd(s), jobResultsCmd(s), jobCloseCmd(s))
+	return cmdline.Family("job", "Follow a job, read its results, pause it or give it a budget",
+		jobListCmd(s), jobShowCmd(s), jobWaitCmd(s), jobResultsCmd(s), jobSetCmd(s), jobPauseCmd(s), jobResumeCmd(s), jobCloseCmd(s))
 }
 
 func senderFlag(cmd *cobra.Command, sender *string) {
@@ -104,6 +108,9 @@ func jobTable(jobs []*api.Job) output.Table {
 }
 
 func outcomeOf(job *api.Job) string {
+	if job.Paused {
+		return output.Enum(job.Outcome) + " (paused)"
+	}
 	if job.Open {
 		return output.Enum(job.Outcome) + " (open)"
 	}
@@ -128,8 +135,9 @@ func countRows(c *api.Counts) output.Table {
 		return nil
 	}
 	return output.Table{
-		{"blocked", c.Blocked}, {"delayed", c.Delayed}, {"ready", c.Ready}, {"accepted", c.Accepted}, {"completed", c.Completed},
-		{"failed", c.Failed}, {"dead", c.Dead}, {"cancelled", c.Cancelled}, {"declined", c.Declined}, {"expired", c.Expired},
+		{"blocked", c.Blocked}, {"delayed", c.Delayed}, {"ready", c.Ready}, {"accepted", c.Accepted}, {"suspended", c.Suspended},
+		{"completed", c.Completed}, {"failed", c.Failed}, {"dead", c.Dead},
+		{"cancelled", c.Cancelled}, {"declined", c.Declined}, {"expired", c.Expired},
 	}.NonZero()
 }
 
@@ -151,26 +159,13 @@ func whyOpen(cfg *settings.Settings, job *api.Job) string {
 		"Run that again or, to do without the rest: %s", job.Name, suggestForJob(cfg, "job", "close", job.Name))
 }
 
-func jobShowCmd(s *session.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "show JOB", Short: "Show a job's outcome, and count its tasks", Example: "  ruche job show nightly --json"}
-	return jobVerbCmd(s, cmd, func(ctx context.Context, c *client.Client, req *api.GetJobRequest) error {
-		res, err := c.GetJob(ctx, req)
-		return s.Reply(res, err, func() {
-			s.Out.Table(jobTable([]*api.Job{res.Job}))
-			if res.Job.Open {
-				s.Out.Line("%s", whyOpen(s.Settings, res.Job))
-			}
-		})
-	})
-}
-
 func jobWaitCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait JOB",
 		Short: "Wait until nothing more of a job can run",
 		Long: `Wait until a job has settled: all of it has been submitted, and each task has ended or
 waits for one that is dead. Unless its outcome is completed, the exit code is 10. For a job
-that has been dropped, it is 3.`,
+that has been dropped, it is 3. Standard error says if a pause or a cool-down holds the job up.`,
 		Example: "  ruche job wait nightly --as alice",
 	}
 	return jobVerbCmd(s, cmd, func(ctx context.Context, c *client.Client, req *api.GetJobRequest) error {
@@ -181,6 +176,9 @@ that has been dropped, it is 3.`,
 		err = s.Print(res, func() {
 			s.Out.Line("Job %s has settled: %s.", req.Job, taskList(res.Job))
 			s.Out.Line("Outcome: %s.", outcomeOf(res.Job))
+			if usage := usageAgainstBudget(res.Job); usage != "" {
+				s.Out.Line("Usage: %s.", usage)
+			}
 		})
 		return cmp.Or(err, outcomeError(s.Settings, res.Job, "see why with: "+suggestForJob(s.Settings, "job", "results", req.Job)+"; then "))
 	})
@@ -207,19 +205,15 @@ func outcomeError(cfg *settings.Settings, job *api.Job, first string) error {
 func awaitJob(ctx context.Context, s *session.Session, c *client.Client, req *api.GetJobRequest) (*api.GetJobResponse, error) {
 	bar := s.Bar()
 	defer bar.Clear()
-	told := false
+	notes := holdNotes{s: s, c: c, sender: req.Sender}
 	for ; ; req.Wait = durationpb.New(redrawEvery) {
 		res, err := c.GetJob(ctx, req)
 		if err != nil || res.Job.Settled {
 			return res, err
 		}
-		if res.Job.Open && !told {
-			told = true
-			bar.Clear()
-			noteJob(s.Streams, res.Job, whyOpen(s.Settings, res.Job))
-		}
+		notes.update(ctx, res.Job, bar)
 		n := res.Job.Counts
-		bar.Draw(int(n.Total-n.Blocked-n.Delayed-n.Ready-n.Accepted), int(n.Total), countList(n))
+		bar.Draw(int(n.Total-n.Blocked-n.Delayed-n.Ready-n.Accepted-n.Suspended), int(n.Total), countList(n))
 	}
 }
 
@@ -279,7 +273,7 @@ Standard error gets the job's outcome. With --follow, the exit code is that of "
 
 // showResults returns the job as it was at the last page.
 func showResults(ctx context.Context, s *session.Session, c *client.Client, req *api.ListResultsRequest, follow bool) (*api.Job, error) {
-	told := false
+	notes := holdNotes{s: s, c: c, sender: req.Sender}
 	for {
 		page, err := c.ListResults(ctx, req)
 		if err != nil {
@@ -291,13 +285,10 @@ func showResults(ctx context.Context, s *session.Session, c *client.Client, req 
 		if page.Done || !follow && len(page.Results) == 0 || s.Out.Err() != nil {
 			return page.Job, s.Out.Err()
 		}
-		if follow && page.Job.Open && !told {
-			told = true
-			noteJob(s.Streams, page.Job, whyOpen(s.Settings, page.Job))
-		}
 		req.AfterRevision = page.Revision
 		if follow {
-			req.Wait = durationpb.New(session.MaxWait)
+			notes.update(ctx, page.Job, s.Bar())
+			req.Wait = durationpb.New(lookEvery)
 		}
 	}
 }

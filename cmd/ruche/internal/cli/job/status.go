@@ -3,6 +3,7 @@ package job
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,8 @@ import (
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/activity"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/tasklist"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
@@ -21,8 +24,8 @@ func statusCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show the queues, the unfinished jobs, and who is working",
-		Long: `Show the queues, the jobs that are not yet complete, and every live lease. A lease shows
-that its process is alive; only taking, reporting on or finishing work is progress.
+		Long: `Show the queues and their throttles, the jobs that are not yet complete, and every live lease.
+A lease shows that its process is alive; only taking, reporting on or finishing work is progress.
 
 For the nodes, see "ruche admin status".`,
 		Example: "  ruche status\n  ruche status --stalled 1h",
@@ -41,13 +44,28 @@ For the nodes, see "ruche admin status".`,
 		if err != nil {
 			return err
 		}
+		throttles, err := tasklist.Throttles(ctx, c)
+		if err != nil {
+			return err
+		}
 		unfinished := slices.DeleteFunc(jobs.Jobs, func(job *api.Job) bool { return job.Settled && job.Counts.Dead == 0 })
-		reply := map[string]any{"queues": output.Items(queues.Queues), "jobs": output.Items(unfinished), "leases": output.Items(leases.Leases)}
+		reply := map[string]any{
+			"queues": output.Items(queues.Queues), "throttles": output.Items(throttles),
+			"jobs": output.Items(unfinished), "leases": output.Items(leases.Leases),
+		}
 		return s.Print(reply, func() {
 			s.ShowLosses(leases.Header)
 			s.Out.List(queueTable(queues.Queues), "No queues.")
+			if len(throttles) > 0 {
+				s.Out.BlankLine()
+				s.Out.Table(throttleTable(throttles))
+			}
+			for _, each := range stoppagesOf(s.Settings, queues.Queues, throttles) {
+				s.Out.Line("%s", each.advice)
+			}
 			s.Out.BlankLine()
 			s.Out.List(jobTable(unfinished), "No unfinished jobs.")
+			showPausedJobs(s, unfinished)
 			s.Out.BlankLine()
 			s.Out.List(leaseTable(leases.Leases, *stalled), "No live leases.")
 		})
@@ -55,10 +73,24 @@ For the nodes, see "ruche admin status".`,
 	return cmd
 }
 
+func showPausedJobs(s *session.Session, jobs []*api.Job) {
+	for _, job := range jobs {
+		withSender := func(cfg *settings.Settings, words ...any) string {
+			return cfg.Suggest(append(words, "--sender", job.Sender)...)
+		}
+		if job.Paused {
+			s.Out.Line("%s", whyPaused(s.Settings, job, withSender))
+		}
+	}
+}
+
 func queueTable(queues []*api.Queue) output.Table {
 	table := output.Table{{"QUEUE", "WORKERS", "TASKS"}}
 	for _, q := range queues {
 		tasks := countList(q.Counts)
+		if q.Paused {
+			tasks = strings.TrimPrefix(tasks+"; paused", "; ")
+		}
 		if isUnserved(q) {
 			tasks += "; no live worker serves it"
 		}

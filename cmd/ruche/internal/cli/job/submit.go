@@ -1,21 +1,25 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/tasklist"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/jobfile"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
@@ -37,8 +41,14 @@ const submitHelp = `Send a job's tasks from FILE, or from standard input with -.
   queue, to    a queue's name, or a list of agents, group:NAME and queue:NAME
   body         text, or any other JSON, which the worker gets as it is written
   afterSteps   steps that must complete first, from this file or an earlier one
-  subject, contentType, priority, maxAttempts
+  afterPolicy  "ended" runs it whatever became of those steps; the default is "completed"
+  withInputs   true gives it the states and results of those steps
+  runTime      when it may start, within a year, such as "2030-01-31T09:00:00Z"
+  headers      an object of strings, which its children inherit
+  subject, contentType, priority, maxAttempts, fairnessKey, cost
   delay, expiresIn, backoff, maxBackoff, attemptTimeout    durations, such as "90s"
+
+--fairness-key, --cost, --header and --run-time apply to the tasks that do not have their own.
 
 Every line is checked before any is sent. Running it again is safe: a step that the job
 already has is not sent twice, and one whose content has changed is refused. The job is
@@ -53,11 +63,15 @@ func submitCmd(s *session.Session) *cobra.Command {
 		Short: "Send a job's tasks from JSON Lines; safe to run again",
 		Long:  submitHelp,
 		Example: `  ruche submit nightly.jsonl --as alice
+  ruche submit study.jsonl --budget tokens=2000000 --fairness-key acme --as alice
   ./plan.sh | ruche submit - --job "nightly-$(date +%F)" --queue builds --as alice`,
 	}
-	sub := &submission{}
+	sub := &submission{defaults: &api.SendRequest{}, limits: &api.SetJobRequest{}}
 	cmd.Flags().StringVar(&sub.job, "job", "", "the job's `name` (default the file's, without its extension)")
 	queue := cmd.Flags().String("queue", "", "`name` of the queue for tasks that name no recipient")
+	cmdline.FlowFlags(cmd, sub.defaults)
+	cmdline.RunTimeFlag(cmd, sub.defaults)
+	limitFlags(cmd, sub.limits)
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) (err error) {
 		sub.source = stdio.SourceName(args[0])
 		if sub.job == "" {
@@ -129,6 +143,9 @@ type submission struct {
 	job, source string
 	cluster     jobfile.Cluster
 	tasks       []jobfile.Task
+	// defaults and limits hold what the flags say of each task, and of the job.
+	defaults *api.SendRequest
+	limits   *api.SetJobRequest
 	// ids holds the message of each step that the cluster has answered for.
 	ids      map[string]uint64
 	existing int
@@ -144,39 +161,60 @@ func (s *submission) read(ctx context.Context, c *client.Client, text, queue str
 	}
 	var problems []jobfile.Problem
 	s.tasks, problems = jobfile.Read(text, queue, s.cluster)
-	if problems == nil {
+	if problems == nil && proto.Size(s.defaults) > 0 {
+		for _, task := range s.tasks {
+			s.addDefaults(task.Send)
+		}
+		problems = jobfile.Check(s.tasks, s.cluster)
+	}
+	return tasklist.Refusal(s.source, problems)
+}
+
+// addDefaults gives a task what the flags say and its line does not.
+func (s *submission) addDefaults(send *api.SendRequest) {
+	send.FairnessKey, send.Cost = cmp.Or(send.FairnessKey, s.defaults.FairnessKey), cmp.Or(send.Cost, s.defaults.Cost)
+	if send.Delay == nil {
+		send.RunTime = cmp.Or(send.RunTime, s.defaults.RunTime)
+	}
+	if headers := maps.Clone(s.defaults.Headers); headers != nil {
+		maps.Copy(headers, send.Headers)
+		send.Headers = headers
+	}
+}
+
+// setLimits comes before the first task, so that none runs without the budget.
+func (s *submission) setLimits(ctx context.Context, c *client.Client) error {
+	if proto.Size(s.limits) == 0 {
 		return nil
 	}
-	reason := api.ReasonForbidden
-	if slices.ContainsFunc(problems, func(p jobfile.Problem) bool { return !p.Forbidden }) {
-		reason = api.ReasonInvalid
-	}
-	refusal := refuse.With(reason, "%s has %s, so nothing was sent", s.source, output.Plural(len(problems), "problem", "problems"))
-	return exit.WithDetails(refusal, problems, func(p jobfile.Problem) string { return fmt.Sprintf("line %d: %s", p.Line, p.Cause) })
+	s.limits.Job = s.job
+	_, err := c.SetJob(ctx, s.limits)
+	return err
 }
 
 // clusterFor fetches the limits, agents and existing steps that a job's tasks are checked against.
 func clusterFor(ctx context.Context, c *client.Client, job string) (jobfile.Cluster, error) {
-	caller, err := c.GetCaller(ctx, &api.GetCallerRequest{})
+	cluster, err := tasklist.Cluster(ctx, c)
 	if err != nil {
-		return jobfile.Cluster{}, err
-	}
-	agents, err := pages.All(ctx, c.ListAgents, &api.ListAgentsRequest{Limit: 1000})
-	if err != nil {
-		return jobfile.Cluster{}, err
+		return cluster, err
 	}
 	sent, err := pages.All(ctx, c.ListDeliveries, &api.ListDeliveriesRequest{Job: job, All: true, Limit: 1000})
 	if err != nil && api.ReasonOf(err) != api.ReasonNotFound {
 		return jobfile.Cluster{}, err
 	}
-	cluster := jobfile.Cluster{Limits: caller.Limits, Sender: caller.Agent, Agents: agents.Agents, Steps: map[string]bool{}}
 	for _, d := range sent.GetDeliveries() {
-		cluster.Steps[d.Step] = true
+		// A child's step is named within its parent, and not within the job.
+		if d.ParentId == 0 {
+			cluster.Steps[d.Step] = true
+		}
 	}
 	return cluster, nil
 }
 
 func (s *submission) send(ctx context.Context, c *client.Client, bar *output.Bar) error {
+	if err := s.setLimits(ctx, c); err != nil {
+		return err
+	}
 	defer bar.Clear()
 	steps := make([]*api.SendRequest, len(s.tasks))
 	for i, task := range s.tasks {

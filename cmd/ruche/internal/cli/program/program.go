@@ -1,5 +1,5 @@
-// Package program has "ruche work" and "ruche lock", which run a program under a lease. Starting and killing
-// processes is left to package child.
+// Package program has "ruche work" and "ruche lock", which run a program under a lease, and the verbs that make a
+// task's program durable. Starting and killing processes is left to package child.
 package program
 
 import (
@@ -26,7 +26,7 @@ import (
 
 // Commands returns the "Programs" section of the help, in order.
 func Commands(s *session.Session) []*cobra.Command {
-	return []*cobra.Command{workCmd(s), lockCmd(s)}
+	return []*cobra.Command{workCmd(s), stepCmd(s), callCmd(s), gatherCmd(s), askCmd(s), sleepCmd(s), lockCmd(s)}
 }
 
 // wrapper is what "ruche work" and "ruche lock" share: a program to run under a lease.

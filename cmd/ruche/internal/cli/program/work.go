@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -24,7 +25,7 @@ const (
 	abortTimeout = 2 * time.Second
 )
 
-const workHelp = `Take tasks from a queue, or from your inbox, and run COMMAND once for each, with no shell.
+const workHelp = `Take tasks from queues, or from your inbox, and run COMMAND once for each, with no shell.
 The body is its standard input, and its standard output is the result. Bytes that are not
 UTF-8 are stored as escapes such as \xe9. Output that is larger than a body may be makes
 the task dead, with its start kept; past 100 MiB, COMMAND is stopped. Standard error passes
@@ -42,11 +43,22 @@ Its own ruche commands act as this agent on this cluster, and its environment ha
   RUCHE_QUEUE  RUCHE_SUBJECT  RUCHE_JOB  RUCHE_STEP
   RUCHE_CHECKPOINT       what an earlier attempt saved; unset if over 32 KiB or with a NUL
   RUCHE_CHECKPOINT_FILE  the path of a file that always holds it
+  RUCHE_INPUTS_FILE      a JSON line for each input, with its "step", "state" and "result"
+  RUCHE_HEADERS_FILE     the headers, as a JSON object
+  RUCHE_HEADER_NAME      each header, with its name in capitals and _ for other signs
+  RUCHE_USAGE_FILE       where it may add lines such as tokens=1200, counted when it exits
+  RUCHE_FAIRNESS_KEY
+
+"ruche step", "call", "gather", "ask" and "sleep" let it save steps and wait without holding the
+worker. Once one of them has suspended the task, the exit code and the output are ignored.
+If one fails in a way that a retry would repeat, and COMMAND exits with its code, there is no retry.
 
 To save a checkpoint:
   ruche progress "$RUCHE_DELIVERY_ID" --fence "$RUCHE_FENCE" --checkpoint TEXT
 To hand the task back for longer, as after a rate limit:
   ruche finish "$RUCHE_DELIVERY_ID" --fence "$RUCHE_FENCE" --hand-back --retry-after 1m; exit 75
+To hold every worker of a throttled queue back too:
+  ruche throttle cool-down --queue "$RUCHE_QUEUE" --for 1m; exit 75
 
 On SIGTERM or Ctrl-C the worker drains: it takes no more, and running programs get --grace
 to finish. Then their process groups get SIGTERM, and SIGKILL at most 3 seconds later, and
@@ -64,15 +76,16 @@ task. A process that leaves the group, as under setsid or timeout, is not stoppe
 
 func workCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "work [--queue QUEUE] -- COMMAND [ARG...]",
+		Use:   "work [--queue QUEUE]... -- COMMAND [ARG...]",
 		Short: "Turn any program into a worker",
 		Long:  workHelp,
 		Example: `  ruche work --queue shout --as bob -- tr a-z A-Z
   ruche work --queue builds --concurrency 4 --ttl 1m --as bob -- ./build.sh
+  ruche work --queue plan --queue research --as bob -- sh agent.sh
   ruche work --as bob -- python3 answer.py   # tasks sent to bob himself`,
 	}
 	w := &worker{}
-	cmd.Flags().StringVar(&w.queue, "queue", "", "`name` of the queue, in place of your inbox")
+	cmd.Flags().StringArrayVar(&w.queues, "queue", nil, "`name` of a queue, in place of your inbox; several are served in turn (repeatable)")
 	concurrency := cmd.Flags().Int("concurrency", 1, "how many tasks run at once")
 	cmd.Flags().DurationVar(&w.program.Grace, "grace", client.DefaultGrace,
 		"time that running programs get to finish when the worker is stopped")
@@ -80,7 +93,7 @@ func workCmd(s *session.Session) *cobra.Command {
 		switch {
 		case *concurrency < 1 || *concurrency > maxConcurrency:
 			return refuse.Invalid("--concurrency must be from 1 to %d", maxConcurrency)
-		case w.queue == "" && s.WasTyped("queue"):
+		case slices.Contains(w.queues, ""):
 			return cmdline.ErrEmptyQueue
 		}
 		w.client, w.log = c, &workLog{stream: output.Filter(os.Stderr), json: s.JSON}
@@ -105,7 +118,7 @@ func (w *worker) run(ctx context.Context, concurrency int) error {
 	defer signal.Stop(signals)
 
 	// To the client, a grace of 0 means the default.
-	options := client.Worker{Queue: w.queue, Concurrency: concurrency, TTL: w.ttl, Grace: max(w.program.Grace, 1), OnError: w.log.warn}
+	options := client.Worker{Queues: w.queues, Concurrency: concurrency, TTL: w.ttl, Grace: max(w.program.Grace, 1), OnError: w.log.warn}
 	ended := make(chan error, 1)
 	go func() { ended <- w.client.Work(taking, options, w.handle) }()
 	var outOfTime <-chan time.Time

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -12,6 +11,8 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/child"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/running"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
@@ -25,6 +26,8 @@ const (
 	termToKill = 3 * time.Second
 	// variableBytes is well within what any system allows one variable.
 	variableBytes = 32 << 10
+	// keptOutputBytes is how much output goes with the reason why a task is dead.
+	keptOutputBytes = 64 << 10
 	// maxStartFailures is how many times in a row the program may fail to start.
 	maxStartFailures = 3
 )
@@ -32,7 +35,7 @@ const (
 // worker runs a program for each task.
 type worker struct {
 	wrapper
-	queue  string
+	queues []string
 	client *client.Client
 	log    *workLog
 	// aborted ends at a second signal, when programs are to be killed at once.
@@ -66,6 +69,8 @@ func (w *worker) handle(ctx context.Context, task *client.Task) (string, error) 
 		return "", client.Fail(errors.New(end.text))
 	case end.outcome == api.Outcome_OUTCOME_RETRY:
 		return "", errors.New(end.text)
+	case end.outcome == api.Outcome_OUTCOME_DEAD:
+		return "", w.markDead(ctx, task, end.text)
 	case end.unconfirmed != "":
 		if err := w.handBack(ctx, task); err != nil {
 			w.log.warn(&client.UnrecordedError{DeliveryID: task.Id, Result: end.unconfirmed, Err: err})
@@ -73,7 +78,8 @@ func (w *worker) handle(ctx context.Context, task *client.Task) (string, error) 
 		}
 		// The fence has ended, so the cluster keeps this for review and does not take it for the result.
 		return end.unconfirmed, nil
-	case end.outcome == outcomeStopped:
+	case end.outcome == outcomeStopped, end.outcome == api.Outcome_OUTCOME_SUSPENDED:
+		// After a suspension the fence has ended, so this changes nothing. It matters if the suspension never arrived.
 		return "", client.ErrHandBack
 	}
 	pause := handBackPause
@@ -83,6 +89,16 @@ func (w *worker) handle(ctx context.Context, task *client.Task) (string, error) 
 	}
 	sleep.For(ctx, pause)
 	return "", client.ErrHandBack
+}
+
+// markDead ends the attempt, and returns the error for the handler to return. If the cluster does not hear, that retries the task.
+func (w *worker) markDead(ctx context.Context, task *client.Task, reason string) error {
+	finish := &api.FinishRequest{DeliveryId: task.Id, Fence: task.Fence, Outcome: api.Outcome_OUTCOME_DEAD, Result: reason}
+	if _, err := w.client.Finish(ctx, finish); err != nil {
+		return errors.New(reason)
+	}
+	// The fence has ended, so this changes nothing.
+	return client.ErrHandBack
 }
 
 // handBack returns nil if the attempt has ended for certain.
@@ -97,7 +113,11 @@ func (w *worker) handBack(ctx context.Context, task *client.Task) error {
 }
 
 func (w *worker) attempt(ctx context.Context, task *client.Task) attemptResult {
-	running, stop := context.WithCancel(ctx)
+	program, err := w.programFor(ctx, task)
+	if err != nil {
+		return attemptResult{outcome: api.Outcome_OUTCOME_HANDED_BACK, text: "its inputs could not be read: " + err.Error()}
+	}
+	alive, stop := context.WithCancel(ctx)
 	defer stop()
 	stdout, stderr := &stdoutHead{runaway: stop}, &stderrTail{log: w.log}
 	allowed, timeoutFirst := w.deadlineFor(ctx, task), atomic.Bool{}
@@ -111,7 +131,7 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptResult {
 		}
 		return deadline
 	}}
-	end, err := child.Pipe(running, w.programFor(task.Delivery), control, task.Body, stdout, stderr)
+	end, err := child.Pipe(alive, program, control, task.Body, stdout, stderr)
 	if err != nil {
 		// The program could not start. That is this machine's fault, so it must not use up the attempts of a whole queue.
 		if w.startFailures.Add(1) >= maxStartFailures {
@@ -121,16 +141,35 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptResult {
 	}
 	w.startFailures.Store(0)
 
+	var result attemptResult
 	switch {
+	case end.Files[running.SuspendedVariable] != "":
+		result = attemptResult{outcome: api.Outcome_OUTCOME_SUSPENDED}
 	case stdout.ranAway():
 		// The cluster refuses a result this large, and the task is then dead, with the start of it kept.
-		return attemptResult{outcome: api.Outcome_OUTCOME_COMPLETED, text: string(stdout.text)}
+		result = attemptResult{outcome: api.Outcome_OUTCOME_COMPLETED, text: string(stdout.text)}
 	case end.Overdue && timeoutFirst.Load() || end.Stopped && errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return attemptResult{outcome: api.Outcome_OUTCOME_RETRY, text: stderr.after("the attempt ran past its timeout")}
+		result = attemptResult{outcome: api.Outcome_OUTCOME_RETRY, text: stderr.after("the attempt ran past its timeout")}
 	case end.Overdue || end.Stopped || end.Signalled:
-		return w.stopped(ctx, end, stdout.text)
+		result = w.stopped(ctx, end, stdout.text)
+	default:
+		result = outcomeOfExit(end, stdout.text, stderr)
 	}
-	return outcomeOfExit(end, stdout.text, stderr)
+	return w.withUsage(ctx, task, result, end.Files[usageVariable])
+}
+
+// withUsage reports a program's usage. A task whose usage cannot be counted does not complete, since no budget would stop its job.
+func (w *worker) withUsage(ctx context.Context, task *client.Task, result attemptResult, lines string) attemptResult {
+	problem := reportUsage(ctx, task, lines)
+	if problem == nil {
+		return result
+	}
+	if result.outcome != api.Outcome_OUTCOME_COMPLETED {
+		w.log.warn(fmt.Errorf("delivery %d: %w", task.Id, problem))
+		return result
+	}
+	kept := strings.ToValidUTF8(result.text[:min(len(result.text), keptOutputBytes)], "\uFFFD")
+	return attemptResult{outcome: api.Outcome_OUTCOME_DEAD, text: exit.AsRefusal(problem).Message + "\nThe output began:\n" + kept}
 }
 
 // deadlineFor follows the lease's deadline, and brings it forward once the worker has run out of time to stop in.
@@ -177,26 +216,8 @@ func outcomeOfExit(end child.Exit, stdout []byte, stderr *stderrTail) attemptRes
 	case codeHandBack:
 		return attemptResult{outcome: api.Outcome_OUTCOME_HANDED_BACK, text: end.String()}
 	}
+	if outcome, found := running.FinalOutcome(end.Files[running.FinalVariable], end.Code); found {
+		return attemptResult{outcome: outcome, text: stderr.after(end.String())}
+	}
 	return attemptResult{outcome: api.Outcome_OUTCOME_RETRY, text: stderr.after(end.String())}
-}
-
-// programFor describes a task to the program. Nothing that a sender writes can keep it from starting.
-func (w *worker) programFor(d *api.Delivery) child.Program {
-	variables := map[string]string{}
-	for name, value := range map[string]any{
-		"RUCHE_MESSAGE_ID": d.MessageId, "RUCHE_DELIVERY_ID": d.Id, "RUCHE_ATTEMPT": d.Attempt, "RUCHE_FENCE": d.Fence,
-		"RUCHE_LEASE_ID": d.LeaseId, "RUCHE_QUEUE": w.queue, "RUCHE_SUBJECT": d.Subject, "RUCHE_JOB": d.Job, "RUCHE_STEP": d.Step,
-	} {
-		text := strings.ReplaceAll(fmt.Sprint(value), "\x00", "\uFFFD")
-		variables[name] = strings.ToValidUTF8(text[:min(len(text), variableBytes)], "")
-	}
-	// Part of a checkpoint would be worse than none.
-	if len(d.Checkpoint) <= variableBytes && !strings.Contains(d.Checkpoint, "\x00") {
-		variables["RUCHE_CHECKPOINT"] = d.Checkpoint
-	}
-	program := w.program
-	program.Env = withVariables(program.Env, variables, "RUCHE_CHECKPOINT", "RUCHE_CHECKPOINT_FILE")
-	program.Files = maps.Clone(program.Files)
-	program.Files["RUCHE_CHECKPOINT_FILE"] = d.Checkpoint
-	return program
 }

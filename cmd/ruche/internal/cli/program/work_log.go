@@ -101,7 +101,7 @@ func (l *workLog) attempt(d *api.Delivery, end attemptResult, took time.Duration
 		word = "handing back"
 	}
 	line += fmt.Sprintf(", attempt %d, %v: %s", d.Attempt, took, word)
-	if end.outcome != api.Outcome_OUTCOME_COMPLETED {
+	if end.outcome != api.Outcome_OUTCOME_COMPLETED && end.outcome != api.Outcome_OUTCOME_SUSPENDED {
 		// The rest is standard error, which has just gone by.
 		cause, _, _ = strings.Cut(end.text, "\n")
 		line += ": " + cause

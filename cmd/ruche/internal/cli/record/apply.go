@@ -24,7 +24,8 @@ func workloadApplyCmd(s *session.Session) *cobra.Command {
 		Short: "Bring a swarm in line with a record, all or nothing",
 		Long: `Bring a swarm in line with a record, all or nothing. It is safe to run again.
 
-It creates the swarm and its agents, and saves their tokens in the context. The authority
+It creates the swarm and its agents, and saves their tokens in the context. It sets the
+throttles, queue settings and schedules that the record states. The authority
 that the record states becomes pending requests. Without the flags below, it grants
 nothing and removes nothing. --swarm applies the record to another swarm than its own.`,
 		Example: "  ruche workload apply workload.yaml\n  ruche workload apply workload.yaml --approve-authority --prune",
@@ -48,7 +49,7 @@ nothing and removes nothing. --swarm applies the record to another swarm than it
 		}
 		confirmTokens(ctx, s, clusterID, w, res.Plan)
 		return s.Print(res, func() {
-			showPlan(s, res.Plan, "Made %s to swarm %s:")
+			showPlan(s, w, res.Plan, "Made %s to swarm %s:")
 			if added := ofKind(res.Plan.GetChanges(), api.ChangeKind_CHANGE_KIND_ADD_AGENT); len(added) > 0 {
 				s.Out.Line("The new tokens are saved. Act as an agent with: --swarm %s --as %s", s.Swarm, added[0].Agent)
 			}

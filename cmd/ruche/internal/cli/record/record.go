@@ -77,8 +77,9 @@ func workloadExportCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export [FILE]",
 		Short: "Write a record of the swarm as it is",
-		Long: `Write a record of the swarm as it is: the one last applied, with the agents, groups and
-grants of now, and the requests that it filed and that still wait. It is YAML, or JSON with
+		Long: `Write a record of the swarm as it is: the one last applied, with the agents, groups, grants,
+throttles, queue settings and operator's schedules of now,
+and the requests that it filed and that still wait. It is YAML, or JSON with
 --json or a FILE that ends in .json. It holds no token, lease, message, key or comment.`,
 		Example: "  ruche workload export --swarm shop\n  ruche workload export shop.yaml --swarm shop",
 	}
@@ -104,9 +105,29 @@ grants of now, and the requests that it filed and that still wait. It is YAML, o
 		if unapproved := r.UpdateFrom(agents.Agents, pending.Requests); unapproved > 0 {
 			s.Note("warning: the record states %s that no operator has approved yet", output.Plural(unapproved, "grant", "grants"))
 		}
+		if err := exportFlow(ctx, s, c, r); err != nil {
+			return err
+		}
 		return writeRecord(s, r, cmdline.FirstOr(args, stdio.Dash), "", *force)
 	})
 	return cmd
+}
+
+// exportFlow brings a record's throttles, queue settings and schedules up to date, if the cluster has such things.
+func exportFlow(ctx context.Context, s *session.Session, c *client.Client, r *workload.Record) error {
+	if supported, err := c.Supports(ctx, api.FeatureFlowControl); !supported {
+		return err
+	}
+	throttles, noThrottles := pages.All(ctx, c.ListThrottles, &api.ListThrottlesRequest{Limit: 1000})
+	queues, noQueues := pages.All(ctx, c.ListQueues, &api.ListQueuesRequest{Limit: 1000})
+	schedules, noSchedules := pages.All(ctx, c.ListSchedules, &api.ListSchedulesRequest{Limit: 1000})
+	if err := cmp.Or(noThrottles, noQueues, noSchedules); err != nil {
+		return err
+	}
+	if leftOut := r.UpdateFlow(throttles.Throttles, queues.Queues, schedules.Schedules); leftOut != nil {
+		s.Note("warning: the record leaves out the schedules that agents own: %s", output.Commas(leftOut))
+	}
+	return nil
 }
 
 func appliedRecord(ctx context.Context, c *client.Client, swarm string) (*workload.Record, error) {

@@ -22,7 +22,7 @@ func inboxCmd(s *session.Session) *cobra.Command {
 		Short: "Fetch the deliveries after your cursor",
 		Long: `Fetch the deliveries after your cursor, oldest first, and mark them delivered. They
 stay in the inbox until "ruche ack" moves the cursor past them. With --json, each
-comes with its body.`,
+comes with its body. The inputs of a task are shown in full.`,
 		Example: `  ruche inbox --as bob
   ruche inbox --wait 5m --json --as bob
   ruche inbox --after-sequence 0 --as bob`,
@@ -33,11 +33,23 @@ comes with its body.`,
 	cmdline.CountFlag(cmd, &req.Limit, "limit", "fetch at most this `number`")
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 		res, err := fetchAll(ctx, c, req)
+		if err == nil {
+			err = completeInputs(ctx, c, res.Deliveries)
+		}
 		table := output.Table{{"DELIVERY", "SEQUENCE", "MESSAGE", "FROM", "KIND", "STATE", "SUBJECT"}}
 		for _, d := range res.GetDeliveries() {
 			table.Add(d.Id, d.Sequence, d.MessageId, d.Sender, view.Kind(d.Work), output.Enum(d.State), output.Brief(cmp.Or(d.Subject, d.Body)))
 		}
-		return s.Reply(res, err, func() { s.Out.List(table, fmt.Sprintf("Nothing new. The cursor is at %d.", res.Cursor)) })
+		return s.Reply(res, err, func() {
+			s.Out.List(table, fmt.Sprintf("Nothing new. The cursor is at %d.", res.Cursor))
+			for _, d := range res.Deliveries {
+				if len(d.Inputs) > 0 {
+					s.Out.BlankLine()
+					s.Out.Line("Delivery %d comes with:", d.Id)
+					showInputs(s.Out, d.Inputs)
+				}
+			}
+		})
 	})
 	return cmd
 }
@@ -76,6 +88,10 @@ func readCmd(s *session.Session) *cobra.Command {
 			}
 			m := found.Message
 			d.Subject, d.Body, d.ContentType, d.SenderInstance = m.GetSubject(), m.GetBody(), m.GetContentType(), m.GetSenderInstance()
+			d.Headers = m.GetHeaders()
+			if err := fetchInputs(ctx, c, m, []*api.Delivery{d}); err != nil {
+				return err
+			}
 		}
 		return s.Print(res, func() {
 			for i, d := range res.Deliveries {
@@ -90,10 +106,14 @@ func readCmd(s *session.Session) *cobra.Command {
 }
 
 func showDelivery(out *output.Printer, d *api.Delivery, facts output.Table) {
+	if len(d.Headers) > 0 {
+		facts.Add("Headers", headerList(d.Headers))
+	}
 	out.Table(append(output.Table{
 		{"Delivery", d.Id}, {"Message", d.MessageId}, {"From", view.AgentInstance(d.Sender, d.SenderInstance)}, {"Subject", d.Subject},
 	}, facts...))
 	showBody(out, d.Body)
+	showInputs(out, d.Inputs)
 }
 
 func ackCmd(s *session.Session) *cobra.Command {

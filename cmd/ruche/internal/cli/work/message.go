@@ -21,11 +21,14 @@ func messageCmd(s *session.Session) *cobra.Command {
 	return &cobra.Command{
 		Use:   "message ID",
 		Short: "Show a message, and how far each recipient has got",
-		Long: `Show a message and, for each recipient, its states, earlier attempts and result.
+		Long: `Show a message and, for each recipient, its states, earlier attempts, inputs and result.
 This changes nothing. Only the sender, the recipients and their reviewers see it.`,
 		Example: "  ruche message 3 --as alice",
 		RunE: s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
 			res, err := pages.All(ctx, c.GetMessage, &api.GetMessageRequest{MessageId: cmdline.Number(args[0])})
+			if err == nil {
+				err = fetchInputs(ctx, c, res.Message, res.Deliveries)
+			}
 			return s.Reply(res, err, func() {
 				m := res.Message
 				facts := output.Table{
@@ -36,6 +39,8 @@ This changes nothing. Only the sender, the recipients and their reviewers see it
 				s.Out.Table(append(facts, output.Table{
 					{"Correlation", m.GetCorrelationId()}, {"Job", m.GetJob()}, {"Step", m.GetStep()}, {"Priority", m.GetPriority()},
 					{"After", idList(m.GetAfter())}, {"Blocked by", idList(m.GetBlockedBy())},
+					{"Parent delivery", m.GetParentId()}, {"Fairness key", m.GetFairnessKey()}, {"Cost", m.GetCost()},
+					{"Headers", headerList(m.GetHeaders())},
 				}.NonZero()...))
 				showBody(s.Out, m.GetBody())
 				for _, d := range res.Deliveries {
@@ -63,6 +68,10 @@ func showProgress(out *output.Printer, d *api.Delivery) {
 	if d.ProgressTime != nil {
 		out.Line("  %s  progress %s", output.Time(d.ProgressTime), d.Note)
 	}
+	if len(d.Usage) > 0 {
+		out.Line("  Usage: %s", view.Amounts(d.Usage))
+	}
+	showInputs(out, d.Inputs)
 	view.ShowLabelled(out, "Checkpoint", d.Checkpoint)
 	view.ShowLabelled(out, "Result", d.Result)
 }

@@ -1,6 +1,7 @@
 package work
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 func sendCmd(s *session.Session) *cobra.Command {
@@ -25,21 +27,27 @@ The body is UTF-8 text, from --body or --file. With neither, it is whatever is p
 		Example: `  ruche send bob --subject Hello --body "Are you there?" --as alice
   ruche send bob group:writers --work --file task.md --idempotency-key task-42 --as alice
   ruche send queue:builds --body "make test" --priority 10 --attempt-timeout 1h --after 3 --as alice
+  ruche send editor --work --body "Publish this?" --after 3 --with-inputs --as alice
+  ruche send queue:research --body "Bees" --fairness-key acme --cost 1200 --header tenant=acme --as alice
   git diff | ruche send bob --subject "Review this" --as alice`,
 		ValidArgsFunction: s.CompleteAgents,
 	}
 	req := &api.SendRequest{Meta: cmdline.GuardFlags(cmd)}
 	flags := cmd.Flags()
-	flags.StringVar(&req.Subject, "subject", "", "a short `text` that lists show")
-	flags.StringVar(&req.Body, "body", "", "the message's `text`")
-	file := flags.String("file", "", "read the body from a `file`, or from standard input with -")
-	flags.StringVar(&req.ContentType, "content-type", "", "the body's media `type`")
+	file := cmdline.ContentFlags(cmd, req)
 	flags.StringVar(&req.CorrelationId, "correlation-id", "", "`text` that ties a conversation's messages together")
 	flags.BoolVar(&req.Work, "work", false, "make it a task, which each recipient takes and finishes")
-	scheduleFlags(cmd, req)
-	cmd.MarkFlagsMutuallyExclusive("body", "file")
+	jobFlags(cmd, req)
+	cmdline.TaskFlags(cmd, req)
+	cmdline.RunTimeFlag(cmd, req)
+	cmd.MarkFlagsMutuallyExclusive("delay", "run-time")
 	send := offline.Sendable(s, cmd, req)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if len(req.After)+len(req.AfterSteps) == 0 {
+			if err := s.RefuseTyped("without --after or --after-step", "after-policy", "with-inputs"); err != nil {
+				return err
+			}
+		}
 		implicit := !flags.Changed("body") && *file == ""
 		if implicit && !output.IsTerminal(s.Stdin) {
 			*file = stdio.Dash
@@ -57,18 +65,24 @@ The body is UTF-8 text, from --body or --file. With neither, it is whatever is p
 	return cmd
 }
 
-// scheduleFlags adds what says when a message is available, and how work is retried.
-func scheduleFlags(cmd *cobra.Command, req *api.SendRequest) {
+// jobFlags adds a message's place in a job, and its prerequisites.
+func jobFlags(cmd *cobra.Command, req *api.SendRequest) {
 	flags := cmd.Flags()
 	flags.StringVar(&req.Job, "job", "", "count it towards the job with this `name`")
 	flags.StringVar(&req.Step, "step", "", "its `name` in the job; a step is sent once, however often you repeat it")
 	cmdline.IDsFlag(cmd, &req.After, "after", "hold it until the message with this `id` has completed (repeatable)")
 	flags.StringArrayVar(&req.AfterSteps, "after-step", nil, "hold it until the job's step with this `name` has completed (repeatable)")
-	cmdline.DurationFlag(cmd, &req.Delay, "delay", "hold it for this `duration`")
-	cmdline.DurationFlag(cmd, &req.ExpiresIn, "expires-in", "`duration` after which it expires, unless it is running or acknowledged")
-	flags.Int32Var(&req.Priority, "priority", 0, "for work, a `number` from -1000 to 1000; higher is taken first")
-	cmdline.CountFlag(cmd, &req.MaxAttempts, "max-attempts", "for work, the `number` of failed attempts after which it is dead (default 5)")
-	cmdline.DurationFlag(cmd, &req.Backoff, "backoff", "for work, the `duration` before the first retry, which then doubles (default 1s)")
-	cmdline.DurationFlag(cmd, &req.MaxBackoff, "max-backoff", "for work, the longest `duration` between attempts (default 5m)")
-	cmdline.DurationFlag(cmd, &req.AttemptTimeout, "attempt-timeout", "for work, the `duration` after which an attempt is ended and retried")
+	flags.Func("after-policy", "with the `policy` ended, it runs whatever became of those (default completed)", func(text string) error {
+		switch wire.Fold(text) {
+		case "ended":
+			req.AfterPolicy = api.AfterPolicy_AFTER_POLICY_ENDED
+		case "completed":
+			req.AfterPolicy = api.AfterPolicy_AFTER_POLICY_UNSPECIFIED
+		default:
+			return errors.New("the policies are completed and ended")
+		}
+		return nil
+	})
+	flags.BoolVar(&req.WithInputs, "with-inputs", false, "give the recipient the states and results of those")
+	flags.Var((*cmdline.IDValue)(&req.ParentFence), "parent-fence", "make it a child of the task that you hold under this fence")
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -38,7 +40,7 @@ func (r YAML) Parse(text string) (*Node, error) {
 		case errors.Is(err, io.EOF):
 			return r.convert(root, 0)
 		case err != nil:
-			return nil, Errorf(0, "malformed YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, Errorf(0, "malformed YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), quotingAdvice(text, err))
 		case next.Content[0].Tag == nullTag:
 		case root != nil:
 			return nil, Errorf(next.Line, "a second YAML document starts here; give it a file of its own")
@@ -46,6 +48,29 @@ func (r YAML) Parse(text string) (*Node, error) {
 			root = next.Content[0]
 		}
 	}
+}
+
+var (
+	errorLine = regexp.MustCompile(`^yaml: line (\d+):`)
+	// reservedStart matches a value that begins with a sign that YAML reserves, as a cron expression or a glob may.
+	reservedStart = regexp.MustCompile(`(?:: |- |\[|, ) *([*@])`)
+)
+
+// quotingAdvice returns the end of an error's message, if a value on its line needs quotes.
+func quotingAdvice(text string, err error) string {
+	at := errorLine.FindStringSubmatch(err.Error())
+	if at == nil {
+		return ""
+	}
+	number, _ := strconv.Atoi(at[1])
+	lines := strings.Split(text, "\n")
+	if number < 1 || number > len(lines) {
+		return ""
+	}
+	if found := reservedStart.FindStringSubmatch(lines[number-1]); found != nil {
+		return "; a value that begins with " + found[1] + " needs quotes"
+	}
+	return ""
 }
 
 func (r *YAML) convert(y *yaml.Node, depth int) (*Node, error) {

@@ -1,4 +1,4 @@
-// Package duration reads and writes durations in the forms that people use. It reads no clock.
+// Package duration reads and writes durations and times in the forms that people use. It reads no clock.
 package duration
 
 import (
@@ -38,4 +38,25 @@ func Rough(d time.Duration) string {
 		return strings.Replace(fmt.Sprintf("%dh%dm", d/time.Hour, d%time.Hour/time.Minute), "h0m", "h", 1)
 	}
 	return strings.Replace(fmt.Sprintf("%dd%dh", d/day, d%day/time.Hour), "d0h", "d", 1)
+}
+
+// Exact writes a duration so that [Parse] gives it back, without the units that are 0.
+func Exact(d time.Duration) string {
+	text := d.String()
+	if strings.HasSuffix(text, "m0s") {
+		text = strings.TrimSuffix(text, "0s")
+	}
+	return strings.Replace(text, "h0m", "h", 1)
+}
+
+// ParseTime reads a moment in RFC 3339, with a T or a space. It needs an offset, which leaves no doubt about the time zone.
+func ParseTime(text string) (time.Time, error) {
+	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
+	// The others are what strftime's %z and PostgreSQL write.
+	for _, offset := range []string{"Z07:00", "Z0700", "Z07"} {
+		if t, err := time.Parse("2006-01-02T15:04:05"+offset, text); err == nil {
+			return t, nil
+		}
+	}
+	return time.Time{}, errors.New("it must be a time with its offset from UTC, such as 2030-01-31T09:00:00Z or 2030-01-31T09:00:00+01:00")
 }

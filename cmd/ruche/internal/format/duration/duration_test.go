@@ -32,3 +32,23 @@ func TestRough(t *testing.T) {
 		}
 	}
 }
+
+func TestATimeIsReadWithAnyFormOfOffset(t *testing.T) {
+	want := time.Date(2030, 1, 31, 8, 0, 0, 0, time.UTC)
+	for _, text := range []string{
+		"2030-01-31T08:00:00Z", "2030-01-31t08:00:00.000z", "2030-01-31T09:00:00+01:00", "2030-01-31T09:00:00+0100", "2030-01-31 09:00:00+01",
+	} {
+		if got, err := ParseTime(text); !got.Equal(want) {
+			t.Errorf("%s gave %v, %v", text, got, err)
+		}
+	}
+}
+
+func TestAnExactDurationLeavesOutOnlyWhatIsZero(t *testing.T) {
+	for _, text := range []string{"0s", "250ms", "10s", "1m", "10m", "1m30s", "1h", "1h5s", "1h10m", "744h"} {
+		d, _ := Parse(text)
+		if got := Exact(d); got != text {
+			t.Errorf("%s gave %s", text, got)
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -22,6 +23,9 @@ type Cluster struct {
 	// Sender is nil for an operator.
 	Sender *api.Agent
 	Agents []*api.Agent
+	// Throttles are those that the sender may see.
+	Throttles []*api.Throttle
+	Now       time.Time
 	// Steps holds the names of the steps that the job already has.
 	Steps map[string]bool
 }
@@ -36,6 +40,29 @@ func (r *reader) checkDurations(task Task) {
 	}
 }
 
+// checkStart reports a task that the cluster would refuse because it could never start.
+func (r *reader) checkStart(task Task) {
+	send := task.Send
+	if send.RunTime != nil {
+		wait := send.RunTime.AsTime().Sub(r.cluster.Now)
+		if wait > maxDuration {
+			r.report(task.Line, `"runTime" is more than a year away`)
+		} else if send.ExpiresIn != nil && send.ExpiresIn.AsDuration() <= wait {
+			r.report(task.Line, `it would expire before its "runTime", since "expiresIn" counts from when it is sent`)
+		}
+	}
+	for _, t := range r.cluster.Throttles {
+		uses := func(address string) bool {
+			queue, found := strings.CutPrefix(wire.Fold(address), "queue:")
+			return found && slices.Contains(t.Queues, queue)
+		}
+		if t.Rate > 0 && send.Cost > t.Rate && slices.ContainsFunc(send.To, uses) {
+			r.report(task.Line, "it could never start: its cost of %d is more than the whole rate of throttle %s, which is %d",
+				send.Cost, t.Name, t.Rate)
+		}
+	}
+}
+
 func (r *reader) checkSizes(task Task) {
 	send, limits, before := task.Send, r.cluster.Limits, len(r.problems)
 	check := func(what string, size int, unit string, limit uint64) {
@@ -46,6 +73,13 @@ func (r *reader) checkSizes(task Task) {
 	check(`"step"`, len(send.Step), "bytes", limits.GetNameBytes())
 	check(`"subject"`, len(send.Subject), "bytes", limits.GetNameBytes())
 	check(`"contentType"`, len(send.ContentType), "bytes", limits.GetNameBytes())
+	check(`"fairnessKey"`, len(send.FairnessKey), "bytes", limits.GetNameBytes())
+	headerBytes := 0
+	for name, value := range send.Headers {
+		headerBytes += len(name) + len(value)
+	}
+	check(`"headers"`, len(send.Headers), "names", maxHeaders)
+	check(`"headers"`, headerBytes, "bytes", maxHeaderBytes)
 	check(`"body"`, len(send.Body), "bytes", limits.GetBodyBytes())
 	check(`"afterSteps"`, len(send.AfterSteps), "steps", wire.MaxAfter)
 	if len(r.problems) == before {

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/format/duration"
@@ -21,8 +22,18 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// maxDuration is the cluster's fixed bound on a duration, which Describe does not list.
-const maxDuration = 365 * 24 * time.Hour
+// These are the cluster's fixed bounds, which Describe does not list.
+const (
+	maxDuration    = 365 * 24 * time.Hour
+	maxHeaders     = 16
+	maxHeaderBytes = 4 << 10
+)
+
+// maxCost is the largest whole number that a JSON number holds exactly.
+const maxCost = 1<<53 - 1
+
+// afterPolicies maps the words of "afterPolicy". The default stays unspecified, so that stating it changes no step's content.
+var afterPolicies = map[string]api.AfterPolicy{"": 0, "completed": 0, "ended": api.AfterPolicy_AFTER_POLICY_ENDED}
 
 // fields is one line of the file. Exports from a table write null for an empty cell and 5.0 for 5,
 // so null is the same as an absent field, and the counts are floats.
@@ -41,6 +52,12 @@ type fields struct {
 	Backoff        jsonDuration `json:"backoff"`
 	MaxBackoff     jsonDuration `json:"maxBackoff"`
 	AttemptTimeout jsonDuration `json:"attemptTimeout"`
+	RunTime        jsonTime     `json:"runTime"`
+	AfterPolicy    string       `json:"afterPolicy"`
+	WithInputs     bool         `json:"withInputs"`
+	FairnessKey    string       `json:"fairnessKey"`
+	Cost           *float64     `json:"cost"`
+	Headers        headers      `json:"headers"`
 }
 
 // parseLine decodes in two passes. A body that is JSON goes to the worker as written, even if it has a repeated name
@@ -78,6 +95,21 @@ func (f *fields) validate() error {
 	case f.Step == nil && !f.Body.given && f.Subject == "":
 		return errors.New(`the task says nothing; give it a "body", a "subject" or a "step"`)
 	}
+	return f.validateFlow()
+}
+
+func (f *fields) validateFlow() error {
+	policy, known := afterPolicies[wire.Fold(f.AfterPolicy)]
+	switch {
+	case !known:
+		return errors.New(`"afterPolicy" must be "completed" or "ended"`)
+	case len(f.AfterSteps) == 0 && (policy != 0 || f.WithInputs):
+		return errors.New(`"afterPolicy" and "withInputs" are about prerequisites; name those in "afterSteps"`)
+	case f.Cost != nil && !isWhole(*f.Cost, 1, maxCost):
+		return errors.New(`"cost" must be a whole number above 0`)
+	case f.RunTime.value != nil && f.Delay.value != nil:
+		return errors.New(`"runTime" and "delay" both say when it may start; give one`)
+	}
 	return nil
 }
 
@@ -91,7 +123,9 @@ func (f *fields) request() *api.SendRequest {
 		Body: f.Body.text, ContentType: cmp.Or(f.ContentType, f.Body.contentType),
 		Priority: int32(f.Priority), MaxAttempts: uint32(orZero(f.MaxAttempts)),
 		Delay: f.Delay.value, ExpiresIn: f.ExpiresIn.value, AttemptTimeout: f.AttemptTimeout.value,
-		Backoff: f.Backoff.value, MaxBackoff: f.MaxBackoff.value,
+		Backoff: f.Backoff.value, MaxBackoff: f.MaxBackoff.value, RunTime: f.RunTime.value,
+		AfterPolicy: afterPolicies[wire.Fold(f.AfterPolicy)], WithInputs: f.WithInputs,
+		FairnessKey: f.FairnessKey, Cost: uint64(orZero(f.Cost)), Headers: f.Headers,
 	}
 	if f.Queue != nil {
 		send.To = []string{queueAddress(*f.Queue)}
@@ -146,9 +180,29 @@ func (j *jsonDuration) UnmarshalText(text []byte) error {
 	return err
 }
 
+type jsonTime struct{ value *timestamppb.Timestamp }
+
+func (j *jsonTime) UnmarshalText(text []byte) error {
+	t, err := duration.ParseTime(string(text))
+	j.value = timestamppb.New(t)
+	return err
+}
+
+type headers map[string]string
+
+func (h *headers) UnmarshalJSON(data []byte) error {
+	err := json.Unmarshal(data, (*map[string]string)(h))
+	if _, unnamed := (*h)[""]; err != nil || unnamed {
+		return errors.New(`it must be an object of strings, each with a name of its own, such as {"tenant": "acme"}`)
+	}
+	return nil
+}
+
 // expected says what JSON each Go type takes.
 var expected = map[reflect.Type]string{
 	reflect.TypeFor[string]():       "a string in quotes",
+	reflect.TypeFor[bool]():         "true or false",
+	reflect.TypeFor[jsonTime]():     `a time in quotes, such as "2030-01-31T09:00:00Z"`,
 	reflect.TypeFor[float64]():      "a whole number",
 	reflect.TypeFor[jsonDuration](): `a duration in quotes, such as "30s" for seconds, "1h30m" or "2d"`,
 }
@@ -179,9 +233,19 @@ var synonyms = map[string]string{
 	"id": "step", "name": "step", "title": "subject", "payload": "body", "data": "body", "prompt": "body", "input": "body",
 	"dependson": "afterSteps", "needs": "afterSteps", "deps": "afterSteps", "after": "afterSteps",
 	"timeout": "attemptTimeout", "retries": "maxAttempts", "attempts": "maxAttempts",
+	"runat": "runTime", "eta": "runTime", "tenant": "fairnessKey", "inputs": "withInputs",
+}
+
+// setElsewhere says where to give the settings that belong to a whole job or queue, by their [spelling.Plain] names.
+var setElsewhere = map[string]string{
+	"budget": "ruche submit --budget", "maxdepth": "ruche submit --max-depth", "maxtasks": "ruche submit --max-tasks",
+	"throttle": "ruche queue set", "throttles": "ruche queue set", "cron": "ruche schedule set", "schedule": "ruche schedule set",
 }
 
 func unknownField(name string) error {
+	if command := setElsewhere[spelling.Plain(name)]; command != "" {
+		return fmt.Errorf("%s is no setting of one task; use %s", refuse.Quote(name), command)
+	}
 	var known []string
 	for field := range reflect.TypeFor[fields]().Fields() {
 		known = append(known, field.Tag.Get("json"))

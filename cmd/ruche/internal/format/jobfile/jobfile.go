@@ -31,37 +31,47 @@ type Problem struct {
 // Read returns a file's tasks in the order written, or else its problems, by line.
 // A task that names no recipient goes to queue, if that is not empty.
 func Read(text, queue string, cluster Cluster) ([]Task, []Problem) {
-	lines, problem := splitLines(text)
-	if problem != nil {
+	r, names := &reader{cluster: cluster}, stepNames{}
+	if problem := r.readLines(text); problem != nil {
 		return nil, []Problem{*problem}
 	}
-	r := &reader{cluster: cluster, names: stepNames{}}
-	for i, line := range lines {
-		if line != "" {
-			r.readLine(i+1, line, queue)
+	for _, task := range r.tasks {
+		if task.Send.Step == "" {
+			task.Send.Step = names.derive(task.Send)
 		}
+		addQueue(task.Send, queue)
 	}
-	recipients := newRecipients(cluster)
+	if problems := r.check(); problems != nil {
+		return nil, problems
+	}
+	return r.tasks, nil
+}
+
+// Check returns the problems of tasks that have been changed since [Read] returned them.
+func Check(tasks []Task, cluster Cluster) []Problem {
+	return (&reader{cluster: cluster, tasks: tasks}).check()
+}
+
+// check returns all the problems, by line.
+func (r *reader) check() []Problem {
+	recipients := newRecipients(r.cluster)
 	for _, task := range r.tasks {
 		r.checkDurations(task)
 		// The cluster does not check the size or the recipients of a step that it already has.
-		if !cluster.Steps[task.Send.Step] {
+		if !r.cluster.Steps[task.Send.Step] {
+			r.checkStart(task)
 			r.checkSizes(task)
 			r.checkRecipients(task, recipients)
 		}
 	}
 	r.checkOrder()
-	if len(r.problems) > 0 {
-		slices.SortStableFunc(r.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
-		return nil, r.problems
-	}
-	return r.tasks, nil
+	slices.SortStableFunc(r.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+	return r.problems
 }
 
 // reader collects tasks and problems.
 type reader struct {
 	cluster  Cluster
-	names    stepNames
 	tasks    []Task
 	problems []Problem
 	// invalid holds the lines that could not be decoded. A step that seems to be missing may be on one of them.
@@ -72,20 +82,29 @@ func (r *reader) report(line int, format string, args ...any) {
 	r.problems = append(r.problems, Problem{Line: line, Cause: fmt.Sprintf(format, args...)})
 }
 
-func (r *reader) readLine(number int, text, queue string) {
-	send, err := parseLine(text)
-	if err != nil {
-		r.report(number, "%v", err)
-		r.invalid = append(r.invalid, text)
-		return
+// readLines decodes each line. It returns a problem only if the whole file is at fault.
+func (r *reader) readLines(text string) *Problem {
+	lines, problem := splitLines(text)
+	for i, line := range lines {
+		if line == "" {
+			continue
+		}
+		send, err := parseLine(line)
+		if err != nil {
+			r.report(i+1, "%v", err)
+			r.invalid = append(r.invalid, line)
+			continue
+		}
+		r.tasks = append(r.tasks, Task{Line: i + 1, Send: send})
 	}
-	if send.Step == "" {
-		send.Step = r.names.derive(send)
-	}
+	return problem
+}
+
+// addQueue sends a task that names no recipient to the queue, if there is one.
+func addQueue(send *api.SendRequest, queue string) {
 	if len(send.To) == 0 && queue != "" {
 		send.To = []string{queueAddress(queue)}
 	}
-	r.tasks = append(r.tasks, Task{Line: number, Send: send})
 }
 
 func queueAddress(queue string) string {

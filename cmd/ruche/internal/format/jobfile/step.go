@@ -42,6 +42,11 @@ func (names stepNames) derive(send *api.SendRequest) string {
 	for _, d := range []*durationpb.Duration{send.Delay, send.ExpiresIn, send.Backoff, send.MaxBackoff, send.AttemptTimeout} {
 		fmt.Fprintf(hash, ";%d", d.AsDuration())
 	}
+	// These fields count only on a line that has one, which keeps the name of every other line. Headers never count.
+	if send.FairnessKey != "" || send.Cost != 0 || send.RunTime != nil || send.AfterPolicy != 0 || send.WithInputs {
+		texts(send.FairnessKey)
+		fmt.Fprintf(hash, "%d;%d;%d;%t", send.Cost, send.RunTime.AsTime().UnixMilli(), send.AfterPolicy, send.WithInputs)
+	}
 	name := fmt.Sprintf("task-%x", hash.Sum(nil)[:8])
 	names[name]++
 	if names[name] > 1 {

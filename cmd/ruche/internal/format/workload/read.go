@@ -60,6 +60,7 @@ func (n *normaliser) record(r *Record, at *document.Node) {
 	r.Agents = foldNames(n, r.Agents, at.At("agents"), func(name string, agent *Agent, at *document.Node) {
 		n.agent(r, name, agent, at)
 	})
+	n.flow(r, at)
 	r.Routing.Queues = n.list(r.Routing.Queues, at.At("routing", "queues"), normaliseName)
 	r.Routing.Endpoints = n.list(r.Routing.Endpoints, at.At("routing", "endpoints"), checkEndpoint)
 	for i := range r.Evidence {

@@ -22,15 +22,18 @@ const Schema = "ruche.workload.v1"
 
 // Record describes a swarm. Those that this package returns have each name, grant and path in its canonical form.
 type Record struct {
-	Schema      string           `json:"schema" yaml:"schema"`
-	Swarm       string           `json:"swarm,omitempty" yaml:"swarm"`
-	Description string           `json:"description,omitempty" yaml:"description,omitempty"`
-	Requires    []string         `json:"requires,omitempty" yaml:"requires,omitempty,flow"`
-	Groups      map[string]Group `json:"groups,omitempty" yaml:"groups,omitempty"`
-	Agents      map[string]Agent `json:"agents,omitempty" yaml:"agents,omitempty"`
-	Routing     Routing          `json:"routing,omitzero" yaml:"routing,omitempty"`
-	Evidence    []Evidence       `json:"evidence,omitempty" yaml:"evidence,omitempty"`
-	Continuity  Continuity       `json:"continuity,omitzero" yaml:"continuity,omitempty"`
+	Schema      string              `json:"schema" yaml:"schema"`
+	Swarm       string              `json:"swarm,omitempty" yaml:"swarm"`
+	Description string              `json:"description,omitempty" yaml:"description,omitempty"`
+	Requires    []string            `json:"requires,omitempty" yaml:"requires,omitempty,flow"`
+	Groups      map[string]Group    `json:"groups,omitempty" yaml:"groups,omitempty"`
+	Agents      map[string]Agent    `json:"agents,omitempty" yaml:"agents,omitempty"`
+	Throttles   map[string]Throttle `json:"throttles,omitempty" yaml:"throttles,omitempty"`
+	Queues      map[string]Queue    `json:"queues,omitempty" yaml:"queues,omitempty"`
+	Schedules   map[string]Schedule `json:"schedules,omitempty" yaml:"schedules,omitempty"`
+	Routing     Routing             `json:"routing,omitzero" yaml:"routing,omitempty"`
+	Evidence    []Evidence          `json:"evidence,omitempty" yaml:"evidence,omitempty"`
+	Continuity  Continuity          `json:"continuity,omitzero" yaml:"continuity,omitempty"`
 }
 
 // Group gives its authority to each member.
@@ -118,6 +121,7 @@ func (r *Record) Workload() *api.Workload {
 		}
 		w.Agents = append(w.Agents, stated)
 	}
+	r.addFlow(w)
 	return w
 }
 
@@ -164,7 +168,14 @@ func (r *Record) ContinuityOf(agent string) (keys []string, maxAge time.Duration
 
 // MissingFeatures returns the features that the record needs and a cluster does not have.
 func (r *Record) MissingFeatures(contract *api.DescribeResponse) []string {
-	return slices.DeleteFunc(appendUnique([]string{"workloads"}, r.Requires...), func(feature string) bool {
+	needed := []string{"workloads"}
+	if len(r.Throttles)+len(r.Queues) > 0 {
+		needed = append(needed, api.FeatureFlowControl)
+	}
+	if len(r.Schedules) > 0 {
+		needed = append(needed, api.FeatureSchedules)
+	}
+	return slices.DeleteFunc(appendUnique(needed, r.Requires...), func(feature string) bool {
 		return slices.Contains(contract.GetFeatures(), feature)
 	})
 }

@@ -33,6 +33,7 @@ var compiling sync.Mutex
 
 var typeNames = map[string]string{
 	"object": "a set of fields", "array": "a list", "string": "text", "null": "empty", "number": "a number", "boolean": "true or false",
+	"integer": "a whole number",
 }
 
 // schemaErrors turns the validator's errors into problems with line numbers.

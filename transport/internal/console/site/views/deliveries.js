@@ -40,7 +40,7 @@ export const requeue = (d) =>
 export const cancel = (d) =>
   action("Cancel", {
     title: `Cancel message ${d.messageId} for ${d.recipient}?`,
-    detail: "It ends, and so does all that waits for it.",
+    detail: "It ends, and so does all that waits for it or that it has spawned.",
     field: { label: "Reason" },
     verb: "Cancel it",
     async run(reason) {
@@ -104,7 +104,9 @@ export function requeueAll(what, counts, selector, shown) {
 export const stateNamed = (state) => /** @type {Api["DeliveryState"]} */ (`DELIVERY_STATE_${state.toUpperCase()}`);
 
 /** @param {Api["Delivery"]} d */
-export const stateOf = (d) => [stateBadge(d.state), d.availableIn && el("span.muted", ` in ${span(seconds(d.availableIn))}`)];
+export const stateOf = (d) => [
+  stateBadge(d.state), d.availableIn && el("span.muted", ` ${word(d.state) === "suspended" ? "for up to" : "in"} ${span(seconds(d.availableIn))}`),
+];
 
 /** @type {(d: Api["Delivery"]) => Content} */
 const rowAction = (d) => (mayPreempt(d) ? preempt(d) : mayRequeue(d) && wasOffered(d) && requeue(d));

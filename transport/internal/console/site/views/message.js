@@ -1,12 +1,12 @@
-// One message: each delivery's states, its attempts, and what blocks what.
+// One message: each delivery's states, its attempts, its inputs and children, and what blocks what.
 
 import { idIn } from "../address.js";
 import { ask, page } from "../api.js";
-import { seconds, span, word } from "../format.js";
-import { mayChange, oversees } from "../grants.js";
+import { amounts, brief, seconds, span, word } from "../format.js";
+import { mayChange, oversees, supports } from "../grants.js";
 import { el } from "../html.js";
 import { asRefusal } from "../nodes.js";
-import { at, badge, facts, heading, link, none, pager, section, since, table, verbatim, who } from "../components.js";
+import { at, badge, facts, heading, link, none, pager, section, since, stateBadge, table, verbatim, who } from "../components.js";
 import { cancel, deliveryTable, mayPreempt, mayRequeue, preempt, requeue, stateOf, wasOffered } from "./deliveries.js";
 
 const messagePath = ["pending", "delivered", "read", "acknowledged"];
@@ -16,7 +16,7 @@ const workPath = [...messagePath, "accepted", "completed"];
 function path(d) {
   const [usual, now] = [d.work ? workPath : messagePath, word(d.state)];
   const stamps = new Map(d.stamps.map((stamp) => [word(stamp.state), stamp]));
-  const states = usual.includes(now) ? usual : now === "blocked" ? [now, ...usual] : [...usual.filter((state) => state !== "completed"), now];
+  const states = usual.includes(now) ? usual : ["blocked", "suspended"].includes(now) ? [now, ...usual] : [...usual.filter((state) => state !== "completed"), now];
   return el("ol.path", states.map((state) => {
     const stamp = stamps.get(state);
     const kind = !usual.includes(state) ? ".off" : !stamp ? "" : stamp.implied ? ".implied" : ".reached";
@@ -36,7 +36,7 @@ const attempts = (history) =>
   });
 
 /** @type {(d: Api["Delivery"]) => boolean} */
-const isUnfinished = (d) => ["blocked", "dead", ...(d.work ? workPath : messagePath).slice(0, -1)].includes(word(d.state));
+const isUnfinished = (d) => ["blocked", "suspended", "dead", ...(d.work ? workPath : messagePath).slice(0, -1)].includes(word(d.state));
 
 /** @type {(d: Api["Delivery"]) => boolean} */
 const hasGivenUp = (d) => ["failed", "cancelled", "declined", "expired"].includes(word(d.state));
@@ -76,6 +76,7 @@ const delivery = (d, obstacle) =>
       Fence: d.fence !== "0" && d.fence,
       "Time left": d.attemptRemaining && span(seconds(d.attemptRemaining)),
       "Last progress": d.progressTime && [since(d.progressTime), " ", d.note],
+      Usage: amounts(d.usage),
     }),
     d.result && [el("h4", "Result"), verbatim(d.result)],
     d.checkpoint && [el("h4", "Checkpoint"), verbatim(d.checkpoint)],
@@ -87,15 +88,52 @@ const linked = (title, list, pageName) => {
   return (list.deliveries.length > 0 || pages) && section(title, deliveryTable(list.deliveries), pages);
 };
 
+/** @type {(input: Api["Input"]) => Content} */
+const inputLink = (input) => link([el("span.id", input.messageId), " ", brief(input.step, 80)], "message", { id: input.messageId });
+
+/** Shows each result in full, since a person may be about to approve it. @param {Api["ListInputsResponse"]} list */
+function inputs(list) {
+  const pages = pager("inputsPage", list.nextPageToken);
+  return (list.inputs.length > 0 || pages) && section("Inputs", list.inputs.map((input) =>
+    el("article", { key: `${input.messageId}/${input.deliveryId}`, "aria-label": `Input ${input.messageId}` },
+      el("div.heading", el("h3", inputLink(input)), input.deliveryId === "0" ? badge("plain", "dropped") : stateBadge(input.state)),
+      input.result && verbatim(input.result))), pages);
+}
+
+/** @param {Api["ListChildrenResponse"]} list */
+function children(list) {
+  const pages = pager("childrenPage", list.nextPageToken);
+  return (list.children.length > 0 || pages) && section("Children", table(list.children, (child) => child.deliveryId, {
+    Message: inputLink,
+    To: (child) => who(child.recipient),
+    State: (child) => stateBadge(child.state),
+    Result: (child) => brief(child.result) || none(),
+  }), pages);
+}
+
+/**
+ * Reads the inputs and children of a message's first delivery. Every recipient has the same prerequisites.
+ * @type {(query: URLSearchParams, d: Api["Delivery"] | undefined) => Promise<[Api["ListInputsResponse"], Api["ListChildrenResponse"]] | undefined>}
+ */
+async function readTree(query, d) {
+  if (!d || !supports("task-trees")) return undefined;
+  return Promise.all([
+    page("ListInputs", { deliveryId: d.id, limit: 10, pageToken: query.get("inputsPage") ?? "" }),
+    page("ListChildren", { deliveryId: d.id, limit: 25, pageToken: query.get("childrenPage") ?? "" }),
+  ]);
+}
+
 /** @type {View} */
 export async function message(query) {
   const id = idIn(query, "message");
   const found = await ask("GetMessage", { messageId: id, limit: 25, pageToken: query.get("page") ?? "" });
-  const [before, after] = await Promise.all([
+  const [before, after, tree] = await Promise.all([
     page("ListDeliveries", { blocking: id, limit: 10, pageToken: query.get("beforePage") ?? "" }),
     page("ListDeliveries", { blockedBy: id, limit: 10, pageToken: query.get("afterPage") ?? "" }),
+    readTree(query, found.deliveries[0]),
   ]);
   const m = /** @type {Api["Message"]} */ (found.message);
+  const jobSender = m.jobSender || m.sender;
   const obstacle = found.deliveries.some((d) => hasGivenUp(d) && !wasOffered(d)) ? await failedPrerequisite(m) : undefined;
   return () => [
     heading(`Message ${m.id}`, m.work && badge("plain", "work")),
@@ -104,15 +142,19 @@ export async function message(query) {
       From: [who(m.sender), m.senderInstance && el("span.muted", ` ${m.senderInstance}`)],
       To: m.to.slice(0, 10).join(", ") + (m.to.length > 10 ? ", …" : ""),
       Sent: at(m.createTime),
-      Job: m.job && (oversees(m.sender) ? link(m.job, "job", { name: m.job, sender: m.sender }) : m.job),
+      Job: m.job && (oversees(jobSender) ? link(m.job, "job", { name: m.job, sender: jobSender }) : m.job),
       Step: m.step,
       Priority: m.priority,
+      "Fairness key": m.fairnessKey,
+      Cost: Number(m.cost) > 0 && m.cost,
       "Most attempts": m.work && m.maxAttempts,
       "Content type": m.contentType,
       "Correlation id": m.correlationId,
     }),
     m.body && verbatim(m.body),
+    tree && inputs(tree[0]),
     section("Recipients", found.deliveries.map((d) => delivery(d, obstacle)), pager("page", found.nextPageToken)),
+    tree && children(tree[1]),
     linked("It waits for", before, "beforePage"),
     linked("It blocks", after, "afterPage"),
   ];

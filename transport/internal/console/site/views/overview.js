@@ -65,6 +65,7 @@ function swarmPart(stalled) {
       need("Dead work", counts.counts.dead, "bad", "queues"),
       need("Open conflicts", counts.openConflicts, "warn", "review"),
       need("Authority requests", counts.pendingRequests, "warn", "review"),
+      Number(counts.pausedJobs) > 0 && need("Paused jobs", counts.pausedJobs, "warn", "review"),
       tile("Claims", number(counts.claims), false, "review")),
     counts.agents === "0" && empty("It has no agents yet. Add one:", "ruche agent add alice"),
     el("div.plots",

@@ -1,7 +1,7 @@
 // The queues and jobs, and the work that is dead or blocked anywhere in the swarm.
 
 import { ask, page } from "../api.js";
-import { capitalised, word } from "../format.js";
+import { capitalised, number, word } from "../format.js";
 import { el } from "../html.js";
 import { asRefusal } from "../nodes.js";
 import { amount, badge, empty, heading, named, pager, section, stateBadge, table, who } from "../components.js";
@@ -12,7 +12,7 @@ import { deliveryTable, messageLink } from "./deliveries.js";
 export const isUnserved = ({ workers, counts }) => workers === 0 && Number(counts.ready) + Number(counts.delayed) + Number(counts.blocked) > 0;
 
 /** @type {(keyof Api["Counts"])[]} */
-const states = ["ready", "delayed", "blocked", "accepted", "completed", "failed", "dead", "cancelled", "declined", "expired"];
+const states = ["ready", "delayed", "blocked", "accepted", "suspended", "completed", "failed", "dead", "cancelled", "declined", "expired"];
 const usual = ["ready", "accepted", "completed"];
 
 /** Has a column for each state that some row is in, so that each row adds up. @param {{ counts: Api["Counts"] }[]} rows */
@@ -30,7 +30,9 @@ function countColumns(rows) {
 /** @param {Api["Queue"][]} list */
 const queueTable = (list) =>
   table(list, (queue) => queue.name, {
-    Queue: (queue) => [named(queue.name, "queue", { name: queue.name }), " ", isUnserved(queue) && badge("warn", "no worker")],
+    Queue: (queue) => [
+      named(queue.name, "queue", { name: queue.name }), " ", isUnserved(queue) && badge("warn", "no worker"), queue.paused && [" ", badge("warn", "paused")],
+    ],
     "#Workers": (queue) => amount(queue.workers),
     ...countColumns(list),
   });
@@ -47,7 +49,15 @@ function outcomeOf({ outcome, settled, counts }) {
 const tones = { running: "busy", completed: "good", failed: "bad", cancelled: "warn" };
 
 /** @type {(job: Api["Job"]) => Content} */
-export const jobBadges = (job) => [badge(tones[outcomeOf(job)], outcomeOf(job)), " ", job.open && badge("warn", "still being submitted")];
+export const jobBadges = (job) => [
+  job.paused ? badge("warn", "paused") : badge(tones[outcomeOf(job)], outcomeOf(job)), " ", job.open && badge("warn", "still being submitted"),
+];
+
+/** @type {(job: Api["Job"]) => string} */
+export function whyPaused({ overBudget, usage, budget }) {
+  if (overBudget.length === 0) return "It was paused by hand.";
+  return `It has reached its budget: ${overBudget.map((name) => `${name} ${number(usage[name])} of ${number(budget[name])}`).join(", ")}.`;
+}
 
 /** @param {Api["Job"][]} list */
 const jobTable = (list) =>

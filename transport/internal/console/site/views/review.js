@@ -1,12 +1,23 @@
-// What needs a person's decision: conflicts and authority requests. It also lists the claims, which may be blocking an agent.
+// What needs a person's decision: paused jobs, conflicts and authority requests. It also lists the claims, which may be blocking an agent.
 
 import { action } from "../dialog.js";
 import { command, page } from "../api.js";
 import { brief, grantText, word } from "../format.js";
+import { supports } from "../grants.js";
 import { el } from "../html.js";
-import { badge, empty, heading, link, none, pager, section, since, table, who } from "../components.js";
+import { badge, empty, heading, link, named, none, pager, section, since, table, who } from "../components.js";
 import { isOperator } from "../session.js";
 import { claimTable } from "./claims.js";
+import { whyPaused } from "./queues.js";
+
+/** @param {Api["Job"][]} jobs */
+const pausedTable = (jobs) =>
+  table(jobs, (job) => `${job.sender}/${job.name}`, {
+    Job: (job) => named(job.name, "job", { name: job.name, sender: job.sender }),
+    Sender: (job) => who(job.sender),
+    Why: whyPaused,
+    "To go on": (job) => el("code", job.overBudget.length > 0 ? `ruche job set JOB --budget ${job.overBudget[0]}=AMOUNT` : "ruche job resume JOB"),
+  });
 
 /** @param {Api["Conflict"][]} conflicts */
 const conflictTable = (conflicts) =>
@@ -47,13 +58,16 @@ const requestTable = (requests) =>
 export async function review(query) {
   /** @param {string} name */
   const paged = (name) => ({ limit: 20, pageToken: query.get(name) ?? "" });
-  const [open, asked, held] = await Promise.all([
+  const [open, asked, held, paused] = await Promise.all([
     page("ListConflicts", { brief: true, ...paged("page") }),
     page("ListAuthorityRequests", paged("requestsPage")), page("ListClaims", paged("claimsPage")),
+    supports("budgets") ? page("ListJobs", { paused: true, ...paged("jobsPage") }) : undefined,
   ]);
   return () => [
     heading("Review"),
     !isOperator() && el("p.muted", "You see what your grants let you review. Only an operator decides requests and releases claims."),
+    paused && (paused.jobs.length > 0 || pager("jobsPage", paused.nextPageToken)) &&
+      section("Paused jobs", pausedTable(paused.jobs), pager("jobsPage", paused.nextPageToken)),
     section("Conflicts",
       open.conflicts.length > 0 ? conflictTable(open.conflicts) : empty("None. A write that loses its compare-and-swap is kept here for you."),
       pager("page", open.nextPageToken)),

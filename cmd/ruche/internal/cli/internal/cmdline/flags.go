@@ -60,13 +60,13 @@ func (v *IDValue) Set(text string) error {
 }
 
 // CountFlag adds a number that the API takes for absent if it is 0, so a typed 0 would be ignored.
-func CountFlag(cmd *cobra.Command, field *uint32, name, usage string) {
+func CountFlag[N uint32 | uint64](cmd *cobra.Command, field *N, name, usage string) {
 	cmd.Flags().Func(name, usage, func(text string) error {
-		n, err := strconv.ParseUint(text, 10, 32)
-		if err != nil || n == 0 {
+		n, err := strconv.ParseUint(text, 10, 64)
+		if err != nil || n == 0 || uint64(N(n)) != n {
 			return errors.New("it must be a whole number above 0")
 		}
-		*field = uint32(n)
+		*field = N(n)
 		return nil
 	})
 }

@@ -2,8 +2,13 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"regexp"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
@@ -87,14 +92,22 @@ func GrantList(grants []*api.Grant) string {
 
 // StateOf returns a delivery's state, with the holder of a queue's work or the time until delayed work is ready.
 func StateOf(d *api.Delivery) string {
+	left := duration.Rough(max(d.AvailableIn.AsDuration(), time.Second))
 	switch state := output.Enum(d.State); {
+	case d.AvailableIn.AsDuration() > 0 && d.State == api.DeliveryState_DELIVERY_STATE_SUSPENDED:
+		return state + " for up to " + left
 	case d.AvailableIn.AsDuration() > 0:
-		return state + " for " + duration.Rough(d.AvailableIn.AsDuration())
+		return state + " for " + left
 	case d.Holder != "" && d.Holder != d.Recipient && d.State == api.DeliveryState_DELIVERY_STATE_ACCEPTED:
 		return state + " by " + d.Holder
 	default:
 		return state
 	}
+}
+
+// Amounts lists usage in the order of its names.
+func Amounts(amounts map[string]uint64) string {
+	return List(slices.Sorted(maps.Keys(amounts)), func(name string) string { return fmt.Sprint(name, " ", amounts[name]) })
 }
 
 // StateNamed returns the state that a word names, or the unspecified one.
@@ -143,4 +156,30 @@ const TokensHeld = "The backup's agent and enrolment tokens are held. Revoke or 
 func ShowTokensHeld(s *session.Session) {
 	s.Out.BlankLine()
 	s.Out.Line("%s", TokensHeld+s.SuggestToOperator("admin", "admit-tokens"))
+}
+
+// derivedStep matches the step of a task that was given no name, which is a hash of its content.
+var derivedStep = regexp.MustCompile(`^(call|task)-[0-9a-f]{16}\b`)
+
+// NameOf returns a task's step, or its subject if that says more.
+func NameOf(d *api.Delivery) string {
+	if derivedStep.MatchString(d.Step) {
+		return cmp.Or(d.Subject, d.Step)
+	}
+	return cmp.Or(d.Step, d.Subject)
+}
+
+// Limits words what a throttle allows.
+func Limits(t *api.Throttle) string {
+	var limits []string
+	if t.Concurrency > 0 {
+		limits = append(limits, fmt.Sprintf("%d at once", t.Concurrency))
+	}
+	if t.Rate > 0 {
+		limits = append(limits, fmt.Sprintf("%d per %s", t.Rate, duration.Exact(t.Per.AsDuration())))
+	}
+	if t.PerKey {
+		limits = append(limits, "for each key")
+	}
+	return cmp.Or(output.Commas(limits), "no limits")
 }

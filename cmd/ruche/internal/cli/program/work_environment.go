@@ -1,0 +1,72 @@
+package program
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/child"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/running"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+)
+
+const headerPrefix = "RUCHE_HEADER_"
+
+// programFor describes a task to the program. Nothing that a sender writes can keep it from starting.
+func (w *worker) programFor(ctx context.Context, task *client.Task) (child.Program, error) {
+	inputs, err := task.AllInputs(ctx)
+	if err != nil {
+		return child.Program{}, err
+	}
+	var inputLines, headers strings.Builder
+	for _, input := range inputs {
+		output.To(&inputLines).JSONLine(input)
+	}
+	// The copy is never nil, so a task with no headers gets an empty object.
+	output.To(&headers).JSONLine(maps.Collect(maps.All(task.Headers)))
+
+	program := w.program
+	program.Files = maps.Clone(program.Files)
+	maps.Copy(program.Files, map[string]string{
+		"RUCHE_CHECKPOINT_FILE": task.Checkpoint, "RUCHE_INPUTS_FILE": inputLines.String(), "RUCHE_HEADERS_FILE": headers.String(),
+		running.NamesVariable: "", running.SuspendedVariable: "", running.FinalVariable: "", usageVariable: "",
+	})
+	program.Returned = []string{running.SuspendedVariable, running.FinalVariable, usageVariable}
+	// A worker that runs inside another task must not pass on what describes that one.
+	inherited := slices.DeleteFunc(slices.Clone(program.Env), func(v string) bool { return strings.HasPrefix(v, headerPrefix) })
+	unset := slices.AppendSeq([]string{"RUCHE_CHECKPOINT", insideStepVariable}, maps.Keys(program.Files))
+	program.Env = withVariables(inherited, variablesOf(task), unset...)
+	return program, nil
+}
+
+func variablesOf(task *client.Task) map[string]string {
+	d := task.Delivery
+	values := map[string]any{
+		"RUCHE_MESSAGE_ID": d.MessageId, "RUCHE_DELIVERY_ID": d.Id, "RUCHE_ATTEMPT": d.Attempt, "RUCHE_FENCE": d.Fence,
+		"RUCHE_LEASE_ID": d.LeaseId, "RUCHE_QUEUE": task.Queue(), "RUCHE_SUBJECT": d.Subject, "RUCHE_JOB": d.Job, "RUCHE_STEP": d.Step,
+		"RUCHE_FAIRNESS_KEY": d.FairnessKey, running.FenceVariable: d.Fence,
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
+		values[headerPrefix+strings.Map(variableRune, strings.ToUpper(name))] = d.Headers[name]
+	}
+	variables := map[string]string{}
+	for name, value := range values {
+		text := strings.ReplaceAll(fmt.Sprint(value), "\x00", "\uFFFD")
+		variables[name] = strings.ToValidUTF8(text[:min(len(text), variableBytes)], "")
+	}
+	// Part of a checkpoint would be worse than none.
+	if len(d.Checkpoint) <= variableBytes && !strings.Contains(d.Checkpoint, "\x00") {
+		variables["RUCHE_CHECKPOINT"] = d.Checkpoint
+	}
+	return variables
+}
+
+func variableRune(r rune) rune {
+	if 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+		return r
+	}
+	return '_'
+}
