@@ -73,6 +73,20 @@ groups:
         for: 15m
         labels: {severity: info}
         annotations: {summary: "Work in swarm {{ $labels.swarm }} has used up its attempts. Requeue or cancel it."}
+      - alert: RucheJobPaused
+        expr: max by (swarm) (ruche_paused_jobs) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A job in swarm {{ $labels.swarm }} is paused. Raise its budget, resume it or cancel it."}
+      - alert: RucheScheduleFailing
+        expr: max by (swarm) (ruche_failing_schedules) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A schedule in swarm {{ $labels.swarm }} could not send. Run ruche schedule list."}
+      - alert: RucheMetricsTokenRefused
+        expr: ruche_metrics_token_accepted == 0
+        for: 15m
+        labels: {severity: info}
+        annotations: {summary: "{{ $labels.instance }} does not accept the scrape's token, so its queues have no series."}
       - alert: RucheOpenConflicts
         expr: max by (swarm) (ruche_open_conflicts) > 0
         for: 1h
