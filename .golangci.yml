@@ -30,6 +30,7 @@ linters:
           files:
             - "**/fsm/*.go"
             - "**/fsm/internal/**/*.go"
+            - "**/internal/archive/*.go"
             - "**/internal/glob/*.go"
             - "**/internal/grant/*.go"
             - "**/internal/spelling/*.go"
@@ -53,8 +54,10 @@ linters:
             - time$
             - unicode/utf8$
             - github.com/agnivade/levenshtein
+            - github.com/cespare/xxhash/v2
             - github.com/ruchehq/ruche/api$
             - github.com/ruchehq/ruche/fsm/internal
+            - github.com/ruchehq/ruche/internal/archive$
             - github.com/ruchehq/ruche/internal/glob
             - github.com/ruchehq/ruche/internal/grant
             - github.com/ruchehq/ruche/internal/refuse

@@ -29,6 +29,7 @@ type Swarm struct {
 	ReceiptBytes uint64                 `protobuf:"varint,3,opt,name=receipt_bytes,json=receiptBytes,proto3" json:"receipt_bytes,omitempty"`
 	// The limits that have been set for this swarm. The cluster's limits apply to the rest.
 	Limits        *Limits `protobuf:"bytes,4,opt,name=limits,proto3" json:"limits,omitempty"`
+	HistoryBytes  uint64  `protobuf:"varint,5,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -89,6 +90,13 @@ func (x *Swarm) GetLimits() *Limits {
 		return x.Limits
 	}
 	return nil
+}
+
+func (x *Swarm) GetHistoryBytes() uint64 {
+	if x != nil {
+		return x.HistoryBytes
+	}
+	return 0
 }
 
 type CreateSwarmRequest struct {
@@ -1278,13 +1286,14 @@ var File_ruche_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/admin.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x17ruche/v1/envelope.proto\x1a\x13ruche/v1/node.proto\x1a\x17ruche/v1/workload.proto\"\x8b\x01\n" +
+	"\x14ruche/v1/admin.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x17ruche/v1/envelope.proto\x1a\x13ruche/v1/node.proto\x1a\x17ruche/v1/workload.proto\"\xb0\x01\n" +
 	"\x05Swarm\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vstate_bytes\x18\x02 \x01(\x04R\n" +
 	"stateBytes\x12#\n" +
 	"\rreceipt_bytes\x18\x03 \x01(\x04R\freceiptBytes\x12(\n" +
-	"\x06limits\x18\x04 \x01(\v2\x10.ruche.v1.LimitsR\x06limits\"y\n" +
+	"\x06limits\x18\x04 \x01(\v2\x10.ruche.v1.LimitsR\x06limits\x12#\n" +
+	"\rhistory_bytes\x18\x05 \x01(\x04R\fhistoryBytes\"y\n" +
 	"\x12CreateSwarmRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12+\n" +

@@ -24,7 +24,7 @@ var File_ruche_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/v1/coordinator.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x14ruche/v1/claim.proto\x1a\x15ruche/v1/commit.proto\x1a\x16ruche/v1/console.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x14ruche/v1/event.proto\x1a\x13ruche/v1/flow.proto\x1a\x12ruche/v1/job.proto\x1a\x14ruche/v1/lease.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/pipeline.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/tree.proto\x1a\x13ruche/v1/work.proto\x1a\x17ruche/v1/workload.proto2\xce\"\n" +
+	"\x1aruche/v1/coordinator.proto\x12\bruche.v1\x1a\x14ruche/v1/agent.proto\x1a\x19ruche/v1/attachment.proto\x1a\x14ruche/v1/claim.proto\x1a\x15ruche/v1/commit.proto\x1a\x16ruche/v1/console.proto\x1a\x18ruche/v1/discovery.proto\x1a\x18ruche/v1/enrolment.proto\x1a\x14ruche/v1/event.proto\x1a\x13ruche/v1/flow.proto\x1a\x16ruche/v1/history.proto\x1a\x12ruche/v1/job.proto\x1a\x14ruche/v1/lease.proto\x1a\x16ruche/v1/message.proto\x1a\x15ruche/v1/output.proto\x1a\x17ruche/v1/pipeline.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/tree.proto\x1a\x13ruche/v1/work.proto\x1a\x17ruche/v1/workload.proto2\x89'\n" +
 	"\x12CoordinatorService\x12A\n" +
 	"\bDescribe\x12\x19.ruche.v1.DescribeRequest\x1a\x1a.ruche.v1.DescribeResponse\x12D\n" +
 	"\tGetCaller\x12\x1a.ruche.v1.GetCallerRequest\x1a\x1b.ruche.v1.GetCallerResponse\x12G\n" +
@@ -60,7 +60,15 @@ const file_ruche_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"ListInputs\x12\x1b.ruche.v1.ListInputsRequest\x1a\x1c.ruche.v1.ListInputsResponse\x12M\n" +
 	"\fListChildren\x12\x1d.ruche.v1.ListChildrenRequest\x1a\x1e.ruche.v1.ListChildrenResponse\x12D\n" +
-	"\tListMemos\x12\x1a.ruche.v1.ListMemosRequest\x1a\x1b.ruche.v1.ListMemosResponse\x12;\n" +
+	"\tListMemos\x12\x1a.ruche.v1.ListMemosRequest\x1a\x1b.ruche.v1.ListMemosResponse\x12S\n" +
+	"\x0eSearchMessages\x12\x1f.ruche.v1.SearchMessagesRequest\x1a .ruche.v1.SearchMessagesResponse\x12M\n" +
+	"\fSearchWrites\x12\x1d.ruche.v1.SearchWritesRequest\x1a\x1e.ruche.v1.SearchWritesResponse\x12M\n" +
+	"\fAppendOutput\x12\x1d.ruche.v1.AppendOutputRequest\x1a\x1e.ruche.v1.AppendOutputResponse\x12G\n" +
+	"\n" +
+	"ReadOutput\x12\x1b.ruche.v1.ReadOutputRequest\x1a\x1c.ruche.v1.ReadOutputResponse\x12Y\n" +
+	"\x10UploadAttachment\x12!.ruche.v1.UploadAttachmentRequest\x1a\".ruche.v1.UploadAttachmentResponse\x12M\n" +
+	"\fCancelUpload\x12\x1d.ruche.v1.CancelUploadRequest\x1a\x1e.ruche.v1.CancelUploadResponse\x12S\n" +
+	"\x0eReadAttachment\x12\x1f.ruche.v1.ReadAttachmentRequest\x1a .ruche.v1.ReadAttachmentResponse\x12;\n" +
 	"\x06GetJob\x12\x17.ruche.v1.GetJobRequest\x1a\x18.ruche.v1.GetJobResponse\x12A\n" +
 	"\bCloseJob\x12\x19.ruche.v1.CloseJobRequest\x1a\x1a.ruche.v1.CloseJobResponse\x12;\n" +
 	"\x06SetJob\x12\x17.ruche.v1.SetJobRequest\x1a\x18.ruche.v1.SetJobResponse\x12A\n" +
@@ -131,103 +139,117 @@ var file_ruche_v1_coordinator_proto_goTypes = []any{
 	(*ListInputsRequest)(nil),             // 26: ruche.v1.ListInputsRequest
 	(*ListChildrenRequest)(nil),           // 27: ruche.v1.ListChildrenRequest
 	(*ListMemosRequest)(nil),              // 28: ruche.v1.ListMemosRequest
-	(*GetJobRequest)(nil),                 // 29: ruche.v1.GetJobRequest
-	(*CloseJobRequest)(nil),               // 30: ruche.v1.CloseJobRequest
-	(*SetJobRequest)(nil),                 // 31: ruche.v1.SetJobRequest
-	(*ListJobsRequest)(nil),               // 32: ruche.v1.ListJobsRequest
-	(*ListResultsRequest)(nil),            // 33: ruche.v1.ListResultsRequest
-	(*ListQueuesRequest)(nil),             // 34: ruche.v1.ListQueuesRequest
-	(*SetQueueRequest)(nil),               // 35: ruche.v1.SetQueueRequest
-	(*SetThrottleRequest)(nil),            // 36: ruche.v1.SetThrottleRequest
-	(*RemoveThrottleRequest)(nil),         // 37: ruche.v1.RemoveThrottleRequest
-	(*ListThrottlesRequest)(nil),          // 38: ruche.v1.ListThrottlesRequest
-	(*CoolDownRequest)(nil),               // 39: ruche.v1.CoolDownRequest
-	(*SetScheduleRequest)(nil),            // 40: ruche.v1.SetScheduleRequest
-	(*PauseScheduleRequest)(nil),          // 41: ruche.v1.PauseScheduleRequest
-	(*RemoveScheduleRequest)(nil),         // 42: ruche.v1.RemoveScheduleRequest
-	(*ListSchedulesRequest)(nil),          // 43: ruche.v1.ListSchedulesRequest
-	(*ClaimRequest)(nil),                  // 44: ruche.v1.ClaimRequest
-	(*ReleaseRequest)(nil),                // 45: ruche.v1.ReleaseRequest
-	(*ListClaimsRequest)(nil),             // 46: ruche.v1.ListClaimsRequest
-	(*GetRequest)(nil),                    // 47: ruche.v1.GetRequest
-	(*ListKeysRequest)(nil),               // 48: ruche.v1.ListKeysRequest
-	(*PutRequest)(nil),                    // 49: ruche.v1.PutRequest
-	(*DeleteRequest)(nil),                 // 50: ruche.v1.DeleteRequest
-	(*ListConflictsRequest)(nil),          // 51: ruche.v1.ListConflictsRequest
-	(*GetConflictRequest)(nil),            // 52: ruche.v1.GetConflictRequest
-	(*ResolveConflictRequest)(nil),        // 53: ruche.v1.ResolveConflictRequest
-	(*CommitRequest)(nil),                 // 54: ruche.v1.CommitRequest
-	(*GetReceiptRequest)(nil),             // 55: ruche.v1.GetReceiptRequest
-	(*GetSummaryRequest)(nil),             // 56: ruche.v1.GetSummaryRequest
-	(*CreateSignInRequest)(nil),           // 57: ruche.v1.CreateSignInRequest
-	(*SignInRequest)(nil),                 // 58: ruche.v1.SignInRequest
-	(*SignOutRequest)(nil),                // 59: ruche.v1.SignOutRequest
-	(*ListEventsRequest)(nil),             // 60: ruche.v1.ListEventsRequest
-	(*WatchRequest)(nil),                  // 61: ruche.v1.WatchRequest
-	(*PipelineRequest)(nil),               // 62: ruche.v1.PipelineRequest
-	(*DescribeResponse)(nil),              // 63: ruche.v1.DescribeResponse
-	(*GetCallerResponse)(nil),             // 64: ruche.v1.GetCallerResponse
-	(*ListAgentsResponse)(nil),            // 65: ruche.v1.ListAgentsResponse
-	(*GetWorkloadResponse)(nil),           // 66: ruche.v1.GetWorkloadResponse
-	(*EnrolResponse)(nil),                 // 67: ruche.v1.EnrolResponse
-	(*RetireResponse)(nil),                // 68: ruche.v1.RetireResponse
-	(*RequestAuthorityResponse)(nil),      // 69: ruche.v1.RequestAuthorityResponse
-	(*ListAuthorityRequestsResponse)(nil), // 70: ruche.v1.ListAuthorityRequestsResponse
-	(*OpenLeaseResponse)(nil),             // 71: ruche.v1.OpenLeaseResponse
-	(*RenewLeaseResponse)(nil),            // 72: ruche.v1.RenewLeaseResponse
-	(*CloseLeaseResponse)(nil),            // 73: ruche.v1.CloseLeaseResponse
-	(*ListLeasesResponse)(nil),            // 74: ruche.v1.ListLeasesResponse
-	(*SendResponse)(nil),                  // 75: ruche.v1.SendResponse
-	(*FetchResponse)(nil),                 // 76: ruche.v1.FetchResponse
-	(*MarkResponse)(nil),                  // 77: ruche.v1.MarkResponse
-	(*AdvanceCursorResponse)(nil),         // 78: ruche.v1.AdvanceCursorResponse
-	(*GetMessageResponse)(nil),            // 79: ruche.v1.GetMessageResponse
-	(*ListDeliveriesResponse)(nil),        // 80: ruche.v1.ListDeliveriesResponse
-	(*TakeResponse)(nil),                  // 81: ruche.v1.TakeResponse
-	(*FinishResponse)(nil),                // 82: ruche.v1.FinishResponse
-	(*ProgressResponse)(nil),              // 83: ruche.v1.ProgressResponse
-	(*DeclineResponse)(nil),               // 84: ruche.v1.DeclineResponse
-	(*CancelResponse)(nil),                // 85: ruche.v1.CancelResponse
-	(*RequeueResponse)(nil),               // 86: ruche.v1.RequeueResponse
-	(*PreemptResponse)(nil),               // 87: ruche.v1.PreemptResponse
-	(*PurgeResponse)(nil),                 // 88: ruche.v1.PurgeResponse
-	(*ListInputsResponse)(nil),            // 89: ruche.v1.ListInputsResponse
-	(*ListChildrenResponse)(nil),          // 90: ruche.v1.ListChildrenResponse
-	(*ListMemosResponse)(nil),             // 91: ruche.v1.ListMemosResponse
-	(*GetJobResponse)(nil),                // 92: ruche.v1.GetJobResponse
-	(*CloseJobResponse)(nil),              // 93: ruche.v1.CloseJobResponse
-	(*SetJobResponse)(nil),                // 94: ruche.v1.SetJobResponse
-	(*ListJobsResponse)(nil),              // 95: ruche.v1.ListJobsResponse
-	(*ListResultsResponse)(nil),           // 96: ruche.v1.ListResultsResponse
-	(*ListQueuesResponse)(nil),            // 97: ruche.v1.ListQueuesResponse
-	(*SetQueueResponse)(nil),              // 98: ruche.v1.SetQueueResponse
-	(*SetThrottleResponse)(nil),           // 99: ruche.v1.SetThrottleResponse
-	(*RemoveThrottleResponse)(nil),        // 100: ruche.v1.RemoveThrottleResponse
-	(*ListThrottlesResponse)(nil),         // 101: ruche.v1.ListThrottlesResponse
-	(*CoolDownResponse)(nil),              // 102: ruche.v1.CoolDownResponse
-	(*SetScheduleResponse)(nil),           // 103: ruche.v1.SetScheduleResponse
-	(*PauseScheduleResponse)(nil),         // 104: ruche.v1.PauseScheduleResponse
-	(*RemoveScheduleResponse)(nil),        // 105: ruche.v1.RemoveScheduleResponse
-	(*ListSchedulesResponse)(nil),         // 106: ruche.v1.ListSchedulesResponse
-	(*ClaimResponse)(nil),                 // 107: ruche.v1.ClaimResponse
-	(*ReleaseResponse)(nil),               // 108: ruche.v1.ReleaseResponse
-	(*ListClaimsResponse)(nil),            // 109: ruche.v1.ListClaimsResponse
-	(*GetResponse)(nil),                   // 110: ruche.v1.GetResponse
-	(*ListKeysResponse)(nil),              // 111: ruche.v1.ListKeysResponse
-	(*PutResponse)(nil),                   // 112: ruche.v1.PutResponse
-	(*DeleteResponse)(nil),                // 113: ruche.v1.DeleteResponse
-	(*ListConflictsResponse)(nil),         // 114: ruche.v1.ListConflictsResponse
-	(*GetConflictResponse)(nil),           // 115: ruche.v1.GetConflictResponse
-	(*ResolveConflictResponse)(nil),       // 116: ruche.v1.ResolveConflictResponse
-	(*CommitResponse)(nil),                // 117: ruche.v1.CommitResponse
-	(*GetReceiptResponse)(nil),            // 118: ruche.v1.GetReceiptResponse
-	(*GetSummaryResponse)(nil),            // 119: ruche.v1.GetSummaryResponse
-	(*CreateSignInResponse)(nil),          // 120: ruche.v1.CreateSignInResponse
-	(*SignInResponse)(nil),                // 121: ruche.v1.SignInResponse
-	(*SignOutResponse)(nil),               // 122: ruche.v1.SignOutResponse
-	(*ListEventsResponse)(nil),            // 123: ruche.v1.ListEventsResponse
-	(*WatchResponse)(nil),                 // 124: ruche.v1.WatchResponse
-	(*PipelineResponse)(nil),              // 125: ruche.v1.PipelineResponse
+	(*SearchMessagesRequest)(nil),         // 29: ruche.v1.SearchMessagesRequest
+	(*SearchWritesRequest)(nil),           // 30: ruche.v1.SearchWritesRequest
+	(*AppendOutputRequest)(nil),           // 31: ruche.v1.AppendOutputRequest
+	(*ReadOutputRequest)(nil),             // 32: ruche.v1.ReadOutputRequest
+	(*UploadAttachmentRequest)(nil),       // 33: ruche.v1.UploadAttachmentRequest
+	(*CancelUploadRequest)(nil),           // 34: ruche.v1.CancelUploadRequest
+	(*ReadAttachmentRequest)(nil),         // 35: ruche.v1.ReadAttachmentRequest
+	(*GetJobRequest)(nil),                 // 36: ruche.v1.GetJobRequest
+	(*CloseJobRequest)(nil),               // 37: ruche.v1.CloseJobRequest
+	(*SetJobRequest)(nil),                 // 38: ruche.v1.SetJobRequest
+	(*ListJobsRequest)(nil),               // 39: ruche.v1.ListJobsRequest
+	(*ListResultsRequest)(nil),            // 40: ruche.v1.ListResultsRequest
+	(*ListQueuesRequest)(nil),             // 41: ruche.v1.ListQueuesRequest
+	(*SetQueueRequest)(nil),               // 42: ruche.v1.SetQueueRequest
+	(*SetThrottleRequest)(nil),            // 43: ruche.v1.SetThrottleRequest
+	(*RemoveThrottleRequest)(nil),         // 44: ruche.v1.RemoveThrottleRequest
+	(*ListThrottlesRequest)(nil),          // 45: ruche.v1.ListThrottlesRequest
+	(*CoolDownRequest)(nil),               // 46: ruche.v1.CoolDownRequest
+	(*SetScheduleRequest)(nil),            // 47: ruche.v1.SetScheduleRequest
+	(*PauseScheduleRequest)(nil),          // 48: ruche.v1.PauseScheduleRequest
+	(*RemoveScheduleRequest)(nil),         // 49: ruche.v1.RemoveScheduleRequest
+	(*ListSchedulesRequest)(nil),          // 50: ruche.v1.ListSchedulesRequest
+	(*ClaimRequest)(nil),                  // 51: ruche.v1.ClaimRequest
+	(*ReleaseRequest)(nil),                // 52: ruche.v1.ReleaseRequest
+	(*ListClaimsRequest)(nil),             // 53: ruche.v1.ListClaimsRequest
+	(*GetRequest)(nil),                    // 54: ruche.v1.GetRequest
+	(*ListKeysRequest)(nil),               // 55: ruche.v1.ListKeysRequest
+	(*PutRequest)(nil),                    // 56: ruche.v1.PutRequest
+	(*DeleteRequest)(nil),                 // 57: ruche.v1.DeleteRequest
+	(*ListConflictsRequest)(nil),          // 58: ruche.v1.ListConflictsRequest
+	(*GetConflictRequest)(nil),            // 59: ruche.v1.GetConflictRequest
+	(*ResolveConflictRequest)(nil),        // 60: ruche.v1.ResolveConflictRequest
+	(*CommitRequest)(nil),                 // 61: ruche.v1.CommitRequest
+	(*GetReceiptRequest)(nil),             // 62: ruche.v1.GetReceiptRequest
+	(*GetSummaryRequest)(nil),             // 63: ruche.v1.GetSummaryRequest
+	(*CreateSignInRequest)(nil),           // 64: ruche.v1.CreateSignInRequest
+	(*SignInRequest)(nil),                 // 65: ruche.v1.SignInRequest
+	(*SignOutRequest)(nil),                // 66: ruche.v1.SignOutRequest
+	(*ListEventsRequest)(nil),             // 67: ruche.v1.ListEventsRequest
+	(*WatchRequest)(nil),                  // 68: ruche.v1.WatchRequest
+	(*PipelineRequest)(nil),               // 69: ruche.v1.PipelineRequest
+	(*DescribeResponse)(nil),              // 70: ruche.v1.DescribeResponse
+	(*GetCallerResponse)(nil),             // 71: ruche.v1.GetCallerResponse
+	(*ListAgentsResponse)(nil),            // 72: ruche.v1.ListAgentsResponse
+	(*GetWorkloadResponse)(nil),           // 73: ruche.v1.GetWorkloadResponse
+	(*EnrolResponse)(nil),                 // 74: ruche.v1.EnrolResponse
+	(*RetireResponse)(nil),                // 75: ruche.v1.RetireResponse
+	(*RequestAuthorityResponse)(nil),      // 76: ruche.v1.RequestAuthorityResponse
+	(*ListAuthorityRequestsResponse)(nil), // 77: ruche.v1.ListAuthorityRequestsResponse
+	(*OpenLeaseResponse)(nil),             // 78: ruche.v1.OpenLeaseResponse
+	(*RenewLeaseResponse)(nil),            // 79: ruche.v1.RenewLeaseResponse
+	(*CloseLeaseResponse)(nil),            // 80: ruche.v1.CloseLeaseResponse
+	(*ListLeasesResponse)(nil),            // 81: ruche.v1.ListLeasesResponse
+	(*SendResponse)(nil),                  // 82: ruche.v1.SendResponse
+	(*FetchResponse)(nil),                 // 83: ruche.v1.FetchResponse
+	(*MarkResponse)(nil),                  // 84: ruche.v1.MarkResponse
+	(*AdvanceCursorResponse)(nil),         // 85: ruche.v1.AdvanceCursorResponse
+	(*GetMessageResponse)(nil),            // 86: ruche.v1.GetMessageResponse
+	(*ListDeliveriesResponse)(nil),        // 87: ruche.v1.ListDeliveriesResponse
+	(*TakeResponse)(nil),                  // 88: ruche.v1.TakeResponse
+	(*FinishResponse)(nil),                // 89: ruche.v1.FinishResponse
+	(*ProgressResponse)(nil),              // 90: ruche.v1.ProgressResponse
+	(*DeclineResponse)(nil),               // 91: ruche.v1.DeclineResponse
+	(*CancelResponse)(nil),                // 92: ruche.v1.CancelResponse
+	(*RequeueResponse)(nil),               // 93: ruche.v1.RequeueResponse
+	(*PreemptResponse)(nil),               // 94: ruche.v1.PreemptResponse
+	(*PurgeResponse)(nil),                 // 95: ruche.v1.PurgeResponse
+	(*ListInputsResponse)(nil),            // 96: ruche.v1.ListInputsResponse
+	(*ListChildrenResponse)(nil),          // 97: ruche.v1.ListChildrenResponse
+	(*ListMemosResponse)(nil),             // 98: ruche.v1.ListMemosResponse
+	(*SearchMessagesResponse)(nil),        // 99: ruche.v1.SearchMessagesResponse
+	(*SearchWritesResponse)(nil),          // 100: ruche.v1.SearchWritesResponse
+	(*AppendOutputResponse)(nil),          // 101: ruche.v1.AppendOutputResponse
+	(*ReadOutputResponse)(nil),            // 102: ruche.v1.ReadOutputResponse
+	(*UploadAttachmentResponse)(nil),      // 103: ruche.v1.UploadAttachmentResponse
+	(*CancelUploadResponse)(nil),          // 104: ruche.v1.CancelUploadResponse
+	(*ReadAttachmentResponse)(nil),        // 105: ruche.v1.ReadAttachmentResponse
+	(*GetJobResponse)(nil),                // 106: ruche.v1.GetJobResponse
+	(*CloseJobResponse)(nil),              // 107: ruche.v1.CloseJobResponse
+	(*SetJobResponse)(nil),                // 108: ruche.v1.SetJobResponse
+	(*ListJobsResponse)(nil),              // 109: ruche.v1.ListJobsResponse
+	(*ListResultsResponse)(nil),           // 110: ruche.v1.ListResultsResponse
+	(*ListQueuesResponse)(nil),            // 111: ruche.v1.ListQueuesResponse
+	(*SetQueueResponse)(nil),              // 112: ruche.v1.SetQueueResponse
+	(*SetThrottleResponse)(nil),           // 113: ruche.v1.SetThrottleResponse
+	(*RemoveThrottleResponse)(nil),        // 114: ruche.v1.RemoveThrottleResponse
+	(*ListThrottlesResponse)(nil),         // 115: ruche.v1.ListThrottlesResponse
+	(*CoolDownResponse)(nil),              // 116: ruche.v1.CoolDownResponse
+	(*SetScheduleResponse)(nil),           // 117: ruche.v1.SetScheduleResponse
+	(*PauseScheduleResponse)(nil),         // 118: ruche.v1.PauseScheduleResponse
+	(*RemoveScheduleResponse)(nil),        // 119: ruche.v1.RemoveScheduleResponse
+	(*ListSchedulesResponse)(nil),         // 120: ruche.v1.ListSchedulesResponse
+	(*ClaimResponse)(nil),                 // 121: ruche.v1.ClaimResponse
+	(*ReleaseResponse)(nil),               // 122: ruche.v1.ReleaseResponse
+	(*ListClaimsResponse)(nil),            // 123: ruche.v1.ListClaimsResponse
+	(*GetResponse)(nil),                   // 124: ruche.v1.GetResponse
+	(*ListKeysResponse)(nil),              // 125: ruche.v1.ListKeysResponse
+	(*PutResponse)(nil),                   // 126: ruche.v1.PutResponse
+	(*DeleteResponse)(nil),                // 127: ruche.v1.DeleteResponse
+	(*ListConflictsResponse)(nil),         // 128: ruche.v1.ListConflictsResponse
+	(*GetConflictResponse)(nil),           // 129: ruche.v1.GetConflictResponse
+	(*ResolveConflictResponse)(nil),       // 130: ruche.v1.ResolveConflictResponse
+	(*CommitResponse)(nil),                // 131: ruche.v1.CommitResponse
+	(*GetReceiptResponse)(nil),            // 132: ruche.v1.GetReceiptResponse
+	(*GetSummaryResponse)(nil),            // 133: ruche.v1.GetSummaryResponse
+	(*CreateSignInResponse)(nil),          // 134: ruche.v1.CreateSignInResponse
+	(*SignInResponse)(nil),                // 135: ruche.v1.SignInResponse
+	(*SignOutResponse)(nil),               // 136: ruche.v1.SignOutResponse
+	(*ListEventsResponse)(nil),            // 137: ruche.v1.ListEventsResponse
+	(*WatchResponse)(nil),                 // 138: ruche.v1.WatchResponse
+	(*PipelineResponse)(nil),              // 139: ruche.v1.PipelineResponse
 }
 var file_ruche_v1_coordinator_proto_depIdxs = []int32{
 	0,   // 0: ruche.v1.CoordinatorService.Describe:input_type -> ruche.v1.DescribeRequest
@@ -259,105 +281,119 @@ var file_ruche_v1_coordinator_proto_depIdxs = []int32{
 	26,  // 26: ruche.v1.CoordinatorService.ListInputs:input_type -> ruche.v1.ListInputsRequest
 	27,  // 27: ruche.v1.CoordinatorService.ListChildren:input_type -> ruche.v1.ListChildrenRequest
 	28,  // 28: ruche.v1.CoordinatorService.ListMemos:input_type -> ruche.v1.ListMemosRequest
-	29,  // 29: ruche.v1.CoordinatorService.GetJob:input_type -> ruche.v1.GetJobRequest
-	30,  // 30: ruche.v1.CoordinatorService.CloseJob:input_type -> ruche.v1.CloseJobRequest
-	31,  // 31: ruche.v1.CoordinatorService.SetJob:input_type -> ruche.v1.SetJobRequest
-	32,  // 32: ruche.v1.CoordinatorService.ListJobs:input_type -> ruche.v1.ListJobsRequest
-	33,  // 33: ruche.v1.CoordinatorService.ListResults:input_type -> ruche.v1.ListResultsRequest
-	34,  // 34: ruche.v1.CoordinatorService.ListQueues:input_type -> ruche.v1.ListQueuesRequest
-	35,  // 35: ruche.v1.CoordinatorService.SetQueue:input_type -> ruche.v1.SetQueueRequest
-	36,  // 36: ruche.v1.CoordinatorService.SetThrottle:input_type -> ruche.v1.SetThrottleRequest
-	37,  // 37: ruche.v1.CoordinatorService.RemoveThrottle:input_type -> ruche.v1.RemoveThrottleRequest
-	38,  // 38: ruche.v1.CoordinatorService.ListThrottles:input_type -> ruche.v1.ListThrottlesRequest
-	39,  // 39: ruche.v1.CoordinatorService.CoolDown:input_type -> ruche.v1.CoolDownRequest
-	40,  // 40: ruche.v1.CoordinatorService.SetSchedule:input_type -> ruche.v1.SetScheduleRequest
-	41,  // 41: ruche.v1.CoordinatorService.PauseSchedule:input_type -> ruche.v1.PauseScheduleRequest
-	42,  // 42: ruche.v1.CoordinatorService.RemoveSchedule:input_type -> ruche.v1.RemoveScheduleRequest
-	43,  // 43: ruche.v1.CoordinatorService.ListSchedules:input_type -> ruche.v1.ListSchedulesRequest
-	44,  // 44: ruche.v1.CoordinatorService.Claim:input_type -> ruche.v1.ClaimRequest
-	45,  // 45: ruche.v1.CoordinatorService.Release:input_type -> ruche.v1.ReleaseRequest
-	46,  // 46: ruche.v1.CoordinatorService.ListClaims:input_type -> ruche.v1.ListClaimsRequest
-	47,  // 47: ruche.v1.CoordinatorService.Get:input_type -> ruche.v1.GetRequest
-	48,  // 48: ruche.v1.CoordinatorService.ListKeys:input_type -> ruche.v1.ListKeysRequest
-	49,  // 49: ruche.v1.CoordinatorService.Put:input_type -> ruche.v1.PutRequest
-	50,  // 50: ruche.v1.CoordinatorService.Delete:input_type -> ruche.v1.DeleteRequest
-	51,  // 51: ruche.v1.CoordinatorService.ListConflicts:input_type -> ruche.v1.ListConflictsRequest
-	52,  // 52: ruche.v1.CoordinatorService.GetConflict:input_type -> ruche.v1.GetConflictRequest
-	53,  // 53: ruche.v1.CoordinatorService.ResolveConflict:input_type -> ruche.v1.ResolveConflictRequest
-	54,  // 54: ruche.v1.CoordinatorService.Commit:input_type -> ruche.v1.CommitRequest
-	55,  // 55: ruche.v1.CoordinatorService.GetReceipt:input_type -> ruche.v1.GetReceiptRequest
-	56,  // 56: ruche.v1.CoordinatorService.GetSummary:input_type -> ruche.v1.GetSummaryRequest
-	57,  // 57: ruche.v1.CoordinatorService.CreateSignIn:input_type -> ruche.v1.CreateSignInRequest
-	58,  // 58: ruche.v1.CoordinatorService.SignIn:input_type -> ruche.v1.SignInRequest
-	59,  // 59: ruche.v1.CoordinatorService.SignOut:input_type -> ruche.v1.SignOutRequest
-	60,  // 60: ruche.v1.CoordinatorService.ListEvents:input_type -> ruche.v1.ListEventsRequest
-	61,  // 61: ruche.v1.CoordinatorService.Watch:input_type -> ruche.v1.WatchRequest
-	62,  // 62: ruche.v1.CoordinatorService.Pipeline:input_type -> ruche.v1.PipelineRequest
-	63,  // 63: ruche.v1.CoordinatorService.Describe:output_type -> ruche.v1.DescribeResponse
-	64,  // 64: ruche.v1.CoordinatorService.GetCaller:output_type -> ruche.v1.GetCallerResponse
-	65,  // 65: ruche.v1.CoordinatorService.ListAgents:output_type -> ruche.v1.ListAgentsResponse
-	66,  // 66: ruche.v1.CoordinatorService.GetWorkload:output_type -> ruche.v1.GetWorkloadResponse
-	67,  // 67: ruche.v1.CoordinatorService.Enrol:output_type -> ruche.v1.EnrolResponse
-	68,  // 68: ruche.v1.CoordinatorService.Retire:output_type -> ruche.v1.RetireResponse
-	69,  // 69: ruche.v1.CoordinatorService.RequestAuthority:output_type -> ruche.v1.RequestAuthorityResponse
-	70,  // 70: ruche.v1.CoordinatorService.ListAuthorityRequests:output_type -> ruche.v1.ListAuthorityRequestsResponse
-	71,  // 71: ruche.v1.CoordinatorService.OpenLease:output_type -> ruche.v1.OpenLeaseResponse
-	72,  // 72: ruche.v1.CoordinatorService.RenewLease:output_type -> ruche.v1.RenewLeaseResponse
-	73,  // 73: ruche.v1.CoordinatorService.CloseLease:output_type -> ruche.v1.CloseLeaseResponse
-	74,  // 74: ruche.v1.CoordinatorService.ListLeases:output_type -> ruche.v1.ListLeasesResponse
-	75,  // 75: ruche.v1.CoordinatorService.Send:output_type -> ruche.v1.SendResponse
-	76,  // 76: ruche.v1.CoordinatorService.Fetch:output_type -> ruche.v1.FetchResponse
-	77,  // 77: ruche.v1.CoordinatorService.Mark:output_type -> ruche.v1.MarkResponse
-	78,  // 78: ruche.v1.CoordinatorService.AdvanceCursor:output_type -> ruche.v1.AdvanceCursorResponse
-	79,  // 79: ruche.v1.CoordinatorService.GetMessage:output_type -> ruche.v1.GetMessageResponse
-	80,  // 80: ruche.v1.CoordinatorService.ListDeliveries:output_type -> ruche.v1.ListDeliveriesResponse
-	81,  // 81: ruche.v1.CoordinatorService.Take:output_type -> ruche.v1.TakeResponse
-	82,  // 82: ruche.v1.CoordinatorService.Finish:output_type -> ruche.v1.FinishResponse
-	83,  // 83: ruche.v1.CoordinatorService.Progress:output_type -> ruche.v1.ProgressResponse
-	84,  // 84: ruche.v1.CoordinatorService.Decline:output_type -> ruche.v1.DeclineResponse
-	85,  // 85: ruche.v1.CoordinatorService.Cancel:output_type -> ruche.v1.CancelResponse
-	86,  // 86: ruche.v1.CoordinatorService.Requeue:output_type -> ruche.v1.RequeueResponse
-	87,  // 87: ruche.v1.CoordinatorService.Preempt:output_type -> ruche.v1.PreemptResponse
-	88,  // 88: ruche.v1.CoordinatorService.Purge:output_type -> ruche.v1.PurgeResponse
-	89,  // 89: ruche.v1.CoordinatorService.ListInputs:output_type -> ruche.v1.ListInputsResponse
-	90,  // 90: ruche.v1.CoordinatorService.ListChildren:output_type -> ruche.v1.ListChildrenResponse
-	91,  // 91: ruche.v1.CoordinatorService.ListMemos:output_type -> ruche.v1.ListMemosResponse
-	92,  // 92: ruche.v1.CoordinatorService.GetJob:output_type -> ruche.v1.GetJobResponse
-	93,  // 93: ruche.v1.CoordinatorService.CloseJob:output_type -> ruche.v1.CloseJobResponse
-	94,  // 94: ruche.v1.CoordinatorService.SetJob:output_type -> ruche.v1.SetJobResponse
-	95,  // 95: ruche.v1.CoordinatorService.ListJobs:output_type -> ruche.v1.ListJobsResponse
-	96,  // 96: ruche.v1.CoordinatorService.ListResults:output_type -> ruche.v1.ListResultsResponse
-	97,  // 97: ruche.v1.CoordinatorService.ListQueues:output_type -> ruche.v1.ListQueuesResponse
-	98,  // 98: ruche.v1.CoordinatorService.SetQueue:output_type -> ruche.v1.SetQueueResponse
-	99,  // 99: ruche.v1.CoordinatorService.SetThrottle:output_type -> ruche.v1.SetThrottleResponse
-	100, // 100: ruche.v1.CoordinatorService.RemoveThrottle:output_type -> ruche.v1.RemoveThrottleResponse
-	101, // 101: ruche.v1.CoordinatorService.ListThrottles:output_type -> ruche.v1.ListThrottlesResponse
-	102, // 102: ruche.v1.CoordinatorService.CoolDown:output_type -> ruche.v1.CoolDownResponse
-	103, // 103: ruche.v1.CoordinatorService.SetSchedule:output_type -> ruche.v1.SetScheduleResponse
-	104, // 104: ruche.v1.CoordinatorService.PauseSchedule:output_type -> ruche.v1.PauseScheduleResponse
-	105, // 105: ruche.v1.CoordinatorService.RemoveSchedule:output_type -> ruche.v1.RemoveScheduleResponse
-	106, // 106: ruche.v1.CoordinatorService.ListSchedules:output_type -> ruche.v1.ListSchedulesResponse
-	107, // 107: ruche.v1.CoordinatorService.Claim:output_type -> ruche.v1.ClaimResponse
-	108, // 108: ruche.v1.CoordinatorService.Release:output_type -> ruche.v1.ReleaseResponse
-	109, // 109: ruche.v1.CoordinatorService.ListClaims:output_type -> ruche.v1.ListClaimsResponse
-	110, // 110: ruche.v1.CoordinatorService.Get:output_type -> ruche.v1.GetResponse
-	111, // 111: ruche.v1.CoordinatorService.ListKeys:output_type -> ruche.v1.ListKeysResponse
-	112, // 112: ruche.v1.CoordinatorService.Put:output_type -> ruche.v1.PutResponse
-	113, // 113: ruche.v1.CoordinatorService.Delete:output_type -> ruche.v1.DeleteResponse
-	114, // 114: ruche.v1.CoordinatorService.ListConflicts:output_type -> ruche.v1.ListConflictsResponse
-	115, // 115: ruche.v1.CoordinatorService.GetConflict:output_type -> ruche.v1.GetConflictResponse
-	116, // 116: ruche.v1.CoordinatorService.ResolveConflict:output_type -> ruche.v1.ResolveConflictResponse
-	117, // 117: ruche.v1.CoordinatorService.Commit:output_type -> ruche.v1.CommitResponse
-	118, // 118: ruche.v1.CoordinatorService.GetReceipt:output_type -> ruche.v1.GetReceiptResponse
-	119, // 119: ruche.v1.CoordinatorService.GetSummary:output_type -> ruche.v1.GetSummaryResponse
-	120, // 120: ruche.v1.CoordinatorService.CreateSignIn:output_type -> ruche.v1.CreateSignInResponse
-	121, // 121: ruche.v1.CoordinatorService.SignIn:output_type -> ruche.v1.SignInResponse
-	122, // 122: ruche.v1.CoordinatorService.SignOut:output_type -> ruche.v1.SignOutResponse
-	123, // 123: ruche.v1.CoordinatorService.ListEvents:output_type -> ruche.v1.ListEventsResponse
-	124, // 124: ruche.v1.CoordinatorService.Watch:output_type -> ruche.v1.WatchResponse
-	125, // 125: ruche.v1.CoordinatorService.Pipeline:output_type -> ruche.v1.PipelineResponse
-	63,  // [63:126] is the sub-list for method output_type
-	0,   // [0:63] is the sub-list for method input_type
+	29,  // 29: ruche.v1.CoordinatorService.SearchMessages:input_type -> ruche.v1.SearchMessagesRequest
+	30,  // 30: ruche.v1.CoordinatorService.SearchWrites:input_type -> ruche.v1.SearchWritesRequest
+	31,  // 31: ruche.v1.CoordinatorService.AppendOutput:input_type -> ruche.v1.AppendOutputRequest
+	32,  // 32: ruche.v1.CoordinatorService.ReadOutput:input_type -> ruche.v1.ReadOutputRequest
+	33,  // 33: ruche.v1.CoordinatorService.UploadAttachment:input_type -> ruche.v1.UploadAttachmentRequest
+	34,  // 34: ruche.v1.CoordinatorService.CancelUpload:input_type -> ruche.v1.CancelUploadRequest
+	35,  // 35: ruche.v1.CoordinatorService.ReadAttachment:input_type -> ruche.v1.ReadAttachmentRequest
+	36,  // 36: ruche.v1.CoordinatorService.GetJob:input_type -> ruche.v1.GetJobRequest
+	37,  // 37: ruche.v1.CoordinatorService.CloseJob:input_type -> ruche.v1.CloseJobRequest
+	38,  // 38: ruche.v1.CoordinatorService.SetJob:input_type -> ruche.v1.SetJobRequest
+	39,  // 39: ruche.v1.CoordinatorService.ListJobs:input_type -> ruche.v1.ListJobsRequest
+	40,  // 40: ruche.v1.CoordinatorService.ListResults:input_type -> ruche.v1.ListResultsRequest
+	41,  // 41: ruche.v1.CoordinatorService.ListQueues:input_type -> ruche.v1.ListQueuesRequest
+	42,  // 42: ruche.v1.CoordinatorService.SetQueue:input_type -> ruche.v1.SetQueueRequest
+	43,  // 43: ruche.v1.CoordinatorService.SetThrottle:input_type -> ruche.v1.SetThrottleRequest
+	44,  // 44: ruche.v1.CoordinatorService.RemoveThrottle:input_type -> ruche.v1.RemoveThrottleRequest
+	45,  // 45: ruche.v1.CoordinatorService.ListThrottles:input_type -> ruche.v1.ListThrottlesRequest
+	46,  // 46: ruche.v1.CoordinatorService.CoolDown:input_type -> ruche.v1.CoolDownRequest
+	47,  // 47: ruche.v1.CoordinatorService.SetSchedule:input_type -> ruche.v1.SetScheduleRequest
+	48,  // 48: ruche.v1.CoordinatorService.PauseSchedule:input_type -> ruche.v1.PauseScheduleRequest
+	49,  // 49: ruche.v1.CoordinatorService.RemoveSchedule:input_type -> ruche.v1.RemoveScheduleRequest
+	50,  // 50: ruche.v1.CoordinatorService.ListSchedules:input_type -> ruche.v1.ListSchedulesRequest
+	51,  // 51: ruche.v1.CoordinatorService.Claim:input_type -> ruche.v1.ClaimRequest
+	52,  // 52: ruche.v1.CoordinatorService.Release:input_type -> ruche.v1.ReleaseRequest
+	53,  // 53: ruche.v1.CoordinatorService.ListClaims:input_type -> ruche.v1.ListClaimsRequest
+	54,  // 54: ruche.v1.CoordinatorService.Get:input_type -> ruche.v1.GetRequest
+	55,  // 55: ruche.v1.CoordinatorService.ListKeys:input_type -> ruche.v1.ListKeysRequest
+	56,  // 56: ruche.v1.CoordinatorService.Put:input_type -> ruche.v1.PutRequest
+	57,  // 57: ruche.v1.CoordinatorService.Delete:input_type -> ruche.v1.DeleteRequest
+	58,  // 58: ruche.v1.CoordinatorService.ListConflicts:input_type -> ruche.v1.ListConflictsRequest
+	59,  // 59: ruche.v1.CoordinatorService.GetConflict:input_type -> ruche.v1.GetConflictRequest
+	60,  // 60: ruche.v1.CoordinatorService.ResolveConflict:input_type -> ruche.v1.ResolveConflictRequest
+	61,  // 61: ruche.v1.CoordinatorService.Commit:input_type -> ruche.v1.CommitRequest
+	62,  // 62: ruche.v1.CoordinatorService.GetReceipt:input_type -> ruche.v1.GetReceiptRequest
+	63,  // 63: ruche.v1.CoordinatorService.GetSummary:input_type -> ruche.v1.GetSummaryRequest
+	64,  // 64: ruche.v1.CoordinatorService.CreateSignIn:input_type -> ruche.v1.CreateSignInRequest
+	65,  // 65: ruche.v1.CoordinatorService.SignIn:input_type -> ruche.v1.SignInRequest
+	66,  // 66: ruche.v1.CoordinatorService.SignOut:input_type -> ruche.v1.SignOutRequest
+	67,  // 67: ruche.v1.CoordinatorService.ListEvents:input_type -> ruche.v1.ListEventsRequest
+	68,  // 68: ruche.v1.CoordinatorService.Watch:input_type -> ruche.v1.WatchRequest
+	69,  // 69: ruche.v1.CoordinatorService.Pipeline:input_type -> ruche.v1.PipelineRequest
+	70,  // 70: ruche.v1.CoordinatorService.Describe:output_type -> ruche.v1.DescribeResponse
+	71,  // 71: ruche.v1.CoordinatorService.GetCaller:output_type -> ruche.v1.GetCallerResponse
+	72,  // 72: ruche.v1.CoordinatorService.ListAgents:output_type -> ruche.v1.ListAgentsResponse
+	73,  // 73: ruche.v1.CoordinatorService.GetWorkload:output_type -> ruche.v1.GetWorkloadResponse
+	74,  // 74: ruche.v1.CoordinatorService.Enrol:output_type -> ruche.v1.EnrolResponse
+	75,  // 75: ruche.v1.CoordinatorService.Retire:output_type -> ruche.v1.RetireResponse
+	76,  // 76: ruche.v1.CoordinatorService.RequestAuthority:output_type -> ruche.v1.RequestAuthorityResponse
+	77,  // 77: ruche.v1.CoordinatorService.ListAuthorityRequests:output_type -> ruche.v1.ListAuthorityRequestsResponse
+	78,  // 78: ruche.v1.CoordinatorService.OpenLease:output_type -> ruche.v1.OpenLeaseResponse
+	79,  // 79: ruche.v1.CoordinatorService.RenewLease:output_type -> ruche.v1.RenewLeaseResponse
+	80,  // 80: ruche.v1.CoordinatorService.CloseLease:output_type -> ruche.v1.CloseLeaseResponse
+	81,  // 81: ruche.v1.CoordinatorService.ListLeases:output_type -> ruche.v1.ListLeasesResponse
+	82,  // 82: ruche.v1.CoordinatorService.Send:output_type -> ruche.v1.SendResponse
+	83,  // 83: ruche.v1.CoordinatorService.Fetch:output_type -> ruche.v1.FetchResponse
+	84,  // 84: ruche.v1.CoordinatorService.Mark:output_type -> ruche.v1.MarkResponse
+	85,  // 85: ruche.v1.CoordinatorService.AdvanceCursor:output_type -> ruche.v1.AdvanceCursorResponse
+	86,  // 86: ruche.v1.CoordinatorService.GetMessage:output_type -> ruche.v1.GetMessageResponse
+	87,  // 87: ruche.v1.CoordinatorService.ListDeliveries:output_type -> ruche.v1.ListDeliveriesResponse
+	88,  // 88: ruche.v1.CoordinatorService.Take:output_type -> ruche.v1.TakeResponse
+	89,  // 89: ruche.v1.CoordinatorService.Finish:output_type -> ruche.v1.FinishResponse
+	90,  // 90: ruche.v1.CoordinatorService.Progress:output_type -> ruche.v1.ProgressResponse
+	91,  // 91: ruche.v1.CoordinatorService.Decline:output_type -> ruche.v1.DeclineResponse
+	92,  // 92: ruche.v1.CoordinatorService.Cancel:output_type -> ruche.v1.CancelResponse
+	93,  // 93: ruche.v1.CoordinatorService.Requeue:output_type -> ruche.v1.RequeueResponse
+	94,  // 94: ruche.v1.CoordinatorService.Preempt:output_type -> ruche.v1.PreemptResponse
+	95,  // 95: ruche.v1.CoordinatorService.Purge:output_type -> ruche.v1.PurgeResponse
+	96,  // 96: ruche.v1.CoordinatorService.ListInputs:output_type -> ruche.v1.ListInputsResponse
+	97,  // 97: ruche.v1.CoordinatorService.ListChildren:output_type -> ruche.v1.ListChildrenResponse
+	98,  // 98: ruche.v1.CoordinatorService.ListMemos:output_type -> ruche.v1.ListMemosResponse
+	99,  // 99: ruche.v1.CoordinatorService.SearchMessages:output_type -> ruche.v1.SearchMessagesResponse
+	100, // 100: ruche.v1.CoordinatorService.SearchWrites:output_type -> ruche.v1.SearchWritesResponse
+	101, // 101: ruche.v1.CoordinatorService.AppendOutput:output_type -> ruche.v1.AppendOutputResponse
+	102, // 102: ruche.v1.CoordinatorService.ReadOutput:output_type -> ruche.v1.ReadOutputResponse
+	103, // 103: ruche.v1.CoordinatorService.UploadAttachment:output_type -> ruche.v1.UploadAttachmentResponse
+	104, // 104: ruche.v1.CoordinatorService.CancelUpload:output_type -> ruche.v1.CancelUploadResponse
+	105, // 105: ruche.v1.CoordinatorService.ReadAttachment:output_type -> ruche.v1.ReadAttachmentResponse
+	106, // 106: ruche.v1.CoordinatorService.GetJob:output_type -> ruche.v1.GetJobResponse
+	107, // 107: ruche.v1.CoordinatorService.CloseJob:output_type -> ruche.v1.CloseJobResponse
+	108, // 108: ruche.v1.CoordinatorService.SetJob:output_type -> ruche.v1.SetJobResponse
+	109, // 109: ruche.v1.CoordinatorService.ListJobs:output_type -> ruche.v1.ListJobsResponse
+	110, // 110: ruche.v1.CoordinatorService.ListResults:output_type -> ruche.v1.ListResultsResponse
+	111, // 111: ruche.v1.CoordinatorService.ListQueues:output_type -> ruche.v1.ListQueuesResponse
+	112, // 112: ruche.v1.CoordinatorService.SetQueue:output_type -> ruche.v1.SetQueueResponse
+	113, // 113: ruche.v1.CoordinatorService.SetThrottle:output_type -> ruche.v1.SetThrottleResponse
+	114, // 114: ruche.v1.CoordinatorService.RemoveThrottle:output_type -> ruche.v1.RemoveThrottleResponse
+	115, // 115: ruche.v1.CoordinatorService.ListThrottles:output_type -> ruche.v1.ListThrottlesResponse
+	116, // 116: ruche.v1.CoordinatorService.CoolDown:output_type -> ruche.v1.CoolDownResponse
+	117, // 117: ruche.v1.CoordinatorService.SetSchedule:output_type -> ruche.v1.SetScheduleResponse
+	118, // 118: ruche.v1.CoordinatorService.PauseSchedule:output_type -> ruche.v1.PauseScheduleResponse
+	119, // 119: ruche.v1.CoordinatorService.RemoveSchedule:output_type -> ruche.v1.RemoveScheduleResponse
+	120, // 120: ruche.v1.CoordinatorService.ListSchedules:output_type -> ruche.v1.ListSchedulesResponse
+	121, // 121: ruche.v1.CoordinatorService.Claim:output_type -> ruche.v1.ClaimResponse
+	122, // 122: ruche.v1.CoordinatorService.Release:output_type -> ruche.v1.ReleaseResponse
+	123, // 123: ruche.v1.CoordinatorService.ListClaims:output_type -> ruche.v1.ListClaimsResponse
+	124, // 124: ruche.v1.CoordinatorService.Get:output_type -> ruche.v1.GetResponse
+	125, // 125: ruche.v1.CoordinatorService.ListKeys:output_type -> ruche.v1.ListKeysResponse
+	126, // 126: ruche.v1.CoordinatorService.Put:output_type -> ruche.v1.PutResponse
+	127, // 127: ruche.v1.CoordinatorService.Delete:output_type -> ruche.v1.DeleteResponse
+	128, // 128: ruche.v1.CoordinatorService.ListConflicts:output_type -> ruche.v1.ListConflictsResponse
+	129, // 129: ruche.v1.CoordinatorService.GetConflict:output_type -> ruche.v1.GetConflictResponse
+	130, // 130: ruche.v1.CoordinatorService.ResolveConflict:output_type -> ruche.v1.ResolveConflictResponse
+	131, // 131: ruche.v1.CoordinatorService.Commit:output_type -> ruche.v1.CommitResponse
+	132, // 132: ruche.v1.CoordinatorService.GetReceipt:output_type -> ruche.v1.GetReceiptResponse
+	133, // 133: ruche.v1.CoordinatorService.GetSummary:output_type -> ruche.v1.GetSummaryResponse
+	134, // 134: ruche.v1.CoordinatorService.CreateSignIn:output_type -> ruche.v1.CreateSignInResponse
+	135, // 135: ruche.v1.CoordinatorService.SignIn:output_type -> ruche.v1.SignInResponse
+	136, // 136: ruche.v1.CoordinatorService.SignOut:output_type -> ruche.v1.SignOutResponse
+	137, // 137: ruche.v1.CoordinatorService.ListEvents:output_type -> ruche.v1.ListEventsResponse
+	138, // 138: ruche.v1.CoordinatorService.Watch:output_type -> ruche.v1.WatchResponse
+	139, // 139: ruche.v1.CoordinatorService.Pipeline:output_type -> ruche.v1.PipelineResponse
+	70,  // [70:140] is the sub-list for method output_type
+	0,   // [0:70] is the sub-list for method input_type
 	0,   // [0:0] is the sub-list for extension type_name
 	0,   // [0:0] is the sub-list for extension extendee
 	0,   // [0:0] is the sub-list for field type_name
@@ -369,6 +405,7 @@ func file_ruche_v1_coordinator_proto_init() {
 		return
 	}
 	file_ruche_v1_agent_proto_init()
+	file_ruche_v1_attachment_proto_init()
 	file_ruche_v1_claim_proto_init()
 	file_ruche_v1_commit_proto_init()
 	file_ruche_v1_console_proto_init()
@@ -376,9 +413,11 @@ func file_ruche_v1_coordinator_proto_init() {
 	file_ruche_v1_enrolment_proto_init()
 	file_ruche_v1_event_proto_init()
 	file_ruche_v1_flow_proto_init()
+	file_ruche_v1_history_proto_init()
 	file_ruche_v1_job_proto_init()
 	file_ruche_v1_lease_proto_init()
 	file_ruche_v1_message_proto_init()
+	file_ruche_v1_output_proto_init()
 	file_ruche_v1_pipeline_proto_init()
 	file_ruche_v1_schedule_proto_init()
 	file_ruche_v1_state_proto_init()

@@ -357,7 +357,7 @@ type Limits struct {
 	Recipients uint64 `protobuf:"varint,4,opt,name=recipients,proto3" json:"recipients,omitempty"`
 	// Steps in a Commit.
 	Steps uint64 `protobuf:"varint,5,opt,name=steps,proto3" json:"steps,omitempty"`
-	// A swarm's state, in logical bytes.
+	// A swarm's live state, which every node keeps in memory, in logical bytes.
 	StateBytes uint64 `protobuf:"varint,6,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
 	// A swarm's receipts.
 	ReceiptBytes uint64 `protobuf:"varint,7,opt,name=receipt_bytes,json=receiptBytes,proto3" json:"receipt_bytes,omitempty"`
@@ -372,14 +372,17 @@ type Limits struct {
 	// It cannot be changed.
 	MaxWait          *durationpb.Duration `protobuf:"bytes,13,opt,name=max_wait,json=maxWait,proto3" json:"max_wait,omitempty"`
 	ReceiptRetention *durationpb.Duration `protobuf:"bytes,14,opt,name=receipt_retention,json=receiptRetention,proto3" json:"receipt_retention,omitempty"`
-	// How long finished jobs and messages, resolved conflicts and decided requests are kept.
+	// How long finished jobs and messages, earlier values of keys, resolved conflicts and decided requests are kept.
 	Retention *durationpb.Duration `protobuf:"bytes,15,opt,name=retention,proto3" json:"retention,omitempty"`
-	// The shorter retention that applies once a swarm has used half of `state_bytes`.
+	// If it is shorter than `retention`, it applies once a swarm has used half of `history_bytes`.
 	MinRetention *durationpb.Duration `protobuf:"bytes,16,opt,name=min_retention,json=minRetention,proto3" json:"min_retention,omitempty"`
 	// How long an idle client's calls are remembered. Only the cluster has this limit.
 	ClientRetention *durationpb.Duration `protobuf:"bytes,17,opt,name=client_retention,json=clientRetention,proto3" json:"client_retention,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// What a swarm keeps on disk, apart from receipts: finished work, earlier values of keys, large bodies, saved steps,
+	// output and attachments.
+	HistoryBytes  uint64 `protobuf:"varint,18,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
@@ -531,6 +534,13 @@ func (x *Limits) GetClientRetention() *durationpb.Duration {
 	return nil
 }
 
+func (x *Limits) GetHistoryBytes() uint64 {
+	if x != nil {
+		return x.HistoryBytes
+	}
+	return 0
+}
+
 var File_ruche_v1_discovery_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_discovery_proto_rawDesc = "" +
@@ -564,7 +574,7 @@ const file_ruche_v1_discovery_proto_rawDesc = "" +
 	"\x0fopen_to_sign_in\x18\a \x01(\bR\fopenToSignIn\"0\n" +
 	"\bEndpoint\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x10\n" +
-	"\x03url\x18\x02 \x01(\tR\x03url\"\xf3\x05\n" +
+	"\x03url\x18\x02 \x01(\tR\x03url\"\x98\x06\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"body_bytes\x18\x01 \x01(\x04R\tbodyBytes\x12#\n" +
@@ -590,7 +600,8 @@ const file_ruche_v1_discovery_proto_rawDesc = "" +
 	"\x11receipt_retention\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x10receiptRetention\x127\n" +
 	"\tretention\x18\x0f \x01(\v2\x19.google.protobuf.DurationR\tretention\x12>\n" +
 	"\rmin_retention\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\fminRetention\x12D\n" +
-	"\x10client_retention\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\x0fclientRetentionB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
+	"\x10client_retention\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\x0fclientRetention\x12#\n" +
+	"\rhistory_bytes\x18\x12 \x01(\x04R\fhistoryBytesB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
 
 var (
 	file_ruche_v1_discovery_proto_rawDescOnce sync.Once

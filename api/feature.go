@@ -28,4 +28,10 @@ const (
 	FeatureSchedules = "schedules"
 	// [TakeRequest] takes several queues.
 	FeatureTakeQueues = "take-queues"
+	// Messages and writes can be searched, and [GetRequest] takes a revision.
+	FeatureHistory = "history"
+	// Messages and results carry attachments.
+	FeatureAttachments = "attachments"
+	// Tasks have output, which [AppendOutputRequest] adds to.
+	FeatureOutput = "output"
 )

@@ -194,8 +194,13 @@ type Message struct {
 	Headers     map[string]string `protobuf:"bytes,20,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	FairnessKey string            `protobuf:"bytes,21,opt,name=fairness_key,json=fairnessKey,proto3" json:"fairness_key,omitempty"`
 	// Not set if it is 1.
-	Cost          uint64      `protobuf:"varint,22,opt,name=cost,proto3" json:"cost,omitempty"`
-	AfterPolicy   AfterPolicy `protobuf:"varint,23,opt,name=after_policy,json=afterPolicy,proto3,enum=ruche.v1.AfterPolicy" json:"after_policy,omitempty"`
+	Cost        uint64        `protobuf:"varint,22,opt,name=cost,proto3" json:"cost,omitempty"`
+	AfterPolicy AfterPolicy   `protobuf:"varint,23,opt,name=after_policy,json=afterPolicy,proto3,enum=ruche.v1.AfterPolicy" json:"after_policy,omitempty"`
+	Attachments []*Attachment `protobuf:"bytes,40,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	// Set by SearchMessages: its deliveries, with their results. Of a message with many, it gives only those that match
+	// the search, and no more than fit. GetMessage gives them all.
+	Deliveries    []*Delivery `protobuf:"bytes,41,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	DeliveryCount uint32      `protobuf:"varint,42,opt,name=delivery_count,json=deliveryCount,proto3" json:"delivery_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -391,6 +396,27 @@ func (x *Message) GetAfterPolicy() AfterPolicy {
 	return AfterPolicy_AFTER_POLICY_UNSPECIFIED
 }
 
+func (x *Message) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+func (x *Message) GetDeliveries() []*Delivery {
+	if x != nil {
+		return x.Deliveries
+	}
+	return nil
+}
+
+func (x *Message) GetDeliveryCount() uint32 {
+	if x != nil {
+		return x.DeliveryCount
+	}
+	return 0
+}
+
 // Delivery is one message on its way to one recipient.
 type Delivery struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -456,8 +482,13 @@ type Delivery struct {
 	// What its attempts have saved. Set by Take. If the reply has no room for all, pass the token to ListMemos.
 	Memos          []*Memo `protobuf:"bytes,38,rep,name=memos,proto3" json:"memos,omitempty"`
 	MemosPageToken string  `protobuf:"bytes,39,opt,name=memos_page_token,json=memosPageToken,proto3" json:"memos_page_token,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The message's attachments, set wherever `body` is, and the result's, set wherever `result` is.
+	Attachments       []*Attachment `protobuf:"bytes,50,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	ResultAttachments []*Attachment `protobuf:"bytes,51,rep,name=result_attachments,json=resultAttachments,proto3" json:"result_attachments,omitempty"`
+	// The size of the task's output so far.
+	OutputBytes   uint64 `protobuf:"varint,52,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
@@ -749,6 +780,27 @@ func (x *Delivery) GetMemosPageToken() string {
 	return ""
 }
 
+func (x *Delivery) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+func (x *Delivery) GetResultAttachments() []*Attachment {
+	if x != nil {
+		return x.ResultAttachments
+	}
+	return nil
+}
+
+func (x *Delivery) GetOutputBytes() uint64 {
+	if x != nil {
+		return x.OutputBytes
+	}
+	return 0
+}
+
 // Input is the state of one delivery of a message that a task waited for or spawned.
 type Input struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -761,7 +813,9 @@ type Input struct {
 	DeliveryId uint64 `protobuf:"varint,5,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
 	Recipient  string `protobuf:"bytes,6,opt,name=recipient,proto3" json:"recipient,omitempty"`
 	// It is among the task's `after`. These inputs are the same on every attempt, whatever the task waits for later.
-	Prerequisite  bool `protobuf:"varint,7,opt,name=prerequisite,proto3" json:"prerequisite,omitempty"`
+	Prerequisite bool `protobuf:"varint,7,opt,name=prerequisite,proto3" json:"prerequisite,omitempty"`
+	// The result's attachments. To read one, name the task that has this input in `input_of`.
+	Attachments   []*Attachment `protobuf:"bytes,10,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -843,6 +897,13 @@ func (x *Input) GetPrerequisite() bool {
 		return x.Prerequisite
 	}
 	return false
+}
+
+func (x *Input) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
 }
 
 // Memo is the saved result of one step inside a handler.
@@ -1108,7 +1169,9 @@ type SendRequest struct {
 	// For work: the units that each attempt takes from a throttle's rate; 1 if absent.
 	Cost uint64 `protobuf:"varint,26,opt,name=cost,proto3" json:"cost,omitempty"`
 	// An alternative to `delay`, compared with the coordinator's wall clock at the Send. A past time means now.
-	RunTime       *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=run_time,json=runTime,proto3" json:"run_time,omitempty"`
+	RunTime *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=run_time,json=runTime,proto3" json:"run_time,omitempty"`
+	// At most 16.
+	Attachments   []*Attachment `protobuf:"bytes,40,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1328,6 +1391,13 @@ func (x *SendRequest) GetCost() uint64 {
 func (x *SendRequest) GetRunTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.RunTime
+	}
+	return nil
+}
+
+func (x *SendRequest) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
 	}
 	return nil
 }
@@ -2135,7 +2205,7 @@ var File_ruche_v1_message_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
-	"\x16ruche/v1/message.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\"\x86\x06\n" +
+	"\x16ruche/v1/message.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19ruche/v1/attachment.proto\x1a\x17ruche/v1/envelope.proto\"\x99\a\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06sender\x18\x02 \x01(\tR\x06sender\x12'\n" +
@@ -2163,10 +2233,15 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\aheaders\x18\x14 \x03(\v2\x1e.ruche.v1.Message.HeadersEntryR\aheaders\x12!\n" +
 	"\ffairness_key\x18\x15 \x01(\tR\vfairnessKey\x12\x12\n" +
 	"\x04cost\x18\x16 \x01(\x04R\x04cost\x128\n" +
-	"\fafter_policy\x18\x17 \x01(\x0e2\x15.ruche.v1.AfterPolicyR\vafterPolicy\x1a:\n" +
+	"\fafter_policy\x18\x17 \x01(\x0e2\x15.ruche.v1.AfterPolicyR\vafterPolicy\x126\n" +
+	"\vattachments\x18( \x03(\v2\x14.ruche.v1.AttachmentR\vattachments\x122\n" +
+	"\n" +
+	"deliveries\x18) \x03(\v2\x12.ruche.v1.DeliveryR\n" +
+	"deliveries\x12%\n" +
+	"\x0edelivery_count\x18* \x01(\rR\rdeliveryCount\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\v\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc1\f\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -2209,14 +2284,17 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\x06inputs\x18$ \x03(\v2\x0f.ruche.v1.InputR\x06inputs\x12*\n" +
 	"\x11inputs_page_token\x18% \x01(\tR\x0finputsPageToken\x12$\n" +
 	"\x05memos\x18& \x03(\v2\x0e.ruche.v1.MemoR\x05memos\x12(\n" +
-	"\x10memos_page_token\x18' \x01(\tR\x0ememosPageToken\x1a8\n" +
+	"\x10memos_page_token\x18' \x01(\tR\x0ememosPageToken\x126\n" +
+	"\vattachments\x182 \x03(\v2\x14.ruche.v1.AttachmentR\vattachments\x12C\n" +
+	"\x12result_attachments\x183 \x03(\v2\x14.ruche.v1.AttachmentR\x11resultAttachments\x12!\n" +
+	"\foutput_bytes\x184 \x01(\x04R\voutputBytes\x1a8\n" +
 	"\n" +
 	"UsageEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe4\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9c\x02\n" +
 	"\x05Input\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\x04R\tmessageId\x12\x12\n" +
@@ -2226,7 +2304,9 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\vdelivery_id\x18\x05 \x01(\x04R\n" +
 	"deliveryId\x12\x1c\n" +
 	"\trecipient\x18\x06 \x01(\tR\trecipient\x12\"\n" +
-	"\fprerequisite\x18\a \x01(\bR\fprerequisite\"0\n" +
+	"\fprerequisite\x18\a \x01(\bR\fprerequisite\x126\n" +
+	"\vattachments\x18\n" +
+	" \x03(\v2\x14.ruche.v1.AttachmentR\vattachments\"0\n" +
 	"\x04Memo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"\x80\x01\n" +
@@ -2242,7 +2322,7 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
 	"\bend_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x14\n" +
-	"\x05cause\x18\a \x01(\tR\x05cause\"\xcd\b\n" +
+	"\x05cause\x18\a \x01(\tR\x05cause\"\x85\t\n" +
 	"\vSendRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x0e\n" +
 	"\x02to\x18\x02 \x03(\tR\x02to\x12\x18\n" +
@@ -2277,7 +2357,8 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\aheaders\x18\x18 \x03(\v2\".ruche.v1.SendRequest.HeadersEntryR\aheaders\x12!\n" +
 	"\ffairness_key\x18\x19 \x01(\tR\vfairnessKey\x12\x12\n" +
 	"\x04cost\x18\x1a \x01(\x04R\x04cost\x125\n" +
-	"\brun_time\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\arunTime\x1a:\n" +
+	"\brun_time\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\arunTime\x126\n" +
+	"\vattachments\x18( \x03(\v2\x14.ruche.v1.AttachmentR\vattachments\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc8\x01\n" +
@@ -2421,64 +2502,71 @@ var file_ruche_v1_message_proto_goTypes = []any{
 	nil,                            // 22: ruche.v1.Delivery.HeadersEntry
 	nil,                            // 23: ruche.v1.SendRequest.HeadersEntry
 	(*timestamppb.Timestamp)(nil),  // 24: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 25: google.protobuf.Duration
-	(*Meta)(nil),                   // 26: ruche.v1.Meta
-	(*Header)(nil),                 // 27: ruche.v1.Header
+	(*Attachment)(nil),             // 25: ruche.v1.Attachment
+	(*durationpb.Duration)(nil),    // 26: google.protobuf.Duration
+	(*Meta)(nil),                   // 27: ruche.v1.Meta
+	(*Header)(nil),                 // 28: ruche.v1.Header
 }
 var file_ruche_v1_message_proto_depIdxs = []int32{
 	24, // 0: ruche.v1.Message.create_time:type_name -> google.protobuf.Timestamp
 	20, // 1: ruche.v1.Message.headers:type_name -> ruche.v1.Message.HeadersEntry
 	0,  // 2: ruche.v1.Message.after_policy:type_name -> ruche.v1.AfterPolicy
-	1,  // 3: ruche.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	6,  // 4: ruche.v1.Delivery.stamps:type_name -> ruche.v1.Stamp
-	7,  // 5: ruche.v1.Delivery.history:type_name -> ruche.v1.Attempt
-	24, // 6: ruche.v1.Delivery.progress_time:type_name -> google.protobuf.Timestamp
-	25, // 7: ruche.v1.Delivery.available_in:type_name -> google.protobuf.Duration
-	25, // 8: ruche.v1.Delivery.attempt_remaining:type_name -> google.protobuf.Duration
-	21, // 9: ruche.v1.Delivery.usage:type_name -> ruche.v1.Delivery.UsageEntry
-	22, // 10: ruche.v1.Delivery.headers:type_name -> ruche.v1.Delivery.HeadersEntry
-	4,  // 11: ruche.v1.Delivery.inputs:type_name -> ruche.v1.Input
-	5,  // 12: ruche.v1.Delivery.memos:type_name -> ruche.v1.Memo
-	1,  // 13: ruche.v1.Input.state:type_name -> ruche.v1.DeliveryState
-	1,  // 14: ruche.v1.Stamp.state:type_name -> ruche.v1.DeliveryState
-	24, // 15: ruche.v1.Stamp.time:type_name -> google.protobuf.Timestamp
-	24, // 16: ruche.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	24, // 17: ruche.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	26, // 18: ruche.v1.SendRequest.meta:type_name -> ruche.v1.Meta
-	25, // 19: ruche.v1.SendRequest.delay:type_name -> google.protobuf.Duration
-	25, // 20: ruche.v1.SendRequest.expires_in:type_name -> google.protobuf.Duration
-	25, // 21: ruche.v1.SendRequest.backoff:type_name -> google.protobuf.Duration
-	25, // 22: ruche.v1.SendRequest.max_backoff:type_name -> google.protobuf.Duration
-	25, // 23: ruche.v1.SendRequest.attempt_timeout:type_name -> google.protobuf.Duration
-	24, // 24: ruche.v1.SendRequest.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 25: ruche.v1.SendRequest.after_policy:type_name -> ruche.v1.AfterPolicy
-	23, // 26: ruche.v1.SendRequest.headers:type_name -> ruche.v1.SendRequest.HeadersEntry
-	24, // 27: ruche.v1.SendRequest.run_time:type_name -> google.protobuf.Timestamp
-	27, // 28: ruche.v1.SendResponse.header:type_name -> ruche.v1.Header
-	3,  // 29: ruche.v1.SendResponse.deliveries:type_name -> ruche.v1.Delivery
-	26, // 30: ruche.v1.FetchRequest.meta:type_name -> ruche.v1.Meta
-	25, // 31: ruche.v1.FetchRequest.wait:type_name -> google.protobuf.Duration
-	27, // 32: ruche.v1.FetchResponse.header:type_name -> ruche.v1.Header
-	3,  // 33: ruche.v1.FetchResponse.deliveries:type_name -> ruche.v1.Delivery
-	26, // 34: ruche.v1.MarkRequest.meta:type_name -> ruche.v1.Meta
-	1,  // 35: ruche.v1.MarkRequest.state:type_name -> ruche.v1.DeliveryState
-	27, // 36: ruche.v1.MarkResponse.header:type_name -> ruche.v1.Header
-	3,  // 37: ruche.v1.MarkResponse.deliveries:type_name -> ruche.v1.Delivery
-	26, // 38: ruche.v1.AdvanceCursorRequest.meta:type_name -> ruche.v1.Meta
-	27, // 39: ruche.v1.AdvanceCursorResponse.header:type_name -> ruche.v1.Header
-	26, // 40: ruche.v1.GetMessageRequest.meta:type_name -> ruche.v1.Meta
-	27, // 41: ruche.v1.GetMessageResponse.header:type_name -> ruche.v1.Header
-	2,  // 42: ruche.v1.GetMessageResponse.message:type_name -> ruche.v1.Message
-	3,  // 43: ruche.v1.GetMessageResponse.deliveries:type_name -> ruche.v1.Delivery
-	26, // 44: ruche.v1.ListDeliveriesRequest.meta:type_name -> ruche.v1.Meta
-	1,  // 45: ruche.v1.ListDeliveriesRequest.state:type_name -> ruche.v1.DeliveryState
-	27, // 46: ruche.v1.ListDeliveriesResponse.header:type_name -> ruche.v1.Header
-	3,  // 47: ruche.v1.ListDeliveriesResponse.deliveries:type_name -> ruche.v1.Delivery
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	25, // 3: ruche.v1.Message.attachments:type_name -> ruche.v1.Attachment
+	3,  // 4: ruche.v1.Message.deliveries:type_name -> ruche.v1.Delivery
+	1,  // 5: ruche.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	6,  // 6: ruche.v1.Delivery.stamps:type_name -> ruche.v1.Stamp
+	7,  // 7: ruche.v1.Delivery.history:type_name -> ruche.v1.Attempt
+	24, // 8: ruche.v1.Delivery.progress_time:type_name -> google.protobuf.Timestamp
+	26, // 9: ruche.v1.Delivery.available_in:type_name -> google.protobuf.Duration
+	26, // 10: ruche.v1.Delivery.attempt_remaining:type_name -> google.protobuf.Duration
+	21, // 11: ruche.v1.Delivery.usage:type_name -> ruche.v1.Delivery.UsageEntry
+	22, // 12: ruche.v1.Delivery.headers:type_name -> ruche.v1.Delivery.HeadersEntry
+	4,  // 13: ruche.v1.Delivery.inputs:type_name -> ruche.v1.Input
+	5,  // 14: ruche.v1.Delivery.memos:type_name -> ruche.v1.Memo
+	25, // 15: ruche.v1.Delivery.attachments:type_name -> ruche.v1.Attachment
+	25, // 16: ruche.v1.Delivery.result_attachments:type_name -> ruche.v1.Attachment
+	1,  // 17: ruche.v1.Input.state:type_name -> ruche.v1.DeliveryState
+	25, // 18: ruche.v1.Input.attachments:type_name -> ruche.v1.Attachment
+	1,  // 19: ruche.v1.Stamp.state:type_name -> ruche.v1.DeliveryState
+	24, // 20: ruche.v1.Stamp.time:type_name -> google.protobuf.Timestamp
+	24, // 21: ruche.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	24, // 22: ruche.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	27, // 23: ruche.v1.SendRequest.meta:type_name -> ruche.v1.Meta
+	26, // 24: ruche.v1.SendRequest.delay:type_name -> google.protobuf.Duration
+	26, // 25: ruche.v1.SendRequest.expires_in:type_name -> google.protobuf.Duration
+	26, // 26: ruche.v1.SendRequest.backoff:type_name -> google.protobuf.Duration
+	26, // 27: ruche.v1.SendRequest.max_backoff:type_name -> google.protobuf.Duration
+	26, // 28: ruche.v1.SendRequest.attempt_timeout:type_name -> google.protobuf.Duration
+	24, // 29: ruche.v1.SendRequest.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 30: ruche.v1.SendRequest.after_policy:type_name -> ruche.v1.AfterPolicy
+	23, // 31: ruche.v1.SendRequest.headers:type_name -> ruche.v1.SendRequest.HeadersEntry
+	24, // 32: ruche.v1.SendRequest.run_time:type_name -> google.protobuf.Timestamp
+	25, // 33: ruche.v1.SendRequest.attachments:type_name -> ruche.v1.Attachment
+	28, // 34: ruche.v1.SendResponse.header:type_name -> ruche.v1.Header
+	3,  // 35: ruche.v1.SendResponse.deliveries:type_name -> ruche.v1.Delivery
+	27, // 36: ruche.v1.FetchRequest.meta:type_name -> ruche.v1.Meta
+	26, // 37: ruche.v1.FetchRequest.wait:type_name -> google.protobuf.Duration
+	28, // 38: ruche.v1.FetchResponse.header:type_name -> ruche.v1.Header
+	3,  // 39: ruche.v1.FetchResponse.deliveries:type_name -> ruche.v1.Delivery
+	27, // 40: ruche.v1.MarkRequest.meta:type_name -> ruche.v1.Meta
+	1,  // 41: ruche.v1.MarkRequest.state:type_name -> ruche.v1.DeliveryState
+	28, // 42: ruche.v1.MarkResponse.header:type_name -> ruche.v1.Header
+	3,  // 43: ruche.v1.MarkResponse.deliveries:type_name -> ruche.v1.Delivery
+	27, // 44: ruche.v1.AdvanceCursorRequest.meta:type_name -> ruche.v1.Meta
+	28, // 45: ruche.v1.AdvanceCursorResponse.header:type_name -> ruche.v1.Header
+	27, // 46: ruche.v1.GetMessageRequest.meta:type_name -> ruche.v1.Meta
+	28, // 47: ruche.v1.GetMessageResponse.header:type_name -> ruche.v1.Header
+	2,  // 48: ruche.v1.GetMessageResponse.message:type_name -> ruche.v1.Message
+	3,  // 49: ruche.v1.GetMessageResponse.deliveries:type_name -> ruche.v1.Delivery
+	27, // 50: ruche.v1.ListDeliveriesRequest.meta:type_name -> ruche.v1.Meta
+	1,  // 51: ruche.v1.ListDeliveriesRequest.state:type_name -> ruche.v1.DeliveryState
+	28, // 52: ruche.v1.ListDeliveriesResponse.header:type_name -> ruche.v1.Header
+	3,  // 53: ruche.v1.ListDeliveriesResponse.deliveries:type_name -> ruche.v1.Delivery
+	54, // [54:54] is the sub-list for method output_type
+	54, // [54:54] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_message_proto_init() }
@@ -2486,6 +2574,7 @@ func file_ruche_v1_message_proto_init() {
 	if File_ruche_v1_message_proto != nil {
 		return
 	}
+	file_ruche_v1_attachment_proto_init()
 	file_ruche_v1_envelope_proto_init()
 	file_ruche_v1_message_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}

@@ -758,7 +758,10 @@ type VerifyReplicasRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	// How long the nodes have to give their digests. Twenty seconds if absent.
-	Wait          *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Each node first checks all of its archive on disk, which can take longer than `wait`. To wait for a check that has
+	// begun, call again with the reply's `index`.
+	Index         uint64 `protobuf:"varint,3,opt,name=index,proto3" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -805,6 +808,13 @@ func (x *VerifyReplicasRequest) GetWait() *durationpb.Duration {
 		return x.Wait
 	}
 	return nil
+}
+
+func (x *VerifyReplicasRequest) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
 }
 
 type VerifyReplicasResponse struct {
@@ -881,7 +891,11 @@ type Replica struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	// Empty if the node could not be checked.
-	Digest        string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	Digest string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	// Set while the node is still checking its archive, with how far it has got.
+	Checking      bool   `protobuf:"varint,3,opt,name=checking,proto3" json:"checking,omitempty"`
+	CheckedBytes  uint64 `protobuf:"varint,4,opt,name=checked_bytes,json=checkedBytes,proto3" json:"checked_bytes,omitempty"`
+	ArchiveBytes  uint64 `protobuf:"varint,5,opt,name=archive_bytes,json=archiveBytes,proto3" json:"archive_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -928,6 +942,27 @@ func (x *Replica) GetDigest() string {
 		return x.Digest
 	}
 	return ""
+}
+
+func (x *Replica) GetChecking() bool {
+	if x != nil {
+		return x.Checking
+	}
+	return false
+}
+
+func (x *Replica) GetCheckedBytes() uint64 {
+	if x != nil {
+		return x.CheckedBytes
+	}
+	return 0
+}
+
+func (x *Replica) GetArchiveBytes() uint64 {
+	if x != nil {
+		return x.ArchiveBytes
+	}
+	return 0
 }
 
 type RaiseLevelRequest struct {
@@ -1309,18 +1344,22 @@ const file_ruche_v1_node_proto_rawDesc = "" +
 	"\x04node\x18\x02 \x01(\tR\x04node\"k\n" +
 	"\x1bTransferCoordinatorResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\"\n" +
-	"\x04node\x18\x02 \x01(\v2\x0e.ruche.v1.NodeR\x04node\"j\n" +
+	"\x04node\x18\x02 \x01(\v2\x0e.ruche.v1.NodeR\x04node\"\x80\x01\n" +
 	"\x15VerifyReplicasRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12-\n" +
-	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\x9d\x01\n" +
+	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x14\n" +
+	"\x05index\x18\x03 \x01(\x04R\x05index\"\x9d\x01\n" +
 	"\x16VerifyReplicasResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x14\n" +
 	"\x05agree\x18\x02 \x01(\bR\x05agree\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\x04R\x05index\x12-\n" +
-	"\breplicas\x18\x04 \x03(\v2\x11.ruche.v1.ReplicaR\breplicas\"5\n" +
+	"\breplicas\x18\x04 \x03(\v2\x11.ruche.v1.ReplicaR\breplicas\"\x9b\x01\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
-	"\x06digest\x18\x02 \x01(\tR\x06digest\"7\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x1a\n" +
+	"\bchecking\x18\x03 \x01(\bR\bchecking\x12#\n" +
+	"\rchecked_bytes\x18\x04 \x01(\x04R\fcheckedBytes\x12#\n" +
+	"\rarchive_bytes\x18\x05 \x01(\x04R\farchiveBytes\"7\n" +
 	"\x11RaiseLevelRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"{\n" +
 	"\x12RaiseLevelResponse\x12(\n" +

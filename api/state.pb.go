@@ -240,8 +240,10 @@ type Conflict struct {
 	Fence      uint64                 `protobuf:"varint,12,opt,name=fence,proto3" json:"fence,omitempty"`
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// Unspecified while the conflict is open.
-	Resolution    Resolution `protobuf:"varint,14,opt,name=resolution,proto3,enum=ruche.v1.Resolution" json:"resolution,omitempty"`
-	Resolver      string     `protobuf:"bytes,15,opt,name=resolver,proto3" json:"resolver,omitempty"`
+	Resolution Resolution `protobuf:"varint,14,opt,name=resolution,proto3,enum=ruche.v1.Resolution" json:"resolution,omitempty"`
+	Resolver   string     `protobuf:"bytes,15,opt,name=resolver,proto3" json:"resolver,omitempty"`
+	// The attachments of a late result.
+	Attachments   []*Attachment `protobuf:"bytes,20,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -381,12 +383,21 @@ func (x *Conflict) GetResolver() string {
 	return ""
 }
 
+func (x *Conflict) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
 type GetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
 	Key   string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// Answer from this node's copy, which may be behind.
-	Stale         bool `protobuf:"varint,3,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale bool `protobuf:"varint,3,opt,name=stale,proto3" json:"stale,omitempty"`
+	// Read the value that the key had at this revision. A value is kept for the swarm's retention after it was replaced.
+	Revision      uint64 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -440,6 +451,13 @@ func (x *GetRequest) GetStale() bool {
 		return x.Stale
 	}
 	return false
+}
+
+func (x *GetRequest) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
 }
 
 type GetResponse struct {
@@ -1320,14 +1338,14 @@ var File_ruche_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x14ruche/v1/state.proto\x12\bruche.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17ruche/v1/envelope.proto\"\xa0\x01\n" +
+	"\x14ruche/v1/state.proto\x12\bruche.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19ruche/v1/attachment.proto\x1a\x17ruche/v1/envelope.proto\"\xa0\x01\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x16\n" +
 	"\x06author\x18\x04 \x01(\tR\x06author\x12;\n" +
 	"\vupdate_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"updateTime\"\xcb\x03\n" +
+	"updateTime\"\x83\x04\n" +
 	"\bConflict\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x16.ruche.v1.ConflictKindR\x04kind\x12\x10\n" +
@@ -1348,12 +1366,14 @@ const file_ruche_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"resolution\x18\x0e \x01(\x0e2\x14.ruche.v1.ResolutionR\n" +
 	"resolution\x12\x1a\n" +
-	"\bresolver\x18\x0f \x01(\tR\bresolver\"X\n" +
+	"\bresolver\x18\x0f \x01(\tR\bresolver\x126\n" +
+	"\vattachments\x18\x14 \x03(\v2\x14.ruche.v1.AttachmentR\vattachments\"t\n" +
 	"\n" +
 	"GetRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
-	"\x05stale\x18\x03 \x01(\bR\x05stale\"^\n" +
+	"\x05stale\x18\x03 \x01(\bR\x05stale\x12\x1a\n" +
+	"\brevision\x18\x04 \x01(\x04R\brevision\"^\n" +
 	"\vGetResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12%\n" +
 	"\x05entry\x18\x02 \x01(\v2\x0f.ruche.v1.EntryR\x05entry\"\xb0\x01\n" +
@@ -1479,43 +1499,45 @@ var file_ruche_v1_state_proto_goTypes = []any{
 	(*ResolveConflictRequest)(nil),  // 16: ruche.v1.ResolveConflictRequest
 	(*ResolveConflictResponse)(nil), // 17: ruche.v1.ResolveConflictResponse
 	(*timestamppb.Timestamp)(nil),   // 18: google.protobuf.Timestamp
-	(*Meta)(nil),                    // 19: ruche.v1.Meta
-	(*Header)(nil),                  // 20: ruche.v1.Header
+	(*Attachment)(nil),              // 19: ruche.v1.Attachment
+	(*Meta)(nil),                    // 20: ruche.v1.Meta
+	(*Header)(nil),                  // 21: ruche.v1.Header
 }
 var file_ruche_v1_state_proto_depIdxs = []int32{
 	18, // 0: ruche.v1.Entry.update_time:type_name -> google.protobuf.Timestamp
 	0,  // 1: ruche.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
 	18, // 2: ruche.v1.Conflict.create_time:type_name -> google.protobuf.Timestamp
 	1,  // 3: ruche.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
-	19, // 4: ruche.v1.GetRequest.meta:type_name -> ruche.v1.Meta
-	20, // 5: ruche.v1.GetResponse.header:type_name -> ruche.v1.Header
-	2,  // 6: ruche.v1.GetResponse.entry:type_name -> ruche.v1.Entry
-	19, // 7: ruche.v1.ListKeysRequest.meta:type_name -> ruche.v1.Meta
-	20, // 8: ruche.v1.ListKeysResponse.header:type_name -> ruche.v1.Header
-	2,  // 9: ruche.v1.ListKeysResponse.entries:type_name -> ruche.v1.Entry
-	19, // 10: ruche.v1.PutRequest.meta:type_name -> ruche.v1.Meta
-	20, // 11: ruche.v1.PutResponse.header:type_name -> ruche.v1.Header
-	2,  // 12: ruche.v1.PutResponse.entry:type_name -> ruche.v1.Entry
-	19, // 13: ruche.v1.DeleteRequest.meta:type_name -> ruche.v1.Meta
-	20, // 14: ruche.v1.DeleteResponse.header:type_name -> ruche.v1.Header
-	2,  // 15: ruche.v1.DeleteResponse.entry:type_name -> ruche.v1.Entry
-	19, // 16: ruche.v1.ListConflictsRequest.meta:type_name -> ruche.v1.Meta
-	20, // 17: ruche.v1.ListConflictsResponse.header:type_name -> ruche.v1.Header
-	3,  // 18: ruche.v1.ListConflictsResponse.conflicts:type_name -> ruche.v1.Conflict
-	19, // 19: ruche.v1.GetConflictRequest.meta:type_name -> ruche.v1.Meta
-	20, // 20: ruche.v1.GetConflictResponse.header:type_name -> ruche.v1.Header
-	3,  // 21: ruche.v1.GetConflictResponse.conflict:type_name -> ruche.v1.Conflict
-	2,  // 22: ruche.v1.GetConflictResponse.current:type_name -> ruche.v1.Entry
-	19, // 23: ruche.v1.ResolveConflictRequest.meta:type_name -> ruche.v1.Meta
-	1,  // 24: ruche.v1.ResolveConflictRequest.resolution:type_name -> ruche.v1.Resolution
-	20, // 25: ruche.v1.ResolveConflictResponse.header:type_name -> ruche.v1.Header
-	3,  // 26: ruche.v1.ResolveConflictResponse.conflict:type_name -> ruche.v1.Conflict
-	2,  // 27: ruche.v1.ResolveConflictResponse.entry:type_name -> ruche.v1.Entry
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	19, // 4: ruche.v1.Conflict.attachments:type_name -> ruche.v1.Attachment
+	20, // 5: ruche.v1.GetRequest.meta:type_name -> ruche.v1.Meta
+	21, // 6: ruche.v1.GetResponse.header:type_name -> ruche.v1.Header
+	2,  // 7: ruche.v1.GetResponse.entry:type_name -> ruche.v1.Entry
+	20, // 8: ruche.v1.ListKeysRequest.meta:type_name -> ruche.v1.Meta
+	21, // 9: ruche.v1.ListKeysResponse.header:type_name -> ruche.v1.Header
+	2,  // 10: ruche.v1.ListKeysResponse.entries:type_name -> ruche.v1.Entry
+	20, // 11: ruche.v1.PutRequest.meta:type_name -> ruche.v1.Meta
+	21, // 12: ruche.v1.PutResponse.header:type_name -> ruche.v1.Header
+	2,  // 13: ruche.v1.PutResponse.entry:type_name -> ruche.v1.Entry
+	20, // 14: ruche.v1.DeleteRequest.meta:type_name -> ruche.v1.Meta
+	21, // 15: ruche.v1.DeleteResponse.header:type_name -> ruche.v1.Header
+	2,  // 16: ruche.v1.DeleteResponse.entry:type_name -> ruche.v1.Entry
+	20, // 17: ruche.v1.ListConflictsRequest.meta:type_name -> ruche.v1.Meta
+	21, // 18: ruche.v1.ListConflictsResponse.header:type_name -> ruche.v1.Header
+	3,  // 19: ruche.v1.ListConflictsResponse.conflicts:type_name -> ruche.v1.Conflict
+	20, // 20: ruche.v1.GetConflictRequest.meta:type_name -> ruche.v1.Meta
+	21, // 21: ruche.v1.GetConflictResponse.header:type_name -> ruche.v1.Header
+	3,  // 22: ruche.v1.GetConflictResponse.conflict:type_name -> ruche.v1.Conflict
+	2,  // 23: ruche.v1.GetConflictResponse.current:type_name -> ruche.v1.Entry
+	20, // 24: ruche.v1.ResolveConflictRequest.meta:type_name -> ruche.v1.Meta
+	1,  // 25: ruche.v1.ResolveConflictRequest.resolution:type_name -> ruche.v1.Resolution
+	21, // 26: ruche.v1.ResolveConflictResponse.header:type_name -> ruche.v1.Header
+	3,  // 27: ruche.v1.ResolveConflictResponse.conflict:type_name -> ruche.v1.Conflict
+	2,  // 28: ruche.v1.ResolveConflictResponse.entry:type_name -> ruche.v1.Entry
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_state_proto_init() }
@@ -1523,6 +1545,7 @@ func file_ruche_v1_state_proto_init() {
 	if File_ruche_v1_state_proto != nil {
 		return
 	}
+	file_ruche_v1_attachment_proto_init()
 	file_ruche_v1_envelope_proto_init()
 	file_ruche_v1_state_proto_msgTypes[6].OneofWrappers = []any{}
 	file_ruche_v1_state_proto_msgTypes[8].OneofWrappers = []any{}

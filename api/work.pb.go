@@ -266,7 +266,9 @@ type FinishRequest struct {
 	// For a suspension: it is offered again after this long at the latest. With no `wait_for`, this is a sleep.
 	WaitTimeout *durationpb.Duration `protobuf:"bytes,8,opt,name=wait_timeout,json=waitTimeout,proto3" json:"wait_timeout,omitempty"`
 	// As in Progress. It is counted once, whatever the outcome, and also if the fence has ended.
-	Usage         map[string]uint64 `protobuf:"bytes,9,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Usage map[string]uint64 `protobuf:"bytes,9,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The result's attachments; at most 16. They go only with the outcomes completed, failed and dead.
+	Attachments   []*Attachment `protobuf:"bytes,20,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -360,6 +362,13 @@ func (x *FinishRequest) GetWaitTimeout() *durationpb.Duration {
 func (x *FinishRequest) GetUsage() map[string]uint64 {
 	if x != nil {
 		return x.Usage
+	}
+	return nil
+}
+
+func (x *FinishRequest) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
 	}
 	return nil
 }
@@ -1158,12 +1167,14 @@ func (x *PreemptResponse) GetHolder() string {
 //
 // For a queue, it leaves the tasks of jobs that have not finished, and messages that went to other recipients too.
 type PurgeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Meta          *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
-	Job           string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	Sender        string                 `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
-	Queue         string                 `protobuf:"bytes,4,opt,name=queue,proto3" json:"queue,omitempty"`
-	PageToken     string                 `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Meta      *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	Job       string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Sender    string                 `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
+	Queue     string                 `protobuf:"bytes,4,opt,name=queue,proto3" json:"queue,omitempty"`
+	PageToken string                 `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Instead of a job or a queue: drops this key's history, and leaves its present value. It needs `review` on the key.
+	Key           string `protobuf:"bytes,6,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1233,10 +1244,17 @@ func (x *PurgeRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *PurgeRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
 type PurgeResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	// The deliveries that were dropped, and the finished ones that were left.
+	// The deliveries or writes that were dropped, and the finished ones that were left.
 	Purged  uint64 `protobuf:"varint,2,opt,name=purged,proto3" json:"purged,omitempty"`
 	Skipped uint64 `protobuf:"varint,3,opt,name=skipped,proto3" json:"skipped,omitempty"`
 	// If set, the call stopped early. Call again with it.
@@ -1307,7 +1325,7 @@ var File_ruche_v1_work_proto protoreflect.FileDescriptor
 
 const file_ruche_v1_work_proto_rawDesc = "" +
 	"\n" +
-	"\x13ruche/v1/work.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17ruche/v1/envelope.proto\x1a\x16ruche/v1/message.proto\"\xf2\x01\n" +
+	"\x13ruche/v1/work.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19ruche/v1/attachment.proto\x1a\x17ruche/v1/envelope.proto\x1a\x16ruche/v1/message.proto\"\xf2\x01\n" +
 	"\vTakeRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
 	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
@@ -1323,7 +1341,7 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"deliveries\x18\x02 \x03(\v2\x12.ruche.v1.DeliveryR\n" +
 	"deliveries\x12\x1d\n" +
 	"\n" +
-	"limited_by\x18\x03 \x01(\x04R\tlimitedBy\"\xb8\x03\n" +
+	"limited_by\x18\x03 \x01(\x04R\tlimitedBy\"\xf0\x03\n" +
 	"\rFinishRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1f\n" +
 	"\vdelivery_id\x18\x02 \x01(\x04R\n" +
@@ -1335,7 +1353,8 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"retryAfter\x12\x19\n" +
 	"\bwait_for\x18\a \x03(\x04R\awaitFor\x12<\n" +
 	"\fwait_timeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\vwaitTimeout\x128\n" +
-	"\x05usage\x18\t \x03(\v2\".ruche.v1.FinishRequest.UsageEntryR\x05usage\x1a8\n" +
+	"\x05usage\x18\t \x03(\v2\".ruche.v1.FinishRequest.UsageEntryR\x05usage\x126\n" +
+	"\vattachments\x18\x14 \x03(\v2\x14.ruche.v1.AttachmentR\vattachments\x1a8\n" +
 	"\n" +
 	"UsageEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1411,14 +1430,15 @@ const file_ruche_v1_work_proto_rawDesc = "" +
 	"\x0fPreemptResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12.\n" +
 	"\bdelivery\x18\x02 \x01(\v2\x12.ruche.v1.DeliveryR\bdelivery\x12\x16\n" +
-	"\x06holder\x18\x03 \x01(\tR\x06holder\"\x91\x01\n" +
+	"\x06holder\x18\x03 \x01(\tR\x06holder\"\xa3\x01\n" +
 	"\fPurgeRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x16\n" +
 	"\x06sender\x18\x03 \x01(\tR\x06sender\x12\x14\n" +
 	"\x05queue\x18\x04 \x01(\tR\x05queue\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"\x93\x01\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12\x10\n" +
+	"\x03key\x18\x06 \x01(\tR\x03key\"\x93\x01\n" +
 	"\rPurgeResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x16\n" +
 	"\x06purged\x18\x02 \x01(\x04R\x06purged\x12\x18\n" +
@@ -1471,8 +1491,9 @@ var file_ruche_v1_work_proto_goTypes = []any{
 	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
 	(*Header)(nil),              // 21: ruche.v1.Header
 	(*Delivery)(nil),            // 22: ruche.v1.Delivery
-	(*Memo)(nil),                // 23: ruche.v1.Memo
-	(DeliveryState)(0),          // 24: ruche.v1.DeliveryState
+	(*Attachment)(nil),          // 23: ruche.v1.Attachment
+	(*Memo)(nil),                // 24: ruche.v1.Memo
+	(DeliveryState)(0),          // 25: ruche.v1.DeliveryState
 }
 var file_ruche_v1_work_proto_depIdxs = []int32{
 	19, // 0: ruche.v1.TakeRequest.meta:type_name -> ruche.v1.Meta
@@ -1485,31 +1506,32 @@ var file_ruche_v1_work_proto_depIdxs = []int32{
 	20, // 7: ruche.v1.FinishRequest.retry_after:type_name -> google.protobuf.Duration
 	20, // 8: ruche.v1.FinishRequest.wait_timeout:type_name -> google.protobuf.Duration
 	17, // 9: ruche.v1.FinishRequest.usage:type_name -> ruche.v1.FinishRequest.UsageEntry
-	21, // 10: ruche.v1.FinishResponse.header:type_name -> ruche.v1.Header
-	22, // 11: ruche.v1.FinishResponse.delivery:type_name -> ruche.v1.Delivery
-	19, // 12: ruche.v1.ProgressRequest.meta:type_name -> ruche.v1.Meta
-	23, // 13: ruche.v1.ProgressRequest.memo:type_name -> ruche.v1.Memo
-	18, // 14: ruche.v1.ProgressRequest.usage:type_name -> ruche.v1.ProgressRequest.UsageEntry
-	21, // 15: ruche.v1.ProgressResponse.header:type_name -> ruche.v1.Header
-	22, // 16: ruche.v1.ProgressResponse.delivery:type_name -> ruche.v1.Delivery
-	19, // 17: ruche.v1.DeclineRequest.meta:type_name -> ruche.v1.Meta
-	21, // 18: ruche.v1.DeclineResponse.header:type_name -> ruche.v1.Header
-	22, // 19: ruche.v1.DeclineResponse.delivery:type_name -> ruche.v1.Delivery
-	19, // 20: ruche.v1.CancelRequest.meta:type_name -> ruche.v1.Meta
-	21, // 21: ruche.v1.CancelResponse.header:type_name -> ruche.v1.Header
-	19, // 22: ruche.v1.RequeueRequest.meta:type_name -> ruche.v1.Meta
-	24, // 23: ruche.v1.RequeueRequest.states:type_name -> ruche.v1.DeliveryState
-	21, // 24: ruche.v1.RequeueResponse.header:type_name -> ruche.v1.Header
-	19, // 25: ruche.v1.PreemptRequest.meta:type_name -> ruche.v1.Meta
-	21, // 26: ruche.v1.PreemptResponse.header:type_name -> ruche.v1.Header
-	22, // 27: ruche.v1.PreemptResponse.delivery:type_name -> ruche.v1.Delivery
-	19, // 28: ruche.v1.PurgeRequest.meta:type_name -> ruche.v1.Meta
-	21, // 29: ruche.v1.PurgeResponse.header:type_name -> ruche.v1.Header
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	23, // 10: ruche.v1.FinishRequest.attachments:type_name -> ruche.v1.Attachment
+	21, // 11: ruche.v1.FinishResponse.header:type_name -> ruche.v1.Header
+	22, // 12: ruche.v1.FinishResponse.delivery:type_name -> ruche.v1.Delivery
+	19, // 13: ruche.v1.ProgressRequest.meta:type_name -> ruche.v1.Meta
+	24, // 14: ruche.v1.ProgressRequest.memo:type_name -> ruche.v1.Memo
+	18, // 15: ruche.v1.ProgressRequest.usage:type_name -> ruche.v1.ProgressRequest.UsageEntry
+	21, // 16: ruche.v1.ProgressResponse.header:type_name -> ruche.v1.Header
+	22, // 17: ruche.v1.ProgressResponse.delivery:type_name -> ruche.v1.Delivery
+	19, // 18: ruche.v1.DeclineRequest.meta:type_name -> ruche.v1.Meta
+	21, // 19: ruche.v1.DeclineResponse.header:type_name -> ruche.v1.Header
+	22, // 20: ruche.v1.DeclineResponse.delivery:type_name -> ruche.v1.Delivery
+	19, // 21: ruche.v1.CancelRequest.meta:type_name -> ruche.v1.Meta
+	21, // 22: ruche.v1.CancelResponse.header:type_name -> ruche.v1.Header
+	19, // 23: ruche.v1.RequeueRequest.meta:type_name -> ruche.v1.Meta
+	25, // 24: ruche.v1.RequeueRequest.states:type_name -> ruche.v1.DeliveryState
+	21, // 25: ruche.v1.RequeueResponse.header:type_name -> ruche.v1.Header
+	19, // 26: ruche.v1.PreemptRequest.meta:type_name -> ruche.v1.Meta
+	21, // 27: ruche.v1.PreemptResponse.header:type_name -> ruche.v1.Header
+	22, // 28: ruche.v1.PreemptResponse.delivery:type_name -> ruche.v1.Delivery
+	19, // 29: ruche.v1.PurgeRequest.meta:type_name -> ruche.v1.Meta
+	21, // 30: ruche.v1.PurgeResponse.header:type_name -> ruche.v1.Header
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_work_proto_init() }
@@ -1517,6 +1539,7 @@ func file_ruche_v1_work_proto_init() {
 	if File_ruche_v1_work_proto != nil {
 		return
 	}
+	file_ruche_v1_attachment_proto_init()
 	file_ruche_v1_envelope_proto_init()
 	file_ruche_v1_message_proto_init()
 	file_ruche_v1_work_proto_msgTypes[4].OneofWrappers = []any{}

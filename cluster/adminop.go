@@ -46,12 +46,12 @@ func (n *Node) submitAndWait(ctx context.Context, c *call) Reply {
 }
 
 // submitOwn is submitAndWait for a request that this node makes.
-func (n *Node) submitOwn(ctx context.Context, operation string, message proto.Message, audit bool) *api.Error {
+func (n *Node) submitOwn(ctx context.Context, operation string, message proto.Message) *api.Error {
 	request, refusal := n.prepareOwn(operation, message)
 	if refusal != nil {
 		return refusal
 	}
-	return n.submitAndWait(ctx, &call{Request: request, audit: audit}).Err
+	return n.submitAndWait(ctx, &call{Request: request}).Err
 }
 
 func (n *Node) prepareOwn(operation string, message proto.Message) (*fsm.Request, *api.Error) {

@@ -90,7 +90,7 @@ func TestNothingRestsOnALeadersEntryUntilItIsOnItsDisk(t *testing.T) {
 	finish()
 	<-done
 	<-done
-	if committed := toldOf(); committed != 2 || r.machine.Index() != 2 {
-		t.Errorf("once written, %d has committed and %d is applied", committed, r.machine.Index())
+	if committed := toldOf(); committed != 2 || r.state.Index() != 2 {
+		t.Errorf("once written, %d has committed and %d is applied", committed, r.state.Index())
 	}
 }

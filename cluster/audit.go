@@ -28,14 +28,24 @@ type auditor struct {
 	index       uint64
 	requestedAt time.Time
 	taken       []*store.Audit
+	// checkNext is set if the archive must be checked before next's digest is given. checking is how far such a check has got.
+	checkNext bool
+	checking  *store.Audit
 	// differing maps the id of each node whose state is not this one's to the index at which that showed.
 	differing map[string]uint64
 }
 
-func (a *auditor) request(index uint64, state *fsm.Snapshot) {
+// request takes over a snapshot, and closes it when it is no longer needed.
+func (a *auditor) request(index uint64, state *fsm.Snapshot, checkArchive bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.next, a.index, a.requestedAt = state, index, time.Now()
+	if a.next != nil {
+		a.next.Close()
+	}
+	a.next, a.index, a.requestedAt, a.checkNext = state, index, time.Now(), a.checkNext || checkArchive
+	if checkArchive && a.checking == nil {
+		a.checking = &store.Audit{Index: index}
+	}
 	sleep.Wake(a.notify)
 }
 
@@ -51,6 +61,16 @@ func (a *auditor) digests() []*store.Audit {
 	return slices.Clone(a.taken)
 }
 
+// reported returns the digests, and then the check that is under way, if there is one.
+func (a *auditor) reported() []*store.Audit {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.checking == nil {
+		return slices.Clone(a.taken)
+	}
+	return append(slices.Clone(a.taken), a.checking)
+}
+
 // differs returns the index at which a node's state differed from this one's, or 0.
 func (a *auditor) differs(id string) (index uint64) {
 	a.mu.Lock()
@@ -62,22 +82,40 @@ func (n *Node) digestLoop() {
 	a := &n.auditor
 	for sleep.Until(n.ctx, a.notify) {
 		a.mu.Lock()
-		state, index := a.next, a.index
-		a.next = nil
+		state, index, checkArchive := a.next, a.index, a.checkNext
+		a.next, a.checkNext = nil, false
 		a.mu.Unlock()
 		if state == nil {
 			continue
 		}
-		digest, err := state.Digest()
-		if err != nil {
-			n.log.Error("cannot take a digest of the state", "error", err)
-			continue
-		}
+		digest, err := n.takeDigest(state, index, checkArchive)
 		a.mu.Lock()
-		a.taken = append(a.taken[max(len(a.taken)+1-keptDigests, 0):], &store.Audit{Index: index, Digest: digest})
+		if !a.checkNext {
+			a.checking = nil
+		}
+		if err == nil {
+			a.taken = append(a.taken[max(len(a.taken)+1-keptDigests, 0):], &store.Audit{Index: index, Digest: digest})
+		}
 		a.mu.Unlock()
+		if err != nil && n.ctx.Err() == nil {
+			n.log.Error("cannot take a digest of the state", "error", err)
+		}
 		n.exchangeAll()
 	}
+}
+
+// takeDigest closes the snapshot. The digest covers the archive by its sum, and only a check shows that the files match that.
+func (n *Node) takeDigest(state *fsm.Snapshot, index uint64, checkArchive bool) (string, error) {
+	digest, err := state.Digest()
+	state.Close()
+	if err != nil || !checkArchive {
+		return digest, err
+	}
+	return digest, n.checkArchive(n.ctx, 1, func(done, total int64) {
+		n.auditor.mu.Lock()
+		defer n.auditor.mu.Unlock()
+		n.auditor.checking = &store.Audit{Index: index, CheckedBytes: uint64(done), ArchiveBytes: uint64(total)}
+	})
 }
 
 func digestAt(audits []*store.Audit, index uint64) string {
@@ -113,8 +151,12 @@ func (n *Node) compareDigests() {
 }
 
 // audit commits an entry at which every replica takes a digest.
-func (n *Node) audit(ctx context.Context) *api.Error {
-	return n.submitOwn(ctx, "Describe", &api.DescribeRequest{}, true)
+func (n *Node) audit(ctx context.Context, checkArchive bool) *api.Error {
+	request, refusal := n.prepareOwn("Describe", &api.DescribeRequest{})
+	if refusal != nil {
+		return refusal
+	}
+	return n.submitAndWait(ctx, &call{Request: request, audit: true, checkArchive: checkArchive}).Err
 }
 
 // auditLoop counts its interval from the last audit under any leader, so elections do not put it off.
@@ -124,7 +166,7 @@ func (n *Node) auditLoop(ctx context.Context) {
 	for every > 0 && sleep.For(ctx, min(every, time.Second)) {
 		if index, requestedAt := n.auditor.latest(); time.Since(requestedAt) >= every && n.index() > index {
 			// After a failure the audit is still due, so it is tried again.
-			_ = n.audit(ctx)
+			_ = n.audit(ctx, false)
 		}
 	}
 }
@@ -132,10 +174,13 @@ func (n *Node) auditLoop(ctx context.Context) {
 func (n *Node) verifyReplicas(ctx context.Context, request *fsm.Request) Reply {
 	reply := n.submitAndWait(ctx, &call{Request: request})
 	return completeReply(reply, &api.VerifyReplicasResponse{}, func(res *api.VerifyReplicasResponse) *api.Error {
-		if refusal := n.audit(ctx); refusal != nil {
-			return refusal
+		from, began := res.Index, time.Now()
+		if from == 0 {
+			if refusal := n.audit(ctx, true); refusal != nil {
+				return refusal
+			}
+			from, began = n.auditor.latest()
 		}
-		from, began := n.auditor.latest()
 		ctx, cancel := context.WithTimeout(ctx, cmp.Or(request.Wait, defaultVerifyWait))
 		defer cancel()
 		n.poll(ctx, func() bool {
@@ -165,9 +210,9 @@ func (n *Node) gatherDigests(res *api.VerifyReplicasResponse, from uint64) (miss
 			lacking  []string
 		)
 		for _, node := range n.members() {
-			digest := digestAt(n.reportOf(node.Id).GetAudits(), index)
-			replicas = append(replicas, &api.Replica{Node: node.Name, Digest: digest})
-			if digest == "" {
+			replica := showReplica(node, n.reportOf(node.Id), index)
+			replicas = append(replicas, replica)
+			if replica.Digest == "" {
 				lacking = append(lacking, node.Id)
 			}
 		}
@@ -176,4 +221,14 @@ func (n *Node) gatherDigests(res *api.VerifyReplicasResponse, from uint64) (miss
 		}
 	}
 	return missing
+}
+
+func showReplica(node *store.Node, report peerReport, index uint64) *api.Replica {
+	replica := &api.Replica{Node: node.Name, Digest: digestAt(report.GetAudits(), index)}
+	for _, audit := range report.GetAudits() {
+		if audit.Digest == "" && replica.Digest == "" && report.isFresh() {
+			replica.Checking, replica.CheckedBytes, replica.ArchiveBytes = true, audit.CheckedBytes, audit.ArchiveBytes
+		}
+	}
+	return replica
 }

@@ -21,8 +21,10 @@ type call struct {
 	until time.Time
 	// priority puts it in the renewals' lane.
 	priority bool
-	// audit makes every replica take a digest after the call's entry.
-	audit bool
+	// audit makes every replica take a digest after the call's entry, and checkArchive makes each check its archive too.
+	audit, checkArchive bool
+	// confirmed is set on a slow read once this node has proved that it led when the read arrived.
+	confirmed bool
 	// claimTicket is the place in line of a Claim that has waited.
 	claimTicket uint64
 	parking

@@ -2,11 +2,14 @@ package cluster
 
 import (
 	"syscall"
+	"time"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
+
+const reclaimInterval = 30 * time.Second
 
 // freeBytes returns false if the system does not say.
 func (n *Node) freeBytes() (uint64, bool) {
@@ -27,6 +30,7 @@ func (n *Node) checkDiskSpace() {
 	} else if was && !low {
 		n.log.Info("the disk has room again", "folder", n.config.Dir)
 	}
+	n.reclaimDisk(low)
 	voters, lowVoters, okVoters := n.voters(), 0, 0
 	for _, id := range voters {
 		if report := n.reportOf(id); report.isFresh() && report.DiskLow {
@@ -36,6 +40,17 @@ func (n *Node) checkDiskSpace() {
 		}
 	}
 	n.quorumDiskLow.Store(lowVoters > 0 && okVoters < quorum(len(voters)))
+}
+
+// reclaimDisk takes a snapshot every reclaimInterval while the disk is low. The last snapshot keeps the files of whatever has
+// been purged since, and with new data refused, the log would be slow to grow enough for another.
+func (n *Node) reclaimDisk(low bool) {
+	if !low || n.lastReclaim.IsZero() {
+		n.lastReclaim = time.Now()
+	} else if time.Since(n.lastReclaim) >= reclaimInterval {
+		n.lastReclaim = time.Now()
+		n.replica.growth.force()
+	}
 }
 
 // admit returns the refusal of a command that must not be logged, or nil.

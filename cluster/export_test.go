@@ -39,7 +39,7 @@ func (n *Node) HoldingState(f func()) {
 
 // Diverge changes this replica's state alone, as a fault in its memory would.
 func (n *Node) Diverge() {
-	n.HoldingState(func() { n.replica.machine.Root().Serial += 1000 })
+	n.HoldingState(func() { n.replica.state.Root().Serial += 1000 })
 }
 
 // Servers counts those in the node's own Raft configuration.

@@ -1,11 +1,14 @@
 package cluster
 
 import (
+	"time"
+
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/cluster/internal/raftstore"
 	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/archive"
 	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -38,11 +41,19 @@ func Bootstrap(dir string, genesis *store.Batch) error {
 	return raftstore.Bootstrap(dir, serverOf(genesis.GetGenesis().GetNode()), entry)
 }
 
-// BootstrapFromState gives a restored cluster's first node its state, which must list that node alone.
-func BootstrapFromState(dir string, state fsm.Machine) error {
+// BootstrapFromState turns a backup's state into that of a new cluster, and gives the cluster's first node that state.
+// The state's archive must be on the same file system as dir. See [fsm.Machine.ResetForNewCluster] for the rest.
+func BootstrapFromState(dir string, state *State, genesis *store.Genesis, keepTokens bool) (err error) {
+	defer archive.Recover(&err)
+	state.ResetForNewCluster(genesis, time.Now(), keepTokens)
+	captured, err := state.capture(&logGrowth{})
+	if err != nil {
+		return err
+	}
+	defer captured.Release()
 	// Epochs are terms, so Raft must count on from the state's epoch.
 	end := raftstore.Position{Term: state.Header().Epoch, Index: state.Index()}
-	return raftstore.BootstrapFromSnapshot(dir, serverOf(state.Nodes()[0]), end, &snapshot{state.Snapshot(), &logGrowth{}})
+	return raftstore.BootstrapFromSnapshot(dir, serverOf(genesis.Node), end, captured)
 }
 
 // serverOf returns a node as a voter in Raft's configuration.

@@ -72,8 +72,8 @@ func FuzzEntry(f *testing.F) {
 			}
 			return
 		}
-		if read, _ := decode(entry); len(applied.Results) != len(read.Commands) || r.machine.Index() != entry.Index {
-			t.Fatalf("%v gave %d results, and left the index at %d", read, len(applied.Results), r.machine.Index())
+		if read, _ := decode(entry); len(applied.Results) != len(read.Commands) || r.state.Index() != entry.Index {
+			t.Fatalf("%v gave %d results, and left the index at %d", read, len(applied.Results), r.state.Index())
 		}
 		want := replicaDigest(t, r)
 		if _, err := twin.apply(entry); err != nil || replicaDigest(t, twin) != want || replicaDigest(t, reloaded(t, r)) != want {
@@ -85,14 +85,14 @@ func FuzzEntry(f *testing.F) {
 func reloaded(t *testing.T, r *replica) *replica {
 	var file bytes.Buffer
 	next := newReplica(0, nil)
-	if err := errors.Join(r.machine.Snapshot().Save(&file), next.load(&file)); err != nil {
+	if err := errors.Join(r.state.Snapshot().Save(&file), next.load(&file, "")); err != nil {
 		t.Fatal(err)
 	}
 	return next
 }
 
 func replicaDigest(t *testing.T, r *replica) string {
-	digest, err := r.machine.Snapshot().Digest()
+	digest, err := r.state.Snapshot().Digest()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -43,7 +43,7 @@ func (n *Node) reconcileMembers(ctx context.Context) error {
 	servers := n.transport.Servers()
 	for _, node := range n.members() {
 		if own := n.selfDescription(node.Id); own != nil && !proto.Equal(own, node) {
-			if refusal := n.submitOwn(ctx, "UpdateNode", &store.UpdateNodeRequest{Node: own}, false); refusal != nil {
+			if refusal := n.submitOwn(ctx, "UpdateNode", &store.UpdateNodeRequest{Node: own}); refusal != nil {
 				return refusal
 			}
 			n.log.Info("a node has new addresses or a new build",
@@ -134,7 +134,7 @@ func (n *Node) removeNode(ctx context.Context, request *fsm.Request) Reply {
 	n.replica.read(func(m fsm.Machine) { node, mayReplay, refusal = m.NodeToRemove(request) })
 	if refusal != nil {
 		// The refusal is right only if this node's state is current, which a linearizable read proves.
-		return Reply{Err: cmp.Or(n.submitOwn(ctx, "Describe", &api.DescribeRequest{}, false), refusal)}
+		return Reply{Err: cmp.Or(n.submitOwn(ctx, "Describe", &api.DescribeRequest{}), refusal)}
 	}
 	if node == nil {
 		return n.submitAndWait(ctx, &call{Request: request})

@@ -121,6 +121,7 @@ func (n *Node) measureNode(g gauge) {
 	g("ruche_memory_used_bytes", "Memory in use as of the last garbage collection.", float64(n.memory.used.Load()))
 	g("ruche_memory_limit_bytes", "The limit on that, from the cgroup or GOMEMLIMIT; 0 if there is none.", float64(n.memory.limit.Load()))
 	g("ruche_unsent_reply_bytes", "Replies that this node has yet to send to its callers.", float64(n.replies.Held()))
+	g("ruche_archive_bytes", "What this node's archive takes on its disk.", float64(n.replica.archiveBytes()))
 	if free, known := n.freeBytes(); known {
 		g("ruche_disk_free_bytes", "Room on the data folder's disk.", float64(free))
 	}
@@ -154,9 +155,9 @@ func (n *Node) measureSwarms(g gauge) {
 		g("ruche_oldest_unfinished_delivery_seconds", "Age of the oldest of those.", age.Seconds(), "swarm", f.Swarm)
 		g("ruche_dead_deliveries", "Work that has used up its attempts.", float64(f.Dead), "swarm", f.Swarm)
 		g("ruche_open_conflicts", "Losing writes that wait for review.", float64(f.OpenConflicts), "swarm", f.Swarm)
-		for quota, bytes := range map[string][2]int64{"state": {f.StateBytes, f.StateLimit}, "receipts": {f.ReceiptBytes, f.ReceiptLimit}} {
-			g("ruche_quota_used_bytes", "What a swarm counts against a quota.", float64(bytes[0]), "swarm", f.Swarm, "quota", quota)
-			g("ruche_quota_limit_bytes", "That quota.", float64(bytes[1]), "swarm", f.Swarm, "quota", quota)
+		for _, quota := range quotasOf(f) {
+			g("ruche_quota_used_bytes", "What a swarm counts against a quota.", float64(quota.used), "swarm", f.Swarm, "quota", quota.name)
+			g("ruche_quota_limit_bytes", "That quota.", float64(quota.limit), "swarm", f.Swarm, "quota", quota.name)
 		}
 		g("ruche_paused_jobs", "Unfinished jobs that are paused, by hand or by a budget.", float64(f.PausedJobs), "swarm", f.Swarm)
 		g("ruche_failing_schedules", "Schedules that could not send their last occurrence, other than for an overlap.",

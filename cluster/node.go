@@ -10,6 +10,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,13 +49,14 @@ type Config struct {
 	Logger hclog.Logger
 	// ElectionTimeout is how long a follower waits for its leader. The default is 500 ms.
 	ElectionTimeout time.Duration
-	// SnapshotBytes is the least log growth that triggers a snapshot. The default is 64 MiB.
+	// SnapshotBytes is the least log growth that triggers a snapshot. The default is 16 MiB.
 	SnapshotBytes int64
 	// MinFreeBytes is the space that the disk must have beyond what a snapshot needs. 0 turns the check off.
 	MinFreeBytes uint64
 	// Memory, if set, lets the node have new data refused when it nears its memory limit.
 	Memory Memory
-	// VerifyEvery is how often the nodes compare their states while this one leads. 0 means never.
+	// VerifyEvery is how often the nodes compare their states while this one leads. It also sets how often this node checks
+	// its archive. 0 means never.
 	VerifyEvery time.Duration
 }
 
@@ -86,6 +89,8 @@ type Node struct {
 	configMu sync.Mutex
 	// diskLow is about this node's disk. quorumDiskLow is set while the voters with disk space are fewer than a quorum.
 	diskLow, quorumDiskLow atomic.Bool
+	// lastReclaim is when a low disk last forced a snapshot, or was last not low. Only reportLoop uses it.
+	lastReclaim time.Time
 	// catchUpLimit, if a test sets it, replaces the bound that catchUpBytes works out.
 	catchUpLimit atomic.Int64
 	// refusedIn is the term whose leader has refused this node a connection, and not answered since.
@@ -119,15 +124,16 @@ func Open(config Config) (*Node, error) {
 	}
 	n.store.OnAppend = func(took time.Duration) { n.metrics.fsync.Observe(took.Seconds()) }
 	n.replica = newReplica(config.SnapshotBytes, n.stop)
+	n.replica.snapshots = n.store.Snapshots
 	if err := n.recoverState(); err != nil {
-		return nil, errors.Join(err, n.store.Close())
+		return nil, errors.Join(err, n.closeStores())
 	}
 	n.auditor.requestedAt = time.Now()
 	n.replica.awaitSynced, n.replica.onApply = n.store.AwaitSynced, n.applied
 	if err := n.startRaft(); err != nil {
 		// The store may already have stopped the node, with a more exact cause.
 		n.stop(err)
-		return nil, errors.Join(context.Cause(n.ctx), n.transport.Close(), n.store.Close())
+		return nil, errors.Join(context.Cause(n.ctx), n.transport.Close(), n.closeStores())
 	}
 	n.running.Go(func() {
 		// Raft gets no request until this node has had the chance to learn that it has lost data.
@@ -143,13 +149,14 @@ func Open(config Config) (*Node, error) {
 	n.running.Go(n.reportLoop)
 	n.running.Go(n.watchLeader)
 	n.running.Go(n.digestLoop)
+	n.running.Go(n.checkLoop)
 	return n, nil
 }
 
 func (n *Node) applied(m fsm.Machine, batch *store.Batch, applied fsm.Applied) {
 	n.metrics.applied(batch, applied)
 	if batch.Audit {
-		n.auditor.request(m.Index(), m.Snapshot())
+		n.auditor.request(m.Index(), m.Snapshot(), batch.CheckArchive)
 	}
 }
 
@@ -167,9 +174,16 @@ func (n *Node) Close() error {
 		stopped := n.raft.Shutdown()
 		err := errors.Join(n.transport.Close(), stopped.Error())
 		n.running.Wait()
-		closed <- errors.Join(err, n.store.Close())
+		closed <- errors.Join(err, n.closeStores())
 	}()
 	return awaitClosed(closed, context.Cause(n.ctx))
+}
+
+// closeStores closes the archive first, because closing the log lets another process have the folder.
+func (n *Node) closeStores() error {
+	n.auditor.request(0, nil, false)
+	n.replica.close()
+	return errors.Join(os.RemoveAll(filepath.Join(n.config.Dir, WorkFolder)), n.store.Close())
 }
 
 // awaitClosed bounds the wait for a node to close, because a hung disk would make it endless.
@@ -203,6 +217,7 @@ func (n *Node) Knows(credential []byte) (known bool) {
 }
 
 // StateFrom returns this node's state, once that includes a log entry. It returns nil if ctx ends first.
+// The caller must close it.
 func (n *Node) StateFrom(ctx context.Context, index uint64) (*fsm.Snapshot, uint64) {
 	if !n.poll(ctx, func() bool { return n.index() >= index }) {
 		return nil, 0

@@ -12,13 +12,14 @@ import (
 	"github.com/ruchehq/ruche/tests/testcluster"
 )
 
-func keysIn(t *testing.T, state *fsm.Snapshot) int {
+func keysIn(t *testing.T, state *cluster.State) int {
 	t.Helper()
+	defer state.Close()
 	var saved bytes.Buffer
 	if err := state.Save(&saved); err != nil {
 		t.Fatal(err)
 	}
-	m, err := fsm.Restore(&saved)
+	m, err := fsm.Restore(&saved, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -197,7 +197,7 @@ func (p *proposer) newBatch(calls []*call) *batch {
 		for _, c := range calls {
 			if c.Command == nil {
 				b.reads = append(b.reads, c)
-				b.entry.Audit = b.entry.Audit || c.audit
+				b.entry.Audit, b.entry.CheckArchive = b.entry.Audit || c.audit, b.entry.CheckArchive || c.checkArchive
 			} else if refusal := p.node.admit(m, c.Request); refusal != nil {
 				b.refused = append(b.refused, refusedCall{c, refusal})
 			} else {
@@ -254,6 +254,10 @@ func (p *proposer) runReads(m fsm.Machine, header encodedHeader, now fsm.Time) (
 	var deferred []*call
 	started := time.Now()
 	for _, c := range p.confirmedReads {
+		if c.Slow {
+			p.passOn(c)
+			continue
+		}
 		if cost >= readBudget || !c.priority && !p.node.replies.HasRoom(c.swarm) {
 			deferred = append(deferred, c)
 			continue
@@ -265,6 +269,15 @@ func (p *proposer) runReads(m fsm.Machine, header encodedHeader, now fsm.Time) (
 	p.queue.putBack(deferred)
 	p.confirmedReads = nil
 	return cost
+}
+
+// passOn leaves a confirmed read to the goroutine that serves stale reads. The state only moves forward, so the read
+// is still linearizable there.
+func (p *proposer) passOn(c *call) {
+	c.confirmed = true
+	if refusal := p.node.staleReads.add(c); refusal != nil {
+		p.answers = append(p.answers, answer{c, Reply{Err: refusal}})
+	}
 }
 
 // parkOrAnswer parks a call that has run and must wait, and otherwise prepares its answer.

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/hashicorp/raft"
 
@@ -14,7 +13,10 @@ import (
 // Raft would wait for a leader before it applied any, and until then the node could not even check a token.
 func (n *Node) recoverState() error {
 	latest := n.store.Snapshots.Latest()
-	err := n.loadSnapshot(latest)
+	if err := n.prepareArchive(); err != nil {
+		return raftstore.Explain(n.config.Dir, err)
+	}
+	err := n.replica.loadLatest()
 	if err == nil {
 		err = n.replayCommitted(raftstore.Position{Term: latest.Term, Index: latest.Index})
 	}
@@ -23,25 +25,6 @@ func (n *Node) recoverState() error {
 		return err
 	}
 	return raftstore.Explain(n.config.Dir, err)
-}
-
-func (n *Node) loadSnapshot(meta raft.SnapshotMeta) error {
-	if meta.Index == 0 {
-		return nil
-	}
-	_, file, err := n.store.Snapshots.Open(meta.ID)
-	if err != nil {
-		return fmt.Errorf("snapshot %s cannot be read: %w", meta.ID, err)
-	}
-	defer file.Close()
-	if err := n.replica.load(file); err != nil {
-		return err
-	}
-	// Raft sends a follower the size in the description, and the follower would wait for ever for the rest.
-	if n.replica.growth.lastSnapshotSize() != meta.Size {
-		return fmt.Errorf("snapshot %s is not of the size that its description gives", meta.ID)
-	}
-	return nil
 }
 
 // replayCommitted applies the log up to the commit index that its last batch carries.

@@ -3,6 +3,7 @@ package cluster
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"runtime"
@@ -12,14 +13,18 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cluster/internal/raftstore"
 	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/archive"
+	"github.com/ruchehq/ruche/internal/archivedb"
+	"github.com/ruchehq/ruche/internal/sleep"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
 // replica is the state machine as Raft's FSM, with the lock that guards it.
 type replica struct {
-	mu      sync.Mutex
-	machine fsm.Machine
+	mu    sync.Mutex
+	state *State
 	// previousEpoch is the one that the present epoch followed. mu guards it too.
 	previousEpoch uint64
 	// calendarMs is the calendar time of the last entry.
@@ -27,6 +32,13 @@ type replica struct {
 	header     atomic.Pointer[api.Header]
 	growth     logGrowth
 	fail       func(error)
+	// openArchive opens a working copy of a checkpoint, or an empty archive for "". It may return nil, for one in memory.
+	openArchive func(checkpoint string) (*archivedb.DB, archive.Disk, error)
+	// snapshots is where Raft has stored a snapshot when it calls Restore. installed then gets a signal.
+	snapshots *raftstore.SnapshotStore
+	installed chan struct{}
+	// closing counts the replaced states that have yet to close.
+	closing sync.WaitGroup
 	// proposed is the entry that this node waits for, if it leads.
 	proposed atomic.Pointer[proposal]
 	// awaitSynced blocks until this node's own disk has an entry.
@@ -43,18 +55,32 @@ type proposal struct {
 
 func newReplica(snapshotBytes int64, fail func(error)) *replica {
 	r := &replica{
-		machine: fsm.New(),
-		growth:  logGrowth{minBytes: cmp.Or(snapshotBytes, defaultSnapshotBytes), due: make(chan struct{}, 1)},
-		fail:    fail, awaitSynced: func(uint64) error { return nil },
+		state: emptyState(), installed: make(chan struct{}, 1),
+		openArchive: func(string) (*archivedb.DB, archive.Disk, error) { return nil, nil, nil },
+		growth:      logGrowth{minBytes: cmp.Or(snapshotBytes, defaultSnapshotBytes), due: make(chan struct{}, 1)},
+		fail:        fail, awaitSynced: func(uint64) error { return nil },
 	}
-	r.header.Store(r.machine.Header())
+	r.header.Store(r.state.Header())
 	return r
 }
 
+func emptyState() *State {
+	return &State{Machine: fsm.New(nil)}
+}
+
+// read ends the calling goroutine if the archive cannot be read. That failure has stopped the node.
 func (r *replica) read(use func(fsm.Machine)) {
+	if r.tryRead(use) != nil {
+		runtime.Goexit()
+	}
+}
+
+func (r *replica) tryRead(use func(fsm.Machine)) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	use(r.machine)
+	defer archive.Recover(&err)
+	use(r.state.Machine)
+	return nil
 }
 
 // Apply returns a *fsm.Applied. If it cannot apply an entry, it stops the node and ends the calling goroutine,
@@ -69,7 +95,7 @@ func (r *replica) Apply(entry *raft.Log) any {
 		r.fail(err)
 		runtime.Goexit()
 	}
-	r.growth.add(len(entry.Data))
+	r.growth.add(len(entry.Data), applied.Cost)
 	return &applied
 }
 
@@ -90,18 +116,32 @@ func (r *replica) apply(entry *raft.Log) (fsm.Applied, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if entry.Index <= r.machine.Index() {
+	if entry.Index <= r.state.Index() {
 		return fsm.Applied{Rejected: true}, nil
 	}
-	var applied fsm.Applied
+	applied, err := r.applyBatch(entry, batch)
+	if err != nil && !errors.Is(err, fsm.ErrTooNew) {
+		// The archive failed part of the way through the entry, so nothing may read this state again.
+		r.replace(emptyState())
+	}
+	return applied, err
+}
+
+func (r *replica) applyBatch(entry *raft.Log, batch *store.Batch) (applied fsm.Applied, err error) {
+	defer archive.Recover(&err)
+	level := r.state.Root().Level
 	if own := r.proposed.Load(); own != nil && bytes.Equal(own.data, entry.Data) {
-		applied, err = r.machine.Apply(entry.Index, entry.Term, batch, own.requests...)
+		applied, err = r.state.Apply(entry.Index, entry.Term, batch, own.requests...)
 	} else {
-		applied, err = r.machine.ApplyAsFollower(entry.Index, entry.Term, batch)
+		applied, err = r.state.ApplyAsFollower(entry.Index, entry.Term, batch)
 	}
 	r.publish()
+	if level != 0 && level != r.state.Root().Level {
+		// This migrates the folder. Until the new snapshot is complete, the old one and the log still hold everything.
+		r.growth.force()
+	}
 	if err == nil && r.onApply != nil {
-		r.onApply(r.machine, batch, applied)
+		r.onApply(r.state.Machine, batch, applied)
 	}
 	return applied, err
 }
@@ -114,45 +154,107 @@ func (r *replica) replay(entry *raft.Log) error {
 
 // publish copies out the values that are read without the lock.
 func (r *replica) publish() {
-	header := r.machine.Header()
+	header := r.state.Header()
 	before := r.header.Swap(header)
 	if before.Epoch != header.Epoch {
 		r.previousEpoch = before.Epoch
 	}
-	r.calendarMs.Store(r.machine.Root().WallMs)
+	r.calendarMs.Store(r.state.Root().WallMs)
 }
 
+// view returns a snapshot that the caller must close.
 func (r *replica) view() (state *fsm.Snapshot, index uint64) {
+	r.read(func(m fsm.Machine) { state, index = m.Snapshot(), m.Index() })
+	return state, index
+}
+
+// archiveBytes returns how much of the disk the archive takes.
+func (r *replica) archiveBytes() uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.machine.Snapshot(), r.machine.Index()
+	if r.state.db == nil {
+		return 0
+	}
+	return r.state.db.Size()
 }
 
 // Snapshot only captures a view of the state, because Raft applies nothing while it runs.
 func (r *replica) Snapshot() (raft.FSMSnapshot, error) {
-	state, _ := r.view()
-	return &snapshot{state, &r.growth}, nil
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.state.capture(&r.growth)
 }
 
-func (r *replica) Restore(source io.ReadCloser) error {
-	err := r.load(source)
-	if err != nil {
+// Restore loads the snapshot that Raft has just received. It reads that from the store, since it needs its folder too.
+func (r *replica) Restore(io.ReadCloser) error {
+	if err := r.loadLatest(); err != nil {
 		r.fail(err)
+		return err
 	}
-	return err
+	sleep.Wake(r.installed)
+	return nil
 }
 
-// load replaces the state with a snapshot. A failure leaves the old state as it was.
-func (r *replica) load(source io.Reader) error {
-	counted := &byteCounter{}
-	machine, err := fsm.RestoreTrusted(io.TeeReader(source, counted))
+// loadLatest replaces the state with the store's latest snapshot, or with an empty one if there is none.
+func (r *replica) loadLatest() error {
+	latest := r.snapshots.Latest()
+	if latest.Index == 0 {
+		return r.load(nil, "")
+	}
+	_, file, checkpoint, err := r.snapshots.OpenState(latest.ID)
 	if err != nil {
+		return fmt.Errorf("snapshot %s cannot be read: %w", latest.ID, err)
+	}
+	defer file.Close()
+	if err := r.load(file, checkpoint); err != nil {
+		return err
+	}
+	// Raft sends a follower the size in the description, and the follower would wait for ever for the rest.
+	if r.growth.lastSnapshotSize() != latest.Size {
+		return fmt.Errorf("snapshot %s is not of the size that its description gives", latest.ID)
+	}
+	return nil
+}
+
+// load replaces the state with a snapshot and its checkpoint, either of which may be missing. A failure leaves the old
+// state as it was.
+func (r *replica) load(source io.Reader, checkpoint string) error {
+	db, disk, err := r.openArchive(checkpoint)
+	if err != nil {
+		return err
+	}
+	loaded, counted := &State{db: db}, &byteCounter{}
+	if source == nil {
+		loaded.Machine = fsm.New(disk)
+	} else {
+		loaded.Machine, err = fsm.RestoreTrusted(io.TeeReader(source, counted), disk)
+	}
+	if err != nil {
+		if db != nil {
+			err = errors.Join(err, db.Close())
+		}
 		return fmt.Errorf("cannot load a snapshot: %w", err)
 	}
 	r.growth.setSnapshotSize(counted.bytes)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.machine = machine
+	r.replace(loaded)
 	r.publish()
 	return nil
+}
+
+// replace closes the old state in the background, since a backup may still be reading it. The caller must hold the lock.
+func (r *replica) replace(next *State) {
+	old := r.state
+	r.state = next
+	// Nothing needs the old archive any more. If its folder cannot be removed, the next start tries again.
+	r.closing.Go(func() { _ = old.Close() })
+}
+
+// close leaves an empty state for any call that comes late.
+func (r *replica) close() {
+	r.mu.Lock()
+	r.replace(emptyState())
+	r.mu.Unlock()
+	r.closing.Wait()
 }

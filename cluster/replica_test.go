@@ -83,7 +83,7 @@ func TestASnapshotIsDueWhenTheLogOutweighsTheLast(t *testing.T) {
 		g.setSnapshotSize(snapshotSize)
 		entries := int64(0)
 		for ; len(g.due) == 0; entries++ {
-			g.add(entry)
+			g.add(entry, 0)
 		}
 		<-g.due
 		trailing, due := g.restart()

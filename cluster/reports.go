@@ -207,7 +207,7 @@ var roles = map[raft.RaftState]api.Role{
 func (n *Node) report(to string) *store.Report {
 	report := &store.Report{
 		Node: n.config.Self, Marks: n.store.ReportMarks(n.id), HeldBack: n.isHeldBack(),
-		DiskLow: n.diskLow.Load(), MemoryLow: n.memory.low.Load(), Audits: n.auditor.digests(), VacantTerm: n.vacantTerm(),
+		DiskLow: n.diskLow.Load(), MemoryLow: n.memory.low.Load(), Audits: n.auditor.reported(), VacantTerm: n.vacantTerm(),
 		YouAreHealthy: n.proposer.Load() != nil && n.transport.IsHealthy(to),
 	}
 	for _, other := range n.reports.fresh() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"os"
 	"sync"
 	"time"
 
@@ -15,15 +16,17 @@ import (
 )
 
 const (
-	defaultSnapshotBytes = 64 << 20
-	// catchUpFactor times the log growth that triggers a snapshot is the most log that a leader keeps for its followers.
-	catchUpFactor = 4
+	// defaultSnapshotBytes bounds the log that a start must replay, to about a second's work.
+	defaultSnapshotBytes = 16 << 20
+	// costPerByte converts the work of an entry to log growth, for those that do much more than their size suggests.
+	costPerByte = 16
+	// A leader keeps for its followers at most catchUpFactor times the log growth that triggers a snapshot, or the size
+	// of the archive, or minCatchUpBytes, whichever is most.
+	catchUpFactor   = 4
+	minCatchUpBytes = 256 << 20
 	// minTrailingEntries stays far above the one entry in flight, which Raft must find in the log.
 	minTrailingEntries = 32
 	snapshotRetry      = 5 * time.Second
-	// A snapshot pauses for as long as it has worked, so it takes at most half a core.
-	snapshotBurst    = 10 * time.Millisecond
-	maxSnapshotPause = 100 * time.Millisecond
 )
 
 // logGrowth measures the log since the last snapshot. The next is due once that
@@ -34,12 +37,21 @@ type logGrowth struct {
 
 	mu                           sync.Mutex
 	bytes, entries, snapshotSize int64
+	forced                       bool
 }
 
-func (g *logGrowth) add(bytes int) {
+// force makes a snapshot due now.
+func (g *logGrowth) force() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.bytes += raftstore.EntryOverhead + int64(bytes)
+	g.forced = true
+	sleep.Wake(g.due)
+}
+
+func (g *logGrowth) add(bytes, cost int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.bytes += raftstore.EntryOverhead + int64(max(bytes, cost/costPerByte))
 	g.entries++
 	if g.bytes >= max(g.minBytes, g.snapshotSize) {
 		sleep.Wake(g.due)
@@ -63,11 +75,12 @@ func (g *logGrowth) lastSnapshotSize() int64 {
 func (g *logGrowth) restart() (trailing uint64, due bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.bytes < max(g.minBytes, g.snapshotSize) {
+	if g.bytes < max(g.minBytes, g.snapshotSize) && !g.forced {
 		return 0, false
 	}
-	trailing = uint64(max(minTrailingEntries, g.minBytes/2/(g.bytes/g.entries)))
-	g.bytes, g.entries = 0, 0
+	entryBytes := max(g.bytes/max(g.entries, 1), raftstore.EntryOverhead)
+	trailing = uint64(max(minTrailingEntries, g.minBytes/2/entryBytes))
+	g.bytes, g.entries, g.forced = 0, 0, false
 	return trailing, true
 }
 
@@ -80,7 +93,10 @@ func (n *Node) snapshotLoop() {
 			if err == nil || n.ctx.Err() != nil {
 				break
 			}
-			n.log.Error("cannot take a snapshot, so the log keeps growing", "error", err)
+			// After a start, Raft takes none until it has had an entry to apply.
+			if !errors.Is(err, raft.ErrNothingNewToSnapshot) {
+				n.log.Error("cannot take a snapshot, so the log keeps growing", "error", err)
+			}
 			sleep.For(n.ctx, snapshotRetry)
 		}
 	}
@@ -100,40 +116,50 @@ func (n *Node) catchUpBytes() int64 {
 	if n.diskLow.Load() {
 		return 0
 	}
-	trigger := max(defaultSnapshotBytes, n.config.SnapshotBytes, n.replica.growth.lastSnapshotSize())
-	return cmp.Or(n.catchUpLimit.Load(), catchUpFactor*trigger)
+	trigger := max(n.config.SnapshotBytes, n.replica.growth.lastSnapshotSize())
+	return cmp.Or(n.catchUpLimit.Load(), max(catchUpFactor*trigger, int64(n.replica.archiveBytes()), minCatchUpBytes))
 }
 
 type snapshot struct {
 	state  *fsm.Snapshot
 	growth *logGrowth
+	// checkpoint, if set, waits for the checkpoint of the archive that goes with the state.
+	checkpoint func() (dir string, err error)
 }
 
 // Persist returns the error from closing the sink. Raft closes it again, but a second Close reports nothing,
 // and the log would be compacted behind a snapshot that does not exist.
 func (s *snapshot) Persist(sink raft.SnapshotSink) error {
 	counted := &byteCounter{}
-	if err := s.state.Save(io.MultiWriter(sink, counted, &pacer{resumed: time.Now()})); err != nil {
+	if err := s.save(sink, io.MultiWriter(sink, counted, newPacer(1))); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
 	s.growth.setSnapshotSize(counted.bytes)
 	return sink.Close()
 }
 
-func (*snapshot) Release() {}
-
-// pacer makes whoever writes to it pause between bursts of work. Every node takes its snapshot at about the
-// same entry, so at full speed they would slow every quorum at once.
-type pacer struct {
-	resumed time.Time
+func (s *snapshot) save(sink raft.SnapshotSink, state io.Writer) error {
+	if s.checkpoint == nil {
+		return s.state.Save(state)
+	}
+	if err := s.state.SaveLive(state); err != nil {
+		return err
+	}
+	dir, err := s.checkpoint()
+	if err != nil {
+		return err
+	}
+	return raftstore.AddCheckpoint(sink, dir)
 }
 
-func (p *pacer) Write(data []byte) (int, error) {
-	if worked := time.Since(p.resumed); worked >= snapshotBurst {
-		time.Sleep(min(worked, maxSnapshotPause))
-		p.resumed = time.Now()
+// Release removes the checkpoint, unless Persist has moved it.
+func (s *snapshot) Release() {
+	s.state.Close()
+	if s.checkpoint != nil {
+		dir, _ := s.checkpoint()
+		// If this fails, the folder goes with the rest of the working folder.
+		_ = os.RemoveAll(dir)
 	}
-	return len(data), nil
 }
 
 type byteCounter struct {

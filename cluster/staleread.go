@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -23,7 +24,7 @@ func (n *Node) ReadStale(ctx context.Context, swarm string, request *fsm.Request
 	}
 }
 
-// serveStaleReads runs stale reads one at a time, so that Apply and the proposer never wait behind more than one for the
+// serveStaleReads runs stale reads and slow ones one at a time, so that Apply and the proposer never wait behind more than one for the
 // state's lock. After a costly read it pauses for as long as that took, which leaves the lock free half of the time.
 func (n *Node) serveStaleReads() {
 	for sleep.Until(n.ctx, n.staleReads.notify) {
@@ -46,6 +47,9 @@ func (n *Node) readBatch(calls []*call) {
 			continue
 		}
 		reply, result, took := n.readOwnState(c.Request, now)
+		if c.confirmed && reply.Size() == 0 {
+			reply.Err = cmp.Or(result.Err, noCoordinator())
+		}
 		cost += c.charge(result)
 		c.done(reply)
 		if result.Cost >= pauseAfterCost {

@@ -90,13 +90,15 @@ type panicking struct{}
 
 func (panicking) Helper() {}
 
+func (panicking) Cleanup(func()) {}
+
 func (panicking) Fatalf(format string, args ...any) {
 	panic(fmt.Sprintf(format, args...))
 }
 
 func largeWorld(t testing.TB) *world {
 	data, labels := large()
-	restored, err := RestoreTrusted(bytes.NewReader(data))
+	restored, err := RestoreTrusted(bytes.NewReader(data), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

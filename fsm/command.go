@@ -74,7 +74,7 @@ func (t *tx) execute(message request) (proto.Message, *api.Error) {
 	if err := t.checkReceiptRoom(); err != nil {
 		return nil, err
 	}
-	used := t.usage[t.swarm].state
+	used := t.usage[t.swarm]
 	response, err := t.runWithBudget(t.rules().budget(t), message)
 	if err == nil {
 		err = t.checkQuota(used)

@@ -15,7 +15,7 @@ import (
 func TestEventsAndStampsAreEncodedAsProtobufWould(t *testing.T) {
 	for _, ms := range []int64{0, -1500, 1000, 1_900_000_000_123} {
 		for _, e := range []*api.Event{{}, filled(t, &api.Event{})} {
-			tx := newMachine().beginAsCluster(defaultSwarm)
+			tx := newMachine(nil).beginAsCluster(defaultSwarm)
 			tx.root.WallMs = ms
 			tx.emit(e)
 			if got := slices.Collect(tx.events.All)[0].Data; !bytes.Equal(got, encode(e)) || !proto.Equal(e.Time, showTime(ms)) {

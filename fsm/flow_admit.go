@@ -122,7 +122,7 @@ func (m *machine) whyNeverStarts(queue name, cost uint64) string {
 }
 
 func (m *machine) isJobPaused(d *store.Delivery) bool {
-	return d.Job != "" && m.pausedJobs.Count(d.Swarm) > 0 && isPaused(m.jobByName[jobOf(d)])
+	return d.Job != "" && m.pausedJobs.Count(d.Swarm) > 0 && isPaused(m.job(jobOf(d)))
 }
 
 // mustStepAside reports whether something holds up a ready task that does not apply to all the tasks of its queue.

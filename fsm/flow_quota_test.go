@@ -9,8 +9,8 @@ import (
 
 // fillsQuota reports whether a step, which keeps about 1,000 bytes each time, is refused before it has kept
 // twice the quota.
-func fillsQuota(w *world, step func(i int) Result) bool {
-	w.must("operator SetLimits limits={stateBytes=20000 bodyBytes=200}")
+func fillsQuota(w *world, quota string, step func(i int) Result) bool {
+	w.must("operator SetLimits limits={" + quota + "=20000 bodyBytes=200}")
 	for i := range 40 {
 		if step(i).Err.GetReason() == api.ReasonQuotaExceeded {
 			return true
@@ -24,7 +24,7 @@ func TestRateWindowsThatOutliveTheirTasksCountAgainstTheQuota(t *testing.T) {
 	w.addAgents("", "a")
 	w.must("operator SetThrottle name=t rate=1 per=700h perKey=true")
 	w.must("operator SetQueue queue=q throttles=t")
-	full := fillsQuota(w, func(i int) Result {
+	full := fillsQuota(w, "stateBytes", func(i int) Result {
 		sent := w.try(fmt.Sprintf("a Send to=queue:q fairnessKey=k*%d", 1000-i))
 		if sent.Err == nil {
 			w.must("a Take queue=q -> $d=id $f=fence")
@@ -54,7 +54,8 @@ func TestWorkCanBeTakenUnderARateAtTheQuota(t *testing.T) {
 func TestTheSettingsOfJobsCountAgainstTheQuota(t *testing.T) {
 	w := newWorld(t)
 	w.addAgents("", "a")
-	if !fillsQuota(w, func(i int) Result { return w.try(fmt.Sprintf("a SetJob job=j*%d budget={tokens=1}", 1000-i)) }) {
+	// A job with no message counts as finished.
+	if !fillsQuota(w, "historyBytes", func(i int) Result { return w.try(fmt.Sprintf("a SetJob job=j*%d budget={tokens=1}", 1000-i)) }) {
 		t.Errorf("%d jobs fit in the quota", w.m.jobRecords.Len())
 	}
 }

@@ -19,13 +19,15 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/archive"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
 // ErrTooNew marks a log entry or a snapshot that only a later build can read.
 var ErrTooNew = errors.New("upgrade ruche")
 
-// Machine holds the replicated state. No two methods may run at the same time.
+// Machine holds the replicated state. No two methods may run at the same time. If its archive's disk fails, any
+// of them may panic with an [archive.Failure], after which the machine may only be closed.
 type Machine interface {
 	// Apply runs the batch that Raft stored at index, under term. An error means that this build cannot read the batch:
 	// nothing changed, and the replica must stop.
@@ -35,8 +37,13 @@ type Machine interface {
 	// ApplyAsFollower is Apply for a replica that has no caller to answer. Its results have no replies, and it reports no
 	// changed topics.
 	ApplyAsFollower(index, term uint64, batch *store.Batch) (Applied, error)
-	// Snapshot captures the state. Its time depends on the number of swarms, and not on their size.
+	// Snapshot captures the state. Its time depends on the number of swarms, and not on their size. The caller must close it.
 	Snapshot() *Snapshot
+	// FreezeArchive hands the disk all that it has yet to be given, so that its next checkpoint goes with a snapshot
+	// that is taken now.
+	FreezeArchive()
+	// Close gives up the machine's hold on its disk.
+	Close()
 	// ResetForNewCluster turns a backup's state into that of a new cluster. The old cluster may have issued later
 	// revisions, fences and epochs, so the new one starts above them. Using the wall clock puts a second restore of one
 	// backup above the first.
@@ -96,11 +103,12 @@ type Machine interface {
 	NamedStats(credential []byte) (all []NamedStats, accepted bool)
 }
 
-// New returns an empty machine, ready for a cluster's first batch.
+// New returns an empty machine, ready for a cluster's first batch. Its archive is on a disk, which must be empty, or in
+// memory if that is nil.
 //
 //go:noinline
-func New() Machine {
-	return newMachine()
+func New(disk archive.Disk) Machine {
+	return newMachine(disk)
 }
 
 // Result is the answer to one request: a reply, an error or a wait.

@@ -19,9 +19,13 @@ const (
 
 // Genesis returns a cluster's first batch, which belongs to epoch 1.
 func Genesis(clusterID, caHash string, operator []byte, first *store.Node) *store.Batch {
+	limits := defaultLimits()
+	if first.GetLevel() < 2 {
+		limits = level1Limits()
+	}
 	return &store.Batch{
 		Format: store.FormatAt(first.GetLevel()), Epoch: 1, Begin: first.GetId(), Committed: GenesisIndex,
-		Genesis: &store.Genesis{ClusterId: clusterID, CaHash: caHash, Operator: operator, Node: first, Limits: defaultLimits()},
+		Genesis: &store.Genesis{ClusterId: clusterID, CaHash: caHash, Operator: operator, Node: first, Limits: limits},
 	}
 }
 

@@ -122,10 +122,10 @@ func TestRetentionStartsAfreshAtARestore(t *testing.T) {
 	w.addAgents("", "a")
 	w.must("a Send to=queue:q job=j")
 	w.must("a Cancel job=j")
-	w.must("a Send to=queue:later delay=1000h")
+	w.must("a Send to=queue:later delay=2000h")
 	w.wall = w.wall.Add(year)
 	w.restoreAsNewCluster(w.m, w.wall)
-	w.advance(7*day - time.Second)
+	w.advance(30*day - time.Second)
 	w.must("a GetJob job=j")
 	if taken := w.must("a Take queue=later").(*api.TakeResponse).Deliveries; len(taken) != 1 {
 		t.Errorf("took %v", taken)

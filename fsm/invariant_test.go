@@ -164,10 +164,10 @@ func (o *model) checkCounters() {
 			workers[name{lease.Swarm, queue}]++
 		}
 	}
-	same := func(c *counter, recount *api.Counts) bool { return proto.Equal(c.show(), recount) }
-	o.require(maps.EqualFunc(o.m.queues.of, queues, same), "the queues' tallies are %v, not %v", o.m.queues.of, queues)
-	o.require(maps.EqualFunc(o.m.jobs.of, jobs, same), "the jobs' tallies are %v, not %v", o.m.jobs.of, jobs)
-	o.require(maps.EqualFunc(o.m.totals.of, totals, same), "the swarms' tallies are %v, not %v", o.m.totals.of, totals)
+	same := func(c counter, recount *api.Counts) bool { return proto.Equal(c.show(), recount) }
+	for cs, recounts := range map[*counters]map[name]*api.Counts{&o.m.queues: queues, &o.m.jobs: jobs, &o.m.totals: totals} {
+		o.require(maps.EqualFunc(allCounters(cs), recounts, same), "the counters are %v, not %v", allCounters(cs), recounts)
+	}
 	for queue, counts := range queues {
 		source := name{queue.swarm, typeQueue + queue.local}
 		supply, _ := o.m.WakeLimit(Topic{kind: topicWork, name: source})
@@ -175,7 +175,7 @@ func (o *model) checkCounters() {
 		heldUp := o.m.settingsOf[source] != nil || o.m.pausedJobs.Count(queue.swarm) > 0
 		o.require(uint64(supply+suspects) == counts.Ready || heldUp && uint64(supply+suspects) < counts.Ready,
 			"%v has %v and %d suspects, and would wake %d", queue, counts, suspects, supply)
-		o.require(o.m.queues.of[queue].workers == workers[queue], "%v has %d workers", queue, workers[queue])
+		o.require(o.m.queues.get(queue).workers == workers[queue], "%v has %d workers", queue, workers[queue])
 	}
 }
 
@@ -186,11 +186,11 @@ func (o *model) checkJobs() {
 	}
 	unfinished := map[name]bool{}
 	for _, d := range o.m.deliveries.All {
-		o.require(d.Job == "" || o.m.jobByName[jobOf(d)] != nil, "%v has outlived its job", d)
+		o.require(d.Job == "" || o.m.job(jobOf(d)) != nil, "%v has outlived its job", d)
 		unfinished[jobOf(d)] = unfinished[jobOf(d)] || !isFinished(d)
 	}
 	for serial, job := range o.m.jobRecords.All {
-		was, is := o.jobs[serial], o.m.jobs.of[nameOfJob(job)].show()
+		was, is := o.jobs[serial], o.m.jobs.get(nameOfJob(job)).show()
 		o.require(is.Total >= was.GetTotal() && is.Completed >= was.GetCompleted() && (is.Failed >= was.GetFailed() || o.requeued),
 			"job %s went from %v to %v", job.Name, was, is)
 		o.require(job.Finished == (!unfinished[nameOfJob(job)] && len(job.Submissions) == 0), "%v has %v", job, is)

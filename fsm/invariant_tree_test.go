@@ -61,9 +61,9 @@ func (o *model) checkLanes() {
 		if isInLine(d) && d.FairnessKey != "" {
 			heads[laneOf(d)] += countTrue(d.Turn != 0)
 		}
-		o.require(!d.Parked || isReady(d) && isPaused(o.m.jobByName[jobOf(d)]), "%v is parked for nothing", d)
+		o.require(!d.Parked || isReady(d) && isPaused(o.m.job(jobOf(d))), "%v is parked for nothing", d)
 		o.require(d.ThrottledBy == "" || isReady(d) && o.m.throttleOfKey(d) != nil, "%v is throttled for nothing", d)
-		o.require(d.Booking == nil || isReady(d) && !isPaused(o.m.jobByName[jobOf(d)]), "%v has booked room that it cannot use", d)
+		o.require(d.Booking == nil || isReady(d) && !isPaused(o.m.job(jobOf(d))), "%v has booked room that it cannot use", d)
 	}
 	for _, window := range o.m.windows.All {
 		per := o.m.throttleByName[name{window.Swarm, window.Throttle}].GetPerNs()
@@ -95,14 +95,14 @@ func (o *model) checkSpawned(before *machine) {
 	spawned := map[name]uint64{}
 	for id, message := range o.m.messages.All {
 		if before.messages.Get(id) == nil && (message.Parent != 0 || message.FollowUp) {
-			job := o.m.jobByName[jobOfMessage(message)]
+			job := o.m.job(jobOfMessage(message))
 			spawned[nameOfJob(job)] += uint64(message.Deliveries)
 			o.require(message.FollowUp || message.Depth <= cmp.Or(job.MaxDepth, defaultMaxDepth), "%v is too deep for %v", message, job)
 		}
 	}
 	for owner, count := range spawned {
-		job := o.m.jobByName[owner]
-		o.require(job.Spawned == before.jobByName[owner].GetSpawned()+count && job.Spawned <= cmp.Or(job.MaxTasks, defaultMaxTasks),
+		job := o.m.job(owner)
+		o.require(job.Spawned == before.job(owner).GetSpawned()+count && job.Spawned <= cmp.Or(job.MaxTasks, defaultMaxTasks),
 			"%v has just spawned %d", job, count)
 	}
 }
@@ -134,7 +134,7 @@ func (o *model) checkSchedules() {
 		old := o.schedules[serial]
 		o.require(s.Sent >= old.GetSent() && (s.Sent > old.GetSent()) == (s.LastMs > old.GetLastMs()), "%v became %v", old, s)
 		if s.Sent > old.GetSent() && !o.stepwise {
-			o.require(o.m.all.Count(name{s.Swarm, s.LastJob}) > 0, "%v sent nothing", s)
+			o.require(o.m.all.Has(name{s.Swarm, s.LastJob}), "%v sent nothing", s)
 			last := name{s.Swarm, old.GetLastJob()}
 			overlaps := o.m.inState[stateAccepted].Count(last) > 0 && last.local != s.LastJob
 			o.require(!overlaps || s.Overlap == api.Overlap_OVERLAP_ALLOW, "%v did not wait for %v", s, last)
@@ -190,11 +190,11 @@ func (o *model) checkStarts(before *machine, req request, reply proto.Message) {
 	for _, shown := range taken {
 		// A Take that names a task which its lease already holds starts nothing.
 		if d := o.m.deliveries.Get(shown.Id); d != nil && shown.Fence > before.root.Revision {
-			o.require(!before.jobByName[jobOf(d)].GetPaused(), "%v started in a paused job", d)
+			o.require(!before.job(jobOf(d)).GetPaused(), "%v started in a paused job", d)
 			o.require(!o.m.settingsOf[recipientOf(d)].GetPaused(), "%v started in a paused queue", d)
 			// An earlier step of a Commit can only add to the usage.
-			for _, budget := range before.jobByName[jobOf(d)].GetBudget() {
-				o.require(showAmounts(before.jobByName[jobOf(d)].Usage)[budget.Name] < budget.Amount, "%v started past its job's budget", d)
+			for _, budget := range before.job(jobOf(d)).GetBudget() {
+				o.require(showAmounts(before.job(jobOf(d)).Usage)[budget.Name] < budget.Amount, "%v started past its job's budget", d)
 			}
 			for _, throttle := range o.m.throttlesOf(recipientOf(d)) {
 				o.checkStartUnder(throttle, d, o.bookedBefore(before, throttle, d))
@@ -243,7 +243,7 @@ func (o *model) checkStartUnder(throttle *store.Throttle, d *store.Delivery, boo
 // checkSupply requires that a Take changes a task of any queue whose takers would be woken. Otherwise they would be
 // woken again for ever. The taker must be allowed to take from every queue.
 func (o *model) checkSupply(taker string) {
-	for queue := range o.m.queues.of {
+	for queue := range allCounters(&o.m.queues) {
 		supply, _ := o.m.WakeLimit(Topic{kind: topicWork, name: name{queue.swarm, typeQueue + queue.local}})
 		if supply == 0 {
 			continue

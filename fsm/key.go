@@ -103,7 +103,7 @@ func (t *tx) addWriteConflict(w write, kind api.ConflictKind) {
 	if w.discard {
 		return
 	}
-	winner := max(t.entry(w.key).GetRevision(), t.tombstoneOf[name{t.swarm, w.key}].GetRevision())
+	winner := max(t.entry(w.key).GetRevision(), t.tombstoneOf.Get(name{t.swarm, w.key}))
 	t.addConflict(&store.Conflict{
 		Kind: kind, Key: w.key, Parent: *w.parent, Proposed: w.value, Delete: w.delete, Winner: winner,
 	}, w.supersedes)
@@ -111,27 +111,32 @@ func (t *tx) addWriteConflict(w write, kind api.ConflictKind) {
 
 // applyWrite applies a write that has passed its checks, and returns the key and its new revision.
 func (t *tx) applyWrite(w write) *api.Entry {
+	replaced := t.entry(w.key)
 	if w.delete {
-		return t.deleteKey(w.key)
+		return t.deleteKey(w.key, replaced)
 	}
-	if tombstone := t.tombstoneOf[name{t.swarm, w.key}]; tombstone != nil {
-		t.tombstones.Remove(tombstone)
+	// Only a key that does not exist can have a tombstone.
+	if replaced == nil {
+		if tombstone := t.tombstones.Get(t.tombstoneOf.Get(name{t.swarm, w.key})); tombstone != nil {
+			t.tombstones.Remove(tombstone)
+		}
 	}
 	revision := t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_KEY_PUT, Key: w.key})
 	t.entries.Put(&store.Entry{
 		Swarm: t.swarm, Key: w.key, Value: w.value, Revision: revision, Author: t.actor, UpdatedMs: t.root.WallMs,
 	})
+	t.rules().recordWrite(t, w, revision, replaced)
 	return &api.Entry{Key: w.key, Revision: revision}
 }
 
-func (t *tx) deleteKey(key string) *api.Entry {
-	entry := t.entry(key)
+func (t *tx) deleteKey(key string, entry *store.Entry) *api.Entry {
 	if entry == nil {
 		return &api.Entry{Key: key}
 	}
 	revision := t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_KEY_DELETED, Key: key})
 	t.entries.Remove(entry)
 	t.tombstones.Put(&store.Tombstone{Revision: revision, Swarm: t.swarm, Key: key, FinishedNs: t.now()})
+	t.rules().recordWrite(t, write{key: key, delete: true}, revision, entry)
 	return &api.Entry{Key: key, Revision: revision}
 }
 
@@ -140,7 +145,12 @@ func (t *tx) get(req *api.GetRequest) (*api.GetResponse, *api.Error) {
 		return nil, err
 	}
 	entry := t.entry(req.Key)
-	if entry == nil {
+	switch {
+	case req.Revision > t.root.Revision:
+		return nil, refuse.Invalid("revision is %d, and the latest is %d", req.Revision, t.root.Revision)
+	case req.Revision != 0 && (entry == nil || entry.Revision > req.Revision):
+		return t.getEarlier(req.Key, req.Revision)
+	case entry == nil:
 		return nil, refuse.With(api.ReasonNotFound, "there is no key %s; put it with parent 0", refuse.Quote(req.Key))
 	}
 	return &api.GetResponse{Entry: showEntry(entry)}, nil

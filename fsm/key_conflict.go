@@ -28,7 +28,7 @@ func (t *tx) recordConflicts(refusal *api.Error) *api.Error {
 	if len(t.pendingConflicts) == 0 {
 		return refusal
 	}
-	used := t.usage[t.swarm].state
+	used := t.usage[t.swarm]
 	t.resultBytes = 0
 	var kept []*api.Conflict
 	for _, l := range t.pendingConflicts {
@@ -61,6 +61,7 @@ func (t *tx) saveConflict(c *store.Conflict) {
 	c.LeaseId, c.Epoch = t.meta.GetLeaseId(), t.root.Epoch
 	t.emitConflict(api.EventType_EVENT_TYPE_CONFLICT_RECORDED, c)
 	t.conflicts.Put(c)
+	t.endUploads(c.Attachments)
 }
 
 func (t *tx) hasTooManyConflicts() bool {
@@ -138,5 +139,6 @@ func showConflict(c *store.Conflict) *api.Conflict {
 		Id: c.Id, Kind: c.Kind, Key: c.Key, Author: c.Author, Parent: c.Parent, Winner: c.Winner,
 		LeaseId: c.LeaseId, Epoch: c.Epoch, Delete: c.Delete, DeliveryId: c.DeliveryId, Fence: c.Fence,
 		CreateTime: showTime(c.CreatedMs), Resolution: c.Resolution, Resolver: c.Resolver,
+		Attachments: showAttachments(c.Attachments, c.MessageId),
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/fsm/internal/table"
+	"github.com/ruchehq/ruche/internal/archive"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -63,9 +64,9 @@ func (t keyTable) OnChange(hook table.Hook[store.Entry]) {
 
 func (t keyTable) section() section {
 	return section{
-		view: func() view {
+		view: func(*archive.View) view {
 			rows := t.rows.Snapshot()
-			return view{records: func(yield func([]byte) bool) {
+			return view{live: func(yield func([]byte) bool) {
 				var buffer []byte
 				rows(func(tableKey, row string) bool {
 					buffer = table.AppendRecord(buffer[:0], decodeEntry(tableKey, row))

@@ -32,8 +32,9 @@ type ending struct {
 	outcome api.Outcome
 	// pauseNs is how long until the work is offered again.
 	pauseNs int64
-	// result replaces the cause as the work's result, if this ending makes the work dead.
-	result string
+	// result replaces the cause as the work's result, if this ending makes the work dead. The attachments go with it.
+	result      string
+	attachments []*store.Attachment
 }
 
 var leaseExpiry = ending{cause: "its lease expired", lost: true, crashed: true, imposed: true}

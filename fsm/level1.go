@@ -53,7 +53,10 @@ func newLevel1Rules() rules {
 		checkpointAuthor: func(*tx) string { return "" },
 		checkOutcome:     checkOutcomeAtLevel1,
 		isolate:          func(*tx, *store.Delivery) int { return 0 },
-		usedForQuota:     func(t *tx) int64 { return t.usage[t.swarm].state },
+		checkQuota:       (*tx).checkQuotaAtLevel1,
+		maxInlineBody:    table.NoLimit,
+		recordWrite:      func(*tx, write, uint64, *store.Entry) {},
+		watchWall:        func(*machine) {},
 		conflictNotKept:  func(_, full *api.Error) *api.Error { return full },
 	}
 }
@@ -73,6 +76,12 @@ var level2Fields = map[protoreflect.FullName]bool{
 	"ruche.v1.Resource.ignore_case":              true,
 	"ruche.v1.RevokeAgentRequest.remove":         true,
 	"ruche.v1.SetLimitsRequest.follow_cluster":   true,
+
+	"ruche.v1.FinishRequest.attachments":   true,
+	"ruche.v1.GetRequest.revision":         true,
+	"ruche.v1.Limits.history_bytes":        true,
+	"ruche.v1.SendRequest.attachments":     true,
+	"ruche.v1.VerifyReplicasRequest.index": true,
 
 	"ruche.v1.FinishRequest.usage":        true,
 	"ruche.v1.FinishRequest.wait_for":     true,
@@ -116,7 +125,9 @@ func checkOutcomeAtLevel1(req *api.FinishRequest) *api.Error {
 // leaveLevel1 takes the state to level 2. The calendar clock starts from the cluster clock, so every stored time stays true.
 func (t *tx) leaveLevel1() {
 	setRoot(t, &t.root.CalendarOriginNs, t.root.WallMs*int64(time.Millisecond)-t.root.ClockNs)
-	if len(t.jobs.of) > 0 {
+	setRoot(t, &t.root.UpgradeRevision, t.root.Revision)
+	setRoot(t, &t.root.Limits, upgradedLimits(t.root.Limits))
+	if t.jobs.nameAtOrAfter("", "") != "" {
 		t.postpone(&store.Cleanup{Kind: cleanupRecordJobs, Swarm: allSwarms})
 	}
 }
@@ -126,7 +137,7 @@ const allSwarms = "*"
 
 // recordNextJob creates the record of one job from level 1. If the job had finished, its retention period starts again.
 func (t *tx) recordNextJob(c *store.Cleanup) (done bool) {
-	joined := t.jobs.names.AtOrAfter(c.NextName)
+	joined := t.jobs.nameAtOrAfter("", c.NextName)
 	if joined == "" {
 		return true
 	}

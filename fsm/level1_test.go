@@ -41,7 +41,7 @@ func TestLevel1LogsReplayToTheSameState(t *testing.T) {
 			t.Fatal(err)
 		}
 		if entry.Index == 1 {
-			m, logs = newMachine(), logs+1
+			m, logs = newMachine(nil), logs+1
 		}
 		data, err := hex.DecodeString(entry.Batch)
 		if err != nil {

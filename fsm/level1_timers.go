@@ -85,7 +85,7 @@ func (m *machine) oldestFinishedDue() (*table.Item, int64) {
 }
 
 func (t *tx) makeRoomAtLevel1() {
-	for budget := sweepBudget; budget > 0 && t.isHalfFull(t.swarm); {
+	for budget := sweepBudget; budget > 0 && t.isHalfFullAtLevel1(t.swarm); {
 		oldest := t.level1.finishedIn.First(t.swarm)
 		if oldest.ID == 0 || int64(oldest.Rank)+t.root.Limits.MinRetentionNs > t.root.ClockNs {
 			return

@@ -8,6 +8,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm/internal/eventlog"
 	"github.com/ruchehq/ruche/fsm/internal/table"
+	"github.com/ruchehq/ruche/internal/archive"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -18,14 +19,19 @@ type machine struct {
 	root *store.Root
 	tables
 	indexes
-	usage     map[string]usage
-	eventLogs map[string]*eventlog.Log
-	retention retentionSchedule
+	archive *archive.Archive
+	usage   map[string]usage
+	// archivedUsage holds the part of each swarm's usage that is not live.
+	archivedUsage *table.Tally[string]
+	eventLogs     map[string]*eventlog.Log
+	retention     retentionSchedule
 	// reported sums the usage that each queue's tasks have reported, for metrics.
 	reported map[name][]*store.Amount
 	// level1 is nil from feature level 2 on.
 	level1 *level1Indexes
 	meter  table.Meter
+	// wantedSum is the sum of the archive that the machine's snapshot left out, if it left one out.
+	wantedSum uint64
 	// eventTime caches root.WallMs as a message, which saves an allocation for each event.
 	eventTime *timestamppb.Timestamp
 
@@ -38,14 +44,16 @@ type machine struct {
 	noReplies bool
 }
 
-func newMachine() *machine {
+func newMachine(disk archive.Disk) *machine {
 	m := &machine{
+		archive:   archive.New(disk, HashArchived),
 		root:      &store.Root{Limits: &store.Limits{}},
 		usage:     map[string]usage{},
 		eventLogs: map[string]*eventlog.Log{},
 		meter:     table.NewMeter(table.NoLimit),
 	}
 	m.initTables()
+	m.initArchive()
 	m.initIndexes()
 	m.initQuotas()
 	m.initReported()
@@ -79,6 +87,7 @@ func (m *machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Req
 		return m.reject(batch), nil
 	}
 	m.moveClocks(timeOf(batch))
+	m.rules().watchWall(m)
 	if batch.GetBegin() != "" {
 		m.rules().beginEpoch(m)
 	}
@@ -99,7 +108,7 @@ func (m *machine) Apply(index, term uint64, batch *store.Batch, prepared ...*Req
 		spent += m.meter.Used
 	}
 	m.dropLevel1Indexes()
-	m.packAbove(maxRecent)
+	m.tidy()
 	return Applied{Results: results, Changed: m.topics, Expiries: m.expiries, Cost: cost + spent}, nil
 }
 

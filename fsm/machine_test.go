@@ -62,7 +62,7 @@ func TestCommandsOfABatchStandAlone(t *testing.T) {
 // CLUSTER_CHANGED would make the client give up, and the node is only new.
 func TestEmptyReplicaDoesNotClaimAnotherCluster(t *testing.T) {
 	r, _ := newWorld(t).parse("a Get key=k stale=true clusterId=hive").prepare()
-	if err := newMachine().Read(r, Time{}, false).Err; err.GetReason() != api.ReasonNoCoordinator {
+	if err := newMachine(nil).Read(r, Time{}, false).Err; err.GetReason() != api.ReasonNoCoordinator {
 		t.Errorf("got %v, want NO_COORDINATOR", err)
 	}
 }
@@ -145,7 +145,7 @@ func TestFinishedWorkNeedsNoEntryUntilItsRetentionEnds(t *testing.T) {
 	w.addAgents("", "a")
 	w.must("a Send to=a -> $d=id")
 	w.must("a Mark deliveryIds=$d state=acknowledged")
-	if onClusterClock, onCalendar := w.m.Due(Time{Elapsed: day}); onClusterClock != Never || onCalendar != 6*day {
+	if onClusterClock, onCalendar := w.m.Due(Time{Elapsed: day}); onClusterClock != Never || onCalendar != 29*day {
 		t.Errorf("the next timers are due in %v and %v", onClusterClock, onCalendar)
 	}
 }

@@ -102,23 +102,9 @@ func (t *tx) getMessage(req *api.GetMessageRequest) (*api.GetMessageResponse, *a
 	if err != nil {
 		return nil, err
 	}
-	response := &api.GetMessageResponse{Message: &api.Message{
-		Id: message.Id, Sender: message.Sender, SenderInstance: message.SenderInstance, To: message.To,
-		Subject: message.Subject, Body: message.Body, ContentType: message.ContentType,
-		Work: message.Work, MaxAttempts: message.MaxAttempts, CreateTime: showTime(message.CreatedMs),
-		Priority: t.deliveries.Get(message.Id + 1).Priority, After: message.After, BlockedBy: t.blockersOf(message.Id),
-		Job: message.Job, Step: message.Step, CorrelationId: message.CorrelationId,
-		JobSender: message.JobSender, ParentId: message.Parent, Depth: message.Depth, Headers: showHeaders(message.Headers),
-		FairnessKey: t.deliveries.Get(message.Id + 1).FairnessKey, Cost: message.Cost,
-	}}
-	if message.AfterEnded {
-		response.Message.AfterPolicy = api.AfterPolicy_AFTER_POLICY_ENDED
-	}
-	page := t.page(req.Limit)
+	response, page := &api.GetMessageResponse{Message: t.showMessage(message)}, t.page(req.Limit)
 	t.eachDelivery(message, from, func(d *store.Delivery) bool {
-		shown := t.showDelivery(d)
-		shown.Result, shown.History, shown.Checkpoint, shown.Note = d.Result, showHistory(d), d.Checkpoint, d.Note
-		shown.CheckpointAuthor, shown.Usage = d.CheckpointAuthor, showAmounts(d.Usage)
+		shown := t.showInFull(d)
 		size := proto.Size(shown)
 		if len(response.Deliveries) == 0 {
 			size += proto.Size(response.Message)

@@ -117,6 +117,7 @@ func (t *tx) setState(d *store.Delivery, state api.DeliveryState) {
 // offerAgain starts the next attempt of a copied delivery.
 func (t *tx) offerAgain(d *store.Delivery, cause string) {
 	d.Attempt++
+	d.Attachments = nil
 	d.Fence, d.LeaseId, d.Implied, d.DeadlineNs, d.Note, d.ProgressMs, d.Result = 0, 0, 0, 0, "", 0, ""
 	t.offer(d, cause)
 }
@@ -152,7 +153,7 @@ func (t *tx) endDelivery(d *store.Delivery, state api.DeliveryState, cause strin
 	if d.State == stateAccepted {
 		t.closeAttempt(next, ending{cause: cause, imposed: state != stateDeclined})
 	}
-	next.Result, next.Suspended = cause, false
+	next.Result, next.Suspended, next.Attachments = cause, false, nil
 	t.setState(next, state)
 	t.saveDelivery(next, cause)
 	t.afterRelease(d.LeaseId)
@@ -186,7 +187,7 @@ func (t *tx) saveDelivery(d *store.Delivery, cause string) {
 	t.wake(Topic{kind: topicRecord, id: d.Id})
 }
 
-// followChange updates what depends on a delivery's state: throttles, waits, children and memos. It uses no revision.
+// followChange updates what depends on a delivery's state: throttles, waits, children, memos and attachments. It uses no revision.
 func (t *tx) followChange(old, d *store.Delivery) {
 	if old.GetState() == stateAccepted && d.State != stateAccepted {
 		t.freeSlot(old)
@@ -202,6 +203,9 @@ func (t *tx) followChange(old, d *store.Delivery) {
 		// If the rest of the job is behind dead work, it has now settled.
 		t.wake(Topic{kind: topicJob, name: jobOf(d)})
 	}
+	if len(d.Attachments) == 0 {
+		t.releaseAttachments(old.GetAttachments())
+	}
 	if hasEnded(d) {
 		t.queueRelease(d.MessageId)
 	}
@@ -209,7 +213,7 @@ func (t *tx) followChange(old, d *store.Delivery) {
 	case stateCancelled:
 		t.cancelChildren(d.Id)
 	case stateCompleted:
-		t.dropMemos(d.Id)
+		t.dropMemos(d)
 	}
 }
 

@@ -94,7 +94,7 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 	}
 	if req.Step != "" {
 		message.Content = contentOfStep(req)
-		if first := t.stepOf[stepName(message, req.Step)]; first != 0 {
+		if first := t.stepOf.Get(stepName(message, req.Step)); first != 0 {
 			return t.sendAgain(t.messages.Get(first), message.Content)
 		}
 	}
@@ -106,6 +106,10 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 	if err != nil {
 		return nil, err
 	}
+	message.Attachments, err = t.checkAttachments(req.Attachments)
+	if err != nil {
+		return nil, err
+	}
 	t.addsData = true
 	message.To, message.Deliveries, message.Unfinished = to, uint32(len(recipients)), uint32(len(recipients))
 	if origin != nil {
@@ -114,7 +118,9 @@ func (t *tx) send(req *api.SendRequest) (*api.SendResponse, *api.Error) {
 		}
 	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_MESSAGE_SENT, Sender: t.actor, MessageId: message.Id})
+	t.storeBody(message)
 	t.messages.Put(message)
+	t.endUploads(message.Attachments)
 
 	response := &api.SendResponse{MessageId: message.Id}
 	for _, recipient := range recipients {

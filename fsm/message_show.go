@@ -16,7 +16,7 @@ func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
 	shown := &api.Delivery{
 		Id: d.Id, MessageId: d.MessageId, Sender: t.messages.Get(d.MessageId).Sender, Recipient: d.Recipient,
 		Sequence: d.Sequence, State: shownState(d), Attempt: d.Attempt, Work: d.Work, Fence: d.Fence, LeaseId: d.LeaseId,
-		ProgressTime: showTime(d.ProgressMs), MaxConcurrency: d.MaxConcurrency, ParentId: d.Parent,
+		ProgressTime: showTime(d.ProgressMs), MaxConcurrency: d.MaxConcurrency, ParentId: d.Parent, OutputBytes: d.OutputBytes,
 	}
 	if d.Fence != 0 {
 		shown.Holder = d.Holder
@@ -63,13 +63,40 @@ func (t *tx) showSummary(d *store.Delivery) *api.Delivery {
 	return shown
 }
 
+// showInFull returns a delivery with its result, its checkpoint and its history.
+func (t *tx) showInFull(d *store.Delivery) *api.Delivery {
+	shown := t.showDelivery(d)
+	shown.Result, shown.History, shown.Checkpoint, shown.Note = d.Result, showHistory(d), d.Checkpoint, d.Note
+	shown.CheckpointAuthor, shown.Usage = d.CheckpointAuthor, showAmounts(d.Usage)
+	shown.ResultAttachments = showAttachments(d.Attachments, d.MessageId)
+	return shown
+}
+
+func (t *tx) showMessage(message *store.Message) *api.Message {
+	first := t.deliveries.Get(message.Id + 1)
+	shown := &api.Message{
+		Id: message.Id, Sender: message.Sender, SenderInstance: message.SenderInstance, To: message.To,
+		Subject: message.Subject, Body: t.bodyOf(message), ContentType: message.ContentType,
+		Work: message.Work, MaxAttempts: message.MaxAttempts, CreateTime: showTime(message.CreatedMs),
+		Priority: first.Priority, After: message.After, BlockedBy: t.blockersOf(message.Id),
+		Job: message.Job, Step: message.Step, CorrelationId: message.CorrelationId,
+		JobSender: message.JobSender, ParentId: message.Parent, Depth: message.Depth, Headers: showHeaders(message.Headers),
+		FairnessKey: first.FairnessKey, Cost: message.Cost, Attachments: showAttachments(message.Attachments, message.Id),
+	}
+	if message.AfterEnded {
+		shown.AfterPolicy = api.AfterPolicy_AFTER_POLICY_ENDED
+	}
+	return shown
+}
+
 // addBodies fills in what showDelivery left out, unless retention has dropped the records.
 func (t *tx) addBodies(deliveries []*api.Delivery) {
 	for _, d := range deliveries {
 		message := t.messages.Get(d.MessageId)
-		d.Subject, d.Body, d.Job, d.Step = message.GetSubject(), message.GetBody(), message.GetJob(), message.GetStep()
+		d.Subject, d.Body, d.Job, d.Step = message.GetSubject(), t.bodyOf(message), message.GetJob(), message.GetStep()
 		d.ContentType, d.SenderInstance, d.CorrelationId = message.GetContentType(), message.GetSenderInstance(), message.GetCorrelationId()
 		d.JobSender, d.Headers = message.GetJobSender(), showHeaders(message.GetHeaders())
+		d.Attachments = showAttachments(message.GetAttachments(), d.MessageId)
 		stored := t.deliveries.Get(d.Id)
 		d.Checkpoint, d.FairnessKey, d.Usage = stored.GetCheckpoint(), stored.GetFairnessKey(), showAmounts(stored.GetUsage())
 	}
@@ -80,7 +107,8 @@ func (t *tx) addBodies(deliveries []*api.Delivery) {
 func (t *tx) fullSize(d *store.Delivery) int64 {
 	m := t.messages.Get(d.MessageId)
 	return sizeOf(d.Recipient, d.Holder, d.Checkpoint, m.Sender, m.Subject, m.Body, m.ContentType, m.SenderInstance, m.Job, m.Step,
-		m.JobSender, d.FairnessKey) + headerBytes(m.Headers) + recordBytes*int64(len(d.Usage))
+		m.JobSender, d.FairnessKey) + headerBytes(m.Headers) + recordBytes*int64(len(d.Usage)) +
+		int64(m.BodyBytes) + attachmentBytes(m.Attachments)
 }
 
 func showHistory(d *store.Delivery) (history []*api.Attempt) {

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -125,7 +126,7 @@ func (o *model) checkUnchanged(before *machine, swarm string, result Result) {
 
 func stateOf(m *machine, keptConflicts bool) (records []string) {
 	m = new(*m)
-	empty := newMachine()
+	empty := newMachine(nil)
 	for _, lease := range m.leases.Values() {
 		lease = proto.CloneOf(lease)
 		lease.Queues = nil
@@ -140,10 +141,12 @@ func stateOf(m *machine, keptConflicts bool) (records []string) {
 	m.root, m.leases, m.clients, m.calls = &store.Root{}, empty.leases, empty.clients, empty.calls
 	m.losses, m.waiters = empty.losses, empty.waiters
 	if keptConflicts {
-		m.conflicts, m.receipts, m.eventLogs = empty.conflicts, empty.receipts, nil
+		// These have no part in the archive, unlike those of an empty machine.
+		m.conflicts, m.receipts = table.New(nil, nil, (*store.Conflict).GetId), table.New(nil, nil, (*store.Receipt).GetSerial)
+		m.eventLogs = nil
 	}
-	for _, view := range m.Snapshot().views {
-		for record := range view.records {
+	for _, section := range m.Snapshot().sections(true, false) {
+		for record := range section {
 			records = append(records, string(record))
 		}
 	}

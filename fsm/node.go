@@ -160,8 +160,8 @@ func (t *tx) transferCoordinator(req *api.TransferCoordinatorRequest) (*api.Tran
 	return &api.TransferCoordinatorResponse{Node: showNode(node)}, nil
 }
 
-func (*tx) verifyReplicas(*api.VerifyReplicasRequest) (*api.VerifyReplicasResponse, *api.Error) {
-	return &api.VerifyReplicasResponse{}, nil
+func (*tx) verifyReplicas(req *api.VerifyReplicasRequest) (*api.VerifyReplicasResponse, *api.Error) {
+	return &api.VerifyReplicasResponse{Index: req.Index}, nil
 }
 
 func (t *tx) backup(*api.BackupRequest) (*api.BackupResponse, *api.Error) {

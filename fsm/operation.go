@@ -60,6 +60,14 @@ func allOperations() []*operation {
 		read((*tx).listChildren, spec{level: 2}),
 		read((*tx).listMemos, spec{level: 2}),
 
+		read((*tx).searchMessages, spec{level: 2, slow: true}),
+		read((*tx).searchWrites, spec{level: 2, action: actionRead, slow: true}),
+		command((*tx).appendOutput, spec{level: 2, caller: agentOnly}),
+		read((*tx).readOutput, spec{level: 2}),
+		command((*tx).uploadAttachment, spec{level: 2}),
+		command((*tx).cancelUpload, spec{level: 2}),
+		read((*tx).readAttachment, spec{level: 2, slow: true}),
+
 		command((*tx).setQueue, spec{level: 2, action: actionReview}),
 		command((*tx).setThrottle, spec{level: 2, action: actionReview}),
 		command((*tx).removeThrottle, spec{level: 2, action: actionReview}),
@@ -150,6 +158,8 @@ type spec struct {
 	recordsConflicts bool
 	// console allows a sign-in to call a command, or a read that is only for operators. Other reads are always allowed.
 	console bool
+	// slow marks a read that goes through much of the archive. It never waits for a change.
+	slow bool
 	// budget replaces requestBudget, and ifTooLarge the usual advice for a request that is over it.
 	budget     int
 	ifTooLarge string

@@ -22,6 +22,7 @@ const maxBursts, stepsInBurst = 12, 25
 var fleetOperations = []string{
 	"Preempt", "Purge", "CloseJob", "OpenLease", "Send", "Take", "Finish", "Progress",
 	"Decline", "Cancel", "Requeue", "GetJob", "ListResults", "Claim", "Release", "Commit",
+	"UploadAttachment", "AppendOutput", "SearchMessages",
 }
 
 // TestProperties runs the first few of the histories that TestSystemProperties runs. To search further:
@@ -46,7 +47,8 @@ func defaultFlag(t *testing.T, name, value string) {
 	t.Cleanup(func() { _ = f.Value.Set(f.DefValue) })
 }
 
-// runHistories checks random histories against the model, and against a twin that is restored at random steps.
+// runHistories checks random histories against the model, and against a twin whose archive goes to a disk, and
+// which is restored or restarted, at random steps.
 // It returns how often each operation succeeded.
 func runHistories(t *testing.T) map[string]int {
 	defaultFlag(t, "rapid.seed", "1")
@@ -85,6 +87,7 @@ func runHistories(t *testing.T) map[string]int {
 		}
 		h.model = newModel(h.world)
 		h.model.stepwise = h.stepwise
+		h.putTwinOnDisk()
 		h.renewTwin()
 		// rapid favours small numbers and short lists, which would leave most histories
 		// shallow. So it draws a seed and a length, and shrinks a failure by its length.
@@ -112,7 +115,7 @@ type history struct {
 func (h *history) step(pick func(n int) int) {
 	switch n := pick(100); {
 	case n < 7:
-		duration := []time.Duration{time.Second, 2 * time.Second, 6 * time.Second, 11 * time.Minute, 200 * time.Hour}[pick(5)]
+		duration := []time.Duration{time.Second, 2 * time.Second, 6 * time.Second, 11 * time.Minute, 200 * time.Hour, 750 * time.Hour}[pick(6)]
 		h.log.Logf("advance %v", duration)
 		h.advance(duration)
 	case n < 9 && h.m.root.Level == 1:
@@ -121,9 +124,12 @@ func (h *history) step(pick func(n int) int) {
 	case n < 9:
 		h.log.Logf("epoch")
 		h.beginEpoch("n1")
-	case n < 14:
-		h.log.Logf("restore the twin")
+	case n < 11:
+		h.log.Logf("restore the twin from a backup")
 		h.renewTwin()
+	case n < 14:
+		h.log.Logf("restart the twin")
+		h.restartTwin()
 	case n < 28 && len(h.sent) > 0:
 		again := h.sent[len(h.sent)-1-pick(1+pick(len(h.sent)))]
 		again.final = pick(2) == 0
@@ -136,6 +142,10 @@ func (h *history) step(pick func(n int) int) {
 		h.call(attempt{caller: caller, operation: op.name, payload: encode(message.Interface())})
 	default:
 		h.call(h.likely(pick))
+	}
+	if pick(8) == 0 {
+		h.log.Logf("move the twin's archive to its disk")
+		h.flushTwin()
 	}
 	h.check(pick)
 }

@@ -23,11 +23,13 @@ type recipe struct {
 const (
 	someAgent  = "(a|b|c)"
 	someText   = "(x|y|x*150)"
+	someFile   = "{name=f digest=(%x|%x|%xy) (|messageId=$message)}"
+	someFiles  = "(||||attachments=" + someFile + ")"
 	someGrant  = "action=(review|write|take|claim) pattern=(*|key:k1|agent:a|path:s)"
 	someLease  = "(|leaseId=$lease)"
 	someJob    = "job=(j|j|k)"
 	someStep   = "(s|t|u|v)"
-	sendFields = "to=(a|b|c|group:team|[a b]|d|queue:q|queue:q|queue:q|[queue:r a]) body=" + someText +
+	sendFields = "to=(a|b|c|group:team|[a b]|d|queue:q|queue:q|queue:q|[queue:r a]) body=(" + someText + "|z*1100) " + someFiles +
 		" (|work=true|work=true maxAttempts=1|work=true maxAttempts=(1|2) priority=(1|-1) (|attemptTimeout=2s) (|backoff=0s))" +
 		" (||||delay=2s|expiresIn=(3s|1m)) (|||||||proposeKey=k1) (||after=$message|after=[$message $other])" +
 		" (|" + someJob + "|" + someJob + " step=" + someStep + " (||afterSteps=" + someStep + "))"
@@ -37,8 +39,8 @@ const (
 	scheduleFields = "name=(s|s|t) cron=(@daily|@hourly) send={to=(queue:q|b) work=true} (|overlap=allow)"
 	takeFields     = "(|queue=q|queue=q|queue=r|queues=[r q]|deliveryId=$delivery) (|limit=2) (|ttl=2s)"
 	endFields      = "deliveryId=$work fence=$fence " +
-		"outcome=(completed result=x|completed|completed|failed|handed_back|retry|retry result=x retryAfter=0s|" +
-		"handed_back retryAfter=2s|dead result=x|suspended waitTimeout=2s) " + someUsage
+		"outcome=(completed result=x|completed result=x attachments=" + someFile + "|completed|completed|failed|handed_back|retry|" +
+		"retry result=x retryAfter=0s|handed_back retryAfter=2s|dead result=x|suspended waitTimeout=2s) " + someUsage
 	progressFields = "deliveryId=$work fence=$fence (|checkpoint=" + someText + ") (|note=n) (|memo={name=(m|n) value=(x|x|y)}) " + someUsage
 	someResource   = "(name:n|name:m|path:s|path:s/*.go|path:s/a.go|path:s/a*|path:s/t/b.md|path:**/*.md|path:t|path:?/b.md)"
 	pathOptions    = "resource=(path:t|path:S/A.go|path:s/Makefile) (|file=true) (|ignoreCase=true)"
@@ -82,8 +84,17 @@ var recipes = map[string]recipe{
 	"Cancel":   {3, "(deliveryId=$delivery|messageId=$message|messageId=$message|" + someJob + "|queue=r)"},
 	"Requeue":  {6, "(deliveryId=$delivery|messageId=$message|" + someJob + "|queue=q) (||states=[cancelled expired failed])"},
 	"Preempt":  {6, "deliveryId=$work (|fence=$fence)"},
-	"Purge":    {2, "(" + someJob + "|queue=q)"},
+	"Purge":    {2, "(" + someJob + "|queue=q|key=k1)"},
 	"CloseJob": {1, someJob},
+
+	"SearchMessages": {3, "(|agent=" + someAgent + " (|otherAgent=b)) (|job=j|queue=q) (||state=completed|state=dead) (||text=X) (|limit=1)"},
+	"SearchWrites":   {2, "(|agent=a) (|key=k1|keyPrefix=k) (||text=x) (|limit=1)"},
+	"AppendOutput":   {5, "deliveryId=$work fence=$fence text=(x|é|xyz) (|attemptOffset=(0|1))"},
+	"ReadOutput":     {3, "deliveryId=$work (|offset=1) (|wait=1s)"},
+
+	"UploadAttachment": {8, "(data=x last=true|data=x last=true|data=x|uploadId=$upload offset=1 data=y last=true)"},
+	"CancelUpload":     {3, "uploadId=$upload"},
+	"ReadAttachment":   {3, "messageId=$carrier digest=(%x|%x|%xy) (|offset=1)"},
 
 	"GetJob":      {2, someJob + " (|wait=1s)"},
 	"ListJobs":    {1, "(|limit=1|paused=true)"},
@@ -110,7 +121,7 @@ var recipes = map[string]recipe{
 	"Release":    {4, "fence=$claim"},
 	"ListClaims": {1, "(|agent=a|resource=" + someResource + ")"},
 
-	"Get":             {2, "key=(k1|k2)"},
+	"Get":             {2, "key=(k1|k2) (|revision=($message|$now-2))"},
 	"ListKeys":        {1, "(|values=true|limit=1)"},
 	"Put":             {8, "(" + writeK1 + "|" + writeK2 + ") (||||discardOnConflict=true) value=" + someText},
 	"Delete":          {3, "(" + writeK1 + "|" + writeK2 + ")"},
@@ -159,8 +170,8 @@ var recipes = map[string]recipe{
 	"SetOperator":         {1, "tokenHash=(#operator|#a)"},
 }
 
-const someLimit = "(stateBytes=6000 bodyBytes=200|stateBytes=100000|receiptBytes=600|eventBytes=500|callBytes=1500|" +
-	"openConflicts=1|recipients=1|retention=3s|minRetention=0s|receiptRetention=5s)"
+const someLimit = "(stateBytes=6000 bodyBytes=200|stateBytes=100000|historyBytes=6000 bodyBytes=200|" +
+	"receiptBytes=600|eventBytes=500|callBytes=1500|openConflicts=1|recipients=1|retention=3s|minRetention=0s|receiptRetention=5s)"
 
 var choicePattern = regexp.MustCompile(`\([^()]*\)`)
 
@@ -211,7 +222,14 @@ func (w *world) aim(caller string, pick func(n int) int) {
 			claims = append(claims, fence)
 		}
 	}
+	var carriers []uint64
+	for id, message := range w.m.messages.All {
+		if len(message.Attachments) > 0 {
+			carriers = append(carriers, id)
+		}
+	}
 	w.labels = labels{
+		"$upload": oneOf(w.m.uploadsOf.IDs(self)), "$carrier": oneOf(carriers),
 		"$last": slices.Max(append(w.m.messages.Keys(), 1)), "$plan": w.m.unplanned.First(noOwner{}).Rank,
 		"$soon":   uint64(w.wall.UnixMilli() + 2000),
 		"$ticket": oneOf(w.m.waiters.Keys()),
@@ -323,6 +341,8 @@ func wildValue(field protoreflect.FieldDescriptor, empty protoreflect.Value, rev
 			fillRandomly(empty.Message(), revision, pick)
 		}
 		return empty
+	case protoreflect.BytesKind:
+		return protoreflect.ValueOf([]byte(wildTexts[pick(len(wildTexts))]))
 	default:
 		panic(fmt.Sprintf("no wild value for %s", field.FullName()))
 	}

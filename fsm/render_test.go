@@ -146,7 +146,12 @@ func (w *world) renderFields(m protoreflect.Message, picked []string, show func(
 
 func (w *world) renderValue(field protoreflect.FieldDescriptor, value protoreflect.Value, picked []string) string {
 	text := value.String()
+	if field.Kind() == protoreflect.BytesKind {
+		text = string(value.Bytes())
+	}
 	switch {
+	case w.digests[text] != "":
+		return w.digests[text]
 	case field.IsMap():
 		var entries []string
 		for key, entry := range value.Map().Range {

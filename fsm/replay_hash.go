@@ -110,6 +110,9 @@ func (w *hasher) value(field protoreflect.FieldDescriptor, value protoreflect.Va
 	switch field.Kind() {
 	case protoreflect.StringKind:
 		w.text(value.String())
+	case protoreflect.BytesKind:
+		w.number(uint64(len(value.Bytes())))
+		w.form = append(w.form, value.Bytes()...)
 	case protoreflect.Uint32Kind, protoreflect.Uint64Kind:
 		w.number(value.Uint())
 	case protoreflect.Int32Kind, protoreflect.Int64Kind:

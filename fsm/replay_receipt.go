@@ -13,8 +13,12 @@ import (
 // Replay by idempotency key: a command that changed the state leaves a receipt with its outcome, so that a retry gets
 // the same answer. Receipts are kept for a fixed time, and are never dropped early.
 
-// receiptName is a hash of the swarm, the caller and the key, so that millions take little memory and hold no pointers.
+// receiptName is a hash of the swarm, the caller and the key, so that its index entry is small.
 type receiptName [16]byte
+
+func (n receiptName) text() string {
+	return string(n[:])
+}
 
 func nameReceipt(swarm, caller, key string) receiptName {
 	text := make([]byte, 0, 128)
@@ -29,10 +33,7 @@ func (t *tx) receipt(key string) *store.Receipt {
 	if key == "" {
 		return nil
 	}
-	if serial, found := t.receiptOf[nameReceipt(t.swarm, t.actor, key)]; found {
-		return t.receipts.Get(serial)
-	}
-	return nil
+	return t.receipts.Get(t.receiptOf.Get(nameReceipt(t.swarm, t.actor, key)))
 }
 
 func (t *tx) checkReceiptRoom() *api.Error {

@@ -27,6 +27,8 @@ type Request struct {
 	Stale bool
 	// Renewal is set on a lease renewal, which must get through under overload.
 	Renewal bool
+	// Slow is set on a read that must not run where it would hold up commands.
+	Slow bool
 
 	credential []byte
 	// message never changes: the coordinator applies it again after a wait, and followers decode their own.
@@ -56,7 +58,7 @@ func Prepare(operation string, credential, payload []byte) (*Request, *api.Error
 		return nil, refusal
 	}
 	r := &Request{
-		Operation: op.name, Bytes: len(payload), Renewal: op.renewal, Stale: op.caller == anyone,
+		Operation: op.name, Bytes: len(payload), Renewal: op.renewal, Stale: op.caller == anyone, Slow: op.slow,
 		credential: credential, message: message, needs: needs,
 	}
 	if m, ok := message.(interface{ GetStale() bool }); ok {

@@ -34,8 +34,10 @@ type rules struct {
 	checkOutcome func(*api.FinishRequest) *api.Error
 	isolate      func(*tx, *store.Delivery) int
 
-	// usedForQuota returns the usage that checkQuota compares with the limit.
-	usedForQuota func(*tx) int64
+	checkQuota    func(t *tx, before usage) *api.Error
+	maxInlineBody int
+	recordWrite   func(t *tx, w write, revision uint64, replaced *store.Entry)
+	watchWall     func(*machine)
 	// conflictNotKept returns the refusal for a conflicting write when there is no room to store the conflict.
 	conflictNotKept func(lost, full *api.Error) *api.Error
 }
@@ -62,7 +64,10 @@ func init() {
 		checkpointAuthor: func(t *tx) string { return t.actor },
 		checkOutcome:     checkOutcome,
 		isolate:          (*tx).isolate,
-		usedForQuota:     (*tx).usedWithoutResults,
+		checkQuota:       (*tx).checkQuotas,
+		maxInlineBody:    maxInlineBody,
+		recordWrite:      (*tx).recordWrite,
+		watchWall:        (*machine).watchWall,
 		conflictNotKept:  conflictNotKept,
 	}
 	level1Rules = newLevel1Rules()

@@ -124,8 +124,9 @@ func (t *tx) wantedSchedule(req *api.SetScheduleRequest) (*store.Schedule, *api.
 	case req.Cron == "" || len(send.GetTo()) == 0:
 		return nil, refuse.Invalid("a schedule needs a cron expression, and a send with a recipient")
 	case len(send.After)+len(send.AfterSteps) > 0 || send.ParentFence != 0 || send.ExpireTime != nil || send.RunTime != nil ||
-		send.ProposeKey != "" || send.Meta != nil:
-		return nil, refuse.Invalid("a schedule's send cannot have after, afterSteps, parentFence, expireTime, runTime, proposeKey or meta")
+		send.ProposeKey != "" || len(send.Attachments) > 0 || send.Meta != nil:
+		return nil, refuse.Invalid(
+			"a schedule's send cannot have after, afterSteps, parentFence, expireTime, runTime, proposeKey, attachments or meta")
 	}
 	s := proto.CloneOf(t.scheduleByName[name{t.swarm, local}])
 	if s == nil {

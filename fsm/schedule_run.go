@@ -84,10 +84,10 @@ func (t *tx) sendOccurrence(s *store.Schedule, send *api.SendRequest) (problem s
 		return problemRevoked
 	case t.isTokenHeld(t.agent.GetRestored()):
 		return "its owner's token is held after a restore; an operator admits it with: ruche admin admit-tokens"
-	case s.Overlap != api.Overlap_OVERLAP_ALLOW && t.jobs.of[last] != nil && !t.showJob(last).Settled:
+	case s.Overlap != api.Overlap_OVERLAP_ALLOW && t.jobs.has(last) && !t.showJob(last).Settled:
 		return problemOverlap
 	}
-	used, reason := t.usage[t.swarm].state, api.ReasonTooLarge
+	used, reason := t.usage[t.swarm], api.ReasonTooLarge
 	t.meter.WithBudget(requestBudget, func() {
 		_, err := t.send(send)
 		reason = cmp.Or(err, t.checkQuota(used)).GetReason()

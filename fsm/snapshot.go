@@ -1,84 +1,150 @@
 package fsm
 
 import (
+	"cmp"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/fsm/internal/snapfile"
+	"github.com/ruchehq/ruche/internal/archive"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// Snapshot is the state at one moment. It can be saved while the machine applies more entries. A backup is a saved snapshot.
+// Snapshot is the state at one moment. It can be saved while the machine applies more entries.
+//
+// Saved whole, it is a backup. From feature level 2 on, a node saves only its live part, beside a checkpoint of its archive.
 type Snapshot struct {
-	format uint32
-	views  []view
+	format  uint32
+	views   []view
+	archive *archive.View
+	sum     uint64
 }
 
 func (m *machine) Snapshot() *Snapshot {
-	s := &Snapshot{format: store.FormatAt(m.root.Level)}
+	m.saveTallies()
+	s := &Snapshot{format: store.FormatAt(m.root.Level), archive: m.archive.View(), sum: m.archive.Totals().Sum}
 	for _, section := range m.sections() {
-		s.views = append(s.views, section.view())
+		s.views = append(s.views, section.view(s.archive))
 	}
 	return s
 }
 
-// sections returns the records to save, or the records to hash for the digest.
-func (s *Snapshot) sections(forDigest bool) (sections []snapfile.Section) {
+// Close lets the archive's disk free what only this snapshot still needs.
+func (s *Snapshot) Close() {
+	s.archive.Close()
+}
+
+// CanLeaveOutArchive reports whether SaveLive may be used. At feature level 1, the first release must be able to read
+// a node's snapshots.
+func (s *Snapshot) CanLeaveOutArchive() bool {
+	return s.format > 1
+}
+
+// sections returns all the records, or only the live ones and the archive's sum. For a digest, it leaves out what
+// may differ between replicas.
+func (s *Snapshot) sections(whole, forDigest bool) (sections []snapfile.Section) {
 	for _, view := range s.views {
-		if forDigest && view.digested != nil {
-			sections = append(sections, view.digested)
-		} else {
-			sections = append(sections, view.records)
+		records := view.live
+		if whole && view.whole != nil {
+			records = view.whole
 		}
+		if forDigest && view.digested != nil {
+			records = digestedOf(records, view.digested)
+		}
+		sections = append(sections, records)
+	}
+	if !whole {
+		sections[kindArchiveSum-1] = slices.Values([][]byte{encode(&store.ArchiveSum{Sum: s.sum})})
 	}
 	return sections
 }
 
-// Size returns how many bytes Save would write.
+// Size returns how many bytes Save would write. It reads nothing from the disk.
 func (s *Snapshot) Size() uint64 {
-	return snapfile.Size(s.sections(false))
+	var (
+		live     []snapfile.Section
+		archived uint64
+	)
+	for _, view := range s.views {
+		live, archived = append(live, view.live), archived+view.archivedBytes
+	}
+	return snapfile.Size(live) + archived
 }
 
-// Save writes the snapshot.
-func (s *Snapshot) Save(w io.Writer) error {
-	_, err := snapfile.Write(w, s.format, s.sections(false))
+// Save writes the whole state.
+func (s *Snapshot) Save(w io.Writer) (err error) {
+	defer archive.Recover(&err)
+	_, err = snapfile.Write(w, s.format, s.sections(true, false))
 	return err
 }
 
-// Digest returns a hash of the state. It is the same on all replicas that have applied the same entry, whatever their builds.
-func (s *Snapshot) Digest() (string, error) {
-	sum, err := snapfile.Write(io.Discard, s.format, s.sections(true))
+// SaveLive writes the part of the state that is not in the archive.
+func (s *Snapshot) SaveLive(w io.Writer) error {
+	_, err := snapfile.Write(w, s.format, s.sections(false, false))
+	return err
+}
+
+// Digest returns a hash of the state. It is the same on all replicas that have applied the same entry, whatever their
+// builds. From feature level 2 on, it covers the archive by its sum, and so does not read it.
+func (s *Snapshot) Digest() (_ string, err error) {
+	defer archive.Recover(&err)
+	sum, err := snapfile.Write(io.Discard, s.format, s.sections(!s.CanLeaveOutArchive(), true))
 	return hex.EncodeToString(sum), err
 }
 
-// Restore builds a new machine from a saved snapshot, and validates its records. It returns no machine if anything fails.
-func Restore(r io.Reader) (Machine, error) {
-	m, err := RestoreTrusted(r)
-	if err != nil {
+// Restore builds a new machine from a backup, and validates its records. Its archive goes to a disk, which must be
+// empty, or stays in memory if that is nil. It returns no machine if anything fails.
+func Restore(r io.Reader, disk archive.Disk) (Machine, error) {
+	return restore(r, disk, (*machine).validate)
+}
+
+// RestoreTrusted is Restore without the validation, for a node's own snapshot. If the checksum matches, a bug in the
+// validation must not keep the node from starting. If the snapshot is from SaveLive, the disk must hold its archive.
+//
+//go:noinline
+func RestoreTrusted(r io.Reader, disk archive.Disk) (Machine, error) {
+	return restore(r, disk, func(*machine) error { return nil })
+}
+
+func restore(r io.Reader, disk archive.Disk, validate func(*machine) error) (_ Machine, err error) {
+	m := newMachine(disk)
+	defer func() {
+		if err != nil {
+			m.Close()
+		}
+	}()
+	defer archive.Recover(&err)
+	// The limits must come from a root record, so that validate notices if there is none.
+	m.root.Limits = nil
+	sumOnDisk := m.archive.Totals().Sum
+	if err := m.load(r); err != nil {
 		return nil, err
 	}
-	if err := m.(*machine).validate(); err != nil {
+	if m.wantedSum != sumOnDisk {
+		return nil, errors.New("it is damaged: its archive is missing, or belongs to another snapshot")
+	}
+	m.loadArchivedUsage()
+	if err := validate(m); err != nil {
 		return nil, err
 	}
 	return m, nil
 }
 
-// RestoreTrusted is Restore without the validation, for a node's own snapshot. If the checksum matches, a bug in the
-// validation must not keep the node from starting.
-//
-//go:noinline
-func RestoreTrusted(r io.Reader) (Machine, error) {
-	m := newMachine()
-	// The limits must come from a root record, so that validate notices if there is none.
-	m.root.Limits = nil
-	sections := m.sections()
+func (m *machine) load(r io.Reader) error {
+	const recordsPerTidy = 16
+	sections, loaded := m.sections(), 0
 	err := snapfile.Read(r, checkSnapshotFormat, func(kind int, data []byte) (err error) {
 		// Records are indexed before the checksum is reached, and a damaged one can hold anything.
 		defer func() {
-			if cause := recover(); cause != nil {
+			cause := recover()
+			if _, diskFailed := cause.(archive.Failure); diskFailed {
+				panic(cause)
+			} else if cause != nil {
 				err = fmt.Errorf("a record of kind %d makes no sense: %v", kind, cause)
 			}
 		}()
@@ -90,16 +156,13 @@ func RestoreTrusted(r io.Reader) (Machine, error) {
 		if kind > len(sections) {
 			return fmt.Errorf("a record has the unknown kind %d", kind)
 		}
-		m.packAbove(maxRecent)
+		loaded++
+		if loaded%recordsPerTidy == 0 {
+			m.tidy()
+		}
 		return sections[kind-1].load(data)
 	})
-	if err == nil {
-		err = checkLevel(m.root)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return m, nil
+	return cmp.Or(err, checkLevel(m.root))
 }
 
 // VerifySnapshot verifies a saved snapshot's framing and checksum without building its state, and returns its root record.

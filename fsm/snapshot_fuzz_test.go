@@ -19,11 +19,11 @@ func FuzzRestore(f *testing.F) {
 		f.Add(data[:len(data)-sha256.Size])
 	}
 	add(seed.m.Snapshot())
-	add(newMachine().Snapshot())
+	add(newMachine(nil).Snapshot())
 	// Leaving out one kind of record leaves the ids that point to it dangling.
 	for kind := range seed.m.Snapshot().views {
 		s := seed.m.Snapshot()
-		s.views[kind].records = func(func([]byte) bool) {}
+		s.views[kind] = viewNothing(nil)
 		add(s)
 	}
 	for _, name := range slices.Sorted(maps.Keys(corruptions)) {
@@ -97,7 +97,7 @@ func TestCorruptStateWithAValidChecksumIsRefused(t *testing.T) {
 	for name, corrupt := range corruptions {
 		m := populated(t).m
 		corrupt(m)
-		if _, err := Restore(bytes.NewReader(saved(t, m.Snapshot()))); err == nil {
+		if _, err := Restore(bytes.NewReader(saved(t, m.Snapshot())), nil); err == nil {
 			t.Errorf("%s went unnoticed", name)
 		}
 	}

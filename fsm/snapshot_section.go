@@ -9,26 +9,30 @@ import (
 	"github.com/ruchehq/ruche/fsm/internal/eventlog"
 	"github.com/ruchehq/ruche/fsm/internal/snapfile"
 	"github.com/ruchehq/ruche/fsm/internal/table"
+	"github.com/ruchehq/ruche/internal/archive"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
 const (
 	kindRoot       = 1
+	kindArchiveSum = 25
 	eventsInRecord = 1024
 )
 
 // section saves and loads one kind of record in a snapshot.
 type section struct {
 	// view captures the records as they are now, cheaply, so that they can be written later.
-	view func() view
+	view func(*archive.View) view
 	load func([]byte) error
 }
 
 // view is a section's records as they were at one moment.
 type view struct {
-	records snapfile.Section
-	// digested, if set, gives the records without what may differ between replicas.
-	digested snapfile.Section
+	// live gives the records in memory. whole, if set, also gives those in the archive, which add archivedBytes to a snapshot.
+	live, whole   snapfile.Section
+	archivedBytes uint64
+	// digested, if set, returns a record without what may differ between replicas.
+	digested func([]byte) []byte
 }
 
 // sections lists the kinds of record, from kind 1 on. The order is part of the stored format, so only append to it.
@@ -42,17 +46,22 @@ func (m *machine) sections() []section {
 		{m.viewEvents, m.loadEvents},
 		sectionOf(m.edges), sectionOf(m.verdicts), sectionOf(m.claims), sectionOf(m.losses), sectionOf(m.enrolments),
 		sectionOf(m.removed), sectionOf(m.signIns),
+		{viewNothing, loadWith(func(record *store.ArchiveSum) { m.wantedSum = record.Sum })},
 		sectionOf(m.jobRecords), sectionOf(m.reserved), sectionOf(m.waiters), sectionOf(m.cleanups),
 		sectionOf(m.waits), sectionOf(m.memos), sectionOf(m.throttles), sectionOf(m.queueSettings), sectionOf(m.windows),
 		sectionOf(m.schedules),
+		sectionOf(m.bodies), sectionOf(m.writes), sectionOf(m.uploads), sectionOf(m.blobs), sectionOf(m.output), sectionOf(m.uploaded),
 	}
 }
 
 func sectionOf[K cmp.Ordered, R any](t *table.Table[K, R]) section {
 	return section{
-		view: func() view {
-			records := t.Snapshot()
-			return view{records, withoutWording[R](records)}
+		view: func(archived *archive.View) view {
+			v := view{live: t.Snapshot(nil), whole: t.Snapshot(archived), archivedBytes: snapfile.SizeOfRecords(t.ArchivedSize())}
+			if _, hasOutcome := any((*R)(nil)).(withOutcome); hasOutcome {
+				v.digested = withoutWording[R]
+			}
+			return v
 		},
 		load: loadWith(t.Load),
 	}
@@ -70,28 +79,33 @@ func loadWith[R any](insert func(*R)) func([]byte) error {
 	}
 }
 
-// withoutWording blanks the error messages in stored outcomes, since builds may word them differently.
-// It returns nil for a kind of record that has no outcome.
-func withoutWording[R any](records snapfile.Section) snapfile.Section {
-	type withOutcome interface{ GetOutcome() *store.Outcome }
-	if _, hasOutcome := any((*R)(nil)).(withOutcome); !hasOutcome {
-		return nil
+type withOutcome interface{ GetOutcome() *store.Outcome }
+
+// withoutWording blanks the error message in an encoded record's outcome, since builds may word it differently.
+func withoutWording[R any](data []byte) []byte {
+	record := table.DecodeRecord[R](data)
+	outcome := any(record).(withOutcome).GetOutcome()
+	if outcome.GetWording() == "" {
+		return data
 	}
+	outcome.Wording = ""
+	return table.AppendRecord(nil, record)
+}
+
+func digestedOf(records snapfile.Section, digested func([]byte) []byte) snapfile.Section {
 	return func(yield func([]byte) bool) {
-		records(func(data []byte) bool {
-			record := table.DecodeRecord[R](data)
-			if outcome := any(record).(withOutcome).GetOutcome(); outcome.GetWording() != "" {
-				outcome.Wording = ""
-				data = table.AppendRecord(nil, record)
-			}
-			return yield(data)
-		})
+		records(func(data []byte) bool { return yield(digested(data)) })
 	}
 }
 
-func (m *machine) viewRoot() view {
+// viewNothing is for the archive's sum, which only a snapshot that leaves out the archive has.
+func viewNothing(*archive.View) view {
+	return view{live: func(func([]byte) bool) {}}
+}
+
+func (m *machine) viewRoot(*archive.View) view {
 	root := encode(m.root)
-	return view{records: func(yield func([]byte) bool) { yield(root) }}
+	return view{live: func(yield func([]byte) bool) { yield(root) }}
 }
 
 func (m *machine) loadRoot(data []byte) error {
@@ -99,13 +113,13 @@ func (m *machine) loadRoot(data []byte) error {
 	return proto.Unmarshal(data, m.root)
 }
 
-func (m *machine) viewEvents() view {
+func (m *machine) viewEvents(*archive.View) view {
 	swarms := m.swarms.Keys()
 	logs := make([]*eventlog.Log, len(swarms))
 	for i, swarm := range swarms {
 		logs[i] = m.eventsOf(swarm).Snapshot()
 	}
-	return view{records: func(yield func([]byte) bool) {
+	return view{live: func(yield func([]byte) bool) {
 		var buffer []byte
 		for i, log := range logs {
 			record := &store.Events{Swarm: swarms[i], Compacted: log.Compacted}

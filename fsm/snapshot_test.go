@@ -41,6 +41,10 @@ func populated(t tester) *world {
 		"a Send to=queue:r fairnessKey=x headers={h=v} -> $d=id",
 		"a Take queue=r -> $r=fence",
 		"a Progress deliveryId=$d fence=$r memo={name=m} usage={tokens=1}",
+		"a AppendOutput deliveryId=$d fence=$r text=out",
+		"a UploadAttachment data=x last=true",
+		"a Send to=b body=z*1025 attachments={name=f digest=%x}",
+		"a UploadAttachment data=y",
 		"a Finish deliveryId=$d fence=$r outcome=suspended waitFor=$m",
 	} {
 		w.must(text)
@@ -56,12 +60,12 @@ func populated(t tester) *world {
 
 func TestSnapshotHoldsEveryTable(t *testing.T) {
 	snapshot := populated(t).m.Snapshot()
-	const rootAndEvents = 2
-	if tables := reflect.TypeFor[tables]().NumField(); len(snapshot.views) != tables+rootAndEvents {
+	const rootEventsAndSum = 3
+	if tables := reflect.TypeFor[tables]().NumField(); len(snapshot.views) != tables+rootEventsAndSum {
 		t.Errorf("there are %d tables and %d sections", tables, len(snapshot.views))
 	}
-	for i, view := range snapshot.views {
-		if len(slices.Collect(view.records)) == 0 {
+	for i, section := range snapshot.sections(true, false) {
+		if len(slices.Collect(section)) == 0 && i+1 != kindArchiveSum {
 			t.Errorf("populated makes no record of kind %d", i+1)
 		}
 	}
@@ -70,7 +74,7 @@ func TestSnapshotHoldsEveryTable(t *testing.T) {
 func TestDamagedSnapshotIsRefused(t *testing.T) {
 	data := saved(t, populated(t).m.Snapshot())
 	refused := func(damaged []byte) bool {
-		m, err := Restore(bytes.NewReader(damaged))
+		m, err := Restore(bytes.NewReader(damaged), nil)
 		return m == nil && err != nil
 	}
 	// Any byte of a stored file may flip, or the file be cut: https://github.com/nats-io/nats-server/issues/7549
@@ -89,7 +93,7 @@ func TestDamagedSnapshotIsRefused(t *testing.T) {
 func TestSnapshotOfAnotherFormatAsksForAnUpgrade(t *testing.T) {
 	data := saved(t, populated(t).m.Snapshot())
 	binary.BigEndian.PutUint32(data[len(snapfile.Magic):], store.Format+1)
-	if _, err := Restore(bytes.NewReader(data)); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := Restore(bytes.NewReader(data), nil); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -97,7 +101,7 @@ func TestSnapshotOfAnotherFormatAsksForAnUpgrade(t *testing.T) {
 // The outcome of a wide Send between long names can be this large.
 func TestAnyRecordThatIsSavedCanBeRestored(t *testing.T) {
 	const size = 65 << 20
-	m := newMachine()
+	m := newMachine(nil)
 	m.calls.Put(&store.Call{Client: 1, Sequence: 1, Outcome: &store.Outcome{Reply: make([]byte, size)}})
 	if got := len(restored(t, m).calls.First().GetOutcome().GetReply()); got != size {
 		t.Errorf("restored %d bytes of %d", got, size)

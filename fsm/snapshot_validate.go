@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 
@@ -42,7 +43,8 @@ func (m *machine) validate() error {
 			return operations[r.Outcome.GetOperation()] != nil && canReplay(r.Outcome)
 		}),
 		validateEach("job", m.jobRecords, func(job *store.Job) bool {
-			return job.Serial != 0 && m.jobByName[nameOfJob(job)] == job && (job.Purged == nil || len(job.Purged) == len(counter{}.states))
+			return job.Serial != 0 && m.serialOfJob.Get(nameOfJob(job)) == job.Serial &&
+				(job.Purged == nil || len(job.Purged) == len(counter{}.states))
 		}),
 		validateEach("waiter", m.waiters, func(w *store.ClaimWaiter) bool { return w.Ticket != 0 }),
 		validateEach("cleanup", m.cleanups, func(c *store.Cleanup) bool {
@@ -59,6 +61,13 @@ func (m *machine) validate() error {
 		validateEach("schedule", m.schedules, func(s *store.Schedule) bool {
 			return s.Serial != 0 && m.swarms.Get(s.Swarm) != nil && proto.Unmarshal(s.Send, &api.SendRequest{}) == nil
 		}),
+		validateEach("write", m.writes, func(w *store.Write) bool { return w.Revision != 0 }),
+		validateEach("upload", m.uploads, func(u *store.Upload) bool {
+			_, err := resumeHash(u)
+			return u.Serial != 0 && err == nil
+		}),
+		validateEach("output", m.output, func(c *store.Chunk) bool { return len(c.Data) > 0 && utf8.Valid(c.Data) }),
+		validateEach("conflict", m.conflicts, func(c *store.Conflict) bool { return m.hasBlobs(c.Swarm, c.Attachments) }),
 		validateEach("call", m.calls, func(c *store.Call) bool { return canReplay(c.Outcome) }),
 	)
 }
@@ -73,7 +82,8 @@ func validateEach[K string | uint64, R any](kind string, t *table.Table[K, R], i
 }
 
 func (m *machine) isValidMessage(message *store.Message) bool {
-	if m.swarms.Get(message.Swarm) == nil {
+	if m.swarms.Get(message.Swarm) == nil || !m.hasBlobs(message.Swarm, message.Attachments) ||
+		message.BodyBytes != 0 && m.bodies.Get(message.Id) == nil {
 		return false
 	}
 	for i := range uint64(message.Deliveries) {
@@ -91,10 +101,15 @@ func (m *machine) isValidDelivery(d *store.Delivery) bool {
 		return false
 	}
 	// A parent is older than its children, so a walk up the tree ends.
-	if d.Parent >= d.Id {
+	if d.Parent >= d.Id || !m.hasBlobs(d.Swarm, d.Attachments) {
 		return false
 	}
 	return d.State != stateAccepted || m.leases.Get(d.LeaseId) != nil && len(d.StampsMs) > stampIndex(stateAccepted)
+}
+
+func (m *machine) hasBlobs(swarm string, attachments []*store.Attachment) bool {
+	return m.isRemoving(swarm) ||
+		!slices.ContainsFunc(attachments, func(a *store.Attachment) bool { return m.blobs.Get(join(swarm, a.Digest)) == nil })
 }
 
 // canReplay reports whether an outcome can be decoded. It accepts an unknown operation, since no command can match it.

@@ -17,7 +17,7 @@ func copyMessage(m *store.Message) *store.Message {
 		After: m.After, Spoiled: m.Spoiled, BackoffNs: m.BackoffNs, MaxBackoffNs: m.MaxBackoffNs,
 		AttemptTimeoutNs: m.AttemptTimeoutNs, Job: m.Job, Step: m.Step, Content: m.Content, CorrelationId: m.CorrelationId,
 		JobSender: m.JobSender, Parent: m.Parent, Depth: m.Depth, FollowUp: m.FollowUp, Headers: m.Headers, Cost: m.Cost,
-		AfterEnded: m.AfterEnded, WithInputs: m.WithInputs,
+		AfterEnded: m.AfterEnded, WithInputs: m.WithInputs, BodyBytes: m.BodyBytes, Attachments: m.Attachments,
 	}
 }
 
@@ -31,6 +31,6 @@ func copyDelivery(d *store.Delivery) *store.Delivery {
 		Checkpoint: d.Checkpoint, CheckpointAuthor: d.CheckpointAuthor, Note: d.Note, ProgressMs: d.ProgressMs, Job: d.Job,
 		MaxConcurrency: d.MaxConcurrency, Parent: d.Parent, Suspended: d.Suspended, WakesAlone: d.WakesAlone, Inputs: d.Inputs,
 		Usage: d.Usage, FairnessKey: d.FairnessKey, Turn: d.Turn, ThrottledBy: d.ThrottledBy,
-		Parked: d.Parked, Booking: d.Booking,
+		Parked: d.Parked, Booking: d.Booking, Attachments: d.Attachments, OutputBytes: d.OutputBytes, OutputBefore: d.OutputBefore, Memos: d.Memos,
 	}
 }

@@ -6,7 +6,8 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// indexes are derived from the tables by hooks, so that no command has to scan. They are in no snapshot. A name that
+// indexes are derived from the tables by hooks, so that no command has to scan. They are in no snapshot, but the
+// items of archived records are in the archive. A name that
 // ends in In is an index by swarm, and one that ends in Of is by agent or another owner.
 type indexes struct {
 	agentByToken    map[string]*store.Agent
@@ -56,21 +57,22 @@ type indexes struct {
 	unfetched, unacknowledged *table.Index[name]
 	// unfinishedIn lists a swarm's messages that have an unfinished delivery.
 	unfinishedIn *table.Index[string]
-	sent         *table.Index[name]
+	// sent lists messages by sender, and under an empty name all those of a swarm.
+	sent *table.Index[name]
 	// These list the deliveries of each agent, queue and job, by id.
 	all, unfinished *table.Index[name]
-	// inState does the same for each of rareStates, and is nil for other states. It also lists blocked and dead
-	// deliveries by swarm.
+	// inState does the same for each rare state, and is nil for other states. It also lists them by swarm,
+	// unless they are accepted.
 	inState byState
 	// results lists a job's deliveries by when they ended.
 	results *table.Index[name]
 	// schedule ranks deliveries by when their delay ends or they expire. timeouts ranks them by when their attempt times out.
 	schedule, timeouts *table.Index[noOwner]
-	jobByName          map[name]*store.Job
+	serialOfJob        *table.Lookup[name]
 	// cancelledBy lists the deliveries that were cancelled because a message did not complete.
 	cancelledBy          *table.Index[uint64]
 	queues, jobs, totals counters
-	stepOf               map[name]uint64
+	stepOf               *table.Lookup[name]
 	// blockers lists the prerequisites that each message still waits for.
 	blockers               *table.Index[uint64]
 	verdictsIn, requeuesIn *table.Index[string]
@@ -81,8 +83,8 @@ type indexes struct {
 	needingInputs *table.Index[name]
 	// waitersFor and awaitedBy are the two directions of the waits.
 	waitersFor, awaitedBy *table.Index[uint64]
-	// deadOf counts each message's dead deliveries, and memoCount each delivery's memos.
-	deadOf, memoCount map[uint64]int
+	// deadOf counts each message's dead deliveries.
+	deadOf map[uint64]int
 	// suspended lists suspended deliveries by recipient and by job.
 	suspended *table.Index[name]
 	// pausedJobs lists the unfinished jobs that are paused, and parked a job's tasks that are set aside for that.
@@ -115,6 +117,17 @@ type indexes struct {
 	bookedIn    *table.Index[name]
 	bookingEnds *table.Index[noOwner]
 
+	// heldWorkOf lists the work from queues that each agent holds or has held. inJobNamed lists messages by their job's bare name.
+	heldWorkOf, inJobNamed, correlated *table.Index[name]
+	// writesOn lists writes by key. writesBy lists them by author, and under an empty name all those of a swarm.
+	writesOn, writesBy *table.Index[name]
+	// These list the records that have a content, by its digest and by contentBy. They are ranked by message.
+	attachedTo, attachedBy *table.Index[name]
+	// uploadsWith lists the finished uploads in the same two ways.
+	uploadsWith, uploadsOf *table.Index[name]
+	uploadsIn              *table.Index[string]
+	uploadEnds             *table.Index[noOwner]
+
 	claimsIn    *table.Index[string]
 	claimsUnder *table.Index[uint64]
 	claimsOf    *table.Index[name]
@@ -126,17 +139,17 @@ type indexes struct {
 	waitersOn  *table.Index[name]
 	waiterEnds *table.Index[noOwner]
 
-	tombstoneOf                  map[name]*store.Tombstone
+	tombstoneOf                  *table.Lookup[name]
 	conflictsIn, openConflictsIn *table.Index[string]
 	conflictsOn                  *table.Index[name]
 	openConflicts                *table.Index[name]
 
 	// These list what retention may drop, oldest first. finishedIn leaves out the messages of jobs.
-	finishedIn, finishedJobs, finishedStepJobs, receiptsIn *table.Index[string]
-	cleanupOf                                              map[cleanupName]*store.Cleanup
-	cleanupsIn                                             *table.Index[string]
+	finishedIn, finishedJobs, finishedStepJobs, receiptsIn, writesIn *table.Index[string]
+	cleanupOf                                                        map[cleanupName]*store.Cleanup
+	cleanupsIn                                                       *table.Index[string]
 
-	receiptOf map[receiptName]uint64
+	receiptOf *table.Lookup[receiptName]
 	clientOf  map[clientName]*store.Client
 	idle      *table.Index[noOwner]
 	callBytes int64
@@ -158,6 +171,9 @@ func (m *machine) initIndexes() {
 	m.indexTrees()
 	m.indexFlow()
 	m.indexSchedules()
+	m.indexForSearch()
+	m.indexWrites()
+	m.indexAttachments()
 	m.indexClaims()
 	m.indexConflicts()
 	m.indexFinished()
@@ -186,7 +202,9 @@ func (m *machine) indexAgents() {
 			m.members.Insert(join(join(next.Swarm, group), next.Name))
 		}
 	})
-	m.requestsIn = table.IndexBy(m.requests, func(r *store.AuthorityRequest) table.Position[string] { return byID(r.Swarm, r.Id) })
+	m.requestsIn = tieredBy(m, m.requests, spaceRequestsIn, itself, func(r *store.AuthorityRequest) table.Position[string] {
+		return byID(r.Swarm, r.Id)
+	})
 	m.pendingRequests = table.IndexBy(m.requests, func(r *store.AuthorityRequest) table.Position[name] {
 		return byID(name{r.Swarm, r.Agent}, r.Id).When(r.State == requestPending)
 	})
@@ -251,7 +269,10 @@ func (m *machine) indexInboxes() {
 		})
 	}
 	var hooks [3]table.Hook[store.Delivery]
-	m.inbox, hooks[0] = before(stateExpired + 1)
+	m.inbox = newTiered(m, spaceInbox, name.joined)
+	hooks[0] = table.TieredHook(m.inbox, m.deliveries, func(d *store.Delivery) table.Position[name] {
+		return table.At(recipientOf(d), d.Sequence, d.Id).When(d.Sequence != 0)
+	})
 	m.unfetched, hooks[1] = before(stateDelivered)
 	m.unacknowledged, hooks[2] = before(stateAcknowledged)
 	m.deliveries.OnChange(func(old, next *store.Delivery) {
@@ -270,8 +291,7 @@ func (m *machine) indexDeliveries() {
 		return table.At(recipientOf(d), takeOrder(d), d.Id).When(isInLine(d) && d.FairnessKey == "")
 	})
 	m.indexSuspects()
-	m.all = m.indexOwned(func(*store.Delivery) bool { return true })
-	m.unfinished = m.indexOwned(func(d *store.Delivery) bool { return !isFinished(d) })
+	m.indexOwned()
 	m.indexStates()
 	m.schedule = table.IndexBy(m.deliveries, func(d *store.Delivery) table.Position[noOwner] {
 		due := dueOf(d)
@@ -281,38 +301,41 @@ func (m *machine) indexDeliveries() {
 		return byID(msg.Swarm, msg.Id).When(msg.Unfinished > 0)
 	})
 	// Ranked by its last delivery, so that a page can resume inside a message.
-	m.sent = table.IndexBy(m.messages, func(msg *store.Message) table.Position[name] {
+	m.sent = tieredBy(m, m.messages, spaceSent, name.joined, func(msg *store.Message) table.Position[name] {
 		return table.At(name{msg.Swarm, msg.Sender}, lastDelivery(msg), msg.Id)
 	})
 }
 
 // indexOwned lists deliveries under both their recipient and their job. The names cannot collide, since only a job's
 // has a slash.
-func (m *machine) indexOwned(belongs func(*store.Delivery) bool) *table.Index[name] {
-	x := table.IndexBy(m.deliveries, func(d *store.Delivery) table.Position[name] {
-		return byID(recipientOf(d), d.Id).When(belongs(d))
-	})
-	m.deliveries.OnChange(table.IndexHook(x, func(d *store.Delivery) table.Position[name] {
-		return byID(jobOf(d), d.Id).When(d.Job != "" && belongs(d))
+func (m *machine) indexOwned() {
+	// The deliveries in memory are the unfinished ones, so one index serves as both.
+	m.unfinished = table.NewIndex[name](&m.meter)
+	m.all = m.unfinished.Tiered(m.archive, spaceAll, name.joined)
+	m.deliveries.OnChange(table.TieredHook(m.all, m.deliveries, func(d *store.Delivery) table.Position[name] {
+		return byID(recipientOf(d), d.Id)
 	}))
-	return x
+	m.deliveries.OnChange(table.TieredHook(m.all, m.deliveries, func(d *store.Delivery) table.Position[name] {
+		return byID(jobOf(d), d.Id).When(d.Job != "")
+	}))
 }
 
 type byState [stateExpired + 1]*table.Index[name]
 
-// rareStates have indexes of their own. Without one, a list would have to scan past millions of deliveries in the
-// common states.
-var rareStates = []api.DeliveryState{stateBlocked, stateAccepted, stateFailed, stateDead, stateCancelled, stateDeclined, stateExpired}
-
+// indexStates gives the rare states indexes of their own. Without one, a list would have to scan past millions of
+// deliveries in the common states.
 func (m *machine) indexStates() {
-	for _, state := range rareStates {
+	for _, state := range []api.DeliveryState{stateBlocked, stateAccepted, stateDead} {
 		m.inState[state] = table.NewIndex[name](&m.meter)
 	}
+	m.inState[stateFailed], m.inState[stateCancelled] = newTiered(m, spaceFailed, name.joined), newTiered(m, spaceCancelled, name.joined)
+	m.inState[stateDeclined], m.inState[stateExpired] = newTiered(m, spaceDeclined, name.joined), newTiered(m, spaceExpired, name.joined)
 	change := func(d *store.Delivery, do func(*table.Index[name], table.Position[name])) {
 		if x := m.inState[d.GetState()]; x != nil {
-			do(x, byID(recipientOf(d), d.Id))
-			do(x, byID(jobOf(d), d.Id).When(d.Job != ""))
-			do(x, byID(name{swarm: d.Swarm}, d.Id).When(isStuck(d.State)))
+			finished := isFinished(d)
+			do(x, byID(recipientOf(d), d.Id).InArchive(finished))
+			do(x, byID(jobOf(d), d.Id).When(d.Job != "").InArchive(finished))
+			do(x, byID(name{swarm: d.Swarm}, d.Id).When(d.State != stateAccepted).InArchive(finished))
 		}
 	}
 	m.deliveries.OnChange(func(old, next *store.Delivery) {
@@ -324,10 +347,10 @@ func (m *machine) indexStates() {
 }
 
 func (m *machine) indexJobs() {
-	m.results = table.IndexBy(m.deliveries, func(d *store.Delivery) table.Position[name] {
+	m.results = tieredBy(m, m.deliveries, spaceResults, name.joined, func(d *store.Delivery) table.Position[name] {
 		return table.At(jobOf(d), d.Since, d.Id).When(d.Job != "" && hasEnded(d))
 	})
-	m.stepOf = table.UniqueKeyIndex(m.messages, func(msg *store.Message) name {
+	m.stepOf = table.LookupBy(m.messages, spaceStepOf, name.joined, func(msg *store.Message) name {
 		if msg.Step == "" {
 			return name{}
 		}
@@ -340,19 +363,21 @@ func (m *machine) indexJobs() {
 	m.requeuesIn = table.IndexBy(m.verdicts, func(v *store.Verdict) table.Position[string] {
 		return byID(v.Swarm, v.MessageId).When(v.Requeued)
 	})
-	m.cancelledBy = table.IndexBy(m.deliveries, func(d *store.Delivery) table.Position[uint64] {
+	m.cancelledBy = tieredBy(m, m.deliveries, spaceCancelledBy, idKey, func(d *store.Delivery) table.Position[uint64] {
 		prerequisite := failedPrerequisite(d)
 		return byID(prerequisite, d.Id).When(prerequisite != 0)
 	})
-	m.jobByName = table.UniqueIndex(m.jobRecords, nameOfJob)
+	m.serialOfJob = table.LookupBy(m.jobRecords, spaceJobOf, name.joined, nameOfJob)
 	m.initCounters()
 }
 
 func (m *machine) indexTrees() {
-	m.childrenOf, m.suspended = table.NewIndex[uint64](&m.meter), table.NewIndex[name](&m.meter)
-	m.deadOf, m.memoCount = map[uint64]int{}, map[uint64]int{}
+	m.childrenOf, m.suspended = newTiered(m, spaceChildren, idKey), table.NewIndex[name](&m.meter)
+	m.deadOf = map[uint64]int{}
 	hooks := []table.Hook[store.Delivery]{
-		table.IndexHook(m.childrenOf, func(d *store.Delivery) table.Position[uint64] { return byID(d.Parent, d.Id).When(d.Parent != 0) }),
+		table.TieredHook(m.childrenOf, m.deliveries, func(d *store.Delivery) table.Position[uint64] {
+			return byID(d.Parent, d.Id).When(d.Parent != 0)
+		}),
 		table.IndexHook(m.suspended, func(d *store.Delivery) table.Position[name] { return byID(recipientOf(d), d.Id).When(d.Suspended) }),
 		table.IndexHook(m.suspended, func(d *store.Delivery) table.Position[name] {
 			return byID(jobOf(d), d.Id).When(d.Suspended && d.Job != "")
@@ -377,7 +402,6 @@ func (m *machine) indexTrees() {
 	})
 	m.waitersFor = table.IndexBy(m.waits, func(w *store.Wait) table.Position[uint64] { return byID(w.Awaited, w.Waiter) })
 	m.awaitedBy = table.IndexBy(m.waits, func(w *store.Wait) table.Position[uint64] { return byID(w.Waiter, w.Awaited) })
-	m.memos.OnChange(countHook(m.memoCount, func(memo *store.Memo) (uint64, bool) { return memo.DeliveryId, true }))
 	m.pausedJobs = table.IndexBy(m.jobRecords, func(job *store.Job) table.Position[string] {
 		return byID(job.Swarm, job.Serial).When(!job.Finished && isPaused(job))
 	})
@@ -412,12 +436,14 @@ func (m *machine) indexClaims() {
 }
 
 func (m *machine) indexConflicts() {
-	m.tombstoneOf = table.UniqueIndex(m.tombstones, func(t *store.Tombstone) name { return name{t.Swarm, t.Key} })
-	m.conflictsIn = table.IndexBy(m.conflicts, func(c *store.Conflict) table.Position[string] { return byID(c.Swarm, c.Id) })
+	m.tombstoneOf = table.LookupBy(m.tombstones, spaceTombstoneOf, name.joined, func(t *store.Tombstone) name { return name{t.Swarm, t.Key} })
+	m.conflictsIn = tieredBy(m, m.conflicts, spaceConflictsIn, itself, func(c *store.Conflict) table.Position[string] {
+		return byID(c.Swarm, c.Id)
+	})
 	m.openConflictsIn = table.IndexBy(m.conflicts, func(c *store.Conflict) table.Position[string] {
 		return byID(c.Swarm, c.Id).When(isOpen(c))
 	})
-	m.conflictsOn = table.IndexBy(m.conflicts, func(c *store.Conflict) table.Position[name] {
+	m.conflictsOn = tieredBy(m, m.conflicts, spaceConflictsOn, name.joined, func(c *store.Conflict) table.Position[name] {
 		return byID(name{c.Swarm, c.Key}, c.Id)
 	})
 	m.openConflicts = table.IndexBy(m.conflicts, func(c *store.Conflict) table.Position[name] {
@@ -426,7 +452,9 @@ func (m *machine) indexConflicts() {
 }
 
 func (m *machine) indexReplay() {
-	m.receiptOf = table.UniqueKeyIndex(m.receipts, func(r *store.Receipt) receiptName { return nameReceipt(r.Swarm, r.Caller, r.Key) })
+	m.receiptOf = table.LookupBy(m.receipts, spaceReceiptOf, receiptName.text, func(r *store.Receipt) receiptName {
+		return nameReceipt(r.Swarm, r.Caller, r.Key)
+	})
 	m.clientOf = table.UniqueIndex(m.clients, func(c *store.Client) clientName { return clientName{c.Caller, c.Name} })
 	m.idle = table.IndexBy(m.clients, func(c *store.Client) table.Position[noOwner] {
 		return table.At(noOwner{}, uint64(c.SeenNs), c.Serial)

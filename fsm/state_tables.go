@@ -7,7 +7,8 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// tables, together with the root record and the event logs, are the whole replicated state.
+// tables, together with the root record and the event logs, are the whole replicated state. Some of
+// their records are in the archive: see state_archive.go.
 type tables struct {
 	nodes      *table.Table[string, store.Node]
 	invites    *table.Table[string, store.Invite]
@@ -43,6 +44,14 @@ type tables struct {
 	throttles     *table.Table[uint64, store.Throttle]
 	windows       *table.Table[uint64, store.RateWindow]
 	schedules     *table.Table[uint64, store.Schedule]
+
+	bodies  *table.Table[uint64, store.Body]
+	writes  *table.Table[uint64, store.Write]
+	uploads *table.Table[uint64, store.Upload]
+	blobs   *table.Table[string, store.Blob]
+	// output holds the chunks of tasks' output, and uploaded those of uploads and blobs.
+	output   *table.Table[string, store.Chunk]
+	uploaded *table.Table[string, store.Chunk]
 }
 
 // name identifies an agent, a key, a queue or a job, by its swarm and its name there.
@@ -101,6 +110,13 @@ func (m *machine) initTables() {
 		throttles:     table.New(undo, meter, (*store.Throttle).GetSerial),
 		windows:       table.New(undo, meter, (*store.RateWindow).GetSerial),
 		schedules:     table.New(undo, meter, (*store.Schedule).GetSerial),
+
+		bodies:   table.New(undo, meter, (*store.Body).GetMessageId),
+		writes:   table.New(undo, meter, (*store.Write).GetRevision),
+		uploads:  table.New(undo, meter, (*store.Upload).GetSerial),
+		blobs:    table.New(undo, meter, func(b *store.Blob) string { return join(b.Swarm, b.Digest) }),
+		output:   table.New(undo, meter, chunkKey),
+		uploaded: table.New(undo, meter, chunkKey),
 	}
 	m.agents.Parts = func(a *store.Agent) int { return len(a.Groups) + len(a.Grants)/16 }
 	m.edges.Parts = func(*store.Edge) int { return 1 }
@@ -118,11 +134,9 @@ func (m *machine) nextSerial() uint64 {
 // maxRecent is how many recently changed records a packed table keeps decoded.
 const maxRecent = 2048
 
-// packAbove packs the tables that grow to millions and change mostly at their ends.
+// packAbove packs the tables whose live records can be millions, and change mostly at their ends.
 func (m *machine) packAbove(recent int) {
 	m.messages.Pack(recent)
 	m.deliveries.Pack(recent)
-	m.receipts.Pack(recent)
-	m.reserved.Pack(recent)
 	m.waits.Pack(recent)
 }

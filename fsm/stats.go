@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/ruchehq/ruche/api"
@@ -15,6 +14,7 @@ type SwarmStats struct {
 	// Oldest is when the oldest unfinished delivery was sent; zero if there is none.
 	Oldest                       time.Time
 	StateBytes, StateLimit       int64
+	HistoryBytes, HistoryLimit   int64
 	ReceiptBytes, ReceiptLimit   int64
 	PausedJobs, FailingSchedules int
 }
@@ -26,6 +26,7 @@ func (m *machine) Stats() (all []SwarmStats) {
 			Swarm: swarm, Leases: m.leasesIn.Count(swarm), OpenConflicts: m.openConflictsIn.Count(swarm),
 			Dead: int(counts.Dead), Unfinished: int(counts.Blocked + counts.Delayed + counts.Ready + counts.Accepted + counts.Suspended + counts.Dead),
 			StateBytes: m.usage[swarm].state, StateLimit: int64(limits.StateBytes),
+			HistoryBytes: m.usage[swarm].history, HistoryLimit: int64(limits.HistoryBytes),
 			ReceiptBytes: m.usage[swarm].receipts, ReceiptLimit: int64(limits.ReceiptBytes),
 			PausedJobs: m.pausedJobs.Count(swarm), FailingSchedules: m.failingSchedules.Count(swarm),
 		}
@@ -38,7 +39,7 @@ func (m *machine) Stats() (all []SwarmStats) {
 }
 
 func (m *machine) countsOf(swarm string) *api.Counts {
-	return cmp.Or(m.totals.of[name{swarm: swarm}], &counter{}).show()
+	return m.totals.get(name{swarm: swarm}).show()
 }
 
 func (t *tx) getSummary(*api.GetSummaryRequest) (*api.GetSummaryResponse, *api.Error) {

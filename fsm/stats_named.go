@@ -79,7 +79,7 @@ func (t *tx) queueStats(limit int) (queues []QueueStats, more bool) {
 	add := func(queue string, paused bool) bool {
 		more = limit == 0
 		limit--
-		if c := t.queues.of[name{t.swarm, queue}]; !more && t.seesQueue(queue) {
+		if c := t.queues.get(name{t.swarm, queue}); !more && t.seesQueue(queue) {
 			usage := showAmounts(t.reported[name{t.swarm, typeQueue + queue}])
 			queues = append(queues, QueueStats{Name: queue, Counts: c.show(), Workers: c.workers, Paused: paused, Usage: usage})
 		}
@@ -89,7 +89,7 @@ func (t *tx) queueStats(limit int) (queues []QueueStats, more bool) {
 		return q.Swarm == t.swarm && add(q.Name, q.Paused)
 	})
 	if !more {
-		t.queues.ascend(t.swarm, "", "", func(queue string, _ *counter) bool {
+		t.queues.ascend(t.swarm, "", "", func(queue string) bool {
 			return t.settingsOf[name{t.swarm, typeQueue + queue}] != nil || add(queue, false)
 		})
 	}
@@ -138,7 +138,7 @@ func (t *tx) countReported(d *store.Delivery, report map[string]uint64) {
 func (m *machine) initReported() {
 	m.reported = map[name][]*store.Amount{}
 	m.deliveries.OnChange(func(old, next *store.Delivery) {
-		if next == nil && len(m.reported) > 0 && m.all.Count(recipientOf(old)) == 0 {
+		if next == nil && len(m.reported) > 0 && !m.all.Has(recipientOf(old)) {
 			delete(m.reported, recipientOf(old))
 		}
 	})

@@ -60,7 +60,8 @@ func (t *tx) listSwarms(req *api.ListSwarmsRequest) (*api.ListSwarmsResponse, *a
 		var shown *api.Swarm
 		if used := t.usage[swarm.Name]; !t.isRemoving(swarm.Name) {
 			shown = &api.Swarm{
-				Name: swarm.Name, StateBytes: uint64(used.state), ReceiptBytes: uint64(used.receipts), Limits: ownLimitsOf(swarm),
+				Name: swarm.Name, StateBytes: uint64(used.state), HistoryBytes: uint64(used.history), ReceiptBytes: uint64(used.receipts),
+				Limits: ownLimitsOf(swarm),
 			}
 		}
 		return addToPage(page, &response.Swarms, swarm.Name, shown)

@@ -18,6 +18,8 @@ const (
 	year = 365 * day
 
 	defaultRecipients = 10_000
+	// longestRetention is also the default for minRetention, under which nothing is dropped early.
+	longestRetention = 10 * year
 )
 
 // defaultLimits go into a cluster's first entry; changing them changes only new clusters.
@@ -28,15 +30,16 @@ func defaultLimits() *store.Limits {
 		Recipients:         defaultRecipients,
 		Steps:              1_000,
 		StateBytes:         2 << 30,
-		ReceiptBytes:       1 << 30,
+		ReceiptBytes:       64 << 30,
+		HistoryBytes:       64 << 30,
 		EventBytes:         32 << 20,
 		CallBytes:          256 << 20,
 		OpenConflicts:      1_000,
 		MinTtlNs:           int64(time.Second),
 		MaxTtlNs:           int64(day),
 		ReceiptRetentionNs: int64(day),
-		RetentionNs:        int64(7 * day),
-		MinRetentionNs:     int64(10 * time.Minute),
+		RetentionNs:        int64(30 * day),
+		MinRetentionNs:     int64(longestRetention),
 		ClientRetentionNs:  int64(10 * time.Minute),
 	}
 }
@@ -50,6 +53,7 @@ func showLimits(l *store.Limits) *api.Limits {
 		Steps:            l.Steps,
 		StateBytes:       l.StateBytes,
 		ReceiptBytes:     l.ReceiptBytes,
+		HistoryBytes:     l.HistoryBytes,
 		EventBytes:       l.EventBytes,
 		CallBytes:        l.CallBytes,
 		OpenConflicts:    l.OpenConflicts,
@@ -158,6 +162,7 @@ func withLimits(base *store.Limits, asked *api.Limits) (next *store.Limits, err 
 	count("steps", &next.Steps, asked.GetSteps(), 1, maxSteps)
 	count("stateBytes", &next.StateBytes, asked.GetStateBytes(), 1<<10, mostBytes)
 	count("receiptBytes", &next.ReceiptBytes, asked.GetReceiptBytes(), 1, mostBytes)
+	count("historyBytes", &next.HistoryBytes, asked.GetHistoryBytes(), 1<<10, 1<<50)
 	count("eventBytes", &next.EventBytes, asked.GetEventBytes(), 1, mostBytes)
 	count("callBytes", &next.CallBytes, asked.GetCallBytes(), 1<<10, mostBytes)
 	count("openConflicts", &next.OpenConflicts, asked.GetOpenConflicts(), 1, 1_000_000)
@@ -165,8 +170,8 @@ func withLimits(base *store.Limits, asked *api.Limits) (next *store.Limits, err 
 	duration("maxTtl", &next.MaxTtlNs, asked.GetMaxTtl(), time.Second, year)
 	duration("maxWait", new(int64), asked.GetMaxWait(), maxWait, maxWait)
 	duration("receiptRetention", &next.ReceiptRetentionNs, asked.GetReceiptRetention(), time.Second, year)
-	duration("retention", &next.RetentionNs, asked.GetRetention(), time.Second, 10*year)
-	duration("minRetention", &next.MinRetentionNs, asked.GetMinRetention(), 0, 10*year)
+	duration("retention", &next.RetentionNs, asked.GetRetention(), time.Second, longestRetention)
+	duration("minRetention", &next.MinRetentionNs, asked.GetMinRetention(), 0, longestRetention)
 	duration("clientRetention", &next.ClientRetentionNs, asked.GetClientRetention(), 2*maxWait, year)
 	if err == nil && next.MinTtlNs > next.MaxTtlNs {
 		err = refuse.Invalid("minTtl would be above maxTtl")
@@ -181,7 +186,7 @@ func (t *tx) checkSize(what, text string) *api.Error {
 
 // checkBody bounds a body, value or result.
 func (t *tx) checkBody(what, text string) *api.Error {
-	return checkBytes(what, text, t.limits().BodyBytes, "store it elsewhere and send a reference")
+	return checkBytes(what, text, t.limits().BodyBytes, "attach it as a file, or store it elsewhere and send a reference")
 }
 
 func checkBytes(what, text string, limit uint64, advice string) *api.Error {

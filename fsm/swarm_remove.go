@@ -49,7 +49,7 @@ func (t *tx) beginRemoval() {
 }
 
 func (t *tx) removeNextOfSwarm(c *store.Cleanup) (done bool) {
-	if t.removeNextRecord() || t.removeNextReservedName(c) || t.removeNextReceipt(c) {
+	if t.removeNextRecord() || removeFirstWithin(t.reserved, join(t.swarm, "")) || t.removeNextReceipt(c) {
 		return false
 	}
 	t.removeEmptySwarm()
@@ -71,12 +71,18 @@ func (t *tx) renewDefaultSwarm() {
 // removeNextRecord removes one of the swarm's records, and reports whether there was one. Each kind goes before those
 // that it refers to.
 func (t *tx) removeNextRecord() bool {
+	prefix := join(t.swarm, "")
 	return removeFirst(t.cleanups, t.cleanupsIn, t.swarm) ||
 		removeFirst(t.schedules, t.schedulesIn, t.swarm) ||
 		removeNextNamed(t.queueSettings.Ascend, name{swarm: t.swarm}, t.queueSettings.Remove) ||
 		removeFirst(t.throttles, t.throttlesIn, t.swarm) ||
 		removeFirst(t.windows, t.windowsIn, t.swarm) ||
-		removeNextNamed(t.memos.Ascend, name{swarm: t.swarm}, t.memos.Remove) ||
+		removeFirstWithin(t.memos, prefix) ||
+		removeFirstWithin(t.output, prefix) ||
+		removeFirst(t.uploads, t.uploadsIn, t.swarm) ||
+		removeFirstWithin(t.blobs, prefix) ||
+		removeFirstWithin(t.uploaded, prefix) ||
+		removeFirst(t.writes, t.writesIn, t.swarm) ||
 		removeFirst(t.waiters, t.waitersIn, t.swarm) ||
 		removeFirst(t.claims, t.claimsIn, t.swarm) ||
 		t.removeNextMessage() ||
@@ -87,16 +93,6 @@ func (t *tx) removeNextRecord() bool {
 		removeFirst(t.enrolments, t.enrolmentsIn, t.swarm) ||
 		removeNextNamed(t.agents.Ascend, name{swarm: t.swarm}, t.removeAgent) ||
 		removeNextNamed(t.entries.Ascend, name{swarm: t.swarm}, t.entries.Remove)
-}
-
-// removeNextReservedName continues from the last name removed. The table is packed, so a search from the start would
-// walk every tombstone so far, at no charge to the meter. No new name can be reserved meanwhile, since the agents are
-// gone.
-func (t *tx) removeNextReservedName(c *store.Cleanup) bool {
-	return removeNextNamed(t.reserved.Ascend, name{t.swarm, c.NextName}, func(reserved *store.ReservedName) {
-		c.NextName = reserved.Name
-		t.reserved.Remove(reserved)
-	})
 }
 
 // removeNextMessage removes one message, job, or other record that retention tracks.
@@ -110,12 +106,12 @@ func (t *tx) removeNextMessage() bool {
 		}
 		return true
 	}
-	local, hasJob := strings.CutPrefix(t.jobs.names.AtOrAfter(join(t.swarm, "")), join(t.swarm, ""))
+	local, hasJob := strings.CutPrefix(t.jobs.nameAtOrAfter(join(t.swarm, ""), join(t.swarm, "")), join(t.swarm, ""))
 	if !hasJob {
 		return false
 	}
 	job := name{t.swarm, local}
-	if record := t.jobByName[job]; record != nil {
+	if record := t.job(job); record != nil {
 		t.jobRecords.Remove(record)
 	} else {
 		t.dropNextOfJob(&store.Cleanup{Target: local})
@@ -155,7 +151,7 @@ func (t *tx) removeEmptySwarm() {
 }
 
 func removeFirst[R any](from *table.Table[uint64, R], x *table.Index[string], swarm string) bool {
-	if x.Count(swarm) == 0 {
+	if !x.Has(swarm) {
 		return false
 	}
 	from.Remove(from.Get(x.First(swarm).ID))

@@ -71,6 +71,7 @@ func allTimers() []timer {
 		timerOf(clusterClock, (*machine).bookingDue, (*machine).lapseBooking),
 		timerOf(calendarClock, (*machine).coolDownDue, (*machine).reopenFurther),
 		timerOf(clusterClock, (*machine).retirementDue, (*machine).retireGone),
+		timerOf(clusterClock, (*machine).uploadDue, (*machine).expireUpload),
 		timerOf(calendarClock, (*machine).scratchDue, (*machine).expireScratch),
 		timerOf(calendarClock, (*machine).clientDue, (*machine).forgetClient),
 		timerOf(calendarClock, (*machine).cleanupDue, (*machine).continueCleanup),

@@ -29,6 +29,8 @@ const (
 	cleanupUnthrottle     = store.CleanupKind_CLEANUP_KIND_UNTHROTTLE
 	cleanupParkBooked     = store.CleanupKind_CLEANUP_KIND_PARK_BOOKED
 	cleanupTrimWindows    = store.CleanupKind_CLEANUP_KIND_TRIM_WINDOWS
+	cleanupDropOutput     = store.CleanupKind_CLEANUP_KIND_DROP_OUTPUT
+	cleanupDropUpload     = store.CleanupKind_CLEANUP_KIND_DROP_UPLOAD
 
 	// stepsPerTurn is how many steps a cleanup takes before the next has its turn.
 	stepsPerTurn = 128
@@ -75,6 +77,10 @@ func stepOfCleanup(kind store.CleanupKind) func(*tx, *store.Cleanup) (done bool)
 		return (*tx).parkNextBooked
 	case cleanupTrimWindows:
 		return (*tx).trimNextWindow
+	case cleanupDropOutput:
+		return (*tx).dropNextOutput
+	case cleanupDropUpload:
+		return (*tx).dropNextChunk
 	}
 	return nil
 }

@@ -10,13 +10,14 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// Retention drops finished jobs, finished messages that have no job, resolved conflicts, decided requests, tombstones
-// and receipts, oldest first. When each is due depends on the swarm's current limits.
+// Retention drops finished jobs, finished messages that have no job, resolved conflicts, decided requests, tombstones,
+// writes and receipts, oldest first. When each is due depends on the swarm's current limits.
 
 func (m *machine) indexFinished() {
 	m.retention = retentionSchedule{dueOf: map[string]int64{}, changed: map[string]bool{}}
-	m.finishedIn, m.receiptsIn = table.NewIndex[string](&m.meter), table.NewIndex[string](&m.meter)
-	m.finishedJobs, m.finishedStepJobs = table.NewIndex[string](&m.meter), table.NewIndex[string](&m.meter)
+	m.finishedIn, m.receiptsIn = newTiered(m, spaceFinishedIn, itself), newTiered(m, spaceReceiptsIn, itself)
+	m.finishedJobs, m.finishedStepJobs = newTiered(m, spaceFinishedJobs, itself), newTiered(m, spaceFinishedStepJobs, itself)
+	m.writesIn = newTiered(m, spaceWritesIn, itself)
 	// The ids of these records are all revisions, so one index can hold them all.
 	indexRetained(m, m.finishedIn, m.messages, func(msg *store.Message) table.Position[string] {
 		return finishedMessage(msg).When(msg.Job == "")
@@ -32,6 +33,9 @@ func (m *machine) indexFinished() {
 		return finishedJob(job).When(job.HasSteps)
 	})
 	indexRetained(m, m.receiptsIn, m.receipts, func(r *store.Receipt) table.Position[string] { return byID(r.Swarm, r.Serial) })
+	indexRetained(m, m.writesIn, m.writes, func(w *store.Write) table.Position[string] {
+		return table.At(w.Swarm, uint64(w.FinishedNs), w.Revision)
+	})
 }
 
 func finishedMessage(msg *store.Message) table.Position[string] {
@@ -57,7 +61,7 @@ func finishedJob(job *store.Job) table.Position[string] {
 func indexRetained[K cmp.Ordered, R any](
 	m *machine, x *table.Index[string], t *table.Table[K, R], positionOf func(*R) table.Position[string],
 ) {
-	t.OnChange(table.IndexHook(x, func(record *R) table.Position[string] {
+	t.OnChange(table.TieredHook(x, t, func(record *R) table.Position[string] {
 		p := positionOf(record)
 		if p.ID != 0 {
 			m.retention.changed[p.Owner] = true
@@ -73,9 +77,18 @@ type dueRecord struct {
 	drop func(t *tx, id uint64) (items int)
 }
 
-// isHalfFull reports whether a swarm has used half its quota, in which case its finished records are dropped early.
-func (m *machine) isHalfFull(swarm string) bool {
-	return m.usage[swarm].state > int64(m.limitsOf(swarm).StateBytes/2)
+func (m *machine) isHistoryHalfFull(swarm string) bool {
+	return m.usage[swarm].history > int64(m.limitsOf(swarm).HistoryBytes/2)
+}
+
+// retentionOf returns how long a swarm keeps its finished records now. That is shorter than its retention only if an
+// operator has set minRetention.
+func (m *machine) retentionOf(swarm string) int64 {
+	limits := m.limitsOf(swarm)
+	if m.isHistoryHalfFull(swarm) {
+		return min(limits.RetentionNs, limits.MinRetentionNs)
+	}
+	return limits.RetentionNs
 }
 
 // nextToDrop returns the swarm's record that is due first. It charges nothing, since replicas refresh the schedule at
@@ -83,11 +96,7 @@ func (m *machine) isHalfFull(swarm string) bool {
 func (m *machine) nextToDrop(swarm string) (next dueRecord) {
 	defer func(before table.Meter) { m.meter = before }(m.meter)
 	m.meter = table.NewMeter(table.NoLimit)
-	limits := m.limitsOf(swarm)
-	keep := limits.RetentionNs
-	if m.isHalfFull(swarm) {
-		keep = min(keep, limits.MinRetentionNs)
-	}
+	limits, keep := m.limitsOf(swarm), m.retentionOf(swarm)
 	consider := func(first table.Item, keep int64, drop func(*tx, uint64) int) {
 		due := max(int64(first.Rank), m.root.RestoredNs) + keep
 		if first.ID != 0 && (next.id == 0 || due < next.due) {
@@ -98,6 +107,7 @@ func (m *machine) nextToDrop(swarm string) (next dueRecord) {
 	consider(m.finishedJobs.First(swarm), keep, (*tx).dropJob)
 	// A step's name works like an idempotency key, so it is kept at least as long as a receipt.
 	consider(m.finishedStepJobs.First(swarm), max(keep, limits.ReceiptRetentionNs), (*tx).dropJob)
+	consider(m.writesIn.First(swarm), keep+historyMargin(keep), (*tx).dropWrite)
 	receipt := m.receipts.Get(m.receiptsIn.First(swarm).ID)
 	consider(table.Item{Rank: uint64(receipt.GetCreatedNs()), ID: receipt.GetSerial()}, limits.ReceiptRetentionNs, (*tx).dropReceipt)
 	return next
@@ -176,7 +186,7 @@ func (t *tx) dropDue(budget int) (items int) {
 
 // makeRoom makes each command in a half-full swarm drop some due records, so that dropping keeps pace with adding.
 func (t *tx) makeRoom() {
-	if t.isHalfFull(t.swarm) {
+	if t.isHistoryHalfFull(t.swarm) {
 		t.dropDue(sweepBudget)
 	}
 }
@@ -187,6 +197,7 @@ func (t *tx) dropFinished(id uint64) (items int) {
 	}
 	if conflict := t.conflicts.Get(id); conflict != nil {
 		t.conflicts.Remove(conflict)
+		t.releaseAttachments(conflict.Attachments)
 	} else if request := t.requests.Get(id); request != nil {
 		t.requests.Remove(request)
 	} else {
@@ -198,11 +209,15 @@ func (t *tx) dropFinished(id uint64) (items int) {
 func (t *tx) dropMessage(message *store.Message) (items int) {
 	t.removeEdges(message.Id)
 	t.eachDelivery(message, 0, func(d *store.Delivery) bool {
-		t.dropMemos(d.Id)
+		t.dropMemos(d)
+		t.dropOutput(d)
 		t.deliveries.Remove(d)
+		t.releaseAttachments(d.Attachments)
 		return true
 	})
 	t.messages.Remove(message)
+	t.dropBody(message)
+	t.releaseAttachments(message.Attachments)
 	swarm := proto.CloneOf(t.swarms.Get(message.Swarm))
 	swarm.Dropped += uint64(message.Deliveries)
 	t.swarms.Put(swarm)

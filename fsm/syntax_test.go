@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"crypto/sha256"
 	"encoding/hex"
 	"regexp"
 	"slices"
@@ -129,6 +130,8 @@ func (p *parser) value(field protoreflect.FieldDescriptor, empty protoreflect.Va
 	switch field.Kind() {
 	case protoreflect.StringKind:
 		return protoreflect.ValueOf(p.string(token))
+	case protoreflect.BytesKind:
+		return protoreflect.ValueOf([]byte(p.string(token)))
 	case protoreflect.BoolKind:
 		return protoreflect.ValueOf(token == "true")
 	case protoreflect.Uint64Kind:
@@ -167,6 +170,12 @@ func (p *parser) string(token string) string {
 	}
 	if caller, ok := strings.CutPrefix(token, "#"); ok {
 		return hex.EncodeToString(credentialOf(caller))
+	}
+	if content, ok := strings.CutPrefix(token, "%"); ok {
+		sum := sha256.Sum256([]byte(p.string(content)))
+		digest := digestPrefix + hex.EncodeToString(sum[:])
+		p.digests[digest] = token
+		return digest
 	}
 	if parts := repeatPattern.FindStringSubmatch(token); parts != nil {
 		return strings.Repeat(parts[1], int(p.number(parts[2])))

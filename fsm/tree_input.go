@@ -30,7 +30,7 @@ func (t *tx) showInput(d *store.Delivery) *api.Input {
 		MessageId: d.MessageId, DeliveryId: d.Id, Recipient: d.Recipient, Step: t.messages.Get(d.MessageId).Step, State: shownState(d),
 	}
 	if hasEnded(d) {
-		shown.Result = d.Result
+		shown.Result, shown.Attachments = d.Result, showAttachments(d.Attachments, d.MessageId)
 	}
 	return shown
 }
@@ -110,7 +110,7 @@ func (t *tx) listChildren(req *api.ListChildrenRequest) (*api.ListChildrenRespon
 // chargeAttachments charges every replica for the inputs and memos that only the coordinator will add to the reply.
 func (t *tx) chargeAttachments(d *store.Delivery) {
 	inputs := len(t.givenPrerequisites(d)) + len(d.Inputs)
-	items := min(inputs+t.memoCount[d.Id], maxAttached-t.attached)
+	items := min(inputs+int(d.Memos), maxAttached-t.attached)
 	t.attached += items
 	t.meter.Charge(3 * table.ReadCost * items)
 }
@@ -146,7 +146,7 @@ func (t *tx) attach(deliveries []*api.Delivery) {
 		t.eachInput(d, 0, func(position string, input *api.Input) bool {
 			return addAttachment(&room, &shown.Inputs, input, &shown.InputsPageToken, position)
 		})
-		if shown.State == stateAccepted && t.memoCount[d.Id] > 0 {
+		if shown.State == stateAccepted && int(d.Memos) > 0 {
 			t.eachMemo(d.Id, "", func(memo *api.Memo) bool {
 				return addAttachment(&room, &shown.Memos, memo, &shown.MemosPageToken, memo.Name)
 			})

@@ -14,7 +14,7 @@ import (
 const maxMemos = 10_000
 
 func memoKey(swarm string, delivery uint64, name string) string {
-	return join(swarm, pairKey(delivery, 0)[:8]+name)
+	return join(swarm, idKey(delivery)+name)
 }
 
 func (t *tx) checkMemo(memo *api.Memo) *api.Error {
@@ -26,7 +26,7 @@ func (t *tx) checkMemo(memo *api.Memo) *api.Error {
 
 // savedMemo returns the task's memo that has the same name as this one, or nil.
 func (t *tx) savedMemo(d *store.Delivery, memo *api.Memo) *store.Memo {
-	if memo == nil {
+	if memo == nil || d.Memos == 0 {
 		return nil
 	}
 	return t.memos.Get(memoKey(t.swarm, d.Id, memo.Name))
@@ -42,7 +42,7 @@ func (t *tx) saveMemo(d *store.Delivery, memo *api.Memo) (repeated bool, err *ap
 			d.Id, refuse.Quote(memo.Name))
 	case saved != nil:
 		return true, nil
-	case t.memoCount[d.Id] >= maxMemos:
+	case int(d.Memos) >= maxMemos:
 		return false, refuse.With(api.ReasonTooLarge, "a task saves at most %d steps; spawn children for the rest", maxMemos)
 	}
 	t.addsData = true
@@ -52,8 +52,8 @@ func (t *tx) saveMemo(d *store.Delivery, memo *api.Memo) (repeated bool, err *ap
 
 // eachMemo visits a task's memos from a name on, until visit returns false.
 func (t *tx) eachMemo(delivery uint64, from string, visit func(*api.Memo) bool) {
-	t.memos.Ascend(memoKey(t.swarm, delivery, from), func(memo *store.Memo) bool {
-		return memo.DeliveryId == delivery && visit(&api.Memo{Name: memo.Name, Value: memo.Value})
+	t.memos.AscendPrefix(memoKey(t.swarm, delivery, ""), memoKey(t.swarm, delivery, from), func(memo *store.Memo) bool {
+		return visit(&api.Memo{Name: memo.Name, Value: memo.Value})
 	})
 }
 
@@ -70,16 +70,13 @@ func (t *tx) listMemos(req *api.ListMemosRequest) (*api.ListMemosResponse, *api.
 	return response, nil
 }
 
-func (t *tx) dropMemos(delivery uint64) {
-	if t.memoCount[delivery] > 0 {
-		t.startCleanup(&store.Cleanup{Kind: cleanupDropMemos, Target: formatID(delivery)})
+func (t *tx) dropMemos(d *store.Delivery) {
+	if d.Memos > 0 {
+		t.startCleanup(&store.Cleanup{Kind: cleanupDropMemos, Target: formatID(d.Id)})
 	}
 }
 
 func (t *tx) dropNextMemo(c *store.Cleanup) (done bool) {
 	delivery, _ := parseID(c.Target)
-	if t.memoCount[delivery] > 0 {
-		removeNextNamed(t.memos.Ascend, name{t.swarm, pairKey(delivery, 0)[:8]}, t.memos.Remove)
-	}
-	return t.memoCount[delivery] == 0
+	return !removeFirstWithin(t.memos, memoKey(t.swarm, delivery, ""))
 }

@@ -96,7 +96,7 @@ func (t *tx) followedUp(req *api.SendRequest) *store.Delivery {
 		return nil
 	}
 	// A repeated Finish only finds the steps that are already there. Otherwise a past holder could add to the job for ever.
-	if t.finishedAgain && t.stepOf[stepOfJob(jobOfMessage(message), req.Step)] == 0 {
+	if t.finishedAgain && t.stepOf.Get(stepOfJob(jobOfMessage(message), req.Step)) == 0 {
 		return nil
 	}
 	return t.finished
@@ -198,7 +198,7 @@ func (t *tx) overseesMessage(message *store.Message) bool {
 
 // cancelChildren starts to cancel all that descends from a delivery. The cleanup's record alone makes it take effect.
 func (t *tx) cancelChildren(id uint64) {
-	if t.childrenOf.Count(id) > 0 {
+	if t.childrenOf.Has(id) {
 		c := &store.Cleanup{Kind: cleanupCancelChildren, Target: formatID(id), LastId: t.root.Revision}
 		t.supersedeCleanup(c)
 		t.postpone(c)
@@ -206,7 +206,7 @@ func (t *tx) cancelChildren(id uint64) {
 }
 
 func (m *machine) isCancellingChildren(d *store.Delivery) bool {
-	return m.childrenOf.Count(d.Id) > 0 && m.cleanupOf[cleanupName{cleanupCancelChildren, name{d.Swarm, formatID(d.Id)}}] != nil
+	return m.childrenOf.Has(d.Id) && m.cleanupOf[cleanupName{cleanupCancelChildren, name{d.Swarm, formatID(d.Id)}}] != nil
 }
 
 func (t *tx) cancelNextChild(c *store.Cleanup) (done bool) {
@@ -260,7 +260,7 @@ func (t *tx) isNeededByTree(message *store.Message) bool {
 	if !isFinished(parent) && !message.FollowUp {
 		return true
 	}
-	return !t.eachDelivery(message, 0, func(d *store.Delivery) bool { return t.childrenOf.Count(d.Id) == 0 })
+	return !t.eachDelivery(message, 0, func(d *store.Delivery) bool { return !t.childrenOf.Has(d.Id) })
 }
 
 // restoreChild requeues a child that was cancelled with its parent, now that the parent runs again and has sent it again.

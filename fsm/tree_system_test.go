@@ -256,7 +256,7 @@ func TestSystemLargeSchedulesDoNotHoldUpACancellation(t *testing.T) {
 	}
 	w.must("a Cancel deliveryId=$root")
 	w.advance(time.Second)
-	if w.m.inState[stateCancelled].Count(name{defaultSwarm, "queue:q"}) == 0 {
+	if !w.m.inState[stateCancelled].Has(name{defaultSwarm, "queue:q"}) {
 		t.Error("no child was cancelled")
 	}
 	w.drain()

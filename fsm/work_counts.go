@@ -7,6 +7,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm/internal/table"
+	"github.com/ruchehq/ruche/internal/archive"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -21,35 +22,67 @@ type counter struct {
 	records int
 }
 
-// counters holds a counter for each owner, for as long as it is not zero.
+// counters has a counter for each owner, for as long as that is not zero. Its part for live records is in memory, and the rest
+// is in the archive.
 type counters struct {
-	of    map[name]*counter
-	names *table.StringSet
+	live      map[name]*counter
+	liveNames *table.StringSet
+	// archived has a sum for each state from completed on, and then recordsSum.
+	archived *table.Tally[name]
 }
 
-// open returns an owner's counter. The caller changes it, and then calls close.
+const recordsSum = int(stateExpired-stateCompleted) + 1
+
+// get returns an owner's whole counter, which is zero if the owner does not exist.
+func (cs *counters) get(owner name) (whole counter) {
+	if live := cs.live[owner]; live != nil {
+		whole = *live
+	}
+	sums := cs.archived.Get(owner)
+	for i, sum := range sums[:recordsSum] {
+		whole.states[int(stateCompleted)+i] += int(sum)
+	}
+	whole.records += int(sums[recordsSum])
+	return whole
+}
+
+func (cs *counters) has(owner name) bool {
+	return cs.live[owner] != nil || cs.archived.Get(owner) != table.Sums{}
+}
+
+// open returns the live part of an owner's counter. The caller changes it, and then calls close.
 func (cs *counters) open(owner name) *counter {
-	counted := cs.of[owner]
+	counted := cs.live[owner]
 	if counted == nil {
 		counted = &counter{}
-		cs.of[owner] = counted
-		cs.names.Insert(join(owner.swarm, owner.local))
+		cs.live[owner] = counted
+		cs.liveNames.Insert(owner.joined())
 	}
 	return counted
 }
 
 func (cs *counters) close(owner name, counted *counter) {
 	if *counted == (counter{}) {
-		delete(cs.of, owner)
-		cs.names.Delete(join(owner.swarm, owner.local))
+		delete(cs.live, owner)
+		cs.liveNames.Delete(owner.joined())
 	}
 }
 
 func (cs *counters) move(owner name, old, next *store.Delivery) {
-	counted := cs.open(owner)
-	counted.count(old, -1)
-	counted.count(next, 1)
-	cs.close(owner, counted)
+	cs.count(owner, next, 1)
+	cs.count(owner, old, -1)
+}
+
+func (cs *counters) count(owner name, d *store.Delivery, by int) {
+	switch {
+	case d == nil:
+	case isFinished(d):
+		cs.archived.Add(owner, int(countedState(d)-stateCompleted), int64(by))
+	default:
+		counted := cs.open(owner)
+		counted.count(d, by)
+		cs.close(owner, counted)
+	}
 }
 
 func (cs *counters) addWorkers(owner name, count int) {
@@ -58,30 +91,41 @@ func (cs *counters) addWorkers(owner name, count int) {
 	cs.close(owner, counted)
 }
 
-// countRecord counts a job's record, and the purged deliveries that it remembers.
 func (cs *counters) countRecord(job *store.Job, by int) {
-	if job == nil {
-		return
+	switch {
+	case job == nil:
+	case job.Finished:
+		cs.archived.Add(nameOfJob(job), recordsSum, int64(by))
+	default:
+		counted := cs.open(nameOfJob(job))
+		counted.records += by
+		cs.close(nameOfJob(job), counted)
 	}
-	counted := cs.open(nameOfJob(job))
-	counted.records += by
-	for state, count := range job.Purged {
-		counted.states[state] += by * int(count)
+}
+
+// nameAtOrAfter returns the first owner from one on that begins with prefix, or "". All three are joined names.
+func (cs *counters) nameAtOrAfter(prefix, from string) string {
+	live, archived := cs.liveNames.AtOrAfter(from), cs.archived.NameAtOrAfter(prefix, from)
+	if live == "" || !strings.HasPrefix(live, prefix) {
+		return archived
 	}
-	cs.close(nameOfJob(job), counted)
+	return min(live, cmp.Or(archived, live))
 }
 
 // ascend visits, in order from a name on, a swarm's owners that begin with prefix.
-func (cs *counters) ascend(swarm, prefix, from string, visit func(string, *counter) bool) {
-	cs.names.Ascend(join(swarm, max(prefix, from)), func(joined string) bool {
-		local, ok := strings.CutPrefix(joined, swarm+separator)
-		return ok && strings.HasPrefix(local, prefix) && visit(local, cs.of[name{swarm, local}])
-	})
+func (cs *counters) ascend(swarm, prefix, from string, visit func(local string) bool) {
+	within, next := join(swarm, prefix), join(swarm, max(prefix, from))
+	for strings.HasPrefix(next, within) {
+		found := cs.nameAtOrAfter(within, next)
+		if found == "" || !visit(found[len(swarm)+len(separator):]) {
+			return
+		}
+		next = found + separator
+	}
 }
 
 func (c *counter) count(d *store.Delivery, by int) {
 	switch {
-	case d == nil:
 	case d.Suspended:
 		c.suspended += by
 		if d.WakesAlone {
@@ -108,9 +152,10 @@ func countedState(d *store.Delivery) api.DeliveryState {
 }
 
 func (m *machine) initCounters() {
-	for _, cs := range []*counters{&m.queues, &m.jobs, &m.totals} {
-		*cs = counters{map[name]*counter{}, table.NewStringSet(&m.meter)}
+	in := func(space archive.Space) counters {
+		return counters{map[name]*counter{}, table.NewStringSet(&m.meter), table.NewTally(m.archive, space, name.joined)}
 	}
+	m.queues, m.jobs, m.totals = in(spaceQueueCounts), in(spaceJobCounts), in(spaceSwarmCounts)
 	m.deliveries.OnChange(func(old, next *store.Delivery) {
 		d := cmp.Or(next, old)
 		m.totals.move(name{swarm: d.GetSwarm()}, old, next)
@@ -145,7 +190,7 @@ func (m *machine) initCounters() {
 	})
 }
 
-func (c *counter) show() *api.Counts {
+func (c counter) show() *api.Counts {
 	in := func(state api.DeliveryState) uint64 { return uint64(c.states[state]) }
 	shown := &api.Counts{
 		Blocked: in(stateBlocked), Delayed: uint64(c.delayed), Ready: in(statePending), Accepted: in(stateAccepted),

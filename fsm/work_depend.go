@@ -43,7 +43,7 @@ func (t *tx) addEdges(message *store.Message, req *api.SendRequest) (failed uint
 	}
 	after := slices.Clone(req.After)
 	for _, step := range req.AfterSteps {
-		prerequisite := t.stepOf[stepName(message, step)]
+		prerequisite := t.stepOf.Get(stepName(message, step))
 		if prerequisite == 0 {
 			return 0, refuse.With(api.ReasonNotFound, "job %s has no step %s; send each step before those that wait for it",
 				refuse.Quote(message.Job), refuse.Quote(step))
@@ -144,7 +144,7 @@ func (t *tx) propagateOnce(verdict *store.Verdict) (steps int) {
 	if t.waitersFor.Count(id) > 0 && t.hasMessageEnded(t.messages.Get(id)) {
 		return t.releaseWaiter(id)
 	}
-	if verdict.Requeued && t.cancelledBy.Count(id) > 0 {
+	if verdict.Requeued && t.cancelledBy.Has(id) {
 		return t.restoreDependant(id)
 	}
 	edge := t.firstEdge(id)

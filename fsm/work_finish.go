@@ -35,23 +35,30 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	if d.Fence != req.Fence || !t.holdsFence(req.Fence) || t.fenced != nil {
 		return t.finishAgain(d, req)
 	}
+	attachments, err := t.checkAttachments(req.Attachments)
+	if err != nil {
+		return nil, err
+	}
 	leaseID := d.LeaseId
 	d = t.addUsage(d, req.Usage)
 	switch state, final := finalStates[req.Outcome]; {
 	case final:
 		d = copyDelivery(d)
-		d.Result = req.Result
+		d.Result, d.Attachments = req.Result, attachments
 		t.setState(d, state)
 		t.saveDelivery(d, "")
 	case req.Outcome == api.Outcome_OUTCOME_SUSPENDED:
 		d, err = t.suspend(d, req)
 	default:
-		d = t.endAttempt(d, t.endingOf(d, req))
+		how := t.endingOf(d, req)
+		how.attachments = attachments
+		d = t.endAttempt(d, how)
 	}
 	if err != nil {
 		return nil, err
 	}
 	t.finished, t.finishedAgain = d, false
+	t.endUploads(attachments)
 	t.afterRelease(leaseID)
 	t.recordProgress(leaseID)
 	t.propagateNow()
@@ -80,6 +87,8 @@ func (t *tx) checkFinish(req *api.FinishRequest) *api.Error {
 		return refuse.Invalid("Finish needs the deliveryId and the fence that Take returned")
 	case req.Outcome == api.Outcome_OUTCOME_UNSPECIFIED:
 		return refuse.Invalid("outcome is missing; use OUTCOME_COMPLETED, OUTCOME_FAILED, OUTCOME_RETRY or OUTCOME_HANDED_BACK")
+	case len(req.Attachments) > 0 && !endsWork(req.Outcome):
+		return refuse.Invalid("attachments go only with OUTCOME_COMPLETED, OUTCOME_FAILED and OUTCOME_DEAD")
 	}
 	return cmp.Or(
 		t.rules().checkOutcome(req), t.checkSuspension(req), t.checkBody("the result", req.Result),
@@ -104,7 +113,8 @@ func endsWork(outcome api.Outcome) bool {
 func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	latest := d.Fence == req.Fence && d.Holder == t.actor
 	if t.finishedUnder(d, req.Fence) {
-		if d.State != finalStates[req.Outcome] || d.Result != req.Result {
+		sameFile := func(a *store.Attachment, b *api.Attachment) bool { return a.Name == b.Name && a.Digest == b.Digest }
+		if d.State != finalStates[req.Outcome] || d.Result != req.Result || !slices.EqualFunc(d.Attachments, req.Attachments, sameFile) {
 			return nil, alreadyFinished(d)
 		}
 		return t.repeatFinish(d), nil
@@ -123,6 +133,10 @@ func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.Finish
 		}
 		if d.Fence > req.Fence {
 			late.Winner = d.Fence
+		}
+		// The result is kept even if its uploads have expired.
+		if attachments, _ := t.checkAttachments(req.Attachments); len(attachments) > 0 {
+			late.Attachments, late.MessageId = attachments, d.MessageId
 		}
 		t.addConflict(late, 0)
 	}
@@ -169,7 +183,7 @@ func (t *tx) endAttempt(d *store.Delivery, how ending) *store.Delivery {
 		t.offerAgain(next, how.cause)
 		return next
 	}
-	next.Result = cmp.Or(how.result, how.cause)
+	next.Result, next.Attachments = cmp.Or(how.result, how.cause), how.attachments
 	t.setState(next, stateDead)
 	t.saveDelivery(next, how.cause)
 	return next

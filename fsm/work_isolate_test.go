@@ -35,7 +35,7 @@ func TestOnlyTheTaskThatCrashesItsWorkerDies(t *testing.T) {
 				w.must(fmt.Sprintf("bob Finish deliveryId=%d fence=%d outcome=completed", d.Id, d.Fence))
 			}
 		}
-		counts := w.m.queues.of[name{defaultSwarm, "q"}].show()
+		counts := w.m.queues.get(name{defaultSwarm, "q"}).show()
 		if counts.Dead != 1 || counts.Completed != uint64(test.tasks-1) || crashes > test.mostCrashes {
 			t.Errorf("%+v: after %d crashes, the queue has {%v}", test, crashes, counts)
 		}

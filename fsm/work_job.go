@@ -29,7 +29,7 @@ func (t *tx) findJob(sender, job string) (name, *api.Error) {
 		return name{}, err
 	}
 	found := name{t.swarm, jobName(owner.local, job)}
-	if _, exists := t.jobs.of[found]; !exists || t.isDropping(found) {
+	if !t.jobs.has(found) || t.isDropping(found) {
 		return name{}, refuse.With(api.ReasonNotFound,
 			"%s has no job %s, or it has been dropped; list the jobs, and name the sender if it is another's", owner.local, refuse.Quote(job))
 	}
@@ -37,7 +37,12 @@ func (t *tx) findJob(sender, job string) (name, *api.Error) {
 }
 
 func (t *tx) showJob(job name) *api.Job {
-	counts := t.jobs.of[job]
+	counts, record := t.jobs.get(job), t.job(job)
+	var purged uint64
+	for state, count := range record.GetPurged() {
+		counts.states[state] += int(count)
+		purged += count
+	}
 	shown := &api.Job{Counts: counts.show()}
 	shown.Sender, shown.Name, _ = strings.Cut(job.local, "/")
 	c := shown.Counts
@@ -45,11 +50,10 @@ func (t *tx) showJob(job name) *api.Job {
 	stuck := c.Dead > 0 && t.verdictsIn.Count(t.swarm) == 0
 	// Likewise, what was cancelled may be about to be restored.
 	restoring := c.Cancelled > 0 && t.isRestoring()
-	record := t.jobByName[job]
 	shown.Open = isJobOpen(record)
 	active := c.Delayed+c.Ready+c.Accepted > 0 || counts.wakingAlone > 0
 	shown.Settled = !active && (c.Blocked+c.Suspended == 0 || stuck) && !restoring && !shown.Open
-	shown.Outcome, shown.Purged = outcomeOf(shown, record.GetCutShort()), c.Total-uint64(t.all.Count(job))
+	shown.Outcome, shown.Purged = outcomeOf(shown, record.GetCutShort()), purged
 	shown.Usage, shown.Budget, shown.OverBudget = showAmounts(record.GetUsage()), showAmounts(record.GetBudget()), overBudget(record)
 	shown.Paused = isPaused(record) && !shown.Settled
 	shown.MaxDepth, shown.MaxTasks, shown.Spawned = record.GetMaxDepth(), record.GetMaxTasks(), record.GetSpawned()
@@ -98,7 +102,7 @@ func (t *tx) listJobs(req *api.ListJobsRequest) (*api.ListJobsResponse, *api.Err
 		prefix = ""
 	}
 	response, page := &api.ListJobsResponse{}, t.page(req.Limit)
-	t.jobs.ascend(t.swarm, prefix, req.PageToken, func(job string, _ *counter) bool {
+	t.jobs.ascend(t.swarm, prefix, req.PageToken, func(job string) bool {
 		shown := t.showJob(name{t.swarm, job})
 		if !t.isOrReviews(shown.Sender) {
 			// A page token must not name a hidden job. This one sorts just after all of its sender's.
@@ -135,7 +139,7 @@ func (t *tx) listResults(req *api.ListResultsRequest) (*api.ListResultsResponse,
 	t.results.Ascend(job, req.AfterRevision+1, func(r table.Item) bool {
 		d := t.deliveries.Get(r.ID)
 		result := &api.Result{Revision: r.Rank, Delivery: t.showSummary(d)}
-		result.Delivery.Result = d.Result
+		result.Delivery.Result, result.Delivery.ResultAttachments = d.Result, showAttachments(d.Attachments, d.MessageId)
 		if !addToPage(page, &response.Results, formatID(r.Rank), result) {
 			return false
 		}

@@ -23,6 +23,11 @@ func nameOfJob(job *store.Job) name {
 	return name{job.Swarm, job.Name}
 }
 
+// job returns a job's record, or nil.
+func (m *machine) job(job name) *store.Job {
+	return m.jobRecords.Peek(m.serialOfJob.Get(job))
+}
+
 // isDropping reports whether a job has been dropped, and a cleanup is still removing its messages.
 func (m *machine) isDropping(job name) bool {
 	return m.cleanupOf[cleanupName{cleanupDropJob, job}] != nil
@@ -38,11 +43,11 @@ func (t *tx) checkNotDropping(job name) *api.Error {
 
 // copyJob returns a copy of a job's record, or a new record if it has none.
 func (t *tx) copyJob(job name) *store.Job {
-	if record := t.jobByName[job]; record != nil {
+	if record := t.job(job); record != nil {
 		return proto.CloneOf(record)
 	}
 	// A job that has deliveries and no record dates from feature level 1, and may have steps.
-	return &store.Job{Swarm: job.swarm, Name: job.local, HasSteps: t.all.Count(job) > 0}
+	return &store.Job{Swarm: job.swarm, Name: job.local, HasSteps: t.all.Has(job)}
 }
 
 // isJobOpen reports whether more is expected from a job's sender.
@@ -68,7 +73,7 @@ func (t *tx) saveJob(record *store.Job) {
 
 // trackJob updates a job's record after one of its deliveries has changed.
 func (t *tx) trackJob(job name) {
-	if record := t.jobByName[job]; record == nil || record.Finished != t.isJobFinished(record) {
+	if record := t.job(job); record == nil || record.Finished != t.isJobFinished(record) {
 		t.saveJob(t.copyJob(job))
 	}
 }
@@ -82,7 +87,7 @@ func (t *tx) addToJob(message *store.Message) *api.Error {
 	if err := t.checkNotDropping(job); err != nil {
 		return err
 	}
-	if record := t.jobByName[job]; record == nil || record.Unsent || message.Step != "" && !record.HasSteps {
+	if record := t.job(job); record == nil || record.Unsent || message.Step != "" && !record.HasSteps {
 		record = t.copyJob(job)
 		record.Unsent = false
 		record.HasSteps = record.HasSteps || message.Step != ""
@@ -100,10 +105,10 @@ func (t *tx) recordSubmission(s *api.Submission) *api.Error {
 	if err := cmp.Or(t.checkSize("the job", s.Job), t.checkSize("the submission's name", s.Name), t.checkNotDropping(job)); err != nil {
 		return err
 	}
-	open := t.jobByName[job].GetSubmissions()
+	open := t.job(job).GetSubmissions()
 	i := slices.Index(open, s.Name)
 	switch {
-	case s.Last && (i >= 0 || t.jobByName[job].GetCutShort()):
+	case s.Last && (i >= 0 || t.job(job).GetCutShort()):
 		t.setSubmissions(job, slices.DeleteFunc(slices.Clone(open), func(other string) bool { return other == s.Name }))
 	case s.Last || i >= 0:
 	case len(open) >= maxSubmissions:
@@ -124,7 +129,7 @@ func (t *tx) setSubmissions(job name, open []string) {
 
 // cutShort ends the submissions of a job that is being cancelled. It cannot count as completed until it is submitted again.
 func (t *tx) cutShort(job name) {
-	if !isJobOpen(t.jobByName[job]) {
+	if !isJobOpen(t.job(job)) {
 		return
 	}
 	t.setSubmissions(job, nil)
@@ -138,7 +143,7 @@ func (t *tx) closeJob(req *api.CloseJobRequest) (*api.CloseJobResponse, *api.Err
 	if err != nil {
 		return nil, err
 	}
-	if isJobOpen(t.jobByName[job]) {
+	if isJobOpen(t.job(job)) {
 		t.setSubmissions(job, nil)
 	}
 	return &api.CloseJobResponse{Job: t.showJob(job)}, nil
@@ -158,5 +163,5 @@ func (t *tx) dropNextOfJob(c *store.Cleanup) (done bool) {
 	if d := t.deliveries.Get(t.all.First(job).ID); d != nil {
 		t.dropMessage(t.messages.Get(d.MessageId))
 	}
-	return t.all.Count(job) == 0
+	return !t.all.Has(job)
 }

@@ -48,7 +48,7 @@ func (t *tx) setJob(req *api.SetJobRequest) (*api.SetJobResponse, *api.Error) {
 	if err := cmp.Or(t.checkSetJob(req), err, t.checkNotDropping(job)); err != nil {
 		return nil, err
 	}
-	_, exists := t.jobs.of[job]
+	exists := t.jobs.has(job)
 	record := t.copyJob(job)
 	wasPaused := isPaused(record)
 	for _, name := range sortedNames(req.Budget) {
@@ -90,7 +90,7 @@ func (t *tx) parkBooked(job name) {
 
 func (t *tx) parkNextBooked(c *store.Cleanup) (done bool) {
 	job := name{t.swarm, c.Target}
-	if t.bookedIn.Count(job) == 0 || !isPaused(t.jobByName[job]) {
+	if t.bookedIn.Count(job) == 0 || !isPaused(t.job(job)) {
 		return true
 	}
 	t.park(t.booked[t.bookedIn.First(job).ID])
@@ -100,7 +100,7 @@ func (t *tx) parkNextBooked(c *store.Cleanup) (done bool) {
 // unparkNext brings back a resumed job's tasks, in the order in which they were offered.
 func (t *tx) unparkNext(c *store.Cleanup) (done bool) {
 	job := name{t.swarm, c.Target}
-	if t.parked.Count(job) == 0 || isPaused(t.jobByName[job]) {
+	if t.parked.Count(job) == 0 || isPaused(t.job(job)) {
 		return true
 	}
 	d := copyDelivery(t.deliveries.Get(t.parked.First(job).ID))

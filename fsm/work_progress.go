@@ -33,6 +33,9 @@ func (t *tx) progress(req *api.ProgressRequest) (*api.ProgressResponse, *api.Err
 		d = t.addUsage(d, req.Usage)
 	}
 	d = copyDelivery(d)
+	if req.Memo != nil && !repeated {
+		d.Memos++
+	}
 	d.Note, d.ProgressMs = cmp.Or(req.Note, d.Note), t.root.WallMs
 	if req.Checkpoint != nil {
 		// The quota's reserve is for finishing work, so a checkpoint that grows may not use it.

@@ -9,8 +9,11 @@ import (
 )
 
 func (t *tx) purge(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
-	if (req.Job == "") == (req.Queue == "") || req.Sender != "" && req.Job == "" {
-		return nil, refuse.Invalid("name either a job (with or without sender) or a queue")
+	if countTrue(req.Job != "", req.Queue != "", req.Key != "") != 1 || req.Sender != "" && req.Job == "" {
+		return nil, refuse.Invalid("name exactly one of job (with or without sender), queue and key")
+	}
+	if req.Key != "" {
+		return t.purgeKey(req)
 	}
 	from, badToken := parseID(req.PageToken)
 	owner, err := t.findOwner(req)
@@ -23,9 +26,9 @@ func (t *tx) purge(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
 	}
 	response := &api.PurgeResponse{}
 	if req.Job != "" && t.isJobFinished(t.copyJob(owner)) {
-		response.Purged = uint64(t.all.Count(owner))
+		response.Purged = t.jobs.get(owner).show().Total
 		t.trackJob(owner)
-		t.dropJob(t.jobByName[owner].Serial)
+		t.dropJob(t.job(owner).Serial)
 		return response, nil
 	}
 	next := func(from uint64) uint64 { return t.all.AtOrAfter(owner, from).ID }
@@ -84,7 +87,7 @@ func (t *tx) purgeMessage(message *store.Message) {
 	})
 	t.dropMessage(message)
 	t.saveJob(record)
-	if record.Finished && t.all.Count(job) == 0 {
+	if record.Finished && !t.all.Has(job) {
 		t.jobRecords.Remove(record)
 	}
 }

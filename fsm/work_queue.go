@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
@@ -14,7 +13,7 @@ import (
 func (t *tx) checkQueue(text string) (string, *api.Error) {
 	queue := strings.TrimPrefix(wire.Fold(text), typeQueue)
 	// A queue may date from before the limit on names was lowered.
-	if _, exists := t.queues.of[name{t.swarm, queue}]; exists {
+	if t.queues.has(name{t.swarm, queue}) {
 		return queue, nil
 	}
 	return t.checkName("queue", queue)
@@ -25,7 +24,7 @@ func (t *tx) seesQueue(queue string) bool {
 }
 
 func (t *tx) showQueue(queue string) *api.Queue {
-	c, settings := cmp.Or(t.queues.of[name{t.swarm, queue}], &counter{}), t.settingsOf[name{t.swarm, typeQueue + queue}]
+	c, settings := t.queues.get(name{t.swarm, queue}), t.settingsOf[name{t.swarm, typeQueue + queue}]
 	return &api.Queue{
 		Name: queue, Counts: c.show(), Workers: uint32(c.workers), Paused: settings.GetPaused(), Throttles: settings.GetThrottles(),
 	}
@@ -35,7 +34,7 @@ func (t *tx) listQueues(req *api.ListQueuesRequest) (*api.ListQueuesResponse, *a
 	response, page := &api.ListQueuesResponse{}, t.page(req.Limit)
 	// A page must not end at a hidden queue, so lift the soft limit. The request's budget still bounds the cost.
 	t.meter.SoftLimit = table.NoLimit
-	t.queues.ascend(t.swarm, strings.TrimPrefix(wire.Fold(req.Prefix), typeQueue), req.PageToken, func(queue string, _ *counter) bool {
+	t.queues.ascend(t.swarm, strings.TrimPrefix(wire.Fold(req.Prefix), typeQueue), req.PageToken, func(queue string) bool {
 		var shown *api.Queue
 		if t.seesQueue(queue) {
 			shown = t.showQueue(queue)

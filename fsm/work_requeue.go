@@ -217,7 +217,7 @@ func (t *tx) reopen(message *store.Message, deliveries []*store.Delivery) {
 	next := copyMessage(message)
 	next.Unfinished, next.Spoiled = message.Unfinished+uint32(reopened), unsuccessful > reopened
 	t.messages.Put(next)
-	if !next.Spoiled && (t.cancelledBy.Count(message.Id) > 0 || t.verdicts.Get(message.Id) != nil) {
+	if !next.Spoiled && (t.cancelledBy.Has(message.Id) || t.verdicts.Get(message.Id) != nil) {
 		t.verdicts.Put(&store.Verdict{MessageId: message.Id, Swarm: t.swarm, Requeued: true})
 	}
 }

@@ -40,7 +40,7 @@ func (t *tx) findOwner(s ownerSelector) (name, *api.Error) {
 	if err != nil {
 		return name{}, err
 	}
-	if _, exists := t.queues.of[name{t.swarm, queue}]; !exists {
+	if !t.queues.has(name{t.swarm, queue}) {
 		return name{}, refuse.With(api.ReasonNotFound, "there is no queue %s; list the queues", refuse.Quote(queue))
 	}
 	return name{t.swarm, typeQueue + queue}, nil

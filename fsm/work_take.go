@@ -244,6 +244,7 @@ func (t *tx) findWork(id uint64) (*store.Delivery, *api.Error) {
 func (t *tx) accept(d *store.Delivery, lease *store.Lease) *store.Delivery {
 	next := copyDelivery(d)
 	next.Fence, next.LeaseId, next.Holder = t.nextRevision(), lease.Id, lease.Agent
+	next.OutputBefore = d.OutputBytes
 	if timeout := t.messages.Get(d.MessageId).AttemptTimeoutNs; timeout != 0 {
 		next.DeadlineNs = t.root.ClockNs + timeout
 	}

@@ -4,17 +4,13 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-	"unsafe"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/secret"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -23,6 +19,7 @@ import (
 type tester interface {
 	Helper()
 	Fatalf(format string, args ...any)
+	Cleanup(func())
 }
 
 // world acts as the coordinator for one machine and its twin, a replica that must always agree with it.
@@ -31,6 +28,8 @@ type world struct {
 	m *machine
 	// twin was restored from a snapshot. It is nil until the first call of renewTwin.
 	twin *machine
+	// disk, if set, holds the twin's archive. The machine's is in memory.
+	disk *twinDisk
 
 	index, epoch uint64
 	clock        time.Duration
@@ -38,6 +37,8 @@ type world struct {
 	// changed gathers the topics that batches have woken.
 	changed []Topic
 	labels  labels
+	// digests holds the shorthand of each digest that a call has given.
+	digests map[string]string
 }
 
 func newWorld(t tester) *world {
@@ -45,7 +46,8 @@ func newWorld(t tester) *world {
 }
 
 func newWorldAt(t tester, level uint32) *world {
-	w := &world{t: t, m: newMachine(), epoch: 1, wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), labels: labels{}}
+	w := &world{t: t, m: newMachine(nil), epoch: 1, wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), labels: labels{}}
+	w.digests = map[string]string{}
 	first := &store.Node{Id: "n1", Name: "n1", Url: "http://n1", PeerAddr: "n1:7421", Level: level}
 	w.apply(1, Genesis("hive", "ca", credentialOf("operator"), first))
 	return w
@@ -193,29 +195,6 @@ func (w *world) read(a attempt, mayWait bool) Result {
 	return result
 }
 
-// renewTwin checks the old twin, and then restores a new one from the machine.
-func (w *world) renewTwin() {
-	w.t.Helper()
-	if w.twin != nil {
-		w.checkTwin()
-	}
-	w.twin = restored(w.t, w.m)
-	w.checkTwin()
-}
-
-func (w *world) checkTwin() {
-	w.t.Helper()
-	if digestOf(w.t, w.m) != digestOf(w.t, w.twin) {
-		w.t.Fatalf("the twin's digest differs after entry %d", w.index)
-	}
-	kept, rebuilt := derived(w.m), derived(w.twin)
-	for name := range kept {
-		if !slices.Equal(kept[name], rebuilt[name]) {
-			w.t.Fatalf("%s is\n%q\nand a restore rebuilt it as\n%q", name, kept[name], rebuilt[name])
-		}
-	}
-}
-
 func saved(t tester, s *Snapshot) []byte {
 	t.Helper()
 	var out bytes.Buffer
@@ -236,112 +215,20 @@ func restored(t tester, m *machine) *machine {
 
 func digestOf(t tester, m *machine) string {
 	t.Helper()
-	digest, err := m.Snapshot().Digest()
+	snapshot := m.Snapshot()
+	defer snapshot.Close()
+	digest, err := snapshot.Digest()
 	if err != nil {
 		t.Fatalf("save: %v", err)
 	}
 	return digest
 }
 
-// derived lists what no snapshot holds. It finds the indexes by reflection, so
-// that a new one is checked without being named here.
-func derived(m *machine) map[string][]string {
-	all := map[string][]string{"usage": nil, "events": nil}
-	for swarm, used := range m.usage {
-		if used != (usage{}) {
-			all["usage"] = append(all["usage"], fmt.Sprint(swarm, used))
-		}
-	}
-	for swarm, r := range m.eventLogs {
-		size := reflect.ValueOf(r).Elem().FieldByName("bytes")
-		all["events"] = append(all["events"], fmt.Sprint(swarm, size, r.Compacted, slices.Collect(r.After(0))))
-	}
-	for field, value := range reflect.ValueOf(&m.indexes).Elem().Fields() {
-		all[field.Name] = contents(readable(value))
-	}
-	m.updateSchedule()
-	all["retention"] = m.retention.order.Keys()
-	for _, lines := range all {
-		slices.Sort(lines)
-	}
-	return all
-}
-
-func contents(pointer reflect.Value) (lines []string) {
-	switch index := pointer.Interface().(type) {
-	case **table.StringSet:
-		return setLines(*index)
-	case *counters:
-		return append(contents(reflect.ValueOf(&index.of)), setLines(index.names)...)
-	case *byState:
-		for state := range index {
-			for _, line := range contents(reflect.ValueOf(&index[state])) {
-				lines = append(lines, fmt.Sprint(state, line))
-			}
-		}
-		return lines
-	case *resourceIndex:
-		return setLines(index.keys)
-	case **table.Index[name]:
-		return indexLines(*index)
-	case **table.Index[string]:
-		return indexLines(*index)
-	case **table.Index[uint64]:
-		return indexLines(*index)
-	case **table.Index[noOwner]:
-		return indexLines(*index)
-	case **table.Index[laneName]:
-		return indexLines(*index)
-	case **table.Index[limitName]:
-		return indexLines(*index)
-	case *int64:
-		return []string{fmt.Sprint(*index)}
-	}
-	for key, value := range pointer.Elem().Seq2() {
-		switch value := value.Interface().(type) {
-		case proto.Message:
-			lines = append(lines, fmt.Sprint(key)+string(encode(value)))
-		case *swarmLimits:
-			lines = append(lines, fmt.Sprint(key)+string(encode(value.own)))
-		default:
-			lines = append(lines, fmt.Sprint(key, value))
-		}
-	}
-	return lines
-}
-
 // restoreChecked is Restore, for tests that look inside the machine.
 func restoreChecked(r io.Reader) (*machine, error) {
-	m, err := Restore(r)
+	m, err := Restore(r, nil)
 	inner, _ := m.(*machine)
 	return inner, err
-}
-
-// indexLines finds the owners by reflection, since an index cannot list them.
-func indexLines[O comparable](index *table.Index[O]) (lines []string) {
-	if index == nil {
-		return nil
-	}
-	for _, key := range readable(reflect.ValueOf(index).Elem().FieldByName("lists")).Elem().MapKeys() {
-		owner := key.Interface().(O)
-		line := fmt.Append(nil, owner)
-		index.Ascend(owner, 0, func(item table.Item) bool {
-			line = strconv.AppendUint(append(line, ' '), item.Rank, 10)
-			line = strconv.AppendUint(append(line, '/'), item.ID, 10)
-			return true
-		})
-		lines = append(lines, string(line))
-	}
-	return lines
-}
-
-// readable returns a pointer to an unexported field, through which reflection may read it.
-func readable(field reflect.Value) reflect.Value {
-	return reflect.NewAt(field.Type(), unsafe.Pointer(field.UnsafeAddr()))
-}
-
-func setLines(set *table.StringSet) []string {
-	return slices.Collect(func(yield func(string) bool) { set.Ascend("", yield) })
 }
 
 // upgrade takes a world from feature level 1 to this build's.

@@ -13,7 +13,7 @@ import (
 const (
 	backupPieceBytes = 256 << 10
 	// maxBackups bounds those that a node sends at once.
-	// Each keeps in memory whatever the state has dropped since it began.
+	// Each keeps, in memory or on disk, whatever the state has dropped since it began.
 	maxBackups = 2
 	// catchUpTimeout is how long a follower has to reach the coordinator's entry.
 	catchUpTimeout = 10 * time.Second
@@ -37,6 +37,7 @@ func (r *router) backup(ctx context.Context, credential []byte, req *api.BackupR
 	if state == nil {
 		return r.wrap(refuse.With(api.ReasonNoCoordinator, "this node is far behind the coordinator; try again, or ask another"))
 	}
+	defer state.Close()
 	total := state.Size()
 	out := bufio.NewWriterSize(writerFunc(func(data []byte) (int, error) {
 		for piece := range slices.Chunk(data, backupPieceBytes) {

@@ -20,7 +20,7 @@ func keysInBackup(t *testing.T, c *client.Client, req *api.BackupRequest) (int, 
 		}
 		file.Write(piece.Data)
 	}
-	state, err := fsm.Restore(&file)
+	state, err := fsm.Restore(&file, nil)
 	check(t, err)
 	_, _, keys := state.Counts()
 	return keys, nil

@@ -261,7 +261,7 @@ func (c *Client) Preempt(ctx context.Context, req *api.PreemptRequest) (*api.Pre
 	return command(ctx, c, req, &api.PreemptResponse{})
 }
 
-// Purge drops a job's or a queue's finished work, with its results, before its retention has passed.
+// Purge drops a job's or a queue's finished work, with its results, or a key's history, before its retention has passed.
 // While the reply has a NextPageToken, call again with it.
 func (c *Client) Purge(ctx context.Context, req *api.PurgeRequest) (*api.PurgeResponse, error) {
 	return command(ctx, c, req, &api.PurgeResponse{})
@@ -280,6 +280,41 @@ func (c *Client) ListChildren(ctx context.Context, req *api.ListChildrenRequest)
 // ListMemos lists the results of the steps that a task has saved.
 func (c *Client) ListMemos(ctx context.Context, req *api.ListMemosRequest) (*api.ListMemosResponse, error) {
 	return query(ctx, c, req, &api.ListMemosResponse{})
+}
+
+// SearchMessages searches messages and tasks, newest first.
+func (c *Client) SearchMessages(ctx context.Context, req *api.SearchMessagesRequest) (*api.SearchMessagesResponse, error) {
+	return query(ctx, c, req, &api.SearchMessagesResponse{})
+}
+
+// SearchWrites searches the writes to keys, newest first.
+func (c *Client) SearchWrites(ctx context.Context, req *api.SearchWritesRequest) (*api.SearchWritesResponse, error) {
+	return query(ctx, c, req, &api.SearchWritesResponse{})
+}
+
+// AppendOutput adds text to a running task's output.
+func (c *Client) AppendOutput(ctx context.Context, req *api.AppendOutputRequest) (*api.AppendOutputResponse, error) {
+	return command(ctx, c, req, &api.AppendOutputResponse{})
+}
+
+// ReadOutput reads a task's output from an offset, and can wait for more.
+func (c *Client) ReadOutput(ctx context.Context, req *api.ReadOutputRequest) (*api.ReadOutputResponse, error) {
+	return query(ctx, c, req, &api.ReadOutputResponse{})
+}
+
+// UploadAttachment uploads one chunk of a file that is to be attached.
+func (c *Client) UploadAttachment(ctx context.Context, req *api.UploadAttachmentRequest) (*api.UploadAttachmentResponse, error) {
+	return command(ctx, c, req, &api.UploadAttachmentResponse{})
+}
+
+// CancelUpload drops an upload that has not been attached.
+func (c *Client) CancelUpload(ctx context.Context, req *api.CancelUploadRequest) (*api.CancelUploadResponse, error) {
+	return command(ctx, c, req, &api.CancelUploadResponse{})
+}
+
+// ReadAttachment reads one chunk of an attachment.
+func (c *Client) ReadAttachment(ctx context.Context, req *api.ReadAttachmentRequest) (*api.ReadAttachmentResponse, error) {
+	return query(ctx, c, req, &api.ReadAttachmentResponse{})
 }
 
 // CloseJob ends the submissions that keep a job open, for a planner that will not be run again.
@@ -347,7 +382,7 @@ func (c *Client) ListClaims(ctx context.Context, req *api.ListClaimsRequest) (*a
 	return query(ctx, c, req, &api.ListClaimsResponse{})
 }
 
-// Get reads a key.
+// Get reads a key, as it is or as it was.
 func (c *Client) Get(ctx context.Context, req *api.GetRequest) (*api.GetResponse, error) {
 	return query(ctx, c, req, &api.GetResponse{})
 }

@@ -20,7 +20,7 @@ func format1(t *testing.T) map[string]*fsm.Snapshot {
 		t.Fatal(err)
 	}
 	defer file.Close()
-	restored, err := fsm.Restore(file)
+	restored, err := fsm.Restore(file, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,7 +28,14 @@ func format1(t *testing.T) map[string]*fsm.Snapshot {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return map[string]*fsm.Snapshot{"backup": restored.Snapshot(), "folder": replayed}
+	snapshot := replayed.Snapshot()
+	t.Cleanup(func() {
+		snapshot.Close()
+		if err := replayed.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return map[string]*fsm.Snapshot{"backup": restored.Snapshot(), "folder": snapshot}
 }
 
 // If a digest changes, this build reads stored state, or replays a stored log, differently from the one that wrote it.

@@ -41,7 +41,9 @@ type Batch struct {
 	Audit bool `protobuf:"varint,9,opt,name=audit,proto3" json:"audit,omitempty"`
 	// The time since the coordinator proposed its last entry, by its monotonic clock. It keeps the calendar
 	// clock going while the wall clock is behind.
-	ElapsedNs     int64 `protobuf:"varint,10,opt,name=elapsed_ns,json=elapsedNs,proto3" json:"elapsed_ns,omitempty"`
+	ElapsedNs int64 `protobuf:"varint,10,opt,name=elapsed_ns,json=elapsedNs,proto3" json:"elapsed_ns,omitempty"`
+	// With `audit`: each replica checks its whole archive before it gives its digest.
+	CheckArchive  bool `protobuf:"varint,11,opt,name=check_archive,json=checkArchive,proto3" json:"check_archive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -144,6 +146,13 @@ func (x *Batch) GetElapsedNs() int64 {
 		return x.ElapsedNs
 	}
 	return 0
+}
+
+func (x *Batch) GetCheckArchive() bool {
+	if x != nil {
+		return x.CheckArchive
+	}
+	return false
 }
 
 // Command is one request, with its defaults resolved.
@@ -829,7 +838,7 @@ var File_ruche_store_v1_log_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\n" +
-	"\x18ruche/store/v1/log.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x17ruche/v1/envelope.proto\"\xba\x02\n" +
+	"\x18ruche/store/v1/log.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x17ruche/v1/envelope.proto\"\xdf\x02\n" +
 	"\x05Batch\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x19\n" +
@@ -842,7 +851,8 @@ const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\x05audit\x18\t \x01(\bR\x05audit\x12\x1d\n" +
 	"\n" +
 	"elapsed_ns\x18\n" +
-	" \x01(\x03R\telapsedNs\"\x96\x01\n" +
+	" \x01(\x03R\telapsedNs\x12#\n" +
+	"\rcheck_archive\x18\v \x01(\bR\fcheckArchive\"\x96\x01\n" +
 	"\aCommand\x12\x1c\n" +
 	"\toperation\x18\x01 \x01(\tR\toperation\x12\x1e\n" +
 	"\n" +

@@ -49,6 +49,16 @@ func (m *Batch) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.CheckArchive {
+		i--
+		if m.CheckArchive {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x58
+	}
 	if m.ElapsedNs != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ElapsedNs))
 		i--
@@ -306,6 +316,9 @@ func (m *Batch) SizeVT() (n int) {
 	}
 	if m.ElapsedNs != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.ElapsedNs))
+	}
+	if m.CheckArchive {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -639,6 +652,26 @@ func (m *Batch) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CheckArchive", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.CheckArchive = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

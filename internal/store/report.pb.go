@@ -340,9 +340,12 @@ func (x *Marks) GetMarks() []*Mark {
 
 // Audit is the digest of a replica's state after one log entry.
 type Audit struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Index         uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
-	Digest        string                 `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Index  uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	Digest string                 `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	// While the digest is empty, the node is checking its archive, and has got this far.
+	CheckedBytes  uint64 `protobuf:"varint,3,opt,name=checked_bytes,json=checkedBytes,proto3" json:"checked_bytes,omitempty"`
+	ArchiveBytes  uint64 `protobuf:"varint,4,opt,name=archive_bytes,json=archiveBytes,proto3" json:"archive_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -391,6 +394,20 @@ func (x *Audit) GetDigest() string {
 	return ""
 }
 
+func (x *Audit) GetCheckedBytes() uint64 {
+	if x != nil {
+		return x.CheckedBytes
+	}
+	return 0
+}
+
+func (x *Audit) GetArchiveBytes() uint64 {
+	if x != nil {
+		return x.ArchiveBytes
+	}
+	return 0
+}
+
 var File_ruche_store_v1_report_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_report_proto_rawDesc = "" +
@@ -427,10 +444,12 @@ const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"\blog_term\x18\x04 \x01(\x04R\alogTerm\x12\x1b\n" +
 	"\tlog_index\x18\x05 \x01(\x04R\blogIndex\"3\n" +
 	"\x05Marks\x12*\n" +
-	"\x05marks\x18\x01 \x03(\v2\x14.ruche.store.v1.MarkR\x05marks\"5\n" +
+	"\x05marks\x18\x01 \x03(\v2\x14.ruche.store.v1.MarkR\x05marks\"\x7f\n" +
 	"\x05Audit\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x16\n" +
-	"\x06digest\x18\x02 \x01(\tR\x06digestB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
+	"\x06digest\x18\x02 \x01(\tR\x06digest\x12#\n" +
+	"\rchecked_bytes\x18\x03 \x01(\x04R\fcheckedBytes\x12#\n" +
+	"\rarchive_bytes\x18\x04 \x01(\x04R\farchiveBytesB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
 
 var (
 	file_ruche_store_v1_report_proto_rawDescOnce sync.Once

@@ -49,6 +49,9 @@ const (
 	CleanupKind_CLEANUP_KIND_PARK_BOOKED CleanupKind = 12
 	// The target is a throttle.
 	CleanupKind_CLEANUP_KIND_TRIM_WINDOWS CleanupKind = 13
+	// The target of the first is a delivery's id, and of the second an upload's serial.
+	CleanupKind_CLEANUP_KIND_DROP_OUTPUT CleanupKind = 20
+	CleanupKind_CLEANUP_KIND_DROP_UPLOAD CleanupKind = 21
 )
 
 // Enum value maps for CleanupKind.
@@ -68,6 +71,8 @@ var (
 		11: "CLEANUP_KIND_UNTHROTTLE",
 		12: "CLEANUP_KIND_PARK_BOOKED",
 		13: "CLEANUP_KIND_TRIM_WINDOWS",
+		20: "CLEANUP_KIND_DROP_OUTPUT",
+		21: "CLEANUP_KIND_DROP_UPLOAD",
 	}
 	CleanupKind_value = map[string]int32{
 		"CLEANUP_KIND_UNSPECIFIED":     0,
@@ -84,6 +89,8 @@ var (
 		"CLEANUP_KIND_UNTHROTTLE":      11,
 		"CLEANUP_KIND_PARK_BOOKED":     12,
 		"CLEANUP_KIND_TRIM_WINDOWS":    13,
+		"CLEANUP_KIND_DROP_OUTPUT":     20,
+		"CLEANUP_KIND_DROP_UPLOAD":     21,
 	}
 )
 
@@ -148,7 +155,12 @@ type Root struct {
 	// When the cluster was restored from a backup. No retention counts from earlier.
 	RestoredNs int64 `protobuf:"varint,19,opt,name=restored_ns,json=restoredNs,proto3" json:"restored_ns,omitempty"`
 	// The tokens that came with the backup do not work until an operator admits them.
-	TokensHeld    bool `protobuf:"varint,20,opt,name=tokens_held,json=tokensHeld,proto3" json:"tokens_held,omitempty"`
+	TokensHeld bool `protobuf:"varint,20,opt,name=tokens_held,json=tokensHeld,proto3" json:"tokens_held,omitempty"`
+	// The revision at which the cluster left feature level 1. The writes up to it have no Write record.
+	UpgradeRevision uint64 `protobuf:"varint,21,opt,name=upgrade_revision,json=upgradeRevision,proto3" json:"upgrade_revision,omitempty"`
+	// The latest `wall_ms` so far, and the furthest that `wall_ms` has ever been behind that.
+	LatestWallMs  int64 `protobuf:"varint,22,opt,name=latest_wall_ms,json=latestWallMs,proto3" json:"latest_wall_ms,omitempty"`
+	WallSetbackMs int64 `protobuf:"varint,23,opt,name=wall_setback_ms,json=wallSetbackMs,proto3" json:"wall_setback_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -323,6 +335,27 @@ func (x *Root) GetTokensHeld() bool {
 	return false
 }
 
+func (x *Root) GetUpgradeRevision() uint64 {
+	if x != nil {
+		return x.UpgradeRevision
+	}
+	return 0
+}
+
+func (x *Root) GetLatestWallMs() int64 {
+	if x != nil {
+		return x.LatestWallMs
+	}
+	return 0
+}
+
+func (x *Root) GetWallSetbackMs() int64 {
+	if x != nil {
+		return x.WallSetbackMs
+	}
+	return 0
+}
+
 type Limits struct {
 	state              protoimpl.MessageState `protogen:"open.v1"`
 	BodyBytes          uint64                 `protobuf:"varint,1,opt,name=body_bytes,json=bodyBytes,proto3" json:"body_bytes,omitempty"`
@@ -340,6 +373,7 @@ type Limits struct {
 	RetentionNs        int64                  `protobuf:"varint,13,opt,name=retention_ns,json=retentionNs,proto3" json:"retention_ns,omitempty"`
 	MinRetentionNs     int64                  `protobuf:"varint,14,opt,name=min_retention_ns,json=minRetentionNs,proto3" json:"min_retention_ns,omitempty"`
 	ClientRetentionNs  int64                  `protobuf:"varint,15,opt,name=client_retention_ns,json=clientRetentionNs,proto3" json:"client_retention_ns,omitempty"`
+	HistoryBytes       uint64                 `protobuf:"varint,16,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -475,6 +509,13 @@ func (x *Limits) GetMinRetentionNs() int64 {
 func (x *Limits) GetClientRetentionNs() int64 {
 	if x != nil {
 		return x.ClientRetentionNs
+	}
+	return 0
+}
+
+func (x *Limits) GetHistoryBytes() uint64 {
+	if x != nil {
+		return x.HistoryBytes
 	}
 	return 0
 }
@@ -1758,8 +1799,11 @@ type Message struct {
 	// 0 means 1.
 	Cost uint64 `protobuf:"varint,29,opt,name=cost,proto3" json:"cost,omitempty"`
 	// It waits for its prerequisites to end in any way, and so has Wait records in place of Edge records.
-	AfterEnded    bool `protobuf:"varint,30,opt,name=after_ended,json=afterEnded,proto3" json:"after_ended,omitempty"`
-	WithInputs    bool `protobuf:"varint,31,opt,name=with_inputs,json=withInputs,proto3" json:"with_inputs,omitempty"`
+	AfterEnded bool `protobuf:"varint,30,opt,name=after_ended,json=afterEnded,proto3" json:"after_ended,omitempty"`
+	WithInputs bool `protobuf:"varint,31,opt,name=with_inputs,json=withInputs,proto3" json:"with_inputs,omitempty"`
+	// If it is set, the body is in a Body record, and has this size.
+	BodyBytes     uint32        `protobuf:"varint,40,opt,name=body_bytes,json=bodyBytes,proto3" json:"body_bytes,omitempty"`
+	Attachments   []*Attachment `protobuf:"bytes,41,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2011,6 +2055,548 @@ func (x *Message) GetWithInputs() bool {
 	return false
 }
 
+func (x *Message) GetBodyBytes() uint32 {
+	if x != nil {
+		return x.BodyBytes
+	}
+	return 0
+}
+
+func (x *Message) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+// Body is a large body, which is kept apart from its message so that it need not be in memory.
+type Body struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MessageId     uint64                 `protobuf:"varint,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	Swarm         string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Text          string                 `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Body) Reset() {
+	*x = Body{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Body) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Body) ProtoMessage() {}
+
+func (x *Body) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Body.ProtoReflect.Descriptor instead.
+func (*Body) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Body) GetMessageId() uint64 {
+	if x != nil {
+		return x.MessageId
+	}
+	return 0
+}
+
+func (x *Body) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Body) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+type Attachment struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	ContentType   string                 `protobuf:"bytes,2,opt,name=content_type,json=contentType,proto3" json:"content_type,omitempty"`
+	Digest        string                 `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
+	Size          uint64                 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attachment) Reset() {
+	*x = Attachment{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attachment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attachment) ProtoMessage() {}
+
+func (x *Attachment) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
+func (*Attachment) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Attachment) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Attachment) GetContentType() string {
+	if x != nil {
+		return x.ContentType
+	}
+	return ""
+}
+
+func (x *Attachment) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Attachment) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+// Upload is a file that is arriving, or has arrived and has yet to be attached.
+type Upload struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Serial uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Swarm  string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Agent  string                 `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
+	Size   uint64                 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	// The state of the SHA-256 of the chunks so far, as Go's crypto/sha256 encodes it. The digest replaces it.
+	HashState []byte `protobuf:"bytes,5,opt,name=hash_state,json=hashState,proto3" json:"hash_state,omitempty"`
+	Digest    string `protobuf:"bytes,6,opt,name=digest,proto3" json:"digest,omitempty"`
+	// When it is dropped, on the cluster clock.
+	EndsNs        int64 `protobuf:"varint,7,opt,name=ends_ns,json=endsNs,proto3" json:"ends_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Upload) Reset() {
+	*x = Upload{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Upload) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Upload) ProtoMessage() {}
+
+func (x *Upload) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Upload.ProtoReflect.Descriptor instead.
+func (*Upload) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Upload) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Upload) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Upload) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Upload) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Upload) GetHashState() []byte {
+	if x != nil {
+		return x.HashState
+	}
+	return nil
+}
+
+func (x *Upload) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Upload) GetEndsNs() int64 {
+	if x != nil {
+		return x.EndsNs
+	}
+	return 0
+}
+
+// Blob is the content of an attachment.
+type Blob struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Swarm  string                 `protobuf:"bytes,1,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Digest string                 `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	Size   uint64                 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// The serial of the upload whose chunks hold it.
+	Stream        uint64 `protobuf:"varint,4,opt,name=stream,proto3" json:"stream,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Blob) Reset() {
+	*x = Blob{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Blob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Blob) ProtoMessage() {}
+
+func (x *Blob) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Blob.ProtoReflect.Descriptor instead.
+func (*Blob) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Blob) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Blob) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Blob) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Blob) GetStream() uint64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+// Chunk is part of an upload, or of a task's output.
+type Chunk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Swarm string                 `protobuf:"bytes,1,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	// An upload's serial, or a delivery's id.
+	Stream uint64 `protobuf:"varint,2,opt,name=stream,proto3" json:"stream,omitempty"`
+	Offset uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Data   []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	// These two are set for output.
+	Attempt       uint32 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	CreatedMs     int64  `protobuf:"varint,6,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Chunk) Reset() {
+	*x = Chunk{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Chunk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Chunk) ProtoMessage() {}
+
+func (x *Chunk) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
+func (*Chunk) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Chunk) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Chunk) GetStream() uint64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *Chunk) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Chunk) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *Chunk) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Chunk) GetCreatedMs() int64 {
+	if x != nil {
+		return x.CreatedMs
+	}
+	return 0
+}
+
+// Write is one Put or Delete, as a key's history keeps it.
+type Write struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Revision  uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Swarm     string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Key       string                 `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	Value     string                 `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
+	Author    string                 `protobuf:"bytes,5,opt,name=author,proto3" json:"author,omitempty"`
+	UpdatedMs int64                  `protobuf:"varint,6,opt,name=updated_ms,json=updatedMs,proto3" json:"updated_ms,omitempty"`
+	Deleted   bool                   `protobuf:"varint,7,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	// When its retention began.
+	FinishedNs    int64 `protobuf:"varint,8,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Write) Reset() {
+	*x = Write{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Write) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Write) ProtoMessage() {}
+
+func (x *Write) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Write.ProtoReflect.Descriptor instead.
+func (*Write) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Write) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Write) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *Write) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Write) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Write) GetAuthor() string {
+	if x != nil {
+		return x.Author
+	}
+	return ""
+}
+
+func (x *Write) GetUpdatedMs() int64 {
+	if x != nil {
+		return x.UpdatedMs
+	}
+	return 0
+}
+
+func (x *Write) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
+}
+
+func (x *Write) GetFinishedNs() int64 {
+	if x != nil {
+		return x.FinishedNs
+	}
+	return 0
+}
+
+// ArchiveSum ends a snapshot that leaves out the archive. It names the archive that goes with the snapshot.
+type ArchiveSum struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sum           uint64                 `protobuf:"fixed64,1,opt,name=sum,proto3" json:"sum,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArchiveSum) Reset() {
+	*x = ArchiveSum{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArchiveSum) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArchiveSum) ProtoMessage() {}
+
+func (x *ArchiveSum) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArchiveSum.ProtoReflect.Descriptor instead.
+func (*ArchiveSum) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ArchiveSum) GetSum() uint64 {
+	if x != nil {
+		return x.Sum
+	}
+	return 0
+}
+
 type Header struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2021,7 +2607,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2033,7 +2619,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2046,7 +2632,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Header) GetName() string {
@@ -2074,7 +2660,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2086,7 +2672,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2099,7 +2685,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Amount) GetName() string {
@@ -2128,7 +2714,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2140,7 +2726,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2153,7 +2739,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{18}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Wait) GetAwaited() uint64 {
@@ -2191,7 +2777,7 @@ type Memo struct {
 
 func (x *Memo) Reset() {
 	*x = Memo{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2789,7 @@ func (x *Memo) String() string {
 func (*Memo) ProtoMessage() {}
 
 func (x *Memo) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2802,7 @@ func (x *Memo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Memo.ProtoReflect.Descriptor instead.
 func (*Memo) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{19}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Memo) GetSwarm() string {
@@ -2266,7 +2852,7 @@ type Edge struct {
 
 func (x *Edge) Reset() {
 	*x = Edge{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2278,7 +2864,7 @@ func (x *Edge) String() string {
 func (*Edge) ProtoMessage() {}
 
 func (x *Edge) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2291,7 +2877,7 @@ func (x *Edge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edge.ProtoReflect.Descriptor instead.
 func (*Edge) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{20}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Edge) GetPrerequisite() uint64 {
@@ -2331,7 +2917,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2343,7 +2929,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2356,7 +2942,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{21}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Verdict) GetMessageId() uint64 {
@@ -2447,15 +3033,22 @@ type Delivery struct {
 	// It is set aside until this throttle may have room for its key.
 	ThrottledBy string `protobuf:"bytes,39,opt,name=throttled_by,json=throttledBy,proto3" json:"throttled_by,omitempty"`
 	// It is set aside until its job is resumed.
-	Parked        bool     `protobuf:"varint,40,opt,name=parked,proto3" json:"parked,omitempty"`
-	Booking       *Booking `protobuf:"bytes,41,opt,name=booking,proto3" json:"booking,omitempty"`
+	Parked  bool     `protobuf:"varint,40,opt,name=parked,proto3" json:"parked,omitempty"`
+	Booking *Booking `protobuf:"bytes,41,opt,name=booking,proto3" json:"booking,omitempty"`
+	// The result's attachments.
+	Attachments []*Attachment `protobuf:"bytes,50,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	// The size of its output, and what that was when this attempt began.
+	OutputBytes  uint64 `protobuf:"varint,51,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
+	OutputBefore uint64 `protobuf:"varint,52,opt,name=output_before,json=outputBefore,proto3" json:"output_before,omitempty"`
+	// How many memos it has.
+	Memos         uint32 `protobuf:"varint,53,opt,name=memos,proto3" json:"memos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2467,7 +3060,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2480,7 +3073,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{22}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -2742,6 +3335,34 @@ func (x *Delivery) GetBooking() *Booking {
 	return nil
 }
 
+func (x *Delivery) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+func (x *Delivery) GetOutputBytes() uint64 {
+	if x != nil {
+		return x.OutputBytes
+	}
+	return 0
+}
+
+func (x *Delivery) GetOutputBefore() uint64 {
+	if x != nil {
+		return x.OutputBefore
+	}
+	return 0
+}
+
+func (x *Delivery) GetMemos() uint32 {
+	if x != nil {
+		return x.Memos
+	}
+	return 0
+}
+
 // Booking is the room that throttles keep for a task which a Take could not start.
 type Booking struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2758,7 +3379,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2770,7 +3391,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2783,7 +3404,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{23}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Booking) GetTicket() uint64 {
@@ -2825,7 +3446,7 @@ type BookedLimit struct {
 
 func (x *BookedLimit) Reset() {
 	*x = BookedLimit{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2837,7 +3458,7 @@ func (x *BookedLimit) String() string {
 func (*BookedLimit) ProtoMessage() {}
 
 func (x *BookedLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2850,7 +3471,7 @@ func (x *BookedLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BookedLimit.ProtoReflect.Descriptor instead.
 func (*BookedLimit) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{24}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *BookedLimit) GetThrottle() string {
@@ -2888,7 +3509,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2900,7 +3521,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2913,7 +3534,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{25}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -3000,7 +3621,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3012,7 +3633,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3025,7 +3646,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{26}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Entry) GetSwarm() string {
@@ -3083,7 +3704,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3095,7 +3716,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3108,7 +3729,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{27}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Tombstone) GetRevision() uint64 {
@@ -3140,31 +3761,34 @@ func (x *Tombstone) GetFinishedNs() int64 {
 }
 
 type Conflict struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Swarm         string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
-	Kind          api.ConflictKind       `protobuf:"varint,3,opt,name=kind,proto3,enum=ruche.v1.ConflictKind" json:"kind,omitempty"`
-	Key           string                 `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
-	Author        string                 `protobuf:"bytes,5,opt,name=author,proto3" json:"author,omitempty"`
-	Parent        uint64                 `protobuf:"varint,6,opt,name=parent,proto3" json:"parent,omitempty"`
-	Proposed      string                 `protobuf:"bytes,7,opt,name=proposed,proto3" json:"proposed,omitempty"`
-	Winner        uint64                 `protobuf:"varint,8,opt,name=winner,proto3" json:"winner,omitempty"`
-	LeaseId       uint64                 `protobuf:"varint,9,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,10,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Delete        bool                   `protobuf:"varint,11,opt,name=delete,proto3" json:"delete,omitempty"`
-	DeliveryId    uint64                 `protobuf:"varint,12,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
-	Fence         uint64                 `protobuf:"varint,13,opt,name=fence,proto3" json:"fence,omitempty"`
-	CreatedMs     int64                  `protobuf:"varint,14,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
-	Resolution    api.Resolution         `protobuf:"varint,15,opt,name=resolution,proto3,enum=ruche.v1.Resolution" json:"resolution,omitempty"`
-	Resolver      string                 `protobuf:"bytes,16,opt,name=resolver,proto3" json:"resolver,omitempty"`
-	FinishedNs    int64                  `protobuf:"varint,17,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Swarm      string                 `protobuf:"bytes,2,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	Kind       api.ConflictKind       `protobuf:"varint,3,opt,name=kind,proto3,enum=ruche.v1.ConflictKind" json:"kind,omitempty"`
+	Key        string                 `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	Author     string                 `protobuf:"bytes,5,opt,name=author,proto3" json:"author,omitempty"`
+	Parent     uint64                 `protobuf:"varint,6,opt,name=parent,proto3" json:"parent,omitempty"`
+	Proposed   string                 `protobuf:"bytes,7,opt,name=proposed,proto3" json:"proposed,omitempty"`
+	Winner     uint64                 `protobuf:"varint,8,opt,name=winner,proto3" json:"winner,omitempty"`
+	LeaseId    uint64                 `protobuf:"varint,9,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
+	Epoch      uint64                 `protobuf:"varint,10,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Delete     bool                   `protobuf:"varint,11,opt,name=delete,proto3" json:"delete,omitempty"`
+	DeliveryId uint64                 `protobuf:"varint,12,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
+	Fence      uint64                 `protobuf:"varint,13,opt,name=fence,proto3" json:"fence,omitempty"`
+	CreatedMs  int64                  `protobuf:"varint,14,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	Resolution api.Resolution         `protobuf:"varint,15,opt,name=resolution,proto3,enum=ruche.v1.Resolution" json:"resolution,omitempty"`
+	Resolver   string                 `protobuf:"bytes,16,opt,name=resolver,proto3" json:"resolver,omitempty"`
+	FinishedNs int64                  `protobuf:"varint,17,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
+	// A late result's attachments, and the message through which they are read.
+	Attachments   []*Attachment `protobuf:"bytes,18,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	MessageId     uint64        `protobuf:"varint,19,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Conflict) Reset() {
 	*x = Conflict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3176,7 +3800,7 @@ func (x *Conflict) String() string {
 func (*Conflict) ProtoMessage() {}
 
 func (x *Conflict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3189,7 +3813,7 @@ func (x *Conflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
 func (*Conflict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{28}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Conflict) GetId() uint64 {
@@ -3311,6 +3935,20 @@ func (x *Conflict) GetFinishedNs() int64 {
 	return 0
 }
 
+func (x *Conflict) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+func (x *Conflict) GetMessageId() uint64 {
+	if x != nil {
+		return x.MessageId
+	}
+	return 0
+}
+
 // Outcome is what a command returned, without bodies.
 type Outcome struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -3329,7 +3967,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3341,7 +3979,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3354,7 +3992,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{29}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Outcome) GetOperation() string {
@@ -3413,7 +4051,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3425,7 +4063,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3438,7 +4076,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{30}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Receipt) GetSerial() uint64 {
@@ -3503,7 +4141,7 @@ type Client struct {
 
 func (x *Client) Reset() {
 	*x = Client{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3515,7 +4153,7 @@ func (x *Client) String() string {
 func (*Client) ProtoMessage() {}
 
 func (x *Client) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3528,7 +4166,7 @@ func (x *Client) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Client.ProtoReflect.Descriptor instead.
 func (*Client) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{31}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Client) GetSerial() uint64 {
@@ -3598,7 +4236,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3610,7 +4248,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3623,7 +4261,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Call) GetClient() uint64 {
@@ -3661,7 +4299,7 @@ type Events struct {
 
 func (x *Events) Reset() {
 	*x = Events{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3673,7 +4311,7 @@ func (x *Events) String() string {
 func (*Events) ProtoMessage() {}
 
 func (x *Events) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3686,7 +4324,7 @@ func (x *Events) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Events.ProtoReflect.Descriptor instead.
 func (*Events) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Events) GetSwarm() string {
@@ -3725,7 +4363,7 @@ type Ending struct {
 
 func (x *Ending) Reset() {
 	*x = Ending{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3737,7 +4375,7 @@ func (x *Ending) String() string {
 func (*Ending) ProtoMessage() {}
 
 func (x *Ending) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3750,7 +4388,7 @@ func (x *Ending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ending.ProtoReflect.Descriptor instead.
 func (*Ending) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Ending) GetActor() string {
@@ -3792,7 +4430,7 @@ type ReservedName struct {
 
 func (x *ReservedName) Reset() {
 	*x = ReservedName{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3804,7 +4442,7 @@ func (x *ReservedName) String() string {
 func (*ReservedName) ProtoMessage() {}
 
 func (x *ReservedName) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3817,7 +4455,7 @@ func (x *ReservedName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservedName.ProtoReflect.Descriptor instead.
 func (*ReservedName) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ReservedName) GetSwarm() string {
@@ -3868,7 +4506,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3880,7 +4518,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3893,7 +4531,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Job) GetSerial() uint64 {
@@ -4023,7 +4661,7 @@ type QueueSettings struct {
 
 func (x *QueueSettings) Reset() {
 	*x = QueueSettings{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4035,7 +4673,7 @@ func (x *QueueSettings) String() string {
 func (*QueueSettings) ProtoMessage() {}
 
 func (x *QueueSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4048,7 +4686,7 @@ func (x *QueueSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueSettings.ProtoReflect.Descriptor instead.
 func (*QueueSettings) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *QueueSettings) GetSwarm() string {
@@ -4105,7 +4743,7 @@ type Throttle struct {
 
 func (x *Throttle) Reset() {
 	*x = Throttle{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4117,7 +4755,7 @@ func (x *Throttle) String() string {
 func (*Throttle) ProtoMessage() {}
 
 func (x *Throttle) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4130,7 +4768,7 @@ func (x *Throttle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Throttle.ProtoReflect.Descriptor instead.
 func (*Throttle) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Throttle) GetSerial() uint64 {
@@ -4211,7 +4849,7 @@ type CoolDown struct {
 
 func (x *CoolDown) Reset() {
 	*x = CoolDown{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4223,7 +4861,7 @@ func (x *CoolDown) String() string {
 func (*CoolDown) ProtoMessage() {}
 
 func (x *CoolDown) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4236,7 +4874,7 @@ func (x *CoolDown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoolDown.ProtoReflect.Descriptor instead.
 func (*CoolDown) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CoolDown) GetStep() uint32 {
@@ -4288,7 +4926,7 @@ type RateWindow struct {
 
 func (x *RateWindow) Reset() {
 	*x = RateWindow{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4300,7 +4938,7 @@ func (x *RateWindow) String() string {
 func (*RateWindow) ProtoMessage() {}
 
 func (x *RateWindow) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4313,7 +4951,7 @@ func (x *RateWindow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RateWindow.ProtoReflect.Descriptor instead.
 func (*RateWindow) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RateWindow) GetSerial() uint64 {
@@ -4404,7 +5042,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4416,7 +5054,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4429,7 +5067,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Schedule) GetSerial() uint64 {
@@ -4590,7 +5228,7 @@ type ClaimWaiter struct {
 
 func (x *ClaimWaiter) Reset() {
 	*x = ClaimWaiter{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4602,7 +5240,7 @@ func (x *ClaimWaiter) String() string {
 func (*ClaimWaiter) ProtoMessage() {}
 
 func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4615,7 +5253,7 @@ func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimWaiter.ProtoReflect.Descriptor instead.
 func (*ClaimWaiter) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ClaimWaiter) GetTicket() uint64 {
@@ -4715,7 +5353,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4727,7 +5365,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4740,7 +5378,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Cleanup) GetTurn() uint64 {
@@ -4810,7 +5448,7 @@ var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xed\x04\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xe6\x05\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -4837,7 +5475,10 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\vrestored_ns\x18\x13 \x01(\x03R\n" +
 	"restoredNs\x12\x1f\n" +
 	"\vtokens_held\x18\x14 \x01(\bR\n" +
-	"tokensHeld\"\x94\x04\n" +
+	"tokensHeld\x12)\n" +
+	"\x10upgrade_revision\x18\x15 \x01(\x04R\x0fupgradeRevision\x12$\n" +
+	"\x0elatest_wall_ms\x18\x16 \x01(\x03R\flatestWallMs\x12&\n" +
+	"\x0fwall_setback_ms\x18\x17 \x01(\x03R\rwallSetbackMs\"\xb9\x04\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"body_bytes\x18\x01 \x01(\x04R\tbodyBytes\x12\x1d\n" +
@@ -4863,7 +5504,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x14receipt_retention_ns\x18\f \x01(\x03R\x12receiptRetentionNs\x12!\n" +
 	"\fretention_ns\x18\r \x01(\x03R\vretentionNs\x12(\n" +
 	"\x10min_retention_ns\x18\x0e \x01(\x03R\x0eminRetentionNs\x12.\n" +
-	"\x13client_retention_ns\x18\x0f \x01(\x03R\x11clientRetentionNs\"\x89\x01\n" +
+	"\x13client_retention_ns\x18\x0f \x01(\x03R\x11clientRetentionNs\x12#\n" +
+	"\rhistory_bytes\x18\x10 \x01(\x04R\fhistoryBytes\"\x89\x01\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
@@ -4992,7 +5634,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05Inbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x04R\x04last\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\x84\a\n" +
+	"\x06cursor\x18\x03 \x01(\x04R\x06cursor\"\xe1\a\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x16\n" +
@@ -5035,7 +5677,57 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\vafter_ended\x18\x1e \x01(\bR\n" +
 	"afterEnded\x12\x1f\n" +
 	"\vwith_inputs\x18\x1f \x01(\bR\n" +
-	"withInputs\"2\n" +
+	"withInputs\x12\x1d\n" +
+	"\n" +
+	"body_bytes\x18( \x01(\rR\tbodyBytes\x12<\n" +
+	"\vattachments\x18) \x03(\v2\x1a.ruche.store.v1.AttachmentR\vattachments\"O\n" +
+	"\x04Body\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x01 \x01(\x04R\tmessageId\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\"o\n" +
+	"\n" +
+	"Attachment\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
+	"\fcontent_type\x18\x02 \x01(\tR\vcontentType\x12\x16\n" +
+	"\x06digest\x18\x03 \x01(\tR\x06digest\x12\x12\n" +
+	"\x04size\x18\x04 \x01(\x04R\x04size\"\xb0\x01\n" +
+	"\x06Upload\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x14\n" +
+	"\x05agent\x18\x03 \x01(\tR\x05agent\x12\x12\n" +
+	"\x04size\x18\x04 \x01(\x04R\x04size\x12\x1d\n" +
+	"\n" +
+	"hash_state\x18\x05 \x01(\fR\thashState\x12\x16\n" +
+	"\x06digest\x18\x06 \x01(\tR\x06digest\x12\x17\n" +
+	"\aends_ns\x18\a \x01(\x03R\x06endsNs\"`\n" +
+	"\x04Blob\x12\x14\n" +
+	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x16\n" +
+	"\x06stream\x18\x04 \x01(\x04R\x06stream\"\x9a\x01\n" +
+	"\x05Chunk\x12\x14\n" +
+	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x16\n" +
+	"\x06stream\x18\x02 \x01(\x04R\x06stream\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x12\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\x12\x18\n" +
+	"\aattempt\x18\x05 \x01(\rR\aattempt\x12\x1d\n" +
+	"\n" +
+	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\"\xd3\x01\n" +
+	"\x05Write\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x14\n" +
+	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x04 \x01(\tR\x05value\x12\x16\n" +
+	"\x06author\x18\x05 \x01(\tR\x06author\x12\x1d\n" +
+	"\n" +
+	"updated_ms\x18\x06 \x01(\x03R\tupdatedMs\x12\x18\n" +
+	"\adeleted\x18\a \x01(\bR\adeleted\x12\x1f\n" +
+	"\vfinished_ns\x18\b \x01(\x03R\n" +
+	"finishedNs\"\x1e\n" +
+	"\n" +
+	"ArchiveSum\x12\x10\n" +
+	"\x03sum\x18\x01 \x01(\x06R\x03sum\"2\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"4\n" +
@@ -5064,7 +5756,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\aspoiled\x18\x03 \x01(\bR\aspoiled\x12\x1a\n" +
 	"\brequeued\x18\x04 \x01(\bR\brequeued\x12\x1d\n" +
 	"\n" +
-	"waits_only\x18\x05 \x01(\bR\twaitsOnly\"\xdb\b\n" +
+	"waits_only\x18\x05 \x01(\bR\twaitsOnly\"\xf7\t\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -5110,7 +5802,11 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x04turn\x18& \x01(\x04R\x04turn\x12!\n" +
 	"\fthrottled_by\x18' \x01(\tR\vthrottledBy\x12\x16\n" +
 	"\x06parked\x18( \x01(\bR\x06parked\x121\n" +
-	"\abooking\x18) \x01(\v2\x17.ruche.store.v1.BookingR\abooking\"\x85\x01\n" +
+	"\abooking\x18) \x01(\v2\x17.ruche.store.v1.BookingR\abooking\x12<\n" +
+	"\vattachments\x182 \x03(\v2\x1a.ruche.store.v1.AttachmentR\vattachments\x12!\n" +
+	"\foutput_bytes\x183 \x01(\x04R\voutputBytes\x12#\n" +
+	"\routput_before\x184 \x01(\x04R\foutputBefore\x12\x14\n" +
+	"\x05memos\x185 \x01(\rR\x05memos\"\x85\x01\n" +
 	"\aBooking\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x14\n" +
 	"\x05units\x18\x02 \x01(\x04R\x05units\x123\n" +
@@ -5145,7 +5841,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x1f\n" +
 	"\vfinished_ns\x18\x04 \x01(\x03R\n" +
-	"finishedNs\"\xe4\x03\n" +
+	"finishedNs\"\xc1\x04\n" +
 	"\bConflict\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12*\n" +
@@ -5169,7 +5865,10 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"resolution\x12\x1a\n" +
 	"\bresolver\x18\x10 \x01(\tR\bresolver\x12\x1f\n" +
 	"\vfinished_ns\x18\x11 \x01(\x03R\n" +
-	"finishedNs\"\xb5\x01\n" +
+	"finishedNs\x12<\n" +
+	"\vattachments\x18\x12 \x03(\v2\x1a.ruche.store.v1.AttachmentR\vattachments\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x13 \x01(\x04R\tmessageId\"\xb5\x01\n" +
 	"\aOutcome\x12\x1c\n" +
 	"\toperation\x18\x01 \x01(\tR\toperation\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\fR\acontent\x12\x14\n" +
@@ -5304,7 +6003,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05cause\x18\x06 \x01(\tR\x05cause\x12\x17\n" +
 	"\anext_id\x18\a \x01(\x04R\x06nextId\x12\x1b\n" +
 	"\tnext_name\x18\b \x01(\tR\bnextName\x12\x17\n" +
-	"\alast_id\x18\t \x01(\x04R\x06lastId*\xab\x03\n" +
+	"\alast_id\x18\t \x01(\x04R\x06lastId*\xe7\x03\n" +
 	"\vCleanupKind\x12\x1c\n" +
 	"\x18CLEANUP_KIND_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19CLEANUP_KIND_REVOKE_AGENT\x10\x01\x12\x1d\n" +
@@ -5320,7 +6019,9 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x12\x1b\n" +
 	"\x17CLEANUP_KIND_UNTHROTTLE\x10\v\x12\x1c\n" +
 	"\x18CLEANUP_KIND_PARK_BOOKED\x10\f\x12\x1d\n" +
-	"\x19CLEANUP_KIND_TRIM_WINDOWS\x10\rB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
+	"\x19CLEANUP_KIND_TRIM_WINDOWS\x10\r\x12\x1c\n" +
+	"\x18CLEANUP_KIND_DROP_OUTPUT\x10\x14\x12\x1c\n" +
+	"\x18CLEANUP_KIND_DROP_UPLOAD\x10\x15B)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
 
 var (
 	file_ruche_store_v1_state_proto_rawDescOnce sync.Once
@@ -5335,7 +6036,7 @@ func file_ruche_store_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_store_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_ruche_store_v1_state_proto_goTypes = []any{
 	(CleanupKind)(0),         // 0: ruche.store.v1.CleanupKind
 	(*Root)(nil),             // 1: ruche.store.v1.Root
@@ -5354,74 +6055,84 @@ var file_ruche_store_v1_state_proto_goTypes = []any{
 	(*Resource)(nil),         // 14: ruche.store.v1.Resource
 	(*Inbox)(nil),            // 15: ruche.store.v1.Inbox
 	(*Message)(nil),          // 16: ruche.store.v1.Message
-	(*Header)(nil),           // 17: ruche.store.v1.Header
-	(*Amount)(nil),           // 18: ruche.store.v1.Amount
-	(*Wait)(nil),             // 19: ruche.store.v1.Wait
-	(*Memo)(nil),             // 20: ruche.store.v1.Memo
-	(*Edge)(nil),             // 21: ruche.store.v1.Edge
-	(*Verdict)(nil),          // 22: ruche.store.v1.Verdict
-	(*Delivery)(nil),         // 23: ruche.store.v1.Delivery
-	(*Booking)(nil),          // 24: ruche.store.v1.Booking
-	(*BookedLimit)(nil),      // 25: ruche.store.v1.BookedLimit
-	(*Attempt)(nil),          // 26: ruche.store.v1.Attempt
-	(*Entry)(nil),            // 27: ruche.store.v1.Entry
-	(*Tombstone)(nil),        // 28: ruche.store.v1.Tombstone
-	(*Conflict)(nil),         // 29: ruche.store.v1.Conflict
-	(*Outcome)(nil),          // 30: ruche.store.v1.Outcome
-	(*Receipt)(nil),          // 31: ruche.store.v1.Receipt
-	(*Client)(nil),           // 32: ruche.store.v1.Client
-	(*Call)(nil),             // 33: ruche.store.v1.Call
-	(*Events)(nil),           // 34: ruche.store.v1.Events
-	(*Ending)(nil),           // 35: ruche.store.v1.Ending
-	(*ReservedName)(nil),     // 36: ruche.store.v1.ReservedName
-	(*Job)(nil),              // 37: ruche.store.v1.Job
-	(*QueueSettings)(nil),    // 38: ruche.store.v1.QueueSettings
-	(*Throttle)(nil),         // 39: ruche.store.v1.Throttle
-	(*CoolDown)(nil),         // 40: ruche.store.v1.CoolDown
-	(*RateWindow)(nil),       // 41: ruche.store.v1.RateWindow
-	(*Schedule)(nil),         // 42: ruche.store.v1.Schedule
-	(*ClaimWaiter)(nil),      // 43: ruche.store.v1.ClaimWaiter
-	(*Cleanup)(nil),          // 44: ruche.store.v1.Cleanup
-	(api.Action)(0),          // 45: ruche.v1.Action
-	(api.RequestState)(0),    // 46: ruche.v1.RequestState
-	(api.DeliveryState)(0),   // 47: ruche.v1.DeliveryState
-	(api.Outcome)(0),         // 48: ruche.v1.Outcome
-	(api.ConflictKind)(0),    // 49: ruche.v1.ConflictKind
-	(api.Resolution)(0),      // 50: ruche.v1.Resolution
-	(api.Overlap)(0),         // 51: ruche.v1.Overlap
+	(*Body)(nil),             // 17: ruche.store.v1.Body
+	(*Attachment)(nil),       // 18: ruche.store.v1.Attachment
+	(*Upload)(nil),           // 19: ruche.store.v1.Upload
+	(*Blob)(nil),             // 20: ruche.store.v1.Blob
+	(*Chunk)(nil),            // 21: ruche.store.v1.Chunk
+	(*Write)(nil),            // 22: ruche.store.v1.Write
+	(*ArchiveSum)(nil),       // 23: ruche.store.v1.ArchiveSum
+	(*Header)(nil),           // 24: ruche.store.v1.Header
+	(*Amount)(nil),           // 25: ruche.store.v1.Amount
+	(*Wait)(nil),             // 26: ruche.store.v1.Wait
+	(*Memo)(nil),             // 27: ruche.store.v1.Memo
+	(*Edge)(nil),             // 28: ruche.store.v1.Edge
+	(*Verdict)(nil),          // 29: ruche.store.v1.Verdict
+	(*Delivery)(nil),         // 30: ruche.store.v1.Delivery
+	(*Booking)(nil),          // 31: ruche.store.v1.Booking
+	(*BookedLimit)(nil),      // 32: ruche.store.v1.BookedLimit
+	(*Attempt)(nil),          // 33: ruche.store.v1.Attempt
+	(*Entry)(nil),            // 34: ruche.store.v1.Entry
+	(*Tombstone)(nil),        // 35: ruche.store.v1.Tombstone
+	(*Conflict)(nil),         // 36: ruche.store.v1.Conflict
+	(*Outcome)(nil),          // 37: ruche.store.v1.Outcome
+	(*Receipt)(nil),          // 38: ruche.store.v1.Receipt
+	(*Client)(nil),           // 39: ruche.store.v1.Client
+	(*Call)(nil),             // 40: ruche.store.v1.Call
+	(*Events)(nil),           // 41: ruche.store.v1.Events
+	(*Ending)(nil),           // 42: ruche.store.v1.Ending
+	(*ReservedName)(nil),     // 43: ruche.store.v1.ReservedName
+	(*Job)(nil),              // 44: ruche.store.v1.Job
+	(*QueueSettings)(nil),    // 45: ruche.store.v1.QueueSettings
+	(*Throttle)(nil),         // 46: ruche.store.v1.Throttle
+	(*CoolDown)(nil),         // 47: ruche.store.v1.CoolDown
+	(*RateWindow)(nil),       // 48: ruche.store.v1.RateWindow
+	(*Schedule)(nil),         // 49: ruche.store.v1.Schedule
+	(*ClaimWaiter)(nil),      // 50: ruche.store.v1.ClaimWaiter
+	(*Cleanup)(nil),          // 51: ruche.store.v1.Cleanup
+	(api.Action)(0),          // 52: ruche.v1.Action
+	(api.RequestState)(0),    // 53: ruche.v1.RequestState
+	(api.DeliveryState)(0),   // 54: ruche.v1.DeliveryState
+	(api.Outcome)(0),         // 55: ruche.v1.Outcome
+	(api.ConflictKind)(0),    // 56: ruche.v1.ConflictKind
+	(api.Resolution)(0),      // 57: ruche.v1.Resolution
+	(api.Overlap)(0),         // 58: ruche.v1.Overlap
 }
 var file_ruche_store_v1_state_proto_depIdxs = []int32{
 	2,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
 	9,  // 1: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
 	9,  // 2: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
-	45, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
+	52, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
 	9,  // 4: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
-	46, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
-	35, // 6: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
+	53, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
+	42, // 6: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
 	14, // 7: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
-	17, // 8: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
-	47, // 9: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	26, // 10: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
-	18, // 11: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
-	24, // 12: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
-	25, // 13: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
-	48, // 14: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
-	49, // 15: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
-	50, // 16: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
-	12, // 17: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
-	30, // 18: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
-	30, // 19: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
-	18, // 20: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
-	18, // 21: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
-	40, // 22: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
-	51, // 23: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
-	14, // 24: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
-	0,  // 25: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	24, // 8: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
+	18, // 9: ruche.store.v1.Message.attachments:type_name -> ruche.store.v1.Attachment
+	54, // 10: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	33, // 11: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
+	25, // 12: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
+	31, // 13: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
+	18, // 14: ruche.store.v1.Delivery.attachments:type_name -> ruche.store.v1.Attachment
+	32, // 15: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
+	55, // 16: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
+	56, // 17: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
+	57, // 18: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
+	18, // 19: ruche.store.v1.Conflict.attachments:type_name -> ruche.store.v1.Attachment
+	12, // 20: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
+	37, // 21: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
+	37, // 22: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
+	25, // 23: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
+	25, // 24: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
+	47, // 25: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
+	58, // 26: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
+	14, // 27: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
+	0,  // 28: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_state_proto_init() }
@@ -5435,7 +6146,7 @@ func file_ruche_store_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_state_proto_rawDesc), len(file_ruche_store_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   44,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -18,9 +19,10 @@ var (
 	handWritten = []string{"GetCaller", "Take", "Claim", "Release", "Commit", "GetJob", "ListJobs", "ListResults", "SetLimits"}
 	// consoleOnly operations have no method.
 	consoleOnly = []string{"SignIn", "SignOut"}
-	// otherQueries are safe to repeat, like every operation whose name begins with Get or List. The rest are sent as
+	// otherQueries are safe to repeat, like every operation whose name begins with Get, List, Read or Search. The rest are sent as
 	// commands, which apply at most once.
 	otherQueries = []string{"Describe", "PlanWorkload", "RenewLease", "TransferCoordinator", "VerifyReplicas"}
+	queryName    = regexp.MustCompile("^(Get|List|Read|Search)")
 )
 
 // advice is what a method's doc says to Go programmers, after the RPC's comment.
@@ -67,7 +69,7 @@ func isGenerated(method *protogen.Method) bool {
 func writeMethod(out *protogen.GeneratedFile, method *protogen.Method) {
 	name, req, res := method.GoName, method.Input.GoIdent, method.Output.GoIdent
 	send := "command"
-	if strings.HasPrefix(name, "Get") || strings.HasPrefix(name, "List") || slices.Contains(otherQueries, name) {
+	if queryName.MatchString(name) || slices.Contains(otherQueries, name) {
 		send = "query"
 	}
 	out.P()

@@ -15,7 +15,7 @@ import (
 
 // ReadSnapshot passes load the newest snapshot in a stopped node's folder, if it has one, and returns its position.
 // It does not use Raft's snapshot store, which writes to the folder as it opens.
-func ReadSnapshot(dir string, load func(io.Reader) error) (newest Position, err error) {
+func ReadSnapshot(dir string, load func(state io.Reader, checkpoint string) error) (newest Position, err error) {
 	if err := CheckFree(dir); err != nil {
 		return newest, err
 	}
@@ -43,7 +43,7 @@ func ReadSnapshot(dir string, load func(io.Reader) error) (newest Position, err 
 		return newest, err
 	}
 	defer file.Close()
-	return newest, load(file)
+	return newest, load(file, checkpointIn(filepath.Join(folder, name)))
 }
 
 func isFolder(path string) bool {

@@ -118,14 +118,37 @@ func (s *Store) deleteUnlessMatching(end Position) error {
 	return s.cache.DeleteRange(0, end.Index)
 }
 
-// Open stops the node if its latest snapshot is damaged. Raft would try it again for ever, and no follower could catch up.
+// Open implements raft.SnapshotStore. It gives the stream that another node needs.
 func (ss *SnapshotStore) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
-	meta, state, err := ss.SnapshotStore.Open(id)
+	// Raft removes a replaced snapshot file by file. The lock keeps that from leaving the stream with only some of them.
+	ss.closeMu.Lock()
+	defer ss.closeMu.Unlock()
+	meta, state, checkpoint, err := ss.OpenState(id)
+	if err != nil || checkpoint == "" {
+		return meta, state, err
+	}
+	stream, err := newBundle(state, meta.Size, checkpoint)
+	if err != nil {
+		return nil, nil, ss.checkDamage(id, err)
+	}
+	meta.Size = stream.size
+	return meta, stream, nil
+}
+
+// OpenState opens a snapshot's state file, and returns the folder of its checkpoint, or "" if it has none.
+func (ss *SnapshotStore) OpenState(id string) (meta *raft.SnapshotMeta, state io.ReadCloser, checkpoint string, err error) {
+	checkpoint = checkpointIn(filepath.Join(ss.store.dir, snapshotsFolder, id))
+	meta, state, err = ss.SnapshotStore.Open(id)
+	return meta, state, checkpoint, ss.checkDamage(id, err)
+}
+
+// checkDamage stops the node if its latest snapshot is damaged. Raft would try it again for ever, and no follower could catch up.
+func (ss *SnapshotStore) checkDamage(id string, err error) error {
 	// An older snapshot may just have been replaced, which is no damage.
 	if err != nil && !IsEnvironmental(err) && ss.readLatest().ID == id {
 		ss.store.fail(Damaged(ss.store.dir, fmt.Errorf("snapshot %s cannot be read: %w", id, err)))
 	}
-	return meta, state, err
+	return err
 }
 
 // Create implements raft.SnapshotStore.
@@ -136,32 +159,39 @@ func (ss *SnapshotStore) Create(
 	if err != nil {
 		return nil, err
 	}
-	return &snapshotSink{SnapshotSink: sink, store: ss.store, meta: raft.SnapshotMeta{
+	in, out := io.Pipe()
+	s := &snapshotSink{SnapshotSink: sink, store: ss.store, stream: out, saved: make(chan error, 1), meta: raft.SnapshotMeta{
 		Version: version, Index: index, Term: term, Configuration: config, ConfigurationIndex: configIndex,
-	}}, nil
+	}}
+	go func() {
+		err := unbundle(in, &syncingWriter{to: sink, path: filepath.Join(s.folder(), stateFile)}, s.folder())
+		in.CloseWithError(err)
+		s.saved <- err
+	}()
+	return s, nil
 }
 
 type snapshotSink struct {
 	raft.SnapshotSink
-	store    *Store
-	meta     raft.SnapshotMeta
-	ended    bool
-	unsynced int
+	store *Store
+	meta  raft.SnapshotMeta
+	ended bool
+	// stream takes what is written, and saved gets the result once all of it has been handled.
+	stream *io.PipeWriter
+	saved  chan error
 }
 
-// Write syncs as it goes. Appends to the log share the disk, and would wait behind one sync of the whole snapshot.
+// AddCheckpoint moves a checkpoint of the archive into the snapshot that a sink is writing. Both must be in one data folder.
+func AddCheckpoint(sink raft.SnapshotSink, checkpoint string) error {
+	folder := sink.(*snapshotSink).folder()
+	if err := os.Rename(checkpoint, filepath.Join(folder, archiveFolder)); err != nil {
+		return err
+	}
+	return disk.SyncDir(folder)
+}
+
 func (s *snapshotSink) Write(p []byte) (int, error) {
-	n, err := s.SnapshotSink.Write(p)
-	s.unsynced += n
-	if s.unsynced < snapshotSyncBytes || err != nil {
-		return n, err
-	}
-	s.unsynced = 0
-	file, err := os.Open(filepath.Join(s.folder(), stateFile))
-	if err != nil {
-		return n, err
-	}
-	return n, errors.Join(file.Sync(), file.Close())
+	return s.stream.Write(p)
 }
 
 // folder is where Raft writes the snapshot until it is complete. Raft leaves it behind when the disk is full.
@@ -170,7 +200,11 @@ func (s *snapshotSink) folder() string {
 }
 
 func (s *snapshotSink) Cancel() error {
-	s.ended = true
+	if !s.ended {
+		s.ended = true
+		s.stream.CloseWithError(errors.New("the snapshot was cancelled"))
+		<-s.saved
+	}
 	return errors.Join(s.SnapshotSink.Cancel(), os.RemoveAll(s.folder()))
 }
 
@@ -179,6 +213,9 @@ func (s *snapshotSink) Close() error {
 		return nil
 	}
 	s.ended = true
+	if err := errors.Join(s.stream.Close(), <-s.saved); err != nil {
+		return errors.Join(err, s.Cancel())
+	}
 	snapshots := s.store.Snapshots
 	snapshots.closeMu.Lock()
 	defer snapshots.closeMu.Unlock()

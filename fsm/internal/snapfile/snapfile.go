@@ -40,6 +40,11 @@ func Size(sections []Section) uint64 {
 	return size
 }
 
+// SizeOfRecords returns how many bytes Write would add for so many records, whose data has this size in all.
+func SizeOfRecords(count, bytes int64) uint64 {
+	return uint64(recordHeaderBytes*count + bytes)
+}
+
 // Write writes a snapshot, and returns the checksum that ends it.
 func Write(w io.Writer, format uint32, sections []Section) (checksum []byte, err error) {
 	hash := sha256.New()

@@ -1,10 +1,12 @@
-// Package table is the state machine's storage engine: ordered in-memory tables with indexes, undo and a cost meter.
+// Package table is the state machine's storage engine: ordered tables with indexes, undo and a cost meter.
 // It knows nothing of Ruche's rules or record types. It has no clock, randomness, goroutine or I/O, and nothing
 // in it is safe for concurrent use, except that a snapshot may be read while its table changes.
 //
 //   - A [Table] holds records in key order. A [Strings] table holds records that the caller has encoded as strings.
 //   - Hooks see every change, including those of a rollback and a restore. An [Index] and a [UniqueIndex] are kept up
 //     to date by hooks, so they are never saved and need no undo.
+//   - A table can keep some of its records in the archive, such as those that have finished. Where a record is depends
+//     only on what it holds. A tiered [Index], a [Lookup] and a [Tally] keep what is derived from such records there too.
 //   - An [UndoLog] commits or rolls back the changes to all the tables that share it.
 //   - A [Meter] counts the cost of reads and writes, and aborts work that passes its budget.
 //

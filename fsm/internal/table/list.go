@@ -1,6 +1,7 @@
 package table
 
 import (
+	"math"
 	"slices"
 	"sort"
 )
@@ -77,7 +78,25 @@ func (l *list) remove(r Item) {
 	}
 }
 
+// atOrBefore returns the last item up to a rank, or the zero item. The list may be nil.
+func (l *list) atOrBefore(rank uint64) Item {
+	if l == nil {
+		return Item{}
+	}
+	switch run, i := l.search(Item{rank, math.MaxUint64}); {
+	case i > 0:
+		return l.runs[run][i-1]
+	case run > 0:
+		return l.runs[run-1][len(l.runs[run-1])-1]
+	}
+	return Item{}
+}
+
+// ascend accepts a nil list.
 func (l *list) ascend(from Item, visit func(Item) bool) {
+	if l == nil {
+		return
+	}
 	for run, i := l.search(from); run < len(l.runs); run, i = run+1, 0 {
 		for _, r := range l.runs[run][i:] {
 			if !visit(r) {

@@ -41,10 +41,13 @@ func writeRecord(buffer []byte, record any) {
 }
 
 // DecodeRecord decodes what AppendRecord wrote. The record's strings point into a copy of data,
-// since they would otherwise keep a whole pack alive.
+// since they would otherwise keep a whole pack alive. Data that is larger than a pack is not copied, and must never change.
 func DecodeRecord[R any](data []byte) *R {
+	if len(data) <= packBytes {
+		data = bytes.Clone(data)
+	}
 	record := new(R)
-	if err := any(record).(storable).UnmarshalVTUnsafe(bytes.Clone(data)); err != nil {
+	if err := any(record).(storable).UnmarshalVTUnsafe(data); err != nil {
 		panic(fmt.Sprintf("table: decode %T: %v", record, err))
 	}
 	return record

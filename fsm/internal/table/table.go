@@ -5,15 +5,22 @@ import (
 	"iter"
 
 	"github.com/tidwall/btree"
+
+	"github.com/ruchehq/ruche/internal/archive"
 )
 
 // Table holds one kind of record, in key order. *R must have the methods that vtprotobuf generates.
 type Table[K cmp.Ordered, R any] struct {
 	// Parts, if set, counts the parts of a record that its hooks go through. A write is charged PartCost for each.
 	Parts func(*R) int
+	// Bytes, if set, measures the large parts of a record that is in the archive. A read is charged for them.
+	Bytes func(*R) int
 
 	rows[K, R]
-	keyOf func(*R) K
+	// archived is nil if all the records are in memory.
+	archived *archived[K, R]
+	keyOf    func(*R) K
+	// count is of the records in memory.
 	count int
 	// floor is at or below the lowest key. Starting there lets First skip the tombstones below it.
 	floor K
@@ -63,17 +70,32 @@ func (t *Table[K, R]) OnChange(hook Hook[R]) {
 
 // Len returns the number of records.
 func (t *Table[K, R]) Len() int {
-	return t.count
+	archived, _ := t.ArchivedSize()
+	return t.count + int(archived)
 }
 
 // Get returns nil if there is no such record.
 func (t *Table[K, R]) Get(key K) *R {
 	t.meter.Charge(ReadCost)
-	return t.Peek(key)
+	return t.chargeBytes(t.Peek(key))
+}
+
+func (t *Table[K, R]) chargeBytes(record *R) *R {
+	if t.Bytes != nil && t.IsArchived(record) {
+		t.meter.Charge(t.Bytes(record) / BytesPerUnit)
+	}
+	return record
 }
 
 // Peek is Get without the charge, for use in hooks.
 func (t *Table[K, R]) Peek(key K) *R {
+	if record := t.getLive(key); record != nil {
+		return record
+	}
+	return t.archived.get(key).record
+}
+
+func (t *Table[K, R]) getLive(key K) *R {
 	if record, found := t.recent.Get(key); found {
 		return record
 	}
@@ -116,10 +138,24 @@ func (t *Table[K, R]) Clear() {
 
 // Ascend visits the records in order from a key on, until visit returns false.
 func (t *Table[K, R]) Ascend(from K, visit func(*R) bool) {
-	t.walk(from, func(r row[K, R]) bool {
+	t.AscendPrefix("", from, visit)
+}
+
+// AscendPrefix is Ascend for the keys that begin with prefix, as from must. It is for a table whose keys are strings, and
+// whose records are all in the archive. There, a search with no end could pass over the deletions of any other keys.
+func (t *Table[K, R]) AscendPrefix(prefix string, from K, visit func(*R) bool) {
+	t.walkAll(prefix, from, func(r row[K, R]) bool {
 		t.meter.Charge(ReadCost)
-		return visit(r.decoded())
+		return visit(t.chargeBytes(r.decoded()))
 	})
+}
+
+func (t *Table[K, R]) walkAll(prefix string, from K, visit func(row[K, R]) bool) {
+	if t.archived == nil {
+		t.walk(from, visit)
+	} else {
+		t.walkWith(t.archived.archive, t.archived.space, prefix, from, visit)
+	}
 }
 
 // All iterates over the keys and records, in order.
@@ -145,7 +181,7 @@ func (t *Table[K, R]) Values() (records []*R) {
 
 // First returns the record with the lowest key, or nil.
 func (t *Table[K, R]) First() (first *R) {
-	t.walk(t.floor, func(r row[K, R]) bool {
+	t.walkAll("", t.floor, func(r row[K, R]) bool {
 		first = t.Get(r.key)
 		return false
 	})
@@ -153,21 +189,26 @@ func (t *Table[K, R]) First() (first *R) {
 }
 
 // Snapshot captures the table in constant time, and returns an iterator over its encoded records.
-// Each encoding is valid only until the next one is yielded.
-func (t *Table[K, R]) Snapshot() iter.Seq[[]byte] {
+// Each encoding is valid only until the next one is yielded. With no view of the archive, it gives only those in memory.
+func (t *Table[K, R]) Snapshot(view *archive.View) iter.Seq[[]byte] {
 	frozen := rows[K, R]{t.recent.Copy(), packs[K, R]{t.packs.byFirstKey.Copy(), t.packs.maxKey}}
 	return func(yield func([]byte) bool) {
 		var (
 			start  K
 			buffer []byte
 		)
-		frozen.walk(start, func(r row[K, R]) bool {
+		visit := func(r row[K, R]) bool {
 			if r.record == nil {
 				return yield(r.data)
 			}
 			buffer = AppendRecord(buffer[:0], r.record)
 			return yield(buffer)
-		})
+		}
+		if view == nil || t.archived == nil {
+			frozen.walk(start, visit)
+		} else {
+			frozen.walkWith(view, t.archived.space, "", start, visit)
+		}
 	}
 }
 
@@ -229,6 +270,43 @@ func (t *Table[K, R]) popChange(revert bool) {
 
 // set changes a row and runs the hooks. A nil record is a removal.
 func (t *Table[K, R]) set(key K, next *R) (old *R) {
+	if t.archived == nil {
+		old = t.setLive(key, next)
+	} else {
+		old = t.setTiered(key, next)
+	}
+	if next != nil {
+		t.floor = min(t.floor, key)
+	}
+	for _, hook := range t.hooks {
+		hook(old, next)
+	}
+	return old
+}
+
+// setTiered puts a record where it belongs, and removes it from the other place.
+func (t *Table[K, R]) setTiered(key K, next *R) (old *R) {
+	var toArchive *R
+	if t.IsArchived(next) {
+		toArchive = next
+	} else if next != nil {
+		old = t.setLive(key, next)
+	}
+	if (next == nil || toArchive != nil) && t.getLive(key) != nil {
+		old = t.setLive(key, nil)
+	}
+	var encoded []byte
+	if old == nil {
+		was := t.archived.get(key)
+		old, encoded = was.record, was.data
+	}
+	if encoded != nil || toArchive != nil {
+		t.archived.set(key, encoded, toArchive)
+	}
+	return old
+}
+
+func (t *Table[K, R]) setLive(key K, next *R) (old *R) {
 	var found bool
 	if next == nil && !t.packs.mayHold(key) {
 		old, found = t.recent.Delete(key)
@@ -243,10 +321,6 @@ func (t *Table[K, R]) set(key K, next *R) (old *R) {
 	}
 	if next != nil {
 		t.count++
-		t.floor = min(t.floor, key)
-	}
-	for _, hook := range t.hooks {
-		hook(old, next)
 	}
 	return old
 }

@@ -18,7 +18,7 @@ func TestAPackedTableActsAsAMap(t *testing.T) {
 		undo := &UndoLog{}
 		messages := New(undo, new(NewMeter(NoLimit)), (*store.Message).GetId)
 		model, kept, frozenModel := map[uint64]string{}, map[uint64]string{}, map[uint64]string{}
-		frozen, id := messages.Snapshot(), rapid.Uint64Range(0, 80)
+		frozen, id := messages.Snapshot(nil), rapid.Uint64Range(0, 80)
 		keep := func() {
 			undo.Commit()
 			kept = maps.Clone(model)
@@ -64,7 +64,7 @@ func TestAPackedTableActsAsAMap(t *testing.T) {
 				keep()
 				messages.Pack(rapid.SampledFrom([]int{0, 3, 20}).Draw(t, "recent"))
 			},
-			"freeze": func(*rapid.T) { frozen, frozenModel = messages.Snapshot(), maps.Clone(model) },
+			"freeze": func(*rapid.T) { frozen, frozenModel = messages.Snapshot(nil), maps.Clone(model) },
 			"": func(t *rapid.T) {
 				key := id.Draw(t, "id")
 				body, exists := model[key]

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/disk"
 	"github.com/ruchehq/ruche/internal/store"
@@ -115,10 +116,10 @@ func rootIn(path string) (*store.Root, error) {
 	return nil, fmt.Errorf("%s exists and is not a backup; %w", path, ErrInTheWay)
 }
 
-// Load builds the state that a backup holds.
-func Load(from io.Reader) (fsm.Machine, Summary, error) {
+// Load builds the state that a backup holds, with its archive in workDir. The caller must close it, which removes that folder.
+func Load(from io.Reader, workDir string) (*cluster.State, Summary, error) {
 	var summary Summary
-	state, err := fsm.Restore(io.TeeReader(from, &summary))
+	state, err := cluster.LoadBackup(io.TeeReader(from, &summary), workDir)
 	if err != nil {
 		return nil, Summary{}, err
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -19,9 +20,11 @@ func FuzzBackup(f *testing.F) {
 	if err != nil {
 		f.Fatal(err)
 	}
-	if _, _, err := Load(bytes.NewReader(whole)); err != nil {
+	state, _, err := Load(bytes.NewReader(whole), f.TempDir())
+	if err != nil {
 		f.Fatal(err)
 	}
+	defer state.Close()
 	for _, data := range [][]byte{whole, whole[:len(whole)-1], append(slices.Clone(whole), 0), nil} {
 		f.Add(data, false)
 	}
@@ -46,11 +49,12 @@ func FuzzBackup(f *testing.F) {
 		if copyErr == nil && (!isSealed(data) || !bytes.Equal(passed.Bytes(), data) || copied.Bytes != uint64(len(data))) {
 			t.Fatalf("Copy passed on %d bytes of %d as %v; sealed: %v", passed.Len(), len(data), copied, isSealed(data))
 		}
-		state, loaded, err := Load(bytes.NewReader(data))
+		state, loaded, err := Load(bytes.NewReader(data), t.TempDir())
 		if err != nil {
 			// Only Load looks inside the records, so it alone may refuse a sealed file.
 			return
 		}
+		defer state.Close()
 		if copyErr != nil || copied != loaded {
 			t.Fatalf("Load gave %v, and Copy %v (%v)", loaded, copied, copyErr)
 		}
@@ -64,17 +68,18 @@ func isSealed(data []byte) bool {
 }
 
 // checkRefound takes the steps of admin restore, and of the new node's first start.
-func checkRefound(t *testing.T, state fsm.Machine) {
+func checkRefound(t *testing.T, state *cluster.State) {
 	node := &store.Node{Id: "heir", Name: "n1", Level: store.Level}
 	state.ResetForNewCluster(fsm.Genesis("second", "ca", []byte("operator"), node).Genesis, time.Unix(1<<31, 0), true)
 	var file bytes.Buffer
-	if err := state.Snapshot().Save(&file); err != nil {
+	if err := state.Save(&file); err != nil {
 		t.Fatal(err)
 	}
-	started, summary, err := Load(&file)
+	started, summary, err := Load(&file, t.TempDir())
 	if err != nil || summary.ClusterID != "second" || len(started.Nodes()) != 1 {
 		t.Fatalf("the new node would start as %v (%v)", summary, err)
 	}
+	defer started.Close()
 	term := summary.Epoch + 1
 	applied, err := started.Apply(fsm.GenesisIndex+1, term, &store.Batch{Format: store.Format, Epoch: term, Begin: node.Id})
 	if err != nil || applied.Rejected && term != 0 {

@@ -29,6 +29,8 @@ const (
 	logFile         = "raft.db"
 	snapshotsFolder = "snapshots"
 	unfinishedFile  = "unfinished"
+	// restoreFolder holds the archive of a backup that is being restored. With its dot, it does not count as in the way.
+	restoreFolder = ".restore"
 )
 
 // ErrEmpty means that a folder holds no node.

@@ -4,8 +4,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/fsm"
@@ -29,20 +30,29 @@ func Init(s Settings) (Credentials, error) {
 	return f.bootstrap(func(genesis *store.Batch) error { return cluster.Bootstrap(f.dir, genesis) })
 }
 
-// Restore is Init for a cluster that starts with a backup's state. load is called once the folder is known to be empty, and before
-// anything is written to it. Unless keepTokens is set, the backup's tokens are held until an operator admits them.
-func Restore(s Settings, keepTokens bool, load func() (fsm.Machine, error)) (Credentials, error) {
+// Restore is Init for a cluster that starts with a backup's state. load is called once the folder is known to be empty, and is
+// given a folder for the archive. If it fails, nothing is left. Unless keepTokens is set, the backup's tokens are held until an
+// operator admits them.
+func Restore(s Settings, keepTokens bool, load func(workDir string) (*cluster.State, error)) (Credentials, error) {
 	f, err := s.emptyFolder()
 	if err != nil {
 		return Credentials{}, err
 	}
-	state, err := load()
-	if err != nil {
+	isNew, workDir := !f.has("."), filepath.Join(f.dir, restoreFolder)
+	if err := os.RemoveAll(workDir); err != nil {
 		return Credentials{}, err
 	}
+	state, err := load(workDir)
+	if err != nil {
+		if isNew {
+			// This removes only an empty folder.
+			_ = os.Remove(f.dir)
+		}
+		return Credentials{}, err
+	}
+	defer state.Close()
 	return f.bootstrap(func(genesis *store.Batch) error {
-		state.ResetForNewCluster(genesis.Genesis, time.Now(), keepTokens)
-		return cluster.BootstrapFromState(f.dir, state)
+		return cluster.BootstrapFromState(f.dir, state, genesis.Genesis, keepTokens)
 	})
 }
 

@@ -102,6 +102,7 @@ func readFolder(std *stdio.Streams, dir string, salvage bool, w io.Writer) error
 	case err != nil:
 		std.Notes.Line("warning: %v; the backup lacks whatever came after that", err)
 	}
+	defer state.Close()
 	return state.Save(w)
 }
 

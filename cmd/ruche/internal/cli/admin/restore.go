@@ -10,6 +10,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/backup"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
@@ -18,11 +19,10 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/view"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
-	"github.com/ruchehq/ruche/fsm"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-func loadBackup(std *stdio.Streams, path string) (fsm.Machine, backup.Summary, error) {
+func loadBackup(std *stdio.Streams, path, workDir string) (*cluster.State, backup.Summary, error) {
 	source := std.Stdin
 	if path != stdio.Dash {
 		file, err := os.Open(path)
@@ -32,7 +32,7 @@ func loadBackup(std *stdio.Streams, path string) (fsm.Machine, backup.Summary, e
 		defer file.Close()
 		source = file
 	}
-	state, summary, err := backup.Load(source)
+	state, summary, err := backup.Load(source, workDir)
 	if err != nil {
 		err = fmt.Errorf("%s cannot be restored: %w", stdio.SourceName(path), err)
 	}
@@ -52,10 +52,16 @@ func backupVerifyCmd(std *stdio.Streams) *cobra.Command {
 		Long:    "Load a backup as a restore would, and say what it holds. It needs no cluster, and as much memory as a node.",
 		Example: "  ruche admin backup verify ruche.backup",
 		RunE: func(_ *cobra.Command, args []string) error {
-			state, summary, err := loadBackup(std, args[0])
+			workDir, err := os.MkdirTemp("", "ruche-verify-")
 			if err != nil {
 				return err
 			}
+			defer os.RemoveAll(workDir)
+			state, summary, err := loadBackup(std, args[0], workDir)
+			if err != nil {
+				return err
+			}
+			defer state.Close()
 			v := verified{Summary: summary}
 			v.Agents, v.Messages, v.Keys = state.Counts()
 			return std.Print(v, func() {
@@ -88,8 +94,8 @@ epoch and, among those, the highest revision.`,
 		"let the backup's agent and enrolment tokens work at once, even any that were revoked since")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		var from backup.Summary
-		founded, err := node.Restore(*settings, *keepTokens, func() (state fsm.Machine, err error) {
-			state, from, err = loadBackup(s.Streams, args[0])
+		founded, err := node.Restore(*settings, *keepTokens, func(workDir string) (state *cluster.State, err error) {
+			state, from, err = loadBackup(s.Streams, args[0], workDir)
 			return state, err
 		})
 		if err != nil {
