@@ -1,11 +1,13 @@
 package fsm
 
 import (
+	"bytes"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/archivedb"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -74,17 +76,44 @@ func BenchmarkSendTakeFinish(b *testing.B) {
 	x := newBench(b)
 	x.must("a OpenLease -> $l=id")
 	for left := b.N; left > 0; left -= batchSize {
-		count := min(left, batchSize)
-		x.batch("Send", count, func(_ int, meta *api.Meta) request {
+		x.runTasks(min(left, batchSize), "", func(meta *api.Meta) *api.SendRequest {
 			return &api.SendRequest{Meta: meta, To: []string{"a"}, Body: benchValue, Work: true}
 		})
-		taken := x.batch("Take", count, func(_ int, meta *api.Meta) request {
-			meta.LeaseId = x.labels["$l"]
-			return &api.TakeRequest{Meta: meta}
-		})
-		x.batch("Finish", count, func(i int, meta *api.Meta) request {
-			d := mustDecode(taken[i].Reply.AppendTo(nil), &api.TakeResponse{}).Deliveries[0]
-			return &api.FinishRequest{Meta: meta, DeliveryId: d.Id, Fence: d.Fence, Outcome: api.Outcome_OUTCOME_COMPLETED}
+	}
+}
+
+// One operation here is a keyed task in a queue, with the archive on disk. Pebble works on other goroutines, so read
+// the time with -cpu 1.
+func BenchmarkArchivedTask(b *testing.B) {
+	x := newBench(b)
+	db, err := archivedb.Open(archivedb.Options{Dir: b.TempDir()})
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer db.Close()
+	m, err := Restore(bytes.NewReader(saved(b, x.m.Snapshot())), db)
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer m.Close()
+	x.m = m.(*machine)
+	x.must("a OpenLease -> $l=id")
+	for left := b.N; left > 0; left -= batchSize {
+		x.runTasks(min(left, batchSize), "q", func(meta *api.Meta) *api.SendRequest {
+			meta.IdempotencyKey = strconv.FormatUint(meta.Call.Sequence*0x9e3779b97f4a7c15, 16)
+			return &api.SendRequest{Meta: meta, To: []string{"queue:q"}, Body: benchValue}
 		})
 	}
+}
+
+func (x *bench) runTasks(count int, queue string, send func(*api.Meta) *api.SendRequest) {
+	x.batch("Send", count, func(_ int, meta *api.Meta) request { return send(meta) })
+	taken := x.batch("Take", count, func(_ int, meta *api.Meta) request {
+		meta.LeaseId = x.labels["$l"]
+		return &api.TakeRequest{Meta: meta, Queue: queue}
+	})
+	x.batch("Finish", count, func(i int, meta *api.Meta) request {
+		d := mustDecode(taken[i].Reply.AppendTo(nil), &api.TakeResponse{}).Deliveries[0]
+		return &api.FinishRequest{Meta: meta, DeliveryId: d.Id, Fence: d.Fence, Outcome: api.Outcome_OUTCOME_COMPLETED}
+	})
 }

@@ -149,11 +149,6 @@ func (o *model) checkCounters() {
 	}
 	for _, job := range o.m.jobRecords.All {
 		add(jobs, nameOfJob(job))
-		for state, count := range job.Purged {
-			for range count {
-				add(jobs, nameOfJob(job), protoreflect.Name(stateName(api.DeliveryState(state))), "total")
-			}
-		}
 	}
 	for _, settings := range o.m.queueSettings.All {
 		add(queues, name{settings.Swarm, settings.Name})
@@ -190,7 +185,7 @@ func (o *model) checkJobs() {
 		unfinished[jobOf(d)] = unfinished[jobOf(d)] || !isFinished(d)
 	}
 	for serial, job := range o.m.jobRecords.All {
-		was, is := o.jobs[serial], o.m.jobs.get(nameOfJob(job)).show()
+		was, is := o.jobs[serial], o.m.beginAsCluster(job.Swarm).showJob(nameOfJob(job)).Counts
 		o.require(is.Total >= was.GetTotal() && is.Completed >= was.GetCompleted() && (is.Failed >= was.GetFailed() || o.requeued),
 			"job %s went from %v to %v", job.Name, was, is)
 		o.require(job.Finished == (!unfinished[nameOfJob(job)] && len(job.Submissions) == 0), "%v has %v", job, is)

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+
+	"github.com/ruchehq/ruche/internal/store"
 )
 
 // FuzzRestore requires that a snapshot with a true checksum is refused, or gives a machine that works.
@@ -87,7 +89,7 @@ var corruptions = map[string]func(*machine){
 	"a job named as an agent":   func(m *machine) { m.deliveries.First().Job = "a" },
 	"a verdict on message 0":    func(m *machine) { m.verdicts.First().MessageId = 0 },
 	"a garbled call":            func(m *machine) { m.calls.First().Outcome.Reply = []byte{0xff} },
-	"a receipt of no operation": func(m *machine) { m.receipts.First().Outcome.Operation = "Teleport" },
+	"a receipt of no operation": func(m *machine) { m.receipts.Put(&store.Receipt{Serial: 1, Outcome: &store.Outcome{Operation: "Teleport"}}) },
 	"a claim with fence 0":      func(m *machine) { m.claims.First().Fence = 0 },
 	"enrolment 0":               func(m *machine) { m.enrolments.First().Serial = 0 },
 	"an agent with no inbox":    func(m *machine) { m.inboxes.Remove(m.inboxes.First()) },

@@ -70,7 +70,7 @@ func root() *cobra.Command {
 	flags.StringVar(&b.dir, "dir", os.TempDir(), "`folder` under which the nodes keep their data, on the disk to measure")
 	flags.BoolVar(&b.quick, "quick", false, "a shorter, smaller and noisier run")
 	flags.BoolVar(&b.json, "json", false, "print the result as JSON")
-	cmd.AddCommand(b.scaleCommand(), b.overloadCommand(), b.steadyCommand(), b.neighbourCommand(), b.idleCommand())
+	cmd.AddCommand(b.scaleCommand(), b.historyCommand(), b.overloadCommand(), b.steadyCommand(), b.neighbourCommand(), b.idleCommand())
 	return cmd
 }
 

@@ -99,6 +99,36 @@ func TestScaleMeasuresBothSizes(t *testing.T) {
 	}
 }
 
+func TestHistoryMeasuresBothSizesAndNamesEachMiss(t *testing.T) {
+	out, err := run(t, "history", "--tasks", "10000")
+	r := &historyReport{}
+	// On a busy machine a run may miss its goals, and then must fail.
+	if json.Unmarshal(out, r) != nil || (err == nil) != (r.failure() == nil) {
+		t.Fatalf("it gave %v, and printed %s", err, out)
+	}
+	for _, f := range []historyFigures{r.Tenth, r.Full} {
+		if min(f.PeakMiB, f.LoadedMiB, f.DiskMiB, f.RestartMs, f.PerSecond, f.AgentMs, f.JobMs, f.TimeMs) <= 0 {
+			t.Errorf("got %+v", f)
+		}
+	}
+	good := historyFigures{LoadedMiB: 100, PerSecond: 100}
+	for want, spoil := range map[string]func(*historyFigures){
+		"500 MiB":  func(f *historyFigures) { f.PeakMiB = 500 },
+		"25%":      func(f *historyFigures) { f.LoadedMiB = 126 },
+		"restart":  func(f *historyFigures) { f.RestartMs = 3000 },
+		"15%":      func(f *historyFigures) { f.PerSecond = 84 },
+		"search":   func(f *historyFigures) { f.JobMs = 100 },
+		"snapshot": func(f *historyFigures) { f.SnapshotPauseMs = 101 },
+	} {
+		r := &historyReport{Tenth: good, Full: good}
+		passed := r.failure() == nil
+		spoil(&r.Full)
+		if err := r.failure(); !passed || err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v gave %v", r.Full, err)
+		}
+	}
+}
+
 func TestOverloadAndSteadyRuns(t *testing.T) {
 	if r := measure(t, &overloadReport{}, "OVERLOADED", "overload"); r.Accepted <= 0 || r.ResidentLateMiB <= 0 {
 		t.Errorf("got %+v", r)

@@ -148,10 +148,13 @@ func (s *filledCluster) timeCatchUp(ctx context.Context, name string, node int, 
 	return err
 }
 
-var appliedIndex = regexp.MustCompile(`(?m)^ruche_applied_index (.*)$`)
-
 // applied asks a node itself for the last entry that it has applied.
 func (r *ruche) applied(ctx context.Context, node string) (float64, error) {
+	return r.gauge(ctx, node, "ruche_applied_index")
+}
+
+// gauge returns one of a node's metrics that has no labels.
+func (r *ruche) gauge(ctx context.Context, node, name string) (float64, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.urls[node]+"/metrics", nil)
 	if err != nil {
 		return 0, err
@@ -162,9 +165,9 @@ func (r *ruche) applied(ctx context.Context, node string) (float64, error) {
 	}
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	found := appliedIndex.FindSubmatch(text)
+	found := regexp.MustCompile(`(?m)^` + name + ` (.*)$`).FindSubmatch(text)
 	if found == nil {
-		return 0, cmp.Or(err, fmt.Errorf("%s gives no applied index", node))
+		return 0, cmp.Or(err, fmt.Errorf("%s gives no %s", node, name))
 	}
 	return strconv.ParseFloat(string(found[1]), 64)
 }
