@@ -106,7 +106,7 @@ func (x *Attachment) GetMessageId() uint64 {
 }
 
 // UploadAttachmentRequest sends one chunk of a file of at most 100 MiB. Send the chunks in order. An upload is dropped
-// 10 minutes after its last chunk, unless it has been attached.
+// 10 minutes after its last chunk, unless it has been attached. To keep a whole upload for longer, send an empty last chunk again.
 type UploadAttachmentRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`

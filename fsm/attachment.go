@@ -1,20 +1,17 @@
 package fsm
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // A swarm stores each content once, as a blob. Messages, results and late results name it by its digest. No count of
 // them is stored: a blob is dropped when the indexes show that nothing names it.
-
-const maxAttachments = 16
 
 // contentBy names a content together with an agent that has uploaded or attached it.
 func contentBy(swarm, digest, agent string) name {
@@ -70,17 +67,17 @@ func (t *tx) blob(digest string) *store.Blob {
 
 // checkAttachments returns the attachments that a request gives, if the caller may attach their contents.
 func (t *tx) checkAttachments(given []*api.Attachment) (attachments []*store.Attachment, err *api.Error) {
-	if len(given) > maxAttachments {
-		return nil, refuse.With(api.ReasonTooLarge, "there are %d attachments, and the limit is %d; pack them in one file",
-			len(given), maxAttachments)
+	var names []string
+	for _, a := range given {
+		names = append(names, a.Name)
+	}
+	if err := wire.CheckAttachmentNames(names...); err != nil {
+		return nil, err
 	}
 	for _, a := range given {
 		t.meter.Charge(4 * table.WriteCost)
-		if err := cmp.Or(t.checkAttachmentName(a.Name), t.checkSize("an attachment's content type", a.ContentType)); err != nil {
+		if err := t.checkSize("an attachment's content type", a.ContentType); err != nil {
 			return nil, err
-		}
-		if slices.ContainsFunc(attachments, func(other *store.Attachment) bool { return strings.EqualFold(other.Name, a.Name) }) {
-			return nil, refuse.Invalid("two attachments are named %s, ignoring case; rename one", refuse.Quote(a.Name))
 		}
 		if !t.mayAttach(a) {
 			return nil, refuse.With(api.ReasonNotFound, "%s has no upload or message with the digest %s; upload the file %s first",
@@ -91,17 +88,6 @@ func (t *tx) checkAttachments(given []*api.Attachment) (attachments []*store.Att
 		})
 	}
 	return attachments, nil
-}
-
-// checkAttachmentName refuses any name that a reader could not safely save in a folder.
-func (t *tx) checkAttachmentName(text string) *api.Error {
-	const maxFileName = 255
-	isUnsafe := func(r rune) bool { return r == '/' || r == '\\' || r < ' ' || r == 0x7f }
-	if text == "" || text == "." || text == ".." || len(text) > maxFileName || strings.ContainsFunc(text, isUnsafe) {
-		return refuse.Invalid("%s is no name for an attachment; give a file name of up to %d bytes, with no slash or control character",
-			refuse.Quote(text), maxFileName)
-	}
-	return nil
 }
 
 func (t *tx) mayAttach(a *api.Attachment) bool {

@@ -13,13 +13,14 @@ import (
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // An upload is a command for each chunk, so other calls go on between them. The cluster works out the digest itself, and
 // always takes the whole file. So a caller can neither attach a content that it does not have, nor learn who else has it.
 
 const (
-	maxAttachmentBytes = 100 << 20
+	maxAttachmentBytes = wire.MaxAttachmentBytes
 	// uploadTTL is on the cluster clock, so that an outage breaks no upload.
 	uploadTTL = 10 * time.Minute
 	// maxUploads bounds a caller's uploads that have not been attached.
@@ -80,6 +81,11 @@ func (t *tx) uploadAttachment(req *api.UploadAttachmentRequest) (*api.UploadAtta
 		return nil, err
 	case len(req.Data) > maxChunkBytes:
 		return nil, refuse.With(api.ReasonTooLarge, "the chunk has %d bytes, and the limit is %d; split it", len(req.Data), maxChunkBytes)
+	case u.Digest != "" && req.Last && len(req.Data) == 0 && req.Offset == u.Size:
+		// This only keeps a whole upload for longer.
+		u.EndsNs = t.root.ClockNs + int64(uploadTTL)
+		t.uploads.Put(u)
+		return &api.UploadAttachmentResponse{UploadId: u.Serial, Size: u.Size, Digest: u.Digest}, nil
 	case u.Digest != "":
 		return nil, refuse.Invalid("upload %d has had its last chunk; attach it by its digest, %s", u.Serial, u.Digest)
 	case req.Offset != u.Size:
