@@ -5,7 +5,8 @@
 // applies at most once. A [Lease] keeps itself alive and gives contexts that end
 // before the cluster can give its work to another worker. [Client.Work] runs a worker,
 // [Client.Submit] sends it a job, and [Client.Results] reads the results. With [Step] and [Task.Call], a
-// handler saves its steps and waits for children without holding a worker.
+// handler saves its steps and waits for children without holding a worker. [Client.Messages] and [Client.Writes]
+// search history, [Client.Upload] and [Client.Download] move attachments, and [Client.FollowOutput] reads a task's live output.
 //
 // Refusals are [*api.Error] values; tell them apart with [api.ReasonOf]. If one
 // has the reason OUTCOME_UNKNOWN, the client gave up before it learned whether

@@ -3,6 +3,9 @@ package client
 // The intervals that a test may change while no other runs.
 var RefreshInterval, WorkerRetryDelay, FeatureCacheTTL = &refreshInterval, &workerRetryDelay, &featureCacheTTL
 
+// UploadRenewalInterval is one of those too.
+var UploadRenewalInterval = &uploadRenewalInterval
+
 // CloseTimeout is how long a report may take once the grace has ended.
 const CloseTimeout = closeTimeout
 

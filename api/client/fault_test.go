@@ -30,6 +30,8 @@ func TestThreeNodes(t *testing.T) {
 		{"a completion whose reply is lost has one follow-up", testOnCompleteAcrossLostReply},
 		{"a cut-off worker's usage is counted once", testUsageOfACutOffWorker},
 		{"a tree survives a killed coordinator", testTreeAcrossAKilledCoordinator},
+		{"an attachment survives a lost reply and two elections", testAttachmentAcrossFaults},
+		{"output has no gap or repeat across a lost reply and an election", testOutputAcrossFaults},
 		{"paging survives a lost reply and a restart", testPaging},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, cluster) })

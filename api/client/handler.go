@@ -30,6 +30,7 @@ func (loop *workerLoop) runTask(taking context.Context, task *Task) *api.Deliver
 	finish.DeliveryId, finish.Fence = task.Id, task.Fence
 	reporting, done := withDelayedCancel(loop.working, closeTimeout, ErrStopping)
 	defer done()
+	defer task.attached.close(reporting)
 	r := reporter{loop, reporting}
 	r.escapeResult(task, finish)
 	steps := task.stepsFor(finish.Outcome)
@@ -60,6 +61,7 @@ func (loop *workerLoop) attempt(taking, held context.Context, task *Task) *api.F
 		defer cancel()
 	}
 	task.working = working
+	task.output.task = task
 	result, err := loop.callHandler(working, task)
 	// The fence and taking are checked too. A handler that watches a claim can see a lapse before working ends, and a
 	// program that is shutting down may close resources that its handlers use. Neither is the task's fault.
@@ -67,6 +69,7 @@ func (loop *workerLoop) attempt(taking, held context.Context, task *Task) *api.F
 	// Steps that other goroutines are still running must stop, and report what they have used.
 	stop(errReturned)
 	usage := task.run.end()
+	task.output.close(loop.working)
 	finish := outcomeOf(result, err, stopped)
 	if task.run.isSuspended() {
 		finish = task.run.suspension()
@@ -76,6 +79,9 @@ func (loop *workerLoop) attempt(taking, held context.Context, task *Task) *api.F
 		}
 	}
 	finish.Usage = usage
+	if isFinal(finish.Outcome) || finish.Outcome == api.Outcome_OUTCOME_DEAD {
+		finish.Attachments = task.attached.list()
+	}
 	return finish
 }
 

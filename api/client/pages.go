@@ -26,7 +26,7 @@ func (t *Task) prerequisitesToken(page []*api.Input, token string) string {
 	return token
 }
 
-// pageReader returns one page of a list about a task, and the token of the next.
+// pageReader returns one page of a list, and the token of the next.
 type pageReader[T any] func(ctx context.Context, token string) (items []T, next string, err error)
 
 // withRemainingPages returns the first items of a list, followed by the pages from a token on. With no token there are none.

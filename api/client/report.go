@@ -18,8 +18,9 @@ import (
 const (
 	// maxReportBackoff bounds the backoff between retries of a report. Each retry writes the whole result to the Raft log.
 	maxReportBackoff = 4 * time.Second
-	// maxFallbacks allows one fallback each for an invalid retry delay, a refused step or suspension, and an oversized result.
-	maxFallbacks = 3
+	// maxFallbacks allows one fallback each for an invalid retry delay, a refused step or suspension, an oversized result
+	// and a lost upload.
+	maxFallbacks = 4
 	noteEscaped  = `the result was not UTF-8 text, so some of its bytes are written as escapes such as \xe9`
 )
 
@@ -155,9 +156,12 @@ func (r reporter) fallback(refused *api.FinishRequest, err error, hadSteps bool)
 		// STALE_FENCE may refer to a step's fence. If it refers to the task's, the retry is refused too.
 		instead.Outcome = api.Outcome_OUTCOME_DEAD
 		if reason == api.ReasonConflict || reason == api.ReasonStaleFence || reason == api.ReasonClaimHeld {
-			instead.Outcome = api.Outcome_OUTCOME_RETRY
+			instead.Outcome, instead.Attachments = api.Outcome_OUTCOME_RETRY, nil
 		}
 		instead.Result = fmt.Sprintf("the outcome was refused (%v); the result was:\n%s", err, refused.Result)
+	case reason == api.ReasonNotFound && len(refused.Attachments) > 0:
+		instead.Outcome, instead.Attachments = api.Outcome_OUTCOME_DEAD, nil
+		instead.Result = fmt.Sprintf("its attachments were refused (%v); the result was:\n%s", err, refused.Result)
 	case reason == api.ReasonTooLarge:
 		caller, err := r.lease.client.GetCaller(r.reporting, &api.GetCallerRequest{})
 		if err != nil {
@@ -166,7 +170,7 @@ func (r reporter) fallback(refused *api.FinishRequest, err error, hadSteps bool)
 		limit := int(caller.Limits.GetBodyBytes())
 		if refused.Outcome == api.Outcome_OUTCOME_COMPLETED {
 			instead.Outcome = api.Outcome_OUTCOME_DEAD
-			instead.Result = fmt.Sprintf("the result was over the limit of %d bytes, so store it elsewhere and return a reference; it began:\n%s",
+			instead.Result = fmt.Sprintf("the result was over the limit of %d bytes, so attach it or store it elsewhere; it began:\n%s",
 				limit, refused.Result)
 		}
 		instead.Result = strings.ToValidUTF8(instead.Result[:min(len(instead.Result), limit)], "")

@@ -59,6 +59,8 @@ type Task struct {
 	run      runState
 	memos    savedMemos
 	children savedChildren
+	attached resultFiles
+	output   Output
 }
 
 // Lease returns the lease that holds the task, for claims that it needs.

@@ -73,7 +73,8 @@ type Worker struct {
 // Every run reads all the task's earlier results, so gather thousands of children, and do not call them one by one.
 //
 // Bytes of the result that are not UTF-8 are stored as escapes such as \xe9. A result that is over
-// the cluster's limit makes the task dead, with as much of it kept as fits.
+// the cluster's limit makes the task dead, with as much of it kept as fits. Use [Task.Attach] for such a result, and
+// [Task.Output] for text that others may follow while the task runs.
 //
 // It must stop when ctx ends: then the task has been cancelled, has timed out or
 // may go to another worker, or the worker's grace has run out. [context.Cause] tells which.
