@@ -27,7 +27,7 @@ def fields(kind: typing.Any) -> set[str]:
 
 class ContractTest(unittest.TestCase):
     def test_records_have_the_contracts_fields(self) -> None:
-        added = {"Message": {"deliveries"}, "Claim": {"exclusive", "shared"}}
+        added = {"Claim": {"exclusive", "shared"}}
         for name, kind in (vars(_records) | {"Schedule": ruche.Schedule}).items():
             if dataclasses.is_dataclass(kind):
                 with self.subTest(name):

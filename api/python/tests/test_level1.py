@@ -35,6 +35,12 @@ class Level1Test(Case):
         self.assertEqual(self.planner.requeue(job="job"), 0)
         self.assertEqual(self.planner.update("key", lambda entry: "value").value, "value")
 
+    def test_output_is_dropped_and_the_task_completes(self) -> None:
+        self.work(lambda task: task.output.write("token"))
+        with self.assertLogs("ruche") as logs:
+            self.assertEqual(self.reaches(self.send(), "completed").attempt, 1)
+        self.assertRegex(logs.output[0], "output is dropped.*needs feature level 2")
+
     def test_new_outcomes_become_retries(self) -> None:
         def handle(task: ruche.Task) -> object:
             if task.attempt == 1:
@@ -53,7 +59,7 @@ class Level1Test(Case):
         dead = self.reaches(self.send(max_attempts=1), "dead")
         self.assertRegex(dead.result, "(?s)UNAVAILABLE_OPERATION.*paid for")
 
-    def test_trees_flow_control_and_schedules_ask_for_the_upgrade(self) -> None:
+    def test_newer_features_ask_for_the_upgrade(self) -> None:
         advice = "UNAVAILABLE_OPERATION.*needs feature level 2.*ruche admin upgrade"
         refused: list[Callable[[], object]] = [
             lambda: self.send(fairness_key="acme"),
@@ -61,6 +67,11 @@ class Level1Test(Case):
             lambda: self.operator.set_throttle("model"),
             lambda: self.operator.set_schedule("daily", "@daily", ruche.Send("queue:q")),
             lambda: self.worker.work(["a", "b"], str),
+            lambda: self.planner.search_messages(),
+            lambda: self.planner.search_writes(),
+            lambda: self.planner.get("key", revision=1),
+            lambda: self.planner.upload(b"", "file"),
+            lambda: self.planner.follow_output(1),
         ]
         for attempt in refused:
             self.assertRaisesRegex(ruche.Error, advice, attempt)
@@ -72,6 +83,7 @@ class Level1Test(Case):
             lambda task: task.call("child"),
             lambda task: task.sleep(1),
             lambda task: task.use(tokens=1),
+            lambda task: task.attach(b"", "file"),
         ]
         self.work(lambda task: calls[int(task.body)](task))
         for index in range(len(calls)):

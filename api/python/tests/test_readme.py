@@ -1,5 +1,7 @@
 """Runs the README's fragments. Its two whole programs are the examples, which test_programs runs."""
 
+import contextlib
+import io
 import re
 from typing import Any
 
@@ -21,7 +23,7 @@ class ReadmeTest(Case):
 
         names: dict[str, Any] = {"ruche": ruche, "client": self.planner, "convert_page": convert_page}
         for block in BLOCKS:
-            if not block.startswith("import ruche"):
+            if not block.startswith(("import ruche", "notes =")):
                 exec(block, names)
         self.assertEqual((self.value("visits"), self.value("owner")), ("1", "me"))
 
@@ -31,6 +33,14 @@ class ReadmeTest(Case):
         self.assertEqual(pages, [0, 1, 2, *range(2, 100)])
         (follow_up,) = self.planner.call("Take", {"queue": "publish"})["deliveries"]
         self.assertEqual(follow_up["body"], "book")
+
+    def test_the_handler_with_files_and_output(self) -> None:
+        names: dict[str, Any] = {"ruche": ruche, "model": str.split, "render": str.encode}
+        exec(next(block for block in BLOCKS if block.startswith("def summarise")), names)
+        self.work_on("summarise", names["summarise"])
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            exec(next(block for block in BLOCKS if block.startswith("notes =")), {"client": self.planner})
+        self.assertEqual(printed.getvalue(), "Beesdance.summary.pdf 10\n")
 
     def test_the_durable_handler(self) -> None:
         names: dict[str, Any] = {"ruche": ruche, "outline": str.split}

@@ -28,6 +28,7 @@ from ._holding import Holding
 from ._lease import Lease
 from ._outcomes import ChildError, DeclinedError, ExpiredError, Fail, HandBack, Retry
 from ._records import (
+    Attachment,
     Attempt,
     Claim,
     Conflict,
@@ -39,17 +40,20 @@ from ._records import (
     Job,
     Memo,
     Message,
+    OutputChunk,
     Queue,
     Result,
     Sent,
     Stamp,
     Throttle,
+    Write,
 )
 from ._schedules import Schedule
 from ._steps import Delete, Finish, Put, Release, Send
 from ._task import Task
 
 __all__ = [
+    "Attachment",
     "Attempt",
     "Call",
     "ChildError",
@@ -83,6 +87,7 @@ __all__ = [
     "NoCoordinatorError",
     "NotFoundError",
     "OutcomeUnknownError",
+    "OutputChunk",
     "Put",
     "Queue",
     "Release",
@@ -96,4 +101,5 @@ __all__ = [
     "Task",
     "Throttle",
     "UnauthenticatedError",
+    "Write",
 ]

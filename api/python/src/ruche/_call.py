@@ -63,17 +63,17 @@ def supports(core: Core, feature: str) -> bool:
     return feature in core.nodes.features
 
 
-def require(core: Core, feature: str, what: str) -> None:
+def require(core: Core, feature: str, what: str, cancelled: Callable[[], bool] = lambda: False) -> None:
     """Refuses what the cluster cannot do yet. It asks first, since the level may have been raised a moment ago."""
     if feature not in core.nodes.features:
-        _refresh_features(core)
+        _refresh_features(core, cancelled)
     if feature not in core.nodes.features:
         raise needs_level_2(what)
 
 
-def _refresh_features(core: Core) -> None:
+def _refresh_features(core: Core, cancelled: Callable[[], bool] = lambda: False) -> None:
     """Lets a running program notice an upgrade."""
-    core.nodes.note_contract(Call(core, "Describe", {}, lambda: False).run())
+    core.nodes.note_contract(Call(core, "Describe", {}, cancelled).run())
 
 
 def pages(core: Core, operation: str, request: Json, limit: int | None = 1000) -> Iterator[Json]:

@@ -13,6 +13,7 @@ from ._endpoint import DEFAULT_URL
 from ._enrolment import ProcessAgent, enrol, process_agent
 from ._errors import needs_level_2
 from ._flow import Flow
+from ._history import History
 from ._jobs import Jobs
 from ._lease import Lease, open_lease, request_lease
 from ._messages import Messages
@@ -24,7 +25,7 @@ from ._work import Work
 from ._worker import Worker
 
 
-class Client(Messages, Work, State, Claims, Jobs, Flow, Schedules):
+class Client(Messages, Work, State, Claims, Jobs, Flow, Schedules, History):
     """Talks to one cluster as one caller. Threads and forked children may share it.
 
     It reaches a node at once, and checks that it serves this package's API version. It tries the endpoints in parallel,

@@ -29,6 +29,11 @@ def duration(seconds: float | None) -> str | None:
     return f"{seconds:.6f}s"
 
 
+def timestamp(time: datetime | None) -> str | None:
+    """A time with no zone is local."""
+    return time.astimezone(timezone.utc).isoformat() if time else None
+
+
 def seconds_of(text: str | None) -> float:
     return float(text.removesuffix("s")) if text else 0.0
 

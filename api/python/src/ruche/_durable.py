@@ -79,6 +79,10 @@ class Durable:
                 )
             raise
 
+    def read(self, operation: str, request: Json) -> Json:
+        """Waits out an outage, so that it costs the task no attempt."""
+        return self._persist(operation, request, self._stop)
+
     def step(self, name: str, run: Callable[[], object]) -> Any:
         with self.run:
             self._check_call("memos", "task.step")
@@ -216,9 +220,8 @@ class Durable:
         return True
 
     def _check_call(self, feature: str, what: str) -> None:
-        if _step_usage.get() is not None:
-            # A later run skips the outer step, so the counters of repeated names would no longer match.
-            raise dead_end(RuntimeError(f"{what} cannot be inside a step; move it before or after the step"))
+        # A later run skips the outer step, so the counters of repeated names would no longer match.
+        check_outside_step(what)
         self._check_stop()
         require(self._core, feature, what)
 
@@ -244,6 +247,11 @@ class Durable:
             if until.wait(delay):
                 time.sleep(WORKER_RETRY_DELAY)
             delay = min(2 * delay, MAX_REPORT_BACKOFF)
+
+
+def check_outside_step(what: str) -> None:
+    if _step_usage.get() is not None:
+        raise dead_end(RuntimeError(f"{what} cannot be inside a step; move it before or after the step"))
 
 
 def _check_duration(seconds: float) -> None:

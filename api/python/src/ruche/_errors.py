@@ -153,6 +153,11 @@ def is_decision(error: Error) -> bool:
     return error.reason not in _ATTEMPT_FAILURES
 
 
+def is_outage(error: Error) -> bool:
+    """Reports whether a call ran out of time before a coordinator could decide it."""
+    return is_transient(error) and not is_decision(error)
+
+
 def is_transient(error: Error) -> bool:
     """Reports whether the same request may succeed later."""
     return error.reason in _TRANSIENT

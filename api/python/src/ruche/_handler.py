@@ -13,12 +13,16 @@ from ._durable import Durable
 from ._errors import Error
 from ._lease import Lease
 from ._outcomes import Fail, HandBack, Retry, is_dead_end
+from ._output import Output
 from ._records import Delivery, Input, Memo, Outcome
 from ._report import log, report_with_fallback
 from ._steps import Finish
-from ._stop import Stop, WorkerLoop
+from ._stop import Stop, WorkerLoop, delayed_cancel
 from ._task import Handler, Task, task_of
 from ._unwind import Unwind
+
+# How long a stopping worker goes on sending output after its grace. The result needs the rest of its time.
+_OUTPUT_TIMEOUT = 1.0
 
 
 def run_task(delivery: Delivery, lease: Lease, handler: Handler, loop: WorkerLoop) -> None:
@@ -37,17 +41,20 @@ def run_task(delivery: Delivery, lease: Lease, handler: Handler, loop: WorkerLoo
     durable = Durable(lease._core, delivery, stop, loop.working)
     # What the task has waited for would make its inputs differ from one run to the next.
     prerequisites = tuple(each for each in delivery.inputs if each.prerequisite)
-    task = task_of(replace(delivery, inputs=prerequisites), lease, stop, durable)
+    output = Output(lease._core, delivery, delayed_cancel(loop.working, _OUTPUT_TIMEOUT))
+    task = task_of(replace(delivery, inputs=prerequisites), lease, stop, durable, output)
     timeout = holdings.timing_out(stop, task.attempt_remaining)
     with stop.child_of(holding._stop), stop.child_of(loop.working), timeout:
         finish = _run(handler, task, loop)
+    output._drain()
     finish = replace(finish, usage=durable.usage.close())
     steps_by_outcome = {"completed": task._on_complete, "failed": task._on_fail, "suspended": durable.run.last_steps}
     steps = steps_by_outcome.get(finish.outcome, [])
     if finish.outcome == "failed" and task._on_complete and not steps:
         advice = "give on_fail those that a failure should apply"
         log.warning("delivery %d: it failed, so its on_complete steps were left out; %s", task.id, advice)
-    report_with_fallback(task, finish, steps, loop)
+    with task._files:
+        report_with_fallback(task, finish, steps, loop)
 
 
 def _with_all_pages(core: Core, delivery: Delivery) -> Delivery:

@@ -97,9 +97,9 @@ class Jobs(Operations):
         """Lets an open job settle with the steps that it has, for a planner that will not be run again."""
         return job_of(self._command("CloseJob", {"job": job, "sender": sender}, meta)["job"])
 
-    def purge(self, *, job: str = "", sender: str = "", queue: str = "") -> int:
-        """Drops a job's or a queue's finished work, with its results. Returns how many deliveries."""
-        replies = pages(self._core, "Purge", {"job": job, "sender": sender, "queue": queue}, limit=None)
+    def purge(self, *, job: str = "", sender: str = "", queue: str = "", key: str = "") -> int:
+        """Drops a job's or a queue's finished work, or a key's history. Returns how many deliveries or writes."""
+        replies = pages(self._core, "Purge", {"job": job, "sender": sender, "queue": queue, "key": key}, limit=None)
         return sum(int(reply.get("purged", 0)) for reply in replies)
 
     def results(self, job: str, *, sender: str = "", after_revision: int = 0) -> Iterator[Result]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from ._call import pages
 from ._codec import decode, duration
 from ._operations import Meta, Operations
-from ._records import AfterPolicy, Delivery, Message, Sent
+from ._records import AfterPolicy, Attachment, Delivery, Message, Sent
 from ._steps import Send, deliveries_of, request_of
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class SendOptions(Meta, total=False):
     fairness_key: str
     cost: int | None
     run_time: datetime | None
+    attachments: Sequence[Attachment]
 
 
 class Messages(Operations):
@@ -78,4 +79,4 @@ class Messages(Operations):
         """Returns a message and the state of each delivery."""
         found = list(pages(self._core, "GetMessage", {"messageId": message_id}))
         deliveries = [each for page in found for each in page.get("deliveries", ())]
-        return decode(Message, {**found[0]["message"], "deliveries": deliveries})
+        return decode(Message, {**found[0]["message"], "deliveries": deliveries, "deliveryCount": len(deliveries)})

@@ -86,6 +86,27 @@ class Attempt:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Attachment:
+    """A file on a message or a result. message_id is 0 while it is only uploaded."""
+
+    name: str
+    content_type: str
+    digest: str
+    size: int
+    message_id: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputChunk:
+    """A part of a task's output. offset is where it begins, in bytes of UTF-8."""
+
+    offset: int
+    text: str
+    attempt: int
+    time: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Input:
     """A task that another waited for or spawned. Once it has ended, result is its result or why it has none."""
 
@@ -97,6 +118,8 @@ class Input:
     result: str
     # It is among the prerequisites of the task that it is an input of.
     prerequisite: bool
+    # Those of its result.
+    attachments: tuple[Attachment, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +132,7 @@ class Memo:
 
 @dataclass(frozen=True, kw_only=True)
 class Delivery:
-    """One message on its way to one recipient. Only fetch and take set the body.
+    """One message on its way to one recipient. Only fetch and take set the body and its attachments.
 
     If a page token is set, the reply had no room for all the inputs or memos. Client.inputs and Client.memos list them.
     """
@@ -150,11 +173,14 @@ class Delivery:
     inputs_page_token: str
     memos: tuple[Memo, ...]
     memos_page_token: str
+    attachments: tuple[Attachment, ...]
+    result_attachments: tuple[Attachment, ...]
+    output_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
-    """What a sender wrote, and how far each recipient has got."""
+    """What a sender wrote, and how far each recipient has got. A search may give only some of the deliveries."""
 
     id: int
     sender: str
@@ -179,7 +205,9 @@ class Message:
     fairness_key: str
     cost: int
     after_policy: AfterPolicy
+    attachments: tuple[Attachment, ...]
     deliveries: tuple[Delivery, ...]
+    delivery_count: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,6 +232,18 @@ class Entry:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Write:
+    """One put or delete of a key."""
+
+    key: str
+    value: str
+    revision: int
+    author: str
+    time: datetime | None
+    deleted: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Conflict:
     """A refused write or a late result, kept for review."""
 
@@ -220,6 +260,7 @@ class Conflict:
     delivery_id: int
     fence: int
     create_time: datetime | None
+    attachments: tuple[Attachment, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -105,6 +105,7 @@ class Replay:
                 state=delivery.state,
                 result="",
                 prerequisite=False,
+                attachments=(),
             )
         return needs_list
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ._call import call, supports
 from ._codec import Json
 from ._core import Core
-from ._errors import Error, is_transient
+from ._errors import Error, is_outage, is_transient
 from ._steps import Finish, request_of
 from ._stop import WorkerLoop, delayed_cancel
 
@@ -26,8 +26,8 @@ log = logging.getLogger("ruche")
 WORKER_RETRY_DELAY = 0.25
 # Bounds the backoff between retries of a report. Each retry writes the whole result to the Raft log.
 MAX_REPORT_BACKOFF = 4.0
-# Allows one fallback each for an invalid retry delay, a refused step and an oversized result.
-_MAX_FALLBACKS = 3
+# Allows one fallback each for an invalid retry delay, a refused step, a refused attachment and an oversized result.
+_MAX_FALLBACKS = 4
 # These refusals do not depend on the outcome, so another outcome would not help.
 _NO_FALLBACK = ("UNAUTHENTICATED", "CLUSTER_CHANGED", "CALL_FORGOTTEN")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -37,6 +37,14 @@ _NOTE_ESCAPED = r"the result was not UTF-8 text, so some of its bytes are writte
 def report_with_fallback(task: Task, asked: Finish, steps: list[Json], loop: WorkerLoop) -> None:
     cancelled = delayed_cancel(loop.working)
     finish = asked = _escaped(task, asked, cancelled)
+    try:
+        finish = _with_attachments(task, finish, cancelled)
+    except (Error, OSError) as error:
+        if isinstance(error, Error) and cancelled():
+            _give_up(task, asked, error)
+            return
+        log.warning("delivery %d: %s; the task is marked dead, and can be requeued", task.id, error)
+        finish, steps = _without_attachments(finish, error), []
     refusal = _report(task, finish, steps, loop, cancelled)
     for _ in range(_MAX_FALLBACKS):
         if not refusal or _kept_for_review(refusal):
@@ -73,6 +81,24 @@ def _escaped(task: Task, finish: Finish, cancelled: Callable[[], bool]) -> Finis
     return replace(finish, result=text)
 
 
+def _with_attachments(task: Task, finish: Finish, cancelled: Callable[[], bool]) -> Finish:
+    """Uploads the handler's files, if the outcome can have any. It waits out an outage."""
+    while finish.outcome in ("completed", "failed", "dead"):
+        try:
+            return replace(finish, attachments=task._files.upload(task.lease._core, cancelled))
+        except Error as error:
+            if not is_outage(error) or cancelled():
+                raise
+            log.warning("delivery %d: %s", task.id, error)
+    return finish
+
+
+def _without_attachments(finish: Finish, error: Exception) -> Finish:
+    """A result that lacks its files must not pass for complete."""
+    result = f"its attachments could not be stored ({error}); the result was:\n{finish.result}"
+    return replace(finish, outcome="dead", result=result, attachments=())
+
+
 def _kept_for_review(refusal: Error) -> bool:
     """Reports whether a refusal says that the result is kept for review."""
     return any(int(conflict.get("deliveryId", 0)) for conflict in refusal.detail.get("conflicts", ()))
@@ -104,12 +130,18 @@ def _fallback(
         # STALE_FENCE may refer to a step's fence. If it refers to the task's, the retry is refused too.
         lost_race = refusal.reason in ("CONFLICT", "STALE_FENCE", "CLAIM_HELD")
         result = f"the outcome was refused ({refusal}); the result was:\n{refused.result}"
-        return replace(refused, outcome="retry" if lost_race else "dead", result=result)
+        if lost_race:
+            return replace(refused, outcome="retry", result=result, attachments=())
+        return replace(refused, outcome="dead", result=result)
     if refusal.reason == "TOO_LARGE":
         try:
-            return _shortened(refused, _body_limit(core, cancelled))
+            limit = _body_limit(core, cancelled)
         except Error:
             return None
+        if len(refused.result.encode()) > limit:
+            return _shortened(refused, limit)
+    if refused.attachments and refusal.reason in ("INVALID", "NOT_FOUND", "TOO_LARGE"):
+        return _without_attachments(refused, refusal)
     if refusal.reason == "INVALID" and refused.retry_after is not None:
         return replace(refused, outcome="retry", retry_after=None)
     return None
@@ -123,7 +155,7 @@ def _body_limit(core: Core, cancelled: Callable[[], bool]) -> int:
 
 def _shortened(finish: Finish, limit: int) -> Finish:
     if finish.outcome == "completed":
-        advice = "so store it elsewhere and return a reference"
+        advice = "so give it to task.attach instead"
         result = f"the result was over the limit of {limit} bytes, {advice}; it began:\n{finish.result}"
         finish = replace(finish, outcome="dead", result=result)
     return replace(finish, result=finish.result.encode()[:limit].decode(errors="ignore"))

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ._call import LONG_POLL, backoff, call
+from ._call import LONG_POLL, backoff, call, require
 from ._codec import Json, decode, duration
 from ._errors import ConflictError, NotFoundError
 from ._operations import Meta, Operations
@@ -21,10 +21,17 @@ if TYPE_CHECKING:
 
 
 class State(Operations):
-    def get(self, key: str, *, stale: bool = False) -> Entry | None:
-        """Reads a key, or returns None if it does not exist. A stale read may be behind."""
+    def get(self, key: str, *, stale: bool = False, revision: int = 0) -> Entry | None:
+        """Reads a key, or returns None if it does not exist. A stale read may be behind.
+
+        With a revision, it reads the value that the key had then, or returns None if no such value is kept.
+        """
+        request: Json = {"key": key, "stale": stale}
+        if revision:
+            require(self._core, "history", "an earlier value of a key")
+            request["revision"] = revision
         try:
-            return decode(Entry, call(self._core, "Get", {"key": key, "stale": stale})["entry"])
+            return decode(Entry, call(self._core, "Get", request)["entry"])
         except NotFoundError:
             return None
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Any, TypeAlias
 
-from ._codec import Json, decode, duration, json_name, seconds_of
-from ._records import AfterPolicy, Delivery, Entry, Outcome, Sent
+from ._codec import Json, decode, duration, json_name, seconds_of, timestamp
+from ._records import AfterPolicy, Attachment, Delivery, Entry, Outcome, Sent
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Send:
     fairness_key: str = ""
     cost: int | None = None
     run_time: datetime | None = None
+    attachments: Sequence[Attachment] = ()
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Finish:
     wait_for: Sequence[int] = ()
     wait_timeout: float | None = None
     usage: Mapping[str, int] | None = None
+    attachments: Sequence[Attachment] = ()
 
 
 @dataclass(frozen=True)
@@ -115,16 +117,24 @@ def request_of(step: Step) -> Json:
             value = names_of(value)
         elif field.name in ("after", "wait_for"):
             value = list(value)
+        elif field.name == "attachments":
+            value = [_encode_attachment(each) for each in value]
         elif isinstance(value, Mapping):
             value = dict(value)
         elif isinstance(value, datetime):
-            value = value.astimezone(timezone.utc).isoformat()
+            value = timestamp(value)
         elif field.name in ("outcome", "after_policy") and value:
             value = f"{field.name}_{value}".upper()
         # A node that does not know a field refuses it, even with its default value.
         if value is not False and value not in (None, "", [], {}):
             request[json_name(field.name)] = value
     return request
+
+
+def _encode_attachment(attachment: Attachment) -> Json:
+    if not isinstance(attachment, Attachment):
+        raise TypeError(f"an attachment is what Client.upload returns, not {type(attachment).__name__}")
+    return {json_name(name): value for name, value in vars(attachment).items()}
 
 
 def send_of(request: Json) -> Send:

@@ -86,14 +86,14 @@ class Stoppable:
         return self._stop.cause if self._stop.is_set() else None
 
 
-def delayed_cancel(stop: Stop) -> Callable[[], bool]:
-    """Returns a cancellation check that turns true CLOSE_TIMEOUT after it first finds stop fired."""
+def delayed_cancel(stop: Stop, delay: float | None = None) -> Callable[[], bool]:
+    """Returns a cancellation check that turns true a delay, or else CLOSE_TIMEOUT, after it first finds stop fired."""
     deadline = float("inf")
 
     def cancelled() -> bool:
         nonlocal deadline
         if stop.cause:
-            deadline = min(deadline, time.monotonic() + CLOSE_TIMEOUT)
+            deadline = min(deadline, time.monotonic() + (delay or CLOSE_TIMEOUT))
         return time.monotonic() > deadline
 
     return cancelled

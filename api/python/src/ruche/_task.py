@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
+from ._attachments import Source, download, name_of
+from ._call import require
 from ._children import Call, CallOptions, question_for, result_of
 from ._codec import Json
-from ._durable import Durable
+from ._durable import Durable, check_outside_step
+from ._errors import InvalidError
 from ._lease import Lease
 from ._outcomes import dead_end
-from ._records import Delivery, Input
+from ._output import Output
+from ._records import Attachment, Delivery, Input
+from ._result_files import ResultFiles
 from ._steps import Step, encode_step
 from ._stop import Stop, Stoppable
 
@@ -37,10 +42,10 @@ class TaskStep(str):
         return str, (str(self),)
 
 
-def task_of(delivery: Delivery, lease: Lease, stop: Stop, durable: Durable) -> Task:
+def task_of(delivery: Delivery, lease: Lease, stop: Stop, durable: Durable, output: Output) -> Task:
     step = TaskStep(delivery.step)
     step._durable = durable
-    return Task(**(vars(delivery) | {"step": step}), lease=lease, _stop=stop, _durable=durable)
+    return Task(**(vars(delivery) | {"step": step}), lease=lease, output=output, _stop=stop, _durable=durable)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +57,16 @@ class Task(Delivery, Stoppable):
     call, gather, ask and sleep suspend the task, which frees the worker. The handler later runs again from the top, and
     the steps, children and sleeps that have finished return at once. They are matched by name, and a name that repeats
     in one run gets a counter. inputs holds its prerequisites if it was sent with_inputs, on every run.
+
+    output is a text file that others can follow while the task runs, as in print(token, end="", file=task.output).
     """
 
     step: TaskStep
     lease: Lease = field(repr=False, compare=False)
+    output: Output = field(repr=False, compare=False)
     _stop: Stop = field(repr=False, compare=False)
     _durable: Durable = field(repr=False, compare=False)
+    _files: ResultFiles = field(repr=False, compare=False, default_factory=ResultFiles)
     _on_complete: list[Json] = field(repr=False, compare=False, default_factory=list)
     _on_fail: list[Json] = field(repr=False, compare=False, default_factory=list)
 
@@ -113,6 +122,24 @@ class Task(Delivery, Stoppable):
         It is for a provider's rate limit. If the queue has no throttle, only this task waits.
         """
         self._durable.cool_down(seconds)
+
+    def attach(self, source: Source, name: str = "", *, content_type: str = "") -> None:
+        """Adds a path, bytes or a binary file to the result, if this run completes or fails. It is read at once.
+
+        name defaults to the file's own. A result has up to 16 files, with different names.
+        """
+        # A later run would skip the step, and its result would lack the file.
+        check_outside_step("task.attach")
+        require(self.lease._core, "attachments", "task.attach")
+        try:
+            self._files.add(source, name or name_of(source), content_type)
+        except (InvalidError, TypeError) as error:
+            dead_end(error)
+            raise
+
+    def download(self, attachment: Attachment) -> BinaryIO:
+        """Streams an attachment of the task's message, or of one of its inputs or children, and checks its digest."""
+        return download(attachment, self.id, self._durable.read)
 
     def on_complete(self, *steps: Step) -> None:
         """Adds writes and follow-ups that apply together with the task's completion, and so exactly once.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ._call import call, require
 from ._codec import Json, decode, duration
 from ._operations import Meta, Operations, meta_of
-from ._records import Delivery, DeliveryState, Input, Memo, Outcome
+from ._records import Attachment, Delivery, DeliveryState, Input, Memo, Outcome
 from ._report import log
 from ._steps import Finish, deliveries_of, names_of, request_of, source_of
 
@@ -67,6 +67,7 @@ class Work(Operations):
         wait_for: Sequence[int] = (),
         wait_timeout: float | None = None,
         usage: Mapping[str, int] | None = None,
+        attachments: Sequence[Attachment] = (),
         **meta: Unpack[Meta],
     ) -> Delivery:
         """Ends an attempt. If its fence has ended, the result is refused and kept as a conflict.
@@ -83,6 +84,7 @@ class Work(Operations):
             wait_for=wait_for,
             wait_timeout=wait_timeout,
             usage=usage,
+            attachments=attachments,
         )
         return decode(Delivery, self._command("Finish", request_of(step), meta)["delivery"])
 

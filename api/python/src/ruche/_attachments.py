@@ -1,0 +1,136 @@
+"""Uploads and reads attachments, a chunk at a time."""
+
+import base64
+import contextlib
+import hashlib
+import io
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeAlias
+
+from ._call import call, require
+from ._codec import Json, decode
+from ._core import Core
+from ._errors import Error, refuse
+from ._records import Attachment
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+_CHUNK_BYTES = 256 << 10
+# The cluster's limit.
+_MAX_BYTES = 100 << 20
+# How long a broken upload waits to be cancelled. The cluster drops it anyway, 10 minutes later.
+_CANCEL_TIMEOUT = 2.0
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+# A str is a path.
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | Readable"
+
+
+def name_of(source: Source) -> str:
+    path = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+    if not isinstance(path, str | os.PathLike):
+        raise refuse("INVALID", "the attachment has no file name of its own; give it one with name=")
+    return os.path.basename(path)
+
+
+def chunks_of(source: Source) -> Iterator[bytes]:
+    """Reads a file object from where it stands, and leaves it open."""
+    if isinstance(source, bytes | bytearray):
+        _check_size(len(source))
+        yield from chunks_of(io.BytesIO(source))
+    elif isinstance(source, str | os.PathLike):
+        _check_size(os.path.getsize(source))
+        with open(source, "rb") as file:
+            yield from chunks_of(file)
+    else:
+        size = 0
+        for chunk in iter(lambda: source.read(_CHUNK_BYTES), b""):
+            if not isinstance(chunk, bytes | bytearray):
+                raise TypeError(f'the file gave {type(chunk).__name__}, not bytes; open it with the mode "rb"')
+            size += len(chunk)
+            _check_size(size)
+            yield chunk
+
+
+def _check_size(size: int) -> None:
+    if size > _MAX_BYTES:
+        raise refuse("TOO_LARGE", f"an attachment has at most {_MAX_BYTES} bytes; split the file, or compress it")
+
+
+def upload(
+    core: Core, source: Source, name: str, content_type: str, cancelled: Callable[[], bool] = lambda: False
+) -> Attachment:
+    """Each chunk is a command, so one whose reply is lost still applies once."""
+    require(core, "attachments", "an attachment")
+    chunks = chunks_of(source)
+    chunk = next(chunks, b"")
+    hashed = hashlib.sha256()
+    reply: Json = {}
+    try:
+        while not reply.get("digest"):
+            following = next(chunks, b"")
+            request = {"uploadId": reply.get("uploadId"), "offset": reply.get("size"), "last": not following}
+            reply = call(core, "UploadAttachment", {**request, "data": base64.b64encode(chunk).decode()}, cancelled)
+            hashed.update(chunk)
+            chunk = following
+        _check_digest(name, hashed.hexdigest(), reply["digest"])
+    except BaseException:
+        if reply:
+            deadline = time.monotonic() + _CANCEL_TIMEOUT
+            with contextlib.suppress(Error):
+                call(core, "CancelUpload", {"uploadId": reply["uploadId"]}, lambda: time.monotonic() > deadline)
+        raise
+    return decode(Attachment, {**reply, "name": name, "contentType": content_type})
+
+
+def download(attachment: Attachment, input_of: int, send: Callable[[str, Json], Json]) -> BinaryIO:
+    request = {"messageId": attachment.message_id, "digest": attachment.digest, "inputOf": input_of}
+    raw = _Download(attachment, lambda offset: send("ReadAttachment", {**request, "offset": offset}))
+    return io.BufferedReader(raw)
+
+
+def _check_digest(name: str, found: str, expected: str) -> None:
+    if f"sha256:{found}" != expected:
+        advice = "try again, and if that fails too, run: ruche admin verify"
+        raise refuse("DAMAGED", f"the attachment {name!r} does not match its digest in the cluster; {advice}")
+
+
+class _Download(io.RawIOBase):
+    """Checks the digest before it gives out the last chunk, so nobody gets the whole of a damaged file."""
+
+    def __init__(self, attachment: Attachment, read_at: Callable[[int], Json]) -> None:
+        self.name = attachment.name
+        self._digest = attachment.digest
+        self._read_at = read_at
+        self._hash = hashlib.sha256()
+        self._offset = 0
+        # Reading the first chunk now makes a refusal come from the call that opens the file.
+        self._fetch()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "Buffer") -> int:
+        if self._chunk.tell() == self._chunk_bytes and not self._is_last:
+            self._fetch()
+        return self._chunk.readinto(buffer)
+
+    def _fetch(self) -> None:
+        """Changes nothing if it raises, so the read can be tried again."""
+        reply = self._read_at(self._offset)
+        data = base64.b64decode(reply.get("data", ""))
+        hashed = self._hash.copy()
+        hashed.update(data)
+        is_last = not data or self._offset + len(data) >= int(reply.get("size", 0))
+        if is_last:
+            _check_digest(self.name, hashed.hexdigest(), self._digest)
+        self._hash, self._is_last = hashed, is_last
+        self._chunk, self._chunk_bytes = io.BytesIO(data), len(data)
+        self._offset += len(data)

@@ -1,0 +1,113 @@
+"""Sends what a handler writes to its task's output."""
+
+import codecs
+import io
+import threading
+from collections.abc import Callable
+
+from ._call import call, require
+from ._core import Core
+from ._errors import Error, is_outage, is_transient
+from ._records import Delivery
+from ._report import MAX_REPORT_BACKOFF, WORKER_RETRY_DELAY, log
+
+# How long small writes are collected before they are sent as one.
+_BATCH_DELAY = 0.1
+_MAX_BATCH_BYTES = 256 << 10
+# The longest character. A batch can always hold one.
+_MIN_BATCH_BYTES = 4
+# The cluster's limit on a task's output. It also bounds what waits here during an outage.
+_MAX_OUTPUT_BYTES = 64 << 20
+
+
+class Output(io.TextIOBase):
+    """A text file that a thread sends on. A write never waits for the cluster, and a refusal is only logged.
+
+    What the cluster has of an attempt's output is always a prefix of what was written.
+    """
+
+    def __init__(self, core: Core, delivery: Delivery, cancelled: Callable[[], bool]) -> None:
+        self._core = core
+        self._delivery = delivery
+        self._cancelled = cancelled
+        self._changed = threading.Condition()
+        self._unsent = bytearray()
+        # The bytes of this attempt that the cluster is known to have.
+        self._sent = 0
+        self._batch_bytes = _MAX_BATCH_BYTES
+        # Set once no more text is accepted.
+        self._ended = threading.Event()
+        self._sender: threading.Thread | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, text: str) -> int:
+        if not isinstance(text, str):
+            raise TypeError(f"a task's output is text, not {type(text).__name__}; decode it, or use task.attach")
+        with self._changed:
+            if text and not self._ended.is_set() and self._sent + len(self._unsent) <= _MAX_OUTPUT_BYTES:
+                self._unsent += text.encode(errors="backslashreplace")
+                self._changed.notify()
+                if not self._sender:
+                    sender = threading.Thread(target=self._send_all, name="ruche-output", daemon=True)
+                    sender.start()
+                    self._sender = sender
+        return len(text)
+
+    def _drain(self) -> None:
+        """Returns once all that was written has been sent or given up. It must come before the fence ends."""
+        with self._changed:
+            self._ended.set()
+            self._changed.notify()
+        if self._sender:
+            self._sender.join()
+
+    def _send_all(self) -> None:
+        try:
+            while self._await_text():
+                self._send_batch()
+        except Error as error:
+            # A handler learns from task.stopped that its fence has ended.
+            if error.reason != "STALE_FENCE":
+                log.warning("delivery %d: the rest of this attempt's output is dropped: %s", self._delivery.id, error)
+        finally:
+            with self._changed:
+                self._ended.set()
+                self._unsent.clear()
+
+    def _await_text(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._unsent or self._ended.is_set())
+        if len(self._unsent) < self._batch_bytes:
+            self._ended.wait(_BATCH_DELAY)
+        return bool(self._unsent)
+
+    def _send_batch(self) -> None:
+        """The offset makes it safe to send again, whatever became of the last try."""
+        delay = WORKER_RETRY_DELAY
+        while True:
+            with self._changed:
+                # This leaves out a character that the batch's end cuts in two.
+                text, size = codecs.utf_8_decode(self._unsent[: self._batch_bytes])
+            request = {"deliveryId": self._delivery.id, "fence": self._delivery.fence, "attemptOffset": self._sent}
+            is_last_try = self._ended.is_set()
+            try:
+                require(self._core, "output", "a task's output", self._cancelled)
+                call(self._core, "AppendOutput", {**request, "text": text}, self._cancelled)
+                break
+            except Error as error:
+                if error.reason == "TOO_LARGE" and size > _MIN_BATCH_BYTES:
+                    # Halving finds what fits the swarm's limit on a body, or the room that the output has left.
+                    self._batch_bytes = max(size // 2, _MIN_BATCH_BYTES)
+                    continue
+                # An outage holds up the result too. A full quota does not, so the result must not wait for it.
+                if not is_transient(error) or self._cancelled() or (is_last_try and not is_outage(error)):
+                    raise
+                if delay == WORKER_RETRY_DELAY:
+                    log.warning("delivery %d: its output is held back: %s", self._delivery.id, error)
+            self._ended.wait(delay)
+            delay = min(2 * delay, MAX_REPORT_BACKOFF)
+        with self._changed:
+            del self._unsent[:size]
+            self._sent += size
