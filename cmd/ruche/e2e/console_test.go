@@ -32,7 +32,7 @@ func scripts(t *testing.T) string {
 var measureConsole = flag.Bool("measure-console", false, "fill a swarm, and report how long each view of the console takes")
 
 func TestTheConsoleInChromium(t *testing.T) {
-	for _, script := range []string{"console", "sign-out", "drafts", "work"} {
+	for _, script := range []string{"console", "sign-out", "drafts", "work", "history"} {
 		t.Run(script, func(t *testing.T) { browse(t, script+".test.js", 5*patience) })
 	}
 }

@@ -71,7 +71,7 @@ async function readCaller() {
   const [{ agent }, features] = await Promise.all([
     read("GetCaller", {}),
     // A cluster never loses a feature, and this is the newest that the page uses.
-    known?.includes("budgets") ? known : read("Describe", {}).then((contract) => contract.features),
+    known?.includes("history") ? known : read("Describe", {}).then((contract) => contract.features),
   ]);
   return { grants: agent?.grants ?? [], features };
 }

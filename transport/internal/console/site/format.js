@@ -6,6 +6,12 @@ export const number = (count) => Number(count).toLocaleString("en");
 /** @type {(count: number | string, one: string, many?: string) => string} */
 export const counted = (count, one, many = `${one}s`) => `${number(count)} ${Number(count) === 1 ? one : many}`;
 
+/** @type {(bytes: number | string) => string} */
+export function size(bytes) {
+  const unit = ["KiB", "MiB", "GiB", "TiB"].map((name, i) => ({ name, bytes: 1024 ** (i + 1) })).findLast((each) => each.bytes <= Number(bytes));
+  return unit ? `${number((Number(bytes) / unit.bytes).toFixed(1))} ${unit.name}` : counted(bytes, "byte");
+}
+
 /** Reads a duration of the API, such as "1.5s". @type {(duration: string | undefined) => number} */
 export const seconds = (duration) => parseFloat(duration ?? "0");
 

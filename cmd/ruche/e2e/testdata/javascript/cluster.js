@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
 const { RUCHE_BINARY, RUCHE_ENDPOINTS, RUCHE_TOKEN, FAULTS } = process.env;
-const admin = new Set(["AddAgent", "CreateSwarm", "GetStatus", "RevokeAgent", "UpdateAgent"]);
+const admin = new Set(["AddAgent", "CreateSwarm", "GetStatus", "RevokeAgent", "SetLimits", "UpdateAgent"]);
 
 export const ruche = async (args, env = {}) =>
   JSON.parse((await promisify(execFile)(RUCHE_BINARY, [...args, "--json"], { env: { ...process.env, ...env } })).stdout);

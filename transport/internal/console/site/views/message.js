@@ -1,12 +1,14 @@
-// One message: each delivery's states, its attempts, its inputs and children, and what blocks what.
+// One message: each delivery's states, its attempts, its output, its inputs and children, and what blocks what.
 
 import { idIn } from "../address.js";
 import { ask, page } from "../api.js";
-import { amounts, brief, seconds, span, word } from "../format.js";
+import { downloadButton, readOutput } from "../download.js";
+import { amounts, brief, seconds, size, span, word } from "../format.js";
 import { mayChange, oversees, supports } from "../grants.js";
 import { el } from "../html.js";
 import { asRefusal } from "../nodes.js";
 import { at, badge, facts, heading, link, none, pager, section, since, stateBadge, table, verbatim, who } from "../components.js";
+import { attachmentNames, attachmentTable } from "./attachments.js";
 import { cancel, deliveryTable, mayPreempt, mayRequeue, preempt, requeue, stateOf, wasOffered } from "./deliveries.js";
 
 const messagePath = ["pending", "delivered", "read", "acknowledged"];
@@ -64,8 +66,23 @@ function actions(d, obstacle) {
   return [mayRequeue(d) && requeue(d), mayPreempt(d) && preempt(d), isUnfinished(d) && mayChange(d) && cancel(d)];
 }
 
-/** @type {(d: Api["Delivery"], obstacle: string | undefined) => Content} */
-const delivery = (d, obstacle) =>
+// A view is read again every second, so it shows only the end of a long output.
+const outputShownBytes = 32 * 1024;
+
+/** @param {Api["Delivery"]} d */
+const readLatestOutput = (d) => readOutput(d, Math.max(0, Number(d.outputBytes) - outputShownBytes));
+
+/** @type {(d: Api["Delivery"], latest: string) => Content} */
+const output = (d, latest) => [
+  el("h4", "Output"),
+  el("div.output", verbatim(latest)),
+  Number(d.outputBytes) > outputShownBytes && el("p.buttons",
+    el("span.muted", `This is the last ${size(outputShownBytes)} of ${size(d.outputBytes)}.`),
+    downloadButton("Download all", `output-${d.id}.txt`, () => readOutput(d, 0))),
+];
+
+/** @type {(d: Api["Delivery"], obstacle: string | undefined, latestOutput: string) => Content} */
+const delivery = (d, obstacle, latestOutput) =>
   el("article", { key: d.id, "aria-label": `Delivery to ${d.recipient}` },
     el("div.heading", el("h3", who(d.recipient)), el("span", stateOf(d)), el("div.buttons", actions(d, obstacle))),
     path(d),
@@ -78,7 +95,8 @@ const delivery = (d, obstacle) =>
       "Last progress": d.progressTime && [since(d.progressTime), " ", d.note],
       Usage: amounts(d.usage),
     }),
-    d.result && [el("h4", "Result"), verbatim(d.result)],
+    (d.result || d.resultAttachments?.length > 0) && [el("h4", "Result"), d.result && verbatim(d.result), attachmentTable(d.resultAttachments)],
+    latestOutput && output(d, latestOutput),
     d.checkpoint && [el("h4", "Checkpoint"), verbatim(d.checkpoint)],
     d.history.length > 0 && attempts(d.history));
 
@@ -91,13 +109,14 @@ const linked = (title, list, pageName) => {
 /** @type {(input: Api["Input"]) => Content} */
 const inputLink = (input) => link([el("span.id", input.messageId), " ", brief(input.step, 80)], "message", { id: input.messageId });
 
-/** Shows each result in full, since a person may be about to approve it. @param {Api["ListInputsResponse"]} list */
-function inputs(list) {
+/** Shows each result in full, since a person may be about to approve it. @type {(list: Api["ListInputsResponse"], of: Api["Delivery"]) => Content} */
+function inputs(list, of) {
   const pages = pager("inputsPage", list.nextPageToken);
   return (list.inputs.length > 0 || pages) && section("Inputs", list.inputs.map((input) =>
     el("article", { key: `${input.messageId}/${input.deliveryId}`, "aria-label": `Input ${input.messageId}` },
       el("div.heading", el("h3", inputLink(input)), input.deliveryId === "0" ? badge("plain", "dropped") : stateBadge(input.state)),
-      input.result && verbatim(input.result))), pages);
+      input.result && verbatim(input.result),
+      attachmentTable(input.attachments, of.id))), pages);
 }
 
 /** @param {Api["ListChildrenResponse"]} list */
@@ -107,7 +126,7 @@ function children(list) {
     Message: inputLink,
     To: (child) => who(child.recipient),
     State: (child) => stateBadge(child.state),
-    Result: (child) => brief(child.result) || none(),
+    Result: (child) => `${brief(child.result)} ${attachmentNames(child.attachments)}`.trim() || none(),
   }), pages);
 }
 
@@ -127,10 +146,11 @@ async function readTree(query, d) {
 export async function message(query) {
   const id = idIn(query, "message");
   const found = await ask("GetMessage", { messageId: id, limit: 25, pageToken: query.get("page") ?? "" });
-  const [before, after, tree] = await Promise.all([
+  const [before, after, tree, outputs] = await Promise.all([
     page("ListDeliveries", { blocking: id, limit: 10, pageToken: query.get("beforePage") ?? "" }),
     page("ListDeliveries", { blockedBy: id, limit: 10, pageToken: query.get("afterPage") ?? "" }),
     readTree(query, found.deliveries[0]),
+    Promise.all(found.deliveries.map(readLatestOutput)),
   ]);
   const m = /** @type {Api["Message"]} */ (found.message);
   const jobSender = m.jobSender || m.sender;
@@ -152,8 +172,9 @@ export async function message(query) {
       "Correlation id": m.correlationId,
     }),
     m.body && verbatim(m.body),
-    tree && inputs(tree[0]),
-    section("Recipients", found.deliveries.map((d) => delivery(d, obstacle)), pager("page", found.nextPageToken)),
+    attachmentTable(m.attachments),
+    tree && inputs(tree[0], found.deliveries[0]),
+    section("Recipients", found.deliveries.map((d, i) => delivery(d, obstacle, outputs[i])), pager("page", found.nextPageToken)),
     tree && children(tree[1]),
     linked("It waits for", before, "beforePage"),
     linked("It blocks", after, "afterPage"),

@@ -9,6 +9,7 @@ import { plot } from "../plot.js";
 import { series, status, summary } from "../background.js";
 import { isOperator } from "../session.js";
 import { stalledSeconds } from "./agents.js";
+import { readLimits, storage } from "./storage.js";
 
 const eventsShown = 8;
 const maxStalled = 100;
@@ -97,12 +98,13 @@ const latestEvents = async () => (await ask("ListEvents", { back: isOperator() ?
 
 /** @type {View} */
 export async function overview() {
-  const [contract, stalled, events] = await Promise.all([
+  const [contract, stalled, events, limits] = await Promise.all([
     isOperator() ? undefined : read("Describe", {}),
     page("ListAgents", { stalledFor: `${stalledSeconds}s`, limit: maxStalled }),
     latestEvents(),
+    readLimits(),
   ]);
-  return () => [heading("Overview"), clusterPart(contract), swarmPart(stalled), eventsPart(events)];
+  return () => [heading("Overview"), clusterPart(contract), swarmPart(stalled), storage(limits), eventsPart(events)];
 }
 
 /** Any node reports what it knows of the cluster, even without a quorum. */

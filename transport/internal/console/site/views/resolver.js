@@ -12,6 +12,7 @@ import { Component } from "../lib/preact/preact.js";
 import { hasConflictMarkers } from "../merge.js";
 import { asRefusal } from "../nodes.js";
 import { link, section, verbatim } from "../components.js";
+import { attachmentTable } from "./attachments.js";
 import { perSignIn } from "../session.js";
 import { redraw, refresh } from "../signals.js";
 import { catchUp, changeMerge, discardButton, editor, mergeOf, startMerge, startOver, valueOf } from "./draft.js";
@@ -167,7 +168,7 @@ export class Resolver extends Component {
     const changedBefore = conflict.key && conflict.winner !== "0" && this.seen && this.seen.revision !== conflict.winner;
     return [
       this.isOpen() && changedBefore && el("p.notice", `It lost to revision ${conflict.winner}, and the key has been written again since.`),
-      conflict.key ? this.difference() : section("The result that was refused", verbatim(conflict.proposed)),
+      conflict.key ? this.difference() : section("The result that was refused", verbatim(conflict.proposed), attachmentTable(conflict.attachments)),
       // A draft stays even if another reviewer gets there first.
       el("div", merge && editor(merge, this.isBusy())),
       el("div.buttons", this.choices(merge), this.isBusy() && el("span.muted", "Waiting for the cluster…")),

@@ -6,6 +6,7 @@ import { brief, grantText, word } from "../format.js";
 import { supports } from "../grants.js";
 import { el } from "../html.js";
 import { badge, empty, heading, link, named, none, pager, section, since, table, who } from "../components.js";
+import { attachmentNames } from "./attachments.js";
 import { isOperator } from "../session.js";
 import { claimTable } from "./claims.js";
 import { whyPaused } from "./queues.js";
@@ -25,7 +26,7 @@ const conflictTable = (conflicts) =>
     Conflict: (c) => link([el("span.id", c.id), " ", c.key ? brief(c.key) : "a late result"], "conflict", { id: c.id }),
     Kind: (c) => badge("warn", word(c.kind)),
     Author: (c) => who(c.author),
-    Proposed: (c) => (c.delete ? "to delete it" : el("code", brief(c.proposed, 60))),
+    Proposed: (c) => (c.delete ? "to delete it" : [c.proposed && el("code", brief(c.proposed, 60)), " ", attachmentNames(c.attachments)]),
     Since: (c) => since(c.createTime),
   });
 
