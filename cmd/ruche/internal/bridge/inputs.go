@@ -27,7 +27,12 @@ func (t *toolCall) inputsOf(m *message) (passages []passage, err error) {
 			name += " " + preview(input.Step)
 		}
 		author := "whoever ended it for " + input.Recipient
-		passages = append(passages, passage{fmt.Sprintf("Input from %s (%s)", name, output.Enum(input.State)), author, cmp.Or(input.Result, "\n")})
+		result := passage{fmt.Sprintf("Input from %s (%s)", name, output.Enum(input.State)), author, input.Result}
+		if len(input.Attachments) == 0 {
+			// An input with no result still gets its heading.
+			result.text = cmp.Or(result.text, "\n")
+		}
+		passages = append(passages, withAttachments(result, input.Attachments)...)
 	}
 	if res.GetNextPageToken() != "" {
 		t.out.line("Only its first %d inputs can be shown here; ruche message %d shows all.", len(res.Inputs), m.Id)

@@ -123,7 +123,9 @@ func (t *toolCall) acknowledge(deliveries ...uint64) error {
 
 func showMessage(out *reply, m *message, offset uint64) {
 	out.line("Message %d from %s to %s, %s: %s", m.Id, m.Sender, joinShort(m.To), ago(m.CreateTime), quoted(m.Subject, subjectBytes))
-	out.quote(append(longSubject(m), passage{"Text", m.Sender, m.Body}), offset, fmt.Sprint("read id=", m.Id))
+	pointToCommands(out, m)
+	text := withAttachments(passage{"Text", m.Sender, m.Body}, m.Attachments)
+	out.quote(append(longSubject(m), text...), offset, fmt.Sprint("read id=", m.Id))
 }
 
 func (t *toolCall) showTask(m *message, offset uint64) error {
@@ -133,7 +135,7 @@ func (t *toolCall) showTask(m *message, offset uint64) error {
 	if d.Recipient != t.agent {
 		shown = m.deliveries
 	}
-	passages := append(longSubject(m), passage{"Task", m.Sender, m.Body})
+	passages := append(longSubject(m), withAttachments(passage{"Task", m.Sender, m.Body}, m.Attachments)...)
 	inputs, err := t.inputsOf(m)
 	if err != nil {
 		return err
@@ -142,11 +144,11 @@ func (t *toolCall) showTask(m *message, offset uint64) error {
 	for _, d := range shown {
 		standings = append(standings, fmt.Sprintf("for %s, %s", d.Recipient, taskStatus(d)))
 		passages = append(passages, passage{"Last progress", checkpointAuthor(d), d.Checkpoint})
-		if d.State == completed || d.State == api.DeliveryState_DELIVERY_STATE_FAILED {
-			passages = append(passages, passage{"Result", d.Holder, d.Result})
-		} else if d.Result != "" {
-			passages = append(passages, passage{"Why it is " + output.Enum(d.State), "the cluster and whoever ended it", d.Result})
+		result := passage{"Result", d.Holder, d.Result}
+		if d.State != completed && d.State != api.DeliveryState_DELIVERY_STATE_FAILED {
+			result = passage{"Why it is " + output.Enum(d.State), "the cluster and whoever ended it", d.Result}
 		}
+		passages = append(passages, withAttachments(result, d.ResultAttachments)...)
 	}
 	t.out.line("It is %s.", joinShort(standings))
 	if len(m.After) > 0 && len(inputs) == 0 {
@@ -156,6 +158,7 @@ func (t *toolCall) showTask(m *message, offset uint64) error {
 		last := d.History[len(d.History)-1]
 		t.out.line("%s had it until %s (%s), so some of the work may be done.", last.Agent, ago(last.EndTime), preview(last.Cause))
 	}
+	pointToCommands(&t.out, m)
 	t.out.quote(append(passages, inputs...), offset, fmt.Sprint("read id=", m.Id))
 	return nil
 }

@@ -39,9 +39,9 @@ func (t *toolCall) readConflict(id, offset uint64) error {
 	if res.MessageId != 0 && c.Resolver == "" {
 		t.out.line("It is for task %d. Whoever assigned that can dismiss it: put conflict=%d action=keep.", res.MessageId, id)
 	}
-	t.out.quote([]passage{
-		{"Refused text", c.Author, c.Proposed}, {"Present value", res.Current.GetAuthor(), res.Current.GetValue()},
-	}, offset, fmt.Sprint("read id=", id))
+	refused := withAttachments(passage{"Refused text", c.Author, c.Proposed}, c.Attachments)
+	present := passage{"Present value", res.Current.GetAuthor(), res.Current.GetValue()}
+	t.out.quote(append(refused, present), offset, fmt.Sprint("read id=", id))
 	return nil
 }
 
