@@ -35,6 +35,7 @@ type Attachment struct {
 	// The cluster sets it.
 	Size uint64 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
 	// In a reply: the message to name in ReadAttachment. In a request: a message that has this content and that the caller may see.
+	// For a late result's attachment, it is the id of the conflict.
 	MessageId     uint64 `protobuf:"varint,5,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -354,7 +355,7 @@ func (x *CancelUploadResponse) GetHeader() *Header {
 }
 
 // ReadAttachmentRequest reads part of a file that is on a message, or on one of its results. The caller must be able
-// to see the message.
+// to see the message. For a late result, name its conflict as the message.
 type ReadAttachmentRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Meta      *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`

@@ -18,7 +18,7 @@ func contentBy(swarm, digest, agent string) name {
 	return name{swarm, join(digest, agent)}
 }
 
-// carrier is a record that has attachments. They are read through its message.
+// carrier is a record that has attachments. They are read through its message, and a late result counts as its own message.
 type carrier struct {
 	swarm, author string
 	messageID, id uint64
@@ -35,7 +35,7 @@ func (m *machine) indexAttachments() {
 		return carrier{d.Swarm, d.Holder, d.MessageId, d.Id, d.Attachments}
 	})
 	indexCarriers(m, m.conflicts, (*store.Conflict).GetAttachments, func(c *store.Conflict) carrier {
-		return carrier{c.Swarm, c.Author, c.MessageId, c.Id, c.Attachments}
+		return carrier{c.Swarm, c.Author, c.Id, c.Id, c.Attachments}
 	})
 }
 
@@ -95,7 +95,16 @@ func (t *tx) mayAttach(a *api.Attachment) bool {
 	if len(a.Digest) != len(digestPrefix)+64 {
 		return false
 	}
-	return t.uploadsWith.Has(own) || t.attachedBy.Has(own) || t.isOnMessage(a.Digest, a.MessageId) && t.seesMessage(t.messages.Get(a.MessageId))
+	return t.uploadsWith.Has(own) || t.attachedBy.Has(own) || t.isOnMessage(a.Digest, a.MessageId) && t.seesCarrier(a.MessageId)
+}
+
+// seesCarrier reports whether the caller may see the message or the late result that has this id.
+func (t *tx) seesCarrier(id uint64) bool {
+	if message := t.messages.Get(id); message != nil {
+		return t.seesMessage(message)
+	}
+	_, err := t.findConflict(id)
+	return err == nil
 }
 
 func (t *tx) isOnMessage(digest string, messageID uint64) bool {
@@ -163,26 +172,21 @@ func (t *tx) readAttachment(req *api.ReadAttachmentRequest) (*api.ReadAttachment
 }
 
 func (t *tx) mayReadAttachment(req *api.ReadAttachmentRequest) bool {
-	message := t.messages.Get(req.MessageId)
-	if message.GetSwarm() != t.swarm || !t.isOnMessage(req.Digest, message.Id) {
+	if !t.isOnMessage(req.Digest, req.MessageId) {
 		return false
 	}
-	if t.seesMessage(message) {
+	if t.seesCarrier(req.MessageId) {
 		return true
 	}
+	message := t.messages.Get(req.MessageId)
 	task, err := t.findTask(req.InputOf)
-	if err != nil {
+	if message == nil || err != nil {
 		return false
 	}
 	isChild := message.Parent == task.Id && !message.FollowUp
 	if !isChild && firstFrom(t.givenPrerequisites(task), message.Id) != message.Id && firstFrom(task.Inputs, message.Id) != message.Id {
 		return false
 	}
-	// An input gives away only the results. The message's own attachments, and those of late results, have other ids.
-	isOnResult := false
-	t.attachedTo.Ascend(name{t.swarm, req.Digest}, message.Id, func(item table.Item) bool {
-		isOnResult = item.Rank == message.Id && message.Id < item.ID && item.ID <= lastDelivery(message)
-		return item.ID == message.Id
-	})
-	return isOnResult
+	// An input gives away only the results. In the index, they come after the message itself.
+	return t.attachedTo.AtOrBefore(name{t.swarm, req.Digest}, message.Id).ID != message.Id
 }

@@ -68,10 +68,23 @@ func (t *tx) uploadFor(req *api.UploadAttachmentRequest) (*store.Upload, *api.Er
 	case req.UploadId != 0:
 		u, err := t.findUpload(req.UploadId)
 		return proto.CloneOf(u), err
-	case t.uploadsOf.Count(t.self()) >= maxUploads:
+	case t.uploadsOf.Count(t.self()) >= maxUploads && !t.dropNeedlessUpload():
 		return nil, refuse.With(api.ReasonQuotaExceeded, "%s has %d uploads that are not attached; attach or cancel some", t.actor, maxUploads)
 	}
 	return &store.Upload{Serial: t.nextSerial(), Swarm: t.swarm, Agent: t.actor}, nil
+}
+
+// dropNeedlessUpload drops the caller's oldest upload of a content that it has already attached, and reports whether there
+// was one. A Send or a Finish that is a repeat leaves such an upload behind.
+func (t *tx) dropNeedlessUpload() bool {
+	for _, id := range t.uploadsOf.IDs(t.self()) {
+		t.meter.Charge(searchCost)
+		if u := t.uploads.Get(id); t.attachedBy.Has(contentBy(t.swarm, u.Digest, t.actor)) {
+			t.dropUpload(u)
+			return true
+		}
+	}
+	return false
 }
 
 func (t *tx) uploadAttachment(req *api.UploadAttachmentRequest) (*api.UploadAttachmentResponse, *api.Error) {

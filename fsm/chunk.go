@@ -5,8 +5,8 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// A task's output and an upload are both streams of chunks. A chunk's key ends with the offset of its end, so one seek
-// finds the chunk that holds any offset.
+// A task's output, an upload and a large result are streams of chunks. A chunk's key ends with the offset of its end,
+// so one seek finds the chunk that holds any offset.
 
 // maxChunkBytes bounds one chunk of an upload, and about what one read of a stream returns.
 const maxChunkBytes = 1 << 20

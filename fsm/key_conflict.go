@@ -139,6 +139,6 @@ func showConflict(c *store.Conflict) *api.Conflict {
 		Id: c.Id, Kind: c.Kind, Key: c.Key, Author: c.Author, Parent: c.Parent, Winner: c.Winner,
 		LeaseId: c.LeaseId, Epoch: c.Epoch, Delete: c.Delete, DeliveryId: c.DeliveryId, Fence: c.Fence,
 		CreateTime: showTime(c.CreatedMs), Resolution: c.Resolution, Resolver: c.Resolver,
-		Attachments: showAttachments(c.Attachments, c.MessageId),
+		Attachments: showAttachments(c.Attachments, c.Id),
 	}
 }

@@ -32,20 +32,24 @@ func (m *machine) indexWrites() {
 
 // recordWrite adds a write to its key's history. replaced is the entry that it replaces, or nil.
 func (t *tx) recordWrite(w write, revision uint64, replaced *store.Entry) {
-	if replaced != nil {
-		margin := historyMargin(t.retentionOf(t.swarm)) / 1e6
-		if replaced.Revision <= t.root.UpgradeRevision || replaced.UpdatedMs+margin <= t.root.WallMs {
-			t.meter.Charge(len(replaced.Value) / table.BytesPerUnit)
-			t.writes.Put(&store.Write{
-				Revision: replaced.Revision, Swarm: t.swarm, Key: w.key, Value: replaced.Value, Author: replaced.Author,
-				UpdatedMs: replaced.UpdatedMs, FinishedNs: t.now(),
-			})
-		}
+	if replaced != nil && !t.isRecentWrite(replaced.Revision) {
+		t.meter.Charge(len(replaced.Value) / table.BytesPerUnit)
+		t.writes.Put(&store.Write{
+			Revision: replaced.Revision, Swarm: t.swarm, Key: w.key, Value: replaced.Value, Author: replaced.Author,
+			UpdatedMs: replaced.UpdatedMs, FinishedNs: t.now(),
+		})
 	}
 	t.writes.Put(&store.Write{
 		Revision: revision, Swarm: t.swarm, Key: w.key, Value: w.value, Author: t.actor, Deleted: w.delete,
 		UpdatedMs: t.root.WallMs, FinishedNs: t.now(),
 	})
+}
+
+// isRecentWrite reports whether a write has a record that is within the margin of any retention that may come to apply.
+// It has none if it dates from feature level 1, or if retention has dropped it while it was the key's value.
+func (t *tx) isRecentWrite(revision uint64) bool {
+	w, limits := t.writes.Get(revision), t.limits()
+	return w != nil && t.now() <= w.FinishedNs+historyMargin(min(limits.RetentionNs, limits.MinRetentionNs))
 }
 
 // getEarlier reads a key as it was at a revision before its last write. Retention and Purge drop a key's oldest

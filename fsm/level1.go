@@ -125,7 +125,6 @@ func checkOutcomeAtLevel1(req *api.FinishRequest) *api.Error {
 // leaveLevel1 takes the state to level 2. The calendar clock starts from the cluster clock, so every stored time stays true.
 func (t *tx) leaveLevel1() {
 	setRoot(t, &t.root.CalendarOriginNs, t.root.WallMs*int64(time.Millisecond)-t.root.ClockNs)
-	setRoot(t, &t.root.UpgradeRevision, t.root.Revision)
 	setRoot(t, &t.root.Limits, upgradedLimits(t.root.Limits))
 	if t.jobs.nameAtOrAfter("", "") != "" {
 		t.postpone(&store.Cleanup{Kind: cleanupRecordJobs, Swarm: allSwarms})

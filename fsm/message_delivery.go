@@ -117,8 +117,8 @@ func (t *tx) setState(d *store.Delivery, state api.DeliveryState) {
 // offerAgain starts the next attempt of a copied delivery.
 func (t *tx) offerAgain(d *store.Delivery, cause string) {
 	d.Attempt++
-	d.Attachments = nil
-	d.Fence, d.LeaseId, d.Implied, d.DeadlineNs, d.Note, d.ProgressMs, d.Result = 0, 0, 0, 0, "", 0, ""
+	clearResult(d)
+	d.Fence, d.LeaseId, d.Implied, d.DeadlineNs, d.Note, d.ProgressMs = 0, 0, 0, 0, "", 0
 	t.offer(d, cause)
 }
 
@@ -153,7 +153,8 @@ func (t *tx) endDelivery(d *store.Delivery, state api.DeliveryState, cause strin
 	if d.State == stateAccepted {
 		t.closeAttempt(next, ending{cause: cause, imposed: state != stateDeclined})
 	}
-	next.Result, next.Suspended, next.Attachments = cause, false, nil
+	clearResult(next)
+	next.Result, next.Suspended = cause, false
 	t.setState(next, state)
 	t.saveDelivery(next, cause)
 	t.afterRelease(d.LeaseId)
@@ -187,7 +188,7 @@ func (t *tx) saveDelivery(d *store.Delivery, cause string) {
 	t.wake(Topic{kind: topicRecord, id: d.Id})
 }
 
-// followChange updates what depends on a delivery's state: throttles, waits, children, memos and attachments. It uses no revision.
+// followChange updates what depends on a delivery's state: throttles, waits, children, memos and results. It uses no revision.
 func (t *tx) followChange(old, d *store.Delivery) {
 	if old.GetState() == stateAccepted && d.State != stateAccepted {
 		t.freeSlot(old)
@@ -203,8 +204,8 @@ func (t *tx) followChange(old, d *store.Delivery) {
 		// If the rest of the job is behind dead work, it has now settled.
 		t.wake(Topic{kind: topicJob, name: jobOf(d)})
 	}
-	if len(d.Attachments) == 0 {
-		t.releaseAttachments(old.GetAttachments())
+	if len(d.Attachments) == 0 && d.ResultStream == 0 {
+		t.releaseResult(old)
 	}
 	if hasEnded(d) {
 		t.queueRelease(d.MessageId)

@@ -66,7 +66,7 @@ func (t *tx) showSummary(d *store.Delivery) *api.Delivery {
 // showInFull returns a delivery with its result, its checkpoint and its history.
 func (t *tx) showInFull(d *store.Delivery) *api.Delivery {
 	shown := t.showDelivery(d)
-	shown.Result, shown.History, shown.Checkpoint, shown.Note = d.Result, showHistory(d), d.Checkpoint, d.Note
+	shown.Result, shown.History, shown.Checkpoint, shown.Note = t.resultOf(d), showHistory(d), d.Checkpoint, d.Note
 	shown.CheckpointAuthor, shown.Usage = d.CheckpointAuthor, showAmounts(d.Usage)
 	shown.ResultAttachments = showAttachments(d.Attachments, d.MessageId)
 	return shown

@@ -11,17 +11,21 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/store"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // A search walks backwards through the narrowest index that its filters allow, and tests each record against the rest.
-// A page ends at the soft limit, however few records have matched.
+// A page ends at the soft limit, however few records have matched. Records that the caller may not see have a limit of
+// their own. Otherwise a caller could make a page end at one, and learn that it fits the filters.
 
 const (
 	// searchCost is charged for each record that a search looks at. Most come from the disk, and must be decoded.
 	searchCost = 200
 	// briefRunes is how much of each text a brief search gives.
 	briefRunes = 200
+	// maxHiddenCost is how much a page may spend on records that the caller may not see.
+	maxHiddenCost = readSoftLimit / 2
 )
 
 // searchRequest has the filters that all searches share.
@@ -43,6 +47,8 @@ type search struct {
 	// text is in lower case.
 	text  string
 	brief bool
+	// hiddenCost is what the page has spent on records that the caller may not see.
+	hiddenCost int
 }
 
 func (t *tx) newSearch(req searchRequest) (*search, *api.Error) {
@@ -99,6 +105,19 @@ func (s *search) isPastSince(ms int64) bool {
 	return ms+s.root.WallSetbackMs < s.sinceMs
 }
 
+// skipHidden passes over a record that the caller may not see, and reports whether to continue. usedBefore is the meter's
+// reading from before the record was found.
+func (s *search) skipHidden(position uint64, usedBefore int) bool {
+	if s.hiddenCost > maxHiddenCost {
+		s.page.next = formatID(position)
+		return false
+	}
+	cost := s.meter.Used - usedBefore
+	s.hiddenCost += cost
+	s.meter.SoftLimit += cost
+	return true
+}
+
 func (s *search) isInPeriod(ms int64) bool {
 	return s.sinceMs <= ms && ms < s.untilMs
 }
@@ -124,6 +143,17 @@ func (t *tx) findActor(text string) (string, *api.Error) {
 	return agent.GetName(), err
 }
 
+// matchWrite returns a write as it is to be shown, or nil.
+func (s *search) matchWrite(w *store.Write, author, keyPrefix string) *api.Write {
+	wanted := s.isInPeriod(w.UpdatedMs) && cmp.Or(author, w.Author) == w.Author && strings.HasPrefix(w.Key, keyPrefix)
+	if !wanted || s.text != "" && !s.isIn(w.Key) && !s.isIn(w.Value) {
+		return nil
+	}
+	return &api.Write{
+		Key: w.Key, Value: s.shown(w.Value), Revision: w.Revision, Author: w.Author, Time: showTime(w.UpdatedMs), Deleted: w.Deleted,
+	}
+}
+
 func (t *tx) searchWrites(req *api.SearchWritesRequest) (*api.SearchWritesResponse, *api.Error) {
 	s, badFilter := t.newSearch(req)
 	author, badAgent := t.findActor(req.Agent)
@@ -146,19 +176,17 @@ func (t *tx) searchWrites(req *api.SearchWritesRequest) (*api.SearchWritesRespon
 	})
 	response := &api.SearchWritesResponse{}
 	for more := true; more; {
+		used := t.meter.Used
 		t.meter.Charge(searchCost + table.ReadCost)
 		w := t.writes.Get(index.AtOrBefore(owner, s.top).ID)
 		if w == nil || s.isPastSince(w.UpdatedMs) {
 			break
 		}
-		var shown *api.Write
-		wanted := s.isInPeriod(w.UpdatedMs) && (author == "" || w.Author == author) && strings.HasPrefix(w.Key, req.KeyPrefix)
-		if wanted && t.may(actionRead, typeKey, w.Key) && (s.text == "" || s.isIn(w.Key) || s.isIn(w.Value)) {
-			shown = &api.Write{
-				Key: w.Key, Value: s.shown(w.Value), Revision: w.Revision, Author: w.Author, Time: showTime(w.UpdatedMs), Deleted: w.Deleted,
-			}
+		if t.may(actionRead, typeKey, w.Key) {
+			more = addToPage(s.page, &response.Writes, formatID(w.Revision), s.matchWrite(w, author, req.KeyPrefix))
+		} else {
+			more = s.skipHidden(w.Revision, used)
 		}
-		more = addToPage(s.page, &response.Writes, formatID(w.Revision), shown)
 		s.top = w.Revision - 1
 	}
 	response.NextPageToken = s.page.next

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
@@ -102,18 +104,24 @@ func (t *tx) searchMessages(req *api.SearchMessagesRequest) (*api.SearchMessages
 	})
 	response, sources := &api.SearchMessagesResponse{}, s.sources()
 	for more := true; more; {
+		used := t.meter.Used
 		message := s.nextCandidate(sources)
 		if message == nil || s.isPastSince(message.CreatedMs) {
 			break
 		}
 		from := min(s.top, lastDelivery(message))
+		s.top = message.Id - 1
+		// Reviewing the sender is the usual case for a caller that sees much, and needs nothing from the disk.
+		if !t.isOrReviews(message.Sender) && !t.seesMessage(message) {
+			more = s.skipHidden(from, used)
+			continue
+		}
 		shown, stoppedAt := s.match(message, from)
 		if stoppedAt != 0 {
 			s.page.next = formatID(stoppedAt)
 			break
 		}
 		more = addToPage(s.page, &response.Messages, formatID(from), shown)
-		s.top = message.Id - 1
 	}
 	response.NextPageToken = s.page.next
 	return response, nil
@@ -142,7 +150,7 @@ func (s *messageSearch) match(message *store.Message, from uint64) (shown *api.M
 	wanted := s.isInPeriod(message.CreatedMs) && cmp.Or(s.req.Job, message.Job) == message.Job &&
 		cmp.Or(s.req.CorrelationId, message.CorrelationId) == message.CorrelationId &&
 		!slices.ContainsFunc(s.agents, func(agent string) bool { return !s.involves(message, agent) })
-	if !wanted || !s.seesMessage(message) {
+	if !wanted {
 		return nil, 0
 	}
 	hasText := s.text == "" || s.isIn(message.Subject) || s.isIn(s.bodyOf(message))
@@ -155,7 +163,7 @@ func (s *messageSearch) match(message *store.Message, from uint64) (shown *api.M
 		}
 		d := s.deliveries.Get(id)
 		if cmp.Or(s.recipient, d.Recipient) == d.Recipient && cmp.Or(s.req.State, shownState(d)) == shownState(d) &&
-			(hasText || s.isIn(d.Result)) {
+			(hasText || s.isIn(s.resultOf(d))) {
 			return s.show(message, d), 0
 		}
 	}
@@ -174,12 +182,12 @@ func (s *messageSearch) involves(message *store.Message, agent string) bool {
 func (s *messageSearch) show(message *store.Message, matched *store.Delivery) *api.Message {
 	shown := s.showMessage(message)
 	shown.Body, shown.DeliveryCount = s.shown(shown.Body), message.Deliveries
-	size := len(shown.Body)
+	size := proto.Size(shown)
 	add := func(d *store.Delivery) bool {
 		delivery := s.showInFull(d)
 		delivery.Result, delivery.Checkpoint = s.shown(delivery.Result), ""
 		shown.Deliveries = append(shown.Deliveries, delivery)
-		size += len(delivery.Result)
+		size += proto.Size(delivery)
 		return size <= maxReplyBytes || len(shown.Deliveries) == 1
 	}
 	if message.Deliveries <= maxShownDeliveries && s.eachDelivery(message, 0, add) {

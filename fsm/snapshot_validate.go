@@ -101,7 +101,7 @@ func (m *machine) isValidDelivery(d *store.Delivery) bool {
 		return false
 	}
 	// A parent is older than its children, so a walk up the tree ends.
-	if d.Parent >= d.Id || !m.hasBlobs(d.Swarm, d.Attachments) {
+	if d.Parent >= d.Id || !m.hasBlobs(d.Swarm, d.Attachments) || d.ResultStream != 0 && !utf8.ValidString(m.resultOf(d)) {
 		return false
 	}
 	return d.State != stateAccepted || m.leases.Get(d.LeaseId) != nil && len(d.StampsMs) > stampIndex(stateAccepted)

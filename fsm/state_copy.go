@@ -31,6 +31,7 @@ func copyDelivery(d *store.Delivery) *store.Delivery {
 		Checkpoint: d.Checkpoint, CheckpointAuthor: d.CheckpointAuthor, Note: d.Note, ProgressMs: d.ProgressMs, Job: d.Job,
 		MaxConcurrency: d.MaxConcurrency, Parent: d.Parent, Suspended: d.Suspended, WakesAlone: d.WakesAlone, Inputs: d.Inputs,
 		Usage: d.Usage, FairnessKey: d.FairnessKey, Turn: d.Turn, ThrottledBy: d.ThrottledBy,
-		Parked: d.Parked, Booking: d.Booking, Attachments: d.Attachments, OutputBytes: d.OutputBytes, OutputBefore: d.OutputBefore, Memos: d.Memos,
+		Parked: d.Parked, Booking: d.Booking, Attachments: d.Attachments, OutputBytes: d.OutputBytes, OutputBefore: d.OutputBefore,
+		Memos: d.Memos, ResultStream: d.ResultStream,
 	}
 }

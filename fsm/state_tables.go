@@ -49,7 +49,7 @@ type tables struct {
 	writes  *table.Table[uint64, store.Write]
 	uploads *table.Table[uint64, store.Upload]
 	blobs   *table.Table[string, store.Blob]
-	// output holds the chunks of tasks' output, and uploaded those of uploads and blobs.
+	// output holds the chunks of tasks' output, and uploaded those of uploads, blobs and large results.
 	output   *table.Table[string, store.Chunk]
 	uploaded *table.Table[string, store.Chunk]
 }

@@ -32,12 +32,16 @@ func (t *tx) quotaOf(limit uint64) uint64 {
 	return limit
 }
 
+func (t *tx) reserveOf(quota uint64) uint64 {
+	return max(quota/8, 2*t.limits().BodyBytes)
+}
+
 // checkStateQuota lets a transaction that only finishes work use a reserve beyond the quota.
 func (t *tx) checkStateQuota(usedBefore, used int64, remedy string) *api.Error {
 	quota := t.quotaOf(t.limits().StateBytes)
 	limit := quota
 	if !t.addsData {
-		limit += max(quota/8, 2*t.limits().BodyBytes)
+		limit += t.reserveOf(quota)
 	}
 	if used <= usedBefore || used <= int64(limit) {
 		return nil
@@ -46,10 +50,19 @@ func (t *tx) checkStateQuota(usedBefore, used int64, remedy string) *api.Error {
 		t.swarm, usedBefore, quota, used-usedBefore, remedy)
 }
 
-// checkHistoryQuota refuses new data that is live too, since that will be history once it has finished.
+// checkHistoryQuota refuses new data that is live too, since that will be history once it has finished. A conflict that
+// a refused command leaves may use a reserve, so that a late result is kept, but cannot add to the history for ever.
 func (t *tx) checkHistoryQuota(before usage) *api.Error {
 	used, quota := t.usage[t.swarm], t.quotaOf(t.limits().HistoryBytes)
-	if !t.addsData || used.history <= int64(quota) || used.state+used.history <= before.state+before.history {
+	limit := quota
+	switch {
+	case t.addsData:
+	case len(t.pendingConflicts) > 0:
+		limit += t.reserveOf(quota)
+	default:
+		return nil
+	}
+	if used.history <= int64(limit) || used.state+used.history <= before.state+before.history {
 		return nil
 	}
 	return refuse.With(api.ReasonQuotaExceeded, "the history of swarm %s has no room: it uses %d of its %d bytes; "+

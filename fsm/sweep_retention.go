@@ -212,7 +212,7 @@ func (t *tx) dropMessage(message *store.Message) (items int) {
 		t.dropMemos(d)
 		t.dropOutput(d)
 		t.deliveries.Remove(d)
-		t.releaseAttachments(d.Attachments)
+		t.releaseResult(d)
 		return true
 	})
 	t.messages.Remove(message)

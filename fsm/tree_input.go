@@ -30,7 +30,7 @@ func (t *tx) showInput(d *store.Delivery) *api.Input {
 		MessageId: d.MessageId, DeliveryId: d.Id, Recipient: d.Recipient, Step: t.messages.Get(d.MessageId).Step, State: shownState(d),
 	}
 	if hasEnded(d) {
-		shown.Result, shown.Attachments = d.Result, showAttachments(d.Attachments, d.MessageId)
+		shown.Result, shown.Attachments = t.resultOf(d), showAttachments(d.Attachments, d.MessageId)
 	}
 	return shown
 }

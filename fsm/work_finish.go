@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
@@ -44,7 +43,7 @@ func (t *tx) finish(req *api.FinishRequest) (*api.FinishResponse, *api.Error) {
 	switch state, final := finalStates[req.Outcome]; {
 	case final:
 		d = copyDelivery(d)
-		d.Result, d.Attachments = req.Result, attachments
+		t.setResult(d, req.Result, attachments)
 		t.setState(d, state)
 		t.saveDelivery(d, "")
 	case req.Outcome == api.Outcome_OUTCOME_SUSPENDED:
@@ -114,7 +113,7 @@ func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.Finish
 	latest := d.Fence == req.Fence && d.Holder == t.actor
 	if t.finishedUnder(d, req.Fence) {
 		sameFile := func(a *store.Attachment, b *api.Attachment) bool { return a.Name == b.Name && a.Digest == b.Digest }
-		if d.State != finalStates[req.Outcome] || d.Result != req.Result || !slices.EqualFunc(d.Attachments, req.Attachments, sameFile) {
+		if d.State != finalStates[req.Outcome] || t.resultOf(d) != req.Result || !slices.EqualFunc(d.Attachments, req.Attachments, sameFile) {
 			return nil, alreadyFinished(d)
 		}
 		return t.repeatFinish(d), nil
@@ -135,9 +134,7 @@ func (t *tx) finishAgain(d *store.Delivery, req *api.FinishRequest) (*api.Finish
 			late.Winner = d.Fence
 		}
 		// The result is kept even if its uploads have expired.
-		if attachments, _ := t.checkAttachments(req.Attachments); len(attachments) > 0 {
-			late.Attachments, late.MessageId = attachments, d.MessageId
-		}
+		late.Attachments, _ = t.checkAttachments(req.Attachments)
 		t.addConflict(late, 0)
 	}
 	return nil, staleFence(req.Fence)
@@ -183,7 +180,7 @@ func (t *tx) endAttempt(d *store.Delivery, how ending) *store.Delivery {
 		t.offerAgain(next, how.cause)
 		return next
 	}
-	next.Result, next.Attachments = cmp.Or(how.result, how.cause), how.attachments
+	t.setResult(next, cmp.Or(how.result, how.cause), how.attachments)
 	t.setState(next, stateDead)
 	t.saveDelivery(next, how.cause)
 	return next
@@ -196,7 +193,7 @@ func (t *tx) closeAttempt(d *store.Delivery, how ending) {
 		StartedMs: d.StampsMs[stampIndex(stateAccepted)], EndedMs: t.root.WallMs, Cause: how.cause, Outcome: how.outcome,
 	}
 	if how.result != "" {
-		attempt.Cause += ": " + strings.ToValidUTF8(how.result[:min(len(how.result), maxCauseBytes)], "")
+		attempt.Cause += ": " + startOfResult(how.result)
 	}
 	d.History = d.History[max(0, len(d.History)-maxHistory+1):]
 	d.History = append(d.History, attempt)

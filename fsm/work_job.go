@@ -139,7 +139,7 @@ func (t *tx) listResults(req *api.ListResultsRequest) (*api.ListResultsResponse,
 	t.results.Ascend(job, req.AfterRevision+1, func(r table.Item) bool {
 		d := t.deliveries.Get(r.ID)
 		result := &api.Result{Revision: r.Rank, Delivery: t.showSummary(d)}
-		result.Delivery.Result, result.Delivery.ResultAttachments = d.Result, showAttachments(d.Attachments, d.MessageId)
+		result.Delivery.Result, result.Delivery.ResultAttachments = t.resultOf(d), showAttachments(d.Attachments, d.MessageId)
 		if !addToPage(page, &response.Results, formatID(r.Rank), result) {
 			return false
 		}

@@ -115,6 +115,7 @@ func (t *tx) recordSubmission(s *api.Submission) *api.Error {
 		return refuse.With(api.ReasonQuotaExceeded, "job %s has %d submissions that have not ended; finish them, or close the job",
 			refuse.Quote(s.Job), len(open))
 	default:
+		t.addsData = t.addsData || t.job(job) == nil
 		t.setSubmissions(job, append(slices.Clone(open), s.Name))
 	}
 	return nil

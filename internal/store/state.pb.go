@@ -49,7 +49,7 @@ const (
 	CleanupKind_CLEANUP_KIND_PARK_BOOKED CleanupKind = 12
 	// The target is a throttle.
 	CleanupKind_CLEANUP_KIND_TRIM_WINDOWS CleanupKind = 13
-	// The target of the first is a delivery's id, and of the second an upload's serial.
+	// The target of the first is a delivery's id, and of the second the serial of an upload or a large result.
 	CleanupKind_CLEANUP_KIND_DROP_OUTPUT CleanupKind = 20
 	CleanupKind_CLEANUP_KIND_DROP_UPLOAD CleanupKind = 21
 )
@@ -156,8 +156,6 @@ type Root struct {
 	RestoredNs int64 `protobuf:"varint,19,opt,name=restored_ns,json=restoredNs,proto3" json:"restored_ns,omitempty"`
 	// The tokens that came with the backup do not work until an operator admits them.
 	TokensHeld bool `protobuf:"varint,20,opt,name=tokens_held,json=tokensHeld,proto3" json:"tokens_held,omitempty"`
-	// The revision at which the cluster left feature level 1. The writes up to it have no Write record.
-	UpgradeRevision uint64 `protobuf:"varint,21,opt,name=upgrade_revision,json=upgradeRevision,proto3" json:"upgrade_revision,omitempty"`
 	// The latest `wall_ms` so far, and the furthest that `wall_ms` has ever been behind that.
 	LatestWallMs  int64 `protobuf:"varint,22,opt,name=latest_wall_ms,json=latestWallMs,proto3" json:"latest_wall_ms,omitempty"`
 	WallSetbackMs int64 `protobuf:"varint,23,opt,name=wall_setback_ms,json=wallSetbackMs,proto3" json:"wall_setback_ms,omitempty"`
@@ -333,13 +331,6 @@ func (x *Root) GetTokensHeld() bool {
 		return x.TokensHeld
 	}
 	return false
-}
-
-func (x *Root) GetUpgradeRevision() uint64 {
-	if x != nil {
-		return x.UpgradeRevision
-	}
-	return 0
 }
 
 func (x *Root) GetLatestWallMs() int64 {
@@ -2363,11 +2354,11 @@ func (x *Blob) GetStream() uint64 {
 	return 0
 }
 
-// Chunk is part of an upload, or of a task's output.
+// Chunk is part of an upload, of a large result, or of a task's output.
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Swarm string                 `protobuf:"bytes,1,opt,name=swarm,proto3" json:"swarm,omitempty"`
-	// An upload's serial, or a delivery's id.
+	// A serial, or for output a delivery's id.
 	Stream uint64 `protobuf:"varint,2,opt,name=stream,proto3" json:"stream,omitempty"`
 	Offset uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	Data   []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
@@ -3041,7 +3032,9 @@ type Delivery struct {
 	OutputBytes  uint64 `protobuf:"varint,51,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
 	OutputBefore uint64 `protobuf:"varint,52,opt,name=output_before,json=outputBefore,proto3" json:"output_before,omitempty"`
 	// How many memos it has.
-	Memos         uint32 `protobuf:"varint,53,opt,name=memos,proto3" json:"memos,omitempty"`
+	Memos uint32 `protobuf:"varint,53,opt,name=memos,proto3" json:"memos,omitempty"`
+	// If it is set, `result` is only the start of the result, and the Chunk of this stream has the rest.
+	ResultStream  uint64 `protobuf:"varint,54,opt,name=result_stream,json=resultStream,proto3" json:"result_stream,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3359,6 +3352,13 @@ func (x *Delivery) GetOutputBefore() uint64 {
 func (x *Delivery) GetMemos() uint32 {
 	if x != nil {
 		return x.Memos
+	}
+	return 0
+}
+
+func (x *Delivery) GetResultStream() uint64 {
+	if x != nil {
+		return x.ResultStream
 	}
 	return 0
 }
@@ -3779,9 +3779,8 @@ type Conflict struct {
 	Resolution api.Resolution         `protobuf:"varint,15,opt,name=resolution,proto3,enum=ruche.v1.Resolution" json:"resolution,omitempty"`
 	Resolver   string                 `protobuf:"bytes,16,opt,name=resolver,proto3" json:"resolver,omitempty"`
 	FinishedNs int64                  `protobuf:"varint,17,opt,name=finished_ns,json=finishedNs,proto3" json:"finished_ns,omitempty"`
-	// A late result's attachments, and the message through which they are read.
+	// A late result's attachments.
 	Attachments   []*Attachment `protobuf:"bytes,18,rep,name=attachments,proto3" json:"attachments,omitempty"`
-	MessageId     uint64        `protobuf:"varint,19,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3940,13 +3939,6 @@ func (x *Conflict) GetAttachments() []*Attachment {
 		return x.Attachments
 	}
 	return nil
-}
-
-func (x *Conflict) GetMessageId() uint64 {
-	if x != nil {
-		return x.MessageId
-	}
-	return 0
 }
 
 // Outcome is what a command returned, without bodies.
@@ -5448,7 +5440,7 @@ var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xe6\x05\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xbb\x05\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -5475,8 +5467,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\vrestored_ns\x18\x13 \x01(\x03R\n" +
 	"restoredNs\x12\x1f\n" +
 	"\vtokens_held\x18\x14 \x01(\bR\n" +
-	"tokensHeld\x12)\n" +
-	"\x10upgrade_revision\x18\x15 \x01(\x04R\x0fupgradeRevision\x12$\n" +
+	"tokensHeld\x12$\n" +
 	"\x0elatest_wall_ms\x18\x16 \x01(\x03R\flatestWallMs\x12&\n" +
 	"\x0fwall_setback_ms\x18\x17 \x01(\x03R\rwallSetbackMs\"\xb9\x04\n" +
 	"\x06Limits\x12\x1d\n" +
@@ -5756,7 +5747,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\aspoiled\x18\x03 \x01(\bR\aspoiled\x12\x1a\n" +
 	"\brequeued\x18\x04 \x01(\bR\brequeued\x12\x1d\n" +
 	"\n" +
-	"waits_only\x18\x05 \x01(\bR\twaitsOnly\"\xf7\t\n" +
+	"waits_only\x18\x05 \x01(\bR\twaitsOnly\"\x9c\n" +
+	"\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -5806,7 +5798,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\vattachments\x182 \x03(\v2\x1a.ruche.store.v1.AttachmentR\vattachments\x12!\n" +
 	"\foutput_bytes\x183 \x01(\x04R\voutputBytes\x12#\n" +
 	"\routput_before\x184 \x01(\x04R\foutputBefore\x12\x14\n" +
-	"\x05memos\x185 \x01(\rR\x05memos\"\x85\x01\n" +
+	"\x05memos\x185 \x01(\rR\x05memos\x12#\n" +
+	"\rresult_stream\x186 \x01(\x04R\fresultStream\"\x85\x01\n" +
 	"\aBooking\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x14\n" +
 	"\x05units\x18\x02 \x01(\x04R\x05units\x123\n" +
@@ -5841,7 +5834,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x1f\n" +
 	"\vfinished_ns\x18\x04 \x01(\x03R\n" +
-	"finishedNs\"\xc1\x04\n" +
+	"finishedNs\"\xa2\x04\n" +
 	"\bConflict\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12*\n" +
@@ -5866,9 +5859,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\bresolver\x18\x10 \x01(\tR\bresolver\x12\x1f\n" +
 	"\vfinished_ns\x18\x11 \x01(\x03R\n" +
 	"finishedNs\x12<\n" +
-	"\vattachments\x18\x12 \x03(\v2\x1a.ruche.store.v1.AttachmentR\vattachments\x12\x1d\n" +
-	"\n" +
-	"message_id\x18\x13 \x01(\x04R\tmessageId\"\xb5\x01\n" +
+	"\vattachments\x18\x12 \x03(\v2\x1a.ruche.store.v1.AttachmentR\vattachments\"\xb5\x01\n" +
 	"\aOutcome\x12\x1c\n" +
 	"\toperation\x18\x01 \x01(\tR\toperation\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\fR\acontent\x12\x14\n" +

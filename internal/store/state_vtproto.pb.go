@@ -65,13 +65,6 @@ func (m *Root) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xb0
 	}
-	if m.UpgradeRevision != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.UpgradeRevision))
-		i--
-		dAtA[i] = 0x1
-		i--
-		dAtA[i] = 0xa8
-	}
 	if m.TokensHeld {
 		i--
 		if m.TokensHeld {
@@ -2485,6 +2478,13 @@ func (m *Delivery) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.ResultStream != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ResultStream))
+		i--
+		dAtA[i] = 0x3
+		i--
+		dAtA[i] = 0xb0
+	}
 	if m.Memos != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Memos))
 		i--
@@ -3202,13 +3202,6 @@ func (m *Conflict) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
-	}
-	if m.MessageId != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.MessageId))
-		i--
-		dAtA[i] = 0x1
-		i--
-		dAtA[i] = 0x98
 	}
 	if len(m.Attachments) > 0 {
 		for iNdEx := len(m.Attachments) - 1; iNdEx >= 0; iNdEx-- {
@@ -4743,9 +4736,6 @@ func (m *Root) SizeVT() (n int) {
 	if m.TokensHeld {
 		n += 3
 	}
-	if m.UpgradeRevision != 0 {
-		n += 2 + protohelpers.SizeOfVarint(uint64(m.UpgradeRevision))
-	}
 	if m.LatestWallMs != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.LatestWallMs))
 	}
@@ -5885,6 +5875,9 @@ func (m *Delivery) SizeVT() (n int) {
 	if m.Memos != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.Memos))
 	}
+	if m.ResultStream != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.ResultStream))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -6099,9 +6092,6 @@ func (m *Conflict) SizeVT() (n int) {
 			l = e.SizeVT()
 			n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
-	}
-	if m.MessageId != 0 {
-		n += 2 + protohelpers.SizeOfVarint(uint64(m.MessageId))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -7166,25 +7156,6 @@ func (m *Root) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.TokensHeld = bool(v != 0)
-		case 21:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field UpgradeRevision", wireType)
-			}
-			m.UpgradeRevision = 0
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				m.UpgradeRevision |= uint64(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
 		case 22:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field LatestWallMs", wireType)
@@ -14982,6 +14953,25 @@ func (m *Delivery) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 54:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ResultStream", wireType)
+			}
+			m.ResultStream = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ResultStream |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -16445,25 +16435,6 @@ func (m *Conflict) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
-		case 19:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field MessageId", wireType)
-			}
-			m.MessageId = 0
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				m.MessageId |= uint64(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

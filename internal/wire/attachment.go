@@ -29,7 +29,7 @@ func CheckAttachmentNames(names ...string) *api.Error {
 			return refuse.Invalid("%s is no name for an attachment; give a file name of up to %d bytes, with no slash or control character",
 				refuse.Quote(name), maxFileName)
 		}
-		if slices.ContainsFunc(names[:i], func(other string) bool { return strings.EqualFold(other, name) }) {
+		if slices.ContainsFunc(names[:i], func(other string) bool { return Fold(other) == Fold(name) }) {
 			return refuse.Invalid("two attachments are named %s, ignoring case; rename one", refuse.Quote(name))
 		}
 	}
