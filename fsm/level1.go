@@ -20,7 +20,7 @@ func newLevel1Rules() rules {
 	handlers := map[string]*operation{}
 	for _, op := range []*operation{
 		command((*tx).cancelAtLevel1, spec{}), command((*tx).requeueAtLevel1, spec{}),
-		command((*tx).removeSwarmAtLevel1, spec{}), command((*tx).setClusterLimits, spec{}),
+		command((*tx).removeSwarmAtLevel1, spec{}), command((*tx).setClusterLimits, spec{}), read((*tx).getAtLevel1, spec{}),
 	} {
 		handlers[op.name] = op
 	}
@@ -113,6 +113,14 @@ func admitAtLevel1(r *Request) *api.Error {
 		return needsLevel("setting the limits of one swarm", 2)
 	}
 	return nil
+}
+
+// getAtLevel1 refuses a revision, since earlier values are not yet kept and would seem never to have existed.
+func (t *tx) getAtLevel1(req *api.GetRequest) (*api.GetResponse, *api.Error) {
+	if req.Revision != 0 {
+		return nil, needsLevel("Get with revision", 2)
+	}
+	return t.get(req)
 }
 
 func checkOutcomeAtLevel1(req *api.FinishRequest) *api.Error {
