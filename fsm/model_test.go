@@ -35,6 +35,11 @@ type model struct {
 	// neverOccurs holds the schedules whose last plan had no time.
 	neverOccurs map[uint64]bool
 
+	// past holds each key's writes, oldest first, and outputs each task's output.
+	past                map[name][]*pastWrite
+	outputs             map[uint64]appended
+	searchesWithMatches int
+
 	// These are as they stood after the last step.
 	jobs       map[uint64]*api.Counts
 	schedules  map[uint64]*store.Schedule
@@ -59,6 +64,7 @@ func newModel(w *world) *model {
 		cursors: map[uint64]uint64{}, deliveries: map[uint64]*store.Delivery{}, completed: map[uint64]bool{},
 		cancelled: map[uint64]bool{}, jobs: map[uint64]*api.Counts{}, starts: map[limitName][]start{},
 		schedules: map[uint64]*store.Schedule{}, neverOccurs: map[uint64]bool{},
+		past: map[name][]*pastWrite{}, outputs: map[uint64]appended{},
 	}
 }
 
@@ -75,14 +81,18 @@ func (o *model) checkCall(before *machine, a attempt, message request, result Re
 	caller := before.begin(op, message)
 	_ = caller.authenticate(credentialOf(a.caller)) // It has no swarm if this fails, and then nothing may change.
 
+	o.noteRetention(before)
 	if result.WaitOn != nil {
 		o.park(a, result.WaitOn)
+	} else if result.Err == nil {
+		o.checkSearch(caller, a.caller, message)
 	}
 	if result.Err != nil || result.Replayed || result.WaitOn != nil || op.read {
 		o.checkUnchanged(before, caller.swarm, result)
 	} else {
 		o.followWrites(caller, message, answerOf(op.name, result))
 		o.followEnds(caller, message)
+		o.followHistory(caller, message, answerOf(op.name, result))
 		o.checkStarts(before, message, answerOf(op.name, result))
 		o.checkSpawned(before)
 	}
@@ -143,7 +153,8 @@ func stateOf(m *machine, keptConflicts bool) (records []string) {
 	if keptConflicts {
 		// These have no part in the archive, unlike those of an empty machine.
 		m.conflicts, m.receipts = table.New(nil, nil, (*store.Conflict).GetId), table.New(nil, nil, (*store.Receipt).GetSerial)
-		m.eventLogs = nil
+		// A late result takes over the uploads of its attachments.
+		m.eventLogs, m.uploads = nil, empty.uploads
 	}
 	for _, section := range m.Snapshot().sections(true, false) {
 		for record := range section {
@@ -158,6 +169,7 @@ func (o *model) followWrites(caller *tx, message request, reply proto.Message) {
 	swap := func(key, value string, remove bool, parent *uint64, written *api.Entry) {
 		at := name{caller.swarm, key}
 		o.require(parent != nil && *parent == o.keys[at].revision, "a write of %s on the wrong parent won", key)
+		o.noteWrite(at, value, written, remove)
 		delete(o.keys, at)
 		if !remove {
 			o.require(written.Revision > o.revision, "revision %d was used again", written.Revision)
@@ -304,6 +316,9 @@ func (o *model) checkState() {
 	o.checkLanes()
 	o.checkUsage()
 	o.checkSchedules()
+	o.checkEarlierValues()
+	o.checkOutput()
+	o.checkContents()
 	o.checkClaims()
 	o.checkCounters()
 	o.checkJobs()

@@ -26,3 +26,14 @@ func TestSystemTreeHistories(t *testing.T) {
 		}
 	}
 }
+
+func TestSystemArchiveHistories(t *testing.T) {
+	const seeds = 40
+	succeeded := runArchiveHistories(t, seeds)
+	t.Log("successes:", succeeded)
+	for _, name := range []string{"Send", "Finish", "AppendOutput", "UploadAttachment", "Put", "Purge", "Requeue", "a search with matches"} {
+		if succeeded[name] < seeds {
+			t.Errorf("%s succeeded %d times, so its recipes test little", name, succeeded[name])
+		}
+	}
+}
