@@ -46,7 +46,7 @@ func (t *tx) fetch(req *api.FetchRequest) (*api.FetchResponse, *api.Error) {
 	response := &api.FetchResponse{Cursor: inbox.Cursor}
 	for _, d := range found {
 		d = t.applyCancellation(t.deliveries.Get(d.Id))
-		t.chargeAttachments(d)
+		t.chargeInputsAndMemos(d)
 		if d.State == statePending {
 			d = t.advanceDelivery(d, stateDelivered, "")
 		}

@@ -33,7 +33,7 @@ func (t *tx) showDelivery(d *store.Delivery) *api.Delivery {
 
 var stampsField = (*api.Delivery)(nil).ProtoReflect().Descriptor().Fields().ByName("stamps").Number()
 
-// encodeStamps returns the stamps field already encoded, to be attached as unknown bytes. A reader sees no difference,
+// encodeStamps returns the stamps field already encoded, to be set as unknown bytes. A reader sees no difference,
 // and building the stamps as messages would be a quarter of a task's cost.
 func encodeStamps(d *store.Delivery) []byte {
 	stamps := make([]byte, 0, 24*len(d.StampsMs))
@@ -100,7 +100,7 @@ func (t *tx) addBodies(deliveries []*api.Delivery) {
 		stored := t.deliveries.Get(d.Id)
 		d.Checkpoint, d.FairnessKey, d.Usage = stored.GetCheckpoint(), stored.GetFairnessKey(), showAmounts(stored.GetUsage())
 	}
-	t.attach(deliveries)
+	t.addInputsAndMemos(deliveries)
 }
 
 // fullSize is what a delivery adds to a reply once it has its body.

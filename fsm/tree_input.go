@@ -13,8 +13,8 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// maxAttached bounds the inputs and memos that one reply to a Take or a Fetch carries.
-const maxAttached = 2000
+// maxInputsAndMemos bounds the inputs and memos that one reply to a Take or a Fetch carries.
+const maxInputsAndMemos = 2000
 
 // givenPrerequisites returns the prerequisites whose results a delivery is given.
 func (t *tx) givenPrerequisites(d *store.Delivery) []uint64 {
@@ -107,33 +107,36 @@ func (t *tx) listChildren(req *api.ListChildrenRequest) (*api.ListChildrenRespon
 	return &api.ListChildrenResponse{Children: children, NextPageToken: next}, err
 }
 
-// chargeAttachments charges every replica for the inputs and memos that only the coordinator will add to the reply.
-func (t *tx) chargeAttachments(d *store.Delivery) {
+// chargeInputsAndMemos charges every replica for the inputs and memos that only the coordinator will add to the reply.
+func (t *tx) chargeInputsAndMemos(d *store.Delivery) {
 	inputs := len(t.givenPrerequisites(d)) + len(d.Inputs)
-	items := min(inputs+int(d.Memos), maxAttached-t.attached)
-	t.attached += items
+	items := min(inputs+int(d.Memos), maxInputsAndMemos-t.inputsAndMemos)
+	t.inputsAndMemos += items
 	t.meter.Charge(3 * table.ReadCost * items)
 }
 
-// attachments is the room that a reply has left for inputs and memos, once it has all its bodies.
-type attachments struct {
+// replyRoom is what a reply has left for inputs and memos, once it has all its bodies.
+type replyRoom struct {
 	items int
 	bytes int64
+	// unusedBytes is the size of the items that were read, and did not fit.
+	unusedBytes int64
 }
 
-func (a *attachments) reserve(item proto.Message) bool {
+func (r *replyRoom) reserve(item proto.Message) bool {
 	size := recordBytes + int64(proto.Size(item))
-	if a.items == 0 || size > a.bytes {
+	if r.items == 0 || size > r.bytes {
+		r.unusedBytes += size
 		return false
 	}
-	a.items--
-	a.bytes -= size
+	r.items--
+	r.bytes -= size
 	return true
 }
 
-// attach adds the inputs of each delivery, and the memos of those that were taken, as far as the reply has room.
-func (t *tx) attach(deliveries []*api.Delivery) {
-	room := attachments{items: maxAttached, bytes: maxReplyBytes}
+// addInputsAndMemos adds the inputs of each delivery, and the memos of those that were taken, as far as the reply has room.
+func (t *tx) addInputsAndMemos(deliveries []*api.Delivery) {
+	room := replyRoom{items: maxInputsAndMemos, bytes: maxReplyBytes}
 	var wanting []*api.Delivery
 	for _, shown := range deliveries {
 		if d := t.deliveries.Get(shown.Id); d != nil {
@@ -143,19 +146,30 @@ func (t *tx) attach(deliveries []*api.Delivery) {
 	}
 	for _, shown := range wanting {
 		d := t.deliveries.Get(shown.Id)
+		hasMemos := shown.State == stateAccepted && d.Memos > 0
+		if room.unusedBytes > maxReplyBytes {
+			// No budget applies here, and a thousand tasks could each read a large result only to leave it out.
+			if first := min(firstFrom(t.givenPrerequisites(d), 0), firstFrom(d.Inputs, 0)); first != math.MaxUint64 {
+				shown.InputsPageToken = formatID(first)
+			}
+			if hasMemos {
+				shown.MemosPageToken = firstMemoToken
+			}
+			continue
+		}
 		t.eachInput(d, 0, func(position string, input *api.Input) bool {
-			return addAttachment(&room, &shown.Inputs, input, &shown.InputsPageToken, position)
+			return addIfRoom(&room, &shown.Inputs, input, &shown.InputsPageToken, position)
 		})
-		if shown.State == stateAccepted && int(d.Memos) > 0 {
+		if hasMemos {
 			t.eachMemo(d.Id, "", func(memo *api.Memo) bool {
-				return addAttachment(&room, &shown.Memos, memo, &shown.MemosPageToken, memo.Name)
+				return addIfRoom(&room, &shown.Memos, memo, &shown.MemosPageToken, memo.Name)
 			})
 		}
 	}
 }
 
-// addAttachment adds an item to a list if there is room, and otherwise sets the list's page token.
-func addAttachment[M proto.Message](room *attachments, items *[]M, item M, token *string, position string) bool {
+// addIfRoom adds an item to a list if there is room, and otherwise sets the list's page token.
+func addIfRoom[M proto.Message](room *replyRoom, items *[]M, item M, token *string, position string) bool {
 	if !room.reserve(item) {
 		*token = position
 		return false

@@ -11,7 +11,11 @@ import (
 // A memo is the saved result of one step inside a handler. A task keeps its memos until it completes or is dropped,
 // so work that is requeued does not pay for its steps again.
 
-const maxMemos = 10_000
+const (
+	maxMemos = 10_000
+	// firstMemoToken is a page token that no memo's name comes before.
+	firstMemoToken = "\x00"
+)
 
 func memoKey(swarm string, delivery uint64, name string) string {
 	return join(swarm, idKey(delivery)+name)
@@ -42,7 +46,7 @@ func (t *tx) saveMemo(d *store.Delivery, memo *api.Memo) (repeated bool, err *ap
 			d.Id, refuse.Quote(memo.Name))
 	case saved != nil:
 		return true, nil
-	case int(d.Memos) >= maxMemos:
+	case d.Memos >= maxMemos:
 		return false, refuse.With(api.ReasonTooLarge, "a task saves at most %d steps; spawn children for the rest", maxMemos)
 	}
 	t.addsData = true

@@ -39,7 +39,7 @@ func TestSystemATaskWaitsForAsManyChildrenAsTheLimitAllows(t *testing.T) {
 		page := w.must("a ListInputs deliveryId=$root limit=1000 pageToken=" + token).(*api.ListInputsResponse)
 		inputs, token = append(inputs, page.Inputs...), page.NextPageToken
 	}
-	if len(root.Inputs) != maxAttached || len(inputs) != wire.MaxAfter {
+	if len(root.Inputs) != maxInputsAndMemos || len(inputs) != wire.MaxAfter {
 		t.Fatalf("the take gave %d inputs, and there were %d in all", len(root.Inputs), len(inputs))
 	}
 	for i, input := range inputs {

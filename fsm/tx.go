@@ -42,8 +42,8 @@ type tx struct {
 	finishedAgain bool
 	// woken holds the throttles whose takers have been woken.
 	woken map[string]bool
-	// attached counts the inputs and memos that the reply has been charged for.
-	attached int
+	// inputsAndMemos counts the inputs and memos that the reply has been charged for.
+	inputsAndMemos int
 	// writeConflicted is set once a write has conflicted, whether or not it is to be kept for review.
 	writeConflicted bool
 	// addsData subjects the transaction to the plain quota. Otherwise it may also use the reserve for finishing work.

@@ -218,7 +218,7 @@ func (t *tx) addToTake(taken *takeState, d *store.Delivery) bool {
 	if taken.lease == nil {
 		taken.lease = t.leaseFor(taken.req.Ttl)
 	}
-	t.chargeAttachments(d)
+	t.chargeInputsAndMemos(d)
 	t.countStart(d)
 	taken.deliveries = append(taken.deliveries, t.showDelivery(t.accept(d, taken.lease)))
 	t.passTurn(d)
