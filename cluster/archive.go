@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -23,6 +25,8 @@ const (
 	auditsPerCheck = 144
 	backgroundRest = 20
 )
+
+var errArchiveReplaced = errors.New("a snapshot from another node has replaced the archive")
 
 // prepareArchive removes what an earlier run left, and lets the replica open archives in the node's folder.
 func (n *Node) prepareArchive() error {
@@ -47,18 +51,25 @@ func (n *Node) explainArchive(err error) error {
 	return raftstore.Damaged(n.config.Dir, err)
 }
 
-// checkArchive reads all of this node's archive from the disk. Damage stops the node.
-func (n *Node) checkArchive(ctx context.Context, rest int, report func(done, total int64)) error {
+// checkArchive reads all of this node's archive from the disk. Damage stops the node. report may end the check early by
+// returning an error.
+func (n *Node) checkArchive(rest int, report func(done, total int64) error) error {
 	check := n.replica.beginCheck()
 	if check == nil {
 		return context.Cause(n.ctx)
 	}
+	var interrupted error
 	pacer := newPacer(rest)
-	return check(func(done, total int64) error {
-		report(done, total)
-		pacer.pause(ctx)
-		return context.Cause(ctx)
+	err := check(func(done, total int64) error {
+		pacer.pause(n.ctx)
+		interrupted = cmp.Or(context.Cause(n.ctx), report(done, total))
+		return interrupted
 	})
+	// A file that is missing or cut short keeps the check from beginning.
+	if err != nil && interrupted == nil && !raftstore.IsEnvironmental(err) {
+		n.stop(n.explainArchive(err))
+	}
+	return err
 }
 
 // beginCheck returns nil if the replica has been closed.
@@ -71,6 +82,17 @@ func (r *replica) beginCheck() func(progress func(done, total int64) error) erro
 	return r.state.db.Check(fsm.HashArchived)
 }
 
+// mayCheckOn ends a background check that is in the way. It may take hours, and keeps every file that it began with.
+func (n *Node) mayCheckOn(int64, int64) error {
+	switch {
+	case len(n.replica.installed) > 0:
+		return errArchiveReplaced
+	case n.diskLow.Load():
+		return errors.New("the disk is nearly full")
+	}
+	return nil
+}
+
 // checkLoop finds damage in history that nobody reads. It also checks each archive that arrives from another node.
 func (n *Node) checkLoop() {
 	for wait := n.config.VerifyEvery; wait > 0; wait = auditsPerCheck * n.config.VerifyEvery {
@@ -81,8 +103,8 @@ func (n *Node) checkLoop() {
 		case <-time.After(wait):
 		}
 		for n.ctx.Err() == nil {
-			err := n.checkArchive(n.ctx, backgroundRest, func(int64, int64) {})
-			if err == nil || n.ctx.Err() != nil {
+			err := n.checkArchive(backgroundRest, n.mayCheckOn)
+			if err == nil || errors.Is(err, errArchiveReplaced) || n.ctx.Err() != nil {
 				break
 			}
 			n.log.Warn("cannot check the archive yet", "error", err)

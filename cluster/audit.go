@@ -23,30 +23,70 @@ type auditor struct {
 	notify chan struct{}
 
 	mu sync.Mutex
-	// next is the state at index, which has yet to be hashed. A later audit replaces it, so that old states never pile up.
-	next        *fsm.Snapshot
+	// next is the state at nextIndex, which has yet to be hashed. Only one waits, so that old states never pile up.
+	next      *fsm.Snapshot
+	nextIndex uint64
+	// index is that of the last audit.
 	index       uint64
 	requestedAt time.Time
 	taken       []*store.Audit
-	// checkNext is set if the archive must be checked before next's digest is given. checking is how far such a check has got.
-	checkNext bool
-	checking  *store.Audit
+	// checkIndex is the last audit whose digest is given only after a check of the archive. checking is how far such a
+	// check has got.
+	checkIndex uint64
+	checking   *store.Audit
 	// differing maps the id of each node whose state is not this one's to the index at which that showed.
 	differing map[string]uint64
 }
 
-// request takes over a snapshot, and closes it when it is no longer needed.
+// request takes over a snapshot, and closes it when it is no longer needed. A later audit replaces one that waits, but
+// only another check replaces a check.
 func (a *auditor) request(index uint64, state *fsm.Snapshot, checkArchive bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.index, a.requestedAt = index, time.Now()
+	if a.isCheckNext() && !checkArchive {
+		state.Close()
+		return
+	}
+	if a.next != nil {
+		a.next.Close()
+	}
+	a.next, a.nextIndex = state, index
+	if checkArchive {
+		a.checkIndex, a.checking = index, cmp.Or(a.checking, &store.Audit{Index: index})
+	}
+	sleep.Wake(a.notify)
+}
+
+// isCheckNext needs the lock.
+func (a *auditor) isCheckNext() bool {
+	return a.next != nil && a.nextIndex == a.checkIndex
+}
+
+// close drops the audit that waits.
+func (a *auditor) close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.next != nil {
 		a.next.Close()
+		a.next = nil
 	}
-	a.next, a.index, a.requestedAt, a.checkNext = state, index, time.Now(), a.checkNext || checkArchive
-	if checkArchive && a.checking == nil {
-		a.checking = &store.Audit{Index: index}
+}
+
+// keep adds a digest, and drops the oldest. That of the last check stays, since another node's may take hours longer.
+// It needs the lock.
+func (a *auditor) keep(audit *store.Audit) {
+	a.taken = append(a.taken, audit)
+	if len(a.taken) > keptDigests {
+		oldest := slices.IndexFunc(a.taken, func(taken *store.Audit) bool { return taken.Index != a.checkIndex })
+		a.taken = slices.Delete(a.taken, oldest, oldest+1)
 	}
-	sleep.Wake(a.notify)
+}
+
+func (a *auditor) latestCheck() uint64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.checkIndex
 }
 
 func (a *auditor) latest() (index uint64, requestedAt time.Time) {
@@ -82,19 +122,19 @@ func (n *Node) digestLoop() {
 	a := &n.auditor
 	for sleep.Until(n.ctx, a.notify) {
 		a.mu.Lock()
-		state, index, checkArchive := a.next, a.index, a.checkNext
-		a.next, a.checkNext = nil, false
+		state, index, checkArchive := a.next, a.nextIndex, a.isCheckNext()
+		a.next = nil
 		a.mu.Unlock()
 		if state == nil {
 			continue
 		}
 		digest, err := n.takeDigest(state, index, checkArchive)
 		a.mu.Lock()
-		if !a.checkNext {
+		if !a.isCheckNext() {
 			a.checking = nil
 		}
 		if err == nil {
-			a.taken = append(a.taken[max(len(a.taken)+1-keptDigests, 0):], &store.Audit{Index: index, Digest: digest})
+			a.keep(&store.Audit{Index: index, Digest: digest})
 		}
 		a.mu.Unlock()
 		if err != nil && n.ctx.Err() == nil {
@@ -111,10 +151,11 @@ func (n *Node) takeDigest(state *fsm.Snapshot, index uint64, checkArchive bool) 
 	if err != nil || !checkArchive {
 		return digest, err
 	}
-	return digest, n.checkArchive(n.ctx, 1, func(done, total int64) {
+	return digest, n.checkArchive(1, func(done, total int64) error {
 		n.auditor.mu.Lock()
 		defer n.auditor.mu.Unlock()
 		n.auditor.checking = &store.Audit{Index: index, CheckedBytes: uint64(done), ArchiveBytes: uint64(total)}
+		return nil
 	})
 }
 
@@ -179,7 +220,7 @@ func (n *Node) verifyReplicas(ctx context.Context, request *fsm.Request) Reply {
 			if refusal := n.audit(ctx, true); refusal != nil {
 				return refusal
 			}
-			from, began = n.auditor.latest()
+			from, began = n.auditor.latestCheck(), time.Now()
 		}
 		ctx, cancel := context.WithTimeout(ctx, cmp.Or(request.Wait, defaultVerifyWait))
 		defer cancel()
@@ -195,16 +236,11 @@ func (n *Node) verifyReplicas(ctx context.Context, request *fsm.Request) Reply {
 	})
 }
 
-// gatherDigests fills in the digests of the audit, at or after an index, for which the most nodes have one.
+// gatherDigests fills in the digests of the check at an index, or of the last check if more nodes have one for that. Other
+// audits do not count: a node that stopped at damage and was started again would pass them.
 // It returns the ids of the nodes that have none.
 func (n *Node) gatherDigests(res *api.VerifyReplicasResponse, from uint64) (missing []string) {
-	indexes := []uint64{from}
-	for _, audit := range n.auditor.digests() {
-		if audit.Index > from {
-			indexes = append(indexes, audit.Index)
-		}
-	}
-	for _, index := range indexes {
+	for _, index := range []uint64{from, max(from, n.auditor.latestCheck())} {
 		var (
 			replicas []*api.Replica
 			lacking  []string

@@ -9,7 +9,12 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-const reclaimInterval = 30 * time.Second
+const (
+	reclaimInterval = 30 * time.Second
+	// One part in compactionShare of the archive's size is kept free for compactions. The files that they replace stay
+	// until the next snapshot.
+	compactionShare = 10
+)
 
 // freeBytes returns false if the system does not say.
 func (n *Node) freeBytes() (uint64, bool) {
@@ -22,7 +27,7 @@ func (n *Node) freeBytes() (uint64, bool) {
 // stops, which the cluster survives while a quorum has space.
 func (n *Node) checkDiskSpace() {
 	free, known := n.freeBytes()
-	floor := n.config.MinFreeBytes + uint64(n.replica.growth.lastSnapshotSize())
+	floor := n.config.MinFreeBytes + uint64(n.replica.growth.lastSnapshotSize()) + n.replica.archiveBytes()/compactionShare
 	low := known && n.config.MinFreeBytes > 0 && free < floor
 	was := n.diskLow.Swap(low)
 	if low && !was {
@@ -45,7 +50,9 @@ func (n *Node) checkDiskSpace() {
 // reclaimDisk takes a snapshot every reclaimInterval while the disk is low. The last snapshot keeps the files of whatever has
 // been purged since, and with new data refused, the log would be slow to grow enough for another.
 func (n *Node) reclaimDisk(low bool) {
-	if !low || n.lastReclaim.IsZero() {
+	hasCheckpoints := false
+	n.replica.read(func(m fsm.Machine) { hasCheckpoints = m.Root().Level > 1 })
+	if !low || !hasCheckpoints || n.lastReclaim.IsZero() {
 		n.lastReclaim = time.Now()
 	} else if time.Since(n.lastReclaim) >= reclaimInterval {
 		n.lastReclaim = time.Now()

@@ -15,6 +15,7 @@ import (
 // Digest covers the whole state, the applied index included.
 func (n *Node) Digest() string {
 	view, _ := n.replica.view()
+	defer view.Close()
 	digest, _ := view.Digest()
 	return digest
 }
@@ -107,4 +108,9 @@ func (n *Node) Clock() (logged, read time.Duration) {
 // HasPriority reports whether a request from a caller whose swarm is not known may use the renewals' lane.
 func (n *Node) HasPriority(request *fsm.Request) bool {
 	return n.hasPriority("", request)
+}
+
+// CheckArchive does this node's part of a verify.
+func (n *Node) CheckArchive() error {
+	return n.checkArchive(0, func(int64, int64) error { return nil })
 }

@@ -21,6 +21,11 @@ func Damaged(dir string, cause error) error {
 	return raftstore.Damaged(dir, cause)
 }
 
+// IsEnvironmental reports whether an error comes from permissions or a lack of resources, and so shows no damage.
+func IsEnvironmental(err error) bool {
+	return raftstore.IsEnvironmental(err)
+}
+
 // CheckFree returns an error if a running node has the folder.
 func CheckFree(dir string) error {
 	return raftstore.CheckFree(dir)

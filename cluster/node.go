@@ -51,7 +51,7 @@ type Config struct {
 	ElectionTimeout time.Duration
 	// SnapshotBytes is the least log growth that triggers a snapshot. The default is 16 MiB.
 	SnapshotBytes int64
-	// MinFreeBytes is the space that the disk must have beyond what a snapshot needs. 0 turns the check off.
+	// MinFreeBytes is the space that the disk must have beyond what a snapshot and compactions need. 0 turns the check off.
 	MinFreeBytes uint64
 	// Memory, if set, lets the node have new data refused when it nears its memory limit.
 	Memory Memory
@@ -181,7 +181,7 @@ func (n *Node) Close() error {
 
 // closeStores closes the archive first, because closing the log lets another process have the folder.
 func (n *Node) closeStores() error {
-	n.auditor.request(0, nil, false)
+	n.auditor.close()
 	n.replica.close()
 	return errors.Join(os.RemoveAll(filepath.Join(n.config.Dir, WorkFolder)), n.store.Close())
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/ruchehq/ruche/fsm"
 )
 
-// alarmPercent is how full a quota is when it raises an alarm.
-const alarmPercent = 90
+// AlarmPercent is how full a quota is when it raises an alarm.
+const AlarmPercent = 90
 
 // quota is one of a swarm's limits on what it stores.
 type quota struct {
@@ -33,9 +33,9 @@ func (n *Node) quotaAlarms() (alarms []string) {
 	n.replica.read(func(m fsm.Machine) { swarms = m.Stats() })
 	for _, f := range swarms {
 		for _, q := range quotasOf(f) {
-			if q.remedy != "" && q.used*100 >= q.limit*alarmPercent {
+			if percent := q.used * 100 / max(q.limit, 1); q.remedy != "" && percent >= AlarmPercent {
 				alarms = append(alarms, fmt.Sprintf("swarm %s has used %d%% of its quota for %s, and takes no new data at 100%%; "+
-					"%s (see: ruche admin limits --help)", f.Swarm, q.used*100/q.limit, q.name, q.remedy))
+					"%s (see: ruche admin limits --help)", f.Swarm, percent, q.name, q.remedy))
 			}
 		}
 	}

@@ -18,6 +18,9 @@ func (n *Node) recoverState() error {
 	}
 	err := n.replica.loadLatest()
 	if err == nil {
+		err = n.store.Snapshots.RemoveReplaced()
+	}
+	if err == nil {
 		err = n.replayCommitted(raftstore.Position{Term: latest.Term, Index: latest.Index})
 	}
 	// A folder that a later build wrote is not damaged.

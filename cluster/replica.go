@@ -206,11 +206,13 @@ func (r *replica) loadLatest() error {
 		return fmt.Errorf("snapshot %s cannot be read: %w", latest.ID, err)
 	}
 	defer file.Close()
-	if err := r.load(file, checkpoint); err != nil {
+	counted := &byteCounter{}
+	if err := r.load(io.TeeReader(file, counted), checkpoint); err != nil {
 		return err
 	}
+	r.growth.setSnapshotSize(counted.bytes)
 	// Raft sends a follower the size in the description, and the follower would wait for ever for the rest.
-	if r.growth.lastSnapshotSize() != latest.Size {
+	if counted.bytes != latest.Size {
 		return fmt.Errorf("snapshot %s is not of the size that its description gives", latest.ID)
 	}
 	return nil
@@ -223,11 +225,11 @@ func (r *replica) load(source io.Reader, checkpoint string) error {
 	if err != nil {
 		return err
 	}
-	loaded, counted := &State{db: db}, &byteCounter{}
+	loaded := &State{db: db}
 	if source == nil {
 		loaded.Machine = fsm.New(disk)
 	} else {
-		loaded.Machine, err = fsm.RestoreTrusted(io.TeeReader(source, counted), disk)
+		loaded.Machine, err = fsm.RestoreTrusted(source, disk)
 	}
 	if err != nil {
 		if db != nil {
@@ -235,7 +237,6 @@ func (r *replica) load(source io.Reader, checkpoint string) error {
 		}
 		return fmt.Errorf("cannot load a snapshot: %w", err)
 	}
-	r.growth.setSnapshotSize(counted.bytes)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.replace(loaded)

@@ -27,6 +27,7 @@ const (
 	// minTrailingEntries stays far above the one entry in flight, which Raft must find in the log.
 	minTrailingEntries = 32
 	snapshotRetry      = 5 * time.Second
+	firstEntryPoll     = 100 * time.Millisecond
 )
 
 // logGrowth measures the log since the last snapshot. The next is due once that
@@ -94,9 +95,11 @@ func (n *Node) snapshotLoop() {
 				break
 			}
 			// After a start, Raft takes none until it has had an entry to apply.
-			if !errors.Is(err, raft.ErrNothingNewToSnapshot) {
-				n.log.Error("cannot take a snapshot, so the log keeps growing", "error", err)
+			if errors.Is(err, raft.ErrNothingNewToSnapshot) {
+				sleep.For(n.ctx, firstEntryPoll)
+				continue
 			}
+			n.log.Error("cannot take a snapshot, so the log keeps growing", "error", err)
 			sleep.For(n.ctx, snapshotRetry)
 		}
 	}

@@ -3,6 +3,7 @@ package archivedb
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -48,6 +49,19 @@ func (d *DB) checkFolder(dir string, hash archive.Hash, progress func(done, tota
 	it, err := db.NewIter(&pebble.IterOptions{UpperBound: summaryKey})
 	must(err)
 	defer it.Close()
+	names, err := d.files.List(dir)
+	must(err)
+	// A scan of the entries would leave out the filters, and whatever later writes have replaced.
+	fileBytes, checked := int64(db.Metrics().Total().TablesSize), int64(0)
+	total := fileBytes + stored.Totals.Size()
+	for _, name := range names {
+		if err := progress(min(checked, fileBytes), total); err != nil {
+			return err
+		}
+		size, err := d.checkFile(filepath.Join(dir, name))
+		must(err)
+		checked += size
+	}
 	var (
 		found   archive.Totals
 		entries []archive.Entry
@@ -55,7 +69,7 @@ func (d *DB) checkFolder(dir string, hash archive.Hash, progress func(done, tota
 	unreported := progressBytes
 	for valid := it.First(); valid; valid = it.Next() {
 		if unreported >= progressBytes {
-			if err := progress(found.Size(), stored.Totals.Size()); err != nil {
+			if err := progress(fileBytes+found.Size(), total); err != nil {
 				return err
 			}
 			unreported = 0
@@ -74,4 +88,17 @@ func (d *DB) checkFolder(dir string, hash archive.Hash, progress func(done, tota
 		must(errors.New("its entries do not match their digest"))
 	}
 	return nil
+}
+
+func (d *DB) checkFile(path string) (size int64, err error) {
+	file, err := d.files.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), File{filepath.Base(path), file}.Check()
 }

@@ -30,6 +30,7 @@ type DB struct {
 	// dir holds the working folder, and the checkpoints that are under way.
 	dir         string
 	checkpoints atomic.Uint64
+	size        atomic.Uint64
 	first       *base
 	// summary belongs to the goroutine that runs the jobs.
 	summary summary
@@ -98,8 +99,13 @@ func newDB(o Options) *DB {
 }
 
 func (d *DB) open(dir string, options *pebble.Options) (err error) {
-	d.db, err = pebble.Open(dir, options)
-	if err != nil {
+	// If Pebble cannot write its manifest, it ends the calling goroutine, which may be the program's main one.
+	var opening sync.WaitGroup
+	opening.Go(func() { d.db, err = pebble.Open(dir, options) })
+	opening.Wait()
+	if d.db == nil && err == nil {
+		return d.err
+	} else if err != nil {
 		return err
 	}
 	d.summary, err = readSummary(d.db)
@@ -109,6 +115,7 @@ func (d *DB) open(dir string, options *pebble.Options) (err error) {
 	if err != nil {
 		return errors.Join(err, d.db.Close())
 	}
+	d.measure()
 	go d.runJobs()
 	return nil
 }
@@ -151,6 +158,7 @@ func (d *DB) runJobs() {
 			d.fail(err)
 			return
 		}
+		d.measure()
 	}
 }
 
@@ -210,9 +218,13 @@ func (d *DB) Checkpoint() (wait func() (dir string, err error)) {
 	})
 }
 
-// Size returns how much of the disk the archive takes.
+// Size returns how much of the disk the archive took after its last layer or checkpoint. It never waits for the disk.
 func (d *DB) Size() uint64 {
-	return d.db.Metrics().DiskSpaceUsage()
+	return d.size.Load()
+}
+
+func (d *DB) measure() {
+	d.size.Store(d.db.Metrics().DiskSpaceUsage())
 }
 
 // Close waits until every base has been closed, and then removes the working folder. After a failure it does not wait,

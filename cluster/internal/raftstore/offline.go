@@ -29,9 +29,8 @@ func ReadSnapshot(dir string, load func(state io.Reader, checkpoint string) erro
 	}
 	name := ""
 	for _, entry := range entries {
-		var end Position
-		_, err := fmt.Sscanf(entry.Name(), "%d-%d-", &end.Term, &end.Index)
-		if err == nil && filepath.Ext(entry.Name()) != ".tmp" && end.Index > newest.Index {
+		// Of two at one index, the later name is the newer. A crash may have left the other half removed.
+		if end, isSnapshot := endOf(entry.Name()); isSnapshot && end.Index >= newest.Index {
 			name, newest = entry.Name(), end
 		}
 	}

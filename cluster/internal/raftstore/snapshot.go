@@ -85,6 +85,25 @@ func removeUnfinished(dir string) error {
 	return errors.Join(err, disk.SyncDir(dir))
 }
 
+// RemoveReplaced removes what a crash left of the snapshots before the latest. Raft overlooks one that has lost its
+// description, and that would keep a whole archive on the disk for ever. Call it once the latest has been loaded.
+func (ss *SnapshotStore) RemoveReplaced() error {
+	latest, folder := ss.Latest(), filepath.Join(ss.store.dir, snapshotsFolder)
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		if end, isSnapshot := endOf(entry.Name()); isSnapshot && end.Index <= latest.Index && entry.Name() != latest.ID {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(folder, entry.Name())))
+		}
+	}
+	return err
+}
+
+// endOf reads the name of a complete snapshot's folder.
+func endOf(name string) (end Position, isSnapshot bool) {
+	_, err := fmt.Sscanf(name, "%d-%d-", &end.Term, &end.Index)
+	return end, err == nil && filepath.Ext(name) != ".tmp"
+}
+
 // Latest describes the latest snapshot without reading the disk. Its index is 0 if there is none.
 func (ss *SnapshotStore) Latest() raft.SnapshotMeta {
 	return *ss.latest.Load()
@@ -127,7 +146,7 @@ func (ss *SnapshotStore) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, err
 	if err != nil || checkpoint == "" {
 		return meta, state, err
 	}
-	stream, err := newBundle(state, meta.Size, checkpoint)
+	stream, err := newBundle(state, meta.Size, checkpoint, func(err error) { ss.failDamaged(id, err) })
 	if err != nil {
 		return nil, nil, ss.checkDamage(id, err)
 	}
@@ -146,9 +165,13 @@ func (ss *SnapshotStore) OpenState(id string) (meta *raft.SnapshotMeta, state io
 func (ss *SnapshotStore) checkDamage(id string, err error) error {
 	// An older snapshot may just have been replaced, which is no damage.
 	if err != nil && !IsEnvironmental(err) && ss.readLatest().ID == id {
-		ss.store.fail(Damaged(ss.store.dir, fmt.Errorf("snapshot %s cannot be read: %w", id, err)))
+		ss.failDamaged(id, err)
 	}
 	return err
+}
+
+func (ss *SnapshotStore) failDamaged(id string, err error) {
+	ss.store.fail(Damaged(ss.store.dir, fmt.Errorf("snapshot %s cannot be read: %w", id, err)))
 }
 
 // Create implements raft.SnapshotStore.

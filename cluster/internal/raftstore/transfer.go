@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/ruchehq/ruche/internal/archivedb"
 	"github.com/ruchehq/ruche/internal/disk"
 )
 
@@ -38,13 +40,18 @@ type bundle struct {
 	size  int64
 	parts []io.Reader
 	files []io.Closer
+	// onDamage is told of a file that fails its check.
+	onDamage func(error)
 }
 
 // newBundle takes over the state file, and closes it if it fails.
-func newBundle(state io.ReadCloser, stateBytes int64, checkpoint string) (*bundle, error) {
-	b := &bundle{}
+//
+// Damage must not spread, since the receiver gives up its own snapshot and log for this one. So each file is checked
+// after it has been read, and the stream of a damaged checkpoint ends in an error before it is whole.
+func newBundle(state io.ReadCloser, stateBytes int64, checkpoint string, onDamage func(error)) (*bundle, error) {
+	b := &bundle{onDamage: onDamage}
 	entries, err := os.ReadDir(checkpoint)
-	err = errors.Join(err, b.add(stateFile, state, stateBytes))
+	err = errors.Join(err, b.add(stateFile, state, stateBytes), archivedb.CheckComplete(checkpoint))
 	for i := 0; i < len(entries) && err == nil; i++ {
 		err = b.addFile(filepath.Join(checkpoint, entries[i].Name()))
 	}
@@ -61,11 +68,28 @@ func (b *bundle) addFile(path string) error {
 	if err != nil {
 		return err
 	}
-	file, err := os.Open(path)
+	file, err := archivedb.OpenFile(path)
 	if err != nil {
 		return err
 	}
-	return b.add(info.Name(), file, info.Size())
+	return b.add(info.Name(), checkedFile{file, b.onDamage}, info.Size())
+}
+
+// checkedFile fails at its end, unless its checksums match.
+type checkedFile struct {
+	archivedb.File
+	onDamage func(error)
+}
+
+func (f checkedFile) Read(p []byte) (int, error) {
+	n, err := f.File.Read(p)
+	if errors.Is(err, io.EOF) {
+		err = cmp.Or(f.Check(), err)
+	}
+	if err != nil && !errors.Is(err, io.EOF) && !IsEnvironmental(err) {
+		f.onDamage(err)
+	}
+	return n, err
 }
 
 func (b *bundle) add(name string, file io.ReadCloser, size int64) error {
