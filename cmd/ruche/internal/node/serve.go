@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -61,6 +62,10 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	}
 	// Check the folder before the ports: a running node holds both, and the folder's error is clearer.
 	if err := cluster.CheckFree(f.dir); err != nil {
+		return err
+	}
+	// A restore that was killed at its very end leaves this behind.
+	if err := os.RemoveAll(filepath.Join(f.dir, restoreFolder)); err != nil {
 		return err
 	}
 	clients, err := listen(ctx, "client", f.clientListen())

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,20 +20,18 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-// progressEvery is how often a long backup reports where no bar can show.
-const progressEvery = 2 * time.Second
-
 func adminBackupCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Save the cluster's whole state to a file",
-		Long: `Save the cluster's whole state to a file, or with - to standard output. It holds every
-write that was acknowledged before the command began. The file is checked as it
-arrives, and replaces only an earlier backup of the same cluster.
+		Long: `Save the cluster's whole state and history to a file, or with - to standard output. It
+holds every write that was acknowledged before the command began. The file is checked
+as it arrives, and replaces only an earlier backup of the same cluster. It is not
+compressed, so it can be larger than a node's folder.
 
 With --data-dir it needs no cluster and no token, and reads a stopped node's folder.
 
-A backup holds every message and value in the clear, but no token and no private key.`,
+A backup holds every message, value and attachment in the clear, but no token and no private key.`,
 		Example: `  ruche admin backup ruche.backup
   ruche admin backup last.backup --data-dir /var/lib/ruche`,
 	}
@@ -60,7 +57,7 @@ A backup holds every message and value in the clear, but no token and no private
 			if err := s.RefuseTyped("with --data-dir", cmdline.ClientFlags...); err != nil {
 				return err
 			}
-			return saveBackup(s.Streams, args[0], func(w io.Writer) error { return readFolder(s.Streams, *dataDir, *salvage, w) })
+			return saveBackup(s.Streams, args[0], func(w io.Writer) error { return readFolder(cmd.Context(), s.Streams, *dataDir, *salvage, w) })
 		case *salvage:
 			return refuse.Invalid("--salvage is for a stopped node's folder; give --data-dir too")
 		}
@@ -71,27 +68,22 @@ A backup holds every message and value in the clear, but no token and no private
 }
 
 func download(ctx context.Context, std *stdio.Streams, c *client.Client, req *api.BackupRequest, w io.Writer) error {
-	bar := std.Bar()
-	defer bar.Clear()
-	done, reported := 0, time.Now()
+	progress := newProgress(ctx, std, "saved", 0)
+	defer progress.clear()
+	w = io.MultiWriter(w, progress)
 	for piece, err := range c.Backup(ctx, req) {
 		if err == nil {
+			progress.total = piece.TotalBytes
 			_, err = w.Write(piece.Data)
 		}
 		if err != nil {
 			return err
 		}
-		done += len(piece.Data)
-		bar.Draw(done>>10, int(piece.TotalBytes>>10), "KiB")
-		if !bar.Visible() && !std.JSON && time.Since(reported) > progressEvery {
-			std.Notes.Line("%d of %d KiB", done>>10, piece.TotalBytes>>10)
-			reported = time.Now()
-		}
 	}
 	return nil
 }
 
-func readFolder(std *stdio.Streams, dir string, salvage bool, w io.Writer) error {
+func readFolder(ctx context.Context, std *stdio.Streams, dir string, salvage bool, w io.Writer) error {
 	state, err := cluster.ReadFolder(dir)
 	switch {
 	case state == nil:
@@ -103,7 +95,14 @@ func readFolder(std *stdio.Streams, dir string, salvage bool, w io.Writer) error
 		std.Notes.Line("warning: %v; the backup lacks whatever came after that", err)
 	}
 	defer state.Close()
-	return state.Save(w)
+	snapshot := state.Snapshot()
+	defer snapshot.Close()
+	progress := newProgress(ctx, std, "saved", snapshot.Size())
+	defer progress.clear()
+	if err := snapshot.Save(io.MultiWriter(w, progress)); err != nil {
+		return fmt.Errorf("cannot back up the folder %s: %w", dir, err)
+	}
+	return nil
 }
 
 func saveBackup(std *stdio.Streams, path string, write func(io.Writer) error) error {

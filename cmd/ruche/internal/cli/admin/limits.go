@@ -39,7 +39,7 @@ func adminLimitsCmd(s *session.Session) *cobra.Command {
 With --swarm or RUCHE_SWARM they are that swarm's alone. Otherwise they are the cluster's,
 which every swarm follows wherever it has no limit of its own.`,
 		Example: `  ruche admin limits
-  ruche admin limits --state-bytes 4GiB --retention 72h
+  ruche admin limits --history-bytes 200GiB --retention 2160h
   ruche admin limits --swarm trial --state-bytes 2MiB
   ruche admin limits --swarm trial --follow-cluster`,
 	}
@@ -189,6 +189,17 @@ func parseCount(text string, ofBytes bool) (uint64, error) {
 	return n << shift, nil
 }
 
+// roundedSize writes a size for people, such as 1.5 GiB.
+func roundedSize(bytes uint64) string {
+	text := fmt.Sprint(bytes, " bytes")
+	for i, unit := range sizeUnits {
+		if one := uint64(1) << (10 * (i + 1)); bytes >= one {
+			text = fmt.Sprintf("%.1f %s", float64(bytes)/float64(one), unit)
+		}
+	}
+	return text
+}
+
 func isSize(field protoreflect.FieldDescriptor) bool {
 	return strings.HasSuffix(string(field.Name()), "_bytes")
 }
@@ -208,8 +219,12 @@ func limitText(limits *api.Limits, field protoreflect.FieldDescriptor) string {
 		return value.Message().Interface().(*durationpb.Duration).AsDuration().String()
 	}
 	n, suffix := value.Uint(), ""
+	if n == 0 {
+		// At feature level 1, history has no limit of its own.
+		return "none"
+	}
 	for _, unit := range sizeUnits {
-		if isSize(field) && n > 0 && n%1024 == 0 {
+		if isSize(field) && n%1024 == 0 {
 			n, suffix = n/1024, unit
 		}
 	}

@@ -14,12 +14,17 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/view"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/readiness"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
-const statusPollInterval = 100 * time.Millisecond
+const (
+	statusPollInterval = 100 * time.Millisecond
+	// historyTimeout keeps an election from holding up a status that has already come.
+	historyTimeout = time.Second
+)
 
 func adminStatusCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
@@ -29,7 +34,8 @@ func adminStatusCmd(s *session.Session) *cobra.Command {
 node answers: if it can reach no coordinator, it says so and gives its own view.
 That is no failure of this command; with --wait, it is.
 
-LAG counts the log entries that a node lacks. CONTACT is how long ago it was heard from.`,
+LAG counts the log entries that a node lacks. CONTACT is how long ago it was heard from.
+An ALARM says what needs an operator, such as a swarm at 90% of its quota for history.`,
 		Example: "  ruche admin status\n  ruche admin status --wait --timeout 5m\n  ruche admin status --json",
 	}
 	wait := cmd.Flags().Bool("wait", false, "wait until every node is a healthy voter, and fail after --timeout")
@@ -38,7 +44,7 @@ LAG counts the log entries that a node lacks. CONTACT is how long ago it was hea
 		if err != nil {
 			return err
 		}
-		if err := s.Print(res, func() { showStatus(s, res) }); err != nil || !*wait || len(notHealthyVoters(res)) == 0 {
+		if err := s.Print(res, func() { showStatus(s, res, historyIn(ctx, c, res)) }); err != nil || !*wait || len(notHealthyVoters(res)) == 0 {
 			return err
 		}
 		return refuse.With(api.ReasonNoCoordinator, "after %v, these are not healthy voters: %s; check their logs",
@@ -58,7 +64,25 @@ func awaitStatus(ctx context.Context, cfg *settings.Settings, c *client.Client, 
 	}
 }
 
-func showStatus(s *session.Session, res *api.GetStatusResponse) {
+// historyIn describes the swarms' history. It returns "" if there is none, or if no coordinator answers at once.
+func historyIn(ctx context.Context, c *client.Client, status *api.GetStatusResponse) string {
+	if status.Coordinator == "" {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, historyTimeout)
+	defer cancel()
+	res, err := pages.All(ctx, c.ListSwarms, &api.ListSwarmsRequest{Limit: 1000})
+	var history, receipts uint64
+	for _, swarm := range res.GetSwarms() {
+		history, receipts = history+swarm.HistoryBytes, receipts+swarm.ReceiptBytes
+	}
+	if err != nil || history+receipts == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%s of history and %s of receipts", roundedSize(history), roundedSize(receipts))
+}
+
+func showStatus(s *session.Session, res *api.GetStatusResponse, history string) {
 	if id := res.Header.GetClusterId(); res.Coordinator == "" {
 		s.Out.Line("Cluster %s: %s can reach no coordinator, so this is its own view. Its last epoch was %d.", id, res.AnsweredBy, res.Epoch)
 	} else {
@@ -75,6 +99,10 @@ func showStatus(s *session.Session, res *api.GetStatusResponse) {
 			output.Enum(n.Role), epoch, lag, contact, n.Version, n.Url, n.PeerAddr)
 	}
 	s.Out.Table(table)
+	if history != "" {
+		s.Out.BlankLine()
+		s.Out.Line("Each node keeps %s. For each swarm's share: %s", history, s.Suggest("admin", "swarm", "list"))
+	}
 	if advice := readiness.UpgradeAdvice(res, s.Suggest("admin", "upgrade")); advice != "" {
 		s.Out.BlankLine()
 		s.Out.Line("The %s", advice)

@@ -3,8 +3,10 @@ package admin
 import (
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -22,7 +24,7 @@ import (
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-func loadBackup(std *stdio.Streams, path, workDir string) (*cluster.State, backup.Summary, error) {
+func loadBackup(ctx context.Context, std *stdio.Streams, path, workDir string) (*cluster.State, backup.Summary, error) {
 	source := std.Stdin
 	if path != stdio.Dash {
 		file, err := os.Open(path)
@@ -32,11 +34,29 @@ func loadBackup(std *stdio.Streams, path, workDir string) (*cluster.State, backu
 		defer file.Close()
 		source = file
 	}
-	state, summary, err := backup.Load(source, workDir)
-	if err != nil {
-		err = fmt.Errorf("%s cannot be restored: %w", stdio.SourceName(path), err)
+	progress := newProgress(ctx, std, "loaded", sizeOf(source))
+	defer progress.clear()
+	state, summary, err := backup.Load(io.TeeReader(source, progress), workDir)
+	switch {
+	case err == nil:
+		return state, summary, nil
+	case ctx.Err() != nil:
+		return nil, summary, ctx.Err()
+	case cluster.IsEnvironmental(err):
+		return nil, summary, fmt.Errorf("cannot load %s into %s: %w; the backup is not at fault, so use a folder that can be "+
+			"written to and has room for it", stdio.SourceName(path), filepath.Dir(workDir), err)
 	}
-	return state, summary, err
+	return nil, summary, fmt.Errorf("%s cannot be restored: %w", stdio.SourceName(path), err)
+}
+
+// sizeOf returns 0 for a pipe.
+func sizeOf(source io.Reader) uint64 {
+	if file, isFile := source.(*os.File); isFile {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			return uint64(info.Size())
+		}
+	}
+	return 0
 }
 
 func backupVerifyCmd(std *stdio.Streams) *cobra.Command {
@@ -47,17 +67,18 @@ func backupVerifyCmd(std *stdio.Streams) *cobra.Command {
 		Keys     int `json:"keys"`
 	}
 	return &cobra.Command{
-		Use:     "verify FILE",
-		Short:   "Check that a backup can be restored",
-		Long:    "Load a backup as a restore would, and say what it holds. It needs no cluster, and as much memory as a node.",
-		Example: "  ruche admin backup verify ruche.backup",
-		RunE: func(_ *cobra.Command, args []string) error {
+		Use:   "verify FILE",
+		Short: "Check that a backup can be restored",
+		Long: `Load a backup as a restore would, and say what it holds. It needs no cluster. It needs as
+much memory as a node, and as much room in $TMPDIR as a node's folder, which it then frees.`,
+		Example: "  ruche admin backup verify ruche.backup\n  TMPDIR=/var/tmp ruche admin backup verify ruche.backup",
+		RunE: func(cmd *cobra.Command, args []string) error {
 			workDir, err := os.MkdirTemp("", "ruche-verify-")
 			if err != nil {
 				return err
 			}
 			defer os.RemoveAll(workDir)
-			state, summary, err := loadBackup(std, args[0], workDir)
+			state, summary, err := loadBackup(cmd.Context(), std, args[0], workDir)
 			if err != nil {
 				return err
 			}
@@ -77,7 +98,8 @@ func adminRestoreCmd(s *session.Session) *cobra.Command {
 		Use:   "restore FILE --data-dir FOLDER --name NAME",
 		Short: "Create a new cluster from a backup",
 		Long: `Create a new cluster's first node from a backup, in an empty folder. Then run it with
-"ruche serve", and add the others with "ruche admin invite" and "join".
+"ruche serve", and add the others with "ruche admin invite" and "join". The history
+goes straight to that folder, so a restore needs only as much memory as a node.
 
 The cluster has a new id, CA and operator's token. The backup's agent and enrolment tokens
 are held, since some may have been revoked or rotated after it was taken. End those again,
@@ -92,10 +114,10 @@ epoch and, among those, the highest revision.`,
 	settings := nodeFlags(cmd)
 	keepTokens := cmd.Flags().Bool("keep-tokens", false,
 		"let the backup's agent and enrolment tokens work at once, even any that were revoked since")
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var from backup.Summary
 		founded, err := node.Restore(*settings, *keepTokens, func(workDir string) (state *cluster.State, err error) {
-			state, from, err = loadBackup(s.Streams, args[0], workDir)
+			state, from, err = loadBackup(cmd.Context(), s.Streams, args[0], workDir)
 			return state, err
 		})
 		if err != nil {

@@ -1,12 +1,14 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/view"
@@ -44,12 +46,29 @@ func swarmListCmd(s *session.Session) *cobra.Command {
 		Example: "  ruche admin swarm list",
 		RunE: s.Connected(session.OperatorOnly, func(ctx context.Context, c *client.Client, _ []string) error {
 			res, err := pages.All(ctx, c.ListSwarms, &api.ListSwarmsRequest{})
-			table := output.Table{{"SWARM", "STATE BYTES", "RECEIPT BYTES", "OWN LIMITS"}}
-			for _, swarm := range res.GetSwarms() {
-				table.Add(swarm.Name, swarm.StateBytes, swarm.ReceiptBytes, ownLimits(swarm.Limits))
-			}
-			return s.Reply(res, err, func() { s.Out.Table(table) })
+			return s.Reply(res, err, func() { showSwarms(ctx, s, c, res.Swarms) })
 		}),
+	}
+}
+
+// showSwarms also warns of each swarm whose history is near its quota.
+func showSwarms(ctx context.Context, s *session.Session, c *client.Client, swarms []*api.Swarm) {
+	table := output.Table{{"SWARM", "STATE BYTES", "RECEIPT BYTES", "HISTORY BYTES", "OWN LIMITS"}}
+	for _, swarm := range swarms {
+		table.Add(swarm.Name, swarm.StateBytes, swarm.ReceiptBytes, swarm.HistoryBytes, ownLimits(swarm.Limits))
+	}
+	s.Out.Table(table)
+	described, err := c.Describe(ctx, &api.DescribeRequest{})
+	if err != nil {
+		s.Notes.Line("warning: cannot compare these with the cluster's limits: %v", err)
+		return
+	}
+	for _, swarm := range swarms {
+		limit := cmp.Or(swarm.Limits.GetHistoryBytes(), described.Limits.GetHistoryBytes())
+		if limit > 0 && swarm.HistoryBytes*100/limit >= cluster.AlarmPercent {
+			s.Notes.Line("warning: swarm %s has used %d%% of history-bytes, and takes no new data at 100%%; see: %s",
+				swarm.Name, swarm.HistoryBytes*100/limit, s.Suggest("admin", "status"))
+		}
 	}
 }
 

@@ -107,7 +107,8 @@ var LimitUsage = map[string]string{
 	"name-bytes":        "largest `size` of a name, key, subject or pattern",
 	"recipients":        "largest `number` of deliveries that one request makes",
 	"steps":             "largest `number` of steps in a commit",
-	"state-bytes":       "largest `size` of a swarm's state",
+	"state-bytes":       "largest `size` of a swarm's live state, which is in memory",
+	"history-bytes":     "largest `size` of a swarm's history on disk: finished work, earlier values, output and attachments",
 	"receipt-bytes":     "largest `size` of a swarm's receipts",
 	"event-bytes":       "largest `size` of a swarm's events",
 	"call-bytes":        "largest `size` of the outcomes kept for unsettled calls; only for the cluster",
@@ -116,6 +117,6 @@ var LimitUsage = map[string]string{
 	"max-ttl":           "longest `duration` of a lease",
 	"receipt-retention": "`duration` for which receipts are kept",
 	"retention":         "`duration` for which finished things are kept",
-	"min-retention":     "`duration` to which --retention shrinks once a swarm is half full",
+	"min-retention":     "`duration` to which --retention shrinks once a swarm has used half of --history-bytes",
 	"client-retention":  "`duration` for which an idle client's calls are kept; only for the cluster",
 }
