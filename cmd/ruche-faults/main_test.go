@@ -63,6 +63,9 @@ func TestASeededRunIsValidAndEachCheckDetectsACorruptedHistory(t *testing.T) {
 		}
 		return
 	}
+	if result.ArchiveStarts == 0 {
+		t.Error("no node started from a checkpoint, so the run did not test the archive")
+	}
 	page, err := os.ReadFile(filepath.Join(dir, "report.html"))
 	if err != nil || !bytes.Contains(page, []byte(result.History.Windows[0].Fault)) || bytes.Contains(page, []byte("ZgotmplZ")) {
 		t.Errorf("the report lacks the faults, or has a value that was not drawn: %v", err)

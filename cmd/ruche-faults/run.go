@@ -186,8 +186,9 @@ func printRun(r *trial.Result, first bool) {
 	if first && len(r.LeftOut) > 0 {
 		fmt.Fprintln(os.Stderr, "Left out:", strings.Join(r.LeftOut, "; "))
 	}
-	fmt.Fprintf(os.Stderr, "seed %d, %d nodes: %s; %d operations (%d succeeded), %d faults, %d epochs, %d snapshots installed\n",
-		r.Seed, r.Nodes, verdict(r.Valid), r.Operations, r.Succeeded, r.Faults, r.Epochs, r.Installs)
+	fmt.Fprintf(os.Stderr, "seed %d, %d nodes: %s; %d operations (%d succeeded), %d faults, %d epochs, "+
+		"%d snapshots installed, %d starts from a checkpoint\n",
+		r.Seed, r.Nodes, verdict(r.Valid), r.Operations, r.Succeeded, r.Faults, r.Epochs, r.Installs, r.ArchiveStarts)
 	for _, failed := range r.Failed() {
 		if failed.Unfinished != "" {
 			fmt.Fprintf(os.Stderr, "  %s has no verdict: %s\n", failed.Name, failed.Unfinished)

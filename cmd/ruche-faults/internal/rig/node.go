@@ -93,9 +93,17 @@ func (n *Node) Start(flags ...string) (err error) {
 		n.rig.Binary, "serve", "--data-dir", n.Dir(), "--min-free", "4MiB",
 		"--snapshot-after", n.rig.SnapshotAfter, "--verify-every", "2s",
 	}, flags)
+	if tables, _ := filepath.Glob(filepath.Join(n.Dir(), "snapshots", "*[0-9]", "archive", "*.sst")); len(tables) > 0 {
+		n.rig.archiveStarts.Add(1)
+	}
 	env := append(n.rig.Environment(""), hooksVariable+"="+filepath.Join(n.home, "hooks.json"))
 	n.process, err = Launch(args, env, nil, n.logPath(), n.onUnexpectedExit)
 	return err
+}
+
+// ArchiveStarts counts the times that a node has started from a checkpoint of its archive.
+func (r *Rig) ArchiveStarts() int {
+	return int(r.archiveStarts.Load())
 }
 
 // onUnexpectedExit records an exit that the rig did not cause as a crash, unless a fault allowed it and the node exited

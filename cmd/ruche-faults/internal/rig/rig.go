@@ -55,7 +55,8 @@ type Rig struct {
 	// coordinator is the name that the latest reply gave.
 	coordinator atomic.Pointer[leadership]
 	// growing is set while a new node may not yet be a voter.
-	growing atomic.Bool
+	growing       atomic.Bool
+	archiveStarts atomic.Int64
 }
 
 type leadership struct {

@@ -59,8 +59,27 @@ var Mutants = []Mutant{
 				return io.ErrNoProgress
 			}
 		}`}}},
-	{"no-receipts-in-snapshot", []string{"sends"}, []string{"kill-all", "lag"}, []edit{{"fsm/snapshot_section.go", "sectionOf(m.receipts),",
-		"sectionOf(table.New(&m.undo, &m.meter, (*store.Receipt).GetSerial)),"}}},
+	// A receipt is found only until its layer has been written. Its index is in space 5.
+	{"no-receipts-on-disk", []string{"sends"}, []string{"kill-all", "lag"}, []edit{
+		{"fsm/state_archive.go", "func allRecords[", "var _ = [1]int{}[spaceReceiptOf-5]\n\nfunc allRecords["},
+		{"internal/archivedb/base.go", "if !b.points.SeekPrefixGE(b.lower) {", "if space == 5 || !b.points.SeekPrefixGE(b.lower) {"},
+		// The check of the archive would stop the nodes before a client noticed.
+		{"internal/archivedb/check.go", "if found != stored.Totals {", "if false {"},
+	}},
+	// The log and the rest of each snapshot are still synced.
+	{"no-archive-fsync", []string{"crashes", "convergence"}, []string{"power"}, []edit{
+		{"internal/archivedb/db.go", "d.files = vfs.Default", "d.files = unsynced{vfs.Default}"},
+		{"internal/archivedb/db.go", "func newDB(", `type unsynced struct{ vfs.FS }
+		type unsyncedFile struct{ vfs.File }
+		func (u unsynced) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+			file, err := u.FS.Create(name, category)
+			return unsyncedFile{file}, err
+		}
+		func (unsyncedFile) Sync() error { return nil }
+		func (unsyncedFile) SyncData() error { return nil }
+		func (unsyncedFile) SyncTo(int64) (bool, error) { return false, nil }
+		func newDB(`},
+	}},
 	// Votes and the entries that set the cluster up are still synced. It comes back without
 	// acknowledged sends or, if the kernel had written some pages and not others, with a damaged log.
 	{"no-fsync", []string{"sends", "crashes"}, []string{"power"}, []edit{

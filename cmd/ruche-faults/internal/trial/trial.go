@@ -49,6 +49,8 @@ type Result struct {
 	ByFault    map[string]int `json:"byFault"`
 	LeftOut    []string       `json:"leftOut,omitempty"`
 	Epochs     int            `json:"epochs"`
+	// ArchiveStarts counts the times that a node started from a checkpoint of its archive.
+	ArchiveStarts int `json:"archiveStarts"`
 	// Installs counts the snapshots that nodes took from their leader.
 	Installs int             `json:"installs"`
 	Checks   []*check.Result `json:"checks"`
@@ -132,7 +134,7 @@ func (r *Result) execute(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	stop()
-	h.End = history.Now()
+	h.End, r.ArchiveStarts = history.Now(), cluster.ArchiveStarts()
 	if err == nil {
 		err = load.Finish(ctx)
 	}
