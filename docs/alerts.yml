@@ -50,6 +50,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The disk of {{ $labels.instance }} is nearly full, or will be in four hours."}
+      - alert: RucheNoRoomForAnArchive
+        expr: ruche_disk_free_bytes < ruche_archive_bytes
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "If {{ $labels.instance }} fell far behind, its disk could not take a new archive. Enlarge it."}
       - alert: RucheMemoryLow
         expr: ruche_memory_used_bytes / (ruche_memory_limit_bytes > 0) > 0.6
         for: 5m
@@ -64,6 +69,15 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Swarm {{ $labels.swarm }} has used most of its {{ $labels.quota }} quota."}
+      - alert: RucheHistoryFilling
+        expr: max by (swarm) (predict_linear(ruche_quota_used_bytes{quota="history"}[6h], 3 * 86400) / ruche_quota_limit_bytes) > 1
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "Swarm {{ $labels.swarm }} will fill its history in three days. Purge, shorten retention or raise history-bytes."}
+      - alert: RucheQuotaFull
+        expr: max by (swarm, quota) (ruche_quota_used_bytes / ruche_quota_limit_bytes) > 0.99
+        labels: {severity: critical}
+        annotations: {summary: "Swarm {{ $labels.swarm }} is at its {{ $labels.quota }} quota, where new data is refused. Run ruche admin status."}
       - alert: RucheOldDelivery
         expr: max by (swarm) (ruche_oldest_unfinished_delivery_seconds) > 6 * 3600
         labels: {severity: info}
