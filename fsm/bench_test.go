@@ -82,8 +82,8 @@ func BenchmarkSendTakeFinish(b *testing.B) {
 	}
 }
 
-// One operation here is a keyed task in a queue, with the archive on disk. Pebble works on other goroutines, so read
-// the time with -cpu 1.
+// One operation here is a keyed task in a queue, with the archive on disk. The timer runs throughout, since Pebble
+// works in the background. Use -cpu 1 to count that work.
 func BenchmarkArchivedTask(b *testing.B) {
 	x := newBench(b)
 	db, err := archivedb.Open(archivedb.Options{Dir: b.TempDir()})
@@ -98,6 +98,8 @@ func BenchmarkArchivedTask(b *testing.B) {
 	defer m.Close()
 	x.m = m.(*machine)
 	x.must("a OpenLease -> $l=id")
+	x.around = func(_ string, apply func()) { apply() }
+	b.StartTimer()
 	for left := b.N; left > 0; left -= batchSize {
 		x.runTasks(min(left, batchSize), "q", func(meta *api.Meta) *api.SendRequest {
 			meta.IdempotencyKey = strconv.FormatUint(meta.Call.Sequence*0x9e3779b97f4a7c15, 16)

@@ -11,8 +11,13 @@ import (
 )
 
 const (
-	cacheBytes    = 16 << 20
+	// Pebble takes its memtables and unflushed batches out of the cache, so the cache must be well above two layers.
+	cacheBytes    = 40 << 20
 	memTableBytes = 4 << 20
+	// Receipts have hashed keys, so each compaction out of level 0 rewrites all of them in the next level. These make
+	// that a quarter as frequent as Pebble's defaults would.
+	compactAtDepth = 16
+	stallAtDepth   = 48
 	// Each open table keeps a file and its properties. The limit keeps both from growing with the archive.
 	maxOpenFiles = 500
 	bloomBits    = 10
@@ -21,6 +26,7 @@ const (
 func (d *DB) options() *pebble.Options {
 	o := &pebble.Options{
 		FS: d.files, Logger: logger{d}, DisableWAL: true, CacheSize: cacheBytes, MemTableSize: memTableBytes, MaxOpenFiles: maxOpenFiles,
+		L0CompactionThreshold: compactAtDepth, L0StopWritesThreshold: stallAtDepth,
 		// This is part of the stored format. A later Pebble would otherwise raise it, and a rollback could not read it.
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		EventListener: &pebble.EventListener{
