@@ -75,24 +75,26 @@ func FuzzRestore(f *testing.F) {
 
 // corruptions lists inconsistent states that would make a machine fail later, if Restore accepted them.
 var corruptions = map[string]func(*machine){
-	"no limits":                 func(m *machine) { m.root.Limits = nil },
-	"a claim of nothing":        func(m *machine) { m.claims.First().Resources = nil },
-	"a claim with no lease":     func(m *machine) { m.claims.First().LeaseId++ },
-	"work with no lease":        func(m *machine) { m.deliveries.First().LeaseId++ },
-	"work with no stamps":       func(m *machine) { m.deliveries.First().StampsMs = nil },
-	"a delivery of no message":  func(m *machine) { m.deliveries.First().MessageId++ },
-	"a missing delivery":        func(m *machine) { m.deliveries.Remove(m.deliveries.First()) },
-	"an edge to no message":     func(m *machine) { m.edges.First().Dependant++ },
-	"a request of no agent":     func(m *machine) { m.requests.First().Agent = "zed" },
-	"a request for nothing":     func(m *machine) { m.requests.First().Grant = nil },
-	"a lease in no swarm":       func(m *machine) { m.leases.First().Swarm = "zed" },
-	"a job named as an agent":   func(m *machine) { m.deliveries.First().Job = "a" },
-	"a verdict on message 0":    func(m *machine) { m.verdicts.First().MessageId = 0 },
-	"a garbled call":            func(m *machine) { m.calls.First().Outcome.Reply = []byte{0xff} },
-	"a receipt of no operation": func(m *machine) { m.receipts.Put(&store.Receipt{Serial: 1, Outcome: &store.Outcome{Operation: "Teleport"}}) },
-	"a claim with fence 0":      func(m *machine) { m.claims.First().Fence = 0 },
-	"enrolment 0":               func(m *machine) { m.enrolments.First().Serial = 0 },
-	"an agent with no inbox":    func(m *machine) { m.inboxes.Remove(m.inboxes.First()) },
+	"no limits":                func(m *machine) { m.root.Limits = nil },
+	"a claim of nothing":       func(m *machine) { m.claims.First().Resources = nil },
+	"a claim with no lease":    func(m *machine) { m.claims.First().LeaseId++ },
+	"work with no lease":       func(m *machine) { m.deliveries.First().LeaseId++ },
+	"work with no stamps":      func(m *machine) { m.deliveries.First().StampsMs = nil },
+	"a delivery of no message": func(m *machine) { m.deliveries.First().MessageId++ },
+	"a missing delivery":       func(m *machine) { m.deliveries.Remove(m.deliveries.First()) },
+	"an edge to no message":    func(m *machine) { m.edges.First().Dependant++ },
+	"a request of no agent":    func(m *machine) { m.requests.First().Agent = "zed" },
+	"a request for nothing":    func(m *machine) { m.requests.First().Grant = nil },
+	"a lease in no swarm":      func(m *machine) { m.leases.First().Swarm = "zed" },
+	"a job named as an agent":  func(m *machine) { m.deliveries.First().Job = "a" },
+	"a verdict on message 0":   func(m *machine) { m.verdicts.First().MessageId = 0 },
+	"a garbled call":           func(m *machine) { m.calls.First().Outcome.Reply = []byte{0xff} },
+	"a receipt of no operation": func(m *machine) {
+		m.receipts.Put(&store.Receipt{Serial: 1, Outcome: &store.Outcome{Operation: "Teleport"}})
+	},
+	"a claim with fence 0":   func(m *machine) { m.claims.First().Fence = 0 },
+	"enrolment 0":            func(m *machine) { m.enrolments.First().Serial = 0 },
+	"an agent with no inbox": func(m *machine) { m.inboxes.Remove(m.inboxes.First()) },
 }
 
 func TestCorruptStateWithAValidChecksumIsRefused(t *testing.T) {

@@ -7,9 +7,13 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -17,6 +21,9 @@ const (
 	// The two clusters take so many turns under load, and a follower of each is restarted after every few.
 	historyTurns    = 15
 	turnsPerRestart = 5
+	// A snapshot's pause is measured with few callers. With many, each waits about as long for the others.
+	pauseCallers   = 32
+	pauseSnapshots = 3
 )
 
 type historyReport struct {
@@ -32,15 +39,15 @@ type historyFigures struct {
 	PeakMiB   float64 `json:"peak_resident_mib"`
 	LoadedMiB float64 `json:"loaded_resident_mib"`
 	DiskMiB   float64 `json:"archive_mib"`
+	JoinMs    float64 `json:"join_ms"`
 	RestartMs float64 `json:"restart_ms"`
 	PerSecond float64 `json:"tasks_per_second"`
 	AgentMs   float64 `json:"search_by_agent_ms"`
 	JobMs     float64 `json:"search_by_job_ms"`
 	TimeMs    float64 `json:"search_by_time_ms"`
-	// These count the turns in which some node took a snapshot, and give the longest pause in those and in the others.
-	SnapshotTurns   int     `json:"snapshot_turns"`
+	// A pause is a time in which no call is answered.
 	SnapshotPauseMs float64 `json:"snapshot_pause_ms"`
-	OtherPauseMs    float64 `json:"other_pause_ms"`
+	FullLoadPauseMs float64 `json:"full_load_pause_ms"`
 }
 
 func (b *bench) historyCommand() *cobra.Command {
@@ -49,7 +56,7 @@ func (b *bench) historyCommand() *cobra.Command {
 		Use:   "history",
 		Short: "Measure Ruche with five million finished tasks and their receipts, and with a tenth of that",
 		Long: `Measures memory, restarts, throughput, searches and the pauses of snapshots, and fails if
-any misses its goal. It takes about ten minutes and 12 GB of disk.`,
+any misses its goal. It takes about twenty minutes and 8 GB of disk.`,
 		Args: cobra.NoArgs,
 		RunE: b.runE(func(ctx context.Context) (report, error) {
 			tasks := cmp.Or(tasks, b.quickCount(fullHistory))
@@ -57,8 +64,8 @@ any misses its goal. It takes about ten minutes and 12 GB of disk.`,
 				return nil, fmt.Errorf("--tasks must be a positive multiple of %d", 10*tasksInJob)
 			}
 			r := &historyReport{Setting: b.setting(ctx), Tenth: historyFigures{Tasks: tasks / 10}, Full: historyFigures{Tasks: tasks}}
-			return r, b.withRuche(ctx, func(small *ruche) error {
-				return b.withRuche(ctx, func(large *ruche) error {
+			return r, b.with(ctx, &ruche{alone: true}, func(small *ruche) error {
+				return b.with(ctx, &ruche{alone: true}, func(large *ruche) error {
 					return b.measureHistory(ctx, &archiveCluster{ruche: small, figures: &r.Tenth}, &archiveCluster{ruche: large, figures: &r.Full})
 				})
 			})
@@ -90,7 +97,11 @@ func (b *bench) measureHistory(ctx context.Context, clusters ...*archiveCluster)
 		turns, turn = turnsPerRestart, 50*time.Millisecond
 	}
 	forBoth(func(c *archiveCluster) error { return c.fill(ctx, b) })
+	forBoth(func(c *archiveCluster) error { return c.join(ctx) })
 	forBoth(func(c *archiveCluster) error { return c.search(ctx) })
+	if !b.quick {
+		forBoth(func(c *archiveCluster) error { return c.runThroughSnapshots(ctx) })
+	}
 	for i := range turns {
 		forBoth(func(c *archiveCluster) error { return c.takeTurn(ctx, turn) })
 		if (i+1)%turnsPerRestart == 0 {
@@ -101,6 +112,7 @@ func (b *bench) measureHistory(ctx context.Context, clusters ...*archiveCluster)
 	return inOrder(steps...)
 }
 
+// fill works on a single node, which is more than twice as fast.
 func (c *archiveCluster) fill(ctx context.Context, b *bench) (err error) {
 	c.past, err = newPast(ctx, c.ruche)
 	for began := time.Now(); err == nil && c.past.tasks < c.figures.Tasks; {
@@ -118,6 +130,47 @@ func (c *archiveCluster) fill(ctx context.Context, b *bench) (err error) {
 	j, failure := c.defaultAgent.taskJob(ctx, maxCallers, taskOptions{keyed: true})
 	c.load = newLoad(j, maxCallers)
 	return cmp.Or(err, failure)
+}
+
+// join times two new nodes, until both have the archive and a vote.
+func (c *archiveCluster) join(ctx context.Context) error {
+	began := time.Now()
+	if err := c.growToSize(ctx); err != nil {
+		return err
+	}
+	_, err := awaitLeader(ctx, c.ruche)
+	c.figures.JoinMs = milliseconds(time.Since(began))
+	return err
+}
+
+// runThroughSnapshots notes the longest pause until every node has taken several snapshots.
+func (c *archiveCluster) runThroughSnapshots(ctx context.Context) error {
+	a, err := c.newAgent(ctx, "steady")
+	if err != nil {
+		return err
+	}
+	j, err := a.taskJob(ctx, pauseCallers, taskOptions{keyed: true})
+	if err != nil {
+		return err
+	}
+	var over atomic.Bool
+	go func() {
+		defer over.Store(true)
+		seen := map[string]bool{}
+		for len(seen) < (1+pauseSnapshots)*clusterSize && !over.Load() && sleep.For(ctx, 200*time.Millisecond) {
+			for _, snapshot := range strings.Fields(c.snapshotsOf("*")) {
+				seen[snapshot] = true
+			}
+		}
+	}()
+	defer over.Store(true)
+	l := newLoad(j, pauseCallers)
+	got, err := l.runUntil(ctx, over.Load)
+	c.figures.SnapshotPauseMs = milliseconds(got.pause)
+	if err != nil {
+		return err
+	}
+	return l.check(ctx)
 }
 
 // search times searches at places that are spread over the whole history, and checks each answer.
@@ -138,17 +191,13 @@ func (c *archiveCluster) search(ctx context.Context) error {
 }
 
 func (c *archiveCluster) takeTurn(ctx context.Context, turn time.Duration) error {
-	f, before := c.figures, c.snapshotsOf("*")
+	f := c.figures
 	got, err := c.load.runFor(ctx, turn)
 	resident, failure := c.residentBytes()
 	c.awaitSnapshots(ctx)
 	c.total = sample{calls: c.total.calls + got.calls, took: c.total.took + got.took}
 	f.PerSecond, f.LoadedMiB = c.total.rate(), max(f.LoadedMiB, resident/(1<<20))
-	if c.snapshotsOf("*") != before {
-		f.SnapshotTurns, f.SnapshotPauseMs = f.SnapshotTurns+1, max(f.SnapshotPauseMs, milliseconds(got.pause))
-	} else {
-		f.OtherPauseMs = max(f.OtherPauseMs, milliseconds(got.pause))
-	}
+	f.FullLoadPauseMs = max(f.FullLoadPauseMs, milliseconds(got.pause))
 	return cmp.Or(err, failure)
 }
 
@@ -193,7 +242,7 @@ func (r *historyReport) failure() (err error) {
 	miss(full.PerSecond < 0.85*tenth.PerSecond, "throughput fell by more than 15%")
 	miss(slices.Max([]float64{tenth.AgentMs, tenth.JobMs, tenth.TimeMs, full.AgentMs, full.JobMs, full.TimeMs}) >= 100,
 		"a search took 100 ms or more")
-	miss(max(tenth.SnapshotPauseMs, full.SnapshotPauseMs) > 100, "writes paused for over 100 ms in a turn with a snapshot")
+	miss(max(tenth.SnapshotPauseMs, full.SnapshotPauseMs) > 100, "writes paused for over 100 ms while snapshots were taken")
 	return err
 }
 
@@ -209,12 +258,12 @@ func (r *historyReport) print(w io.Writer) {
 	row("Resident under load, MiB", func(f historyFigures) float64 { return f.LoadedMiB })
 	row("Peak resident, MiB", func(f historyFigures) float64 { return f.PeakMiB })
 	row("Archive on disk, MiB", func(f historyFigures) float64 { return f.DiskMiB })
+	row("Two new nodes join, ms", func(f historyFigures) float64 { return f.JoinMs })
 	row("Restart, ms", func(f historyFigures) float64 { return f.RestartMs })
 	row("Keyed tasks a second", func(f historyFigures) float64 { return f.PerSecond })
 	row("Search by agent, ms", func(f historyFigures) float64 { return f.AgentMs })
 	row("Search by job, ms", func(f historyFigures) float64 { return f.JobMs })
 	row("Search by time, ms", func(f historyFigures) float64 { return f.TimeMs })
-	row("Turns with a snapshot", func(f historyFigures) float64 { return float64(f.SnapshotTurns) })
-	row("Longest pause in those, ms", func(f historyFigures) float64 { return f.SnapshotPauseMs })
-	row("Longest pause in the others, ms", func(f historyFigures) float64 { return f.OtherPauseMs })
+	row("Longest pause through snapshots, 32 callers, ms", func(f historyFigures) float64 { return f.SnapshotPauseMs })
+	row("Longest pause, 256 callers, ms", func(f historyFigures) float64 { return f.FullLoadPauseMs })
 }

@@ -29,6 +29,8 @@ type ruche struct {
 	// confine, if set, adjusts each node before it starts. timeout, if set, is the clients' timeout.
 	confine func(*server) error
 	timeout time.Duration
+	// alone makes it start as one node.
+	alone bool
 }
 
 // agent is a caller with a token of its own.
@@ -55,12 +57,19 @@ func (r *ruche) open(ctx context.Context, b *bench, dir string) error {
 		return err
 	}
 	r.clients = append(r.clients, r.operator)
-	for len(r.servers) < clusterSize {
-		if err := r.grow(ctx); err != nil {
+	if !r.alone {
+		if err := r.growToSize(ctx); err != nil {
 			return err
 		}
 	}
 	r.defaultAgent, err = r.newAgent(ctx, "spare")
+	return err
+}
+
+func (r *ruche) growToSize(ctx context.Context) (err error) {
+	for err == nil && len(r.servers) < clusterSize {
+		err = r.grow(ctx)
+	}
 	return err
 }
 

@@ -43,7 +43,10 @@ func awaitLeader(ctx context.Context, s system) (leader *server, err error) {
 
 // withRuche runs a measurement on a new cluster.
 func (b *bench) withRuche(ctx context.Context, measure func(*ruche) error) error {
-	r := &ruche{}
+	return b.with(ctx, &ruche{}, measure)
+}
+
+func (b *bench) with(ctx context.Context, r *ruche, measure func(*ruche) error) error {
 	if err := b.launch(ctx, r); err != nil {
 		return err
 	}
