@@ -40,15 +40,20 @@ func TestALeaseNeedsNoEntriesAndStillAgesAcrossAnElection(t *testing.T) {
 	if _, err := c.Connect(c.AddAgent("alice")).OpenLease(t.Context(), &api.OpenLeaseRequest{Ttl: durationpb.New(time.Hour)}); err != nil {
 		t.Fatal(err)
 	}
-	awaitSilentLog(c, 2*time.Second)
-	old := c.Leader()
-	logged, read := old.Running.Clock()
+	var (
+		old          *testcluster.Node
+		logged, read time.Duration
+	)
+	// Finding the leader is a read, which a busy machine may have to log. That brings the logged clock up to date.
+	c.Eventually("the clock to be ahead of the log", func() bool {
+		awaitSilentLog(c, 2*time.Second)
+		old = c.Leader()
+		logged, read = old.Running.Clock()
+		return read > logged+time.Second
+	})
 	// A status waits for an exchange of reports.
 	c.Status()
 	stop(t, old)
-	if read <= logged {
-		t.Fatalf("the clock stood at %v, and the log at %v", read, logged)
-	}
 	c.Eventually("the next coordinator to read its clock", func() bool {
 		_, next := c.Leader().Running.Clock()
 		if next != 0 && next < read {
