@@ -26,6 +26,8 @@ type Program struct {
 	Files map[string]string
 	// Returned names those of Files that the program may write to. [Exit.Files] has what they hold at the end.
 	Returned []string
+	// Folder, if set, is removed when the program ends, even if the wrapper has been killed.
+	Folder string
 	// Grace is the time from SIGTERM to SIGKILL.
 	Grace time.Duration
 	// Terminal lets the program use the wrapper's terminal. Otherwise it has none.

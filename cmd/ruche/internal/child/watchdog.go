@@ -49,6 +49,9 @@ func supervise(commands *gob.Decoder, started func(group int)) (Exit, error) {
 	if err := errors.Join(commands.Decode(&program), commands.Decode(&first)); err != nil {
 		return Exit{}, fmt.Errorf("the watchdog cannot read its commands: %w", err)
 	}
+	if program.Folder != "" {
+		defer os.RemoveAll(program.Folder)
+	}
 	if len(program.Files) > 0 {
 		// The folder is the watchdog's, so that a killed wrapper leaves nothing behind.
 		var err error

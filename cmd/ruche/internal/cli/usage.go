@@ -13,7 +13,7 @@ import (
 )
 
 // numbered lists the placeholders of a usage line that stand for numbers.
-var numbered = []string{"ID", "DELIVERY", "LEASE", "FENCE", "SEQUENCE", "ENTRY"}
+var numbered = []string{"ID", "MESSAGE", "DELIVERY", "LEASE", "FENCE", "SEQUENCE", "ENTRY"}
 
 // checkArgs validates arguments against the usage line, up to its first flag, so that the two cannot
 // disagree. The line marks an optional argument as [NAME], and a repeated one as NAME....

@@ -299,6 +299,6 @@ func showResult(std *stdio.Streams, result *api.Result) {
 	} else {
 		name := cmp.Or(d.Step, d.Subject, "-")
 		std.Out.Line("%d  %s  %s  message=%d  %s",
-			result.Revision, output.Brief(name), output.Enum(d.State), d.MessageId, output.Brief(d.Result))
+			result.Revision, output.Brief(name), output.Enum(d.State), d.MessageId, view.Brief(d.Result, d.ResultAttachments))
 	}
 }

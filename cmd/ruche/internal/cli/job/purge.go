@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -15,26 +16,33 @@ import (
 
 func purgeCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "purge --job NAME|--queue NAME",
-		Short: "Drop a job's or a queue's finished work, to make room",
+		Use:   "purge --job NAME|--queue NAME|--key KEY",
+		Short: "Drop a job's or a queue's finished work, or a key's history",
 		Long: `Drop finished work with its results, for good, before retention would. Dead work is not
 finished: cancel it first. A step that has been purged runs again if it is sent again.
 
 A job that has finished is dropped whole. Any other job keeps its counts and its outcome.
 For a queue, it leaves the tasks of jobs that have not finished, and messages that went
-to other recipients too.`,
-		Example: "  ruche purge --job nightly --as alice\n  ruche purge --queue builds",
+to other recipients too.
+
+For a key, it drops the earlier values and leaves the present one.`,
+		Example: "  ruche purge --job nightly --as alice\n  ruche purge --queue builds\n  ruche purge --key plan",
 	}
 	req := &api.PurgeRequest{}
 	cmd.Flags().StringVar(&req.Job, "job", "", "that of the job with this `name`")
 	senderFlag(cmd, &req.Sender)
 	cmd.Flags().StringVar(&req.Queue, "queue", "", "that of the queue with this `name`, for its reviewer or the operator")
+	cmd.Flags().StringVar(&req.Key, "key", "", "the history of this `key`, for its reviewer or the operator")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, _ []string) error {
 		if err := resolvePurge(ctx, s.Settings, c, req); err != nil {
 			return err
 		}
 		res, err := purgeAll(ctx, c, req)
 		return s.Reply(res, err, func() {
+			if req.Key != "" {
+				s.Out.Line("Purged %s of %s.", output.Plural(int(res.Purged), "earlier write", "earlier writes"), req.Key)
+				return
+			}
 			sayCount(s.Out, "Purged", res.Purged,
 				"Nothing was purged. Only finished work can be, and dead work is not finished until it is cancelled.")
 			if res.Skipped > 0 {
@@ -48,9 +56,10 @@ to other recipients too.`,
 
 // resolvePurge looks for the job's sender only for the operator. An agent that repeats a purge must not reach another's job of the same name.
 func resolvePurge(ctx context.Context, cfg *settings.Settings, c *client.Client, req *api.PurgeRequest) error {
+	given := slices.DeleteFunc([]string{req.Job, req.Queue, req.Key}, func(name string) bool { return name == "" })
 	switch {
-	case (req.Job == "") == (req.Queue == ""):
-		return refuse.Invalid("give exactly one of --job and --queue")
+	case len(given) != 1:
+		return refuse.Invalid("give exactly one of --job, --queue and --key")
 	case req.Job == "":
 		return cfg.RefuseTyped("without --job", "sender")
 	}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/attach"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
@@ -52,15 +53,16 @@ and body, so compute those in a step if they could vary.` + waitHelp + failedChi
 	send := &api.SendRequest{}
 	cmd.Flags().StringVar(&send.Step, "step", "", "its `name` among this task's children")
 	file := cmdline.ContentFlags(cmd, send)
+	files := attach.Flag(cmd)
 	cmdline.TaskFlags(cmd, send)
-	cmd.MarkFlagsOneRequired("body", "file", "subject")
+	cmd.MarkFlagsOneRequired("body", "file", "subject", "attach")
 	return durableVerb(s, cmd, func(ctx context.Context, h *handler, args []string) (err error) {
 		send.To = args
 		send.Body, err = s.ReadText(ctx, "the body", send.Body, *file)
 		if err != nil {
 			return err
 		}
-		return h.call(ctx, send)
+		return h.call(ctx, send, files)
 	})
 }
 
@@ -93,11 +95,11 @@ has another, they are asked again.` + waitHelp + failedChildHelp,
 		if text != "" {
 			send.Body += "\n\n" + text
 		}
-		return h.call(ctx, send)
+		return h.call(ctx, send, &attach.Files{})
 	})
 }
 
-func (h *handler) call(ctx context.Context, send *api.SendRequest) error {
+func (h *handler) call(ctx context.Context, send *api.SendRequest, files *attach.Files) error {
 	if err := jobfile.CheckChild(send); err != nil {
 		return h.final(exit.AsInvalid(err))
 	}
@@ -108,13 +110,22 @@ func (h *handler) call(ctx context.Context, send *api.SendRequest) error {
 	if err != nil {
 		return err
 	}
-	ended, err := h.await(ctx, []*api.SendRequest{send}, earlier, 1)
+	if isSent(earlier[send.Step]) {
+		files.Paths = nil
+	}
+	var ended []*api.Input
+	err = files.With(ctx, h.c, h.s.Bar(), func(attachments []*api.Attachment) (err error) {
+		send.Attachments = attachments
+		ended, err = h.await(ctx, []*api.SendRequest{send}, earlier, 1)
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	answer := ended[0]
 	if answer.State == api.DeliveryState_DELIVERY_STATE_COMPLETED {
-		return h.s.Print(answer, func() { h.s.Out.Raw(answer.Result) })
+		printed := h.s.Print(answer, func() { _, err = h.printResult(ctx, answer) })
+		return cmp.Or(err, printed)
 	}
 	outcome := api.Outcome_OUTCOME_FAILED
 	if answer.State == api.DeliveryState_DELIVERY_STATE_DEAD {
@@ -133,13 +144,15 @@ func childName(send *api.SendRequest) string {
 	return fmt.Sprintf("%s%x", derivedPrefix, sum[:8])
 }
 
+// isSent is false for a cancelled child too. Sending it again restores one that was cancelled together with this task.
+func isSent(child *api.Input) bool {
+	return child != nil && child.State != api.DeliveryState_DELIVERY_STATE_CANCELLED
+}
+
 // await sends the children that earlier runs have not, and returns all in the same order once they have ended. Until then
 // it suspends the task. A child is matched by its name alone, so its content may vary between runs.
 func (h *handler) await(ctx context.Context, sends []*api.SendRequest, byStep map[string]*api.Input, perCommit int) ([]*api.Input, error) {
-	// Sending it again restores a child that was cancelled together with this task.
-	unsent := slices.DeleteFunc(jobfile.PrerequisitesFirst(sends), func(send *api.SendRequest) bool {
-		return byStep[send.Step] != nil && byStep[send.Step].State != api.DeliveryState_DELIVERY_STATE_CANCELLED
-	})
+	unsent := slices.DeleteFunc(jobfile.PrerequisitesFirst(sends), func(send *api.SendRequest) bool { return isSent(byStep[send.Step]) })
 	if slices.ContainsFunc(unsent, func(send *api.SendRequest) bool { return byStep[send.Step] == nil }) {
 		if err := h.checkDivergence(ctx); err != nil {
 			return nil, err

@@ -39,7 +39,13 @@ When all have ended, in any way, it prints a JSON object for each, in the same o
 			if !*onlyResults {
 				s.Out.JSONLine(each)
 			} else if each.State == api.DeliveryState_DELIVERY_STATE_COMPLETED {
-				s.Out.Raw(strings.TrimSuffix(each.Result, "\n") + "\n")
+				last, err := h.printResult(ctx, each)
+				if err != nil {
+					return err
+				}
+				if last != '\n' {
+					s.Out.BlankLine()
+				}
 			}
 		}
 		return err

@@ -26,11 +26,11 @@ const (
 )
 
 const workHelp = `Take tasks from queues, or from your inbox, and run COMMAND once for each, with no shell.
-The body is its standard input, and its standard output is the result. Bytes that are not
-UTF-8 are stored as escapes such as \xe9. Output that is larger than a body may be makes
-the task dead, with its start kept; past 100 MiB, COMMAND is stopped. Standard error passes
-through, with control characters escaped for a terminal, and its end is kept as the reason
-for a failure. The exit code is the outcome:
+The body is its standard input, and its standard output is the result. Output that is not UTF-8,
+or is larger than a body may be, becomes the result's attachment "stdout". Past 100 MiB, COMMAND
+is stopped and the task is dead. Standard error passes through, with control characters escaped
+for a terminal. It is also the task's live output, which "ruche logs" shows to whoever may see the
+task, and its end is kept as the reason for a failure. The exit code is the outcome:
 
   0      completed
   65     failed, with no retry
@@ -43,6 +43,7 @@ Its own ruche commands act as this agent on this cluster, and its environment ha
   RUCHE_QUEUE  RUCHE_SUBJECT  RUCHE_JOB  RUCHE_STEP
   RUCHE_CHECKPOINT       what an earlier attempt saved; unset if over 32 KiB or with a NUL
   RUCHE_CHECKPOINT_FILE  the path of a file that always holds it
+  RUCHE_ATTACHMENTS_DIR  a folder with the message's attachments; "ruche download" gets an input's
   RUCHE_INPUTS_FILE      a JSON line for each input, with its "step", "state" and "result"
   RUCHE_HEADERS_FILE     the headers, as a JSON object
   RUCHE_HEADER_NAME      each header, with its name in capitals and _ for other signs

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -93,6 +94,7 @@ func (w *worker) handle(ctx context.Context, task *client.Task) (string, error) 
 
 // markDead ends the attempt, and returns the error for the handler to return. If the cluster does not hear, that retries the task.
 func (w *worker) markDead(ctx context.Context, task *client.Task, reason string) error {
+	task.Output().Flush(ctx)
 	finish := &api.FinishRequest{DeliveryId: task.Id, Fence: task.Fence, Outcome: api.Outcome_OUTCOME_DEAD, Result: reason}
 	if _, err := w.client.Finish(ctx, finish); err != nil {
 		return errors.New(reason)
@@ -105,6 +107,9 @@ func (w *worker) markDead(ctx context.Context, task *client.Task, reason string)
 func (w *worker) handBack(ctx context.Context, task *client.Task) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
+	flushing, flushed := context.WithTimeout(ctx, time.Second/3)
+	defer flushed()
+	task.Output().Flush(flushing)
 	_, err := w.client.Finish(ctx, &api.FinishRequest{DeliveryId: task.Id, Fence: task.Fence, Outcome: api.Outcome_OUTCOME_HANDED_BACK})
 	if api.ReasonOf(err) == api.ReasonStaleFence {
 		return nil
@@ -117,9 +122,14 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptResult {
 	if err != nil {
 		return attemptResult{outcome: api.Outcome_OUTCOME_HANDED_BACK, text: "its inputs could not be read: " + err.Error()}
 	}
+	if err := addAttachments(ctx, task, &program); err != nil {
+		return w.couldNotStart(ctx, err)
+	}
+	defer os.RemoveAll(program.Folder)
 	alive, stop := context.WithCancel(ctx)
 	defer stop()
-	stdout, stderr := &stdoutHead{runaway: stop}, &stderrTail{log: w.log}
+	stdout, stderr := &stdoutSpool{stdoutHead: stdoutHead{runaway: stop}}, &stderrTail{log: w.log, live: task.Output()}
+	defer stdout.close()
 	allowed, timeoutFirst := w.deadlineFor(ctx, task), atomic.Bool{}
 	control := child.Control{Deadline: func() time.Time {
 		deadline := allowed()
@@ -133,11 +143,7 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptResult {
 	}}
 	end, err := child.Pipe(alive, program, control, task.Body, stdout, stderr)
 	if err != nil {
-		// The program could not start. That is this machine's fault, so it must not use up the attempts of a whole queue.
-		if w.startFailures.Add(1) >= maxStartFailures {
-			w.giveUp(err)
-		}
-		return attemptResult{outcome: api.Outcome_OUTCOME_HANDED_BACK, text: err.Error()}
+		return w.couldNotStart(ctx, err)
 	}
 	w.startFailures.Store(0)
 
@@ -155,7 +161,20 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptResult {
 	default:
 		result = outcomeOfExit(end, stdout.text, stderr)
 	}
-	return w.withUsage(ctx, task, result, end.Files[usageVariable])
+	result = w.withUsage(ctx, task, result, end.Files[usageVariable])
+	if result.outcome == api.Outcome_OUTCOME_COMPLETED && !stdout.ranAway() {
+		return w.attachStdout(ctx, task, stdout)
+	}
+	return result
+}
+
+// couldNotStart hands a task back. The fault is this machine's, so it must not use up the attempts of a whole queue.
+func (w *worker) couldNotStart(ctx context.Context, err error) attemptResult {
+	// A refusal, or the end of the attempt, says nothing about this machine.
+	if api.ReasonOf(err) == "" && ctx.Err() == nil && w.startFailures.Add(1) >= maxStartFailures {
+		w.giveUp(err)
+	}
+	return attemptResult{outcome: api.Outcome_OUTCOME_HANDED_BACK, text: err.Error()}
 }
 
 // withUsage reports a program's usage. A task whose usage cannot be counted does not complete, since no budget would stop its job.

@@ -4,16 +4,22 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/child"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/attach"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/running"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
-const headerPrefix = "RUCHE_HEADER_"
+const (
+	headerPrefix        = "RUCHE_HEADER_"
+	attachmentsVariable = "RUCHE_ATTACHMENTS_DIR"
+)
 
 // programFor describes a task to the program. Nothing that a sender writes can keep it from starting.
 func (w *worker) programFor(ctx context.Context, task *client.Task) (child.Program, error) {
@@ -40,6 +46,26 @@ func (w *worker) programFor(ctx context.Context, task *client.Task) (child.Progr
 	unset := slices.AppendSeq([]string{"RUCHE_CHECKPOINT", insideStepVariable}, maps.Keys(program.Files))
 	program.Env = withVariables(inherited, variablesOf(task), unset...)
 	return program, nil
+}
+
+// addAttachments gives the program a folder with its message's attachments. If there are none it is empty, so that a script's
+// "$RUCHE_ATTACHMENTS_DIR"/* never names the root folder.
+func addAttachments(ctx context.Context, task *client.Task, program *child.Program) error {
+	parent, err := filepath.Abs(os.TempDir())
+	if err == nil {
+		program.Folder, err = os.MkdirTemp(parent, "ruche-attachments-")
+	}
+	if err != nil {
+		return fmt.Errorf("%w; set TMPDIR to a folder with room", err)
+	}
+	for _, file := range task.Attachments {
+		if err := (attach.Folder{Path: program.Folder}).Save(file, task.Download(ctx, file)); err != nil {
+			_ = os.RemoveAll(program.Folder)
+			return fmt.Errorf("save the attachment %q in TMPDIR: %w", file.Name, err)
+		}
+	}
+	program.Env = withVariables(program.Env, map[string]string{attachmentsVariable: program.Folder})
+	return nil
 }
 
 func variablesOf(task *client.Task) map[string]string {

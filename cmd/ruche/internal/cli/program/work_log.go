@@ -22,7 +22,7 @@ const (
 	tailBytes = 450
 	headBytes = wire.MaxBodyBytes + 1
 	// runawayBytes is how much output shows that a program will not end by itself.
-	runawayBytes = 100 << 20
+	runawayBytes = wire.MaxAttachmentBytes
 )
 
 // workLog is a worker's standard error, which its own lines share with its programs'.
@@ -62,17 +62,17 @@ func (l *workLog) line(forPrograms any, forPeople string) {
 func (l *workLog) warn(err error) {
 	refusal, text := exit.AsRefusal(err), err.Error()
 	if unrecorded, ok := errors.AsType[*client.UnrecordedError](err); ok && unrecorded.Result != "" {
-		text += "; " + saveResult(unrecorded)
+		text += "; " + saveResult(unrecorded.DeliveryID, strings.NewReader(unrecorded.Result))
 		refusal.Message = text
 	}
 	l.line(refusal, text)
 }
 
 // saveResult puts a result that the cluster may lack in a private file, and says where.
-func saveResult(unrecorded *client.UnrecordedError) string {
-	file, err := os.CreateTemp("", fmt.Sprintf("ruche-result-%d-*", unrecorded.DeliveryID))
+func saveResult(delivery uint64, result io.Reader) string {
+	file, err := os.CreateTemp("", fmt.Sprintf("ruche-result-%d-*", delivery))
 	if err == nil {
-		_, err = file.WriteString(unrecorded.Result)
+		_, err = io.Copy(file, result)
 		err = errors.Join(err, file.Close())
 	}
 	if err != nil {
@@ -112,14 +112,16 @@ func (l *workLog) attempt(d *api.Delivery, end attemptResult, took time.Duration
 	}, line)
 }
 
-// stderrTail passes a program's standard error to the log, and keeps its end.
+// stderrTail passes a program's standard error to the log and to its task's output, and keeps its end.
 type stderrTail struct {
 	log  *workLog
+	live *client.Output
 	text []byte
 }
 
 func (t *stderrTail) Write(output []byte) (int, error) {
 	t.log.pass(output)
+	_, _ = t.live.Write(output)
 	t.text = append(t.text, output[max(0, len(output)-tailBytes):]...)
 	t.text = t.text[max(0, len(t.text)-tailBytes):]
 	return len(output), nil

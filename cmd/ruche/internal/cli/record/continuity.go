@@ -150,6 +150,7 @@ func showState(out *output.Printer, state *continuity.State) {
 			out.Line("  Fence %d, for as long as its lease lasts.", d.Fence)
 		}
 		view.ShowLabelled(out, "Body", d.Body)
+		view.ShowAttachments(out, d.Attachments)
 		view.ShowLabelled(out, "Checkpoint", d.Checkpoint)
 	}
 	keys := output.Table{{"KEY", "REVISION", "VALUE"}}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/attach"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/offline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
@@ -86,7 +87,7 @@ A memory proposal is also kept as a conflict, and reaches its key only if a revi
 	cmd.Flags().StringSliceVar(&req.To, "to", nil, "`agents` or group:NAME, with commas between")
 	cmd.Flags().StringVar(&req.ProposeKey, "memory-key", "", "the `key` that a memory proposal is for (default memory/PROPOSAL_ID)")
 	cmdline.Require(cmd, "to")
-	send := offline.Sendable(s, cmd, req)
+	send := offline.Sendable(s, cmd, req, &attach.Files{})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		text, packet, err := readPacket(cmd.Context(), s.Streams, args[0])
 		req.To = cmdline.NamesIn(strings.Join(req.To, ","))

@@ -68,6 +68,7 @@ func showConflict(out *output.Printer, c *api.Conflict, current *api.Entry) {
 	case c.Key == "":
 		out.Line("%s gave this result after fence %d had ended:", c.Author, c.Fence)
 		out.Text(c.Proposed)
+		view.ShowAttachments(out, c.Attachments)
 		return
 	case c.Kind == api.ConflictKind_CONFLICT_KIND_PROPOSED:
 		out.Line("%s sent this for review:", c.Author)
@@ -88,6 +89,9 @@ func showConflict(out *output.Printer, c *api.Conflict, current *api.Entry) {
 
 func showResolutions(s *session.Session, c *api.Conflict, current *api.Entry) {
 	s.Out.BlankLine()
+	if len(c.Attachments) > 0 {
+		s.Out.Line("To save its attachments: %s", s.Suggest("download", c.Attachments[0].MessageId, "--conflict", c.Id))
+	}
 	s.Out.Line("The operator, or a reviewer with --as, resolves it:")
 	s.Out.Line("  %s", s.SuggestToOperator("conflict", "resolve", c.Id, "--keep"))
 	if c.Key != "" {
@@ -161,7 +165,7 @@ func proposal(c *api.Conflict) string {
 	if c.Delete {
 		return "(delete)"
 	}
-	return output.Brief(c.Proposed)
+	return view.Brief(c.Proposed, c.Attachments)
 }
 
 func conflictState(c *api.Conflict) string {

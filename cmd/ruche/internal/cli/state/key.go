@@ -26,14 +26,18 @@ const staleUsage = "answer from one node's copy, which may be behind"
 func getCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "get KEY",
-		Short: "Read a key",
+		Short: "Read a key, as it is or as it was",
 		Long: `Read a key. A terminal gets its revision and author too; a pipe or a file gets exactly
-the value. A program that means to write it back gets both from --json.`,
+the value. A program that means to write it back gets both from --json.
+
+"ruche history --key KEY" lists its writes, and --revision reads the value after any of them.`,
 		Example: `  ruche get plan
   ruche get plan > plan.md
+  ruche get plan --revision 12
   ruche get plan --json --as alice`,
 	}
 	req := &api.GetRequest{}
+	cmdline.CountFlag(cmd, &req.Revision, "revision", "read the value that it had at this `revision`")
 	cmd.Flags().BoolVar(&req.Stale, "stale", false, staleUsage)
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
 		req.Key = args[0]

@@ -38,7 +38,8 @@ comes with its body. The inputs of a task are shown in full.`,
 		}
 		table := output.Table{{"DELIVERY", "SEQUENCE", "MESSAGE", "FROM", "KIND", "STATE", "SUBJECT"}}
 		for _, d := range res.GetDeliveries() {
-			table.Add(d.Id, d.Sequence, d.MessageId, d.Sender, view.Kind(d.Work), output.Enum(d.State), output.Brief(cmp.Or(d.Subject, d.Body)))
+			table.Add(d.Id, d.Sequence, d.MessageId, d.Sender, view.Kind(d.Work), output.Enum(d.State),
+				view.Brief(cmp.Or(d.Subject, d.Body), d.Attachments))
 		}
 		return s.Reply(res, err, func() {
 			s.Out.List(table, fmt.Sprintf("Nothing new. The cursor is at %d.", res.Cursor))
@@ -88,7 +89,7 @@ func readCmd(s *session.Session) *cobra.Command {
 			}
 			m := found.Message
 			d.Subject, d.Body, d.ContentType, d.SenderInstance = m.GetSubject(), m.GetBody(), m.GetContentType(), m.GetSenderInstance()
-			d.Headers = m.GetHeaders()
+			d.Headers, d.Attachments = m.GetHeaders(), m.GetAttachments()
 			if err := fetchInputs(ctx, c, m, []*api.Delivery{d}); err != nil {
 				return err
 			}
@@ -113,6 +114,7 @@ func showDelivery(out *output.Printer, d *api.Delivery, facts output.Table) {
 		{"Delivery", d.Id}, {"Message", d.MessageId}, {"From", view.AgentInstance(d.Sender, d.SenderInstance)}, {"Subject", d.Subject},
 	}, facts...))
 	showBody(out, d.Body)
+	view.ShowAttachments(out, d.Attachments)
 	showInputs(out, d.Inputs)
 }
 

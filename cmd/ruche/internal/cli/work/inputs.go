@@ -66,6 +66,7 @@ func showInputs(out *output.Printer, inputs []*api.Input) {
 		}
 		out.Line("  Input %s: %s", name, cmp.Or(output.Enum(input.State), "dropped"))
 		out.Text(input.Result)
+		view.ShowAttachments(out, input.Attachments)
 	}
 	if unfinished > mostUnfinished {
 		out.Line("  Inputs that have not ended and are not listed: %d", unfinished-mostUnfinished)

@@ -43,6 +43,7 @@ This changes nothing. Only the sender, the recipients and their reviewers see it
 					{"Headers", headerList(m.GetHeaders())},
 				}.NonZero()...))
 				showBody(s.Out, m.GetBody())
+				view.ShowAttachments(s.Out, m.GetAttachments())
 				for _, d := range res.Deliveries {
 					showProgress(s.Out, d)
 				}
@@ -71,9 +72,13 @@ func showProgress(out *output.Printer, d *api.Delivery) {
 	if len(d.Usage) > 0 {
 		out.Line("  Usage: %s", view.Amounts(d.Usage))
 	}
+	if d.OutputBytes > 0 {
+		out.Line("  Output: %s, which ruche logs %d prints", output.Size(d.OutputBytes), d.Id)
+	}
 	showInputs(out, d.Inputs)
 	view.ShowLabelled(out, "Checkpoint", d.Checkpoint)
 	view.ShowLabelled(out, "Result", d.Result)
+	view.ShowAttachments(out, d.ResultAttachments)
 }
 
 func idList(ids []uint64) string {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/attach"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/offline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
@@ -23,12 +24,14 @@ func sendCmd(s *session.Session) *cobra.Command {
 		Long: `Send a message to agents, to the members of group:NAME, or to any one worker of queue:NAME.
 Each recipient gets a delivery of its own; if any recipient is unknown, nothing is sent.
 
-The body is UTF-8 text, from --body or --file. With neither, it is whatever is piped in.`,
+The body is UTF-8 text, from --body or --file. With neither, it is whatever is piped in.
+Anything larger than a body, or that is not text, goes with --attach.`,
 		Example: `  ruche send bob --subject Hello --body "Are you there?" --as alice
   ruche send bob group:writers --work --file task.md --idempotency-key task-42 --as alice
   ruche send queue:builds --body "make test" --priority 10 --attempt-timeout 1h --after 3 --as alice
   ruche send editor --work --body "Publish this?" --after 3 --with-inputs --as alice
   ruche send queue:research --body "Bees" --fairness-key acme --cost 1200 --header tenant=acme --as alice
+  ruche send bob --body "The figures" --attach figures.xlsx --attach chart.png --as alice
   git diff | ruche send bob --subject "Review this" --as alice`,
 		ValidArgsFunction: s.CompleteAgents,
 	}
@@ -41,7 +44,8 @@ The body is UTF-8 text, from --body or --file. With neither, it is whatever is p
 	cmdline.TaskFlags(cmd, req)
 	cmdline.RunTimeFlag(cmd, req)
 	cmd.MarkFlagsMutuallyExclusive("delay", "run-time")
-	send := offline.Sendable(s, cmd, req)
+	files := attach.Flag(cmd)
+	send := offline.Sendable(s, cmd, req, files)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if len(req.After)+len(req.AfterSteps) == 0 {
 			if err := s.RefuseTyped("without --after or --after-step", "after-policy", "with-inputs"); err != nil {
@@ -56,8 +60,8 @@ The body is UTF-8 text, from --body or --file. With neither, it is whatever is p
 		if err != nil {
 			return err
 		}
-		if implicit && req.Body == "" && req.Subject == "" {
-			return refuse.Invalid("there is nothing to send; give --body, --file or --subject")
+		if implicit && req.Body == "" && req.Subject == "" && len(files.Paths) == 0 {
+			return refuse.Invalid("there is nothing to send; give --body, --file or --subject, or --attach a file")
 		}
 		req.To = cmdline.NamesIn(strings.Join(args, " "))
 		return send(cmd, args)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/attach"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/offline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/running"
@@ -94,6 +95,7 @@ has ended, the result is refused and kept as a conflict. Its --usage is counted 
 --wait-for and --wait-timeout suspend the task, at no cost in attempts. It is offered again, with
 those messages' results as its inputs, once they have all ended in any way or the time is up.`,
 		Example: `  ruche finish 4 --fence 9 --result "Three pages, no surprises" --as bob
+  ruche finish 4 --fence 9 --result "See the report" --attach report.pdf --as bob
   ruche finish 4 --fence 9 --fail --file errors.txt --as bob
   ruche finish 4 --fence 9 --retry-after 10m --result "The site is down" --as bob
   ruche finish 4 --fence 9 --hand-back --retry-after 30s --result "Rate limited" --as bob
@@ -104,6 +106,7 @@ those messages' results as its inputs, once they have all ended in any way or th
 	flags.Var((*cmdline.IDValue)(&req.Fence), "fence", "the fence of your attempt")
 	flags.StringVar(&req.Result, "result", "", "the result's `text`")
 	file := flags.String("file", "", "read the result from a `file`, or from standard input with -")
+	files := attach.Flag(cmd)
 	fail := flags.Bool("fail", false, "fail it, with no retry")
 	handBack := flags.Bool("hand-back", false, "offer it again, at no cost in attempts")
 	retry := flags.Bool("retry", false, "offer it again after its backoff, at the cost of an attempt")
@@ -120,8 +123,11 @@ those messages' results as its inputs, once they have all ended in any way or th
 	cmd.MarkFlagsMutuallyExclusive("fail", "retry-after")
 	cmd.MarkFlagsMutuallyExclusive("result", "file")
 	finish := offline.Queueable(s, cmd, session.AgentOnly, req, func(ctx context.Context, c *client.Client, _ []string) error {
-		res, err := sendFinish(ctx, c, req)
-		return s.Reply(res, err, func() { s.Out.Line("%s%s.", view.Finished(res), view.Replayed(res.Header)) })
+		return files.With(ctx, c, s.Bar(), func(attachments []*api.Attachment) error {
+			req.Attachments = attachments
+			res, err := sendFinish(ctx, c, req)
+			return s.Reply(res, err, func() { s.Out.Line("%s%s.", view.Finished(res), view.Replayed(res.Header)) })
+		})
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		req.DeliveryId = cmdline.Number(args[0])
@@ -134,6 +140,9 @@ those messages' results as its inputs, once they have all ended in any way or th
 			req.Outcome = api.Outcome_OUTCOME_HANDED_BACK
 		case *retry || req.RetryAfter != nil:
 			req.Outcome = api.Outcome_OUTCOME_RETRY
+		}
+		if len(files.Paths) > 0 && req.Outcome != api.Outcome_OUTCOME_COMPLETED && !*fail {
+			return refuse.Invalid("--attach goes only with a result that completes or fails the task")
 		}
 		req.Result, err = s.ReadText(cmd.Context(), "the result", req.Result, *file)
 		if err != nil {

@@ -1,4 +1,5 @@
-// Package work has the verbs that send, read, take and finish single messages and tasks. It runs no program.
+// Package work has the verbs that send, read, take and finish single messages and tasks, and that search their history.
+// It runs no program.
 package work
 
 import (
@@ -11,6 +12,6 @@ import (
 func Commands(s *session.Session) []*cobra.Command {
 	return []*cobra.Command{
 		sendCmd(s), inboxCmd(s), readCmd(s), ackCmd(s), cursorCmd(s), takeCmd(s), progressCmd(s),
-		finishCmd(s), declineCmd(s), deliveriesCmd(s), messageCmd(s),
+		finishCmd(s), declineCmd(s), deliveriesCmd(s), messageCmd(s), downloadCmd(s), logsCmd(s), historyCmd(s),
 	}
 }

@@ -60,3 +60,24 @@ func ParseTime(text string) (time.Time, error) {
 	}
 	return time.Time{}, errors.New("it must be a time with its offset from UTC, such as 2030-01-31T09:00:00Z or 2030-01-31T09:00:00+01:00")
 }
+
+// ParsePast reads a moment as a search gives it: a duration before now, today, yesterday, a date or a time in now's time
+// zone, or what [ParseTime] reads. A day stands for its first moment.
+func ParsePast(text string, now time.Time) (time.Time, error) {
+	text = strings.TrimSpace(text)
+	if back, found := map[string]int{"today": 0, "yesterday": 1}[strings.ToLower(text)]; found {
+		return time.Date(now.Year(), now.Month(), now.Day()-back, 0, 0, 0, 0, now.Location()), nil
+	}
+	for _, layout := range []string{time.DateOnly, time.DateTime, "2006-01-02 15:04"} {
+		if t, err := time.ParseInLocation(layout, strings.Replace(text, "T", " ", 1), now.Location()); err == nil {
+			return t, nil
+		}
+	}
+	if t, err := ParseTime(text); err == nil {
+		return t, nil
+	}
+	if d, err := Parse(strings.TrimSuffix(text, " ago")); err == nil {
+		return now.Add(-d), nil
+	}
+	return time.Time{}, errors.New(`it must be a duration such as 2h or 7d, today, yesterday, or a time such as 2030-01-31 or "2030-01-31 09:00"`)
+}

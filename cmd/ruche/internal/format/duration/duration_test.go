@@ -52,3 +52,19 @@ func TestAnExactDurationLeavesOutOnlyWhatIsZero(t *testing.T) {
 		}
 	}
 }
+
+func TestParsePast(t *testing.T) {
+	now := time.Date(2030, 3, 1, 0, 30, 0, 0, time.FixedZone("", 3600))
+	for text, want := range map[string]string{
+		"2h": "2030-02-28T22:30:00+01:00", "1 day ago": "2030-02-28T00:30:00+01:00",
+		"Today": "2030-03-01T00:00:00+01:00", "yesterday": "2030-02-28T00:00:00+01:00",
+		"2030-01-31": "2030-01-31T00:00:00+01:00", "2030-01-31T09:00": "2030-01-31T09:00:00+01:00",
+		"2030-01-31 09:00:05": "2030-01-31T09:00:05+01:00", "2030-01-31T09:00:00Z": "2030-01-31T09:00:00Z",
+		"": "", "2030-02-30": "", "31/01/2030": "", "2030": "", "-2h": "", "soon": "", "09:00": "",
+	} {
+		got, err := ParsePast(text, now)
+		if (err != nil) != (want == "") || err == nil && got.Format(time.RFC3339) != want {
+			t.Errorf("%q gave %v and %v, want %q", text, got, err, want)
+		}
+	}
+}

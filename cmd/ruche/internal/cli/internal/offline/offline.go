@@ -14,6 +14,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/attach"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
@@ -35,6 +36,9 @@ func Queueable(s *session.Session, cmd *cobra.Command, who session.Role, req out
 	return func(cmd *cobra.Command, args []string) error {
 		if !s.Offline {
 			return s.Connected(who, online)(cmd, args)
+		}
+		if s.WasTyped("attach") {
+			return refuse.Invalid("--attach needs the cluster, since the outbox holds no files; run this when you are online")
 		}
 		// With RUCHE_OFFLINE, one script runs both ways.
 		if err := s.RefuseTyped("with --offline", "ca", "timeout"); err != nil && s.WasTyped("offline") {
@@ -158,10 +162,13 @@ func Outbox(cfg *settings.Settings) (outbox.Box, error) {
 	return outbox.Box(filepath.Join(filepath.Dir(path), "outbox")), err
 }
 
-// Sendable returns a RunE that sends or queues a request that is already filled in.
-func Sendable(s *session.Session, cmd *cobra.Command, req *api.SendRequest) func(*cobra.Command, []string) error {
+// Sendable returns a RunE that sends or queues a request that is already filled in, but for its attachments.
+func Sendable(s *session.Session, cmd *cobra.Command, req *api.SendRequest, files *attach.Files) func(*cobra.Command, []string) error {
 	return Queueable(s, cmd, session.AnyCaller, req, func(ctx context.Context, c *client.Client, _ []string) error {
-		res, err := c.Send(ctx, req)
-		return s.Reply(res, err, func() { s.Out.Line("%s%s.", view.Sent(res), view.Replayed(res.Header)) })
+		return files.With(ctx, c, s.Bar(), func(attachments []*api.Attachment) error {
+			req.Attachments = attachments
+			res, err := c.Send(ctx, req)
+			return s.Reply(res, err, func() { s.Out.Line("%s%s.", view.Sent(res), view.Replayed(res.Header)) })
+		})
 	})
 }

@@ -183,3 +183,18 @@ func Limits(t *api.Throttle) string {
 	}
 	return cmp.Or(output.Commas(limits), "no limits")
 }
+
+// ShowAttachments prints a line for each attachment, with the message to name in "ruche download".
+func ShowAttachments(out *output.Printer, files []*api.Attachment) {
+	for _, file := range files {
+		out.Line("  Attachment: %s (%s, on message %d)", file.Name, output.Size(file.Size), file.MessageId)
+	}
+}
+
+// Brief cuts a body or a result down to fit a table's cell, and counts its attachments.
+func Brief(text string, files []*api.Attachment) string {
+	if len(files) == 0 {
+		return output.Brief(text)
+	}
+	return strings.TrimSpace(output.Brief(text) + " [" + output.Plural(len(files), "attachment", "attachments") + "]")
+}
