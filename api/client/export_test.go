@@ -3,7 +3,7 @@ package client
 // The intervals that a test may change while no other runs.
 var RefreshInterval, WorkerRetryDelay, FeatureCacheTTL = &refreshInterval, &workerRetryDelay, &featureCacheTTL
 
-// UploadRenewalInterval is one of those too.
+// UploadRenewalInterval is how often an open upload is renewed. It may be changed in the same way.
 var UploadRenewalInterval = &uploadRenewalInterval
 
 // CloseTimeout is how long a report may take once the grace has ended.

@@ -19,7 +19,8 @@ const patience = time.Minute
 
 // inherited lists what a background process gets of the script's environment.
 var inherited = []string{
-	"PATH", "HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "GORACE", "GOCOVERDIR", "RUCHE_CONTEXT", "RUCHE_DATA_DIR", suspendCue,
+	"PATH", "HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "GORACE", "GOCOVERDIR", "RUCHE_CONTEXT", "RUCHE_DATA_DIR", "TMPDIR",
+	suspendCue,
 }
 
 // process is a ruche in the background. Unlike testscript's own, its output can be read while it runs.

@@ -63,8 +63,8 @@ func exitCodeIsOutcome(t *testing.T, u *user) {
 		{"retry", dead, "exit code 1\nflaky", 2},
 		{"signal", dead, "signal 9", 2},
 		{"later", completed, "", 2},
-		{"binary", completed, `caf\xe9`, 1},
-		{"large", dead, "it began:\nxxxx", 1},
+		{"binary", completed, "The output is too large for a result, or is not text. Its 4 bytes are in the attachment stdout.", 1},
+		{"large", completed, "The output is too large for a result, or is not text. Its 3000000 bytes are in the attachment stdout.", 1},
 		{"noisy", dead, "exit code 1", 2},
 		{"endless", dead, "over the limit of 1048576 bytes", 1},
 	}
