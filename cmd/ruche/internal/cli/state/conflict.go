@@ -89,9 +89,6 @@ func showConflict(out *output.Printer, c *api.Conflict, current *api.Entry) {
 
 func showResolutions(s *session.Session, c *api.Conflict, current *api.Entry) {
 	s.Out.BlankLine()
-	if len(c.Attachments) > 0 {
-		s.Out.Line("To save its attachments: %s", s.Suggest("download", c.Attachments[0].MessageId, "--conflict", c.Id))
-	}
 	s.Out.Line("The operator, or a reviewer with --as, resolves it:")
 	s.Out.Line("  %s", s.SuggestToOperator("conflict", "resolve", c.Id, "--keep"))
 	if c.Key != "" {

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +20,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 func downloadCmd(s *session.Session) *cobra.Command {
@@ -29,7 +29,7 @@ func downloadCmd(s *session.Session) *cobra.Command {
 		Short: "Save the attachments of a message and of its results",
 		Long: `Save the attachments of a message and of its results, or only those that you name, each under
 its own name. A file appears once it is whole and has the right digest. If a name is taken,
-nothing is saved without --force.
+nothing is saved without --force. For a late result, give its conflict's id as MESSAGE.
 
 The holder of a task may download the results of its inputs and children, even if it cannot see
 their messages. It gives --input-of, which a program under "ruche work" can leave out.`,
@@ -47,9 +47,8 @@ their messages. It gives --input-of, which a program under "ruche work" can leav
 	toStdout := flags.Bool("stdout", false, "write one attachment to standard output")
 	flags.BoolVar(&from.sent, "sent", false, "only those that were sent with the message")
 	flags.Var((*cmdline.IDValue)(&from.delivery), "delivery", "only those of this delivery's result")
-	flags.Var((*cmdline.IDValue)(&from.conflict), "conflict", "those of the late result that this conflict keeps")
 	flags.Var((*cmdline.IDValue)(&from.inputOf), "input-of", "your delivery that has the message as an input or a child")
-	cmd.MarkFlagsMutuallyExclusive("sent", "delivery", "conflict")
+	cmd.MarkFlagsMutuallyExclusive("sent", "delivery")
 	cmd.MarkFlagsMutuallyExclusive("stdout", "dir")
 	cmd.MarkFlagsMutuallyExclusive("stdout", "force")
 	cmd.RunE = s.Connected(session.AnyCaller, func(ctx context.Context, c *client.Client, args []string) error {
@@ -81,18 +80,20 @@ their messages. It gives --input-of, which a program under "ruche work" can leav
 
 // source says whose attachments are wanted.
 type source struct {
-	message, delivery, conflict, inputOf uint64
+	message, delivery, inputOf uint64
 	sent                                 bool
 }
 
 func (from source) list(ctx context.Context, c *client.Client) (files []*api.Attachment, err error) {
-	if from.conflict != 0 {
-		res, err := c.GetConflict(ctx, &api.GetConflictRequest{ConflictId: from.conflict})
-		return slices.DeleteFunc(res.GetConflict().GetAttachments(), func(a *api.Attachment) bool { return a.MessageId != from.message }), err
-	}
 	res, err := pages.All(ctx, c.GetMessage, &api.GetMessageRequest{MessageId: from.message})
-	if api.ReasonOf(err) == api.ReasonNotFound && from.inputOf != 0 && !from.sent {
-		return from.listAsInput(ctx, c, err)
+	if api.ReasonOf(err) == api.ReasonNotFound && !from.sent {
+		late, notAConflict := c.GetConflict(ctx, &api.GetConflictRequest{ConflictId: from.message})
+		if notAConflict == nil {
+			return late.Conflict.GetAttachments(), nil
+		}
+		if from.inputOf != 0 {
+			return from.listAsInput(ctx, c, err)
+		}
 	}
 	if from.delivery == 0 {
 		files = res.GetMessage().GetAttachments()
@@ -137,7 +138,7 @@ func choose(files []*api.Attachment, message uint64, names []string) (chosen []*
 	digests := map[string]string{}
 	for _, file := range files {
 		// Some file systems ignore case.
-		key := strings.ToLower(file.Name)
+		key := wire.Fold(file.Name)
 		switch {
 		case len(names) > 0 && !slices.Contains(names, file.Name), digests[key] == file.Digest:
 		case digests[key] != "":

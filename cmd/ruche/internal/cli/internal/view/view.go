@@ -184,10 +184,10 @@ func Limits(t *api.Throttle) string {
 	return cmp.Or(output.Commas(limits), "no limits")
 }
 
-// ShowAttachments prints a line for each attachment, with the message to name in "ruche download".
+// ShowAttachments prints a line for each attachment, with the command that saves it.
 func ShowAttachments(out *output.Printer, files []*api.Attachment) {
 	for _, file := range files {
-		out.Line("  Attachment: %s (%s, on message %d)", file.Name, output.Size(file.Size), file.MessageId)
+		out.Line("  Attachment: %s (%s; ruche download %d)", file.Name, output.Size(file.Size), file.MessageId)
 	}
 }
 
