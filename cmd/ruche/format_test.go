@@ -3,7 +3,11 @@ package main
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"flag"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -13,9 +17,14 @@ import (
 	"github.com/ruchehq/ruche/internal/store"
 )
 
-// format1 reads the backup, and replays the folder's log. testdata/format1.txtar runs a node on the same files.
-func format1(t *testing.T) map[string]*fsm.Snapshot {
-	file, err := os.Open("testdata/format1/backup")
+var rewriteFormat2 = flag.Bool("rewrite-format2", false, "write the digests of the files of format 2")
+
+// The fsm package reads files of its own for verdicts and cleanups. Only a node's snapshot has the archive's sum.
+const kindDelivery, kindConflict, kindVerdict, kindArchiveSum, kindCleanup = 10, 13, 19, 25, 29
+
+// statesIn reads a format's backup, and replays its folder's log. The script of the same name runs a node on those files.
+func statesIn(t *testing.T, format string) map[string]*fsm.Snapshot {
+	file, err := os.Open(filepath.Join("testdata", format, "backup"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -24,7 +33,7 @@ func format1(t *testing.T) map[string]*fsm.Snapshot {
 	if err != nil {
 		t.Fatal(err)
 	}
-	replayed, err := cluster.ReadFolder("testdata/format1/folder")
+	replayed, err := cluster.ReadFolder(filepath.Join("testdata", format, "folder"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,7 +53,31 @@ func TestFormat1GivesTheSameState(t *testing.T) {
 		"backup": "afe0ce88f9bec8cdaec2c4e4445a18314c6365b49805fc1c5ecf505765c33b34",
 		"folder": "c0b5d8b379f29dd68f6a67e6049c3871b35e35b9b35c37ce038177c58ca1e21c",
 	}
-	for name, state := range format1(t) {
+	checkDigests(t, "format1", want)
+}
+
+func TestFormat2GivesTheSameState(t *testing.T) {
+	const path = "testdata/format2/digests.json"
+	want := map[string]string{}
+	if *rewriteFormat2 {
+		for name, state := range statesIn(t, "format2") {
+			// checkDigests reports an error.
+			want[name], _ = state.Digest()
+		}
+		data, err := json.Marshal(want)
+		if err := errors.Join(err, os.WriteFile(path, append(data, '\n'), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	data, err := os.ReadFile(path)
+	if err := errors.Join(err, json.Unmarshal(data, &want)); err != nil {
+		t.Fatal(err)
+	}
+	checkDigests(t, "format2", want)
+}
+
+func checkDigests(t *testing.T, format string, want map[string]string) {
+	for name, state := range statesIn(t, format) {
 		if got, err := state.Digest(); err != nil || got != want[name] {
 			t.Errorf("the digest of the %s is %s (%v), want %s", name, got, err, want[name])
 		}
@@ -52,12 +85,18 @@ func TestFormat1GivesTheSameState(t *testing.T) {
 }
 
 func TestFormat1HoldsEveryKindOfState(t *testing.T) {
-	// The fsm package reads a file of its own for verdicts.
-	const kindDelivery, kindConflict, kindVerdict, kinds = 10, 13, 19, 24
-	for name, state := range format1(t) {
+	checkKinds(t, "format1", 24)
+}
+
+func TestFormat2HoldsEveryKindOfState(t *testing.T) {
+	checkKinds(t, "format2", 41)
+}
+
+func checkKinds(t *testing.T, format string, kinds byte) {
+	for name, state := range statesIn(t, format) {
 		records := recordsOf(t, state)
 		for kind := byte(1); kind <= kinds; kind++ {
-			if len(records[kind]) == 0 && kind != kindVerdict {
+			if len(records[kind]) == 0 && kind != kindVerdict && kind != kindArchiveSum && kind != kindCleanup {
 				t.Errorf("the %s has no record of kind %d", name, kind)
 			}
 		}
