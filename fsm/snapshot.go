@@ -100,7 +100,7 @@ func (s *Snapshot) Digest() (_ string, err error) {
 // Restore builds a new machine from a backup, and validates its records. Its archive goes to a disk, which must be
 // empty, or stays in memory if that is nil. It returns no machine if anything fails.
 func Restore(r io.Reader, disk archive.Disk) (Machine, error) {
-	return restore(r, disk, (*machine).validate)
+	return restore(r, disk, true)
 }
 
 // RestoreTrusted is Restore without the validation, for a node's own snapshot. If the checksum matches, a bug in the
@@ -108,10 +108,10 @@ func Restore(r io.Reader, disk archive.Disk) (Machine, error) {
 //
 //go:noinline
 func RestoreTrusted(r io.Reader, disk archive.Disk) (Machine, error) {
-	return restore(r, disk, func(*machine) error { return nil })
+	return restore(r, disk, false)
 }
 
-func restore(r io.Reader, disk archive.Disk, validate func(*machine) error) (_ Machine, err error) {
+func restore(r io.Reader, disk archive.Disk, validate bool) (_ Machine, err error) {
 	m := newMachine(disk)
 	defer func() {
 		if err != nil {
@@ -122,20 +122,22 @@ func restore(r io.Reader, disk archive.Disk, validate func(*machine) error) (_ M
 	// The limits must come from a root record, so that validate notices if there is none.
 	m.root.Limits = nil
 	sumOnDisk := m.archive.Totals().Sum
-	if err := m.load(r); err != nil {
+	if err := m.load(r, validate); err != nil {
 		return nil, err
 	}
 	if m.wantedSum != sumOnDisk {
 		return nil, errors.New("it is damaged: its archive is missing, or belongs to another snapshot")
 	}
 	m.loadArchivedUsage()
-	if err := validate(m); err != nil {
-		return nil, err
+	if validate {
+		if err := m.validate(); err != nil {
+			return nil, err
+		}
 	}
 	return m, nil
 }
 
-func (m *machine) load(r io.Reader) error {
+func (m *machine) load(r io.Reader, validate bool) error {
 	const recordsPerTidy = 16
 	sections, loaded := m.sections(), 0
 	err := snapfile.Read(r, checkSnapshotFormat, func(kind int, data []byte) (err error) {
@@ -160,7 +162,11 @@ func (m *machine) load(r io.Reader) error {
 		if loaded%recordsPerTidy == 0 {
 			m.tidy()
 		}
-		return sections[kind-1].load(data)
+		section := sections[kind-1]
+		if validate && section.decode != nil {
+			section.decode(data)
+		}
+		return section.load(data)
 	})
 	return cmp.Or(err, checkLevel(m.root))
 }

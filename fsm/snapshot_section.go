@@ -24,6 +24,9 @@ type section struct {
 	// view captures the records as they are now, cheaply, so that they can be written later.
 	view func(*archive.View) view
 	load func([]byte) error
+	// decode, if set, panics on a record that its table could not read back. A table's decoder refuses a field of the wrong
+	// type, which load would keep as an unknown field.
+	decode func([]byte)
 }
 
 // view is a section's records as they were at one moment.
@@ -38,15 +41,15 @@ type view struct {
 // sections lists the kinds of record, from kind 1 on. The order is part of the stored format, so only append to it.
 func (m *machine) sections() []section {
 	return []section{
-		{m.viewRoot, m.loadRoot},
+		{view: m.viewRoot, load: m.loadRoot},
 		sectionOf(m.nodes), sectionOf(m.invites), sectionOf(m.swarms), sectionOf(m.agents), sectionOf(m.requests),
 		sectionOf(m.leases), sectionOf(m.inboxes), sectionOf(m.messages), sectionOf(m.deliveries),
 		m.entries.section(), sectionOf(m.tombstones), sectionOf(m.conflicts),
 		sectionOf(m.receipts), sectionOf(m.clients), sectionOf(m.calls),
-		{m.viewEvents, m.loadEvents},
+		{view: m.viewEvents, load: m.loadEvents},
 		sectionOf(m.edges), sectionOf(m.verdicts), sectionOf(m.claims), sectionOf(m.losses), sectionOf(m.enrolments),
 		sectionOf(m.removed), sectionOf(m.signIns),
-		{viewNothing, loadWith(func(record *store.ArchiveSum) { m.wantedSum = record.Sum })},
+		{view: viewNothing, load: loadWith(func(record *store.ArchiveSum) { m.wantedSum = record.Sum })},
 		sectionOf(m.jobRecords), sectionOf(m.reserved), sectionOf(m.waiters), sectionOf(m.cleanups),
 		sectionOf(m.waits), sectionOf(m.memos), sectionOf(m.throttles), sectionOf(m.queueSettings), sectionOf(m.windows),
 		sectionOf(m.schedules),
@@ -63,7 +66,8 @@ func sectionOf[K cmp.Ordered, R any](t *table.Table[K, R]) section {
 			}
 			return v
 		},
-		load: loadWith(t.Load),
+		load:   loadWith(t.Load),
+		decode: func(data []byte) { table.DecodeRecord[R](data) },
 	}
 }
 
