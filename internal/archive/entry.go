@@ -21,7 +21,7 @@ const (
 	Spaces = 64
 )
 
-// PastPrefix, after a prefix that is searched, sorts after every owner with that prefix. So no owner may continue such
+// PastPrefix is put after a prefix that is searched, to sort after every owner with that prefix. So no owner may continue such
 // a prefix with this byte, and no rank may begin with it. UTF-8 never holds it.
 const PastPrefix = "\xff"
 

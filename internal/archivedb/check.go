@@ -52,7 +52,7 @@ func (d *DB) checkFolder(dir string, hash archive.Hash, progress func(done, tota
 	names, err := d.files.List(dir)
 	must(err)
 	// A scan of the entries would leave out the filters, and whatever later writes have replaced.
-	fileBytes, checked := int64(db.Metrics().Total().TablesSize), int64(0)
+	fileBytes, checked := db.Metrics().Total().TablesSize, int64(0)
 	total := fileBytes + stored.Totals.Size()
 	for _, name := range names {
 		if err := progress(min(checked, fileBytes), total); err != nil {

@@ -93,7 +93,7 @@ func newDB(o Options) *DB {
 		jobs: make(chan func() error, maxQueued), written: make(chan *base, maxQueued),
 	}
 	if d.files == nil {
-		d.files = vfs.Default
+		d.files = private{vfs.Default}
 	}
 	return d
 }

@@ -68,7 +68,7 @@ var Mutants = []Mutant{
 	}},
 	// The log and the rest of each snapshot are still synced.
 	{"no-archive-fsync", []string{"crashes", "convergence"}, []string{"power"}, []edit{
-		{"internal/archivedb/db.go", "d.files = vfs.Default", "d.files = unsynced{vfs.Default}"},
+		{"internal/archivedb/db.go", "d.files = private{vfs.Default}", "d.files = unsynced{vfs.Default}"},
 		{"internal/archivedb/db.go", "func newDB(", `type unsynced struct{ vfs.FS }
 		type unsyncedFile struct{ vfs.File }
 		func (u unsynced) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {

@@ -81,7 +81,7 @@ their messages. It gives --input-of, which a program under "ruche work" can leav
 // source says whose attachments are wanted.
 type source struct {
 	message, delivery, inputOf uint64
-	sent                                 bool
+	sent                       bool
 }
 
 func (from source) list(ctx context.Context, c *client.Client) (files []*api.Attachment, err error) {
