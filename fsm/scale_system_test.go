@@ -266,7 +266,7 @@ func TestSystemALargeJobIsRequeuedAndDroppedInSteps(t *testing.T) {
 
 	w.must("alice Cancel job=j")
 	w.drain()
-	w.advance(7 * day)
+	w.advance(30 * day)
 	w.renewTwin()
 	for call, want := range map[string]string{
 		"alice GetJob job=j": api.ReasonNotFound,

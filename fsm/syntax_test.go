@@ -174,6 +174,9 @@ func (p *parser) string(token string) string {
 	if content, ok := strings.CutPrefix(token, "%"); ok {
 		sum := sha256.Sum256([]byte(p.string(content)))
 		digest := digestPrefix + hex.EncodeToString(sum[:])
+		if p.digests == nil {
+			p.digests = map[string]string{}
+		}
 		p.digests[digest] = token
 		return digest
 	}

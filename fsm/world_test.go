@@ -47,7 +47,6 @@ func newWorld(t tester) *world {
 
 func newWorldAt(t tester, level uint32) *world {
 	w := &world{t: t, m: newMachine(nil), epoch: 1, wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), labels: labels{}}
-	w.digests = map[string]string{}
 	first := &store.Node{Id: "n1", Name: "n1", Url: "http://n1", PeerAddr: "n1:7421", Level: level}
 	w.apply(1, Genesis("hive", "ca", credentialOf("operator"), first))
 	return w
