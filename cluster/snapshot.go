@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// defaultSnapshotBytes bounds the log that a start must replay, to about a second's work.
+	// defaultSnapshotBytes bounds the log that a start must replay.
 	defaultSnapshotBytes = 16 << 20
 	// costPerByte converts the work of an entry to log growth, for those that do much more than their size suggests.
 	costPerByte = 16
