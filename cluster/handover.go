@@ -33,6 +33,12 @@ func (n *Node) StepDown(ctx context.Context) {
 	}
 }
 
+// LastHandover returns when this node last saw another give up the lead, by a handover or by closing its port.
+// A leader that is frozen or cut off does neither.
+func (n *Node) LastHandover() time.Time {
+	return n.transport.LastHandover()
+}
+
 // handOver passes the lead to the first of the candidates to show that it has caught up.
 // It returns once another epoch has begun, whoever has won it.
 func (n *Node) handOver(ctx context.Context, candidates []string) *api.Error {

@@ -1,9 +1,13 @@
 package transport_test
 
 import (
+	"fmt"
+	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -42,6 +46,44 @@ func TestADrainingFollowerAnswersTheCallsThatItHolds(t *testing.T) {
 		if refusal := (<-replies).Error; (i == 0 || refusal != nil) && refusal.GetReason() != api.ReasonNoCoordinator {
 			t.Fatalf("call %d got %v", i, refusal)
 		}
+	}
+}
+
+func TestRepliesThatAFollowerIsSlowToReadOutlastAHandover(t *testing.T) {
+	t.Parallel()
+	for name, successor := range map[string]int{"to that follower": 0, "to the other": 1} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3, ElectionTimeout: 2 * time.Second})
+			token := c.AddNeighbour("alice")
+			leader := c.Leader()
+			followers := c.Others(leader)
+			followers[0].AwaitToken(token)
+			forwarded, direct := newCaller(t, c, followers[0], token), newCaller(t, c, leader, token)
+			direct.post(t, "Put", fmt.Sprintf(`{"key": "large", "parent": 0, "value": %q}`, strings.Repeat("v", 200<<10)))
+
+			// With the swarm's budget used up, the follower stops reading. Large replies fill its buffer, and the leader keeps the rest.
+			const unsentBytes = 1 << 30
+			followers[0].Running.Replies().Add("alice", unsentBytes)
+			var callers sync.WaitGroup
+			defer callers.Wait()
+			defer followers[0].Running.Replies().Remove("alice", unsentBytes)
+			for range 60 {
+				callers.Go(func() { forwarded.post(t, "Get", `{"key": "large"}`) })
+			}
+			c.Eventually("a backlog of replies", func() bool { return leader.Running.Replies().Held() > 4<<20 })
+			callers.Go(func() {
+				a := send(t, forwarded.http1, forwarded.request(t, "Put", `{"key": "small", "parent": 0, "value": "written"}`))
+				if a.status != http.StatusOK {
+					t.Errorf("the forwarded write got %s", a.body)
+				}
+			})
+			c.Eventually("the write", func() bool { return strings.Contains(direct.post(t, "Get", `{"key": "small"}`).body, "written") })
+			_, err := c.Operator.TransferCoordinator(t.Context(), &api.TransferCoordinatorRequest{Node: followers[successor].Name})
+			check(t, err)
+			// This is longer than the links to a frozen leader stay open.
+			time.Sleep(time.Second)
+		})
 	}
 }
 

@@ -10,14 +10,17 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/internal/pipeline"
+	"github.com/ruchehq/ruche/internal/sleep"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const (
 	leaderPoll      = 20 * time.Millisecond
 	upstreamTimeout = time.Second
-	// linkGrace lets a leader that has handed over answer the calls that are on their way to it.
+	// linkGrace is how long the links to a former leader stay open. It is short, since that node may be frozen or cut off.
 	linkGrace = 250 * time.Millisecond
+	// handoverGrace is how long they stay open after a handover. That node is running, and answers every call, however busy it is.
+	handoverGrace = 10 * time.Second
 	// linkIdle is how long a swarm's link stays open after its last call, which is far longer than any call takes.
 	linkIdle = 10 * time.Minute
 )
@@ -61,7 +64,7 @@ func (u *upstream) follow(ctx context.Context) {
 		current := u.links.Load()
 		if current != nil && (leader != current.leader || !current.renewals.Open() || ctx.Err() != nil) {
 			u.links.Store(nil)
-			time.AfterFunc(linkGrace, current.close)
+			go u.retire(current)
 			current = nil
 		}
 		if ctx.Err() != nil {
@@ -79,6 +82,13 @@ func (u *upstream) follow(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// retire closes the links to a former leader, once it has had time to answer the calls that are on their way.
+func (u *upstream) retire(l *links) {
+	defer l.close()
+	sleep.For(l.ctx, linkGrace)
+	sleep.For(l.ctx, time.Until(u.node.LastHandover().Add(handoverGrace)))
 }
 
 // connect returns nil on failure, which Raft's own connections will have logged.

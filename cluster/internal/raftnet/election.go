@@ -2,6 +2,7 @@ package raftnet
 
 import (
 	"errors"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -44,6 +45,9 @@ func (t *Transport) filterPreVote(rpc raft.RPC, req *raft.RequestPreVoteRequest)
 
 // filterVote also refuses a vote in a term in which this node has voted and lost the record.
 func (t *Transport) filterVote(rpc raft.RPC, req *raft.RequestVoteRequest) {
+	if req.LeadershipTransfer {
+		t.handoverAt.Store(new(time.Now()))
+	}
 	stored := t.config.Store.OwnMark().VoteTerm
 	remembered := t.config.Store.Marks.Of(t.config.Self).VoteTerm
 	forgotVote := stored < remembered && req.Term <= remembered
@@ -64,8 +68,18 @@ func (t *Transport) filterTimeoutNow(rpc raft.RPC, req *raft.TimeoutNowRequest) 
 	case t.config.IsHeldBack():
 		rpc.Respond(nil, raftstore.ErrHeldBack)
 	default:
+		t.handoverAt.Store(new(time.Now()))
 		t.deliver(rpc)
 	}
+}
+
+// LastHandover returns when this node was last asked to take the lead, or to vote for a node that stands without a timeout.
+// It is the zero time if it never was.
+func (t *Transport) LastHandover() time.Time {
+	if at := t.handoverAt.Load(); at != nil {
+		return *at
+	}
+	return time.Time{}
 }
 
 // StartElection makes this node stand at once, unless Raft has already left the term whose leader has gone.

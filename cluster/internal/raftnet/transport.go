@@ -58,6 +58,8 @@ type Transport struct {
 	// vacantTerms carries the terms that StartElection is called with.
 	vacantTerms chan uint64
 	followers   followers
+	// handoverAt is when this node last saw a sign of a handover.
+	handoverAt atomic.Pointer[time.Time]
 
 	mu     sync.Mutex
 	health map[string]health
