@@ -49,7 +49,7 @@ type Config struct {
 	Logger hclog.Logger
 	// ElectionTimeout is how long a follower waits for its leader. The default is 500 ms.
 	ElectionTimeout time.Duration
-	// SnapshotBytes is the least log growth that triggers a snapshot. The default is 16 MiB.
+	// SnapshotBytes is the least log growth that triggers a snapshot. The default is 8 MiB.
 	SnapshotBytes int64
 	// MinFreeBytes is the space that the disk must have beyond what a snapshot and compactions need. 0 turns the check off.
 	MinFreeBytes uint64

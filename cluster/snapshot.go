@@ -17,7 +17,7 @@ import (
 
 const (
 	// defaultSnapshotBytes bounds the log that a start must replay.
-	defaultSnapshotBytes = 16 << 20
+	defaultSnapshotBytes = 8 << 20
 	// costPerByte converts the work of an entry to log growth, for those that do much more than their size suggests.
 	costPerByte = 16
 	// A leader keeps for its followers at most catchUpFactor times the log growth that triggers a snapshot, or the size

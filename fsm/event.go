@@ -47,7 +47,7 @@ func (t *tx) publish() {
 	for e := range t.events.All {
 		log.Add(e)
 	}
-	log.Trim(t.limits().EventBytes)
+	t.rules().trimEvents(t, log)
 	t.events = t.events[:0]
 	t.wake(Topic{kind: topicEvents, name: name{swarm: t.swarm}})
 }
@@ -82,7 +82,7 @@ func (t *tx) listEvents(req *api.ListEventsRequest) (*api.ListEventsResponse, *a
 	}
 	response, room := &api.ListEventsResponse{Revision: t.root.Revision}, t.page(req.Limit).room
 	last, scanned := eventlog.Event{}, 0
-	for e := range log.After(after) {
+	for e := range t.eventsPast(log, after) {
 		full := len(response.Events) >= room || scanned >= maxScan || t.replyBytes >= maxReplyBytes/2 ||
 			scanned > 0 && !t.meter.UnderSoftLimit()
 		if full && e.Commit != last.Commit {

@@ -49,6 +49,7 @@ func (m *machine) ResetForNewCluster(genesis *store.Genesis, now time.Time, keep
 	m.calls.Clear()
 	m.clients.Clear()
 	m.waiters.Clear()
+	m.eventChunks.Clear()
 	m.takeIdentity(genesis)
 
 	root := m.root

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/eventlog"
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
@@ -54,6 +55,7 @@ func newLevel1Rules() rules {
 		checkOutcome:     checkOutcomeAtLevel1,
 		isolate:          func(*tx, *store.Delivery) int { return 0 },
 		checkQuota:       (*tx).checkQuotaAtLevel1,
+		trimEvents:       func(t *tx, log *eventlog.Log) { log.Trim(t.limits().EventBytes) },
 		maxInlineBody:    table.NoLimit,
 		recordWrite:      func(*tx, write, uint64, *store.Entry) {},
 		watchWall:        func(*machine) {},

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/fsm/internal/eventlog"
 	"github.com/ruchehq/ruche/internal/glob"
 	"github.com/ruchehq/ruche/internal/store"
 )
@@ -37,6 +38,7 @@ type rules struct {
 	checkQuota    func(t *tx, before usage) *api.Error
 	maxInlineBody int
 	recordWrite   func(t *tx, w write, revision uint64, replaced *store.Entry)
+	trimEvents    func(*tx, *eventlog.Log)
 	watchWall     func(*machine)
 	// conflictNotKept returns the refusal for a conflicting write when there is no room to store the conflict.
 	conflictNotKept func(lost, full *api.Error) *api.Error
@@ -67,6 +69,7 @@ func init() {
 		checkQuota:       (*tx).checkQuotas,
 		maxInlineBody:    maxInlineBody,
 		recordWrite:      (*tx).recordWrite,
+		trimEvents:       (*tx).trimEvents,
 		watchWall:        (*machine).watchWall,
 		conflictNotKept:  conflictNotKept,
 	}

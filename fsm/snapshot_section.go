@@ -54,6 +54,7 @@ func (m *machine) sections() []section {
 		sectionOf(m.waits), sectionOf(m.memos), sectionOf(m.throttles), sectionOf(m.queueSettings), sectionOf(m.windows),
 		sectionOf(m.schedules),
 		sectionOf(m.bodies), sectionOf(m.writes), sectionOf(m.uploads), sectionOf(m.blobs), sectionOf(m.output), sectionOf(m.uploaded),
+		sectionOf(m.eventChunks),
 	}
 }
 
@@ -126,7 +127,7 @@ func (m *machine) viewEvents(*archive.View) view {
 	return view{live: func(yield func([]byte) bool) {
 		var buffer []byte
 		for i, log := range logs {
-			record := &store.Events{Swarm: swarms[i], Compacted: log.Compacted}
+			record := &store.Events{Swarm: swarms[i], Compacted: log.Compacted, ArchivedBytes: log.ArchivedBytes}
 			flush := func() bool {
 				buffer, record.Events = table.AppendRecord(buffer[:0], record), record.Events[:0]
 				return yield(buffer)
@@ -151,7 +152,7 @@ func (m *machine) loadEvents(data []byte) error {
 		return err
 	}
 	log := m.openEventLog(record.Swarm)
-	log.Compacted = record.Compacted
+	log.Compacted, log.ArchivedBytes = record.Compacted, record.ArchivedBytes
 	for _, encoded := range record.Events {
 		var e api.Event
 		if err := proto.Unmarshal(encoded, &e); err != nil {

@@ -54,6 +54,8 @@ func populated(t tester) *world {
 	// Only a fan wider than the sweep budget leaves a verdict behind, and that would slow every test of damage.
 	w.m.verdicts.Put(&store.Verdict{MessageId: w.labels["$m"], Swarm: defaultSwarm, Spoiled: true})
 	w.m.beginAsCluster(defaultSwarm).postpone(&store.Cleanup{Kind: cleanupCancel, Target: "queue:none"})
+	// So would the thousands of events that it takes to archive some.
+	w.m.beginAsCluster(defaultSwarm).archiveEvents(w.m.eventsOf(defaultSwarm), 2)
 	w.m.undo.Commit()
 	return w
 }

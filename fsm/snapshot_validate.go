@@ -67,6 +67,7 @@ func (m *machine) validate() error {
 			return u.Serial != 0 && err == nil
 		}),
 		validateEach("output", m.output, func(c *store.Chunk) bool { return len(c.Data) > 0 && utf8.Valid(c.Data) }),
+		validateEach("events", m.eventChunks, isValidEventChunk),
 		validateEach("conflict", m.conflicts, func(c *store.Conflict) bool { return m.hasBlobs(c.Swarm, c.Attachments) }),
 		validateEach("call", m.calls, func(c *store.Call) bool { return canReplay(c.Outcome) }),
 	)

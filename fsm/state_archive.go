@@ -27,6 +27,7 @@ const (
 	spaceQueueCounts
 	spaceJobCounts
 	spaceSwarmCounts
+	spaceEventChunks
 )
 
 const (
@@ -86,6 +87,7 @@ func (m *machine) initArchive() {
 	m.output.ArchiveWhen(a, spaceOutput, allRecords)
 	m.uploaded.ArchiveWhen(a, spaceUploaded, allRecords)
 	m.blobs.ArchiveWhen(a, spaceBlobs, allRecords)
+	m.eventChunks.ArchiveWhen(a, spaceEventChunks, allRecords)
 
 	m.deliveries.Bytes = func(d *store.Delivery) int { return len(d.Result) }
 	m.conflicts.Bytes = func(c *store.Conflict) int { return len(c.Proposed) }
@@ -94,6 +96,7 @@ func (m *machine) initArchive() {
 	m.writes.Bytes = func(w *store.Write) int { return len(w.Value) }
 	m.output.Bytes = func(c *store.Chunk) int { return len(c.Data) }
 	m.uploaded.Bytes = m.output.Bytes
+	m.eventChunks.Bytes = func(c *store.EventChunk) int { return int(sizeOfEvents(c)) }
 }
 
 // refusedField is how an outcome's encoding says that it is a refusal. Other bytes may look the same.

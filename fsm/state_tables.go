@@ -52,6 +52,8 @@ type tables struct {
 	// output holds the chunks of tasks' output, and uploaded those of uploads, blobs and large results.
 	output   *table.Table[string, store.Chunk]
 	uploaded *table.Table[string, store.Chunk]
+
+	eventChunks *table.Table[string, store.EventChunk]
 }
 
 // name identifies an agent, a key, a queue or a job, by its swarm and its name there.
@@ -117,6 +119,8 @@ func (m *machine) initTables() {
 		blobs:    table.New(undo, meter, func(b *store.Blob) string { return join(b.Swarm, b.Digest) }),
 		output:   table.New(undo, meter, chunkKey),
 		uploaded: table.New(undo, meter, chunkKey),
+
+		eventChunks: table.New(undo, meter, func(c *store.EventChunk) string { return eventChunkKey(c.Swarm, c.Revision) }),
 	}
 	m.agents.Parts = func(a *store.Agent) int { return len(a.Groups) + len(a.Grants)/16 }
 	m.edges.Parts = func(*store.Edge) int { return 1 }

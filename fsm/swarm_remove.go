@@ -79,6 +79,7 @@ func (t *tx) removeNextRecord() bool {
 		removeFirst(t.windows, t.windowsIn, t.swarm) ||
 		removeFirstWithin(t.memos, prefix) ||
 		removeFirstWithin(t.output, prefix) ||
+		removeFirstWithin(t.eventChunks, prefix) ||
 		removeFirst(t.uploads, t.uploadsIn, t.swarm) ||
 		removeFirstWithin(t.blobs, prefix) ||
 		removeFirstWithin(t.uploaded, prefix) ||

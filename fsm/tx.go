@@ -81,8 +81,8 @@ func (m *machine) beginAs(swarm, actor string) *tx {
 
 // commitChanges makes the changes so far permanent, and publishes their events.
 func (t *tx) commitChanges() {
-	t.undo.Commit()
 	t.publish()
+	t.undo.Commit()
 	t.startRevision = t.root.Revision
 }
 

@@ -12,7 +12,7 @@ import (
 
 const (
 	// Pebble takes its memtables and unflushed batches out of the cache, so the cache must be well above two layers.
-	cacheBytes    = 40 << 20
+	cacheBytes    = 32 << 20
 	memTableBytes = 4 << 20
 	// Receipts have hashed keys, so each compaction out of level 0 rewrites all of them in the next level. These make
 	// that a quarter as frequent as Pebble's defaults would.

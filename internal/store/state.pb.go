@@ -4284,7 +4284,9 @@ type Events struct {
 	// Events up to this revision have been dropped.
 	Compacted uint64 `protobuf:"varint,2,opt,name=compacted,proto3" json:"compacted,omitempty"`
 	// Each is a ruche.v1.Event.
-	Events        [][]byte `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
+	Events [][]byte `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
+	// What the swarm's events in EventChunk records count against its limit.
+	ArchivedBytes uint64 `protobuf:"varint,4,opt,name=archived_bytes,json=archivedBytes,proto3" json:"archived_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4340,6 +4342,84 @@ func (x *Events) GetEvents() [][]byte {
 	return nil
 }
 
+func (x *Events) GetArchivedBytes() uint64 {
+	if x != nil {
+		return x.ArchivedBytes
+	}
+	return 0
+}
+
+// EventChunk is a consecutive range of one swarm's older events, in the archive.
+type EventChunk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Swarm string                 `protobuf:"bytes,1,opt,name=swarm,proto3" json:"swarm,omitempty"`
+	// These are of its last event.
+	Revision uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Commit   uint64 `protobuf:"varint,3,opt,name=commit,proto3" json:"commit,omitempty"`
+	// Each is a ruche.v1.Event.
+	Events        [][]byte `protobuf:"bytes,4,rep,name=events,proto3" json:"events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EventChunk) Reset() {
+	*x = EventChunk{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EventChunk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EventChunk) ProtoMessage() {}
+
+func (x *EventChunk) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EventChunk.ProtoReflect.Descriptor instead.
+func (*EventChunk) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *EventChunk) GetSwarm() string {
+	if x != nil {
+		return x.Swarm
+	}
+	return ""
+}
+
+func (x *EventChunk) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *EventChunk) GetCommit() uint64 {
+	if x != nil {
+		return x.Commit
+	}
+	return 0
+}
+
+func (x *EventChunk) GetEvents() [][]byte {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
 // Ending says how a lease was ended.
 type Ending struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4355,7 +4435,7 @@ type Ending struct {
 
 func (x *Ending) Reset() {
 	*x = Ending{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4367,7 +4447,7 @@ func (x *Ending) String() string {
 func (*Ending) ProtoMessage() {}
 
 func (x *Ending) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4380,7 +4460,7 @@ func (x *Ending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ending.ProtoReflect.Descriptor instead.
 func (*Ending) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Ending) GetActor() string {
@@ -4422,7 +4502,7 @@ type ReservedName struct {
 
 func (x *ReservedName) Reset() {
 	*x = ReservedName{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4434,7 +4514,7 @@ func (x *ReservedName) String() string {
 func (*ReservedName) ProtoMessage() {}
 
 func (x *ReservedName) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4447,7 +4527,7 @@ func (x *ReservedName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservedName.ProtoReflect.Descriptor instead.
 func (*ReservedName) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ReservedName) GetSwarm() string {
@@ -4498,7 +4578,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4510,7 +4590,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4523,7 +4603,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Job) GetSerial() uint64 {
@@ -4653,7 +4733,7 @@ type QueueSettings struct {
 
 func (x *QueueSettings) Reset() {
 	*x = QueueSettings{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4665,7 +4745,7 @@ func (x *QueueSettings) String() string {
 func (*QueueSettings) ProtoMessage() {}
 
 func (x *QueueSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4678,7 +4758,7 @@ func (x *QueueSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueSettings.ProtoReflect.Descriptor instead.
 func (*QueueSettings) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *QueueSettings) GetSwarm() string {
@@ -4735,7 +4815,7 @@ type Throttle struct {
 
 func (x *Throttle) Reset() {
 	*x = Throttle{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4747,7 +4827,7 @@ func (x *Throttle) String() string {
 func (*Throttle) ProtoMessage() {}
 
 func (x *Throttle) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4760,7 +4840,7 @@ func (x *Throttle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Throttle.ProtoReflect.Descriptor instead.
 func (*Throttle) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Throttle) GetSerial() uint64 {
@@ -4841,7 +4921,7 @@ type CoolDown struct {
 
 func (x *CoolDown) Reset() {
 	*x = CoolDown{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4853,7 +4933,7 @@ func (x *CoolDown) String() string {
 func (*CoolDown) ProtoMessage() {}
 
 func (x *CoolDown) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4866,7 +4946,7 @@ func (x *CoolDown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoolDown.ProtoReflect.Descriptor instead.
 func (*CoolDown) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CoolDown) GetStep() uint32 {
@@ -4918,7 +4998,7 @@ type RateWindow struct {
 
 func (x *RateWindow) Reset() {
 	*x = RateWindow{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4930,7 +5010,7 @@ func (x *RateWindow) String() string {
 func (*RateWindow) ProtoMessage() {}
 
 func (x *RateWindow) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4943,7 +5023,7 @@ func (x *RateWindow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RateWindow.ProtoReflect.Descriptor instead.
 func (*RateWindow) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RateWindow) GetSerial() uint64 {
@@ -5034,7 +5114,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5046,7 +5126,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5059,7 +5139,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Schedule) GetSerial() uint64 {
@@ -5220,7 +5300,7 @@ type ClaimWaiter struct {
 
 func (x *ClaimWaiter) Reset() {
 	*x = ClaimWaiter{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5232,7 +5312,7 @@ func (x *ClaimWaiter) String() string {
 func (*ClaimWaiter) ProtoMessage() {}
 
 func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5245,7 +5325,7 @@ func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimWaiter.ProtoReflect.Descriptor instead.
 func (*ClaimWaiter) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ClaimWaiter) GetTicket() uint64 {
@@ -5345,7 +5425,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5357,7 +5437,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5370,7 +5450,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Cleanup) GetTurn() uint64 {
@@ -5887,11 +5967,18 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x04Call\x12\x16\n" +
 	"\x06client\x18\x01 \x01(\x04R\x06client\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x121\n" +
-	"\aoutcome\x18\x03 \x01(\v2\x17.ruche.store.v1.OutcomeR\aoutcome\"T\n" +
+	"\aoutcome\x18\x03 \x01(\v2\x17.ruche.store.v1.OutcomeR\aoutcome\"{\n" +
 	"\x06Events\x12\x14\n" +
 	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x1c\n" +
 	"\tcompacted\x18\x02 \x01(\x04R\tcompacted\x12\x16\n" +
-	"\x06events\x18\x03 \x03(\fR\x06events\"b\n" +
+	"\x06events\x18\x03 \x03(\fR\x06events\x12%\n" +
+	"\x0earchived_bytes\x18\x04 \x01(\x04R\rarchivedBytes\"n\n" +
+	"\n" +
+	"EventChunk\x12\x14\n" +
+	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x16\n" +
+	"\x06commit\x18\x03 \x01(\x04R\x06commit\x12\x16\n" +
+	"\x06events\x18\x04 \x03(\fR\x06events\"b\n" +
 	"\x06Ending\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x14\n" +
 	"\x05cause\x18\x02 \x01(\tR\x05cause\x12\x12\n" +
@@ -6027,7 +6114,7 @@ func file_ruche_store_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_store_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_ruche_store_v1_state_proto_goTypes = []any{
 	(CleanupKind)(0),         // 0: ruche.store.v1.CleanupKind
 	(*Root)(nil),             // 1: ruche.store.v1.Root
@@ -6071,52 +6158,53 @@ var file_ruche_store_v1_state_proto_goTypes = []any{
 	(*Client)(nil),           // 39: ruche.store.v1.Client
 	(*Call)(nil),             // 40: ruche.store.v1.Call
 	(*Events)(nil),           // 41: ruche.store.v1.Events
-	(*Ending)(nil),           // 42: ruche.store.v1.Ending
-	(*ReservedName)(nil),     // 43: ruche.store.v1.ReservedName
-	(*Job)(nil),              // 44: ruche.store.v1.Job
-	(*QueueSettings)(nil),    // 45: ruche.store.v1.QueueSettings
-	(*Throttle)(nil),         // 46: ruche.store.v1.Throttle
-	(*CoolDown)(nil),         // 47: ruche.store.v1.CoolDown
-	(*RateWindow)(nil),       // 48: ruche.store.v1.RateWindow
-	(*Schedule)(nil),         // 49: ruche.store.v1.Schedule
-	(*ClaimWaiter)(nil),      // 50: ruche.store.v1.ClaimWaiter
-	(*Cleanup)(nil),          // 51: ruche.store.v1.Cleanup
-	(api.Action)(0),          // 52: ruche.v1.Action
-	(api.RequestState)(0),    // 53: ruche.v1.RequestState
-	(api.DeliveryState)(0),   // 54: ruche.v1.DeliveryState
-	(api.Outcome)(0),         // 55: ruche.v1.Outcome
-	(api.ConflictKind)(0),    // 56: ruche.v1.ConflictKind
-	(api.Resolution)(0),      // 57: ruche.v1.Resolution
-	(api.Overlap)(0),         // 58: ruche.v1.Overlap
+	(*EventChunk)(nil),       // 42: ruche.store.v1.EventChunk
+	(*Ending)(nil),           // 43: ruche.store.v1.Ending
+	(*ReservedName)(nil),     // 44: ruche.store.v1.ReservedName
+	(*Job)(nil),              // 45: ruche.store.v1.Job
+	(*QueueSettings)(nil),    // 46: ruche.store.v1.QueueSettings
+	(*Throttle)(nil),         // 47: ruche.store.v1.Throttle
+	(*CoolDown)(nil),         // 48: ruche.store.v1.CoolDown
+	(*RateWindow)(nil),       // 49: ruche.store.v1.RateWindow
+	(*Schedule)(nil),         // 50: ruche.store.v1.Schedule
+	(*ClaimWaiter)(nil),      // 51: ruche.store.v1.ClaimWaiter
+	(*Cleanup)(nil),          // 52: ruche.store.v1.Cleanup
+	(api.Action)(0),          // 53: ruche.v1.Action
+	(api.RequestState)(0),    // 54: ruche.v1.RequestState
+	(api.DeliveryState)(0),   // 55: ruche.v1.DeliveryState
+	(api.Outcome)(0),         // 56: ruche.v1.Outcome
+	(api.ConflictKind)(0),    // 57: ruche.v1.ConflictKind
+	(api.Resolution)(0),      // 58: ruche.v1.Resolution
+	(api.Overlap)(0),         // 59: ruche.v1.Overlap
 }
 var file_ruche_store_v1_state_proto_depIdxs = []int32{
 	2,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
 	9,  // 1: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
 	9,  // 2: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
-	52, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
+	53, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
 	9,  // 4: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
-	53, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
-	42, // 6: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
+	54, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
+	43, // 6: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
 	14, // 7: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
 	24, // 8: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
 	18, // 9: ruche.store.v1.Message.attachments:type_name -> ruche.store.v1.Attachment
-	54, // 10: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	55, // 10: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
 	33, // 11: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
 	25, // 12: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
 	31, // 13: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
 	18, // 14: ruche.store.v1.Delivery.attachments:type_name -> ruche.store.v1.Attachment
 	32, // 15: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
-	55, // 16: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
-	56, // 17: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
-	57, // 18: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
+	56, // 16: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
+	57, // 17: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
+	58, // 18: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
 	18, // 19: ruche.store.v1.Conflict.attachments:type_name -> ruche.store.v1.Attachment
 	12, // 20: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
 	37, // 21: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
 	37, // 22: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
 	25, // 23: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
 	25, // 24: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
-	47, // 25: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
-	58, // 26: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
+	48, // 25: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
+	59, // 26: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
 	14, // 27: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
 	0,  // 28: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
 	29, // [29:29] is the sub-list for method output_type
@@ -6137,7 +6225,7 @@ func file_ruche_store_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_state_proto_rawDesc), len(file_ruche_store_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   51,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

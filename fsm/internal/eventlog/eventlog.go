@@ -57,9 +57,12 @@ func (b Buffer) cut() (first Event, rest Buffer) {
 type Log struct {
 	// Compacted is the revision up to which events have been dropped.
 	Compacted uint64
+	// ArchivedBytes is the size of the older events that the caller has moved out of the log, and still keeps.
+	ArchivedBytes uint64
 
 	// No chunk is empty. Bytes that have been written never change, so a snapshot can share them.
 	chunks     []Buffer
+	count      int
 	bytes      uint64
 	lastCommit uint64
 }
@@ -72,23 +75,54 @@ func (l *Log) Add(e Event) {
 		last++
 	}
 	copy(l.chunks[last].Append(e.Revision, e.Commit, len(e.Data)), e.Data)
-	l.bytes += overheadBytes + uint64(len(e.Data))
+	l.count++
+	l.bytes += SizeOf(e.Data)
 	l.lastCommit = e.Commit
 }
 
+// SizeOf returns what an event counts against the limit.
+func SizeOf(data []byte) uint64 {
+	return overheadBytes + uint64(len(data))
+}
+
+// Len returns the number of events in the log.
+func (l *Log) Len() int {
+	return l.count
+}
+
+// Bytes returns the size of all the events, archived ones included.
+func (l *Log) Bytes() uint64 {
+	return l.bytes + l.ArchivedBytes
+}
+
+// First returns the oldest event in the log, which must not be empty.
+func (l *Log) First() Event {
+	first, _ := l.chunks[0].cut()
+	return first
+}
+
+// RemoveFirst removes and returns the oldest event in the log, which must not be empty.
+func (l *Log) RemoveFirst() Event {
+	first, rest := l.chunks[0].cut()
+	l.count--
+	l.bytes -= SizeOf(first.Data)
+	l.chunks[0] = rest
+	if len(rest) == 0 {
+		l.chunks[0], l.chunks = nil, l.chunks[1:]
+	}
+	return first
+}
+
 // Trim drops the oldest commits until the log is within a limit. It drops each commit whole, and never the latest.
+// No event may be archived.
 func (l *Log) Trim(maxBytes uint64) {
 	for dropping := uint64(0); l.bytes > maxBytes || dropping != 0; {
-		first, rest := l.chunks[0].cut()
+		first := l.First()
 		if first.Commit == l.lastCommit || first.Commit != dropping && l.bytes <= maxBytes {
 			return
 		}
 		dropping, l.Compacted = first.Commit, first.Revision
-		l.bytes -= overheadBytes + uint64(len(first.Data))
-		l.chunks[0] = rest
-		if len(rest) == 0 {
-			l.chunks[0], l.chunks = nil, l.chunks[1:]
-		}
+		l.RemoveFirst()
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	minHeadroom = 48 << 20
+	minHeadroom = 64 << 20
 	// maxGCPercent also sets the minimum heap, which is 4 MiB for each 100 percent.
 	maxGCPercent = 1000
 )

@@ -38,7 +38,7 @@ have moved, also give each the new peer address of another as --peers.`,
 	flags.StringVar(&options.CertFile, "tls-cert", "", "PEM `file` of a certificate for the client port, in place of the cluster's own")
 	flags.StringVar(&options.KeyFile, "tls-key", "", "PEM `file` of its key; both are read again when they change")
 	sizeFlag(cmd, &options.MinFree, "min-free", "`size` of the disk room below which new data is refused (default 256MiB); 0 for no check")
-	sizeFlag(cmd, &options.SnapshotAfter, "snapshot-after", "least `size` by which the log grows between snapshots (default 16MiB)")
+	sizeFlag(cmd, &options.SnapshotAfter, "snapshot-after", "least `size` by which the log grows between snapshots (default 8MiB)")
 	flags.DurationVar(&options.VerifyEvery, "verify-every", node.DefaultVerifyEvery, "how often the nodes compare their states; 0 for never")
 	flags.Func("log-format", "`format`: text (the default) or json", func(text string) error {
 		if text != "text" && text != "json" {
