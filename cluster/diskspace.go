@@ -6,15 +6,11 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm"
+	"github.com/ruchehq/ruche/internal/archivedb"
 	"github.com/ruchehq/ruche/internal/refuse"
 )
 
-const (
-	reclaimInterval = 30 * time.Second
-	// One part in compactionShare of the archive's size is kept free for compactions. The files that they replace stay
-	// until the next snapshot.
-	compactionShare = 10
-)
+const reclaimInterval = 30 * time.Second
 
 // freeBytes returns false if the system does not say.
 func (n *Node) freeBytes() (uint64, bool) {
@@ -27,7 +23,7 @@ func (n *Node) freeBytes() (uint64, bool) {
 // stops, which the cluster survives while a quorum has space.
 func (n *Node) checkDiskSpace() {
 	free, known := n.freeBytes()
-	floor := n.config.MinFreeBytes + uint64(n.replica.growth.lastSnapshotSize()) + n.replica.archiveBytes()/compactionShare
+	floor := n.config.MinFreeBytes + uint64(n.replica.growth.lastSnapshotSize()) + n.replica.archiveBytes()/archivedb.CompactionShare
 	low := known && n.config.MinFreeBytes > 0 && free < floor
 	was := n.diskLow.Swap(low)
 	if low && !was {

@@ -48,6 +48,8 @@ func (a *Archive) Set(space Space, key Key, old, value []byte) {
 	if value != nil {
 		a.totals.Add(space, Entry{key, value}, a.hash)
 		a.gaps[space].fill(key)
+	} else {
+		a.active().Deleted[space] += int64(len(old))
 	}
 	a.active().set(space, Entry{key, value}, old == nil)
 }

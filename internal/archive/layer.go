@@ -13,6 +13,8 @@ const changeBytes = 96
 type Layer struct {
 	// Totals, once the layer is frozen, describes the whole archive up to and including it.
 	Totals Totals
+	// Deleted is the size of the values that were deleted in each space.
+	Deleted [Spaces]int64
 
 	spaces [Spaces]*btree.BTreeG[change]
 	bytes  int

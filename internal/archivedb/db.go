@@ -6,6 +6,7 @@
 package archivedb
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -32,11 +33,16 @@ type DB struct {
 	checkpoints atomic.Uint64
 	size        atomic.Uint64
 	first       *base
-	// summary belongs to the goroutine that runs the jobs.
-	summary summary
-	jobs    chan func() error
-	written chan *base
-	// users counts the open bases and the checks that are running.
+	// summary and deletions belong to the goroutine that runs the jobs.
+	summary    summary
+	deletions  [archive.Spaces]deletions
+	reclaiming atomic.Bool
+	jobs       chan func() error
+	written    chan *base
+	// ctx ends when the DB is closed.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// users counts the open bases, and the checks and compactions that are running.
 	users sync.WaitGroup
 	idle  chan struct{}
 
@@ -92,6 +98,7 @@ func newDB(o Options) *DB {
 		files: o.Files, dir: o.Dir, onFail: o.OnFail, failed: make(chan struct{}), idle: make(chan struct{}),
 		jobs: make(chan func() error, maxQueued), written: make(chan *base, maxQueued),
 	}
+	d.ctx, d.cancel = context.WithCancel(context.Background())
 	if d.files == nil {
 		d.files = private{vfs.Default}
 	}
@@ -206,7 +213,7 @@ func (d *DB) Checkpoint() (wait func() (dir string, err error)) {
 		}
 		// A checkpoint that fails leaves the archive as it was, so it may be tried again.
 		done <- d.db.Checkpoint(dir)
-		return nil
+		return d.reclaim()
 	}
 	return sync.OnceValues(func() (string, error) {
 		select {
@@ -230,6 +237,7 @@ func (d *DB) measure() {
 // Close waits until every base has been closed, and then removes the working folder. After a failure it does not wait,
 // since Pebble may be retrying a write for ever.
 func (d *DB) Close() error {
+	d.cancel()
 	close(d.jobs)
 	closed := make(chan error, 1)
 	go func() {

@@ -41,6 +41,7 @@ type layerWriter struct {
 	batch *pebble.Batch
 	// pages reads the lists as they were before the layer.
 	pages      *base
+	deletions  *[archive.Spaces]deletions
 	key, value []byte
 	merged     []archive.Entry
 }
@@ -52,7 +53,7 @@ func (d *DB) writeLayer(layer *archive.Layer) (err error) {
 		return err
 	}
 	defer pages.Close()
-	w := &layerWriter{batch: d.db.NewBatch(), pages: pages}
+	w := &layerWriter{batch: d.db.NewBatch(), pages: pages, deletions: &d.deletions}
 	defer w.batch.Close()
 	var list []archive.Entry
 	for space := range archive.Space(archive.Spaces) {
@@ -70,6 +71,7 @@ func (d *DB) writeLayer(layer *archive.Layer) (err error) {
 		}
 		w.changeList(space, list)
 		list = list[:0]
+		d.deletions[space].bytes += layer.Deleted[space]
 	}
 	d.summary.Totals = layer.Totals
 	encoded, err := binary.Append(nil, binary.LittleEndian, &d.summary)
@@ -82,6 +84,7 @@ func (w *layerWriter) put(space archive.Space, key archive.Key, value []byte) {
 	// A batch that is not indexed has no way to fail.
 	if value == nil {
 		_ = w.batch.Delete(w.key, nil)
+		w.deletions[space].include(w.key)
 	} else {
 		_ = w.batch.Set(w.key, value, nil)
 	}
