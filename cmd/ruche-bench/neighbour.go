@@ -40,6 +40,8 @@ var heavyCases = []heavyCase{
 	{"remove", "Remove a swarm with %s messages", 800_000, (*heavyRun).removeSwarm},
 	{"drop", "Retention drops a job of %s", 800_000, (*heavyRun).dropJob},
 	{"purge", "Purge a job of %s", 800_000, (*heavyRun).purgeJob},
+	{"bodies", "Queue %s tasks of 1 MiB, then take them", 2_000, (*heavyRun).queueLargeBodies},
+	{"attachments", "Four agents each attach %s KiB, and download it", 102_400, (*heavyRun).attach},
 	{"requeue", "Fail, requeue and complete a task with %s dependants", 100_000, (*heavyRun).requeue},
 	{"lease", "Take over and close a lease with %s holdings", 10_000, (*heavyRun).takeOverLease},
 	{"broadcasts", "%s callers each send to 10,000 agents", 50, (*heavyRun).broadcast},
