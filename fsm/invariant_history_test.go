@@ -23,9 +23,9 @@ import (
 type pastWrite struct {
 	version
 	deleted bool
-	// keptFromNs is the earliest time from which its retention may count. replacedNs is 0 for a key's last write.
-	writtenNs, keptFromNs, replacedNs int64
-	mayBeGone, mustBeGone             bool
+	// replacedNs is 0 for a key's last write.
+	replacedNs            int64
+	mayBeGone, mustBeGone bool
 }
 
 // appended is what a task's holders have added to its output.
@@ -47,7 +47,7 @@ func (o *model) noteWrite(at name, value string, written *api.Entry, deleted boo
 	if _, exists := o.keys[at]; deleted && !exists {
 		return
 	}
-	next := &pastWrite{version: version{value, written.GetRevision()}, deleted: deleted, writtenNs: o.m.now()}
+	next := &pastWrite{version: version{value, written.GetRevision()}, deleted: deleted}
 	for revision, tombstone := range o.m.tombstones.All {
 		if deleted && at == (name{tombstone.Swarm, tombstone.Key}) {
 			next.revision = revision
@@ -55,7 +55,7 @@ func (o *model) noteWrite(at name, value string, written *api.Entry, deleted boo
 	}
 	if past := o.past[at]; len(past) > 0 {
 		last := past[len(past)-1]
-		last.keptFromNs, last.replacedNs, last.mustBeGone = o.m.now(), o.m.now(), o.m.root.Level == 1
+		last.replacedNs, last.mustBeGone = o.m.now(), o.m.root.Level == 1
 	}
 	o.past[at] = append(o.past[at], next)
 }
@@ -65,7 +65,7 @@ func (o *model) noteRetention(m *machine) {
 	for at, past := range o.past {
 		limits := m.limitsOf(at.swarm)
 		for _, w := range past {
-			w.mayBeGone = w.mayBeGone || w.replacedNs != 0 && w.keptFromNs+min(limits.RetentionNs, limits.MinRetentionNs) <= m.now()
+			w.mayBeGone = w.mayBeGone || w.replacedNs != 0 && w.replacedNs+min(limits.RetentionNs, limits.MinRetentionNs) <= m.now()
 		}
 	}
 }
@@ -91,13 +91,6 @@ func (o *model) followHistory(caller *tx, message request, reply proto.Message) 
 		for _, w := range o.past[name{caller.swarm, req.Key}] {
 			if w.replacedNs != 0 {
 				w.mayBeGone, w.mustBeGone = true, w.mustBeGone || whole
-			}
-		}
-	case *api.SetLimitsRequest:
-		// A value that was soon replaced keeps the date of its write, which only the margin of the old retention made up for.
-		for _, past := range o.past {
-			for _, w := range past {
-				w.keptFromNs = w.writtenNs
 			}
 		}
 	case *api.RemoveSwarmRequest:

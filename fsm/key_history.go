@@ -3,6 +3,8 @@ package fsm
 import (
 	"cmp"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/refuse"
@@ -10,8 +12,8 @@ import (
 )
 
 // Each Put and Delete leaves a Write record. A value must be kept for the whole retention after it has been replaced, but
-// dating its record again at that moment would double the cost of a write. So every record is kept a little longer than
-// the retention, and only the record of a value that has lasted longer than that margin is written again.
+// dating every record again would double the cost of a write. So a record falls due a margin after the retention has
+// passed since its write. It is dated again then, and only if its value outlasted the margin.
 
 // historyMargin returns how much longer than a retention a Write record is kept.
 func historyMargin(retentionNs int64) int64 {
@@ -32,7 +34,8 @@ func (m *machine) indexWrites() {
 
 // recordWrite adds a write to its key's history. replaced is the entry that it replaces, or nil.
 func (t *tx) recordWrite(w write, revision uint64, replaced *store.Entry) {
-	if replaced != nil && !t.isRecentWrite(replaced.Revision) {
+	// An entry has no record if it dates from feature level 1, or if retention has dropped that while it was the key's value.
+	if replaced != nil && t.writes.Get(replaced.Revision) == nil {
 		t.meter.Charge(len(replaced.Value) / table.BytesPerUnit)
 		t.writes.Put(&store.Write{
 			Revision: replaced.Revision, Swarm: t.swarm, Key: w.key, Value: replaced.Value, Author: replaced.Author,
@@ -45,11 +48,19 @@ func (t *tx) recordWrite(w write, revision uint64, replaced *store.Entry) {
 	})
 }
 
-// isRecentWrite reports whether a write has a record that is within the margin of any retention that may come to apply.
-// It has none if it dates from feature level 1, or if retention has dropped it while it was the key's value.
-func (t *tx) isRecentWrite(revision uint64) bool {
-	w, limits := t.writes.Get(revision), t.limits()
-	return w != nil && t.now() <= w.FinishedNs+historyMargin(min(limits.RetentionNs, limits.MinRetentionNs))
+// expireWrite drops a write that is due, unless it was replaced within the retention. A key's writes fall due oldest
+// first, so the next one still has the date at which it replaced this one.
+func (t *tx) expireWrite(revision uint64) (items int) {
+	w := t.writes.Get(revision)
+	next := t.writes.Get(t.writesOn.AtOrAfter(name{t.swarm, w.Key}, revision+1).ID)
+	if next == nil || next.FinishedNs+t.retentionOf(t.swarm) <= t.now() {
+		t.writes.Remove(w)
+		return 1
+	}
+	w = proto.CloneOf(w)
+	w.FinishedNs = next.FinishedNs
+	t.writes.Put(w)
+	return 1
 }
 
 // getEarlier reads a key as it was at a revision before its last write. Retention and Purge drop a key's oldest
@@ -89,13 +100,9 @@ func (t *tx) purgeKey(req *api.PurgeRequest) (*api.PurgeResponse, *api.Error) {
 				response.NextPageToken = formatID(last)
 				return
 			}
-			response.Purged += uint64(t.dropWrite(oldest))
+			t.writes.Remove(t.writes.Get(oldest))
+			response.Purged++
 		}
 	})
 	return response, nil
-}
-
-func (t *tx) dropWrite(revision uint64) (items int) {
-	t.writes.Remove(t.writes.Get(revision))
-	return 1
 }

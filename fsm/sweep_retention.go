@@ -107,7 +107,7 @@ func (m *machine) nextToDrop(swarm string) (next dueRecord) {
 	consider(m.finishedJobs.First(swarm), keep, (*tx).dropJob)
 	// A step's name works like an idempotency key, so it is kept at least as long as a receipt.
 	consider(m.finishedStepJobs.First(swarm), max(keep, limits.ReceiptRetentionNs), (*tx).dropJob)
-	consider(m.writesIn.First(swarm), keep+historyMargin(keep), (*tx).dropWrite)
+	consider(m.writesIn.First(swarm), keep+historyMargin(keep), (*tx).expireWrite)
 	receipt := m.receipts.Get(m.receiptsIn.First(swarm).ID)
 	consider(table.Item{Rank: uint64(receipt.GetCreatedNs()), ID: receipt.GetSerial()}, limits.ReceiptRetentionNs, (*tx).dropReceipt)
 	return next
