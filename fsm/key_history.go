@@ -36,6 +36,7 @@ func (m *machine) indexWrites() {
 func (t *tx) recordWrite(w write, revision uint64, replaced *store.Entry) {
 	// An entry has no record if it dates from feature level 1, or if retention has dropped that while it was the key's value.
 	if replaced != nil && t.writes.Get(replaced.Revision) == nil {
+		t.noteLevel1Time(replaced.Revision, replaced.UpdatedMs)
 		t.meter.Charge(len(replaced.Value) / table.BytesPerUnit)
 		t.writes.Put(&store.Write{
 			Revision: replaced.Revision, Swarm: t.swarm, Key: w.key, Value: replaced.Value, Author: replaced.Author,

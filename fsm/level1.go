@@ -139,6 +139,7 @@ func (t *tx) leaveLevel1() {
 	if t.jobs.nameAtOrAfter("", "") != "" {
 		t.postpone(&store.Cleanup{Kind: cleanupRecordJobs, Swarm: allSwarms})
 	}
+	t.beginWatchingWall()
 }
 
 // allSwarms stands in for the swarm of a cleanup that covers all swarms.

@@ -78,7 +78,7 @@ func millisOf(field string, time *timestamppb.Timestamp, absent int64) (int64, *
 }
 
 // watchWall measures how far the wall time of entries has ever gone back. A record's time is then never more than that
-// below the time of one with a lower id, which lets a search go by ids.
+// below the time of one with a lower id, which lets a search go by ids. That does not hold for records of feature level 1.
 func (m *machine) watchWall() {
 	m.root.LatestWallMs = max(m.root.LatestWallMs, m.root.WallMs)
 	m.root.WallSetbackMs = max(m.root.WallSetbackMs, m.root.LatestWallMs-m.root.WallMs)
@@ -90,9 +90,9 @@ func (s *search) skipToUntil(lastUpTo func(top uint64) (id uint64, ms int64)) {
 	if s.untilMs == math.MaxInt64 {
 		return
 	}
-	for low := uint64(0); low < s.top; {
+	for low := s.root.Level1Revision; low < s.top; {
 		middle := low + (s.top-low+1)/2
-		if id, ms := lastUpTo(middle); id != 0 && ms-s.root.WallSetbackMs >= s.untilMs {
+		if id, ms := lastUpTo(middle); id > s.root.Level1Revision && ms-s.root.WallSetbackMs >= s.untilMs {
 			s.top = id - 1
 		} else {
 			low = middle
@@ -100,9 +100,18 @@ func (s *search) skipToUntil(lastUpTo func(top uint64) (id uint64, ms int64)) {
 	}
 }
 
-// isPastSince reports whether a record of this time, and so every record before it, is too early.
-func (s *search) isPastSince(ms int64) bool {
-	return ms+s.root.WallSetbackMs < s.sinceMs
+// skipIfEarly reports whether a record shows that it and those before it, of its feature level, are too early. If so, it
+// lowers top past them.
+func (s *search) skipIfEarly(id uint64, ms int64) bool {
+	switch level1 := s.root.Level1Revision; {
+	case id > level1 && ms+s.root.WallSetbackMs < s.sinceMs:
+		s.top = level1
+	case id <= level1 && s.isAfterLevel1(s.sinceMs):
+		s.top = 0
+	default:
+		return false
+	}
+	return true
 }
 
 // skipHidden passes over a record that the caller may not see, and reports whether to continue. usedBefore is the meter's
@@ -179,8 +188,11 @@ func (t *tx) searchWrites(req *api.SearchWritesRequest) (*api.SearchWritesRespon
 		used := t.meter.Used
 		t.meter.Charge(searchCost + table.ReadCost)
 		w := t.writes.Get(index.AtOrBefore(owner, s.top).ID)
-		if w == nil || s.isPastSince(w.UpdatedMs) {
+		if w == nil {
 			break
+		}
+		if s.skipIfEarly(w.Revision, w.UpdatedMs) {
+			continue
 		}
 		if t.may(actionRead, typeKey, w.Key) {
 			more = addToPage(s.page, &response.Writes, formatID(w.Revision), s.matchWrite(w, author, req.KeyPrefix))

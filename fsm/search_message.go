@@ -106,8 +106,11 @@ func (t *tx) searchMessages(req *api.SearchMessagesRequest) (*api.SearchMessages
 	for more := true; more; {
 		used := t.meter.Used
 		message := s.nextCandidate(sources)
-		if message == nil || s.isPastSince(message.CreatedMs) {
+		if message == nil {
 			break
+		}
+		if s.skipIfEarly(message.Id, message.CreatedMs) {
+			continue
 		}
 		from := min(s.top, lastDelivery(message))
 		s.top = message.Id - 1

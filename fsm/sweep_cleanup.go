@@ -32,6 +32,8 @@ const (
 	cleanupDropOutput     = store.CleanupKind_CLEANUP_KIND_DROP_OUTPUT
 	cleanupDropUpload     = store.CleanupKind_CLEANUP_KIND_DROP_UPLOAD
 
+	cleanupFindLevel1Latest = store.CleanupKind_CLEANUP_KIND_FIND_LEVEL1_LATEST
+
 	// stepsPerTurn is how many steps a cleanup takes before the next has its turn.
 	stepsPerTurn = 128
 )
@@ -81,6 +83,8 @@ func stepOfCleanup(kind store.CleanupKind) func(*tx, *store.Cleanup) (done bool)
 		return (*tx).dropNextOutput
 	case cleanupDropUpload:
 		return (*tx).dropNextChunk
+	case cleanupFindLevel1Latest:
+		return (*tx).noteNextLevel1Message
 	}
 	return nil
 }

@@ -52,6 +52,8 @@ const (
 	// The target of the first is a delivery's id, and of the second the serial of an upload or a large result.
 	CleanupKind_CLEANUP_KIND_DROP_OUTPUT CleanupKind = 20
 	CleanupKind_CLEANUP_KIND_DROP_UPLOAD CleanupKind = 21
+	// Works out `Root.level1_latest_ms` from the messages.
+	CleanupKind_CLEANUP_KIND_FIND_LEVEL1_LATEST CleanupKind = 22
 )
 
 // Enum value maps for CleanupKind.
@@ -73,24 +75,26 @@ var (
 		13: "CLEANUP_KIND_TRIM_WINDOWS",
 		20: "CLEANUP_KIND_DROP_OUTPUT",
 		21: "CLEANUP_KIND_DROP_UPLOAD",
+		22: "CLEANUP_KIND_FIND_LEVEL1_LATEST",
 	}
 	CleanupKind_value = map[string]int32{
-		"CLEANUP_KIND_UNSPECIFIED":     0,
-		"CLEANUP_KIND_REVOKE_AGENT":    1,
-		"CLEANUP_KIND_REMOVE_AGENT":    2,
-		"CLEANUP_KIND_CANCEL":          3,
-		"CLEANUP_KIND_DROP_JOB":        4,
-		"CLEANUP_KIND_REMOVE_SWARM":    5,
-		"CLEANUP_KIND_FORGET_CALLS":    6,
-		"CLEANUP_KIND_RECORD_JOBS":     7,
-		"CLEANUP_KIND_CANCEL_CHILDREN": 8,
-		"CLEANUP_KIND_DROP_MEMOS":      9,
-		"CLEANUP_KIND_UNPARK":          10,
-		"CLEANUP_KIND_UNTHROTTLE":      11,
-		"CLEANUP_KIND_PARK_BOOKED":     12,
-		"CLEANUP_KIND_TRIM_WINDOWS":    13,
-		"CLEANUP_KIND_DROP_OUTPUT":     20,
-		"CLEANUP_KIND_DROP_UPLOAD":     21,
+		"CLEANUP_KIND_UNSPECIFIED":        0,
+		"CLEANUP_KIND_REVOKE_AGENT":       1,
+		"CLEANUP_KIND_REMOVE_AGENT":       2,
+		"CLEANUP_KIND_CANCEL":             3,
+		"CLEANUP_KIND_DROP_JOB":           4,
+		"CLEANUP_KIND_REMOVE_SWARM":       5,
+		"CLEANUP_KIND_FORGET_CALLS":       6,
+		"CLEANUP_KIND_RECORD_JOBS":        7,
+		"CLEANUP_KIND_CANCEL_CHILDREN":    8,
+		"CLEANUP_KIND_DROP_MEMOS":         9,
+		"CLEANUP_KIND_UNPARK":             10,
+		"CLEANUP_KIND_UNTHROTTLE":         11,
+		"CLEANUP_KIND_PARK_BOOKED":        12,
+		"CLEANUP_KIND_TRIM_WINDOWS":       13,
+		"CLEANUP_KIND_DROP_OUTPUT":        20,
+		"CLEANUP_KIND_DROP_UPLOAD":        21,
+		"CLEANUP_KIND_FIND_LEVEL1_LATEST": 22,
 	}
 )
 
@@ -159,8 +163,11 @@ type Root struct {
 	// The latest `wall_ms` so far, and the furthest that `wall_ms` has ever been behind that.
 	LatestWallMs  int64 `protobuf:"varint,22,opt,name=latest_wall_ms,json=latestWallMs,proto3" json:"latest_wall_ms,omitempty"`
 	WallSetbackMs int64 `protobuf:"varint,23,opt,name=wall_setback_ms,json=wallSetbackMs,proto3" json:"wall_setback_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The last revision of feature level 1, and the latest wall time of a message or a write up to that revision.
+	Level1Revision uint64 `protobuf:"varint,24,opt,name=level1_revision,json=level1Revision,proto3" json:"level1_revision,omitempty"`
+	Level1LatestMs int64  `protobuf:"varint,25,opt,name=level1_latest_ms,json=level1LatestMs,proto3" json:"level1_latest_ms,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Root) Reset() {
@@ -343,6 +350,20 @@ func (x *Root) GetLatestWallMs() int64 {
 func (x *Root) GetWallSetbackMs() int64 {
 	if x != nil {
 		return x.WallSetbackMs
+	}
+	return 0
+}
+
+func (x *Root) GetLevel1Revision() uint64 {
+	if x != nil {
+		return x.Level1Revision
+	}
+	return 0
+}
+
+func (x *Root) GetLevel1LatestMs() int64 {
+	if x != nil {
+		return x.Level1LatestMs
 	}
 	return 0
 }
@@ -5520,7 +5541,7 @@ var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xbb\x05\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\x8e\x06\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -5549,7 +5570,9 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\vtokens_held\x18\x14 \x01(\bR\n" +
 	"tokensHeld\x12$\n" +
 	"\x0elatest_wall_ms\x18\x16 \x01(\x03R\flatestWallMs\x12&\n" +
-	"\x0fwall_setback_ms\x18\x17 \x01(\x03R\rwallSetbackMs\"\xb9\x04\n" +
+	"\x0fwall_setback_ms\x18\x17 \x01(\x03R\rwallSetbackMs\x12'\n" +
+	"\x0flevel1_revision\x18\x18 \x01(\x04R\x0elevel1Revision\x12(\n" +
+	"\x10level1_latest_ms\x18\x19 \x01(\x03R\x0elevel1LatestMs\"\xb9\x04\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"body_bytes\x18\x01 \x01(\x04R\tbodyBytes\x12\x1d\n" +
@@ -6081,7 +6104,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05cause\x18\x06 \x01(\tR\x05cause\x12\x17\n" +
 	"\anext_id\x18\a \x01(\x04R\x06nextId\x12\x1b\n" +
 	"\tnext_name\x18\b \x01(\tR\bnextName\x12\x17\n" +
-	"\alast_id\x18\t \x01(\x04R\x06lastId*\xe7\x03\n" +
+	"\alast_id\x18\t \x01(\x04R\x06lastId*\x8c\x04\n" +
 	"\vCleanupKind\x12\x1c\n" +
 	"\x18CLEANUP_KIND_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19CLEANUP_KIND_REVOKE_AGENT\x10\x01\x12\x1d\n" +
@@ -6099,7 +6122,8 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x18CLEANUP_KIND_PARK_BOOKED\x10\f\x12\x1d\n" +
 	"\x19CLEANUP_KIND_TRIM_WINDOWS\x10\r\x12\x1c\n" +
 	"\x18CLEANUP_KIND_DROP_OUTPUT\x10\x14\x12\x1c\n" +
-	"\x18CLEANUP_KIND_DROP_UPLOAD\x10\x15B)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
+	"\x18CLEANUP_KIND_DROP_UPLOAD\x10\x15\x12#\n" +
+	"\x1fCLEANUP_KIND_FIND_LEVEL1_LATEST\x10\x16B)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
 
 var (
 	file_ruche_store_v1_state_proto_rawDescOnce sync.Once

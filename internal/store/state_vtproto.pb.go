@@ -51,6 +51,20 @@ func (m *Root) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Level1LatestMs != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Level1LatestMs))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xc8
+	}
+	if m.Level1Revision != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Level1Revision))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xc0
+	}
 	if m.WallSetbackMs != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.WallSetbackMs))
 		i--
@@ -4806,6 +4820,12 @@ func (m *Root) SizeVT() (n int) {
 	if m.WallSetbackMs != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.WallSetbackMs))
 	}
+	if m.Level1Revision != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Level1Revision))
+	}
+	if m.Level1LatestMs != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Level1LatestMs))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -7283,6 +7303,44 @@ func (m *Root) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.WallSetbackMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 24:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Level1Revision", wireType)
+			}
+			m.Level1Revision = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Level1Revision |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 25:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Level1LatestMs", wireType)
+			}
+			m.Level1LatestMs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Level1LatestMs |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
