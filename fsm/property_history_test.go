@@ -1,12 +1,8 @@
 package fsm
 
 import (
-	"math/rand/v2"
-	"strings"
 	"testing"
 	"time"
-
-	"github.com/ruchehq/ruche/fsm/internal/table"
 )
 
 // The general histories rarely have much to search, or a content that several records share. These do little else.
@@ -45,57 +41,36 @@ func TestArchiveHistories(t *testing.T) {
 
 // runArchiveHistories returns how often each operation succeeded.
 func runArchiveHistories(t *testing.T, seeds uint64) map[string]int {
-	const steps = 150
-	succeeded := map[string]int{}
-	for seed := range seeds {
-		t.Run(formatID(seed), func(t *testing.T) {
-			h := &history{world: newWorld(t), log: t, succeeded: succeeded, stepwise: seed%2 == 1}
-			if h.stepwise {
-				defer func(softLimit int) { currentRules.softLimit = softLimit }(currentRules.softLimit)
-				currentRules.softLimit = 5 * table.WriteCost
-			}
-			h.addAgents("", "a", "b")
-			h.addAgents("grants=[{action=send pattern=*} {action=take pattern=*} {action=read pattern=key:k1}]", "c")
-			h.must("operator UpdateAgent name=a addGrants={action=review pattern=*}")
-			if seed%4 >= 2 {
-				h.must("operator SetLimits limits={retention=8s}")
-			}
-			h.model = newModel(h.world)
-			h.model.stepwise = h.stepwise
-			h.putTwinOnDisk()
-			h.renewTwin()
-			pick := rand.New(rand.NewPCG(seed, 0)).IntN
-			for range steps {
-				h.archiveStep(pick)
-				h.check(pick)
-			}
-			succeeded["a search with matches"] += h.model.searchesWithMatches
-			h.call(h.parse("operator RemoveSwarm name=default confirm=default").attempt)
-			h.drain()
-			h.model.checkState()
-			h.checkTwin()
-			if used := h.m.usage[defaultSwarm]; used.history != 0 {
-				t.Errorf("a removed swarm still uses %+v", used)
-			}
-		})
-	}
-	return succeeded
+	return runFocused(t, seeds, func(h *history, seed uint64, pick func(n int) int) {
+		h.addAgents("grants=[{action=send pattern=*} {action=take pattern=*} {action=read pattern=key:k1}]", "c")
+		if seed%4 >= 2 {
+			h.must("operator SetLimits limits={retention=8s}")
+		}
+		h.putTwinOnDisk()
+		h.startModel()
+		for range focusedSteps {
+			h.archiveStep(pick)
+			h.check(pick)
+		}
+		h.succeeded["a search with matches"] += h.model.searchesWithMatches
+		h.call(h.parse("operator RemoveSwarm name=default confirm=default").attempt)
+		h.drain()
+		h.model.checkState()
+		used := h.m.usage[defaultSwarm]
+		h.model.require(used.history == 0, "a removed swarm still uses %+v", used)
+	})
 }
 
 func (h *history) archiveStep(pick func(n int) int) {
 	switch n := pick(100); {
 	case n < 10:
-		duration := time.Duration(1+pick(3)) * time.Second
-		h.log.Logf("advance %v", duration)
-		h.advance(duration)
+		h.advanceSeconds(pick)
 	case n < 11:
 		h.log.Logf("set the wall clock back")
 		h.wall = h.wall.Add(-3 * time.Second)
 	case n < 15:
 		h.restartTwin()
 	default:
-		text := choose(archiveCalls[pick(len(archiveCalls))], pick)
-		h.aim(strings.Fields(text)[0], pick)
-		h.call(h.parse(text).attempt)
+		h.callOneOf(archiveCalls, pick)
 	}
 }

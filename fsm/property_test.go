@@ -12,7 +12,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/fsm/internal/table"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -64,13 +63,8 @@ func runHistories(t *testing.T) map[string]int {
 		// Some begin at level 1, and are upgraded on the way.
 		level := rapid.SampledFrom([]uint32{store.Level, store.Level, 1}).Draw(t, "level")
 		h := &history{world: newWorldAt(t, level), log: t, menu: menu, succeeded: succeeded, sequences: map[string]uint64{}}
-		// In some, the soft limit allows only a step or two, so that these small states are cleaned up over several
-		// entries, as large ones are.
 		h.stepwise = rapid.Bool().Draw(t, "stepwise")
-		if h.stepwise {
-			defer func(softLimit int) { currentRules.softLimit = softLimit }(currentRules.softLimit)
-			currentRules.softLimit = 5 * table.WriteCost
-		}
+		defer h.lowerSoftLimit()()
 		if rapid.Bool().Draw(t, "fleet") {
 			h.menu = slices.DeleteFunc(slices.Clone(menu), func(op *operation) bool { return !slices.Contains(fleetOperations, op.name) })
 		}
@@ -85,10 +79,8 @@ func runHistories(t *testing.T) map[string]int {
 			h.must("operator SetThrottle name=t concurrency=2")
 			h.must("operator SetSchedule name=s cron=@daily send={to=queue:r}")
 		}
-		h.model = newModel(h.world)
-		h.model.stepwise = h.stepwise
 		h.putTwinOnDisk()
-		h.renewTwin()
+		h.startModel()
 		// rapid favours small numbers and short lists, which would leave most histories
 		// shallow. So it draws a seed and a length, and shrinks a failure by its length.
 		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))

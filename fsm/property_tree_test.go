@@ -1,13 +1,6 @@
 package fsm
 
-import (
-	"math/rand/v2"
-	"strings"
-	"testing"
-	"time"
-
-	"github.com/ruchehq/ruche/fsm/internal/table"
-)
+import "testing"
 
 // The general histories rarely get a task through several suspensions under a throttle. These do little else.
 
@@ -52,53 +45,33 @@ func TestTreeHistories(t *testing.T) {
 
 // runTreeHistories returns how often each operation succeeded.
 func runTreeHistories(t *testing.T, seeds uint64) map[string]int {
-	const steps = 150
-	succeeded := map[string]int{}
-	for seed := range seeds {
-		t.Run(formatID(seed), func(t *testing.T) {
-			h := &history{world: newWorld(t), log: t, succeeded: succeeded, stepwise: seed%2 == 1}
-			if h.stepwise {
-				defer func(softLimit int) { currentRules.softLimit = softLimit }(currentRules.softLimit)
-				currentRules.softLimit = 5 * table.WriteCost
-			}
-			h.addAgents("", "a", "b")
-			h.must("operator UpdateAgent name=a addGrants={action=review pattern=*}")
-			h.must("a SetThrottle name=t concurrency=2 perKey=true")
-			h.must("a SetThrottle name=u rate=4 per=2s")
-			h.must("a SetQueue queue=q throttles=[t u]")
-			h.must("a SetSchedule name=s cron=@hourly send={to=queue:q}")
-			if seed%4 < 2 {
-				h.must("a SetQueue queue=r throttles=[t u]")
-			}
-			h.model = newModel(h.world)
-			h.model.stepwise = h.stepwise
-			h.renewTwin()
-			pick := rand.New(rand.NewPCG(seed, 0)).IntN
-			for range steps {
-				h.treeStep(pick)
-				h.check(pick)
-				h.model.checkSupply("a")
-			}
-			h.checkTwin()
-			for _, s := range h.m.schedules.All {
-				succeeded["an occurrence"] += int(s.Sent)
-			}
-		})
-	}
-	return succeeded
+	return runFocused(t, seeds, func(h *history, seed uint64, pick func(n int) int) {
+		h.must("a SetThrottle name=t concurrency=2 perKey=true")
+		h.must("a SetThrottle name=u rate=4 per=2s")
+		h.must("a SetQueue queue=q throttles=[t u]")
+		h.must("a SetSchedule name=s cron=@hourly send={to=queue:q}")
+		if seed%4 < 2 {
+			h.must("a SetQueue queue=r throttles=[t u]")
+		}
+		h.startModel()
+		for range focusedSteps {
+			h.treeStep(pick)
+			h.check(pick)
+			h.model.checkSupply("a")
+		}
+		for _, s := range h.m.schedules.All {
+			h.succeeded["an occurrence"] += int(s.Sent)
+		}
+	})
 }
 
 func (h *history) treeStep(pick func(n int) int) {
 	switch n := pick(100); {
 	case n < 10:
-		duration := time.Duration(1+pick(3)) * time.Second
-		h.log.Logf("advance %v", duration)
-		h.advance(duration)
+		h.advanceSeconds(pick)
 	case n < 13:
 		h.renewTwin()
 	default:
-		text := choose(treeCalls[pick(len(treeCalls))], pick)
-		h.aim(strings.Fields(text)[0], pick)
-		h.call(h.parse(text).attempt)
+		h.callOneOf(treeCalls, pick)
 	}
 }
