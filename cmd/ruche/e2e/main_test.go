@@ -10,6 +10,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
 	"github.com/ruchehq/ruche/tests/testbinary"
 )
 
@@ -23,6 +24,10 @@ func TestMain(m *testing.M) {
 			os.Exit(1)
 		}
 		return
+	}
+	// A coding agent may be running the tests, and ruche must not take their commands for its model's.
+	for host.ReadEnvironment(false).Marker != "" {
+		os.Unsetenv(host.ReadEnvironment(false).Marker)
 	}
 	testbinary.Use(func(path string) {
 		binary = path

@@ -12,8 +12,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
 )
 
 const (
@@ -41,10 +39,7 @@ type shell struct {
 
 func newShell(t *testing.T) shell {
 	home := t.TempDir()
-	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
-		name, _, _ := strings.Cut(v, "=")
-		return strings.HasPrefix(name, "RUCHE_") || strings.HasPrefix(name, "XDG_") || host.IsMarker(name)
-	})
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RUCHE_") || strings.HasPrefix(v, "XDG_") })
 	return shell{t, home, append(env, "HOME="+home)}
 }
 

@@ -94,12 +94,14 @@ func prepareShell(t *testing.T) (delivery string) {
 	cluster, home := testcluster.Start(t, testcluster.Options{Nodes: 1}), t.TempDir()
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
-		if host.IsMarker(name) ||
-			slices.ContainsFunc([]string{"RUCHE_", "GIT_", "CLAUDE_"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+		if slices.ContainsFunc([]string{"RUCHE_", "GIT_", "CLAUDE_"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
 			// Setenv restores it after the test.
 			t.Setenv(name, "")
 			os.Unsetenv(name)
 		}
+	}
+	for host.ReadEnvironment(false).Marker != "" {
+		t.Setenv(host.ReadEnvironment(false).Marker, "")
 	}
 	t.Chdir(home)
 	t.Setenv("HOME", home)

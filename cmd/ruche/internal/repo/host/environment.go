@@ -59,8 +59,3 @@ func ReadEnvironment(atTerminal bool) (e Environment) {
 	}
 	return e
 }
-
-// IsMarker reports whether a variable shows that a coding agent started a process.
-func IsMarker(variable string) bool {
-	return slices.ContainsFunc(markers, func(m marker) bool { return m.variable == variable })
-}
