@@ -14,6 +14,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/unnamed"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -41,12 +42,10 @@ func (s *stdoutSpool) Write(data []byte) (int, error) {
 		return len(data), nil
 	}
 	if s.rest == nil {
-		s.rest, s.err = os.CreateTemp("", "ruche-stdout-")
+		s.rest, s.err = unnamed.Create(os.TempDir())
 		if s.err != nil {
 			return len(data), nil
 		}
-		// So a killed worker leaves nothing behind.
-		_ = os.Remove(s.rest.Name())
 	}
 	_, s.err = s.rest.Write(rest)
 	return len(data), nil

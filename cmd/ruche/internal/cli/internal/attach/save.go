@@ -10,6 +10,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/unnamed"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -33,7 +34,10 @@ func (f Folder) Check(file *api.Attachment) error {
 	if err := wire.CheckAttachmentNames(file.Name); err != nil {
 		return err
 	}
-	if _, err := os.Lstat(f.PathOf(file)); err == nil && !f.Replace {
+	switch info, err := os.Lstat(f.PathOf(file)); {
+	case err == nil && info.IsDir():
+		return refuse.Invalid("%s is a folder, which an attachment cannot replace; choose another with --dir", refuse.Quote(f.PathOf(file)))
+	case err == nil && !f.Replace:
 		return f.taken(file)
 	}
 	return nil
@@ -43,37 +47,36 @@ func (f Folder) taken(file *api.Attachment) error {
 	return refuse.With(api.ReasonAlreadyExists, "%s exists, and was left as it is", refuse.Quote(f.PathOf(file)))
 }
 
-// Save writes an attachment's content to a file of its name. The file appears only once it is whole.
+// Save writes an attachment's content to a file of its name. The file has no name until it is whole.
 func (f Folder) Save(file *api.Attachment, content io.Reader) error {
 	if err := f.Check(file); err != nil {
 		return err
 	}
-	partial, err := create(filepath.Join(f.Path, ".ruche-download-"+rand.Text()))
+	saved, err := unnamed.Create(f.Path)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(partial.Name())
+	defer saved.Close()
 	if f.Bar != nil {
 		defer f.Bar.Clear()
 		content = io.TeeReader(content, &progress{bar: f.Bar, name: file.Name, total: int(file.Size)})
 	}
-	_, err = io.Copy(partial, content)
-	if err := errors.Join(err, partial.Close()); err != nil {
+	if _, err := io.Copy(saved, content); err != nil {
 		return err
 	}
-	if !f.Replace {
-		// The name may have been taken during the download.
-		reserved, err := create(f.PathOf(file))
-		if errors.Is(err, fs.ErrExist) {
-			return f.taken(file)
-		} else if err != nil {
-			return err
-		}
-		reserved.Close()
+	err = unnamed.Link(saved, f.PathOf(file))
+	switch {
+	case !errors.Is(err, fs.ErrExist):
+		return err
+	case !f.Replace:
+		// The name was taken during the download.
+		return f.taken(file)
 	}
-	return os.Rename(partial.Name(), f.PathOf(file))
-}
-
-func create(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	// Only a rename replaces a file in one step.
+	temporary := filepath.Join(f.Path, ".ruche-download-"+rand.Text())
+	if err := unnamed.Link(saved, temporary); err != nil {
+		return err
+	}
+	defer os.Remove(temporary)
+	return os.Rename(temporary, f.PathOf(file))
 }
