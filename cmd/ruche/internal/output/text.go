@@ -27,7 +27,9 @@ func isInvisible(r rune) bool {
 func Escape(text, keep string) string {
 	var safe strings.Builder
 	for _, r := range text {
-		if (isControl(r) || isInvisible(r)) && !strings.ContainsRune(keep, r) {
+		// Most text is printable ASCII, for which the Unicode tables are slow.
+		isPlain := ' ' <= r && r <= '~'
+		if !isPlain && (isControl(r) || isInvisible(r)) && !strings.ContainsRune(keep, r) {
 			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			safe.WriteRune(r)

@@ -2,7 +2,6 @@ package work
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"slices"
 	"time"
@@ -158,26 +157,32 @@ func (h *history) show(ctx context.Context, c *client.Client, transcript bool) (
 
 	var to recordPrinter = &recordTable{out: h.s.Out}
 	if h.s.JSON {
-		to = recordLines{h.s.Out}
+		to = recordLines{h.s.Out, c}
 	} else if transcript {
-		to = &recordTranscript{s: h.s}
+		reversed := &recordTranscript{s: h.s}
+		defer reversed.close()
+		to = reversed
 	}
-	for r, failure := range h.records(ctx, c) {
-		err = errors.Join(failure, h.s.Out.Err())
-		if err != nil {
-			break
+	for r, err := range h.records(ctx, c) {
+		if err == nil {
+			err = to.add(ctx, r)
 		}
-		to.add(r)
+		if err != nil {
+			// The newest rows of a table are of use. A transcript would lack its beginning.
+			if !transcript {
+				_ = to.flush(ctx)
+			}
+			return shown, err
+		}
 		shown++
 		if shown == h.limit {
 			break
 		}
 	}
-	to.flush()
-	if shown == 0 && err == nil && !h.s.JSON {
+	if shown == 0 && !h.s.JSON {
 		h.s.Out.Line("Nothing matches.")
 	}
-	return shown, err
+	return shown, to.flush(ctx)
 }
 
 // record is a message or a write.

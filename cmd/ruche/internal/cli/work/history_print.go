@@ -2,33 +2,47 @@ package work
 
 import (
 	"cmp"
+	"context"
 	"fmt"
-	"slices"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
+	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/view"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 )
 
 // recordPrinter is given a search's records, newest first, and is flushed after the last.
 type recordPrinter interface {
-	add(record)
-	flush()
+	add(context.Context, record) error
+	flush(context.Context) error
 }
 
 // recordLines prints each record as a line of JSON.
-type recordLines struct{ out *output.Printer }
-
-func (l recordLines) add(r record) {
-	if r.message != nil {
-		l.out.JSONLine(map[string]any{"message": output.Item(r.message)})
-	} else {
-		l.out.JSONLine(map[string]any{"write": output.Item(r.write)})
-	}
+type recordLines struct {
+	out *output.Printer
+	c   *client.Client
 }
 
-func (recordLines) flush() {}
+func (l recordLines) add(ctx context.Context, r record) error {
+	if r.write != nil {
+		l.out.JSONLine(map[string]any{"write": output.Item(r.write)})
+		return l.out.Err()
+	}
+	// A search leaves out deliveries that are many or large, and an export must have them.
+	if m := r.message; len(m.Deliveries) < int(m.DeliveryCount) {
+		whole, err := pages.All(ctx, l.c.GetMessage, &api.GetMessageRequest{MessageId: m.Id, Limit: pageRecords})
+		if err == nil {
+			m.Deliveries = whole.Deliveries
+		} else if api.ReasonOf(err) != api.ReasonNotFound {
+			return err
+		}
+	}
+	l.out.JSONLine(map[string]any{"message": output.Item(r.message)})
+	return l.out.Err()
+}
+
+func (recordLines) flush(context.Context) error { return nil }
 
 // recordTable prints a row for each record. It aligns a page of them at a time, so that it never holds more.
 type recordTable struct {
@@ -36,7 +50,7 @@ type recordTable struct {
 	rows output.Table
 }
 
-func (t *recordTable) add(r record) {
+func (t *recordTable) add(ctx context.Context, r record) error {
 	if len(t.rows) == 0 {
 		t.rows.Add("TIME", "ID", "KIND", "FROM", "TO", "STATE", "TEXT")
 	}
@@ -50,13 +64,15 @@ func (t *recordTable) add(r record) {
 		t.rows.Add(output.Time(w.Time), w.Revision, "put", w.Author, w.Key, "", output.Brief(w.Value))
 	}
 	if len(t.rows) > pageRecords {
-		t.flush()
+		return t.flush(ctx)
 	}
+	return nil
 }
 
-func (t *recordTable) flush() {
+func (t *recordTable) flush(context.Context) error {
 	t.out.Table(t.rows)
 	t.rows = nil
+	return t.out.Err()
 }
 
 // statesOf says how far a message's recipients have got.
@@ -85,40 +101,4 @@ func outcomeOf(d *api.Delivery) string {
 		return output.Enum(d.State) + " by " + d.Holder
 	}
 	return view.StateOf(d)
-}
-
-// recordTranscript prints messages in full, in the order in which they were sent.
-type recordTranscript struct {
-	s        *session.Session
-	messages []*api.Message
-}
-
-func (t *recordTranscript) add(r record) {
-	t.messages = append(t.messages, r.message)
-}
-
-func (t *recordTranscript) flush() {
-	out := t.s.Out
-	for i, m := range slices.Backward(t.messages) {
-		heading := fmt.Sprintf("%s  %s to %s (message %d)", output.Time(m.CreateTime), m.Sender, output.Commas(m.To), m.Id)
-		if m.Subject != "" {
-			heading += ": " + m.Subject
-		}
-		out.Line("%s", heading)
-		out.Text(m.Body)
-		view.ShowAttachments(out, m.Attachments)
-		for _, d := range m.Deliveries {
-			if m.Work {
-				out.Line("  %s: %s (delivery %d)", d.Recipient, outcomeOf(d), d.Id)
-				out.Text(d.Result)
-				view.ShowAttachments(out, d.ResultAttachments)
-			}
-		}
-		if m.Work && len(m.Deliveries) < int(m.DeliveryCount) {
-			out.Line("  For all %d recipients: %s", m.DeliveryCount, t.s.Suggest("message", m.Id))
-		}
-		if i > 0 {
-			out.BlankLine()
-		}
-	}
 }
