@@ -43,6 +43,8 @@ type Control struct {
 	Deadline func() time.Time
 	// Signals, if set, are passed on to the group.
 	Signals <-chan os.Signal
+	// AfterStderr, if set, gives functions that [Pipe] calls once it has passed on all the standard error written so far.
+	AfterStderr <-chan func()
 }
 
 // Exit is how a program ended.

@@ -28,8 +28,22 @@ func Pipe(ctx context.Context, program Program, control Control, input string, s
 	}()
 	var copies sync.WaitGroup
 	defer copies.Wait()
-	copies.Go(func() { drain(stdout, out.r) })
-	copies.Go(func() { drain(stderr, errs.r) })
+	outCopier, errCopier := &copier{to: stdout, from: out.r}, &copier{to: stderr, from: errs.r}
+	copies.Go(outCopier.run)
+	copies.Go(errCopier.run)
+	ended := make(chan struct{})
+	defer close(ended)
+	copies.Go(func() {
+		for {
+			select {
+			case then := <-control.AfterStderr:
+				errCopier.catchUp()
+				then()
+			case <-ended:
+				return
+			}
+		}
+	})
 	end, err := Run(ctx, program, control, in.r, out.w, errs.w)
 	// A process that left the group may hold the pipes for ever, so their end is not awaited.
 	_ = out.r.SetReadDeadline(time.Now())
@@ -37,24 +51,46 @@ func Pipe(ctx context.Context, program Program, control Control, input string, s
 	return end, err
 }
 
-// drain copies until the pipe's deadline, and then what the pipe still holds.
-func drain(to io.Writer, from *os.File) {
-	_, _ = io.Copy(to, from)
-	raw, err := from.SyscallConn()
-	if err != nil {
-		return
+// copier copies from a pipe to a writer.
+type copier struct {
+	from *os.File
+
+	// mu is held from each read until its bytes have been written.
+	mu     sync.Mutex
+	to     io.Writer
+	buffer [32 << 10]byte
+}
+
+// run copies until the pipe's deadline, and then what the pipe still holds.
+func (c *copier) run() {
+	raw, err := c.from.SyscallConn()
+	for err == nil {
+		// Read waits until the pipe has more, unless the function returns true.
+		err = raw.Read(c.copyHeld)
 	}
-	_ = raw.Control(func(fd uintptr) {
-		buffer := make([]byte, 32<<10)
-		for left := pipeBytes; left > 0; {
-			n, _ := syscall.Read(int(fd), buffer)
-			if n <= 0 {
-				return
-			}
-			_, _ = to.Write(buffer[:n])
-			left -= n
+	c.catchUp()
+}
+
+// catchUp returns once all that has been written to the pipe has reached the writer.
+func (c *copier) catchUp() {
+	if raw, err := c.from.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { c.copyHeld(fd) })
+	}
+}
+
+// copyHeld copies what the pipe holds, without waiting for more. It reports whether it stopped before the pipe was empty.
+func (c *copier) copyHeld(fd uintptr) (more bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for left := pipeBytes; left > 0; {
+		n, _ := syscall.Read(int(fd), c.buffer[:])
+		if n <= 0 {
+			return false
 		}
-	})
+		_, _ = c.to.Write(c.buffer[:n])
+		left -= n
+	}
+	return true
 }
 
 type pipe struct{ r, w *os.File }

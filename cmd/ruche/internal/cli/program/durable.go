@@ -128,6 +128,7 @@ func (h *handler) unlessSuspended(otherwise error) error {
 func (h *handler) suspend(ctx context.Context, wait *api.FinishRequest, steps ...*api.Step) error {
 	wait.DeliveryId, wait.Fence, wait.Outcome = h.Delivery, h.Fence, api.Outcome_OUTCOME_SUSPENDED
 	steps = append(steps, &api.Step{Step: &api.Step_Finish{Finish: wait}})
+	h.FlushOutput(ctx)
 	err := h.Suspend(func() error { return h.commit(ctx, steps) })
 	return cmp.Or[error](h.finalIfRefused(err), errSuspended)
 }

@@ -141,6 +141,7 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptResult {
 		}
 		return deadline
 	}}
+	control.AfterStderr = w.serveFlushes(alive, task, &program)
 	end, err := child.Pipe(alive, program, control, task.Body, stdout, stderr)
 	if err != nil {
 		return w.couldNotStart(ctx, err)

@@ -43,7 +43,7 @@ func (w *worker) programFor(ctx context.Context, task *client.Task) (child.Progr
 	program.Returned = []string{running.SuspendedVariable, running.FinalVariable, usageVariable}
 	// A worker that runs inside another task must not pass on what describes that one.
 	inherited := slices.DeleteFunc(slices.Clone(program.Env), func(v string) bool { return strings.HasPrefix(v, headerPrefix) })
-	unset := slices.AppendSeq([]string{"RUCHE_CHECKPOINT", insideStepVariable}, maps.Keys(program.Files))
+	unset := slices.AppendSeq([]string{"RUCHE_CHECKPOINT", insideStepVariable, running.FlushVariable}, maps.Keys(program.Files))
 	program.Env = withVariables(inherited, variablesOf(task), unset...)
 	return program, nil
 }
@@ -53,19 +53,35 @@ func (w *worker) programFor(ctx context.Context, task *client.Task) (child.Progr
 func addAttachments(ctx context.Context, task *client.Task, program *child.Program) error {
 	parent, err := filepath.Abs(os.TempDir())
 	if err == nil {
-		program.Folder, err = os.MkdirTemp(parent, "ruche-attachments-")
+		program.Folder, err = os.MkdirTemp(parent, "ruche-task-")
 	}
 	if err != nil {
 		return fmt.Errorf("%w; set TMPDIR to a folder with room", err)
 	}
+	folder := attach.Folder{Path: filepath.Join(program.Folder, "attachments")}
+	if err := os.Mkdir(folder.Path, 0o700); err != nil {
+		_ = os.Remove(program.Folder)
+		return fmt.Errorf("%w; set TMPDIR to a folder with room", err)
+	}
 	for _, file := range task.Attachments {
-		if err := (attach.Folder{Path: program.Folder}).Save(file, task.Download(ctx, file)); err != nil {
+		if err := folder.Save(file, task.Download(ctx, file)); err != nil {
 			_ = os.RemoveAll(program.Folder)
 			return fmt.Errorf("save the attachment %q in TMPDIR: %w", file.Name, err)
 		}
 	}
-	program.Env = withVariables(program.Env, map[string]string{attachmentsVariable: program.Folder})
+	program.Env = withVariables(program.Env, map[string]string{attachmentsVariable: folder.Path})
 	return nil
+}
+
+// serveFlushes lets the program's verbs have its output sent before they end the attempt. It serves them until ctx ends.
+func (w *worker) serveFlushes(ctx context.Context, task *client.Task, program *child.Program) <-chan func() {
+	flushes, err := running.ServeFlushes(ctx, program.Folder, func() { task.Output().Flush(ctx) })
+	if err != nil {
+		w.log.warn(fmt.Errorf("delivery %d: the end of its output may be lost: %w; set TMPDIR to a local folder", task.Id, err))
+		return nil
+	}
+	program.Env = withVariables(program.Env, map[string]string{running.FlushVariable: program.Folder})
+	return flushes
 }
 
 func variablesOf(task *client.Task) map[string]string {

@@ -15,6 +15,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/running"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/view"
@@ -53,6 +54,11 @@ put, delete, send, finish, take, progress, claim or release, with that operation
 			return exit.WithHint(refuse.Invalid("%s: %v", stdio.SourceName(path), err), "see the format: ruche commit --help")
 		}
 		proto.Merge(req, &api.CommitRequest{Meta: meta})
+		for _, step := range req.Steps {
+			if finish := step.GetFinish(); finish != nil {
+				running.Task{Delivery: finish.DeliveryId, Fence: finish.Fence}.FlushOutput(ctx)
+			}
+		}
 		res, err := c.Commit(ctx, req)
 		return s.Reply(res, err, func() {
 			s.Out.Line("Committed%s:", view.Replayed(res.Header))

@@ -155,10 +155,12 @@ those messages' results as its inputs, once they have all ended in any way or th
 
 // sendFinish lets "ruche work" know if a program suspends its own task.
 func sendFinish(ctx context.Context, c *client.Client, req *api.FinishRequest) (res *api.FinishResponse, err error) {
+	task := running.Task{Delivery: req.DeliveryId, Fence: req.Fence}
+	task.FlushOutput(ctx)
 	if req.Outcome != api.Outcome_OUTCOME_SUSPENDED {
 		return c.Finish(ctx, req)
 	}
-	err = running.Task{Delivery: req.DeliveryId, Fence: req.Fence}.Suspend(func() (err error) {
+	err = task.Suspend(func() (err error) {
 		res, err = c.Finish(ctx, req)
 		return err
 	})
@@ -231,6 +233,7 @@ func declineCmd(s *session.Session) *cobra.Command {
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "`text` for the sender")
 	cmd.RunE = s.Connected(session.AgentOnly, func(ctx context.Context, c *client.Client, args []string) error {
 		req.DeliveryId = cmdline.Number(args[0])
+		running.Own().FlushOutput(ctx)
 		res, err := c.Decline(ctx, req)
 		return s.Reply(res, err, func() { s.Out.Line("Delivery %d is declined.", req.DeliveryId) })
 	})

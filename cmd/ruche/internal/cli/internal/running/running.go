@@ -1,6 +1,7 @@
 // Package running is what "ruche work" shares with the ruche commands of its program: which task the program runs, the
 // step names that it has used, whether it has suspended the task, and whether it has met a failure that a retry would repeat.
-// All but the first are private files that last as long as the program.
+// All but the first are private files that last as long as the program. So are the pipes over which a verb asks the worker to
+// send the program's output.
 package running
 
 import (
