@@ -8,11 +8,10 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
 )
 
-const (
-	// progressEvery is how often long work reports where no bar can show. A bar is drawn every drawEvery.
-	progressEvery = 2 * time.Second
-	drawEvery     = 100 * time.Millisecond
-)
+const drawEvery = 100 * time.Millisecond
+
+// progressEvery is how often long work reports where no bar can show. A bar is drawn every drawEvery.
+var progressEvery = 2 * time.Second
 
 // progress shows how many bytes some long work has dealt with: as a bar on a terminal, and otherwise as a line now and then.
 type progress struct {

@@ -12,7 +12,8 @@ import (
 )
 
 func TestVerifyWaitsForAsLongAsACheckMoves(t *testing.T) {
-	const index, wait = 7, 3 * progressEvery
+	const index = 7
+	wait := 3 * progressEvery
 	checked := func(mebibytes uint64) *api.Replica {
 		return &api.Replica{Node: "n2", Checking: true, CheckedBytes: mebibytes << 20, ArchiveBytes: 8 << 20}
 	}
