@@ -19,6 +19,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/term"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 )
@@ -90,8 +91,10 @@ func (u *user) seedSteering(operatorToken string) (runs []verbRun) {
 	task := func(to string) *api.SendResponse {
 		return must(u.Send(ctx, &api.SendRequest{To: []string{to}, Work: true, Subject: text, Body: text, CorrelationId: text}))(t)
 	}
-	lease := must(u.OpenLease(ctx, &api.OpenLeaseRequest{Instance: text}))(t).Lease
-	must(u.Claim(ctx, &api.ClaimRequest{Resources: []*api.Resource{{Resource: "name:" + u.name}}, Reason: text}))(t)
+	// Nothing renews the lease or the claims, and the verbs must find them however long those before have taken.
+	ttl := durationpb.New(time.Hour)
+	lease := must(u.OpenLease(ctx, &api.OpenLeaseRequest{Instance: text, Ttl: ttl}))(t).Lease
+	must(u.Claim(ctx, &api.ClaimRequest{Resources: []*api.Resource{{Resource: "name:" + u.name}}, Reason: text, Ttl: ttl}))(t)
 	must(u.Put(ctx, &api.PutRequest{Key: text, Value: text, Parent: new(uint64(0))}))(t)
 	_, lost := u.Put(ctx, &api.PutRequest{Key: text, Value: text, Parent: new(uint64(0))})
 	conflict := must(u.ListConflicts(ctx, &api.ListConflictsRequest{Key: text}))(t).Conflicts
@@ -101,7 +104,11 @@ func (u *user) seedSteering(operatorToken string) (runs []verbRun) {
 	done := must(u.Send(ctx, &api.SendRequest{To: []string{"queue:done-" + u.name}, Job: text, Step: text}))(t).MessageId
 	d := must(u.Take(ctx, &api.TakeRequest{Meta: &api.Meta{LeaseId: lease.Id}, Queue: "done-" + u.name}))(t).Deliveries[0]
 	must(u.Progress(ctx, &api.ProgressRequest{DeliveryId: d.Id, Fence: d.Fence, Note: text, Checkpoint: &text}))(t)
-	must(u.Finish(ctx, &api.FinishRequest{DeliveryId: d.Id, Fence: d.Fence, Outcome: api.Outcome_OUTCOME_FAILED, Result: text}))(t)
+	must(u.AppendOutput(ctx, &api.AppendOutputRequest{DeliveryId: d.Id, Fence: d.Fence, Text: text}))(t)
+	attached := []*api.Attachment{must(u.Upload(ctx, "\u009b\u202e", strings.NewReader(text)))(t).Attachment}
+	must(u.Finish(ctx, &api.FinishRequest{
+		DeliveryId: d.Id, Fence: d.Fence, Outcome: api.Outcome_OUTCOME_FAILED, Result: text, Attachments: attached,
+	}))(t)
 	must(u.RequestAuthority(ctx, &api.RequestAuthorityRequest{Action: api.Action_ACTION_REVIEW, Pattern: "*", Reason: text}))(t)
 	own := task(u.name).Deliveries[0].Id
 	task("queue:" + u.name)
@@ -131,13 +138,13 @@ func (u *user) seedSteering(operatorToken string) (runs []verbRun) {
 	add(u.shell, "claim", "name:"+u.name)
 	add(u.shell, "lock", "name:"+u.name, "--wait", "1ms", "--", "true")
 	if _, err := exec.LookPath("git"); err == nil {
-		must(u.Claim(ctx, &api.ClaimRequest{Resources: []*api.Resource{{Resource: "path:*" + u.name + ".txt"}}, Reason: text}))(t)
+		must(u.Claim(ctx, &api.ClaimRequest{Resources: []*api.Resource{{Resource: "path:*" + u.name + ".txt"}}, Reason: text, Ttl: ttl}))(t)
 		u.launch(u.program("sh", "-c", `git init -q && git add "$0"`, file(text+".txt", ""))).exits(0, "")
 		add(u.shell, "guard", "check")
 	}
 	add(u.shell, "agent", "show", u.name+"-planner")
 	add(u.shell, "watch", "--after-revision", lease.Id)
-	add(u.shell, "work", "--queue", u.name, "--", "sh", "-c", "cat >&2; exit 65")
+	add(u.shell, "work", "--queue", u.name, "--ttl", "1h", "--", "sh", "-c", "cat >&2; exit 65")
 	add(u.shell, "submit", file("job.jsonl", object{"queue": "job-" + u.name, "body": text}), "--job", text)
 	add(u.shell, "continuity", "export", "--keys", text)
 	add(u.shell, "workload", "validate", file("faulty.json", object{text: text}))
@@ -145,6 +152,9 @@ func (u *user) seedSteering(operatorToken string) (runs []verbRun) {
 	add(u.shell, "commit", "faulty.json")
 	add(u.shell, "get", "--"+text)
 	add(operator, "message", done)
+	add(operator, "logs", d.Id)
+	add(operator, "download", done, "--dir", "saved")
+	add(operator, "history", "--key", text)
 	add(operator, "job", "list")
 	add(operator, "job", "results", text, "--sender", u.name+"-planner")
 	add(operator, "job", "wait", text, "--sender", u.name+"-planner")
