@@ -9,6 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // maxSubjectBytes keeps a question's subject short enough for a list.
@@ -22,6 +23,8 @@ type Question struct {
 	Text string
 	// About is what they are to approve or judge, such as a draft. They get it in full, below the question.
 	About string
+	// Attachments are files that they are to approve or judge, from [Client.Upload] or from a message.
+	Attachments []*api.Attachment
 	// Timeout is how long they have to take the question up. The default is no limit.
 	Timeout time.Duration
 }
@@ -30,7 +33,7 @@ type Question struct {
 // person completed it with. Otherwise the error is a [*ChildError], which matches [ErrDeclined] if they declined it, and
 // [ErrExpired] after the timeout.
 //
-// An answer holds only for the Text and About that the person saw. If a later run gives others, they are asked again.
+// An answer holds only for the Text, About and Attachments that the person saw. If a later run gives others, they are asked again.
 func (t *Task) Ask(ctx context.Context, q Question) (string, error) {
 	if strings.TrimSpace(q.Text) == "" || q.Timeout < 0 {
 		return "", deadEnd(refuse.Invalid("a question needs a Text, and its Timeout cannot be negative"))
@@ -41,6 +44,7 @@ func (t *Task) Ask(ctx context.Context, q Question) (string, error) {
 	if q.About != "" {
 		send.Body += "\n\n" + q.About
 	}
+	send.Attachments, send.Step = q.Attachments, wire.DerivedStep(q.To, send.Body, q.Attachments...)
 	if q.Timeout > 0 {
 		send.ExpiresIn = durationpb.New(q.Timeout)
 	}

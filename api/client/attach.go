@@ -15,6 +15,8 @@ var errAttachInStep = errors.New("a step cannot attach a file, since a rerun ski
 
 // Attach uploads a file now, as [Client.Upload] does, and attaches it to the task's result if this attempt completes or fails
 // the task. After a retry or a suspension the file is dropped, and the next run attaches its own. A result has up to 16.
+//
+// If the file is refused, as for its name or at the swarm's quota, a handler that returns the error makes its task dead at once.
 func (t *Task) Attach(ctx context.Context, name string, content io.Reader) error {
 	if t.stepOf(ctx) != nil {
 		return deadEnd(errAttachInStep)
@@ -34,6 +36,10 @@ func (t *Task) Attach(ctx context.Context, name string, content io.Reader) error
 	err := upload.start(ctx, content)
 	if err != nil {
 		t.attached.remove(upload)
+	}
+	if api.ReasonOf(err) == api.ReasonQuotaExceeded {
+		// Each retry would pay for the work again, and history frees its room only slowly.
+		return deadEnd(err)
 	}
 	return deadEndIfRefused(err)
 }

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,9 +17,6 @@ import (
 
 // maxChildrenBytes bounds the children in one commit. It leaves room in the request for its meta and each step's framing.
 const maxChildrenBytes = wire.MaxRequestBytes - 256<<10
-
-// derivedPrefix begins the name of a child that was given none.
-const derivedPrefix = "call-"
 
 // These match a [*ChildError], with [errors.Is].
 var (
@@ -169,9 +165,7 @@ func (t *Task) nameChildren(children []*api.SendRequest) ([]*api.SendRequest, er
 		}
 		send := proto.CloneOf(child)
 		if send.Step == "" {
-			// Every client must derive the same name.
-			sum := sha256.Sum256([]byte(send.To[0] + "\x00" + send.Body))
-			send.Step = fmt.Sprintf("%s%x", derivedPrefix, sum[:8])
+			send.Step = wire.DerivedStep(send.To[0], send.Body)
 		}
 		send.Step, send.ParentFence, send.Work = t.run.uniqueName(kindChild, send.Step), t.Fence, true
 		sends[i] = send

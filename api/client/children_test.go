@@ -287,6 +287,24 @@ func TestAsk(t *testing.T) {
 		answerTask(t, person, &api.TakeRequest{}, "yes to 2")
 		c.want(task, completed, 3, "yes to 2")
 	})
+	t.Run("an approval does not cover a changed file", func(t *testing.T) {
+		c := newFixture(t, shared)
+		name, token := newAgent(shared)
+		task, person := c.send(&api.SendRequest{}), shared.Connect(token)
+		c.workTree(func(ctx context.Context, task *client.Task) (string, error) {
+			draft, err := c.worker.Upload(ctx, "draft", strings.NewReader(fmt.Sprint("draft ", min(task.Attempt, 2))))
+			if err != nil {
+				return "", err
+			}
+			return task.Ask(ctx, client.Question{To: name, Text: "Publish?", Attachments: []*api.Attachment{draft.Attachment}})
+		})
+		for _, draft := range []string{"draft 1", "draft 2"} {
+			c.awaitState(task, suspended)
+			seen := answerTask(t, person, &api.TakeRequest{}, "yes to "+draft)
+			wantContent(t, person.Download(t.Context(), seen.Attachments[0]), []byte(draft))
+		}
+		c.want(task, completed, 3, "yes to draft 2")
+	})
 	t.Run("a decline", func(t *testing.T) {
 		c, task, person := start(t, 0, fixed)
 		c.awaitState(task, suspended)

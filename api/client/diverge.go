@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // A child with no name is known by its body. If that holds a clock or a random number, every run sends a new child and
@@ -56,7 +57,7 @@ func (t *Task) hasDiverged() (diverged bool) {
 		if t.run.uses[runName{kindChild, input.Step}] > 0 {
 			return false
 		}
-		diverged = diverged || strings.HasPrefix(input.Step, derivedPrefix)
+		diverged = diverged || strings.HasPrefix(input.Step, wire.DerivedStepPrefix)
 	}
 	return diverged
 }

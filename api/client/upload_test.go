@@ -247,3 +247,16 @@ func TestAStepCannotAttachAFile(t *testing.T) {
 	})
 	c.want(task, dead, 1, "a step cannot attach a file")
 }
+
+func TestAFileThatIsRefusedAtTheQuotaIsNotPaidForAgain(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{Nodes: 1})
+	_, err := cluster.Operator.SetLimits(t.Context(), &api.SetLimitsRequest{Limits: &api.Limits{HistoryBytes: chunk}})
+	check(t, err)
+	c := newFixture(t, cluster)
+	task := c.send(&api.SendRequest{Backoff: noBackoff})
+	c.work(client.Worker{}, func(ctx context.Context, task *client.Task) (string, error) {
+		return "", task.Attach(ctx, "file", bytes.NewReader(randomBytes(2*chunk)))
+	})
+	c.want(task, dead, 1, api.ReasonQuotaExceeded)
+}

@@ -3,12 +3,13 @@ import hashlib
 import io
 import random
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from case import Case
-from nodes import eventually
+from nodes import WAIT_TIMEOUT, eventually
 
 import ruche
 from ruche._call import call
@@ -80,6 +81,18 @@ class UploadTest(AttachmentCase):
         self.planner.upload(DATA, "data")
         self.assertGreater(stored(), len(DATA))
 
+    def test_an_upload_is_renewed_until_it_is_attached_or_forgotten(self) -> None:
+        relay, client = self.relayed()
+        replies = relay.replies["UploadAttachment"]
+        others = set(threading.enumerate())
+        with mock.patch("ruche._uploads._RENEWAL_INTERVAL", 0.01):
+            kept = client.upload(b"kept", "kept")
+            client.upload(b"forgotten", "forgotten")
+            eventually(lambda: [each.get("digest") for each in replies].count(kept.digest) > 2)
+            (renewer,) = (each for each in set(threading.enumerate()) - others if each.name == "ruche-uploads")
+            client.send("planner", attachments=[kept])
+            eventually(lambda: not renewer.is_alive())
+
     def test_mistakes_are_named(self) -> None:
         self.assertRaisesRegex(ruche.InvalidError, "name=", self.planner.upload, b"data")
         self.assertRaisesRegex(TypeError, '"rb"', self.planner.upload, io.StringIO(), "text")
@@ -89,6 +102,8 @@ class UploadTest(AttachmentCase):
             file.truncate((100 << 20) + 1)
         relay, client = self.relayed()
         self.assertRaisesRegex(ruche.InvalidError, "TOO_LARGE.*split the file", client.upload, self.path)
+        for name in ("..", "a\\b", "a\n", "caf\udce9", "é" * 128):
+            self.assertRaisesRegex(ruche.InvalidError, "no name for an attachment", client.upload, b"", name)
         self.assertEqual(relay.replies["UploadAttachment"], [])
 
     def test_a_damaged_file_is_never_read_to_its_end(self) -> None:
@@ -133,7 +148,7 @@ class HandlerTest(AttachmentCase):
         )
         self.assertRaises(ruche.NotFoundError, self.worker.message, first)
 
-    def test_files_are_copied_at_once_and_uploaded_only_with_a_result(self) -> None:
+    def test_files_are_uploaded_at_once_and_kept_only_with_a_result(self) -> None:
         relay, client = self.relayed()
 
         def handle(task: ruche.Task) -> None:
@@ -151,27 +166,59 @@ class HandlerTest(AttachmentCase):
             (self.contents(failed.result_attachments), self.value("failed")),
             ({"note": b"run 2", "comb.bin": DATA}, "yes"),
         )
-        self.assertEqual(len({each["uploadId"] for each in relay.replies["UploadAttachment"]}), 2)
+        # The upload of the first run was there to be cancelled.
+        self.assertEqual(list(relay.replies["CancelUpload"][0]), ["header"])
 
-    def test_a_result_whose_files_are_refused_is_dead_and_kept(self) -> None:
+    def test_a_file_that_is_refused_raises_at_once_and_is_not_paid_for_again(self) -> None:
         self.operator.call("SetLimits", {"limits": {"historyBytes": 2 * CHUNK}})
         files = {
             "no name for an attachment": [("a/b", b"")],
-            "two attachments are named": [("a", b"1"), ("a", b"2")],
+            "two attachments are named": [("a", b"1"), ("A", b"2")],
             "the limit is 16": [(str(index), b"") for index in range(17)],
             "QUOTA_EXCEEDED": [("data", DATA)],
         }
 
         def handle(task: ruche.Task) -> str:
             for name, data in files[task.body]:
-                task.attach(data, name)
+                try:
+                    task.attach(data, name)
+                except ruche.Error:
+                    if task.subject != "caught":
+                        raise
             return "paid for"
 
         self.work(handle)
         for why in files:
             dead = self.reaches(self.send(why), "dead")
-            self.assertRegex(dead.result, f"(?s)^its attachments could not be stored.*{why}.*paid for$")
-            self.assertEqual((dead.attempt, dead.result_attachments), (1, ()))
+            self.assertIn(why, dead.result)
+            self.assertEqual(dead.attempt, 1)
+        self.assertEqual(self.reaches(self.send("QUOTA_EXCEEDED", subject="caught"), "completed").result, "paid for")
+
+    def test_a_call_carries_files(self) -> None:
+        def parent(task: ruche.Task) -> str:
+            return task.call("read", attachments=[*task.attachments, self.worker.upload(b"new", "new")])
+
+        def read(task: ruche.Task) -> bytes:
+            return b" ".join(task.download(each).read() for each in task.attachments)
+
+        self.work_on({"q": parent, "read": read})
+        message = self.send(attachments=[self.planner.upload(b"own", "own")])
+        self.assertEqual(self.reaches(message, "completed").result, "own new")
+
+    def test_an_answer_does_not_approve_another_file(self) -> None:
+        def handle(task: ruche.Task) -> str:
+            draft = self.worker.upload(b"first" if task.attempt == 1 else b"second", "draft")
+            return task.ask("planner", "Publish?", attachments=[draft])
+
+        self.work(handle)
+        message = self.send()
+        for draft, answer in ((b"first", "yes"), (b"second", "no")):
+            (question,) = self.planner.take(wait=WAIT_TIMEOUT)
+            self.assertEqual(self.contents(question.attachments), {"draft": draft})
+            seen = f"planner\0Publish?\0draft\0{question.attachments[0].digest}"
+            self.assertEqual(question.step, "call-" + hashlib.sha256(seen.encode()).hexdigest()[:16])
+            self.planner.finish(question.id, question.fence, answer)
+        self.assertEqual(self.reaches(message, "completed").result, "no")
 
     def test_a_lost_race_retries_a_task_with_files(self) -> None:
         taken = self.planner.put("key", "", parent=0).revision

@@ -51,6 +51,18 @@ class OutputTest(OutputCase):
         self.work(handle, client)
         self.assertEqual(self.text(self.reaches(self.send(), "completed")), "one two")
 
+    def test_a_read_does_not_chase_a_task_that_goes_on_writing(self) -> None:
+        self.send()
+        (taken,) = self.worker.take("q")
+        part = "x" * (1 << 20)
+        for _ in range(2):
+            self.worker.append_output(taken.id, taken.fence, part)
+        chunks = self.planner.read_output(taken.id)
+        next(chunks)
+        for _ in range(2):
+            self.worker.append_output(taken.id, taken.fence, part)
+        self.assertEqual([chunk.offset for chunk in chunks], [len(part)])
+
     def test_it_fits_a_low_limit_on_bodies(self) -> None:
         self.operator.call("SetLimits", {"limits": {"bodyBytes": 10}})
         self.work(lambda task: task.output.write("a🐝é" * 20))

@@ -2,11 +2,13 @@
 
 import base64
 import contextlib
+import functools
 import hashlib
 import io
 import os
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeAlias
 
 from ._call import call, require
@@ -14,14 +16,18 @@ from ._codec import Json, decode
 from ._core import Core
 from ._errors import Error, refuse
 from ._records import Attachment
+from ._uploads import Send
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 _CHUNK_BYTES = 256 << 10
-# The cluster's limit.
+# The cluster's limits.
 _MAX_BYTES = 100 << 20
-# How long a broken upload waits to be cancelled. The cluster drops it anyway, 10 minutes later.
+_MAX_ATTACHMENTS = 16
+_MAX_NAME_BYTES = 255
+_UNSAFE_IN_NAME = re.compile(r"[/\\\x00-\x1f\x7f\ud800-\udfff]")
+# How long an upload waits to be cancelled. The cluster drops it anyway, 10 minutes later.
 _CANCEL_TIMEOUT = 2.0
 
 
@@ -40,15 +46,15 @@ def name_of(source: Source) -> str:
     return os.path.basename(path)
 
 
-def chunks_of(source: Source) -> Iterator[bytes]:
+def _chunks_of(source: Source) -> Iterator[bytes]:
     """Reads a file object from where it stands, and leaves it open."""
     if isinstance(source, bytes | bytearray):
         _check_size(len(source))
-        yield from chunks_of(io.BytesIO(source))
+        yield from _chunks_of(io.BytesIO(source))
     elif isinstance(source, str | os.PathLike):
         _check_size(os.path.getsize(source))
         with open(source, "rb") as file:
-            yield from chunks_of(file)
+            yield from _chunks_of(file)
     else:
         size = 0
         for chunk in iter(lambda: source.read(_CHUNK_BYTES), b""):
@@ -64,12 +70,28 @@ def _check_size(size: int) -> None:
         raise refuse("TOO_LARGE", f"an attachment has at most {_MAX_BYTES} bytes; split the file, or compress it")
 
 
-def upload(
-    core: Core, source: Source, name: str, content_type: str, cancelled: Callable[[], bool] = lambda: False
-) -> Attachment:
-    """Each chunk is a command, so one whose reply is lost still applies once."""
+def check_names(names: Sequence[str]) -> None:
+    """Refuses what the cluster would refuse only later, once the files had been uploaded."""
+    if len(names) > _MAX_ATTACHMENTS:
+        problem = f"there are {len(names)} attachments, and the limit is {_MAX_ATTACHMENTS}"
+        raise refuse("TOO_LARGE", f"{problem}; pack them in one file")
+    seen = set()
+    for name in names:
+        if name in ("", ".", "..") or _UNSAFE_IN_NAME.search(name) or len(name.encode()) > _MAX_NAME_BYTES:
+            advice = f"give a file name of up to {_MAX_NAME_BYTES} bytes, with no slash or control character"
+            raise refuse("INVALID", f"{name!r} is no name for an attachment; {advice}")
+        # Like the cluster, bytes.lower changes only ASCII letters.
+        folded = name.encode().lower()
+        if folded in seen:
+            raise refuse("INVALID", f"two attachments are named {name!r}, ignoring case; rename one")
+        seen.add(folded)
+
+
+def upload(core: Core, source: Source, name: str, content_type: str, send: Send) -> tuple[int, Attachment]:
+    """Returns the upload's id too. Each chunk is a command, so one whose reply is lost still applies once."""
+    check_names([name])
     require(core, "attachments", "an attachment")
-    chunks = chunks_of(source)
+    chunks = _chunks_of(source)
     chunk = next(chunks, b"")
     hashed = hashlib.sha256()
     reply: Json = {}
@@ -77,20 +99,30 @@ def upload(
         while not reply.get("digest"):
             following = next(chunks, b"")
             request = {"uploadId": reply.get("uploadId"), "offset": reply.get("size"), "last": not following}
-            reply = call(core, "UploadAttachment", {**request, "data": base64.b64encode(chunk).decode()}, cancelled)
+            reply = send("UploadAttachment", {**request, "data": base64.b64encode(chunk).decode()})
             hashed.update(chunk)
             chunk = following
         _check_digest(name, hashed.hexdigest(), reply["digest"])
     except BaseException:
         if reply:
-            deadline = time.monotonic() + _CANCEL_TIMEOUT
-            with contextlib.suppress(Error):
-                call(core, "CancelUpload", {"uploadId": reply["uploadId"]}, lambda: time.monotonic() > deadline)
+            cancel_uploads(core, [int(reply["uploadId"])])
         raise
-    return decode(Attachment, {**reply, "name": name, "contentType": content_type})
+    upload_id = int(reply["uploadId"])
+    attachment = decode(Attachment, {**reply, "name": name, "contentType": content_type})
+    core.uploads.keep(upload_id, attachment, functools.partial(call, core))
+    return upload_id, attachment
 
 
-def download(attachment: Attachment, input_of: int, send: Callable[[str, Json], Json]) -> BinaryIO:
+def cancel_uploads(core: Core, upload_ids: Iterable[int]) -> None:
+    """Drops those that have not been attached."""
+    deadline = time.monotonic() + _CANCEL_TIMEOUT
+    for upload_id in upload_ids:
+        core.uploads.forget(upload_id)
+        with contextlib.suppress(Error):
+            call(core, "CancelUpload", {"uploadId": upload_id}, lambda: time.monotonic() > deadline)
+
+
+def download(attachment: Attachment, input_of: int, send: Send) -> BinaryIO:
     request = {"messageId": attachment.message_id, "digest": attachment.digest, "inputOf": input_of}
     raw = _Download(attachment, lambda offset: send("ReadAttachment", {**request, "offset": offset}))
     return io.BufferedReader(raw)

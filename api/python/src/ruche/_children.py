@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from ._outcomes import ChildError, DeclinedError, ExpiredError, dead_end
-from ._records import Input
+from ._records import Attachment, Input
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 # Keeps a question's subject short enough for a list.
 _MAX_SUBJECT_BYTES = 120
+# It begins the name of a child that was given none.
+DERIVED_PREFIX = "call-"
 
 
 class Child(NamedTuple):
@@ -41,6 +44,8 @@ class CallOptions(TypedDict, total=False):
     headers: Mapping[str, str] | None
     fairness_key: str
     cost: int | None
+    # From Client.upload, or from a message or a result.
+    attachments: Sequence[Attachment]
 
 
 class Call:
@@ -55,14 +60,24 @@ class Call:
             raise dead_end(TypeError(f"unexpected keyword argument {option!r}"))
         _check_text("a child's body", body)
         fields: dict[str, Any] = dict(options)
+        if "attachments" in fields:
+            fields["attachments"] = _checked_attachments(fields["attachments"])
         self._child = Child(f"queue:{queue.removeprefix('queue:')}", body, fields.pop("name", ""), fields)
 
     def __repr__(self) -> str:
         return f"Call({self._child.to!r}, {self._child.body!r}, name={self._child.name!r})"
 
 
-def question_for(agent: str, question: str, about: str, timeout: float | None) -> Child:
-    """It has no name, so an answer is matched with all that the agent saw."""
+def derived_name(to: str, body: str, attachments: Sequence[Attachment] = ()) -> str:
+    parts = [to, body, *(part for each in attachments for part in (each.name, each.digest))]
+    return DERIVED_PREFIX + hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def question_for(
+    agent: str, question: str, about: str, attachments: Sequence[Attachment], timeout: float | None
+) -> Child:
+    """Its name comes from all that the agent sees, so an answer is matched with nothing else."""
+    attachments = _checked_attachments(attachments)
     _check_text("the question", question)
     _check_text("about", about)
     if not question.strip():
@@ -75,7 +90,8 @@ def question_for(agent: str, question: str, about: str, timeout: float | None) -
     first_line = question.strip().partition("\n")[0]
     subject = first_line.encode(errors="replace")[:_MAX_SUBJECT_BYTES].decode(errors="ignore").strip()
     body = f"{question}\n\n{about}" if about else question
-    return Child(agent, body, "", {"subject": subject, "expires_in": timeout})
+    options = {"subject": subject, "expires_in": timeout, "attachments": attachments}
+    return Child(agent, body, derived_name(agent, body, attachments), options)
 
 
 def result_of(child: Input) -> str:
@@ -84,6 +100,12 @@ def result_of(child: Input) -> str:
     if child.state != "completed":
         raise {"declined": DeclinedError, "expired": ExpiredError}.get(child.state, ChildError)(child)
     return child.result
+
+
+def _checked_attachments(given: Sequence[Attachment]) -> tuple[Attachment, ...]:
+    if not isinstance(given, Sequence) or not all(isinstance(each, Attachment) for each in given):
+        raise dead_end(TypeError("attachments must be a list of what Client.upload returns, or of a message's own"))
+    return tuple(given)
 
 
 def _check_text(what: str, value: object) -> None:

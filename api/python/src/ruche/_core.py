@@ -10,6 +10,7 @@ from ._errors import refuse
 from ._holding import Holdings
 from ._nodes import Nodes
 from ._session import Session
+from ._uploads import Uploads
 
 
 class Core:
@@ -26,6 +27,7 @@ class Core:
         self.nodes = Nodes(urls, ca, fixed, self.session)
         # What each lease that this client keeps alive holds, by the lease's id.
         self.leases: dict[int, Holdings] = {}
+        self.uploads = Uploads()
         self.nodes.connect(timeout)
         _cores.add(self)
         self.nodes.follow()
@@ -48,6 +50,7 @@ class Core:
     def after_fork(self) -> None:
         self.session.reset()
         self.nodes.after_fork()
+        self.uploads = Uploads()
         while self.leases:
             self.leases.popitem()[1].after_fork()
 

@@ -1,5 +1,6 @@
 """Runs a handler on one task, and converts what it returned or raised to an outcome."""
 
+import contextlib
 import inspect
 import itertools
 import traceback
@@ -53,7 +54,9 @@ def run_task(delivery: Delivery, lease: Lease, handler: Handler, loop: WorkerLoo
     if finish.outcome == "failed" and task._on_complete and not steps:
         advice = "give on_fail those that a failure should apply"
         log.warning("delivery %d: it failed, so its on_complete steps were left out; %s", task.id, advice)
-    with task._files:
+    if finish.outcome in ("completed", "failed", "dead"):
+        finish = replace(finish, attachments=list(task._files.attachments.values()))
+    with contextlib.closing(task._files):
         report_with_fallback(task, finish, steps, loop)
 
 

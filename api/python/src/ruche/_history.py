@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, BinaryIO
@@ -63,9 +64,12 @@ class History(Operations):
     def upload(self, source: Source, name: str = "", *, content_type: str = "") -> Attachment:
         """Streams a path, bytes or a binary file of up to 100 MiB to the cluster. name defaults to the file's own.
 
-        Give the result to send or finish within 10 minutes. An upload that breaks off is cancelled.
+        Give the result to send or finish. Until then, the cluster keeps the file for as long as the program refers to
+        the result and the client is open, and up to 10 minutes more. An upload that breaks off is cancelled.
         """
-        return upload(self._core, source, name or name_of(source), content_type)
+        send = functools.partial(call, self._core)
+        _, attachment = upload(self._core, source, name or name_of(source), content_type, send)
+        return attachment
 
     def download(self, attachment: Attachment, *, input_of: int = 0) -> BinaryIO:
         """Streams an attachment of a message or a result. The read that reaches its end checks the digest.
@@ -95,10 +99,13 @@ class History(Operations):
         return self._output(delivery_id, offset, wait=LONG_POLL)
 
     def _output(self, delivery_id: int, offset: int, wait: float) -> Iterator[OutputChunk]:
+        # Without a wait, it stops at the end that the output had at first, however fast the task writes.
+        end = math.inf
         while True:
             page = call(self._core, "ReadOutput", {"deliveryId": delivery_id, "offset": offset, "wait": duration(wait)})
             for chunk in page.get("chunks", ()):
                 yield decode(OutputChunk, chunk)
             offset = int(page.get("nextOffset", 0))
-            if page.get("done") or (not wait and offset == int(page.get("bytes", 0))):
+            end = min(end, int(page.get("bytes", 0)))
+            if page.get("done") or (not wait and offset >= end):
                 return

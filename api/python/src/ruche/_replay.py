@@ -4,22 +4,21 @@ The names are stored in the cluster, and the Go client and the command line use 
 
 - A step's memo is step:NAME, and holds JSON. A sleep's is sleep:NAME.
 - A child's step is its given name, or else call- and 16 hex digits of the SHA-256 of its recipient, NUL and its body.
+  For a question, the name and the digest of each attachment follow, each after a NUL.
 - A name that repeats in one run becomes NAME#2, NAME#3 and so on.
 """
 
 import contextlib
-import hashlib
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
-from ._children import Child
+from ._children import DERIVED_PREFIX, Child, derived_name
 from ._outcomes import dead_end
 from ._records import Delivery, Input, Memo, Sent
 
 _ENDED = ("completed", "failed", "dead", "cancelled", "declined", "expired")
-_DERIVED_PREFIX = "call-"
 # A child with no name is known by its body. If that holds a clock or a random number, every run sends a new child and
 # waits for it, and the task pays for children until its job's cap. A deploy causes the same once, so only a long
 # series of such runs is an error.
@@ -61,11 +60,7 @@ class Replay:
             self._running_steps.remove(name)
 
     def step_of(self, child: Child) -> str:
-        name = child.name
-        if not name:
-            digest = hashlib.sha256(f"{child.to}\0{child.body}".encode(errors="surrogatepass")).hexdigest()
-            name = _DERIVED_PREFIX + digest[:16]
-        return self._unique("child", name)
+        return self._unique("child", child.name or derived_name(child.to, child.body))
 
     def _unique(self, kind: str, name: str) -> str:
         if not isinstance(name, str) or not name:
@@ -116,7 +111,7 @@ class Replay:
         """
         with self._lock:
             asked_again = any(("child", step) in self._used for step in self._awaited)
-            if asked_again or not any(step.startswith(_DERIVED_PREFIX) for step in self._awaited):
+            if asked_again or not any(step.startswith(DERIVED_PREFIX) for step in self._awaited):
                 self._awaited = []
                 return None
             runs = int(self.memos.get(f"diverged:{self._attempt - 1}", 0)) + 1

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ._call import call, supports
 from ._codec import Json
 from ._core import Core
-from ._errors import Error, is_outage, is_transient
+from ._errors import Error, is_transient
 from ._steps import Finish, request_of
 from ._stop import WorkerLoop, delayed_cancel
 
@@ -37,14 +37,6 @@ _NOTE_ESCAPED = r"the result was not UTF-8 text, so some of its bytes are writte
 def report_with_fallback(task: Task, asked: Finish, steps: list[Json], loop: WorkerLoop) -> None:
     cancelled = delayed_cancel(loop.working)
     finish = asked = _escaped(task, asked, cancelled)
-    try:
-        finish = _with_attachments(task, finish, cancelled)
-    except (Error, OSError) as error:
-        if isinstance(error, Error) and cancelled():
-            _give_up(task, asked, error)
-            return
-        log.warning("delivery %d: %s; the task is marked dead, and can be requeued", task.id, error)
-        finish, steps = _without_attachments(finish, error), []
     refusal = _report(task, finish, steps, loop, cancelled)
     for _ in range(_MAX_FALLBACKS):
         if not refusal or _kept_for_review(refusal):
@@ -81,21 +73,9 @@ def _escaped(task: Task, finish: Finish, cancelled: Callable[[], bool]) -> Finis
     return replace(finish, result=text)
 
 
-def _with_attachments(task: Task, finish: Finish, cancelled: Callable[[], bool]) -> Finish:
-    """Uploads the handler's files, if the outcome can have any. It waits out an outage."""
-    while finish.outcome in ("completed", "failed", "dead"):
-        try:
-            return replace(finish, attachments=task._files.upload(task.lease._core, cancelled))
-        except Error as error:
-            if not is_outage(error) or cancelled():
-                raise
-            log.warning("delivery %d: %s", task.id, error)
-    return finish
-
-
-def _without_attachments(finish: Finish, error: Exception) -> Finish:
+def _without_attachments(finish: Finish, error: Error) -> Finish:
     """A result that lacks its files must not pass for complete."""
-    result = f"its attachments could not be stored ({error}); the result was:\n{finish.result}"
+    result = f"its attachments were refused ({error}); the result was:\n{finish.result}"
     return replace(finish, outcome="dead", result=result, attachments=())
 
 

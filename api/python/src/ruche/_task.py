@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
 from ._attachments import Source, download, name_of
-from ._call import require
 from ._children import Call, CallOptions, question_for, result_of
 from ._codec import Json
 from ._durable import Durable, check_outside_step
-from ._errors import InvalidError
+from ._errors import Error
 from ._lease import Lease
 from ._outcomes import dead_end
 from ._output import Output
@@ -45,7 +44,9 @@ class TaskStep(str):
 def task_of(delivery: Delivery, lease: Lease, stop: Stop, durable: Durable, output: Output) -> Task:
     step = TaskStep(delivery.step)
     step._durable = durable
-    return Task(**(vars(delivery) | {"step": step}), lease=lease, output=output, _stop=stop, _durable=durable)
+    fields = vars(delivery) | {"step": step}
+    files = ResultFiles(lease._core, delivery.id, stop)
+    return Task(**fields, lease=lease, output=output, _stop=stop, _durable=durable, _files=files)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +67,7 @@ class Task(Delivery, Stoppable):
     output: Output = field(repr=False, compare=False)
     _stop: Stop = field(repr=False, compare=False)
     _durable: Durable = field(repr=False, compare=False)
-    _files: ResultFiles = field(repr=False, compare=False, default_factory=ResultFiles)
+    _files: ResultFiles = field(repr=False, compare=False)
     _on_complete: list[Json] = field(repr=False, compare=False, default_factory=list)
     _on_fail: list[Json] = field(repr=False, compare=False, default_factory=list)
 
@@ -103,14 +104,22 @@ class Task(Delivery, Stoppable):
         """Starts a child task, and returns its message id without waiting. It goes on after this task completes."""
         return self._durable.spawn(Call(queue, body, **options)._child)
 
-    def ask(self, agent: str, question: str, *, about: str = "", timeout: float | None = None) -> str:
+    def ask(
+        self,
+        agent: str,
+        question: str,
+        *,
+        about: str = "",
+        attachments: Sequence[Attachment] = (),
+        timeout: float | None = None,
+    ) -> str:
         """Sends a question as a task to an agent, such as a person, or to queue:NAME. Returns the answer.
 
         It raises DeclinedError if the agent declines, and ExpiredError if nobody has taken it within timeout seconds.
         about is what they are to approve or judge, such as a draft. They get it in full, below the question. An answer
-        holds only for what they saw: if the question or about differs in a later run, they are asked again.
+        holds only for what they saw: if the text or the attachments differ in a later run, they are asked again.
         """
-        return result_of(self._durable.gather([question_for(agent, question, about, timeout)])[0])
+        return result_of(self._durable.gather([question_for(agent, question, about, attachments, timeout)])[0])
 
     def sleep(self, seconds: float, *, name: str = "sleep") -> None:
         """Suspends the task for this long, once. It holds no worker meanwhile."""
@@ -124,17 +133,20 @@ class Task(Delivery, Stoppable):
         self._durable.cool_down(seconds)
 
     def attach(self, source: Source, name: str = "", *, content_type: str = "") -> None:
-        """Adds a path, bytes or a binary file to the result, if this run completes or fails. It is read at once.
+        """Uploads a path, bytes or a binary file now, and adds it to the result if this run completes or fails.
 
-        name defaults to the file's own. A result has up to 16 files, with different names.
+        name defaults to the file's own. A result has up to 16 files, with different names. If the file is refused, as
+        for its name or at the swarm's quota, the error makes the task dead at once unless the handler catches it.
         """
         # A later run would skip the step, and its result would lack the file.
         check_outside_step("task.attach")
-        require(self.lease._core, "attachments", "task.attach")
         try:
-            self._files.add(source, name or name_of(source), content_type)
-        except (InvalidError, TypeError) as error:
-            dead_end(error)
+            with self._durable.run:
+                self._files.add(source, name or name_of(source), content_type)
+        except (Error, TypeError) as error:
+            # At the quota, each retry would pay for the work again, and history frees its room only slowly.
+            if not isinstance(error, Error) or error.reason in ("INVALID", "TOO_LARGE", "FORBIDDEN", "QUOTA_EXCEEDED"):
+                dead_end(error)
             raise
 
     def download(self, attachment: Attachment) -> BinaryIO:

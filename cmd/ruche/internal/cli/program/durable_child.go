@@ -3,8 +3,6 @@ package program
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -30,8 +28,6 @@ const (
 	gatherBytes         = 1 << 30
 	// subjectBytes keeps a question's subject short enough for a list.
 	subjectBytes = 120
-	// derivedPrefix begins the name of a child that was given none.
-	derivedPrefix = "call-"
 )
 
 const failedChildHelp = `
@@ -72,13 +68,15 @@ func askCmd(s *session.Session) *cobra.Command {
 		Short: "In a task: ask a person, and print the answer",
 		Long: `Send a question as a task to a person's agent, or to queue:NAME for any one of several people.
 They see what it is about in full, answer with "ruche take" and "ruche finish --result", or
-refuse with "ruche decline". An answer holds only for the text that they saw: if a later run
-has another, they are asked again.` + waitHelp + failedChildHelp,
-		Example: `  ruche ask editor "Publish this?" --about "$draft" --expires-in 2d`,
+refuse with "ruche decline". An answer holds only for the text and the files that they saw:
+if a later run has others, they are asked again.` + waitHelp + failedChildHelp,
+		Example: `  ruche ask editor "Publish this?" --about "$draft" --expires-in 2d
+  ruche ask editor "Is this chart right?" --attach chart.png`,
 	}
 	send := &api.SendRequest{}
 	about := cmd.Flags().String("about", "", "the `text` that they are to approve or judge")
 	file := cmd.Flags().String("about-file", "", "read that text from a `file`, or from standard input with -")
+	files := attach.Flag(cmd)
 	cmdline.DurationFlag(cmd, &send.ExpiresIn, "expires-in", "the `duration` that they have to take the question up")
 	cmd.MarkFlagsMutuallyExclusive("about", "about-file")
 	return durableVerb(s, cmd, func(ctx context.Context, h *handler, args []string) error {
@@ -95,7 +93,12 @@ has another, they are asked again.` + waitHelp + failedChildHelp,
 		if text != "" {
 			send.Body += "\n\n" + text
 		}
-		return h.call(ctx, send, &attach.Files{})
+		shown, err := files.Pin()
+		if err != nil {
+			return err
+		}
+		send.Step = wire.DerivedStep(args[0], send.Body, shown...)
+		return h.call(ctx, send, files)
 	})
 }
 
@@ -140,8 +143,7 @@ func childName(send *api.SendRequest) string {
 	if send.Step != "" {
 		return send.Step
 	}
-	sum := sha256.Sum256([]byte(strings.Join(send.To, ",") + "\x00" + send.Body))
-	return fmt.Sprintf("%s%x", derivedPrefix, sum[:8])
+	return wire.DerivedStep(strings.Join(send.To, ","), send.Body)
 }
 
 // isSent is false for a cancelled child too. Sending it again restores one that was cancelled together with this task.

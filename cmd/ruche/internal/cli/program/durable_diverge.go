@@ -12,6 +12,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/running"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/pages"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 // A run has diverged if it sends a new child without having asked again for any of its last wait, which held a child with
@@ -36,7 +37,7 @@ func (h *handler) checkDivergence(ctx context.Context) error {
 			awaited = append(awaited, input.Step)
 		}
 	}
-	if err != nil || !slices.ContainsFunc(awaited, func(step string) bool { return strings.HasPrefix(step, derivedPrefix) }) {
+	if err != nil || !slices.ContainsFunc(awaited, func(step string) bool { return strings.HasPrefix(step, wire.DerivedStepPrefix) }) {
 		return err
 	}
 	askedAgain, err := h.HasUsed(kindChild, awaited)

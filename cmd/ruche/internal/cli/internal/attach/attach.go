@@ -3,6 +3,8 @@ package attach
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -19,6 +21,8 @@ import (
 // Files holds the paths that were given to --attach.
 type Files struct {
 	Paths []string
+	// pinned is set by Pin, in the order of Paths.
+	pinned []*api.Attachment
 }
 
 // Flag adds --attach.
@@ -34,16 +38,48 @@ func (f *Files) With(ctx context.Context, c *client.Client, bar *output.Bar, sen
 		return err
 	}
 	var attachments []*api.Attachment
-	for _, path := range f.Paths {
+	for i, path := range f.Paths {
 		upload, err := uploadFile(ctx, c, bar, path)
 		if err != nil {
 			return err
 		}
 		// If the cluster cannot be reached, it drops the upload by itself.
 		defer func() { _ = upload.Close(context.WithoutCancel(ctx)) }()
+		if f.pinned != nil && f.pinned[i].Digest != upload.Attachment.Digest {
+			return fmt.Errorf("%s changed while it was being read; attach it once it is whole", refuse.Quote(path))
+		}
 		attachments = append(attachments, upload.Attachment)
 	}
 	return send(attachments)
+}
+
+// Pin returns the name and the digest of each file, with no upload. From then on, [Files.With] refuses any other content.
+func (f *Files) Pin() ([]*api.Attachment, error) {
+	if err := f.check(); err != nil {
+		return nil, err
+	}
+	for _, path := range f.Paths {
+		digest, err := digestOf(path)
+		if err != nil {
+			return nil, err
+		}
+		f.pinned = append(f.pinned, &api.Attachment{Name: filepath.Base(path), Digest: digest})
+	}
+	return f.pinned, nil
+}
+
+func digestOf(path string) (string, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return "", refuse.Invalid("%s is not a plain file, and must be read twice; save it in one first", refuse.Quote(path))
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return "", refuse.Invalid("--attach: %v", err)
+	}
+	defer file.Close()
+	sum := sha256.New()
+	_, err = io.Copy(sum, file)
+	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), err
 }
 
 // check refuses a bad file before any other has been uploaded.
