@@ -58,10 +58,12 @@ func attachAndDownload(ctx context.Context, c *client.Client, content io.Reader)
 	if err != nil {
 		return err
 	}
-	_, err = c.Send(ctx, &api.SendRequest{To: toHeavyQueue(), Attachments: []*api.Attachment{upload.Attachment}})
+	message, err := c.Send(ctx, &api.SendRequest{To: toHeavyQueue(), Attachments: []*api.Attachment{upload.Attachment}})
 	if err := cmp.Or(err, upload.Close(ctx)); err != nil {
 		return err
 	}
-	_, err = io.Copy(received, c.Download(ctx, upload.Attachment))
+	_, err = io.Copy(received, c.Download(ctx, &api.Attachment{
+		MessageId: message.MessageId, Digest: upload.Attachment.Digest, Size: upload.Attachment.Size,
+	}))
 	return cmp.Or(err, expect("the download's match", bytes.Equal(sent.Sum(nil), received.Sum(nil)), true))
 }
