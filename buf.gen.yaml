@@ -15,6 +15,11 @@ plugins:
       - ruche.store.v1.Audit
       - ruche.store.v1.Mark
       - ruche.store.v1.Marks
+      - ruche.store.v1.ManifestRequest
+      - ruche.store.v1.ManifestAnswer
+      - ruche.store.v1.Promise
+      - ruche.store.v1.AdmitNodeRequest
+      - ruche.store.v1.AdmitNodeResponse
       - ruche.store.v1.JoinRequest
       - ruche.store.v1.JoinResponse
       - ruche.store.v1.UpdateNodeRequest

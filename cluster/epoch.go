@@ -69,6 +69,7 @@ func (n *Node) runEpoch(epoch uint64) error {
 	n.running.Go(func() { n.reconcileLoop(ctx) })
 	n.running.Go(func() { n.auditLoop(ctx) })
 	n.log.Info("coordinating", "epoch", epoch)
+	n.confirmed.Store(true)
 	n.proposer.Store(p)
 	defer p.close()
 	defer n.proposer.Store(nil)

@@ -36,14 +36,22 @@ func PrepareJoin(dir, id string) error {
 	return raftstore.Create(dir, id)
 }
 
-// Bootstrap gives a cluster's first node its log. The batch comes from [fsm.Genesis].
-func Bootstrap(dir string, genesis *store.Batch) error {
+// Bootstrap gives the founder with this id its log. The batch comes from [fsm.Genesis], and every founder that it names is a voter.
+func Bootstrap(dir, id string, genesis *store.Batch) error {
 	data, err := proto.Marshal(genesis)
 	if err != nil {
 		return err
 	}
 	entry := &raft.Log{Index: fsm.GenesisIndex, Term: genesis.Epoch, Type: raft.LogCommand, Data: data}
-	return raftstore.Bootstrap(dir, serverOf(genesis.GetGenesis().GetNode()), entry)
+	var voters []raft.Server
+	for _, founder := range foundersOf(genesis) {
+		voters = append(voters, serverOf(founder))
+	}
+	return raftstore.Bootstrap(dir, id, voters, entry)
+}
+
+func foundersOf(genesis *store.Batch) []*store.Node {
+	return append([]*store.Node{genesis.GetGenesis().GetNode()}, genesis.GetGenesis().GetOthers()...)
 }
 
 // BootstrapFromState turns a backup's state into that of a new cluster, and gives the cluster's first node that state.

@@ -41,6 +41,12 @@ func (n *Node) reconcileMembers(ctx context.Context) error {
 	n.configMu.Lock()
 	defer n.configMu.Unlock()
 	servers := n.transport.Servers()
+	// Removals come first. If a replacement got its vote beside its former self, losing it again would cost the quorum.
+	for id, server := range servers {
+		if n.IsRemoved(id) {
+			return await(ctx, n.raft.RemoveServer(server.ID, 0, raftnet.RPCTimeout))
+		}
+	}
 	for _, node := range n.members() {
 		if own := n.selfDescription(node.Id); own != nil && !proto.Equal(own, node) {
 			if refusal := n.submitOwn(ctx, "UpdateNode", &store.UpdateNodeRequest{Node: own}); refusal != nil {
@@ -58,11 +64,6 @@ func (n *Node) reconcileMembers(ctx context.Context) error {
 		case server.Suffrage != raft.Voter && n.transport.IsHealthy(node.Id):
 			n.log.Info("a node has caught up and gets its vote", "node", node.Name)
 			return await(ctx, n.raft.AddVoter(id, server.Address, 0, raftnet.RPCTimeout))
-		}
-	}
-	for id, server := range servers {
-		if n.IsRemoved(id) {
-			return await(ctx, n.raft.RemoveServer(server.ID, 0, raftnet.RPCTimeout))
 		}
 	}
 	return nil

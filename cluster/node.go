@@ -98,6 +98,10 @@ type Node struct {
 	calendarClock calendarClock
 	// clockReading is the latest reading of the cluster clock, from the last epoch that this node led.
 	clockReading atomic.Pointer[clockReading]
+	// confirmed is set once this node has coordinated, or a coordinator has reported to it as to a member.
+	confirmed atomic.Bool
+	// contested maps the id of a member that has never been heard from to when another node first asked for its name.
+	contested sync.Map
 	// proposer is set while this node coordinates an epoch.
 	proposer atomic.Pointer[proposer]
 

@@ -196,6 +196,10 @@ func (n *Node) receiveReport(report *store.Report) {
 		// The marks come first, because votes may pass between the two nodes as soon as the report is stored.
 		n.learnMarks(report)
 		n.reports.put(report)
+		// A leader that has yet to begin its epoch may not have applied this node's removal.
+		if report.Role == api.Role_ROLE_COORDINATOR && report.Epoch == report.LastTerm {
+			n.confirmed.Store(true)
+		}
 	}
 }
 

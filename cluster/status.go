@@ -16,7 +16,7 @@ import (
 // statusWait is how long a status waits for fresh reports.
 const statusWait = 300 * time.Millisecond
 
-// Ready returns nil if this node coordinates, or follows a coordinator and has caught up.
+// Ready returns nil if this node coordinates, or follows a coordinator, has caught up and has its vote.
 func (n *Node) Ready() error {
 	switch _, follows := n.Leader(); {
 	case n.ctx.Err() != nil:
@@ -27,6 +27,8 @@ func (n *Node) Ready() error {
 		return errors.New("the node knows no coordinator")
 	case !n.reports.isCalledHealthy() || n.isHeldBack():
 		return errors.New("the node has not caught up")
+	case !slices.Contains(n.voters(), n.id):
+		return errors.New("the node has no vote yet")
 	}
 	return nil
 }

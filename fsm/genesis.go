@@ -17,15 +17,15 @@ const (
 	restoreGap = 1 << 40
 )
 
-// Genesis returns a cluster's first batch, which belongs to epoch 1.
-func Genesis(clusterID, caHash string, operator []byte, first *store.Node) *store.Batch {
+// Genesis returns a cluster's first batch, which belongs to epoch 1. Any other founders must have the first one's level.
+func Genesis(clusterID, caHash string, operator []byte, first *store.Node, others ...*store.Node) *store.Batch {
 	limits := defaultLimits()
 	if first.GetLevel() < 2 {
 		limits = level1Limits()
 	}
 	return &store.Batch{
 		Format: store.FormatAt(first.GetLevel()), Epoch: 1, Begin: first.GetId(), Committed: GenesisIndex,
-		Genesis: &store.Genesis{ClusterId: clusterID, CaHash: caHash, Operator: operator, Node: first, Limits: limits},
+		Genesis: &store.Genesis{ClusterId: clusterID, CaHash: caHash, Operator: operator, Node: first, Others: others, Limits: limits},
 	}
 }
 
@@ -38,6 +38,9 @@ func (m *machine) initCluster(genesis *store.Genesis) {
 func (m *machine) takeIdentity(genesis *store.Genesis) {
 	m.root.ClusterId, m.root.CaHash, m.root.Operator = genesis.ClusterId, genesis.CaHash, genesis.Operator
 	m.nodes.Put(genesis.Node)
+	for _, other := range genesis.Others {
+		m.nodes.Put(other)
+	}
 }
 
 func (m *machine) ResetForNewCluster(genesis *store.Genesis, now time.Time, keepTokens bool) {

@@ -77,8 +77,7 @@ func (t *tx) join(req *store.JoinRequest) (*store.JoinResponse, *api.Error) {
 	case t.removed.Get(node.Id) != nil:
 		return nil, refuse.With(api.ReasonForbidden, "this data folder's node was removed from the cluster; join with an empty folder")
 	case node.Level < t.root.Level:
-		return nil, refuse.With(api.ReasonUnsafeChange,
-			"the cluster is at feature level %d, and this build has only %d; upgrade ruche, then join", t.root.Level, node.Level)
+		return nil, t.buildTooOld(node)
 	case member != nil && (member.Name != node.Name || member.Url != node.Url || member.PeerAddr != node.PeerAddr):
 		return nil, refuse.Invalid("this data folder has already joined as %s, at %s and %s; repeat those settings",
 			member.Name, member.Url, member.PeerAddr)
@@ -92,6 +91,11 @@ func (t *tx) join(req *store.JoinRequest) (*store.JoinResponse, *api.Error) {
 		t.root.Membership++
 	}
 	return &store.JoinResponse{}, nil
+}
+
+func (t *tx) buildTooOld(node *store.Node) *api.Error {
+	return refuse.With(api.ReasonUnsafeChange,
+		"the cluster is at feature level %d, and this build has only %d; upgrade ruche, then join", t.root.Level, node.Level)
 }
 
 func (t *tx) checkDistinct(node *store.Node) *api.Error {

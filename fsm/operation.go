@@ -131,6 +131,7 @@ func allOperations() []*operation {
 		read((*tx).backup, spec{caller: operatorOnly, clusterWide: true}),
 		command((*tx).noteBackup, spec{caller: operatorOnly, clusterWide: true}),
 		command((*tx).join, spec{caller: inviteOnly}),
+		command((*tx).admitNode, spec{caller: memberOnly, level: 2, clusterWide: true}),
 		command((*tx).updateNode, spec{caller: memberOnly}),
 		command((*tx).setOperator, spec{caller: memberOnly, clusterWide: true}),
 		command((*tx).endClaimWait, spec{caller: memberOnly, level: 2}),

@@ -160,6 +160,7 @@ var recipes = map[string]recipe{
 	"CreateInvite":        {1, "secretHash=(#invite|#spare)"},
 	"GetStatus":           {1, ""},
 	"Join":                {1, "node={id=(n2|n3) name=n2 url=u peerAddr=p level=2}"},
+	"AdmitNode":           {1, "node={id=(n2|n3) name=n2 url=u peerAddr=p level=2} (|replaces=n2|replaces=n3)"},
 	"RotateToken":         {2, "name=(d|extra) tokenHash=(#g|#h|#a) (|grace=2s)"},
 	"RemoveNode":          {3, "node=(n2|n4|n9)"},
 	"TransferCoordinator": {1, "(|node=n1)"},

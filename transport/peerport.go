@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/internal/clustersecret"
 	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/wire"
@@ -37,6 +38,8 @@ type Peers struct {
 	clients sync.Map
 	// node is set once it runs. It knows who has been removed.
 	node atomic.Pointer[cluster.Node]
+	// manifest is set once a node that has the cluster secret runs.
+	manifest atomic.Pointer[func(*tls.Conn)]
 }
 
 // identity is what a member proves itself with, and checks others against.
@@ -66,12 +69,17 @@ func (p *Peers) listen() {
 	config := &tls.Config{
 		Certificates: []tls.Certificate{p.certificate},
 		MinVersion:   tls.VersionTLS13,
-		NextProtos:   []string{protocolRaft, protocolHTTP},
+		NextProtos:   []string{protocolRaft, protocolHTTP, clustersecret.Protocol},
 		// A joining node has only its own signature, so membership is checked for each use.
 		ClientAuth: tls.RequireAnyClientCert,
 	}
+	acceptEach(p.socket, func(conn net.Conn) { p.demux(tls.Server(conn, config)) })
+}
+
+// acceptEach serves each connection on a goroutine of its own, until the socket is closed.
+func acceptEach(socket net.Listener, serve func(net.Conn)) {
 	for {
-		conn, err := p.socket.Accept()
+		conn, err := socket.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -79,11 +87,11 @@ func (p *Peers) listen() {
 			time.Sleep(acceptRetry)
 			continue
 		}
-		go p.demux(tls.Server(conn, config))
+		go serve(conn)
 	}
 }
 
-// demux passes a new connection to Raft or to the HTTP server.
+// demux passes a new connection to Raft, to the HTTP server or to the manifest's handler.
 func (p *Peers) demux(conn *tls.Conn) {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
@@ -94,6 +102,8 @@ func (p *Peers) demux(conn *tls.Conn) {
 	case err == nil && state.NegotiatedProtocol == protocolRaft && p.isMember(&state) && !p.isRemoved(&state):
 		// Raft does not close its connections when it shuts down.
 		p.offer(pipeline.CloseWith(p.ctx, conn))
+	case err == nil && state.NegotiatedProtocol == clustersecret.Protocol && p.manifest.Load() != nil:
+		(*p.manifest.Load())(conn)
 	default:
 		_ = conn.Close()
 	}

@@ -36,7 +36,11 @@ type Config struct {
 	Clients     net.Listener
 	URL         string
 	Certificate *pki.Supplied
-	Logger      hclog.Logger
+	// TLSNames are further host names and addresses for the certificate from the cluster's CA.
+	TLSNames []string
+	// Manifest, if set, serves the connections of nodes that offer the cluster secret, and closes them.
+	Manifest func(*tls.Conn)
+	Logger   hclog.Logger
 	// Drain hands over the lead and finishes the calls in flight before Serve returns.
 	Drain bool
 	// CallerTimeout is how long a caller has to send a request, to read a reply, or to show a token on a stream.
@@ -46,7 +50,7 @@ type Config struct {
 
 // Serve answers on both ports until ctx ends, the node stops or a port fails.
 func Serve(ctx context.Context, config Config) error {
-	clients, gauges, err := config.clientPort()
+	clients, gauges, err := config.clientPort(config.Peers.ca)
 	if err != nil {
 		return err
 	}
@@ -54,6 +58,9 @@ func Serve(ctx context.Context, config Config) error {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	config.Peers.node.Store(config.Node)
+	if config.Manifest != nil {
+		config.Peers.manifest.Store(&config.Manifest)
+	}
 	r := newRouter(life, config)
 	log := cmp.Or(config.Logger, hclog.NewNullLogger())
 	failed := make(chan error, 2)
@@ -83,7 +90,7 @@ func Serve(ctx context.Context, config Config) error {
 }
 
 // clientPort returns the listener with its TLS, and the gauge of a supplied certificate.
-func (config Config) clientPort() (net.Listener, []prometheus.Collector, error) {
+func (config Config) clientPort(ca *pki.CA) (net.Listener, []prometheus.Collector, error) {
 	advertised, err := url.Parse(config.URL)
 	if err != nil {
 		return nil, nil, err
@@ -97,7 +104,7 @@ func (config Config) clientPort() (net.Listener, []prometheus.Collector, error) 
 		return clients, nil, nil
 	}
 	settings := &tls.Config{
-		GetCertificate: config.Peers.ca.ServerCertificates(advertised.Hostname()),
+		GetCertificate: ca.ServerCertificates(append([]string{advertised.Hostname()}, config.TLSNames...)...),
 		NextProtos:     []string{"h2", "http/1.1"},
 	}
 	var gauges []prometheus.Collector

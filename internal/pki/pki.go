@@ -146,7 +146,7 @@ func IsMember(ca, cert *x509.Certificate) bool {
 
 // ServerCertificates returns a source of certificates for the client port. It
 // issues a new one when a third of the last one's life has passed.
-func (ca *CA) ServerCertificates(host string) func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (ca *CA) ServerCertificates(hosts ...string) func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	var (
 		mu      sync.Mutex
 		current *tls.Certificate
@@ -158,7 +158,7 @@ func (ca *CA) ServerCertificates(host string) func(*tls.ClientHelloInfo) (*tls.C
 			now.Before(current.Leaf.NotAfter.Add(-leafLife*2/3)) {
 			return current, nil
 		}
-		fresh, err := ca.serverCertificate(host)
+		fresh, err := ca.serverCertificate(hosts)
 		if err == nil {
 			current = &fresh
 		}
@@ -166,7 +166,7 @@ func (ca *CA) ServerCertificates(host string) func(*tls.ClientHelloInfo) (*tls.C
 	}
 }
 
-func (ca *CA) serverCertificate(host string) (tls.Certificate, error) {
+func (ca *CA) serverCertificate(hosts []string) (tls.Certificate, error) {
 	key, err := NewKey()
 	if err != nil {
 		return tls.Certificate{}, err
@@ -174,10 +174,12 @@ func (ca *CA) serverCertificate(host string) (tls.Certificate, error) {
 	template := newTemplate("ruche client port", leafLife)
 	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	template.DNSNames, template.IPAddresses = []string{"localhost"}, []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
-	if ip := net.ParseIP(host); ip != nil {
-		template.IPAddresses = append(template.IPAddresses, ip)
-	} else {
-		template.DNSNames = append(template.DNSNames, host)
+	for _, host := range hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
 	}
 	return ca.issue(template, key)
 }

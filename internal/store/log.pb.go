@@ -238,12 +238,14 @@ func (x *Command) GetMayWait() bool {
 
 // Genesis is the first entry of a cluster.
 type Genesis struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ClusterId     string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	CaHash        string                 `protobuf:"bytes,2,opt,name=ca_hash,json=caHash,proto3" json:"ca_hash,omitempty"`
-	Operator      []byte                 `protobuf:"bytes,3,opt,name=operator,proto3" json:"operator,omitempty"`
-	Node          *Node                  `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
-	Limits        *Limits                `protobuf:"bytes,5,opt,name=limits,proto3" json:"limits,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	CaHash    string                 `protobuf:"bytes,2,opt,name=ca_hash,json=caHash,proto3" json:"ca_hash,omitempty"`
+	Operator  []byte                 `protobuf:"bytes,3,opt,name=operator,proto3" json:"operator,omitempty"`
+	Node      *Node                  `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
+	Limits    *Limits                `protobuf:"bytes,5,opt,name=limits,proto3" json:"limits,omitempty"`
+	// The other founders of a cluster that starts from a manifest. Feature level 2.
+	Others        []*Node `protobuf:"bytes,6,rep,name=others,proto3" json:"others,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -309,6 +311,13 @@ func (x *Genesis) GetNode() *Node {
 func (x *Genesis) GetLimits() *Limits {
 	if x != nil {
 		return x.Limits
+	}
+	return nil
+}
+
+func (x *Genesis) GetOthers() []*Node {
+	if x != nil {
+		return x.Others
 	}
 	return nil
 }
@@ -860,14 +869,15 @@ const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"credential\x12\x18\n" +
 	"\arequest\x18\x03 \x01(\fR\arequest\x12\x18\n" +
 	"\acontent\x18\x04 \x01(\fR\acontent\x12\x19\n" +
-	"\bmay_wait\x18\x05 \x01(\bR\amayWait\"\xb7\x01\n" +
+	"\bmay_wait\x18\x05 \x01(\bR\amayWait\"\xe5\x01\n" +
 	"\aGenesis\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
 	"\aca_hash\x18\x02 \x01(\tR\x06caHash\x12\x1a\n" +
 	"\boperator\x18\x03 \x01(\fR\boperator\x12(\n" +
 	"\x04node\x18\x04 \x01(\v2\x14.ruche.store.v1.NodeR\x04node\x12.\n" +
-	"\x06limits\x18\x05 \x01(\v2\x16.ruche.store.v1.LimitsR\x06limits\"[\n" +
+	"\x06limits\x18\x05 \x01(\v2\x16.ruche.store.v1.LimitsR\x06limits\x12,\n" +
+	"\x06others\x18\x06 \x03(\v2\x14.ruche.store.v1.NodeR\x06others\"[\n" +
 	"\vJoinRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12(\n" +
 	"\x04node\x18\x02 \x01(\v2\x14.ruche.store.v1.NodeR\x04node\"v\n" +
@@ -936,23 +946,24 @@ var file_ruche_store_v1_log_proto_depIdxs = []int32{
 	2,  // 1: ruche.store.v1.Batch.genesis:type_name -> ruche.store.v1.Genesis
 	13, // 2: ruche.store.v1.Genesis.node:type_name -> ruche.store.v1.Node
 	14, // 3: ruche.store.v1.Genesis.limits:type_name -> ruche.store.v1.Limits
-	15, // 4: ruche.store.v1.JoinRequest.meta:type_name -> ruche.v1.Meta
-	13, // 5: ruche.store.v1.JoinRequest.node:type_name -> ruche.store.v1.Node
-	16, // 6: ruche.store.v1.JoinResponse.header:type_name -> ruche.v1.Header
-	15, // 7: ruche.store.v1.UpdateNodeRequest.meta:type_name -> ruche.v1.Meta
-	13, // 8: ruche.store.v1.UpdateNodeRequest.node:type_name -> ruche.store.v1.Node
-	16, // 9: ruche.store.v1.UpdateNodeResponse.header:type_name -> ruche.v1.Header
-	15, // 10: ruche.store.v1.SetOperatorRequest.meta:type_name -> ruche.v1.Meta
-	16, // 11: ruche.store.v1.SetOperatorResponse.header:type_name -> ruche.v1.Header
-	15, // 12: ruche.store.v1.EndClaimWaitRequest.meta:type_name -> ruche.v1.Meta
-	16, // 13: ruche.store.v1.EndClaimWaitResponse.header:type_name -> ruche.v1.Header
-	15, // 14: ruche.store.v1.PlanScheduleRequest.meta:type_name -> ruche.v1.Meta
-	16, // 15: ruche.store.v1.PlanScheduleResponse.header:type_name -> ruche.v1.Header
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	13, // 4: ruche.store.v1.Genesis.others:type_name -> ruche.store.v1.Node
+	15, // 5: ruche.store.v1.JoinRequest.meta:type_name -> ruche.v1.Meta
+	13, // 6: ruche.store.v1.JoinRequest.node:type_name -> ruche.store.v1.Node
+	16, // 7: ruche.store.v1.JoinResponse.header:type_name -> ruche.v1.Header
+	15, // 8: ruche.store.v1.UpdateNodeRequest.meta:type_name -> ruche.v1.Meta
+	13, // 9: ruche.store.v1.UpdateNodeRequest.node:type_name -> ruche.store.v1.Node
+	16, // 10: ruche.store.v1.UpdateNodeResponse.header:type_name -> ruche.v1.Header
+	15, // 11: ruche.store.v1.SetOperatorRequest.meta:type_name -> ruche.v1.Meta
+	16, // 12: ruche.store.v1.SetOperatorResponse.header:type_name -> ruche.v1.Header
+	15, // 13: ruche.store.v1.EndClaimWaitRequest.meta:type_name -> ruche.v1.Meta
+	16, // 14: ruche.store.v1.EndClaimWaitResponse.header:type_name -> ruche.v1.Header
+	15, // 15: ruche.store.v1.PlanScheduleRequest.meta:type_name -> ruche.v1.Meta
+	16, // 16: ruche.store.v1.PlanScheduleResponse.header:type_name -> ruche.v1.Header
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_log_proto_init() }

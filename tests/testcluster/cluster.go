@@ -66,7 +66,8 @@ func Start(t testing.TB, options Options) *Cluster {
 	c.CA, err = pki.NewCA(id)
 	c.must(err)
 	first := c.NewNode()
-	c.must(cluster.Bootstrap(first.Dir, fsm.Genesis(id, pki.Hash(c.CA.Cert), secret.Hash(c.OperatorToken), first.Member())))
+	genesis := fsm.Genesis(id, pki.Hash(c.CA.Cert), secret.Hash(c.OperatorToken), first.Member())
+	c.must(cluster.Bootstrap(first.Dir, first.Key.NodeID(), genesis))
 	first.Start()
 	c.Operator = c.Connect(c.OperatorToken)
 	for len(c.Nodes) < options.Nodes {

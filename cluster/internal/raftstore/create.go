@@ -15,12 +15,12 @@ func Create(dir, id string) error {
 	return create(dir, id, func(*Store) error { return nil })
 }
 
-// Bootstrap makes the log of a cluster's first node: its configuration at index 1 in term 1, and then the given entry.
-func Bootstrap(dir string, self raft.Server, entry *raft.Log) error {
-	return create(dir, string(self.ID), func(s *Store) error {
+// Bootstrap makes the log of the founder with this id: the first configuration at index 1 in term 1, and then the given entry.
+func Bootstrap(dir, id string, founders []raft.Server, entry *raft.Log) error {
+	return create(dir, id, func(s *Store) error {
 		config := raft.DefaultConfig()
-		config.LocalID = self.ID
-		servers := raft.Configuration{Servers: []raft.Server{self}}
+		config.LocalID = raft.ServerID(id)
+		servers := raft.Configuration{Servers: founders}
 		if err := raft.BootstrapCluster(config, s, &s.Stable, raft.NewInmemSnapshotStore(), nil, servers); err != nil {
 			return err
 		}

@@ -29,6 +29,12 @@ const (
 	logFile         = "raft.db"
 	snapshotsFolder = "snapshots"
 	unfinishedFile  = "unfinished"
+	// promiseFile holds the promise of an empty node that starts from a manifest.
+	promiseFile = "promise.json"
+	// nextKeyFile holds the key under which a removed node asks to join again.
+	nextKeyFile = "next.key"
+	// lockFile is locked by the process that serves the folder from a manifest.
+	lockFile = ".lock"
 	// restoreFolder holds the archive of a backup that is being restored. With its dot, it does not count as in the way.
 	restoreFolder = ".restore"
 )

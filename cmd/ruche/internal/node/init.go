@@ -27,7 +27,7 @@ func Init(s Settings) (Credentials, error) {
 	if err != nil {
 		return Credentials{}, err
 	}
-	return f.bootstrap(func(genesis *store.Batch) error { return cluster.Bootstrap(f.dir, genesis) })
+	return f.bootstrap(func(genesis *store.Batch) error { return cluster.Bootstrap(f.dir, f.ID, genesis) })
 }
 
 // Restore is Init for a cluster that starts with a backup's state. load is called once the folder is known to be empty, and is
@@ -70,7 +70,7 @@ func (s Settings) emptyFolder() (*folder, error) {
 }
 
 func (f *folder) bootstrap(write func(genesis *store.Batch) error) (founded Credentials, err error) {
-	f.ClusterID = strings.ToLower(rand.Text()[:16])
+	f.ClusterID = newClusterID()
 	f.ca, err = pki.NewCA(f.ClusterID)
 	if err != nil {
 		return founded, err
@@ -83,6 +83,10 @@ func (f *folder) bootstrap(write func(genesis *store.Batch) error) (founded Cred
 		return Credentials{}, err
 	}
 	return founded, f.save()
+}
+
+func newClusterID() string {
+	return strings.ToLower(rand.Text()[:16])
 }
 
 func (f *folder) errOccupied() error {

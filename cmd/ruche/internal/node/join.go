@@ -99,15 +99,29 @@ func Join(ctx context.Context, s Settings, token string) (Identity, error) {
 	if err != nil {
 		return Identity{}, err
 	}
-	f.ClusterID, f.Seeds = joined.GetHeader().GetClusterId(), strings.Join(i.PeerAddrs, " ")
+	f.Seeds = strings.Join(i.PeerAddrs, " ")
+	if err := f.saveJoined(joined, nil); err != nil {
+		return Identity{}, err
+	}
+	return f.identity(), nil
+}
+
+// saveJoined completes a prepared folder with what the cluster gave. Only a founder has a genesis; any other starts with an empty log.
+func (f *folder) saveJoined(joined *store.JoinResponse, genesis *store.Batch) (err error) {
+	f.ClusterID = joined.GetHeader().GetClusterId()
 	f.ca, err = pki.ParseCA(joined.CaCertificate, joined.CaKey)
 	if err != nil {
-		return Identity{}, err
+		return err
 	}
-	if err := cluster.PrepareJoin(f.dir, f.ID); err != nil {
-		return Identity{}, err
+	if genesis != nil {
+		err = cluster.Bootstrap(f.dir, f.ID, genesis)
+	} else {
+		err = cluster.PrepareJoin(f.dir, f.ID)
 	}
-	return f.identity(), f.save()
+	if err != nil {
+		return err
+	}
+	return f.save()
 }
 
 func (i invite) redeem(ctx context.Context, f *folder) (*store.JoinResponse, error) {

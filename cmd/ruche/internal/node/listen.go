@@ -9,13 +9,43 @@ import (
 	"regexp"
 	"slices"
 	"syscall"
+	"time"
+
+	"github.com/ruchehq/ruche/internal/sleep"
 )
+
+const resolvePause = 500 * time.Millisecond
 
 // loopbackName matches the names that mean loopback on every machine.
 var loopbackName = regexp.MustCompile(`(?i)^((.+\.)?localhost|localhost[46]?(\.localdomain[46]?)?|ip6-(localhost|loopback))\.?$`)
 
 // lookupFunc is the form of [net.Resolver.LookupNetIP].
 type lookupFunc func(ctx context.Context, network, host string) ([]netip.Addr, error)
+
+// listenOnBoth opens the client port and the peer port. A node that starts from a manifest waits for its own name to lead
+// to it, because an orchestrator often starts a node before it publishes that name.
+func (f *folder) listenOnBoth(ctx context.Context, o ServeOptions) (clients, peers net.Listener, err error) {
+	for warned := false; ; warned = true {
+		clients, err = listen(ctx, "client", f.clientListen())
+		if err == nil {
+			peers, err = listen(ctx, "peer", f.peerListen())
+			if err == nil {
+				return clients, peers, nil
+			}
+			_ = clients.Close()
+		}
+		_, unresolved := errors.AsType[*net.DNSError](err)
+		if o.SecretFile == "" || !unresolved && !errors.Is(err, syscall.EADDRNOTAVAIL) {
+			return nil, nil, err
+		}
+		if !warned {
+			o.Logger.Warn("waiting for this node's own address to lead here", "error", err)
+		}
+		if !sleep.For(ctx, resolvePause) {
+			return nil, nil, ctx.Err()
+		}
+	}
+}
 
 func listen(ctx context.Context, role, addr string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", reachable(ctx, net.DefaultResolver.LookupNetIP, addr))

@@ -34,10 +34,13 @@ type ServeOptions struct {
 	Name string
 	// Addresses replace those kept in the folder. If an advertised one changes, the node has moved, and all are kept.
 	Addresses
-	// Seeds are peer addresses at which to look for the others, if they have moved too.
+	// Seeds are peer addresses at which to look for the others: if they have moved too, or as the manifest's list of nodes.
 	Seeds []string
+	Manifest
 	// CertFile and KeyFile, if set, are for the client port.
 	CertFile, KeyFile string
+	// TLSNames are further names for the cluster's own certificate.
+	TLSNames []string
 	// MinFree and VerifyEvery turn their checks off at 0.
 	MinFree     uint64
 	VerifyEvery time.Duration
@@ -52,10 +55,18 @@ type ServeOptions struct {
 
 // Serve runs a node until ctx ends, when it returns nil, or until the node fails.
 func Serve(ctx context.Context, o ServeOptions) error {
+	if o.Manifest != (Manifest{}) {
+		return serveFromManifest(ctx, o)
+	}
 	f, err := load(o.DataDir)
 	if err != nil {
 		return err
 	}
+	return f.serve(ctx, o, nil)
+}
+
+// serve runs the node in a complete folder. m is nil unless it is started from a manifest.
+func (f *folder) serve(ctx context.Context, o ServeOptions, m *manifestNode) error {
 	kept := f.metadata
 	if err := f.configure(o); err != nil {
 		return err
@@ -68,15 +79,11 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	if err := os.RemoveAll(filepath.Join(f.dir, restoreFolder)); err != nil {
 		return err
 	}
-	clients, err := listen(ctx, "client", f.clientListen())
+	clients, socket, err := f.listenOnBoth(ctx, o)
 	if err != nil {
 		return err
 	}
 	defer clients.Close()
-	socket, err := listen(ctx, "peer", f.peerListen())
-	if err != nil {
-		return err
-	}
 	defer socket.Close()
 	if f.ClientAddr != kept.ClientAddr || f.PeerAddr != kept.PeerAddr {
 		if err := f.saveMove(); err != nil {
@@ -103,14 +110,22 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	if o.Ready != nil {
 		o.Ready()
 	}
-	err = transport.Serve(ctx, transport.Config{
-		Node: running, Peers: peers, Clients: clients, URL: f.url(), Certificate: f.certificate, Logger: o.Logger, Drain: o.Drain,
-	})
+	config := f.clientConfig(o, clients)
+	config.Node, config.Peers, config.Drain = running, peers, o.Drain
+	if m != nil {
+		config.Manifest = m.attend(ctx, f, running)
+	}
+	err = transport.Serve(ctx, config)
 	err = errors.Join(err, running.Close())
 	if err == nil {
 		o.Logger.Info("stopped", "node", f.Name)
 	}
 	return err
+}
+
+// clientConfig says how the client port is served, whether the node runs or waits for its cluster.
+func (f *folder) clientConfig(o ServeOptions, clients net.Listener) transport.Config {
+	return transport.Config{Clients: clients, URL: f.url(), Certificate: f.certificate, TLSNames: o.TLSNames, Logger: o.Logger}
 }
 
 func (f *folder) configure(o ServeOptions) (err error) {
@@ -137,7 +152,10 @@ func (f *folder) configure(o ServeOptions) (err error) {
 			return refuse.Invalid("%v", err)
 		}
 	}
-	if err := f.setAddresses(o.Addresses); err != nil || f.certificate == nil {
+	if err := f.setAddresses(o.Addresses); err != nil {
+		return err
+	}
+	if err := f.checkTLSNames(o.TLSNames); err != nil || f.certificate == nil {
 		return err
 	}
 	// Clients may come by a load balancer's name, so this is no error.

@@ -30,6 +30,8 @@ type Addresses struct {
 var (
 	validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
 	validHost = regexp.MustCompile(`^[A-Za-z0-9._:-]*$`)
+	// validTLSName allows a wildcard as the first label.
+	validTLSName = regexp.MustCompile(`^(\*\.)?[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
 )
 
 // folder checks the settings and returns the folder that they describe.
@@ -78,4 +80,19 @@ func checkAdvertised(role, addr string) error {
 			"and give %[2]q as --%[1]s-listen", role, addr)
 	}
 	return err
+}
+
+func (f *folder) checkTLSNames(names []string) error {
+	for _, name := range names {
+		switch {
+		case net.ParseIP(name) == nil && !validTLSName.MatchString(name):
+			return refuse.Invalid("--tls-names has %q, which is no host name or IP address; give it in ASCII, with no scheme or port", name)
+		case f.certificate != nil:
+			return refuse.Invalid("--tls-names is for the cluster's own certificate; with --tls-cert, put the names in that one")
+		case strings.HasPrefix(f.url(), "http://"):
+			return refuse.Invalid("--tls-names has no effect, since the node advertises %s, which is plain HTTP; "+
+				"advertise an address that others reach, which gets TLS", f.url())
+		}
+	}
+	return nil
 }

@@ -178,10 +178,13 @@ func serveLine(cfg *settings.Settings, dataDir string) string {
 func adminOperatorTokenCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "operator-token --data-dir FOLDER",
-		Short: "Replace the operator's token, from a node's own machine",
+		Short: "Make a new operator's token, from a node's own machine",
 		Long: `Print a new operator's token, and end the old one and every invite. It needs no token:
-run it on the machine of a running node, as a user who can read that node's folder.`,
-		Example: "  ruche admin operator-token --data-dir /var/lib/ruche",
+run it on the machine of a running node, as a user who can read that node's folder.
+
+This gives the first token of a cluster that was started from a manifest. It waits for
+that cluster to form. With --json it also prints the cluster's id and CA, and the node's URL.`,
+		Example: "  ruche admin operator-token --data-dir /var/lib/ruche\n  ruche admin operator-token --data-dir /var/lib/ruche --json",
 	}
 	var dataDir string
 	folderFlag(cmd, &dataDir)
@@ -196,7 +199,8 @@ run it on the machine of a running node, as a user who can read that node's fold
 		if err := local.KeepOperatorToken(dataDir, made.OperatorToken); err != nil {
 			s.Notes.Line("warning: %v", err)
 		}
-		return s.Print(map[string]string{"operatorToken": made.OperatorToken}, func() {
+		fields := map[string]string{"operatorToken": made.OperatorToken, "clusterId": made.ClusterID, "url": made.URL, "ca": string(made.CA)}
+		return s.Print(fields, func() {
 			s.Out.Line("%s", made.OperatorToken)
 			s.Notes.Line("This is now the only operator's token of cluster %s.", made.ClusterID)
 		})

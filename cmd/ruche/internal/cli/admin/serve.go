@@ -2,6 +2,7 @@ package admin
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
@@ -20,21 +21,31 @@ func serveCmd(std *stdio.Streams) *cobra.Command {
 		Long: `Run the node in a data folder, and log to standard error. On SIGTERM or SIGINT it hands
 over the lead, finishes the calls in flight, and exits with 0.
 
-It never creates a cluster. Prepare the folder with "ruche admin init" for a
-cluster's first node, or with "ruche admin join" for each of the others.
+With --cluster-secret-file, every node gets the same command every time, but for its own
+name and addresses. Empty nodes form a cluster once the first --bootstrap-expect of --peers
+have all answered that they are empty. An empty or removed node that finds a cluster joins it.
+
+Without that flag it never creates a cluster. Prepare the folder with "ruche admin init"
+for a cluster's first node, or with "ruche admin join" for each of the others.
 
 The folder keeps the node's addresses. To move the node, give new ones here. If all
 have moved, also give each the new peer address of another as --peers.`,
 		Example: `  ruche serve --data-dir /var/lib/ruche
   ruche serve --data-dir /var/lib/ruche --log-format json --client-listen 0.0.0.0:7420
-  ruche serve --data-dir /var/lib/ruche --client-addr 10.0.0.9:7420 --peer-addr 10.0.0.9:7421`,
+  ruche serve --data-dir /var/lib/ruche --client-addr 10.0.0.9:7420 --peer-addr 10.0.0.9:7421
+  ruche serve --data-dir /data --name m1 --client-addr m1:7420 --peer-addr m1:7421 \
+    --peers m1:7421,m2:7421,m3:7421 --bootstrap-expect 3 --cluster-secret-file /run/secrets/ruche`,
 	}
 	options := node.ServeOptions{MinFree: node.DefaultMinFree, Drain: true}
 	folderFlag(cmd, &options.DataDir)
 	addressFlags(cmd, &options.Addresses)
 	flags := cmd.Flags()
-	flags.StringVar(&options.Name, "name", "", "refuse a folder whose node has another `name`")
-	flags.StringSliceVar(&options.Seeds, "peers", nil, "peer `addresses` of other nodes, needed only if all have moved")
+	flags.StringVar(&options.Name, "name", "", "the node's `name`; a folder whose node has another is refused")
+	flags.StringSliceVar(&options.Seeds, "peers", nil, "peer `addresses` of the nodes, for --cluster-secret-file or if all have moved")
+	flags.StringVar(&options.SecretFile, "cluster-secret-file", "", "`file` of the secret with which nodes form and join the cluster")
+	flags.IntVar(&options.Expect, "bootstrap-expect", 0, "`number` of --peers, from the first, that form the cluster; 0 only to join one")
+	flags.StringVar(&options.OperatorTokenFile, "operator-token-file", "", "`file` of the operator's token for a cluster that these nodes form")
+	flags.StringSliceVar(&options.TLSNames, "tls-names", nil, "further host `names` and addresses for the cluster's own certificate")
 	flags.StringVar(&options.CertFile, "tls-cert", "", "PEM `file` of a certificate for the client port, in place of the cluster's own")
 	flags.StringVar(&options.KeyFile, "tls-key", "", "PEM `file` of its key; both are read again when they change")
 	sizeFlag(cmd, &options.MinFree, "min-free", "`size` of the disk room below which new data is refused (default 256MiB); 0 for no check")
@@ -49,11 +60,15 @@ have moved, also give each the new peer address of another as --peers.`,
 		return nil
 	})
 	cmdline.FromEnvironment(flags, "name", "peers", "tls-cert", "tls-key", "min-free", "snapshot-after", "verify-every", "log-format")
+	cmdline.FromEnvironment(flags, "cluster-secret-file", "bootstrap-expect", "operator-token-file", "tls-names")
 	level := logLevelFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if options.VerifyEvery < 0 {
 			return refuse.Invalid("--verify-every is %v; give 0 or more", options.VerifyEvery)
 		}
+		// People put a space after each comma.
+		options.Seeds = cmdline.NamesIn(strings.Join(options.Seeds, ","))
+		options.TLSNames = cmdline.NamesIn(strings.Join(options.TLSNames, ","))
 		options.Logger = hclog.New(&hclog.LoggerOptions{Output: output.Filter(cmd.ErrOrStderr()), Level: *level, JSONFormat: std.JSON})
 		return node.Serve(cmd.Context(), options)
 	}
