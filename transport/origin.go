@@ -20,9 +20,9 @@ func (r *router) checkOrigin(w http.ResponseWriter, req *http.Request) *api.Erro
 	if err != nil {
 		host = strings.Trim(req.Host, "[]")
 	}
-	if req.TLS == nil && !wire.IsLoopback(host) {
-		return refuse.With(api.ReasonForbidden, "plain HTTP is served only for loopback, not for host %s; use 127.0.0.1",
-			refuse.Quote(req.Host))
+	if req.TLS == nil && !wire.IsLoopback(host) && !r.isProxyHost(host) {
+		return refuse.With(api.ReasonForbidden, "plain HTTP is not served for host %s; use 127.0.0.1, "+
+			"or have the proxy pass on the host that the node has as --public-url", refuse.Quote(req.Host))
 	}
 	origin := req.Header.Get("Origin")
 	if origin == "" {
@@ -30,11 +30,14 @@ func (r *router) checkOrigin(w http.ResponseWriter, req *http.Request) *api.Erro
 	}
 	switch page, err := url.Parse(origin); {
 	case err == nil && page.Host == req.Host:
+	case err == nil && slices.ContainsFunc(r.proxy.PublicURLs, func(public string) bool { return isServedBy(page, public) }):
+		// This is the node's own console, behind a proxy that has rewritten Host.
 	case err == nil && slices.ContainsFunc(r.node.URLs(), func(member string) bool { return isServedBy(page, member) }):
 		w.Header().Set("Access-Control-Allow-Origin", origin)
 		w.Header().Set("Access-Control-Expose-Headers", "Ruche-Reason, Ruche-Applied")
 	default:
-		return refuse.With(api.ReasonForbidden, "pages from %s may not call this node; call it from a program", refuse.Quote(origin))
+		return refuse.With(api.ReasonForbidden, "pages from %s may not call this node; call it from a program or, "+
+			"if that is your proxy's address, give it to ruche serve as --public-url", refuse.Quote(origin))
 	}
 	return nil
 }

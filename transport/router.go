@@ -28,6 +28,9 @@ type router struct {
 	peers         *Peers
 	upstream      *upstream
 	callerTimeout time.Duration
+	// url is what the node advertises.
+	url   string
+	proxy Proxy
 	budgets
 	// backups counts those that are being sent.
 	backups atomic.Int32
@@ -57,6 +60,7 @@ func newRouter(ctx context.Context, config Config) *router {
 	r := &router{
 		node: config.Node, peers: config.Peers, upstream: &upstream{node: config.Node, peers: config.Peers},
 		callerTimeout: cmp.Or(config.CallerTimeout, defaultCallerTimeout), budgets: newBudgets(config.Node.Replies()),
+		url: config.URL, proxy: config.Proxy,
 	}
 	r.serving, r.stopServing = context.WithCancel(ctx)
 	go r.upstream.follow(ctx)
@@ -95,6 +99,8 @@ func (r *router) dispatch(ctx context.Context, in inbound, answer func(outgoing)
 		r.serveLocally(ctx, in, request, done, func() { done(cluster.Reply{Err: noCoordinator()}) })
 	case in.operation == "GetStatus":
 		r.route(ctx, in, request, r.orOwnStatus(request, done))
+	case in.operation == "Describe":
+		r.route(ctx, in, request, r.withoutPlainEndpoints(done))
 	default:
 		r.route(ctx, in, request, done)
 	}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/rpcerror"
 	"github.com/ruchehq/ruche/internal/secret"
@@ -134,6 +135,12 @@ func (r *router) unaryHandler(method protoreflect.MethodDescriptor) http.Handler
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		reply := &outgoing{}
 		defer reply.release()
+		if req.ProtoMajor < 2 {
+			w.Header().Set(pipeline.UnavailableHeader, req.Proto)
+		}
+		if req.ProtoMajor < 2 && !isEnveloped(req) {
+			w = sizedWriter{w}
+		}
 		handler.ServeHTTP(w, req.WithContext(context.WithValue(req.Context(), replyKey{}, reply)))
 	})
 }
@@ -151,6 +158,8 @@ func streamHandler[Req proto.Message, Res any](r *router, method protoreflect.Me
 		if proto.Unmarshal(payload, message) != nil || len(message.ProtoReflect().GetUnknown()) > 0 {
 			return r.wrap(refuse.Invalid("the request is not a %s; its fields are %s", method.Input().Name(), fieldNames(method.Input())))
 		}
+		// Otherwise nginx holds each response back until it has a buffer full.
+		stream.ResponseHeader().Set("X-Accel-Buffering", "no")
 		return run(ctx, credentialOf(req.Header()), message.(Req), stream.Send)
 	}
 	return connect.NewServerStreamHandler(wire.Path(method), serve, handlerOptions())

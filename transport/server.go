@@ -38,6 +38,7 @@ type Config struct {
 	Certificate *pki.Supplied
 	// TLSNames are further host names and addresses for the certificate from the cluster's CA.
 	TLSNames []string
+	Proxy    Proxy
 	// Manifest, if set, serves the connections of nodes that offer the cluster secret, and closes them.
 	Manifest func(*tls.Conn)
 	Logger   hclog.Logger
@@ -97,7 +98,7 @@ func (config Config) clientPort(ca *pki.CA) (net.Listener, []prometheus.Collecto
 	}
 	clients := limitConnections(config.Clients, 6)
 	if advertised.Scheme != "https" {
-		if host, _, _ := net.SplitHostPort(clients.Addr().String()); !wire.IsLoopback(host) {
+		if host, _, _ := net.SplitHostPort(clients.Addr().String()); !wire.IsLoopback(host) && !config.Proxy.EndsTLS {
 			return nil, nil, fmt.Errorf("the node advertises %s, which is plain HTTP, and must not serve that on %s; "+
 				"listen on loopback, or advertise an address that others reach, which gets TLS", config.URL, clients.Addr())
 		}

@@ -19,6 +19,10 @@ import (
 // MaxFrameBytes is the most that a frame of calls can hold.
 const MaxFrameBytes = frameBytes + wire.MaxRequestBytes + 1<<16
 
+// UnavailableHeader is set on the reply to a call that reached the node in a version of HTTP that cannot carry the stream.
+// The caller cannot see that itself, since a proxy may speak another version on each side.
+const UnavailableHeader = "Ruche-No-Pipeline"
+
 // Link is one open stream.
 type Link struct {
 	url  string

@@ -35,6 +35,7 @@ type Options struct {
 	// These are as in cluster.Config and transport.Config.
 	VerifyEvery, CallerTimeout, ElectionTimeout time.Duration
 	Drain                                       bool
+	Proxy                                       transport.Proxy
 }
 
 // Cluster is a running cluster. The test's cleanup stops it.

@@ -64,6 +64,7 @@ func (n *Node) TryStart() error {
 	served := make(chan error, 1)
 	config := transport.Config{
 		Node: running, Peers: peers, Clients: n.Clients.listen(), URL: n.URL, Drain: c.options.Drain, CallerTimeout: c.options.CallerTimeout,
+		Proxy: c.options.Proxy,
 	}
 	go func() { served <- transport.Serve(ctx, config) }()
 	n.Running, n.stop = running, func() error {

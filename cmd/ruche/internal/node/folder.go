@@ -57,11 +57,13 @@ type folder struct {
 	ca  *pki.CA
 	// certificate is the operator's own for the client port, if there is one.
 	certificate *pki.Supplied
+	// proxyEndsTLS is set if the client port is only for a proxy, which serves TLS in its place.
+	proxyEndsTLS bool
 }
 
-// url is plain HTTP only on loopback.
+// url is plain HTTP only on loopback, or behind a proxy that ends TLS.
 func (f *folder) url() string {
-	if plain := "http://" + f.ClientAddr; wire.IsLoopbackURL(plain) && f.certificate == nil {
+	if plain := "http://" + f.ClientAddr; wire.IsLoopbackURL(plain) && f.certificate == nil || f.proxyEndsTLS {
 		return plain
 	}
 	return "https://" + f.ClientAddr

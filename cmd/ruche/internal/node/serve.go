@@ -41,6 +41,7 @@ type ServeOptions struct {
 	CertFile, KeyFile string
 	// TLSNames are further names for the cluster's own certificate.
 	TLSNames []string
+	Proxy    transport.Proxy
 	// MinFree and VerifyEvery turn their checks off at 0.
 	MinFree     uint64
 	VerifyEvery time.Duration
@@ -125,7 +126,7 @@ func (f *folder) serve(ctx context.Context, o ServeOptions, m *manifestNode) err
 
 // clientConfig says how the client port is served, whether the node runs or waits for its cluster.
 func (f *folder) clientConfig(o ServeOptions, clients net.Listener) transport.Config {
-	return transport.Config{Clients: clients, URL: f.url(), Certificate: f.certificate, TLSNames: o.TLSNames, Logger: o.Logger}
+	return transport.Config{Clients: clients, URL: f.url(), Certificate: f.certificate, TLSNames: o.TLSNames, Proxy: o.Proxy, Logger: o.Logger}
 }
 
 func (f *folder) configure(o ServeOptions) (err error) {
@@ -140,6 +141,10 @@ func (f *folder) configure(o ServeOptions) (err error) {
 	if (o.CertFile == "") != (o.KeyFile == "") {
 		return refuse.Invalid("--tls-cert and --tls-key go together; give both, or neither")
 	}
+	if err := o.checkProxy(); err != nil {
+		return err
+	}
+	f.proxyEndsTLS = o.Proxy.EndsTLS
 	if o.CertFile != "" {
 		f.certificate, err = pki.Supply(o.CertFile, o.KeyFile, func(err error) {
 			if err != nil {

@@ -57,7 +57,7 @@ func (f *folder) setAddresses(a Addresses) error {
 	if err != nil {
 		return err
 	}
-	if strings.HasPrefix(f.url(), "http://") && !wire.IsLoopback(host) {
+	if strings.HasPrefix(f.url(), "http://") && !wire.IsLoopback(host) && !f.proxyEndsTLS {
 		return refuse.Invalid("the node advertises %s, which is plain HTTP, so it cannot listen on %s; "+
 			"listen on loopback, or advertise an address that others reach, which gets TLS", f.url(), f.ClientListen)
 	}
