@@ -30,7 +30,7 @@ func (k *call) attempt(ctx context.Context, via route, res response, isRetry boo
 	if err != nil {
 		return err
 	}
-	reply, err := k.exchange(ctx, via, payload)
+	reply, err := k.exchange(ctx, via, payload, res)
 	if err != nil {
 		return err
 	}
@@ -59,10 +59,8 @@ func (k *call) attempt(ctx context.Context, via route, res response, isRetry boo
 }
 
 // exchange returns a node's reply, or the error of ctx.
-func (k *call) exchange(ctx context.Context, via route, payload []byte) (*api.PipelineReply, error) {
-	replies := make(chan *api.PipelineReply, 1)
-	operation := strings.TrimSuffix(string(k.req.ProtoReflect().Descriptor().Name()), "Request")
-	id := via.Call(&api.PipelineCall{Operation: operation, Request: payload}, func(r *api.PipelineReply) { replies <- r })
+func (k *call) exchange(ctx context.Context, via route, payload []byte, res response) (*api.PipelineReply, error) {
+	id, replies := k.send(via, payload)
 	timer := time.NewTimer(k.wait + pipeline.Quiet)
 	defer timer.Stop()
 	replyTimeout := min(max(k.client.config.Timeout, minReplyTimeout), maxWait)
@@ -81,6 +79,10 @@ func (k *call) exchange(ctx context.Context, via route, payload []byte) (*api.Pi
 		}
 	}
 	via.Cancel(id)
+	_, isUnary := via.link.(*unaryLink)
+	if k.isCommand && k.wait > 0 && isUnary {
+		return k.withdraw(ctx, via, res)
+	}
 	// A node answers a cancelled wait at once, either to say that nothing happened or with the work that the call took.
 	if k.isCommand && k.wait > 0 {
 		timer.Reset(cancelGrace)
@@ -95,6 +97,45 @@ func (k *call) exchange(ctx context.Context, via route, payload []byte) (*api.Pi
 	}
 	k.mayHaveApplied = k.isCommand
 	return nil, ctx.Err()
+}
+
+func (k *call) send(via route, payload []byte) (id uint64, _ <-chan *api.PipelineReply) {
+	replies := make(chan *api.PipelineReply, 1)
+	operation := strings.TrimSuffix(string(k.req.ProtoReflect().Descriptor().Name()), "Request")
+	return via.Call(&api.PipelineCall{Operation: operation, Request: payload}, func(r *api.PipelineReply) { replies <- r }), replies
+}
+
+// withdraw learns the outcome of a waiting command whose unary request was dropped, by sending the same call with no wait.
+// If the first took something, this replays it. If not, this stores an outcome, so the first can take nothing later.
+func (k *call) withdraw(ctx context.Context, via route, res response) (*api.PipelineReply, error) {
+	k.withdrawn = true
+	payload, err := k.encode(true)
+	if err != nil {
+		return nil, err
+	}
+	id, replies := k.send(via, payload)
+	defer via.Cancel(id)
+	select {
+	case reply := <-replies:
+		if foundNothing(reply, res) {
+			return nil, ctx.Err()
+		}
+		if reply.Error == nil || reply.Error.Header != nil && isDecision(reply.Error) {
+			return reply, nil
+		}
+	case <-time.After(cancelGrace):
+	}
+	k.mayHaveApplied = true
+	return nil, ctx.Err()
+}
+
+// foundNothing reports whether a reply is one after which its command would have gone on waiting.
+func foundNothing(reply *api.PipelineReply, res response) bool {
+	if reply.Error != nil {
+		return reply.Error.Reason == api.ReasonClaimHeld
+	}
+	found, delivers := res.(interface{ GetDeliveries() []*api.Delivery })
+	return delivers && proto.Unmarshal(reply.Response, res) == nil && len(found.GetDeliveries()) == 0
 }
 
 func (k *call) acceptsStale() bool {
@@ -114,6 +155,9 @@ func (k *call) encode(isRetry bool) ([]byte, error) {
 	if isRetry && k.wait > 0 {
 		req = proto.CloneOf(req)
 		left := durationpb.New(max(k.wait-time.Since(k.start), 0))
+		if k.withdrawn {
+			left = durationpb.New(0)
+		}
 		req.ProtoReflect().Set(req.ProtoReflect().Descriptor().Fields().ByName("wait"),
 			protoreflect.ValueOfMessage(left.ProtoReflect()))
 	}

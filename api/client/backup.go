@@ -51,7 +51,7 @@ func (c *Client) streamBackup(ctx context.Context, from *endpoint, req *api.Back
 	defer cancel()
 	request := connect.NewRequest(req)
 	request.Header().Set("Authorization", "Bearer "+c.config.Token)
-	stream, err := connect.NewClient[api.BackupRequest, api.BackupResponse](c.http, from.url+wire.BackupPath,
+	stream, err := connect.NewClient[api.BackupRequest, api.BackupResponse](c.httpFor(from), from.url+wire.BackupPath,
 		connect.WithReadMaxBytes(wire.MaxRequestBytes), connect.WithAcceptCompression("gzip", nil, nil),
 	).CallServerStream(ctx, request)
 	if err == nil {
@@ -72,5 +72,5 @@ func (c *Client) streamBackup(ctx context.Context, from *endpoint, req *api.Back
 	if refusal := rpcerror.Unwrap(err); refusal != nil {
 		return refusal
 	}
-	return refuse.With(api.ReasonNoCoordinator, "the backup from %s broke off (%v); take it again", from.url, err)
+	return refuse.With(api.ReasonNoCoordinator, "the backup from %s broke off (%v); take it again", from.url, causeOf(err))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -47,6 +48,8 @@ type call struct {
 	mayHaveApplied bool
 	// ignoresTimeout keeps the call trying until its context ends.
 	ignoresTimeout bool
+	// withdrawn is set once the call has given up what was left of its wait.
+	withdrawn bool
 }
 
 // command sends a command until it has an outcome.
@@ -104,8 +107,8 @@ func (k *call) retry(ctx context.Context, res response) error {
 		}
 		last = refusal
 		if !k.prepareRetry(refusal, via.to) {
-			// A node that refused the connection has decided nothing about the command.
-			if via.to != nil && isDecision(refusal) {
+			// A node that refused the connection has decided nothing about the command. Nor has a proxy, whose refusal has no header.
+			if via.to != nil && refusal.Header != nil && isDecision(refusal) {
 				return refusal
 			}
 			return k.giveUp(refusal)
@@ -164,7 +167,9 @@ func (k *call) prepareRetry(refusal *api.Error, from *endpoint) bool {
 func (k *call) giveUp(last error) error {
 	switch reason := api.ReasonOf(last); {
 	case !k.isCommand && reason == api.ReasonOutcomeUnknown:
-		return refuse.With(api.ReasonNoCoordinator, "no answer came from the coordinator; try again")
+		unknown, _ := errors.AsType[*api.Error](last)
+		cause := strings.TrimSuffix(unknown.Message, refuse.Unknown("").Message)
+		return refuse.With(api.ReasonNoCoordinator, "no answer came from the coordinator (%s); try again", cause)
 	case !k.mayHaveApplied || reason == api.ReasonOutcomeUnknown:
 		return last
 	case last == nil:

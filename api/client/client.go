@@ -8,6 +8,8 @@
 // handler saves its steps and waits for children without holding a worker. [Client.Messages] and [Client.Writes]
 // search history, [Client.Upload] and [Client.Download] move attachments, and [Client.FollowOutput] reads a task's live output.
 //
+// Through a reverse proxy, the client makes one request for each call in place of its usual stream. It follows HTTPS_PROXY and NO_PROXY.
+//
 // Refusals are [*api.Error] values; tell them apart with [api.ReasonOf]. If one
 // has the reason OUTCOME_UNKNOWN, the client gave up before it learned whether
 // the command applied. Only an idempotency key makes it safe to send again.
@@ -25,6 +27,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ruchehq/ruche/internal/httpclient"
 	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/secret"
@@ -34,6 +37,9 @@ import (
 const (
 	defaultEndpoint = wire.DefaultURL
 	defaultTimeout  = 30 * time.Second
+	// pingAfter is longer than the renewal interval, so a fleet of workers sends no pings. An overdue call probes the
+	// connection itself.
+	pingAfter = maxRenewalInterval + pipeline.Quiet
 )
 
 // ErrClosed is returned by calls on a closed [Client] or [Lease].
@@ -54,7 +60,7 @@ type Config struct {
 	// answer, on top of the call's wait. The default is 30 seconds.
 	Timeout time.Duration
 	// FixedEndpoints keeps the client from using the addresses that nodes
-	// advertise, for when it must go through a proxy.
+	// advertise, for when it must go through a proxy although it could reach them.
 	FixedEndpoints bool
 }
 
@@ -77,15 +83,15 @@ func ConfigFromEnv() (Config, error) {
 }
 
 // Client talks to one cluster as one caller. It is safe for concurrent use, and
-// concurrent calls share one connection, so make one and share it.
+// concurrent calls share connections, so make one and share it.
 type Client struct {
-	config   Config
-	http     *http.Client
-	ctx      context.Context
-	stop     context.CancelFunc
-	nodes    nodes
-	session  session
-	features features
+	config    Config
+	http, h2c *http.Client
+	ctx       context.Context
+	stop      context.CancelFunc
+	nodes     nodes
+	session   session
+	features  features
 	// leases maps the id of each lease that this client keeps alive to its *Lease.
 	leases sync.Map
 }
@@ -103,23 +109,20 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if config.Timeout <= 0 {
 		config.Timeout = defaultTimeout
 	}
-	// The ping interval is longer than the renewal interval, so a fleet of workers sends no pings. An overdue call probes
-	// the connection itself.
-	transport := pipeline.NewTransport(maxRenewalInterval + pipeline.Quiet)
+	var roots *x509.CertPool
 	if len(config.CA) > 0 {
-		roots := x509.NewCertPool()
+		roots = x509.NewCertPool()
 		if !roots.AppendCertsFromPEM(config.CA) {
 			return nil, errors.New("the CA holds no PEM certificate")
 		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
-	c := &Client{config: config, http: &http.Client{Transport: transport}, session: newSession()}
+	c := &Client{config: config, session: newSession()}
 	if err := c.nodes.seed(config.Endpoints); err != nil {
 		return nil, err
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
-	// A connection whose stream is still ending is not idle, and would outlive Close.
-	transport.DialContext = pipeline.Dialer(c.ctx, dialTimeout)
+	c.http = &http.Client{Transport: httpclient.Standard(c.ctx, &tls.Config{RootCAs: roots}, pingAfter)}
+	c.h2c = &http.Client{Transport: httpclient.H2C(c.ctx, pingAfter)}
 	err := reach.Retry(ctx, config.Timeout, func() error {
 		_, err := c.link(ctx)
 		return err

@@ -1,26 +1,22 @@
 package client
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/pipeline"
+	"github.com/ruchehq/ruche/internal/httpclient"
 	"github.com/ruchehq/ruche/internal/refuse"
-	"github.com/ruchehq/ruche/internal/rpcerror"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const (
-	dialTimeout = 3 * time.Second
+	dialTimeout = httpclient.DialTimeout
 	// redialDelay is how long a failed dial's error is reused, so that concurrent callers do not each dial again.
 	redialDelay = 20 * time.Millisecond
 )
@@ -30,10 +26,14 @@ var requiredFeatures = []string{"pipeline", "call-replay"}
 // endpoint is one node's address, and the link to it if there is one.
 type endpoint struct {
 	url  string
-	link atomic.Pointer[pipeline.Link]
+	link atomic.Pointer[link]
 	// confirmed is set if the address was configured, or is known to reach this cluster from this machine. If another
 	// cluster answers there, this one has been replaced.
 	confirmed atomic.Bool
+	// reached is set once a handshake has succeeded there.
+	reached atomic.Bool
+	// lacksH2C is set once the address has answered in HTTP/1 only. mayStream is set if its last handshake showed no proxy.
+	lacksH2C, mayStream atomic.Bool
 	// dialing is a mutex whose wait can be cancelled. It guards failure and failedAt.
 	dialing  chan struct{}
 	failure  error
@@ -49,21 +49,21 @@ func parseEndpoint(text string) (*endpoint, error) {
 	return &endpoint{url: address, dialing: make(chan struct{}, 1)}, nil
 }
 
-func (e *endpoint) open() *pipeline.Link {
-	if link := e.link.Load(); link != nil && link.Open() {
-		return link
+func (e *endpoint) open() link {
+	if link := e.link.Load(); link != nil && (*link).Open() {
+		return *link
 	}
 	return nil
 }
 
 func (e *endpoint) close() {
 	if link := e.link.Load(); link != nil {
-		link.Close()
+		(*link).Close()
 	}
 }
 
 // dial returns the endpoint's link, and opens one if need be.
-func (c *Client) dial(ctx context.Context, e *endpoint) (*pipeline.Link, error) {
+func (c *Client) dial(ctx context.Context, e *endpoint) (link, error) {
 	select {
 	case e.dialing <- struct{}{}:
 		defer func() { <-e.dialing }()
@@ -76,21 +76,14 @@ func (c *Client) dial(ctx context.Context, e *endpoint) (*pipeline.Link, error) 
 	if time.Since(e.failedAt) < redialDelay {
 		return nil, e.failure
 	}
-	bounded, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	// The token is sent only after the node has shown that it belongs to this cluster.
-	var link *pipeline.Link
-	err := c.verifyEndpoint(bounded, e)
-	if err == nil {
-		link, err = pipeline.Dial(bounded, c.http, e.url, c.config.Token)
-	}
+	link, err := c.openLink(ctx, e)
 	if err != nil {
 		if ctx.Err() == nil {
 			e.failure, e.failedAt = err, time.Now()
 		}
 		return nil, err
 	}
-	e.link.Store(link)
+	e.link.Store(&link)
 	if c.ctx.Err() != nil {
 		link.Close()
 	}
@@ -102,29 +95,21 @@ func (c *Client) dial(ctx context.Context, e *endpoint) (*pipeline.Link, error) 
 func (c *Client) verifyEndpoint(ctx context.Context, e *endpoint) error {
 	err := c.handshake(ctx, e)
 	reason := api.ReasonOf(err)
-	if reason == "" || reason == api.ReasonNoCoordinator || e.confirmed.Load() {
+	refused := reason != "" && reason != api.ReasonNoCoordinator || httpclient.IsPermanent(err)
+	if !refused || e.confirmed.Load() {
 		return err
 	}
 	c.nodes.forget(e)
-	return fmt.Errorf("from here, this advertised address is not a node of this cluster (%s)", reason)
+	return fmt.Errorf("from here, this advertised address is not a node of this cluster (%s)", cmp.Or(reason, err.Error()))
 }
 
 // handshake calls Describe, without the token. It checks the node's API version and cluster id, and learns the other
 // nodes' addresses.
 func (c *Client) handshake(ctx context.Context, e *endpoint) error {
-	reply, err := connect.NewClient[api.DescribeRequest, api.DescribeResponse](c.http, e.url+wire.DescribePath,
-		connect.WithReadMaxBytes(wire.MaxRequestBytes),
-	).CallUnary(ctx, connect.NewRequest(&api.DescribeRequest{}))
-	if refusal := rpcerror.Unwrap(err); refusal != nil {
-		return refusal
-	}
-	if network := (*net.OpError)(nil); errors.As(err, &network) {
-		return network.Err
-	}
+	found, err := c.negotiate(ctx, e)
 	if err != nil {
 		return err
 	}
-	found := reply.Msg
 	if found.Contract != api.Contract {
 		return refuse.With(api.ReasonUnavailableOperation, "%s speaks contract %s, and this client %s; use a client that matches",
 			e.url, refuse.Quote(found.Contract), api.Contract)
@@ -138,6 +123,7 @@ func (c *Client) handshake(ctx context.Context, e *endpoint) error {
 		return err
 	}
 	e.confirmed.Store(true)
+	e.reached.Store(true)
 	c.features.learn(found.Features)
 	if !c.config.FixedEndpoints {
 		c.nodes.learn(e, found)

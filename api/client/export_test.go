@@ -21,3 +21,11 @@ func (c *Client) Endpoints() (urls []string) {
 func (c *Client) UnheldTask() *Task {
 	return &Task{lease: &Lease{client: c}}
 }
+
+// RenewalTargets returns the URLs that a renewal goes to after this many unanswered ones.
+func (l *Lease) RenewalTargets(unanswered int) (urls []string) {
+	for _, e := range l.renewalTargets(unanswered) {
+		urls = append(urls, e.url)
+	}
+	return urls
+}

@@ -45,22 +45,41 @@ func (l *Lease) keepAlive(woke <-chan struct{}, unhook func()) {
 			timer.Reset(boottime.Until(l.deadline) - l.ttl + renewalInterval(l.ttl))
 			l.mu.Unlock()
 		case <-timer.C:
-			go l.renew(l.renewalTarget(unanswered), renewed)
+			for _, at := range l.renewalTargets(unanswered) {
+				go l.renew(at, renewed)
+			}
 			unanswered++
 			timer.Reset(retryInterval)
 		}
 	}
 }
 
-// renewalTarget returns where to send a renewal after this many unanswered ones. A lease with a long TTL first retries
+// renewalTargets returns where to send a renewal after this many unanswered ones. A lease with a long TTL first retries
 // its open link, so that a short stall does not make a whole fleet dial every node.
-func (l *Lease) renewalTarget(unanswered int) *endpoint {
+//
+// Through a proxy or a tunnel, the addresses that have never answered may all be out of reach. So they take their turns
+// beside those that have, and never in their place.
+func (l *Lease) renewalTargets(unanswered int) (targets []*endpoint) {
 	const longTTL, triesOnOpenLink = 12 * time.Second, 3
 	endpoints := l.client.nodes.all()
 	if l.ttl >= longTTL && endpoints[0].open() != nil {
 		unanswered = max(unanswered-triesOnOpenLink+1, 0)
 	}
-	return endpoints[unanswered%len(endpoints)]
+	var reached, others []*endpoint
+	for _, e := range endpoints {
+		if e.reached.Load() {
+			reached = append(reached, e)
+		} else {
+			others = append(others, e)
+		}
+	}
+	if len(reached) > 0 {
+		targets = append(targets, reached[unanswered%len(reached)])
+	}
+	if len(others) > 0 && unanswered > 0 {
+		targets = append(targets, others[(unanswered-1)%len(others)])
+	}
+	return targets
 }
 
 func (l *Lease) renew(at *endpoint, renewed chan<- struct{}) {

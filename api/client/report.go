@@ -163,23 +163,33 @@ func (r reporter) fallback(refused *api.FinishRequest, err error, hadSteps bool)
 		instead.Outcome, instead.Attachments = api.Outcome_OUTCOME_DEAD, nil
 		instead.Result = fmt.Sprintf("its attachments were refused (%v); the result was:\n%s", err, refused.Result)
 	case reason == api.ReasonTooLarge:
-		caller, err := r.lease.client.GetCaller(r.reporting, &api.GetCallerRequest{})
-		if err != nil {
-			return nil
-		}
-		limit := int(caller.Limits.GetBodyBytes())
-		if refused.Outcome == api.Outcome_OUTCOME_COMPLETED {
-			instead.Outcome = api.Outcome_OUTCOME_DEAD
-			instead.Result = fmt.Sprintf("the result was over the limit of %d bytes, so attach it or store it elsewhere; it began:\n%s",
-				limit, refused.Result)
-		}
-		instead.Result = strings.ToValidUTF8(instead.Result[:min(len(instead.Result), limit)], "")
+		return r.shortened(instead, err)
 	case reason == api.ReasonInvalid && refused.RetryAfter != nil:
 		instead.Outcome, instead.RetryAfter = api.Outcome_OUTCOME_RETRY, nil
 	default:
 		return nil
 	}
 	return instead
+}
+
+// shortened cuts the result of an outcome that was refused as too large. It returns nil if the cluster does not answer.
+func (r reporter) shortened(finish *api.FinishRequest, refusal error) *api.FinishRequest {
+	caller, err := r.lease.client.GetCaller(r.reporting, &api.GetCallerRequest{})
+	if err != nil {
+		return nil
+	}
+	limit := int(caller.Limits.GetBodyBytes())
+	why := fmt.Sprintf("the result was over the limit of %d bytes, so attach it or store it elsewhere", limit)
+	tooLarge, _ := errors.AsType[*api.Error](refusal)
+	if tooLarge.Header == nil && len(finish.Result) <= limit {
+		// A proxy has a lower limit, and does not say what it is.
+		limit, why = len(finish.Result)/4, fmt.Sprintf("the result was refused (%v)", refusal)
+	}
+	if finish.Outcome == api.Outcome_OUTCOME_COMPLETED {
+		finish.Outcome, finish.Result = api.Outcome_OUTCOME_DEAD, why+"; it began:\n"+finish.Result
+	}
+	finish.Result = strings.ToValidUTF8(finish.Result[:min(len(finish.Result), limit)], "")
+	return finish
 }
 
 // report retries transient failures until r.reporting ends.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
-	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
@@ -15,7 +14,7 @@ import (
 
 // route is an open link and its endpoint.
 type route struct {
-	*pipeline.Link
+	link
 	to *endpoint
 }
 

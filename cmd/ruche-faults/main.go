@@ -23,6 +23,8 @@ const (
 var errInvalid = errors.New("not valid")
 
 func main() {
+	// The nodes are on this machine, so no client may reach for them through the user's proxy.
+	_ = os.Setenv("NO_PROXY", "*")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	var err error
 	if agent := os.Getenv(workload.WorkerVariable); agent != "" {

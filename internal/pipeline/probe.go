@@ -19,8 +19,11 @@ type prober struct {
 // tracing returns a context whose request tells the prober its connection.
 func (p *prober) tracing(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
-		if secure, ok := got.Conn.(*tls.Conn); ok {
-			got.Conn = secure.NetConn()
+		// A tunnel through a proxy may have TLS of its own.
+		for range 2 {
+			if secure, ok := got.Conn.(*tls.Conn); ok {
+				got.Conn = secure.NetConn()
+			}
 		}
 		conn, _ := got.Conn.(*trackedConn)
 		p.conn.Store(conn)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/internal/httpclient"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
@@ -88,11 +89,11 @@ func Retry(ctx context.Context, timeout time.Duration, round func() error) error
 }
 
 // isTransient reports whether another round may succeed. A failed TLS handshake with a running node is a configuration
-// error, so it is not transient.
+// error, so it is not transient. Nor is a proxy's refusal.
 func isTransient(err error) bool {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	return api.ReasonOf(err) == api.ReasonNoCoordinator && !untrusted && !notTLS
+	return api.ReasonOf(err) == api.ReasonNoCoordinator && !untrusted && !notTLS && !httpclient.IsPermanent(err)
 }
 
 // WithCauses returns an error with summary's text that also wraps the failures, so that [Retry] can inspect them.

@@ -24,6 +24,8 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	// No client may reach for a test's nodes through the developer's proxy.
+	_, _ = os.Unsetenv("HTTPS_PROXY"), os.Unsetenv("https_proxy")
 	testbinary.Use(func(path string) {
 		binary = path
 		m.Run()

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/ruchehq/ruche/api"
@@ -60,7 +61,7 @@ func PlaintextError(endpoint string) error {
 	return refuse.Invalid("a saved token is never sent to another machine in the clear; use https, not %s", endpoint)
 }
 
-// checkTimeout bounds the look at which cluster an address on this machine leads to.
+// checkTimeout bounds the look at which cluster an advertised address leads to.
 const checkTimeout = time.Second
 
 // identity is what an endpoint says of its cluster.
@@ -122,17 +123,29 @@ func describeAt(ctx context.Context, endpoint string, config client.Config, id s
 }
 
 // SafeForToken returns the advertised URLs that may be given to a caller which will send its token there unchecked.
-// Seen through a tunnel, a loopback address can be another cluster's, and no certificate would show it.
+// Seen through a tunnel, a loopback address can be another cluster's, and no certificate would show it. If the cluster was
+// reached at none of its advertised addresses, any of them may lead nowhere. Those in doubt are checked, side by side.
 func SafeForToken(ctx context.Context, config client.Config, found *api.DescribeResponse) []string {
-	return slices.DeleteFunc(Advertised(found.Endpoints, config.Endpoints...), func(url string) bool {
-		if !wire.IsLoopbackURL(url) || slices.Contains(config.Endpoints, url) {
-			return false
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	isGiven := func(url string) bool {
+		return slices.ContainsFunc(config.Endpoints, func(given string) bool { return wire.CompleteURL(given) == url })
+	}
+	urls := Advertised(found.Endpoints, config.Endpoints...)
+	direct := slices.ContainsFunc(urls, isGiven)
+	var checks sync.WaitGroup
+	for i, url := range urls {
+		if isGiven(url) || direct && !wire.IsLoopbackURL(url) {
+			continue
 		}
-		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-		defer cancel()
-		_, err := describeAt(ctx, url, config, found.Header.GetClusterId())
-		return err != nil
-	})
+		checks.Go(func() {
+			if _, err := describeAt(ctx, url, config, found.Header.GetClusterId()); err != nil {
+				urls[i] = ""
+			}
+		})
+	}
+	checks.Wait()
+	return slices.DeleteFunc(urls, func(url string) bool { return url == "" })
 }
 
 // Advertised returns the nodes' URLs that this machine can use. Loopback URLs count only if the cluster was reached on loopback.

@@ -73,6 +73,7 @@ func (b breach) serve(t *testing.T, node string) string {
 			body = nil
 		default:
 			w.Header().Set("Content-Type", res.Header.Get("Content-Type"))
+			w.Header().Set("Ruche-Reason", res.Header.Get("Ruche-Reason"))
 			w.WriteHeader(res.StatusCode)
 		}
 		_, _ = w.Write(body)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
-	"github.com/ruchehq/ruche/internal/pipeline"
+	"github.com/ruchehq/ruche/internal/httpclient"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
@@ -62,11 +62,13 @@ type checker struct {
 
 // Run checks every rule, and passes each result to tell. A rule that fails is not an error.
 func Run(ctx context.Context, target Target, tell func(Rule)) (*Report, error) {
-	transport := pipeline.NewTransport(callTimeout)
-	defer transport.CloseIdleConnections()
+	life, closeConnections := context.WithCancel(ctx)
+	defer closeConnections()
+	settings := &tls.Config{}
 	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM(target.CA) {
-		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+		settings.RootCAs = roots
 	}
+	transport := httpclient.Standard(life, settings, callTimeout)
 	created, err := target.Operator.CreateSwarm(ctx, &api.CreateSwarmRequest{Ttl: durationpb.New(scratchTTL)})
 	if err != nil {
 		return nil, err

@@ -30,5 +30,5 @@ type delivering interface {
 	GetDeliveries() []*api.Delivery
 }
 
-// MaxWait is the most that one request may wait.
-const MaxWait = time.Minute
+// MaxWait is the most that one request waits. A node allows a minute, but nginx gives up on a reply after just that long.
+const MaxWait = 30 * time.Second
