@@ -17,6 +17,11 @@ class Relay(ThreadingHTTPServer):
         # By operation: how many more replies to lose, and every reply that the node gave.
         self.lose: Counter[str] = Counter()
         self.replies: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        # By operation: the statuses with which to answer the next requests in the node's place. The last one repeats.
+        # Only 413 keeps the request from the node, and 200 passes its reply on.
+        self.statuses: dict[str, list[int]] = {}
+        # A longer request gets 413.
+        self.max_bytes = 1 << 30
         # If set, the node seems to advertise this URL in place of its own.
         self.advertise = ""
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -38,8 +43,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         operation = self.path.rpartition("/")[2]
+        request = self.rfile.read(int(self.headers["Content-Length"]))
+        statuses = self.server.statuses.get(operation, [200])
+        status = statuses.pop(0) if len(statuses) > 1 else statuses[0]
+        if status == 413 or len(request) > self.server.max_bytes:
+            self.answer_as_proxy(413)
+            return
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.node_port)) as node:
-            node.request("POST", self.path, self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers))
+            node.request("POST", self.path, request, dict(self.headers))
             reply = node.getresponse()
             body = reply.read()
         if operation == "Describe" and self.server.advertise:
@@ -49,6 +60,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.lose[operation] -= 1
             self.close_connection = True
             return
+        if status != 200:
+            self.answer_as_proxy(status)
+            return
         self.send_response_only(reply.status)
         for name, value in reply.getheaders():
             if name.startswith("Ruche-"):
@@ -56,3 +70,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+    def answer_as_proxy(self, status: int) -> None:
+        page = b"<html><head><title>Oops</title></head>\r\n<h1>Out of\x1b[2J order</h1></html>"
+        self.send_response_only(status)
+        self.send_header("Content-Type", "text/html")
+        self.send_header("Content-Length", str(len(page)))
+        self.end_headers()
+        self.wfile.write(page)

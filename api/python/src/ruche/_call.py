@@ -11,7 +11,8 @@ from ._codec import Json, dump, duration, json_name, seconds_of
 from ._connection import Connection, with_timeout
 from ._core import Core
 from ._endpoint import Endpoint
-from ._errors import Error, is_decision, needs_level_2, refuse, unknown
+from ._errors import Error, cause_of_unknown, is_decision, is_from_node, needs_level_2, refuse, unknown
+from ._proxy import ProxyError
 
 # The wait of each call in a loop that waits indefinitely.
 LONG_POLL = 30.0
@@ -174,8 +175,8 @@ class Call:
             if not isinstance(answer, Error):
                 return answer
             if not self._prepare_retry(answer, via):
-                # A node that refused the connection has decided nothing about the command.
-                raise answer if via and is_decision(answer) else self._give_up(answer)
+                # A node that refused the connection has decided nothing about the command. Nor has a proxy.
+                raise answer if via and is_from_node(answer) and is_decision(answer) else self._give_up(answer)
             if time.monotonic() - self._start - self._wait > self.timeout:
                 raise self._give_up(answer)
             if answer.reason != "STALE_EPOCH" or attempt > 0:
@@ -191,6 +192,12 @@ class Call:
         reply_timeout = self._wait + max(self._core.timeout, _MIN_REPLY_TIMEOUT)
         try:
             answer = connection.post(self._path, payload, self._core.token, with_timeout(reply_timeout, check))
+        except ProxyError as error:
+            if error.status != 413:
+                # A proxy may give any other status after it has passed the request on.
+                return unknown(f"{via.url}: {error}")
+            advice = "raise the proxy's limit (client_max_body_size in nginx), or send the data as an attachment"
+            return refuse("TOO_LARGE", f"{via.url}: {error}; the request has {len(payload)} bytes, so {advice}")
         except OSError as error:
             return unknown(f"{via.url} took the call and did not answer ({error})")
         except _Cancelled:
@@ -252,4 +259,4 @@ class Call:
             return unknown(f'one attempt got no answer, and the last got "{last}"') if self._may_have_applied else last
         if self._is_command:
             return last
-        return refuse("NO_COORDINATOR", "no answer came from the coordinator; try again")
+        return refuse("NO_COORDINATOR", f"no answer came from the coordinator ({cause_of_unknown(last)}); try again")

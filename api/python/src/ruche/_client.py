@@ -38,7 +38,7 @@ class Client(Messages, Work, State, Claims, Jobs, Flow, Schedules, History):
         ca: A file of PEM certificates to trust for https. Else RUCHE_CA, else the system's.
         swarm: The swarm that an operator addresses. Else RUCHE_SWARM.
         timeout: How many seconds a call keeps trying while the cluster cannot answer, in addition to its wait.
-        fixed_endpoints: Keeps it from using the addresses that nodes advertise, to go through a proxy.
+        fixed_endpoints: Keeps it from using the addresses that nodes advertise, even where it could reach them.
     """
 
     def __init__(

@@ -13,6 +13,7 @@ from urllib.parse import SplitResult
 
 from ._codec import Json
 from ._errors import Applied, Error, refuse
+from ._proxy import ForwardProxy, proxy_error
 
 DIAL_TIMEOUT = 3.0
 _CHECK_INTERVAL = 0.2
@@ -37,17 +38,27 @@ def with_timeout(seconds: float, inner: Check) -> Check:
 class Connection:
     """Connects when it is created, so an error there means that no request was sent.
 
-    http.client uses no proxy and follows no redirect, so the token goes only to this address.
+    http.client follows no redirect, and a forward proxy only tunnels TLS, so the token goes only to this address.
     """
 
-    def __init__(self, url: SplitResult, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, url: SplitResult, tls: ssl.SSLContext | None, proxy: ForwardProxy | None = None) -> None:
         host = url.hostname or ""
         self._http: http.client.HTTPConnection
-        if tls:
+        if tls and proxy:
+            self._http = http.client.HTTPSConnection(proxy.host, proxy.port, timeout=DIAL_TIMEOUT, context=tls)
+            self._http.set_tunnel(host, url.port or 443, dict(proxy.headers))
+        elif tls:
             self._http = http.client.HTTPSConnection(host, url.port or 443, timeout=DIAL_TIMEOUT, context=tls)
         else:
             self._http = http.client.HTTPConnection(host, url.port or 80, timeout=DIAL_TIMEOUT)
-        self._http.connect()
+        try:
+            self._http.connect()
+        except (OSError, http.client.HTTPException) as error:
+            self._http.close()
+            # TLS is spoken with the node, so its errors are not the proxy's.
+            if not proxy or isinstance(error, ssl.SSLError):
+                raise
+            raise proxy.explain(error) from error
         self._socket: socket.socket = self._http.sock
         self._base_path = url.path
         self._last_used = time.monotonic()
@@ -139,8 +150,9 @@ class _CancellableSocket(io.RawIOBase):
 
 
 def _parse_response(response: http.client.HTTPResponse) -> Json | Error:
+    content = response.read()
     try:
-        body = json.loads(response.read())
+        body = json.loads(content)
     except ValueError:
         body = None
     if not isinstance(body, dict):
@@ -148,8 +160,10 @@ def _parse_response(response: http.client.HTTPResponse) -> Json | Error:
     if response.status == 200 and isinstance(body.get("header"), dict):
         return body
     reason = response.getheader("Ruche-Reason")
+    if not reason and response.status == 200 and response.getheader("Content-Type") == "application/json":
+        raise ConnectionError("the reply was cut short, or is not a Ruche node's")
     if not reason:
-        raise ConnectionError(f"the reply (HTTP {response.status}) is not a Ruche node's")
+        raise proxy_error(response, content)
     detail = (body.get("details") or [{}])[0].get("debug") or {}
     applied = cast(Applied, response.getheader("Ruche-Applied") or "unknown")
     message = detail.get("message") or body.get("message", "").removeprefix(f"{reason}: ")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from ._connection import Check, Connection, with_timeout
+from ._proxy import ProxyError, forward_proxy
 
 DEFAULT_URL = "http://127.0.0.1:7420"
 DESCRIBE_PATH = "/ruche.v1.CoordinatorService/Describe"
@@ -32,6 +33,9 @@ class Endpoint:
         if not valid or not re.fullmatch(r"[!-~]+", self.url):
             raise ValueError(f"endpoint {text!r} is not a URL such as {DEFAULT_URL}")
         self.is_loopback = _is_loopback(parts.hostname)
+        # Set once a handshake has succeeded here.
+        self.reached = False
+        self._proxy = None if self.is_loopback else forward_proxy(parts)
         self.last_reply = time.monotonic()
         self._tls = tls
         self._lock = threading.Lock()
@@ -41,7 +45,7 @@ class Endpoint:
         self._probe_failed_at = float("-inf")
 
     def dial(self) -> Connection:
-        return Connection(self._parts, self._tls() if self._parts.scheme == "https" else None)
+        return Connection(self._parts, self._tls() if self._parts.scheme == "https" else None, self._proxy)
 
     def take_idle(self) -> Connection | None:
         while True:
@@ -77,6 +81,10 @@ class Endpoint:
             pooled = self.take_idle()
             connection = pooled or self.dial()
             connection.post(DESCRIBE_PATH, b"{}", "", with_timeout(_PROBE_TIMEOUT, check))
+        except ProxyError:
+            # A proxy that answers will also tell the waiting calls if their node has gone.
+            self.last_reply = time.monotonic()
+            return
         except OSError:
             self._probe_failed_at = time.monotonic()
             self._drop_idle()

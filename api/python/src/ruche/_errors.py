@@ -144,6 +144,15 @@ def unknown(why: str) -> Error:
     return refuse("OUTCOME_UNKNOWN", f"{why}; {advice}", "unknown")
 
 
+def cause_of_unknown(error: Error) -> str:
+    """Returns what an OUTCOME_UNKNOWN says happened, without its advice."""
+    return error.message.removesuffix(unknown("").message)
+
+
+def is_from_node(error: Error) -> bool:
+    return "header" in error.detail
+
+
 def needs_level_2(what: str) -> Error:
     advice = "once every node has it, run: ruche admin upgrade"
     return refuse("UNAVAILABLE_OPERATION", f"{what} needs feature level 2; {advice}")

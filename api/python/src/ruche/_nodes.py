@@ -13,6 +13,7 @@ from ._connection import DIAL_TIMEOUT, Check, Connection, with_timeout
 from ._dial import ParallelDial
 from ._endpoint import DESCRIBE_PATH, Endpoint
 from ._errors import Error, NoCoordinatorError, refuse
+from ._proxy import ProxyError
 from ._session import Session
 
 _CONTRACT = "ruche.v1"
@@ -66,6 +67,18 @@ class Nodes:
         at = self._endpoints.index(self._current)
         return self._endpoints[at + 1 :] + self._endpoints[:at]
 
+    def renewal_targets(self, unanswered: int) -> list[Endpoint]:
+        """Returns where to send a renewal after this many unanswered ones.
+
+        Through a proxy or a tunnel, the addresses that have never answered may all be out of reach. So they take their
+        turns beside those that have, and never in their place.
+        """
+        endpoints = self.all()
+        reached = [each for each in endpoints if each.reached]
+        others = [each for each in endpoints if each not in reached]
+        targets = [reached[unanswered % len(reached)]] if reached else []
+        return [*targets, others[(unanswered - 1) % len(others)]] if others and unanswered else targets
+
     def fail_over(self, failed: Endpoint | None) -> None:
         """Switches to the next endpoint after a failure, unless another caller has already switched."""
         with self._lock:
@@ -80,8 +93,7 @@ class Nodes:
                 endpoint, connection = self.reach_any(lambda: None)
             except NoCoordinatorError as error:
                 waited = time.monotonic() - start
-                # A failed TLS handshake with a running node is a configuration error, so waiting would not help.
-                if waited >= timeout or isinstance(error.__cause__, ssl.SSLError):
+                if waited >= timeout or _is_misconfigured(error.__cause__):
                     raise
                 if waited > _NOTICE_AFTER and not warned:
                     logging.getLogger("ruche").warning("still trying, for up to %g s: %s", timeout, error.message)
@@ -122,10 +134,13 @@ class Nodes:
         except Error as refusal:
             if refusal.reason == "NO_COORDINATOR" or endpoint.url in self._confirmed:
                 raise
-            self._forget(endpoint)
-            raise ConnectionError(
-                f"from here, this advertised address is not a node of this cluster ({refusal.reason})"
-            ) from None
+            why = refusal.reason
+        except ProxyError as error:
+            if not error.is_permanent or endpoint.url in self._confirmed:
+                raise
+            why = str(error)
+        self._forget(endpoint)
+        raise ConnectionError(f"from here, this advertised address is not a node of this cluster ({why})")
 
     def _forget(self, foreign: Endpoint) -> None:
         self.fail_over(foreign)
@@ -161,6 +176,7 @@ class Nodes:
                 raise refuse("UNAVAILABLE_OPERATION", f"{endpoint.url} lacks the feature {feature}; upgrade it")
         self._session.bind(endpoint.url, found["header"])
         self._confirmed.add(endpoint.url)
+        endpoint.reached = True
         self._session.observe(found["header"])
         self.note_contract(found)
         if not self._fixed:
@@ -251,11 +267,13 @@ def _dial_error(failures: Mapping[Endpoint, Exception]) -> Exception:
         "NO_COORDINATOR",
         f"no node answered ({details}); check that the cluster is running and that the endpoints are right",
     )
-    summary.__cause__ = next((each for each in failures.values() if _is_tls_misconfigured(each)), None)
+    summary.__cause__ = next((each for each in failures.values() if _is_misconfigured(each)), None)
     return summary
 
 
-def _is_tls_misconfigured(failure: Exception) -> bool:
-    """Excludes a handshake that was only interrupted, as happens at a proxy whose node is not up yet."""
+def _is_misconfigured(failure: BaseException | None) -> bool:
+    """Reports whether waiting would not help. A TLS handshake that was only interrupted does not count."""
+    if isinstance(failure, ProxyError):
+        return failure.is_permanent
     not_tls = isinstance(failure, ssl.SSLError) and failure.reason == "WRONG_VERSION_NUMBER"
     return not_tls or isinstance(failure, ssl.SSLCertVerificationError)

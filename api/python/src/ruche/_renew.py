@@ -41,13 +41,13 @@ class Renewer:
             while not holdings.ended:
                 holdings.check_deadline()
                 if now() >= self._due:
-                    endpoints = self._core.nodes.all()
-                    at = endpoints[self._unanswered % len(endpoints)]
+                    targets = self._core.nodes.renewal_targets(self._unanswered)
                     self._unanswered += 1
                     self._due = now() + self._retry_interval
                     # If no thread can be started, this one must survive to enforce the deadline.
                     with contextlib.suppress(RuntimeError):
-                        threading.Thread(target=self._renew, args=(at,), name="ruche-renewal", daemon=True).start()
+                        for at in targets:
+                            threading.Thread(target=self._renew, args=(at,), name="ruche-renewal", daemon=True).start()
                 wake = min(self._due, holdings.next_deadline())
                 holdings.changed.wait(min(wake - now(), MAX_SLEEP))
         self._core.leases.pop(self._id, None)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ._call import call, supports
 from ._codec import Json
 from ._core import Core
-from ._errors import Error, is_outage, is_transient
+from ._errors import Error, is_from_node, is_outage, is_transient
 from ._steps import Finish, request_of
 from ._stop import WorkerLoop, delayed_cancel
 
@@ -138,8 +138,13 @@ def _fallback(
             limit = _body_limit(core, cancelled)
         except Error:
             return None
-        if len(refused.result.encode()) > limit:
-            return _shortened(refused, limit)
+        size = len(refused.result.encode())
+        if size > limit:
+            why = f"the result was over the limit of {limit} bytes, so give it to task.attach instead"
+            return _shortened(refused, limit, why)
+        if not is_from_node(refusal):
+            # A proxy has a lower limit, and does not say what it is.
+            return _shortened(refused, size // 4, f"the result was refused ({refusal})")
     if refused.attachments and refusal.reason in ("INVALID", "NOT_FOUND", "TOO_LARGE"):
         return _without_attachments(refused, refusal)
     if refusal.reason == "INVALID" and refused.retry_after is not None:
@@ -153,11 +158,9 @@ def _body_limit(core: Core, cancelled: Callable[[], bool]) -> int:
     return int(limits["bodyBytes"])
 
 
-def _shortened(finish: Finish, limit: int) -> Finish:
+def _shortened(finish: Finish, limit: int, why: str) -> Finish:
     if finish.outcome == "completed":
-        advice = "so give it to task.attach instead"
-        result = f"the result was over the limit of {limit} bytes, {advice}; it began:\n{finish.result}"
-        finish = replace(finish, outcome="dead", result=result)
+        finish = replace(finish, outcome="dead", result=f"{why}; it began:\n{finish.result}")
     return replace(finish, result=finish.result.encode()[:limit].decode(errors="ignore"))
 
 
