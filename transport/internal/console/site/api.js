@@ -68,9 +68,10 @@ export async function retryUntilAnswered(name, request, as) {
       if (!refusal.transient) throw error;
       unknown ||= refusal.mayHaveApplied && "meta" in request;
       if (Date.now() > end) {
+        const cause = refusal.reason === "PROXY_ERROR" ? refusal.message : undefined;
         throw new Refusal(refusal.reason, unknown
-          ? "no node has answered, so this may or may not have taken effect; look again once the cluster is back"
-          : "no node can reach a coordinator, so nothing was changed; try again once the cluster is back");
+          ? `${cause ?? "no node has answered"}, so this may or may not have taken effect; look again once the cluster is back`
+          : `${cause ?? "no node can reach a coordinator"}, so nothing was changed; try again once the cluster is back`);
       }
     }
   }

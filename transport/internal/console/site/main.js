@@ -67,6 +67,7 @@ function content() {
 function outage() {
   const failure = [caller.failure, shown.failure, summary.failure].find((each) => each?.transient);
   if (failure?.reason === "OVERLOADED") return "The cluster is overloaded.";
+  if (failure?.reason === "PROXY_ERROR") return sentence(failure.message);
   if (failure?.reason === "UNREACHABLE") {
     return `No node answers. Is the cluster running${location.protocol === "https:" ? ", and does this browser trust each node's certificate" : ""}?`;
   }

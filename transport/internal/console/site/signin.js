@@ -69,6 +69,7 @@ export async function signIn(getCode) {
   [busy, page.problem] = [true, ""];
   redraw();
   try {
+    if (!isSecureContext) throw new Refusal("", "this page came from another machine without TLS, so it sends no token; use https, or a tunnel to localhost");
     await exchange(await getCode());
   } catch (error) {
     page.problem = asRefusal(error).message;
