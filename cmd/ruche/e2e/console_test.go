@@ -46,12 +46,16 @@ func TestMeasureTheConsole(t *testing.T) {
 
 // browse runs a script that drives Chromium against a new cluster, and returns what it printed.
 func browse(t *testing.T, name string, limit time.Duration) string {
+	return newCluster(t).browse(name, limit)
+}
+
+func (c *cluster) browse(name string, limit time.Duration) string {
+	t := c.t
 	dir := scripts(t)
 	chromium, err := exec.LookPath("chromium")
 	if err != nil {
 		t.Skip("this needs chromium")
 	}
-	c := newCluster(t)
 
 	// The script asks for faults over HTTP. They are made on this goroutine, which alone may end the test.
 	orders, obeyed := make(chan string), make(chan struct{})

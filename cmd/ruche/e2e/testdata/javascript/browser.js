@@ -15,8 +15,8 @@ const browser = await chromium.launch({ executablePath: CHROMIUM, args: ["--host
 after(() => browser.close());
 
 /** Opens an address in a browser that knows nothing yet. */
-export async function open(t, url, { fakeClock = false } = {}) {
-  const context = await browser.newContext({ viewport: { width: 1280, height: 800 } });
+export async function open(t, url, { fakeClock = false, ignoreHTTPSErrors = false } = {}) {
+  const context = await browser.newContext({ viewport: { width: 1280, height: 800 }, ignoreHTTPSErrors });
   context.setDefaultTimeout(45_000);
   if (fakeClock) await context.clock.install();
   const page = await context.newPage();
