@@ -86,6 +86,10 @@ var corruptions = map[string]func(*history.History) bool{
 		res.Header.Coordinator = "pretender"
 		return true
 	}),
+	"clusters: a second cluster": alterLast(false, func(_ *history.Op, res *api.GetResponse) bool {
+		res.Header.ClusterId = "other"
+		return true
+	}),
 	"conflicts: a loser that is not kept": func(h *history.History) bool {
 		h.Ops = slices.DeleteFunc(h.Ops, func(op *history.Op) bool { return op.Name() == "GetConflict" })
 		return true

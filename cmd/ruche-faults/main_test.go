@@ -83,6 +83,19 @@ func TestPowerCutsAndKernelPartitionsLoseNothing(t *testing.T) {
 	}
 }
 
+func TestNodesFromAManifestStayOneClusterThroughWipes(t *testing.T) {
+	printed, said, code := runProgram(t, "--seed", "1", "--duration", "4s", "--manifest", "--faults", "strand")
+	if len(printed.Runs) == 0 || printed.Runs[0].ByFault["strand"] == 0 {
+		t.Fatalf("it exited with %d: %s", code, said)
+	}
+	for _, c := range printed.Runs[0].Checks {
+		// The cluster is down for most of so short a run, so a slow machine may do too little work after the fault.
+		if !c.Passed() && c.Name != "progress" || c.Name == "clusters" && c.Checked == 0 {
+			t.Errorf("%s looked at %d things: %s", c.Name, c.Checked, said)
+		}
+	}
+}
+
 func TestARunThatMeansNothingFailsAndKeepsItsEvidence(t *testing.T) {
 	printed, said, code := runProgram(t, "--seed", "7", "--duration", "1ms")
 	if code != exitInvalid || printed.Valid || !strings.Contains(said, "no fault was injected") {

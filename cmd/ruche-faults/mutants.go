@@ -84,6 +84,7 @@ func testMutant(ctx context.Context, m testbuild.Mutant) (caught bool, how strin
 	}
 	defer os.RemoveAll(dir)
 	o := trial.Options{Binary: filepath.Join(dir, "ruche"), Nodes: 3, Duration: mutantDuration, Faults: m.Faults, Disks: m.NeedsDisks()}
+	o.Manifest = m.NeedsManifest()
 	if err := testbuild.Build(ctx, o.Binary, m); err != nil {
 		return false, "", err
 	}

@@ -71,6 +71,7 @@ The faults:` + about.String(),
 	flags.StringSliceVar(&c.Faults, "faults", nil, "only the faults with these `names`")
 	flags.BoolVar(&c.Disks, "disks", false, "give each node a file system of its own, for power cuts; needs root")
 	flags.BoolVar(&c.Namespaces, "namespaces", false, "give each node a network namespace, cut by nftables; needs root")
+	flags.BoolVar(&c.Manifest, "manifest", false, "start every node from a manifest, under faults from the first start")
 	flags.StringVar(&c.out, "out", "", "`folder` for each run's report, and a failure's history and logs; by default a temporary one")
 	flags.BoolVar(&c.asJSON, "json", false, "print JSON, for programs")
 	cobra.CheckErr(cmd.MarkFlagRequired("binary"))

@@ -65,6 +65,7 @@ var checks = []struct {
 	{"outcomes", "A call that was reported as not applied never applies, and an acknowledged write stays.", true, outcomes},
 	{"conflicts", "Every write that lost has its conflict.", true, conflicts},
 	{"watches", "A watch has every event, in order.", true, watches},
+	{"clusters", "Every answer comes from one cluster.", false, clusters},
 	{"digests", "Replicas have the same state at the same entry.", false, digests},
 	{"crashes", "No process panics, or ends without cause.", false, (*Result).incidents},
 	{"convergence", "Once the faults end, the cluster heals and finishes its work.", false, (*Result).incidents},

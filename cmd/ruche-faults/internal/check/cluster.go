@@ -33,6 +33,18 @@ func epochs(r *Result, e *index) {
 	r.requireIncreasing("the epoch", served, true)
 }
 
+func clusters(r *Result, e *index) {
+	var first *history.Op
+	for _, op := range e.Ops {
+		id := op.Header().GetClusterId()
+		if id == "" {
+			continue
+		}
+		first = cmp.Or(first, op)
+		r.require(id == first.Header().ClusterId, "cluster %s answered %s, and cluster %s %s", first.Header().ClusterId, first, id, op)
+	}
+}
+
 func digests(r *Result, e *index) {
 	r.incidents(e)
 	r.Unfinished = "not every replica gave its digest at the end"

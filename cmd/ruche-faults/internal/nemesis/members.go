@@ -17,9 +17,10 @@ var memberFaults = []Fault{
 	{Name: "add", About: "join a node", family: "disk", inject: add},
 	{Name: "remove", About: "remove a running node", family: "disk", inject: remove},
 	{Name: "transfer", About: "hand the lead to another node", family: "lead", inject: transfer},
-	{Name: "wipe", About: "erase a minority's folders", family: "disk", inject: corrupt(wipe)},
+	{Name: "wipe", About: "erase a minority's folders", family: "disk", inject: wipe},
 	{Name: "damage", About: "flip a bit in, cut short or delete a file of a minority", family: "disk", inject: corrupt(damage)},
 	{Name: "amnesia", About: "erase the log of one that holds the latest writes, and offer it to those that lack them", inject: amnesia},
+	{Name: "strand", About: "erase a minority and add a node, while all that have data are down", missing: needsManifest, inject: strand},
 }
 
 func add(s *injection) (string, error) {
@@ -56,8 +57,39 @@ func corrupt(damageFolder func(*injection, *rig.Node) error) func(*injection) (s
 	})
 }
 
-func wipe(_ *injection, n *rig.Node) error {
-	return os.RemoveAll(n.Dir())
+func wipe(s *injection) (string, error) {
+	if !s.Manifest {
+		return corrupt(func(_ *injection, n *rig.Node) error { return os.RemoveAll(n.Dir()) })(s)
+	}
+	return onNodes((*injection).minority, func(_ *injection, n *rig.Node) (func() error, error) {
+		return func() error { return nil }, n.Wipe()
+	})(s)
+}
+
+func needsManifest(r *rig.Rig) string {
+	if r.Manifest {
+		return ""
+	}
+	return "--manifest"
+}
+
+// strand leaves running only empty nodes, which reach each other. They must not form a cluster of their own.
+func strand(s *injection) (_ string, err error) {
+	wiped := s.minority()
+	if len(wiped) == 0 {
+		return "", nil
+	}
+	for _, n := range s.members {
+		n.Kill()
+	}
+	for _, n := range wiped {
+		err = errors.Join(err, n.Wipe())
+	}
+	s.Grow(s.ctx)
+	// Long enough for a cluster to form, and for calls to reach it.
+	s.duration += 2 * time.Second
+	s.wait()
+	return slots(wiped), err
 }
 
 func damage(s *injection, n *rig.Node) error {

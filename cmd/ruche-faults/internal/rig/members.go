@@ -24,11 +24,19 @@ func (r *Rig) Grow(ctx context.Context) *Node {
 // Shrink begins to remove a node, and Repair finishes that.
 func (r *Rig) Shrink(ctx context.Context, n *Node) {
 	n.locked(func() { n.wanted = false })
+	if r.Manifest {
+		_ = n.removeByID(ctx)
+		return
+	}
 	_ = r.Command(ctx, nil, "admin", "remove", n.Name())
 }
 
 // join is safe to repeat.
 func (n *Node) join(ctx context.Context) error {
+	if n.rig.Manifest {
+		n.locked(func() { n.joined = true })
+		return n.Start()
+	}
 	var invite struct{ Token string }
 	if err := n.rig.Command(ctx, &invite, "admin", "invite", "--ttl", "24h"); err != nil {
 		return err
@@ -41,6 +49,9 @@ func (n *Node) join(ctx context.Context) error {
 }
 
 func (n *Node) leave(ctx context.Context) error {
+	if n.rig.Manifest {
+		return n.leaveManifest(ctx)
+	}
 	n.AllowExit()
 	if err := n.rig.Command(ctx, nil, "admin", "remove", n.Name()); err != nil {
 		return err

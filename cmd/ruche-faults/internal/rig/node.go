@@ -86,13 +86,14 @@ func (n *Node) Start(flags ...string) (err error) {
 	defer n.starting.Unlock()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if !n.joined || n.process.Running() {
+	// From a manifest, a node that is being removed would join again.
+	if !n.joined || n.process.Running() || n.rig.Manifest && !n.wanted {
 		return nil
 	}
 	args := slices.Concat(n.launcher, []string{
 		n.rig.Binary, "serve", "--data-dir", n.Dir(), "--min-free", "4MiB",
 		"--snapshot-after", n.rig.SnapshotAfter, "--verify-every", "2s",
-	}, flags)
+	}, n.manifestFlags(), flags)
 	if tables, _ := filepath.Glob(filepath.Join(n.Dir(), "snapshots", "*[0-9]", "archive", "*.sst")); len(tables) > 0 {
 		n.rig.archiveStarts.Add(1)
 	}

@@ -11,11 +11,13 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/ruchehq/ruche/internal/clustersecret"
 	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/sleep"
@@ -94,7 +96,11 @@ func (s *relays) close() {
 }
 
 func keyOf(n *Node) (pki.Key, error) {
-	data, err := os.ReadFile(filepath.Join(n.Dir(), "node.key"))
+	return keyIn(n, "node.key")
+}
+
+func keyIn(n *Node, file string) (pki.Key, error) {
+	data, err := os.ReadFile(filepath.Join(n.Dir(), file))
 	if err != nil {
 		return pki.Key{}, err
 	}
@@ -120,12 +126,18 @@ func impersonate(n, member *Node, protocols ...string) (*tls.Config, error) {
 func (s *relays) relay(conn net.Conn, to *Node) error {
 	defer conn.Close()
 	caller := tls.Server(conn, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if slices.Contains(hello.SupportedProtos, clustersecret.Protocol) {
+			return impersonateApplicant(to)
+		}
 		return impersonate(to, to, hello.SupportedProtos...)
 	}})
 	if err := caller.HandshakeContext(s.ctx); err != nil {
 		return err
 	}
 	state := caller.ConnectionState()
+	if state.NegotiatedProtocol == clustersecret.Protocol {
+		return s.relayManifest(caller, to)
+	}
 	for _, from := range s.rig.Slots {
 		if key, err := keyOf(from); err == nil && key.NodeID() == pki.NodeID(state.PeerCertificates[0]) {
 			return (&link{relays: s, from: from, to: to, protocol: state.NegotiatedProtocol}).carry(caller)
@@ -193,12 +205,12 @@ func (l *link) pump(to io.Writer, from io.Reader, direction [2]int, saw func([]b
 	}
 }
 
-func (l *link) pass(direction [2]int) bool {
+func (s *relays) pass(direction [2]int) bool {
 	for {
-		if _, cut := l.cut.Load(direction); !cut {
+		if _, cut := s.cut.Load(direction); !cut {
 			return true
 		}
-		if !sleep.For(l.ctx, 10*time.Millisecond) {
+		if !sleep.For(s.ctx, 10*time.Millisecond) {
 			return false
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/ruchehq/ruche/cmd/ruche-faults/internal/history"
+	"github.com/ruchehq/ruche/internal/clustersecret"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
 
@@ -36,6 +37,9 @@ type Options struct {
 	Nodes       int
 	// Disks gives each node a file system of its own, and Namespaces a network. Both need [Isolate].
 	Disks, Namespaces bool
+	// Manifest starts every node with the same command, in place of init, invite and join. Seed orders its first starts.
+	Manifest bool
+	Seed     uint64
 	// SnapshotAfter is passed to each node.
 	SnapshotAfter string
 	History       *history.History
@@ -52,6 +56,8 @@ type Rig struct {
 	OperatorToken string
 	// CA is in PEM.
 	CA []byte
+	// secret is the cluster secret of a manifest.
+	secret clustersecret.Secret
 	// coordinator is the name that the latest reply gave.
 	coordinator atomic.Pointer[leadership]
 	// growing is set while a new node may not yet be a voter.
@@ -89,6 +95,11 @@ func New(ctx context.Context, o Options) (*Rig, error) {
 	} else {
 		r.Network = newRelays(r)
 	}
+	if o.Manifest {
+		if err := r.writeSecrets(); err != nil {
+			return r, err
+		}
+	}
 	for i := range o.Nodes + 1 {
 		n := &Node{rig: r, Index: i, Slot: fmt.Sprint("n", i+1), wanted: i < o.Nodes}
 		n.home = filepath.Join(o.Dir, n.Slot)
@@ -102,6 +113,9 @@ func New(ctx context.Context, o Options) (*Rig, error) {
 		if err := n.makeDisk(); err != nil {
 			return r, err
 		}
+	}
+	if o.Manifest {
+		return r, r.coldStart(ctx)
 	}
 	if err := r.bootstrap(ctx); err != nil {
 		return r, err

@@ -18,6 +18,11 @@ func (m Mutant) NeedsDisks() bool {
 	return slices.Contains(m.Faults, "power")
 }
 
+// NeedsManifest reports whether it shows only in nodes that start from a manifest.
+func (m Mutant) NeedsManifest() bool {
+	return slices.Contains(m.Faults, "strand")
+}
+
 // Named returns the mutants with these names.
 func Named(names []string) (found []Mutant, err error) {
 	var known []string
@@ -96,6 +101,9 @@ var Mutants = []Mutant{
 		{"cluster/internal/raftstore/store.go", "case string(s.Stable.get(keyOwner)) != id:", "case id == \"\":"},
 		{"cluster/holdback.go", "behind := !own.Covers(remembered)", "behind := false"},
 	}},
+	// Once the spare node answers, founders that do not are taken to be empty.
+	{"silence-as-empty", []string{"clusters"}, []string{"strand"}, []edit{{"cmd/ruche/internal/manifest/form.go", "r := found.at(addrs[i])",
+		"r := found.at(addrs[i])\nif r.Err != nil && found.at(a.config.Peers[len(a.config.Peers)-1]).Err == nil {\ncontinue\n}"}}},
 	{"unknown-as-refused", []string{"outcomes"}, []string{"fray-peers", "kill-one"}, []edit{{"internal/refuse/refuse.go",
 		"err.Applied = api.Applied_APPLIED_UNKNOWN", "err.Applied = api.Applied_APPLIED_NO"}}},
 	{"anyone-marks", []string{"inboxes"}, elections, []edit{{"fsm/message_inbox.go", "d, err := t.ownDelivery(id)",

@@ -31,6 +31,8 @@ type Options struct {
 	// Faults, if set, names the only faults to inject.
 	Faults            []string
 	Disks, Namespaces bool
+	// Manifest starts the nodes from a manifest, and leaves it to them to replace those that are wiped.
+	Manifest bool
 	// Dir must not exist. It receives the report and the result. After a failure it also keeps the history, logs and data
 	// folders.
 	Dir string
@@ -98,6 +100,9 @@ func (o Options) command() string {
 	if o.Namespaces {
 		text += " --namespaces"
 	}
+	if o.Manifest {
+		text += " --manifest"
+	}
 	return text
 }
 
@@ -105,7 +110,7 @@ func (r *Result) execute(ctx context.Context, o Options) (err error) {
 	h := r.History
 	cluster, err := rig.New(ctx, rig.Options{
 		Binary: o.Binary, Dir: o.Dir, Nodes: o.Nodes, Disks: o.Disks, Namespaces: o.Namespaces, History: h,
-		SnapshotAfter: snapshotSizes[o.Seed%uint64(len(snapshotSizes))],
+		Manifest: o.Manifest, Seed: o.Seed, SnapshotAfter: snapshotSizes[o.Seed%uint64(len(snapshotSizes))],
 	})
 	defer func() { err = errors.Join(err, cluster.Close()) }()
 	if err != nil {
