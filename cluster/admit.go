@@ -86,6 +86,14 @@ func (n *Node) HasMember(id string) bool {
 	return slices.ContainsFunc(n.members(), func(member *store.Node) bool { return member.Id == id })
 }
 
+// MemberNames returns the names of the members in this node's state.
+func (n *Node) MemberNames() (names []string) {
+	for _, member := range n.members() {
+		names = append(names, member.Name)
+	}
+	return names
+}
+
 // GenesisFor returns the cluster's first batch, if the node with this id is among its founders and the log still has it.
 func (n *Node) GenesisFor(id string) *store.Batch {
 	entry, err := n.store.Entry(fsm.GenesisIndex)

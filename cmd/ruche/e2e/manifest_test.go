@@ -167,6 +167,24 @@ func TestOneCommandFormsRepairsGrowsAndShrinksACluster(t *testing.T) {
 	})
 }
 
+// Wiped and cut off, the one founder would form a second cluster beside the other two.
+func TestOneFounderIsTooFewForThreeNodes(t *testing.T) {
+	t.Parallel()
+	m := newManifest(t)
+	all, third := m.peers, m.nodes[2]
+	m.peers = m.nodes[0].peerAddr
+	for _, n := range m.nodes[:2] {
+		m.serve(n, "--bootstrap-expect", "1")
+		m.awaitProbe(n, http.StatusOK)
+	}
+	m.serve(third, "--bootstrap-expect", "1")
+	m.awaitLog(third, "needs 2 founders")
+	third.kill()
+	m.peers = all
+	m.serve(third)
+	m.awaitProbe(third, http.StatusOK)
+}
+
 func TestAManifestSuppliesTheTokenAndCertificateNames(t *testing.T) {
 	t.Parallel()
 	const token = "q7Hd0ZsLm3VxR8bTnE5kYw2C"

@@ -95,7 +95,7 @@ func (a *Applicant) Close() {
 func (a *Applicant) Answer(request *store.ManifestRequest) *store.ManifestAnswer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	answer := &store.ManifestAnswer{Node: a.config.Self, ClusterId: a.clusterID}
+	answer := &store.ManifestAnswer{Node: a.config.Self, ClusterId: a.clusterID, Founders: a.founderAddrs()}
 	switch {
 	case a.clusterID != "":
 		answer.Refusal = "it is starting"
@@ -105,7 +105,7 @@ func (a *Applicant) Answer(request *store.ManifestRequest) *store.ManifestAnswer
 		if request.Promise != nil && a.promise == nil && a.config.Expect > 0 && a.failure == nil && !a.closed {
 			a.setPromise(request.Promise)
 		}
-		answer.Founders, answer.Operator, answer.Promise = a.founderAddrs(), a.config.Operator, a.promise
+		answer.Operator, answer.Promise = a.config.Operator, a.promise
 	}
 	return answer
 }

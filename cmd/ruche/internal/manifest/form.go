@@ -3,6 +3,7 @@ package manifest
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -11,13 +12,27 @@ import (
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// founderAddrs returns the addresses that must all be empty for this node to form a cluster. They are at least a majority of
+// Founders returns the addresses that must all be empty for a node to form a cluster. They are at least a majority of
 // the peers, so every quorum of those includes one of them.
-func (a *Applicant) founderAddrs() []string {
-	if a.config.Expect == 0 {
+func Founders(peers []string, expect int) []string {
+	if expect == 0 {
 		return nil
 	}
-	return a.config.Peers[:max(a.config.Expect, len(a.config.Peers)/2+1)]
+	return peers[:max(expect, len(peers)/2+1)]
+}
+
+// CheckSize refuses a cluster so large that a quorum could leave out every founder. If the founders were then wiped and
+// cut off, they would form a second cluster beside that quorum. With no founders, none is ever formed.
+func CheckSize(founders, nodes int) error {
+	if founders == 0 || nodes <= 2*founders {
+		return nil
+	}
+	return fmt.Errorf("a cluster of %d nodes needs %d founders, and the manifest has %d; on every node, list all the nodes "+
+		"as --peers, and raise --bootstrap-expect", nodes, (nodes+1)/2, founders)
+}
+
+func (a *Applicant) founderAddrs() []string {
+	return Founders(a.config.Peers, a.config.Expect)
 }
 
 // form founds a cluster if every founder is empty and this node has the first name among them.

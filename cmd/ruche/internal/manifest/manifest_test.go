@@ -133,6 +133,17 @@ func TestAPromiseBindsAcrossARestart(t *testing.T) {
 	}
 }
 
+func TestAClusterGrowsOnlyWhileEveryQuorumHasAFounder(t *testing.T) {
+	for nodes := 1; nodes <= 9; nodes++ {
+		for founders := 1; founders <= nodes; founders++ {
+			othersAreAQuorum := nodes-founders > nodes/2
+			if err := CheckSize(founders, nodes); (err != nil) != othersAreAQuorum {
+				t.Errorf("%d founders of %d nodes gave %v", founders, nodes, err)
+			}
+		}
+	}
+}
+
 // fixedNetwork gives the same answers every time.
 type fixedNetwork map[string]*store.ManifestAnswer
 

@@ -1,13 +1,17 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/manifest"
 	"github.com/ruchehq/ruche/internal/store"
 )
 
@@ -19,12 +23,16 @@ type manifestMember struct {
 	folder  *folder
 	running *cluster.Node
 	network secretNetwork
+	// founders is how many its own manifest has.
+	founders int
+	// admitting is held from the check of the cluster's size until the node has been added.
+	admitting *sync.Mutex
 }
 
 // attend returns the handler with which a running node answers those that look for its cluster.
 func (m *manifestNode) attend(ctx context.Context, f *folder, running *cluster.Node) func(*tls.Conn) {
 	m.running = running
-	member := manifestMember{f, running, secretNetwork{m.secret, f.key}}
+	member := manifestMember{f, running, secretNetwork{m.secret, f.key}, len(manifest.Founders(m.Seeds, m.Expect)), &sync.Mutex{}}
 	go member.watchForRemoval(ctx, m.Seeds)
 	return m.handler(func(caller string, request *store.ManifestRequest) *store.ManifestAnswer {
 		return member.answer(ctx, caller, request)
@@ -61,11 +69,20 @@ func (m manifestMember) admit(ctx context.Context, caller string, node *store.No
 	}
 	ctx, cancel := context.WithTimeout(ctx, admitTimeout)
 	defer cancel()
-	switch reply := m.network.AskAll(ctx, []string{node.PeerAddr}, &store.ManifestRequest{})[0]; {
+	reply := m.network.AskAll(ctx, []string{node.PeerAddr}, &store.ManifestRequest{})[0]
+	switch {
 	case reply.Err != nil:
 		return fmt.Errorf("it cannot reach this node at %s: %w", node.PeerAddr, reply.Err)
 	case reply.Node.Id != caller:
 		return fmt.Errorf("%s leads it to another node, named %s; give each node an address of its own", node.PeerAddr, reply.Node.Name)
+	}
+	m.admitting.Lock()
+	defer m.admitting.Unlock()
+	if names := m.running.MemberNames(); !slices.Contains(names, node.Name) {
+		// The new node has the newest manifest, which this one may get only when it restarts.
+		if err := manifest.CheckSize(cmp.Or(len(reply.Founders), m.founders), len(names)+1); err != nil {
+			return err
+		}
 	}
 	if refusal := m.running.Admit(ctx, node); refusal != nil {
 		return errors.New(refusal.Message)
