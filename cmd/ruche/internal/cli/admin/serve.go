@@ -33,8 +33,8 @@ have moved, also give each the new peer address of another as --peers.`,
 		Example: `  ruche serve --data-dir /var/lib/ruche
   ruche serve --data-dir /var/lib/ruche --log-format json --client-listen 0.0.0.0:7420
   ruche serve --data-dir /var/lib/ruche --client-addr 10.0.0.9:7420 --peer-addr 10.0.0.9:7421
-  ruche serve --data-dir /data --name m1 --client-addr m1:7420 --peer-addr m1:7421 \
-    --peers m1:7421,m2:7421,m3:7421 --bootstrap-expect 3 --cluster-secret-file /run/secrets/ruche`,
+  ruche serve --data-dir /data --name m1 --client-addr m1:7420 --peer-addr m1:7421 ` +
+			`--peers m1:7421,m2:7421,m3:7421 --bootstrap-expect 3 --cluster-secret-file secret`,
 	}
 	options := node.ServeOptions{MinFree: node.DefaultMinFree, Drain: true}
 	folderFlag(cmd, &options.DataDir)
