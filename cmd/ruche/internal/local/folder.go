@@ -81,6 +81,9 @@ func checkFolder(dir string) error {
 	return refuse.Invalid("%s holds %s, which ruche up did not make; give --data-dir a new or empty folder", dir, other)
 }
 
+// ErrInUse is the error for a folder whose cluster is running.
+var ErrInUse = errors.New("another ruche up is running")
+
 // lock takes the folder for this process, until its lock file is closed. It waits a moment, for one that is still stopping.
 func lock(file *os.File) error {
 	for start := time.Now(); time.Since(start) < time.Second; time.Sleep(pollInterval) {
@@ -89,8 +92,8 @@ func lock(file *os.File) error {
 			return os.NewSyscallError("lock "+file.Name(), err)
 		}
 	}
-	return fmt.Errorf("another ruche up is running in %s; use that cluster, stop it first, "+
-		"or start a second one with another --data-dir and --port", filepath.Dir(file.Name()))
+	return fmt.Errorf("%w in %s; use that cluster, stop it first, "+
+		"or start a second one with another --data-dir and --port", ErrInUse, filepath.Dir(file.Name()))
 }
 
 // loadLayout returns the folder's layout, or a new one if it has no cluster yet.

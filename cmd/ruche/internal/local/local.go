@@ -1,4 +1,4 @@
-// Package local runs a whole cluster in one process, on loopback, for "ruche up".
+// Package local runs a whole cluster in one process, on loopback, for "ruche up" and "ruche service".
 // It builds the cluster as an operator would, through package node, and prints nothing.
 package local
 

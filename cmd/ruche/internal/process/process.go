@@ -1,4 +1,5 @@
-// Package process tells which processes this one descends from. It only reads, and sends no signal.
+// Package process tells which program this process runs, and which processes it descends from.
+// It only reads, and sends no signal.
 package process
 
 import "os"

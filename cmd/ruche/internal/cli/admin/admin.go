@@ -27,7 +27,7 @@ import (
 func Commands(s *session.Session) []*cobra.Command {
 	return []*cobra.Command{
 		cmdline.Without(cmdline.Standalone(demo.Command()), "config"),
-		cmdline.Standalone(upCmd(s)), uiCmd(s), cmdline.Standalone(serveCmd(s.Streams)),
+		cmdline.Standalone(upCmd(s)), serviceCmd(s), uiCmd(s), cmdline.Standalone(serveCmd(s.Streams)),
 		adminCmd(s), contextCmd(s), cmdline.Standalone(describeCmd(s), cmdline.WhereFlags...), cmdline.Standalone(versionCmd(s.Streams)),
 	}
 }

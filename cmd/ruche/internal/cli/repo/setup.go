@@ -3,9 +3,6 @@ package repo
 import (
 	"cmp"
 	"context"
-	"os"
-	"os/exec"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,6 +11,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/edit"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/process"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/binding"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
@@ -159,22 +157,16 @@ func (s *setup) summarise(r *binding.Repository, agent string, files []*edit.Fil
 	}
 }
 
-// executablePath returns how others are to run this ruche. A link on the path outlives an upgrade, and its target may not.
+// executablePath returns how others are to run this ruche.
 func executablePath(std *stdio.Streams) string {
-	self, err := os.Executable()
+	path, temporary, err := process.Executable()
 	if err != nil {
 		return "ruche"
 	}
-	if onPath, err := exec.LookPath("ruche"); err == nil {
-		ours, _ := os.Stat(self)
-		if found, _ := os.Stat(onPath); os.SameFile(ours, found) {
-			return onPath
-		}
-	}
-	if strings.Contains(self, "go-build") {
+	if temporary {
 		std.Notes.Line("warning: go run made this ruche, and will remove it; run this again after: go install ./cmd/ruche")
 	}
-	return self
+	return path
 }
 
 // forWorktreeAgent explains why --endpoints, --ca and --swarm are refused for a worktree's agent.
