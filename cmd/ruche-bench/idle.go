@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -22,6 +24,8 @@ const (
 	idleTasks   = 1000
 	// idleTime is twice the longest wait of a Take, so that it includes the workers' repeated Takes.
 	idleTime = 2 * time.Minute
+	// idleCPUTime is how long the nodes' CPU time is measured for.
+	idleCPUTime = time.Minute
 	// idleTTL is a worker's default.
 	idleTTL = 15 * time.Second
 )
@@ -29,6 +33,14 @@ const (
 type idleReport struct {
 	Setting setting   `json:"setting"`
 	Rows    []idleRow `json:"rows"`
+	// CPU is measured first, while nothing calls the cluster.
+	CPU []idleCPU `json:"cpu"`
+}
+
+type idleCPU struct {
+	Nodes int `json:"nodes"`
+	// Percent is of one core, for all the nodes together.
+	Percent float64 `json:"percent_of_a_core"`
 }
 
 type idleRow struct {
@@ -42,13 +54,67 @@ type idleRow struct {
 func (b *bench) idleCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "idle",
-		Short: "Count what an idle cluster writes, by itself and with 100 waiting workers (Linux only)",
+		Short: "Measure an idle cluster's CPU time, and what it writes by itself and with 100 waiting workers (Linux only)",
 		Args:  cobra.NoArgs,
 		RunE: b.runE(func(ctx context.Context) (report, error) {
 			i := &idleReport{Setting: b.setting(ctx)}
+			for _, r := range []*ruche{{alone: true}, {}} {
+				if err := b.with(ctx, r, func(r *ruche) error { return i.measureCPU(ctx, b, r) }); err != nil {
+					return nil, err
+				}
+			}
 			return i, b.withRuche(ctx, func(r *ruche) error { return i.measure(ctx, b, r) })
 		}),
 	}
+}
+
+func (i *idleReport) measureCPU(ctx context.Context, b *bench, r *ruche) error {
+	duration := idleCPUTime
+	if b.quick {
+		duration = time.Second
+	}
+	if err := r.defaultAgent.finishJob(ctx, b.quickCount(idleTasks)); err != nil {
+		return err
+	}
+	// A client that stays connected pings its node.
+	for _, c := range r.clients {
+		c.Close()
+	}
+	r.clients = nil
+	// The nodes close their own unused connections after half a minute.
+	sleep.For(ctx, duration*2/3)
+	start := time.Now()
+	before, err := r.cpuTime()
+	if err != nil {
+		return err
+	}
+	sleep.For(ctx, duration)
+	after, err := r.cpuTime()
+	i.CPU = append(i.CPU, idleCPU{Nodes: len(r.servers), Percent: 100 * (after - before).Seconds() / time.Since(start).Seconds()})
+	return err
+}
+
+// cpuTime returns how long the nodes' threads have run, in the kernel and out of it.
+func (all servers) cpuTime() (total time.Duration, err error) {
+	for _, s := range all {
+		// The pattern is well formed. These files count nanoseconds, where the process's stat file counts hundredths of a second.
+		threads, _ := filepath.Glob(fmt.Sprint("/proc/", s.cmd.Process.Pid, "/task/*/schedstat"))
+		if len(threads) == 0 {
+			return 0, errors.New("this needs Linux's count of the time that a thread has run")
+		}
+		for _, path := range threads {
+			text, err := os.ReadFile(path)
+			if err != nil {
+				return 0, err
+			}
+			var ran time.Duration
+			if _, err := fmt.Sscan(string(text), &ran); err != nil {
+				return 0, fmt.Errorf("read %s: %w", path, err)
+			}
+			total += ran
+		}
+	}
+	return total, nil
 }
 
 func (i *idleReport) measure(ctx context.Context, b *bench, r *ruche) error {
@@ -154,6 +220,12 @@ func (r *ruche) countRenewals(ctx context.Context, leases int, duration time.Dur
 
 func (i *idleReport) print(w io.Writer) {
 	fmt.Fprintf(w, "%v\n\n", i.Setting)
+	fmt.Fprintln(w, "| Idle nodes | Share of one core, in all |")
+	fmt.Fprintln(w, "|---|---|")
+	for _, row := range i.CPU {
+		fmt.Fprintln(w, markdownRow(fmt.Sprint(row.Nodes), fmt.Sprintf("%.2f%%", row.Percent)))
+	}
+	fmt.Fprintln(w)
 	fmt.Fprintln(w, "| Waiting workers | Renewals a minute | Log entries a minute | KiB that a node writes a minute |")
 	fmt.Fprintln(w, "|---|---|---|---|")
 	for _, row := range i.Rows {

@@ -178,6 +178,9 @@ func TestIdleCountsRenewalsAndEntries(t *testing.T) {
 	if r.Rows[0].Renewals != 0 || r.Rows[1].Renewals <= 0 || r.Rows[1].Entries <= 0 {
 		t.Errorf("got %+v", r.Rows)
 	}
+	if len(r.CPU) != 2 || r.CPU[0].Nodes != 1 || r.CPU[1].Nodes != clusterSize || r.CPU[0].Percent <= 0 || r.CPU[1].Percent <= 0 {
+		t.Errorf("got %+v", r.CPU)
+	}
 }
 
 func TestBadFlagsAreNamed(t *testing.T) {
