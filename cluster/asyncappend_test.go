@@ -34,7 +34,7 @@ func newStoreAndTransport(t *testing.T) (*raftstore.Store, *raftnet.Transport) {
 		t.Fatal(err)
 	}
 	p := raftnet.New(t.Context(), raftnet.Config{
-		Stream: tcpStream{listener}, Store: s, Logger: log,
+		OnHangUp: func() {}, Stream: tcpStream{listener}, Store: s, Logger: log,
 		Locate: func(address raft.ServerAddress) raft.ServerAddress { return address },
 	})
 	t.Cleanup(func() { _ = errors.Join(p.Close(), s.Close()) })

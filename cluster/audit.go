@@ -204,7 +204,7 @@ func (n *Node) audit(ctx context.Context, checkArchive bool) *api.Error {
 // It skips the audit if nothing has been logged since.
 func (n *Node) auditLoop(ctx context.Context) {
 	every := n.config.VerifyEvery
-	for every > 0 && sleep.For(ctx, min(every, time.Second)) {
+	for every > 0 && sleep.Tick(ctx, min(every, time.Second)) {
 		if index, requestedAt := n.auditor.latest(); time.Since(requestedAt) >= every && n.index() > index {
 			// After a failure the audit is still due, so it is tried again.
 			_ = n.audit(ctx, false)

@@ -35,23 +35,27 @@ func (n *Node) vacantTerm() uint64 {
 	return 0
 }
 
+// watchLeader sleeps until there is a sign that a process has died: a peer hangs up, the leader refuses a connection,
+// or a report calls a term vacant. It then watches for as long as isLeaderSilent could be true.
 func (n *Node) watchLeader() {
 	var (
 		stoodAfter uint64
 		exchanged  <-chan struct{}
 	)
-	for sleep.For(n.ctx, n.heartbeatInterval()/4) {
-		if !n.isLeaderSilent() {
-			continue
-		}
-		if term := n.vacantTerm(); term > stoodAfter && successorOf(term, n.voterReports()) == n.id {
-			stoodAfter = term
-			n.log.Info("the coordinator's process has gone, so this node stands for election")
-			n.transport.StartElection(term)
-		}
-		// A frozen leader holds up each exchange, and they must not pile up.
-		if exchanged == nil || isClosed(exchanged) {
-			exchanged = n.exchangeAll()
+	for sleep.Until(n.ctx, n.leaderSuspect) {
+		for start := time.Now(); time.Since(start) < 2*n.electionTimeout() && sleep.For(n.ctx, n.heartbeatInterval()/4); {
+			if !n.isLeaderSilent() {
+				continue
+			}
+			if term := n.vacantTerm(); term > stoodAfter && successorOf(term, n.voterReports()) == n.id {
+				stoodAfter = term
+				n.log.Info("the coordinator's process has gone, so this node stands for election")
+				n.transport.StartElection(term)
+			}
+			// A frozen leader holds up each exchange, and they must not pile up.
+			if exchanged == nil || isClosed(exchanged) {
+				exchanged = n.exchangeAll()
+			}
 		}
 	}
 }

@@ -29,9 +29,14 @@ const (
 // and Raft's configuration in line with that list. If an election interrupts a change, the next leader finishes it.
 func (n *Node) reconcileLoop(ctx context.Context) {
 	log := quietlog.New(n.log)
-	for ; ctx.Err() == nil; sleep.For(ctx, reconcileInterval) {
-		if err := n.reconcileMembers(ctx); err != nil && ctx.Err() == nil {
+	for range sleep.Rounds(ctx, n.reconcileDue, reconcileInterval) {
+		err := n.reconcileMembers(ctx)
+		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot change the membership yet", "error", err)
+		}
+		// Nothing signals that a new node has caught up, so a change that is under way is polled.
+		if err != nil || len(n.voters()) != len(n.members()) {
+			sleep.Wake(n.reconcileDue)
 		}
 	}
 }

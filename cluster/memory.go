@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	// memoryInterval is how often memory is measured while entries are being applied.
 	memoryInterval = 100 * time.Millisecond
 	// Memory is low from lowPercent of the limit until use falls below recoveredPercent. The rest
 	// is for garbage, for calls in flight, and for what arrives before the coordinator has heard.
@@ -39,7 +40,7 @@ type memoryState struct {
 // watchMemory has new data refused before any node runs out of memory.
 func (n *Node) watchMemory() {
 	var nextCollection time.Time
-	for ; n.ctx.Err() == nil; sleep.For(n.ctx, memoryInterval) {
+	for range sleep.Rounds(n.ctx, n.memoryDue, memoryInterval) {
 		if n.config.Memory != nil {
 			n.measureMemory()
 		}

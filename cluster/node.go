@@ -69,22 +69,25 @@ type Network interface {
 
 // Node is one running member of a cluster.
 type Node struct {
-	id        string
-	config    Config
-	log       hclog.Logger
-	raft      *raft.Raft
-	store     *raftstore.Store
-	transport *raftnet.Transport
-	replica   *replica
-	reports   peerReports
-	holdback  holdback
-	auditor   auditor
-	metrics   *metrics
-	callers   callers
-	memory    memoryState
+	id          string
+	config      Config
+	log         hclog.Logger
+	raft        *raft.Raft
+	store       *raftstore.Store
+	transport   *raftnet.Transport
+	replica     *replica
+	reports     peerReports
+	sentReports sentReports
+	holdback    holdback
+	auditor     auditor
+	metrics     *metrics
+	callers     callers
+	memory      memoryState
 	// replies counts the replies that have yet to be sent to their callers.
 	replies    *fair.Budget
 	staleReads *queue
+	// These wake watchMemory, reconcileLoop and watchLeader, which sleep while nothing happens.
+	memoryDue, reconcileDue, leaderSuspect chan struct{}
 	// configMu is held during each change to Raft's configuration.
 	configMu sync.Mutex
 	// diskLow is about this node's disk. quorumDiskLow is set while the voters with disk space are fewer than a quorum.
@@ -120,6 +123,7 @@ func Open(config Config) (*Node, error) {
 	n.replies = fair.NewBudget(maxReplyBytes)
 	n.staleReads = newQueue(n.replies)
 	n.auditor.notify = make(chan struct{}, 1)
+	n.memoryDue, n.reconcileDue, n.leaderSuspect = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
 	n.holdback.exchanged = make(chan struct{})
 	var err error
 	n.store, err = raftstore.Open(config.Dir, n.id, n.log, n.stop)
@@ -159,9 +163,17 @@ func Open(config Config) (*Node, error) {
 
 func (n *Node) applied(m fsm.Machine, batch *store.Batch, applied fsm.Applied) {
 	n.metrics.applied(batch, applied)
+	n.wakeChecks()
 	if batch.Audit {
 		n.auditor.request(m.Index(), m.Snapshot(), batch.CheckArchive)
 	}
+}
+
+// wakeChecks has the memory and the membership checked again. It is called at each entry, at news in a report,
+// and at each round of reports, which covers whatever changes with neither.
+func (n *Node) wakeChecks() {
+	sleep.Wake(n.memoryDue)
+	sleep.Wake(n.reconcileDue)
 }
 
 // Done is closed when the node has failed or been closed.
@@ -248,4 +260,16 @@ func (n *Node) poll(ctx context.Context, holds func() bool) bool {
 func (n *Node) Leader() (wire.Peer, bool) {
 	address, id := n.raft.LeaderWithID()
 	return wire.ParsePeer(string(address)), id != "" && string(id) != n.id
+}
+
+// LeaderChanges returns a channel that gets a signal after each change of Leader, for as long as the node runs.
+func (n *Node) LeaderChanges() <-chan struct{} {
+	changed := make(chan struct{}, 1)
+	n.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
+		if _, ok := o.Data.(raft.LeaderObservation); ok {
+			sleep.Wake(changed)
+		}
+		return false
+	}))
+	return changed
 }

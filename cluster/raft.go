@@ -9,6 +9,7 @@ import (
 
 	"github.com/ruchehq/ruche/cluster/internal/quietlog"
 	"github.com/ruchehq/ruche/cluster/internal/raftnet"
+	"github.com/ruchehq/ruche/internal/sleep"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
@@ -26,6 +27,7 @@ func (n *Node) startRaft() (err error) {
 		},
 		NameOf:       func(id string) string { return cmp.Or(n.reports.of(id).GetNode().GetName(), id) },
 		CatchUpBytes: n.catchUpBytes,
+		OnHangUp:     func() { sleep.Wake(n.leaderSuspect) },
 		IsHeldBack:   n.isHeldBack, MayRequestVote: n.mayRequestVote, MayVote: n.mayVote,
 	})
 	config, timeout := raft.DefaultConfig(), n.electionTimeout()

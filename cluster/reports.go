@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/fsm"
@@ -106,7 +107,7 @@ func (n *Node) locate(peer wire.Peer) wire.Peer {
 
 func (n *Node) reportLoop() {
 	leaderless := 0
-	for ; n.ctx.Err() == nil; sleep.For(n.ctx, reportInterval) {
+	for ; n.ctx.Err() == nil; sleep.Tick(n.ctx, reportInterval) {
 		if _, leader := n.raft.LeaderWithID(); leader != "" {
 			leaderless = 0
 		} else {
@@ -116,9 +117,10 @@ func (n *Node) reportLoop() {
 			n.log.Warn("there is no coordinator; start the nodes that are silent or, "+
 				"if they have moved, give their peer addresses as --peers", "silent", n.silentMembers())
 		}
+		n.wakeChecks()
 		n.checkDiskSpace()
 		n.compareDigests()
-		n.exchangeAll()
+		n.exchangeWhere(n.isReportDue)
 	}
 }
 
@@ -133,6 +135,11 @@ func (n *Node) silentMembers() (nodes []string) {
 
 // exchangeAll starts to exchange reports with every other node. The result is closed when all have answered or failed.
 func (n *Node) exchangeAll() <-chan struct{} {
+	return n.exchangeWhere(func(string) bool { return true })
+}
+
+// exchangeWhere is exchangeAll for the nodes whose ids pass a test.
+func (n *Node) exchangeWhere(isDue func(id string) bool) <-chan struct{} {
 	// Either the state or Raft's configuration can be the first to list a node. locate finds each one's present address.
 	others := map[string]wire.Peer{}
 	for _, node := range n.members() {
@@ -146,7 +153,9 @@ func (n *Node) exchangeAll() <-chan struct{} {
 	missing := false
 	for id, peer := range others {
 		missing = missing || !n.reports.of(id).isFresh()
-		calls.Go(func() { n.exchangeWith(n.locate(peer)) })
+		if isDue(id) {
+			calls.Go(func() { n.exchangeWith(n.locate(peer)) })
+		}
 	}
 	if missing || len(others) == 0 {
 		for _, addr := range append(n.reports.unreachedAddrs(n.config.Self.PeerAddr), n.config.Seeds...) {
@@ -168,8 +177,10 @@ func (n *Node) exchangeWith(with wire.Peer) {
 	defer cancel()
 	term := n.raft.CurrentTerm()
 	leader, known := n.Leader()
-	theirs, err := n.config.Network.Exchange(ctx, with, n.report(with.ID))
+	own := n.report(with.ID)
+	theirs, err := n.config.Network.Exchange(ctx, with, own)
 	if err == nil {
+		n.sentReports.put(with.ID, own)
 		n.receiveReport(theirs)
 	}
 	switch {
@@ -178,13 +189,17 @@ func (n *Node) exchangeWith(with wire.Peer) {
 		n.refusedIn.Store(0)
 	case errors.Is(err, syscall.ECONNREFUSED):
 		n.refusedIn.Store(term)
+		sleep.Wake(n.leaderSuspect)
 	}
 }
 
 // Exchange takes in a member's report, and returns this node's.
 func (n *Node) Exchange(theirs *store.Report) *store.Report {
 	n.receiveReport(theirs)
-	return n.report(theirs.GetNode().GetId())
+	id := theirs.GetNode().GetId()
+	own := n.report(id)
+	n.sentReports.put(id, own)
+	return own
 }
 
 func (n *Node) receiveReport(report *store.Report) {
@@ -195,10 +210,17 @@ func (n *Node) receiveReport(report *store.Report) {
 	default:
 		// The marks come first, because votes may pass between the two nodes as soon as the report is stored.
 		n.learnMarks(report)
+		before := n.reports.of(id)
 		n.reports.put(report)
 		// A leader that has yet to begin its epoch may not have applied this node's removal.
 		if report.Role == api.Role_ROLE_COORDINATOR && report.Epoch == report.LastTerm {
 			n.confirmed.Store(true)
+		}
+		if !before.isFresh() || before.MemoryLow != report.MemoryLow || !proto.Equal(before.Node, report.Node) {
+			n.wakeChecks()
+		}
+		if report.VacantTerm != 0 {
+			sleep.Wake(n.leaderSuspect)
 		}
 	}
 }
@@ -217,6 +239,7 @@ func (n *Node) report(to string) *store.Report {
 	for _, other := range n.reports.fresh() {
 		report.Contacts = append(report.Contacts, other.Node.PeerAddr)
 	}
+	slices.Sort(report.Contacts)
 	if reading := n.clockReading.Load(); reading != nil {
 		report.ClockEpoch, report.ClockNs = reading.epoch, int64(reading.stamp)
 	}

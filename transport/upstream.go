@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	leaderPoll      = 20 * time.Millisecond
+	// redialPause is the least time between two attempts to connect to a leader.
+	redialPause     = 20 * time.Millisecond
 	upstreamTimeout = time.Second
 	// linkGrace is how long the links to a former leader stay open. It is short, since that node may be frozen or cut off.
 	linkGrace = 250 * time.Millisecond
@@ -57,7 +58,8 @@ type swarmLink struct {
 // follow keeps the links connected to the present leader. Closing the old ones ends the calls
 // that a frozen or cut-off leader would hold for ever.
 func (u *upstream) follow(ctx context.Context) {
-	poll := time.Tick(leaderPoll)
+	leaderChanged := u.node.LeaderChanges()
+	var redial <-chan time.Time
 	idle := time.Tick(linkIdle)
 	for {
 		leader, known := u.node.Leader()
@@ -70,11 +72,20 @@ func (u *upstream) follow(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if current == nil && known {
-			u.links.Store(u.connect(ctx, leader))
+		if current == nil && known && redial == nil {
+			redial = time.After(redialPause)
+			current = u.connect(ctx, leader)
+			u.links.Store(current)
+		}
+		var broken <-chan struct{}
+		if current != nil {
+			broken = current.renewals.Broken()
 		}
 		select {
-		case <-poll:
+		case <-leaderChanged:
+		case <-broken:
+		case <-redial:
+			redial = nil
 		case <-idle:
 			if current != nil {
 				current.closeIdle()

@@ -127,6 +127,11 @@ func (l *Link) Open() bool {
 	return l.ctx.Err() == nil
 }
 
+// Broken is closed once Open is false.
+func (l *Link) Broken() <-chan struct{} {
+	return l.ctx.Done()
+}
+
 // Close breaks the link. The outcome of each unanswered call is unknown.
 func (l *Link) Close() {
 	l.stop()

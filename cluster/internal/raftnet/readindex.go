@@ -79,6 +79,6 @@ func (t *Transport) heartbeat(server raft.Server, term uint64) bool {
 	self := raft.ServerID(t.config.Self)
 	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(self), Addr: t.EncodePeer(self, t.LocalAddr())}
 	var resp raft.AppendEntriesResponse
-	err := t.AppendEntries(server.ID, server.Address, &raft.AppendEntriesRequest{RPCHeader: header, Term: term}, &resp)
+	err := t.send(server.ID, server.Address, &raft.AppendEntriesRequest{RPCHeader: header, Term: term}, &resp)
 	return err == nil && resp.Success && resp.Term == term
 }

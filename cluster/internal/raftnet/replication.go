@@ -21,8 +21,22 @@ const (
 
 var errSteppingDown = errors.New("this node is giving up the lead")
 
-// AppendEntries sends a leader's append or heartbeat, and records what the answer shows of the follower.
+// AppendEntries sends Raft's append or heartbeat. A heartbeat waits for as long as appends do its job.
 func (t *Transport) AppendEntries(
+	id raft.ServerID, target raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse,
+) error {
+	if isHeartbeat(req) {
+		waited := t.heartbeats.wait(t.ctx, string(id))
+		// A late heartbeat must not make a follower wait for a leader that has stepped down.
+		if waited && !t.LeadsIn(req.Term) {
+			return errSteppingDown
+		}
+	}
+	return t.send(id, target, req, resp)
+}
+
+// send sends an append or a heartbeat at once, and records what the answer shows of the follower.
+func (t *Transport) send(
 	id raft.ServerID, target raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse,
 ) error {
 	if req.Term == t.mutedTerm.Load() {
@@ -30,7 +44,7 @@ func (t *Transport) AppendEntries(
 	}
 	// req itself is cut, because Raft reads from it how far the follower has got.
 	req.Entries = withinBytes(req.Entries, maxAppendBytes)
-	heartbeat := req.PrevLogEntry == 0 && len(req.Entries) == 0
+	heartbeat := isHeartbeat(req)
 	reached := req.PrevLogEntry + uint64(len(req.Entries))
 	sent := *req
 	// A follower commits up to its own last entry, which may be a deposed leader's if it is past those sent.
@@ -60,6 +74,9 @@ func (t *Transport) AppendEntries(
 	}
 	if !heartbeat {
 		t.recordAppend(string(id), req, resp, caughtUp)
+	}
+	if !heartbeat && resp.Success {
+		t.pace(string(id), len(req.Entries) == 0 && sent.LeaderCommitIndex == goal)
 	}
 	return nil
 }

@@ -10,10 +10,11 @@ import (
 // midRequestTimeout is how long a peer may be silent in the middle of a request.
 const midRequestTimeout = 3 * time.Second
 
-// streamLayer follows nodes that have moved, and drops peers that freeze.
+// streamLayer follows nodes that have moved, drops peers that freeze, and reports those that hang up.
 type streamLayer struct {
 	raft.StreamLayer
-	locate func(raft.ServerAddress) raft.ServerAddress
+	locate   func(raft.ServerAddress) raft.ServerAddress
+	onHangUp func()
 }
 
 // Dial reaches a node at its present address. Raft's configuration keeps the first one, because a change there needs
@@ -27,7 +28,7 @@ func (s streamLayer) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &deadlineConn{Conn: conn}, nil
+	return &deadlineConn{Conn: conn, onHangUp: s.onHangUp}, nil
 }
 
 // deadlineConn has a read deadline in the middle of a request. Raft reads a snapshot on its main loop with none,
@@ -37,6 +38,7 @@ func (s streamLayer) Accept() (net.Conn, error) {
 type deadlineConn struct {
 	net.Conn
 	midRequest bool
+	onHangUp   func()
 }
 
 func (c *deadlineConn) Read(p []byte) (int, error) {
@@ -54,6 +56,12 @@ func (c *deadlineConn) Read(p []byte) (int, error) {
 		_ = c.Close()
 	}
 	return n, err
+}
+
+// Close is called once a request has failed or the peer has hung up.
+func (c *deadlineConn) Close() error {
+	c.onHangUp()
+	return c.Conn.Close()
 }
 
 func (c *deadlineConn) Write(p []byte) (int, error) {

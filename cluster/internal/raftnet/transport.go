@@ -36,6 +36,8 @@ type Config struct {
 	NameOf func(id string) string
 	// CatchUpBytes returns how much of the log a leader may keep for followers that are behind.
 	CatchUpBytes func() int64
+	// OnHangUp is called when a connection from another node ends, as they all do when its process dies. It must not block.
+	OnHangUp func()
 
 	// IsHeldBack reports whether this node has lost data, and so must not stand for election.
 	IsHeldBack func() bool
@@ -58,6 +60,7 @@ type Transport struct {
 	// vacantTerms carries the terms that StartElection is called with.
 	vacantTerms chan uint64
 	followers   followers
+	heartbeats  heartbeatGates
 	// handoverAt is when this node last saw a sign of a handover.
 	handoverAt atomic.Pointer[time.Time]
 
@@ -69,7 +72,7 @@ type Transport struct {
 func New(ctx context.Context, config Config) *Transport {
 	return &Transport{
 		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-			Stream: streamLayer{config.Stream, config.Locate}, Logger: quietlog.New(config.Logger.Named("raft")),
+			Stream: streamLayer{config.Stream, config.Locate, config.OnHangUp}, Logger: quietlog.New(config.Logger.Named("raft")),
 			MaxPool: 3, Timeout: RPCTimeout, MsgpackUseNewTimeFormat: true,
 			// Raft's pipelining can deadlock replication to a follower that still looks healthy (hashicorp/raft#612).
 			MaxRPCsInFlight: 1,
@@ -82,7 +85,7 @@ func New(ctx context.Context, config Config) *Transport {
 // StartRaft starts Raft on this transport and its store.
 func (t *Transport) StartRaft(config *raft.Config, fsm raft.FSM) (*raft.Raft, error) {
 	config.LocalID = raft.ServerID(t.config.Self)
-	config.MaxAppendEntries = maxAppendEntries
+	config.MaxAppendEntries, config.CommitTimeout = maxAppendEntries, emptyAppendInterval
 	r, err := t.config.Store.NewRaft(config, fsm, t, t.limitCompaction, t.config.IsHeldBack)
 	t.raft.Store(r)
 	return r, err

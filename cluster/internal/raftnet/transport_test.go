@@ -58,6 +58,7 @@ func newTransport(t *testing.T, stream raft.StreamLayer, s *raftstore.Store) *Tr
 		Fail:           func(err error) { t.Error(err) },
 		Locate:         func(address raft.ServerAddress) raft.ServerAddress { return address },
 		NameOf:         func(id string) string { return id },
+		OnHangUp:       func() {},
 		IsHeldBack:     func() bool { return false },
 		MayRequestVote: func(raft.ServerAddress) error { return nil },
 		MayVote:        func(string, raftstore.Position) bool { return true },

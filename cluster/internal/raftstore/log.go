@@ -56,6 +56,7 @@ func (s *Store) StoreLog(entry *raft.Log) error {
 
 // StoreLogs returns once the entries are synced, unless it is given the entry that ExpectOwn named.
 func (s *Store) StoreLogs(entries []*raft.Log) error {
+	s.activity.record()
 	s.writeMu.Lock()
 	async := s.writeErr == nil && s.takeOwn(entries)
 	if async {

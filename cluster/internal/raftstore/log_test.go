@@ -152,18 +152,22 @@ func TestAFailureToStoreTheTermStopsTheNodeWithoutAPanic(t *testing.T) {
 func TestAHungWriteStopsTheNodeAndABusyDiskDoesNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, fail := context.WithCancelCause(t.Context())
-		s := &Store{fail: fail}
+		s := &Store{fail: fail, writeBegan: make(chan struct{}, 1)}
 		go s.WatchWrites(ctx)
-		time.Sleep(time.Minute)
-		s.writes.Add(1)
-		for range 60 {
-			time.Sleep(time.Second)
-			s.writes.Add(2)
+		writeFor := func(d time.Duration) {
+			_ = s.write(func() error {
+				time.Sleep(d)
+				return nil
+			})
 		}
+		for range 60 {
+			writeFor(time.Second)
+		}
+		time.Sleep(time.Minute)
 		if ctx.Err() != nil {
 			t.Fatal(context.Cause(ctx))
 		}
-		time.Sleep(time.Minute)
+		writeFor(stallTick*stallTicks + time.Second)
 		if cause := context.Cause(ctx); cause == nil || !strings.Contains(cause.Error(), "has hung") {
 			t.Fatalf("the node gave %v", cause)
 		}

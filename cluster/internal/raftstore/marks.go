@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -67,7 +68,8 @@ func (s *Store) ReportMarks(self string) []*store.Mark {
 }
 
 func encodeMarks(known map[string]Mark) (encoded []*store.Mark) {
-	for id, m := range known {
+	for _, id := range slices.Sorted(maps.Keys(known)) {
+		m := known[id]
 		encoded = append(encoded, &store.Mark{
 			NodeId: id, Term: m.Term, VoteTerm: m.VoteTerm, LogTerm: m.Log.Term, LogIndex: m.Log.Index,
 		})
@@ -106,7 +108,7 @@ func (s *Store) saveMarks() error {
 // SaveMarksUntil stores the marks regularly, and once more when ctx ends. It forgets those of removed nodes.
 func (s *Store) SaveMarksUntil(ctx context.Context, isRemoved func(id string) bool) {
 	for running := true; running; {
-		running = sleep.For(ctx, saveMarksInterval)
+		running = sleep.Tick(ctx, saveMarksInterval)
 		for id := range s.Marks.All() {
 			if isRemoved(id) {
 				s.Marks.forget(id)

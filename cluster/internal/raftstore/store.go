@@ -22,6 +22,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+
+	"github.com/ruchehq/ruche/internal/sleep"
 )
 
 const (
@@ -46,8 +48,9 @@ type Store struct {
 	fail func(error)
 	bolt *raftboltdb.BoltStore
 	// cache wraps this store. Raft reads and writes the log through it.
-	cache   raft.LogStore
-	durable durable
+	cache    raft.LogStore
+	durable  durable
+	activity activity
 
 	// own points to the data of the entry that this node is proposing. pending is set while that entry is being written.
 	own     atomic.Pointer[byte]
@@ -58,6 +61,8 @@ type Store struct {
 	writeErr error
 	// writes counts the start and the end of each write, so it is odd during one.
 	writes atomic.Uint64
+	// writeBegan wakes WatchWrites.
+	writeBegan chan struct{}
 }
 
 // Open checks and opens the folder of the node with this id. fail is called if the disk later fails or shows damage.
@@ -96,7 +101,7 @@ func openLog(dir string, fail func(error)) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{dir: dir, fail: fail, bolt: bolt}
+	s := &Store{dir: dir, fail: fail, bolt: bolt, writeBegan: make(chan struct{}, 1)}
 	s.Stable.store = s
 	s.cache, err = raft.NewLogCache(cachedEntries, s)
 	if err == nil {
@@ -162,6 +167,7 @@ func (s *Store) writeLocked(transaction func() error) error {
 	}
 	s.writes.Add(1)
 	defer s.writes.Add(1)
+	sleep.Wake(s.writeBegan)
 	err := transaction()
 	if err != nil {
 		s.writeErr = err
@@ -172,20 +178,29 @@ func (s *Store) writeLocked(transaction func() error) error {
 
 // WatchWrites stops the node if a write hangs. Its heartbeats would otherwise keep it leader.
 func (s *Store) WatchWrites(ctx context.Context) {
-	ticker := time.NewTicker(stallTick)
-	defer ticker.Stop()
-	for last, ticks := uint64(0), 0; ticks < stallTicks; {
-		select {
-		case <-ctx.Done():
+	for sleep.Until(ctx, s.writeBegan) {
+		if s.awaitHungWrite(ctx) {
+			s.fail(fmt.Errorf("a write to the log in %s has hung for %v; repair the disk, and start the node again",
+				s.dir, stallTick*stallTicks))
 			return
-		case <-ticker.C:
 		}
-		if now := s.writes.Load(); now == last && now%2 == 1 {
+	}
+}
+
+// awaitHungWrite returns true once a write has hung, or false at the first check that finds none under way.
+func (s *Store) awaitHungWrite(ctx context.Context) bool {
+	for last, ticks := uint64(0), 0; ticks < stallTicks; {
+		if !sleep.For(ctx, stallTick) {
+			return false
+		}
+		switch now := s.writes.Load(); {
+		case now%2 == 0:
+			return false
+		case now == last:
 			ticks++
-		} else {
+		default:
 			last, ticks = now, 0
 		}
 	}
-	s.fail(fmt.Errorf("a write to the log in %s has hung for %v; repair the disk, and start the node again",
-		s.dir, stallTick*stallTicks))
+	return true
 }
