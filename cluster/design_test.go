@@ -10,8 +10,13 @@ import (
 
 func TestTheDesignPageNamesRealTestsAndStories(t *testing.T) {
 	declared, found := regexp.MustCompile(`(?m)^func ((?:Test|Fuzz)\w+)\(`), map[string]bool{}
-	for _, folder := range []string{"../cluster", "../fsm", "../transport", "../testdata/scenarios"} {
+	for _, folder := range []string{
+		"../api/client", "../cluster", "../cmd", "../fsm", "../internal", "../packaging", "../transport", "../testdata/scenarios",
+	} {
 		err := filepath.WalkDir(folder, func(path string, _ fs.DirEntry, err error) error {
+			if filepath.Base(path) == "node_modules" {
+				return fs.SkipDir
+			}
 			found[filepath.Base(path)] = true
 			if strings.HasSuffix(path, "_test.go") {
 				for _, match := range declared.FindAllSubmatch(readFile(t, path), -1) {
