@@ -103,7 +103,8 @@ var Mutants = []Mutant{
 	}},
 	// Once the spare node answers, founders that do not are taken to be empty.
 	{"silence-as-empty", []string{"clusters"}, []string{"strand"}, []edit{{"cmd/ruche/internal/manifest/form.go", "r := found.at(addrs[i])",
-		"r := found.at(addrs[i])\nif r.Err != nil && found.at(a.config.Peers[len(a.config.Peers)-1]).Err == nil {\ncontinue\n}"}}},
+		"r := found.at(addrs[i])\nspare := a.config.Peers[len(a.config.Peers)-1]\n" +
+			"if r.Err != nil && found.at(spare).Err == nil && spare != a.config.Self.PeerAddr {\ncontinue\n}"}}},
 	{"unknown-as-refused", []string{"outcomes"}, []string{"fray-peers", "kill-one"}, []edit{{"internal/refuse/refuse.go",
 		"err.Applied = api.Applied_APPLIED_UNKNOWN", "err.Applied = api.Applied_APPLIED_NO"}}},
 	{"anyone-marks", []string{"inboxes"}, elections, []edit{{"fsm/message_inbox.go", "d, err := t.ownDelivery(id)",
