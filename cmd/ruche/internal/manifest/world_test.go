@@ -174,7 +174,7 @@ func (p *process) AskAll(_ context.Context, addrs []string, request *store.Manif
 
 // write makes a change to the disk, unless the process crashes just before. It may also crash just after.
 func (p *process) write(change func()) error {
-	if p.machine.process != p || p.oneIn(12) {
+	if p.process != p || p.oneIn(12) {
 		return errCrashed
 	}
 	change()
