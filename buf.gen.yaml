@@ -30,6 +30,10 @@ plugins:
       - ruche.store.v1.EndClaimWaitResponse
       - ruche.store.v1.PlanScheduleRequest
       - ruche.store.v1.PlanScheduleResponse
+      - ruche.store.v1.AdvanceCARotationRequest
+      - ruche.store.v1.AdvanceCARotationResponse
+      - ruche.store.v1.CAKeyRequest
+      - ruche.store.v1.CAKeyResponse
   # The two public messages that the state machine encodes most often get wrapper types, which keeps their methods out of the API.
   - local: [go, run, github.com/planetscale/vtprotobuf/cmd/protoc-gen-go-vtproto]
     out: fsm/internal

@@ -1375,7 +1375,7 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\x0efollow_cluster\x18\x03 \x01(\bR\rfollowCluster\"g\n" +
 	"\x11SetLimitsResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12(\n" +
-	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits2\xdd\x0e\n" +
+	"\x06limits\x18\x02 \x01(\v2\x10.ruche.v1.LimitsR\x06limits2\xa0\x0f\n" +
 	"\fAdminService\x12J\n" +
 	"\vCreateSwarm\x12\x1c.ruche.v1.CreateSwarmRequest\x1a\x1d.ruche.v1.CreateSwarmResponse\x12G\n" +
 	"\n" +
@@ -1401,7 +1401,8 @@ const file_ruche_v1_admin_proto_rawDesc = "" +
 	"\x13TransferCoordinator\x12$.ruche.v1.TransferCoordinatorRequest\x1a%.ruche.v1.TransferCoordinatorResponse\x12S\n" +
 	"\x0eVerifyReplicas\x12\x1f.ruche.v1.VerifyReplicasRequest\x1a .ruche.v1.VerifyReplicasResponse\x12G\n" +
 	"\n" +
-	"RaiseLevel\x12\x1b.ruche.v1.RaiseLevelRequest\x1a\x1c.ruche.v1.RaiseLevelResponse\x12=\n" +
+	"RaiseLevel\x12\x1b.ruche.v1.RaiseLevelRequest\x1a\x1c.ruche.v1.RaiseLevelResponse\x12A\n" +
+	"\bRotateCA\x12\x19.ruche.v1.RotateCARequest\x1a\x1a.ruche.v1.RotateCAResponse\x12=\n" +
 	"\x06Backup\x12\x17.ruche.v1.BackupRequest\x1a\x18.ruche.v1.BackupResponse0\x01\x12G\n" +
 	"\n" +
 	"NoteBackup\x12\x1b.ruche.v1.NoteBackupRequest\x1a\x1c.ruche.v1.NoteBackupResponseB\x1eZ\x1cgithub.com/ruchehq/ruche/apib\x06proto3"
@@ -1461,22 +1462,24 @@ var file_ruche_v1_admin_proto_goTypes = []any{
 	(*TransferCoordinatorRequest)(nil),  // 38: ruche.v1.TransferCoordinatorRequest
 	(*VerifyReplicasRequest)(nil),       // 39: ruche.v1.VerifyReplicasRequest
 	(*RaiseLevelRequest)(nil),           // 40: ruche.v1.RaiseLevelRequest
-	(*BackupRequest)(nil),               // 41: ruche.v1.BackupRequest
-	(*NoteBackupRequest)(nil),           // 42: ruche.v1.NoteBackupRequest
-	(*PlanWorkloadResponse)(nil),        // 43: ruche.v1.PlanWorkloadResponse
-	(*ApplyWorkloadResponse)(nil),       // 44: ruche.v1.ApplyWorkloadResponse
-	(*CreateEnrolmentResponse)(nil),     // 45: ruche.v1.CreateEnrolmentResponse
-	(*ListEnrolmentsResponse)(nil),      // 46: ruche.v1.ListEnrolmentsResponse
-	(*RevokeEnrolmentResponse)(nil),     // 47: ruche.v1.RevokeEnrolmentResponse
-	(*ForceReleaseResponse)(nil),        // 48: ruche.v1.ForceReleaseResponse
-	(*CreateInviteResponse)(nil),        // 49: ruche.v1.CreateInviteResponse
-	(*GetStatusResponse)(nil),           // 50: ruche.v1.GetStatusResponse
-	(*RemoveNodeResponse)(nil),          // 51: ruche.v1.RemoveNodeResponse
-	(*TransferCoordinatorResponse)(nil), // 52: ruche.v1.TransferCoordinatorResponse
-	(*VerifyReplicasResponse)(nil),      // 53: ruche.v1.VerifyReplicasResponse
-	(*RaiseLevelResponse)(nil),          // 54: ruche.v1.RaiseLevelResponse
-	(*BackupResponse)(nil),              // 55: ruche.v1.BackupResponse
-	(*NoteBackupResponse)(nil),          // 56: ruche.v1.NoteBackupResponse
+	(*RotateCARequest)(nil),             // 41: ruche.v1.RotateCARequest
+	(*BackupRequest)(nil),               // 42: ruche.v1.BackupRequest
+	(*NoteBackupRequest)(nil),           // 43: ruche.v1.NoteBackupRequest
+	(*PlanWorkloadResponse)(nil),        // 44: ruche.v1.PlanWorkloadResponse
+	(*ApplyWorkloadResponse)(nil),       // 45: ruche.v1.ApplyWorkloadResponse
+	(*CreateEnrolmentResponse)(nil),     // 46: ruche.v1.CreateEnrolmentResponse
+	(*ListEnrolmentsResponse)(nil),      // 47: ruche.v1.ListEnrolmentsResponse
+	(*RevokeEnrolmentResponse)(nil),     // 48: ruche.v1.RevokeEnrolmentResponse
+	(*ForceReleaseResponse)(nil),        // 49: ruche.v1.ForceReleaseResponse
+	(*CreateInviteResponse)(nil),        // 50: ruche.v1.CreateInviteResponse
+	(*GetStatusResponse)(nil),           // 51: ruche.v1.GetStatusResponse
+	(*RemoveNodeResponse)(nil),          // 52: ruche.v1.RemoveNodeResponse
+	(*TransferCoordinatorResponse)(nil), // 53: ruche.v1.TransferCoordinatorResponse
+	(*VerifyReplicasResponse)(nil),      // 54: ruche.v1.VerifyReplicasResponse
+	(*RaiseLevelResponse)(nil),          // 55: ruche.v1.RaiseLevelResponse
+	(*RotateCAResponse)(nil),            // 56: ruche.v1.RotateCAResponse
+	(*BackupResponse)(nil),              // 57: ruche.v1.BackupResponse
+	(*NoteBackupResponse)(nil),          // 58: ruche.v1.NoteBackupResponse
 }
 var file_ruche_v1_admin_proto_depIdxs = []int32{
 	21, // 0: ruche.v1.Swarm.limits:type_name -> ruche.v1.Limits
@@ -1537,34 +1540,36 @@ var file_ruche_v1_admin_proto_depIdxs = []int32{
 	38, // 55: ruche.v1.AdminService.TransferCoordinator:input_type -> ruche.v1.TransferCoordinatorRequest
 	39, // 56: ruche.v1.AdminService.VerifyReplicas:input_type -> ruche.v1.VerifyReplicasRequest
 	40, // 57: ruche.v1.AdminService.RaiseLevel:input_type -> ruche.v1.RaiseLevelRequest
-	41, // 58: ruche.v1.AdminService.Backup:input_type -> ruche.v1.BackupRequest
-	42, // 59: ruche.v1.AdminService.NoteBackup:input_type -> ruche.v1.NoteBackupRequest
-	2,  // 60: ruche.v1.AdminService.CreateSwarm:output_type -> ruche.v1.CreateSwarmResponse
-	6,  // 61: ruche.v1.AdminService.ListSwarms:output_type -> ruche.v1.ListSwarmsResponse
-	4,  // 62: ruche.v1.AdminService.RemoveSwarm:output_type -> ruche.v1.RemoveSwarmResponse
-	43, // 63: ruche.v1.AdminService.PlanWorkload:output_type -> ruche.v1.PlanWorkloadResponse
-	44, // 64: ruche.v1.AdminService.ApplyWorkload:output_type -> ruche.v1.ApplyWorkloadResponse
-	8,  // 65: ruche.v1.AdminService.AddAgent:output_type -> ruche.v1.AddAgentResponse
-	10, // 66: ruche.v1.AdminService.UpdateAgent:output_type -> ruche.v1.UpdateAgentResponse
-	12, // 67: ruche.v1.AdminService.RotateToken:output_type -> ruche.v1.RotateTokenResponse
-	14, // 68: ruche.v1.AdminService.RevokeAgent:output_type -> ruche.v1.RevokeAgentResponse
-	16, // 69: ruche.v1.AdminService.AdmitTokens:output_type -> ruche.v1.AdmitTokensResponse
-	45, // 70: ruche.v1.AdminService.CreateEnrolment:output_type -> ruche.v1.CreateEnrolmentResponse
-	46, // 71: ruche.v1.AdminService.ListEnrolments:output_type -> ruche.v1.ListEnrolmentsResponse
-	47, // 72: ruche.v1.AdminService.RevokeEnrolment:output_type -> ruche.v1.RevokeEnrolmentResponse
-	48, // 73: ruche.v1.AdminService.ForceRelease:output_type -> ruche.v1.ForceReleaseResponse
-	18, // 74: ruche.v1.AdminService.DecideAuthority:output_type -> ruche.v1.DecideAuthorityResponse
-	20, // 75: ruche.v1.AdminService.SetLimits:output_type -> ruche.v1.SetLimitsResponse
-	49, // 76: ruche.v1.AdminService.CreateInvite:output_type -> ruche.v1.CreateInviteResponse
-	50, // 77: ruche.v1.AdminService.GetStatus:output_type -> ruche.v1.GetStatusResponse
-	51, // 78: ruche.v1.AdminService.RemoveNode:output_type -> ruche.v1.RemoveNodeResponse
-	52, // 79: ruche.v1.AdminService.TransferCoordinator:output_type -> ruche.v1.TransferCoordinatorResponse
-	53, // 80: ruche.v1.AdminService.VerifyReplicas:output_type -> ruche.v1.VerifyReplicasResponse
-	54, // 81: ruche.v1.AdminService.RaiseLevel:output_type -> ruche.v1.RaiseLevelResponse
-	55, // 82: ruche.v1.AdminService.Backup:output_type -> ruche.v1.BackupResponse
-	56, // 83: ruche.v1.AdminService.NoteBackup:output_type -> ruche.v1.NoteBackupResponse
-	60, // [60:84] is the sub-list for method output_type
-	36, // [36:60] is the sub-list for method input_type
+	41, // 58: ruche.v1.AdminService.RotateCA:input_type -> ruche.v1.RotateCARequest
+	42, // 59: ruche.v1.AdminService.Backup:input_type -> ruche.v1.BackupRequest
+	43, // 60: ruche.v1.AdminService.NoteBackup:input_type -> ruche.v1.NoteBackupRequest
+	2,  // 61: ruche.v1.AdminService.CreateSwarm:output_type -> ruche.v1.CreateSwarmResponse
+	6,  // 62: ruche.v1.AdminService.ListSwarms:output_type -> ruche.v1.ListSwarmsResponse
+	4,  // 63: ruche.v1.AdminService.RemoveSwarm:output_type -> ruche.v1.RemoveSwarmResponse
+	44, // 64: ruche.v1.AdminService.PlanWorkload:output_type -> ruche.v1.PlanWorkloadResponse
+	45, // 65: ruche.v1.AdminService.ApplyWorkload:output_type -> ruche.v1.ApplyWorkloadResponse
+	8,  // 66: ruche.v1.AdminService.AddAgent:output_type -> ruche.v1.AddAgentResponse
+	10, // 67: ruche.v1.AdminService.UpdateAgent:output_type -> ruche.v1.UpdateAgentResponse
+	12, // 68: ruche.v1.AdminService.RotateToken:output_type -> ruche.v1.RotateTokenResponse
+	14, // 69: ruche.v1.AdminService.RevokeAgent:output_type -> ruche.v1.RevokeAgentResponse
+	16, // 70: ruche.v1.AdminService.AdmitTokens:output_type -> ruche.v1.AdmitTokensResponse
+	46, // 71: ruche.v1.AdminService.CreateEnrolment:output_type -> ruche.v1.CreateEnrolmentResponse
+	47, // 72: ruche.v1.AdminService.ListEnrolments:output_type -> ruche.v1.ListEnrolmentsResponse
+	48, // 73: ruche.v1.AdminService.RevokeEnrolment:output_type -> ruche.v1.RevokeEnrolmentResponse
+	49, // 74: ruche.v1.AdminService.ForceRelease:output_type -> ruche.v1.ForceReleaseResponse
+	18, // 75: ruche.v1.AdminService.DecideAuthority:output_type -> ruche.v1.DecideAuthorityResponse
+	20, // 76: ruche.v1.AdminService.SetLimits:output_type -> ruche.v1.SetLimitsResponse
+	50, // 77: ruche.v1.AdminService.CreateInvite:output_type -> ruche.v1.CreateInviteResponse
+	51, // 78: ruche.v1.AdminService.GetStatus:output_type -> ruche.v1.GetStatusResponse
+	52, // 79: ruche.v1.AdminService.RemoveNode:output_type -> ruche.v1.RemoveNodeResponse
+	53, // 80: ruche.v1.AdminService.TransferCoordinator:output_type -> ruche.v1.TransferCoordinatorResponse
+	54, // 81: ruche.v1.AdminService.VerifyReplicas:output_type -> ruche.v1.VerifyReplicasResponse
+	55, // 82: ruche.v1.AdminService.RaiseLevel:output_type -> ruche.v1.RaiseLevelResponse
+	56, // 83: ruche.v1.AdminService.RotateCA:output_type -> ruche.v1.RotateCAResponse
+	57, // 84: ruche.v1.AdminService.Backup:output_type -> ruche.v1.BackupResponse
+	58, // 85: ruche.v1.AdminService.NoteBackup:output_type -> ruche.v1.NoteBackupResponse
+	61, // [61:86] is the sub-list for method output_type
+	36, // [36:61] is the sub-list for method input_type
 	36, // [36:36] is the sub-list for extension type_name
 	36, // [36:36] is the sub-list for extension extendee
 	0,  // [0:36] is the sub-list for field type_name

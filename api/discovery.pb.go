@@ -83,8 +83,11 @@ type DescribeResponse struct {
 	Limits         *Limits     `protobuf:"bytes,9,opt,name=limits,proto3" json:"limits,omitempty"`
 	Unavailable    string      `protobuf:"bytes,10,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
 	Endpoints      []*Endpoint `protobuf:"bytes,11,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The latest replacements of the cluster's CA, oldest first. A client that trusts a replaced CA should trust its
+	// successor instead.
+	CaRotations   []*CARotation `protobuf:"bytes,12,rep,name=ca_rotations,json=caRotations,proto3" json:"ca_rotations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DescribeResponse) Reset() {
@@ -194,6 +197,85 @@ func (x *DescribeResponse) GetEndpoints() []*Endpoint {
 	return nil
 }
 
+func (x *DescribeResponse) GetCaRotations() []*CARotation {
+	if x != nil {
+		return x.CaRotations
+	}
+	return nil
+}
+
+// CARotation is one replacement of the cluster's CA. All of it is public.
+type CARotation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The SHA-256 of the old CA's certificate and of the new one's, in hex.
+	ReplacedHash string `protobuf:"bytes,1,opt,name=replaced_hash,json=replacedHash,proto3" json:"replaced_hash,omitempty"`
+	Hash         string `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	// The new CA's certificate, in PEM.
+	Certificate string `protobuf:"bytes,3,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// The new CA's name and public key, signed by the old CA, in PEM.
+	CrossCertificate string `protobuf:"bytes,4,opt,name=cross_certificate,json=crossCertificate,proto3" json:"cross_certificate,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *CARotation) Reset() {
+	*x = CARotation{}
+	mi := &file_ruche_v1_discovery_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CARotation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CARotation) ProtoMessage() {}
+
+func (x *CARotation) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_discovery_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CARotation.ProtoReflect.Descriptor instead.
+func (*CARotation) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_discovery_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CARotation) GetReplacedHash() string {
+	if x != nil {
+		return x.ReplacedHash
+	}
+	return ""
+}
+
+func (x *CARotation) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
+func (x *CARotation) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+func (x *CARotation) GetCrossCertificate() string {
+	if x != nil {
+		return x.CrossCertificate
+	}
+	return ""
+}
+
 type Operation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -214,7 +296,7 @@ type Operation struct {
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_ruche_v1_discovery_proto_msgTypes[2]
+	mi := &file_ruche_v1_discovery_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +308,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_discovery_proto_msgTypes[2]
+	mi := &file_ruche_v1_discovery_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +321,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_discovery_proto_rawDescGZIP(), []int{2}
+	return file_ruche_v1_discovery_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Operation) GetName() string {
@@ -302,7 +384,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_ruche_v1_discovery_proto_msgTypes[3]
+	mi := &file_ruche_v1_discovery_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -314,7 +396,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_discovery_proto_msgTypes[3]
+	mi := &file_ruche_v1_discovery_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -327,7 +409,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_discovery_proto_rawDescGZIP(), []int{3}
+	return file_ruche_v1_discovery_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Endpoint) GetNode() string {
@@ -387,7 +469,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_ruche_v1_discovery_proto_msgTypes[4]
+	mi := &file_ruche_v1_discovery_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -399,7 +481,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_discovery_proto_msgTypes[4]
+	mi := &file_ruche_v1_discovery_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -412,7 +494,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_discovery_proto_rawDescGZIP(), []int{4}
+	return file_ruche_v1_discovery_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Limits) GetBodyBytes() uint64 {
@@ -547,7 +629,7 @@ const file_ruche_v1_discovery_proto_rawDesc = "" +
 	"\n" +
 	"\x18ruche/v1/discovery.proto\x12\bruche.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17ruche/v1/envelope.proto\"5\n" +
 	"\x0fDescribeRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\xa8\x03\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\xe1\x03\n" +
 	"\x10DescribeResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x1a\n" +
 	"\bcontract\x18\x02 \x01(\tR\bcontract\x12\x1a\n" +
@@ -562,7 +644,14 @@ const file_ruche_v1_discovery_proto_rawDesc = "" +
 	"\x06limits\x18\t \x01(\v2\x10.ruche.v1.LimitsR\x06limits\x12 \n" +
 	"\vunavailable\x18\n" +
 	" \x01(\tR\vunavailable\x120\n" +
-	"\tendpoints\x18\v \x03(\v2\x12.ruche.v1.EndpointR\tendpoints\"\xbf\x01\n" +
+	"\tendpoints\x18\v \x03(\v2\x12.ruche.v1.EndpointR\tendpoints\x127\n" +
+	"\fca_rotations\x18\f \x03(\v2\x14.ruche.v1.CARotationR\vcaRotations\"\x94\x01\n" +
+	"\n" +
+	"CARotation\x12#\n" +
+	"\rreplaced_hash\x18\x01 \x01(\tR\freplacedHash\x12\x12\n" +
+	"\x04hash\x18\x02 \x01(\tR\x04hash\x12 \n" +
+	"\vcertificate\x18\x03 \x01(\tR\vcertificate\x12+\n" +
+	"\x11cross_certificate\x18\x04 \x01(\tR\x10crossCertificate\"\xbf\x01\n" +
 	"\tOperation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
@@ -615,35 +704,37 @@ func file_ruche_v1_discovery_proto_rawDescGZIP() []byte {
 	return file_ruche_v1_discovery_proto_rawDescData
 }
 
-var file_ruche_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_ruche_v1_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_ruche_v1_discovery_proto_goTypes = []any{
 	(*DescribeRequest)(nil),     // 0: ruche.v1.DescribeRequest
 	(*DescribeResponse)(nil),    // 1: ruche.v1.DescribeResponse
-	(*Operation)(nil),           // 2: ruche.v1.Operation
-	(*Endpoint)(nil),            // 3: ruche.v1.Endpoint
-	(*Limits)(nil),              // 4: ruche.v1.Limits
-	(*Meta)(nil),                // 5: ruche.v1.Meta
-	(*Header)(nil),              // 6: ruche.v1.Header
-	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
+	(*CARotation)(nil),          // 2: ruche.v1.CARotation
+	(*Operation)(nil),           // 3: ruche.v1.Operation
+	(*Endpoint)(nil),            // 4: ruche.v1.Endpoint
+	(*Limits)(nil),              // 5: ruche.v1.Limits
+	(*Meta)(nil),                // 6: ruche.v1.Meta
+	(*Header)(nil),              // 7: ruche.v1.Header
+	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
 }
 var file_ruche_v1_discovery_proto_depIdxs = []int32{
-	5,  // 0: ruche.v1.DescribeRequest.meta:type_name -> ruche.v1.Meta
-	6,  // 1: ruche.v1.DescribeResponse.header:type_name -> ruche.v1.Header
-	2,  // 2: ruche.v1.DescribeResponse.operations:type_name -> ruche.v1.Operation
-	4,  // 3: ruche.v1.DescribeResponse.limits:type_name -> ruche.v1.Limits
-	3,  // 4: ruche.v1.DescribeResponse.endpoints:type_name -> ruche.v1.Endpoint
-	7,  // 5: ruche.v1.Limits.min_ttl:type_name -> google.protobuf.Duration
-	7,  // 6: ruche.v1.Limits.max_ttl:type_name -> google.protobuf.Duration
-	7,  // 7: ruche.v1.Limits.max_wait:type_name -> google.protobuf.Duration
-	7,  // 8: ruche.v1.Limits.receipt_retention:type_name -> google.protobuf.Duration
-	7,  // 9: ruche.v1.Limits.retention:type_name -> google.protobuf.Duration
-	7,  // 10: ruche.v1.Limits.min_retention:type_name -> google.protobuf.Duration
-	7,  // 11: ruche.v1.Limits.client_retention:type_name -> google.protobuf.Duration
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	6,  // 0: ruche.v1.DescribeRequest.meta:type_name -> ruche.v1.Meta
+	7,  // 1: ruche.v1.DescribeResponse.header:type_name -> ruche.v1.Header
+	3,  // 2: ruche.v1.DescribeResponse.operations:type_name -> ruche.v1.Operation
+	5,  // 3: ruche.v1.DescribeResponse.limits:type_name -> ruche.v1.Limits
+	4,  // 4: ruche.v1.DescribeResponse.endpoints:type_name -> ruche.v1.Endpoint
+	2,  // 5: ruche.v1.DescribeResponse.ca_rotations:type_name -> ruche.v1.CARotation
+	8,  // 6: ruche.v1.Limits.min_ttl:type_name -> google.protobuf.Duration
+	8,  // 7: ruche.v1.Limits.max_ttl:type_name -> google.protobuf.Duration
+	8,  // 8: ruche.v1.Limits.max_wait:type_name -> google.protobuf.Duration
+	8,  // 9: ruche.v1.Limits.receipt_retention:type_name -> google.protobuf.Duration
+	8,  // 10: ruche.v1.Limits.retention:type_name -> google.protobuf.Duration
+	8,  // 11: ruche.v1.Limits.min_retention:type_name -> google.protobuf.Duration
+	8,  // 12: ruche.v1.Limits.client_retention:type_name -> google.protobuf.Duration
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_discovery_proto_init() }
@@ -658,7 +749,7 @@ func file_ruche_v1_discovery_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_discovery_proto_rawDesc), len(file_ruche_v1_discovery_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

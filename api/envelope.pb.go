@@ -221,7 +221,7 @@ type Header struct {
 	// What the calling agent has lost since its last command; at most the latest 16.
 	// Reads and renewals repeat it. Any other command reports it for the last time.
 	Lost []*Loss `protobuf:"bytes,6,rep,name=lost,proto3" json:"lost,omitempty"`
-	// Increases whenever the list of nodes changes. Describe returns the list.
+	// Increases whenever the list of nodes or the CA changes. Describe returns both.
 	Membership    uint64 `protobuf:"varint,7,opt,name=membership,proto3" json:"membership,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -277,7 +277,11 @@ type GetStatusResponse struct {
 	Commits        uint64               `protobuf:"varint,10,opt,name=commits,proto3" json:"commits,omitempty"`
 	CommitDuration *durationpb.Duration `protobuf:"bytes,11,opt,name=commit_duration,json=commitDuration,proto3" json:"commit_duration,omitempty"`
 	// The tokens that came with a restored backup do not work yet. See AdmitTokens.
-	TokensHeld    bool `protobuf:"varint,12,opt,name=tokens_held,json=tokensHeld,proto3" json:"tokens_held,omitempty"`
+	TokensHeld bool `protobuf:"varint,12,opt,name=tokens_held,json=tokensHeld,proto3" json:"tokens_held,omitempty"`
+	// The nodes are replacing the CA. See RotateCA.
+	CaRotating bool `protobuf:"varint,13,opt,name=ca_rotating,json=caRotating,proto3" json:"ca_rotating,omitempty"`
+	// Clients that trust only a replaced CA can still connect.
+	OldCaServed   bool `protobuf:"varint,14,opt,name=old_ca_served,json=oldCaServed,proto3" json:"old_ca_served,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -392,6 +396,20 @@ func (x *GetStatusResponse) GetCommitDuration() *durationpb.Duration {
 func (x *GetStatusResponse) GetTokensHeld() bool {
 	if x != nil {
 		return x.TokensHeld
+	}
+	return false
+}
+
+func (x *GetStatusResponse) GetCaRotating() bool {
+	if x != nil {
+		return x.CaRotating
+	}
+	return false
+}
+
+func (x *GetStatusResponse) GetOldCaServed() bool {
+	if x != nil {
+		return x.OldCaServed
 	}
 	return false
 }
@@ -1069,6 +1087,112 @@ func (x *RaiseLevelResponse) GetPreviousLevel() uint32 {
 	return 0
 }
 
+type RotateCARequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	// Begins no rotation. Instead, the nodes stop serving clients that trust only a replaced CA.
+	Finish        bool `protobuf:"varint,2,opt,name=finish,proto3" json:"finish,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateCARequest) Reset() {
+	*x = RotateCARequest{}
+	mi := &file_ruche_v1_node_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateCARequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateCARequest) ProtoMessage() {}
+
+func (x *RotateCARequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_node_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateCARequest.ProtoReflect.Descriptor instead.
+func (*RotateCARequest) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_node_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RotateCARequest) GetMeta() *Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *RotateCARequest) GetFinish() bool {
+	if x != nil {
+		return x.Finish
+	}
+	return false
+}
+
+type RotateCAResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Header *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	// False if a rotation was already under way or, with `finish`, if no replaced CA was served.
+	Changed       bool `protobuf:"varint,2,opt,name=changed,proto3" json:"changed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateCAResponse) Reset() {
+	*x = RotateCAResponse{}
+	mi := &file_ruche_v1_node_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateCAResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateCAResponse) ProtoMessage() {}
+
+func (x *RotateCAResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_v1_node_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateCAResponse.ProtoReflect.Descriptor instead.
+func (*RotateCAResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_v1_node_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RotateCAResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *RotateCAResponse) GetChanged() bool {
+	if x != nil {
+		return x.Changed
+	}
+	return false
+}
+
 type BackupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Meta  *Meta                  `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
@@ -1080,7 +1204,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_ruche_v1_node_proto_msgTypes[14]
+	mi := &file_ruche_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1092,7 +1216,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_node_proto_msgTypes[14]
+	mi := &file_ruche_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1105,7 +1229,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_ruche_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BackupRequest) GetMeta() *Meta {
@@ -1137,7 +1261,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_ruche_v1_node_proto_msgTypes[15]
+	mi := &file_ruche_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1273,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_node_proto_msgTypes[15]
+	mi := &file_ruche_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1286,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_ruche_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *BackupResponse) GetHeader() *Header {
@@ -1202,7 +1326,7 @@ type NoteBackupRequest struct {
 
 func (x *NoteBackupRequest) Reset() {
 	*x = NoteBackupRequest{}
-	mi := &file_ruche_v1_node_proto_msgTypes[16]
+	mi := &file_ruche_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1338,7 @@ func (x *NoteBackupRequest) String() string {
 func (*NoteBackupRequest) ProtoMessage() {}
 
 func (x *NoteBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_node_proto_msgTypes[16]
+	mi := &file_ruche_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1351,7 @@ func (x *NoteBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteBackupRequest.ProtoReflect.Descriptor instead.
 func (*NoteBackupRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_ruche_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *NoteBackupRequest) GetMeta() *Meta {
@@ -1246,7 +1370,7 @@ type NoteBackupResponse struct {
 
 func (x *NoteBackupResponse) Reset() {
 	*x = NoteBackupResponse{}
-	mi := &file_ruche_v1_node_proto_msgTypes[17]
+	mi := &file_ruche_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1258,7 +1382,7 @@ func (x *NoteBackupResponse) String() string {
 func (*NoteBackupResponse) ProtoMessage() {}
 
 func (x *NoteBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_v1_node_proto_msgTypes[17]
+	mi := &file_ruche_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1271,7 +1395,7 @@ func (x *NoteBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteBackupResponse.ProtoReflect.Descriptor instead.
 func (*NoteBackupResponse) Descriptor() ([]byte, []int) {
-	return file_ruche_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_ruche_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *NoteBackupResponse) GetHeader() *Header {
@@ -1299,7 +1423,7 @@ const file_ruche_v1_node_proto_rawDesc = "" +
 	"\vexpire_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\"6\n" +
 	"\x10GetStatusRequest\x12\"\n" +
-	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\xd3\x03\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\"\x98\x04\n" +
 	"\x11GetStatusResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12 \n" +
 	"\vcoordinator\x18\x02 \x01(\tR\vcoordinator\x12\x14\n" +
@@ -1316,7 +1440,10 @@ const file_ruche_v1_node_proto_rawDesc = "" +
 	" \x01(\x04R\acommits\x12B\n" +
 	"\x0fcommit_duration\x18\v \x01(\v2\x19.google.protobuf.DurationR\x0ecommitDuration\x12\x1f\n" +
 	"\vtokens_held\x18\f \x01(\bR\n" +
-	"tokensHeld\"\xd0\x02\n" +
+	"tokensHeld\x12\x1f\n" +
+	"\vca_rotating\x18\r \x01(\bR\n" +
+	"caRotating\x12\"\n" +
+	"\rold_ca_served\x18\x0e \x01(\bR\voldCaServed\"\xd0\x02\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05voter\x18\x02 \x01(\bR\x05voter\x12\x18\n" +
@@ -1365,7 +1492,13 @@ const file_ruche_v1_node_proto_rawDesc = "" +
 	"\x12RaiseLevelResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\rR\x05level\x12%\n" +
-	"\x0eprevious_level\x18\x03 \x01(\rR\rpreviousLevel\"I\n" +
+	"\x0eprevious_level\x18\x03 \x01(\rR\rpreviousLevel\"M\n" +
+	"\x0fRotateCARequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x16\n" +
+	"\x06finish\x18\x02 \x01(\bR\x06finish\"V\n" +
+	"\x10RotateCAResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\x12\x18\n" +
+	"\achanged\x18\x02 \x01(\bR\achanged\"I\n" +
 	"\rBackupRequest\x12\"\n" +
 	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x14\n" +
 	"\x05stale\x18\x02 \x01(\bR\x05stale\"\x85\x01\n" +
@@ -1399,7 +1532,7 @@ func file_ruche_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_ruche_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_ruche_v1_node_proto_goTypes = []any{
 	(Role)(0),                           // 0: ruche.v1.Role
 	(*CreateInviteRequest)(nil),         // 1: ruche.v1.CreateInviteRequest
@@ -1416,48 +1549,52 @@ var file_ruche_v1_node_proto_goTypes = []any{
 	(*Replica)(nil),                     // 12: ruche.v1.Replica
 	(*RaiseLevelRequest)(nil),           // 13: ruche.v1.RaiseLevelRequest
 	(*RaiseLevelResponse)(nil),          // 14: ruche.v1.RaiseLevelResponse
-	(*BackupRequest)(nil),               // 15: ruche.v1.BackupRequest
-	(*BackupResponse)(nil),              // 16: ruche.v1.BackupResponse
-	(*NoteBackupRequest)(nil),           // 17: ruche.v1.NoteBackupRequest
-	(*NoteBackupResponse)(nil),          // 18: ruche.v1.NoteBackupResponse
-	(*Meta)(nil),                        // 19: ruche.v1.Meta
-	(*durationpb.Duration)(nil),         // 20: google.protobuf.Duration
-	(*Header)(nil),                      // 21: ruche.v1.Header
-	(*timestamppb.Timestamp)(nil),       // 22: google.protobuf.Timestamp
+	(*RotateCARequest)(nil),             // 15: ruche.v1.RotateCARequest
+	(*RotateCAResponse)(nil),            // 16: ruche.v1.RotateCAResponse
+	(*BackupRequest)(nil),               // 17: ruche.v1.BackupRequest
+	(*BackupResponse)(nil),              // 18: ruche.v1.BackupResponse
+	(*NoteBackupRequest)(nil),           // 19: ruche.v1.NoteBackupRequest
+	(*NoteBackupResponse)(nil),          // 20: ruche.v1.NoteBackupResponse
+	(*Meta)(nil),                        // 21: ruche.v1.Meta
+	(*durationpb.Duration)(nil),         // 22: google.protobuf.Duration
+	(*Header)(nil),                      // 23: ruche.v1.Header
+	(*timestamppb.Timestamp)(nil),       // 24: google.protobuf.Timestamp
 }
 var file_ruche_v1_node_proto_depIdxs = []int32{
-	19, // 0: ruche.v1.CreateInviteRequest.meta:type_name -> ruche.v1.Meta
-	20, // 1: ruche.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
-	21, // 2: ruche.v1.CreateInviteResponse.header:type_name -> ruche.v1.Header
-	22, // 3: ruche.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
-	19, // 4: ruche.v1.GetStatusRequest.meta:type_name -> ruche.v1.Meta
-	21, // 5: ruche.v1.GetStatusResponse.header:type_name -> ruche.v1.Header
+	21, // 0: ruche.v1.CreateInviteRequest.meta:type_name -> ruche.v1.Meta
+	22, // 1: ruche.v1.CreateInviteRequest.ttl:type_name -> google.protobuf.Duration
+	23, // 2: ruche.v1.CreateInviteResponse.header:type_name -> ruche.v1.Header
+	24, // 3: ruche.v1.CreateInviteResponse.expire_time:type_name -> google.protobuf.Timestamp
+	21, // 4: ruche.v1.GetStatusRequest.meta:type_name -> ruche.v1.Meta
+	23, // 5: ruche.v1.GetStatusResponse.header:type_name -> ruche.v1.Header
 	5,  // 6: ruche.v1.GetStatusResponse.nodes:type_name -> ruche.v1.Node
-	22, // 7: ruche.v1.GetStatusResponse.backup_time:type_name -> google.protobuf.Timestamp
-	20, // 8: ruche.v1.GetStatusResponse.commit_duration:type_name -> google.protobuf.Duration
+	24, // 7: ruche.v1.GetStatusResponse.backup_time:type_name -> google.protobuf.Timestamp
+	22, // 8: ruche.v1.GetStatusResponse.commit_duration:type_name -> google.protobuf.Duration
 	0,  // 9: ruche.v1.Node.role:type_name -> ruche.v1.Role
-	20, // 10: ruche.v1.Node.last_contact:type_name -> google.protobuf.Duration
-	19, // 11: ruche.v1.RemoveNodeRequest.meta:type_name -> ruche.v1.Meta
-	21, // 12: ruche.v1.RemoveNodeResponse.header:type_name -> ruche.v1.Header
+	22, // 10: ruche.v1.Node.last_contact:type_name -> google.protobuf.Duration
+	21, // 11: ruche.v1.RemoveNodeRequest.meta:type_name -> ruche.v1.Meta
+	23, // 12: ruche.v1.RemoveNodeResponse.header:type_name -> ruche.v1.Header
 	5,  // 13: ruche.v1.RemoveNodeResponse.node:type_name -> ruche.v1.Node
-	19, // 14: ruche.v1.TransferCoordinatorRequest.meta:type_name -> ruche.v1.Meta
-	21, // 15: ruche.v1.TransferCoordinatorResponse.header:type_name -> ruche.v1.Header
+	21, // 14: ruche.v1.TransferCoordinatorRequest.meta:type_name -> ruche.v1.Meta
+	23, // 15: ruche.v1.TransferCoordinatorResponse.header:type_name -> ruche.v1.Header
 	5,  // 16: ruche.v1.TransferCoordinatorResponse.node:type_name -> ruche.v1.Node
-	19, // 17: ruche.v1.VerifyReplicasRequest.meta:type_name -> ruche.v1.Meta
-	20, // 18: ruche.v1.VerifyReplicasRequest.wait:type_name -> google.protobuf.Duration
-	21, // 19: ruche.v1.VerifyReplicasResponse.header:type_name -> ruche.v1.Header
+	21, // 17: ruche.v1.VerifyReplicasRequest.meta:type_name -> ruche.v1.Meta
+	22, // 18: ruche.v1.VerifyReplicasRequest.wait:type_name -> google.protobuf.Duration
+	23, // 19: ruche.v1.VerifyReplicasResponse.header:type_name -> ruche.v1.Header
 	12, // 20: ruche.v1.VerifyReplicasResponse.replicas:type_name -> ruche.v1.Replica
-	19, // 21: ruche.v1.RaiseLevelRequest.meta:type_name -> ruche.v1.Meta
-	21, // 22: ruche.v1.RaiseLevelResponse.header:type_name -> ruche.v1.Header
-	19, // 23: ruche.v1.BackupRequest.meta:type_name -> ruche.v1.Meta
-	21, // 24: ruche.v1.BackupResponse.header:type_name -> ruche.v1.Header
-	19, // 25: ruche.v1.NoteBackupRequest.meta:type_name -> ruche.v1.Meta
-	21, // 26: ruche.v1.NoteBackupResponse.header:type_name -> ruche.v1.Header
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	21, // 21: ruche.v1.RaiseLevelRequest.meta:type_name -> ruche.v1.Meta
+	23, // 22: ruche.v1.RaiseLevelResponse.header:type_name -> ruche.v1.Header
+	21, // 23: ruche.v1.RotateCARequest.meta:type_name -> ruche.v1.Meta
+	23, // 24: ruche.v1.RotateCAResponse.header:type_name -> ruche.v1.Header
+	21, // 25: ruche.v1.BackupRequest.meta:type_name -> ruche.v1.Meta
+	23, // 26: ruche.v1.BackupResponse.header:type_name -> ruche.v1.Header
+	21, // 27: ruche.v1.NoteBackupRequest.meta:type_name -> ruche.v1.Meta
+	23, // 28: ruche.v1.NoteBackupResponse.header:type_name -> ruche.v1.Header
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_node_proto_init() }
@@ -1473,7 +1610,7 @@ func file_ruche_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_node_proto_rawDesc), len(file_ruche_v1_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

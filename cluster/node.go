@@ -63,6 +63,7 @@ type Config struct {
 // Network connects the nodes. Its addresses have the form id@host:port.
 type Network interface {
 	raft.StreamLayer
+	CAKeys
 	// Exchange gives a report to a member and returns that member's. With no id, any member will do.
 	Exchange(ctx context.Context, to wire.Peer, own *store.Report) (*store.Report, error)
 }
@@ -158,6 +159,7 @@ func Open(config Config) (*Node, error) {
 	n.running.Go(n.watchLeader)
 	n.running.Go(n.digestLoop)
 	n.running.Go(n.checkLoop)
+	n.running.Go(n.rotationLoop)
 	return n, nil
 }
 

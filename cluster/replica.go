@@ -32,6 +32,9 @@ type replica struct {
 	header     atomic.Pointer[api.Header]
 	growth     logGrowth
 	fail       func(error)
+	// authority is the root's record of that name. authorityChanged gets a signal when it is replaced.
+	authority        atomic.Pointer[store.Authority]
+	authorityChanged chan struct{}
 	// openArchive opens a working copy of a checkpoint, or an empty archive for "". It may return nil, for one in memory.
 	openArchive func(checkpoint string) (*archivedb.DB, archive.Disk, error)
 	// snapshots is where Raft has stored a snapshot when it calls Restore. installed then gets a signal.
@@ -55,7 +58,7 @@ type proposal struct {
 
 func newReplica(snapshotBytes int64, fail func(error)) *replica {
 	r := &replica{
-		state: emptyState(), installed: make(chan struct{}, 1),
+		state: emptyState(), installed: make(chan struct{}, 1), authorityChanged: make(chan struct{}, 1),
 		openArchive: func(string) (*archivedb.DB, archive.Disk, error) { return nil, nil, nil },
 		growth:      logGrowth{minBytes: cmp.Or(snapshotBytes, defaultSnapshotBytes), due: make(chan struct{}, 1)},
 		fail:        fail, awaitSynced: func(uint64) error { return nil },
@@ -160,6 +163,10 @@ func (r *replica) publish() {
 		r.previousEpoch = before.Epoch
 	}
 	r.calendarMs.Store(r.state.Root().WallMs)
+	if authority := r.state.Root().Authority; authority != r.authority.Load() {
+		r.authority.Store(authority)
+		sleep.Wake(r.authorityChanged)
+	}
 }
 
 // view returns a snapshot that the caller must close.

@@ -236,6 +236,7 @@ func (n *Node) report(to string) *store.Report {
 		DiskLow: n.diskLow.Load(), MemoryLow: n.memory.low.Load(), Audits: n.auditor.reported(), VacantTerm: n.vacantTerm(),
 		YouAreHealthy: n.proposer.Load() != nil && n.transport.IsHealthy(to),
 	}
+	report.CaHash, report.NextCaHash = n.config.Network.CAHashes()
 	for _, other := range n.reports.fresh() {
 		report.Contacts = append(report.Contacts, other.Node.PeerAddr)
 	}

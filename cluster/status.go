@@ -129,5 +129,5 @@ func (n *Node) alarms() (alarms []string) {
 	if n.quorumDiskLow.Load() {
 		alarms = append(alarms, "too few nodes have room, so the cluster takes no new messages or values")
 	}
-	return append(alarms, n.quotaAlarms()...)
+	return slices.Concat(alarms, n.rotationAlarms(), n.quotaAlarms())
 }

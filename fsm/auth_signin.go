@@ -96,8 +96,12 @@ func (t *tx) authenticateSignIn(credential []byte) *api.Error {
 	return t.authenticateToken(t.viaSignIn.OwnerHash)
 }
 
-// hasOwnerToken reports whether the token that created a sign-in still belongs to its owner.
+// hasOwnerToken reports whether the token that created a sign-in still belongs to its owner. A rotation of the CA also ends
+// a sign-in, since whoever had the old CA's key could create one with only the hash of that token.
 func (m *machine) hasOwnerToken(s *store.SignIn) bool {
+	if s.Serial <= m.root.Authority.GetEndedSignIns() {
+		return false
+	}
 	if s.Owner == 0 {
 		return bytes.Equal(s.OwnerHash, m.root.Operator)
 	}

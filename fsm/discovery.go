@@ -50,6 +50,7 @@ func (t *tx) describe(*api.DescribeRequest) (*api.DescribeResponse, *api.Error) 
 		Operations:   shownOperations[min(t.root.Level, store.Level)],
 		SchemaDigest: schemaDigest,
 		Limits:       showLimits(t.root.Limits),
+		CaRotations:  confirmedRotations(t.root.Authority),
 		Authentication: "Every operation but Describe needs Authorization: Bearer TOKEN. The token alone says who is " +
 			"calling. This document grants nothing, and RequestAuthority only waits for an operator.",
 		Delivery: "A message makes one delivery for each recipient, and only that recipient moves its state and its " +

@@ -53,6 +53,7 @@ func (m *machine) ResetForNewCluster(genesis *store.Genesis, now time.Time, keep
 	m.clients.Clear()
 	m.waiters.Clear()
 	m.takeIdentity(genesis)
+	m.root.Authority = nil
 
 	root := m.root
 	age := uint64(max(now.Sub(time.UnixMilli(root.WallMs)), 0).Microseconds())

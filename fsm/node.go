@@ -145,6 +145,7 @@ func (t *tx) getStatus(*api.GetStatusRequest) (*api.GetStatusResponse, *api.Erro
 	response := &api.GetStatusResponse{
 		Coordinator: t.root.Coordinator, Epoch: t.root.Epoch, Level: t.root.Level,
 		BackupTime: showTime(t.root.BackupMs), TokensHeld: t.root.TokensHeld,
+		CaRotating: IsRotating(t.root.Authority), OldCaServed: t.root.Authority.GetServed() > 0,
 	}
 	for _, node := range t.Nodes() {
 		response.Nodes = append(response.Nodes, showNode(node))

@@ -168,6 +168,8 @@ var recipes = map[string]recipe{
 	"RaiseLevel":          {1, ""},
 	"Backup":              {1, ""},
 	"UpdateNode":          {1, "node={id=(n1|n2) url=(u|v) peerAddr=p level=2}"},
+	"RotateCA":            {1, "(||finish=true)"},
+	"AdvanceCARotation":   {2, "membership=$membership (||next={hash=new})"},
 	"SetOperator":         {1, "tokenHash=(#operator|#a)"},
 }
 
@@ -232,9 +234,10 @@ func (w *world) aim(caller string, pick func(n int) int) {
 	w.labels = labels{
 		"$upload": oneOf(w.m.uploadsOf.IDs(self)), "$carrier": oneOf(carriers),
 		"$last": slices.Max(append(w.m.messages.Keys(), 1)), "$plan": w.m.unplanned.First(noOwner{}).Rank,
-		"$soon":   uint64(w.wall.UnixMilli() + 2000),
-		"$ticket": oneOf(w.m.waiters.Keys()),
-		"$lease":  oneOf(w.m.leasesOf.IDs(self)), "$delivery": oneOf(deliveries), "$work": 1, "$fence": 1,
+		"$membership": w.m.root.Membership,
+		"$soon":       uint64(w.wall.UnixMilli() + 2000),
+		"$ticket":     oneOf(w.m.waiters.Keys()),
+		"$lease":      oneOf(w.m.leasesOf.IDs(self)), "$delivery": oneOf(deliveries), "$work": 1, "$fence": 1,
 		"$message": oneOf(w.m.messages.Keys()), "$other": oneOf(w.m.messages.Keys()),
 		"$claim": oneOf(claims), "$anyClaim": oneOf(w.m.claims.Keys()), "$enrolment": oneOf(w.m.enrolments.Keys()),
 		"$conflict": oneOf(w.m.conflicts.Keys()), "$request": oneOf(w.m.requests.Keys()),

@@ -22,6 +22,9 @@ func (m *machine) validate() error {
 	if m.root.Limits == nil {
 		return errors.New("it is damaged: it has no root, or no limits")
 	}
+	if a := m.root.Authority; a.GetUnconfirmed() > a.GetServed() || int(a.GetServed()) > len(a.GetRotations()) {
+		return errors.New("it is damaged: it lacks a rotation of the CA")
+	}
 	return cmp.Or(
 		validateEach("agent", m.agents, func(a *store.Agent) bool { return m.inboxes.Get(a.Id) != nil }),
 		validateEach("request", m.requests, func(r *store.AuthorityRequest) bool {

@@ -28,7 +28,9 @@ func (r *router) joinHandler(id string) http.Handler {
 		if refusal := r.invoke(ctx, "Join", credentialOf(info.RequestHeader()), req, response); refusal != nil {
 			return nil, r.wrap(refusal)
 		}
-		response.CaCertificate, response.CaKey = r.peers.ca.PEM(), r.peers.ca.Key.PEM()
+		if refusal := AddCA(ctx, r.node, r.peers.keys, id, response); refusal != nil {
+			return nil, r.wrap(refusal)
+		}
 		return response, nil
 	}, connect.WithReadMaxBytes(maxPeerBytes))
 }
@@ -49,7 +51,7 @@ func Join(ctx context.Context, addr, caHash, secret string, key pki.Key, node *s
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if chain := state.PeerCertificates; len(chain) != 2 || pki.Hash(chain[1]) != caHash || !pki.IsMember(chain[1], chain[0]) {
-				return errors.New("it is not a node of the cluster that made the invite")
+				return errors.New("it is not a node of the cluster that made the invite, or the CA has been replaced since, which ends invites")
 			}
 			return nil
 		},

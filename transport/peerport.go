@@ -32,11 +32,15 @@ type Peers struct {
 	*connQueue
 	http *connQueue
 
-	identity
+	*identity
 	socket net.Listener
-	// clients maps each wire.Peer that reports are sent to, to its *http.Client.
+	// clients maps each wire.Peer that reports are sent to, to its *reportClient.
 	clients sync.Map
-	// node is set once it runs. It knows who has been removed.
+	// callers maps each *callerConn that is open to its *tls.ConnectionState.
+	callers sync.Map
+	// caInUse is the hash of the current CA, once no connection is left that only an earlier one vouches for.
+	caInUse atomic.Pointer[string]
+	// node is set once it runs. It knows who is a member, and who has been removed.
 	node atomic.Pointer[cluster.Node]
 	// manifest is set once a node that has the cluster secret runs.
 	manifest atomic.Pointer[func(*tls.Conn)]
@@ -44,36 +48,51 @@ type Peers struct {
 
 // identity is what a member proves itself with, and checks others against.
 type identity struct {
-	ca          *pki.CA
-	certificate tls.Certificate
+	keys        *pki.Keyring
+	key         pki.Key
+	certificate atomic.Pointer[tls.Certificate]
+	// isListed reports whether an id is known to be a member's.
+	isListed func(id string) bool
 }
 
-func newIdentity(ca *pki.CA, key pki.Key) (identity, error) {
-	certificate, err := ca.NodeCertificate(key)
-	return identity{ca, certificate}, err
+func newIdentity(keys *pki.Keyring, key pki.Key, isListed func(id string) bool) (*identity, error) {
+	i := &identity{keys: keys, key: key, isListed: isListed}
+	return i, i.issueCertificate(keys.Current())
+}
+
+func (i *identity) issueCertificate(ca *pki.CA) error {
+	certificate, err := ca.NodeCertificate(i.key)
+	if err == nil {
+		i.certificate.Store(&certificate)
+	}
+	return err
 }
 
 // NewPeers takes over a listener. addr is the host:port that the node advertises for it.
-func NewPeers(socket net.Listener, addr string, ca *pki.CA, key pki.Key) (*Peers, error) {
-	id, err := newIdentity(ca, key)
+func NewPeers(socket net.Listener, addr string, keys *pki.Keyring, key pki.Key) (_ *Peers, err error) {
+	self := wire.Peer{ID: key.NodeID(), Addr: addr}
+	p := &Peers{connQueue: newConnQueue(self), http: newConnQueue(self), socket: limitConnections(socket, 1)}
+	p.identity, err = newIdentity(keys, key, func(id string) bool {
+		node := p.node.Load()
+		return node != nil && node.IsListed(id)
+	})
 	if err != nil {
 		return nil, err
 	}
-	self := wire.Peer{ID: key.NodeID(), Addr: addr}
-	p := &Peers{connQueue: newConnQueue(self), http: newConnQueue(self), socket: limitConnections(socket, 1), identity: id}
+	p.caInUse.Store(new(keys.Current().Hash()))
 	go p.listen()
 	return p, nil
 }
 
 func (p *Peers) listen() {
 	config := &tls.Config{
-		Certificates: []tls.Certificate{p.certificate},
-		MinVersion:   tls.VersionTLS13,
-		NextProtos:   []string{protocolRaft, protocolHTTP, clustersecret.Protocol},
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return p.certificate.Load(), nil },
+		MinVersion:     tls.VersionTLS13,
+		NextProtos:     []string{protocolRaft, protocolHTTP, clustersecret.Protocol},
 		// A joining node has only its own signature, so membership is checked for each use.
 		ClientAuth: tls.RequireAnyClientCert,
 	}
-	acceptEach(p.socket, func(conn net.Conn) { p.demux(tls.Server(conn, config)) })
+	acceptEach(p.socket, func(conn net.Conn) { p.demux(tls.Server(&callerConn{conn, &p.callers}, config)) })
 }
 
 // acceptEach serves each connection on a goroutine of its own, until the socket is closed.
@@ -96,7 +115,12 @@ func (p *Peers) demux(conn *tls.Conn) {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
 	err := conn.HandshakeContext(ctx)
-	switch state := conn.ConnectionState(); {
+	state := conn.ConnectionState()
+	if err == nil {
+		// This comes before the checks, so a change of CA either finds the connection or is seen by them.
+		p.callers.Store(conn.NetConn(), &state)
+	}
+	switch {
 	case err == nil && state.NegotiatedProtocol == protocolHTTP:
 		p.http.offer(conn)
 	case err == nil && state.NegotiatedProtocol == protocolRaft && p.isMember(&state) && !p.isRemoved(&state):
@@ -114,22 +138,27 @@ func (p *Peers) isRemoved(state *tls.ConnectionState) bool {
 	return node != nil && node.IsRemoved(pki.NodeID(state.PeerCertificates[0]))
 }
 
-func (i identity) isMember(state *tls.ConnectionState) bool {
-	return state != nil && len(state.PeerCertificates) > 0 && pki.IsMember(i.ca.Cert, state.PeerCertificates[0])
+// isMember also accepts a listed node whichever CA signed its certificate, since the handshake has proved that it holds the key
+// behind its id. So members stay connected while they change CA, each in its own time.
+func (i *identity) isMember(state *tls.ConnectionState) bool {
+	if state == nil || len(state.PeerCertificates) == 0 {
+		return false
+	}
+	return i.keys.Trusts(state.PeerCertificates[0]) || i.isListed(pki.NodeID(state.PeerCertificates[0]))
 }
 
 // clientTLS accepts only the node with this id, if one is given. A wiped node
 // at the same address has another, so it is never asked for its vote.
-func (i identity) clientTLS(to wire.Peer, protocol string) *tls.Config {
+func (i *identity) clientTLS(to wire.Peer, protocol string) *tls.Config {
 	return &tls.Config{
-		Certificates: []tls.Certificate{i.certificate},
-		MinVersion:   tls.VersionTLS13,
-		NextProtos:   []string{protocol},
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return i.certificate.Load(), nil },
+		MinVersion:           tls.VersionTLS13,
+		NextProtos:           []string{protocol},
 		// Nodes are known by their keys, not by host names; the check below replaces the usual one.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if !i.isMember(&state) {
-				return fmt.Errorf("the node at %s belongs to another cluster", to.Addr)
+				return fmt.Errorf("the node at %s belongs to another cluster, or one of the two was removed before the CA was replaced", to.Addr)
 			}
 			if id := pki.NodeID(state.PeerCertificates[0]); to.ID != "" && id != to.ID {
 				return fmt.Errorf("the node at %s is %s, not %s; its data folder has been replaced", to.Addr, id, to.ID)

@@ -33,10 +33,17 @@ func newCA(t *testing.T) *pki.CA {
 	return ca
 }
 
-func newPeers(t *testing.T, ca *pki.CA) *transport.Peers {
-	socket, err := net.Listen("tcp", "127.0.0.1:0")
+func newKeyring(t *testing.T, ca *pki.CA) *pki.Keyring {
+	dir := t.TempDir()
+	check(t, ca.Save(dir))
+	keys, err := pki.OpenKeyring(dir)
 	check(t, err)
-	peers, err := transport.NewPeers(socket, socket.Addr().String(), ca, newKey(t))
+	return keys
+}
+
+func newPeers(t *testing.T, ca *pki.CA) *transport.Peers {
+	socket := listenOnLoopback(t)
+	peers, err := transport.NewPeers(socket, socket.Addr().String(), newKeyring(t, ca), newKey(t))
 	check(t, err)
 	t.Cleanup(func() { check(t, peers.Close()) })
 	return peers

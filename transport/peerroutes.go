@@ -43,6 +43,8 @@ func (r *router) peerRoutes() http.Handler {
 			r.refuseHTTP(w, req, refuse.With(api.ReasonForbidden, "the calling node was removed from the cluster; use a member"))
 		case path == wire.PipelinePath && member:
 			forwarded.ServeHTTP(w, req)
+		case path == caKeyPath && member:
+			r.caKeyHandler(id).ServeHTTP(w, req)
 		case path == setOperatorPath && member:
 			r.setOperatorHandler(id).ServeHTTP(w, req)
 		default:
@@ -64,8 +66,8 @@ func (r *router) setOperatorHandler(id string) http.Handler {
 
 // SetOperator replaces the operator's token through the running node at a peer
 // address. The node's own key is the authority. It is safe to repeat.
-func SetOperator(ctx context.Context, addr string, ca *pki.CA, key pki.Key, tokenHash string) error {
-	self, err := newIdentity(ca, key)
+func SetOperator(ctx context.Context, addr string, keys *pki.Keyring, key pki.Key, tokenHash string) error {
+	self, err := newIdentity(keys, key, func(id string) bool { return id == key.NodeID() })
 	if err != nil {
 		return err
 	}
@@ -79,13 +81,23 @@ func SetOperator(ctx context.Context, addr string, ca *pki.CA, key pki.Key, toke
 func (p *Peers) Exchange(ctx context.Context, to wire.Peer, own *store.Report) (*store.Report, error) {
 	client, known := p.clients.Load(to)
 	if !known {
-		client, _ = p.clients.LoadOrStore(to, p.client(p.ctx, to))
+		life, hangUp := context.WithCancel(p.ctx)
+		client, known = p.clients.LoadOrStore(to, &reportClient{p.client(life, to), hangUp})
+		if known {
+			hangUp()
+		}
 	}
-	return callPeer[store.Report](ctx, client.(*http.Client), to.Addr, exchangePath, "", own)
+	return callPeer[store.Report](ctx, client.(*reportClient).Client, to.Addr, exchangePath, "", own)
+}
+
+// reportClient carries the reports to one peer.
+type reportClient struct {
+	*http.Client
+	hangUp context.CancelFunc
 }
 
 // client returns an HTTP client for a member's peer port. Its connections close when life ends.
-func (i identity) client(life context.Context, to wire.Peer) *http.Client {
+func (i *identity) client(life context.Context, to wire.Peer) *http.Client {
 	transport := pipeline.NewTransport(pipeline.Quiet)
 	transport.TLSClientConfig, transport.TLSHandshakeTimeout = i.clientTLS(to, protocolHTTP), handshakeTimeout
 	transport.DialContext = pipeline.Dialer(life, handshakeTimeout)

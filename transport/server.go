@@ -51,7 +51,9 @@ type Config struct {
 
 // Serve answers on both ports until ctx ends, the node stops or a port fails.
 func Serve(ctx context.Context, config Config) error {
-	clients, gauges, err := config.clientPort(config.Peers.ca)
+	clients, gauges, err := config.clientPort(func(hosts ...string) pki.Source {
+		return config.Peers.keys.ServerCertificates(config.Node.CrossSigned, hosts...)
+	})
 	if err != nil {
 		return err
 	}
@@ -91,7 +93,7 @@ func Serve(ctx context.Context, config Config) error {
 }
 
 // clientPort returns the listener with its TLS, and the gauge of a supplied certificate.
-func (config Config) clientPort(ca *pki.CA) (net.Listener, []prometheus.Collector, error) {
+func (config Config) clientPort(issuer func(hosts ...string) pki.Source) (net.Listener, []prometheus.Collector, error) {
 	advertised, err := url.Parse(config.URL)
 	if err != nil {
 		return nil, nil, err
@@ -105,7 +107,7 @@ func (config Config) clientPort(ca *pki.CA) (net.Listener, []prometheus.Collecto
 		return clients, nil, nil
 	}
 	settings := &tls.Config{
-		GetCertificate: ca.ServerCertificates(append([]string{advertised.Hostname()}, config.TLSNames...)...),
+		GetCertificate: issuer(append([]string{advertised.Hostname()}, config.TLSNames...)...),
 		NextProtos:     []string{"h2", "http/1.1"},
 	}
 	var gauges []prometheus.Collector

@@ -30,7 +30,7 @@ type Waiting struct {
 func ServeWaiting(ctx context.Context, config Config, waiting Waiting) error {
 	defer config.Clients.Close()
 	defer waiting.Socket.Close()
-	clients, _, err := config.clientPort(waiting.CA)
+	clients, _, err := config.clientPort(waiting.CA.ServerCertificates)
 	if err != nil {
 		return err
 	}

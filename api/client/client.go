@@ -18,7 +18,6 @@ package client
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -27,6 +26,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/httpclient"
 	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/reach"
@@ -53,7 +53,11 @@ type Config struct {
 	// Token is an agent's or the operator's.
 	Token string
 	// CA holds the PEM certificates to trust for https. The default is the system's.
+	// When the cluster's CA is rotated, the client trusts the new one in place of the old.
 	CA []byte
+	// OnNewCA, if set, is called after such a change, with what the client now trusts and the
+	// rotations that led there. Save the certificates for the next start. It must not call the client.
+	OnNewCA func(ca []byte, rotations []*api.CARotation)
 	// Swarm is the swarm that an operator addresses. An agent's token names its own.
 	Swarm string
 	// Timeout is how long Connect, or a call, keeps trying while the cluster cannot
@@ -87,6 +91,7 @@ func ConfigFromEnv() (Config, error) {
 type Client struct {
 	config    Config
 	http, h2c *http.Client
+	trust     trust
 	ctx       context.Context
 	stop      context.CancelFunc
 	nodes     nodes
@@ -109,20 +114,18 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if config.Timeout <= 0 {
 		config.Timeout = defaultTimeout
 	}
-	var roots *x509.CertPool
-	if len(config.CA) > 0 {
-		roots = x509.NewCertPool()
-		if !roots.AppendCertsFromPEM(config.CA) {
-			return nil, errors.New("the CA holds no PEM certificate")
-		}
-	}
 	c := &Client{config: config, session: newSession()}
 	if err := c.nodes.seed(config.Endpoints); err != nil {
 		return nil, err
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
-	c.http = &http.Client{Transport: httpclient.Standard(c.ctx, &tls.Config{RootCAs: roots}, pingAfter)}
 	c.h2c = &http.Client{Transport: httpclient.H2C(c.ctx, pingAfter)}
+	c.http = &http.Client{Transport: &c.trust}
+	c.trust.newTransport = func(config *tls.Config) http.RoundTripper { return httpclient.Standard(c.ctx, config, pingAfter) }
+	if err := c.trust.use(config.CA); err != nil {
+		c.stop()
+		return nil, err
+	}
 	err := reach.Retry(ctx, config.Timeout, func() error {
 		_, err := c.link(ctx)
 		return err

@@ -125,9 +125,12 @@ func (c *Client) handshake(ctx context.Context, e *endpoint) error {
 	e.confirmed.Store(true)
 	e.reached.Store(true)
 	c.features.learn(found.Features)
-	if !c.config.FixedEndpoints {
-		c.nodes.learn(e, found)
+	c.followRotations(found.CaRotations)
+	if c.config.FixedEndpoints {
+		// The client takes no address from the reply, but must not ask again for what it has heard.
+		found.Endpoints = nil
 	}
+	c.nodes.learn(e, found)
 	c.observe(found.Header)
 	return nil
 }

@@ -137,6 +137,12 @@ func (c *Client) RaiseLevel(ctx context.Context, req *api.RaiseLevelRequest) (*a
 	return command(ctx, c, req, &api.RaiseLevelResponse{})
 }
 
+// RotateCA begins to replace the cluster's CA. The nodes carry on by themselves, and need every member. GetStatus shows when they are done.
+// It needs the operator's token.
+func (c *Client) RotateCA(ctx context.Context, req *api.RotateCARequest) (*api.RotateCAResponse, error) {
+	return command(ctx, c, req, &api.RotateCAResponse{})
+}
+
 // NoteBackup records that a backup has just been saved, so that GetStatus can report its time.
 // It needs the operator's token.
 func (c *Client) NoteBackup(ctx context.Context, req *api.NoteBackupRequest) (*api.NoteBackupResponse, error) {

@@ -75,9 +75,9 @@ func (c *Client) observe(header *api.Header) bool {
 }
 
 // followCluster keeps the list of nodes fresh and the client on the coordinator.
-// Calls work meanwhile, because every node forwards to the coordinator.
+// Calls work meanwhile, because every node forwards to the coordinator. With fixed endpoints, it only watches for a new CA.
 func (c *Client) followCluster(interval time.Duration) {
-	if c.config.FixedEndpoints {
+	if c.config.FixedEndpoints && len(c.config.CA) == 0 {
 		return
 	}
 	tick := time.Tick(interval)

@@ -95,11 +95,16 @@ type CA struct {
 
 // NewCA makes the authority of a new cluster.
 func NewCA(clusterID string) (*CA, error) {
+	return newCA(pkix.Name{CommonName: "ruche cluster " + clusterID})
+}
+
+func newCA(subject pkix.Name) (*CA, error) {
 	key, err := NewKey()
 	if err != nil {
 		return nil, err
 	}
-	template := newTemplate("ruche cluster "+clusterID, caLife)
+	template := newTemplate("", caLife)
+	template.Subject = subject
 	template.IsCA, template.BasicConstraintsValid, template.KeyUsage = true, true, x509.KeyUsageCertSign
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.private.Public(), key.private)
 	if err != nil {
@@ -124,7 +129,11 @@ func ParseCA(certPEM, keyPEM []byte) (*CA, error) {
 
 // PEM returns the certificate, which is public.
 func (ca *CA) PEM() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Cert.Raw})
+	return certificatePEM(ca.Cert.Raw)
+}
+
+func certificatePEM(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }
 
 // Hash identifies a CA's certificate, for an invite to pin.
@@ -144,9 +153,12 @@ func IsMember(ca, cert *x509.Certificate) bool {
 	return cert.Subject.CommonName == nodeSubject && cert.CheckSignatureFrom(ca) == nil
 }
 
+// Source gives the certificate for each handshake.
+type Source = func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+
 // ServerCertificates returns a source of certificates for the client port. It
 // issues a new one when a third of the last one's life has passed.
-func (ca *CA) ServerCertificates(hosts ...string) func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (ca *CA) ServerCertificates(hosts ...string) Source {
 	var (
 		mu      sync.Mutex
 		current *tls.Certificate

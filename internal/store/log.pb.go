@@ -843,11 +843,118 @@ func (x *PlanScheduleResponse) GetHeader() *api.Header {
 	return nil
 }
 
+// AdvanceCARotationRequest takes a rotation of the CA one step on. Only nodes send it.
+type AdvanceCARotationRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Meta  *api.Meta              `protobuf:"bytes,1,opt,name=meta,proto3" json:"meta,omitempty"`
+	// The root's `membership` when the coordinator chose the step. If that has changed, the request does nothing.
+	Membership uint64 `protobuf:"varint,2,opt,name=membership,proto3" json:"membership,omitempty"`
+	// A CA that the coordinator has made. Without it, the request says that every member has done the present step.
+	Next          *api.CARotation `protobuf:"bytes,3,opt,name=next,proto3" json:"next,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdvanceCARotationRequest) Reset() {
+	*x = AdvanceCARotationRequest{}
+	mi := &file_ruche_store_v1_log_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdvanceCARotationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdvanceCARotationRequest) ProtoMessage() {}
+
+func (x *AdvanceCARotationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_log_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdvanceCARotationRequest.ProtoReflect.Descriptor instead.
+func (*AdvanceCARotationRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_log_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *AdvanceCARotationRequest) GetMeta() *api.Meta {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
+
+func (x *AdvanceCARotationRequest) GetMembership() uint64 {
+	if x != nil {
+		return x.Membership
+	}
+	return 0
+}
+
+func (x *AdvanceCARotationRequest) GetNext() *api.CARotation {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
+type AdvanceCARotationResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *api.Header            `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdvanceCARotationResponse) Reset() {
+	*x = AdvanceCARotationResponse{}
+	mi := &file_ruche_store_v1_log_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdvanceCARotationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdvanceCARotationResponse) ProtoMessage() {}
+
+func (x *AdvanceCARotationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_log_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdvanceCARotationResponse.ProtoReflect.Descriptor instead.
+func (*AdvanceCARotationResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_log_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *AdvanceCARotationResponse) GetHeader() *api.Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
 var File_ruche_store_v1_log_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\n" +
-	"\x18ruche/store/v1/log.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x17ruche/v1/envelope.proto\"\xdf\x02\n" +
+	"\x18ruche/store/v1/log.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x18ruche/v1/discovery.proto\x1a\x17ruche/v1/envelope.proto\"\xdf\x02\n" +
 	"\x05Batch\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x19\n" +
@@ -907,6 +1014,14 @@ const file_ruche_store_v1_log_proto_rawDesc = "" +
 	"\anext_ms\x18\x03 \x01(\x03R\x06nextMs\x12\x18\n" +
 	"\aproblem\x18\x04 \x01(\tR\aproblem\"@\n" +
 	"\x14PlanScheduleResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06header\"\x88\x01\n" +
+	"\x18AdvanceCARotationRequest\x12\"\n" +
+	"\x04meta\x18\x01 \x01(\v2\x0e.ruche.v1.MetaR\x04meta\x12\x1e\n" +
+	"\n" +
+	"membership\x18\x02 \x01(\x04R\n" +
+	"membership\x12(\n" +
+	"\x04next\x18\x03 \x01(\v2\x14.ruche.v1.CARotationR\x04next\"E\n" +
+	"\x19AdvanceCARotationResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.ruche.v1.HeaderR\x06headerB)Z'github.com/ruchehq/ruche/internal/storeb\x06proto3"
 
 var (
@@ -921,49 +1036,55 @@ func file_ruche_store_v1_log_proto_rawDescGZIP() []byte {
 	return file_ruche_store_v1_log_proto_rawDescData
 }
 
-var file_ruche_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_ruche_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_ruche_store_v1_log_proto_goTypes = []any{
-	(*Batch)(nil),                // 0: ruche.store.v1.Batch
-	(*Command)(nil),              // 1: ruche.store.v1.Command
-	(*Genesis)(nil),              // 2: ruche.store.v1.Genesis
-	(*JoinRequest)(nil),          // 3: ruche.store.v1.JoinRequest
-	(*JoinResponse)(nil),         // 4: ruche.store.v1.JoinResponse
-	(*UpdateNodeRequest)(nil),    // 5: ruche.store.v1.UpdateNodeRequest
-	(*UpdateNodeResponse)(nil),   // 6: ruche.store.v1.UpdateNodeResponse
-	(*SetOperatorRequest)(nil),   // 7: ruche.store.v1.SetOperatorRequest
-	(*SetOperatorResponse)(nil),  // 8: ruche.store.v1.SetOperatorResponse
-	(*EndClaimWaitRequest)(nil),  // 9: ruche.store.v1.EndClaimWaitRequest
-	(*EndClaimWaitResponse)(nil), // 10: ruche.store.v1.EndClaimWaitResponse
-	(*PlanScheduleRequest)(nil),  // 11: ruche.store.v1.PlanScheduleRequest
-	(*PlanScheduleResponse)(nil), // 12: ruche.store.v1.PlanScheduleResponse
-	(*Node)(nil),                 // 13: ruche.store.v1.Node
-	(*Limits)(nil),               // 14: ruche.store.v1.Limits
-	(*api.Meta)(nil),             // 15: ruche.v1.Meta
-	(*api.Header)(nil),           // 16: ruche.v1.Header
+	(*Batch)(nil),                     // 0: ruche.store.v1.Batch
+	(*Command)(nil),                   // 1: ruche.store.v1.Command
+	(*Genesis)(nil),                   // 2: ruche.store.v1.Genesis
+	(*JoinRequest)(nil),               // 3: ruche.store.v1.JoinRequest
+	(*JoinResponse)(nil),              // 4: ruche.store.v1.JoinResponse
+	(*UpdateNodeRequest)(nil),         // 5: ruche.store.v1.UpdateNodeRequest
+	(*UpdateNodeResponse)(nil),        // 6: ruche.store.v1.UpdateNodeResponse
+	(*SetOperatorRequest)(nil),        // 7: ruche.store.v1.SetOperatorRequest
+	(*SetOperatorResponse)(nil),       // 8: ruche.store.v1.SetOperatorResponse
+	(*EndClaimWaitRequest)(nil),       // 9: ruche.store.v1.EndClaimWaitRequest
+	(*EndClaimWaitResponse)(nil),      // 10: ruche.store.v1.EndClaimWaitResponse
+	(*PlanScheduleRequest)(nil),       // 11: ruche.store.v1.PlanScheduleRequest
+	(*PlanScheduleResponse)(nil),      // 12: ruche.store.v1.PlanScheduleResponse
+	(*AdvanceCARotationRequest)(nil),  // 13: ruche.store.v1.AdvanceCARotationRequest
+	(*AdvanceCARotationResponse)(nil), // 14: ruche.store.v1.AdvanceCARotationResponse
+	(*Node)(nil),                      // 15: ruche.store.v1.Node
+	(*Limits)(nil),                    // 16: ruche.store.v1.Limits
+	(*api.Meta)(nil),                  // 17: ruche.v1.Meta
+	(*api.Header)(nil),                // 18: ruche.v1.Header
+	(*api.CARotation)(nil),            // 19: ruche.v1.CARotation
 }
 var file_ruche_store_v1_log_proto_depIdxs = []int32{
 	1,  // 0: ruche.store.v1.Batch.commands:type_name -> ruche.store.v1.Command
 	2,  // 1: ruche.store.v1.Batch.genesis:type_name -> ruche.store.v1.Genesis
-	13, // 2: ruche.store.v1.Genesis.node:type_name -> ruche.store.v1.Node
-	14, // 3: ruche.store.v1.Genesis.limits:type_name -> ruche.store.v1.Limits
-	13, // 4: ruche.store.v1.Genesis.others:type_name -> ruche.store.v1.Node
-	15, // 5: ruche.store.v1.JoinRequest.meta:type_name -> ruche.v1.Meta
-	13, // 6: ruche.store.v1.JoinRequest.node:type_name -> ruche.store.v1.Node
-	16, // 7: ruche.store.v1.JoinResponse.header:type_name -> ruche.v1.Header
-	15, // 8: ruche.store.v1.UpdateNodeRequest.meta:type_name -> ruche.v1.Meta
-	13, // 9: ruche.store.v1.UpdateNodeRequest.node:type_name -> ruche.store.v1.Node
-	16, // 10: ruche.store.v1.UpdateNodeResponse.header:type_name -> ruche.v1.Header
-	15, // 11: ruche.store.v1.SetOperatorRequest.meta:type_name -> ruche.v1.Meta
-	16, // 12: ruche.store.v1.SetOperatorResponse.header:type_name -> ruche.v1.Header
-	15, // 13: ruche.store.v1.EndClaimWaitRequest.meta:type_name -> ruche.v1.Meta
-	16, // 14: ruche.store.v1.EndClaimWaitResponse.header:type_name -> ruche.v1.Header
-	15, // 15: ruche.store.v1.PlanScheduleRequest.meta:type_name -> ruche.v1.Meta
-	16, // 16: ruche.store.v1.PlanScheduleResponse.header:type_name -> ruche.v1.Header
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	15, // 2: ruche.store.v1.Genesis.node:type_name -> ruche.store.v1.Node
+	16, // 3: ruche.store.v1.Genesis.limits:type_name -> ruche.store.v1.Limits
+	15, // 4: ruche.store.v1.Genesis.others:type_name -> ruche.store.v1.Node
+	17, // 5: ruche.store.v1.JoinRequest.meta:type_name -> ruche.v1.Meta
+	15, // 6: ruche.store.v1.JoinRequest.node:type_name -> ruche.store.v1.Node
+	18, // 7: ruche.store.v1.JoinResponse.header:type_name -> ruche.v1.Header
+	17, // 8: ruche.store.v1.UpdateNodeRequest.meta:type_name -> ruche.v1.Meta
+	15, // 9: ruche.store.v1.UpdateNodeRequest.node:type_name -> ruche.store.v1.Node
+	18, // 10: ruche.store.v1.UpdateNodeResponse.header:type_name -> ruche.v1.Header
+	17, // 11: ruche.store.v1.SetOperatorRequest.meta:type_name -> ruche.v1.Meta
+	18, // 12: ruche.store.v1.SetOperatorResponse.header:type_name -> ruche.v1.Header
+	17, // 13: ruche.store.v1.EndClaimWaitRequest.meta:type_name -> ruche.v1.Meta
+	18, // 14: ruche.store.v1.EndClaimWaitResponse.header:type_name -> ruche.v1.Header
+	17, // 15: ruche.store.v1.PlanScheduleRequest.meta:type_name -> ruche.v1.Meta
+	18, // 16: ruche.store.v1.PlanScheduleResponse.header:type_name -> ruche.v1.Header
+	17, // 17: ruche.store.v1.AdvanceCARotationRequest.meta:type_name -> ruche.v1.Meta
+	19, // 18: ruche.store.v1.AdvanceCARotationRequest.next:type_name -> ruche.v1.CARotation
+	18, // 19: ruche.store.v1.AdvanceCARotationResponse.header:type_name -> ruche.v1.Header
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_log_proto_init() }
@@ -978,7 +1099,7 @@ func file_ruche_store_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_log_proto_rawDesc), len(file_ruche_store_v1_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

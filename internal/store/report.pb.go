@@ -53,7 +53,10 @@ type Report struct {
 	ClockEpoch uint64 `protobuf:"varint,21,opt,name=clock_epoch,json=clockEpoch,proto3" json:"clock_epoch,omitempty"`
 	ClockNs    int64  `protobuf:"varint,22,opt,name=clock_ns,json=clockNs,proto3" json:"clock_ns,omitempty"`
 	// It is near its memory limit.
-	MemoryLow     bool `protobuf:"varint,30,opt,name=memory_low,json=memoryLow,proto3" json:"memory_low,omitempty"`
+	MemoryLow bool `protobuf:"varint,30,opt,name=memory_low,json=memoryLow,proto3" json:"memory_low,omitempty"`
+	// The hashes of the CA that it uses, and of the one whose key it holds ready.
+	CaHash        string `protobuf:"bytes,40,opt,name=ca_hash,json=caHash,proto3" json:"ca_hash,omitempty"`
+	NextCaHash    string `protobuf:"bytes,41,opt,name=next_ca_hash,json=nextCaHash,proto3" json:"next_ca_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -214,6 +217,110 @@ func (x *Report) GetMemoryLow() bool {
 	return false
 }
 
+func (x *Report) GetCaHash() string {
+	if x != nil {
+		return x.CaHash
+	}
+	return ""
+}
+
+func (x *Report) GetNextCaHash() string {
+	if x != nil {
+		return x.NextCaHash
+	}
+	return ""
+}
+
+// CAKeyRequest asks another member for the private key of a CA. Neither it nor its reply is ever logged.
+type CAKeyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hash          string                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CAKeyRequest) Reset() {
+	*x = CAKeyRequest{}
+	mi := &file_ruche_store_v1_report_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CAKeyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CAKeyRequest) ProtoMessage() {}
+
+func (x *CAKeyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_report_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CAKeyRequest.ProtoReflect.Descriptor instead.
+func (*CAKeyRequest) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CAKeyRequest) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
+type CAKeyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In PEM.
+	Key           []byte `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CAKeyResponse) Reset() {
+	*x = CAKeyResponse{}
+	mi := &file_ruche_store_v1_report_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CAKeyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CAKeyResponse) ProtoMessage() {}
+
+func (x *CAKeyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_report_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CAKeyResponse.ProtoReflect.Descriptor instead.
+func (*CAKeyResponse) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CAKeyResponse) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
 // Mark is a high-water mark of what a node has on disk. No field ever decreases, unless the node loses data.
 type Mark struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -230,7 +337,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_ruche_store_v1_report_proto_msgTypes[1]
+	mi := &file_ruche_store_v1_report_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -242,7 +349,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_report_proto_msgTypes[1]
+	mi := &file_ruche_store_v1_report_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -255,7 +362,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{1}
+	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Mark) GetNodeId() string {
@@ -303,7 +410,7 @@ type Marks struct {
 
 func (x *Marks) Reset() {
 	*x = Marks{}
-	mi := &file_ruche_store_v1_report_proto_msgTypes[2]
+	mi := &file_ruche_store_v1_report_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -315,7 +422,7 @@ func (x *Marks) String() string {
 func (*Marks) ProtoMessage() {}
 
 func (x *Marks) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_report_proto_msgTypes[2]
+	mi := &file_ruche_store_v1_report_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -328,7 +435,7 @@ func (x *Marks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Marks.ProtoReflect.Descriptor instead.
 func (*Marks) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{2}
+	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Marks) GetMarks() []*Mark {
@@ -352,7 +459,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_ruche_store_v1_report_proto_msgTypes[3]
+	mi := &file_ruche_store_v1_report_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -364,7 +471,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_report_proto_msgTypes[3]
+	mi := &file_ruche_store_v1_report_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -377,7 +484,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{3}
+	return file_ruche_store_v1_report_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Audit) GetIndex() uint64 {
@@ -412,7 +519,7 @@ var File_ruche_store_v1_report_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"\n" +
-	"\x1bruche/store/v1/report.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x13ruche/v1/node.proto\"\xd6\x04\n" +
+	"\x1bruche/store/v1/report.proto\x12\x0eruche.store.v1\x1a\x1aruche/store/v1/state.proto\x1a\x13ruche/v1/node.proto\"\x91\x05\n" +
 	"\x06Report\x12(\n" +
 	"\x04node\x18\x01 \x01(\v2\x14.ruche.store.v1.NodeR\x04node\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.ruche.v1.RoleR\x04role\x12\x14\n" +
@@ -436,7 +543,14 @@ const file_ruche_store_v1_report_proto_rawDesc = "" +
 	"clockEpoch\x12\x19\n" +
 	"\bclock_ns\x18\x16 \x01(\x03R\aclockNs\x12\x1d\n" +
 	"\n" +
-	"memory_low\x18\x1e \x01(\bR\tmemoryLow\"\x88\x01\n" +
+	"memory_low\x18\x1e \x01(\bR\tmemoryLow\x12\x17\n" +
+	"\aca_hash\x18( \x01(\tR\x06caHash\x12 \n" +
+	"\fnext_ca_hash\x18) \x01(\tR\n" +
+	"nextCaHash\"\"\n" +
+	"\fCAKeyRequest\x12\x12\n" +
+	"\x04hash\x18\x01 \x01(\tR\x04hash\"!\n" +
+	"\rCAKeyResponse\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\"\x88\x01\n" +
 	"\x04Mark\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x1b\n" +
@@ -463,21 +577,23 @@ func file_ruche_store_v1_report_proto_rawDescGZIP() []byte {
 	return file_ruche_store_v1_report_proto_rawDescData
 }
 
-var file_ruche_store_v1_report_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_ruche_store_v1_report_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_ruche_store_v1_report_proto_goTypes = []any{
-	(*Report)(nil), // 0: ruche.store.v1.Report
-	(*Mark)(nil),   // 1: ruche.store.v1.Mark
-	(*Marks)(nil),  // 2: ruche.store.v1.Marks
-	(*Audit)(nil),  // 3: ruche.store.v1.Audit
-	(*Node)(nil),   // 4: ruche.store.v1.Node
-	(api.Role)(0),  // 5: ruche.v1.Role
+	(*Report)(nil),        // 0: ruche.store.v1.Report
+	(*CAKeyRequest)(nil),  // 1: ruche.store.v1.CAKeyRequest
+	(*CAKeyResponse)(nil), // 2: ruche.store.v1.CAKeyResponse
+	(*Mark)(nil),          // 3: ruche.store.v1.Mark
+	(*Marks)(nil),         // 4: ruche.store.v1.Marks
+	(*Audit)(nil),         // 5: ruche.store.v1.Audit
+	(*Node)(nil),          // 6: ruche.store.v1.Node
+	(api.Role)(0),         // 7: ruche.v1.Role
 }
 var file_ruche_store_v1_report_proto_depIdxs = []int32{
-	4, // 0: ruche.store.v1.Report.node:type_name -> ruche.store.v1.Node
-	5, // 1: ruche.store.v1.Report.role:type_name -> ruche.v1.Role
-	3, // 2: ruche.store.v1.Report.audits:type_name -> ruche.store.v1.Audit
-	1, // 3: ruche.store.v1.Report.marks:type_name -> ruche.store.v1.Mark
-	1, // 4: ruche.store.v1.Marks.marks:type_name -> ruche.store.v1.Mark
+	6, // 0: ruche.store.v1.Report.node:type_name -> ruche.store.v1.Node
+	7, // 1: ruche.store.v1.Report.role:type_name -> ruche.v1.Role
+	5, // 2: ruche.store.v1.Report.audits:type_name -> ruche.store.v1.Audit
+	3, // 3: ruche.store.v1.Report.marks:type_name -> ruche.store.v1.Mark
+	3, // 4: ruche.store.v1.Marks.marks:type_name -> ruche.store.v1.Mark
 	5, // [5:5] is the sub-list for method output_type
 	5, // [5:5] is the sub-list for method input_type
 	5, // [5:5] is the sub-list for extension type_name
@@ -497,7 +613,7 @@ func file_ruche_store_v1_report_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_report_proto_rawDesc), len(file_ruche_store_v1_report_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

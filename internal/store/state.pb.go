@@ -142,7 +142,7 @@ type Root struct {
 	Index uint64 `protobuf:"varint,11,opt,name=index,proto3" json:"index,omitempty"`
 	// The hash of the operator's token.
 	Operator []byte `protobuf:"bytes,12,opt,name=operator,proto3" json:"operator,omitempty"`
-	// Counts the changes to the list of nodes.
+	// Counts the changes to the list of nodes, and to `authority`.
 	Membership uint64 `protobuf:"varint,13,opt,name=membership,proto3" json:"membership,omitempty"`
 	// The feature level in force. Every node had it when it was set.
 	Level    uint32 `protobuf:"varint,14,opt,name=level,proto3" json:"level,omitempty"`
@@ -159,6 +159,8 @@ type Root struct {
 	// The latest `wall_ms` so far, and the furthest that `wall_ms` has ever been behind that.
 	LatestWallMs  int64 `protobuf:"varint,22,opt,name=latest_wall_ms,json=latestWallMs,proto3" json:"latest_wall_ms,omitempty"`
 	WallSetbackMs int64 `protobuf:"varint,23,opt,name=wall_setback_ms,json=wallSetbackMs,proto3" json:"wall_setback_ms,omitempty"`
+	// Absent until the CA is first rotated.
+	Authority     *Authority `protobuf:"bytes,30,opt,name=authority,proto3" json:"authority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -347,6 +349,181 @@ func (x *Root) GetWallSetbackMs() int64 {
 	return 0
 }
 
+func (x *Root) GetAuthority() *Authority {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
+}
+
+// Authority records the rotations of the cluster's CA. It holds no private key.
+type Authority struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The nodes are being given the key of a new CA. `next` is absent until the coordinator has made one.
+	Distributing bool      `protobuf:"varint,1,opt,name=distributing,proto3" json:"distributing,omitempty"`
+	Next         *Rotation `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
+	// How many nodes had ever been removed when the newest CA was made.
+	RemovedNodes uint64 `protobuf:"varint,3,opt,name=removed_nodes,json=removedNodes,proto3" json:"removed_nodes,omitempty"`
+	// Oldest first. The last one made the CA in force.
+	Rotations []*Rotation `protobuf:"bytes,4,rep,name=rotations,proto3" json:"rotations,omitempty"`
+	// How many of the last rotations some node may have yet to follow.
+	Unconfirmed uint32 `protobuf:"varint,5,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	// How many of the last rotations have their cross-certificates served to clients.
+	Served uint32 `protobuf:"varint,6,opt,name=served,proto3" json:"served,omitempty"`
+	// The sign-ins up to this serial have ended.
+	EndedSignIns  uint64 `protobuf:"varint,7,opt,name=ended_sign_ins,json=endedSignIns,proto3" json:"ended_sign_ins,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Authority) Reset() {
+	*x = Authority{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Authority) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Authority) ProtoMessage() {}
+
+func (x *Authority) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Authority.ProtoReflect.Descriptor instead.
+func (*Authority) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Authority) GetDistributing() bool {
+	if x != nil {
+		return x.Distributing
+	}
+	return false
+}
+
+func (x *Authority) GetNext() *Rotation {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
+func (x *Authority) GetRemovedNodes() uint64 {
+	if x != nil {
+		return x.RemovedNodes
+	}
+	return 0
+}
+
+func (x *Authority) GetRotations() []*Rotation {
+	if x != nil {
+		return x.Rotations
+	}
+	return nil
+}
+
+func (x *Authority) GetUnconfirmed() uint32 {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return 0
+}
+
+func (x *Authority) GetServed() uint32 {
+	if x != nil {
+		return x.Served
+	}
+	return 0
+}
+
+func (x *Authority) GetEndedSignIns() uint64 {
+	if x != nil {
+		return x.EndedSignIns
+	}
+	return 0
+}
+
+// Rotation is the stored form of a ruche.v1.CARotation.
+type Rotation struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	ReplacedHash     string                 `protobuf:"bytes,1,opt,name=replaced_hash,json=replacedHash,proto3" json:"replaced_hash,omitempty"`
+	Hash             string                 `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	Certificate      string                 `protobuf:"bytes,3,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	CrossCertificate string                 `protobuf:"bytes,4,opt,name=cross_certificate,json=crossCertificate,proto3" json:"cross_certificate,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Rotation) Reset() {
+	*x = Rotation{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rotation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rotation) ProtoMessage() {}
+
+func (x *Rotation) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rotation.ProtoReflect.Descriptor instead.
+func (*Rotation) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Rotation) GetReplacedHash() string {
+	if x != nil {
+		return x.ReplacedHash
+	}
+	return ""
+}
+
+func (x *Rotation) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
+func (x *Rotation) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+func (x *Rotation) GetCrossCertificate() string {
+	if x != nil {
+		return x.CrossCertificate
+	}
+	return ""
+}
+
 type Limits struct {
 	state              protoimpl.MessageState `protogen:"open.v1"`
 	BodyBytes          uint64                 `protobuf:"varint,1,opt,name=body_bytes,json=bodyBytes,proto3" json:"body_bytes,omitempty"`
@@ -371,7 +548,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[1]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +560,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[1]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +573,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{1}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Limits) GetBodyBytes() uint64 {
@@ -526,7 +703,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[2]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -538,7 +715,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[2]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -551,7 +728,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{2}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Node) GetId() string {
@@ -608,7 +785,7 @@ type Invite struct {
 
 func (x *Invite) Reset() {
 	*x = Invite{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[3]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -620,7 +797,7 @@ func (x *Invite) String() string {
 func (*Invite) ProtoMessage() {}
 
 func (x *Invite) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[3]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -633,7 +810,7 @@ func (x *Invite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invite.ProtoReflect.Descriptor instead.
 func (*Invite) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Invite) GetSecretHash() []byte {
@@ -674,7 +851,7 @@ type Swarm struct {
 
 func (x *Swarm) Reset() {
 	*x = Swarm{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[4]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +863,7 @@ func (x *Swarm) String() string {
 func (*Swarm) ProtoMessage() {}
 
 func (x *Swarm) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[4]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +876,7 @@ func (x *Swarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Swarm.ProtoReflect.Descriptor instead.
 func (*Swarm) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Swarm) GetName() string {
@@ -766,7 +943,7 @@ type Agent struct {
 
 func (x *Agent) Reset() {
 	*x = Agent{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[5]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +955,7 @@ func (x *Agent) String() string {
 func (*Agent) ProtoMessage() {}
 
 func (x *Agent) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[5]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +968,7 @@ func (x *Agent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Agent.ProtoReflect.Descriptor instead.
 func (*Agent) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Agent) GetId() uint64 {
@@ -920,7 +1097,7 @@ type Enrolment struct {
 
 func (x *Enrolment) Reset() {
 	*x = Enrolment{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1109,7 @@ func (x *Enrolment) String() string {
 func (*Enrolment) ProtoMessage() {}
 
 func (x *Enrolment) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1122,7 @@ func (x *Enrolment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enrolment.ProtoReflect.Descriptor instead.
 func (*Enrolment) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Enrolment) GetSerial() uint64 {
@@ -1044,7 +1221,7 @@ type SignIn struct {
 
 func (x *SignIn) Reset() {
 	*x = SignIn{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1233,7 @@ func (x *SignIn) String() string {
 func (*SignIn) ProtoMessage() {}
 
 func (x *SignIn) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1246,7 @@ func (x *SignIn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignIn.ProtoReflect.Descriptor instead.
 func (*SignIn) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SignIn) GetSerial() uint64 {
@@ -1131,7 +1308,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1143,7 +1320,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1156,7 +1333,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Grant) GetAction() api.Action {
@@ -1193,7 +1370,7 @@ type AuthorityRequest struct {
 
 func (x *AuthorityRequest) Reset() {
 	*x = AuthorityRequest{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1205,7 +1382,7 @@ func (x *AuthorityRequest) String() string {
 func (*AuthorityRequest) ProtoMessage() {}
 
 func (x *AuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1218,7 +1395,7 @@ func (x *AuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthorityRequest.ProtoReflect.Descriptor instead.
 func (*AuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AuthorityRequest) GetId() uint64 {
@@ -1322,7 +1499,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1334,7 +1511,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1347,7 +1524,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Lease) GetId() uint64 {
@@ -1453,7 +1630,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1465,7 +1642,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1478,7 +1655,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Loss) GetFence() uint64 {
@@ -1558,7 +1735,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1747,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +1760,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Claim) GetFence() uint64 {
@@ -1639,7 +1816,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1651,7 +1828,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1664,7 +1841,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Resource) GetResource() string {
@@ -1700,7 +1877,7 @@ type Inbox struct {
 
 func (x *Inbox) Reset() {
 	*x = Inbox{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1712,7 +1889,7 @@ func (x *Inbox) String() string {
 func (*Inbox) ProtoMessage() {}
 
 func (x *Inbox) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1725,7 +1902,7 @@ func (x *Inbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inbox.ProtoReflect.Descriptor instead.
 func (*Inbox) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Inbox) GetId() uint64 {
@@ -1801,7 +1978,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1813,7 +1990,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1826,7 +2003,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Message) GetId() uint64 {
@@ -2072,7 +2249,7 @@ type Body struct {
 
 func (x *Body) Reset() {
 	*x = Body{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2084,7 +2261,7 @@ func (x *Body) String() string {
 func (*Body) ProtoMessage() {}
 
 func (x *Body) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2097,7 +2274,7 @@ func (x *Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Body.ProtoReflect.Descriptor instead.
 func (*Body) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Body) GetMessageId() uint64 {
@@ -2133,7 +2310,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2145,7 +2322,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2158,7 +2335,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Attachment) GetName() string {
@@ -2207,7 +2384,7 @@ type Upload struct {
 
 func (x *Upload) Reset() {
 	*x = Upload{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2396,7 @@ func (x *Upload) String() string {
 func (*Upload) ProtoMessage() {}
 
 func (x *Upload) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2409,7 @@ func (x *Upload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Upload.ProtoReflect.Descriptor instead.
 func (*Upload) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{18}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Upload) GetSerial() uint64 {
@@ -2298,7 +2475,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2310,7 +2487,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2323,7 +2500,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{19}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Blob) GetSwarm() string {
@@ -2371,7 +2548,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2383,7 +2560,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2396,7 +2573,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{20}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Chunk) GetSwarm() string {
@@ -2459,7 +2636,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2471,7 +2648,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2484,7 +2661,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{21}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Write) GetRevision() uint64 {
@@ -2553,7 +2730,7 @@ type ArchiveSum struct {
 
 func (x *ArchiveSum) Reset() {
 	*x = ArchiveSum{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2565,7 +2742,7 @@ func (x *ArchiveSum) String() string {
 func (*ArchiveSum) ProtoMessage() {}
 
 func (x *ArchiveSum) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +2755,7 @@ func (x *ArchiveSum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArchiveSum.ProtoReflect.Descriptor instead.
 func (*ArchiveSum) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{22}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ArchiveSum) GetSum() uint64 {
@@ -2598,7 +2775,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2610,7 +2787,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2623,7 +2800,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{23}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Header) GetName() string {
@@ -2651,7 +2828,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2663,7 +2840,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2676,7 +2853,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{24}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Amount) GetName() string {
@@ -2705,7 +2882,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2717,7 +2894,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2730,7 +2907,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{25}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Wait) GetAwaited() uint64 {
@@ -2768,7 +2945,7 @@ type Memo struct {
 
 func (x *Memo) Reset() {
 	*x = Memo{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2780,7 +2957,7 @@ func (x *Memo) String() string {
 func (*Memo) ProtoMessage() {}
 
 func (x *Memo) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2793,7 +2970,7 @@ func (x *Memo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Memo.ProtoReflect.Descriptor instead.
 func (*Memo) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{26}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Memo) GetSwarm() string {
@@ -2843,7 +3020,7 @@ type Edge struct {
 
 func (x *Edge) Reset() {
 	*x = Edge{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2855,7 +3032,7 @@ func (x *Edge) String() string {
 func (*Edge) ProtoMessage() {}
 
 func (x *Edge) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2868,7 +3045,7 @@ func (x *Edge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edge.ProtoReflect.Descriptor instead.
 func (*Edge) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{27}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Edge) GetPrerequisite() uint64 {
@@ -2908,7 +3085,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2920,7 +3097,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2933,7 +3110,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{28}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Verdict) GetMessageId() uint64 {
@@ -3041,7 +3218,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3053,7 +3230,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3066,7 +3243,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{29}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -3379,7 +3556,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3391,7 +3568,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3404,7 +3581,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{30}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Booking) GetTicket() uint64 {
@@ -3446,7 +3623,7 @@ type BookedLimit struct {
 
 func (x *BookedLimit) Reset() {
 	*x = BookedLimit{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3458,7 +3635,7 @@ func (x *BookedLimit) String() string {
 func (*BookedLimit) ProtoMessage() {}
 
 func (x *BookedLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3471,7 +3648,7 @@ func (x *BookedLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BookedLimit.ProtoReflect.Descriptor instead.
 func (*BookedLimit) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{31}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *BookedLimit) GetThrottle() string {
@@ -3509,7 +3686,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3521,7 +3698,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3534,7 +3711,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -3621,7 +3798,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3633,7 +3810,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3646,7 +3823,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Entry) GetSwarm() string {
@@ -3704,7 +3881,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3716,7 +3893,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3729,7 +3906,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Tombstone) GetRevision() uint64 {
@@ -3787,7 +3964,7 @@ type Conflict struct {
 
 func (x *Conflict) Reset() {
 	*x = Conflict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3799,7 +3976,7 @@ func (x *Conflict) String() string {
 func (*Conflict) ProtoMessage() {}
 
 func (x *Conflict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3812,7 +3989,7 @@ func (x *Conflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
 func (*Conflict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Conflict) GetId() uint64 {
@@ -3959,7 +4136,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3971,7 +4148,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3984,7 +4161,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Outcome) GetOperation() string {
@@ -4043,7 +4220,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4055,7 +4232,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4068,7 +4245,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Receipt) GetSerial() uint64 {
@@ -4133,7 +4310,7 @@ type Client struct {
 
 func (x *Client) Reset() {
 	*x = Client{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4145,7 +4322,7 @@ func (x *Client) String() string {
 func (*Client) ProtoMessage() {}
 
 func (x *Client) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4158,7 +4335,7 @@ func (x *Client) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Client.ProtoReflect.Descriptor instead.
 func (*Client) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Client) GetSerial() uint64 {
@@ -4228,7 +4405,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4240,7 +4417,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4253,7 +4430,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Call) GetClient() uint64 {
@@ -4291,7 +4468,7 @@ type Events struct {
 
 func (x *Events) Reset() {
 	*x = Events{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4303,7 +4480,7 @@ func (x *Events) String() string {
 func (*Events) ProtoMessage() {}
 
 func (x *Events) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4316,7 +4493,7 @@ func (x *Events) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Events.ProtoReflect.Descriptor instead.
 func (*Events) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Events) GetSwarm() string {
@@ -4355,7 +4532,7 @@ type Ending struct {
 
 func (x *Ending) Reset() {
 	*x = Ending{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4367,7 +4544,7 @@ func (x *Ending) String() string {
 func (*Ending) ProtoMessage() {}
 
 func (x *Ending) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4380,7 +4557,7 @@ func (x *Ending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ending.ProtoReflect.Descriptor instead.
 func (*Ending) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Ending) GetActor() string {
@@ -4422,7 +4599,7 @@ type ReservedName struct {
 
 func (x *ReservedName) Reset() {
 	*x = ReservedName{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4434,7 +4611,7 @@ func (x *ReservedName) String() string {
 func (*ReservedName) ProtoMessage() {}
 
 func (x *ReservedName) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4447,7 +4624,7 @@ func (x *ReservedName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservedName.ProtoReflect.Descriptor instead.
 func (*ReservedName) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ReservedName) GetSwarm() string {
@@ -4498,7 +4675,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4510,7 +4687,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4523,7 +4700,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Job) GetSerial() uint64 {
@@ -4653,7 +4830,7 @@ type QueueSettings struct {
 
 func (x *QueueSettings) Reset() {
 	*x = QueueSettings{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4665,7 +4842,7 @@ func (x *QueueSettings) String() string {
 func (*QueueSettings) ProtoMessage() {}
 
 func (x *QueueSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4678,7 +4855,7 @@ func (x *QueueSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueSettings.ProtoReflect.Descriptor instead.
 func (*QueueSettings) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *QueueSettings) GetSwarm() string {
@@ -4735,7 +4912,7 @@ type Throttle struct {
 
 func (x *Throttle) Reset() {
 	*x = Throttle{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4747,7 +4924,7 @@ func (x *Throttle) String() string {
 func (*Throttle) ProtoMessage() {}
 
 func (x *Throttle) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4760,7 +4937,7 @@ func (x *Throttle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Throttle.ProtoReflect.Descriptor instead.
 func (*Throttle) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Throttle) GetSerial() uint64 {
@@ -4841,7 +5018,7 @@ type CoolDown struct {
 
 func (x *CoolDown) Reset() {
 	*x = CoolDown{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4853,7 +5030,7 @@ func (x *CoolDown) String() string {
 func (*CoolDown) ProtoMessage() {}
 
 func (x *CoolDown) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4866,7 +5043,7 @@ func (x *CoolDown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoolDown.ProtoReflect.Descriptor instead.
 func (*CoolDown) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CoolDown) GetStep() uint32 {
@@ -4918,7 +5095,7 @@ type RateWindow struct {
 
 func (x *RateWindow) Reset() {
 	*x = RateWindow{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4930,7 +5107,7 @@ func (x *RateWindow) String() string {
 func (*RateWindow) ProtoMessage() {}
 
 func (x *RateWindow) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4943,7 +5120,7 @@ func (x *RateWindow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RateWindow.ProtoReflect.Descriptor instead.
 func (*RateWindow) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RateWindow) GetSerial() uint64 {
@@ -5034,7 +5211,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5046,7 +5223,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5059,7 +5236,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Schedule) GetSerial() uint64 {
@@ -5220,7 +5397,7 @@ type ClaimWaiter struct {
 
 func (x *ClaimWaiter) Reset() {
 	*x = ClaimWaiter{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5232,7 +5409,7 @@ func (x *ClaimWaiter) String() string {
 func (*ClaimWaiter) ProtoMessage() {}
 
 func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5245,7 +5422,7 @@ func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimWaiter.ProtoReflect.Descriptor instead.
 func (*ClaimWaiter) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ClaimWaiter) GetTicket() uint64 {
@@ -5345,7 +5522,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5357,7 +5534,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5370,7 +5547,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Cleanup) GetTurn() uint64 {
@@ -5440,7 +5617,7 @@ var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xbb\x05\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xf4\x05\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -5469,7 +5646,21 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\vtokens_held\x18\x14 \x01(\bR\n" +
 	"tokensHeld\x12$\n" +
 	"\x0elatest_wall_ms\x18\x16 \x01(\x03R\flatestWallMs\x12&\n" +
-	"\x0fwall_setback_ms\x18\x17 \x01(\x03R\rwallSetbackMs\"\xb9\x04\n" +
+	"\x0fwall_setback_ms\x18\x17 \x01(\x03R\rwallSetbackMs\x127\n" +
+	"\tauthority\x18\x1e \x01(\v2\x19.ruche.store.v1.AuthorityR\tauthority\"\x9a\x02\n" +
+	"\tAuthority\x12\"\n" +
+	"\fdistributing\x18\x01 \x01(\bR\fdistributing\x12,\n" +
+	"\x04next\x18\x02 \x01(\v2\x18.ruche.store.v1.RotationR\x04next\x12#\n" +
+	"\rremoved_nodes\x18\x03 \x01(\x04R\fremovedNodes\x126\n" +
+	"\trotations\x18\x04 \x03(\v2\x18.ruche.store.v1.RotationR\trotations\x12 \n" +
+	"\vunconfirmed\x18\x05 \x01(\rR\vunconfirmed\x12\x16\n" +
+	"\x06served\x18\x06 \x01(\rR\x06served\x12$\n" +
+	"\x0eended_sign_ins\x18\a \x01(\x04R\fendedSignIns\"\x92\x01\n" +
+	"\bRotation\x12#\n" +
+	"\rreplaced_hash\x18\x01 \x01(\tR\freplacedHash\x12\x12\n" +
+	"\x04hash\x18\x02 \x01(\tR\x04hash\x12 \n" +
+	"\vcertificate\x18\x03 \x01(\tR\vcertificate\x12+\n" +
+	"\x11cross_certificate\x18\x04 \x01(\tR\x10crossCertificate\"\xb9\x04\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"body_bytes\x18\x01 \x01(\x04R\tbodyBytes\x12\x1d\n" +
@@ -6027,103 +6218,108 @@ func file_ruche_store_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_store_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
 var file_ruche_store_v1_state_proto_goTypes = []any{
 	(CleanupKind)(0),         // 0: ruche.store.v1.CleanupKind
 	(*Root)(nil),             // 1: ruche.store.v1.Root
-	(*Limits)(nil),           // 2: ruche.store.v1.Limits
-	(*Node)(nil),             // 3: ruche.store.v1.Node
-	(*Invite)(nil),           // 4: ruche.store.v1.Invite
-	(*Swarm)(nil),            // 5: ruche.store.v1.Swarm
-	(*Agent)(nil),            // 6: ruche.store.v1.Agent
-	(*Enrolment)(nil),        // 7: ruche.store.v1.Enrolment
-	(*SignIn)(nil),           // 8: ruche.store.v1.SignIn
-	(*Grant)(nil),            // 9: ruche.store.v1.Grant
-	(*AuthorityRequest)(nil), // 10: ruche.store.v1.AuthorityRequest
-	(*Lease)(nil),            // 11: ruche.store.v1.Lease
-	(*Loss)(nil),             // 12: ruche.store.v1.Loss
-	(*Claim)(nil),            // 13: ruche.store.v1.Claim
-	(*Resource)(nil),         // 14: ruche.store.v1.Resource
-	(*Inbox)(nil),            // 15: ruche.store.v1.Inbox
-	(*Message)(nil),          // 16: ruche.store.v1.Message
-	(*Body)(nil),             // 17: ruche.store.v1.Body
-	(*Attachment)(nil),       // 18: ruche.store.v1.Attachment
-	(*Upload)(nil),           // 19: ruche.store.v1.Upload
-	(*Blob)(nil),             // 20: ruche.store.v1.Blob
-	(*Chunk)(nil),            // 21: ruche.store.v1.Chunk
-	(*Write)(nil),            // 22: ruche.store.v1.Write
-	(*ArchiveSum)(nil),       // 23: ruche.store.v1.ArchiveSum
-	(*Header)(nil),           // 24: ruche.store.v1.Header
-	(*Amount)(nil),           // 25: ruche.store.v1.Amount
-	(*Wait)(nil),             // 26: ruche.store.v1.Wait
-	(*Memo)(nil),             // 27: ruche.store.v1.Memo
-	(*Edge)(nil),             // 28: ruche.store.v1.Edge
-	(*Verdict)(nil),          // 29: ruche.store.v1.Verdict
-	(*Delivery)(nil),         // 30: ruche.store.v1.Delivery
-	(*Booking)(nil),          // 31: ruche.store.v1.Booking
-	(*BookedLimit)(nil),      // 32: ruche.store.v1.BookedLimit
-	(*Attempt)(nil),          // 33: ruche.store.v1.Attempt
-	(*Entry)(nil),            // 34: ruche.store.v1.Entry
-	(*Tombstone)(nil),        // 35: ruche.store.v1.Tombstone
-	(*Conflict)(nil),         // 36: ruche.store.v1.Conflict
-	(*Outcome)(nil),          // 37: ruche.store.v1.Outcome
-	(*Receipt)(nil),          // 38: ruche.store.v1.Receipt
-	(*Client)(nil),           // 39: ruche.store.v1.Client
-	(*Call)(nil),             // 40: ruche.store.v1.Call
-	(*Events)(nil),           // 41: ruche.store.v1.Events
-	(*Ending)(nil),           // 42: ruche.store.v1.Ending
-	(*ReservedName)(nil),     // 43: ruche.store.v1.ReservedName
-	(*Job)(nil),              // 44: ruche.store.v1.Job
-	(*QueueSettings)(nil),    // 45: ruche.store.v1.QueueSettings
-	(*Throttle)(nil),         // 46: ruche.store.v1.Throttle
-	(*CoolDown)(nil),         // 47: ruche.store.v1.CoolDown
-	(*RateWindow)(nil),       // 48: ruche.store.v1.RateWindow
-	(*Schedule)(nil),         // 49: ruche.store.v1.Schedule
-	(*ClaimWaiter)(nil),      // 50: ruche.store.v1.ClaimWaiter
-	(*Cleanup)(nil),          // 51: ruche.store.v1.Cleanup
-	(api.Action)(0),          // 52: ruche.v1.Action
-	(api.RequestState)(0),    // 53: ruche.v1.RequestState
-	(api.DeliveryState)(0),   // 54: ruche.v1.DeliveryState
-	(api.Outcome)(0),         // 55: ruche.v1.Outcome
-	(api.ConflictKind)(0),    // 56: ruche.v1.ConflictKind
-	(api.Resolution)(0),      // 57: ruche.v1.Resolution
-	(api.Overlap)(0),         // 58: ruche.v1.Overlap
+	(*Authority)(nil),        // 2: ruche.store.v1.Authority
+	(*Rotation)(nil),         // 3: ruche.store.v1.Rotation
+	(*Limits)(nil),           // 4: ruche.store.v1.Limits
+	(*Node)(nil),             // 5: ruche.store.v1.Node
+	(*Invite)(nil),           // 6: ruche.store.v1.Invite
+	(*Swarm)(nil),            // 7: ruche.store.v1.Swarm
+	(*Agent)(nil),            // 8: ruche.store.v1.Agent
+	(*Enrolment)(nil),        // 9: ruche.store.v1.Enrolment
+	(*SignIn)(nil),           // 10: ruche.store.v1.SignIn
+	(*Grant)(nil),            // 11: ruche.store.v1.Grant
+	(*AuthorityRequest)(nil), // 12: ruche.store.v1.AuthorityRequest
+	(*Lease)(nil),            // 13: ruche.store.v1.Lease
+	(*Loss)(nil),             // 14: ruche.store.v1.Loss
+	(*Claim)(nil),            // 15: ruche.store.v1.Claim
+	(*Resource)(nil),         // 16: ruche.store.v1.Resource
+	(*Inbox)(nil),            // 17: ruche.store.v1.Inbox
+	(*Message)(nil),          // 18: ruche.store.v1.Message
+	(*Body)(nil),             // 19: ruche.store.v1.Body
+	(*Attachment)(nil),       // 20: ruche.store.v1.Attachment
+	(*Upload)(nil),           // 21: ruche.store.v1.Upload
+	(*Blob)(nil),             // 22: ruche.store.v1.Blob
+	(*Chunk)(nil),            // 23: ruche.store.v1.Chunk
+	(*Write)(nil),            // 24: ruche.store.v1.Write
+	(*ArchiveSum)(nil),       // 25: ruche.store.v1.ArchiveSum
+	(*Header)(nil),           // 26: ruche.store.v1.Header
+	(*Amount)(nil),           // 27: ruche.store.v1.Amount
+	(*Wait)(nil),             // 28: ruche.store.v1.Wait
+	(*Memo)(nil),             // 29: ruche.store.v1.Memo
+	(*Edge)(nil),             // 30: ruche.store.v1.Edge
+	(*Verdict)(nil),          // 31: ruche.store.v1.Verdict
+	(*Delivery)(nil),         // 32: ruche.store.v1.Delivery
+	(*Booking)(nil),          // 33: ruche.store.v1.Booking
+	(*BookedLimit)(nil),      // 34: ruche.store.v1.BookedLimit
+	(*Attempt)(nil),          // 35: ruche.store.v1.Attempt
+	(*Entry)(nil),            // 36: ruche.store.v1.Entry
+	(*Tombstone)(nil),        // 37: ruche.store.v1.Tombstone
+	(*Conflict)(nil),         // 38: ruche.store.v1.Conflict
+	(*Outcome)(nil),          // 39: ruche.store.v1.Outcome
+	(*Receipt)(nil),          // 40: ruche.store.v1.Receipt
+	(*Client)(nil),           // 41: ruche.store.v1.Client
+	(*Call)(nil),             // 42: ruche.store.v1.Call
+	(*Events)(nil),           // 43: ruche.store.v1.Events
+	(*Ending)(nil),           // 44: ruche.store.v1.Ending
+	(*ReservedName)(nil),     // 45: ruche.store.v1.ReservedName
+	(*Job)(nil),              // 46: ruche.store.v1.Job
+	(*QueueSettings)(nil),    // 47: ruche.store.v1.QueueSettings
+	(*Throttle)(nil),         // 48: ruche.store.v1.Throttle
+	(*CoolDown)(nil),         // 49: ruche.store.v1.CoolDown
+	(*RateWindow)(nil),       // 50: ruche.store.v1.RateWindow
+	(*Schedule)(nil),         // 51: ruche.store.v1.Schedule
+	(*ClaimWaiter)(nil),      // 52: ruche.store.v1.ClaimWaiter
+	(*Cleanup)(nil),          // 53: ruche.store.v1.Cleanup
+	(api.Action)(0),          // 54: ruche.v1.Action
+	(api.RequestState)(0),    // 55: ruche.v1.RequestState
+	(api.DeliveryState)(0),   // 56: ruche.v1.DeliveryState
+	(api.Outcome)(0),         // 57: ruche.v1.Outcome
+	(api.ConflictKind)(0),    // 58: ruche.v1.ConflictKind
+	(api.Resolution)(0),      // 59: ruche.v1.Resolution
+	(api.Overlap)(0),         // 60: ruche.v1.Overlap
 }
 var file_ruche_store_v1_state_proto_depIdxs = []int32{
-	2,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
-	9,  // 1: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
-	9,  // 2: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
-	52, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
-	9,  // 4: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
-	53, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
-	42, // 6: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
-	14, // 7: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
-	24, // 8: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
-	18, // 9: ruche.store.v1.Message.attachments:type_name -> ruche.store.v1.Attachment
-	54, // 10: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	33, // 11: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
-	25, // 12: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
-	31, // 13: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
-	18, // 14: ruche.store.v1.Delivery.attachments:type_name -> ruche.store.v1.Attachment
-	32, // 15: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
-	55, // 16: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
-	56, // 17: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
-	57, // 18: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
-	18, // 19: ruche.store.v1.Conflict.attachments:type_name -> ruche.store.v1.Attachment
-	12, // 20: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
-	37, // 21: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
-	37, // 22: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
-	25, // 23: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
-	25, // 24: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
-	47, // 25: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
-	58, // 26: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
-	14, // 27: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
-	0,  // 28: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	4,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
+	2,  // 1: ruche.store.v1.Root.authority:type_name -> ruche.store.v1.Authority
+	3,  // 2: ruche.store.v1.Authority.next:type_name -> ruche.store.v1.Rotation
+	3,  // 3: ruche.store.v1.Authority.rotations:type_name -> ruche.store.v1.Rotation
+	11, // 4: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
+	11, // 5: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
+	54, // 6: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
+	11, // 7: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
+	55, // 8: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
+	44, // 9: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
+	16, // 10: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
+	26, // 11: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
+	20, // 12: ruche.store.v1.Message.attachments:type_name -> ruche.store.v1.Attachment
+	56, // 13: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	35, // 14: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
+	27, // 15: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
+	33, // 16: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
+	20, // 17: ruche.store.v1.Delivery.attachments:type_name -> ruche.store.v1.Attachment
+	34, // 18: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
+	57, // 19: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
+	58, // 20: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
+	59, // 21: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
+	20, // 22: ruche.store.v1.Conflict.attachments:type_name -> ruche.store.v1.Attachment
+	14, // 23: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
+	39, // 24: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
+	39, // 25: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
+	27, // 26: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
+	27, // 27: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
+	49, // 28: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
+	60, // 29: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
+	16, // 30: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
+	0,  // 31: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_state_proto_init() }
@@ -6137,7 +6333,7 @@ func file_ruche_store_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_state_proto_rawDesc), len(file_ruche_store_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   51,
+			NumMessages:   53,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -106,7 +106,8 @@ func (c *Cluster) NewNode() *Node {
 	key, err := pki.NewKey()
 	c.must(err)
 	c.made++
-	n := &Node{Name: fmt.Sprint("n", c.made), Dir: c.t.TempDir(), Key: key, cluster: c}
+	n := &Node{Name: fmt.Sprint("n", c.made), Dir: c.t.TempDir(), KeysDir: c.t.TempDir(), Key: key, cluster: c}
+	c.must(c.CA.Save(n.KeysDir))
 	n.ElectionTimeout = c.options.ElectionTimeout
 	n.Move()
 	c.t.Cleanup(func() {

@@ -20,6 +20,8 @@ import (
 type Node struct {
 	Name, Dir, URL string
 	Key            pki.Key
+	// KeysDir holds its CA. It is apart from Dir, which tests copy and damage.
+	KeysDir string
 	// Clients and Peers are its ports. Cutting Peers also cuts the node's own calls to its peers.
 	Clients, Peers *Gate
 	// These apply at the next start.
@@ -48,7 +50,11 @@ func (n *Node) Start() {
 // TryStart is Start for a folder that may be damaged.
 func (n *Node) TryStart() error {
 	c := n.cluster
-	peers, err := transport.NewPeers(n.Peers.listen(), n.Peers.Addr(), c.CA, n.Key)
+	keys, err := pki.OpenKeyring(n.KeysDir)
+	if err != nil {
+		return err
+	}
+	peers, err := transport.NewPeers(n.Peers.listen(), n.Peers.Addr(), keys, n.Key)
 	if err != nil {
 		return err
 	}

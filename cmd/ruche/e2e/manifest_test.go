@@ -151,6 +151,8 @@ func TestOneCommandFormsRepairsGrowsAndShrinksACluster(t *testing.T) {
 		t.Error("a removed node joined again with no restart")
 	}
 	n4.kill()
+	// Both then join a cluster whose CA is no longer the one in their folders.
+	m.run("admin", "rotate-ca")
 	for _, n := range []*node{n3, n4} {
 		m.serve(n)
 	}

@@ -42,6 +42,7 @@ func TestTheOperationsManualTakesAClusterThroughItsLife(t *testing.T) {
 		}
 	}
 	d.followUnderLoad("Shrinking")
+	d.followUnderLoad("Replacing the CA")
 	d.followUnderLoad("Setting limits")
 	d.followUnderLoad("Removing things")
 	backedUp := d.acknowledged()

@@ -1,7 +1,6 @@
 """The nodes that a client knows, the one that it is using, and how it reaches them."""
 
 import contextlib
-import functools
 import logging
 import ssl
 import threading
@@ -15,6 +14,7 @@ from ._endpoint import DESCRIBE_PATH, Endpoint
 from ._errors import Error, NoCoordinatorError, refuse
 from ._proxy import ProxyError
 from ._session import Session
+from ._trust import Trust
 
 _CONTRACT = "ruche.v1"
 _REQUIRED_FEATURES = ("call-replay",)
@@ -29,12 +29,8 @@ _NOTICE_AFTER = 1.0
 
 class Nodes:
     def __init__(self, urls: Sequence[str], ca: str | None, fixed: bool, session: Session) -> None:
-        self._tls = functools.cache(lambda: ssl.create_default_context(cafile=ca))
-        if ca:
-            try:
-                self._tls()
-            except OSError as error:
-                raise ValueError(f"the CA {ca!r} is not a readable file of PEM certificates: {error}") from error
+        self._trust = Trust(ca)
+        self._tls = self._trust.context
         self.operations: dict[str, Json] = {}
         # It only grows: a cluster never loses a feature, and a lagging node may report too few.
         self.features: set[str] = set()
@@ -179,8 +175,10 @@ class Nodes:
         endpoint.reached = True
         self._session.observe(found["header"])
         self.note_contract(found)
-        if not self._fixed:
-            self._learn(endpoint, found)
+        if endpoint.url.startswith("https:"):
+            self._trust.follow(found.get("caRotations", ()))
+        # With fixed endpoints, the client takes no address, but must not ask again for what it has heard.
+        self._learn(endpoint, found | {"endpoints": ()} if self._fixed else found)
 
     def note_contract(self, found: Json) -> None:
         self.operations.update({each["name"]: each for each in found.get("operations", ())})
@@ -218,12 +216,13 @@ class Nodes:
                     gone.close()
 
     def follow(self) -> None:
-        """Learns of new nodes and moves to the coordinator, in the background. Every node forwards meanwhile."""
+        """Learns of new nodes and CAs, and moves to the coordinator, in the background. Nodes forward meanwhile."""
         seen = (self._session.epoch, self._session.membership)
         with self._lock:
-            up_to_date = self._membership >= seen[1] and self._by_name.get(self._session.coordinator) is self._current
+            in_place = self._fixed or self._by_name.get(self._session.coordinator) is self._current
+            up_to_date = in_place and self._membership >= seen[1]
             tried = seen == self._followed and time.monotonic() < self._follow_at
-            if self._fixed or self._following or up_to_date or tried:
+            if (self._fixed and not self._trust.path) or self._following or up_to_date or tried:
                 return
             gap = _MIN_REFRESH_GAP if self._membership < seen[1] else _REFRESH_INTERVAL
             self._following, self._followed, self._follow_at = True, seen, time.monotonic() + gap
@@ -253,6 +252,7 @@ class Nodes:
 
     def after_fork(self) -> None:
         self._lock, self._following = threading.Lock(), False
+        self._trust.after_fork()
         for endpoint in self.all():
             endpoint.after_fork()
 

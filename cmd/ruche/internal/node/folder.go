@@ -24,8 +24,6 @@ import (
 const (
 	metadataFile    = "node.json"
 	keyFile         = "node.key"
-	caFile          = "ca.pem"
-	caKeyFile       = "ca.key"
 	logFile         = "raft.db"
 	snapshotsFolder = "snapshots"
 	unfinishedFile  = "unfinished"
@@ -54,7 +52,9 @@ type folder struct {
 	metadata
 	dir string
 	key pki.Key
-	ca  *pki.CA
+	// ca is the CA as the folder was read or made. While the node runs, keys has the present one.
+	ca   *pki.CA
+	keys *pki.Keyring
 	// certificate is the operator's own for the client port, if there is one.
 	certificate *pki.Supplied
 	// proxyEndsTLS is set if the client port is only for a proxy, which serves TLS in its place.
@@ -115,15 +115,11 @@ func load(dir string) (*folder, error) {
 	} else if f.key.NodeID() != f.ID {
 		return nil, f.damaged(keyFile, errors.New("it is another node's"))
 	}
-	cert, err := os.ReadFile(filepath.Join(dir, caFile))
-	key, keyErr := os.ReadFile(filepath.Join(dir, caKeyFile))
-	err = errors.Join(err, keyErr)
-	if err == nil {
-		f.ca, err = pki.ParseCA(cert, key)
-	}
+	f.keys, err = pki.OpenKeyring(dir)
 	if err != nil {
-		return nil, f.damaged(caFile+" or "+caKeyFile, err)
+		return nil, f.damaged("the CA", err)
 	}
+	f.ca = f.keys.Current()
 	return f, nil
 }
 
@@ -153,13 +149,12 @@ func (f *folder) save() error {
 	if err != nil {
 		return err
 	}
-	for _, file := range []struct {
-		name string
-		data []byte
-	}{{caFile, f.ca.PEM()}, {caKeyFile, f.ca.Key.PEM()}, {unfinishedFile, data}} {
-		if err := disk.WriteFile(filepath.Join(f.dir, file.name), file.data); err != nil {
-			return err
-		}
+	f.keys, err = pki.CreateKeyring(f.dir, f.ca)
+	if err != nil {
+		return err
+	}
+	if err := disk.WriteFile(filepath.Join(f.dir, unfinishedFile), data); err != nil {
+		return err
 	}
 	// In one step, so that no folder is ever both complete and marked unfinished.
 	if err := os.Rename(filepath.Join(f.dir, unfinishedFile), filepath.Join(f.dir, metadataFile)); err != nil {

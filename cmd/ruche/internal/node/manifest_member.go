@@ -13,6 +13,7 @@ import (
 	"github.com/ruchehq/ruche/cluster"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/manifest"
 	"github.com/ruchehq/ruche/internal/store"
+	"github.com/ruchehq/ruche/transport"
 )
 
 // confirmPause is how often a node that no coordinator has confirmed asks whether it was removed.
@@ -51,8 +52,12 @@ func (m manifestMember) answer(ctx context.Context, caller string, request *stor
 		answer.Refusal = err.Error()
 		return answer
 	}
-	answer.Genesis = m.running.GenesisFor(caller)
-	answer.Joined = &store.JoinResponse{Header: m.running.Header(), CaCertificate: m.folder.ca.PEM(), CaKey: m.folder.ca.Key.PEM()}
+	joined := &store.JoinResponse{Header: m.running.Header()}
+	if refusal := transport.AddCA(ctx, m.running, m.folder.keys, caller, joined); refusal != nil {
+		answer.Refusal = refusal.Message
+		return answer
+	}
+	answer.Genesis, answer.Joined = m.running.GenesisFor(caller), joined
 	return answer
 }
 

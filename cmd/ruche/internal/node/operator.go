@@ -24,7 +24,7 @@ func NewOperatorToken(ctx context.Context, dataDir string) (Credentials, error) 
 		// The call is not cancelled with ctx: waiting for the node's refusal is better than an unknown outcome.
 		bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), joinTimeout)
 		// The advertised address may not be reachable from the node's own machine.
-		err = transport.SetOperator(bounded, f.peerListen(), f.ca, f.key, hash)
+		err = transport.SetOperator(bounded, f.peerListen(), f.keys, f.key, hash)
 		cancel()
 		switch reason := api.ReasonOf(err); {
 		case err == nil:

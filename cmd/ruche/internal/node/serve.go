@@ -91,7 +91,7 @@ func (f *folder) serve(ctx context.Context, o ServeOptions, m *manifestNode) err
 			return fmt.Errorf("cannot record the new addresses: %w", err)
 		}
 	}
-	peers, err := transport.NewPeers(socket, f.PeerAddr, f.ca, f.key)
+	peers, err := transport.NewPeers(socket, f.PeerAddr, f.keys, f.key)
 	if err != nil {
 		return err
 	}

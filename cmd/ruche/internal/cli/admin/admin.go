@@ -39,6 +39,7 @@ func adminCmd(s *session.Session) *cobra.Command {
 		cmdline.ClusterWide(adminRemoveCmd(s)), cmdline.ClusterWide(adminTransferCmd(s)),
 		cmdline.ClusterWide(adminUpgradeCmd(s)), cmdline.ClusterWide(adminBackupCmd(s)),
 		cmdline.Standalone(adminRestoreCmd(s)), cmdline.ClusterWide(adminAdmitTokensCmd(s)), cmdline.ClusterWide(adminVerifyCmd(s)),
+		cmdline.ClusterWide(adminRotateCACmd(s)),
 		cmdline.Standalone(adminOperatorTokenCmd(s), "timeout"), adminSwarmCmd(s), adminLimitsCmd(s), adminReleaseCmd(s))
 }
 

@@ -110,6 +110,7 @@ func showStatus(s *session.Session, res *api.GetStatusResponse, history string) 
 	if res.TokensHeld {
 		view.ShowTokensHeld(s)
 	}
+	showRotation(s, res)
 	if len(res.Alarms) > 0 {
 		s.Out.BlankLine()
 	}
@@ -136,6 +137,7 @@ It is refused if too few of the remaining voters answer to make a quorum.`,
 				s.Out.Line("%s was removed before.", res.Node.GetName())
 			} else {
 				s.Out.Line("Removed %s. Delete its data folder, which holds the cluster's data and keys.", res.Node.GetName())
+				s.Note("If anyone else may have a copy, run: %s", s.Suggest("admin", "rotate-ca"))
 			}
 		})
 	})

@@ -74,7 +74,7 @@ func lockCmd(s *session.Session) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return runLocked(ctx, s.Streams, c, w.program, claim.Fence, lease)
+		return runLocked(ctx, s.Streams, c, w.nextProgram(), claim.Fence, lease)
 	})
 	return cmd
 }

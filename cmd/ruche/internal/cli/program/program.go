@@ -33,6 +33,8 @@ func Commands(s *session.Session) []*cobra.Command {
 type wrapper struct {
 	program child.Program
 	ttl     time.Duration
+	// trustedCA is set once the wrapper has connected.
+	trustedCA func() []byte
 	// ephemeral is set if the wrapper enrolled an agent that the cluster will retire once it has no lease.
 	ephemeral bool
 	// before holds the arguments that precede the program's.
@@ -55,6 +57,7 @@ func wrap(s *session.Session, cmd *cobra.Command, w *wrapper, operand string, ru
 			return err
 		}
 		w.actAs(s.Target, dialer.SafeForToken(ctx, s.Target, contract))
+		w.trustedCA = c.CA
 		return run(ctx, c)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -107,10 +110,16 @@ func (w *wrapper) actAs(target client.Config, nodes []string) {
 	w.program.Env = withVariables(w.program.Env, map[string]string{
 		"RUCHE_ENDPOINTS": strings.Join(endpoints, ","), "RUCHE_TOKEN": target.Token,
 	}, "RUCHE_CONFIG", "RUCHE_AS", "RUCHE_TOKEN_FILE", "RUCHE_CA", "RUCHE_SWARM")
-	w.program.Files = map[string]string{}
-	if len(target.CA) > 0 {
-		w.program.Files["RUCHE_CA"] = string(target.CA)
+}
+
+// nextProgram returns the program to run now. It is given the CA that the wrapper trusts, which may have been rotated since the start.
+func (w *wrapper) nextProgram() child.Program {
+	program := w.program
+	program.Files = map[string]string{}
+	if ca := w.trustedCA(); len(ca) > 0 {
+		program.Files["RUCHE_CA"] = string(ca)
 	}
+	return program
 }
 
 // withVariables returns a copy of an environment, with some variables set and some unset.

@@ -34,8 +34,7 @@ func (w *worker) programFor(ctx context.Context, task *client.Task) (child.Progr
 	// The copy is never nil, so a task with no headers gets an empty object.
 	output.To(&headers).JSONLine(maps.Collect(maps.All(task.Headers)))
 
-	program := w.program
-	program.Files = maps.Clone(program.Files)
+	program := w.nextProgram()
 	maps.Copy(program.Files, map[string]string{
 		"RUCHE_CHECKPOINT_FILE": task.Checkpoint, "RUCHE_INPUTS_FILE": inputLines.String(), "RUCHE_HEADERS_FILE": headers.String(),
 		running.NamesVariable: "", running.SuspendedVariable: "", running.FinalVariable: "", usageVariable: "",

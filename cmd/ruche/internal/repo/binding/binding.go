@@ -112,6 +112,8 @@ func (r *Repository) Dial(ctx context.Context, cluster *contexts.Cluster, token 
 		return nil, dialer.PlaintextError(endpoint)
 	}
 	config.Endpoints, config.Token = []string{endpoint}, token
+	// A read-only context must not fail the command.
+	config.OnNewCA = func(_ []byte, rotations []*api.CARotation) { _ = contexts.SaveRotations(r.ContextPath, rotations) }
 	return dialer.Dial(ctx, config)
 }
 

@@ -92,7 +92,7 @@ func explainUnknown(ctx context.Context, c *client.Client, refusal error) error 
 
 // ClientConfig decides where to connect and as whom: by flags, then the environment, then the saved context.
 func (s *Session) ClientConfig(ctx context.Context, who Role) (config client.Config, err error) {
-	config = client.Config{Endpoints: s.GivenEndpoints(), Swarm: s.Swarm, Timeout: s.Timeout}
+	config = client.Config{Endpoints: s.GivenEndpoints(), Swarm: s.Swarm, Timeout: s.Timeout, OnNewCA: s.onNewCA}
 	if slices.Contains(cmdline.UnusedBy(s.Cmd), "swarm") {
 		// RUCHE_SWARM may name one that has been removed.
 		config.Swarm = ""
@@ -167,6 +167,9 @@ func (s *Session) withSavedToken(ctx context.Context, config client.Config, know
 		return config, dialer.PlaintextError(endpoint)
 	}
 	s.refreshEndpoints(cluster, endpoint, found)
+	if cluster.FollowRotations(found.CaRotations) {
+		s.SaveRotations(found.CaRotations)
+	}
 	// The client learns of the other nodes from this one, and checks that each is of the same cluster.
 	config.Endpoints = []string{endpoint}
 	// Anyone can claim a cluster's id. Over TLS, only its own CA proves the claim.
