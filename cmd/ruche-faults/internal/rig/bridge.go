@@ -39,6 +39,7 @@ func (b *bridge) assignAddresses(n *Node) error {
 		ip link add %[1]s master lan up type veth peer name eth0 netns %[1]s
 		ip -n %[1]s address add %[2]s/24 dev eth0
 		ip -n %[1]s link set eth0 up
+		ip -n %[1]s link set lo up
 		ip netns exec %[1]s nft 'add table ip faults; add chain ip faults in { type filter hook input priority 0; }'`, n.Slot, hostOf(n))
 }
 
