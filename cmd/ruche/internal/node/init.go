@@ -27,14 +27,18 @@ func Init(s Settings) (Credentials, error) {
 	if err != nil {
 		return Credentials{}, err
 	}
-	return f.bootstrap(func(genesis *store.Batch) error { return cluster.Bootstrap(f.dir, f.ID, genesis) })
+	return f.bootstrap(secret.New(), func(genesis *store.Batch) error { return cluster.Bootstrap(f.dir, f.ID, genesis) })
 }
 
 // Restore is Init for a cluster that starts with a backup's state. load is called once the folder is known to be empty, and is
 // given a folder for the archive. If it fails, nothing is left. Unless keepTokens is set, the backup's tokens are held until an
-// operator admits them.
-func Restore(s Settings, keepTokens bool, load func(workDir string) (*cluster.State, error)) (Credentials, error) {
+// operator admits them. The operator's token is a new one, unless tokenFile names a file that has it.
+func Restore(s Settings, keepTokens bool, tokenFile string, load func(workDir string) (*cluster.State, error)) (Credentials, error) {
 	f, err := s.emptyFolder()
+	operatorToken := secret.New()
+	if err == nil && tokenFile != "" {
+		operatorToken, err = readOperatorToken(tokenFile)
+	}
 	if err != nil {
 		return Credentials{}, err
 	}
@@ -51,7 +55,7 @@ func Restore(s Settings, keepTokens bool, load func(workDir string) (*cluster.St
 		return Credentials{}, err
 	}
 	defer state.Close()
-	return f.bootstrap(func(genesis *store.Batch) error {
+	return f.bootstrap(operatorToken, func(genesis *store.Batch) error {
 		return cluster.BootstrapFromState(f.dir, state, genesis.Genesis, keepTokens)
 	})
 }
@@ -69,7 +73,7 @@ func (s Settings) emptyFolder() (*folder, error) {
 	return f, nil
 }
 
-func (f *folder) bootstrap(write func(genesis *store.Batch) error) (founded Credentials, err error) {
+func (f *folder) bootstrap(operatorToken string, write func(genesis *store.Batch) error) (founded Credentials, err error) {
 	f.ClusterID = newClusterID()
 	f.ca, err = pki.NewCA(f.ClusterID)
 	if err != nil {
@@ -78,7 +82,7 @@ func (f *folder) bootstrap(write func(genesis *store.Batch) error) (founded Cred
 	if err := f.prepare(); err != nil {
 		return founded, err
 	}
-	founded = Credentials{f.identity(), secret.New()}
+	founded = Credentials{f.identity(), operatorToken}
 	if err := write(fsm.Genesis(f.ClusterID, pki.Hash(f.ca.Cert), secret.Hash(founded.OperatorToken), f.member())); err != nil {
 		return Credentials{}, err
 	}

@@ -125,17 +125,26 @@ func (m *manifestNode) readSecrets() error {
 	if err != nil || m.OperatorTokenFile == "" {
 		return err
 	}
-	token, err := clustersecret.ReadFile(m.OperatorTokenFile)
+	token, err := readOperatorToken(m.OperatorTokenFile)
 	switch {
 	case err != nil:
-		return refuse.Invalid("cannot use the operator's token: %v", err)
-	case strings.ContainsFunc(token, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsPrint(r) }):
-		return refuse.Invalid("the operator's token in %s must be printable ASCII, to go in an HTTP header", m.OperatorTokenFile)
+		return err
 	case token == shared:
 		return refuse.Invalid("the operator's token in %s is the cluster secret, which must never be sent; make another", m.OperatorTokenFile)
 	}
 	m.operator = secret.Hash(token)
 	return nil
+}
+
+func readOperatorToken(path string) (string, error) {
+	token, err := clustersecret.ReadFile(path)
+	switch {
+	case err != nil:
+		return "", refuse.Invalid("cannot use the operator's token: %v", err)
+	case strings.ContainsFunc(token, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsPrint(r) }):
+		return "", refuse.Invalid("the operator's token in %s must be printable ASCII, to go in an HTTP header", path)
+	}
+	return token, nil
 }
 
 // handler serves the connections of nodes that offer the cluster secret.

@@ -73,20 +73,29 @@ current there, it stays so.`,
 		if err != nil {
 			return err
 		}
-		return printNewCluster(s, founded, settings.DataDir)
+		return printNewCluster(s, founded, settings.DataDir, "")
 	}
 	return cmd
 }
 
-func printNewCluster(s *session.Session, id node.Credentials, dataDir string) error {
+// printNewCluster does not print a token that came from tokenFile.
+func printNewCluster(s *session.Session, id node.Credentials, dataDir, tokenFile string) error {
 	saveNode(s, id.Identity, id.OperatorToken)
-	return s.Print(map[string]string{"operatorToken": id.OperatorToken, "clusterId": id.ClusterID, "url": id.URL}, func() {
+	fields := map[string]string{"clusterId": id.ClusterID, "url": id.URL}
+	if tokenFile == "" {
+		fields["operatorToken"] = id.OperatorToken
+	}
+	return s.Print(fields, func() {
 		s.Out.Line("Created cluster %s. Run its node %s with:", id.ClusterID, id.Name)
 		s.Out.Line("  %s", serveLine(s.Settings, dataDir))
 		s.Out.BlankLine()
 		s.Out.Line("To act as its operator from any shell (keep the token secret):")
 		s.Out.Line("  export RUCHE_ENDPOINTS=%s  # add each node that joins, with commas between", output.Command(id.URL))
-		s.Out.Line("  export RUCHE_TOKEN=%s", id.OperatorToken)
+		if tokenFile == "" {
+			s.Out.Line("  export RUCHE_TOKEN=%s", id.OperatorToken)
+		} else {
+			s.Out.Line("  export RUCHE_TOKEN_FILE=%s", output.Command(tokenFile))
+		}
 		if strings.HasPrefix(id.URL, "https:") {
 			s.Out.Line("  export RUCHE_CA=%s  # on another machine, a copy of it", output.Command(caPath(dataDir)))
 		}

@@ -114,9 +114,11 @@ epoch and, among those, the highest revision.`,
 	settings := nodeFlags(cmd)
 	keepTokens := cmd.Flags().Bool("keep-tokens", false,
 		"let the backup's agent and enrolment tokens work at once, even any that were revoked since")
+	tokenFile := cmd.Flags().String("operator-token-file", "", "`file` of the operator's token, so that none is made or printed")
+	cmdline.FromEnvironment(cmd.Flags(), "operator-token-file")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var from backup.Summary
-		founded, err := node.Restore(*settings, *keepTokens, func(workDir string) (state *cluster.State, err error) {
+		founded, err := node.Restore(*settings, *keepTokens, *tokenFile, func(workDir string) (state *cluster.State, err error) {
 			state, from, err = loadBackup(cmd.Context(), s.Streams, args[0], workDir)
 			return state, err
 		})
@@ -132,7 +134,7 @@ epoch and, among those, the highest revision.`,
 		} else {
 			s.Notes.Line("%s", view.TokensHeld+"ruche admin admit-tokens")
 		}
-		return printNewCluster(s, founded, settings.DataDir)
+		return printNewCluster(s, founded, settings.DataDir, *tokenFile)
 	}
 	return cmd
 }
