@@ -42,7 +42,7 @@ describe() {
 build_archive() {
 	local name="ruche_${version#v}_$1_$2"
 	mkdir "$work/$name"
-	cp "$work/ruche" "$work/$name"
+	cp "$work/ruche" "$work/THIRD-PARTY-NOTICES.txt" "$work/$name"
 	put_manual "$work/$name"
 	"$tar" -C "$work" --sort=name --owner=0 --group=0 --numeric-owner --mode=u+w,go=rX --mtime="@$SOURCE_DATE_EPOCH" \
 		-cf - "$name" | gzip -n >"$work/out/$name.tar.gz"
@@ -56,7 +56,8 @@ put() {
 # The manual goes with all that it links to.
 put_manual() {
 	local file
-	for file in README.md CHANGELOG.md docs/* api/{openapi.json,python/README.md,ruche/v1/*.proto,schemas/*.json,client/example*} testdata/{scenarios,workloads}/*; do
+	for file in README.md CHANGELOG.md docs/* api/{openapi.json,python/README.md,ruche/v1/*.proto,schemas/*.json,client/example*} testdata/{scenarios,workloads}/* \
+		packaging/{image/Dockerfile,compose/compose.yaml,helm/*.*,helm/templates/*}; do
 		put 644 "$file" "$1/$file"
 	done
 }
@@ -66,6 +67,7 @@ build_deb() {
 	put 755 "$work/ruche" "$root/usr/bin/ruche"
 	put 644 packaging/deb/ruche.service "$root/usr/lib/systemd/system/ruche.service"
 	put 644 packaging/deb/ruche.yaml "$root/etc/ruche/ruche.yaml"
+	put 644 "$work/THIRD-PARTY-NOTICES.txt" "$root/usr/share/doc/ruche/THIRD-PARTY-NOTICES.txt"
 	put_manual "$root/usr/share/doc/ruche"
 	size_kib=$(($(find "$root" -type f -exec cat {} + | wc -c) / 1024))
 	for file in postinst prerm postrm; do
@@ -106,6 +108,7 @@ for platform in $platforms; do
 	echo "dist: $version for $platform"
 	CGO_ENABLED=0 GOOS="$os" GOARCH="$arch" go build -trimpath -o "$work/ruche" \
 		-ldflags "-s -w -X github.com/ruchehq/ruche/internal/build.version=$version" ./cmd/ruche
+	GOOS="$os" GOARCH="$arch" packaging/notices.sh >"$work/THIRD-PARTY-NOTICES.txt"
 	build_archive "$os" "$arch"
 	[[ "$os" != linux ]] || build_deb "$arch"
 done

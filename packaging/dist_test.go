@@ -57,6 +57,7 @@ func TestTheReleaseFilesWorkOutsideTheCheckout(t *testing.T) {
 		in(dir).run(t, "tar", "-xzf", filepath.Join(out, archive+".tar.gz"))
 		checkLinks(t, filepath.Join(dir, archive))
 		binary := filepath.Join(dir, archive, "ruche")
+		checkNotices(t, binary, read(t, filepath.Join(dir, archive), noticesFile))
 		checkStatic(t, binary)
 		checkRuns(t, binary, "v"+version)
 	})
@@ -72,10 +73,12 @@ func TestTheReleaseFilesWorkOutsideTheCheckout(t *testing.T) {
 		}
 		checkLinks(t, filepath.Join(root, "usr/share/doc/ruche"))
 		binary := filepath.Join(root, "usr/bin/ruche")
+		checkNotices(t, binary, read(t, root, "usr/share/doc/ruche/"+noticesFile))
 		checkStatic(t, binary)
 		checkRuns(t, binary, "v"+version)
 		t.Run("unit", func(t *testing.T) { checkUnit(t, root) })
 	})
+	t.Run("image", func(t *testing.T) { checkImage(t, out, "v"+version) })
 	t.Run("wheel", func(t *testing.T) {
 		wheels := must(filepath.Glob(filepath.Join(out, "ruche-*-py3-none-any.whl")))(t)
 		if len(wheels) != 1 {
