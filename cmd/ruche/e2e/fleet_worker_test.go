@@ -83,7 +83,10 @@ func play(role string) error {
 		return err
 	}
 	if role == loadRole {
-		return writeSteadily(ctx, c)
+		return writeSteadily(ctx, c, loadPause)
+	}
+	if role == lightLoadRole {
+		return writeSteadily(ctx, c, lightLoadPause)
 	}
 	if role == "worker" {
 		ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM)

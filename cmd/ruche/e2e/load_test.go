@@ -16,10 +16,14 @@ const (
 	loadWriters = 4
 	loadPause   = 10 * time.Millisecond
 	loadLimit   = 10 * time.Minute
+
+	// The light load is for a long test, in which each new node must copy all that was written.
+	lightLoadRole  = "light-load"
+	lightLoadPause = 200 * time.Millisecond
 )
 
 // writeSteadily writes keys under one lease, and prints each that is acknowledged. Any failure ends it.
-func writeSteadily(ctx context.Context, c *client.Client) error {
+func writeSteadily(ctx context.Context, c *client.Client, pause time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, loadLimit)
 	defer cancel()
 	lease, err := c.Lease(ctx, nil)
@@ -37,7 +41,7 @@ func writeSteadily(ctx context.Context, c *client.Client) error {
 					return
 				}
 				fmt.Println(key)
-				time.Sleep(loadPause)
+				time.Sleep(pause)
 			}
 		}()
 	}

@@ -124,8 +124,10 @@ func (d *drill) awaitWrites() {
 
 var loadKey = regexp.MustCompile(`(?m)^(load/.*)\n`)
 
-func (d *drill) acknowledged() (keys []string) {
-	for _, match := range loadKey.FindAllStringSubmatch(d.load.stdout(), -1) {
+func (d *drill) acknowledged() []string { return acknowledgedBy(d.load) }
+
+func acknowledgedBy(load *process) (keys []string) {
+	for _, match := range loadKey.FindAllStringSubmatch(load.stdout(), -1) {
 		keys = append(keys, match[1])
 	}
 	return keys
@@ -134,9 +136,15 @@ func (d *drill) acknowledged() (keys []string) {
 // checkKeys returns how many keys the current cluster has.
 func (d *drill) checkKeys(want []string) int {
 	d.t.Helper()
+	return checkLoadKeys(d.t, d.desk("ruche keys --values --json"), want)
+}
+
+// checkLoadKeys returns how many keys a listing has.
+func checkLoadKeys(t *testing.T, listing string, want []string) int {
+	t.Helper()
 	var listed struct{ Entries []struct{ Key, Value string } }
-	if err := json.Unmarshal([]byte(d.desk("ruche keys --values --json")), &listed); err != nil {
-		d.t.Fatal(err)
+	if err := json.Unmarshal([]byte(listing), &listed); err != nil {
+		t.Fatal(err)
 	}
 	values := map[string]string{}
 	for _, entry := range listed.Entries {
@@ -144,7 +152,7 @@ func (d *drill) checkKeys(want []string) int {
 	}
 	for _, key := range want {
 		if values[key] != key {
-			d.t.Fatalf("%s was acknowledged, and is now %q", key, values[key])
+			t.Fatalf("%s was acknowledged, and is now %q", key, values[key])
 		}
 	}
 	return len(values)
