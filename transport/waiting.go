@@ -44,6 +44,8 @@ func ServeWaiting(ctx context.Context, config Config, waiting Waiting) error {
 	routes.Handle("/livez", probe(func() error { return nil }))
 	routes.Handle("/readyz", probe(func() error { return waiting.Cause }))
 	routes.HandleFunc("/", func(w http.ResponseWriter, req *http.Request) {
+		// Behind a load balancer, only a new connection can lead to another node.
+		w.Header().Set("Connection", "close")
 		// This fails only if the caller has gone.
 		_ = errorWriter.Write(w, req, rpcerror.Wrap(refuse.With(api.ReasonNoCoordinator, "%v; try another node", waiting.Cause)))
 	})
