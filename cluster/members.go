@@ -29,9 +29,14 @@ const (
 // and Raft's configuration in line with that list. If an election interrupts a change, the next leader finishes it.
 func (n *Node) reconcileLoop(ctx context.Context) {
 	log := quietlog.New(n.log)
-	for ; ctx.Err() == nil; sleep.For(ctx, reconcileInterval) {
-		if err := n.reconcileMembers(ctx); err != nil && ctx.Err() == nil {
+	for range sleep.Rounds(ctx, n.reconcileDue, reconcileInterval) {
+		err := n.reconcileMembers(ctx)
+		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot change the membership yet", "error", err)
+		}
+		// Nothing signals that a new node has caught up, so a change that is under way is polled.
+		if err != nil || len(n.voters()) != len(n.members()) {
+			sleep.Wake(n.reconcileDue)
 		}
 	}
 }
@@ -41,6 +46,12 @@ func (n *Node) reconcileMembers(ctx context.Context) error {
 	n.configMu.Lock()
 	defer n.configMu.Unlock()
 	servers := n.transport.Servers()
+	// Removals come first. If a replacement got its vote beside its former self, losing it again would cost the quorum.
+	for id, server := range servers {
+		if n.IsRemoved(id) {
+			return await(ctx, n.raft.RemoveServer(server.ID, 0, raftnet.RPCTimeout))
+		}
+	}
 	for _, node := range n.members() {
 		if own := n.selfDescription(node.Id); own != nil && !proto.Equal(own, node) {
 			if refusal := n.submitOwn(ctx, "UpdateNode", &store.UpdateNodeRequest{Node: own}); refusal != nil {
@@ -58,11 +69,6 @@ func (n *Node) reconcileMembers(ctx context.Context) error {
 		case server.Suffrage != raft.Voter && n.transport.IsHealthy(node.Id):
 			n.log.Info("a node has caught up and gets its vote", "node", node.Name)
 			return await(ctx, n.raft.AddVoter(id, server.Address, 0, raftnet.RPCTimeout))
-		}
-	}
-	for id, server := range servers {
-		if n.IsRemoved(id) {
-			return await(ctx, n.raft.RemoveServer(server.ID, 0, raftnet.RPCTimeout))
 		}
 	}
 	return nil

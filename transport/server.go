@@ -36,7 +36,12 @@ type Config struct {
 	Clients     net.Listener
 	URL         string
 	Certificate *pki.Supplied
-	Logger      hclog.Logger
+	// TLSNames are further host names and addresses for the certificate from the cluster's CA.
+	TLSNames []string
+	Proxy    Proxy
+	// Manifest, if set, serves the connections of nodes that offer the cluster secret, and closes them.
+	Manifest func(*tls.Conn)
+	Logger   hclog.Logger
 	// Drain hands over the lead and finishes the calls in flight before Serve returns.
 	Drain bool
 	// CallerTimeout is how long a caller has to send a request, to read a reply, or to show a token on a stream.
@@ -46,7 +51,9 @@ type Config struct {
 
 // Serve answers on both ports until ctx ends, the node stops or a port fails.
 func Serve(ctx context.Context, config Config) error {
-	clients, gauges, err := config.clientPort()
+	clients, gauges, err := config.clientPort(func(hosts ...string) pki.Source {
+		return config.Peers.keys.ServerCertificates(config.Node.CrossSigned, hosts...)
+	})
 	if err != nil {
 		return err
 	}
@@ -54,6 +61,9 @@ func Serve(ctx context.Context, config Config) error {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	config.Peers.node.Store(config.Node)
+	if config.Manifest != nil {
+		config.Peers.manifest.Store(&config.Manifest)
+	}
 	r := newRouter(life, config)
 	log := cmp.Or(config.Logger, hclog.NewNullLogger())
 	failed := make(chan error, 2)
@@ -83,21 +93,21 @@ func Serve(ctx context.Context, config Config) error {
 }
 
 // clientPort returns the listener with its TLS, and the gauge of a supplied certificate.
-func (config Config) clientPort() (net.Listener, []prometheus.Collector, error) {
+func (config Config) clientPort(issuer func(hosts ...string) pki.Source) (net.Listener, []prometheus.Collector, error) {
 	advertised, err := url.Parse(config.URL)
 	if err != nil {
 		return nil, nil, err
 	}
 	clients := limitConnections(config.Clients, 6)
 	if advertised.Scheme != "https" {
-		if host, _, _ := net.SplitHostPort(clients.Addr().String()); !wire.IsLoopback(host) {
+		if host, _, _ := net.SplitHostPort(clients.Addr().String()); !wire.IsLoopback(host) && !config.Proxy.EndsTLS {
 			return nil, nil, fmt.Errorf("the node advertises %s, which is plain HTTP, and must not serve that on %s; "+
 				"listen on loopback, or advertise an address that others reach, which gets TLS", config.URL, clients.Addr())
 		}
 		return clients, nil, nil
 	}
 	settings := &tls.Config{
-		GetCertificate: config.Peers.ca.ServerCertificates(advertised.Hostname()),
+		GetCertificate: issuer(append([]string{advertised.Hostname()}, config.TLSNames...)...),
 		NextProtos:     []string{"h2", "http/1.1"},
 	}
 	var gauges []prometheus.Collector

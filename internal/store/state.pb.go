@@ -146,7 +146,7 @@ type Root struct {
 	Index uint64 `protobuf:"varint,11,opt,name=index,proto3" json:"index,omitempty"`
 	// The hash of the operator's token.
 	Operator []byte `protobuf:"bytes,12,opt,name=operator,proto3" json:"operator,omitempty"`
-	// Counts the changes to the list of nodes.
+	// Counts the changes to the list of nodes, and to `authority`.
 	Membership uint64 `protobuf:"varint,13,opt,name=membership,proto3" json:"membership,omitempty"`
 	// The feature level in force. Every node had it when it was set.
 	Level    uint32 `protobuf:"varint,14,opt,name=level,proto3" json:"level,omitempty"`
@@ -166,8 +166,10 @@ type Root struct {
 	// The last revision of feature level 1, and the latest wall time of a message or a write up to that revision.
 	Level1Revision uint64 `protobuf:"varint,24,opt,name=level1_revision,json=level1Revision,proto3" json:"level1_revision,omitempty"`
 	Level1LatestMs int64  `protobuf:"varint,25,opt,name=level1_latest_ms,json=level1LatestMs,proto3" json:"level1_latest_ms,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Absent until the CA is first rotated.
+	Authority     *Authority `protobuf:"bytes,30,opt,name=authority,proto3" json:"authority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Root) Reset() {
@@ -368,6 +370,181 @@ func (x *Root) GetLevel1LatestMs() int64 {
 	return 0
 }
 
+func (x *Root) GetAuthority() *Authority {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
+}
+
+// Authority records the rotations of the cluster's CA. It holds no private key.
+type Authority struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The nodes are being given the key of a new CA. `next` is absent until the coordinator has made one.
+	Distributing bool      `protobuf:"varint,1,opt,name=distributing,proto3" json:"distributing,omitempty"`
+	Next         *Rotation `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
+	// How many nodes had ever been removed when the newest CA was made.
+	RemovedNodes uint64 `protobuf:"varint,3,opt,name=removed_nodes,json=removedNodes,proto3" json:"removed_nodes,omitempty"`
+	// Oldest first. The last one made the CA in force.
+	Rotations []*Rotation `protobuf:"bytes,4,rep,name=rotations,proto3" json:"rotations,omitempty"`
+	// How many of the last rotations some node may have yet to follow.
+	Unconfirmed uint32 `protobuf:"varint,5,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	// How many of the last rotations have their cross-certificates served to clients.
+	Served uint32 `protobuf:"varint,6,opt,name=served,proto3" json:"served,omitempty"`
+	// The sign-ins up to this serial have ended.
+	EndedSignIns  uint64 `protobuf:"varint,7,opt,name=ended_sign_ins,json=endedSignIns,proto3" json:"ended_sign_ins,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Authority) Reset() {
+	*x = Authority{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Authority) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Authority) ProtoMessage() {}
+
+func (x *Authority) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Authority.ProtoReflect.Descriptor instead.
+func (*Authority) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Authority) GetDistributing() bool {
+	if x != nil {
+		return x.Distributing
+	}
+	return false
+}
+
+func (x *Authority) GetNext() *Rotation {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
+func (x *Authority) GetRemovedNodes() uint64 {
+	if x != nil {
+		return x.RemovedNodes
+	}
+	return 0
+}
+
+func (x *Authority) GetRotations() []*Rotation {
+	if x != nil {
+		return x.Rotations
+	}
+	return nil
+}
+
+func (x *Authority) GetUnconfirmed() uint32 {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return 0
+}
+
+func (x *Authority) GetServed() uint32 {
+	if x != nil {
+		return x.Served
+	}
+	return 0
+}
+
+func (x *Authority) GetEndedSignIns() uint64 {
+	if x != nil {
+		return x.EndedSignIns
+	}
+	return 0
+}
+
+// Rotation is the stored form of a ruche.v1.CARotation.
+type Rotation struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	ReplacedHash     string                 `protobuf:"bytes,1,opt,name=replaced_hash,json=replacedHash,proto3" json:"replaced_hash,omitempty"`
+	Hash             string                 `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	Certificate      string                 `protobuf:"bytes,3,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	CrossCertificate string                 `protobuf:"bytes,4,opt,name=cross_certificate,json=crossCertificate,proto3" json:"cross_certificate,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Rotation) Reset() {
+	*x = Rotation{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rotation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rotation) ProtoMessage() {}
+
+func (x *Rotation) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rotation.ProtoReflect.Descriptor instead.
+func (*Rotation) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Rotation) GetReplacedHash() string {
+	if x != nil {
+		return x.ReplacedHash
+	}
+	return ""
+}
+
+func (x *Rotation) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
+func (x *Rotation) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+func (x *Rotation) GetCrossCertificate() string {
+	if x != nil {
+		return x.CrossCertificate
+	}
+	return ""
+}
+
 type Limits struct {
 	state              protoimpl.MessageState `protogen:"open.v1"`
 	BodyBytes          uint64                 `protobuf:"varint,1,opt,name=body_bytes,json=bodyBytes,proto3" json:"body_bytes,omitempty"`
@@ -392,7 +569,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[1]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -404,7 +581,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[1]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -417,7 +594,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{1}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Limits) GetBodyBytes() uint64 {
@@ -547,7 +724,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[2]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +736,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[2]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +749,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{2}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Node) GetId() string {
@@ -629,7 +806,7 @@ type Invite struct {
 
 func (x *Invite) Reset() {
 	*x = Invite{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[3]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +818,7 @@ func (x *Invite) String() string {
 func (*Invite) ProtoMessage() {}
 
 func (x *Invite) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[3]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +831,7 @@ func (x *Invite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invite.ProtoReflect.Descriptor instead.
 func (*Invite) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Invite) GetSecretHash() []byte {
@@ -695,7 +872,7 @@ type Swarm struct {
 
 func (x *Swarm) Reset() {
 	*x = Swarm{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[4]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +884,7 @@ func (x *Swarm) String() string {
 func (*Swarm) ProtoMessage() {}
 
 func (x *Swarm) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[4]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +897,7 @@ func (x *Swarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Swarm.ProtoReflect.Descriptor instead.
 func (*Swarm) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Swarm) GetName() string {
@@ -787,7 +964,7 @@ type Agent struct {
 
 func (x *Agent) Reset() {
 	*x = Agent{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[5]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +976,7 @@ func (x *Agent) String() string {
 func (*Agent) ProtoMessage() {}
 
 func (x *Agent) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[5]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +989,7 @@ func (x *Agent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Agent.ProtoReflect.Descriptor instead.
 func (*Agent) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Agent) GetId() uint64 {
@@ -941,7 +1118,7 @@ type Enrolment struct {
 
 func (x *Enrolment) Reset() {
 	*x = Enrolment{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1130,7 @@ func (x *Enrolment) String() string {
 func (*Enrolment) ProtoMessage() {}
 
 func (x *Enrolment) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[6]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1143,7 @@ func (x *Enrolment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enrolment.ProtoReflect.Descriptor instead.
 func (*Enrolment) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Enrolment) GetSerial() uint64 {
@@ -1065,7 +1242,7 @@ type SignIn struct {
 
 func (x *SignIn) Reset() {
 	*x = SignIn{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1254,7 @@ func (x *SignIn) String() string {
 func (*SignIn) ProtoMessage() {}
 
 func (x *SignIn) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[7]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1267,7 @@ func (x *SignIn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignIn.ProtoReflect.Descriptor instead.
 func (*SignIn) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SignIn) GetSerial() uint64 {
@@ -1152,7 +1329,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1341,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[8]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1354,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Grant) GetAction() api.Action {
@@ -1214,7 +1391,7 @@ type AuthorityRequest struct {
 
 func (x *AuthorityRequest) Reset() {
 	*x = AuthorityRequest{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1403,7 @@ func (x *AuthorityRequest) String() string {
 func (*AuthorityRequest) ProtoMessage() {}
 
 func (x *AuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[9]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1416,7 @@ func (x *AuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthorityRequest.ProtoReflect.Descriptor instead.
 func (*AuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AuthorityRequest) GetId() uint64 {
@@ -1343,7 +1520,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +1532,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[10]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1545,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Lease) GetId() uint64 {
@@ -1474,7 +1651,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1663,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[11]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1676,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Loss) GetFence() uint64 {
@@ -1579,7 +1756,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1591,7 +1768,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[12]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1604,7 +1781,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Claim) GetFence() uint64 {
@@ -1660,7 +1837,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +1849,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[13]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +1862,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Resource) GetResource() string {
@@ -1721,7 +1898,7 @@ type Inbox struct {
 
 func (x *Inbox) Reset() {
 	*x = Inbox{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +1910,7 @@ func (x *Inbox) String() string {
 func (*Inbox) ProtoMessage() {}
 
 func (x *Inbox) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[14]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +1923,7 @@ func (x *Inbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inbox.ProtoReflect.Descriptor instead.
 func (*Inbox) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Inbox) GetId() uint64 {
@@ -1822,7 +1999,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1834,7 +2011,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[15]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1847,7 +2024,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Message) GetId() uint64 {
@@ -2093,7 +2270,7 @@ type Body struct {
 
 func (x *Body) Reset() {
 	*x = Body{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2105,7 +2282,7 @@ func (x *Body) String() string {
 func (*Body) ProtoMessage() {}
 
 func (x *Body) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[16]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2118,7 +2295,7 @@ func (x *Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Body.ProtoReflect.Descriptor instead.
 func (*Body) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Body) GetMessageId() uint64 {
@@ -2154,7 +2331,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2166,7 +2343,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[17]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2179,7 +2356,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Attachment) GetName() string {
@@ -2228,7 +2405,7 @@ type Upload struct {
 
 func (x *Upload) Reset() {
 	*x = Upload{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2240,7 +2417,7 @@ func (x *Upload) String() string {
 func (*Upload) ProtoMessage() {}
 
 func (x *Upload) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[18]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2253,7 +2430,7 @@ func (x *Upload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Upload.ProtoReflect.Descriptor instead.
 func (*Upload) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{18}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Upload) GetSerial() uint64 {
@@ -2319,7 +2496,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2331,7 +2508,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[19]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2344,7 +2521,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{19}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Blob) GetSwarm() string {
@@ -2392,7 +2569,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2404,7 +2581,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[20]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2417,7 +2594,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{20}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Chunk) GetSwarm() string {
@@ -2480,7 +2657,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2669,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[21]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2505,7 +2682,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{21}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Write) GetRevision() uint64 {
@@ -2574,7 +2751,7 @@ type ArchiveSum struct {
 
 func (x *ArchiveSum) Reset() {
 	*x = ArchiveSum{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2586,7 +2763,7 @@ func (x *ArchiveSum) String() string {
 func (*ArchiveSum) ProtoMessage() {}
 
 func (x *ArchiveSum) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[22]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2599,7 +2776,7 @@ func (x *ArchiveSum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArchiveSum.ProtoReflect.Descriptor instead.
 func (*ArchiveSum) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{22}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ArchiveSum) GetSum() uint64 {
@@ -2619,7 +2796,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2631,7 +2808,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[23]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2644,7 +2821,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{23}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Header) GetName() string {
@@ -2672,7 +2849,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2684,7 +2861,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[24]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2697,7 +2874,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{24}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Amount) GetName() string {
@@ -2726,7 +2903,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2738,7 +2915,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[25]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2751,7 +2928,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{25}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Wait) GetAwaited() uint64 {
@@ -2789,7 +2966,7 @@ type Memo struct {
 
 func (x *Memo) Reset() {
 	*x = Memo{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2801,7 +2978,7 @@ func (x *Memo) String() string {
 func (*Memo) ProtoMessage() {}
 
 func (x *Memo) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[26]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2814,7 +2991,7 @@ func (x *Memo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Memo.ProtoReflect.Descriptor instead.
 func (*Memo) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{26}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Memo) GetSwarm() string {
@@ -2864,7 +3041,7 @@ type Edge struct {
 
 func (x *Edge) Reset() {
 	*x = Edge{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2876,7 +3053,7 @@ func (x *Edge) String() string {
 func (*Edge) ProtoMessage() {}
 
 func (x *Edge) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[27]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2889,7 +3066,7 @@ func (x *Edge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edge.ProtoReflect.Descriptor instead.
 func (*Edge) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{27}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Edge) GetPrerequisite() uint64 {
@@ -2929,7 +3106,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2941,7 +3118,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[28]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2954,7 +3131,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{28}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Verdict) GetMessageId() uint64 {
@@ -3062,7 +3239,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3074,7 +3251,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[29]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3087,7 +3264,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{29}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -3400,7 +3577,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3412,7 +3589,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[30]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3425,7 +3602,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{30}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Booking) GetTicket() uint64 {
@@ -3467,7 +3644,7 @@ type BookedLimit struct {
 
 func (x *BookedLimit) Reset() {
 	*x = BookedLimit{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3479,7 +3656,7 @@ func (x *BookedLimit) String() string {
 func (*BookedLimit) ProtoMessage() {}
 
 func (x *BookedLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[31]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3492,7 +3669,7 @@ func (x *BookedLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BookedLimit.ProtoReflect.Descriptor instead.
 func (*BookedLimit) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{31}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *BookedLimit) GetThrottle() string {
@@ -3530,7 +3707,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3542,7 +3719,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3555,7 +3732,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -3642,7 +3819,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3654,7 +3831,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3667,7 +3844,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Entry) GetSwarm() string {
@@ -3725,7 +3902,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3737,7 +3914,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3750,7 +3927,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Tombstone) GetRevision() uint64 {
@@ -3808,7 +3985,7 @@ type Conflict struct {
 
 func (x *Conflict) Reset() {
 	*x = Conflict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3820,7 +3997,7 @@ func (x *Conflict) String() string {
 func (*Conflict) ProtoMessage() {}
 
 func (x *Conflict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3833,7 +4010,7 @@ func (x *Conflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
 func (*Conflict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Conflict) GetId() uint64 {
@@ -3980,7 +4157,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3992,7 +4169,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4005,7 +4182,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Outcome) GetOperation() string {
@@ -4064,7 +4241,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4076,7 +4253,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4089,7 +4266,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Receipt) GetSerial() uint64 {
@@ -4154,7 +4331,7 @@ type Client struct {
 
 func (x *Client) Reset() {
 	*x = Client{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4166,7 +4343,7 @@ func (x *Client) String() string {
 func (*Client) ProtoMessage() {}
 
 func (x *Client) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4179,7 +4356,7 @@ func (x *Client) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Client.ProtoReflect.Descriptor instead.
 func (*Client) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Client) GetSerial() uint64 {
@@ -4249,7 +4426,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4261,7 +4438,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4274,7 +4451,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Call) GetClient() uint64 {
@@ -4314,7 +4491,7 @@ type Events struct {
 
 func (x *Events) Reset() {
 	*x = Events{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4326,7 +4503,7 @@ func (x *Events) String() string {
 func (*Events) ProtoMessage() {}
 
 func (x *Events) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4339,7 +4516,7 @@ func (x *Events) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Events.ProtoReflect.Descriptor instead.
 func (*Events) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Events) GetSwarm() string {
@@ -4385,7 +4562,7 @@ type EventChunk struct {
 
 func (x *EventChunk) Reset() {
 	*x = EventChunk{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4397,7 +4574,7 @@ func (x *EventChunk) String() string {
 func (*EventChunk) ProtoMessage() {}
 
 func (x *EventChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4410,7 +4587,7 @@ func (x *EventChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventChunk.ProtoReflect.Descriptor instead.
 func (*EventChunk) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *EventChunk) GetSwarm() string {
@@ -4456,7 +4633,7 @@ type Ending struct {
 
 func (x *Ending) Reset() {
 	*x = Ending{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4468,7 +4645,7 @@ func (x *Ending) String() string {
 func (*Ending) ProtoMessage() {}
 
 func (x *Ending) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4481,7 +4658,7 @@ func (x *Ending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ending.ProtoReflect.Descriptor instead.
 func (*Ending) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Ending) GetActor() string {
@@ -4523,7 +4700,7 @@ type ReservedName struct {
 
 func (x *ReservedName) Reset() {
 	*x = ReservedName{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4535,7 +4712,7 @@ func (x *ReservedName) String() string {
 func (*ReservedName) ProtoMessage() {}
 
 func (x *ReservedName) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4548,7 +4725,7 @@ func (x *ReservedName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservedName.ProtoReflect.Descriptor instead.
 func (*ReservedName) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ReservedName) GetSwarm() string {
@@ -4599,7 +4776,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4611,7 +4788,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4624,7 +4801,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Job) GetSerial() uint64 {
@@ -4754,7 +4931,7 @@ type QueueSettings struct {
 
 func (x *QueueSettings) Reset() {
 	*x = QueueSettings{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4766,7 +4943,7 @@ func (x *QueueSettings) String() string {
 func (*QueueSettings) ProtoMessage() {}
 
 func (x *QueueSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4779,7 +4956,7 @@ func (x *QueueSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueSettings.ProtoReflect.Descriptor instead.
 func (*QueueSettings) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *QueueSettings) GetSwarm() string {
@@ -4836,7 +5013,7 @@ type Throttle struct {
 
 func (x *Throttle) Reset() {
 	*x = Throttle{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4848,7 +5025,7 @@ func (x *Throttle) String() string {
 func (*Throttle) ProtoMessage() {}
 
 func (x *Throttle) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4861,7 +5038,7 @@ func (x *Throttle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Throttle.ProtoReflect.Descriptor instead.
 func (*Throttle) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Throttle) GetSerial() uint64 {
@@ -4942,7 +5119,7 @@ type CoolDown struct {
 
 func (x *CoolDown) Reset() {
 	*x = CoolDown{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4954,7 +5131,7 @@ func (x *CoolDown) String() string {
 func (*CoolDown) ProtoMessage() {}
 
 func (x *CoolDown) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4967,7 +5144,7 @@ func (x *CoolDown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoolDown.ProtoReflect.Descriptor instead.
 func (*CoolDown) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *CoolDown) GetStep() uint32 {
@@ -5019,7 +5196,7 @@ type RateWindow struct {
 
 func (x *RateWindow) Reset() {
 	*x = RateWindow{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5031,7 +5208,7 @@ func (x *RateWindow) String() string {
 func (*RateWindow) ProtoMessage() {}
 
 func (x *RateWindow) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5044,7 +5221,7 @@ func (x *RateWindow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RateWindow.ProtoReflect.Descriptor instead.
 func (*RateWindow) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RateWindow) GetSerial() uint64 {
@@ -5135,7 +5312,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5147,7 +5324,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5160,7 +5337,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Schedule) GetSerial() uint64 {
@@ -5321,7 +5498,7 @@ type ClaimWaiter struct {
 
 func (x *ClaimWaiter) Reset() {
 	*x = ClaimWaiter{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5333,7 +5510,7 @@ func (x *ClaimWaiter) String() string {
 func (*ClaimWaiter) ProtoMessage() {}
 
 func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5346,7 +5523,7 @@ func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimWaiter.ProtoReflect.Descriptor instead.
 func (*ClaimWaiter) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ClaimWaiter) GetTicket() uint64 {
@@ -5446,7 +5623,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5458,7 +5635,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5471,7 +5648,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{51}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Cleanup) GetTurn() uint64 {
@@ -5541,7 +5718,7 @@ var File_ruche_store_v1_state_proto protoreflect.FileDescriptor
 
 const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\x8e\x06\n" +
+	"\x1aruche/store/v1/state.proto\x12\x0eruche.store.v1\x1a\x14ruche/v1/agent.proto\x1a\x16ruche/v1/message.proto\x1a\x17ruche/v1/schedule.proto\x1a\x14ruche/v1/state.proto\x1a\x13ruche/v1/work.proto\"\xc7\x06\n" +
 	"\x04Root\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -5572,7 +5749,21 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x0elatest_wall_ms\x18\x16 \x01(\x03R\flatestWallMs\x12&\n" +
 	"\x0fwall_setback_ms\x18\x17 \x01(\x03R\rwallSetbackMs\x12'\n" +
 	"\x0flevel1_revision\x18\x18 \x01(\x04R\x0elevel1Revision\x12(\n" +
-	"\x10level1_latest_ms\x18\x19 \x01(\x03R\x0elevel1LatestMs\"\xb9\x04\n" +
+	"\x10level1_latest_ms\x18\x19 \x01(\x03R\x0elevel1LatestMs\x127\n" +
+	"\tauthority\x18\x1e \x01(\v2\x19.ruche.store.v1.AuthorityR\tauthority\"\x9a\x02\n" +
+	"\tAuthority\x12\"\n" +
+	"\fdistributing\x18\x01 \x01(\bR\fdistributing\x12,\n" +
+	"\x04next\x18\x02 \x01(\v2\x18.ruche.store.v1.RotationR\x04next\x12#\n" +
+	"\rremoved_nodes\x18\x03 \x01(\x04R\fremovedNodes\x126\n" +
+	"\trotations\x18\x04 \x03(\v2\x18.ruche.store.v1.RotationR\trotations\x12 \n" +
+	"\vunconfirmed\x18\x05 \x01(\rR\vunconfirmed\x12\x16\n" +
+	"\x06served\x18\x06 \x01(\rR\x06served\x12$\n" +
+	"\x0eended_sign_ins\x18\a \x01(\x04R\fendedSignIns\"\x92\x01\n" +
+	"\bRotation\x12#\n" +
+	"\rreplaced_hash\x18\x01 \x01(\tR\freplacedHash\x12\x12\n" +
+	"\x04hash\x18\x02 \x01(\tR\x04hash\x12 \n" +
+	"\vcertificate\x18\x03 \x01(\tR\vcertificate\x12+\n" +
+	"\x11cross_certificate\x18\x04 \x01(\tR\x10crossCertificate\"\xb9\x04\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"body_bytes\x18\x01 \x01(\x04R\tbodyBytes\x12\x1d\n" +
@@ -6138,104 +6329,109 @@ func file_ruche_store_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_store_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_ruche_store_v1_state_proto_goTypes = []any{
 	(CleanupKind)(0),         // 0: ruche.store.v1.CleanupKind
 	(*Root)(nil),             // 1: ruche.store.v1.Root
-	(*Limits)(nil),           // 2: ruche.store.v1.Limits
-	(*Node)(nil),             // 3: ruche.store.v1.Node
-	(*Invite)(nil),           // 4: ruche.store.v1.Invite
-	(*Swarm)(nil),            // 5: ruche.store.v1.Swarm
-	(*Agent)(nil),            // 6: ruche.store.v1.Agent
-	(*Enrolment)(nil),        // 7: ruche.store.v1.Enrolment
-	(*SignIn)(nil),           // 8: ruche.store.v1.SignIn
-	(*Grant)(nil),            // 9: ruche.store.v1.Grant
-	(*AuthorityRequest)(nil), // 10: ruche.store.v1.AuthorityRequest
-	(*Lease)(nil),            // 11: ruche.store.v1.Lease
-	(*Loss)(nil),             // 12: ruche.store.v1.Loss
-	(*Claim)(nil),            // 13: ruche.store.v1.Claim
-	(*Resource)(nil),         // 14: ruche.store.v1.Resource
-	(*Inbox)(nil),            // 15: ruche.store.v1.Inbox
-	(*Message)(nil),          // 16: ruche.store.v1.Message
-	(*Body)(nil),             // 17: ruche.store.v1.Body
-	(*Attachment)(nil),       // 18: ruche.store.v1.Attachment
-	(*Upload)(nil),           // 19: ruche.store.v1.Upload
-	(*Blob)(nil),             // 20: ruche.store.v1.Blob
-	(*Chunk)(nil),            // 21: ruche.store.v1.Chunk
-	(*Write)(nil),            // 22: ruche.store.v1.Write
-	(*ArchiveSum)(nil),       // 23: ruche.store.v1.ArchiveSum
-	(*Header)(nil),           // 24: ruche.store.v1.Header
-	(*Amount)(nil),           // 25: ruche.store.v1.Amount
-	(*Wait)(nil),             // 26: ruche.store.v1.Wait
-	(*Memo)(nil),             // 27: ruche.store.v1.Memo
-	(*Edge)(nil),             // 28: ruche.store.v1.Edge
-	(*Verdict)(nil),          // 29: ruche.store.v1.Verdict
-	(*Delivery)(nil),         // 30: ruche.store.v1.Delivery
-	(*Booking)(nil),          // 31: ruche.store.v1.Booking
-	(*BookedLimit)(nil),      // 32: ruche.store.v1.BookedLimit
-	(*Attempt)(nil),          // 33: ruche.store.v1.Attempt
-	(*Entry)(nil),            // 34: ruche.store.v1.Entry
-	(*Tombstone)(nil),        // 35: ruche.store.v1.Tombstone
-	(*Conflict)(nil),         // 36: ruche.store.v1.Conflict
-	(*Outcome)(nil),          // 37: ruche.store.v1.Outcome
-	(*Receipt)(nil),          // 38: ruche.store.v1.Receipt
-	(*Client)(nil),           // 39: ruche.store.v1.Client
-	(*Call)(nil),             // 40: ruche.store.v1.Call
-	(*Events)(nil),           // 41: ruche.store.v1.Events
-	(*EventChunk)(nil),       // 42: ruche.store.v1.EventChunk
-	(*Ending)(nil),           // 43: ruche.store.v1.Ending
-	(*ReservedName)(nil),     // 44: ruche.store.v1.ReservedName
-	(*Job)(nil),              // 45: ruche.store.v1.Job
-	(*QueueSettings)(nil),    // 46: ruche.store.v1.QueueSettings
-	(*Throttle)(nil),         // 47: ruche.store.v1.Throttle
-	(*CoolDown)(nil),         // 48: ruche.store.v1.CoolDown
-	(*RateWindow)(nil),       // 49: ruche.store.v1.RateWindow
-	(*Schedule)(nil),         // 50: ruche.store.v1.Schedule
-	(*ClaimWaiter)(nil),      // 51: ruche.store.v1.ClaimWaiter
-	(*Cleanup)(nil),          // 52: ruche.store.v1.Cleanup
-	(api.Action)(0),          // 53: ruche.v1.Action
-	(api.RequestState)(0),    // 54: ruche.v1.RequestState
-	(api.DeliveryState)(0),   // 55: ruche.v1.DeliveryState
-	(api.Outcome)(0),         // 56: ruche.v1.Outcome
-	(api.ConflictKind)(0),    // 57: ruche.v1.ConflictKind
-	(api.Resolution)(0),      // 58: ruche.v1.Resolution
-	(api.Overlap)(0),         // 59: ruche.v1.Overlap
+	(*Authority)(nil),        // 2: ruche.store.v1.Authority
+	(*Rotation)(nil),         // 3: ruche.store.v1.Rotation
+	(*Limits)(nil),           // 4: ruche.store.v1.Limits
+	(*Node)(nil),             // 5: ruche.store.v1.Node
+	(*Invite)(nil),           // 6: ruche.store.v1.Invite
+	(*Swarm)(nil),            // 7: ruche.store.v1.Swarm
+	(*Agent)(nil),            // 8: ruche.store.v1.Agent
+	(*Enrolment)(nil),        // 9: ruche.store.v1.Enrolment
+	(*SignIn)(nil),           // 10: ruche.store.v1.SignIn
+	(*Grant)(nil),            // 11: ruche.store.v1.Grant
+	(*AuthorityRequest)(nil), // 12: ruche.store.v1.AuthorityRequest
+	(*Lease)(nil),            // 13: ruche.store.v1.Lease
+	(*Loss)(nil),             // 14: ruche.store.v1.Loss
+	(*Claim)(nil),            // 15: ruche.store.v1.Claim
+	(*Resource)(nil),         // 16: ruche.store.v1.Resource
+	(*Inbox)(nil),            // 17: ruche.store.v1.Inbox
+	(*Message)(nil),          // 18: ruche.store.v1.Message
+	(*Body)(nil),             // 19: ruche.store.v1.Body
+	(*Attachment)(nil),       // 20: ruche.store.v1.Attachment
+	(*Upload)(nil),           // 21: ruche.store.v1.Upload
+	(*Blob)(nil),             // 22: ruche.store.v1.Blob
+	(*Chunk)(nil),            // 23: ruche.store.v1.Chunk
+	(*Write)(nil),            // 24: ruche.store.v1.Write
+	(*ArchiveSum)(nil),       // 25: ruche.store.v1.ArchiveSum
+	(*Header)(nil),           // 26: ruche.store.v1.Header
+	(*Amount)(nil),           // 27: ruche.store.v1.Amount
+	(*Wait)(nil),             // 28: ruche.store.v1.Wait
+	(*Memo)(nil),             // 29: ruche.store.v1.Memo
+	(*Edge)(nil),             // 30: ruche.store.v1.Edge
+	(*Verdict)(nil),          // 31: ruche.store.v1.Verdict
+	(*Delivery)(nil),         // 32: ruche.store.v1.Delivery
+	(*Booking)(nil),          // 33: ruche.store.v1.Booking
+	(*BookedLimit)(nil),      // 34: ruche.store.v1.BookedLimit
+	(*Attempt)(nil),          // 35: ruche.store.v1.Attempt
+	(*Entry)(nil),            // 36: ruche.store.v1.Entry
+	(*Tombstone)(nil),        // 37: ruche.store.v1.Tombstone
+	(*Conflict)(nil),         // 38: ruche.store.v1.Conflict
+	(*Outcome)(nil),          // 39: ruche.store.v1.Outcome
+	(*Receipt)(nil),          // 40: ruche.store.v1.Receipt
+	(*Client)(nil),           // 41: ruche.store.v1.Client
+	(*Call)(nil),             // 42: ruche.store.v1.Call
+	(*Events)(nil),           // 43: ruche.store.v1.Events
+	(*EventChunk)(nil),       // 44: ruche.store.v1.EventChunk
+	(*Ending)(nil),           // 45: ruche.store.v1.Ending
+	(*ReservedName)(nil),     // 46: ruche.store.v1.ReservedName
+	(*Job)(nil),              // 47: ruche.store.v1.Job
+	(*QueueSettings)(nil),    // 48: ruche.store.v1.QueueSettings
+	(*Throttle)(nil),         // 49: ruche.store.v1.Throttle
+	(*CoolDown)(nil),         // 50: ruche.store.v1.CoolDown
+	(*RateWindow)(nil),       // 51: ruche.store.v1.RateWindow
+	(*Schedule)(nil),         // 52: ruche.store.v1.Schedule
+	(*ClaimWaiter)(nil),      // 53: ruche.store.v1.ClaimWaiter
+	(*Cleanup)(nil),          // 54: ruche.store.v1.Cleanup
+	(api.Action)(0),          // 55: ruche.v1.Action
+	(api.RequestState)(0),    // 56: ruche.v1.RequestState
+	(api.DeliveryState)(0),   // 57: ruche.v1.DeliveryState
+	(api.Outcome)(0),         // 58: ruche.v1.Outcome
+	(api.ConflictKind)(0),    // 59: ruche.v1.ConflictKind
+	(api.Resolution)(0),      // 60: ruche.v1.Resolution
+	(api.Overlap)(0),         // 61: ruche.v1.Overlap
 }
 var file_ruche_store_v1_state_proto_depIdxs = []int32{
-	2,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
-	9,  // 1: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
-	9,  // 2: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
-	53, // 3: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
-	9,  // 4: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
-	54, // 5: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
-	43, // 6: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
-	14, // 7: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
-	24, // 8: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
-	18, // 9: ruche.store.v1.Message.attachments:type_name -> ruche.store.v1.Attachment
-	55, // 10: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	33, // 11: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
-	25, // 12: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
-	31, // 13: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
-	18, // 14: ruche.store.v1.Delivery.attachments:type_name -> ruche.store.v1.Attachment
-	32, // 15: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
-	56, // 16: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
-	57, // 17: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
-	58, // 18: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
-	18, // 19: ruche.store.v1.Conflict.attachments:type_name -> ruche.store.v1.Attachment
-	12, // 20: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
-	37, // 21: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
-	37, // 22: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
-	25, // 23: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
-	25, // 24: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
-	48, // 25: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
-	59, // 26: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
-	14, // 27: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
-	0,  // 28: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	4,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
+	2,  // 1: ruche.store.v1.Root.authority:type_name -> ruche.store.v1.Authority
+	3,  // 2: ruche.store.v1.Authority.next:type_name -> ruche.store.v1.Rotation
+	3,  // 3: ruche.store.v1.Authority.rotations:type_name -> ruche.store.v1.Rotation
+	11, // 4: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
+	11, // 5: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
+	55, // 6: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
+	11, // 7: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
+	56, // 8: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
+	45, // 9: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
+	16, // 10: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
+	26, // 11: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
+	20, // 12: ruche.store.v1.Message.attachments:type_name -> ruche.store.v1.Attachment
+	57, // 13: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	35, // 14: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
+	27, // 15: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
+	33, // 16: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
+	20, // 17: ruche.store.v1.Delivery.attachments:type_name -> ruche.store.v1.Attachment
+	34, // 18: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
+	58, // 19: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
+	59, // 20: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
+	60, // 21: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
+	20, // 22: ruche.store.v1.Conflict.attachments:type_name -> ruche.store.v1.Attachment
+	14, // 23: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
+	39, // 24: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
+	39, // 25: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
+	27, // 26: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
+	27, // 27: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
+	50, // 28: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
+	61, // 29: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
+	16, // 30: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
+	0,  // 31: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_state_proto_init() }
@@ -6249,7 +6445,7 @@ func file_ruche_store_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_state_proto_rawDesc), len(file_ruche_store_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   52,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

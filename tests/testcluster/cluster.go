@@ -35,6 +35,7 @@ type Options struct {
 	// These are as in cluster.Config and transport.Config.
 	VerifyEvery, CallerTimeout, ElectionTimeout time.Duration
 	Drain                                       bool
+	Proxy                                       transport.Proxy
 }
 
 // Cluster is a running cluster. The test's cleanup stops it.
@@ -66,7 +67,8 @@ func Start(t testing.TB, options Options) *Cluster {
 	c.CA, err = pki.NewCA(id)
 	c.must(err)
 	first := c.NewNode()
-	c.must(cluster.Bootstrap(first.Dir, fsm.Genesis(id, pki.Hash(c.CA.Cert), secret.Hash(c.OperatorToken), first.Member())))
+	genesis := fsm.Genesis(id, pki.Hash(c.CA.Cert), secret.Hash(c.OperatorToken), first.Member())
+	c.must(cluster.Bootstrap(first.Dir, first.Key.NodeID(), genesis))
 	first.Start()
 	c.Operator = c.Connect(c.OperatorToken)
 	for len(c.Nodes) < options.Nodes {
@@ -104,7 +106,8 @@ func (c *Cluster) NewNode() *Node {
 	key, err := pki.NewKey()
 	c.must(err)
 	c.made++
-	n := &Node{Name: fmt.Sprint("n", c.made), Dir: c.t.TempDir(), Key: key, cluster: c}
+	n := &Node{Name: fmt.Sprint("n", c.made), Dir: c.t.TempDir(), KeysDir: c.t.TempDir(), Key: key, cluster: c}
+	c.must(c.CA.Save(n.KeysDir))
 	n.ElectionTimeout = c.options.ElectionTimeout
 	n.Move()
 	c.t.Cleanup(func() {

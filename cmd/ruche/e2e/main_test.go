@@ -29,6 +29,8 @@ func TestMain(m *testing.M) {
 	for host.ReadEnvironment(false).Marker != "" {
 		os.Unsetenv(host.ReadEnvironment(false).Marker)
 	}
+	// No client may reach for a test's nodes through the developer's proxy.
+	_, _ = os.Unsetenv("HTTPS_PROXY"), os.Unsetenv("https_proxy")
 	testbinary.Use(func(path string) {
 		binary = path
 		m.Run()

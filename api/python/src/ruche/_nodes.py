@@ -1,7 +1,6 @@
 """The nodes that a client knows, the one that it is using, and how it reaches them."""
 
 import contextlib
-import functools
 import logging
 import ssl
 import threading
@@ -13,7 +12,9 @@ from ._connection import DIAL_TIMEOUT, Check, Connection, with_timeout
 from ._dial import ParallelDial
 from ._endpoint import DESCRIBE_PATH, Endpoint
 from ._errors import Error, NoCoordinatorError, refuse
+from ._proxy import ProxyError
 from ._session import Session
+from ._trust import Trust
 
 _CONTRACT = "ruche.v1"
 _REQUIRED_FEATURES = ("call-replay",)
@@ -28,12 +29,8 @@ _NOTICE_AFTER = 1.0
 
 class Nodes:
     def __init__(self, urls: Sequence[str], ca: str | None, fixed: bool, session: Session) -> None:
-        self._tls = functools.cache(lambda: ssl.create_default_context(cafile=ca))
-        if ca:
-            try:
-                self._tls()
-            except OSError as error:
-                raise ValueError(f"the CA {ca!r} is not a readable file of PEM certificates: {error}") from error
+        self._trust = Trust(ca)
+        self._tls = self._trust.context
         self.operations: dict[str, Json] = {}
         # It only grows: a cluster never loses a feature, and a lagging node may report too few.
         self.features: set[str] = set()
@@ -66,6 +63,18 @@ class Nodes:
         at = self._endpoints.index(self._current)
         return self._endpoints[at + 1 :] + self._endpoints[:at]
 
+    def renewal_targets(self, unanswered: int) -> list[Endpoint]:
+        """Returns where to send a renewal after this many unanswered ones.
+
+        Through a proxy or a tunnel, the addresses that have never answered may all be out of reach. So they take their
+        turns beside those that have, and never in their place.
+        """
+        endpoints = self.all()
+        reached = [each for each in endpoints if each.reached]
+        others = [each for each in endpoints if each not in reached]
+        targets = [reached[unanswered % len(reached)]] if reached else []
+        return [*targets, others[(unanswered - 1) % len(others)]] if others and unanswered else targets
+
     def fail_over(self, failed: Endpoint | None) -> None:
         """Switches to the next endpoint after a failure, unless another caller has already switched."""
         with self._lock:
@@ -80,8 +89,7 @@ class Nodes:
                 endpoint, connection = self.reach_any(lambda: None)
             except NoCoordinatorError as error:
                 waited = time.monotonic() - start
-                # A failed TLS handshake with a running node is a configuration error, so waiting would not help.
-                if waited >= timeout or isinstance(error.__cause__, ssl.SSLError):
+                if waited >= timeout or _is_misconfigured(error.__cause__):
                     raise
                 if waited > _NOTICE_AFTER and not warned:
                     logging.getLogger("ruche").warning("still trying, for up to %g s: %s", timeout, error.message)
@@ -122,10 +130,13 @@ class Nodes:
         except Error as refusal:
             if refusal.reason == "NO_COORDINATOR" or endpoint.url in self._confirmed:
                 raise
-            self._forget(endpoint)
-            raise ConnectionError(
-                f"from here, this advertised address is not a node of this cluster ({refusal.reason})"
-            ) from None
+            why = refusal.reason
+        except ProxyError as error:
+            if not error.is_permanent or endpoint.url in self._confirmed:
+                raise
+            why = str(error)
+        self._forget(endpoint)
+        raise ConnectionError(f"from here, this advertised address is not a node of this cluster ({why})")
 
     def _forget(self, foreign: Endpoint) -> None:
         self.fail_over(foreign)
@@ -161,10 +172,13 @@ class Nodes:
                 raise refuse("UNAVAILABLE_OPERATION", f"{endpoint.url} lacks the feature {feature}; upgrade it")
         self._session.bind(endpoint.url, found["header"])
         self._confirmed.add(endpoint.url)
+        endpoint.reached = True
         self._session.observe(found["header"])
         self.note_contract(found)
-        if not self._fixed:
-            self._learn(endpoint, found)
+        if endpoint.url.startswith("https:"):
+            self._trust.follow(found.get("caRotations", ()))
+        # With fixed endpoints, the client takes no address, but must not ask again for what it has heard.
+        self._learn(endpoint, found | {"endpoints": ()} if self._fixed else found)
 
     def note_contract(self, found: Json) -> None:
         self.operations.update({each["name"]: each for each in found.get("operations", ())})
@@ -202,12 +216,13 @@ class Nodes:
                     gone.close()
 
     def follow(self) -> None:
-        """Learns of new nodes and moves to the coordinator, in the background. Every node forwards meanwhile."""
+        """Learns of new nodes and CAs, and moves to the coordinator, in the background. Nodes forward meanwhile."""
         seen = (self._session.epoch, self._session.membership)
         with self._lock:
-            up_to_date = self._membership >= seen[1] and self._by_name.get(self._session.coordinator) is self._current
+            in_place = self._fixed or self._by_name.get(self._session.coordinator) is self._current
+            up_to_date = in_place and self._membership >= seen[1]
             tried = seen == self._followed and time.monotonic() < self._follow_at
-            if self._fixed or self._following or up_to_date or tried:
+            if (self._fixed and not self._trust.path) or self._following or up_to_date or tried:
                 return
             gap = _MIN_REFRESH_GAP if self._membership < seen[1] else _REFRESH_INTERVAL
             self._following, self._followed, self._follow_at = True, seen, time.monotonic() + gap
@@ -237,6 +252,7 @@ class Nodes:
 
     def after_fork(self) -> None:
         self._lock, self._following = threading.Lock(), False
+        self._trust.after_fork()
         for endpoint in self.all():
             endpoint.after_fork()
 
@@ -251,11 +267,13 @@ def _dial_error(failures: Mapping[Endpoint, Exception]) -> Exception:
         "NO_COORDINATOR",
         f"no node answered ({details}); check that the cluster is running and that the endpoints are right",
     )
-    summary.__cause__ = next((each for each in failures.values() if _is_tls_misconfigured(each)), None)
+    summary.__cause__ = next((each for each in failures.values() if _is_misconfigured(each)), None)
     return summary
 
 
-def _is_tls_misconfigured(failure: Exception) -> bool:
-    """Excludes a handshake that was only interrupted, as happens at a proxy whose node is not up yet."""
+def _is_misconfigured(failure: BaseException | None) -> bool:
+    """Reports whether waiting would not help. A TLS handshake that was only interrupted does not count."""
+    if isinstance(failure, ProxyError):
+        return failure.is_permanent
     not_tls = isinstance(failure, ssl.SSLError) and failure.reason == "WRONG_VERSION_NUMBER"
     return not_tls or isinstance(failure, ssl.SSLCertVerificationError)

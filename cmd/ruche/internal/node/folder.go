@@ -24,11 +24,15 @@ import (
 const (
 	metadataFile    = "node.json"
 	keyFile         = "node.key"
-	caFile          = "ca.pem"
-	caKeyFile       = "ca.key"
 	logFile         = "raft.db"
 	snapshotsFolder = "snapshots"
 	unfinishedFile  = "unfinished"
+	// promiseFile holds the promise of an empty node that starts from a manifest.
+	promiseFile = "promise.json"
+	// nextKeyFile holds the key under which a removed node asks to join again.
+	nextKeyFile = "next.key"
+	// lockFile is locked by the process that serves the folder from a manifest.
+	lockFile = ".lock"
 	// restoreFolder holds the archive of a backup that is being restored. With its dot, it does not count as in the way.
 	restoreFolder = ".restore"
 )
@@ -48,14 +52,18 @@ type folder struct {
 	metadata
 	dir string
 	key pki.Key
-	ca  *pki.CA
+	// ca is the CA as the folder was read or made. While the node runs, keys has the present one.
+	ca   *pki.CA
+	keys *pki.Keyring
 	// certificate is the operator's own for the client port, if there is one.
 	certificate *pki.Supplied
+	// proxyEndsTLS is set if the client port is only for a proxy, which serves TLS in its place.
+	proxyEndsTLS bool
 }
 
-// url is plain HTTP only on loopback.
+// url is plain HTTP only on loopback, or behind a proxy that ends TLS.
 func (f *folder) url() string {
-	if plain := "http://" + f.ClientAddr; wire.IsLoopbackURL(plain) && f.certificate == nil {
+	if plain := "http://" + f.ClientAddr; wire.IsLoopbackURL(plain) && f.certificate == nil || f.proxyEndsTLS {
 		return plain
 	}
 	return "https://" + f.ClientAddr
@@ -107,15 +115,11 @@ func load(dir string) (*folder, error) {
 	} else if f.key.NodeID() != f.ID {
 		return nil, f.damaged(keyFile, errors.New("it is another node's"))
 	}
-	cert, err := os.ReadFile(filepath.Join(dir, caFile))
-	key, keyErr := os.ReadFile(filepath.Join(dir, caKeyFile))
-	err = errors.Join(err, keyErr)
-	if err == nil {
-		f.ca, err = pki.ParseCA(cert, key)
-	}
+	f.keys, err = pki.OpenKeyring(dir)
 	if err != nil {
-		return nil, f.damaged(caFile+" or "+caKeyFile, err)
+		return nil, f.damaged("the CA", err)
 	}
+	f.ca = f.keys.Current()
 	return f, nil
 }
 
@@ -145,13 +149,12 @@ func (f *folder) save() error {
 	if err != nil {
 		return err
 	}
-	for _, file := range []struct {
-		name string
-		data []byte
-	}{{caFile, f.ca.PEM()}, {caKeyFile, f.ca.Key.PEM()}, {unfinishedFile, data}} {
-		if err := disk.WriteFile(filepath.Join(f.dir, file.name), file.data); err != nil {
-			return err
-		}
+	f.keys, err = pki.CreateKeyring(f.dir, f.ca)
+	if err != nil {
+		return err
+	}
+	if err := disk.WriteFile(filepath.Join(f.dir, unfinishedFile), data); err != nil {
+		return err
 	}
 	// In one step, so that no folder is ever both complete and marked unfinished.
 	if err := os.Rename(filepath.Join(f.dir, unfinishedFile), filepath.Join(f.dir, metadataFile)); err != nil {

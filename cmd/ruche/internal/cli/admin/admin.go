@@ -27,7 +27,7 @@ import (
 func Commands(s *session.Session) []*cobra.Command {
 	return []*cobra.Command{
 		cmdline.Without(cmdline.Standalone(demo.Command()), "config"),
-		cmdline.Standalone(upCmd(s)), uiCmd(s), cmdline.Standalone(serveCmd(s.Streams)),
+		cmdline.Standalone(upCmd(s)), serviceCmd(s), uiCmd(s), cmdline.Standalone(serveCmd(s.Streams)),
 		adminCmd(s), contextCmd(s), cmdline.Standalone(describeCmd(s), cmdline.WhereFlags...), cmdline.Standalone(versionCmd(s.Streams)),
 	}
 }
@@ -39,6 +39,7 @@ func adminCmd(s *session.Session) *cobra.Command {
 		cmdline.ClusterWide(adminRemoveCmd(s)), cmdline.ClusterWide(adminTransferCmd(s)),
 		cmdline.ClusterWide(adminUpgradeCmd(s)), cmdline.ClusterWide(adminBackupCmd(s)),
 		cmdline.Standalone(adminRestoreCmd(s)), cmdline.ClusterWide(adminAdmitTokensCmd(s)), cmdline.ClusterWide(adminVerifyCmd(s)),
+		cmdline.ClusterWide(adminRotateCACmd(s)),
 		cmdline.Standalone(adminOperatorTokenCmd(s), "timeout"), adminSwarmCmd(s), adminLimitsCmd(s), adminReleaseCmd(s))
 }
 
@@ -72,20 +73,29 @@ current there, it stays so.`,
 		if err != nil {
 			return err
 		}
-		return printNewCluster(s, founded, settings.DataDir)
+		return printNewCluster(s, founded, settings.DataDir, "")
 	}
 	return cmd
 }
 
-func printNewCluster(s *session.Session, id node.Credentials, dataDir string) error {
+// printNewCluster does not print a token that came from tokenFile.
+func printNewCluster(s *session.Session, id node.Credentials, dataDir, tokenFile string) error {
 	saveNode(s, id.Identity, id.OperatorToken)
-	return s.Print(map[string]string{"operatorToken": id.OperatorToken, "clusterId": id.ClusterID, "url": id.URL}, func() {
+	fields := map[string]string{"clusterId": id.ClusterID, "url": id.URL}
+	if tokenFile == "" {
+		fields["operatorToken"] = id.OperatorToken
+	}
+	return s.Print(fields, func() {
 		s.Out.Line("Created cluster %s. Run its node %s with:", id.ClusterID, id.Name)
 		s.Out.Line("  %s", serveLine(s.Settings, dataDir))
 		s.Out.BlankLine()
 		s.Out.Line("To act as its operator from any shell (keep the token secret):")
 		s.Out.Line("  export RUCHE_ENDPOINTS=%s  # add each node that joins, with commas between", output.Command(id.URL))
-		s.Out.Line("  export RUCHE_TOKEN=%s", id.OperatorToken)
+		if tokenFile == "" {
+			s.Out.Line("  export RUCHE_TOKEN=%s", id.OperatorToken)
+		} else {
+			s.Out.Line("  export RUCHE_TOKEN_FILE=%s", output.Command(tokenFile))
+		}
 		if strings.HasPrefix(id.URL, "https:") {
 			s.Out.Line("  export RUCHE_CA=%s  # on another machine, a copy of it", output.Command(caPath(dataDir)))
 		}
@@ -178,10 +188,13 @@ func serveLine(cfg *settings.Settings, dataDir string) string {
 func adminOperatorTokenCmd(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "operator-token --data-dir FOLDER",
-		Short: "Replace the operator's token, from a node's own machine",
+		Short: "Make a new operator's token, from a node's own machine",
 		Long: `Print a new operator's token, and end the old one and every invite. It needs no token:
-run it on the machine of a running node, as a user who can read that node's folder.`,
-		Example: "  ruche admin operator-token --data-dir /var/lib/ruche",
+run it on the machine of a running node, as a user who can read that node's folder.
+
+This gives the first token of a cluster that was started from a manifest. It waits for
+that cluster to form. With --json it also prints the cluster's id and CA, and the node's URL.`,
+		Example: "  ruche admin operator-token --data-dir /var/lib/ruche\n  ruche admin operator-token --data-dir /var/lib/ruche --json",
 	}
 	var dataDir string
 	folderFlag(cmd, &dataDir)
@@ -196,7 +209,8 @@ run it on the machine of a running node, as a user who can read that node's fold
 		if err := local.KeepOperatorToken(dataDir, made.OperatorToken); err != nil {
 			s.Notes.Line("warning: %v", err)
 		}
-		return s.Print(map[string]string{"operatorToken": made.OperatorToken}, func() {
+		fields := map[string]string{"operatorToken": made.OperatorToken, "clusterId": made.ClusterID, "url": made.URL, "ca": string(made.CA)}
+		return s.Print(fields, func() {
 			s.Out.Line("%s", made.OperatorToken)
 			s.Notes.Line("This is now the only operator's token of cluster %s.", made.ClusterID)
 		})
