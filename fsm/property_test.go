@@ -81,6 +81,11 @@ func runHistories(t *testing.T) map[string]int {
 		}
 		h.putTwinOnDisk()
 		h.startModel()
+		if level > 1 {
+			// Nor would many have an attachment to read.
+			h.call(h.parse("a UploadAttachment data=x last=true").attempt)
+			h.call(h.parse("a Send to=b attachments={name=f digest=%x}").attempt)
+		}
 		// rapid favours small numbers and short lists, which would leave most histories
 		// shallow. So it draws a seed and a length, and shrinks a failure by its length.
 		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
@@ -116,6 +121,8 @@ func (h *history) step(pick func(n int) int) {
 	case n < 9:
 		h.log.Logf("epoch")
 		h.beginEpoch("n1")
+		// An election ends every wait, so no caller is left to wake.
+		h.model.waiting = nil
 	case n < 11:
 		h.log.Logf("restore the twin from a backup")
 		h.renewTwin()
