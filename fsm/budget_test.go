@@ -84,7 +84,7 @@ var large = sync.OnceValues(func() ([]byte, labels) {
 		w.labels[label] = w.m.claims.First().Fence
 	}
 	w.labels["$k2"], w.labels["$ticket"], w.labels["$request"], w.labels["$enrolment"] = 0, 1, w.m.requests.First().Id, 1
-	w.labels["$plan"], w.labels["$soon"] = 1, 0
+	w.labels["$plan"], w.labels["$soon"], w.labels["$membership"] = 1, 0, w.m.root.Membership
 	return saved(w.t, w.m.Snapshot()), w.labels
 })
 

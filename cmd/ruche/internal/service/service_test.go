@@ -63,7 +63,7 @@ func TestAPathThatNoDefinitionCanHoldIsRefused(t *testing.T) {
 	}
 }
 
-func TestSystemdAcceptsTheUnitAndReadsItsPathsAsText(t *testing.T) {
+func TestTheUnitSuitsSystemdAndItsPathsStayText(t *testing.T) {
 	need(t, "systemd-analyze")
 	m, d := install(t, openSystemd)
 	verify := func(level string) string {
