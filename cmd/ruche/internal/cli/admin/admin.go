@@ -3,7 +3,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"path/filepath"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/session"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/settings"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
-	"github.com/ruchehq/ruche/cmd/ruche/internal/contexts"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/demo"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/local"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/node"
@@ -63,15 +61,19 @@ func adminInitCmd(s *session.Session) *cobra.Command {
 Then run the node with "ruche serve".
 
 The cluster and the token are added to the saved context. If another cluster is
-current there, it stays so.`,
+current there, it stays so. A context inside the node's folder is not given the
+token. To save it on another machine, pipe --export to "ruche context import -".`,
 		Example: `  ruche admin init --data-dir d1 --name n1
   ruche admin init --data-dir /var/lib/ruche --name n1 --client-addr 10.0.0.1:7420 --peer-addr 10.0.0.1:7421 --json`,
 	}
-	settings := nodeFlags(cmd)
+	settings, export := nodeFlags(cmd), exportFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		founded, err := node.Init(*settings)
 		if err != nil {
 			return err
+		}
+		if *export {
+			return exportCredentials(s, founded.Identity, founded.OperatorToken)
 		}
 		return printNewCluster(s, founded, settings.DataDir, "")
 	}
@@ -80,7 +82,7 @@ current there, it stays so.`,
 
 // printNewCluster does not print a token that came from tokenFile.
 func printNewCluster(s *session.Session, id node.Credentials, dataDir, tokenFile string) error {
-	saveNode(s, id.Identity, id.OperatorToken)
+	saveNode(s, id.Identity, dataDir, id.OperatorToken)
 	fields := map[string]string{"clusterId": id.ClusterID, "url": id.URL}
 	if tokenFile == "" {
 		fields["operatorToken"] = id.OperatorToken
@@ -107,24 +109,6 @@ func caPath(dataDir string) string {
 		dataDir = absolute
 	}
 	return filepath.Join(dataDir, "ca.pem")
-}
-
-// saveNode adds a node to the saved context. The node already exists, so a failure is only a warning.
-func saveNode(s *session.Session, id node.Identity, operatorToken string) {
-	current := ""
-	err := s.UpdateContext(func(known *contexts.Context) {
-		cluster := known.Ensure(id.ClusterID)
-		cluster.AddEndpoints(id.URL)
-		cluster.CA = string(id.CA)
-		cluster.OperatorToken = cmp.Or(operatorToken, cluster.OperatorToken)
-		known.Current = cmp.Or(known.Current, id.ClusterID)
-		current = known.Current
-	})
-	if err != nil {
-		s.Notes.Line("warning: %v", err)
-	} else if current != id.ClusterID {
-		s.Note("The current context is still cluster %s. To change it: ruche context use %s", current, id.ClusterID)
-	}
 }
 
 func adminInviteCmd(s *session.Session) *cobra.Command {
@@ -172,7 +156,7 @@ has caught up. A join that was cut short is safe to repeat.`,
 		if err != nil {
 			return err
 		}
-		saveNode(s, id, "")
+		saveNode(s, id, settings.DataDir, "")
 		return s.Print(map[string]string{"clusterId": id.ClusterID, "url": id.URL}, func() {
 			s.Out.Line("Node %s has joined cluster %s. Run it with:", id.Name, id.ClusterID)
 			s.Out.Line("  %s", serveLine(s.Settings, settings.DataDir))
@@ -198,6 +182,7 @@ that cluster to form. With --json it also prints the cluster's id and CA, and th
 	}
 	var dataDir string
 	folderFlag(cmd, &dataDir)
+	export := exportFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, cancel := context.WithTimeout(cmd.Context(), s.Timeout)
 		defer cancel()
@@ -205,10 +190,13 @@ that cluster to form. With --json it also prints the cluster's id and CA, and th
 		if err != nil {
 			return err
 		}
-		saveNode(s, made.Identity, made.OperatorToken)
 		if err := local.KeepOperatorToken(dataDir, made.OperatorToken); err != nil {
 			s.Notes.Line("warning: %v", err)
 		}
+		if *export {
+			return exportCredentials(s, made.Identity, made.OperatorToken)
+		}
+		saveNode(s, made.Identity, dataDir, made.OperatorToken)
 		fields := map[string]string{"operatorToken": made.OperatorToken, "clusterId": made.ClusterID, "url": made.URL, "ca": string(made.CA)}
 		return s.Print(fields, func() {
 			s.Out.Line("%s", made.OperatorToken)

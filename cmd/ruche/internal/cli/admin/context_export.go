@@ -132,6 +132,10 @@ func writeExport(std *stdio.Streams, path string, e *contexts.Export) error {
 	if output.IsTerminal(std.Stdout) {
 		return refuse.Invalid("an export is not written to a terminal, where a token would stay on view; name a file, or use a pipe")
 	}
+	return printExportFile(std, e)
+}
+
+func printExportFile(std *stdio.Streams, e *contexts.Export) error {
 	data, err := json.MarshalIndent(e, "", "  ")
 	if err != nil {
 		return err

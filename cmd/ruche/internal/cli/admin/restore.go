@@ -111,7 +111,7 @@ After the quorum is lost for good, stop the nodes that are left, back each up wi
 epoch and, among those, the highest revision.`,
 		Example: "  ruche admin restore ruche.backup --data-dir /var/lib/ruche --name n1 --client-addr 10.0.0.1:7420 --peer-addr 10.0.0.1:7421",
 	}
-	settings := nodeFlags(cmd)
+	settings, export := nodeFlags(cmd), exportFlag(cmd)
 	keepTokens := cmd.Flags().Bool("keep-tokens", false,
 		"let the backup's agent and enrolment tokens work at once, even any that were revoked since")
 	tokenFile := cmd.Flags().String("operator-token-file", "", "`file` of the operator's token, so that none is made or printed")
@@ -125,8 +125,7 @@ epoch and, among those, the highest revision.`,
 		if err != nil {
 			return err
 		}
-		copySavedAgents(s.Settings, from.ClusterID, founded.ClusterID)
-		if !s.JSON {
+		if !s.JSON && !*export {
 			s.Out.Line("Restored %s.", from)
 		}
 		if *keepTokens {
@@ -134,6 +133,13 @@ epoch and, among those, the highest revision.`,
 		} else {
 			s.Notes.Line("%s", view.TokensHeld+"ruche admin admit-tokens")
 		}
+		if *export && *tokenFile != "" {
+			return exportCredentials(s, founded.Identity, "")
+		}
+		if *export {
+			return exportCredentials(s, founded.Identity, founded.OperatorToken)
+		}
+		copySavedAgents(s.Settings, from.ClusterID, founded.ClusterID)
 		return printNewCluster(s, founded, settings.DataDir, *tokenFile)
 	}
 	return cmd
