@@ -2,10 +2,12 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 
 	"connectrpc.com/connect"
@@ -13,6 +15,7 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/httpclient"
 	"github.com/ruchehq/ruche/internal/pipeline"
+	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/rpcerror"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -100,10 +103,17 @@ func namesProxy(reply http.Header) bool {
 	return reply.Get("Server") != "" || reply.Get("Via") != ""
 }
 
+// errInNoCluster takes the place of a certificate error, which would tell Connect that waiting cannot help.
+var errInNoCluster = errors.New("the node has yet to form or join a cluster, and its log says why")
+
 // causeOf strips a failed request's error of the layers that only repeat its address.
 func causeOf(err error) error {
 	if answer, ok := errors.AsType[*httpclient.ProxyError](err); ok {
 		return answer
+	}
+	untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err)
+	if ok && slices.ContainsFunc(untrusted.UnverifiedCertificates, pki.IsPlaceholder) {
+		return errInNoCluster
 	}
 	network, ok := errors.AsType[*net.OpError](err)
 	switch {

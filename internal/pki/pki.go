@@ -98,6 +98,20 @@ func NewCA(clusterID string) (*CA, error) {
 	return newCA(pkix.Name{CommonName: "ruche cluster " + clusterID})
 }
 
+// placeholderName is the subject of a placeholder CA. The Python client looks for it too.
+const placeholderName = "ruche node in no cluster"
+
+// NewPlaceholderCA makes a CA that nobody trusts, for a node that is in no cluster and must still answer probes over TLS.
+func NewPlaceholderCA() (*CA, error) {
+	return newCA(pkix.Name{CommonName: placeholderName})
+}
+
+// IsPlaceholder reports whether a certificate claims to come from a placeholder CA. Anyone can claim that, so it is only a
+// reason to try again later.
+func IsPlaceholder(cert *x509.Certificate) bool {
+	return cert.Issuer.CommonName == placeholderName
+}
+
 func newCA(subject pkix.Name) (*CA, error) {
 	key, err := NewKey()
 	if err != nil {

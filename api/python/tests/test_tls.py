@@ -1,12 +1,14 @@
+import secrets
 import shutil
 import ssl
 import tempfile
 from pathlib import Path
 
 from case import Case
-from nodes import Cluster, eventually
+from nodes import Cluster, eventually, free_port
 
 import ruche
+from ruche._nodes import _is_misconfigured
 
 
 class TLSTest(Case):
@@ -24,6 +26,18 @@ class TLSTest(Case):
         program = "import ruche; ruche.Client(fixed_endpoints=True).put('key', 'secret', parent=0)"
         self.output(self.python("-c", program, RUCHE_TOKEN=self.worker_token, RUCHE_CA=str(self.cluster.ca)))
         self.assertEqual(self.value("key"), "secret")
+
+    def test_connecting_waits_for_a_node_that_is_in_no_cluster_yet(self) -> None:
+        with tempfile.NamedTemporaryFile("w") as secret:
+            print(secrets.token_hex(32), file=secret, flush=True)
+            port, peer = free_port(), f"127.0.0.1:{free_port()}"
+            self.cluster.ports["empty"] = port
+            flags = ["--name=empty", f"--client-addr=node.invalid:{port}", f"--client-listen=127.0.0.1:{port}"]
+            flags += [f"--peer-addr={peer}", f"--peers={peer}", f"--cluster-secret-file={secret.name}"]
+            self.cluster.start("empty", *flags)
+        with self.assertRaisesRegex(ruche.NoCoordinatorError, "has yet to form or join") as raised:
+            self.connect(self.worker_token, endpoints=f"https://127.0.0.1:{port}", timeout=0.001)
+        self.assertFalse(_is_misconfigured(raised.exception.__cause__))
 
     def test_clients_follow_a_rotation_of_the_ca(self) -> None:
         folder = Path(tempfile.mkdtemp())

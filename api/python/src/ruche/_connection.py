@@ -87,6 +87,10 @@ class Connection:
             self.close()
         return answer
 
+    def certificate(self) -> bytes:
+        """Returns the certificate that the other end of a TLS connection showed, in DER."""
+        return cast(ssl.SSLSocket, self._socket).getpeercert(binary_form=True) or b""
+
     def is_usable(self) -> bool:
         """Detects a connection that the node has closed, where a command's outcome would be unknown."""
         if self._socket.fileno() < 0 or time.monotonic() - self._last_used > _MAX_IDLE_TIME:

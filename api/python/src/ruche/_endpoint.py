@@ -1,5 +1,6 @@
 """One node's address, the idle connections to it, and whether it still answers."""
 
+import contextlib
 import ipaddress
 import re
 import ssl
@@ -18,6 +19,8 @@ _MAX_IDLE = 64
 # A long poll and a frozen node are both silent. A probe on a second connection tells them apart.
 _PROBE_AFTER = 2.0
 _PROBE_TIMEOUT = 2.0
+# The issuer of the certificate that a node serves until it has its cluster's CA.
+_PLACEHOLDER_CA = b"ruche node in no cluster"
 
 
 class Endpoint:
@@ -45,7 +48,21 @@ class Endpoint:
         self._probe_failed_at = float("-inf")
 
     def dial(self) -> Connection:
-        return Connection(self._parts, self._tls() if self._parts.scheme == "https" else None, self._proxy)
+        if self._parts.scheme != "https":
+            return Connection(self._parts, None)
+        with contextlib.suppress(ssl.SSLCertVerificationError):
+            return Connection(self._parts, self._tls(), self._proxy)
+        if self._has_placeholder_certificate():
+            raise ConnectionError("the node has yet to form or join a cluster, and its log says why")
+        # The node may have joined since the first try. If not, this raises the same error.
+        return Connection(self._parts, self._tls(), self._proxy)
+
+    def _has_placeholder_certificate(self) -> bool:
+        """ssl does not show a certificate that it has refused, so this connects with no check, and sends nothing."""
+        unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
+        with contextlib.closing(Connection(self._parts, unchecked, self._proxy)) as connection:
+            return _PLACEHOLDER_CA in connection.certificate()
 
     def take_idle(self) -> Connection | None:
         while True:

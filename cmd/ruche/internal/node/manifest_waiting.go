@@ -40,17 +40,17 @@ func (m *manifestNode) apply(ctx context.Context, removed *folder) error {
 	}
 	disk := &applicantFolder{folder: f, operator: m.operator, replaces: removed != nil}
 	config := manifest.Config{Peers: m.Seeds, Expect: m.Expect, Operator: m.operator, Folder: disk, NewClusterID: newClusterID}
-	var ca *pki.CA
+	// The cluster's CA is not known yet. That of a removed node may have been replaced.
+	ca, err := pki.NewPlaceholderCA()
+	if err != nil {
+		return err
+	}
 	if removed != nil {
 		m.Logger.Info("this node was removed from its cluster, and asks to join it again under a new id", "cluster", removed.ClusterID)
-		config.RemovedFrom, ca = removed.ClusterID, removed.ca
+		config.RemovedFrom = removed.ClusterID
 		err = disk.prepareNextKey(ctx)
 	} else {
-		// Probes need some certificate, and the cluster's CA is not known yet.
-		ca, err = pki.NewCA("not yet joined")
-		if err == nil {
-			config.Promise, err = disk.open()
-		}
+		config.Promise, err = disk.open()
 	}
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (m *manifestNode) stepUntilDone(ctx context.Context, applicant *manifest.Ap
 func (m *manifestNode) park(ctx context.Context, f *folder) error {
 	m.Logger.Warn(errParked.Error(), "node", f.Name)
 	applicant := manifest.New(manifest.Config{Self: f.member(), RemovedFrom: f.ClusterID})
-	return m.serveWaiting(ctx, f, transport.Waiting{CA: f.ca, Cause: errParked}, applicant, func(ctx context.Context) error {
+	return m.serveWaiting(ctx, f, transport.Waiting{CA: f.keys.Current(), Cause: errParked}, applicant, func(ctx context.Context) error {
 		<-ctx.Done()
 		return ctx.Err()
 	})
