@@ -17,6 +17,7 @@ const (
 	minLength    = 20
 	// minUnpredictable is how many of a secret's characters must follow no pattern.
 	minUnpredictable = 16
+	howToMake        = "make one with: openssl rand -hex 32"
 )
 
 // placeholder matches the words of a sample secret, and of a command that was pasted and never run.
@@ -26,38 +27,55 @@ var placeholder = regexp.MustCompile(
 // ReadFile returns the text of a file that holds a secret, and refuses one that could be guessed. White space is no part
 // of it, so a file gives the same secret however its lines end or are wrapped. No error shows the text.
 func ReadFile(path string) (string, error) {
-	file, err := os.Open(path)
+	words, err := readWords(path)
+	return strings.Join(words, ""), err
+}
+
+// ReadToken is [ReadFile] for a token. Clients read the same file and take only one word, so it refuses any more.
+func ReadToken(path string) (string, error) {
+	words, err := readWords(path)
 	if err != nil {
 		return "", err
+	}
+	if len(words) > 1 {
+		return "", fmt.Errorf("%s: it has a space or a line break inside, and must hold one token and nothing else; %s", path, howToMake)
+	}
+	return words[0], nil
+}
+
+func readWords(path string) ([]string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
 	}
 	defer file.Close()
 	raw, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	text, err := parse(raw)
+	words, err := parse(raw)
 	if err != nil {
-		return "", fmt.Errorf("%s: %w; make one with: openssl rand -hex 32", path, err)
+		return nil, fmt.Errorf("%s: %w; %s", path, err, howToMake)
 	}
-	return text, nil
+	return words, nil
 }
 
-func parse(raw []byte) (string, error) {
+func parse(raw []byte) (words []string, _ error) {
 	if len(raw) > maxFileBytes {
-		return "", fmt.Errorf("it has more than %d bytes, so it is no secret", maxFileBytes)
+		return nil, fmt.Errorf("it has more than %d bytes, so it is no secret", maxFileBytes)
 	}
 	decoded, err := textfile.Decode(string(raw))
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	text := strings.Join(strings.Fields(decoded), "")
-	if length := utf8.RuneCountInString(text); length < minLength {
-		return "", fmt.Errorf("it is too short, at %d characters of the %d needed", length, minLength)
+	words = strings.Fields(decoded)
+	if length := utf8.RuneCountInString(strings.Join(words, "")); length < minLength {
+		return nil, fmt.Errorf("it is too short, at %d characters of the %d needed", length, minLength)
 	}
 	if unpredictable(decoded) < minUnpredictable {
-		return "", errors.New("it is too easy to guess, being mostly repeats, sequences or stock words")
+		return nil, errors.New("it is too easy to guess, being mostly repeats, sequences or stock words")
 	}
-	return text, nil
+	return words, nil
 }
 
 // unpredictable counts the characters that are in no stock word, continue no run such as aaa or 123, and repeat no earlier three.

@@ -137,7 +137,7 @@ func (m *manifestNode) readSecrets() error {
 }
 
 func readOperatorToken(path string) (string, error) {
-	token, err := clustersecret.ReadFile(path)
+	token, err := clustersecret.ReadToken(path)
 	switch {
 	case err != nil:
 		return "", refuse.Invalid("cannot use the operator's token: %v", err)
