@@ -162,6 +162,8 @@ func TestAReadKeepsTheProxysWordsButNoToken(t *testing.T) {
 	_, err := p.connect(t, token, 1).Get(t.Context(), &api.GetRequest{Key: "k"})
 	wantRefusal(t, err, api.ReasonNoCoordinator, notApplied)
 	wantText(t, err, `502 Bad Gateway: "no route for <Bearer ruche_…>éé`, `é…"); try again`)
+	_, err = p.connect(t, "9f2c4e71b0a85d36e4c19a7f53d80b62", 1).Get(t.Context(), &api.GetRequest{Key: "k"})
+	wantText(t, err, `"no route for <Bearer …>éé`)
 }
 
 func TestConnectWaitsOutA502AndFollowsNoRedirect(t *testing.T) {

@@ -69,12 +69,16 @@ func (n nodeAnswers) RoundTrip(req *http.Request) (*http.Response, error) {
 	if location := res.Header.Get("Location"); location != "" {
 		text = "Location: " + location
 	}
-	return nil, &ProxyError{Status: res.StatusCode, from: "a proxy or another server", text: excerpt(text)}
+	return nil, &ProxyError{Status: res.StatusCode, from: "a proxy or another server", text: excerpt(text, req)}
 }
 
 // excerpt returns the start of a page on one line. The page may repeat the request's headers, and so the token.
-func excerpt(page string) string {
+func excerpt(page string, req *http.Request) string {
 	text := wire.HideTokens(strings.Join(strings.Fields(page), " "))
+	// An operator's token from a file need not look like one of Ruche's.
+	if token := strings.TrimPrefix(req.Header.Get("Authorization"), "Bearer "); token != "" {
+		text = strings.ReplaceAll(text, token, "…")
+	}
 	if len(text) > maxTextBytes {
 		return strings.ToValidUTF8(text[:maxTextBytes], "") + "…"
 	}

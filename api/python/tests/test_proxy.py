@@ -9,7 +9,7 @@ from case import FOREVER, Case
 from relay import Relay
 
 import ruche
-from ruche._proxy import forward_proxy
+from ruche._proxy import forward_proxy, proxy_error
 
 PAGE = r"'Out of\x1b[2J order'"
 
@@ -44,6 +44,11 @@ class ReverseProxyTest(Case):
         with self.assertRaises(ruche.NoCoordinatorError) as raised:
             client.get("key")
         self.assertIn(f"answered 502 Bad Gateway: {PAGE})", raised.exception.message)
+
+    def test_a_page_that_repeats_the_token_is_shown_without_it(self) -> None:
+        token = "9f2c4e71b0a85d36e4c19a7f53d80b62"
+        response = mock.Mock(status=400, getheader=lambda *_: "")
+        self.assertIn("'bad: Bearer …'", str(proxy_error(response, f"bad: Bearer {token}".encode(), token)))
 
     def test_connecting_waits_out_a_502_and_not_a_404(self) -> None:
         relay = Relay(self.cluster.ports["n1"])

@@ -73,7 +73,7 @@ class Connection:
             self._http.sock = _CancellableSocket(self._socket, check)
             self._http.request("POST", self._base_path + path, payload, headers)
             with self._http.getresponse() as response:
-                answer = _parse_response(response)
+                answer = _parse_response(response, token)
         except BaseException as error:
             self.close()
             if isinstance(error, http.client.HTTPException):
@@ -153,7 +153,7 @@ class _CancellableSocket(io.RawIOBase):
             self._check()
 
 
-def _parse_response(response: http.client.HTTPResponse) -> Json | Error:
+def _parse_response(response: http.client.HTTPResponse, token: str) -> Json | Error:
     content = response.read()
     try:
         body = json.loads(content)
@@ -167,7 +167,7 @@ def _parse_response(response: http.client.HTTPResponse) -> Json | Error:
     if not reason and response.status == 200 and response.getheader("Content-Type") == "application/json":
         raise ConnectionError("the reply was cut short, or is not a Ruche node's")
     if not reason:
-        raise proxy_error(response, content)
+        raise proxy_error(response, content, token)
     detail = (body.get("details") or [{}])[0].get("debug") or {}
     applied = cast(Applied, response.getheader("Ruche-Applied") or "unknown")
     message = detail.get("message") or body.get("message", "").removeprefix(f"{reason}: ")

@@ -27,7 +27,7 @@ class ProxyError(ConnectionError):
         self.is_permanent = status < 500 and status not in (408, 429)
 
 
-def proxy_error(response: http.client.HTTPResponse, page: bytes) -> ProxyError:
+def proxy_error(response: http.client.HTTPResponse, page: bytes, token: str) -> ProxyError:
     text = page[:_MAX_PAGE_BYTES].decode(errors="replace")
     if response.getheader("Content-Type", "").startswith("text/html"):
         text = _MARKUP.sub(" ", text)
@@ -35,6 +35,9 @@ def proxy_error(response: http.client.HTTPResponse, page: bytes) -> ProxyError:
         text = f"Location: {response.getheader('Location')}"
     # The page may repeat the request's headers, and so the token.
     text = _TOKEN.sub("ruche_…", " ".join(text.split()))
+    if token:
+        # An operator's token from a file need not look like one of Ruche's.
+        text = text.replace(token, "…")
     shortened = text[:_MAX_TEXT] + "…" if len(text) > _MAX_TEXT else text
     return ProxyError(response.status, "a proxy or another server", shortened)
 
