@@ -58,7 +58,12 @@ func TestTheChartTakesAClusterThroughItsLife(t *testing.T) {
 	secrets := r.generatedSecrets()
 	step("load", r.startLoad)
 	step("rolling restart", r.restartInTurn)
+	if reflect.DeepEqual(secrets[0], r.generatedSecrets()[0]) {
+		t.Error("the cluster secret that was deleted has come back")
+	}
+	secrets[0] = r.generatedSecrets()[0]
 	step("lost volume", r.loseAVolume)
+	step("new CA", r.rotateCA)
 	step("three to five nodes", func() { r.scale(5) })
 	step("five to three nodes", func() { r.scale(3) })
 	step("workers", r.runWorkers)
@@ -159,9 +164,10 @@ func (r *chartRelease) checkKeys(want []string) {
 	checkLoadKeys(r.t, r.ruche("keys", "--values", "--json"), want)
 }
 
-// restartInTurn changes the pod template, and adds names to the certificate.
+// restartInTurn changes the pod template and the cluster secret, and adds names to the certificate.
 func (r *chartRelease) restartInTurn() {
 	old := r.current("node")
+	r.change(http.MethodDelete, coreAPI+"/secrets/ruche-cluster", "")
 	r.upgrade("extraArgs={--min-free=128MiB},tls.extraNames={ruche.example.com,192.0.2.7}")
 	isDown := func(p *pod) bool { return p.lastReady.IsZero() || !p.stopping.IsZero() }
 	for _, p := range slices.Backward(old) {
@@ -210,6 +216,13 @@ func (r *chartRelease) loseAVolume() {
 	if after.Header.ClusterId != before.Header.ClusterId || idOf(after) == idOf(before) {
 		r.t.Errorf("want the same cluster with a new node; it was %v, and is %v", before, after)
 	}
+}
+
+// rotateCA finishes at once, since clients trust the chart's certificate.
+func (r *chartRelease) rotateCA() {
+	r.ruche("admin", "rotate-ca")
+	r.ruche("admin", "rotate-ca", "--finish")
+	r.awaitWrites()
 }
 
 // scale leaves the last node as the coordinator, which is the hard case for the next to remove it.

@@ -26,6 +26,9 @@ func adminRotateCACmd(s *session.Session) *cobra.Command {
 command succeeds, no node accepts the old CA, and every invite and console sign-in
 has ended. If it is cut short, the nodes carry on; run it again to wait for them.
 
+It does not change the cluster secret or the operator's token. If the removed node's
+machine had either, replace that first.
+
 Clients that trust only the old CA can still connect. Running clients and saved contexts
 then change to the new one by themselves. Replace each copy of ca.pem, and then run
 this with --finish. After that, a client that still has the old CA fails to connect.`,
