@@ -12,8 +12,10 @@ import (
 )
 
 const (
-	// maxAppendEntries is small, because one entry can hold megabytes.
+	// maxAppendEntries is how many entries Raft reads for an append. It is small, because one entry can hold megabytes.
 	maxAppendEntries = 16
+	// maxCatchUpEntries is how many an append may be extended to. A follower answers nothing else until it has queued them all.
+	maxCatchUpEntries = 256
 	// maxAppendBytes is where an append is cut, so that a slow link can carry it within RPCTimeout.
 	maxAppendBytes = 2 << 20
 	reconnectPoll  = 20 * time.Millisecond
@@ -42,7 +44,11 @@ func (t *Transport) send(
 	if req.Term == t.mutedTerm.Load() {
 		return errSteppingDown
 	}
-	// req itself is cut, because Raft reads from it how far the follower has got.
+	matched := t.followers.of(string(id), req.Term).matched
+	// req itself is changed, because Raft reads from it how far the follower has got.
+	if len(req.Entries) == maxAppendEntries && req.PrevLogEntry == matched {
+		req.Entries = t.extend(req.Entries, req.Term)
+	}
 	req.Entries = withinBytes(req.Entries, maxAppendBytes)
 	heartbeat := isHeartbeat(req)
 	reached := req.PrevLogEntry + uint64(len(req.Entries))
@@ -55,7 +61,6 @@ func (t *Transport) send(
 		// The commit index will not do: it is 0 on a leader that has just restarted.
 		goal = r.LastIndex()
 	}
-	matched := t.followers.of(string(id), req.Term).matched
 	err := t.NetworkTransport.AppendEntries(id, target, &sent, resp)
 	caughtUp := !heartbeat && resp.Success && reached+maxAppendEntries >= goal
 	t.recordHealth(string(id), err, caughtUp)
@@ -79,6 +84,33 @@ func (t *Transport) send(
 		t.pace(string(id), len(req.Entries) == 0 && sent.LeaderCommitIndex == goal)
 	}
 	return nil
+}
+
+// extend adds the entries that follow, for a follower that is behind. Only one append is in flight, so with Raft's few entries
+// in each, a distant follower could never catch up with a busy leader.
+func (t *Transport) extend(entries []*raft.Log, term uint64) []*raft.Log {
+	if !t.LeadsIn(term) {
+		return entries
+	}
+	extended, size := entries, 0
+	for _, entry := range entries {
+		size += len(entry.Data)
+	}
+	last := min(t.raft.Load().LastIndex(), entries[0].Index+maxCatchUpEntries-1)
+	for index := entries[len(entries)-1].Index + 1; index <= last && size < maxAppendBytes; index++ {
+		entry, err := t.config.Store.Entry(index)
+		if err != nil {
+			// Raft reads that entry next, and deals with the error.
+			break
+		}
+		extended = append(extended, entry)
+		size += len(entry.Data)
+	}
+	// If this node has been deposed meanwhile, another leader may have replaced the entries that were read.
+	if !t.LeadsIn(term) {
+		return entries
+	}
+	return extended
 }
 
 // withinBytes returns the longest prefix that fits in a limit, and at least one entry.

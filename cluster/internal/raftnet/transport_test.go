@@ -2,6 +2,7 @@ package raftnet
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net"
 	"sync/atomic"
@@ -156,6 +157,53 @@ func TestAnAppendIsCutByBytesAndCommitsNoFurtherThanItReaches(t *testing.T) {
 	}
 	if kept := withinBytes(req.Entries, 1); len(kept) != 1 {
 		t.Fatalf("an entry over the limit left %d", len(kept))
+	}
+}
+
+func TestAppendsToAFollowerThatIsBehindAreExtended(t *testing.T) {
+	leader, follower := newLeader(t), newLoopback(t)
+	leader.config.CatchUpBytes = func() int64 { return 1 << 30 }
+	config := raft.DefaultConfig()
+	config.Logger, config.BatchApplyCh = hclog.NewNullLogger(), true
+	config.HeartbeatTimeout, config.LeaderLeaseTimeout = 50*time.Millisecond, 50*time.Millisecond
+	r, err := leader.StartRaft(config, &raft.MockFSM{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Shutdown()
+	servers := []raft.Server{{ID: "self", Address: leader.LocalAddr()}}
+	if err := r.BootstrapCluster(raft.Configuration{Servers: servers}).Error(); err != nil {
+		t.Fatal(err)
+	}
+	<-r.LeaderCh()
+	for range 2 * maxCatchUpEntries {
+		r.Apply([]byte("x"), 0)
+	}
+	if err := errors.Join(r.Barrier(0).Error(), r.AddNonvoter("follower", follower.LocalAddr(), 0, 0).Error()); err != nil {
+		t.Fatal(err)
+	}
+
+	var (
+		has   uint64
+		sizes []int
+	)
+	for has < r.LastIndex() {
+		rpc := <-follower.NetworkTransport.Consumer()
+		req := rpc.Command.(*raft.AppendEntriesRequest)
+		follows := req.PrevLogEntry <= has
+		if follows && len(req.Entries) > 0 {
+			sizes = append(sizes, len(req.Entries))
+			for _, entry := range req.Entries {
+				has++
+				if entry.Index != has {
+					t.Fatalf("entry %d came in place of %d", entry.Index, has)
+				}
+			}
+		}
+		rpc.Respond(&raft.AppendEntriesResponse{Term: req.Term, Success: follows, LastLog: has}, nil)
+	}
+	if len(sizes) != 3 || sizes[0] != maxCatchUpEntries {
+		t.Errorf("the appends had %v entries", sizes)
 	}
 }
 
