@@ -11,6 +11,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/cluster"
+	"github.com/ruchehq/ruche/internal/pipeline"
 	"github.com/ruchehq/ruche/internal/pki"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/store"
@@ -69,7 +70,7 @@ func (p *Peers) MakeCA() (*api.CARotation, error) {
 func (p *Peers) FetchCA(ctx context.Context, from wire.Peer, rotation *store.Rotation) error {
 	life, hangUp := context.WithCancel(p.ctx)
 	defer hangUp()
-	reply, err := callPeer[store.CAKeyResponse](ctx, p.client(life, from), from.Addr, caKeyPath, "", &store.CAKeyRequest{Hash: rotation.Hash})
+	reply, err := callPeer[store.CAKeyResponse](ctx, p.client(life, from, pipeline.Quiet), from.Addr, caKeyPath, "", &store.CAKeyRequest{Hash: rotation.Hash})
 	if err != nil {
 		return err
 	}

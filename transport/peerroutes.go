@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -71,7 +72,7 @@ func SetOperator(ctx context.Context, addr string, keys *pki.Keyring, key pki.Ke
 	if err != nil {
 		return err
 	}
-	client := self.client(ctx, wire.Peer{ID: key.NodeID(), Addr: addr})
+	client := self.client(ctx, wire.Peer{ID: key.NodeID(), Addr: addr}, pipeline.Quiet)
 	defer client.CloseIdleConnections()
 	_, err = callPeer[store.SetOperatorResponse](ctx, client, addr, setOperatorPath, "", &store.SetOperatorRequest{TokenHash: tokenHash})
 	return err
@@ -82,7 +83,7 @@ func (p *Peers) Exchange(ctx context.Context, to wire.Peer, own *store.Report) (
 	client, known := p.clients.Load(to)
 	if !known {
 		life, hangUp := context.WithCancel(p.ctx)
-		client, known = p.clients.LoadOrStore(to, &reportClient{p.client(life, to), hangUp})
+		client, known = p.clients.LoadOrStore(to, &reportClient{p.client(life, to, reportSilence), hangUp})
 		if known {
 			hangUp()
 		}
@@ -90,15 +91,18 @@ func (p *Peers) Exchange(ctx context.Context, to wire.Peer, own *store.Report) (
 	return callPeer[store.Report](ctx, client.(*reportClient).Client, to.Addr, exchangePath, "", own)
 }
 
+// reportSilence is longer than the second between an idle cluster's reports, so that no ping comes just before each.
+const reportSilence = 1500 * time.Millisecond
+
 // reportClient carries the reports to one peer.
 type reportClient struct {
 	*http.Client
 	hangUp context.CancelFunc
 }
 
-// client returns an HTTP client for a member's peer port. Its connections close when life ends.
-func (i *identity) client(life context.Context, to wire.Peer) *http.Client {
-	transport := pipeline.NewTransport(pipeline.Quiet)
+// client returns an HTTP client for a member's peer port. It pings after a silence, and its connections close when life ends.
+func (i *identity) client(life context.Context, to wire.Peer, silence time.Duration) *http.Client {
+	transport := pipeline.NewTransport(silence)
 	transport.TLSClientConfig, transport.TLSHandshakeTimeout = i.clientTLS(to, protocolHTTP), handshakeTimeout
 	transport.DialContext = pipeline.Dialer(life, handshakeTimeout)
 	return &http.Client{Transport: transport}

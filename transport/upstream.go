@@ -106,8 +106,8 @@ func (u *upstream) retire(l *links) {
 func (u *upstream) connect(ctx context.Context, leader wire.Peer) *links {
 	l := &links{leader: leader, swarms: map[string]*swarmLink{}}
 	l.ctx, l.close = context.WithCancel(u.peers.ctx)
-	l.client = u.peers.client(l.ctx, leader)
-	l.renewals = l.dial(ctx, u.peers.client(l.ctx, leader))
+	l.client = u.peers.client(l.ctx, leader, pipeline.Quiet)
+	l.renewals = l.dial(ctx, u.peers.client(l.ctx, leader, pipeline.Quiet))
 	if l.renewals == nil {
 		l.close()
 		return nil

@@ -35,6 +35,10 @@ func (d *DB) options() *pebble.Options {
 			DataCorruption:  func(info pebble.DataCorruptionInfo) { d.fail(fmt.Errorf("the archive has failed: %w", info.Details)) },
 		},
 	}
+	// The default scheduler wakes ten times a second, in case more compactions may now run at once. Here that limit is always one,
+	// and the end of each compaction starts the next.
+	o.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
+	o.CompactionConcurrencyRange = func() (lower, upper int) { return 1, 1 }
 	o.Levels[0].FilterPolicy = bloom.FilterPolicy(bloomBits)
 	return o
 }
