@@ -91,7 +91,7 @@ func (p *Peers) Exchange(ctx context.Context, to wire.Peer, own *store.Report) (
 	return callPeer[store.Report](ctx, client.(*reportClient).Client, to.Addr, exchangePath, "", own)
 }
 
-// reportSilence is longer than the second between an idle cluster's reports, so that no ping comes just before each.
+// reportSilence is longer than the second between an idle cluster's reports, so that those need no pings between them.
 const reportSilence = 1500 * time.Millisecond
 
 // reportClient carries the reports to one peer.

@@ -56,7 +56,7 @@ func (b *bench) historyCommand() *cobra.Command {
 		Use:   "history",
 		Short: "Measure Ruche with five million finished tasks and their receipts, and with a tenth of that",
 		Long: `Measures memory, restarts, throughput, searches and the pauses of snapshots, and fails if
-any misses its goal. It takes about twenty minutes and 8 GB of disk.`,
+any misses its goal. It takes about ten minutes and 8 GB of disk.`,
 		Args: cobra.NoArgs,
 		RunE: b.runE(func(ctx context.Context) (report, error) {
 			tasks := cmp.Or(tasks, b.quickCount(fullHistory))
