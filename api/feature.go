@@ -34,4 +34,6 @@ const (
 	FeatureAttachments = "attachments"
 	// Tasks have output, which [AppendOutputRequest] adds to.
 	FeatureOutput = "output"
+	// Messages and jobs carry trace context, and a [Delivery] says how long it was queued and throttled.
+	FeatureTracing = "tracing"
 )

@@ -239,9 +239,11 @@ type Job struct {
 	// The names whose usage has reached their budget.
 	OverBudget []string `protobuf:"bytes,11,rep,name=over_budget,json=overBudget,proto3" json:"over_budget,omitempty"`
 	// The limits on what its tasks spawn, if SetJob has changed them, and how many deliveries they have spawned.
-	MaxDepth      uint32 `protobuf:"varint,12,opt,name=max_depth,json=maxDepth,proto3" json:"max_depth,omitempty"`
-	MaxTasks      uint64 `protobuf:"varint,13,opt,name=max_tasks,json=maxTasks,proto3" json:"max_tasks,omitempty"`
-	Spawned       uint64 `protobuf:"varint,14,opt,name=spawned,proto3" json:"spawned,omitempty"`
+	MaxDepth uint32 `protobuf:"varint,12,opt,name=max_depth,json=maxDepth,proto3" json:"max_depth,omitempty"`
+	MaxTasks uint64 `protobuf:"varint,13,opt,name=max_tasks,json=maxTasks,proto3" json:"max_tasks,omitempty"`
+	Spawned  uint64 `protobuf:"varint,14,opt,name=spawned,proto3" json:"spawned,omitempty"`
+	// The `traceparent` and `tracestate` of the first of its messages that had a `traceparent`.
+	TraceHeaders  map[string]string `protobuf:"bytes,15,rep,name=trace_headers,json=traceHeaders,proto3" json:"trace_headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -372,6 +374,13 @@ func (x *Job) GetSpawned() uint64 {
 		return x.Spawned
 	}
 	return 0
+}
+
+func (x *Job) GetTraceHeaders() map[string]string {
+	if x != nil {
+		return x.TraceHeaders
+	}
+	return nil
 }
 
 // Queue exists while it has deliveries, workers or settings.
@@ -1334,7 +1343,7 @@ const file_ruche_v1_job_proto_rawDesc = "" +
 	"\aexpired\x18\n" +
 	" \x01(\x04R\aexpired\x12\x14\n" +
 	"\x05total\x18\v \x01(\x04R\x05total\x12\x1c\n" +
-	"\tsuspended\x18\f \x01(\x04R\tsuspended\"\xb6\x04\n" +
+	"\tsuspended\x18\f \x01(\x04R\tsuspended\"\xbd\x05\n" +
 	"\x03Job\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06sender\x18\x02 \x01(\tR\x06sender\x12(\n" +
@@ -1351,14 +1360,18 @@ const file_ruche_v1_job_proto_rawDesc = "" +
 	"overBudget\x12\x1b\n" +
 	"\tmax_depth\x18\f \x01(\rR\bmaxDepth\x12\x1b\n" +
 	"\tmax_tasks\x18\r \x01(\x04R\bmaxTasks\x12\x18\n" +
-	"\aspawned\x18\x0e \x01(\x04R\aspawned\x1a8\n" +
+	"\aspawned\x18\x0e \x01(\x04R\aspawned\x12D\n" +
+	"\rtrace_headers\x18\x0f \x03(\v2\x1f.ruche.v1.Job.TraceHeadersEntryR\ftraceHeaders\x1a8\n" +
 	"\n" +
 	"UsageEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1a9\n" +
 	"\vBudgetEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x95\x01\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1a?\n" +
+	"\x11TraceHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x95\x01\n" +
 	"\x05Queue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x06counts\x18\x02 \x01(\v2\x10.ruche.v1.CountsR\x06counts\x12\x18\n" +
@@ -1452,7 +1465,7 @@ func file_ruche_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_ruche_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_ruche_v1_job_proto_goTypes = []any{
 	(JobOutcome)(0),             // 0: ruche.v1.JobOutcome
 	(*Counts)(nil),              // 1: ruche.v1.Counts
@@ -1473,46 +1486,48 @@ var file_ruche_v1_job_proto_goTypes = []any{
 	(*ListQueuesResponse)(nil),  // 16: ruche.v1.ListQueuesResponse
 	nil,                         // 17: ruche.v1.Job.UsageEntry
 	nil,                         // 18: ruche.v1.Job.BudgetEntry
-	nil,                         // 19: ruche.v1.SetJobRequest.BudgetEntry
-	(*Meta)(nil),                // 20: ruche.v1.Meta
-	(*durationpb.Duration)(nil), // 21: google.protobuf.Duration
-	(*Header)(nil),              // 22: ruche.v1.Header
-	(*Delivery)(nil),            // 23: ruche.v1.Delivery
+	nil,                         // 19: ruche.v1.Job.TraceHeadersEntry
+	nil,                         // 20: ruche.v1.SetJobRequest.BudgetEntry
+	(*Meta)(nil),                // 21: ruche.v1.Meta
+	(*durationpb.Duration)(nil), // 22: google.protobuf.Duration
+	(*Header)(nil),              // 23: ruche.v1.Header
+	(*Delivery)(nil),            // 24: ruche.v1.Delivery
 }
 var file_ruche_v1_job_proto_depIdxs = []int32{
 	1,  // 0: ruche.v1.Job.counts:type_name -> ruche.v1.Counts
 	0,  // 1: ruche.v1.Job.outcome:type_name -> ruche.v1.JobOutcome
 	17, // 2: ruche.v1.Job.usage:type_name -> ruche.v1.Job.UsageEntry
 	18, // 3: ruche.v1.Job.budget:type_name -> ruche.v1.Job.BudgetEntry
-	1,  // 4: ruche.v1.Queue.counts:type_name -> ruche.v1.Counts
-	20, // 5: ruche.v1.GetJobRequest.meta:type_name -> ruche.v1.Meta
-	21, // 6: ruche.v1.GetJobRequest.wait:type_name -> google.protobuf.Duration
-	22, // 7: ruche.v1.GetJobResponse.header:type_name -> ruche.v1.Header
-	2,  // 8: ruche.v1.GetJobResponse.job:type_name -> ruche.v1.Job
-	20, // 9: ruche.v1.CloseJobRequest.meta:type_name -> ruche.v1.Meta
-	22, // 10: ruche.v1.CloseJobResponse.header:type_name -> ruche.v1.Header
-	2,  // 11: ruche.v1.CloseJobResponse.job:type_name -> ruche.v1.Job
-	20, // 12: ruche.v1.SetJobRequest.meta:type_name -> ruche.v1.Meta
-	19, // 13: ruche.v1.SetJobRequest.budget:type_name -> ruche.v1.SetJobRequest.BudgetEntry
-	22, // 14: ruche.v1.SetJobResponse.header:type_name -> ruche.v1.Header
-	2,  // 15: ruche.v1.SetJobResponse.job:type_name -> ruche.v1.Job
-	20, // 16: ruche.v1.ListJobsRequest.meta:type_name -> ruche.v1.Meta
-	22, // 17: ruche.v1.ListJobsResponse.header:type_name -> ruche.v1.Header
-	2,  // 18: ruche.v1.ListJobsResponse.jobs:type_name -> ruche.v1.Job
-	20, // 19: ruche.v1.ListResultsRequest.meta:type_name -> ruche.v1.Meta
-	21, // 20: ruche.v1.ListResultsRequest.wait:type_name -> google.protobuf.Duration
-	22, // 21: ruche.v1.ListResultsResponse.header:type_name -> ruche.v1.Header
-	14, // 22: ruche.v1.ListResultsResponse.results:type_name -> ruche.v1.Result
-	2,  // 23: ruche.v1.ListResultsResponse.job:type_name -> ruche.v1.Job
-	23, // 24: ruche.v1.Result.delivery:type_name -> ruche.v1.Delivery
-	20, // 25: ruche.v1.ListQueuesRequest.meta:type_name -> ruche.v1.Meta
-	22, // 26: ruche.v1.ListQueuesResponse.header:type_name -> ruche.v1.Header
-	3,  // 27: ruche.v1.ListQueuesResponse.queues:type_name -> ruche.v1.Queue
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	19, // 4: ruche.v1.Job.trace_headers:type_name -> ruche.v1.Job.TraceHeadersEntry
+	1,  // 5: ruche.v1.Queue.counts:type_name -> ruche.v1.Counts
+	21, // 6: ruche.v1.GetJobRequest.meta:type_name -> ruche.v1.Meta
+	22, // 7: ruche.v1.GetJobRequest.wait:type_name -> google.protobuf.Duration
+	23, // 8: ruche.v1.GetJobResponse.header:type_name -> ruche.v1.Header
+	2,  // 9: ruche.v1.GetJobResponse.job:type_name -> ruche.v1.Job
+	21, // 10: ruche.v1.CloseJobRequest.meta:type_name -> ruche.v1.Meta
+	23, // 11: ruche.v1.CloseJobResponse.header:type_name -> ruche.v1.Header
+	2,  // 12: ruche.v1.CloseJobResponse.job:type_name -> ruche.v1.Job
+	21, // 13: ruche.v1.SetJobRequest.meta:type_name -> ruche.v1.Meta
+	20, // 14: ruche.v1.SetJobRequest.budget:type_name -> ruche.v1.SetJobRequest.BudgetEntry
+	23, // 15: ruche.v1.SetJobResponse.header:type_name -> ruche.v1.Header
+	2,  // 16: ruche.v1.SetJobResponse.job:type_name -> ruche.v1.Job
+	21, // 17: ruche.v1.ListJobsRequest.meta:type_name -> ruche.v1.Meta
+	23, // 18: ruche.v1.ListJobsResponse.header:type_name -> ruche.v1.Header
+	2,  // 19: ruche.v1.ListJobsResponse.jobs:type_name -> ruche.v1.Job
+	21, // 20: ruche.v1.ListResultsRequest.meta:type_name -> ruche.v1.Meta
+	22, // 21: ruche.v1.ListResultsRequest.wait:type_name -> google.protobuf.Duration
+	23, // 22: ruche.v1.ListResultsResponse.header:type_name -> ruche.v1.Header
+	14, // 23: ruche.v1.ListResultsResponse.results:type_name -> ruche.v1.Result
+	2,  // 24: ruche.v1.ListResultsResponse.job:type_name -> ruche.v1.Job
+	24, // 25: ruche.v1.Result.delivery:type_name -> ruche.v1.Delivery
+	21, // 26: ruche.v1.ListQueuesRequest.meta:type_name -> ruche.v1.Meta
+	23, // 27: ruche.v1.ListQueuesResponse.header:type_name -> ruche.v1.Header
+	3,  // 28: ruche.v1.ListQueuesResponse.queues:type_name -> ruche.v1.Queue
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_job_proto_init() }
@@ -1529,7 +1544,7 @@ func file_ruche_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_v1_job_proto_rawDesc), len(file_ruche_v1_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

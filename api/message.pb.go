@@ -473,7 +473,7 @@ type Delivery struct {
 	FairnessKey string `protobuf:"bytes,33,opt,name=fairness_key,json=fairnessKey,proto3" json:"fairness_key,omitempty"`
 	// What its attempts have reported, without its descendants.
 	Usage map[string]uint64 `protobuf:"bytes,34,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// Set by Fetch and Take.
+	// Set by Fetch and Take. If the message has no `traceparent`, they include its job's `trace_headers`.
 	Headers map[string]string `protobuf:"bytes,35,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Its prerequisites if it was sent `with_inputs`, and the `wait_for` of its last suspension.
 	// Set by Fetch and Take. If the reply has no room for all, pass the token to ListInputs.
@@ -486,7 +486,11 @@ type Delivery struct {
 	Attachments       []*Attachment `protobuf:"bytes,50,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	ResultAttachments []*Attachment `protobuf:"bytes,51,rep,name=result_attachments,json=resultAttachments,proto3" json:"result_attachments,omitempty"`
 	// The size of the task's output so far.
-	OutputBytes   uint64 `protobuf:"varint,52,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
+	OutputBytes uint64 `protobuf:"varint,52,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
+	// Set by Take: how long this attempt could have been taken, since its delay, prerequisites, backoff or suspension
+	// ended, and for how much of that a throttle, a cool-down or a pause held it up. Each is absent if it is 0.
+	QueuedFor     *durationpb.Duration `protobuf:"bytes,53,opt,name=queued_for,json=queuedFor,proto3" json:"queued_for,omitempty"`
+	ThrottledFor  *durationpb.Duration `protobuf:"bytes,54,opt,name=throttled_for,json=throttledFor,proto3" json:"throttled_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -799,6 +803,20 @@ func (x *Delivery) GetOutputBytes() uint64 {
 		return x.OutputBytes
 	}
 	return 0
+}
+
+func (x *Delivery) GetQueuedFor() *durationpb.Duration {
+	if x != nil {
+		return x.QueuedFor
+	}
+	return nil
+}
+
+func (x *Delivery) GetThrottledFor() *durationpb.Duration {
+	if x != nil {
+		return x.ThrottledFor
+	}
+	return nil
 }
 
 // Input is the state of one delivery of a message that a task waited for or spawned.
@@ -1163,6 +1181,8 @@ type SendRequest struct {
 	// Gives each recipient the states and results of the prerequisites, as `inputs`.
 	WithInputs bool `protobuf:"varint,23,opt,name=with_inputs,json=withInputs,proto3" json:"with_inputs,omitempty"`
 	// Carried to the recipient, and inherited by children; at most 16, and 4 KiB in all. They are not part of a step's content.
+	// `traceparent` and `tracestate` are W3C trace context. They count neither against those limits nor as content under an
+	// idempotency key or a call. Each is dropped if it is over 512 bytes, and a new `traceparent` drops an inherited `tracestate`.
 	Headers map[string]string `protobuf:"bytes,24,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// For work: within one priority, a queue or an inbox serves keys in turn. Tasks with no key share one.
 	FairnessKey string `protobuf:"bytes,25,opt,name=fairness_key,json=fairnessKey,proto3" json:"fairness_key,omitempty"`
@@ -2241,7 +2261,7 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\x0edelivery_count\x18* \x01(\rR\rdeliveryCount\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc1\f\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbb\r\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -2287,7 +2307,10 @@ const file_ruche_v1_message_proto_rawDesc = "" +
 	"\x10memos_page_token\x18' \x01(\tR\x0ememosPageToken\x126\n" +
 	"\vattachments\x182 \x03(\v2\x14.ruche.v1.AttachmentR\vattachments\x12C\n" +
 	"\x12result_attachments\x183 \x03(\v2\x14.ruche.v1.AttachmentR\x11resultAttachments\x12!\n" +
-	"\foutput_bytes\x184 \x01(\x04R\voutputBytes\x1a8\n" +
+	"\foutput_bytes\x184 \x01(\x04R\voutputBytes\x128\n" +
+	"\n" +
+	"queued_for\x185 \x01(\v2\x19.google.protobuf.DurationR\tqueuedFor\x12>\n" +
+	"\rthrottled_for\x186 \x01(\v2\x19.google.protobuf.DurationR\fthrottledFor\x1a8\n" +
 	"\n" +
 	"UsageEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -2525,48 +2548,50 @@ var file_ruche_v1_message_proto_depIdxs = []int32{
 	5,  // 14: ruche.v1.Delivery.memos:type_name -> ruche.v1.Memo
 	25, // 15: ruche.v1.Delivery.attachments:type_name -> ruche.v1.Attachment
 	25, // 16: ruche.v1.Delivery.result_attachments:type_name -> ruche.v1.Attachment
-	1,  // 17: ruche.v1.Input.state:type_name -> ruche.v1.DeliveryState
-	25, // 18: ruche.v1.Input.attachments:type_name -> ruche.v1.Attachment
-	1,  // 19: ruche.v1.Stamp.state:type_name -> ruche.v1.DeliveryState
-	24, // 20: ruche.v1.Stamp.time:type_name -> google.protobuf.Timestamp
-	24, // 21: ruche.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	24, // 22: ruche.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	27, // 23: ruche.v1.SendRequest.meta:type_name -> ruche.v1.Meta
-	26, // 24: ruche.v1.SendRequest.delay:type_name -> google.protobuf.Duration
-	26, // 25: ruche.v1.SendRequest.expires_in:type_name -> google.protobuf.Duration
-	26, // 26: ruche.v1.SendRequest.backoff:type_name -> google.protobuf.Duration
-	26, // 27: ruche.v1.SendRequest.max_backoff:type_name -> google.protobuf.Duration
-	26, // 28: ruche.v1.SendRequest.attempt_timeout:type_name -> google.protobuf.Duration
-	24, // 29: ruche.v1.SendRequest.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 30: ruche.v1.SendRequest.after_policy:type_name -> ruche.v1.AfterPolicy
-	23, // 31: ruche.v1.SendRequest.headers:type_name -> ruche.v1.SendRequest.HeadersEntry
-	24, // 32: ruche.v1.SendRequest.run_time:type_name -> google.protobuf.Timestamp
-	25, // 33: ruche.v1.SendRequest.attachments:type_name -> ruche.v1.Attachment
-	28, // 34: ruche.v1.SendResponse.header:type_name -> ruche.v1.Header
-	3,  // 35: ruche.v1.SendResponse.deliveries:type_name -> ruche.v1.Delivery
-	27, // 36: ruche.v1.FetchRequest.meta:type_name -> ruche.v1.Meta
-	26, // 37: ruche.v1.FetchRequest.wait:type_name -> google.protobuf.Duration
-	28, // 38: ruche.v1.FetchResponse.header:type_name -> ruche.v1.Header
-	3,  // 39: ruche.v1.FetchResponse.deliveries:type_name -> ruche.v1.Delivery
-	27, // 40: ruche.v1.MarkRequest.meta:type_name -> ruche.v1.Meta
-	1,  // 41: ruche.v1.MarkRequest.state:type_name -> ruche.v1.DeliveryState
-	28, // 42: ruche.v1.MarkResponse.header:type_name -> ruche.v1.Header
-	3,  // 43: ruche.v1.MarkResponse.deliveries:type_name -> ruche.v1.Delivery
-	27, // 44: ruche.v1.AdvanceCursorRequest.meta:type_name -> ruche.v1.Meta
-	28, // 45: ruche.v1.AdvanceCursorResponse.header:type_name -> ruche.v1.Header
-	27, // 46: ruche.v1.GetMessageRequest.meta:type_name -> ruche.v1.Meta
-	28, // 47: ruche.v1.GetMessageResponse.header:type_name -> ruche.v1.Header
-	2,  // 48: ruche.v1.GetMessageResponse.message:type_name -> ruche.v1.Message
-	3,  // 49: ruche.v1.GetMessageResponse.deliveries:type_name -> ruche.v1.Delivery
-	27, // 50: ruche.v1.ListDeliveriesRequest.meta:type_name -> ruche.v1.Meta
-	1,  // 51: ruche.v1.ListDeliveriesRequest.state:type_name -> ruche.v1.DeliveryState
-	28, // 52: ruche.v1.ListDeliveriesResponse.header:type_name -> ruche.v1.Header
-	3,  // 53: ruche.v1.ListDeliveriesResponse.deliveries:type_name -> ruche.v1.Delivery
-	54, // [54:54] is the sub-list for method output_type
-	54, // [54:54] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	26, // 17: ruche.v1.Delivery.queued_for:type_name -> google.protobuf.Duration
+	26, // 18: ruche.v1.Delivery.throttled_for:type_name -> google.protobuf.Duration
+	1,  // 19: ruche.v1.Input.state:type_name -> ruche.v1.DeliveryState
+	25, // 20: ruche.v1.Input.attachments:type_name -> ruche.v1.Attachment
+	1,  // 21: ruche.v1.Stamp.state:type_name -> ruche.v1.DeliveryState
+	24, // 22: ruche.v1.Stamp.time:type_name -> google.protobuf.Timestamp
+	24, // 23: ruche.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	24, // 24: ruche.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	27, // 25: ruche.v1.SendRequest.meta:type_name -> ruche.v1.Meta
+	26, // 26: ruche.v1.SendRequest.delay:type_name -> google.protobuf.Duration
+	26, // 27: ruche.v1.SendRequest.expires_in:type_name -> google.protobuf.Duration
+	26, // 28: ruche.v1.SendRequest.backoff:type_name -> google.protobuf.Duration
+	26, // 29: ruche.v1.SendRequest.max_backoff:type_name -> google.protobuf.Duration
+	26, // 30: ruche.v1.SendRequest.attempt_timeout:type_name -> google.protobuf.Duration
+	24, // 31: ruche.v1.SendRequest.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 32: ruche.v1.SendRequest.after_policy:type_name -> ruche.v1.AfterPolicy
+	23, // 33: ruche.v1.SendRequest.headers:type_name -> ruche.v1.SendRequest.HeadersEntry
+	24, // 34: ruche.v1.SendRequest.run_time:type_name -> google.protobuf.Timestamp
+	25, // 35: ruche.v1.SendRequest.attachments:type_name -> ruche.v1.Attachment
+	28, // 36: ruche.v1.SendResponse.header:type_name -> ruche.v1.Header
+	3,  // 37: ruche.v1.SendResponse.deliveries:type_name -> ruche.v1.Delivery
+	27, // 38: ruche.v1.FetchRequest.meta:type_name -> ruche.v1.Meta
+	26, // 39: ruche.v1.FetchRequest.wait:type_name -> google.protobuf.Duration
+	28, // 40: ruche.v1.FetchResponse.header:type_name -> ruche.v1.Header
+	3,  // 41: ruche.v1.FetchResponse.deliveries:type_name -> ruche.v1.Delivery
+	27, // 42: ruche.v1.MarkRequest.meta:type_name -> ruche.v1.Meta
+	1,  // 43: ruche.v1.MarkRequest.state:type_name -> ruche.v1.DeliveryState
+	28, // 44: ruche.v1.MarkResponse.header:type_name -> ruche.v1.Header
+	3,  // 45: ruche.v1.MarkResponse.deliveries:type_name -> ruche.v1.Delivery
+	27, // 46: ruche.v1.AdvanceCursorRequest.meta:type_name -> ruche.v1.Meta
+	28, // 47: ruche.v1.AdvanceCursorResponse.header:type_name -> ruche.v1.Header
+	27, // 48: ruche.v1.GetMessageRequest.meta:type_name -> ruche.v1.Meta
+	28, // 49: ruche.v1.GetMessageResponse.header:type_name -> ruche.v1.Header
+	2,  // 50: ruche.v1.GetMessageResponse.message:type_name -> ruche.v1.Message
+	3,  // 51: ruche.v1.GetMessageResponse.deliveries:type_name -> ruche.v1.Delivery
+	27, // 52: ruche.v1.ListDeliveriesRequest.meta:type_name -> ruche.v1.Meta
+	1,  // 53: ruche.v1.ListDeliveriesRequest.state:type_name -> ruche.v1.DeliveryState
+	28, // 54: ruche.v1.ListDeliveriesResponse.header:type_name -> ruche.v1.Header
+	3,  // 55: ruche.v1.ListDeliveriesResponse.deliveries:type_name -> ruche.v1.Delivery
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_ruche_v1_message_proto_init() }

@@ -29,7 +29,7 @@ var level2Features = []string{
 	"ephemeral-agents", "discard-on-conflict", "ordered-claims", "calendar-time", "recoverable-outcomes",
 	"crash-isolation", "path-options", "retire", "list-as-counted",
 	"task-trees", "memos", "flow-control", "budgets", "schedules", "take-queues",
-	"history", "attachments", "output",
+	"history", "attachments", "output", "tracing",
 }
 
 var callerNames = map[callerKind]string{
