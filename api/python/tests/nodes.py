@@ -19,6 +19,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "src"))
 
 import ruche
 
+# No test may find the clusters of the person who runs it.
+os.environ["RUCHE_CONTEXT"] = os.path.join(os.devnull, "context.json")
+
 # Bounds every wait. Only a test that fails takes this long.
 WAIT_TIMEOUT = 30.0
 
@@ -61,7 +64,8 @@ class Cluster:
         self._binary = os.path.abspath(binary)
         self._tls = tls
         self._home = Path(tempfile.mkdtemp(prefix="ruche-python-"))
-        self._env = {"HOME": str(self._home), "XDG_CONFIG_HOME": str(self._home)}
+        self.context = self._home / "context.json"
+        self._env = {"HOME": str(self._home), "XDG_CONFIG_HOME": str(self._home), "RUCHE_CONTEXT": str(self.context)}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.ports = {f"n{number + 1}": free_port() for number in range(size)}
         self.urls = {name: f"{'https' if tls else 'http'}://127.0.0.1:{port}" for name, port in self.ports.items()}
@@ -70,13 +74,13 @@ class Cluster:
             made = self._adopt(folder) if folder else self._create("n1", "init", "--json")
             self.token: str = json.loads(made)["operatorToken"]
             for name in list(self.ports)[1:]:
-                self._create(name, "join", json.loads(self._run("admin", "invite", "--json"))["token"])
+                self._create(name, "join", json.loads(self.run("admin", "invite", "--json"))["token"])
             eventually(lambda: sum(node["voter"] and node["healthy"] for node in self.status()["nodes"]) == size)
         except BaseException:
             self.close()
             raise
 
-    def _run(self, *arguments: str) -> str:
+    def run(self, *arguments: str) -> str:
         done = subprocess.run(
             [self._binary, *arguments], env=self._env, capture_output=True, text=True, timeout=WAIT_TIMEOUT, check=False
         )
@@ -89,14 +93,14 @@ class Cluster:
         advertised = f"{'node.invalid' if self._tls else '127.0.0.1'}:{self.ports[name]}"
         flags = [f"--data-dir={self._home / name}", f"--name={name}", f"--peer-addr=127.0.0.1:{free_port()}"]
         flags += [f"--client-addr={advertised}", f"--client-listen=127.0.0.1:{self.ports[name]}"]
-        output = self._run("admin", *how, *flags)
+        output = self.run("admin", *how, *flags)
         self.start(name)
         return output
 
     def _adopt(self, folder: Path) -> str:
         shutil.copytree(folder, self._home / "n1")
         self.start("n1", f"--client-addr=127.0.0.1:{self.ports['n1']}", f"--peer-addr=127.0.0.1:{free_port()}")
-        return self._run("admin", "operator-token", f"--data-dir={self._home / 'n1'}", "--json")
+        return self.run("admin", "operator-token", f"--data-dir={self._home / 'n1'}", "--json")
 
     def start(self, name: str, *flags: str) -> None:
         command = [self._binary, "serve", f"--data-dir={self._home / name}", *flags]

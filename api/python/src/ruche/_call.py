@@ -254,7 +254,8 @@ class Call:
     def _give_up(self, last: Error) -> Error:
         """Returns the last failure, or OUTCOME_UNKNOWN if an earlier attempt may have applied."""
         if last.reason == "UNAUTHENTICATED" and not self._core.token:
-            last = refuse(last.reason, "the client has no token; set RUCHE_TOKEN, or pass token=", detail=last.detail)
+            advice = "pass agent= with a name that `ruche agent add` has saved, or token=, or set RUCHE_TOKEN"
+            last = refuse(last.reason, f"the client has no token; {advice}", detail=last.detail)
         if last.reason != "OUTCOME_UNKNOWN":
             return unknown(f'one attempt got no answer, and the last got "{last}"') if self._may_have_applied else last
         if self._is_command:

@@ -1,6 +1,5 @@
 """Client: its settings, and the methods that belong to none of its parts."""
 
-import functools
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -8,8 +7,7 @@ from typing import Any
 
 from ._call import call, supports
 from ._claims import Claims
-from ._core import Core
-from ._endpoint import DEFAULT_URL
+from ._core import connect
 from ._enrolment import ProcessAgent, enrol, process_agent
 from ._errors import needs_level_2
 from ._flow import Flow
@@ -19,6 +17,7 @@ from ._lease import Lease, open_lease, request_lease
 from ._messages import Messages
 from ._routes import Routes
 from ._schedules import Schedules
+from ._settings import choose_settings
 from ._state import State
 from ._task import Handler
 from ._work import Work
@@ -32,11 +31,13 @@ class Client(Messages, Work, State, Claims, Jobs, Flow, Schedules, History):
     and keeps trying until the timeout while none is up.
 
     Args:
-        endpoints: URLs of nodes; one that is up is enough. Else RUCHE_ENDPOINTS, else http://127.0.0.1:7420.
-        token: An agent's or the operator's. Else RUCHE_TOKEN, else that of an agent that this process enrols
-            with RUCHE_ENROLMENT_TOKEN, and that is retired once the process has gone.
-        ca: A file of PEM certificates to trust for https. Else RUCHE_CA, else the system's.
-        swarm: The swarm that an operator addresses. Else RUCHE_SWARM.
+        endpoints: URLs of nodes; one that is up is enough. Else RUCHE_ENDPOINTS, else those of the saved context's
+            current cluster, else http://127.0.0.1:7420.
+        token: An agent's or the operator's. Else RUCHE_TOKEN_FILE or RUCHE_TOKEN, else that of an agent that this
+            process enrols with RUCHE_ENROLMENT_TOKEN, and that is retired once the process has gone.
+        agent: In place of a token, the name of an agent that `ruche agent add` has saved. Else RUCHE_AS.
+        ca: A file of PEM certificates to trust for https. Else RUCHE_CA, else the saved CA, else the system's.
+        swarm: The swarm that an operator addresses, or that holds the saved agent. Else RUCHE_SWARM.
         timeout: How many seconds a call keeps trying while the cluster cannot answer, in addition to its wait.
         fixed_endpoints: Keeps it from using the addresses that nodes advertise, even where it could reach them.
     """
@@ -46,36 +47,17 @@ class Client(Messages, Work, State, Claims, Jobs, Flow, Schedules, History):
         endpoints: str | Sequence[str] | None = None,
         token: str | None = None,
         *,
+        agent: str | None = None,
         ca: str | os.PathLike[str] | None = None,
         swarm: str | None = None,
         timeout: float = 30,
         fixed_endpoints: bool = False,
     ) -> None:
-        if not timeout > 0:
-            raise ValueError(f"timeout must be more than 0 seconds, not {timeout}")
-        if endpoints is None:
-            endpoints = os.environ.get("RUCHE_ENDPOINTS", "").strip() or DEFAULT_URL
-        urls = endpoints.replace(",", " ").split() if isinstance(endpoints, str) else list(endpoints)
-        if not urls:
-            raise ValueError(f"there are no endpoints; give a URL such as {DEFAULT_URL}")
-        enrolment = ""
-        if token is None:
-            token = os.environ.get("RUCHE_TOKEN", "").strip()
-            if not token:
-                enrolment = os.environ.get("RUCHE_ENROLMENT_TOKEN", "").strip()
-        connect = functools.partial(
-            Core,
-            urls,
-            ca=os.fspath(os.environ.get("RUCHE_CA", "") if ca is None else ca) or None,
-            swarm=os.environ.get("RUCHE_SWARM", "") if swarm is None else swarm,
-            timeout=timeout,
-            fixed=fixed_endpoints,
-        )
-        self._core = connect(token or enrolment)
+        self._core = connect(choose_settings(endpoints, token, agent, ca, swarm, timeout, fixed_endpoints))
         self._agent: ProcessAgent | None = None
-        if enrolment:
+        if self._core.settings.enrols:
             try:
-                self._agent = process_agent(self._core, connect)
+                self._agent = process_agent(self._core)
             except BaseException:
                 self.close()
                 raise

@@ -6,29 +6,30 @@ import weakref
 from collections.abc import Sequence
 
 from ._codec import Json
-from ._errors import refuse
+from ._errors import Error, refuse
 from ._holding import Holdings
-from ._nodes import Nodes
+from ._nodes import Nodes, is_other_cluster
 from ._session import Session
+from ._settings import Settings
+from ._trust import Trust
 from ._uploads import Uploads
 
 
 class Core:
-    def __init__(
-        self, urls: Sequence[str], token: str, ca: str | None, swarm: str, timeout: float, fixed: bool
-    ) -> None:
-        self.token = token.strip()
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.token = settings.token.strip()
         if not re.fullmatch(r"[!-~]*", self.token):
             raise ValueError("the token holds a space or a character that no token has; copy it again")
-        self.swarm = swarm
-        self.timeout = timeout
+        self.swarm = settings.swarm
+        self.timeout = settings.timeout
         self.closed = False
-        self.session = Session()
-        self.nodes = Nodes(urls, ca, fixed, self.session)
+        self.session = Session(settings.cluster_id)
+        self.nodes = Nodes(settings.urls, Trust(settings.ca_path, settings.saved_ca), settings.fixed, self.session)
         # What each lease that this client keeps alive holds, by the lease's id.
         self.leases: dict[int, Holdings] = {}
         self.uploads = Uploads()
-        self.nodes.connect(timeout)
+        self.nodes.connect(self.timeout)
         _cores.add(self)
         self.nodes.follow()
 
@@ -53,6 +54,17 @@ class Core:
         self.uploads = Uploads()
         while self.leases:
             self.leases.popitem()[1].after_fork()
+
+
+def connect(choices: Sequence[Settings]) -> Core:
+    """Uses the first of the settings whose cluster is the one that answers."""
+    for settings in choices[:-1]:
+        try:
+            return Core(settings)
+        except Error as error:
+            if not is_other_cluster(error):
+                raise
+    return Core(choices[-1])
 
 
 _cores: weakref.WeakSet[Core] = weakref.WeakSet()

@@ -25,16 +25,8 @@ _PLACEHOLDER_CA = b"ruche node in no cluster"
 
 class Endpoint:
     def __init__(self, text: str, tls: Callable[[], ssl.SSLContext]) -> None:
-        """Also accepts host:port, which means http on loopback and https elsewhere, as nodes serve."""
-        self.url = text.strip().rstrip("/")
-        try:
-            self.url = _add_scheme(self.url)
-            self._parts = parts = urlsplit(self.url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid or not re.fullmatch(r"[!-~]+", self.url):
-            raise ValueError(f"endpoint {text!r} is not a URL such as {DEFAULT_URL}")
+        self.url = complete_url(text)
+        self._parts = parts = urlsplit(self.url)
         self.is_loopback = _is_loopback(parts.hostname)
         # Set once a handshake has succeeded here.
         self.reached = False
@@ -127,6 +119,25 @@ class Endpoint:
         self._lock, self._probing = threading.Lock(), threading.Lock()
         while self._idle:
             self._idle.pop().close_after_fork()
+
+
+def complete_url(text: str) -> str:
+    """Also accepts host:port, which means http on loopback and https elsewhere, as nodes serve."""
+    try:
+        url = _add_scheme(text.strip().rstrip("/"))
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not re.fullmatch(r"[!-~]+", url):
+        raise ValueError(f"endpoint {text!r} is not a URL such as {DEFAULT_URL}")
+    return url
+
+
+def is_plaintext(url: str) -> bool:
+    """Reports whether a token that is sent to this URL would cross a network unencrypted."""
+    parts = urlsplit(complete_url(url))
+    return parts.scheme == "http" and not _is_loopback(parts.hostname)
 
 
 def _add_scheme(url: str) -> str:

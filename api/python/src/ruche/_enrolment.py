@@ -8,7 +8,7 @@ import secrets
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from dataclasses import replace
 
 from ._call import call, supports
 from ._clock import now
@@ -17,13 +17,11 @@ from ._core import Core
 from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedError, is_transient
 from ._lease import STANDBY, this_instance
 from ._report import log
+from ._settings import Settings
 
 # The cluster's default TTL, which is also how long it keeps a new agent's place.
 _STANDBY_TTL = 15.0
 _STANDBY_INTERVAL = 5.0
-
-# Connects to the same cluster with another token.
-Connect = Callable[[str], Core]
 
 
 def enrol(core: Core, name: str, token: str = "", *, ephemeral: bool = False) -> tuple[str, str]:
@@ -46,11 +44,10 @@ class ProcessAgent:
     holds none, as a planner does not, a thread holds a standby lease for it.
     """
 
-    def __init__(self, enrolment: str, connect: Connect) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.token = ""
         self.lock = threading.Lock()
-        self._enrolment = enrolment
-        self._connect = connect
+        self._settings = settings
         self._ephemeral = False
         # Kept until the cluster accepts it, so that a lost reply leaves no second agent.
         self._next_token = _new_token()
@@ -70,7 +67,7 @@ class ProcessAgent:
         """Enrols again in place of the agent that had this token. Returns False for one that cannot be retired."""
         with self.lock:
             if self._ephemeral and self.token == retired:
-                with contextlib.closing(self._connect(self._enrolment)) as core:
+                with contextlib.closing(Core(self._settings)) as core:
                     name = self._enrol(core)
                 log.warning("the agent was retired while this process was cut off; enrolled again as %s", name)
                 for each in self._open_cores():
@@ -119,7 +116,7 @@ class ProcessAgent:
                 leased_at = now()
                 continue
             try:
-                core = core or self._connect(token)
+                core = core or Core(replace(self._settings, token=token))
                 lease_id = _hold_standby(core, lease_id)
             except UnauthenticatedError:
                 if core:
@@ -145,10 +142,10 @@ def _hold_standby(core: Core, lease_id: int) -> int:
 _agents: dict[tuple[int, str, str], ProcessAgent] = {}
 
 
-def process_agent(core: Core, connect: Connect) -> ProcessAgent:
+def process_agent(core: Core) -> ProcessAgent:
     """Returns this process's agent for the enrolment token that the client has, and makes the client act as it."""
     key = (os.getpid(), core.session.cluster_id, core.token)
-    agent = _agents.setdefault(key, ProcessAgent(core.token, connect))
+    agent = _agents.setdefault(key, ProcessAgent(core.settings))
     agent.adopt(core)
     return agent
 

@@ -28,8 +28,8 @@ _NOTICE_AFTER = 1.0
 
 
 class Nodes:
-    def __init__(self, urls: Sequence[str], ca: str | None, fixed: bool, session: Session) -> None:
-        self._trust = Trust(ca)
+    def __init__(self, urls: Sequence[str], trust: Trust, fixed: bool, session: Session) -> None:
+        self._trust = trust
         self._tls = self._trust.context
         self.operations: dict[str, Json] = {}
         # It only grows: a cluster never loses a feature, and a lagging node may report too few.
@@ -222,7 +222,7 @@ class Nodes:
             in_place = self._fixed or self._by_name.get(self._session.coordinator) is self._current
             up_to_date = in_place and self._membership >= seen[1]
             tried = seen == self._followed and time.monotonic() < self._follow_at
-            if (self._fixed and not self._trust.path) or self._following or up_to_date or tried:
+            if (self._fixed and not self._trust.has_own_ca) or self._following or up_to_date or tried:
                 return
             gap = _MIN_REFRESH_GAP if self._membership < seen[1] else _REFRESH_INTERVAL
             self._following, self._followed, self._follow_at = True, seen, time.monotonic() + gap
@@ -269,6 +269,11 @@ def _dial_error(failures: Mapping[Endpoint, Exception]) -> Exception:
     )
     summary.__cause__ = next((each for each in failures.values() if _is_misconfigured(each)), None)
     return summary
+
+
+def is_other_cluster(error: Error) -> bool:
+    """Reports whether a client could not connect because the endpoints belong to another cluster than it expects."""
+    return error.reason == "CLUSTER_CHANGED" or isinstance(error.__cause__, ssl.SSLCertVerificationError)
 
 
 def _is_misconfigured(failure: BaseException | None) -> bool:

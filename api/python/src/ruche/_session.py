@@ -12,8 +12,8 @@ _MAX_OPEN = 1 << 14
 
 
 class Session:
-    def __init__(self) -> None:
-        self.cluster_id = ""
+    def __init__(self, cluster_id: str) -> None:
+        self.cluster_id = cluster_id
         self.coordinator = ""
         self.epoch = 0
         self.membership = 0

@@ -11,9 +11,10 @@ from ._codec import Json
 
 
 class Trust:
-    def __init__(self, path: str | None) -> None:
-        """With no path, the system's authorities are trusted."""
+    def __init__(self, path: str, saved: str = "") -> None:
+        """Trusts the file, or else the saved certificates, or else the system's authorities."""
         self.path = path
+        self.has_own_ca = bool(path or saved)
         self._lock = threading.Lock()
         # Maps the hash of each CA that has been replaced to its successor, in DER.
         self._successors: dict[str, bytes] = {}
@@ -24,6 +25,11 @@ class Trust:
                 self._read(path)
             except OSError as error:
                 raise ValueError(f"the CA {path!r} is not a readable file of PEM certificates: {error}") from error
+        elif saved:
+            try:
+                self._use(ssl.create_default_context(cadata=saved))
+            except (ssl.SSLError, TypeError) as error:
+                raise ValueError(f"the CA in the saved context is not PEM certificates: {error}") from error
 
     def context(self) -> ssl.SSLContext:
         """Returns the settings for a new connection. While the file is missing or damaged, its last content counts."""
@@ -39,7 +45,7 @@ class Trust:
         """Takes the rotations that a node has listed, over a connection that this trust has verified."""
         with self._lock:
             unknown = [each for each in rotations if each["replacedHash"] not in self._successors]
-            if self.path and self._context and unknown:
+            if self.has_own_ca and self._context and unknown:
                 for each in unknown:
                     self._successors[each["replacedHash"]] = ssl.PEM_cert_to_DER_cert(each["certificate"])
                 self._use(self._context)
