@@ -1,0 +1,300 @@
+//go:build system && unix
+
+package conformance
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/tests/conformance/internal/relay"
+)
+
+// loseFirstReplies loses the reply to the first attempt at each command, and to every third read.
+func loseFirstReplies() relay.Rule {
+	seen, reads := map[callID]bool{}, 0
+	return func(call relay.Call) relay.Fault {
+		if call.Operation == "Describe" || isRenewal(call) {
+			return relay.Fault{}
+		}
+		if !isCommand(call) {
+			reads++
+			return relay.Fault{LoseReply: reads%3 == 1}
+		}
+		isFirst := !seen[idOf(call)]
+		seen[idOf(call)] = true
+		return relay.Fault{LoseReply: isFirst}
+	}
+}
+
+// repeatCommands sends each command twice at once, except a Take.
+func repeatCommands() relay.Rule {
+	return relay.Every(func(call relay.Call) bool { return isCommand(call) && call.Operation != "Take" }, relay.Fault{Repeat: true})
+}
+
+func TestADurableHandlerDoesEachThingOnce(t *testing.T) {
+	type network struct {
+		proxy bool
+		rule  func() relay.Rule
+	}
+	forEachCase(t, map[string]network{
+		"no faults":            {false, func() relay.Rule { return nil }},
+		"lost replies":         {false, loseFirstReplies},
+		"lost through a proxy": {true, loseFirstReplies},
+		"repeated calls":       {false, repeatCommands},
+	}, func(s *scene, n network) {
+		a := s.connectThrough(n.proxy)
+		a.relay.Follow(n.rule())
+		a.work(nil)
+		s.research(func() *agent { return a })
+	})
+}
+
+// Each client takes turns with each other, and with itself.
+func TestADurableHandlerMovesBetweenWorkers(t *testing.T) {
+	cases := map[string]*subject{}
+	for _, partner := range slices.Concat(partners, subjects) {
+		cases["with "+partner.name] = partner
+	}
+	forEachCase(t, cases, func(s *scene, partner *subject) {
+		turns := []*subject{s.subject, partner}
+		var worker *agent
+		s.research(func() *agent {
+			if worker != nil {
+				worker.drain()
+				worker.awaitWorker()
+			}
+			worker = s.connectWith(turns[s.agents%2], clientTimeout).work(nil)
+			return worker
+		})
+	})
+}
+
+// The values of the research task. They differ from what a careless encoder would make of them.
+const (
+	outline  = `{"topics": ["bees <&> \"wasps\"", "🐝 é \u2028"], "depth": 2.5, "count": 9007199254740991, "more": null, "done": false}`
+	question = "Publish this? 🐝\nIt is the second draft."
+	draft    = "Bees are fine."
+)
+
+// research runs a task through five runs of its handler. Before each, while the queue is paused, it asks which worker is to do it.
+func (s *scene) research(nextWorker func() *agent) {
+	input := someBytes()
+	upload := must(s.planner.Upload(s.ctx, "input.bin", bytes.NewReader(input)))(s)
+	sent := s.send(&api.SendRequest{Body: "bees", MaxAttempts: 1, Attachments: []*api.Attachment{upload.Attachment}})
+
+	sleep := fields{"name": "nap", "seconds": 0.2}
+	call := fields{"queue": childQueue, "body": "search 🐝"}
+	gather := fields{"queue": childQueue, "bodies": []string{"read", "read", "search 🐝"}}
+	ask := fields{"to": "planner", "question": question, "about": draft}
+	// Each run replays what came before, and then does something new.
+	replay := func(waits int) run {
+		a := nextWorker()
+		s.pauseQueue(false)
+		r := a.nextRun(sent)
+		s.pauseQueue(true)
+		r.do("write", fields{"text": fmt.Sprintf("run %d 🐝\n", waits+1)})
+		if waits >= 1 {
+			r.replays("outline", s.parse(outline))
+			r.replays("outline", nil)
+			r.do("sleep", sleep)
+		}
+		if waits >= 2 {
+			equal(s, "the child's result", r.do("call", call).Result, "found")
+		}
+		if waits >= 3 {
+			r.replays("nap", "a step may share a sleep's name")
+			equal(s, "the children's results", r.do("gather", gather).Results, []string{"one", "two", "three"})
+		}
+		return r
+	}
+
+	r := replay(0)
+	equal(s, "the attachment that was read", digestOf(r.do("read", nil).Data), digestOf(input))
+	r.runs("outline", s.parse(outline), 100)
+	r.runs("outline", nil, 20)
+	r.leaves("sleep", sleep)
+	sent.await(suspended, pending)
+	memos := sent.memos()
+	equal(s, "the memos' names", slices.Sorted(maps.Keys(memos)), []string{"sleep:nap", "step:outline", "step:outline#2"})
+	equal(s, "the step's memo", s.parse(memos["step:outline"]), s.parse(outline))
+
+	replay(1).leaves("call", call)
+	sent.await(suspended)
+	s.completeChild(childQueue, "found")
+
+	r = replay(2)
+	r.runs("nap", "a step may share a sleep's name", 3)
+	r.leaves("gather", gather)
+	sent.await(suspended)
+	for _, result := range []string{"one", "two", "three"} {
+		s.completeChild(childQueue, result)
+	}
+
+	replay(3).leaves("ask", ask)
+	sent.await(suspended)
+	asked := s.completeChild("", "yes")
+	equal(s, "the question's subject", asked.Subject, "Publish this? 🐝")
+	equal(s, "the question's body", asked.Body, question+"\n\n"+draft)
+
+	r = replay(4)
+	equal(s, "the answer", r.do("ask", ask).Result, "yes")
+	report := someBytes()
+	r.do("attach", fields{"name": "report.bin", "data": report})
+	r.do("end", fields{"how": "complete", "result": "published", "followUp": fields{"to": "queue:" + childQueue, "body": "announce"}})
+	sent.awaitResult("published")
+
+	search, read := childName("queue:"+childQueue, "search 🐝"), childName("queue:"+childQueue, "read")
+	equal(s, "the children's names", sent.childNames(), []string{search, read, read + "#2", search + "#2", childName("planner", asked.Body)})
+	equal(s, "the messages", s.bodiesIn(childQueue), []string{"announce", "read", "read", "search 🐝", "search 🐝"})
+	equal(s, "the usage", s.tokensUsed(), 123)
+	equal(s, "the output", sent.output(), "run 1 🐝\nrun 2 🐝\nrun 3 🐝\nrun 4 🐝\nrun 5 🐝\n")
+	equal(s, "the conflicts", s.conflicts(), nil)
+	s.checkFile(sent.record().ResultAttachments, "report.bin", report)
+	downloaded := r.agent.do("download", fields{"message": decimal(sent.messageID)})
+	equal(s, "the attachment that was downloaded", digestOf(downloaded.Data), digestOf(report))
+}
+
+// childName is written from the protocol's page, and not shared with the Go client, so that it checks that client too.
+func childName(to, body string) string {
+	sum := sha256.Sum256([]byte(to + "\x00" + body))
+	return fmt.Sprintf("call-%x", sum[:8])
+}
+
+// runs makes a step that has not been saved.
+func (r run) runs(name string, value any, tokens int) {
+	r.agent.Helper()
+	ran, returned := r.step(name, value, tokens)
+	equal(r.agent.scene, "whether the new step "+name+" ran", ran, true)
+	equal(r.agent.scene, "the value of the new step "+name, returned, value)
+}
+
+// replays makes a step that has been saved with this value.
+func (r run) replays(name string, saved any) {
+	r.agent.Helper()
+	ran, returned := r.step(name, "another value", 1000)
+	equal(r.agent.scene, "whether the saved step "+name+" ran", ran, false)
+	equal(r.agent.scene, "the value of the saved step "+name, returned, saved)
+}
+
+func TestAStepOutlastsTheClientsTimeout(t *testing.T) {
+	const timeout = 3
+	forEachClient(t, func(s *scene) {
+		sent := s.sendTask("")
+		a := s.connectWith(s.subject, timeout).work(nil)
+		r := a.nextRun(sent)
+		a.relay.Follow(relay.Next(isProgress, loseReply).Else(relay.Every(isProgress, relay.Fault{Refuse: api.ReasonNoCoordinator})))
+		saving := r.start("step", fields{"name": "paid", "value": 1, "tokens": 50})
+		a.awaitRetriesFor(timeout+1, isProgress)
+		a.relay.Follow(nil)
+		a.succeeds("step", saving)
+		r.end("complete", "done")
+		sent.awaitResult("done")
+		equal(s, "the usage", s.tokensUsed(), 50)
+	})
+}
+
+// The cluster counts the usage of a step that it refuses as late, so the client must not report that again.
+func TestTheUsageOfALateStepIsCountedOnce(t *testing.T) {
+	forEachClient(t, func(s *scene) {
+		sent := s.sendTask("")
+		a := s.connect().work(nil)
+		r := a.nextRun(sent)
+		a.relay.Follow(relay.Every(isProgress, relay.Fault{Refuse: api.ReasonOverloaded}))
+		saving := r.start("step", fields{"name": "late", "value": 1, "tokens": 50})
+		a.awaitCalls(1, "an attempt to save the step", isProgress)
+		must(s.planner.Cancel(s.ctx, &api.CancelRequest{MessageId: sent.messageID}))(s)
+		a.relay.Follow(nil)
+		if a.wait("step", saving).Error == nil {
+			s.Fatal("the step returned, although it was not saved")
+		}
+		a.drain()
+		a.awaitWorker()
+		equal(s, "the usage", s.tokensUsed(), 50)
+	})
+}
+
+func TestSavedWorkThatOneReplyCannotHoldIsReplayed(t *testing.T) {
+	const count = 6
+	large := func(i int) string { return fmt.Sprint(i, strings.Repeat("x", 900<<10)) }
+	forEachClient(t, func(s *scene) {
+		sent := s.sendTask("")
+		a := s.connect().work(nil)
+		gather := fields{"queue": childQueue, "bodies": slices.Repeat([]string{"same"}, count)}
+		r := a.nextRun(sent)
+		for i := range count {
+			r.runs("large", large(i), 1)
+		}
+		r.leaves("gather", gather)
+		sent.await(suspended)
+		var results []string
+		for i := range count {
+			results = append(results, large(i))
+			s.completeChild(childQueue, results[i])
+		}
+
+		r = a.nextRun(sent)
+		for i := range count {
+			r.replays("large", large(i))
+		}
+		equal(s, "the children's results", r.do("gather", gather).Results, results)
+		r.end("complete", "done")
+		sent.awaitResult("done")
+		a.awaitCalls(1, "a further page of memos", relay.Op("ListMemos"))
+	})
+}
+
+func TestAChildThatFailsFailsItsCaller(t *testing.T) {
+	type ending struct {
+		outcome api.Outcome
+		state   api.DeliveryState
+	}
+	forEachCase(t, map[string]ending{
+		"failed": {api.Outcome_OUTCOME_FAILED, failed},
+		"dead":   {api.Outcome_OUTCOME_DEAD, dead},
+	}, func(s *scene, want ending) {
+		sent := s.send(&api.SendRequest{MaxAttempts: 5})
+		a := s.connect().work(nil)
+		call := fields{"queue": childQueue, "body": "doomed"}
+		a.nextRun(sent).leaves("call", call)
+		sent.await(suspended)
+		child := must(s.planner.Take(s.ctx, &api.TakeRequest{Queue: childQueue}))(s).Deliveries[0]
+		must(s.planner.Finish(s.ctx, &api.FinishRequest{DeliveryId: child.Id, Fence: child.Fence, Outcome: want.outcome, Result: "no bees"}))(s)
+
+		a.nextRun(sent).leaves("call", call)
+		if result := sent.await(want.state).Result; !strings.Contains(result, "no bees") {
+			s.Fatalf("the result does not say why the child ended: %q", result)
+		}
+	})
+}
+
+// someBytes returns a file that needs several calls to upload, and two to download.
+func someBytes() []byte {
+	data := make([]byte, 1<<20+1000)
+	for i := range data {
+		data[i] = byte(rand.Uint32())
+	}
+	return data
+}
+
+func digestOf(data []byte) string {
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(data))
+}
+
+// checkFile ends the scenario unless there is one attachment, with this name and content.
+func (s *scene) checkFile(files []*api.Attachment, name string, data []byte) {
+	s.Helper()
+	equal(s, "the attachments", len(files), 1)
+	equal(s, "the attachment's name", files[0].Name, name)
+	equal(s, "the attachment's digest", files[0].Digest, digestOf(data))
+}
+
+func decimal(id uint64) string {
+	return fmt.Sprint(id)
+}
