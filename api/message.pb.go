@@ -1182,7 +1182,8 @@ type SendRequest struct {
 	WithInputs bool `protobuf:"varint,23,opt,name=with_inputs,json=withInputs,proto3" json:"with_inputs,omitempty"`
 	// Carried to the recipient, and inherited by children; at most 16, and 4 KiB in all. They are not part of a step's content.
 	// `traceparent` and `tracestate` are W3C trace context. They count neither against those limits nor as content under an
-	// idempotency key or a call. Each is dropped if it is over 512 bytes, and a new `traceparent` drops an inherited `tracestate`.
+	// idempotency key or a call. Each is dropped if it is over 512 bytes,
+	// and a `tracestate` is kept only with the `traceparent` that it came with.
 	Headers map[string]string `protobuf:"bytes,24,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// For work: within one priority, a queue or an inbox serves keys in turn. Tasks with no key share one.
 	FairnessKey string `protobuf:"bytes,25,opt,name=fairness_key,json=fairnessKey,proto3" json:"fairness_key,omitempty"`

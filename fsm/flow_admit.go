@@ -152,6 +152,7 @@ func (t *tx) setAside(d *store.Delivery) {
 // countStart counts a task that is being taken against the throttles of its queue.
 func (t *tx) countStart(d *store.Delivery) {
 	for _, throttle := range t.throttlesOf(recipientOf(d)) {
+		t.noteRoomChange(throttle)
 		if throttle.Rate != 0 {
 			t.addToWindow(throttle, limitOf(throttle, d), t.costOfTask(d))
 		}
@@ -178,6 +179,7 @@ func (t *tx) freeSlot(d *store.Delivery) {
 
 // openThrottle must be called when a throttle may have gained room for a key.
 func (t *tx) openThrottle(throttle *store.Throttle, key string) {
+	t.noteRoomChange(throttle)
 	t.unthrottle(join(throttle.Name, key))
 	t.startGrace(limitName{t.swarm, throttle.Name, key})
 	t.wakeQueuesOf(throttle)

@@ -158,6 +158,9 @@ func (t *tx) book(d *store.Delivery) {
 	limits, full := t.limitsToBook(d)
 	if !slices.Equal(limits, bookedLimits(d)) {
 		t.setBooking(d, limits)
+		for _, throttle := range t.throttlesOf(recipientOf(d)) {
+			t.noteRoomChange(throttle)
+		}
 	}
 	t.startGrace(full)
 }

@@ -61,9 +61,12 @@ func (t *tx) putDelivery(d *store.Delivery) {
 		d.Turn = d.Since
 	}
 	booked := t.booked[d.Id]
+	asideNs := t.carryThrottledTime(d)
 	t.deliveries.Put(d)
 	if d.FairnessKey != "" && t.headOf[lane] == 0 && t.behindHead.Count(lane) > 0 {
-		t.giveTurn(t.behindHead.First(lane).ID)
+		head := t.withTurn(t.behindHead.First(lane).ID)
+		head.AsideFor = stopwatch(asideNs, false, 0)
+		t.deliveries.Put(head)
 		t.wakeTakers(lane.recipient)
 	}
 	if isSuspect(d) {
@@ -72,17 +75,18 @@ func (t *tx) putDelivery(d *store.Delivery) {
 	t.releaseBooked(booked, d)
 }
 
-func (t *tx) giveTurn(id uint64) {
+// withTurn returns a copy of a task that is behind all those which have a turn.
+func (t *tx) withTurn(id uint64) *store.Delivery {
 	d := copyDelivery(t.deliveries.Get(id))
 	d.Turn = t.root.Revision
-	t.deliveries.Put(d)
+	return d
 }
 
 // passTurn sends the tasks with no key to the back, after one of them has been taken.
 func (t *tx) passTurn(taken *store.Delivery) {
 	source := recipientOf(taken)
 	if taken.FairnessKey == "" && t.laneHeads.Count(source) > 0 && t.ready.Count(source) > 0 {
-		t.giveTurn(t.ready.First(source).ID)
+		t.deliveries.Put(t.withTurn(t.ready.First(source).ID))
 	}
 }
 

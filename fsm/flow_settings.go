@@ -40,6 +40,9 @@ func (m *machine) indexFlow() {
 	}))
 	m.settingsOf = table.UniqueIndex(m.queueSettings, nameOfQueue)
 	m.queueSettings.OnChange(func(old, next *store.QueueSettings) {
+		if slices.Equal(old.GetThrottles(), next.GetThrottles()) {
+			return
+		}
 		for _, throttle := range old.GetThrottles() {
 			m.shareThrottle(name{old.Swarm, throttle}, nameOfQueue(old), false)
 		}
@@ -142,6 +145,7 @@ func (t *tx) wantedThrottle(req *api.SetThrottleRequest) (*store.Throttle, *api.
 	return &store.Throttle{
 		Serial: present.GetSerial(), Swarm: t.swarm, Name: local, CoolDown: present.GetCoolDown(), Stated: present.GetStated(),
 		Concurrency: req.Concurrency, Rate: req.Rate, PerNs: int64(req.Per.AsDuration()), PerKey: req.PerKey,
+		HoldsAll: present.GetHoldsAll(), HoldsKeyless: present.GetHoldsKeyless(),
 	}, nil
 }
 
@@ -257,10 +261,13 @@ func (t *tx) saveSettings(settings *store.QueueSettings) *api.Error {
 		}
 	}
 	t.emit(&api.Event{Type: api.EventType_EVENT_TYPE_QUEUE_CHANGED, Queue: settings.Name})
-	if settings.Paused || len(settings.Throttles) > 0 {
-		t.queueSettings.Put(settings)
-	} else if present := t.settingsOf[queue]; present != nil {
-		t.queueSettings.Remove(present)
+	if holdsUp(settings) || t.settingsOf[queue] != nil {
+		settings.Stated = settings.Stated && holdsUp(settings)
+		t.putSettings(settings)
+		t.dropUnusedSettings(settings)
+	}
+	for _, throttle := range t.throttlesOf(queue) {
+		t.noteRoomChange(throttle)
 	}
 	for _, throttle := range before {
 		// A pause, too, gives up the room that the queue's tasks have booked.
@@ -271,4 +278,16 @@ func (t *tx) saveSettings(settings *store.QueueSettings) *api.Error {
 	}
 	t.wakeTakers(queue)
 	return nil
+}
+
+// holdsUp reports whether settings have any effect on their queue. They may be nil.
+func holdsUp(settings *store.QueueSettings) bool {
+	return settings.GetPaused() || len(settings.GetThrottles()) > 0
+}
+
+// dropUnusedSettings removes settings that have no effect, once no ready task follows their stopwatches.
+func (t *tx) dropUnusedSettings(settings *store.QueueSettings) {
+	if !holdsUp(settings) && t.queues.live[name{settings.Swarm, settings.Name}].states[statePending] == 0 {
+		t.queueSettings.Remove(settings)
+	}
 }

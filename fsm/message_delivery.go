@@ -196,6 +196,7 @@ func (t *tx) followChange(old, d *store.Delivery) {
 	if old != nil && isReady(old) && !isReady(d) && t.settingsOf[recipientOf(d)] != nil {
 		// A rate may have room for the task behind this one.
 		t.wake(Topic{kind: topicWork, name: recipientOf(d)})
+		t.dropUnusedSettings(t.settingsOf[recipientOf(d)])
 	}
 	if old.GetSuspended() && !d.Suspended {
 		t.removeWaits(d.Id)

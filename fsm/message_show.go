@@ -95,10 +95,11 @@ func (t *tx) addBodies(deliveries []*api.Delivery) {
 		message := t.messages.Get(d.MessageId)
 		d.Subject, d.Body, d.Job, d.Step = message.GetSubject(), t.bodyOf(message), message.GetJob(), message.GetStep()
 		d.ContentType, d.SenderInstance, d.CorrelationId = message.GetContentType(), message.GetSenderInstance(), message.GetCorrelationId()
-		d.JobSender, d.Headers = message.GetJobSender(), showHeaders(message.GetHeaders())
+		d.JobSender, d.Headers = message.GetJobSender(), showHeaders(t.deliveredHeaders(message))
 		d.Attachments = showAttachments(message.GetAttachments(), d.MessageId)
 		stored := t.deliveries.Get(d.Id)
 		d.Checkpoint, d.FairnessKey, d.Usage = stored.GetCheckpoint(), stored.GetFairnessKey(), showAmounts(stored.GetUsage())
+		addWaitTimes(d, stored)
 	}
 	t.addInputsAndMemos(deliveries)
 }
@@ -107,7 +108,7 @@ func (t *tx) addBodies(deliveries []*api.Delivery) {
 func (t *tx) fullSize(d *store.Delivery) int64 {
 	m := t.messages.Get(d.MessageId)
 	return sizeOf(d.Recipient, d.Holder, d.Checkpoint, m.Sender, m.Subject, m.Body, m.ContentType, m.SenderInstance, m.Job, m.Step,
-		m.JobSender, d.FairnessKey) + headerBytes(m.Headers) + recordBytes*int64(len(d.Usage)) +
+		m.JobSender, d.FairnessKey) + headerBytes(t.deliveredHeaders(m)) + recordBytes*int64(len(d.Usage)) +
 		int64(m.BodyBytes) + attachmentBytes(m.Attachments)
 }
 

@@ -32,6 +32,8 @@ type model struct {
 
 	// starts holds what has started under each throttle and key, since the throttle was last changed.
 	starts map[limitName][]start
+	// throttled holds how long each ready task has been held up, counted step by step.
+	throttled map[uint64]heldUp
 	// neverOccurs holds the schedules whose last plan had no time.
 	neverOccurs map[uint64]bool
 
@@ -113,7 +115,7 @@ func (o *model) checkCall(before *machine, a attempt, message request, result Re
 }
 
 // checkUnchanged allows only these changes: conflicts, replay records, reported losses, waiting claims, the queues that
-// a lease serves, tasks that are set aside, and the records that any command may drop first to make room.
+// a lease serves, tasks that are set aside and their time, and the records that any command may drop first to make room.
 func (o *model) checkUnchanged(before *machine, swarm string, result Result) {
 	if o.stepwise {
 		return
@@ -145,9 +147,20 @@ func stateOf(m *machine, keptConflicts bool) (records []string) {
 	for _, d := range m.deliveries.Values() {
 		d = copyDelivery(d)
 		d.Turn, d.ThrottledBy, d.Parked, d.Booking = 0, "", false, nil
+		d.ThrottledNs, d.AsideFor = 0, nil
 		empty.deliveries.Load(d)
 	}
-	m.deliveries = empty.deliveries
+	for _, throttle := range m.throttles.Values() {
+		throttle = copyThrottle(throttle)
+		throttle.HoldsAll, throttle.HoldsKeyless = false, false
+		empty.throttles.Load(throttle)
+	}
+	for _, settings := range m.queueSettings.Values() {
+		settings = proto.CloneOf(settings)
+		settings.HeldFor, settings.KeylessHeldFor = nil, nil
+		empty.queueSettings.Load(settings)
+	}
+	m.deliveries, m.throttles, m.queueSettings = empty.deliveries, empty.throttles, empty.queueSettings
 	m.root, m.leases, m.clients, m.calls = &store.Root{}, empty.leases, empty.clients, empty.calls
 	m.losses, m.waiters = empty.losses, empty.waiters
 	if keptConflicts {
@@ -314,6 +327,7 @@ func (o *model) checkState() {
 	o.checkDependants()
 	o.checkWaits()
 	o.checkLanes()
+	o.checkThrottledTime()
 	o.checkUsage()
 	o.checkSchedules()
 	o.checkEarlierValues()

@@ -19,7 +19,7 @@ import (
 
 var (
 	// noise is shown only where a story picks it.
-	noise = regexp.MustCompile(`(_time|\.stamps|\.cause|\.remaining|Event\.time|Event\.commit|Error\.message)$`)
+	noise = regexp.MustCompile(`(_time|\.stamps|\.cause|\.remaining|\.queued_for|\.throttled_for|Event\.time|Event\.commit|Error\.message)$`)
 	// revisionField matches the fields that hold a revision, which may have a label.
 	revisionField = regexp.MustCompile(`^(id|.*Id|revision|commit|fence|parent|winner|nextPageToken)$`)
 	barePattern   = regexp.MustCompile(`^[^\s{}\[\]=|"]+$`)

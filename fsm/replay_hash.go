@@ -10,6 +10,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
+	"github.com/ruchehq/ruche/internal/wire"
 )
 
 const (
@@ -20,8 +21,8 @@ const (
 )
 
 // hashRequest refuses what the schema does not allow, and hashes the request, so that a retry can be told from a different
-// request. Protobuf's own encoding is not canonical, so it builds a canonical form from the fields. It leaves out meta
-// and wait, which differ when a caller restarts and retries.
+// request. Protobuf's own encoding is not canonical, so it builds a canonical form from the fields. It leaves out meta,
+// wait and trace context, which differ when a caller restarts and retries.
 //
 // needs names a field of the request that feature level 1 lacks, if there is one.
 func hashRequest(operation string, message request) (content []byte, needs string, err *api.Error) {
@@ -76,11 +77,11 @@ func (w *hasher) message(m protoreflect.Message, top bool) {
 }
 
 func (w *hasher) field(field protoreflect.FieldDescriptor, value protoreflect.Value) {
-	w.number(uint64(field.Number()))
 	if field.IsMap() {
 		w.entries(field, value.Map())
 		return
 	}
+	w.number(uint64(field.Number()))
 	if !field.IsList() {
 		w.value(field, value)
 		return
@@ -96,9 +97,15 @@ func (w *hasher) field(field protoreflect.FieldDescriptor, value protoreflect.Va
 func (w *hasher) entries(field protoreflect.FieldDescriptor, entries protoreflect.Map) {
 	values := map[string]protoreflect.Value{}
 	entries.Range(func(key protoreflect.MapKey, value protoreflect.Value) bool {
-		values[key.String()] = value
+		if field.FullName() != "ruche.v1.SendRequest.headers" || !wire.IsTraceHeader(key.String()) {
+			values[key.String()] = value
+		}
 		return true
 	})
+	if len(values) == 0 {
+		return
+	}
+	w.number(uint64(field.Number()))
 	w.number(uint64(len(values)))
 	for _, key := range sortedNames(values) {
 		w.text(key)

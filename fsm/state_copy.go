@@ -32,6 +32,13 @@ func copyDelivery(d *store.Delivery) *store.Delivery {
 		MaxConcurrency: d.MaxConcurrency, Parent: d.Parent, Suspended: d.Suspended, WakesAlone: d.WakesAlone, Inputs: d.Inputs,
 		Usage: d.Usage, FairnessKey: d.FairnessKey, Turn: d.Turn, ThrottledBy: d.ThrottledBy,
 		Parked: d.Parked, Booking: d.Booking, Attachments: d.Attachments, OutputBytes: d.OutputBytes, OutputBefore: d.OutputBefore,
-		Memos: d.Memos, ResultStream: d.ResultStream,
+		Memos: d.Memos, ResultStream: d.ResultStream, ThrottledNs: d.ThrottledNs, AsideFor: d.AsideFor,
+	}
+}
+
+func copyThrottle(x *store.Throttle) *store.Throttle {
+	return &store.Throttle{
+		Serial: x.Serial, Swarm: x.Swarm, Name: x.Name, Concurrency: x.Concurrency, Rate: x.Rate, PerNs: x.PerNs, PerKey: x.PerKey,
+		CoolDown: x.CoolDown, Stated: x.Stated, HoldsAll: x.HoldsAll, HoldsKeyless: x.HoldsKeyless,
 	}
 }

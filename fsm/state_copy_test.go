@@ -38,6 +38,9 @@ func TestCopiesHoldEveryField(t *testing.T) {
 	if d := filled(t, &store.Delivery{}); !proto.Equal(copyDelivery(d), d) {
 		t.Errorf("%v was copied as %v", d, copyDelivery(d))
 	}
+	if throttle := filled(t, &store.Throttle{}); !proto.Equal(copyThrottle(throttle), throttle) {
+		t.Errorf("%v was copied as %v", throttle, copyThrottle(throttle))
+	}
 }
 
 // A snapshot, or the undo log, may still hold the original.

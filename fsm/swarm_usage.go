@@ -63,7 +63,7 @@ func (m *machine) initQuotas() {
 		return r.Swarm, int64(reservedBytes + len(r.Name))
 	})
 	trackTiered(m, m.jobRecords, func(job *store.Job) (string, int64) {
-		return job.Swarm, sizeOf(job.Submissions...) + int64(len(job.Name)+recordBytes*len(job.Budget))
+		return job.Swarm, sizeOf(job.Submissions...) + int64(len(job.Name)+recordBytes*len(job.Budget)) + headerBytes(job.Trace)
 	})
 	// A message is measured only when it is added, moved or removed. Its size never changes, and it can have thousands of addresses.
 	measureMessage := tieredSizeHook(m, m.messages, func(msg *store.Message) (string, int64) {

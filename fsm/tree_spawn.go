@@ -2,8 +2,6 @@ package fsm
 
 import (
 	"cmp"
-	"slices"
-	"strings"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/internal/refuse"
@@ -19,9 +17,6 @@ const (
 	// highestMaxDepth bounds the walk from a task up to the top of its tree.
 	highestMaxDepth = 64
 	defaultMaxTasks = 100_000
-
-	maxHeaders     = 16
-	maxHeaderBytes = 4 << 10
 
 	causeParentCancelled = "a task that it descends from was cancelled"
 )
@@ -124,48 +119,6 @@ func (t *tx) moveToNewJob(message *store.Message) *api.Error {
 	})
 	t.saveJob(record)
 	return nil
-}
-
-// mergeHeaders returns the inherited headers with a request's own laid over them.
-func mergeHeaders(inherited []*store.Header, own map[string]string) ([]*store.Header, *api.Error) {
-	if len(own) == 0 {
-		return inherited, nil
-	}
-	merged := slices.DeleteFunc(slices.Clone(inherited), func(h *store.Header) bool {
-		_, replaced := own[h.Name]
-		return replaced
-	})
-	for name, value := range own {
-		merged = append(merged, &store.Header{Name: name, Value: value})
-	}
-	if _, unnamed := own[""]; unnamed {
-		return nil, refuse.Invalid("a header has no name")
-	}
-	if len(merged) > maxHeaders || headerBytes(merged) > maxHeaderBytes {
-		return nil, refuse.With(api.ReasonTooLarge,
-			"a message has at most %d headers and %d bytes of them, with those that it inherits; put the rest in the body",
-			maxHeaders, maxHeaderBytes)
-	}
-	slices.SortFunc(merged, func(a, b *store.Header) int { return strings.Compare(a.Name, b.Name) })
-	return merged, nil
-}
-
-func headerBytes(headers []*store.Header) (size int64) {
-	for _, h := range headers {
-		size += int64(len(h.Name) + len(h.Value))
-	}
-	return size
-}
-
-func showHeaders(headers []*store.Header) map[string]string {
-	if len(headers) == 0 {
-		return nil
-	}
-	shown := make(map[string]string, len(headers))
-	for _, h := range headers {
-		shown[h.Name] = h.Value
-	}
-	return shown
 }
 
 // countSpawned refuses a child or a follow-up that would take its job past a limit, so that a runaway agent stops.

@@ -42,6 +42,8 @@ type tx struct {
 	finishedAgain bool
 	// woken holds the throttles whose takers have been woken.
 	woken map[string]bool
+	// roomChanged holds the throttles that the uncommitted changes may have filled up or given room.
+	roomChanged []string
 	// inputsAndMemos counts the inputs and memos that the reply has been charged for.
 	inputsAndMemos int
 	// writeConflicted is set once a write has conflicted, whether or not it is to be kept for review.
@@ -81,6 +83,7 @@ func (m *machine) beginAs(swarm, actor string) *tx {
 
 // commitChanges makes the changes so far permanent, and publishes their events.
 func (t *tx) commitChanges() {
+	t.timeThrottles()
 	t.publish()
 	t.undo.Commit()
 	t.startRevision = t.root.Revision
@@ -89,7 +92,7 @@ func (t *tx) commitChanges() {
 // rollBack undoes the changes since the last commit. Their revisions can be reused, since nobody has seen them.
 func (t *tx) rollBack() {
 	t.undo.RollBack()
-	t.events = t.events[:0]
+	t.events, t.roomChanged = t.events[:0], t.roomChanged[:0]
 	t.root.Revision = t.startRevision
 }
 

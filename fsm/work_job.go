@@ -57,6 +57,7 @@ func (t *tx) showJob(job name) *api.Job {
 	shown.Usage, shown.Budget, shown.OverBudget = showAmounts(record.GetUsage()), showAmounts(record.GetBudget()), overBudget(record)
 	shown.Paused = isPaused(record) && !shown.Settled
 	shown.MaxDepth, shown.MaxTasks, shown.Spawned = record.GetMaxDepth(), record.GetMaxTasks(), record.GetSpawned()
+	shown.TraceHeaders = showHeaders(record.GetTrace())
 	return shown
 }
 

@@ -87,8 +87,13 @@ func (t *tx) addToJob(message *store.Message) *api.Error {
 	if err := t.checkNotDropping(job); err != nil {
 		return err
 	}
-	if record := t.job(job); record == nil || record.Unsent || message.Step != "" && !record.HasSteps {
+	record := t.job(job)
+	startsTrace := len(record.GetTrace()) == 0 && hasTrace(message.Headers)
+	if record == nil || record.Unsent || message.Step != "" && !record.HasSteps || startsTrace {
 		record = t.copyJob(job)
+		if startsTrace {
+			record.Trace = traceHeaders(message.Headers)
+		}
 		record.Unsent = false
 		record.HasSteps = record.HasSteps || message.Step != ""
 		t.saveJob(record)

@@ -90,7 +90,7 @@ func (p *planner) planFlow(workload *api.Workload) *api.Error {
 				return refuse.Invalid("queue %s uses throttle %s, which the workload does not state", local, refuse.Quote(throttle))
 			}
 		}
-		differs := want.Paused != live.GetPaused() || !slices.Equal(want.Throttles, live.GetThrottles()) || live != nil && !live.Stated
+		differs := want.Paused != live.GetPaused() || !slices.Equal(want.Throttles, live.GetThrottles()) || holdsUp(live) && !live.Stated
 		plan(differs, true, api.ChangeKind_CHANGE_KIND_SET_QUEUE, local)
 	}
 	added := p.addedAddresses()

@@ -3232,7 +3232,11 @@ type Delivery struct {
 	// How many memos it has.
 	Memos uint32 `protobuf:"varint,53,opt,name=memos,proto3" json:"memos,omitempty"`
 	// If it is set, `result` is only the start of the result, and the Chunk of this stream has the rest.
-	ResultStream  uint64 `protobuf:"varint,54,opt,name=result_stream,json=resultStream,proto3" json:"result_stream,omitempty"`
+	ResultStream uint64 `protobuf:"varint,54,opt,name=result_stream,json=resultStream,proto3" json:"result_stream,omitempty"`
+	// While it runs, how long this attempt was throttled. While it is ready, that less the stopwatches which it follows.
+	ThrottledNs int64 `protobuf:"zigzag64,55,opt,name=throttled_ns,json=throttledNs,proto3" json:"throttled_ns,omitempty"`
+	// Runs while it is set aside.
+	AsideFor      *Stopwatch `protobuf:"bytes,56,opt,name=aside_for,json=asideFor,proto3" json:"aside_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3561,6 +3565,74 @@ func (x *Delivery) GetResultStream() uint64 {
 	return 0
 }
 
+func (x *Delivery) GetThrottledNs() int64 {
+	if x != nil {
+		return x.ThrottledNs
+	}
+	return 0
+}
+
+func (x *Delivery) GetAsideFor() *Stopwatch {
+	if x != nil {
+		return x.AsideFor
+	}
+	return nil
+}
+
+// Stopwatch adds up periods of time.
+type Stopwatch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its reading. While it runs, that less the reading of the clock that drives it.
+	Ns            int64 `protobuf:"zigzag64,1,opt,name=ns,proto3" json:"ns,omitempty"`
+	Running       bool  `protobuf:"varint,2,opt,name=running,proto3" json:"running,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stopwatch) Reset() {
+	*x = Stopwatch{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stopwatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stopwatch) ProtoMessage() {}
+
+func (x *Stopwatch) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stopwatch.ProtoReflect.Descriptor instead.
+func (*Stopwatch) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *Stopwatch) GetNs() int64 {
+	if x != nil {
+		return x.Ns
+	}
+	return 0
+}
+
+func (x *Stopwatch) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
 // Booking is the room that throttles keep for a task which a Take could not start.
 type Booking struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3577,7 +3649,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3589,7 +3661,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3602,7 +3674,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Booking) GetTicket() uint64 {
@@ -3644,7 +3716,7 @@ type BookedLimit struct {
 
 func (x *BookedLimit) Reset() {
 	*x = BookedLimit{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3656,7 +3728,7 @@ func (x *BookedLimit) String() string {
 func (*BookedLimit) ProtoMessage() {}
 
 func (x *BookedLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3669,7 +3741,7 @@ func (x *BookedLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BookedLimit.ProtoReflect.Descriptor instead.
 func (*BookedLimit) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *BookedLimit) GetThrottle() string {
@@ -3707,7 +3779,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3719,7 +3791,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3732,7 +3804,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -3819,7 +3891,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3831,7 +3903,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3844,7 +3916,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Entry) GetSwarm() string {
@@ -3902,7 +3974,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3914,7 +3986,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3927,7 +3999,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Tombstone) GetRevision() uint64 {
@@ -3985,7 +4057,7 @@ type Conflict struct {
 
 func (x *Conflict) Reset() {
 	*x = Conflict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3997,7 +4069,7 @@ func (x *Conflict) String() string {
 func (*Conflict) ProtoMessage() {}
 
 func (x *Conflict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4010,7 +4082,7 @@ func (x *Conflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
 func (*Conflict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Conflict) GetId() uint64 {
@@ -4157,7 +4229,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4169,7 +4241,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4182,7 +4254,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Outcome) GetOperation() string {
@@ -4241,7 +4313,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4253,7 +4325,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4266,7 +4338,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Receipt) GetSerial() uint64 {
@@ -4331,7 +4403,7 @@ type Client struct {
 
 func (x *Client) Reset() {
 	*x = Client{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4343,7 +4415,7 @@ func (x *Client) String() string {
 func (*Client) ProtoMessage() {}
 
 func (x *Client) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4356,7 +4428,7 @@ func (x *Client) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Client.ProtoReflect.Descriptor instead.
 func (*Client) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Client) GetSerial() uint64 {
@@ -4426,7 +4498,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4438,7 +4510,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4451,7 +4523,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Call) GetClient() uint64 {
@@ -4491,7 +4563,7 @@ type Events struct {
 
 func (x *Events) Reset() {
 	*x = Events{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4503,7 +4575,7 @@ func (x *Events) String() string {
 func (*Events) ProtoMessage() {}
 
 func (x *Events) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4516,7 +4588,7 @@ func (x *Events) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Events.ProtoReflect.Descriptor instead.
 func (*Events) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Events) GetSwarm() string {
@@ -4562,7 +4634,7 @@ type EventChunk struct {
 
 func (x *EventChunk) Reset() {
 	*x = EventChunk{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4574,7 +4646,7 @@ func (x *EventChunk) String() string {
 func (*EventChunk) ProtoMessage() {}
 
 func (x *EventChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4587,7 +4659,7 @@ func (x *EventChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventChunk.ProtoReflect.Descriptor instead.
 func (*EventChunk) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *EventChunk) GetSwarm() string {
@@ -4633,7 +4705,7 @@ type Ending struct {
 
 func (x *Ending) Reset() {
 	*x = Ending{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4645,7 +4717,7 @@ func (x *Ending) String() string {
 func (*Ending) ProtoMessage() {}
 
 func (x *Ending) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4658,7 +4730,7 @@ func (x *Ending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ending.ProtoReflect.Descriptor instead.
 func (*Ending) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Ending) GetActor() string {
@@ -4700,7 +4772,7 @@ type ReservedName struct {
 
 func (x *ReservedName) Reset() {
 	*x = ReservedName{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4712,7 +4784,7 @@ func (x *ReservedName) String() string {
 func (*ReservedName) ProtoMessage() {}
 
 func (x *ReservedName) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4725,7 +4797,7 @@ func (x *ReservedName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservedName.ProtoReflect.Descriptor instead.
 func (*ReservedName) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ReservedName) GetSwarm() string {
@@ -4769,14 +4841,16 @@ type Job struct {
 	MaxTasks uint64 `protobuf:"varint,14,opt,name=max_tasks,json=maxTasks,proto3" json:"max_tasks,omitempty"`
 	Spawned  uint64 `protobuf:"varint,15,opt,name=spawned,proto3" json:"spawned,omitempty"`
 	// SetJob created it, and no message has been sent to it yet.
-	Unsent        bool `protobuf:"varint,16,opt,name=unsent,proto3" json:"unsent,omitempty"`
+	Unsent bool `protobuf:"varint,16,opt,name=unsent,proto3" json:"unsent,omitempty"`
+	// The trace context of its first message that had any.
+	Trace         []*Header `protobuf:"bytes,17,rep,name=trace,proto3" json:"trace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4788,7 +4862,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4801,7 +4875,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Job) GetSerial() uint64 {
@@ -4916,7 +4990,14 @@ func (x *Job) GetUnsent() bool {
 	return false
 }
 
-// QueueSettings exists only while it differs from the defaults.
+func (x *Job) GetTrace() []*Header {
+	if x != nil {
+		return x.Trace
+	}
+	return nil
+}
+
+// QueueSettings exists only while it differs from the defaults, or ready tasks still follow its stopwatches.
 type QueueSettings struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Swarm     string                 `protobuf:"bytes,1,opt,name=swarm,proto3" json:"swarm,omitempty"`
@@ -4924,14 +5005,17 @@ type QueueSettings struct {
 	Paused    bool                   `protobuf:"varint,3,opt,name=paused,proto3" json:"paused,omitempty"`
 	Throttles []string               `protobuf:"bytes,4,rep,name=throttles,proto3" json:"throttles,omitempty"`
 	// A workload record states it.
-	Stated        bool `protobuf:"varint,5,opt,name=stated,proto3" json:"stated,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Stated bool `protobuf:"varint,5,opt,name=stated,proto3" json:"stated,omitempty"`
+	// The first runs while a pause or a throttle holds up all its tasks, and the second while one holds up those with no key.
+	HeldFor        *Stopwatch `protobuf:"bytes,6,opt,name=held_for,json=heldFor,proto3" json:"held_for,omitempty"`
+	KeylessHeldFor *Stopwatch `protobuf:"bytes,7,opt,name=keyless_held_for,json=keylessHeldFor,proto3" json:"keyless_held_for,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *QueueSettings) Reset() {
 	*x = QueueSettings{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4943,7 +5027,7 @@ func (x *QueueSettings) String() string {
 func (*QueueSettings) ProtoMessage() {}
 
 func (x *QueueSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4956,7 +5040,7 @@ func (x *QueueSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueSettings.ProtoReflect.Descriptor instead.
 func (*QueueSettings) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *QueueSettings) GetSwarm() string {
@@ -4994,6 +5078,20 @@ func (x *QueueSettings) GetStated() bool {
 	return false
 }
 
+func (x *QueueSettings) GetHeldFor() *Stopwatch {
+	if x != nil {
+		return x.HeldFor
+	}
+	return nil
+}
+
+func (x *QueueSettings) GetKeylessHeldFor() *Stopwatch {
+	if x != nil {
+		return x.KeylessHeldFor
+	}
+	return nil
+}
+
 type Throttle struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Serial      uint64                 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
@@ -5006,14 +5104,17 @@ type Throttle struct {
 	// Absent while it is fully open.
 	CoolDown *CoolDown `protobuf:"bytes,8,opt,name=cool_down,json=coolDown,proto3" json:"cool_down,omitempty"`
 	// A workload record states it.
-	Stated        bool `protobuf:"varint,9,opt,name=stated,proto3" json:"stated,omitempty"`
+	Stated bool `protobuf:"varint,9,opt,name=stated,proto3" json:"stated,omitempty"`
+	// Whether it holds up all tasks, and whether it holds up those with no key, as of the last transaction.
+	HoldsAll      bool `protobuf:"varint,10,opt,name=holds_all,json=holdsAll,proto3" json:"holds_all,omitempty"`
+	HoldsKeyless  bool `protobuf:"varint,11,opt,name=holds_keyless,json=holdsKeyless,proto3" json:"holds_keyless,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Throttle) Reset() {
 	*x = Throttle{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5025,7 +5126,7 @@ func (x *Throttle) String() string {
 func (*Throttle) ProtoMessage() {}
 
 func (x *Throttle) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5038,7 +5139,7 @@ func (x *Throttle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Throttle.ProtoReflect.Descriptor instead.
 func (*Throttle) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Throttle) GetSerial() uint64 {
@@ -5104,6 +5205,20 @@ func (x *Throttle) GetStated() bool {
 	return false
 }
 
+func (x *Throttle) GetHoldsAll() bool {
+	if x != nil {
+		return x.HoldsAll
+	}
+	return false
+}
+
+func (x *Throttle) GetHoldsKeyless() bool {
+	if x != nil {
+		return x.HoldsKeyless
+	}
+	return false
+}
+
 type CoolDown struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 0 while the throttle is closed, and from 1 on while it reopens.
@@ -5119,7 +5234,7 @@ type CoolDown struct {
 
 func (x *CoolDown) Reset() {
 	*x = CoolDown{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5131,7 +5246,7 @@ func (x *CoolDown) String() string {
 func (*CoolDown) ProtoMessage() {}
 
 func (x *CoolDown) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5144,7 +5259,7 @@ func (x *CoolDown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoolDown.ProtoReflect.Descriptor instead.
 func (*CoolDown) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *CoolDown) GetStep() uint32 {
@@ -5196,7 +5311,7 @@ type RateWindow struct {
 
 func (x *RateWindow) Reset() {
 	*x = RateWindow{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5208,7 +5323,7 @@ func (x *RateWindow) String() string {
 func (*RateWindow) ProtoMessage() {}
 
 func (x *RateWindow) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5221,7 +5336,7 @@ func (x *RateWindow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RateWindow.ProtoReflect.Descriptor instead.
 func (*RateWindow) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *RateWindow) GetSerial() uint64 {
@@ -5312,7 +5427,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5324,7 +5439,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5337,7 +5452,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{51}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Schedule) GetSerial() uint64 {
@@ -5498,7 +5613,7 @@ type ClaimWaiter struct {
 
 func (x *ClaimWaiter) Reset() {
 	*x = ClaimWaiter{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5510,7 +5625,7 @@ func (x *ClaimWaiter) String() string {
 func (*ClaimWaiter) ProtoMessage() {}
 
 func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5523,7 +5638,7 @@ func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimWaiter.ProtoReflect.Descriptor instead.
 func (*ClaimWaiter) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{52}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ClaimWaiter) GetTicket() uint64 {
@@ -5623,7 +5738,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[53]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5635,7 +5750,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[53]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5648,7 +5763,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{53}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Cleanup) GetTurn() uint64 {
@@ -6041,7 +6156,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\aspoiled\x18\x03 \x01(\bR\aspoiled\x12\x1a\n" +
 	"\brequeued\x18\x04 \x01(\bR\brequeued\x12\x1d\n" +
 	"\n" +
-	"waits_only\x18\x05 \x01(\bR\twaitsOnly\"\x9c\n" +
+	"waits_only\x18\x05 \x01(\bR\twaitsOnly\"\xf7\n" +
 	"\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
@@ -6093,7 +6208,12 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\foutput_bytes\x183 \x01(\x04R\voutputBytes\x12#\n" +
 	"\routput_before\x184 \x01(\x04R\foutputBefore\x12\x14\n" +
 	"\x05memos\x185 \x01(\rR\x05memos\x12#\n" +
-	"\rresult_stream\x186 \x01(\x04R\fresultStream\"\x85\x01\n" +
+	"\rresult_stream\x186 \x01(\x04R\fresultStream\x12!\n" +
+	"\fthrottled_ns\x187 \x01(\x12R\vthrottledNs\x126\n" +
+	"\taside_for\x188 \x01(\v2\x19.ruche.store.v1.StopwatchR\basideFor\"5\n" +
+	"\tStopwatch\x12\x0e\n" +
+	"\x02ns\x18\x01 \x01(\x12R\x02ns\x12\x18\n" +
+	"\arunning\x18\x02 \x01(\bR\arunning\"\x85\x01\n" +
 	"\aBooking\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x14\n" +
 	"\x05units\x18\x02 \x01(\x04R\x05units\x123\n" +
@@ -6200,7 +6320,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\aimposed\x18\x04 \x01(\bR\aimposed\"8\n" +
 	"\fReservedName\x12\x14\n" +
 	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xda\x03\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x88\x04\n" +
 	"\x03Job\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
@@ -6219,13 +6339,16 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\tmax_depth\x18\r \x01(\rR\bmaxDepth\x12\x1b\n" +
 	"\tmax_tasks\x18\x0e \x01(\x04R\bmaxTasks\x12\x18\n" +
 	"\aspawned\x18\x0f \x01(\x04R\aspawned\x12\x16\n" +
-	"\x06unsent\x18\x10 \x01(\bR\x06unsent\"\x87\x01\n" +
+	"\x06unsent\x18\x10 \x01(\bR\x06unsent\x12,\n" +
+	"\x05trace\x18\x11 \x03(\v2\x16.ruche.store.v1.HeaderR\x05trace\"\x82\x02\n" +
 	"\rQueueSettings\x12\x14\n" +
 	"\x05swarm\x18\x01 \x01(\tR\x05swarm\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
 	"\x06paused\x18\x03 \x01(\bR\x06paused\x12\x1c\n" +
 	"\tthrottles\x18\x04 \x03(\tR\tthrottles\x12\x16\n" +
-	"\x06stated\x18\x05 \x01(\bR\x06stated\"\x81\x02\n" +
+	"\x06stated\x18\x05 \x01(\bR\x06stated\x124\n" +
+	"\bheld_for\x18\x06 \x01(\v2\x19.ruche.store.v1.StopwatchR\aheldFor\x12C\n" +
+	"\x10keyless_held_for\x18\a \x01(\v2\x19.ruche.store.v1.StopwatchR\x0ekeylessHeldFor\"\xc3\x02\n" +
 	"\bThrottle\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05swarm\x18\x02 \x01(\tR\x05swarm\x12\x12\n" +
@@ -6235,7 +6358,10 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x06per_ns\x18\x06 \x01(\x03R\x05perNs\x12\x17\n" +
 	"\aper_key\x18\a \x01(\bR\x06perKey\x125\n" +
 	"\tcool_down\x18\b \x01(\v2\x18.ruche.store.v1.CoolDownR\bcoolDown\x12\x16\n" +
-	"\x06stated\x18\t \x01(\bR\x06stated\"h\n" +
+	"\x06stated\x18\t \x01(\bR\x06stated\x12\x1b\n" +
+	"\tholds_all\x18\n" +
+	" \x01(\bR\bholdsAll\x12#\n" +
+	"\rholds_keyless\x18\v \x01(\bR\fholdsKeyless\"h\n" +
 	"\bCoolDown\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\rR\x04step\x12\x17\n" +
 	"\aends_ns\x18\x02 \x01(\x03R\x06endsNs\x12\x17\n" +
@@ -6329,7 +6455,7 @@ func file_ruche_store_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_ruche_store_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_ruche_store_v1_state_proto_goTypes = []any{
 	(CleanupKind)(0),         // 0: ruche.store.v1.CleanupKind
 	(*Root)(nil),             // 1: ruche.store.v1.Root
@@ -6364,35 +6490,36 @@ var file_ruche_store_v1_state_proto_goTypes = []any{
 	(*Edge)(nil),             // 30: ruche.store.v1.Edge
 	(*Verdict)(nil),          // 31: ruche.store.v1.Verdict
 	(*Delivery)(nil),         // 32: ruche.store.v1.Delivery
-	(*Booking)(nil),          // 33: ruche.store.v1.Booking
-	(*BookedLimit)(nil),      // 34: ruche.store.v1.BookedLimit
-	(*Attempt)(nil),          // 35: ruche.store.v1.Attempt
-	(*Entry)(nil),            // 36: ruche.store.v1.Entry
-	(*Tombstone)(nil),        // 37: ruche.store.v1.Tombstone
-	(*Conflict)(nil),         // 38: ruche.store.v1.Conflict
-	(*Outcome)(nil),          // 39: ruche.store.v1.Outcome
-	(*Receipt)(nil),          // 40: ruche.store.v1.Receipt
-	(*Client)(nil),           // 41: ruche.store.v1.Client
-	(*Call)(nil),             // 42: ruche.store.v1.Call
-	(*Events)(nil),           // 43: ruche.store.v1.Events
-	(*EventChunk)(nil),       // 44: ruche.store.v1.EventChunk
-	(*Ending)(nil),           // 45: ruche.store.v1.Ending
-	(*ReservedName)(nil),     // 46: ruche.store.v1.ReservedName
-	(*Job)(nil),              // 47: ruche.store.v1.Job
-	(*QueueSettings)(nil),    // 48: ruche.store.v1.QueueSettings
-	(*Throttle)(nil),         // 49: ruche.store.v1.Throttle
-	(*CoolDown)(nil),         // 50: ruche.store.v1.CoolDown
-	(*RateWindow)(nil),       // 51: ruche.store.v1.RateWindow
-	(*Schedule)(nil),         // 52: ruche.store.v1.Schedule
-	(*ClaimWaiter)(nil),      // 53: ruche.store.v1.ClaimWaiter
-	(*Cleanup)(nil),          // 54: ruche.store.v1.Cleanup
-	(api.Action)(0),          // 55: ruche.v1.Action
-	(api.RequestState)(0),    // 56: ruche.v1.RequestState
-	(api.DeliveryState)(0),   // 57: ruche.v1.DeliveryState
-	(api.Outcome)(0),         // 58: ruche.v1.Outcome
-	(api.ConflictKind)(0),    // 59: ruche.v1.ConflictKind
-	(api.Resolution)(0),      // 60: ruche.v1.Resolution
-	(api.Overlap)(0),         // 61: ruche.v1.Overlap
+	(*Stopwatch)(nil),        // 33: ruche.store.v1.Stopwatch
+	(*Booking)(nil),          // 34: ruche.store.v1.Booking
+	(*BookedLimit)(nil),      // 35: ruche.store.v1.BookedLimit
+	(*Attempt)(nil),          // 36: ruche.store.v1.Attempt
+	(*Entry)(nil),            // 37: ruche.store.v1.Entry
+	(*Tombstone)(nil),        // 38: ruche.store.v1.Tombstone
+	(*Conflict)(nil),         // 39: ruche.store.v1.Conflict
+	(*Outcome)(nil),          // 40: ruche.store.v1.Outcome
+	(*Receipt)(nil),          // 41: ruche.store.v1.Receipt
+	(*Client)(nil),           // 42: ruche.store.v1.Client
+	(*Call)(nil),             // 43: ruche.store.v1.Call
+	(*Events)(nil),           // 44: ruche.store.v1.Events
+	(*EventChunk)(nil),       // 45: ruche.store.v1.EventChunk
+	(*Ending)(nil),           // 46: ruche.store.v1.Ending
+	(*ReservedName)(nil),     // 47: ruche.store.v1.ReservedName
+	(*Job)(nil),              // 48: ruche.store.v1.Job
+	(*QueueSettings)(nil),    // 49: ruche.store.v1.QueueSettings
+	(*Throttle)(nil),         // 50: ruche.store.v1.Throttle
+	(*CoolDown)(nil),         // 51: ruche.store.v1.CoolDown
+	(*RateWindow)(nil),       // 52: ruche.store.v1.RateWindow
+	(*Schedule)(nil),         // 53: ruche.store.v1.Schedule
+	(*ClaimWaiter)(nil),      // 54: ruche.store.v1.ClaimWaiter
+	(*Cleanup)(nil),          // 55: ruche.store.v1.Cleanup
+	(api.Action)(0),          // 56: ruche.v1.Action
+	(api.RequestState)(0),    // 57: ruche.v1.RequestState
+	(api.DeliveryState)(0),   // 58: ruche.v1.DeliveryState
+	(api.Outcome)(0),         // 59: ruche.v1.Outcome
+	(api.ConflictKind)(0),    // 60: ruche.v1.ConflictKind
+	(api.Resolution)(0),      // 61: ruche.v1.Resolution
+	(api.Overlap)(0),         // 62: ruche.v1.Overlap
 }
 var file_ruche_store_v1_state_proto_depIdxs = []int32{
 	4,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
@@ -6401,37 +6528,41 @@ var file_ruche_store_v1_state_proto_depIdxs = []int32{
 	3,  // 3: ruche.store.v1.Authority.rotations:type_name -> ruche.store.v1.Rotation
 	11, // 4: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
 	11, // 5: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
-	55, // 6: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
+	56, // 6: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
 	11, // 7: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
-	56, // 8: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
-	45, // 9: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
+	57, // 8: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
+	46, // 9: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
 	16, // 10: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
 	26, // 11: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
 	20, // 12: ruche.store.v1.Message.attachments:type_name -> ruche.store.v1.Attachment
-	57, // 13: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	35, // 14: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
+	58, // 13: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	36, // 14: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
 	27, // 15: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
-	33, // 16: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
+	34, // 16: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
 	20, // 17: ruche.store.v1.Delivery.attachments:type_name -> ruche.store.v1.Attachment
-	34, // 18: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
-	58, // 19: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
-	59, // 20: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
-	60, // 21: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
-	20, // 22: ruche.store.v1.Conflict.attachments:type_name -> ruche.store.v1.Attachment
-	14, // 23: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
-	39, // 24: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
-	39, // 25: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
-	27, // 26: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
-	27, // 27: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
-	50, // 28: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
-	61, // 29: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
-	16, // 30: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
-	0,  // 31: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	33, // 18: ruche.store.v1.Delivery.aside_for:type_name -> ruche.store.v1.Stopwatch
+	35, // 19: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
+	59, // 20: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
+	60, // 21: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
+	61, // 22: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
+	20, // 23: ruche.store.v1.Conflict.attachments:type_name -> ruche.store.v1.Attachment
+	14, // 24: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
+	40, // 25: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
+	40, // 26: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
+	27, // 27: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
+	27, // 28: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
+	26, // 29: ruche.store.v1.Job.trace:type_name -> ruche.store.v1.Header
+	33, // 30: ruche.store.v1.QueueSettings.held_for:type_name -> ruche.store.v1.Stopwatch
+	33, // 31: ruche.store.v1.QueueSettings.keyless_held_for:type_name -> ruche.store.v1.Stopwatch
+	51, // 32: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
+	62, // 33: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
+	16, // 34: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
+	0,  // 35: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_state_proto_init() }
@@ -6445,7 +6576,7 @@ func file_ruche_store_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_state_proto_rawDesc), len(file_ruche_store_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   54,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
