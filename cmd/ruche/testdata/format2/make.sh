@@ -16,6 +16,8 @@ flow() {
 	ruche throttle set "$me" --concurrency 5 --rate 100 --per 1h
 	ruche queue set "$me-throttled" --throttle "$me"
 	taken throttled
+	ruche send "queue:$me-paused" --job "$me-traced" --header traceparent=00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01 --body "Wait" --as "$me"
+	ruche queue pause "$me-paused"
 	ruche schedule set "$me" "queue:$me-ticks" --cron @yearly --body "Tick"
 	ruche agent add "$me-removed"
 	ruche agent remove "$me-removed"
