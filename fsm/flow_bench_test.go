@@ -26,6 +26,29 @@ func BenchmarkThrottledTake(b *testing.B) {
 	}
 }
 
+// BenchmarkTakeThatFillsAThrottle is the worst case for counting throttled time: every Take fills a throttle, and so starts
+// the stopwatch of each queue that shares it. With one queue, the aim is at most twice a plain Take.
+func BenchmarkTakeThatFillsAThrottle(b *testing.B) {
+	for _, queues := range []int{0, 1, maxSharingQueues} {
+		b.Run(fmt.Sprint("queues=", queues), func(b *testing.B) {
+			f := newFleet(b, 0, 0)
+			f.must("operator SetThrottle name=one concurrency=1")
+			if queues > 0 {
+				f.must("operator SetQueue queue=q throttles=one")
+			}
+			for i := 1; i < queues; i++ {
+				f.must(fmt.Sprintf("operator SetQueue queue=other-%d throttles=one", i))
+			}
+			f.measure(b, func(count int) {
+				f.send(count)
+				for range count {
+					f.work(1)
+				}
+			}, "Take")
+		})
+	}
+}
+
 // wholeRate is each key's rate. Only a task of this cost uses it up.
 const wholeRate = 1 << 40
 
