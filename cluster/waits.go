@@ -19,7 +19,7 @@ const maxParkedBytes = 96 << 20
 
 // callBytes covers the topics of a usual call. A Take of many queues is charged topicBytes for each further one.
 const (
-	usualTopics = 6
+	usualTopics = 7
 	topicBytes  = 256
 )
 

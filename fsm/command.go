@@ -42,6 +42,9 @@ func (t *tx) runCommand(command *store.Command, message request) Result {
 	if command.MayWait && t.waitOn != nil && (err == nil || err.Reason == api.ReasonClaimHeld) {
 		ticket := t.enqueueWaiter()
 		t.commitChanges()
+		if topic, repeatable := t.outcomeTopic(); repeatable {
+			t.waitOn = append(t.waitOn, topic)
+		}
 		return Result{WaitOn: t.waitOn, Ticket: ticket}
 	}
 	// Clone the hash, which may otherwise keep the whole entry in memory.
@@ -140,6 +143,12 @@ func (t *tx) saveOutcome(outcome *store.Outcome) {
 		t.saveReceipt(outcome)
 	}
 	t.saveCall(outcome)
+	if !t.mayWait {
+		return
+	}
+	if topic, repeatable := t.outcomeTopic(); repeatable {
+		t.wake(topic)
+	}
 }
 
 func (t *tx) replay(earlier *store.Outcome, content []byte) Result {

@@ -36,6 +36,8 @@ const (
 	topicSuspects
 	// A pause or a throttle may have stopped holding up a queue's work.
 	topicFlow
+	// One attempt at a command has its outcome. The id is the call's sequence, or 0 for an idempotency key.
+	topicOutcome
 )
 
 func (m *machine) WakeLimit(topic Topic) (int, bool) {
@@ -63,4 +65,14 @@ func (t *tx) wait(topics ...Topic) {
 	if t.lease != nil {
 		t.waitOn = append(t.waitOn, Topic{kind: topicRecord, id: t.lease.Id})
 	}
+}
+
+// outcomeTopic returns the topic that the attempts at this command share. A retry can wait beside an earlier attempt whose
+// connection broke unnoticed. If that one takes a task, the retry must get it at once, and not at the end of its wait.
+func (t *tx) outcomeTopic() (topic Topic, repeatable bool) {
+	id, sequence := t.meta.GetIdempotencyKey(), uint64(0)
+	if id == "" {
+		id, sequence = t.meta.GetCall().GetClient(), t.meta.GetCall().GetSequence()
+	}
+	return Topic{kind: topicOutcome, name: name{t.swarm, t.actor + separator + id}, id: sequence}, id != ""
 }

@@ -33,9 +33,9 @@ func loseFirstReplies() relay.Rule {
 	}
 }
 
-// repeatCommands sends each command twice at once, except a Take.
+// repeatCommands sends each command twice at once.
 func repeatCommands() relay.Rule {
-	return relay.Every(func(call relay.Call) bool { return isCommand(call) && call.Operation != "Take" }, relay.Fault{Repeat: true})
+	return relay.Every(isCommand, relay.Fault{Repeat: true})
 }
 
 func TestADurableHandlerDoesEachThingOnce(t *testing.T) {
