@@ -29,7 +29,7 @@ test-e2e: build
 
 # In packages that have quick tests too, the slow ones have names that start with TestSystem.
 test-system-rest: build
-	go test $(SYSTEM_TEST) ./cmd/ruche ./cmd/ruche-faults ./packaging
+	go test $(SYSTEM_TEST) ./cmd/ruche ./cmd/ruche-faults ./packaging ./tests/conformance
 	go test $(SYSTEM_TEST) -run '^TestSystem' $$(grep -rl --include '*_test.go' '^func TestSystem' . | xargs dirname | sort -u)
 	go test -C cmd/ruche-bench $(SYSTEM_TEST) ./...
 
