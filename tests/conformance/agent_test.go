@@ -228,3 +228,8 @@ func (r run) checkNotStopped() {
 	default:
 	}
 }
+
+// decimal returns an id as a driver takes it.
+func decimal(id uint64) string {
+	return fmt.Sprint(id)
+}

@@ -25,8 +25,16 @@ func idOf(call relay.Call) callID {
 
 // audit checks the rules that hold for every call, whatever the scenario. It reports the first call that breaks one.
 func (a *agent) audit() {
-	first := map[callID]relay.Call{}
+	first, described := map[callID]relay.Call{}, map[*api.Endpoint]bool{}
 	for _, call := range a.relay.Calls(relay.Any) {
+		if call.Operation == "Describe" {
+			described[call.Node] = true
+			continue
+		}
+		if !described[call.Node] {
+			a.Errorf("the client called a node before it had checked its cluster: %v", call)
+			return
+		}
 		if _, seen := first[idOf(call)]; !seen {
 			first[idOf(call)] = call
 		}
@@ -41,8 +49,6 @@ func (a *agent) audit() {
 func faultIn(call, first relay.Call) string {
 	meta := call.Meta()
 	switch {
-	case call.Operation == "Describe":
-		return ""
 	case call.Reason == api.ReasonInvalid:
 		return "the node could not accept the request as it was written"
 	case meta.GetClusterId() == "":
@@ -72,52 +78,4 @@ func contentOf(call relay.Call) proto.Message {
 		content.Clear(wait)
 	}
 	return content.Interface()
-}
-
-// stepsOf returns a Commit's steps. A Finish or a Progress counts as one step, since a client may send it either way.
-func stepsOf(call relay.Call) []*api.Step {
-	switch req := call.Request.(type) {
-	case *api.CommitRequest:
-		return req.Steps
-	case *api.FinishRequest:
-		return []*api.Step{{Step: &api.Step_Finish{Finish: req}}}
-	case *api.ProgressRequest:
-		return []*api.Step{{Step: &api.Step_Progress{Progress: req}}}
-	}
-	return nil
-}
-
-func isFinish(call relay.Call) bool {
-	for _, step := range stepsOf(call) {
-		if step.GetFinish() != nil {
-			return true
-		}
-	}
-	return false
-}
-
-func isProgress(call relay.Call) bool {
-	return len(stepsOf(call)) > 0 && stepsOf(call)[0].GetProgress() != nil
-}
-
-func isSend(call relay.Call) bool {
-	return call.Operation == "Send" || len(stepsOf(call)) > 0 && stepsOf(call)[0].GetSend() != nil
-}
-
-// isWaitingTake matches a Take that the client has not given up, and that has had no answer.
-func isWaitingTake(call relay.Call) bool {
-	return call.Operation == "Take" && !call.Ended
-}
-
-// isHeld matches a call whose answer the relay has, and is keeping back.
-func isHeld(call relay.Call) bool {
-	return call.Fault.Hold != nil && call.Answered()
-}
-
-// checkFaulted ends the scenario unless the relay did something to at least so many calls.
-func (a *agent) checkFaulted(count int) {
-	a.Helper()
-	if got := len(a.relay.Calls(relay.Faulted)); got < count {
-		a.Fatalf("the client made only %d of the %d calls that the scenario expected", got, count)
-	}
 }

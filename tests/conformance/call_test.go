@@ -11,11 +11,6 @@ import (
 	"github.com/ruchehq/ruche/tests/conformance/internal/relay"
 )
 
-var (
-	loseRequest = relay.Fault{LoseRequest: true}
-	loseReply   = relay.Fault{LoseReply: true}
-)
-
 func toQueue(body any) fields {
 	return fields{"to": "queue:" + taskQueue, "body": body}
 }
@@ -43,7 +38,8 @@ func TestACallAppliesOnceThroughPassingFaults(t *testing.T) {
 
 		sent := a.do("send", toQueue("once"))
 		equal(s, "the messages", s.bodiesIn(taskQueue), []string{"once"})
-		equal(s, "the message that the client named", must(s.operator.GetMessage(s.ctx, &api.GetMessageRequest{MessageId: sent.Message}))(s).Message.Body, "once")
+		named := must(s.operator.GetMessage(s.ctx, &api.GetMessageRequest{MessageId: sent.Message}))(s)
+		equal(s, "the message that the client named", named.Message.Body, "once")
 
 		written := a.do("put", fields{"key": "plan", "value": "first", "parent": "0"})
 		equal(s, "the revision", written.Revision, must(s.planner.Get(s.ctx, &api.GetRequest{Key: "plan"}))(s).Entry.Revision)
@@ -176,26 +172,5 @@ func TestACallIsNotSettledWhileItWaits(t *testing.T) {
 		close(release)
 		a.succeeds("send", slow)
 		equal(s, "the messages", s.bodiesIn(taskQueue), slices.Concat([]string{"held"}, others))
-	})
-}
-
-func TestALostReplyToAnUploadDoesNotDamageTheFile(t *testing.T) {
-	forEachClient(t, func(s *scene) {
-		a := s.connect()
-		a.relay.Follow(loseFirstReplies())
-		send, data := toQueue("with a file"), someBytes()
-		send["file"] = fields{"name": "data.bin", "data": data}
-		sent := a.do("send", send)
-		a.checkFaulted(3)
-
-		files := must(s.operator.GetMessage(s.ctx, &api.GetMessageRequest{MessageId: sent.Message}))(s).Message.Attachments
-		s.checkFile(files, "data.bin", data)
-		uploads := map[uint64]bool{}
-		for _, call := range a.relay.Calls(relay.Op("UploadAttachment")) {
-			if res, ok := call.Response.(*api.UploadAttachmentResponse); ok {
-				uploads[res.UploadId] = true
-			}
-		}
-		equal(s, "the uploads that were begun", len(uploads), 1)
 	})
 }

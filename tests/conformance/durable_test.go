@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -15,28 +14,6 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/tests/conformance/internal/relay"
 )
-
-// loseFirstReplies loses the reply to the first attempt at each command, and to every third read.
-func loseFirstReplies() relay.Rule {
-	seen, reads := map[callID]bool{}, 0
-	return func(call relay.Call) relay.Fault {
-		if call.Operation == "Describe" || isRenewal(call) {
-			return relay.Fault{}
-		}
-		if !isCommand(call) {
-			reads++
-			return relay.Fault{LoseReply: reads%3 == 1}
-		}
-		isFirst := !seen[idOf(call)]
-		seen[idOf(call)] = true
-		return relay.Fault{LoseReply: isFirst}
-	}
-}
-
-// repeatCommands sends each command twice at once.
-func repeatCommands() relay.Rule {
-	return relay.Every(isCommand, relay.Fault{Repeat: true})
-}
 
 func TestADurableHandlerDoesEachThingOnce(t *testing.T) {
 	type network struct {
@@ -274,27 +251,23 @@ func TestAChildThatFailsFailsItsCaller(t *testing.T) {
 	})
 }
 
-// someBytes returns a file that needs several calls to upload, and two to download.
-func someBytes() []byte {
-	data := make([]byte, 1<<20+1000)
-	for i := range data {
-		data[i] = byte(rand.Uint32())
-	}
-	return data
-}
-
-func digestOf(data []byte) string {
-	return fmt.Sprintf("sha256:%x", sha256.Sum256(data))
-}
-
-// checkFile ends the scenario unless there is one attachment, with this name and content.
-func (s *scene) checkFile(files []*api.Attachment, name string, data []byte) {
-	s.Helper()
-	equal(s, "the attachments", len(files), 1)
-	equal(s, "the attachment's name", files[0].Name, name)
-	equal(s, "the attachment's digest", files[0].Digest, digestOf(data))
-}
-
-func decimal(id uint64) string {
-	return fmt.Sprint(id)
+func TestAHandlerThatKeepsAskingForOtherChildrenIsDead(t *testing.T) {
+	const maxDivergedRuns = 10
+	forEachClient(t, func(s *scene) {
+		sent := s.send(&api.SendRequest{MaxAttempts: 5})
+		a := s.connect().work(nil)
+		want := map[string]string{}
+		for attempt := 1; attempt <= maxDivergedRuns; attempt++ {
+			a.nextRun(sent).leaves("call", fields{"queue": childQueue, "body": fmt.Sprint("child ", attempt)})
+			sent.await(suspended)
+			s.completeChild(childQueue, "done")
+			if attempt > 1 {
+				want[fmt.Sprint("diverged:", attempt)] = fmt.Sprint(attempt - 1)
+			}
+		}
+		a.nextRun(sent).leaves("call", fields{"queue": childQueue, "body": "one too many"})
+		sent.await(dead)
+		equal(s, "the memos", sent.memos(), want)
+		equal(s, "the children", len(sent.childNames()), maxDivergedRuns)
+	})
 }

@@ -13,11 +13,6 @@ import (
 // shortTTL is in seconds. It is for the scenarios that wait a lease out, and leaves a busy machine time to renew.
 const shortTTL = 8
 
-var isRenewal = relay.Op("RenewLease")
-
-// silence is a fault that never answers.
-var silence = relay.Fault{LoseRequest: true, Hold: make(chan struct{})}
-
 func TestRenewalsKeepATaskPastItsTTL(t *testing.T) {
 	forEachClient(t, func(s *scene) {
 		sent := s.sendTask("")

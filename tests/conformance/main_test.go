@@ -154,6 +154,7 @@ func forEachClient(t *testing.T, scenario func(*scene)) {
 	for _, subject := range subjects {
 		t.Run(subject.name, func(t *testing.T) {
 			t.Parallel()
+			subject.running(t)
 			scenario(newScene(t, subject, shared))
 		})
 	}
@@ -165,6 +166,7 @@ func forEachCase[Case any](t *testing.T, cases map[string]Case, scenario func(*s
 	for _, subject := range subjects {
 		t.Run(subject.name, func(t *testing.T) {
 			t.Parallel()
+			subject.running(t)
 			for name, each := range cases {
 				t.Run(name, func(t *testing.T) {
 					t.Parallel()

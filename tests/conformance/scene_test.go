@@ -45,7 +45,6 @@ type scene struct {
 var lastSwarm atomic.Int32
 
 func newScene(t *testing.T, subject *subject, cluster *cluster) *scene {
-	subject.running(t)
 	s := &scene{T: t, ctx: t.Context(), subject: subject, cluster: cluster, swarm: fmt.Sprint("swarm", lastSwarm.Add(1))}
 	must(cluster.operator.CreateSwarm(s.ctx, &api.CreateSwarmRequest{Name: s.swarm}))(s)
 	s.operator = must(cluster.connect(s.ctx, cluster.operatorToken, s.swarm))(s)

@@ -5,6 +5,9 @@ package conformance
 import (
 	"strings"
 	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/tests/conformance/internal/relay"
@@ -98,7 +101,8 @@ func TestAResultOutlastsTheClientsTimeout(t *testing.T) {
 		r := a.nextRun(sent)
 		a.relay.Follow(relay.Next(isFinish, loseRequest).Else(relay.Every(isFinish, relay.Fault{Refuse: api.ReasonNoCoordinator})))
 		r.end("complete", "paid for")
-		a.awaitRetriesFor(timeout+1, isFinish)
+		// A client may make two calls without persisting: a Commit that also takes, and then a Finish.
+		a.awaitRetriesFor(2*timeout+2, isFinish)
 		a.relay.Follow(nil)
 		sent.awaitResult("paid for")
 	})
@@ -121,6 +125,22 @@ func TestAnOversizedResultStrandsNoTask(t *testing.T) {
 		if result := sent.await(dead).Result; !strings.Contains(result, "the start🐝") {
 			s.Fatalf("the start of the result was not kept: %.200s", result)
 		}
+	})
+}
+
+func TestAnAttemptThatTimesOutIsStoppedAndRetried(t *testing.T) {
+	forEachClient(t, func(s *scene) {
+		a := s.connect().work(nil)
+		a.awaitCalls(1, "a waiting take", isWaitingTake)
+		// With no answer to its renewals, the client must go by its own clock.
+		a.relay.Follow(relay.Every(isRenewal, silence))
+		sent := s.send(&api.SendRequest{MaxAttempts: 2, AttemptTimeout: durationpb.New(5 * time.Second)})
+		for range 2 {
+			r := a.nextRun(sent)
+			r.awaitStop()
+			r.end("stopped", "")
+		}
+		sent.await(dead)
 	})
 }
 
