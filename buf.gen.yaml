@@ -34,6 +34,13 @@ plugins:
       - ruche.store.v1.AdvanceCARotationResponse
       - ruche.store.v1.CAKeyRequest
       - ruche.store.v1.CAKeyResponse
+      - ruche.store.v1.GetA2ATaskRequest
+      - ruche.store.v1.GetA2ATaskResponse
+      - ruche.store.v1.Turn
+      - ruche.store.v1.ListA2ATasksRequest
+      - ruche.store.v1.ListA2ATasksResponse
+      - ruche.store.v1.AnswerA2ATaskRequest
+      - ruche.store.v1.AnswerA2ATaskResponse
   # The two public messages that the state machine encodes most often get wrapper types, which keeps their methods out of the API.
   - local: [go, run, github.com/planetscale/vtprotobuf/cmd/protoc-gen-go-vtproto]
     out: fsm/internal

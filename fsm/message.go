@@ -26,7 +26,7 @@ func (t *tx) seesMessage(message *store.Message) bool {
 		return false
 	}
 	own := t.all.AtOrAfter(t.self(), message.Id).ID
-	if own != 0 && own <= lastDelivery(message) || t.visible[message.Id] || t.overseesMessage(message) {
+	if own != 0 && own <= lastDelivery(message) || t.visible[message.Id] || t.overseesMessage(message) || t.holdsTaskInContext(message) {
 		return true
 	}
 	// The remaining cases need a scan of the deliveries. Its result is cached for the request.

@@ -177,6 +177,7 @@ func (t *tx) saveDelivery(d *store.Delivery, cause string) {
 		t.countFinished(message, hasSucceeded(d))
 	}
 	used, old := t.usage[t.swarm].state, t.deliveries.Peek(d.Id)
+	t.updateA2AStatus(old, d, revision)
 	t.putDelivery(d)
 	if d.State > stateAccepted && isResultCounted(d) {
 		t.resultBytes += max(t.usage[t.swarm].state-used, 0)
@@ -185,6 +186,7 @@ func (t *tx) saveDelivery(d *store.Delivery, cause string) {
 		t.rules().trackJob(t, jobOf(d))
 	}
 	t.followChange(old, d)
+	t.updateA2ARoot(old, d, revision)
 	t.wake(Topic{kind: topicRecord, id: d.Id})
 }
 

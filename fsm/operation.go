@@ -68,6 +68,10 @@ func allOperations() []*operation {
 		command((*tx).cancelUpload, spec{level: 2}),
 		read((*tx).readAttachment, spec{level: 2, slow: true}),
 
+		read((*tx).getA2ATask, spec{level: 2, forGateway: true}),
+		read((*tx).listA2ATasks, spec{level: 2, forGateway: true, slow: true}),
+		command((*tx).answerA2ATask, spec{level: 2, forGateway: true}),
+
 		command((*tx).setQueue, spec{level: 2, action: actionReview}),
 		command((*tx).setThrottle, spec{level: 2, action: actionReview}),
 		command((*tx).removeThrottle, spec{level: 2, action: actionReview}),
@@ -161,6 +165,8 @@ type spec struct {
 	recordsConflicts bool
 	// console allows a sign-in to call a command, or a read that is only for operators. Other reads are always allowed.
 	console bool
+	// forGateway marks an operation that has no route. Only a node's A2A gateway calls it, with its own caller's token.
+	forGateway bool
 	// slow marks a read that goes through much of the archive. It never waits for a change.
 	slow bool
 	// budget replaces requestBudget, and ifTooLarge the usual advice for a request that is over it.

@@ -31,7 +31,7 @@ func TestTableMatchesServices(t *testing.T) {
 		}
 	}
 	for name, op := range unserved {
-		if op.caller != inviteOnly && op.caller != memberOnly {
+		if op.caller != inviteOnly && op.caller != memberOnly && !op.forGateway {
 			t.Errorf("%s has no RPC", name)
 		}
 	}

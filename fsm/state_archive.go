@@ -65,6 +65,8 @@ const (
 	spaceCorrelated
 	spaceAttachedTo
 	spaceAttachedBy
+	spaceA2ATasks
+	spaceQuestions
 )
 
 func allRecords[R any](*R) bool {

@@ -33,6 +33,7 @@ func copyDelivery(d *store.Delivery) *store.Delivery {
 		Usage: d.Usage, FairnessKey: d.FairnessKey, Turn: d.Turn, ThrottledBy: d.ThrottledBy,
 		Parked: d.Parked, Booking: d.Booking, Attachments: d.Attachments, OutputBytes: d.OutputBytes, OutputBefore: d.OutputBefore,
 		Memos: d.Memos, ResultStream: d.ResultStream, ThrottledNs: d.ThrottledNs, AsideFor: d.AsideFor,
+		A2ATask: d.A2ATask, A2ARoot: d.A2ARoot, IsQuestion: d.IsQuestion, AnswerId: d.AnswerId,
 	}
 }
 

@@ -128,6 +128,11 @@ type indexes struct {
 	uploadsIn              *table.Index[string]
 	uploadEnds             *table.Index[noOwner]
 
+	// a2aTasks ranks A2A tasks by the revision of their status, in the lists of a2aList. a2aHeld lists them by heldIn.
+	a2aTasks, a2aHeld *table.Index[name]
+	// questionsOf lists an A2A task's questions, and openQuestionsOf those that can be taken.
+	questionsOf, openQuestionsOf *table.Index[uint64]
+
 	claimsIn    *table.Index[string]
 	claimsUnder *table.Index[uint64]
 	claimsOf    *table.Index[name]
@@ -172,6 +177,7 @@ func (m *machine) initIndexes() {
 	m.indexFlow()
 	m.indexSchedules()
 	m.indexForSearch()
+	m.indexA2A()
 	m.indexWrites()
 	m.indexAttachments()
 	m.indexClaims()

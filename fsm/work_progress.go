@@ -32,6 +32,7 @@ func (t *tx) progress(req *api.ProgressRequest) (*api.ProgressResponse, *api.Err
 	if !repeated {
 		d = t.addUsage(d, req.Usage)
 	}
+	old := d
 	d = copyDelivery(d)
 	if req.Memo != nil && !repeated {
 		d.Memos++
@@ -42,7 +43,8 @@ func (t *tx) progress(req *api.ProgressRequest) (*api.ProgressResponse, *api.Err
 		t.addsData = t.addsData || len(req.GetCheckpoint()) > len(d.Checkpoint)
 		d.Checkpoint, d.CheckpointAuthor = req.GetCheckpoint(), t.rules().checkpointAuthor(t)
 	}
-	t.emitDelivery(api.EventType_EVENT_TYPE_WORK_PROGRESSED, t.messages.Get(d.MessageId), d, "")
+	revision := t.emitDelivery(api.EventType_EVENT_TYPE_WORK_PROGRESSED, t.messages.Get(d.MessageId), d, "")
+	t.updateA2AStatus(old, d, revision)
 	t.deliveries.Put(d)
 	t.recordProgress(d.LeaseId)
 	return &api.ProgressResponse{Delivery: t.showDelivery(d)}, nil

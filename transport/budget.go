@@ -17,6 +17,7 @@ const (
 	maxForwardedRenewals = 24 << 20
 	maxBodyBytes         = 48 << 20
 	maxFrameBytes        = 48 << 20
+	maxBuildingBytes     = 96 << 20
 )
 
 const (
@@ -39,6 +40,8 @@ type budgets struct {
 	forwardedCalls, forwardedRenewals *fair.Budget
 	// These count large requests: unary ones until they are answered, and Pipeline frames until their calls have queued.
 	bodies, frames *fair.Budget
+	// building counts the A2A replies that are being put together from several calls.
+	building *fair.Budget
 	// decoding has a total of 0, so each swarm gets only the minimum share: about one large request at a time.
 	decoding *fair.Budget
 }
@@ -52,6 +55,7 @@ func newBudgets(replies *fair.Budget) budgets {
 		forwardedRenewals: fair.NewBudget(maxForwardedRenewals),
 		bodies:            fair.NewBudget(maxBodyBytes),
 		frames:            fair.NewBudget(maxFrameBytes),
+		building:          fair.NewBudget(maxBuildingBytes),
 		decoding:          fair.NewBudget(0),
 	}
 }

@@ -17,11 +17,12 @@ import (
 	"github.com/ruchehq/ruche/internal/secret"
 	"github.com/ruchehq/ruche/internal/wire"
 	"github.com/ruchehq/ruche/transport/internal/console"
+	"github.com/ruchehq/ruche/transport/internal/gateway"
 )
 
 var errorWriter = connect.NewErrorWriter()
 
-// clientRoutes serves every RPC of the .proto files, discovery, the console, and the monitoring routes.
+// clientRoutes serves every RPC of the .proto files, discovery, the console, A2A, and the monitoring routes.
 func (r *router) clientRoutes(monitoring map[string]http.Handler) http.Handler {
 	routes := map[string]http.Handler{}
 	for _, method := range wire.Methods() {
@@ -50,6 +51,8 @@ func (r *router) clientRoutes(monitoring map[string]http.Handler) http.Handler {
 			route = http.HandlerFunc(preflight)
 		case isForConsole(req):
 			route = pages
+		case strings.HasPrefix(req.URL.Path, gateway.Prefix):
+			route = http.HandlerFunc(r.serveA2A)
 		case route != nil:
 			refusal = checkHTTP(req)
 		default:

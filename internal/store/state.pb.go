@@ -22,6 +22,71 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// TaskState has the names that A2A gives its states. Those from completed on are terminal.
+type TaskState int32
+
+const (
+	TaskState_TASK_STATE_UNSPECIFIED    TaskState = 0
+	TaskState_TASK_STATE_SUBMITTED      TaskState = 1
+	TaskState_TASK_STATE_WORKING        TaskState = 2
+	TaskState_TASK_STATE_INPUT_REQUIRED TaskState = 3
+	TaskState_TASK_STATE_COMPLETED      TaskState = 4
+	TaskState_TASK_STATE_FAILED         TaskState = 5
+	TaskState_TASK_STATE_CANCELED       TaskState = 6
+	TaskState_TASK_STATE_REJECTED       TaskState = 7
+)
+
+// Enum value maps for TaskState.
+var (
+	TaskState_name = map[int32]string{
+		0: "TASK_STATE_UNSPECIFIED",
+		1: "TASK_STATE_SUBMITTED",
+		2: "TASK_STATE_WORKING",
+		3: "TASK_STATE_INPUT_REQUIRED",
+		4: "TASK_STATE_COMPLETED",
+		5: "TASK_STATE_FAILED",
+		6: "TASK_STATE_CANCELED",
+		7: "TASK_STATE_REJECTED",
+	}
+	TaskState_value = map[string]int32{
+		"TASK_STATE_UNSPECIFIED":    0,
+		"TASK_STATE_SUBMITTED":      1,
+		"TASK_STATE_WORKING":        2,
+		"TASK_STATE_INPUT_REQUIRED": 3,
+		"TASK_STATE_COMPLETED":      4,
+		"TASK_STATE_FAILED":         5,
+		"TASK_STATE_CANCELED":       6,
+		"TASK_STATE_REJECTED":       7,
+	}
+)
+
+func (x TaskState) Enum() *TaskState {
+	p := new(TaskState)
+	*p = x
+	return p
+}
+
+func (x TaskState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (TaskState) Descriptor() protoreflect.EnumDescriptor {
+	return file_ruche_store_v1_state_proto_enumTypes[0].Descriptor()
+}
+
+func (TaskState) Type() protoreflect.EnumType {
+	return &file_ruche_store_v1_state_proto_enumTypes[0]
+}
+
+func (x TaskState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use TaskState.Descriptor instead.
+func (TaskState) EnumDescriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{0}
+}
+
 type CleanupKind int32
 
 const (
@@ -109,11 +174,11 @@ func (x CleanupKind) String() string {
 }
 
 func (CleanupKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_ruche_store_v1_state_proto_enumTypes[0].Descriptor()
+	return file_ruche_store_v1_state_proto_enumTypes[1].Descriptor()
 }
 
 func (CleanupKind) Type() protoreflect.EnumType {
-	return &file_ruche_store_v1_state_proto_enumTypes[0]
+	return &file_ruche_store_v1_state_proto_enumTypes[1]
 }
 
 func (x CleanupKind) Number() protoreflect.EnumNumber {
@@ -122,7 +187,7 @@ func (x CleanupKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CleanupKind.Descriptor instead.
 func (CleanupKind) EnumDescriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{0}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{1}
 }
 
 // Root opens a snapshot.
@@ -3236,7 +3301,14 @@ type Delivery struct {
 	// While it runs, how long this attempt was throttled. While it is ready, that less the stopwatches which it follows.
 	ThrottledNs int64 `protobuf:"zigzag64,55,opt,name=throttled_ns,json=throttledNs,proto3" json:"throttled_ns,omitempty"`
 	// Runs while it is set aside.
-	AsideFor      *Stopwatch `protobuf:"bytes,56,opt,name=aside_for,json=asideFor,proto3" json:"aside_for,omitempty"`
+	AsideFor *Stopwatch `protobuf:"bytes,56,opt,name=aside_for,json=asideFor,proto3" json:"aside_for,omitempty"`
+	// Set if it is an A2A task.
+	A2ATask *A2ATask `protobuf:"bytes,60,opt,name=a2a_task,json=a2aTask,proto3" json:"a2a_task,omitempty"`
+	// The A2A task that it descends from, if any, and whether it asks that task's caller.
+	A2ARoot    uint64 `protobuf:"varint,61,opt,name=a2a_root,json=a2aRoot,proto3" json:"a2a_root,omitempty"`
+	IsQuestion bool   `protobuf:"varint,62,opt,name=is_question,json=isQuestion,proto3" json:"is_question,omitempty"`
+	// The id that an A2A caller gave its answer to this question.
+	AnswerId      string `protobuf:"bytes,63,opt,name=answer_id,json=answerId,proto3" json:"answer_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3579,6 +3651,122 @@ func (x *Delivery) GetAsideFor() *Stopwatch {
 	return nil
 }
 
+func (x *Delivery) GetA2ATask() *A2ATask {
+	if x != nil {
+		return x.A2ATask
+	}
+	return nil
+}
+
+func (x *Delivery) GetA2ARoot() uint64 {
+	if x != nil {
+		return x.A2ARoot
+	}
+	return 0
+}
+
+func (x *Delivery) GetIsQuestion() bool {
+	if x != nil {
+		return x.IsQuestion
+	}
+	return false
+}
+
+func (x *Delivery) GetAnswerId() string {
+	if x != nil {
+		return x.AnswerId
+	}
+	return ""
+}
+
+// A2ATask is a task's status as A2A sees it.
+type A2ATask struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These two are its message's sender and correlation id.
+	Caller        string    `protobuf:"bytes,1,opt,name=caller,proto3" json:"caller,omitempty"`
+	CorrelationId string    `protobuf:"bytes,2,opt,name=correlation_id,json=correlationId,proto3" json:"correlation_id,omitempty"`
+	State         TaskState `protobuf:"varint,3,opt,name=state,proto3,enum=ruche.store.v1.TaskState" json:"state,omitempty"`
+	// The message of the question that it waits on.
+	Question uint64 `protobuf:"varint,4,opt,name=question,proto3" json:"question,omitempty"`
+	// When the state, the question or the task's note last changed.
+	Revision      uint64 `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
+	ChangedMs     int64  `protobuf:"varint,6,opt,name=changed_ms,json=changedMs,proto3" json:"changed_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *A2ATask) Reset() {
+	*x = A2ATask{}
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *A2ATask) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*A2ATask) ProtoMessage() {}
+
+func (x *A2ATask) ProtoReflect() protoreflect.Message {
+	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use A2ATask.ProtoReflect.Descriptor instead.
+func (*A2ATask) Descriptor() ([]byte, []int) {
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *A2ATask) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *A2ATask) GetCorrelationId() string {
+	if x != nil {
+		return x.CorrelationId
+	}
+	return ""
+}
+
+func (x *A2ATask) GetState() TaskState {
+	if x != nil {
+		return x.State
+	}
+	return TaskState_TASK_STATE_UNSPECIFIED
+}
+
+func (x *A2ATask) GetQuestion() uint64 {
+	if x != nil {
+		return x.Question
+	}
+	return 0
+}
+
+func (x *A2ATask) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *A2ATask) GetChangedMs() int64 {
+	if x != nil {
+		return x.ChangedMs
+	}
+	return 0
+}
+
 // Stopwatch adds up periods of time.
 type Stopwatch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3591,7 +3779,7 @@ type Stopwatch struct {
 
 func (x *Stopwatch) Reset() {
 	*x = Stopwatch{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3603,7 +3791,7 @@ func (x *Stopwatch) String() string {
 func (*Stopwatch) ProtoMessage() {}
 
 func (x *Stopwatch) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[32]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3616,7 +3804,7 @@ func (x *Stopwatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stopwatch.ProtoReflect.Descriptor instead.
 func (*Stopwatch) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{32}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Stopwatch) GetNs() int64 {
@@ -3649,7 +3837,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3661,7 +3849,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[33]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3674,7 +3862,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{33}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Booking) GetTicket() uint64 {
@@ -3716,7 +3904,7 @@ type BookedLimit struct {
 
 func (x *BookedLimit) Reset() {
 	*x = BookedLimit{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3728,7 +3916,7 @@ func (x *BookedLimit) String() string {
 func (*BookedLimit) ProtoMessage() {}
 
 func (x *BookedLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[34]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3741,7 +3929,7 @@ func (x *BookedLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BookedLimit.ProtoReflect.Descriptor instead.
 func (*BookedLimit) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{34}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *BookedLimit) GetThrottle() string {
@@ -3779,7 +3967,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3791,7 +3979,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[35]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3804,7 +3992,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{35}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Attempt) GetNumber() uint32 {
@@ -3891,7 +4079,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3903,7 +4091,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[36]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3916,7 +4104,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{36}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Entry) GetSwarm() string {
@@ -3974,7 +4162,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3986,7 +4174,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[37]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3999,7 +4187,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{37}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Tombstone) GetRevision() uint64 {
@@ -4057,7 +4245,7 @@ type Conflict struct {
 
 func (x *Conflict) Reset() {
 	*x = Conflict{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4069,7 +4257,7 @@ func (x *Conflict) String() string {
 func (*Conflict) ProtoMessage() {}
 
 func (x *Conflict) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[38]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4082,7 +4270,7 @@ func (x *Conflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
 func (*Conflict) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{38}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Conflict) GetId() uint64 {
@@ -4229,7 +4417,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4241,7 +4429,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[39]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4254,7 +4442,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{39}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Outcome) GetOperation() string {
@@ -4313,7 +4501,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4325,7 +4513,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[40]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4338,7 +4526,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{40}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Receipt) GetSerial() uint64 {
@@ -4403,7 +4591,7 @@ type Client struct {
 
 func (x *Client) Reset() {
 	*x = Client{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4415,7 +4603,7 @@ func (x *Client) String() string {
 func (*Client) ProtoMessage() {}
 
 func (x *Client) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[41]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4428,7 +4616,7 @@ func (x *Client) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Client.ProtoReflect.Descriptor instead.
 func (*Client) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{41}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Client) GetSerial() uint64 {
@@ -4498,7 +4686,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4510,7 +4698,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[42]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4523,7 +4711,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{42}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Call) GetClient() uint64 {
@@ -4563,7 +4751,7 @@ type Events struct {
 
 func (x *Events) Reset() {
 	*x = Events{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4575,7 +4763,7 @@ func (x *Events) String() string {
 func (*Events) ProtoMessage() {}
 
 func (x *Events) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[43]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4588,7 +4776,7 @@ func (x *Events) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Events.ProtoReflect.Descriptor instead.
 func (*Events) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{43}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Events) GetSwarm() string {
@@ -4634,7 +4822,7 @@ type EventChunk struct {
 
 func (x *EventChunk) Reset() {
 	*x = EventChunk{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4646,7 +4834,7 @@ func (x *EventChunk) String() string {
 func (*EventChunk) ProtoMessage() {}
 
 func (x *EventChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[44]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4659,7 +4847,7 @@ func (x *EventChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventChunk.ProtoReflect.Descriptor instead.
 func (*EventChunk) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{44}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *EventChunk) GetSwarm() string {
@@ -4705,7 +4893,7 @@ type Ending struct {
 
 func (x *Ending) Reset() {
 	*x = Ending{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4717,7 +4905,7 @@ func (x *Ending) String() string {
 func (*Ending) ProtoMessage() {}
 
 func (x *Ending) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[45]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4730,7 +4918,7 @@ func (x *Ending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ending.ProtoReflect.Descriptor instead.
 func (*Ending) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{45}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Ending) GetActor() string {
@@ -4772,7 +4960,7 @@ type ReservedName struct {
 
 func (x *ReservedName) Reset() {
 	*x = ReservedName{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4784,7 +4972,7 @@ func (x *ReservedName) String() string {
 func (*ReservedName) ProtoMessage() {}
 
 func (x *ReservedName) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[46]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4797,7 +4985,7 @@ func (x *ReservedName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservedName.ProtoReflect.Descriptor instead.
 func (*ReservedName) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{46}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ReservedName) GetSwarm() string {
@@ -4850,7 +5038,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4862,7 +5050,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[47]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4875,7 +5063,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{47}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Job) GetSerial() uint64 {
@@ -5015,7 +5203,7 @@ type QueueSettings struct {
 
 func (x *QueueSettings) Reset() {
 	*x = QueueSettings{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5027,7 +5215,7 @@ func (x *QueueSettings) String() string {
 func (*QueueSettings) ProtoMessage() {}
 
 func (x *QueueSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[48]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5040,7 +5228,7 @@ func (x *QueueSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueSettings.ProtoReflect.Descriptor instead.
 func (*QueueSettings) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{48}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *QueueSettings) GetSwarm() string {
@@ -5114,7 +5302,7 @@ type Throttle struct {
 
 func (x *Throttle) Reset() {
 	*x = Throttle{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5126,7 +5314,7 @@ func (x *Throttle) String() string {
 func (*Throttle) ProtoMessage() {}
 
 func (x *Throttle) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[49]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5139,7 +5327,7 @@ func (x *Throttle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Throttle.ProtoReflect.Descriptor instead.
 func (*Throttle) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{49}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Throttle) GetSerial() uint64 {
@@ -5234,7 +5422,7 @@ type CoolDown struct {
 
 func (x *CoolDown) Reset() {
 	*x = CoolDown{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5246,7 +5434,7 @@ func (x *CoolDown) String() string {
 func (*CoolDown) ProtoMessage() {}
 
 func (x *CoolDown) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[50]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5259,7 +5447,7 @@ func (x *CoolDown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoolDown.ProtoReflect.Descriptor instead.
 func (*CoolDown) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{50}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *CoolDown) GetStep() uint32 {
@@ -5311,7 +5499,7 @@ type RateWindow struct {
 
 func (x *RateWindow) Reset() {
 	*x = RateWindow{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5323,7 +5511,7 @@ func (x *RateWindow) String() string {
 func (*RateWindow) ProtoMessage() {}
 
 func (x *RateWindow) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[51]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5336,7 +5524,7 @@ func (x *RateWindow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RateWindow.ProtoReflect.Descriptor instead.
 func (*RateWindow) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{51}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *RateWindow) GetSerial() uint64 {
@@ -5427,7 +5615,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5439,7 +5627,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[52]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5452,7 +5640,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{52}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Schedule) GetSerial() uint64 {
@@ -5613,7 +5801,7 @@ type ClaimWaiter struct {
 
 func (x *ClaimWaiter) Reset() {
 	*x = ClaimWaiter{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[53]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5625,7 +5813,7 @@ func (x *ClaimWaiter) String() string {
 func (*ClaimWaiter) ProtoMessage() {}
 
 func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[53]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5638,7 +5826,7 @@ func (x *ClaimWaiter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimWaiter.ProtoReflect.Descriptor instead.
 func (*ClaimWaiter) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{53}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ClaimWaiter) GetTicket() uint64 {
@@ -5738,7 +5926,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ruche_store_v1_state_proto_msgTypes[54]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5750,7 +5938,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ruche_store_v1_state_proto_msgTypes[54]
+	mi := &file_ruche_store_v1_state_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5763,7 +5951,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{54}
+	return file_ruche_store_v1_state_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Cleanup) GetTurn() uint64 {
@@ -6156,8 +6344,7 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\aspoiled\x18\x03 \x01(\bR\aspoiled\x12\x1a\n" +
 	"\brequeued\x18\x04 \x01(\bR\brequeued\x12\x1d\n" +
 	"\n" +
-	"waits_only\x18\x05 \x01(\bR\twaitsOnly\"\xf7\n" +
-	"\n" +
+	"waits_only\x18\x05 \x01(\bR\twaitsOnly\"\x84\f\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -6210,7 +6397,20 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05memos\x185 \x01(\rR\x05memos\x12#\n" +
 	"\rresult_stream\x186 \x01(\x04R\fresultStream\x12!\n" +
 	"\fthrottled_ns\x187 \x01(\x12R\vthrottledNs\x126\n" +
-	"\taside_for\x188 \x01(\v2\x19.ruche.store.v1.StopwatchR\basideFor\"5\n" +
+	"\taside_for\x188 \x01(\v2\x19.ruche.store.v1.StopwatchR\basideFor\x122\n" +
+	"\ba2a_task\x18< \x01(\v2\x17.ruche.store.v1.A2ATaskR\aa2aTask\x12\x19\n" +
+	"\ba2a_root\x18= \x01(\x04R\aa2aRoot\x12\x1f\n" +
+	"\vis_question\x18> \x01(\bR\n" +
+	"isQuestion\x12\x1b\n" +
+	"\tanswer_id\x18? \x01(\tR\banswerId\"\xd0\x01\n" +
+	"\aA2ATask\x12\x16\n" +
+	"\x06caller\x18\x01 \x01(\tR\x06caller\x12%\n" +
+	"\x0ecorrelation_id\x18\x02 \x01(\tR\rcorrelationId\x12/\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x19.ruche.store.v1.TaskStateR\x05state\x12\x1a\n" +
+	"\bquestion\x18\x04 \x01(\x04R\bquestion\x12\x1a\n" +
+	"\brevision\x18\x05 \x01(\x04R\brevision\x12\x1d\n" +
+	"\n" +
+	"changed_ms\x18\x06 \x01(\x03R\tchangedMs\"5\n" +
 	"\tStopwatch\x12\x0e\n" +
 	"\x02ns\x18\x01 \x01(\x12R\x02ns\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\bR\arunning\"\x85\x01\n" +
@@ -6421,7 +6621,16 @@ const file_ruche_store_v1_state_proto_rawDesc = "" +
 	"\x05cause\x18\x06 \x01(\tR\x05cause\x12\x17\n" +
 	"\anext_id\x18\a \x01(\x04R\x06nextId\x12\x1b\n" +
 	"\tnext_name\x18\b \x01(\tR\bnextName\x12\x17\n" +
-	"\alast_id\x18\t \x01(\x04R\x06lastId*\x8c\x04\n" +
+	"\alast_id\x18\t \x01(\x04R\x06lastId*\xdb\x01\n" +
+	"\tTaskState\x12\x1a\n" +
+	"\x16TASK_STATE_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14TASK_STATE_SUBMITTED\x10\x01\x12\x16\n" +
+	"\x12TASK_STATE_WORKING\x10\x02\x12\x1d\n" +
+	"\x19TASK_STATE_INPUT_REQUIRED\x10\x03\x12\x18\n" +
+	"\x14TASK_STATE_COMPLETED\x10\x04\x12\x15\n" +
+	"\x11TASK_STATE_FAILED\x10\x05\x12\x17\n" +
+	"\x13TASK_STATE_CANCELED\x10\x06\x12\x17\n" +
+	"\x13TASK_STATE_REJECTED\x10\a*\x8c\x04\n" +
 	"\vCleanupKind\x12\x1c\n" +
 	"\x18CLEANUP_KIND_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19CLEANUP_KIND_REVOKE_AGENT\x10\x01\x12\x1d\n" +
@@ -6454,115 +6663,119 @@ func file_ruche_store_v1_state_proto_rawDescGZIP() []byte {
 	return file_ruche_store_v1_state_proto_rawDescData
 }
 
-var file_ruche_store_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_ruche_store_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_ruche_store_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_ruche_store_v1_state_proto_goTypes = []any{
-	(CleanupKind)(0),         // 0: ruche.store.v1.CleanupKind
-	(*Root)(nil),             // 1: ruche.store.v1.Root
-	(*Authority)(nil),        // 2: ruche.store.v1.Authority
-	(*Rotation)(nil),         // 3: ruche.store.v1.Rotation
-	(*Limits)(nil),           // 4: ruche.store.v1.Limits
-	(*Node)(nil),             // 5: ruche.store.v1.Node
-	(*Invite)(nil),           // 6: ruche.store.v1.Invite
-	(*Swarm)(nil),            // 7: ruche.store.v1.Swarm
-	(*Agent)(nil),            // 8: ruche.store.v1.Agent
-	(*Enrolment)(nil),        // 9: ruche.store.v1.Enrolment
-	(*SignIn)(nil),           // 10: ruche.store.v1.SignIn
-	(*Grant)(nil),            // 11: ruche.store.v1.Grant
-	(*AuthorityRequest)(nil), // 12: ruche.store.v1.AuthorityRequest
-	(*Lease)(nil),            // 13: ruche.store.v1.Lease
-	(*Loss)(nil),             // 14: ruche.store.v1.Loss
-	(*Claim)(nil),            // 15: ruche.store.v1.Claim
-	(*Resource)(nil),         // 16: ruche.store.v1.Resource
-	(*Inbox)(nil),            // 17: ruche.store.v1.Inbox
-	(*Message)(nil),          // 18: ruche.store.v1.Message
-	(*Body)(nil),             // 19: ruche.store.v1.Body
-	(*Attachment)(nil),       // 20: ruche.store.v1.Attachment
-	(*Upload)(nil),           // 21: ruche.store.v1.Upload
-	(*Blob)(nil),             // 22: ruche.store.v1.Blob
-	(*Chunk)(nil),            // 23: ruche.store.v1.Chunk
-	(*Write)(nil),            // 24: ruche.store.v1.Write
-	(*ArchiveSum)(nil),       // 25: ruche.store.v1.ArchiveSum
-	(*Header)(nil),           // 26: ruche.store.v1.Header
-	(*Amount)(nil),           // 27: ruche.store.v1.Amount
-	(*Wait)(nil),             // 28: ruche.store.v1.Wait
-	(*Memo)(nil),             // 29: ruche.store.v1.Memo
-	(*Edge)(nil),             // 30: ruche.store.v1.Edge
-	(*Verdict)(nil),          // 31: ruche.store.v1.Verdict
-	(*Delivery)(nil),         // 32: ruche.store.v1.Delivery
-	(*Stopwatch)(nil),        // 33: ruche.store.v1.Stopwatch
-	(*Booking)(nil),          // 34: ruche.store.v1.Booking
-	(*BookedLimit)(nil),      // 35: ruche.store.v1.BookedLimit
-	(*Attempt)(nil),          // 36: ruche.store.v1.Attempt
-	(*Entry)(nil),            // 37: ruche.store.v1.Entry
-	(*Tombstone)(nil),        // 38: ruche.store.v1.Tombstone
-	(*Conflict)(nil),         // 39: ruche.store.v1.Conflict
-	(*Outcome)(nil),          // 40: ruche.store.v1.Outcome
-	(*Receipt)(nil),          // 41: ruche.store.v1.Receipt
-	(*Client)(nil),           // 42: ruche.store.v1.Client
-	(*Call)(nil),             // 43: ruche.store.v1.Call
-	(*Events)(nil),           // 44: ruche.store.v1.Events
-	(*EventChunk)(nil),       // 45: ruche.store.v1.EventChunk
-	(*Ending)(nil),           // 46: ruche.store.v1.Ending
-	(*ReservedName)(nil),     // 47: ruche.store.v1.ReservedName
-	(*Job)(nil),              // 48: ruche.store.v1.Job
-	(*QueueSettings)(nil),    // 49: ruche.store.v1.QueueSettings
-	(*Throttle)(nil),         // 50: ruche.store.v1.Throttle
-	(*CoolDown)(nil),         // 51: ruche.store.v1.CoolDown
-	(*RateWindow)(nil),       // 52: ruche.store.v1.RateWindow
-	(*Schedule)(nil),         // 53: ruche.store.v1.Schedule
-	(*ClaimWaiter)(nil),      // 54: ruche.store.v1.ClaimWaiter
-	(*Cleanup)(nil),          // 55: ruche.store.v1.Cleanup
-	(api.Action)(0),          // 56: ruche.v1.Action
-	(api.RequestState)(0),    // 57: ruche.v1.RequestState
-	(api.DeliveryState)(0),   // 58: ruche.v1.DeliveryState
-	(api.Outcome)(0),         // 59: ruche.v1.Outcome
-	(api.ConflictKind)(0),    // 60: ruche.v1.ConflictKind
-	(api.Resolution)(0),      // 61: ruche.v1.Resolution
-	(api.Overlap)(0),         // 62: ruche.v1.Overlap
+	(TaskState)(0),           // 0: ruche.store.v1.TaskState
+	(CleanupKind)(0),         // 1: ruche.store.v1.CleanupKind
+	(*Root)(nil),             // 2: ruche.store.v1.Root
+	(*Authority)(nil),        // 3: ruche.store.v1.Authority
+	(*Rotation)(nil),         // 4: ruche.store.v1.Rotation
+	(*Limits)(nil),           // 5: ruche.store.v1.Limits
+	(*Node)(nil),             // 6: ruche.store.v1.Node
+	(*Invite)(nil),           // 7: ruche.store.v1.Invite
+	(*Swarm)(nil),            // 8: ruche.store.v1.Swarm
+	(*Agent)(nil),            // 9: ruche.store.v1.Agent
+	(*Enrolment)(nil),        // 10: ruche.store.v1.Enrolment
+	(*SignIn)(nil),           // 11: ruche.store.v1.SignIn
+	(*Grant)(nil),            // 12: ruche.store.v1.Grant
+	(*AuthorityRequest)(nil), // 13: ruche.store.v1.AuthorityRequest
+	(*Lease)(nil),            // 14: ruche.store.v1.Lease
+	(*Loss)(nil),             // 15: ruche.store.v1.Loss
+	(*Claim)(nil),            // 16: ruche.store.v1.Claim
+	(*Resource)(nil),         // 17: ruche.store.v1.Resource
+	(*Inbox)(nil),            // 18: ruche.store.v1.Inbox
+	(*Message)(nil),          // 19: ruche.store.v1.Message
+	(*Body)(nil),             // 20: ruche.store.v1.Body
+	(*Attachment)(nil),       // 21: ruche.store.v1.Attachment
+	(*Upload)(nil),           // 22: ruche.store.v1.Upload
+	(*Blob)(nil),             // 23: ruche.store.v1.Blob
+	(*Chunk)(nil),            // 24: ruche.store.v1.Chunk
+	(*Write)(nil),            // 25: ruche.store.v1.Write
+	(*ArchiveSum)(nil),       // 26: ruche.store.v1.ArchiveSum
+	(*Header)(nil),           // 27: ruche.store.v1.Header
+	(*Amount)(nil),           // 28: ruche.store.v1.Amount
+	(*Wait)(nil),             // 29: ruche.store.v1.Wait
+	(*Memo)(nil),             // 30: ruche.store.v1.Memo
+	(*Edge)(nil),             // 31: ruche.store.v1.Edge
+	(*Verdict)(nil),          // 32: ruche.store.v1.Verdict
+	(*Delivery)(nil),         // 33: ruche.store.v1.Delivery
+	(*A2ATask)(nil),          // 34: ruche.store.v1.A2ATask
+	(*Stopwatch)(nil),        // 35: ruche.store.v1.Stopwatch
+	(*Booking)(nil),          // 36: ruche.store.v1.Booking
+	(*BookedLimit)(nil),      // 37: ruche.store.v1.BookedLimit
+	(*Attempt)(nil),          // 38: ruche.store.v1.Attempt
+	(*Entry)(nil),            // 39: ruche.store.v1.Entry
+	(*Tombstone)(nil),        // 40: ruche.store.v1.Tombstone
+	(*Conflict)(nil),         // 41: ruche.store.v1.Conflict
+	(*Outcome)(nil),          // 42: ruche.store.v1.Outcome
+	(*Receipt)(nil),          // 43: ruche.store.v1.Receipt
+	(*Client)(nil),           // 44: ruche.store.v1.Client
+	(*Call)(nil),             // 45: ruche.store.v1.Call
+	(*Events)(nil),           // 46: ruche.store.v1.Events
+	(*EventChunk)(nil),       // 47: ruche.store.v1.EventChunk
+	(*Ending)(nil),           // 48: ruche.store.v1.Ending
+	(*ReservedName)(nil),     // 49: ruche.store.v1.ReservedName
+	(*Job)(nil),              // 50: ruche.store.v1.Job
+	(*QueueSettings)(nil),    // 51: ruche.store.v1.QueueSettings
+	(*Throttle)(nil),         // 52: ruche.store.v1.Throttle
+	(*CoolDown)(nil),         // 53: ruche.store.v1.CoolDown
+	(*RateWindow)(nil),       // 54: ruche.store.v1.RateWindow
+	(*Schedule)(nil),         // 55: ruche.store.v1.Schedule
+	(*ClaimWaiter)(nil),      // 56: ruche.store.v1.ClaimWaiter
+	(*Cleanup)(nil),          // 57: ruche.store.v1.Cleanup
+	(api.Action)(0),          // 58: ruche.v1.Action
+	(api.RequestState)(0),    // 59: ruche.v1.RequestState
+	(api.DeliveryState)(0),   // 60: ruche.v1.DeliveryState
+	(api.Outcome)(0),         // 61: ruche.v1.Outcome
+	(api.ConflictKind)(0),    // 62: ruche.v1.ConflictKind
+	(api.Resolution)(0),      // 63: ruche.v1.Resolution
+	(api.Overlap)(0),         // 64: ruche.v1.Overlap
 }
 var file_ruche_store_v1_state_proto_depIdxs = []int32{
-	4,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
-	2,  // 1: ruche.store.v1.Root.authority:type_name -> ruche.store.v1.Authority
-	3,  // 2: ruche.store.v1.Authority.next:type_name -> ruche.store.v1.Rotation
-	3,  // 3: ruche.store.v1.Authority.rotations:type_name -> ruche.store.v1.Rotation
-	11, // 4: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
-	11, // 5: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
-	56, // 6: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
-	11, // 7: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
-	57, // 8: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
-	46, // 9: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
-	16, // 10: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
-	26, // 11: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
-	20, // 12: ruche.store.v1.Message.attachments:type_name -> ruche.store.v1.Attachment
-	58, // 13: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
-	36, // 14: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
-	27, // 15: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
-	34, // 16: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
-	20, // 17: ruche.store.v1.Delivery.attachments:type_name -> ruche.store.v1.Attachment
-	33, // 18: ruche.store.v1.Delivery.aside_for:type_name -> ruche.store.v1.Stopwatch
-	35, // 19: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
-	59, // 20: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
-	60, // 21: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
-	61, // 22: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
-	20, // 23: ruche.store.v1.Conflict.attachments:type_name -> ruche.store.v1.Attachment
-	14, // 24: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
-	40, // 25: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
-	40, // 26: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
-	27, // 27: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
-	27, // 28: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
-	26, // 29: ruche.store.v1.Job.trace:type_name -> ruche.store.v1.Header
-	33, // 30: ruche.store.v1.QueueSettings.held_for:type_name -> ruche.store.v1.Stopwatch
-	33, // 31: ruche.store.v1.QueueSettings.keyless_held_for:type_name -> ruche.store.v1.Stopwatch
-	51, // 32: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
-	62, // 33: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
-	16, // 34: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
-	0,  // 35: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	5,  // 0: ruche.store.v1.Root.limits:type_name -> ruche.store.v1.Limits
+	3,  // 1: ruche.store.v1.Root.authority:type_name -> ruche.store.v1.Authority
+	4,  // 2: ruche.store.v1.Authority.next:type_name -> ruche.store.v1.Rotation
+	4,  // 3: ruche.store.v1.Authority.rotations:type_name -> ruche.store.v1.Rotation
+	12, // 4: ruche.store.v1.Agent.grants:type_name -> ruche.store.v1.Grant
+	12, // 5: ruche.store.v1.Enrolment.grants:type_name -> ruche.store.v1.Grant
+	58, // 6: ruche.store.v1.Grant.action:type_name -> ruche.v1.Action
+	12, // 7: ruche.store.v1.AuthorityRequest.grant:type_name -> ruche.store.v1.Grant
+	59, // 8: ruche.store.v1.AuthorityRequest.state:type_name -> ruche.v1.RequestState
+	48, // 9: ruche.store.v1.Lease.ending:type_name -> ruche.store.v1.Ending
+	17, // 10: ruche.store.v1.Claim.resources:type_name -> ruche.store.v1.Resource
+	27, // 11: ruche.store.v1.Message.headers:type_name -> ruche.store.v1.Header
+	21, // 12: ruche.store.v1.Message.attachments:type_name -> ruche.store.v1.Attachment
+	60, // 13: ruche.store.v1.Delivery.state:type_name -> ruche.v1.DeliveryState
+	38, // 14: ruche.store.v1.Delivery.history:type_name -> ruche.store.v1.Attempt
+	28, // 15: ruche.store.v1.Delivery.usage:type_name -> ruche.store.v1.Amount
+	36, // 16: ruche.store.v1.Delivery.booking:type_name -> ruche.store.v1.Booking
+	21, // 17: ruche.store.v1.Delivery.attachments:type_name -> ruche.store.v1.Attachment
+	35, // 18: ruche.store.v1.Delivery.aside_for:type_name -> ruche.store.v1.Stopwatch
+	34, // 19: ruche.store.v1.Delivery.a2a_task:type_name -> ruche.store.v1.A2ATask
+	0,  // 20: ruche.store.v1.A2ATask.state:type_name -> ruche.store.v1.TaskState
+	37, // 21: ruche.store.v1.Booking.limits:type_name -> ruche.store.v1.BookedLimit
+	61, // 22: ruche.store.v1.Attempt.outcome:type_name -> ruche.v1.Outcome
+	62, // 23: ruche.store.v1.Conflict.kind:type_name -> ruche.v1.ConflictKind
+	63, // 24: ruche.store.v1.Conflict.resolution:type_name -> ruche.v1.Resolution
+	21, // 25: ruche.store.v1.Conflict.attachments:type_name -> ruche.store.v1.Attachment
+	15, // 26: ruche.store.v1.Outcome.lost:type_name -> ruche.store.v1.Loss
+	42, // 27: ruche.store.v1.Receipt.outcome:type_name -> ruche.store.v1.Outcome
+	42, // 28: ruche.store.v1.Call.outcome:type_name -> ruche.store.v1.Outcome
+	28, // 29: ruche.store.v1.Job.usage:type_name -> ruche.store.v1.Amount
+	28, // 30: ruche.store.v1.Job.budget:type_name -> ruche.store.v1.Amount
+	27, // 31: ruche.store.v1.Job.trace:type_name -> ruche.store.v1.Header
+	35, // 32: ruche.store.v1.QueueSettings.held_for:type_name -> ruche.store.v1.Stopwatch
+	35, // 33: ruche.store.v1.QueueSettings.keyless_held_for:type_name -> ruche.store.v1.Stopwatch
+	53, // 34: ruche.store.v1.Throttle.cool_down:type_name -> ruche.store.v1.CoolDown
+	64, // 35: ruche.store.v1.Schedule.overlap:type_name -> ruche.v1.Overlap
+	17, // 36: ruche.store.v1.ClaimWaiter.resources:type_name -> ruche.store.v1.Resource
+	1,  // 37: ruche.store.v1.Cleanup.kind:type_name -> ruche.store.v1.CleanupKind
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_ruche_store_v1_state_proto_init() }
@@ -6575,8 +6788,8 @@ func file_ruche_store_v1_state_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ruche_store_v1_state_proto_rawDesc), len(file_ruche_store_v1_state_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   55,
+			NumEnums:      2,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

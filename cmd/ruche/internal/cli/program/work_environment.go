@@ -89,6 +89,7 @@ func variablesOf(task *client.Task) map[string]string {
 		"RUCHE_MESSAGE_ID": d.MessageId, "RUCHE_DELIVERY_ID": d.Id, "RUCHE_ATTEMPT": d.Attempt, "RUCHE_FENCE": d.Fence,
 		"RUCHE_LEASE_ID": d.LeaseId, "RUCHE_QUEUE": task.Queue(), "RUCHE_SUBJECT": d.Subject, "RUCHE_JOB": d.Job, "RUCHE_STEP": d.Step,
 		"RUCHE_FAIRNESS_KEY": d.FairnessKey, running.FenceVariable: d.Fence,
+		"RUCHE_SENDER": d.Sender, "RUCHE_CORRELATION_ID": d.CorrelationId, "RUCHE_CONTENT_TYPE": d.ContentType,
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
 		values[headerPrefix+strings.Map(variableRune, strings.ToUpper(name))] = d.Headers[name]
