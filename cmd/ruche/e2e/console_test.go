@@ -50,12 +50,17 @@ func browse(t *testing.T, name string, limit time.Duration) string {
 }
 
 func (c *cluster) browse(name string, limit time.Duration) string {
-	t := c.t
-	dir := scripts(t)
 	chromium, err := exec.LookPath("chromium")
 	if err != nil {
-		t.Skip("this needs chromium")
+		c.t.Skip("this needs chromium")
 	}
+	return c.runScript(name, limit, "CHROMIUM="+chromium)
+}
+
+// runScript runs a file of Node tests against the cluster, and returns what it printed.
+func (c *cluster) runScript(name string, limit time.Duration, env ...string) string {
+	t := c.t
+	dir := scripts(t)
 
 	// The script asks for faults over HTTP. They are made on this goroutine, which alone may end the test.
 	orders, obeyed := make(chan string), make(chan struct{})
@@ -71,7 +76,7 @@ func (c *cluster) browse(name string, limit time.Duration) string {
 	}))
 	t.Cleanup(faults.Close)
 
-	cmd := c.with("RUCHE_BINARY="+binary, "CHROMIUM="+chromium, "FAULTS="+faults.URL).program("node", "--test-reporter=tap", name)
+	cmd := c.with(append(env, "RUCHE_BINARY="+binary, "FAULTS="+faults.URL)...).program("node", "--test-reporter=tap", name)
 	cmd.Dir = dir
 	script := c.launch(cmd)
 	for deadline := time.After(limit); script.running(); {

@@ -124,6 +124,8 @@ func (a *agent) serveRPC() *api.Error {
 	// The library logs only callers that have gone.
 	req := a.req.Clone(log.AttachLogger(a.req.Context(), slog.New(slog.DiscardHandler)))
 	req.Body = io.NopCloser(bytes.NewReader(envelope))
+	// With this, a stream that is refused gets a plain error, which clients turn into the right type.
+	req.Header.Add("Accept", typeJSON)
 	a2asrv.NewJSONRPCHandler(&a2asrv.InterceptedHandler{Handler: a}, a2asrv.WithTransportKeepAlive(keepAlive)).ServeHTTP(a.reply, req)
 	return nil
 }
@@ -159,7 +161,14 @@ type replyWriter struct {
 
 func (w replyWriter) Write(p []byte) (int, error) {
 	defer w.node.CountUnsent(len(p))()
-	return w.ResponseWriter.Write(p)
+	if w.Header().Get("Content-Type") != "text/event-stream" {
+		return w.ResponseWriter.Write(p)
+	}
+	// Python's httpx ends a line at U+0085, which Go's JSON leaves as it is.
+	if _, err := w.ResponseWriter.Write(bytes.ReplaceAll(p, []byte("\u0085"), []byte(`\u0085`))); err != nil {
+		return 0, err
+	}
+	return len(p), nil
 }
 
 func (w replyWriter) Flush() {

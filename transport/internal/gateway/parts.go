@@ -23,6 +23,8 @@ import (
 
 const (
 	maxParts = 1000
+	// maxBodyBytes is the highest that a swarm's own limit on a body can be.
+	maxBodyBytes = wire.MaxRequestBytes / 2
 	// maxEnvelopeBytes bounds a request without its parts.
 	maxEnvelopeBytes = 64 << 10
 
@@ -127,6 +129,9 @@ func contentOf(list jsontext.Value) content {
 		c.contentType = ""
 	}
 	c.body = strings.Join(lines, "\n")
+	if len(c.body) > maxBodyBytes {
+		return content{refusal: refuse.With(api.ReasonTooLarge, "the text and data parts have %d bytes; send long text as a file", len(c.body))}
+	}
 	var names []string
 	for _, f := range c.files {
 		names = append(names, f.name)

@@ -31,20 +31,23 @@ func (a *agent) SendMessage(ctx context.Context, req *a2a.SendMessageRequest) (a
 	if err != nil {
 		return nil, err
 	}
-	var seen uint64
-	for {
-		if req.Config == nil || !req.Config.ReturnImmediately {
-			view, refusal := a.awaitChange(ctx, id, seen, math.MaxUint64)
-			if refusal != nil {
-				return nil, interrupted(id, refusal)
-			}
-			seen = view.Task.Revision
-			if !awaitsCaller(view.Task.State) {
-				continue
-			}
+	if req.Config == nil || !req.Config.ReturnImmediately {
+		if refusal := a.awaitStop(ctx, id); refusal != nil {
+			return nil, interrupted(id, refusal)
 		}
-		task, refusal := a.getTask(ctx, id, historyLength)
-		return task, interrupted(id, refusal)
+	}
+	task, refusal := a.getTask(ctx, id, historyLength)
+	return task, interrupted(id, refusal)
+}
+
+// awaitStop returns once a task has ended or needs input.
+func (a *agent) awaitStop(ctx context.Context, id uint64) *api.Error {
+	for seen := uint64(0); ; {
+		view, refusal := a.awaitChange(ctx, id, seen, math.MaxUint64)
+		if refusal != nil || awaitsCaller(view.Task.State) {
+			return refusal
+		}
+		seen = view.Task.Revision
 	}
 }
 
@@ -173,7 +176,7 @@ func (a *agent) headersOf(req *a2a.SendMessageRequest) map[string]string {
 	addJSON("a2a-metadata", len(req.Message.Metadata), req.Message.Metadata)
 	addJSON("a2a-request-metadata", len(req.Metadata), req.Metadata)
 	addJSON("a2a-reference-task-ids", len(req.Message.ReferenceTasks), req.Message.ReferenceTasks)
-	for _, name := range []string{"traceparent", "tracestate"} {
+	for _, name := range []string{wire.TraceParent, wire.TraceState} {
 		if value := strings.Join(a.req.Header.Values(name), ","); value != "" {
 			headers[name] = strings.ToValidUTF8(value, "")
 		}

@@ -41,6 +41,7 @@ Its own ruche commands act as this agent on this cluster, and its environment ha
 
   RUCHE_MESSAGE_ID  RUCHE_DELIVERY_ID  RUCHE_ATTEMPT  RUCHE_FENCE  RUCHE_LEASE_ID
   RUCHE_QUEUE  RUCHE_SUBJECT  RUCHE_JOB  RUCHE_STEP
+  RUCHE_SENDER  RUCHE_CORRELATION_ID  RUCHE_CONTENT_TYPE
   RUCHE_CHECKPOINT       what an earlier attempt saved; unset if over 32 KiB or with a NUL
   RUCHE_CHECKPOINT_FILE  the path of a file that always holds it
   RUCHE_ATTACHMENTS_DIR  a folder with the message's attachments; "ruche download" gets an input's
