@@ -332,6 +332,7 @@ func (o *model) checkState() {
 	o.checkSchedules()
 	o.checkEarlierValues()
 	o.checkOutput()
+	o.checkA2A()
 	o.checkContents()
 	o.checkClaims()
 	o.checkCounters()

@@ -85,6 +85,7 @@ func runHistories(t *testing.T) map[string]int {
 			// Nor would many have an attachment to read.
 			h.call(h.parse("a UploadAttachment data=x last=true").attempt)
 			h.call(h.parse("a Send to=b attachments={name=f digest=%x}").attempt)
+			h.awaitAnswer()
 		}
 		// rapid favours small numbers and short lists, which would leave most histories
 		// shallow. So it draws a seed and a length, and shrinks a failure by its length.

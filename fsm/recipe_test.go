@@ -92,6 +92,10 @@ var recipes = map[string]recipe{
 	"AppendOutput":   {5, "deliveryId=$work fence=$fence text=(x|é|xyz) (|attemptOffset=(0|1))"},
 	"ReadOutput":     {3, "deliveryId=$work (|offset=1) (|wait=1s)"},
 
+	"GetA2ATask":    {2, "recipient=queue:q taskId=$task (|withContent=true historyLength=3|seenRevision=$now wait=1s)"},
+	"ListA2ATasks":  {1, "recipient=queue:q (|correlationId=x) (|state=working) (|limit=1)"},
+	"AnswerA2ATask": {2, "recipient=queue:q taskId=$task text=" + someText},
+
 	"UploadAttachment": {8, "(data=x last=true|data=x last=true|data=x|uploadId=$upload offset=1 data=y last=true)"},
 	"CancelUpload":     {3, "uploadId=$upload"},
 	"ReadAttachment":   {3, "messageId=$carrier digest=(%x|%x|%xy) (|offset=1)"},
@@ -225,14 +229,19 @@ func (w *world) aim(caller string, pick func(n int) int) {
 			claims = append(claims, fence)
 		}
 	}
-	var carriers []uint64
+	var carriers, tasks []uint64
+	for _, d := range w.m.deliveries.All {
+		if d.A2ATask != nil && !hasEnded(d) {
+			tasks = append(tasks, d.MessageId)
+		}
+	}
 	for id, message := range w.m.messages.All {
 		if len(message.Attachments) > 0 {
 			carriers = append(carriers, id)
 		}
 	}
 	w.labels = labels{
-		"$upload": oneOf(w.m.uploadsOf.IDs(self)), "$carrier": oneOf(carriers),
+		"$upload": oneOf(w.m.uploadsOf.IDs(self)), "$carrier": oneOf(carriers), "$task": oneOf(tasks),
 		"$last": slices.Max(append(w.m.messages.Keys(), 1)), "$plan": w.m.unplanned.First(noOwner{}).Rank,
 		"$membership": w.m.root.Membership,
 		"$soon":       uint64(w.wall.UnixMilli() + 2000),
