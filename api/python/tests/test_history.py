@@ -41,7 +41,7 @@ class SearchTest(Case):
         hay = "hay " * 200_000
         for index in range(24):
             self.planner.commit(ruche.Send("worker", hay), ruche.Put(f"hay/{index}", hay, parent=0))
-        with mock.patch("ruche._call.call", wraps=call) as calls:
+        with mock.patch("ruche._listing.call", wraps=call) as calls:
             self.assertEqual([each.id for each in self.planner.search_messages(text="needle")], [needle])
             self.assertGreater(calls.call_count, 1, "the search had no empty page")
             calls.reset_mock()

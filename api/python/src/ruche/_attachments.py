@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeAlias
 
 from ._call import call, require
+from ._caller import shielded
 from ._codec import Json, decode
 from ._core import Core
 from ._errors import Error, refuse
@@ -118,7 +119,7 @@ def cancel_uploads(core: Core, upload_ids: Iterable[int]) -> None:
     deadline = time.monotonic() + _CANCEL_TIMEOUT
     for upload_id in upload_ids:
         core.uploads.forget(upload_id)
-        with contextlib.suppress(Error):
+        with contextlib.suppress(Error), shielded():
             call(core, "CancelUpload", {"uploadId": upload_id}, lambda: time.monotonic() > deadline)
 
 

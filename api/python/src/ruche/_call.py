@@ -5,14 +5,19 @@ import itertools
 import math
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
+from ._caller import CallerGone, check_caller, interrupted_by, shielded, undo_if_cancelled
 from ._codec import Json, dump, duration, json_name, seconds_of
-from ._connection import Connection, with_timeout
+from ._connection import Check, Connection, with_timeout
 from ._core import Core
 from ._endpoint import Endpoint
-from ._errors import Error, cause_of_unknown, is_decision, is_from_node, needs_level_2, refuse, unknown
+from ._errors import Error, cause_of_unknown, is_decision, is_from_node, is_transient, needs_level_2, refuse, unknown
+from ._holding import Holdings
+from ._pool import leave_pool
 from ._proxy import ProxyError
+from ._steps import Finish, request_of
+from ._tracing import trace_send
 
 # The wait of each call in a loop that waits indefinitely.
 LONG_POLL = 30.0
@@ -25,6 +30,10 @@ _MIN_REPLY_TIMEOUT = 4.0
 _MAX_REQUEST_BYTES = 4 << 20
 # How long a client caches the fact that the cluster lacks a feature.
 _FEATURE_CACHE_TTL = 10.0
+# How long a send waits to learn its job's trace. A silent node adds up to 0.2 seconds.
+_TRACE_LOOKUP_TIMEOUT = 0.8
+# These commands give their caller something that it must give back.
+_ACQUIRING = ("Take", "Claim", "OpenLease")
 
 # A separate generator, so that a program that has seeded the global one keeps its sequence.
 _jitter = random.SystemRandom()
@@ -38,16 +47,65 @@ def call(core: Core, operation: str, request: Json, cancelled: Callable[[], bool
     """Sends a request until it has an outcome. If it names a lease, that lease tracks the fences in the reply."""
     if operation not in core.nodes.operations:
         _refresh_features(core)
+    if operation not in ("Send", "Commit"):
+        return _call(core, operation, request, cancelled)
+    return trace_send(
+        request,
+        lambda traced: _call(core, operation, traced, cancelled),
+        lambda: supports(core, "tracing", cancelled),
+        lambda job: _trace_headers(core, job),
+    )
+
+
+def _call(core: Core, operation: str, request: Json, cancelled: Callable[[], bool]) -> Json:
     pending = Call(core, operation, request, cancelled)
-    holdings = core.leases.get(int(pending.meta.get("leaseId", 0)))
-    if holdings is None or operation not in ("Take", "Claim", "Commit"):
+    if operation not in (*_ACQUIRING, "Commit"):
         return pending.run()
-    with holdings.track_call() as fences:
+    holdings = core.leases.get(int(pending.meta.get("leaseId", 0)))
+    with holdings.track_call() if holdings else contextlib.nullcontext(list[int]()) as fences:
         reply = pending.run()
-        results = reply.get("results", ())
-        for part in [reply, *(each.get("take") or each.get("claim") or {} for each in results)]:
-            fences += [int(each["fence"]) for each in part.get("deliveries", [part]) if "fence" in each]
+        acquired = _fences_in(reply)
+        new = {fence: each for fence, each in acquired.items() if not (holdings and holdings.may_hold(fence))}
+        fences += acquired
+    # With an idempotency key, the caller can ask for the same reply again.
+    if "idempotencyKey" not in pending.meta:
+        if operation == "OpenLease":
+            undo_if_cancelled(lambda: call(core, "CloseLease", {"meta": {"leaseId": reply["lease"]["id"]}}))
+        elif new:
+            undo_if_cancelled(lambda: _abandon(core, holdings, new))
     return reply
+
+
+def _fences_in(reply: Json) -> dict[int, int]:
+    """Maps each fence that a reply gives to its delivery, or to 0 for a claim."""
+    parts = [reply, *(each.get("take") or each.get("claim") or {} for each in reply.get("results", ()))]
+    held = [each for part in parts for each in part.get("deliveries", [part]) if "fence" in each]
+    return {int(each["fence"]): int(each.get("id", 0)) for each in held}
+
+
+def _abandon(core: Core, holdings: Holdings | None, held: Mapping[int, int]) -> None:
+    for fence, delivery_id in held.items():
+        if holdings:
+            holdings.abandon(fence)
+        hand_back(core, fence, delivery_id)
+
+
+def hand_back(core: Core, fence: int, delivery_id: int, cancelled: Callable[[], bool] = lambda: False) -> None:
+    """Frees a task, or a claim if delivery_id is 0. If this fails, a renewal or the end of the lease frees it."""
+    with contextlib.suppress(Error):
+        if delivery_id:
+            call(core, "Finish", request_of(Finish(delivery_id, fence, outcome="handed_back")), cancelled)
+        else:
+            call(core, "Release", {"fence": fence}, cancelled)
+
+
+def _trace_headers(core: Core, job: str) -> Json:
+    deadline = time.monotonic() + _TRACE_LOOKUP_TIMEOUT
+    try:
+        reply = call(core, "GetJob", {"job": job}, lambda: time.monotonic() > deadline)
+    except Error:
+        return {}
+    return dict(reply["job"].get("traceHeaders", {}))
 
 
 def call_until_answered(core: Core, operation: str, request: Json, cancelled: Callable[[], bool]) -> Json:
@@ -57,10 +115,10 @@ def call_until_answered(core: Core, operation: str, request: Json, cancelled: Ca
     return pending.run()
 
 
-def supports(core: Core, feature: str) -> bool:
+def supports(core: Core, feature: str, cancelled: Callable[[], bool] = lambda: False) -> bool:
     """Uses the features listed when the client connected. While one is missing, it periodically asks again."""
     if feature not in core.nodes.features and time.monotonic() - core.nodes.described > _FEATURE_CACHE_TTL:
-        _refresh_features(core)
+        _refresh_features(core, cancelled)
     return feature in core.nodes.features
 
 
@@ -75,18 +133,6 @@ def require(core: Core, feature: str, what: str, cancelled: Callable[[], bool] =
 def _refresh_features(core: Core, cancelled: Callable[[], bool] = lambda: False) -> None:
     """Lets a running program notice an upgrade."""
     core.nodes.note_contract(Call(core, "Describe", {}, cancelled).run())
-
-
-def pages(core: Core, operation: str, request: Json, limit: int | None = 1000) -> Iterator[Json]:
-    token = request.get("pageToken", "")
-    if limit:
-        request = {**request, "limit": limit}
-    while True:
-        page = call(core, operation, {**request, "pageToken": token})
-        yield page
-        token = page.get("nextPageToken", "")
-        if not token:
-            return
 
 
 def waits(seconds: float) -> Iterator[float]:
@@ -122,6 +168,7 @@ class Call:
         self._cancelled = cancelled
         # Set if the request must apply at most once.
         self._is_command = found["kind"] == "command" and operation != "RenewLease"
+        self._acquires = operation in _ACQUIRING
         self._accepts_stale = operation == "Describe" or bool(request.get("stale"))
         self._pinned = int(self.meta.get("epoch", 0)) != 0
         if not self._pinned:
@@ -138,14 +185,29 @@ class Call:
     def run(self) -> Json:
         if self._is_command and "call" not in self.meta:
             self._id = self._core.session.begin()
+        if self._wait:
+            leave_pool()
         try:
-            return self._retry()
+            return self._run_for_caller()
         except _Cancelled:
             stopped = refuse("CALL_CANCELLED", "the caller stopped waiting")
             raise self._give_up(refuse("CLOSED", "the client was closed") if self._core.closed else stopped) from None
         finally:
             if self._id:
                 self._core.session.settle(self._id)
+
+    def _run_for_caller(self) -> Json:
+        try:
+            return self._retry()
+        except CallerGone:
+            if not self._acquires or not self._may_have_applied:
+                raise
+        # The same call with no wait either replays what the dropped one acquired, or keeps it from acquiring anything.
+        if self._wait:
+            self._request, self._wait = {**self._request, "wait": None}, 0.0
+        self._start = time.monotonic()
+        with shielded():
+            return self._retry()
 
     def once(self, endpoint: Endpoint) -> Json | Error:
         """Makes one attempt, at this endpoint."""
@@ -174,6 +236,8 @@ class Call:
                 answer = self._attempt(via, connection, payload)
             if not isinstance(answer, Error):
                 return answer
+            if is_transient(answer):
+                leave_pool()
             if not self._prepare_retry(answer, via):
                 # A node that refused the connection has decided nothing about the command. Nor has a proxy.
                 raise answer if via and is_from_node(answer) and is_decision(answer) else self._give_up(answer)
@@ -191,7 +255,7 @@ class Call:
 
         reply_timeout = self._wait + max(self._core.timeout, _MIN_REPLY_TIMEOUT)
         try:
-            answer = connection.post(self._path, payload, self._core.token, with_timeout(reply_timeout, check))
+            answer = self._post(connection, payload, with_timeout(reply_timeout, check))
         except ProxyError as error:
             if error.status != 413:
                 # A proxy may give any other status after it has passed the request on.
@@ -200,7 +264,7 @@ class Call:
             return refuse("TOO_LARGE", f"{via.url}: {error}; the request has {len(payload)} bytes, so {advice}")
         except OSError as error:
             return unknown(f"{via.url} took the call and did not answer ({error})")
-        except _Cancelled:
+        except (_Cancelled, CallerGone):
             self._may_have_applied = self._is_command
             raise
         via.put_idle(connection)
@@ -210,7 +274,18 @@ class Call:
             return unknown(f"{via.url} answered from epoch {header.get('epoch', 0)}, which has ended")
         return answer
 
+    def _post(self, connection: Connection, payload: bytes, check: Check) -> Json | Error:
+        try:
+            with interrupted_by(connection.interrupt):
+                return connection.post(self._path, payload, self._core.token, check)
+        except (OSError, CallerGone):
+            connection.close()
+            # An interruption is no failure of the node's.
+            check_caller()
+            raise
+
     def _check(self) -> None:
+        check_caller()
         if self._core.closed or self._cancelled():
             raise _Cancelled
 

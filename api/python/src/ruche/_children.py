@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from ._outcomes import ChildError, DeclinedError, ExpiredError, dead_end
@@ -66,6 +66,15 @@ class Call:
 
     def __repr__(self) -> str:
         return f"Call({self._child.to!r}, {self._child.body!r}, name={self._child.name!r})"
+
+
+def children_of(calls: Iterable[Call]) -> list[Child]:
+    children = []
+    for each in calls:
+        if not isinstance(each, Call):
+            raise dead_end(TypeError(f"gather takes a list of ruche.Call, not of {type(each).__name__}"))
+        children.append(each._child)
+    return children
 
 
 def derived_name(to: str, body: str, attachments: Sequence[Attachment] = ()) -> str:

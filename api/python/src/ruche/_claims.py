@@ -10,7 +10,7 @@ from ._call import call, waits
 from ._codec import duration
 from ._errors import ClaimHeldError, Error, refuse
 from ._holding import Holding
-from ._lease import Lease
+from ._lease import AnyLease, Lease
 from ._operations import Meta, Operations
 from ._records import Claim, claim_of
 from ._steps import names_of
@@ -51,7 +51,7 @@ class Claims(Operations):
         wait: float = 0,
         ttl: float = 15,
         reason: str = "",
-        lease: Lease | None = None,
+        lease: AnyLease | None = None,
     ) -> Iterator[Holding]:
         """Claims resources for a with block, and keeps the claim alive. wait may be of any length, or math.inf.
 
@@ -67,7 +67,7 @@ class Claims(Operations):
                 held = error
         else:
             raise held
-        owner = lease or Lease(self._core, claim.lease_id, ttl, None, {claim.fence: 0})
+        owner = lease._blocking if lease else Lease(self._core, claim.lease_id, ttl, None, {claim.fence: 0})
         holding = owner.holding(claim.fence)
         try:
             yield holding

@@ -1,10 +1,12 @@
 """Client: its settings, and the methods that belong to none of its parts."""
 
+import inspect
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from . import _tracing
 from ._call import call, supports
 from ._claims import Claims
 from ._core import connect
@@ -21,7 +23,7 @@ from ._settings import choose_settings
 from ._state import State
 from ._task import Handler
 from ._work import Work
-from ._worker import Worker
+from ._worker import ThreadRunner, Worker, check_work_options
 
 
 class Client(Messages, Work, State, Claims, Jobs, Flow, Schedules, History):
@@ -54,6 +56,7 @@ class Client(Messages, Work, State, Claims, Jobs, Flow, Schedules, History):
         fixed_endpoints: bool = False,
     ) -> None:
         self._core = connect(choose_settings(endpoints, token, agent, ca, swarm, timeout, fixed_endpoints))
+        _tracing.set_up()
         self._agent: ProcessAgent | None = None
         if self._core.settings.enrols:
             try:
@@ -65,6 +68,7 @@ class Client(Messages, Work, State, Claims, Jobs, Flow, Schedules, History):
     def close(self) -> None:
         """Ends calls in flight and stops renewing leases. Close a Lease first to hand back its work at once."""
         self._core.close()
+        _tracing.flush()
 
     def __enter__(self) -> "Client":
         return self
@@ -123,9 +127,8 @@ class Client(Messages, Work, State, Claims, Jobs, Flow, Schedules, History):
         It raises only for a permanent failure, such as a revoked token or a live process with the same agent.
         """
         routes = Routes(queue, handler)
-        if concurrency < 1:
-            raise ValueError(f"concurrency must be at least 1, not {concurrency}")
-        if not grace >= 0:
-            raise ValueError(f"grace must be 0 seconds or more, not {grace}")
-        worker = Worker(self._core, routes, concurrency, ttl, grace, instance, self._agent)
+        if any(map(inspect.iscoroutinefunction, routes.handlers())):
+            raise TypeError("an async def handler needs the asyncio client; use ruche.aio.Client, and await its work")
+        check_work_options(concurrency, grace)
+        worker = Worker(self._core, routes, ThreadRunner(routes, concurrency), ttl, grace, instance, self._agent)
         worker.run(stop or threading.Event())

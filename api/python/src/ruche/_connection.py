@@ -102,10 +102,15 @@ class Connection:
             return isinstance(error, BlockingIOError | ssl.SSLWantReadError)
         return False
 
+    def interrupt(self) -> None:
+        """Makes a request fail that another thread has in flight."""
+        # SSLSocket.shutdown would drop the encryption first, and that thread may be about to write.
+        with contextlib.suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
     def close(self) -> None:
         # A forked child may hold the socket too. Only a shutdown tells the node at once that a wait is over.
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        self.interrupt()
         self._socket.close()
 
     def close_after_fork(self) -> None:

@@ -9,10 +9,13 @@ from ._codec import Json
 from ._errors import Error, refuse
 from ._holding import Holdings
 from ._nodes import Nodes, is_other_cluster
+from ._pool import Pool
 from ._session import Session
 from ._settings import Settings
 from ._trust import Trust
 from ._uploads import Uploads
+
+_OUTPUT_THREADS = 16
 
 
 class Core:
@@ -29,6 +32,7 @@ class Core:
         # What each lease that this client keeps alive holds, by the lease's id.
         self.leases: dict[int, Holdings] = {}
         self.uploads = Uploads()
+        self.output_pool = Pool("ruche-output", _OUTPUT_THREADS)
         self.nodes.connect(self.timeout)
         _cores.add(self)
         self.nodes.follow()

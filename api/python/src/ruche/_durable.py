@@ -1,5 +1,6 @@
 """The calls to the cluster behind a handler's steps, children, sleeps and usage. Replay decides which are needed."""
 
+import contextlib
 import contextvars
 import json
 import threading
@@ -9,6 +10,7 @@ from typing import Any, NoReturn
 
 from ._batch import send_in_batches, step_error
 from ._call import call, call_until_answered, require
+from ._caller import shielded
 from ._children import Child
 from ._codec import Json, decode, duration, json_text
 from ._core import Core
@@ -19,6 +21,7 @@ from ._replay import Replay, running_among
 from ._report import MAX_REPORT_BACKOFF, WORKER_RETRY_DELAY, log
 from ._steps import Send
 from ._stop import Stop, delayed_cancel
+from ._tracing import AttemptTrace
 from ._unwind import Run
 from ._usage import StepUsage, Usage
 
@@ -35,10 +38,11 @@ _step_usage: contextvars.ContextVar[StepUsage | None] = contextvars.ContextVar("
 
 
 class Durable:
-    def __init__(self, core: Core, delivery: Delivery, stop: Stop, worker_stop: Stop) -> None:
+    def __init__(self, core: Core, delivery: Delivery, stop: Stop, worker_stop: Stop, trace: AttemptTrace) -> None:
+        self.trace = trace
         self.run = Run(delivery)
         self.usage = Usage()
-        self._replay = Replay(delivery)
+        self.replay = Replay(delivery)
         self._core = core
         self._delivery = delivery
         self._stop = stop
@@ -62,17 +66,18 @@ class Durable:
         """Sends a Progress with a memo or usage. Those have been paid for, so it waits out an outage."""
         request = {"deliveryId": self._delivery.id, "fence": self._delivery.fence, "usage": usage, **fields}
         try:
-            if "memo" in fields:
-                # The memo makes a new call safe too, as when the swarm's quota was full.
-                self._persist("Progress", request, until, call_until_answered)
-            else:
-                call_until_answered(self._core, "Progress", request, delayed_cancel(until))
+            with shielded():
+                if "memo" in fields:
+                    # The memo makes a new call safe too, as when the swarm's quota was full.
+                    self._persist("Progress", request, until, call_until_answered)
+                else:
+                    call_until_answered(self._core, "Progress", request, delayed_cancel(until))
         except Error as error:
             # The cluster counts the usage of a report that it refuses for being late.
             if not usage or error.reason == "STALE_FENCE":
                 raise
             if error.applied == "no":
-                self.usage.add(usage)
+                self.usage.put_back(usage)
             else:
                 log.warning(
                     "delivery %d: its usage of %s may not have been counted: %s", self._delivery.id, usage, error
@@ -85,27 +90,32 @@ class Durable:
 
     def step(self, name: str, run: Callable[[], object]) -> Any:
         with self.run:
-            self._check_call("memos", "task.step")
-            if not callable(run):
-                problem = f"step {name!r} needs a function to call, such as a lambda, not {type(run).__name__}"
-                raise dead_end(TypeError(problem))
-            memo = self._replay.memo_name("step", name)
-            saved = self._replay.memos.get(memo)
+            self.check_call("memos", "task.step")
+            memo = self.name_step(name, run)
+            saved = self.replay.memos.get(memo)
             if saved is None:
-                with self._replay.running_step(name):
-                    saved = self._run_step(name, memo, run)
+                with self.replay.running_step(name), self.inside_step(name) as used:
+                    saved = self.save_step(memo, self.encode_step(name, run()), name, used)
             return json.loads(saved)
 
-    def _run_step(self, name: str, memo: str, run: Callable[[], object]) -> str:
+    def name_step(self, name: str, run: object) -> str:
+        if not callable(run):
+            problem = f"step {name!r} needs a function to call, such as a lambda, not {type(run).__name__}"
+            raise dead_end(TypeError(problem))
+        return self.replay.memo_name("step", name)
+
+    @contextlib.contextmanager
+    def inside_step(self, name: str) -> Iterator[StepUsage]:
         used = StepUsage()
         outside = _step_usage.set(used)
         try:
-            text = self._encode(name, run())
-        except BaseException:
-            self.usage.end_step(used)
-            raise
+            with self.trace.step(name, used.amounts):
+                yield used
         finally:
+            self.usage.end_step(used)
             _step_usage.reset(outside)
+
+    def save_step(self, memo: str, text: str, name: str, used: StepUsage) -> str:
         try:
             self._record({"memo": {"name": memo, "value": text}}, self.usage.take(used), self._worker_stop)
         except InvalidError as error:
@@ -115,7 +125,7 @@ class Durable:
             raise
         return text
 
-    def _encode(self, name: str, value: object) -> str:
+    def encode_step(self, name: str, value: object) -> str:
         try:
             return json_text(value, compact=True)
         except (TypeError, ValueError, RecursionError) as error:
@@ -128,11 +138,16 @@ class Durable:
 
     def sleep(self, name: str, seconds: float) -> None:
         with self.run:
-            self._check_call("memos", "task.sleep")
-            _check_duration(seconds)
-            memo = self._replay.memo_name("sleep", name)
-            if memo not in self._replay.memos and seconds > 0:
-                self.run.sleep(memo, seconds)
+            self.check_call("memos", "task.sleep")
+            memo = self.name_sleep(name, seconds)
+            if memo:
+                self.run.sleep([memo], seconds)
+
+    def name_sleep(self, name: str, seconds: float) -> str | None:
+        """Returns None if there is no need to wait."""
+        _check_duration(seconds)
+        memo = self.replay.memo_name("sleep", name)
+        return memo if memo not in self.replay.memos and seconds > 0 else None
 
     def gather(self, children: Sequence[Child]) -> list[Input]:
         with self.run:
@@ -147,28 +162,31 @@ class Durable:
             return self._spawn([child])[0].message_id
 
     def _spawn(self, children: Sequence[Child]) -> list[Input]:
+        self.check_call("task-trees", "a child task")
+        return self.start_children([self.replay.step_of(child) for child in children], children)
+
+    def start_children(self, steps: Sequence[str], children: Sequence[Child]) -> list[Input]:
         """Sends the children that no earlier attempt has sent, and returns what is known of each."""
-        self._check_call("task-trees", "a child task")
-        steps = [self._replay.step_of(child) for child in children]
         try:
             with self._listing:
-                if not self._replay.listed:
-                    self._replay.note_listed(self._list_children())
+                if not self.replay.listed:
+                    self.replay.note_listed(self._list_children())
             unsent = {
-                step: child for step, child in zip(steps, children, strict=True) if self._replay.needs_sending(step)
+                step: child for step, child in zip(steps, children, strict=True) if self.replay.needs_sending(step)
             }
             if unsent:
-                self._send(unsent)
+                with self.trace.current():
+                    self._send(unsent)
         except Error as error:
             self._check_stop(error)
             if error.reason in _LASTING_REFUSALS:
                 dead_end(error)
             raise
-        return [self._replay.children[step] for step in steps]
+        return [self.replay.children[step] for step in steps]
 
     def _send(self, children: Mapping[str, Child]) -> None:
-        known = self._replay.children
-        diverged = None if children.keys() <= known.keys() else self._replay.check_divergence()
+        known = self.replay.children
+        diverged = None if children.keys() <= known.keys() else self.replay.check_divergence()
         if diverged:
             self._record({"memo": {"name": diverged.name, "value": diverged.value}}, {}, self._stop)
         sends = [
@@ -188,8 +206,8 @@ class Durable:
             max_bytes=_MAX_COMMIT_BYTES,
             refused=refused,
         )
-        if self._replay.note_sent(list(children), replies):
-            self._replay.note_listed(self._list_children())
+        if self.replay.note_sent(list(children), replies):
+            self.replay.note_listed(self._list_children())
 
     def _list_children(self) -> Iterator[Input]:
         request: Json = {"deliveryId": self._delivery.id, "limit": 1000}
@@ -219,7 +237,7 @@ class Durable:
             return False
         return True
 
-    def _check_call(self, feature: str, what: str) -> None:
+    def check_call(self, feature: str, what: str) -> None:
         # A later run skips the outer step, so the counters of repeated names would no longer match.
         check_outside_step(what)
         self._check_stop()
@@ -249,8 +267,12 @@ class Durable:
             delay = min(2 * delay, MAX_REPORT_BACKOFF)
 
 
+def is_inside_step() -> bool:
+    return _step_usage.get() is not None
+
+
 def check_outside_step(what: str) -> None:
-    if _step_usage.get() is not None:
+    if is_inside_step():
         raise dead_end(RuntimeError(f"{what} cannot be inside a step; move it before or after the step"))
 
 

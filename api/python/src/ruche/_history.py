@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, BinaryIO
 
-from ._attachments import Source, download, name_of, upload
+from ._attachments import Source, cancel_uploads, download, name_of, upload
 from ._call import LONG_POLL, call, require
-from ._codec import Json, decode, duration, timestamp
+from ._caller import undo_if_cancelled
+from ._codec import Json, duration, timestamp
+from ._listing import Listing, records
 from ._operations import Meta, Operations
 from ._records import Attachment, DeliveryState, Message, OutputChunk, Write
 
@@ -68,7 +70,8 @@ class History(Operations):
         the result and the client is open, and up to 10 minutes more. An upload that breaks off is cancelled.
         """
         send = functools.partial(call, self._core)
-        _, attachment = upload(self._core, source, name or name_of(source), content_type, send)
+        upload_id, attachment = upload(self._core, source, name or name_of(source), content_type, send)
+        undo_if_cancelled(lambda: cancel_uploads(self._core, [upload_id]))
         return attachment
 
     def download(self, attachment: Attachment, *, input_of: int = 0) -> BinaryIO:
@@ -101,11 +104,12 @@ class History(Operations):
     def _output(self, delivery_id: int, offset: int, wait: float) -> Iterator[OutputChunk]:
         # Without a wait, it stops at the end that the output had at first, however fast the task writes.
         end = math.inf
-        while True:
-            page = call(self._core, "ReadOutput", {"deliveryId": delivery_id, "offset": offset, "wait": duration(wait)})
-            for chunk in page.get("chunks", ()):
-                yield decode(OutputChunk, chunk)
-            offset = int(page.get("nextOffset", 0))
+
+        def following(page: Json) -> Json | None:
+            nonlocal end
+            reached = int(page.get("nextOffset", 0))
             end = min(end, int(page.get("bytes", 0)))
-            if page.get("done") or (not wait and offset >= end):
-                return
+            return None if page.get("done") or (not wait and reached >= end) else {"offset": reached}
+
+        request = {"deliveryId": delivery_id, "offset": offset, "wait": duration(wait)}
+        return Listing(self._core, "ReadOutput", request, records(OutputChunk, "chunks"), following)

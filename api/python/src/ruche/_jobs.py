@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ._batch import send_in_batches, step_error
-from ._call import LONG_POLL, call, pages, require, supports, waits
-from ._codec import Json, decode, duration
+from ._call import LONG_POLL, call, require, supports, waits
+from ._codec import Json, duration
 from ._errors import Error, refuse
+from ._listing import PAGE_SIZE, Listing, pages, records
 from ._operations import Meta, Operations
 from ._records import Job, Result, Sent, job_of
 from ._steps import Send, names_of
@@ -69,8 +70,8 @@ class Jobs(Operations):
 
     def jobs(self, *, paused: bool = False) -> Iterator[Job]:
         """Yields the caller's jobs, and those of agents that it reviews. With paused, only those that are paused."""
-        for page in pages(self._core, "ListJobs", {"paused": True} if paused else {}):
-            yield from map(job_of, page.get("jobs", ()))
+        request = {"limit": PAGE_SIZE, "paused": True} if paused else {"limit": PAGE_SIZE}
+        return Listing(self._core, "ListJobs", request, lambda page: map(job_of, page.get("jobs", ())))
 
     def set_job(
         self,
@@ -108,12 +109,13 @@ class Jobs(Operations):
         To resume in another process, pass the revision of the last result handled. The end of the results does
         not mean success: job gives the outcome.
         """
-        poll = {"job": job, "sender": sender, "limit": 1000, "wait": duration(LONG_POLL)}
-        page: Json = {"revision": after_revision}
-        while not page.get("done"):
-            page = call(self._core, "ListResults", {**poll, "afterRevision": page["revision"]})
-            for result in page.get("results", ()):
-                yield decode(Result, result)
+        poll = {"job": job, "sender": sender, "limit": PAGE_SIZE, "wait": duration(LONG_POLL)}
+        poll["afterRevision"] = after_revision
+
+        def following(page: Json) -> Json | None:
+            return None if page.get("done") else {"afterRevision": page["revision"]}
+
+        return Listing(self._core, "ListResults", poll, records(Result, "results"), following)
 
 
 def _sort(steps: Sequence[Send]) -> list[int]:

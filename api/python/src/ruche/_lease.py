@@ -1,12 +1,15 @@
 """A lease that renews itself."""
 
 import contextlib
+import functools
 import os
 import socket
 import threading
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 from ._call import call
+from ._caller import undo_if_cancelled
 from ._clock import now
 from ._codec import Json, duration, seconds_of
 from ._core import Core
@@ -19,6 +22,13 @@ _MAX_OPENING_RENEWALS = 3
 # The suffix of a lease's instance if it only keeps an ephemeral agent from being retired. Any other lease takes it
 # over.
 STANDBY = " (standby)"
+
+
+class AnyLease(Protocol):
+    """What lease= takes: a Lease of either client."""
+
+    @property
+    def _blocking(self) -> "Lease": ...
 
 
 class Lease:
@@ -46,6 +56,10 @@ class Lease:
         if core.closed:
             holdings.end(refuse("CLOSED", "the client was closed"))
         threading.Thread(target=Renewer(core, lease_id, ttl, holdings).run, name="ruche-lease", daemon=True).start()
+
+    @property
+    def _blocking(self) -> "Lease":
+        return self
 
     def _renew(self) -> float:
         sent = now()
@@ -91,12 +105,13 @@ class Lease:
             fence, delivery_id = inherited
             try:
                 reply = call(self._core, "Take", {"meta": meta, "deliveryId": delivery_id}, cancelled)
-            except Error as error:
+            except BaseException as error:
                 self._holdings.abandon(fence)
-                if error.reason != "ALREADY_FINISHED":
+                if not isinstance(error, Error) or error.reason != "ALREADY_FINISHED":
                     raise
             else:
                 if reply.get("deliveries"):
+                    undo_if_cancelled(functools.partial(self._holdings.abandon, fence))
                     return reply
                 self._holdings.abandon(fence)
         return call(self._core, "Take", {"meta": meta, **request}, cancelled)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from ._call import pages
 from ._codec import decode, duration
+from ._listing import pages
 from ._operations import Meta, Operations
 from ._records import AfterPolicy, Attachment, Delivery, Message, Sent
 from ._steps import Send, deliveries_of, request_of

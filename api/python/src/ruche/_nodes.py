@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 
+from ._caller import check_caller
 from ._codec import Json
 from ._connection import DIAL_TIMEOUT, Check, Connection, with_timeout
 from ._dial import ParallelDial
@@ -86,7 +87,7 @@ class Nodes:
         start, warned = time.monotonic(), False
         while True:
             try:
-                endpoint, connection = self.reach_any(lambda: None)
+                endpoint, connection = self.reach_any(check_caller)
             except NoCoordinatorError as error:
                 waited = time.monotonic() - start
                 if waited >= timeout or _is_misconfigured(error.__cause__):

@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
-from ._call import call, pages
-from ._codec import Json, Record, decode
+from ._call import call
+from ._codec import Json, Record
 from ._core import Core
-from ._lease import Lease
+from ._lease import AnyLease
+from ._listing import PAGE_SIZE, Listing, records
 
 
 class Meta(TypedDict, total=False):
     # Makes the command safe to repeat for 24 hours, even from another process.
     idempotency_key: str
     # Refuses the command unless this lease is live. What it takes or claims is held under the lease.
-    lease: Lease | None
+    lease: AnyLease | None
     # Refuses the command unless each fence is live and the caller's.
     fences: Sequence[int]
     # Refuses the command once a later epoch has begun.
@@ -26,7 +27,7 @@ def meta_of(meta: Meta) -> Json:
     lease = meta.get("lease")
     return {
         "idempotencyKey": meta.get("idempotency_key"),
-        "leaseId": lease.id if lease else None,
+        "leaseId": lease._blocking.id if lease else None,
         "fences": list(meta.get("fences", ())),
         "epoch": meta.get("epoch"),
     }
@@ -39,6 +40,4 @@ class Operations:
         return call(self._core, operation, {**request, "meta": meta_of(meta)})
 
     def _list(self, operation: str, request: Json, field: str, kind: type[Record]) -> Iterator[Record]:
-        for page in pages(self._core, operation, request):
-            for each in page.get(field, ()):
-                yield decode(kind, each)
+        return Listing(self._core, operation, {**request, "limit": PAGE_SIZE}, records(kind, field))

@@ -1,5 +1,6 @@
 """The exceptions with which a handler chooses its task's outcome."""
 
+import sys
 from typing import TypeVar
 
 from ._codec import duration
@@ -49,6 +50,16 @@ class HandBack(_DelayedOutcome):
             super().__init__(None, after)
         else:
             super().__init__(after, message)
+
+
+def deciding_error(error: BaseException) -> BaseException:
+    """Returns the member of an exception group that chooses the outcome, or else the error itself."""
+    if sys.version_info >= (3, 11) and isinstance(error, BaseExceptionGroup):  # noqa: F821
+        members = [deciding_error(each) for each in error.exceptions]
+        deciding = [each for each in members if is_dead_end(each)]
+        deciding += [each for kind in (Fail, Retry, HandBack) for each in members if isinstance(each, kind)]
+        return deciding[0] if deciding else error
+    return error
 
 
 class ChildError(Fail):

@@ -3,6 +3,7 @@
 import codecs
 import io
 import threading
+import time
 from collections.abc import Callable
 
 from ._call import call, require
@@ -21,7 +22,7 @@ _MAX_OUTPUT_BYTES = 64 << 20
 
 
 class Output(io.TextIOBase):
-    """A text file that a thread sends on. A write never waits for the cluster, and a refusal is only logged.
+    """A text file that is sent on in the background. A write never waits for the cluster, and a refusal is only logged.
 
     What the cluster has of an attempt's output is always a prefix of what was written.
     """
@@ -37,7 +38,8 @@ class Output(io.TextIOBase):
         self._batch_bytes = _MAX_BATCH_BYTES
         # Set once no more text is accepted.
         self._ended = threading.Event()
-        self._sender: threading.Thread | None = None
+        # Set while a job that sends a batch is queued or running.
+        self._is_sending = False
 
     def writable(self) -> bool:
         return True
@@ -48,40 +50,42 @@ class Output(io.TextIOBase):
         with self._changed:
             if text and not self._ended.is_set() and self._sent + len(self._unsent) <= _MAX_OUTPUT_BYTES:
                 self._unsent += text.encode(errors="backslashreplace")
-                self._changed.notify()
-                if not self._sender:
-                    sender = threading.Thread(target=self._send_all, name="ruche-output", daemon=True)
-                    sender.start()
-                    self._sender = sender
+                if not self._is_sending:
+                    self._send_soon()
         return len(text)
 
     def _drain(self) -> None:
         """Returns once all that was written has been sent or given up. It must come before the fence ends."""
         with self._changed:
             self._ended.set()
-            self._changed.notify()
-        if self._sender:
-            self._sender.join()
+            self._changed.wait_for(lambda: not self._is_sending)
 
-    def _send_all(self) -> None:
+    def _send_soon(self) -> None:
+        """One job sends one batch, so the tasks of a client take turns on its few threads."""
+        due = time.monotonic() + _BATCH_DELAY
+        self._core.output_pool.submit(lambda: self._send_at(due))
+        self._is_sending = True
+
+    def _send_at(self, due: float) -> None:
+        is_sent = False
         try:
-            while self._await_text():
-                self._send_batch()
+            if len(self._unsent) < self._batch_bytes:
+                self._ended.wait(due - time.monotonic())
+            self._send_batch()
+            is_sent = True
         except Error as error:
             # A handler learns from task.stopped that its fence has ended.
             if error.reason != "STALE_FENCE":
                 log.warning("delivery %d: the rest of this attempt's output is dropped: %s", self._delivery.id, error)
         finally:
             with self._changed:
-                self._ended.set()
-                self._unsent.clear()
-
-    def _await_text(self) -> bool:
-        with self._changed:
-            self._changed.wait_for(lambda: self._unsent or self._ended.is_set())
-        if len(self._unsent) < self._batch_bytes:
-            self._ended.wait(_BATCH_DELAY)
-        return bool(self._unsent)
+                self._is_sending = False
+                self._changed.notify_all()
+                if not is_sent:
+                    self._ended.set()
+                    self._unsent.clear()
+                if self._unsent:
+                    self._send_soon()
 
     def _send_batch(self) -> None:
         """The offset makes it safe to send again, whatever became of the last try."""

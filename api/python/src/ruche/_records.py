@@ -176,6 +176,8 @@ class Delivery:
     attachments: tuple[Attachment, ...]
     result_attachments: tuple[Attachment, ...]
     output_bytes: int
+    queued_for: float | None
+    throttled_for: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -348,6 +350,7 @@ class Job:
     max_depth: int
     max_tasks: int
     spawned: int
+    trace_headers: dict[str, str] = field(hash=False)
 
 
 def job_of(fields: Json) -> Job:

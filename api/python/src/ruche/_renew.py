@@ -2,16 +2,14 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
 
-from ._call import Call, call
+from ._call import Call, hand_back
 from ._clock import MAX_SLEEP, now
 from ._codec import Json
 from ._core import Core
 from ._endpoint import Endpoint
 from ._errors import Error
 from ._holding import Holdings
-from ._steps import Finish, request_of
 
 # Only renewals find orphaned work, and tell a busy holder about a cancellation or a takeover.
 _MAX_RENEWAL_INTERVAL = 5.0
@@ -83,12 +81,4 @@ class Renewer:
             self._due = holdings.deadline - self._ttl + min(self._ttl / 3, _MAX_RENEWAL_INTERVAL)
             holdings.changed.notify_all()
         for fence in orphaned:
-            self._hand_back(fence, held[fence], cancelled)
-
-    def _hand_back(self, fence: int, delivery_id: int, cancelled: Callable[[], bool]) -> None:
-        # If this fails, the next renewal lists the fence again.
-        with contextlib.suppress(Error):
-            if delivery_id:
-                call(self._core, "Finish", request_of(Finish(delivery_id, fence, outcome="handed_back")), cancelled)
-            else:
-                call(self._core, "Release", {"fence": fence}, cancelled)
+            hand_back(self._core, fence, held[fence], cancelled)

@@ -14,6 +14,7 @@ from ._call import call, supports
 from ._codec import Json
 from ._core import Core
 from ._errors import Error, is_from_node, is_transient
+from ._records import Outcome
 from ._steps import Finish, request_of
 from ._stop import WorkerLoop, delayed_cancel
 
@@ -34,7 +35,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOTE_ESCAPED = r"the result was not UTF-8 text, so some of its bytes are written as escapes such as \xe9"
 
 
-def report_with_fallback(task: Task, asked: Finish, steps: list[Json], loop: WorkerLoop) -> None:
+def report_with_fallback(task: Task, asked: Finish, steps: list[Json], loop: WorkerLoop) -> Outcome | None:
+    """Returns the outcome that the cluster accepted, if any."""
     cancelled = delayed_cancel(loop.working)
     finish = asked = _escaped(task, asked, cancelled)
     refusal = _report(task, finish, steps, loop, cancelled)
@@ -50,9 +52,8 @@ def report_with_fallback(task: Task, asked: Finish, steps: list[Json], loop: Wor
         refusal = _report(task, finish, steps, loop, cancelled)
     if refusal:
         _give_up(task, asked, refusal)
-    elif finish.outcome == "handed_back":
-        # Taking again immediately would busy-loop, or send a whole queue to a provider that is rate-limiting.
-        loop.taking.wait(WORKER_RETRY_DELAY)
+        return None
+    return finish.outcome
 
 
 def _escaped(task: Task, finish: Finish, cancelled: Callable[[], bool]) -> Finish:

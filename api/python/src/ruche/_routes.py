@@ -1,15 +1,16 @@
 """The queues that a worker serves, and the handler of each."""
 
-import inspect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 from ._records import Delivery
 from ._steps import names_of
-from ._task import Handler
+
+Handler = TypeVar("Handler", bound=Callable[[Any], object])
 
 
-class Routes:
+class Routes(Generic[Handler]):
     def __init__(self, queues: str | Sequence[str] | Mapping[str, Handler], handler: Handler | None) -> None:
         if isinstance(queues, Mapping) and handler is not None:
             raise TypeError("give either a dict of queue to handler, or queues and one handler")
@@ -22,10 +23,13 @@ class Routes:
         self._turns = itertools.count()
         self._handlers: dict[str, Handler] = {}
         for queue, each in given.items():
-            if not callable(each) or inspect.iscoroutinefunction(each):
-                raise TypeError("the handler must be a plain function; call asyncio.run inside it for a coroutine")
+            if not callable(each):
+                raise TypeError(f"the handler must be a function, not {type(each).__name__}")
             if self._handlers.setdefault(_bare(queue), each) is not each:
                 raise ValueError(f"queue {_bare(queue)} has two handlers; names are the same in any case")
+
+    def handlers(self) -> list[Handler]:
+        return list(self._handlers.values())
 
     def next_order(self) -> list[str]:
         """Starts at another queue each time, since a take prefers the first that has work."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ._call import LONG_POLL, backoff, call, require
 from ._codec import Json, decode, duration
 from ._errors import ConflictError, NotFoundError
+from ._listing import PAGE_SIZE, Listing, records
 from ._operations import Meta, Operations
 from ._records import Conflict, Entry, Event
 from ._steps import Delete, Put, Step, decode_result, encode_step, request_of
@@ -17,7 +18,7 @@ from ._steps import Delete, Put, Step, decode_result, encode_step, request_of
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._lease import Lease
+    from ._lease import AnyLease
 
 
 class State(Operations):
@@ -69,7 +70,7 @@ class State(Operations):
         key: str,
         change: Callable[[Entry | None], str],
         *,
-        lease: Lease | None = None,
+        lease: AnyLease | None = None,
         fences: Sequence[int] = (),
     ) -> Entry:
         """Reads a key, calls change, and writes the result by compare-and-swap, retrying until the write succeeds.
@@ -104,14 +105,13 @@ class State(Operations):
 
         It ends only with an error, such as CompactedError if it has fallen too far behind.
         """
-        poll = {"afterRevision": after_revision, "keyPrefix": key_prefix, "limit": 1000}
+        poll = {"afterRevision": after_revision, "keyPrefix": key_prefix, "limit": PAGE_SIZE}
+
+        def following(page: Json) -> Json:
+            return {"afterRevision": page["revision"], "wait": duration(LONG_POLL)}
+
+        events = Listing(self._core, "ListEvents", poll, records(Event, "events"), following)
         # The first call is made now and does not wait. It fixes the starting revision, which would otherwise move if
         # the call were resent.
-        return self._events(poll, call(self._core, "ListEvents", poll))
-
-    def _events(self, poll: Json, page: Json) -> Iterator[Event]:
-        while True:
-            for event in page.get("events", ()):
-                yield decode(Event, event)
-            poll |= {"afterRevision": page["revision"], "wait": duration(LONG_POLL)}
-            page = call(self._core, "ListEvents", poll)
+        events.fetch()
+        return events

@@ -23,7 +23,7 @@ class Stop(threading.Event):
         self.noticed = False
         self._refresh = refresh
         self._firing = threading.Lock()
-        self._children: list[Stop] = []
+        self._listeners: dict[object, Callable[[Error], object]] = {}
 
     def is_set(self) -> bool:
         # Check the deadline here too, because its own thread runs late in a process that was paused.
@@ -42,22 +42,28 @@ class Stop(threading.Event):
         with self._firing:
             if self.cause:
                 return
-            self.cause, children = cause, list(self._children)
+            self.cause, listeners = cause, list(self._listeners.values())
         self.set()
-        for child in children:
-            child.fire(cause)
+        for listener in listeners:
+            listener(cause)
 
     @contextlib.contextmanager
-    def child_of(self, parent: "Stop") -> Iterator[None]:
-        with parent._firing:
-            parent._children.append(self)
+    def calling(self, listener: Callable[[Error], object]) -> Iterator[None]:
+        """Gives listener the cause, once, if this has fired or fires during the block. It must not block."""
+        key = object()
+        with self._firing:
+            cause = self.cause
+            self._listeners[key] = listener
         try:
-            if parent.cause:
-                self.fire(parent.cause)
+            if cause:
+                listener(cause)
             yield
         finally:
-            with parent._firing:
-                parent._children.remove(self)
+            with self._firing:
+                del self._listeners[key]
+
+    def child_of(self, parent: "Stop") -> contextlib.AbstractContextManager[None]:
+        return parent.calling(self.fire)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
 from ._attachments import Source, download, name_of
-from ._children import Call, CallOptions, question_for, result_of
+from ._children import Call, CallOptions, children_of, question_for, result_of
 from ._codec import Json
 from ._durable import Durable, check_outside_step
 from ._errors import Error
@@ -93,12 +93,7 @@ class Task(Delivery, Stoppable):
 
     def gather(self, calls: Iterable[Call]) -> list[Input]:
         """Runs child tasks side by side. Once all have ended, returns each one's state and result, in order."""
-        children = []
-        for each in calls:
-            if not isinstance(each, Call):
-                raise dead_end(TypeError(f"gather takes a list of ruche.Call, not of {type(each).__name__}"))
-            children.append(each._child)
-        return self._durable.gather(children)
+        return self._durable.gather(children_of(calls))
 
     def spawn(self, queue: str, body: str = "", **options: Unpack[CallOptions]) -> int:
         """Starts a child task, and returns its message id without waiting. It goes on after this task completes."""

@@ -6,11 +6,14 @@ from dataclasses import replace
 from typing import NoReturn
 
 from ._codec import Json
+from ._pool import leave_pool
 from ._records import Delivery, Outcome
 from ._steps import Finish
 
 # The most messages that one suspension can wait for. The next run waits for the rest.
 _MAX_WAIT_FOR = 10_000
+# The most sleeps that one suspension can stand for: a commit has 1,000 steps by default.
+_MAX_SLEEPS = 999
 # A shorter timeout could be rounded to none.
 _MIN_SLEEP = 0.001
 
@@ -43,6 +46,14 @@ class Run:
             self._active_calls += 1
 
     def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def hold(self) -> None:
+        """Keeps the run from ending until release, even if it is unwinding."""
+        with self._changed:
+            self._active_calls += 1
+
+    def release(self) -> None:
         with self._changed:
             self._active_calls -= 1
             if self._returned:
@@ -53,11 +64,11 @@ class Run:
             self._awaited += messages
         self.unwind(self.outcome("suspended"))
 
-    def sleep(self, memo: str, seconds: float) -> NoReturn:
-        """The memo is committed with the suspension, so a run that finds it has slept."""
-        saving: Json = {"deliveryId": self._delivery.id, "fence": self._delivery.fence}
-        saving["memo"] = {"name": memo, "value": "null"}
-        self.unwind(replace(self.outcome("suspended"), wait_timeout=max(seconds, _MIN_SLEEP)), [{"progress": saving}])
+    def sleep(self, memos: Sequence[str], seconds: float) -> NoReturn:
+        """The memos are committed with the suspension, so a run that finds one has slept."""
+        attempt: Json = {"deliveryId": self._delivery.id, "fence": self._delivery.fence}
+        steps = [{"progress": {**attempt, "memo": {"name": memo, "value": "null"}}} for memo in memos[:_MAX_SLEEPS]]
+        self.unwind(replace(self.outcome("suspended"), wait_timeout=max(seconds, _MIN_SLEEP)), steps)
 
     def outcome(self, outcome: Outcome, why: str = "", after: float | None = None) -> Finish:
         return Finish(self._delivery.id, self._delivery.fence, why, outcome=outcome, retry_after=after)
@@ -74,6 +85,8 @@ class Run:
         """Waits for the calls that other threads have under way, since a step that is cut off is paid for again."""
         with self._changed:
             self._returned = True
+            if self._active_calls:
+                leave_pool()
             self._changed.wait_for(lambda: not self._active_calls)
 
     def ending(self) -> Finish | None:

@@ -28,6 +28,8 @@ class Usage:
         self._names: set[str] = set()
         self._unreported: Counter[str] = Counter()
         self._closed = False
+        # All that the handler has used outside its steps, reported or not.
+        self.outside_steps: Counter[str] = Counter()
 
     def add(self, amounts: Mapping[str, int], step: StepUsage | None = None) -> None:
         """Adds amounts to those of a running step, or else to those that the next report takes."""
@@ -45,7 +47,16 @@ class Usage:
             if len(self._names | amounts.keys()) > _MAX_NAMES:
                 raise dead_end(ValueError(f"an attempt reports usage under at most {_MAX_NAMES} names"))
             self._names.update(amounts)
-            (step.amounts if step and not step.ended else self._unreported).update(amounts)
+            if step and not step.ended:
+                step.amounts.update(amounts)
+            else:
+                self._unreported.update(amounts)
+                self.outside_steps.update(amounts)
+
+    def put_back(self, amounts: Mapping[str, int]) -> None:
+        """Leaves what a refused report had taken for the next."""
+        with self._lock:
+            self._unreported.update(amounts)
 
     def end_step(self, step: StepUsage) -> None:
         """Leaves the usage of a step that has failed for the next report."""
@@ -53,7 +64,7 @@ class Usage:
             self._end(step)
 
     def take(self, step: StepUsage | None = None) -> dict[str, int]:
-        """Returns what has yet to be reported, with a step's own. The caller must report it, or add it back."""
+        """Returns what has yet to be reported, with a step's own. The caller must report it, or put it back."""
         with self._lock:
             if step:
                 self._end(step)
@@ -67,5 +78,6 @@ class Usage:
         return self.take()
 
     def _end(self, step: StepUsage) -> None:
-        self._unreported.update(step.amounts)
+        if not step.ended:
+            self._unreported.update(step.amounts)
         step.ended = True

@@ -35,7 +35,7 @@ class Work(Operations):
         request |= source_of(names_of(queue))
         request |= {"wait": duration(wait), "meta": meta_of(meta)}
         lease = meta.get("lease")
-        return deliveries_of(lease._take(request) if lease else call(self._core, "Take", request))
+        return deliveries_of(lease._blocking._take(request) if lease else call(self._core, "Take", request))
 
     def progress(
         self,

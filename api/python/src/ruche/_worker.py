@@ -1,12 +1,10 @@
 """The worker's loop: a lease, takers under it, and a new lease when it is lost."""
 
-import contextlib
-import os
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from ._call import LONG_POLL
 from ._codec import duration, seconds_of
@@ -15,19 +13,62 @@ from ._enrolment import ProcessAgent
 from ._errors import Error, LeaseExpiredError, LeaseHeldError, UnauthenticatedError, is_transient, refuse
 from ._handler import run_task
 from ._lease import Lease, open_lease
+from ._records import Delivery
 from ._report import WORKER_RETRY_DELAY, log
 from ._routes import Routes
+from ._signals import catching_signals
 from ._steps import deliveries_of, source_of
 from ._stop import CLOSE_TIMEOUT, Stop, WorkerLoop
+from ._task import Handler
 
-_POLL_INTERVAL = 0.1
+POLL_INTERVAL = 0.1
+
+
+class Runner(Protocol):
+    """Runs a worker's handlers, on threads or on an event loop."""
+
+    # How many threads take tasks.
+    takers: int
+
+    def await_room(self, timeout: float) -> int:
+        """Returns how many tasks a taker may take now, or 0 at the timeout."""
+
+    def run(self, delivery: Delivery, lease: Lease, loop: WorkerLoop) -> None:
+        """Runs a task, or starts it."""
+
+    def join(self) -> None:
+        """Waits until the tasks that were started have been reported."""
+
+
+@dataclass
+class ThreadRunner:
+    """Each taker runs the tasks that it takes."""
+
+    routes: Routes[Handler]
+    takers: int
+
+    def await_room(self, timeout: float) -> int:
+        return 1
+
+    def run(self, delivery: Delivery, lease: Lease, loop: WorkerLoop) -> None:
+        run_task(delivery, lease, self.routes.handler_for(delivery), loop)
+
+    def join(self) -> None:
+        pass
+
+
+def check_work_options(concurrency: int, grace: float) -> None:
+    if concurrency < 1:
+        raise ValueError(f"concurrency must be at least 1, not {concurrency}")
+    if not grace >= 0:
+        raise ValueError(f"grace must be 0 seconds or more, not {grace}")
 
 
 @dataclass
 class Worker:
     core: Core
-    routes: Routes
-    concurrency: int
+    routes: Routes[Any]
+    runner: Runner
     ttl: float
     grace: float
     instance: str
@@ -36,22 +77,34 @@ class Worker:
     _stop: Stop = field(default_factory=Stop)
     # Fired when there is to be no grace, as after a second Ctrl-C.
     _abort: Stop = field(default_factory=Stop)
+    _failures: list[BaseException] = field(default_factory=list)
 
     def run(self, stop_event: threading.Event) -> None:
         """Leaves the calling thread free to handle signals, whatever the others are blocked on."""
-        failures: list[BaseException] = []
-        with _catching_signals() as caught:
-            thread = _start(self._work, failures)
+        with catching_signals() as caught:
+            thread = self.start()
             try:
                 while thread.is_alive():
                     if caught or stop_event.is_set():
-                        self._stop.fire(_stopping())
-                    thread.join(_POLL_INTERVAL)
+                        self.drain()
+                    thread.join(POLL_INTERVAL)
             finally:
-                self._stop.fire(_stopping())
-                self._abort.fire(_stopping())
-        if failures:
-            raise failures[0]
+                self.abort()
+        self.raise_failure()
+
+    def start(self) -> threading.Thread:
+        return _start(self._work, self._failures)
+
+    def drain(self) -> None:
+        self._stop.fire(_stopping())
+
+    def abort(self) -> None:
+        self.drain()
+        self._abort.fire(_stopping())
+
+    def raise_failure(self) -> None:
+        if self._failures:
+            raise self._failures[0]
 
     def _work(self) -> None:
         while True:
@@ -124,10 +177,11 @@ class Worker:
                 loop.taking.fire(error)
             finally:
                 loop.taking.fire(refuse("WORKER_STOPPING", "one of the worker's threads failed"))
+                self.runner.join()
 
         try:
             with loop.taking.child_of(self._stop), loop.working.child_of(self._abort):
-                self._drain([_start(taker, failures) for _ in range(self.concurrency)], loop)
+                self._drain([_start(taker, failures) for _ in range(self.runner.takers)], loop)
         finally:
             for stage in (loop.taking, loop.working):
                 stage.fire(refuse("WORKER_STOPPING", "the worker could not start its threads"))
@@ -152,9 +206,10 @@ class Worker:
     def _take_loop(self, lease: Lease, loop: WorkerLoop) -> None:
         taking = loop.taking
         while not taking.cause:
-            if not lease.wait(_POLL_INTERVAL):
+            room = self.runner.await_room(POLL_INTERVAL)
+            if not lease.wait(POLL_INTERVAL) or not room:
                 continue
-            request = source_of(self.routes.next_order()) | {"wait": duration(LONG_POLL)}
+            request = source_of(self.routes.next_order()) | {"wait": duration(LONG_POLL), "limit": room}
             try:
                 taken = lease._take(request, taking.is_set)
             except Error as error:
@@ -164,7 +219,7 @@ class Worker:
                 taking.wait(WORKER_RETRY_DELAY)
                 continue
             for delivery in deliveries_of(taken):
-                run_task(delivery, lease, self.routes.handler_for(delivery), loop)
+                self.runner.run(delivery, lease, loop)
 
 
 def _stopping() -> Error:
@@ -182,33 +237,3 @@ def _start(run: Callable[[], None], failures: list[BaseException]) -> threading.
     thread = threading.Thread(target=guarded, name="ruche-worker", daemon=True)
     thread.start()
     return thread
-
-
-@contextlib.contextmanager
-def _catching_signals() -> Iterator[list[int]]:
-    """Records the first SIGTERM or SIGINT. The next has its usual effect."""
-    caught: list[int] = []
-    on_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if on_main else ()
-    handlers = {number: signal.getsignal(number) for number in numbers}
-    before = {number: was for number, was in handlers.items() if was not in (signal.SIG_IGN, None)}
-    pid = os.getpid()
-
-    def restore() -> None:
-        for number, was in before.items():
-            signal.signal(number, was)
-
-    def catch(number: int, frame: object) -> None:
-        # It takes no lock: the thread that it interrupts may hold it.
-        restore()
-        caught.append(number)
-        if os.getpid() != pid:
-            # A child that a handler forked has no worker to stop.
-            signal.raise_signal(number)
-
-    for number in before:
-        signal.signal(number, catch)
-    try:
-        yield caught
-    finally:
-        restore()
