@@ -1,7 +1,7 @@
 """A fake language model for research.py, which refuses 3% of its topics. Put your provider's call in its place."""
 
+import asyncio
 import re
-import time
 from dataclasses import dataclass
 
 TOPICS = 200
@@ -22,8 +22,8 @@ class Reply:
     refused: bool = False
 
 
-def complete(prompt: str) -> Reply:
-    time.sleep(0.05)
+async def complete(prompt: str) -> Reply:
+    await asyncio.sleep(0.05)
     request, _, subject = prompt.partition(":")
     subject, tokens = subject.strip(), 100 + len(prompt) // 4
     match request:

@@ -1,6 +1,8 @@
 """Submits a job for worker.py and prints its results. Running it again sends nothing twice."""
 
-import ruche
+import asyncio
+
+import ruche.aio
 
 steps = [
     ruche.Send("queue:words", "the workers gather nectar", step="first"),
@@ -8,7 +10,12 @@ steps = [
     ruche.Send("queue:words", "honey", step="last", after_steps=["first", "second"]),
 ]
 
-with ruche.Client() as client:
-    client.submit("count-words", steps)
-    for result in client.results("count-words"):
-        print(result.delivery.step, result.delivery.state, result.delivery.result)
+
+async def main() -> None:
+    async with ruche.aio.Client() as client:
+        await client.submit("count-words", steps)
+        async for result in client.results("count-words"):
+            print(result.delivery.step, result.delivery.state, result.delivery.result)
+
+
+asyncio.run(main())

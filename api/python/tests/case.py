@@ -112,10 +112,9 @@ class Case(unittest.TestCase):
 
     def python(self, *arguments: str, **variables: str) -> subprocess.Popen[str]:
         """Starts a program that has only these RUCHE_ variables, and the endpoints."""
-        env = {name: value for name, value in os.environ.items() if not name.startswith("RUCHE_")}
+        env = {name: value for name, value in os.environ.items() if not name.startswith(("RUCHE_", "OTEL_", "TRACE"))}
         env |= {"PYTHONPATH": str(Path(ruche.__file__).parent.parent), "RUCHE_CONTEXT": os.environ["RUCHE_CONTEXT"]}
-        env |= variables
-        env["RUCHE_ENDPOINTS"] = ",".join(self.cluster.urls.values())
+        env |= {"RUCHE_ENDPOINTS": ",".join(self.cluster.urls.values()), **variables}
         process = subprocess.Popen([sys.executable, *arguments], env=env, stdout=subprocess.PIPE, text=True)
         self.addCleanup(process.communicate)
         self.addCleanup(process.kill)

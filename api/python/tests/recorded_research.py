@@ -5,18 +5,19 @@ is saved. A file there named "429" makes one call hit a rate limit. One named "c
 "crash-after-saving" kills one process at that point of a step of the job.
 """
 
+import asyncio
+import contextvars
 import json
 import os
 import runpy
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ruche._task import TaskStep
+from ruche._aio_task import TaskStep
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 FOLDER = Path(os.environ["RECORD"])
@@ -26,7 +27,7 @@ sys.path.insert(0, str(EXAMPLES))
 import model  # noqa: E402
 
 answer, run_step = model.complete, TaskStep.__call__
-this_thread = threading.local()
+answered: contextvars.ContextVar[str] = contextvars.ContextVar("answered")
 
 
 def claim(fault: str) -> bool:
@@ -38,7 +39,9 @@ def claim(fault: str) -> bool:
 
 
 def record(kind: str, prompt: str, **fields: object) -> None:
-    line = {"kind": kind, "prompt": prompt, "process": os.getpid(), "thread": threading.get_ident(), **fields}
+    handler = asyncio.current_task()
+    assert handler
+    line = {"kind": kind, "prompt": prompt, "process": os.getpid(), "handler": handler.get_name(), **fields}
     with (FOLDER / "log").open("ab", buffering=0) as log:
         log.write(json.dumps(line).encode() + b"\n")
 
@@ -49,23 +52,23 @@ def crash_if_asked(fault: str, prompt: str) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def complete(prompt: str) -> model.Reply:
+async def complete(prompt: str) -> model.Reply:
     if claim("429"):
         raise model.RateLimited(2)
     start = time.time()
-    reply = answer(prompt)
+    reply = await answer(prompt)
     record("call", prompt, tokens=reply.tokens, start=start, end=time.time())
     crash_if_asked("crash-before-saving", prompt)
-    this_thread.prompt = prompt
+    answered.set(prompt)
     return reply
 
 
-def step(self: TaskStep, name: str, run: Callable[[], object]) -> Any:
-    this_thread.prompt = None
-    value = run_step(self, name, run)
-    if this_thread.prompt:
-        record("saved", this_thread.prompt)
-        crash_if_asked("crash-after-saving", this_thread.prompt)
+async def step(self: TaskStep, name: str, run: Callable[[], object]) -> Any:
+    answered.set("")
+    value = await run_step(self, name, run)
+    if answered.get():
+        record("saved", answered.get())
+        crash_if_asked("crash-after-saving", answered.get())
     return value
 
 

@@ -17,6 +17,8 @@ class Relay(ThreadingHTTPServer):
         # By operation: how many more replies to lose, and every reply that the node gave.
         self.lose: Counter[str] = Counter()
         self.replies: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        # By operation: how many more replies to hold back until the client hangs up.
+        self.stall: Counter[str] = Counter()
         # By operation: the statuses with which to answer the next requests in the node's place. The last one repeats.
         # Only 413 keeps the request from the node, and 200 passes its reply on.
         self.statuses: dict[str, list[int]] = {}
@@ -56,6 +58,10 @@ class _Handler(BaseHTTPRequestHandler):
         if operation == "Describe" and self.server.advertise:
             body = body.replace(f"http://127.0.0.1:{self.server.node_port}".encode(), self.server.advertise.encode())
         self.server.replies[operation].append(json.loads(body))
+        if self.server.stall[operation] > 0:
+            self.server.stall[operation] -= 1
+            self.rfile.read()
+            return
         if self.server.lose[operation] > 0:
             self.server.lose[operation] -= 1
             self.close_connection = True

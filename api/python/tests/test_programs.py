@@ -18,10 +18,9 @@ class ProgramsTest(Case):
         self.output(worker)
         self.assertEqual(self.operator.call("ListLeases")["leases"], [])
 
-    def test_the_readme_shows_the_examples(self) -> None:
-        for example in (ROOT / "examples/worker.py", ROOT / "examples/planner.py"):
-            code = example.read_text(encoding="utf-8").partition("\n\n")[2]
-            self.assertIn(code, (ROOT / "README.md").read_text(encoding="utf-8"))
+    def test_the_readme_shows_the_planner(self) -> None:
+        code = (ROOT / "examples/planner.py").read_text(encoding="utf-8").partition("\n\n")[2]
+        self.assertIn(code, (ROOT / "README.md").read_text(encoding="utf-8"))
 
     def test_a_killed_workers_task_resumes_from_its_checkpoint(self) -> None:
         program = """

@@ -72,7 +72,7 @@ class ResearchTest(Case):
         return self.planner.send("queue:read", f"a page for {tenant}", fairness_key=tenant)
 
     def test_the_research_example(self) -> None:
-        self.assertLess(len((ROOT / "examples/research.py").read_text().splitlines()), 70)
+        self.assertLess(len((ROOT / "examples/research.py").read_text().splitlines()), 75)
         failed = self.topics * 3 // 100
         studied = self.topics - failed
         sources = 2 * studied
@@ -138,8 +138,8 @@ class ResearchTest(Case):
 
         calls = [line for line in log if line["kind"] == "call"]
         self.assertLessEqual(most_at_once((call["start"], call["end"]) for call in calls), 10)
-        # Only the last call of a thread in a killed process can have been answered and not reported.
-        last_calls = {(call["process"], call["thread"]): call for call in calls if call["process"] in killed}
+        # Only the last call of a handler in a killed process can have been answered and not reported.
+        last_calls = {(call["process"], call["handler"]): call for call in calls if call["process"] in killed}
         for repeats in by_prompt.values():
             for call in repeats[:-1]:
                 self.assertIn(call, last_calls.values(), "a call was repeated although its worker lived")

@@ -121,4 +121,5 @@ class WorkerTest(Case):
         async def handle(task: ruche.Task) -> None:
             pass
 
-        self.assertIsInstance(self.work(handle).exception(WAIT_TIMEOUT), TypeError)
+        with self.assertRaisesRegex(TypeError, "use ruche.aio.Client"):
+            self.work(handle).result(WAIT_TIMEOUT)

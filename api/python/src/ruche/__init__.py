@@ -2,7 +2,7 @@
 
 A Client finds the coordinator, follows it through elections, and resends a call until it has its
 outcome, so that each command applies at most once. Client.work runs a worker, Client.submit sends it
-a job, and Client.results reads the results.
+a job, and Client.results reads the results. ruche.aio has the same client for asyncio.
 
 Only the names in __all__ are promised.
 """

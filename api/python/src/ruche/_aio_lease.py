@@ -37,8 +37,11 @@ class Holding:
     def __init__(self, blocking: _holding.Holding) -> None:
         self._blocking = blocking
         self.fence = blocking.fence
-        # Set when the work must stop: by this process's clock, before the cluster can reassign it.
-        self.stopped = Stopped(blocking._stop)
+
+    @property
+    def stopped(self) -> Stopped:
+        """Set when the work must stop: by this process's clock, before the cluster can reassign it."""
+        return Stopped(self._blocking._stop)
 
     @property
     def cause(self) -> Error | None:

@@ -175,7 +175,7 @@ class Durable:
                 step: child for step, child in zip(steps, children, strict=True) if self.replay.needs_sending(step)
             }
             if unsent:
-                with self.trace.current():
+                with self.trace.within():
                     self._send(unsent)
         except Error as error:
             self._check_stop(error)

@@ -14,7 +14,7 @@ class Routes(Generic[Handler]):
     def __init__(self, queues: str | Sequence[str] | Mapping[str, Handler], handler: Handler | None) -> None:
         if isinstance(queues, Mapping) and handler is not None:
             raise TypeError("give either a dict of queue to handler, or queues and one handler")
-        given = queues if isinstance(queues, Mapping) else dict.fromkeys(names_of(queues), handler)
+        given: Mapping[str, Any] = queues if isinstance(queues, Mapping) else dict.fromkeys(names_of(queues), handler)
         if not given:
             raise ValueError('there are no queues; name one, or give "" for the inbox')
         if "" in given and len(given) > 1:

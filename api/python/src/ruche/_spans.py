@@ -46,13 +46,15 @@ class AttemptSpans(AttemptTrace):
         self._span = _start(f"process {to}", SpanKind.CONSUMER, parent or in_queued, shared | own, now)
 
     def current(self) -> AbstractContextManager[object]:
-        # A thread that a handler starts does not inherit its span.
+        return _use(self._span)
+
+    def within(self) -> AbstractContextManager[object]:
         is_inside = trace.get_current_span().get_span_context().trace_id == self._span.get_span_context().trace_id
-        return contextlib.nullcontext() if is_inside else _use(self._span)
+        return contextlib.nullcontext() if is_inside else self.current()
 
     @contextlib.contextmanager
     def step(self, name: str, usage: Mapping[str, int]) -> Iterator[None]:
-        with self.current():
+        with self.within():
             span = _start(f"step {name}", SpanKind.INTERNAL, None, {})
         try:
             with _use(span):
@@ -110,9 +112,9 @@ def _is_well_formed(message: object) -> bool:
     if not isinstance(message, dict) or not isinstance(message.get("to"), list | tuple):
         return False
     headers = message.get("headers") or {}
-    return isinstance(headers, dict) and all(
-        isinstance(each, str) for each in (*message["to"], *headers, *headers.values())
-    )
+    if not isinstance(headers, dict):
+        return False
+    return all(isinstance(each, str) for each in (*message["to"], *headers, *headers.values()))
 
 
 def _parent_of_send(first: Json, job_headers: Callable[[], Json]) -> Context | None:

@@ -79,7 +79,7 @@ class Task(Delivery, Stoppable):
         """Stores the checkpoint that the next attempt receives. It counts as progress."""
         self._durable.progress({"checkpoint": checkpoint})
 
-    def use(self, **amounts: int) -> None:
+    def use(self, /, **amounts: int) -> None:
         """Adds to the usage of the task and its job, as in use(tokens=1200). It is counted even if the attempt fails.
 
         Inside a step, it is reported with the step's value. Otherwise it goes with the next saved step, progress or
