@@ -72,7 +72,9 @@ lint: breaking node-modules
 	cd cmd/ruche-bench && go vet -tags system ./... && go mod tidy -diff && golangci-lint run
 	buf lint
 	buf format --diff --exit-code
-	cd api/python && ruff check && ruff format --check && mypy
+	ruff check api/python tests/conformance/drivers/python
+	ruff format --check api/python tests/conformance/drivers/python
+	cd api/python && mypy
 	set -e; for folder in $(JAVASCRIPT); do (cd $$folder && npm run --silent lint); done
 
 generate:

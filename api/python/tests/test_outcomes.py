@@ -19,7 +19,7 @@ class OutcomesTest(Case):
             "not UTF-8": ("\ud800", "completed", 1, r"^\\ud800$"),
             "not JSON": ({"a": {7}}, "dead", 1, r"(?s)not text or JSON.*{'a': \{7}}"),
             "not a number": (float("nan"), "dead", 1, "not text or JSON"),
-            "coroutine": (asyncio.sleep(0), "dead", 1, "asyncio.run"),
+            "coroutine": (asyncio.sleep(0), "dead", 1, "ruche.aio"),
             "too large": ("é" * (3 << 20), "dead", 1, "(?s)over the limit of 1048576 bytes.*ééé"),
             "fail at length": (ruche.Fail("e" * (2 << 20)), "failed", 1, "^eeee"),
             "fail": (ruche.Fail("hopeless"), "failed", 1, "^hopeless$"),

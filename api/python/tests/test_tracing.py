@@ -179,7 +179,8 @@ class TracingTest(Case):
         self.planner.get("key")
         self.planner.finish(ahead.id, ahead.fence)
         program = """
-import contextlib, threading, ruche
+import contextlib, logging, threading, ruche
+logging.disable()
 def handle(task):
     with contextlib.suppress(ruche.NotFoundError):
         client.send("nobody")

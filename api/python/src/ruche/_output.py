@@ -9,11 +9,14 @@ from collections.abc import Callable
 from ._call import call, require
 from ._core import Core
 from ._errors import Error, is_outage, is_transient
+from ._pool import leave_pool
 from ._records import Delivery
 from ._report import MAX_REPORT_BACKOFF, WORKER_RETRY_DELAY, log
 
 # How long small writes are collected before they are sent as one.
 _BATCH_DELAY = 0.1
+# A drain that takes longer than this may be waiting out an outage.
+_SLOW_DRAIN = 1.0
 _MAX_BATCH_BYTES = 256 << 10
 # The longest character. A batch can always hold one.
 _MIN_BATCH_BYTES = 4
@@ -58,7 +61,9 @@ class Output(io.TextIOBase):
         """Returns once all that was written has been sent or given up. It must come before the fence ends."""
         with self._changed:
             self._ended.set()
-            self._changed.wait_for(lambda: not self._is_sending)
+            if not self._changed.wait_for(lambda: not self._is_sending, _SLOW_DRAIN):
+                leave_pool()
+                self._changed.wait_for(lambda: not self._is_sending)
 
     def _send_soon(self) -> None:
         """One job sends one batch, so the tasks of a client take turns on its few threads."""
