@@ -95,8 +95,9 @@ func (d *driver) reply(req *request, reply fields, err error) {
 
 func (d *driver) write(line fields) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	if err := d.output.Encode(line); err != nil {
+	err := d.output.Encode(line)
+	d.mu.Unlock()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
