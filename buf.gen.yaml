@@ -55,3 +55,7 @@ plugins:
   - local: [go, run, ./tools/protoc-gen-client]
     out: api/client
     strategy: all
+  - local: [node, --no-warnings, api/typescript/tools/protoc-gen-ruche.ts]
+    out: api/typescript/src/gen
+    opt: target=ts
+    strategy: all
