@@ -4,9 +4,9 @@ build:
 	go build -o ruche ./cmd/ruche
 
 CONSOLE = transport/internal/console
-JAVASCRIPT = $(CONSOLE) cmd/ruche/e2e/testdata/javascript
+JAVASCRIPT = $(CONSOLE) cmd/ruche/e2e/testdata/javascript api/typescript
 
-# The tests that Node runs, of the console and of the TypeScript MCP client, skip without these.
+# The tests that Node runs, of the console and of the TypeScript clients, skip without these. Code generation needs them too.
 node-modules:
 	set -e; for folder in $(JAVASCRIPT); do (cd $$folder && npm ci --ignore-scripts --no-audit --no-fund); done
 
@@ -77,14 +77,14 @@ lint: breaking node-modules
 	cd api/python && mypy
 	set -e; for folder in $(JAVASCRIPT); do (cd $$folder && npm run --silent lint); done
 
-generate:
+generate: node-modules
 	buf format --write
 	buf generate
 
-GENERATED = '*.pb.go' api/openapi.json $(CONSOLE)/site/lib
+GENERATED = '*.pb.go' api/openapi.json api/typescript/src/gen $(CONSOLE)/site/lib
 
 # Fails if a committed file is not what the .proto files, or the console's pinned libraries, give.
-generated: generate node-modules
+generated: generate
 	cd $(CONSOLE) && npm run --silent lib
 	git diff --exit-code -- $(GENERATED)
 	test -z "$$(git ls-files --others -- $(GENERATED))"

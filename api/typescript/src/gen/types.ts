@@ -308,7 +308,8 @@ export interface SendRequest {
   withInputs?: boolean | undefined;
   /** Carried to the recipient, and inherited by children; at most 16, and 4 KiB in all. They are not part of a step's content.
    * `traceparent` and `tracestate` are W3C trace context. They count neither against those limits nor as content under an
-   * idempotency key or a call. Each is dropped if it is over 512 bytes, and a new `traceparent` drops an inherited `tracestate`. */
+   * idempotency key or a call. Each is dropped if it is over 512 bytes,
+   * and a `tracestate` is kept only with the `traceparent` that it came with. */
   headers?: Record<string, string> | undefined;
   /** For work: within one priority, a queue or an inbox serves keys in turn. Tasks with no key share one. */
   fairnessKey?: string | undefined;
@@ -2417,7 +2418,8 @@ export interface StoredSendRequest {
   withInputs: boolean;
   /** Carried to the recipient, and inherited by children; at most 16, and 4 KiB in all. They are not part of a step's content.
    * `traceparent` and `tracestate` are W3C trace context. They count neither against those limits nor as content under an
-   * idempotency key or a call. Each is dropped if it is over 512 bytes, and a new `traceparent` drops an inherited `tracestate`. */
+   * idempotency key or a call. Each is dropped if it is over 512 bytes,
+   * and a `tracestate` is kept only with the `traceparent` that it came with. */
   headers: Record<string, string>;
   /** For work: within one priority, a queue or an inbox serves keys in turn. Tasks with no key share one. */
   fairnessKey: string;

@@ -59,7 +59,7 @@ export class Call<Operation extends Name> {
     this.#settings = settings;
     this.#meta = structuredClone(meta ?? {});
     this.#wait = Math.max(wait ?? 0, 0);
-    this.#acceptsStale = name === "Describe" || stale === true;
+    this.#acceptsStale = name === "Describe" || name === "GetStatus" || stale === true;
   }
 
   /** Sends the request until it has an outcome. */

@@ -201,7 +201,11 @@ export class Durable {
       const isHeld =
         length <= 0 || ((await this.#closeThrottles(Math.min(length, MAX_COOL_DOWN))) && length <= MAX_COOL_DOWN);
       // If a throttle holds the task, it can start as soon as someone reopens that.
-      return this.run.unwind({ outcome: "handed_back", result: "a cool-down", retryAfter: isHeld ? undefined : length });
+      return this.run.unwind({
+        outcome: "handed_back",
+        result: "a cool-down",
+        retryAfter: isHeld ? undefined : length,
+      });
     });
   }
 
