@@ -51,20 +51,20 @@ func TestElections(t *testing.T) {
 
 func staleEpochIsReplaced(s *scene) {
 	a := s.connect()
-	a.do("send", toQueue("before"))
-	// The client must not hear of the election from anything but the refusal.
 	release := make(chan struct{})
-	a.relay.Follow(relay.Every(relay.Op("Describe"), relay.Fault{Hold: release}))
+	a.relay.Follow(relay.Next(isSend, relay.Fault{Delay: release}))
+	sending := a.start("send", toQueue("once"))
+	stale := a.awaitCalls(1, "a delayed send", isSend)[0]
 	s.beginEpoch()
-	sending := a.start("send", toQueue("after"))
-	calls := a.awaitCalls(2, "sends", isSend)
 	close(release)
 	a.succeeds("send", sending)
 
-	if epoch := s.status().Epoch; calls[1].Meta().GetEpoch() >= epoch {
-		s.Fatalf("the client knew of epoch %d before any node had told it", epoch)
+	sends := a.relay.Calls(isSend)
+	last := sends[len(sends)-1]
+	if last.Meta().GetEpoch() <= stale.Meta().GetEpoch() || idOf(last) != idOf(stale) {
+		s.Fatal("the client did not send the same call under a later epoch")
 	}
-	equal(s, "the messages", s.bodiesIn(taskQueue), []string{"after", "before"})
+	equal(s, "the messages", s.bodiesIn(taskQueue), []string{"once"})
 }
 
 func replyFromEndedEpoch(s *scene) {
@@ -120,19 +120,20 @@ func killedCoordinator(s *scene) {
 	equal(s, "the usage", s.tokensUsed(), 12)
 }
 
-func TestAClientFailsOverFromANodeThatIsCutOff(t *testing.T) {
+func TestAClientFailsOverFromNodesThatAreCutOff(t *testing.T) {
 	forEachClient(t, func(s *scene) {
 		a := s.connect()
-		a.do("send", toQueue("before"))
-		// Such a node still answers Describe, from its own copy.
-		healthy := s.cluster.nodes[nodeCount-1]
-		if healthy.Node == s.status().Coordinator {
-			healthy = s.cluster.nodes[1]
+		// Only the last node that the client tries can reach the coordinator. The others still answer Describe, from their own copies.
+		cutOff := map[*api.Endpoint]bool{}
+		isCutOff := func(call relay.Call) bool {
+			if isSend(call) && len(cutOff) < nodeCount-1 {
+				cutOff[call.Node] = true
+			}
+			return isSend(call) && cutOff[call.Node]
 		}
-		isCutOff := func(call relay.Call) bool { return call.Node != healthy && call.Operation != "Describe" }
 		a.relay.Follow(relay.Every(isCutOff, relay.Fault{Refuse: api.ReasonNoCoordinator}))
-		a.do("send", toQueue("after"))
-		a.checkFaulted(1)
-		equal(s, "the messages", s.bodiesIn(taskQueue), []string{"after", "before"})
+		a.do("send", toQueue("once"))
+		a.checkFaulted(nodeCount - 1)
+		equal(s, "the messages", s.bodiesIn(taskQueue), []string{"once"})
 	})
 }

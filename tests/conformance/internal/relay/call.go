@@ -79,8 +79,8 @@ type Fault struct {
 	Refuse string
 	// Repeat sends the node a second copy at the same time.
 	Repeat bool
-	// Hold keeps the client waiting, for whatever it is to get, until this is closed.
-	Hold <-chan struct{}
+	// Delay keeps the request from the node until it is closed. Hold does the same for whatever the client is to get.
+	Delay, Hold <-chan struct{}
 }
 
 func (f Fault) String() (text string) {
@@ -90,6 +90,7 @@ func (f Fault) String() (text string) {
 		}
 	}
 	note(f.Repeat, "repeated")
+	note(f.Delay != nil, "delayed")
 	note(f.Hold != nil, "held")
 	note(f.LoseRequest, "request lost")
 	note(f.LoseReply, "reply lost")

@@ -11,6 +11,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -42,11 +43,13 @@ type Relay struct {
 	mu    sync.Mutex
 	rule  Rule
 	calls []*Call
+	// postponed holds the fault for the next call of each operation.
+	postponed map[string]Fault
 }
 
 // Start listens on loopback, and calls the nodes as the agent that has this token.
 func Start(nodes []*api.Endpoint, agentToken string) (*Relay, error) {
-	r := &Relay{Token: secret.New(), agentToken: agentToken, addresses: map[string]string{}}
+	r := &Relay{Token: secret.New(), agentToken: agentToken, addresses: map[string]string{}, postponed: map[string]Fault{}}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	var h2c, both http.Protocols
 	h2c.SetUnencryptedHTTP2(true)
@@ -93,6 +96,7 @@ func (r *Relay) Follow(rule Rule) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.rule = rule
+	clear(r.postponed)
 }
 
 // Calls returns the calls that match, in the order in which they arrived.
@@ -130,44 +134,73 @@ func (r *Relay) hideNodes(response proto.Message) bool {
 // the client gets, which is the node's reply if it is the zero value.
 func (r *Relay) carry(client context.Context, call *Call, forward func() (Reply, error)) Fault {
 	fault := r.admit(call)
-	defer r.update(func() { call.Ended = true })
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		call.Ended = true
+	}()
 	if fault.Repeat {
 		repeated := Call{Node: call.Node, Operation: call.Operation, Request: call.Request}
 		// Only the copy's effect on the cluster matters.
 		go func() { _, _ = r.Resend(repeated) }()
+	}
+	if !await(client, fault.Delay) {
+		return Fault{LoseRequest: true}
 	}
 	if !fault.LoseRequest && fault.Refuse == "" {
 		reply, err := forward()
 		if err != nil {
 			return Fault{LoseReply: true}
 		}
-		r.update(func() { call.Reply = reply })
+		fault = r.record(call, reply)
 	}
-	if fault.Hold != nil {
-		select {
-		case <-fault.Hold:
-		case <-client.Done():
-			return Fault{LoseReply: true}
-		}
+	if !await(client, fault.Hold) {
+		return Fault{LoseReply: true}
 	}
 	return fault
+}
+
+// await waits until release is closed, unless it is nil. It returns false if the client goes first.
+func await(client context.Context, release <-chan struct{}) bool {
+	if release == nil {
+		return true
+	}
+	select {
+	case <-release:
+		return true
+	case <-client.Done():
+		return false
+	}
 }
 
 func (r *Relay) admit(call *Call) Fault {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	call.Time = time.Now()
-	if r.rule != nil {
+	if fault, found := r.postponed[call.Operation]; found {
+		call.Fault = fault
+		delete(r.postponed, call.Operation)
+	} else if r.rule != nil {
 		call.Fault = r.rule(*call)
 	}
 	r.calls = append(r.calls, call)
 	return call.Fault
 }
 
-func (r *Relay) update(change func()) {
+// record notes a node's reply, and returns the fault to apply to it.
+//
+// A scenario that loses or holds a reply relies on the call having run. If it met an election instead, as can happen at any
+// time on a busy machine, the client gets that refusal and the fault goes to its next attempt.
+func (r *Relay) record(call *Call, reply Reply) Fault {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	change()
+	call.Reply = reply
+	metElection := slices.Contains([]string{api.ReasonStaleEpoch, api.ReasonNoCoordinator, api.ReasonOutcomeUnknown}, reply.Reason)
+	if metElection && (call.Fault.LoseReply || call.Fault.BadGateway || call.Fault.Hold != nil) {
+		r.postponed[call.Operation] = call.Fault
+		call.Fault = Fault{}
+	}
+	return call.Fault
 }
 
 // Transcript returns the latest calls, one on each line.
