@@ -69,6 +69,24 @@ class CallsTest(AioCase):
         await asyncio.to_thread(self.planner.claim, "name:hive", wait=WAIT_TIMEOUT)
         await until(lambda: all(each["agent"] != "worker" for each in self.operator.call("ListLeases")["leases"]))
 
+    async def test_a_cancelled_claim_leaves_the_line(self) -> None:
+        held = self.planner.claim("name:a")
+        latecomer = self.connect(self.issue("AddAgent", name="latecomer"))
+        waiting = asyncio.create_task(self.client.claim("name:a", "name:b", wait=60))
+
+        def is_blocked() -> bool:
+            try:
+                latecomer.release(latecomer.claim("name:b").fence)
+            except ruche.ClaimHeldError:
+                return True
+            return False
+
+        await until(is_blocked)
+        await cancel(waiting)
+        await until(lambda: not is_blocked())
+        self.planner.release(held.fence)
+        self.planner.claim("name:a")
+
     async def test_an_iterator_goes_on_after_a_cancelled_read(self) -> None:
         events = await self.client.watch(key_prefix="key")
         self.planner.put("key1", "", parent=0)

@@ -14,7 +14,7 @@ from ._core import Core
 from ._endpoint import Endpoint
 from ._errors import Error, cause_of_unknown, is_decision, is_from_node, is_transient, needs_level_2, refuse, unknown
 from ._holding import Holdings
-from ._pool import leave_pool
+from ._pool import leave_pool, turn_to_connect
 from ._proxy import ProxyError
 from ._steps import Finish, request_of
 from ._tracing import trace_send
@@ -27,6 +27,7 @@ _MAX_BACKOFF = 0.25
 # Longer than a node's own wait for an election. The caller then gets that node's definite refusal, not an unknown
 # outcome.
 _MIN_REPLY_TIMEOUT = 4.0
+_TURN_TIMEOUT = 0.5
 _MAX_REQUEST_BYTES = 4 << 20
 # How long a client caches the fact that the cluster lacks a feature.
 _FEATURE_CACHE_TTL = 10.0
@@ -222,18 +223,10 @@ class Call:
     def _retry(self) -> Json:
         attempts = itertools.count()
         while True:
-            attempt, via = next(attempts), None
-            try:
-                via, connection = self._core.nodes.reach_any(self._check)
-            except Error as refusal:
-                answer: Json | Error = refusal
-            else:
-                try:
-                    payload = self._encode(is_retry=attempt > 0)
-                except Error as refusal:
-                    via.put_idle(connection)
-                    raise self._give_up(refusal) from None
-                answer = self._attempt(via, connection, payload)
+            attempt = next(attempts)
+            # A call that waits would keep its turn for too long.
+            with contextlib.nullcontext(True) if self._wait else turn_to_connect(_TURN_TIMEOUT) as has_turn:
+                via, answer = self._attempt_anywhere(is_retry=attempt > 0) if has_turn else (None, self._no_turn())
             if not isinstance(answer, Error):
                 return answer
             if is_transient(answer):
@@ -245,6 +238,22 @@ class Call:
                 raise self._give_up(answer)
             if answer.reason != "STALE_EPOCH" or attempt > 0:
                 backoff(attempt)
+
+    def _no_turn(self) -> Error:
+        self._check()
+        return refuse("NO_COORDINATOR", "the cluster has yet to answer this client's earlier calls; try again")
+
+    def _attempt_anywhere(self, is_retry: bool) -> tuple[Endpoint | None, Json | Error]:
+        try:
+            via, connection = self._core.nodes.reach_any(self._check)
+        except Error as refusal:
+            return None, refusal
+        try:
+            payload = self._encode(is_retry)
+        except Error as refusal:
+            via.put_idle(connection)
+            raise self._give_up(refusal) from None
+        return via, self._attempt(via, connection, payload)
 
     def _attempt(self, via: Endpoint, connection: Connection, payload: bytes) -> Json | Error:
         sent = time.monotonic()

@@ -1,12 +1,13 @@
 """Runs short blocking jobs on a bounded number of threads, so that a burst of calls needs few connections."""
 
+import contextlib
 import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-# Its attribute "pool" is set while the thread counts towards a pool's size.
+# Its attribute "pool" is set while the thread counts towards a pool's size, and "turns" once it has left one.
 _this_thread = threading.local()
 
 
@@ -26,27 +27,24 @@ class Pool:
         self._lock = threading.Lock()
         self._jobs: deque[Callable[[], object]] = deque()
         self._threads = 0
+        self._turns = threading.Semaphore(self._size)
 
     def submit(self, job: Callable[[], object]) -> None:
         if self._pid != os.getpid():
             self._reset()
-        self._jobs.append(job)
-        self._grow()
-
-    def _grow(self) -> None:
         with self._lock:
-            if not self._jobs or self._threads >= self._size:
-                return
-            self._threads += 1
+            if self._threads < self._size and self._start_thread():
+                self._threads += 1
+            if not self._threads:
+                raise RuntimeError("the process cannot start another thread")
+            self._jobs.append(job)
+
+    def _start_thread(self) -> bool:
         try:
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
         except RuntimeError:
-            # The process can start no more threads. The job waits for one of the pool's, if it has any.
-            with self._lock:
-                self._threads -= 1
-                if not self._threads:
-                    self._jobs.clear()
-                    raise
+            return False
+        return True
 
     def _serve(self) -> None:
         _this_thread.pool = self
@@ -61,15 +59,36 @@ class Pool:
             except Exception:
                 logging.getLogger("ruche").exception("a background job raised")
 
-    def _replace_thread(self) -> None:
+    def _leave(self) -> None:
+        """The thread stays if jobs are waiting and no other can be started for them."""
         with self._lock:
-            self._threads -= 1
-        self._grow()
+            if not self._jobs:
+                self._threads -= 1
+            elif not self._start_thread():
+                return
+        _this_thread.pool, _this_thread.turns = None, self._turns
+
+
+@contextlib.contextmanager
+def turn_to_connect(timeout: float) -> Iterator[bool]:
+    """Bounds the attempts of the threads that have left a pool, which would all connect at once after an outage.
+
+    It yields False at the timeout. Other threads need no turn.
+    """
+    turns: threading.Semaphore | None = getattr(_this_thread, "turns", None)
+    if not turns:
+        yield True
+    elif not turns.acquire(timeout=timeout):
+        yield False
+    else:
+        try:
+            yield True
+        finally:
+            turns.release()
 
 
 def leave_pool() -> None:
     """Says that this thread's job is about to wait. It does nothing on a thread that is in no pool."""
     pool: Pool | None = getattr(_this_thread, "pool", None)
     if pool:
-        _this_thread.pool = None
-        pool._replace_thread()
+        pool._leave()
