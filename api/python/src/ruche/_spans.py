@@ -104,7 +104,11 @@ def _sends_in(fields: Json, steps: str) -> list[Json]:
     """Takes the request or the reply of a Send, or of a Commit whose list has this name."""
     if steps not in fields:
         return [fields]
-    return [step["send"] for step in fields[steps] or () if isinstance(step, dict) and step.get("send")]
+    return [step["send"] for step in fields[steps] or () if _is_send(step)]
+
+
+def _is_send(step: object) -> bool:
+    return isinstance(step, dict) and bool(step.get("send"))
 
 
 def _is_well_formed(message: object) -> bool:
@@ -140,7 +144,7 @@ def _with_context(request: Json, span: Span) -> Json:
 
     if "steps" not in request:
         return traced(request)
-    steps = [{**step, "send": traced(step["send"])} if step.get("send") else step for step in request["steps"]]
+    steps = [{**step, "send": traced(step["send"])} if _is_send(step) else step for step in request["steps"]]
     return {**request, "steps": steps}
 
 
