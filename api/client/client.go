@@ -66,6 +66,8 @@ type Config struct {
 	// FixedEndpoints keeps the client from using the addresses that nodes
 	// advertise, for when it must go through a proxy although it could reach them.
 	FixedEndpoints bool
+	// Tracer, if set, makes a span of each send, attempt and step. Package tracing has one for OpenTelemetry.
+	Tracer Tracer
 }
 
 // ConfigFromEnv reads RUCHE_ENDPOINTS (URLs, with commas between), RUCHE_TOKEN,
@@ -139,11 +141,14 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 }
 
 // Close drops the connections and stops renewing leases. Close a [Lease] first
-// to hand back its work at once.
+// to hand back its work at once. With a [Tracer], it exports the spans that have ended.
 func (c *Client) Close() {
 	c.stop()
 	for _, e := range c.nodes.all() {
 		e.close()
+	}
+	if c.config.Tracer != nil {
+		c.config.Tracer.Flush()
 	}
 }
 

@@ -90,7 +90,7 @@ func (t *Task) beginCall(ctx context.Context, feature string) (_ context.Context
 	if err := t.run.admit(ctx); err != nil {
 		return nil, nil, err
 	}
-	ctx, release := outlastingSuspension(ctx, t.working)
+	ctx, release := outlastingSuspension(t.span.enter(ctx), t.working)
 	return ctx, func() {
 		release()
 		t.run.active.Done()

@@ -1,5 +1,11 @@
 package client
 
+import (
+	"context"
+
+	"github.com/ruchehq/ruche/api"
+)
+
 // The intervals that a test may change while no other runs.
 var RefreshInterval, WorkerRetryDelay, FeatureCacheTTL = &refreshInterval, &workerRetryDelay, &featureCacheTTL
 
@@ -28,4 +34,22 @@ func (l *Lease) RenewalTargets(unanswered int) (urls []string) {
 		urls = append(urls, e.url)
 	}
 	return urls
+}
+
+// TraceATask returns a function that makes each call which tracing adds to the life of a task with one step.
+func TraceATask(tracer Tracer) func() {
+	c, ctx := &Client{config: Config{Tracer: tracer}}, context.Background()
+	c.features.learn([]string{api.FeatureTracing})
+	send, taken := &api.SendRequest{To: []string{"queue:q"}}, &api.Delivery{Recipient: "queue:q"}
+	return func() {
+		sent, end := traceSends(ctx, c, send)
+		end(1, nil)
+		taken.Headers = sent.Headers
+		attempt := c.startAttempt(taken)
+		step := c.startStep(attempt.enter(ctx), "step")
+		step.enter(ctx)
+		step.use("tokens", 1)
+		step.end(api.Outcome_OUTCOME_COMPLETED)
+		attempt.end(api.Outcome_OUTCOME_COMPLETED)
+	}
 }

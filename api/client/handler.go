@@ -26,12 +26,15 @@ func (loop *workerLoop) runTask(taking context.Context, task *Task) *api.Deliver
 		loop.lease.abandonIfTracked(task.Fence)
 		return nil
 	}
+	task.span = loop.lease.client.startAttempt(task.Delivery)
+	// The reporter ends it sooner if the cluster accepts an outcome.
+	defer task.span.end(api.Outcome_OUTCOME_UNSPECIFIED)
 	finish := loop.attempt(taking, held, task)
 	finish.DeliveryId, finish.Fence = task.Id, task.Fence
 	reporting, done := withDelayedCancel(loop.working, closeTimeout, ErrStopping)
 	defer done()
 	defer task.attached.close(reporting)
-	r := reporter{loop, reporting}
+	r := reporter{loop, task.span.enter(reporting), task.span}
 	r.escapeResult(task, finish)
 	steps := task.stepsFor(finish.Outcome)
 	if finish.Outcome == api.Outcome_OUTCOME_FAILED && len(steps) == 0 && len(task.onComplete) > 0 {
@@ -52,7 +55,7 @@ func (loop *workerLoop) taskError(id uint64, err error) {
 
 // attempt runs the handler under a context that ends when the grace ends, the fence is lost or the attempt times out.
 func (loop *workerLoop) attempt(taking, held context.Context, task *Task) *api.FinishRequest {
-	working, stop := context.WithCancelCause(loop.working)
+	working, stop := context.WithCancelCause(task.span.enter(loop.working))
 	defer stop(nil)
 	defer context.AfterFunc(held, func() { stop(context.Cause(held)) })()
 	if left := task.AttemptRemaining; left != nil {

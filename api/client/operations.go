@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/ruchehq/ruche/api"
@@ -15,6 +16,14 @@ func (c *Client) GetCaller(ctx context.Context, req *api.GetCallerRequest) (*api
 		return nil, err
 	}
 	return result(res, c.addLimits(ctx, res))
+}
+
+// Send makes one delivery for each recipient, or none at all.
+func (c *Client) Send(ctx context.Context, req *api.SendRequest) (*api.SendResponse, error) {
+	req, endSpan := traceSends(ctx, c, req)
+	res, err := command(ctx, c, req, &api.SendResponse{})
+	endSpan(res.GetMessageId(), err)
+	return res, err
 }
 
 // Take accepts work. Unless req.Meta names a lease, a detached one holds it for
@@ -50,13 +59,19 @@ func (c *Client) Release(ctx context.Context, req *api.ReleaseRequest) (*api.Rel
 // Commit applies several steps, all or nothing.
 func (c *Client) Commit(ctx context.Context, req *api.CommitRequest) (*api.CommitResponse, error) {
 	taken := c.trackCall(req)
+	req, endSpan := traceSends(ctx, c, req)
 	res, err := command(ctx, c, req, &api.CommitResponse{})
-	var fences []uint64
+	var (
+		fences  []uint64
+		firstID uint64
+	)
 	for _, result := range res.GetResults() {
 		fences = append(fences, fencesOf(result.GetTake())...)
 		fences = append(fences, fenceOf(result.GetClaim())...)
+		firstID = cmp.Or(firstID, result.GetSend().GetMessageId())
 	}
 	taken(fences)
+	endSpan(firstID, err)
 	return res, err
 }
 

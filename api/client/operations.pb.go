@@ -206,11 +206,6 @@ func (c *Client) ListLeases(ctx context.Context, req *api.ListLeasesRequest) (*a
 	return query(ctx, c, req, &api.ListLeasesResponse{})
 }
 
-// Send makes one delivery for each recipient, or none at all.
-func (c *Client) Send(ctx context.Context, req *api.SendRequest) (*api.SendResponse, error) {
-	return command(ctx, c, req, &api.SendResponse{})
-}
-
 // Fetch returns the deliveries after the cursor, oldest first, and marks them delivered.
 func (c *Client) Fetch(ctx context.Context, req *api.FetchRequest) (*api.FetchResponse, error) {
 	return command(ctx, c, req, &api.FetchResponse{})

@@ -43,6 +43,7 @@ type reporter struct {
 	*workerLoop
 	// reporting ends closeTimeout after the grace ends, or after the handler returns if that is later.
 	reporting context.Context
+	span      optionalSpan
 }
 
 func isFinal(outcome api.Outcome) bool {
@@ -82,6 +83,9 @@ func (r reporter) finishAndTake(finish *api.FinishRequest) (next *api.Delivery, 
 	if keptForReview(err) || err != nil && r.reporting.Err() != nil {
 		r.giveUp(finish, err)
 		return nil, true
+	}
+	if err == nil {
+		r.span.end(finish.Outcome)
 	}
 	for _, result := range reply.GetResults() {
 		if taken := result.GetTake().GetDeliveries(); len(taken) > 0 {
@@ -218,14 +222,22 @@ func (r reporter) finish(ctx context.Context, finish *api.FinishRequest, steps [
 	}
 	if len(steps) == 0 {
 		_, err = r.lease.client.Finish(ctx, finish)
-		return err
+	} else {
+		err = r.commit(ctx, finish, steps)
 	}
+	if err == nil {
+		r.span.end(finish.Outcome)
+	}
+	return err
+}
+
+func (r reporter) commit(ctx context.Context, finish *api.FinishRequest, steps []*api.Step) error {
 	// Follow-ups join the job of a task that has just finished. A sleep's memo needs the fence, which the Finish ends.
 	position := 0
 	if finish.Outcome == api.Outcome_OUTCOME_SUSPENDED {
 		position = len(steps)
 	}
-	_, err = r.lease.client.Commit(ctx, &api.CommitRequest{
+	_, err := r.lease.client.Commit(ctx, &api.CommitRequest{
 		Meta:  &api.Meta{IdempotencyKey: fmt.Sprint("ruche/finish/", finish.Fence)},
 		Steps: slices.Insert(slices.Clone(steps), position, &api.Step{Step: &api.Step_Finish{Finish: finish}}),
 	})

@@ -53,10 +53,11 @@ func (t *Task) step(ctx context.Context, name string, fn func(context.Context) (
 		return deadEnd(errSameName)
 	}
 	defer t.run.runningSteps.Delete(name)
-	scope := &stepScope{}
+	scope := &stepScope{span: t.lease.client.startStep(ctx, strings.TrimPrefix(memo.Name, kindStep))}
+	defer scope.span.end(api.Outcome_OUTCOME_FAILED)
 	// If the step fails or panics, its usage goes with the next saved step, progress or outcome.
 	defer func() { t.run.keepUsage(t.run.endStep(scope)) }()
-	value, err := fn(context.WithValue(ctx, stepKey{t}, scope))
+	value, err := fn(context.WithValue(scope.span.enter(ctx), stepKey{t}, scope))
 	if err != nil {
 		return err
 	}
@@ -68,7 +69,11 @@ func (t *Task) step(ctx context.Context, name string, fn func(context.Context) (
 		return deadEnd(fmt.Errorf("its value cannot be saved as JSON: %w", err))
 	}
 	t.run.active.Add(1)
-	return deadEndIfRefused(t.record(ctx, &api.ProgressRequest{DeliveryId: t.Id, Fence: t.Fence, Memo: memo, Usage: t.run.takeUsageWith(scope)}))
+	err = t.record(ctx, &api.ProgressRequest{DeliveryId: t.Id, Fence: t.Fence, Memo: memo, Usage: t.run.takeUsageWith(scope)})
+	if err == nil {
+		scope.span.end(api.Outcome_OUTCOME_COMPLETED)
+	}
+	return deadEndIfRefused(err)
 }
 
 func encodeJSON(value any) (string, error) {

@@ -53,6 +53,7 @@ type Task struct {
 	loop  *workerLoop
 	// working is the context that the handler was given.
 	working context.Context
+	span    optionalSpan
 	// These are the steps that apply with a completion, and with a failure.
 	onComplete, onFail []*api.Step
 

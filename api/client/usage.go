@@ -26,6 +26,7 @@ type stepKey struct{ task *Task }
 type stepScope struct {
 	usage map[string]uint64
 	ended bool
+	span  optionalSpan
 }
 
 func (t *Task) stepOf(ctx context.Context) *stepScope {
@@ -63,8 +64,10 @@ func (t *Task) Use(ctx context.Context, name string, amount uint64) error {
 	r.usageNames[name] = true
 	if scope := t.stepOf(ctx); scope != nil && !scope.ended {
 		scope.usage = withAmount(scope.usage, name, amount)
+		scope.span.use(name, amount)
 	} else {
 		r.usage = withAmount(r.usage, name, amount)
+		t.span.use(name, amount)
 	}
 	return nil
 }

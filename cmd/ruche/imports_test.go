@@ -14,10 +14,12 @@ func TestImportsPointOneWay(t *testing.T) {
 	const archive = module + "internal/archive"
 	barred := map[string][]string{
 		module + "api": {raft, module},
-		client:         {raft, transport, cluster, fsm, module + "internal/store"},
-		transport:      {client},
-		cluster:        {client, transport},
-		fsm:            {raft, client, transport, cluster},
+		client:         {raft, transport, cluster, fsm, module + "internal/store", "go.opentelemetry.io"},
+		// It would add 14 MB to the binary.
+		module + "cmd/ruche": {"google.golang.org/grpc"},
+		transport:            {client},
+		cluster:              {client, transport},
+		fsm:                  {raft, client, transport, cluster},
 		// The storage packages know nothing of the rules or of the record types. Of each other, they know only the archive.
 		archive:                    {raft, module},
 		archive + "db":             {raft, module},

@@ -16,7 +16,7 @@ const clientPackage = "github.com/ruchehq/ruche/api/client"
 
 var (
 	// handWritten methods do more than one call, and are in api/client/operations.go.
-	handWritten = []string{"GetCaller", "Take", "Claim", "Release", "Commit", "GetJob", "ListJobs", "ListResults", "SetLimits"}
+	handWritten = []string{"GetCaller", "Send", "Take", "Claim", "Release", "Commit", "GetJob", "ListJobs", "ListResults", "SetLimits"}
 	// consoleOnly operations have no method.
 	consoleOnly = []string{"SignIn", "SignOut"}
 	// otherQueries are safe to repeat, like every operation whose name begins with Get, List, Read or Search. The rest are sent as
