@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -39,7 +40,7 @@ type shell struct {
 
 func newShell(t *testing.T) shell {
 	home := t.TempDir()
-	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RUCHE_") || strings.HasPrefix(v, "XDG_") })
+	env := slices.DeleteFunc(os.Environ(), regexp.MustCompile("^(RUCHE_|XDG_|OTEL_|TRACEPARENT=)").MatchString)
 	return shell{t, home, append(env, "HOME="+home)}
 }
 

@@ -44,6 +44,8 @@ type Config struct {
 	Tree *worktree.Tree
 	// TTL is how long the agent's tasks and claims outlast the bridge.
 	TTL time.Duration
+	// Tracer, if set, makes a span of each task that the agent takes. The clients from Connect must have the same one.
+	Tracer client.Tracer
 	// Dormant offers only the status tool, so that a folder with no swarm uses little of a model's context.
 	Dormant bool
 }

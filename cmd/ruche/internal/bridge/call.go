@@ -32,6 +32,7 @@ type bridgeState struct {
 	leaseState
 	notifications
 	sendHistory
+	spans taskSpans
 }
 
 // toolCall is one call of a tool.
@@ -49,7 +50,7 @@ type toolCall struct {
 }
 
 func newBridgeState(ctx context.Context, config Config) *bridgeState {
-	s := &bridgeState{Config: config}
+	s := &bridgeState{Config: config, spans: taskSpans{}}
 	s.names, s.updates, s.unanswered = map[uint64]string{}, map[uint64]string{}, map[string]unansweredSend{}
 	s.lifetime, s.stop = context.WithCancel(ctx)
 	return s
@@ -71,6 +72,7 @@ func (s *bridgeState) call(ctx context.Context, tool tool, arguments json.RawMes
 			err = failure
 		} else if err == nil {
 			s.calls++
+			t.followHoldings()
 			err = run(t)
 		}
 	}

@@ -191,6 +191,7 @@ func (s *bridgeState) close() {
 	defer s.mu.Unlock()
 	s.dialing.Lock()
 	defer s.dialing.Unlock()
+	s.spans.endAll()
 	if s.connected == nil {
 		return
 	}

@@ -118,6 +118,7 @@ func (t *toolCall) reportTaken(d *api.Delivery) error {
 
 func (t *toolCall) showTaken(d *api.Delivery) error {
 	t.names[d.Fence] = taskName(d.MessageId, d.Subject)
+	t.startSpan(d)
 	m, err := t.find(d.MessageId)
 	if err != nil {
 		return err

@@ -35,6 +35,7 @@ func (t *toolCall) updateTask(args updateArgs) error {
 	if err != nil {
 		return err
 	}
+	t.enterSpan(m.delivery.Fence)
 	switch args.Action {
 	case "progress":
 		err = t.progress(m, args.Text)
@@ -50,6 +51,9 @@ func (t *toolCall) updateTask(args updateArgs) error {
 		err = t.cancel(m, args.Text)
 	case "requeue":
 		err = t.requeue(m)
+	}
+	if outcome, ends := outcomeOfAction[args.Action]; ends && err == nil {
+		t.spans.end(m.delivery.Fence, outcome)
 	}
 	if err != nil && api.ReasonOf(err) != api.ReasonStaleFence && api.ReasonOf(err) != api.ReasonAlreadyFinished {
 		return err

@@ -30,6 +30,8 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/work"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/demo"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/traces"
 	"github.com/ruchehq/ruche/internal/build"
 	"github.com/ruchehq/ruche/internal/reach"
 )
@@ -42,6 +44,12 @@ func Main() int {
 	context.AfterFunc(ctx, stop)
 
 	s := session.New(stdio.New(os.Stdin, os.Stdout, os.Stderr)) //nolint:forbidigo // The printers wrap them.
+	traces.Start(func(problem error) {
+		// It comes from another goroutine, so it has a printer of its own.
+		if !s.JSON {
+			output.To(os.Stderr).Line("ruche: %v", problem)
+		}
+	})
 	cmd, err := newRoot(s).ExecuteContextC(reach.WithNotice(ctx, func(cause error) { sayStillTrying(s, cause) }))
 	if err == nil {
 		err = s.Out.Err()

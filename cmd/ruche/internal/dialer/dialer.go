@@ -15,13 +15,15 @@ import (
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/traces"
 	"github.com/ruchehq/ruche/internal/reach"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
 
-// Dial is client.Connect with errors in the command line's terms.
+// Dial is client.Connect with the process's tracer, and with errors in the command line's terms.
 func Dial(ctx context.Context, config client.Config) (*client.Client, error) {
+	config.Tracer = traces.Tracer()
 	c, err := client.Connect(ctx, config)
 	switch {
 	case api.ReasonOf(err) == api.ReasonNoCoordinator:

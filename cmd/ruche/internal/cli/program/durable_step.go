@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ruchehq/ruche/api"
+	"github.com/ruchehq/ruche/api/client"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/child"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/cmdline"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/running"
@@ -21,6 +22,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/stdio"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/output"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/traces"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/wire"
 )
@@ -92,7 +94,7 @@ func stepCmd(s *session.Session) *cobra.Command {
 }
 
 // runStep runs a step's command, and saves its output in the memo together with its usage.
-func (h *handler) runStep(ctx context.Context, memo *api.Memo, args []string, usage map[string]uint64) error {
+func (h *handler) runStep(ctx context.Context, memo *api.Memo, args []string, usage map[string]uint64) (result error) {
 	progress := &api.ProgressRequest{DeliveryId: h.Delivery, Fence: h.Fence}
 	// This proves that the task is still held, before anything is paid for.
 	if _, err := h.c.Progress(ctx, progress); err != nil {
@@ -102,7 +104,13 @@ func (h *handler) runStep(ctx context.Context, memo *api.Memo, args []string, us
 	if err != nil {
 		return exit.AsInvalid(err)
 	}
-	text, failure := runCommand(ctx, &exec.Cmd{Path: path, Args: args, Stdin: h.s.Stdin}, &usage)
+	command := &exec.Cmd{Path: path, Args: args, Env: os.Environ(), Stdin: h.s.Stdin}
+	if tracer := traces.Tracer(); tracer != nil {
+		span := tracer.StartStep(ctx, strings.TrimPrefix(memo.Name, kindStep))
+		defer func() { endStep(span, usage, result) }()
+		command.Env = withTrace(span.Enter(ctx), command.Env, nil)
+	}
+	text, failure := runCommand(ctx, command, &usage)
 	// What has been paid for is recorded even if the program is being stopped.
 	ctx = context.WithoutCancel(ctx)
 	progress.Usage = usage
@@ -127,6 +135,17 @@ func (h *handler) runStep(ctx context.Context, memo *api.Memo, args []string, us
 	return cmp.Or(err, h.finalIfRefused(failure))
 }
 
+func endStep(span client.Span, usage map[string]uint64, failure error) {
+	for name, amount := range usage {
+		span.Use(name, amount)
+	}
+	if failure != nil {
+		span.End(api.Outcome_OUTCOME_FAILED)
+	} else {
+		span.End(api.Outcome_OUTCOME_COMPLETED)
+	}
+}
+
 // runCommand returns a command's output, and adds what it reported to usage. The command stays in this process group,
 // which the worker's watchdog stops.
 func runCommand(ctx context.Context, command *exec.Cmd, usage *map[string]uint64) (string, error) {
@@ -137,7 +156,7 @@ func runCommand(ctx context.Context, command *exec.Cmd, usage *map[string]uint64
 	defer os.Remove(reported.Name())
 	defer reported.Close()
 	stdout := &stdoutHead{runaway: func() { _ = command.Process.Kill() }}
-	command.Env = append(os.Environ(), usageVariable+"="+reported.Name(), insideStepVariable+"=1")
+	command.Env = append(command.Env, usageVariable+"="+reported.Name(), insideStepVariable+"=1")
 	command.Stdout, command.Stderr = stdout, os.Stderr //nolint:forbidigo // The stream is the command's.
 	if err := command.Start(); err != nil {
 		return "", err

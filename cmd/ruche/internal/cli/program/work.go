@@ -50,6 +50,7 @@ Its own ruche commands act as this agent on this cluster, and its environment ha
   RUCHE_HEADER_NAME      each header, with its name in capitals and _ for other signs
   RUCHE_USAGE_FILE       where it may add lines such as tokens=1200, counted when it exits
   RUCHE_FAIRNESS_KEY
+  TRACEPARENT TRACESTATE the task's W3C trace context, if it has any
 
 "ruche step", "call", "gather", "ask" and "sleep" let it save steps and wait without holding the
 worker. Once one of them has suspended the task, the exit code and the output are ignored.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/api/client/tracing"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/child"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/running"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/exit"
@@ -80,6 +81,7 @@ func (w *worker) handle(ctx context.Context, task *client.Task) (string, error) 
 		// The fence has ended, so the cluster keeps this for review and does not take it for the result.
 		return end.unconfirmed, nil
 	case end.outcome == outcomeStopped, end.outcome == api.Outcome_OUTCOME_SUSPENDED:
+		tracing.Reported(ctx, end.outcome)
 		// After a suspension the fence has ended, so this changes nothing. It matters if the suspension never arrived.
 		return "", client.ErrHandBack
 	}
@@ -99,6 +101,7 @@ func (w *worker) markDead(ctx context.Context, task *client.Task, reason string)
 	if _, err := w.client.Finish(ctx, finish); err != nil {
 		return errors.New(reason)
 	}
+	tracing.Reported(ctx, finish.Outcome)
 	// The fence has ended, so this changes nothing.
 	return client.ErrHandBack
 }
@@ -113,6 +116,9 @@ func (w *worker) handBack(ctx context.Context, task *client.Task) error {
 	_, err := w.client.Finish(ctx, &api.FinishRequest{DeliveryId: task.Id, Fence: task.Fence, Outcome: api.Outcome_OUTCOME_HANDED_BACK})
 	if api.ReasonOf(err) == api.ReasonStaleFence {
 		return nil
+	}
+	if err == nil {
+		tracing.Reported(ctx, api.Outcome_OUTCOME_HANDED_BACK)
 	}
 	return err
 }

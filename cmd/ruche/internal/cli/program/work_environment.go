@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/ruchehq/ruche/api/client"
+	"github.com/ruchehq/ruche/api/client/tracing"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/child"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/attach"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/cli/internal/running"
@@ -43,8 +44,13 @@ func (w *worker) programFor(ctx context.Context, task *client.Task) (child.Progr
 	// A worker that runs inside another task must not pass on what describes that one.
 	inherited := slices.DeleteFunc(slices.Clone(program.Env), func(v string) bool { return strings.HasPrefix(v, headerPrefix) })
 	unset := slices.AppendSeq([]string{"RUCHE_CHECKPOINT", insideStepVariable, running.FlushVariable}, maps.Keys(program.Files))
-	program.Env = withVariables(inherited, variablesOf(task), unset...)
+	program.Env = withTrace(ctx, withVariables(inherited, variablesOf(task), unset...), task.Headers)
 	return program, nil
+}
+
+// withTrace replaces an environment's trace context with that of the current span, or else that in a task's headers.
+func withTrace(ctx context.Context, env []string, headers map[string]string) []string {
+	return withVariables(env, tracing.Environment(ctx, headers), "TRACEPARENT", "TRACESTATE")
 }
 
 // addAttachments gives the program a folder with its message's attachments. If there are none it is empty, so that a script's

@@ -20,6 +20,7 @@ import (
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/coding"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/host"
 	"github.com/ruchehq/ruche/cmd/ruche/internal/repo/worktree"
+	"github.com/ruchehq/ruche/cmd/ruche/internal/traces"
 	"github.com/ruchehq/ruche/internal/refuse"
 	"github.com/ruchehq/ruche/internal/sleep"
 )
@@ -69,7 +70,7 @@ keeps them until it exits, and for --ttl after.`,
 		s.ShortenTimeout(bridgeTimeout)
 		config := bridgeConfig(ctx, s, *hostName, *dir)
 		defer config.Session.Close()
-		config.TTL = ttl.AsDuration()
+		config.TTL, config.Tracer = ttl.AsDuration(), traces.Tracer()
 		return bridge.Serve(ctx, config, &mcp.StdioTransport{})
 	}
 	return cmd
