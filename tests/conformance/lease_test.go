@@ -16,10 +16,10 @@ const shortTTL = 8
 func TestRenewalsKeepATaskPastItsTTL(t *testing.T) {
 	forEachClient(t, func(s *scene) {
 		sent := s.sendTask("")
-		a := s.connect()
+		a := s.connect().work(fields{"ttl": shortTTL})
+		r := a.nextRun(sent)
 		// A client that waits for the answer to one renewal before it sends the next loses the lease.
 		a.relay.Follow(relay.Next(isRenewal, silence))
-		r := a.work(fields{"ttl": shortTTL}).nextRun(sent)
 		started := time.Now()
 		a.awaitCalls(1, "a renewal after the first TTL", func(call relay.Call) bool {
 			return isRenewal(call) && call.Response != nil && call.Time.Sub(started).Seconds() > shortTTL
