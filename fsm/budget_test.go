@@ -77,6 +77,7 @@ var large = sync.OnceValues(func() ([]byte, labels) {
 	w.repeat("a Commit", 12_000, 1000, func(i int) string { return fmt.Sprintf("{put={key=k%d parent=0}}", i) })
 	w.must("a UploadAttachment data=x last=true")
 	w.must("a Send to=group:team attachments={name=f digest=%x} -> $carrier=messageId")
+	w.must("a Send to=queue:a2a headers={a2a-message-id=m} -> $task=messageId")
 	w.must("a UploadAttachment data=x -> $upload=uploadId")
 	w.must("a Get key=k1 -> $k1=revision")
 	w.try("b Put key=k1 parent=0 -> $conflict=id")

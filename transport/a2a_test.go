@@ -172,3 +172,20 @@ func TestAnA2AStreamEndsWithItsToken(t *testing.T) {
 		t.Errorf("the stream ended with %v: %s", err, rest)
 	}
 }
+
+// Proxies and clients give up on a reply that stays silent.
+func TestABlockingA2ASendKeepsItsReplyOpenWithSpaces(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
+	token := c.AddAgent("alice")
+	alice := newCaller(t, c, c.Nodes[0], token)
+	// Nothing has taken the task, so only a space can begin the reply.
+	res, err := alice.http1.Do(alice.a2aRequest(t, rpc("SendMessage", messageWith("m", `[{"text": "x"}]`))))
+	check(t, err)
+	defer res.Body.Close()
+	_, err = c.Operator.Cancel(t.Context(), &api.CancelRequest{DeliveryId: takeFromQ(t, c, token).Id})
+	check(t, err)
+	body, err := io.ReadAll(res.Body)
+	check(t, err)
+	answer{body: string(body)}.want(t, "result.task.status.state", "TASK_STATE_CANCELED")
+}
