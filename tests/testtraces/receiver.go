@@ -25,16 +25,17 @@ const Secret = "not-for-spans"
 // Receiver keeps the spans that it is sent.
 type Receiver struct {
 	// URL is the value for OTEL_EXPORTER_OTLP_ENDPOINT.
-	URL string
-	t   testing.TB
+	URL     string
+	t       testing.TB
+	secrets []string
 
 	mu    sync.Mutex
 	spans Spans
 }
 
-// Start returns a receiver that lasts until the test ends.
-func Start(t testing.TB) *Receiver {
-	r := &Receiver{t: t}
+// Start returns a receiver that lasts until the test ends. It treats more secrets as it does [Secret].
+func Start(t testing.TB, secrets ...string) *Receiver {
+	r := &Receiver{t: t, secrets: append(secrets, Secret)}
 	server := httptest.NewServer(r)
 	t.Cleanup(server.Close)
 	r.URL = server.URL
@@ -60,8 +61,10 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if err != nil || req.URL.Path != "/v1/traces" || req.Header.Get("Content-Type") != "application/x-protobuf" {
 		r.t.Errorf("%s %s with %v is not an OTLP export (%v)", req.Method, req.URL, req.Header, err)
 	}
-	if bytes.Contains(body, []byte(Secret)) {
-		r.t.Errorf("an export holds a task's content: %v", &export)
+	for _, secret := range r.secrets {
+		if bytes.Contains(body, []byte(secret)) {
+			r.t.Errorf("an export holds %q, which is a task's content: %.5000v", secret, &export)
+		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
