@@ -36,7 +36,7 @@ const (
 // collector posts the SDK's batches over OTLP/HTTP. It stands in for package otlptracehttp, which links all of gRPC and would
 // add 14 MB to a program.
 type collector struct {
-	url     string
+	url     *url.URL
 	headers http.Header
 	gzipped bool
 	timeout time.Duration
@@ -61,16 +61,16 @@ func newCollector(warn func(error)) (*collector, error) {
 	}, cmp.Or(badURL, badHeaders, badTimeout, badTLS)
 }
 
-func collectorURL() (string, error) {
+func collectorURL() (*url.URL, error) {
 	name, endpoint := otlpSetting("ENDPOINT")
 	address, err := url.Parse(cmp.Or(endpoint, defaultCollector))
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
-		return "", fmt.Errorf("%s must be a URL such as %s", name, defaultCollector)
+		return nil, fmt.Errorf("%s must be a URL such as %s", name, defaultCollector)
 	}
 	if name == "OTEL_EXPORTER_OTLP_ENDPOINT" {
 		address = address.JoinPath("v1/traces")
 	}
-	return address.String(), nil
+	return address, nil
 }
 
 func collectorHeaders() (http.Header, error) {
@@ -160,13 +160,12 @@ func (c *collector) upload(ctx context.Context, spans []*tracepb.ResourceSpans) 
 		body = packed.Bytes()
 	}
 	for delay := firstRetryDelay; ; delay *= 2 {
-		reply, err := c.post(ctx, body)
-		if err != nil || reply.StatusCode/100 == 2 {
+		status, retryAfter, err := c.post(ctx, body)
+		if err != nil || status/100 == 2 {
 			return err
 		}
-		seconds, _ := strconv.Atoi(reply.Header.Get("Retry-After"))
-		if !isBusy(reply.StatusCode) || !sleep.For(ctx, max(delay, time.Duration(seconds)*time.Second)) {
-			return fmt.Errorf("%s answered with status %d", reply.Request.URL.Redacted(), reply.StatusCode)
+		if !isBusy(status) || !sleep.For(ctx, max(delay, retryAfter)) {
+			return fmt.Errorf("%s answered with status %d", c.url.Redacted(), status)
 		}
 	}
 }
@@ -175,11 +174,10 @@ func isBusy(status int) bool {
 	return status == http.StatusTooManyRequests || http.StatusBadGateway <= status && status <= http.StatusGatewayTimeout
 }
 
-// post returns a reply whose body has been closed.
-func (c *collector) post(ctx context.Context, body []byte) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url, bytes.NewReader(body))
+func (c *collector) post(ctx context.Context, body []byte) (status int, retryAfter time.Duration, err error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url.String(), bytes.NewReader(body))
 	if err != nil {
-		return nil, err
+		return 0, 0, err
 	}
 	req.Header = c.headers.Clone()
 	if c.gzipped {
@@ -187,9 +185,10 @@ func (c *collector) post(ctx context.Context, body []byte) (*http.Response, erro
 	}
 	reply, err := c.http.Do(req)
 	if err != nil {
-		return nil, err
+		return 0, 0, err
 	}
 	defer reply.Body.Close()
 	_, _ = io.CopyN(io.Discard, reply.Body, maxReplyBytes)
-	return reply, nil
+	seconds, _ := strconv.Atoi(reply.Header.Get("Retry-After"))
+	return reply.StatusCode, time.Duration(seconds) * time.Second, nil
 }
