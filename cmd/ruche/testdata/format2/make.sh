@@ -31,6 +31,17 @@ trees() {
 	own Finish "{\"deliveryId\": $id, \"fence\": $fence, \"outcome\": \"OUTCOME_SUSPENDED\", \"waitFor\": [$child]}"
 }
 
+# a2a leaves an A2A task that needs input, and one that has ended.
+a2a() {
+	local id fence
+	read -r id _ fence _ <<<"$(taken asking --header a2a-message-id=first --correlation-id "$me/context")"
+	own Send "{\"to\": [\"$me\"], \"work\": true, \"body\": \"Which?\", \"parentFence\": $fence}"
+	own Finish "{\"deliveryId\": $id, \"fence\": $fence, \"outcome\": \"OUTCOME_SUSPENDED\", \"waitTimeout\": \"3600s\"}"
+	read -r id _ fence _ <<<"$(taken asked --header a2a-message-id=second --correlation-id "$me/context")"
+	own Send "{\"to\": [\"$me\"], \"work\": true, \"body\": \"Which?\", \"parentFence\": $fence}"
+	own Cancel "{\"deliveryId\": $id}"
+}
+
 archived() {
 	local id fence
 	read -r id _ fence _ <<<"$(taken logged)"
@@ -48,6 +59,7 @@ fillAndWait() {
 	ruche admin limits --retention 87600h
 	flow
 	trees
+	a2a
 	archived
 	ruche agent add "$me-waiting"
 	ruche claim "path:$me" --wait 30s --ttl 1h --as "$me-waiting" &
