@@ -1,4 +1,4 @@
-.PHONY: build node-modules test test-system test-e2e test-system-rest test-python race fuzz faults mutants lint generate generated breaking baseline bench bench-console dist
+.PHONY: build node-modules test test-system test-e2e test-system-rest test-python test-typescript race fuzz faults mutants lint generate generated breaking baseline bench bench-console dist
 
 build:
 	go build -o ruche ./cmd/ruche
@@ -14,7 +14,7 @@ node-modules:
 test:
 	go test ./...
 
-test-e2e test-system-rest test-python: export RUCHE_BINARY = $(CURDIR)/ruche
+test-e2e test-system-rest test-python test-typescript: export RUCHE_BINARY = $(CURDIR)/ruche
 
 # The end-to-end tests take as long as all the others, so they run beside them. No more than two packages run at
 # a time: several run clusters, which need the processors to hold elections on time.
@@ -35,6 +35,9 @@ test-system-rest: build
 
 test-python: build
 	cd api/python && python3 -m unittest discover -s tests
+
+test-typescript: build node-modules
+	cd api/typescript && npm test
 
 race:
 	go test -p 1 -race $(RACEFLAGS) ./api/... ./cluster/... ./transport/...
@@ -106,5 +109,5 @@ bench:
 bench-console: node-modules
 	go test ./cmd/ruche/e2e -tags system -count=1 -timeout 30m -run MeasureTheConsole -v -measure-console
 
-dist:
+dist: node-modules
 	packaging/dist.sh

@@ -31,6 +31,8 @@ check_tools() {
 	need "$python" "for the wheel (set PYTHON to choose another)"
 	"$python" -c 'import setuptools, pip; setuptools.Distribution().get_command_class("bdist_wheel")' 2>/dev/null ||
 		fail "$python needs pip, setuptools and wheel (set PYTHON to choose another)"
+	need npm "for the TypeScript client"
+	[[ -d api/typescript/node_modules ]] || fail "the TypeScript client needs its tools; run: make node-modules"
 }
 
 # Before the first tag, count commits from v0.0.0, so that later builds still sort higher.
@@ -56,7 +58,7 @@ put() {
 # The manual goes with all that it links to.
 put_manual() {
 	local file
-	for file in README.md CHANGELOG.md docs/* api/{openapi.json,python/README.md,ruche/v1/*.proto,schemas/*.json,client/example*} testdata/{scenarios,workloads}/* \
+	for file in README.md CHANGELOG.md docs/* api/{openapi.json,python/README.md,typescript/README.md,ruche/v1/*.proto,schemas/*.json,client/example*} testdata/{scenarios,workloads}/* \
 		packaging/{image/Dockerfile,compose/compose.yaml,helm/*.*,helm/templates/*}; do
 		put 644 "$file" "$1/$file"
 	done
@@ -88,6 +90,14 @@ build_wheel() {
 		--wheel-dir "$work/out" "$work/python"
 }
 
+# From a copy, so that no stale file in dist is packed.
+build_npm_package() {
+	mkdir "$work/typescript"
+	cp -R api/typescript/{package.json,tsconfig*.json,README.md,src} "$work/typescript"
+	ln -s "$PWD/api/typescript/node_modules" "$work/typescript"
+	(cd "$work/typescript" && npm run --silent build && npm pack --silent --pack-destination "$work/out" >/dev/null)
+}
+
 for platform in $platforms; do
 	[[ " $supported " == *" $platform "* ]] || fail "DIST_PLATFORMS has $platform; choose from: $supported"
 done
@@ -113,10 +123,11 @@ for platform in $platforms; do
 	[[ "$os" != linux ]] || build_deb "$arch"
 done
 build_wheel
+build_npm_package
 (cd "$work/out" && sha256sum ruche* >SHA256SUMS)
 
 # The folder may be the caller's, so remove only what an earlier run made.
 mkdir -p "$out"
-rm -f "$out"/ruche_*.tar.gz "$out"/ruche_*.deb "$out"/ruche-*.whl
+rm -f "$out"/ruche_*.tar.gz "$out"/ruche_*.deb "$out"/ruche-*.whl "$out"/ruche-*.tgz
 mv "$work/out"/* "$out"
 cat "$out/SHA256SUMS"

@@ -25,7 +25,7 @@ const module = "github.com/ruchehq/ruche"
 
 func TestTheReleaseFilesWorkOutsideTheCheckout(t *testing.T) {
 	t.Parallel()
-	need(t, "bash", "tar", "sha256sum", "dpkg-deb")
+	need(t, "bash", "tar", "sha256sum", "dpkg-deb", "npm", "../api/typescript/node_modules/.bin/tsc")
 	python := cmp.Or(os.Getenv("PYTHON"), "python3")
 	if err := exec.Command(python, "-c", "import setuptools, pip, wheel").Run(); err != nil {
 		t.Skip("needs Python with pip, setuptools and wheel:", err)
@@ -44,8 +44,8 @@ func TestTheReleaseFilesWorkOutsideTheCheckout(t *testing.T) {
 	t.Run("checksums", func(t *testing.T) {
 		checked := in(out, "LC_ALL=C").run(t, "sha256sum", "--strict", "-c", "SHA256SUMS")
 		files := must(filepath.Glob(filepath.Join(out, "ruche*")))(t)
-		if len(files) != 3 || slices.Contains(files, stale) {
-			t.Errorf("want one archive, package and wheel, and have %q", files)
+		if len(files) != 4 || slices.Contains(files, stale) {
+			t.Errorf("want one archive, Debian package, wheel and npm package, and have %q", files)
 		}
 		for _, file := range files {
 			contains(t, checked, filepath.Base(file)+": OK")
@@ -79,6 +79,7 @@ func TestTheReleaseFilesWorkOutsideTheCheckout(t *testing.T) {
 		t.Run("unit", func(t *testing.T) { checkUnit(t, root) })
 	})
 	t.Run("image", func(t *testing.T) { checkImage(t, out, "v"+version) })
+	t.Run("npm", func(t *testing.T) { checkNPMPackage(t, out, archive) })
 	t.Run("wheel", func(t *testing.T) {
 		wheels := must(filepath.Glob(filepath.Join(out, "ruche-*-py3-none-any.whl")))(t)
 		if len(wheels) != 1 {

@@ -6,6 +6,7 @@ import { actAsProcessAgent } from "./lease/enrolment.ts";
 import { openLease, requestLease, type Lease } from "./lease/lease.ts";
 import { withLock, type Lock, type LockOptions, type Resources } from "./lease/lock.ts";
 import { backoff, LONG_POLL } from "./rpc/call.ts";
+import { copyOf } from "./rpc/codec.ts";
 import type { Name, Reply, Request } from "./rpc/connection.ts";
 import { Core, type Settings } from "./rpc/core.ts";
 import { TlsError } from "./rpc/dial.ts";
@@ -77,21 +78,25 @@ export class Client extends Operations {
     }
   }
 
-  /** Runs something that the program waits for. If the client is ready it begins at once, and so copies its request. */
-  #use<Value>(options: CallOptions | undefined, run: (core: Core) => Promise<Value>): Promise<Value> {
-    const isReady = this.#identity || (!this.#enrolment && this.#alternatives.length === 0);
-    return keepingAlive(async () => await run(isReady ? this.#core : (await this.#connect(options?.signal)).core));
+  get #isReady(): boolean {
+    return this.#identity !== undefined || (!this.#enrolment && this.#alternatives.length === 0);
   }
 
-  protected override invoke<Operation extends Name>(
+  /** Runs something that the program waits for. If the client is ready, it begins at once. */
+  #use<Value>(options: CallOptions | undefined, run: (core: Core) => Promise<Value>): Promise<Value> {
+    return keepingAlive(
+      async () => await run(this.#isReady ? this.#core : (await this.#connect(options?.signal)).core),
+    );
+  }
+
+  protected override async invoke<Operation extends Name>(
     name: Operation,
     request: Request<Operation>,
     options?: CallOptions,
   ): Promise<Reply<Operation>> {
-    return this.#use(options, async (core) => {
-      checkOptions("a call's second argument", options ?? {}, ["signal"]);
-      return await core.call(name, request, { signal: options?.signal });
-    });
+    checkOptions("a call's second argument", options ?? {}, ["signal"]);
+    const own = this.#isReady ? request : copyOf(name, request);
+    return await this.#use(options, (core) => core.call(name, own, options));
   }
 
   /** Reports whether the cluster has a feature, at its present feature level. */

@@ -2,7 +2,7 @@
 
 import { create, createFileRegistry, fromBinary, ScalarType } from "@bufbuild/protobuf";
 import type { DescField, DescMessage, DescMethodUnary, Message } from "@bufbuild/protobuf";
-import { durationMs, FileDescriptorSetSchema, timestampDate, timestampFromDate } from "@bufbuild/protobuf/wkt";
+import { FileDescriptorSetSchema, timestampDate, timestampFromDate } from "@bufbuild/protobuf/wkt";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import { refuse, type RucheError } from "../errors.ts";
 import { descriptors } from "../gen/descriptors.ts";
@@ -53,6 +53,11 @@ export function encode(schema: DescMessage, plain: unknown, path = "request"): M
     fields[field.oneof.localName] = { case: name, value: encoded };
   }
   return message;
+}
+
+/** Checks a request that is not sent at once, and copies it, since the caller may reuse the object meanwhile. */
+export function copyOf<Request>(name: keyof Contract, request: Request): Request {
+  return decode(methods[name].input, encode(methods[name].input, request)) as Request;
 }
 
 function entriesOf(value: unknown, path: string): [string, unknown][] {
@@ -114,7 +119,7 @@ export function isDuration(value: unknown): value is number {
 function encodeDuration(value: unknown, path: string): Duration {
   if (!isDuration(value)) throw invalid(path, "a finite number of milliseconds");
   const seconds = BigInt(Math.trunc(value / 1000));
-  return { $typeName: DURATION, seconds, nanos: Math.trunc((value % 1000) * 1e6) };
+  return { $typeName: DURATION, seconds, nanos: Math.min(Math.round((value % 1000) * 1e6), 999_999_999) };
 }
 
 function invalid(path: string, wanted: string): RucheError {
@@ -122,7 +127,7 @@ function invalid(path: string, wanted: string): RucheError {
 }
 
 export function decode(schema: DescMessage, message: Message): unknown {
-  if (schema.typeName === DURATION) return durationMs(message as Duration);
+  if (schema.typeName === DURATION) return decodeDuration(message as Duration);
   if (schema.typeName === TIMESTAMP) return timestampDate(message as Timestamp);
   const fields: Fields = message;
   const plain: Fields = {};
@@ -134,6 +139,10 @@ export function decode(schema: DescMessage, message: Message): unknown {
     if (value !== undefined && !isUnset) plain[field.localName] = decodeField(field, value);
   }
   return plain;
+}
+
+function decodeDuration({ seconds, nanos }: Duration): number {
+  return Number(seconds) * 1000 + nanos / 1e6;
 }
 
 function decodeField(field: DescField, value: unknown): unknown {

@@ -4,7 +4,7 @@ import type { UniversalClientRequest, UniversalClientResponse } from "@connectrp
 import { createAsyncIterable } from "@connectrpc/connect/protocol";
 import { createTransport } from "@connectrpc/connect/protocol-connect";
 import { once } from "node:events";
-import { Agent, request, type IncomingMessage } from "node:http";
+import { Agent, request, type ClientRequest, type IncomingMessage } from "node:http";
 import type { Socket } from "node:net";
 import { refuse, RucheError, type Applied } from "../errors.ts";
 import type { Contract } from "../gen/operations.ts";
@@ -36,8 +36,11 @@ class SingleSocketAgent extends Agent {
     done?.(socket ? null : new Error("the connection was closed"), socket as Socket);
   }
 
-  /** The default would make the socket keep the process alive. */
-  override reuseSocket(): void {}
+  override reuseSocket(socket: Socket, reusing: ClientRequest): void {
+    super.reuseSocket(socket, reusing);
+    // That has made the socket keep the process alive.
+    socket.unref();
+  }
 }
 
 /** One HTTP/1.1 connection, which carries one Connect call at a time and follows no redirect. */

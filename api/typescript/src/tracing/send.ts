@@ -1,7 +1,7 @@
 import type { SpanContext } from "@opentelemetry/api";
 import { RucheError } from "../errors.ts";
 import type { CommitRequest, CommitResponse, SendRequest, SendResponse } from "../gen/types.ts";
-import { encode, methods } from "../rpc/codec.ts";
+import { copyOf } from "../rpc/codec.ts";
 import type { Core } from "../rpc/core.ts";
 import { after, follow } from "../signals.ts";
 import { loadTracer } from "./provider.ts";
@@ -13,14 +13,13 @@ const JOB_LOOKUP_TIMEOUT = 1000;
 export async function traceSends<Request extends object, Reply extends object>(
   core: Core,
   name: "Send" | "Commit",
-  given: Request,
+  request: Request,
   send: (request: Request) => Promise<Reply>,
   signal: AbortSignal | undefined,
 ): Promise<Reply> {
   const loading = loadTracer(core.log);
-  if (!loading) return await send(given);
-  // A malformed request gets the same refusal with tracing as without.
-  encode(methods[name].input, given);
+  if (!loading) return await send(request);
+  const given = copyOf(name, request);
   const steps = name === "Send" ? [{ send: given as SendRequest }] : ((given as CommitRequest).steps ?? []);
   const messages = steps.flatMap((step) => step.send ?? []);
   const tracer = await loading;
