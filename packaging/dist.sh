@@ -59,7 +59,7 @@ put() {
 put_manual() {
 	local file
 	for file in README.md CHANGELOG.md docs/* api/{openapi.json,python/README.md,typescript/README.md,ruche/v1/*.proto,schemas/*.json,client/example*} testdata/{scenarios,workloads}/* \
-		packaging/{image/Dockerfile,compose/compose.yaml,helm/*.*,helm/templates/*}; do
+		tests/conformance/README.md packaging/{image/Dockerfile,compose/compose.yaml,helm/*.*,helm/templates/*}; do
 		put 644 "$file" "$1/$file"
 	done
 }

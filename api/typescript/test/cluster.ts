@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { execFile, spawn, type ChildProcess } from "node:child_process";
 import { randomInt } from "node:crypto";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { cpSync, mkdtempSync, rmSync } from "node:fs";
 import { createServer, type AddressInfo, type Server } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -99,6 +99,23 @@ export class Cluster {
     cluster.serve("--data-dir=n1");
     cluster.operator = cluster.client({ token: cluster.token, logger: { warn() {} } });
     await cluster.operator.getCaller();
+    return cluster;
+  }
+
+  /** Runs on a copy of the data folder that the first release made. */
+  static async atLevel1(): Promise<Cluster> {
+    const cluster = new Cluster();
+    after(() => cluster.#stop());
+    cpSync(join(packageFolder, "../../cmd/ruche/testdata/format1/folder"), join(cluster.home, "n1"), {
+      recursive: true,
+    });
+    const address = `127.0.0.1:${await freePort()}`;
+    cluster.url = `http://${address}`;
+    cluster.serve("--data-dir=n1", `--client-addr=${address}`, `--peer-addr=127.0.0.1:${await freePort()}`);
+    const made = await eventually(() =>
+      cluster.cli("admin", "operator-token", "--data-dir=n1", "--json").catch(() => ""),
+    );
+    cluster.operator = cluster.client({ token: JSON.parse(made).operatorToken });
     return cluster;
   }
 

@@ -113,6 +113,22 @@ test("a mistake that another attempt would repeat makes the task dead at once", 
   }
 });
 
+test("a step that awaits a waiting call still ends when its task is cancelled", async (t) => {
+  let ended = false;
+  const queue = await cluster.work(
+    t,
+    (task) => {
+      const child = task.call("unserved");
+      return task.step("wrong", () => child).finally(() => (ended = true));
+    },
+    { ttl: 3000 },
+  );
+  const { messageId, deliveries } = await operator.send({ to: `queue:${queue}` });
+  await eventually(async () => (await operator.listChildren({ deliveryId: deliveries[0].id })).children.length);
+  await operator.cancel({ messageId });
+  await eventually(() => ended);
+});
+
 test("a child whose body was cut inside a character still runs", async (t) => {
   const echo = await cluster.work(t, (task) => task.body);
   assert.equal((await cluster.run(t, (task) => task.call(echo, "a🐝".slice(0, 2)))).result, "a\\ud83d");

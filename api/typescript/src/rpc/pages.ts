@@ -22,6 +22,10 @@ export class Pages<Page extends { nextPageToken: string }, Item> implements Prom
     return this.#fetch(this.#request).then(fulfilled, rejected);
   }
 
+  catch<Failure>(rejected: (error: unknown) => Failure | PromiseLike<Failure>): Promise<Page | Failure> {
+    return this.then(undefined, rejected);
+  }
+
   async *[Symbol.asyncIterator](): AsyncGenerator<Item, void> {
     const request = { ...this.#request, limit: this.#request.limit ?? 1000 };
     let page = await this.#fetch(request);

@@ -15,6 +15,7 @@ type Flushable = TracerProvider & { forceFlush?: () => Promise<void>; getDelegat
 
 let loading: Promise<Tracer | undefined> | undefined;
 let isEnabled: boolean | undefined;
+let hasUnsent = true;
 
 /** Every copy of the API keeps what has been registered here, so it can be seen with none loaded. */
 function registeredProvider(): Flushable | undefined {
@@ -75,8 +76,6 @@ async function register(): Promise<void> {
     .merge(resources.detectResources({ detectors: [resources.envDetector] }));
   new sdk.NodeTracerProvider({ resource, spanProcessors: [new sdk.BatchSpanProcessor(exporter, queue)] }).register();
 }
-
-let hasUnsent = false;
 
 function flushBeforeExit(): void {
   // The event comes again after each flush, so there must be nothing to do the second time.

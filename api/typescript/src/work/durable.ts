@@ -6,6 +6,7 @@ import { sendInBatches } from "../batch.ts";
 import { hasReason, InvalidError, RucheError } from "../errors.ts";
 import type { Input, Milliseconds, ProgressRequest, SendRequest } from "../gen/types.ts";
 import { Pages } from "../rpc/pages.ts";
+import { onAbort } from "../signals.ts";
 import { messageOf } from "../text.ts";
 import { traceStep } from "../tracing/attempt.ts";
 import type { Tracer } from "../tracing/tracer.ts";
@@ -42,6 +43,7 @@ export class Durable {
     this.#attempt = attempt;
     this.#tracer = tracer;
     this.#replay = new Replay(attempt.delivery);
+    onAbort(attempt.signal, () => this.run.interrupt());
   }
 
   get #currentStep(): StepUsage | undefined {
@@ -56,9 +58,9 @@ export class Durable {
   /** Sends a Progress with the usage so far. That and a memo have been paid for, so with those it waits out an outage. */
   async progress(fields: ProgressRequest, signal = this.#attempt.lateSignal): Promise<void> {
     const { core, ids } = this.#attempt;
-    const usage = this.usage.take();
+    const usage = core.nodes.features.has("budgets") ? this.usage.take() : {};
     const hasUsage = Object.keys(usage).length > 0;
-    const request = { ...ids, ...fields, usage: core.nodes.features.has("budgets") ? usage : {} };
+    const request = { ...ids, ...fields, usage };
     try {
       // A memo makes a new call safe too, as when the swarm's quota was full.
       if (fields.memo) await this.#attempt.persist("Progress", request, { signal, timeout: Infinity });

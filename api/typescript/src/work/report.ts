@@ -137,14 +137,18 @@ async function send(attempt: Attempt, finish: Finish, steps: Step[]): Promise<Ru
 }
 
 /** Safe to repeat: Finish is idempotent, and a commit with other steps has an idempotency key. */
-async function sendOnce({ core, ids, shutdown }: Attempt, given: Finish, steps: Step[]): Promise<unknown> {
+async function sendOnce(attempt: Attempt, given: Finish, steps: Step[]): Promise<unknown> {
+  const { core, ids, shutdown } = attempt;
   const signal = shutdown.reporting;
   const finish = { ...given };
   const isRecoverable =
     finish.outcome === "dead" || (finish.outcome === "handed_back" && finish.retryAfter !== undefined);
-  // At feature level 1 this is the nearest that leaves work which can be requeued, and usage is not counted.
+  // At feature level 1 this is the nearest that leaves work which can be requeued.
   if (isRecoverable && !(await core.supports("recoverable-outcomes", signal))) finish.outcome = "retry";
-  if (Object.keys(finish.usage ?? {}).length > 0 && !(await core.supports("budgets", signal))) finish.usage = {};
+  if (Object.keys(finish.usage ?? {}).length > 0 && !(await core.supports("budgets", signal))) {
+    attempt.warn("its usage is not counted, as that needs feature level 2");
+    finish.usage = {};
+  }
   if (steps.length === 0) return await core.call("Finish", finish, { signal });
   // A sleep's memo needs the fence, so it comes first. A follow-up joins the job only if it comes after.
   const ordered = finish.outcome === "suspended" ? [...steps, { finish }] : [{ finish }, ...steps];

@@ -120,6 +120,11 @@ export class Run {
     return this.#sleep ?? { outcome: "suspended", waitFor: this.#awaited.slice(0, MAX_WAIT_FOR) };
   }
 
+  /** Rejects the parked calls of a task that must stop. A step that awaits one would otherwise never end. */
+  interrupt(): void {
+    if (this.#parked.length > 0) this.#end(undefined);
+  }
+
   /** Ends the run now. There is no ending if the task was told to stop. The first decides, unless a later is dead. */
   unwind(ending: Ending | undefined): never {
     this.#end(ending);

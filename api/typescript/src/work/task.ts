@@ -75,9 +75,9 @@ export class Task {
     return this.#attempt.lease;
   }
 
-  /** Records that the task is advancing, with a human-readable note. */
-  async progress(note = ""): Promise<void> {
-    await this.#durable.progress({ note: textOf("a note", note) });
+  /** Records that the task is advancing, with a human-readable note. It need not be awaited. */
+  progress(note = ""): Promise<void> {
+    return handled(this.#durable.progress({ note: textOf("a note", note) }));
   }
 
   /** Stores the checkpoint that the next attempt receives. It counts as progress. */
