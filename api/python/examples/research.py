@@ -1,6 +1,6 @@
 """A research pipeline: a planner fans out topics, each topic reads its sources, and an editor approves the report.
 
-Run it with `setup` as a reviewer, with `work [QUEUE...]` in each worker, and with `ask TENANT QUESTION` for a report.
+Run it with `setup` as a reviewer, with `work [QUEUE...]` in each worker, and with `ask TENANT JOB QUESTION`.
 """
 
 import asyncio
@@ -58,10 +58,10 @@ async def main() -> None:
                     await client.set_queue(queue, throttles=["model", "tenant"])
             case ["work", *queues] if set(queues) <= handlers.keys():
                 await client.work({queue: handlers[queue] for queue in queues or handlers}, concurrency=8)
-            case ["ask", tenant, question]:
-                await client.set_job(question, budget={"tokens": 1_000_000})
-                sent = await client.send("queue:plan", question, job=question, step="plan", fairness_key=tenant)
-                job = await client.job(question, wait=math.inf)
+            case ["ask", tenant, name, question]:
+                await client.set_job(name, budget={"tokens": 1_000_000})
+                sent = await client.send("queue:plan", question, job=name, step="plan", fairness_key=tenant)
+                job = await client.job(name, wait=math.inf)
                 (done,) = (await client.message(sent.message_id)).deliveries
                 print(f"{done.state}: {done.result}\n{job.counts.failed} failed; {job.usage.get('tokens', 0)} tokens")
             case _:

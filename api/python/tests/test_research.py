@@ -86,7 +86,7 @@ class ResearchTest(Case):
         history = background(lambda: list(itertools.takewhile(lambda event: event.key != "end", events)))
         # One tenant finds the whole burst ahead of it, and another comes while it is being served.
         small = {"early": self.send_one_page("early")}
-        asking = self.research("ask", "acme", "bees", RUCHE_TOKEN=self.planner_token)
+        asking = self.research("ask", "acme", "bees", "bees", RUCHE_TOKEN=self.planner_token)
         eventually(lambda: [job for job in self.planner.jobs() if job.name == "bees"])
         workers = [self.start_worker() for _ in range(4)]
 

@@ -56,7 +56,7 @@ func TestTheResearchExampleIsOneTrace(t *testing.T) {
 		node(as("worker", c.addAgent("worker-1"))), node(as("worker", c.addAgent("worker-2"))),
 		as("editor", c.addAgent("editor")).start("work", "--", "printf", "yes"),
 	}
-	asker := python(as("asker", c.addAgent("asker")), "ask", "acme", "bees")
+	asker := python(as("asker", c.addAgent("asker")), "ask", "acme", "bees", testtraces.Secret)
 	if asker.wait() != 0 || !strings.HasPrefix(asker.stdout(), "completed: A report on 194 topics and 388 sources.") {
 		t.Fatalf("the asker exited with %d: %s", asker.wait(), asker.stdout())
 	}
