@@ -58,7 +58,7 @@ put() {
 # The manual goes with all that it links to.
 put_manual() {
 	local file
-	for file in README.md CHANGELOG.md docs/* api/{openapi.json,python/README.md,typescript/README.md,ruche/v1/*.proto,schemas/*.json,client/example*} testdata/{scenarios,workloads}/* \
+	for file in README.md CHANGELOG.md docs/* api/{openapi.json,python/README.md,typescript/README.md,ruche/v1/*.proto,schemas/*.json,client/example*,client/tracing/tracing.go} testdata/{scenarios,workloads}/* \
 		tests/conformance/README.md packaging/{image/Dockerfile,compose/compose.yaml,helm/*.*,helm/templates/*}; do
 		put 644 "$file" "$1/$file"
 	done
