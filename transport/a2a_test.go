@@ -112,6 +112,9 @@ func TestABadA2ARequestGetsItsCodeAndItsCause(t *testing.T) {
 		{rpc("GetTask", `{"id": "1", "historyLength": -1}`), "", 200, -32602, "historyLength"},
 		{rpc("ListTasks", `{"pageSize": 101}`), "", 200, -32602, "pageSize"},
 		{rpc("ListTasks", `{"pageToken": "x"}`), "", 200, -32602, "pageToken"},
+		{rpc("ListTasks", `{"status": "completed"}`), "", 200, -32602, `"completed" is no state`},
+		{rpc("ListTasks", `{"pageToken": "5-3x"}`), "", 200, -32602, "pageToken"},
+		{rpc("SendMessage", `{"message": {"messageId": "m", "contextId": "a\u0000"}}`), "", 200, -32602, "NUL"},
 		{rpc("Send", `{}`), "", 200, -32601, "not found"},
 	} {
 		req := alice.a2aRequest(t, test.body)
@@ -127,7 +130,7 @@ func TestABadA2ARequestGetsItsCodeAndItsCause(t *testing.T) {
 	fromPage := alice.a2aRequest(t, sending(text(1)))
 	fromPage.Header.Set("Origin", "https://other.example")
 	send(t, alice.http1, fromPage).wantRefusal(t, api.ReasonForbidden)
-	send(t, alice.http1, alice.a2aRequest(t, rpc("ListTasks", `{}`))).want(t, "result.totalSize", 0.0)
+	send(t, alice.http1, alice.a2aRequest(t, `{"jsonrpc": "2.0", "id": 7, "method": "ListTasks"}`)).want(t, "result.totalSize", 0.0)
 }
 
 // Together the requests are larger than the budget for bodies, so none may hold its part while it waits.

@@ -62,6 +62,8 @@ type agent struct {
 
 	req   *http.Request
 	reply replyWriter
+	// envelope is the request's body without its message's parts.
+	envelope []byte
 	// content is that of the request's message, until it has been stored. releaseBody may be called more than once.
 	content     content
 	releaseBody func()
@@ -110,9 +112,8 @@ func (a *agent) serveRPC() *api.Error {
 	if caller.Operator {
 		a.caller = "@operator"
 	}
-	var envelope []byte
 	release, refusal := a.node.ReadBody(func(body []byte) (refusal *api.Error) {
-		envelope, a.content, refusal = splitRequest(body)
+		a.envelope, a.content, refusal = splitRequest(body)
 		return refusal
 	})
 	if refusal != nil {
@@ -123,7 +124,7 @@ func (a *agent) serveRPC() *api.Error {
 
 	// The library logs only callers that have gone.
 	req := a.req.Clone(log.AttachLogger(a.req.Context(), slog.New(slog.DiscardHandler)))
-	req.Body = io.NopCloser(bytes.NewReader(envelope))
+	req.Body = io.NopCloser(bytes.NewReader(a.envelope))
 	// With this, a stream that is refused gets a plain error, which clients turn into the right type.
 	req.Header.Add("Accept", typeJSON)
 	a2asrv.NewJSONRPCHandler(&a2asrv.InterceptedHandler{Handler: a}, a2asrv.WithTransportKeepAlive(keepAlive)).ServeHTTP(a.reply, req)

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
@@ -32,6 +33,7 @@ func (a *agent) listTasks(ctx context.Context, req *a2a.ListTasksRequest) (*a2a.
 	page := &a2a.ListTasksResponse{Tasks: []*a2a.Task{}, PageSize: cmp.Or(req.PageSize, defaultPageSize)}
 	historyLength, refusal := historyLengthOf(req.HistoryLength, 0)
 	state, exists := store.TaskState_value[req.Status.String()]
+	refusal = cmp.Or(refusal, checkStatus(req.Status, a.envelope))
 	switch {
 	case refusal != nil:
 		return nil, refusal
@@ -47,8 +49,8 @@ func (a *agent) listTasks(ctx context.Context, req *a2a.ListTasksRequest) (*a2a.
 	}
 	if req.PageToken == "" {
 		page.TotalSize, refusal = a.count(ctx, filter)
-	} else if _, err := fmt.Sscanf(req.PageToken, pageTokenFormat, &filter.FromRevision, &page.TotalSize); err != nil {
-		refusal = refuse.Invalid("pageToken %s is not from this list; pass a reply's nextPageToken", refuse.Quote(req.PageToken))
+	} else {
+		filter.FromRevision, page.TotalSize, refusal = parsePageToken(req.PageToken)
 	}
 	if refusal != nil {
 		return nil, refusal
@@ -79,6 +81,27 @@ func (a *agent) listTasks(ctx context.Context, req *a2a.ListTasksRequest) (*a2a.
 		page.NextPageToken = fmt.Sprintf(pageTokenFormat, next, page.TotalSize)
 	}
 	return page, refusal
+}
+
+func parsePageToken(token string) (revision uint64, total int, _ *api.Error) {
+	_, err := fmt.Sscanf(token, pageTokenFormat, &revision, &total)
+	if err != nil || revision == 0 || total < 0 || token != fmt.Sprintf(pageTokenFormat, revision, total) {
+		return 0, 0, refuse.Invalid("pageToken %s is not from this list; pass a reply's nextPageToken", refuse.Quote(token))
+	}
+	return revision, total, nil
+}
+
+// checkStatus refuses a status that the A2A library did not know, and so read as no filter at all.
+func checkStatus(status a2a.TaskState, envelope []byte) *api.Error {
+	var request struct{ Params struct{ Status string } }
+	// The library has decoded the same text, so this cannot fail.
+	_ = json.Unmarshal(envelope, &request)
+	given := request.Params.Status
+	// The JavaScript client sends UNRECOGNIZED when it is given no status.
+	if given == "" || given == "UNRECOGNIZED" || given == status.String() {
+		return nil
+	}
+	return refuse.Invalid("status %s is no state; give one such as %s, or leave it out", refuse.Quote(given), a2a.TaskStateWorking)
 }
 
 // listed returns nil for a task that has been dropped since it was found, or has left the state that is asked for.

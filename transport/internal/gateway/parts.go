@@ -89,9 +89,18 @@ func splitRequest(body []byte) (envelope []byte, _ content, _ *api.Error) {
 	case len(body)-(end-start) > maxEnvelopeBytes:
 		return nil, content{}, envelopeTooLarge()
 	case end == 0:
-		return bytes.Clone(body), found, nil
+		return withParams(body), found, nil
 	}
 	return slices.Concat(body[:start], []byte("[]"), body[end:]), found, nil
+}
+
+// withParams copies a request, and gives it empty params if it has none. JSON-RPC allows that, and the A2A library does not.
+func withParams(body []byte) []byte {
+	var fields map[string]jsontext.Value
+	if json.Unmarshal(body, &fields, lenient) != nil || len(fields) == 0 || fields["params"] != nil {
+		return bytes.Clone(body)
+	}
+	return bytes.Replace(body, []byte("{"), []byte(`{"params":{},`), 1)
 }
 
 func envelopeTooLarge() *api.Error {

@@ -31,13 +31,20 @@ func (a *agent) SendMessage(ctx context.Context, req *a2a.SendMessageRequest) (a
 	if err != nil {
 		return nil, err
 	}
-	if req.Config == nil || !req.Config.ReturnImmediately {
+	if req.Config != nil && req.Config.ReturnImmediately {
+		task, refusal := a.getTask(ctx, id, historyLength)
+		return task, interrupted(id, refusal)
+	}
+	for {
 		if refusal := a.awaitStop(ctx, id); refusal != nil {
 			return nil, interrupted(id, refusal)
 		}
+		task, refusal := a.getTask(ctx, id, historyLength)
+		// The task may have gone on since the wait ended, as when its question has expired.
+		if refusal != nil || task.Status.State.Terminal() || task.Status.State == a2a.TaskStateInputRequired {
+			return task, interrupted(id, refusal)
+		}
 	}
-	task, refusal := a.getTask(ctx, id, historyLength)
-	return task, interrupted(id, refusal)
 }
 
 // awaitStop returns once a task has ended or needs input.
@@ -101,6 +108,9 @@ func checkMessage(message *a2a.Message) *api.Error {
 		return refuse.Invalid("the message has no messageId; give each message its own, such as a UUID")
 	case len(message.ID) > maxIDBytes, len(message.ContextID) > maxIDBytes:
 		return refuse.With(api.ReasonTooLarge, "a messageId or a contextId has at most %d bytes", maxIDBytes)
+	case strings.ContainsRune(message.ContextID, 0):
+		// A script gets its context in an environment variable, which cannot hold one.
+		return refuse.Invalid("a contextId must not hold a NUL character")
 	}
 	return nil
 }

@@ -89,9 +89,15 @@ func (a *agent) view(ctx context.Context, req *store.GetA2ATaskRequest) (*store.
 
 // awaitChange reads a task without its content, once it has another status or more output, or after a while.
 func (a *agent) awaitChange(ctx context.Context, id, seenRevision, seenOutput uint64) (*store.GetA2ATaskResponse, *api.Error) {
-	return a.view(ctx, &store.GetA2ATaskRequest{
-		TaskId: id, Wait: durationpb.New(longPoll), SeenRevision: seenRevision, SeenOutputBytes: seenOutput,
-	})
+	view := &store.GetA2ATaskResponse{}
+	refusal := a.node.Call(ctx, "GetA2ATask", &store.GetA2ATaskRequest{
+		Recipient: a.recipient(), TaskId: id, Wait: durationpb.New(longPoll), SeenRevision: seenRevision, SeenOutputBytes: seenOutput,
+	}, view)
+	if isTransient(refusal) {
+		// The retries do not wait, or a wait between two elections would use up the time for retrying.
+		return a.view(ctx, &store.GetA2ATaskRequest{TaskId: id})
+	}
+	return view, refusal
 }
 
 func (a *agent) getTask(ctx context.Context, id uint64, historyLength uint32) (task *a2a.Task, refusal *api.Error) {
