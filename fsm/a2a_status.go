@@ -10,16 +10,17 @@ import (
 )
 
 // An A2A task is an ordinary task whose delivery also stores its status as A2A sees it. A2A lists tasks by their latest
-// change of status, and filters them by it, so the status must be in an index. A question is work that the task, or any
-// task below it, sends to the caller alone. So a task and a question each have one delivery, whose id follows the message's.
+// change of status, and filters them by it, so the status must be in an index.
+//
+// A question is work that the task, or any task below it, has sent to the caller alone and has suspended itself to wait for.
+// It is no question before that, because the output that leads up to it may still be on its way.
+//
+// A task and a question each have one delivery, whose id is one more than its message's.
 
 const (
 	taskSubmitted     = store.TaskState_TASK_STATE_SUBMITTED
 	taskWorking       = store.TaskState_TASK_STATE_WORKING
 	taskInputRequired = store.TaskState_TASK_STATE_INPUT_REQUIRED
-
-	// maxQuestionsScanned bounds the search for a question whose sender waits.
-	maxQuestionsScanned = 64
 )
 
 var endedTaskStates = map[api.DeliveryState]store.TaskState{
@@ -64,11 +65,11 @@ func (m *machine) indexA2A() {
 		}
 		return byID(heldIn(a2aList(d.Swarm, d.A2ATask.Caller, d.Recipient, d.A2ATask.CorrelationId, 0), d.Holder), d.Id)
 	})
-	m.questionsOf = tieredBy(m, m.deliveries, spaceQuestions, idKey, func(d *store.Delivery) table.Position[uint64] {
-		return byID(d.A2ARoot, d.Id).When(d.IsQuestion)
+	m.endedQuestionsOf = tieredBy(m, m.deliveries, spaceQuestions, idKey, func(d *store.Delivery) table.Position[uint64] {
+		return table.At(d.A2ARoot, d.Since, d.Id).When(d.IsQuestion && hasEnded(d))
 	})
 	m.openQuestionsOf = table.IndexBy(m.deliveries, func(d *store.Delivery) table.Position[uint64] {
-		return byID(d.A2ARoot, d.Id).When(d.IsQuestion && isReady(d))
+		return byID(d.A2ARoot, d.Id).When(isOpenQuestion(d))
 	})
 }
 
@@ -86,45 +87,56 @@ func isA2AMessage(message *store.Message) bool {
 	return message.Work && message.Deliveries == 1 && message.Parent == 0 && !message.FollowUp && callerMessageID(message) != ""
 }
 
-// markA2A marks a new delivery that is an A2A task, or is below one. origin is the task that it inherits from, or nil.
-func (t *tx) markA2A(d *store.Delivery, message *store.Message, origin *store.Delivery) {
-	switch {
-	case isA2AMessage(message):
-		d.A2ATask = &store.A2ATask{Caller: message.Sender, CorrelationId: message.CorrelationId}
-	case message.Parent == 0:
-	case origin.A2ATask != nil:
-		d.A2ARoot = origin.Id
-	default:
-		d.A2ARoot = origin.A2ARoot
+func isOpenQuestion(d *store.Delivery) bool {
+	return d.GetIsQuestion() && isReady(d)
+}
+
+// a2aRootOf returns the id of the A2A task that a delivery is, or is below. It returns 0 if there is none.
+func a2aRootOf(d *store.Delivery) uint64 {
+	if d.A2ATask != nil {
+		return d.Id
 	}
-	if d.A2ARoot != 0 && d.Work && message.Deliveries == 1 && !message.FollowUp {
-		d.IsQuestion = d.Recipient == t.deliveries.Get(d.A2ARoot).GetA2ATask().GetCaller()
+	return d.A2ARoot
+}
+
+// markA2A marks a new delivery that is an A2A task, or is below one. origin is the task that it inherits from, or nil.
+func markA2A(d *store.Delivery, message *store.Message, origin *store.Delivery) {
+	if isA2AMessage(message) {
+		d.A2ATask = &store.A2ATask{Caller: message.Sender, CorrelationId: message.CorrelationId}
+	} else if message.Parent != 0 {
+		d.A2ARoot = a2aRootOf(origin)
 	}
 }
 
-// stateOfTask returns an A2A task's state, and the question that it waits on. A question counts only once its sender is
-// suspended, because the output that leads up to it may still be on its way until then.
-func (t *tx) stateOfTask(d *store.Delivery) (state store.TaskState, question uint64) {
-	if hasEnded(d) {
+// markQuestions marks the questions among the messages that a task waits for. Saving the waiter then updates the A2A task.
+func (t *tx) markQuestions(waiter *store.Delivery, awaited []uint64) {
+	root := a2aRootOf(waiter)
+	if root == 0 {
+		return
+	}
+	caller := t.deliveries.Get(root).GetA2ATask().GetCaller()
+	for _, id := range awaited {
+		d := t.deliveries.Get(id + 1)
+		if d.GetA2ARoot() == root && d.Recipient == caller && d.Work && !d.IsQuestion && t.messages.Get(id).Deliveries == 1 {
+			d = copyDelivery(d)
+			d.IsQuestion = true
+			t.deliveries.Put(d)
+		}
+	}
+}
+
+// stateOfTask returns an A2A task's state, and the question that it waits on. shown is the question that it had until now.
+// An A2A answer does not name its question, so that one stays for as long as it is open.
+func (t *tx) stateOfTask(d *store.Delivery, shown uint64) (state store.TaskState, question uint64) {
+	switch {
+	case hasEnded(d):
 		return endedTaskStates[d.State], 0
-	}
-	if d.Attempt == 1 && d.State < stateAccepted {
+	case d.Holder == "":
 		return taskSubmitted, 0
-	}
-	scanned := 0
-	t.openQuestionsOf.Ascend(d.Id, 0, func(item table.Item) bool {
-		open, asker := t.deliveries.Get(item.ID), d
-		if open.Parent != d.Id {
-			asker = t.deliveries.Get(open.Parent)
-		}
-		if asker.GetSuspended() {
-			question = open.MessageId
-		}
-		scanned++
-		return question == 0 && scanned < maxQuestionsScanned
-	})
-	if question != 0 {
-		return taskInputRequired, question
+	case shown != 0 && isOpenQuestion(t.deliveries.Get(shown+1)):
+		return taskInputRequired, shown
+	case t.openQuestionsOf.Has(d.Id):
+		return taskInputRequired, t.openQuestionsOf.First(d.Id).ID - 1
 	}
 	return taskWorking, 0
 }
@@ -134,8 +146,9 @@ func (t *tx) updateA2AStatus(old, d *store.Delivery, revision uint64) bool {
 	if d.A2ATask == nil {
 		return false
 	}
-	state, question := t.stateOfTask(d)
-	if stored := old.GetA2ATask(); stored.GetState() == state && stored.GetQuestion() == question && old.GetNote() == d.Note {
+	stored := old.GetA2ATask()
+	state, question := t.stateOfTask(d, stored.GetQuestion())
+	if stored.GetState() == state && stored.GetQuestion() == question && old.GetNote() == d.Note {
 		d.A2ATask = stored
 		return false
 	}

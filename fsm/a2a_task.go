@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -48,13 +49,12 @@ func (t *tx) getA2ATask(req *store.GetA2ATaskRequest) (*store.GetA2ATaskResponse
 		response.Text = d.Note
 	}
 	t.fits(recordBytes + int64(proto.Size(response)))
-	t.eachTurn(d, int(min(req.HistoryLength, maxTurns)), func(turn *store.Turn) bool {
-		fits := t.meter.UnderSoftLimit() && t.fits(recordBytes+int64(proto.Size(turn)))
-		if fits {
-			response.History = append(response.History, turn)
+	for turn := range t.turnsOf(d, int(min(req.HistoryLength, maxTurns))) {
+		if !t.meter.UnderSoftLimit() || !t.fits(recordBytes+int64(proto.Size(turn))) {
+			break
 		}
-		return fits
-	})
+		response.History = append(response.History, turn)
+	}
 	slices.Reverse(response.History)
 	return response, nil
 }
@@ -72,30 +72,24 @@ func (t *tx) turnOf(messageID uint64) *store.Turn {
 	return turn
 }
 
-// eachTurn visits up to so many of a task's turns, latest first, until visit returns false.
-func (t *tx) eachTurn(task *store.Delivery, most int, visit func(*store.Turn) bool) {
-	next := func(turn *store.Turn) bool {
-		most--
-		return visit(turn) && most > 0
-	}
-	if most == 0 {
-		return
-	}
-	for top := t.root.Revision; ; {
-		q := t.deliveries.Get(t.questionsOf.AtOrBefore(task.Id, top).ID)
-		if q == nil {
-			next(t.turnOf(task.MessageId))
+// turnsOf yields up to so many of a task's turns, latest first.
+func (t *tx) turnsOf(task *store.Delivery, most int) iter.Seq[*store.Turn] {
+	return func(yield func(*store.Turn) bool) {
+		next := func(turn *store.Turn) bool {
+			most--
+			return yield(turn) && most > 0
+		}
+		if most == 0 || task.A2ATask.Question != 0 && !next(t.turnOf(task.A2ATask.Question)) {
 			return
 		}
-		top = q.Id - 1
-		if q.State == stateCompleted && !next(t.answerTo(q)) {
-			return
+		ended := t.endedQuestionsOf.AtOrBefore(task.Id, t.root.Revision)
+		for ; ended.ID != 0; ended = t.endedQuestionsOf.AtOrBefore(task.Id, ended.Rank-1) {
+			question := t.deliveries.Get(ended.ID)
+			if question.State == stateCompleted && !next(t.answerTo(question)) || !next(t.turnOf(question.MessageId)) {
+				return
+			}
 		}
-		// The caller sees several open questions one at a time.
-		wasPut := hasEnded(q) || q.MessageId == task.A2ATask.Question
-		if wasPut && !next(t.turnOf(q.MessageId)) || !t.meter.UnderSoftLimit() {
-			return
-		}
+		yield(t.turnOf(task.MessageId))
 	}
 }
 

@@ -176,7 +176,7 @@ func (t *tx) newDelivery(message *store.Message, recipient string, req *api.Send
 	if message.Job != "" {
 		d.Job = jobOfMessage(message).local
 	}
-	t.markA2A(d, message, origin)
+	markA2A(d, message, origin)
 	return d
 }
 

@@ -15,8 +15,9 @@ var a2aCalls = []string{
 	"b Take queue=q limit=3",
 	"b Take queue=q limit=3 (|ttl=2s)",
 	"b Send to=(a|a|queue:q) work=true parentFence=$fence (|||expiresIn=2s)",
-	"b Commit steps=[{send={to=a work=true parentFence=$fence}} {finish={" + heldTask + "outcome=suspended waitTimeout=(2s|1m|1m)}}]",
+	"b Send to=a work=true parentFence=$fence",
 	"b Finish " + heldTask + "outcome=suspended waitFor=$last",
+	"b Finish " + heldTask + "outcome=suspended waitFor=$last waitTimeout=(2s|1m)",
 	"b (Finish " + heldTask + someEnd + "|Progress " + heldTask + "note=(n|m))",
 	"a AnswerA2ATask " + recipes["AnswerA2ATask"].fields,
 	"a (GetA2ATask " + recipes["GetA2ATask"].fields + "|ListA2ATasks " + recipes["ListA2ATasks"].fields + ")",
@@ -32,6 +33,8 @@ func TestA2AHistories(t *testing.T) {
 				h.advanceSeconds(pick)
 			case n < 8:
 				h.renewTwin()
+			case n < 12:
+				h.awaitAnswer()
 			default:
 				h.callOneOf(a2aCalls, pick)
 			}
@@ -47,23 +50,25 @@ func TestA2AHistories(t *testing.T) {
 func (h *history) awaitAnswer() {
 	for _, text := range []string{
 		"a Send to=queue:q headers={a2a-message-id=m} priority=9", "b Take queue=q",
-		"b Commit steps=[{send={to=a work=true parentFence=$fence}} {finish={" + heldTask + "outcome=suspended waitTimeout=1h}}]",
+		"b Send to=a work=true parentFence=$fence", "b Finish " + heldTask + "outcome=suspended waitFor=$last",
 	} {
 		h.callOneOf([]string{text}, func(int) int { return 0 })
 	}
 }
 
-// checkA2A requires that each stored status is the one that a scan of the deliveries gives, and has a revision of its own.
+// checkA2A requires that each stored status agrees with a scan of the deliveries, and has a revision of its own.
 func (o *model) checkA2A() {
-	firstQuestion := map[uint64]uint64{}
+	open := map[uint64][]uint64{}
 	for _, d := range o.m.deliveries.All {
 		root := d
 		for root.GetParent() != 0 {
 			root = o.m.deliveries.Get(root.Parent)
 		}
-		asks := d.Recipient == root.GetA2ATask().GetCaller() && isReady(d) && o.m.deliveries.Get(d.Parent).GetSuspended()
-		if asks && firstQuestion[root.Id] == 0 {
-			firstQuestion[root.Id] = d.MessageId
+		toCaller := d.Parent != 0 && d.Work && d.Recipient == root.GetA2ATask().GetCaller()
+		awaited := slices.Contains(o.m.waitersFor.IDs(d.MessageId), d.Parent)
+		o.require(d.IsQuestion || !toCaller || !awaited, "%v should be a question", d)
+		if toCaller && d.IsQuestion && isReady(d) {
+			open[root.Id] = append(open[root.Id], d.MessageId)
 		}
 	}
 	var revisions []uint64
@@ -76,6 +81,7 @@ func (o *model) checkA2A() {
 		revisions = append(revisions, task.Revision)
 		o.require(hasEnded(d) == (task.State >= store.TaskState_TASK_STATE_COMPLETED), "%v has the wrong state", d)
 		o.require((task.State == taskInputRequired) == (task.Question != 0), "%v has the wrong state", d)
-		o.require(hasEnded(d) || task.Question == firstQuestion[id], "%v should wait on question %d", d, firstQuestion[id])
+		needsNothing := task.Question == 0 && (hasEnded(d) || len(open[id]) == 0)
+		o.require(needsNothing || slices.Contains(open[id], task.Question), "%v has the open questions %v", d, open[id])
 	}
 }

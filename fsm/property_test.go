@@ -197,12 +197,12 @@ func (h *history) call(a attempt) {
 	result := h.send(a)
 	h.log.Logf("  %.300q", h.render(line{attempt: a}, result))
 
-	// Where timers run a step at a time, the command's own entry can end its caller, or forget its client.
-	// The follower's answer then comes before that entry.
+	// Where timers run a step at a time, the command's own entry can end its caller, or forget its client. The follower's
+	// answer was then right when it was given, before that entry, and it would no longer give it.
 	endedByTimer := false
 	if r, err := a.prepare(); err == nil && h.stepwise && screened != nil {
 		endedByTimer = result.Err.GetReason() == api.ReasonUnauthenticated && h.m.SwarmOf(r) == "" ||
-			result.Err.GetReason() == api.ReasonCallForgotten && h.m.root.Horizon > before.root.Horizon
+			result.Err.GetReason() == api.ReasonCallForgotten && h.m.root.Horizon > before.root.Horizon && h.m.CheckStaleEpoch(r) == nil
 	}
 	if screened != nil && result.Err.GetReason() != screened.Reason && !endedByTimer {
 		h.t.Fatalf("a follower answered %v, and the coordinator %v", screened, result)

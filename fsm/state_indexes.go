@@ -130,8 +130,8 @@ type indexes struct {
 
 	// a2aTasks ranks A2A tasks by the revision of their status, in the lists of a2aList. a2aHeld lists them by heldIn.
 	a2aTasks, a2aHeld *table.Index[name]
-	// questionsOf lists an A2A task's questions, and openQuestionsOf those that can be taken.
-	questionsOf, openQuestionsOf *table.Index[uint64]
+	// endedQuestionsOf lists an A2A task's questions in the order that they ended, and openQuestionsOf those that can be taken.
+	endedQuestionsOf, openQuestionsOf *table.Index[uint64]
 
 	claimsIn    *table.Index[string]
 	claimsUnder *table.Index[uint64]

@@ -76,10 +76,11 @@ func (m *machine) initQuotas() {
 		}
 	})
 	trackTiered(m, m.deliveries, func(d *store.Delivery) (string, int64) {
-		if !isResultCounted(d) {
-			return d.Swarm, sizeOf(d.Recipient, d.FairnessKey) + 8*int64(len(d.Inputs))
+		size := sizeOf(d.Recipient, d.FairnessKey, d.A2ATask.GetCorrelationId(), d.AnswerId) + 8*int64(len(d.Inputs))
+		if isResultCounted(d) {
+			size += int64(len(d.Result)+len(d.Checkpoint)) + attachmentBytes(d.Attachments)
 		}
-		return d.Swarm, sizeOf(d.Recipient, d.FairnessKey, d.Result, d.Checkpoint) + 8*int64(len(d.Inputs)) + attachmentBytes(d.Attachments)
+		return d.Swarm, size
 	})
 	trackSize(m.edges.OnChange, state, func(e *store.Edge) (string, int64) { return e.Swarm, sizeOf() })
 	trackSize(m.waits.OnChange, state, func(w *store.Wait) (string, int64) { return w.Swarm, sizeOf() })

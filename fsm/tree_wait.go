@@ -61,6 +61,7 @@ func (t *tx) suspend(d *store.Delivery, req *api.FinishRequest) (*store.Delivery
 	next.Suspended = (len(awaited) > 0 || len(req.WaitFor) == 0) && !t.isPast(next.AvailableNs)
 	if next.Suspended {
 		t.addWaits(d.Id, awaited)
+		t.markQuestions(d, awaited)
 	} else {
 		next.AvailableNs = 0
 	}

@@ -31,15 +31,18 @@ trees() {
 	own Finish "{\"deliveryId\": $id, \"fence\": $fence, \"outcome\": \"OUTCOME_SUSPENDED\", \"waitFor\": [$child]}"
 }
 
-# a2a leaves an A2A task that needs input, and one that has ended.
+# asks leaves an A2A task that needs input in a queue, and prints its id.
+asks() {
+	local id fence question
+	read -r id _ fence _ <<<"$(taken "$1" --header "a2a-message-id=$1" --correlation-id "$me/context")"
+	question=$(own Send "{\"to\": [\"$me\"], \"work\": true, \"body\": \"Which?\", \"parentFence\": $fence}" | grep -Po '"messageId": ?"\K\d+' | sed -n 1p)
+	own Finish "{\"deliveryId\": $id, \"fence\": $fence, \"outcome\": \"OUTCOME_SUSPENDED\", \"waitFor\": [$question]}" >&2
+	echo "$id"
+}
+
 a2a() {
-	local id fence
-	read -r id _ fence _ <<<"$(taken asking --header a2a-message-id=first --correlation-id "$me/context")"
-	own Send "{\"to\": [\"$me\"], \"work\": true, \"body\": \"Which?\", \"parentFence\": $fence}"
-	own Finish "{\"deliveryId\": $id, \"fence\": $fence, \"outcome\": \"OUTCOME_SUSPENDED\", \"waitTimeout\": \"3600s\"}"
-	read -r id _ fence _ <<<"$(taken asked --header a2a-message-id=second --correlation-id "$me/context")"
-	own Send "{\"to\": [\"$me\"], \"work\": true, \"body\": \"Which?\", \"parentFence\": $fence}"
-	own Cancel "{\"deliveryId\": $id}"
+	asks asking
+	own Cancel "{\"deliveryId\": $(asks asked)}"
 }
 
 archived() {
