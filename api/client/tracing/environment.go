@@ -9,9 +9,10 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
@@ -23,7 +24,7 @@ import (
 // FromEnv returns a tracer that exports over OTLP/HTTP as the standard OTEL_* variables say, or nil if they leave tracing off.
 // It sets nothing up before the first span.
 //
-// warn is told of a setting that cannot be used, and of the first export that fails in each outage. It may be called from
+// warn is told of a protocol that cannot be used, and of the first export that fails in each outage. It may be called from
 // any goroutine. Neither fails a call to the cluster.
 func FromEnv(warn func(error)) client.Tracer {
 	if !isOn() {
@@ -77,16 +78,16 @@ func newProvider(warn func(error)) (*sdktrace.TracerProvider, error) {
 	if name, protocol := otlpSetting("PROTOCOL"); strings.EqualFold(protocol, "grpc") {
 		return nil, errors.New(name + " is grpc, and Ruche exports only over HTTP; set it to http/protobuf, and use the collector's port 4318")
 	}
-	collector, err := newCollector(warn)
-	if err != nil {
-		return nil, err
-	}
-	exporter, err := otlptrace.New(context.Background(), collector)
+	// By default the first retry comes after 5 seconds, which is longer than a command waits at its exit.
+	exporter, err := otlptracehttp.New(context.Background(), otlptracehttp.WithRetry(otlptracehttp.RetryConfig{
+		Enabled: true, InitialInterval: 250 * time.Millisecond, MaxInterval: 5 * time.Second, MaxElapsedTime: time.Minute,
+	}))
 	if err != nil {
 		return nil, err
 	}
 	// The provider reads the variables again, and reports one that is malformed.
 	process, _ := resource.New(context.Background(),
 		resource.WithAttributes(attribute.String("service.name", "ruche")), resource.WithTelemetrySDK(), resource.WithFromEnv())
-	return sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(process)), nil
+	batcher := sdktrace.WithBatcher(&warningExporter{SpanExporter: exporter, warn: warn})
+	return sdktrace.NewTracerProvider(batcher, sdktrace.WithResource(process)), nil
 }
