@@ -138,7 +138,9 @@ export class Client extends Operations {
   }
 
   /** Returns a job once it has settled. Its outcome says whether it succeeded. */
-  async waitForJob(job: string, { sender, signal }: JobOptions = {}): Promise<api.Job> {
+  async waitForJob(job: string, options: JobOptions = {}): Promise<api.Job> {
+    checkOptions("waitForJob", options, ["sender", "signal"]);
+    const { sender, signal } = options;
     for (;;) {
       const reply = await this.getJob({ job, sender, wait: LONG_POLL }, { signal });
       if (reply.job.settled) return reply.job;
@@ -147,6 +149,7 @@ export class Client extends Operations {
 
   /** Yields a job's results as they come, and ends once it has settled. To resume, give the last result's revision. */
   async *results(job: string, options: JobOptions & { afterRevision?: number } = {}): AsyncGenerator<api.Result, void> {
+    checkOptions("results", options, ["sender", "afterRevision", "signal"]);
     const { sender, signal } = options;
     let page = { revision: options.afterRevision ?? 0, done: false, results: [] as api.Result[] };
     while (!page.done) {
@@ -193,8 +196,10 @@ export class Client extends Operations {
   async update(
     key: string,
     change: (entry: api.Entry | undefined) => string | Promise<string>,
-    { meta, signal }: CallOptions & { meta?: Pick<api.MetaInit, "leaseId" | "fences"> } = {},
+    options: CallOptions & { meta?: Pick<api.MetaInit, "leaseId" | "fences"> } = {},
   ): Promise<api.Entry> {
+    checkOptions("update", options, ["meta", "signal"]);
+    const { meta, signal } = options;
     let supersedes = 0;
     for (let attempt = 0; ; attempt++) {
       const found = await this.get({ key }, { signal }).catch((error: unknown) => {
@@ -223,12 +228,13 @@ export class Client extends Operations {
   }
 
   /** Claims resources while a function runs, and keeps the claim alive. If it was lost meanwhile, this rejects. */
-  lock<Value>(
+  async lock<Value>(
     resources: Resources,
     run: (lock: Lock) => Value | Promise<Value>,
     options: LockOptions = {},
   ): Promise<Value> {
-    return this.#use(options, (core) => withLock(core, resources, run, options));
+    checkOptions("lock", options, ["wait", "reason", "lease", "ttl", "signal"]);
+    return await this.#use(options, (core) => withLock(core, resources, run, options));
   }
 
   /** Uploads a file for `attachments`. It is renewed for as long as the program refers to the returned object. */

@@ -38,6 +38,20 @@ test("a request that would not arrive as written is refused, with the field's na
   assert.deepEqual(await cluster.operator.listDeliveries({ queue: "refused" }).all(), []);
 });
 
+test("a misplaced option is refused, since it would guard or limit nothing", async () => {
+  const { operator } = cluster;
+  await assert.rejects(
+    operator.update("k", () => "v", { fences: [1] }),
+    /update has no option "fences"/,
+  );
+  await assert.rejects(
+    operator.lock("name:a", () => {}, { timeout: 1 }),
+    /lock has no option "timeout"/,
+  );
+  await assert.rejects(operator.waitForJob("j", { timeout: 1 }), /waitForJob has no option "timeout"/);
+  await assert.rejects(operator.results("j", { after: 1 }).next(), /results has no option "after"/);
+});
+
 test("refusals are typed, and neither they nor the client show the token", async () => {
   await client.put({ key: "taken", value: "a", parent: 0 });
   const conflict = await client.put({ key: "taken", value: "b", parent: 0 }).catch((error) => error);

@@ -95,6 +95,17 @@ test("when one branch throws, the step of another is still saved, with its usage
 test("a mistake that another attempt would repeat makes the task dead at once", async (t) => {
   const mistakes = {
     "cannot be inside a step": (task) => task.step("a", () => task.sleep(1)),
+    "waiting for a child task cannot be inside": (task) => {
+      const child = task.call("unserved");
+      return task.step("a", async () => (await child).length);
+    },
+    "waiting for task.sleep cannot be inside": (task) => {
+      const nap = task.sleep(1).then(() => "woke");
+      return task.step("a", () => nap);
+    },
+    "cannot race": (task) => Promise.race([task.call(echo), task.sleep(1).then(() => "too late")]),
+    "could swap their results": (task) =>
+      Promise.all(["en", "fr"].map((language) => task.call(echo, "translate", { headers: { language } }))),
     "another step named": (task) => Promise.all([1, 2].map((each) => task.step("a", () => each))),
     "needs a function": (task) => task.step("a", Promise.resolve(1)),
     "not JSON": (task) => task.step("a", () => new Set([1])),
@@ -113,12 +124,12 @@ test("a mistake that another attempt would repeat makes the task dead at once", 
   }
 });
 
-test("a step that awaits a waiting call still ends when its task is cancelled", async (t) => {
+test("a step that awaits a waiting branch still ends when its task is cancelled", async (t) => {
   let ended = false;
   const queue = await cluster.work(
     t,
     (task) => {
-      const child = task.call("unserved");
+      const child = (async () => await task.call("unserved"))();
       return task.step("wrong", () => child).finally(() => (ended = true));
     },
     { ttl: 3000 },
@@ -127,6 +138,35 @@ test("a step that awaits a waiting call still ends when its task is cancelled", 
   await eventually(async () => (await operator.listChildren({ deliveryId: deliveries[0].id })).children.length);
   await operator.cancel({ messageId });
   await eventually(() => ended);
+});
+
+test("steps of one name in two branches never swap their values in a rerun", async (t) => {
+  const firstIsDone = Promise.withResolvers<void>();
+  const dead = await cluster.run(
+    t,
+    async (task) => {
+      const branch = async (name: string, ready?: Promise<void>) => {
+        await task.step(`fetch ${name}`, () => ready);
+        return await task.step("summarise", () => name);
+      };
+      const values = await Promise.all([branch("a", firstIsDone.promise), branch("b").finally(firstIsDone.resolve)]);
+      await task.sleep(1);
+      return values;
+    },
+    "dead",
+  );
+  assert.match(dead.result, /another step named "summarise"/);
+});
+
+test("equal children side by side, one name in turn, and an ended child in a step are all allowed", async (t) => {
+  const echo = await cluster.work(t, (task) => task.body);
+  const done = await cluster.run(t, async (task) => {
+    const first = task.call(echo, "a");
+    const results = await Promise.all([first, task.call(echo, "a")]);
+    for (const body of ["b", "c"]) results.push(await task.call(echo, body, { name: "turn" }));
+    return [...results, await task.step("late", () => first)].join("");
+  });
+  assert.equal(done.result, "aabca");
 });
 
 test("a child whose body was cut inside a character still runs", async (t) => {

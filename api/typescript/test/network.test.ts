@@ -1,8 +1,10 @@
 // TLS, and proxies of both kinds.
 
 import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
+import { once } from "node:events";
+import { copyFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer, request } from "node:http";
 import { connect } from "node:net";
 import { join } from "node:path";
@@ -133,6 +135,43 @@ test("a reverse proxy's own answers are quoted without the token, and its limit 
   assert.match(
     (await plain.reaches(await plain.operator.send({ to: "queue:big" }), "dead")).result,
     /client_max_body_size[^]*xxx/,
+  );
+  drain.abort();
+  await working;
+});
+
+test("behind nginx, a worker outlasts its read timeout, and files and jobs pass its limit on a request", async (t) => {
+  const endpoints = `127.0.0.1:${await freePort()}`;
+  const folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((each) => `${each}_temp_path ${each};`);
+  const site = `server { listen ${endpoints}; location / { proxy_pass ${plain.url}; proxy_read_timeout 1s; } }`;
+  const http = `http { access_log access.log; ${folders.join(" ")} ${site} }`;
+  const config = join(plain.home, "nginx.conf");
+  writeFileSync(config, `daemon off; master_process off; pid nginx.pid; error_log stderr; events {} ${http}`);
+  const nginx = spawn("nginx", ["-p", plain.home, "-c", config, "-e", "stderr"], { stdio: "ignore" });
+  t.after(() => nginx.kill("SIGKILL"));
+  await once(nginx, "spawn");
+  await eventually(() => existsSync(join(plain.home, "nginx.pid")));
+
+  const { client } = await plain.agent({ endpoints });
+  const content = randomBytes(3 << 20);
+  const drain = new AbortController();
+  t.after(() => drain.abort());
+  const working = client.work(
+    "proxied",
+    async (task) => content.equals(await task.download(task.attachments[0]).bytes()),
+    { signal: drain.signal },
+  );
+  const attachments = [await client.upload("in", content)];
+  const steps = [..."abcdefghij"].map((step) => ({ to: "queue:unserved", step, body: "x".repeat(1 << 17) }));
+  assert.equal((await client.submit("proxied", steps)).length, steps.length);
+  await assert.rejects(
+    client.put({ key: "large", value: "x".repeat(1 << 20), parent: 0 }),
+    /413.*nginx.*client_max_body_size/,
+  );
+  await eventually(() => /\/Take \S+ 504/.test(readFileSync(join(plain.home, "access.log"), "utf8")));
+  assert.equal(
+    (await plain.reaches(await client.send({ to: "queue:proxied", attachments }), "completed")).result,
+    "true",
   );
   drain.abort();
   await working;

@@ -1,6 +1,7 @@
 // Whole programs: how they start, find their cluster, and end.
 
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { suite, test } from "node:test";
@@ -60,6 +61,88 @@ suite("programs", { concurrency: true }, () => {
     await operator.send({ to: "queue:branches", body: "crash" });
     assert.notEqual((await program.ended)[0], 0);
     assert.match(program.stderr, /a real bug/);
+  });
+
+  test("a program's own handling of rejections gets every other one, and no suspension", async (t) => {
+    const hear = (event: string) => `process.on("${event}", (error) => console.log("heard", error));`;
+    const cases = [
+      ["throw", hear("unhandledRejection"), "heard bug\n"],
+      [
+        "strict",
+        hear("unhandledRejection") + `process.on("uncaughtException", (_, origin) => console.log(origin));`,
+        "unhandledRejection\nheard bug\n",
+      ],
+      ["none", "", ""],
+    ];
+    for (const [mode, listeners, heard] of cases) {
+      const queue = cluster.unique();
+      const source = `${listeners}
+        const drain = new AbortController();
+        await new ruche.Client().work("${queue}", async (task) => {
+          const branches = ["a", "b"].map(async (name) => await task.sleep(1, { name }));
+          for (const branch of branches) await branch;
+          drain.abort();
+          Promise.reject("bug");
+        }, { signal: drain.signal });`;
+      await operator.send({ to: `queue:${queue}` });
+      const program = script(t, source, {
+        ...(await cluster.agent()).env,
+        NODE_OPTIONS: `--unhandled-rejections=${mode}`,
+      });
+      assert.deepEqual([await program.ended, program.stdout, program.stderr], [[0, null], heard, ""]);
+    }
+  });
+
+  test("in a repository, an agent comes from the context and the swarm that its config names", async (t) => {
+    await operator.createSwarm({ name: "shop" });
+    await cluster.cli("agent", "add", "clerk", "--swarm=shop");
+    const folder = join(cluster.home, "shop");
+    const settings = {
+      swarm: "shop",
+      context: cluster.context,
+      cluster: (await operator.getCaller()).header.clusterId,
+    };
+    execFileSync("git", ["init", "--quiet", folder]);
+    for (const [name, value] of Object.entries(settings))
+      execFileSync("git", ["-C", folder, "config", `ruche.${name}`, value]);
+    const source = `process.chdir(${JSON.stringify(folder)});
+      console.log((await new ruche.Client({ agent: "clerk" }).getCaller()).agent.swarm);`;
+    const program = script(t, source, { RUCHE_CONTEXT: "", XDG_CONFIG_HOME: folder });
+    assert.deepEqual([await program.ended, program.stdout + program.stderr], [[0, null], "shop\n"]);
+  });
+
+  test("a worker that was retired while it was frozen enrols again", async (t) => {
+    const { token, tokenHash } = newToken();
+    await operator.createEnrolment({ namePrefix: "frozen-", tokenHash });
+    const source = `
+      const client = new ruche.Client();
+      await client.work("thawed", async () => (await client.getCaller()).agent.name, { ttl: 1000 });`;
+    const { child } = script(t, source, { RUCHE_ENDPOINTS: cluster.url, RUCHE_ENROLMENT_TOKEN: token });
+    const leased = async () => (await operator.listLeases().all()).find((lease) => lease.agent.startsWith("frozen-"));
+    const { result: name } = await cluster.reaches(await operator.send({ to: "queue:thawed" }), "completed");
+    child.kill("SIGSTOP");
+    await eventually(async () => !(await leased()));
+    // The worker cannot tell this from its retirement, which takes a minute.
+    await operator.revokeAgent({ name });
+    child.kill("SIGCONT");
+    assert.notEqual((await cluster.reaches(await operator.send({ to: "queue:thawed" }), "completed")).result, name);
+  });
+
+  test("an upload is renewed while the program refers to it", async (t) => {
+    // The program fires the timer itself. Another is set only once the cluster has accepted the renewal.
+    const source = `
+      const later = setTimeout;
+      const timers = [];
+      globalThis.setTimeout = (run, delay) => (delay === 120_000 && timers.push(run), later(run, delay));
+      const client = new ruche.Client();
+      globalThis.kept = await client.upload("a", "bees");
+      const revision = async () => (await client.getCaller()).header.revision;
+      const before = await revision();
+      timers[0]();
+      while (timers.length < 2) await revision();
+      console.log((await revision()) > before);`;
+    const program = script(t, source, (await cluster.agent()).env);
+    assert.deepEqual([await program.ended, program.stdout + program.stderr], [[0, null], "true\n"]);
   });
 
   test("a second signal ends a worker whose handler never returns", async (t) => {

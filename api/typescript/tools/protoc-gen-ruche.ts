@@ -1,5 +1,8 @@
 // Writes src/gen: the contract's descriptors, a plain type for each message, and a method for each unary RPC.
 // The types describe what src/rpc/codec.ts makes and accepts, so change the two together.
+//
+// The types of protoc-gen-es would make users write a bigint for each id, { seconds, nanos } for each duration and
+// { case, value } for each step, and JSON.stringify would throw on every reply. Its runtime still does the encoding.
 
 import { clone, create, ScalarType, toBinary } from "@bufbuild/protobuf";
 import type { DescEnum, DescField, DescMessage, DescMethod } from "@bufbuild/protobuf";

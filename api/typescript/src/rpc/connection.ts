@@ -1,3 +1,9 @@
+// Connect's protocol over one socket that the client has opened and checked.
+//
+// @connectrpc/connect-node does not fit. Its releases from 2.2 on need Node 22. It also drops the page of a proxy's
+// error, which says what went wrong. So this gives Connect's createTransport an HTTP client, as connect-node does.
+// That function is outside Connect's promise of compatibility, which is why package.json names one exact version.
+
 import type { Message } from "@bufbuild/protobuf";
 import { ConnectError, type Transport } from "@connectrpc/connect";
 import type { UniversalClientRequest, UniversalClientResponse } from "@connectrpc/connect/protocol";

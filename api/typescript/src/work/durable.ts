@@ -1,6 +1,8 @@
 // The calls to the cluster behind a handler's steps, children, sleeps and usage. Replay decides which are needed.
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import { setImmediate } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import { cancelUpload, checkNames, upload, type Content, type Upload } from "../attachments.ts";
 import { sendInBatches } from "../batch.ts";
 import { hasReason, InvalidError, RucheError } from "../errors.ts";
@@ -17,6 +19,7 @@ import { checkDuration, deadEnd } from "./outcomes.ts";
 import { hasEnded, Replay } from "./replay.ts";
 import { Run } from "./run.ts";
 import { StepUsage, Usage, type Amounts } from "./usage.ts";
+import { Waiting } from "./waiting.ts";
 
 // The limits on each commit of children: a swarm's default for steps, and most of the largest request.
 const MAX_COMMIT_STEPS = 1000;
@@ -37,6 +40,8 @@ export class Durable {
   readonly #tracer: Tracer | undefined;
   readonly #replay: Replay;
   readonly #runningSteps = new Set<string>();
+  /** The children of the calls that have yet to return, by the name that they were given. */
+  readonly #openChildren = new Map<string, Set<Child>>();
   #listing: Promise<void> | undefined;
 
   constructor(attempt: Attempt, tracer: Tracer | undefined) {
@@ -81,14 +86,15 @@ export class Durable {
       if (typeof run !== "function") {
         throw deadEnd(new TypeError(`step ${JSON.stringify(name)} needs a function to call, such as () => work()`));
       }
-      const saved = this.#replay.memos.get(`step:${unique}`);
-      if (saved !== undefined) return JSON.parse(saved) as unknown;
       if (this.#runningSteps.has(name)) {
         const problem = `another step named ${JSON.stringify(name)} is running, and a rerun could swap their values`;
         throw deadEnd(new Error(`${problem}; give each its own name`));
       }
       this.#runningSteps.add(name);
       try {
+        const saved = this.#replay.memos.get(`step:${unique}`);
+        // Steps of one name that happened not to overlap when they ran do so in this turn, and are refused above.
+        if (saved !== undefined) return JSON.parse(await setImmediate(saved)) as unknown;
         await this.#attempt.core.require("memos", "task.step", this.#attempt.signal);
         const usage = new StepUsage();
         const text = await traceStep(this.#tracer, name, usage.amounts, () => this.#runStep(unique, usage, run));
@@ -102,7 +108,8 @@ export class Durable {
   async #runStep(name: string, usage: StepUsage, run: () => unknown): Promise<string> {
     let value: unknown;
     try {
-      value = await runningStep.run({ owner: this, usage }, run);
+      // A promise that run only returns must be awaited inside the step too.
+      value = await runningStep.run({ owner: this, usage }, async () => await run());
     } finally {
       this.usage.endStep(usage);
     }
@@ -141,7 +148,7 @@ export class Durable {
   }
 
   gather(children: Child[]): Promise<Input[]> {
-    return this.#call("a child task", async () => {
+    return this.#childCall(children, async () => {
       const spawned = await this.#spawn(children);
       const running = spawned.filter((child) => !hasEnded(child));
       return running.length === 0 ? spawned : await this.run.waitFor(running.map((child) => child.messageId));
@@ -149,7 +156,32 @@ export class Durable {
   }
 
   spawn(children: Child[]): Promise<Input[]> {
-    return this.#call("a child task", () => this.#spawn(children));
+    return this.#childCall(children, () => this.#spawn(children));
+  }
+
+  /** Refuses different children of one name in calls side by side, since their order may change in the next run. */
+  #childCall(children: Child[], call: () => Promise<Input[]>): Promise<Input[]> {
+    return this.#call("a child task", async () => {
+      for (const { name, send } of children) {
+        const [other] = this.#openChildren.get(name) ?? [];
+        if (!other || isDeepStrictEqual(other.send, send)) continue;
+        const problem = `two calls side by side have different children for ${send.to as string} named ${JSON.stringify(name)}`;
+        throw deadEnd(new Error(`${problem}, and a rerun could swap their results; give each its own name`));
+      }
+      for (const child of children) {
+        this.#openChildren.set(child.name, (this.#openChildren.get(child.name) ?? new Set<Child>()).add(child));
+      }
+      try {
+        return await call();
+      } finally {
+        for (const child of children) this.#openChildren.get(child.name)?.delete(child);
+      }
+    });
+  }
+
+  /** Wraps the promise that a handler gets from a call that may suspend the task. */
+  waiting<Value>(kind: "a child task" | "task.sleep", call: Promise<Value>): Promise<Value> {
+    return new Waiting(kind, (what) => this.#checkOutsideStep(what), call);
   }
 
   /** Sends the children that no earlier attempt has sent, and returns what is known of each. */

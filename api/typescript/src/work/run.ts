@@ -8,6 +8,7 @@ import { setImmediate } from "node:timers/promises";
 import type { FinishRequest, Milliseconds } from "../gen/types.ts";
 import { Condition, pause } from "../signals.ts";
 import { Suspended } from "./outcomes.ts";
+import { hideSuspensions } from "./unhandled.ts";
 
 // The most messages that one suspension can wait for. The next run waits for the rest.
 const MAX_WAIT_FOR = 10_000;
@@ -120,7 +121,7 @@ export class Run {
     return this.#sleep ?? { outcome: "suspended", waitFor: this.#awaited.slice(0, MAX_WAIT_FOR) };
   }
 
-  /** Rejects the parked calls of a task that must stop. A step that awaits one would otherwise never end. */
+  /** Rejects the parked calls of a task that must stop. A step that awaits one through another function would otherwise never end. */
   interrupt(): void {
     if (this.#parked.length > 0) this.#end(undefined);
   }
@@ -141,16 +142,7 @@ export class Run {
   }
 }
 
-/**
- * A handler may start two branches and await them in turn. A suspension rejects both, and nothing ever awaits the
- * second, for which Node would end the process. Any other unhandled rejection still does.
- */
-function ignoreSuspended(reason: unknown): void {
-  if (!(reason instanceof Suspended) && process.listenerCount("unhandledRejection") === 1) throw reason;
-}
-
 function suspended(): Suspended {
-  if (!process.listeners("unhandledRejection").includes(ignoreSuspended))
-    process.on("unhandledRejection", ignoreSuspended);
+  hideSuspensions();
   return new Suspended();
 }

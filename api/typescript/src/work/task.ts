@@ -3,7 +3,7 @@ import type * as api from "../gen/types.ts";
 import type { Lease } from "../lease/lease.ts";
 import type { Attempt } from "./attempt.ts";
 import { childOf, questionOf, resultOf, textOf, withSendableText } from "./children.ts";
-import type { AskOptions, ChildCall, ChildOptions } from "./children.ts";
+import type { AskOptions, Child, ChildCall, ChildOptions } from "./children.ts";
 import type { Durable } from "./durable.ts";
 import type { Jsonified } from "./json.ts";
 import type { Output } from "./output.ts";
@@ -103,12 +103,13 @@ export class Task {
 
   /** Runs a child task and returns its result. If it ends in any other way, this throws ChildError. */
   call(queue: string, body = "", options: ChildOptions = {}): Promise<string> {
-    return handled(this.gather([{ ...options, queue, body }]).then(([child]) => resultOf(child as api.Input)));
+    return this.#resultOf(() => childOf({ ...options, queue, body }));
   }
 
   /** Runs child tasks side by side. Once all have ended, returns each one's state and result, in order. */
   gather(calls: Iterable<ChildCall>): Promise<api.Input[]> {
-    return handled((async () => await this.#durable.gather(Array.from(calls, childOf)))());
+    const gather = async (): Promise<api.Input[]> => await this.#durable.gather(Array.from(calls, childOf));
+    return this.#durable.waiting("a child task", gather());
   }
 
   /** Starts a child task, and returns its message id without waiting. It goes on after this task completes. */
@@ -123,16 +124,20 @@ export class Task {
    * attachments differ in a later run, they are asked again.
    */
   ask(agent: string, question: string, options: AskOptions = {}): Promise<string> {
-    const ask = async (): Promise<string> => {
-      const [answer] = await this.#durable.gather([questionOf(agent, question, options)]);
-      return resultOf(answer as api.Input);
+    return this.#resultOf(() => questionOf(agent, question, options));
+  }
+
+  #resultOf(child: () => Child): Promise<string> {
+    const run = async (): Promise<string> => {
+      const [ended] = await this.#durable.gather([child()]);
+      return resultOf(ended as api.Input);
     };
-    return handled(ask());
+    return this.#durable.waiting("a child task", run());
   }
 
   /** Suspends the task for this long, once. It holds no worker meanwhile. */
   sleep(length: api.Milliseconds, { name = "sleep" }: { name?: string } = {}): Promise<void> {
-    return this.#durable.sleep(name, length);
+    return this.#durable.waiting("task.sleep", this.#durable.sleep(name, length));
   }
 
   /**
