@@ -129,20 +129,21 @@ suite("programs", { concurrency: true }, () => {
   });
 
   test("an upload is renewed while the program refers to it", async (t) => {
-    // The program fires the timer itself. Another is set only once the cluster has accepted the renewal.
+    // The program fires the timer itself. The next is set once the renewal has its answer.
     const source = `
       const later = setTimeout;
       const timers = [];
       globalThis.setTimeout = (run, delay) => (delay === 120_000 && timers.push(run), later(run, delay));
       const client = new ruche.Client();
       globalThis.kept = await client.upload("a", "bees");
-      const revision = async () => (await client.getCaller()).header.revision;
-      const before = await revision();
+      const { subscribe } = await import("node:diagnostics_channel");
+      subscribe("http.client.response.finish", ({ request, response }) => {
+        if (request.path.endsWith("/UploadAttachment")) console.log(response.statusCode);
+      });
       timers[0]();
-      while (timers.length < 2) await revision();
-      console.log((await revision()) > before);`;
+      while (timers.length < 2) await new Promise((resolve) => later(resolve, 10));`;
     const program = script(t, source, (await cluster.agent()).env);
-    assert.deepEqual([await program.ended, program.stdout + program.stderr], [[0, null], "true\n"]);
+    assert.deepEqual([await program.ended, program.stdout + program.stderr], [[0, null], "200\n"]);
   });
 
   test("a second signal ends a worker whose handler never returns", async (t) => {

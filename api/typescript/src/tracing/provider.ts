@@ -1,6 +1,9 @@
 // Decides whether tracing is on, and loads OpenTelemetry only if it is.
 
 import type { TracerProvider } from "@opentelemetry/api";
+import type * as Otlp from "@opentelemetry/exporter-trace-otlp-proto";
+import type * as Resources from "@opentelemetry/resources";
+import type * as Sdk from "@opentelemetry/sdk-trace-node";
 import { keepingAlive, pause } from "../signals.ts";
 import { messageOf, type Logger } from "../text.ts";
 import { Tracer } from "./tracer.ts";
@@ -49,7 +52,14 @@ export function loadTracer(log: Logger): Promise<Tracer | undefined> | undefined
 async function load(log: Logger): Promise<Tracer | undefined> {
   try {
     const api = await import("@opentelemetry/api");
-    if (!registeredProvider()) await register();
+    // A bundler lets an optional package be missing only if its import is awaited directly inside a try block.
+    if (!registeredProvider()) {
+      register(
+        await import("@opentelemetry/sdk-trace-node"),
+        await import("@opentelemetry/resources"),
+        await import("@opentelemetry/exporter-trace-otlp-proto"),
+      );
+    }
     flushBeforeExit();
     return new Tracer(api, () => (hasUnsent = true));
   } catch (error) {
@@ -59,12 +69,7 @@ async function load(log: Logger): Promise<Tracer | undefined> {
   }
 }
 
-async function register(): Promise<void> {
-  const [sdk, resources, { OTLPTraceExporter }] = await Promise.all([
-    import("@opentelemetry/sdk-trace-node"),
-    import("@opentelemetry/resources"),
-    import("@opentelemetry/exporter-trace-otlp-proto"),
-  ]);
+function register(sdk: typeof Sdk, resources: typeof Resources, { OTLPTraceExporter }: typeof Otlp): void {
   if (registeredProvider()) return;
   // An export that is under way keeps the process alive, so its timeout bounds the wait at the exit.
   const hasTimeout = variable("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT") || variable("OTEL_EXPORTER_OTLP_TIMEOUT");
