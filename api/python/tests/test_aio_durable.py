@@ -74,6 +74,18 @@ class DurableTest(AioCase):
         waiting = await self.outcome(parent, "suspended")
         self.assertEqual((runs, len(list(self.planner.children(waiting.id)))), ([1], 51))
 
+    async def test_a_branch_that_reports_progress_sends_its_child_before_the_suspension(self) -> None:
+        async def parent(task: Task) -> None:
+            async def chatty() -> None:
+                for number in range(30):
+                    await task.progress(str(number))
+                await task.call("nobody")
+
+            await asyncio.gather(task.ask("planner", "Go?"), chatty())
+
+        waiting = await self.outcome(parent, "suspended")
+        self.assertEqual(len(list(self.planner.children(waiting.id))), 2)
+
     async def test_gathered_steps_of_one_name_keep_their_values(self) -> None:
         async def parent(task: Task) -> object:
             def later(number: int) -> Callable[[], Awaitable[int]]:

@@ -4,9 +4,11 @@ import contextvars
 import signal
 import threading
 import time
+from unittest import mock
 
 from aio_case import AioCase, cancel, soon, until
 from case import FOREVER
+from nodes import WAIT_TIMEOUT, eventually
 from relay import Relay
 
 import ruche
@@ -54,6 +56,59 @@ class WorkerTest(AioCase):
         self.serve("q", block, ttl=3)
         done = await self.ends(self.send(), "completed")
         self.assertEqual((done.result, done.attempt), ("None", 1))
+
+    async def test_a_blocked_loop_hands_back_what_it_cannot_start_and_takes_no_more(self) -> None:
+        async def handle(task: ruche.aio.Task) -> int:
+            return task.attempt
+
+        self.serve("q", handle, concurrency=10, ttl=3600)
+        await self.ends(self.send(), "completed")
+        # Nothing in this block lets the loop run.
+        with mock.patch("ruche._aio_worker._START_TIMEOUT", 0):
+            first = self.send(max_attempts=1)
+            eventually(lambda: self.planner.message(first).deliveries[0].attempt)
+            self.reaches(first, "pending")
+            second = self.send()
+            taken = self.planner.take("q", limit=2)
+        self.assertEqual([(each.message_id, each.attempt) for each in taken], [(first, 2), (second, 1)])
+        await self.ends(self.send(), "completed")
+
+    async def test_a_loop_that_is_closed_under_its_worker_hands_back(self) -> None:
+        def run_and_close() -> "asyncio.Task[None]":
+            loop = asyncio.new_event_loop()
+            loop.set_exception_handler(lambda *_: None)
+
+            async def handle(task: ruche.aio.Task) -> None:
+                loop.stop()
+                await asyncio.Event().wait()
+
+            working = loop.create_task(self.client.work("q", handle, ttl=3600))
+            loop.run_forever()
+            loop.close()
+            return working
+
+        message = self.send(max_attempts=1)
+        working = await asyncio.to_thread(run_and_close)
+        await self.ends(message, "pending")
+        self.assertFalse(working.done())
+
+    async def test_calls_that_fill_the_client_hold_up_no_report(self) -> None:
+        has_data, go = threading.Event(), asyncio.Event()
+        self.addCleanup(has_data.set)
+        pipe = mock.Mock(read=lambda _: has_data.wait(2 * WAIT_TIMEOUT) and b"")
+
+        async def handle(task: ruche.aio.Task) -> None:
+            self.started.set()
+            await go.wait()
+
+        self.serve("q", handle, ttl=3600)
+        message = self.send()
+        await soon(self.started.wait())
+        uploads = asyncio.gather(*(self.client.upload(pipe, "slow") for _ in range(40)))
+        go.set()
+        await self.ends(message, "completed")
+        has_data.set()
+        await soon(uploads)
 
     async def test_a_cancellation_a_timeout_and_a_lapse_cancel_the_handler(self) -> None:
         relay = Relay(self.cluster.ports["n1"])

@@ -12,7 +12,7 @@ import asyncio
 import contextlib
 import json
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -59,7 +59,10 @@ class AsyncDurable:
         self._owners: dict[tuple[str, str], tuple[Branch | None, Mapping[str, Any] | None]] = {}
 
     async def run_blocking(self, function: Callable[[], Returned]) -> Returned:
-        """The attempt is not reported until function has ended, even if its caller is cancelled."""
+        """The attempt is not reported until function has ended, even if its caller is cancelled.
+
+        Nor is the task suspended meanwhile, so a branch that reports progress still goes on to send its children.
+        """
         run = self._durable.run
 
         def held() -> Returned:
@@ -69,7 +72,8 @@ class AsyncDurable:
                 run.release()
 
         run.hold()
-        return await run_blocking(self._pool, held)
+        with self._under_way():
+            return await run_blocking(self._pool, held)
 
     async def run_durably(self, function: Callable[[], Returned]) -> Returned:
         """For a blocking call that may end the run, and needs no name."""
@@ -155,10 +159,9 @@ class AsyncDurable:
         """Marks a durable call as under way. If the run unwinds, the call is parked until the others have finished."""
         if self._has_ended:
             raise asyncio.CancelledError
-        run, branch = self._durable.run, asyncio.current_task()
-        self._active[branch] += 1
+        run = self._durable.run
         try:
-            with run:
+            with self._under_way(), run:
                 yield
             return
         except BaseException as error:
@@ -167,12 +170,20 @@ class AsyncDurable:
             # Inside a step, Unwind must first leave the step's function.
             if not is_unwind or is_inside_step() or isinstance(error, asyncio.CancelledError):
                 raise
+        await self._park(_Wait())
+
+    @contextlib.contextmanager
+    def _under_way(self) -> Iterator[None]:
+        """Puts off the suspension until the block has ended."""
+        branch = asyncio.current_task()
+        self._active[branch] += 1
+        try:
+            yield
         finally:
             self._active[branch] -= 1
             if not self._active[branch]:
                 del self._active[branch]
             self._suspend_soon()
-        await self._park(_Wait())
 
     async def _park(self, wait: _Wait) -> NoReturn:
         """Ends only by a cancellation. If the program's own comes first, the task does not wait for this call."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import threading
+import time
 from collections.abc import Callable
 from typing import Protocol
 
@@ -24,6 +25,10 @@ from ._worker import POLL_INTERVAL, Worker
 
 # The most tasks in one take. A worker with much room then leaves some of a burst to the others.
 _MAX_TAKE = 100
+# How long a task waits for a blocked event loop to start it, before it is handed back for another worker.
+_START_TIMEOUT = 2.0
+# Reports have their own threads, so that the program's calls cannot hold them up.
+_REPORT_THREADS = 16
 
 
 class Flag(Protocol):
@@ -52,7 +57,7 @@ async def run_worker(worker: Worker, stop: Flag | None) -> None:
 
 
 class LoopRunner:
-    """One thread takes as many tasks as there is room for."""
+    """One thread takes as many tasks as there is room for, once the event loop has reached those that it took last."""
 
     takers = 1
 
@@ -60,28 +65,48 @@ class LoopRunner:
         self._routes = routes
         self._concurrency = concurrency
         self._pool = pool
+        self._reports = Pool("ruche-report", _REPORT_THREADS)
         self._loop = asyncio.get_running_loop()
         # Each handler starts with a copy of the context variables of the code that called work.
         self._context = contextvars.copy_context()
         self._changed = threading.Condition()
         # The tasks that have been taken and not yet reported. The loop itself holds an asyncio task only weakly.
         self._running: set[_HandlerRun] = set()
+        # The tasks that the event loop has yet to reach, with the time to hand each back, or None once that is done.
+        self._queued: dict[_HandlerRun, float | None] = {}
 
     def await_room(self, timeout: float) -> int:
+        if self._loop.is_closed():
+            raise refuse("WORKER_STOPPING", "the worker's event loop was closed")
         with self._changed:
-            self._changed.wait_for(lambda: len(self._running) < self._concurrency, timeout)
-            return min(self._concurrency - len(self._running), _MAX_TAKE)
+            self._hand_back_overdue()
+            return self._changed.wait_for(self._room, timeout)
+
+    def _room(self) -> int:
+        return 0 if self._queued else min(self._concurrency - len(self._running), _MAX_TAKE)
+
+    def _hand_back_overdue(self) -> None:
+        for run, due in self._queued.items():
+            if due is not None and due <= time.monotonic():
+                self._queued[run] = None
+                run.report(None, HandBack())
 
     def run(self, delivery: Delivery, lease: BlockingLease, loop: WorkerLoop) -> None:
         attempt = begin_attempt(delivery, lease, loop)
         if not attempt:
             return
-        run = _HandlerRun(attempt, self._routes.handler_for(delivery), self._pool, self._forget)
+        run = _HandlerRun(attempt, self._routes.handler_for(delivery), self._pool, self._reports, self._forget)
         with self._changed:
             self._running.add(run)
-        if not call_soon(self._loop, lambda: self._context.copy().run(run.start)):
-            loop.taking.fire(refuse("WORKER_STOPPING", "the worker's event loop was closed"))
-            run.report(None, HandBack())
+            self._queued[run] = time.monotonic() + _START_TIMEOUT
+        call_soon(self._loop, lambda: self._start(run))
+
+    def _start(self, run: "_HandlerRun") -> None:
+        with self._changed:
+            is_handed_back = self._queued.pop(run) is None
+            self._changed.notify_all()
+        if not is_handed_back:
+            self._context.copy().run(run.start)
 
     def _forget(self, run: "_HandlerRun") -> None:
         with self._changed:
@@ -91,6 +116,7 @@ class LoopRunner:
     def join(self) -> None:
         with self._changed:
             while self._running and not self._loop.is_closed():
+                self._hand_back_overdue()
                 self._changed.wait(POLL_INTERVAL)
 
 
@@ -98,12 +124,17 @@ class _HandlerRun:
     """One call of a handler. Callbacks watch over it, since a program may cancel every asyncio task as it exits."""
 
     def __init__(
-        self, attempt: RunningAttempt, handler: Handler, pool: Pool, forget: Callable[["_HandlerRun"], None]
+        self,
+        attempt: RunningAttempt,
+        handler: Handler,
+        pool: Pool,
+        reports: Pool,
+        forget: Callable[["_HandlerRun"], None],
     ) -> None:
         blocking = attempt.task
         self._attempt = attempt
         self._handler = handler
-        self._pool = pool
+        self._reports = reports
         self._forget = forget
         self._stop = blocking._stop
         self._durable = AsyncDurable(blocking.lease._core, blocking._durable, pool, lambda: self._running.cancel())
@@ -139,9 +170,12 @@ class _HandlerRun:
             self._durable.cancel_active()
             if isinstance(error, asyncio.CancelledError):
                 error = self._stop.cause
-        self._pool.submit(lambda: self.report(result, error))
+        self.report(result, error)
 
     def report(self, result: object, error: BaseException | None) -> None:
+        self._reports.submit(lambda: self._report(result, error))
+
+    def _report(self, result: object, error: BaseException | None) -> None:
         try:
             self._attempt.end(result, error)
         except BaseException:
