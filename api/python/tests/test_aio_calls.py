@@ -40,6 +40,26 @@ class CallsTest(AioCase):
         self.planner.send("queue:empty", "late")
         self.assertEqual([each.attempt for each in self.planner.take("empty")], [1])
 
+    async def test_more_waits_than_the_process_has_files_leave_room_for_other_calls(self) -> None:
+        program = """
+import asyncio, resource, threading, ruche.aio
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+
+async def main():
+    async with ruche.aio.Client() as client:
+        takes = [asyncio.create_task(client.take("q", wait=60)) for _ in range(250)]
+        while threading.active_count() < 250:
+            await asyncio.sleep(0.05)
+        # This needs a file, as a new connection does.
+        open(ruche.__file__).close()
+        await client.submit("job", [ruche.Send("queue:q", step=str(number)) for number in range(250)])
+        print(sum(map(len, await asyncio.gather(*takes))))
+
+asyncio.run(main())
+"""
+        self.assertEqual(self.output(self.python("-c", program, RUCHE_TOKEN=self.worker_token)), "250\n")
+
     async def test_a_take_that_is_cancelled_before_its_reply_is_read_hands_back(self) -> None:
         async with await self.client.lease() as lease:
             for held_under in (None, lease):

@@ -14,7 +14,7 @@ from ._core import Core
 from ._endpoint import Endpoint
 from ._errors import Error, cause_of_unknown, is_decision, is_from_node, is_transient, needs_level_2, refuse, unknown
 from ._holding import Holdings
-from ._pool import leave_pool, turn_to_connect
+from ._pool import leave_pool, turn_to_connect, turn_to_wait
 from ._proxy import ProxyError
 from ._steps import Finish, request_of
 from ._tracing import trace_send
@@ -224,8 +224,8 @@ class Call:
         attempts = itertools.count()
         while True:
             attempt = next(attempts)
-            # A call that waits would keep its turn for too long.
-            with contextlib.nullcontext(True) if self._wait else turn_to_connect(_TURN_TIMEOUT) as has_turn:
+            left = self._wait_left()
+            with turn_to_wait(min(left, _TURN_TIMEOUT)) if left else turn_to_connect(_TURN_TIMEOUT) as has_turn:
                 via, answer = self._attempt_anywhere(is_retry=attempt > 0) if has_turn else (None, self._no_turn())
             if not isinstance(answer, Error):
                 return answer
@@ -238,6 +238,9 @@ class Call:
                 raise self._give_up(answer)
             if answer.reason != "STALE_EPOCH" or attempt > 0:
                 backoff(attempt)
+
+    def _wait_left(self) -> float:
+        return max(self._wait - (time.monotonic() - self._start), 0)
 
     def _no_turn(self) -> Error:
         self._check()
@@ -305,7 +308,7 @@ class Call:
             meta["epoch"] = self._core.session.epoch
         request = {**self._request, "meta": meta | self.meta}
         if is_retry and self._wait:
-            request["wait"] = duration(max(self._wait - (time.monotonic() - self._start), 0))
+            request["wait"] = duration(self._wait_left())
         try:
             payload = dump(request)
         except (TypeError, ValueError) as error:

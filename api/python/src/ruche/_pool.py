@@ -1,11 +1,16 @@
 """Runs short blocking jobs on a bounded number of threads, so that a burst of calls needs few connections."""
 
 import contextlib
+import functools
 import logging
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+# For a system that states no limit on open files.
+_DEFAULT_LONG_POLLS = 4096
 
 # Its attribute "pool" is set while the thread counts towards a pool's size, and "turns" once it has left one.
 _this_thread = threading.local()
@@ -69,13 +74,28 @@ class Pool:
         _this_thread.pool, _this_thread.turns = None, self._turns
 
 
-@contextlib.contextmanager
-def turn_to_connect(timeout: float) -> Iterator[bool]:
+def turn_to_connect(timeout: float) -> AbstractContextManager[bool]:
     """Bounds the attempts of the threads that have left a pool, which would all connect at once after an outage.
 
     It yields False at the timeout. Other threads need no turn.
     """
-    turns: threading.Semaphore | None = getattr(_this_thread, "turns", None)
+    return _turn(getattr(_this_thread, "turns", None), timeout)
+
+
+def turn_to_wait(timeout: float) -> AbstractContextManager[bool]:
+    """Like turn_to_connect, for long polls. With no bound they could use up the sockets that renewals need."""
+    return _turn(_long_polls(os.getpid()) if hasattr(_this_thread, "turns") else None, timeout)
+
+
+@functools.cache
+def _long_polls(_pid: int) -> threading.Semaphore:
+    """Each process allows them half of the files that it may open."""
+    files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else 0
+    return threading.Semaphore(files // 2 if files > 0 else _DEFAULT_LONG_POLLS)
+
+
+@contextlib.contextmanager
+def _turn(turns: threading.Semaphore | None, timeout: float) -> Iterator[bool]:
     if not turns:
         yield True
     elif not turns.acquire(timeout=timeout):
