@@ -28,6 +28,8 @@ _MAX_BACKOFF = 0.25
 # outcome.
 _MIN_REPLY_TIMEOUT = 4.0
 _TURN_TIMEOUT = 0.5
+# Thousands of long polls that woke as often as that would take the GIL from renewals.
+_LONG_POLL_TURN_TIMEOUT = 10.0
 _MAX_REQUEST_BYTES = 4 << 20
 # How long a client caches the fact that the cluster lacks a feature.
 _FEATURE_CACHE_TTL = 10.0
@@ -213,7 +215,7 @@ class Call:
     def once(self, endpoint: Endpoint) -> Json | Error:
         """Makes one attempt, at this endpoint."""
         try:
-            payload = self._encode(is_retry=False)
+            payload = self._encode()
             return self._attempt(endpoint, self._core.nodes.reach(endpoint, self._check), payload)
         except Error as refusal:
             return refusal
@@ -224,9 +226,8 @@ class Call:
         attempts = itertools.count()
         while True:
             attempt = next(attempts)
-            left = self._wait_left()
-            with turn_to_wait(min(left, _TURN_TIMEOUT)) if left else turn_to_connect(_TURN_TIMEOUT) as has_turn:
-                via, answer = self._attempt_anywhere(is_retry=attempt > 0) if has_turn else (None, self._no_turn())
+            with self._turn() as has_turn:
+                via, answer = self._attempt_anywhere() if has_turn else (None, self._no_turn())
             if not isinstance(answer, Error):
                 return answer
             if is_transient(answer):
@@ -239,6 +240,12 @@ class Call:
             if answer.reason != "STALE_EPOCH" or attempt > 0:
                 backoff(attempt)
 
+    def _turn(self) -> contextlib.AbstractContextManager[bool]:
+        left = self._wait_left()
+        if left:
+            return turn_to_wait(min(left, _LONG_POLL_TURN_TIMEOUT))
+        return turn_to_connect(_LONG_POLL_TURN_TIMEOUT if self._wait else _TURN_TIMEOUT)
+
     def _wait_left(self) -> float:
         return max(self._wait - (time.monotonic() - self._start), 0)
 
@@ -246,13 +253,13 @@ class Call:
         self._check()
         return refuse("NO_COORDINATOR", "the cluster has yet to answer this client's earlier calls; try again")
 
-    def _attempt_anywhere(self, is_retry: bool) -> tuple[Endpoint | None, Json | Error]:
+    def _attempt_anywhere(self) -> tuple[Endpoint | None, Json | Error]:
         try:
             via, connection = self._core.nodes.reach_any(self._check)
         except Error as refusal:
             return None, refusal
         try:
-            payload = self._encode(is_retry)
+            payload = self._encode()
         except Error as refusal:
             via.put_idle(connection)
             raise self._give_up(refusal) from None
@@ -301,13 +308,13 @@ class Call:
         if self._core.closed or self._cancelled():
             raise _Cancelled
 
-    def _encode(self, is_retry: bool) -> bytes:
+    def _encode(self) -> bytes:
         """Adds the client's part of meta. The caller's request is never changed."""
         meta: Json = {"clusterId": self._core.session.cluster_id, "swarm": self._core.swarm, "call": self._id}
         if not self._accepts_stale:
             meta["epoch"] = self._core.session.epoch
         request = {**self._request, "meta": meta | self.meta}
-        if is_retry and self._wait:
+        if self._wait:
             request["wait"] = duration(self._wait_left())
         try:
             payload = dump(request)

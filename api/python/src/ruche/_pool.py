@@ -6,8 +6,10 @@ import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+
+from ._turns import Turns
 
 # For a system that states no limit on open files.
 _DEFAULT_LONG_POLLS = 4096
@@ -32,7 +34,7 @@ class Pool:
         self._lock = threading.Lock()
         self._jobs: deque[Callable[[], object]] = deque()
         self._threads = 0
-        self._turns = threading.Semaphore(self._size)
+        self._turns = Turns(self._size)
 
     def submit(self, job: Callable[[], object]) -> None:
         if self._pid != os.getpid():
@@ -88,23 +90,14 @@ def turn_to_wait(timeout: float) -> AbstractContextManager[bool]:
 
 
 @functools.cache
-def _long_polls(_pid: int) -> threading.Semaphore:
+def _long_polls(_pid: int) -> Turns:
     """Each process allows them half of the files that it may open."""
     files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else 0
-    return threading.Semaphore(files // 2 if files > 0 else _DEFAULT_LONG_POLLS)
+    return Turns(files // 2 if files > 0 else _DEFAULT_LONG_POLLS)
 
 
-@contextlib.contextmanager
-def _turn(turns: threading.Semaphore | None, timeout: float) -> Iterator[bool]:
-    if not turns:
-        yield True
-    elif not turns.acquire(timeout=timeout):
-        yield False
-    else:
-        try:
-            yield True
-        finally:
-            turns.release()
+def _turn(turns: Turns | None, timeout: float) -> AbstractContextManager[bool]:
+    return turns.take(timeout) if turns else contextlib.nullcontext(True)
 
 
 def leave_pool() -> None:
