@@ -27,6 +27,8 @@ var (
 	errNoName     = errors.New("a step or a sleep needs a name")
 	errNested     = errors.New("a step cannot contain another step, a child or a sleep, since a rerun skips it; move the inner call out")
 	errSameName   = errors.New("another step of this name is running, and a rerun could swap their values; give each its own name")
+	errRepeated   = errors.New("its name was used again, so a rerun could swap their values; retry inside the step, or give each call its own name")
+	errPanicked   = errors.New("its function panicked")
 	errNotWaiting = errors.New("the handler returned ErrSuspended, but none of its calls is waiting")
 )
 
@@ -36,10 +38,14 @@ type runState struct {
 	active sync.WaitGroup
 	// runningSteps holds the given names of the steps whose functions are running.
 	runningSteps sync.Map
+	// failedSteps holds the error of each step that has returned no value, by its given name.
+	failedSteps sync.Map
 
 	mu sync.Mutex
 	// returned is set once the handler has returned, and reported once the outcome has taken the usage.
 	returned, reported bool
+	// stopped is set once a failed step's name has been used again. The attempt then ends as a retry with this error.
+	stopped error
 	// uses counts how often each name has been given.
 	uses map[runName]int
 	// awaited holds the ids of the messages to wait for.
@@ -103,6 +109,8 @@ func (r *runState) admit(ctx context.Context) error {
 	switch {
 	case r.returned:
 		return errReturned
+	case r.stopped != nil:
+		return r.stopped
 	case r.isSuspended():
 		// Anything that the handler has computed from the missing result must not be saved or sent.
 		return ErrSuspended
@@ -113,7 +121,7 @@ func (r *runState) admit(ctx context.Context) error {
 	return nil
 }
 
-// outlastingSuspension returns a context that ends with ctx, unless the cause is ErrSuspended. Then it ends with working.
+// outlastingSuspension returns a context that ends with ctx, unless the cause is ErrSuspended or errRepeated. Then it ends with working.
 // An errgroup cancels its context when one goroutine must wait, and a step that this cut off would be paid for again.
 func outlastingSuspension(ctx, working context.Context) (_ context.Context, release func()) {
 	call, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
@@ -124,7 +132,7 @@ func outlastingSuspension(ctx, working context.Context) (_ context.Context, rele
 	}
 	unhook := context.AfterFunc(ctx, func() {
 		switch cause := context.Cause(ctx); {
-		case errors.Is(cause, ErrSuspended):
+		case errors.Is(cause, ErrSuspended), errors.Is(cause, errRepeated):
 			select {
 			case <-working.Done():
 				cancel(context.Cause(working))

@@ -74,7 +74,9 @@ func (loop *workerLoop) attempt(taking, held context.Context, task *Task) *api.F
 	usage := task.run.end()
 	task.output.close(loop.working)
 	finish := outcomeOf(result, err, stopped)
-	if task.run.isSuspended() {
+	if task.run.stopped != nil {
+		finish = &api.FinishRequest{Outcome: api.Outcome_OUTCOME_RETRY, Result: task.run.stopped.Error()}
+	} else if task.run.isSuspended() {
 		finish = task.run.suspension()
 		if !errors.Is(err, ErrSuspended) {
 			loop.taskError(task.Id, fmt.Errorf("it is suspended because a call must wait, although its handler returned %w",

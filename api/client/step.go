@@ -17,12 +17,19 @@ import (
 // Steps are matched by name. A name that repeats in one run becomes NAME#2 and so on, in the order of the calls, so
 // a step is refused while another of its name is running.
 //
+// Once a step has failed, another of its name stops the run, since a rerun could swap their values. That step and every
+// later durable call return an error and do nothing, and the task is retried whatever the handler returns. So retry
+// inside fn, or give each call its own name.
+//
 // An error from fn is not saved, and the next attempt calls fn again. So it does if the task is lost before the value
 // is saved. fn may call [Task.Use] with the context that it is given, but no other step, child or sleep.
 func Step[T any](ctx context.Context, task *Task, name string, fn func(context.Context) (T, error)) (T, error) {
 	var value T
 	decode := func(saved string) error { return json.Unmarshal([]byte(saved), &value) }
-	err := task.step(ctx, name, func(ctx context.Context) (any, error) { return fn(ctx) }, decode)
+	// It keeps this value if fn never returns.
+	err := errPanicked
+	defer func() { task.run.noteStep(name, err) }()
+	err = task.step(ctx, name, func(ctx context.Context) (any, error) { return fn(ctx) }, decode)
 	if err != nil {
 		var none T
 		return none, fmt.Errorf("step %q: %w", name, err)
@@ -36,6 +43,9 @@ func (t *Task) step(ctx context.Context, name string, fn func(context.Context) (
 		return err
 	}
 	defer end()
+	if err := t.run.stopIfFailed(name); err != nil {
+		return err
+	}
 	memo, found, err := t.findMemo(ctx, kindStep, name)
 	switch {
 	case err != nil:
@@ -74,6 +84,31 @@ func (t *Task) step(ctx context.Context, name string, fn func(context.Context) (
 		scope.span.end(api.Outcome_OUTCOME_COMPLETED)
 	}
 	return deadEndIfRefused(err)
+}
+
+// noteStep keeps the first error of the steps with a given name.
+func (r *runState) noteStep(name string, err error) {
+	if err != nil {
+		r.failedSteps.LoadOrStore(name, err)
+	}
+}
+
+// stopIfFailed stops the run if a step with this given name has failed in it. A suspension that came first stands.
+func (r *runState) stopIfFailed(name string) error {
+	failure, failed := r.failedSteps.Load(name)
+	if !failed {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.stopped != nil:
+	case r.isSuspended():
+		return ErrSuspended
+	default:
+		r.stopped = fmt.Errorf("step %q failed (%v), and %w", name, failure, errRepeated)
+	}
+	return r.stopped
 }
 
 func encodeJSON(value any) (string, error) {

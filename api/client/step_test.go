@@ -298,7 +298,7 @@ func TestAStepEndsWithItsContextButNotBecauseAnotherGoroutineMustWait(t *testing
 		defer cancel(nil)
 		ctx, stop := context.WithTimeout(group, timeout)
 		defer stop()
-		_, err := client.Step(ctx, call.Task, "slow", func(ctx context.Context) (int, error) {
+		_, err := client.Step(ctx, call.Task, fmt.Sprint(cause, timeout), func(ctx context.Context) (int, error) {
 			if cause != nil {
 				cancel(cause)
 			}

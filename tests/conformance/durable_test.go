@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ruchehq/ruche/api"
 	"github.com/ruchehq/ruche/tests/conformance/internal/relay"
@@ -158,6 +161,52 @@ func (r run) replays(name string, saved any) {
 	ran, returned := r.step(name, "another value", 1000)
 	equal(r.agent.scene, "whether the saved step "+name+" ran", ran, false)
 	equal(r.agent.scene, "the value of the saved step "+name, returned, saved)
+}
+
+// If the repeat were saved as fetch#2, a run in which the first call succeeds would give its value to the next item.
+func TestAStepStopsTheRunIfOneOfItsNameHasFailed(t *testing.T) {
+	forEachClient(t, func(s *scene) {
+		sent := s.send(&api.SendRequest{MaxAttempts: 2, Backoff: durationpb.New(time.Millisecond)})
+		a := s.connect().work(nil)
+		failing := fields{"name": "fetch", "value": nil, "tokens": 10, "error": "the site is down", "catch": true}
+		repeat := fields{"name": "fetch", "value": "repeat", "tokens": 1000, "catch": true}
+
+		r := a.nextRun(sent)
+		r.runs("fetch", "a", 1)
+		r.leaves("step", failing)
+		r.runs("fallback", "another name is not affected", 100)
+		r.leaves("step", repeat)
+		r.leaves("step", fields{"name": "later", "value": 1, "tokens": 1000, "catch": true})
+		r.leaves("call", fields{"queue": childQueue, "body": "later", "catch": true})
+		r.end("complete", "swallowed")
+
+		r = a.nextRun(sent)
+		r.replays("fetch", "a")
+		r.leaves("step", failing)
+		r.leaves("step", repeat)
+		r.end("fail", "swallowed")
+
+		reason := sent.await(api.DeliveryState_DELIVERY_STATE_DEAD).Result
+		for _, part := range []string{"fetch", "the site is down", "retry inside the step, or give each call its own name"} {
+			if !strings.Contains(reason, part) {
+				s.Fatalf("the reason %q does not say %q", reason, part)
+			}
+		}
+		equal(s, "the memos' names", slices.Sorted(maps.Keys(sent.memos())), []string{"step:fallback", "step:fetch"})
+		equal(s, "the children's names", sent.childNames(), nil)
+		equal(s, "the usage", s.tokensUsed(), 121)
+	})
+}
+
+func TestASuspensionStandsIfAFailedStepIsThenRepeated(t *testing.T) {
+	forEachClient(t, func(s *scene) {
+		sent := s.send(&api.SendRequest{MaxAttempts: 1})
+		r := s.connect().work(nil).nextRun(sent)
+		r.leaves("step", fields{"name": "fetch", "value": nil, "tokens": 1, "error": "the site is down", "catch": true})
+		r.leaves("call", fields{"queue": childQueue, "body": "child", "catch": true})
+		r.leaves("step", fields{"name": "fetch", "value": 1, "tokens": 1})
+		sent.await(suspended)
+	})
 }
 
 func TestAStepOutlastsTheClientsTimeout(t *testing.T) {

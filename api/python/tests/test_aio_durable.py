@@ -118,7 +118,7 @@ class DurableTest(AioCase):
     async def test_a_timeout_cancels_a_step_and_withdraws_a_wait(self) -> None:
         async def parent(task: Task) -> object:
             async def think(seconds: float) -> object:
-                return await task.step("think", lambda: asyncio.sleep(seconds, "thought"))
+                return await task.step(f"think for {seconds}", lambda: asyncio.sleep(seconds, "thought"))
 
             async def give_up_on_a_child() -> None:
                 with contextlib.suppress(asyncio.TimeoutError):
@@ -132,6 +132,24 @@ class DurableTest(AioCase):
             return [await soon(think(0)), await soon(task.call("child", "x"))]
 
         self.assertEqual((await self.outcome(parent)).result, '["thought", "X"]')
+
+    async def test_repeating_a_cancelled_step_stops_the_run_unless_another_branch_waits(self) -> None:
+        async def parent(task: Task) -> object:
+            if task.attempt == 1:
+                unstarted = asyncio.create_task(task.step("think", lambda: "unstarted"))
+                unstarted.cancel()
+                await asyncio.wait([unstarted])
+            elif task.attempt == 2:
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(task.step("think", lambda: asyncio.sleep(3600)), 0.01)
+                await asyncio.gather(task.sleep(0.01), task.step("think", lambda: "beside a sleep"))
+            elif task.attempt == 3:
+                await task.sleep(3600)
+            return await task.step("think", lambda: task.attempt)
+
+        self.serve({"q": parent})
+        ended = await self.ends(self.send(max_attempts=2, backoff=0.001), "completed")
+        self.assertEqual(ended.result, "3")
 
     async def test_a_step_under_way_is_saved_when_another_branch_raises_or_cools_down(self) -> None:
         paid: Counter[str] = Counter()

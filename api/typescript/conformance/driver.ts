@@ -27,6 +27,8 @@ interface Request {
   grace: number;
   name: string;
   tokens: number;
+  error?: string;
+  catch?: boolean;
   seconds: number;
   bodies: string[];
   question: string;
@@ -113,7 +115,7 @@ async function handle(client: string, task: Task): Promise<string> {
       write({ id: request.id, ...(request.op !== "end" && (await callTask(task, request))) });
     } catch (error) {
       writeError(request.id, error);
-      throw error;
+      if (!request.catch) throw error;
     }
     if (request.op === "end") return end(task, request);
   }
@@ -126,6 +128,7 @@ async function callTask(task: Task, request: Request): Promise<object | void> {
       const value = await task.step(request.name, () => {
         ran = true;
         task.use({ tokens: request.tokens });
+        if (request.error) throw new Error(request.error);
         return request.value;
       });
       return { ran, value };

@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/ruchehq/ruche/tests/testbinary"
 )
 
 const (
@@ -55,7 +57,7 @@ func (s shell) command(args ...string) *exec.Cmd { return s.program(binary, args
 
 func (s shell) program(path string, args ...string) *exec.Cmd {
 	cmd := exec.Command(path, args...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.home, s.env, dieWithTests()
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.home, s.env, testbinary.DieWithTests()
 	return cmd
 }
 

@@ -10,6 +10,7 @@ same names in every run.
 
 import asyncio
 import contextlib
+import inspect
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
@@ -55,6 +56,8 @@ class AsyncDurable:
         self._parked: dict[asyncio.Future[None], _Wait] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._has_ended = False
+        # The last step of each name, until it begins. One that is cancelled before then cannot note that itself.
+        self._unstarted: dict[str, Coroutine[Any, Any, Any]] = {}
         # The branch that has used each kind and name, and with which options.
         self._owners: dict[tuple[str, str], tuple[Branch | None, Mapping[str, Any] | None]] = {}
 
@@ -85,24 +88,32 @@ class AsyncDurable:
         if asyncio.iscoroutine(run):
             run.close()
         memo = self._durable.name_step(name, run)
-        self._own("step", name)
-        return self._step(name, memo, run)
+        replay = self._durable.replay
+        previous = self._unstarted.get(name)
+        if previous and inspect.getcoroutinestate(previous) == inspect.CORO_CLOSED:
+            replay.note_failure(name, "it was cancelled before it began")
+        # The repeat of a failed step stops the run, even if it comes from another branch, as under wait_for.
+        if not replay.failure_of(name):
+            self._own("step", name)
+        step = self._unstarted[name] = self._step(name, memo, run)
+        return step
 
     async def _step(self, name: str, memo: str, run: Callable[[], object]) -> Any:
         durable = self._durable
+        self._unstarted.pop(name, None)
         async with self._call():
-            await self._check("memos", "task.step")
-            saved = durable.replay.memos.get(memo)
-            if saved is None:
-                with durable.inside_step(name) as used:
-                    try:
+            with durable.replay.noting_failure(name):
+                await self._check("memos", "task.step")
+                if durable.replay.failure_of(name):
+                    # A wait that came first stands.
+                    self._unwind_for_parked()
+                    durable.stop_if_failed(name)
+                saved = durable.replay.memos.get(memo)
+                if saved is None:
+                    with durable.inside_step(name) as used:
                         text = durable.encode_step(name, await resolve(run()))
-                    except BaseException:
-                        # It has no value to swap, so a retry may come from another branch, as under wait_for.
-                        self._owners.pop(("step", name), None)
-                        raise
-                    saved = await self.run_blocking(lambda: durable.save_step(memo, text, name, used))
-            return json.loads(saved)
+                        saved = await self.run_blocking(lambda: durable.save_step(memo, text, name, used))
+                return json.loads(saved)
 
     def sleep(self, name: str, seconds: float) -> Coroutine[Any, Any, None]:
         check_outside_step("task.sleep")
@@ -204,19 +215,26 @@ class AsyncDurable:
             self._timer = asyncio.get_running_loop().call_later(_SUSPEND_DELAY, self._suspend)
 
     def _suspend(self) -> None:
-        waits = [wait for parked, wait in self._parked.items() if not parked.done()]
-        if self._active or not waits:
+        if self._active or all(parked.done() for parked in self._parked):
             return
-        sleeps = [wait for wait in waits if wait.sleep_memo]
-        children = [child for wait in waits for child in wait.children]
         with contextlib.suppress(Unwind):
-            # The children run meanwhile, and the next run waits for those that have not ended.
-            if sleeps:
-                self._durable.run.sleep([each.sleep_memo for each in sleeps], max(each.seconds for each in sleeps))
-            elif children:
-                self._durable.run.wait_for(children)
+            self._unwind_for_parked()
         self._cancel_handler()
         self._cancel_parked()
+
+    def _unwind_for_parked(self) -> None:
+        """Suspends the task for the parked calls. It returns if none waits, or if the outcome is already decided."""
+        run = self._durable.run
+        if run.unwinding:
+            return
+        waits = [wait for parked, wait in self._parked.items() if not parked.done()]
+        sleeps = [wait for wait in waits if wait.sleep_memo]
+        children = [child for wait in waits for child in wait.children]
+        # The children run meanwhile, and the next run waits for those that have not ended.
+        if sleeps:
+            run.sleep([each.sleep_memo for each in sleeps], max(each.seconds for each in sleeps))
+        elif children:
+            run.wait_for(children)
 
     def _cancel_parked(self) -> None:
         for parked in self._parked:

@@ -89,9 +89,10 @@ class Durable:
         return self._persist(operation, request, self._stop)
 
     def step(self, name: str, run: Callable[[], object]) -> Any:
-        with self.run:
+        with self.run, self.replay.noting_failure(name):
             self.check_call("memos", "task.step")
             memo = self.name_step(name, run)
+            self.stop_if_failed(name)
             saved = self.replay.memos.get(memo)
             if saved is None:
                 with self.replay.running_step(name), self.inside_step(name) as used:
@@ -103,6 +104,14 @@ class Durable:
             problem = f"step {name!r} needs a function to call, such as a lambda, not {type(run).__name__}"
             raise dead_end(TypeError(problem))
         return self.replay.memo_name("step", name)
+
+    def stop_if_failed(self, name: str) -> None:
+        """A step that failed may succeed in the next run, which would shift the counters of the others of its name."""
+        failure = self.replay.failure_of(name)
+        if failure:
+            problem = f"step {name!r} failed ({failure}), and its name was used again"
+            advice = "retry inside the step, or give each call its own name"
+            self.run.unwind(self.run.outcome("retry", f"{problem}, so a rerun could swap their values; {advice}"))
 
     @contextlib.contextmanager
     def inside_step(self, name: str) -> Iterator[StepUsage]:

@@ -10,6 +10,7 @@ The names are stored in the cluster, and the Go client and the command line use 
 
 import contextlib
 import threading
+import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
@@ -43,6 +44,8 @@ class Replay:
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._used: set[tuple[str, str]] = set()
         self._running_steps: set[str] = set()
+        # Why each step that returned no value failed, by its given name.
+        self._failures: dict[str, str] = {}
 
     def memo_name(self, kind: Literal["step", "sleep"], name: str) -> str:
         return f"{kind}:{self._unique(kind, name)}"
@@ -58,6 +61,21 @@ class Replay:
             yield
         finally:
             self._running_steps.remove(name)
+
+    @contextlib.contextmanager
+    def noting_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.note_failure(name, "".join(traceback.format_exception_only(error)).strip())
+            raise
+
+    def note_failure(self, name: str, why: str) -> None:
+        if isinstance(name, str):
+            self._failures.setdefault(name, why)
+
+    def failure_of(self, name: str) -> str | None:
+        return self._failures.get(name)
 
     def step_of(self, child: Child) -> str:
         return self._unique("child", child.name or derived_name(child.to, child.body))

@@ -40,6 +40,8 @@ export class Durable {
   readonly #tracer: Tracer | undefined;
   readonly #replay: Replay;
   readonly #runningSteps = new Set<string>();
+  /** Why each step that gave no value failed, by the name that it was given. */
+  readonly #failedSteps = new Map<string, string>();
   /** The children of the calls that have yet to return, by the name that they were given. */
   readonly #openChildren = new Map<string, Set<Child>>();
   #listing: Promise<void> | undefined;
@@ -90,6 +92,7 @@ export class Durable {
         const problem = `another step named ${JSON.stringify(name)} is running, and a rerun could swap their values`;
         throw deadEnd(new Error(`${problem}; give each its own name`));
       }
+      this.#stopIfFailed(name);
       this.#runningSteps.add(name);
       try {
         const saved = this.#replay.memos.get(`step:${unique}`);
@@ -102,7 +105,19 @@ export class Durable {
       } finally {
         this.#runningSteps.delete(name);
       }
+    }).catch((error: unknown) => {
+      if (!this.#failedSteps.has(name)) this.#failedSteps.set(name, messageOf(error));
+      throw error;
     });
+  }
+
+  /** A step that failed may succeed in the next run, which would shift the counters of the others of its name. */
+  #stopIfFailed(name: string): void {
+    const failure = this.#failedSteps.get(name);
+    if (failure === undefined) return;
+    const problem = `step ${JSON.stringify(name)} failed (${failure}), and its name was used again`;
+    const advice = "retry inside the step, or give each call its own name";
+    this.run.retry(`${problem}, so a rerun could swap their values; ${advice}`);
   }
 
   async #runStep(name: string, usage: StepUsage, run: () => unknown): Promise<string> {

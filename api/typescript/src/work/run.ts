@@ -132,6 +132,11 @@ export class Run {
     throw suspended();
   }
 
+  /** Ends the run now as a retry. If a call is already parked, the suspension stands. */
+  retry(result: string): never {
+    return this.unwind(this.#parked.length > 0 ? this.#suspension() : { outcome: "retry", result });
+  }
+
   #end(ending: Ending | undefined): void {
     if (!this.#isOver || ending?.outcome === "dead") this.#ending = ending;
     this.#isOver = true;

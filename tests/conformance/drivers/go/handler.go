@@ -30,7 +30,7 @@ func (d *driver) handler(clientName string) client.Handler {
 			}
 			reply, err := callTask(ctx, task, req)
 			d.reply(req, reply, err)
-			if err != nil {
+			if err != nil && !req.Catch {
 				return "", err
 			}
 		}
@@ -69,6 +69,9 @@ func step(ctx context.Context, task *client.Task, req *request) (fields, error) 
 		ran = true
 		if err := task.Use(ctx, "tokens", req.Tokens); err != nil {
 			return nil, err
+		}
+		if req.Error != "" {
+			return nil, errors.New(req.Error)
 		}
 		err = json.Unmarshal(req.Value, &value)
 		return value, err

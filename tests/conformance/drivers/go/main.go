@@ -29,6 +29,8 @@ type request struct {
 	Key, Name, Text, How, Result    string
 	Value                           json.RawMessage
 	Data                            []byte
+	Error                           string
+	Catch                           bool
 	Tokens                          uint64
 	Parent, Delivery, Message       uint64 `json:",string"`
 

@@ -130,7 +130,8 @@ class Driver(abc.ABC):
                 write({"id": request["id"], **await on_task(task, request)})
             except BaseException as error:
                 refuse(request, error)
-                raise
+                if not request.get("catch"):
+                    raise
 
 
 async def read(file: Any) -> Json:
@@ -146,6 +147,8 @@ async def on_task(task: Any, request: Json) -> Json:
                 nonlocal ran
                 ran = True
                 task.use(tokens=request["tokens"])
+                if "error" in request:
+                    raise RuntimeError(request["error"])
                 return request["value"]
 
             value = await done(task.step(request["name"], run))

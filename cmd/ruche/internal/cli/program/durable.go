@@ -54,8 +54,8 @@ func durableVerb(s *session.Session, cmd *cobra.Command, run func(context.Contex
 		if os.Getenv(insideStepVariable) != "" {
 			return h.final(refuse.Invalid("%s cannot run inside a step, since a rerun skips the step; move it out", cmd.CommandPath()))
 		}
-		// The script may have ignored a suspension. Anything computed from the missing result must not be saved or sent.
-		err := h.unlessSuspended(nil)
+		// The script may have ignored a suspension or a stop. Anything computed from the missing result must not be saved or sent.
+		err := h.unlessSuspended(h.CheckStopped())
 		if err == nil {
 			err = run(ctx, h, args)
 		}

@@ -40,6 +40,9 @@ task is lost or suspended before it ends, so do not wait in parallel with a step
 A name that repeats in one run becomes NAME#2 and so on. Steps that run side by side have no
 order, so they need different names. A step that has been saved does not read standard input.
 
+Once a step has failed, another of its name stops the run: no later verb does anything, and the
+task is retried however the program exits. So retry inside COMMAND, or use a name for each call.
+
 To report what it used, COMMAND adds lines such as tokens=1200 to the file $RUCHE_USAGE_FILE.
 They are counted with --usage, once for each time that COMMAND runs, even if it fails.`
 
@@ -76,10 +79,17 @@ func stepCmd(s *session.Session) *cobra.Command {
 			return err
 		}
 		defer release()
-		memo, saved, err := h.findMemo(ctx, kindStep, args[0])
-		if err == nil && !saved {
-			err = h.runStep(ctx, memo, line.program.Args, usage)
-		}
+		var (
+			memo  *api.Memo
+			saved bool
+		)
+		err = h.TryStep(args[0], func() (err error) {
+			memo, saved, err = h.findMemo(ctx, kindStep, args[0])
+			if err != nil || saved {
+				return err
+			}
+			return h.runStep(ctx, memo, line.program.Args, usage)
+		})
 		if err != nil {
 			return err
 		}

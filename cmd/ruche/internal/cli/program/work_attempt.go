@@ -158,6 +158,8 @@ func (w *worker) attempt(ctx context.Context, task *client.Task) attemptResult {
 	switch {
 	case end.Files[running.SuspendedVariable] != "":
 		result = attemptResult{outcome: api.Outcome_OUTCOME_SUSPENDED}
+	case end.Files[running.StoppedVariable] != "":
+		result = attemptResult{outcome: api.Outcome_OUTCOME_RETRY, text: stderr.after(end.Files[running.StoppedVariable])}
 	case stdout.ranAway():
 		// The cluster refuses a result this large, and the task is then dead, with the start of it kept.
 		result = attemptResult{outcome: api.Outcome_OUTCOME_COMPLETED, text: string(stdout.text)}

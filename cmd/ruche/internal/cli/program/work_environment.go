@@ -38,9 +38,9 @@ func (w *worker) programFor(ctx context.Context, task *client.Task) (child.Progr
 	program := w.nextProgram()
 	maps.Copy(program.Files, map[string]string{
 		"RUCHE_CHECKPOINT_FILE": task.Checkpoint, "RUCHE_INPUTS_FILE": inputLines.String(), "RUCHE_HEADERS_FILE": headers.String(),
-		running.NamesVariable: "", running.SuspendedVariable: "", running.FinalVariable: "", usageVariable: "",
+		running.NamesVariable: "", running.SuspendedVariable: "", running.StoppedVariable: "", running.FinalVariable: "", usageVariable: "",
 	})
-	program.Returned = []string{running.SuspendedVariable, running.FinalVariable, usageVariable}
+	program.Returned = []string{running.SuspendedVariable, running.StoppedVariable, running.FinalVariable, usageVariable}
 	// A worker that runs inside another task must not pass on what describes that one.
 	inherited := slices.DeleteFunc(slices.Clone(program.Env), func(v string) bool { return strings.HasPrefix(v, headerPrefix) })
 	unset := slices.AppendSeq([]string{"RUCHE_CHECKPOINT", insideStepVariable, running.FlushVariable}, maps.Keys(program.Files))

@@ -1,7 +1,7 @@
 // Package running is what "ruche work" shares with the ruche commands of its program: which task the program runs, the
-// step names that it has used, whether it has suspended the task, and whether it has met a failure that a retry would repeat.
-// All but the first are private files that last as long as the program. So are the pipes over which a verb asks the worker to
-// send the program's output.
+// step names that it has used, whether it has suspended the task or stopped its run, and whether it has met a failure that a retry
+// would repeat. All but the first are private files that last as long as the program. So are the pipes over which a verb asks
+// the worker to send the program's output.
 package running
 
 import (
@@ -24,6 +24,7 @@ const (
 	FenceVariable     = "RUCHE_TASK_FENCE"
 	NamesVariable     = "RUCHE_NAMES_FILE"
 	SuspendedVariable = "RUCHE_SUSPENDED_FILE"
+	StoppedVariable   = "RUCHE_STOPPED_FILE"
 	FinalVariable     = "RUCHE_FINAL_FILE"
 )
 
@@ -118,7 +119,7 @@ func (t Task) HoldName(name string) (release func(), err error) {
 	if t != Own() {
 		return func() {}, nil
 	}
-	file, err := os.Create(filepath.Join(Folder(), fmt.Sprintf("name-%x", sha256.Sum256([]byte(name)))))
+	file, err := os.Create(pathFor("name", name))
 	if err != nil {
 		return nil, err
 	}
@@ -131,6 +132,11 @@ func (t Task) HoldName(name string) (release func(), err error) {
 		return nil, ErrNameInUse
 	}
 	return nil, fmt.Errorf("lock %s: %w", file.Name(), err)
+}
+
+// pathFor returns the path of the program's file of some kind for a name, which may be any text.
+func pathFor(kind, name string) string {
+	return filepath.Join(Folder(), fmt.Sprintf("%s-%x", kind, sha256.Sum256([]byte(name))))
 }
 
 // HasUsed reports whether this run of the program has used any of some names.
