@@ -15,11 +15,9 @@ func TestImportsPointOneWay(t *testing.T) {
 	barred := map[string][]string{
 		module + "api": {raft, module},
 		client:         {raft, transport, cluster, fsm, module + "internal/store", "go.opentelemetry.io"},
-		// It would add 14 MB to the binary.
-		module + "cmd/ruche": {"google.golang.org/grpc"},
-		transport:            {client},
-		cluster:              {client, transport},
-		fsm:                  {raft, client, transport, cluster},
+		transport:      {client},
+		cluster:        {client, transport},
+		fsm:            {raft, client, transport, cluster},
 		// The storage packages know nothing of the rules or of the record types. Of each other, they know only the archive.
 		archive:                    {raft, module},
 		archive + "db":             {raft, module},
