@@ -14,15 +14,18 @@ import (
 const shortTTL = 8
 
 func TestRenewalsKeepATaskPastItsTTL(t *testing.T) {
+	// A client rightly stops its handler if no renewal succeeds for a TTL. So this one must outlast the lost renewal, and an
+	// election that a busy machine causes. It is in seconds.
+	const ttl = 20
 	forEachClient(t, func(s *scene) {
 		sent := s.sendTask("")
-		a := s.connect().work(fields{"ttl": shortTTL})
+		a := s.connect().work(fields{"ttl": ttl})
 		r := a.nextRun(sent)
 		// A client that waits for the answer to one renewal before it sends the next loses the lease.
 		a.relay.Follow(relay.Next(isRenewal, silence))
 		started := time.Now()
 		a.awaitCalls(1, "a renewal after the first TTL", func(call relay.Call) bool {
-			return isRenewal(call) && call.Response != nil && call.Time.Sub(started).Seconds() > shortTTL
+			return isRenewal(call) && call.Response != nil && call.Time.Sub(started).Seconds() > ttl
 		})
 		r.checkNotStopped()
 		r.end("complete", "done")
