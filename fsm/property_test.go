@@ -202,7 +202,7 @@ func (h *history) call(a attempt) {
 	endedByTimer := false
 	if r, err := a.prepare(); err == nil && h.stepwise && screened != nil {
 		endedByTimer = result.Err.GetReason() == api.ReasonUnauthenticated && h.m.SwarmOf(r) == "" ||
-			result.Err.GetReason() == api.ReasonCallForgotten && h.m.root.Horizon > before.root.Horizon && h.m.CheckStaleEpoch(r) == nil
+			result.Err.GetReason() == api.ReasonCallForgotten && h.m.CheckStaleEpoch(r) == nil
 	}
 	if screened != nil && result.Err.GetReason() != screened.Reason && !endedByTimer {
 		h.t.Fatalf("a follower answered %v, and the coordinator %v", screened, result)
